@@ -1,0 +1,52 @@
+package engine
+
+import "fmt"
+
+// Code names a kind of failure, spelled as on the wire.
+type Code string
+
+// The codes that the engine gives.
+const (
+	CodeInvalidRequest Code = "INVALID_REQUEST"
+	CodeContextTooLong Code = "CONTEXT_TOO_LONG"
+	CodePagesFull      Code = "KVCACHE_PAGES_FULL"
+	CodeQueueTimeout   Code = "QUEUE_TIMEOUT"
+	CodeQueueFull      Code = "QUEUE_FULL"
+	CodeNotReady       Code = "NOT_READY"
+	CodeCancelled      Code = "CANCELLED"
+	CodeInternal       Code = "INTERNAL"
+)
+
+// Field names a part of a [Request], as the predict route spells it.
+type Field string
+
+// The fields that some route spells differently.
+const (
+	FieldPrompt      Field = "prompt"
+	FieldMaxTokens   Field = "max_output_tokens"
+	FieldMinTokens   Field = "min_output_tokens"
+	FieldStop        Field = "stopping_words"
+	FieldTopLogprobs Field = "top_logprobs"
+)
+
+// Error is every failure of a request.
+type Error struct {
+	Code Code
+	// Field is the part of the request at fault, if one is. Message then continues a sentence
+	// that starts with its name, so that a route can put its own spelling there.
+	Field   Field
+	Message string
+	// Retryable says that the same request may succeed later.
+	Retryable bool
+	// Cause is the underlying error, such as the cache's out-of-pages error.
+	Cause error
+}
+
+func (e *Error) Error() string {
+	if e.Field != "" {
+		return fmt.Sprintf("%s %s", e.Field, e.Message)
+	}
+	return e.Message
+}
+
+func (e *Error) Unwrap() error { return e.Cause }

@@ -1,0 +1,56 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Event is one piece of a reply. Exactly one field is set. A request yields its Prompt (if asked
+// for) first, then Deltas, and ends with exactly one Summary.
+type Event struct {
+	// Prompt scores the prompt's tokens after the first, which has no logprob.
+	Prompt  []Token
+	Delta   *Delta
+	Summary *Summary
+}
+
+// Delta continues one choice. Joined, a choice's deltas are the same whether streamed or not.
+type Delta struct {
+	Choice int // from 0 to N-1; best first when BestOf exceeds N
+	// Text is valid UTF-8, and may lag behind Tokens while it could be part of a stop word.
+	Text string
+	// Tokens are all that were generated, an end token or a stop word's tokens included.
+	Tokens []Token
+	// Finish is set on a choice's last delta, and only there.
+	Finish FinishReason
+	// Rejected marks a candidate that best-of passed over. These come last, whole, and are
+	// numbered from N in order of rank.
+	Rejected bool
+}
+
+// Token is a token with the model's own logprob, and the alternatives that the request asked for.
+type Token = kernels.Pick
+
+// FinishReason says why a choice ended.
+type FinishReason string
+
+// The reasons, spelled as on the wire.
+const (
+	FinishStop   FinishReason = "stop"
+	FinishLength FinishReason = "length"
+)
+
+// Summary is a request's final event.
+type Summary struct {
+	// Err is nil on success. Otherwise it is an [*Error], and the counts are those reached.
+	Err error
+
+	Seed         int64
+	PromptTokens int
+	CachedTokens int // of the prompt, found in the prefix cache when first admitted
+	OutputTokens int // over all sampled choices, rejected ones included
+
+	// Times are from submission, and zero if never reached.
+	Queued, FirstToken, Total time.Duration
+}

@@ -1,0 +1,40 @@
+package engine
+
+// Limits on one request.
+const (
+	MaxChoices     = 128
+	MaxTopLogprobs = 20
+	MaxStops       = 64
+	MaxStopBytes   = 1024
+)
+
+// Request is what every protocol asks of the engine. A nil field takes its default. Numbers are
+// as wide as any protocol's, so that the one validation sees them before they are narrowed.
+type Request struct {
+	Prompt []int64
+
+	N      *int64 // choices returned; 1
+	BestOf *int64 // choices sampled, of which the N with the highest mean logprob return; N
+
+	MaxTokens *int64 // as many as the context and the pool allow
+	MinTokens int64  // end tokens are banned, and stop words ignored, until this many
+	IgnoreEOS bool
+	Stop      []string
+
+	Seed              *int64 // random, and reported in the summary
+	LogitBias         map[int64]float64
+	RepetitionPenalty *float64 // 1
+	FrequencyPenalty  float64
+	PresencePenalty   float64
+	Temperature       *float64 // 1
+	TopK              int64    // 0, -1 and anything past the vocabulary are no filter
+	TopP              *float64 // 1
+	MinP              float64
+
+	TopLogprobs    int64 // alternatives reported with each token
+	PromptLogprobs bool  // report the prompt's tokens too
+
+	// Stream delivers text as it is generated. Otherwise, and when BestOf exceeds N, each
+	// returned choice arrives whole, so that the caller is woken only at the end.
+	Stream bool
+}

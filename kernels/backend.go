@@ -1,0 +1,128 @@
+// Package kernels defines what a device must do to run a model: hold its weights, and run a
+// handful of fused operations over a batch of tokens. A model is a Go function over [Ops], written
+// once for every backend.
+package kernels
+
+// Backend is one device. It may hold several models. One goroutine at a time uses it, and
+// everything it hands out lives until Close.
+type Backend interface {
+	Device() Device
+	// LoadMatrix reads the spec's tensors and keeps them in the backend's own layout.
+	LoadMatrix(spec MatrixSpec) (Matrix, error)
+	LoadVector(values []float32) (Vector, error)
+	NewBuffer(spec BufferSpec) (Buffer, error)
+	// NewRunner allocates one model's KV pages.
+	NewRunner(spec RunnerSpec) (Runner, error)
+	Close() error
+}
+
+// Device describes a backend at the time of the call.
+type Device struct {
+	Name        string // "cpu", "cuda:0"
+	Description string // for logs: "AVX-512 VNNI, 2 threads"
+	// KVBudget is the bytes that KV pages may take, given what is free and loaded.
+	KVBudget int64
+	// RunsAhead says that Submit returns before the step has run, so that it pays to submit the
+	// next step before collecting this one.
+	RunsAhead bool
+}
+
+// RunnerSpec gives the attention geometry of one model and the size of its page pool.
+type RunnerSpec struct {
+	Layers   int
+	Heads    int
+	KVHeads  int
+	HeadSize int
+	// Frequencies holds RoPE's HeadSize/2 angles per position, or nil for no rotation.
+	// Dimension i is paired with i+HeadSize/2.
+	Frequencies []float32
+	PageSize    int // tokens in a page
+	Pages       int
+	MaxRows     int // tokens in a step
+}
+
+// PageBytes is the size of one page: 16-bit keys and values for every layer.
+func (s RunnerSpec) PageBytes() int64 {
+	return int64(s.Layers) * int64(s.KVHeads) * int64(s.HeadSize) * int64(s.PageSize) * 2 * 2
+}
+
+// Runner runs one model's steps in order. Every backend accepts two uncollected steps.
+type Runner interface {
+	// Submit queues a step, and keeps no reference to the batch. The operations that forward
+	// issues must depend only on [Ops.Rows] and [Ops.Outputs], so that a backend may record them
+	// once and replay them for later batches.
+	Submit(batch *Batch, forward func(Ops)) error
+	// Collect waits for the oldest uncollected step. The result is valid until the next call of
+	// either method.
+	Collect() (*Result, error)
+}
+
+// Ops are the operations of one step. Each works on all the rows of the buffers it is given.
+// A device failure surfaces in Submit or Collect; mismatched shapes are a bug, and may panic.
+type Ops interface {
+	// Rows and Outputs count the batch's Tokens and Outputs. A backend may round them up.
+	Rows() int
+	Outputs() int
+
+	// Embed writes each token's row of tokens, plus its position's row of positions if not nil.
+	Embed(out Buffer, tokens, positions Matrix)
+	// AddNorm adds delta to residual, and writes the normalised sum to out.
+	// The zero Buffer as delta adds nothing.
+	AddNorm(out, residual, delta Buffer, norm Norm)
+	// Linear writes activation(in × weightsᵀ + bias).
+	Linear(out, in Buffer, weights Matrix)
+	// RotateStore takes rows of query, key and value heads, in that order. It normalises and
+	// rotates the queries in place, does the same to the keys, and stores keys and values in
+	// their pages. Afterwards only the queries of qkv are defined.
+	RotateStore(qkv Buffer, layer Attention)
+	// Attend writes causal attention of the queries in qkv over their stored keys and values.
+	Attend(out, qkv Buffer, layer Attention)
+	// Select copies the rows that the batch's Outputs name from in to out.
+	Select(out, in Buffer)
+	// Sample makes the batch's draws for outputs first to first+logits.Rows, leaving logits as is.
+	Sample(logits Buffer, first int)
+	// Export appends the rows to the result's Values.
+	Export(rows Buffer)
+}
+
+// Norm is RMS normalisation or, when Centered, layer normalisation.
+type Norm struct {
+	Weight   Vector
+	Bias     Vector // nil for none
+	Epsilon  float32
+	Centered bool
+}
+
+// Attention holds what differs between a model's attention layers.
+type Attention struct {
+	Layer int
+	// Scale multiplies the dot product of a query and a key.
+	Scale float32
+	// Window is how many positions a query sees, its own included. Zero is all of them.
+	Window int
+	// QueryNorm and KeyNorm apply to each head before rotation, if they have a Weight.
+	QueryNorm, KeyNorm Norm
+}
+
+// BufferSpec describes room for activations.
+type BufferSpec struct {
+	Rows, Width int
+	// Precise asks for float32, as residuals and logits need. Otherwise 16 bits will do.
+	Precise bool
+}
+
+// Buffer is a view of consecutive rows of activations on the device.
+type Buffer struct {
+	Storage any // the backend's own
+	First   int // the view's first row in Storage
+	Rows    int
+	Width   int
+}
+
+// Slice returns the view of rows from to to.
+func (b Buffer) Slice(from, to int) Buffer {
+	if from < 0 || to < from || to > b.Rows {
+		panic("kernels: rows outside the buffer")
+	}
+	return Buffer{Storage: b.Storage, First: b.First + from, Rows: to - from, Width: b.Width}
+}
