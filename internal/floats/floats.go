@@ -1,0 +1,74 @@
+// Package floats converts between float32 and the types that checkpoints store.
+package floats
+
+import (
+	"encoding/binary"
+	"math"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Decode fills dst from the little-endian numbers in src.
+func Decode(dst []float32, src []byte, dtype kernels.DType) {
+	for i := range dst {
+		switch dtype {
+		case kernels.F32:
+			dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
+		case kernels.F16:
+			dst[i] = FromF16(binary.LittleEndian.Uint16(src[2*i:]))
+		case kernels.BF16:
+			dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(src[2*i:])) << 16)
+		}
+	}
+}
+
+// Encode writes src to dst, rounding to the nearest number and ties to even.
+func Encode(dst []byte, src []float32, dtype kernels.DType) {
+	for i, x := range src {
+		switch dtype {
+		case kernels.F32:
+			binary.LittleEndian.PutUint32(dst[4*i:], math.Float32bits(x))
+		case kernels.F16:
+			binary.LittleEndian.PutUint16(dst[2*i:], ToF16(x))
+		case kernels.BF16:
+			binary.LittleEndian.PutUint16(dst[2*i:], toBF16(x))
+		}
+	}
+}
+
+// MaxF16 is the largest finite half-precision number.
+const MaxF16 = 65504
+
+// FromF16 widens a half-precision number.
+func FromF16(half uint16) float32 {
+	sign, magnitude := uint32(half&0x8000)<<16, uint32(half&0x7fff)<<13
+	if half&0x7c00 == 0x7c00 {
+		return math.Float32frombits(sign | 0x7f800000 | magnitude)
+	}
+	// Multiplying moves the exponent's bias, and normalises a subnormal on the way.
+	return math.Float32frombits(sign|magnitude) * 0x1p112
+}
+
+// ToF16 rounds to half precision.
+func ToF16(x float32) uint16 {
+	sign := uint16(math.Float32bits(x)>>16) & 0x8000
+	magnitude := math.Abs(float64(x))
+	switch {
+	case math.IsNaN(magnitude):
+		return sign | 0x7e00
+	case magnitude >= 0x1p16:
+		return sign | 0x7c00
+	case magnitude < 0x1p-14:
+		return sign | uint16(math.RoundToEven(magnitude*0x1p24))
+	}
+	bits := math.Float32bits(float32(magnitude)) - 112<<23
+	return sign | uint16((bits+0xfff+bits>>13&1)>>13)
+}
+
+func toBF16(x float32) uint16 {
+	bits := math.Float32bits(x)
+	if math.IsNaN(float64(x)) {
+		return uint16(bits>>16) | 0x40
+	}
+	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
+}

@@ -1,0 +1,128 @@
+// Package host is the bookkeeping shared by the backends that compute on the host's processor.
+package host
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Step is the batch that a runner is working on, spelled out row by row. It also keeps the results
+// that wait to be collected.
+type Step struct {
+	Spec  kernels.RunnerSpec
+	Batch *kernels.Batch
+
+	Tokens    []int32 // with the carries filled in
+	Positions []int32
+	Slots     []int32 // page × PageSize + offset: where a row's key and value go
+	Result    *kernels.Result
+
+	carried              []bool
+	results              [2]kernels.Result
+	submitted, collected int
+	editor               editor
+}
+
+// Begin checks a batch, so that no kernel has to, and makes it the current one.
+func (s *Step) Begin(batch *kernels.Batch) error {
+	if s.submitted-s.collected == len(s.results) {
+		return errors.New("two steps are already waiting to be collected")
+	}
+	s.Batch = batch
+	if err := errors.Join(s.fillTokens(), s.fillPositions(), s.checkReferences()); err != nil {
+		return fmt.Errorf("malformed batch: %w", err)
+	}
+	s.Result = &s.results[s.submitted%2]
+	s.Result.Picks = slices.Grow(s.Result.Picks[:0], len(batch.Draws))[:len(batch.Draws)]
+	s.Result.Values = s.Result.Values[:0]
+	s.submitted++
+	return nil
+}
+
+func (s *Step) fillTokens() error {
+	s.Tokens = append(s.Tokens[:0], s.Batch.Tokens...)
+	s.carried = append(s.carried[:0], make([]bool, len(s.Tokens))...)
+	previous := s.results[(s.submitted+1)%2].Picks
+	for _, carry := range s.Batch.Carries {
+		if outside(carry.Row, len(s.Tokens)) || outside(carry.Draw, len(previous)) {
+			return fmt.Errorf("cannot carry draw %d to row %d", carry.Draw, carry.Row)
+		}
+		s.Tokens[carry.Row], s.carried[carry.Row] = previous[carry.Draw].Token, true
+	}
+	return nil
+}
+
+func (s *Step) fillPositions() error {
+	s.Positions, s.Slots = s.Positions[:0], s.Slots[:0]
+	size := s.Spec.PageSize
+	for _, group := range s.Batch.Groups {
+		for _, branch := range group.Branches {
+			end := branch.Position + branch.Rows
+			if branch.Rows < 1 || group.SharedPages < 0 || branch.Position < group.SharedPages*size || end > len(branch.Pages)*size {
+				return fmt.Errorf("positions %d to %d don't fit %d pages, %d of them shared",
+					branch.Position, end, len(branch.Pages), group.SharedPages)
+			}
+			if slices.ContainsFunc(branch.Pages, func(page int32) bool { return outside(page, s.Spec.Pages) }) {
+				return fmt.Errorf("a page of %v is outside the pool of %d", branch.Pages, s.Spec.Pages)
+			}
+			if !slices.Equal(branch.Pages[:group.SharedPages], group.Branches[0].Pages[:group.SharedPages]) {
+				return errors.New("a group's shared pages differ between its branches")
+			}
+			for position := branch.Position; position < end; position++ {
+				s.Positions = append(s.Positions, int32(position))
+				s.Slots = append(s.Slots, branch.Pages[position/size]*int32(size)+int32(position%size))
+			}
+		}
+	}
+	if rows := len(s.Batch.Tokens); len(s.Positions) != rows || rows > s.Spec.MaxRows {
+		return fmt.Errorf("%d tokens in groups of %d rows, with room for %d", rows, len(s.Positions), s.Spec.MaxRows)
+	}
+	return nil
+}
+
+func (s *Step) checkReferences() error {
+	for _, c := range s.Batch.Copies {
+		if outside(c.From, s.Spec.Pages) || outside(c.To, s.Spec.Pages) {
+			return fmt.Errorf("cannot copy page %d to %d in a pool of %d", c.From, c.To, s.Spec.Pages)
+		}
+	}
+	for i, row := range s.Batch.Outputs {
+		if outside(row, len(s.Batch.Tokens)) || i > 0 && row <= s.Batch.Outputs[i-1] {
+			return fmt.Errorf("output row %d is out of range or out of order", row)
+		}
+	}
+	for i, draw := range s.Batch.Draws {
+		if outside(draw.Output, len(s.Batch.Outputs)) || i > 0 && draw.Output < s.Batch.Draws[i-1].Output {
+			return fmt.Errorf("a draw's output %d is out of range or out of order", draw.Output)
+		}
+	}
+	return nil
+}
+
+func outside(index int32, length int) bool { return index < 0 || int(index) >= length }
+
+// Collect implements [kernels.Runner].
+func (s *Step) Collect() (*kernels.Result, error) {
+	if s.collected == s.submitted {
+		return nil, errors.New("no step is waiting to be collected")
+	}
+	s.collected++
+	return &s.results[(s.collected-1)%2], nil
+}
+
+// Rows implements [kernels.Ops].
+func (s *Step) Rows() int { return len(s.Tokens) }
+
+// Outputs implements [kernels.Ops].
+func (s *Step) Outputs() int { return len(s.Batch.Outputs) }
+
+// DrawsFor returns the range of the batch's draws that use count outputs, starting at first.
+func (s *Step) DrawsFor(first, count int) (from, to int) {
+	byOutput := func(draw kernels.Draw, output int) int { return int(draw.Output) - output }
+	from, _ = slices.BinarySearchFunc(s.Batch.Draws, first, byOutput)
+	to, _ = slices.BinarySearchFunc(s.Batch.Draws, first+count, byOutput)
+	return from, to
+}

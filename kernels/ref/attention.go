@@ -1,0 +1,104 @@
+package ref
+
+import (
+	"math"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+func (r *runner) page(id int32) []float32 {
+	if r.pages[id] == nil {
+		r.pages[id] = make([]float32, r.Spec.PageBytes()/2)
+	}
+	return r.pages[id]
+}
+
+// stored returns one token's key heads, followed by its value heads.
+func (r *runner) stored(layer int, page int32, offset int) []float32 {
+	width := 2 * r.Spec.KVHeads * r.Spec.HeadSize
+	return r.page(page)[(layer*r.Spec.PageSize+offset)*width:][:width]
+}
+
+func (r *runner) head(heads []float32, index int) []float32 {
+	return heads[index*r.Spec.HeadSize:][:r.Spec.HeadSize]
+}
+
+func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
+	for i := range qkv.Rows {
+		heads := row(qkv, i)
+		for h := range r.Spec.Heads + r.Spec.KVHeads {
+			head, norm := r.head(heads, h), layer.QueryNorm
+			if h >= r.Spec.Heads {
+				norm = layer.KeyNorm
+			}
+			if norm.Weight != nil {
+				normalize(head, head, norm)
+			}
+			rotate(head, r.Positions[i], r.Spec.Frequencies)
+		}
+		size := int32(r.Spec.PageSize)
+		stored := r.stored(layer.Layer, r.Slots[i]/size, int(r.Slots[i]%size))
+		for j, x := range heads[r.Spec.Heads*r.Spec.HeadSize:] {
+			stored[j] = floats.FromF16(floats.ToF16(min(max(x, -floats.MaxF16), floats.MaxF16)))
+		}
+	}
+}
+
+func rotate(head []float32, position int32, frequencies []float32) {
+	for i, frequency := range frequencies {
+		// The angle is rounded to float32, as in transformers.
+		sin, cos := math.Sincos(float64(float32(position) * frequency))
+		x, y := float64(head[i]), float64(head[i+len(frequencies)])
+		head[i], head[i+len(frequencies)] = float32(x*cos-y*sin), float32(y*cos+x*sin)
+	}
+}
+
+func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	i := 0
+	for _, group := range r.Batch.Groups {
+		for _, branch := range group.Branches {
+			for range branch.Rows {
+				var visible [][]float32
+				for position := range int(r.Positions[i]) + 1 {
+					if layer.Window == 0 || position > int(r.Positions[i])-layer.Window {
+						page := branch.Pages[position/r.Spec.PageSize]
+						visible = append(visible, r.stored(layer.Layer, page, position%r.Spec.PageSize))
+					}
+				}
+				for h := range r.Spec.Heads {
+					kvHead := h / (r.Spec.Heads / r.Spec.KVHeads)
+					r.attendHead(r.head(row(out, i), h), r.head(row(qkv, i), h), visible, kvHead, layer.Scale)
+				}
+				i++
+			}
+		}
+	}
+}
+
+func (r *runner) attendHead(out, query []float32, visible [][]float32, kvHead int, scale float32) {
+	scores := make([]float64, len(visible))
+	for t, stored := range visible {
+		scores[t] = dot(query, r.head(stored, kvHead)) * float64(scale)
+	}
+	total := logSumExp(scores)
+	sum := make([]float64, len(out))
+	for t, stored := range visible {
+		weight := math.Exp(scores[t] - total)
+		for d, value := range r.head(stored, r.Spec.KVHeads+kvHead) {
+			sum[d] += weight * float64(value)
+		}
+	}
+	for d := range out {
+		out[d] = float32(sum[d])
+	}
+}
+
+func logSumExp(values []float64) float64 {
+	largest, sum := slices.Max(values), 0.0
+	for _, x := range values {
+		sum += math.Exp(x - largest)
+	}
+	return largest + math.Log(sum)
+}

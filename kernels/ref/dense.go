@@ -1,0 +1,92 @@
+package ref
+
+import (
+	"math"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
+	for i := range out.Rows {
+		copy(row(out, i), tokens.(*matrix).rows[r.Tokens[i]])
+		if positions != nil {
+			add(row(out, i), positions.(*matrix).rows[r.Positions[i]])
+		}
+	}
+}
+
+func (r *runner) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm) {
+	for i := range out.Rows {
+		if delta.Storage != nil {
+			add(row(residual, i), row(delta, i))
+		}
+		normalize(row(out, i), row(residual, i), norm)
+	}
+}
+
+func normalize(out, in []float32, norm kernels.Norm) {
+	var mean, variance float64
+	if norm.Centered {
+		for _, x := range in {
+			mean += float64(x) / float64(len(in))
+		}
+	}
+	for _, x := range in {
+		variance += (float64(x) - mean) * (float64(x) - mean) / float64(len(in))
+	}
+	for i, x := range in {
+		out[i] = float32((float64(x)-mean)/math.Sqrt(variance+float64(norm.Epsilon))) * norm.Weight.(vector)[i]
+	}
+	if norm.Bias != nil {
+		add(out, norm.Bias.(vector))
+	}
+}
+
+func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
+	m := weights.(*matrix)
+	for i := range out.Rows {
+		input, output := row(in, i), row(out, i)
+		product := func(j int) float64 {
+			if m.bias == nil {
+				return dot(input, m.rows[j])
+			}
+			return dot(input, m.rows[j]) + float64(m.bias[j])
+		}
+		for j := range output {
+			x := product(j)
+			switch m.activation {
+			case kernels.GELU:
+				x *= 0.5 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
+			case kernels.SwiGLU:
+				x = x / (1 + math.Exp(-x)) * product(out.Width+j)
+			}
+			output[j] = float32(x)
+		}
+	}
+}
+
+func (r *runner) Select(out, in kernels.Buffer) {
+	for i, from := range r.Batch.Outputs {
+		copy(row(out, i), row(in, int(from)))
+	}
+}
+
+func (r *runner) Export(rows kernels.Buffer) {
+	for i := range rows.Rows {
+		r.Result.Values = append(r.Result.Values, row(rows, i)...)
+	}
+}
+
+func add(sum, x []float32) {
+	for i := range sum {
+		sum[i] += x[i]
+	}
+}
+
+func dot(a, b []float32) float64 {
+	var sum float64
+	for i := range a {
+		sum += float64(a[i]) * float64(b[i])
+	}
+	return sum
+}

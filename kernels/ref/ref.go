@@ -1,0 +1,102 @@
+// Package ref is the reference backend: plain loops with float64 sums, obviously right and slow.
+// Every other backend is held to it.
+package ref
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/host"
+)
+
+// New returns a reference backend.
+func New() kernels.Backend { return backend{} }
+
+type backend struct{}
+
+func (backend) Device() kernels.Device {
+	return kernels.Device{Name: "ref", Description: "reference code", KVBudget: host.KVBudget()}
+}
+
+func (backend) Close() error { return nil }
+
+type matrix struct {
+	rows       [][]float32
+	bias       []float32
+	activation kernels.Activation
+}
+
+func (m *matrix) Bytes() int64 { return 4 * int64(len(m.rows)) * int64(len(m.rows[0])) }
+
+func (backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	m := &matrix{bias: slices.Clone(spec.Bias), activation: spec.Activation}
+	for _, part := range spec.Parts {
+		stored := make([]byte, part.Rows*part.Cols*part.DType.Size())
+		if err := part.Read(stored, 0); err != nil {
+			return nil, fmt.Errorf("reading weights: %w", err)
+		}
+		values := make([]float32, part.Rows*part.Cols)
+		floats.Decode(values, stored, part.DType)
+		for row := range slices.Chunk(values, part.Cols) {
+			if spec.Format == kernels.Int8 {
+				roundToInt8(row)
+			}
+			m.rows = append(m.rows, row)
+		}
+	}
+	return m, nil
+}
+
+func roundToInt8(row []float32) {
+	largest := max(slices.Max(row), -slices.Min(row))
+	if largest == 0 {
+		return
+	}
+	for i, x := range row {
+		row[i] = float32(math.RoundToEven(float64(x*(127/largest)))) * (largest / 127)
+	}
+}
+
+type vector []float32
+
+func (v vector) Len() int { return len(v) }
+
+func (backend) LoadVector(values []float32) (kernels.Vector, error) {
+	return vector(slices.Clone(values)), nil
+}
+
+func (backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
+	return kernels.Buffer{Storage: make([]float32, spec.Rows*spec.Width), Rows: spec.Rows, Width: spec.Width}, nil
+}
+
+func row(buffer kernels.Buffer, i int) []float32 {
+	start := buffer.Slice(i, i+1).First * buffer.Width
+	return buffer.Storage.([]float32)[start : start+buffer.Width]
+}
+
+type runner struct {
+	host.Step
+	// pages are made on first use, each laid out as [layer][offset][keys, values][head][dimension].
+	pages map[int32][]float32
+}
+
+func (backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
+	return &runner{Step: host.Step{Spec: spec}, pages: map[int32][]float32{}}, nil
+}
+
+func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+	if err := r.Begin(batch); err != nil {
+		return err
+	}
+	for _, c := range batch.Copies {
+		copy(r.page(c.To), r.page(c.From))
+	}
+	forward(r)
+	return nil
+}
