@@ -1,0 +1,142 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const repoPrefix = "models--"
+
+// repoCache is one repository's part of the cache:
+//
+//	models--org--name/blobs/ETAG               a file's content
+//	models--org--name/snapshots/COMMIT/FILE    a link to its blob
+//	models--org--name/refs/REVISION            the commit that a branch or tag last named
+//	.locks/models--org--name/ETAG.lock         held by whoever downloads the blob
+type repoCache struct{ dir, lockDir string }
+
+func newRepoCache(cacheDir, repo string) repoCache {
+	folder := repoPrefix + strings.ReplaceAll(repo, "/", "--")
+	return repoCache{dir: filepath.Join(cacheDir, folder), lockDir: filepath.Join(cacheDir, ".locks", folder)}
+}
+
+func (c repoCache) blob(etag string) string       { return filepath.Join(c.dir, "blobs", etag) }
+func (c repoCache) snapshot(commit string) string { return filepath.Join(c.dir, "snapshots", commit) }
+func (c repoCache) ref(revision string) string    { return filepath.Join(c.dir, "refs", revision) }
+
+// parseSnapshotPath is the inverse of [repoCache.snapshot].
+func parseSnapshotPath(dir string) (repo, commit string, ok bool) {
+	snapshots, commit := filepath.Dir(dir), filepath.Base(dir)
+	repo, ok = strings.CutPrefix(filepath.Base(filepath.Dir(snapshots)), repoPrefix)
+	ok = ok && filepath.Base(snapshots) == "snapshots" && commitPattern.MatchString(commit)
+	return strings.ReplaceAll(repo, "--", "/"), commit, ok
+}
+
+// commit is what the revision named when the hub was last asked, or empty.
+func (c repoCache) commit(revision string) string {
+	if commitPattern.MatchString(revision) {
+		return revision
+	}
+	saved, _ := os.ReadFile(c.ref(revision))
+	if commit := strings.TrimSpace(string(saved)); commitPattern.MatchString(commit) {
+		return commit
+	}
+	return ""
+}
+
+func (c repoCache) setRef(revision, commit string) error {
+	if c.commit(revision) == commit {
+		return nil // so a complete cache may be read-only
+	}
+	return replace(c.ref(revision), func(temp string) error { return os.WriteFile(temp, []byte(commit), 0o666) })
+}
+
+func (c repoCache) link(commit, file, etag string) error {
+	target := filepath.Join("..", "..", "blobs", etag)
+	return replace(filepath.Join(c.snapshot(commit), file), func(temp string) error { return os.Symlink(target, temp) })
+}
+
+// replace makes path atomically, so that another process never sees half of it.
+func replace(path string, create func(temp string) error) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	temp := path + "." + rand.Text() + ".tmp"
+	defer os.Remove(temp)
+	if err := create(temp); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}
+
+// lock takes a blob's lock, which closing the file releases. It calls waiting once if another
+// process holds it.
+func (c repoCache) lock(ctx context.Context, etag string, waiting func()) (*os.File, error) {
+	if err := os.MkdirAll(c.lockDir, 0o777); err != nil {
+		return nil, err
+	}
+	for first := true; ; first = false {
+		file, err := tryLock(filepath.Join(c.lockDir, etag+".lock"))
+		if file != nil || err != nil {
+			return file, err
+		}
+		if first {
+			waiting()
+		}
+		// A blocking flock could not be cancelled.
+		if err := pause(ctx, 100*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// tryLock returns nil if the lock is taken.
+func tryLock(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil && isAt(file, path) {
+		return file, nil
+	}
+	file.Close()
+	if err == nil || errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, nil
+	}
+	return nil, &os.PathError{Op: "lock", Path: path, Err: err}
+}
+
+// isAt is false for a lock file that its last holder removed, as Python's may.
+func isAt(file *os.File, path string) bool {
+	opened, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(path)
+	return err == nil && os.SameFile(opened, named)
+}
+
+// exists follows links, so one whose blob was deleted does not count.
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// explainCacheError adds a remedy to an error that the file system gave.
+func explainCacheError(err error) error {
+	_, onPath := errors.AsType[*os.PathError](err)
+	_, onLink := errors.AsType[*os.LinkError](err)
+	if onPath || onLink {
+		return fmt.Errorf("cannot write to the model cache: %w; make room there, or set HF_HOME to a writable folder", err)
+	}
+	return err
+}

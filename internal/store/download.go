@@ -1,0 +1,169 @@
+package store
+
+import (
+	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// download writes a blob, whose lock the caller holds. The blob appears only once it is whole and
+// verified; until then its bytes wait in a file that a later run resumes.
+func (f *fetcher) download(ctx context.Context, file remoteFile) error {
+	blob := f.cache.blob(file.etag)
+	part, err := openPartial(ctx, blob+".incomplete", file)
+	if err != nil {
+		return err
+	}
+	defer part.out.Close()
+	bar := f.progress.start(file.name, part.written, file.size)
+	defer bar.stop()
+
+	furthest := part.written
+	err = retry(ctx, f.hub.retryWait, func() (bool, error) {
+		if err := f.transfer(ctx, part, bar); err != nil {
+			advanced := part.written > furthest
+			furthest = max(furthest, part.written)
+			return advanced, err
+		}
+		if part.verified() {
+			return true, nil
+		}
+		mismatch := fmt.Errorf("%s does not match its checksum; something on the way is altering it, "+
+			"so check HF_ENDPOINT and any proxy", file.name)
+		if err := part.restart(); err != nil {
+			return false, err
+		}
+		return false, transientError{mismatch}
+	})
+	if err != nil {
+		return err
+	}
+	if err := part.out.Sync(); err != nil {
+		return err
+	}
+	return os.Rename(part.out.Name(), blob)
+}
+
+// transfer appends the rest of the file, or as much as one connection gives.
+func (f *fetcher) transfer(ctx context.Context, part *partial, bar meter) error {
+	file := part.file
+	if part.written == file.size {
+		return nil
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(f.hub.stallTimeout, func() { cancel(context.DeadlineExceeded) })
+	defer stall.Stop()
+
+	response, err := f.hub.request(ctx, http.MethodGet, f.hub.filePath(file.commit, file.name), part.written)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusPartialContent {
+		if err := part.restart(); err != nil {
+			return err
+		}
+	}
+	buffer := make([]byte, 256<<10)
+	for part.written < file.size {
+		stall.Reset(f.hub.stallTimeout)
+		n, readErr := response.Body.Read(buffer[:min(int64(len(buffer)), file.size-part.written)])
+		if err := part.append(buffer[:n]); err != nil {
+			return err
+		}
+		bar.set(part.written)
+		if readErr != nil && part.written < file.size {
+			return transientError{fmt.Errorf("the download of %s broke off after %s of %s (%w); run again to resume it",
+				file.name, megabytes(part.written), megabytes(file.size), readErr)}
+		}
+	}
+	return nil
+}
+
+// partial is the start of a file, and the digest of that much.
+type partial struct {
+	file    remoteFile
+	out     *os.File
+	written int64
+	digest  hash.Hash // nil if the ETag is not a checksum
+}
+
+func openPartial(ctx context.Context, path string, file remoteFile) (*partial, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, err
+	}
+	out, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR|os.O_APPEND, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	part := &partial{file: file, out: out, digest: newDigest(file)}
+	if err := part.resume(ctx); err != nil {
+		out.Close()
+		return nil, err
+	}
+	return part, nil
+}
+
+// resume takes in what an earlier run left, which may be gigabytes.
+func (p *partial) resume(ctx context.Context) error {
+	buffer := make([]byte, 1<<20)
+	for ctx.Err() == nil {
+		n, err := p.out.Read(buffer)
+		p.count(buffer[:n])
+		switch {
+		case p.written > p.file.size:
+			return p.restart()
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (p *partial) append(data []byte) error {
+	n, err := p.out.Write(data)
+	p.count(data[:n])
+	return err
+}
+
+func (p *partial) count(data []byte) {
+	p.written += int64(len(data))
+	if p.digest != nil {
+		p.digest.Write(data)
+	}
+}
+
+func (p *partial) restart() error {
+	p.written, p.digest = 0, newDigest(p.file)
+	return p.out.Truncate(0)
+}
+
+func (p *partial) verified() bool {
+	return p.digest == nil || hex.EncodeToString(p.digest.Sum(nil)) == p.file.etag
+}
+
+// newDigest knows the hub's two kinds of ETag: a large file's SHA-256, and a small one's Git id.
+func newDigest(file remoteFile) hash.Hash {
+	sum, err := hex.DecodeString(file.etag)
+	switch {
+	case err == nil && len(sum) == sha256.Size:
+		return sha256.New()
+	case err == nil && len(sum) == sha1.Size:
+		digest := sha1.New()
+		fmt.Fprintf(digest, "blob %d\x00", file.size)
+		return digest
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+// Package store turns the name of a model into a folder on disk. Hub models live in the standard
+// Hugging Face cache, which Python's huggingface_hub reads and writes too.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Options adjust [Resolve]. The hub's address, token and cache come from the HF_* variables.
+type Options struct {
+	// Progress receives bars if it is a terminal, and plain lines otherwise. Nil is silent.
+	Progress io.Writer
+	// ConfigOnly skips the tokenizer and the weights.
+	ConfigOnly bool
+	// Check, if set, sees a hub model's folder before its weights arrive, so that a model that
+	// cannot be used costs no long download.
+	Check func(dir string) error
+}
+
+// Model is a model on disk.
+type Model struct {
+	Dir      string
+	Name     string // the hub name, or the folder's last element
+	Revision string // the hub's commit; empty for a folder outside the cache
+}
+
+// Resolve finds a folder, or downloads org/name[@revision]. A folder wins over a hub name that is
+// spelled the same.
+func Resolve(ctx context.Context, model string, o Options) (Model, error) {
+	if scheme, _, isURL := strings.Cut(model, "://"); isURL {
+		return Model{}, fmt.Errorf("%s: %s:// addresses are not supported; give a hub name such as "+
+			"org/name, or copy the model into a folder and give its path", model, scheme)
+	}
+	info, err := os.Stat(model)
+	switch {
+	case err == nil && info.IsDir():
+		return folderModel(model)
+	case err == nil:
+		return Model{}, fmt.Errorf("%s is a file; give the folder that holds the model's config.json "+
+			"and safetensors files", model)
+	}
+	name, isName := parseName(model)
+	if !isName {
+		if errors.Is(err, fs.ErrNotExist) {
+			return Model{}, fmt.Errorf("there is no folder %q; check the path, or give a hub name "+
+				"such as org/name or org/name@revision", model)
+		}
+		return Model{}, fmt.Errorf("cannot open the model's folder: %w", err)
+	}
+	settings, err := readSettings()
+	if err != nil {
+		return Model{}, err
+	}
+	return newFetcher(name, settings, o).resolve(ctx)
+}
+
+func folderModel(dir string) (Model, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return Model{}, err
+	}
+	if repo, commit, ok := parseSnapshotPath(dir); ok {
+		return Model{Dir: dir, Name: repo, Revision: commit}, nil
+	}
+	return Model{Dir: dir, Name: filepath.Base(dir)}, nil
+}
+
+// hubName is a repository and a branch, tag or commit of it.
+type hubName struct{ repo, revision string }
+
+var (
+	repoPattern     = regexp.MustCompile(`^(\w[\w.-]*/)?\w[\w.-]*$`)
+	revisionPattern = regexp.MustCompile(`^\w[\w.+-]*(/\w[\w.+-]*)*$`)
+	commitPattern   = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	// filePattern admits one path element that is not hidden, so no name can leave its folder.
+	filePattern = regexp.MustCompile(`^\w[\w.+=-]{0,199}$`)
+)
+
+func parseName(model string) (hubName, bool) {
+	repo, revision, pinned := strings.Cut(model, "@")
+	if !pinned {
+		revision = "main"
+	}
+	// The cache spells a slash as "--", so the hub forbids that in names.
+	ok := repoPattern.MatchString(repo) && !strings.Contains(repo, "--") && revisionPattern.MatchString(revision)
+	return hubName{repo: repo, revision: revision}, ok
+}
