@@ -1,0 +1,112 @@
+// Package prompt renders a conversation with a model's chat template.
+package prompt
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// Message is one turn of a conversation.
+type Message struct {
+	Role    string
+	Content string
+	Name    string // the speaker's, if any
+}
+
+// JoinParts returns the content of a message that was sent as several text parts: the parts, with
+// a newline between each two. Most templates take only a string, and would drop or garble a list.
+func JoinParts(parts []string) string { return strings.Join(parts, "\n") }
+
+// RenderOptions adjusts Render.
+type RenderOptions struct {
+	// AddGenerationPrompt ends the prompt by opening the assistant's turn.
+	AddGenerationPrompt bool
+	// Variables are further inputs to the template, such as enable_thinking. A value is nil, a bool,
+	// int, int64, float64 or string, or a []any or map[string]any of values. They cannot replace
+	// messages or add_generation_prompt.
+	Variables map[string]any
+	// Now is the time that strftime_now reports. Zero means the present.
+	Now time.Time
+}
+
+// Template is a compiled chat template, safe for concurrent use. Its source must be trusted like
+// the rest of the model's folder, since nothing bounds its loops or recursion. Messages and
+// variables are only ever data.
+type Template struct {
+	compiled *jinja.Template
+	defaults map[string]jinja.Value // strings and none, which rendering cannot change
+}
+
+// Plain returns a template of "role: content" lines, for a model that has no files of its own.
+func Plain() *Template {
+	const source = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}" +
+		"{% if add_generation_prompt %}assistant:{% endif %}"
+	t, err := compile(source, nil)
+	if err != nil {
+		panic(err) // the source is constant
+	}
+	return t
+}
+
+func compile(source string, specialTokens map[string]string) (_ *Template, err error) {
+	defer recoverAsError(&err)
+	// Python's Jinja reads every kind of line ending as a newline, and drops a final one.
+	source = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source)
+	compiled, err := jinja.Compile(strings.TrimSuffix(source, "\n"))
+	if err != nil {
+		return nil, err
+	}
+	defaults := map[string]jinja.Value{"tools": jinja.None(), "documents": jinja.None()}
+	for role, spelling := range specialTokens {
+		defaults[role] = jinja.NewString(spelling)
+	}
+	return &Template{compiled: compiled, defaults: defaults}, nil
+}
+
+// Render returns the prompt for messages. It has the model's special tokens, BOS included, so none
+// should be added when it is tokenized. If the template refuses the conversation, the error has
+// the template's own words.
+func (t *Template) Render(messages []Message, o RenderOptions) (string, error) {
+	list := make([]jinja.Value, len(messages))
+	for i, m := range messages {
+		list[i] = m.value()
+	}
+	return t.render(jinja.NewList(list), o)
+}
+
+func (m Message) value() jinja.Value {
+	value := jinja.NewDict()
+	fields := value.AsDict()
+	fields.Set("role", jinja.NewString(m.Role))
+	fields.Set("content", jinja.NewString(m.Content))
+	if m.Name != "" {
+		fields.Set("name", jinja.NewString(m.Name))
+	}
+	return value
+}
+
+func (t *Template) render(messages jinja.Value, o RenderOptions) (_ string, err error) {
+	defer recoverAsError(&err)
+	if o.Now.IsZero() {
+		o.Now = time.Now()
+	}
+	variables := maps.Clone(t.defaults)
+	for name, value := range o.Variables {
+		variables[name] = jinja.FromGoValue(value)
+	}
+	variables["messages"] = messages
+	variables["add_generation_prompt"] = jinja.NewBool(o.AddGenerationPrompt)
+	variables["strftime_now"] = strftimeNow(o.Now)
+	return t.compiled.RenderValues(variables)
+}
+
+// recoverAsError is needed because the Jinja engine panics on some values of the wrong type.
+func recoverAsError(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("the template failed: %v", r)
+	}
+}

@@ -1,0 +1,210 @@
+package tokenizer
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+)
+
+// maxID is far above any real vocabulary, and keeps a damaged file from sizing a huge table.
+const maxID = 1 << 21
+
+func outOfRange(id int32) bool { return id < 0 || id > maxID }
+
+type modelSpec struct {
+	Type          string           `json:"type"` // absent in the oldest files
+	Vocab         map[string]int32 `json:"vocab"`
+	Merges        jsontext.Value   `json:"merges"`
+	Unknown       string           `json:"unk_token"`
+	FuseUnknown   bool             `json:"fuse_unk"`
+	ByteFallback  bool             `json:"byte_fallback"`
+	IgnoreMerges  bool             `json:"ignore_merges"`
+	Dropout       float64          `json:"dropout"`
+	SubwordPrefix string           `json:"continuing_subword_prefix"`
+	WordSuffix    string           `json:"end_of_word_suffix"`
+}
+
+func (s modelSpec) validate() error {
+	switch {
+	case s.Type != "BPE" && s.Type != "":
+		return unsupported("model", s.Type, "BPE")
+	case s.Dropout != 0:
+		return unsupported("option", "dropout", "plain BPE")
+	case s.SubwordPrefix != "":
+		return unsupported("option", "continuing_subword_prefix", "plain BPE")
+	case s.WordSuffix != "":
+		return unsupported("option", "end_of_word_suffix", "plain BPE")
+	case len(s.Vocab) == 0 || s.Merges.Kind() != '[':
+		return damaged(errors.New("the model lacks its vocab or its merges"))
+	}
+	for token, id := range s.Vocab {
+		if outOfRange(id) {
+			return damaged(fmt.Errorf("token %q has id %d, outside 0 to %d", token, id, maxID))
+		}
+	}
+	return nil
+}
+
+// bpe turns words into tokens. It has no cache of words: merging a short word costs little more
+// than looking it up.
+type bpe struct {
+	ids     map[string]int32
+	letters [alphabetEnd]int32 // ids of the commonest one-character tokens
+	merges  map[pair]merge
+
+	byteLevel    bool       // words are spelled with byteToLetter
+	wholeWords   bool       // a word in the vocabulary is one token, whatever the merges say
+	fallback     [256]int32 // ids of <0x00> to <0xFF>, for characters outside the vocabulary
+	unknown      string     // stands for the characters that remain; without it they are dropped
+	fuseUnknowns bool
+}
+
+type pair struct{ left, right int32 }
+
+type merge struct{ rank, id int32 }
+
+func newBPE(s modelSpec, byteLevel bool) *bpe {
+	m := &bpe{ids: s.Vocab, byteLevel: byteLevel, wholeWords: s.IgnoreMerges, unknown: s.Unknown, fuseUnknowns: s.FuseUnknown}
+	for r := range m.letters {
+		m.letters[r] = m.id(utf8.AppendRune(nil, rune(r)))
+	}
+	for b := range m.fallback {
+		m.fallback[b] = noToken
+		if s.ByteFallback {
+			m.fallback[b] = m.id(fmt.Appendf(nil, "<0x%02X>", b))
+		}
+	}
+	return m
+}
+
+func (m *bpe) id(spelling []byte) int32 {
+	if id, ok := m.ids[string(spelling)]; ok {
+		return id
+	}
+	return noToken
+}
+
+// readMerges streams the list, since hundreds of thousands of strings are needed only as ids.
+func (m *bpe) readMerges(list jsontext.Value) error {
+	m.merges = make(map[pair]merge, len(m.ids))
+	d := jsontext.NewDecoder(bytes.NewBuffer(list))
+	if _, err := d.ReadToken(); err != nil {
+		return damaged(err)
+	}
+	var joined []byte
+	for rank := int32(0); d.PeekKind() != ']'; rank++ {
+		var cut int
+		var err error
+		if joined, cut, err = readMerge(d, joined[:0]); err != nil {
+			return damaged(fmt.Errorf("merge %d: %w", rank, err))
+		}
+		left, right, id := m.id(joined[:cut]), m.id(joined[cut:]), m.id(joined)
+		if left == noToken || right == noToken || id == noToken {
+			return damaged(fmt.Errorf("the merge of %q and %q needs a token that the vocab lacks", joined[:cut], joined[cut:]))
+		}
+		m.merges[pair{left, right}] = merge{rank, id}
+	}
+	return nil
+}
+
+// readMerge reads "a b" or ["a", "b"] into the empty buffer as ab, and says where b starts.
+func readMerge(d *jsontext.Decoder, buffer []byte) (joined []byte, cut int, err error) {
+	if d.PeekKind() != '[' {
+		if joined, err = appendString(d, buffer); err != nil {
+			return nil, 0, err
+		}
+		if cut = bytes.IndexByte(joined, ' '); cut < 0 {
+			return nil, 0, fmt.Errorf("%q is not two tokens", joined)
+		}
+		return append(joined[:cut], joined[cut+1:]...), cut, nil
+	}
+	if _, err = d.ReadToken(); err != nil {
+		return nil, 0, err
+	}
+	if joined, err = appendString(d, buffer); err != nil {
+		return nil, 0, err
+	}
+	cut = len(joined)
+	if joined, err = appendString(d, joined); err != nil {
+		return nil, 0, err
+	}
+	if d.PeekKind() != ']' {
+		return nil, 0, errors.New("it has more than two tokens")
+	}
+	_, err = d.ReadToken()
+	return joined, cut, err
+}
+
+func appendString(d *jsontext.Decoder, dst []byte) ([]byte, error) {
+	value, err := d.ReadValue()
+	if err != nil {
+		return nil, err
+	}
+	return jsontext.AppendUnquote(dst, value)
+}
+
+// appendWord appends the tokens of text, using w as scratch space.
+func (m *bpe) appendWord(ids []int32, text string, w *word) ([]int32, error) {
+	w.reset(text, m.byteLevel)
+	if m.wholeWords {
+		if id := m.id(w.spelling); id != noToken {
+			return append(ids, id), nil
+		}
+	}
+	if err := m.addCharacters(w); err != nil {
+		return nil, err
+	}
+	w.mergeAll(m.merges)
+	return w.appendIDs(ids), nil
+}
+
+// addCharacters gives w the symbols that merging starts from.
+func (m *bpe) addCharacters(w *word) error {
+	// An unknown token waits for the next known character, so that a run can fuse. As in the
+	// tokenizers library, fallback bytes overtake it.
+	waiting := int32(noToken)
+	for rest := w.spelling; len(rest) > 0; {
+		r, size := utf8.DecodeRune(rest)
+		character := rest[:size]
+		rest = rest[size:]
+		var id int32
+		if r < alphabetEnd {
+			id = m.letters[r]
+		} else {
+			id = m.id(character)
+		}
+		if id != noToken {
+			w.add(waiting)
+			w.add(id)
+			waiting = noToken
+			continue
+		}
+		if m.addFallback(w, character) || m.unknown == "" {
+			continue
+		}
+		if !m.fuseUnknowns {
+			w.add(waiting)
+		}
+		var known bool
+		if waiting, known = m.ids[m.unknown]; !known {
+			return fmt.Errorf("the text needs the unk_token %q, which the vocabulary lacks", m.unknown)
+		}
+	}
+	w.add(waiting)
+	return nil
+}
+
+// addFallback adds the character as bytes, if each of them has a token.
+func (m *bpe) addFallback(w *word, character []byte) bool {
+	for _, b := range character {
+		if m.fallback[b] == noToken {
+			return false
+		}
+	}
+	for _, b := range character {
+		w.add(m.fallback[b])
+	}
+	return true
+}

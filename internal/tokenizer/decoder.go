@@ -1,0 +1,106 @@
+package tokenizer
+
+import (
+	"bytes"
+	"encoding/hex"
+	"strings"
+)
+
+type decoderSpec struct {
+	Type     string         `json:"type"`
+	Decoders []*decoderSpec `json:"decoders"`
+	Pattern  patternSpec    `json:"pattern"`
+	Content  string         `json:"content"`
+	Start    int            `json:"start"`
+	Stop     int            `json:"stop"`
+	spacing
+}
+
+// decoder is a chain of decoders in a form that can stream: each token has fixed bytes, and only
+// the start of the text is treated differently.
+type decoder struct {
+	replacements [][2]string // old and new, within each token
+	byteLevel    bool
+	byteFallback bool
+	fused        bool   // the chain so far has joined the tokens into one text
+	separator    string // goes before each token
+
+	strip     string // removed once from the start of the text
+	bareFirst bool   // the first token loses all its spaces
+}
+
+func newDecoder(s *decoderSpec) (d decoder, err error) {
+	if s == nil {
+		return decoder{separator: " ", strip: " "}, nil
+	}
+	err = d.add(s)
+	return d, err
+}
+
+func (d *decoder) add(s *decoderSpec) error {
+	if s == nil {
+		return nil
+	}
+	untouched := !d.fused && !d.byteFallback // tokens are still as the vocabulary spells them
+	switch {
+	case s.Type == "Sequence":
+		for _, inner := range s.Decoders {
+			if err := d.add(inner); err != nil {
+				return err
+			}
+		}
+	case s.Type == "ByteLevel" && untouched:
+		d.byteLevel, d.fused = true, true
+	case s.Type == "Replace" && untouched && s.Pattern.String != "":
+		d.replacements = append(d.replacements, [2]string{s.Pattern.String, s.Content})
+	case s.Type == "Metaspace" && untouched:
+		scheme, err := s.metaspaceScheme()
+		if err != nil {
+			return err
+		}
+		d.replacements = append(d.replacements, [2]string{s.Replacement, " "})
+		d.bareFirst = scheme != "never"
+	case s.Type == "ByteFallback" && untouched:
+		d.byteFallback = true
+	case s.Type == "Fuse":
+		d.fused = true
+	case s.Type == "Strip" && d.fused && d.strip == "" && (s.Start == 0 || s.Start == 1) && s.Stop == 0:
+		d.strip = strings.Repeat(s.Content, s.Start)
+	default:
+		return unsupported("decoder", s.Type,
+			"these, in this order: Replace of a string or Metaspace; ByteLevel or ByteFallback; Fuse; Strip of one leading character")
+	}
+	return nil
+}
+
+// appendPiece appends the bytes that a token stands for.
+func (d decoder) appendPiece(dst []byte, spelling string) ([]byte, kind) {
+	for _, r := range d.replacements {
+		spelling = strings.ReplaceAll(spelling, r[0], r[1])
+	}
+	if d.byteFallback && len(spelling) == len("<0x00>") && strings.HasPrefix(spelling, "<0x") && spelling[5] == '>' {
+		if out, err := hex.AppendDecode(dst, []byte(spelling[3:5])); err == nil {
+			return out, kindFallback
+		}
+	}
+	if !d.byteLevel {
+		return append(append(dst, d.separator...), spelling...), kindText
+	}
+	start := len(dst)
+	for _, r := range spelling {
+		b, ok := letterToByte(r)
+		if !ok { // an added token, spelled as plain text
+			return append(dst[:start], spelling...), kindText
+		}
+		dst = append(dst, b)
+	}
+	return dst, kindText
+}
+
+// firstPiece returns a piece as it appears when it is the text's first.
+func (d decoder) firstPiece(piece []byte, k kind) []byte {
+	if d.bareFirst && k != kindFallback {
+		return bytes.ReplaceAll(piece, []byte(" "), nil)
+	}
+	return piece
+}

@@ -1,0 +1,85 @@
+package tokenizer
+
+import (
+	"strings"
+	"unicode"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// normalizer rewrites non-empty text before it is split.
+type normalizer func(text string) (string, error)
+
+func normalize(normalizers []normalizer, text string) (_ string, err error) {
+	for _, n := range normalizers {
+		if text == "" || err != nil {
+			break
+		}
+		text, err = n(text)
+	}
+	return text, err
+}
+
+type normalizerSpec struct {
+	Type        string            `json:"type"`
+	Normalizers []*normalizerSpec `json:"normalizers"`
+	Prepend     string            `json:"prepend"`
+	Pattern     patternSpec       `json:"pattern"`
+	Content     string            `json:"content"`
+	StripLeft   bool              `json:"strip_left"`
+	StripRight  bool              `json:"strip_right"`
+}
+
+func (s *normalizerSpec) build() ([]normalizer, error) {
+	if s == nil {
+		return nil, nil
+	}
+	var rewrite func(string) string
+	switch s.Type {
+	case "Sequence":
+		var all []normalizer
+		for _, inner := range s.Normalizers {
+			some, err := inner.build()
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, some...)
+		}
+		return all, nil
+	case "Replace":
+		p, err := s.Pattern.build()
+		return []normalizer{func(text string) (string, error) { return p.replace(text, s.Content) }}, err
+	case "NFC":
+		rewrite = norm.NFC.String
+	case "NFD":
+		rewrite = norm.NFD.String
+	case "NFKC":
+		rewrite = norm.NFKC.String
+	case "NFKD":
+		rewrite = norm.NFKD.String
+	case "Lowercase":
+		rewrite = lowercase
+	case "Prepend":
+		rewrite = func(text string) string { return s.Prepend + text }
+	case "Strip":
+		rewrite = s.strip
+	default:
+		return nil, unsupported("normalizer", s.Type, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace or Strip")
+	}
+	return []normalizer{func(text string) (string, error) { return rewrite(text), nil }}, nil
+}
+
+// lowercase also covers the one capital whose lower case is two characters.
+func lowercase(text string) string {
+	return strings.ToLower(strings.ReplaceAll(text, "İ", "i\u0307"))
+}
+
+func (s *normalizerSpec) strip(text string) string {
+	if s.StripLeft {
+		text = strings.TrimLeftFunc(text, unicode.IsSpace)
+	}
+	if s.StripRight {
+		text = strings.TrimRightFunc(text, unicode.IsSpace)
+	}
+	return text
+}

@@ -1,0 +1,125 @@
+package tokenizer
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+type kind uint8
+
+const (
+	kindAbsent kind = iota // no token has this id
+	kindText
+	kindFallback // one byte, spelled like <0x0A>
+	kindSpecial
+)
+
+// pieceTable holds the bytes of every token, end to end.
+type pieceTable struct {
+	data   []byte
+	starts []int32 // by id, and one more for the end
+	kinds  []kind
+
+	lettersBeyond bool // an id past the table stands for a letter, in the table of Bytes
+}
+
+func newPieceTable(vocabulary map[string]int32, added []addedToken, d decoder) pieceTable {
+	var size int32
+	for _, id := range vocabulary {
+		size = max(size, id+1)
+	}
+	special := map[int32]bool{}
+	for _, token := range added {
+		size = max(size, token.id+1)
+		special[token.id] = token.Special
+	}
+	spellings := make([]string, size)
+	for spelling, id := range vocabulary {
+		spellings[id] = max(spellings[id], spelling) // a fixed choice, should two share an id
+	}
+	for _, token := range added {
+		spellings[token.id] = token.Content
+	}
+
+	table := pieceTable{starts: make([]int32, 1, size+1), kinds: make([]kind, 0, size)}
+	var piece []byte
+	for id, spelling := range spellings {
+		if spelling == "" {
+			table.add(nil, kindAbsent)
+			continue
+		}
+		var k kind
+		piece, k = d.appendPiece(piece[:0], spelling)
+		if special[int32(id)] {
+			k = kindSpecial
+		}
+		table.add(piece, k)
+	}
+	return table
+}
+
+func (p *pieceTable) add(piece []byte, k kind) {
+	p.data = append(p.data, piece...)
+	p.starts = append(p.starts, int32(len(p.data)))
+	p.kinds = append(p.kinds, k)
+}
+
+func (p *pieceTable) get(id int32) ([]byte, kind) {
+	if p.lettersBeyond && int(id) >= len(p.kinds) {
+		id = 'a' + id%26
+	}
+	if id < 0 || int(id) >= len(p.kinds) || p.kinds[id] == kindAbsent {
+		return nil, kindAbsent
+	}
+	start, end := p.starts[id], p.starts[id+1]
+	return p.data[start:end:end], p.kinds[id]
+}
+
+// Piece returns the bytes that a token stands for in the middle of a text, which need not be whole
+// characters; a special token's spelling; or nil for an unknown id. The caller must not change them.
+func (t *Tokenizer) Piece(id int32) []byte {
+	piece, _ := t.pieces.get(id)
+	return piece
+}
+
+// DecodeOptions adjusts Decode.
+type DecodeOptions struct {
+	SkipSpecial bool // leave special tokens out
+}
+
+// Decode returns the text of ids as transformers does. An unknown id has none. Generated tokens
+// go through a Stream instead, which knows the prompt that they continue.
+func (t *Tokenizer) Decode(ids []int32, o DecodeOptions) string {
+	var text, fallback []byte
+	first := true
+	for _, id := range ids {
+		piece, k := t.pieces.get(id)
+		if k == kindAbsent || k == kindSpecial && o.SkipSpecial {
+			continue
+		}
+		if first {
+			piece, first = t.decoder.firstPiece(piece, k), false
+		}
+		if k == kindFallback {
+			fallback = append(fallback, piece...)
+			continue
+		}
+		text, fallback = appendFallbackRun(text, fallback), fallback[:0]
+		text = append(text, piece...)
+	}
+	text = appendFallbackRun(text, fallback)
+	if !utf8.Valid(text) {
+		var characters assembler
+		valid := characters.push(nil, text)
+		text = characters.flush(valid)
+	}
+	return strings.TrimPrefix(string(text), t.decoder.strip)
+}
+
+// appendFallbackRun follows the ByteFallback decoder, in which one bad byte spoils its whole run.
+func appendFallbackRun(text, run []byte) []byte {
+	if utf8.Valid(run) {
+		return append(text, run...)
+	}
+	return append(text, strings.Repeat(replacement, len(run))...)
+}

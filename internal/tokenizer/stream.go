@@ -1,0 +1,98 @@
+package tokenizer
+
+import (
+	"bytes"
+	"slices"
+	"unicode/utf8"
+)
+
+// hidden holds the place of a special token's byte in Stream.held. It never occurs in UTF-8.
+const hidden = 0xFF
+
+// Stream decodes one reply as it is generated, and ends it at a stop word. All its output is valid
+// UTF-8, and it withholds only an incomplete character and text that could start a stop word.
+//
+// Special tokens are left out of the text, and stop words pass over them. The exception is a token
+// whose whole spelling is in a stop word, such as "</s>" or "<|im_start|>user".
+type Stream struct {
+	tokenizer  *Tokenizer
+	characters assembler
+	stops      stopMatcher
+	held       []byte // decoded and not yet shown; shorter than the longest stop word between calls
+	started    bool   // the prompt or the reply has had a token that is text
+	stopped    bool
+}
+
+// NewStream returns a stream of the text that follows prompt. It keeps a leading space that
+// decoding the reply alone would drop, and completes a character that the prompt ends inside.
+// Stop words are looked for in the reply only.
+func (t *Tokenizer) NewStream(prompt []int32, stops *Stops) *Stream {
+	s := &Stream{tokenizer: t, stops: newStopMatcher(stops)}
+	var tail []byte
+	for _, id := range slices.Backward(prompt) {
+		if piece, k := t.pieces.get(id); k == kindText || k == kindFallback {
+			s.started = true
+			if tail = slices.Concat(piece, tail); len(tail) >= utf8.UTFMax {
+				break
+			}
+		}
+	}
+	s.characters.push(nil, tail)
+	s.characters.inherited = true
+	return s
+}
+
+// Push adds a token, and appends to dst the text that is now safe to show. A stop word counts only
+// if mayStop is true for the token that completes it. The text then ends before the word, and
+// later calls add nothing.
+func (s *Stream) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
+	piece, k := s.tokenizer.pieces.get(id)
+	special := k == kindSpecial
+	if s.stopped || k == kindAbsent || special && !s.stops.mentions(piece) {
+		return dst, s.stopped
+	}
+	start := len(s.held)
+	if special {
+		s.held = append(s.held, piece...)
+	} else {
+		s.held = s.characters.push(s.held, s.inContext(piece, k))
+	}
+	fresh := s.held[start:]
+	var withhold int
+	withhold, s.stopped = s.stops.scan(fresh, special, mayStop)
+	if special {
+		for i := range fresh {
+			fresh[i] = hidden
+		}
+	}
+	return s.release(dst, len(s.held)-withhold), s.stopped
+}
+
+// Flush appends what was being withheld, once the reply has ended.
+func (s *Stream) Flush(dst []byte) []byte {
+	if s.stopped {
+		return dst
+	}
+	return s.characters.flush(s.release(dst, len(s.held)))
+}
+
+// inContext trims the piece that starts the whole text, as the tokenizer's decoder does.
+func (s *Stream) inContext(piece []byte, k kind) []byte {
+	if s.started {
+		return piece
+	}
+	s.started = true
+	d := &s.tokenizer.decoder
+	return bytes.TrimPrefix(d.firstPiece(piece, k), []byte(d.strip))
+}
+
+// release moves the first n held bytes to dst.
+func (s *Stream) release(dst []byte, n int) []byte {
+	for _, b := range s.held[:n] {
+		if b != hidden {
+			dst = append(dst, b)
+		}
+	}
+	s.held = append(s.held[:0], s.held[n:]...)
+	return dst
+}
