@@ -1,0 +1,11 @@
+# The HTTP routes that grpc-gateway serves. "**" lets a model's name contain slashes.
+type: google.api.Service
+config_version: 3
+http:
+  rules:
+    - selector: penstock.v1.Inference.Predict
+      post: /v1/models/{name=**}:predict
+      body: "*"
+      additional_bindings:
+        - post: /models/{name=**}/predict
+          body: "*"
