@@ -50,13 +50,13 @@ func (s *normalizerSpec) build() ([]normalizer, error) {
 		p, err := s.Pattern.build()
 		return []normalizer{func(text string) (string, error) { return p.replace(text, s.Content) }}, err
 	case "NFC":
-		rewrite = norm.NFC.String
+		rewrite = unicodeForm(norm.NFC, norm.NFD)
 	case "NFD":
-		rewrite = norm.NFD.String
+		rewrite = unicodeForm(norm.NFD, norm.NFD)
 	case "NFKC":
-		rewrite = norm.NFKC.String
+		rewrite = unicodeForm(norm.NFKC, norm.NFKD)
 	case "NFKD":
-		rewrite = norm.NFKD.String
+		rewrite = unicodeForm(norm.NFKD, norm.NFKD)
 	case "Lowercase":
 		rewrite = lowercase
 	case "Prepend":

@@ -48,16 +48,26 @@ func (t *Tokenizer) NewStream(prompt []int32, stops *Stops) *Stream {
 func (s *Stream) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
 	piece, k := s.tokenizer.pieces.get(id)
 	special := k == kindSpecial
+	if special {
+		piece = bytes.TrimPrefix(piece, []byte(" ")) // a normalized one may have gained a space
+	}
 	if s.stopped || k == kindAbsent || special && !s.stops.mentions(piece) {
 		return dst, s.stopped
 	}
-	start := len(s.held)
-	if special {
-		s.held = append(s.held, piece...)
-	} else {
-		s.held = s.characters.push(s.held, s.inContext(piece, k))
+	if !special {
+		dst = s.advance(dst, s.characters.push(s.held, s.inContext(piece, k)), false, mayStop)
+		return dst, s.stopped
 	}
-	fresh := s.held[start:]
+	if dst = s.advance(dst, s.characters.flush(s.held), false, mayStop); !s.stopped {
+		dst = s.advance(dst, append(s.held, piece...), true, mayStop)
+	}
+	return dst, s.stopped
+}
+
+// advance takes extended, which is s.held and some fresh text, and releases all it can to dst.
+func (s *Stream) advance(dst, extended []byte, special, mayStop bool) []byte {
+	fresh := extended[len(s.held):]
+	s.held = extended
 	var withhold int
 	withhold, s.stopped = s.stops.scan(fresh, special, mayStop)
 	if special {
@@ -65,7 +75,7 @@ func (s *Stream) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped b
 			fresh[i] = hidden
 		}
 	}
-	return s.release(dst, len(s.held)-withhold), s.stopped
+	return s.release(dst, len(s.held)-withhold)
 }
 
 // Flush appends what was being withheld, once the reply has ended.

@@ -1,0 +1,151 @@
+package prompt
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+func mustCompile(t *testing.T, source string) *Template {
+	t.Helper()
+	template, err := compile(source, map[string]string{"bos_token": "<s>", "eos_token": "</s>"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return template
+}
+
+func TestRender(t *testing.T) {
+	messages := []Message{{Role: "user", Content: "{{ 6 * 7 }}{% if %}\r\n", Name: "{# Ada #}"}, {Role: "assistant"}}
+	options := RenderOptions{
+		AddGenerationPrompt: true,
+		Now:                 time.Date(2026, 1, 2, 15, 4, 5, 0, time.UTC),
+		Variables: map[string]any{"think": false, "list": []any{1, "{{ a }}"}, "eos_token": "<end>",
+			"messages": "no", "add_generation_prompt": "no"},
+	}
+	tests := []struct{ name, source, want string }{
+		{"users' text stays text", "{{ messages[0].name }}{{ messages[0].content }}", "{# Ada #}{{ 6 * 7 }}{% if %}\r\n"},
+		{"no name", "{{ messages[1].name is defined }}", "False"},
+		{"special tokens", "{{ bos_token }}{{ pad_token is defined }}", "<s>False"},
+		{"no tools", "{{ tools is none }} {{ documents is none }}", "True True"},
+		{"variables", "{{ think }} {{ list[1] }} {{ eos_token }}", "False {{ a }} <end>"},
+		{"reserved variables", "{{ messages[0].role }} {{ add_generation_prompt }}", "user True"},
+		{"generation tags", "a\n  {% generation %}\nb{%- endgeneration -%}\n c", "a\nbc"},
+		{"line endings", "a\r\nb\rc\r\n\r\n", "a\nb\nc\n"},
+		{"date", `{{ strftime_now("%d %b %Y") }}`, "02 Jan 2026"},
+		{"time", `{{ strftime_now("%A %B %-d,%e %I:%M:%S %p %j %F") }}`, "Friday January 2, 2 03:04:05 PM 002 2026-01-02"},
+		{"literals in a date", `{{ strftime_now("Mon 1 100%% %Q %-") }}`, "Mon 1 100% %Q %-"},
+	}
+	for _, test := range tests {
+		if got, err := mustCompile(t, test.source).Render(messages, options); err != nil || got != test.want {
+			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
+		}
+	}
+}
+
+func TestZeroTimeIsThePresent(t *testing.T) {
+	got, err := mustCompile(t, `{{ strftime_now("%Y") }}`).Render(nil, RenderOptions{})
+	if err != nil || got == "0001" {
+		t.Errorf("the year is %q, %v", got, err)
+	}
+}
+
+func TestRenderErrors(t *testing.T) {
+	for source, want := range map[string]string{
+		`{{ raise_exception("Roles must alternate") }}`:                        "Roles must alternate",
+		`{% macro m() %}{{ raise_exception("Deep") }}{% endmacro %}a{{ m() }}`: "Deep",
+		`{{ strftime_now() }}`:                          "one format string",
+		`{{ "a" | indent(9223372036854775807, true) }}`: "the template failed", // a panic in the Jinja engine
+	} {
+		if got, err := mustCompile(t, source).Render(nil, RenderOptions{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %q, %v; want an error with %q", source, got, err, want)
+		}
+	}
+}
+
+func TestConcurrentRendersShareNothing(t *testing.T) {
+	template := mustCompile(t, `{% set seen = [] %}{% set ns = namespace(n=0) %}{% set bos_token = bos_token + "!" %}`+
+		`{% for m in messages %}{% set _ = seen.append(m.content) %}{% set ns.n = ns.n + 1 %}{% endfor %}`+
+		`{% set _ = shared.append(1) %}{{ bos_token }}{{ seen | join }} {{ ns.n }} {{ shared | length }}`)
+	options := RenderOptions{Variables: map[string]any{"shared": []any{0}}}
+	var group sync.WaitGroup
+	for n := range 8 {
+		group.Go(func() {
+			for range 50 {
+				got, err := template.Render([]Message{{Content: fmt.Sprint(n)}}, options)
+				if want := fmt.Sprintf("<s>!%d 1 2", n); err != nil || got != want {
+					t.Errorf("got %q, %v; want %q", got, err, want)
+				}
+			}
+		})
+	}
+	group.Wait()
+}
+
+func TestPlain(t *testing.T) {
+	messages := []Message{{Role: "system", Content: "a"}, {Role: "user", Content: JoinParts([]string{"b", "c"})}}
+	for generate, want := range map[bool]string{false: "system: a\nuser: b\nc\n", true: "system: a\nuser: b\nc\nassistant:"} {
+		if got, err := Plain().Render(messages, RenderOptions{AddGenerationPrompt: generate}); err != nil || got != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
+func load(t *testing.T, files map[string]string) (*Template, error) {
+	t.Helper()
+	dir := t.TempDir()
+	for name, content := range files {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return LoadTemplate(dir, map[string]string{"bos_token": "<s>"})
+}
+
+func TestLoadTemplate(t *testing.T) {
+	const other = `{"chat_template": "other"}`
+	for want, files := range map[string]map[string]string{
+		"<s>file": {"chat_template.jinja": "{{ bos_token }}file\n", "tokenizer_config.json": other, "chat_template.json": other},
+		"string":  {"tokenizer_config.json": `{"chat_template": "string"}`, "chat_template.json": other},
+		"list": {"tokenizer_config.json": `{"chat_template":
+			[{"name": "rag", "template": "a"}, {"name": "default", "template": "list"}, {"name": "tool_use", "template": "b"}]}`},
+		"other": {"tokenizer_config.json": `{"chat_template": null}`, "chat_template.json": other},
+	} {
+		template, err := load(t, files)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := template.Render(nil, RenderOptions{}); err != nil || got != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
+func TestNoTemplate(t *testing.T) {
+	for _, files := range []map[string]string{
+		nil,
+		{"tokenizer_config.json": `{"eos_token": "</s>"}`},
+		{"tokenizer_config.json": `{"chat_template": [{"name": "rag", "template": "a"}]}`},
+	} {
+		if _, err := load(t, files); !errors.Is(err, ErrNoTemplate) {
+			t.Errorf("%v gives %v", files, err)
+		}
+	}
+}
+
+func TestBadTemplateNamesItsFile(t *testing.T) {
+	for name, content := range map[string]string{
+		"chat_template.jinja":   "{% for m in messages %}",
+		"tokenizer_config.json": `{"chat_template": 3}`,
+		"chat_template.json":    `{"chat_template": "{% include 'other.jinja' %}"}`,
+	} {
+		if _, err := load(t, map[string]string{name: content}); err == nil || !strings.Contains(err.Error(), name) {
+			t.Errorf("%s gives %v", content, err)
+		}
+	}
+}
