@@ -1,0 +1,135 @@
+package cpu
+
+// #include "jobs.h"
+import "C"
+
+import (
+	"math"
+	"slices"
+	"unsafe"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// attentionPlan is worked out once a step, for all the layers.
+type attentionPlan struct {
+	rotations []float32
+	tables    []int32
+	pages     []int32
+	blocks    []C.query_block
+	// The jobs lack only what differs between layers.
+	rotate C.rotate_job
+	attend C.attend_job
+}
+
+func (r *runner) planAttention() {
+	plan := &r.attention
+	plan.tables, plan.pages, plan.blocks = plan.tables[:0], plan.pages[:0], plan.blocks[:0]
+	perRow := r.Spec.Heads / r.Spec.KVHeads
+	for _, group := range r.Batch.Groups {
+		firstRow := len(plan.tables)
+		for _, branch := range group.Branches {
+			for range branch.Rows {
+				plan.tables = append(plan.tables, int32(len(plan.pages)))
+			}
+			plan.pages = append(plan.pages, branch.Pages...)
+		}
+		r.planBlocks(group, firstRow*perRow, (len(plan.tables)-firstRow)*perRow)
+	}
+	r.planRotations()
+
+	// With few blocks the threads share out their segments instead.
+	const tasksPerThread = 8
+	splits := 1
+	if threads := r.backend.threads; threads > 1 && len(plan.blocks) > 0 && len(plan.blocks)*r.Spec.KVHeads < tasksPerThread*threads {
+		splits = int(slices.Max(r.Positions))/C.SEGMENT + 1
+	}
+	plan.rotate = C.rotate_job{
+		slots:     pin[C.int32_t](&r.pinner, r.Slots),
+		rotations: pin[C.float](&r.pinner, plan.rotations),
+	}
+	plan.attend = C.attend_job{
+		positions:    pin[C.int32_t](&r.pinner, r.Positions),
+		tables:       pin[C.int32_t](&r.pinner, plan.tables),
+		pages:        pin[C.int32_t](&r.pinner, plan.pages),
+		blocks:       pin[C.query_block](&r.pinner, plan.blocks),
+		block_count:  C.int(len(plan.blocks)),
+		splits:       C.int(splits),
+		state_stride: C.size_t(C.STATE_HEADER + roundUp(r.Spec.HeadSize, int(r.backend.set.lanes))),
+	}
+}
+
+// planBlocks cuts a group's queries into blocks of near equal size.
+func (r *runner) planBlocks(group kernels.Group, first, queries int) {
+	// Branches read their shared pages from memory, so as many as can go together. A prompt's rows
+	// find theirs in the L2 cache, and do better with scores that fit the L1.
+	size := C.BLOCK_QUERIES
+	if len(group.Branches) == 1 {
+		size = 2 * int(r.backend.set.tile_rows)
+	}
+	for blocks := ceilDiv(queries, size); blocks > 0; blocks-- {
+		count := queries / blocks
+		r.attention.blocks = append(r.attention.blocks, C.query_block{
+			first: C.int32_t(first), count: C.int32_t(count), shared: C.int32_t(group.SharedPages * r.Spec.PageSize),
+		})
+		first, queries = first+count, queries-count
+	}
+}
+
+func (r *runner) planRotations() {
+	half := len(r.Spec.Frequencies)
+	rotations := slices.Grow(r.attention.rotations[:0], 2*half*r.Rows())[:2*half*r.Rows()]
+	for row, position := range r.Positions {
+		for i, frequency := range r.Spec.Frequencies {
+			sin, cos := math.Sincos(float64(float32(position) * frequency))
+			rotations[2*half*row+i], rotations[2*half*row+half+i] = float32(cos), float32(sin)
+		}
+	}
+	r.attention.rotations = rotations
+}
+
+func (r *runner) describeLayer(layer int) C.kv_layer {
+	spec := r.Spec
+	expect(layer < spec.Layers, "a layer is outside the model")
+	return C.kv_layer{
+		data:        (*C.uint16_t)(unsafe.Pointer(&r.pages[layer*spec.KVHeads*2*spec.PageSize*spec.HeadSize])),
+		page_stride: C.size_t(r.pageStride),
+		page_size:   C.int(spec.PageSize),
+		heads:       C.int(spec.Heads),
+		kv_heads:    C.int(spec.KVHeads),
+		head_size:   C.int(spec.HeadSize),
+	}
+}
+
+func (r *runner) describeQKV(qkv kernels.Buffer) C.buffer {
+	return describe(qkv, r.Rows(), (r.Spec.Heads+2*r.Spec.KVHeads)*r.Spec.HeadSize)
+}
+
+func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
+	job := r.attention.rotate
+	job.qkv, job.kv = r.describeQKV(qkv), r.describeLayer(layer.Layer)
+	job.query_norm = describeNorm(layer.QueryNorm, r.Spec.HeadSize)
+	job.key_norm = describeNorm(layer.KeyNorm, r.Spec.HeadSize)
+	run(r.backend, r.backend.set.rotate_store, &job, ceilDiv(r.Rows(), C.STORE_ROWS)*r.Spec.KVHeads)
+}
+
+func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	job := r.attention.attend
+	job.out, job.qkv = describe(out, r.Rows(), r.Spec.Heads*r.Spec.HeadSize), r.describeQKV(qkv)
+	job.kv, job.window, job.scale = r.describeLayer(layer.Layer), C.int(min(layer.Window, math.MaxInt32)), C.float(layer.Scale)
+
+	blocks, splits := r.Spec.KVHeads*int(job.block_count), int(job.splits)
+	threadBytes, stateBytes := r.backend.threads*C.ATTEND_SCRATCH, 0
+	if splits > 1 {
+		stateBytes = 4 * blocks * splits * C.BLOCK_QUERIES * int(job.state_stride)
+	}
+	scratch, ok := r.takeScratch(threadBytes + stateBytes)
+	if !ok {
+		return
+	}
+	job.scratch, job.states = start[C.char](scratch), start[C.float](scratch[threadBytes:])
+	run(r.backend, r.backend.set.attend, &job, blocks*splits)
+	if splits > 1 {
+		run(r.backend, r.backend.set.merge, &job, blocks)
+	}
+}

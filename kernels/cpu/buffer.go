@@ -1,0 +1,52 @@
+package cpu
+
+// #include "jobs.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// storage holds a buffer's rows as float32.
+type storage struct {
+	values []float32
+	stride int
+}
+
+func (b *backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
+	// An odd number of cache lines, so that a column of rows spreads over the cache's sets.
+	stride := (ceilDiv(4*spec.Width, cacheLine) | 1) * cacheLine / 4
+	memory, err := b.working.allocate(4 * spec.Rows * stride)
+	if err != nil {
+		return kernels.Buffer{}, err
+	}
+	return kernels.Buffer{Storage: &storage{view[float32](memory), stride}, Rows: spec.Rows, Width: spec.Width}, nil
+}
+
+func row(buffer kernels.Buffer, i int) []float32 {
+	s := buffer.Storage.(*storage)
+	return s.values[buffer.Slice(i, i+1).First*s.stride:][:buffer.Width]
+}
+
+// describe hands a buffer to C, which trusts its shape.
+func describe(buffer kernels.Buffer, rows, width int) C.buffer {
+	expect(buffer.Rows == rows && buffer.Width == width, "a buffer has the wrong shape")
+	if rows == 0 {
+		return C.buffer{}
+	}
+	return C.buffer{
+		data:   (*C.float)(unsafe.Pointer(&row(buffer, 0)[0])),
+		stride: C.size_t(buffer.Storage.(*storage).stride),
+		rows:   C.int(rows),
+		width:  C.int(width),
+	}
+}
+
+// expect stops a caller's bug in Go, where it can be recovered from, before it reaches C.
+func expect(condition bool, complaint string) {
+	if !condition {
+		panic("cpu: " + complaint)
+	}
+}

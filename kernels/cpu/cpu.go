@@ -1,0 +1,108 @@
+// Package cpu is the backend for the host's processor. Go lays out memory and cuts each operation
+// into tasks; C kernels, compiled for each instruction set, run them on a pool of threads.
+package cpu
+
+/*
+// ISO mode stops GCC from fusing multiplies and adds differently in each copy of a loop.
+#cgo CFLAGS: -O2 -std=c11 -D_POSIX_C_SOURCE=200809L -Wall
+#cgo LDFLAGS: -lm -lpthread
+#cgo noescape pool_run
+#cgo nocallback pool_run
+#include "jobs.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/host"
+)
+
+// Options configure a backend.
+type Options struct {
+	// Threads is how many threads compute. Zero is one for each core that the process may use.
+	Threads int
+}
+
+const maxThreads = 1024
+
+type instructionSet = *C.instruction_set
+
+// instructionSets lists those that this processor has, fastest first.
+func instructionSets() []instructionSet {
+	var sets []instructionSet
+	for _, set := range []instructionSet{C.avx512_kernels(), C.portable_kernels()} {
+		if set != nil {
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
+func nameOf(set instructionSet) string { return C.GoString(set.name) }
+
+type backend struct {
+	set     instructionSet
+	threads int
+	pool    *C.pool
+	// Weights have an arena to themselves, so that they lie in the order they are read.
+	weights, working arena
+	// scratch serves whichever operation is running.
+	scratch scratch
+	strips  stripPool
+}
+
+// New starts a backend with the widest instructions that the processor has.
+func New(options Options) (kernels.Backend, error) { return newBackend(options, instructionSets()[0]) }
+
+func newBackend(options Options, set instructionSet) (kernels.Backend, error) {
+	threads := options.Threads
+	if threads < 0 || threads > maxThreads {
+		return nil, fmt.Errorf("cannot use %d threads: choose from 1 to %d, or 0 for all cores", threads, maxThreads)
+	}
+	if threads == 0 {
+		threads = runtime.GOMAXPROCS(0) // unlike NumCPU, it heeds a container's limit
+	}
+	pool := C.pool_new(C.int(threads))
+	if pool == nil {
+		return nil, fmt.Errorf("the system refused to start %d threads: ask for fewer", threads)
+	}
+	return &backend{set: set, threads: threads, pool: pool}, nil
+}
+
+func (b *backend) Device() kernels.Device {
+	return kernels.Device{
+		Name:        "cpu",
+		Description: fmt.Sprintf("%s, %d threads", nameOf(b.set), b.threads),
+		KVBudget:    host.KVBudget(),
+	}
+}
+
+func (b *backend) Close() error {
+	if b.pool == nil {
+		return nil
+	}
+	C.pool_free(b.pool)
+	b.pool = nil
+	return unmapAll(&b.weights, &b.working, &b.scratch.arena)
+}
+
+// run does a job's tasks on the pool. Any Go memory that the job points to must be pinned.
+func run[Job any](b *backend, kernel C.task_fn, job *Job, tasks int) {
+	C.pool_run(b.pool, kernel, unsafe.Pointer(job), C.int(tasks))
+}
+
+// pin keeps a slice where it is until the pinner lets go, and returns its address, or nil if empty.
+func pin[As, T any](pinner *runtime.Pinner, items []T) *As {
+	if len(items) == 0 {
+		return nil
+	}
+	pinner.Pin(&items[0])
+	return (*As)(unsafe.Pointer(&items[0]))
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }

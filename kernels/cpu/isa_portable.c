@@ -1,0 +1,91 @@
+// The kernels for any processor, in the compiler's own 128-bit vectors.
+#include <math.h>
+#include <string.h>
+
+#include "jobs.h"
+
+#define ISA_NAME "portable"
+#define LANES 4
+#define TILE_ROWS 4
+#define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4)
+
+#include "vector.h"
+
+INLINE vec v_load_first(const float *p, int n, float fill) {
+  if (n >= LANES) return v_load(p);
+  vec x = v_splat(fill);
+  for (int i = 0; i < n; i++) x[i] = p[i];
+  return x;
+}
+
+INLINE void v_store_first(float *p, int n, vec x) {
+  if (n >= LANES) {
+    v_store(p, x);
+    return;
+  }
+  for (int i = 0; i < n; i++) p[i] = x[i];
+}
+
+INLINE vec v_load_f16(const void *p) {
+  uint16_t h[LANES];
+  memcpy(h, p, sizeof h);
+  uvec bits = {h[0], h[1], h[2], h[3]};
+  // Rebiasing the exponent gives 2^-14 too much for a subnormal once its exponent is raised by one.
+  uvec rebiased = ((bits & 0x7fff) << 13) + (112u << 23);
+  vec magnitude = v_select((bits & 0x7c00) == 0, (vec)(rebiased + (1u << 23)) - 0x1p-14f, (vec)rebiased);
+  uvec not_finite = (uvec)((bits & 0x7c00) == 0x7c00) & 0x7f800000;
+  return (vec)((uvec)magnitude | not_finite | (bits & 0x8000) << 16);
+}
+
+INLINE void v_store_f16(void *p, vec x) {
+  vec magnitude = v_abs(x);
+  uvec bits = (uvec)magnitude;
+  uvec normal = (bits - (112u << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+  // Adding a half rounds to multiples of 2^-24, which is what a subnormal holds.
+  uvec subnormal = (uvec)(magnitude + 0.5f) - (uvec)v_splat(0.5f);
+  uvec finite = (uvec)v_select(magnitude < 0x1p-14f, (vec)subnormal, (vec)normal);
+  uvec half = finite | ((uvec)(x != x) & 0x7e00) | ((uvec)x >> 16 & 0x8000);
+  uint16_t h[LANES] = {half[0], half[1], half[2], half[3]};
+  memcpy(p, h, sizeof h);
+}
+
+INLINE ivec v_round(vec x) {
+  vec shift = v_splat(0x1.8p23f);  // leaves no bits for a fraction
+  return (ivec)((uvec)(x + shift) - (uvec)shift);
+}
+
+INLINE void v_store_bytes(void *p, ivec x) {
+  for (int i = 0; i < LANES; i++) ((uint8_t *)p)[i] = (uint8_t)x[i];
+}
+
+INLINE vec v_fma(vec a, vec b, vec c) { return a * b + c; }
+INLINE vec v_max(vec a, vec b) { return v_select(a > b, a, b); }
+INLINE vec v_min(vec a, vec b) { return v_select(a < b, a, b); }
+INLINE float v_sum(vec x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+INLINE float v_largest(vec x) { return larger(larger(x[0], x[1]), larger(x[2], x[3])); }
+
+INLINE unsigned v_at_least(vec a, vec b) {
+  ivec bits = (a >= b) & (ivec){1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+}
+
+INLINE vec v_exp2(vec x) {
+  vec bounded = v_min(v_splat(127), v_max(v_splat(EXP2_FLOOR), x));
+  ivec whole = v_round(bounded);
+  whole += v_from_int(whole) > bounded;
+  vec power = v_exp2_fraction(bounded - v_from_int(whole)) * (vec)((uvec)(whole + 127) << 23);
+  return v_select(x < EXP2_FLOOR, v_splat(0), power);
+}
+
+INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs) {
+  typedef int16_t shorts __attribute__((vector_size(sizeof(vec))));
+  typedef uint16_t ushorts __attribute__((vector_size(sizeof(vec))));
+  // A product is at most 255 × 127, so it fits 16 bits.
+  ivec even = (ivec)((shorts)((ushorts)weights & 0xff) * ((shorts)((ushorts)inputs << 8) >> 8));
+  ivec odd = (ivec)((shorts)((ushorts)weights >> 8) * ((shorts)inputs >> 8));
+  return sum + ((ivec)((uvec)even << 16) >> 16) + (even >> 16) + ((ivec)((uvec)odd << 16) >> 16) + (odd >> 16);
+}
+
+#include "ops.h"
+
+const instruction_set *portable_kernels(void) { return &kernels; }

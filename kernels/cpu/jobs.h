@@ -1,0 +1,174 @@
+// What Go and the kernels agree on: Go describes a job in one of these structs, and the pool runs
+// its tasks with the function that the chosen instruction set has for it.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "pool.h"
+
+typedef struct {
+  const char *name;
+  int lanes;      // floats in a vector
+  int tile_rows;  // most rows that one pass over a panel multiplies
+  task_fn pack, embed, add_norm, pack_input, linear, rotate_store, attend, merge, sample;
+} instruction_set;
+
+// Each returns NULL where the processor lacks the instructions.
+const instruction_set *avx512_kernels(void);
+const instruction_set *portable_kernels(void);
+
+// Rows of float32 activations.
+typedef struct {
+  float *data;
+  size_t stride;
+  int rows, width;
+} buffer;
+
+// The first three equal kernels.DType, and the activations kernels.Activation.
+enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_INT8 };
+enum { ACTIVATION_IDENTITY, ACTIVATION_GELU, ACTIVATION_SWIGLU };
+
+enum {
+  CHUNK = 64,        // inputs that packed activations keep together; depths are padded to it
+  INT8_BLOCK = 128,  // inputs that share a scale when activations are rounded to 8 bits
+};
+
+// A matrix is a series of panels, each two vectors of outputs wide, and stored in the order that
+// the kernel reads it:
+//   F32, F16  [input][output]
+//   BF16      [input][lane][vector], so that a shift and a mask widen both vectors
+//   INT8      [input / 4][output][input % 4], each plus 128, as the dot instruction takes them
+// Under SwiGLU a panel's first vector is from the gate, and its second from the up projection.
+typedef struct {
+  char *panels;
+  size_t panel_bytes;
+  float *scales, *bias;  // in panel order
+  int panel_count, inputs, depth, encoding, activation;
+} matrix;
+
+// One task: moves a strip of stored rows into their panels.
+typedef struct {
+  matrix m;
+  const char *source;
+  const float *bias;  // for these rows, or NULL
+  int source_type, first_row, rows;
+  int gate_rows;  // under SwiGLU
+} pack_job;
+
+// A task for each row.
+typedef struct {
+  buffer out;
+  matrix table;
+  const int32_t *ids;
+  bool accumulate;
+} embed_job;
+
+typedef struct {
+  const float *weight, *bias;  // no weight is no norm
+  float epsilon;
+  bool centered;
+} norm;
+
+enum { NORM_ROWS = 16 };  // in a task
+
+typedef struct {
+  buffer out, residual, delta;
+  norm norm;
+} add_norm_job;
+
+// How one row's block of activations was rounded.
+typedef struct {
+  float scale;
+  int32_t correction;  // cancels the 128 added to the weights
+} input_block;
+
+// The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
+// pack_input has a task for each tile, and then linear one for each band and panel.
+typedef struct {
+  buffer out, in;
+  matrix m;
+  char *packed;         // [tile][input / CHUNK][row][input % CHUNK]
+  input_block *blocks;  // [tile][input / INT8_BLOCK][row]
+  int tiles, bands;
+} linear_job;
+
+enum { MAX_HEAD_SIZE = 256 };
+
+// One layer's share of the page pool. In a page, a head has its keys as [dimension][token] and
+// then its values as [token][dimension], so that each is the right side of a matrix product.
+typedef struct {
+  uint16_t *data;
+  size_t page_stride;
+  int page_size, heads, kv_heads, head_size;
+} kv_layer;
+
+enum { STORE_ROWS = 32 };  // in a task, for one KV head
+
+typedef struct {
+  buffer qkv;
+  kv_layer kv;
+  const int32_t *slots;
+  const float *rotations;  // for each row, head_size/2 cosines and as many sines; or NULL
+  norm query_norm, key_norm;
+} rotate_job;
+
+enum {
+  SEGMENT = 256,       // positions under one softmax
+  BLOCK_QUERIES = 64,  // most queries that read a KV head together
+  STATE_HEADER = 16,   // floats before the weighted values in a softmax's state
+  ATTEND_SCRATCH = 1 << 20,
+};
+
+// Queries of one group. A KV head's queries are numbered by row, then by query head.
+typedef struct {
+  int32_t first, count;
+  int32_t shared;  // leading positions that all of them find in the same pages
+} query_block;
+
+// attend has a task for each KV head, block and split. With one split, a task takes all of the
+// block's segments. With more, it takes one and leaves its state for merge, which has a task for
+// each KV head and block.
+typedef struct {
+  buffer out, qkv;
+  kv_layer kv;
+  const int32_t *positions;
+  const int32_t *tables;  // by row: where its sequence starts in pages
+  const int32_t *pages;
+  const query_block *blocks;
+  int block_count, splits, window;
+  float scale;
+  char *scratch;  // ATTEND_SCRATCH bytes for each thread
+  float *states;  // [task][BLOCK_QUERIES][state_stride]
+  size_t state_stride;
+} attend_job;
+
+// A token with a logit or a logprob.
+typedef struct {
+  int32_t token;
+  float value;
+} token_value;
+
+typedef struct {
+  int row;
+  bool sampled;       // otherwise picked.token is given
+  float temperature;  // zero is greedy
+  int top_k;
+  float top_p, min_p;
+  uint64_t key;
+  int first_edit, edits;
+  int first_alternative, alternatives;
+  token_value picked;
+} draw;
+
+enum { SAMPLE_SCRATCH = 3 };  // rows of logits for each thread
+
+// A task for each draw.
+typedef struct {
+  buffer logits;
+  draw *draws;
+  const token_value *edits;
+  token_value *alternatives;
+  float *scratch;
+} sample_job;

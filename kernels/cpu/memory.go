@@ -1,0 +1,75 @@
+package cpu
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	cacheLine = 64
+	hugePage  = 2 << 20
+	// Small allocations share a mapping, so that they share its huge pages.
+	mappingSize = 64 << 20
+)
+
+// arena hands out zeroed memory outside Go's heap, where the collector neither scans it nor doubles
+// it. Memory becomes resident only once it is touched.
+type arena struct {
+	mappings [][]byte
+	free     []byte
+}
+
+// allocate returns size bytes that start on a cache line. A cache line more may be read after them.
+func (a *arena) allocate(size int) ([]byte, error) {
+	padded := roundUp(size, cacheLine)
+	if padded+cacheLine > len(a.free) {
+		mapping, err := mapMemory(max(padded, mappingSize) + 2*hugePage)
+		if err != nil {
+			return nil, fmt.Errorf("the system refused %d MiB of memory: %w", ceilDiv(size, 1<<20), err)
+		}
+		a.mappings = append(a.mappings, mapping)
+		a.free = mapping[-uintptr(unsafe.Pointer(&mapping[0]))%hugePage:]
+	}
+	memory := a.free[:size:size]
+	a.free = a.free[padded:]
+	return memory, nil
+}
+
+func unmapAll(arenas ...*arena) error {
+	var err error
+	for _, a := range arenas {
+		for _, mapping := range a.mappings {
+			err = errors.Join(err, unix.Munmap(mapping))
+		}
+		*a = arena{}
+	}
+	return err
+}
+
+// scratch is memory that each operation uses afresh.
+type scratch struct {
+	arena  arena
+	memory []byte
+}
+
+// take returns at least size bytes, with anything in them.
+func (s *scratch) take(size int) (memory []byte, err error) {
+	if size > len(s.memory) {
+		s.memory = nil
+		if err := unmapAll(&s.arena); err != nil {
+			return nil, err
+		}
+		s.memory, err = s.arena.allocate(max(2*size, mappingSize))
+	}
+	return s.memory, err
+}
+
+// view reinterprets memory as a slice of T.
+func view[T any](memory []byte) []T {
+	return unsafe.Slice(start[T](memory), len(memory)/int(unsafe.Sizeof(*new(T))))
+}
+
+func start[T any](memory []byte) *T { return (*T)(unsafe.Pointer(unsafe.SliceData(memory))) }

@@ -1,0 +1,151 @@
+// Linear layers: pack the input rows into tiles, then multiply each tile by each panel.
+#pragma once
+
+#include "op_pack.h"
+#include "tile.h"
+
+// How far ahead of a lone tile its weights are fetched: enough to cover the memory's latency.
+enum { STREAM_DISTANCE = 4096 };
+
+typedef struct {
+  int first, rows;
+  char *packed;
+  input_block *blocks;
+} input_tile;
+
+INLINE input_tile tile_of(const linear_job *job, int index) {
+  int first = part_start(index, job->tiles, job->in.rows), depth = job->m.depth;
+  return (input_tile){
+      .first = first,
+      .rows = part_start(index + 1, job->tiles, job->in.rows) - first,
+      .packed = job->packed + (size_t)first * depth * (job->m.encoding == TYPE_INT8 ? 1 : sizeof(float)),
+      .blocks = job->blocks + (size_t)first * ceil_div(depth, INT8_BLOCK),
+  };
+}
+
+// Rounds up to INT8_BLOCK inputs to 8 bits, writing each CHUNK of them a chunk_stride apart.
+INLINE input_block quantize_block(char *out, size_t chunk_stride, const float *in, int n) {
+  vec x[INT8_BLOCK / LANES], magnitudes = {0}, sum = {0};
+  UNROLLED for (int i = 0; i < INT8_BLOCK / LANES; i++) {
+    x[i] = v_load_first(in + i * LANES, n - i * LANES, 0);
+    magnitudes = v_max(v_abs(x[i]), magnitudes);
+    sum += x[i];
+  }
+  float largest = v_largest(magnitudes), factor = int8_factor(largest);
+  ivec total = {0};
+  UNROLLED for (int i = 0; i < INT8_BLOCK / LANES; i++) {
+    int chunk = i * LANES / CHUNK;
+    if (chunk * CHUNK >= n) break;
+    ivec rounded = v_round(x[i] * factor);
+    v_store_bytes(out + chunk * chunk_stride + i * LANES % CHUNK, rounded);
+    total += rounded;
+  }
+  bool has_nan = v_at_least(sum, sum) != (1u << LANES) - 1;
+  if (has_nan) return (input_block){.scale = NAN};
+  return (input_block){.scale = largest * (1.0f / 127), .correction = -128 * (int32_t)v_sum(v_from_int(total))};
+}
+
+static void pack_input_task(const void *argument, int task, int thread) {
+  const linear_job *job = argument;
+  input_tile tile = tile_of(job, task);
+  int n = job->in.width;
+  for (int r = 0; r < tile.rows; r++) {
+    const float *in = row_of(job->in, tile.first + r);
+    if (job->m.encoding != TYPE_INT8) {
+      for (int k = 0; k < job->m.depth; k += LANES) {
+        v_store((float *)tile.packed + (k / CHUNK * tile.rows + r) * CHUNK + k % CHUNK, v_load_first(in + k, n - k, 0));
+      }
+      continue;
+    }
+    for (int k = 0; k < n; k += INT8_BLOCK) {
+      char *out = tile.packed + (size_t)k * tile.rows + r * CHUNK;
+      // The whole block is its own case so that it compiles without masks.
+      tile.blocks[k / INT8_BLOCK * tile.rows + r] = n - k >= INT8_BLOCK
+                                                        ? quantize_block(out, tile.rows * CHUNK, in + k, INT8_BLOCK)
+                                                        : quantize_block(out, tile.rows * CHUNK, in + k, n - k);
+    }
+  }
+}
+
+INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel, int depth, int type, lookahead ahead) {
+  vec sums[TILE_ROWS][2];
+  size_t stride = PANEL * type_size(type);
+  UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vec){0};
+  for (size_t k = 0; k < (size_t)depth; k += CHUNK) {
+    multiply_floats(sums, rows, (const float *)tile.packed + k * rows, CHUNK, panel + k * stride, stride, type, CHUNK, &ahead);
+  }
+  UNROLLED for (int r = 0; r < rows; r++) out[2 * r] = sums[r][0], out[2 * r + 1] = sums[r][1];
+}
+
+// Sums stay integers for a block, and are then scaled into out.
+INLINE void int8_product(vec *out, int rows, input_tile tile, const char *panel, int depth, lookahead ahead) {
+  UNROLLED for (int r = 0; r < 2 * rows; r++) out[r] = (vec){0};
+  for (int k = 0; k < depth; tile.blocks += rows) {
+    ivec sums[TILE_ROWS][2];
+    UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = v_splat_int(tile.blocks[r].correction);
+    int end = min(k + INT8_BLOCK, depth);
+    do {
+      multiply_bytes(sums, rows, tile.packed + (size_t)k * rows, panel + (size_t)k * PANEL, &ahead);
+    } while ((k += CHUNK) < end);
+    UNROLLED for (int r = 0; r < rows; r++) {
+      vec scale = v_splat(tile.blocks[r].scale);
+      out[2 * r] = v_fma(v_from_int(sums[r][0]), scale, out[2 * r]);
+      out[2 * r + 1] = v_fma(v_from_int(sums[r][1]), scale, out[2 * r + 1]);
+    }
+  }
+}
+
+typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, int depth, lookahead ahead);
+
+#define PRODUCT(name, call) \
+  static void name(vec *out, const input_tile *tile, const char *panel, int depth, lookahead ahead) { call; }
+#define DEFINE_PRODUCTS(rows)                                                                  \
+  PRODUCT(f32_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_F32, ahead))   \
+  PRODUCT(f16_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_F16, ahead))   \
+  PRODUCT(bf16_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_BF16, ahead)) \
+  PRODUCT(int8_product_##rows, int8_product(out, rows, *tile, panel, depth, ahead))
+#define LIST_PRODUCTS(rows) [rows] = {f32_product_##rows, f16_product_##rows, bf16_product_##rows, int8_product_##rows},
+
+EACH_TILE_HEIGHT(DEFINE_PRODUCTS)
+static const product_fn products[TILE_ROWS + 1][4] = {EACH_TILE_HEIGHT(LIST_PRODUCTS)};
+
+// x × sigmoid(y), which is SiLU when y is x.
+INLINE vec times_sigmoid(vec x, vec y) { return x / (1 + v_exp2(y * -LOG2_E)); }
+
+INLINE vec gelu(vec x) { return times_sigmoid(x, x * v_fma(x * x, v_splat(0.0713548163f), v_splat(1.59576912f))); }
+
+// Applies the weights' scales, the bias and the activation, and stores the tile's outputs.
+INLINE void finish_tile(const linear_job *job, const vec *sums, input_tile tile, int panel) {
+  const float *scales = job->m.scales + panel * PANEL, *bias = job->m.bias + panel * PANEL;
+  int activation = job->m.activation;
+  int column = panel * (activation == ACTIVATION_SWIGLU ? LANES : PANEL), n = job->out.width - column;
+  for (int r = 0; r < tile.rows; r++) {
+    float *out = row_of(job->out, tile.first + r) + column;
+    vec first = v_fma(sums[2 * r], v_load(scales), v_load(bias));
+    vec second = v_fma(sums[2 * r + 1], v_load(scales + LANES), v_load(bias + LANES));
+    if (activation == ACTIVATION_SWIGLU) {
+      v_store_first(out, n, times_sigmoid(first, first) * second);
+      continue;
+    }
+    v_store_first(out, n, activation == ACTIVATION_GELU ? gelu(first) : first);
+    v_store_first(out + LANES, n - LANES, activation == ACTIVATION_GELU ? gelu(second) : second);
+  }
+}
+
+static void linear_task(const void *argument, int task, int thread) {
+  const linear_job *job = argument;
+  const matrix *m = &job->m;
+  int band = task / m->panel_count, panel = task % m->panel_count;
+  int first = part_start(band, job->bands, job->tiles), tiles = part_start(band + 1, job->bands, job->tiles) - first;
+  const char *weights = m->panels + panel * m->panel_bytes;
+  for (int i = 0; i < tiles; i++) {
+    // A lone tile is bound by memory, and fetches just ahead of itself. Several tiles each fetch a
+    // share of the next panel.
+    lookahead ahead = {weights + STREAM_DISTANCE, sizeof(vec)};
+    if (tiles > 1) ahead = (lookahead){weights + m->panel_bytes + m->panel_bytes / tiles * i, ceil_div(sizeof(vec), tiles)};
+    input_tile tile = tile_of(job, first + i);
+    vec sums[2 * TILE_ROWS];
+    products[tile.rows][m->encoding](sums, &tile, weights, m->depth, ahead);
+    finish_tile(job, sums, tile, panel);
+  }
+}

@@ -1,0 +1,27 @@
+// Every kernel, compiled once for each instruction set.
+//
+// A row's arithmetic never depends on the rows beside it, on how a prompt was cut into steps, or on
+// the number of threads. Results are therefore identical to the bit however requests are batched.
+#pragma once
+
+#include "op_attend.h"
+#include "op_linear.h"
+#include "op_norm.h"
+#include "op_pack.h"
+#include "op_rotate.h"
+#include "op_sample.h"
+
+static const instruction_set kernels = {
+    .name = ISA_NAME,
+    .lanes = LANES,
+    .tile_rows = TILE_ROWS,
+    .pack = pack_task,
+    .embed = embed_task,
+    .add_norm = add_norm_task,
+    .pack_input = pack_input_task,
+    .linear = linear_task,
+    .rotate_store = rotate_store_task,
+    .attend = attend_task,
+    .merge = merge_task,
+    .sample = sample_task,
+};

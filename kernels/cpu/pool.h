@@ -1,0 +1,16 @@
+// A persistent pool of threads that run the tasks of one job at a time.
+#pragma once
+
+// A task function does one independent part of a job. Thread is below the pool's size, and picks
+// the scratch space to use.
+typedef void (*task_fn)(const void *job, int task, int thread);
+
+typedef struct pool pool;
+
+// pool_new returns NULL if the threads can't be started. The caller of pool_run is one of them.
+pool *pool_new(int threads);
+void pool_free(pool *p);
+
+// pool_run returns when all the tasks are done. A lone task runs on the caller without touching
+// the pool, so such calls may be concurrent.
+void pool_run(pool *p, task_fn run, const void *job, int tasks);

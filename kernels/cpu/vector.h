@@ -1,0 +1,86 @@
+// The vector type that every kernel is written in. An isa_*.c file sets LANES and TILE_ROWS,
+// defines the functions declared here, and includes ops.h to get its own copy of the kernels.
+#pragma once
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+
+enum { PANEL = 2 * LANES, CACHE_LINE = 64 };
+
+#define LOG2_E 1.44269504f
+// Smaller powers of two are zero, which keeps slow subnormal numbers out of later products.
+#define EXP2_FLOOR -80.0f
+
+// These touch only the first n floats; n may be negative, or more than LANES.
+INLINE vec v_load_first(const float *p, int n, float fill);
+INLINE void v_store_first(float *p, int n, vec x);
+INLINE vec v_load_f16(const void *p);
+// x is within half precision's range, or NaN.
+INLINE void v_store_f16(void *p, vec x);
+// To the nearest integer, ties to even.
+INLINE ivec v_round(vec x);
+// Stores each lane's low byte.
+INLINE void v_store_bytes(void *p, ivec x);
+INLINE vec v_fma(vec a, vec b, vec c);
+// Both give b if either is NaN.
+INLINE vec v_max(vec a, vec b);
+INLINE vec v_min(vec a, vec b);
+INLINE float v_sum(vec x);
+INLINE float v_largest(vec x);
+// A bit for each lane where a >= b.
+INLINE unsigned v_at_least(vec a, vec b);
+INLINE vec v_exp2(vec x);
+// Adds to each lane the dot product of its four unsigned weights and four signed inputs.
+INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs);
+
+INLINE int min(int a, int b) { return a < b ? a : b; }
+INLINE int max(int a, int b) { return a > b ? a : b; }
+INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+INLINE float larger(float a, float b) { return a > b ? a : b; }
+// Where part i starts when total things are cut into near equal parts.
+INLINE int part_start(int i, int parts, int total) { return (int)((int64_t)i * total / parts); }
+INLINE float *row_of(buffer b, int row) { return b.data + row * b.stride; }
+
+INLINE vec v_splat(float x) { return x - (vec){0}; }
+INLINE ivec v_splat_int(int32_t x) { return x + (ivec){0}; }
+INLINE vec v_from_int(ivec x) { return __builtin_convertvector(x, vec); }
+INLINE vec v_abs(vec x) { return (vec)((uvec)x & 0x7fffffff); }
+INLINE vec v_select(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
+
+INLINE vec v_load(const void *p) {
+  vec x;
+  memcpy(&x, p, sizeof x);
+  return x;
+}
+
+INLINE void v_store(void *p, vec x) { memcpy(p, &x, sizeof x); }
+
+INLINE ivec v_lane_numbers(void) {
+  ivec numbers = {0};
+  UNROLLED for (int i = 0; i < LANES; i++) numbers[i] = i;
+  return numbers;
+}
+
+// 2^x on [0, 1): a minimax polynomial, exact at 0, with a relative error of about 1e-7.
+INLINE vec v_exp2_fraction(vec x) {
+  vec p = v_fma(v_splat(0.00186714452f), x, v_splat(0.00901699972f));
+  p = v_fma(p, x, v_splat(0.055799935f));
+  p = v_fma(p, x, v_splat(0.240164444f));
+  p = v_fma(p, x, v_splat(0.693151312f));
+  return v_fma(p, x, v_splat(1));
+}
+
+INLINE float largest_of(const float *x, int n) {
+  vec even = v_splat(-INFINITY), odd = even;
+  int i = 0;
+  for (; i + PANEL <= n; i += PANEL) {
+    even = v_max(v_load(x + i), even);
+    odd = v_max(v_load(x + i + LANES), odd);
+  }
+  for (; i < n; i += LANES) even = v_max(v_load_first(x + i, n - i, -INFINITY), even);
+  return v_largest(v_max(even, odd));
+}

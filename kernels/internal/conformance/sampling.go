@@ -1,0 +1,65 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+func samplings() map[string]*kernels.Sampling {
+	bias := []kernels.Bias{{Token: 1, Value: 6}, {Token: 4, Value: -100}}
+	return map[string]*kernels.Sampling{
+		"scored":        nil,
+		"greedy":        {RepetitionPenalty: 1, TopP: 1},
+		"plain":         {RepetitionPenalty: 1, Temperature: 1, TopP: 1},
+		"chat":          {RepetitionPenalty: 1, Temperature: 0.9, TopK: 80, TopP: 1, MinP: 0.05},
+		"top-k":         {RepetitionPenalty: 1, Temperature: 3, TopK: 3, TopP: 1},
+		"top-p":         {RepetitionPenalty: 1, Temperature: 0.8, TopP: 0.7},
+		"all filters":   {RepetitionPenalty: 1, Temperature: 2, TopK: 40, TopP: 0.8, MinP: 0.4},
+		"top-p of zero": {RepetitionPenalty: 1, Temperature: 1},
+		"min-p of one":  {RepetitionPenalty: 1, Temperature: 1, TopP: 1, MinP: 1},
+		"cold":          {RepetitionPenalty: 1, Temperature: 2e-5, TopP: 0.9},
+		"hot":           {RepetitionPenalty: 1, Temperature: math.MaxFloat32, TopK: 4, TopP: 1},
+		"penalties":     {Bias: bias, RepetitionPenalty: 1.5, FrequencyPenalty: -1, PresencePenalty: -2, Temperature: 1, TopP: 1},
+		"tiny penalty":  {RepetitionPenalty: math.SmallestNonzeroFloat32, Temperature: 1, TopK: 1 << 40, TopP: 1},
+	}
+}
+
+// samplingChecks demand the same tokens, which holds because every backend has the same noise.
+func samplingChecks() (checks []Check) {
+	for _, vocabulary := range []int{7, 517, 5003} {
+		for name, sampling := range samplings() {
+			checks = append(checks, Check{fmt.Sprintf("sample/%s, vocabulary %d", name, vocabulary), rounding, func(r *rig) [][]float32 {
+				return drawMany(r, vocabulary, sampling)
+			}})
+		}
+	}
+	return checks
+}
+
+func drawMany(r *rig, vocabulary int, sampling *kernels.Sampling) (rows [][]float32) {
+	const outputs, drawsEach = 3, 8
+	values := r.normal(outputs*vocabulary, 2)
+	for i := range vocabulary {
+		values[i] = float32(math.Round(float64(values[i]))) // ties
+	}
+	logits, batch := r.buffer(values, vocabulary), plainBatch(outputs)
+	batch.Outputs = countTo(outputs)
+	for i := range outputs * drawsEach {
+		batch.Draws = append(batch.Draws, kernels.Draw{
+			Output: int32(i / drawsEach), Sampling: sampling, Token: int32(r.random.IntN(vocabulary)), Key: r.random.Uint64(),
+			Prompt: []int32{0, 2, 2}, Generated: []int32{2, 3, 3, 5}, Banned: []int32{6}[:i%2], Alternatives: i % 3 * 10,
+		})
+	}
+	result := r.step(r.plain, batch, func(ops kernels.Ops) {
+		ops.Sample(logits.Slice(0, 1), 0)
+		ops.Sample(logits.Slice(1, outputs), 1)
+	})
+	for _, pick := range result.Picks {
+		for _, candidate := range append([]kernels.Candidate{pick.Candidate}, pick.Alternatives...) {
+			rows = append(rows, []float32{float32(candidate.Token)}, []float32{candidate.Logprob})
+		}
+	}
+	return append(rows, r.read(logits)...)
+}
