@@ -1,0 +1,190 @@
+package checkpoint
+
+import (
+	"math"
+	"slices"
+	"strings"
+)
+
+// defaults holds what transformers assumes of an architecture when config.json is silent.
+type defaults struct {
+	classes                           []string // what "architectures" may name
+	vocabulary, context, intermediate int
+	kvHeads, headSize                 int // zero derives them from the other sizes
+	endTokens                         []int
+}
+
+func defaultsOf(architecture string) defaults {
+	switch architecture {
+	case Llama:
+		return defaults{
+			classes:    []string{"LlamaForCausalLM", "LlamaModel"},
+			vocabulary: 32000, context: 2048, intermediate: 11008, endTokens: []int{2},
+		}
+	case Mistral:
+		return defaults{
+			classes:    []string{"MistralForCausalLM", "MistralModel"},
+			vocabulary: 32000, context: 131072, intermediate: 14336, kvHeads: 8, endTokens: []int{2},
+		}
+	case Qwen2:
+		return defaults{
+			classes:    []string{"Qwen2ForCausalLM", "Qwen2Model"},
+			vocabulary: 151936, context: 32768, intermediate: 22016, kvHeads: 32,
+		}
+	case Qwen3:
+		return defaults{
+			classes:    []string{"Qwen3ForCausalLM", "Qwen3Model"},
+			vocabulary: 151936, context: 32768, intermediate: 22016, kvHeads: 32, headSize: 128,
+		}
+	default:
+		return defaults{
+			classes:    []string{"GPT2LMHeadModel", "GPT2Model"},
+			vocabulary: 50257, context: 1024, endTokens: []int{50256},
+		}
+	}
+}
+
+// refuseUnsupported fails on the settings that change the arithmetic of any architecture.
+func refuseUnsupported(s *settings, family defaults) {
+	for _, class := range s.texts("architectures") {
+		if !slices.ContainsFunc(family.classes, func(known string) bool { return strings.EqualFold(known, class) }) {
+			s.failf("architectures names %q, which is not supported; use a text generation model (%s)", class, family.classes[0])
+		}
+	}
+	if quantization := s.object("quantization_config"); !quantization.empty() {
+		s.failf("quantization_config (quant_method %s) is not supported; use the unquantized model, with --quantize int8 to save memory",
+			quantization.show("quant_method"))
+	}
+	if s.given("is_causal") && !s.flag("is_causal", true) {
+		s.failf("is_causal false is not supported; use a text generation model")
+	}
+	if !s.object("per_layer_config").empty() {
+		s.failf("per_layer_config is not supported; use a model whose layers are all alike")
+	}
+}
+
+func (c *Config) readLlamaFamily(s *settings, family defaults) {
+	c.Vocabulary = s.size("vocab_size", family.vocabulary, maxVocabulary)
+	c.Context = s.size("max_position_embeddings", family.context, maxPositions)
+	c.Layers = s.size("num_hidden_layers", 32, maxLayers)
+	c.Hidden = s.size("hidden_size", 4096, maxWidth)
+	c.Intermediate = s.size("intermediate_size", family.intermediate, maxWidth)
+	c.Epsilon = float32(s.positive("rms_norm_eps", 1e-6))
+	c.TiedHead = s.flag("tie_word_embeddings", false)
+	s.choice("hidden_act", "silu", "silu", "swish")
+	c.readHeads(s, family)
+	c.Frequencies = readFrequencies(s, c.HeadSize, c.Context)
+
+	switch c.Architecture {
+	case Llama:
+		c.QKVBias = s.flag("attention_bias", false)
+		c.OutputBias = c.QKVBias
+		c.MLPBias = s.flag("mlp_bias", false)
+	case Qwen2:
+		c.QKVBias = true
+	case Qwen3:
+		c.QKVBias = s.flag("attention_bias", false)
+		c.OutputBias = c.QKVBias
+		c.QKNorm = true
+	}
+	for _, window := range c.readWindows(s) {
+		c.Attention = append(c.Attention, Attention{Scale: c.usualScale(), Window: window})
+	}
+}
+
+func (c *Config) readHeads(s *settings, family defaults) {
+	c.Heads = s.size("num_attention_heads", 32, maxHeads)
+	// For these two, an absent key takes the architecture's default and a null is derived.
+	size := func(key string, ifAbsent, derived, limit int) int {
+		if s.absent(key) && ifAbsent > 0 {
+			return ifAbsent
+		}
+		return s.size(key, derived, limit)
+	}
+	c.KVHeads = size("num_key_value_heads", family.kvHeads, c.Heads, maxHeads)
+	c.HeadSize = size("head_dim", family.headSize, c.Hidden/c.Heads, maxHeadSize)
+	if c.Heads%c.KVHeads != 0 {
+		s.failf("num_attention_heads (%d) is not a multiple of num_key_value_heads (%d); correct them", c.Heads, c.KVHeads)
+	}
+	if c.HeadSize == 0 || c.HeadSize%2 != 0 || c.HeadSize > maxHeadSize {
+		s.failf("head_dim, or else hidden_size / num_attention_heads, is %d; it must be even, from 2 to %d", c.HeadSize, maxHeadSize)
+	}
+}
+
+// readWindows gives each layer's sliding window, or zero where it attends to everything.
+func (c *Config) readWindows(s *settings) []int {
+	const full, sliding = "full_attention", "sliding_attention"
+	windows := make([]int, c.Layers)
+	if c.Architecture == Llama {
+		return windows
+	}
+	window, firstSliding := 0, 0
+	enabled := c.Architecture == Mistral || s.flag("use_sliding_window", false)
+	if enabled && (s.given("sliding_window") || s.absent("sliding_window")) {
+		window = s.size("sliding_window", 4096, maxPositions)
+	}
+	if enabled && c.Architecture != Mistral {
+		firstSliding = s.integer("max_window_layers", 28, 0, maxPositions)
+	}
+	if !s.given("layer_types") {
+		for layer := firstSliding; layer < c.Layers; layer++ {
+			windows[layer] = window
+		}
+		return windows
+	}
+	types := s.texts("layer_types")
+	if len(types) != c.Layers {
+		s.failf("layer_types has %d entries for %d layers; give one for each", len(types), c.Layers)
+		return windows
+	}
+	for layer, kind := range types {
+		switch {
+		case kind == full:
+		case kind != sliding:
+			s.failf("layer_types has %q, which is not supported; use a model with %s or %s", kind, full, sliding)
+		case window == 0:
+			s.failf("layer_types has %s, but there is no window; set sliding_window, and for Qwen use_sliding_window", sliding)
+		default:
+			windows[layer] = window
+		}
+	}
+	return windows
+}
+
+func (c *Config) readGPT2(s *settings, family defaults) {
+	// transformers lets the Llama spelling of a size override GPT-2's own.
+	size := func(key, override string, fallback, limit int) int {
+		return s.size(override, s.size(key, fallback, limit), limit)
+	}
+	c.Vocabulary = s.size("vocab_size", family.vocabulary, maxVocabulary)
+	c.Context = size("n_positions", "max_position_embeddings", family.context, maxPositions)
+	c.Layers = size("n_layer", "num_hidden_layers", 12, maxLayers)
+	c.Hidden = size("n_embd", "hidden_size", 768, maxWidth)
+	c.Heads = size("n_head", "num_attention_heads", 12, maxHeads)
+	c.Intermediate = s.size("n_inner", 4*c.Hidden, maxWidth)
+	c.KVHeads, c.HeadSize = c.Heads, c.Hidden/c.Heads
+	if c.Hidden%c.Heads != 0 || c.HeadSize > maxHeadSize {
+		s.failf("n_embd (%d) must be n_head (%d) times a head size of up to %d; correct them", c.Hidden, c.Heads, maxHeadSize)
+	}
+	c.Epsilon = float32(s.positive("layer_norm_epsilon", 1e-5))
+	c.TiedHead = s.flag("tie_word_embeddings", true)
+	c.QKVBias, c.OutputBias, c.MLPBias = true, true, true
+	s.choice("activation_function", "gelu_new", "gelu_new", "gelu_pytorch_tanh", "gelu_fast")
+	if s.flag("add_cross_attention", false) {
+		s.failf("add_cross_attention is not supported; use a decoder-only model")
+	}
+
+	c.Attention = make([]Attention, c.Layers)
+	for layer := range c.Attention {
+		scale := float32(1)
+		if s.flag("scale_attn_weights", true) {
+			scale = c.usualScale()
+		}
+		if s.flag("scale_attn_by_inverse_layer_idx", false) {
+			scale /= float32(layer + 1)
+		}
+		c.Attention[layer].Scale = scale
+	}
+}
+
+func (c *Config) usualScale() float32 { return float32(1 / math.Sqrt(float64(c.HeadSize))) }

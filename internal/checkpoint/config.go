@@ -1,0 +1,136 @@
+// Package checkpoint reads a Hugging Face model folder: its configuration and its safetensors
+// weights. It interprets settings as transformers does, and refuses by name what it can't.
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// The supported architectures, as config.json's model_type spells them.
+const (
+	Llama   = "llama"
+	Mistral = "mistral"
+	Qwen2   = "qwen2"
+	Qwen3   = "qwen3"
+	GPT2    = "gpt2"
+)
+
+// Config describes a model in terms that are the same for every architecture.
+type Config struct {
+	Architecture string
+
+	Vocabulary   int // rows of the embedding, which may be more than the tokenizer has ids
+	Context      int
+	Layers       int
+	Hidden       int // width of the residual stream
+	Intermediate int // width inside the MLP
+	Heads        int
+	KVHeads      int
+	HeadSize     int
+
+	Epsilon float32 // of every norm
+	// Frequencies holds RoPE's HeadSize/2 angles per position. It is nil for learned positions.
+	Frequencies []float32
+	// Attention has an entry for each layer.
+	Attention []Attention
+
+	TiedHead   bool // the output head is the embedding
+	QKVBias    bool
+	OutputBias bool // on attention's output projection
+	MLPBias    bool
+	QKNorm     bool // queries and keys are normalised before rotation
+
+	// EndTokens are the ids that config.json or generation_config.json say end a reply.
+	EndTokens []int32
+}
+
+// Attention holds the settings that may differ between layers.
+type Attention struct {
+	Scale  float32 // of a query's dot product with a key
+	Window int     // positions that a query sees, its own included; zero is all
+}
+
+// ReadConfig reads the folder's config.json and, if there is one, generation_config.json.
+func ReadConfig(dir string) (*Config, error) {
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("%s is not a folder; give the folder that holds config.json and the .safetensors files", dir)
+	}
+	model, err := readSettings(filepath.Join(dir, "config.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, explainMissing(dir, "config.json")
+	}
+	if err != nil {
+		return nil, err
+	}
+	generation, err := readSettings(filepath.Join(dir, "generation_config.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		generation = newSettings("generation_config.json", nil)
+	} else if err != nil {
+		return nil, err
+	}
+	return newConfig(model, generation)
+}
+
+func newConfig(model, generation *settings) (*Config, error) {
+	name := model.choice("model_type", "", Llama, Mistral, Qwen2, Qwen3, GPT2)
+	if err := model.err(); err != nil {
+		return nil, err
+	}
+	family := defaultsOf(name)
+	refuseUnsupported(model, family)
+	c := &Config{Architecture: name}
+	if name == GPT2 {
+		c.readGPT2(model, family)
+	} else {
+		c.readLlamaFamily(model, family)
+	}
+	if weights := c.weights(); weights > maxWeights {
+		model.failf("its sizes make a model of %.1e weights, more than any machine can serve; correct them", weights)
+	}
+	c.readEndTokens(model, generation, family)
+	if err := errors.Join(model.err(), generation.err()); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// weights estimates how many numbers the model holds.
+func (c *Config) weights() float64 {
+	rows := c.Vocabulary + c.Layers*(2*(c.Heads+c.KVHeads)*c.HeadSize+3*c.Intermediate)
+	if c.Frequencies == nil {
+		rows += c.Context
+	}
+	return float64(rows) * float64(c.Hidden)
+}
+
+func (c *Config) readEndTokens(model, generation *settings, family defaults) {
+	const key = "eos_token_id"
+	ids := append(model.integers(key), generation.integers(key)...)
+	if len(ids) == 0 && model.absent(key) {
+		ids = family.endTokens
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		// An id outside the vocabulary is never generated. Some configs use -1 for none.
+		if id >= 0 && id < c.Vocabulary {
+			c.EndTokens = append(c.EndTokens, int32(id))
+		}
+	}
+}
+
+// Bounds far above any real model's. They keep arithmetic on sizes from overflowing.
+const (
+	maxVocabulary = 1 << 22
+	maxPositions  = math.MaxInt32
+	maxLayers     = 1 << 10
+	maxWidth      = 1 << 18
+	maxHeads      = 1 << 10
+	maxHeadSize   = 1 << 10
+	maxWeights    = 1e12
+)

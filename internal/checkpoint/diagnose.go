@@ -1,0 +1,45 @@
+package checkpoint
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+const downloadAgain = "download it again"
+
+var errLFSPointer = errors.New("this is a Git LFS pointer, not the file itself; " +
+	"run `git lfs pull` in the folder, or give the model's hub name instead")
+
+func isLFSPointer(data []byte) bool {
+	return bytes.HasPrefix(data, []byte("version https://git-lfs"))
+}
+
+// explainMissing says what a folder holds instead of the file that is needed.
+func explainMissing(dir, needed string) error {
+	const resave = "convert it with transformers' from_pretrained and save_pretrained, or use a safetensors release of the model"
+	explanations := []struct{ pattern, advice string }{
+		{needed, "is a broken link; download the model again"},
+		{"adapter_*", "is part of an adapter, not a whole model; merge it into its base model with PEFT's merge_and_unload, and save that"},
+		{"*.gguf", "is in GGUF format, which is not supported; use the safetensors release of the model"},
+		{"params.json", "belongs to the publisher's own format; use the Hugging Face release of the model"},
+		{"model-*-of-*.safetensors", "is a shard, which needs config.json and " + indexFile + " beside it; download the missing file"},
+		{"*.safetensors", "is not enough: a model needs config.json, with " + singleFile + " or " + indexFile + "; rename or download the missing file"},
+		{"pytorch_model*.bin", "is a PyTorch pickle, which is not supported; " + resave},
+		{"snapshots", "shows that this is a hub cache entry; give the model's hub name, or one of the folders inside snapshots"},
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, explanation := range explanations {
+		for _, entry := range entries {
+			if matched, _ := filepath.Match(explanation.pattern, entry.Name()); matched {
+				return fmt.Errorf("%s has no %s: %s %s", dir, needed, entry.Name(), explanation.advice)
+			}
+		}
+	}
+	return fmt.Errorf("%s has no %s; give a folder with config.json and .safetensors weights, or a hub name", dir, needed)
+}

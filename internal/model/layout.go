@@ -1,0 +1,102 @@
+package model
+
+import (
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+const headName = "lm_head.weight"
+
+// names are the parts of tensors' names that vary between checkpoints of one architecture.
+type names struct {
+	prefix          string // of every tensor but the head
+	embedding, head string // equal if they are tied
+}
+
+func usualNames(c *checkpoint.Config) names {
+	n := names{prefix: "model.", embedding: "model.embed_tokens.weight", head: headName}
+	if c.Architecture == checkpoint.GPT2 {
+		n.prefix, n.embedding = "transformer.", "transformer.wte.weight"
+	}
+	if c.TiedHead {
+		n.head = n.embedding
+	}
+	return n
+}
+
+// addModel plans the whole model.
+func (p *plan) addModel(n names) {
+	m, c := p.model, p.model.config
+	if n.head == n.embedding {
+		p.table(&m.head, n.head, c.Vocabulary, p.format)
+		p.then(func() error { m.embedding = m.head; return nil })
+	} else {
+		// A lookup reads one row a token, so quantizing the table would cost accuracy for no speed.
+		p.table(&m.embedding, n.embedding, c.Vocabulary, kernels.AsStored)
+		p.table(&m.head, n.head, c.Vocabulary, p.format)
+	}
+	m.layers = make([]layer, c.Layers)
+	for i, attention := range c.Attention {
+		m.layers[i].attention = kernels.Attention{Layer: i, Scale: attention.Scale, Window: attention.Window}
+	}
+	if c.Architecture == checkpoint.GPT2 {
+		p.addGPT2(n.prefix)
+	} else {
+		p.addLlamaFamily(n.prefix)
+	}
+	p.addBuffers()
+}
+
+func (p *plan) addLlamaFamily(prefix string) {
+	m, c := p.model, p.model.config
+	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
+	for i := range m.layers {
+		l, name := &m.layers[i], fmt.Sprintf("%slayers.%d.", prefix, i)
+		attention, mlp := name+"self_attn.", name+"mlp."
+		p.rmsNorm(&l.attentionNorm, name+"input_layernorm", c.Hidden)
+		p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias},
+			part{attention + "q_proj", queries}, part{attention + "k_proj", keys}, part{attention + "v_proj", keys})
+		if c.QKNorm {
+			p.rmsNorm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
+			p.rmsNorm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
+		}
+		p.linear(&l.output, linear{inputs: queries, bias: c.OutputBias}, part{attention + "o_proj", c.Hidden})
+		p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
+		p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, activation: kernels.SwiGLU},
+			part{mlp + "gate_proj", c.Intermediate}, part{mlp + "up_proj", c.Intermediate})
+		p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias}, part{mlp + "down_proj", c.Hidden})
+	}
+	p.rmsNorm(&m.finalNorm, prefix+"norm", c.Hidden)
+}
+
+func (p *plan) addGPT2(prefix string) {
+	m, c := p.model, p.model.config
+	p.table(&m.positions, prefix+"wpe.weight", c.Context, kernels.AsStored)
+	for i := range m.layers {
+		l, name := &m.layers[i], fmt.Sprintf("%sh.%d.", prefix, i)
+		p.layerNorm(&l.attentionNorm, name+"ln_1")
+		p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias, transposed: true}, part{name + "attn.c_attn", 3 * c.Hidden})
+		p.linear(&l.output, linear{inputs: c.Hidden, bias: c.OutputBias, transposed: true}, part{name + "attn.c_proj", c.Hidden})
+		p.layerNorm(&l.mlpNorm, name+"ln_2")
+		p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, transposed: true, activation: kernels.GELU},
+			part{name + "mlp.c_fc", c.Intermediate})
+		p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias, transposed: true}, part{name + "mlp.c_proj", c.Hidden})
+	}
+	p.layerNorm(&m.finalNorm, prefix+"ln_f")
+}
+
+func (p *plan) addBuffers() {
+	b, c, rows := &p.model.buffers, p.model.config, p.model.maxRows
+	queries := c.Heads * c.HeadSize
+	p.buffer(&b.residual, kernels.BufferSpec{Rows: rows, Width: c.Hidden, Precise: true})
+	p.buffer(&b.normed, kernels.BufferSpec{Rows: rows, Width: c.Hidden})
+	p.buffer(&b.qkv, kernels.BufferSpec{Rows: rows, Width: queries + 2*c.KVHeads*c.HeadSize})
+	p.buffer(&b.attended, kernels.BufferSpec{Rows: rows, Width: queries})
+	p.buffer(&b.inner, kernels.BufferSpec{Rows: rows, Width: c.Intermediate})
+	p.buffer(&b.delta, kernels.BufferSpec{Rows: rows, Width: c.Hidden})
+	p.buffer(&b.selectedResidual, kernels.BufferSpec{Rows: rows, Width: c.Hidden, Precise: true})
+	p.buffer(&b.selectedAttended, kernels.BufferSpec{Rows: rows, Width: queries})
+	p.buffer(&b.logits, kernels.BufferSpec{Rows: min(rows, headRows), Width: c.Vocabulary, Precise: true})
+}

@@ -1,0 +1,117 @@
+package model
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Options say how to load a model.
+type Options struct {
+	// Format applies to the layers' matrices and the head, and so to a tied embedding.
+	Format kernels.Format
+	// RandomWeights makes up the weights, so that the folder needs only config.json.
+	RandomWeights bool
+	// MaxRows is the most tokens in a step.
+	MaxRows int
+}
+
+// Load puts the model in a Hugging Face folder on a backend. It accounts for every tensor before
+// it loads the first, and leaves no file open or mapped.
+func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
+	if o.MaxRows < 1 {
+		return nil, fmt.Errorf("a step must hold at least one token, not %d", o.MaxRows)
+	}
+	config, err := checkpoint.ReadConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{backend: backend, format: o.Format, model: &Model{config: config, maxRows: o.MaxRows}}
+	if o.RandomWeights {
+		p.source = newRandomWeights()
+		p.addModel(usualNames(config))
+		return p.run()
+	}
+
+	weights, err := checkpoint.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	model, err := loadWeights(p, weights, dir)
+	if err := cmp.Or(err, weights.Close()); err != nil {
+		return nil, err
+	}
+	return model, nil
+}
+
+func loadWeights(p *plan, weights *checkpoint.Weights, dir string) (*Model, error) {
+	names, err := findNames(p.model.config, weights)
+	if err != nil {
+		return nil, err
+	}
+	p.source = weights
+	p.addModel(names)
+	if extra := slices.DeleteFunc(weights.Unused(), isRecomputed); p.err == nil && len(extra) > 0 {
+		return nil, fmt.Errorf("%s: tensor %q is unexpected (%d in all): the %s model in config.json has no use for it; "+
+			"check that config.json and the weights are of the same model", dir, extra[0], len(extra), p.model.config.Architecture)
+	}
+	return p.run()
+}
+
+// isRecomputed reports the buffers that old versions of transformers saved beside the weights.
+func isRecomputed(name string) bool {
+	return strings.HasSuffix(name, ".rotary_emb.inv_freq") ||
+		strings.HasSuffix(name, ".attn.bias") || strings.HasSuffix(name, ".attn.masked_bias")
+}
+
+// findNames adapts the usual names to a checkpoint, as transformers does.
+func findNames(c *checkpoint.Config, weights *checkpoint.Weights) (names, error) {
+	n := usualNames(c)
+	if bare := strings.TrimPrefix(n.embedding, n.prefix); weights.Has(bare) {
+		n.prefix, n.embedding = "", bare
+	}
+	if !c.TiedHead {
+		return n, nil
+	}
+	// Tied weights may be saved under either name, or both. Two that differ are not tied.
+	n.head = n.embedding
+	if !weights.Has(headName) {
+		return n, nil
+	}
+	if !weights.Has(n.embedding) {
+		n.embedding, n.head = headName, headName
+		return n, nil
+	}
+	embedding, embeddingErr := weights.Matrix(n.embedding, c.Vocabulary, c.Hidden)
+	head, headErr := weights.Matrix(headName, c.Vocabulary, c.Hidden)
+	if err := cmp.Or(embeddingErr, headErr); err != nil {
+		return n, err
+	}
+	same, err := equalTensors(embedding, head)
+	if !same {
+		n.head = headName
+	}
+	return n, err
+}
+
+// equalTensors compares two tensors of one shape.
+func equalTensors(a, b kernels.Tensor) (bool, error) {
+	if a.DType != b.DType {
+		return false, nil
+	}
+	const stripRows = 256
+	rowBytes := a.Cols * a.DType.Size()
+	x, y := make([]byte, stripRows*rowBytes), make([]byte, stripRows*rowBytes)
+	for first := 0; first < a.Rows; first += stripRows {
+		size := min(stripRows, a.Rows-first) * rowBytes
+		if err := cmp.Or(a.Read(x[:size], first), b.Read(y[:size], first)); err != nil || !bytes.Equal(x[:size], y[:size]) {
+			return false, err
+		}
+	}
+	return true, nil
+}

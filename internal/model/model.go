@@ -1,0 +1,113 @@
+// Package model loads a checkpoint onto a backend, and expresses its forward pass in the
+// backend's operations. One function serves every architecture: they differ only in their data.
+package model
+
+import (
+	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// headRows is how many outputs get logits at a time. A row of logits is as wide as the
+// vocabulary, so scoring a whole prompt at once would take gigabytes.
+const headRows = 64
+
+// Model is a decoder-only transformer on one backend. It runs one step at a time.
+type Model struct {
+	config      *checkpoint.Config
+	maxRows     int
+	weightBytes int64
+
+	embedding kernels.Matrix
+	positions kernels.Matrix // nil with RoPE
+	layers    []layer
+	finalNorm kernels.Norm
+	head      kernels.Matrix
+
+	buffers buffers
+}
+
+type layer struct {
+	attentionNorm kernels.Norm
+	qkv           kernels.Matrix
+	attention     kernels.Attention
+	output        kernels.Matrix
+	mlpNorm       kernels.Norm
+	up            kernels.Matrix // with its activation, and its gate if it has one
+	down          kernels.Matrix
+}
+
+// buffers hold a step's activations.
+type buffers struct {
+	residual, normed, qkv, attended, inner, delta kernels.Buffer
+	// The rows of residual and attended that are outputs.
+	selectedResidual, selectedAttended kernels.Buffer
+	logits                             kernels.Buffer
+}
+
+// Config describes the model. The caller must not change it.
+func (m *Model) Config() *checkpoint.Config { return m.config }
+
+// WeightBytes is the memory that the weights take on the device.
+func (m *Model) WeightBytes() int64 { return m.weightBytes }
+
+// RunnerSpec describes a runner for the model. The caller adds PageSize and Pages.
+func (m *Model) RunnerSpec() kernels.RunnerSpec {
+	c := m.config
+	return kernels.RunnerSpec{
+		Layers: c.Layers, Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize,
+		Frequencies: c.Frequencies, MaxRows: m.maxRows,
+	}
+}
+
+// Forward runs a step, and makes the batch's draws.
+func (m *Model) Forward(ops kernels.Ops) { m.forward(ops, kernels.Ops.Sample) }
+
+// ForwardLogits runs a step, and exports the logits of the batch's outputs.
+func (m *Model) ForwardLogits(ops kernels.Ops) {
+	m.forward(ops, func(ops kernels.Ops, logits kernels.Buffer, _ int) { ops.Export(logits) })
+}
+
+// forward hands the logits to finish a few outputs at a time, with the index of the first.
+func (m *Model) forward(ops kernels.Ops, finish func(ops kernels.Ops, logits kernels.Buffer, first int)) {
+	b := &m.buffers
+	rows, outputs := ops.Rows(), ops.Outputs()
+	residual, normed := b.residual.Slice(0, rows), b.normed.Slice(0, rows)
+	qkv, attended := b.qkv.Slice(0, rows), b.attended.Slice(0, rows)
+	var delta kernels.Buffer // what the last block adds to the residual; the next norm adds it
+
+	ops.Embed(residual, m.embedding, m.positions)
+	for i := range m.layers {
+		layer, last := &m.layers[i], i == len(m.layers)-1
+		ops.AddNorm(normed, residual, delta, layer.attentionNorm)
+		ops.Linear(qkv, normed, layer.qkv)
+		ops.RotateStore(qkv, layer.attention)
+		if last && outputs == 0 {
+			return
+		}
+		ops.Attend(attended, qkv, layer.attention)
+		if last { // every key and value is stored, so only the outputs still matter
+			rows, normed = outputs, b.normed.Slice(0, outputs)
+			residual = selectOutputs(ops, b.selectedResidual, residual)
+			attended = selectOutputs(ops, b.selectedAttended, attended)
+		}
+		delta = b.delta.Slice(0, rows)
+		inner := b.inner.Slice(0, rows)
+		ops.Linear(delta, attended, layer.output)
+		ops.AddNorm(normed, residual, delta, layer.mlpNorm)
+		ops.Linear(inner, normed, layer.up)
+		ops.Linear(delta, inner, layer.down)
+	}
+	ops.AddNorm(normed, residual, delta, m.finalNorm)
+
+	for first := 0; first < outputs; first += headRows {
+		logits := b.logits.Slice(0, min(headRows, outputs-first))
+		ops.Linear(logits, normed.Slice(first, first+logits.Rows), m.head)
+		finish(ops, logits, first)
+	}
+}
+
+func selectOutputs(ops kernels.Ops, room, in kernels.Buffer) kernels.Buffer {
+	out := room.Slice(0, ops.Outputs())
+	ops.Select(out, in)
+	return out
+}
