@@ -87,6 +87,7 @@ static int32_t race(const shortlist *s, uint64_t key) {
 }
 
 static int32_t first_best(const shortlist *s) {
+  if (s->top == -INFINITY) return 0;  // the padding after the last token would tie
   for (int i = 0; i < s->count; i += LANES) {
     EACH_LANE(lane, v_at_least(logits_at(s, i), v_splat(s->top))) return i + lane;
   }

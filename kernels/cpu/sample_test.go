@@ -1,0 +1,117 @@
+package cpu
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+// drawFrom makes the draws from one row of logits.
+func drawFrom(t *testing.T, backend kernels.Backend, logits []float32, draws []kernels.Draw) []kernels.Pick {
+	t.Helper()
+	table := must(backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{{
+		Rows: 1, Cols: len(logits),
+		Read: func(dst []byte, _ int) error { floats.Encode(dst, logits, kernels.F32); return nil },
+	}}}))
+	buffer := must(backend.NewBuffer(kernels.BufferSpec{Rows: 1, Width: len(logits), Precise: true}))
+	runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 2, PageSize: 1, Pages: 1, MaxRows: 1}))
+	batch := &kernels.Batch{
+		Tokens: []int32{0}, Outputs: []int32{0}, Draws: draws,
+		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{0}}}}},
+	}
+	must(0, runner.Submit(batch, func(ops kernels.Ops) {
+		ops.Embed(buffer, table, nil)
+		ops.Sample(buffer, 0)
+	}))
+	return must(runner.Collect()).Picks
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func eachBackend(t *testing.T, test func(*testing.T, kernels.Backend)) {
+	t.Run("reference", func(t *testing.T) { test(t, ref.New()) })
+	for _, set := range instructionSets() {
+		t.Run(nameOf(set), func(t *testing.T) { test(t, open(t, set, 2)) })
+	}
+}
+
+func TestDrawnFrequenciesFollowTheExactDistribution(t *testing.T) {
+	// The logits are the logarithms of these, so each case's weights can be worked out by hand.
+	weights := []float64{4, 16, 1, 9, 25, 0.25}
+	logits := make([]float32, len(weights))
+	for i, weight := range weights {
+		logits[i] = float32(math.Log(weight))
+	}
+	ln2 := float32(math.Ln2)
+	cases := map[string]struct {
+		sampling kernels.Sampling
+		want     []float64
+	}{
+		"plain":       {kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}, weights},
+		"temperature": {kernels.Sampling{RepetitionPenalty: 1, Temperature: 2, TopP: 1}, []float64{2, 4, 1, 3, 5, 0.5}},
+		"top-k":       {kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopK: 3, TopP: 1}, []float64{0, 16, 0, 9, 25, 0}},
+		"top-p":       {kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 0.92}, []float64{4, 16, 0, 9, 25, 0}},
+		"min-p":       {kernels.Sampling{RepetitionPenalty: 1, Temperature: 2, TopP: 1, MinP: 0.5}, []float64{0, 4, 0, 3, 5, 0}},
+		// 9 of the top three's 12 is enough, where 9 of all 15.5 would not be.
+		"top-p after top-k": {kernels.Sampling{RepetitionPenalty: 1, Temperature: 2, TopK: 3, TopP: 0.7}, []float64{0, 4, 0, 0, 5, 0}},
+		// Had min-p come first, 9 of its 12 would have been enough.
+		"min-p after top-p": {kernels.Sampling{RepetitionPenalty: 1, Temperature: 2, TopP: 0.7, MinP: 0.5}, []float64{0, 4, 0, 3, 5, 0}},
+		"bias, then penalties": {kernels.Sampling{
+			Bias: []kernels.Bias{{Token: 0, Value: 2 * ln2}}, RepetitionPenalty: 2, FrequencyPenalty: ln2, PresencePenalty: ln2, Temperature: 1, TopP: 1,
+		}, []float64{4, 16, 1, 9, 5.0 / 8, 1.0 / 16}},
+	}
+	eachBackend(t, func(t *testing.T, backend kernels.Backend) {
+		const count = 60000
+		for name, c := range cases {
+			draws := make([]kernels.Draw, count)
+			for i := range draws {
+				// Neighbouring seeds, choices and positions must all be independent.
+				key := kernels.DrawKey(uint64(i%30), i/30%20, i/600)
+				draws[i] = kernels.Draw{Sampling: &c.sampling, Key: key, Prompt: []int32{0, 5}, Generated: []int32{4, 4}}
+			}
+			seen := make([]float64, len(weights))
+			for _, pick := range drawFrom(t, backend, logits, draws) {
+				seen[pick.Token]++
+				if want := math.Log(weights[pick.Token] / 55.25); math.Abs(float64(pick.Logprob)-want) > 1e-5 {
+					t.Fatalf("%s: token %d has logprob %v, want the model's own %v", name, pick.Token, pick.Logprob, want)
+				}
+			}
+			var total float64
+			for _, weight := range c.want {
+				total += weight
+			}
+			for token, weight := range c.want {
+				p := weight / total
+				if math.Abs(seen[token]-count*p) > 4*math.Sqrt(count*p*(1-p)) {
+					t.Errorf("%s: token %d was drawn %v times, over four deviations from %.0f", name, token, seen[token], count*p)
+				}
+			}
+		}
+	})
+}
+
+func TestBrokenLogitsGiveAValidTokenAndNoFiniteLogprob(t *testing.T) {
+	nan, inf := float32(math.NaN()), float32(math.Inf(1))
+	eachBackend(t, func(t *testing.T, backend kernels.Backend) {
+		for _, logits := range [][]float32{{1, nan, 2}, {1, inf, 2}, {-inf, -inf, -inf}, slices.Repeat([]float32{nan}, 40)} {
+			for _, pick := range drawFrom(t, backend, logits, []kernels.Draw{
+				{Sampling: &kernels.Sampling{RepetitionPenalty: 1, TopP: 1}, Alternatives: 2},
+				{Sampling: &kernels.Sampling{RepetitionPenalty: 2, Temperature: 1, TopK: 2, TopP: 0.5}, Prompt: []int32{1}},
+			}) {
+				logprob := float64(pick.Logprob)
+				if pick.Token < 0 || int(pick.Token) >= len(logits) || !math.IsNaN(logprob) && !math.IsInf(logprob, 0) {
+					t.Errorf("%v gave %+v", logits, pick)
+				}
+			}
+		}
+	})
+}

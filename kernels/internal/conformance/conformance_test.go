@@ -1,0 +1,79 @@
+package conformance
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+// faulty is the reference with a planted fault.
+type faulty struct {
+	kernels.Backend
+	batch func(*kernels.Batch)
+	ops   func(kernels.Ops) kernels.Ops
+}
+
+func (f faulty) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
+	runner, err := f.Backend.NewRunner(spec)
+	return faultyRunner{runner, f}, err
+}
+
+type faultyRunner struct {
+	kernels.Runner
+	fault faulty
+}
+
+func (f faultyRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+	if f.fault.batch != nil {
+		f.fault.batch(batch)
+		return f.Runner.Submit(batch, forward)
+	}
+	return f.Runner.Submit(batch, func(ops kernels.Ops) { forward(f.fault.ops(ops)) })
+}
+
+type wideWindow struct{ kernels.Ops }
+
+func (w wideWindow) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	if layer.Window > 0 {
+		layer.Window++
+	}
+	w.Ops.Attend(out, qkv, layer)
+}
+
+type overrun struct{ kernels.Ops }
+
+func (o overrun) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
+	out.Rows++
+	in.Rows++
+	o.Ops.Linear(out, in, weights)
+}
+
+func TestPlantedFaultsAreCaught(t *testing.T) {
+	for _, c := range []struct {
+		check, complaint string
+		fault            faulty
+	}{
+		{"window:5", "is off by", faulty{ops: func(ops kernels.Ops) kernels.Ops { return wideWindow{ops} }}},
+		{"linear/F32, 70", "outside its buffer", faulty{ops: func(ops kernels.Ops) kernels.Ops { return overrun{ops} }}},
+		{"window:5", "NaN", faulty{batch: func(b *kernels.Batch) {
+			if len(b.Tokens) > 0 {
+				b.Copies = nil
+			}
+		}}},
+		{"step/carry", "is off by", faulty{batch: func(b *kernels.Batch) { b.Carries = nil }}},
+	} {
+		c.fault.Backend = ref.New()
+		var err error
+		for _, check := range Checks() {
+			if strings.Contains(check.Name, c.check) {
+				err = check.Run(c.fault)
+				break
+			}
+		}
+		if err == nil || !strings.Contains(err.Error(), c.complaint) {
+			t.Errorf("%s: got %v, want an error with %q", c.check, err, c.complaint)
+		}
+	}
+}
