@@ -1,0 +1,92 @@
+package eval
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+const (
+	// stepRows bounds the logits held at once, which take up to a megabyte a row.
+	stepRows = 48
+	pageSize = 32
+)
+
+// tokenize gives the text's tokens, after BOS if the tokenizer adds one, and the model's context.
+func tokenize(text, dir string) (tokens []int32, hasBOS bool, context int, err error) {
+	config, err := checkpoint.ReadConfig(dir)
+	if err != nil {
+		return nil, false, 0, err
+	}
+	t, err := tokenizer.Load(dir)
+	if err != nil {
+		return nil, false, 0, err
+	}
+	if tokens, err = t.Encode(text, tokenizer.EncodeOptions{}); err != nil {
+		return nil, false, 0, err
+	}
+	bos, hasBOS := t.BOS()
+	if hasBOS {
+		tokens = slices.Insert(tokens, 0, bos)
+	}
+	if len(tokens) > 0 && int(slices.Max(tokens)) >= config.Vocabulary {
+		return nil, false, 0, fmt.Errorf("the text holds token %d, but the model in %s has only %d; "+
+			"check that its tokenizer.json is its own", slices.Max(tokens), dir, config.Vocabulary)
+	}
+	return tokens, hasBOS, config.Context, nil
+}
+
+// scorer runs one model over one window at a time, always in the same pages.
+type scorer struct {
+	dir     string
+	model   *model.Model
+	runner  kernels.Runner
+	pages   []int32
+	outputs []int32
+}
+
+func newScorer(backend kernels.Backend, s Subject, window int) (*scorer, error) {
+	m, err := model.Load(backend, s.Dir, model.Options{Format: s.Format, MaxRows: stepRows})
+	if err != nil {
+		return nil, err
+	}
+	spec := m.RunnerSpec()
+	spec.PageSize, spec.Pages = pageSize, pagesFor(window)
+	runner, err := backend.NewRunner(spec)
+	if err != nil {
+		return nil, err
+	}
+	return &scorer{dir: s.Dir, model: m, runner: runner, pages: upTo(spec.Pages), outputs: upTo(stepRows)}, nil
+}
+
+// logits continues the window at position, and gives a row for each token, valid until the next call.
+func (s *scorer) logits(tokens []int32, position int) ([][]float32, error) {
+	branch := kernels.Branch{Position: position, Rows: len(tokens), Pages: s.pages[:pagesFor(position+len(tokens))]}
+	batch := kernels.Batch{
+		Tokens:  tokens,
+		Groups:  []kernels.Group{{Branches: []kernels.Branch{branch}}},
+		Outputs: s.outputs[:len(tokens)],
+	}
+	if err := s.runner.Submit(&batch, s.model.ForwardLogits); err != nil {
+		return nil, err
+	}
+	result, err := s.runner.Collect()
+	if err != nil {
+		return nil, err
+	}
+	return slices.Collect(slices.Chunk(result.Values, s.model.Config().Vocabulary)), nil
+}
+
+func pagesFor(tokens int) int { return (tokens + pageSize - 1) / pageSize }
+
+func upTo(n int) []int32 {
+	numbers := make([]int32, n)
+	for i := range numbers {
+		numbers[i] = int32(i)
+	}
+	return numbers
+}
