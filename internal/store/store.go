@@ -62,6 +62,15 @@ func Resolve(ctx context.Context, model string, o Options) (Model, error) {
 	return newFetcher(name, settings, o).resolve(ctx)
 }
 
+// Name is the name that [Resolve] would report, without asking the hub.
+func Name(model string) string {
+	if name, isName := parseName(model); isName && !exists(model) {
+		return name.repo
+	}
+	folder, _ := folderModel(model) // Resolve reports the failure
+	return folder.Name
+}
+
 func folderModel(dir string) (Model, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {

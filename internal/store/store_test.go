@@ -23,6 +23,11 @@ func TestFolder(t *testing.T) {
 	if dir, _ := filepath.Abs("org/name"); err != nil || got != (Model{Dir: dir, Name: "name"}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
+	for model, want := range map[string]string{"org/name": "name", "org/other@v1": "org/other", "gpt2": "gpt2"} {
+		if got := Name(model); got != want {
+			t.Errorf("%s is named %q, want %q", model, got, want)
+		}
+	}
 	for model, want := range map[string]string{
 		"./org/nmae":          "there is no folder",
 		"/no/such/folder":     "there is no folder",
