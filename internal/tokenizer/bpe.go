@@ -5,25 +5,21 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"unicode/utf8"
 )
 
-// maxID is far above any real vocabulary, and keeps a damaged file from sizing a huge table.
-const maxID = 1 << 21
-
-func outOfRange(id int32) bool { return id < 0 || id > maxID }
-
 type modelSpec struct {
-	Type          string           `json:"type"` // absent in the oldest files
-	Vocab         map[string]int32 `json:"vocab"`
-	Merges        jsontext.Value   `json:"merges"`
-	Unknown       string           `json:"unk_token"`
-	FuseUnknown   bool             `json:"fuse_unk"`
-	ByteFallback  bool             `json:"byte_fallback"`
-	IgnoreMerges  bool             `json:"ignore_merges"`
-	Dropout       float64          `json:"dropout"`
-	SubwordPrefix string           `json:"continuing_subword_prefix"`
-	WordSuffix    string           `json:"end_of_word_suffix"`
+	Type          string         `json:"type"` // absent in the oldest files
+	Vocab         vocabulary     `json:"vocab"`
+	Merges        jsontext.Value `json:"merges"`
+	Unknown       string         `json:"unk_token"`
+	FuseUnknown   bool           `json:"fuse_unk"`
+	ByteFallback  bool           `json:"byte_fallback"`
+	IgnoreMerges  bool           `json:"ignore_merges"`
+	Dropout       float64        `json:"dropout"`
+	SubwordPrefix string         `json:"continuing_subword_prefix"`
+	WordSuffix    string         `json:"end_of_word_suffix"`
 }
 
 func (s modelSpec) validate() error {
@@ -36,26 +32,23 @@ func (s modelSpec) validate() error {
 		return unsupported("option", "continuing_subword_prefix", "plain BPE")
 	case s.WordSuffix != "":
 		return unsupported("option", "end_of_word_suffix", "plain BPE")
-	case len(s.Vocab) == 0 || s.Merges.Kind() != '[':
+	case len(s.Vocab.ids) == 0 || s.Merges.Kind() != '[':
 		return damaged(errors.New("the model lacks its vocab or its merges"))
-	}
-	for token, id := range s.Vocab {
-		if outOfRange(id) {
-			return damaged(fmt.Errorf("token %q has id %d, outside 0 to %d", token, id, maxID))
-		}
 	}
 	return nil
 }
 
-// bpe turns words into tokens. It has no cache of words: merging a short word costs little more
-// than looking it up.
+// bpe turns words into tokens.
 type bpe struct {
 	ids     map[string]int32
 	letters [alphabetEnd]int32 // ids of the commonest one-character tokens
 	merges  map[pair]merge
+	// whole marks the tokens whose spelling has been seen to merge into just that token. Most words
+	// are such, so this does the work of a cache with a fixed size and no lock.
+	whole []atomic.Bool
 
 	byteLevel    bool       // words are spelled with byteToLetter
-	wholeWords   bool       // a word in the vocabulary is one token, whatever the merges say
+	ignoreMerges bool       // a word in the vocabulary is one token, whatever the merges say
 	fallback     [256]int32 // ids of <0x00> to <0xFF>, for characters outside the vocabulary
 	unknown      string     // stands for the characters that remain; without it they are dropped
 	fuseUnknowns bool
@@ -66,7 +59,10 @@ type pair struct{ left, right int32 }
 type merge struct{ rank, id int32 }
 
 func newBPE(s modelSpec, byteLevel bool) *bpe {
-	m := &bpe{ids: s.Vocab, byteLevel: byteLevel, wholeWords: s.IgnoreMerges, unknown: s.Unknown, fuseUnknowns: s.FuseUnknown}
+	m := &bpe{
+		ids: s.Vocab.ids, whole: make([]atomic.Bool, len(s.Vocab.spellings)),
+		byteLevel: byteLevel, ignoreMerges: s.IgnoreMerges, unknown: s.Unknown, fuseUnknowns: s.FuseUnknown,
+	}
 	for r := range m.letters {
 		m.letters[r] = m.id(utf8.AppendRune(nil, rune(r)))
 	}
@@ -137,27 +133,22 @@ func readMerge(d *jsontext.Decoder, buffer []byte) (joined []byte, cut int, err 
 	return joined, cut, err
 }
 
-func appendString(d *jsontext.Decoder, dst []byte) ([]byte, error) {
-	value, err := d.ReadValue()
-	if err != nil {
-		return nil, err
-	}
-	return jsontext.AppendUnquote(dst, value)
-}
-
 // appendWord appends the tokens of text, using w as scratch space.
 func (m *bpe) appendWord(ids []int32, text string, w *word) ([]int32, error) {
 	w.reset(text, m.byteLevel)
-	if m.wholeWords {
-		if id := m.id(w.spelling); id != noToken {
-			return append(ids, id), nil
-		}
+	id := m.id(w.spelling)
+	if id != noToken && (m.ignoreMerges || m.whole[id].Load()) {
+		return append(ids, id), nil
 	}
 	if err := m.addCharacters(w); err != nil {
 		return nil, err
 	}
 	w.mergeAll(m.merges)
-	return w.appendIDs(ids), nil
+	start := len(ids)
+	if ids = w.appendIDs(ids); len(ids) == start+1 && ids[start] == id {
+		m.whole[id].Store(true)
+	}
+	return ids, nil
 }
 
 // addCharacters gives w the symbols that merging starts from.

@@ -23,6 +23,7 @@ func TestModelOptions(t *testing.T) {
 		{"lowest rank first", []string{"b c", "a b"}, nil, "abc", "a|bc"},
 		{"leftmost first", []string{"a a"}, nil, "aaa", "aa|a"},
 		{"merges as pairs", []string{"a b", "ab c"}, map[string]any{"merges": [][]string{{"a", "b"}, {"ab", "c"}}}, "abca", "abc|a"},
+		{"one token", []string{"a b"}, nil, "ab", "ab"},
 		{"merges decide", nil, nil, "cab", "c|a|b"},
 		{"ignore_merges", nil, map[string]any{"ignore_merges": true}, "cab", "cab"},
 		{"unknown dropped", []string{"a b"}, nil, "axb", "ab"},
@@ -33,7 +34,10 @@ func TestModelOptions(t *testing.T) {
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			tokens := []string{"a", "b", "c", "cab", "?", "<0xC3>", "<0xA9>"}
-			checkTokens(t, sketch{tokens: tokens, merges: test.merges, model: test.model, decoder: fuseOnly}.build(t), test.text, test.want)
+			tok := sketch{tokens: tokens, merges: test.merges, model: test.model, decoder: fuseOnly}.build(t)
+			for range 2 { // the model remembers words
+				checkTokens(t, tok, test.text, test.want)
+			}
 		})
 	}
 }

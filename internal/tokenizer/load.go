@@ -40,13 +40,14 @@ func Parse(tokenizerJSON []byte) (*Tokenizer, error) { return parse(tokenizerJSO
 // Bytes returns a stand-in for a model that has no tokenizer. Ids 0 to 255 are bytes, and larger
 // ids decode to letters, so that whatever the model generates is text.
 func Bytes() *Tokenizer {
-	ids := make(map[string]int32, 256)
+	ids, spellings := make(map[string]int32, 256), make([]string, 256)
 	t := &Tokenizer{eos: noToken, pieces: pieceTable{starts: []int32{0}, lettersBeyond: true}}
 	for b := range int32(256) {
-		ids[string(byteToLetter(byte(b)))] = b
+		spellings[b] = string(byteToLetter(byte(b)))
+		ids[spellings[b]] = b
 		t.pieces.add([]byte{byte(b)}, kindText)
 	}
-	t.model = newBPE(modelSpec{Vocab: ids}, true)
+	t.model = newBPE(modelSpec{Vocab: vocabulary{ids, spellings}}, true)
 	return t
 }
 
@@ -90,11 +91,11 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 	if err = t.model.readMerges(f.Model.Merges); err != nil {
 		return nil, err
 	}
-	added := c.addedTokens(f.AddedTokens, f.Model.Vocab)
+	added := c.addedTokens(f.AddedTokens, f.Model.Vocab.ids)
 	if err = t.register(added); err != nil {
 		return nil, err
 	}
-	t.pieces = newPieceTable(f.Model.Vocab, added, t.decoder)
+	t.pieces = newPieceTable(f.Model.Vocab.spellings, added, t.decoder)
 	return t, nil
 }
 

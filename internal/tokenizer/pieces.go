@@ -23,25 +23,17 @@ type pieceTable struct {
 	lettersBeyond bool // an id past the table stands for a letter, in the table of Bytes
 }
 
-func newPieceTable(vocabulary map[string]int32, added []addedToken, d decoder) pieceTable {
-	var size int32
-	for _, id := range vocabulary {
-		size = max(size, id+1)
-	}
+// newPieceTable decodes the vocabulary's spellings, having written the added tokens' over them.
+func newPieceTable(spellings []string, added []addedToken, d decoder) pieceTable {
 	special := map[int32]bool{}
 	for _, token := range added {
-		size = max(size, token.id+1)
-		special[token.id] = token.Special
-	}
-	spellings := make([]string, size)
-	for spelling, id := range vocabulary {
-		spellings[id] = max(spellings[id], spelling) // a fixed choice, should two share an id
-	}
-	for _, token := range added {
-		spellings[token.id] = token.Content
+		for len(spellings) <= int(token.id) {
+			spellings = append(spellings, "")
+		}
+		spellings[token.id], special[token.id] = token.Content, token.Special
 	}
 
-	table := pieceTable{starts: make([]int32, 1, size+1), kinds: make([]kind, 0, size)}
+	table := pieceTable{starts: make([]int32, 1, len(spellings)+1), kinds: make([]kind, 0, len(spellings))}
 	var piece []byte
 	for id, spelling := range spellings {
 		if spelling == "" {

@@ -13,7 +13,7 @@ const (
 	replacement = "\uFFFD"
 )
 
-// Tokenizer is immutable and safe for concurrent use. Its fields are in the order that text
+// Tokenizer is safe for concurrent use. Its fields are in the order that text
 // passes through them.
 type Tokenizer struct {
 	rawTokens        addedMatcher // found in the text as given
