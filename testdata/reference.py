@@ -1,0 +1,47 @@
+"""What make_tiny.py and make_real.py share: transformers in float32, as the reference."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+TESTDATA = Path(__file__).parent
+PROSE = (TESTDATA / "prose.txt").read_text(encoding="utf-8")
+CHAT = [
+    {"role": "user", "content": "What is a penstock?"},
+    {"role": "assistant", "content": "A pipe that feeds a turbine."},
+    {"role": "user", "content": "Who mends the café's?\nBe brief."},
+]
+
+
+def load(folder: Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
+def distributions(model: Any, tokens: list[int]) -> Any:
+    """Gives, for each token, the logprobs of whatever follows it."""
+    with torch.no_grad():
+        return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(-1)
+
+
+def logprobs(model: Any, tokens: list[int]) -> list[float]:
+    """Gives the logprob of each token but the first."""
+    rows = distributions(model, tokens)
+    return [round(float(rows[i, token]), 4) for i, token in enumerate(tokens[1:])]
+
+
+def chat(tokenizer: Any) -> dict[str, Any]:
+    """Gives a conversation and the ids of its prompt, if the tokenizer has a template."""
+    if not tokenizer.chat_template:
+        return {}
+    tokens = tokenizer.apply_chat_template(CHAT, add_generation_prompt=True, return_dict=False)
+    return {"chat": CHAT, "chat_tokens": tokens}
+
+
+def write_json(path: Path, fields: dict[str, Any]) -> None:
+    """Writes a line for each field, which keeps both the file and its diffs short."""
+    lines = [f" {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
