@@ -1,6 +1,9 @@
 package engine
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+)
 
 // Code names a kind of failure, spelled as on the wire.
 type Code string
@@ -36,6 +39,8 @@ type Error struct {
 	// that starts with its name, so that a route can put its own spelling there.
 	Field   Field
 	Message string
+	// Index is the place of the request at fault among those submitted together.
+	Index int
 	// Retryable says that the same request may succeed later.
 	Retryable bool
 	// Cause is the underlying error, such as the cache's out-of-pages error.
@@ -50,3 +55,11 @@ func (e *Error) Error() string {
 }
 
 func (e *Error) Unwrap() error { return e.Cause }
+
+func invalid(field Field, format string, args ...any) *Error {
+	return &Error{Code: CodeInvalidRequest, Field: field, Message: fmt.Sprintf(format, args...)}
+}
+
+func cancelled(ctx context.Context) *Error {
+	return &Error{Code: CodeCancelled, Message: "the request was cancelled", Cause: context.Cause(ctx)}
+}

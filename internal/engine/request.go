@@ -38,3 +38,12 @@ type Request struct {
 	// returned choice arrives whole, so that the caller is woken only at the end.
 	Stream bool
 }
+
+// IDs widens tokens to a [Request.Prompt].
+func IDs(tokens []int32) []int64 {
+	ids := make([]int64, len(tokens))
+	for i, token := range tokens {
+		ids[i] = int64(token)
+	}
+	return ids
+}

@@ -1,0 +1,213 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/scheduler"
+)
+
+// loop is the goroutine that owns the device, the scheduler and the jobs.
+type loop struct {
+	queue        *queue
+	scheduler    *scheduler.Scheduler
+	runner       kernels.Runner
+	forward      func(kernels.Ops)
+	runsAhead    bool
+	endTokens    []int32
+	queueTimeout time.Duration
+	onStep       func(tokens int)
+
+	jobs map[*scheduler.Group]*job
+	// left the queue, and ended, since the last report.
+	left, ended []*job
+
+	// These are reused from step to step.
+	batch    kernels.Batch
+	branches []kernels.Branch
+	picked   []int32
+}
+
+// run serves until the engine is closed or the device fails, and then answers every job.
+func (l *loop) run() {
+	failure := l.serve()
+	for _, j := range slices.Concat(l.queue.stop(failure), slices.Collect(maps.Values(l.jobs))) {
+		j.summary.Err = shuttingDown()
+		if failure != nil {
+			j.summary.Err = &Error{Code: CodeInternal, Message: failure.Error(), Cause: failure}
+		}
+		j.conclude()
+	}
+	for _, j := range l.ended {
+		j.conclude()
+	}
+}
+
+func (l *loop) serve() (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a step panicked: %v", cause)
+		}
+	}()
+	for {
+		news := l.queue.take(len(l.jobs) == 0 && l.scheduler.InFlight() == 0)
+		l.receive(news)
+		if news.closed {
+			return l.finishSteps()
+		}
+		if err := l.advance(); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *loop) receive(news inbox) {
+	for _, j := range news.arrivals {
+		group, err := l.scheduler.Add(j.Request)
+		if err != nil {
+			l.end(j, &Error{Code: CodePagesFull, Message: err.Error(), Cause: err})
+			continue
+		}
+		j.group, l.jobs[group] = group, j
+		if group.Done() {
+			l.end(j, nil)
+		}
+	}
+	for _, c := range news.cancellations {
+		l.end(c.job, c.err)
+	}
+}
+
+// advance submits a step and collects one: the same, or on a device that runs ahead the one before.
+func (l *loop) advance() error {
+	step := l.scheduler.Plan()
+	if step != nil {
+		l.start(step.Started)
+	}
+	l.expire()
+	l.report()
+	if step != nil {
+		if err := l.runner.Submit(l.batchFor(step), l.forward); err != nil {
+			return fmt.Errorf("the device failed to start a step: %w", err)
+		}
+	}
+	if inFlight := l.scheduler.InFlight(); inFlight == 0 || inFlight == 1 && step != nil && l.runsAhead {
+		return nil
+	}
+	return l.collect()
+}
+
+func (l *loop) finishSteps() error {
+	for l.scheduler.InFlight() > 0 {
+		if err := l.collect(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loop) start(groups []*scheduler.Group) {
+	for _, group := range groups {
+		j := l.jobs[group]
+		j.started = true
+		j.summary.Queued, j.summary.CachedTokens = time.Since(j.submitted), group.CachedTokens()
+		l.left = append(l.left, j)
+	}
+}
+
+// expire ends the jobs that have waited too long. It needs no timer: while a job waits, steps run.
+func (l *loop) expire() {
+	for l.queueTimeout > 0 {
+		j := l.jobs[l.scheduler.OldestWaiting()]
+		if j == nil || time.Since(j.submitted) <= l.queueTimeout {
+			return
+		}
+		err := &Error{Code: CodeQueueTimeout, Retryable: true, Message: fmt.Sprintf(
+			"the request waited more than %v for its turn: try again later", l.queueTimeout)}
+		if shortage := l.scheduler.Shortage(); shortage != nil {
+			err.Code, err.Cause = CodePagesFull, shortage
+			err.Message = fmt.Sprintf("the request waited more than %v in a queue that is %v: try again later", l.queueTimeout, shortage)
+		}
+		l.end(j, err)
+	}
+}
+
+func (l *loop) collect() error {
+	result, err := l.runner.Collect()
+	if err != nil {
+		return fmt.Errorf("the device failed to run a step: %w", err)
+	}
+	l.picked = l.picked[:0]
+	for _, pick := range result.Picks {
+		l.picked = append(l.picked, pick.Token)
+	}
+	step := l.scheduler.Commit(l.picked)
+	for i := range step.Draws {
+		l.deliver(&step.Draws[i], result.Picks[i])
+	}
+	for _, run := range step.Runs {
+		if !run.Group.Done() {
+			continue
+		}
+		if j := l.jobs[run.Group]; j != nil {
+			l.end(j, nil)
+		}
+	}
+	if l.onStep != nil {
+		l.onStep(len(step.Tokens))
+	}
+	l.report()
+	return nil
+}
+
+// deliver gives a draw's token to its job, unless it was drawn ahead for something that has ended.
+func (l *loop) deliver(draw *scheduler.Draw, token Token) {
+	j := l.jobs[draw.Group]
+	if j == nil || !draw.Scores && j.choices[draw.Branch].finish != "" {
+		return
+	}
+	token.Alternatives = slices.Clone(token.Alternatives)
+	switch {
+	case notFinite(token.Candidate) || slices.ContainsFunc(token.Alternatives, notFinite):
+		l.end(j, &Error{Code: CodeInternal, Message: "the model's logits are not finite: its weights may be damaged, or overflow in this format"})
+	case draw.Scores:
+		j.scores = append(j.scores, token)
+	case j.generate(draw.Branch, draw.Index, token, slices.Contains(l.endTokens, token.Token)):
+		l.scheduler.Stop(draw.Group, draw.Branch)
+	}
+}
+
+func notFinite(c kernels.Candidate) bool {
+	return math.IsNaN(float64(c.Logprob)) || math.IsInf(float64(c.Logprob), 0)
+}
+
+// end takes a job out of the scheduler. Its summary waits for the next report.
+func (l *loop) end(j *job, err error) {
+	if j.ended {
+		return
+	}
+	if j.group != nil {
+		l.scheduler.Cancel(j.group)
+		delete(l.jobs, j.group)
+	}
+	j.ended, j.summary.Err = true, err
+	l.ended = append(l.ended, j)
+	if !j.started {
+		l.left = append(l.left, j)
+	}
+}
+
+// report publishes the statistics, and only then the summaries that they include.
+func (l *loop) report() {
+	l.queue.report(l.scheduler.Stats(), l.left)
+	for _, j := range l.ended {
+		j.conclude()
+	}
+	clear(l.left)
+	clear(l.ended)
+	l.left, l.ended = l.left[:0], l.ended[:0]
+}

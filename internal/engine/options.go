@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Options configures an engine. A zero number takes its default.
+type Options struct {
+	Format kernels.Format
+	// RandomWeights needs only the folder's config.json: bytes stand in for the tokenizer.
+	RandomWeights bool
+	NoPrefixCache bool
+
+	KVPages    int // what the device can spare, up to what could be of use
+	PageSize   int // 32 tokens
+	MaxContext int // the smaller of the model's and what the pool holds
+
+	MaxBatchTokens int // tokens in a step: 512, or 8192 on a device that runs ahead
+	DecodeBatch    int // sequences in a step: 256, or 1024 on a device that runs ahead
+	PrefillBatch   int // prompts in a step: DecodeBatch
+	// ReserveTokens is how much of each choice's output must have pages before a request starts: 256.
+	// Longer outputs grow, and preempt younger requests if the pages run out.
+	ReserveTokens int
+
+	MaxQueue     int           // requests waiting to start: 8192, with 2048 prompt tokens for each
+	QueueTimeout time.Duration // zero is no limit
+
+	// OnStep is told the size of each step that has run. It must not block.
+	OnStep func(tokens int)
+}
+
+const (
+	queueTokensPerPlace = 2048
+	// usefulPages bounds the default pool, since even a tiny model's pages need records.
+	usefulPages = 1 << 18
+)
+
+// withDefaults checks the options, and fills in those that don't depend on the model.
+func (o Options) withDefaults(device kernels.Device) (Options, error) {
+	batchTokens, decodeBatch := 512, 256
+	if device.RunsAhead {
+		batchTokens, decodeBatch = 8192, 1024
+	}
+	for _, option := range []struct {
+		name           string
+		value          *int
+		fallback, most int
+	}{
+		{"--kv-pages", &o.KVPages, 0, math.MaxInt32 - 1},
+		{"--page-size", &o.PageSize, 32, 1 << 12},
+		{"--max-context", &o.MaxContext, 0, math.MaxInt32},
+		{"--max-batch-tokens", &o.MaxBatchTokens, batchTokens, 1 << 17},
+		{"--decode-batch", &o.DecodeBatch, decodeBatch, 1 << 17},
+		{"--prefill-batch", &o.PrefillBatch, 0, 1 << 17},
+		{"the output to reserve", &o.ReserveTokens, 256, math.MaxInt32},
+		{"--max-queue", &o.MaxQueue, 8192, math.MaxInt32},
+	} {
+		if *option.value < 0 || *option.value > option.most {
+			return o, fmt.Errorf("%s must be from 1 to %d, or 0 for the default, not %d", option.name, option.most, *option.value)
+		}
+		*option.value = cmp.Or(*option.value, option.fallback)
+	}
+	o.PrefillBatch = cmp.Or(o.PrefillBatch, o.DecodeBatch)
+	if o.QueueTimeout < 0 {
+		return o, fmt.Errorf("--queue-timeout must be positive, or 0 for no limit, not %v", o.QueueTimeout)
+	}
+	return o, nil
+}
+
+// poolSize is the pool's pages and the context that follows from them.
+type poolSize struct {
+	pages, context int
+	// limitsContext says that more pages would allow a longer context.
+	limitsContext bool
+}
+
+func (o Options) sizePool(modelContext int, pageBytes, budget int64) (poolSize, error) {
+	if o.MaxContext > modelContext {
+		return poolSize{}, fmt.Errorf("--max-context is %d, but the model's context is %d tokens: lower it or leave it out",
+			o.MaxContext, modelContext)
+	}
+	wanted := cmp.Or(o.MaxContext, modelContext)
+	contextPages := (wanted + o.PageSize - 1) / o.PageSize
+	affordable := int(max(budget, 0) / pageBytes)
+	useful := max(contextPages, min(contextPages*max(o.DecodeBatch, MaxChoices), usefulPages))
+	pages := cmp.Or(o.KVPages, min(affordable, useful))
+	switch {
+	case affordable == 0:
+		return poolSize{}, fmt.Errorf("a KV cache page takes %d bytes, and the device has %d to spare: free some memory, or quantize the model",
+			pageBytes, max(budget, 0))
+	case pages > affordable:
+		return poolSize{}, fmt.Errorf("--kv-pages is %d, but the device has %d bytes to spare, which is %d pages of %d bytes: lower it or leave it out",
+			pages, budget, affordable, pageBytes)
+	case o.MaxContext > 0 && pages < contextPages:
+		return poolSize{}, fmt.Errorf("--max-context %d needs %d KV cache pages of %d tokens, and there are %d: lower it, or raise --kv-pages if memory allows",
+			o.MaxContext, contextPages, o.PageSize, pages)
+	}
+	return poolSize{pages: pages, context: min(wanted, pages*o.PageSize), limitsContext: pages < contextPages}, nil
+}

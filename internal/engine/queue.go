@@ -1,0 +1,145 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/penstock-llm/penstock/scheduler"
+)
+
+// queue is all that callers and the loop share, replies aside. It bounds the requests that are
+// accepted but have not started, whether or not the loop has taken them yet.
+type queue struct {
+	places int
+
+	mutex   sync.Mutex
+	changed sync.Cond
+	inbox   inbox
+	// requests and their prompts' tokens count against the bounds.
+	requests, tokens int
+	state            scheduler.Stats
+	failure          error
+}
+
+// inbox is the news for the loop.
+type inbox struct {
+	arrivals      []*job
+	cancellations []cancellation
+	closed        bool
+}
+
+type cancellation struct {
+	job *job
+	err *Error
+}
+
+func newQueue(places int) *queue {
+	q := &queue{places: places}
+	q.changed.L = &q.mutex
+	return q
+}
+
+func (q *queue) push(ctx context.Context, jobs []*job) *Error {
+	tokens := 0
+	for _, j := range jobs {
+		tokens += len(j.Prompt)
+	}
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	if err := q.refusal(len(jobs), tokens); err != nil {
+		return err
+	}
+	q.requests, q.tokens = q.requests+len(jobs), q.tokens+tokens
+	now := time.Now()
+	for _, j := range jobs {
+		j.submitted = now
+		j.unwatch = context.AfterFunc(ctx, func() { q.cancel(j, cancelled(ctx)) })
+	}
+	q.inbox.arrivals = append(q.inbox.arrivals, jobs...)
+	q.changed.Signal()
+	return nil
+}
+
+func (q *queue) refusal(requests, tokens int) *Error {
+	switch mostTokens := q.places * queueTokensPerPlace; {
+	case q.failure != nil:
+		return &Error{Code: CodeNotReady, Message: "the device has failed", Retryable: true, Cause: q.failure}
+	case q.inbox.closed:
+		return shuttingDown()
+	case requests > q.places:
+		return &Error{Code: CodeQueueFull, Message: fmt.Sprintf(
+			"%d prompts at once exceed the queue's %d places: send fewer at a time", requests, q.places)}
+	case q.requests+requests > q.places:
+		return &Error{Code: CodeQueueFull, Retryable: true, Message: fmt.Sprintf(
+			"the queue is full, with %d requests in its %d places: try again later", q.requests, q.places)}
+	// An empty queue takes prompts of any length, or they could never run.
+	case q.requests > 0 && q.tokens+tokens > mostTokens:
+		return &Error{Code: CodeQueueFull, Retryable: true, Message: fmt.Sprintf(
+			"the queue holds %d prompt tokens, and %d more would pass its limit of %d: try again later", q.tokens, tokens, mostTokens)}
+	}
+	return nil
+}
+
+func shuttingDown() *Error {
+	return &Error{Code: CodeNotReady, Message: "the server is shutting down", Retryable: true}
+}
+
+func (q *queue) cancel(j *job, err *Error) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.inbox.cancellations = append(q.inbox.cancellations, cancellation{j, err})
+	q.changed.Signal()
+}
+
+func (q *queue) close() {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.inbox.closed = true
+	q.changed.Signal()
+}
+
+// take empties the inbox. With wait, it first sleeps until there is news.
+func (q *queue) take(wait bool) inbox {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	for wait && len(q.inbox.arrivals) == 0 && len(q.inbox.cancellations) == 0 && !q.inbox.closed {
+		q.changed.Wait()
+	}
+	news := q.inbox
+	q.inbox = inbox{closed: news.closed}
+	return news
+}
+
+// report publishes the scheduler's state, and frees the places of jobs that have left the queue.
+func (q *queue) report(state scheduler.Stats, left []*job) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.state = state
+	for _, j := range left {
+		q.requests, q.tokens = q.requests-1, q.tokens-len(j.Prompt)
+	}
+}
+
+// stop records that the loop has ended, by failure or not, and returns the jobs it never took.
+func (q *queue) stop(failure error) []*job {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	untaken := q.inbox.arrivals
+	q.inbox, q.failure = inbox{closed: true}, failure
+	q.requests, q.tokens, q.state = 0, 0, scheduler.Stats{Totals: q.state.Totals}
+	return untaken
+}
+
+func (q *queue) snapshot() (state scheduler.Stats, requests int) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	return q.state, q.requests
+}
+
+func (q *queue) err() error {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	return q.failure
+}

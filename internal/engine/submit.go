@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"context"
+	"sync"
+
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+)
+
+// Submit validates requests and queues all of them, or none and returns an [*Error].
+// Cancelling ctx ends those that are unfinished with CANCELLED.
+func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, error) {
+	jobs, replies := make([]*job, len(requests)), make([]*Reply, len(requests))
+	for i := range requests {
+		order, err := e.limits.validate(&requests[i])
+		if err != nil {
+			err.Index = i
+			return nil, err
+		}
+		jobs[i] = newJob(order, e.text.tokenizer, tokenizer.NewStops(requests[i].Stop))
+		replies[i] = jobs[i].reply
+	}
+	if ctx.Err() != nil {
+		return nil, cancelled(ctx)
+	}
+	if err := e.queue.push(ctx, jobs); err != nil {
+		return nil, err
+	}
+	return replies, nil
+}
+
+// Reply is one request's mailbox. Events pile up in it, so a slow reader delays nobody else.
+type Reply struct {
+	mutex   sync.Mutex
+	arrived sync.Cond
+	events  []Event
+	ended   bool
+}
+
+func newReply() *Reply {
+	r := &Reply{}
+	r.arrived.L = &r.mutex
+	return r
+}
+
+// Next blocks until there are events, and returns all that are waiting.
+// Once it has returned the summary, it returns nil.
+func (r *Reply) Next() []Event {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	for len(r.events) == 0 && !r.ended {
+		r.arrived.Wait()
+	}
+	events := r.events
+	r.events = nil
+	return events
+}
+
+func (r *Reply) send(events ...Event) {
+	r.mutex.Lock()
+	r.events = append(r.events, events...)
+	r.ended = events[len(events)-1].Summary != nil
+	r.mutex.Unlock()
+	r.arrived.Broadcast()
+}

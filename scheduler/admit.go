@@ -1,0 +1,87 @@
+package scheduler
+
+import "github.com/penstock-llm/penstock/kvcache"
+
+// admit fills the rest of the step from the queue. It goes strictly by age, so nothing starves.
+func (p *planner) admit() {
+	p.shortage = nil
+	if p.nextInLine() == nil {
+		return
+	}
+	width, owed := 0, 0
+	for g := range p.eachRunning {
+		width += g.width()
+		owed += p.owed(g)
+	}
+	// Every running branch has a place in every step, unless one group alone is wider than that.
+	places := min(p.config.StepSequences, p.config.StepTokens)
+	for g := p.nextInLine(); g != nil; g = p.nextInLine() {
+		if p.shortage = p.reserve(g, owed); p.shortage != nil {
+			return
+		}
+		if width > 0 && width+g.width() > places || p.room() == 0 || p.prompts == p.config.StepPrompts || p.draining {
+			p.unreserve(g)
+			return
+		}
+		if g.queue == &p.waiting {
+			g.cachedTokens = g.trunk.computed
+			p.totals.CachedTokens += int64(g.cachedTokens)
+			p.next.Started = append(p.next.Started, g)
+		}
+		g.moveTo(&p.running)
+		p.forkIfReady(g)
+		p.place(g)
+		width += g.width()
+		owed += p.owed(g)
+	}
+}
+
+func (s *Scheduler) nextInLine() *Group {
+	if g := groupAt(s.preempted.Back()); g != nil {
+		return g
+	}
+	return s.OldestWaiting()
+}
+
+// reserve gives a group what the prefix cache has of its prompt, provided that the rest of it, and
+// the start of its output, fit beside the pages that running groups are owed.
+func (s *Scheduler) reserve(g *Group, owed int) error {
+	generated := 0
+	for i := range g.branches {
+		if branch := &g.branches[i]; !branch.ended {
+			generated = max(generated, g.generated(branch))
+		}
+	}
+	g.reserved = generated + min(s.config.ReserveTokens, g.request.MaxTokens-generated)
+
+	trunk := &g.trunk
+	trunk.pages, trunk.published = s.pool.Match(trunk.pages, kvcache.Prefix{}, trunk.tokens[:g.cacheable()])
+	trunk.computed = len(trunk.pages) * s.config.PageSize
+	err := s.config.Fit(g.shape(g.reserved), max(0, s.pool.Free()-owed)+len(trunk.pages))
+	if err != nil {
+		s.unreserve(g)
+	}
+	return err
+}
+
+// unreserve returns a group's prefix to the cache, where it is now the last to be evicted.
+func (s *Scheduler) unreserve(g *Group) {
+	reusable := g.trunk.pages[:0]
+	s.evict(g, &g.trunk)
+	g.trunk.pages = reusable
+}
+
+// owed counts the pages that are set aside for a running group, but that it has not taken yet.
+func (s *Scheduler) owed(g *Group) int {
+	shape := g.shape(g.reserved)
+	if !g.forked {
+		return s.config.pagesFor(shape) - len(g.trunk.pages)
+	}
+	owed := 0
+	for i := range g.branches {
+		if branch := &g.branches[i]; !branch.ended {
+			owed += s.pool.Missing(branch.pages, branch.computed, shape.positions())
+		}
+	}
+	return owed
+}

@@ -1,0 +1,212 @@
+package scheduler
+
+import "slices"
+
+// planner builds one step.
+type planner struct {
+	*Scheduler
+	next *Step
+	// decodes counts the rows held back for branches, not yet placed, that need just one.
+	decodes int
+	prompts int
+}
+
+// Plan returns the next step, or nil if nothing can run until a step is committed or a group added.
+// Its cost grows with the running groups, never with the queue. The step's memory is reused by a
+// plan after its commit.
+func (s *Scheduler) Plan() *Step {
+	if s.InFlight() == len(s.steps) || s.draining && s.InFlight() > 0 {
+		return nil
+	}
+	s.draining = false
+	p := planner{Scheduler: s, next: s.step(s.planned + 1)}
+	p.next.reset()
+
+	for g := range s.eachRunning {
+		s.forkIfReady(g)
+		p.decodes += g.decodes()
+	}
+	p.decodes = min(p.decodes, s.config.StepSequences)
+	for g := range s.eachRunning {
+		p.place(g)
+	}
+	p.decodes = 0
+	p.admit()
+
+	if len(p.next.Runs) == 0 {
+		return nil
+	}
+	s.planned++
+	return p.next
+}
+
+// decodes counts the branches that need just one row.
+func (g *Group) decodes() int {
+	count := 0
+	for i := range g.branches {
+		if branch := &g.branches[i]; g.forked && g.wantsMore(branch) && branch.gap() == 1 {
+			count++
+		}
+	}
+	return count
+}
+
+// forkIfReady hands the trunk's pages to the branches, once earlier steps have all its rows.
+func (s *Scheduler) forkIfReady(g *Group) {
+	if g.forked || g.trunk.gap() > 0 || g.request.MaxTokens <= 1 {
+		return
+	}
+	g.forked = true
+	shared := len(g.request.Prompt) / s.config.PageSize
+	capacity := s.config.pagesFor(Shape{Prompt: len(g.request.Prompt), Branches: 1, Output: g.reserved})
+	for i := range g.branches {
+		if branch := &g.branches[i]; !branch.ended {
+			branch.pages = s.pool.Share(make([]int32, 0, capacity), g.trunk.pages)
+			branch.computed = g.trunk.computed
+			s.recoverBranch(g, branch, shared)
+		}
+	}
+	// The trunk lets go of a partly filled page, so that the last branch to write needs no copy.
+	s.pool.Release(g.trunk.pages[shared:])
+	g.trunk.pages = g.trunk.pages[:shared]
+}
+
+// recoverBranch takes back the pages that a preempted branch left in the prefix cache.
+func (s *Scheduler) recoverBranch(g *Group, branch *sequence, shared int) {
+	if g.trunk.published.Pages() < shared || g.generated(branch) == 1 {
+		return
+	}
+	allButLast := branch.between(branch.base, branch.known()-1)
+	pages, prefix := s.pool.Match(slices.Clip(branch.pages[:shared]), g.trunk.published, allButLast)
+	if len(pages) > shared {
+		s.release(g, branch.pages[shared:])
+		branch.pages, branch.published, branch.computed = pages, prefix, len(pages)*s.config.PageSize
+	}
+}
+
+// room counts the rows that one more run could have.
+func (p *planner) room() int {
+	if len(p.next.Runs) == p.config.StepSequences {
+		return 0
+	}
+	return p.config.StepTokens - len(p.next.Tokens)
+}
+
+func (p *planner) place(g *Group) {
+	if g.forked {
+		p.placeBranches(g)
+	} else {
+		p.placeTrunk(g)
+	}
+}
+
+func (p *planner) placeTrunk(g *Group) {
+	trunk, prompt := &g.trunk, g.request.Prompt
+	rowOfPositionZero := len(p.next.Tokens) - trunk.computed
+	rows := min(trunk.gap(), p.room()-p.decodes)
+	if !p.run(g, trunk, rows) {
+		return
+	}
+	p.prompts++
+	p.totals.PrefillTokens += int64(rows)
+	for ; g.scored < min(trunk.computed, len(prompt)-1); g.scored++ {
+		output := p.next.output(rowOfPositionZero + g.scored)
+		p.next.Draws = append(p.next.Draws, Draw{Group: g, Output: output, Scores: true, Token: prompt[g.scored+1]})
+	}
+	if trunk.computed == len(prompt) && !g.drawn {
+		g.drawn = true
+		for i := range g.branches {
+			p.draw(g, i)
+		}
+	}
+}
+
+func (p *planner) placeBranches(g *Group) {
+	for range g.branches {
+		if p.room() == 0 {
+			return
+		}
+		i := g.turn
+		if g.turn++; g.turn == len(g.branches) {
+			g.turn = 0
+		}
+		branch := &g.branches[i]
+		if !g.wantsMore(branch) {
+			continue
+		}
+		rows := min(branch.gap(), p.room()-p.decodes)
+		if branch.gap() == 1 {
+			rows, p.decodes = 1, max(0, p.decodes-1)
+		}
+		if !p.run(g, branch, rows) {
+			continue
+		}
+		if branch.gap() == 0 {
+			p.draw(g, i)
+			rows-- // the last row is new, not recomputed
+		}
+		p.totals.PrefillTokens += int64(rows)
+	}
+}
+
+// run adds a sequence's next rows to the step, and reports whether it could.
+func (p *planner) run(g *Group, q *sequence, rows int) bool {
+	from, to := q.computed, q.computed+rows
+	if rows <= 0 || !p.extend(g, q, to) {
+		return false
+	}
+	step := p.next
+	if q.pending > 0 {
+		step.Carries = append(step.Carries, Carry{Row: int32(len(step.Tokens)), Draw: q.draw})
+		step.Tokens = append(step.Tokens, 0)
+	} else {
+		step.Tokens = append(step.Tokens, q.between(from, to)...)
+	}
+	step.Runs = append(step.Runs, Run{
+		Group: g, Position: from, Rows: rows, Pages: q.pages, SharedPages: q.base / p.config.PageSize, sequence: q,
+	})
+	q.computed, g.lastStep = to, p.planned+1
+	return true
+}
+
+// extend finds pages for a sequence's next rows, at the cost of younger groups, which are not in
+// the step yet. The youngest has nobody to preempt, and waits; the oldest fits the pool alone.
+func (p *planner) extend(g *Group, q *sequence, to int) bool {
+	for {
+		var err error
+		if q.pages, err = p.pool.Extend(q.pages, q.computed, to, &p.next.Copies); err == nil {
+			return true
+		}
+		youngest := groupAt(p.running.Back())
+		if youngest == g {
+			return false
+		}
+		if p.InFlight() > 0 {
+			p.draining = true
+			return false
+		}
+		p.preempt(youngest)
+	}
+}
+
+// preempt takes a group's pages. It keeps its tokens, and recomputes them when it is admitted again.
+func (s *Scheduler) preempt(g *Group) {
+	for i := range g.branches {
+		s.evict(g, &g.branches[i])
+	}
+	s.evict(g, &g.trunk)
+	g.forked = false
+	g.moveTo(&s.preempted)
+	s.totals.Preemptions++
+}
+
+// draw picks a branch's next token from the step's last row so far.
+func (p *planner) draw(g *Group, i int) {
+	step, branch := p.next, &g.branches[i]
+	step.Draws = append(step.Draws, Draw{
+		Group: g, Output: step.output(len(step.Tokens) - 1), Branch: i,
+		Index: g.generated(branch), Generated: branch.tokens[len(g.request.Prompt)-branch.base:],
+	})
+	branch.pending++
+	branch.draw = int32(len(step.Draws) - 1)
+}

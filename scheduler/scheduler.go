@@ -1,0 +1,185 @@
+// Package scheduler decides which tokens run in a model's next step. It is a pure state machine
+// over integers: it has no goroutine, clock, tensor or tokenizer.
+//
+// Each sequence has tokens known and tokens computed, and a step spends a budget of tokens closing
+// those gaps, decodes first. That one rule gives continuous batching, chunked prefill, prefix reuse
+// and recomputation after preemption.
+//
+// The caller alternates [Scheduler.Plan] and [Scheduler.Commit], and may plan one step ahead.
+package scheduler
+
+import (
+	"container/list"
+
+	"github.com/penstock-llm/penstock/kvcache"
+)
+
+// Scheduler holds one model's groups and pages. It is not safe for concurrent use.
+type Scheduler struct {
+	config Config
+	pool   *kvcache.Pool
+
+	// Every running group is older than every preempted one, and those than every waiting one.
+	running   list.List // oldest first
+	preempted list.List // oldest last
+	waiting   list.List // oldest first
+
+	// Steps are numbered from 1, and those after committed through planned are in flight.
+	steps              [2]Step
+	planned, committed int
+	// draining holds planning back until nothing is in flight, which preemption requires.
+	draining bool
+	shortage error
+
+	totals Totals
+}
+
+// Stats is the scheduler's state and what it has done.
+type Stats struct {
+	Running, Preempted, Waiting int // groups
+	PagesUsed, PagesCached      int
+	Totals
+}
+
+// Totals only grow.
+type Totals struct {
+	PrefillTokens   int64 // rows of prompts, and rows recomputed after preemption
+	CachedTokens    int64 // found in the prefix cache as groups started
+	GeneratedTokens int64
+	Preemptions     int64
+}
+
+// New returns an idle scheduler.
+func New(config Config) *Scheduler {
+	return &Scheduler{config: config, pool: kvcache.New(kvcache.Options{Pages: config.Pages, PageSize: config.PageSize})}
+}
+
+// Add queues a group, unless it could never fit the pool: see [Config.Fit].
+// A group with nothing to generate or score is done at once.
+func (s *Scheduler) Add(r Request) (*Group, error) {
+	if err := s.config.Fit(r.Shape(), s.config.Pages); err != nil {
+		return nil, err
+	}
+	g := newGroup(r, s.config.PageSize)
+	if r.MaxTokens > 0 || g.scored < len(g.trunk.tokens) {
+		g.moveTo(&s.waiting)
+	}
+	return g, nil
+}
+
+// Commit records that the oldest step in flight has run and picked these tokens, one for each of
+// its draws. It returns that step, which is valid until the next plan.
+func (s *Scheduler) Commit(picked []int32) *Step {
+	s.committed++
+	step := s.step(s.committed)
+	for _, table := range step.releases {
+		s.pool.Release(table)
+	}
+	for _, run := range step.Runs {
+		s.commitRun(run)
+	}
+	for i, draw := range step.Draws {
+		g := draw.Group
+		branch := &g.branches[draw.Branch]
+		if draw.Scores || branch.ended {
+			continue
+		}
+		branch.tokens = append(branch.tokens, picked[i])
+		branch.pending--
+		s.totals.GeneratedTokens++
+		if draw.Index+1 == g.request.MaxTokens {
+			s.Stop(g, draw.Branch)
+		}
+	}
+	return step
+}
+
+func (s *Scheduler) commitRun(run Run) {
+	g, q, end := run.Group, run.sequence, run.Position+run.Rows
+	if q.ended {
+		return
+	}
+	if !s.config.NoPrefixCache {
+		if q.published.Pages() < g.trunk.published.Pages() {
+			q.published = g.trunk.published // a branch may fork before the trunk is committed
+		}
+		q.published = s.pool.Publish(q.pages, q.published, q.between(q.published.Pages()*s.config.PageSize, end))
+	}
+	if g.request.MaxTokens == 0 && end == q.known() {
+		s.Cancel(g)
+	}
+}
+
+// Stop ends a branch, if it has not ended. The group is done when its last branch ends.
+// Steps in flight may still hold draws for it, which the caller ignores.
+func (s *Scheduler) Stop(g *Group, branch int) {
+	q := &g.branches[branch]
+	if q.ended {
+		return
+	}
+	q.ended = true
+	s.evict(g, q)
+	if g.live--; g.live == 0 {
+		g.trunk.ended = true
+		s.evict(g, &g.trunk)
+		g.moveTo(nil)
+	}
+}
+
+// Cancel ends a group, whatever its state.
+func (s *Scheduler) Cancel(g *Group) {
+	for branch := range g.branches {
+		s.Stop(g, branch)
+	}
+}
+
+// evict takes a sequence's pages, and so all that it has computed.
+func (s *Scheduler) evict(g *Group, q *sequence) {
+	s.release(g, q.pages)
+	q.pages, q.computed, q.published = nil, 0, kvcache.Prefix{}
+}
+
+// release gives up a group's pages as soon as no step in flight can use them.
+func (s *Scheduler) release(g *Group, table []int32) {
+	if g.lastStep <= s.committed {
+		s.pool.Release(table)
+		return
+	}
+	step := s.step(g.lastStep)
+	step.releases = append(step.releases, table)
+}
+
+func (s *Scheduler) step(number int) *Step { return &s.steps[number%len(s.steps)] }
+
+// InFlight counts the steps that are planned but not committed.
+func (s *Scheduler) InFlight() int { return s.planned - s.committed }
+
+// OldestWaiting returns the oldest group that has not started, or nil.
+func (s *Scheduler) OldestWaiting() *Group { return groupAt(s.waiting.Front()) }
+
+// Shortage is the [*kvcache.OutOfPagesError] that held the queue up in the last plan, or nil if
+// something else did, or nothing.
+func (s *Scheduler) Shortage() error { return s.shortage }
+
+// Stats takes constant time.
+func (s *Scheduler) Stats() Stats {
+	return Stats{
+		Running: s.running.Len(), Preempted: s.preempted.Len(), Waiting: s.waiting.Len(),
+		PagesUsed: s.pool.Used(), PagesCached: s.pool.Cached(),
+		Totals: s.totals,
+	}
+}
+
+func groupAt(place *list.Element) *Group {
+	if place == nil {
+		return nil
+	}
+	return place.Value.(*Group)
+}
+
+// eachRunning yields the running groups, oldest first. Younger ones may be preempted meanwhile.
+func (s *Scheduler) eachRunning(yield func(*Group) bool) {
+	for place := s.running.Front(); place != nil && yield(groupAt(place)); {
+		place = place.Next()
+	}
+}
