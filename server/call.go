@@ -1,0 +1,133 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+const (
+	requestIDHeader   = "X-Request-Id"
+	maxRequestIDBytes = 128
+)
+
+// call is the record of one HTTP request or RPC. It belongs to the goroutine that handles it.
+type call struct {
+	id    string // for the caller and the log: it keys nothing
+	route string // from a fixed set, never the caller's path
+	// routine calls, such as probes, are logged at debug level and not counted.
+	routine bool
+
+	accepted  bool // Shutdown is waiting for it
+	streaming bool // an event stream's headers are sent
+	// gatewayErr carries a failure out of grpc-gateway, whose handlers return nothing.
+	gatewayErr error
+
+	totals totals
+}
+
+// totals add up the engine requests of a call. Each time is the longest among them.
+type totals struct {
+	inputs                                   int
+	promptTokens, cachedTokens, outputTokens int
+	queued, firstToken                       time.Duration
+}
+
+func (t *totals) add(s *engine.Summary) {
+	t.inputs++
+	t.promptTokens += s.PromptTokens
+	t.cachedTokens += s.CachedTokens
+	t.outputTokens += s.OutputTokens
+	t.queued = max(t.queued, s.Queued)
+	t.firstToken = max(t.firstToken, s.FirstToken)
+}
+
+type callKey struct{}
+
+// callFrom returns the call that [Server.observe] put in ctx.
+func callFrom(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
+
+// requestID is the caller's id, cut down to what is safe in a header and a log, or a new one.
+func requestID(given string) string {
+	id := strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("-_.:/+=@", r) {
+			return r
+		}
+		return '_'
+	}, given[:min(len(given), maxRequestIDBytes)])
+	if id == "" {
+		return rand.Text()
+	}
+	return id
+}
+
+// observe runs a call's handler, contains its panics, and logs and counts the outcome.
+// It returns the failure to send to the caller, if there is one.
+func (s *Server) observe(ctx context.Context, c *call, handle func(context.Context) error) *failure {
+	start := time.Now()
+	err := contain(context.WithValue(ctx, callKey{}, c), handle)
+	code := codeOK
+	var failed *failure
+	if err != nil {
+		failed = classify(ctx, err, c.id)
+		code = failed.code
+	}
+	if code == engine.CodeInternal {
+		s.health.refresh() // tells watchers, if it was the device
+	}
+	if !c.routine {
+		s.metrics.requests.WithLabelValues(string(code)).Inc()
+	}
+	s.log(ctx, c, code, err, time.Since(start))
+	if c.accepted {
+		s.accepted.Done()
+	}
+	return failed
+}
+
+func contain(ctx context.Context, handle func(context.Context) error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return handle(ctx)
+}
+
+// log writes a call's line. Only an internal error's message is in it: others can quote the caller.
+func (s *Server) log(ctx context.Context, c *call, code engine.Code, err error, took time.Duration) {
+	level := slog.LevelInfo
+	switch {
+	case code == engine.CodeInternal:
+		level = slog.LevelError
+	case c.routine:
+		level = slog.LevelDebug
+	}
+	if !s.logger.Enabled(ctx, level) {
+		return
+	}
+	attrs := []slog.Attr{
+		slog.String("id", c.id), slog.String("route", c.route), slog.String("code", string(code)),
+		milliseconds("total_ms", took),
+	}
+	if t := c.totals; t.inputs > 0 {
+		attrs = append(attrs,
+			milliseconds("queue_ms", t.queued), milliseconds("first_token_ms", t.firstToken),
+			slog.Int("inputs", t.inputs), slog.Int("input_tokens", t.promptTokens),
+			slog.Int("cached_tokens", t.cachedTokens), slog.Int("output_tokens", t.outputTokens))
+	}
+	if code == engine.CodeInternal {
+		attrs = append(attrs, slog.String("error", err.Error()))
+	}
+	s.logger.LogAttrs(ctx, level, "request", attrs...)
+}
+
+func milliseconds(key string, d time.Duration) slog.Attr {
+	return slog.Float64(key, float64(d.Microseconds())/1000)
+}

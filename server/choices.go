@@ -1,0 +1,157 @@
+package server
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// choiceFormat is what differs between the replies of the two OpenAI routes.
+type choiceFormat interface {
+	// names gives the start of the reply's id, and the "object" of a whole reply and of a chunk.
+	names() (idPrefix, whole, chunk string)
+	spell(field engine.Field, index int) string
+	hasLogprobs() bool
+	// appendContent appends the members that hold a delta's text and logprobs.
+	appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error)
+}
+
+// choice is the state of one choice of a reply.
+type choice struct {
+	prompt  int            // index of its prompt
+	scores  []engine.Token // of the prompt's tokens after the first, if they were asked for
+	started bool           // some of it is written
+	offsets *offsets       // for the completions route's logprobs
+	whole   []byte         // its JSON, when not streaming
+}
+
+// choiceWriter is the [adapter] of the OpenAI routes. It appends JSON by hand into one buffer,
+// because a stream pays for it at every token.
+type choiceWriter struct {
+	choiceFormat
+	w       http.ResponseWriter
+	call    *call
+	request *openAIRequest
+
+	head      []byte // every chunk, and a whole reply, up to its first choice
+	perPrompt int
+	choices   []choice // by prompt, then by the engine's number
+	buffer    []byte
+}
+
+// answerOpenAI runs one engine request for each prompt, and writes the reply or the stream.
+func (s *Server) answerOpenAI(w http.ResponseWriter, r *http.Request, m *servedModel, request *openAIRequest, requests []engine.Request, format choiceFormat) error {
+	cw := newChoiceWriter(w, callFrom(r.Context()), request, format, cmp.Or(request.Model, s.names[0]), len(requests))
+	if err := s.generate(r.Context(), m, requests, cw); err != nil {
+		return err
+	}
+	if request.Stream {
+		return cw.endStream()
+	}
+	return cw.writeWhole()
+}
+
+func newChoiceWriter(w http.ResponseWriter, c *call, request *openAIRequest, format choiceFormat, model string, prompts int) *choiceWriter {
+	cw := &choiceWriter{choiceFormat: format, w: w, call: c, request: request, perPrompt: 1}
+	if request.N != nil && *request.N >= 1 && *request.N <= engine.MaxChoices { // the engine refuses the rest
+		cw.perPrompt = int(*request.N)
+	}
+	cw.choices = make([]choice, prompts*cw.perPrompt)
+
+	idPrefix, kind, chunkKind := format.names()
+	if request.Stream {
+		cw.head, kind = []byte(eventStart), chunkKind
+	}
+	cw.head = fmt.Appendf(cw.head, `{"id":"%s%s","object":"%s","created":%d,"model":`, idPrefix, rand.Text(), kind, time.Now().Unix())
+	cw.head = append(appendString(cw.head, model), `,"choices":[`...)
+	return cw
+}
+
+func (cw *choiceWriter) deliver(prompt int, events []engine.Event) (err error) {
+	first := prompt * cw.perPrompt
+	cw.buffer = cw.buffer[:0]
+	for _, event := range events {
+		if event.Prompt != nil {
+			for i := range cw.perPrompt {
+				cw.choices[first+i].scores = event.Prompt
+			}
+		}
+		d := event.Delta
+		if d == nil || d.Rejected {
+			continue
+		}
+		index := first + d.Choice
+		switch {
+		case !cw.request.Stream: // then a delta is a whole choice
+			cw.choices[index].whole, err = cw.appendChoice(nil, index, d)
+		case d.Text != "" || d.Finish != "" || !cw.choices[index].started || cw.request.ReturnTokenIDs || cw.hasLogprobs():
+			cw.buffer, err = cw.appendChoice(append(cw.buffer, cw.head...), index, d)
+			cw.buffer = append(cw.buffer, "]}"+eventEnd...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(cw.buffer) == 0 {
+		return nil
+	}
+	return writeEvents(cw.w, cw.call, cw.buffer)
+}
+
+func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]byte, error) {
+	choice := &cw.choices[index]
+	choice.prompt = index / cw.perPrompt
+	dst = strconv.AppendInt(append(dst, `{"index":`...), int64(index), 10)
+	dst, err := cw.appendContent(append(dst, ','), choice, d)
+	if err != nil {
+		return nil, err
+	}
+	choice.started = true
+	if cw.request.ReturnTokenIDs {
+		dst = append(dst, `,"token_ids":[`...)
+		for i, token := range d.Tokens {
+			if i > 0 {
+				dst = append(dst, ',')
+			}
+			dst = strconv.AppendInt(dst, int64(token.Token), 10)
+		}
+		dst = append(dst, ']')
+	}
+	if d.Finish == "" {
+		return append(dst, `,"finish_reason":null}`...), nil
+	}
+	return append(appendString(append(dst, `,"finish_reason":`...), string(d.Finish)), '}'), nil
+}
+
+func (cw *choiceWriter) writeWhole() error {
+	body := cw.head
+	for i, choice := range cw.choices {
+		if i > 0 {
+			body = append(body, ',')
+		}
+		body = append(body, choice.whole...)
+	}
+	return writeBody(cw.w, http.StatusOK, cw.appendUsage(body))
+}
+
+// endStream sends the usage only on request: some clients fail on a chunk with no choices.
+func (cw *choiceWriter) endStream() error {
+	events := cw.buffer[:0]
+	if cw.request.StreamOptions.IncludeUsage {
+		events = append(cw.appendUsage(append(events, cw.head...)), eventEnd...)
+	}
+	return writeEvents(cw.w, cw.call, append(events, eventStart+"[DONE]"+eventEnd...))
+}
+
+// appendUsage closes the list of choices, and then the reply.
+func (cw *choiceWriter) appendUsage(dst []byte) []byte {
+	t := cw.call.totals
+	return fmt.Appendf(dst,
+		`],"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d}}}`,
+		t.promptTokens, t.outputTokens, t.promptTokens+t.outputTokens, t.cachedTokens)
+}

@@ -1,0 +1,133 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"net/http"
+	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+)
+
+type completionRequest struct {
+	openAIRequest
+	Prompts          prompts `json:"prompt"`
+	AddSpecialTokens *bool   `json:"add_special_tokens"`
+	Echo             bool    `json:"echo"`
+	Logprobs         *int64  `json:"logprobs"`
+}
+
+func (s *Server) completions(w http.ResponseWriter, r *http.Request) error {
+	var request completionRequest
+	if err := readJSON(w, r, &request); err != nil {
+		return err
+	}
+	m, err := s.accept(callFrom(r.Context()), request.Model)
+	if err != nil {
+		return err
+	}
+	common, err := request.engineRequest()
+	if err != nil {
+		return err
+	}
+	if len(request.Prompts) == 0 {
+		return invalid("prompt", "must have at least one text or token id")
+	}
+	if request.Logprobs != nil {
+		common.TopLogprobs, common.PromptLogprobs = *request.Logprobs, request.Echo
+	}
+
+	format := &completionFormat{request: &request, tokenizer: m.Engine.Tokenizer(), inputs: make([]input, len(request.Prompts))}
+	requests := make([]engine.Request, len(request.Prompts))
+	for i, p := range request.Prompts {
+		field := format.spell(engine.FieldPrompt, i)
+		if format.inputs[i], err = m.read(p, field, orTrue(request.AddSpecialTokens)); err != nil {
+			return err
+		}
+		requests[i] = common
+		requests[i].Prompt = engine.IDs(format.inputs[i].tokens)
+	}
+	return s.answerOpenAI(w, r, m, &request.openAIRequest, requests, format)
+}
+
+// prompts is a string, a list of ids, or a list of strings and lists of ids.
+type prompts []textOrIDs
+
+func (p *prompts) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	one := func() error {
+		*p = append(*p, textOrIDs{})
+		switch last := &(*p)[len(*p)-1]; dec.PeekKind() {
+		case jsontext.KindString:
+			return json.UnmarshalDecode(dec, &last.text)
+		case jsontext.KindBeginArray:
+			return json.UnmarshalDecode(dec, &last.ids)
+		}
+		return refuseValue(dec, "must be a string or a list of token ids")
+	}
+	switch dec.PeekKind() {
+	case jsontext.KindNull:
+		return dec.SkipValue()
+	case jsontext.KindBeginArray:
+		if !startsWithNumber(dec.UnreadBuffer()) {
+			return decodeList(dec, maxInputs, one)
+		}
+	}
+	return one()
+}
+
+// startsWithNumber looks at the first item of the next list. A body is decoded from memory, so
+// the decoder's unread bytes are all the rest of it.
+func startsWithNumber(unread []byte) bool {
+	_, items, _ := bytes.Cut(unread, []byte("["))
+	return jsontext.Value(items).Kind() == jsontext.KindNumber
+}
+
+// completionFormat is the [choiceFormat] of the completions route.
+type completionFormat struct {
+	request   *completionRequest
+	tokenizer *tokenizer.Tokenizer
+	inputs    []input
+}
+
+func (f *completionFormat) names() (idPrefix, whole, chunk string) {
+	return "cmpl-", "text_completion", "text_completion"
+}
+
+func (f *completionFormat) spell(field engine.Field, index int) string {
+	switch {
+	case field == engine.FieldTopLogprobs:
+		return "logprobs"
+	case field == engine.FieldPrompt && len(f.inputs) > 1:
+		return fmt.Sprintf("prompt[%d]", index)
+	}
+	return f.request.spell(field)
+}
+
+func (f *completionFormat) hasLogprobs() bool { return f.request.Logprobs != nil }
+
+func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
+	in, echo := &f.inputs[choice.prompt], ""
+	if !choice.started && f.request.Echo {
+		echo = in.text()
+	}
+	dst = appendString(append(dst, `"text":`...), echo+d.Text)
+	if !f.hasLogprobs() {
+		return append(dst, `,"logprobs":null`...), nil
+	}
+
+	logprobs := completionLogprobs{tokenizer: f.tokenizer}
+	if !choice.started {
+		choice.offsets = newOffsets(f.tokenizer, in.tokens, utf8.RuneCountInString(echo))
+		if f.request.Echo {
+			logprobs.addPrompt(echo, in.tokens, choice.scores)
+		}
+	}
+	for i := range d.Tokens {
+		token := &d.Tokens[i]
+		logprobs.add(token.Token, token, choice.offsets.next(token.Token))
+	}
+	return appendJSON(append(dst, `,"logprobs":`...), &logprobs)
+}

@@ -1,0 +1,162 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"reflect"
+	"strconv"
+	"strings"
+)
+
+// complaint is a decoder's objection to a value. It continues a sentence that starts with the
+// field's name.
+type complaint string
+
+func (c complaint) Error() string { return string(c) }
+
+// decodeJSON decodes a request's body into v. Its errors are for the caller, and name the field.
+// Invalid UTF-8, such as half of an emoji that a client cut, becomes U+FFFD.
+func decodeJSON(body []byte, v any, options ...json.Options) error {
+	if len(bytes.TrimSpace(body)) == 0 {
+		return invalid("body", "is empty; send a JSON object")
+	}
+	options = append([]json.Options{jsontext.AllowInvalidUTF8(true), withDecoders()}, options...)
+	if err := json.Unmarshal(body, v, options...); err != nil {
+		return explain(err)
+	}
+	return nil
+}
+
+// withDecoders adds a route's own decoders to those that every route has.
+func withDecoders(own ...*json.Unmarshalers) json.Options {
+	return json.WithUnmarshalers(json.JoinUnmarshalers(append(own, json.UnmarshalFromFunc(decodeInteger))...))
+}
+
+// decodeInteger reads every digit of an integer, and takes 70.0 for 70. A null field stays unset,
+// but a null in a list is refused: it would pass for token 0.
+func decodeInteger(dec *jsontext.Decoder, n *int64) error {
+	parent, _ := dec.StackIndex(dec.StackDepth())
+	value, err := dec.ReadValue()
+	if err != nil || value.Kind() == jsontext.KindNull && parent != jsontext.KindBeginArray {
+		return err
+	}
+	if value.Kind() != jsontext.KindNumber {
+		return complaint("must be an integer")
+	}
+	if *n, err = strconv.ParseInt(string(value), 10, 64); err == nil {
+		return nil
+	}
+	f, err := strconv.ParseFloat(string(value), 64)
+	switch {
+	case err != nil || math.Abs(f) >= 1<<53:
+		return complaint("is out of range: write it as an integer of at most 64 bits, signed")
+	case f != math.Trunc(f):
+		return complaint("must be an integer")
+	}
+	*n = int64(f)
+	return nil
+}
+
+// decodeList reads a list, calling item for each value. It stops at limit, so that a long list of
+// tiny values costs no memory.
+func decodeList(dec *jsontext.Decoder, limit int, item func() error) error {
+	start, err := dec.ReadToken()
+	if err != nil || start.Kind() == jsontext.KindNull {
+		return err
+	}
+	if start.Kind() != jsontext.KindBeginArray {
+		return complaint("must be a list")
+	}
+	for count := 0; dec.PeekKind() != jsontext.KindEndArray; count++ {
+		if count == limit {
+			return &json.SemanticError{JSONPointer: dec.StackPointer().Parent(), Err: tooMany(limit)}
+		}
+		if err := item(); err != nil {
+			return err
+		}
+	}
+	_, err = dec.ReadToken()
+	return err
+}
+
+// refuseValue objects to the next value, unless that is not even JSON.
+func refuseValue(dec *jsontext.Decoder, why complaint) error {
+	if err := dec.SkipValue(); err != nil {
+		return err
+	}
+	return &json.SemanticError{JSONPointer: dec.StackPointer(), Err: why}
+}
+
+func tooMany(limit int) complaint {
+	return complaint(fmt.Sprintf("has more than the limit of %d entries", limit))
+}
+
+// explain turns a decoder's error into one that names the field and what it should be.
+func explain(err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		field := fieldPath(syntax.JSONPointer)
+		switch {
+		case errors.Is(err, jsontext.ErrDuplicateName):
+			return invalid(field, "is given twice")
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return invalid(field, "is not valid JSON: the body ends too soon")
+		}
+		return invalid(field, "is not valid JSON, at byte %d: %v", syntax.ByteOffset, syntax.Err)
+	}
+	semantic, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return err
+	}
+	field := fieldPath(semantic.JSONPointer)
+	if c, ok := errors.AsType[complaint](err); ok {
+		return invalid(field, "%s", c)
+	}
+	switch {
+	case errors.Is(err, json.ErrUnknownName):
+		return invalid(field, "is not a known field")
+	case errors.Is(err, strconv.ErrRange):
+		return invalid(field, "must be a finite number")
+	}
+	return invalid(field, "must be %s", describe(semantic.GoType))
+}
+
+func describe(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Pointer:
+		return describe(t.Elem())
+	case reflect.Bool:
+		return "true or false"
+	case reflect.String:
+		return "a string"
+	case reflect.Float64:
+		return "a number"
+	case reflect.Slice:
+		return "a list"
+	default:
+		return "an object"
+	}
+}
+
+// fieldPath spells /messages/0/role as messages[0].role.
+func fieldPath(pointer jsontext.Pointer) string {
+	var path strings.Builder
+	for step := range pointer.Tokens() {
+		if _, err := strconv.ParseUint(step, 10, 32); err == nil {
+			path.WriteString("[" + step + "]")
+		} else {
+			path.WriteString("." + step)
+		}
+	}
+	if path.Len() <= 1 {
+		return "body"
+	}
+	return fmt.Sprintf("%.200s", strings.TrimPrefix(path.String(), "."))
+}
+
+// orTrue is the value of an option that is on by default.
+func orTrue(option *bool) bool { return option == nil || *option }

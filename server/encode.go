@@ -1,0 +1,43 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+)
+
+// appendJSON appends the encoding of v, with U+FFFD for any invalid UTF-8.
+func appendJSON(dst []byte, v any) ([]byte, error) {
+	buffer := bytes.NewBuffer(dst)
+	err := json.MarshalWrite(buffer, v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	return buffer.Bytes(), err
+}
+
+// appendString is [appendJSON] for a string, without its allocations.
+func appendString(dst []byte, s string) []byte {
+	dst, _ = jsontext.AppendQuote(dst, s) // its one error reports that it wrote U+FFFD
+	return dst
+}
+
+// object is a JSON object that keeps its order.
+type object[T any] []member[T]
+
+type member[T any] struct {
+	name  string
+	value T
+}
+
+func (o object[T]) MarshalJSONTo(enc *jsontext.Encoder) error {
+	if err := enc.WriteToken(jsontext.BeginObject); err != nil {
+		return err
+	}
+	for _, m := range o {
+		if err := enc.WriteToken(jsontext.String(m.name)); err != nil {
+			return err
+		}
+		if err := json.MarshalEncode(enc, m.value); err != nil {
+			return err
+		}
+	}
+	return enc.WriteToken(jsontext.EndObject)
+}

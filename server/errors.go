@@ -1,0 +1,149 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// The codes that arise before the engine is reached, and the one for success.
+const (
+	codeOK               engine.Code = "OK"
+	codeTooLarge         engine.Code = "REQUEST_TOO_LARGE"
+	codeModelNotFound    engine.Code = "MODEL_NOT_FOUND"
+	codeRouteNotFound    engine.Code = "ROUTE_NOT_FOUND"
+	codeMethodNotAllowed engine.Code = "METHOD_NOT_ALLOWED"
+)
+
+const (
+	retryAfterSeconds = 1
+	// statusClientClosed is nginx's status for a caller that left. It is rarely seen by anyone.
+	statusClientClosed = 499
+)
+
+func newError(code engine.Code, format string, args ...any) error {
+	return &engine.Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// invalid blames a field. The message continues a sentence that starts with the field's name.
+func invalid(field, format string, args ...any) error {
+	return &engine.Error{Code: engine.CodeInvalidRequest, Field: engine.Field(field), Message: fmt.Sprintf(format, args...)}
+}
+
+func errTooLarge() error {
+	return newError(codeTooLarge, "the request is above the limit of %d MiB; send fewer or shorter inputs", maxRequestBytes>>20)
+}
+
+// failure is an error as a caller is told it.
+type failure struct {
+	code      engine.Code
+	field     string
+	message   string
+	retryable bool
+}
+
+// classify decides what the caller of request id learns of err.
+func classify(ctx context.Context, err error, id string) *failure {
+	known, isKnown := errors.AsType[*engine.Error](err)
+	switch {
+	case isKnown && known.Code != engine.CodeInternal:
+		return &failure{code: known.Code, field: string(known.Field), message: known.Error(), retryable: known.Retryable}
+	case !isKnown && ctx.Err() != nil && errors.Is(err, ctx.Err()):
+		return &failure{code: engine.CodeCancelled, message: "the request was cancelled"}
+	}
+	return &failure{code: engine.CodeInternal, message: "internal error; the server's log has the cause under request id " + id}
+}
+
+// cancelled wraps a failure to read from or write to a caller, which means that it has left.
+func cancelled(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &engine.Error{Code: engine.CodeCancelled, Message: "the connection was lost", Cause: err}
+}
+
+// statuses is the error table.
+func (f *failure) statuses() (int, codes.Code) {
+	switch f.code {
+	case engine.CodeInvalidRequest, engine.CodeContextTooLong:
+		return http.StatusBadRequest, codes.InvalidArgument
+	case engine.CodePagesFull:
+		if f.retryable {
+			return http.StatusServiceUnavailable, codes.ResourceExhausted
+		}
+		return http.StatusBadRequest, codes.ResourceExhausted
+	case engine.CodeQueueTimeout, engine.CodeNotReady:
+		return http.StatusServiceUnavailable, codes.Unavailable
+	case engine.CodeQueueFull:
+		return http.StatusTooManyRequests, codes.ResourceExhausted
+	case codeTooLarge:
+		return http.StatusRequestEntityTooLarge, codes.ResourceExhausted
+	case codeModelNotFound, codeRouteNotFound:
+		return http.StatusNotFound, codes.NotFound
+	case codeMethodNotAllowed:
+		return http.StatusMethodNotAllowed, codes.Unimplemented
+	case engine.CodeCancelled:
+		return statusClientClosed, codes.Canceled
+	default:
+		return http.StatusInternalServerError, codes.Internal
+	}
+}
+
+// temporary says whether to tell the caller when to come back.
+func (f *failure) temporary() bool {
+	httpStatus, _ := f.statuses()
+	return httpStatus == http.StatusServiceUnavailable || httpStatus == http.StatusTooManyRequests
+}
+
+func (f *failure) grpcError() error {
+	info := &errdetails.ErrorInfo{Reason: string(f.code), Domain: "penstock"}
+	if f.field != "" {
+		info.Metadata = map[string]string{"field": f.field}
+	}
+	details := []protoadapt.MessageV1{info}
+	if f.temporary() {
+		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(retryAfterSeconds * time.Second)})
+	}
+	_, code := f.statuses()
+	plain := status.New(code, f.message)
+	if detailed, err := plain.WithDetails(details...); err == nil {
+		return detailed.Err()
+	}
+	return plain.Err()
+}
+
+func (f *failure) kserveBody() any {
+	return struct {
+		Error string      `json:"error"`
+		Code  engine.Code `json:"code"`
+	}{f.message, f.code}
+}
+
+func (f *failure) openAIBody() any {
+	detail := struct {
+		Message string      `json:"message"`
+		Type    string      `json:"type"`
+		Param   *string     `json:"param"`
+		Code    engine.Code `json:"code"`
+	}{Message: f.message, Type: "invalid_request_error", Code: f.code}
+	if f.field != "" {
+		detail.Param = &f.field
+	}
+	switch httpStatus, _ := f.statuses(); {
+	case httpStatus == http.StatusTooManyRequests:
+		detail.Type = "rate_limit_error"
+	case httpStatus >= http.StatusInternalServerError:
+		detail.Type = "server_error"
+	}
+	return map[string]any{"error": detail}
+}

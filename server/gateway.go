@@ -1,0 +1,141 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// newGateway returns the predict route: grpc-gateway, calling the gRPC service in process.
+func (s *Server) newGateway() handler {
+	mux := runtime.NewServeMux(
+		runtime.WithMarshalerOption(runtime.MIMEWildcard, marshaler{}),
+		runtime.WithDisablePathLengthFallback(),
+		runtime.WithDisableHTTPMethodOverride(),
+		runtime.WithIncomingHeaderMatcher(func(string) (string, bool) { return "", false }),
+		runtime.WithRoutingErrorHandler(func(ctx context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, _ http.ResponseWriter, r *http.Request, _ int) {
+			callFrom(ctx).gatewayErr = errNoRoute(r)
+		}),
+		runtime.WithErrorHandler(func(ctx context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, _ http.ResponseWriter, _ *http.Request, err error) {
+			// The service's errors come as they are. A status is the gateway's word on a bad request.
+			if st, ok := status.FromError(err); ok {
+				err = newError(engine.CodeInvalidRequest, "%s", st.Message())
+			}
+			callFrom(ctx).gatewayErr = err
+		}),
+	)
+	// Registering in process uses no context, and has no way to fail.
+	_ = penstockv1.RegisterInferenceHandlerServer(context.Background(), mux, &inferenceService{server: s})
+
+	return func(w http.ResponseWriter, r *http.Request) error {
+		// Reading first keeps the gateway from turning "too large" into "invalid".
+		body, err := readBody(w, r)
+		if err != nil {
+			return err
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		mux.ServeHTTP(w, r)
+		return callFrom(r.Context()).gatewayErr
+	}
+}
+
+// marshaler is KServe's JSON for the typed messages. Unlike protobuf's own, it takes a string for
+// an instance and answers it with a string, writes 64-bit integers as numbers, and has errors that
+// name the field.
+type marshaler struct{}
+
+func (marshaler) ContentType(any) string { return jsonType }
+
+// Unmarshal relies on the generated structs: they are tagged with the fields' names, and an
+// optional field is a pointer.
+func (marshaler) Unmarshal(body []byte, v any) error {
+	return decodeJSON(body, v, json.RejectUnknownMembers(true), withDecoders(json.UnmarshalFromFunc(decodeInstances)))
+}
+
+func (m marshaler) NewDecoder(r io.Reader) runtime.Decoder {
+	return runtime.DecoderFunc(func(v any) error {
+		body, err := io.ReadAll(r)
+		if err != nil {
+			return err
+		}
+		return m.Unmarshal(body, v)
+	})
+}
+
+func (marshaler) Marshal(v any) ([]byte, error) {
+	message, ok := v.(proto.Message)
+	if !ok {
+		return nil, errors.New("the gateway can only write protobuf messages")
+	}
+	return appendJSON(nil, wireMessage{message.ProtoReflect()})
+}
+
+func (m marshaler) NewEncoder(w io.Writer) runtime.Encoder {
+	return runtime.EncoderFunc(func(v any) error {
+		body, err := m.Marshal(v)
+		if err == nil {
+			_, err = w.Write(body)
+		}
+		return err
+	})
+}
+
+func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) error {
+	return decodeList(dec, maxInputs, func() error {
+		instance := &penstockv1.Instance{}
+		*instances = append(*instances, instance)
+		switch dec.PeekKind() {
+		case jsontext.KindString:
+			instance.Shorthand = true
+			return json.UnmarshalDecode(dec, &instance.Text)
+		case jsontext.KindBeginObject:
+			return json.UnmarshalDecode(dec, instance)
+		}
+		return refuseValue(dec, `must be a string, {"text": ...} or {"input_ids": [...]}`)
+	})
+}
+
+// wireMessage writes a message with its zeros. Only unset optional fields and empty lists are left out.
+type wireMessage struct{ protoreflect.Message }
+
+func (m wireMessage) MarshalJSONTo(enc *jsontext.Encoder) error {
+	if p, ok := m.Interface().(*penstockv1.Prediction); ok && p.GetShorthand() {
+		return enc.WriteToken(jsontext.String(p.GetText()))
+	}
+	var members object[any]
+	fields := m.Descriptor().Fields()
+	for i := range fields.Len() {
+		field := fields.Get(i)
+		if field.Name() != "shorthand" && (m.Has(field) || !field.HasPresence() && !field.IsList()) {
+			members = append(members, member[any]{string(field.Name()), wireValue(m.Get(field))})
+		}
+	}
+	return members.MarshalJSONTo(enc)
+}
+
+func wireValue(v protoreflect.Value) any {
+	switch v := v.Interface().(type) {
+	case protoreflect.Message:
+		return wireMessage{v}
+	case protoreflect.List:
+		items := make([]any, v.Len())
+		for i := range items {
+			items[i] = wireValue(v.Get(i))
+		}
+		return items
+	default:
+		return v
+	}
+}

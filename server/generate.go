@@ -1,0 +1,124 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// adapter is one protocol's view of the engine requests of one call.
+type adapter interface {
+	// spell names a field of the index'th request as the protocol does.
+	spell(field engine.Field, index int) string
+	// deliver takes the events that the index'th request has waiting. Failures are not delivered.
+	deliver(index int, events []engine.Event) error
+}
+
+// generate runs requests to their end. The first failure cancels the rest, and is returned.
+func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine.Request, to adapter) error {
+	c := callFrom(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.aborted, cancel)()
+
+	replies, err := m.Engine.Submit(ctx, requests...)
+	if err != nil {
+		return respell(err, to)
+	}
+	lengths := make([]choiceLengths, len(replies))
+	for index, events := range merge(replies) {
+		lengths[index].count(events)
+		var failed error
+		if summary := events[len(events)-1].Summary; summary != nil {
+			c.totals.add(summary)
+			m.metrics.observe(summary, lengths[index].longest)
+			if failed = summary.Err; failed != nil {
+				events = events[:len(events)-1]
+			}
+		}
+		// After a failure the loop goes on only to count what the cancelled requests had done.
+		if err == nil && len(events) > 0 {
+			err = to.deliver(index, events)
+		}
+		if err == nil {
+			err = failed
+		}
+		if err != nil {
+			cancel()
+		}
+	}
+	if e, ok := errors.AsType[*engine.Error](err); ok && e.Code == engine.CodeCancelled && s.aborted.Err() != nil {
+		return newError(engine.CodeNotReady, "the server shut down before the request finished; send it to another replica")
+	}
+	return err
+}
+
+// respell puts the protocol's name for the field at fault into a validation error.
+func respell(err error, to adapter) error {
+	e, ok := errors.AsType[*engine.Error](err)
+	if !ok || e.Field == "" {
+		return err
+	}
+	respelled := *e
+	respelled.Field = engine.Field(to.spell(e.Field, e.Index))
+	return &respelled
+}
+
+// merge yields the events of all replies as they come, each batch with its reply's index.
+func merge(replies []*engine.Reply) iter.Seq2[int, []engine.Event] {
+	if len(replies) == 1 { // the usual case costs no second goroutine and no channel
+		return func(yield func(int, []engine.Event) bool) {
+			for events := replies[0].Next(); events != nil && yield(0, events); {
+				events = replies[0].Next()
+			}
+		}
+	}
+	return func(yield func(int, []engine.Event) bool) {
+		type batch struct {
+			index  int
+			events []engine.Event
+		}
+		batches, abandoned := make(chan batch), make(chan struct{})
+		defer close(abandoned)
+		for index, reply := range replies {
+			go func() {
+				for events := reply.Next(); events != nil; events = reply.Next() {
+					select {
+					case batches <- batch{index, events}:
+					case <-abandoned:
+						return
+					}
+				}
+			}()
+		}
+		for open := len(replies); open > 0; {
+			b := <-batches
+			if b.events[len(b.events)-1].Summary != nil {
+				open--
+			}
+			if !yield(b.index, b.events) {
+				return
+			}
+		}
+	}
+}
+
+// choiceLengths finds a request's longest choice, whose length is the number of steps it took.
+type choiceLengths struct {
+	tokens  []int
+	longest int
+}
+
+func (l *choiceLengths) count(events []engine.Event) {
+	for _, event := range events {
+		if d := event.Delta; d != nil {
+			for len(l.tokens) <= d.Choice {
+				l.tokens = append(l.tokens, 0)
+			}
+			l.tokens[d.Choice] += len(d.Tokens)
+			l.longest = max(l.longest, l.tokens[d.Choice])
+		}
+	}
+}

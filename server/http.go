@@ -1,0 +1,183 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// jsonType has no charset suffix, because KServe's client compares it exactly.
+const jsonType = "application/json"
+
+// handler answers a request, or returns an error for [Server.serveHTTP] to send.
+type handler func(w http.ResponseWriter, r *http.Request) error
+
+type route struct {
+	name    string // in the log
+	method  string
+	routine bool // see call.routine
+	handle  handler
+}
+
+// routes are matched by hand: model names contain slashes and colons, and http.ServeMux would
+// answer some paths with redirects or plain text.
+type routes struct {
+	exact          map[string]route
+	predict, model route
+}
+
+func (s *Server) newRoutes() routes {
+	get := func(name string, h handler) route { return route{name, http.MethodGet, true, h} }
+	post := func(name string, h handler) route { return route{name, http.MethodPost, false, h} }
+	scrape := promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{DisableCompression: true})
+	exact := map[string]route{
+		"/":                get("root", s.root),
+		"/health":          get("health", s.readiness),
+		"/v2/health/live":  get("live", s.liveness),
+		"/v2/health/ready": get("ready", s.readiness),
+		"/metrics": get("metrics", func(w http.ResponseWriter, r *http.Request) error {
+			scrape.ServeHTTP(w, r)
+			return nil
+		}),
+		"/tokenize":   post("tokenize", s.tokenize),
+		"/detokenize": post("detokenize", s.detokenize),
+	}
+	for _, prefix := range []string{"", "/openai"} {
+		exact[prefix+"/v1/models"] = get("models", s.listModels)
+		exact[prefix+"/v1/completions"] = post("completions", s.completions)
+		exact[prefix+"/v1/chat/completions"] = post("chat", s.chat)
+	}
+	return routes{exact: exact, predict: post("predict", s.newGateway()), model: get("model", s.showModel)}
+}
+
+func (t routes) find(path string) (route, bool) {
+	if found, ok := t.exact[path]; ok {
+		return found, true
+	}
+	switch {
+	case strings.HasPrefix(path, "/v1/models/") && strings.HasSuffix(path, ":predict"),
+		strings.HasPrefix(path, "/models/") && strings.HasSuffix(path, "/predict"):
+		return t.predict, true
+	case modelName(path) != "":
+		return t.model, true
+	}
+	return route{name: "unknown"}, false
+}
+
+// modelName is the name in a path that asks for one model's description, or empty.
+func modelName(path string) string {
+	if name, ok := strings.CutPrefix(strings.TrimPrefix(path, "/openai"), "/v1/models/"); ok {
+		return name
+	}
+	return ""
+}
+
+func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
+	route, found := s.routes.find(r.URL.Path)
+	c := &call{id: requestID(r.Header.Get(requestIDHeader)), route: route.name, routine: route.routine}
+	w.Header().Set(requestIDHeader, c.id)
+	failed := s.observe(r.Context(), c, func(ctx context.Context) error {
+		switch {
+		case !found:
+			return errNoRoute(r)
+		case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
+			w.Header().Set("Allow", route.method)
+			return newError(codeMethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, route.method, r.Method)
+		}
+		return route.handle(w, r.WithContext(ctx))
+	})
+	if failed != nil {
+		_ = writeFailure(w, r.URL.Path, c, failed) // there is nobody left to tell if this fails
+	}
+}
+
+func errNoRoute(r *http.Request) error {
+	return newError(codeRouteNotFound, "there is no route %.200q; generate with POST /v1/models/{name}:predict, "+
+		"/v1/completions or /v1/chat/completions", r.URL.Path)
+}
+
+// writeFailure answers in the dialect of the path, or ends a stream that has begun.
+func writeFailure(w http.ResponseWriter, path string, c *call, f *failure) error {
+	body := f.kserveBody()
+	if strings.HasPrefix(path, "/openai/") || strings.HasPrefix(path, "/v1/") && !strings.HasPrefix(path, "/v1/models") {
+		body = f.openAIBody()
+	}
+	if c.streaming {
+		event, err := appendJSON([]byte(eventStart), body)
+		if err != nil {
+			return err
+		}
+		return writeEvents(w, c, append(event, eventEnd...))
+	}
+	if f.temporary() {
+		w.Header().Set("Retry-After", strconv.Itoa(retryAfterSeconds))
+	}
+	status, _ := f.statuses()
+	return writeJSON(w, status, body)
+}
+
+// readBody returns a request's whole body, less any byte order mark.
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.ContentLength > maxRequestBytes {
+		return nil, errTooLarge()
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, errTooLarge()
+	}
+	if err != nil {
+		return nil, invalid("body", "could not be read: %v", err)
+	}
+	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
+}
+
+// readJSON decodes a request's body into v, ignoring unknown fields.
+func readJSON(w http.ResponseWriter, r *http.Request, v any) error {
+	body, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	return decodeJSON(body, v)
+}
+
+func writeJSON(w http.ResponseWriter, status int, v any) error {
+	body, err := appendJSON(nil, v)
+	if err != nil {
+		return err
+	}
+	return writeBody(w, status, body)
+}
+
+func writeBody(w http.ResponseWriter, status int, body []byte) error {
+	w.Header().Set("Content-Type", jsonType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, err := w.Write(body)
+	return cancelled(err)
+}
+
+// A server-sent event is one line of JSON between these.
+const (
+	eventStart = "data: "
+	eventEnd   = "\n\n"
+)
+
+// writeEvents sends server-sent events in one write, after the stream's headers if they are due.
+func writeEvents(w http.ResponseWriter, c *call, events []byte) error {
+	if !c.streaming {
+		c.streaming = true
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.Header().Set("Cache-Control", "no-cache")
+		w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
+	}
+	if _, err := w.Write(events); err != nil {
+		return cancelled(err)
+	}
+	return cancelled(http.NewResponseController(w).Flush())
+}

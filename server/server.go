@@ -1,0 +1,233 @@
+// Package server puts an engine behind gRPC, KServe's predict route and the OpenAI routes.
+//
+// It is the only package that knows a wire format. Each protocol is an adapter that builds engine
+// requests and writes their events. Everything between is shared: [Server.observe] gives each call
+// its id, its log line and its count, and [Server.generate] is the one way to the engine.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// Limits on one request, on every protocol.
+const (
+	maxRequestBytes = 16 << 20
+	maxInputs       = 1024 // instances, or prompts
+	maxMessages     = 16384
+)
+
+const (
+	headerTimeout = 30 * time.Second
+	// idleTimeout outlasts proxies' connection pools, so that they never reuse a closed connection.
+	idleTimeout = 5 * time.Minute
+	// farewell is how long the last replies get to reach their clients at shutdown.
+	farewell = time.Second
+)
+
+// Options configure a [Server].
+type Options struct {
+	// Names are those the model answers to. The first is the main one, by default "model".
+	Names []string
+	// Version names the build.
+	Version string
+	// Logger gets a line for each request. Nil discards them.
+	Logger *slog.Logger
+}
+
+// Model is what a [Server] serves.
+type Model struct {
+	Engine *engine.Engine
+	// Revision identifies the weights, and may be empty.
+	Revision string
+}
+
+// servedModel is a model and what the server derives from it once.
+type servedModel struct {
+	Model
+	info    engine.Info
+	created int64 // Unix time
+	metrics *engineMetrics
+}
+
+// Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
+type Server struct {
+	names   []string
+	version string
+	logger  *slog.Logger
+	metrics *metrics
+	routes  routes
+	health  *healthService
+	http    *http.Server
+	grpc    *grpc.Server
+
+	model atomic.Pointer[servedModel]
+
+	// mu orders accepting a call against the start of draining.
+	mu       sync.RWMutex
+	draining bool
+	accepted sync.WaitGroup
+	// aborted ends when accepted calls have had all the time that Shutdown allows.
+	aborted context.Context
+	abort   context.CancelFunc
+}
+
+// New returns a server that answers "not ready" until [Server.SetModel].
+func New(o Options) *Server {
+	s := &Server{names: slices.Clone(o.Names), version: o.Version, logger: o.Logger, metrics: newMetrics()}
+	if len(s.names) == 0 {
+		s.names = []string{"model"}
+	}
+	if s.logger == nil {
+		s.logger = slog.New(slog.DiscardHandler)
+	}
+	s.aborted, s.abort = context.WithCancel(context.Background())
+	s.health = newHealthService(func() bool { return s.unready() == nil })
+	s.grpc = s.newGRPCServer()
+	s.routes = s.newRoutes()
+	s.http = &http.Server{
+		Handler:           http.HandlerFunc(s.serveHTTP),
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelWarn),
+	}
+	return s
+}
+
+// SetModel makes the server ready. Call it once; the caller closes the engine after Shutdown.
+func (s *Server) SetModel(m Model) {
+	served := &servedModel{Model: m, info: m.Engine.Info(), created: time.Now().Unix()}
+	served.metrics = s.metrics.addEngine(served, s.names[0], s.version)
+	s.model.Store(served)
+	s.health.refresh()
+}
+
+// ObserveStep records the size of one engine step. It is meant for the engine's OnStep option.
+func (s *Server) ObserveStep(tokens int) {
+	if m := s.model.Load(); m != nil {
+		m.metrics.stepTokens.Observe(float64(tokens))
+	}
+}
+
+// Serve answers on both listeners until [Server.Shutdown], and then returns nil.
+// If one listener fails, it closes the other and returns the cause.
+func (s *Server) Serve(httpListener, grpcListener net.Listener) error {
+	var both errgroup.Group
+	both.Go(func() error {
+		if err := s.http.Serve(httpListener); !errors.Is(err, http.ErrServerClosed) {
+			s.grpc.Stop()
+			return fmt.Errorf("serving HTTP: %w", err)
+		}
+		return nil
+	})
+	both.Go(func() error {
+		if err := s.grpc.Serve(grpcListener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+			return errors.Join(fmt.Errorf("serving gRPC: %w", err), s.http.Close())
+		}
+		return nil
+	})
+	return both.Wait()
+}
+
+// Shutdown fails readiness, refuses new work and waits for accepted work, then closes the
+// listeners. If ctx ends first, what is left fails with NOT_READY and ctx's error is returned.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	s.draining = true
+	s.mu.Unlock()
+	s.health.refresh()
+
+	var err error
+	if !waitFor(ctx, s.accepted.Wait) {
+		err = ctx.Err()
+	}
+	s.abort()
+	s.disconnect()
+	return err
+}
+
+// disconnect closes the listeners, and the connections once their replies are written or time is up.
+func (s *Server) disconnect() {
+	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	defer cancel()
+	var both sync.WaitGroup
+	both.Go(func() {
+		if s.http.Shutdown(ctx) != nil {
+			_ = s.http.Close() // it can only fail on the listener, which is closed by now
+		}
+	})
+	both.Go(func() {
+		if !waitFor(ctx, s.grpc.GracefulStop) {
+			s.grpc.Stop()
+		}
+	})
+	both.Wait()
+}
+
+// waitFor runs wait, and reports whether it returned before ctx ended.
+func waitFor(ctx context.Context, wait func()) bool {
+	done := make(chan struct{})
+	go func() {
+		wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// alive is false once the device has failed, which only a restart mends.
+func (s *Server) alive() bool {
+	m := s.model.Load()
+	return m == nil || m.Engine.Err() == nil
+}
+
+// unready says why new work is refused, or is nil.
+func (s *Server) unready() error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.unreadyLocked()
+}
+
+func (s *Server) unreadyLocked() error {
+	switch {
+	case s.draining:
+		return newError(engine.CodeNotReady, "the server is shutting down; send the request to another replica")
+	case s.model.Load() == nil:
+		return newError(engine.CodeNotReady, "the model is still loading; retry when /health answers 200")
+	case !s.alive():
+		return newError(engine.CodeNotReady, "the device has failed; the server must be restarted")
+	}
+	return nil
+}
+
+// accept returns the named model, or the main one for no name. Shutdown then waits for the call.
+func (s *Server) accept(c *call, name string) (*servedModel, error) {
+	if name != "" && !slices.Contains(s.names, name) {
+		return nil, newError(codeModelNotFound, "there is no model %.200q here; this server has %q", name, s.names)
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if err := s.unreadyLocked(); err != nil {
+		return nil, err
+	}
+	s.accepted.Add(1)
+	c.accepted = true
+	return s.model.Load(), nil
+}

@@ -1,0 +1,79 @@
+package server
+
+import "net/http"
+
+// The probes' bodies are those that KServe's client parses.
+
+func (s *Server) root(w http.ResponseWriter, _ *http.Request) error {
+	if !s.alive() {
+		return writeProbe(w, false, "status", "failed")
+	}
+	return writeProbe(w, true, "status", "alive")
+}
+
+func (s *Server) liveness(w http.ResponseWriter, _ *http.Request) error {
+	alive := s.alive()
+	return writeProbe(w, alive, "live", alive)
+}
+
+func (s *Server) readiness(w http.ResponseWriter, _ *http.Request) error {
+	ready := s.unready() == nil
+	return writeProbe(w, ready, "ready", ready)
+}
+
+func writeProbe(w http.ResponseWriter, passed bool, key string, value any) error {
+	status := http.StatusOK
+	if !passed {
+		status = http.StatusServiceUnavailable
+	}
+	return writeJSON(w, status, map[string]any{key: value})
+}
+
+// modelCard has KServe's keys, OpenAI's and our own, which don't overlap.
+type modelCard struct {
+	Name  string `json:"name"`
+	Ready bool   `json:"ready"`
+
+	ID      string `json:"id"`
+	Object  string `json:"object"`
+	Created int64  `json:"created"`
+	OwnedBy string `json:"owned_by"`
+
+	Context      int    `json:"max_model_len"` // the key that clients know from vLLM
+	Vocabulary   int    `json:"vocab_size"`
+	Architecture string `json:"architecture"`
+	Revision     string `json:"revision"`
+	Profile      string `json:"profile"`
+	Device       string `json:"device"`
+	Build        string `json:"build"`
+}
+
+func (s *Server) card(m *servedModel, name string) modelCard {
+	return modelCard{
+		Name: name, Ready: true, ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
+		Context: m.info.Context, Vocabulary: m.info.Vocabulary, Architecture: m.info.Architecture,
+		Revision: m.Revision, Profile: m.info.Profile, Device: m.info.Device, Build: s.version,
+	}
+}
+
+// listModels fails until the model is ready, because load generators poll it to know when to start.
+func (s *Server) listModels(w http.ResponseWriter, r *http.Request) error {
+	m, err := s.accept(callFrom(r.Context()), "")
+	if err != nil {
+		return err
+	}
+	cards := make([]modelCard, len(s.names))
+	for i, name := range s.names {
+		cards[i] = s.card(m, name)
+	}
+	return writeJSON(w, http.StatusOK, object[any]{{"models", s.names}, {"object", "list"}, {"data", cards}})
+}
+
+func (s *Server) showModel(w http.ResponseWriter, r *http.Request) error {
+	name := modelName(r.URL.Path)
+	m, err := s.accept(callFrom(r.Context()), name)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, s.card(m, name))
+}
