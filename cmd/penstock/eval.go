@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+
+	"github.com/penstock-llm/penstock/internal/eval"
+	"github.com/penstock-llm/penstock/internal/store"
+)
+
+type evalCommand struct {
+	Model string `arg:"" help:"${model}"`
+	Text  string `required:"" placeholder:"FILE" help:"UTF-8 text to predict."`
+
+	deviceFlags
+
+	Against         string       `placeholder:"MODEL" help:"A reference with the same tokenizer; it may be MODEL itself."`
+	AgainstQuantize quantization `default:"none" enum:"none,int8" help:"As --quantize, for the reference."`
+	Window          count        `placeholder:"N" help:"Tokens that the model sees at once (default: 1024, or its context if shorter)."`
+	MaxTokens       count        `placeholder:"N" help:"Stop after this many tokens (default: the whole text)."`
+}
+
+func (c *evalCommand) Validate() error {
+	if c.Against == "" && c.AgainstQuantize != "none" {
+		return errors.New("--against-quantize: needs --against")
+	}
+	return nil
+}
+
+func (c *evalCommand) Run() (err error) {
+	text, err := eval.ReadText(c.Text)
+	if err != nil {
+		return err
+	}
+	backend, err := c.openBackend()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, backend.Close()) }()
+
+	subject, err := findSubject(c.Model, c.Quantize)
+	if err != nil {
+		return err
+	}
+	options := eval.Options{Window: int(c.Window), MaxTokens: int(c.MaxTokens), OnWindow: func(done, total int) {
+		fmt.Fprintf(os.Stderr, "scored %d of %d tokens\n", done, total)
+	}}
+	if c.Against != "" {
+		if options.Against, err = findSubject(c.Against, c.AgainstQuantize); err != nil {
+			return err
+		}
+	}
+	report, err := eval.Run(backend, text, *subject, options)
+	if err != nil {
+		return err
+	}
+	return printReport(report)
+}
+
+func findSubject(model string, q quantization) (*eval.Subject, error) {
+	found, err := resolve(context.Background(), model, store.Options{Progress: os.Stderr})
+	if err != nil {
+		return nil, err
+	}
+	return &eval.Subject{Dir: found.Dir, Format: q.format()}, nil
+}
+
+func printReport(r eval.Report) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "tokens\t%d\nwindow\t%d\nperplexity\t%.4f\n", r.Tokens, r.Window, r.Perplexity)
+	if against := r.Against; against != nil {
+		fmt.Fprintf(table, "reference perplexity\t%.4f\n", against.Perplexity)
+		fmt.Fprintf(table, "perplexity change\t%+.2f%%\n", 100*(r.Perplexity/against.Perplexity-1))
+		fmt.Fprintf(table, "KL divergence\t%.6f\n", against.KL)
+		fmt.Fprintf(table, "top-token agreement\t%.2f%%\n", 100*against.Agreement)
+	}
+	return table.Flush()
+}

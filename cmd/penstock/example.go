@@ -1,0 +1,40 @@
+package main
+
+import (
+	"encoding/json/jsontext"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/prompt"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+)
+
+// exampleRequest is a shell command that this server, with this model, answers.
+func exampleRequest(address net.Addr, name string, e *engine.Engine) string {
+	const question, opening = "What is the capital of France?", "Once upon a time"
+	const leastTokens, mostTokens = 10, 60 // of the reply
+	context := e.Info().Context
+
+	path, input := "/v1/chat/completions", fmt.Sprintf(`"messages": [{"role": "user", "content": %q}]`, question)
+	tokens, err := e.ChatPrompt([]prompt.Message{{Role: "user", Content: question}}, prompt.RenderOptions{AddGenerationPrompt: true})
+	if err != nil || context-len(tokens) < leastTokens {
+		path, input = "/v1/completions", fmt.Sprintf(`"prompt": %q`, opening)
+		tokens, _ = e.Tokenizer().Encode(opening, tokenizer.EncodeOptions{AddSpecial: true})
+	}
+	quotedName, _ := jsontext.AppendQuote(nil, name) // invalid UTF-8 is replaced, and the JSON stays valid
+	body := fmt.Sprintf(`{"model": %s, %s, "max_tokens": %d, "temperature": 0}`,
+		quotedName, input, max(min(mostTokens, context-len(tokens)), 0))
+
+	target := url.URL{Scheme: "http", Host: address.String(), Path: path}
+	if tcp, ok := address.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		target.Host = fmt.Sprintf("localhost:%d", tcp.Port)
+	}
+	return fmt.Sprintf("curl %s -H 'Content-Type: application/json' -d %s", shellQuote(target.String()), shellQuote(body))
+}
+
+func shellQuote(word string) string {
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

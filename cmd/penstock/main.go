@@ -1,0 +1,62 @@
+// Command penstock serves language models, and has the tools to try and measure them.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/alecthomas/kong"
+)
+
+type commandLine struct {
+	// PENSTOCK_VERSION is too likely to mean something else in a container.
+	Version kong.VersionFlag `env:"-" help:"Print the version."`
+
+	Serve    serveCommand    `cmd:"" help:"Serve a model over HTTP and gRPC."`
+	Generate generateCommand `cmd:"" help:"Stream one reply, or chat in the terminal."`
+	Download downloadCommand `cmd:"" help:"Fetch a model ahead of time, and print its folder."`
+	Eval     evalCommand     `cmd:"" help:"Measure a model's perplexity, and its distance from another model."`
+	Profile  profileCommand  `cmd:"" help:"Measure a running server's latency and throughput."`
+}
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	args := os.Args[1:]
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := newParser().Parse(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "penstock: %v\nRun `penstock --help` or `penstock COMMAND --help` for usage.\n", err)
+		os.Exit(exitUsage)
+	}
+	if err := command.Run(); err != nil {
+		fmt.Fprintln(os.Stderr, "penstock:", err)
+		os.Exit(exitFailure)
+	}
+}
+
+func newParser() *kong.Kong {
+	return kong.Must(&commandLine{},
+		kong.Name("penstock"),
+		kong.Description("An inference server for large language models."),
+		kong.DefaultEnvars("PENSTOCK"),
+		kong.Vars{
+			"version": "penstock " + version(),
+			"model":   "A Hugging Face model folder, or a hub name: org/name[@revision].",
+		},
+		profileDefaults())
+}
+
+// version is what the Go toolchain derived from the checkout: a tag, or a date and a commit.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}

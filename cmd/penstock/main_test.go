@@ -1,0 +1,164 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+)
+
+// runAsCommand makes the test binary be the command, so that the race detector watches it too.
+const runAsCommand = "RUN_AS_PENSTOCK"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(runAsCommand) != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+// penstock prepares a process that sees none of the user's settings, and has no hub to ask.
+func penstock(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	command := exec.CommandContext(t.Context(), self, args...)
+	command.Dir = t.TempDir()
+	command.Env = []string{runAsCommand + "=1", "GORACE=atexit_sleep_ms=0", "HF_HOME=" + command.Dir, "HF_HUB_OFFLINE=1",
+		"PENSTOCK_THREADS=1", "PENSTOCK_HTTP_PORT=0", "PENSTOCK_GRPC_PORT=0"}
+	return command
+}
+
+type result struct {
+	stdout, stderr string
+	status         int
+}
+
+func run(t *testing.T, command *exec.Cmd) result {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	command.Stdout, command.Stderr = &stdout, &stderr
+	if err := command.Run(); command.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return result{stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
+}
+
+func mustRun(t *testing.T, command *exec.Cmd) result {
+	t.Helper()
+	r := run(t, command)
+	if r.status != 0 {
+		t.Fatalf("%v exited with %d:\n%s", command.Args[1:], r.status, r.stderr)
+	}
+	return r
+}
+
+func wantText(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+func writeFile(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(path, []byte(content), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestVersionAndHelp(t *testing.T) {
+	wantText(t, mustRun(t, penstock(t, "--version")).stdout, "penstock "+version())
+	help := penstock(t)
+	help.Env = append(help.Env, "PENSTOCK_VERSION=1.2.3")
+	wantText(t, mustRun(t, help).stdout, "serve", "generate", "eval", "profile")
+}
+
+func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, command := range newParser().Model.Children {
+		for _, flag := range command.Flags {
+			want := "PENSTOCK_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+			if len(flag.Envs) != 1 || flag.Envs[0] != want {
+				t.Errorf("%s --%s reads %v, want %s", command.Name, flag.Name, flag.Envs, want)
+			}
+			if !bytes.Contains(manual, []byte("`--"+flag.Name)) {
+				t.Errorf("docs/configuration.md lacks %s --%s", command.Name, flag.Name)
+			}
+		}
+	}
+}
+
+func TestFailuresExplainThemselves(t *testing.T) {
+	llama, gpt2 := fixture.Tiny(t, "llama"), fixture.Tiny(t, "gpt2")
+	for _, c := range []struct {
+		args   []string
+		status int
+		want   string
+	}{
+		{[]string{"serve"}, exitUsage, "<model>"},
+		{[]string{"serve", llama, "--quantise=int8"}, exitUsage, "--quantize"},
+		{[]string{"serve", llama, "--quantize=int3"}, exitUsage, "int8"},
+		{[]string{"serve", llama, "--kv-pages=-1"}, exitUsage, "--kv-pages: must not be negative"},
+		{[]string{"serve", llama, "--drain-timeout=-1s"}, exitUsage, "--drain-timeout: must not be negative"},
+		{[]string{"serve", llama, "--http-port=70000"}, exitUsage, "--http-port"},
+		{[]string{"serve", llama, "--device=cuda:0"}, exitFailure, "no CUDA backend; use --device cpu"},
+		{[]string{"serve", llama, "--device=tpu"}, exitFailure, `no device "tpu"`},
+		{[]string{"serve", "./nowhere"}, exitFailure, `there is no folder "./nowhere"`},
+		{[]string{"serve", "s3://bucket/model"}, exitFailure, "not supported"},
+		{[]string{"serve", t.TempDir()}, exitFailure, "config.json"},
+		{[]string{"download", "org/name"}, exitFailure, "HF_HUB_OFFLINE"},
+		{[]string{"generate", llama, "hi", "--min-p=1.5"}, exitFailure, "--min-p "},
+		{[]string{"generate", llama, "hi", "--temperature=NaN"}, exitFailure, "--temperature "},
+		{[]string{"generate", llama, "hi", "--max-tokens=-1"}, exitFailure, "--max-tokens "},
+		{[]string{"generate", llama, strings.Repeat("zq", 100)}, exitFailure, "64"},
+		{[]string{"generate", llama, "hi", "--raw", "--system=x"}, exitUsage, "--raw and --system"},
+		{[]string{"generate", gpt2, "hi", "--system=x"}, exitFailure, "needs a chat template"},
+		{[]string{"eval", llama}, exitUsage, "--text"},
+		{[]string{"eval", llama, "--text=absent.txt"}, exitFailure, "absent.txt"},
+		{[]string{"eval", llama, "--text", writeFile(t, "caf\xe9")}, exitFailure, "not UTF-8"},
+		{[]string{"eval", llama, "--text=x", "--against-quantize=int8"}, exitUsage, "needs --against"},
+		{[]string{"profile", "localhost"}, exitFailure, "not an HTTP URL"},
+		{[]string{"profile", "localhost", "--summary=absent/summary.json"}, exitFailure, "cannot write the summary"},
+	} {
+		r := run(t, penstock(t, c.args...))
+		if r.status != c.status || r.stdout != "" || !strings.Contains(r.stderr, c.want) || strings.Contains(r.stderr, "goroutine") {
+			t.Errorf("%q: want status %d and %q, got %+v", c.args, c.status, c.want, r)
+		}
+	}
+}
+
+func TestDownloadPrintsTheFolder(t *testing.T) {
+	dir := fixture.Tiny(t, "llama")
+	if got := mustRun(t, penstock(t, "download", dir)).stdout; got != dir+"\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestEval(t *testing.T) {
+	dir, text := fixture.Tiny(t, "llama"), writeFile(t, strings.Repeat("Water runs down the penstock. ", 20))
+	alone := mustRun(t, penstock(t, "eval", dir, "--text", text, "--max-tokens=100", "--window=40"))
+	wantText(t, alone.stdout, "tokens      100\n", "window      40\n", "perplexity")
+	wantText(t, alone.stderr, "scored 100 of 100 tokens")
+
+	const identical = "KL divergence         0.000000\ntop-token agreement   100.00%\n"
+	compare := []string{"eval", dir, "--text", text, "--quantize=int8", "--against", dir}
+	if got := mustRun(t, penstock(t, compare...)).stdout; strings.Contains(got, identical) {
+		t.Errorf("int8 changed nothing:\n%s", got)
+	}
+	wantText(t, mustRun(t, penstock(t, append(compare, "--against-quantize=int8")...)).stdout, identical, "+0.00%")
+}

@@ -1,0 +1,188 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/server"
+)
+
+type serveCommand struct {
+	Model string `arg:"" help:"${model}"`
+
+	Name     []string `placeholder:"NAME" help:"The model's name in requests; repeat it for aliases (default: the hub name, or the folder's)."`
+	Host     string   `default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 accepts other machines."`
+	HTTPPort uint16   `name:"http-port" default:"8080" help:"HTTP port; 0 picks a free one."`
+	GRPCPort uint16   `name:"grpc-port" default:"8081" help:"gRPC port; 0 picks a free one."`
+
+	deviceFlags
+
+	KVPages       count `name:"kv-pages" placeholder:"N" help:"Pages in the KV cache (default: sized from free memory)."`
+	PageSize      count `default:"32" help:"Tokens in a page."`
+	NoPrefixCache bool  `help:"Do not keep finished requests' pages for later ones."`
+	MaxContext    count `placeholder:"N" help:"Most tokens of prompt plus output (default: the model's, or what the pages hold)."`
+
+	MaxBatchTokens count `placeholder:"N" help:"Most tokens in a step (default: 512)."`
+	PrefillBatch   count `placeholder:"N" help:"Most prompts in a step (default: as --decode-batch)."`
+	DecodeBatch    count `placeholder:"N" help:"Most sequences in a step (default: 256)."`
+
+	MaxQueue     count         `default:"8192" help:"Most requests that may wait."`
+	QueueTimeout time.Duration `default:"2m" help:"Longest wait in the queue; 0 is no limit."`
+	DrainTimeout time.Duration `default:"30s" help:"How long accepted requests may take to finish at shutdown; 0 is no limit."`
+
+	RandomWeights bool   `help:"For benchmarks: make up the weights, so that only config.json is needed."`
+	LogFormat     string `default:"text" enum:"text,json" help:"Format of the log on stderr: text or json."`
+}
+
+func (c *serveCommand) Validate() error {
+	if slices.Contains(c.Name, "") {
+		return errors.New("--name: must not be empty")
+	}
+	return errors.Join(checkTimeout("--queue-timeout", c.QueueTimeout), checkTimeout("--drain-timeout", c.DrainTimeout))
+}
+
+func (c *serveCommand) Run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
+	start := time.Now()
+	logger, notes := c.newLogger()
+
+	// The ports open first, so that probes are answered while the model loads.
+	httpListener, err := listen(c.Host, c.HTTPPort, "--http-port")
+	if err != nil {
+		return err
+	}
+	grpcListener, err := listen(c.Host, c.GRPCPort, "--grpc-port")
+	if err != nil {
+		return err
+	}
+	names := c.Name
+	if len(names) == 0 {
+		names = []string{store.Name(c.Model)}
+	}
+	srv := server.New(server.Options{Names: names, Version: version(), Logger: logger})
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	go func() {
+		if err := srv.Serve(httpListener, grpcListener); err != nil {
+			fail(failure{err})
+		}
+	}()
+	logger.Info("listening", "http", httpListener.Addr().String(), "grpc", grpcListener.Addr().String(), "version", version())
+
+	// Loading cannot be interrupted, so a signal leaves it behind for the process's exit to end.
+	loaded := make(chan *loadedModel, 1)
+	go func() {
+		model, err := c.load(ctx, c.Model, c.engineOptions(srv), notes)
+		if err != nil {
+			fail(failure{err})
+			return
+		}
+		loaded <- model
+	}()
+	select {
+	case <-ctx.Done():
+		c.drain(srv, logger)
+		return failureOf(ctx)
+	case model := <-loaded:
+		srv.SetModel(server.Model{Engine: model.engine, Revision: model.source.Revision})
+		logReady(logger, names[0], model, time.Since(start))
+		fmt.Fprintf(notes, "Try: %s\n", exampleRequest(httpListener.Addr(), names[0], model.engine))
+		if err := watch(ctx, model.engine.Err); err != nil {
+			fail(failure{fmt.Errorf("the engine failed: %w", err)})
+		}
+		c.drain(srv, logger)
+		return errors.Join(failureOf(ctx), model.close())
+	}
+}
+
+// failure is a reason to stop serving, other than being asked to.
+type failure struct{ error }
+
+func failureOf(ctx context.Context) error {
+	f, _ := errors.AsType[failure](context.Cause(ctx))
+	return f.error
+}
+
+// newLogger also gives a writer for lines meant for a person, which in a JSON log are records too.
+func (c *serveCommand) newLogger() (*slog.Logger, io.Writer) {
+	if c.LogFormat == "json" {
+		handler := slog.NewJSONHandler(os.Stderr, nil)
+		return slog.New(handler), slog.NewLogLogger(handler, slog.LevelInfo).Writer()
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, nil)), os.Stderr
+}
+
+func listen(host string, port uint16, flag string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another %s or --host", err, flag)
+	}
+	return listener, nil
+}
+
+func (c *serveCommand) engineOptions(srv *server.Server) engine.Options {
+	return engine.Options{
+		RandomWeights:  c.RandomWeights,
+		NoPrefixCache:  c.NoPrefixCache,
+		KVPages:        int(c.KVPages),
+		PageSize:       int(c.PageSize),
+		MaxContext:     int(c.MaxContext),
+		MaxBatchTokens: int(c.MaxBatchTokens),
+		PrefillBatch:   int(c.PrefillBatch),
+		DecodeBatch:    int(c.DecodeBatch),
+		MaxQueue:       int(c.MaxQueue),
+		QueueTimeout:   c.QueueTimeout,
+		OnStep:         srv.ObserveStep,
+	}
+}
+
+func logReady(logger *slog.Logger, name string, model *loadedModel, elapsed time.Duration) {
+	info := model.engine.Info()
+	logger.Info("ready", "model", name, "architecture", info.Architecture, "profile", info.Profile,
+		"device", info.Device, "hardware", info.DeviceDescription, "weight_bytes", info.WeightBytes,
+		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes,
+		"context", info.Context, "seconds", elapsed.Round(time.Millisecond).Seconds())
+}
+
+// watch returns the first error of check, or nil when the context ends.
+func watch(ctx context.Context, check func() error) error {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		if err := check(); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+	}
+}
+
+func (c *serveCommand) drain(srv *server.Server, logger *slog.Logger) {
+	ctx := context.Background()
+	if c.DrainTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.DrainTimeout)
+		defer cancel()
+	}
+	logger.Info("draining", "timeout", c.DrainTimeout.String())
+	if err := srv.Shutdown(ctx); err != nil {
+		logger.Warn("some requests were cut short; raise --drain-timeout to let them finish", "error", err)
+	}
+}
