@@ -40,6 +40,10 @@ func invalid(field, format string, args ...any) error {
 	return &engine.Error{Code: engine.CodeInvalidRequest, Field: engine.Field(field), Message: fmt.Sprintf(format, args...)}
 }
 
+func notReady(why string) error {
+	return &engine.Error{Code: engine.CodeNotReady, Message: why, Retryable: true}
+}
+
 func errTooLarge() error {
 	return newError(codeTooLarge, "the request is above the limit of %d MiB; send fewer or shorter inputs", maxRequestBytes>>20)
 }
@@ -99,19 +103,13 @@ func (f *failure) statuses() (int, codes.Code) {
 	}
 }
 
-// temporary says whether to tell the caller when to come back.
-func (f *failure) temporary() bool {
-	httpStatus, _ := f.statuses()
-	return httpStatus == http.StatusServiceUnavailable || httpStatus == http.StatusTooManyRequests
-}
-
 func (f *failure) grpcError() error {
 	info := &errdetails.ErrorInfo{Reason: string(f.code), Domain: "penstock"}
 	if f.field != "" {
 		info.Metadata = map[string]string{"field": f.field}
 	}
 	details := []protoadapt.MessageV1{info}
-	if f.temporary() {
+	if f.retryable {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(retryAfterSeconds * time.Second)})
 	}
 	_, code := f.statuses()

@@ -50,7 +50,7 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 		}
 	}
 	if e, ok := errors.AsType[*engine.Error](err); ok && e.Code == engine.CodeCancelled && s.aborted.Err() != nil {
-		return newError(engine.CodeNotReady, "the server shut down before the request finished; send it to another replica")
+		return notReady("the server shut down before the request finished; send it to another replica")
 	}
 	return err
 }

@@ -115,7 +115,7 @@ func writeFailure(w http.ResponseWriter, path string, c *call, f *failure) error
 		}
 		return writeEvents(w, c, append(event, eventEnd...))
 	}
-	if f.temporary() {
+	if f.retryable {
 		w.Header().Set("Retry-After", strconv.Itoa(retryAfterSeconds))
 	}
 	status, _ := f.statuses()

@@ -34,6 +34,8 @@ const (
 	headerTimeout = 30 * time.Second
 	// idleTimeout outlasts proxies' connection pools, so that they never reuse a closed connection.
 	idleTimeout = 5 * time.Minute
+	// abortGrace is how long aborted calls get to end: the engine must finish its step first.
+	abortGrace = 5 * time.Second
 	// farewell is how long the last replies get to reach their clients at shutdown.
 	farewell = time.Second
 )
@@ -150,13 +152,15 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Unlock()
 	s.health.refresh()
 
-	var err error
-	if !waitFor(ctx, s.accepted.Wait) {
-		err = ctx.Err()
+	defer s.disconnect()
+	if waitFor(ctx, s.accepted.Wait) {
+		return nil
 	}
 	s.abort()
-	s.disconnect()
-	return err
+	grace, cancel := context.WithTimeout(context.Background(), abortGrace)
+	defer cancel()
+	waitFor(grace, s.accepted.Wait)
+	return ctx.Err()
 }
 
 // disconnect closes the listeners, and the connections once their replies are written or time is up.
@@ -208,11 +212,11 @@ func (s *Server) unready() error {
 func (s *Server) unreadyLocked() error {
 	switch {
 	case s.draining:
-		return newError(engine.CodeNotReady, "the server is shutting down; send the request to another replica")
+		return notReady("the server is shutting down; send the request to another replica")
 	case s.model.Load() == nil:
-		return newError(engine.CodeNotReady, "the model is still loading; retry when /health answers 200")
+		return notReady("the model is still loading; retry when /health answers 200")
 	case !s.alive():
-		return newError(engine.CodeNotReady, "the device has failed; the server must be restarted")
+		return notReady("the device has failed; the server must be restarted")
 	}
 	return nil
 }

@@ -1,0 +1,342 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json/v2"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/tap"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cpu"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const testModel = "org/tiny:1.5"
+
+type obj = map[string]any
+
+// harness is a server on loopback, with the real engine on the CPU backend.
+type harness struct {
+	server *Server
+	engine *engine.Engine
+	gate   gate
+	log    logBuffer
+	url    string
+	client *http.Client
+	conn   *grpc.ClientConn
+	latest struct {
+		sync.Mutex
+		ctx context.Context
+	}
+}
+
+// listen starts a server that has no model yet.
+func listen(t testing.TB) *harness {
+	t.Helper()
+	h := &harness{client: &http.Client{Transport: &http.Transport{}}}
+	h.server = New(Options{Names: []string{testModel, "alias"}, Version: "v-test", Logger: slog.New(slog.NewJSONHandler(&h.log, nil))})
+	note := func(ctx context.Context) {
+		h.latest.Lock()
+		defer h.latest.Unlock()
+		h.latest.ctx = ctx
+	}
+	h.server.http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		note(r.Context())
+		h.server.serveHTTP(w, r)
+	})
+	h.server.grpc = h.server.newGRPCServer(grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
+		note(ctx)
+		return ctx, nil
+	}))
+
+	httpListener, grpcListener := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	h.url = "http://" + httpListener.Addr().String()
+	h.conn = must(grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))
+	served := make(chan error, 1)
+	go func() { served <- h.server.Serve(httpListener, grpcListener) }()
+	t.Cleanup(func() {
+		h.client.CloseIdleConnections()
+		_ = h.conn.Close()
+		if err := cmp.Or(h.server.Shutdown(context.Background()), <-served); err != nil {
+			t.Errorf("shutting down: %v", err)
+		}
+	})
+	return h
+}
+
+// load gives the server its model. Pages hold 8 tokens, and there are 256 unless o says otherwise.
+func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
+	t.Helper()
+	backend := must(cpu.New(cpu.Options{Threads: 1}))
+	o.PageSize, o.KVPages, o.OnStep = 8, cmp.Or(o.KVPages, 256), h.server.ObserveStep
+	h.engine = must(engine.Open(gatedBackend{backend, &h.gate}, dir, o))
+	t.Cleanup(func() {
+		h.gate.open()
+		h.engine.Close()
+		if err := backend.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	h.server.SetModel(Model{Engine: h.engine, Revision: "abc123"})
+	return h
+}
+
+// serve starts a ready server. When the test ends, it must still answer and hold no page.
+func serve(t *testing.T, dir string, o engine.Options) *harness {
+	t.Helper()
+	h := listen(t).load(t, dir, o)
+	t.Cleanup(func() {
+		h.gate.open()
+		h.checkHealthy(t)
+	})
+	return h
+}
+
+func tiny(t *testing.T, o engine.Options) *harness {
+	t.Helper()
+	return serve(t, fixture.Tiny(t, "llama"), o)
+}
+
+// solo is a fresh server with no prefix cache, for results that nothing else can have affected.
+func solo(t *testing.T) *harness {
+	t.Helper()
+	return tiny(t, engine.Options{NoPrefixCache: true})
+}
+
+func scripted(t *testing.T, pieces ...string) *harness {
+	t.Helper()
+	return serve(t, fixture.Scripted(t, fixture.Script{Pieces: pieces}), engine.Options{})
+}
+
+// checkHealthy checks that a plain request succeeds, and that afterwards nothing is held.
+func (h *harness) checkHealthy(t *testing.T) {
+	t.Helper()
+	h.waitIdle(t)
+	h.ask(t, predictRoute, "ok", obj{"max_tokens": 2}).ok(t)
+	h.waitIdle(t)
+}
+
+func (h *harness) waitIdle(t *testing.T) {
+	t.Helper()
+	eventually(t, "no request or page to be held", func() bool {
+		s := h.engine.Stats()
+		return s.Running == 0 && s.Waiting == 0 && s.PagesUsed == 0
+	})
+}
+
+func (h *harness) waitQueued(t *testing.T, requests int) {
+	t.Helper()
+	eventually(t, "the request to be queued", func() bool {
+		s := h.engine.Stats()
+		return s.Running+s.Waiting == requests
+	})
+}
+
+// eventually polls a condition. The deadline only turns a hang into a message.
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// response is a whole HTTP reply.
+type response struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+// do sends a request. A body that is a string or a reader goes as it is, and any other as JSON.
+func (h *harness) do(ctx context.Context, method, path string, body any, header http.Header) (response, error) {
+	reader, isReader := body.(io.Reader)
+	if text, ok := body.(string); ok {
+		reader = strings.NewReader(text)
+	} else if !isReader && body != nil {
+		reader = bytes.NewReader(must(json.Marshal(body)))
+	}
+	request := must(http.NewRequestWithContext(ctx, method, h.url+path, reader))
+	if header != nil {
+		request.Header = header
+	}
+	reply, err := h.client.Do(request)
+	if err != nil {
+		return response{}, err
+	}
+	defer reply.Body.Close()
+	data, err := io.ReadAll(reply.Body)
+	return response{reply.StatusCode, reply.Header, data}, err
+}
+
+func (h *harness) get(path string) response {
+	return must(h.do(context.Background(), http.MethodGet, path, nil, nil))
+}
+
+func (h *harness) post(path string, body any) response {
+	return must(h.do(context.Background(), http.MethodPost, path, body, nil))
+}
+
+// parse decodes a successful reply, strictly.
+func parse[T any](t *testing.T, r response) (v T) {
+	t.Helper()
+	if r.status != http.StatusOK || r.header.Get("Content-Type") != "application/json" {
+		t.Fatalf("got status %d, type %q: %s", r.status, r.header.Get("Content-Type"), r.body)
+	}
+	if err := json.Unmarshal(r.body, &v); err != nil {
+		t.Fatalf("%v in %s", err, r.body)
+	}
+	return v
+}
+
+func (h *harness) tokenize(t *testing.T, request obj) []int64 {
+	t.Helper()
+	reply := parse[struct {
+		Tokens []int64 `json:"tokens"`
+		Count  int     `json:"count"`
+	}](t, h.post("/tokenize", request))
+	equal(t, "count", reply.Count, len(reply.Tokens))
+	return reply.Tokens
+}
+
+// metric reads one series, given as the exposition format spells it.
+func (h *harness) metric(t *testing.T, series string) float64 {
+	t.Helper()
+	for line := range strings.Lines(string(h.get("/metrics").body)) {
+		if value, ok := strings.CutPrefix(line, series+" "); ok {
+			return must(strconv.ParseFloat(strings.TrimSpace(value), 64))
+		}
+	}
+	t.Fatalf("there is no series %s", series)
+	return 0
+}
+
+func (h *harness) engineMetric(t *testing.T, name string) float64 {
+	t.Helper()
+	return h.metric(t, "penstock_"+name+`{device="cpu",role="generator"}`)
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+// gate lets a test stop the device before a step of its choosing, or fail it.
+type gate struct {
+	mu       sync.Mutex
+	when     func(*kernels.Batch) bool
+	held     chan struct{}
+	released chan struct{}
+	err      error
+	steps    int
+}
+
+func anyStep(*kernels.Batch) bool { return true }
+
+// reaches picks the first step that computes a position at or past the given one.
+func reaches(position int) func(*kernels.Batch) bool {
+	return func(b *kernels.Batch) bool {
+		first := b.Groups[0].Branches[0]
+		return first.Position+first.Rows > position
+	}
+}
+
+// hold stops the next step that when picks, until open. The channel is closed once it has.
+func (g *gate) hold(when func(*kernels.Batch) bool) <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.when, g.held, g.released = when, make(chan struct{}), make(chan struct{})
+	return g.held
+}
+
+func (g *gate) open() { g.openWith(nil) }
+
+// openWith lets the held step go on, and makes it and all later ones fail if err is not nil.
+func (g *gate) openWith(err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.released != nil {
+		close(g.released)
+	}
+	g.when, g.released, g.err = nil, nil, err
+}
+
+func (g *gate) pass(b *kernels.Batch) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.when != nil && g.when(b) {
+		released := g.released
+		g.when = nil
+		close(g.held)
+		g.mu.Unlock()
+		<-released
+		g.mu.Lock()
+	}
+	g.steps++
+	return g.err
+}
+
+func (g *gate) stepCount() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.steps
+}
+
+type gatedBackend struct {
+	kernels.Backend
+	gate *gate
+}
+
+func (b gatedBackend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
+	runner, err := b.Backend.NewRunner(spec)
+	return gatedRunner{runner, b.gate}, err
+}
+
+type gatedRunner struct {
+	kernels.Runner
+	gate *gate
+}
+
+func (r gatedRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+	if err := r.gate.pass(batch); err != nil {
+		return err
+	}
+	return r.Runner.Submit(batch, forward)
+}

@@ -1,0 +1,200 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+)
+
+// checkProbes checks every probe's status and body.
+func (h *harness) checkProbes(t *testing.T, live, ready bool) {
+	t.Helper()
+	status := map[bool]int{true: http.StatusOK, false: http.StatusServiceUnavailable}
+	for path, want := range map[string][]any{
+		"/":                {status[live], map[bool]string{true: `{"status":"alive"}`, false: `{"status":"failed"}`}[live]},
+		"/v2/health/live":  {status[live], fmt.Sprintf(`{"live":%t}`, live)},
+		"/v2/health/ready": {status[ready], fmt.Sprintf(`{"ready":%t}`, ready)},
+		"/health":          {status[ready], fmt.Sprintf(`{"ready":%t}`, ready)},
+	} {
+		got := h.get(path)
+		equal(t, path, []any{got.status, string(got.body)}, want)
+	}
+	for _, service := range []string{"", "penstock.v1.Inference"} {
+		got := must(grpc_health_v1.NewHealthClient(h.conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: service}))
+		equal(t, "gRPC health", got.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING, ready)
+	}
+}
+
+func (h *harness) checkRefusesWork(t *testing.T, why string) {
+	t.Helper()
+	for _, p := range allProtocols {
+		h.ask(t, p, "go", nil).notReady(t, why)
+	}
+	predictRoute.read(h.get("/v1/models")).notReady(t, why)
+	predictRoute.read(h.get("/v1/models/alias")).notReady(t, why)
+}
+
+func (r result) notReady(t *testing.T, why string) {
+	t.Helper()
+	status := http.StatusServiceUnavailable
+	if len(r.choices) > 0 { // a stream that had begun
+		status = http.StatusOK
+	}
+	r.fails(t, "NOT_READY", status, codes.Unavailable, why)
+}
+
+func TestNotReadyWhileLoading(t *testing.T) {
+	h := listen(t)
+	h.checkProbes(t, true, false)
+	h.checkRefusesWork(t, "loading")
+	equal(t, "refusals", h.metric(t, `penstock_requests_total{code="NOT_READY"}`), float64(len(allProtocols)))
+	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
+	h.checkProbes(t, true, true)
+	h.checkHealthy(t)
+}
+
+func TestDeviceFailure(t *testing.T) {
+	for _, p := range allProtocols {
+		t.Run(p.name, func(t *testing.T) {
+			h := listen(t).load(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), engine.Options{})
+			held := h.gate.hold(reaches(20))
+			done := h.start(t.Context(), p, "doomed", "go", obj{"ignore_eos": true})
+			<-held
+			h.gate.openWith(errors.New("the fan fell off"))
+
+			status := http.StatusInternalServerError
+			if p.stream { // it has begun, so the error is its last event
+				status = http.StatusOK
+			}
+			r := (<-done).fails(t, "INTERNAL", status, codes.Internal, "doomed")
+			equal(t, "text came first", len(r.choices) > 0, p.stream)
+			if line := h.logLines(t)[0]; line["id"] != "doomed" || line["level"] != "ERROR" || !strings.Contains(fmt.Sprint(line["error"]), "fan") {
+				t.Errorf("the log has %v", line)
+			}
+			h.checkProbes(t, false, false)
+			h.checkRefusesWork(t, "failed")
+		})
+	}
+}
+
+func TestPanicEndsOnlyItsRequest(t *testing.T) {
+	h := listen(t)
+	h.server.routes.exact["/panic"] = route{name: "panic", method: http.MethodGet, handle: func(_ http.ResponseWriter, r *http.Request) error {
+		m := must(h.server.accept(callFrom(r.Context()), ""))
+		request := engine.Request{Prompt: ids(4, 0), IgnoreEOS: true, Stream: true}
+		return h.server.generate(r.Context(), m, []engine.Request{request, request}, nil) // delivering to nil panics
+	}}
+	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
+	predictRoute.read(h.get("/panic")).fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal)
+	if !strings.Contains(h.log.String(), "nil pointer") {
+		t.Errorf("the log lacks the panic: %s", h.log.String())
+	}
+	h.checkHealthy(t)
+}
+
+func TestQueueFull(t *testing.T) {
+	h := tiny(t, engine.Options{MaxQueue: 1})
+	held := h.gate.hold(anyStep)
+	running := h.start(t.Context(), predictRoute, "", "go", nil)
+	<-held
+	waiting := h.start(t.Context(), predictRoute, "", "go", nil)
+	h.waitQueued(t, 2)
+	for _, p := range allProtocols {
+		r := h.ask(t, p, "go", nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
+		equal(t, "retry", r.retry, true)
+	}
+	h.gate.open()
+	(<-running).ok(t)
+	(<-waiting).ok(t)
+}
+
+func TestQueueTimeouts(t *testing.T) {
+	const timeout = 200 * time.Millisecond
+	for _, c := range []struct {
+		options engine.Options
+		code    string
+		rpcCode codes.Code
+	}{
+		{engine.Options{QueueTimeout: timeout, KVPages: 8}, "KVCACHE_PAGES_FULL", codes.ResourceExhausted},
+		{engine.Options{QueueTimeout: timeout, DecodeBatch: 1}, "QUEUE_TIMEOUT", codes.Unavailable},
+	} {
+		t.Run(c.code, func(t *testing.T) {
+			h := tiny(t, c.options)
+			held := h.gate.hold(anyStep)
+			running := h.start(t.Context(), predictRoute, "", "go", obj{"ignore_eos": true})
+			<-held
+			var waiting []<-chan result
+			for _, p := range allProtocols {
+				waiting = append(waiting, h.start(t.Context(), p, "", "go", nil))
+			}
+			h.waitQueued(t, 1+len(waiting))
+			time.Sleep(timeout) // the passing of time is what is tested
+			h.gate.open()
+			for _, done := range waiting {
+				equal(t, "retry", (<-done).fails(t, c.code, http.StatusServiceUnavailable, c.rpcCode).retry, true)
+			}
+			(<-running).ok(t)
+		})
+	}
+}
+
+// drain starts a request on every protocol, holds them, and then begins to shut down.
+func drain(ctx context.Context, t *testing.T) (h *harness, pending []<-chan result, shutdown <-chan error) {
+	t.Helper()
+	h = listen(t).load(t, fixture.Tiny(t, "llama"), engine.Options{})
+	h.gate.hold(anyStep)
+	for _, p := range allProtocols {
+		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"ignore_eos": true, "max_tokens": 30}))
+	}
+	h.waitQueued(t, len(pending))
+	done := make(chan error, 1)
+	go func() { done <- h.server.Shutdown(ctx) }()
+	eventually(t, "readiness to fail", func() bool { return h.get("/health").status != http.StatusOK })
+	return h, pending, done
+}
+
+func TestShutdownFinishesAcceptedWork(t *testing.T) {
+	h, pending, shutdown := drain(t.Context(), t)
+	h.checkProbes(t, true, false)
+	h.checkRefusesWork(t, "shutting down")
+	h.gate.open()
+	for _, done := range pending {
+		equal(t, "output tokens", (<-done).ok(t).outputTokens, 30)
+	}
+	equal(t, "error", <-shutdown, nil)
+}
+
+func TestShutdownAtItsDeadlineSaysSo(t *testing.T) {
+	ctx, expire := context.WithCancel(t.Context())
+	defer expire()
+	h, pending, shutdown := drain(ctx, t)
+	expire()
+	awaitCancellations(h.server.aborted, t)
+	h.gate.open()
+	for _, done := range pending {
+		(<-done).notReady(t, "shut down")
+	}
+	equal(t, "error", <-shutdown, context.Canceled)
+	h.waitIdle(t)
+}
+
+func TestServeReportsAFailedListener(t *testing.T) {
+	for broken := range 2 {
+		listeners := []net.Listener{must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))}
+		_ = listeners[broken].Close()
+		if err := New(Options{}).Serve(listeners[0], listeners[1]); !errors.Is(err, net.ErrClosed) {
+			t.Errorf("with listener %d closed, got %v", broken, err)
+		}
+	}
+}

@@ -1,0 +1,127 @@
+package server
+
+import (
+	"bufio"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+)
+
+func TestOpenAIReplies(t *testing.T) {
+	h := scripted(t, `say "`, "hi\n")
+	const usage = `"usage":{"prompt_tokens":5,"completion_tokens":2,"total_tokens":7,"prompt_tokens_details":{"cached_tokens":0}}}`
+	const chunk = `data: {"id":"chatcmpl-","object":"chat.completion.chunk","model":"alias","choices":[`
+	const chunks = chunk + `{"index":0,"delta":{"role":"assistant","content":"say \""},"logprobs":null,"finish_reason":null}]}` + "\n\n" +
+		chunk + `{"index":0,"delta":{"content":"hi\n"},"logprobs":null,"finish_reason":"length"}]}` + "\n\n"
+	varying := regexp.MustCompile(`[A-Z2-7]{26}|"created":\d{10},`)
+	for _, c := range []struct {
+		path    string
+		request obj
+		want    string
+	}{
+		{"/v1/completions", obj{"prompt": "abcd"}, `{"id":"cmpl-","object":"text_completion","model":"alias","choices":[` +
+			`{"index":0,"text":"say \"hi\n","logprobs":null,"finish_reason":"length"}],` + usage},
+		{"/v1/chat/completions", obj{"messages": userSays("a")}, `{"id":"chatcmpl-","object":"chat.completion","model":"alias","choices":[` +
+			`{"index":0,"message":{"role":"assistant","content":"say \"hi\n"},"logprobs":null,"finish_reason":"length"}],` + usage},
+		{"/v1/chat/completions", obj{"messages": userSays("a"), "stream": true}, chunks + "data: [DONE]\n\n"},
+		{"/v1/chat/completions", obj{"messages": userSays("a"), "stream": true, "stream_options": obj{"include_usage": true}},
+			chunks + chunk + "]," + usage + "\n\ndata: [DONE]\n\n"},
+	} {
+		for _, prefix := range []string{"", "/openai"} {
+			reply := h.post(prefix+c.path, with(c.request, obj{"model": "alias", "temperature": 0, "max_tokens": 1, "max_completion_tokens": 2}))
+			equal(t, prefix+c.path, varying.ReplaceAllString(string(reply.body), ""), c.want)
+		}
+	}
+}
+
+func TestUnsupportedFeatures(t *testing.T) {
+	h := scripted(t, "hi")
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
+		for field, value := range (obj{
+			"tools": []obj{{"type": "function"}}, "tool_choice": "required", "functions": []obj{{"name": "f"}},
+			"response_format": obj{"type": "json_object"}, "suffix": "x", "modalities": []string{"audio"},
+			"guided_regex": "a+", "stop_token_ids": []int{5},
+		}) {
+			equal(t, "param", h.ask(t, p, "go", obj{field: value}).invalid(t, field, "not supported").field, field)
+		}
+		h.ask(t, p, "go", obj{
+			"tools": []obj{}, "tool_choice": "none", "response_format": obj{"type": "text"}, "suffix": "", "modalities": []string{"text"},
+			"parallel_tool_calls": true, "user": "u", "use_beam_search": false, "temperature": 0,
+		}).says(t, "hi", "stop")
+	})
+	h.ask(t, chatRoute, "go", obj{"echo": true}).invalid(t, "echo")
+	h.ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "assistant", "tool_calls": []obj{{"id": "1"}}}}}).invalid(t, "messages[0].tool_calls")
+}
+
+func TestChatTemplateInputs(t *testing.T) {
+	dir := fixture.Scripted(t, fixture.Script{})
+	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) {
+		config["chat_template"] = "{% if messages[0].role != 'user' %}{{ raise_exception('Users go first') }}{% endif %}" +
+			"{{ messages[0].name }}{% if enable_thinking %}?{% endif %}{% if add_generation_prompt %}:{% endif %}"
+	})
+	h := serve(t, dir, engine.Options{})
+	spell := func(text string) []int64 { return h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}) }
+	ada := obj{"messages": []obj{{"role": "user", "name": "Ada"}}}
+	equal(t, "by default", h.tokenize(t, ada), spell("Ada:"))
+	equal(t, "with options", h.tokenize(t, with(ada, obj{"add_generation_prompt": false, "chat_template_kwargs": obj{"enable_thinking": true}})), spell("Ada?"))
+	h.ask(t, chatStream, nil, obj{"messages": []obj{{"role": "system"}}}).invalid(t, "messages", "Users go first")
+
+	serve(t, fixture.Tiny(t, "gpt2"), engine.Options{}).ask(t, chatRoute, "go", nil).invalid(t, "messages", "template")
+}
+
+func TestTokensArriveAsTheyAreMade(t *testing.T) {
+	h := scripted(t, "one", "two", "six")
+	held := h.gate.hold(reaches(2)) // after the prompt's step
+	reply := must(h.client.Post(h.url+"/v1/completions", "application/json", strings.NewReader(`{"prompt":"a","stream":true,"temperature":0}`)))
+	defer reply.Body.Close()
+	if event := must(bufio.NewReader(reply.Body).ReadString('\n')); !strings.Contains(event, `"text":"one"`) {
+		t.Errorf("the first event is %s", event)
+	}
+	<-held
+}
+
+// countingWriter discards a reply, and counts what reaches the connection.
+type countingWriter struct {
+	http.ResponseWriter
+	writes, flushes int
+}
+
+func (w *countingWriter) Write(p []byte) (int, error) {
+	w.writes++
+	return len(p), nil
+}
+
+func (w *countingWriter) Flush() { w.flushes++ }
+
+func newChatStream() (*choiceWriter, *countingWriter, []engine.Event) {
+	request := &chatRequest{openAIRequest: openAIRequest{Stream: true}}
+	w := &countingWriter{ResponseWriter: httptest.NewRecorder()}
+	token := engine.Event{Delta: &engine.Delta{Text: " token", Tokens: make([]engine.Token, 1)}}
+	return newChoiceWriter(w, &call{}, &request.openAIRequest, &chatFormat{request: request}, testModel, 1), w, []engine.Event{token, token, token}
+}
+
+func TestBatchOfEventsIsOneWriteAndNoAllocation(t *testing.T) {
+	stream, w, events := newChatStream()
+	const runs = 100
+	allocations := testing.AllocsPerRun(runs, func() {
+		if err := stream.deliver(0, events); err != nil {
+			t.Fatal(err)
+		}
+	})
+	equal(t, "allocations, writes and flushes", []int{int(allocations), w.writes, w.flushes}, []int{0, runs + 1, runs + 1})
+}
+
+func BenchmarkChatChunk(b *testing.B) {
+	stream, _, events := newChatStream()
+	b.ReportAllocs()
+	for b.Loop() {
+		if err := stream.deliver(0, events[:1]); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package server
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"net/url"
+	"slices"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// predict returns the predictions for a request whose instances are objects.
+func (h *harness) predict(t *testing.T, request obj) []obj {
+	t.Helper()
+	return parse[map[string][]obj](t, h.post(predictPath, request))["predictions"]
+}
+
+func TestPredictReply(t *testing.T) {
+	h := scripted(t, "hi")
+	const request = `{"instances":["a",{"text":"a"},{"input_ids":[1,105]}],"parameters":{"seed":0,"temperature":0%s}}`
+	const fields = `{"text":"hi","finish_reason":"stop","input_tokens":2,"output_tokens":2,"cached_tokens":0,"truncated_tokens":0,"seed":0`
+	for _, path := range []string{
+		predictPath, "/v1/models/alias:predict", "/v1/models/" + url.PathEscape(testModel) + ":predict",
+		"/models/" + testModel + "/predict", "/models/alias/predict",
+	} {
+		equal(t, path, string(h.post(path, fmt.Sprintf(request, "")).body), `{"predictions":["hi",`+fields+`},`+fields+`}]}`)
+	}
+	const candidates = `,"candidates":[{"text":"hi","finish_reason":"stop","output_tokens":2}]}`
+	equal(t, "with details", string(h.post(predictPath, fmt.Sprintf(request, `,"details":true`)).body),
+		`{"predictions":["hi",`+fields+`,"model_input":"a"`+candidates+`,`+fields+`,"model_input":"<s>a"`+candidates+`]}`)
+}
+
+func TestSeedRoundTrips(t *testing.T) {
+	h := solo(t)
+	type prediction struct {
+		Text string `json:"text"`
+		Seed int64  `json:"seed"`
+	}
+	predict := func(seed any) prediction {
+		request := obj{"instances": []obj{{"text": "go"}}, "parameters": obj{"seed": seed, "ignore_eos": true}}
+		return parse[map[string][]prediction](t, h.post(predictPath, request))["predictions"][0]
+	}
+	for _, seed := range []int64{1<<53 + 1, math.MaxInt64, math.MinInt64} {
+		equal(t, "seed", predict(seed).Seed, seed)
+	}
+	random := predict(nil)
+	equal(t, "replay by a client that holds numbers as doubles", predict(float64(random.Seed)), random)
+}
+
+func TestMaxInputTokens(t *testing.T) {
+	withBOS := scripted(t, "hi")
+	noBOS := serve(t, fixture.Scripted(t, fixture.Script{NoBOS: true}), engine.Options{})
+	pieces := serve(t, fixture.Scripted(t, fixture.Script{SentencePiece: true}), engine.Options{})
+	for _, c := range []struct {
+		h           *harness
+		instance    obj
+		limit       int
+		text        string
+		tokens, cut float64
+	}{
+		{withBOS, obj{"text": "abcdef"}, 7, "abcdef", 7, 0},
+		{withBOS, obj{"text": "abcdef"}, 4, "def", 4, 3},
+		{withBOS, obj{"text": "abcdef"}, 1, "", 1, 6},
+		{withBOS, obj{"text": "a🦊bc"}, 5, "bc", 3, 5}, // not from the middle of a character
+		{withBOS, obj{"input_ids": []int{1, 105, 106, 107}}, 3, "<s>bc", 3, 1},
+		{withBOS, obj{"input_ids": []int{105, 106, 107}}, 2, "bc", 2, 1},
+		{noBOS, obj{"text": "abcdef"}, 4, "cdef", 4, 2},
+		{pieces, obj{"text": "ab cd"}, 4, " cd", 4, 3},
+	} {
+		got := c.h.predict(t, obj{"instances": []obj{c.instance}, "parameters": obj{"max_input_tokens": c.limit, "details": true}})[0]
+		equal(t, fmt.Sprint(c.instance, c.limit), []any{got["model_input"], got["input_tokens"], got["truncated_tokens"]}, []any{c.text, c.tokens, c.cut})
+	}
+
+	h := solo(t)
+	long := slices.Concat([]int64{1}, ids(99, 0))
+	h.each(t, []protocol{predictRoute, predictRPC, generateRPC}, func(t *testing.T, p protocol) {
+		h.ask(t, p, long, with(greedy, obj{"max_input_tokens": 10})).sameAs(t, h.ask(t, p, slices.Concat([]int64{1}, long[91:]), greedy))
+	})
+}
+
+func TestManyInputsKeepTheirOrder(t *testing.T) {
+	h := solo(t)
+	prompts := [][]int64{ids(40, 0), ids(3, 1), ids(20, 2)} // they end in another order
+	request := &penstockv1.PredictRequest{Parameters: &penstockv1.Parameters{Seed: new(int64(4))}}
+	var single, double []string
+	for _, prompt := range prompts {
+		request.Instances = append(request.Instances, &penstockv1.Instance{InputIds: prompt})
+		two := h.ask(t, completionsRoute, prompt, obj{"seed": 4, "n": 2}).ok(t).texts()
+		single, double = append(single, two[0]), append(double, two...)
+	}
+	for _, p := range []protocol{predictRPC, generateRPC} {
+		equal(t, p.name, h.callRPC(t.Context(), p, request).ok(t).texts(), single)
+	}
+	for _, p := range []protocol{completionsRoute, completionsStream} {
+		r := h.ask(t, p, prompts, obj{"seed": 4, "n": 2}).ok(t)
+		equal(t, p.name, []any{r.texts(), r.promptTokens}, []any{double, 63})
+	}
+}
+
+func (r result) texts() (texts []string) {
+	for _, c := range r.choices {
+		texts = append(texts, c.text())
+	}
+	return texts
+}
+
+func TestUnknownModel(t *testing.T) {
+	h := scripted(t, "hi")
+	notFound := func(r result) {
+		t.Helper()
+		r.fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, `"other"`, testModel)
+	}
+	notFound(predictRoute.read(h.post("/v1/models/other:predict", obj{"instances": []string{"a"}})))
+	notFound(predictRoute.read(h.get("/v1/models/other")))
+	notFound(predictRoute.read(h.post("/tokenize", obj{"model": "other", "prompt": "a"})))
+	notFound(h.callRPC(t.Context(), generateRPC, &penstockv1.PredictRequest{Name: "other"}))
+	for _, p := range openAIProtocols {
+		notFound(h.ask(t, p, "a", obj{"model": "other"}))
+	}
+}
+
+func TestUnknownParameterOverGRPC(t *testing.T) {
+	parameters := &penstockv1.Parameters{}
+	parameters.ProtoReflect().SetUnknown([]byte{0xa0, 0x06, 1}) // field 100
+	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("a")}}, Parameters: parameters}
+	scripted(t, "hi").callRPC(t.Context(), predictRPC, request).invalid(t, "parameters")
+}
+
+func TestReflection(t *testing.T) {
+	stream := must(grpc_reflection_v1.NewServerReflectionClient(listen(t).conn).ServerReflectionInfo(t.Context()))
+	err := stream.Send(&grpc_reflection_v1.ServerReflectionRequest{
+		MessageRequest: &grpc_reflection_v1.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: "penstock.v1.Inference.Generate"},
+	})
+	if err != nil || len(must(stream.Recv()).GetFileDescriptorResponse().GetFileDescriptorProto()) == 0 {
+		t.Errorf("reflection does not describe the service: %v", err)
+	}
+}

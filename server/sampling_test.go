@@ -1,0 +1,205 @@
+package server
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+var floatParameters = []string{"temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+
+func TestNonFiniteNumbers(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		for _, field := range floatParameters {
+			if p.grpc { // these strings become the real values
+				for _, value := range []string{"NaN", "Infinity", "-Infinity"} {
+					h.ask(t, p, "go", obj{field: value}).invalid(t, field)
+				}
+				continue
+			}
+			path, body := p.request("go", obj{field: "?"})
+			for _, value := range []string{"NaN", "1e999", "-1e999", "Infinity", `"NaN"`} {
+				raw := strings.Replace(string(must(appendJSON(nil, body))), `"?"`, value, 1)
+				p.read(h.post(path, raw)).invalid(t, field)
+			}
+		}
+		for field, value := range (obj{"min_p": 1.5, "top_p": 1.5, "temperature": -1, "repetition_penalty": 0, "max_tokens": -1, "min_tokens": -1, "best_of": 129}) {
+			r := h.ask(t, p, "go", obj{field: value}).invalid(t, p.spell(field))
+			if p.openAI {
+				equal(t, "param", r.field, field)
+			}
+		}
+	})
+}
+
+func TestFiltersAtTheirLimits(t *testing.T) {
+	h, want := solo(t), readReference(t)
+	prompt, seeded := want.Tokens[:want.PromptLength], obj{"seed": 3, "max_tokens": 12}
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		best, unfiltered := h.ask(t, p, prompt, with(seeded, greedy)).ok(t), h.ask(t, p, prompt, seeded).ok(t)
+		if best.choices[0].text() == unfiltered.choices[0].text() {
+			t.Fatal("sampling gave the greedy reply, so the filters can't be told apart")
+		}
+		for _, filter := range []obj{{"top_p": 1}, {"min_p": 0}, {"top_k": 0}, {"top_k": -1}} {
+			h.ask(t, p, prompt, with(seeded, filter)).sameAs(t, unfiltered)
+		}
+		for _, filter := range []obj{{"top_p": 0}, {"top_p": 1e-12}, {"min_p": 1}, {"top_k": 1}, {"temperature": 1e-300}} {
+			h.ask(t, p, prompt, with(seeded, filter)).sameAs(t, best)
+		}
+	})
+}
+
+// together sends requests so that they share their steps, and returns their results in order.
+func (h *harness) together(t *testing.T, p protocol, prompts [][]int64, parameters func(i int) obj) []result {
+	t.Helper()
+	held := h.gate.hold(anyStep)
+	pending := make([]<-chan result, len(prompts))
+	for i, prompt := range prompts {
+		pending[i] = h.start(t.Context(), p, "", prompt, parameters(i))
+		if i == 0 {
+			<-held
+		}
+		h.waitQueued(t, i+1)
+	}
+	h.gate.open()
+	results := make([]result, len(prompts))
+	for i := range results {
+		results[i] = <-pending[i]
+	}
+	h.waitIdle(t)
+	return results
+}
+
+func TestHugeTopKBesideGreedy(t *testing.T) {
+	h, alone := tiny(t, engine.Options{}), solo(t)
+	seeded := obj{"seed": 5, "max_tokens": 12}
+	parameters := []obj{with(seeded, obj{"top_k": 513}), with(seeded, obj{"top_k": 4294967297}), with(seeded, greedy)}
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		results := h.together(t, p, [][]int64{ids(6, 0), ids(6, 0), ids(9, 1)}, func(i int) obj { return parameters[i] })
+		results[0].sameAs(t, alone.ask(t, p, ids(6, 0), seeded))
+		results[1].sameAs(t, alone.ask(t, p, ids(6, 0), seeded))
+		results[2].sameAs(t, alone.ask(t, p, ids(9, 1), parameters[2]))
+	})
+}
+
+func TestSeededChoices(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
+		whole := p
+		whole.stream = false
+		parameters := obj{"n": 4, "seed": 11, "temperature": 1, "max_tokens": 16}
+		first := h.ask(t, whole, "The mill", parameters).ok(t)
+		texts := map[string]bool{}
+		for _, c := range first.choices {
+			texts[c.text()] = true
+		}
+		equal(t, "different choices", len(texts), 4)
+		h.ask(t, p, "The mill", parameters).sameAs(t, first)
+		h.ask(t, p, "The mill", parameters).sameAs(t, first)
+
+		text := []rune(first.choices[0].text())
+		stop := string(text[len(text)/3:][:4])
+		parameters["stop"] = []string{stop}
+		stopped := h.ask(t, p, "The mill", parameters)
+		stopped.says(t, string(text)[:strings.Index(string(text), stop)], "stop")
+		equal(t, "the other choices", stopped.choices[3].ids, first.choices[3].ids)
+		stopped.sameAs(t, h.ask(t, whole, "The mill", parameters))
+	})
+}
+
+func TestBestOfPicksTheHighestMeanLogprob(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	seeded := obj{"seed": 2, "max_tokens": 6, "ignore_eos": true}
+	all := h.ask(t, completionsRoute, ids(5, 0), with(seeded, obj{"n": 5, "logprobs": 0})).ok(t).choices
+	total := func(c choiceResult) (sum float64) {
+		for _, logprob := range c.logprobs {
+			sum += logprob
+		}
+		return sum
+	}
+	slices.SortFunc(all, func(a, b choiceResult) int { return int(math.Copysign(1, total(b)-total(a))) })
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		r := h.ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5})).says(t, all[0].text(), "length")
+		equal(t, "choices", len(r.choices), 1)
+		if p.openAI {
+			r = h.ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5, "n": 2})).ok(t)
+			equal(t, "top two", []any{len(r.choices), r.choices[1].ids, r.outputTokens}, []any{2, all[1].ids, 30})
+			h.ask(t, p, ids(5, 0), obj{"best_of": 2, "n": 3}).invalid(t, "best_of")
+		}
+	})
+	reply := h.predict(t, obj{"instances": []obj{{"input_ids": ids(5, 0)}},
+		"parameters": obj{"seed": 2, "max_output_tokens": 6, "ignore_eos": true, "best_of": 5, "details": true}})
+	var want []any
+	for _, c := range all {
+		want = append(want, obj{"text": c.text(), "finish_reason": "length", "output_tokens": 6.0})
+	}
+	equal(t, "candidates", reply[0]["candidates"], any(want))
+}
+
+func TestPenaltiesAndBiasReachTheSampler(t *testing.T) {
+	h := scripted(t, "aa", "bb")
+	cycle := with(greedy, obj{"ignore_eos": true, "max_tokens": 3})
+	aa := h.ask(t, completionsRoute, "go", cycle).choices[0].ids[0]
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
+		h.ask(t, p, "go", with(cycle, obj{"logit_bias": obj{fmt.Sprint(aa): 100}})).says(t, "aaaaaa", "length")
+	})
+
+	h = solo(t)
+	plain := with(greedy, obj{"ignore_eos": true, "max_tokens": 56})
+	replies := map[string]bool{h.ask(t, completionsRoute, ids(8, 0), plain).choices[0].text(): true}
+	for _, penalty := range []obj{{"presence_penalty": -2}, {"frequency_penalty": -2}, {"repetition_penalty": 0.3}} {
+		want := h.ask(t, completionsRoute, ids(8, 0), with(plain, penalty)).ok(t).choices[0].text()
+		h.ask(t, predictRoute, ids(8, 0), with(plain, penalty)).says(t, want, "length")
+		replies[want] = true
+	}
+	equal(t, "different replies", len(replies), 4)
+}
+
+func TestLogprobsAreTheModelsOwn(t *testing.T) {
+	h, want := tiny(t, engine.Options{}), readReference(t)
+	prompt := want.Tokens[:want.PromptLength]
+	parameters := obj{"echo": true, "logprobs": 5, "top_k": 1, "temperature": 0.5}
+	first := h.ask(t, completionsRoute, prompt, parameters).ok(t)
+	got := first.choices[0].logprobs
+	equal(t, "entries", len(got), len(want.Tokens))
+	for i, logprob := range want.Logprobs {
+		if !(math.Abs(got[i+1]-logprob) < 0.03) {
+			t.Errorf("token %d: logprob %v, but transformers gives %v", i+1, got[i+1], logprob)
+		}
+	}
+	// The prompt's pages are cached by now.
+	h.ask(t, completionsRoute, prompt, parameters).sameAs(t, first)
+	h.ask(t, completionsStream, prompt, parameters).sameAs(t, first)
+
+	_, body := completionsRoute.request(prompt, parameters)
+	choice := parse[wireReply](t, h.post("/v1/completions", body)).Choices[0]
+	l := choice.Logprobs
+	equal(t, "lengths", []int{len(l.Tokens), len(l.Top), len(l.Offsets)}, []int{len(got), len(got), len(got)})
+	for i := 1; i < len(got); i++ {
+		if n := len(l.Top[i]); n < 5 || n > 6 || l.Top[i][l.Tokens[i]] != got[i] {
+			t.Errorf("token %d, %q with logprob %v, has the alternatives %v", i, l.Tokens[i], got[i], l.Top[i])
+		}
+		if at := string([]rune(choice.Text)[l.Offsets[i]:]); !strings.HasPrefix(l.Tokens[i], "bytes:") && !strings.HasPrefix(at, l.Tokens[i]) {
+			t.Errorf("token %d, %q, is not at offset %d of %d", i, l.Tokens[i], l.Offsets[i], utf8.RuneCountInString(choice.Text))
+		}
+	}
+}
+
+func TestLogprobShapes(t *testing.T) {
+	h := scripted(t, "é!", "\xf0\x9f", "\xa6\x8a", "ok")
+	completion := parse[wireReply](t, h.post("/v1/completions", obj{"prompt": "a<|end|>b", "echo": true, "logprobs": 1, "temperature": 0})).Choices[0]
+	equal(t, "text", completion.Text, "a<|end|>bé!🦊ok")
+	equal(t, "tokens", completion.Logprobs.Tokens, []string{"<s>", "a", "<|end|>", "b", "é!", `bytes:\xf0\x9f`, `bytes:\xa6\x8a`, "ok", "</s>"})
+	equal(t, "offsets", completion.Logprobs.Offsets, []int{0, 0, 1, 8, 9, 11, 11, 12, 14})
+
+	chat := parse[wireReply](t, h.post("/v1/chat/completions", obj{"messages": userSays("go"), "logprobs": true, "top_logprobs": 2, "temperature": 0}))
+	second := chat.Choices[0].Logprobs.Content[1]
+	equal(t, "token", []any{second.Token, second.Bytes, len(second.Top)}, []any{`bytes:\xf0\x9f`, []int{0xf0, 0x9f}, 2})
+	equal(t, "best alternative", second.Top[0], second.chatCandidate)
+}

@@ -1,0 +1,139 @@
+package server
+
+import (
+	"encoding/json/v2"
+	"net/http"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+func TestModels(t *testing.T) {
+	h := tiny(t, engine.Options{MaxContext: 48})
+	info := h.engine.Info()
+	for _, prefix := range []string{"", "/openai"} {
+		card := parse[obj](t, h.get(prefix+"/v1/models/"+testModel))
+		equal(t, "card", card, obj{
+			"name": testModel, "ready": true, "id": testModel, "object": "model", "created": card["created"], "owned_by": "penstock",
+			"max_model_len": 48.0, "vocab_size": 512.0, "architecture": info.Architecture, "revision": "abc123",
+			"profile": info.Profile, "device": "cpu", "build": "v-test",
+		})
+		equal(t, "list", parse[obj](t, h.get(prefix+"/v1/models")), obj{
+			"models": []any{testModel, "alias"}, "object": "list", "data": []any{card, with(card, obj{"name": "alias", "id": "alias"})},
+		})
+	}
+}
+
+func TestUnknownRoutesAndMethods(t *testing.T) {
+	h := scripted(t, "hi")
+	for path, p := range map[string]protocol{
+		"/nowhere": predictRoute, "/models/alias": predictRoute, "//v1/completions": predictRoute, "/v1/models/:predict": predictRoute,
+		"/v1/embeddings": chatRoute, "/openai/v1/responses": chatRoute,
+	} {
+		p.read(h.post(path, "{}")).fails(t, "ROUTE_NOT_FOUND", http.StatusNotFound, codes.NotFound, path)
+	}
+	for path, p := range map[string]protocol{predictPath: predictRoute, "/tokenize": predictRoute, "/v1/completions": chatRoute} {
+		reply := h.get(path)
+		p.read(reply).fails(t, "METHOD_NOT_ALLOWED", http.StatusMethodNotAllowed, codes.Unimplemented, "POST")
+		equal(t, "Allow", reply.header.Get("Allow"), "POST")
+	}
+	equal(t, "POST to a probe", h.post("/health", "{}").status, http.StatusMethodNotAllowed)
+	equal(t, "HEAD to a probe", must(h.do(t.Context(), http.MethodHead, "/health", nil, nil)).status, http.StatusOK)
+}
+
+func TestRequestIDs(t *testing.T) {
+	h := scripted(t, "hi")
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		id := func(given string) string { return h.send(t.Context(), p, given, "go", nil).ok(t).requestID }
+		equal(t, "plain", id("3f2c-A_b.9"), "3f2c-A_b.9")
+		equal(t, "hostile", id(`a" level=<b>`), "a__level=_b_")
+		equal(t, "long", id(strings.Repeat("x", 1000)), strings.Repeat("x", 128))
+		if id("") == id("") {
+			t.Error("two requests were given one id")
+		}
+	})
+	for path := range h.server.routes.exact {
+		if h.get(path).header.Get("X-Request-Id") == "" {
+			t.Errorf("%s has no request id", path)
+		}
+	}
+}
+
+func TestMetrics(t *testing.T) {
+	h := tiny(t, engine.Options{KVPages: 32})
+	parameters := obj{"max_tokens": 4, "ignore_eos": true}
+	h.ask(t, completionsStream, ids(17, 0), parameters).ok(t)
+	h.ask(t, chatRoute, "go", obj{"n": -1}).invalid(t)
+
+	held := h.gate.hold(reaches(18))
+	done := h.start(t.Context(), predictRPC, "", ids(17, 0), parameters)
+	<-held
+	for name, want := range map[string]float64{"requests_running": 1, "kv_pages_used": 3, "kv_usage_ratio": 3.0 / 32} {
+		equal(t, name, h.engineMetric(t, name), want)
+	}
+	h.gate.open()
+	(<-done).ok(t)
+	h.waitIdle(t)
+
+	for name, want := range map[string]float64{
+		"requests_running": 0, "requests_waiting": 0, "kv_pages_used": 0, "kv_pages_cached": 2, "kv_pages_capacity": 32, "kv_usage_ratio": 0,
+		"prefill_tokens_total": 18, "cached_tokens_total": 16, "generated_tokens_total": 8, "preemptions_total": 0,
+		"queue_time_seconds_count": 2, "time_to_first_token_seconds_count": 2, "time_per_token_seconds_count": 2, "request_time_seconds_count": 2,
+		"tokens_per_step_count": 8, "tokens_per_step_sum": 24,
+	} {
+		equal(t, name, h.engineMetric(t, name), want)
+	}
+	for code, want := range map[string]float64{"OK": 2, "INVALID_REQUEST": 1, "INTERNAL": 0} {
+		equal(t, code, h.metric(t, `penstock_requests_total{code="`+code+`"}`), want)
+	}
+	info := h.engine.Info()
+	equal(t, "info", h.metric(t, `penstock_info{architecture="`+info.Architecture+`",device="cpu",model="`+testModel+
+		`",profile="`+info.Profile+`",revision="abc123",role="generator",version="v-test"}`), 1)
+	for line := range strings.Lines(string(h.get("/metrics").body)) {
+		if !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "penstock_") {
+			t.Errorf("a series lacks the prefix: %s", line)
+		}
+	}
+}
+
+func (h *harness) logLines(t *testing.T) (lines []obj) {
+	t.Helper()
+	for text := range strings.Lines(h.log.String()) {
+		var line obj
+		if err := json.Unmarshal([]byte(text), &line); err != nil {
+			t.Fatal(err)
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func TestLogHasALineForEachRequestAndNoText(t *testing.T) {
+	h := scripted(t, "secret reply")
+	h.checkProbes(t, true, true)
+	h.get("/metrics")
+	equal(t, "log after probes", h.log.String(), "")
+
+	for i, p := range allProtocols {
+		r := h.ask(t, p, "secret prompt", obj{"stop": []string{"secret word"}, "temperature": 0}).says(t, "secret reply", "stop")
+		lines := h.logLines(t)
+		equal(t, "lines", len(lines), i+1)
+		line := lines[i]
+		equal(t, "line", []any{line["id"], line["code"], line["input_tokens"], line["cached_tokens"], line["output_tokens"]},
+			[]any{r.requestID, "OK", float64(r.promptTokens), float64(r.cachedTokens), 2.0})
+		if queued, first, total := line["queue_ms"].(float64), line["first_token_ms"].(float64), line["total_ms"].(float64); queued > first || first > total {
+			t.Errorf("the times are out of order: %v", line)
+		}
+	}
+	h.post("/secret", "secret")
+	h.post("/v1/models/secret:predict", obj{"instances": []string{"secret"}})
+	h.post(predictPath, obj{"secret": "secret"})
+	h.post("/tokenize", obj{"prompt": "secret"})
+	equal(t, "lines", len(h.logLines(t)), len(allProtocols)+4)
+	if log := h.log.String(); strings.Contains(log, "secret") {
+		t.Errorf("the log has a caller's text:\n%s", log)
+	}
+}

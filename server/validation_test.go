@@ -1,0 +1,297 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+func TestIDsOutsideTheVocabulary(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	short := obj{"max_tokens": 2}
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		for _, id := range []int64{-1, 512, 1 << 40, 511} {
+			check := func(r result, field string) {
+				t.Helper()
+				if id == 511 {
+					r.ok(t)
+				} else {
+					r.invalid(t, field, fmt.Sprint(id))
+				}
+			}
+			if p.openAI {
+				check(h.ask(t, p, "go", with(short, obj{"logit_bias": obj{fmt.Sprint(id): 1}})), "logit_bias")
+			}
+			switch {
+			case p.openAI && !p.chat:
+				check(h.ask(t, p, []int64{5, id}, short), "prompt")
+				check(h.ask(t, p, [][]int64{{5}, {id}}, short), "prompt[1]")
+			case !p.openAI:
+				check(h.ask(t, p, []int64{5, id}, short), "instances[0].input_ids")
+				check(h.ask(t, p, []int64{id, 5}, with(short, obj{"max_input_tokens": 1})), "instances[0].input_ids")
+			}
+		}
+	})
+	for _, id := range []int64{-1, 512, 1 << 40} {
+		predictRoute.read(h.post("/detokenize", obj{"tokens": []int64{id}})).invalid(t, "tokens")
+	}
+	equal(t, "status for 511", h.post("/detokenize", obj{"tokens": []int64{511}}).status, http.StatusOK)
+}
+
+func TestEmptyInput(t *testing.T) {
+	for _, noBOS := range []bool{false, true} {
+		h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}, NoBOS: noBOS}), engine.Options{})
+		emptyText := func(t *testing.T, r result, field string) {
+			t.Helper()
+			if noBOS {
+				r.invalid(t, field)
+			} else {
+				r.says(t, "hi", "stop")
+			}
+		}
+		h.each(t, allProtocols, func(t *testing.T, p protocol) {
+			switch {
+			case p.chat:
+				h.ask(t, p, nil, obj{"messages": []obj{}}).invalid(t, "messages")
+			case p.openAI:
+				emptyText(t, h.ask(t, p, "", greedy), "prompt")
+				emptyText(t, h.ask(t, p, []string{"a", ""}, greedy), "prompt[1]")
+				for _, prompt := range []any{nil, []int{}, [][]int{{}}} {
+					h.ask(t, p, prompt, nil).invalid(t, "prompt")
+				}
+			default:
+				emptyText(t, h.ask(t, p, "", greedy), "instances[0].text")
+				h.ask(t, p, []int{}, nil).invalid(t, "instances[0]")
+			}
+		})
+		predictRoute.read(h.post(predictPath, obj{"instances": []string{}})).invalid(t, "instances")
+		if r := h.post(predictPath, obj{"instances": []string{"a", ""}, "parameters": greedy}); noBOS {
+			predictRoute.read(r).invalid(t, "instances[1]")
+		} else {
+			equal(t, "reply", string(r.body), `{"predictions":["hi","hi"]}`)
+		}
+	}
+}
+
+func TestBadRequestBesideAStream(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	parameters := obj{"seed": 1, "max_tokens": 20, "ignore_eos": true, "logprobs": 1}
+	held := h.gate.hold(reaches(10))
+	stream := h.start(t.Context(), completionsStream, "", ids(6, 0), parameters)
+	<-held
+	for _, p := range openAIProtocols {
+		r := h.ask(t, p, "go", p.logprobs(513, nil)).invalid(t, "20")
+		equal(t, "param", r.field, map[bool]string{true: "top_logprobs", false: "logprobs"}[p.chat])
+	}
+	h.gate.open()
+	(<-stream).sameAs(t, solo(t).ask(t, completionsStream, ids(6, 0), parameters))
+}
+
+func TestRequestIDKeysNothing(t *testing.T) {
+	h, alone := tiny(t, engine.Options{}), solo(t)
+	parameters := obj{"seed": 1, "max_tokens": 20, "ignore_eos": true}
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		held := h.gate.hold(anyStep)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		first := h.start(ctx, p, "same", "go", parameters)
+		<-held
+		serverCtx := h.latestContext()
+		second := h.start(t.Context(), p, "same", "go", parameters)
+		h.waitQueued(t, 2)
+		cancel()
+		<-first
+		awaitCancellations(serverCtx, t)
+		h.gate.open()
+		r := <-second
+		r.sameAs(t, alone.ask(t, p, "go", parameters))
+		equal(t, "request id", r.requestID, "same")
+	})
+}
+
+func TestStreamingFailsLikeUnary(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	whole, streamed := h.post("/v1/completions", obj{"prompt": ids(100, 0)}), h.post("/v1/completions", obj{"prompt": ids(100, 0), "stream": true})
+	equal(t, "body", string(streamed.body), string(whole.body))
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		h.ask(t, p, ids(100, 0), nil).tooLong(t, "100", "64")
+	})
+}
+
+func (r result) tooLong(t *testing.T, mentions ...string) {
+	t.Helper()
+	r.fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, mentions...)
+}
+
+func TestContextLimit(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	context := parse[modelCard](t, h.get("/v1/models/"+testModel)).Context
+	equal(t, "advertised context", context, 64)
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		for _, length := range []int{63, 64, 65} {
+			for _, limit := range []any{0, 1, 2, nil} {
+				output, given := limit.(int)
+				if !given { // as much as fits, but at least one token
+					output = max(context-length, 1)
+				}
+				r := h.ask(t, p, ids(length, 0), obj{"max_tokens": limit, "ignore_eos": true})
+				if length+output > context {
+					r.tooLong(t, fmt.Sprint(length), "64")
+				} else {
+					equal(t, "tokens", []int{r.ok(t).promptTokens, r.outputTokens}, []int{length, output})
+				}
+			}
+		}
+		h.ask(t, p, ids(4, 0), obj{"max_tokens": math.MaxInt64}).tooLong(t)
+	})
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		r := h.ask(t, p, "go", obj{"ignore_eos": true}).ok(t)
+		equal(t, "tokens with no limit", r.promptTokens+r.outputTokens, context)
+	})
+}
+
+func TestLongChatIsRefused(t *testing.T) {
+	h := scripted(t, "hi")
+	text := strings.Repeat("x", 76)
+	equal(t, "rendered length", len(h.tokenize(t, obj{"messages": userSays(text)})), 80)
+	h.ask(t, chatRoute, text, nil).tooLong(t, "80", "64")
+	h.ask(t, chatStream, text, nil).tooLong(t, "80", "64")
+}
+
+func TestScoringWithoutGenerating(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	h.each(t, []protocol{completionsRoute, completionsStream}, func(t *testing.T, p protocol) {
+		r := h.ask(t, p, []int{5, 6, 7}, obj{"echo": true, "logprobs": 1, "max_tokens": 0}).ok(t)
+		if l := r.choices[0].logprobs; len(l) != 3 || !math.IsNaN(l[0]) || !(l[1] < 0 && l[2] < 0) || r.outputTokens != 0 {
+			t.Errorf("got the logprobs %v and %d tokens", l, r.outputTokens)
+		}
+		r = h.ask(t, p, []int{5}, obj{"echo": true, "logprobs": 1, "max_tokens": 0, "n": 2}).ok(t)
+		equal(t, "entries for one token", []int{len(r.choices[0].logprobs), len(r.choices[1].logprobs)}, []int{1, 1})
+	})
+}
+
+func TestNullIsAbsentAndZeroIsZero(t *testing.T) {
+	h := solo(t)
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		optional := append([]string{"max_tokens", "min_tokens", "stop", "ignore_eos", "best_of", "top_k"}, floatParameters...)
+		if p.openAI {
+			optional = append(optional, "model", "n", "max_completion_tokens", "logit_bias", "logprobs", "top_logprobs", "echo", "nvext",
+				"tools", "tool_choice", "response_format", "suffix", "user", "add_special_tokens", "add_generation_prompt", "chat_template_kwargs")
+		} else {
+			optional = append(optional, "max_input_tokens", "details")
+		}
+		seeded := obj{"seed": 0}
+		want, allNull := h.ask(t, p, "go", seeded), seeded
+		for _, field := range optional {
+			h.ask(t, p, "go", with(seeded, obj{field: nil})).sameAs(t, want)
+			allNull = with(allNull, obj{field: nil})
+		}
+		h.ask(t, p, "go", allNull).sameAs(t, want)
+
+		unseeded := obj{"seed": nil, "ignore_eos": true, "max_tokens": 30}
+		if h.ask(t, p, "go", unseeded).ok(t).choices[0].text() == h.ask(t, p, "go", unseeded).ok(t).choices[0].text() {
+			t.Error("a null seed is not random")
+		}
+		h.ask(t, p, "go", greedy).sameAs(t, h.ask(t, p, "go", obj{"top_k": 1}))
+		h.ask(t, p, "go", obj{"max_tokens": 0}).says(t, "", "length")
+		h.ask(t, p, "go", obj{"best_of": 0}).invalid(t, "best_of")
+	})
+	completionsRoute.read(h.post("/v1/completions", obj{"prompt": "go", "stream": nil, "stream_options": nil, "return_token_ids": nil})).ok(t)
+	predictRoute.read(h.post(predictPath, obj{"instances": []obj{{"text": "go", "input_ids": nil}}, "parameters": nil})).ok(t)
+}
+
+func TestMalformedBodies(t *testing.T) {
+	h := scripted(t, "hi")
+	const completions, chat = "/v1/completions", "/v1/chat/completions"
+	many := func(n int, item string) string {
+		return "[" + strings.Join(slices.Repeat([]string{item}, n), ",") + "]"
+	}
+	for _, c := range []struct{ path, body, message string }{
+		{predictPath, ``, "body is empty"},
+		{predictPath, `null`, "instances must list at least one"},
+		{predictPath, `[1]`, "body must be an object"},
+		{predictPath, `{"instances":["a"]} x`, "body is not valid JSON"},
+		{predictPath, `{"instances":["a"`, "instances is not valid JSON: the body ends too soon"},
+		{predictPath, `{"instances":"a"}`, "instances must be a list"},
+		{predictPath, `{"instances":["a",null]}`, "instances[1] must be a string"},
+		{predictPath, `{"instances":[[1,2]]}`, "instances[0] must be a string"},
+		{predictPath, `{"instances":[{"txt":"a"}]}`, "instances[0].txt is not a known field"},
+		{predictPath, `{"instances":[{"text":"a","input_ids":[1]}]}`, "instances[0] must have either"},
+		{predictPath, `{"instances":[{"input_ids":[1,null]}]}`, "instances[0].input_ids[1] must be an integer"},
+		{predictPath, `{"instances":[{"input_ids":[1.5]}]}`, "instances[0].input_ids[0] must be an integer"},
+		{predictPath, `{"instances":` + many(1025, `"a"`) + `}`, "instances has more than the limit of 1024"},
+		{predictPath, `{"instances":["a"],"parameters":{"max_tokens":1}}`, "parameters.max_tokens is not a known field"},
+		{predictPath, `{"instances":["a"],"parameters":{"seed":1,"seed":2}}`, "parameters.seed is given twice"},
+		{predictPath, `{"instances":["a"],"parameters":{"seed":9223372036854775808}}`, "parameters.seed is out of range"},
+		{predictPath, `{"instances":["a"],"parameters":{"top_p":"1"}}`, "parameters.top_p must be a number"},
+		{predictPath, `{"instances":["a"],"parameters":{"details":1}}`, "parameters.details must be true or false"},
+		{predictPath, `{"instances":["a"],"parameters":{"stopping_words":"a"}}`, "parameters.stopping_words must be a list"},
+		{predictPath, `{"instances":["a"],"parameters":{"max_input_tokens":0}}`, "parameters.max_input_tokens must be at least 1"},
+		{completions, `{"prompt":5}`, "prompt must be a string or a list"},
+		{completions, `{"prompt":[1,"a"]}`, "prompt[1] must be an integer"},
+		{completions, `{"prompt":["a",{}]}`, "prompt[1] must be a string or a list"},
+		{completions, `{"prompt":` + many(1025, `"a"`) + `}`, "prompt has more than the limit of 1024"},
+		{completions, `{"prompt":"a","stop":[1]}`, "stop[0] must be a string"},
+		{completions, `{"prompt":"a","stop":` + many(65, `"a"`) + `}`, "stop has more than the limit of 64"},
+		{completions, `{"prompt":"a","n":0}`, "n must"},
+		{completions, `{"prompt":"a","n":129}`, "n must"},
+		{completions, `{"prompt":"a","max_completion_tokens":-1}`, "max_completion_tokens must"},
+		{completions, `{"prompt":"a","logit_bias":{"x":1}}`, `logit_bias has the key "x"`},
+		{completions, `{"prompt":"a","logit_bias":{"5":1e999}}`, "logit_bias[5] must be a finite number"},
+		{completions, `{"prompt":"a","other":` + strings.Repeat("[", 20000), "other[0]"},
+		{chat, `{"messages":"a"}`, "messages must be a list"},
+		{chat, `{"messages":[{"content":"a"}]}`, "messages[0].role is required"},
+		{chat, `{"messages":[{"role":"user","content":5}]}`, "messages[0].content must be a string or a list"},
+		{chat, `{"messages":` + many(16385, `{}`) + `}`, "messages has more than the limit"},
+		{chat, `{"messages":[{"role":"user"}],"top_logprobs":2}`, "top_logprobs needs logprobs"},
+		{chat, `{"messages":[{"role":"user"}],"chat_template_kwargs":{"a":[1]}}`, "chat_template_kwargs.a must be"},
+		{"/tokenize", `{}`, "prompt or messages must be given"},
+		{"/detokenize", `{}`, "tokens is required"},
+	} {
+		r := protocol{openAI: c.path == completions || c.path == chat}.read(h.post(c.path, c.body)).invalid(t)
+		if !strings.HasPrefix(r.message, c.message) {
+			t.Errorf("%.80s: got %q, want %q", c.body, r.message, c.message)
+		}
+	}
+}
+
+func TestLenientBodies(t *testing.T) {
+	h := scripted(t, "hi")
+	for path, body := range map[string]string{
+		predictPath:            `{"instances":["\ud83e"],"parameters":{"max_output_tokens":2.0,"top_k":1e1}}`,
+		"/v1/completions":      `{"prompt": [ 1, 2.0 ],"unheard_of":{"a":1}}`,
+		"/v1/chat/completions": `{"messages":[{"role":"user","content":"a","refusal":null,"tool_calls":[]}]}`,
+		"/tokenize":            `{"prompt":"a"}`,
+		"/detokenize":          `{"tokens":[]}`,
+	} {
+		parse[obj](t, h.post(path, "\uFEFF"+body))
+	}
+}
+
+func TestSizeLimit(t *testing.T) {
+	h := scripted(t, "hi")
+	tooLarge := func(r result) {
+		t.Helper()
+		r.fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "16 MiB")
+	}
+	full := `{"instances":["a"]}`
+	full += strings.Repeat(" ", maxRequestBytes-len(full))
+	equal(t, "status at the limit", h.post(predictPath, full).status, http.StatusOK)
+	tooLarge(predictRoute.read(h.post(predictPath, full+" ")))
+	tooLarge(chatRoute.read(h.post("/v1/chat/completions", io.MultiReader(strings.NewReader(full+" "))))) // of unknown length
+	for _, p := range []protocol{predictRPC, generateRPC} {
+		tooLarge(h.callRPC(t.Context(), p, &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: &full}}}))
+		h.callRPC(t.Context(), p, &penstockv1.PredictRequest{Instances: make([]*penstockv1.Instance, 1025)}).invalid(t, "instances", "1024")
+	}
+}
