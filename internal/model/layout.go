@@ -29,13 +29,18 @@ func usualNames(c *checkpoint.Config) names {
 // addModel plans the whole model.
 func (p *plan) addModel(n names) {
 	m, c := p.model, p.model.config
+	headFormat := p.format
+	if c.Architecture == checkpoint.GPT2 {
+		// A few of this head's inputs are hundreds of times the rest, and meet tiny weights.
+		// In 8 bits that raises perplexity by a quarter.
+		headFormat = kernels.AsStored
+	}
+	p.table(&m.head, n.head, c.Vocabulary, headFormat)
 	if n.head == n.embedding {
-		p.table(&m.head, n.head, c.Vocabulary, p.format)
 		p.then(func() error { m.embedding = m.head; return nil })
 	} else {
 		// A lookup reads one row a token, so quantizing the table would cost accuracy for no speed.
 		p.table(&m.embedding, n.embedding, c.Vocabulary, kernels.AsStored)
-		p.table(&m.head, n.head, c.Vocabulary, p.format)
 	}
 	m.layers = make([]layer, c.Layers)
 	for i, attention := range c.Attention {

@@ -1,0 +1,219 @@
+package model
+
+import (
+	"maps"
+	"math"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/prompt"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cpu"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+// tolerance bounds the mean difference from transformers' logprobs. What remains is the rounding
+// of keys and values to 16 bits.
+const tolerance = 0.005
+
+// reference is what the scripts in testdata recorded from transformers.
+type reference struct {
+	Revision     string             `json:"revision"`
+	Tokens       []int32            `json:"tokens"`
+	PromptLength int                `json:"prompt_length"` // the tokens after it are greedy
+	Logprobs     []float32          `json:"logprobs"`      // of Tokens[1:], or of their start
+	Variants     map[string]variant `json:"variants"`
+	Chat         []struct {
+		Role    string `json:"role"`
+		Content string `json:"content"`
+	} `json:"chat"`
+	ChatTokens []int32 `json:"chat_tokens"`
+}
+
+// variant is an edit of config.json, and the logprobs after it.
+type variant struct {
+	Set      map[string]any `json:"set"`
+	Remove   []string       `json:"remove"`
+	Logprobs []float32      `json:"logprobs"`
+}
+
+func readReference(t testing.TB, name string) (r reference) {
+	t.Helper()
+	fixture.ReadJSON(t, fixture.Testdata(t, "reference", name+".json"), &r)
+	return r
+}
+
+func (r reference) messages() (messages []prompt.Message) {
+	for _, m := range r.Chat {
+		messages = append(messages, prompt.Message{Role: m.Role, Content: m.Content})
+	}
+	return messages
+}
+
+// withConfig copies a tiny model, and edits its config.json.
+func withConfig(t testing.TB, name string, set map[string]any, remove ...string) string {
+	t.Helper()
+	dir := fixture.Copy(t, fixture.Tiny(t, name))
+	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config map[string]any) {
+		maps.Copy(config, set)
+		for _, key := range remove {
+			delete(config, key)
+		}
+	})
+	return dir
+}
+
+type tensors = map[string]fixture.Tensor
+
+// withTensors copies a tiny model, and edits each of its safetensors files.
+func withTensors(t testing.TB, name string, edit func(tensors)) string {
+	t.Helper()
+	dir := fixture.Copy(t, fixture.Tiny(t, name))
+	for _, path := range must(filepath.Glob(filepath.Join(dir, "*.safetensors")))(t) {
+		fixture.EditTensors(t, path, edit)
+	}
+	return dir
+}
+
+// must unwraps a result: must(f())(t).
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got error %v, want one with %q", err, part)
+		}
+	}
+}
+
+func newBackend(t testing.TB, name string) kernels.Backend {
+	t.Helper()
+	backend := ref.New()
+	if name == "cpu" {
+		backend = must(cpu.New(cpu.Options{}))(t)
+	}
+	t.Cleanup(func() {
+		if err := backend.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return backend
+}
+
+// sequence runs a model on one sequence at a time.
+type sequence struct {
+	t      testing.TB
+	model  *Model
+	runner kernels.Runner
+	pages  []int32
+}
+
+const pageSize = 8
+
+// open loads a model with room for a sequence as long as a step.
+func open(t testing.TB, backend, dir string, o Options) *sequence {
+	t.Helper()
+	device := newBackend(t, backend)
+	return newSequence(t, device, must(Load(device, dir, o))(t))
+}
+
+func newSequence(t testing.TB, device kernels.Backend, model *Model) *sequence {
+	t.Helper()
+	s, spec := &sequence{t: t, model: model}, model.RunnerSpec()
+	spec.PageSize, spec.Pages = pageSize, spec.MaxRows/pageSize+1
+	s.runner = must(device.NewRunner(spec))(t)
+	for page := range spec.Pages {
+		s.pages = append(s.pages, int32(page))
+	}
+	return s
+}
+
+func openTiny(t testing.TB, backend, dir string) *sequence {
+	t.Helper()
+	return open(t, backend, dir, Options{MaxRows: 64})
+}
+
+// batch holds tokens at a position, with no outputs.
+func (s *sequence) batch(tokens []int32, position int) *kernels.Batch {
+	branch := kernels.Branch{Position: position, Rows: len(tokens), Pages: s.pages[:(position+len(tokens)-1)/pageSize+1]}
+	return &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
+}
+
+func (s *sequence) run(batch *kernels.Batch, forward func(kernels.Ops)) *kernels.Result {
+	s.t.Helper()
+	if err := s.runner.Submit(batch, forward); err != nil {
+		s.t.Fatal(err)
+	}
+	return must(s.runner.Collect())(s.t)
+}
+
+// score runs the tokens from position on, step at a time, and gives the logprob of each successor.
+func (s *sequence) score(tokens []int32, position, step int) (logprobs []float32) {
+	s.t.Helper()
+	for ; position < len(tokens)-1; position += step {
+		batch := s.batch(tokens[position:min(position+step, len(tokens)-1)], position)
+		for row := range int32(len(batch.Tokens)) {
+			batch.Outputs = append(batch.Outputs, row)
+			batch.Draws = append(batch.Draws, kernels.Draw{Output: row, Token: tokens[position+int(row)+1]})
+		}
+		for _, pick := range s.run(batch, s.model.Forward).Picks {
+			logprobs = append(logprobs, pick.Logprob)
+		}
+	}
+	return logprobs
+}
+
+func (s *sequence) prefill(tokens []int32) []float32 { return s.score(tokens, 0, len(tokens)) }
+
+// generate continues a prompt greedily.
+func (s *sequence) generate(prompt []int32, count int) (generated []int32) {
+	s.t.Helper()
+	greedy := &kernels.Sampling{RepetitionPenalty: 1, TopP: 1}
+	for input, position := prompt, 0; len(generated) < count; {
+		batch := s.batch(input, position)
+		batch.Outputs, batch.Draws = []int32{int32(len(input) - 1)}, []kernels.Draw{{Sampling: greedy}}
+		token := s.run(batch, s.model.Forward).Picks[0].Token
+		generated, position, input = append(generated, token), position+len(input), []int32{token}
+	}
+	return generated
+}
+
+func meanDifference(t testing.TB, got, want []float32) float64 {
+	t.Helper()
+	if len(got) != len(want) || len(got) == 0 {
+		t.Fatalf("got %d numbers, want %d", len(got), len(want))
+	}
+	sum := 0.0
+	for i := range got {
+		sum += math.Abs(float64(got[i] - want[i]))
+	}
+	return sum / float64(len(got))
+}
+
+func wantClose(t testing.TB, what string, got, want []float32) {
+	t.Helper()
+	difference := meanDifference(t, got, want)
+	t.Logf("%s: mean difference %.5f", what, difference)
+	if !(difference <= tolerance) {
+		t.Errorf("%s: the mean difference is above %v", what, tolerance)
+	}
+}
+
+func logSoftmax(logits []float32, token int32) float32 {
+	sum := 0.0
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit - logits[token]))
+	}
+	return float32(-math.Log(sum))
+}

@@ -1,0 +1,51 @@
+package model
+
+import (
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/prompt"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+)
+
+func loadTokenizer(t *testing.T, dir string) *tokenizer.Tokenizer {
+	t.Helper()
+	return must(tokenizer.Load(dir))(t)
+}
+
+func encode(t *testing.T, text *tokenizer.Tokenizer, raw string) []int32 {
+	t.Helper()
+	return must(text.Encode(raw, tokenizer.EncodeOptions{AddSpecial: true}))(t)
+}
+
+func encodeProse(t *testing.T, dir string) []int32 {
+	t.Helper()
+	return encode(t, loadTokenizer(t, dir), string(must(os.ReadFile(fixture.Testdata(t, "prose.txt")))(t)))
+}
+
+func checkChatPrompt(t *testing.T, dir string, want reference) {
+	t.Helper()
+	if want.Chat == nil {
+		return
+	}
+	text := loadTokenizer(t, dir)
+	template := must(prompt.LoadTemplate(dir, text.SpecialTokens()))(t)
+	rendered := must(template.Render(want.messages(), prompt.RenderOptions{AddGenerationPrompt: true}))(t)
+	if got := must(text.Encode(rendered, tokenizer.EncodeOptions{}))(t); !slices.Equal(got, want.ChatTokens) {
+		t.Errorf("the chat prompt %q has ids %v, want %v", rendered, got, want.ChatTokens)
+	}
+}
+
+func TestTinyTokenizersMatchTransformers(t *testing.T) {
+	for _, name := range fixture.TinyNames() {
+		t.Run(name, func(t *testing.T) {
+			dir, want := fixture.Tiny(t, name), readReference(t, "tiny-"+name)
+			if got, want := encodeProse(t, dir)[:want.PromptLength], want.Tokens[:want.PromptLength]; !slices.Equal(got, want) {
+				t.Errorf("got ids %v, want %v", got, want)
+			}
+			checkChatPrompt(t, dir, want)
+		})
+	}
+}
