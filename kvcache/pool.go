@@ -76,7 +76,7 @@ func (p *Pool) Missing(table []int32, from, to int) int {
 		return 0
 	}
 	missing := max(0, (to+p.pageSize-1)/p.pageSize-len(table))
-	if p.isShared(table, from/p.pageSize) {
+	if p.IsShared(table, from/p.pageSize) {
 		missing++
 	}
 	return missing
@@ -94,7 +94,7 @@ func (p *Pool) Extend(table []int32, from, to int, copies *[]Copy) ([]int32, err
 	if missing > p.Free() {
 		return table, &OutOfPagesError{Needed: missing, Free: p.Free(), Total: p.total}
 	}
-	if last := from / p.pageSize; p.isShared(table, last) {
+	if last := from / p.pageSize; p.IsShared(table, last) {
 		shared := table[last]
 		table[last] = p.allocate()
 		p.pages[shared].references--
@@ -132,7 +132,8 @@ func (p *Pool) Release(table []int32) {
 	}
 }
 
-func (p *Pool) isShared(table []int32, i int) bool {
+// IsShared reports whether table has an entry i, whose page another table holds too.
+func (p *Pool) IsShared(table []int32, i int) bool {
 	return i < len(table) && p.pages[table[i]].references > 1
 }
 

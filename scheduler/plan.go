@@ -79,7 +79,7 @@ func (s *Scheduler) recoverBranch(g *Group, branch *sequence, shared int) {
 	allButLast := branch.between(branch.base, branch.known()-1)
 	pages, prefix := s.pool.Match(slices.Clip(branch.pages[:shared]), g.trunk.published, allButLast)
 	if len(pages) > shared {
-		s.release(g, branch.pages[shared:])
+		s.release(g, branch.pages[shared:], 0)
 		branch.pages, branch.published, branch.computed = pages, prefix, len(pages)*s.config.PageSize
 	}
 }

@@ -135,12 +135,18 @@ func (s *Scheduler) Cancel(g *Group) {
 
 // evict takes a sequence's pages, and so all that it has computed.
 func (s *Scheduler) evict(g *Group, q *sequence) {
-	s.release(g, q.pages)
+	s.release(g, q.pages, q.computed/s.config.PageSize)
 	q.pages, q.computed, q.published = nil, 0, kvcache.Prefix{}
 }
 
-// release gives up a group's pages as soon as no step in flight can use them.
-func (s *Scheduler) release(g *Group, table []int32) {
+// release gives up a group's table, whose first pages are full, once no step in flight can use it.
+func (s *Scheduler) release(g *Group, table []int32, full int) {
+	// Only siblings share a partly filled page, and the last of them answers for it. Held any longer
+	// here, it would be copied by a step that outlasts the hold.
+	if s.pool.IsShared(table, full) {
+		s.pool.Release(table[full:])
+		table = table[:full]
+	}
 	if g.lastStep <= s.committed {
 		s.pool.Release(table)
 		return

@@ -1,0 +1,200 @@
+package engine
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cpu"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+// setup is a model on a backend. Neither backend's results depend on how rows are batched, so every
+// comparison here is exact.
+type setup struct {
+	*testing.T
+	backend kernels.Backend
+	dir     string
+	format  kernels.Format
+}
+
+func eachSetup(t *testing.T, models []string, test func(setup)) {
+	for _, name := range models {
+		t.Run(name+"/ref", func(t *testing.T) { test(setup{t, ref.New(), fixture.Tiny(t, name), kernels.AsStored}) })
+		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
+			t.Run(name+"/cpu/"+profileName(format), func(t *testing.T) {
+				backend, err := cpu.New(cpu.Options{Threads: 2})
+				if err != nil {
+					t.Fatal(err)
+				}
+				t.Cleanup(func() { backend.Close() })
+				test(setup{t, backend, fixture.Tiny(t, name), format})
+			})
+		}
+	}
+}
+
+// run gives each wave of requests in turn to a new engine.
+func (s setup) run(o Options, runsAhead bool, waves ...[]Request) (outcomes []outcome, stats Stats) {
+	s.Helper()
+	o.Format = s.format
+	e := open(s.T, &rig{Backend: s.backend, runsAhead: runsAhead}, s.dir, o)
+	defer e.Close()
+	for _, wave := range waves {
+		outcomes = append(outcomes, generate(s.T, e, wave...)...)
+	}
+	stats = e.Stats()
+	wantHealthy(s.T, e)
+	return outcomes, stats
+}
+
+// solo runs each request whole, cold and alone.
+func (s setup) solo(requests []Request) []outcome {
+	s.Helper()
+	outcomes, _ := s.run(Options{NoPrefixCache: true}, false, slices.Collect(slices.Chunk(requests, 1))...)
+	return outcomes
+}
+
+func sameToken(a, b Token) bool {
+	return a.Candidate == b.Candidate && slices.Equal(a.Alternatives, b.Alternatives)
+}
+
+func sameChoice(a, b Delta) bool {
+	return a.Text == b.Text && a.Finish == b.Finish && a.Rejected == b.Rejected && slices.EqualFunc(a.Tokens, b.Tokens, sameToken)
+}
+
+func wantSame(t *testing.T, what string, got, want []outcome) {
+	t.Helper()
+	for i := range want {
+		g, w := got[i], want[i]
+		if !slices.EqualFunc(g.scores, w.scores, sameToken) || !slices.EqualFunc(g.choices, w.choices, sameChoice) ||
+			g.PromptTokens != w.PromptTokens || g.OutputTokens != w.OutputTokens {
+			t.Fatalf("%s, request %d:\n got %+v\nwant %+v", what, i, g, w)
+		}
+	}
+}
+
+// mixed is a workload with every kind of request.
+func mixed() []Request {
+	penalised := sampled(ids(1, 8), 2, 20)
+	penalised.RepetitionPenalty, penalised.FrequencyPenalty, penalised.PresencePenalty = new(1.3), 1.5, 0.5
+	penalised.Temperature, penalised.TopLogprobs, penalised.Stream = new(0.3), 2, true
+	scored := sampled(ids(2, 21), 1, 12)
+	scored.PromptLogprobs, scored.TopLogprobs = true, 3
+	greedy := sampled(ids(3, 17), 1, 24)
+	greedy.Temperature = new(0.0)
+	bestOf := sampled(ids(4, 13), 1, 10)
+	bestOf.BestOf, bestOf.TopK = new(int64(3)), 1<<32+1
+	stopping := sampled(ids(5, 3), 3, 14)
+	stopping.Stop, stopping.MinTokens, stopping.Stream = []string{"e", "t"}, 2, true
+	onlyScored := sampled(ids(6, 9), 1, 0)
+	onlyScored.PromptLogprobs = true
+	return []Request{penalised, greedy, bestOf, scored, stopping, onlyScored, sampled(ids(7, 1), 4, 1)}
+}
+
+func TestSchedulingNeverChangesAReply(t *testing.T) {
+	eachSetup(t, fixture.TinyNames(), func(s setup) {
+		want := s.solo(mixed())
+		for _, c := range []struct {
+			name      string
+			options   Options
+			runsAhead bool
+			preempts  bool
+		}{
+			{name: "batched"},
+			{name: "chunked", options: Options{MaxBatchTokens: 5}},
+			{name: "narrow", options: Options{DecodeBatch: 2, PrefillBatch: 1}, runsAhead: true},
+			{name: "running ahead", runsAhead: true},
+			{name: "preempted", options: Options{KVPages: 8, ReserveTokens: 1, MaxBatchTokens: 9}, preempts: true},
+			{name: "preempted ahead", options: Options{KVPages: 8, ReserveTokens: 1, NoPrefixCache: true}, runsAhead: true, preempts: true},
+		} {
+			got, stats := s.run(c.options, c.runsAhead, mixed())
+			wantSame(s.T, c.name, got, want)
+			if c.preempts != (stats.Preemptions > 0) {
+				s.Errorf("%s: %d preemptions", c.name, stats.Preemptions)
+			}
+		}
+	})
+}
+
+func TestCachedEqualsCold(t *testing.T) {
+	eachSetup(t, []string{"llama", "mistral", "gpt2"}, func(s setup) {
+		secondPage := ids(8, 9)
+		scored := sampled(ids(3, 17), 1, 4)
+		scored.PromptLogprobs = true
+		warm := []Request{
+			sampled(ids(1, 15), 1, 4), sampled(ids(2, 16), 2, 4), sampled(ids(3, 17), 1, 4),
+			sampled(slices.Concat(ids(4, 8), secondPage), 1, 4), sampled(ids(5, 9), 1, 4),
+		}
+		again := append(warm[:3:3], sampled(slices.Concat(ids(5, 8), secondPage), 1, 4), sampled(ids(6, 17), 1, 4), scored)
+		got, stats := s.run(Options{}, false, warm, again)
+		wantSame(s.T, "cached", got[len(warm):], s.solo(again))
+		for i, want := range []int{8, 8, 16, 8, 0, 0} {
+			if cached := got[len(warm)+i].CachedTokens; cached != want {
+				s.Errorf("request %d had %d tokens cached, want %d", i, cached, want)
+			}
+		}
+		if stats.CachedTokens != 40 {
+			s.Errorf("%d tokens were cached in all", stats.CachedTokens)
+		}
+	})
+}
+
+// Scoring a choice as part of a longer prompt computes it with no sharing, and no decoding.
+func TestSharedEqualsUnshared(t *testing.T) {
+	eachSetup(t, fixture.TinyNames(), func(s setup) {
+		prompt := ids(1, 27)
+		group, stats := s.run(Options{}, false, []Request{sampled(prompt, 7, 9)})
+		if stats.PrefillTokens != 27 || stats.GeneratedTokens != 63 {
+			s.Errorf("the prompt was not computed just once: %+v", stats)
+		}
+		var whole []Request
+		for _, choice := range group[0].choices {
+			r := sampled(slices.Concat(prompt, IDs(tokenIDs(choice.Tokens))), 1, 0)
+			r.PromptLogprobs = true
+			whole = append(whole, r)
+		}
+		for i, alone := range s.solo(whole) {
+			if got, want := group[0].choices[i].Tokens, alone.scores[len(prompt)-1:]; !slices.EqualFunc(got, want, sameToken) {
+				s.Fatalf("choice %d:\n got %v\nwant %v", i, got, want)
+			}
+		}
+	})
+}
+
+func TestLongOutputsInASmallPool(t *testing.T) {
+	eachSetup(t, []string{"llama"}, func(s setup) {
+		for n, maxTokens := range map[int64]int64{1: 40, 2: 33} { // two of 33 tokens just fit
+			var requests []Request
+			for i := range 4 {
+				r := sampled(ids(i, 8), n, maxTokens)
+				r.RepetitionPenalty, r.FrequencyPenalty, r.TopLogprobs, r.Stream = new(1.2), 0.4, 1, true
+				requests = append(requests, r)
+			}
+			got, stats := s.run(Options{KVPages: 10, ReserveTokens: 4}, false, requests)
+			wantSame(s.T, "preempted", got, s.solo(requests))
+			if stats.Preemptions == 0 {
+				s.Errorf("n=%d: nothing was preempted", n)
+			}
+		}
+	})
+}
+
+func TestPromptLogprobsAreTheModelsOwn(t *testing.T) {
+	e := openTiny(t, Options{})
+	plain := sampled(ids(1, 6), 1, 1)
+	plain.PromptLogprobs, plain.TopLogprobs = true, 5
+	shaped := plain
+	shaped.TopK, shaped.Temperature = 1, new(0.5)
+	got := generate(t, e, plain, shaped)
+	if !slices.Equal(IDs(tokenIDs(got[1].scores)), plain.Prompt[1:]) || !slices.EqualFunc(got[0].scores, got[1].scores, sameToken) {
+		t.Errorf("the prompt's scores are %v and %v", got[0].scores, got[1].scores)
+	}
+	token := got[1].choices[0].Tokens[0]
+	if token.Candidate != token.Alternatives[0] || token.Logprob >= 0 || math.IsInf(float64(token.Logprob), 0) ||
+		len(token.Alternatives) != 5 || !slices.Equal(token.Alternatives, got[0].choices[0].Tokens[0].Alternatives) {
+		t.Errorf("got %v, beside %v", token, got[0].choices[0].Tokens[0])
+	}
+}

@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/kernels/ref"
+	"github.com/penstock-llm/penstock/kvcache"
+)
+
+func TestInvalidRequestsNameTheField(t *testing.T) {
+	e := openTiny(t, Options{})
+	bad := map[Field][]Request{
+		"n":                  {{N: new(int64(0))}, {N: new(int64(129))}, {N: new(int64(1<<32 + 1))}},
+		"best_of":            {{BestOf: new(int64(129))}, {N: new(int64(3)), BestOf: new(int64(2))}},
+		"top_k":              {{TopK: -2}},
+		FieldMaxTokens:       {{MaxTokens: new(int64(-1))}},
+		FieldMinTokens:       {{MinTokens: -1}, {MinTokens: 3, MaxTokens: new(int64(2))}},
+		FieldTopLogprobs:     {{TopLogprobs: -1}, {TopLogprobs: 513}},
+		FieldStop:            {{Stop: []string{""}}, {Stop: slices.Repeat([]string{"a"}, 65)}, {Stop: []string{strings.Repeat("a", 1025)}}},
+		FieldPrompt:          {{Prompt: []int64{}}},
+		"top_p":              {{TopP: new(1.5)}},
+		"min_p":              {{MinP: 1.5}},
+		"repetition_penalty": {{RepetitionPenalty: new(0.0)}, {RepetitionPenalty: new(1e-50)}},
+	}
+	add := func(field Field, r Request) { bad[field] = append(bad[field], r) }
+	for _, id := range []int64{-1, 512, 1 << 40} {
+		add(FieldPrompt, Request{Prompt: []int64{5, id}})
+		add("logit_bias", Request{LogitBias: map[int64]float64{id: 1}})
+	}
+	for _, x := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 1e39, -101} {
+		add("temperature", Request{Temperature: &x})
+		add("top_p", Request{TopP: &x})
+		add("min_p", Request{MinP: x})
+		add("repetition_penalty", Request{RepetitionPenalty: &x})
+		add("frequency_penalty", Request{FrequencyPenalty: x})
+		add("presence_penalty", Request{PresencePenalty: x})
+		add("logit_bias", Request{LogitBias: map[int64]float64{5: x}})
+	}
+	for field, requests := range bad {
+		for _, r := range requests {
+			if r.Prompt == nil {
+				r.Prompt = []int64{5}
+			}
+			_, err := e.Submit(t.Context(), sampled(ids(1, 3), 1, 1), r)
+			if got := wantCode(t, err, CodeInvalidRequest); got.Field != field || got.Index != 1 {
+				t.Errorf("%+v gave %+v, want the field %s", r, got, field)
+			}
+		}
+	}
+	if stats := e.Stats(); stats.Waiting != 0 || stats.PrefillTokens != 0 {
+		t.Errorf("the valid neighbours were queued: %+v", stats)
+	}
+
+	for _, x := range []float64{0.001, 1000} {
+		extreme := sampled([]int64{0, 511}, MaxChoices, 2)
+		extreme.LogitBias, extreme.TopLogprobs = map[int64]float64{0: 100, 511: -100}, MaxTopLogprobs
+		extreme.RepetitionPenalty, extreme.Temperature = &x, new(min(x*x*1e33, 1e38))
+		generate(t, e, extreme)
+	}
+	wantHealthy(t, e)
+}
+
+func TestPromptAndOutputMustFitTheContext(t *testing.T) {
+	for _, c := range []struct {
+		options Options
+		context int
+		code    Code
+	}{
+		{Options{}, 64, CodeContextTooLong},
+		{Options{KVPages: 8}, 64, CodeContextTooLong},
+		{Options{MaxContext: 20, KVPages: 3}, 20, CodeContextTooLong},
+		{Options{KVPages: 3}, 24, CodePagesFull},
+	} {
+		e := openTiny(t, c.options)
+		if e.Info().Context != c.context {
+			t.Errorf("%+v gave %+v", c.options, e.Info())
+		}
+		for _, length := range []int{c.context - 1, c.context, c.context + 1} {
+			for _, maxTokens := range []*int64{new(int64(0)), new(int64(1)), new(int64(2)), new(int64(math.MaxInt64)), nil} {
+				r := Request{Prompt: ids(1, length), MaxTokens: maxTokens, IgnoreEOS: true}
+				if output := valueOr(maxTokens, 1); output > int64(c.context-length) {
+					_, err := e.Submit(t.Context(), r)
+					wantCode(t, err, c.code)
+				} else if got := generate(t, e, r)[0]; got.OutputTokens != int(output) {
+					t.Errorf("a prompt of %d gave %d tokens, want %d", length, got.OutputTokens, output)
+				}
+			}
+		}
+		wantHealthy(t, e)
+	}
+}
+
+func TestAGroupTooBigForThePoolIsRefusedAndTheNextSucceeds(t *testing.T) {
+	e := openTiny(t, Options{KVPages: 10})
+	_, err := e.Submit(t.Context(), sampled(ids(1, 12), 3, 22))
+	pages, ok := errors.AsType[*kvcache.OutOfPagesError](err)
+	if wantCode(t, err, CodePagesFull).Retryable || !ok || pages.Needed != 13 || pages.Total != 10 ||
+		!strings.Contains(err.Error(), "13 needed") {
+		t.Errorf("got %v", err)
+	}
+	fits := sampled(ids(1, 12), 3, 21)
+	unlimited := fits
+	unlimited.MaxTokens = nil
+	got := generate(t, e, fits, unlimited)
+	wantSame(t, "with no limit", got[1:], got[:1])
+	wantHealthy(t, e)
+}
+
+func TestPoolSize(t *testing.T) {
+	const pageBytes = 1000
+	for name, c := range map[string]struct {
+		options Options
+		context int
+		budget  int64
+		want    poolSize
+		err     string
+	}{
+		"the budget":         {context: 8192, budget: 300_500, want: poolSize{pages: 300, context: 8192}},
+		"a small budget":     {context: 8192, budget: 100_000, want: poolSize{100, 3200, true}},
+		"a short context":    {context: 64, budget: 1 << 40, want: poolSize{pages: 512, context: 64}},
+		"tiny pages":         {context: 1 << 17, budget: 1 << 40, want: poolSize{pages: usefulPages, context: 1 << 17}},
+		"no memory":          {context: 64, budget: 999, err: "takes 1000 bytes, and the device has 999"},
+		"too many pages":     {options: Options{KVPages: 11}, context: 64, budget: 10_000, err: "which is 10 pages"},
+		"past the model":     {options: Options{MaxContext: 65}, context: 64, budget: 1 << 40, err: "context is 64"},
+		"past the pool":      {options: Options{MaxContext: 33, KVPages: 1}, context: 64, budget: 1 << 40, err: "needs 2 KV"},
+		"past the budget":    {options: Options{MaxContext: 33}, context: 64, budget: 1000, err: "there are 1"},
+		"a negative number":  {options: Options{PageSize: -1}, err: "--page-size"},
+		"an absurd number":   {options: Options{MaxBatchTokens: 1 << 40}, err: "--max-batch-tokens"},
+		"a negative timeout": {options: Options{QueueTimeout: -time.Second}, err: "--queue-timeout"},
+	} {
+		var got poolSize
+		o, err := c.options.withDefaults(ref.New().Device())
+		if err == nil {
+			got, err = o.sizePool(c.context, pageBytes, c.budget)
+		}
+		if got != c.want || (err == nil) != (c.err == "") || err != nil && !strings.Contains(err.Error(), c.err) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestThePoolFollowsTheDevicesBudget(t *testing.T) {
+	pageBytes := openTiny(t, Options{}).Info().PageBytes
+	e := open(t, &rig{Backend: ref.New(), budget: 5*pageBytes + 1}, fixture.Tiny(t, "llama"), Options{})
+	if info := e.Info(); info.Pages != 5 || info.Context != 40 || e.Stats().PagesCapacity != 5 {
+		t.Errorf("got %+v", info)
+	}
+}

@@ -1,0 +1,276 @@
+package scheduler
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+// chain is the fake device's key and value for a token: a hash of it and all before it.
+func chain(previous uint64, token int32) uint64 {
+	x := (previous + uint64(token) + 1) * 0x9e3779b97f4a7c15
+	return x ^ x>>29
+}
+
+func chainOf(tokens ...[]int32) (value uint64) {
+	for _, token := range slices.Concat(tokens...) {
+		value = chain(value, token)
+	}
+	return value
+}
+
+// pick is the fake model. Its few tokens make sequences meet in the prefix cache.
+func pick(value uint64, branch int) int32 { return int32(chain(value, int32(branch/2)) >> 8 % 2) }
+
+// client is what one group's caller has seen.
+type client struct {
+	Request
+	group   *Group
+	outputs [][]int32
+	stopped []bool
+	scored  int
+	aborted bool
+}
+
+// flight is a step that the device has run, and that is not committed.
+type flight struct {
+	picked []int32
+	values []uint64 // of each draw's row
+	pages  []int32
+}
+
+type simulation struct {
+	*testing.T
+	*Scheduler
+	random  *rand.Rand
+	memory  []uint64
+	clients map[*Group]*client
+	order   []*client
+	flights []flight
+	last    flight
+}
+
+func TestRandomWorkloads(t *testing.T) {
+	for _, ahead := range []bool{false, true} {
+		t.Run(fmt.Sprint("ahead=", ahead), func(t *testing.T) {
+			var sum Totals
+			for seed := range uint64(1000) {
+				totals := simulate(t, seed, ahead)
+				sum.Preemptions += totals.Preemptions
+				sum.CachedTokens += totals.CachedTokens
+			}
+			if sum.Preemptions < 1000 || sum.CachedTokens < 1000 {
+				t.Errorf("the workloads are too easy: %+v", sum)
+			}
+		})
+	}
+}
+
+func simulate(t *testing.T, seed uint64, ahead bool) Totals {
+	defer func() {
+		if t.Failed() {
+			t.Log("seed", seed)
+		}
+	}()
+	r := rand.New(rand.NewPCG(seed, 0))
+	config := Config{
+		Pages: 4 + r.IntN(30), PageSize: 1 + r.IntN(4),
+		StepTokens: 1 + r.IntN(24), StepPrompts: 1 + r.IntN(4), StepSequences: 1 + r.IntN(12),
+		ReserveTokens: []int{1, 1, 3, 256}[r.IntN(4)], NoPrefixCache: r.IntN(5) == 0,
+	}
+	s := &simulation{
+		T: t, Scheduler: New(config), random: r,
+		memory: make([]uint64, config.Pages*config.PageSize), clients: map[*Group]*client{},
+	}
+	for arrivals := 20; arrivals > 0 || s.oldest() != nil || s.InFlight() > 0; {
+		for ; arrivals > 0 && r.IntN(2) == 0; arrivals-- {
+			s.arrive()
+		}
+		if len(s.order) > 0 && r.IntN(20) == 0 {
+			c := s.order[r.IntN(len(s.order))]
+			c.aborted = c.aborted || !c.group.Done()
+			s.Cancel(c.group)
+		}
+		planned := s.plan()
+		s.checkPages()
+		if s.InFlight() > 1 || s.InFlight() == 1 && (!ahead || !planned) {
+			s.commit()
+			s.checkPages()
+		}
+	}
+	s.checkComplete()
+	return s.totals
+}
+
+func (s *simulation) oldest() *Group {
+	for _, c := range s.order {
+		if !c.group.Done() {
+			return c.group
+		}
+	}
+	return nil
+}
+
+func (s *simulation) arrive() {
+	r := s.random
+	c := &client{Request: Request{
+		Prompt: make([]int32, 1+r.IntN(12)), Branches: 1 + r.IntN(2)*r.IntN(5), MaxTokens: r.IntN(20), ScorePrompt: r.IntN(4) == 0,
+	}}
+	for i := range c.Prompt {
+		c.Prompt[i] = int32(r.IntN(6) / 5)
+	}
+	c.MaxTokens = s.config.LongestOutput(c.Shape()) // often exactly what the pool holds
+	group, err := s.Add(c.Request)
+	if err != nil {
+		return
+	}
+	c.group, c.outputs, c.stopped = group, make([][]int32, c.Branches), make([]bool, c.Branches)
+	s.clients[group], s.order = c, append(s.order, c)
+}
+
+// plan plans a step, checks its limits, and runs it.
+func (s *simulation) plan() bool {
+	oldest, idle := s.oldest(), s.InFlight() == 0
+	step := s.Plan()
+	if idle && oldest != nil && (step == nil || step.Runs[0].Group != oldest) {
+		s.Fatal("the oldest group did not advance")
+	}
+	if step == nil {
+		return false
+	}
+	prompts := 0
+	for _, run := range step.Runs {
+		if run.sequence == &run.Group.trunk {
+			prompts++
+		}
+	}
+	if c := s.config; len(step.Tokens) > c.StepTokens || len(step.Runs) > c.StepSequences || prompts > c.StepPrompts {
+		s.Fatalf("a step has %d tokens, %d sequences and %d prompts, in %+v", len(step.Tokens), len(step.Runs), prompts, c)
+	}
+	s.last = s.execute(step)
+	s.flights = append(s.flights, s.last)
+	return true
+}
+
+// execute is the device. Each row's value depends on everything that its run's pages hold before it.
+func (s *simulation) execute(step *Step) (f flight) {
+	size := s.config.PageSize
+	for _, c := range step.Copies {
+		copy(s.memory[int(c.To)*size:][:size], s.memory[int(c.From)*size:])
+		f.pages = append(f.pages, c.From)
+	}
+	tokens := slices.Clone(step.Tokens)
+	for _, carry := range step.Carries {
+		tokens[carry.Row] = s.last.picked[carry.Draw]
+	}
+	var values []uint64
+	for i, run := range step.Runs {
+		if run.SharedPages*size > run.Position || i > 0 && step.Runs[i-1].Group == run.Group &&
+			!slices.Equal(step.Runs[i-1].Pages[:step.Runs[i-1].SharedPages], run.Pages[:run.SharedPages]) {
+			s.Fatalf("the run %+v does not share its pages", run)
+		}
+		f.pages = append(f.pages, run.Pages...)
+		var value uint64
+		for position := range run.Position + run.Rows {
+			slot := &s.memory[int(run.Pages[position/size])*size+position%size]
+			if position >= run.Position {
+				*slot = chain(value, tokens[len(values)])
+				values = append(values, *slot)
+			} else if *slot != chain(value, tokenAt(run, position)) {
+				s.Fatalf("position %d of the run %+v holds another sequence's value", position, run)
+			}
+			value = *slot
+		}
+	}
+	for _, draw := range step.Draws {
+		value := values[step.Outputs[draw.Output]]
+		f.values, f.picked = append(f.values, value), append(f.picked, pick(value, draw.Branch))
+	}
+	return f
+}
+
+func tokenAt(run Run, position int) int32 {
+	if prompt := run.Group.request.Prompt; position < len(prompt) {
+		return prompt[position]
+	}
+	return run.sequence.between(position, position+1)[0]
+}
+
+// commit holds each draw to the value of the tokens that its client has seen.
+func (s *simulation) commit() {
+	f := s.flights[0]
+	s.flights = s.flights[1:]
+	for i, draw := range s.Commit(f.picked).Draws {
+		c := s.clients[draw.Group]
+		switch output := &c.outputs[draw.Branch]; {
+		case c.aborted || !draw.Scores && c.stopped[draw.Branch]:
+		case draw.Scores:
+			if c.scored++; draw.Token != c.Prompt[c.scored] || f.values[i] != chainOf(c.Prompt[:c.scored]) {
+				s.Fatalf("token %d of the prompt was scored by %+v", c.scored, draw)
+			}
+		default:
+			if draw.Index != len(*output) || f.values[i] != chainOf(c.Prompt, *output) ||
+				len(draw.Generated) < draw.Index-1 || !slices.Equal(draw.Generated, (*output)[:len(draw.Generated)]) {
+				s.Fatalf("the token after %v was drawn by %+v", *output, draw)
+			}
+			*output = append(*output, f.picked[i])
+			if s.random.IntN(25) == 0 {
+				c.stopped[draw.Branch] = true
+				s.Stop(c.group, draw.Branch)
+			}
+		}
+	}
+}
+
+// checkPages checks that the pool's used pages are just those of running groups and of steps in
+// flight, and that a step in flight has lost none.
+func (s *simulation) checkPages() {
+	var held []int32
+	for _, c := range s.order {
+		before := len(held)
+		held = append(held, c.group.trunk.pages...)
+		for _, branch := range c.group.branches {
+			held = append(held, branch.pages...)
+		}
+		if c.group.queue != &s.running && len(held) > before {
+			s.Fatal("a group that is not running holds pages")
+		}
+	}
+	for number := s.committed + 1; number <= s.planned; number++ {
+		held = append(held, slices.Concat(s.step(number).releases...)...)
+	}
+	slices.Sort(held)
+	held = slices.Compact(held)
+	if stats := s.Stats(); stats.PagesUsed != len(held) || stats.PagesUsed+stats.PagesCached > s.config.Pages {
+		s.Fatalf("%d pages are held, and the pool says %+v", len(held), stats)
+	}
+	for _, f := range s.flights {
+		for _, page := range f.pages {
+			if _, found := slices.BinarySearch(held, page); !found {
+				s.Fatalf("page %d was freed while a step in flight uses it", page)
+			}
+		}
+	}
+}
+
+func (s *simulation) checkComplete() {
+	for _, c := range s.order {
+		if c.aborted {
+			continue
+		}
+		if c.ScorePrompt && c.scored != len(c.Prompt)-1 || !c.ScorePrompt && c.scored > 0 {
+			s.Fatalf("%d tokens were scored for %+v", c.scored, c.Request)
+		}
+		for i, output := range c.outputs {
+			if len(output) > c.MaxTokens || len(output) < c.MaxTokens && !c.stopped[i] {
+				s.Fatalf("%d tokens were generated for %+v", len(output), c.Request)
+			}
+		}
+	}
+	stats := s.Stats()
+	if stats.Running+stats.Preempted+stats.Waiting+stats.PagesUsed > 0 ||
+		s.config.ReserveTokens == 256 && stats.Preemptions > 0 || s.config.NoPrefixCache && stats.PagesCached > 0 {
+		s.Fatalf("%+v ended with %+v", s.config, stats)
+	}
+}
