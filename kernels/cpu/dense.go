@@ -56,7 +56,7 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	if m.c.encoding != C.TYPE_INT8 {
 		packedBytes *= 4
 	}
-	scratch, ok := r.takeScratch(packedBytes + in.Rows*ceilDiv(depth, C.INT8_BLOCK)*C.sizeof_input_block)
+	scratch, ok := r.takeScratch(packedBytes + in.Rows*depth/C.CHUNK*C.sizeof_chunk_scale)
 	if !ok {
 		return
 	}
@@ -67,7 +67,7 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 		in:     describe(in, in.Rows, int(m.c.inputs)),
 		m:      m.c,
 		packed: start[C.char](scratch),
-		blocks: start[C.input_block](scratch[packedBytes:]),
+		scales: start[C.chunk_scale](scratch[packedBytes:]),
 		tiles:  C.int(tiles),
 		bands:  C.int(bands),
 	}

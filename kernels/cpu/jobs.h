@@ -30,10 +30,9 @@ typedef struct {
 enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_INT8 };
 enum { ACTIVATION_IDENTITY, ACTIVATION_GELU, ACTIVATION_SWIGLU };
 
-enum {
-  CHUNK = 64,        // inputs that packed activations keep together; depths are padded to it
-  INT8_BLOCK = 128,  // inputs that share a scale when activations are rounded to 8 bits
-};
+// Inputs that are packed together, and that share a scale when rounded to 8 bits. Real models have
+// a few huge activations, which coarsen their neighbours: 128 would double the error they cause.
+enum { CHUNK = 64 };
 
 // A matrix is a series of panels, each two vectors of outputs wide, and stored in the order that
 // the kernel reads it:
@@ -45,7 +44,9 @@ typedef struct {
   char *panels;
   size_t panel_bytes;
   float *scales, *bias;  // in panel order
-  int panel_count, inputs, depth, encoding, activation;
+  int panel_count, inputs;
+  int depth;  // inputs, padded to whole chunks
+  int encoding, activation;
 } matrix;
 
 // One task: moves a strip of stored rows into their panels.
@@ -78,11 +79,11 @@ typedef struct {
   norm norm;
 } add_norm_job;
 
-// How one row's block of activations was rounded.
+// How one row's chunk of activations was rounded.
 typedef struct {
   float scale;
   int32_t correction;  // cancels the 128 added to the weights
-} input_block;
+} chunk_scale;
 
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
 // pack_input has a task for each tile, and then linear one for each band and panel.
@@ -90,7 +91,7 @@ typedef struct {
   buffer out, in;
   matrix m;
   char *packed;         // [tile][input / CHUNK][row][input % CHUNK]
-  input_block *blocks;  // [tile][input / INT8_BLOCK][row]
+  chunk_scale *scales;  // [tile][input / CHUNK][row]
   int tiles, bands;
 } linear_job;
 

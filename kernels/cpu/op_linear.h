@@ -10,7 +10,7 @@ enum { STREAM_DISTANCE = 4096 };
 typedef struct {
   int first, rows;
   char *packed;
-  input_block *blocks;
+  chunk_scale *scales;
 } input_tile;
 
 INLINE input_tile tile_of(const linear_job *job, int index) {
@@ -19,50 +19,44 @@ INLINE input_tile tile_of(const linear_job *job, int index) {
       .first = first,
       .rows = part_start(index + 1, job->tiles, job->in.rows) - first,
       .packed = job->packed + (size_t)first * depth * (job->m.encoding == TYPE_INT8 ? 1 : sizeof(float)),
-      .blocks = job->blocks + (size_t)first * ceil_div(depth, INT8_BLOCK),
+      .scales = job->scales + (size_t)first * (depth / CHUNK),
   };
 }
 
-// Rounds up to INT8_BLOCK inputs to 8 bits, writing each CHUNK of them a chunk_stride apart.
-INLINE input_block quantize_block(char *out, size_t chunk_stride, const float *in, int n) {
-  vec x[INT8_BLOCK / LANES], magnitudes = {0}, sum = {0};
-  UNROLLED for (int i = 0; i < INT8_BLOCK / LANES; i++) {
+// Rounds a chunk of inputs, of which n exist, to 8 bits.
+INLINE chunk_scale quantize_chunk(char *out, const float *in, int n) {
+  vec x[CHUNK / LANES], magnitudes = {0}, sum = {0};
+  UNROLLED for (int i = 0; i < CHUNK / LANES; i++) {
     x[i] = v_load_first(in + i * LANES, n - i * LANES, 0);
     magnitudes = v_max(v_abs(x[i]), magnitudes);
     sum += x[i];
   }
   float largest = v_largest(magnitudes), factor = int8_factor(largest);
   ivec total = {0};
-  UNROLLED for (int i = 0; i < INT8_BLOCK / LANES; i++) {
-    int chunk = i * LANES / CHUNK;
-    if (chunk * CHUNK >= n) break;
+  UNROLLED for (int i = 0; i < CHUNK / LANES; i++) {
     ivec rounded = v_round(x[i] * factor);
-    v_store_bytes(out + chunk * chunk_stride + i * LANES % CHUNK, rounded);
+    v_store_bytes(out + i * LANES, rounded);
     total += rounded;
   }
   bool has_nan = v_at_least(sum, sum) != (1u << LANES) - 1;
-  if (has_nan) return (input_block){.scale = NAN};
-  return (input_block){.scale = largest * (1.0f / 127), .correction = -128 * (int32_t)v_sum(v_from_int(total))};
+  if (has_nan) return (chunk_scale){.scale = NAN};
+  return (chunk_scale){.scale = largest * (1.0f / 127), .correction = -128 * (int32_t)v_sum(v_from_int(total))};
 }
 
 static void pack_input_task(const void *argument, int task, int thread) {
   const linear_job *job = argument;
   input_tile tile = tile_of(job, task);
-  int n = job->in.width;
   for (int r = 0; r < tile.rows; r++) {
     const float *in = row_of(job->in, tile.first + r);
-    if (job->m.encoding != TYPE_INT8) {
-      for (int k = 0; k < job->m.depth; k += LANES) {
-        v_store((float *)tile.packed + (k / CHUNK * tile.rows + r) * CHUNK + k % CHUNK, v_load_first(in + k, n - k, 0));
+    for (int n = job->in.width, chunk = r; n > 0; n -= CHUNK, in += CHUNK, chunk += tile.rows) {
+      if (job->m.encoding != TYPE_INT8) {
+        float *out = (float *)tile.packed + chunk * CHUNK;
+        UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store(out + k, v_load_first(in + k, n - k, 0));
+      } else if (n >= CHUNK) {  // its own case, so that it compiles without masks
+        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * CHUNK, in, CHUNK);
+      } else {
+        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * CHUNK, in, n);
       }
-      continue;
-    }
-    for (int k = 0; k < n; k += INT8_BLOCK) {
-      char *out = tile.packed + (size_t)k * tile.rows + r * CHUNK;
-      // The whole block is its own case so that it compiles without masks.
-      tile.blocks[k / INT8_BLOCK * tile.rows + r] = n - k >= INT8_BLOCK
-                                                        ? quantize_block(out, tile.rows * CHUNK, in + k, INT8_BLOCK)
-                                                        : quantize_block(out, tile.rows * CHUNK, in + k, n - k);
     }
   }
 }
@@ -77,18 +71,16 @@ INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel
   UNROLLED for (int r = 0; r < rows; r++) out[2 * r] = sums[r][0], out[2 * r + 1] = sums[r][1];
 }
 
-// Sums stay integers for a block, and are then scaled into out.
+// Sums stay integers for a chunk, and are then scaled into out.
 INLINE void int8_product(vec *out, int rows, input_tile tile, const char *panel, int depth, lookahead ahead) {
   UNROLLED for (int r = 0; r < 2 * rows; r++) out[r] = (vec){0};
-  for (int k = 0; k < depth; tile.blocks += rows) {
+  for (size_t k = 0; k < (size_t)depth; k += CHUNK, tile.scales += rows) {
+    __asm__ volatile("" ::: "memory");  // or GCC tries to keep out in registers too, and spills it
     ivec sums[TILE_ROWS][2];
-    UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = v_splat_int(tile.blocks[r].correction);
-    int end = min(k + INT8_BLOCK, depth);
-    do {
-      multiply_bytes(sums, rows, tile.packed + (size_t)k * rows, panel + (size_t)k * PANEL, &ahead);
-    } while ((k += CHUNK) < end);
+    UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = v_splat_int(tile.scales[r].correction);
+    multiply_bytes(sums, rows, tile.packed + k * rows, panel + k * PANEL, &ahead);
     UNROLLED for (int r = 0; r < rows; r++) {
-      vec scale = v_splat(tile.blocks[r].scale);
+      vec scale = v_splat(tile.scales[r].scale);
       out[2 * r] = v_fma(v_from_int(sums[r][0]), scale, out[2 * r]);
       out[2 * r + 1] = v_fma(v_from_int(sums[r][1]), scale, out[2 * r + 1]);
     }
