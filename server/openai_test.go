@@ -69,6 +69,8 @@ func TestChatTemplateInputs(t *testing.T) {
 	ada := obj{"messages": []obj{{"role": "user", "name": "Ada"}}}
 	equal(t, "by default", h.tokenize(t, ada), spell("Ada:"))
 	equal(t, "with options", h.tokenize(t, with(ada, obj{"add_generation_prompt": false, "chat_template_kwargs": obj{"enable_thinking": true}})), spell("Ada?"))
+	h.ask(t, chatRoute, nil, with(ada, obj{"chat_template_kwargs": obj{"eos_token": strings.Repeat("x", 257)}})).invalid(t, "eos_token", "256")
+	h.ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "user"}}, "add_generation_prompt": false}).invalid(t, "messages must have at least one token")
 	h.ask(t, chatStream, nil, obj{"messages": []obj{{"role": "system"}}}).invalid(t, "messages", "Users go first")
 
 	serve(t, fixture.Tiny(t, "gpt2"), engine.Options{}).ask(t, chatRoute, "go", nil).invalid(t, "messages", "template")
@@ -77,7 +79,10 @@ func TestChatTemplateInputs(t *testing.T) {
 func TestTokensArriveAsTheyAreMade(t *testing.T) {
 	h := scripted(t, "one", "two", "six")
 	held := h.gate.hold(reaches(2)) // after the prompt's step
-	reply := must(h.client.Post(h.url+"/v1/completions", "application/json", strings.NewReader(`{"prompt":"a","stream":true,"temperature":0}`)))
+	reply, err := h.client.Post(h.url+"/v1/completions", "application/json", strings.NewReader(`{"prompt":"a","stream":true,"temperature":0}`))
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer reply.Body.Close()
 	if event := must(bufio.NewReader(reply.Body).ReadString('\n')); !strings.Contains(event, `"text":"one"`) {
 		t.Errorf("the first event is %s", event)

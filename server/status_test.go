@@ -51,7 +51,7 @@ func TestRequestIDs(t *testing.T) {
 		equal(t, "plain", id("3f2c-A_b.9"), "3f2c-A_b.9")
 		equal(t, "hostile", id(`a" level=<b>`), "a__level=_b_")
 		equal(t, "long", id(strings.Repeat("x", 1000)), strings.Repeat("x", 128))
-		if id("") == id("") {
+		if first, second := id(""), id(""); first == second {
 			t.Error("two requests were given one id")
 		}
 	})

@@ -200,7 +200,7 @@ func TestNullIsAbsentAndZeroIsZero(t *testing.T) {
 		h.ask(t, p, "go", allNull).sameAs(t, want)
 
 		unseeded := obj{"seed": nil, "ignore_eos": true, "max_tokens": 30}
-		if h.ask(t, p, "go", unseeded).ok(t).choices[0].text() == h.ask(t, p, "go", unseeded).ok(t).choices[0].text() {
+		if first, second := h.ask(t, p, "go", unseeded).ok(t), h.ask(t, p, "go", unseeded).ok(t); slices.Equal(first.texts(), second.texts()) {
 			t.Error("a null seed is not random")
 		}
 		h.ask(t, p, "go", greedy).sameAs(t, h.ask(t, p, "go", obj{"top_k": 1}))
