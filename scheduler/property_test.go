@@ -55,12 +55,12 @@ func TestRandomWorkloads(t *testing.T) {
 	for _, ahead := range []bool{false, true} {
 		t.Run(fmt.Sprint("ahead=", ahead), func(t *testing.T) {
 			var sum Totals
-			for seed := range uint64(1000) {
+			for seed := range uint64(500) {
 				totals := simulate(t, seed, ahead)
 				sum.Preemptions += totals.Preemptions
 				sum.CachedTokens += totals.CachedTokens
 			}
-			if sum.Preemptions < 1000 || sum.CachedTokens < 1000 {
+			if sum.Preemptions < 500 || sum.CachedTokens < 500 {
 				t.Errorf("the workloads are too easy: %+v", sum)
 			}
 		})

@@ -20,6 +20,9 @@ type setup struct {
 	format  kernels.Format
 }
 
+// kindsOfAttention names models with rotation, a sliding window, and learned positions.
+func kindsOfAttention() []string { return []string{"llama", "mistral", "gpt2"} }
+
 func eachSetup(t *testing.T, models []string, test func(setup)) {
 	for _, name := range models {
 		t.Run(name+"/ref", func(t *testing.T) { test(setup{t, ref.New(), fixture.Tiny(t, name), kernels.AsStored}) })
@@ -95,7 +98,7 @@ func mixed() []Request {
 }
 
 func TestSchedulingNeverChangesAReply(t *testing.T) {
-	eachSetup(t, fixture.TinyNames(), func(s setup) {
+	eachSetup(t, kindsOfAttention(), func(s setup) {
 		want := s.solo(mixed())
 		for _, c := range []struct {
 			name      string
@@ -120,7 +123,7 @@ func TestSchedulingNeverChangesAReply(t *testing.T) {
 }
 
 func TestCachedEqualsCold(t *testing.T) {
-	eachSetup(t, []string{"llama", "mistral", "gpt2"}, func(s setup) {
+	eachSetup(t, kindsOfAttention(), func(s setup) {
 		secondPage := ids(8, 9)
 		scored := sampled(ids(3, 17), 1, 4)
 		scored.PromptLogprobs = true

@@ -169,13 +169,13 @@ func tokenIDs(tokens []Token) (list []int32) {
 	return list
 }
 
-func wantCode(t *testing.T, err error, code Code) *Error {
+func wantCode(t *testing.T, err error, code Code) Error {
 	t.Helper()
 	got, ok := errors.AsType[*Error](err)
 	if !ok || got.Code != code {
 		t.Fatalf("got %v (%+v), want %s", err, got, code)
 	}
-	return got
+	return *got
 }
 
 // wantHealthy checks that a plain request succeeds, and that nothing is held afterwards.

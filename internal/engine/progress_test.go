@@ -68,7 +68,7 @@ func TestCancellationReleasesEverything(t *testing.T) {
 				cancel()
 
 				got := read(t, reply)
-				if !errors.Is(wantCode(t, got.Err, CodeCancelled), context.Canceled) || got.Total > time.Duration(c.steps+1)*time.Second ||
+				if !errors.Is(wantCode(t, got.Err, CodeCancelled).Cause, context.Canceled) || got.Total > time.Duration(c.steps+1)*time.Second ||
 					(got.OutputTokens > 0) != (name == "in decode") {
 					t.Errorf("got %+v", got)
 				}
