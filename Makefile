@@ -8,6 +8,7 @@ MAKEFLAGS += --no-builtin-rules
 DEFAULT_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(DEFAULT_MODEL)
 ARGS ?=
+VERSION = $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PREFIX ?= /usr/local
 DESTDIR ?=
 PYTHON ?= python3
@@ -45,7 +46,7 @@ endif
 	exec bin/penstock serve "$(MODEL)" --quantize int8 $(ARGS)
 
 build: ## Build bin/penstock
-	go build -trimpath -o bin/penstock ./cmd/penstock
+	go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/penstock ./cmd/penstock
 
 # The race detector would slow the kernels' arithmetic many times over.
 test: ## Run the tests; needs Go, a C compiler and the network
@@ -95,7 +96,7 @@ install: build ## Install penstock into PREFIX/bin (PREFIX=/usr/local, DESTDIR=)
 	install -m 755 bin/penstock "$(DESTDIR)$(PREFIX)/bin/penstock"
 
 dist: build ## Make a release archive in dist/
-	@name=$$(bin/penstock --version | tr ' +' '--')-$$(go env GOOS)-$$(go env GOARCH); \
+	@name=penstock-$(VERSION)-$$(go env GOOS)-$$(go env GOARCH); \
 	rm -rf dist; mkdir -p "dist/$$name"; \
 	cp -R bin/penstock README.md LICENSE docs "dist/$$name"; \
 	tar -C dist -czf "dist/$$name.tar.gz" "$$name"; \

@@ -4,10 +4,12 @@ package main
 import (
 	"fmt"
 	"os"
-	"runtime/debug"
 
 	"github.com/alecthomas/kong"
 )
+
+// version is set by the linker: see the Makefile.
+var version = "devel"
 
 type commandLine struct {
 	// PENSTOCK_VERSION is too likely to mean something else in a container.
@@ -47,16 +49,8 @@ func newParser() *kong.Kong {
 		kong.Description("An inference server for large language models."),
 		kong.DefaultEnvars("PENSTOCK"),
 		kong.Vars{
-			"version": "penstock " + version(),
+			"version": "penstock " + version,
 			"model":   "A Hugging Face model folder, or a hub name: org/name[@revision].",
 		},
 		profileDefaults())
-}
-
-// version is what the Go toolchain derived from the checkout: a tag, or a date and a commit.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
-	}
-	return "devel"
 }

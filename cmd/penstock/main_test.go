@@ -79,7 +79,7 @@ func writeFile(t *testing.T, content string) string {
 }
 
 func TestVersionAndHelp(t *testing.T) {
-	wantText(t, mustRun(t, penstock(t, "--version")).stdout, "penstock "+version())
+	wantText(t, mustRun(t, penstock(t, "--version")).stdout, "penstock "+version)
 	help := penstock(t)
 	help.Env = append(help.Env, "PENSTOCK_VERSION=1.2.3")
 	wantText(t, mustRun(t, help).stdout, "serve", "generate", "eval", "profile")

@@ -73,7 +73,7 @@ func (c *serveCommand) Run() error {
 	if len(names) == 0 {
 		names = []string{store.Name(c.Model)}
 	}
-	srv := server.New(server.Options{Names: names, Version: version(), Logger: logger})
+	srv := server.New(server.Options{Names: names, Version: version, Logger: logger})
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	go func() {
@@ -81,7 +81,7 @@ func (c *serveCommand) Run() error {
 			fail(failure{err})
 		}
 	}()
-	logger.Info("listening", "http", httpListener.Addr().String(), "grpc", grpcListener.Addr().String(), "version", version())
+	logger.Info("listening", "http", httpListener.Addr().String(), "grpc", grpcListener.Addr().String(), "version", version)
 
 	// Loading cannot be interrupted, so a signal leaves it behind for the process's exit to end.
 	loaded := make(chan *loadedModel, 1)

@@ -30,7 +30,6 @@ func newFetcher(name hubName, s settings, o Options) *fetcher {
 
 // resolve prefers what the hub names now, and falls back on what it named last time.
 func (f *fetcher) resolve(ctx context.Context) (Model, error) {
-	defer f.progress.close()
 	name := f.hub.name
 	known := f.cache.commit(name.revision)
 	cached := known != "" && isComplete(f.cache.snapshot(known), f.options.ConfigOnly)
@@ -76,6 +75,7 @@ func (f *fetcher) list(ctx context.Context, cached bool) (files listing, err err
 }
 
 func (f *fetcher) fetchSnapshot(ctx context.Context, files listing) error {
+	defer f.progress.finish()
 	name, configOnly := f.hub.name, f.options.ConfigOnly
 	if err := checkServable("the repository", files.has, configOnly); err != nil {
 		return err

@@ -169,9 +169,9 @@ func (h *hub) refusal(response *http.Response) error {
 		return transientError{fmt.Errorf("%s answered %s; try again later", h.endpoint.Redacted(), response.Status)}
 	case response.Request.Method == http.MethodGet && strings.Contains(response.Request.URL.Path, "/api/models/"):
 		// The hub does not tell strangers whether a private model exists.
-		return fmt.Errorf("%q is not a folder here, and %s offers no such model at revision %s (%s); "+
+		return fmt.Errorf("it is not a folder here, and %s offers no such model at revision %s (%s); "+
 			"check the spelling, or if the model is private, %s",
-			repo, h.endpoint.Redacted(), h.name.revision, response.Status, access)
+			h.endpoint.Redacted(), h.name.revision, response.Status, access)
 	default:
 		return fmt.Errorf("the hub refused a file of %s (%s); see %s, and if access is restricted, %s",
 			repo, response.Status, page, access)

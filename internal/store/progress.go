@@ -16,19 +16,19 @@ const quietBelow = 1 << 20
 
 // progress shows downloads as bars on a terminal, and as plain lines in a log.
 type progress struct {
+	out      io.Writer
+	terminal bool
+
 	mu   sync.Mutex
-	out  io.Writer
-	bars *mpb.Progress // nil unless out is a terminal
+	bars *mpb.Progress // nil until there is a bar, for without one it would swallow notes
 }
 
 func newProgress(out io.Writer) *progress {
 	if out == nil {
 		return &progress{out: io.Discard}
 	}
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		return &progress{out: out, bars: mpb.New(mpb.WithOutput(out), mpb.WithWidth(30))}
-	}
-	return &progress{out: out}
+	file, ok := out.(*os.File)
+	return &progress{out: out, terminal: ok && term.IsTerminal(int(file.Fd()))}
 }
 
 func (p *progress) note(format string, args ...any) {
@@ -41,9 +41,11 @@ func (p *progress) note(format string, args ...any) {
 	fmt.Fprintf(out, format+"\n", args...)
 }
 
-func (p *progress) close() {
+// finish draws the bars a last time, once every download has stopped.
+func (p *progress) finish() {
 	if p.bars != nil {
 		p.bars.Wait()
+		p.bars = nil
 	}
 }
 
@@ -57,7 +59,7 @@ func (p *progress) start(name string, written, size int64) meter {
 	switch {
 	case size < quietBelow:
 		return meter{set: func(int64) {}, stop: func() {}}
-	case p.bars != nil:
+	case p.terminal:
 		return p.startBar(name, written, size)
 	}
 	report := func(written int64) {
@@ -75,6 +77,11 @@ func (p *progress) start(name string, written, size int64) meter {
 }
 
 func (p *progress) startBar(name string, written, size int64) meter {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bars == nil {
+		p.bars = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(30))
+	}
 	bar := p.bars.AddBar(size,
 		mpb.PrependDecorators(decor.Name(name, decor.WCSyncSpaceR)),
 		mpb.AppendDecorators(

@@ -29,7 +29,7 @@ func TestFolder(t *testing.T) {
 		}
 	}
 	for model, want := range map[string]string{
-		"./org/nmae":          "there is no folder",
+		"./org/typo":          "there is no folder",
 		"/no/such/folder":     "there is no folder",
 		"a/b/c":               "there is no folder",
 		"":                    "there is no folder",
@@ -190,7 +190,7 @@ func TestRefusals(t *testing.T) {
 		setUp func(*testHub)
 		want  []string
 	}{
-		"unknown":      {"org/nmae", func(*testHub) {}, []string{"not a folder here", "no such model", "spelling", "HF_TOKEN"}},
+		"unknown":      {"org/typo", func(*testHub) {}, []string{"not a folder here", "no such model", "spelling", "HF_TOKEN"}},
 		"bad revision": {"org/name@v9", func(*testHub) {}, []string{`no branch, tag or commit "v9"`, "leave out"}},
 		"gated": {"org/name", answer("/resolve/", func(w http.ResponseWriter) { refuse(w, 401, "GatedRepo") }),
 			[]string{"is gated", "accept its terms", "HF_TOKEN"}},
