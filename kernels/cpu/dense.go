@@ -45,9 +45,9 @@ func describeNorm(norm kernels.Norm, width int) C.norm {
 	}
 }
 
-// bandBytes is how much packed input meets each panel before the next. It stays in a core's L2
-// cache, beside two panels.
-var bandBytes = 512 << 10
+// bandBytes is how much packed input goes through all the weights before the next does. It stays in
+// a core's L2 cache, beside the weights in use and those being fetched.
+const bandBytes = 512 << 10
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, set := weights.(*matrix), r.backend.set
@@ -60,7 +60,10 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	if !ok {
 		return
 	}
-	tiles := ceilDiv(in.Rows, int(set.tile_rows))
+	tiles, span := ceilDiv(in.Rows, int(set.tile_rows)), 1
+	if tiles > 1 && m.c.encoding == C.TYPE_INT8 {
+		tiles, span = ceilDiv(in.Rows, int(set.wide_rows)), 2
+	}
 	bands := min(ceilDiv(packedBytes, bandBytes), tiles)
 	job := C.linear_job{
 		out:    describe(out, in.Rows, m.outputs),
@@ -70,9 +73,10 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 		scales: start[C.chunk_scale](scratch[packedBytes:]),
 		tiles:  C.int(tiles),
 		bands:  C.int(bands),
+		span:   C.int(span),
 	}
 	run(r.backend, set.pack_input, &job, tiles)
-	run(r.backend, set.linear, &job, bands*int(m.c.panel_count))
+	run(r.backend, set.linear, &job, bands*int(m.c.panel_count)/span)
 }
 
 func (r *runner) Select(out, in kernels.Buffer) {

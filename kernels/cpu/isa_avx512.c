@@ -18,7 +18,10 @@
 #define LANES 16
 // 28 accumulators, 2 weights and a broadcast input fill 31 of the 32 registers.
 #define TILE_ROWS 14
-#define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
+// Two panels at once need fewer loads for each product, and loads are what limits 8-bit products.
+#define WIDE_ROWS 6
+#define EACH_WIDE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#define EACH_TILE_HEIGHT(X) EACH_WIDE_HEIGHT(X) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
 
 #include "vector.h"
 

@@ -7,7 +7,9 @@
 #define ISA_NAME "portable"
 #define LANES 4
 #define TILE_ROWS 4
-#define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4)
+#define WIDE_ROWS 2
+#define EACH_WIDE_HEIGHT(X) X(1) X(2)
+#define EACH_TILE_HEIGHT(X) EACH_WIDE_HEIGHT(X) X(3) X(4)
 
 #include "vector.h"
 

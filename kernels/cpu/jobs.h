@@ -12,6 +12,7 @@ typedef struct {
   const char *name;
   int lanes;      // floats in a vector
   int tile_rows;  // most rows that one pass over a panel multiplies
+  int wide_rows;  // and over two 8-bit panels; at most half as many
   task_fn pack, embed, add_norm, pack_input, linear, rotate_store, attend, merge, sample;
 } instruction_set;
 
@@ -44,7 +45,8 @@ typedef struct {
   char *panels;
   size_t panel_bytes;
   float *scales, *bias;  // in panel order
-  int panel_count, inputs;
+  int panel_count;  // even
+  int inputs;
   int depth;  // inputs, padded to whole chunks
   int encoding, activation;
 } matrix;
@@ -86,13 +88,14 @@ typedef struct {
 } chunk_scale;
 
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
-// pack_input has a task for each tile, and then linear one for each band and panel.
+// pack_input has a task for each tile, and then linear one for each band and span.
 typedef struct {
   buffer out, in;
   matrix m;
   char *packed;         // [tile][input / CHUNK][row][input % CHUNK]
   chunk_scale *scales;  // [tile][input / CHUNK][row]
   int tiles, bands;
+  int span;  // panels in a task: one, or two of 8 bits
 } linear_job;
 
 enum { MAX_HEAD_SIZE = 256 };

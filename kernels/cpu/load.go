@@ -68,7 +68,7 @@ func (b *backend) allocateMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 	if spec.Format == kernels.Int8 {
 		encoding, size = C.TYPE_INT8, 1
 	}
-	panels, depth := ceilDiv(m.rows, panelWidth), roundUp(stored.Cols, C.CHUNK)
+	panels, depth := roundUp(ceilDiv(m.rows, panelWidth), 2), roundUp(stored.Cols, C.CHUNK)
 	panelBytes, vectorBytes := panelWidth*depth*size, roundUp(4*panels*panelWidth, cacheLine)
 	memory, err := b.weights.allocate(2*vectorBytes + panels*panelBytes)
 	if err != nil {

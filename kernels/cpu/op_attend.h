@@ -125,7 +125,7 @@ static void multiply_values(block *b, const kv_layer *kv, const uint16_t *next_k
 INLINE void clear_state(float *state, int head_size) {
   state[STATE_TOP] = -INFINITY;
   state[STATE_TOTAL] = 0;
-  for (int d = 0; d < head_size; d += LANES) v_store(state + STATE_HEADER + d, (vec){0});
+  clear_vectors(state + STATE_HEADER, ceil_div(head_size, LANES));
 }
 
 // Turns scores into weights for the columns from first to end, which are multiples of LANES.
@@ -225,7 +225,7 @@ static void merge_task(const void *argument, int task, int thread) {
   int size = job->kv.head_size;
   query_block source = job->blocks[task % job->block_count];
   for (int i = 0; i < source.count; i++) {
-    float folded[STATE_SIZE];
+    _Alignas(vec) float folded[STATE_SIZE];
     clear_state(folded, size);
     for (int split = 0; split < job->splits; split++) fold(folded, saved_state(job, task * job->splits + split, i), size);
     write_result(head_of(job, job->out, task / job->block_count, source.first + i), folded, size);

@@ -1,11 +1,9 @@
 // Linear layers: pack the input rows into tiles, then multiply each tile by each panel.
 #pragma once
 
+#include "fetch.h"
 #include "op_pack.h"
 #include "tile.h"
-
-// How far ahead of a lone tile its weights are fetched: enough to cover the memory's latency.
-enum { STREAM_DISTANCE = 4096 };
 
 typedef struct {
   int first, rows;
@@ -49,6 +47,7 @@ static void pack_input_task(const void *argument, int task, int thread) {
   for (int r = 0; r < tile.rows; r++) {
     const float *in = row_of(job->in, tile.first + r);
     for (int n = job->in.width, chunk = r; n > 0; n -= CHUNK, in += CHUNK, chunk += tile.rows) {
+      fetch_range(in + job->in.stride, CHUNK * sizeof *in);
       if (job->m.encoding != TYPE_INT8) {
         float *out = (float *)tile.packed + chunk * CHUNK;
         UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store(out + k, v_load_first(in + k, n - k, 0));
@@ -61,56 +60,77 @@ static void pack_input_task(const void *argument, int task, int thread) {
   }
 }
 
-INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel, int depth, int type, lookahead ahead) {
+INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel, int depth, int type, stream ahead) {
   vec sums[TILE_ROWS][2];
   size_t stride = PANEL * type_size(type);
   UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vec){0};
   for (size_t k = 0; k < (size_t)depth; k += CHUNK) {
-    multiply_floats(sums, rows, (const float *)tile.packed + k * rows, CHUNK, panel + k * stride, stride, type, CHUNK, &ahead);
+    for (size_t half = k; half < k + CHUNK; half += CHUNK / 2) {
+      fetch_stream(&ahead);
+      multiply_floats(sums, rows, (const float *)tile.packed + k * rows + (half - k), CHUNK, panel + half * stride, stride, type, CHUNK / 2, NULL);
+    }
   }
   UNROLLED for (int r = 0; r < rows; r++) out[2 * r] = sums[r][0], out[2 * r + 1] = sums[r][1];
 }
 
 // Sums stay integers for a chunk, and are then scaled into out.
-INLINE void int8_product(vec *out, int rows, input_tile tile, const char *panel, int depth, lookahead ahead) {
-  UNROLLED for (int r = 0; r < 2 * rows; r++) out[r] = (vec){0};
+INLINE void int8_product(vec *out, int rows, int panels, input_tile tile, const char *panel, int depth, stream ahead) {
+  clear_vectors(out, panels * rows * 2);
   for (size_t k = 0; k < (size_t)depth; k += CHUNK, tile.scales += rows) {
     __asm__ volatile("" ::: "memory");  // or GCC tries to keep out in registers too, and spills it
-    ivec sums[TILE_ROWS][2];
-    UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = v_splat_int(tile.scales[r].correction);
-    multiply_bytes(sums, rows, tile.packed + k * rows, panel + k * PANEL, &ahead);
+    fetch_stream(&ahead);
+    ivec sums[TILE_ROWS][4];
+    UNROLLED for (int r = 0; r < rows; r++) {
+      UNROLLED for (int v = 0; v < 2 * panels; v++) sums[r][v] = v_splat_int(tile.scales[r].correction);
+    }
+    multiply_bytes(sums, rows, panels, tile.packed + k * rows, panel + k * PANEL, (size_t)depth * PANEL);
     UNROLLED for (int r = 0; r < rows; r++) {
       vec scale = v_splat(tile.scales[r].scale);
-      out[2 * r] = v_fma(v_from_int(sums[r][0]), scale, out[2 * r]);
-      out[2 * r + 1] = v_fma(v_from_int(sums[r][1]), scale, out[2 * r + 1]);
+      UNROLLED for (int v = 0; v < 2 * panels; v++) {
+        vec *sum = &out[(v / 2 * rows + r) * 2 + v % 2];
+        *sum = v_fma(v_from_int(sums[r][v]), scale, *sum);
+      }
     }
   }
 }
 
-typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, int depth, lookahead ahead);
+// A product leaves its sums in out as [panel][row][vector].
+typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, int depth, stream ahead);
 
 #define PRODUCT(name, call) \
-  static void name(vec *out, const input_tile *tile, const char *panel, int depth, lookahead ahead) { call; }
-#define DEFINE_PRODUCTS(rows)                                                                  \
+  static void name(vec *out, const input_tile *tile, const char *panel, int depth, stream ahead) { call; }
+#define DEFINE_PRODUCTS(rows)                                                                   \
   PRODUCT(f32_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_F32, ahead))   \
   PRODUCT(f16_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_F16, ahead))   \
   PRODUCT(bf16_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_BF16, ahead)) \
-  PRODUCT(int8_product_##rows, int8_product(out, rows, *tile, panel, depth, ahead))
+  PRODUCT(int8_product_##rows, int8_product(out, rows, 1, *tile, panel, depth, ahead))
+#define DEFINE_WIDE_PRODUCT(rows) PRODUCT(wide_product_##rows, int8_product(out, rows, 2, *tile, panel, depth, ahead))
 #define LIST_PRODUCTS(rows) [rows] = {f32_product_##rows, f16_product_##rows, bf16_product_##rows, int8_product_##rows},
+#define LIST_WIDE_PRODUCT(rows) [rows] = wide_product_##rows,
 
 EACH_TILE_HEIGHT(DEFINE_PRODUCTS)
+EACH_WIDE_HEIGHT(DEFINE_WIDE_PRODUCT)
 static const product_fn products[TILE_ROWS + 1][4] = {EACH_TILE_HEIGHT(LIST_PRODUCTS)};
+static const product_fn wide_products[WIDE_ROWS + 1] = {EACH_WIDE_HEIGHT(LIST_WIDE_PRODUCT)};
 
 // x × sigmoid(y), which is SiLU when y is x.
 INLINE vec times_sigmoid(vec x, vec y) { return x / (1 + v_exp2(y * -LOG2_E)); }
 
 INLINE vec gelu(vec x) { return times_sigmoid(x, x * v_fma(x * x, v_splat(0.0713548163f), v_splat(1.59576912f))); }
 
+INLINE int outputs_per_panel(const matrix *m) { return m->activation == ACTIVATION_SWIGLU ? LANES : PANEL; }
+
+// Outputs land in lines far apart, which can arrive while the product runs.
+INLINE void fetch_outputs(const linear_job *job, input_tile tile, int panel) {
+  int width = outputs_per_panel(&job->m);
+  for (int r = 0; r < tile.rows; r++) fetch_range(row_of(job->out, tile.first + r) + panel * width, job->span * width * sizeof(float));
+}
+
 // Applies the weights' scales, the bias and the activation, and stores the tile's outputs.
 INLINE void finish_tile(const linear_job *job, const vec *sums, input_tile tile, int panel) {
   const float *scales = job->m.scales + panel * PANEL, *bias = job->m.bias + panel * PANEL;
   int activation = job->m.activation;
-  int column = panel * (activation == ACTIVATION_SWIGLU ? LANES : PANEL), n = job->out.width - column;
+  int column = panel * outputs_per_panel(&job->m), n = job->out.width - column;
   for (int r = 0; r < tile.rows; r++) {
     float *out = row_of(job->out, tile.first + r) + column;
     vec first = v_fma(sums[2 * r], v_load(scales), v_load(bias));
@@ -127,17 +147,19 @@ INLINE void finish_tile(const linear_job *job, const vec *sums, input_tile tile,
 static void linear_task(const void *argument, int task, int thread) {
   const linear_job *job = argument;
   const matrix *m = &job->m;
-  int band = task / m->panel_count, panel = task % m->panel_count;
+  int tasks_per_band = m->panel_count / job->span, band = task / tasks_per_band, panel = task % tasks_per_band * job->span;
   int first = part_start(band, job->bands, job->tiles), tiles = part_start(band + 1, job->bands, job->tiles) - first;
   const char *weights = m->panels + panel * m->panel_bytes;
+  size_t bytes = job->span * m->panel_bytes;
+  // A lone tile fetches just ahead of itself. Several tiles each fetch a share of the next task's weights.
+  const char *upcoming = tiles > 1 ? weights + bytes : weights;
+  int fetches = m->depth / CHUNK * (m->encoding == TYPE_INT8 ? 1 : 2), step = ceil_div(bytes / fetches, tiles);
   for (int i = 0; i < tiles; i++) {
-    // A lone tile is bound by memory, and fetches just ahead of itself. Several tiles each fetch a
-    // share of the next panel.
-    lookahead ahead = {weights + STREAM_DISTANCE, sizeof(vec)};
-    if (tiles > 1) ahead = (lookahead){weights + m->panel_bytes + m->panel_bytes / tiles * i, ceil_div(sizeof(vec), tiles)};
     input_tile tile = tile_of(job, first + i);
+    product_fn product = job->span == 2 ? wide_products[tile.rows] : products[tile.rows][m->encoding];
+    fetch_outputs(job, tile, panel);
     vec sums[2 * TILE_ROWS];
-    products[tile.rows][m->encoding](sums, &tile, weights, m->depth, ahead);
-    finish_tile(job, sums, tile, panel);
+    product(sums, &tile, weights, m->depth, stream_from(upcoming + (size_t)i * fetches * step, step));
+    for (int p = 0; p < job->span; p++) finish_tile(job, sums + p * 2 * tile.rows, tile, panel + p);
   }
 }

@@ -15,6 +15,7 @@ static const instruction_set kernels = {
     .name = ISA_NAME,
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
+    .wide_rows = WIDE_ROWS,
     .pack = pack_task,
     .embed = embed_task,
     .add_norm = add_norm_task,

@@ -1,9 +1,9 @@
-// The vector type that every kernel is written in. An isa_*.c file sets LANES and TILE_ROWS,
+// The vector type that every kernel is written in. An isa_*.c file sets LANES and the tiles' heights,
 // defines the functions declared here, and includes ops.h to get its own copy of the kernels.
 #pragma once
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -58,6 +58,11 @@ INLINE vec v_load(const void *p) {
 }
 
 INLINE void v_store(void *p, vec x) { memcpy(p, &x, sizeof x); }
+
+// Volatile, or the compiler would make it a string instruction, which is slow to start.
+INLINE void clear_vectors(void *aligned, int count) {
+  UNROLLED for (int i = 0; i < count; i++) ((volatile vec *)aligned)[i] = (vec){0};
+}
 
 INLINE ivec v_lane_numbers(void) {
   ivec numbers = {0};
