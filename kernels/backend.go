@@ -20,7 +20,9 @@ type Backend interface {
 type Device struct {
 	Name        string // "cpu", "cuda:0"
 	Description string // for logs: "AVX-512 VNNI, 2 threads"
-	// KVBudget is the bytes that KV pages may take, given what is free and loaded.
+	// FreeMemory is the bytes that can still be allocated, or math.MaxInt64 if nobody can tell.
+	FreeMemory int64
+	// KVBudget is how many of them KV pages take by default.
 	KVBudget int64
 	// RunsAhead says that Submit returns before the step has run, so that it pays to submit the
 	// next step before collecting this one.

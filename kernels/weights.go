@@ -33,7 +33,7 @@ const (
 	// AsStored keeps the tensors' own type.
 	AsStored Format = iota
 	// Int8 rounds each row to multiples of its largest magnitude over 127. A backend may also
-	// round the activations it multiplies with, to 8 bits in blocks of up to 128.
+	// round the activations it multiplies with, to 8 bits in blocks of 64.
 	Int8
 )
 

@@ -75,7 +75,7 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 
 	device, config, spec := backend.Device(), m.Config(), m.RunnerSpec()
 	spec.PageSize = o.PageSize
-	pool, err := o.sizePool(config.Context, spec.PageBytes(), device.KVBudget)
+	pool, err := o.sizePool(config.Context, spec.PageBytes(), device)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
 	"github.com/penstock-llm/penstock/kvcache"
 )
@@ -126,7 +127,8 @@ func TestPoolSize(t *testing.T) {
 		"a short context":    {context: 64, budget: 1 << 40, want: poolSize{pages: 512, context: 64}},
 		"tiny pages":         {context: 1 << 17, budget: 1 << 40, want: poolSize{pages: usefulPages, context: 1 << 17}},
 		"no memory":          {context: 64, budget: 999, err: "takes 1000 bytes, and the device has 999"},
-		"too many pages":     {options: Options{KVPages: 11}, context: 64, budget: 10_000, err: "which is 10 pages"},
+		"more than default":  {options: Options{KVPages: 20}, context: 64, budget: 10_000, want: poolSize{pages: 20, context: 64}},
+		"too many pages":     {options: Options{KVPages: 21}, context: 64, budget: 10_000, err: "which is 20 pages"},
 		"past the model":     {options: Options{MaxContext: 65}, context: 64, budget: 1 << 40, err: "context is 64"},
 		"past the pool":      {options: Options{MaxContext: 33, KVPages: 1}, context: 64, budget: 1 << 40, err: "needs 2 KV"},
 		"past the budget":    {options: Options{MaxContext: 33}, context: 64, budget: 1000, err: "there are 1"},
@@ -137,7 +139,7 @@ func TestPoolSize(t *testing.T) {
 		var got poolSize
 		o, err := c.options.withDefaults(ref.New().Device())
 		if err == nil {
-			got, err = o.sizePool(c.context, pageBytes, c.budget)
+			got, err = o.sizePool(c.context, pageBytes, kernels.Device{KVBudget: c.budget, FreeMemory: 2 * c.budget})
 		}
 		if got != c.want || (err == nil) != (c.err == "") || err != nil && !strings.Contains(err.Error(), c.err) {
 			t.Errorf("%s: got %+v, %v", name, got, err)

@@ -79,23 +79,23 @@ type poolSize struct {
 	limitsContext bool
 }
 
-func (o Options) sizePool(modelContext int, pageBytes, budget int64) (poolSize, error) {
+func (o Options) sizePool(modelContext int, pageBytes int64, device kernels.Device) (poolSize, error) {
 	if o.MaxContext > modelContext {
 		return poolSize{}, fmt.Errorf("--max-context is %d, but the model's context is %d tokens: lower it or leave it out",
 			o.MaxContext, modelContext)
 	}
 	wanted := cmp.Or(o.MaxContext, modelContext)
 	contextPages := (wanted + o.PageSize - 1) / o.PageSize
-	affordable := int(max(budget, 0) / pageBytes)
+	affordable := int(device.FreeMemory / pageBytes)
 	useful := max(contextPages, min(contextPages*max(o.DecodeBatch, MaxChoices), usefulPages))
-	pages := cmp.Or(o.KVPages, min(affordable, useful))
+	pages := cmp.Or(o.KVPages, min(int(device.KVBudget/pageBytes), useful))
 	switch {
-	case affordable == 0:
+	case pages == 0:
 		return poolSize{}, fmt.Errorf("a KV cache page takes %d bytes, and the device has %d to spare: free some memory, or quantize the model",
-			pageBytes, max(budget, 0))
+			pageBytes, device.KVBudget)
 	case pages > affordable:
-		return poolSize{}, fmt.Errorf("--kv-pages is %d, but the device has %d bytes to spare, which is %d pages of %d bytes: lower it or leave it out",
-			pages, budget, affordable, pageBytes)
+		return poolSize{}, fmt.Errorf("--kv-pages is %d, but the device has %d bytes free, which is %d pages of %d bytes: lower it or leave it out",
+			pages, device.FreeMemory, affordable, pageBytes)
 	case o.MaxContext > 0 && pages < contextPages:
 		return poolSize{}, fmt.Errorf("--max-context %d needs %d KV cache pages of %d tokens, and there are %d: lower it, or raise --kv-pages if memory allows",
 			o.MaxContext, contextPages, o.PageSize, pages)

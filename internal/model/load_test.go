@@ -12,6 +12,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/fixture"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
+	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
 const embeddingName = "model.embed_tokens.weight"
@@ -115,6 +116,28 @@ func TestBadCheckpointsAreRefusedBeforeLoading(t *testing.T) {
 				t.Errorf("%d matrices were loaded first", len(backend.formats))
 			}
 		})
+	}
+}
+
+type cramped struct {
+	kernels.Backend
+	free int64
+}
+
+func (c cramped) Device() kernels.Device { return kernels.Device{Name: "small", FreeMemory: c.free} }
+
+func TestWeightsMustFitTheDevice(t *testing.T) {
+	dir := fixture.Tiny(t, "llama")
+	loaded, err := Load(ref.New(), dir, Options{MaxRows: 1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	device := cramped{ref.New(), loaded.WeightBytes() * 3 / 4}
+	if _, err := Load(device, dir, Options{MaxRows: 1}); err == nil || !strings.Contains(err.Error(), "MB free: try --quantize int8") {
+		t.Errorf("as stored: got %v, want a refusal with its remedy", err)
+	}
+	if _, err := Load(device, dir, Options{MaxRows: 1, Format: kernels.Int8}); err != nil {
+		t.Errorf("in int8: %v", err)
 	}
 }
 

@@ -22,6 +22,7 @@ type plan struct {
 	format  kernels.Format
 	model   *Model
 	steps   []func() error
+	bytes   int64 // that the matrices will take, but for padding
 	err     error // the first tensor that was not as expected
 }
 
@@ -30,6 +31,13 @@ func (p *plan) then(step func() error) { p.steps = append(p.steps, step) }
 func (p *plan) run() (*Model, error) {
 	if p.err != nil {
 		return nil, p.err
+	}
+	if device := p.backend.Device(); p.bytes > device.FreeMemory {
+		remedy := "free some memory, or choose a smaller model"
+		if p.format == kernels.AsStored {
+			remedy = "try --quantize int8, " + remedy
+		}
+		return nil, fmt.Errorf("the model's weights need %d MB, and %s has %d MB free: %s", p.bytes/1e6, device.Name, device.FreeMemory/1e6, remedy)
 	}
 	for _, step := range p.steps {
 		if err := step(); err != nil {
@@ -82,6 +90,11 @@ func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) {
 }
 
 func (p *plan) matrix(dst *kernels.Matrix, name string, spec kernels.MatrixSpec) {
+	size := spec.Parts[0].DType.Size()
+	if spec.Format == kernels.Int8 {
+		size = 1
+	}
+	p.bytes += int64(spec.Rows()) * int64(spec.Parts[0].Cols) * int64(size)
 	p.then(func() (err error) {
 		if *dst, err = p.backend.LoadMatrix(spec); err != nil {
 			return fmt.Errorf("loading %s: %w", name, err)

@@ -74,11 +74,7 @@ func newBackend(options Options, set instructionSet) (kernels.Backend, error) {
 }
 
 func (b *backend) Device() kernels.Device {
-	return kernels.Device{
-		Name:        "cpu",
-		Description: fmt.Sprintf("%s, %d threads", nameOf(b.set), b.threads),
-		KVBudget:    host.KVBudget(),
-	}
+	return host.Device("cpu", fmt.Sprintf("%s, %d threads", nameOf(b.set), b.threads))
 }
 
 func (b *backend) Close() error {

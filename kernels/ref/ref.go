@@ -18,7 +18,7 @@ func New() kernels.Backend { return backend{} }
 type backend struct{}
 
 func (backend) Device() kernels.Device {
-	return kernels.Device{Name: "ref", Description: "reference code", KVBudget: host.KVBudget()}
+	return host.Device("ref", "reference code")
 }
 
 func (backend) Close() error { return nil }

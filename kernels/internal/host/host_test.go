@@ -97,7 +97,7 @@ func TestFreeMemory(t *testing.T) {
 		files map[string]string
 		want  int64
 	}{
-		"unknown":  {nil, assumedFreeMemory},
+		"unknown":  {nil, unknown},
 		"no limit": {map[string]string{"proc/meminfo": meminfo, "sys/fs/cgroup/memory.max": "max\n"}, 1000 << 10},
 		"a parent's limit": {map[string]string{
 			"proc/meminfo": meminfo, "proc/self/cgroup": "0::/pod/app\n", "sys/fs/cgroup/pod/app/memory.max": "max\n",

@@ -4,21 +4,31 @@ import (
 	"bufio"
 	"bytes"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/penstock-llm/penstock/kernels"
 )
 
-// assumedFreeMemory stands in where the system doesn't say what is free.
-const assumedFreeMemory = 4 << 30
+const unknown = math.MaxInt64
 
-// KVBudget is half of the memory that is free, within the container's limit. The other half stays
-// for the rest of the machine, because the prefix cache grows to fill whatever it is given.
-func KVBudget() int64 { return freeMemory(os.DirFS("/")) / 2 }
+// Device describes a backend that lives in the host's memory. KV pages get half of what is free,
+// because the prefix cache grows to fill whatever it is given.
+func Device(name, description string) kernels.Device {
+	free := freeMemory(os.DirFS("/"))
+	budget := free / 2
+	if free == unknown {
+		budget = 2 << 30
+	}
+	return kernels.Device{Name: name, Description: description, FreeMemory: free, KVBudget: budget}
+}
 
+// freeMemory stays within a container's limit.
 func freeMemory(root fs.FS) int64 {
-	free := int64(assumedFreeMemory)
+	free := int64(unknown)
 	if kilobytes, ok := readField(root, "proc/meminfo", "MemAvailable:"); ok {
 		free = kilobytes << 10
 	}
