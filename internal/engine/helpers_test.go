@@ -34,7 +34,7 @@ func (r *rig) Device() kernels.Device {
 	device := r.Backend.Device()
 	device.RunsAhead = r.runsAhead
 	if r.budget != 0 {
-		device.KVBudget, device.FreeMemory = r.budget, 2*r.budget
+		device.KVBudget = r.budget
 	}
 	return device
 }
