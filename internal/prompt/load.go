@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"bytes"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -41,6 +42,7 @@ func readSource(path string) (string, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
+	data = bytes.TrimPrefix(data, []byte("\uFEFF")) // an editor's mark would start every prompt
 	if err != nil || filepath.Ext(path) != ".json" {
 		return string(data), err
 	}

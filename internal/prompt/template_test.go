@@ -114,7 +114,9 @@ func TestLoadTemplate(t *testing.T) {
 		"string":  {"tokenizer_config.json": `{"chat_template": "string"}`, "chat_template.json": other},
 		"list": {"tokenizer_config.json": `{"chat_template":
 			[{"name": "rag", "template": "a"}, {"name": "default", "template": "list"}, {"name": "tool_use", "template": "b"}]}`},
-		"other": {"tokenizer_config.json": `{"chat_template": null}`, "chat_template.json": other},
+		"marked":      {"chat_template.jinja": "\uFEFFmarked"},
+		"marked JSON": {"tokenizer_config.json": "\uFEFF" + `{"chat_template": "marked JSON"}`},
+		"other":       {"tokenizer_config.json": `{"chat_template": null}`, "chat_template.json": other},
 	} {
 		template, err := load(t, files)
 		if err != nil {

@@ -118,10 +118,10 @@ func (t *Tokenizer) register(added []addedToken) (err error) {
 	return nil
 }
 
-// unmarshal lets a repeated key win, as Python does. Not looking for repeats is also much faster
-// on a vocabulary.
+// unmarshal skips the byte order mark that some editors add, and lets a repeated key win, as Python
+// does. Not looking for repeats is also much faster on a vocabulary.
 func unmarshal(data []byte, v any) error {
-	return json.Unmarshal(data, v, jsontext.AllowDuplicateNames(true))
+	return json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), v, jsontext.AllowDuplicateNames(true))
 }
 
 // explainUnreadable finds the likely reason why data does not have the shape of a tokenizer.json.
@@ -141,7 +141,7 @@ func explainUnreadable(data []byte, err error) error {
 }
 
 func damaged(err error) error {
-	return fmt.Errorf("the file is damaged, so download it again: %w", err)
+	return fmt.Errorf("the file is damaged, so repair it or download it again: %w", err)
 }
 
 func unsupported(component, name, supported string) error {

@@ -104,6 +104,19 @@ func TestLoadConfiguration(t *testing.T) {
 	}
 }
 
+func TestLoadSkipsByteOrderMarks(t *testing.T) {
+	tok, err := Load(folder(t, map[string]string{
+		"tokenizer.json":        "\uFEFF" + string(byteLevelSketch().json(t)),
+		"tokenizer_config.json": "\uFEFF" + `{"eos_token": "</s>"}`,
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if id, _ := tok.EOS(); string(tok.Piece(id)) != "</s>" {
+		t.Errorf("EOS is %q", tok.Piece(id))
+	}
+}
+
 func TestLoadExplainsBadFolders(t *testing.T) {
 	good := string(byteLevelSketch().json(t))
 	for want, files := range map[string]map[string]string{
