@@ -23,7 +23,7 @@ func smallFiles(configOnly bool) []string {
 	if configOnly {
 		return files
 	}
-	return append(files, tokenizerFile, "tokenizer_config.json", "special_tokens_map.json",
+	return append(files, tokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 		"chat_template.jinja", "chat_template.json", indexFile)
 }
 

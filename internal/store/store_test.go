@@ -99,6 +99,16 @@ func TestIndexChoosesTheShards(t *testing.T) {
 		configFile, "generation_config.json", tokenizerFile, "chat_template.jinja", indexFile, "1.safetensors", "2.safetensors")
 }
 
+func TestEveryTokenizerFileIsFetched(t *testing.T) {
+	h := newTestHub(t)
+	names := []string{"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.json"}
+	for _, name := range names {
+		h.files[name] = []byte(name)
+	}
+	h.wantFiles(t, mustFetch(t, "org/name", Options{}).Dir,
+		append(names, configFile, "generation_config.json", tokenizerFile, "chat_template.jinja", weightsFile)...)
+}
+
 func TestNewCommitReusesBlobs(t *testing.T) {
 	h := newTestHub(t)
 	mustFetch(t, "org/name", Options{})
