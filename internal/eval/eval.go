@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -50,7 +51,8 @@ type Comparison struct {
 	Agreement  float64 // the share of positions at which both find the same token likeliest
 }
 
-// ReadText reads a UTF-8 file, less any byte order mark.
+// ReadText reads a UTF-8 file, less any byte order mark. Every kind of line ending becomes a
+// newline, as in Python, so that a text scores the same whichever system saved it.
 func ReadText(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -61,7 +63,7 @@ func ReadText(path string) (string, error) {
 		return "", fmt.Errorf("%s is not UTF-8 text; convert it first, for example with `iconv -f UTF-16 -t UTF-8` "+
 			"or `iconv -f LATIN1 -t UTF-8`", path)
 	}
-	return string(bytes.TrimPrefix(data, []byte("\uFEFF"))), nil
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\uFEFF")), nil
 }
 
 // Run scores the text in consecutive windows, each of which starts afresh: with BOS if the

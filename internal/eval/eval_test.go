@@ -162,7 +162,7 @@ func TestRefusals(t *testing.T) {
 func TestReadText(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "text")
 	for content, want := range map[string]string{
-		"café\r\n":           "café\r\n",
+		"a\r\nb\rcafé\n":     "a\nb\ncafé\n",
 		"\uFEFFcafé":         "café",
 		"caf\xe9":            "",
 		"\xff\xfeh\x00i\x00": "",
