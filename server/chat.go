@@ -123,9 +123,12 @@ func (c *content) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 		if err := json.UnmarshalDecode(dec, &part); err != nil {
 			return err
 		}
-		if part.Type != "text" || part.Text == nil {
+		if part.Type != "text" {
 			why := fmt.Sprintf(`has the type %.40q; only {"type": "text", "text": ...} parts are supported`, part.Type)
 			return &json.SemanticError{JSONPointer: dec.StackPointer(), Err: complaint(why)}
+		}
+		if part.Text == nil {
+			return &json.SemanticError{JSONPointer: dec.StackPointer().AppendToken("text"), Err: complaint("is required")}
 		}
 		texts = append(texts, *part.Text)
 		return nil
@@ -152,6 +155,9 @@ func (f *chatFormat) spell(field engine.Field, _ int) string {
 }
 
 func (f *chatFormat) hasLogprobs() bool { return f.request.Logprobs }
+
+// opensEmpty is for OpenAI's Python client, which counts the logprobs of a choice's first chunk twice.
+func (f *chatFormat) opensEmpty() bool { return f.hasLogprobs() }
 
 func (f *chatFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
 	switch {

@@ -17,6 +17,8 @@ type choiceFormat interface {
 	names() (idPrefix, whole, chunk string)
 	spell(field engine.Field, index int) string
 	hasLogprobs() bool
+	// opensEmpty says that a streamed choice starts with a chunk that has no token.
+	opensEmpty() bool
 	// appendContent appends the members that hold a delta's text and logprobs.
 	appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error)
 }
@@ -90,8 +92,7 @@ func (cw *choiceWriter) deliver(prompt int, events []engine.Event) (err error) {
 		case !cw.request.Stream: // then a delta is a whole choice
 			cw.choices[index].whole, err = cw.appendChoice(nil, index, d)
 		case d.Text != "" || d.Finish != "" || !cw.choices[index].started || cw.request.ReturnTokenIDs || cw.hasLogprobs():
-			cw.buffer, err = cw.appendChoice(append(cw.buffer, cw.head...), index, d)
-			cw.buffer = append(cw.buffer, "]}"+eventEnd...)
+			err = cw.addChunk(index, d)
 		}
 		if err != nil {
 			return err
@@ -101,6 +102,21 @@ func (cw *choiceWriter) deliver(prompt int, events []engine.Event) (err error) {
 		return nil
 	}
 	return writeEvents(cw.w, cw.call, cw.buffer)
+}
+
+// addChunk adds a delta's event to the buffer, after the choice's opening one if that is due.
+func (cw *choiceWriter) addChunk(index int, d *engine.Delta) (err error) {
+	deltas := []*engine.Delta{d}
+	if !cw.choices[index].started && cw.opensEmpty() {
+		deltas = []*engine.Delta{{}, d}
+	}
+	for _, d := range deltas {
+		if cw.buffer, err = cw.appendChoice(append(cw.buffer, cw.head...), index, d); err != nil {
+			return err
+		}
+		cw.buffer = append(cw.buffer, "]}"+eventEnd...)
+	}
+	return nil
 }
 
 func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]byte, error) {

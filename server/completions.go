@@ -108,6 +108,8 @@ func (f *completionFormat) spell(field engine.Field, index int) string {
 
 func (f *completionFormat) hasLogprobs() bool { return f.request.Logprobs != nil }
 
+func (f *completionFormat) opensEmpty() bool { return false }
+
 func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
 	in, echo := &f.inputs[choice.prompt], ""
 	if !choice.started && f.request.Echo {

@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // complaint is a decoder's objection to a value. It continues a sentence that starts with the
@@ -20,10 +21,14 @@ type complaint string
 func (c complaint) Error() string { return string(c) }
 
 // decodeJSON decodes a request's body into v. Its errors are for the caller, and name the field.
-// Invalid UTF-8, such as half of an emoji that a client cut, becomes U+FFFD.
+// An escaped lone surrogate, which is half of an emoji that a client cut, becomes U+FFFD.
 func decodeJSON(body []byte, v any, options ...json.Options) error {
 	if len(bytes.TrimSpace(body)) == 0 {
 		return invalid("body", "is empty; send a JSON object")
+	}
+	// Text in another encoding would lose its accents unnoticed. UTF-16 gives itself away by a NUL.
+	if !utf8.Valid(body) || bytes.IndexByte(body, 0) >= 0 {
+		return invalid("body", "is not UTF-8 text; send it uncompressed, and convert it if it is UTF-16 or Latin-1")
 	}
 	options = append([]json.Options{jsontext.AllowInvalidUTF8(true), withDecoders()}, options...)
 	if err := json.Unmarshal(body, v, options...); err != nil {

@@ -101,7 +101,10 @@ func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) e
 			instance.Shorthand = true
 			return json.UnmarshalDecode(dec, &instance.Text)
 		case jsontext.KindBeginObject:
-			return json.UnmarshalDecode(dec, instance)
+			if err := json.UnmarshalDecode(dec, instance); err != nil || !instance.GetShorthand() {
+				return err
+			}
+			return &json.SemanticError{JSONPointer: dec.StackPointer().AppendToken("shorthand"), Err: json.ErrUnknownName}
 		}
 		return refuseValue(dec, `must be a string, {"text": ...} or {"input_ids": [...]}`)
 	})

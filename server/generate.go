@@ -25,7 +25,7 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 
 	replies, err := m.Engine.Submit(ctx, requests...)
 	if err != nil {
-		return respell(err, to)
+		return respell(err, to, len(requests) > 1)
 	}
 	lengths := make([]choiceLengths, len(replies))
 	for index, events := range merge(replies) {
@@ -55,14 +55,20 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 	return err
 }
 
-// respell puts the protocol's name for the field at fault into a validation error.
-func respell(err error, to adapter) error {
+// respell puts the protocol's name for the field at fault into a validation error. Among several
+// inputs, it says which one does not fit.
+func respell(err error, to adapter, several bool) error {
 	e, ok := errors.AsType[*engine.Error](err)
-	if !ok || e.Field == "" {
+	if !ok {
 		return err
 	}
 	respelled := *e
-	respelled.Field = engine.Field(to.spell(e.Field, e.Index))
+	switch {
+	case e.Field != "":
+		respelled.Field = engine.Field(to.spell(e.Field, e.Index))
+	case several && (e.Code == engine.CodeContextTooLong || e.Code == engine.CodePagesFull):
+		respelled.Field, respelled.Message = engine.Field(to.spell(engine.FieldPrompt, e.Index)), "does not fit: "+e.Message
+	}
 	return &respelled
 }
 

@@ -56,7 +56,7 @@ func (s *Server) newRoutes() routes {
 	return routes{exact: exact, predict: post("predict", s.newGateway()), model: get("model", s.showModel)}
 }
 
-func (t routes) find(path string) (route, bool) {
+func (t routes) find(method, path string) (route, bool) {
 	if found, ok := t.exact[path]; ok {
 		return found, true
 	}
@@ -64,7 +64,7 @@ func (t routes) find(path string) (route, bool) {
 	case strings.HasPrefix(path, "/v1/models/") && strings.HasSuffix(path, ":predict"),
 		strings.HasPrefix(path, "/models/") && strings.HasSuffix(path, "/predict"):
 		return t.predict, true
-	case modelName(path) != "":
+	case modelName(path) != "" && method != http.MethodPost: // that is a misspelled predict route
 		return t.model, true
 	}
 	return route{name: "unknown"}, false
@@ -79,7 +79,7 @@ func modelName(path string) string {
 }
 
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	route, found := s.routes.find(r.URL.Path)
+	route, found := s.routes.find(r.Method, r.URL.Path)
 	c := &call{id: requestID(r.Header.Get(requestIDHeader)), route: route.name, routine: route.routine}
 	w.Header().Set(requestIDHeader, c.id)
 	failed := s.observe(r.Context(), c, func(ctx context.Context) error {

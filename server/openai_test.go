@@ -39,6 +39,15 @@ func TestOpenAIReplies(t *testing.T) {
 	}
 }
 
+func TestChatChoicesOpenWithoutLogprobs(t *testing.T) {
+	h := scripted(t, "hi")
+	parameters := obj{"n": 2, "logprobs": true, "temperature": 0}
+	h.ask(t, chatStream, "go", parameters).sameAs(t, h.ask(t, chatRoute, "go", parameters))
+	stream := string(h.post(chatStream.request("go", parameters)).body)
+	const opening = `"delta":{"role":"assistant","content":""},"logprobs":{"content":[]}`
+	equal(t, "openings and roles", []int{strings.Count(stream, opening), strings.Count(stream, `"role"`)}, []int{2, 2})
+}
+
 func TestUnsupportedFeatures(t *testing.T) {
 	h := scripted(t, "hi")
 	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -89,7 +90,13 @@ type Server struct {
 
 // New returns a server that answers "not ready" until [Server.SetModel].
 func New(o Options) *Server {
-	s := &Server{names: slices.Clone(o.Names), version: o.Version, logger: o.Logger, metrics: newMetrics()}
+	s := &Server{version: o.Version, logger: o.Logger, metrics: newMetrics()}
+	for _, name := range o.Names {
+		// A folder's name can be any bytes, and a metric's label cannot.
+		if name = strings.ToValidUTF8(name, "\uFFFD"); !slices.Contains(s.names, name) {
+			s.names = append(s.names, name)
+		}
+	}
 	if len(s.names) == 0 {
 		s.names = []string{"model"}
 	}

@@ -27,10 +27,18 @@ func TestModels(t *testing.T) {
 	}
 }
 
+func TestNamesAreDistinctText(t *testing.T) {
+	s := New(Options{Names: []string{"caf\xe9", "alias", "alias"}})
+	s.SetModel(Model{Engine: scripted(t, "hi").engine})
+	equal(t, "names", s.names, []string{"caf\uFFFD", "alias"})
+	equal(t, "shutdown", s.Shutdown(t.Context()), nil)
+}
+
 func TestUnknownRoutesAndMethods(t *testing.T) {
 	h := scripted(t, "hi")
 	for path, p := range map[string]protocol{
 		"/nowhere": predictRoute, "/models/alias": predictRoute, "//v1/completions": predictRoute, "/v1/models/:predict": predictRoute,
+		"/v1/models/alias/predict": predictRoute, "/v1/models/alias:explain": predictRoute,
 		"/v1/embeddings": chatRoute, "/openai/v1/responses": chatRoute,
 	} {
 		p.read(h.post(path, "{}")).fails(t, "ROUTE_NOT_FOUND", http.StatusNotFound, codes.NotFound, path)

@@ -161,6 +161,14 @@ func TestContextLimit(t *testing.T) {
 	})
 }
 
+func TestTheInputThatDoesNotFitIsNamed(t *testing.T) {
+	h, prompts := tiny(t, engine.Options{}), [][]int64{ids(4, 0), ids(100, 0)}
+	h.ask(t, completionsRoute, prompts, nil).tooLong(t, "prompt[1] does not fit", "100", "64")
+	predictRoute.read(h.post(predictPath, obj{"instances": []obj{{"text": "a"}, {"input_ids": prompts[1]}}})).tooLong(t, "instances[1]")
+	tiny(t, engine.Options{KVPages: 6}).ask(t, completionsRoute, prompts, nil).
+		fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "prompt[1]")
+}
+
 func TestLongChatIsRefused(t *testing.T) {
 	h := scripted(t, "hi")
 	text := strings.Repeat("x", 76)
@@ -227,6 +235,10 @@ func TestMalformedBodies(t *testing.T) {
 		{predictPath, `{"instances":["a",null]}`, "instances[1] must be a string"},
 		{predictPath, `{"instances":[[1,2]]}`, "instances[0] must be a string"},
 		{predictPath, `{"instances":[{"txt":"a"}]}`, "instances[0].txt is not a known field"},
+		{predictPath, `{"instances":[{"text":"a","shorthand":true}]}`, "instances[0].shorthand is not a known field"},
+		{predictPath, "{\"instances\":[\"caf\xe9\"]}", "body is not UTF-8"},
+		{chat, "\xff\xfe{\x00}\x00", "body is not UTF-8"},
+		{chat, "{\x00}\x00", "body is not UTF-8"},
 		{predictPath, `{"instances":[{"text":"a","input_ids":[1]}]}`, "instances[0] must have either"},
 		{predictPath, `{"instances":[{"input_ids":[1,null]}]}`, "instances[0].input_ids[1] must be an integer"},
 		{predictPath, `{"instances":[{"input_ids":[1.5]}]}`, "instances[0].input_ids[0] must be an integer"},
@@ -253,6 +265,7 @@ func TestMalformedBodies(t *testing.T) {
 		{chat, `{"messages":"a"}`, "messages must be a list"},
 		{chat, `{"messages":[{"content":"a"}]}`, "messages[0].role is required"},
 		{chat, `{"messages":[{"role":"user","content":5}]}`, "messages[0].content must be a string or a list"},
+		{chat, `{"messages":[{"role":"user","content":[{"type":"text"}]}]}`, "messages[0].content[0].text is required"},
 		{chat, `{"messages":` + many(16385, `{}`) + `}`, "messages has more than the limit"},
 		{chat, `{"messages":[{"role":"user"}],"top_logprobs":2}`, "top_logprobs needs logprobs"},
 		{chat, `{"messages":[{"role":"user"}],"chat_template_kwargs":{"a":[1]}}`, "chat_template_kwargs.a must be"},
