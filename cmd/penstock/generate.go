@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -38,8 +39,11 @@ func (c *generateCommand) Run() (err error) {
 	}
 	defer func() { err = errors.Join(err, model.close()) }()
 
-	_, templateErr := prompt.LoadTemplate(model.source.Dir, nil)
+	templateErr := model.checkTemplate()
 	talk := &conversation{engine: model.engine, settings: c.request(), raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate)}
+	if templateErr != nil && !talk.raw {
+		return fmt.Errorf("%w, or add --raw to do without it", templateErr)
+	}
 	if c.System != "" {
 		if talk.raw {
 			return errors.New("--system needs a chat template, and the model has none; leave it out")

@@ -2,8 +2,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/alecthomas/kong"
 )
@@ -27,19 +29,35 @@ const (
 	exitUsage   = 2
 )
 
+// errLogged ends a command whose log already gives the cause.
+var errLogged = errors.New("see the log")
+
 func main() {
 	args := os.Args[1:]
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	unsetEmptyVariables()
 	command, err := newParser().Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "penstock: %v\nRun `penstock --help` or `penstock COMMAND --help` for usage.\n", err)
 		os.Exit(exitUsage)
 	}
 	if err := command.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, "penstock:", err)
+		if !errors.Is(err, errLogged) {
+			fmt.Fprintln(os.Stderr, "penstock:", err)
+		}
 		os.Exit(exitFailure)
+	}
+}
+
+// unsetEmptyVariables lets an empty variable, which is how deployment files often spell "unset",
+// leave its flag at the default.
+func unsetEmptyVariables() {
+	for _, setting := range os.Environ() {
+		if name, value, _ := strings.Cut(setting, "="); value == "" && strings.HasPrefix(name, "PENSTOCK_") {
+			_ = os.Unsetenv(name) // it never fails on Unix
+		}
 	}
 }
 

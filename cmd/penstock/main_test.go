@@ -115,6 +115,8 @@ func TestFailuresExplainThemselves(t *testing.T) {
 		{[]string{"serve", llama, "--quantize=int3"}, exitUsage, "int8"},
 		{[]string{"serve", llama, "--kv-pages=-1"}, exitUsage, "--kv-pages: must not be negative"},
 		{[]string{"serve", llama, "--drain-timeout=-1s"}, exitUsage, "--drain-timeout: must not be negative"},
+		{[]string{"serve", llama, "--host="}, exitUsage, "--host: must not be empty"},
+		{[]string{"serve", llama, "--name=a, "}, exitUsage, "--name: must not be empty"},
 		{[]string{"serve", llama, "--http-port=70000"}, exitUsage, "--http-port"},
 		{[]string{"serve", llama, "--device=cuda:0"}, exitFailure, "no CUDA backend; use --device cpu"},
 		{[]string{"serve", llama, "--device=tpu"}, exitFailure, `no device "tpu"`},

@@ -9,12 +9,13 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/server"
 )
@@ -47,18 +48,32 @@ type serveCommand struct {
 }
 
 func (c *serveCommand) Validate() error {
-	if slices.Contains(c.Name, "") {
-		return errors.New("--name: must not be empty")
+	for i, name := range c.Name {
+		if c.Name[i] = strings.TrimSpace(name); c.Name[i] == "" { // as in "main, alias"
+			return errors.New("--name: must not be empty")
+		}
+	}
+	if c.Host == "" { // which would listen on every address
+		return errors.New("--host: must not be empty; 0.0.0.0 accepts other machines")
 	}
 	return errors.Join(checkTimeout("--queue-timeout", c.QueueTimeout), checkTimeout("--drain-timeout", c.DrainTimeout))
 }
 
 func (c *serveCommand) Run() error {
+	logger, notes := c.newLogger()
+	err := c.serve(logger, notes)
+	if err != nil && c.LogFormat == "json" { // a collector might drop a plain line
+		logger.Error("failed", "error", err)
+		return errLogged
+	}
+	return err
+}
+
+func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
 	start := time.Now()
-	logger, notes := c.newLogger()
 
 	// The ports open first, so that probes are answered while the model loads.
 	httpListener, err := listen(c.Host, c.HTTPPort, "--http-port")
@@ -95,11 +110,14 @@ func (c *serveCommand) Run() error {
 	}()
 	select {
 	case <-ctx.Done():
-		c.drain(srv, logger)
-		return failureOf(ctx)
+		// No work has been accepted, so there is none to wait for.
+		return errors.Join(failureOf(ctx), srv.Shutdown(context.Background()))
 	case model := <-loaded:
 		srv.SetModel(server.Model{Engine: model.engine, Revision: model.source.Revision})
 		logReady(logger, names[0], model, time.Since(start))
+		if err := model.checkTemplate(); !c.RandomWeights && err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
+			logger.Warn("chat requests will be refused", "error", err)
+		}
 		fmt.Fprintf(notes, "Try: %s\n", exampleRequest(httpListener.Addr(), names[0], model.engine))
 		if err := watch(ctx, model.engine.Err); err != nil {
 			fail(failure{fmt.Errorf("the engine failed: %w", err)})

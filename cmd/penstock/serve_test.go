@@ -127,7 +127,7 @@ func longContext(t *testing.T) string {
 
 func TestServe(t *testing.T) {
 	t.Parallel()
-	command := penstock(t, "serve", scripted(t), "--name=org/main", "--name=alias", "--page-size=8", "--max-context=40", "--quantize=int8")
+	command := penstock(t, "serve", scripted(t), "--name=org/main", "--name=other, alias", "--page-size=8", "--max-context=40", "--quantize=int8")
 	command.Env = append(command.Env, "PENSTOCK_KV_PAGES=10", "PENSTOCK_PAGE_SIZE=16", "PENSTOCK_NO_PREFIX_CACHE=true")
 	s := startServing(t, command)
 	wantText(t, s.await("msg=ready"), "model=org/main", "device=cpu", "profile=int8", "kv_pages=10", "page_size=8", "context=40", "seconds=")
@@ -150,6 +150,43 @@ func TestServe(t *testing.T) {
 	}
 	s.signal(os.Interrupt)
 	s.wantCleanExit()
+}
+
+func TestEmptyVariablesAreUnset(t *testing.T) {
+	t.Parallel()
+	command := penstock(t, "serve", scripted(t))
+	command.Env = append(command.Env, "PENSTOCK_HOST=", "PENSTOCK_KV_PAGES=", "PENSTOCK_QUANTIZE=")
+	s := startServing(t, command)
+	wantText(t, s.http, "127.0.0.1:")
+	wantText(t, s.await("msg=ready"), "profile=none")
+}
+
+func TestBrokenTemplate(t *testing.T) {
+	t.Parallel()
+	dir := scripted(t)
+	if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte("{% for m in messages %}"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	s := startServing(t, penstock(t, "serve", dir))
+	wantText(t, s.await("level=WARN"), "chat requests will be refused", "chat_template.jinja does not compile")
+	s.want("POST", "/v1/completions", `{"prompt": "hi", "temperature": 0}`, http.StatusOK, "red fox runs")
+
+	wantText(t, run(t, penstock(t, "generate", dir)).stderr, "does not compile", "--raw")
+	wantText(t, mustRun(t, penstock(t, "generate", dir, "hi", "--raw", "--temperature=0")).stdout, "red fox runs")
+}
+
+func TestJSONLogHoldsTheFailure(t *testing.T) {
+	t.Parallel()
+	r := run(t, penstock(t, "serve", "./nowhere", "--log-format=json"))
+	var record map[string]string
+	for line := range strings.Lines(r.stderr) {
+		if err := json.Unmarshal([]byte(line), &record); err != nil {
+			t.Fatalf("%v in %s", err, line)
+		}
+	}
+	if r.status != exitFailure || record["level"] != "ERROR" || !strings.Contains(record["error"], "there is no folder") {
+		t.Errorf("got %+v", r)
+	}
 }
 
 func TestExampleRequestWorks(t *testing.T) {
