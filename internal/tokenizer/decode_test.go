@@ -29,7 +29,7 @@ func TestDecode(t *testing.T) {
 		{"no decoder", withDecoder(""), []string{" <s>", " h", " i"}, "<s> h i", "h i"},
 	}
 	for _, test := range tests {
-		ids := slices.Concat([]int32{-1}, idsOf(t, test.tok, test.pieces...), []int32{int32(test.tok.Size())})
+		ids := slices.Concat([]int32{-1}, idsOf(t, test.tok, test.pieces...), []int32{int32(size(test.tok))})
 		if got := test.tok.Decode(ids, DecodeOptions{}); got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
 		}

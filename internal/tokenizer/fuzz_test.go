@@ -20,7 +20,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(s.json(f))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		tok, err := Parse(data)
+		tok, err := parse(data, config{})
 		if err != nil {
 			return
 		}

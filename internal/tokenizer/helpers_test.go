@@ -93,7 +93,7 @@ func (s sketch) json(t testing.TB) []byte {
 
 func (s sketch) build(t testing.TB) *Tokenizer {
 	t.Helper()
-	tok, err := Parse(s.json(t))
+	tok, err := parse(s.json(t), config{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -124,7 +124,7 @@ func idsOf(t testing.TB, tok *Tokenizer, pieces ...string) []int32 {
 	ids := make([]int32, len(pieces))
 	for i, piece := range pieces {
 		for string(tok.Piece(ids[i])) != piece {
-			if ids[i]++; int(ids[i]) == tok.Size() {
+			if ids[i]++; int(ids[i]) == size(tok) {
 				t.Fatalf("no token is %q", piece)
 			}
 		}
@@ -138,3 +138,6 @@ func checkTokens(t *testing.T, tok *Tokenizer, text, want string) {
 		t.Errorf("Encode(%q) = %q, want %q", text, got, want)
 	}
 }
+
+// size is one more than the highest id.
+func size(t *Tokenizer) int { return len(t.pieces.kinds) }

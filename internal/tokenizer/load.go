@@ -34,9 +34,6 @@ func Load(dir string) (*Tokenizer, error) {
 	return t, nil
 }
 
-// Parse builds a tokenizer from the contents of a tokenizer.json alone.
-func Parse(tokenizerJSON []byte) (*Tokenizer, error) { return parse(tokenizerJSON, config{}) }
-
 // Bytes returns a stand-in for a model that has no tokenizer. Ids 0 to 255 are bytes, and larger
 // ids decode to letters, so that whatever the model generates is text.
 func Bytes() *Tokenizer {

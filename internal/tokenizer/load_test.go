@@ -22,7 +22,7 @@ func folder(t *testing.T, files map[string]string) string {
 func TestLoadConfiguration(t *testing.T) {
 	s := byteLevelSketch()
 	s.postProcessor = ""
-	size := s.build(t).Size()
+	known := size(s.build(t))
 	tests := []struct {
 		name    string
 		files   map[string]string
@@ -91,7 +91,7 @@ func TestLoadConfiguration(t *testing.T) {
 				t.Errorf("the empty text gives %v, %v", ids, err)
 			}
 			var added []int32
-			for id := size; id < tok.Size(); id++ {
+			for id := known; id < size(tok); id++ {
 				added = append(added, int32(id))
 			}
 			if got := show(tok, added); got != test.added {
@@ -165,7 +165,7 @@ func TestParseRefusesByName(t *testing.T) {
 		`decoder "Strip"`:           {decoder: `{"type": "Strip", "content": " ", "start": 1}`},
 	} {
 		s.tokens = []string{"a"}
-		if _, err := Parse(s.json(t)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parse(s.json(t), config{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

@@ -54,7 +54,7 @@ func readCases(t testing.TB) (cases referenceCases) {
 
 func parseReference(t testing.TB, name string) *Tokenizer {
 	t.Helper()
-	tok, err := Parse(readReference(t, name))
+	tok, err := parse(readReference(t, name), config{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -89,7 +89,7 @@ func BenchmarkParse(b *testing.B) {
 			data := readReference(b, name)
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, err := Parse(data); err != nil {
+				if _, err := parse(data, config{}); err != nil {
 					b.Fatal(err)
 				}
 			}

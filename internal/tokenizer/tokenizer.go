@@ -54,9 +54,6 @@ func (t *Tokenizer) Encode(text string, o EncodeOptions) ([]int32, error) {
 	return e.ids, nil
 }
 
-// Size is one more than the highest id. A model's vocabulary may be larger.
-func (t *Tokenizer) Size() int { return len(t.pieces.kinds) }
-
 // BOS returns the token that EncodeOptions.AddSpecial puts first, if there is one.
 func (t *Tokenizer) BOS() (int32, bool) {
 	if len(t.prefix) == 0 {
