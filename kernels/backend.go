@@ -78,6 +78,7 @@ type Ops interface {
 	// their pages. Afterwards only the queries of qkv are defined.
 	RotateStore(qkv Buffer, layer Attention)
 	// Attend writes causal attention of the queries in qkv over their stored keys and values.
+	// A token's NaN reaches only the rows that see that token.
 	Attend(out, qkv Buffer, layer Attention)
 	// Select copies the rows that the batch's Outputs name from in to out.
 	Select(out, in Buffer)

@@ -36,8 +36,7 @@ INLINE chunk_scale quantize_chunk(char *out, const float *in, int n) {
     v_store_bytes(out + i * LANES, rounded);
     total += rounded;
   }
-  bool has_nan = v_at_least(sum, sum) != (1u << LANES) - 1;
-  if (has_nan) return (chunk_scale){.scale = NAN};
+  if (v_has_nan(sum)) return (chunk_scale){.scale = NAN};
   return (chunk_scale){.scale = largest * (1.0f / 127), .correction = -128 * (int32_t)v_sum(v_from_int(total))};
 }
 

@@ -22,11 +22,18 @@ static void normalize_and_rotate(float *head, int size, const norm *norm, const 
   }
 }
 
+enum { HALF_NAN = 0x7e00 };
+
 // Saturates, because one infinite key would turn its whole sequence into NaN.
-static void narrow(uint16_t out[MAX_HEAD_SIZE], const float *head, int size) {
+// Returns whether the head has a NaN of its own.
+static bool narrow(uint16_t out[MAX_HEAD_SIZE], const float *head, int size) {
+  vec sum = {0};
   for (int i = 0; i < size; i += LANES) {
-    v_store_f16(out + i, v_min(v_splat(65504), v_max(v_splat(-65504), v_load_first(head + i, size - i, 0))));
+    vec x = v_min(v_splat(65504), v_max(v_splat(-65504), v_load_first(head + i, size - i, 0)));
+    v_store_f16(out + i, x);
+    sum += x;
   }
+  return v_has_nan(sum);
 }
 
 static void rotate_store_task(const void *argument, int task, int thread) {
@@ -47,7 +54,11 @@ static void rotate_store_task(const void *argument, int task, int thread) {
     size_t offset = job->slots[row] % kv->page_size, page_size = kv->page_size;
     narrow(halves, key, size);
     for (int d = 0; d < size; d++) keys[d * page_size + offset] = halves[d];
-    narrow(halves, value, size);
+    if (narrow(halves, value, size)) {
+      // Rows that don't see a token still multiply its value by zero. A NaN key reaches only those that do.
+      memset(halves, 0, sizeof halves);
+      keys[offset] = HALF_NAN;
+    }
     memcpy(keys + values_offset(kv) + offset * size, halves, size * sizeof *halves);
   }
 }

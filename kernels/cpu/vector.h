@@ -49,6 +49,7 @@ INLINE vec v_splat(float x) { return x - (vec){0}; }
 INLINE ivec v_splat_int(int32_t x) { return x + (ivec){0}; }
 INLINE vec v_from_int(ivec x) { return __builtin_convertvector(x, vec); }
 INLINE vec v_abs(vec x) { return (vec)((uvec)x & 0x7fffffff); }
+INLINE bool v_has_nan(vec x) { return v_at_least(x, x) != (1u << LANES) - 1; }
 INLINE vec v_select(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 
 INLINE vec v_load(const void *p) {

@@ -29,7 +29,25 @@ func attentionChecks() (checks []Check) {
 	return append(checks, Check{"attention/saturation", halfRounding, func(r *rig) [][]float32 {
 		a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 32}.start(r, 1)
 		return a.step(r.normal(3*64, 1e5), nil, []*sequence{a.grow(&sequence{}, 1)})
-	}})
+	}}, Check{"attention/NaN", exact, confinedNaN})
+}
+
+// confinedNaN gives one token a NaN value, which must reach the rows that see it and no others.
+// Earlier rows' pages go into the prefix cache, where they would fail other requests.
+func confinedNaN(r *rig) (isNaN [][]float32) {
+	const rows, broken = 21, 10
+	a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 8, window: 3}.start(r, 3)
+	values := r.normal(rows*a.width, 1)
+	// The row's query gets one too, and becomes its value in the layer that reverses the numbers.
+	values[broken*a.width+5], values[(broken+1)*a.width-6] = float32(math.NaN()), float32(math.NaN())
+	for _, row := range a.step(values, nil, []*sequence{a.grow(&sequence{}, rows)}) {
+		flag := float32(0)
+		if slices.ContainsFunc(row, func(x float32) bool { return math.IsNaN(float64(x)) }) {
+			flag = 1
+		}
+		isNaN = append(isNaN, []float32{flag})
+	}
+	return isNaN
 }
 
 // run prefills a prompt in chunks, forks it, and continues the branches beside another sequence.
