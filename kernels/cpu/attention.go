@@ -38,12 +38,6 @@ func (r *runner) planAttention() {
 	}
 	r.planRotations()
 
-	// With few blocks the threads share out their segments instead.
-	const tasksPerThread = 8
-	splits := 1
-	if threads := r.backend.threads; threads > 1 && len(plan.blocks) > 0 && len(plan.blocks)*r.Spec.KVHeads < tasksPerThread*threads {
-		splits = int(slices.Max(r.Positions))/C.SEGMENT + 1
-	}
 	plan.rotate = C.rotate_job{
 		slots:     pin[C.int32_t](&r.pinner, r.Slots),
 		rotations: pin[C.float](&r.pinner, plan.rotations),
@@ -54,9 +48,32 @@ func (r *runner) planAttention() {
 		pages:        pin[C.int32_t](&r.pinner, plan.pages),
 		blocks:       pin[C.query_block](&r.pinner, plan.blocks),
 		block_count:  C.int(len(plan.blocks)),
-		splits:       C.int(splits),
-		state_stride: C.size_t(C.STATE_HEADER + roundUp(r.Spec.HeadSize, int(r.backend.set.lanes))),
+		splits:       C.int(r.splits()),
+		state_stride: C.size_t(r.stateStride()),
 	}
+}
+
+// splits is how many tasks a block makes. With few blocks the threads share out their segments
+// instead, unless the states that they leave would take too much memory.
+func (r *runner) splits() int {
+	const tasksPerThread, maxStateBytes = 8, 128 << 20
+	threads, blocks := r.backend.threads, len(r.attention.blocks)*r.Spec.KVHeads
+	if threads == 1 || blocks == 0 || blocks >= tasksPerThread*threads {
+		return 1
+	}
+	segments := int(slices.Max(r.Positions))/C.SEGMENT + 1
+	if r.stateBytes(segments) > maxStateBytes {
+		return 1
+	}
+	return segments
+}
+
+func (r *runner) stateStride() int {
+	return C.STATE_HEADER + roundUp(r.Spec.HeadSize, int(r.backend.set.lanes))
+}
+
+func (r *runner) stateBytes(splits int) int {
+	return 4 * r.Rows() * r.Spec.Heads * splits * r.stateStride()
 }
 
 // planBlocks cuts a group's queries into blocks of near equal size.
@@ -121,7 +138,7 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	blocks, splits := r.Spec.KVHeads*int(job.block_count), int(job.splits)
 	threadBytes, stateBytes := r.backend.threads*C.ATTEND_SCRATCH, 0
 	if splits > 1 {
-		stateBytes = 4 * blocks * splits * C.BLOCK_QUERIES * int(job.state_stride)
+		stateBytes = r.stateBytes(splits)
 	}
 	scratch, ok := r.takeScratch(threadBytes + stateBytes)
 	if !ok {

@@ -45,3 +45,17 @@ func TestBadThreadCountsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAttentionScratchDoesNotGrowWithTheContext(t *testing.T) {
+	const threads, rows, heads, size, position = 16, 64, 8, 64, 1 << 20
+	b := open(t, instructionSets()[0], threads)
+	runner := must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: heads, KVHeads: 1, HeadSize: size, PageSize: rows, Pages: 1, MaxRows: rows}))
+	qkv := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: (heads + 2) * size}))
+	out := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
+	branch := kernels.Branch{Position: position, Rows: rows, Pages: make([]int32, position/rows+1)}
+	batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
+	must(0, runner.Submit(batch, func(ops kernels.Ops) { ops.Attend(out, qkv, kernels.Attention{Window: 1}) }))
+	if bytes := len(b.(*backend).scratch.memory); bytes > 256<<20 {
+		t.Errorf("attention took %d MiB of scratch", bytes>>20)
+	}
+}

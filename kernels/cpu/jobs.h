@@ -144,7 +144,7 @@ typedef struct {
   int block_count, splits, window;
   float scale;
   char *scratch;  // ATTEND_SCRATCH bytes for each thread
-  float *states;  // [task][BLOCK_QUERIES][state_stride]
+  float *states;  // [KV head][split][query][state_stride]
   size_t state_stride;
 } attend_job;
 

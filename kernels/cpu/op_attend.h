@@ -197,8 +197,9 @@ static void load_block(block *b, const attend_job *job, query_block source, int 
   }
 }
 
-INLINE float *saved_state(const attend_job *job, int task, int query) {
-  return job->states + ((size_t)task * BLOCK_QUERIES + query) * job->state_stride;
+INLINE float *saved_state(const attend_job *job, int kv_head, int split, int n) {
+  size_t queries = (size_t)job->qkv.rows * (job->kv.heads / job->kv.kv_heads);
+  return job->states + ((kv_head * job->splits + split) * queries + n) * job->state_stride;
 }
 
 static void attend_task(const void *argument, int task, int thread) {
@@ -208,8 +209,11 @@ static void attend_task(const void *argument, int task, int thread) {
   block *b = (block *)(job->scratch + (size_t)thread * ATTEND_SCRATCH);
   load_block(b, job, source, head);
   if (job->splits > 1) {
-    attend_segment(b, &job->kv, task % job->splits);
-    for (int i = 0; i < b->count; i++) memcpy(saved_state(job, task, i), b->queries[i].segment, job->state_stride * sizeof(float));
+    int split = task % job->splits;
+    attend_segment(b, &job->kv, split);
+    for (int i = 0; i < b->count; i++) {
+      memcpy(saved_state(job, head, split, source.first + i), b->queries[i].segment, job->state_stride * sizeof(float));
+    }
     return;
   }
   for (int i = 0; i < b->count; i++) clear_state(b->queries[i].folded, size);
@@ -222,12 +226,12 @@ static void attend_task(const void *argument, int task, int thread) {
 
 static void merge_task(const void *argument, int task, int thread) {
   const attend_job *job = argument;
-  int size = job->kv.head_size;
+  int size = job->kv.head_size, head = task / job->block_count;
   query_block source = job->blocks[task % job->block_count];
   for (int i = 0; i < source.count; i++) {
     _Alignas(vec) float folded[STATE_SIZE];
     clear_state(folded, size);
-    for (int split = 0; split < job->splits; split++) fold(folded, saved_state(job, task * job->splits + split, i), size);
-    write_result(head_of(job, job->out, task / job->block_count, source.first + i), folded, size);
+    for (int split = 0; split < job->splits; split++) fold(folded, saved_state(job, head, split, source.first + i), size);
+    write_result(head_of(job, job->out, head, source.first + i), folded, size);
   }
 }
