@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -28,15 +30,20 @@ func eachSetup(t *testing.T, models []string, test func(setup)) {
 		t.Run(name+"/ref", func(t *testing.T) { test(setup{t, ref.New(), fixture.Tiny(t, name), kernels.AsStored}) })
 		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
 			t.Run(name+"/cpu/"+profileName(format), func(t *testing.T) {
-				backend, err := cpu.New(cpu.Options{Threads: 2})
-				if err != nil {
-					t.Fatal(err)
-				}
-				t.Cleanup(func() { backend.Close() })
-				test(setup{t, backend, fixture.Tiny(t, name), format})
+				test(setup{t, openCPU(t, 2), fixture.Tiny(t, name), format})
 			})
 		}
 	}
+}
+
+func openCPU(t *testing.T, threads int) kernels.Backend {
+	t.Helper()
+	backend, err := cpu.New(cpu.Options{Threads: threads})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { backend.Close() })
+	return backend
 }
 
 // run gives each wave of requests in turn to a new engine.
@@ -120,6 +127,41 @@ func TestSchedulingNeverChangesAReply(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The CPU's attention takes 256 positions at a time, and shares those segments out among idle threads.
+func TestLongSequencesNeverChangeAReply(t *testing.T) {
+	scored := sampled(ids(3, 600), 1, 3)
+	scored.PromptLogprobs = true
+	// Two groups decode across a segment's end, and the last request finds most of its prompt cached.
+	requests := []Request{sampled(ids(1, 245), 3, 40), sampled(ids(2, 500), 7, 40), scored, sampled(ids(2, 530), 2, 8)}
+
+	for _, name := range []string{"llama", "mistral"} {
+		dir := fixture.Copy(t, fixture.Tiny(t, name))
+		fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(c map[string]any) {
+			c["max_position_embeddings"], c["sliding_window"] = 1024, 270 // which Llama ignores
+		})
+		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
+			t.Run(name+"/"+profileName(format), func(t *testing.T) {
+				want := setup{t, openCPU(t, 1), dir, format}.solo(requests)
+				for _, threads := range []int{1, 2, 5} {
+					s := setup{t, openCPU(t, threads), dir, format}
+					for _, o := range []Options{
+						{PageSize: 32, MaxBatchTokens: 1024},
+						{PageSize: 50, MaxBatchTokens: 13}, // a page lies across each segment's end
+						{PageSize: 8, KVPages: 110, ReserveTokens: 1},
+					} {
+						what := fmt.Sprintf("%d threads, pages of %d", threads, o.PageSize)
+						got, stats := s.run(o, false, requests[:3], requests[3:])
+						wantSame(t, what, got, want)
+						if small := o.KVPages > 0; small && stats.Preemptions == 0 || !small && got[3].CachedTokens < 480 {
+							t.Errorf("%s: %+v", what, stats)
+						}
+					}
+				}
+			})
+		}
+	}
 }
 
 func TestCachedEqualsCold(t *testing.T) {
