@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"math"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -111,6 +112,30 @@ func TestAGroupTooBigForThePoolIsRefusedAndTheNextSucceeds(t *testing.T) {
 	got := generate(t, e, fits, unlimited)
 	wantSame(t, "with no limit", got[1:], got[:1])
 	wantHealthy(t, e)
+}
+
+func TestACallsPromptsShareItsSettings(t *testing.T) {
+	r := sampled(ids(1, 2), 1, 1)
+	r.Stop, r.LogitBias = slices.Repeat([]string{strings.Repeat("a", MaxStopBytes)}, MaxStops), map[int64]float64{}
+	for id := range int64(512) {
+		r.LogitBias[id] = 1
+	}
+	release := make(chan struct{})
+	defer close(release)
+	stalled := &rig{Backend: ref.New(), onSubmit: func(*kernels.Batch) error { <-release; return nil }}
+	e := open(t, stalled, fixture.Tiny(t, "llama"), Options{DecodeBatch: 1})
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	const prompts = 1000
+	before := heap()
+	submit(t.Context(), t, e, slices.Repeat([]Request{r}, prompts)...)
+	if each := (heap() - before) / prompts; each > 4<<10 {
+		t.Errorf("each queued prompt holds %d bytes", each)
+	}
 }
 
 func TestPoolSize(t *testing.T) {

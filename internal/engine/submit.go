@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/penstock-llm/penstock/internal/tokenizer"
@@ -11,13 +12,21 @@ import (
 // Cancelling ctx ends those that are unfinished with CANCELLED.
 func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, error) {
 	jobs, replies := make([]*job, len(requests)), make([]*Reply, len(requests))
+	var stops *tokenizer.Stops
 	for i := range requests {
 		order, err := e.limits.validate(&requests[i])
 		if err != nil {
 			err.Index = i
 			return nil, err
 		}
-		jobs[i] = newJob(order, e.text.tokenizer, tokenizer.NewStops(requests[i].Stop))
+		// A call's prompts repeat its settings, and a copy for each would multiply its size by theirs.
+		if i == 0 || !slices.Equal(requests[i].Stop, requests[i-1].Stop) {
+			stops = tokenizer.NewStops(requests[i].Stop)
+		}
+		if i > 0 && slices.Equal(order.sampling.Bias, jobs[i-1].sampling.Bias) {
+			order.sampling.Bias = jobs[i-1].sampling.Bias
+		}
+		jobs[i] = newJob(order, e.text.tokenizer, stops)
 		replies[i] = jobs[i].reply
 	}
 	if ctx.Err() != nil {
