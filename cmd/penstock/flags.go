@@ -10,7 +10,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
@@ -82,12 +81,6 @@ func (f deviceFlags) load(ctx context.Context, model string, o engine.Options, p
 		return nil, errors.Join(err, backend.Close())
 	}
 	return m, nil
-}
-
-// checkTemplate says why the model's chat template can't be used, or gives [prompt.ErrNoTemplate].
-func (m *loadedModel) checkTemplate() error {
-	_, err := prompt.LoadTemplate(m.source.Dir, nil)
-	return err
 }
 
 func (m *loadedModel) close() error {

@@ -39,7 +39,7 @@ func (c *generateCommand) Run() (err error) {
 	}
 	defer func() { err = errors.Join(err, model.close()) }()
 
-	templateErr := model.checkTemplate()
+	templateErr := model.engine.TemplateErr()
 	talk := &conversation{engine: model.engine, settings: c.request(), raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate)}
 	if templateErr != nil && !talk.raw {
 		return fmt.Errorf("%w, or add --raw to do without it", templateErr)

@@ -115,7 +115,7 @@ func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
 	case model := <-loaded:
 		srv.SetModel(server.Model{Engine: model.engine, Revision: model.source.Revision})
 		logReady(logger, names[0], model, time.Since(start))
-		if err := model.checkTemplate(); !c.RandomWeights && err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
+		if err := model.engine.TemplateErr(); err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
 			logger.Warn("chat requests will be refused", "error", err)
 		}
 		fmt.Fprintf(notes, "Try: %s\n", exampleRequest(httpListener.Addr(), names[0], model.engine))

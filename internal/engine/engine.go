@@ -146,6 +146,10 @@ func (e *Engine) Close() {
 	<-e.stopped
 }
 
+// TemplateErr says why the model's chat template can't be used. It is nil if it can, and
+// [prompt.ErrNoTemplate] if there is none.
+func (e *Engine) TemplateErr() error { return e.text.templateErr }
+
 // ChatPrompt renders a conversation with the model's template, and tokenizes it.
 func (e *Engine) ChatPrompt(messages []prompt.Message, o prompt.RenderOptions) ([]int32, error) {
 	const field Field = "messages"
