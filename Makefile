@@ -30,10 +30,12 @@ PROTO_TOOLS := $(PYTHON_TOOLS) \
 	$(GO_TOOL)/github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-grpc-gateway@v2.34.0
 GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.sh
 
+include kernels/cuda/cuda.mk
+
 .PHONY: help run build test integration fuzz lint lint-go lint-python lint-proto generate install dist bench clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 run: build ## Serve a small chat model at 8 bits (MODEL=name-or-folder, ARGS=flags)
 ifeq ($(MODEL),$(DEFAULT_MODEL))
