@@ -47,27 +47,29 @@ func (m *addedMatcher) add(token *addedToken) {
 	m.tokens[node] = token
 }
 
-// longest returns the longest token that text starts with, or nil.
-func (m *addedMatcher) longest(text string) (token *addedToken) {
+// longest returns the longest token that text starts with, or nil. A special one must end within
+// room bytes.
+func (m *addedMatcher) longest(text string, room int) (token *addedToken) {
 	var node int32
 	for i := range len(text) {
 		if node = m.edges[trieEdge{node, int32(text[i])}]; node == 0 {
 			break
 		}
-		if t := m.tokens[node]; t != nil {
+		if t := m.tokens[node]; t != nil && (i < room || !t.Special) {
 			token = t
 		}
 	}
 	return token
 }
 
-// split reports the added tokens in s and the non-empty text between them, in order.
-func (m *addedMatcher) split(s segment, onToken func(int32), onText func(segment) error) error {
+// split reports the added tokens in s and the non-empty text between them, in order. No special
+// token overlaps plain.
+func (m *addedMatcher) split(s segment, plain spans, onToken func(int32), onText func(segment) error) error {
 	done := 0 // the text before this has been reported
 	for at := 0; at < len(s.text); {
 		var token *addedToken
 		if m.starts[s.text[at]] {
-			token = m.longest(s.text[at:])
+			token = m.longest(s.text[at:], plain.distance(s.offset+at))
 		}
 		if token == nil {
 			at++

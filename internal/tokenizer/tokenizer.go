@@ -40,12 +40,15 @@ type EncodeOptions struct {
 // Encode returns the ids of text, in which a special token's spelling stands for that token.
 // A run of bytes that is not UTF-8 counts as one U+FFFD.
 func (t *Tokenizer) Encode(text string, o EncodeOptions) ([]int32, error) {
-	e := encoding{Tokenizer: t, ids: make([]int32, 0, len(text)/4+len(t.prefix)+len(t.suffix))}
+	return t.encode(strings.ToValidUTF8(text, replacement), nil, o)
+}
+
+func (t *Tokenizer) encode(text string, plain spans, o EncodeOptions) ([]int32, error) {
+	e := encoding{Tokenizer: t, plain: plain, ids: make([]int32, 0, len(text)/4+len(t.prefix)+len(t.suffix))}
 	if o.AddSpecial {
 		e.ids = append(e.ids, t.prefix...)
 	}
-	text = strings.ToValidUTF8(text, replacement)
-	if err := t.rawTokens.split(segment{text, true}, e.addToken, e.addRaw); err != nil {
+	if err := t.rawTokens.split(segment{text: text, first: true}, plain, e.addToken, e.addRaw); err != nil {
 		return nil, fmt.Errorf("tokenizing: %w", err)
 	}
 	if o.AddSpecial {
@@ -53,6 +56,10 @@ func (t *Tokenizer) Encode(text string, o EncodeOptions) ([]int32, error) {
 	}
 	return e.ids, nil
 }
+
+// Surround returns the tokens that EncodeOptions.AddSpecial puts before and after a text. The
+// caller must not change them.
+func (t *Tokenizer) Surround() (before, after []int32) { return t.prefix, t.suffix }
 
 // BOS returns the token that EncodeOptions.AddSpecial puts first, if there is one.
 func (t *Tokenizer) BOS() (int32, bool) {
@@ -70,28 +77,38 @@ func (t *Tokenizer) SpecialTokens() map[string]string { return maps.Clone(t.name
 
 // segment is a stretch of text that no token crosses.
 type segment struct {
-	text  string
-	first bool // it starts the whole input
+	text   string
+	first  bool // it starts the whole input
+	offset int  // where it starts in the text that it was sliced from
 }
 
 func (s segment) slice(start, end int) segment {
-	return segment{s.text[start:end], s.first && start == 0}
+	return segment{s.text[start:end], s.first && start == 0, s.offset + start}
 }
 
 // encoding is the state of one call to Encode.
 type encoding struct {
 	*Tokenizer
-	ids  []int32
-	word word
+	plain spans
+	ids   []int32
+	word  word
 }
 
 func (e *encoding) addToken(id int32) { e.ids = append(e.ids, id) }
 
-func (e *encoding) addRaw(s segment) (err error) {
-	if s.text, err = normalize(e.normalizers, s.text); err != nil {
+func (e *encoding) addRaw(s segment) error {
+	text, err := normalize(e.normalizers, s.text)
+	if err != nil {
 		return err
 	}
-	return e.normalizedTokens.split(s, e.addToken, func(s segment) error {
+	plain := e.plain
+	if text != s.text && len(e.normalizedTokens.tokens) > 0 {
+		if plain, err = plain.normalized(s, e.normalizers); err != nil {
+			return err
+		}
+	}
+	s.text = text
+	return e.normalizedTokens.split(s, plain, e.addToken, func(s segment) error {
 		return e.addSplit(s, e.preTokenizers)
 	})
 }

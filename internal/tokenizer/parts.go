@@ -1,0 +1,74 @@
+package tokenizer
+
+import (
+	"math"
+	"sort"
+	"strings"
+)
+
+// Part is a stretch of a text.
+type Part struct {
+	Text  string
+	Plain bool // a special token's spelling that touches it is ordinary text
+}
+
+// EncodeParts is Encode of the parts joined: other tokens cross their borders freely.
+func (t *Tokenizer) EncodeParts(parts []Part, o EncodeOptions) ([]int32, error) {
+	var text strings.Builder
+	var plain spans
+	for _, part := range parts {
+		start := text.Len()
+		text.WriteString(strings.ToValidUTF8(part.Text, replacement))
+		switch last := len(plain) - 1; {
+		case !part.Plain || part.Text == "":
+		case last >= 0 && plain[last].end == start:
+			plain[last].end = text.Len()
+		default:
+			plain = append(plain, span{start, text.Len()})
+		}
+	}
+	return t.encode(text.String(), plain, o)
+}
+
+type span struct{ start, end int }
+
+// spans are ranges of bytes, in order and apart.
+type spans []span
+
+// from drops the spans that end at or before offset.
+func (s spans) from(offset int) spans {
+	return s[sort.Search(len(s), func(i int) bool { return s[i].end > offset }):]
+}
+
+// distance counts the bytes from offset to the next span. It is not positive inside one.
+func (s spans) distance(offset int) int {
+	if s = s.from(offset); len(s) == 0 {
+		return math.MaxInt
+	}
+	return s[0].start - offset
+}
+
+// normalized returns where the spans within raw lie once its text is normalized. Each stretch is
+// measured after the one before it, since a normalizer may add a prefix or join characters.
+func (s spans) normalized(raw segment, normalizers []normalizer) (moved spans, err error) {
+	previous, done, position := 0, 0, raw.offset
+	move := func(offset int) int {
+		to := min(max(offset-raw.offset, 0), len(raw.text))
+		var before, both string
+		if err == nil {
+			before, err = normalize(normalizers, raw.text[previous:done])
+		}
+		if err == nil {
+			both, err = normalize(normalizers, raw.text[previous:to])
+		}
+		previous, done, position = done, to, position+len(both)-len(before)
+		return position
+	}
+	for _, next := range s.from(raw.offset) {
+		if next.start >= raw.offset+len(raw.text) {
+			break
+		}
+		moved = append(moved, span{move(next.start), move(next.end)})
+	}
+	return moved, err
+}
