@@ -140,11 +140,16 @@ func (m *Memory) find(address, size uint64) (*allocation, error) {
 		return nil, fmt.Errorf("%d bytes at %#x lie below every allocation", size, address)
 	}
 	a := m.allocations[i]
-	if offset := address - a.base; offset > a.size || size > a.size-offset {
+	if !a.holds(address, size) {
 		return nil, fmt.Errorf("%d bytes at %#x are out of bounds: offset %d in the allocation of %d bytes at %#x",
-			size, address, offset, a.size, a.base)
+			size, address, address-a.base, a.size, a.base)
 	}
 	return a, nil
+}
+
+func (a *allocation) holds(address, size uint64) bool {
+	offset := address - a.base
+	return offset <= a.size && size <= a.size-offset
 }
 
 func (a *allocation) readable(index uint64) *page {

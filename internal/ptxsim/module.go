@@ -1,9 +1,21 @@
-// Package ptxsim runs PTX kernels on the CPU, for tests.
+// Package ptxsim runs PTX kernels on the CPU, for tests. It computes what a GPU would, counts memory traffic, and
+// reports as a Fault the mistakes that a GPU would punish only sometimes, such as a missing barrier.
+//
+// A warp executes each instruction for its 32 lanes at once, and runs until the next barrier before another warp
+// gets a turn. Registers and memory start out as NaN, so that using an unwritten value spoils the result.
+//
+// It says nothing about time, and does not model ptxas, races or weak ordering in global memory, the payloads of
+// NaNs, or the last bits of approximate instructions and of tensor-core sums.
+//
+// To add an instruction, add a rule to the table in the file for its kind, op_*.go.
 package ptxsim
 
-import "errors"
+import (
+	"cmp"
+	"slices"
 
-const sharedWindow, sharedWindowBytes = 1 << 32, 1 << 24
+	"github.com/penstock-llm/penstock/internal/ptxsim/ptx"
+)
 
 // Module is one parsed PTX file. It never changes, so devices may share it.
 type Module struct{ kernels []*Kernel }
@@ -15,29 +27,49 @@ type Kernel struct {
 	StaticShared int // bytes
 	MaxThreads   int // in a block: .maxntid, or else 1024
 	Architecture int // 80 for sm_80
+
+	source *ptx.Kernel
+	code   []instruction
+	// A warp's registers are those of the source, then the constants and special registers in use.
+	registerBytes int
+	constants     map[constant]operand
+	specials      []special
 }
 
 // Param is the size and alignment of one argument, in bytes.
 type Param struct{ Size, Align int }
 
-// Launch is the shape and arguments of one run of a kernel. The caller holds SharedBytes to its device's limit.
-type Launch struct {
-	Grid, Block [3]int
-	SharedBytes int // dynamic shared memory
-	Args        [][]byte
-}
-
 // Parse decodes PTX, and fails on any instruction or modifier that the simulator lacks.
-func Parse(string) (*Module, error) { return nil, errors.ErrUnsupported }
+func Parse(source string) (*Module, error) {
+	sources, err := ptx.Parse(source)
+	if err != nil {
+		return nil, err
+	}
+	m, forms := &Module{}, formCache{}
+	for _, source := range sources {
+		k := &Kernel{
+			Name: source.Name, StaticShared: source.StaticShared, Architecture: source.Architecture,
+			MaxThreads: cmp.Or(source.MaxThreads, maxThreads),
+			source:     source, registerBytes: source.RegisterBytes, constants: map[constant]operand{},
+		}
+		for _, param := range source.Params {
+			k.Params = append(k.Params, Param{param.Size, param.Align})
+		}
+		if err := k.decode(forms); err != nil {
+			return nil, err
+		}
+		m.kernels = append(m.kernels, k)
+	}
+	return m, nil
+}
 
 // Kernels lists the kernels in the order of the source.
 func (m *Module) Kernels() []*Kernel { return m.kernels }
 
 // Kernel finds a kernel by name, or returns nil.
-func (m *Module) Kernel(string) *Kernel { return nil }
-
-// Check returns the *Fault with which Run would refuse to start, if any.
-func (k *Kernel) Check(Launch) error { return errors.ErrUnsupported }
-
-// Run executes the whole grid, and adds to counters unless that is nil. Its error is a *Fault.
-func (k *Kernel) Run(*Memory, Launch, *Counters) error { return errors.ErrUnsupported }
+func (m *Module) Kernel(name string) *Kernel {
+	if i := slices.IndexFunc(m.kernels, func(k *Kernel) bool { return k.Name == name }); i >= 0 {
+		return m.kernels[i]
+	}
+	return nil
+}

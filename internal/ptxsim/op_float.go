@@ -1,0 +1,122 @@
+package ptxsim
+
+import "math"
+
+const (
+	signBit = 1 << 31
+	// canonicalNaN is the NaN that a GPU's arithmetic gives.
+	canonicalNaN = 0x7fffffff
+)
+
+func floatRules() []rule {
+	rules := []rule{
+		{`add(.rn)?.f32`, binaryLoop(add[float32])},
+		{`add.rz.f32`, binary(addTowardZero)},
+		{`sub(.rn)?.f32`, binaryLoop(subtract[float32])},
+		{`mul(.rn)?.f32`, binaryLoop(multiply[float32, float32])},
+		{`fma.rn.f32`, ternaryLoop(fusedMultiplyAdd)},
+		{`div.(rn|full).f32`, binary(func(a, b float32) float32 { return a / b })},
+		{`div.approx.f32`, binary(divideQuickly)},
+		{`neg.f32`, unary(func(a uint32) uint32 { return a ^ signBit })},
+		{`abs.f32`, unary(func(a uint32) uint32 { return a &^ signBit })},
+		{`copysign.f32`, binary(func(sign, magnitude uint32) uint32 { return sign&signBit | magnitude&^signBit })},
+		{`min.f32`, binary(ignoringNaN(minimum))},
+		{`max.f32`, binary(ignoringNaN(maximum))},
+		{`min.NaN.f32`, binary(minimum)},
+		{`max.NaN.f32`, binary(maximum)},
+		{`fma.rn.bf16x2`, ternary(func(a, b, c uint32) uint32 {
+			low := fusedMultiplyAddBF16(uint16(a), uint16(b), uint16(c))
+			return pack(low, fusedMultiplyAddBF16(uint16(a>>16), uint16(b>>16), uint16(c>>16)))
+		})},
+	}
+	for opcodes, f := range map[string]func(float64) float64{
+		`rcp.(rn|approx)`:  func(x float64) float64 { return 1 / x },
+		`sqrt.(rn|approx)`: math.Sqrt,
+		`rsqrt.approx`:     func(x float64) float64 { return 1 / math.Sqrt(x) },
+		`ex2.approx`:       math.Exp2,
+		`lg2.approx`:       math.Log2,
+		`sin.approx`:       math.Sin,
+		`cos.approx`:       math.Cos,
+	} {
+		rules = append(rules,
+			rule{opcodes + `.f32`, unary(func(a float32) float32 { return canonical(float32(f(float64(a)))) })},
+			rule{opcodes + `.ftz.f32`, unary(func(a float32) float32 { return canonical(flush(float32(f(float64(flush(a)))))) })})
+	}
+	return rules
+}
+
+func isNaN[T number](x T) bool { return x != x } //nolint:staticcheck // only a NaN differs from itself
+
+func canonical(x float32) float32 {
+	if isNaN(x) {
+		return math.Float32frombits(canonicalNaN)
+	}
+	return x
+}
+
+// flush turns a subnormal number into a zero of the same sign.
+func flush(x float32) float32 {
+	if bits := math.Float32bits(x); bits&0x7f800000 == 0 {
+		return math.Float32frombits(bits & signBit)
+	}
+	return x
+}
+
+func addTowardZero(a, b float32) float32 {
+	sum := sumToOdd(float64(a), float64(b))
+	if nearest := float32(sum); math.Abs(float64(nearest)) > math.Abs(sum) {
+		return math.Nextafter32(nearest, 0)
+	}
+	return float32(sum)
+}
+
+// divideQuickly multiplies by a reciprocal, which is zero for a divisor above 2^126.
+func divideQuickly(a, b float32) float32 {
+	if math.Abs(float64(b)) > 0x1p126 {
+		return a * flush(1/b)
+	}
+	return a / b
+}
+
+func minimum(a, b float32) float32 { return canonical(min(a, b)) }
+
+func maximum(a, b float32) float32 { return canonical(max(a, b)) }
+
+func ignoringNaN(f func(a, b float32) float32) func(a, b float32) float32 {
+	return func(a, b float32) float32 {
+		switch {
+		case isNaN(a):
+			return canonical(b)
+		case isNaN(b):
+			return a
+		}
+		return f(a, b)
+	}
+}
+
+func fusedMultiplyAdd(d, a, b, c *[warpSize]float32) {
+	for i := range d {
+		product, addend := float64(a[i])*float64(b[i]), float64(c[i])
+		sum := product + addend
+		if math.Float64bits(sum)<<36 == 0 { // only then can it lie halfway between two results
+			sum = sumToOdd(product, addend)
+		}
+		d[i] = float32(sum)
+	}
+}
+
+func fusedMultiplyAddBF16(a, b, c uint16) uint16 {
+	return toBF16(sumToOdd(float64(fromBF16(a))*float64(fromBF16(b)), float64(fromBF16(c))))
+}
+
+// sumToOdd adds, and makes the last bit odd if the sum is inexact. Rounding that to a narrower type gives the same
+// as rounding the exact sum once.
+func sumToOdd(a, b float64) float64 {
+	sum := a + b
+	fromB := sum - a
+	lost := (a - (sum - fromB)) + (b - fromB)
+	if math.Abs(lost) > 0 && math.Float64bits(sum)&1 == 0 {
+		return math.Nextafter(sum, math.Copysign(math.Inf(1), lost))
+	}
+	return sum
+}

@@ -1,0 +1,271 @@
+package ptx
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Parse reads every kernel in a PTX file.
+func Parse(source string) ([]*Kernel, error) {
+	s := &scanner{source: source, line: 1}
+	s.take()
+	var kernels []*Kernel
+	architecture, shared := 0, map[string]Variable{}
+	for s.token != "" {
+		switch directive := s.take(); directive {
+		case ".version":
+			s.take()
+		case ".address_size":
+			s.expect("64")
+		case ".target":
+			target := s.take()
+			if architecture, _ = strconv.Atoi(strings.TrimPrefix(target, "sm_")); architecture == 0 {
+				s.failf("unsupported target %q", target)
+			}
+		case ".visible", ".extern", ".weak":
+		case ".global", ".const": // NVRTC leaves many unused ones behind; using one is an error
+			s.skipStatement()
+		case ".shared":
+			name, v := s.variable()
+			shared[name] = v
+			s.expect(";")
+		case ".entry":
+			p := &parser{
+				scanner: s, kernel: &Kernel{Name: s.take(), Architecture: architecture},
+				shared: maps.Clone(shared), offsets: map[string]int{}, labels: map[string]int{},
+			}
+			p.entry()
+			kernels = append(kernels, p.kernel)
+		default:
+			s.failf("unsupported directive %q", directive)
+		}
+	}
+	return kernels, s.err
+}
+
+// variable reads what follows .param or .shared. An array without a length has size zero.
+func (s *scanner) variable() (string, Variable) {
+	var v Variable
+	if s.accept(".align") {
+		v.Align = int(s.number())
+	}
+	v.Size = s.typeBits() / 8
+	v.Align = max(v.Align, v.Size, 1)
+	name := s.take()
+	if s.accept("[") {
+		if s.token == "]" {
+			v.Size = 0
+		} else {
+			v.Size *= int(s.number())
+		}
+		s.expect("]")
+	}
+	return name, v
+}
+
+// parser reads one kernel.
+type parser struct {
+	*scanner
+	kernel  *Kernel
+	scopes  []map[string]*Register
+	shared  map[string]Variable
+	offsets map[string]int // of parameters, and of the shared variables that have been placed
+	labels  map[string]int
+	uses    []nameUse
+}
+
+// nameUse is a name that can be resolved only when the whole kernel has been read.
+type nameUse struct {
+	name                 string
+	instruction, operand int
+}
+
+func (p *parser) entry() {
+	p.expect("(")
+	for end := 0; p.before(")"); p.accept(",") {
+		p.expect(".param")
+		name, v := p.variable()
+		v.Offset = alignUp(end, v.Align)
+		end = v.Offset + v.Size
+		p.offsets[name], p.kernel.Params = v.Offset, append(p.kernel.Params, v)
+	}
+	for p.before("{") {
+		switch directive := p.take(); directive {
+		case ".maxntid":
+			p.kernel.MaxThreads = int(p.number())
+			for p.accept(",") {
+				p.kernel.MaxThreads *= int(p.number())
+			}
+		case ".minnctapersm", ".maxnreg":
+			p.number()
+		default:
+			p.failf("unsupported directive %q", directive)
+		}
+	}
+	p.scope()
+	p.kernel.Instructions = append(p.kernel.Instructions, Instruction{Line: p.line, Text: "}", Opcode: "ret"})
+	p.resolveNames()
+	if p.err == nil {
+		p.kernel.placeRegisters()
+	}
+}
+
+// scope reads up to the closing brace.
+func (p *parser) scope() {
+	p.scopes = append(p.scopes, map[string]*Register{})
+	for p.before("}") {
+		switch {
+		case p.accept("{"):
+			p.scope()
+		case p.accept(".reg"):
+			p.declareRegisters()
+		case p.accept(".shared"):
+			name, v := p.variable()
+			p.shared[name] = v
+			p.expect(";")
+		case p.accept(".pragma"):
+			p.skipStatement()
+		case strings.HasPrefix(p.token, ".reg."): // inline assembly often leaves out the space
+			p.token = ".reg"
+		case strings.HasPrefix(p.token, "."):
+			p.failf("unsupported directive %q", p.token)
+		default:
+			p.statement()
+		}
+	}
+	p.scopes = p.scopes[:len(p.scopes)-1]
+}
+
+func (p *parser) declareRegisters() {
+	scope := p.scopes[len(p.scopes)-1]
+	for bits := p.typeBits(); p.before(";"); p.accept(",") {
+		name := p.take()
+		if !p.accept("<") {
+			scope[name] = &Register{Bits: bits}
+			continue
+		}
+		for i := range p.number() {
+			scope[name+strconv.FormatUint(i, 10)] = &Register{Bits: bits}
+		}
+		p.expect(">")
+	}
+}
+
+func (p *parser) register(name string) *Register {
+	for _, scope := range slices.Backward(p.scopes) {
+		if r := scope[name]; r != nil {
+			return r
+		}
+	}
+	return nil
+}
+
+// statement reads a label or an instruction.
+func (p *parser) statement() {
+	in, start := Instruction{Line: p.line}, p.start
+	if p.accept("@") {
+		in.Negated = p.accept("!")
+		if in.Guard = p.register(p.token); in.Guard == nil || in.Guard.Bits != 1 {
+			p.failf("%q is not a predicate", p.token)
+		}
+		p.take()
+	}
+	if in.Opcode = p.take(); p.accept(":") {
+		if _, seen := p.labels[in.Opcode]; seen {
+			p.failf("label %s is defined twice", in.Opcode)
+		}
+		p.labels[in.Opcode] = len(p.kernel.Instructions)
+		return
+	}
+	if p.token != ";" {
+		// The first operand is the result, unless it is an address or the instruction has none.
+		writes := p.token != "[" && !in.isBranch() && !strings.HasPrefix(in.Opcode, "cp.") &&
+			(!strings.HasPrefix(in.Opcode, "bar") || strings.Contains(in.Opcode, ".red."))
+		if p.operand(&in); writes {
+			in.Results = len(in.Operands)
+		}
+		for p.accept(",") {
+			p.operand(&in)
+		}
+	}
+	in.Text = strings.Join(strings.Fields(p.source[start:p.start]), " ")
+	p.expect(";")
+	p.kernel.Instructions = append(p.kernel.Instructions, in)
+}
+
+func (p *parser) operand(in *Instruction) {
+	switch {
+	case p.accept("{"):
+		for ; p.before("}"); p.accept(",") {
+			p.scalar(in)
+		}
+	case p.accept("["):
+		if p.scalar(in); p.accept("+") {
+			in.Operands[len(in.Operands)-1].Displacement = int64(p.number())
+		}
+		p.expect("]")
+	default:
+		if p.scalar(in); p.accept("|") {
+			p.scalar(in)
+		}
+	}
+}
+
+func (p *parser) scalar(in *Instruction) {
+	operand := Operand{Register: p.register(p.token)}
+	switch {
+	case operand.Register != nil:
+		p.take()
+	case p.token == "" || p.token == "-" || isDigit(p.token[0]):
+		operand.Value = p.number()
+	case p.token[0] == '%':
+		operand.Special = p.take()
+	default:
+		p.uses = append(p.uses, nameUse{p.take(), len(p.kernel.Instructions), len(in.Operands)})
+	}
+	in.Operands = append(in.Operands, operand)
+}
+
+// resolveNames gives each branch its target, and each variable's name its offset.
+func (p *parser) resolveNames() {
+	k, dynamicAlign := p.kernel, 1
+	for _, use := range p.uses {
+		v, isShared := p.shared[use.name]
+		if _, placed := p.offsets[use.name]; !isShared || placed {
+			continue
+		}
+		if v.Size == 0 {
+			dynamicAlign = max(dynamicAlign, v.Align)
+			continue
+		}
+		p.offsets[use.name] = alignUp(k.StaticShared, v.Align)
+		k.StaticShared = p.offsets[use.name] + v.Size
+	}
+	k.StaticShared = alignUp(k.StaticShared, dynamicAlign)
+
+	for _, use := range p.uses {
+		in := &k.Instructions[use.instruction]
+		offset, placed := p.offsets[use.name]
+		_, isShared := p.shared[use.name]
+		target, isLabel := p.labels[use.name]
+		switch {
+		case p.err != nil:
+			return
+		case isLabel && in.isBranch():
+			in.Target = target
+		case placed:
+			in.Operands[use.operand].Value = uint64(offset)
+		case isShared:
+			in.Operands[use.operand].Value = uint64(k.StaticShared)
+		default:
+			p.line = in.Line
+			p.failf("%q is not a register, label, parameter or shared variable", use.name)
+		}
+	}
+}
+
+func (in *Instruction) isBranch() bool { return in.Opcode == "bra" || in.Opcode == "bra.uni" }
+
+func alignUp(n, alignment int) int { return (n + alignment - 1) / alignment * alignment }

@@ -1,0 +1,187 @@
+package ptxsim
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+)
+
+// stamp says when shared memory was accessed, and by whom: from the top bit down, a time, a warp and a lane.
+// Time only ever advances, so what earlier blocks left behind needs no clearing.
+type stamp uint64
+
+const (
+	laneBits     stamp = 0x3f
+	severalLanes stamp = 32 // in place of a lane: more than one of the warp's
+	wholeWarp    stamp = 33 // in place of a lane: all at once, as in ldmatrix
+	warpShift          = 6
+	warpBits     stamp = 31 << warpShift
+	atomicBit    stamp = 1 << 11
+	oneTick      stamp = 1 << 12
+	inFlight     stamp = math.MaxUint64 &^ (oneTick - 1) // the time of a cp.async that nobody has waited for
+)
+
+func (s stamp) String() string {
+	warp := int(s & warpBits >> warpShift)
+	if s&laneBits >= severalLanes {
+		return fmt.Sprintf("warp %d", warp)
+	}
+	return fmt.Sprintf("thread %d", warp*warpSize+int(s&laneBits))
+}
+
+// cell remembers the accesses to some bytes that a later one could race with.
+type cell struct{ write, read stamp }
+
+// lineBytes is the widest access.
+const lineBytes = 16
+
+// sharedMemory is a block's shared memory, and the history that shows races in it.
+// A line has one cell until a narrower access splits it, so wide accesses are checked in one step.
+type sharedMemory struct {
+	data  []byte
+	grain []uint8 // by line: how many bytes each of its cells covers
+	// cells are by the offset in the line at which they start, and then by line, so that unsplit lines lie together.
+	cells        [lineBytes][]cell
+	now, settled stamp // every access before settled is behind a barrier
+}
+
+func (s *sharedMemory) resize(size int) {
+	lines := (size + lineBytes - 1) / lineBytes
+	s.data, s.grain = resized(s.data, lines*lineBytes)[:size], resized(s.grain, lines)
+	for i := range s.cells {
+		s.cells[i] = resized(s.cells[i], lines)
+	}
+}
+
+func (s *sharedMemory) reset() {
+	fillBytes(s.data, poison)
+	fillBytes(s.grain, lineBytes)
+	s.barrier()
+}
+
+func fillBytes(b []byte, value byte) {
+	if len(b) > 0 {
+		b[0] = value
+	}
+	for n := 1; n < len(b); n *= 2 {
+		copy(b[n:], b[:n])
+	}
+}
+
+func (s *sharedMemory) tick() stamp {
+	s.now += oneTick
+	return s.now
+}
+
+func (s *sharedMemory) barrier() { s.settled = s.tick() }
+
+// covering yields the cells of an aligned access.
+func (s *sharedMemory) covering(address, size uint32) func(func(*cell) bool) {
+	return func(yield func(*cell) bool) {
+		line := address / lineBytes
+		if uint32(s.grain[line]) > size {
+			s.split(line, size)
+		}
+		grain := uint32(s.grain[line])
+		for at := address; at < address+size; at += grain {
+			if !yield(&s.cells[at%lineBytes][line]) {
+				return
+			}
+		}
+	}
+}
+
+func (s *sharedMemory) split(line, grain uint32) {
+	for at := uint32(0); at < lineBytes; at += grain {
+		s.cells[at][line] = s.cells[at&^uint32(s.grain[line]-1)][line]
+	}
+	s.grain[line] = uint8(grain)
+}
+
+// stamp marks an access made now by one of the warp's lanes.
+func (w *warp) stamp(lane int) stamp { return w.block.shared.now | stamp(w.index<<warpShift|lane) }
+
+// ordered reports whether an earlier access is sure to have finished before one by this warp begins.
+func (w *warp) ordered(earlier, now stamp) bool {
+	if earlier < w.block.shared.settled {
+		return true
+	}
+	lane := earlier & laneBits
+	return (earlier^now)&warpBits == 0 && earlier < inFlight && (earlier < w.synced || lane == now&laneBits || lane == wholeWarp)
+}
+
+// joined gives one stamp that races with whatever either of two reads, or two atomic updates, would.
+func (w *warp) joined(earlier, now stamp) stamp {
+	switch {
+	case w.ordered(earlier, now):
+		return now
+	case (earlier^now)&warpBits == 0:
+		return now&^laneBits | severalLanes
+	}
+	return earlier // that warp has had its turn, so it will race with any write before the next barrier
+}
+
+func (w *warp) noteRead(lane int, address, size uint32, now stamp) {
+	for c := range w.block.shared.covering(address, size) {
+		if !w.ordered(c.write, now) {
+			w.failRace(lane, address, "reads", "wrote", c.write)
+		}
+		c.read = w.joined(c.read, now)
+	}
+}
+
+// noteWrite lets threads race to store the value that is already there, as when they all raise one flag.
+func (w *warp) noteWrite(lane int, address, size uint32, now stamp, unchanged bool) {
+	for c := range w.block.shared.covering(address, size) {
+		if !w.ordered(c.read, now) {
+			w.failRace(lane, address, "writes", "read", c.read)
+		}
+		switch {
+		case w.ordered(c.write, now):
+			c.write = now
+		case c.write&now&atomicBit != 0:
+			c.write = w.joined(c.write, now)
+		case unchanged && c.write < inFlight:
+			c.write = now
+		default:
+			w.failRace(lane, address, "writes", "wrote", c.write)
+		}
+	}
+}
+
+func (w *warp) failRace(lane int, address uint32, does, did string, earlier stamp) {
+	if earlier >= inFlight {
+		w.fail(MissingWait, lane, "it %s shared address %d, where a copy by %v has not been waited for", does, address, earlier)
+	}
+	w.fail(Race, lane, "it %s shared address %d, which %v %s with no barrier since", does, address, earlier, did)
+}
+
+// bankConflicts counts the extra passes that an access needs. One pass serves 128 bytes from 32 four-byte banks, so
+// 8- and 16-byte accesses go by half and quarter warps. Lanes that want the same word share it.
+func bankConflicts(addresses *[warpSize]uint32, active mask, size uint32) (extra int64) {
+	shift := bits.TrailingZeros32(max(size, 4))
+	width := 128 >> shift // both the lanes in a pass, and the units of that size in a row of banks
+	for first := 0; first < warpSize; first += width {
+		var depth [warpSize]uint8
+		deepest, pass := uint8(1), active&(allLanes>>(warpSize-width)<<first)
+		for lane := range pass.each {
+			unit := addresses[lane] >> shift
+			bank := unit & uint32(width-1) % warpSize
+			if depth[bank] == 0 || !wantedBy(addresses, pass&(1<<lane-1), unit, shift) {
+				depth[bank]++
+				deepest = max(deepest, depth[bank])
+			}
+		}
+		extra += int64(deepest - 1)
+	}
+	return extra
+}
+
+func wantedBy(addresses *[warpSize]uint32, others mask, unit uint32, shift int) bool {
+	for lane := range others.each {
+		if addresses[lane]>>shift == unit {
+			return true
+		}
+	}
+	return false
+}
