@@ -5,6 +5,8 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"unicode/utf8"
 )
@@ -52,6 +54,7 @@ type bpe struct {
 	fallback     [256]int32 // ids of <0x00> to <0xFF>, for characters outside the vocabulary
 	unknown      string     // stands for the characters that remain; without it they are dropped
 	fuseUnknowns bool
+	spaceSplits  bool // no merge joins a word to the spaces after it
 }
 
 type pair struct{ left, right int32 }
@@ -72,7 +75,35 @@ func newBPE(s modelSpec, byteLevel bool) *bpe {
 			m.fallback[b] = m.id(fmt.Appendf(nil, "<0x%02X>", b))
 		}
 	}
+	m.spaceSplits = !byteLevel && !s.IgnoreMerges && s.Unknown != "" && m.id([]byte(metaspace)) != noToken &&
+		!slices.ContainsFunc(s.Vocab.spellings, func(spelling string) bool { return firstWord(spelling) != spelling })
 	return m
+}
+
+// metaspace is how SentencePiece writes a space.
+const metaspace = "▁"
+
+// firstWord returns text up to the first space that follows something else.
+func firstWord(text string) string {
+	spaces := len(text) - len(strings.TrimLeft(text, metaspace))
+	if end := strings.Index(text[spaces:], metaspace); end >= 0 {
+		return text[:spaces+end]
+	}
+	return text
+}
+
+// appendWords appends the tokens of text. SentencePiece hands over a whole text at once, which is
+// several times faster to merge word by word, where that gives the same tokens.
+func (m *bpe) appendWords(ids []int32, text string, w *word) (_ []int32, err error) {
+	if !m.spaceSplits {
+		return m.appendWord(ids, text, w)
+	}
+	for text != "" && err == nil {
+		first := firstWord(text)
+		ids, err = m.appendWord(ids, first, w)
+		text = text[len(first):]
+	}
+	return ids, err
 }
 
 func (m *bpe) id(spelling []byte) int32 {

@@ -241,3 +241,11 @@ func TestConcurrentEncoding(t *testing.T) {
 	}
 	group.Wait()
 }
+
+func TestSentencePieceMergesMayCrossSpaces(t *testing.T) {
+	s := sentencePieceSketch()
+	s.merges = append(s.merges, "▁ ▁")
+	checkTokens(t, s.build(t), "hi   hi h", " hi|  | hi| |h")
+	s.merges = append(s.merges, "▁hi ▁hi")
+	checkTokens(t, s.build(t), "hi hi h", " hi hi| |h")
+}

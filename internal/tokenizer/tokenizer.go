@@ -117,7 +117,7 @@ func (e *encoding) addRaw(s segment) error {
 // text are never all held at once.
 func (e *encoding) addSplit(s segment, remaining []preTokenizer) (err error) {
 	if len(remaining) == 0 {
-		e.ids, err = e.model.appendWord(e.ids, s.text, &e.word)
+		e.ids, err = e.model.appendWords(e.ids, s.text, &e.word)
 		return err
 	}
 	return remaining[0](s, func(s segment) error { return e.addSplit(s, remaining[1:]) })
