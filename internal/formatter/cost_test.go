@@ -1,0 +1,79 @@
+package formatter
+
+import (
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// huge gives conversations of 16 MiB, by where the bulk is.
+func huge(w writer) map[string]Conversation {
+	message := w.text(50)
+	repeats := 16 << 20 / len(message)
+	bulk := strings.Repeat(message, repeats)
+	return map[string]Conversation{
+		"history":  chat("m", "p", slices.Repeat([]string{message}, repeats)...),
+		"persona":  chat(bulk, "p", message),
+		"scenario": chat("m", bulk, message),
+		"message":  chat("m", "p", bulk),
+		"one word": chat("m", "p", strings.Repeat("a", 16<<20), message),
+	}
+}
+
+// Tokenizing allocates several times its text, so memory shows the work without a clock.
+func TestWorkFollowsTheBudget(t *testing.T) {
+	const budget = 400
+	tok := tiny(t, "llama")
+	f := must(New(DefaultConfig(), tok))
+	for name, c := range huge(newWriter(t, 2)) {
+		t.Run(name, func(t *testing.T) {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			in := must(f.Conversation(c, budget))
+			checkInput(t, tok, in, budget, false)
+			checkInput(t, tok, must(f.RewardConversation(c, []string{"a"}, budget))[0], budget, true)
+			runtime.ReadMemStats(&after)
+			if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 16<<20 || in.Truncated < 1<<20 {
+				t.Errorf("allocated %d bytes, and cut %d tokens", allocated, in.Truncated)
+			}
+		})
+	}
+}
+
+func TestALargeCutIsEstimated(t *testing.T) {
+	tok := tiny(t, "llama")
+	text := newWriter(t, 3).text(30_000)
+	in := must(must(New(Config{}, tok)).Text(text, 100))
+	if exact := len(encode(tok, text, true)) - len(in.IDs); in.Truncated < exact*97/100 || in.Truncated > exact*103/100 {
+		t.Errorf("estimated %d tokens cut of %d", in.Truncated, exact)
+	}
+}
+
+func BenchmarkFormat(b *testing.B) {
+	for _, name := range []string{"llama3", "llama2-metaspace"} {
+		tok := fullSize(b, name)
+		w := newWriter(b, 4)
+		c := chat(w.tokens(tok, 200), w.tokens(tok, 50))
+		for range 50 {
+			c.History = append(c.History, Message{"B", w.tokens(tok, 46)})
+		}
+		fits, filling := c, DefaultConfig()
+		fits.History, filling.TruncationStep = c.History[:22], new(0)
+		stable, full, large := must(New(DefaultConfig(), tok)), must(New(filling, tok)), huge(w)
+		candidates := strings.SplitN(w.tokens(tok, 70), " ", 7)
+		run := func(kind string, call func()) {
+			b.Run(name+"/"+kind, func(b *testing.B) {
+				for b.Loop() {
+					call()
+				}
+			})
+		}
+		run("fits", func() { must(stable.Conversation(fits, 1400)) })
+		run("stable cut", func() { must(stable.Conversation(c, 1400)) })
+		run("full cut", func() { must(full.Conversation(c, 1400)) })
+		run("16 MiB history", func() { must(stable.Conversation(large["history"], 1400)) })
+		run("16 MiB message", func() { must(stable.Conversation(large["message"], 1400)) })
+		run("7 rewards", func() { must(stable.RewardConversation(c, candidates, 256)) })
+	}
+}

@@ -1,0 +1,95 @@
+package formatter
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+)
+
+const (
+	// A text of up to exactBytes, or exactBytesPerToken for each token of the budget, is counted whole.
+	exactBytes         = 16 << 10
+	exactBytesPerToken = 16
+	// margin is more tokens than a text can lose by gaining a start, as words merge differently.
+	margin = 64
+)
+
+// encoder tokenizes the trial texts of one call. It keeps its first error, after which every text
+// is empty, so that a search needs no error path.
+type encoder struct {
+	tokenizer     *tokenizer.Tokenizer
+	budget        int
+	before, after []int32 // the automatic tokens
+	repeatBOS     bool    // add BOS even to a text that spells one, as transformers does
+	err           error
+}
+
+func newEncoder(t *tokenizer.Tokenizer, budget int) *encoder {
+	e := &encoder{tokenizer: t, budget: min(budget, NoLimit)}
+	e.before, e.after = t.Surround()
+	return e
+}
+
+// trial is a tokenized text.
+type trial struct {
+	Input
+	body []int32 // IDs, less the automatic tokens
+	size int     // len(IDs), or an estimate for a text so far over the budget that IDs is not kept
+}
+
+// encode tokenizes the last n bytes of d.
+func (e *encoder) encode(d document, n int) trial {
+	if e.err == nil && n > maxTextBytes {
+		e.err = ErrTooLarge
+	}
+	if e.err != nil {
+		return trial{}
+	}
+	parts := d.tail(n)
+	var body []int32
+	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{}); e.err != nil {
+		return trial{}
+	}
+	before := e.before
+	if !e.repeatBOS && len(before) > 0 && len(body) > 0 && body[0] == before[0] {
+		before = nil
+	}
+	var text strings.Builder
+	text.Grow(n)
+	for _, part := range parts {
+		text.WriteString(part.Text)
+	}
+	ids := slices.Concat(before, body, e.after)
+	return trial{Input{IDs: ids, Text: text.String()}, body, len(ids)}
+}
+
+// sample tokenizes the last n bytes of d, or an end of them that is surely over the budget. It
+// starts with the last first bytes.
+func (e *encoder) sample(d document, n, first int) (_ trial, whole bool) {
+	for size := first; size < n && e.err == nil; size *= 4 {
+		if t := e.encode(d, size); t.size > e.budget+margin {
+			return t, false
+		}
+	}
+	return e.encode(d, n), true
+}
+
+// measure counts the tokens of d, with work in proportion to the budget.
+func (e *encoder) measure(d document) trial {
+	n := d.bytes()
+	t, whole := e.sample(d, n, max(exactBytes, exactBytesPerToken*e.budget))
+	if whole {
+		return t
+	}
+	return trial{size: int(min(float64(t.size)*float64(n)/float64(len(t.Text)), NoLimit))}
+}
+
+// finish returns what is kept of an input that had whole tokens.
+func (e *encoder) finish(kept trial, whole int) (Input, error) {
+	if e.err != nil {
+		return Input{}, e.err
+	}
+	kept.Truncated = whole - kept.size
+	return kept.Input, nil
+}

@@ -1,0 +1,128 @@
+// Package formatter turns conversations and raw text into a model's input, cut to a budget of
+// tokens, and builds what a reward model reads for a group of candidates.
+package formatter
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+)
+
+// NoLimit is the budget that cuts nothing.
+const NoLimit = math.MaxInt32
+
+// Config says how a conversation is written and cut. A template is text with {placeholders}, in
+// which {{ and }} are literal braces. An empty one writes nothing.
+type Config struct {
+	MemoryTemplate   string
+	PromptTemplate   string
+	BotTemplate      string
+	UserTemplate     string
+	ResponseTemplate string
+	// TruncateByMessage drops history in whole messages only.
+	TruncateByMessage bool
+	// TruncationStep is the most tokens given up so that later turns share a prefix. Nil is a third
+	// of the budget, and 0 fills it.
+	TruncationStep *int
+}
+
+// DefaultConfig returns the settings of a submission that has none.
+func DefaultConfig() Config {
+	return Config{
+		MemoryTemplate:   "{bot_name}'s Persona: {memory}\n####\n",
+		PromptTemplate:   "{prompt}\n<START>\n",
+		BotTemplate:      "{bot_name}: {message}\n",
+		UserTemplate:     "{user_name}: {message}\n",
+		ResponseTemplate: "{bot_name}:",
+	}
+}
+
+// Conversation is a chat so far. All of it is users' text, in which nothing is a special token.
+type Conversation struct {
+	BotName  string
+	UserName string
+	Memory   string // the persona
+	Prompt   string // the scenario
+	History  []Message
+}
+
+// Message is a turn: the bot's if Sender is the conversation's BotName, and otherwise the user's.
+type Message struct{ Sender, Text string }
+
+// Input is what a model reads.
+type Input struct {
+	IDs []int32
+	// Text is exactly what was tokenized, without the tokens that the tokenizer adds by itself.
+	Text string
+	// Truncated is how many more tokens the uncut input has. It is exact for text of up to 16 KiB,
+	// or 16 bytes for each token of the budget, and beyond that may be estimated from the text's end.
+	// A reward model's inputs leave it 0.
+	Truncated int
+}
+
+// BudgetError reports a budget too small for what can't be cut.
+type BudgetError struct {
+	Budget, Needed int
+	For            string // what needs the tokens, such as "the response_template"
+}
+
+func (e *BudgetError) Error() string {
+	return fmt.Sprintf("a budget of %d tokens is too small for %s: raise it to at least %d", e.Budget, e.For, e.Needed)
+}
+
+// ErrTooLarge reports an input that names and templates, repeated in every turn, have multiplied
+// beyond any model's context.
+var ErrTooLarge = errors.New("the formatted input is above 32 MiB: send less, or cut it with a smaller max_input_tokens")
+
+const maxTextBytes = 32 << 20
+
+// Formatter is a Config bound to a tokenizer. It is safe for concurrent use.
+type Formatter struct {
+	tokenizer                           *tokenizer.Tokenizer
+	memory, prompt, bot, user, response template
+	byMessage                           bool
+	step                                *int
+}
+
+// New checks c.
+func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
+	f := &Formatter{tokenizer: t, byMessage: c.TruncateByMessage}
+	var errs []error
+	parse := func(key, text string) template {
+		parsed, err := parseTemplate(key, text)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s %w", key, err))
+		}
+		return parsed
+	}
+	f.memory = parse("memory_template", c.MemoryTemplate)
+	f.prompt = parse("prompt_template", c.PromptTemplate)
+	f.bot = parse("bot_template", c.BotTemplate)
+	f.user = parse("user_template", c.UserTemplate)
+	f.response = parse("response_template", c.ResponseTemplate)
+	if c.TruncationStep != nil {
+		if f.step = new(*c.TruncationStep); *f.step < 0 {
+			errs = append(errs, fmt.Errorf("truncation_step must not be negative, but is %d", *f.step))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// document lays out the persona, the scenario and each turn, in that order.
+func (f *Formatter) document(c Conversation) document {
+	blocks := make([]block, 0, len(c.History)+3)
+	blocks = append(blocks, block{&f.memory, valid(c.Memory)}, block{&f.prompt, valid(c.Prompt)})
+	for _, m := range c.History {
+		turn := block{&f.user, valid(m.Text)}
+		if m.Sender == c.BotName {
+			turn.template = &f.bot
+		}
+		blocks = append(blocks, turn)
+	}
+	return document{botName: valid(c.BotName), userName: valid(c.UserName), blocks: blocks}
+}

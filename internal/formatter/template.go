@@ -1,0 +1,59 @@
+package formatter
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	botName  = "{bot_name}"
+	userName = "{user_name}"
+)
+
+// placeholders are those that each template may use.
+var placeholders = map[string][]string{
+	"memory_template":   {botName, userName, "{memory}"},
+	"prompt_template":   {botName, userName, "{prompt}"},
+	"bot_template":      {botName, userName, "{message}"},
+	"user_template":     {botName, userName, "{message}"},
+	"response_template": {botName, userName},
+}
+
+type template []element
+
+// element is literal text or a placeholder.
+type element struct {
+	text        string
+	placeholder bool
+}
+
+var elementPattern = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+`)
+
+// CheckTemplate says what is wrong with the template that has this key in a submission, in words
+// that follow the key.
+func CheckTemplate(key, text string) error {
+	_, err := parseTemplate(key, text)
+	return err
+}
+
+func parseTemplate(key, text string) (t template, _ error) {
+	const literalBraces = "write {{ and }} for literal braces"
+	for _, s := range elementPattern.FindAllString(valid(text), -1) {
+		switch allowed := placeholders[key]; {
+		case s == "{{" || s == "}}":
+			t = append(t, element{text: s[:1]})
+		case s == "{" || s == "}":
+			return nil, errors.New("has an unmatched " + s + ": " + literalBraces)
+		case s[0] != '{':
+			t = append(t, element{text: s})
+		case slices.Contains(allowed, s):
+			t = append(t, element{text: s, placeholder: true})
+		default:
+			return nil, fmt.Errorf("has the unknown placeholder %s: it may use %s; %s", s, strings.Join(allowed, ", "), literalBraces)
+		}
+	}
+	return t, nil
+}
