@@ -1,0 +1,137 @@
+// Package submission reads the YAML or JSON file that describes a served model.
+//
+// A key that is absent or null leaves its field nil, which differs from zero. The exceptions are
+// strings that can't be empty, and sections, whose own fields are then unset.
+package submission
+
+import (
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/formatter"
+)
+
+// Submission is the whole file. The tags of a field give its key and the checks in decode.go.
+type Submission struct {
+	Name    string   `key:"name"`
+	Aliases []string `key:"aliases"`
+	// Model and RewardModel are absolute if the file names a folder.
+	Model                string `key:"model"`
+	Quantize             string `key:"quantize"`
+	RewardModel          string `key:"reward_model"`
+	RewardQuantize       string `key:"reward_quantize"`
+	RewardURL            string `key:"reward_url"`
+	RewardMaxInputTokens *int64 `key:"reward_max_input_tokens" least:"1"`
+
+	GenerationParams GenerationParams `key:"generation_params"`
+	Formatter        Formatter        `key:"formatter"`
+	RewardFormatter  Formatter        `key:"reward_formatter"`
+	Deploy           Deploy           `key:"deploy"`
+	Gates            Gates            `key:"gates"`
+}
+
+// GenerationParams are defaults for the predict route's parameters. The engine checks their ranges.
+type GenerationParams struct {
+	MaxOutputTokens   *int64   `key:"max_output_tokens"`
+	MinOutputTokens   *int64   `key:"min_output_tokens"`
+	MaxInputTokens    *int64   `key:"max_input_tokens" least:"1"`
+	StoppingWords     []string `key:"stopping_words"`
+	IgnoreEOS         *bool    `key:"ignore_eos"`
+	BestOf            *int64   `key:"best_of"`
+	Details           *bool    `key:"details"`
+	Seed              *int64   `key:"seed"`
+	Temperature       *float64 `key:"temperature"`
+	TopK              *int64   `key:"top_k"`
+	TopP              *float64 `key:"top_p"`
+	MinP              *float64 `key:"min_p"`
+	PresencePenalty   *float64 `key:"presence_penalty"`
+	FrequencyPenalty  *float64 `key:"frequency_penalty"`
+	RepetitionPenalty *float64 `key:"repetition_penalty"`
+}
+
+// Formatter holds the settings that differ from [formatter.DefaultConfig].
+type Formatter struct {
+	MemoryTemplate    *Template `key:"memory_template"`
+	PromptTemplate    *Template `key:"prompt_template"`
+	BotTemplate       *Template `key:"bot_template"`
+	UserTemplate      *Template `key:"user_template"`
+	ResponseTemplate  *Template `key:"response_template"`
+	TruncateByMessage *bool     `key:"truncate_by_message"`
+	TruncationStep    *int      `key:"truncation_step" least:"0"`
+}
+
+// Template is text whose placeholders have been checked.
+type Template string
+
+// Config fills in the defaults.
+func (f Formatter) Config() formatter.Config {
+	c := formatter.DefaultConfig()
+	override := func(text *string, t *Template) {
+		if t != nil {
+			*text = string(*t)
+		}
+	}
+	override(&c.MemoryTemplate, f.MemoryTemplate)
+	override(&c.PromptTemplate, f.PromptTemplate)
+	override(&c.BotTemplate, f.BotTemplate)
+	override(&c.UserTemplate, f.UserTemplate)
+	override(&c.ResponseTemplate, f.ResponseTemplate)
+	if f.TruncateByMessage != nil {
+		c.TruncateByMessage = *f.TruncateByMessage
+	}
+	c.TruncationStep = f.TruncationStep
+	return c
+}
+
+// Deploy says how the model runs on a cluster. Within Kubernetes' own objects, keys are spelled as
+// in a pod.
+type Deploy struct {
+	Namespace      string             `key:"namespace"`
+	Image          string             `key:"image"`
+	Storage        string             `key:"storage"`
+	GPUs           *int               `key:"gpus" least:"0"`
+	MinReplicas    *int               `key:"min_replicas" least:"0"`
+	MaxReplicas    *int               `key:"max_replicas" least:"1"`
+	ServeArgs      []Literal          `key:"serve_args"`
+	Resources      Resources          `key:"resources"`
+	NodeSelector   map[string]Literal `key:"node_selector"`
+	Tolerations    []Toleration       `key:"tolerations"`
+	ServiceAccount string             `key:"service_account"`
+	EnvFrom        []EnvSource        `key:"env_from"`
+}
+
+// Literal is text that may look like a number or a boolean, kept as it was written.
+type Literal string
+
+// Resources holds quantities, such as 4 or 16Gi, by resource name.
+type Resources struct {
+	Requests map[string]Literal `key:"requests"`
+	Limits   map[string]Literal `key:"limits"`
+}
+
+// Toleration lets a pod run on tainted nodes.
+type Toleration struct {
+	Key               string  `key:"key"`
+	Operator          string  `key:"operator"`
+	Value             Literal `key:"value"`
+	Effect            string  `key:"effect"`
+	TolerationSeconds *int64  `key:"tolerationSeconds"`
+}
+
+// EnvSource is an entry of a container's envFrom.
+type EnvSource struct {
+	Prefix       string     `key:"prefix"`
+	ConfigMapRef *Reference `key:"configMapRef"`
+	SecretRef    *Reference `key:"secretRef"`
+}
+
+// Reference names a ConfigMap or a Secret.
+type Reference struct {
+	Name     string `key:"name"`
+	Optional *bool  `key:"optional"`
+}
+
+// Gates are what a candidate must achieve before it goes live.
+type Gates struct {
+	MinThroughput *float64       `key:"min_throughput" least:"0"` // requests a second
+	LatencyTarget *time.Duration `key:"latency_target"`
+}
