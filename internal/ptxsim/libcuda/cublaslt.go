@@ -1,0 +1,224 @@
+//go:build sim
+
+package libcuda
+
+import "C"
+
+import (
+	"errors"
+	"unsafe"
+)
+
+// From cublasLt.h and the headers that it includes.
+const (
+	ltVersion = 120900
+
+	typeF32, typeBF16 = 0, 14
+	computeF32        = 68
+
+	attributeTransposeA, attributeTransposeB = 3, 4
+	notTransposed, transposed                = 0, 1
+
+	preferWorkspace, preferReductions  = 1, 3
+	preferAlignmentA, preferAlignmentD = 5, 8 // with B and C between them
+	reduceInPlace, reduceInOutputType  = 1, 4
+	everyReduction                     = 7
+
+	defaultAlignment, workspaceAlignment = 256, 256
+)
+
+type ltHandle struct{}
+
+func (*ltHandle) kind() string { return "cuBLASLt handle" }
+
+type ltOperation struct{ transposeA, transposeB bool }
+
+func (*ltOperation) kind() string { return "cuBLASLt operation" }
+
+// ltLayout is a column-major BF16 matrix: element (row, column) lies at row + column x leading.
+type ltLayout struct{ rows, columns, leading int }
+
+func (*ltLayout) kind() string { return "cuBLASLt layout" }
+
+// ltPreference is what the caller allows. The algorithm that it gets in return takes every one of those liberties.
+type ltPreference struct {
+	workspace  uint64
+	alignment  [4]uint32 // of A, B, C and D
+	reductions uint32
+}
+
+func (*ltPreference) kind() string { return "cuBLASLt preference" }
+
+// ltAlgorithm fits in the 64 opaque bytes of the real one.
+type ltAlgorithm struct {
+	needs  ltPreference
+	chosen bool
+}
+
+type ltHeuristicResult struct {
+	algorithm [8]uint64
+	workspace uint64
+	state     int32
+	_         [5]int32
+}
+
+// ltCall runs the body of a cuBLASLt call.
+func ltCall(body func(*context) error) int32 {
+	mu.Lock()
+	defer mu.Unlock()
+	c, err := currentContext()
+	if err == nil {
+		err = body(c)
+	}
+	return ltStatuses.report(err)
+}
+
+func ltDestroy[T object](handle uintptr) int32 {
+	return ltCall(func(c *context) error {
+		_, err := find[T](c, handle)
+		if err == nil {
+			delete(c.objects, handle)
+		}
+		return err
+	})
+}
+
+// readAttribute reads a value whose size must be exactly that of its attribute.
+func readAttribute[T uint32 | uint64](into *T, value unsafe.Pointer, size uintptr) error {
+	if size != unsafe.Sizeof(*into) {
+		return ltInvalidValue.errorf("the attribute has %d bytes, but was given %d", unsafe.Sizeof(*into), size)
+	}
+	*into = *(*T)(value)
+	return nil
+}
+
+//export sim_cublasLtGetVersion
+func sim_cublasLtGetVersion() uintptr { return ltVersion }
+
+//export sim_cublasLtCreate
+func sim_cublasLtCreate(handle *uintptr) int32 {
+	return ltCall(func(c *context) error {
+		if err := forbidDuringCapture("starting cuBLASLt"); err != nil {
+			return err
+		}
+		*handle = c.add(&ltHandle{})
+		return nil
+	})
+}
+
+//export sim_cublasLtDestroy
+func sim_cublasLtDestroy(handle uintptr) int32 {
+	if status := ltCall((*context).synchronize); status != 0 {
+		return status
+	}
+	return ltDestroy[*ltHandle](handle)
+}
+
+//export sim_cublasLtMatmulDescCreate
+func sim_cublasLtMatmulDescCreate(handle *uintptr, computeType, scaleType int32) int32 {
+	return ltCall(func(c *context) error {
+		if computeType != computeF32 || scaleType != typeF32 {
+			return ltNotSupported.errorf("BF16 products compute and scale in float32, not in types %d and %d", computeType, scaleType)
+		}
+		*handle = c.add(&ltOperation{})
+		return nil
+	})
+}
+
+//export sim_cublasLtMatmulDescSetAttribute
+func sim_cublasLtMatmulDescSetAttribute(handle uintptr, attribute int32, value unsafe.Pointer, size uintptr) int32 {
+	return ltCall(func(c *context) error {
+		operation, err := find[*ltOperation](c, handle)
+		if err != nil {
+			return err
+		}
+		transpose := map[int32]*bool{attributeTransposeA: &operation.transposeA, attributeTransposeB: &operation.transposeB}[attribute]
+		if transpose == nil {
+			return ltNotSupported.errorf("the simulator has no operation attribute %d", attribute)
+		}
+		var setting uint32
+		if err := readAttribute(&setting, value, size); err != nil {
+			return err
+		}
+		if setting != notTransposed && setting != transposed {
+			return ltInvalidValue.errorf("%d is no transposition of a real matrix", setting)
+		}
+		*transpose = setting == transposed
+		return nil
+	})
+}
+
+//export sim_cublasLtMatmulDescDestroy
+func sim_cublasLtMatmulDescDestroy(handle uintptr) int32 { return ltDestroy[*ltOperation](handle) }
+
+//export sim_cublasLtMatrixLayoutCreate
+func sim_cublasLtMatrixLayoutCreate(handle *uintptr, dataType int32, rows, columns, leading int) int32 {
+	return ltCall(func(c *context) error {
+		if dataType != typeBF16 {
+			return ltNotSupported.errorf("the simulator has no matrices of type %d", dataType)
+		}
+		if rows <= 0 || columns <= 0 || leading < rows {
+			return ltInvalidValue.errorf("a column-major matrix of %d x %d cannot have leading dimension %d", rows, columns, leading)
+		}
+		*handle = c.add(&ltLayout{rows, columns, leading})
+		return nil
+	})
+}
+
+//export sim_cublasLtMatrixLayoutDestroy
+func sim_cublasLtMatrixLayoutDestroy(handle uintptr) int32 { return ltDestroy[*ltLayout](handle) }
+
+//export sim_cublasLtMatmulPreferenceCreate
+func sim_cublasLtMatmulPreferenceCreate(handle *uintptr) int32 {
+	return ltCall(func(c *context) error {
+		*handle = c.add(&ltPreference{
+			alignment:  [4]uint32{defaultAlignment, defaultAlignment, defaultAlignment, defaultAlignment},
+			reductions: everyReduction,
+		})
+		return nil
+	})
+}
+
+//export sim_cublasLtMatmulPreferenceSetAttribute
+func sim_cublasLtMatmulPreferenceSetAttribute(handle uintptr, attribute int32, value unsafe.Pointer, size uintptr) int32 {
+	return ltCall(func(c *context) error {
+		preference, err := find[*ltPreference](c, handle)
+		switch {
+		case err != nil:
+			return err
+		case attribute == preferWorkspace:
+			return readAttribute(&preference.workspace, value, size)
+		case attribute == preferReductions:
+			return readAttribute(&preference.reductions, value, size)
+		case preferAlignmentA <= attribute && attribute <= preferAlignmentD:
+			return readAttribute(&preference.alignment[attribute-preferAlignmentA], value, size)
+		default:
+			return ltNotSupported.errorf("the simulator has no preference attribute %d", attribute)
+		}
+	})
+}
+
+//export sim_cublasLtMatmulPreferenceDestroy
+func sim_cublasLtMatmulPreferenceDestroy(handle uintptr) int32 {
+	return ltDestroy[*ltPreference](handle)
+}
+
+//export sim_cublasLtMatmulAlgoGetHeuristic
+func sim_cublasLtMatmulAlgoGetHeuristic(handle, operation, layoutA, layoutB, layoutC, layoutD, preferenceHandle uintptr,
+	wanted int32, results unsafe.Pointer, found *int32,
+) int32 {
+	return ltCall(func(c *context) error {
+		_, productErr := c.describeProduct(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
+		preference, preferenceErr := find[*ltPreference](c, preferenceHandle)
+		if err := errors.Join(forbidDuringCapture("asking cuBLASLt's heuristic"), productErr, preferenceErr); err != nil {
+			return err
+		}
+		if wanted < 1 {
+			return ltInvalidValue.errorf("%d algorithms were asked for", wanted)
+		}
+		*(*ltHeuristicResult)(results) = ltHeuristicResult{workspace: preference.workspace}
+		*(*ltAlgorithm)(results) = ltAlgorithm{needs: *preference, chosen: true}
+		*found = 1
+		return nil
+	})
+}

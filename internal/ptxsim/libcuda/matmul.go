@@ -1,0 +1,217 @@
+//go:build sim
+
+package libcuda
+
+import "C"
+
+import (
+	"errors"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/ptxsim"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+const bf16Bytes = 2
+
+// matrix is an operand as the product sees it, after any transposition. The steps are in elements.
+type matrix struct {
+	address             uint64
+	rows, columns       int
+	rowStep, columnStep int
+}
+
+func (l *ltLayout) matrix(transpose bool) matrix {
+	m := matrix{rows: l.rows, columns: l.columns, rowStep: 1, columnStep: l.leading}
+	if transpose {
+		return m.transpose()
+	}
+	return m
+}
+
+func (m matrix) transpose() matrix {
+	return matrix{m.address, m.columns, m.rows, m.columnStep, m.rowStep}
+}
+
+func (m matrix) at(row, column int) uint64 {
+	return m.address + uint64(row*m.rowStep+column*m.columnStep)*bf16Bytes
+}
+
+// span is the bytes from the first element to the end of the last.
+func (m matrix) span() int64 { return int64(m.at(m.rows-1, m.columns-1)-m.address) + bf16Bytes }
+
+func (m matrix) bytes() int64 { return int64(m.rows * m.columns * bf16Bytes) }
+
+// readRow fills dst, by way of scratch.
+func (m matrix) readRow(memory *ptxsim.Memory, row int, dst []float32, scratch []byte) error {
+	together := 1
+	if m.columnStep == 1 {
+		together = m.columns
+	}
+	for column := 0; column < m.columns; column += together {
+		if err := memory.Read(scratch[column*bf16Bytes:][:together*bf16Bytes], m.at(row, column)); err != nil {
+			return err
+		}
+	}
+	floats.Decode(dst, scratch, kernels.BF16)
+	return nil
+}
+
+// product is d = alpha x a x b.
+type product struct {
+	a, b, d matrix
+	alpha   float32
+	needs   ltPreference
+}
+
+// describeProduct checks that the layouts of A, B, C and D make a product.
+func (c *context) describeProduct(handle, operationHandle uintptr, layoutHandles [4]uintptr) (product, error) {
+	var layouts [4]*ltLayout
+	_, handleErr := find[*ltHandle](c, handle)
+	operation, operationErr := find[*ltOperation](c, operationHandle)
+	errs := []error{handleErr, operationErr}
+	for i, layoutHandle := range layoutHandles {
+		layout, err := find[*ltLayout](c, layoutHandle)
+		layouts[i], errs = layout, append(errs, err)
+	}
+	if err := errors.Join(errs...); err != nil {
+		return product{}, err
+	}
+	a, b, d := layouts[0].matrix(operation.transposeA), layouts[1].matrix(operation.transposeB), layouts[3].matrix(false)
+	if addend := layouts[2]; a.columns != b.rows || a.rows != d.rows || b.columns != d.columns || addend.rows != d.rows || addend.columns != d.columns {
+		return product{}, ltInvalidValue.errorf("op(A) of %d x %d, op(B) of %d x %d, C of %d x %d and D of %d x %d do not agree",
+			a.rows, a.columns, b.rows, b.columns, addend.rows, addend.columns, d.rows, d.columns)
+	}
+	return product{a: a, b: b, d: d}, nil
+}
+
+// checkAlignment holds the addresses of A, B, C and D, and the workspace, to what the algorithm needs.
+func (p *ltPreference) checkAlignment(addresses [4]uint64, workspace, workspaceSize uint64) error {
+	for i, address := range addresses {
+		if address%uint64(max(p.alignment[i], bf16Bytes)) != 0 {
+			return ltNotSupported.errorf("%c at %#x is not aligned to the %d bytes that the heuristic was promised", 'A'+i, address, p.alignment[i])
+		}
+	}
+	if workspace%workspaceAlignment != 0 {
+		return ltInvalidValue.errorf("the workspace at %#x is not aligned to %d bytes", workspace, workspaceAlignment)
+	}
+	if workspaceSize < p.workspace {
+		return ltInvalidValue.errorf("the workspace has %d bytes, but the algorithm needs %d", workspaceSize, p.workspace)
+	}
+	return nil
+}
+
+//export sim_cublasLtMatmul
+func sim_cublasLtMatmul(handle, operation uintptr, alpha *float32, a uint64, layoutA uintptr, b uint64, layoutB uintptr,
+	beta *float32, addend uint64, layoutC uintptr, d uint64, layoutD uintptr,
+	algorithmPointer unsafe.Pointer, workspace, workspaceSize uint64, streamHandle uintptr,
+) int32 {
+	return ltCall(func(c *context) error {
+		p, productErr := c.describeProduct(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
+		s, streamErr := c.stream(streamHandle)
+		if err := errors.Join(productErr, streamErr); err != nil {
+			return err
+		}
+		algorithm := (*ltAlgorithm)(algorithmPointer)
+		if algorithm == nil || !algorithm.chosen || *beta != 0 {
+			return ltNotSupported.errorf("the simulator needs an algorithm from the heuristic, and a beta of zero")
+		}
+		p.a.address, p.b.address, p.d.address, p.alpha, p.needs = a, b, d, *alpha, algorithm.needs
+		if err := p.needs.checkAlignment([4]uint64{a, b, addend, d}, workspace, workspaceSize); err != nil {
+			return err
+		}
+		return s.launch(MatmulKernel, func(counters *ptxsim.Counters) error {
+			err := errors.Join(
+				c.count(counters, p.a, ptxsim.Traffic{Loaded: p.a.bytes()}),
+				c.count(counters, p.b, ptxsim.Traffic{Loaded: p.b.bytes()}),
+				c.count(counters, p.d, ptxsim.Traffic{Stored: p.d.bytes()}),
+				c.memory.Fill(workspace, int64(workspaceSize), 0xff), // whatever was kept there is lost
+			)
+			if err == nil {
+				err = p.compute(c.memory)
+			}
+			if err != nil {
+				return illegalAddress.errorf("%s: %w", MatmulKernel, err)
+			}
+			return nil
+		})
+	})
+}
+
+// count checks that a matrix lies in one allocation, and adds to that allocation's traffic.
+func (c *context) count(counters *ptxsim.Counters, m matrix, traffic ptxsim.Traffic) error {
+	if err := c.checkRange(m.address, m.span()); err != nil {
+		return err
+	}
+	base, _, err := c.memory.Extent(m.address)
+	counters.AddTraffic(base, traffic)
+	return err
+}
+
+// compute holds all of b, but only a row of a to each worker, since a is the weights.
+func (p product) compute(memory *ptxsim.Memory) error {
+	m, n, k := p.d.rows, p.d.columns, p.a.columns
+	columns, scratch := make([]float32, n*k), make([]byte, max(m, k)*bf16Bytes)
+	for j := range n {
+		if err := p.b.transpose().readRow(memory, j, columns[j*k:][:k], scratch); err != nil {
+			return err
+		}
+	}
+	result := make([]float32, n*m)
+	var group errgroup.Group
+	workers := runtime.GOMAXPROCS(0)
+	for worker := range workers {
+		group.Go(func() error {
+			row, scratch := make([]float32, k), make([]byte, k*bf16Bytes)
+			for i := m * worker / workers; i < m*(worker+1)/workers; i++ {
+				if err := p.a.readRow(memory, i, row, scratch); err != nil {
+					return err
+				}
+				for j := range n {
+					result[j*m+i] = p.alpha * p.splitSum(row, columns[j*k:][:k])
+				}
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for j := range n {
+		floats.Encode(scratch, result[j*m:][:m], kernels.BF16)
+		if err := memory.Write(p.d.at(0, j), scratch[:m*bf16Bytes]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// splitSum is a dot product split along K, whose halves are rounded to BF16 unless the caller ruled that out.
+func (p *product) splitSum(x, y []float32) float32 {
+	half := len(x) / 2
+	sums := [2]float32{dot(x[:half], y[:half]), dot(x[half:], y[half:])}
+	if p.needs.reductions&(reduceInPlace|reduceInOutputType) != 0 {
+		var rounded [2 * bf16Bytes]byte
+		floats.Encode(rounded[:], sums[:], kernels.BF16)
+		floats.Decode(sums[:], rounded[:], kernels.BF16)
+	}
+	if host.faults.CorruptCuBLASLt {
+		return sums[0]
+	}
+	return sums[0] + sums[1]
+}
+
+func dot(x, y []float32) float32 {
+	var s0, s1, s2, s3 float32
+	for ; len(x) >= 4 && len(y) >= 4; x, y = x[4:], y[4:] {
+		s0, s1, s2, s3 = s0+x[0]*y[0], s1+x[1]*y[1], s2+x[2]*y[2], s3+x[3]*y[3]
+	}
+	for i := range x {
+		s0 += x[i] * y[i]
+	}
+	return s0 + s1 + s2 + s3
+}
