@@ -92,7 +92,8 @@ func (w *warp) choosePath() {
 		w.fail(MissingLanes, stuck.lanes.first(), "lanes %#08x wait for others, which wait at PTX line %d",
 			stuck.lanes, w.block.launch.kernel.source.Instructions[w.parked[len(w.parked)-1].pc].Line)
 	}
-	w.path, w.parked, w.yieldAt = w.parked[i], slices.Delete(w.parked, i, i+1), math.MaxInt
+	w.path, w.yieldAt = w.parked[i], math.MaxInt
+	w.parked = slices.Delete(w.parked, i, i+1)
 	if i < len(w.parked) {
 		w.yieldAt = w.parked[i].pc
 	}
