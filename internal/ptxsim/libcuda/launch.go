@@ -14,27 +14,30 @@ import (
 
 const slotBytes = 8
 
-// countArguments finds what the driver's interface doesn't say, from how gorgonia lays a launch out:
-// a list from malloc, whose entries point at consecutive slots.
-// It frees the list next, and wiping it keeps the next list in that memory from seeming longer than it is.
-// An empty list counts as one.
-func countArguments(list unsafe.Pointer) (count int) {
+// takeSlots gives a launch's arguments. The driver's interface doesn't say how many there are, but gorgonia
+// passes a list from malloc whose entries point at consecutive slots. An empty list looks like a list of one.
+// gorgonia frees the list next, and wiping it keeps a later one in that memory from seeming longer than it is.
+func takeSlots(list unsafe.Pointer) []uint64 {
 	entries := unsafe.Slice((*uintptr)(list), C.malloc_usable_size(list)/slotBytes)
+	defer clear(entries)
+	count := 1
 	for count < len(entries) && entries[count] == entries[0]+uintptr(count*slotBytes) {
 		count++
 	}
-	clear(entries[1:])
-	return count
+	if entries[0] == 0 {
+		return nil
+	}
+	return unsafe.Slice(*(**uint64)(list), count)
 }
 
 // arguments cuts each slot to its parameter's size.
-func (f *function) arguments(list unsafe.Pointer, count int) ([][]byte, error) {
-	if count != max(len(f.Params), 1) {
-		return nil, invalidValue.errorf("%s takes %d arguments, but was given %d", f.Name, len(f.Params), count)
+func (f *function) arguments(slots []uint64) ([][]byte, error) {
+	if len(slots) < len(f.Params) || len(slots) > max(len(f.Params), 1) {
+		return nil, invalidValue.errorf("%s takes %d arguments, but was given %d", f.Name, len(f.Params), len(slots))
 	}
 	args := make([][]byte, len(f.Params))
-	for i, entry := range unsafe.Slice((**uint64)(list), len(args)) {
-		slot, size := *entry, f.Params[i].Size
+	for i := range args {
+		slot, size := slots[i], f.Params[i].Size
 		if size > slotBytes {
 			return nil, invalidValue.errorf("%s: argument %d has %d bytes, but gorgonia passes only %d", f.Name, i, size, slotBytes)
 		}
@@ -70,7 +73,7 @@ func (s *stream) launch(name string, run func(*ptxsim.Counters) error) error {
 func sim_cuLaunchKernel(handle uintptr, gridX, gridY, gridZ, blockX, blockY, blockZ, shared uint32,
 	streamHandle uintptr, list, _ unsafe.Pointer,
 ) int32 {
-	count := countArguments(list)
+	slots := takeSlots(list)
 	return onStream(streamHandle, func(s *stream) error {
 		f, err := find[*function](s.context, handle)
 		if err != nil {
@@ -84,7 +87,7 @@ func sim_cuLaunchKernel(handle uintptr, gridX, gridY, gridZ, blockX, blockY, blo
 		if launch.SharedBytes > f.sharedLimit {
 			return invalidValue.errorf("%s asks for %d bytes of dynamic shared memory, but its limit is set to %d", f.Name, shared, f.sharedLimit)
 		}
-		if launch.Args, err = f.arguments(list, count); err != nil {
+		if launch.Args, err = f.arguments(slots); err != nil {
 			return err
 		}
 		if err := f.Check(launch); err != nil {

@@ -1,0 +1,219 @@
+//go:build cuda && sim
+
+package cublaslt
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"gorgonia.org/cu"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
+)
+
+// No two sizes are equal, so that none can stand in for another.
+var ragged = Shape{Rows: 5, Outputs: 48, Inputs: 96, InStride: 112, WeightStride: 128, OutStride: 64}
+
+// Attributes and values from cublasLt.h, with which the tests undo what Open sets.
+const (
+	transposeA, transposeB          = 3, 4
+	workspaceLimit, reductionScheme = 1, 3
+	alignmentOfA                    = 5
+)
+
+// rig is a product's operands on a simulated device. They are aligned to 16 bytes and no more.
+type rig struct {
+	*testing.T
+	*Library
+	shape                       Shape
+	stream                      cu.Stream
+	out, in, weights, workspace cu.DevicePtr
+	want                        []byte
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(driver.Explain(err))
+	}
+	return value
+}
+
+func (r *rig) ok(errs ...error) {
+	r.Helper()
+	if err := errors.Join(errs...); err != nil {
+		r.Fatal(driver.Explain(err))
+	}
+}
+
+func (r *rig) expect(err error, words string) {
+	r.Helper()
+	if err = driver.Explain(err); err == nil || !strings.Contains(err.Error(), words) {
+		r.Fatalf("got %v, want %q", err, words)
+	}
+}
+
+func encode(numbers []float32) []byte {
+	data := make([]byte, 2*len(numbers))
+	floats.Encode(data, numbers, kernels.BF16)
+	return data
+}
+
+func newRig(t *testing.T, s Shape) *rig {
+	runtime.LockOSThread()
+	t.Cleanup(runtime.UnlockOSThread)
+	t.Cleanup(libcuda.Configure(libcuda.Config{}))
+	r := &rig{T: t, shape: s}
+	r.ok(driver.Open(), cu.SetCurrentContext(must(cu.Device(0).RetainPrimaryCtx())))
+	r.Library, r.stream, r.workspace = must(Open()), must(cu.MakeStream(cu.NonBlocking)), must(cu.MemAlloc(WorkspaceBytes))
+
+	random := rand.New(rand.NewPCG(1, 2))
+	fill := func(count int) ([]float32, cu.DevicePtr) {
+		numbers := make([]float32, count)
+		for i := range numbers {
+			numbers[i] = float32(random.IntN(61) - 30) // so that sums are exact in float32, but not in BF16
+		}
+		address, pinned := must(cu.MemAlloc(int64(16+2*count)))+16, must(driver.AllocPinned(2*count))
+		copy(pinned, encode(numbers))
+		r.ok(cu.MemcpyHtoDAsync(address, unsafe.Pointer(&pinned[0]), int64(len(pinned)), r.stream))
+		return numbers, address
+	}
+	var in, weights, out []float32
+	in, r.in = fill(s.Rows * s.InStride)
+	weights, r.weights = fill(s.Outputs * s.WeightStride)
+	out, r.out = fill(s.Rows * s.OutStride)
+	for row := range s.Rows {
+		for output := range s.Outputs {
+			var sum float32
+			for i := range s.Inputs {
+				sum += in[row*s.InStride+i] * weights[output*s.WeightStride+i]
+			}
+			out[row*s.OutStride+output] = sum
+		}
+	}
+	r.want = encode(out)
+	return r
+}
+
+func (r *rig) run() error {
+	product, err := r.Prepare(r.shape)
+	if err != nil {
+		return err
+	}
+	return product.Run(r.stream, r.out, r.in, r.weights, r.workspace)
+}
+
+// correct says whether the output is right, with the gaps between its rows untouched.
+func (r *rig) correct() bool {
+	got := must(driver.AllocPinned(len(r.want)))
+	r.ok(cu.MemcpyDtoHAsync(unsafe.Pointer(&got[0]), r.out, int64(len(got)), r.stream), r.stream.Synchronize())
+	return bytes.Equal(got, r.want)
+}
+
+func TestProduct(t *testing.T) {
+	r := newRig(t, ragged)
+	r.ok(r.run())
+	if !r.correct() {
+		t.Error("the product is wrong")
+	}
+	if r.Version() != 120900 {
+		t.Errorf("version %d", r.Version())
+	}
+	stats := libcuda.TakeStats(0).Kernels[libcuda.MatmulKernel]
+	if stats.Runs != 1 || stats.Global[uint64(r.weights-16)].Loaded != 2*48*96 || stats.Global[uint64(r.out-16)].Stored != 2*5*48 {
+		t.Errorf("stats: %+v", stats)
+	}
+}
+
+func TestAPreparedProductCanBeCaptured(t *testing.T) {
+	r := newRig(t, ragged)
+	_, err := driver.Capture(r.stream, r.run)
+	r.expect(err, "heuristic is illegal during capture")
+	_, err = driver.Capture(r.stream, func() error { _, err := Open(); return err })
+	r.expect(err, "starting cuBLASLt is illegal during capture")
+
+	must(r.Prepare(ragged))
+	graph := must(driver.Capture(r.stream, r.run))
+	if r.correct() {
+		t.Error("capture ran the product")
+	}
+	if r.ok(graph.Launch(r.stream)); !r.correct() {
+		t.Error("the graph's product is wrong")
+	}
+}
+
+func TestCloseLeavesNothing(t *testing.T) {
+	r := newRig(t, ragged)
+	narrow := ragged
+	narrow.OutStride = 32
+	_, err := r.Prepare(narrow)
+	r.expect(err, "leading dimension 32")
+	r.ok(r.run(), r.Close())
+	if live := libcuda.Live(0); slices.ContainsFunc(live, func(name string) bool { return strings.Contains(name, "cuBLASLt") }) {
+		t.Errorf("live: %q", live)
+	}
+}
+
+func TestOpenFails(t *testing.T) {
+	r := newRig(t, ragged)
+	r.ok(cu.SetCurrentContext(cu.CUContext{}))
+	_, err := Open()
+	r.expect(err, "no current context")
+	defer libcuda.Configure(libcuda.Config{NoCuBLASLt: true})()
+	if _, err := Open(); !errors.Is(err, ErrAbsent) {
+		t.Errorf("got %v, want ErrAbsent", err)
+	}
+}
+
+func TestBrokenRulesAreCaught(t *testing.T) {
+	for words, plant := range map[string]func(*rig){
+		"multiples of 16":            func(r *rig) { r.shape.Inputs = 88 },
+		"not aligned to the 16":      func(r *rig) { r.in += 8 },
+		"not aligned to the 256":     func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, alignmentOfA, uint32(256))) },
+		"not aligned to 256":         func(r *rig) { r.workspace += 128 },
+		"the algorithm needs":        func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint64(1<<30))) },
+		"do not agree":               func(r *rig) { r.ok(set(r.Library, r.setOperation, r.operation, transposeA, uint32(0))) },
+		"out of bounds":              func(r *rig) { r.workspace = must(cu.MemAlloc(WorkspaceBytes / 2)) },
+		"overrun an allocation":      func(r *rig) { r.shape.Rows++ },
+		"memory, or was freed":       func(r *rig) { r.ok(r.stream.Synchronize(), cu.MemFree(r.weights-16)) },
+		"belongs to another context": func(r *rig) { r.ok(cu.SetCurrentContext(must(cu.Device(1).RetainPrimaryCtx()))) },
+	} {
+		t.Run(words, func(t *testing.T) {
+			r := newRig(t, ragged)
+			plant(r)
+			err := r.run()
+			if err == nil {
+				err = r.stream.Synchronize()
+			}
+			r.expect(err, words)
+		})
+	}
+	r := newRig(t, ragged)
+	r.expect(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint32(0)), "has 8 bytes, but was given 4")
+}
+
+func TestWrongNumbersCanBeHad(t *testing.T) {
+	square := Shape{32, 32, 32, 32, 32, 32}
+	for name, plant := range map[string]func(*rig){
+		"injected":             func(r *rig) { r.Cleanup(libcuda.Inject(libcuda.Faults{CorruptCuBLASLt: true})) },
+		"sums reduced in BF16": func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, reductionScheme, uint32(7))) },
+		"A not transposed":     func(r *rig) { r.ok(set(r.Library, r.setOperation, r.operation, transposeA, uint32(0))) },
+		"B transposed":         func(r *rig) { r.ok(set(r.Library, r.setOperation, r.operation, transposeB, uint32(1))) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, square)
+			plant(r)
+			if r.ok(r.run()); r.correct() {
+				t.Error("the product is still right")
+			}
+		})
+	}
+}
