@@ -27,6 +27,8 @@ type Device struct {
 	// RunsAhead says that Submit returns before the step has run, so that it pays to submit the
 	// next step before collecting this one.
 	RunsAhead bool
+	// BF16 says that it rounds F32 and F16 weights, and buffers that are not precise, to BF16.
+	BF16 bool
 }
 
 // RunnerSpec gives the attention geometry of one model and the size of its page pool.
@@ -43,16 +45,17 @@ type RunnerSpec struct {
 	MaxRows     int // tokens in a step
 }
 
-// PageBytes is the size of one page: 16-bit keys and values for every layer.
+// PageBytes is the size of one page: 16-bit keys and values for every layer, in heads that may be
+// padded to a multiple of 8.
 func (s RunnerSpec) PageBytes() int64 {
-	return int64(s.Layers) * int64(s.KVHeads) * int64(s.HeadSize) * int64(s.PageSize) * 2 * 2
+	return int64(s.Layers) * int64(s.KVHeads) * int64((s.HeadSize+7)&^7) * int64(s.PageSize) * 2 * 2
 }
 
 // Runner runs one model's steps in order. Every backend accepts two uncollected steps.
 type Runner interface {
 	// Submit queues a step, and keeps no reference to the batch. The operations that forward
 	// issues must depend only on [Ops.Rows] and [Ops.Outputs], so that a backend may record them
-	// once and replay them for later batches.
+	// once and replay them for later batches. It may call forward more than once.
 	Submit(batch *Batch, forward func(Ops)) error
 	// Collect waits for the oldest uncollected step. The result is valid until the next call of
 	// either method.
@@ -60,9 +63,12 @@ type Runner interface {
 }
 
 // Ops are the operations of one step. Each works on all the rows of the buffers it is given.
+// Residuals and logits are precise buffers. Embed, Select, Export and the output of Linear take
+// either kind, and all other buffers are not precise.
 // A device failure surfaces in Submit or Collect; mismatched shapes are a bug, and may panic.
 type Ops interface {
-	// Rows and Outputs count the batch's Tokens and Outputs. A backend may round them up.
+	// Rows and Outputs count the batch's Tokens and Outputs. A backend may round them up,
+	// unless the step exports.
 	Rows() int
 	Outputs() int
 
@@ -74,8 +80,8 @@ type Ops interface {
 	// Linear writes activation(in × weightsᵀ + bias).
 	Linear(out, in Buffer, weights Matrix)
 	// RotateStore takes rows of query, key and value heads, in that order. It normalises and
-	// rotates the queries in place, does the same to the keys, and stores keys and values in
-	// their pages. Afterwards only the queries of qkv are defined.
+	// rotates the queries and keys, and stores keys and values in their pages. Afterwards qkv is
+	// good only for an Attend that comes before the next RotateStore.
 	RotateStore(qkv Buffer, layer Attention)
 	// Attend writes causal attention of the queries in qkv over their stored keys and values.
 	// A token's NaN reaches only the rows that see that token.

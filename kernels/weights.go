@@ -30,7 +30,7 @@ type Format uint8
 
 // The formats in memory.
 const (
-	// AsStored keeps the tensors' own type.
+	// AsStored keeps the tensors' own type, but see [Device.BF16].
 	AsStored Format = iota
 	// Int8 rounds each row to multiples of its largest magnitude over 127. A backend may also
 	// round the activations it multiplies with, to 8 bits in blocks of 64.

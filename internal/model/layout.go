@@ -103,5 +103,11 @@ func (p *plan) addBuffers() {
 	p.buffer(&b.delta, kernels.BufferSpec{Rows: rows, Width: c.Hidden})
 	p.buffer(&b.selectedResidual, kernels.BufferSpec{Rows: rows, Width: c.Hidden, Precise: true})
 	p.buffer(&b.selectedAttended, kernels.BufferSpec{Rows: rows, Width: queries})
+	// A row of logits is as wide as the vocabulary, so a whole prompt's would take gigabytes. But
+	// each pass reads the head again, which a GPU's wide decode steps would notice.
+	headRows := 64
+	if p.device.RunsAhead {
+		headRows = 256
+	}
 	p.buffer(&b.logits, kernels.BufferSpec{Rows: min(rows, headRows), Width: c.Vocabulary, Precise: true})
 }

@@ -31,7 +31,7 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{backend: backend, format: o.Format, model: &Model{config: config, maxRows: o.MaxRows}}
+	p := &plan{backend: backend, device: backend.Device(), format: o.Format, model: &Model{config: config, maxRows: o.MaxRows}}
 	if o.RandomWeights {
 		p.source = newRandomWeights()
 		p.addModel(usualNames(config))

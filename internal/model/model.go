@@ -7,10 +7,6 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// headRows is how many outputs get logits at a time. A row of logits is as wide as the
-// vocabulary, so scoring a whole prompt at once would take gigabytes.
-const headRows = 64
-
 // Model is a decoder-only transformer on one backend. It runs one step at a time.
 type Model struct {
 	config      *checkpoint.Config
@@ -99,8 +95,8 @@ func (m *Model) forward(ops kernels.Ops, finish func(ops kernels.Ops, logits ker
 	}
 	ops.AddNorm(normed, residual, delta, m.finalNorm)
 
-	for first := 0; first < outputs; first += headRows {
-		logits := b.logits.Slice(0, min(headRows, outputs-first))
+	for first := 0; first < outputs; first += b.logits.Rows {
+		logits := b.logits.Slice(0, min(b.logits.Rows, outputs-first))
 		ops.Linear(logits, normed.Slice(first, first+logits.Rows), m.head)
 		finish(ops, logits, first)
 	}

@@ -18,6 +18,7 @@ type source interface {
 // before the slow part. Each method names the field of the model that run will fill.
 type plan struct {
 	backend kernels.Backend
+	device  kernels.Device // before the model loads
 	source  source
 	format  kernels.Format
 	model   *Model
@@ -32,7 +33,7 @@ func (p *plan) run() (*Model, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	if device := p.backend.Device(); p.bytes > device.FreeMemory {
+	if device := p.device; p.bytes > device.FreeMemory {
 		remedy := "free some memory, or choose a smaller model"
 		if p.format == kernels.AsStored {
 			remedy = "try --quantize int8, " + remedy
@@ -93,6 +94,8 @@ func (p *plan) matrix(dst *kernels.Matrix, name string, spec kernels.MatrixSpec)
 	size := spec.Parts[0].DType.Size()
 	if spec.Format == kernels.Int8 {
 		size = 1
+	} else if p.device.BF16 {
+		size = kernels.BF16.Size()
 	}
 	p.bytes += int64(spec.Rows()) * int64(spec.Parts[0].Cols) * int64(size)
 	p.then(func() (err error) {
