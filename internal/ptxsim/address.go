@@ -81,8 +81,13 @@ func (w *warp) locateGlobal(at *places, o operand, active mask, size uint32, len
 
 // locateIn finds an access to shared memory or the parameters, where only the low 32 bits of an address count.
 func (w *warp) locateIn(data []byte, space string, at *places, addresses *[warpSize]uint32, o operand, active mask, size uint32) {
+	if o.bits == 32 {
+		*addresses = *lanes[uint32](w, o)
+	} else {
+		convert(addresses, lanes[uint64](w, o))
+	}
 	for lane := range active.each {
-		address := uint32(w.address(o, lane))
+		address := addresses[lane] + uint32(o.displacement)
 		if uint64(address)+uint64(size) > uint64(len(data)) {
 			w.fail(OutOfBounds, lane, "%d bytes at %s address %d, where there are %d in all", size, space, int32(address), len(data))
 		}

@@ -92,7 +92,7 @@ func selection[T integer]() form {
 			*d = *b
 		default:
 			for i := range d {
-				d[i] = b[i] ^ (a[i]^b[i])&-T(first>>i&1)
+				d[i] = choose(-T(first>>i&1), b[i], a[i])
 			}
 		}
 		keepActive[T](w, o[0])

@@ -64,11 +64,14 @@ func commitCopies(w *warp, _ *instruction) {
 
 // awaitCopies completes the active lanes' committed groups, but for the newest few.
 func (w *warp) awaitCopies(newest int32) {
+	waiting := w.active
 	for i := range w.copies {
 		c := &w.copies[i]
-		for lane := range (c.lanes & w.active).each {
+		for lane := range (c.lanes & waiting).each {
 			if w.committed[lane]-c.group[lane] > newest {
 				w.land(c, lane)
+			} else {
+				waiting &^= 1 << lane // its later copies are newer still
 			}
 		}
 	}
@@ -77,8 +80,9 @@ func (w *warp) awaitCopies(newest int32) {
 
 func (w *warp) land(c *asyncCopy, lane int) {
 	c.lanes &^= 1 << lane
-	for cell := range w.block.shared.covering(c.addresses[lane], copyBytes) {
-		cell.write = w.stamp(lane)
+	s, address := &w.block.shared, c.addresses[lane]
+	for at, step := address, s.step(address, copyBytes); at < address+copyBytes; at += step {
+		s.cell(at).write = w.stamp(lane)
 	}
 }
 

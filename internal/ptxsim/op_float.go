@@ -24,10 +24,7 @@ func floatRules() []rule {
 		{`max.f32`, binary(ignoringNaN(maximum))},
 		{`min.NaN.f32`, binary(minimum)},
 		{`max.NaN.f32`, binary(maximum)},
-		{`fma.rn.bf16x2`, ternary(func(a, b, c uint32) uint32 {
-			low := fusedMultiplyAddBF16(uint16(a), uint16(b), uint16(c))
-			return pack(low, fusedMultiplyAddBF16(uint16(a>>16), uint16(b>>16), uint16(c>>16)))
-		})},
+		{`fma.rn.bf16x2`, ternaryLoop(fusedMultiplyAddBF16)},
 	}
 	for opcodes, f := range map[string]func(float64) float64{
 		`rcp.(rn|approx)`:  func(x float64) float64 { return 1 / x },
@@ -105,8 +102,22 @@ func fusedMultiplyAdd(d, a, b, c *[warpSize]float32) {
 	}
 }
 
-func fusedMultiplyAddBF16(a, b, c uint16) uint16 {
-	return toBF16(sumToOdd(float64(fromBF16(a))*float64(fromBF16(b)), float64(fromBF16(c))))
+func fusedMultiplyAddBF16(d, a, b, c *[warpSize]uint32) {
+	for i := range d {
+		var both uint32
+		for shift := 0; shift < 32; shift += 16 {
+			x, y, z := fromBF16(uint16(a[i]>>shift)), fromBF16(uint16(b[i]>>shift)), fromBF16(uint16(c[i]>>shift))
+			product := float64(x) * float64(y)
+			// A sum that rounds to a BF16 in float32 is far from halfway, as when integer weights are unpacked.
+			sum := float32(product + float64(z))
+			half := uint16(math.Float32bits(sum) >> 16)
+			if fromBF16(half) != sum {
+				half = toBF16(sumToOdd(product, float64(z)))
+			}
+			both |= uint32(half) << shift
+		}
+		d[i] = both
+	}
 }
 
 // sumToOdd adds, and makes the last bit odd if the sum is inexact. Rounding that to a narrower type gives the same

@@ -14,7 +14,7 @@ func integerRules() []rule {
 			{`mul.hi.u64`, binary(func(a, b uint64) uint64 { high, _ := bits.Mul64(a, b); return high })},
 			{`mul.hi.s64`, binary(multiplyHigh)},
 			{`prmt.b32`, ternaryLoop(permute)},
-			{`lop3.b32`, quaternary(lookUp)},
+			{`lop3.b32`, form{[]int{32, 32, 32, 32, 32}, lookUp}},
 			{`shf.l.wrap.b32`, ternary(func(low, high, n uint32) uint32 { return uint32(join(low, high) << (n % 32) >> 32) })},
 			{`shf.r.wrap.b32`, ternary(func(low, high, n uint32) uint32 { return uint32(join(low, high) >> (n % 32)) })},
 		})
@@ -153,9 +153,21 @@ func permute(d, a, b, selectors *[warpSize]uint32) {
 	}
 }
 
-// lookUp applies a truth table of three inputs to each bit.
-func lookUp(a, b, c, table uint32) uint32 {
-	choose := func(by, zero, one uint32) uint32 { return zero&^by | one&by }
-	pair := func(row int) uint32 { return choose(c, -(table >> row & 1), -(table >> (row + 1) & 1)) }
-	return choose(a, choose(b, pair(0), pair(2)), choose(b, pair(4), pair(6)))
+// lookUp applies a truth table of three inputs, which is a constant, to each bit.
+func lookUp(w *warp, in *instruction) {
+	o := in.operands[:5]
+	d, a, b, c := lanes[uint32](w, w.target(o[0])), lanes[uint32](w, o[1]), lanes[uint32](w, o[2]), lanes[uint32](w, o[3])
+	var rows [8]uint32
+	for i := range rows {
+		rows[i] = -(lanes[uint32](w, o[4])[0] >> i & 1)
+	}
+	for i := range d {
+		d[i] = choose(a[i],
+			choose(b[i], choose(c[i], rows[0], rows[1]), choose(c[i], rows[2], rows[3])),
+			choose(b[i], choose(c[i], rows[4], rows[5]), choose(c[i], rows[6], rows[7])))
+	}
+	keepActive[uint32](w, o[0])
 }
+
+// choose takes each bit from one of two numbers.
+func choose[T integer](by, zero, one T) T { return zero ^ (zero^one)&by }

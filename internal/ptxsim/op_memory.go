@@ -50,9 +50,7 @@ func load[T integer](s space) func(*warp, *instruction) {
 		var addresses [warpSize]uint32
 		count := len(in.operands) - 1
 		size := uint32(count * bitsOf[T]() / 8)
-		for lane := range w.locate(&at, &addresses, s, in.operands[count], size, reading).each {
-			w.noteRead(lane, addresses[lane], size, w.stamp(lane))
-		}
+		w.noteReads(&addresses, w.locate(&at, &addresses, s, in.operands[count], size, reading), size, false)
 		fetch[T](w, in.operands[:count], &at)
 	}
 }

@@ -36,9 +36,7 @@ func loadMatrices(transposed bool) func(*warp, *instruction) {
 		count := len(in.operands) - 1
 		rows := allLanes >> (warpSize - 8*count)
 		w.locateShared(&at, &addresses, in.operands[count], rows, 16, &w.block.counters.BankConflicts.LoadMatrix)
-		for lane := range 8 * count {
-			w.noteRead(lane, addresses[lane], 16, w.stamp(int(wholeWarp)))
-		}
+		w.noteReads(&addresses, rows, 16, true)
 		for i, o := range in.operands[:count] {
 			d := (*[8][8]uint16)(w.pointer(o))
 			for r, p := range at[8*i:][:8] {
@@ -75,12 +73,25 @@ func multiplyMatrices(unpackers ...unpacker) form {
 		for i := range sums {
 			sums[i] = *lanes[float32](w, c[i])
 		}
+		low, high := lanes[uint32](w, b[0]), lanes[uint32](w, b[1])
 		upper, lower, columns := &w.block.tiles[0], &w.block.tiles[1], &w.block.tiles[2]
 		for _, unpack := range unpackers {
 			unpack(upper, lanes[uint32](w, a[0]), lanes[uint32](w, a[2]))
 			unpack(lower, lanes[uint32](w, a[1]), lanes[uint32](w, a[3]))
-			unpack(columns, lanes[uint32](w, b[0]), lanes[uint32](w, b[1]))
-			accumulate(&sums, upper, lower, columns)
+			unpack(columns, low, high)
+			var above, below [8]float32
+			for column := range uint(8) {
+				// A small batch pads B with columns that are all alike.
+				if column == 0 || !repeats(low, column) || !repeats(high, column) {
+					upper.times(&columns[column], &above)
+					lower.times(&columns[column], &below)
+				}
+				// Lane 4r+c has the sums of rows r and r+8, each for columns 2c and 2c+1.
+				for r := range uint(8) {
+					sums[column%2][4*r+column/2] += above[r]
+					sums[column%2+2][4*r+column/2] += below[r]
+				}
+			}
 		}
 		for i := range sums {
 			*lanes[float32](w, d[i]) = sums[i]
@@ -88,20 +99,18 @@ func multiplyMatrices(unpackers ...unpacker) form {
 	}}
 }
 
-// accumulate adds to the four sums of lane 4r+c: rows r and r+8, each by columns 2c and 2c+1.
-func accumulate(sums *[4][warpSize]float32, upper, lower, columns *tile) {
-	for lane := range uint(warpSize) {
-		a0, a1, b0, b1 := &upper[lane/4], &lower[lane/4], &columns[lane%4*2], &columns[lane%4*2+1]
-		sums[0][lane] += dot(a0, b0)
-		sums[1][lane] += dot(a0, b1)
-		sums[2][lane] += dot(a1, b0)
-		sums[3][lane] += dot(a1, b1)
-	}
+// repeats reports whether a register's share of a column is the same as that of the column before.
+func repeats(register *[warpSize]uint32, column uint) bool {
+	return *(*[4]uint32)(register[4*column:]) == *(*[4]uint32)(register[4*column-4:])
 }
 
-func dot(a, b *[16]float32) float32 {
-	return (a[0]*b[0] + a[1]*b[1] + a[2]*b[2] + a[3]*b[3]) + (a[4]*b[4] + a[5]*b[5] + a[6]*b[6] + a[7]*b[7]) +
-		((a[8]*b[8] + a[9]*b[9] + a[10]*b[10] + a[11]*b[11]) + (a[12]*b[12] + a[13]*b[13] + a[14]*b[14] + a[15]*b[15]))
+func (t *tile) times(column *[16]float32, products *[8]float32) {
+	var p0, p1, p2, p3, p4, p5, p6, p7 float32 // separate, so that they stay in registers
+	for k, b := range column {
+		p0, p1, p2, p3 = p0+t[0][k]*b, p1+t[1][k]*b, p2+t[2][k]*b, p3+t[3][k]*b
+		p4, p5, p6, p7 = p4+t[4][k]*b, p5+t[5][k]*b, p6+t[6][k]*b, p7+t[7][k]*b
+	}
+	*products = [8]float32{p0, p1, p2, p3, p4, p5, p6, p7}
 }
 
 func (t *tile) quarter(lane uint) *[4]float32 { return (*[4]float32)(t[lane/4][lane%4*4:]) }

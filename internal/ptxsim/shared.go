@@ -3,7 +3,6 @@ package ptxsim
 import (
 	"fmt"
 	"math"
-	"math/bits"
 )
 
 // stamp says when shared memory was accessed, and by whom: from the top bit down, a time, a warp and a lane.
@@ -75,23 +74,21 @@ func (s *sharedMemory) tick() stamp {
 
 func (s *sharedMemory) barrier() { s.settled = s.tick() }
 
-// covering yields the cells of an aligned access.
-func (s *sharedMemory) covering(address, size uint32) func(func(*cell) bool) {
-	return func(yield func(*cell) bool) {
-		line := address / lineBytes
-		if uint32(s.grain[line]) > size {
-			s.split(line, size)
-		}
-		grain := uint32(s.grain[line])
-		for at := address; at < address+size; at += grain {
-			if !yield(&s.cells[at%lineBytes][line]) {
-				return
-			}
-		}
+// step gives the distance between the cells that an aligned access covers, having split its line if need be.
+func (s *sharedMemory) step(address, size uint32) uint32 {
+	grain := uint32(s.grain[address/lineBytes])
+	if grain > size {
+		s.split(address, size)
 	}
+	return min(grain, size)
 }
 
-func (s *sharedMemory) split(line, grain uint32) {
+func (s *sharedMemory) cell(address uint32) *cell {
+	return &s.cells[address%lineBytes][address/lineBytes]
+}
+
+func (s *sharedMemory) split(address, grain uint32) {
+	line := address / lineBytes
 	for at := uint32(0); at < lineBytes; at += grain {
 		s.cells[at][line] = s.cells[at&^uint32(s.grain[line]-1)][line]
 	}
@@ -121,18 +118,33 @@ func (w *warp) joined(earlier, now stamp) stamp {
 	return earlier // that warp has had its turn, so it will race with any write before the next barrier
 }
 
-func (w *warp) noteRead(lane int, address, size uint32, now stamp) {
-	for c := range w.block.shared.covering(address, size) {
-		if !w.ordered(c.write, now) {
-			w.failRace(lane, address, "reads", "wrote", c.write)
+// noteReads is told whether the lanes read together, on behalf of the whole warp.
+func (w *warp) noteReads(addresses *[warpSize]uint32, active mask, size uint32, together bool) {
+	s, warpNow := &w.block.shared, w.stamp(0)
+	for lane := range active.each {
+		address, now := addresses[lane], warpNow|stamp(lane)
+		if together {
+			now = warpNow | wholeWarp
 		}
-		c.read = w.joined(c.read, now)
+		for at, step := address, s.step(address, size); at < address+size; at += step {
+			c := s.cell(at)
+			if max(c.write, c.read) < s.settled {
+				c.read = now
+				continue
+			}
+			if !w.ordered(c.write, now) {
+				w.failRace(lane, address, "reads", "wrote", c.write)
+			}
+			c.read = w.joined(c.read, now)
+		}
 	}
 }
 
 // noteWrite lets threads race to store the value that is already there, as when they all raise one flag.
 func (w *warp) noteWrite(lane int, address, size uint32, now stamp, unchanged bool) {
-	for c := range w.block.shared.covering(address, size) {
+	s := &w.block.shared
+	for at, step := address, s.step(address, size); at < address+size; at += step {
+		c := s.cell(at)
 		if !w.ordered(c.read, now) {
 			w.failRace(lane, address, "writes", "read", c.read)
 		}
@@ -154,34 +166,4 @@ func (w *warp) failRace(lane int, address uint32, does, did string, earlier stam
 		w.fail(MissingWait, lane, "it %s shared address %d, where a copy by %v has not been waited for", does, address, earlier)
 	}
 	w.fail(Race, lane, "it %s shared address %d, which %v %s with no barrier since", does, address, earlier, did)
-}
-
-// bankConflicts counts the extra passes that an access needs. One pass serves 128 bytes from 32 four-byte banks, so
-// 8- and 16-byte accesses go by half and quarter warps. Lanes that want the same word share it.
-func bankConflicts(addresses *[warpSize]uint32, active mask, size uint32) (extra int64) {
-	shift := bits.TrailingZeros32(max(size, 4))
-	width := 128 >> shift // both the lanes in a pass, and the units of that size in a row of banks
-	for first := 0; first < warpSize; first += width {
-		var depth [warpSize]uint8
-		deepest, pass := uint8(1), active&(allLanes>>(warpSize-width)<<first)
-		for lane := range pass.each {
-			unit := addresses[lane] >> shift
-			bank := unit & uint32(width-1) % warpSize
-			if depth[bank] == 0 || !wantedBy(addresses, pass&(1<<lane-1), unit, shift) {
-				depth[bank]++
-				deepest = max(deepest, depth[bank])
-			}
-		}
-		extra += int64(deepest - 1)
-	}
-	return extra
-}
-
-func wantedBy(addresses *[warpSize]uint32, others mask, unit uint32, shift int) bool {
-	for lane := range others.each {
-		if addresses[lane]>>shift == unit {
-			return true
-		}
-	}
-	return false
 }
