@@ -24,12 +24,16 @@ func attentionChecks() (checks []Check) {
 		{heads: 2, kvHeads: 1, headSize: 40, pageSize: 50, prompt: 270, branches: 3, rotate: true, normalize: true},
 		{heads: 1, kvHeads: 1, headSize: 256, pageSize: 1, prompt: 21, branches: 70, rotate: true},
 	} {
-		checks = append(checks, Check{fmt.Sprintf("attention/%+v", c), halfRounding, c.run})
+		checks = append(checks, c.check())
 	}
 	return append(checks, Check{"attention/saturation", halfRounding, func(r *rig) [][]float32 {
 		a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 32}.start(r, 1)
 		return a.step(r.normal(3*64, 1e5), nil, []*sequence{a.grow(&sequence{}, 1)})
 	}}, Check{"attention/NaN", exact, confinedNaN})
+}
+
+func (c attentionCase) check() Check {
+	return Check{fmt.Sprintf("attention/%+v", c), halfRounding, c.run}
 }
 
 // confinedNaN gives one token a NaN value, which must reach the rows that see it and no others.
@@ -124,7 +128,7 @@ func (c attentionCase) start(r *rig, pages int) *attentionRig {
 
 // poison fills every page with NaN, so that using a token that was never stored shows.
 func (a *attentionRig) poison(pages int) {
-	qkv := a.buffer(slices.Repeat([]float32{float32(math.NaN())}, a.pageSize*a.width), a.width)
+	qkv := a.buffer(slices.Repeat([]float32{float32(math.NaN())}, a.pageSize*a.width), a.width, ordinary)
 	a.rig.step(a.runner, &kernels.Batch{
 		Tokens: make([]int32, a.pageSize),
 		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: a.pageSize, Pages: []int32{0}}}}},
@@ -160,7 +164,7 @@ func (a *attentionRig) step(values []float32, copies []kernels.PageCopy, groups 
 	}
 	var inputs, outputs []kernels.Buffer
 	for range a.layers {
-		inputs, outputs = append(inputs, a.buffer(values, a.width)), append(outputs, a.output(len(batch.Tokens), a.outWidth))
+		inputs, outputs = append(inputs, a.buffer(values, a.width, ordinary)), append(outputs, a.output(len(batch.Tokens), a.outWidth, ordinary))
 		slices.Reverse(values) // so that the layers differ
 	}
 	a.rig.step(a.runner, batch, func(ops kernels.Ops) {

@@ -5,7 +5,6 @@ package conformance
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -27,33 +26,46 @@ const (
 	halfRounding = 1e-3
 	// int8Rounding allows for activations rounded to 8 bits.
 	int8Rounding = 2e-2
-)
 
-// Checks lists the whole suite.
-func Checks() []Check {
-	return slices.Concat(embedChecks(), normChecks(), linearChecks(), attentionChecks(), stepChecks(), samplingChecks())
-}
+	// The least tolerances on a device that computes in BF16, unless a check is exact.
+	// tensorRounding allows for tensor cores, which truncate as they add.
+	tensorRounding = 1e-4
+	// bf16Rounding allows for results kept in 8 significant bits, some of them rounded twice.
+	bf16Rounding = 1e-2
+)
 
 // Run reports how the backend differs from the reference, if it does.
 func (c Check) Run(backend kernels.Backend) error {
-	want, err := c.results(ref.New())
+	tested := newRig(backend, backend.Device().BF16)
+	want, err := c.results(newRig(ref.New(), tested.bf16))
 	if err != nil {
 		return fmt.Errorf("%s, on the reference: %w", c.Name, err)
 	}
-	got, err := c.results(backend)
+	got, err := c.results(tested)
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Name, err)
 	}
 	if len(got) != len(want) || len(want) == 0 {
 		return fmt.Errorf("%s: %d rows of results, want %d", c.Name, len(got), len(want))
 	}
+	tolerance := c.toleranceOn(tested)
 	for i := range want {
-		if off := relativeError(got[i], want[i]); !(off <= c.tolerance) {
-			return fmt.Errorf("%s: row %d is off by %.2g, above %.2g: it starts %v, want %v", c.Name, i, off, c.tolerance,
+		if off := relativeError(got[i], want[i]); !(off <= tolerance) {
+			return fmt.Errorf("%s: row %d is off by %.2g, above %.2g: it starts %v, want %v", c.Name, i, off, tolerance,
 				got[i][:min(len(got[i]), 6)], want[i][:min(len(want[i]), 6)])
 		}
 	}
 	return nil
+}
+
+func (c Check) toleranceOn(r *rig) float64 {
+	switch {
+	case !r.bf16 || c.tolerance == exact:
+		return c.tolerance
+	case r.rounded:
+		return max(c.tolerance, bf16Rounding)
+	}
+	return max(c.tolerance, tensorRounding)
 }
 
 func relativeError(got, want []float32) float64 {

@@ -32,48 +32,54 @@ func (e encoding) String() string {
 
 func embedChecks() (checks []Check) {
 	for _, e := range encodings() {
-		checks = append(checks, Check{fmt.Sprintf("embed/%v", e), exact, func(r *rig) [][]float32 {
-			const vocabulary, width = 77, 70
-			values := r.normal(vocabulary*width, 1)
-			clear(values[5*width : 6*width])
-			copy(values[6*width:], r.normal(width, 1e-6)) // subnormal in F16
-			tokens := must(r.backend.LoadMatrix(kernels.MatrixSpec{
-				Parts: []kernels.Tensor{tensor(values, width, e.dtype)}, Format: e.format,
-			}))
-			positions := r.table(r.normal(vocabulary*width, 1), width)
-			alone, positioned := r.output(vocabulary, width), r.output(vocabulary, width)
-			batch := plainBatch(vocabulary)
-			slices.Reverse(batch.Tokens)
-			r.step(r.plain, batch, func(ops kernels.Ops) {
-				ops.Embed(alone, tokens, nil)
-				ops.Embed(positioned, tokens, positions)
-			})
-			return slices.Concat(r.read(alone), r.read(positioned))
-		}})
+		checks = append(checks, embedCheck(e))
 	}
 	return checks
 }
 
+func embedCheck(e encoding) Check {
+	return Check{fmt.Sprintf("embed/%v", e), exact, func(r *rig) [][]float32 {
+		const vocabulary, width = 77, 70
+		values := r.normal(vocabulary*width, 1)
+		clear(values[5*width : 6*width])
+		copy(values[6*width:], r.normal(width, 1e-6)) // subnormal in F16
+		tokens := must(r.backend.LoadMatrix(kernels.MatrixSpec{
+			Parts: []kernels.Tensor{r.tensor(values, width, e.dtype)}, Format: e.format,
+		}))
+		positions := r.table(r.normal(vocabulary*width, 1), width)
+		alone, positioned := r.output(vocabulary, width, precise), r.output(vocabulary, width, precise)
+		batch := plainBatch(vocabulary)
+		slices.Reverse(batch.Tokens)
+		r.step(r.plain, batch, func(ops kernels.Ops) {
+			ops.Embed(alone, tokens, nil)
+			ops.Embed(positioned, tokens, positions)
+		})
+		return slices.Concat(r.read(alone), r.read(positioned))
+	}}
+}
+
 func normChecks() (checks []Check) {
 	for _, width := range []int{5, 70, 576} {
-		for _, centered := range []bool{false, true} {
-			checks = append(checks, Check{fmt.Sprintf("norm/width %d, centered %t", width, centered), rounding, func(r *rig) [][]float32 {
-				const rows = 37
-				values := r.normal(rows*width, 1)
-				for i := range values {
-					values[i] += 3
-				}
-				residual, delta := r.buffer(values, width), r.buffer(r.normal(rows*width, 1), width)
-				alone, added, norm := r.output(rows, width), r.output(rows, width), r.norm(width, centered)
-				r.step(r.plain, plainBatch(rows), func(ops kernels.Ops) {
-					ops.AddNorm(alone, residual, kernels.Buffer{}, norm)
-					ops.AddNorm(added, residual, delta, norm)
-				})
-				return slices.Concat(r.read(alone), r.read(added), r.read(residual))
-			}})
-		}
+		checks = append(checks, normCheck(width, false), normCheck(width, true))
 	}
 	return checks
+}
+
+func normCheck(width int, centered bool) Check {
+	return Check{fmt.Sprintf("norm/width %d, centered %t", width, centered), rounding, func(r *rig) [][]float32 {
+		const rows = 37
+		values := r.normal(rows*width, 1)
+		for i := range values {
+			values[i] += 3
+		}
+		residual, delta := r.buffer(values, width, precise), r.buffer(r.normal(rows*width, 1), width, ordinary)
+		alone, added, norm := r.output(rows, width, ordinary), r.output(rows, width, ordinary), r.norm(width, centered)
+		r.step(r.plain, plainBatch(rows), func(ops kernels.Ops) {
+			ops.AddNorm(alone, residual, kernels.Buffer{}, norm)
+			ops.AddNorm(added, residual, delta, norm)
+		})
+		return slices.Concat(r.read(alone), r.read(added), r.read(residual))
+	}}
 }
 
 type linearCase struct {
@@ -82,28 +88,36 @@ type linearCase struct {
 	parts      []int
 	bias       bool
 	activation kernels.Activation
+	precise    bool // is its output
 }
 
 func linearChecks() (checks []Check) {
 	everyTile := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 29}
+	everyGPUTile := []int{8, 16, 17, 64, 65, 128, 129, 257}
 	for _, e := range encodings() {
 		for _, c := range []linearCase{
-			{everyTile, 70, []int{40, 9, 9}, true, kernels.Identity},
-			{[]int{7, 45}, 576, []int{300}, false, kernels.Identity},
-			{[]int{1, 33}, 20, []int{75}, true, kernels.GELU},
-			{[]int{7, 33}, 200, []int{101, 101}, true, kernels.SwiGLU},
-			{[]int{150}, 8200, []int{36}, false, kernels.Identity},
+			{everyTile, 70, []int{40, 9, 9}, true, kernels.Identity, precise},
+			{[]int{7, 45}, 576, []int{300}, false, kernels.Identity, precise},
+			{[]int{1, 33}, 20, []int{75}, true, kernels.GELU, precise},
+			{[]int{7, 33}, 200, []int{101, 101}, true, kernels.SwiGLU, precise},
+			{[]int{150}, 8200, []int{36}, false, kernels.Identity, precise},
 		} {
-			tolerance := rounding
-			if e.format == kernels.Int8 {
-				tolerance = int8Rounding
-			}
-			name := fmt.Sprintf("linear/%v, %d inputs, activation %d", e, c.inputs, c.activation)
-			checks = append(checks, Check{name, tolerance, func(r *rig) [][]float32 { return c.run(r, e, r.normal) }})
+			checks = append(checks, c.check(e))
+		}
+		if e.dtype != kernels.BF16 {
+			continue
+		}
+		for _, c := range []linearCase{
+			{everyGPUTile, 1100, []int{270}, true, kernels.Identity, precise},
+			{[]int{7, 130, 770}, 40, []int{270}, false, kernels.Identity, ordinary},
+			{[]int{7, 130, 770}, 41, []int{150, 150}, true, kernels.SwiGLU, ordinary},
+			{[]int{7, 130}, 42, []int{75}, true, kernels.GELU, ordinary},
+		} {
+			checks = append(checks, c.check(e))
 		}
 	}
 	// Inputs that 8 bits hold exactly leave no rounding for a small mistake to hide behind.
-	whole := linearCase{everyTile, 320, []int{50}, true, kernels.Identity}
+	whole := linearCase{slices.Concat(everyTile, everyGPUTile), 320, []int{50}, true, kernels.Identity, precise}
 	return append(checks, Check{"linear/int8 on whole numbers", rounding, func(r *rig) [][]float32 {
 		return whole.run(r, encoding{kernels.F32, kernels.Int8}, func(count int, _ float64) []float32 {
 			values := make([]float32, count)
@@ -119,10 +133,19 @@ func linearChecks() (checks []Check) {
 	}})
 }
 
+func (c linearCase) check(e encoding) Check {
+	tolerance := rounding
+	if e.format == kernels.Int8 {
+		tolerance = int8Rounding
+	}
+	name := fmt.Sprintf("linear/%v, %d inputs, activation %d, rows %v", e, c.inputs, c.activation, c.heights)
+	return Check{name, tolerance, func(r *rig) [][]float32 { return c.run(r, e, r.normal) }}
+}
+
 func (c linearCase) run(r *rig, e encoding, input func(count int, deviation float64) []float32) (rows [][]float32) {
 	spec := kernels.MatrixSpec{Activation: c.activation, Format: e.format}
 	for _, part := range c.parts {
-		spec.Parts = append(spec.Parts, tensor(r.normal(part*c.inputs, 1/math.Sqrt(float64(c.inputs))), c.inputs, e.dtype))
+		spec.Parts = append(spec.Parts, r.tensor(r.normal(part*c.inputs, 1/math.Sqrt(float64(c.inputs))), c.inputs, e.dtype))
 	}
 	if c.bias {
 		spec.Bias = r.normal(spec.Rows(), 1)
@@ -133,7 +156,7 @@ func (c linearCase) run(r *rig, e encoding, input func(count int, deviation floa
 	}
 	weights := must(r.backend.LoadMatrix(spec))
 	for _, height := range c.heights {
-		in, out := r.buffer(input(height*c.inputs, 1), c.inputs), r.output(height, outputs)
+		in, out := r.buffer(input(height*c.inputs, 1), c.inputs, ordinary), r.output(height, outputs, c.precise)
 		r.step(r.plain, plainBatch(max(height, 1)), func(ops kernels.Ops) { ops.Linear(out, in, weights) })
 		rows = append(rows, r.read(out)...)
 	}
@@ -145,7 +168,7 @@ func stepChecks() []Check {
 	return []Check{{"step/carry", exact, func(r *rig) [][]float32 {
 		const vocabulary = 40
 		logitsOf := r.table(r.normal(vocabulary*vocabulary, 1), vocabulary)
-		all, selected := r.output(5, vocabulary), r.output(2, vocabulary)
+		all, selected := r.output(5, vocabulary, precise), r.output(2, vocabulary, precise)
 		forward := func(ops kernels.Ops) {
 			ops.Embed(all, logitsOf, nil)
 			ops.Select(selected, all)
@@ -166,5 +189,31 @@ func stepChecks() []Check {
 			rows = append(rows, slices.Clone(result.Values), []float32{float32(result.Picks[0].Token), float32(result.Picks[1].Token)})
 		}
 		return rows
-	}}}
+	}}, {"step/decode", rounding, repeatedDecode}}
+}
+
+// repeatedDecode runs steps that differ only in their data, which a backend may replay as one graph.
+func repeatedDecode(r *rig) (rows [][]float32) {
+	const vocabulary, branches = 40, 7
+	logitsOf := r.table(r.normal(vocabulary*vocabulary, 1), vocabulary)
+	all, selected := r.output(2*branches, vocabulary, precise), r.output(2*branches, vocabulary, precise)
+	forward := func(ops kernels.Ops) {
+		ops.Embed(all.Slice(0, ops.Rows()), logitsOf, nil)
+		ops.Select(selected.Slice(0, ops.Outputs()), all)
+		ops.Sample(selected.Slice(0, ops.Outputs()), 0)
+	}
+	sampling := &kernels.Sampling{RepetitionPenalty: 2, FrequencyPenalty: -1, Temperature: 1, TopP: 1}
+	for step := range 5 {
+		count := branches - step/2
+		batch := &kernels.Batch{Tokens: countTo(count), Outputs: countTo(count)}
+		for i := range int32(count) {
+			batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Position: step, Rows: 1, Pages: []int32{i}}}})
+			batch.Draws = append(batch.Draws, kernels.Draw{Output: i, Sampling: sampling, Key: r.random.Uint64(), Generated: countTo(vocabulary / 2)})
+			if step > 0 && i > 0 {
+				batch.Carries = append(batch.Carries, kernels.Carry{Row: i, Draw: i - 1})
+			}
+		}
+		rows = append(rows, rowsOf(r.step(r.plain, batch, forward).Picks)...)
+	}
+	return rows
 }

@@ -16,6 +16,9 @@ type rig struct {
 	// plain runs the steps that need no attention.
 	plain   kernels.Runner
 	guarded []kernels.Buffer
+	// bf16 says that the backend under test rounds to BF16. The inputs are then exact in it, on the
+	// reference too, and rounded says that some results are not.
+	bf16, rounded bool
 }
 
 const (
@@ -33,7 +36,11 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (c Check) results(backend kernels.Backend) (rows [][]float32, err error) {
+func newRig(backend kernels.Backend, bf16 bool) *rig {
+	return &rig{backend: backend, random: rand.New(rand.NewPCG(1, 2)), bf16: bf16}
+}
+
+func (c Check) results(r *rig) (rows [][]float32, err error) {
 	defer func() {
 		if recovered := recover(); recovered != nil {
 			failed, ok := recovered.(failure)
@@ -43,8 +50,7 @@ func (c Check) results(backend kernels.Backend) (rows [][]float32, err error) {
 			err = failed.error
 		}
 	}()
-	r := &rig{backend: backend, random: rand.New(rand.NewPCG(1, 2))}
-	r.plain = must(backend.NewRunner(kernels.RunnerSpec{
+	r.plain = must(r.backend.NewRunner(kernels.RunnerSpec{
 		Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 64, PageSize: 32, Pages: plainRows / 32, MaxRows: plainRows,
 	}))
 	rows = c.run(r)
@@ -65,7 +71,13 @@ func (r *rig) normal(count int, deviation float64) []float32 {
 	return values
 }
 
-func tensor(values []float32, cols int, dtype kernels.DType) kernels.Tensor {
+func (r *rig) tensor(values []float32, cols int, dtype kernels.DType) kernels.Tensor {
+	if r.bf16 {
+		encoded := make([]byte, len(values)*kernels.BF16.Size())
+		floats.Encode(encoded, values, kernels.BF16)
+		values = make([]float32, len(values))
+		floats.Decode(values, encoded, kernels.BF16)
+	}
 	return kernels.Tensor{DType: dtype, Rows: len(values) / cols, Cols: cols, Read: func(dst []byte, first int) error {
 		floats.Encode(dst, values[first*cols:][:len(dst)/dtype.Size()], dtype)
 		return nil
@@ -73,7 +85,7 @@ func tensor(values []float32, cols int, dtype kernels.DType) kernels.Tensor {
 }
 
 func (r *rig) table(values []float32, cols int) kernels.Matrix {
-	return must(r.backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{tensor(values, cols, kernels.F32)}}))
+	return must(r.backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{r.tensor(values, cols, kernels.F32)}}))
 }
 
 func (r *rig) norm(width int, centered bool) kernels.Norm {
@@ -84,10 +96,16 @@ func (r *rig) norm(width int, centered bool) kernels.Norm {
 	return norm
 }
 
+// The kinds of buffer.
+const (
+	ordinary = false
+	precise  = true
+)
+
 // buffer holds the values, between two guard rows.
-func (r *rig) buffer(values []float32, width int) kernels.Buffer {
+func (r *rig) buffer(values []float32, width int, precise bool) kernels.Buffer {
 	rows, guardRow := len(values)/width, slices.Repeat([]float32{guard}, width)
-	whole := must(r.backend.NewBuffer(kernels.BufferSpec{Rows: rows + 2, Width: width, Precise: true}))
+	whole := must(r.backend.NewBuffer(kernels.BufferSpec{Rows: rows + 2, Width: width, Precise: precise}))
 	table := r.table(slices.Concat(guardRow, values, guardRow), width)
 	r.step(r.plain, plainBatch(rows+2), func(ops kernels.Ops) { ops.Embed(whole, table, nil) })
 	r.guarded = append(r.guarded, whole)
@@ -95,8 +113,9 @@ func (r *rig) buffer(values []float32, width int) kernels.Buffer {
 }
 
 // output is a buffer in which whatever is left unwritten stands out.
-func (r *rig) output(rows, width int) kernels.Buffer {
-	return r.buffer(slices.Repeat([]float32{guard}, rows*width), width)
+func (r *rig) output(rows, width int, precise bool) kernels.Buffer {
+	r.rounded = r.rounded || r.bf16 && !precise
+	return r.buffer(slices.Repeat([]float32{guard}, rows*width), width, precise)
 }
 
 func (r *rig) read(buffer kernels.Buffer) [][]float32 {

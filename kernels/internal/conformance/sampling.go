@@ -2,7 +2,9 @@ package conformance
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -29,13 +31,17 @@ func samplings() map[string]*kernels.Sampling {
 // samplingChecks demand the same tokens, which holds because every backend has the same noise.
 func samplingChecks() (checks []Check) {
 	for _, vocabulary := range []int{7, 517, 5003} {
-		for name, sampling := range samplings() {
-			checks = append(checks, Check{fmt.Sprintf("sample/%s, vocabulary %d", name, vocabulary), rounding, func(r *rig) [][]float32 {
-				return drawMany(r, vocabulary, sampling)
-			}})
+		for _, name := range slices.Sorted(maps.Keys(samplings())) {
+			checks = append(checks, samplingCheck(name, vocabulary))
 		}
 	}
-	return checks
+	return append(checks, samplingCheck("chat", 20011), samplingCheck("top-p", 20011))
+}
+
+func samplingCheck(name string, vocabulary int) Check {
+	return Check{fmt.Sprintf("sample/%s, vocabulary %d", name, vocabulary), rounding, func(r *rig) [][]float32 {
+		return drawMany(r, vocabulary, samplings()[name])
+	}}
 }
 
 func drawMany(r *rig, vocabulary int, sampling *kernels.Sampling) (rows [][]float32) {
@@ -44,7 +50,7 @@ func drawMany(r *rig, vocabulary int, sampling *kernels.Sampling) (rows [][]floa
 	for i := range vocabulary {
 		values[i] = float32(math.Round(float64(values[i]))) // ties
 	}
-	logits, batch := r.buffer(values, vocabulary), plainBatch(outputs)
+	logits, batch := r.buffer(values, vocabulary, precise), plainBatch(outputs)
 	batch.Outputs = countTo(outputs)
 	for i := range outputs * drawsEach {
 		batch.Draws = append(batch.Draws, kernels.Draw{
@@ -56,10 +62,14 @@ func drawMany(r *rig, vocabulary int, sampling *kernels.Sampling) (rows [][]floa
 		ops.Sample(logits.Slice(0, 1), 0)
 		ops.Sample(logits.Slice(1, outputs), 1)
 	})
-	for _, pick := range result.Picks {
+	return append(rowsOf(result.Picks), r.read(logits)...)
+}
+
+func rowsOf(picks []kernels.Pick) (rows [][]float32) {
+	for _, pick := range picks {
 		for _, candidate := range append([]kernels.Candidate{pick.Candidate}, pick.Alternatives...) {
 			rows = append(rows, []float32{float32(candidate.Token)}, []float32{candidate.Logprob})
 		}
 	}
-	return append(rows, r.read(logits)...)
+	return rows
 }

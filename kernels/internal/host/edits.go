@@ -2,6 +2,7 @@ package host
 
 import (
 	"math"
+	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -15,75 +16,96 @@ type Edit struct {
 // maxLogit bounds an edited logit, so that extreme penalties leave differences finite.
 const maxLogit = 1e30
 
-// editor gathers one draw's edits in time proportional to their number.
-type editor struct {
-	touched []touchedToken
-	index   []int32 // by token: its place in touched plus one, and zero between draws
+// Mention is what a draw's bias, penalties and bans have to say about one token.
+type Mention struct {
+	Token          int32
+	Bias           float32 // minus infinity if it is banned
+	InPrompt       int32   // 0 or 1
+	TimesGenerated int32
 }
 
-type touchedToken struct {
-	token     int32
-	bias      float32
-	repeated  bool
-	generated int
-	banned    bool
+// mentions gathers one draw's in time proportional to their number.
+type mentions struct {
+	list  []Mention
+	index []int32 // by token: its place in list plus one, or zero
 }
 
-func (e *editor) touch(token int32) *touchedToken {
-	if e.index[token] == 0 {
-		e.touched = append(e.touched, touchedToken{token: token})
-		e.index[token] = int32(len(e.touched))
+func (m *mentions) of(token int32) *Mention {
+	if missing := int(token) + 1 - len(m.index); missing > 0 {
+		m.index = slices.Grow(m.index, missing)[:token+1]
 	}
-	return &e.touched[e.index[token]-1]
+	if m.index[token] == 0 {
+		m.list = append(m.list, Mention{Token: token})
+		m.index[token] = int32(len(m.list))
+	}
+	return &m.list[m.index[token]-1]
+}
+
+func penalises(s *kernels.Sampling) bool {
+	return s.RepetitionPenalty != 1 || s.FrequencyPenalty != 0 || s.PresencePenalty != 0
+}
+
+// Mentions lists the tokens whose logits a sampling draw changes, each once, but leaves out the
+// carried one: see [Step.PenalisedCarry]. The list is valid until the next call.
+func (s *Step) Mentions(draw *kernels.Draw) []Mention {
+	m, sampling := &s.mentions, draw.Sampling
+	for _, last := range m.list {
+		m.index[last.Token] = 0
+	}
+	m.list = m.list[:0]
+	for _, bias := range sampling.Bias {
+		m.of(bias.Token).Bias = bias.Value
+	}
+	for _, token := range draw.Banned {
+		m.of(token).Bias = float32(math.Inf(-1))
+	}
+	if sampling.RepetitionPenalty != 1 {
+		for _, token := range draw.Prompt {
+			m.of(token).InPrompt = 1
+		}
+	}
+	if penalises(sampling) {
+		for _, token := range draw.Generated {
+			m.of(token).TimesGenerated++
+		}
+	}
+	return m.list
+}
+
+// PenalisedCarry gives the row whose carried token a sampling draw counts as generated, or -1.
+func (s *Step) PenalisedCarry(draw *kernels.Draw) int32 {
+	if row := s.Batch.Outputs[draw.Output]; s.carried[row] && penalises(draw.Sampling) {
+		return row
+	}
+	return -1
 }
 
 // AppendEdits appends the logits that a draw's bias, penalties and bans change, each token once.
 func (s *Step) AppendEdits(edits []Edit, draw *kernels.Draw, logits []float32) []Edit {
-	e, sampling := &s.editor, draw.Sampling
-	if len(e.index) < len(logits) {
-		e.index = make([]int32, len(logits))
+	s.Mentions(draw)
+	if row := s.PenalisedCarry(draw); row >= 0 {
+		s.mentions.of(s.Tokens[row]).TimesGenerated++
 	}
-	for _, bias := range sampling.Bias {
-		e.touch(bias.Token).bias = bias.Value
+	for _, mention := range s.mentions.list {
+		edits = append(edits, Edit{mention.Token, mention.apply(logits[mention.Token], draw.Sampling)})
 	}
-	for _, token := range draw.Banned {
-		e.touch(token).banned = true
-	}
-	if sampling.RepetitionPenalty != 1 {
-		for _, token := range draw.Prompt {
-			e.touch(token).repeated = true
-		}
-	}
-	if sampling.RepetitionPenalty != 1 || sampling.FrequencyPenalty != 0 || sampling.PresencePenalty != 0 {
-		for _, token := range draw.Generated {
-			e.touch(token).generated++
-		}
-		if row := s.Batch.Outputs[draw.Output]; s.carried[row] {
-			e.touch(s.Tokens[row]).generated++
-		}
-	}
-	for _, touched := range e.touched {
-		edits = append(edits, Edit{touched.token, touched.apply(logits[touched.token], sampling)})
-		e.index[touched.token] = 0
-	}
-	e.touched = e.touched[:0]
 	return edits
 }
 
-func (t touchedToken) apply(logit float32, sampling *kernels.Sampling) float32 {
-	if t.banned {
-		return float32(math.Inf(-1))
+func (m Mention) apply(logit float32, sampling *kernels.Sampling) float32 {
+	if math.IsInf(float64(m.Bias), -1) {
+		return m.Bias
 	}
-	x := float64(logit) + float64(t.bias)
-	if t.repeated || t.generated > 0 {
+	x := float64(logit) + float64(m.Bias)
+	if m.InPrompt+m.TimesGenerated > 0 {
 		if x > 0 {
 			x /= float64(sampling.RepetitionPenalty)
 		} else {
 			x *= float64(sampling.RepetitionPenalty)
 		}
 	}
-	if t.generated > 0 {
-		x -= float64(t.generated)*float64(sampling.FrequencyPenalty) + float64(sampling.PresencePenalty)
+	if m.TimesGenerated > 0 {
+		x -= float64(m.TimesGenerated)*float64(sampling.FrequencyPenalty) + float64(sampling.PresencePenalty)
 	}
 	return float32(min(max(x, -maxLogit), maxLogit))
 }

@@ -1,4 +1,4 @@
-// Package host is the bookkeeping shared by the backends that compute on the host's processor.
+// Package host is the bookkeeping that backends do on the host's processor.
 package host
 
 import (
@@ -15,7 +15,7 @@ type Step struct {
 	Spec  kernels.RunnerSpec
 	Batch *kernels.Batch
 
-	Tokens    []int32 // with the carries filled in
+	Tokens    []int32 // with the carries filled in, if the last step's picks have been
 	Positions []int32
 	Slots     []int32 // page × PageSize + offset: where a row's key and value go
 	Result    *kernels.Result
@@ -23,7 +23,7 @@ type Step struct {
 	carried              []bool
 	results              [2]kernels.Result
 	submitted, collected int
-	editor               editor
+	mentions             mentions
 }
 
 // Begin checks a batch, so that no kernel has to, and makes it the current one.

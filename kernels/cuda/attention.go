@@ -1,0 +1,135 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// headSizes have kernels of their own. A smaller head takes the next.
+var headSizes = [...]int{64, 128, 256}
+
+// The kinds of block, as the end of attend.cu lists them.
+const (
+	decode = iota
+	prefill
+)
+
+var attentionKinds = [...]string{decode: "decode", prefill: "prefill"}
+
+// blockQueries is how many queries a block takes, with a warp for each 16.
+func blockQueries(kind, headSize int) int {
+	if kind == prefill && headSize <= 128 {
+		return 128
+	}
+	return 64
+}
+
+// attentionSharedBytes is the larger of two stages of keys and values, and the results that replace them.
+func attentionSharedBytes(kind, headSize int) int {
+	return max(2*2*keyTile*min(headSize, 128)*2, blockQueries(kind, headSize)*recordBytes(headSize))
+}
+
+// recordBytes is the size of one head's partial result: see partial.cuh.
+func recordBytes(headStride int) int { return 4 * (headStride + 4) }
+
+// attention is a runner's memory for it. heads.cuh has the layouts.
+type attention struct {
+	kernels    [len(attentionKinds)]*kernel
+	headSize   int // of the kernels
+	headStride int
+	planner    planner
+
+	cache, queries, partials address
+	frequencies, rotations   address // zero without RoPE
+}
+
+func (b *backend) newAttention(spec kernels.RunnerSpec) (a attention, err error) {
+	size := slices.IndexFunc(headSizes[:], func(size int) bool { return spec.HeadSize <= size })
+	switch sharing := spec.Heads / spec.KVHeads; {
+	case size < 0:
+		return a, fmt.Errorf("the model's heads have %d dimensions, and CUDA takes up to %d", spec.HeadSize, slices.Max(headSizes[:]))
+	case sharing > blockQueries(decode, spec.HeadSize):
+		return a, fmt.Errorf("%d of the model's heads share each KV head, and CUDA takes up to %d", sharing, blockQueries(decode, spec.HeadSize))
+	case spec.Pages*spec.KVHeads*2*spec.PageSize > math.MaxInt32:
+		return a, fmt.Errorf("CUDA takes up to %d pages of this size: lower --kv-pages", math.MaxInt32/(spec.KVHeads*2*spec.PageSize))
+	}
+	a = attention{kernels: b.kernels.attend[size], headSize: headSizes[size], headStride: roundUp(spec.HeadSize, 8)}
+	a.planner = newPlanner(spec, a.kernels[decode].slots, a.kernels[prefill].slots)
+	if a.frequencies, err = b.sendFloats(spec.Frequencies); err != nil {
+		return a, err
+	}
+	for _, part := range []struct {
+		memory *address
+		bytes  int
+	}{
+		{&a.queries, spec.MaxRows * spec.Heads * a.headStride * 2},
+		{&a.partials, a.planner.mostParts() * spec.Heads * recordBytes(a.headStride)},
+		{&a.rotations, spec.MaxRows * len(spec.Frequencies) * 2 * 4},
+		{&a.cache, spec.Pages * int(spec.PageBytes())},
+	} {
+		if part.bytes > 0 && err == nil {
+			*part.memory, err = b.allocate(part.bytes)
+		}
+	}
+	return a, err
+}
+
+// layerPageBytes is one layer's part of a page. Each layer's pages lie together, which suits the TLB.
+func (r *runner) layerPageBytes() int { return int(r.Spec.PageBytes()) / r.Spec.Layers }
+
+func (r *runner) layerCache(layer int) address {
+	expect(layer >= 0 && layer < r.Spec.Layers, "a layer must be one of the runner's")
+	return r.attention.cache + address(layer*r.Spec.Pages*r.layerPageBytes())
+}
+
+func (r *runner) copyPages() launch {
+	k, chunks := r.backend.kernels.copyPages, r.layerPageBytes()/16
+	return k.over(ceilDiv(chunks, k.threads), r.Spec.Layers).fewerThreads(chunks).with(
+		r.uploaded.address, r.attention.cache, integer(r.Spec.Pages*chunks), integer(chunks))
+}
+
+func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
+	s, a, k, x := &r.Spec, &r.attention, r.backend.kernels.rotateStore, viewOf(qkv, kernels.BF16)
+	expect(qkv.Rows <= r.rows && qkv.Width == (s.Heads+2*s.KVHeads)*s.HeadSize, "qkv must fit the runner")
+	for _, norm := range []*kernels.Norm{&layer.QueryNorm, &layer.KeyNorm} {
+		expect(!norm.Centered && norm.Bias == nil, "heads take only RMS normalisation")
+	}
+	lanes := a.headSize / 16
+	threads := (s.Heads + s.KVHeads) * lanes
+	r.record(k.over(qkv.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
+		r.uploaded.address, x.address, integer(x.stride), a.queries, r.layerCache(layer.Layer),
+		integer(s.Heads), integer(s.KVHeads), integer(s.HeadSize), integer(s.PageSize), integer(lanes), a.rotations,
+		addressOf(layer.QueryNorm.Weight, s.HeadSize), float(layer.QueryNorm.Epsilon),
+		addressOf(layer.KeyNorm.Weight, s.HeadSize), float(layer.KeyNorm.Epsilon),
+	), work{bytes: 2 * qkv.Rows * x.rowBytes()})
+}
+
+func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
+	s, a, plan, y := &r.Spec, &r.attention, &r.attention.planner, viewOf(out, kernels.BF16)
+	expect(out.Rows >= r.Step.Rows() && out.Rows <= r.rows && out.Width == s.Heads*s.HeadSize, "attention's output must fit the runner")
+	window := math.MaxInt32
+	if layer.Window > 0 {
+		window = min(window, layer.Window)
+	}
+	for kind, k := range a.kernels {
+		blocks := len(plan.pieces[kind]) * s.KVHeads
+		if r.replayable && kind == decode { // a graph's grid can't follow the batch
+			blocks = k.slots + out.Rows*s.KVHeads
+		}
+		r.record(k.over(blocks, 1).with(
+			r.uploaded.address, y.address, integer(y.stride), a.partials, integer(s.Heads), integer(s.HeadSize), integer(s.KVHeads),
+			integer(s.PageSize), a.queries, r.layerCache(layer.Layer), integer(window), float(layer.Scale),
+		), work{bytes: 4 * plan.keys[kind] * s.KVHeads * s.HeadSize, operations: 4 * plan.scores[kind] * out.Width})
+	}
+	if r.replayable || plan.parts > 0 {
+		k, threads := r.backend.kernels.mergeAttention, s.Heads*a.headStride/8
+		r.record(k.over(out.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
+			r.uploaded.address, y.address, integer(y.stride), a.partials, integer(s.Heads), integer(s.HeadSize),
+		), work{bytes: plan.parts * s.Heads * recordBytes(a.headStride)})
+	}
+}

@@ -1,0 +1,185 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"gorgonia.org/cu"
+
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
+)
+
+// backend puts all its work on one stream, so its models can share scratch memory.
+type backend struct {
+	options Options
+	card    card
+	context cu.CUContext
+	stream  cu.Stream
+	kernels kernelSet
+	loader  loader
+	splits  splitScratch
+	library *library // nil without cuBLASLt
+
+	// owned releases what the backend has made, in reverse.
+	owned []func() error
+	// failure is the first error of a step. The device can't be trusted after it.
+	failure error
+	// onLaunch is told the name of each kernel that runs outside a graph.
+	onLaunch func(name string)
+}
+
+// card is what the driver says about a GPU.
+type card struct {
+	name            string
+	major, minor    int // of its compute capability
+	multiprocessors int
+	memory          int64
+}
+
+func count() (int, error) {
+	if err := driver.Open(); errors.Is(err, driver.ErrNoGPU) {
+		return 0, noGPU{err}
+	} else if err != nil {
+		return 0, err
+	}
+	count, err := cu.NumDevices()
+	return count, driver.Explain(err)
+}
+
+type noGPU struct{ error }
+
+func (noGPU) Is(target error) bool { return target == ErrNoGPU }
+
+func open(o Options) (*backend, error) {
+	count, err := count()
+	if err != nil {
+		return nil, err
+	}
+	if o.Device < 0 || o.Device >= count {
+		return nil, fmt.Errorf("there is no cuda:%d: the driver shows %d GPUs, counted from 0; check CUDA_VISIBLE_DEVICES", o.Device, count)
+	}
+	b := &backend{options: o}
+	if err := b.start(); err != nil {
+		_ = b.Close() // the first error is the one that matters
+		return nil, fmt.Errorf("%s: %w", b.name(), err)
+	}
+	return b, nil
+}
+
+func (b *backend) start() error {
+	device, err := cu.GetDevice(b.options.Device)
+	if err == nil {
+		b.card, err = describe(device)
+	}
+	if err != nil {
+		return driver.Explain(err)
+	}
+	if c := b.card; c.major < 8 {
+		return fmt.Errorf("the %s has compute capability %d.%d, and 8.0 or later is needed: use a GPU from the A100 or RTX 30 series on, or --device cpu",
+			c.name, c.major, c.minor)
+	}
+	if b.context, err = device.RetainPrimaryCtx(); err != nil {
+		return fmt.Errorf("%w; check with nvidia-smi that no other process has filled or reserved the GPU", driver.Explain(err))
+	}
+	b.own(device.ReleasePrimaryCtx)
+	return b.within(func() (err error) {
+		if b.stream, err = cu.MakeStream(cu.NonBlocking); err != nil {
+			return err
+		}
+		b.own(b.stream.Destroy)
+		for _, step := range []func() error{b.loadKernels, b.makeLoader, b.makeSplitScratch, b.openLibrary} {
+			if err := step(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func describe(device cu.Device) (card, error) {
+	name, nameErr := device.Name()
+	memory, memoryErr := device.TotalMem()
+	numbers, err := device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount)
+	if err := cmp.Or(nameErr, memoryErr, err); err != nil {
+		return card{}, err
+	}
+	return card{name: name, major: numbers[0], minor: numbers[1], multiprocessors: numbers[2], memory: memory}, nil
+}
+
+// within runs work that calls the driver, which finds its context by thread.
+func (b *backend) within(work func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cu.SetCurrentContext(b.context); err != nil {
+		return driver.Explain(err)
+	}
+	defer func() { _ = cu.SetCurrentContext(cu.CUContext{}) }() // leaving can't fail
+	return driver.Explain(work())
+}
+
+// step is within for work whose failure ends the backend's service.
+func (b *backend) step(work func() error) error {
+	if b.failure == nil {
+		if err := b.within(work); err != nil {
+			b.failure = fmt.Errorf("%s: %w", b.name(), err)
+		}
+	}
+	return b.failure
+}
+
+func (b *backend) own(release func() error) { b.owned = append(b.owned, release) }
+
+// temporarily runs work, and then releases all that it made.
+func (b *backend) temporarily(work func() error) error {
+	kept := len(b.owned)
+	return cmp.Or(work(), b.release(kept))
+}
+
+func (b *backend) release(kept int) error {
+	if len(b.owned) == kept {
+		return nil
+	}
+	return b.within(func() error {
+		err := b.stream.Synchronize()
+		for _, release := range slices.Backward(b.owned[kept:]) {
+			err = cmp.Or(err, release())
+		}
+		b.owned = b.owned[:kept]
+		return err
+	})
+}
+
+func (b *backend) Close() error {
+	if err := b.release(0); b.failure == nil { // else every call repeats the failure
+		return err
+	}
+	return nil
+}
+
+func (b *backend) name() string { return fmt.Sprintf("cuda:%d", b.options.Device) }
+
+func (b *backend) Device() kernels.Device {
+	var free int64 // a device that can't say has failed, and has none to give
+	_ = b.within(func() (err error) {
+		free, _, err = cu.MemInfo()
+		return err
+	})
+	c, products := b.card, "no cuBLASLt"
+	if b.library != nil {
+		products = fmt.Sprintf("cuBLASLt %d.%d", b.library.Version()/10000, b.library.Version()/100%100)
+	}
+	// What the pages leave is for the runner's scratch memory, and for graphs, which the driver holds.
+	headroom := max(768<<20, c.memory/50)
+	return kernels.Device{
+		Name: b.name(),
+		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",
+			c.name, c.major, c.minor, c.multiprocessors, c.memory>>20, driver.Version()/1000, driver.Version()%1000/10, products),
+		FreeMemory: free, KVBudget: max(free-headroom, 0), RunsAhead: true, BF16: true,
+	}
+}

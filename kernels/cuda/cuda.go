@@ -1,0 +1,49 @@
+// Package cuda is the backend for NVIDIA GPUs of compute capability 8.0 and later. It needs the
+// build tag cuda, and at run time only the driver. The kernels' source is in the device folder.
+package cuda
+
+import (
+	"errors"
+	"time"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// ErrNoGPU is among the causes of an error that says the machine has no NVIDIA driver or no GPU,
+// or that the program was built without CUDA.
+var ErrNoGPU = errors.New("no GPU is available")
+
+// Options configures a backend.
+type Options struct {
+	// Device counts from 0 among those that CUDA_VISIBLE_DEVICES leaves.
+	Device int
+	// OnKernel, if set, is told of every kernel of a step as the step is collected. Steps then
+	// run without graphs, and more slowly.
+	OnKernel func(KernelRun)
+}
+
+// KernelRun is one launch, and the least work that it had to do.
+type KernelRun struct {
+	Name              string
+	Time              time.Duration
+	Bytes, Operations float64
+}
+
+// Backend is one GPU.
+type Backend interface {
+	kernels.Backend
+	// MeasurePeak takes under a second, and up to 1 GiB of the GPU's memory meanwhile.
+	MeasurePeak() (Peak, error)
+}
+
+// Peak is the most that a GPU was seen to do in a second.
+type Peak struct {
+	Bytes      float64 // read from its memory
+	Operations float64 // multiplications and additions of BF16
+}
+
+// Count gives the number of GPUs, which is at least one unless there is an error.
+func Count() (int, error) { return count() }
+
+// New opens a GPU. It holds every kernel to the reference there first, and names any that fails.
+func New(o Options) (Backend, error) { return openTested(o) }

@@ -1,0 +1,69 @@
+//go:build cuda
+
+package cuda
+
+import "github.com/penstock-llm/penstock/kernels"
+
+func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
+	byToken, byPosition := tokens.(*matrix), &matrix{}
+	expect(out.Rows <= r.rows && out.Width == byToken.cols, "an embedding's buffer must fit its table")
+	if positions != nil {
+		byPosition = positions.(*matrix)
+		expect(out.Width == byPosition.cols, "an embedding's tables must be equally wide")
+	}
+	for _, row := range r.description.rows[:out.Rows] {
+		expect(row.token >= 0 && int(row.token) < byToken.rows, "a token must be in the vocabulary")
+		expect(positions == nil || int(row.position) < byPosition.rows, "a position must be in its table")
+	}
+	y := view(out)
+	r.record(r.backend.kernels.embed.over(out.Rows, 1).fewerThreads(y.stride/8).with(
+		r.uploaded.address, y.address, boolean(y.precise()), integer(y.stride), byToken.weights, byToken.scales, byPosition.weights, byPosition.scales,
+	), work{bytes: out.Rows * (byToken.rowBytes() + y.rowBytes())})
+}
+
+// normShare is how many numbers of a row each thread of add_norm holds.
+const normShare = 16
+
+func (r *runner) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm) {
+	k := r.backend.kernels.addNorm
+	expect(residual.Rows == out.Rows && residual.Width == out.Width, "a norm's buffers must be alike")
+	expect(out.Width <= normShare*k.threads, "a norm may be at most 16384 wide")
+	y, sum, added := viewOf(out, kernels.BF16), viewOf(residual, kernels.F32), activations{}
+	rowBytes := y.rowBytes() + sum.rowBytes()
+	if delta.Storage != nil {
+		expect(delta.Rows == out.Rows && delta.Width == out.Width, "a norm's buffers must be alike")
+		added, rowBytes = viewOf(delta, kernels.BF16), 2*rowBytes
+	}
+	r.record(k.over(out.Rows, 1).fewerThreads(y.stride/normShare).with(
+		y.address, sum.address, added.address, addressOf(norm.Weight, out.Width), addressOf(norm.Bias, out.Width),
+		integer(out.Width), integer(y.stride), float(norm.Epsilon), boolean(norm.Centered),
+	), work{bytes: out.Rows * rowBytes})
+}
+
+func (r *runner) Select(out, in kernels.Buffer) {
+	y := view(out)
+	x, chunks := viewOf(in, y.dtype), y.rowBytes()/16
+	expect(out.Rows <= r.outputs && in.Rows >= r.Step.Rows() && in.Width == out.Width, "selected rows must fit their buffers")
+	r.record(r.backend.kernels.selectRows.over(out.Rows, 1).fewerThreads(chunks).with(r.uploaded.address, y.address, x.address, integer(chunks)),
+		work{bytes: 2 * out.Rows * y.rowBytes()})
+}
+
+func (r *runner) Sample(logits kernels.Buffer, first int) {
+	expect(first >= 0 && first+logits.Rows <= r.outputs, "logits must belong to outputs")
+	expect(int(r.description.highestToken) < logits.Width, "a draw's tokens must be in the vocabulary")
+	x, k, multiprocessors := viewOf(logits, kernels.F32), r.backend.kernels.sample, r.backend.card.multiprocessors
+	r.fail(r.backend.fit(&r.editedLogits, multiprocessors*x.rowBytes()))
+	r.flight.vocabulary = logits.Width
+
+	const forks = 16 // blocks for the draws of a single output, where a group's branches start
+	l := k.over(min(max(logits.Rows, forks), multiprocessors), 1)
+	if logits.Width <= 8<<10 {
+		l.threads = 128
+	}
+	r.record(l.with(r.uploaded.address, r.results.address, x.address, integer(logits.Width), integer(x.stride),
+		integer(first), integer(logits.Rows), r.editedLogits.address), work{bytes: logits.Rows * x.rowBytes()})
+}
+
+func (r *runner) Export(rows kernels.Buffer) {
+	r.flight.exports = append(r.flight.exports, export{activations: view(rows), rows: rows.Rows, width: rows.Width, after: len(r.launches)})
+}

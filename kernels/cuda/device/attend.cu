@@ -1,0 +1,233 @@
+// Paged attention after FlashAttention-2: tiles of keys and values stream through shared memory,
+// and each warp keeps a running softmax for 16 queries in registers.
+//
+// A block takes one Piece for one KV head. Its queries are the piece's rows times the heads that
+// share that KV head, so a group's branches read their shared pages once between them. Where the
+// queries are too few for every warp, the warps divide each tile's keys instead.
+#include "partial.cuh"
+#include "reduce.cuh"
+#include "step.cuh"
+#include "tiles.cuh"
+
+struct Layer {
+  const Step* step;
+  bf16* out;
+  int out_stride;
+  const f16 *queries, *cache;
+  Partials partials;
+  Heads heads;
+  int window;   // positions that a query sees
+  float scale;  // of scores, for powers of two
+};
+
+// SIZE is the largest head that fits; the dimensions beyond a smaller one are zeros.
+template <int SIZE, int WARPS, int KEY_WARPS> class Attention {
+  static constexpr int KEYS = SIZE <= 128 ? 64 : 32, WARP_KEYS = KEYS / KEY_WARPS, COPIED_KEYS = KEYS / WARPS;
+  using KeyTile = Tile<KEYS, 2 * SIZE>;  // and the same for values
+  static constexpr int STAGE_BYTES = 2 * KeyTile::BYTES;
+  // Registers have room for only some of a very large head's query. The rest is read for each tile.
+  static constexpr int HELD_STEPS = SIZE <= 128 ? SIZE / 16 : 4;
+
+  const Layer& layer;
+  const Piece& piece;
+  const int kv_head, sharing = layer.heads.count / layer.heads.kv_count, query_count = piece.rows * sharing;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int warp_query = warp / KEY_WARPS * 16, warp_key = warp % KEY_WARPS * WARP_KEYS;
+
+  // A lane has a share of two queries: see FragmentSum.
+  const u32* query_pairs[2];
+  FragmentA queries[HELD_STEPS];
+  FragmentSum sums[SIZE / 8] = {};
+  int position[2];
+  float top[2] = {-INF, -INF}, mass[2] = {};
+
+  INLINE int row_of(u32 query) const { return piece.first_row + query / sharing; }
+  INLINE int head_of(u32 query) const { return kv_head * sharing + query % sharing; }
+
+  INLINE FragmentA read_queries(int step) const {
+    FragmentA a;
+    UNROLL for (int i = 0; i < 4; i++) {
+      const int chunk = 2 * step + i / 2;
+      a.at[i] = 8 * chunk < layer.heads.stride() ? query_pairs[i % 2][4 * chunk] : 0;
+    }
+    return a;
+  }
+
+  INLINE void find_queries() {
+    UNROLL for (int half = 0; half < 2; half++) {
+      const int query = min(warp_query + lane / 4 + 8 * half, query_count - 1);
+      const i64 head = i64(row_of(query)) * layer.heads.count + head_of(query);
+      query_pairs[half] = (const u32*)(layer.queries + head * layer.heads.stride()) + lane % 4;
+      position[half] = layer.step->rows()[row_of(query)].position;
+    }
+    UNROLL for (int step = 0; step < HELD_STEPS; step++) queries[step] = read_queries(step);
+  }
+
+  // Each lane finds one of the keys that its warp copies from a tile, or -1 past the piece's end.
+  INLINE int find_key(const int* pages, int tile_start) const {
+    const u32 key = tile_start + warp * COPIED_KEYS + lane % COPIED_KEYS, page_size = layer.heads.page_size;
+    return key < piece.end ? layer.heads.key_index(__ldg(pages + key / page_size), kv_head, key % page_size) : -1;
+  }
+
+  INLINE void copy_tile(u32 stage, int found) const {
+    const int chunk = lane % KeyTile::CHUNKS, stride = layer.heads.stride();
+    UNROLL for (int first = 0; first < COPIED_KEYS; first += 32 / KeyTile::CHUNKS) {
+      const int row = first + lane / KeyTile::CHUNKS, index = __shfl_sync(ALL_LANES, found, row);
+      const f16* key = layer.cache + i64(index) * stride + 8 * chunk;
+      const u32 to = stage + KeyTile::offset(warp * COPIED_KEYS + row, chunk);
+      const bool wanted = index >= 0 && 8 * chunk < stride;
+      copy_async(to, key, wanted);
+      copy_async(to + KeyTile::BYTES, key + layer.heads.page_size * stride, wanted);
+    }
+    commit_copies();
+  }
+
+  using Scores = FragmentSum[WARP_KEYS / 8];
+
+  INLINE void score(Scores& scores, u32 keys) const {
+    const u32 offset = offset_of_b<KeyTile>(warp_key, lane);
+    UNROLL for (int step = 0; step < SIZE / 16; step++) {
+      const FragmentA a = step < HELD_STEPS ? queries[step % HELD_STEPS] : read_queries(step);
+      UNROLL for (int n = 0; n < WARP_KEYS / 8; n += 2) {
+        FragmentB b[2];
+        load_matrices(b[0].at[0], b[0].at[1], b[1].at[0], b[1].at[1], keys + (offset ^ 32 * step) + 8 * n * KeyTile::ROW_BYTES);
+        multiply_add<f16>(scores[n], a, b[0]);
+        multiply_add<f16>(scores[n + 1], a, b[1]);
+      }
+    }
+    UNROLL for (int i = 0; i < WARP_KEYS / 2; i++) scores[i / 4].at[i % 4] *= layer.scale;
+  }
+
+  INLINE void mask(Scores& scores, int tile_start) const {
+    UNROLL for (int n = 0; n < WARP_KEYS / 8; n++) {
+      UNROLL for (int i = 0; i < 4; i++) {
+        const int key = tile_start + warp_key + 8 * n + lane % 4 * 2 + i % 2;
+        const u32 age = position[i / 2] - key;  // huge for a key that lies ahead
+        if (key >= piece.end || age >= layer.window) scores[n].at[i] = -INF;
+      }
+    }
+  }
+
+  // Turns scores into weights, and rescales what came before them to the new top.
+  INLINE void weigh(Scores& scores) {
+    UNROLL for (int half = 0; half < 2; half++) {
+      float higher = top[half];
+      UNROLL for (int i = 0; i < WARP_KEYS / 4; i++) higher = fmaxf(higher, scores[i / 2].at[2 * half + i % 2]);
+      higher = reduce_lanes(higher, Largest(), 4);
+      const float base = finite_top(higher), fade = fast_exp2(top[half] - base);
+      top[half] = higher;
+      mass[half] *= fade;
+      UNROLL for (int i = 0; i < SIZE / 4; i++) sums[i / 2].at[2 * half + i % 2] *= fade;
+      UNROLL for (int i = 0; i < WARP_KEYS / 4; i++) {
+        float& weight = scores[i / 2].at[2 * half + i % 2];
+        weight = fast_exp2(weight - base);
+        mass[half] += weight;
+      }
+    }
+  }
+
+  INLINE void add_values(const Scores& weights, u32 values) {
+    const u32 offset = offset_of_a<KeyTile>(warp_key, lane);
+    UNROLL for (int step = 0; step < WARP_KEYS / 16; step++) {
+      const float *left = weights[2 * step].at, *right = weights[2 * step + 1].at;
+      const FragmentA a = {pair<f16>(left[0], left[1]), pair<f16>(left[2], left[3]), pair<f16>(right[0], right[1]), pair<f16>(right[2], right[3])};
+      UNROLL for (int n = 0; n < SIZE / 8; n += 2) {
+        FragmentB b[2];
+        load_transposed(b[0].at[0], b[0].at[1], b[1].at[0], b[1].at[1], values + (offset ^ 16 * n) + 16 * step * KeyTile::ROW_BYTES);
+        multiply_add<f16>(sums[n], a, b[0]);
+        multiply_add<f16>(sums[n + 1], a, b[1]);
+      }
+    }
+  }
+
+  // The warps' results meet in shared memory, which also lines them up for wide stores.
+  INLINE void write() const {
+    const Partials staged{(float*)shared_bytes, SIZE};
+    UNROLL for (int half = 0; half < 2; half++) {
+      float2* record = (float2*)staged.record(16 * warp + lane / 4 + 8 * half);
+      UNROLL for (int n = 0; n < SIZE / 8; n++) record[4 * n + lane % 4] = {sums[n].at[2 * half], sums[n].at[2 * half + 1]};
+      const float total = reduce_lanes(mass[half], Sum(), 4);
+      if (lane % 4 == 0) record[SIZE / 2] = {top[half], total};
+    }
+    __syncthreads();
+
+    const int dimension = threadIdx.x % (SIZE / 8) * 8, count = dimension < layer.heads.size ? query_count : 0;
+    _Pragma("unroll 1") for (int query = threadIdx.x / (SIZE / 8); query < count; query += 32 * WARPS / (SIZE / 8)) {
+      const int first = query / 16 * 16 * KEY_WARPS + query % 16, row = row_of(query), head = head_of(query);
+      Partial result = staged.read(first, dimension);
+      UNROLL for (int other = 1; other < KEY_WARPS; other++) result.absorb(staged.read(first + 16 * other, dimension));
+      if (piece.part < 0) {
+        result.write_result(layer.out + i64(row) * layer.out_stride, layer.heads, head, dimension);
+      } else {
+        layer.partials.write((layer.step->rows()[row].first_part + piece.part) * layer.heads.count + head, dimension, result);
+      }
+    }
+    __syncthreads();  // before the next piece's tiles arrive
+  }
+
+ public:
+  INLINE Attention(const Layer& layer, const Piece& piece, int kv_head) : layer(layer), piece(piece), kv_head(kv_head) {}
+
+  INLINE void run() {
+    const int* pages = (*layer.step)[layer.step->pages] + piece.pages;
+    const int begin = max(piece.begin, piece.earliest + 1 - layer.window);
+    // Every query sees every key in this range, so its tiles need no mask.
+    const int clear_begin = piece.latest + 1 - layer.window, clear_end = min(piece.end, piece.earliest + 1);
+
+    u32 stage = 0;
+    copy_tile(shared_address(), find_key(pages, begin));
+    int found = find_key(pages, begin + KEYS);  // a tile ahead of its copy, to hide the page table's latency
+    find_queries();
+    _Pragma("unroll 1") for (int start = begin; start < piece.end; start += KEYS, stage ^= STAGE_BYTES) {
+      await_copies<0>();
+      if (start + KEYS < piece.end) copy_tile(shared_address() + (stage ^ STAGE_BYTES), found);
+      found = find_key(pages, start + 2 * KEYS);
+      if (warp_query >= query_count) continue;
+
+      Scores scores = {};
+      score(scores, shared_address() + stage);
+      if (start < clear_begin || start + KEYS > clear_end) mask(scores, start);
+      weigh(scores);
+      add_values(scores, shared_address() + stage + KeyTile::BYTES);
+    }
+    await_copies<0>();
+    write();
+  }
+};
+
+// The grid is fixed and the number of pieces is not, so blocks take them in turn.
+template <int SIZE, int WARPS> INLINE void attend(const Layer& layer, List<Piece> pieces) {
+  const u32 kv_count = layer.heads.kv_count;
+  for (u32 task = blockIdx.x; task < pieces.count * kv_count; task += gridDim.x) {
+    const Piece piece = (*layer.step)[pieces][task / kv_count];
+    const int kv_head = task % kv_count, queries = piece.rows * (layer.heads.count / kv_count);
+    if constexpr (WARPS == 4 && SIZE <= 128) {
+      if (queries <= 16) {
+        Attention<SIZE, WARPS, 4>(layer, piece, kv_head).run();
+        continue;
+      }
+      if (queries <= 32) {
+        Attention<SIZE, WARPS, 2>(layer, piece, kv_head).run();
+        continue;
+      }
+    }
+    Attention<SIZE, WARPS, 1>(layer, piece, kv_head).run();
+  }
+}
+
+#define DEFINE_ATTEND(kind, SIZE, WARPS, BLOCKS)                                                                \
+  KERNEL(32 * WARPS, BLOCKS) attend_##kind##_##SIZE(                                                            \
+      const Step* step, bf16* out, int out_stride, float* records, int head_count, int head_size, int kv_count, \
+      int page_size, const f16* queries, const f16* cache, int window, float scale) {                           \
+    const Heads heads{head_count, kv_count, head_size, page_size};                                              \
+    const Partials partials{records, heads.stride()};                                                           \
+    attend<SIZE, WARPS>({step, out, out_stride, queries, cache, partials, heads, window, scale * LOG2_E},       \
+                        step->kind##_pieces);                                                                   \
+  }
+
+DEFINE_ATTEND(decode, 64, 4, 3)
+DEFINE_ATTEND(decode, 128, 4, 2)
+DEFINE_ATTEND(decode, 256, 4, 1)
+DEFINE_ATTEND(prefill, 64, 8, 1)
+DEFINE_ATTEND(prefill, 128, 8, 1)
+DEFINE_ATTEND(prefill, 256, 4, 1)

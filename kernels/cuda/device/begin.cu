@@ -1,0 +1,29 @@
+// What precedes a step's operations.
+#include "step.cuh"
+
+// Fills in the carried tokens, and works out each row's rotations once for all heads and layers.
+KERNEL(128) begin_step(Step* step, const Candidate* last_picks, float* rotations, const float* frequencies, int pairs) {
+  Row& row = step->rows()[blockIdx.x];
+  if (threadIdx.x == 0 && row.carried >= 0) row.token = last_picks[row.carried].token;
+  if (threadIdx.x >= pairs) return;
+
+  // The angle is rounded to float32, as in transformers. The hardware's sine is exact enough only
+  // within one turn, so whole turns come off first, with 2π in two parts.
+  float angle = __fmul_rn(row.position, frequencies[threadIdx.x]);
+  const float turns = rintf(angle * 0.15915494f);
+  angle = fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle));
+  float* cosine = rotations + blockIdx.x * 2 * pairs + threadIdx.x;
+  cosine[0] = __cosf(angle);
+  cosine[pairs] = __sinf(angle);
+}
+
+// A thread has the same place in every page, so the copies happen in order without any barrier.
+KERNEL(256) copy_pages(const Step* step, uint4* cache, i64 layer_chunks, int page_chunks) {
+  const int chunk = blockIdx.x * blockDim.x + threadIdx.x;
+  if (chunk >= page_chunks) return;
+  uint4* place = cache + blockIdx.y * layer_chunks + chunk;
+  for (int i = 0; i < step->copies.count; i++) {
+    const PageCopy copy = (*step)[step->copies][i];
+    place[i64(copy.to) * page_chunks] = place[i64(copy.from) * page_chunks];
+  }
+}

@@ -1,0 +1,93 @@
+// Number types, and moving eight of them at a time. Rows are padded to 16 numbers, so every such
+// move is aligned.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#define INLINE __device__ __forceinline__
+// Takes the most threads in a block, and perhaps how many blocks must fit a multiprocessor's registers.
+#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
+#define UNROLL _Pragma("unroll")
+#define INF __uint_as_float(0x7f800000)
+
+constexpr float LOG2_E = 1.4426950408889634f;
+
+struct bf16 { u16 bits; };
+struct f16 { u16 bits; };
+
+INLINE float widen(float x) { return x; }
+INLINE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+INLINE float widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+// Rounds two numbers into one register, the first in its low half.
+template <class T> INLINE u32 pair(float low, float high);
+template <> INLINE u32 pair<bf16>(float low, float high) {
+  u32 both;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+template <> INLINE u32 pair<f16>(float low, float high) {
+  u32 both;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  return both;
+}
+
+INLINE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+struct Eight {
+  float at[8];
+  INLINE float& operator[](int i) { return at[i]; }
+  INLINE float operator[](int i) const { return at[i]; }
+};
+
+INLINE Eight widen_bf16(uint4 packed) {
+  const u32 words[] = {packed.x, packed.y, packed.z, packed.w};
+  Eight x;
+  UNROLL for (int i = 0; i < 4; i++) {
+    x[2 * i] = __uint_as_float(words[i] << 16);
+    x[2 * i + 1] = __uint_as_float(words[i] & 0xffff0000);
+  }
+  return x;
+}
+
+INLINE Eight load(const bf16* from) { return widen_bf16(*(const uint4*)from); }
+INLINE Eight load(const float* from) {
+  const float4 a = ((const float4*)from)[0], b = ((const float4*)from)[1];
+  return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+}
+
+template <class T> INLINE void store(T* to, const Eight& x) {
+  *(uint4*)to = {pair<T>(x[0], x[1]), pair<T>(x[2], x[3]), pair<T>(x[4], x[5]), pair<T>(x[6], x[7])};
+}
+INLINE void store(float* to, const Eight& x) {
+  ((float4*)to)[0] = {x[0], x[1], x[2], x[3]};
+  ((float4*)to)[1] = {x[4], x[5], x[6], x[7]};
+}
+
+// These two take any address and move only the first count numbers, for heads of unusual sizes.
+template <class T> INLINE Eight load_some(const T* from, int count) {
+  Eight x;
+  UNROLL for (int i = 0; i < 8; i++) x[i] = i < count ? widen(from[i]) : 0;
+  return x;
+}
+template <class T> INLINE void store_some(T* to, const Eight& x, int count) {
+  UNROLL for (int i = 0; i < 8; i++) {
+    if (i < count) to[i].bits = pair<T>(x[i], 0);
+  }
+}
+
+// Stores into a buffer of activations, which holds float32 if it is precise.
+INLINE void store_activations(void* buffer, bool precise, i64 index, const Eight& x) {
+  precise ? store((float*)buffer + index, x) : store((bf16*)buffer + index, x);
+}

@@ -1,0 +1,29 @@
+// Reductions. Their order is fixed, so a step repeats bit for bit.
+#pragma once
+#include "numbers.cuh"
+
+constexpr u32 ALL_LANES = 0xffffffff;
+
+struct Sum {
+  template <class T> INLINE T operator()(T a, T b) const { return a + b; }
+};
+struct Largest {
+  template <class T> INLINE T operator()(T a, T b) const { return max(a, b); }
+};
+
+// Reduces each run of lanes, a power of two long, and gives the result to all of it.
+template <class T, class Op> INLINE T reduce_lanes(T x, Op op, int lanes = 32) {
+  UNROLL for (int distance = 1; distance < lanes; distance *= 2) x = op(x, __shfl_xor_sync(ALL_LANES, x, distance));
+  return x;
+}
+
+// Gives every thread the block's result. A zero must leave that unchanged.
+template <class T, class Op> INLINE T reduce_block(T x, Op op) {
+  __shared__ T by_warp[32];
+  const int lane = threadIdx.x % 32;
+  x = reduce_lanes(x, op);
+  __syncthreads();  // the last call's readers have finished
+  if (lane == 0) by_warp[threadIdx.x / 32] = x;
+  __syncthreads();
+  return reduce_lanes(lane < blockDim.x / 32 ? by_warp[lane] : T(0), op);
+}

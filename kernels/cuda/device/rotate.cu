@@ -1,0 +1,82 @@
+// Normalises and rotates queries and keys, and puts them and the values where attention reads them.
+// A run of lanes shares a head, each with eight dimensions of its first half and their partners.
+#include "heads.cuh"
+#include "reduce.cuh"
+#include "step.cuh"
+
+// F16 has no room for more, and an infinity would turn a whole row of attention into NaN.
+INLINE float saturate(float x) { return fabsf(x) > 65504 ? copysignf(65504, x) : x; }
+
+struct HeadShare {
+  int size, start[2], count[2];
+
+  INLINE HeadShare(int size, int lane) : size(size) {
+    const int half = (size + 1) / 2;
+    start[0] = 8 * lane, count[0] = half - start[0];
+    start[1] = start[0] + half, count[1] = size - start[1];
+  }
+
+  template <class T> INLINE void read(Eight (&x)[2], const T* head) const {
+    UNROLL for (int half = 0; half < 2; half++) {
+      x[half] = size % 16 == 0 && count[half] > 0 ? load(head + start[half]) : load_some(head + start[half], count[half]);
+    }
+  }
+
+  INLINE void write(f16* head, Eight (&x)[2]) const {
+    UNROLL for (int half = 0; half < 2; half++) {
+      UNROLL for (int i = 0; i < 8; i++) x[half][i] = saturate(x[half][i]);
+      size % 16 == 0 && count[half] > 0 ? store(head + start[half], x[half]) : store_some(head + start[half], x[half], count[half]);
+    }
+    if (size % 8 != 0 && start[0] == 0) store_some(head + size, Eight{}, 8 - size % 8);
+  }
+};
+
+KERNEL(128) rotate_store(const Step* step, const bf16* __restrict__ qkv, int qkv_stride, f16* __restrict__ queries,
+                         f16* __restrict__ cache, int head_count, int kv_count, int head_size, int page_size, int lanes,
+                         const float* __restrict__ rotations, const float* query_gain, float query_epsilon,
+                         const float* key_gain, float key_epsilon) {
+  const Heads heads{head_count, kv_count, head_size, page_size};
+  const i64 row = blockIdx.x;
+  const int slot = step->rows()[row].slot;
+  if (slot < 0) return;
+
+  // Spare lanes repeat the last head, so that the warp stays whole for its reductions.
+  const int thread = blockIdx.y * blockDim.x + threadIdx.x, head = min(thread / lanes, head_count + kv_count - 1);
+  const bool spare = head != thread / lanes, is_key = head >= head_count;
+  const HeadShare share(head_size, thread % lanes);
+  Eight x[2], value[2] = {};
+  share.read(x, qkv + row * qkv_stride + head * head_size);
+  if (is_key) share.read(value, qkv + row * qkv_stride + (head + kv_count) * head_size);
+
+  if (query_gain || key_gain) {
+    float squares = 0;
+    UNROLL for (int i = 0; i < 16; i++) squares += x[i / 8][i % 8] * x[i / 8][i % 8];
+    const float scale = rsqrtf(reduce_lanes(squares, Sum(), lanes) / head_size + (is_key ? key_epsilon : query_epsilon));
+    if (const float* gains = is_key ? key_gain : query_gain) {
+      Eight gain[2];
+      share.read(gain, gains);
+      UNROLL for (int i = 0; i < 16; i++) x[i / 8][i % 8] *= scale * gain[i / 8][i % 8];
+    }
+  }
+  if (rotations) {
+    Eight turn[2];  // the cosines, and the sines
+    share.read(turn, rotations + row * head_size);
+    UNROLL for (int i = 0; i < 8; i++) {
+      const float first = x[0][i], second = x[1][i];
+      x[0][i] = first * turn[0][i] - second * turn[1][i];
+      x[1][i] = second * turn[0][i] + first * turn[1][i];
+    }
+  }
+  if (spare) return;
+  if (!is_key) return share.write(queries + (row * head_count + head) * heads.stride(), x);
+
+  // A tensor core multiplies masked values by zero, which would spread a NaN to rows that don't
+  // see it. In the key it reaches the score, where the mask replaces it.
+  UNROLL for (int i = 0; i < 16; i++) {
+    float& number = value[i / 8][i % 8];
+    if (number != number) x[i / 8][i % 8] = number, number = 0;
+  }
+  f16* key = cache + i64(heads.key_index(slot / page_size, head - head_count, slot % page_size)) * heads.stride();
+  share.write(key, x);
+  share.write(key + page_size * heads.stride(), value);
+}

@@ -1,0 +1,64 @@
+// A step's description, which the host uploads in one copy. The kernels read everything that varies
+// from it, so one graph serves every batch of a size. step.go has the same structures.
+#pragma once
+#include "numbers.cuh"
+
+struct Row {
+  int token, position;
+  int slot;               // page × page size + offset, or -1 for a row that only pads the step
+  int carried;            // the draw of the last step that picked the token, or -1
+  int first_part, parts;  // its partial results of attention, if it has more than one
+};
+
+struct Output { int row, first_draw; };
+
+struct PageCopy { int from, to; };
+
+// One block's attention, for each KV head: some consecutive rows over some consecutive positions.
+struct Piece {
+  int first_row, rows;
+  int begin, end;
+  int pages;     // where in the step's pages position 0 would be
+  int earliest;  // the lowest position among the rows
+  int latest;    // and the highest
+  int part;      // which of the rows' partial results this is, or -1 for their whole result
+};
+
+struct Draw {
+  u32 key_low, key_high;
+  int output;
+  int token;  // to score, or -1 to sample
+  int top_k;
+  float temperature, top_p, min_p;  // a temperature of zero is greedy
+  float repetition_penalty, frequency_penalty, presence_penalty;
+  int carried_row;  // whose token counts as generated too, or -1
+  int first_mention, mentions;
+  int first_alternative, alternatives;  // in the step's results
+};
+
+// What a draw knows about one token. A banned token's bias is minus infinity.
+struct Mention {
+  int token;
+  float bias;
+  int in_prompt, times_generated;
+};
+
+// A step's results are one of these for each draw, and then the alternatives.
+struct alignas(8) Candidate {
+  int token;
+  float logprob;
+};
+
+template <class T> struct List { int offset, count; };
+
+struct Step {
+  List<Output> outputs;  // with one more at the end, for its first_draw
+  List<PageCopy> copies;
+  List<Piece> decode_pieces, prefill_pieces;
+  List<int> pages;
+  List<Draw> draws;
+  List<Mention> mentions;
+
+  INLINE Row* rows() const { return (Row*)(this + 1); }
+  template <class T> INLINE const T* operator[](List<T> list) const { return (const T*)((const u8*)this + list.offset); }
+};

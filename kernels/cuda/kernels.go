@@ -1,0 +1,107 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+	"embed"
+	"fmt"
+
+	"gorgonia.org/cu"
+
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
+)
+
+// compiled has a fatbin for each file in device: run `make kernels`.
+//
+//go:embed compiled/*.fatbin
+var compiled embed.FS
+
+type kernel struct {
+	name        string
+	function    cu.Function
+	threads     int // in a block, unless a launch says otherwise
+	sharedBytes int
+	slots       int // how many blocks the whole GPU runs at once
+}
+
+type kernelSet struct {
+	beginStep, copyPages, embed, selectRows, addNorm *kernel
+	rotateStore, mergeAttention, sample              *kernel
+	packBF16, packInt8, unpackInt8, finishProduct    *kernel
+	peakRead, peakMultiply                           *kernel
+	linear                                           [len(formatNames)][len(tiles)]*kernel
+	attend                                           [len(headSizes)][len(attentionKinds)]*kernel
+}
+
+// kernelFinder loads modules as their kernels are asked for, and keeps the first error.
+type kernelFinder struct {
+	backend *backend
+	modules map[string]cu.Module
+	err     error
+}
+
+func (b *backend) loadKernels() error {
+	f := &kernelFinder{backend: b, modules: map[string]cu.Module{}}
+	b.kernels = kernelSet{
+		beginStep:      f.find("begin", "begin_step", 128, 0),
+		copyPages:      f.find("begin", "copy_pages", 256, 0),
+		embed:          f.find("embed", "embed", 256, 0),
+		selectRows:     f.find("select", "select_rows", 256, 0),
+		addNorm:        f.find("norm", "add_norm", 1024, 0),
+		rotateStore:    f.find("rotate", "rotate_store", 128, 0),
+		mergeAttention: f.find("merge", "merge_attention", 128, 0),
+		sample:         f.find("sample", "sample", 1024, 0),
+		packBF16:       f.find("pack", "pack_bf16", 128, 0),
+		packInt8:       f.find("pack", "pack_int8", 128, 0),
+		unpackInt8:     f.find("library", "unpack_int8", 256, 0),
+		finishProduct:  f.find("library", "finish_product", 256, 0),
+		peakRead:       f.find("peak", "peak_read", 256, 0),
+		peakMultiply:   f.find("peak", "peak_multiply", 256, 0),
+	}
+	for format, name := range formatNames {
+		for i, t := range tiles {
+			b.kernels.linear[format][i] = f.find("linear", fmt.Sprintf("linear_%s_%dx%d", name, t.tokens, t.features), t.threads, t.sharedKiB<<10)
+		}
+	}
+	for i, size := range headSizes {
+		for kind, name := range attentionKinds {
+			b.kernels.attend[i][kind] = f.find("attend", fmt.Sprintf("attend_%s_%d", name, size),
+				2*blockQueries(kind, size), attentionSharedBytes(kind, size))
+		}
+	}
+	return f.err
+}
+
+func (f *kernelFinder) find(file, name string, threads, sharedBytes int) *kernel {
+	k := &kernel{name: name, threads: threads, sharedBytes: sharedBytes}
+	if f.err == nil {
+		if err := f.load(k, file); err != nil {
+			f.err = fmt.Errorf("loading the kernel %s: %w", name, driver.Explain(err))
+		}
+	}
+	return k
+}
+
+func (f *kernelFinder) load(k *kernel, file string) error {
+	module, loaded := f.modules[file]
+	if !loaded {
+		image, err := compiled.ReadFile("compiled/" + file + ".fatbin")
+		if err == nil {
+			module, err = cu.LoadData(string(image))
+		}
+		if err != nil {
+			return err
+		}
+		f.modules[file] = module
+		f.backend.own(module.Unload)
+	}
+	function, err := module.Function(k.name)
+	if err != nil {
+		return err
+	}
+	limitErr := driver.SetSharedLimit(function, k.sharedBytes)
+	resident, err := function.MaxActiveBlocksPerMultiProcessor(k.threads, int64(k.sharedBytes))
+	k.function, k.slots = function, max(resident, 1)*f.backend.card.multiprocessors
+	return cmp.Or(limitErr, err)
+}

@@ -1,0 +1,84 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"unsafe"
+
+	"gorgonia.org/cu"
+
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/cublaslt"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
+)
+
+// launch is one piece of work for the stream. Equal launches do the same, which is how a step
+// finds that a graph fits it.
+type launch struct {
+	kernel  *kernel
+	grid    [2]int
+	threads int
+	// product, if set, runs in place of a kernel.
+	product *cublaslt.Product
+	// Each argument has eight bytes, since gorgonia.org/cu reads that many whatever its size.
+	arguments [16]uint64
+	count     int
+}
+
+// work is the least that a launch must do, for profiles.
+type work struct{ bytes, operations int }
+
+// over starts a launch of a grid of blocks.
+func (k *kernel) over(x, y int) launch {
+	return launch{kernel: k, grid: [2]int{x, y}, threads: k.threads}
+}
+
+// fewerThreads makes the blocks no larger than their work needs.
+func (l launch) fewerThreads(needed int) launch {
+	l.threads = min(l.threads, roundUp(needed, 32))
+	return l
+}
+
+// with gives the kernel's arguments, in order.
+func (l launch) with(arguments ...uint64) launch {
+	l.count = copy(l.arguments[:], arguments)
+	return l
+}
+
+func integer(n int) uint64 { return uint64(n) }
+
+func float(x float32) uint64 { return uint64(math.Float32bits(x)) }
+
+func boolean(b bool) uint64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func (l *launch) name() string {
+	if l.product != nil {
+		return "cuBLASLt"
+	}
+	return l.kernel.name
+}
+
+func (b *backend) issue(l *launch) (err error) {
+	if b.onLaunch != nil {
+		b.onLaunch(l.name())
+	}
+	if a := &l.arguments; l.product != nil {
+		err = l.product.Run(b.stream, cu.DevicePtr(a[0]), cu.DevicePtr(a[1]), cu.DevicePtr(a[2]), cu.DevicePtr(b.library.workspace))
+	} else {
+		var pointers [len(a)]unsafe.Pointer
+		for i := range l.count {
+			pointers[i] = unsafe.Pointer(&a[i])
+		}
+		err = l.kernel.function.Launch(l.grid[0], l.grid[1], 1, l.threads, 1, 1, l.kernel.sharedBytes, b.stream, pointers[:l.count])
+	}
+	if err != nil {
+		return fmt.Errorf("launching %s: %w", l.name(), driver.Explain(err))
+	}
+	return nil
+}

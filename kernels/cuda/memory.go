@@ -1,0 +1,161 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"gorgonia.org/cu"
+
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
+)
+
+// address is on the device, and is passed to kernels as it is.
+type address = uint64
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }
+
+// padded is the room for a row of numbers. It keeps every row aligned for 16-byte loads, and
+// whole for the tensor cores. The padding holds zeros.
+func padded(count int) int { return roundUp(count, 16) }
+
+// expect states what a caller of [kernels.Ops] has promised.
+func expect(kept bool, promise string) {
+	if !kept {
+		panic("cuda: " + promise)
+	}
+}
+
+func bytesOf[T any](list []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(list))), len(list)*int(unsafe.Sizeof(*new(T))))
+}
+
+// allocate gives memory that lasts until Close.
+func (b *backend) allocate(bytes int) (address, error) {
+	memory, err := cu.MemAlloc(int64(max(bytes, 1)))
+	if errors.Is(err, cu.OutOfMemory) {
+		free, total, _ := cu.MemInfo()
+		return 0, fmt.Errorf("%s is out of memory: %d MB more are needed, and %d of its %d MB are free; "+
+			"stop other processes on it, lower --kv-pages or --max-batch-tokens, or try --quantize int8",
+			b.name(), ceilDiv(bytes, 1e6), free/1e6, total/1e6)
+	} else if err != nil {
+		return 0, err
+	}
+	b.own(func() error { return cu.MemFree(memory) })
+	return address(memory), nil
+}
+
+func (b *backend) allocateZeros(bytes int) (address, error) {
+	memory, err := b.allocate(bytes)
+	if err != nil {
+		return 0, err
+	}
+	return memory, b.clear(memory, bytes)
+}
+
+func (b *backend) clear(memory address, bytes int) error {
+	if bytes == 0 {
+		return nil
+	}
+	return cu.MemsetD8Async(cu.DevicePtr(memory), 0, int64(bytes), b.stream)
+}
+
+// allocatePinned gives host memory that copies can use while the host does other work.
+func (b *backend) allocatePinned(bytes int) ([]byte, error) {
+	memory, err := driver.AllocPinned(bytes)
+	if err != nil {
+		return nil, fmt.Errorf("pinning %d MB of the host's memory: %w; free some, or raise the container's limit", ceilDiv(bytes, 1e6), err)
+	}
+	b.own(func() error { return driver.FreePinned(memory) })
+	return memory, nil
+}
+
+func (b *backend) copyIn(to address, pinned []byte) error {
+	return cu.MemcpyHtoDAsync(cu.DevicePtr(to), unsafe.Pointer(&pinned[0]), int64(len(pinned)), b.stream)
+}
+
+func (b *backend) copyOut(pinned []byte, from address) error {
+	if len(pinned) == 0 {
+		return nil
+	}
+	return cu.MemcpyDtoHAsync(unsafe.Pointer(&pinned[0]), cu.DevicePtr(from), int64(len(pinned)), b.stream)
+}
+
+func (b *backend) newEvent(flags cu.EventFlags) (cu.Event, error) {
+	event, err := cu.MakeEvent(flags)
+	if err == nil {
+		b.own(func() error { return cu.DestroyEvent(&event) })
+	}
+	return event, err
+}
+
+// sleepingEvent makes a waiting thread sleep rather than spin.
+const sleepingEvent = cu.BlockingSyncEvent | cu.DisableTiming
+
+// room is device memory that grows. What it outgrows stays, since steps in flight and graphs may
+// still use it; doubling bounds the waste.
+type room struct {
+	address address
+	bytes   int
+}
+
+const leastRoom = 64 << 10
+
+func (b *backend) fit(r *room, bytes int) (err error) {
+	if bytes > r.bytes || r.address == 0 {
+		r.bytes = max(bytes, 2*r.bytes, leastRoom)
+		r.address, err = b.allocate(r.bytes)
+	}
+	return err
+}
+
+// fitPinned is fit for pinned memory, and sets its length.
+func (b *backend) fitPinned(memory *[]byte, bytes int) (err error) {
+	if bytes > cap(*memory) {
+		if *memory, err = b.allocatePinned(max(bytes, 2*cap(*memory), leastRoom)); err != nil {
+			return err
+		}
+	}
+	*memory = (*memory)[:bytes]
+	return nil
+}
+
+// activations is the storage of a [kernels.Buffer], or a view of it.
+type activations struct {
+	address address
+	stride  int // in numbers
+	dtype   kernels.DType
+}
+
+func (a activations) precise() bool { return a.dtype == kernels.F32 }
+
+func (a activations) rowBytes() int { return a.stride * a.dtype.Size() }
+
+func view(buffer kernels.Buffer) activations {
+	a := buffer.Storage.(activations)
+	a.address += address(buffer.First * a.rowBytes())
+	return a
+}
+
+func viewOf(buffer kernels.Buffer, dtype kernels.DType) activations {
+	a := view(buffer)
+	expect(a.dtype == dtype, "only residuals and logits are precise")
+	return a
+}
+
+func (b *backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
+	a := activations{stride: padded(spec.Width), dtype: kernels.BF16}
+	if spec.Precise {
+		a.dtype = kernels.F32
+	}
+	err := b.within(func() (err error) {
+		a.address, err = b.allocateZeros(spec.Rows * a.rowBytes())
+		return err
+	})
+	return kernels.Buffer{Storage: a, Rows: spec.Rows, Width: spec.Width}, err
+}

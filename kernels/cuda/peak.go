@@ -1,0 +1,81 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+
+	"gorgonia.org/cu"
+
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/cublaslt"
+)
+
+func (b *backend) MeasurePeak() (peak Peak, err error) {
+	err = b.temporarily(func() error {
+		return b.within(func() (err error) {
+			peak, err = b.measurePeak()
+			return err
+		})
+	})
+	return peak, err
+}
+
+func (b *backend) measurePeak() (peak Peak, err error) {
+	const bytes = 1 << 30 // far more than any cache
+	memory, err := b.allocateZeros(bytes)
+	if err != nil {
+		return peak, err
+	}
+	read, multiply := b.kernels.peakRead, b.kernels.peakMultiply
+	peak.Bytes, err = b.bestRate(1<<16, bytes, func(size int) (launch, int, error) {
+		return read.over(read.slots, 1).with(memory, memory, integer(size/16)), size, nil
+	})
+	if err != nil {
+		return peak, err
+	}
+	peak.Operations, err = b.bestRate(1, 1<<16, func(rounds int) (launch, int, error) {
+		const perRound = 8 * 2 * 16 * 8 * 16 // of a warp
+		return multiply.over(multiply.slots, 1).with(memory, integer(rounds), 0), multiply.slots * multiply.threads / 32 * rounds * perRound, nil
+	})
+	if err != nil || b.library == nil {
+		return peak, err
+	}
+	ofLibrary, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
+		product, err := b.library.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n})
+		return launch{product: product}.with(memory, memory+bytes/4, memory+bytes/2), 2 * n * n * n, err
+	})
+	peak.Operations = max(peak.Operations, ofLibrary)
+	return peak, err
+}
+
+// bestRate doubles a task's size until it is the largest or takes long enough to time, and gives
+// the most work a second at that size. Smaller ones might be served from a cache.
+func (b *backend) bestRate(size, largest int, task func(size int) (l launch, work int, err error)) (float64, error) {
+	const enough, repeats = 0.01, 5
+	start, startErr := b.newEvent(cu.DefaultEvent)
+	end, endErr := b.newEvent(cu.DefaultEvent)
+	if err := cmp.Or(startErr, endErr); err != nil {
+		return 0, err
+	}
+	best := 0.0
+	for timed := 0; timed < repeats; {
+		l, work, err := task(size)
+		if err != nil {
+			return 0, err
+		}
+		if err := cmp.Or(start.Record(b.stream), b.issue(&l), end.Record(b.stream), end.Synchronize()); err != nil {
+			return 0, err
+		}
+		milliseconds, err := start.Elapsed(end)
+		if err != nil {
+			return 0, err
+		}
+		// A first run may have waited for its kernel to load, so one that is too quick undoes it.
+		if seconds := milliseconds / 1000; seconds < enough && size < largest {
+			size, best, timed = 2*size, 0, 0
+		} else {
+			best, timed = max(best, float64(work)/seconds), timed+1
+		}
+	}
+	return best, nil
+}

@@ -1,0 +1,60 @@
+package conformance
+
+import (
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Checks lists the whole suite.
+func Checks() []Check {
+	return slices.Concat(embedChecks(), normChecks(), linearChecks(), attentionChecks(), stepChecks(), samplingChecks())
+}
+
+// Quick is small enough to run at start-up, and reaches every kernel of a GPU. Each check needs
+// few that the ones before it did not.
+func Quick() []Check {
+	stored, quantized := encoding{kernels.BF16, kernels.AsStored}, encoding{kernels.F16, kernels.Int8}
+	checks := []Check{embedCheck(stored), embedCheck(quantized), normCheck(70, true)}
+	for _, e := range []encoding{stored, quantized} {
+		// Enough inputs for the stages of each tile to wrap around, and for it to be split.
+		for _, c := range []struct{ rows, inputs int }{{7, 2100}, {13, 2100}, {29, 1100}, {50, 530}, {70, 530}, {260, 270}} {
+			checks = append(checks, linearCase{[]int{c.rows}, c.inputs, []int{40}, true, kernels.Identity, precise}.check(e))
+		}
+	}
+	checks = append(checks,
+		linearCase{[]int{130}, 100, []int{40}, false, kernels.Identity, ordinary}.check(stored),
+		linearCase{[]int{3, 130}, 20, []int{40}, true, kernels.GELU, ordinary}.check(stored),
+		linearCase{[]int{3, 770}, 20, []int{30, 30}, true, kernels.SwiGLU, ordinary}.check(quantized),
+		samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
+	checks = append(checks, stepChecks()...)
+	for _, c := range []attentionCase{
+		{heads: 2, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 140, branches: 3, window: 100, rotate: true},
+		{heads: 2, kvHeads: 1, headSize: 128, pageSize: 16, prompt: 70, branches: 3, rotate: true, normalize: true},
+		{heads: 2, kvHeads: 1, headSize: 136, pageSize: 8, prompt: 18, branches: 2},
+	} {
+		checks = append(checks, c.check())
+	}
+	return checks
+}
+
+// Wide is one layer and the sampler at Mistral-Nemo's widths. The reference takes minutes over it.
+func Wide() []Check {
+	const hidden, heads, kvHeads, headSize, inner, vocabulary = 5120, 32, 8, 128, 14336, 131072
+	rows := []int{7, 105, 260}
+	checks := []Check{
+		normCheck(hidden, false), samplingCheck("chat", vocabulary), samplingCheck("top-p", vocabulary),
+		attentionCase{heads: heads, kvHeads: kvHeads, headSize: headSize, pageSize: 32, prompt: 1000, branches: 7, rotate: true}.check(),
+	}
+	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
+		for _, c := range []linearCase{
+			{rows, hidden, []int{heads * headSize, kvHeads * headSize, kvHeads * headSize}, false, kernels.Identity, ordinary},
+			{rows, heads * headSize, []int{hidden}, false, kernels.Identity, precise},
+			{rows, hidden, []int{inner, inner}, false, kernels.SwiGLU, ordinary},
+			{rows, inner, []int{hidden}, false, kernels.Identity, ordinary},
+		} {
+			checks = append(checks, c.check(encoding{kernels.BF16, format}))
+		}
+	}
+	return checks
+}
