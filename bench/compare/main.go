@@ -12,7 +12,6 @@ import (
 	"runtime"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -67,7 +66,7 @@ func (b benchmark) timeShape(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	defer srv.stop()
+	defer srv.Stop()
 	if _, err := srv.timeRequest(ctx); err != nil { // the warm-up
 		return err
 	}
@@ -90,7 +89,7 @@ func (b benchmark) timeShape(ctx context.Context, dir string) error {
 			}
 		}
 	}
-	fmt.Printf("  penstock   %6.2f s  %.2f over HTTP; %s\n", median(ours), ours, srv.ready.Hardware)
+	fmt.Printf("  penstock   %6.2f s  %.2f over HTTP; %s\n", median(ours), ours, srv.Hardware)
 	if peer != nil {
 		fmt.Printf("  llama.cpp  %6.2f s  %.2f bare engine; %s\n", median(theirs), theirs, peer.flags)
 		fmt.Printf("  ratio      %6.2f    penstock's time over llama.cpp's\n", median(ours)/median(theirs))
@@ -108,7 +107,7 @@ func printMemory(ctx context.Context, srv *server) error {
 	if err != nil {
 		return err
 	}
-	weights, kv := srv.ready.WeightBytes, pages*srv.ready.PageBytes
+	weights, kv := srv.WeightBytes, pages*srv.PageBytes
 	limit, verdict := weights+kv+memoryAllowance, "within"
 	if peak > limit {
 		verdict = "ABOVE"
@@ -127,13 +126,12 @@ func (b benchmark) timeStartUp(ctx context.Context) error {
 	for _, profile := range []string{"int8", "none"} {
 		seconds := make([]float64, b.Repeats)
 		for i := range seconds {
-			start := time.Now()
 			srv, err := b.startServer(ctx, model.Dir, "--quantize="+profile)
 			if err != nil {
 				return err
 			}
-			seconds[i] = time.Since(start).Seconds()
-			srv.stop()
+			seconds[i] = srv.TimeToReady.Seconds()
+			srv.Stop()
 		}
 		fmt.Printf("  %-9s  %6.2f s  %.2f\n", profile, median(seconds), seconds)
 	}

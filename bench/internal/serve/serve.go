@@ -1,0 +1,66 @@
+// Package serve runs `penstock serve` for the benchmarks.
+package serve
+
+import (
+	"bufio"
+	"context"
+	"encoding/json/v2"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+// Process is a server that is ready.
+type Process struct {
+	startUp
+	// TimeToReady counts from the start of the process.
+	TimeToReady time.Duration
+	command     *exec.Cmd
+}
+
+// startUp gathers the fields of the log's "listening" and "ready" records.
+type startUp struct {
+	Message     string  `json:"msg"`
+	Address     string  `json:"http"`
+	Hardware    string  `json:"hardware"`
+	WeightBytes float64 `json:"weight_bytes"`
+	PageBytes   float64 `json:"page_bytes"`
+}
+
+// Start serves a model on free ports, and returns when it is ready.
+func Start(ctx context.Context, program, model string, flags ...string) (*Process, error) {
+	args := append([]string{"serve", model, "--host=127.0.0.1", "--http-port=0", "--grpc-port=0", "--log-format=json"}, flags...)
+	p := &Process{command: exec.CommandContext(ctx, program, args...)}
+	log, err := p.command.StderrPipe()
+	if err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	if err := p.command.Start(); err != nil {
+		return nil, err
+	}
+	var seen strings.Builder
+	for lines := bufio.NewScanner(log); lines.Scan(); {
+		fmt.Fprintln(&seen, lines.Text())
+		if json.Unmarshal(lines.Bytes(), &p.startUp) == nil && p.Message == "ready" {
+			p.TimeToReady = time.Since(start)
+			go func() { _, _ = io.Copy(io.Discard, log) }() // a full pipe would block the server
+			return p, nil
+		}
+	}
+	return nil, fmt.Errorf("the server did not start (%w):\n%s", p.command.Wait(), seen.String())
+}
+
+// URL is the base of the HTTP routes.
+func (p *Process) URL() string { return "http://" + p.Address }
+
+// ID is the operating system's number for the process.
+func (p *Process) ID() int { return p.command.Process.Pid }
+
+// Stop returns when the process has ended.
+func (p *Process) Stop() {
+	_ = p.command.Process.Kill()
+	_ = p.command.Wait()
+}
