@@ -32,7 +32,7 @@ func penstock(t *testing.T, args ...string) *exec.Cmd {
 	command := exec.CommandContext(t.Context(), self, args...)
 	command.Dir = t.TempDir()
 	command.Env = []string{runAsCommand + "=1", "GORACE=atexit_sleep_ms=0", "HF_HOME=" + command.Dir, "HF_HUB_OFFLINE=1",
-		"PENSTOCK_THREADS=1", "PENSTOCK_HTTP_PORT=0", "PENSTOCK_GRPC_PORT=0"}
+		"PENSTOCK_DEVICE=cpu", "PENSTOCK_THREADS=1", "PENSTOCK_HTTP_PORT=0", "PENSTOCK_GRPC_PORT=0"}
 	return command
 }
 
@@ -60,6 +60,17 @@ func mustRun(t *testing.T, command *exec.Cmd) result {
 	return r
 }
 
+// wantFailure gives the results that the command printed before it failed.
+func wantFailure(t *testing.T, command *exec.Cmd, message ...string) (stdout string) {
+	t.Helper()
+	r := run(t, command)
+	if r.status != exitFailure || strings.Contains(r.stderr, "goroutine") {
+		t.Errorf("%v exited with %d:\n%s", command.Args[1:], r.status, r.stderr)
+	}
+	wantText(t, r.stderr, message...)
+	return r.stdout
+}
+
 func wantText(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -82,7 +93,7 @@ func TestVersionAndHelp(t *testing.T) {
 	wantText(t, mustRun(t, penstock(t, "--version")).stdout, "penstock "+version)
 	help := penstock(t)
 	help.Env = append(help.Env, "PENSTOCK_VERSION=1.2.3")
-	wantText(t, mustRun(t, help).stdout, "serve", "generate", "eval", "profile")
+	wantText(t, mustRun(t, help).stdout, "serve", "generate", "eval", "doctor", "profile")
 }
 
 func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
@@ -118,8 +129,10 @@ func TestFailuresExplainThemselves(t *testing.T) {
 		{[]string{"serve", llama, "--host="}, exitUsage, "--host: must not be empty"},
 		{[]string{"serve", llama, "--name=a, "}, exitUsage, "--name: must not be empty"},
 		{[]string{"serve", llama, "--http-port=70000"}, exitUsage, "--http-port"},
-		{[]string{"serve", llama, "--device=cuda:0"}, exitFailure, "no CUDA backend; use --device cpu"},
-		{[]string{"serve", llama, "--device=tpu"}, exitFailure, `no device "tpu"`},
+		{[]string{"serve", llama, "--device=tpu"}, exitUsage, `no device "tpu"`},
+		{[]string{"serve", llama, "--device=cuda:-1"}, exitUsage, `no device "cuda:-1"`},
+		{[]string{"serve", llama, "--device=cuda:0,1"}, exitUsage, "a process runs on one device"},
+		{[]string{"doctor", "--device=cuda:all"}, exitUsage, "a process runs on one device"},
 		{[]string{"serve", "./nowhere"}, exitFailure, `there is no folder "./nowhere"`},
 		{[]string{"serve", "s3://bucket/model"}, exitFailure, "not supported"},
 		{[]string{"serve", t.TempDir()}, exitFailure, "config.json"},

@@ -1,0 +1,20 @@
+//go:build !cuda
+
+package main
+
+import (
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+)
+
+func TestBuildWithoutCUDA(t *testing.T) {
+	t.Parallel()
+	const why = "this build has no CUDA backend"
+	generate := []string{"generate", fixture.Tiny(t, "gpt2"), "hi", "--max-tokens=1"}
+	wantText(t, mustRun(t, penstock(t, append(generate, "--device=auto")...)).stderr, "Using the CPU", why)
+	wantFailure(t, penstock(t, append(generate, "--device=cuda:0")...), why, "CUDA=1", "--device cpu")
+
+	wantText(t, mustRun(t, penstock(t, "doctor", "--device=auto")).stdout, "cpu: ", why)
+	wantFailure(t, penstock(t, "doctor", "--device=cuda"), why)
+}
