@@ -49,7 +49,7 @@ func (s *Scheduler) reserve(g *Group, owed int) error {
 	generated := 0
 	for i := range g.branches {
 		if branch := &g.branches[i]; !branch.ended {
-			generated = max(generated, g.generated(branch))
+			generated = max(generated, branch.generated())
 		}
 	}
 	g.reserved = generated + min(s.config.ReserveTokens, g.request.MaxTokens-generated)
@@ -73,14 +73,13 @@ func (s *Scheduler) unreserve(g *Group) {
 
 // owed counts the pages that are set aside for a running group, but that it has not taken yet.
 func (s *Scheduler) owed(g *Group) int {
-	shape := g.shape(g.reserved)
 	if !g.forked {
-		return s.config.pagesFor(shape) - len(g.trunk.pages)
+		return s.config.pagesFor(g.shape(g.reserved)) - len(g.trunk.pages)
 	}
 	owed := 0
 	for i := range g.branches {
 		if branch := &g.branches[i]; !branch.ended {
-			owed += s.pool.Missing(branch.pages, branch.computed, shape.positions())
+			owed += s.pool.Missing(branch.pages, branch.computed, positions(branch.input, g.reserved))
 		}
 	}
 	return owed

@@ -22,7 +22,11 @@ type Config struct {
 }
 
 // Shape is the size of a group: Branches continuations, of Output tokens each, of one Prompt.
-type Shape struct{ Prompt, Branches, Output int }
+type Shape struct {
+	Prompt, Branches, Output int
+	// Suffixes counts the known tokens between the prompt and each branch's output. Nil is none.
+	Suffixes []int
+}
 
 // Fit reports whether a group, with every branch at full length, fits in free pages.
 // If not, the error is a [*kvcache.OutOfPagesError].
@@ -36,25 +40,32 @@ func (c Config) Fit(shape Shape, free int) error {
 // LongestOutput is the most tokens, up to shape's own Output, with which it fits the whole pool.
 func (c Config) LongestOutput(shape Shape) int {
 	return sort.Search(shape.Output, func(shorter int) bool {
-		return c.pagesFor(Shape{shape.Prompt, shape.Branches, shorter + 1}) > c.Pages
+		shape.Output = shorter + 1
+		return c.pagesFor(shape) > c.Pages
 	})
 }
 
 // pagesFor counts the prompt's full pages once, and the rest once for each branch that writes.
 func (c Config) pagesFor(shape Shape) int {
 	shared := shape.Prompt / c.PageSize
-	whole := (shape.positions() + c.PageSize - 1) / c.PageSize
-	return shared + shape.sequences()*(whole-shared)
+	if shape.Suffixes == nil {
+		writers := shape.Branches
+		if shape.Output <= 1 { // first tokens come from the prompt's last row
+			writers = 1
+		}
+		return shared + writers*(c.pagesOf(shape.Prompt, shape.Output)-shared)
+	}
+	pages := shared
+	for _, suffix := range shape.Suffixes {
+		pages += c.pagesOf(shape.Prompt+suffix, shape.Output) - shared
+	}
+	return pages
+}
+
+// pagesOf counts the pages of one sequence.
+func (c Config) pagesOf(input, output int) int {
+	return (positions(input, output) + c.PageSize - 1) / c.PageSize
 }
 
 // positions counts a branch's keys and values. Nothing follows its last token, which needs none.
-func (s Shape) positions() int { return s.Prompt + s.Output - 1 }
-
-// sequences counts those that run at once. First tokens come from the prompt's last row, so
-// branches run only if they need a second.
-func (s Shape) sequences() int {
-	if s.Output <= 1 {
-		return 1
-	}
-	return s.Branches
-}
+func positions(input, output int) int { return input + output - 1 }

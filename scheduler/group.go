@@ -9,16 +9,26 @@ import (
 
 // Request describes a group.
 type Request struct {
-	Prompt    []int32 // at least one token; kept, and never changed
-	Branches  int     // at least one
-	MaxTokens int     // that each branch generates
+	// Prompt is kept, and never changed. With its suffix, each branch has at least one token.
+	Prompt   []int32
+	Branches int // at least one
+	// Suffixes are nil, or the known tokens with which each branch continues the prompt. They need
+	// a MaxTokens of at least one, and exclude ScorePrompt.
+	Suffixes [][]int32
+	// MaxTokens is how many each branch generates. A classifier asks for one: the draw marks the
+	// row whose logits it wants.
+	MaxTokens int
 	// ScorePrompt asks for a draw that scores each of the prompt's tokens but the first.
 	ScorePrompt bool
 }
 
 // Shape is the request's size with every branch at full length.
 func (r Request) Shape() Shape {
-	return Shape{Prompt: len(r.Prompt), Branches: r.Branches, Output: r.MaxTokens}
+	shape := Shape{Prompt: len(r.Prompt), Branches: r.Branches, Output: r.MaxTokens}
+	for _, suffix := range r.Suffixes {
+		shape.Suffixes = append(shape.Suffixes, len(suffix))
+	}
+	return shape
 }
 
 // Group is a shared prefix, the trunk, and branches that each continue it with tokens of their own.
@@ -35,7 +45,7 @@ type Group struct {
 	cachedTokens int
 	reserved     int  // output tokens of each branch that have pages set aside
 	scored       int  // the prompt's leading rows that need no more scoring
-	drawn        bool // the branches' first tokens
+	drawn        bool // the first tokens that follow the trunk's last row, if any do
 	forked       bool
 	turn         int // the branch that goes first, when a step can't hold them all
 	lastStep     int // number of the last step that it ran in
@@ -47,6 +57,7 @@ type sequence struct {
 	// that don't fill a page.
 	base   int
 	tokens []int32
+	input  int // a branch's positions before its first generated token
 	// pending counts tokens that steps in flight are drawing, and draw is the last one's index there.
 	pending int
 	draw    int32
@@ -60,20 +71,27 @@ type sequence struct {
 func (q *sequence) known() int { return q.base + len(q.tokens) + q.pending }
 func (q *sequence) gap() int   { return q.known() - q.computed }
 
+// generated counts a branch's drawn tokens, pending ones included.
+func (q *sequence) generated() int { return q.known() - q.input }
+
 // between returns the tokens at the positions from to to.
 func (q *sequence) between(from, to int) []int32 { return q.tokens[from-q.base : to-q.base] }
 
 func newGroup(r Request, pageSize int) *Group {
 	g := &Group{request: r, branches: make([]sequence, r.Branches), live: r.Branches}
-	g.trunk.tokens = r.Prompt[:min(len(r.Prompt), r.Shape().positions())]
+	g.trunk.tokens = r.Prompt[:min(len(r.Prompt), positions(len(r.Prompt), r.MaxTokens))]
 	if !r.ScorePrompt {
 		g.scored = len(r.Prompt) - 1
 	}
 	base := len(r.Prompt) / pageSize * pageSize
 	for i := range g.branches {
-		// Clipped, so that a branch's first append copies them.
-		g.branches[i] = sequence{base: base, tokens: slices.Clip(r.Prompt[base:])}
+		tokens := slices.Clip(r.Prompt[base:]) // so that a branch's first append copies them
+		if r.Suffixes != nil {
+			tokens = append(tokens, r.Suffixes[i]...)
+		}
+		g.branches[i] = sequence{base: base, tokens: tokens, input: base + len(tokens)}
 	}
+	g.drawn = !slices.ContainsFunc(g.branches, func(q sequence) bool { return q.input == len(r.Prompt) })
 	return g
 }
 
@@ -95,18 +113,29 @@ func (g *Group) moveTo(queue *list.List) {
 
 // shape is the size of what is left of the group, at a given length of output.
 func (g *Group) shape(output int) Shape {
-	return Shape{Prompt: len(g.request.Prompt), Branches: g.live, Output: output}
+	shape := Shape{Prompt: len(g.request.Prompt), Branches: g.live, Output: output}
+	for i, suffix := range g.request.Suffixes {
+		if !g.branches[i].ended {
+			shape.Suffixes = append(shape.Suffixes, len(suffix))
+		}
+	}
+	return shape
 }
 
 // width counts the places that the group takes in a step.
-func (g *Group) width() int { return g.shape(g.request.MaxTokens).sequences() }
+func (g *Group) width() int {
+	if !g.forks() {
+		return 1
+	}
+	return g.live
+}
 
-// generated counts a branch's own tokens, pending ones included.
-func (g *Group) generated(branch *sequence) int { return branch.known() - len(g.request.Prompt) }
+// forks reports whether the branches have rows of their own.
+func (g *Group) forks() bool { return g.request.Suffixes != nil || g.request.MaxTokens > 1 }
 
 // wantsMore reports whether a branch has yet to draw its last token.
 func (g *Group) wantsMore(branch *sequence) bool {
-	return !branch.ended && g.generated(branch) < g.request.MaxTokens
+	return !branch.ended && branch.generated() < g.request.MaxTokens
 }
 
 // cacheable counts the trunk's leading positions whose logits nobody needs.

@@ -53,34 +53,37 @@ func (g *Group) decodes() int {
 
 // forkIfReady hands the trunk's pages to the branches, once earlier steps have all its rows.
 func (s *Scheduler) forkIfReady(g *Group) {
-	if g.forked || g.trunk.gap() > 0 || g.request.MaxTokens <= 1 {
+	if g.forked || g.trunk.gap() > 0 || !g.forks() {
 		return
 	}
 	g.forked = true
 	shared := len(g.request.Prompt) / s.config.PageSize
-	capacity := s.config.pagesFor(Shape{Prompt: len(g.request.Prompt), Branches: 1, Output: g.reserved})
 	for i := range g.branches {
 		if branch := &g.branches[i]; !branch.ended {
-			branch.pages = s.pool.Share(make([]int32, 0, capacity), g.trunk.pages)
+			branch.pages = s.pool.Share(make([]int32, 0, s.config.pagesOf(branch.input, g.reserved)), g.trunk.pages)
 			branch.computed = g.trunk.computed
 			s.recoverBranch(g, branch, shared)
 		}
 	}
 	// The trunk lets go of a partly filled page, so that the last branch to write needs no copy.
-	s.pool.Release(g.trunk.pages[shared:])
+	s.release(g, g.trunk.pages[shared:], 0)
 	g.trunk.pages = g.trunk.pages[:shared]
 }
 
-// recoverBranch takes back the pages that a preempted branch left in the prefix cache.
+// recoverBranch takes what the prefix cache has of a branch: its suffix, or its tokens before preemption.
 func (s *Scheduler) recoverBranch(g *Group, branch *sequence, shared int) {
-	if g.trunk.published.Pages() < shared || g.generated(branch) == 1 {
+	if g.trunk.published.Pages() < shared || branch.gap() <= 1 {
 		return
 	}
 	allButLast := branch.between(branch.base, branch.known()-1)
 	pages, prefix := s.pool.Match(slices.Clip(branch.pages[:shared]), g.trunk.published, allButLast)
 	if len(pages) > shared {
 		s.release(g, branch.pages[shared:], 0)
-		branch.pages, branch.published, branch.computed = pages, prefix, len(pages)*s.config.PageSize
+		found := len(pages)*s.config.PageSize - branch.computed
+		branch.pages, branch.published, branch.computed = pages, prefix, branch.computed+found
+		if branch.generated() == 0 {
+			s.totals.CachedTokens += int64(found)
+		}
 	}
 }
 
@@ -116,7 +119,9 @@ func (p *planner) placeTrunk(g *Group) {
 	if trunk.computed == len(prompt) && !g.drawn {
 		g.drawn = true
 		for i := range g.branches {
-			p.draw(g, i)
+			if g.branches[i].input == len(prompt) {
+				p.draw(g, i)
+			}
 		}
 	}
 }
@@ -142,8 +147,10 @@ func (p *planner) placeBranches(g *Group) {
 			continue
 		}
 		if branch.gap() == 0 {
+			if branch.generated() > 0 {
+				rows-- // the last row is a decode
+			}
 			p.draw(g, i)
-			rows-- // the last row is new, not recomputed
 		}
 		p.totals.PrefillTokens += int64(rows)
 	}
@@ -205,7 +212,7 @@ func (p *planner) draw(g *Group, i int) {
 	step, branch := p.next, &g.branches[i]
 	step.Draws = append(step.Draws, Draw{
 		Group: g, Output: step.output(len(step.Tokens) - 1), Branch: i,
-		Index: g.generated(branch), Generated: branch.tokens[len(g.request.Prompt)-branch.base:],
+		Index: branch.generated(), Generated: branch.tokens[branch.input-branch.base:],
 	})
 	branch.pending++
 	branch.draw = int32(len(step.Draws) - 1)

@@ -33,6 +33,14 @@ type client struct {
 	aborted bool
 }
 
+// input is what a branch knows before it generates.
+func (c *client) input(branch int) []int32 {
+	if c.Suffixes == nil {
+		return c.Prompt
+	}
+	return slices.Concat(c.Prompt, c.Suffixes[branch])
+}
+
 // flight is a step that the device has run, and that is not committed.
 type flight struct {
 	picked []int32
@@ -114,13 +122,25 @@ func (s *simulation) oldest() *Group {
 
 func (s *simulation) arrive() {
 	r := s.random
+	tokens := func(count int) (drawn []int32) {
+		for range count {
+			drawn = append(drawn, int32(r.IntN(6)/5))
+		}
+		return drawn
+	}
 	c := &client{Request: Request{
-		Prompt: make([]int32, 1+r.IntN(12)), Branches: 1 + r.IntN(2)*r.IntN(5), MaxTokens: r.IntN(20), ScorePrompt: r.IntN(4) == 0,
+		Prompt: tokens(1 + r.IntN(12)), Branches: 1 + r.IntN(2)*r.IntN(5), MaxTokens: r.IntN(20), ScorePrompt: r.IntN(4) == 0,
 	}}
-	for i := range c.Prompt {
-		c.Prompt[i] = int32(r.IntN(6) / 5)
+	if r.IntN(3) == 0 { // mostly as a classifier asks, and sometimes with nothing in common
+		c.Prompt, c.MaxTokens, c.ScorePrompt = c.Prompt[1:], 1+r.IntN(2)*c.MaxTokens, false
+		for range c.Branches {
+			c.Suffixes = append(c.Suffixes, tokens(max(r.IntN(2)*r.IntN(10), 1-len(c.Prompt))))
+		}
 	}
 	c.MaxTokens = s.config.LongestOutput(c.Shape()) // often exactly what the pool holds
+	if c.Suffixes != nil {
+		c.MaxTokens = max(c.MaxTokens, 1)
+	}
 	group, err := s.Add(c.Request)
 	if err != nil {
 		return
@@ -210,7 +230,7 @@ func (s *simulation) commit() {
 				s.Fatalf("token %d of the prompt was scored by %+v", c.scored, draw)
 			}
 		default:
-			if draw.Index != len(*output) || f.values[i] != chainOf(c.Prompt, *output) ||
+			if draw.Index != len(*output) || f.values[i] != chainOf(c.input(draw.Branch), *output) ||
 				len(draw.Generated) < draw.Index-1 || !slices.Equal(draw.Generated, (*output)[:len(draw.Generated)]) {
 				s.Fatalf("the token after %v was drawn by %+v", *output, draw)
 			}

@@ -43,8 +43,8 @@ type Stats struct {
 
 // Totals only grow.
 type Totals struct {
-	PrefillTokens   int64 // rows of prompts, and rows recomputed after preemption
-	CachedTokens    int64 // found in the prefix cache as groups started
+	PrefillTokens   int64 // rows of prompts and suffixes, and rows recomputed after preemption
+	CachedTokens    int64 // of prompts and suffixes, found in the prefix cache
 	GeneratedTokens int64
 	Preemptions     int64
 }

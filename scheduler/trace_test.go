@@ -16,6 +16,7 @@ var rewrite = flag.Bool("rewrite", false, "replace the expected output in testda
 //
 //	new pages=N page=N tokens=N prompts=N sequences=N reserve=N
 //	add NAME prompt=N first=N n=N max=N score=1    the prompt counts up from first
+//	    suffix=N suffix=N ...                      a branch for each, in place of n
 //	plan, commit, step [times=N]                   a step is a plan and its commit
 //	stop NAME branch=N, cancel NAME, stats
 //
@@ -86,10 +87,18 @@ func (tr *tracer) do(t *testing.T, words []string) {
 			StepTokens: arg("tokens", 64), StepPrompts: arg("prompts", 64), StepSequences: arg("sequences", 64),
 		})
 	case "add":
-		g, err := tr.Add(Request{
+		r := Request{
 			Prompt:   counting(arg("first", 100*len(tr.groups)), arg("prompt", 1)),
 			Branches: arg("n", 1), MaxTokens: arg("max", 1), ScorePrompt: arg("score", 0) == 1,
-		})
+		}
+		for _, word := range words {
+			var length int
+			if _, err := fmt.Sscanf(word, "suffix=%d", &length); err == nil {
+				r.Suffixes = append(r.Suffixes, counting(2000+100*len(r.Suffixes), length))
+				r.Branches = len(r.Suffixes)
+			}
+		}
+		g, err := tr.Add(r)
 		tr.groups[words[1]], tr.names[g] = g, words[1]
 		if err != nil {
 			tr.printf("%s refused: %v", words[1], err)
