@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"strconv"
@@ -17,7 +18,7 @@ import (
 type server struct{ *serve.Process }
 
 func (b benchmark) startServer(ctx context.Context, dir string, flags ...string) (*server, error) {
-	process, err := serve.Start(ctx, b.Penstock, dir, append(flags, "--device=cpu", "--threads="+strconv.Itoa(b.Threads))...)
+	process, err := serve.Start(ctx, b.Penstock, dir, io.Discard, append(flags, "--device=cpu", "--threads="+strconv.Itoa(b.Threads))...)
 	return &server{process}, err
 }
 

@@ -29,15 +29,15 @@ type startUp struct {
 	PageBytes   float64 `json:"page_bytes"`
 }
 
-// Start serves a model on free ports, and returns when it is ready.
-func Start(ctx context.Context, program, model string, flags ...string) (*Process, error) {
+// Start serves a model on free ports, and returns when it is ready. The server's log is copied to logCopy.
+func Start(ctx context.Context, program, model string, logCopy io.Writer, flags ...string) (*Process, error) {
 	args := append([]string{"serve", model, "--host=127.0.0.1", "--http-port=0", "--grpc-port=0", "--log-format=json"}, flags...)
 	p := &Process{command: exec.CommandContext(ctx, program, args...)}
-	log, err := p.command.StderrPipe()
+	pipe, err := p.command.StderrPipe()
 	if err != nil {
 		return nil, err
 	}
-	start := time.Now()
+	log, start := io.TeeReader(pipe, logCopy), time.Now()
 	if err := p.command.Start(); err != nil {
 		return nil, err
 	}
