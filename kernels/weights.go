@@ -65,6 +65,9 @@ type MatrixSpec struct {
 	Bias       []float32 // one for each row of the parts, or nil
 	Activation Activation
 	Format     Format
+	// Precise asks a device that computes in BF16 to keep twice its bits, if the weights have more.
+	// It holds for products into precise buffers, with no activation, of weights kept as stored.
+	Precise bool
 }
 
 // Rows counts the rows of all the parts.

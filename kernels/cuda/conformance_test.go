@@ -3,34 +3,205 @@
 package cuda
 
 import (
+	"math"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
+	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
-// openUntested opens the first GPU, or the simulator's, without the self-test.
-func openUntested(t testing.TB, o Options) *backend {
-	t.Helper()
-	b, err := open(o)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := b.Close(); err != nil {
-			t.Error(err)
-		}
+func checksNamed(parts ...string) []conformance.Check {
+	return slices.DeleteFunc(conformance.Checks(), func(c conformance.Check) bool {
+		return !slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(c.Name, part) })
 	})
-	return b
 }
 
-func runChecks(t *testing.T, checks []conformance.Check) {
-	for _, check := range checks {
-		t.Run(check.Name, func(t *testing.T) {
-			if err := check.Run(openUntested(t, Options{})); err != nil {
-				t.Error(err)
+func TestConformance(t *testing.T) {
+	b := openUntested(t, Options{})
+	runChecks(t, b, b, conformance.Checks())
+}
+
+func TestLargeProductsWithoutTheLibrary(t *testing.T) {
+	b := openUntested(t, Options{})
+	b.library = nil
+	runChecks(t, b, b, checksNamed("130"))
+}
+
+func TestLibraryProductsInChunks(t *testing.T) {
+	b := openUntested(t, Options{})
+	if b.library == nil {
+		t.Skip("cuBLASLt is not installed")
+	}
+	b.library.scratchBytes = 2 * 770 * chunkFeatures
+	runChecks(t, b, b, checksNamed("770"))
+}
+
+// farPages moves every page past the first 2^32 numbers of its layer.
+type farPages struct{ kernels.Backend }
+
+type farRunner struct {
+	kernels.Runner
+	first int32
+}
+
+func (f farPages) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
+	if spec.Layers == 1 { // it does no attention
+		return f.Backend.NewRunner(spec)
+	}
+	first := 1<<33/(spec.PageBytes()/int64(spec.Layers)) + 1
+	spec.Pages += int(first)
+	runner, err := f.Backend.NewRunner(spec)
+	return farRunner{runner, int32(first)}, err
+}
+
+func (f farRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+	moved := kernels.Batch{Tokens: batch.Tokens}
+	for _, c := range batch.Copies {
+		moved.Copies = append(moved.Copies, kernels.PageCopy{From: c.From + f.first, To: c.To + f.first})
+	}
+	for _, group := range batch.Groups {
+		group.Branches = slices.Clone(group.Branches)
+		for i, branch := range group.Branches {
+			group.Branches[i].Pages = nil
+			for _, page := range branch.Pages {
+				group.Branches[i].Pages = append(group.Branches[i].Pages, page+f.first)
+			}
+		}
+		moved.Groups = append(moved.Groups, group)
+	}
+	return f.Runner.Submit(&moved, forward)
+}
+
+func needMemory(t *testing.T, b *backend, bytes int64) {
+	if free := b.Device().FreeMemory; free < bytes {
+		t.Skipf("this needs %d GiB of the GPU's memory, and %d are free", bytes>>30, free>>30)
+	}
+}
+
+func TestPagesBeyond32BitIndices(t *testing.T) {
+	b := openUntested(t, Options{})
+	needMemory(t, b, 17<<30)
+	runChecks(t, b, farPages{b}, checksNamed("headSize:128", "headSize:40"))
+}
+
+// tallMatrix has over 2^31 numbers. They are zeros but in its last rows, which take several strips to load.
+func tallMatrix(t *testing.T, b *backend, format kernels.Format) (m *matrix, value func(row, col int) float32) {
+	needMemory(t, b, 5<<30)
+	const cols, lastRows = 4096, 2100
+	m = &matrix{rows: 1<<31/cols + lastRows, cols: cols, format: format}
+	first := m.rows - lastRows
+	value = func(row, col int) float32 {
+		if row < first {
+			return 0
+		}
+		return float32((row*7+col)%255 - 127) // which both formats hold exactly
+	}
+	must(0, b.within(func() error {
+		must(0, b.allocateMatrix(m, nil))
+		must(0, b.clear(m.weights, m.rows*m.rowBytes()))
+		return b.packPart(m, tensorOf(lastRows, cols, func(row, col int) float32 { return value(first+row, col) }), first, 1)
+	}))
+	return m, value
+}
+
+func TestEmbeddingBeyond32BitIndices(t *testing.T) {
+	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
+		t.Run(formatNames[format], func(t *testing.T) {
+			b := openUntested(t, Options{})
+			m, value := tallMatrix(t, b, format)
+			tokens := []int32{0, 1 << 19, int32(m.rows - 1)}
+			out := must(b.NewBuffer(kernels.BufferSpec{Rows: len(tokens), Width: m.cols}))
+			values := step(plainRunner(b), plainBatch(tokens...), func(ops kernels.Ops) {
+				ops.Embed(out, m, nil)
+				ops.Export(out)
+			}).Values
+			for i := range len(tokens) * m.cols {
+				if row, col := int(tokens[i/m.cols]), i%m.cols; values[i] != value(row, col) {
+					t.Fatalf("row %d, column %d is %v, want %v", row, col, values[i], value(row, col))
+				}
 			}
 		})
 	}
 }
 
-func TestConformance(t *testing.T) { runChecks(t, conformance.Checks()) }
+func sampleRows(logits kernels.Buffer, table kernels.Matrix) func(kernels.Ops) {
+	return func(ops kernels.Ops) {
+		ops.Embed(logits.Slice(0, ops.Rows()), table, nil)
+		ops.Sample(logits.Slice(0, ops.Outputs()), 0)
+	}
+}
+
+func TestCarriesSurviveGrowingRoom(t *testing.T) {
+	const vocabulary = 30
+	picks := func(b kernels.Backend) (tokens []int32) {
+		table := tableOf(b, vocabulary, vocabulary, func(row, col int) float32 { return float32((row*11 + col*7) % vocabulary) })
+		forward := sampleRows(must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true})), table)
+		runner, batch := plainRunner(b), plainBatch(3)
+		greedy := kernels.Draw{Sampling: &kernels.Sampling{RepetitionPenalty: 2, TopP: 1}, Alternatives: 200}
+		for i := range int32(vocabulary / 2) {
+			greedy.Prompt = append(greedy.Prompt, 2*i)
+		}
+		batch.Draws = []kernels.Draw{greedy}
+		must(0, runner.Submit(batch, forward))
+		batch.Carries, batch.Draws = []kernels.Carry{{}}, slices.Repeat(batch.Draws, 250)
+		must(0, runner.Submit(batch, forward))
+		for range 2 {
+			for _, pick := range must(runner.Collect()).Picks {
+				tokens = append(tokens, pick.Token, int32(len(pick.Alternatives)), pick.Alternatives[vocabulary-1].Token)
+			}
+		}
+		return tokens
+	}
+	if got, want := picks(openUntested(t, Options{})), picks(ref.New()); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestLogitsThatAreNotFiniteGiveValidTokens(t *testing.T) {
+	const vocabulary = 37
+	b, nan, inf := openUntested(t, Options{}), float32(math.NaN()), float32(math.Inf(1))
+	rows := [][2]float32{{nan, nan}, {nan, 1}, {inf, 1}, {-inf, -inf}} // one token's logit, and the others'
+	table := tableOf(b, len(rows), vocabulary, func(row, col int) float32 { return rows[row][min(col^5, 1)] })
+	batch := plainBatch(0, 1, 2, 3)
+	for _, output := range batch.Outputs {
+		sampling := &kernels.Sampling{RepetitionPenalty: 2, Temperature: 1, TopK: 3, TopP: 0.5}
+		batch.Draws = append(batch.Draws, kernels.Draw{Output: output, Sampling: sampling, Prompt: []int32{5}, Alternatives: 3})
+	}
+	logits := must(b.NewBuffer(kernels.BufferSpec{Rows: len(rows), Width: vocabulary, Precise: true}))
+	for i, pick := range step(plainRunner(b), batch, sampleRows(logits, table)).Picks {
+		for _, c := range append(pick.Alternatives, pick.Candidate) {
+			if c.Token < 0 || c.Token >= vocabulary || math.Abs(float64(c.Logprob)) < math.MaxFloat32 {
+				t.Errorf("logits of %v gave %+v", rows[i], pick)
+			}
+		}
+	}
+}
+
+func TestImpossibleRunnersAreRefused(t *testing.T) {
+	b := openUntested(t, Options{})
+	for complaint, spec := range map[string]kernels.RunnerSpec{
+		"264 dimensions":          {Heads: 1, HeadSize: 264, Pages: 1},
+		"65 of the model's heads": {Heads: 65, HeadSize: 64, Pages: 1},
+		"lower --kv-pages":        {Heads: 1, HeadSize: 8, Pages: 1 << 26},
+		"MB more are needed":      {Heads: 1, HeadSize: 256, Pages: 1 << 24},
+	} {
+		spec.Layers, spec.KVHeads, spec.PageSize, spec.MaxRows = 8, 1, 32, 8
+		if _, err := b.NewRunner(spec); err == nil || !strings.Contains(err.Error(), complaint) {
+			t.Errorf("got %v, want an error with %q", err, complaint)
+		}
+	}
+}
+
+func TestPeakIsMeasured(t *testing.T) {
+	b := openUntested(t, Options{})
+	owned := len(b.owned)
+	if peak := must(b.MeasurePeak()); !(peak.Bytes > 0 && peak.Operations > 0) || math.IsInf(peak.Bytes+peak.Operations, 0) {
+		t.Errorf("the peak is %+v", peak)
+	}
+	if len(b.owned) != owned {
+		t.Error("measuring kept some of its memory")
+	}
+}

@@ -46,11 +46,27 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, rows := weights.(*matrix), out.Rows
 	expect(in.Rows == rows && in.Width == m.cols && out.Width == m.outputs(), "a product's buffers must fit its matrix")
 	y, x := view(out), viewOf(in, kernels.BF16)
-	if r.backend.library.takes(m, rows) && !y.precise() {
+	switch {
+	case y.precise():
+		r.product(y, asFloat, x, m, rows)
+		if m.remainder != 0 {
+			r.product(y, addedToFloat, x, &matrix{weights: m.remainder, rows: m.rows, cols: m.cols}, rows)
+		}
+	case r.backend.library.takes(m, rows):
 		r.libraryProduct(y, x, m, rows)
-		return
+	default:
+		r.product(y, asBF16, x, m, rows)
 	}
+}
 
+// The ways to store results, as in finish.cuh.
+const (
+	asBF16 = iota
+	asFloat
+	addedToFloat
+)
+
+func (r *runner) product(y activations, how uint64, x activations, m *matrix, rows int) {
 	chosen := slices.IndexFunc(tiles[:], func(t tile) bool { return rows <= t.mostRows })
 	t, k := tiles[chosen], r.backend.kernels.linear[m.format][chosen]
 	features := padded(m.rows)
@@ -58,7 +74,7 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	const leastStages = 4 // in a split: fewer would not fill its pipeline
 	splits := max(min(k.slots/max(blocks, 1), x.stride/t.depth/leastStages), 1)
 	r.record(k.over(blocks, splits).with(
-		y.address, integer(y.stride), boolean(y.precise()), m.scales, m.bias, uint64(m.activation),
+		y.address, integer(y.stride), how, m.scales, m.bias, uint64(m.activation),
 		x.address, m.weights, integer(rows), integer(features), integer(x.stride), r.backend.splits.partials, r.backend.splits.arrivals,
 	), work{bytes: features*m.rowBytes() + rows*(x.rowBytes()+y.rowBytes()), operations: 2 * rows * m.rows * m.cols})
 }

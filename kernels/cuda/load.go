@@ -18,11 +18,12 @@ var formatNames = [...]string{kernels.AsStored: "bf16", kernels.Int8: "int8"}
 
 // matrix is row-major and padded both ways: see weights.cuh.
 type matrix struct {
-	weights      address
-	scales, bias address // zero for none
-	rows, cols   int
-	format       kernels.Format
-	activation   kernels.Activation
+	weights address
+	// Each of these may be zero, for none. The remainder is what BF16 left of precise weights.
+	scales, bias, remainder address
+	rows, cols              int
+	format                  kernels.Format
+	activation              kernels.Activation
 }
 
 func (m *matrix) rowBytes() int {
@@ -34,6 +35,9 @@ func (m *matrix) rowBytes() int {
 
 func (m *matrix) Bytes() int64 {
 	bytes := m.rowBytes()
+	if m.remainder != 0 {
+		bytes *= 2
+	}
 	for _, perRow := range []address{m.scales, m.bias} {
 		if perRow != 0 {
 			bytes += 4
@@ -138,9 +142,14 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if most := stripBytes / kernels.F32.Size() / 8; m.cols > most {
 		return nil, fmt.Errorf("a matrix has %d columns, and CUDA takes up to %d", m.cols, most)
 	}
-	return m, b.within(func() error {
+	return m, b.within(func() (err error) {
 		if err := b.allocateMatrix(m, spec.Bias); err != nil {
 			return err
+		}
+		if spec.Precise && spec.Format == kernels.AsStored && spec.Activation == kernels.Identity && spec.Parts[0].DType != kernels.BF16 {
+			if m.remainder, err = b.allocateZeros(padded(m.rows) * m.rowBytes()); err != nil {
+				return err
+			}
 		}
 		first := 0
 		for i, part := range spec.Parts {
@@ -192,13 +201,15 @@ func (b *backend) packPart(m *matrix, part kernels.Tensor, first, step int) erro
 		if err != nil {
 			return err
 		}
-		pack, arguments := b.kernels.packBF16, []uint64{
-			m.weights + address(row*m.rowBytes()), integer(padded(m.cols)), integer(step), b.loader.arrived, uint64(part.DType), integer(m.cols),
-		}
+		pack, offset, beside := b.kernels.packBF16, address(row*m.rowBytes()), address(0)
 		if m.format == kernels.Int8 {
-			pack, arguments = b.kernels.packInt8, append(arguments, m.scales+address(4*row))
+			pack, beside = b.kernels.packInt8, m.scales+address(4*row)
+		} else if m.remainder != 0 {
+			beside = m.remainder + offset
 		}
-		if err := b.issue(new(pack.over(rows, 1).fewerThreads(padded(m.cols) / 8).with(arguments...))); err != nil {
+		if err := b.issue(new(pack.over(rows, 1).fewerThreads(padded(m.cols)/8).with(
+			m.weights+offset, integer(padded(m.cols)), integer(step), b.loader.arrived, uint64(part.DType), integer(m.cols), beside,
+		))); err != nil {
 			return err
 		}
 	}

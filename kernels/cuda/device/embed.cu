@@ -15,10 +15,7 @@ KERNEL(256) embed(const Step* step, void* out, int precise, int stride, const vo
   const Row& row = step->rows()[blockIdx.x];
   for (int column = 8 * threadIdx.x; column < stride; column += 8 * blockDim.x) {
     Eight x = look_up(tokens, token_scales, row.token, stride, column);
-    if (positions) {
-      const Eight offset = look_up(positions, position_scales, row.position, stride, column);
-      UNROLL for (int i = 0; i < 8; i++) x[i] += offset[i];
-    }
+    if (positions) x += look_up(positions, position_scales, row.position, stride, column);
     store_activations(out, precise, i64(blockIdx.x) * stride + column, x);
   }
 }

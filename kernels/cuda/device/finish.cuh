@@ -4,11 +4,14 @@
 
 enum Activation { IDENTITY, GELU, SWIGLU };
 
+// How results reach their buffer.
+enum Store { AS_BF16, AS_FLOAT, ADDED_TO_FLOAT };
+
 INLINE float times_sigmoid(float x, float of) { return __fdividef(x, 1 + fast_exp2(-LOG2_E * of)); }
 
 struct Finish {
   void* out;
-  int out_stride, precise;
+  int out_stride, how;
   const float *scales, *bias;  // either may be null
   int activation;
 
@@ -18,15 +21,14 @@ struct Finish {
       const Eight scale = load(scales + feature);
       UNROLL for (int i = 0; i < 8; i++) x[i] *= scale[i];
     }
-    if (bias) {
-      const Eight shift = load(bias + feature);
-      UNROLL for (int i = 0; i < 8; i++) x[i] += shift[i];
-    }
+    if (bias) x += load(bias + feature);
     if (activation == SWIGLU) return gate(x, token * out_stride + feature / 2);
     if (activation == GELU) {  // (1 + tanh u) / 2 is the sigmoid of 2u
       UNROLL for (int i = 0; i < 8; i++) x[i] = times_sigmoid(x[i], 1.5957691f * (x[i] + 0.044715f * x[i] * x[i] * x[i]));
     }
-    store_activations(out, precise, token * out_stride + feature, x);
+    const i64 index = token * out_stride + feature;
+    if (how == ADDED_TO_FLOAT) x += load((const float*)out + index);
+    store_activations(out, how != AS_BF16, index, x);
   }
 
  private:
@@ -34,7 +36,7 @@ struct Finish {
   INLINE void gate(const Eight& x, i64 index) const {
     float y[4];
     UNROLL for (int i = 0; i < 4; i++) y[i] = times_sigmoid(x[2 * i], x[2 * i]) * x[2 * i + 1];
-    if (precise) {
+    if (how == AS_FLOAT) {
       *(float4*)((float*)out + index) = {y[0], y[1], y[2], y[3]};
     } else {
       *(uint2*)((bf16*)out + index) = {pair<bf16>(y[0], y[1]), pair<bf16>(y[2], y[3])};

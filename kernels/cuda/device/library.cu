@@ -16,6 +16,6 @@ KERNEL(256) finish_product(bf16* out, int out_stride, const float* scales, const
                            const bf16* products, int first_feature, int features) {
   const int feature = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
   if (feature >= features) return;
-  const Finish finish{out, out_stride, false, scales, bias, activation};
+  const Finish finish{out, out_stride, AS_BF16, scales, bias, activation};
   finish(load(products + i64(blockIdx.x) * features + feature), blockIdx.x, first_feature + feature);
 }

@@ -176,13 +176,13 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
 };
 
 #define DEFINE_LINEAR(name, Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB)                          \
-  KERNEL(128 * TOKEN_WARPS) name(void* out, int out_stride, int precise, const float* scales, const float* bias, \
+  KERNEL(128 * TOKEN_WARPS) name(void* out, int out_stride, int how, const float* scales, const float* bias,     \
                                  int activation, const bf16* in, const void* weights, int tokens, int features,  \
                                  int inputs, float4* partials, u32* arrivals) {                                  \
     Product<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> product(tokens, features);                \
     product.accumulate(in, weights, inputs);                                                                     \
     if (gridDim.y == 1 || product.gather_splits(partials, arrivals)) {                                           \
-      product.write({out, out_stride, precise, scales, bias, activation});                                       \
+      product.write({out, out_stride, how, scales, bias, activation});                                           \
     }                                                                                                            \
   }
 

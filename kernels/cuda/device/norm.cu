@@ -14,8 +14,7 @@ KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, cons
     x[half] = load(residual + row + column);
     gain[half] = load(weight + column);  // early, so that its latency hides behind the reduction
     if (delta) {
-      const Eight added = load(delta + row + column);
-      UNROLL for (int i = 0; i < 8; i++) x[half][i] += added[i];
+      x[half] += load(delta + row + column);
       store(residual + row + column, x[half]);
     }
     UNROLL for (int i = 0; i < 8; i++) sum += x[half][i];

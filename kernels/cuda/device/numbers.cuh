@@ -49,6 +49,9 @@ struct Eight {
   float at[8];
   INLINE float& operator[](int i) { return at[i]; }
   INLINE float operator[](int i) const { return at[i]; }
+  INLINE void operator+=(const Eight& other) {
+    UNROLL for (int i = 0; i < 8; i++) at[i] += other[i];
+  }
 };
 
 INLINE Eight widen_bf16(uint4 packed) {

@@ -17,11 +17,18 @@ struct StoredRow {
   }
 };
 
-// Rows go row_step apart, which interleaves a gate with its partner.
-KERNEL(128) pack_bf16(bf16* out, int stride, int row_step, const void* strip, int type, int columns) {
+// Rows go row_step apart, which interleaves a gate with its partner. What rounding takes off goes
+// to remainder, unless that is null.
+KERNEL(128) pack_bf16(bf16* out, int stride, int row_step, const void* strip, int type, int columns, bf16* remainder) {
   const StoredRow stored{strip, type, columns};
-  out += i64(blockIdx.x) * row_step * stride;
-  for (int column = 8 * threadIdx.x; column < stride; column += 8 * blockDim.x) store(out + column, stored(column));
+  const i64 row = i64(blockIdx.x) * row_step * stride;
+  for (int column = 8 * threadIdx.x; column < stride; column += 8 * blockDim.x) {
+    Eight x = stored(column);
+    store(out + row + column, x);
+    if (!remainder) continue;
+    UNROLL for (int i = 0; i < 8; i++) x[i] -= widen(bf16{u16(pair<bf16>(x[i], 0))});
+    store(remainder + row + column, x);
+  }
 }
 
 KERNEL(128) pack_int8(u8* out, int stride, int row_step, const void* strip, int type, int columns, float* scales) {

@@ -118,7 +118,7 @@ func linearChecks() (checks []Check) {
 	}
 	// Inputs that 8 bits hold exactly leave no rounding for a small mistake to hide behind.
 	whole := linearCase{slices.Concat(everyTile, everyGPUTile), 320, []int{50}, true, kernels.Identity, precise}
-	return append(checks, Check{"linear/int8 on whole numbers", rounding, func(r *rig) [][]float32 {
+	return append(checks, preciseWeights(), Check{"linear/int8 on whole numbers", rounding, func(r *rig) [][]float32 {
 		return whole.run(r, encoding{kernels.F32, kernels.Int8}, func(count int, _ float64) []float32 {
 			values := make([]float32, count)
 			for i := range values {
@@ -131,6 +131,19 @@ func linearChecks() (checks []Check) {
 			return values
 		})
 	}})
+}
+
+// preciseWeights uses weights that BF16 does not hold, on any device.
+func preciseWeights() Check {
+	return Check{"linear/precise weights", rounding, func(r *rig) [][]float32 {
+		const rows, inputs, outputs = 7, 70, 40
+		weights := must(r.backend.LoadMatrix(kernels.MatrixSpec{
+			Parts: []kernels.Tensor{tensor(r.normal(outputs*inputs, 1), inputs, kernels.F32)}, Bias: r.normal(outputs, 1), Precise: true,
+		}))
+		in, out := r.buffer(r.normal(rows*inputs, 1), inputs, ordinary), r.output(rows, outputs, precise)
+		r.step(r.plain, plainBatch(rows), func(ops kernels.Ops) { ops.Linear(out, in, weights) })
+		return r.read(out)
+	}}
 }
 
 func (c linearCase) check(e encoding) Check {

@@ -78,6 +78,10 @@ func (r *rig) tensor(values []float32, cols int, dtype kernels.DType) kernels.Te
 		values = make([]float32, len(values))
 		floats.Decode(values, encoded, kernels.BF16)
 	}
+	return tensor(values, cols, dtype)
+}
+
+func tensor(values []float32, cols int, dtype kernels.DType) kernels.Tensor {
 	return kernels.Tensor{DType: dtype, Rows: len(values) / cols, Cols: cols, Read: func(dst []byte, first int) error {
 		floats.Encode(dst, values[first*cols:][:len(dst)/dtype.Size()], dtype)
 		return nil

@@ -26,7 +26,7 @@ func Quick() []Check {
 		linearCase{[]int{130}, 100, []int{40}, false, kernels.Identity, ordinary}.check(stored),
 		linearCase{[]int{3, 130}, 20, []int{40}, true, kernels.GELU, ordinary}.check(stored),
 		linearCase{[]int{3, 770}, 20, []int{30, 30}, true, kernels.SwiGLU, ordinary}.check(quantized),
-		samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
+		preciseWeights(), samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
 	checks = append(checks, stepChecks()...)
 	for _, c := range []attentionCase{
 		{heads: 2, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 140, branches: 3, window: 100, rotate: true},

@@ -1,0 +1,236 @@
+//go:build cuda && sim
+
+package cuda
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// TestMain gives the simulated GPUs room for pools of a real size. Their memory is backed lazily.
+func TestMain(m *testing.M) {
+	libcuda.Configure(libcuda.Config{Memory: 80 << 30})
+	m.Run()
+}
+
+// likeH100 has as many multiprocessors, and so splits work as finely.
+var likeH100 = libcuda.Config{SMs: 132, SharedPerSM: 228 << 10}
+
+func TestConformanceOnAWideGPU(t *testing.T) {
+	t.Cleanup(libcuda.Configure(likeH100))
+	b := openUntested(t, Options{})
+	runChecks(t, b, b, checksNamed("attention", "BF16, 8200", "BF16, 1100"))
+}
+
+// counted is a small Llama with heads of 128, four to a KV head, and a cache full of zeros.
+type counted struct {
+	*backend
+	matrices []*matrix
+	model    *model.Model
+	runner   *runner
+}
+
+const countedPage, countedPrompt, countedTail = 32, 43 * 32, 40
+
+func (c *counted) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
+	m, err := c.backend.LoadMatrix(spec)
+	c.matrices = append(c.matrices, m.(*matrix))
+	return m, err
+}
+
+func openCounted(t *testing.T, layers int, format kernels.Format, o Options) *counted {
+	dir := t.TempDir()
+	config := fmt.Sprintf(`{"architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_hidden_layers": %d, "vocab_size": 512,
+		"hidden_size": 576, "intermediate_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 128,
+		"max_position_embeddings": 4096, "tie_word_embeddings": false}`, layers)
+	must(0, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o644))
+	c := &counted{backend: openUntested(t, o)}
+	c.model = must(model.Load(c, dir, model.Options{Format: format, RandomWeights: true, MaxRows: 512}))
+	spec := c.model.RunnerSpec()
+	spec.PageSize, spec.Pages = countedPage, 1024
+	c.runner = must(c.NewRunner(spec)).(*runner)
+	must(0, c.within(func() error { return c.clear(c.runner.attention.cache, spec.Pages*int(spec.PageBytes())) }))
+	return c
+}
+
+// chatBatch has groups whose branches each add rows to a shared prompt and a tail of their own.
+func chatBatch(groups, branches, rows int) *kernels.Batch {
+	batch, next := &kernels.Batch{}, int32(0)
+	take := func(count int) (pages []int32) {
+		for ; len(pages) < count; next++ {
+			pages = append(pages, next)
+		}
+		return pages
+	}
+	sampling := &kernels.Sampling{RepetitionPenalty: 1, Temperature: 0.9, TopK: 80, TopP: 1, MinP: 0.05}
+	for range groups {
+		group := kernels.Group{SharedPages: countedPrompt / countedPage}
+		shared := take(group.SharedPages)
+		for range branches {
+			pages := slices.Concat(shared, take(ceilDiv(countedTail+rows, countedPage)))
+			group.Branches = append(group.Branches, kernels.Branch{Position: countedPrompt + countedTail, Rows: rows, Pages: pages})
+			batch.Tokens = append(batch.Tokens, make([]int32, rows)...)
+			batch.Draws = append(batch.Draws, kernels.Draw{Output: int32(len(batch.Outputs)), Sampling: sampling})
+			batch.Outputs = append(batch.Outputs, int32(len(batch.Tokens)-1))
+		}
+		batch.Groups = append(batch.Groups, group)
+	}
+	return batch
+}
+
+// stats are those of a step that follows some others like it.
+func (c *counted) stats(batch *kernels.Batch, after int) libcuda.Stats {
+	for range after {
+		step(c.runner, batch, c.model.Forward)
+	}
+	libcuda.TakeStats(0)
+	step(c.runner, batch, c.model.Forward)
+	return libcuda.TakeStats(0)
+}
+
+// wantCleanMainLoops checks how the weights and the cache get to the tensor cores.
+func (c *counted) wantCleanMainLoops(t *testing.T, stats libcuda.Stats) {
+	streamed := []address{c.runner.attention.cache}
+	for _, m := range c.matrices {
+		streamed = append(streamed, m.weights)
+	}
+	for name, k := range stats.Kernels {
+		if !strings.HasPrefix(name, "linear") && !strings.HasPrefix(name, "attend") {
+			continue
+		}
+		if k.TensorInstructions == 0 || k.BankConflicts.LoadMatrix+k.BankConflicts.AsyncCopy > 0 {
+			t.Errorf("%s: %d tensor instructions, and bank conflicts %+v", name, k.TensorInstructions, k.BankConflicts)
+		}
+		for _, memory := range streamed {
+			if narrow := k.Global[memory].LoadedNarrow; narrow > 0 {
+				t.Errorf("%s read %d bytes by narrow loads", name, narrow)
+			}
+		}
+	}
+}
+
+func TestDecodeStepsWasteNothing(t *testing.T) {
+	t.Cleanup(libcuda.Configure(likeH100))
+	const layers = 2
+	for format, formatName := range formatNames {
+		for _, size := range []struct{ groups, branches int }{{1, 1}, {1, 7}, {1, 16}, {3, 7}, {4, 16}} {
+			t.Run(fmt.Sprintf("%s, %d groups of %d", formatName, size.groups, size.branches), func(t *testing.T) {
+				c := openCounted(t, layers, kernels.Format(format), Options{})
+				stats := c.stats(chatBatch(size.groups, size.branches, 1), 2)
+				total := stats.Total()
+				if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Captures != 0 || stats.Waits != 1 {
+					t.Errorf("%d graph launches, %d others, %d captures and %d waits", stats.GraphLaunches, stats.EagerLaunches, stats.Captures, stats.Waits)
+				}
+				if want := int64(size.groups * size.branches * candidateBytes); stats.BytesToHost != want {
+					t.Errorf("%d bytes came back, want %d", stats.BytesToHost, want)
+				}
+
+				worst := 0.0
+				for i, m := range c.matrices {
+					times := float64(total.Global[m.weights].Loaded) / float64(m.rows*m.rowBytes())
+					if isEmbedding := i == 1; times > 1.05 || times < 1 && !isEmbedding {
+						t.Errorf("the %d × %d weights were loaded %.3f times", m.rows, m.cols, times)
+					}
+					worst = max(worst, times)
+				}
+				tokenBytes := int(c.runner.Spec.PageBytes()) / countedPage
+				tails := size.groups * size.branches * (countedTail + 1) * tokenBytes
+				shared := float64(int(total.Global[c.runner.attention.cache].Loaded)-tails) / float64(size.groups*countedPrompt*tokenBytes)
+				if shared < 1 || shared > 1.25 {
+					t.Errorf("the shared pages were loaded %.3f times", shared)
+				}
+				t.Logf("weights loaded %.3f times, shared pages %.3f times; %d kernels", worst, shared, total.Runs)
+				c.wantCleanMainLoops(t, stats)
+			})
+		}
+	}
+}
+
+func TestALayerTakesAtMostTenKernels(t *testing.T) {
+	kernelsFor := func(layers int) int {
+		return openCounted(t, layers, kernels.Int8, Options{}).stats(chatBatch(1, 7, 1), 0).Total().Runs
+	}
+	one, two := kernelsFor(1), kernelsFor(2)
+	t.Logf("%d kernels a layer, and %d besides", two-one, 2*one-two)
+	if two-one > 10 || two > 2*10+8 {
+		t.Errorf("one layer takes %d kernels, and two take %d", one, two)
+	}
+}
+
+func TestPrefillHasCleanMainLoops(t *testing.T) {
+	t.Cleanup(libcuda.Configure(libcuda.Config{NoCuBLASLt: true}))
+	for format, formatName := range formatNames {
+		for rows, tile := range map[int]string{100: "128x128", 260: "128x256"} {
+			c := openCounted(t, 1, kernels.Format(format), Options{})
+			stats := c.stats(chatBatch(1, 1, rows), 0)
+			if stats.Kernels["linear_"+formatName+"_"+tile].Runs == 0 || stats.Kernels["attend_prefill_128"].Runs == 0 {
+				t.Errorf("%d rows of %s did not use the prefill kernels", rows, formatName)
+			}
+			c.wantCleanMainLoops(t, stats)
+		}
+	}
+}
+
+func TestWideDecodeStepsCaptureTheLibrary(t *testing.T) {
+	c := openCounted(t, 1, kernels.AsStored, Options{})
+	batch := chatBatch(1, 130, 1)
+	batch.Groups[0].SharedPages = 0
+	for i := range batch.Groups[0].Branches {
+		branch := &batch.Groups[0].Branches[i]
+		branch.Position, branch.Pages = 0, []int32{int32(i)}
+	}
+	first := slices.Clone(step(c.runner, batch, c.model.Forward).Picks)
+	stats := c.stats(batch, 0)
+	if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Kernels[libcuda.MatmulKernel].Runs != 4 {
+		t.Errorf("%d graph launches, %d others, %d products by cuBLASLt", stats.GraphLaunches, stats.EagerLaunches, stats.Kernels[libcuda.MatmulKernel].Runs)
+	}
+	for i, pick := range step(c.runner, batch, c.model.Forward).Picks {
+		if pick.Candidate != first[i].Candidate {
+			t.Fatalf("the graph picked %+v, and the same kernels without it %+v", pick, first[i])
+		}
+	}
+}
+
+func TestSubmitDoesNotWait(t *testing.T) {
+	c, batch := openCounted(t, 1, kernels.AsStored, Options{}), chatBatch(1, 2, 1)
+	libcuda.TakeStats(0)
+	must(0, c.runner.Submit(batch, c.model.Forward))
+	must(0, c.runner.Submit(batch, c.model.Forward))
+	if stats := libcuda.TakeStats(0); stats.Waits != 0 || stats.Total().Runs != 0 {
+		t.Errorf("%d waits and %d kernels before any Collect", stats.Waits, stats.Total().Runs)
+	}
+	must(c.runner.Collect())
+	if samples := libcuda.TakeStats(0).Kernels["sample"].Runs; samples != 1 {
+		t.Errorf("collecting the first step waited for %d", samples)
+	}
+}
+
+func TestProfilesAccountForTheTraffic(t *testing.T) {
+	claimed, runs := map[string]float64{}, 0
+	c := openCounted(t, 2, kernels.AsStored, Options{OnKernel: func(run KernelRun) {
+		claimed[run.Name] += run.Bytes
+		runs++
+	}})
+	stats := c.stats(chatBatch(1, 7, 1), 0)
+	if runs != stats.Total().Runs {
+		t.Errorf("%d kernels were reported, and %d ran", runs, stats.Total().Runs)
+	}
+	if got, want := claimed["attend_decode_128"], stats.Total().Global[c.runner.attention.cache].Loaded; got != float64(want) {
+		t.Errorf("attention claims %.0f bytes, and read %d of the cache", got, want)
+	}
+	moved := 0.0
+	for _, traffic := range stats.Kernels["linear_bf16_8x64"].Global {
+		moved += float64(traffic.Loaded + traffic.Stored)
+	}
+	if got := claimed["linear_bf16_8x64"]; got > moved || got < 0.75*moved {
+		t.Errorf("the products claim %.0f bytes, and moved %.0f", got, moved)
+	}
+}

@@ -1,0 +1,187 @@
+//go:build cuda && sim
+
+package cuda
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got error %v, want one with %q", err, part)
+		}
+	}
+}
+
+func wantNothingLeft(t *testing.T) {
+	t.Helper()
+	if live := libcuda.Live(0); len(live) > 0 {
+		t.Errorf("left behind: %v", live)
+	}
+}
+
+// shippedKernels lists those that can touch a reply.
+func shippedKernels() (names []string) {
+	for _, path := range must(filepath.Glob("compiled/*.ptx")) {
+		for _, entry := range regexp.MustCompile(`\.entry (\w+)`).FindAllSubmatch(must(os.ReadFile(path)), -1) {
+			if name := string(entry[1]); !strings.HasPrefix(name, "peak_") {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+func TestSelfTestRunsEveryKernel(t *testing.T) {
+	t.Cleanup(libcuda.Configure(libcuda.Config{}))
+	b := must(New(Options{}))
+	stats := libcuda.TakeStats(0)
+	got, want := slices.Sorted(maps.Keys(stats.Kernels)), slices.Sorted(slices.Values(append(shippedKernels(), libcuda.MatmulKernel)))
+	if !slices.Equal(got, want) || stats.GraphLaunches == 0 {
+		t.Errorf("it launched %d graphs and ran %v, want %v", stats.GraphLaunches, got, want)
+	}
+	tested := len(libcuda.Allocations(0))
+	must(0, b.Close())
+	wantNothingLeft(t)
+	if openUntested(t, Options{}); len(libcuda.Allocations(0)) != tested {
+		t.Error("the self-test kept some of its memory")
+	}
+}
+
+func wantSelfTestFailure(t *testing.T, faults libcuda.Faults, name string) {
+	t.Cleanup(libcuda.Configure(libcuda.Config{}))
+	libcuda.Inject(faults)
+	_, err := New(Options{})
+	if err == nil {
+		t.Fatal("the self-test passed")
+	}
+	suspects, _, _ := strings.Cut(err.Error(), "and will not serve")
+	if !strings.Contains(suspects, " "+name+",") || strings.Count(suspects, ", ") > 5 {
+		t.Errorf("the self-test did not single out %s: %v", name, err)
+	}
+}
+
+func TestSelfTestNamesWhatFails(t *testing.T) {
+	for _, name := range []string{"add_norm", "linear_int8_32x128", "sample", "merge_attention"} {
+		t.Run(name, func(t *testing.T) { wantSelfTestFailure(t, libcuda.Faults{BreakKernel: name}, name) })
+	}
+	t.Run("cuBLASLt", func(t *testing.T) { wantSelfTestFailure(t, libcuda.Faults{CorruptCuBLASLt: true}, "cuBLASLt") })
+	t.Run("a wait too few", func(t *testing.T) {
+		weaken := func(ptx string) string {
+			return strings.ReplaceAll(ptx, "cp.async.wait_group 2;", "cp.async.wait_group 3;")
+		}
+		wantSelfTestFailure(t, libcuda.Faults{RewritePTX: weaken}, "linear_bf16_8x64")
+	})
+}
+
+func TestUnusableMachinesAreExplained(t *testing.T) {
+	for _, c := range []struct {
+		config libcuda.Config
+		device int
+		noGPU  bool
+		parts  []string
+	}{
+		{libcuda.Config{Devices: libcuda.NoDevices}, 0, true, []string{"GPU"}},
+		{libcuda.Config{DriverVersion: 11080}, 0, false, []string{"11.8", "525"}},
+		{libcuda.Config{Capability: 75}, 0, false, []string{"7.5", "8.0", "--device cpu"}},
+		{libcuda.Config{}, 2, false, []string{"cuda:2", "2 GPUs"}},
+		{libcuda.Config{Memory: 64 << 20}, 0, false, []string{"out of memory", "MB"}},
+	} {
+		restore := libcuda.Configure(c.config)
+		_, err := New(Options{Device: c.device})
+		restore()
+		wantError(t, err, c.parts...)
+		if errors.Is(err, ErrNoGPU) != c.noGPU {
+			t.Errorf("%v: ErrNoGPU should be %t", err, c.noGPU)
+		}
+	}
+}
+
+// serveTiny loads a model and decodes a few steps, two at a time.
+func serveTiny(t *testing.T) (err error) {
+	b, err := open(Options{})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	m, err := model.Load(b, fixture.Tiny(t, "qwen2"), model.Options{Format: kernels.Int8, MaxRows: 8})
+	if err != nil {
+		return err
+	}
+	spec := m.RunnerSpec()
+	spec.PageSize, spec.Pages = 8, 1
+	runner, err := b.NewRunner(spec)
+	if err != nil {
+		return err
+	}
+	batch := plainBatch(1)
+	batch.Draws = []kernels.Draw{{}}
+	for i := 0; i < 4 && err == nil; i++ {
+		if err = runner.Submit(batch, m.Forward); err == nil && i > 0 {
+			_, err = runner.Collect()
+		}
+	}
+	if err != nil && runner.Submit(batch, m.Forward) == nil {
+		t.Errorf("a step was accepted after %v", err)
+	}
+	return err
+}
+
+func TestAnyAllocationMayFail(t *testing.T) {
+	for at := 1; ; at++ {
+		restore := libcuda.Configure(libcuda.Config{})
+		libcuda.Inject(libcuda.Faults{OutOfMemoryAt: at})
+		err := serveTiny(t)
+		wantNothingLeft(t)
+		restore()
+		if err == nil {
+			if at < 50 {
+				t.Errorf("the failure of allocation %d went unnoticed", at)
+			}
+			return
+		}
+		wantError(t, err, "memory", " MB")
+	}
+}
+
+func TestDeviceFailuresSurface(t *testing.T) {
+	for _, faults := range []libcuda.Faults{{FailKernelAt: 1}, {FailKernelAt: 30}, {FailKernelAt: 60}, {FailGraphAt: 2}} {
+		restore := libcuda.Configure(libcuda.Config{})
+		libcuda.Inject(faults)
+		wantError(t, serveTiny(t), "CUDA_ERROR_LAUNCH_FAILED")
+		restore()
+	}
+}
+
+func TestEveryCubinIsThereWithoutSpills(t *testing.T) {
+	for _, path := range must(filepath.Glob("compiled/*.ptx")) {
+		base, ptx := strings.TrimSuffix(path, ".ptx"), string(must(os.ReadFile(path)))
+		fatbin, log := string(must(compiled.ReadFile(base+".fatbin"))), string(must(os.ReadFile(base+".log")))
+		entries, targets := strings.Count(ptx, ".entry "), []string{"80", "86", "89", "90", "100", "120"}
+		for _, target := range targets {
+			if strings.Count(log, "for 'sm_"+target+"'") != entries {
+				t.Errorf("%s was not assembled for sm_%s", base, target)
+			}
+		}
+		if strings.Count(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") != entries*len(targets) {
+			t.Errorf("%s spills:\n%s", base, log)
+		}
+		if strings.Count(fatbin, "\x7fELF") != len(targets) || strings.Count(fatbin, ".entry ") != entries {
+			t.Errorf("%s.fatbin lacks a cubin or its PTX", base)
+		}
+	}
+}

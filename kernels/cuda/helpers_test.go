@@ -1,0 +1,79 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/conformance"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// openUntested opens the first GPU, or the simulator's, without the self-test.
+func openUntested(t testing.TB, o Options) *backend {
+	t.Helper()
+	b := must(open(o))
+	t.Cleanup(func() {
+		if err := b.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return b
+}
+
+// runChecks runs the checks on tested, which is b or a wrapper of it.
+func runChecks(t *testing.T, b *backend, tested kernels.Backend, checks []conformance.Check) {
+	if len(checks) == 0 {
+		t.Fatal("there are no checks")
+	}
+	for _, check := range checks {
+		t.Run(check.Name, func(t *testing.T) {
+			if err := b.temporarily(func() error { return check.Run(tested) }); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+// tensorOf has value(row, column) at each place.
+func tensorOf(rows, cols int, value func(row, col int) float32) kernels.Tensor {
+	return kernels.Tensor{DType: kernels.F32, Rows: rows, Cols: cols, Read: func(dst []byte, first int) error {
+		values := make([]float32, len(dst)/4)
+		for i := range values {
+			values[i] = value(first+i/cols, i%cols)
+		}
+		floats.Encode(dst, values, kernels.F32)
+		return nil
+	}}
+}
+
+func tableOf(b kernels.Backend, rows, cols int, value func(row, col int) float32) kernels.Matrix {
+	return must(b.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{tensorOf(rows, cols, value)}}))
+}
+
+// plainRunner is for steps without attention.
+func plainRunner(b kernels.Backend) kernels.Runner {
+	return must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: 64, Pages: 1, MaxRows: 64}))
+}
+
+// plainBatch is one sequence, whose rows are all outputs.
+func plainBatch(tokens ...int32) *kernels.Batch {
+	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: len(tokens), Pages: []int32{0}}}}}}
+	for row := range int32(len(tokens)) {
+		batch.Outputs = append(batch.Outputs, row)
+	}
+	return batch
+}
+
+func step(r kernels.Runner, batch *kernels.Batch, forward func(kernels.Ops)) *kernels.Result {
+	must(0, r.Submit(batch, forward))
+	return must(r.Collect())
+}

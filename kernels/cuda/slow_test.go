@@ -1,0 +1,34 @@
+//go:build cuda && slow
+
+package cuda
+
+import (
+	"testing"
+
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/conformance"
+)
+
+func TestSlowNemoLayer(t *testing.T) {
+	b := openUntested(t, Options{})
+	runChecks(t, b, b, conformance.Wide())
+}
+
+func TestSlowProductBeyond32BitIndices(t *testing.T) {
+	b := openUntested(t, Options{})
+	m, value := tallMatrix(t, b, kernels.AsStored)
+	const chosen = 1234 // the one input that is not zero
+	table := tableOf(b, 1, m.cols, func(_, col int) float32 { return float32(1 - min(col^chosen, 1)) })
+	in := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.cols}))
+	out := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.rows, Precise: true}))
+	values := step(plainRunner(b), plainBatch(0), func(ops kernels.Ops) {
+		ops.Embed(in, table, nil)
+		ops.Linear(out, in, m)
+		ops.Export(out)
+	}).Values
+	for row := range m.rows {
+		if values[row] != value(row, chosen) {
+			t.Fatalf("output %d is %v, want %v", row, values[row], value(row, chosen))
+		}
+	}
+}
