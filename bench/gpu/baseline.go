@@ -1,0 +1,39 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// exitUnavailable is how baseline.py says that it can't run here.
+const exitUnavailable = 3
+
+func (b *bundle) baseline(ctx context.Context, log *os.File) error {
+	python, err := exec.LookPath(b.Python)
+	if err != nil {
+		return skipped{fmt.Errorf("there is no %s; name a Python that has transformers with --python", b.Python)}
+	}
+	args := []string{filepath.Join(b.Root, "baseline.py"), b.shapeFolder(),
+		fmt.Sprint("--input-tokens=", b.InputTokens), fmt.Sprint("--output-tokens=", b.OutputTokens), fmt.Sprint("--best-of=", b.BestOf)}
+	for _, concurrency := range b.Concurrency {
+		args = append(args, fmt.Sprint("--concurrency=", concurrency))
+	}
+	if b.report.Simulated {
+		args = append(args, "--device=cpu")
+	}
+	var output bytes.Buffer
+	command := exec.CommandContext(ctx, python, args...)
+	command.Stdout, command.Env = &output, b.hostEnvironment // PyTorch must find its own libraries
+	runErr := execute(command, log)
+	if exit, ok := errors.AsType[*exec.ExitError](runErr); ok && exit.ExitCode() == exitUnavailable {
+		return skipped{errors.New(lastLines(log))}
+	}
+	b.report.Baseline, err = parseLines[baselineResult](output.Bytes())
+	return cmp.Or(runErr, err)
+}

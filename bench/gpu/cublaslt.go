@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+)
+
+const libraryPath = "LD_LIBRARY_PATH"
+
+// library is a copy of cuBLASLt.
+type library struct {
+	path string
+	// added says that the loader would not have found it.
+	added bool
+}
+
+// exposeLibraries finds each major version that the backend can use, and puts on the library path
+// those that are off it. It takes both, since the driver's version decides between them.
+func exposeLibraries(ctx context.Context, python string) (map[string]library, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	visible, hidden := loaderFolders(ctx), privateFolders(ctx, python)
+	libraries := map[string]library{}
+	for _, major := range []string{"13", "12"} {
+		file := "libcublasLt.so." + major
+		if path := findFile(file, visible); path != "" {
+			libraries[major] = library{path: path}
+		} else if path := findFile(file, hidden); path != "" {
+			libraries[major] = library{path: path, added: true}
+			folders := append(filepath.SplitList(os.Getenv(libraryPath)), filepath.Dir(path))
+			if err := os.Setenv(libraryPath, strings.Join(folders, ":")); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return libraries, nil
+}
+
+var cachedLibrary = regexp.MustCompile(`=> (/.*)/libcublasLt\.so`)
+
+// loaderFolders are those in which the loader would find cuBLASLt, in its order.
+func loaderFolders(ctx context.Context) []string {
+	folders := filepath.SplitList(os.Getenv(libraryPath))
+	cache, _ := exec.CommandContext(ctx, "/sbin/ldconfig", "-p").Output() // a host need not have it
+	for _, match := range cachedLibrary.FindAllStringSubmatch(string(cache), -1) {
+		folders = append(folders, match[1])
+	}
+	return folders
+}
+
+// privateFolders are patterns for where pip, conda and the CUDA toolkit keep their libraries.
+func privateFolders(ctx context.Context, python string) []string {
+	var folders []string
+	roots, _ := exec.CommandContext(ctx, python, "-c", `import sys; print(sys.prefix, *sys.path, sep="\n")`).Output() // nor this
+	for root := range strings.Lines(string(roots)) {
+		if root = strings.TrimSpace(root); root != "" {
+			folders = append(folders, root+"/nvidia/*/lib", root+"/torch/lib", root+"/lib")
+		}
+	}
+	for _, toolkit := range []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), os.Getenv("CONDA_PREFIX"), "/usr/local/cuda*", "/opt/cuda*"} {
+		if toolkit != "" {
+			folders = append(folders, toolkit+"/lib64", toolkit+"/lib")
+		}
+	}
+	return folders
+}
+
+func findFile(name string, folders []string) string {
+	for _, folder := range folders {
+		if paths, _ := filepath.Glob(filepath.Join(folder, name)); len(paths) > 0 { // a bad pattern matches nothing
+			return paths[0]
+		}
+	}
+	return ""
+}
+
+var loadedLibrary = regexp.MustCompile(`cuBLASLt (\d+)\.\d+|no cuBLASLt`)
+
+// noteLibrary reports which copy is in use, given a text that holds the device's description.
+func (b *bundle) noteLibrary(description string) {
+	match := loadedLibrary.FindStringSubmatch(description)
+	if match == nil {
+		return
+	}
+	switch l := b.libraries[match[1]]; {
+	case match[1] == "":
+		b.report.CuBLASLt = "none that suits the driver was found, so penstock's own kernels did every product"
+	case b.report.Simulated:
+		b.report.CuBLASLt = "the simulator's stand-in"
+	case l.added:
+		b.report.CuBLASLt = fmt.Sprintf("%s from %s, whose folder this run added to %s", match[0], l.path, libraryPath)
+	case l.path != "":
+		b.report.CuBLASLt = fmt.Sprintf("%s from %s", match[0], l.path)
+	default:
+		b.report.CuBLASLt = match[0] + " from the loader's default folders"
+	}
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/kernels/cuda"
+	"github.com/penstock-llm/penstock/server"
+)
+
+// profileKernels runs this program again, as printKernelProfile.
+func (b *bundle) profileKernels(w weights) func(context.Context, *os.File) error {
+	return func(ctx context.Context, log *os.File) error {
+		var output bytes.Buffer
+		command := exec.CommandContext(ctx, b.program("gpu"), append(slices.Clone(os.Args[1:]), "--profile-kernels="+w.name)...)
+		command.Stdout = &output
+		runErr := execute(command, log)
+		profiles, err := parseLines[kernelProfile](output.Bytes())
+		b.report.Kernels = append(b.report.Kernels, profiles...)
+		return cmp.Or(runErr, err)
+	}
+}
+
+// parseLines reads a JSON value from each line. A child prints one as it has it, so that its failure loses few.
+func parseLines[T any](text []byte) ([]T, error) {
+	var values []T
+	for line := range bytes.Lines(text) {
+		var value T
+		if err := json.Unmarshal(line, &value); err != nil {
+			return values, err
+		}
+		values = append(values, value)
+	}
+	return values, nil
+}
+
+// printKernelProfile serves the workload in this process, and prints a line of JSON for each concurrency.
+func (b *bundle) printKernelProfile(ctx context.Context) error {
+	w := map[string]weights{bf16.name: bf16, quantized.name: quantized}[b.ProfileKernels]
+	runs := &tally{}
+	gpu, err := cuda.New(cuda.Options{OnKernel: runs.add})
+	if err != nil {
+		return err
+	}
+	peak, err := gpu.MeasurePeak()
+	if err != nil {
+		return err
+	}
+	url, err := serveUntilExit(gpu, b.shapeFolder(), w)
+	if err != nil {
+		return err
+	}
+	if _, err := b.sendRounds(ctx, url, 1, 1); err != nil { // the warm-up
+		return err
+	}
+	for _, concurrency := range b.Concurrency {
+		runs.take()
+		if _, err := b.sendRounds(ctx, url, concurrency, 1); err != nil {
+			return err
+		}
+		line, err := json.Marshal(kernelProfile{
+			Weights: w.name, Concurrency: concurrency, PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
+		})
+		if err == nil {
+			_, err = os.Stdout.Write(append(line, '\n'))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func serveUntilExit(gpu cuda.Backend, shape string, w weights) (url string, err error) {
+	e, err := engine.Open(gpu, shape, engine.Options{RandomWeights: true, Format: w.format})
+	if err != nil {
+		return "", err
+	}
+	httpListener, httpErr := net.Listen("tcp", "127.0.0.1:0")
+	grpcListener, grpcErr := net.Listen("tcp", "127.0.0.1:0")
+	if err := errors.Join(httpErr, grpcErr); err != nil {
+		return "", err
+	}
+	s := server.New(server.Options{})
+	s.SetModel(server.Model{Engine: e})
+	go func() { _ = s.Serve(httpListener, grpcListener) }() // if this fails, so do the requests
+	return "http://" + httpListener.Addr().String(), nil
+}
+
+// tally sums the launches of each kernel.
+type tally struct {
+	mutex  sync.Mutex
+	byName map[string]kernelShare
+}
+
+func (t *tally) add(run cuda.KernelRun) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.byName == nil {
+		t.byName = map[string]kernelShare{}
+	}
+	sum := t.byName[run.Name]
+	t.byName[run.Name] = kernelShare{
+		Name: run.Name, Launches: sum.Launches + 1, Seconds: sum.Seconds + run.Time.Seconds(),
+		Bytes: sum.Bytes + run.Bytes, Operations: sum.Operations + run.Operations,
+	}
+}
+
+// take gives the sums, and starts them afresh.
+func (t *tally) take() []kernelShare {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	sums := slices.Collect(maps.Values(t.byName))
+	t.byName = nil
+	return sums
+}
+
+// shares completes the sums, and puts the costliest first. A kernel is as near to the peak as
+// the resource of which it uses more.
+func shares(sums []kernelShare, peak cuda.Peak) []kernelShare {
+	total := 0.0
+	for _, k := range sums {
+		total += k.Seconds
+	}
+	for i := range sums {
+		k := &sums[i]
+		if k.Seconds == 0 { // quicker than the GPU's clock ticks
+			continue
+		}
+		reading, computing := k.Bytes/peak.Bytes, k.Operations/peak.Operations
+		k.OfTime, k.OfPeak, k.Limit = k.Seconds/total, max(reading, computing)/k.Seconds, "bandwidth"
+		if computing > reading {
+			k.Limit = "arithmetic"
+		}
+	}
+	slices.SortFunc(sums, func(a, b kernelShare) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	return sums
+}
