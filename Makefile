@@ -3,6 +3,7 @@ export GOTOOLCHAIN := go1.27.3
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
 MAKEFLAGS += --no-builtin-rules
 
 DEFAULT_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -32,10 +33,29 @@ GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.s
 
 include kernels/cuda/cuda.mk
 
-.PHONY: help run build test integration fuzz lint lint-go lint-python lint-proto generate install dist bench clean
+CUDA ?= $(if $(and $(CUDA_PLATFORM),$(NVIDIA_DRIVER)),1,0)
+ifeq ($(filter 0 1,$(CUDA)),)
+$(error CUDA must be 1 to build with CUDA or 0 to build without, not "$(CUDA)")
+endif
+WITH_CUDA := $(filter 1,$(CUDA))
+BUILD = go build -trimpath -ldflags "-X main.version=$(VERSION)"
+
+# Code behind a build tag is found by its constraint, so that a new package needs no line here.
+# $(call tagged,CONSTRAINT,FILE PATTERN) lists files; the others take such a list.
+tagged = $(shell grep -rlE --include '$(2)' '^//go:build ($(1))$$' ./*/)
+packages = $(sort $(patsubst %/,%,$(dir $(1))))
+test-names = $(or $(shell grep -hoE '^func Test\w+' $(1) | cut -c 6- | paste -sd '|' -),$(error no tests in "$(1)"))
+only-their-tests = -run '^($(test-names))$$' $(call packages,$(1))
+UNDER_CUDA := cuda( && !sim)?
+UNDER_SIM := cuda|sim|cuda && sim
+UNDER_SLOW := .*slow
+SKIP_CUDA := @echo "Skipping the CUDA code: its toolchain needs Linux on x86-64 or arm64."
+
+.PHONY: help run build build-sim test test-cpu test-cuda slow integration fuzz lint lint-go lint-cuda lint-python lint-proto \
+	generate install dist bench gpu-bundle clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 run: build ## Serve a small chat model at 8 bits (MODEL=name-or-folder, ARGS=flags)
 ifeq ($(MODEL),$(DEFAULT_MODEL))
@@ -47,13 +67,31 @@ ifeq ($(MODEL),$(DEFAULT_MODEL))
 endif
 	exec bin/penstock serve "$(MODEL)" --quantize int8 $(ARGS)
 
-build: ## Build bin/penstock
-	go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/penstock ./cmd/penstock
+build: $(if $(WITH_CUDA),kernels) ## Build bin/penstock, with CUDA where there is an NVIDIA driver (CUDA=1 or CUDA=0 decides)
+	$(if $(WITH_CUDA),$(CUDA_ENV) $(BUILD) -tags cuda,$(BUILD)) -o bin/penstock ./cmd/penstock
 
-# The race detector would slow the kernels' arithmetic many times over.
-test: ## Run the tests; needs Go, a C compiler and the network
-	go test -race -timeout 30m $$(go list ./... | grep -vE '/kernels(/|$$)')
-	go test -timeout 30m ./kernels/...
+build-sim: kernels ## Build bin/penstock-sim, whose cuda:0 and cuda:1 are simulated
+	$(CUDA_ENV) $(BUILD) -tags cuda,sim -o bin/penstock-sim ./cmd/penstock
+
+test: test-cpu test-cuda ## Run the tests; needs Go, a C compiler, Python and the network
+
+# The race detector would slow the kernels' arithmetic and the simulator many times over.
+test-cpu:
+	go test -race -timeout 30m $$(go list ./... | grep -vE '/(kernels|ptxsim)(/|$$)')
+	go test -timeout 30m ./kernels/... ./internal/ptxsim/...
+
+# Some of these tests build programs, whose sources the test cache knows nothing of: hence -count=1.
+test-cuda: $(if $(CUDA_PLATFORM),kernels)
+ifdef CUDA_PLATFORM
+	$(CUDA_ENV) go test -tags cuda -count=1 ./kernels/cuda/internal/driver
+	@echo "go test -tags cuda,sim (the tests that need those tags)"
+	@$(CUDA_ENV) go test -tags cuda,sim -count=1 -timeout 30m $(call only-their-tests,$(call tagged,$(UNDER_SIM),*_test.go))
+else
+	$(SKIP_CUDA)
+endif
+
+slow: build-sim ## Run the simulator's tests that are too long for CI
+	$(CUDA_ENV) go test -tags cuda,sim,slow -count=1 -timeout 3h -v -run '^TestSlow' $(call packages,$(call tagged,$(UNDER_SLOW),*_test.go))
 
 integration: ## Run the tests that read the tokenizers and templates in PENSTOCK_TEST_DATA
 	@test -d "$(PENSTOCK_TEST_DATA)" || { \
@@ -71,13 +109,24 @@ fuzz: ## Run each fuzz target briefly (FUZZTIME=10s)
 		done; \
 	done
 
-lint: lint-go lint-python lint-proto ## Check the Go, the Python and the generated code
+lint: lint-go lint-cuda lint-python lint-proto ## Check the Go, the Python and the generated code
+
+EVERY_TAG := cuda,sim,slow
+vet-and-lint = go vet -tags '$(1)' $(2); .tools/bin/golangci-lint run --allow-serial-runners --build-tags '$(1)' $(2)
 
 lint-go: $(LINTER)
 	"$$(go env GOROOT)/bin/gofmt" -d ./*/
 	go mod tidy -diff
-	go vet ./...
-	.tools/bin/golangci-lint run --allow-serial-runners ./...
+	$(call vet-and-lint,,./...)
+
+# Only the packages that the tags change are checked again.
+lint-cuda: $(if $(CUDA_PLATFORM),$(LINTER) kernels)
+ifdef CUDA_PLATFORM
+	export $(CUDA_ENV); $(call vet-and-lint,cuda,$(call packages,$(call tagged,$(UNDER_CUDA),*.go)))
+	export $(CUDA_ENV); $(call vet-and-lint,$(EVERY_TAG),$(call packages,$(call tagged,$(UNDER_SIM)|$(UNDER_SLOW),*.go)))
+else
+	$(SKIP_CUDA)
+endif
 
 lint-python: $(PYTHON_TOOLS)
 	$(VENV)/bin/ruff check
@@ -98,8 +147,8 @@ install: build ## Install penstock into PREFIX/bin (PREFIX=/usr/local, DESTDIR=)
 	install -m 755 bin/penstock "$(DESTDIR)$(PREFIX)/bin/penstock"
 
 dist: build ## Make a release archive in dist/
-	@name=penstock-$(VERSION)-$$(go env GOOS)-$$(go env GOARCH); \
-	rm -rf dist; mkdir -p "dist/$$name"; \
+	@name=penstock-$(VERSION)-$$(go env GOOS)-$$(go env GOARCH)$(if $(WITH_CUDA),-cuda); \
+	rm -rf "dist/$$name"; mkdir -p "dist/$$name"; \
 	cp -R bin/penstock README.md LICENSE docs "dist/$$name"; \
 	tar -C dist -czf "dist/$$name.tar.gz" "$$name"; \
 	rm -r "dist/$$name"; \
@@ -109,8 +158,11 @@ bench: build $(if $(LLAMA_CPP),$(SHAPES:%=.tools/gguf/%.gguf)) ## Time chat7 (LL
 	go run ./bench/compare --repeats $(REPEATS) --threads $(THREADS) --llama-cpp "$(LLAMA_CPP)" \
 		--real-model $(DEFAULT_MODEL) $(SHAPES:%=bench/shapes/%)
 
+gpu-bundle: kernels ## Pack the checks and benchmarks for a GPU host into dist/ (see docs/gpu-bundle.md)
+	$(CUDA_ENV) bash bench/gpu/pack.sh "$(VERSION)" dist -trimpath -tags cuda
+
 clean: ## Remove what was built and the installed tools; downloaded models stay
-	rm -rf bin dist .tools
+	rm -rf bin dist .tools kernels/cuda/compiled
 
 $(GO_TOOL)/%:
 	GOBIN="$$PWD/.tools/bin" go install $*
