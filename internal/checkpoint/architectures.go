@@ -1,14 +1,14 @@
 package checkpoint
 
 import (
+	"cmp"
 	"math"
-	"slices"
 	"strings"
 )
 
 // defaults holds what transformers assumes of an architecture when config.json is silent.
 type defaults struct {
-	classes                           []string // what "architectures" may name
+	generator, backbone               string // the class that generates text, and how every class's name starts
 	vocabulary, context, intermediate int
 	kvHeads, headSize                 int // zero derives them from the other sizes
 	endTokens                         []int
@@ -18,39 +18,49 @@ func defaultsOf(architecture string) defaults {
 	switch architecture {
 	case Llama:
 		return defaults{
-			classes:    []string{"LlamaForCausalLM", "LlamaModel"},
+			generator: "LlamaForCausalLM", backbone: "Llama",
 			vocabulary: 32000, context: 2048, intermediate: 11008, endTokens: []int{2},
 		}
 	case Mistral:
 		return defaults{
-			classes:    []string{"MistralForCausalLM", "MistralModel"},
+			generator: "MistralForCausalLM", backbone: "Mistral",
 			vocabulary: 32000, context: 131072, intermediate: 14336, kvHeads: 8, endTokens: []int{2},
 		}
 	case Qwen2:
 		return defaults{
-			classes:    []string{"Qwen2ForCausalLM", "Qwen2Model"},
+			generator: "Qwen2ForCausalLM", backbone: "Qwen2",
 			vocabulary: 151936, context: 32768, intermediate: 22016, kvHeads: 32,
 		}
 	case Qwen3:
 		return defaults{
-			classes:    []string{"Qwen3ForCausalLM", "Qwen3Model"},
+			generator: "Qwen3ForCausalLM", backbone: "Qwen3",
 			vocabulary: 151936, context: 32768, intermediate: 22016, kvHeads: 32, headSize: 128,
 		}
 	default:
 		return defaults{
-			classes:    []string{"GPT2LMHeadModel", "GPT2Model"},
+			generator: "GPT2LMHeadModel", backbone: "GPT2",
 			vocabulary: 50257, context: 1024, endTokens: []int{50256},
 		}
 	}
 }
 
-// refuseUnsupported fails on the settings that change the arithmetic of any architecture.
-func refuseUnsupported(s *settings, family defaults) {
+// readHead finds whether the model generates text or is a sequence classifier.
+func (c *Config) readHead(s *settings, family defaults) {
+	classifier := family.backbone + "ForSequenceClassification"
 	for _, class := range s.texts("architectures") {
-		if !slices.ContainsFunc(family.classes, func(known string) bool { return strings.EqualFold(known, class) }) {
-			s.failf("architectures names %q, which is not supported; use a text generation model (%s)", class, family.classes[0])
+		switch {
+		case strings.EqualFold(class, classifier):
+			c.Labels = s.size("num_labels", cmp.Or(len(s.object("id2label").keys()), 2), maxLabels)
+			c.TiedHead = false
+		case !strings.EqualFold(class, family.generator) && !strings.EqualFold(class, family.backbone+"Model"):
+			s.failf("architectures names %q, which is not supported; use a text generation model (%s) or a reward model (%s)",
+				class, family.generator, classifier)
 		}
 	}
+}
+
+// refuseUnsupported fails on the settings that change the arithmetic of any architecture.
+func refuseUnsupported(s *settings) {
 	if quantization := s.object("quantization_config"); !quantization.empty() {
 		s.failf("quantization_config (quant_method %s) is not supported; use the unquantized model, with --quantize int8 to save memory",
 			quantization.show("quant_method"))

@@ -40,6 +40,9 @@ type Config struct {
 	// Attention has an entry for each layer.
 	Attention []Attention
 
+	// Labels counts a sequence classifier's logits. It is zero for a model that generates text.
+	Labels int
+
 	TiedHead   bool // the output head is the embedding
 	QKVBias    bool
 	OutputBias bool // on attention's output projection
@@ -83,13 +86,14 @@ func newConfig(model, generation *settings) (*Config, error) {
 		return nil, err
 	}
 	family := defaultsOf(name)
-	refuseUnsupported(model, family)
+	refuseUnsupported(model)
 	c := &Config{Architecture: name}
 	if name == GPT2 {
 		c.readGPT2(model, family)
 	} else {
 		c.readLlamaFamily(model, family)
 	}
+	c.readHead(model, family)
 	if weights := c.weights(); weights > maxWeights {
 		model.failf("its sizes make a model of %.1e weights, more than any machine can serve; correct them", weights)
 	}
@@ -127,6 +131,7 @@ func (c *Config) readEndTokens(model, generation *settings, family defaults) {
 // Bounds far above any real model's. They keep arithmetic on sizes from overflowing.
 const (
 	maxVocabulary = 1 << 22
+	maxLabels     = 1 << 12
 	maxPositions  = math.MaxInt32
 	maxLayers     = 1 << 10
 	maxWidth      = 1 << 18

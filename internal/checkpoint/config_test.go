@@ -149,11 +149,28 @@ func TestEndTokens(t *testing.T) {
 	}
 }
 
+func TestLabels(t *testing.T) {
+	const classifier = `, "architectures": ["GPT2ForSequenceClassification"]`
+	for fields, want := range map[string]int{
+		`, "id2label": {"0": "a"}`:              0,
+		classifier:                              2,
+		classifier + `, "id2label": {"0": "a"}`: 1,
+		classifier + `, "num_labels": 3`:        3,
+	} {
+		got, err := ReadConfig(folder(t, files{"config.json": configJSON(GPT2, fields)}))
+		check(t, err)
+		if got.Labels != want {
+			t.Errorf("%s: got %d labels, want %d", fields, got.Labels, want)
+		}
+	}
+}
+
 var refusedConfigs = []struct{ architecture, fields, want string }{
 	{"gemma2", ``, `model_type is "gemma2", which is not supported; use a model with one of: llama, mistral`},
 	{Llama, `, "model_type": null`, "model_type is null"},
-	{Llama, `, "architectures": ["LlamaForSequenceClassification"]`, "LlamaForSequenceClassification"},
-	{GPT2, `, "architectures": ["GPT2ForSequenceClassification"]`, "GPT2LMHeadModel"},
+	{Llama, `, "architectures": ["LlamaForTokenClassification"]`, "LlamaForTokenClassification"},
+	{GPT2, `, "architectures": ["LlamaForSequenceClassification"]`, "(GPT2LMHeadModel) or a reward model (GPT2ForSequenceClassification)"},
+	{GPT2, `, "architectures": ["GPT2ForSequenceClassification"], "num_labels": 0`, "num_labels is 0"},
 	{Llama, `, "architectures": [3]`, "architectures is [3]"},
 	{Llama, `, "quantization_config": {"quant_method": "awq"}`, `quantization_config (quant_method "awq")`},
 	{Llama, `, "is_causal": false`, "is_causal"},

@@ -22,6 +22,9 @@ func tokenize(text, dir string) (tokens []int32, hasBOS bool, context int, err e
 	if err != nil {
 		return nil, false, 0, err
 	}
+	if config.Labels > 0 {
+		return nil, false, 0, fmt.Errorf("the model in %s is a sequence classifier, which predicts no text; give a text generation model", dir)
+	}
 	t, err := tokenizer.Load(dir)
 	if err != nil {
 		return nil, false, 0, err

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
@@ -22,20 +23,24 @@ func usualNames(c *checkpoint.Config) names {
 	}
 	if c.TiedHead {
 		n.head = n.embedding
+	} else if c.Labels > 0 {
+		n.head = "score.weight"
 	}
 	return n
 }
+
+func logitWidth(c *checkpoint.Config) int { return cmp.Or(c.Labels, c.Vocabulary) }
 
 // addModel plans the whole model.
 func (p *plan) addModel(n names) {
 	m, c := p.model, p.model.config
 	headFormat := p.format
-	if c.Architecture == checkpoint.GPT2 {
-		// A few of this head's inputs are hundreds of times the rest, and meet tiny weights.
-		// In 8 bits that raises perplexity by a quarter.
+	if c.Architecture == checkpoint.GPT2 || c.Labels > 0 {
+		// A few inputs of GPT-2's head are hundreds of times the rest, and meet tiny weights: in 8 bits
+		// that raises perplexity by a quarter. A classifier's head is too small to be worth rounding.
 		headFormat = kernels.AsStored
 	}
-	p.table(&m.head, n.head, c.Vocabulary, headFormat)
+	p.table(&m.head, n.head, logitWidth(c), headFormat)
 	if n.head == n.embedding {
 		p.then(func() error { m.embedding = m.head; return nil })
 	} else {
@@ -109,5 +114,5 @@ func (p *plan) addBuffers() {
 	if p.device.RunsAhead {
 		headRows = 256
 	}
-	p.buffer(&b.logits, kernels.BufferSpec{Rows: min(rows, headRows), Width: c.Vocabulary, Precise: true})
+	p.buffer(&b.logits, kernels.BufferSpec{Rows: min(rows, headRows), Width: logitWidth(c), Precise: true})
 }

@@ -13,7 +13,8 @@ import (
 
 // Options say how to load a model.
 type Options struct {
-	// Format applies to the layers' matrices and, except in GPT-2, to the head and a tied embedding.
+	// Format applies to the layers' matrices and, except in GPT-2 and classifiers, to the head and a
+	// tied embedding.
 	Format kernels.Format
 	// RandomWeights makes up the weights, so that the folder needs only config.json.
 	RandomWeights bool

@@ -58,7 +58,8 @@ func (m *Model) RunnerSpec() kernels.RunnerSpec {
 // Forward runs a step, and makes the batch's draws.
 func (m *Model) Forward(ops kernels.Ops) { m.forward(ops, kernels.Ops.Sample) }
 
-// ForwardLogits runs a step, and exports the logits of the batch's outputs.
+// ForwardLogits runs a step, and exports the logits of the batch's outputs: for a sequence
+// classifier, one for each label.
 func (m *Model) ForwardLogits(ops kernels.Ops) {
 	m.forward(ops, func(ops kernels.Ops, logits kernels.Buffer, _ int) { ops.Export(logits) })
 }

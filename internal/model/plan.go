@@ -48,7 +48,7 @@ func (p *plan) run() (*Model, error) {
 	return p.model, nil
 }
 
-// table plans a matrix with a row for each token or position.
+// table plans a matrix with a row for each token, position or label.
 func (p *plan) table(dst *kernels.Matrix, name string, rows int, format kernels.Format) {
 	tensor, err := p.source.Matrix(name, rows, p.model.config.Hidden)
 	p.err = cmp.Or(p.err, err)
