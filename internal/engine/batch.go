@@ -32,6 +32,9 @@ func (l *loop) batchFor(step *scheduler.Step) *kernels.Batch {
 		}
 	}
 
+	if l.labels > 0 { // its outputs' logits are exported instead
+		return b
+	}
 	for i := range step.Draws {
 		b.Draws = append(b.Draws, l.drawFor(&step.Draws[i]))
 	}

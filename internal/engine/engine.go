@@ -1,28 +1,23 @@
-// Package engine turns requests into replies on one model. Callers validate and queue requests on
+// Package engine turns requests into a model's replies or scores. Callers validate and queue requests on
 // their own goroutines; one goroutine owns the device, and never waits for a caller.
 package engine
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 
-	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
-	"github.com/penstock-llm/penstock/kernels"
-	"github.com/penstock-llm/penstock/scheduler"
 )
 
 // Engine serves one model. It is safe for concurrent use.
 type Engine struct {
-	info    Info
-	limits  limits
-	text    text
-	queue   *queue
-	stopped chan struct{}
+	info   Info
+	limits limits
+	text   text
+	queue  *queue
+	scorer Scorer // nil unless a reward model ranks its choices
+	reward *Engine
 }
 
 // Info describes what an engine serves.
@@ -32,6 +27,7 @@ type Info struct {
 	DeviceDescription string
 	Profile           string // of quantization: "none" or "int8"
 	Vocabulary        int
+	Labels            int // of a sequence classifier; zero for a model that generates text
 	Context           int // the most tokens in a prompt and one choice's output together
 	Pages, PageSize   int
 	WeightBytes       int64
@@ -54,74 +50,11 @@ type Stats struct {
 	Preemptions     int64
 }
 
-// Open loads the model in a Hugging Face folder and starts serving it. The caller closes the
-// backend after the engine.
-func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
-	o, err := o.withDefaults(backend.Device())
-	if err != nil {
-		return nil, err
-	}
-	var (
-		loading sync.WaitGroup
-		text    text
-		textErr error
-	)
-	loading.Go(func() { text, textErr = loadText(dir, o.RandomWeights) })
-	m, err := model.Load(backend, dir, model.Options{Format: o.Format, RandomWeights: o.RandomWeights, MaxRows: o.MaxBatchTokens})
-	loading.Wait()
-	if err := cmp.Or(err, textErr); err != nil {
-		return nil, err
-	}
-
-	device, config, spec := backend.Device(), m.Config(), m.RunnerSpec()
-	spec.PageSize = o.PageSize
-	pool, err := o.sizePool(config.Context, spec.PageBytes(), device)
-	if err != nil {
-		return nil, err
-	}
-	spec.Pages = pool.pages
-	runner, err := backend.NewRunner(spec)
-	if err != nil {
-		return nil, fmt.Errorf("allocating %d KV cache pages of %d tokens: %w", spec.Pages, spec.PageSize, err)
-	}
-
-	e := &Engine{
-		info: Info{
-			Architecture: config.Architecture, Device: device.Name, DeviceDescription: device.Description,
-			Profile: profileName(o.Format), Vocabulary: config.Vocabulary, Context: pool.context,
-			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
-		},
-		limits: limits{vocabulary: config.Vocabulary, pool: pool, schedule: scheduler.Config{
-			Pages: spec.Pages, PageSize: spec.PageSize,
-			StepTokens: o.MaxBatchTokens, StepPrompts: o.PrefillBatch, StepSequences: o.DecodeBatch,
-			ReserveTokens: o.ReserveTokens, NoPrefixCache: o.NoPrefixCache,
-		}},
-		text:    text,
-		queue:   newQueue(o.MaxQueue),
-		stopped: make(chan struct{}),
-	}
-	l := &loop{
-		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
-		runner: runner, forward: m.Forward, runsAhead: device.RunsAhead,
-		endTokens:    text.endTokens(config.EndTokens, config.Vocabulary),
-		queueTimeout: o.QueueTimeout, onStep: o.OnStep,
-	}
-	go func() {
-		defer close(e.stopped)
-		l.run()
-	}()
-	return e, nil
-}
-
-func profileName(format kernels.Format) string {
-	if format == kernels.Int8 {
-		return "int8"
-	}
-	return "none"
-}
-
 // Info does not change.
 func (e *Engine) Info() Info { return e.info }
+
+// Reward is the engine of the reward model that shares the device, or nil.
+func (e *Engine) Reward() *Engine { return e.reward }
 
 // Tokenizer is the model's.
 func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.tokenizer }
@@ -129,6 +62,9 @@ func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.tokenizer }
 // Stats is cheap, and never waits for the device.
 func (e *Engine) Stats() Stats {
 	state, waiting := e.queue.snapshot()
+	if e.limits.classifies { // its draws are scores
+		state.GeneratedTokens = 0
+	}
 	return Stats{
 		Running: state.Running, Waiting: waiting + state.Preempted,
 		PagesUsed: state.PagesUsed, PagesCached: state.PagesCached, PagesCapacity: e.info.Pages,
@@ -140,10 +76,11 @@ func (e *Engine) Stats() Stats {
 // Err is nil unless the device has failed, after which the engine refuses every request.
 func (e *Engine) Err() error { return e.queue.err() }
 
-// Close ends unfinished requests with NOT_READY, and returns once the device is idle.
+// Close ends unfinished requests with NOT_READY, the reward model's too, and returns
+// once the device is idle.
 func (e *Engine) Close() {
 	e.queue.close()
-	<-e.stopped
+	<-e.queue.device.stopped
 }
 
 // TemplateErr says why the model's chat template can't be used. It is nil if it can, and

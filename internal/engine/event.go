@@ -7,11 +7,13 @@ import (
 )
 
 // Event is one piece of a reply. Exactly one field is set. A request yields its Prompt (if asked
-// for) first, then Deltas, and ends with exactly one Summary.
+// for) first, then Deltas, or from a classifier its Scores, and ends with exactly one Summary.
 type Event struct {
 	// Prompt scores the prompt's tokens after the first, which has no logprob.
-	Prompt  []Token
-	Delta   *Delta
+	Prompt []Token
+	Delta  *Delta
+	// Scores has one for the prompt, or for each of the request's Inputs.
+	Scores  []Score
 	Summary *Summary
 }
 
@@ -27,6 +29,8 @@ type Delta struct {
 	// Rejected marks a candidate that best-of passed over. These come last, whole, and are
 	// numbered from N in order of rank.
 	Rejected bool
+	// Reward is set if a reward model ranked the choices.
+	Reward *Reward
 }
 
 // Token is a token with the model's own logprob, and the alternatives that the request asked for.
@@ -53,4 +57,7 @@ type Summary struct {
 
 	// Times are from submission, and zero if never reached.
 	Queued, FirstToken, Total time.Duration
+
+	// Scoring is the reward model's part, which follows Total. It is nil if there was none.
+	Scoring *Summary
 }

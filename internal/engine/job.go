@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -21,7 +20,11 @@ type job struct {
 	ended   bool
 	scores  []Token // of the prompt
 	choices []choice
+	logits  [][]float32 // a classifier's, for each branch
 	summary Summary
+
+	// judge ranks the choices, if a reward model is to.
+	judge func(candidates []string) ([]Reward, Summary)
 }
 
 // choice is what one branch has generated.
@@ -32,11 +35,16 @@ type choice struct {
 	text    []byte
 	tokens  []Token
 	logprob float64 // summed over all its tokens
+	reward  *Reward
 }
 
 func newJob(o order, t *tokenizer.Tokenizer, stops *tokenizer.Stops) *job {
-	j := &job{order: o, reply: newReply(), choices: make([]choice, o.Branches)}
-	j.summary = Summary{Seed: o.seed, PromptTokens: len(o.Prompt)}
+	j := &job{order: o, reply: newReply(), summary: Summary{Seed: o.seed, PromptTokens: o.inputTokens()}}
+	if o.branchOf != nil {
+		j.logits = make([][]float32, o.Branches)
+		return j
+	}
+	j.choices = make([]choice, o.Branches)
 	if o.ScorePrompt {
 		j.scores = []Token{} // not nil, even if the prompt is one token
 	}
@@ -47,6 +55,15 @@ func newJob(o order, t *tokenizer.Tokenizer, stops *tokenizer.Stops) *job {
 		}
 	}
 	return j
+}
+
+// inputTokens counts the prompt once, and every suffix.
+func (o *order) inputTokens() int {
+	tokens := len(o.Prompt)
+	for _, suffix := range o.Suffixes {
+		tokens += len(suffix)
+	}
+	return tokens
 }
 
 // generate adds a choice's token at index, and reports whether the choice has finished.
@@ -86,22 +103,38 @@ func (j *job) takeScores() Event {
 }
 
 func (c *choice) takeDelta(number int) *Delta {
-	delta := &Delta{Choice: number, Text: string(c.text), Tokens: c.tokens, Finish: c.finish}
+	delta := &Delta{Choice: number, Text: string(c.text), Tokens: c.tokens, Finish: c.finish, Reward: c.reward}
 	c.text, c.tokens = c.text[:0], nil
 	return delta
 }
 
 func (c *choice) meanLogprob() float64 { return c.logprob / float64(max(1, len(c.tokens))) }
 
-// conclude sends the summary and, if the job succeeded, whatever was not streamed.
+// conclude answers a job that has left the scheduler. The loop must not touch it afterwards.
 func (j *job) conclude() {
 	j.unwatch()
+	j.summary.Total = time.Since(j.submitted)
+	if j.judge == nil || j.summary.Err != nil {
+		j.answer()
+		return
+	}
+	go func() {
+		j.collectRewards()
+		j.answer()
+	}()
+}
+
+// answer sends the summary and, if the job succeeded, whatever was not streamed.
+func (j *job) answer() {
 	var events []Event
-	if j.summary.Err == nil && (!j.streams || j.MaxTokens == 0) {
+	switch {
+	case j.summary.Err != nil:
+	case j.logits != nil:
+		events = []Event{{Scores: j.classified()}}
+	case !j.streams || j.MaxTokens == 0:
 		events = j.wholeReply()
 	}
 	summary := j.summary // a copy, which doesn't keep the job alive
-	summary.Total = time.Since(j.submitted)
 	j.reply.send(append(events, Event{Summary: &summary})...)
 }
 
@@ -111,7 +144,7 @@ func (j *job) wholeReply() []Event {
 		events = append(events, j.takeScores())
 	}
 	if j.Branches > j.n {
-		slices.SortStableFunc(j.choices, func(a, b choice) int { return cmp.Compare(b.meanLogprob(), a.meanLogprob()) })
+		slices.SortStableFunc(j.choices, bestFirst)
 	}
 	for i := range j.choices {
 		delta := j.choices[i].takeDelta(i)

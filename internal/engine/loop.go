@@ -11,12 +11,13 @@ import (
 	"github.com/penstock-llm/penstock/scheduler"
 )
 
-// loop is the goroutine that owns the device, the scheduler and the jobs.
+// loop is one model's scheduler and jobs. Only its device's goroutine touches it.
 type loop struct {
 	queue        *queue
 	scheduler    *scheduler.Scheduler
 	runner       kernels.Runner
 	forward      func(kernels.Ops)
+	labels       int // zero unless it classifies
 	runsAhead    bool
 	endTokens    []int32
 	queueTimeout time.Duration
@@ -32,9 +33,10 @@ type loop struct {
 	picked   []int32
 }
 
-// run serves until the engine is closed or the device fails, and then answers every job.
-func (l *loop) run() {
-	failure := l.serve()
+func (l *loop) idle() bool { return len(l.jobs) == 0 && l.scheduler.InFlight() == 0 }
+
+// stop answers every job, once the engine is closed or the device has failed.
+func (l *loop) stop(failure error) {
 	for _, j := range slices.Concat(l.queue.stop(failure), slices.Collect(maps.Values(l.jobs))) {
 		j.summary.Err = shuttingDown()
 		if failure != nil {
@@ -44,24 +46,6 @@ func (l *loop) run() {
 	}
 	for _, j := range l.ended {
 		j.conclude()
-	}
-}
-
-func (l *loop) serve() (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("a step panicked: %v", cause)
-		}
-	}()
-	for {
-		news := l.queue.take(len(l.jobs) == 0 && l.scheduler.InFlight() == 0)
-		l.receive(news)
-		if news.closed {
-			return l.finishSteps()
-		}
-		if err := l.advance(); err != nil {
-			return err
-		}
 	}
 }
 
@@ -101,15 +85,6 @@ func (l *loop) advance() error {
 	return l.collect()
 }
 
-func (l *loop) finishSteps() error {
-	for l.scheduler.InFlight() > 0 {
-		if err := l.collect(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (l *loop) start(groups []*scheduler.Group) {
 	for _, group := range groups {
 		j := l.jobs[group]
@@ -141,14 +116,11 @@ func (l *loop) collect() error {
 	if err != nil {
 		return fmt.Errorf("the device failed to run a step: %w", err)
 	}
-	l.picked = l.picked[:0]
-	for _, pick := range result.Picks {
-		l.picked = append(l.picked, pick.Token)
+	commit := l.commitTokens
+	if l.labels > 0 {
+		commit = l.commitScores
 	}
-	step := l.scheduler.Commit(l.picked)
-	for i := range step.Draws {
-		l.deliver(&step.Draws[i], result.Picks[i])
-	}
+	step := commit(result)
 	for _, run := range step.Runs {
 		if !run.Group.Done() {
 			continue
@@ -164,6 +136,18 @@ func (l *loop) collect() error {
 	return nil
 }
 
+func (l *loop) commitTokens(result *kernels.Result) *scheduler.Step {
+	l.picked = l.picked[:0]
+	for _, pick := range result.Picks {
+		l.picked = append(l.picked, pick.Token)
+	}
+	step := l.scheduler.Commit(l.picked)
+	for i := range step.Draws {
+		l.deliver(&step.Draws[i], result.Picks[i])
+	}
+	return step
+}
+
 // deliver gives a draw's token to its job, unless it was drawn ahead for something that has ended.
 func (l *loop) deliver(draw *scheduler.Draw, token Token) {
 	j := l.jobs[draw.Group]
@@ -172,8 +156,8 @@ func (l *loop) deliver(draw *scheduler.Draw, token Token) {
 	}
 	token.Alternatives = slices.Clone(token.Alternatives)
 	switch {
-	case notFinite(token.Candidate) || slices.ContainsFunc(token.Alternatives, notFinite):
-		l.end(j, &Error{Code: CodeInternal, Message: "the model's logits are not finite: its weights may be damaged, or overflow in this format"})
+	case notFinite(token.Logprob) || slices.ContainsFunc(token.Alternatives, func(c kernels.Candidate) bool { return notFinite(c.Logprob) }):
+		l.end(j, errNotFinite())
 	case draw.Scores:
 		j.scores = append(j.scores, token)
 	case j.generate(draw.Branch, draw.Index, token, slices.Contains(l.endTokens, token.Token)):
@@ -181,8 +165,10 @@ func (l *loop) deliver(draw *scheduler.Draw, token Token) {
 	}
 }
 
-func notFinite(c kernels.Candidate) bool {
-	return math.IsNaN(float64(c.Logprob)) || math.IsInf(float64(c.Logprob), 0)
+func notFinite(x float32) bool { return math.IsNaN(float64(x)) || math.IsInf(float64(x), 0) }
+
+func errNotFinite() *Error {
+	return &Error{Code: CodeInternal, Message: "the model's logits are not finite: its weights may be damaged, or overflow in this format"}
 }
 
 // end takes a job out of the scheduler. Its summary waits for the next report.

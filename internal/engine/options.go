@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -32,9 +33,34 @@ type Options struct {
 
 	// OnStep is told the size of each step that has run. It must not block.
 	OnStep func(tokens int)
+
+	// Reward loads a second model, which ranks a request's choices.
+	Reward *RewardOptions
+	// Scorer ranks them instead, with a model that is elsewhere.
+	Scorer Scorer
+}
+
+// RewardOptions describe a reward model that shares a generator's device and its other options.
+type RewardOptions struct {
+	Dir       string
+	Format    kernels.Format
+	Formatter formatter.Config
+	// MaxInputTokens is the model's context unless set.
+	MaxInputTokens int
+	OnStep         func(tokens int)
+}
+
+// forReward gives the options of the reward model's engine.
+func (o Options) forReward() Options {
+	o.Format, o.OnStep, o.KVPages, o.MaxContext = o.Reward.Format, o.Reward.OnStep, 0, 0
+	// A request that was worth generating should not then be refused for a short queue.
+	o.MaxQueue = max(o.MaxQueue, defaultQueue)
+	o.Reward, o.Scorer = nil, nil
+	return o
 }
 
 const (
+	defaultQueue        = 8192
 	queueTokensPerPlace = 2048
 	// usefulPages bounds the default pool, since even a tiny model's pages need records.
 	usefulPages = 1 << 18
@@ -58,7 +84,7 @@ func (o Options) withDefaults(device kernels.Device) (Options, error) {
 		{"--decode-batch", &o.DecodeBatch, decodeBatch, 1 << 17},
 		{"--prefill-batch", &o.PrefillBatch, 0, 1 << 17},
 		{"the output to reserve", &o.ReserveTokens, 256, math.MaxInt32},
-		{"--max-queue", &o.MaxQueue, 8192, math.MaxInt32},
+		{"--max-queue", &o.MaxQueue, defaultQueue, math.MaxInt32},
 	} {
 		if *option.value < 0 || *option.value > option.most {
 			return o, fmt.Errorf("%s must be from 1 to %d, or 0 for the default, not %d", option.name, option.most, *option.value)

@@ -13,10 +13,10 @@ import (
 // accepted but have not started, whether or not the loop has taken them yet.
 type queue struct {
 	places int
+	device *device
 
-	mutex   sync.Mutex
-	changed sync.Cond
-	inbox   inbox
+	mutex sync.Mutex
+	inbox inbox
 	// requests and their prompts' tokens count against the bounds.
 	requests, tokens int
 	state            scheduler.Stats
@@ -35,16 +35,10 @@ type cancellation struct {
 	err *Error
 }
 
-func newQueue(places int) *queue {
-	q := &queue{places: places}
-	q.changed.L = &q.mutex
-	return q
-}
-
 func (q *queue) push(ctx context.Context, jobs []*job) *Error {
 	tokens := 0
 	for _, j := range jobs {
-		tokens += len(j.Prompt)
+		tokens += j.inputTokens()
 	}
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
@@ -58,7 +52,7 @@ func (q *queue) push(ctx context.Context, jobs []*job) *Error {
 		j.unwatch = context.AfterFunc(ctx, func() { q.cancel(j, cancelled(ctx)) })
 	}
 	q.inbox.arrivals = append(q.inbox.arrivals, jobs...)
-	q.changed.Signal()
+	q.device.wake()
 	return nil
 }
 
@@ -90,23 +84,20 @@ func (q *queue) cancel(j *job, err *Error) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	q.inbox.cancellations = append(q.inbox.cancellations, cancellation{j, err})
-	q.changed.Signal()
+	q.device.wake()
 }
 
 func (q *queue) close() {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	q.inbox.closed = true
-	q.changed.Signal()
+	q.device.wake()
 }
 
-// take empties the inbox. With wait, it first sleeps until there is news.
-func (q *queue) take(wait bool) inbox {
+// take empties the inbox.
+func (q *queue) take() inbox {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	for wait && len(q.inbox.arrivals) == 0 && len(q.inbox.cancellations) == 0 && !q.inbox.closed {
-		q.changed.Wait()
-	}
 	news := q.inbox
 	q.inbox = inbox{closed: news.closed}
 	return news
@@ -118,7 +109,7 @@ func (q *queue) report(state scheduler.Stats, left []*job) {
 	defer q.mutex.Unlock()
 	q.state = state
 	for _, j := range left {
-		q.requests, q.tokens = q.requests-1, q.tokens-len(j.Prompt)
+		q.requests, q.tokens = q.requests-1, q.tokens-j.inputTokens()
 	}
 }
 

@@ -1,5 +1,7 @@
 package engine
 
+import "github.com/penstock-llm/penstock/internal/formatter"
+
 // Limits on one request.
 const (
 	MaxChoices     = 128
@@ -12,9 +14,14 @@ const (
 // as wide as any protocol's, so that the one validation sees them before they are narrowed.
 type Request struct {
 	Prompt []int64
+	// Inputs replace Prompt for a classifier to score several that start alike. What they have in
+	// common is computed once, and so are equal ones. A classifier ignores the fields below.
+	Inputs [][]int32
+	// Source is the prompt as a reward model should read it; the text of Prompt.
+	Source *formatter.Source
 
 	N      *int64 // choices returned; 1
-	BestOf *int64 // choices sampled, of which the N with the highest mean logprob return; N
+	BestOf *int64 // choices sampled, of which the N with the highest reward, or else mean logprob, return; N
 
 	MaxTokens *int64 // as many as the context and the pool allow
 	MinTokens int64  // end tokens are banned, and stop words ignored, until this many

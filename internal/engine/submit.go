@@ -27,6 +27,9 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, err
 			order.sampling.Bias = jobs[i-1].sampling.Bias
 		}
 		jobs[i] = newJob(order, e.text.tokenizer, stops)
+		if e.scorer != nil && order.Branches > order.n && order.MaxTokens > 0 {
+			jobs[i].judge = e.judge(ctx, requests[i].Source, order.Prompt)
+		}
 		replies[i] = jobs[i].reply
 	}
 	if ctx.Err() != nil {
@@ -36,6 +39,14 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, err
 		return nil, err
 	}
 	return replies, nil
+}
+
+// Check gives the [*Error] with which Submit would refuse a request as it stands, or nil.
+func (e *Engine) Check(r Request) error {
+	if _, err := e.limits.validate(&r); err != nil {
+		return err
+	}
+	return nil
 }
 
 // Reply is one request's mailbox. Events pile up in it, so a slow reader delays nobody else.

@@ -15,6 +15,7 @@ import (
 // limits is what a request is checked against.
 type limits struct {
 	vocabulary int
+	classifies bool
 	pool       poolSize
 	schedule   scheduler.Config
 }
@@ -29,10 +30,15 @@ type order struct {
 	sampling     kernels.Sampling
 	alternatives int
 	streams      bool
+	// branchOf has, for each of a classifier's inputs, the branch that scores it.
+	branchOf []int
 }
 
 // validate is the one check that every request passes before it queues.
 func (l limits) validate(r *Request) (order, *Error) {
+	if l.classifies {
+		return l.classification(r)
+	}
 	n := valueOr(r.N, 1)
 	bestOf := valueOr(r.BestOf, n)
 	if err := cmp.Or(

@@ -32,7 +32,7 @@ func TestWorkFollowsTheBudget(t *testing.T) {
 			runtime.ReadMemStats(&before)
 			in := must(f.Conversation(c, budget))
 			checkInput(t, tok, in, budget, false)
-			checkInput(t, tok, must(f.RewardConversation(c, []string{"a"}, budget))[0], budget, true)
+			checkInput(t, tok, must(f.Reward(Source{Conversation: &c}, []string{"a"}, budget))[0], budget, true)
 			runtime.ReadMemStats(&after)
 			if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 16<<20 || in.Truncated < 1<<20 {
 				t.Errorf("allocated %d bytes, and cut %d tokens", allocated, in.Truncated)
@@ -74,6 +74,6 @@ func BenchmarkFormat(b *testing.B) {
 		run("full cut", func() { must(full.Conversation(c, 1400)) })
 		run("16 MiB history", func() { must(stable.Conversation(large["history"], 1400)) })
 		run("16 MiB message", func() { must(stable.Conversation(large["message"], 1400)) })
-		run("7 rewards", func() { must(stable.RewardConversation(c, candidates, 256)) })
+		run("7 rewards", func() { must(stable.Reward(Source{Conversation: &c}, candidates, 256)) })
 	}
 }

@@ -1,33 +1,76 @@
 package formatter
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/prompt"
+)
+
+// Source is what candidates reply to: a conversation or, if that is nil, raw text.
+type Source struct {
+	Conversation *Conversation
+	Text         string
+}
+
+// ChatSource recasts the messages of a chat template. System messages become the persona, and each
+// side has the name that its last named message gives.
+func ChatSource(messages []prompt.Message) *Source {
+	c := &Conversation{BotName: "Assistant", UserName: "User"}
+	var persona []string
+	for _, m := range messages {
+		switch m.Role {
+		case "assistant":
+			c.BotName = cmp.Or(m.Name, c.BotName)
+		case "user":
+			c.UserName = cmp.Or(m.Name, c.UserName)
+		}
+	}
+	for _, m := range messages {
+		switch m.Role {
+		case "system", "developer":
+			persona = append(persona, m.Content)
+		case "assistant":
+			c.History = append(c.History, Message{c.BotName, m.Content})
+		default: // not the user's name, which may be the bot's too
+			c.History = append(c.History, Message{c.BotName + "'s partner", m.Content})
+		}
+	}
+	c.Memory = strings.Join(persona, "\n")
+	return &Source{Conversation: c}
+}
 
 // continuation writes generated text, which stays text, with nothing around it.
 var continuation = template{{placeholder: true}}
 
-// RewardConversation returns a reward model's input for each candidate: c, with the candidate
-// trimmed as the bot's last turn.
+// Reward returns a reward model's input for each candidate: a conversation with the candidate
+// trimmed as the bot's last turn, or raw text that the candidate continues as it is.
 //
 // The inputs are cut from the left to at most budget tokens, the automatic ones kept. They are all
 // cut at the one place that leaves room for the longest, so that they share a prefix; with a
 // truncation step of 0, each is cut on its own. So is a candidate that alone fills the budget, which
-// would otherwise leave the others no context. An input has no tokens only if it has no text and
-// the tokenizer adds none.
-func (f *Formatter) RewardConversation(c Conversation, candidates []string, budget int) ([]Input, error) {
-	replies := make([]block, len(candidates))
-	for i, text := range candidates {
-		replies[i] = block{&f.bot, valid(strings.TrimSpace(text))}
-	}
-	return f.reward(f.document(c), replies, budget, f.byMessage)
-}
-
-// RewardText is [Formatter.RewardConversation] for raw text, which each candidate continues as it is.
-func (f *Formatter) RewardText(prompt string, candidates []string, budget int) ([]Input, error) {
+// would otherwise leave the others no context. An input that would have no tokens is a line break.
+func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, error) {
 	replies := make([]block, len(candidates))
 	for i, text := range candidates {
 		replies[i] = block{&continuation, valid(text)}
+		if s.Conversation != nil {
+			replies[i] = block{&f.bot, valid(strings.TrimSpace(text))}
+		}
 	}
-	return f.reward(rawDocument(prompt), replies, budget, false)
+	if s.Conversation == nil {
+		return f.reward(rawDocument(s.Text), replies, budget, false)
+	}
+	return f.reward(f.document(*s.Conversation), replies, budget, f.byMessage)
+}
+
+// Transcript is a reward model's input for a conversation that already ends in the turn to score.
+func (f *Formatter) Transcript(c Conversation, budget int) (Input, error) {
+	inputs, err := f.reward(f.document(c), []block{{template: &continuation}}, budget, f.byMessage)
+	if err != nil {
+		return Input{}, err
+	}
+	return inputs[0], nil
 }
 
 func (f *Formatter) reward(context document, replies []block, budget int, byMessage bool) ([]Input, error) {
@@ -58,6 +101,11 @@ func (f *Formatter) reward(context document, replies []block, budget int, byMess
 			shared, accepted = n, 0
 		}
 		accepted++
+	}
+	for i := range inputs {
+		if len(inputs[i].IDs) == 0 {
+			inputs[i] = e.encode(rawDocument("\n"), 1).Input
+		}
 	}
 	if e.err != nil {
 		return nil, e.err

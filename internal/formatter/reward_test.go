@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
 
@@ -35,7 +36,7 @@ func TestRawInputIsCutFromTheLeft(t *testing.T) {
 	}
 
 	_, character := noBOS.Text("a🦊", 2)
-	_, automatic := must(New(Config{}, lettersWithEOS(t))).RewardText("a", []string{"b"}, 1)
+	_, automatic := must(New(Config{}, lettersWithEOS(t))).Reward(Source{Text: "a"}, []string{"b"}, 1)
 	_, none := noBOS.Tokens([]int32{105}, 0)
 	for needed, err := range map[int]error{4: character, 2: automatic, 1: none} {
 		if got, ok := errors.AsType[*BudgetError](err); !ok || got.Needed != needed {
@@ -67,10 +68,27 @@ func TestRewardInputs(t *testing.T) {
 		{terse(1, false), 8, []string{"x", "0123456789", "xy"}, []string{"gh;Bx;", "456789;", "gh;Bxy;"}},
 		{terse(1, false), 8, nil, nil},
 	} {
-		equal(t, texts(must(must(New(test.config, tok)).RewardConversation(c, test.candidates, test.budget))), test.want)
+		equal(t, texts(must(must(New(test.config, tok)).Reward(Source{Conversation: &c}, test.candidates, test.budget))), test.want)
 	}
 	f := must(New(DefaultConfig(), lettersWithEOS(t)))
-	equal(t, texts(must(f.RewardText("abcdef", []string{" x ", "y"}, 7))), []string{"ef x ", "efy"})
+	equal(t, texts(must(f.Reward(Source{Text: "abcdef"}, []string{" x ", "y"}, 7))), []string{"ef x ", "efy"})
+}
+
+func TestARewardInputAlwaysHasAToken(t *testing.T) {
+	f := must(New(Config{}, must(tokenizer.Load(fixture.Scripted(t, fixture.Script{NoBOS: true})))))
+	inputs := must(f.Reward(Source{}, []string{"", "a"}, 4))
+	equal(t, []any{texts(inputs), len(inputs[0].IDs)}, []any{[]string{"\n", "a"}, 1})
+}
+
+func TestChatSource(t *testing.T) {
+	source := ChatSource([]prompt.Message{
+		{Role: "system", Content: "Be kind."}, {Role: "user", Name: "Sam", Content: "Hi"},
+		{Role: "assistant", Name: "Sam", Content: "Hello"}, {Role: "developer", Content: "Be brief."}, {Role: "tool", Content: "4"},
+	})
+	config := DefaultConfig()
+	config.UserTemplate = "{user_name}> {message}\n"
+	equal(t, must(must(New(config, letters(t))).Transcript(*source.Conversation, NoLimit)).Text,
+		"Sam's Persona: Be kind.\nBe brief.\n####\n\n<START>\nSam> Hi\nSam: Hello\nSam> 4\n")
 }
 
 func TestRandomRewardGroups(t *testing.T) {
@@ -82,11 +100,11 @@ func TestRandomRewardGroups(t *testing.T) {
 		for range 60 {
 			c, budget := w.conversation(), 8+w.IntN(200)
 			candidates := []string{w.text(w.IntN(12)), w.text(w.IntN(12)), w.text(w.IntN(40))}
-			whole := must(together.RewardConversation(c, candidates, NoLimit))
+			whole := must(together.Reward(Source{Conversation: &c}, candidates, NoLimit))
 			var contexts []string
-			for i, in := range must(together.RewardConversation(c, candidates, budget)) {
+			for i, in := range must(together.Reward(Source{Conversation: &c}, candidates, budget)) {
 				checkInput(t, tok, in, budget, true)
-				alone := must(apart.RewardConversation(c, candidates, budget))[i]
+				alone := must(apart.Reward(Source{Conversation: &c}, candidates, budget))[i]
 				checkInput(t, tok, alone, budget, true)
 				if !strings.HasSuffix(whole[i].Text, in.Text) || !strings.HasSuffix(whole[i].Text, alone.Text) {
 					t.Fatalf("%q and %q do not both end %q", in.Text, alone.Text, whole[i].Text)
@@ -111,7 +129,7 @@ func TestRewardInputsShareTheirTokens(t *testing.T) {
 		const budget = 256
 		w := newWriter(t, 9)
 		c := chat(w.text(100), "", w.text(100), w.text(100), w.text(100))
-		inputs := must(must(New(DefaultConfig(), tok)).RewardConversation(c, []string{"", w.text(5), w.text(20)}, budget))
+		inputs := must(must(New(DefaultConfig(), tok)).Reward(Source{Conversation: &c}, []string{"", w.text(5), w.text(20)}, budget))
 		for _, in := range inputs {
 			// The empty reply's own tokens are a space, a line break and perhaps EOS.
 			if shared := commonPrefix(in.IDs, inputs[0].IDs); shared < len(inputs[0].IDs)-3 {

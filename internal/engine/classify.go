@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/scheduler"
+)
+
+// Score is what a sequence classifier makes of an input, at its last token.
+type Score struct {
+	// Value is the logit if there is one label, and otherwise the probability of label 1.
+	Value  float64
+	Logits []float32
+}
+
+func newScore(logits []float32) Score {
+	if len(logits) == 1 {
+		return Score{float64(logits[0]), logits}
+	}
+	sum := 0.0
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit) - float64(logits[1]))
+	}
+	return Score{1 / sum, logits}
+}
+
+// classification is validate for a classifier. It makes the inputs one group.
+func (l limits) classification(r *Request) (order, *Error) {
+	prompts := [][]int64{r.Prompt}
+	if len(r.Inputs) > 0 {
+		prompts = nil
+		for _, input := range r.Inputs {
+			prompts = append(prompts, IDs(input))
+		}
+	}
+	var o order
+	var distinct [][]int32
+	for _, ids := range prompts {
+		input, err := l.prompt(ids)
+		if err != nil {
+			return order{}, err
+		}
+		if len(input) > l.pool.context && !l.pool.limitsContext {
+			return order{}, &Error{Code: CodeContextTooLong, Message: fmt.Sprintf(
+				"the input's %d tokens exceed the context of %d tokens: shorten it, or set max_input_tokens", len(input), l.pool.context)}
+		}
+		branch := slices.IndexFunc(distinct, func(other []int32) bool { return slices.Equal(other, input) })
+		if branch < 0 {
+			branch, distinct = len(distinct), append(distinct, input)
+		}
+		o.branchOf = append(o.branchOf, branch)
+	}
+
+	o.Request = scheduler.Request{Prompt: commonPrefix(distinct), Branches: len(distinct), MaxTokens: 1}
+	if len(distinct) > 1 {
+		for _, input := range distinct {
+			o.Suffixes = append(o.Suffixes, input[len(o.Prompt):])
+		}
+	}
+	if err := l.schedule.Fit(o.Shape(), l.pool.pages); err != nil {
+		return order{}, &Error{Code: CodePagesFull, Cause: err, Message: fmt.Sprintf(
+			"%d tokens to score can never fit (%v): score fewer or shorter inputs at once", o.inputTokens(), err)}
+	}
+	return o, nil
+}
+
+func commonPrefix(inputs [][]int32) []int32 {
+	prefix := inputs[0]
+	for _, input := range inputs[1:] {
+		same := 0
+		for same < min(len(prefix), len(input)) && prefix[same] == input[same] {
+			same++
+		}
+		prefix = prefix[:same]
+	}
+	return prefix
+}
+
+// commitScores gives each draw the logits of its row. The scheduler is told of tokens that nobody
+// reads: picked has a zero for every row that a step can hold.
+func (l *loop) commitScores(result *kernels.Result) *scheduler.Step {
+	step := l.scheduler.Commit(l.picked)
+	for _, draw := range step.Draws {
+		logits := result.Values[int(draw.Output)*l.labels:][:l.labels]
+		switch j := l.jobs[draw.Group]; {
+		case j == nil:
+		case slices.ContainsFunc(logits, notFinite):
+			l.end(j, errNotFinite())
+		default:
+			j.logits[draw.Branch] = slices.Clone(logits)
+		}
+	}
+	return step
+}
+
+func (j *job) classified() []Score {
+	scores := make([]Score, len(j.branchOf))
+	for i, branch := range j.branchOf {
+		scores[i] = newScore(j.logits[branch])
+	}
+	return scores
+}

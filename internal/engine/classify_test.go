@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+// classify runs requests together, and joins their scores.
+func classify(t *testing.T, e *Engine, requests ...Request) (scores []Score) {
+	t.Helper()
+	for _, reply := range submit(t.Context(), t, e, requests...) {
+		events := reply.Next()
+		if len(events) != 2 || events[1].Summary.Err != nil {
+			t.Fatalf("got %+v, ending in %+v", events, events[len(events)-1].Summary)
+		}
+		scores = append(scores, events[0].Scores...)
+	}
+	return scores
+}
+
+func separately(inputs [][]int32) (requests []Request) {
+	for _, input := range inputs {
+		requests = append(requests, Request{Prompt: IDs(input)})
+	}
+	return requests
+}
+
+// checkClassifier holds one of [fixture.ClassifierNames] to transformers, however its inputs meet.
+// They have from one token to a whole context, and EOS in the middle and at the end.
+func checkClassifier(t *testing.T, backend kernels.Backend, name string) {
+	const tolerance = 0.04
+	c := fixture.Classifier(t, name)
+	e := open(t, backend, c.Dir, Options{KVPages: 64, MaxBatchTokens: 48, NoPrefixCache: true})
+	defer e.Close()
+	var alone []Score
+	for _, request := range separately(c.Inputs) {
+		alone = append(alone, classify(t, e, request)...)
+	}
+	const firstLong = 3 // the inputs from here on share 20 tokens
+	worst := 0.0
+	for how, scores := range map[string][]Score{
+		"alone":     alone,
+		"batched":   classify(t, e, separately(c.Inputs)...),
+		"in groups": classify(t, e, Request{Inputs: c.Inputs[:firstLong]}, Request{Inputs: c.Inputs[firstLong:]}),
+	} {
+		for i, logits := range c.Logits {
+			want := float64(logits[0])
+			if len(logits) > 1 {
+				sum := 0.0
+				for _, logit := range logits {
+					sum += math.Exp(float64(logit))
+				}
+				want = math.Exp(float64(logits[1])) / sum
+			}
+			difference := math.Abs(scores[i].Value - want)
+			if worst = max(worst, difference); !(difference <= tolerance) || len(scores[i].Logits) != len(logits) {
+				t.Errorf("input %d, %s: got %v, want %v from %v", i, how, scores[i], want, logits)
+			}
+		}
+	}
+	t.Logf("the largest difference is %.4f", worst)
+}
+
+func TestClassifiersMatchTransformers(t *testing.T) {
+	for _, name := range fixture.ClassifierNames() {
+		t.Run(name+"/cpu", func(t *testing.T) { checkClassifier(t, openCPU(t, 1), name) })
+		t.Run(name+"/ref running ahead", func(t *testing.T) { checkClassifier(t, &rig{Backend: ref.New(), runsAhead: true}, name) })
+	}
+}
+
+func TestScoresAreTheSameHoweverInputsMeet(t *testing.T) {
+	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
+		c := fixture.Classifier(t, "gpt2-2")
+		inputs := append(c.Inputs, []int32{400, 401}) // so that the group has no common prefix
+		cold := open(t, openCPU(t, 1), c.Dir, Options{Format: format, NoPrefixCache: true})
+		warm := open(t, openCPU(t, 1), c.Dir, Options{Format: format, MaxBatchTokens: 7})
+		want := classify(t, cold, separately(inputs)...)
+		for _, requests := range [][]Request{{{Inputs: inputs}}, {{Inputs: inputs}}, separately(inputs)} {
+			if got := classify(t, warm, requests...); !slices.EqualFunc(got, want, func(a, b Score) bool { return slices.Equal(a.Logits, b.Logits) }) {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		}
+		if s := warm.Stats(); s.CachedTokens == 0 || s.PagesUsed != 0 || s.GeneratedTokens != 0 {
+			t.Errorf("got %+v", s)
+		}
+	}
+}
+
+func TestAGroupIsPrefilledOnce(t *testing.T) {
+	c := fixture.Classifier(t, "llama-1")
+	e := open(t, ref.New(), c.Dir, Options{})
+	context, short, long := c.Inputs[3], c.Inputs[6], c.Inputs[7] // of 20, 23 and 35 tokens
+	scores := classify(t, e, Request{Inputs: [][]int32{short, long, short, context}})
+	if got := e.Stats().PrefillTokens; got != 20+3+15 || scores[0].Value != scores[2].Value {
+		t.Errorf("%d tokens were computed for %v", got, scores)
+	}
+}
+
+func TestClassifierRefusals(t *testing.T) {
+	c := fixture.Classifier(t, "llama-1")
+	e := open(t, ref.New(), c.Dir, Options{KVPages: 8})
+	for _, test := range []struct {
+		request Request
+		code    Code
+		mention string
+	}{
+		{Request{}, CodeInvalidRequest, "at least one token"},
+		{Request{Prompt: []int64{512}}, CodeInvalidRequest, "512"},
+		{Request{Inputs: [][]int32{{1}, {}}}, CodeInvalidRequest, "at least one token"},
+		{Request{Prompt: ids(1, 65)}, CodeContextTooLong, "65 tokens exceed the context of 64"},
+		{Request{Inputs: c.Inputs}, CodePagesFull, "8 in total"},
+	} {
+		if err := wantCode(t, e.Check(test.request), test.code); !strings.Contains(err.Error(), test.mention) {
+			t.Errorf("%q does not mention %q", err.Error(), test.mention)
+		}
+	}
+}
+
+func TestAScoreThatIsNotFiniteIsAnError(t *testing.T) {
+	c := fixture.Classifier(t, "llama-1")
+	fixture.EditTensors(t, filepath.Join(c.Dir, "model.safetensors"), func(tensors map[string]fixture.Tensor) {
+		tensors["score.weight"] = fixture.NewTensor(kernels.F32, slices.Repeat([]float32{float32(math.NaN())}, 32), 1, 32)
+	})
+	e := open(t, ref.New(), c.Dir, Options{})
+	wantCode(t, read(t, submit(t.Context(), t, e, Request{Inputs: c.Inputs})[0]).Err, CodeInternal)
+	if s := e.Stats(); e.Err() != nil || s.PagesUsed != 0 {
+		t.Errorf("afterwards the engine has %+v and %v", s, e.Err())
+	}
+}

@@ -1,0 +1,170 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/internal/formatter"
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/scheduler"
+)
+
+// rewardShare is the most that a reward model's pages take of the memory for pages. It holds an
+// input for a few steps, and a generator for as many as a reply has tokens.
+const rewardShare = 0.25
+
+// Open loads the model in a Hugging Face folder, and any reward model, and starts serving. The
+// caller closes the backend after the engine.
+func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
+	o, err := o.withDefaults(backend.Device())
+	if err != nil {
+		return nil, err
+	}
+	if err := checkRoles(dir, o); err != nil {
+		return nil, err
+	}
+	generator, err := load(backend, dir, o)
+	if err != nil {
+		return nil, err
+	}
+	var reward *loaded
+	if o.Reward != nil {
+		if reward, err = load(backend, o.Reward.Dir, o.forReward()); err != nil {
+			return nil, ofReward(err)
+		}
+	}
+
+	// The pools share what all the weights have left.
+	d, room := newDevice(), backend.Device()
+	var local *Engine
+	if reward != nil {
+		if local, o.Scorer, err = reward.startScoring(d, room, o.Reward); err != nil {
+			return nil, ofReward(err)
+		}
+		taken := int64(local.info.Pages) * local.info.PageBytes
+		room.FreeMemory, room.KVBudget = room.FreeMemory-taken, room.KVBudget-taken
+	}
+	e, err := generator.start(d, room, generator.Config().Context)
+	if err != nil {
+		return nil, err
+	}
+	e.scorer, e.reward = o.Scorer, local
+	go d.run()
+	return e, nil
+}
+
+func ofReward(err error) error { return fmt.Errorf("the reward model: %w", err) }
+
+// checkRoles refuses a model in the other's place before any weights load.
+func checkRoles(dir string, o Options) error {
+	if o.Reward == nil && o.Scorer == nil {
+		return nil
+	}
+	config, err := checkpoint.ReadConfig(dir)
+	if err != nil {
+		return err
+	}
+	if config.Labels > 0 {
+		return fmt.Errorf("%s is a sequence classifier, so it has no replies for a reward model to rank: "+
+			"serve a text generation model, or this one without a reward model", dir)
+	}
+	if o.Reward == nil {
+		return nil
+	}
+	switch config, err := checkpoint.ReadConfig(o.Reward.Dir); {
+	case err != nil:
+		return ofReward(err)
+	case config.Labels == 0:
+		return ofReward(fmt.Errorf("%s generates text, and gives no score: use a model whose config.json names "+
+			"a ...ForSequenceClassification under architectures", o.Reward.Dir))
+	case o.Reward.MaxInputTokens > config.Context:
+		return fmt.Errorf("reward_max_input_tokens is %d, but the reward model's context is %d tokens: lower it or leave it out",
+			o.Reward.MaxInputTokens, config.Context)
+	}
+	return nil
+}
+
+// loaded is a model that has its weights, but no pages yet.
+type loaded struct {
+	*model.Model
+	backend kernels.Backend
+	text    text
+	options Options
+}
+
+func load(backend kernels.Backend, dir string, o Options) (*loaded, error) {
+	m := &loaded{backend: backend, options: o}
+	var loading sync.WaitGroup
+	var err, textErr error
+	loading.Go(func() { m.text, textErr = loadText(dir, o.RandomWeights) })
+	m.Model, err = model.Load(backend, dir, model.Options{Format: o.Format, RandomWeights: o.RandomWeights, MaxRows: o.MaxBatchTokens})
+	loading.Wait()
+	return m, cmp.Or(err, textErr)
+}
+
+// start gives the model its pages out of room, and its turn on the device.
+func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, error) {
+	o, config, spec := m.options, m.Config(), m.RunnerSpec()
+	spec.PageSize = o.PageSize
+	pool, err := o.sizePool(context, spec.PageBytes(), room)
+	if err != nil {
+		return nil, err
+	}
+	spec.Pages = pool.pages
+	runner, err := m.backend.NewRunner(spec)
+	if err != nil {
+		return nil, fmt.Errorf("allocating %d KV cache pages of %d tokens: %w", spec.Pages, spec.PageSize, err)
+	}
+
+	e := &Engine{
+		info: Info{
+			Architecture: config.Architecture, Device: room.Name, DeviceDescription: room.Description,
+			Profile: profileName(o.Format), Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context,
+			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
+		},
+		limits: limits{vocabulary: config.Vocabulary, classifies: config.Labels > 0, pool: pool, schedule: scheduler.Config{
+			Pages: spec.Pages, PageSize: spec.PageSize,
+			StepTokens: o.MaxBatchTokens, StepPrompts: o.PrefillBatch, StepSequences: o.DecodeBatch,
+			ReserveTokens: o.ReserveTokens, NoPrefixCache: o.NoPrefixCache,
+		}},
+		text:  m.text,
+		queue: &queue{places: o.MaxQueue, device: d},
+	}
+	l := &loop{
+		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
+		runner: runner, forward: m.Forward, labels: config.Labels, runsAhead: room.RunsAhead,
+		endTokens:    m.text.endTokens(config.EndTokens, config.Vocabulary),
+		queueTimeout: o.QueueTimeout, onStep: o.OnStep,
+	}
+	if e.limits.classifies {
+		l.forward, l.picked = m.ForwardLogits, make([]int32, o.MaxBatchTokens)
+	}
+	d.loops = append(d.loops, l)
+	return e, nil
+}
+
+// startScoring is start for a reward model beside a generator.
+func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) (*Engine, Scorer, error) {
+	room.KVBudget = int64(float64(room.KVBudget) * rewardShare)
+	e, err := m.start(d, room, cmp.Or(o.MaxInputTokens, m.Config().Context))
+	if err != nil {
+		return nil, nil, err
+	}
+	if e.info.Context < o.MaxInputTokens {
+		return nil, nil, errors.New("its share of the memory holds fewer tokens than reward_max_input_tokens: " +
+			"lower that, free some memory, or quantize the models")
+	}
+	f, err := formatter.New(o.Formatter, e.Tokenizer())
+	return e, localScorer{e, f}, err
+}
+
+func profileName(format kernels.Format) string {
+	if format == kernels.Int8 {
+		return "int8"
+	}
+	return "none"
+}

@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/formatter"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+func tinyReward(t *testing.T) *RewardOptions {
+	return &RewardOptions{Dir: fixture.Classifier(t, "gpt2-1").Dir, Formatter: formatter.DefaultConfig()}
+}
+
+// bestOf asks for the best of several seeded replies to a raw text.
+func bestOf(candidates, maxTokens int64) Request {
+	r := sampled(ids(1, 12), 1, maxTokens)
+	r.BestOf, r.Source = &candidates, &formatter.Source{Text: "The water runs down"}
+	return r
+}
+
+// deltas gives an unstreamed reply's choices as they arrive.
+func deltas(t *testing.T, e *Engine, r Request) (choices []*Delta, summary *Summary) {
+	t.Helper()
+	for _, event := range submit(t.Context(), t, e, r)[0].Next() {
+		if summary = event.Summary; summary == nil {
+			choices = append(choices, event.Delta)
+		}
+	}
+	return choices, summary
+}
+
+type scorerFunc func(ctx context.Context, source formatter.Source, candidates []string) ([]Reward, Summary)
+
+func (f scorerFunc) Score(ctx context.Context, source formatter.Source, candidates []string) ([]Reward, Summary) {
+	return f(ctx, source, candidates)
+}
+
+func TestTheRewardModelRanksTheChoices(t *testing.T) {
+	for _, runsAhead := range []bool{false, true} {
+		reward := tinyReward(t)
+		e := open(t, &rig{Backend: openCPU(t, 1), runsAhead: runsAhead}, fixture.Tiny(t, "llama"), Options{Reward: reward})
+		alone := open(t, openCPU(t, 1), reward.Dir, Options{})
+		request := bestOf(7, 4)
+		request.N, request.Stream = new(int64(2)), true
+		choices, summary := deltas(t, e, request)
+		if len(choices) != 7 || summary.Err != nil || summary.Scoring == nil {
+			t.Fatalf("got %d choices and %+v", len(choices), summary)
+		}
+		var inputs [][]int32
+		for i, c := range choices {
+			input, _ := alone.Tokenizer().Encode(request.Source.Text+c.Text, tokenizer.EncodeOptions{AddSpecial: true})
+			want := Reward{classify(t, alone, Request{Prompt: IDs(input)})[0].Value, request.Source.Text + c.Text}
+			if *c.Reward != want || c.Rejected != (i >= 2) || i > 0 && want.Score > choices[i-1].Reward.Score {
+				t.Errorf("choice %d is %+v with %+v, want %+v", i, c, c.Reward, want)
+			}
+			inputs = append(inputs, input)
+		}
+		shared := len(commonPrefix(inputs))
+		want := len(slices.Concat(inputs...)) - 6*shared
+		if got := e.Reward().Stats().PrefillTokens; shared < 3 || got != int64(want) || e.Stats().PrefillTokens != 12 {
+			t.Errorf("the reward model computed %d tokens, want %d; the generator has %+v", got, want, e.Stats())
+		}
+	}
+}
+
+func TestNothingIsScoredWithoutAChoice(t *testing.T) {
+	e := openTiny(t, Options{Reward: tinyReward(t)})
+	generate(t, e, sampled(ids(1, 5), 3, 4), bestOf(1, 4), bestOf(3, 0))
+	if stats := e.Reward().Stats(); stats.PrefillTokens != 0 {
+		t.Errorf("the reward model has %+v", stats)
+	}
+}
+
+func TestAnEmptyReplyWinsOnlyIfAllAreEmpty(t *testing.T) {
+	var sourceText string
+	shortest := scorerFunc(func(_ context.Context, source formatter.Source, candidates []string) (rewards []Reward, _ Summary) {
+		sourceText = source.Text
+		for _, text := range candidates {
+			rewards = append(rewards, Reward{Score: -float64(len(text))})
+		}
+		return rewards, Summary{}
+	})
+	e := open(t, ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{"  ", "word"}}), Options{Scorer: shortest})
+	const eos, a = 2, 105
+	// The bias makes EOS as likely as the script, so that replies end after no, one or two tokens.
+	request := Request{Prompt: []int64{1, a}, BestOf: new(int64(32)), Seed: new(int64(1)), LogitBias: map[int64]float64{eos: 24}}
+	choices, _ := deltas(t, e, request)
+	if best, worst := choices[0].Text, choices[31].Text; best != "  word" || worst != "  " || sourceText != "a" {
+		t.Errorf("the best reply to %q is %q, and the worst %q", sourceText, best, worst)
+	}
+	request.MaxTokens = new(int64(1))
+	if choices, _ := deltas(t, e, request); choices[0].Text != "" || choices[0].Reward == nil {
+		t.Errorf("among empty replies the best is %+v", choices[0])
+	}
+}
+
+func TestAScorersFailureIsTheRequests(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	for code, score := range map[Code]func() error{
+		CodeQueueFull: func() error { return &Error{Code: CodeQueueFull} },
+		CodeInternal:  func() error { panic("a bug") },
+		CodeCancelled: func() error { cancel(); return errors.New("interrupted") },
+	} {
+		e := openTiny(t, Options{Scorer: scorerFunc(func(context.Context, formatter.Source, []string) ([]Reward, Summary) {
+			return nil, Summary{Err: score()}
+		})})
+		caller := map[bool]context.Context{true: ctx, false: t.Context()}[code == CodeCancelled]
+		o := read(t, submit(caller, t, e, bestOf(3, 2))[0])
+		if wantCode(t, o.Err, code); len(o.choices) > 0 {
+			t.Errorf("%s came with the choices %+v", code, o.choices)
+		}
+		wantHealthy(t, e)
+	}
+}
+
+// TestModelsTakeTurns leaves its record unguarded, so the race detector sees any second goroutine.
+func TestModelsTakeTurns(t *testing.T) {
+	for _, runsAhead := range []bool{false, true} {
+		var steps []byte
+		queued := make(chan struct{})
+		backend := &rig{Backend: ref.New(), runsAhead: runsAhead, onSubmit: func(*kernels.Batch) error { <-queued; return nil }}
+		reward := tinyReward(t)
+		reward.OnStep = func(int) { steps = append(steps, 'r') }
+		e := open(t, backend, fixture.Tiny(t, "llama"), Options{Reward: reward, MaxBatchTokens: 4, OnStep: func(int) { steps = append(steps, 'g') }})
+		generating := submit(t.Context(), t, e, sampled(ids(1, 2), 1, 30))
+		scoring := submit(t.Context(), t, e.Reward(), Request{Prompt: ids(2, 60)})
+		close(queued)
+		succeed(t, generating[0])
+		scoring[0].Next()
+		e.Close()
+		if got := strings.Trim(string(steps), "g"); got != strings.Repeat("rg", 14)+"r" {
+			t.Errorf("the steps were %s", steps)
+		}
+	}
+}
+
+func TestADeviceFailureFailsBothModels(t *testing.T) {
+	lost := errors.New("the device is lost")
+	backend := &rig{Backend: ref.New(), onCollect: func(result *kernels.Result) error {
+		if len(result.Values) > 0 {
+			return lost
+		}
+		return nil
+	}}
+	e := open(t, backend, fixture.Tiny(t, "llama"), Options{Reward: tinyReward(t)})
+	err := read(t, submit(t.Context(), t, e, bestOf(3, 2))[0]).Err
+	e.Close()
+	if wantCode(t, err, CodeInternal); !errors.Is(err, lost) || !errors.Is(e.Err(), lost) || !errors.Is(e.Reward().Err(), lost) {
+		t.Errorf("got %v, and the engines have %v and %v", err, e.Err(), e.Reward().Err())
+	}
+}
+
+func TestClosingEndsARequestThatIsBeingScored(t *testing.T) {
+	scoring, closing := make(chan struct{}), make(chan struct{})
+	reward := tinyReward(t)
+	pause := sync.OnceFunc(func() { close(scoring); <-closing })
+	reward.OnStep = func(int) { pause() }
+	e := openTiny(t, Options{Reward: reward, MaxBatchTokens: 2})
+	reply := submit(t.Context(), t, e, bestOf(2, 2))[0]
+	<-scoring
+	e.queue.close()
+	close(closing)
+	wantCode(t, read(t, reply).Err, CodeNotReady)
+}
+
+func TestPoolsShareTheBudget(t *testing.T) {
+	const budget = 400_000
+	reward := tinyReward(t)
+	reward.MaxInputTokens = 40
+	e := open(t, &rig{Backend: ref.New(), budget: budget}, fixture.Tiny(t, "llama"), Options{Reward: reward})
+	g, r := e.Info(), e.Reward().Info()
+	left := budget - int64(g.Pages)*g.PageBytes - int64(r.Pages)*r.PageBytes
+	if left < 0 || left >= g.PageBytes || int64(r.Pages) != budget/4/r.PageBytes || r.Context != 40 {
+		t.Errorf("the generator has %+v, and the reward model %+v", g, r)
+	}
+}
+
+func TestModelsInTheWrongPlace(t *testing.T) {
+	generator, classifier := fixture.Tiny(t, "llama"), tinyReward(t).Dir
+	for want, test := range map[string]struct {
+		dir    string
+		reward RewardOptions
+	}{
+		generator + " generates text":               {generator, RewardOptions{Dir: generator}},
+		classifier + " is a sequence classifier":    {classifier, RewardOptions{Dir: classifier}},
+		"reward_max_input_tokens is 65":             {generator, RewardOptions{Dir: classifier, MaxInputTokens: 65}},
+		"fewer tokens than reward_max_input_tokens": {generator, RewardOptions{Dir: classifier, MaxInputTokens: 64}},
+	} {
+		_, err := Open(&rig{Backend: ref.New(), budget: 40_000}, test.dir, Options{PageSize: 8, Reward: &test.reward})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
