@@ -43,12 +43,18 @@ type RunnerSpec struct {
 	PageSize    int // tokens in a page
 	Pages       int
 	MaxRows     int // tokens in a step
+	// FP8Cache stores keys and values in E4M3 rather than F16. Either saturates.
+	FP8Cache bool
 }
 
-// PageBytes is the size of one page: 16-bit keys and values for every layer, in heads that may be
-// padded to a multiple of 8.
+// PageBytes is the size of one page: keys and values for every layer, in heads that may be padded
+// to a multiple of 16 bytes.
 func (s RunnerSpec) PageBytes() int64 {
-	return int64(s.Layers) * int64(s.KVHeads) * int64((s.HeadSize+7)&^7) * int64(s.PageSize) * 2 * 2
+	headBytes := 2 * s.HeadSize
+	if s.FP8Cache {
+		headBytes = s.HeadSize
+	}
+	return int64(s.Layers) * int64(s.KVHeads) * int64((headBytes+15)&^15) * int64(s.PageSize) * 2
 }
 
 // Runner runs one model's steps in order. Every backend accepts two uncollected steps.
@@ -111,6 +117,8 @@ type Attention struct {
 	Window int
 	// QueryNorm and KeyNorm apply to each head before rotation, if they have a Weight.
 	QueryNorm, KeyNorm Norm
+	// An FP8 cache holds keys and values times the reciprocals of these. Zero is taken as one.
+	KeyScale, ValueScale float32
 }
 
 // BufferSpec describes room for activations.

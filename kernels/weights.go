@@ -3,39 +3,51 @@ package kernels
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // DType is how a checkpoint stores a number. All are little-endian.
 type DType uint8
 
-// The stored types.
+// The stored types. The last three are codes, which need scales: see [Tensor].
 const (
 	F32 DType = iota
 	F16
 	BF16
+	I8 // two's complement
+	F8 // E4M3, never its NaN
+	U4 // two to a byte, the lower half first
 )
 
-// Size is the bytes in one number.
-func (d DType) Size() int {
-	if d == F32 {
-		return 4
-	}
-	return 2
-}
+// Bits is the size of one number.
+func (d DType) Bits() int { return [...]int{32, 16, 16, 8, 8, 4}[d] }
 
-func (d DType) String() string { return [...]string{"F32", "F16", "BF16"}[d] }
+// Size is the bytes in one number, for all but U4.
+func (d DType) Size() int { return d.Bits() / 8 }
+
+func (d DType) String() string { return [...]string{"F32", "F16", "BF16", "I8", "F8", "U4"}[d] }
+
+// Format is that of a matrix which keeps numbers of this type as they are.
+func (d DType) Format() Format { return [...]Format{I8: Int8, F8: FP8, U4: Int4}[d] }
 
 // Format is how a backend holds a matrix.
 type Format uint8
 
 // The formats in memory.
 const (
-	// AsStored keeps the tensors' own type, but see [Device.BF16].
+	// AsStored keeps the tensors' own type of float, but see [Device.BF16].
 	AsStored Format = iota
-	// Int8 rounds each row to multiples of its largest magnitude over 127. A backend may also
-	// round the activations it multiplies with, to 8 bits in blocks of 64.
+	// Int8 takes I8, or floats, which it rounds to multiples of each row's largest magnitude over
+	// 127. A backend may also round the activations it multiplies with, to 8 bits in blocks of 64.
 	Int8
+	// FP8 takes F8. A backend may also round the activations to E4M3, with a scale for each row.
+	FP8
+	// Int4 takes U4. A backend may keep its scales in 16 bits, and round the activations as for Int8.
+	Int4
 )
+
+// String gives the name of the quantization profile.
+func (f Format) String() string { return [...]string{"none", "int8", "fp8", "int4"}[f] }
 
 // Activation is applied to a matrix product, after the bias.
 type Activation uint8
@@ -51,16 +63,43 @@ const (
 
 // Tensor is a row-major matrix that a backend reads a strip at a time, so that loading never
 // holds more than a few strips of the source.
+//
+// A row of codes starts with float32s, and ends with padding to a multiple of four bytes. In I8 and
+// F8 the one float is the row's scale, and a weight is scale × code. In U4 each group of columns has
+// a scale and then a zero point, a whole number from 0 to 16, and a weight is scale × (code - zero).
 type Tensor struct {
 	DType      DType
 	Rows, Cols int
+	// Group is the columns that share a scale in U4: 32, 64 or 128, and a divisor of Cols.
+	Group int
 	// Read fills dst with whole rows, starting at row first. It may be called concurrently.
 	Read func(dst []byte, first int) error
 }
 
+// ScaleBytes is the size of the floats that precede a row's codes.
+func (t Tensor) ScaleBytes() int {
+	switch t.DType {
+	case I8, F8:
+		return 4
+	case U4:
+		return 8 * t.Cols / t.Group
+	}
+	return 0
+}
+
+// RowBytes is the size of a row as Read gives it.
+func (t Tensor) RowBytes() int {
+	bytes := t.Cols * t.DType.Bits() / 8
+	if t.DType.Format() == AsStored {
+		return bytes
+	}
+	return t.ScaleBytes() + (bytes+3)&^3
+}
+
 // MatrixSpec describes a linear layer, with a row per output, or an embedding, with a row per id.
+// An embedding is held as stored or in Int8.
 type MatrixSpec struct {
-	// Parts are stacked by rows, so that one product serves them all. They share DType and Cols.
+	// Parts are stacked by rows, so that one product serves them all. They share all but Rows.
 	Parts      []Tensor
 	Bias       []float32 // one for each row of the parts, or nil
 	Activation Activation
@@ -93,6 +132,15 @@ func (s MatrixSpec) Validate() error {
 			return fmt.Errorf("the parts of a matrix differ: %d columns of %v, and %d of %v",
 				first.Cols, first.DType, part.Cols, part.DType)
 		}
+		if part.Group != first.Group {
+			return fmt.Errorf("the parts of a matrix differ: groups of %d, and of %d", first.Group, part.Group)
+		}
+	}
+	if held := first.DType.Format(); held != s.Format && (held != AsStored || s.Format != Int8) {
+		return fmt.Errorf("%v weights can't be held as %v", first.DType, s.Format)
+	}
+	if first.DType == U4 && (!slices.Contains([]int{32, 64, 128}, first.Group) || first.Cols%first.Group != 0) {
+		return fmt.Errorf("groups of %d don't suit %d columns of 4 bits", first.Group, first.Cols)
 	}
 	if s.Activation == SwiGLU && (len(s.Parts) != 2 || s.Parts[1].Rows != first.Rows) {
 		return errors.New("SwiGLU needs two parts of equal size")

@@ -8,7 +8,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Decode fills dst from the little-endian numbers in src.
+// Decode fills dst from the little-endian floats in src.
 func Decode(dst []float32, src []byte, dtype kernels.DType) {
 	for i := range dst {
 		switch dtype {

@@ -1,6 +1,7 @@
 package ref
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -10,7 +11,7 @@ import (
 
 func (r *runner) page(id int32) []float32 {
 	if r.pages[id] == nil {
-		r.pages[id] = make([]float32, r.Spec.PageBytes()/2)
+		r.pages[id] = make([]float32, r.Spec.Layers*r.Spec.PageSize*2*r.Spec.KVHeads*r.Spec.HeadSize)
 	}
 	return r.pages[id]
 }
@@ -41,9 +42,20 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 		size := int32(r.Spec.PageSize)
 		stored := r.stored(layer.Layer, r.Slots[i]/size, int(r.Slots[i]%size))
 		for j, x := range heads[r.Spec.Heads*r.Spec.HeadSize:] {
-			stored[j] = floats.FromF16(floats.ToF16(min(max(x, -floats.MaxF16), floats.MaxF16)))
+			scale := layer.KeyScale
+			if j >= len(stored)/2 {
+				scale = layer.ValueScale
+			}
+			stored[j] = r.asCached(x, cmp.Or(scale, 1))
 		}
 	}
+}
+
+func (r *runner) asCached(x, scale float32) float32 {
+	if r.Spec.FP8Cache {
+		return floats.FromF8(floats.ToF8(x*(1/scale))) * scale
+	}
+	return floats.FromF16(floats.ToF16(min(max(x, -floats.MaxF16), floats.MaxF16)))
 }
 
 func rotate(head []float32, position int32, frequencies []float32) {

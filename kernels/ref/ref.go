@@ -37,14 +37,14 @@ func (backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	}
 	m := &matrix{bias: slices.Clone(spec.Bias), activation: spec.Activation}
 	for _, part := range spec.Parts {
-		stored := make([]byte, part.Rows*part.Cols*part.DType.Size())
+		stored := make([]byte, part.Rows*part.RowBytes())
 		if err := part.Read(stored, 0); err != nil {
 			return nil, fmt.Errorf("reading weights: %w", err)
 		}
 		values := make([]float32, part.Rows*part.Cols)
-		floats.Decode(values, stored, part.DType)
+		floats.DecodeRows(values, stored, part)
 		for row := range slices.Chunk(values, part.Cols) {
-			if spec.Format == kernels.Int8 {
+			if spec.Format != part.DType.Format() {
 				roundToInt8(row)
 			}
 			m.rows = append(m.rows, row)

@@ -11,7 +11,7 @@ import (
 type attentionCase struct {
 	heads, kvHeads, headSize, pageSize int
 	prompt, branches, window           int
-	rotate, normalize                  bool
+	rotate, normalize, fp8             bool
 }
 
 func attentionChecks() (checks []Check) {
@@ -23,24 +23,39 @@ func attentionChecks() (checks []Check) {
 		{heads: 6, kvHeads: 2, headSize: 10, pageSize: 8, prompt: 262, branches: 4, window: 5, rotate: true},
 		{heads: 2, kvHeads: 1, headSize: 40, pageSize: 50, prompt: 270, branches: 3, rotate: true, normalize: true},
 		{heads: 1, kvHeads: 1, headSize: 256, pageSize: 1, prompt: 21, branches: 70, rotate: true},
+		{heads: 9, kvHeads: 3, headSize: 64, pageSize: 32, prompt: 300, branches: 7, rotate: true, fp8: true},
+		{heads: 4, kvHeads: 1, headSize: 128, pageSize: 16, prompt: 253, branches: 19, window: 100, rotate: true, normalize: true, fp8: true},
+		{heads: 6, kvHeads: 2, headSize: 10, pageSize: 50, prompt: 262, branches: 4, rotate: true, fp8: true},
+		{heads: 1, kvHeads: 1, headSize: 200, pageSize: 1, prompt: 90, branches: 3, fp8: true},
 	} {
 		checks = append(checks, c.check())
 	}
-	return append(checks, Check{"attention/saturation", halfRounding, func(r *rig) [][]float32 {
-		a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 32}.start(r, 1)
-		return a.step(r.normal(3*64, 1e5), nil, []*sequence{a.grow(&sequence{}, 1)})
-	}}, Check{"attention/NaN", exact, confinedNaN})
+	for _, fp8 := range []bool{false, true} {
+		checks = append(checks, Check{fmt.Sprintf("attention/saturation, fp8:%t", fp8), halfRounding, func(r *rig) [][]float32 {
+			a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 32, fp8: fp8}.start(r, 1)
+			values := r.normal(3*64, 1e5)
+			for i := 0; fp8 && i < len(values); i++ { // down through the subnormals too
+				values[i] /= float32(int(1) << (i % 28))
+			}
+			return a.step(values, nil, []*sequence{a.grow(&sequence{}, 1)})
+		}}, Check{fmt.Sprintf("attention/NaN, fp8:%t", fp8), exact, func(r *rig) [][]float32 { return confinedNaN(r, fp8) }})
+	}
+	return checks
 }
 
 func (c attentionCase) check() Check {
-	return Check{fmt.Sprintf("attention/%+v", c), halfRounding, c.run}
+	tolerance := halfRounding
+	if c.fp8 {
+		tolerance = fp8Flips
+	}
+	return Check{fmt.Sprintf("attention/%+v", c), tolerance, c.run}
 }
 
 // confinedNaN gives one token a NaN value, which must reach the rows that see it and no others.
 // Earlier rows' pages go into the prefix cache, where they would fail other requests.
-func confinedNaN(r *rig) (isNaN [][]float32) {
+func confinedNaN(r *rig, fp8 bool) (isNaN [][]float32) {
 	const rows, broken = 21, 10
-	a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 8, window: 3}.start(r, 3)
+	a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 8, window: 3, fp8: fp8}.start(r, 3)
 	values := r.normal(rows*a.width, 1)
 	// The row's query gets one too, and becomes its value in the layer that reverses the numbers.
 	values[broken*a.width+5], values[(broken+1)*a.width-6] = float32(math.NaN()), float32(math.NaN())
@@ -106,6 +121,7 @@ type attentionRig struct {
 func (c attentionCase) start(r *rig, pages int) *attentionRig {
 	spec := kernels.RunnerSpec{
 		Layers: 2, Heads: c.heads, KVHeads: c.kvHeads, HeadSize: c.headSize, PageSize: c.pageSize, Pages: pages, MaxRows: plainRows,
+		FP8Cache: c.fp8,
 	}
 	for i := 0; c.rotate && i < c.headSize; i += 2 {
 		spec.Frequencies = append(spec.Frequencies, float32(math.Pow(1e4, -float64(i)/float64(c.headSize))))
@@ -116,6 +132,7 @@ func (c attentionCase) start(r *rig, pages int) *attentionRig {
 	}
 	for i := range spec.Layers {
 		layer := kernels.Attention{Layer: i, Scale: float32(float64(1+i) / math.Sqrt(float64(c.headSize))), Window: c.window * i}
+		layer.KeyScale, layer.ValueScale = 0.03*float32(i), 0.7*float32(i)
 		if c.normalize {
 			layer.QueryNorm, layer.KeyNorm = r.norm(c.headSize, false), r.norm(c.headSize, false)
 		}

@@ -26,6 +26,12 @@ const (
 	halfRounding = 1e-3
 	// int8Rounding allows for activations rounded to 8 bits.
 	int8Rounding = 2e-2
+	// fp8Rounding allows for activations rounded to 4 significant bits.
+	fp8Rounding = 6e-2
+	// fp8Sums allows for tensor cores that add FP8 products in about 14 bits.
+	fp8Sums = 3e-3
+	// fp8Flips allows for a key or value, stored in 4 significant bits, that rounds the other way.
+	fp8Flips = 2e-2
 
 	// The least tolerances on a device that computes in BF16, unless a check is exact.
 	// tensorRounding allows for tensor cores, which truncate as they add.

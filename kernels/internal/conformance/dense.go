@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -12,22 +11,31 @@ import (
 type encoding struct {
 	dtype  kernels.DType
 	format kernels.Format
+	group  int
 }
 
 func encodings() (all []encoding) {
 	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
 		for _, dtype := range []kernels.DType{kernels.F32, kernels.F16, kernels.BF16} {
-			all = append(all, encoding{dtype, format})
+			all = append(all, encoding{dtype: dtype, format: format})
 		}
 	}
 	return all
 }
 
 func (e encoding) String() string {
-	if e.format == kernels.Int8 {
+	if e.group > 0 {
+		return fmt.Sprintf("%v by %d", e.dtype, e.group)
+	}
+	if e.format != e.dtype.Format() {
 		return e.dtype.String() + " as int8"
 	}
 	return e.dtype.String()
+}
+
+// tolerance allows for the rounding of activations that the format permits.
+func (e encoding) tolerance() float64 {
+	return [...]float64{kernels.AsStored: rounding, kernels.Int8: int8Rounding, kernels.FP8: fp8Rounding, kernels.Int4: int8Rounding}[e.format]
 }
 
 func embedChecks() (checks []Check) {
@@ -43,9 +51,11 @@ func embedCheck(e encoding) Check {
 		values := r.normal(vocabulary*width, 1)
 		clear(values[5*width : 6*width])
 		copy(values[6*width:], r.normal(width, 1e-6)) // subnormal in F16
-		tokens := must(r.backend.LoadMatrix(kernels.MatrixSpec{
-			Parts: []kernels.Tensor{r.tensor(values, width, e.dtype)}, Format: e.format,
-		}))
+		stored := r.tensor(values, width, e.dtype)
+		if e.dtype == kernels.I8 {
+			stored = r.weights(vocabulary, width, e)
+		}
+		tokens := must(r.backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{stored}, Format: e.format}))
 		positions := r.table(r.normal(vocabulary*width, 1), width)
 		alone, positioned := r.output(vocabulary, width, precise), r.output(vocabulary, width, precise)
 		batch := plainBatch(vocabulary)
@@ -91,9 +101,13 @@ type linearCase struct {
 	precise    bool // is its output
 }
 
+// Heights of batches that reach every shape of tile.
+var (
+	everyTile    = []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 29}
+	everyGPUTile = []int{8, 16, 17, 64, 65, 128, 129, 257}
+)
+
 func linearChecks() (checks []Check) {
-	everyTile := []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 29}
-	everyGPUTile := []int{8, 16, 17, 64, 65, 128, 129, 257}
 	for _, e := range encodings() {
 		for _, c := range []linearCase{
 			{everyTile, 70, []int{40, 9, 9}, true, kernels.Identity, precise},
@@ -116,21 +130,8 @@ func linearChecks() (checks []Check) {
 			checks = append(checks, c.check(e))
 		}
 	}
-	// Inputs that 8 bits hold exactly leave no rounding for a small mistake to hide behind.
 	whole := linearCase{slices.Concat(everyTile, everyGPUTile), 320, []int{50}, true, kernels.Identity, precise}
-	return append(checks, preciseWeights(), Check{"linear/int8 on whole numbers", rounding, func(r *rig) [][]float32 {
-		return whole.run(r, encoding{kernels.F32, kernels.Int8}, func(count int, _ float64) []float32 {
-			values := make([]float32, count)
-			for i := range values {
-				values[i] = float32(r.random.IntN(255) - 127)
-				if i%32 == 0 {
-					values[i] = -127
-				}
-				values[i] *= float32(int(1) << (i % whole.inputs / 128)) // a scale for each block
-			}
-			return values
-		})
-	}})
+	return append(checks, preciseWeights(), whole.exactCheck(encoding{dtype: kernels.F32, format: kernels.Int8}))
 }
 
 // preciseWeights uses weights that BF16 does not hold, on any device.
@@ -147,18 +148,14 @@ func preciseWeights() Check {
 }
 
 func (c linearCase) check(e encoding) Check {
-	tolerance := rounding
-	if e.format == kernels.Int8 {
-		tolerance = int8Rounding
-	}
 	name := fmt.Sprintf("linear/%v, %d inputs, activation %d, rows %v", e, c.inputs, c.activation, c.heights)
-	return Check{name, tolerance, func(r *rig) [][]float32 { return c.run(r, e, r.normal) }}
+	return Check{name, e.tolerance(), func(r *rig) [][]float32 { return c.run(r, e, r.normal) }}
 }
 
 func (c linearCase) run(r *rig, e encoding, input func(count int, deviation float64) []float32) (rows [][]float32) {
 	spec := kernels.MatrixSpec{Activation: c.activation, Format: e.format}
 	for _, part := range c.parts {
-		spec.Parts = append(spec.Parts, r.tensor(r.normal(part*c.inputs, 1/math.Sqrt(float64(c.inputs))), c.inputs, e.dtype))
+		spec.Parts = append(spec.Parts, r.weights(part, c.inputs, e))
 	}
 	if c.bias {
 		spec.Bias = r.normal(spec.Rows(), 1)

@@ -8,13 +8,13 @@ import (
 
 // Checks lists the whole suite.
 func Checks() []Check {
-	return slices.Concat(embedChecks(), normChecks(), linearChecks(), attentionChecks(), stepChecks(), samplingChecks())
+	return slices.Concat(embedChecks(), normChecks(), linearChecks(), quantizedChecks(), attentionChecks(), stepChecks(), samplingChecks())
 }
 
 // Quick is small enough to run at start-up, and reaches every kernel of a GPU. Each check needs
 // few that the ones before it did not.
 func Quick() []Check {
-	stored, quantized := encoding{kernels.BF16, kernels.AsStored}, encoding{kernels.F16, kernels.Int8}
+	stored, quantized := encoding{dtype: kernels.BF16}, encoding{dtype: kernels.F16, format: kernels.Int8}
 	checks := []Check{embedCheck(stored), embedCheck(quantized), normCheck(70, true)}
 	for _, e := range []encoding{stored, quantized} {
 		// Enough inputs for the stages of each tile to wrap around, and for it to be split.
@@ -46,14 +46,14 @@ func Wide() []Check {
 		normCheck(hidden, false), samplingCheck("chat", vocabulary), samplingCheck("top-p", vocabulary),
 		attentionCase{heads: heads, kvHeads: kvHeads, headSize: headSize, pageSize: 32, prompt: 1000, branches: 7, rotate: true}.check(),
 	}
-	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
+	for _, e := range []encoding{{dtype: kernels.BF16}, {dtype: kernels.BF16, format: kernels.Int8}, codes(kernels.F8, 0), codes(kernels.U4, 128)} {
 		for _, c := range []linearCase{
 			{rows, hidden, []int{heads * headSize, kvHeads * headSize, kvHeads * headSize}, false, kernels.Identity, ordinary},
 			{rows, heads * headSize, []int{hidden}, false, kernels.Identity, precise},
 			{rows, hidden, []int{inner, inner}, false, kernels.SwiGLU, ordinary},
 			{rows, inner, []int{hidden}, false, kernels.Identity, ordinary},
 		} {
-			checks = append(checks, c.check(encoding{kernels.BF16, format}))
+			checks = append(checks, c.check(e))
 		}
 	}
 	return checks

@@ -1,0 +1,104 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// codes is the encoding of weights that come quantized.
+func codes(dtype kernels.DType, group int) encoding { return encoding{dtype, dtype.Format(), group} }
+
+func quantizedChecks() (checks []Check) {
+	checks = append(checks, embedCheck(codes(kernels.I8, 0)))
+	for _, e := range []encoding{codes(kernels.I8, 0), codes(kernels.F8, 0), codes(kernels.U4, 32), codes(kernels.U4, 64), codes(kernels.U4, 128)} {
+		unit := e.group
+		if unit == 0 {
+			unit = 70
+		}
+		checks = append(checks,
+			linearCase{slices.Concat(everyTile, everyGPUTile), 9 * unit, []int{40, 9, 9}, true, kernels.Identity, precise}.exactCheck(e),
+			linearCase{[]int{7, 45}, 65 * unit, []int{140}, false, kernels.Identity, precise}.exactCheck(e),
+			linearCase{[]int{7, 130, 770}, unit, []int{150, 150}, true, kernels.SwiGLU, ordinary}.check(e),
+			linearCase{[]int{1, 33, 130}, 3 * unit, []int{275}, true, kernels.GELU, ordinary}.check(e),
+			afterNorm(e, 3*unit))
+	}
+	return checks
+}
+
+// afterNorm covers a backend that rounds a product's input while it normalises it.
+func afterNorm(e encoding, width int) Check {
+	const rows, outputs = 7, 150
+	return Check{fmt.Sprintf("linear/%v after a norm", e), e.tolerance(), func(r *rig) [][]float32 {
+		weights := must(r.backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{r.weights(outputs, width, e)}, Format: e.format}))
+		residual, normed, norm := r.buffer(r.normal(rows*width, 1), width, precise), r.output(rows, width, ordinary), r.norm(width, true)
+		all, some := r.output(rows, outputs, ordinary), r.output(2, outputs, ordinary)
+		r.step(r.plain, plainBatch(rows), func(ops kernels.Ops) {
+			ops.AddNorm(normed, residual, kernels.Buffer{}, norm)
+			ops.Linear(all, normed, weights)
+			ops.AddNorm(normed, residual, kernels.Buffer{}, norm)
+			ops.Linear(some, normed.Slice(3, 5), weights)
+		})
+		return slices.Concat(r.read(all), r.read(some), r.read(normed))
+	}}
+}
+
+// exactCheck has inputs that the format's activations hold exactly, which leaves no rounding for a
+// small mistake to hide behind.
+func (c linearCase) exactCheck(e encoding) Check {
+	tolerance := rounding
+	if e.format == kernels.FP8 {
+		tolerance = fp8Sums
+	}
+	return Check{fmt.Sprintf("linear/%v, %d exact inputs, rows %v", e, c.inputs, c.heights), tolerance, func(r *rig) [][]float32 {
+		return c.run(r, e, func(count int, _ float64) []float32 {
+			values := make([]float32, count)
+			for i := range values {
+				row, col := i/c.inputs, i%c.inputs
+				x, largest, scale := float32(r.random.IntN(255)-127), float32(127), col/128%4 // a scale for each block
+				if e.format == kernels.FP8 {
+					x, largest, scale = floats.FromF8(r.finiteF8()), floats.MaxF8, row%4
+				}
+				if col%32 == 0 {
+					x = -largest
+				}
+				values[i] = x * float32(int(1)<<scale)
+			}
+			return values
+		})
+	}}
+}
+
+func (r *rig) finiteF8() uint8 { return uint8(r.random.IntN(0x7f) | r.random.IntN(2)<<7) }
+
+// weights makes a tensor whose products keep the scale of their inputs.
+func (r *rig) weights(rows, cols int, e encoding) kernels.Tensor {
+	deviation := 1 / math.Sqrt(float64(cols))
+	if e.dtype.Format() == kernels.AsStored {
+		return r.tensor(r.normal(rows*cols, deviation), cols, e.dtype)
+	}
+	t := kernels.Tensor{DType: e.dtype, Rows: rows, Cols: cols, Group: e.group}
+	data, leading := make([]byte, rows*t.RowBytes()), make([]float32, t.ScaleBytes()/4)
+	for row := range slices.Chunk(data, t.RowBytes()) {
+		leading[0] = float32(deviation / 80 * (0.5 + r.random.Float64()))
+		for i := 0; e.dtype == kernels.U4 && i < len(leading); i += 2 {
+			// Four significant bits, so that a weight is exact in BF16. Either sign occurs in checkpoints.
+			scale := math.Ldexp(float64(8+r.random.IntN(8))*float64(1-2*r.random.IntN(2)), math.Ilogb(deviation)-6+r.random.IntN(2))
+			leading[i], leading[i+1] = float32(scale), float32(r.random.IntN(17))
+		}
+		floats.Encode(row, leading, kernels.F32)
+		for i := t.ScaleBytes(); i < len(row); i++ {
+			if row[i] = uint8(r.random.Uint32()); e.dtype == kernels.F8 {
+				row[i] = r.finiteF8()
+			}
+		}
+	}
+	t.Read = func(dst []byte, first int) error {
+		copy(dst, data[first*t.RowBytes():])
+		return nil
+	}
+	return t
+}
