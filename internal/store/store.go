@@ -23,6 +23,9 @@ type Options struct {
 	// Check, if set, sees a hub model's folder before its weights arrive, so that a model that
 	// cannot be used costs no long download.
 	Check func(dir string) error
+	// Verify reads every file of a model that has a manifest, to compare its checksum. Without it
+	// only sizes are compared, and the checksums of what is downloaded.
+	Verify bool
 }
 
 // Model is a model on disk.
@@ -42,6 +45,9 @@ func Resolve(ctx context.Context, model string, o Options) (Model, error) {
 	info, err := os.Stat(model)
 	switch {
 	case err == nil && info.IsDir():
+		if err := checkFolder(ctx, model, o); err != nil {
+			return Model{}, fmt.Errorf("%s: %w", model, err)
+		}
 		return folderModel(model)
 	case err == nil:
 		return Model{}, fmt.Errorf("%s is a file; give the folder that holds the model's config.json "+

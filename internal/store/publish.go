@@ -1,0 +1,100 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// PublishOptions adjust [Publish].
+type PublishOptions struct {
+	// Force replaces a model that the destination already holds.
+	Force bool
+	// Progress is as in [Options].
+	Progress io.Writer
+	// Source is the model that the result is made from, as it was given to [Resolve]. The
+	// destination may not overlap it. It and the next two are recorded in the manifest.
+	Source         string
+	SourceRevision string
+	Profile        string
+}
+
+var errExists = errors.New("it already holds a model; choose another destination, or replace it with --force")
+
+// Publish makes a model at dest, a folder or s3://bucket/prefix. It checks the destination, has
+// write fill an empty folder with plain files, config.json among them, and adds a manifest. The
+// model appears whole or not at all. An error from write is returned as it is.
+func Publish(ctx context.Context, dest string, o PublishOptions, write func(dir string) error) error {
+	var writeErr error
+	fill := func(dir string) ([]string, error) {
+		if writeErr = write(dir); writeErr != nil {
+			return nil, writeErr
+		}
+		return writtenFiles(dir)
+	}
+	var err error
+	switch {
+	case dest == "":
+		return errors.New("the destination is empty; give a folder or s3://bucket/prefix")
+	case strings.Contains(dest, "://"):
+		err = errors.New("give a folder or s3://bucket/prefix")
+	default:
+		err = publishFolder(ctx, dest, o, fill)
+	}
+	switch {
+	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("cannot publish to %s: %w; make room on that disk, and run again", dest, err)
+	case err == nil || writeErr != nil:
+		return err
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return fmt.Errorf("cannot publish to %s: %w", dest, err)
+}
+
+// filler writes a model into an empty folder, and names its files.
+type filler func(dir string) (names []string, err error)
+
+func writtenFiles(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, entry := range entries {
+		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) {
+			return nil, fmt.Errorf("%q is not a plain file with a plain name, so it cannot be part of a model", entry.Name())
+		}
+		if entry.Name() != manifestFile { // one copied from the source is overwritten
+			names = append(names, entry.Name())
+		}
+	}
+	if !slices.Contains(names, configFile) {
+		return nil, fmt.Errorf("the result has no %s", configFile)
+	}
+	return names, nil
+}
+
+// checkReplaceable says whether a place that holds these files may be published to.
+func checkReplaceable(names []string, force bool) error {
+	isWeights := func(name string) bool { return strings.HasSuffix(name, ".safetensors") }
+	switch {
+	case len(names) == 0:
+		return nil
+	case !slices.Contains(names, manifestFile) && (!slices.Contains(names, configFile) || !slices.ContainsFunc(names, isWeights)):
+		return notOnlyModel(names[0])
+	case !force:
+		return errExists
+	}
+	return nil
+}
+
+func notOnlyModel(example string) error {
+	return fmt.Errorf("it holds something other than a model, such as %q, which even --force does not replace; "+
+		"choose a new or empty destination", example)
+}

@@ -1,0 +1,139 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+)
+
+func publishFolder(ctx context.Context, dest string, o PublishOptions, fill filler) error {
+	dest, err := realPath(dest)
+	if err != nil {
+		return err
+	}
+	if err := checkApart(dest, o.Source); err != nil {
+		return err
+	}
+	stage, err := openStaging(dest)
+	if err != nil {
+		return err
+	}
+	defer stage.close()
+	if _, err := checkDestination(dest, o.Force); err != nil {
+		return err
+	}
+	names, err := fill(stage.model())
+	if err != nil {
+		return err
+	}
+	if err := seal(ctx, stage.model(), names, o); err != nil {
+		return err
+	}
+	// Writing may have taken hours.
+	occupied, err := checkDestination(dest, o.Force)
+	if err != nil {
+		return err
+	}
+	return stage.commit(occupied)
+}
+
+// seal adds the manifest and flushes the folder. The disk works while the processor hashes.
+func seal(ctx context.Context, dir string, names []string, o PublishOptions) error {
+	var flushing errgroup.Group
+	for _, name := range names {
+		flushing.Go(func() error { return flush(filepath.Join(dir, name)) })
+	}
+	_, err := writeManifest(ctx, dir, names, o)
+	if err := errors.Join(err, flushing.Wait()); err != nil {
+		return err
+	}
+	return errors.Join(flush(filepath.Join(dir, manifestFile)), flush(dir))
+}
+
+func checkDestination(dest string, force bool) (occupied bool, err error) {
+	entries, err := os.ReadDir(dest)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case errors.Is(err, unix.ENOTDIR):
+		return false, errors.New("it is a file; give a folder")
+	case err != nil:
+		return false, err
+	case isMountPoint(dest):
+		return false, errors.New("it is a mount point, which cannot be replaced in one step; give a folder inside it")
+	}
+	var names []string
+	for _, entry := range entries {
+		// A subfolder may be a training run's checkpoints or a Git history. `hf download` leaves .cache.
+		if entry.IsDir() && entry.Name() != ".cache" {
+			return false, notOnlyModel(entry.Name())
+		}
+		names = append(names, entry.Name())
+	}
+	return len(names) > 0, checkReplaceable(names, force)
+}
+
+func isMountPoint(dir string) bool {
+	var inner, outer unix.Stat_t
+	return unix.Stat(dir, &inner) == nil && unix.Stat(filepath.Dir(dir), &outer) == nil && inner.Dev != outer.Dev
+}
+
+// checkApart protects the source, whether it is a folder, links to files elsewhere, or was downloaded.
+func checkApart(dest, source string) error {
+	if repo, _, ok := parseSnapshotPath(dest); ok {
+		return fmt.Errorf("it is the cached copy of %s; choose a folder outside the cache", repo)
+	}
+	entries, _ := os.ReadDir(source) // a hub name or an address has none
+	if len(entries) == 0 {
+		return nil
+	}
+	paths := []string{source}
+	for _, entry := range entries {
+		paths = append(paths, filepath.Join(source, entry.Name()))
+	}
+	for _, path := range paths {
+		if path, err := realPath(path); err == nil && (isWithin(path, dest) || isWithin(dest, path)) {
+			return fmt.Errorf("it overlaps the source, %s; choose a folder outside it", source)
+		}
+	}
+	return nil
+}
+
+// isWithin compares files and not names, which may differ in case or by a bind mount.
+func isWithin(path, dir string) bool {
+	outer, err := os.Stat(dir)
+	if err != nil {
+		return false
+	}
+	for ; ; path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, outer) {
+			return true
+		}
+		if path == filepath.Dir(path) {
+			return false
+		}
+	}
+}
+
+// realPath is absolute and free of links. The path's last elements need not exist.
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return resolved, err
+	}
+	if target, err := os.Readlink(path); err == nil {
+		return "", fmt.Errorf("%s is a link to %s, which does not exist; remove the link", path, target)
+	}
+	parent, err := realPath(filepath.Dir(path))
+	return filepath.Join(parent, filepath.Base(path)), err
+}

@@ -1,0 +1,118 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const stagingSuffix = ".penstock-staging"
+
+// staging is a hidden folder beside a destination, and so on the same file system:
+//
+//	.NAME.penstock-staging/lock        held by the process that publishes to NAME
+//	.NAME.penstock-staging/model       the result while it is written
+//	.NAME.penstock-staging/replaced    what NAME held, where folders cannot be exchanged
+type staging struct {
+	dest string
+	lock *os.File
+}
+
+func (s staging) dir() string {
+	return filepath.Join(filepath.Dir(s.dest), "."+filepath.Base(s.dest)+stagingSuffix)
+}
+func (s staging) lockPath() string { return filepath.Join(s.dir(), "lock") }
+func (s staging) model() string    { return filepath.Join(s.dir(), "model") }
+func (s staging) replaced() string { return filepath.Join(s.dir(), "replaced") }
+
+// openStaging gives an empty model folder that no other process uses.
+func openStaging(dest string) (staging, error) {
+	sweepStaging(filepath.Dir(dest))
+	s := staging{dest: dest}
+	err := os.MkdirAll(s.dir(), 0o777)
+	if err == nil {
+		s.lock, err = tryLock(s.lockPath())
+	}
+	if err != nil {
+		return staging{}, fmt.Errorf("%w; %s must be a folder that you can write to", err, filepath.Dir(dest))
+	}
+	if s.lock == nil {
+		return staging{}, errors.New("another process is publishing there; wait for it to finish")
+	}
+	if err = s.empty(); err == nil {
+		err = os.Mkdir(s.model(), 0o777)
+	}
+	if err != nil {
+		s.close()
+	}
+	return s, err
+}
+
+// sweepStaging removes what killed runs left in a folder, whatever their destinations were.
+func sweepStaging(parent string) {
+	entries, _ := os.ReadDir(parent) // it may not exist yet
+	for _, entry := range entries {
+		name, isStaging := strings.CutSuffix(entry.Name(), stagingSuffix)
+		s := staging{dest: filepath.Join(parent, strings.TrimPrefix(name, "."))}
+		// One that holds no model yet may belong to a process that is about to lock it.
+		if isStaging && entry.IsDir() && (exists(s.model()) || exists(s.replaced())) {
+			if s.lock, _ = tryLock(s.lockPath()); s.lock != nil {
+				s.close()
+			}
+		}
+	}
+}
+
+// commit gives the model its final name.
+func (s staging) commit(occupied bool) error {
+	var err error
+	if occupied {
+		err = exchange(s.model(), s.dest)
+	} else {
+		err = unix.Rename(s.model(), s.dest) // unlike os.Rename, it replaces an empty folder
+	}
+	if occupied && (errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EINVAL)) {
+		// NFS, for one. If the second step never happens, empty undoes the first.
+		if err = os.Rename(s.dest, s.replaced()); err == nil {
+			err = os.Rename(s.model(), s.dest)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot move the result into place: %w", err)
+	}
+	return flush(filepath.Dir(s.dest))
+}
+
+func (s staging) empty() error {
+	if exists(s.replaced()) && exists(s.model()) && !exists(s.dest) {
+		if err := os.Rename(s.replaced(), s.dest); err != nil {
+			return err
+		}
+	}
+	return errors.Join(os.RemoveAll(s.replaced()), os.RemoveAll(s.model()))
+}
+
+// close leaves whatever it cannot remove to the next sweep.
+func (s staging) close() {
+	_ = s.empty()
+	os.Remove(s.lockPath())
+	s.lock.Close()
+	os.Remove(s.dir())
+}
+
+// flush waits until a file, or a folder's list of names, is on the disk.
+func flush(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := file.Sync(); !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil // some network file systems flush no folders
+}
