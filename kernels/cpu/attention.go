@@ -4,9 +4,9 @@ package cpu
 import "C"
 
 import (
+	"cmp"
 	"math"
 	"slices"
-	"unsafe"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -109,13 +109,22 @@ func (r *runner) describeLayer(layer int) C.kv_layer {
 	spec := r.Spec
 	expect(layer < spec.Layers, "a layer is outside the model")
 	return C.kv_layer{
-		data:        (*C.uint16_t)(unsafe.Pointer(&r.pages[layer*spec.KVHeads*2*spec.PageSize*spec.HeadSize])),
-		page_stride: C.size_t(r.pageStride),
-		page_size:   C.int(spec.PageSize),
-		heads:       C.int(spec.Heads),
-		kv_heads:    C.int(spec.KVHeads),
-		head_size:   C.int(spec.HeadSize),
+		data:       start[C.char](r.pages[layer*spec.KVHeads*r.headBytes():]),
+		page_bytes: C.size_t(r.pageBytes),
+		_type:      C.int(r.cacheType),
+		page_size:  C.int(spec.PageSize),
+		heads:      C.int(spec.Heads),
+		kv_heads:   C.int(spec.KVHeads),
+		head_size:  C.int(spec.HeadSize),
 	}
+}
+
+// cacheScales gives what the stored keys and values must be multiplied by.
+func (r *runner) cacheScales(layer kernels.Attention) (key, value float32) {
+	if !r.Spec.FP8Cache {
+		return 1, 1
+	}
+	return cmp.Or(layer.KeyScale, 1), cmp.Or(layer.ValueScale, 1)
 }
 
 func (r *runner) describeQKV(qkv kernels.Buffer) C.buffer {
@@ -127,13 +136,20 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	job.qkv, job.kv = r.describeQKV(qkv), r.describeLayer(layer.Layer)
 	job.query_norm = describeNorm(layer.QueryNorm, r.Spec.HeadSize)
 	job.key_norm = describeNorm(layer.KeyNorm, r.Spec.HeadSize)
+	keyScale, valueScale := r.cacheScales(layer)
+	job.key_factor, job.value_factor = C.float(1/keyScale), C.float(1/valueScale)
 	run(r.backend, r.backend.set.rotate_store, &job, ceilDiv(r.Rows(), C.STORE_ROWS)*r.Spec.KVHeads)
 }
 
 func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	job := r.attention.attend
 	job.out, job.qkv = describe(out, r.Rows(), r.Spec.Heads*r.Spec.HeadSize), r.describeQKV(qkv)
-	job.kv, job.window, job.scale = r.describeLayer(layer.Layer), C.int(min(layer.Window, math.MaxInt32)), C.float(layer.Scale)
+	job.kv, job.window = r.describeLayer(layer.Layer), C.int(min(layer.Window, math.MaxInt32))
+	keyScale, valueScale := r.cacheScales(layer)
+	if r.Spec.FP8Cache {
+		keyScale, valueScale = keyScale*C.F8_DIVISOR, valueScale*C.F8_DIVISOR
+	}
+	job.scale, job.value_scale = C.float(layer.Scale*keyScale), C.float(valueScale)
 
 	blocks, splits := r.Spec.KVHeads*int(job.block_count), int(job.splits)
 	threadBytes, stateBytes := r.backend.threads*C.ATTEND_SCRATCH, 0

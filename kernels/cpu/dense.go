@@ -13,6 +13,7 @@ func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
 }
 
 func (r *runner) embed(out kernels.Buffer, table *matrix, ids []int32, accumulate bool) {
+	expect(table.c.encoding != C.TYPE_F8 && table.c.encoding != C.TYPE_U4, "an embedding is held as stored or in Int8")
 	for _, id := range ids {
 		expect(id >= 0 && int(id) < table.rows, "an id is outside its embedding")
 	}
@@ -51,17 +52,17 @@ const bandBytes = 512 << 10
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, set := weights.(*matrix), r.backend.set
-	depth := int(m.c.depth)
+	depth, integers := int(m.c.depth), m.c.encoding == C.TYPE_I8 || m.c.encoding == C.TYPE_U4
 	packedBytes := in.Rows * depth
-	if m.c.encoding != C.TYPE_INT8 {
+	if !integers {
 		packedBytes *= 4
 	}
-	scratch, ok := r.takeScratch(packedBytes + in.Rows*depth/C.CHUNK*C.sizeof_chunk_scale)
+	scratch, ok := r.takeScratch(packedBytes + in.Rows*depth/int(m.c.chunk)*C.sizeof_chunk_scale)
 	if !ok {
 		return
 	}
 	tiles, span := ceilDiv(in.Rows, int(set.tile_rows)), 1
-	if tiles > 1 && m.c.encoding == C.TYPE_INT8 {
+	if tiles > 1 && integers {
 		tiles, span = ceilDiv(in.Rows, int(set.wide_rows)), 2
 	}
 	bands := min(ceilDiv(packedBytes, bandBytes), tiles)

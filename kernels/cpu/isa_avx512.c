@@ -37,6 +37,17 @@ INLINE void v_store_f16(void *p, vec x) {
   _mm256_storeu_si256(p, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
 }
 
+INLINE void v_load_f8(const void *p, vec *first, vec *second) {
+  // The shift leaves the sign in the exponent's top bit too. That bit must be set for NaN alone, which
+  // is the one positive code that carries into it. The table 0x58 is c ? b & ~a : a.
+  __m512i shifted = _mm512_slli_epi16(_mm512_cvtepi8_epi16(_mm256_loadu_si256(p)), 7);
+  __m512i next = _mm512_add_epi16(shifted, _mm512_set1_epi16(1 << 7));
+  __m512i halves = _mm512_ternarylogic_epi32(shifted, next, _mm512_set1_epi16(0x4000), 0x58);
+  *first = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
+  *second = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
+}
+
+INLINE ivec v_load_bytes(const void *p) { return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128(p)); }
 INLINE ivec v_round(vec x) { return (ivec)_mm512_cvtps_epi32(x); }
 INLINE void v_store_bytes(void *p, ivec x) { _mm_storeu_si128(p, _mm512_cvtepi32_epi8((__m512i)x)); }
 

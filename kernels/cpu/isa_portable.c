@@ -46,9 +46,24 @@ INLINE void v_store_f16(void *p, vec x) {
   // Adding a half rounds to multiples of 2^-24, which is what a subnormal holds.
   uvec subnormal = (uvec)(magnitude + 0.5f) - (uvec)v_splat(0.5f);
   uvec finite = (uvec)v_select(magnitude < 0x1p-14f, (vec)subnormal, (vec)normal);
-  uvec half = finite | ((uvec)(x != x) & 0x7e00) | ((uvec)x >> 16 & 0x8000);
+  uvec half = finite | ((uvec)(x != x) & F16_NAN) | ((uvec)x >> 16 & 0x8000);
   uint16_t h[LANES] = {half[0], half[1], half[2], half[3]};
   memcpy(p, h, sizeof h);
+}
+
+INLINE ivec v_load_bytes(const void *p) {
+  const uint8_t *bytes = p;
+  return (ivec){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+INLINE void v_load_f8(const void *p, vec *first, vec *second) {
+  uint16_t halves[PANEL];
+  for (int i = 0; i < PANEL; i++) {
+    uint8_t code = ((const uint8_t *)p)[i];
+    halves[i] = (code & 0x80) << 8 | (code & 0x7f) << 7 | (code == F8_NAN ? F16_NAN : 0);
+  }
+  *first = v_load_f16(halves);
+  *second = v_load_f16(halves + LANES);
 }
 
 INLINE ivec v_round(vec x) {

@@ -12,7 +12,7 @@ typedef struct {
   const char *name;
   int lanes;      // floats in a vector
   int tile_rows;  // most rows that one pass over a panel multiplies
-  int wide_rows;  // and over two 8-bit panels; at most half as many
+  int wide_rows;  // and over two integer panels; at most half as many
   task_fn pack, embed, add_norm, pack_input, linear, rotate_store, attend, merge, sample;
 } instruction_set;
 
@@ -27,19 +27,28 @@ typedef struct {
   int rows, width;
 } buffer;
 
-// The first three equal kernels.DType, and the activations kernels.Activation.
-enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_INT8 };
+// These equal kernels.DType and kernels.Activation.
+enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_F8, TYPE_U4, TYPES };
 enum { ACTIVATION_IDENTITY, ACTIVATION_GELU, ACTIVATION_SWIGLU };
 
 // Inputs that are packed together, and that share a scale when rounded to 8 bits. Real models have
 // a few huge activations, which coarsen their neighbours: 128 would double the error they cause.
-enum { CHUNK = 64 };
+// A chunk never spans two groups of 4-bit weights, so the smallest groups take short ones.
+enum { CHUNK = 64, SHORT_CHUNK = 32 };
+
+// E4M3 numbers are widened by moving their bits into half precision, which divides them by this.
+enum { F8_DIVISOR = 256 };
+
+// Bytes that an output has at the start of each group: a half-precision scale, and a zero point.
+enum { GROUP_HEADER = 3 };
 
 // A matrix is a series of panels, each two vectors of outputs wide, and stored in the order that
 // the kernel reads it:
-//   F32, F16  [input][output]
-//   BF16      [input][lane][vector], so that a shift and a mask widen both vectors
-//   INT8      [input / 4][output][input % 4], each plus 128, as the dot instruction takes them
+//   F32, F16, F8  [input][output]
+//   BF16          [input][lane][vector], so that a shift and a mask widen both vectors
+//   I8            [input / 4][output][input % 4], each plus 128, as the dot instruction takes them
+//   U4            for each group, the outputs' scales, their zero points, and then
+//                 [input / 8][output][input % 4], with the later four inputs in the high halves
 // Under SwiGLU a panel's first vector is from the gate, and its second from the up projection.
 typedef struct {
   char *panels;
@@ -47,14 +56,16 @@ typedef struct {
   float *scales, *bias;  // in panel order
   int panel_count;  // even
   int inputs;
-  int depth;  // inputs, padded to whole chunks
+  int chunk, depth;  // depth is inputs, padded to whole chunks
+  int group;         // in U4
   int encoding, activation;
 } matrix;
 
 // One task: moves a strip of stored rows into their panels.
 typedef struct {
   matrix m;
-  const char *source;
+  const char *source;  // as a kernels.Tensor gives it
+  size_t row_bytes, scale_bytes;
   const float *bias;  // for these rows, or NULL
   int source_type, first_row, rows;
   int gate_rows;  // under SwiGLU
@@ -84,7 +95,7 @@ typedef struct {
 // How one row's chunk of activations was rounded.
 typedef struct {
   float scale;
-  int32_t correction;  // cancels the 128 added to the weights
+  int32_t correction;  // cancels the 128 added to I8 weights, or each unit of a zero point
 } chunk_scale;
 
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
@@ -92,10 +103,10 @@ typedef struct {
 typedef struct {
   buffer out, in;
   matrix m;
-  char *packed;         // [tile][input / CHUNK][row][input % CHUNK]
-  chunk_scale *scales;  // [tile][input / CHUNK][row]
+  char *packed;         // [tile][input / chunk][row][input % chunk]
+  chunk_scale *scales;  // [tile][input / chunk][row]
   int tiles, bands;
-  int span;  // panels in a task: one, or two of 8 bits
+  int span;  // panels in a task: one, or two of integers
 } linear_job;
 
 enum { MAX_HEAD_SIZE = 256 };
@@ -103,8 +114,9 @@ enum { MAX_HEAD_SIZE = 256 };
 // One layer's share of the page pool. In a page, a head has its keys as [dimension][token] and
 // then its values as [token][dimension], so that each is the right side of a matrix product.
 typedef struct {
-  uint16_t *data;
-  size_t page_stride;
+  char *data;
+  size_t page_bytes;
+  int type;  // F16 or F8
   int page_size, heads, kv_heads, head_size;
 } kv_layer;
 
@@ -116,6 +128,7 @@ typedef struct {
   const int32_t *slots;
   const float *rotations;  // for each row, head_size/2 cosines and as many sines; or NULL
   norm query_norm, key_norm;
+  float key_factor, value_factor;  // applied before storing
 } rotate_job;
 
 enum {
@@ -142,7 +155,7 @@ typedef struct {
   const int32_t *pages;
   const query_block *blocks;
   int block_count, splits, window;
-  float scale;
+  float scale, value_scale;  // of scores, and of results
   char *scratch;  // ATTEND_SCRATCH bytes for each thread
   float *states;  // [KV head][split][query][state_stride]
   size_t state_stride;

@@ -34,7 +34,7 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	}
 	// A strip is small enough to stay in the cache between reading and packing.
 	const stripBytes = 256 << 10
-	rowBytes := spec.Parts[0].Cols * spec.Parts[0].DType.Size()
+	rowBytes := spec.Parts[0].RowBytes()
 	stripRows := roundUp(ceilDiv(stripBytes, rowBytes), 2*int(b.set.lanes))
 
 	var strips errgroup.Group
@@ -64,12 +64,16 @@ func (b *backend) allocateMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 	if spec.Activation == kernels.SwiGLU {
 		m.outputs /= 2
 	}
-	encoding, size := C.int(stored.DType), stored.DType.Size()
+	encoding, chunk := stored.DType, C.CHUNK
 	if spec.Format == kernels.Int8 {
-		encoding, size = C.TYPE_INT8, 1
+		encoding = kernels.I8
 	}
-	panels, depth := roundUp(ceilDiv(m.rows, panelWidth), 2), roundUp(stored.Cols, C.CHUNK)
-	panelBytes, vectorBytes := panelWidth*depth*size, roundUp(4*panels*panelWidth, cacheLine)
+	headerBytes := 0
+	if encoding == kernels.U4 {
+		chunk, headerBytes = min(chunk, stored.Group), stored.Cols/stored.Group*C.GROUP_HEADER
+	}
+	panels, depth := roundUp(ceilDiv(m.rows, panelWidth), 2), roundUp(stored.Cols, chunk)
+	panelBytes, vectorBytes := panelWidth*(headerBytes+depth*encoding.Bits()/8), roundUp(4*panels*panelWidth, cacheLine)
 	memory, err := b.weights.allocate(2*vectorBytes + panels*panelBytes)
 	if err != nil {
 		return nil, err
@@ -83,7 +87,9 @@ func (b *backend) allocateMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 		panel_count: C.int(panels),
 		inputs:      C.int(stored.Cols),
 		depth:       C.int(depth),
-		encoding:    encoding,
+		chunk:       C.int(chunk),
+		group:       C.int(stored.Group),
+		encoding:    C.int(encoding),
 		activation:  C.int(spec.Activation),
 	}
 	return m, nil
@@ -95,6 +101,8 @@ func (b *backend) packStrip(m *matrix, spec kernels.MatrixSpec, strip []byte, fi
 	job := C.pack_job{
 		m:           m.c,
 		source:      pin[C.char](&pinner, strip),
+		row_bytes:   C.size_t(spec.Parts[0].RowBytes()),
+		scale_bytes: C.size_t(spec.Parts[0].ScaleBytes()),
 		source_type: C.int(spec.Parts[0].DType),
 		first_row:   C.int(firstRow),
 		rows:        C.int(rows),

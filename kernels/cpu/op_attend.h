@@ -25,7 +25,7 @@ typedef struct {
 
 // Up to a panel of consecutive tokens in one page, and the queries that meet them.
 typedef struct {
-  const uint16_t *keys;
+  const char *keys;
   int offset, column, tokens;  // in the page; in the segment
   int first, queries;
 } piece;
@@ -44,8 +44,8 @@ _Static_assert(sizeof(query) / CACHE_LINE % 2 == 1, "queries must spread over th
 enum { QUERY_STRIDE = sizeof(query) / sizeof(float) };
 
 // out and left are fields of consecutive queries.
-INLINE void query_product(int rows, float *out, bool add, const float *left, const uint16_t *right, size_t right_stride,
-                          int depth, lookahead ahead) {
+INLINE void query_product(int rows, float *out, bool add, const float *left, const char *right, size_t right_stride,
+                          int type, int depth, lookahead ahead) {
   vec sums[TILE_ROWS][2];
   UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vec){0};
   if (add) {
@@ -54,28 +54,31 @@ INLINE void query_product(int rows, float *out, bool add, const float *left, con
       sums[r][1] = v_load(out + r * QUERY_STRIDE + LANES);
     }
   }
-  multiply_floats(sums, rows, left, QUERY_STRIDE, (const char *)right, right_stride * sizeof *right, TYPE_F16, depth, &ahead);
+  multiply_floats(sums, rows, left, QUERY_STRIDE, right, right_stride * type_size(type), type, depth, &ahead);
   UNROLLED for (int r = 0; r < rows; r++) {
     v_store(out + r * QUERY_STRIDE, sums[r][0]);
     v_store(out + r * QUERY_STRIDE + LANES, sums[r][1]);
   }
 }
 
-#define DEFINE_QUERY_PRODUCT(rows)                                                                            \
-  static void query_product_##rows(float *out, bool add, const float *left, const uint16_t *right, size_t stride, \
-                                   int depth, lookahead ahead) {                                              \
-    query_product(rows, out, add, left, right, stride, depth, ahead);                                         \
-  }
-#define LIST_QUERY_PRODUCT(rows) [rows] = query_product_##rows,
+typedef void (*query_product_fn)(float *out, bool add, const float *left, const char *right, size_t stride, int depth, lookahead ahead);
 
-EACH_TILE_HEIGHT(DEFINE_QUERY_PRODUCT)
-static __typeof__(query_product_1) *const query_products[TILE_ROWS + 1] = {EACH_TILE_HEIGHT(LIST_QUERY_PRODUCT)};
+#define DEFINE_QUERY_PRODUCT(rows, type)                                                                                \
+  static void query_product_##type##_##rows(float *out, bool add, const float *left, const char *right, size_t stride, \
+                                            int depth, lookahead ahead) {                                              \
+    query_product(rows, out, add, left, right, stride, type, depth, ahead);                                            \
+  }
+#define DEFINE_QUERY_PRODUCTS(rows) DEFINE_QUERY_PRODUCT(rows, TYPE_F16) DEFINE_QUERY_PRODUCT(rows, TYPE_F8)
+#define LIST_QUERY_PRODUCTS(rows) [TYPE_F16][rows] = query_product_TYPE_F16_##rows, [TYPE_F8][rows] = query_product_TYPE_F8_##rows,
+
+EACH_TILE_HEIGHT(DEFINE_QUERY_PRODUCTS)
+static const query_product_fn query_products[TYPES][TILE_ROWS + 1] = {EACH_TILE_HEIGHT(LIST_QUERY_PRODUCTS)};
 
 static void add_pieces(block *b, const kv_layer *kv, int first, int queries, int from, int to) {
   for (int tokens; from < to; from += tokens) {
     int offset = from % kv->page_size;
     tokens = min(min(to - from, kv->page_size - offset), PANEL);
-    const uint16_t *keys = keys_of(kv, b->queries[first].pages[from / kv->page_size], b->head);
+    const char *keys = keys_of(kv, b->queries[first].pages[from / kv->page_size], b->head);
     b->pieces[b->piece_count++] = (piece){keys, offset, from % SEGMENT, tokens, first, queries};
   }
 }
@@ -92,31 +95,35 @@ static void list_pieces(block *b, const kv_layer *kv, int from, int to) {
 
 // Each product fetches its share of what the next piece will read.
 static void multiply_keys(block *b, const kv_layer *kv) {
+  const query_product_fn *products = query_products[kv->type];
+  size_t bytes = type_size(kv->type);
   for (int i = 0; i < b->piece_count; i++) {
     const piece *p = &b->pieces[i];
-    const uint16_t *next = i + 1 < b->piece_count ? p[1].keys : b->pieces[0].keys + values_offset(kv);
-    int tiles = ceil_div(p->queries, TILE_ROWS), step = kv->page_size * sizeof *next / tiles;
+    const char *next = i + 1 < b->piece_count ? p[1].keys : b->pieces[0].keys + values_offset(kv);
+    int tiles = ceil_div(p->queries, TILE_ROWS), step = kv->page_size * bytes / tiles;
     for (int t = 0, done = 0, rows; t < tiles; t++, done += rows) {
       rows = (p->queries - done) / (tiles - t);
       query *q = &b->queries[p->first + done];
-      lookahead ahead = {(const char *)next + t * step * kv->head_size, step};
-      query_products[rows](q->scores + p->column, false, q->vector, p->keys + p->offset, kv->page_size, kv->head_size, ahead);
+      lookahead ahead = {next + t * step * kv->head_size, step};
+      products[rows](q->scores + p->column, false, q->vector, p->keys + p->offset * bytes, kv->page_size, kv->head_size, ahead);
     }
   }
 }
 
-static void multiply_values(block *b, const kv_layer *kv, const uint16_t *next_keys) {
+static void multiply_values(block *b, const kv_layer *kv, const char *next_keys) {
+  const query_product_fn *products = query_products[kv->type];
+  size_t bytes = type_size(kv->type);
   for (int i = 0; i < b->piece_count; i++) {
     const piece *p = &b->pieces[i];
-    const uint16_t *values = p->keys + values_offset(kv) + p->offset * kv->head_size;
-    const uint16_t *next = i + 1 < b->piece_count ? p[1].keys + values_offset(kv) + p[1].offset * kv->head_size : next_keys;
+    const char *values = p->keys + values_offset(kv) + p->offset * head_bytes(kv);
+    const char *next = i + 1 < b->piece_count ? p[1].keys + values_offset(kv) + p[1].offset * head_bytes(kv) : next_keys;
     int tiles = ceil_div(p->queries, TILE_ROWS);
-    lookahead ahead = {(const char *)next, PANEL * sizeof *next / tiles};
+    lookahead ahead = {next, PANEL * bytes / tiles};
     for (int t = 0, done = 0, rows; t < tiles; t++, done += rows) {
       rows = (p->queries - done) / (tiles - t);
       query *q = &b->queries[p->first + done];
       for (int d = 0; d < kv->head_size; d += PANEL, ahead.next += ahead.step * p->tokens) {
-        query_products[rows](q->segment + STATE_HEADER + d, true, q->scores + p->column, values + d, kv->head_size, p->tokens, ahead);
+        products[rows](q->segment + STATE_HEADER + d, true, q->scores + p->column, values + d * bytes, kv->head_size, p->tokens, ahead);
       }
     }
   }
@@ -176,9 +183,9 @@ INLINE float *head_of(const attend_job *job, buffer rows, int kv_head, int n) {
   return row_of(rows, n / per_row) + (kv_head * per_row + n % per_row) * job->kv.head_size;
 }
 
-INLINE void write_result(float *out, const float *state, int head_size) {
-  float scale = 1 / state[STATE_TOTAL];
-  for (int d = 0; d < head_size; d += LANES) v_store_first(out + d, head_size - d, v_load(state + STATE_HEADER + d) * scale);
+INLINE void write_result(const attend_job *job, int kv_head, int n, const float *state) {
+  float *out = head_of(job, job->out, kv_head, n), scale = job->value_scale / state[STATE_TOTAL];
+  for (int d = 0, size = job->kv.head_size; d < size; d += LANES) v_store_first(out + d, size - d, v_load(state + STATE_HEADER + d) * scale);
 }
 
 static void load_block(block *b, const attend_job *job, query_block source, int head) {
@@ -221,7 +228,7 @@ static void attend_task(const void *argument, int task, int thread) {
     attend_segment(b, &job->kv, segment);
     for (int i = 0; i < b->count; i++) fold(b->queries[i].folded, b->queries[i].segment, size);
   }
-  for (int i = 0; i < b->count; i++) write_result(head_of(job, job->out, head, source.first + i), b->queries[i].folded, size);
+  for (int i = 0; i < b->count; i++) write_result(job, head, source.first + i, b->queries[i].folded);
 }
 
 static void merge_task(const void *argument, int task, int thread) {
@@ -232,6 +239,6 @@ static void merge_task(const void *argument, int task, int thread) {
     _Alignas(vec) float folded[STATE_SIZE];
     clear_state(folded, size);
     for (int split = 0; split < job->splits; split++) fold(folded, saved_state(job, head, split, source.first + i), size);
-    write_result(head_of(job, job->out, head, source.first + i), folded, size);
+    write_result(job, head, source.first + i, folded);
   }
 }

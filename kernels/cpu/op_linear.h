@@ -11,49 +11,54 @@ typedef struct {
   chunk_scale *scales;
 } input_tile;
 
+INLINE bool is_integer(int type) { return type == TYPE_I8 || type == TYPE_U4; }
+
 INLINE input_tile tile_of(const linear_job *job, int index) {
   int first = part_start(index, job->tiles, job->in.rows), depth = job->m.depth;
   return (input_tile){
       .first = first,
       .rows = part_start(index + 1, job->tiles, job->in.rows) - first,
-      .packed = job->packed + (size_t)first * depth * (job->m.encoding == TYPE_INT8 ? 1 : sizeof(float)),
-      .scales = job->scales + (size_t)first * (depth / CHUNK),
+      .packed = job->packed + (size_t)first * depth * (is_integer(job->m.encoding) ? 1 : sizeof(float)),
+      .scales = job->scales + (size_t)first * (depth / job->m.chunk),
   };
 }
 
-// Rounds a chunk of inputs, of which n exist, to 8 bits.
-INLINE chunk_scale quantize_chunk(char *out, const float *in, int n) {
+// Rounds a chunk of inputs, of which n exist, to 8 bits, for weights that are too large by offset.
+INLINE chunk_scale quantize_chunk(char *out, const float *in, int chunk, int n, int offset) {
   vec x[CHUNK / LANES], magnitudes = {0}, sum = {0};
-  UNROLLED for (int i = 0; i < CHUNK / LANES; i++) {
+  UNROLLED for (int i = 0; i < chunk / LANES; i++) {
     x[i] = v_load_first(in + i * LANES, n - i * LANES, 0);
     magnitudes = v_max(v_abs(x[i]), magnitudes);
     sum += x[i];
   }
   float largest = v_largest(magnitudes), factor = int8_factor(largest);
   ivec total = {0};
-  UNROLLED for (int i = 0; i < CHUNK / LANES; i++) {
+  UNROLLED for (int i = 0; i < chunk / LANES; i++) {
     ivec rounded = v_round(x[i] * factor);
     v_store_bytes(out + i * LANES, rounded);
     total += rounded;
   }
   if (v_has_nan(sum)) return (chunk_scale){.scale = NAN};
-  return (chunk_scale){.scale = largest * (1.0f / 127), .correction = -128 * (int32_t)v_sum(v_from_int(total))};
+  return (chunk_scale){.scale = largest * (1.0f / 127), .correction = -offset * (int32_t)v_sum(v_from_int(total))};
 }
 
 static void pack_input_task(const void *argument, int task, int thread) {
   const linear_job *job = argument;
   input_tile tile = tile_of(job, task);
+  int size = job->m.chunk, offset = job->m.encoding == TYPE_I8 ? 128 : 1;
   for (int r = 0; r < tile.rows; r++) {
     const float *in = row_of(job->in, tile.first + r);
-    for (int n = job->in.width, chunk = r; n > 0; n -= CHUNK, in += CHUNK, chunk += tile.rows) {
+    for (int n = job->in.width, chunk = r; n > 0; n -= size, in += size, chunk += tile.rows) {
       fetch_range(in + job->in.stride, CHUNK * sizeof *in);
-      if (job->m.encoding != TYPE_INT8) {
+      if (!is_integer(job->m.encoding)) {
         float *out = (float *)tile.packed + chunk * CHUNK;
         UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store(out + k, v_load_first(in + k, n - k, 0));
+      } else if (size == SHORT_CHUNK) {
+        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * size, in, SHORT_CHUNK, SHORT_CHUNK, offset);
       } else if (n >= CHUNK) {  // its own case, so that it compiles without masks
-        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * CHUNK, in, CHUNK);
+        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * size, in, CHUNK, CHUNK, offset);
       } else {
-        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * CHUNK, in, n);
+        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * size, in, CHUNK, n, offset);
       }
     }
   }
@@ -73,44 +78,66 @@ INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel
 }
 
 // Sums stay integers for a chunk, and are then scaled into out.
-INLINE void int8_product(vec *out, int rows, int panels, input_tile tile, const char *panel, int depth, stream ahead) {
+INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
+                            int chunk, stream ahead) {
+  size_t depth = m->depth, panel_bytes = m->panel_bytes, within_group = m->group - 1;
+  const char *header = NULL;
   clear_vectors(out, panels * rows * 2);
-  for (size_t k = 0; k < (size_t)depth; k += CHUNK, tile.scales += rows) {
+  for (size_t k = 0; k < depth; k += chunk, tile.scales += rows, panel += chunk * PANEL / (type == TYPE_U4 ? 2 : 1)) {
     __asm__ volatile("" ::: "memory");  // or GCC tries to keep out in registers too, and spills it
     fetch_stream(&ahead);
+    if (type == TYPE_U4 && (k & within_group) == 0) header = panel, panel += GROUP_HEADER * PANEL;
     ivec sums[TILE_ROWS][4];
-    UNROLLED for (int r = 0; r < rows; r++) {
-      UNROLLED for (int v = 0; v < 2 * panels; v++) sums[r][v] = v_splat_int(tile.scales[r].correction);
+    UNROLLED for (int v = 0; v < 2 * panels; v++) {
+      ivec zeros = type == TYPE_U4 ? v_load_bytes(header + v / 2 * panel_bytes + 2 * PANEL + v % 2 * LANES) : v_splat_int(1);
+      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = zeros * tile.scales[r].correction;
     }
-    multiply_bytes(sums, rows, panels, tile.packed + k * rows, panel + k * PANEL, (size_t)depth * PANEL);
+    multiply_bytes(sums, rows, panels, chunk, tile.packed + k * rows, panel, panel_bytes, type);
+    vec scales[4];
+    UNROLLED for (int v = 0; v < 2 * panels; v++) {
+      scales[v] = type == TYPE_U4 ? v_load_f16(header + v / 2 * panel_bytes + v % 2 * 2 * LANES) : v_splat(1);
+    }
     UNROLLED for (int r = 0; r < rows; r++) {
       vec scale = v_splat(tile.scales[r].scale);
       UNROLLED for (int v = 0; v < 2 * panels; v++) {
         vec *sum = &out[(v / 2 * rows + r) * 2 + v % 2];
-        *sum = v_fma(v_from_int(sums[r][v]), scale, *sum);
+        *sum = v_fma(v_from_int(sums[r][v]), type == TYPE_U4 ? scale * scales[v] : scale, *sum);
       }
     }
   }
 }
 
 // A product leaves its sums in out as [panel][row][vector].
-typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, int depth, stream ahead);
+typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, const matrix *m, stream ahead);
 
-#define PRODUCT(name, call) \
-  static void name(vec *out, const input_tile *tile, const char *panel, int depth, stream ahead) { call; }
-#define DEFINE_PRODUCTS(rows)                                                                   \
-  PRODUCT(f32_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_F32, ahead))   \
-  PRODUCT(f16_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_F16, ahead))   \
-  PRODUCT(bf16_product_##rows, float_product(out, rows, *tile, panel, depth, TYPE_BF16, ahead)) \
-  PRODUCT(int8_product_##rows, int8_product(out, rows, 1, *tile, panel, depth, ahead))
-#define DEFINE_WIDE_PRODUCT(rows) PRODUCT(wide_product_##rows, int8_product(out, rows, 2, *tile, panel, depth, ahead))
-#define LIST_PRODUCTS(rows) [rows] = {f32_product_##rows, f16_product_##rows, bf16_product_##rows, int8_product_##rows},
-#define LIST_WIDE_PRODUCT(rows) [rows] = wide_product_##rows,
+// There is one for each encoding, and another for U4 in short chunks.
+enum { SHORT_U4 = TYPES, PRODUCT_KINDS };
+
+#define EACH_INTEGER_PRODUCT(X, rows, panels)                                                       \
+  X(TYPE_I8, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_I8, CHUNK, ahead)) \
+  X(TYPE_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead)) \
+  X(SHORT_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead))
+#define EACH_PRODUCT(X, rows)                                                              \
+  X(TYPE_F32, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F32, ahead))   \
+  X(TYPE_F16, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F16, ahead))   \
+  X(TYPE_BF16, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_BF16, ahead)) \
+  X(TYPE_F8, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F8, ahead))     \
+  EACH_INTEGER_PRODUCT(X, rows, 1)
+
+#define DEFINE_PRODUCT(kind, rows, panels, call)                                                                      \
+  static void product_##kind##_##rows##x##panels(vec *out, const input_tile *tile, const char *panel, const matrix *m, \
+                                                 stream ahead) {                                                      \
+    call;                                                                                                             \
+  }
+#define LIST_PRODUCT(kind, rows, panels, call) [panels - 1][rows][kind] = product_##kind##_##rows##x##panels,
+#define DEFINE_PRODUCTS(rows) EACH_PRODUCT(DEFINE_PRODUCT, rows)
+#define DEFINE_WIDE_PRODUCTS(rows) EACH_INTEGER_PRODUCT(DEFINE_PRODUCT, rows, 2)
+#define LIST_PRODUCTS(rows) EACH_PRODUCT(LIST_PRODUCT, rows)
+#define LIST_WIDE_PRODUCTS(rows) EACH_INTEGER_PRODUCT(LIST_PRODUCT, rows, 2)
 
 EACH_TILE_HEIGHT(DEFINE_PRODUCTS)
-EACH_WIDE_HEIGHT(DEFINE_WIDE_PRODUCT)
-static const product_fn products[TILE_ROWS + 1][4] = {EACH_TILE_HEIGHT(LIST_PRODUCTS)};
-static const product_fn wide_products[WIDE_ROWS + 1] = {EACH_WIDE_HEIGHT(LIST_WIDE_PRODUCT)};
+EACH_WIDE_HEIGHT(DEFINE_WIDE_PRODUCTS)
+static const product_fn products[2][TILE_ROWS + 1][PRODUCT_KINDS] = {EACH_TILE_HEIGHT(LIST_PRODUCTS) EACH_WIDE_HEIGHT(LIST_WIDE_PRODUCTS)};
 
 // x × sigmoid(y), which is SiLU when y is x.
 INLINE vec times_sigmoid(vec x, vec y) { return x / (1 + v_exp2(y * -LOG2_E)); }
@@ -152,13 +179,14 @@ static void linear_task(const void *argument, int task, int thread) {
   size_t bytes = job->span * m->panel_bytes;
   // A lone tile fetches just ahead of itself. Several tiles each fetch a share of the next task's weights.
   const char *upcoming = tiles > 1 ? weights + bytes : weights;
-  int fetches = m->depth / CHUNK * (m->encoding == TYPE_INT8 ? 1 : 2), step = ceil_div(bytes / fetches, tiles);
+  int fetches = m->depth / m->chunk * (is_integer(m->encoding) ? 1 : 2), step = ceil_div(bytes / fetches, tiles);
+  int kind = m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding;
   for (int i = 0; i < tiles; i++) {
     input_tile tile = tile_of(job, first + i);
-    product_fn product = job->span == 2 ? wide_products[tile.rows] : products[tile.rows][m->encoding];
+    product_fn product = products[job->span - 1][tile.rows][kind];
     fetch_outputs(job, tile, panel);
     vec sums[2 * TILE_ROWS];
-    product(sums, &tile, weights, m->depth, stream_from(upcoming + (size_t)i * fetches * step, step));
+    product(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * fetches * step, step));
     for (int p = 0; p < job->span; p++) finish_tile(job, sums + p * 2 * tile.rows, tile, panel + p);
   }
 }

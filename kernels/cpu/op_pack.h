@@ -1,8 +1,6 @@
 // Moving rows into a matrix's panels at load, and back out of them for an embedding.
 #pragma once
 
-INLINE size_t type_size(int type) { return type == TYPE_F32 ? 4 : type == TYPE_INT8 ? 1 : 2; }
-
 // Widens the first n numbers at p, and fills the other lanes with zeros.
 INLINE vec load_stored(const char *p, int n, int type) {
   char padded[sizeof(vec)];
@@ -18,18 +16,18 @@ INLINE vec load_stored(const char *p, int n, int type) {
   return (vec)(__builtin_convertvector(h, uvec) << 16);
 }
 
-// Where an output's first weight lies. Later ones follow at a stride of one row of the panel.
+// Where an output's first weight lies, except in U4. Later ones follow at a stride of one row of the panel.
 INLINE char *column_start(const matrix *m, int column) {
   int place = column % PANEL;
   if (m->encoding == TYPE_BF16) place = place % LANES * 2 + place / LANES;
-  return m->panels + column / PANEL * m->panel_bytes + place * (m->encoding == TYPE_INT8 ? 4 : type_size(m->encoding));
+  return m->panels + column / PANEL * m->panel_bytes + place * (m->encoding == TYPE_I8 ? 4 : type_size(m->encoding));
 }
 
 // The factor that takes a largest magnitude to 127. Zeros and subnormals become zeros.
 INLINE float int8_factor(float largest) { return largest > 0x1p-120f ? 127 / largest : 0; }
 
-// Returns the row's scale.
-INLINE float pack_int8_row(char *column, const char *row, int n, int type) {
+// The functions that pack a row return its scale.
+INLINE float round_to_i8(char *column, const char *row, int n, int type) {
   vec magnitudes = {0}, not_finite = {0};
   for (int k = 0; k < n; k += LANES) {
     vec x = load_stored(row + k * type_size(type), n - k, type);
@@ -45,6 +43,83 @@ INLINE float pack_int8_row(char *column, const char *row, int n, int type) {
   return largest / 127 + v_sum(not_finite);  // a NaN weight must not turn into a plausible number
 }
 
+INLINE float float_at(const char *p, int i) {
+  float x;
+  memcpy(&x, p + i * sizeof x, sizeof x);
+  return x;
+}
+
+// Codes come padded to a multiple of four bytes, and the inputs that the padding meets are zeros.
+INLINE float pack_i8(char *column, const char *row, const char *codes, size_t n) {
+  for (size_t k = 0; k < n; k += 4) {
+    uint32_t four;
+    memcpy(&four, codes + k, 4);
+    four ^= 0x80808080;
+    memcpy(column + k * PANEL, &four, 4);
+  }
+  return float_at(row, 0);
+}
+
+// Puts eight codes in the order 0 4 1 5 2 6 3 7, by swapping the middle bytes and then the middle codes of each half.
+INLINE uint32_t interleave_codes(uint32_t x) {
+  x = (x & 0xff0000ff) | (x & 0x0000ff00) << 8 | (x >> 8 & 0x0000ff00);
+  return (x & 0xf00ff00f) | (x & 0x00f000f0) << 4 | (x >> 4 & 0x00f000f0);
+}
+
+// The row's scale is the power of two that takes its groups' scales to the top of half precision's
+// range. An F16 or BF16 scale then stays exact, unless another in its row is 2^28 times as large.
+INLINE float pack_u4(const matrix *m, int column, const char *row, const char *codes) {
+  int groups = m->inputs / m->group, place = column % PANEL, exponent;
+  float largest = 0x1p-100f, not_finite = 0;
+  for (int g = 0; g < groups; g++) {
+    float scale = float_at(row, 2 * g);
+    largest = larger(fabsf(scale), largest), not_finite += scale - scale;
+  }
+  frexpf(largest, &exponent);
+  float factor = ldexpf(1, 15 - exponent);
+  char *to = m->panels + column / PANEL * m->panel_bytes;
+  for (int g = 0; g < groups; g++) {
+    uint16_t halves[LANES];
+    v_store_f16(halves, v_splat(float_at(row, 2 * g) * factor));
+    memcpy(to + place * sizeof *halves, halves, sizeof *halves);
+    to[PANEL * sizeof *halves + place] = (char)float_at(row, 2 * g + 1);
+    to += GROUP_HEADER * PANEL;
+    for (int k = 0; k < m->group; k += 8, codes += 4, to += 4 * PANEL) {
+      uint32_t eight;
+      memcpy(&eight, codes, 4);
+      eight = interleave_codes(eight);
+      memcpy(to + 4 * place, &eight, 4);
+    }
+  }
+  return 1 / factor + not_finite;
+}
+
+INLINE void spread(char *column, const char *numbers, size_t n, size_t size) {
+  for (size_t k = 0; k < n; k++) memcpy(column + k * PANEL * size, numbers + k * size, size);
+}
+
+INLINE float pack_row(const pack_job *job, int column, const char *row) {
+  const matrix *m = &job->m;
+  const char *numbers = row + job->scale_bytes;
+  char *to = column_start(m, column);
+  switch (m->encoding) {
+    case TYPE_I8:
+      if (job->source_type == TYPE_I8) return pack_i8(to, row, numbers, m->inputs);
+      return round_to_i8(to, row, m->inputs, job->source_type);
+    case TYPE_U4:
+      return pack_u4(m, column, row, numbers);
+    case TYPE_F8:
+      spread(to, numbers, m->inputs, 1);
+      return float_at(row, 0) * F8_DIVISOR;
+    case TYPE_F32:
+      spread(to, numbers, m->inputs, 4);
+      return 1;
+    default:
+      spread(to, numbers, m->inputs, 2);
+      return 1;
+  }
+}
+
 static void pack_task(const void *argument, int task, int thread) {
   const pack_job *job = argument;
   const matrix *m = &job->m;
@@ -54,25 +129,15 @@ static void pack_task(const void *argument, int task, int thread) {
       int output = column % job->gate_rows;
       column = output / LANES * PANEL + column / job->gate_rows * LANES + output % LANES;
     }
-    const char *from = job->source + (size_t)i * m->inputs * type_size(job->source_type);
-    char *to = column_start(m, column);
-    size_t inputs = m->inputs;
     m->bias[column] = job->bias ? job->bias[i] : 0;
-    m->scales[column] = 1;
-    if (m->encoding == TYPE_INT8) {
-      m->scales[column] = pack_int8_row(to, from, m->inputs, job->source_type);
-    } else if (m->encoding == TYPE_F32) {
-      for (size_t k = 0; k < inputs; k++) memcpy(to + k * PANEL * 4, from + k * 4, 4);
-    } else {
-      for (size_t k = 0; k < inputs; k++) memcpy(to + k * PANEL * 2, from + k * 2, 2);
-    }
+    m->scales[column] = pack_row(job, column, job->source + i * job->row_bytes);
   }
 }
 
 // Reads LANES of an output's weights, from input k on. The panel's padding makes that safe.
 INLINE vec unpack(const matrix *m, int column, size_t k) {
   const char *from = column_start(m, column) + k * PANEL * type_size(m->encoding);
-  if (m->encoding == TYPE_INT8) {
+  if (m->encoding == TYPE_I8) {
     ivec x = {0};
     for (int i = 0; i < LANES; i++) x[i] = (uint8_t)from[i / 4 * 4 * PANEL + i % 4] - 128;
     return v_from_int(x) * m->scales[column];

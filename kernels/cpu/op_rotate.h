@@ -3,12 +3,14 @@
 
 #include "op_norm.h"
 
-// A head's keys in a page. Its values follow.
-INLINE uint16_t *keys_of(const kv_layer *kv, int page, int head) {
-  return kv->data + page * kv->page_stride + (size_t)head * 2 * kv->page_size * kv->head_size;
-}
+// The bytes of one token's key or value, for one head.
+INLINE size_t head_bytes(const kv_layer *kv) { return (size_t)kv->head_size * type_size(kv->type); }
+INLINE size_t values_offset(const kv_layer *kv) { return kv->page_size * head_bytes(kv); }
 
-INLINE size_t values_offset(const kv_layer *kv) { return (size_t)kv->page_size * kv->head_size; }
+// A head's keys in a page. Its values follow.
+INLINE char *keys_of(const kv_layer *kv, int page, int head) {
+  return kv->data + page * kv->page_bytes + head * 2 * values_offset(kv);
+}
 
 static void normalize_and_rotate(float *head, int size, const norm *norm, const float *rotation) {
   if (norm->weight) normalize(head, head, size, norm);
@@ -22,18 +24,36 @@ static void normalize_and_rotate(float *head, int size, const norm *norm, const 
   }
 }
 
-enum { HALF_NAN = 0x7e00 };
-
 // Saturates, because one infinite key would turn its whole sequence into NaN.
 // Returns whether the head has a NaN of its own.
-static bool narrow(uint16_t out[MAX_HEAD_SIZE], const float *head, int size) {
+INLINE bool narrow(char *out, const float *head, int size, float factor, int type) {
+  float limit = type == TYPE_F8 ? 448 : 65504;
   vec sum = {0};
   for (int i = 0; i < size; i += LANES) {
-    vec x = v_min(v_splat(65504), v_max(v_splat(-65504), v_load_first(head + i, size - i, 0)));
-    v_store_f16(out + i, x);
+    vec x = v_min(v_splat(limit), v_max(v_splat(-limit), v_load_first(head + i, size - i, 0) * factor));
+    if (type == TYPE_F8) {
+      v_store_f8(out + i, x);
+    } else {
+      v_store_f16(out + 2 * i, x);
+    }
     sum += x;
   }
   return v_has_nan(sum);
+}
+
+INLINE void store_token(const rotate_job *job, int slot, int head, const float *key, const float *value, int type) {
+  const kv_layer *kv = &job->kv;
+  char *keys = keys_of(kv, slot / kv->page_size, head), narrowed[2 * MAX_HEAD_SIZE];
+  size_t offset = slot % kv->page_size, page_size = kv->page_size, size = kv->head_size, bytes = type_size(type);
+  narrow(narrowed, key, size, job->key_factor, type);
+  for (size_t d = 0; d < size; d++) memcpy(keys + (d * page_size + offset) * bytes, narrowed + d * bytes, bytes);
+  if (narrow(narrowed, value, size, job->value_factor, type)) {
+    // Rows that don't see a token still multiply its value by zero. A NaN key reaches only those that do.
+    uint16_t nan = type == TYPE_F8 ? F8_NAN : F16_NAN;
+    memset(narrowed, 0, sizeof narrowed);
+    memcpy(keys + offset * bytes, &nan, bytes);
+  }
+  memcpy(keys + values_offset(kv) + offset * head_bytes(kv), narrowed, head_bytes(kv));
 }
 
 static void rotate_store_task(const void *argument, int task, int thread) {
@@ -49,16 +69,10 @@ static void rotate_store_task(const void *argument, int task, int thread) {
     }
     float *key = heads + (kv->heads + head) * size, *value = key + kv->kv_heads * size;
     normalize_and_rotate(key, size, &job->key_norm, rotation);
-
-    uint16_t *keys = keys_of(kv, job->slots[row] / kv->page_size, head), halves[MAX_HEAD_SIZE];
-    size_t offset = job->slots[row] % kv->page_size, page_size = kv->page_size;
-    narrow(halves, key, size);
-    for (int d = 0; d < size; d++) keys[d * page_size + offset] = halves[d];
-    if (narrow(halves, value, size)) {
-      // Rows that don't see a token still multiply its value by zero. A NaN key reaches only those that do.
-      memset(halves, 0, sizeof halves);
-      keys[offset] = HALF_NAN;
+    if (kv->type == TYPE_F8) {
+      store_token(job, job->slots[row], head, key, value, TYPE_F8);
+    } else {
+      store_token(job, job->slots[row], head, key, value, TYPE_F16);
     }
-    memcpy(keys + values_offset(kv) + offset * size, halves, size * sizeof *halves);
   }
 }

@@ -17,8 +17,9 @@ type runner struct {
 	host.Step
 	backend *backend
 
-	pages      []uint16 // [page][layer][KV head], in half precision
-	pageStride int
+	pages     []byte // [page][layer][KV head]
+	pageBytes int
+	cacheType kernels.DType
 
 	attention attentionPlan
 	sampling  samplingPlan
@@ -33,14 +34,22 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 	if spec.Pages > math.MaxInt32/spec.PageSize {
 		return nil, fmt.Errorf("%d pages of %d tokens are more than 2^31 tokens: ask for fewer", spec.Pages, spec.PageSize)
 	}
+	r := &runner{Step: host.Step{Spec: spec}, backend: b, cacheType: kernels.F16}
+	if spec.FP8Cache {
+		r.cacheType = kernels.F8
+	}
 	// An odd number of heads, so that one head's pages spread over the cache's sets.
-	stride := (spec.Layers*spec.KVHeads | 1) * 2 * spec.PageSize * spec.HeadSize
-	memory, err := b.working.allocate(2 * spec.Pages * stride)
+	r.pageBytes = (spec.Layers*spec.KVHeads | 1) * r.headBytes()
+	pages, err := b.working.allocate(spec.Pages * r.pageBytes)
 	if err != nil {
 		return nil, fmt.Errorf("allocating %d KV pages: %w", spec.Pages, err)
 	}
-	return &runner{Step: host.Step{Spec: spec}, backend: b, pages: view[uint16](memory), pageStride: stride}, nil
+	r.pages = pages
+	return r, nil
 }
+
+// headBytes is the size of one head's keys and values in a page.
+func (r *runner) headBytes() int { return 2 * r.Spec.PageSize * r.Spec.HeadSize * r.cacheType.Size() }
 
 func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	if err := r.Begin(batch); err != nil {
@@ -55,7 +64,7 @@ func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	return r.err
 }
 
-func (r *runner) page(id int32) []uint16 { return r.pages[int(id)*r.pageStride:][:r.pageStride] }
+func (r *runner) page(id int32) []byte { return r.pages[int(id)*r.pageBytes:][:r.pageBytes] }
 
 // takeScratch reports false, and fails the step, if there is no memory.
 func (r *runner) takeScratch(size int) ([]byte, bool) {

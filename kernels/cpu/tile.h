@@ -15,6 +15,8 @@ INLINE void multiply_floats(vec sums[][2], int rows, const float *left, size_t l
     } else if (type == TYPE_F16) {
       first = v_load_f16(right);
       second = v_load_f16(right + sizeof(vec) / 2);
+    } else if (type == TYPE_F8) {
+      v_load_f8(right, &first, &second);
     } else {
       uvec pairs = (uvec)v_load(right);
       first = (vec)(pairs << 16);
@@ -29,16 +31,22 @@ INLINE void multiply_floats(vec sums[][2], int rows, const float *left, size_t l
   }
 }
 
-// Adds left[rows][CHUNK] × right[CHUNK][PANEL] to sums, for one panel or two at a time.
-INLINE void multiply_bytes(ivec sums[][4], int rows, int panels, const char *left, const char *right, size_t panel_bytes) {
-  UNROLLED for (int k = 0; k < CHUNK; k += 4) {
+// Adds left[rows][chunk] × right[chunk][PANEL] to sums, for one panel or two at a time, of I8 or U4.
+INLINE void multiply_bytes(ivec sums[][4], int rows, int panels, int chunk, const char *left, const char *right,
+                           size_t panel_bytes, int type) {
+  UNROLLED for (int k = 0; k < chunk; k += 4) {
     ivec weights[4];
     UNROLLED for (int v = 0; v < 2 * panels; v++) {
-      weights[v] = (ivec)v_load(right + v / 2 * panel_bytes + k * PANEL + v % 2 * sizeof(vec));
+      const char *column = right + v / 2 * panel_bytes + v % 2 * sizeof(vec);
+      if (type == TYPE_I8) {
+        weights[v] = (ivec)v_load(column + k * PANEL);
+      } else {
+        weights[v] = (ivec)((uvec)v_load(column + k / 8 * 4 * PANEL) >> k % 8 & 0x0f0f0f0f);
+      }
     }
     UNROLLED for (int r = 0; r < rows; r++) {
       int32_t four;
-      memcpy(&four, left + r * CHUNK + k, sizeof four);
+      memcpy(&four, left + r * chunk + k, sizeof four);
       ivec x = v_splat_int(four);
       UNROLLED for (int v = 0; v < 2 * panels; v++) sums[r][v] = v_dot_bytes(sums[r][v], weights[v], x);
     }

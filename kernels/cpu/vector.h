@@ -10,6 +10,7 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 
 enum { PANEL = 2 * LANES, CACHE_LINE = 64 };
+enum { F16_NAN = 0x7e00, F8_NAN = 0x7f };
 
 #define LOG2_E 1.44269504f
 // Smaller powers of two are zero, which keeps slow subnormal numbers out of later products.
@@ -21,6 +22,10 @@ INLINE void v_store_first(float *p, int n, vec x);
 INLINE vec v_load_f16(const void *p);
 // x is within half precision's range, or NaN.
 INLINE void v_store_f16(void *p, vec x);
+// Widens a panel of E4M3 numbers, divided by F8_DIVISOR. Only F8_NAN is taken as NaN.
+INLINE void v_load_f8(const void *p, vec *first, vec *second);
+// Widens unsigned bytes.
+INLINE ivec v_load_bytes(const void *p);
 // To the nearest integer, ties to even.
 INLINE ivec v_round(vec x);
 // Stores each lane's low byte.
@@ -44,6 +49,8 @@ INLINE float larger(float a, float b) { return a > b ? a : b; }
 // Where part i starts when total things are cut into near equal parts.
 INLINE int part_start(int i, int parts, int total) { return (int)((int64_t)i * total / parts); }
 INLINE float *row_of(buffer b, int row) { return b.data + row * b.stride; }
+// For all types but U4.
+INLINE size_t type_size(int type) { return type == TYPE_F32 ? 4 : type == TYPE_F16 || type == TYPE_BF16 ? 2 : 1; }
 
 INLINE vec v_splat(float x) { return x - (vec){0}; }
 INLINE ivec v_splat_int(int32_t x) { return x + (ivec){0}; }
@@ -59,6 +66,16 @@ INLINE vec v_load(const void *p) {
 }
 
 INLINE void v_store(void *p, vec x) { memcpy(p, &x, sizeof x); }
+
+// Rounds to E4M3, ties to even. x is within its range, or NaN.
+INLINE void v_store_f8(void *p, vec x) {
+  vec magnitude = v_abs(x);
+  uvec bits = (uvec)magnitude;
+  uvec normal = (bits - (120u << 23) + 0x7ffff + (bits >> 20 & 1)) >> 20;
+  // Adding 2^14 rounds to multiples of 2^-9, which is what a subnormal holds.
+  vec code = v_select(magnitude < 0x1p-6f, magnitude + 0x1p14f, (vec)normal);
+  v_store_bytes(p, (ivec)v_select(x != x, (vec)v_splat_int(F8_NAN), (vec)((uvec)code | ((uvec)x >> 24 & 0x80))));
+}
 
 // Volatile, or the compiler would make it a string instruction, which is slow to start.
 INLINE void clear_vectors(void *aligned, int count) {
