@@ -3,33 +3,60 @@ package cpu
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/floats"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// randomTensor repeats a short run of normal numbers, which is as good as any for timing.
-func randomTensor(rows, cols int) kernels.Tensor {
-	random, values := rand.New(rand.NewPCG(1, 2)), make([]float32, 65521)
-	for i := range values {
-		values[i] = float32(random.NormFloat64())
+// weightType is how a matrix is stored.
+type weightType struct {
+	dtype kernels.DType
+	group int
+}
+
+var (
+	bf16        = weightType{dtype: kernels.BF16}
+	weightTypes = []weightType{bf16, {kernels.I8, 0}, {kernels.F8, 0}, {kernels.U4, 128}, {kernels.U4, 64}, {kernels.U4, 32}}
+)
+
+func (w weightType) String() string {
+	if w.group > 0 {
+		return fmt.Sprintf("%vby%d", w.dtype, w.group)
 	}
-	stored := make([]byte, 2*len(values))
-	floats.Encode(stored, values, kernels.BF16)
-	return kernels.Tensor{DType: kernels.BF16, Rows: rows, Cols: cols, Read: func(dst []byte, _ int) error {
-		for len(dst) > 0 {
-			dst = dst[copy(dst, stored):]
+	return w.dtype.String()
+}
+
+// random repeats a few rows of random numbers.
+func (w weightType) random(rows, cols int) kernels.MatrixSpec {
+	const distinct = 13
+	t := kernels.Tensor{DType: w.dtype, Rows: rows, Cols: cols, Group: w.group}
+	random, stored := rand.New(rand.NewPCG(1, 2)), make([]byte, distinct*t.RowBytes())
+	for row := range slices.Chunk(stored, t.RowBytes()) {
+		floats.Encode(row, slices.Repeat([]float32{0.01, 8}, cols)[:t.ScaleBytes()/4], kernels.F32)
+		for number := range slices.Chunk(row[t.ScaleBytes():], max(w.dtype.Size(), 1)) {
+			if x := float32(random.NormFloat64()); w == bf16 {
+				floats.Encode(number, []float32{x}, w.dtype)
+			} else {
+				number[0] = floats.ToF8(100 * x) // a valid code in every type
+			}
+		}
+	}
+	t.Read = func(dst []byte, first int) error {
+		for from := first % distinct * t.RowBytes(); len(dst) > 0; from = 0 {
+			dst = dst[copy(dst, stored[from:]):]
 		}
 		return nil
-	}}
+	}
+	return kernels.MatrixSpec{Parts: []kernels.Tensor{t}, Format: w.dtype.Format()}
 }
 
 // timeStep fills a buffer with a random row for each token, and then times forward on it.
 func timeStep(b *testing.B, backend kernels.Backend, runner kernels.Runner, batch *kernels.Batch, width int, forward func(kernels.Ops, kernels.Buffer)) {
 	rows := len(batch.Tokens)
 	in := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
-	table := must(backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{randomTensor(rows, width)}}))
+	table := must(backend.LoadMatrix(bf16.random(rows, width)))
 	for i := range batch.Tokens {
 		batch.Tokens[i] = int32(i)
 	}
@@ -58,12 +85,15 @@ func plainStep(backend kernels.Backend, rows int) (kernels.Runner, *kernels.Batc
 }
 
 func BenchmarkLinear(b *testing.B) {
-	for format, name := range []string{kernels.AsStored: "bf16", kernels.Int8: "int8"} {
+	for _, weights := range weightTypes {
 		for _, shape := range [][2]int{{576, 3072}, {1536, 576}, {2048, 16384}, {8192, 2048}} {
 			for _, rows := range []int{1, 7, 512} {
-				b.Run(fmt.Sprintf("%s/%dto%d/%drows", name, shape[0], shape[1], rows), func(b *testing.B) {
+				if shape[0]%max(weights.group, 1) != 0 {
+					continue
+				}
+				b.Run(fmt.Sprintf("%v/%dto%d/%drows", weights, shape[0], shape[1], rows), func(b *testing.B) {
 					backend := open(b, instructionSets()[0], 0)
-					spec := kernels.MatrixSpec{Parts: []kernels.Tensor{randomTensor(shape[1], shape[0])}, Format: kernels.Format(format)}
+					spec := weights.random(shape[1], shape[0])
 					// Enough matrices that they come from memory, as a model's do.
 					var matrices []kernels.Matrix
 					bytes := 0
@@ -91,9 +121,11 @@ func BenchmarkAttention(b *testing.B) {
 		{Layers: 120, Heads: 9, KVHeads: 3, HeadSize: 64},
 		{Layers: 48, Heads: 32, KVHeads: 8, HeadSize: 64},
 		{Layers: 24, Heads: 32, KVHeads: 8, HeadSize: 128},
+		{Layers: 48, Heads: 32, KVHeads: 8, HeadSize: 64, FP8Cache: true},
+		{Layers: 24, Heads: 32, KVHeads: 8, HeadSize: 128, FP8Cache: true},
 	} {
 		for _, c := range []struct{ branches, rows int }{{1, 1}, {7, 1}, {1, 512}} {
-			b.Run(fmt.Sprintf("%dx%d/%dbranches/%drows", spec.Heads, spec.HeadSize, c.branches, c.rows), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%dx%d/fp8=%t/%dbranches/%drows", spec.Heads, spec.HeadSize, spec.FP8Cache, c.branches, c.rows), func(b *testing.B) {
 				backend, rows := open(b, instructionSets()[0], 0), c.branches*c.rows
 				spec.PageSize, spec.Pages, spec.MaxRows = pageSize, shared+tail*c.branches, rows
 				runner := must(backend.NewRunner(spec))

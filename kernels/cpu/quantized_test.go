@@ -1,0 +1,97 @@
+package cpu
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// multiply gives the product of each row of inputs, in batches of the given height.
+func multiply(backend kernels.Backend, inputs, weights kernels.MatrixSpec, height int) []float32 {
+	rows := inputs.Rows()
+	table, matrix := must(backend.LoadMatrix(inputs)), must(backend.LoadMatrix(weights))
+	in := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: inputs.Parts[0].Cols}))
+	out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: weights.Rows(), Precise: true}))
+	runner, batch := plainStep(backend, rows)
+	for i := range batch.Tokens {
+		batch.Tokens[i] = int32(i)
+	}
+	must(0, runner.Submit(batch, func(ops kernels.Ops) {
+		ops.Embed(in, table, nil)
+		for from := 0; from < rows; from += height {
+			to := min(from+height, rows)
+			ops.Linear(out.Slice(from, to), in.Slice(from, to), matrix)
+		}
+		ops.Export(out)
+	}))
+	return must(runner.Collect()).Values
+}
+
+func TestProductsDoNotDependOnBatchingOrThreads(t *testing.T) {
+	const rows, width, outputs = 31, 384, 100
+	for _, set := range instructionSets() {
+		for _, w := range weightTypes {
+			inputs, weights := bf16.random(rows, width), w.random(outputs, width)
+			want := multiply(open(t, set, 1), inputs, weights, 1)
+			for _, height := range []int{3, 7, 14, rows} {
+				if !slices.Equal(multiply(open(t, set, 3), inputs, weights, height), want) {
+					t.Errorf("%s, %v: batches of %d differ from single rows", nameOf(set), w, height)
+				}
+			}
+		}
+	}
+}
+
+// The identity matrix reads the weights back. Each group has one scale, and codes that are one above its zero point.
+func TestGroupScalesSurvive(t *testing.T) {
+	const group = 32
+	scales := []float32{floats.FromF16(0x0011), 0x1.fep-21, -0x1.ffcp-7, 0, 0x1.404p3, -0x1.fep3}
+	width := group * len(scales)
+	row := kernels.Tensor{DType: kernels.U4, Rows: 1, Cols: width, Group: group}
+	identity := kernels.Tensor{DType: kernels.F32, Rows: width, Cols: width, Read: func(dst []byte, first int) error {
+		values := make([]float32, width*width)
+		for i := range width {
+			values[i*width+i] = 1
+		}
+		floats.Encode(dst, values[first*width:][:len(dst)/4], kernels.F32)
+		return nil
+	}}
+	row.Read = func(dst []byte, _ int) error {
+		for i, scale := range scales {
+			floats.Encode(dst[8*i:], []float32{scale, 8}, kernels.F32)
+		}
+		copy(dst[row.ScaleBytes():], slices.Repeat([]byte{0x99}, width/2))
+		return nil
+	}
+	inputs, weights := kernels.MatrixSpec{Parts: []kernels.Tensor{identity}}, kernels.MatrixSpec{Parts: []kernels.Tensor{row}, Format: kernels.Int4}
+	for _, set := range instructionSets() {
+		for i, got := range multiply(open(t, set, 1), inputs, weights, width) {
+			if want := float64(scales[i/group]); !(math.Abs(float64(got)-want) <= 1e-6*math.Abs(want)) {
+				t.Fatalf("%s: a scale of %g became %g", nameOf(set), want, got)
+			}
+		}
+	}
+}
+
+func TestCodesStaySmallInMemory(t *testing.T) {
+	const rows, cols = 128, 2048
+	for _, set := range instructionSets() {
+		b := open(t, set, 1)
+		for _, w := range weightTypes {
+			limit := float64(w.dtype.Bits()) + 0.05
+			if w.group > 0 {
+				limit += 24 / float64(w.group)
+			}
+			if bits := float64(8*must(b.LoadMatrix(w.random(rows, cols))).Bytes()) / (rows * cols); bits > limit {
+				t.Errorf("%s: %v takes %.2f bits a weight", nameOf(set), w, bits)
+			}
+		}
+		spec := kernels.RunnerSpec{Layers: 3, KVHeads: 1, Heads: 1, HeadSize: 64, PageSize: 32, Pages: 5, MaxRows: 1, FP8Cache: true}
+		if got, want := len(must(b.NewRunner(spec)).(*runner).pages), spec.Pages*int(spec.PageBytes()); got != want {
+			t.Errorf("%s: the FP8 cache takes %d bytes, want %d", nameOf(set), got, want)
+		}
+	}
+}
