@@ -48,7 +48,7 @@ func TestStagesEndAndSayWhy(t *testing.T) {
 	}
 	hung := attempt("sleep 3600 & wait", 50*time.Millisecond)
 	wantText(t, hung.Status+hung.Reason, statusFailed, "ran past its limit", "--stages shell")
-	failed := attempt("echo the cause >&2; exit 1", time.Hour)
+	failed := attempt("echo the cause >&2; echo goroutine 1; seq 20; exit 2", time.Hour)
 	wantText(t, failed.Status+failed.Reason, statusFailed, "the cause")
 
 	if got := timeShare(time.Minute, []stage{{weight: 1}, {weight: 3}}); got != 15*time.Second {

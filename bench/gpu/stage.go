@@ -98,12 +98,14 @@ func execute(command *exec.Cmd, log *os.File) error {
 	return nil
 }
 
+// lastLines leaves out a stack trace, which would hide the message before it.
 func lastLines(log *os.File) string {
 	const most = 6
-	text, _ := os.ReadFile(log.Name()) // the failure matters more than its details
-	lines := slices.Collect(strings.Lines(string(text)))
+	content, _ := os.ReadFile(log.Name()) // the failure matters more than its details
+	text, _, _ := strings.Cut(string(content), "\ngoroutine ")
+	lines := slices.Collect(strings.Lines(text))
 	if len(lines) <= most {
-		return string(text)
+		return text
 	}
 	return strings.Join(lines[len(lines)-most:], "") + "(the rest is in " + filepath.Base(log.Name()) + ")"
 }

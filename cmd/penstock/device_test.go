@@ -16,5 +16,5 @@ func TestBuildWithoutCUDA(t *testing.T) {
 	wantFailure(t, penstock(t, append(generate, "--device=cuda:0")...), why, "CUDA=1", "--device cpu")
 
 	wantText(t, mustRun(t, penstock(t, "doctor", "--device=auto")).stdout, "cpu: ", why)
-	wantFailure(t, penstock(t, "doctor", "--device=cuda"), why)
+	wantText(t, wantFailure(t, penstock(t, "doctor", "--device=cuda"), why), "cpu: ")
 }
