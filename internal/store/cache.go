@@ -15,7 +15,7 @@ import (
 
 const repoPrefix = "models--"
 
-// repoCache is one repository's part of the cache:
+// repoCache is one repository's part of the cache. A bucket's prefix has the same layout:
 //
 //	models--org--name/blobs/ETAG               a file's content
 //	models--org--name/snapshots/COMMIT/FILE    a link to its blob
@@ -23,8 +23,9 @@ const repoPrefix = "models--"
 //	.locks/models--org--name/ETAG.lock         held by whoever downloads the blob
 type repoCache struct{ dir, lockDir string }
 
-func newRepoCache(cacheDir, repo string) repoCache {
-	folder := repoPrefix + strings.ReplaceAll(repo, "/", "--")
+func repoFolder(repo string) string { return repoPrefix + strings.ReplaceAll(repo, "/", "--") }
+
+func newRepoCache(cacheDir, folder string) repoCache {
 	return repoCache{dir: filepath.Join(cacheDir, folder), lockDir: filepath.Join(cacheDir, ".locks", folder)}
 }
 

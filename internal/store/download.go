@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"crypto/md5"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
@@ -9,7 +10,6 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,19 +17,19 @@ import (
 
 // download writes a blob, whose lock the caller holds. The blob appears only once it is whole and
 // verified; until then its bytes wait in a file that a later run resumes.
-func (f *fetcher) download(ctx context.Context, file remoteFile) error {
+func (f *fetcher) download(ctx context.Context, from source, file remoteFile) error {
 	blob := f.cache.blob(file.etag)
 	part, err := openPartial(ctx, blob+".incomplete", file)
 	if err != nil {
 		return err
 	}
 	defer part.out.Close()
-	bar := f.progress.start(file.name, part.written, file.size)
+	bar := f.progress.start("downloading", file.name, part.written, file.size)
 	defer bar.stop()
 
 	furthest := part.written
-	err = retry(ctx, f.hub.retryWait, func() (bool, error) {
-		if err := f.transfer(ctx, part, bar); err != nil {
+	err = retry(ctx, f.retryWait, func() (bool, error) {
+		if err := f.transfer(ctx, from, part, bar); err != nil {
 			advanced := part.written > furthest
 			furthest = max(furthest, part.written)
 			return advanced, err
@@ -37,8 +37,7 @@ func (f *fetcher) download(ctx context.Context, file remoteFile) error {
 		if part.verified() {
 			return true, nil
 		}
-		mismatch := fmt.Errorf("%s does not match its checksum; something on the way is altering it, "+
-			"so check HF_ENDPOINT and any proxy", file.name)
+		mismatch := fmt.Errorf("%s does not match its checksum; %s", file.name, file.mismatchRemedy)
 		if err := part.restart(); err != nil {
 			return false, err
 		}
@@ -54,34 +53,37 @@ func (f *fetcher) download(ctx context.Context, file remoteFile) error {
 }
 
 // transfer appends the rest of the file, or as much as one connection gives.
-func (f *fetcher) transfer(ctx context.Context, part *partial, bar meter) error {
+func (f *fetcher) transfer(ctx context.Context, from source, part *partial, bar meter) error {
 	file := part.file
 	if part.written == file.size {
 		return nil
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(f.hub.stallTimeout, func() { cancel(context.DeadlineExceeded) })
+	stall := time.AfterFunc(f.stallTimeout, func() { cancel(context.DeadlineExceeded) })
 	defer stall.Stop()
 
-	response, err := f.hub.request(ctx, http.MethodGet, f.hub.filePath(file.commit, file.name), part.written)
+	body, resumed, err := from.open(ctx, file, part.written)
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusPartialContent {
+	defer body.Close()
+	if !resumed {
 		if err := part.restart(); err != nil {
 			return err
 		}
 	}
 	buffer := make([]byte, 256<<10)
 	for part.written < file.size {
-		stall.Reset(f.hub.stallTimeout)
-		n, readErr := response.Body.Read(buffer[:min(int64(len(buffer)), file.size-part.written)])
+		stall.Reset(f.stallTimeout)
+		n, readErr := body.Read(buffer[:min(int64(len(buffer)), file.size-part.written)])
 		if err := part.append(buffer[:n]); err != nil {
 			return err
 		}
 		bar.set(part.written)
+		if _, refused := errors.AsType[refusal](readErr); refused {
+			return readErr
+		}
 		if readErr != nil && part.written < file.size {
 			return transientError{fmt.Errorf("the download of %s broke off after %s of %s (%w); run again to resume it",
 				file.name, megabytes(part.written), megabytes(file.size), readErr)}
@@ -154,10 +156,12 @@ func (p *partial) verified() bool {
 	return p.digest == nil || hex.EncodeToString(p.digest.Sum(nil)) == p.file.etag
 }
 
-// newDigest knows the hub's two kinds of ETag: a large file's SHA-256, and a small one's Git id.
+// newDigest knows three kinds of ETag: a SHA-256, the Git id of a small hub file, and an object's MD5.
 func newDigest(file remoteFile) hash.Hash {
 	sum, err := hex.DecodeString(file.etag)
 	switch {
+	case file.etagIsMD5:
+		return md5.New()
 	case err == nil && len(sum) == sha256.Size:
 		return sha256.New()
 	case err == nil && len(sum) == sha1.Size:

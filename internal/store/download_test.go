@@ -63,7 +63,7 @@ func TestLeftoversAreVerified(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := newTestHub(t)
 			weights := h.files[weightsFile]
-			path := newRepoCache(h.cache, h.repo).blob(fmt.Sprintf("%x.incomplete", sha256.Sum256(weights)))
+			path := newRepoCache(h.cache, repoFolder(h.repo)).blob(fmt.Sprintf("%x.incomplete", sha256.Sum256(weights)))
 			if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, leftover(weights), 0o666)); err != nil {
 				t.Fatal(err)
 			}
@@ -104,7 +104,7 @@ func TestAlteredContentIsRefused(t *testing.T) {
 			}
 			_, err := fetch(t, "org/name", Options{})
 			wantError(t, err, file+" does not match its checksum")
-			if exists(filepath.Join(newRepoCache(h.cache, h.repo).snapshot(h.commit), file)) {
+			if exists(filepath.Join(newRepoCache(h.cache, repoFolder(h.repo)).snapshot(h.commit), file)) {
 				t.Error("the altered file was published")
 			}
 		})
@@ -121,7 +121,7 @@ func TestStallIsRetried(t *testing.T) {
 		return attempt == 0
 	})
 	f := newImpatient(t, "org/name", Options{})
-	f.hub.stallTimeout = 500 * time.Millisecond
+	f.stallTimeout = 500 * time.Millisecond
 	got, err := f.resolve(t.Context())
 	if err != nil {
 		t.Fatal(err)

@@ -3,99 +3,76 @@ package store
 import (
 	"context"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
 
 const parallelFiles = 4
 
-// fetcher brings one revision of one repository into the cache.
+// source is where files come from: the hub, or a bucket. Each method makes one attempt.
+type source interface {
+	describe(ctx context.Context, commit, name string) (remoteFile, error)
+	// open reads from offset on, or from the start if the server cannot resume.
+	open(ctx context.Context, file remoteFile, offset int64) (body io.ReadCloser, resumed bool, err error)
+}
+
+// remoteFile is what a source says about a file before it is downloaded.
+type remoteFile struct {
+	name, path     string
+	size           int64
+	etag           string // names the content in the cache, and is its checksum if it can be
+	etagIsMD5      bool
+	mismatchRemedy string
+}
+
+// snapshot is one unchanging state of a model at its source.
+type snapshot struct {
+	source
+	revision, commit string
+	has              func(file string) bool
+	extras           []string // files to fetch with the weights, needed or not
+	place, remedy    string   // for saying that a file is missing
+}
+
+// fetcher brings snapshots into the cache.
 type fetcher struct {
-	hub      *hub
-	cache    repoCache
-	options  Options
-	progress *progress
+	cache                   repoCache
+	options                 Options
+	progress                *progress
+	stallTimeout, retryWait time.Duration
 }
 
-func newFetcher(name hubName, s settings, o Options) *fetcher {
-	return &fetcher{
-		hub:      newHub(name, s),
-		cache:    newRepoCache(s.cacheDir, name.repo),
-		options:  o,
-		progress: newProgress(o.Progress),
-	}
+func newFetcher(cache repoCache, s settings, o Options) fetcher {
+	return fetcher{cache: cache, options: o, progress: newProgress(o.Progress), stallTimeout: s.stallTimeout, retryWait: s.retryWait}
 }
 
-// resolve prefers what the hub names now, and falls back on what it named last time.
-func (f *fetcher) resolve(ctx context.Context) (Model, error) {
-	name := f.hub.name
-	known := f.cache.commit(name.revision)
-	cached := known != "" && isComplete(f.cache.snapshot(known), f.options.ConfigOnly)
-	if f.hub.offline {
-		if !cached {
-			return Model{}, fmt.Errorf("%q is not a folder here, %s holds no complete copy of it at revision %s, "+
-				"and HF_HUB_OFFLINE forbids a download; check the name, or unset HF_HUB_OFFLINE",
-				name.repo, f.hub.cacheDir, name.revision)
-		}
-		return f.model(known), nil
-	}
-
-	files, err := f.list(ctx, cached)
-	if err == nil {
-		err = explainCacheError(f.fetchSnapshot(ctx, files))
-	}
-	switch {
-	case err == nil:
-		return f.model(files.Commit), nil
-	case ctx.Err() != nil:
-		return Model{}, ctx.Err()
-	case cached:
-		f.progress.note("using the cached copy of %s, which could not be brought up to date: %v", name.repo, err)
-		return f.model(known), nil
-	}
-	return Model{}, fmt.Errorf("cannot get %s: %w", name.repo, err)
-}
-
-func (f *fetcher) model(commit string) Model {
-	return Model{Dir: f.cache.snapshot(commit), Name: f.hub.name.repo, Revision: commit}
-}
-
-// list gives the hub one short chance when the cache could stand in.
-func (f *fetcher) list(ctx context.Context, cached bool) (files listing, err error) {
-	if cached {
-		return f.hub.list(ctx, min(f.hub.cachedTimeout, f.hub.metadataTimeout))
-	}
-	err = retry(ctx, f.hub.retryWait, func() (bool, error) {
-		files, err = f.hub.list(ctx, f.hub.metadataTimeout)
-		return false, err
-	})
-	return files, err
-}
-
-func (f *fetcher) fetchSnapshot(ctx context.Context, files listing) error {
+func (f *fetcher) fetchSnapshot(ctx context.Context, s snapshot) (err error) {
 	defer f.progress.finish()
-	name, configOnly := f.hub.name, f.options.ConfigOnly
-	if err := checkServable("the repository", files.has, configOnly); err != nil {
+	defer func() { err = explainCacheError(err) }()
+	configOnly := f.options.ConfigOnly
+	if err := checkServable(s.place, s.has, configOnly); err != nil {
 		return err
 	}
-	small := slices.DeleteFunc(smallFiles(configOnly), func(file string) bool { return !files.has(file) })
-	if err := f.fetchFiles(ctx, files.Commit, small); err != nil {
+	small := slices.DeleteFunc(smallFiles(configOnly), func(file string) bool { return !s.has(file) })
+	if err := f.fetchFiles(ctx, s, small); err != nil {
 		return err
 	}
 	if !configOnly {
-		if err := f.fetchWeights(ctx, files); err != nil {
+		if err := f.fetchWeights(ctx, s); err != nil {
 			return err
 		}
-	} else if f.cache.commit(name.revision) != "" {
+	} else if f.cache.commit(s.revision) != "" {
 		return nil // the ref may name a snapshot that has its weights
 	}
-	return f.cache.setRef(name.revision, files.Commit)
+	return f.cache.setRef(s.revision, s.commit)
 }
 
-func (f *fetcher) fetchWeights(ctx context.Context, files listing) error {
-	dir := f.cache.snapshot(files.Commit)
+func (f *fetcher) fetchWeights(ctx context.Context, s snapshot) error {
+	dir := f.cache.snapshot(s.commit)
 	if f.options.Check != nil {
 		if err := f.options.Check(dir); err != nil {
 			return err
@@ -106,28 +83,28 @@ func (f *fetcher) fetchWeights(ctx context.Context, files listing) error {
 		return err
 	}
 	for _, shard := range shards {
-		if !files.has(shard) {
-			return fmt.Errorf("its index names %s, which the repository lacks; choose another revision", shard)
+		if !s.has(shard) {
+			return fmt.Errorf("its index names %s, which %s lacks; %s", shard, s.place, s.remedy)
 		}
 	}
-	return f.fetchFiles(ctx, files.Commit, shards)
+	names := append(shards, s.extras...)
+	slices.Sort(names)
+	return f.fetchFiles(ctx, s, slices.Compact(names))
 }
 
-func (f *fetcher) fetchFiles(ctx context.Context, commit string, names []string) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelFiles)
-	for _, name := range names {
-		if !exists(filepath.Join(f.cache.snapshot(commit), name)) {
-			group.Go(func() error { return f.fetchFile(ctx, commit, name) })
+func (f *fetcher) fetchFiles(ctx context.Context, s snapshot, names []string) error {
+	return inParallel(ctx, parallelFiles, len(names), func(ctx context.Context, i int) error {
+		if exists(filepath.Join(f.cache.snapshot(s.commit), names[i])) {
+			return nil
 		}
-	}
-	return group.Wait()
+		return f.fetchFile(ctx, s, names[i])
+	})
 }
 
-func (f *fetcher) fetchFile(ctx context.Context, commit, name string) error {
+func (f *fetcher) fetchFile(ctx context.Context, s snapshot, name string) error {
 	var file remoteFile
-	err := retry(ctx, f.hub.retryWait, func() (_ bool, err error) {
-		file, err = f.hub.describe(ctx, commit, name)
+	err := retry(ctx, f.retryWait, func() (_ bool, err error) {
+		file, err = s.describe(ctx, s.commit, name)
 		return false, err
 	})
 	if err != nil {
@@ -141,9 +118,24 @@ func (f *fetcher) fetchFile(ctx context.Context, commit, name string) error {
 	}
 	defer lock.Close()
 	if !exists(f.cache.blob(file.etag)) {
-		if err := f.download(ctx, file); err != nil {
+		if err := f.download(ctx, s, file); err != nil {
 			return err
 		}
 	}
-	return f.cache.link(commit, name, file.etag)
+	return f.cache.link(s.commit, name, file.etag)
+}
+
+// inParallel runs n jobs, limit at a time. The first failure cancels the others.
+func inParallel(ctx context.Context, limit, n int, job func(ctx context.Context, i int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for i := range n {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return job(ctx, i)
+		})
+	}
+	return group.Wait()
 }

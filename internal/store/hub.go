@@ -90,13 +90,6 @@ func (h *hub) list(ctx context.Context, timeout time.Duration) (listing, error) 
 	return files, nil
 }
 
-// remoteFile is what the hub says about a file before it is downloaded.
-type remoteFile struct {
-	commit, name string
-	etag         string
-	size         int64
-}
-
 func (h *hub) filePath(commit, name string) string {
 	return "/" + h.name.repo + "/resolve/" + commit + "/" + url.PathEscape(name)
 }
@@ -116,7 +109,18 @@ func (h *hub) describe(ctx context.Context, commit, name string) (remoteFile, er
 		return remoteFile{}, fmt.Errorf("%s gave no usable ETag and size for %s; check HF_ENDPOINT and any proxy",
 			h.endpoint.Redacted(), name)
 	}
-	return remoteFile{commit: commit, name: name, etag: etag, size: size}, nil
+	return remoteFile{
+		name: name, path: h.filePath(commit, name), etag: etag, size: size,
+		mismatchRemedy: "something on the way is altering it, so check HF_ENDPOINT and any proxy",
+	}, nil
+}
+
+func (h *hub) open(ctx context.Context, file remoteFile, offset int64) (io.ReadCloser, bool, error) {
+	response, err := h.request(ctx, http.MethodGet, file.path, offset)
+	if err != nil {
+		return nil, false, err
+	}
+	return response.Body, response.StatusCode == http.StatusPartialContent, nil
 }
 
 // request asks for the content from offset on, and turns a refusal into its explanation.
@@ -142,14 +146,7 @@ func (h *hub) request(ctx context.Context, method, path string, offset int64) (*
 }
 
 func (h *hub) unreachable(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err // its URL may be a long signed one
-	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New("no answer in time")
-	}
-	return transientError{fmt.Errorf("cannot reach %s (%w); check the network, HTTPS_PROXY and HF_ENDPOINT",
-		h.endpoint.Redacted(), err)}
+	return unreachable(h.endpoint.Redacted(), "HF_ENDPOINT", err)
 }
 
 func (h *hub) refusal(response *http.Response) error {

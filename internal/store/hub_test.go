@@ -65,11 +65,15 @@ func newTestHub(t *testing.T) *testHub {
 func clearEnvironment(t *testing.T) (home string) {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || name == "XDG_CACHE_HOME" {
+		if strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || strings.HasPrefix(name, "AWS_") ||
+			name == "XDG_CACHE_HOME" {
 			t.Setenv(name, "")
 		}
 	}
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	home = t.TempDir()
+	t.Setenv("AWS_CONFIG_FILE", filepath.Join(home, "config"))
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", filepath.Join(home, "credentials"))
 	t.Setenv("HOME", home)
 	return home
 }
@@ -161,7 +165,7 @@ func sendPart(w http.ResponseWriter, r *http.Request, content []byte, n int) {
 }
 
 // newImpatient is the fetcher that Resolve would use, without its waits between attempts.
-func newImpatient(t *testing.T, model string, o Options) *fetcher {
+func newImpatient(t *testing.T, model string, o Options) *hubFetcher {
 	t.Helper()
 	name, ok := parseName(model)
 	s, err := readSettings()
@@ -169,7 +173,7 @@ func newImpatient(t *testing.T, model string, o Options) *fetcher {
 		t.Fatalf("name accepted: %v; settings: %v", ok, err)
 	}
 	s.retryWait = 0
-	return newFetcher(name, s, o)
+	return newHubFetcher(name, s, o)
 }
 
 func fetch(t *testing.T, model string, o Options) (Model, error) {

@@ -16,8 +16,6 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -71,16 +69,21 @@ func parseManifest(data []byte) (manifest, error) {
 	return m, nil
 }
 
-// checkSize explains a file that has another size than was recorded.
-func (m manifest) checkSize(name string, size int64) error {
-	if want := m.Files[name].Size; size != want {
-		return fmt.Errorf("%s has %d bytes where %s records %d; %s", name, size, manifestFile, want, mismatchRemedy)
+// checkSizes names a file that is missing, or has another size than was recorded.
+func (m manifest) checkSizes(sizeOf func(name string) (size int64, found bool)) error {
+	for _, name := range m.names() {
+		switch size, found := sizeOf(name); {
+		case !found:
+			return fmt.Errorf("%s lists %s, which is missing", manifestFile, name)
+		case size != m.Files[name].Size:
+			return fmt.Errorf("%s has %d bytes where %s records %d", name, size, manifestFile, m.Files[name].Size)
+		}
 	}
 	return nil
 }
 
-// checkFolder holds a folder to its manifest, if it has one.
-func checkFolder(ctx context.Context, dir string, o Options) error {
+// checkFolder holds a folder to its manifest, if it has one. The remedy is for a file that differs.
+func checkFolder(ctx context.Context, dir string, o Options, remedy string) error {
 	data, err := os.ReadFile(filepath.Join(dir, manifestFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -91,26 +94,26 @@ func checkFolder(ctx context.Context, dir string, o Options) error {
 	if err != nil || o.ConfigOnly {
 		return err
 	}
-	names := m.names()
-	for _, name := range names {
+	err = m.checkSizes(func(name string) (int64, bool) {
 		info, err := os.Stat(filepath.Join(dir, name))
 		if err != nil {
-			return fmt.Errorf("%s lists %s, which is missing (%w); %s", manifestFile, name, errors.Unwrap(err), mismatchRemedy)
+			return 0, false
 		}
-		if err := m.checkSize(name, info.Size()); err != nil {
-			return err
-		}
+		return info.Size(), true
+	})
+	if err != nil {
+		return fmt.Errorf("%w; %s", err, remedy)
 	}
 	if !o.Verify {
 		return nil
 	}
-	found, err := hashFiles(ctx, dir, names)
+	found, err := hashFiles(ctx, dir, m.names())
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
+	for _, name := range m.names() {
 		if found[name] != m.Files[name] {
-			return fmt.Errorf("%s does not match its checksum in %s; %s", name, manifestFile, mismatchRemedy)
+			return fmt.Errorf("%s does not match its checksum in %s; %s", name, manifestFile, remedy)
 		}
 	}
 	return nil
@@ -132,15 +135,10 @@ func writeManifest(ctx context.Context, dir string, names []string, o PublishOpt
 
 func hashFiles(ctx context.Context, dir string, names []string) (map[string]content, error) {
 	hashed := make([]content, len(names))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, name := range names {
-		group.Go(func() (err error) {
-			hashed[i], err = hashFile(ctx, filepath.Join(dir, name))
-			return err
-		})
-	}
-	err := group.Wait()
+	err := inParallel(ctx, runtime.GOMAXPROCS(0), len(names), func(ctx context.Context, i int) (err error) {
+		hashed[i], err = hashFile(ctx, filepath.Join(dir, names[i]))
+		return err
+	})
 	files := make(map[string]content, len(names))
 	for i, name := range names {
 		files[name] = hashed[i]

@@ -14,7 +14,7 @@ import (
 // quietBelow is the size of files that arrive too quickly to be worth showing.
 const quietBelow = 1 << 20
 
-// progress shows downloads as bars on a terminal, and as plain lines in a log.
+// progress shows transfers as bars on a terminal, and as plain lines in a log.
 type progress struct {
 	out      io.Writer
 	terminal bool
@@ -41,7 +41,7 @@ func (p *progress) note(format string, args ...any) {
 	fmt.Fprintf(out, format+"\n", args...)
 }
 
-// finish draws the bars a last time, once every download has stopped.
+// finish draws the bars a last time, once every transfer has stopped.
 func (p *progress) finish() {
 	if p.bars != nil {
 		p.bars.Wait()
@@ -55,7 +55,7 @@ type meter struct {
 	stop func()
 }
 
-func (p *progress) start(name string, written, size int64) meter {
+func (p *progress) start(verb, name string, written, size int64) meter {
 	switch {
 	case size < quietBelow:
 		return meter{set: func(int64) {}, stop: func() {}}
@@ -63,7 +63,7 @@ func (p *progress) start(name string, written, size int64) meter {
 		return p.startBar(name, written, size)
 	}
 	report := func(written int64) {
-		p.note("downloading %s: %d%% of %s", name, written*100/size, megabytes(size))
+		p.note("%s %s: %d%% of %s", verb, name, written*100/size, megabytes(size))
 	}
 	report(written)
 	steps := min(max(size/(25<<20), 1), 10)

@@ -41,6 +41,11 @@ func Publish(ctx context.Context, dest string, o PublishOptions, write func(dir 
 	switch {
 	case dest == "":
 		return errors.New("the destination is empty; give a folder or s3://bucket/prefix")
+	case strings.HasPrefix(dest, bucketScheme):
+		var b *bucket
+		if b, err = openBucket(ctx, dest); err == nil {
+			err = b.publish(ctx, o, fill)
+		}
 	case strings.Contains(dest, "://"):
 		err = errors.New("give a folder or s3://bucket/prefix")
 	default:

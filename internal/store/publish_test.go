@@ -2,12 +2,10 @@ package store
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -43,7 +41,7 @@ func (f files) areIn(dir string) bool {
 		found[name], _ = os.ReadFile(filepath.Join(dir, name))
 	}
 	delete(found, manifestFile)
-	return maps.EqualFunc(f, found, bytes.Equal)
+	return f.equal(found)
 }
 
 func namesIn(dir string) (names []string) {

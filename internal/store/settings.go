@@ -26,8 +26,8 @@ type settings struct {
 }
 
 func readSettings() (settings, error) {
-	endpoint, err := url.Parse(strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"), "/"))
-	if err != nil || endpoint.Host == "" || (endpoint.Scheme != "http" && endpoint.Scheme != "https") {
+	endpoint, ok := parseEndpoint(cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co"))
+	if !ok {
 		return settings{}, fmt.Errorf("HF_ENDPOINT is %q; it must be an address such as https://huggingface.co",
 			os.Getenv("HF_ENDPOINT"))
 	}
@@ -39,7 +39,8 @@ func readSettings() (settings, error) {
 		}
 		cacheDir = filepath.Join(home, "hub")
 	}
-	if cacheDir, err = filepath.Abs(cacheDir); err != nil {
+	cacheDir, err := filepath.Abs(cacheDir)
+	if err != nil {
 		return settings{}, err
 	}
 	return settings{
@@ -52,6 +53,11 @@ func readSettings() (settings, error) {
 		stallTimeout:    secondsVariable("HF_HUB_DOWNLOAD_TIMEOUT", 30*time.Second),
 		retryWait:       500 * time.Millisecond,
 	}, nil
+}
+
+func parseEndpoint(text string) (*url.URL, bool) {
+	endpoint, err := url.Parse(strings.TrimRight(text, "/"))
+	return endpoint, err == nil && endpoint.Host != "" && (endpoint.Scheme == "http" || endpoint.Scheme == "https")
 }
 
 // homeDir is the value of HF_HOME or its default, or empty if the user has no home folder.

@@ -1,5 +1,6 @@
-// Package store turns the name of a model into a folder on disk. Hub models live in the standard
-// Hugging Face cache, which Python's huggingface_hub reads and writes too.
+// Package store turns the name of a model into a folder on disk, and publishes new models to
+// folders and buckets. Downloads live in the standard Hugging Face cache, whose hub models Python's
+// huggingface_hub reads and writes too.
 package store
 
 import (
@@ -9,18 +10,20 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
 )
 
-// Options adjust [Resolve]. The hub's address, token and cache come from the HF_* variables.
+// Options adjust [Resolve]. The hub's address, token and cache come from the HF_* variables,
+// and a bucket's address and keys from the AWS_* ones.
 type Options struct {
 	// Progress receives bars if it is a terminal, and plain lines otherwise. Nil is silent.
 	Progress io.Writer
 	// ConfigOnly skips the tokenizer and the weights.
 	ConfigOnly bool
-	// Check, if set, sees a hub model's folder before its weights arrive, so that a model that
+	// Check, if set, sees a downloaded model's folder before its weights arrive, so that a model that
 	// cannot be used costs no long download.
 	Check func(dir string) error
 	// Verify reads every file of a model that has a manifest, to compare its checksum. Without it
@@ -31,21 +34,28 @@ type Options struct {
 // Model is a model on disk.
 type Model struct {
 	Dir      string
-	Name     string // the hub name, or the folder's last element
-	Revision string // the hub's commit; empty for a folder outside the cache
+	Name     string // the hub name, or the last element of the folder or prefix
+	Revision string // the hub's commit, or a digest of the prefix's content; empty for a folder outside the cache
 }
 
-// Resolve finds a folder, or downloads org/name[@revision]. A folder wins over a hub name that is
-// spelled the same.
+// Resolve finds a folder, or downloads org/name[@revision] or s3://bucket/prefix. A folder wins
+// over a hub name that is spelled the same.
 func Resolve(ctx context.Context, model string, o Options) (Model, error) {
+	if strings.HasPrefix(model, bucketScheme) {
+		b, err := openBucket(ctx, model)
+		if err != nil {
+			return Model{}, fmt.Errorf("cannot get %s: %w", model, err)
+		}
+		return b.resolve(ctx, o)
+	}
 	if scheme, _, isURL := strings.Cut(model, "://"); isURL {
 		return Model{}, fmt.Errorf("%s: %s:// addresses are not supported; give a hub name such as "+
-			"org/name, or copy the model into a folder and give its path", model, scheme)
+			"org/name or an s3:// address, or copy the model into a folder and give its path", model, scheme)
 	}
 	info, err := os.Stat(model)
 	switch {
 	case err == nil && info.IsDir():
-		if err := checkFolder(ctx, model, o); err != nil {
+		if err := checkFolder(ctx, model, o, mismatchRemedy); err != nil {
 			return Model{}, fmt.Errorf("%s: %w", model, err)
 		}
 		return folderModel(model)
@@ -65,11 +75,14 @@ func Resolve(ctx context.Context, model string, o Options) (Model, error) {
 	if err != nil {
 		return Model{}, err
 	}
-	return newFetcher(name, settings, o).resolve(ctx)
+	return newHubFetcher(name, settings, o).resolve(ctx)
 }
 
-// Name is the name that [Resolve] would report, without asking the hub.
+// Name is the name that [Resolve] would report, without using the network.
 func Name(model string) string {
+	if strings.HasPrefix(model, bucketScheme) {
+		return path.Base(model)
+	}
 	if name, isName := parseName(model); isName && !exists(model) {
 		return name.repo
 	}

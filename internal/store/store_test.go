@@ -37,7 +37,7 @@ func TestFolder(t *testing.T) {
 		"org/other@":          "there is no folder",
 		"org--other":          "there is no folder",
 		"weights.gguf":        "is a file",
-		"s3://bucket/prefix":  "s3:// addresses are not supported",
+		"gs://bucket/prefix":  "gs:// addresses are not supported",
 		"./weights.gguf/deep": "not a directory",
 	} {
 		_, err := Resolve(t.Context(), model, Options{})

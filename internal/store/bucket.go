@@ -1,0 +1,205 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+)
+
+const (
+	bucketScheme = "s3://"
+	// stagedFolder, inside a prefix, holds files under their SHA-256 while they are published.
+	stagedFolder = stagingSuffix + "/"
+	// parallelParts is how many ranges of one file move at once.
+	parallelParts = 8
+)
+
+var bucketPattern = regexp.MustCompile(`^\w[\w.-]{0,200}$`)
+
+// address is a place in a bucket. The prefix is empty or ends with a slash.
+type address struct{ name, prefix string }
+
+func parseAddress(text string) (address, error) {
+	rest, ok := strings.CutPrefix(text, bucketScheme)
+	elements := strings.Split(strings.TrimRight(rest, "/"), "/")
+	// Some stores tidy such elements away, and would reach another prefix.
+	untidy := func(element string) bool { return element == "" || element == "." || element == ".." }
+	if !ok || !bucketPattern.MatchString(elements[0]) || slices.ContainsFunc(elements, untidy) {
+		return address{}, errors.New(`the address must be s3://bucket/prefix, with no empty, "." or ".." element`)
+	}
+	return address{name: elements[0], prefix: strings.Join(append(elements[1:], ""), "/")}, nil
+}
+
+func (a address) String() string { return strings.TrimSuffix(bucketScheme+a.name+"/"+a.prefix, "/") }
+
+// bucket is one prefix in an S3-compatible store.
+type bucket struct {
+	address
+	settings
+	client    *s3.Client
+	server    string
+	noKeys    error // why requests are anonymous, if they are
+	partSize  int64 // of a range that is read or uploaded
+	copyLimit int64 // of an object that is copied by one request
+}
+
+func openBucket(ctx context.Context, text string) (*bucket, error) {
+	place, err := parseAddress(text)
+	if err != nil {
+		return nil, err
+	}
+	s, err := readSettings()
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, fmt.Errorf("%w; check the AWS_* variables and the files in ~/.aws", err)
+	}
+	b := &bucket{address: place, settings: s, server: "Amazon S3", partSize: 8 << 20, copyLimit: 5e9}
+	ctx, cancel := context.WithTimeout(ctx, s.stallTimeout)
+	defer cancel()
+	if _, b.noKeys = cfg.Credentials.Retrieve(ctx); b.noKeys != nil {
+		cfg.Credentials = aws.AnonymousCredentials{} // the bucket may be public
+	}
+	b.client = s3.NewFromConfig(cfg, func(o *s3.Options) {
+		o.UsePathStyle = o.BaseEndpoint != nil
+		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0 // retry also covers a body that breaks off
+		// Many stores lack the newer checksums. All of them know Content-MD5.
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	})
+	if custom := b.client.Options().BaseEndpoint; custom != nil {
+		endpoint, ok := parseEndpoint(*custom)
+		if !ok {
+			return nil, fmt.Errorf("the endpoint is %q; AWS_ENDPOINT_URL must be an address such as https://s3.example.com", *custom)
+		}
+		b.server = endpoint.Redacted()
+	}
+	return b, nil
+}
+
+func (b *bucket) cache() repoCache {
+	return newRepoCache(b.cacheDir, fmt.Sprintf("s3--%s--%.8x", b.name, sha256.Sum256([]byte(b.server+"\n"+b.prefix))))
+}
+
+func (b *bucket) key(path string) *string { return new(b.prefix + path) }
+
+// object is an entry of a listing. Its path is relative to the prefix.
+type object struct {
+	path, etag string
+	size       int64
+}
+
+// list gives the objects directly in a folder of the prefix, by name.
+func (b *bucket) list(ctx context.Context, folder string) (map[string]object, error) {
+	objects := map[string]object{}
+	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(folder), Delimiter: new("/")}
+	for {
+		page, err := ask(ctx, b, b.metadataTimeout, b.client.ListObjectsV2, input)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range page.Contents {
+			name, inside := strings.CutPrefix(aws.ToString(entry.Key), *input.Prefix)
+			if size := aws.ToInt64(entry.Size); inside && size >= 0 && strings.Trim(name, ".") != "" && !strings.Contains(name, "/") {
+				objects[name] = object{path: folder + name, etag: aws.ToString(entry.ETag), size: size}
+			}
+		}
+		if input.ContinuationToken = page.NextContinuationToken; aws.ToString(input.ContinuationToken) == "" {
+			return objects, nil
+		}
+	}
+}
+
+// listTop must be the first request, for it moves the client to the bucket's region.
+func (b *bucket) listTop(ctx context.Context) (map[string]object, error) {
+	objects, err := b.list(ctx, "")
+	if refused, ok := errors.AsType[refusal](err); ok && refused.region != "" && refused.region != b.client.Options().Region {
+		b.client = s3.New(b.client.Options(), func(o *s3.Options) { o.Region = refused.region })
+		return b.list(ctx, "")
+	}
+	return objects, err
+}
+
+// ask makes a request that has no body either way, with retries.
+func ask[In, Out any](ctx context.Context, b *bucket, timeout time.Duration,
+	call func(context.Context, In, ...func(*s3.Options)) (Out, error), input In,
+) (output Out, err error) {
+	err = b.insist(ctx, timeout, func(ctx context.Context) error {
+		output, err = call(ctx, input)
+		return b.explain(err)
+	})
+	return output, err
+}
+
+// insist retries attempts, each of which has its own time limit.
+func (b *bucket) insist(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
+	return retry(ctx, b.retryWait, func() (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return false, attempt(ctx)
+	})
+}
+
+// refusal is an answer that asking again would not change.
+type refusal struct {
+	error
+	code   string
+	region string // the bucket's own, if the store named it
+	gone   bool   // the object was deleted or replaced after it was listed
+}
+
+// transientCodes come with a status that otherwise means a refusal.
+var transientCodes = []string{"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "OperationAborted"}
+
+func (b *bucket) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	answer, answered := errors.AsType[*smithyhttp.ResponseError](err)
+	if _, unsent := errors.AsType[*url.Error](err); unsent || !answered || answer.HTTPStatusCode() < http.StatusMultipleChoices {
+		return unreachable(b.server, "AWS_ENDPOINT_URL, and for a private certificate AWS_CA_BUNDLE", err)
+	}
+	status, code := answer.HTTPStatusCode(), ""
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		code = api.ErrorCode()
+	}
+	said := fmt.Sprintf("%s answered %d %s", b.server, status, cmp.Or(code, http.StatusText(status)))
+	r := refusal{code: code, region: answer.Response.Header.Get("X-Amz-Bucket-Region")}
+	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
+	switch {
+	case status == http.StatusInsufficientStorage:
+		r.error = fmt.Errorf("%s; make room in the bucket", said)
+	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || slices.Contains(transientCodes, code):
+		return transientError{fmt.Errorf("%s; try again later", said)}
+	case code == "NoSuchBucket":
+		r.error = fmt.Errorf("%s has no bucket %q; check its name and AWS_ENDPOINT_URL, or create it", b.server, b.name)
+	case denied && b.noKeys != nil:
+		r.error = fmt.Errorf("%s to a request without keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
+			"or AWS_PROFILE (the search for keys ended with: %w)", said, b.noKeys)
+	case denied:
+		r.error = fmt.Errorf("%s; check that the keys (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) "+
+			"are valid, and what the bucket's policy allows them", said)
+	case code == "NoSuchKey" || code == "NotFound" || status == http.StatusPreconditionFailed:
+		r.error, r.gone = fmt.Errorf("%s; check AWS_ENDPOINT_URL, and that nothing else is changing the prefix", said), true
+	default:
+		r.error = fmt.Errorf("%s; check AWS_ENDPOINT_URL, AWS_REGION and the keys", said)
+	}
+	return r
+}

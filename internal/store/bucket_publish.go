@@ -1,0 +1,165 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// probeFile is written and deleted to learn early whether the keys may do so.
+const probeFile = stagedFolder + "probe"
+
+// publish uploads every file into the staged folder, where no reader takes it for part of a model.
+// Writing the manifest then switches Resolve from the old model to the new in one step, and the
+// files get their names afterwards.
+func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) error {
+	if source, err := parseAddress(o.Source); err == nil && source.name == b.name &&
+		(strings.HasPrefix(source.prefix, b.prefix) || strings.HasPrefix(b.prefix, source.prefix)) {
+		return fmt.Errorf("it overlaps the source, %s; choose a prefix outside it", o.Source)
+	}
+	// Not the temporary folder, which is often in memory.
+	stage, err := openStaging(b.cache().dir)
+	if err != nil {
+		return explainCacheError(err)
+	}
+	defer stage.close()
+	if err := b.checkWritable(ctx, o.Force); err != nil {
+		return err
+	}
+	names, err := fill(stage.model())
+	if err != nil {
+		return err
+	}
+	m, err := writeManifest(ctx, stage.model(), names, o)
+	if err != nil {
+		return err
+	}
+	if err := b.stageFiles(ctx, stage.model(), m, newProgress(o.Progress)); err != nil {
+		return fmt.Errorf("%w; running again skips what has been uploaded", err)
+	}
+	old, err := b.checkPrefix(ctx, o.Force) // again, for writing may have taken hours
+	if err != nil {
+		return err
+	}
+	data, err := os.ReadFile(filepath.Join(stage.model(), manifestFile))
+	if err != nil {
+		return err
+	}
+	// Staged like the rest, so that only a verified one replaces the old.
+	staged := fmt.Sprintf("%s%x", stagedFolder, sha256.Sum256(data))
+	if err := b.put(ctx, staged, data); err != nil {
+		return err
+	}
+	if err := b.copy(ctx, staged, manifestFile, int64(len(data))); err != nil {
+		return err
+	}
+	if err := b.nameFiles(ctx, m, old); err != nil {
+		return fmt.Errorf("penstock can serve the new model, but other readers may not find it until "+
+			"you run again with --force: %w", err)
+	}
+	return nil
+}
+
+func (b *bucket) checkPrefix(ctx context.Context, force bool) (map[string]object, error) {
+	objects, err := b.listTop(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return objects, checkReplaceable(slices.Sorted(maps.Keys(objects)), force)
+}
+
+func (b *bucket) checkWritable(ctx context.Context, force bool) error {
+	if _, err := b.checkPrefix(ctx, force); err != nil {
+		return err
+	}
+	if err := b.put(ctx, probeFile, nil); err != nil {
+		return fmt.Errorf("a trial upload failed: %w", err)
+	}
+	if err := b.remove(ctx, probeFile); err != nil {
+		return fmt.Errorf("a trial deletion failed: %w", err)
+	}
+	return nil
+}
+
+// stageFiles skips what an earlier run staged: an object there appears whole, named by its content.
+func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, progress *progress) error {
+	defer progress.finish()
+	staged, err := b.list(ctx, stagedFolder)
+	if err != nil {
+		return err
+	}
+	var missing []string
+	for _, name := range m.names() {
+		file := m.Files[name]
+		if found, ok := staged[file.SHA256]; !ok || found.size != file.Size {
+			missing = append(missing, name)
+			staged[file.SHA256] = object{size: file.Size} // two files may be alike
+		}
+	}
+	err = inParallel(ctx, parallelFiles, len(missing), func(ctx context.Context, i int) error {
+		name, file := missing[i], m.Files[missing[i]]
+		bar := progress.start("uploading", name, 0, file.Size)
+		defer bar.stop()
+		if err := b.upload(ctx, filepath.Join(dir, name), stagedFolder+file.SHA256, file.Size, bar); err != nil {
+			return fmt.Errorf("uploading %s: %w", name, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if staged, err = b.list(ctx, stagedFolder); err != nil {
+		return err
+	}
+	return m.checkSizes(func(name string) (int64, bool) {
+		found, ok := staged[m.Files[name].SHA256]
+		return found.size, ok
+	})
+}
+
+// nameFiles makes the prefix a plain Hugging Face folder. It has no config.json in the meantime, so a
+// reader that knows nothing of manifests cannot load a mixture of two models.
+func (b *bucket) nameFiles(ctx context.Context, m manifest, old map[string]object) error {
+	if err := b.remove(ctx, configFile); err != nil {
+		return err
+	}
+	for name := range old {
+		if _, kept := m.Files[name]; !kept && name != manifestFile {
+			if err := b.remove(ctx, name); err != nil {
+				return err
+			}
+		}
+	}
+	giveName := func(ctx context.Context, name string) error {
+		return b.copy(ctx, stagedFolder+m.Files[name].SHA256, name, m.Files[name].Size)
+	}
+	others := slices.DeleteFunc(m.names(), func(name string) bool { return name == configFile })
+	err := inParallel(ctx, parallelFiles, len(others), func(ctx context.Context, i int) error { return giveName(ctx, others[i]) })
+	if err != nil {
+		return err
+	}
+	if err := giveName(ctx, configFile); err != nil {
+		return err
+	}
+	return b.clearStaged(ctx)
+}
+
+// clearStaged also removes what killed runs left.
+func (b *bucket) clearStaged(ctx context.Context) error {
+	b.abortUploads(ctx, stagedFolder)
+	staged, err := b.list(ctx, stagedFolder)
+	if err != nil {
+		return err
+	}
+	for _, o := range staged {
+		if err := b.remove(ctx, o.path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

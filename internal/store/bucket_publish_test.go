@@ -1,0 +1,171 @@
+package store
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// wantTidy checks that the bucket holds the model, its manifest, and nothing else.
+func (s *fakeS3) wantTidy(t *testing.T, model files) {
+	t.Helper()
+	named := s.named()
+	s.edit(func() {
+		if !named.equal(model) || len(s.objects) != len(model)+1 || len(s.uploads) != 0 {
+			t.Errorf("the bucket holds %d objects and %d uploads for a model of %d files", len(s.objects), len(s.uploads), len(model))
+		}
+	})
+	wantFetched(t, model)
+}
+
+// A store that stops answering sees the same as one whose client was killed.
+func TestPublishCutOffAtEveryRequest(t *testing.T) {
+	old, next, force := newModel(1, 2*testPart+1), newModel(2, 2*testPart+1), PublishOptions{Force: true}
+	old["added_tokens.json"] = []byte("[]")
+	for name, prepare := range map[string]func(t *testing.T, s *fakeS3){
+		"empty":     func(*testing.T, *fakeS3) {},
+		"synced":    func(_ *testing.T, s *fakeS3) { s.sync(old) },
+		"published": func(t *testing.T, _ *fakeS3) { must(t, Publish(t.Context(), testAddress, force, old.write)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			for allowed, finished := 0, false; !finished; allowed++ {
+				s := newFakeS3(t)
+				prepare(t, s)
+				var mu sync.Mutex
+				left := allowed
+				s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+					mu.Lock()
+					defer mu.Unlock()
+					if r.Method != http.MethodGet { // reading changes nothing
+						left--
+					}
+					if left < 0 {
+						panic(http.ErrAbortHandler)
+					}
+					serve(w, r)
+				})
+				finished = smallBucket(t, testAddress).publish(t.Context(), force, next.fill) == nil
+				s.on(nil)
+				mu.Lock()
+				left = -1 // for stragglers
+				mu.Unlock()
+
+				found, err := Resolve(t.Context(), testAddress, Options{Verify: true})
+				switch {
+				case err != nil && name == "empty" && !finished:
+					wantError(t, err, "no complete model")
+				case err != nil || !next.areIn(found.Dir) && (finished || !old.areIn(found.Dir)):
+					t.Fatalf("after %d writes the prefix serves %q (%v)", allowed, namesIn(found.Dir), err)
+				}
+				if named := s.named(); named[configFile] != nil && !named.equal(old) && !named.equal(next) {
+					t.Fatalf("after %d writes other readers find a mixture", allowed)
+				}
+				must(t, Publish(t.Context(), testAddress, force, next.write))
+				if !s.named().equal(next) {
+					t.Fatalf("a second run did not repair the prefix after %d writes", allowed)
+				}
+				s.Close()
+			}
+		})
+	}
+}
+
+func TestUploadResumes(t *testing.T) {
+	s, model := newFakeS3(t), newModel(1, 20*testPart)
+	refuse := func(match func(*http.Request) bool) {
+		s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+			if match(r) {
+				fail(w, http.StatusInsufficientStorage, "StorageFull")
+			} else {
+				serve(w, r)
+			}
+		})
+	}
+	publish := func(f files) error { return smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, f.fill) }
+	refuse(func(r *http.Request) bool { return r.Method == http.MethodPost && r.URL.Query().Has("uploadId") })
+	wantError(t, publish(newModel(2, 3*testPart)), "make room")
+	wantError(t, publish(model), "uploading model.safetensors", "make room")
+	s.edit(func() {
+		for _, parts := range s.uploads {
+			delete(parts, 7)
+			parts[9] = make([]byte, testPart)
+		}
+	})
+	refuse(func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, manifestFile) })
+	wantError(t, publish(model), "make room")
+	if n := s.count(sendsPart); n != 2 {
+		t.Errorf("%d parts were sent, of which one was missing and one wrong", n)
+	}
+	s.on(nil)
+	must(t, publish(model))
+	if n := s.count(sendsPart); n != 0 {
+		t.Errorf("%d parts of a staged file were sent again", n)
+	}
+	s.wantTidy(t, model)
+}
+
+func TestEveryAnswerIsLostOnce(t *testing.T) {
+	s, model := newFakeS3(t), newModel(1, 3*testPart)
+	var seen sync.Map
+	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if _, again := seen.LoadOrStore(r.Method+r.RequestURI, true); !again {
+			serve(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler)
+		}
+		serve(w, r)
+	})
+	must(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill))
+	s.on(nil)
+	s.wantTidy(t, model)
+}
+
+func TestAlteredUpload(t *testing.T) {
+	for _, size := range []int{testPart, 3 * testPart} {
+		s, model := newFakeS3(t), newModel(1, size)
+		var faults atomic.Int32
+		s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+			if r.ContentLength == testPart && faults.Add(-1) >= 0 {
+				r.Body = io.NopCloser(bytes.NewReader(make([]byte, testPart)))
+			}
+			serve(w, r)
+		})
+		faults.Store(100)
+		err := smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill)
+		wantError(t, err, "model.safetensors", "does not match its checksum")
+		faults.Store(1)
+		must(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill))
+		s.wantTidy(t, model)
+	}
+}
+
+func TestRefusedPrefixes(t *testing.T) {
+	s := newFakeS3(t)
+	refused := func(dest string, o PublishOptions, want ...string) {
+		t.Helper()
+		wantError(t, Publish(t.Context(), dest, o, neverWrite(t)), want...)
+	}
+	s.sync(files{"notes.txt": nil})
+	refused(testAddress, PublishOptions{Force: true}, "notes.txt")
+	s.sync(newModel(1, 100))
+	refused(testAddress, PublishOptions{}, "--force")
+	for _, dest := range []string{testAddress + "/", testAddress + "/int8", "s3://models/team"} {
+		refused(dest, PublishOptions{Force: true, Source: testAddress}, "overlaps the source")
+	}
+	must(t, Publish(t.Context(), testAddress+"-int8", PublishOptions{Source: testAddress}, newModel(2, 100).write))
+	wantNames(t, filepath.Dir(smallBucket(t, testAddress).cache().dir))
+
+	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if r.Method == http.MethodGet {
+			serve(w, r)
+		} else {
+			fail(w, http.StatusForbidden, "AccessDenied")
+		}
+	})
+	refused("s3://models/new", PublishOptions{}, "trial upload", "AccessDenied", "policy")
+}

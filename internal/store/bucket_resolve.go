@@ -1,0 +1,192 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+)
+
+const (
+	// latestRef names the last state of a prefix that was downloaded.
+	latestRef        = "main"
+	maxManifestBytes = 16 << 20
+	incompleteRemedy = "wait for its upload to finish, or upload it again"
+)
+
+var md5Pattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
+
+func (b *bucket) resolve(ctx context.Context, o Options) (Model, error) {
+	f := newFetcher(b.cache(), b.settings, o)
+	commit, err := b.fetchLatest(ctx, &f)
+	dir := f.cache.snapshot(commit)
+	if err == nil {
+		err = checkFolder(ctx, dir, o, "the cached copy is damaged, so delete "+f.cache.dir)
+	}
+	switch {
+	case err == nil:
+		return Model{Dir: dir, Name: Name(b.String()), Revision: commit}, nil
+	case ctx.Err() != nil:
+		return Model{}, ctx.Err()
+	}
+	return Model{}, fmt.Errorf("cannot get %s: %w", b, err)
+}
+
+// fetchLatest starts again if the prefix changes under it. The cache stands in only for a store that
+// cannot be reached: a prefix known to have changed must not quietly serve its old model.
+func (b *bucket) fetchLatest(ctx context.Context, f *fetcher) (commit string, err error) {
+	for attempt := 1; ; attempt++ {
+		s, err := b.snapshot(ctx)
+		if err == nil {
+			err = f.fetchSnapshot(ctx, s)
+		} else if known := f.cache.commit(latestRef); attempt == 1 && isTransient(err) && known != "" &&
+			isComplete(f.cache.snapshot(known), f.options.ConfigOnly) {
+			f.progress.note("using the cached copy of %s, which could not be brought up to date: %v", b, err)
+			return known, nil
+		}
+		if refused, _ := errors.AsType[refusal](err); !refused.gone || attempt == maxFailures {
+			return s.commit, err
+		}
+	}
+}
+
+// prefixFiles is the source of one state of a prefix.
+type prefixFiles struct {
+	*bucket
+	objects map[string]object
+	sums    map[string]content // nil without a manifest
+}
+
+// snapshot describes the prefix as it stands. Its commit is a digest of the manifest, or without one
+// of the listing, so files of different states never meet in one folder.
+func (b *bucket) snapshot(ctx context.Context) (snapshot, error) {
+	objects, err := b.listTop(ctx)
+	if err != nil {
+		return snapshot{}, err
+	}
+	files := &prefixFiles{bucket: b, objects: objects}
+	has := func(name string) bool {
+		_, found := files.objects[name]
+		return found
+	}
+	s := snapshot{source: files, revision: latestRef, has: has, place: "the prefix", remedy: incompleteRemedy}
+	switch {
+	case has(manifestFile):
+		if err := files.followManifest(ctx); err != nil {
+			return snapshot{}, err
+		}
+		s.extras, s.commit = slices.Collect(maps.Keys(files.sums)), files.sums[manifestFile].SHA256[:40]
+	case has(configFile) || has("adapter_config.json"):
+		digest := sha256.New()
+		for _, name := range slices.Sorted(maps.Keys(objects)) {
+			fmt.Fprintf(digest, "%q %d %q\n", name, objects[name].size, objects[name].etag)
+		}
+		s.commit = fmt.Sprintf("%.20x", digest.Sum(nil))
+	default:
+		return snapshot{}, fmt.Errorf("there is no complete model there (no %s); check the address, or %s", configFile, incompleteRemedy)
+	}
+	return s, nil
+}
+
+// followManifest narrows the objects to those that the manifest names. One that is still staged is
+// read from there, for its own name may hold the model before.
+func (p *prefixFiles) followManifest(ctx context.Context) error {
+	self := p.objects[manifestFile]
+	var data []byte
+	err := p.insist(ctx, p.stallTimeout, func(ctx context.Context) error {
+		body, err := p.readRange(ctx, self, 0, min(self.size, maxManifestBytes))
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		data, err = io.ReadAll(body)
+		return p.explain(err)
+	})
+	if err != nil {
+		return err
+	}
+	m, err := parseManifest(data)
+	if err != nil {
+		return err
+	}
+	// Files leave the staged folder only once they have their names, so it is listed first.
+	staged, err := p.list(ctx, stagedFolder)
+	if err != nil {
+		return err
+	}
+	named, err := p.list(ctx, "")
+	if err != nil {
+		return err
+	}
+	if named[manifestFile] != self {
+		return refusal{error: fmt.Errorf("its %s keeps changing; try again later", manifestFile), gone: true}
+	}
+	p.objects, p.sums = map[string]object{manifestFile: self}, maps.Clone(m.Files)
+	p.sums[manifestFile] = content{Size: self.size, SHA256: fmt.Sprintf("%x", sha256.Sum256(data))}
+	for name, file := range m.Files {
+		p.objects[name] = cmp.Or(staged[file.SHA256], named[name])
+	}
+	err = m.checkSizes(func(name string) (int64, bool) { return p.objects[name].size, p.objects[name] != object{} })
+	if err != nil {
+		return fmt.Errorf("%w; unless its upload is under way, %s", err, mismatchRemedy)
+	}
+	return nil
+}
+
+func (p *prefixFiles) describe(ctx context.Context, _, name string) (remoteFile, error) {
+	listed := p.objects[name]
+	file := remoteFile{name: name, path: listed.path, size: listed.size, etag: p.sums[name].SHA256, mismatchRemedy: mismatchRemedy}
+	if p.sums != nil {
+		return file, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.metadataTimeout)
+	defer cancel()
+	head, err := p.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &p.name, Key: p.key(listed.path), IfMatch: &listed.etag})
+	if err != nil {
+		return remoteFile{}, p.explain(err)
+	}
+	file.mismatchRemedy = "upload it again, and check any proxy on the way"
+	if file.etag, file.etagIsMD5 = asMD5(listed.etag, head.ServerSideEncryption); !file.etagIsMD5 {
+		file.etag = fmt.Sprintf("etag-%x", sha256.Sum256(fmt.Appendf(nil, "%q %d %q", name, listed.size, listed.etag)))
+	}
+	return file, nil
+}
+
+// asMD5 says whether an ETag is the MD5 of the content. Under KMS encryption it only looks like one.
+func asMD5(etag string, encryption types.ServerSideEncryption) (sum string, ok bool) {
+	sum = strings.ToLower(strings.Trim(etag, `"`))
+	return sum, md5Pattern.MatchString(sum) && (encryption == "" || encryption == types.ServerSideEncryptionAes256)
+}
+
+func (p *prefixFiles) open(ctx context.Context, file remoteFile, offset int64) (io.ReadCloser, bool, error) {
+	return readAhead(ctx, offset, file.size, p.partSize, func(ctx context.Context, from, to int64) (io.ReadCloser, error) {
+		return p.readRange(ctx, p.objects[file.name], from, to)
+	}), true, nil
+}
+
+// readRange is refused if the object is no longer the one that was listed.
+func (b *bucket) readRange(ctx context.Context, o object, from, to int64) (io.ReadCloser, error) {
+	input := &s3.GetObjectInput{Bucket: &b.name, Key: b.key(o.path), IfMatch: &o.etag}
+	if to-from < o.size {
+		input.Range = new(fmt.Sprintf("bytes=%d-%d", from, to-1))
+	}
+	answer, err := b.client.GetObject(ctx, input)
+	if err != nil {
+		return nil, b.explain(err)
+	}
+	if length := answer.ContentLength; length != nil && *length != to-from {
+		answer.Body.Close()
+		return nil, refusal{error: fmt.Errorf("%s sent %d bytes of %s where %d were asked for; check any proxy on the way",
+			b.server, *length, o.path, to-from)}
+	}
+	return answer.Body, nil
+}

@@ -1,0 +1,229 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/encoding/httpbinding"
+)
+
+const (
+	// writeTimeout allows for a part on a slow link, and for a copy of gigabytes inside the store.
+	writeTimeout = 10 * time.Minute
+	// maxParts fits one page of a listing of parts.
+	maxParts = 1000
+)
+
+// payload is the body of a request. The store checks its MD5, and so does whoever gets the ETag.
+type payload struct {
+	data []byte
+	sum  [md5.Size]byte
+}
+
+func newPayload(data []byte) payload { return payload{data, md5.Sum(data)} }
+
+func (p payload) header() *string { return new(base64.StdEncoding.EncodeToString(p.sum[:])) }
+
+func (p payload) check(etag *string, encryption types.ServerSideEncryption) error {
+	if sum, isMD5 := asMD5(aws.ToString(etag), encryption); isMD5 && sum != hex.EncodeToString(p.sum[:]) {
+		return transientError{errAltered}
+	}
+	return nil
+}
+
+var errAltered = errors.New("what arrived does not match its checksum; check any proxy on the way")
+
+func (b *bucket) put(ctx context.Context, path string, data []byte) error {
+	body := newPayload(data)
+	err := b.insist(ctx, writeTimeout, func(ctx context.Context) error {
+		answer, err := b.client.PutObject(ctx, &s3.PutObjectInput{
+			Bucket: &b.name, Key: b.key(path), Body: bytes.NewReader(data), ContentMD5: body.header(),
+		})
+		if err != nil {
+			return b.explain(err)
+		}
+		return body.check(answer.ETag, answer.ServerSideEncryption)
+	})
+	if errors.Is(err, errAltered) {
+		err = errors.Join(err, b.remove(ctx, path)) // or the next run would skip it
+	}
+	return err
+}
+
+func (b *bucket) remove(ctx context.Context, path string) error {
+	_, err := ask(ctx, b, b.stallTimeout, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(path)})
+	if refused, _ := errors.AsType[refusal](err); refused.gone {
+		return nil
+	}
+	return err
+}
+
+// upload sends a large file in parts, and keeps those that an unfinished upload already has.
+func (b *bucket) upload(ctx context.Context, local, path string, size int64, bar meter) error {
+	if size <= b.partSize {
+		data, err := os.ReadFile(local)
+		if err == nil {
+			err = b.put(ctx, path, data)
+		}
+		if err == nil {
+			bar.set(size)
+		}
+		return err
+	}
+	file, err := os.Open(local)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	id, earlier := b.findUpload(ctx, path)
+	if id == nil {
+		if id, err = b.startUpload(ctx, path); err != nil {
+			return err
+		}
+	}
+	var mu sync.Mutex
+	var sent int64
+	return b.assemble(ctx, path, id, size, func(ctx context.Context, number int32, from, to int64) (*string, error) {
+		data := make([]byte, to-from)
+		if _, err := file.ReadAt(data, from); err != nil {
+			return nil, err
+		}
+		body, etag := newPayload(data), earlier[number]
+		if strings.Trim(aws.ToString(etag), `"`) != hex.EncodeToString(body.sum[:]) {
+			var err error
+			if etag, err = b.putPart(ctx, path, id, number, body); err != nil {
+				return nil, err
+			}
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		sent += to - from
+		bar.set(sent)
+		return etag, nil
+	})
+}
+
+func (b *bucket) putPart(ctx context.Context, path string, id *string, number int32, body payload) (etag *string, err error) {
+	err = b.insist(ctx, writeTimeout, func(ctx context.Context) error {
+		answer, err := b.client.UploadPart(ctx, &s3.UploadPartInput{
+			Bucket: &b.name, Key: b.key(path), UploadId: id, PartNumber: &number,
+			Body: bytes.NewReader(body.data), ContentMD5: body.header(),
+		})
+		if err != nil {
+			return b.explain(err)
+		}
+		etag = answer.ETag
+		return body.check(etag, answer.ServerSideEncryption)
+	})
+	return etag, err
+}
+
+// copy works inside the store.
+func (b *bucket) copy(ctx context.Context, fromPath, toPath string, size int64) error {
+	origin := httpbinding.EscapePath(b.name+"/"+*b.key(fromPath), false)
+	if size <= b.copyLimit {
+		_, err := ask(ctx, b, writeTimeout, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(toPath), CopySource: &origin})
+		return err
+	}
+	b.abortUploads(ctx, toPath)
+	id, err := b.startUpload(ctx, toPath)
+	if err != nil {
+		return err
+	}
+	return b.assemble(ctx, toPath, id, size, func(ctx context.Context, number int32, from, to int64) (*string, error) {
+		answer, err := ask(ctx, b, writeTimeout, b.client.UploadPartCopy, &s3.UploadPartCopyInput{
+			Bucket: &b.name, Key: b.key(toPath), UploadId: id, PartNumber: &number,
+			CopySource: &origin, CopySourceRange: new(fmt.Sprintf("bytes=%d-%d", from, to-1)),
+		})
+		if err != nil {
+			return nil, err
+		}
+		if answer.CopyPartResult == nil {
+			return nil, fmt.Errorf("%s cannot copy a file in parts; write shards of under 5 GB", b.server)
+		}
+		return answer.CopyPartResult.ETag, nil
+	})
+}
+
+func (b *bucket) startUpload(ctx context.Context, path string) (id *string, err error) {
+	answer, err := ask(ctx, b, b.stallTimeout, b.client.CreateMultipartUpload, &s3.CreateMultipartUploadInput{Bucket: &b.name, Key: b.key(path)})
+	if err != nil {
+		return nil, err
+	}
+	return answer.UploadId, nil
+}
+
+// assemble has send deliver each part of an upload, and then makes the object.
+func (b *bucket) assemble(ctx context.Context, path string, id *string, size int64,
+	send func(ctx context.Context, number int32, from, to int64) (etag *string, err error),
+) error {
+	step := max(b.partSize, (size+maxParts-1)/maxParts)
+	parts := make([]types.CompletedPart, (size+step-1)/step)
+	err := inParallel(ctx, parallelParts, len(parts), func(ctx context.Context, i int) (err error) {
+		number, from := int32(i+1), int64(i)*step
+		parts[i].PartNumber = &number
+		parts[i].ETag, err = send(ctx, number, from, min(from+step, size))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	repeated := false
+	return b.insist(ctx, writeTimeout, func(ctx context.Context) error {
+		_, err := b.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
+			Bucket: &b.name, Key: b.key(path), UploadId: id, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
+		})
+		err = b.explain(err)
+		if refused, _ := errors.AsType[refusal](err); repeated && refused.code == "NoSuchUpload" {
+			return nil // an earlier attempt worked, and its answer was lost
+		}
+		repeated = true
+		return err
+	})
+}
+
+// unfinished lists the uploads whose paths start with the given text. Keys that may not list them
+// cost only the time to upload again, so a failure is no error.
+func (b *bucket) unfinished(ctx context.Context, start string) []types.MultipartUpload {
+	answer, err := ask(ctx, b, b.metadataTimeout, b.client.ListMultipartUploads, &s3.ListMultipartUploadsInput{Bucket: &b.name, Prefix: b.key(start)})
+	if err != nil {
+		return nil
+	}
+	return answer.Uploads
+}
+
+// findUpload gives an unfinished upload of a staged file, if there is one, and the ETags of its parts.
+func (b *bucket) findUpload(ctx context.Context, path string) (id *string, etags map[int32]*string) {
+	for _, upload := range b.unfinished(ctx, path) {
+		answer, err := ask(ctx, b, b.metadataTimeout, b.client.ListParts, &s3.ListPartsInput{Bucket: &b.name, Key: b.key(path), UploadId: upload.UploadId})
+		if err == nil && len(answer.Parts) > len(etags) {
+			id, etags = upload.UploadId, map[int32]*string{}
+			for _, part := range answer.Parts {
+				etags[aws.ToInt32(part.PartNumber)] = part.ETag
+			}
+		}
+	}
+	return id, etags
+}
+
+// abortUploads frees parts that a store keeps, and charges for, unseen. It does what it can.
+func (b *bucket) abortUploads(ctx context.Context, start string) {
+	for _, upload := range b.unfinished(ctx, start) {
+		if strings.HasPrefix(aws.ToString(upload.Key), *b.key(start)) {
+			_, _ = ask(ctx, b, b.metadataTimeout, b.client.AbortMultipartUpload,
+				&s3.AbortMultipartUploadInput{Bucket: &b.name, Key: upload.Key, UploadId: upload.UploadId})
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+const identities = `{"identities": [
+	{"name": "writer", "credentials": [{"accessKey": "` + testKey + `", "secretKey": "` + testSecret + `"}], "actions": ["Admin"]},
+	{"name": "reader", "credentials": [{"accessKey": "reader", "secretKey": "` + testSecret + `"}], "actions": ["Read", "List"]},
+	{"name": "anonymous", "actions": ["Read:public", "List:public"]}]}`
+
+// startSeaweedFS runs a real S3 server on loopback, with the buckets "models" and "public".
+func startSeaweedFS(t *testing.T) {
+	weed := os.Getenv("PENSTOCK_TEST_WEED")
+	if weed == "" {
+		t.Skip("PENSTOCK_TEST_WEED does not name SeaweedFS's weed program; make integration installs it")
+	}
+	dir := t.TempDir()
+	must(t, files{"identities.json": []byte(identities)}.write(dir))
+	args := []string{
+		"server", "-s3", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
+		"-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=100MiB", "-filer.localSocket=filer.sock",
+		"-s3.localSocket=s3.sock", "-s3.config=identities.json", "-s3.iam=false", "-s3.port.iceberg=0",
+	}
+	var held []net.Listener
+	for _, flag := range []string{"s3.port", "master.port", "volume.port", "filer.port"} {
+		for _, suffix := range []string{"", ".grpc"} {
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			must(t, err)
+			held = append(held, listener)
+			args = append(args, fmt.Sprintf("-%s%s=%d", flag, suffix, listener.Addr().(*net.TCPAddr).Port))
+		}
+	}
+	for _, listener := range held {
+		listener.Close()
+	}
+	log, err := os.Create(filepath.Join(dir, "log"))
+	must(t, err)
+	server := exec.CommandContext(t.Context(), weed, args...)
+	server.Dir, server.Env, server.Stdout, server.Stderr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, log, log
+	must(t, server.Start(), log.Close())
+	t.Cleanup(func() {
+		_ = server.Wait() // the test's context has killed it
+		if text, _ := os.ReadFile(log.Name()); t.Failed() {
+			t.Logf("the end of the server's log:\n%s", text[max(len(text)-3000, 0):])
+		}
+	})
+
+	useStore(t, "http://"+held[0].Addr().String())
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	client := smallBucket(t, testAddress).client
+	for _, name := range []string{"models", "public"} {
+		for {
+			_, err := client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name})
+			if err == nil {
+				break
+			}
+			if pause(ctx, 200*time.Millisecond) != nil {
+				t.Fatalf("SeaweedFS did not start: %v", err)
+			}
+		}
+	}
+}
+
+func TestSeaweedFS(t *testing.T) {
+	startSeaweedFS(t)
+	const large = 17 << 20 // three parts
+	old, next, force := newModel(1, large), newModel(2, large), PublishOptions{Force: true}
+	old["added_tokens.json"] = nil
+	open := func(t *testing.T, address string) *bucket {
+		b, err := openBucket(t.Context(), address)
+		must(t, err)
+		return b
+	}
+	wantTidy := func(t *testing.T, b *bucket, model files) {
+		t.Helper()
+		all, err := b.client.ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &b.prefix})
+		must(t, err)
+		if uploads := b.unfinished(t.Context(), ""); len(all.Contents) != len(model)+1 || len(uploads) != 0 {
+			t.Errorf("%d objects and %d uploads remain for a model of %d files", len(all.Contents), len(uploads), len(model))
+		}
+		wantResolved(t, b.String(), model)
+	}
+
+	t.Run("publish and replace", func(t *testing.T) {
+		b := open(t, "s3://models/a team/chat+é")
+		must(t, Publish(t.Context(), b.String(), PublishOptions{}, old.write))
+		wantTidy(t, b, old)
+		wantError(t, Publish(t.Context(), b.String(), PublishOptions{}, neverWrite(t)), "--force")
+		b.copyLimit = b.partSize
+		must(t, b.publish(t.Context(), force, next.fill))
+		wantTidy(t, b, next)
+	})
+	t.Run("interrupted upload", func(t *testing.T) {
+		b := open(t, "s3://models/interrupted")
+		path := fmt.Sprintf("%s%x", stagedFolder, sha256.Sum256(next[weightsFile]))
+		id, err := b.startUpload(t.Context(), path)
+		must(t, err)
+		_, err = b.putPart(t.Context(), path, id, 1, newPayload(next[weightsFile][:b.partSize]))
+		_, staleErr := b.startUpload(t.Context(), stagedFolder+"stale")
+		must(t, err, staleErr, b.put(t.Context(), stagedFolder+"left", []byte("over")))
+		if _, parts := b.findUpload(t.Context(), path); len(parts) != 1 {
+			t.Errorf("%d parts can be resumed, want 1", len(parts))
+		}
+		_, err = Resolve(t.Context(), b.String(), Options{})
+		wantError(t, err, "no complete model")
+		must(t, Publish(t.Context(), b.String(), PublishOptions{}, next.write))
+		wantTidy(t, b, next)
+	})
+	t.Run("another tool's prefix", func(t *testing.T) {
+		b := open(t, "s3://models/synced")
+		for name, data := range old {
+			must(t, b.put(t.Context(), name, data))
+		}
+		wantResolved(t, b.String(), old)
+		listed, err := b.list(t.Context(), "")
+		must(t, err, Publish(t.Context(), b.String(), force, next.write))
+		_, err = b.readRange(t.Context(), listed[weightsFile], 0, 10)
+		wantError(t, err, "changing the prefix")
+		wantTidy(t, b, next)
+	})
+	t.Run("corruption", func(t *testing.T) {
+		b := open(t, "s3://models/corrupt")
+		must(t, Publish(t.Context(), b.String(), PublishOptions{}, newModel(3, 100).write), b.put(t.Context(), weightsFile, make([]byte, 100)))
+		_, err := Resolve(t.Context(), b.String(), Options{})
+		wantError(t, err, "model.safetensors does not match its checksum")
+	})
+	t.Run("access", func(t *testing.T) {
+		model := newModel(4, 100)
+		must(t, Publish(t.Context(), "s3://public/chat", PublishOptions{}, model.write))
+		wantError(t, Publish(t.Context(), "s3://misspelled/chat", force, neverWrite(t)), "has no bucket")
+		for key, want := range map[string]string{"reader": "trial upload", "unknown": "are valid", "": "without keys"} {
+			t.Setenv("AWS_ACCESS_KEY_ID", key)
+			wantError(t, Publish(t.Context(), "s3://models/new", force, neverWrite(t)), want)
+		}
+		t.Setenv("AWS_ACCESS_KEY_ID", "")
+		wantResolved(t, "s3://public/chat", model)
+	})
+}
