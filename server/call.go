@@ -36,7 +36,7 @@ type call struct {
 type totals struct {
 	inputs                                   int
 	promptTokens, cachedTokens, outputTokens int
-	queued, firstToken                       time.Duration
+	queued, firstToken, scoring              time.Duration
 }
 
 func (t *totals) add(s *engine.Summary) {
@@ -46,6 +46,9 @@ func (t *totals) add(s *engine.Summary) {
 	t.outputTokens += s.OutputTokens
 	t.queued = max(t.queued, s.Queued)
 	t.firstToken = max(t.firstToken, s.FirstToken)
+	if s.Scoring != nil {
+		t.scoring = max(t.scoring, s.Scoring.Total)
+	}
 }
 
 type callKey struct{}
@@ -100,7 +103,8 @@ func contain(ctx context.Context, handle func(context.Context) error) (err error
 	return handle(ctx)
 }
 
-// log writes a call's line. Only an internal error's message is in it: others can quote the caller.
+// log writes a call's line. It has the message only of an internal error or a reward server's: others
+// can quote the caller.
 func (s *Server) log(ctx context.Context, c *call, code engine.Code, err error, took time.Duration) {
 	level := slog.LevelInfo
 	switch {
@@ -122,7 +126,10 @@ func (s *Server) log(ctx context.Context, c *call, code engine.Code, err error, 
 			slog.Int("inputs", t.inputs), slog.Int("input_tokens", t.promptTokens),
 			slog.Int("cached_tokens", t.cachedTokens), slog.Int("output_tokens", t.outputTokens))
 	}
-	if code == engine.CodeInternal {
+	if c.totals.scoring > 0 {
+		attrs = append(attrs, milliseconds("scoring_ms", c.totals.scoring))
+	}
+	if code == engine.CodeInternal || isRemote(err) {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
 	s.logger.LogAttrs(ctx, level, "request", attrs...)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
@@ -27,18 +28,18 @@ func (s *Server) chat(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	one, err := request.engineRequest()
+	one, err := request.engineRequest(m)
 	if err != nil {
 		return err
 	}
 	if request.TopLogprobs != 0 && !request.Logprobs {
 		return invalid("top_logprobs", "needs logprobs to be true, and is at most %d", engine.MaxTopLogprobs)
 	}
-	tokens, err := request.tokens(m)
+	tokens, turns, err := request.render(m)
 	if err != nil {
 		return err
 	}
-	one.Prompt, one.TopLogprobs = engine.IDs(tokens), request.TopLogprobs
+	one.Prompt, one.Source, one.TopLogprobs = engine.IDs(tokens), formatter.ChatSource(turns), request.TopLogprobs
 	format := &chatFormat{request: &request, tokenizer: m.Engine.Tokenizer()}
 	return s.answerOpenAI(w, r, m, &request.openAIRequest, []engine.Request{one}, format)
 }
@@ -50,29 +51,30 @@ type chatInput struct {
 	Variables           map[string]any `json:"chat_template_kwargs"`
 }
 
-func (in *chatInput) tokens(m *servedModel) ([]int32, error) {
+func (in *chatInput) render(m *servedModel) ([]int32, []prompt.Message, error) {
 	if len(in.Messages) == 0 {
-		return nil, invalid("messages", "must list at least one message")
+		return nil, nil, invalid("messages", "must list at least one message")
 	}
 	turns := make([]prompt.Message, len(in.Messages))
 	for i, message := range in.Messages {
 		if message.Role == "" {
-			return nil, invalid(fmt.Sprintf("messages[%d].role", i), "is required")
+			return nil, nil, invalid(fmt.Sprintf("messages[%d].role", i), "is required")
 		}
 		if len(message.Others) > 0 {
 			if err := message.Others.refuseUnsupported(fmt.Sprintf("messages[%d].", i)); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 		}
 		turns[i] = prompt.Message{Role: message.Role, Content: string(message.Content), Name: message.Name}
 	}
 	for name, value := range in.Variables {
 		if !isSetting(value) {
-			return nil, invalid(fmt.Sprintf("chat_template_kwargs.%.100s", name),
+			return nil, nil, invalid(fmt.Sprintf("chat_template_kwargs.%.100s", name),
 				"must be true, false or a string of at most %d bytes", maxSettingBytes)
 		}
 	}
-	return m.Engine.ChatPrompt(turns, prompt.RenderOptions{AddGenerationPrompt: orTrue(in.AddGenerationPrompt), Variables: in.Variables})
+	tokens, err := m.Engine.ChatPrompt(turns, prompt.RenderOptions{AddGenerationPrompt: orTrue(in.AddGenerationPrompt), Variables: in.Variables})
+	return tokens, turns, err
 }
 
 const maxSettingBytes = 256

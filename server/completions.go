@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
 
@@ -29,7 +30,7 @@ func (s *Server) completions(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	common, err := request.engineRequest()
+	common, err := request.engineRequest(m)
 	if err != nil {
 		return err
 	}
@@ -40,25 +41,26 @@ func (s *Server) completions(w http.ResponseWriter, r *http.Request) error {
 		common.TopLogprobs, common.PromptLogprobs = *request.Logprobs, request.Echo
 	}
 
-	format := &completionFormat{request: &request, tokenizer: m.Engine.Tokenizer(), inputs: make([]input, len(request.Prompts))}
+	format := &completionFormat{request: &request, tokenizer: m.Engine.Tokenizer(), inputs: make([]formatter.Input, len(request.Prompts))}
 	requests := make([]engine.Request, len(request.Prompts))
 	for i, p := range request.Prompts {
 		field := format.spell(engine.FieldPrompt, i)
-		if format.inputs[i], err = m.read(p, field, orTrue(request.AddSpecialTokens)); err != nil {
+		if format.inputs[i], err = m.readWhole(p, field, orTrue(request.AddSpecialTokens)); err != nil {
 			return err
 		}
 		requests[i] = common
-		requests[i].Prompt = engine.IDs(format.inputs[i].tokens)
+		requests[i].Prompt = engine.IDs(format.inputs[i].IDs)
+		requests[i].Source = p.source()
 	}
 	return s.answerOpenAI(w, r, m, &request.openAIRequest, requests, format)
 }
 
 // prompts is a string, a list of ids, or a list of strings and lists of ids.
-type prompts []textOrIDs
+type prompts []input
 
 func (p *prompts) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	one := func() error {
-		*p = append(*p, textOrIDs{})
+		*p = append(*p, input{})
 		switch last := &(*p)[len(*p)-1]; dec.PeekKind() {
 		case jsontext.KindString:
 			return json.UnmarshalDecode(dec, &last.text)
@@ -89,7 +91,7 @@ func startsWithNumber(unread []byte) bool {
 type completionFormat struct {
 	request   *completionRequest
 	tokenizer *tokenizer.Tokenizer
-	inputs    []input
+	inputs    []formatter.Input
 }
 
 func (f *completionFormat) names() (idPrefix, whole, chunk string) {
@@ -113,7 +115,7 @@ func (f *completionFormat) opensEmpty() bool { return false }
 func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
 	in, echo := &f.inputs[choice.prompt], ""
 	if !choice.started && f.request.Echo {
-		echo = in.text()
+		echo = in.Text
 	}
 	dst = appendString(append(dst, `"text":`...), echo+d.Text)
 	if !f.hasLogprobs() {
@@ -122,9 +124,9 @@ func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.D
 
 	logprobs := completionLogprobs{tokenizer: f.tokenizer}
 	if !choice.started {
-		choice.offsets = newOffsets(f.tokenizer, in.tokens, utf8.RuneCountInString(echo))
+		choice.offsets = newOffsets(f.tokenizer, in.IDs, utf8.RuneCountInString(echo))
 		if f.request.Echo {
-			logprobs.addPrompt(echo, in.tokens, choice.scores)
+			logprobs.addPrompt(echo, in.IDs, choice.scores)
 		}
 	}
 	for i := range d.Tokens {

@@ -39,7 +39,7 @@ func decodeJSON(body []byte, v any, options ...json.Options) error {
 
 // withDecoders adds a route's own decoders to those that every route has.
 func withDecoders(own ...*json.Unmarshalers) json.Options {
-	return json.WithUnmarshalers(json.JoinUnmarshalers(append(own, json.UnmarshalFromFunc(decodeInteger))...))
+	return json.WithUnmarshalers(json.JoinUnmarshalers(append(own, json.UnmarshalFromFunc(decodeInteger), json.UnmarshalFromFunc(decodeTurns))...))
 }
 
 // decodeInteger reads every digit of an integer, and takes 70.0 for 70. A null field stays unset,

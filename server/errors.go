@@ -60,7 +60,7 @@ type failure struct {
 func classify(ctx context.Context, err error, id string) *failure {
 	known, isKnown := errors.AsType[*engine.Error](err)
 	switch {
-	case isKnown && known.Code != engine.CodeInternal:
+	case isKnown && (known.Code != engine.CodeInternal || isRemote(err)):
 		return &failure{code: known.Code, field: string(known.Field), message: known.Error(), retryable: known.Retryable}
 	case !isKnown && ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		return &failure{code: engine.CodeCancelled, message: "the request was cancelled"}
@@ -120,12 +120,12 @@ func (f *failure) grpcError() error {
 	return plain.Err()
 }
 
-func (f *failure) kserveBody() any {
-	return struct {
-		Error string      `json:"error"`
-		Code  engine.Code `json:"code"`
-	}{f.message, f.code}
+type kserveError struct {
+	Error string      `json:"error"`
+	Code  engine.Code `json:"code"`
 }
+
+func (f *failure) kserveBody() any { return kserveError{f.message, f.code} }
 
 func (f *failure) openAIBody() any {
 	detail := struct {

@@ -106,22 +106,37 @@ func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) e
 			}
 			return &json.SemanticError{JSONPointer: dec.StackPointer().AppendToken("shorthand"), Err: json.ErrUnknownName}
 		}
-		return refuseValue(dec, `must be a string, {"text": ...} or {"input_ids": [...]}`)
+		return refuseValue(dec, `must be a string, {"text": ...}, {"input_ids": [...]} or a conversation`)
 	})
 }
 
-// wireMessage writes a message with its zeros. Only unset optional fields and empty lists are left out.
+func decodeTurns(dec *jsontext.Decoder, turns *[]*penstockv1.Turn) error {
+	return decodeList(dec, maxMessages, func() error {
+		if dec.PeekKind() != jsontext.KindBeginObject {
+			return refuseValue(dec, `must be {"sender": ..., "message": ...}`)
+		}
+		*turns = append(*turns, &penstockv1.Turn{})
+		return json.UnmarshalDecode(dec, (*turns)[len(*turns)-1])
+	})
+}
+
+// wireMessage writes a message less its unset fields. Generated text comes with its zeros.
 type wireMessage struct{ protoreflect.Message }
 
 func (m wireMessage) MarshalJSONTo(enc *jsontext.Encoder) error {
 	if p, ok := m.Interface().(*penstockv1.Prediction); ok && p.GetShorthand() {
+		if p.Score != nil {
+			return enc.WriteToken(jsontext.Float(p.GetScore()))
+		}
 		return enc.WriteToken(jsontext.String(p.GetText()))
 	}
+	text, isText := m.Interface().(interface{ GetFinishReason() string })
+	zeros := isText && text.GetFinishReason() != ""
 	var members object[any]
 	fields := m.Descriptor().Fields()
 	for i := range fields.Len() {
 		field := fields.Get(i)
-		if field.Name() != "shorthand" && (m.Has(field) || !field.HasPresence() && !field.IsList()) {
+		if field.Name() != "shorthand" && (m.Has(field) || zeros && !field.HasPresence() && !field.IsList()) {
 			members = append(members, member[any]{string(field.Name()), wireValue(m.Get(field))})
 		}
 	}

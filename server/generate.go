@@ -34,6 +34,9 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 		if summary := events[len(events)-1].Summary; summary != nil {
 			c.totals.add(summary)
 			m.metrics.observe(summary, lengths[index].longest)
+			if summary.Scoring != nil && m.rewardMetrics != nil {
+				m.rewardMetrics.observe(summary.Scoring, 0)
+			}
 			if failed = summary.Err; failed != nil {
 				events = events[:len(events)-1]
 			}

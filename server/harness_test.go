@@ -22,6 +22,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
@@ -36,12 +37,14 @@ type obj = map[string]any
 type harness struct {
 	server *Server
 	engine *engine.Engine
-	gate   gate
-	log    logBuffer
-	url    string
-	client *http.Client
-	conn   *grpc.ClientConn
-	latest struct {
+	// submission is for load.
+	submission submission.Submission
+	gate       gate
+	log        logBuffer
+	url        string
+	client     *http.Client
+	conn       *grpc.ClientConn
+	latest     struct {
 		sync.Mutex
 		ctx context.Context
 	}
@@ -85,7 +88,10 @@ func listen(t testing.TB) *harness {
 func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 	t.Helper()
 	backend := must(cpu.New(cpu.Options{Threads: 1}))
-	o.PageSize, o.KVPages, o.OnStep = 8, cmp.Or(o.KVPages, 256), h.server.ObserveStep
+	o.PageSize, o.KVPages, o.OnStep = cmp.Or(o.PageSize, 8), cmp.Or(o.KVPages, 256), h.server.ObserveStep
+	if o.Reward != nil {
+		o.Reward.OnStep = h.server.ObserveRewardStep
+	}
 	h.engine = must(engine.Open(gatedBackend{backend, &h.gate}, dir, o))
 	t.Cleanup(func() {
 		h.gate.open()
@@ -94,7 +100,9 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 			t.Error(err)
 		}
 	})
-	h.server.SetModel(Model{Engine: h.engine, Revision: "abc123"})
+	if err := h.server.SetModel(Model{Engine: h.engine, Revision: "abc123", RewardName: "judge", Submission: h.submission}); err != nil {
+		t.Fatal(err)
+	}
 	return h
 }
 

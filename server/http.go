@@ -15,6 +15,8 @@ import (
 // jsonType has no charset suffix, because KServe's client compares it exactly.
 const jsonType = "application/json"
 
+const byteOrderMark = "\uFEFF"
+
 // handler answers a request, or returns an error for [Server.serveHTTP] to send.
 type handler func(w http.ResponseWriter, r *http.Request) error
 
@@ -134,7 +136,7 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	if err != nil {
 		return nil, invalid("body", "could not be read: %v", err)
 	}
-	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
+	return bytes.TrimPrefix(body, []byte(byteOrderMark)), nil
 }
 
 // readJSON decodes a request's body into v, ignoring unknown fields.

@@ -1,17 +1,28 @@
 package server
 
 import (
-	"slices"
-	"strings"
-	"unicode/utf8"
+	"errors"
 
+	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
 
-// textOrIDs is a prompt as a caller gave it.
-type textOrIDs struct {
-	text *string
-	ids  []int64
+// input is a prompt as a caller gave it: text, a conversation, or else ids.
+type input struct {
+	text         *string
+	conversation *formatter.Conversation
+	ids          []int64
+}
+
+// source is what a reward model reads of the input. It is nil for ids.
+func (in input) source() *formatter.Source {
+	switch {
+	case in.text != nil:
+		return &formatter.Source{Text: *in.text}
+	case in.conversation != nil:
+		return &formatter.Source{Conversation: in.conversation}
+	}
+	return nil
 }
 
 // narrow checks ids that the server itself must read, before the engine sees them or without it.
@@ -26,63 +37,63 @@ func (m *servedModel) narrow(ids []int64, field string) ([]int32, error) {
 	return tokens, nil
 }
 
-// input is a prompt as the model reads it.
-type input struct {
-	tokenizer *tokenizer.Tokenizer
-	raw       *string // nil if the caller gave ids
-	tokens    []int32
-	cut       int // tokens that were dropped
+// reader turns the inputs of one call into what the model reads.
+type reader struct {
+	model       *servedModel
+	formatter   *formatter.Formatter
+	budget      int
+	budgetField string
 }
 
-// read turns a prompt that came in the named field into tokens.
-func (m *servedModel) read(p textOrIDs, field string, addSpecial bool) (in input, err error) {
-	in = input{tokenizer: m.Engine.Tokenizer(), raw: p.text}
-	if p.text == nil {
-		in.tokens, err = m.narrow(p.ids, field)
-		return in, err
+// newReader cuts inputs to the limit that came in the named field, if there is one.
+func (m *servedModel) newReader(limit *int64, field string) (reader, error) {
+	r := reader{model: m, formatter: m.formatter, budget: formatter.NoLimit, budgetField: field}
+	if limit == nil {
+		return r, nil
 	}
-	if in.tokens, err = in.tokenizer.Encode(*p.text, tokenizer.EncodeOptions{AddSpecial: addSpecial}); err != nil {
-		return in, invalid(field, "could not be tokenized: %v", err)
+	if *limit < 1 {
+		return r, invalid(field, "must be at least 1, not %d; leave it out to cut nothing", *limit)
 	}
-	return in, nil
+	r.budget = int(min(*limit, formatter.NoLimit))
+	return r, nil
 }
 
-// truncate drops tokens from the left, after BOS. Text loses whole characters, so it may end up
-// a token or two below the limit.
-func (in *input) truncate(limit int64) {
-	if int64(len(in.tokens)) <= limit {
-		return
-	}
-	from := in.bosLength()
-	to := from + len(in.tokens) - int(limit)
-	for in.raw != nil && to < len(in.tokens)-1 && !startsCharacter(in.tokenizer.Piece(in.tokens[to])) {
-		to++
-	}
-	in.tokens, in.cut = slices.Delete(in.tokens, from, to), to-from
-}
-
-func startsCharacter(piece []byte) bool { return len(piece) == 0 || utf8.RuneStart(piece[0]) }
-
-// bosLength is 1 if the tokens start with BOS, and otherwise 0.
-func (in *input) bosLength() int {
-	if bos, ok := in.tokenizer.BOS(); ok && len(in.tokens) > 0 && in.tokens[0] == bos {
-		return 1
-	}
-	return 0
-}
-
-// text is what the tokens spell, without a BOS that the tokenizer added.
-func (in *input) text() string {
+// read takes an input that came in the named field.
+func (r reader) read(in input, field string) (read formatter.Input, err error) {
 	switch {
-	case in.raw == nil:
-		return in.tokenizer.Decode(in.tokens, tokenizer.DecodeOptions{})
-	case in.cut == 0:
-		return *in.raw
+	case in.text != nil:
+		read, err = r.formatter.Text(*in.text, r.budget)
+	case in.conversation != nil && r.model.classifies():
+		read, err = r.formatter.Transcript(*in.conversation, r.budget)
+	case in.conversation != nil:
+		read, err = r.formatter.Conversation(*in.conversation, r.budget)
+	default:
+		var tokens []int32
+		if tokens, err = r.model.narrow(in.ids, field); err != nil {
+			return read, err
+		}
+		read, err = r.formatter.Tokens(tokens, r.budget)
 	}
-	// Decode would strip a leading space, which here was in the middle of the text.
-	var text strings.Builder
-	for _, token := range in.tokens[in.bosLength():] {
-		text.Write(in.tokenizer.Piece(token))
+	return read, r.blame(err, field)
+}
+
+// blame makes a formatter's error the caller's.
+func (r reader) blame(err error, field string) error {
+	if err == nil {
+		return nil
 	}
-	return strings.ToValidUTF8(text.String(), "\uFFFD")
+	if _, ok := errors.AsType[*formatter.BudgetError](err); ok {
+		return invalid(r.budgetField, "is too low for %s: %v", field, err)
+	}
+	return invalid(field, "could not be tokenized: %v", err)
+}
+
+// readWhole reads text or ids without cutting them.
+func (m *servedModel) readWhole(in input, field string, addSpecial bool) (formatter.Input, error) {
+	r := reader{model: m, formatter: m.formatter, budget: formatter.NoLimit}
+	if in.text == nil || addSpecial {
+		return r.read(in, field)
+	}
+	ids, err := m.Engine.Tokenizer().Encode(*in.text, tokenizer.EncodeOptions{})
+	return formatter.Input{IDs: ids, Text: *in.text}, r.blame(err, field)
 }

@@ -39,19 +39,23 @@ type engineMetrics struct {
 }
 
 // addEngine registers the metrics of a model's engine.
-func (m *metrics) addEngine(model *servedModel, name, version string) *engineMetrics {
-	labels := prometheus.Labels{"role": "generator", "device": model.info.Device}
+func (m *metrics) addEngine(e *engine.Engine, name, revision, version string) *engineMetrics {
+	model := e.Info()
+	labels := prometheus.Labels{"role": "generator", "device": model.Device}
+	if model.Labels > 0 {
+		labels["role"] = "reward"
+	}
 	registry := prometheus.WrapRegistererWith(labels, prometheus.WrapRegistererWithPrefix(metricPrefix, m.registry))
 
 	info := prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "info", Help: "The build and the weights. Always 1.",
 		ConstLabels: prometheus.Labels{
-			"version": version, "model": name, "revision": model.Revision,
-			"profile": model.info.Profile, "architecture": model.info.Architecture,
+			"version": version, "model": name, "revision": revision,
+			"profile": model.Profile, "architecture": model.Architecture,
 		},
 	})
 	info.Set(1)
-	registry.MustRegister(info, newStatsCollector(model.Engine))
+	registry.MustRegister(info, newStatsCollector(e))
 
 	histogram := func(name, help string, buckets []float64) prometheus.Histogram {
 		h := prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 // openAIRequest holds the fields that completions and chat have in common.
@@ -18,18 +20,18 @@ type openAIRequest struct {
 	BestOf              *int64             `json:"best_of"`
 	MaxTokens           *int64             `json:"max_tokens"`
 	MaxCompletionTokens *int64             `json:"max_completion_tokens"`
-	MinTokens           int64              `json:"min_tokens"`
+	MinTokens           *int64             `json:"min_tokens"`
 	Stop                stopWords          `json:"stop"`
-	IgnoreEOS           bool               `json:"ignore_eos"`
+	IgnoreEOS           *bool              `json:"ignore_eos"`
 	Seed                *int64             `json:"seed"`
 	LogitBias           map[string]float64 `json:"logit_bias"`
 	RepetitionPenalty   *float64           `json:"repetition_penalty"`
-	FrequencyPenalty    float64            `json:"frequency_penalty"`
-	PresencePenalty     float64            `json:"presence_penalty"`
+	FrequencyPenalty    *float64           `json:"frequency_penalty"`
+	PresencePenalty     *float64           `json:"presence_penalty"`
 	Temperature         *float64           `json:"temperature"`
-	TopK                int64              `json:"top_k"`
+	TopK                *int64             `json:"top_k"`
 	TopP                *float64           `json:"top_p"`
-	MinP                float64            `json:"min_p"`
+	MinP                *float64           `json:"min_p"`
 	ReturnTokenIDs      bool               `json:"return_token_ids"`
 	Stream              bool               `json:"stream"`
 	StreamOptions       struct {
@@ -43,17 +45,19 @@ type openAIRequest struct {
 }
 
 // engineRequest is the request without its prompt and logprobs, which the routes spell differently.
-func (r *openAIRequest) engineRequest() (engine.Request, error) {
+func (r *openAIRequest) engineRequest(m *servedModel) (engine.Request, error) {
+	if m.classifies() {
+		return engine.Request{}, invalid("model", "is a sequence classifier, which generates no text; get its scores from the predict route")
+	}
 	if err := r.Others.refuseUnsupported(""); err != nil {
 		return engine.Request{}, err
 	}
-	request := engine.Request{
-		N:                 r.N,
+	request := submission.GenerationParams{
 		BestOf:            r.BestOf,
-		MaxTokens:         r.MaxTokens,
-		MinTokens:         r.MinTokens,
-		IgnoreEOS:         r.IgnoreEOS || r.NVExt.IgnoreEOS,
-		Stop:              r.Stop,
+		MaxOutputTokens:   cmp.Or(r.MaxCompletionTokens, r.MaxTokens),
+		MinOutputTokens:   r.MinTokens,
+		IgnoreEOS:         r.IgnoreEOS,
+		StoppingWords:     r.Stop,
 		Seed:              r.Seed,
 		RepetitionPenalty: r.RepetitionPenalty,
 		FrequencyPenalty:  r.FrequencyPenalty,
@@ -62,10 +66,10 @@ func (r *openAIRequest) engineRequest() (engine.Request, error) {
 		TopK:              r.TopK,
 		TopP:              r.TopP,
 		MinP:              r.MinP,
-		Stream:            r.Stream,
-	}
-	if r.MaxCompletionTokens != nil {
-		request.MaxTokens = r.MaxCompletionTokens
+	}.Over(m.defaults).Request()
+	request.N, request.Stream, request.IgnoreEOS = r.N, r.Stream, request.IgnoreEOS || r.NVExt.IgnoreEOS
+	if r.N != nil && r.BestOf == nil && request.BestOf != nil { // a submission's best_of is no limit on n
+		request.BestOf = new(max(*r.N, *request.BestOf))
 	}
 	if len(r.LogitBias) > 0 {
 		request.LogitBias = make(map[int64]float64, len(r.LogitBias))
@@ -106,7 +110,11 @@ func (s *stopWords) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 		*s = append(*s, "")
 		return json.UnmarshalDecode(dec, &(*s)[len(*s)-1])
 	}
-	if kind := dec.PeekKind(); kind == jsontext.KindBeginArray || kind == jsontext.KindNull {
+	switch dec.PeekKind() {
+	case jsontext.KindNull:
+		return dec.SkipValue()
+	case jsontext.KindBeginArray:
+		*s = stopWords{} // even if it stays empty, it replaces the submission's
 		return decodeList(dec, engine.MaxStops, word)
 	}
 	return word()

@@ -1,9 +1,10 @@
 package server
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"fmt"
-	"strings"
+	"errors"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -19,153 +20,122 @@ type inferenceService struct {
 }
 
 func (s *inferenceService) Predict(ctx context.Context, request *penstockv1.PredictRequest) (*penstockv1.PredictResponse, error) {
-	predictions, err := s.predict(ctx, request, nil)
-	if err != nil {
-		return nil, err
-	}
-	return &penstockv1.PredictResponse{Predictions: predictions}, nil
+	return s.server.predict(ctx, request, nil)
 }
 
 func (s *inferenceService) Generate(request *penstockv1.PredictRequest, stream grpc.ServerStreamingServer[penstockv1.GenerateResponse]) error {
-	_, err := s.predict(stream.Context(), request, stream.Send)
+	_, err := s.server.predict(stream.Context(), request, stream.Send)
 	return err
 }
 
+// Predict answers the JSON body of a predict call as the route would. It needs no listener.
+func (s *Server) Predict(ctx context.Context, body []byte) (reply []byte, err error) {
+	failed := s.observe(ctx, &call{id: requestID(""), route: "predict"}, func(ctx context.Context) error {
+		if len(body) > maxRequestBytes {
+			return errTooLarge()
+		}
+		var request penstockv1.PredictRequest
+		if err = (marshaler{}).Unmarshal(bytes.TrimPrefix(body, []byte(byteOrderMark)), &request); err != nil {
+			return err
+		}
+		request.Name = "" // as on the route, where the path decides
+		var response *penstockv1.PredictResponse
+		if response, err = s.predict(ctx, &request, nil); err == nil {
+			reply, err = marshaler{}.Marshal(response)
+		}
+		return err
+	})
+	if failed != nil { // this caller may see an internal error's cause
+		return nil, cmp.Or(err, errors.New(failed.message))
+	}
+	return reply, nil
+}
+
+// predictCall is what generating and scoring have in common.
+type predictCall struct {
+	instances
+	reader      reader
+	settings    engine.Request // of every instance
+	details     bool
+	send        func(*penstockv1.GenerateResponse) error // nil unless streaming
+	predictions []*penstockv1.Prediction
+}
+
+// predictor is an [adapter] that also builds its requests.
+type predictor interface {
+	adapter
+	request(index int, in input) (engine.Request, error)
+}
+
 // predict answers a request, and streams it too if send is not nil.
-func (s *inferenceService) predict(ctx context.Context, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) ([]*penstockv1.Prediction, error) {
-	m, err := s.server.accept(callFrom(ctx), request.GetName())
+func (s *Server) predict(ctx context.Context, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) (*penstockv1.PredictResponse, error) {
+	m, err := s.accept(callFrom(ctx), request.GetName())
 	if err != nil {
 		return nil, err
-	}
-	parameters := request.GetParameters()
-	if parameters == nil {
-		parameters = &penstockv1.Parameters{}
 	}
 	// The gateway has measured its request already, as JSON.
 	if _, overGRPC := grpc.Method(ctx); overGRPC && proto.Size(request) > maxRequestBytes {
 		return nil, errTooLarge()
 	}
-	if err := checkPredict(request.GetInstances(), parameters); err != nil {
+	c, err := newPredictCall(m, request, send)
+	if err != nil {
+		return nil, err
+	}
+	newPredictor := newTextPredictor
+	if m.classifies() {
+		newPredictor = newScorePredictor
+	}
+	p, err := newPredictor(c, request.GetRewardFormatter())
+	if err != nil {
 		return nil, err
 	}
 
-	count := len(request.GetInstances())
-	p := &predictor{
-		instances: request.GetInstances(), details: parameters.GetDetails(), send: send,
-		predictions: make([]*penstockv1.Prediction, count), texts: make([]strings.Builder, count),
-	}
-	requests := make([]engine.Request, count)
-	for i, instance := range p.instances {
-		in, err := m.read(textOrIDs{instance.Text, instance.GetInputIds()}, p.spell(engine.FieldPrompt, i), true)
+	var requests []engine.Request
+	for i := range c.instances {
+		in, err := c.input(i)
 		if err != nil {
 			return nil, err
 		}
-		if parameters.MaxInputTokens != nil {
-			in.truncate(parameters.GetMaxInputTokens())
+		r, err := p.request(i, in)
+		if err != nil {
+			return nil, err
 		}
-		requests[i] = predictRequest(in.tokens, parameters, send != nil)
-		p.predictions[i] = &penstockv1.Prediction{TruncatedTokens: int32(in.cut), Shorthand: instance.GetShorthand()}
-		if p.details {
-			p.predictions[i].ModelInput = new(in.text())
+		requests = append(requests, r)
+		// Templates can multiply a body's size, so nothing is read after an input that can't fit.
+		if len(r.Prompt) > m.info.Context {
+			return nil, respell(m.Engine.Check(requests...), p, len(c.instances) > 1)
 		}
 	}
-	return p.predictions, s.server.generate(ctx, m, requests, p)
+	return &penstockv1.PredictResponse{Predictions: c.predictions}, s.generate(ctx, m, requests, p)
 }
 
-// checkPredict checks what the engine never sees.
-func checkPredict(instances []*penstockv1.Instance, parameters *penstockv1.Parameters) error {
+// newPredictCall checks what the engine never sees.
+func newPredictCall(m *servedModel, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) (*predictCall, error) {
+	list, parameters := request.GetInstances(), cmp.Or(request.GetParameters(), &penstockv1.Parameters{})
 	switch {
-	case len(instances) == 0:
-		return invalid("instances", "must list at least one input")
-	case len(instances) > maxInputs:
-		return invalid("instances", "%s", tooMany(maxInputs))
-	case parameters.MaxInputTokens != nil && parameters.GetMaxInputTokens() < 1:
-		return invalid("parameters.max_input_tokens", "must be at least 1, not %d; leave it out to cut nothing", parameters.GetMaxInputTokens())
+	case len(list) == 0:
+		return nil, invalid("instances", "must list at least one input")
+	case len(list) > maxInputs:
+		return nil, invalid("instances", "%s", tooMany(maxInputs))
 	case len(parameters.ProtoReflect().GetUnknown()) > 0:
-		return invalid("parameters", "has a field that this version of the server does not know")
+		return nil, invalid("parameters", "has a field that this version of the server does not know")
 	}
-	for i, instance := range instances {
-		if hasText, hasIDs := instance.Text != nil, len(instance.GetInputIds()) > 0; hasText == hasIDs {
-			return invalid(fmt.Sprintf("instances[%d]", i), "must have either text or at least one of input_ids, and not both")
-		}
+	params := paramsOf(parameters).Over(m.defaults)
+	reader, err := m.newReader(params.MaxInputTokens, "parameters.max_input_tokens")
+	c := &predictCall{instances: list, reader: reader, settings: params.Request(), details: params.Details != nil && *params.Details, send: send}
+	c.settings.Stream = send != nil
+	for _, instance := range list {
+		c.predictions = append(c.predictions, &penstockv1.Prediction{Shorthand: instance.GetShorthand()})
 	}
-	return nil
+	return c, err
 }
 
-func predictRequest(prompt []int32, p *penstockv1.Parameters, stream bool) engine.Request {
-	return engine.Request{
-		Prompt:            engine.IDs(prompt),
-		BestOf:            p.BestOf,
-		MaxTokens:         p.MaxOutputTokens,
-		MinTokens:         p.GetMinOutputTokens(),
-		IgnoreEOS:         p.GetIgnoreEos(),
-		Stop:              p.GetStoppingWords(),
-		Seed:              p.Seed,
-		RepetitionPenalty: p.RepetitionPenalty,
-		FrequencyPenalty:  p.GetFrequencyPenalty(),
-		PresencePenalty:   p.GetPresencePenalty(),
-		Temperature:       p.Temperature,
-		TopK:              p.GetTopK(),
-		TopP:              p.TopP,
-		MinP:              p.GetMinP(),
-		Stream:            stream,
+// read gives an instance's prompt, and notes it in the prediction.
+func (c *predictCall) read(index int, in input) (prompt []int64, err error) {
+	read, err := c.reader.read(in, c.spell(engine.FieldPrompt, index))
+	c.predictions[index].TruncatedTokens = int32(read.Truncated)
+	if c.details {
+		c.predictions[index].ModelInput = &read.Text
 	}
-}
-
-// predictor is the [adapter] that builds predictions.
-type predictor struct {
-	instances   []*penstockv1.Instance
-	details     bool
-	send        func(*penstockv1.GenerateResponse) error // nil unless streaming
-	predictions []*penstockv1.Prediction
-	texts       []strings.Builder
-}
-
-func (p *predictor) spell(field engine.Field, index int) string {
-	switch instance := p.instances[index]; {
-	case field != engine.FieldPrompt:
-		return "parameters." + string(field)
-	case instance.GetShorthand():
-		return fmt.Sprintf("instances[%d]", index)
-	case instance.Text != nil:
-		return fmt.Sprintf("instances[%d].text", index)
-	default:
-		return fmt.Sprintf("instances[%d].input_ids", index)
-	}
-}
-
-func (p *predictor) deliver(index int, events []engine.Event) error {
-	prediction, text := p.predictions[index], &p.texts[index]
-	sent := text.Len()
-	var finished *penstockv1.Prediction
-	for _, event := range events {
-		switch d := event.Delta; {
-		case event.Summary != nil:
-			p.finish(index, event.Summary)
-			finished = prediction
-		case !d.Rejected:
-			text.WriteString(d.Text)
-			prediction.OutputTokens += int32(len(d.Tokens))
-			prediction.FinishReason = string(d.Finish)
-		case p.details:
-			prediction.Candidates = append(prediction.Candidates,
-				&penstockv1.Candidate{Text: d.Text, FinishReason: string(d.Finish), OutputTokens: int32(len(d.Tokens))})
-		}
-	}
-	if p.send == nil || text.Len() == sent && finished == nil {
-		return nil
-	}
-	return cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Text: text.String()[sent:], Prediction: finished}))
-}
-
-func (p *predictor) finish(index int, summary *engine.Summary) {
-	prediction := p.predictions[index]
-	prediction.Text = p.texts[index].String()
-	prediction.InputTokens = int32(summary.PromptTokens)
-	prediction.CachedTokens = int32(summary.CachedTokens)
-	prediction.Seed = summary.Seed
-	if p.details {
-		best := &penstockv1.Candidate{Text: prediction.Text, FinishReason: prediction.FinishReason, OutputTokens: prediction.OutputTokens}
-		prediction.Candidates = append([]*penstockv1.Candidate{best}, prediction.Candidates...)
-	}
+	return engine.IDs(read.IDs), err
 }

@@ -20,15 +20,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-
-	"github.com/penstock-llm/penstock/internal/engine"
 )
 
 // Limits on one request, on every protocol.
 const (
 	maxRequestBytes = 16 << 20
-	maxInputs       = 1024 // instances, or prompts
-	maxMessages     = 16384
+	maxInputs       = 1024  // instances, or prompts
+	maxMessages     = 16384 // or turns
 )
 
 const (
@@ -49,21 +47,6 @@ type Options struct {
 	Version string
 	// Logger gets a line for each request. Nil discards them.
 	Logger *slog.Logger
-}
-
-// Model is what a [Server] serves.
-type Model struct {
-	Engine *engine.Engine
-	// Revision identifies the weights, and may be empty.
-	Revision string
-}
-
-// servedModel is a model and what the server derives from it once.
-type servedModel struct {
-	Model
-	info    engine.Info
-	created int64 // Unix time
-	metrics *engineMetrics
 }
 
 // Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
@@ -114,21 +97,6 @@ func New(o Options) *Server {
 		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelWarn),
 	}
 	return s
-}
-
-// SetModel makes the server ready. Call it once; the caller closes the engine after Shutdown.
-func (s *Server) SetModel(m Model) {
-	served := &servedModel{Model: m, info: m.Engine.Info(), created: time.Now().Unix()}
-	served.metrics = s.metrics.addEngine(served, s.names[0], s.version)
-	s.model.Store(served)
-	s.health.refresh()
-}
-
-// ObserveStep records the size of one engine step. It is meant for the engine's OnStep option.
-func (s *Server) ObserveStep(tokens int) {
-	if m := s.model.Load(); m != nil {
-		m.metrics.stepTokens.Observe(float64(tokens))
-	}
 }
 
 // Serve answers on both listeners until [Server.Shutdown], and then returns nil.

@@ -29,7 +29,9 @@ func TestModels(t *testing.T) {
 
 func TestNamesAreDistinctText(t *testing.T) {
 	s := New(Options{Names: []string{"caf\xe9", "alias", "alias"}})
-	s.SetModel(Model{Engine: scripted(t, "hi").engine})
+	if err := s.SetModel(Model{Engine: scripted(t, "hi").engine}); err != nil {
+		t.Fatal(err)
+	}
 	equal(t, "names", s.names, []string{"caf\uFFFD", "alias"})
 	equal(t, "shutdown", s.Shutdown(t.Context()), nil)
 }

@@ -1,17 +1,26 @@
 package server
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/penstock-llm/penstock/internal/tokenizer"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
 type tokenizeRequest struct {
 	Model string `json:"model"`
-	// Prompt is tokenized as on the other routes, unless AddSpecialTokens is false.
+	// Prompt is tokenized as on the other routes, unless AddSpecialTokens is false. Beside the fields
+	// of a conversation, it is the scenario.
 	Prompt           *string `json:"prompt"`
 	AddSpecialTokens *bool   `json:"add_special_tokens"`
 	chatInput
+
+	BotName        *string            `json:"bot_name"`
+	UserName       *string            `json:"user_name"`
+	Memory         *string            `json:"memory"`
+	ChatHistory    []*penstockv1.Turn `json:"chat_history"`
+	MaxInputTokens *int64             `json:"max_input_tokens"`
 }
 
 func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
@@ -23,19 +32,36 @@ func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	var in input
-	switch {
-	case (request.Prompt == nil) == (request.Messages == nil):
-		return invalid("prompt", "or messages must be given, and not both")
-	case request.Prompt != nil:
-		in, err = m.read(textOrIDs{text: request.Prompt}, "prompt", orTrue(request.AddSpecialTokens))
-	default:
-		in.tokens, err = request.tokens(m)
-	}
+	tokens, err := request.tokens(m)
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, object[any]{{"tokens", in.tokens}, {"count", len(in.tokens)}})
+	return writeJSON(w, http.StatusOK, object[any]{{"tokens", tokens}, {"count", len(tokens)}})
+}
+
+func (r *tokenizeRequest) tokens(m *servedModel) ([]int32, error) {
+	instance := &penstockv1.Instance{BotName: r.BotName, UserName: r.UserName, Memory: r.Memory, ChatHistory: r.ChatHistory}
+	switch {
+	case (r.Prompt != nil || isConversation(instance)) == (r.Messages != nil):
+		return nil, invalid("prompt", "or messages or a conversation must be given, and only one of them")
+	case r.Messages != nil:
+		tokens, _, err := r.render(m)
+		return tokens, err
+	case !isConversation(instance):
+		in, err := m.readWhole(input{text: r.Prompt}, "prompt", orTrue(r.AddSpecialTokens))
+		return in.IDs, err
+	}
+	instance.Prompt = r.Prompt
+	conversation, err := conversationOf(instance, "")
+	if err != nil {
+		return nil, err
+	}
+	reader, err := m.newReader(cmp.Or(r.MaxInputTokens, m.defaults.MaxInputTokens), "max_input_tokens")
+	if err != nil {
+		return nil, err
+	}
+	in, err := reader.read(input{conversation: conversation}, "the conversation")
+	return in.IDs, err
 }
 
 type detokenizeRequest struct {

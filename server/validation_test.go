@@ -269,7 +269,7 @@ func TestMalformedBodies(t *testing.T) {
 		{chat, `{"messages":` + many(16385, `{}`) + `}`, "messages has more than the limit"},
 		{chat, `{"messages":[{"role":"user"}],"top_logprobs":2}`, "top_logprobs needs logprobs"},
 		{chat, `{"messages":[{"role":"user"}],"chat_template_kwargs":{"a":[1]}}`, "chat_template_kwargs.a must be"},
-		{"/tokenize", `{}`, "prompt or messages must be given"},
+		{"/tokenize", `{}`, "prompt or messages or a conversation must be given"},
 		{"/detokenize", `{}`, "tokens is required"},
 	} {
 		r := protocol{openAI: c.path == completions || c.path == chat}.read(h.post(c.path, c.body)).invalid(t)

@@ -1,4 +1,4 @@
-"""What make_tiny.py and make_real.py share: transformers in float32, as the reference."""
+"""What the make_*.py scripts share: transformers in float32, as the reference."""
 
 import json
 from pathlib import Path

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
@@ -87,9 +88,12 @@ func (c *conversation) answer(ctx context.Context, message string) error {
 	}
 	request := c.settings
 	request.Prompt = engine.IDs(tokens)
+	if !c.raw {
+		request.Source = formatter.ChatSource(slices.Concat(c.system, c.history, []prompt.Message{asked}))
+	}
 	replies, err := c.engine.Submit(ctx, request)
 	if err != nil {
-		return spellAsFlag(err)
+		return err
 	}
 	if forgotten > 0 {
 		fmt.Fprintf(os.Stderr, "(the context is full, so the %d oldest messages are forgotten)\n", forgotten)
@@ -129,19 +133,12 @@ func stream(reply *engine.Reply, out io.Writer) error {
 			if event.Summary != nil {
 				return event.Summary.Err
 			}
+			if event.Delta.Rejected {
+				continue
+			}
 			if _, err := io.WriteString(out, event.Delta.Text); err != nil {
 				return err
 			}
 		}
 	}
-}
-
-// spellAsFlag names a request's faulty field as the command line does.
-func spellAsFlag(err error) error {
-	e, ok := errors.AsType[*engine.Error](err)
-	if !ok || e.Code != engine.CodeInvalidRequest || e.Field == "" || e.Field == engine.FieldPrompt {
-		return err
-	}
-	flag := strings.NewReplacer(string(engine.FieldMaxTokens), "max-tokens", string(engine.FieldStop), "stop", "_", "-")
-	return fmt.Errorf("--%s %s", flag.Replace(string(e.Field)), e.Message)
 }

@@ -14,6 +14,18 @@ import (
 
 // exampleRequest is a shell command that this server, with this model, answers.
 func exampleRequest(address net.Addr, name string, e *engine.Engine) string {
+	path, body := "/v1/models/"+name+":predict", `{"instances": ["Thank you!"]}`
+	if e.Info().Labels == 0 {
+		path, body = exampleCompletion(name, e)
+	}
+	target := url.URL{Scheme: "http", Host: address.String(), Path: path}
+	if tcp, ok := address.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		target.Host = fmt.Sprintf("localhost:%d", tcp.Port)
+	}
+	return fmt.Sprintf("curl %s -H 'Content-Type: application/json' -d %s", shellQuote(target.String()), shellQuote(body))
+}
+
+func exampleCompletion(name string, e *engine.Engine) (path, body string) {
 	const question, opening = "What is the capital of France?", "Once upon a time"
 	const leastTokens, mostTokens = 10, 60 // of the reply
 	context := e.Info().Context
@@ -25,14 +37,8 @@ func exampleRequest(address net.Addr, name string, e *engine.Engine) string {
 		tokens, _ = e.Tokenizer().Encode(opening, tokenizer.EncodeOptions{AddSpecial: true})
 	}
 	quotedName, _ := jsontext.AppendQuote(nil, name) // invalid UTF-8 is replaced, and the JSON stays valid
-	body := fmt.Sprintf(`{"model": %s, %s, "max_tokens": %d, "temperature": 0}`,
+	return path, fmt.Sprintf(`{"model": %s, %s, "max_tokens": %d, "temperature": 0}`,
 		quotedName, input, max(min(mostTokens, context-len(tokens)), 0))
-
-	target := url.URL{Scheme: "http", Host: address.String(), Path: path}
-	if tcp, ok := address.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
-		target.Host = fmt.Sprintf("localhost:%d", tcp.Port)
-	}
-	return fmt.Sprintf("curl %s -H 'Content-Type: application/json' -d %s", shellQuote(target.String()), shellQuote(body))
 }
 
 func shellQuote(word string) string {

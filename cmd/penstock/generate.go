@@ -5,42 +5,79 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/prompt"
+	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 type generateCommand struct {
-	Model  string  `arg:"" help:"${model}"`
+	Model  string  `arg:"" optional:"" help:"${model} A submission may name it instead."`
 	Prompt *string `arg:"" optional:"" help:"What to answer or continue. Without it, each line of input is a turn of a chat."`
 
-	Raw    bool   `xor:"template" help:"Continue the prompt as it is, without the model's chat template."`
-	System string `xor:"template" placeholder:"TEXT" help:"A system message."`
+	Raw     bool   `xor:"input" help:"Continue the prompt as it is, without the model's chat template."`
+	System  string `xor:"input" placeholder:"TEXT" help:"A system message."`
+	Request string `xor:"input" placeholder:"FILE.json" help:"Answer the body of a predict call as the server would; - reads standard input."`
 
-	deviceFlags
+	modelFlags
 	MaxContext count `placeholder:"N" help:"Most tokens of prompt plus output (default: the model's)."`
 
 	MaxTokens         *int64   `placeholder:"N" help:"Most tokens in a reply (default: what the context allows)."`
 	Stop              []string `sep:"none" placeholder:"TEXT" help:"End a reply before this text; repeatable."`
+	BestOf            *int64   `placeholder:"N" help:"Sample N replies, and show the best."`
 	Seed              *int64   `placeholder:"N" help:"Makes a reply repeatable (default: random)."`
-	Temperature       float64  `default:"1" help:"0 picks the likeliest token."`
-	TopK              int64    `placeholder:"K" help:"Keep the K likeliest tokens."`
-	TopP              float64  `default:"1" help:"Keep the likeliest tokens that add up to this probability."`
-	MinP              float64  `placeholder:"P" help:"Drop tokens less than P times as likely as the best."`
-	RepetitionPenalty float64  `default:"1" help:"Above 1, discourages the prompt's and the reply's tokens."`
-	FrequencyPenalty  float64  `placeholder:"X" help:"Taken from a token's logit for each time it was generated."`
-	PresencePenalty   float64  `placeholder:"X" help:"Taken from a token's logit once it has been generated."`
+	Temperature       *float64 `placeholder:"T" help:"0 picks the likeliest token (default: 1)."`
+	TopK              *int64   `placeholder:"K" help:"Keep the K likeliest tokens."`
+	TopP              *float64 `placeholder:"P" help:"Keep the likeliest tokens that add up to this probability."`
+	MinP              *float64 `placeholder:"P" help:"Drop tokens less than P times as likely as the best."`
+	RepetitionPenalty *float64 `placeholder:"X" help:"Above 1, discourages the prompt's and the reply's tokens."`
+	FrequencyPenalty  *float64 `placeholder:"X" help:"Taken from a token's logit for each time it was generated."`
+	PresencePenalty   *float64 `placeholder:"X" help:"Taken from a token's logit once it has been generated."`
 }
 
-func (c *generateCommand) Run() (err error) {
-	model, err := c.load(context.Background(), c.Model, engine.Options{MaxContext: int(c.MaxContext)}, os.Stderr)
+func (c *generateCommand) Validate() error {
+	if c.Request != "" && c.Prompt != nil {
+		return errors.New("--request holds the input, so leave the prompt out")
+	}
+	return c.validate(c.Model)
+}
+
+func (c *generateCommand) Run(line *kong.Context) (err error) {
+	settings, err := c.settle(line, c.Model)
+	if err != nil {
+		return err
+	}
+	settings.GenerationParams = c.params().Over(settings.GenerationParams)
+	var body []byte
+	if c.Request != "" {
+		if body, err = readRequest(c.Request); err != nil {
+			return err
+		}
+	}
+	model, err := c.load(context.Background(), settings, engine.Options{MaxContext: int(c.MaxContext)}, nil, os.Stderr)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, model.close()) }()
+	if err := c.checkFlags(model.Engine); err != nil {
+		return err
+	}
+	if c.Request != "" {
+		return replay(model.Model, c.Request, body)
+	}
+	return c.talk(model.Engine, settings.GenerationParams.Request())
+}
 
-	templateErr := model.engine.TemplateErr()
-	talk := &conversation{engine: model.engine, settings: c.request(), raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate)}
+func (c *generateCommand) talk(e *engine.Engine, settings engine.Request) error {
+	if e.Info().Labels > 0 {
+		return errors.New("the model is a sequence classifier, which generates no text; get its scores with --request")
+	}
+	settings.Stream = true
+	templateErr := e.TemplateErr()
+	talk := &conversation{engine: e, settings: settings, raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate)}
 	if templateErr != nil && !talk.raw {
 		return fmt.Errorf("%w, or add --raw to do without it", templateErr)
 	}
@@ -56,18 +93,22 @@ func (c *generateCommand) Run() (err error) {
 	return talk.answer(context.Background(), *c.Prompt)
 }
 
-func (c *generateCommand) request() engine.Request {
-	return engine.Request{
-		MaxTokens:         c.MaxTokens,
-		Stop:              c.Stop,
-		Seed:              c.Seed,
-		Temperature:       &c.Temperature,
-		TopK:              c.TopK,
-		TopP:              &c.TopP,
-		MinP:              c.MinP,
-		RepetitionPenalty: &c.RepetitionPenalty,
-		FrequencyPenalty:  c.FrequencyPenalty,
-		PresencePenalty:   c.PresencePenalty,
-		Stream:            true,
+func (c *generateCommand) params() submission.GenerationParams {
+	return submission.GenerationParams{
+		MaxOutputTokens: c.MaxTokens, StoppingWords: c.Stop, BestOf: c.BestOf, Seed: c.Seed,
+		Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, MinP: c.MinP,
+		RepetitionPenalty: c.RepetitionPenalty, FrequencyPenalty: c.FrequencyPenalty, PresencePenalty: c.PresencePenalty,
 	}
+}
+
+// checkFlags names a value that is out of range as the command line does.
+func (c *generateCommand) checkFlags(e *engine.Engine) error {
+	request := c.params().Request()
+	request.Prompt = []int64{0}
+	fault, ok := errors.AsType[*engine.Error](e.Check(request))
+	if !ok || fault.Code != engine.CodeInvalidRequest {
+		return nil
+	}
+	flag := strings.NewReplacer(string(engine.FieldMaxTokens), "max-tokens", string(engine.FieldStop), "stop", "_", "-")
+	return fmt.Errorf("--%s %s", flag.Replace(string(fault.Field)), fault.Message)
 }

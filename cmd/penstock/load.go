@@ -1,40 +1,133 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/server"
 )
+
+// modelFlags say what to load, and how.
+type modelFlags struct {
+	Submission string `placeholder:"FILE" help:"A YAML or JSON file that describes the model, its formatter and defaults for requests. Flags override it."`
+
+	deviceFlags
+
+	RewardModel    string        `xor:"reward" placeholder:"MODEL" help:"A sequence classifier that picks the best of best_of replies."`
+	RewardQuantize string        `placeholder:"PROFILE" help:"As --quantize, for the reward model."`
+	RewardURL      string        `xor:"reward" name:"reward-url" placeholder:"URL" help:"Another penstock that serves the reward model."`
+	RewardTimeout  time.Duration `default:"1m" help:"Longest wait for --reward-url to score a request; 0 is no limit."`
+}
+
+func (f modelFlags) validate(model string) error {
+	if model == "" && f.Submission == "" {
+		return errors.New(`expected "<model>", or --submission`)
+	}
+	return checkTimeout("--reward-timeout", f.RewardTimeout)
+}
+
+// settle returns the submission, if there is one, as the model and the flags override it.
+func (f modelFlags) settle(line *kong.Context, model string) (s *submission.Submission, err error) {
+	s = &submission.Submission{}
+	if f.Submission != "" {
+		if s, err = submission.Read(f.Submission); err != nil {
+			return nil, err
+		}
+	}
+	if s.Model = cmp.Or(model, s.Model); s.Model == "" {
+		return nil, fmt.Errorf("%s names no model: add the key model, or give MODEL on the command line", f.Submission)
+	}
+	if f.RewardModel != "" || f.RewardURL != "" {
+		s.RewardModel, s.RewardURL = f.RewardModel, f.RewardURL
+	}
+	if f.RewardQuantize != "" && s.RewardModel == "" {
+		return nil, errors.New("--reward-quantize needs --reward-model")
+	}
+
+	flags := line.Flags()
+	quantize := flags[slices.IndexFunc(flags, func(flag *kong.Flag) bool { return flag.Name == "quantize" })]
+	if s.Quantize == "" || wasGiven(line, quantize) {
+		s.Quantize = string(f.Quantize)
+	}
+	s.RewardQuantize = cmp.Or(f.RewardQuantize, s.RewardQuantize, quantize.Default)
+	check := func(name, profile string) error {
+		if quantize.EnumMap()[profile] {
+			return nil
+		}
+		return fmt.Errorf("%s is %q, and must be one of: %s", name, profile, strings.Join(quantize.EnumSlice(), ", "))
+	}
+	rewardSetting := "--reward-quantize"
+	if f.RewardQuantize == "" {
+		rewardSetting = f.Submission + ": reward_quantize"
+	}
+	return s, cmp.Or(check(f.Submission+": quantize", s.Quantize), check(rewardSetting, s.RewardQuantize))
+}
+
+// wasGiven tells a flag that the user set, even to its default, from one that was left out.
+func wasGiven(line *kong.Context, flag *kong.Flag) bool {
+	return os.Getenv(flag.Envs[0]) != "" || slices.ContainsFunc(line.Path, func(p *kong.Path) bool { return p.Flag == flag })
+}
 
 // loadedModel is an engine and the backend that it runs on.
 type loadedModel struct {
-	source  store.Model
+	server.Model
 	backend kernels.Backend
-	engine  *engine.Engine
 }
 
-// load fetches the model if need be, and starts an engine for it.
-func (f deviceFlags) load(ctx context.Context, model string, o engine.Options, progress io.Writer) (*loadedModel, error) {
+// load fetches the models if need be, and starts an engine for them. It adds to the options what
+// the submission says; onRewardStep may be nil.
+func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine.Options, onRewardStep func(int), progress io.Writer) (_ *loadedModel, err error) {
+	if s.RewardURL != "" {
+		remote := server.RemoteOptions{URL: s.RewardURL, Timeout: f.RewardTimeout, Formatter: s.RewardFormatter, MaxInputTokens: s.RewardMaxInputTokens}
+		if o.Scorer, err = server.NewRemoteScorer(remote); err != nil {
+			return nil, err
+		}
+	}
 	backend, err := f.openDevice(progress)
 	if err != nil {
 		return nil, err
 	}
-	m := &loadedModel{backend: backend}
-	o.Format = f.Quantize.format()
-	if m.source, err = resolve(ctx, model, store.Options{Progress: progress, ConfigOnly: o.RandomWeights}); err == nil {
-		m.engine, err = engine.Open(backend, m.source.Dir, o)
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, backend.Close())
+		}
+	}()
+	m := &loadedModel{backend: backend, Model: server.Model{Submission: *s}}
+	fetch := store.Options{Progress: progress, ConfigOnly: o.RandomWeights}
+	if s.RewardModel != "" {
+		reward, err := resolve(ctx, s.RewardModel, fetch)
+		if err != nil {
+			return nil, fmt.Errorf("the reward model: %w", err)
+		}
+		m.RewardName, m.RewardRevision = reward.Name, reward.Revision
+		o.Reward = &engine.RewardOptions{
+			Dir: reward.Dir, Format: quantization(s.RewardQuantize).format(), Formatter: s.RewardFormatter.Config(),
+			MaxInputTokens: int(*cmp.Or(s.RewardMaxInputTokens, new(int64))), OnStep: onRewardStep,
+		}
 	}
+	source, err := resolve(ctx, s.Model, fetch)
 	if err != nil {
-		return nil, errors.Join(err, backend.Close())
+		return nil, err
 	}
-	return m, nil
+	m.Revision, o.Format = source.Revision, quantization(s.Quantize).format()
+	m.Engine, err = engine.Open(backend, source.Dir, o)
+	return m, err
 }
 
 func (m *loadedModel) close() error {
-	m.engine.Close()
+	m.Engine.Close()
 	return m.backend.Close()
 }

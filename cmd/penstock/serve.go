@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,30 +15,33 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/server"
 )
 
 type serveCommand struct {
-	Model string `arg:"" help:"${model}"`
+	Model string `arg:"" optional:"" help:"${model} A submission may name it instead."`
 
 	Name     []string `placeholder:"NAME" help:"The model's name in requests; repeat it for aliases (default: the hub name, or the folder's)."`
 	Host     string   `default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 accepts other machines."`
 	HTTPPort uint16   `name:"http-port" default:"8080" help:"HTTP port; 0 picks a free one."`
 	GRPCPort uint16   `name:"grpc-port" default:"8081" help:"gRPC port; 0 picks a free one."`
 
-	deviceFlags
+	modelFlags
 
 	KVPages       count `name:"kv-pages" placeholder:"N" help:"Pages in the KV cache (default: sized from free memory)."`
 	PageSize      count `default:"32" help:"Tokens in a page."`
 	NoPrefixCache bool  `help:"Do not keep finished requests' pages for later ones."`
 	MaxContext    count `placeholder:"N" help:"Most tokens of prompt plus output (default: the model's, or what the pages hold)."`
 
-	MaxBatchTokens count `placeholder:"N" help:"Most tokens in a step (default: 512)."`
+	MaxBatchTokens count `placeholder:"N" help:"Most tokens in a step (default: 512, or 8192 on a GPU)."`
 	PrefillBatch   count `placeholder:"N" help:"Most prompts in a step (default: as --decode-batch)."`
-	DecodeBatch    count `placeholder:"N" help:"Most sequences in a step (default: 256)."`
+	DecodeBatch    count `placeholder:"N" help:"Most sequences in a step (default: 256, or 1024 on a GPU)."`
 
 	MaxQueue     count         `default:"8192" help:"Most requests that may wait."`
 	QueueTimeout time.Duration `default:"2m" help:"Longest wait in the queue; 0 is no limit."`
@@ -56,12 +60,15 @@ func (c *serveCommand) Validate() error {
 	if c.Host == "" { // which would listen on every address
 		return errors.New("--host: must not be empty; 0.0.0.0 accepts other machines")
 	}
-	return errors.Join(checkTimeout("--queue-timeout", c.QueueTimeout), checkTimeout("--drain-timeout", c.DrainTimeout))
+	return errors.Join(c.validate(c.Model), checkTimeout("--queue-timeout", c.QueueTimeout), checkTimeout("--drain-timeout", c.DrainTimeout))
 }
 
-func (c *serveCommand) Run() error {
+func (c *serveCommand) Run(line *kong.Context) error {
 	logger, notes := c.newLogger()
-	err := c.serve(logger, notes)
+	settings, err := c.settle(line, c.Model)
+	if err == nil {
+		err = c.serve(settings, logger, notes)
+	}
 	if err != nil && c.LogFormat == "json" { // a collector might drop a plain line
 		logger.Error("failed", "error", err)
 		return errLogged
@@ -69,7 +76,7 @@ func (c *serveCommand) Run() error {
 	return err
 }
 
-func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
+func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logger, notes io.Writer) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
@@ -86,7 +93,7 @@ func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
 	}
 	names := c.Name
 	if len(names) == 0 {
-		names = []string{store.Name(c.Model)}
+		names = append([]string{cmp.Or(settings.Name, store.Name(settings.Model))}, settings.Aliases...)
 	}
 	srv := server.New(server.Options{Names: names, Version: version, Logger: logger})
 	ctx, fail := context.WithCancelCause(ctx)
@@ -101,7 +108,7 @@ func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
 	// Loading cannot be interrupted, so a signal leaves it behind for the process's exit to end.
 	loaded := make(chan *loadedModel, 1)
 	go func() {
-		model, err := c.load(ctx, c.Model, c.engineOptions(srv), notes)
+		model, err := c.load(ctx, settings, c.engineOptions(srv), srv.ObserveRewardStep, notes)
 		if err != nil {
 			fail(failure{err})
 			return
@@ -113,13 +120,15 @@ func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
 		// No work has been accepted, so there is none to wait for.
 		return errors.Join(failureOf(ctx), srv.Shutdown(context.Background()))
 	case model := <-loaded:
-		srv.SetModel(server.Model{Engine: model.engine, Revision: model.source.Revision})
+		if err := srv.SetModel(model.Model); err != nil {
+			return errors.Join(err, srv.Shutdown(context.Background()), model.close())
+		}
 		logReady(logger, names[0], model, time.Since(start))
-		if err := model.engine.TemplateErr(); err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
+		if err := model.Engine.TemplateErr(); err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
 			logger.Warn("chat requests will be refused", "error", err)
 		}
-		fmt.Fprintf(notes, "Try: %s\n", exampleRequest(httpListener.Addr(), names[0], model.engine))
-		if err := watch(ctx, model.engine.Err); err != nil {
+		fmt.Fprintf(notes, "Try: %s\n", exampleRequest(httpListener.Addr(), names[0], model.Engine))
+		if err := watch(ctx, model.Engine.Err); err != nil {
 			fail(failure{fmt.Errorf("the engine failed: %w", err)})
 		}
 		c.drain(srv, logger)
@@ -169,11 +178,16 @@ func (c *serveCommand) engineOptions(srv *server.Server) engine.Options {
 }
 
 func logReady(logger *slog.Logger, name string, model *loadedModel, elapsed time.Duration) {
-	info := model.engine.Info()
-	logger.Info("ready", "model", name, "architecture", info.Architecture, "profile", info.Profile,
+	if reward := model.Engine.Reward(); reward != nil {
+		logger.Info("reward model", describe(model.RewardName, reward.Info())...)
+	}
+	logger.Info("ready", append(describe(name, model.Engine.Info()), "seconds", elapsed.Round(time.Millisecond).Seconds())...)
+}
+
+func describe(name string, info engine.Info) []any {
+	return []any{"model", name, "architecture", info.Architecture, "profile", info.Profile,
 		"device", info.Device, "hardware", info.DeviceDescription, "weight_bytes", info.WeightBytes,
-		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes,
-		"context", info.Context, "seconds", elapsed.Round(time.Millisecond).Seconds())
+		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "context", info.Context}
 }
 
 // watch returns the first error of check, or nil when the context ends.

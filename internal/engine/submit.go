@@ -41,10 +41,13 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, err
 	return replies, nil
 }
 
-// Check gives the [*Error] with which Submit would refuse a request as it stands, or nil.
-func (e *Engine) Check(r Request) error {
-	if _, err := e.limits.validate(&r); err != nil {
-		return err
+// Check validates requests as Submit does, and queues nothing.
+func (e *Engine) Check(requests ...Request) error {
+	for i := range requests {
+		if _, err := e.limits.validate(&requests[i]); err != nil {
+			err.Index = i
+			return err
+		}
 	}
 	return nil
 }

@@ -58,7 +58,7 @@ func TestOnlyTemplatesSpellSpecialTokens(t *testing.T) {
 
 		_, after := tok.Surround()
 		equal(t, count(must(f.Reward(Source{Conversation: &c}, []string{special}, NoLimit))[0]), 3+len(after))
-		equal(t, count(must(f.Reward(Source{Text: special+special[:2]}, []string{special[2:] + special}, NoLimit))[0]), 1+len(after))
+		equal(t, count(must(f.Reward(Source{Text: special + special[:2]}, []string{special[2:] + special}, NoLimit))[0]), 1+len(after))
 	})
 }
 

@@ -5,6 +5,7 @@
 package submission
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/formatter"
@@ -29,7 +30,7 @@ type Submission struct {
 	Gates            Gates            `key:"gates"`
 }
 
-// GenerationParams are defaults for the predict route's parameters. The engine checks their ranges.
+// GenerationParams are the predict route's parameters, or defaults for them. The engine checks their ranges.
 type GenerationParams struct {
 	MaxOutputTokens   *int64   `key:"max_output_tokens"`
 	MinOutputTokens   *int64   `key:"min_output_tokens"`
@@ -63,8 +64,10 @@ type Formatter struct {
 type Template string
 
 // Config fills in the defaults.
-func (f Formatter) Config() formatter.Config {
-	c := formatter.DefaultConfig()
+func (f Formatter) Config() formatter.Config { return f.Over(formatter.DefaultConfig()) }
+
+// Over fills what f leaves unset from c.
+func (f Formatter) Over(c formatter.Config) formatter.Config {
 	override := func(text *string, t *Template) {
 		if t != nil {
 			*text = string(*t)
@@ -78,7 +81,7 @@ func (f Formatter) Config() formatter.Config {
 	if f.TruncateByMessage != nil {
 		c.TruncateByMessage = *f.TruncateByMessage
 	}
-	c.TruncationStep = f.TruncationStep
+	c.TruncationStep = cmp.Or(f.TruncationStep, c.TruncationStep)
 	return c
 }
 

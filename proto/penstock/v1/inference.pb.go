@@ -25,11 +25,13 @@ const (
 type PredictRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of the model's names. Empty is the main one.
-	Name          string      `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Instances     []*Instance `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
-	Parameters    *Parameters `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Name       string      `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Instances  []*Instance `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
+	Parameters *Parameters `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	// For a sequence classifier: overrides how it writes out conversations.
+	RewardFormatter *Formatter `protobuf:"bytes,4,opt,name=reward_formatter,json=rewardFormatter,proto3" json:"reward_formatter,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *PredictRequest) Reset() {
@@ -83,13 +85,33 @@ func (x *PredictRequest) GetParameters() *Parameters {
 	return nil
 }
 
-// Instance is one input, given in exactly one form.
+func (x *PredictRequest) GetRewardFormatter() *Formatter {
+	if x != nil {
+		return x.RewardFormatter
+	}
+	return nil
+}
+
+// Instance is one input, given in exactly one form: text, token ids or a conversation.
 type Instance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Raw text, tokenized as transformers would.
 	Text *string `protobuf:"bytes,1,opt,name=text,proto3,oneof" json:"text,omitempty"`
 	// Token ids, taken as they are.
 	InputIds []int64 `protobuf:"varint,2,rep,packed,name=input_ids,json=inputIds,proto3" json:"input_ids,omitempty"`
+	// A conversation, which the formatter writes out. In it, a special token's spelling is text.
+	// Only bot_name is required.
+	BotName *string `protobuf:"bytes,3,opt,name=bot_name,json=botName,proto3,oneof" json:"bot_name,omitempty"`
+	// By default "You".
+	UserName *string `protobuf:"bytes,4,opt,name=user_name,json=userName,proto3,oneof" json:"user_name,omitempty"`
+	// The persona.
+	Memory *string `protobuf:"bytes,5,opt,name=memory,proto3,oneof" json:"memory,omitempty"`
+	// The scenario.
+	Prompt      *string `protobuf:"bytes,6,opt,name=prompt,proto3,oneof" json:"prompt,omitempty"`
+	ChatHistory []*Turn `protobuf:"bytes,7,rep,name=chat_history,json=chatHistory,proto3" json:"chat_history,omitempty"`
+	// For a sequence classifier: replies to the text or the conversation. Each is scored as it
+	// would be for best_of, and the input that they share is computed once.
+	Candidates []string `protobuf:"bytes,8,rep,name=candidates,proto3" json:"candidates,omitempty"`
 	// Set by the HTTP gateway for an instance that was a bare JSON string. Leave it unset.
 	Shorthand     bool `protobuf:"varint,15,opt,name=shorthand,proto3" json:"shorthand,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -140,6 +162,48 @@ func (x *Instance) GetInputIds() []int64 {
 	return nil
 }
 
+func (x *Instance) GetBotName() string {
+	if x != nil && x.BotName != nil {
+		return *x.BotName
+	}
+	return ""
+}
+
+func (x *Instance) GetUserName() string {
+	if x != nil && x.UserName != nil {
+		return *x.UserName
+	}
+	return ""
+}
+
+func (x *Instance) GetMemory() string {
+	if x != nil && x.Memory != nil {
+		return *x.Memory
+	}
+	return ""
+}
+
+func (x *Instance) GetPrompt() string {
+	if x != nil && x.Prompt != nil {
+		return *x.Prompt
+	}
+	return ""
+}
+
+func (x *Instance) GetChatHistory() []*Turn {
+	if x != nil {
+		return x.ChatHistory
+	}
+	return nil
+}
+
+func (x *Instance) GetCandidates() []string {
+	if x != nil {
+		return x.Candidates
+	}
+	return nil
+}
+
 func (x *Instance) GetShorthand() bool {
 	if x != nil {
 		return x.Shorthand
@@ -147,14 +211,70 @@ func (x *Instance) GetShorthand() bool {
 	return false
 }
 
-// Parameters control generation. An unset field takes its default, and zero is zero.
+// Turn is a message of a conversation.
+type Turn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The bot's turn if this is bot_name, and otherwise the user's.
+	Sender        string `protobuf:"bytes,1,opt,name=sender,proto3" json:"sender,omitempty"`
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Turn) Reset() {
+	*x = Turn{}
+	mi := &file_penstock_v1_inference_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Turn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Turn) ProtoMessage() {}
+
+func (x *Turn) ProtoReflect() protoreflect.Message {
+	mi := &file_penstock_v1_inference_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
+func (*Turn) Descriptor() ([]byte, []int) {
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Turn) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+func (x *Turn) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// Parameters control generation. An unset field takes the submission's value or else its default,
+// and zero is zero. A sequence classifier reads only max_input_tokens and details.
 type Parameters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default, as many as the context and the KV pool allow.
 	MaxOutputTokens *int64 `protobuf:"varint,1,opt,name=max_output_tokens,json=maxOutputTokens,proto3,oneof" json:"max_output_tokens,omitempty"`
 	// End tokens are banned, and stopping words ignored, until this many.
 	MinOutputTokens *int64 `protobuf:"varint,2,opt,name=min_output_tokens,json=minOutputTokens,proto3,oneof" json:"min_output_tokens,omitempty"`
-	// Longer input is cut from the left, keeping BOS. By default nothing is cut.
+	// Longer text is cut from the left, keeping BOS, and a conversation from its oldest turns.
+	// By default nothing is cut.
 	MaxInputTokens *int64 `protobuf:"varint,3,opt,name=max_input_tokens,json=maxInputTokens,proto3,oneof" json:"max_input_tokens,omitempty"`
 	// A reply ends before the first of these.
 	StoppingWords []string `protobuf:"bytes,4,rep,name=stopping_words,json=stoppingWords,proto3" json:"stopping_words,omitempty"`
@@ -178,7 +298,7 @@ type Parameters struct {
 
 func (x *Parameters) Reset() {
 	*x = Parameters{}
-	mi := &file_penstock_v1_inference_proto_msgTypes[2]
+	mi := &file_penstock_v1_inference_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -190,7 +310,7 @@ func (x *Parameters) String() string {
 func (*Parameters) ProtoMessage() {}
 
 func (x *Parameters) ProtoReflect() protoreflect.Message {
-	mi := &file_penstock_v1_inference_proto_msgTypes[2]
+	mi := &file_penstock_v1_inference_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -203,7 +323,7 @@ func (x *Parameters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parameters.ProtoReflect.Descriptor instead.
 func (*Parameters) Descriptor() ([]byte, []int) {
-	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{2}
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Parameters) GetMaxOutputTokens() int64 {
@@ -311,6 +431,99 @@ func (x *Parameters) GetRepetitionPenalty() float64 {
 	return 0
 }
 
+// Formatter has the keys of a submission's formatter.
+type Formatter struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	MemoryTemplate    *string                `protobuf:"bytes,1,opt,name=memory_template,json=memoryTemplate,proto3,oneof" json:"memory_template,omitempty"`
+	PromptTemplate    *string                `protobuf:"bytes,2,opt,name=prompt_template,json=promptTemplate,proto3,oneof" json:"prompt_template,omitempty"`
+	BotTemplate       *string                `protobuf:"bytes,3,opt,name=bot_template,json=botTemplate,proto3,oneof" json:"bot_template,omitempty"`
+	UserTemplate      *string                `protobuf:"bytes,4,opt,name=user_template,json=userTemplate,proto3,oneof" json:"user_template,omitempty"`
+	ResponseTemplate  *string                `protobuf:"bytes,5,opt,name=response_template,json=responseTemplate,proto3,oneof" json:"response_template,omitempty"`
+	TruncateByMessage *bool                  `protobuf:"varint,6,opt,name=truncate_by_message,json=truncateByMessage,proto3,oneof" json:"truncate_by_message,omitempty"`
+	TruncationStep    *int64                 `protobuf:"varint,7,opt,name=truncation_step,json=truncationStep,proto3,oneof" json:"truncation_step,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Formatter) Reset() {
+	*x = Formatter{}
+	mi := &file_penstock_v1_inference_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Formatter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Formatter) ProtoMessage() {}
+
+func (x *Formatter) ProtoReflect() protoreflect.Message {
+	mi := &file_penstock_v1_inference_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Formatter.ProtoReflect.Descriptor instead.
+func (*Formatter) Descriptor() ([]byte, []int) {
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Formatter) GetMemoryTemplate() string {
+	if x != nil && x.MemoryTemplate != nil {
+		return *x.MemoryTemplate
+	}
+	return ""
+}
+
+func (x *Formatter) GetPromptTemplate() string {
+	if x != nil && x.PromptTemplate != nil {
+		return *x.PromptTemplate
+	}
+	return ""
+}
+
+func (x *Formatter) GetBotTemplate() string {
+	if x != nil && x.BotTemplate != nil {
+		return *x.BotTemplate
+	}
+	return ""
+}
+
+func (x *Formatter) GetUserTemplate() string {
+	if x != nil && x.UserTemplate != nil {
+		return *x.UserTemplate
+	}
+	return ""
+}
+
+func (x *Formatter) GetResponseTemplate() string {
+	if x != nil && x.ResponseTemplate != nil {
+		return *x.ResponseTemplate
+	}
+	return ""
+}
+
+func (x *Formatter) GetTruncateByMessage() bool {
+	if x != nil && x.TruncateByMessage != nil {
+		return *x.TruncateByMessage
+	}
+	return false
+}
+
+func (x *Formatter) GetTruncationStep() int64 {
+	if x != nil && x.TruncationStep != nil {
+		return *x.TruncationStep
+	}
+	return 0
+}
+
 // PredictResponse has a prediction for each instance, in order.
 type PredictResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -321,7 +534,7 @@ type PredictResponse struct {
 
 func (x *PredictResponse) Reset() {
 	*x = PredictResponse{}
-	mi := &file_penstock_v1_inference_proto_msgTypes[3]
+	mi := &file_penstock_v1_inference_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +546,7 @@ func (x *PredictResponse) String() string {
 func (*PredictResponse) ProtoMessage() {}
 
 func (x *PredictResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_penstock_v1_inference_proto_msgTypes[3]
+	mi := &file_penstock_v1_inference_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +559,7 @@ func (x *PredictResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PredictResponse.ProtoReflect.Descriptor instead.
 func (*PredictResponse) Descriptor() ([]byte, []int) {
-	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{3}
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PredictResponse) GetPredictions() []*Prediction {
@@ -356,10 +569,14 @@ func (x *PredictResponse) GetPredictions() []*Prediction {
 	return nil
 }
 
-// Prediction answers one instance.
+// Prediction answers one instance. A sequence classifier's has score, logits and input_tokens or,
+// for an instance with candidates, input_tokens and candidates.
 type Prediction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The exact continuation, less the stopping word.
+	// The logit if there is one label, and otherwise the probability of label 1.
+	Score  *float64  `protobuf:"fixed64,11,opt,name=score,proto3,oneof" json:"score,omitempty"`
+	Logits []float64 `protobuf:"fixed64,12,rep,packed,name=logits,proto3" json:"logits,omitempty"`
+	// The exact continuation, less the stopping word. A conversation's is also trimmed of space.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	// "stop" or "length".
 	FinishReason string `protobuf:"bytes,2,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
@@ -373,9 +590,11 @@ type Prediction struct {
 	TruncatedTokens int32 `protobuf:"varint,6,opt,name=truncated_tokens,json=truncatedTokens,proto3" json:"truncated_tokens,omitempty"`
 	// The seed that was used, so that the reply can be replayed.
 	Seed int64 `protobuf:"varint,7,opt,name=seed,proto3" json:"seed,omitempty"`
+	// The text's score, if a reward model chose it.
+	Reward *float64 `protobuf:"fixed64,10,opt,name=reward,proto3,oneof" json:"reward,omitempty"`
 	// With details: the text that the model read, without the automatic BOS.
 	ModelInput *string `protobuf:"bytes,8,opt,name=model_input,json=modelInput,proto3,oneof" json:"model_input,omitempty"`
-	// With details: every sample, best first.
+	// With details: every sample, best first. From a classifier: the instance's own, in order.
 	Candidates []*Candidate `protobuf:"bytes,9,rep,name=candidates,proto3" json:"candidates,omitempty"`
 	// Copied from the instance. The HTTP gateway then writes a bare JSON value.
 	Shorthand     bool `protobuf:"varint,15,opt,name=shorthand,proto3" json:"shorthand,omitempty"`
@@ -385,7 +604,7 @@ type Prediction struct {
 
 func (x *Prediction) Reset() {
 	*x = Prediction{}
-	mi := &file_penstock_v1_inference_proto_msgTypes[4]
+	mi := &file_penstock_v1_inference_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +616,7 @@ func (x *Prediction) String() string {
 func (*Prediction) ProtoMessage() {}
 
 func (x *Prediction) ProtoReflect() protoreflect.Message {
-	mi := &file_penstock_v1_inference_proto_msgTypes[4]
+	mi := &file_penstock_v1_inference_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +629,21 @@ func (x *Prediction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prediction.ProtoReflect.Descriptor instead.
 func (*Prediction) Descriptor() ([]byte, []int) {
-	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{4}
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Prediction) GetScore() float64 {
+	if x != nil && x.Score != nil {
+		return *x.Score
+	}
+	return 0
+}
+
+func (x *Prediction) GetLogits() []float64 {
+	if x != nil {
+		return x.Logits
+	}
+	return nil
 }
 
 func (x *Prediction) GetText() string {
@@ -462,6 +695,13 @@ func (x *Prediction) GetSeed() int64 {
 	return 0
 }
 
+func (x *Prediction) GetReward() float64 {
+	if x != nil && x.Reward != nil {
+		return *x.Reward
+	}
+	return 0
+}
+
 func (x *Prediction) GetModelInput() string {
 	if x != nil && x.ModelInput != nil {
 		return *x.ModelInput
@@ -485,17 +725,21 @@ func (x *Prediction) GetShorthand() bool {
 
 // Candidate is one of the best_of samples.
 type Candidate struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	FinishReason  string                 `protobuf:"bytes,2,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
-	OutputTokens  int32                  `protobuf:"varint,3,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Text         string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	FinishReason string                 `protobuf:"bytes,2,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
+	OutputTokens int32                  `protobuf:"varint,3,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
+	// If it was scored.
+	Reward *float64 `protobuf:"fixed64,4,opt,name=reward,proto3,oneof" json:"reward,omitempty"`
+	// With details: the text that the reward model read, without the automatic BOS.
+	RewardInput   *string `protobuf:"bytes,5,opt,name=reward_input,json=rewardInput,proto3,oneof" json:"reward_input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_penstock_v1_inference_proto_msgTypes[5]
+	mi := &file_penstock_v1_inference_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +751,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_penstock_v1_inference_proto_msgTypes[5]
+	mi := &file_penstock_v1_inference_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +764,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{5}
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Candidate) GetText() string {
@@ -544,6 +788,20 @@ func (x *Candidate) GetOutputTokens() int32 {
 	return 0
 }
 
+func (x *Candidate) GetReward() float64 {
+	if x != nil && x.Reward != nil {
+		return *x.Reward
+	}
+	return 0
+}
+
+func (x *Candidate) GetRewardInput() string {
+	if x != nil && x.RewardInput != nil {
+		return *x.RewardInput
+	}
+	return ""
+}
+
 // GenerateResponse continues the reply to one instance.
 type GenerateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -559,7 +817,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_penstock_v1_inference_proto_msgTypes[6]
+	mi := &file_penstock_v1_inference_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +829,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_penstock_v1_inference_proto_msgTypes[6]
+	mi := &file_penstock_v1_inference_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +842,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{6}
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GenerateResponse) GetIndex() int32 {
@@ -612,18 +870,35 @@ var File_penstock_v1_inference_proto protoreflect.FileDescriptor
 
 const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x1bpenstock/v1/inference.proto\x12\vpenstock.v1\"\x92\x01\n" +
+	"\x1bpenstock/v1/inference.proto\x12\vpenstock.v1\"\xd5\x01\n" +
 	"\x0ePredictRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tinstances\x18\x02 \x03(\v2\x15.penstock.v1.InstanceR\tinstances\x127\n" +
 	"\n" +
 	"parameters\x18\x03 \x01(\v2\x17.penstock.v1.ParametersR\n" +
-	"parameters\"g\n" +
+	"parameters\x12A\n" +
+	"\x10reward_formatter\x18\x04 \x01(\v2\x16.penstock.v1.FormatterR\x0frewardFormatter\"\xea\x02\n" +
 	"\bInstance\x12\x17\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x88\x01\x01\x12\x1b\n" +
-	"\tinput_ids\x18\x02 \x03(\x03R\binputIds\x12\x1c\n" +
+	"\tinput_ids\x18\x02 \x03(\x03R\binputIds\x12\x1e\n" +
+	"\bbot_name\x18\x03 \x01(\tH\x01R\abotName\x88\x01\x01\x12 \n" +
+	"\tuser_name\x18\x04 \x01(\tH\x02R\buserName\x88\x01\x01\x12\x1b\n" +
+	"\x06memory\x18\x05 \x01(\tH\x03R\x06memory\x88\x01\x01\x12\x1b\n" +
+	"\x06prompt\x18\x06 \x01(\tH\x04R\x06prompt\x88\x01\x01\x124\n" +
+	"\fchat_history\x18\a \x03(\v2\x11.penstock.v1.TurnR\vchatHistory\x12\x1e\n" +
+	"\n" +
+	"candidates\x18\b \x03(\tR\n" +
+	"candidates\x12\x1c\n" +
 	"\tshorthand\x18\x0f \x01(\bR\tshorthandB\a\n" +
-	"\x05_text\"\xaa\x06\n" +
+	"\x05_textB\v\n" +
+	"\t_bot_nameB\f\n" +
+	"\n" +
+	"_user_nameB\t\n" +
+	"\a_memoryB\t\n" +
+	"\a_prompt\"8\n" +
+	"\x04Turn\x12\x16\n" +
+	"\x06sender\x18\x01 \x01(\tR\x06sender\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xaa\x06\n" +
 	"\n" +
 	"Parameters\x12/\n" +
 	"\x11max_output_tokens\x18\x01 \x01(\x03H\x00R\x0fmaxOutputTokens\x88\x01\x01\x12/\n" +
@@ -659,29 +934,54 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x06_min_pB\x13\n" +
 	"\x11_presence_penaltyB\x14\n" +
 	"\x12_frequency_penaltyB\x15\n" +
-	"\x13_repetition_penalty\"L\n" +
+	"\x13_repetition_penalty\"\xdb\x03\n" +
+	"\tFormatter\x12,\n" +
+	"\x0fmemory_template\x18\x01 \x01(\tH\x00R\x0ememoryTemplate\x88\x01\x01\x12,\n" +
+	"\x0fprompt_template\x18\x02 \x01(\tH\x01R\x0epromptTemplate\x88\x01\x01\x12&\n" +
+	"\fbot_template\x18\x03 \x01(\tH\x02R\vbotTemplate\x88\x01\x01\x12(\n" +
+	"\ruser_template\x18\x04 \x01(\tH\x03R\fuserTemplate\x88\x01\x01\x120\n" +
+	"\x11response_template\x18\x05 \x01(\tH\x04R\x10responseTemplate\x88\x01\x01\x123\n" +
+	"\x13truncate_by_message\x18\x06 \x01(\bH\x05R\x11truncateByMessage\x88\x01\x01\x12,\n" +
+	"\x0ftruncation_step\x18\a \x01(\x03H\x06R\x0etruncationStep\x88\x01\x01B\x12\n" +
+	"\x10_memory_templateB\x12\n" +
+	"\x10_prompt_templateB\x0f\n" +
+	"\r_bot_templateB\x10\n" +
+	"\x0e_user_templateB\x14\n" +
+	"\x12_response_templateB\x16\n" +
+	"\x14_truncate_by_messageB\x12\n" +
+	"\x10_truncation_step\"L\n" +
 	"\x0fPredictResponse\x129\n" +
-	"\vpredictions\x18\x01 \x03(\v2\x17.penstock.v1.PredictionR\vpredictions\"\xfd\x02\n" +
+	"\vpredictions\x18\x01 \x03(\v2\x17.penstock.v1.PredictionR\vpredictions\"\xe2\x03\n" +
 	"\n" +
-	"Prediction\x12\x12\n" +
+	"Prediction\x12\x19\n" +
+	"\x05score\x18\v \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x16\n" +
+	"\x06logits\x18\f \x03(\x01R\x06logits\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rfinish_reason\x18\x02 \x01(\tR\ffinishReason\x12!\n" +
 	"\finput_tokens\x18\x03 \x01(\x05R\vinputTokens\x12#\n" +
 	"\routput_tokens\x18\x04 \x01(\x05R\foutputTokens\x12#\n" +
 	"\rcached_tokens\x18\x05 \x01(\x05R\fcachedTokens\x12)\n" +
 	"\x10truncated_tokens\x18\x06 \x01(\x05R\x0ftruncatedTokens\x12\x12\n" +
-	"\x04seed\x18\a \x01(\x03R\x04seed\x12$\n" +
-	"\vmodel_input\x18\b \x01(\tH\x00R\n" +
+	"\x04seed\x18\a \x01(\x03R\x04seed\x12\x1b\n" +
+	"\x06reward\x18\n" +
+	" \x01(\x01H\x01R\x06reward\x88\x01\x01\x12$\n" +
+	"\vmodel_input\x18\b \x01(\tH\x02R\n" +
 	"modelInput\x88\x01\x01\x126\n" +
 	"\n" +
 	"candidates\x18\t \x03(\v2\x16.penstock.v1.CandidateR\n" +
 	"candidates\x12\x1c\n" +
-	"\tshorthand\x18\x0f \x01(\bR\tshorthandB\x0e\n" +
-	"\f_model_input\"i\n" +
+	"\tshorthand\x18\x0f \x01(\bR\tshorthandB\b\n" +
+	"\x06_scoreB\t\n" +
+	"\a_rewardB\x0e\n" +
+	"\f_model_input\"\xca\x01\n" +
 	"\tCandidate\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rfinish_reason\x18\x02 \x01(\tR\ffinishReason\x12#\n" +
-	"\routput_tokens\x18\x03 \x01(\x05R\foutputTokens\"u\n" +
+	"\routput_tokens\x18\x03 \x01(\x05R\foutputTokens\x12\x1b\n" +
+	"\x06reward\x18\x04 \x01(\x01H\x00R\x06reward\x88\x01\x01\x12&\n" +
+	"\freward_input\x18\x05 \x01(\tH\x01R\vrewardInput\x88\x01\x01B\t\n" +
+	"\a_rewardB\x0f\n" +
+	"\r_reward_input\"u\n" +
 	"\x10GenerateResponse\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x127\n" +
@@ -704,31 +1004,35 @@ func file_penstock_v1_inference_proto_rawDescGZIP() []byte {
 	return file_penstock_v1_inference_proto_rawDescData
 }
 
-var file_penstock_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_penstock_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_penstock_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),   // 0: penstock.v1.PredictRequest
 	(*Instance)(nil),         // 1: penstock.v1.Instance
-	(*Parameters)(nil),       // 2: penstock.v1.Parameters
-	(*PredictResponse)(nil),  // 3: penstock.v1.PredictResponse
-	(*Prediction)(nil),       // 4: penstock.v1.Prediction
-	(*Candidate)(nil),        // 5: penstock.v1.Candidate
-	(*GenerateResponse)(nil), // 6: penstock.v1.GenerateResponse
+	(*Turn)(nil),             // 2: penstock.v1.Turn
+	(*Parameters)(nil),       // 3: penstock.v1.Parameters
+	(*Formatter)(nil),        // 4: penstock.v1.Formatter
+	(*PredictResponse)(nil),  // 5: penstock.v1.PredictResponse
+	(*Prediction)(nil),       // 6: penstock.v1.Prediction
+	(*Candidate)(nil),        // 7: penstock.v1.Candidate
+	(*GenerateResponse)(nil), // 8: penstock.v1.GenerateResponse
 }
 var file_penstock_v1_inference_proto_depIdxs = []int32{
 	1, // 0: penstock.v1.PredictRequest.instances:type_name -> penstock.v1.Instance
-	2, // 1: penstock.v1.PredictRequest.parameters:type_name -> penstock.v1.Parameters
-	4, // 2: penstock.v1.PredictResponse.predictions:type_name -> penstock.v1.Prediction
-	5, // 3: penstock.v1.Prediction.candidates:type_name -> penstock.v1.Candidate
-	4, // 4: penstock.v1.GenerateResponse.prediction:type_name -> penstock.v1.Prediction
-	0, // 5: penstock.v1.Inference.Predict:input_type -> penstock.v1.PredictRequest
-	0, // 6: penstock.v1.Inference.Generate:input_type -> penstock.v1.PredictRequest
-	3, // 7: penstock.v1.Inference.Predict:output_type -> penstock.v1.PredictResponse
-	6, // 8: penstock.v1.Inference.Generate:output_type -> penstock.v1.GenerateResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 1: penstock.v1.PredictRequest.parameters:type_name -> penstock.v1.Parameters
+	4, // 2: penstock.v1.PredictRequest.reward_formatter:type_name -> penstock.v1.Formatter
+	2, // 3: penstock.v1.Instance.chat_history:type_name -> penstock.v1.Turn
+	6, // 4: penstock.v1.PredictResponse.predictions:type_name -> penstock.v1.Prediction
+	7, // 5: penstock.v1.Prediction.candidates:type_name -> penstock.v1.Candidate
+	6, // 6: penstock.v1.GenerateResponse.prediction:type_name -> penstock.v1.Prediction
+	0, // 7: penstock.v1.Inference.Predict:input_type -> penstock.v1.PredictRequest
+	0, // 8: penstock.v1.Inference.Generate:input_type -> penstock.v1.PredictRequest
+	5, // 9: penstock.v1.Inference.Predict:output_type -> penstock.v1.PredictResponse
+	8, // 10: penstock.v1.Inference.Generate:output_type -> penstock.v1.GenerateResponse
+	9, // [9:11] is the sub-list for method output_type
+	7, // [7:9] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_penstock_v1_inference_proto_init() }
@@ -737,15 +1041,17 @@ func file_penstock_v1_inference_proto_init() {
 		return
 	}
 	file_penstock_v1_inference_proto_msgTypes[1].OneofWrappers = []any{}
-	file_penstock_v1_inference_proto_msgTypes[2].OneofWrappers = []any{}
+	file_penstock_v1_inference_proto_msgTypes[3].OneofWrappers = []any{}
 	file_penstock_v1_inference_proto_msgTypes[4].OneofWrappers = []any{}
+	file_penstock_v1_inference_proto_msgTypes[6].OneofWrappers = []any{}
+	file_penstock_v1_inference_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_penstock_v1_inference_proto_rawDesc), len(file_penstock_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,120 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/formatter"
+	"github.com/penstock-llm/penstock/internal/submission"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// instances are the inputs of a predict call.
+type instances []*penstockv1.Instance
+
+func instanceField(index int) string { return fmt.Sprintf("instances[%d]", index) }
+
+// spell is half of the predict route's [adapter].
+func (list instances) spell(field engine.Field, index int) string {
+	switch instance := list[index]; {
+	case field != engine.FieldPrompt:
+		return "parameters." + string(field)
+	case instance.GetShorthand() || isConversation(instance):
+		return instanceField(index)
+	case instance.Text != nil:
+		return instanceField(index) + ".text"
+	default:
+		return instanceField(index) + ".input_ids"
+	}
+}
+
+func isConversation(i *penstockv1.Instance) bool {
+	return cmp.Or(i.BotName, i.UserName, i.Memory, i.Prompt) != nil || len(i.GetChatHistory()) > 0
+}
+
+// input checks the form of an instance.
+func (list instances) input(index int) (in input, err error) {
+	instance, forms := list[index], 0
+	for _, given := range []bool{instance.Text != nil, len(instance.GetInputIds()) > 0, isConversation(instance)} {
+		if given {
+			forms++
+		}
+	}
+	if forms != 1 {
+		return in, invalid(instanceField(index), "must have either text, or at least one of input_ids, or a conversation, and only one of them")
+	}
+	if isConversation(instance) {
+		in.conversation, err = conversationOf(instance, instanceField(index)+".")
+		return in, err
+	}
+	return input{text: instance.Text, ids: instance.GetInputIds()}, nil
+}
+
+// conversationOf reads fields whose names have a prefix.
+func conversationOf(instance *penstockv1.Instance, prefix string) (*formatter.Conversation, error) {
+	switch {
+	case instance.GetBotName() == "":
+		return nil, invalid(prefix+"bot_name", "is required in a conversation, to say who replies")
+	case len(instance.GetChatHistory()) > maxMessages:
+		return nil, invalid(prefix+"chat_history", "%s", tooMany(maxMessages))
+	}
+	c := &formatter.Conversation{
+		BotName: instance.GetBotName(), UserName: *cmp.Or(instance.UserName, new("You")),
+		Memory: instance.GetMemory(), Prompt: instance.GetPrompt(),
+	}
+	for i, turn := range instance.GetChatHistory() {
+		if turn.GetSender() == "" {
+			return nil, invalid(fmt.Sprintf("%schat_history[%d].sender", prefix, i), "is required: bot_name for the bot's turn, or anything else for the user's")
+		}
+		c.History = append(c.History, formatter.Message{Sender: turn.GetSender(), Text: turn.GetMessage()})
+	}
+	return c, nil
+}
+
+// instanceOf is the reverse of [instances.input].
+func instanceOf(source formatter.Source) *penstockv1.Instance {
+	c := source.Conversation
+	if c == nil {
+		return &penstockv1.Instance{Text: &source.Text}
+	}
+	instance := &penstockv1.Instance{BotName: &c.BotName, UserName: &c.UserName, Memory: &c.Memory, Prompt: &c.Prompt}
+	for _, m := range c.History {
+		instance.ChatHistory = append(instance.ChatHistory, &penstockv1.Turn{Sender: m.Sender, Message: m.Text})
+	}
+	return instance
+}
+
+func paramsOf(p *penstockv1.Parameters) submission.GenerationParams {
+	return submission.GenerationParams{
+		MaxOutputTokens: p.MaxOutputTokens, MinOutputTokens: p.MinOutputTokens, MaxInputTokens: p.MaxInputTokens,
+		StoppingWords: p.StoppingWords, IgnoreEOS: p.IgnoreEos, BestOf: p.BestOf, Details: p.Details,
+		Seed: p.Seed, Temperature: p.Temperature, TopK: p.TopK, TopP: p.TopP, MinP: p.MinP,
+		PresencePenalty: p.PresencePenalty, FrequencyPenalty: p.FrequencyPenalty, RepetitionPenalty: p.RepetitionPenalty,
+	}
+}
+
+func formatterOf(f *penstockv1.Formatter) submission.Formatter {
+	settings := submission.Formatter{
+		MemoryTemplate: (*submission.Template)(f.MemoryTemplate), PromptTemplate: (*submission.Template)(f.PromptTemplate),
+		BotTemplate: (*submission.Template)(f.BotTemplate), UserTemplate: (*submission.Template)(f.UserTemplate),
+		ResponseTemplate: (*submission.Template)(f.ResponseTemplate), TruncateByMessage: f.TruncateByMessage,
+	}
+	if f.TruncationStep != nil {
+		settings.TruncationStep = new(int(f.GetTruncationStep()))
+	}
+	return settings
+}
+
+// wireFormatter is the reverse of formatterOf.
+func wireFormatter(f submission.Formatter) *penstockv1.Formatter {
+	wire := &penstockv1.Formatter{
+		MemoryTemplate: (*string)(f.MemoryTemplate), PromptTemplate: (*string)(f.PromptTemplate),
+		BotTemplate: (*string)(f.BotTemplate), UserTemplate: (*string)(f.UserTemplate),
+		ResponseTemplate: (*string)(f.ResponseTemplate), TruncateByMessage: f.TruncateByMessage,
+	}
+	if f.TruncationStep != nil {
+		wire.TruncationStep = new(int64(*f.TruncationStep))
+	}
+	return wire
+}

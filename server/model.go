@@ -1,0 +1,104 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/formatter"
+	"github.com/penstock-llm/penstock/internal/submission"
+)
+
+// Model is what a [Server] serves.
+type Model struct {
+	Engine *engine.Engine
+	// Revision identifies the weights, and may be empty.
+	Revision string
+	// RewardName and RewardRevision describe the engine's reward model, if it has one.
+	RewardName, RewardRevision string
+	// Submission gives the formatter, and defaults for requests.
+	Submission submission.Submission
+}
+
+// servedModel is a model and what the server derives from it once.
+type servedModel struct {
+	Model
+	info    engine.Info
+	created int64 // Unix time
+
+	defaults  submission.GenerationParams
+	format    formatter.Config
+	formatter *formatter.Formatter
+
+	metrics, rewardMetrics *engineMetrics
+}
+
+// SetModel makes the server ready, unless the submission doesn't suit the model. Call it once; the
+// caller closes the engine after Shutdown.
+func (s *Server) SetModel(m Model) (err error) {
+	served := &servedModel{
+		Model: m, info: m.Engine.Info(), created: time.Now().Unix(),
+		defaults: m.Submission.GenerationParams, format: m.Submission.Formatter.Config(),
+	}
+	if served.classifies() { // it is both the submission's model and a reward model
+		served.format = m.Submission.RewardFormatter.Over(served.format)
+		served.defaults.MaxInputTokens = cmp.Or(m.Submission.RewardMaxInputTokens, served.defaults.MaxInputTokens)
+	}
+	if served.formatter, err = formatter.New(served.format, m.Engine.Tokenizer()); err != nil {
+		return err
+	}
+	if err := served.checkDefaults(); err != nil {
+		return fmt.Errorf("in the submission's generation_params, %w", err)
+	}
+	if limit := served.defaults.MaxInputTokens; limit != nil && *limit > served.roomForInput() {
+		s.logger.Warn("long inputs will be refused, not cut: lower max_input_tokens", "max_input_tokens", *limit, "room", served.roomForInput())
+	}
+
+	served.metrics = s.metrics.addEngine(m.Engine, s.names[0], m.Revision, s.version)
+	if reward := m.Engine.Reward(); reward != nil {
+		served.rewardMetrics = s.metrics.addEngine(reward, strings.ToValidUTF8(m.RewardName, "\uFFFD"), m.RewardRevision, s.version)
+	}
+	s.model.Store(served)
+	s.health.refresh()
+	return nil
+}
+
+func (m *servedModel) classifies() bool { return m.info.Labels > 0 }
+
+// checkDefaults refuses those with which even the shortest request would fail.
+func (m *servedModel) checkDefaults() error {
+	reader, err := m.newReader(m.defaults.MaxInputTokens, "max_input_tokens")
+	if err != nil {
+		return err
+	}
+	if _, err := reader.read(input{conversation: &formatter.Conversation{BotName: "A"}}, "any conversation"); err != nil {
+		return err
+	}
+	request := m.defaults.Request()
+	request.Prompt = []int64{0}
+	return m.Engine.Check(request)
+}
+
+// roomForInput is what the default output leaves of the context.
+func (m *servedModel) roomForInput() int64 {
+	if m.classifies() {
+		return int64(m.info.Context)
+	}
+	return int64(m.info.Context) - *cmp.Or(m.defaults.MaxOutputTokens, new(int64(1)))
+}
+
+// ObserveStep records the size of one engine step. It is meant for the engine's OnStep option.
+func (s *Server) ObserveStep(tokens int) {
+	if m := s.model.Load(); m != nil {
+		m.metrics.stepTokens.Observe(float64(tokens))
+	}
+}
+
+// ObserveRewardStep is [Server.ObserveStep] for the engine's reward model.
+func (s *Server) ObserveRewardStep(tokens int) {
+	if m := s.model.Load(); m != nil {
+		m.rewardMetrics.stepTokens.Observe(float64(tokens))
+	}
+}

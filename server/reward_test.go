@@ -1,0 +1,146 @@
+package server
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/submission"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+func classifier(t *testing.T, name string) *harness {
+	t.Helper()
+	return listen(t).load(t, fixture.Classifier(t, name).Dir, engine.Options{})
+}
+
+// terseTurns leaves room in a tiny context, and opens the bot's turns with a special token.
+func terseTurns() submission.Formatter {
+	empty := new(submission.Template)
+	return submission.Formatter{MemoryTemplate: empty, PromptTemplate: empty, BotTemplate: new(submission.Template("</s>{message}\n"))}
+}
+
+// rewarded serves a generator and a reward model whose tokenizers differ.
+func rewarded(t *testing.T, maxInputTokens int) *harness {
+	t.Helper()
+	reward := &engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, Formatter: terseTurns().Config(), MaxInputTokens: maxInputTokens}
+	return tiny(t, engine.Options{Reward: reward, NoPrefixCache: true})
+}
+
+func (h *harness) rewardMetric(t *testing.T, name string) float64 {
+	t.Helper()
+	return h.metric(t, "penstock_"+name+`{device="cpu",role="reward"}`)
+}
+
+var bestOfFive = obj{"best_of": 5, "seed": 2, "max_output_tokens": 3, "ignore_eos": true, "details": true}
+
+func TestAClassifierAlone(t *testing.T) {
+	c := fixture.Classifier(t, "llama-2")
+	h := classifier(t, "llama-2")
+	var list []obj
+	for _, input := range c.Inputs {
+		list = append(list, obj{"input_ids": input})
+	}
+	// A load generator sends what it would send a generator.
+	for i, got := range h.predict(t, obj{"instances": list, "parameters": obj{"max_output_tokens": 1, "best_of": 1}}) {
+		logits := got["logits"].([]any)
+		low, high := logits[0].(float64), logits[1].(float64)
+		if len(got) != 3 || got["input_tokens"] != float64(len(c.Inputs[i])) || math.Abs(got["score"].(float64)-1/(1+math.Exp(low-high))) > 1e-9 ||
+			math.Abs(low-float64(c.Logits[i][0])) > 0.04 || math.Abs(high-float64(c.Logits[i][1])) > 0.04 {
+			t.Errorf("input %d: got %v, want the logits %v", i, got, c.Logits[i])
+		}
+	}
+	equal(t, "pages held", h.rewardMetric(t, "kv_pages_used"), 0)
+
+	both := parse[map[string][]any](t, h.post(predictPath, obj{"instances": []any{"", obj{"text": ""}}}))["predictions"]
+	equal(t, "a number for a string", both[0], both[1].(obj)["score"])
+	stream := must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: instances{{Text: new("")}}}))
+	equal(t, "over gRPC", any(must(stream.Recv()).GetPrediction().GetScore()), both[0])
+
+	long := obj{"text": strings.Repeat("zq", 100)}
+	predictRoute.read(h.post(predictPath, obj{"instances": []obj{long}})).fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, "64")
+	equal(t, "cut", h.predictOne(t, long, obj{"max_input_tokens": 64})["input_tokens"], any(64.0))
+	for _, p := range openAIProtocols {
+		h.ask(t, p, "a", nil).invalid(t, "sequence classifier")
+	}
+}
+
+func TestBadScoringRequests(t *testing.T) {
+	h := classifier(t, "gpt2-1")
+	candidates := func(n int) obj { return obj{"text": "a", "candidates": make([]string, n)} }
+	for want, request := range map[string]obj{
+		"instances[1] must have at least one token": {"instances": []string{"a", ""}},
+		"not to input_ids":                          {"instances": []obj{{"input_ids": []int{1}, "candidates": []string{"a"}}}},
+		"candidates has more than the limit of 128": {"instances": []obj{candidates(129)}},
+		"more than 1024 candidates in all":          {"instances": slices.Repeat([]obj{candidates(128)}, 9)},
+		"bot_template has the unknown placeholder":  {"instances": []string{"a"}, "reward_formatter": obj{"bot_template": "{text}"}},
+	} {
+		predictRoute.read(h.post(predictPath, request)).invalid(t, want)
+	}
+}
+
+func TestBestOfPicksTheHighestReward(t *testing.T) {
+	h := rewarded(t, 0)
+	alone := serveSubmission(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{}, submission.Submission{RewardFormatter: terseTurns()})
+	const asked = "Is the water in the pipe cold?"
+	got := h.predictOne(t, talk(nil, asked), bestOfFive)
+	best, inputs := math.Inf(1), [][]int64{}
+	for i, c := range got["candidates"].([]any) {
+		candidate := c.(obj)
+		finished := talk(nil, asked, candidate["text"].(string))
+		want := alone.predictOne(t, finished, obj{"details": true})
+		equal(t, "candidate", []any{candidate["reward"], candidate["reward_input"]}, []any{want["score"], want["model_input"]})
+		if i == 0 {
+			equal(t, "winner", []any{got["text"], got["reward"]}, []any{candidate["text"], candidate["reward"]})
+		}
+		if candidate["reward"].(float64) > best {
+			t.Errorf("the candidates are out of order: %v", got)
+		}
+		best, inputs = candidate["reward"].(float64), append(inputs, alone.tokenize(t, finished))
+	}
+
+	shared := len(alone.tokenize(t, talk(nil, asked))) + 1 // and the token that opens the bot's turn
+	equal(t, "the generator's prefill", any(h.engineMetric(t, "prefill_tokens_total")), got["input_tokens"])
+	equal(t, "one context and the candidates", h.rewardMetric(t, "prefill_tokens_total"), float64(len(slices.Concat(inputs...))-4*shared))
+	equal(t, "groups and steps", []float64{h.rewardMetric(t, "request_time_seconds_count"), h.rewardMetric(t, "tokens_per_step_count")}, []float64{1, 2})
+	if page := string(h.get("/metrics").body); !strings.Contains(page, `model="judge"`) || !strings.Contains(h.log.String(), "scoring_ms") {
+		t.Errorf("the reward model is missing from the metrics or the log:\n%s\n%s", page, h.log.String())
+	}
+}
+
+func TestEveryProtocolAsksTheRewardModel(t *testing.T) {
+	h := rewarded(t, 0)
+	alone := serveSubmission(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{}, submission.Submission{RewardFormatter: terseTurns()})
+	sampling := obj{"seed": 5, "max_tokens": 3, "ignore_eos": true}
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		plain, instance := completionsRoute, func(text string) obj { return obj{"text": "The river" + text} }
+		if p.chat {
+			plain, instance = chatRoute, func(text string) obj {
+				return with(talk(nil, "The river", strings.TrimSpace(text)), obj{"user_name": "User"})
+			}
+		}
+		ranked := h.ask(t, plain, "The river", with(sampling, obj{"n": 6})).ok(t).texts()
+		score := func(text string) float64 { return alone.predictOne(t, instance(text), nil)["score"].(float64) }
+		slices.SortFunc(ranked, func(a, b string) int { return int(math.Copysign(1, score(b)-score(a))) })
+
+		parameters, n := with(sampling, obj{"best_of": 6}), 1
+		if p.openAI {
+			parameters["n"], n = 3, 3
+		}
+		got := h.ask(t, p, "The river", parameters).ok(t)
+		equal(t, "the best", fmt.Sprint(got.texts(), len(got.choices[0].chunks)), fmt.Sprint(ranked[:n], 1))
+	})
+}
+
+func TestIdenticalCandidatesAreScoredOnce(t *testing.T) {
+	h := rewarded(t, 10)
+	got := h.predictOne(t, talk(nil, "The water runs down the hill to the mill"), with(bestOfFive, obj{"temperature": 0, "max_output_tokens": 1}))
+	equal(t, "candidates, and tokens computed", []float64{float64(len(got["candidates"].([]any))), h.rewardMetric(t, "prefill_tokens_total")}, []float64{5, 10})
+}
