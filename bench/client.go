@@ -106,17 +106,20 @@ func (c *client) predict(ctx context.Context, w Workload) outcome {
 		return refusal(status, body)
 	}
 	var reply struct {
-		Predictions []usage `json:"predictions"`
+		Predictions []struct {
+			usage
+			Score *float64 `json:"score"` // from a reward model, which writes no tokens
+		} `json:"predictions"`
 	}
 	if json.Unmarshal(body, &reply) != nil || len(reply.Predictions) != 1 {
 		return outcome{cause: "bad reply", detail: fmt.Sprintf("%.200q", body)}
 	}
 	// A reply cut short would flatter the server.
 	used := reply.Predictions[0]
-	if used.OutputTokens < w.OutputTokens {
+	if used.Score == nil && used.OutputTokens < w.OutputTokens {
 		return outcome{cause: "short reply", detail: fmt.Sprintf("%d of %d tokens", used.OutputTokens, w.OutputTokens)}
 	}
-	return outcome{latency: latency, usage: used}
+	return outcome{latency: latency, usage: used.usage}
 }
 
 var codePattern = regexp.MustCompile(`^\w{1,40}$`)

@@ -69,6 +69,15 @@ func TestRequests(t *testing.T) {
 	}
 }
 
+func TestAScoreIsAWholeReply(t *testing.T) {
+	o := serve(t, func(_ int, w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"predictions": [{"score": 0, "logits": [0], "input_tokens": 40}]}`)
+	})
+	if summary, err := Profile(t.Context(), o); err != nil || summary.Levels[0].Errors != 0 || summary.Levels[0].InputTokens != 40*o.Samples {
+		t.Errorf("got %+v, %v", summary, err)
+	}
+}
+
 func TestClosedLoop(t *testing.T) {
 	const clients = 4
 	var open atomic.Int64

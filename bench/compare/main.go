@@ -1,5 +1,6 @@
 // Command compare is `make bench`: it times one chat7 request over HTTP on each model shape, in turn
-// with llama.cpp on the same cores, and reports memory and start-up time.
+// with llama.cpp on the same cores, and reports what its samples and a reward model cost, memory
+// and start-up time.
 package main
 
 import (
@@ -15,6 +16,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/internal/store"
 )
 
@@ -52,7 +54,11 @@ func (b benchmark) run(ctx context.Context) error {
 			"  make bench LLAMA_CPP=/the/folder/that/holds/llama-batched-bench")
 	}
 	for _, shape := range b.Shapes {
-		if err := b.timeShape(ctx, shape); err != nil {
+		err := b.timeShape(ctx, shape)
+		if err == nil {
+			err = b.timeBestOf(ctx, shape)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", filepath.Base(shape), err)
 		}
 	}
@@ -67,7 +73,7 @@ func (b benchmark) timeShape(ctx context.Context, dir string) error {
 		return err
 	}
 	defer srv.Stop()
-	if _, err := srv.timeRequest(ctx); err != nil { // the warm-up
+	if _, err := srv.timeRequest(ctx, bench.Chat7()); err != nil { // the warm-up
 		return err
 	}
 	var peer *llama
@@ -80,7 +86,7 @@ func (b benchmark) timeShape(ctx context.Context, dir string) error {
 	// The two alternate, so that a machine's slow spells fall on both.
 	ours, theirs := make([]float64, b.Repeats), make([]float64, b.Repeats)
 	for i := range b.Repeats {
-		if ours[i], err = srv.timeRequest(ctx); err != nil {
+		if ours[i], err = srv.timeRequest(ctx, bench.Chat7()); err != nil {
 			return err
 		}
 		if peer != nil {

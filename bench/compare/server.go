@@ -22,9 +22,9 @@ func (b benchmark) startServer(ctx context.Context, dir string, flags ...string)
 	return &server{process}, err
 }
 
-func (s *server) timeRequest(ctx context.Context) (seconds float64, err error) {
+func (s *server) timeRequest(ctx context.Context, w bench.Workload) (seconds float64, err error) {
 	summary, err := bench.Profile(ctx, bench.Options{
-		URL: s.URL(), Concurrency: []int{1}, Samples: 1, Workload: bench.Chat7(),
+		URL: s.URL(), Concurrency: []int{1}, Samples: 1, Workload: w,
 	})
 	if err != nil {
 		return 0, err
