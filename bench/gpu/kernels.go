@@ -92,7 +92,9 @@ func serveUntilExit(gpu cuda.Backend, shape string, w weights) (url string, err 
 		return "", err
 	}
 	s := server.New(server.Options{})
-	s.SetModel(server.Model{Engine: e})
+	if err := s.SetModel(server.Model{Engine: e}); err != nil {
+		return "", err
+	}
 	go func() { _ = s.Serve(httpListener, grpcListener) }() // if this fails, so do the requests
 	return "http://" + httpListener.Addr().String(), nil
 }
