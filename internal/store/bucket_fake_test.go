@@ -43,9 +43,16 @@ func newFakeS3(t *testing.T) *fakeS3 {
 	s := &fakeS3{objects: files{}, uploads: map[string]map[int][]byte{}}
 	s.etag = func(data []byte) string { return fmt.Sprintf(`"%x"`, md5.Sum(data)) }
 	s.Server = httptest.NewServer(s)
-	t.Cleanup(s.Close)
+	t.Cleanup(func() { s.Close() })
 	useStore(t, s.URL)
 	return s
+}
+
+// restart outwaits the requests that a failed run abandoned.
+func (s *fakeS3) restart(t *testing.T) {
+	s.Close()
+	s.Server = httptest.NewServer(s)
+	t.Setenv("AWS_ENDPOINT_URL", s.URL)
 }
 
 func useStore(t *testing.T, endpoint string) {

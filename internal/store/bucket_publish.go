@@ -39,7 +39,8 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) err
 	if err != nil {
 		return err
 	}
-	if err := b.stageFiles(ctx, stage.model(), m, newProgress(o.Progress)); err != nil {
+	progress := newProgress(o.Progress)
+	if err := b.stageFiles(ctx, stage.model(), m, progress); err != nil {
 		return fmt.Errorf("%w; running again skips what has been uploaded", err)
 	}
 	old, err := b.checkPrefix(ctx, o.Force) // again, for writing may have taken hours
@@ -61,6 +62,9 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) err
 	if err := b.nameFiles(ctx, m, old); err != nil {
 		return fmt.Errorf("penstock can serve the new model, but other readers may not find it until "+
 			"you run again with --force: %w", err)
+	}
+	if err := b.clearStaged(ctx); err != nil {
+		progress.note("the model is complete, but %s/%s remains and can be deleted: %v", b, stagedFolder, err)
 	}
 	return nil
 }
@@ -143,10 +147,7 @@ func (b *bucket) nameFiles(ctx context.Context, m manifest, old map[string]objec
 	if err != nil {
 		return err
 	}
-	if err := giveName(ctx, configFile); err != nil {
-		return err
-	}
-	return b.clearStaged(ctx)
+	return giveName(ctx, configFile)
 }
 
 // clearStaged also removes what killed runs left.

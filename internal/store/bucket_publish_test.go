@@ -37,24 +37,19 @@ func TestPublishCutOffAtEveryRequest(t *testing.T) {
 			for allowed, finished := 0, false; !finished; allowed++ {
 				s := newFakeS3(t)
 				prepare(t, s)
-				var mu sync.Mutex
-				left := allowed
+				var writes atomic.Int32
 				s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
-					mu.Lock()
-					defer mu.Unlock()
 					if r.Method != http.MethodGet { // reading changes nothing
-						left--
+						writes.Add(1)
 					}
-					if left < 0 {
+					if int(writes.Load()) > allowed {
 						panic(http.ErrAbortHandler)
 					}
 					serve(w, r)
 				})
 				finished = smallBucket(t, testAddress).publish(t.Context(), force, next.fill) == nil
+				s.restart(t)
 				s.on(nil)
-				mu.Lock()
-				left = -1 // for stragglers
-				mu.Unlock()
 
 				found, err := Resolve(t.Context(), testAddress, Options{Verify: true})
 				switch {
@@ -138,6 +133,7 @@ func TestAlteredUpload(t *testing.T) {
 		faults.Store(100)
 		err := smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill)
 		wantError(t, err, "model.safetensors", "does not match its checksum")
+		s.restart(t)
 		faults.Store(1)
 		must(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill))
 		s.wantTidy(t, model)

@@ -66,13 +66,12 @@ func wantNames(t *testing.T, dir string, want ...string) {
 	}
 }
 
-func wantResolved(t *testing.T, model string, want files) Model {
+func wantResolved(t *testing.T, model string, want files) {
 	t.Helper()
 	found, err := Resolve(t.Context(), model, Options{Verify: true})
 	if err != nil || !want.areIn(found.Dir) {
 		t.Fatalf("%s gave %q, not the model with %s (%v)", model, namesIn(found.Dir), want[configFile], err)
 	}
-	return found
 }
 
 func neverWrite(t *testing.T) func(string) error {

@@ -33,12 +33,15 @@ func startSeaweedFS(t *testing.T) {
 		"-s3.localSocket=s3.sock", "-s3.config=identities.json", "-s3.iam=false", "-s3.port.iceberg=0",
 	}
 	var held []net.Listener
-	for _, flag := range []string{"s3.port", "master.port", "volume.port", "filer.port"} {
+	for _, service := range []string{"s3", "master", "volume", "filer"} {
 		for _, suffix := range []string{"", ".grpc"} {
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
 			must(t, err)
 			held = append(held, listener)
-			args = append(args, fmt.Sprintf("-%s%s=%d", flag, suffix, listener.Addr().(*net.TCPAddr).Port))
+			port := listener.Addr().(*net.TCPAddr).Port
+			args = append(args, fmt.Sprintf("-%s.port%s=%d", service, suffix, port))
+			// No flag moves these sockets.
+			t.Cleanup(func() { os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", service, port)) })
 		}
 	}
 	for _, listener := range held {
