@@ -28,6 +28,7 @@ type Device struct {
 	// next step before collecting this one.
 	RunsAhead bool
 	// BF16 says that it rounds F32 and F16 weights, and buffers that are not precise, to BF16.
+	// Its products with integer weights round nothing further.
 	BF16 bool
 }
 

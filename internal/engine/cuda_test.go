@@ -39,7 +39,7 @@ func small(o Options) Options {
 }
 
 // withoutLibrary is the most tokens in a step that uses only our own kernels.
-const withoutLibrary = 128
+const withoutLibrary = 64
 
 // Bounds on the mean difference between logprobs.
 const (

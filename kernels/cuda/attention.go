@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -13,7 +14,7 @@ import (
 // headSizes have kernels of their own. A smaller head takes the next.
 var headSizes = [...]int{64, 128, 256}
 
-// The kinds of block, as the end of attend.cu lists them.
+// The kinds of block, as the end of attend.cuh lists them.
 const (
 	decode = iota
 	prefill
@@ -29,7 +30,7 @@ func blockQueries(kind, headSize int) int {
 	return 64
 }
 
-// attentionSharedBytes is the larger of two stages of keys and values, and the results that replace them.
+// attentionSharedBytes is the larger of two stages of 16-bit keys and values, and the results that replace them.
 func attentionSharedBytes(kind, headSize int) int {
 	return max(2*2*keyTile*min(headSize, 128)*2, blockQueries(kind, headSize)*recordBytes(headSize))
 }
@@ -39,10 +40,11 @@ func recordBytes(headStride int) int { return 4 * (headStride + 4) }
 
 // attention is a runner's memory for it. heads.cuh has the layouts.
 type attention struct {
-	kernels    [len(attentionKinds)]*kernel
-	headSize   int // of the kernels
-	headStride int
-	planner    planner
+	rotateStore *kernel
+	kernels     [len(attentionKinds)]*kernel
+	headSize    int // of the kernels
+	headStride  int // in partial results
+	planner     planner
 
 	cache, queries, partials address
 	frequencies, rotations   address // zero without RoPE
@@ -58,7 +60,11 @@ func (b *backend) newAttention(spec kernels.RunnerSpec) (a attention, err error)
 	case spec.Pages*spec.KVHeads*2*spec.PageSize > math.MaxInt32:
 		return a, fmt.Errorf("CUDA takes up to %d pages of this size: lower --kv-pages", math.MaxInt32/(spec.KVHeads*2*spec.PageSize))
 	}
-	a = attention{kernels: b.kernels.attend[size], headSize: headSizes[size], headStride: roundUp(spec.HeadSize, 8)}
+	set := &b.kernels.f16Cache
+	if spec.FP8Cache {
+		set = &b.kernels.fp8Cache
+	}
+	a = attention{rotateStore: set.rotateStore, kernels: set.attend[size], headSize: headSizes[size], headStride: roundUp(spec.HeadSize, 8)}
 	a.planner = newPlanner(spec, a.kernels[decode].slots, a.kernels[prefill].slots)
 	if a.frequencies, err = b.sendFloats(spec.Frequencies); err != nil {
 		return a, err
@@ -67,7 +73,7 @@ func (b *backend) newAttention(spec kernels.RunnerSpec) (a attention, err error)
 		memory *address
 		bytes  int
 	}{
-		{&a.queries, spec.MaxRows * spec.Heads * a.headStride * 2},
+		{&a.queries, spec.MaxRows * spec.Heads * padded(spec.HeadSize) * 2},
 		{&a.partials, a.planner.mostParts() * spec.Heads * recordBytes(a.headStride)},
 		{&a.rotations, spec.MaxRows * len(spec.Frequencies) * 2 * 4},
 		{&a.cache, spec.Pages * int(spec.PageBytes())},
@@ -87,6 +93,13 @@ func (r *runner) layerCache(layer int) address {
 	return r.attention.cache + address(layer*r.Spec.Pages*r.layerPageBytes())
 }
 
+func (r *runner) cacheScales(layer kernels.Attention) (key, value float32) {
+	if !r.Spec.FP8Cache {
+		return 1, 1
+	}
+	return cmp.Or(layer.KeyScale, 1), cmp.Or(layer.ValueScale, 1)
+}
+
 func (r *runner) copyPages() launch {
 	k, chunks := r.backend.kernels.copyPages, r.layerPageBytes()/16
 	return k.over(ceilDiv(chunks, k.threads), r.Spec.Layers).fewerThreads(chunks).with(
@@ -94,24 +107,26 @@ func (r *runner) copyPages() launch {
 }
 
 func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
-	s, a, k, x := &r.Spec, &r.attention, r.backend.kernels.rotateStore, viewOf(qkv, kernels.BF16)
+	s, a, k, x := &r.Spec, &r.attention, r.attention.rotateStore, viewOf(qkv, kernels.BF16)
 	expect(qkv.Rows <= r.rows && qkv.Width == (s.Heads+2*s.KVHeads)*s.HeadSize, "qkv must fit the runner")
 	for _, norm := range []*kernels.Norm{&layer.QueryNorm, &layer.KeyNorm} {
 		expect(!norm.Centered && norm.Bias == nil, "heads take only RMS normalisation")
 	}
+	keyScale, valueScale := r.cacheScales(layer)
 	lanes := a.headSize / 16
 	threads := (s.Heads + s.KVHeads) * lanes
 	r.record(k.over(qkv.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
 		r.uploaded.address, x.address, integer(x.stride), a.queries, r.layerCache(layer.Layer),
 		integer(s.Heads), integer(s.KVHeads), integer(s.HeadSize), integer(s.PageSize), integer(lanes), a.rotations,
 		addressOf(layer.QueryNorm.Weight, s.HeadSize), float(layer.QueryNorm.Epsilon),
-		addressOf(layer.KeyNorm.Weight, s.HeadSize), float(layer.KeyNorm.Epsilon),
+		addressOf(layer.KeyNorm.Weight, s.HeadSize), float(layer.KeyNorm.Epsilon), float(1/keyScale), float(1/valueScale),
 	), work{bytes: 2 * qkv.Rows * x.rowBytes()})
 }
 
 func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
 	s, a, plan, y := &r.Spec, &r.attention, &r.attention.planner, viewOf(out, kernels.BF16)
 	expect(out.Rows >= r.Step.Rows() && out.Rows <= r.rows && out.Width == s.Heads*s.HeadSize, "attention's output must fit the runner")
+	keyScale, valueScale := r.cacheScales(layer)
 	window := math.MaxInt32
 	if layer.Window > 0 {
 		window = min(window, layer.Window)
@@ -123,8 +138,8 @@ func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
 		}
 		r.record(k.over(blocks, 1).with(
 			r.uploaded.address, y.address, integer(y.stride), a.partials, integer(s.Heads), integer(s.HeadSize), integer(s.KVHeads),
-			integer(s.PageSize), a.queries, r.layerCache(layer.Layer), integer(window), float(layer.Scale),
-		), work{bytes: 4 * plan.keys[kind] * s.KVHeads * s.HeadSize, operations: 4 * plan.scores[kind] * out.Width})
+			integer(s.PageSize), a.queries, r.layerCache(layer.Layer), integer(window), float(layer.Scale*keyScale), float(valueScale),
+		), work{bytes: plan.keys[kind] * r.layerPageBytes() / s.PageSize, operations: 4 * plan.scores[kind] * out.Width})
 	}
 	if r.replayable || plan.parts > 0 {
 		k, threads := r.backend.kernels.mergeAttention, s.Heads*a.headStride/8

@@ -26,6 +26,9 @@ type backend struct {
 	splits  splitScratch
 	library *library // nil without cuBLASLt
 
+	// What has been made so far, by which runners size their scratch memory.
+	bufferBytes, widestPrecise, widestQuantized int
+
 	// owned releases what the backend has made, in reverse.
 	owned []func() error
 	// failure is the first error of a step. The device can't be trusted after it.
@@ -164,6 +167,9 @@ func (b *backend) Close() error {
 
 func (b *backend) name() string { return fmt.Sprintf("cuda:%d", b.options.Device) }
 
+// servingReserve must stay free for what is made while serving: graphs, and room for large batches.
+const servingReserve = 256 << 20
+
 func (b *backend) Device() kernels.Device {
 	var free int64 // a device that can't say has failed, and has none to give
 	_ = b.within(func() (err error) {
@@ -174,8 +180,8 @@ func (b *backend) Device() kernels.Device {
 	if b.library != nil {
 		products = fmt.Sprintf("cuBLASLt %d.%d", b.library.Version()/10000, b.library.Version()/100%100)
 	}
-	// What the pages leave is for the runner's scratch memory, and for graphs, which the driver holds.
-	headroom := max(768<<20, c.memory/50)
+	// What the pages leave is for the runners' scratch memory, part of which grows with their buffers.
+	headroom := max(3*servingReserve, c.memory/50) + int64(b.bufferBytes/3)
 	return kernels.Device{
 		Name: b.name(),
 		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",

@@ -20,18 +20,18 @@ func checksNamed(parts ...string) []conformance.Check {
 }
 
 func TestConformance(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	runChecks(t, b, b, conformance.Checks())
 }
 
 func TestLargeProductsWithoutTheLibrary(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	b.library = nil
 	runChecks(t, b, b, checksNamed("130"))
 }
 
 func TestLibraryProductsInChunks(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	if b.library == nil {
 		t.Skip("cuBLASLt is not installed")
 	}
@@ -82,7 +82,7 @@ func needMemory(t *testing.T, b *backend, bytes int64) {
 }
 
 func TestPagesBeyond32BitIndices(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	needMemory(t, b, 17<<30)
 	runChecks(t, b, farPages{b}, checksNamed("headSize:128", "headSize:40"))
 }
@@ -91,8 +91,7 @@ func TestPagesBeyond32BitIndices(t *testing.T) {
 func tallMatrix(t *testing.T, b *backend, format kernels.Format) (m *matrix, value func(row, col int) float32) {
 	needMemory(t, b, 5<<30)
 	const cols, lastRows = 4096, 2100
-	m = &matrix{rows: 1<<31/cols + lastRows, cols: cols, format: format}
-	first := m.rows - lastRows
+	const first = 1 << 31 / cols
 	value = func(row, col int) float32 {
 		if row < first {
 			return 0
@@ -100,7 +99,7 @@ func tallMatrix(t *testing.T, b *backend, format kernels.Format) (m *matrix, val
 		return float32((row*7+col)%255 - 127) // which both formats hold exactly
 	}
 	must(0, b.within(func() error {
-		must(0, b.allocateMatrix(m, nil))
+		m = must(b.newMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{{Rows: first + lastRows, Cols: cols}}, Format: format}))
 		must(0, b.clear(m.weights, m.rows*m.rowBytes()))
 		return b.packPart(m, tensorOf(lastRows, cols, func(row, col int) float32 { return value(first+row, col) }), first, 1)
 	}))
@@ -109,8 +108,8 @@ func tallMatrix(t *testing.T, b *backend, format kernels.Format) (m *matrix, val
 
 func TestEmbeddingBeyond32BitIndices(t *testing.T) {
 	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
-		t.Run(formatNames[format], func(t *testing.T) {
-			b := openUntested(t, Options{})
+		t.Run(format.String(), func(t *testing.T) {
+			b := openUntested(t)
 			m, value := tallMatrix(t, b, format)
 			tokens := []int32{0, 1 << 19, int32(m.rows - 1)}
 			out := must(b.NewBuffer(kernels.BufferSpec{Rows: len(tokens), Width: m.cols}))
@@ -155,14 +154,14 @@ func TestCarriesSurviveGrowingRoom(t *testing.T) {
 		}
 		return tokens
 	}
-	if got, want := picks(openUntested(t, Options{})), picks(ref.New()); !slices.Equal(got, want) {
+	if got, want := picks(openUntested(t)), picks(ref.New()); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
 func TestLogitsThatAreNotFiniteGiveValidTokens(t *testing.T) {
 	const vocabulary = 37
-	b, nan, inf := openUntested(t, Options{}), float32(math.NaN()), float32(math.Inf(1))
+	b, nan, inf := openUntested(t), float32(math.NaN()), float32(math.Inf(1))
 	rows := [][2]float32{{nan, nan}, {nan, 1}, {inf, 1}, {-inf, -inf}} // one token's logit, and the others'
 	table := tableOf(b, len(rows), vocabulary, func(row, col int) float32 { return rows[row][min(col^5, 1)] })
 	batch := plainBatch(0, 1, 2, 3)
@@ -181,7 +180,7 @@ func TestLogitsThatAreNotFiniteGiveValidTokens(t *testing.T) {
 }
 
 func TestImpossibleRunnersAreRefused(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	for complaint, spec := range map[string]kernels.RunnerSpec{
 		"264 dimensions":          {Heads: 1, HeadSize: 264, Pages: 1},
 		"65 of the model's heads": {Heads: 65, HeadSize: 64, Pages: 1},
@@ -196,7 +195,7 @@ func TestImpossibleRunnersAreRefused(t *testing.T) {
 }
 
 func TestPeakIsMeasured(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	owned := len(b.owned)
 	if peak := must(b.MeasurePeak()); !(peak.Bytes > 0 && peak.Operations > 0) || math.IsInf(peak.Bytes+peak.Operations, 0) {
 		t.Errorf("the peak is %+v", peak)

@@ -26,11 +26,18 @@ var likeH100 = libcuda.Config{SMs: 132, SharedPerSM: 228 << 10}
 
 func TestConformanceOnAWideGPU(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	runChecks(t, b, b, checksNamed("attention", "BF16, 8200", "BF16, 1100"))
 }
 
-// counted is a small Llama with heads of 128, four to a KV head, and a cache full of zeros.
+func TestConformanceWithoutFP8Arithmetic(t *testing.T) {
+	t.Cleanup(libcuda.Configure(libcuda.Config{Capability: 80}))
+	b := openUntested(t)
+	runChecks(t, b, b, checksNamed("linear/F8"))
+}
+
+// counted is a small Llama with heads of 128, four to a KV head, and a cache full of zeros. With FP8
+// weights the cache is FP8 too.
 type counted struct {
 	*backend
 	matrices []*matrix
@@ -52,10 +59,11 @@ func openCounted(t *testing.T, layers int, format kernels.Format, o Options) *co
 		"hidden_size": 576, "intermediate_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 128,
 		"max_position_embeddings": 4096, "tie_word_embeddings": false}`, layers)
 	must(0, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o644))
-	c := &counted{backend: openUntested(t, o)}
+	c := &counted{backend: openUntested(t)}
+	c.options = o
 	c.model = must(model.Load(c, dir, model.Options{Format: format, RandomWeights: true, MaxRows: 512}))
 	spec := c.model.RunnerSpec()
-	spec.PageSize, spec.Pages = countedPage, 1024
+	spec.PageSize, spec.Pages, spec.FP8Cache = countedPage, 1024, format == kernels.FP8
 	c.runner = must(c.NewRunner(spec)).(*runner)
 	must(0, c.within(func() error { return c.clear(c.runner.attention.cache, spec.Pages*int(spec.PageBytes())) }))
 	return c
@@ -100,7 +108,7 @@ func (c *counted) stats(batch *kernels.Batch, after int) libcuda.Stats {
 func (c *counted) wantCleanMainLoops(t *testing.T, stats libcuda.Stats) {
 	streamed := []address{c.runner.attention.cache}
 	for _, m := range c.matrices {
-		streamed = append(streamed, m.weights)
+		streamed = append(streamed, m.weights, m.groups)
 	}
 	for name, k := range stats.Kernels {
 		if !strings.HasPrefix(name, "linear") && !strings.HasPrefix(name, "attend") {
@@ -117,13 +125,15 @@ func (c *counted) wantCleanMainLoops(t *testing.T, stats libcuda.Stats) {
 	}
 }
 
+var allFormats = []kernels.Format{kernels.AsStored, kernels.Int8, kernels.FP8, kernels.Int4}
+
 func TestDecodeStepsWasteNothing(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
 	const layers = 2
-	for format, formatName := range formatNames {
+	for _, format := range allFormats {
 		for _, size := range []struct{ groups, branches int }{{1, 1}, {1, 7}, {1, 16}, {3, 7}, {4, 16}} {
-			t.Run(fmt.Sprintf("%s, %d groups of %d", formatName, size.groups, size.branches), func(t *testing.T) {
-				c := openCounted(t, layers, kernels.Format(format), Options{})
+			t.Run(fmt.Sprintf("%s, %d groups of %d", format, size.groups, size.branches), func(t *testing.T) {
+				c := openCounted(t, layers, format, Options{})
 				stats := c.stats(chatBatch(size.groups, size.branches, 1), 2)
 				total := stats.Total()
 				if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Captures != 0 || stats.Waits != 1 {
@@ -135,7 +145,7 @@ func TestDecodeStepsWasteNothing(t *testing.T) {
 
 				worst := 0.0
 				for i, m := range c.matrices {
-					times := float64(total.Global[m.weights].Loaded) / float64(m.rows*m.rowBytes())
+					times := float64(total.Global[m.weights].Loaded+total.Global[m.groups].Loaded) / float64(m.rows*(m.rowBytes()+m.groupBytes()))
 					if isEmbedding := i == 1; times > 1.05 || times < 1 && !isEmbedding {
 						t.Errorf("the %d × %d weights were loaded %.3f times", m.rows, m.cols, times)
 					}
@@ -154,25 +164,28 @@ func TestDecodeStepsWasteNothing(t *testing.T) {
 	}
 }
 
-func TestALayerTakesAtMostTenKernels(t *testing.T) {
-	kernelsFor := func(layers int) int {
-		return openCounted(t, layers, kernels.Int8, Options{}).stats(chatBatch(1, 7, 1), 0).Total().Runs
-	}
-	one, two := kernelsFor(1), kernelsFor(2)
-	t.Logf("%d kernels a layer, and %d besides", two-one, 2*one-two)
-	if two-one > 10 || two > 2*10+8 {
-		t.Errorf("one layer takes %d kernels, and two take %d", one, two)
+func TestALayerTakesFewKernels(t *testing.T) {
+	for format, most := range map[kernels.Format]int{kernels.AsStored: 10, kernels.Int8: 10, kernels.FP8: 12, kernels.Int4: 10} {
+		kernelsFor := func(layers int) int {
+			return openCounted(t, layers, format, Options{}).stats(chatBatch(1, 7, 1), 0).Total().Runs
+		}
+		one, two := kernelsFor(1), kernelsFor(2)
+		t.Logf("%v: %d kernels a layer, and %d besides", format, two-one, 2*one-two)
+		if two-one > most || two > 2*most+8 {
+			t.Errorf("%v: one layer takes %d kernels, and two take %d", format, one, two)
+		}
 	}
 }
 
 func TestPrefillHasCleanMainLoops(t *testing.T) {
 	t.Cleanup(libcuda.Configure(libcuda.Config{NoCuBLASLt: true}))
-	for format, formatName := range formatNames {
-		for rows, tile := range map[int]string{100: "128x128", 260: "128x256"} {
-			c := openCounted(t, 1, kernels.Format(format), Options{})
+	for _, format := range allFormats {
+		for rows, tile := range map[int]int{100: 4, 260: 5} {
+			c := openCounted(t, 1, format, Options{})
 			stats := c.stats(chatBatch(1, 1, rows), 0)
-			if stats.Kernels["linear_"+formatName+"_"+tile].Runs == 0 || stats.Kernels["attend_prefill_128"].Runs == 0 {
-				t.Errorf("%d rows of %s did not use the prefill kernels", rows, formatName)
+			byTile := c.kernels.linear[format]
+			if stats.Kernels[byTile[min(tile, len(byTile)-1)].name].Runs == 0 || stats.Kernels["attend_f16_prefill_128"].Runs+stats.Kernels["attend_fp8_prefill_128"].Runs == 0 {
+				t.Errorf("%d rows of %s did not use the prefill kernels", rows, format)
 			}
 			c.wantCleanMainLoops(t, stats)
 		}
@@ -223,7 +236,7 @@ func TestProfilesAccountForTheTraffic(t *testing.T) {
 	if runs != stats.Total().Runs {
 		t.Errorf("%d kernels were reported, and %d ran", runs, stats.Total().Runs)
 	}
-	if got, want := claimed["attend_decode_128"], stats.Total().Global[c.runner.attention.cache].Loaded; got != float64(want) {
+	if got, want := claimed["attend_f16_decode_128"], stats.Total().Global[c.runner.attention.cache].Loaded; got != float64(want) {
 		t.Errorf("attention claims %.0f bytes, and read %d of the cache", got, want)
 	}
 	moved := 0.0

@@ -28,5 +28,7 @@ $(CUDA_TOOLS): requirements-cuda.txt
 	$(@D)/installer/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile --target $(@D) --requirement $<
 	@touch $@
 
-kernels/cuda/compiled/%.fatbin: kernels/cuda/device/%.cu $(wildcard kernels/cuda/device/*.cuh kernels/cuda/device/*.h) kernels/cuda/compile.py $(CUDA_TOOLS)
+kernels/cuda/compiled/%.fatbin: kernels/cuda/device/%.cu $(wildcard kernels/cuda/device/*.cuh) kernels/cuda/compile.py $(CUDA_TOOLS)
 	$(COMPILE_CUDA) $< $@
+
+kernels/cuda/compiled/linear_fp8.fatbin: COMPILE_CUDA += --architecture 89

@@ -15,6 +15,7 @@ func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
 		expect(row.token >= 0 && int(row.token) < byToken.rows, "a token must be in the vocabulary")
 		expect(positions == nil || int(row.position) < byPosition.rows, "a position must be in its table")
 	}
+	expect(max(byToken.format, byPosition.format) <= kernels.Int8, "an embedding is held as stored or in int8")
 	y := view(out)
 	r.record(r.backend.kernels.embed.over(out.Rows, 1).fewerThreads(y.stride/8).with(
 		r.uploaded.address, y.address, boolean(y.precise()), integer(y.stride), byToken.weights, byToken.scales, byPosition.weights, byPosition.scales,
@@ -36,7 +37,7 @@ func (r *runner) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm)
 	}
 	r.record(k.over(out.Rows, 1).fewerThreads(y.stride/normShare).with(
 		y.address, sum.address, added.address, addressOf(norm.Weight, out.Width), addressOf(norm.Bias, out.Width),
-		integer(out.Width), integer(y.stride), float(norm.Epsilon), boolean(norm.Centered),
+		integer(out.Width), integer(y.stride), float(norm.Epsilon), boolean(norm.Centered), 0, 0, // see quantize
 	), work{bytes: out.Rows * rowBytes})
 }
 
@@ -48,11 +49,16 @@ func (r *runner) Select(out, in kernels.Buffer) {
 		work{bytes: 2 * out.Rows * y.rowBytes()})
 }
 
+// fitEditedLogits makes a row for each block that samples.
+func (r *runner) fitEditedLogits(stride int) error {
+	return r.backend.fit(&r.editedLogits, r.backend.card.multiprocessors*stride*kernels.F32.Size())
+}
+
 func (r *runner) Sample(logits kernels.Buffer, first int) {
 	expect(first >= 0 && first+logits.Rows <= r.outputs, "logits must belong to outputs")
 	expect(int(r.description.highestToken) < logits.Width, "a draw's tokens must be in the vocabulary")
 	x, k, multiprocessors := viewOf(logits, kernels.F32), r.backend.kernels.sample, r.backend.card.multiprocessors
-	r.fail(r.backend.fit(&r.editedLogits, multiprocessors*x.rowBytes()))
+	r.fail(r.fitEditedLogits(x.stride))
 	r.flight.vocabulary = logits.Width
 
 	const forks = 16 // blocks for the draws of a single output, where a group's branches start

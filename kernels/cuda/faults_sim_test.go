@@ -50,20 +50,27 @@ func TestSelfTestRunsEveryKernel(t *testing.T) {
 	t.Cleanup(libcuda.Configure(libcuda.Config{}))
 	b := must(New(Options{}))
 	stats := libcuda.TakeStats(0)
-	got, want := slices.Sorted(maps.Keys(stats.Kernels)), slices.Sorted(slices.Values(append(shippedKernels(), libcuda.MatmulKernel)))
+	got, want := slices.Sorted(maps.Keys(stats.Kernels)), append(shippedKernels(), libcuda.MatmulKernel)
+	want = slices.DeleteFunc(slices.Sorted(slices.Values(want)), isForOlderGPUs)
 	if !slices.Equal(got, want) || stats.GraphLaunches == 0 {
 		t.Errorf("it launched %d graphs and ran %v, want %v", stats.GraphLaunches, got, want)
 	}
 	tested := len(libcuda.Allocations(0))
 	must(0, b.Close())
 	wantNothingLeft(t)
-	if openUntested(t, Options{}); len(libcuda.Allocations(0)) != tested {
+	if openUntested(t); len(libcuda.Allocations(0)) != tested {
 		t.Error("the self-test kept some of its memory")
 	}
 }
 
+func isForOlderGPUs(kernel string) bool { return strings.Contains(kernel, "widened") }
+
 func wantSelfTestFailure(t *testing.T, faults libcuda.Faults, name string) {
-	t.Cleanup(libcuda.Configure(libcuda.Config{}))
+	var config libcuda.Config
+	if isForOlderGPUs(name) {
+		config.Capability = 80
+	}
+	t.Cleanup(libcuda.Configure(config))
 	libcuda.Inject(faults)
 	_, err := New(Options{})
 	if err == nil {
@@ -76,7 +83,7 @@ func wantSelfTestFailure(t *testing.T, faults libcuda.Faults, name string) {
 }
 
 func TestSelfTestNamesWhatFails(t *testing.T) {
-	for _, name := range []string{"add_norm", "linear_int8_32x128", "sample", "merge_attention"} {
+	for _, name := range []string{"add_norm", "linear_int8_32x128", "linear_fp8_widened_8x64", "merge_attention"} {
 		t.Run(name, func(t *testing.T) { wantSelfTestFailure(t, libcuda.Faults{BreakKernel: name}, name) })
 	}
 	t.Run("cuBLASLt", func(t *testing.T) { wantSelfTestFailure(t, libcuda.Faults{CorruptCuBLASLt: true}, "cuBLASLt") })
@@ -172,6 +179,9 @@ func TestEveryCubinIsThereWithoutSpills(t *testing.T) {
 		base, ptx := strings.TrimSuffix(path, ".ptx"), string(must(os.ReadFile(path)))
 		fatbin, log := string(must(compiled.ReadFile(base+".fatbin"))), string(must(os.ReadFile(base+".log")))
 		entries, targets := strings.Count(ptx, ".entry "), []string{"80", "86", "89", "90", "100", "120"}
+		if strings.Contains(ptx, ".target sm_89") {
+			targets = targets[2:]
+		}
 		for _, target := range targets {
 			if strings.Count(log, "for 'sm_"+target+"'") != entries {
 				t.Errorf("%s was not assembled for sm_%s", base, target)

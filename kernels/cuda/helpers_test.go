@@ -18,9 +18,12 @@ func must[T any](value T, err error) T {
 }
 
 // openUntested opens the first GPU, or the simulator's, without the self-test.
-func openUntested(t testing.TB, o Options) *backend {
+func openUntested(t testing.TB) *backend {
 	t.Helper()
-	b := must(open(o))
+	b, err := open(Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() {
 		if err := b.Close(); err != nil {
 			t.Error(err)

@@ -26,12 +26,19 @@ type kernel struct {
 }
 
 type kernelSet struct {
-	beginStep, copyPages, embed, selectRows, addNorm *kernel
-	rotateStore, mergeAttention, sample              *kernel
-	packBF16, packInt8, unpackInt8, finishProduct    *kernel
-	peakRead, peakMultiply                           *kernel
-	linear                                           [len(formatNames)][len(tiles)]*kernel
-	attend                                           [len(headSizes)][len(attentionKinds)]*kernel
+	beginStep, copyPages, embed, selectRows, addNorm, mergeAttention, sample *kernel
+	packBF16, packInt8, packBytes, packInt4                                  *kernel
+	quantizeInputs, unpackInt8, unpackInt4, finishProduct                    *kernel
+	peakRead, peakMultiply                                                   *kernel
+
+	linear             [formats][]*kernel // by tile
+	f16Cache, fp8Cache cacheKernels
+}
+
+// cacheKernels are those that depend on the type of the KV cache.
+type cacheKernels struct {
+	rotateStore *kernel
+	attend      [len(headSizes)][len(attentionKinds)]*kernel
 }
 
 // kernelFinder loads modules as their kernels are asked for, and keeps the first error.
@@ -49,28 +56,41 @@ func (b *backend) loadKernels() error {
 		embed:          f.find("embed", "embed", 256, 0),
 		selectRows:     f.find("select", "select_rows", 256, 0),
 		addNorm:        f.find("norm", "add_norm", 1024, 0),
-		rotateStore:    f.find("rotate", "rotate_store", 128, 0),
 		mergeAttention: f.find("merge", "merge_attention", 128, 0),
 		sample:         f.find("sample", "sample", 1024, 0),
 		packBF16:       f.find("pack", "pack_bf16", 128, 0),
 		packInt8:       f.find("pack", "pack_int8", 128, 0),
+		packBytes:      f.find("pack", "pack_bytes", 128, 0),
+		packInt4:       f.find("pack", "pack_int4", 128, 0),
+		quantizeInputs: f.find("quantize", "quantize_inputs", 512, 0),
+		unpackInt4:     f.find("library", "unpack_int4", 128, 0),
 		unpackInt8:     f.find("library", "unpack_int8", 256, 0),
 		finishProduct:  f.find("library", "finish_product", 256, 0),
 		peakRead:       f.find("peak", "peak_read", 256, 0),
 		peakMultiply:   f.find("peak", "peak_multiply", 256, 0),
+		f16Cache:       f.findForCache("f16"),
+		fp8Cache:       f.findForCache("fp8"),
 	}
-	for format, name := range formatNames {
-		for i, t := range tiles {
-			b.kernels.linear[format][i] = f.find("linear", fmt.Sprintf("linear_%s_%dx%d", name, t.tokens, t.features), t.threads, t.sharedKiB<<10)
-		}
-	}
-	for i, size := range headSizes {
-		for kind, name := range attentionKinds {
-			b.kernels.attend[i][kind] = f.find("attend", fmt.Sprintf("attend_%s_%d", name, size),
-				2*blockQueries(kind, size), attentionSharedBytes(kind, size))
+	for format, name := range b.card.linearNames() {
+		for _, t := range tiles {
+			if t.features <= 128 || name != "fp8" && name != "int4" { // those two have no wide tile
+				k := f.find("linear_"+name, fmt.Sprintf("linear_%s_%dx%d", name, t.tokens, t.features), t.threads, t.sharedKiB<<10)
+				b.kernels.linear[format] = append(b.kernels.linear[format], k)
+			}
 		}
 	}
 	return f.err
+}
+
+func (f *kernelFinder) findForCache(cache string) cacheKernels {
+	found := cacheKernels{rotateStore: f.find("rotate", "rotate_store_"+cache, 128, 0)}
+	for i, size := range headSizes {
+		for kind, name := range attentionKinds {
+			found.attend[i][kind] = f.find("attend_"+cache, fmt.Sprintf("attend_%s_%s_%d", cache, name, size),
+				2*blockQueries(kind, size), attentionSharedBytes(kind, size))
+		}
+	}
+	return found
 }
 
 func (f *kernelFinder) find(file, name string, threads, sharedBytes int) *kernel {

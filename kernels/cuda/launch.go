@@ -22,7 +22,7 @@ type launch struct {
 	// product, if set, runs in place of a kernel.
 	product *cublaslt.Product
 	// Each argument has eight bytes, since gorgonia.org/cu reads that many whatever its size.
-	arguments [16]uint64
+	arguments [17]uint64
 	count     int
 }
 

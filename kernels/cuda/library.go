@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
 	"math"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -14,9 +13,9 @@ import (
 // library is cuBLASLt, which has instructions for large products that our kernels do without.
 type library struct {
 	*cublaslt.Library
-	leastRows [len(formatNames)]int // of the products that it takes
+	leastRows [formats]int // of the products that it takes
 	workspace address
-	// Each of these holds scratchBytes of BF16: int8 weights unpacked, and products not yet finished.
+	// Each of these holds scratchBytes of BF16: integer weights unpacked, and products not yet finished.
 	unpacked, products address
 	scratchBytes       int
 }
@@ -33,11 +32,7 @@ func (b *backend) openLibrary() error {
 	}
 	b.own(opened.Close)
 	l := &library{Library: opened, scratchBytes: 128 << 20}
-	l.leastRows[kernels.AsStored], l.leastRows[kernels.Int8] = 129, math.MaxInt
-	// Unpacking is a pass over the weights, which only the faster tensor instructions of these two repay.
-	if b.card.major == 9 || b.card.major == 10 {
-		l.leastRows[kernels.Int8] = 768
-	}
+	l.leastRows = b.card.libraryRows()
 	if l.workspace, err = b.allocate(cublaslt.WorkspaceBytes + 2*l.scratchBytes); err != nil {
 		return err
 	}
@@ -47,8 +42,31 @@ func (b *backend) openLibrary() error {
 	return nil
 }
 
-func (l *library) takes(m *matrix, rows int) bool {
-	return l != nil && rows >= l.leastRows[m.format] && l.mostFeatures(m, rows) > 0
+// libraryRows is the fewest rows of a product for which cuBLASLt should beat our kernels.
+func (c card) libraryRows() [formats]int {
+	const never = math.MaxInt
+	switch {
+	case c.major == 9 || c.major == 10:
+		// It has faster tensor instructions here, which even repay a pass to unpack the weights,
+		// while the FP8 instruction of our kernels is emulated.
+		return [formats]int{kernels.AsStored: 65, kernels.Int8: 768, kernels.FP8: 65, kernels.Int4: 768}
+	case c.hasFP8():
+		return [formats]int{kernels.AsStored: 129, kernels.Int8: never, kernels.FP8: 129, kernels.Int4: never}
+	}
+	return [formats]int{kernels.AsStored: 129, kernels.Int8: never, kernels.FP8: never, kernels.Int4: never}
+}
+
+// tryLibrary records a product by cuBLASLt, unless that is absent, slower, or has no algorithm for it.
+func (r *runner) tryLibrary(out, in activations, m *matrix, rows int) bool {
+	if l := r.backend.library; l == nil || rows < l.leastRows[m.format] || l.mostFeatures(m, rows) == 0 {
+		return false
+	}
+	launches, runs := r.launches, r.flight.runs
+	if !r.libraryProduct(out, in, m, rows) {
+		r.launches, r.flight.runs = launches, runs
+		return false
+	}
+	return true
 }
 
 // mostFeatures is how many rows of weights the scratch memory has room for.
@@ -56,37 +74,51 @@ func (l *library) mostFeatures(m *matrix, rows int) int {
 	return l.scratchBytes / 2 / max(rows, padded(m.cols)) / chunkFeatures * chunkFeatures
 }
 
-func (r *runner) libraryProduct(out, in activations, m *matrix, rows int) {
+func (r *runner) libraryProduct(out, in activations, m *matrix, rows int) bool {
 	l, k, features := r.backend.library, &r.backend.kernels, padded(m.rows)
-	if m.scales == 0 && m.bias == 0 && m.activation == kernels.Identity {
-		r.recordProduct(out.address, in, m.weights, rows, features)
-		return
+	if m.format == kernels.AsStored && m.bias == 0 && m.activation == kernels.Identity {
+		return r.recordProduct(out.address, in, m.weights, rows, features)
 	}
 	chunks := ceilDiv(features, l.mostFeatures(m, rows))
 	size := roundUp(ceilDiv(features, chunks), chunkFeatures)
 	for first := 0; first < features; first += size {
-		count, weights := min(size, features-first), m.weights+address(first*m.rowBytes())
-		if m.format == kernels.Int8 {
-			bytes := count * m.rowBytes()
-			r.record(k.unpackInt8.over(ceilDiv(bytes/16, k.unpackInt8.threads), 1).with(l.unpacked, weights, integer(bytes/16)), work{bytes: 3 * bytes})
-			weights = l.unpacked
+		count := min(size, features-first)
+		if !r.recordProduct(l.products, in, r.plainWeights(m, first, count), rows, count) {
+			return false
 		}
-		r.recordProduct(l.products, in, weights, rows, count)
 		r.record(k.finishProduct.over(rows, ceilDiv(count/8, k.finishProduct.threads)).fewerThreads(count/8).with(
-			out.address, integer(out.stride), m.scales, m.bias, uint64(m.activation), l.products, integer(first), integer(count),
+			out.address, integer(out.stride), m.scales, in.scales, m.bias, uint64(m.activation), l.products, integer(first), integer(count),
 		), work{bytes: 2 * rows * count * (m.rows + m.outputs()) / m.rows})
 	}
+	return true
+}
+
+// plainWeights gives some rows of a matrix in a type that cuBLASLt takes.
+func (r *runner) plainWeights(m *matrix, first, count int) address {
+	k, unpacked, weights, chunks := &r.backend.kernels, r.backend.library.unpacked, m.weights+address(first*m.rowBytes()), m.rowBytes()/16
+	w := work{bytes: count * (m.rowBytes() + 2*padded(m.cols))}
+	switch m.format {
+	case kernels.Int8:
+		r.record(k.unpackInt8.over(ceilDiv(count*chunks, k.unpackInt8.threads), 1).with(unpacked, weights, integer(count*chunks)), w)
+	case kernels.Int4:
+		r.record(k.unpackInt4.over(count, ceilDiv(chunks, k.unpackInt4.threads)).fewerThreads(chunks).with(
+			unpacked, weights, integer(chunks), m.groups, m.groupShift(), integer(first), integer(padded(m.rows))), w)
+	default:
+		return weights
+	}
+	return unpacked
 }
 
 // recordProduct writes rows of features numbers, with no gap between them.
-func (r *runner) recordProduct(out address, in activations, weights address, rows, features int) {
+func (r *runner) recordProduct(out address, in activations, weights address, rows, features int) bool {
 	product, err := r.backend.library.Prepare(cublaslt.Shape{
 		Rows: rows, Outputs: features, Inputs: in.stride, InStride: in.stride, WeightStride: in.stride, OutStride: features,
+		FP8: in.dtype == kernels.F8,
 	})
 	if err != nil {
-		r.fail(fmt.Errorf("multiplying %d rows by %d × %d weights: %w", rows, features, in.stride, err))
-		return
+		return false
 	}
 	r.record(launch{product: product}.with(out, in.address, weights),
-		work{bytes: 2 * (features*in.stride + rows*(in.stride+features)), operations: 2 * rows * features * in.stride})
+		work{bytes: (features+rows)*in.rowBytes() + 2*rows*features, operations: 2 * rows * features * in.stride})
+	return true
 }

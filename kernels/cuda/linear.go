@@ -8,22 +8,36 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// tile is the share of a product that one block computes, as the end of linear.cu lists them.
+// tile is the share of a product that one block computes, as the end of linear.cuh lists them.
 type tile struct {
-	mostRows                int // that it is chosen for
-	tokens, features, depth int
-	threads, sharedKiB      int
+	mostRows           int // that it is chosen for
+	tokens, features   int
+	threads, sharedKiB int
+	leastInputs        int // of a split: fewer would not fill its pipeline
 }
 
 // Up to 128 rows one tile spans them all, so each weight is read once.
 var tiles = [...]tile{
-	{8, 8, 64, 128, 128, 72},
-	{16, 16, 64, 128, 128, 80},
-	{32, 32, 128, 64, 128, 80},
-	{64, 64, 128, 64, 128, 96},
-	{256, 128, 128, 64, 256, 96},
-	{1 << 62, 128, 256, 32, 256, 96},
+	{8, 8, 64, 128, 72, 512},
+	{16, 16, 64, 128, 80, 512},
+	{32, 32, 128, 128, 80, 512},
+	{64, 64, 128, 128, 96, 512},
+	{256, 128, 128, 256, 96, 512},
+	{1 << 62, 128, 256, 256, 96, 256},
 }
+
+// linearNames are the formats as in the kernels' names.
+func (c card) linearNames() [formats]string {
+	names := [formats]string{kernels.AsStored: "bf16", kernels.Int8: "int8", kernels.FP8: "fp8", kernels.Int4: "int4"}
+	if !c.hasFP8() {
+		names[kernels.FP8] = "fp8_widened"
+	}
+	return names
+}
+
+func (c card) hasFP8() bool { return c.major > 8 || c.minor >= 9 }
+
+func (b *backend) quantizesInputs(m *matrix) bool { return m.format == kernels.FP8 && b.card.hasFP8() }
 
 // splitScratch is where the blocks that split one tile's inputs meet.
 type splitScratch struct{ partials, arrivals address }
@@ -46,17 +60,36 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, rows := weights.(*matrix), out.Rows
 	expect(in.Rows == rows && in.Width == m.cols && out.Width == m.outputs(), "a product's buffers must fit its matrix")
 	y, x := view(out), viewOf(in, kernels.BF16)
-	switch {
-	case y.precise():
+	if r.backend.quantizesInputs(m) {
+		x = r.quantize(x, rows)
+	}
+	if y.precise() {
 		r.product(y, asFloat, x, m, rows)
 		if m.remainder != 0 {
 			r.product(y, addedToFloat, x, &matrix{weights: m.remainder, rows: m.rows, cols: m.cols}, rows)
 		}
-	case r.backend.library.takes(m, rows):
-		r.libraryProduct(y, x, m, rows)
-	default:
+	} else if !r.tryLibrary(y, x, m, rows) {
 		r.product(y, asBF16, x, m, rows)
 	}
+}
+
+func quantizedBytes(rows, stride int) int { return rows * (stride + 4) }
+
+// quantize rounds a product's inputs to FP8. A norm that has just made them does so on the way.
+func (r *runner) quantize(x activations, rows int) activations {
+	r.fail(r.backend.fit(&r.quantized, quantizedBytes(rows, x.stride)))
+	codes := activations{address: r.quantized.address, stride: x.stride, dtype: kernels.F8, scales: r.quantized.address + address(rows*x.stride)}
+
+	k := &r.backend.kernels
+	if last := len(r.launches) - 1; last >= 0 {
+		if l := &r.launches[last]; l.kernel == k.addNorm && l.arguments[0] == x.address && l.grid[0] == rows {
+			l.arguments[l.count-2], l.arguments[l.count-1] = codes.address, codes.scales
+			return codes
+		}
+	}
+	r.record(k.quantizeInputs.over(rows, 1).fewerThreads(x.stride/8).with(codes.address, codes.scales, x.address, integer(x.stride)),
+		work{bytes: rows * (x.rowBytes() + codes.rowBytes())})
+	return codes
 }
 
 // The ways to store results, as in finish.cuh.
@@ -67,14 +100,14 @@ const (
 )
 
 func (r *runner) product(y activations, how uint64, x activations, m *matrix, rows int) {
-	chosen := slices.IndexFunc(tiles[:], func(t tile) bool { return rows <= t.mostRows })
-	t, k := tiles[chosen], r.backend.kernels.linear[m.format][chosen]
+	byTile := r.backend.kernels.linear[m.format]
+	chosen := min(slices.IndexFunc(tiles[:], func(t tile) bool { return rows <= t.mostRows }), len(byTile)-1)
+	t, k := tiles[chosen], byTile[chosen]
 	features := padded(m.rows)
 	blocks := ceilDiv(rows, t.tokens) * ceilDiv(features, t.features)
-	const leastStages = 4 // in a split: fewer would not fill its pipeline
-	splits := max(min(k.slots/max(blocks, 1), x.stride/t.depth/leastStages), 1)
+	splits := max(min(k.slots/max(blocks, 1), x.stride/t.leastInputs), 1)
 	r.record(k.over(blocks, splits).with(
-		y.address, integer(y.stride), how, m.scales, m.bias, uint64(m.activation),
-		x.address, m.weights, integer(rows), integer(features), integer(x.stride), r.backend.splits.partials, r.backend.splits.arrivals,
-	), work{bytes: features*m.rowBytes() + rows*(x.rowBytes()+y.rowBytes()), operations: 2 * rows * m.rows * m.cols})
+		y.address, integer(y.stride), how, m.scales, x.scales, m.bias, uint64(m.activation), x.address, m.weights, m.groups, m.groupShift(),
+		integer(rows), integer(features), integer(x.stride), r.backend.splits.partials, r.backend.splits.arrivals,
+	), work{bytes: features*(m.rowBytes()+m.groupBytes()) + rows*(x.rowBytes()+y.rowBytes()), operations: 2 * rows * m.rows * m.cols})
 }

@@ -13,47 +13,6 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// formatNames are as in the kernels' names.
-var formatNames = [...]string{kernels.AsStored: "bf16", kernels.Int8: "int8"}
-
-// matrix is row-major and padded both ways: see weights.cuh.
-type matrix struct {
-	weights address
-	// Each of these may be zero, for none. The remainder is what BF16 left of precise weights.
-	scales, bias, remainder address
-	rows, cols              int
-	format                  kernels.Format
-	activation              kernels.Activation
-}
-
-func (m *matrix) rowBytes() int {
-	if m.format == kernels.Int8 {
-		return padded(m.cols)
-	}
-	return 2 * padded(m.cols)
-}
-
-func (m *matrix) Bytes() int64 {
-	bytes := m.rowBytes()
-	if m.remainder != 0 {
-		bytes *= 2
-	}
-	for _, perRow := range []address{m.scales, m.bias} {
-		if perRow != 0 {
-			bytes += 4
-		}
-	}
-	return int64(padded(m.rows) * bytes)
-}
-
-// outputs is the width of a product.
-func (m *matrix) outputs() int {
-	if m.activation == kernels.SwiGLU {
-		return m.rows / 2
-	}
-	return m.rows
-}
-
 type vector struct {
 	address address
 	length  int
@@ -138,18 +97,13 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	m := &matrix{rows: spec.Rows(), cols: spec.Parts[0].Cols, format: spec.Format, activation: spec.Activation}
-	if most := stripBytes / kernels.F32.Size() / 8; m.cols > most {
-		return nil, fmt.Errorf("a matrix has %d columns, and CUDA takes up to %d", m.cols, most)
+	if cols, most := spec.Parts[0].Cols, stripBytes/kernels.F32.Size()/8; cols > most {
+		return nil, fmt.Errorf("a matrix has %d columns, and CUDA takes up to %d", cols, most)
 	}
-	return m, b.within(func() (err error) {
-		if err := b.allocateMatrix(m, spec.Bias); err != nil {
+	var m *matrix
+	err := b.within(func() (err error) {
+		if m, err = b.newMatrix(spec); err != nil {
 			return err
-		}
-		if spec.Precise && spec.Format == kernels.AsStored && spec.Activation == kernels.Identity && spec.Parts[0].DType != kernels.BF16 {
-			if m.remainder, err = b.allocateZeros(padded(m.rows) * m.rowBytes()); err != nil {
-				return err
-			}
 		}
 		first := 0
 		for i, part := range spec.Parts {
@@ -164,52 +118,18 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 		}
 		return nil
 	})
-}
-
-func (b *backend) allocateMatrix(m *matrix, bias []float32) (err error) {
-	if m.weights, err = b.allocate(padded(m.rows) * m.rowBytes()); err != nil {
-		return err
-	}
-	if m.format == kernels.Int8 {
-		if m.scales, err = b.allocateZeros(4 * padded(m.rows)); err != nil {
-			return err
-		}
-	}
-	if m.activation == kernels.SwiGLU {
-		bias = interleave(bias)
-	}
-	m.bias, err = b.sendFloats(bias)
-	return cmp.Or(err, b.clear(m.weights+address(m.rows*m.rowBytes()), (padded(m.rows)-m.rows)*m.rowBytes()))
-}
-
-// interleave takes from each half in turn.
-func interleave(values []float32) (mixed []float32) {
-	half := len(values) / 2
-	for i := range half {
-		mixed = append(mixed, values[i], values[half+i])
-	}
-	return mixed
+	return m, err
 }
 
 // packPart streams a tensor into every step'th row of a matrix, from first on.
 func (b *backend) packPart(m *matrix, part kernels.Tensor, first, step int) error {
-	storedBytes := part.Cols * part.DType.Size()
-	stripRows := stripBytes / storedBytes
+	stripRows := stripBytes / part.RowBytes()
 	for from := 0; from < part.Rows; from += stripRows {
-		rows, row := min(stripRows, part.Rows-from), first+from*step
-		err := b.send(b.loader.arrived, rows*storedBytes, func(strip []byte) error { return readRows(strip, part, from) })
-		if err != nil {
+		rows := min(stripRows, part.Rows-from)
+		if err := b.send(b.loader.arrived, rows*part.RowBytes(), func(strip []byte) error { return readRows(strip, part, from) }); err != nil {
 			return err
 		}
-		pack, offset, beside := b.kernels.packBF16, address(row*m.rowBytes()), address(0)
-		if m.format == kernels.Int8 {
-			pack, beside = b.kernels.packInt8, m.scales+address(4*row)
-		} else if m.remainder != 0 {
-			beside = m.remainder + offset
-		}
-		if err := b.issue(new(pack.over(rows, 1).fewerThreads(padded(m.cols)/8).with(
-			m.weights+offset, integer(padded(m.cols)), integer(step), b.loader.arrived, uint64(part.DType), integer(m.cols), beside,
-		))); err != nil {
+		if err := b.issue(new(b.pack(m, part.DType, rows, first+from*step, step))); err != nil {
 			return err
 		}
 	}
@@ -218,8 +138,8 @@ func (b *backend) packPart(m *matrix, part kernels.Tensor, first, step int) erro
 
 // readRows uses several threads, since one can't fault pages in as fast as the bus takes them.
 func readRows(strip []byte, part kernels.Tensor, first int) error {
-	const shareBytes = 2 << 20
-	rowBytes := part.Cols * part.DType.Size()
+	const shareBytes = 512 << 10
+	rowBytes := part.RowBytes()
 	share := ceilDiv(shareBytes, rowBytes) * rowBytes
 	var readers errgroup.Group
 	readers.SetLimit(runtime.GOMAXPROCS(0))

@@ -39,15 +39,19 @@ func bytesOf[T any](list []T) []byte {
 func (b *backend) allocate(bytes int) (address, error) {
 	memory, err := cu.MemAlloc(int64(max(bytes, 1)))
 	if errors.Is(err, cu.OutOfMemory) {
-		free, total, _ := cu.MemInfo()
-		return 0, fmt.Errorf("%s is out of memory: %d MB more are needed, and %d of its %d MB are free; "+
-			"stop other processes on it, lower --kv-pages or --max-batch-tokens, or try --quantize int8",
-			b.name(), ceilDiv(bytes, 1e6), free/1e6, total/1e6)
+		return 0, b.outOfMemory(bytes)
 	} else if err != nil {
 		return 0, err
 	}
 	b.own(func() error { return cu.MemFree(memory) })
 	return address(memory), nil
+}
+
+func (b *backend) outOfMemory(needed int) error {
+	free, total, _ := cu.MemInfo()
+	return fmt.Errorf("%s is out of memory: %d MB more are needed, and %d of its %d MB are free; "+
+		"stop other processes on it, lower --kv-pages or --max-batch-tokens, or quantize the model",
+		b.name(), ceilDiv(needed, 1e6), free/1e6, total/1e6)
 }
 
 func (b *backend) allocateZeros(bytes int) (address, error) {
@@ -130,6 +134,7 @@ type activations struct {
 	address address
 	stride  int // in numbers
 	dtype   kernels.DType
+	scales  address // one for each row of F8
 }
 
 func (a activations) precise() bool { return a.dtype == kernels.F32 }
@@ -151,8 +156,9 @@ func viewOf(buffer kernels.Buffer, dtype kernels.DType) activations {
 func (b *backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
 	a := activations{stride: padded(spec.Width), dtype: kernels.BF16}
 	if spec.Precise {
-		a.dtype = kernels.F32
+		a.dtype, b.widestPrecise = kernels.F32, max(b.widestPrecise, a.stride)
 	}
+	b.bufferBytes += spec.Rows * a.rowBytes()
 	err := b.within(func() (err error) {
 		a.address, err = b.allocateZeros(spec.Rows * a.rowBytes())
 		return err

@@ -36,7 +36,7 @@ func newPlanner(spec kernels.RunnerSpec, decodeBlocks, prefillBlocks int) planne
 	p := planner{pageSize: spec.PageSize, mostSharing: min(spec.MaxRows, 2048)}
 	for kind, blocks := range []int{decode: decodeBlocks, prefill: prefillBlocks} {
 		p.blockRows[kind] = blockQueries(kind, spec.HeadSize) / (spec.Heads / spec.KVHeads)
-		p.slots[kind] = ceilDiv(blocks, spec.KVHeads)
+		p.slots[kind] = max(blocks/spec.KVHeads, 1)
 	}
 	return p
 }

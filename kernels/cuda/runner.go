@@ -4,7 +4,11 @@ package cuda
 
 import (
 	"cmp"
+	"fmt"
+	"math"
 	"slices"
+
+	"gorgonia.org/cu"
 
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/host"
@@ -18,7 +22,7 @@ type runner struct {
 	graphs    map[bucket]*graph
 
 	// Steps follow each other on the stream, so they share these.
-	uploaded, results, editedLogits room
+	uploaded, results, editedLogits, quantized room
 
 	flights              [2]flight
 	submitted, collected int
@@ -41,8 +45,15 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 				return err
 			}
 		}
+		// Whatever is large is made now, so that memory can't run out on the first request.
+		if err = cmp.Or(r.fitEditedLogits(b.widestPrecise), b.fit(&r.quantized, quantizedBytes(spec.MaxRows, b.widestQuantized))); err != nil {
+			return err
+		}
 		if r.attention, err = b.newAttention(spec); err != nil {
 			return err
+		}
+		if free, _, err := cu.MemInfo(); err == nil && free < servingReserve {
+			return b.outOfMemory(servingReserve)
 		}
 		return b.stream.Synchronize() // so that whatever went wrong in loading the model shows here
 	})
@@ -71,6 +82,9 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	d.describeDraws(&r.Step, r.outputs)
 	r.attention.planner.plan(batch.Groups, d.rows)
 	encoded, lastPicks := d.encode(batch.Copies, &r.attention.planner), r.results.address
+	if len(encoded) > math.MaxInt32 {
+		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", len(encoded)/1e6)
+	}
 	err := cmp.Or(b.fit(&r.uploaded, len(encoded)), b.fit(&r.results, d.results*candidateBytes), b.fitPinned(&f.upload, len(encoded)))
 	if err != nil {
 		return err

@@ -10,12 +10,12 @@ import (
 )
 
 func TestSlowNemoLayer(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	runChecks(t, b, b, conformance.Wide())
 }
 
 func TestSlowProductBeyond32BitIndices(t *testing.T) {
-	b := openUntested(t, Options{})
+	b := openUntested(t)
 	m, value := tallMatrix(t, b, kernels.AsStored)
 	const chosen = 1234 // the one input that is not zero
 	table := tableOf(b, 1, m.cols, func(_, col int) float32 { return float32(1 - min(col^chosen, 1)) })

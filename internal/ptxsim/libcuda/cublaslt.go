@@ -13,8 +13,8 @@ import (
 const (
 	ltVersion = 120900
 
-	typeF32, typeBF16 = 0, 14
-	computeF32        = 68
+	typeF32, typeBF16, typeE4M3 = 0, 14, 28
+	computeF32                  = 68
 
 	attributeTransposeA, attributeTransposeB = 3, 4
 	notTransposed, transposed                = 0, 1
@@ -35,8 +35,11 @@ type ltOperation struct{ transposeA, transposeB bool }
 
 func (*ltOperation) kind() string { return "cuBLASLt operation" }
 
-// ltLayout is a column-major BF16 matrix: element (row, column) lies at row + column x leading.
-type ltLayout struct{ rows, columns, leading int }
+// ltLayout is a column-major matrix of BF16 or E4M3: element (row, column) lies at row + column x leading.
+type ltLayout struct {
+	rows, columns, leading int
+	fp8                    bool
+}
 
 func (*ltLayout) kind() string { return "cuBLASLt layout" }
 
@@ -154,13 +157,13 @@ func sim_cublasLtMatmulDescDestroy(handle uintptr) int32 { return ltDestroy[*ltO
 //export sim_cublasLtMatrixLayoutCreate
 func sim_cublasLtMatrixLayoutCreate(handle *uintptr, dataType int32, rows, columns, leading int) int32 {
 	return ltCall(func(c *context) error {
-		if dataType != typeBF16 {
+		if dataType != typeBF16 && dataType != typeE4M3 {
 			return ltNotSupported.errorf("the simulator has no matrices of type %d", dataType)
 		}
 		if rows <= 0 || columns <= 0 || leading < rows {
 			return ltInvalidValue.errorf("a column-major matrix of %d x %d cannot have leading dimension %d", rows, columns, leading)
 		}
-		*handle = c.add(&ltLayout{rows, columns, leading})
+		*handle = c.add(&ltLayout{rows, columns, leading, dataType == typeE4M3})
 		return nil
 	})
 }

@@ -23,10 +23,14 @@ type matrix struct {
 	address             uint64
 	rows, columns       int
 	rowStep, columnStep int
+	size                int // of an element: 1 for E4M3
 }
 
 func (l *ltLayout) matrix(transpose bool) matrix {
-	m := matrix{rows: l.rows, columns: l.columns, rowStep: 1, columnStep: l.leading}
+	m := matrix{rows: l.rows, columns: l.columns, rowStep: 1, columnStep: l.leading, size: bf16Bytes}
+	if l.fp8 {
+		m.size = 1
+	}
 	if transpose {
 		return m.transpose()
 	}
@@ -34,17 +38,17 @@ func (l *ltLayout) matrix(transpose bool) matrix {
 }
 
 func (m matrix) transpose() matrix {
-	return matrix{m.address, m.columns, m.rows, m.columnStep, m.rowStep}
+	return matrix{m.address, m.columns, m.rows, m.columnStep, m.rowStep, m.size}
 }
 
 func (m matrix) at(row, column int) uint64 {
-	return m.address + uint64(row*m.rowStep+column*m.columnStep)*bf16Bytes
+	return m.address + uint64((row*m.rowStep+column*m.columnStep)*m.size)
 }
 
 // span is the bytes from the first element to the end of the last.
-func (m matrix) span() int64 { return int64(m.at(m.rows-1, m.columns-1)-m.address) + bf16Bytes }
+func (m matrix) span() int64 { return int64(m.at(m.rows-1, m.columns-1)-m.address) + int64(m.size) }
 
-func (m matrix) bytes() int64 { return int64(m.rows * m.columns * bf16Bytes) }
+func (m matrix) bytes() int64 { return int64(m.rows * m.columns * m.size) }
 
 // readRow fills dst, by way of scratch.
 func (m matrix) readRow(memory *ptxsim.Memory, row int, dst []float32, scratch []byte) error {
@@ -53,11 +57,17 @@ func (m matrix) readRow(memory *ptxsim.Memory, row int, dst []float32, scratch [
 		together = m.columns
 	}
 	for column := 0; column < m.columns; column += together {
-		if err := memory.Read(scratch[column*bf16Bytes:][:together*bf16Bytes], m.at(row, column)); err != nil {
+		if err := memory.Read(scratch[column*m.size:][:together*m.size], m.at(row, column)); err != nil {
 			return err
 		}
 	}
-	floats.Decode(dst, scratch, kernels.BF16)
+	if m.size == bf16Bytes {
+		floats.Decode(dst, scratch, kernels.BF16)
+		return nil
+	}
+	for i := range dst {
+		dst[i] = floats.FromF8(scratch[i])
+	}
 	return nil
 }
 
@@ -86,7 +96,25 @@ func (c *context) describeProduct(handle, operationHandle uintptr, layoutHandles
 		return product{}, ltInvalidValue.errorf("op(A) of %d x %d, op(B) of %d x %d, C of %d x %d and D of %d x %d do not agree",
 			a.rows, a.columns, b.rows, b.columns, addend.rows, addend.columns, d.rows, d.columns)
 	}
-	return product{a: a, b: b, d: d}, nil
+	return product{a: a, b: b, d: d}, checkFP8(operation, layouts)
+}
+
+// checkFP8 holds a product with any E4M3 operand to the stricter rules for those.
+func checkFP8(operation *ltOperation, layouts [4]*ltLayout) error {
+	a, b, addend, d := layouts[0], layouts[1], layouts[2], layouts[3]
+	switch {
+	case a.fp8 != b.fp8 || addend.fp8 || d.fp8:
+		return ltNotSupported.errorf("the simulator takes E4M3 only for both A and B")
+	case !a.fp8:
+		return nil
+	case host.config.Capability < 89:
+		return ltNotSupported.errorf("FP8 needs compute capability 8.9")
+	case !operation.transposeA || operation.transposeB:
+		return ltNotSupported.errorf("FP8 needs A transposed, and B not")
+	case (a.rows|a.leading|b.leading)%16 != 0 || (d.rows|d.leading|addend.leading)%8 != 0:
+		return ltNotSupported.errorf("FP8 needs every column to be a multiple of 16 bytes")
+	}
+	return nil
 }
 
 // checkAlignment holds the addresses of A, B, C and D, and the workspace, to what the algorithm needs.

@@ -5,7 +5,7 @@
 INLINE Eight look_up(const void* table, const float* scales, i64 row, int stride, int column) {
   if (!scales) return load((const bf16*)table + row * stride + column);
   const uint4 bytes = ((const uint4*)table)[(row * stride + column) / 16];
-  Eight x = widen_bf16(Int8Weights::unpack_half(bytes, column / 8 % 2));
+  Eight x = widen_bf16(Int8Weights::unpack_eight(bytes, column / 8 % 2));
   UNROLL for (int i = 0; i < 8; i++) x[i] = __fmul_rn(x[i], scales[row]);
   return x;
 }

@@ -1,4 +1,4 @@
-// What follows a matrix product: the rows' scales, the bias and the activation.
+// What follows a matrix product: the scales, the bias and the activation.
 #pragma once
 #include "numbers.cuh"
 
@@ -12,7 +12,7 @@ INLINE float times_sigmoid(float x, float of) { return __fdividef(x, 1 + fast_ex
 struct Finish {
   void* out;
   int out_stride, how;
-  const float *scales, *bias;  // either may be null
+  const float *scales, *token_scales, *bias;  // each may be null
   int activation;
 
   // Takes one token's products with eight consecutive rows of weights.
@@ -21,6 +21,7 @@ struct Finish {
       const Eight scale = load(scales + feature);
       UNROLL for (int i = 0; i < 8; i++) x[i] *= scale[i];
     }
+    if (token_scales) x *= token_scales[token];
     if (bias) x += load(bias + feature);
     if (activation == SWIGLU) return gate(x, token * out_stride + feature / 2);
     if (activation == GELU) {  // (1 + tanh u) / 2 is the sigmoid of 2u

@@ -4,9 +4,9 @@
 
 KERNEL(128) merge_attention(const Step* step, bf16* out, int out_stride, float* records, int head_count, int head_size) {
   const Heads heads{head_count, 0, head_size, 0};
-  const Partials partials{records, heads.stride()};
+  const Partials partials{records, heads.stride<f16>()};
   const Row& row = step->rows()[blockIdx.x];
-  const int index = 8 * (blockIdx.y * blockDim.x + threadIdx.x), head = index / heads.stride(), dimension = index % heads.stride();
+  const int index = 8 * (blockIdx.y * blockDim.x + threadIdx.x), head = index / heads.stride<f16>(), dimension = index % heads.stride<f16>();
   if (row.parts < 2 || head >= head_count) return;
 
   Partial whole = partials.read(row.first_part * head_count + head, dimension);

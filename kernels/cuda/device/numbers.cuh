@@ -18,6 +18,7 @@ constexpr float LOG2_E = 1.4426950408889634f;
 
 struct bf16 { u16 bits; };
 struct f16 { u16 bits; };
+struct e4m3 { u8 bits; };
 
 INLINE float widen(float x) { return x; }
 INLINE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
@@ -40,6 +41,21 @@ template <> INLINE u32 pair<f16>(float low, float high) {
   return both;
 }
 
+constexpr float MAX_E4M3 = 448;
+
+// Rounds to the nearest and saturates, without the instruction that only sm_89 has. Multiplying
+// moves the exponent's bias, and makes what is subnormal in E4M3 so in float32.
+INLINE u32 e4m3_code(float x) {
+  const u32 bits = __float_as_uint(__fmul_rn(fminf(fabsf(x), MAX_E4M3), 0x1p-120f));
+  return x != x ? 0x7f : (__float_as_uint(x) >> 24 & 0x80) | (bits + 0x7ffff + (bits >> 20 & 1)) >> 20;
+}
+
+// Bytes 1 and 3 of E4M3 as two numbers of a type with more exponent bits, and so with another bias:
+// 2^-8 times as large in F16, 2^-120 times in BF16. A NaN comes out finite.
+template <int EXPONENT_BITS> INLINE u32 odd_e4m3(u32 word) {
+  return (word & 0x80008000) | (word & 0x7f007f00) >> (EXPONENT_BITS - 4);
+}
+
 INLINE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -51,6 +67,16 @@ struct Eight {
   INLINE float operator[](int i) const { return at[i]; }
   INLINE void operator+=(const Eight& other) {
     UNROLL for (int i = 0; i < 8; i++) at[i] += other[i];
+  }
+  INLINE void operator*=(float factor) {
+    UNROLL for (int i = 0; i < 8; i++) at[i] *= factor;
+  }
+
+  // The largest magnitude as an integer, which compares as the float does but lets a NaN win.
+  INLINE u32 largest_bits() const {
+    u32 largest = 0;
+    UNROLL for (int i = 0; i < 8; i++) largest = max(largest, __float_as_uint(at[i]) & 0x7fffffff);
+    return largest;
   }
 };
 
@@ -78,6 +104,14 @@ INLINE void store(float* to, const Eight& x) {
   ((float4*)to)[1] = {x[4], x[5], x[6], x[7]};
 }
 
+INLINE void store(e4m3* to, const Eight& x) {
+  const auto word = [&](int i) { return e4m3_code(x[i]) | e4m3_code(x[i + 1]) << 8 | e4m3_code(x[i + 2]) << 16 | e4m3_code(x[i + 3]) << 24; };
+  *(uint2*)to = {word(0), word(4)};
+}
+
+template <class T> INLINE T narrow(float x) { return {u16(pair<T>(x, 0))}; }
+template <> INLINE e4m3 narrow<e4m3>(float x) { return {u8(e4m3_code(x))}; }
+
 // These two take any address and move only the first count numbers, for heads of unusual sizes.
 template <class T> INLINE Eight load_some(const T* from, int count) {
   Eight x;
@@ -86,7 +120,7 @@ template <class T> INLINE Eight load_some(const T* from, int count) {
 }
 template <class T> INLINE void store_some(T* to, const Eight& x, int count) {
   UNROLL for (int i = 0; i < 8; i++) {
-    if (i < count) to[i].bits = pair<T>(x[i], 0);
+    if (i < count) to[i] = narrow<T>(x[i]);
   }
 }
 

@@ -26,26 +26,48 @@ KERNEL(128) pack_bf16(bf16* out, int stride, int row_step, const void* strip, in
     Eight x = stored(column);
     store(out + row + column, x);
     if (!remainder) continue;
-    UNROLL for (int i = 0; i < 8; i++) x[i] -= widen(bf16{u16(pair<bf16>(x[i], 0))});
+    UNROLL for (int i = 0; i < 8; i++) x[i] -= widen(narrow<bf16>(x[i]));
     store(remainder + row + column, x);
   }
 }
 
 KERNEL(128) pack_int8(u8* out, int stride, int row_step, const void* strip, int type, int columns, float* scales) {
   const StoredRow stored{strip, type, columns};
-  u32 largest_bits = 0;  // compared as integers, so that a NaN wins and shows in the scale
-  for (int column = 8 * threadIdx.x; column < stride; column += 8 * blockDim.x) {
-    const Eight x = stored(column);
-    UNROLL for (int i = 0; i < 8; i++) largest_bits = max(largest_bits, __float_as_uint(x[i]) & 0x7fffffff);
-  }
-  const float largest = __uint_as_float(reduce_block(largest_bits, Largest()));
-  const float factor = largest == 0 ? 0 : 127 / largest;
   const i64 row = i64(blockIdx.x) * row_step;
-  if (threadIdx.x == 0) scales[row] = largest / 127;
+  u32 largest = 0;
+  for (int column = 8 * threadIdx.x; column < stride; column += 8 * blockDim.x) largest = max(largest, stored(column).largest_bits());
+  const float factor = fit_row(largest, 127, scales + row);
 
   for (int column = 16 * threadIdx.x; column < stride; column += 16 * blockDim.x) {
-    Eight left = stored(column), right = stored(column + 8);
-    UNROLL for (int i = 0; i < 8; i++) left[i] *= factor, right[i] *= factor;
-    *(uint4*)(out + row * stride + column) = Int8Weights::pack(left, right);
+    const Eight x[] = {stored(column), stored(column + 8)};
+    u32 words[4] = {};
+    UNROLL for (int i = 0; i < 16; i++) words[i / 4] |= (__float2int_rn(x[i / 8][i % 8] * factor) & 0xff) << i % 4 * 8;
+    *(uint4*)(out + row * stride + column) = order_bytes({words[0], words[1], words[2], words[3]});
   }
+}
+
+// The rest take rows of codes, as kernels.Tensor describes them.
+
+KERNEL(128) pack_bytes(u8* out, int stride, int row_step, const u32* strip, int columns, float* scales, int reorder) {
+  const u32* stored = strip + blockIdx.x * (1 + (columns + 3) / 4);
+  const i64 row = i64(blockIdx.x) * row_step;
+  if (threadIdx.x == 0) scales[row] = __uint_as_float(stored[0]);
+  const auto word = [&](int column) {
+    const int count = columns - column;
+    return count <= 0 ? 0 : stored[1 + column / 4] & ~0u >> 8 * max(4 - count, 0);
+  };
+  for (int column = 16 * threadIdx.x; column < stride; column += 16 * blockDim.x) {
+    const uint4 bytes = {word(column), word(column + 4), word(column + 8), word(column + 12)};
+    *(uint4*)(out + row * stride + column) = reorder ? order_bytes(bytes) : bytes;
+  }
+}
+
+KERNEL(128) pack_int4(uint4* out, int columns, int row_step, const u32* strip, int groups, u32* table, int first_row, int rows) {
+  const u32* stored = strip + blockIdx.x * (2 * groups + columns / 8);
+  for (int group = threadIdx.x; group < groups; group += blockDim.x) {
+    table[i64(group) * rows + Int4Weights::place_in_table(first_row + blockIdx.x * row_step)] =
+        Int4Weights::group_word(__uint_as_float(stored[2 * group]), __uint_as_float(stored[2 * group + 1]));
+  }
+  out += i64(blockIdx.x) * row_step * (columns / 32);
+  for (int chunk = threadIdx.x; chunk < columns / 32; chunk += blockDim.x) out[chunk] = Int4Weights::order(stored + 2 * groups + 4 * chunk);
 }

@@ -19,8 +19,7 @@ struct Partial {
   }
 
   INLINE void write_result(bf16* row, const Heads& heads, int head, int dimension) {
-    const float scale = __fdividef(1, mass);
-    UNROLL for (int i = 0; i < 8; i++) sum[i] *= scale;
+    sum *= __fdividef(1, mass);
     bf16* to = row + head * heads.size + dimension;
     heads.size % 8 == 0 ? store(to, sum) : store_some(to, sum, heads.size - dimension);
   }

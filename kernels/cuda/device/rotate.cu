@@ -22,19 +22,25 @@ struct HeadShare {
     }
   }
 
-  INLINE void write(f16* head, Eight (&x)[2]) const {
+  template <class T> INLINE void write(T* head, Eight (&x)[2], float factor, int stride) const {
     UNROLL for (int half = 0; half < 2; half++) {
-      UNROLL for (int i = 0; i < 8; i++) x[half][i] = saturate(x[half][i]);
+      UNROLL for (int i = 0; i < 8; i++) x[half][i] = saturate(x[half][i] * factor);
       size % 16 == 0 && count[half] > 0 ? store(head + start[half], x[half]) : store_some(head + start[half], x[half], count[half]);
     }
-    if (size % 8 != 0 && start[0] == 0) store_some(head + size, Eight{}, 8 - size % 8);
+    _Pragma("unroll 1") for (int i = size; i < stride && start[0] == 0; i++) head[i] = {};
   }
 };
 
-KERNEL(128) rotate_store(const Step* step, const bf16* __restrict__ qkv, int qkv_stride, f16* __restrict__ queries,
-                         f16* __restrict__ cache, int head_count, int kv_count, int head_size, int page_size, int lanes,
-                         const float* __restrict__ rotations, const float* query_gain, float query_epsilon,
-                         const float* key_gain, float key_epsilon) {
+#define PARAMETERS(Cached)                                                                                       \
+  const Step *step, const bf16 *__restrict__ qkv, int qkv_stride, f16 *__restrict__ queries,                     \
+      Cached *__restrict__ cache, int head_count, int kv_count, int head_size, int page_size, int lanes,         \
+      const float *__restrict__ rotations, const float *query_gain, float query_epsilon, const float *key_gain, \
+      float key_epsilon, float key_factor, float value_factor
+#define ARGUMENTS                                                                                               \
+  step, qkv, qkv_stride, queries, cache, head_count, kv_count, head_size, page_size, lanes, rotations, query_gain, \
+      query_epsilon, key_gain, key_epsilon, key_factor, value_factor
+
+template <class Cached> INLINE void rotate_store(PARAMETERS(Cached)) {
   const Heads heads{head_count, kv_count, head_size, page_size};
   const i64 row = blockIdx.x;
   const int slot = step->rows()[row].slot;
@@ -67,16 +73,24 @@ KERNEL(128) rotate_store(const Step* step, const bf16* __restrict__ qkv, int qkv
       x[1][i] = second * turn[0][i] + first * turn[1][i];
     }
   }
-  if (spare) return;
-  if (!is_key) return share.write(queries + (row * head_count + head) * heads.stride(), x);
 
   // A tensor core multiplies masked values by zero, which would spread a NaN to rows that don't
-  // see it. In the key it reaches the score, where the mask replaces it.
+  // see it. So any NaN moves to the key's first dimension, from where it reaches the score, which
+  // the mask replaces.
+  int broken = 0;
   UNROLL for (int i = 0; i < 16; i++) {
     float& number = value[i / 8][i % 8];
-    if (number != number) x[i / 8][i % 8] = number, number = 0;
+    if (number != number || x[i / 8][i % 8] != x[i / 8][i % 8]) broken = 1, number = 0;
   }
-  f16* key = cache + i64(heads.key_index(slot / page_size, head - head_count, slot % page_size)) * heads.stride();
-  share.write(key, x);
-  share.write(key + page_size * heads.stride(), value);
+  if (reduce_lanes(broken, Largest(), lanes) && thread % lanes == 0) x[0][0] = __uint_as_float(0x7fffffff);
+
+  const int stride = heads.stride<Cached>();
+  if (spare) return;
+  if (!is_key) return share.write(queries + (row * head_count + head) * stride, x, 1, stride);
+  Cached* key = cache + i64(heads.key_index(slot / page_size, head - head_count, slot % page_size)) * stride;
+  share.write(key, x, key_factor, stride);
+  share.write(key + page_size * stride, value, value_factor, stride);
 }
+
+KERNEL(128) rotate_store_f16(PARAMETERS(f16)) { rotate_store(ARGUMENTS); }
+KERNEL(128) rotate_store_fp8(PARAMETERS(e4m3)) { rotate_store(ARGUMENTS); }

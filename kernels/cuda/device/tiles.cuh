@@ -56,12 +56,13 @@ template <class T> INLINE u32 offset_of_b(u32 first_row, u32 lane) {
 
 template <class T> INLINE void multiply_add(FragmentSum& sum, const FragmentA& a, const FragmentB& b);
 
-#define DEFINE_MULTIPLY_ADD(T)                                                                                   \
-  template <> INLINE void multiply_add<T>(FragmentSum & sum, const FragmentA& a, const FragmentB& b) {           \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." #T "." #T ".f32 "                                               \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                        \
-        : "+f"(sum.at[0]), "+f"(sum.at[1]), "+f"(sum.at[2]), "+f"(sum.at[3])                                     \
-        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[0]), "r"(b.at[1]));                   \
+#define DEFINE_MULTIPLY_ADD(T, DEPTH)                                                                  \
+  template <> INLINE void multiply_add<T>(FragmentSum & sum, const FragmentA& a, const FragmentB& b) { \
+    asm("mma.sync.aligned.m16n8k" #DEPTH ".row.col.f32." #T "." #T ".f32 "                             \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                              \
+        : "+f"(sum.at[0]), "+f"(sum.at[1]), "+f"(sum.at[2]), "+f"(sum.at[3])                           \
+        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[0]), "r"(b.at[1]));         \
   }
-DEFINE_MULTIPLY_ADD(bf16)
-DEFINE_MULTIPLY_ADD(f16)
+DEFINE_MULTIPLY_ADD(bf16, 16)
+DEFINE_MULTIPLY_ADD(f16, 16)
+DEFINE_MULTIPLY_ADD(e4m3, 32)  // the same fragments, byte for byte; from sm_89 on

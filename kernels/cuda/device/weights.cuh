@@ -1,53 +1,105 @@
 // The formats of weights. A matrix is row-major, padded with zeros to multiples of 16 each way. A
-// format says how its bytes in a shared tile become the BF16 operand of a product, 16 columns at a time.
+// format says how its bytes in a shared tile become the 16-row operand of each step of a product.
 #pragma once
 #include "tiles.cuh"
 
-struct Bf16Weights {
-  static constexpr int BITS = 16;
-  using Loaded = FragmentA;
+INLINE u32 and_then_or(u32 word, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
+}
 
-  template <class T> static INLINE u32 offset(u32 first_row, u32 lane) { return offset_of_a<T>(first_row, lane); }
+// Pairs of BF16. sm_80 can only multiply and add at once.
+INLINE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+INLINE u32 add_pairs(u32 a, u32 b) { return fma_pairs(a, 0x3f803f80, b); }
+INLINE u32 multiply_pairs(u32 a, u32 b) { return fma_pairs(a, b, 0x80008000); }
+
+// Two of the BF16 128, whose mantissa counts in ones: integers put there convert in one instruction.
+constexpr u32 PAIR_OF_128 = 0x43004300;
+
+// Weights that the tensor cores take as they are, with inputs of the same type.
+template <class T> struct PlainWeights {
+  using Input = T;
+  using Loaded = FragmentA;
+  static constexpr int BITS = 8 * sizeof(T);
+
+  template <class Tile> static INLINE u32 offset(u32 first_row, u32 lane) { return offset_of_a<Tile>(first_row, lane); }
   static INLINE void load(Loaded& w, u32 row) { load_matrices(w.at[0], w.at[1], w.at[2], w.at[3], row); }
-  static INLINE FragmentA unpack(const Loaded& w) { return w; }
+  static INLINE FragmentA unpack(const Loaded& w, int) { return w; }
+};
+
+// Weights that are unpacked to BF16 in registers. Each lane loads a word of an upper and a lower row.
+struct PackedWeights {
+  using Input = bf16;
+  struct Loaded { u32 upper, lower; };
+
+  template <class Tile> static INLINE u32 offset(u32 first_row, u32 lane) { return Tile::offset(first_row + lane % 16, 0); }
+  static INLINE void load(Loaded& w, u32 row) { load_matrices(w.upper, w.lower, row); }
 };
 
 // Each row has a scale, which is applied to the product. Within 16 columns, word t holds columns
 // 2t, 2t + 8, 2t + 1 and 2t + 9: what one lane needs, in the order that is cheapest to unpack.
-struct Int8Weights {
+template <class Code> struct ByteWeights : PackedWeights {
   static constexpr int BITS = 8;
-  struct Loaded { u32 upper, lower; };
 
-  template <class T> static INLINE u32 offset(u32 first_row, u32 lane) { return T::offset(first_row + lane % 16, 0); }
-  static INLINE void load(Loaded& w, u32 row) { load_matrices(w.upper, w.lower, row); }
-  static INLINE FragmentA unpack(const Loaded& w) {
-    return {even_bytes(w.upper), even_bytes(w.lower), even_bytes(w.upper >> 8), even_bytes(w.lower >> 8)};
+  static INLINE FragmentA unpack(const Loaded& w, int) {
+    return {Code::pair(w.upper, 0), Code::pair(w.lower, 0), Code::pair(w.upper, 1), Code::pair(w.lower, 1)};
   }
 
-  // Gives columns 0 to 7 of 16, or 8 to 15, as BF16.
-  static INLINE uint4 unpack_half(uint4 bytes, int half) {
-    const int shift = 8 * half;
-    return {even_bytes(bytes.x >> shift), even_bytes(bytes.y >> shift), even_bytes(bytes.z >> shift), even_bytes(bytes.w >> shift)};
+  // Gives columns 0 to 7 of 16, or 8 to 15.
+  static INLINE uint4 unpack_eight(uint4 w, int half) {
+    return {Code::pair(w.x, half), Code::pair(w.y, half), Code::pair(w.z, half), Code::pair(w.w, half)};
+  }
+};
+
+// Puts 16 columns in that order.
+INLINE uint4 order_bytes(uint4 w) {
+  return {__byte_perm(w.x, w.z, 0x5140), __byte_perm(w.x, w.z, 0x7362), __byte_perm(w.y, w.w, 0x5140), __byte_perm(w.y, w.w, 0x7362)};
+}
+
+// A code converts a word's even bytes or its odd ones, exactly.
+struct Int8Code {
+  // The low seven bits make 128 + low, and the sign bit turns -128 into -256.
+  static INLINE u32 pair(u32 word, int odd) {
+    word >>= 8 * odd;
+    return add_pairs(and_then_or(word, 0x007f007f, PAIR_OF_128), and_then_or(word, 0x00800080, PAIR_OF_128 | 0x80008000));
+  }
+};
+struct Fp8Code {
+  static INLINE u32 pair(u32 word, int odd) { return multiply_pairs(odd_e4m3<8>(odd ? word : word << 8), 0x7b807b80 /* 2^120 */); }
+};
+using Int8Weights = ByteWeights<Int8Code>;
+
+// After Marlin. Within 32 columns, nibble i of word t is column 8i + 2t and nibble i + 4 the next,
+// so a word serves a lane for two steps.
+//
+// Each group of columns has a word in a table of [group][row]: its scale, and above that
+// -(128 + its zero point), both BF16. Within 16 rows, row r's word is followed by row r + 8's.
+struct Int4Weights : PackedWeights {
+  static constexpr int BITS = 4;
+  struct Loaded : PackedWeights::Loaded { uint2 groups; };
+
+  static INLINE u32 place_in_table(u32 row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
+  static INLINE u32 group_word(float scale, float zero) { return ::pair<bf16>(scale, -(128 + zero)); }
+
+  static INLINE u32 pair(u32 word, int i, u32 group) {
+    const u32 centered = add_pairs(and_then_or(word >> 4 * i, 0x000f000f, PAIR_OF_128), __byte_perm(group, 0, 0x3232));
+    return multiply_pairs(centered, __byte_perm(group, 0, 0x1010));
   }
 
-  // Rounds 16 columns, which are already divided by their scale.
-  static INLINE uint4 pack(const Eight& left, const Eight& right) {
-    const auto byte = [](float x) { return u32(__float2int_rn(x)) & 0xff; };
-    const auto word = [&](int t) {
-      return byte(left[2 * t]) | byte(right[2 * t]) << 8 | byte(left[2 * t + 1]) << 16 | byte(right[2 * t + 1]) << 24;
-    };
-    return {word(0), word(1), word(2), word(3)};
+  static INLINE FragmentA unpack(const Loaded& w, int step) {
+    const int i = step % 2 * 2;
+    return {pair(w.upper, i, w.groups.x), pair(w.lower, i, w.groups.y), pair(w.upper, i + 1, w.groups.x), pair(w.lower, i + 1, w.groups.y)};
   }
 
- private:
-  // Converts bytes 0 and 2 exactly, in three instructions. The BF16 0x4300 is 128, and its mantissa
-  // counts in ones: the low seven bits make 128 + low, and the sign bit turns -128 into -256.
-  static INLINE u32 even_bytes(u32 word) {
-    constexpr u32 ONES = 0x3f803f80, AND_THEN_OR = 0xea;
-    u32 low, sign, both;
-    asm("lop3.b32 %0, %1, 0x007f007f, 0x43004300, %2;" : "=r"(low) : "r"(word), "n"(AND_THEN_OR));
-    asm("lop3.b32 %0, %1, 0x00800080, 0xc300c300, %2;" : "=r"(sign) : "r"(word), "n"(AND_THEN_OR));
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(both) : "r"(low), "r"(ONES), "r"(sign));
-    return both;
+  // Puts 32 columns in that order.
+  static INLINE uint4 order(const u32* columns) {
+    u32 words[4] = {};
+    UNROLL for (int i = 0; i < 4; i++) {
+      UNROLL for (int t = 0; t < 4; t++) words[t] |= ((columns[i] >> 8 * t & 0xf) | (columns[i] >> 8 * t & 0xf0) << 12) << 4 * i;
+    }
+    return {words[0], words[1], words[2], words[3]};
   }
 };

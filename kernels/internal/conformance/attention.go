@@ -40,7 +40,7 @@ func attentionChecks() (checks []Check) {
 			return a.step(values, nil, []*sequence{a.grow(&sequence{}, 1)})
 		}}, Check{fmt.Sprintf("attention/NaN, fp8:%t", fp8), exact, func(r *rig) [][]float32 { return confinedNaN(r, fp8) }})
 	}
-	return checks
+	return append(checks, farPositions(), wideDecode())
 }
 
 func (c attentionCase) check() Check {

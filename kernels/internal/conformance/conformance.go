@@ -65,13 +65,17 @@ func (c Check) Run(backend kernels.Backend) error {
 }
 
 func (c Check) toleranceOn(r *rig) float64 {
-	switch {
-	case !r.bf16 || c.tolerance == exact:
-		return c.tolerance
-	case r.rounded:
-		return max(c.tolerance, bf16Rounding)
+	tolerance := c.tolerance
+	if !r.bf16 || tolerance == exact {
+		return tolerance
 	}
-	return max(c.tolerance, tensorRounding)
+	if r.integers {
+		tolerance = rounding
+	}
+	if r.rounded {
+		return max(tolerance, bf16Rounding)
+	}
+	return max(tolerance, tensorRounding)
 }
 
 func relativeError(got, want []float32) float64 {

@@ -76,6 +76,7 @@ func (r *rig) finiteF8() uint8 { return uint8(r.random.IntN(0x7f) | r.random.Int
 
 // weights makes a tensor whose products keep the scale of their inputs.
 func (r *rig) weights(rows, cols int, e encoding) kernels.Tensor {
+	r.integers = e.format == kernels.Int8 || e.format == kernels.Int4
 	deviation := 1 / math.Sqrt(float64(cols))
 	if e.dtype.Format() == kernels.AsStored {
 		return r.tensor(r.normal(rows*cols, deviation), cols, e.dtype)

@@ -14,28 +14,34 @@ func Checks() []Check {
 // Quick is small enough to run at start-up, and reaches every kernel of a GPU. Each check needs
 // few that the ones before it did not.
 func Quick() []Check {
-	stored, quantized := encoding{dtype: kernels.BF16}, encoding{dtype: kernels.F16, format: kernels.Int8}
-	checks := []Check{embedCheck(stored), embedCheck(quantized), normCheck(70, true)}
-	for _, e := range []encoding{stored, quantized} {
+	stored, rounded := encoding{dtype: kernels.BF16}, encoding{dtype: kernels.F16, format: kernels.Int8}
+	fp8, int4 := codes(kernels.F8, 0), codes(kernels.U4, 32)
+	checks := []Check{embedCheck(stored), embedCheck(rounded), embedCheck(codes(kernels.I8, 0)), normCheck(70, true)}
+	for _, e := range []encoding{stored, rounded, fp8, int4} {
 		// Enough inputs for the stages of each tile to wrap around, and for it to be split.
-		for _, c := range []struct{ rows, inputs int }{{7, 2100}, {13, 2100}, {29, 1100}, {50, 530}, {70, 530}, {260, 270}} {
-			checks = append(checks, linearCase{[]int{c.rows}, c.inputs, []int{40}, true, kernels.Identity, precise}.check(e))
+		for _, c := range []struct{ rows, inputs int }{{7, 3104}, {13, 2080}, {29, 1120}, {50, 1056}, {70, 1056}, {260, 544}} {
+			checks = append(checks, linearCase{[]int{c.rows}, c.inputs, []int{24}, true, kernels.Identity, precise}.exactCheck(e))
 		}
 	}
 	checks = append(checks,
-		linearCase{[]int{130}, 100, []int{40}, false, kernels.Identity, ordinary}.check(stored),
+		linearCase{[]int{130}, 2080, []int{40}, false, kernels.Identity, ordinary}.check(stored),
 		linearCase{[]int{3, 130}, 20, []int{40}, true, kernels.GELU, ordinary}.check(stored),
-		linearCase{[]int{3, 770}, 20, []int{30, 30}, true, kernels.SwiGLU, ordinary}.check(quantized),
-		preciseWeights(), samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
+		linearCase{[]int{3, 770}, 20, []int{30, 30}, true, kernels.SwiGLU, ordinary}.check(rounded),
+		linearCase{[]int{770}, 64, []int{40}, false, kernels.Identity, ordinary}.check(int4),
+		linearCase{[]int{130}, 1056, []int{40}, false, kernels.Identity, ordinary}.exactCheck(fp8),
+		afterNorm(fp8, 200), preciseWeights(), samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
 	checks = append(checks, stepChecks()...)
-	for _, c := range []attentionCase{
-		{heads: 2, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 140, branches: 3, window: 100, rotate: true},
-		{heads: 2, kvHeads: 1, headSize: 128, pageSize: 16, prompt: 70, branches: 3, rotate: true, normalize: true},
-		{heads: 2, kvHeads: 1, headSize: 136, pageSize: 8, prompt: 18, branches: 2},
-	} {
-		checks = append(checks, c.check())
+	for _, fp8 := range []bool{false, true} {
+		for _, c := range []attentionCase{
+			{heads: 2, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 140, branches: 3, window: 100, rotate: true},
+			{heads: 2, kvHeads: 1, headSize: 128, pageSize: 16, prompt: 70, branches: 3, rotate: true, normalize: true},
+			{heads: 2, kvHeads: 1, headSize: 136, pageSize: 8, prompt: 18, branches: 2},
+		} {
+			c.fp8 = fp8
+			checks = append(checks, c.check())
+		}
 	}
-	return checks
+	return append(checks, farPositions(), wideDecode())
 }
 
 // Wide is one layer and the sampler at Mistral-Nemo's widths. The reference takes minutes over it.

@@ -201,7 +201,7 @@ func TestBrokenRulesAreCaught(t *testing.T) {
 }
 
 func TestWrongNumbersCanBeHad(t *testing.T) {
-	square := Shape{32, 32, 32, 32, 32, 32}
+	square := Shape{32, 32, 32, 32, 32, 32, false}
 	for name, plant := range map[string]func(*rig){
 		"injected":             func(r *rig) { r.Cleanup(libcuda.Inject(libcuda.Faults{CorruptCuBLASLt: true})) },
 		"sums reduced in BF16": func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, reductionScheme, uint32(7))) },

@@ -18,6 +18,8 @@ import (
 type Shape struct {
 	Rows, Outputs, Inputs             int
 	InStride, WeightStride, OutStride int
+	// FP8 makes in and weights E4M3, with no scales. It needs compute capability 8.9.
+	FP8 bool
 }
 
 // Product is a matrix product of one shape, with its algorithm chosen. Sums are kept in float32.
@@ -47,14 +49,18 @@ func (p *Product) prepare(s Shape) error {
 		return errors.New("sizes must be positive, and widths and strides multiples of 16")
 	}
 	l := p.library
-	layout := func(made *C.object, rows, width, stride int) error {
+	layout := func(made *C.object, dataType C.int, rows, width, stride int) error {
 		return l.check("describe a matrix",
-			C.create_layout(l.createLayout, made, C.CUDA_R_16BF, C.uint64_t(width), C.uint64_t(rows), C.int64_t(stride)))
+			C.create_layout(l.createLayout, made, dataType, C.uint64_t(width), C.uint64_t(rows), C.int64_t(stride)))
+	}
+	inputType := C.int(C.CUDA_R_16BF)
+	if s.FP8 {
+		inputType = C.CUDA_R_8F_E4M3
 	}
 	err := errors.Join(
-		layout(&p.weights, s.Outputs, s.Inputs, s.WeightStride),
-		layout(&p.in, s.Rows, s.Inputs, s.InStride),
-		layout(&p.out, s.Rows, s.Outputs, s.OutStride),
+		layout(&p.weights, inputType, s.Outputs, s.Inputs, s.WeightStride),
+		layout(&p.in, inputType, s.Rows, s.Inputs, s.InStride),
+		layout(&p.out, C.CUDA_R_16BF, s.Rows, s.Outputs, s.OutStride),
 	)
 	if err != nil {
 		return err

@@ -3,13 +3,20 @@
 // The weights are the 16-row operand and the tokens the 8-row one, so a batch of seven wastes
 // little. A block computes one tile of features × tokens, through a ring of stages in shared memory.
 // Where tiles are too few to fill the chip, blockIdx.y splits the inputs too.
+#pragma once
 #include "finish.cuh"
 #include "weights.cuh"
+
+// The compiler may ignore a request to unroll, and registers can't be indexed.
+template <int COUNT, class Body> INLINE void unrolled(Body body) {
+  if constexpr (COUNT > 1) unrolled<COUNT - 1>(body);
+  body(COUNT - 1);
+}
 
 // One thread's share of copying successive tiles along some rows. It reads nothing beyond them.
 template <class T, int THREADS> class TileReader {
   static constexpr int PASS_ROWS = THREADS / T::CHUNKS;
-  static_assert(PASS_ROWS % 8 == 0 && T::ROWS % PASS_ROWS == 0, "every pass must meet the same swizzle");
+  static_assert(T::ROWS % PASS_ROWS == 0, "every thread must take part in every pass");
   const u8* source;
   u32 target;
   int row_bytes, rows_left, bytes_left;
@@ -26,20 +33,48 @@ template <class T, int THREADS> class TileReader {
   INLINE void copy_next(u32 tile) {
     const int rows = bytes_left > 0 ? rows_left : 0;
     UNROLL for (int row = 0; row < T::ROWS; row += PASS_ROWS) {
-      copy_async(tile + target + row * T::ROW_BYTES, source + row * row_bytes, row < rows);
+      copy_async(tile + (target ^ T::offset(row % 8, 0)) + row / 8 * 8 * T::ROW_BYTES, source + row * row_bytes, row < rows);
     }
     source += T::ROW_BYTES;
     bytes_left -= T::ROW_BYTES;
   }
 };
 
+// The same for the table of Int4Weights. A tile of it has a row for each group that the weights' tile meets.
+template <int FEATURES, int DEPTH> class GroupReader {
+  const u32* source;
+  int features, group_shift, groups, first_input;
+
+  INLINE int row() const { return threadIdx.x / (FEATURES / 4); }
+
+ public:
+  static constexpr int BYTES = DEPTH / 32 * FEATURES * 4;
+
+  INLINE GroupReader(const u32* table, int features, int inputs, int group_shift, int first_feature, int first_tile)
+      : features(features), group_shift(group_shift), first_input(first_tile * DEPTH) {
+    const int feature = first_feature + threadIdx.x % (FEATURES / 4) * 4;
+    source = table + feature;
+    groups = feature < features ? inputs >> group_shift : 0;
+  }
+
+  INLINE void copy_next(u32 tile) {
+    const int group = (first_input >> group_shift) + row();
+    if (row() << group_shift < DEPTH) copy_async(tile + 16 * threadIdx.x, source + i64(group) * features, group < groups);
+    first_input += DEPTH;
+  }
+};
+
 template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, int SHARED_KIB> class Product {
   static constexpr int FEATURE_WARPS = 4, THREADS = 32 * FEATURE_WARPS * TOKEN_WARPS;
   static constexpr int WARP_FEATURES = FEATURES / FEATURE_WARPS, WARP_TOKENS = TOKENS / TOKEN_WARPS;
-  static constexpr int M = WARP_FEATURES / 16, N = WARP_TOKENS / 8, STEPS = DEPTH / 16;
+  static constexpr int M = WARP_FEATURES / 16, N = WARP_TOKENS / 8;
+  using Input = typename Weights::Input;
   using WeightTile = Tile<FEATURES, DEPTH * Weights::BITS / 8>;
-  using TokenTile = Tile<TOKENS, DEPTH * 2>;
-  static constexpr int STAGE_BYTES = WeightTile::BYTES + TokenTile::BYTES, STAGES = SHARED_KIB * 1024 / STAGE_BYTES;
+  using TokenTile = Tile<TOKENS, DEPTH * sizeof(Input)>;
+  static constexpr bool GROUPED = Weights::BITS == 4;
+  static constexpr int GROUPS_AT = WeightTile::BYTES + TokenTile::BYTES;
+  static constexpr int STAGE_BYTES = GROUPS_AT + (GROUPED ? GroupReader<FEATURES, DEPTH>::BYTES : 0);
+  static constexpr int STAGES = SHARED_KIB * 1024 / STAGE_BYTES, STEPS = TokenTile::ROW_BYTES / 32;
   static_assert(STAGES >= 3 && STEPS % 2 == 0, "the pipeline needs room");
 
   struct Operands {
@@ -47,17 +82,31 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
     FragmentB tokens[N];
   };
 
-  const int tokens, features;
+  const int tokens, features, group_shift;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_feature = warp % FEATURE_WARPS * WARP_FEATURES, warp_token = warp / FEATURE_WARPS * WARP_TOKENS;
   int first_token, first_feature;
   FragmentSum sums[M][N] = {};
 
-  INLINE void load_operands(Operands& operands, u32 stage, int step) const {
-    const u32 weight_row = stage + (Weights::template offset<WeightTile>(warp_feature, lane) ^ step * 2 * Weights::BITS);
-    UNROLL for (int m = 0; m < M; m++) Weights::load(operands.weights[m], weight_row + 16 * m * WeightTile::ROW_BYTES);
+  INLINE void load_weights(typename Weights::Loaded* w, u32 stage, int step) const {
+    const u32 row = stage + (Weights::template offset<WeightTile>(warp_feature, lane) ^ step * (WeightTile::ROW_BYTES / STEPS));
+    UNROLL for (int m = 0; m < M; m++) {
+      Weights::load(w[m], row + 16 * m * WeightTile::ROW_BYTES);
+      if constexpr (GROUPED) {
+        const u32 word = (16 * step >> group_shift) * FEATURES + warp_feature + 16 * m + lane / 4 * 2;
+        w[m].groups = *(const uint2*)(shared_bytes + (stage - shared_address()) + GROUPS_AT + 4 * word);
+      }
+    }
+  }
 
-    FragmentB* b = operands.tokens;
+  INLINE void load_operands(Operands (&operands)[2], u32 stage, int step) const {
+    if (GROUPED && step % 2) {
+      UNROLL for (int m = 0; m < M; m++) operands[1].weights[m] = operands[0].weights[m];
+    } else {
+      load_weights(operands[step % 2].weights, stage, step);
+    }
+
+    FragmentB* b = operands[step % 2].tokens;
     const u32 token_row = stage + WeightTile::BYTES + (offset_of_b<TokenTile>(warp_token, N == 1 ? lane % 16 : lane) ^ step * 32);
     if constexpr (N == 1) {
       load_matrices(b[0].at[0], b[0].at[1], token_row);
@@ -72,7 +121,7 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
 
  public:
   // Blocks that run together cover a band of tokens, whose activations then stay in the L2 cache.
-  INLINE Product(int tokens, int features) : tokens(tokens), features(features) {
+  INLINE Product(int tokens, int features, int group_shift) : tokens(tokens), features(features), group_shift(group_shift) {
     constexpr u32 BAND = 8;
     const u32 band_tiles = BAND * ((features + FEATURES - 1) / FEATURES);
     const u32 band_start = blockIdx.x / band_tiles * BAND, within = blockIdx.x % band_tiles;
@@ -81,11 +130,12 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
     first_feature = within / height * FEATURES;
   }
 
-  INLINE void accumulate(const bf16* in, const void* weights, int inputs) {
+  INLINE void accumulate(const void* in, const void* weights, const u32* groups, int inputs) {
     const u32 all_tiles = (inputs + DEPTH - 1) / DEPTH, first_tile = all_tiles * blockIdx.y / gridDim.y;
     const int tiles = all_tiles * (blockIdx.y + 1) / gridDim.y - first_tile;
     TileReader<WeightTile, THREADS> weight_reader(weights, features, inputs / 8 * Weights::BITS, first_feature, first_tile);
-    TileReader<TokenTile, THREADS> token_reader(in, tokens, inputs * 2, first_token, first_tile);
+    TileReader<TokenTile, THREADS> token_reader(in, tokens, inputs * sizeof(Input), first_token, first_tile);
+    GroupReader<FEATURES, DEPTH> group_reader(groups, features, inputs, group_shift, first_feature, first_tile);
 
     const u32 ring = shared_address();
     u32 writing = ring, reading = ring;
@@ -94,6 +144,7 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
       if (tile < tiles) {
         weight_reader.copy_next(writing);
         token_reader.copy_next(writing + WeightTile::BYTES);
+        if constexpr (GROUPED) group_reader.copy_next(writing + GROUPS_AT);
       }
       commit_copies();  // even of nothing, so that the waits count the same to the end
       advance(writing);
@@ -103,20 +154,20 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
 
     // Each step loads the next one's operands before it multiplies, across tiles too.
     Operands operands[2];
-    load_operands(operands[0], reading, 0);
+    load_operands(operands, reading, 0);
     _Pragma("unroll 1") for (int tile = 0; tile < tiles; tile++) {
-      UNROLL for (int step = 0; step < STEPS; step++) {
+      unrolled<STEPS>([&](int step) {
         if (step == STEPS - 1) {
           await_copies<STAGES - 2>();
           advance(reading);
         }
-        load_operands(operands[(step + 1) % 2], reading, (step + 1) % STEPS);
+        load_operands(operands, reading, (step + 1) % STEPS);
         if (step == 0) fetch(tile + STAGES - 1);
         UNROLL for (int m = 0; m < M; m++) {
-          const FragmentA a = Weights::unpack(operands[step % 2].weights[m]);
-          UNROLL for (int n = 0; n < N; n++) multiply_add<bf16>(sums[m][n], a, operands[step % 2].tokens[n]);
+          const FragmentA a = Weights::unpack(operands[step % 2].weights[m], step);
+          UNROLL for (int n = 0; n < N; n++) multiply_add<Input>(sums[m][n], a, operands[step % 2].tokens[n]);
         }
-      }
+      });
     }
     await_copies<0>();  // frees the ring for what follows
   }
@@ -139,7 +190,7 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
     if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1)) return false;
     __threadfence();
 
-    _Pragma("unroll 1") for (int split = 0; split < gridDim.y; split++, partials += SPLIT_SIZE) {
+    _Pragma("unroll (M * N <= 2 ? 4 : 1)") for (int split = 0; split < gridDim.y; split++, partials += SPLIT_SIZE) {
       UNROLL for (int n = 0; n < N; n++) {
         UNROLL for (int m = 0; m < M; m++) {
           const float4 part = has_tokens(n) ? __ldcg(partials + (n * M + m) * THREADS) : float4{};
@@ -175,26 +226,25 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
   }
 };
 
-#define DEFINE_LINEAR(name, Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB)                          \
-  KERNEL(128 * TOKEN_WARPS) name(void* out, int out_stride, int how, const float* scales, const float* bias,     \
-                                 int activation, const bf16* in, const void* weights, int tokens, int features,  \
-                                 int inputs, float4* partials, u32* arrivals) {                                  \
-    Product<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> product(tokens, features);                \
-    product.accumulate(in, weights, inputs);                                                                     \
-    if (gridDim.y == 1 || product.gather_splits(partials, arrivals)) {                                           \
-      product.write({out, out_stride, how, scales, bias, activation});                                           \
-    }                                                                                                            \
+#define DEFINE_LINEAR(format, Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB)                             \
+  KERNEL(128 * TOKEN_WARPS, 1) linear_##format##_##TOKENS##x##FEATURES(                                              \
+      void* out, int out_stride, int how, const float* scales, const float* token_scales, const float* bias,         \
+      int activation, const void* in, const void* weights, const u32* groups, int group_shift, int tokens,           \
+      int features, int inputs, float4* partials, u32* arrivals) {                                                   \
+    Product<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> product(tokens, features, group_shift);       \
+    product.accumulate(in, weights, groups, inputs);                                                                 \
+    if (gridDim.y == 1 || product.gather_splits(partials, arrivals)) {                                               \
+      product.write({out, out_stride, how, scales, token_scales, bias, activation});                                 \
+    }                                                                                                                \
   }
 
-#define DEFINE_TILE(TOKENS, FEATURES, ...)                                                      \
-  DEFINE_LINEAR(linear_bf16_##TOKENS##x##FEATURES, Bf16Weights, TOKENS, FEATURES, __VA_ARGS__) \
-  DEFINE_LINEAR(linear_int8_##TOKENS##x##FEATURES, Int8Weights, TOKENS, FEATURES, __VA_ARGS__)
-
-// linear.go chooses among these. All fit the 99 KiB that the smallest supported GPUs give a block.
-// Tokens, features, inputs in a stage, warps along the tokens, KiB of shared memory:
-DEFINE_TILE(8, 64, 128, 1, 72)
-DEFINE_TILE(16, 64, 128, 1, 80)
-DEFINE_TILE(32, 128, 64, 1, 80)
-DEFINE_TILE(64, 128, 64, 1, 96)
-DEFINE_TILE(128, 128, 64, 2, 96)
-DEFINE_TILE(128, 256, 32, 2, 96)
+// linear.go chooses among these tiles. All fit the 99 KiB that the smallest supported GPUs give a
+// block. A format says how many inputs make a stage of each; the numbers here are the tokens, the
+// features, the warps along the tokens and the KiB of shared memory.
+#define DEFINE_TILES(format, Weights, DEPTH_8, DEPTH_16, DEPTH_32, DEPTH_64, DEPTH_128) \
+  DEFINE_LINEAR(format, Weights, 8, 64, DEPTH_8, 1, 72)                                 \
+  DEFINE_LINEAR(format, Weights, 16, 64, DEPTH_16, 1, 80)                               \
+  DEFINE_LINEAR(format, Weights, 32, 128, DEPTH_32, 1, 80)                              \
+  DEFINE_LINEAR(format, Weights, 64, 128, DEPTH_64, 1, 96)                              \
+  DEFINE_LINEAR(format, Weights, 128, 128, DEPTH_128, 2, 96)
+#define DEFINE_WIDE_TILE(format, Weights, DEPTH) DEFINE_LINEAR(format, Weights, 128, 256, DEPTH, 2, 96)

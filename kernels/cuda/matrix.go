@@ -1,0 +1,121 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+	"math/bits"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// formats counts the values of [kernels.Format].
+const formats = 4
+
+// matrix is row-major and padded both ways: see weights.cuh.
+type matrix struct {
+	weights address
+	// Each of these may be zero, for none. The remainder is what BF16 left of precise weights, and
+	// groups is the table of 4-bit ones.
+	scales, bias, remainder, groups address
+
+	rows, cols int
+	group      int // columns
+	format     kernels.Format
+	activation kernels.Activation
+}
+
+func (m *matrix) rowBytes() int {
+	return padded(m.cols) * [formats]int{kernels.AsStored: 16, kernels.Int8: 8, kernels.FP8: 8, kernels.Int4: 4}[m.format] / 8
+}
+
+// groupBytes is a row's share of the table.
+func (m *matrix) groupBytes() int {
+	if m.group == 0 {
+		return 0
+	}
+	return 4 * m.cols / m.group
+}
+
+func (m *matrix) groupShift() uint64 { return uint64(bits.TrailingZeros(uint(m.group))) }
+
+func (m *matrix) Bytes() int64 {
+	bytes := m.rowBytes() + m.groupBytes()
+	if m.remainder != 0 {
+		bytes *= 2
+	}
+	for _, perRow := range []address{m.scales, m.bias} {
+		if perRow != 0 {
+			bytes += 4
+		}
+	}
+	return int64(padded(m.rows) * bytes)
+}
+
+// outputs is the width of a product.
+func (m *matrix) outputs() int {
+	if m.activation == kernels.SwiGLU {
+		return m.rows / 2
+	}
+	return m.rows
+}
+
+// newMatrix makes room for a spec's weights, with zeros wherever they won't go.
+func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
+	stored := spec.Parts[0]
+	m = &matrix{rows: spec.Rows(), cols: stored.Cols, format: spec.Format, activation: spec.Activation}
+	if m.weights, err = b.allocate(padded(m.rows) * m.rowBytes()); err != nil {
+		return nil, err
+	}
+	if b.quantizesInputs(m) {
+		b.widestQuantized = max(b.widestQuantized, padded(m.cols))
+	}
+	switch m.format {
+	case kernels.Int8, kernels.FP8:
+		m.scales, err = b.allocateZeros(padded(m.rows) * 4)
+	case kernels.Int4:
+		m.group = stored.Group
+		m.groups, err = b.allocateZeros(padded(m.rows) * m.groupBytes())
+	default:
+		if spec.Precise && spec.Activation == kernels.Identity && stored.DType != kernels.BF16 {
+			m.remainder, err = b.allocateZeros(padded(m.rows) * m.rowBytes())
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if m.activation == kernels.SwiGLU {
+		spec.Bias = interleave(spec.Bias)
+	}
+	m.bias, err = b.sendFloats(spec.Bias)
+	return m, cmp.Or(err, b.clear(m.weights+address(m.rows*m.rowBytes()), (padded(m.rows)-m.rows)*m.rowBytes()))
+}
+
+// interleave takes from each half in turn.
+func interleave(values []float32) (mixed []float32) {
+	half := len(values) / 2
+	for i := range half {
+		mixed = append(mixed, values[i], values[half+i])
+	}
+	return mixed
+}
+
+// pack moves the strip that has arrived into every step'th row of a matrix, from first on.
+func (b *backend) pack(m *matrix, stored kernels.DType, rows, first, step int) launch {
+	k, offset, scales := &b.kernels, address(first*m.rowBytes()), m.scales+address(4*first)
+	with := func(k *kernel, arguments ...uint64) launch {
+		place := []uint64{m.weights + offset, integer(padded(m.cols)), integer(step), b.loader.arrived}
+		return k.over(rows, 1).fewerThreads(padded(m.cols) / 8).with(append(place, arguments...)...)
+	}
+	switch {
+	case stored == kernels.U4:
+		return with(k.packInt4, integer(m.cols/m.group), m.groups, integer(first), integer(padded(m.rows)))
+	case stored == kernels.I8 || stored == kernels.F8:
+		return with(k.packBytes, integer(m.cols), scales, boolean(!b.quantizesInputs(m)))
+	case m.format == kernels.Int8:
+		return with(k.packInt8, uint64(stored), integer(m.cols), scales)
+	case m.remainder != 0:
+		return with(k.packBF16, uint64(stored), integer(m.cols), m.remainder+offset)
+	}
+	return with(k.packBF16, uint64(stored), integer(m.cols), 0)
+}
