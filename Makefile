@@ -32,6 +32,7 @@ PROTO_TOOLS := $(PYTHON_TOOLS) \
 GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.sh
 
 include kernels/cuda/cuda.mk
+include internal/store/store.mk
 
 CUDA ?= $(if $(and $(CUDA_PLATFORM),$(NVIDIA_DRIVER)),1,0)
 ifeq ($(filter 0 1,$(CUDA)),)
@@ -55,7 +56,7 @@ SKIP_CUDA := @echo "Skipping the CUDA code: its toolchain needs Linux on x86-64 
 	generate install dist bench gpu-bundle clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 run: build ## Serve a small chat model at 8 bits (MODEL=name-or-folder, ARGS=flags)
 ifeq ($(MODEL),$(DEFAULT_MODEL))
@@ -93,7 +94,7 @@ endif
 slow: build-sim ## Run the simulator's tests that are too long for CI
 	$(CUDA_ENV) go test -tags cuda,sim,slow -count=1 -timeout 3h -v -run '^TestSlow' $(call packages,$(call tagged,$(UNDER_SLOW),*_test.go))
 
-integration: ## Run the tests that read the tokenizers and templates in PENSTOCK_TEST_DATA
+integration: integration-s3 ## Run the S3 tests, and those that read the tokenizers and templates in PENSTOCK_TEST_DATA
 	@test -d "$(PENSTOCK_TEST_DATA)" || { \
 		echo "The test data is not at \"$(or $(PENSTOCK_TEST_DATA),../shared/data)\". Name the folder that holds tokenizers/ and templates/:"; \
 		echo "  make integration PENSTOCK_TEST_DATA=/path/to/data"; \

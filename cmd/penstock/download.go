@@ -13,7 +13,7 @@ type downloadCommand struct {
 }
 
 func (c *downloadCommand) Run() error {
-	found, err := resolve(context.Background(), c.Model, store.Options{Progress: os.Stderr})
+	found, err := resolve(context.Background(), c.Model, store.Options{Progress: os.Stderr, Verify: true})
 	if err != nil {
 		return err
 	}

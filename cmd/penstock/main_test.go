@@ -31,7 +31,7 @@ func penstock(t *testing.T, args ...string) *exec.Cmd {
 	}
 	command := exec.CommandContext(t.Context(), self, args...)
 	command.Dir = t.TempDir()
-	command.Env = []string{runAsCommand + "=1", "GORACE=atexit_sleep_ms=0", "HF_HOME=" + command.Dir, "HF_HUB_OFFLINE=1",
+	command.Env = []string{runAsCommand + "=1", "GORACE=atexit_sleep_ms=0", "HF_HOME=" + command.Dir, "HF_HUB_OFFLINE=1", "AWS_EC2_METADATA_DISABLED=true",
 		"PENSTOCK_DEVICE=cpu", "PENSTOCK_THREADS=1", "PENSTOCK_HTTP_PORT=0", "PENSTOCK_GRPC_PORT=0"}
 	return command
 }
@@ -134,7 +134,7 @@ func TestFailuresExplainThemselves(t *testing.T) {
 		{[]string{"serve", llama, "--device=cuda:0,1"}, exitUsage, "a process runs on one device"},
 		{[]string{"doctor", "--device=cuda:all"}, exitUsage, "a process runs on one device"},
 		{[]string{"serve", "./nowhere"}, exitFailure, `there is no folder "./nowhere"`},
-		{[]string{"serve", "s3://bucket/model"}, exitFailure, "not supported"},
+		{[]string{"serve", "gs://bucket/model"}, exitFailure, "not supported"},
 		{[]string{"serve", t.TempDir()}, exitFailure, "config.json"},
 		{[]string{"download", "org/name"}, exitFailure, "HF_HUB_OFFLINE"},
 		{[]string{"generate", llama, "hi", "--min-p=1.5"}, exitFailure, "--min-p "},
