@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 
@@ -42,9 +41,6 @@ func (d device) number() (n int, given bool) {
 func (d device) settlesForCPU(gpuErr error) bool {
 	return d == "auto" && errors.Is(gpuErr, cuda.ErrNoGPU)
 }
-
-// openBackend is openDevice for a command in a terminal.
-func (f deviceFlags) openBackend() (kernels.Backend, error) { return f.openDevice(os.Stderr) }
 
 // openDevice writes a note of what auto chose.
 func (f deviceFlags) openDevice(notes io.Writer) (kernels.Backend, error) {

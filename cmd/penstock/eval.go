@@ -35,7 +35,7 @@ func (c *evalCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	backend, err := c.openBackend()
+	backend, err := c.openDevice(os.Stderr)
 	if err != nil {
 		return err
 	}

@@ -34,18 +34,19 @@ func logitWidth(c *checkpoint.Config) int { return cmp.Or(c.Labels, c.Vocabulary
 // addModel plans the whole model.
 func (p *plan) addModel(n names) {
 	m, c := p.model, p.model.config
-	headFormat := p.format
+	head := kernels.MatrixSpec{Format: p.format}
 	if c.Architecture == checkpoint.GPT2 || c.Labels > 0 {
 		// A few inputs of GPT-2's head are hundreds of times the rest, and meet tiny weights: in 8 bits
-		// that raises perplexity by a quarter. A classifier's head is too small to be worth rounding.
-		headFormat = kernels.AsStored
+		// that raises perplexity by a quarter, and even BF16 moves logprobs by 0.08. A classifier's head
+		// is too small to be worth rounding.
+		head = kernels.MatrixSpec{Precise: true}
 	}
-	p.table(&m.head, n.head, logitWidth(c), headFormat)
+	p.table(&m.head, n.head, logitWidth(c), head)
 	if n.head == n.embedding {
 		p.then(func() error { m.embedding = m.head; return nil })
 	} else {
 		// A lookup reads one row a token, so quantizing the table would cost accuracy for no speed.
-		p.table(&m.embedding, n.embedding, c.Vocabulary, kernels.AsStored)
+		p.table(&m.embedding, n.embedding, c.Vocabulary, kernels.MatrixSpec{})
 	}
 	m.layers = make([]layer, c.Layers)
 	for i, attention := range c.Attention {
@@ -83,7 +84,7 @@ func (p *plan) addLlamaFamily(prefix string) {
 
 func (p *plan) addGPT2(prefix string) {
 	m, c := p.model, p.model.config
-	p.table(&m.positions, prefix+"wpe.weight", c.Context, kernels.AsStored)
+	p.table(&m.positions, prefix+"wpe.weight", c.Context, kernels.MatrixSpec{})
 	for i := range m.layers {
 		l, name := &m.layers[i], fmt.Sprintf("%sh.%d.", prefix, i)
 		p.layerNorm(&l.attentionNorm, name+"ln_1")

@@ -49,10 +49,11 @@ func (p *plan) run() (*Model, error) {
 }
 
 // table plans a matrix with a row for each token, position or label.
-func (p *plan) table(dst *kernels.Matrix, name string, rows int, format kernels.Format) {
+func (p *plan) table(dst *kernels.Matrix, name string, rows int, spec kernels.MatrixSpec) {
 	tensor, err := p.source.Matrix(name, rows, p.model.config.Hidden)
 	p.err = cmp.Or(p.err, err)
-	p.matrix(dst, name, kernels.MatrixSpec{Parts: []kernels.Tensor{tensor}, Format: format})
+	spec.Parts = []kernels.Tensor{tensor}
+	p.matrix(dst, name, spec)
 }
 
 // linear describes layers that read the same input.
@@ -95,7 +96,9 @@ func (p *plan) matrix(dst *kernels.Matrix, name string, spec kernels.MatrixSpec)
 	if spec.Format == kernels.Int8 {
 		size = 1
 	} else if p.device.BF16 {
-		size = kernels.BF16.Size()
+		if size = kernels.BF16.Size(); spec.Precise && spec.Parts[0].DType != kernels.BF16 {
+			size *= 2
+		}
 	}
 	p.bytes += int64(spec.Rows()) * int64(spec.Parts[0].Cols) * int64(size)
 	p.then(func() (err error) {
