@@ -59,18 +59,19 @@ func TestCUDABundle(t *testing.T) {
 	script := unpackBundle(t)
 	t.Run("on the simulator", func(t *testing.T) {
 		r, text, status := runBundle(t, script)
-		if status != 0 || !r.Simulated || statuses(r) != strings.Repeat("passed ", 8)+"skipped" {
+		if status != 0 || !r.Simulated || statuses(r) != strings.Repeat("passed ", 12)+"skipped" {
 			t.Fatalf("it exited with %d, and reported %+v", status, r)
 		}
 		wantText(t, text, simulatorWarning, "self-test    passed", "the simulator's stand-in", "no absent-python", "engine.test",
-			"serve, bf16: ready in", "serve, int8: ready in", "Kernels, bf16 at concurrency 1", "Kernels, int8 at concurrency 3", "add_norm")
+			"serve, bf16: ready in", "serve, int8: ready in", "serve, fp8: ready in", "serve, int4: ready in",
+			"Kernels, bf16 at concurrency 1", "Kernels, int8 at concurrency 3", "add_norm")
 		wantServing(t, r.Serving)
 		wantKernels(t, r.Kernels)
 	})
 	t.Run("without a GPU", func(t *testing.T) {
 		r, _, status := runBundle(t, script, "PTXSIM_DEVICES=0")
 		// The backend's own tests set up their own simulated machine.
-		if status != 1 || statuses(r) != "FAILED passed "+strings.Repeat("FAILED ", 6)+"skipped" {
+		if status != 1 || statuses(r) != "FAILED passed "+strings.Repeat("FAILED ", 10)+"skipped" {
 			t.Fatalf("it exited with %d, and reported %+v", status, r.Stages)
 		}
 		wantText(t, r.Stages[0].Reason, "the driver finds no device")
@@ -89,7 +90,7 @@ func wantServing(t *testing.T, results []*serveResult) {
 }
 
 func wantKernels(t *testing.T, profiles []kernelProfile) {
-	if len(profiles) != 4 {
+	if len(profiles) != 8 {
 		t.Fatalf("got %d profiles, want one for each format and concurrency", len(profiles))
 	}
 	for _, p := range profiles {

@@ -14,15 +14,16 @@ import (
 	"sync"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
 
 // profileKernels runs this program again, as printKernelProfile.
-func (b *bundle) profileKernels(w weights) func(context.Context, *os.File) error {
+func (b *bundle) profileKernels(format kernels.Format) func(context.Context, *os.File) error {
 	return func(ctx context.Context, log *os.File) error {
 		var output bytes.Buffer
-		command := exec.CommandContext(ctx, b.program("gpu"), append(slices.Clone(os.Args[1:]), "--profile-kernels="+w.name)...)
+		command := exec.CommandContext(ctx, b.program("gpu"), append(slices.Clone(os.Args[1:]), "--profile-kernels="+nameOf(format))...)
 		command.Stdout = &output
 		runErr := execute(command, log)
 		profiles, err := parseLines[kernelProfile](output.Bytes())
@@ -46,7 +47,7 @@ func parseLines[T any](text []byte) ([]T, error) {
 
 // printKernelProfile serves the workload in this process, and prints a line of JSON for each concurrency.
 func (b *bundle) printKernelProfile(ctx context.Context) error {
-	w := map[string]weights{bf16.name: bf16, quantized.name: quantized}[b.ProfileKernels]
+	format := formats[slices.IndexFunc(formats, func(f kernels.Format) bool { return nameOf(f) == b.ProfileKernels })]
 	runs := &tally{}
 	gpu, err := cuda.New(cuda.Options{OnKernel: runs.add})
 	if err != nil {
@@ -56,7 +57,7 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	url, err := serveUntilExit(gpu, b.shapeFolder(), w)
+	url, err := serveUntilExit(gpu, b.shapeFolder(), format)
 	if err != nil {
 		return err
 	}
@@ -69,7 +70,7 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 			return err
 		}
 		line, err := json.Marshal(kernelProfile{
-			Weights: w.name, Concurrency: concurrency, PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
+			Weights: nameOf(format), Concurrency: concurrency, PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
 		})
 		if err == nil {
 			_, err = os.Stdout.Write(append(line, '\n'))
@@ -81,8 +82,8 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 	return nil
 }
 
-func serveUntilExit(gpu cuda.Backend, shape string, w weights) (url string, err error) {
-	e, err := engine.Open(gpu, shape, engine.Options{RandomWeights: true, Format: w.format})
+func serveUntilExit(gpu cuda.Backend, shape string, format kernels.Format) (url string, err error) {
+	e, err := engine.Open(gpu, shape, engine.Options{RandomWeights: true, Format: format})
 	if err != nil {
 		return "", err
 	}

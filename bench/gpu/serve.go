@@ -10,27 +10,26 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// weights is a format under the names that the report, the server and the engine have for it.
-type weights struct {
-	name, quantize string
-	format         kernels.Format
+var formats = []kernels.Format{kernels.AsStored, kernels.Int8, kernels.FP8, kernels.Int4}
+
+// nameOf is a format's name in the report. Random weights are stored in BF16.
+func nameOf(format kernels.Format) string {
+	if format == kernels.AsStored {
+		return "bf16"
+	}
+	return format.String()
 }
 
-var (
-	bf16      = weights{"bf16", "none", kernels.AsStored}
-	quantized = weights{"int8", "int8", kernels.Int8}
-)
-
 // serve times a real server from the outside.
-func (b *bundle) serve(w weights) func(context.Context, *os.File) error {
+func (b *bundle) serve(format kernels.Format) func(context.Context, *os.File) error {
 	return func(ctx context.Context, log *os.File) error {
-		server, err := serve.Start(ctx, b.program("penstock"), b.shapeFolder(), log, device, "--random-weights", "--quantize="+w.quantize)
+		server, err := serve.Start(ctx, b.program("penstock"), b.shapeFolder(), log, device, "--random-weights", "--quantize="+format.String())
 		if err != nil {
 			return err
 		}
 		defer server.Stop()
 		b.noteLibrary(server.Hardware)
-		result := &serveResult{Weights: w.name, ReadySeconds: server.TimeToReady.Seconds()}
+		result := &serveResult{Weights: nameOf(format), ReadySeconds: server.TimeToReady.Seconds()}
 		b.report.Serving = append(b.report.Serving, result)
 		for _, concurrency := range b.Concurrency {
 			if _, err := b.sendRounds(ctx, server.URL(), concurrency, 1); err != nil { // this captures the graphs

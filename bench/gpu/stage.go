@@ -31,11 +31,11 @@ func (b *bundle) chosenStages() ([]stage, error) {
 		{"conformance", 4, b.tests("cuda.test", b.KernelTests)},
 		{"fixtures", 2, b.tests("model.test", b.ModelTests)},
 		{"engine", 2, b.tests("engine.test", b.EngineTests)},
-		{"serve-bf16", 3, b.serve(bf16)},
-		{"serve-int8", 3, b.serve(quantized)},
-		{"kernels-bf16", 2, b.profileKernels(bf16)},
-		{"kernels-int8", 2, b.profileKernels(quantized)},
 		{"transformers", 3, b.baseline},
+	}
+	for _, format := range formats {
+		stages = slices.Insert(stages, len(stages)-1,
+			stage{"serve-" + nameOf(format), 3, b.serve(format)}, stage{"kernels-" + nameOf(format), 2, b.profileKernels(format)})
 	}
 	var names []string
 	for _, s := range stages {
