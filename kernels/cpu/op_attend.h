@@ -63,7 +63,7 @@ INLINE void query_product(int rows, float *out, bool add, const float *left, con
 
 typedef void (*query_product_fn)(float *out, bool add, const float *left, const char *right, size_t stride, int depth, lookahead ahead);
 
-#define DEFINE_QUERY_PRODUCT(rows, type)                                                                                \
+#define DEFINE_QUERY_PRODUCT(rows, type)                                                                               \
   static void query_product_##type##_##rows(float *out, bool add, const float *left, const char *right, size_t stride, \
                                             int depth, lookahead ahead) {                                              \
     query_product(rows, out, add, left, right, stride, type, depth, ahead);                                            \

@@ -77,7 +77,9 @@ INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel
   UNROLLED for (int r = 0; r < rows; r++) out[2 * r] = sums[r][0], out[2 * r + 1] = sums[r][1];
 }
 
-// Sums stay integers for a chunk, and are then scaled into out.
+// Sums stay integers for a chunk, and are then scaled into out. They start at minus the weights' zero
+// point times the sum of the inputs. 4-bit codes are widened in registers even for many rows,
+// because the masks and shifts run beside the dot products at little cost.
 INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
                             int chunk, stream ahead) {
   size_t depth = m->depth, panel_bytes = m->panel_bytes, within_group = m->group - 1;
@@ -89,13 +91,13 @@ INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, con
     if (type == TYPE_U4 && (k & within_group) == 0) header = panel, panel += GROUP_HEADER * PANEL;
     ivec sums[TILE_ROWS][4];
     UNROLLED for (int v = 0; v < 2 * panels; v++) {
-      ivec zeros = type == TYPE_U4 ? v_load_bytes(header + v / 2 * panel_bytes + 2 * PANEL + v % 2 * LANES) : v_splat_int(1);
+      ivec zeros = type == TYPE_U4 ? v_load_bytes(header + v / 2 * panel_bytes + ZERO_POINTS + v % 2 * LANES) : v_splat_int(1);
       UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = zeros * tile.scales[r].correction;
     }
     multiply_bytes(sums, rows, panels, chunk, tile.packed + k * rows, panel, panel_bytes, type);
     vec scales[4];
     UNROLLED for (int v = 0; v < 2 * panels; v++) {
-      scales[v] = type == TYPE_U4 ? v_load_f16(header + v / 2 * panel_bytes + v % 2 * 2 * LANES) : v_splat(1);
+      scales[v] = type == TYPE_U4 ? v_load_f16(header + v / 2 * panel_bytes + v % 2 * sizeof(vec) / 2) : v_splat(1);
     }
     UNROLLED for (int r = 0; r < rows; r++) {
       vec scale = v_splat(tile.scales[r].scale);
@@ -113,21 +115,21 @@ typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, 
 // There is one for each encoding, and another for U4 in short chunks.
 enum { SHORT_U4 = TYPES, PRODUCT_KINDS };
 
-#define EACH_INTEGER_PRODUCT(X, rows, panels)                                                       \
+#define EACH_INTEGER_PRODUCT(X, rows, panels)                                                          \
   X(TYPE_I8, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_I8, CHUNK, ahead)) \
   X(TYPE_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead)) \
   X(SHORT_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead))
-#define EACH_PRODUCT(X, rows)                                                              \
+#define EACH_PRODUCT(X, rows)                                                               \
   X(TYPE_F32, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F32, ahead))   \
   X(TYPE_F16, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F16, ahead))   \
   X(TYPE_BF16, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_BF16, ahead)) \
   X(TYPE_F8, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F8, ahead))     \
   EACH_INTEGER_PRODUCT(X, rows, 1)
 
-#define DEFINE_PRODUCT(kind, rows, panels, call)                                                                      \
+#define DEFINE_PRODUCT(kind, rows, panels, call)                                                                       \
   static void product_##kind##_##rows##x##panels(vec *out, const input_tile *tile, const char *panel, const matrix *m, \
-                                                 stream ahead) {                                                      \
-    call;                                                                                                             \
+                                                 stream ahead) {                                                       \
+    call;                                                                                                              \
   }
 #define LIST_PRODUCT(kind, rows, panels, call) [panels - 1][rows][kind] = product_##kind##_##rows##x##panels,
 #define DEFINE_PRODUCTS(rows) EACH_PRODUCT(DEFINE_PRODUCT, rows)

@@ -66,6 +66,8 @@ INLINE uint32_t interleave_codes(uint32_t x) {
   return (x & 0xf00ff00f) | (x & 0x00f000f0) << 4 | (x >> 4 & 0x00f000f0);
 }
 
+enum { ZERO_POINTS = 2 * PANEL };  // where they start in a group's header
+
 // The row's scale is the power of two that takes its groups' scales to the top of half precision's
 // range. An F16 or BF16 scale then stays exact, unless another in its row is 2^28 times as large.
 INLINE float pack_u4(const matrix *m, int column, const char *row, const char *codes) {
@@ -82,7 +84,7 @@ INLINE float pack_u4(const matrix *m, int column, const char *row, const char *c
     uint16_t halves[LANES];
     v_store_f16(halves, v_splat(float_at(row, 2 * g) * factor));
     memcpy(to + place * sizeof *halves, halves, sizeof *halves);
-    to[PANEL * sizeof *halves + place] = (char)float_at(row, 2 * g + 1);
+    to[ZERO_POINTS + place] = (char)float_at(row, 2 * g + 1);
     to += GROUP_HEADER * PANEL;
     for (int k = 0; k < m->group; k += 8, codes += 4, to += 4 * PANEL) {
       uint32_t eight;
