@@ -87,7 +87,6 @@ func (b *block) run(index int) (fault *Fault) {
 // passBarrier is called when every warp is at a barrier or has exited. It reports whether any goes on.
 func (b *block) passBarrier() bool {
 	var first *warp
-	threads := 0
 	for i := range b.warps {
 		w := &b.warps[i]
 		if w.alive == 0 {
@@ -96,14 +95,14 @@ func (b *block) passBarrier() bool {
 		if first == nil {
 			first = w
 		}
-		if threads += w.alive.count(); w.barrier != first.barrier {
+		if w.barrier != first.barrier {
 			w.fail(Deadlock, w.alive.first(), "it waits at barrier %d, and warp %d at barrier %d", w.barrier, first.index, first.barrier)
 		}
 	}
 	for i := range b.warps {
 		if w := &b.warps[i]; w.alive != 0 {
-			if w.stopped = false; w.reduce != nil {
-				w.broadcast(w.code[w.pc-1].operands[0], w.reduce(b.votes, threads))
+			if w.stopped = false; w.voting {
+				w.broadcast(w.code[w.pc-1].operands[0], uint64(b.votes))
 			}
 		}
 	}

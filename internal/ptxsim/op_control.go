@@ -10,15 +10,11 @@ func controlRules() []rule {
 		// Memory is sequentially consistent here, so a fence has nothing to do.
 		{`membar.(cta|gl)|fence.(sc|acq_rel).(cta|gpu)`, form{nil, func(*warp, *instruction) {}}},
 
-		{`bar.sync`, form{[]int{32}, func(w *warp, in *instruction) { w.arrive(in.operands[0], 0, nil) }}},
-		{`bar.red.popc.u32`, reduceAtBarrier(32, func(votes, _ int) uint64 { return uint64(votes) })},
-		{`bar.red.or.pred`, reduceAtBarrier(oneBit, func(votes, _ int) uint64 { return uint64(votes) })},
-		{`bar.red.and.pred`, reduceAtBarrier(oneBit, func(votes, threads int) uint64 { return uint64(votes / threads) })},
+		{`bar.sync`, form{[]int{32}, func(w *warp, in *instruction) { w.arrive(in.operands[0], 0, false) }}},
+		{`bar.red.or.pred`, form{[]int{oneBit, 32, oneBit}, func(w *warp, in *instruction) {
+			w.arrive(in.operands[1], w.predicate(in.operands[2]), true)
+		}}},
 		{`bar.warp.sync`, form{[]int{32}, syncWarp}},
-
-		{`vote.sync.ballot.b32`, vote(32, func(yes, _ mask) mask { return yes })},
-		{`vote.sync.any.pred`, vote(oneBit, func(yes, _ mask) mask { return yes })},
-		{`vote.sync.all.pred`, vote(oneBit, func(yes, members mask) mask { return yes / members })},
 	}
 	for mode, source := range shuffleSources {
 		rules = append(rules,
@@ -49,17 +45,11 @@ func exit(w *warp, _ *instruction) {
 }
 
 // arrive stops the warp at a barrier, once all its living lanes are there.
-func (w *warp) arrive(barrier operand, votes mask, reduce func(votes, threads int) uint64) {
+func (w *warp) arrive(barrier operand, votes mask, voting bool) {
 	if w.gather(allLanes) {
-		w.stopped, w.barrier, w.reduce = true, w.get(barrier, w.active.first()), reduce
+		w.stopped, w.barrier, w.voting = true, w.get(barrier, w.active.first()), voting
 		w.block.votes += (votes & w.active).count()
 	}
-}
-
-func reduceAtBarrier(bits int, reduce func(votes, threads int) uint64) form {
-	return form{[]int{bits, 32, oneBit}, func(w *warp, in *instruction) {
-		w.arrive(in.operands[1], w.predicate(in.operands[2]), reduce)
-	}}
 }
 
 func syncWarp(w *warp, in *instruction) {
@@ -68,33 +58,11 @@ func syncWarp(w *warp, in *instruction) {
 	}
 }
 
-// vote's result is true, if it is a predicate, where tally isn't zero.
-func vote(bits int, tally func(yes, members mask) mask) form {
-	return form{[]int{bits, oneBit, 32}, func(w *warp, in *instruction) {
-		if !w.gatherMembers(in.operands[2]) {
-			return
-		}
-		var nonzero mask
-		yes := w.predicate(in.operands[1])
-		for lane := range w.active.each {
-			members := mask(lanes[uint32](w, in.operands[2])[lane]) & w.active
-			result := tally(yes&members, members)
-			if nonzero |= min(result, 1) << lane; bits != oneBit {
-				w.set(in.operands[0], lane, uint64(result))
-			}
-		}
-		if bits == oneBit {
-			w.setPredicate(in.operands[0], nonzero)
-		}
-	}}
-}
-
 // shuffleSource gives the lane to read, and whether that lies within the limit of the lane's segment.
 type shuffleSource func(lane, b, segment, limit int) (int, bool)
 
 var shuffleSources = map[string]shuffleSource{
 	"up":   func(lane, b, _, limit int) (int, bool) { return lane - b, lane-b >= limit },
-	"down": func(lane, b, _, limit int) (int, bool) { return lane + b, lane+b <= limit },
 	"bfly": func(lane, b, _, limit int) (int, bool) { return lane ^ b, lane^b <= limit },
 	"idx": func(lane, b, segment, limit int) (int, bool) {
 		source := lane&segment | b&^segment

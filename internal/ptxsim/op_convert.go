@@ -24,15 +24,13 @@ func convertRules() []rule {
 
 		{`cvt.f32.bf16`, unary(fromBF16)},
 		{`cvt.f32.f16`, unary(floats.FromF16)},
-		{`cvt.sat.f32.f32`, unary(func(a float32) float32 { return minimum(ignoringNaN(maximum)(a, 0), 1) })},
 	},
 		narrowingRules(`bf16`, func(a float32) uint16 { return toBF16(float64(a)) }), narrowingRules(`f16`, toF16),
 		fromIntegerRules[int8](`s8`), fromIntegerRules[uint8](`u8`),
 		fromIntegerRules[int16](`s16`), fromIntegerRules[uint16](`u16`),
 		fromIntegerRules[int32](`s32`), fromIntegerRules[uint32](`u32`),
 		fromIntegerRules[int64](`s64`), fromIntegerRules[uint64](`u64`),
-		roundingRules(`rni`, math.RoundToEven), roundingRules(`rzi`, math.Trunc),
-		roundingRules(`rmi`, math.Floor), roundingRules(`rpi`, math.Ceil))
+		roundingRules(`rni`, math.RoundToEven), roundingRules(`rpi`, math.Ceil))
 }
 
 func narrowingRules(name string, narrow func(float32) uint16) []rule {
@@ -63,9 +61,9 @@ func fromIntegerRules[T integer](name string) []rule {
 func roundingRules(mode string, round func(float64) float64) []rule {
 	return []rule{
 		{`cvt.` + mode + `.f32.f32`, unary(func(a float32) float32 { return float32(round(float64(a))) })},
-		{`cvt.` + mode + `(.sat)?.s32.f32`, toInteger[int32](round, math.MinInt32, math.MaxInt32)},
-		{`cvt.` + mode + `(.sat)?.u32.f32`, toInteger[uint32](round, 0, math.MaxUint32)},
-		{`cvt.` + mode + `(.sat)?.u64.f32`, toInteger[uint64](round, 0, math.MaxUint64)},
+		{`cvt.` + mode + `.s32.f32`, toInteger[int32](round, math.MinInt32, math.MaxInt32)},
+		{`cvt.` + mode + `.u32.f32`, toInteger[uint32](round, 0, math.MaxUint32)},
+		{`cvt.` + mode + `.u64.f32`, toInteger[uint64](round, 0, math.MaxUint64)},
 	}
 }
 

@@ -22,18 +22,13 @@ func floatRules() []rule {
 		{`copysign.f32`, binary(func(sign, magnitude uint32) uint32 { return sign&signBit | magnitude&^signBit })},
 		{`min.f32`, binary(ignoringNaN(minimum))},
 		{`max.f32`, binary(ignoringNaN(maximum))},
-		{`min.NaN.f32`, binary(minimum)},
-		{`max.NaN.f32`, binary(maximum)},
 		{`fma.rn.bf16x2`, ternaryLoop(fusedMultiplyAddBF16)},
 	}
 	for opcodes, f := range map[string]func(float64) float64{
-		`rcp.(rn|approx)`:  func(x float64) float64 { return 1 / x },
-		`sqrt.(rn|approx)`: math.Sqrt,
-		`rsqrt.approx`:     func(x float64) float64 { return 1 / math.Sqrt(x) },
-		`ex2.approx`:       math.Exp2,
-		`lg2.approx`:       math.Log2,
-		`sin.approx`:       math.Sin,
-		`cos.approx`:       math.Cos,
+		`rsqrt.approx`: func(x float64) float64 { return 1 / math.Sqrt(x) },
+		`ex2.approx`:   math.Exp2,
+		`sin.approx`:   math.Sin,
+		`cos.approx`:   math.Cos,
 	} {
 		rules = append(rules,
 			rule{opcodes + `.f32`, unary(func(a float32) float32 { return canonical(float32(f(float64(a)))) })},

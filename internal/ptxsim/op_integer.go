@@ -1,9 +1,6 @@
 package ptxsim
 
-import (
-	"math/bits"
-	"slices"
-)
+import "slices"
 
 func integerRules() []rule {
 	return slices.Concat(
@@ -11,12 +8,8 @@ func integerRules() []rule {
 		wideRules[int32, int16]("s16"), wideRules[uint32, uint16]("u16"),
 		wideRules[int64, int32]("s32"), wideRules[uint64, uint32]("u32"),
 		[]rule{
-			{`mul.hi.u64`, binary(func(a, b uint64) uint64 { high, _ := bits.Mul64(a, b); return high })},
-			{`mul.hi.s64`, binary(multiplyHigh)},
 			{`prmt.b32`, ternaryLoop(permute)},
 			{`lop3.b32`, form{[]int{32, 32, 32, 32, 32}, lookUp}},
-			{`shf.l.wrap.b32`, ternary(func(low, high, n uint32) uint32 { return uint32(join(low, high) << (n % 32) >> 32) })},
-			{`shf.r.wrap.b32`, ternary(func(low, high, n uint32) uint32 { return uint32(join(low, high) >> (n % 32)) })},
 		})
 }
 
@@ -27,7 +20,6 @@ func widthRules[S, U integer](width string) []rule {
 		{`mul.lo.[su]` + width, binaryLoop(multiply[U, U])},
 		{`mad.lo.[su]` + width, ternaryLoop(multiplyAdd[U, U])},
 		{`neg.s` + width, unary(func(a S) S { return -a })},
-		{`abs.s` + width, unary(func(a S) S { return max(a, -a) })},
 		{`and.b` + width, binaryLoop(and[U])},
 		{`or.b` + width, binaryLoop(or[U])},
 		{`xor.b` + width, binaryLoop(xor[U])},
@@ -45,7 +37,6 @@ func signRules[T integer](types string) []rule {
 		{`max.` + types, binary(func(a, b T) T { return max(a, b) })},
 		{`div.` + types, binary(unlessByZero(func(a, b T) T { return a / b }))},
 		{`rem.` + types, binary(unlessByZero(func(a, b T) T { return a % b }))},
-		{`bfe.` + types, ternary(extractField[T])},
 	}
 }
 
@@ -54,7 +45,6 @@ func wideRules[W, T integer](name string) []rule {
 	return []rule{
 		{`mul.wide.` + name, binaryLoop(multiply[W, T])},
 		{`mad.wide.` + name, ternaryLoop(multiplyAdd[W, T])},
-		{`mul.hi.` + name, binary(func(a, b T) T { return T(W(a) * W(b) >> bitsOf[T]()) })},
 	}
 }
 
@@ -120,20 +110,6 @@ func unlessByZero[T integer](divide func(a, b T) T) func(a, b T) T {
 		}
 		return divide(a, b)
 	}
-}
-
-func multiplyHigh(a, b int64) int64 {
-	high, _ := bits.Mul64(uint64(a), uint64(b))
-	return int64(high) - a>>63&b - b>>63&a
-}
-
-// extractField extends the field's sign if T has one.
-func extractField[T integer](a T, position, length uint32) T {
-	if length &= 0xff; length == 0 {
-		return 0
-	}
-	above := max(0, bitsOf[T]()-int(length))
-	return a >> (position & 0xff) << above >> above
 }
 
 func insertField[T integer](field, into T, position, length uint32) T {

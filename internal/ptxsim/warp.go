@@ -25,7 +25,7 @@ type warp struct {
 	stopped bool   // at a barrier, or for good
 
 	barrier uint64
-	reduce  func(votes, threads int) uint64 // gives the result if the barrier is a bar.red
+	voting  bool // if the barrier is a bar.red
 
 	synced    stamp // when its lanes last met at a bar.warp.sync
 	copies    []asyncCopy

@@ -16,13 +16,8 @@ func TestThreadsWorkingTogether(t *testing.T) {
 		{"index within eights", "shfl.sync.idx.b32 %r0, %t, 11, 0x181f, -1;", func(t int) int { return t&^7 + 3 }},
 		{"up, in place", "mov.u32 %r0, %t; shfl.sync.up.b32 %r0|%p0, %r0, 3, 0, -1; @!%p0 add.u32 %r0, %r0, 100;",
 			func(t int) int { return t - 3 + 103*int(bit(t%32 < 3)) }},
-		{"down within sixteens", "shfl.sync.down.b32 %r0, %t, 2, 0x101f, -1;", func(t int) int { return t + 2*int(bit(t%16 < 14)) }},
-		{"ballot", odd + "vote.sync.ballot.b32 %r0, %p0, -1;", func(int) int { return 0xaaaaaaaa }},
-		{"all", "setp.lt.u32 %p0, %t, 40; vote.sync.all.pred %p0, %p0, -1; selp.u32 %r0, 0, 1, %p0;", func(t int) int { return t / 32 }},
-		{"any", "setp.eq.u32 %p0, %t, 40; vote.sync.any.pred %p0, %p0, -1; selp.u32 %r0, 1, 0, %p0;", func(t int) int { return t / 32 }},
-		{"barrier count", odd + "bar.red.popc.u32 %r0, 0, %p0; bar.red.popc.u32 %r0, 0, %p0;", func(int) int { return 32 }},
-		{"barrier or, and", `setp.eq.u32 %p0, %t, 40; bar.red.or.pred %p1, 0, %p0; bar.red.and.pred %p2, 0, %p0;
-			bar.red.and.pred %p3, 0, %p1; selp.u32 %r0, 1, 0, %p3; @%p2 mov.u32 %r0, 2;`, func(int) int { return 1 }},
+		{"barrier or", `setp.eq.u32 %p0, %t, 40; bar.red.or.pred %p1, 0, %p0; setp.eq.u32 %p0, %t, 99; bar.red.or.pred %p2, 0, %p0;
+			selp.u32 %r0, 1, 0, %p1; @%p2 mov.u32 %r0, 2;`, func(int) int { return 1 }},
 		{"loops of different lengths", `mov.u32 %r1, 0; mov.u32 %r2, 0;
 			again: add.u32 %r2, %r2, %r1; add.u32 %r1, %r1, 1; setp.le.u32 %p0, %r1, %t; @%p0 bra again;
 			shfl.sync.bfly.b32 %r0, %r2, 31, 31, -1;`, func(t int) int { return (t ^ 31) * (t ^ 31 + 1) / 2 }},
