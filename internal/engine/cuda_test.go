@@ -139,3 +139,9 @@ func TestCUDAGraphsAndRunningAheadChangeNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestCUDAClassifiersMatchTransformers(t *testing.T) {
+	for _, name := range fixture.ClassifierNames() {
+		t.Run(name, func(t *testing.T) { checkClassifier(t, onGPU(t, "", kernels.AsStored).backend, name) })
+	}
+}
