@@ -87,7 +87,7 @@ func (r *rig) weights(rows, cols int, e encoding) kernels.Tensor {
 		leading[0] = float32(deviation / 80 * (0.5 + r.random.Float64()))
 		for i := 0; e.dtype == kernels.U4 && i < len(leading); i += 2 {
 			// Four significant bits, so that a weight is exact in BF16. Either sign occurs in checkpoints.
-			scale := math.Ldexp(float64(8+r.random.IntN(8))*float64(1-2*r.random.IntN(2)), math.Ilogb(deviation)-6+r.random.IntN(2))
+			scale := math.Ldexp(float64(8+r.random.IntN(8))*float64(1-2*r.random.IntN(2)), math.Ilogb(deviation)-7+r.random.IntN(2))
 			leading[i], leading[i+1] = float32(scale), float32(r.random.IntN(17))
 		}
 		floats.Encode(row, leading, kernels.F32)
