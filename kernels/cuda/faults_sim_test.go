@@ -95,6 +95,16 @@ func TestSelfTestNamesWhatFails(t *testing.T) {
 	})
 }
 
+func TestOurKernelsStepInWhenTheLibraryRefuses(t *testing.T) {
+	t.Cleanup(libcuda.Inject(libcuda.Faults{NoAlgorithms: true}))
+	b := openUntested(t)
+	libcuda.TakeStats(0)
+	runChecks(t, b, b, checksNamed("770"))
+	if ran := libcuda.TakeStats(0).Kernels; ran[libcuda.MatmulKernel].Runs+ran["unpack_int8"].Runs > 0 {
+		t.Error("some of the library's path ran")
+	}
+}
+
 func TestUnusableMachinesAreExplained(t *testing.T) {
 	for _, c := range []struct {
 		config libcuda.Config

@@ -31,6 +31,7 @@ type Faults struct {
 	FailGraphAt     int // the graph launch that fails its context
 	RewritePTX      func(ptx string) string
 	BreakKernel     string // the name of a kernel that does nothing
+	NoAlgorithms    bool   // cuBLASLt's heuristic finds none
 	CorruptCuBLASLt bool   // products leave out the second half of each sum
 }
 

@@ -219,6 +219,10 @@ func sim_cublasLtMatmulAlgoGetHeuristic(handle, operation, layoutA, layoutB, lay
 		if wanted < 1 {
 			return ltInvalidValue.errorf("%d algorithms were asked for", wanted)
 		}
+		if host.faults.NoAlgorithms {
+			*found = 0
+			return nil
+		}
 		*(*ltHeuristicResult)(results) = ltHeuristicResult{workspace: preference.workspace}
 		*(*ltAlgorithm)(results) = ltAlgorithm{needs: *preference, chosen: true}
 		*found = 1

@@ -200,6 +200,18 @@ func TestBrokenRulesAreCaught(t *testing.T) {
 	r.expect(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint32(0)), "has 8 bytes, but was given 4")
 }
 
+func TestBrokenFP8RulesAreCaught(t *testing.T) {
+	r, fp8 := newRig(t, ragged), Shape{32, 32, 32, 32, 32, 32, true}
+	r.ok(set(r.Library, r.setOperation, r.operation, transposeA, uint32(0)))
+	_, err := r.Prepare(fp8)
+	r.expect(err, "needs A transposed")
+
+	defer libcuda.Configure(libcuda.Config{Capability: 86})()
+	r.ok(cu.SetCurrentContext(must(cu.Device(0).RetainPrimaryCtx())))
+	_, err = must(Open()).Prepare(fp8)
+	r.expect(err, "compute capability 8.9")
+}
+
 func TestWrongNumbersCanBeHad(t *testing.T) {
 	square := Shape{32, 32, 32, 32, 32, 32, false}
 	for name, plant := range map[string]func(*rig){
