@@ -61,10 +61,6 @@ func (c *Config) readHead(s *settings, family defaults) {
 
 // refuseUnsupported fails on the settings that change the arithmetic of any architecture.
 func refuseUnsupported(s *settings) {
-	if quantization := s.object("quantization_config"); !quantization.empty() {
-		s.failf("quantization_config (quant_method %s) is not supported; use the unquantized model, with --quantize int8 to save memory",
-			quantization.show("quant_method"))
-	}
 	if s.given("is_causal") && !s.flag("is_causal", true) {
 		s.failf("is_causal false is not supported; use a text generation model")
 	}

@@ -49,6 +49,8 @@ type Config struct {
 	MLPBias    bool
 	QKNorm     bool // queries and keys are normalised before rotation
 
+	Quantization Quantization
+
 	// EndTokens are the ids that config.json or generation_config.json say end a reply.
 	EndTokens []int32
 }
@@ -71,6 +73,9 @@ func ReadConfig(dir string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := addQuantizeConfig(model, dir); err != nil {
+		return nil, err
+	}
 	generation, err := readSettings(filepath.Join(dir, "generation_config.json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		generation = newSettings("generation_config.json", nil)
@@ -87,7 +92,7 @@ func newConfig(model, generation *settings) (*Config, error) {
 	}
 	family := defaultsOf(name)
 	refuseUnsupported(model)
-	c := &Config{Architecture: name}
+	c := &Config{Architecture: name, Quantization: readQuantization(model)}
 	if name == GPT2 {
 		c.readGPT2(model, family)
 	} else {

@@ -172,7 +172,7 @@ var refusedConfigs = []struct{ architecture, fields, want string }{
 	{GPT2, `, "architectures": ["LlamaForSequenceClassification"]`, "(GPT2LMHeadModel) or a reward model (GPT2ForSequenceClassification)"},
 	{GPT2, `, "architectures": ["GPT2ForSequenceClassification"], "num_labels": 0`, "num_labels is 0"},
 	{Llama, `, "architectures": [3]`, "architectures is [3]"},
-	{Llama, `, "quantization_config": {"quant_method": "awq"}`, `quantization_config (quant_method "awq")`},
+	{Llama, `, "quantization_config": {"quant_method": "hqq"}`, `quantization_config.quant_method is "hqq"`},
 	{Llama, `, "is_causal": false`, "is_causal"},
 	{Llama, `, "per_layer_config": {"0": {"intermediate_size": 8}}`, "per_layer_config"},
 	{Llama, `, "hidden_act": "gelu"`, `hidden_act is "gelu"`},

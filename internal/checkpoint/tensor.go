@@ -2,12 +2,21 @@ package checkpoint
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/penstock-llm/penstock/internal/floats"
 	"github.com/penstock-llm/penstock/kernels"
 )
+
+const (
+	f8Type   = "F8_E4M3"
+	mismatch = "check that config.json and the weights are of the same model, and complete"
+)
+
+var floatTypes = []string{"BF16", "F16", "F32"}
 
 func parseDType(name string) (kernels.DType, bool) {
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
@@ -18,35 +27,46 @@ func parseDType(name string) (kernels.DType, bool) {
 	return 0, false
 }
 
-// use finds a tensor, and holds it to the shape that the configuration implies.
-func (w *Weights) use(name string, shape ...int) (*stored, kernels.DType, error) {
-	const mismatch = "check that config.json and the weights are of the same model, and complete"
+// find holds a tensor to some types, and to the shape that the configuration implies.
+func (w *Weights) find(name string, dtypes []string, shape []int) (*stored, error) {
 	tensor := w.tensors[name]
 	if tensor == nil {
-		return nil, 0, fmt.Errorf("%s: tensor %s is missing; %s", w.dir, name, mismatch)
+		return nil, fmt.Errorf("%s: tensor %s is missing; %s", w.dir, name, mismatch)
 	}
-	dtype, ok := parseDType(tensor.DType)
-	if !ok {
-		return nil, 0, fmt.Errorf("%s: tensor %s has type %q, which is not supported; use weights in BF16, F16 or F32", w.dir, name, tensor.DType)
+	if !slices.Contains(dtypes, tensor.DType) {
+		return nil, fmt.Errorf("%s: tensor %s has type %q, which is not supported there; use a model that has it in %s",
+			w.dir, name, tensor.DType, strings.Join(dtypes, " or "))
 	}
 	if !slices.Equal(tensor.Shape, shape) {
-		return nil, 0, fmt.Errorf("%s: tensor %s has shape %v, but config.json implies %v; %s", w.dir, name, tensor.Shape, shape, mismatch)
+		return nil, fmt.Errorf("%s: tensor %s has shape %v, but config.json implies %v; %s", w.dir, name, tensor.Shape, shape, mismatch)
 	}
 	tensor.used = true
+	return tensor, nil
+}
+
+// use finds a tensor of floats.
+func (w *Weights) use(name string, shape ...int) (*stored, kernels.DType, error) {
+	tensor, err := w.find(name, floatTypes, shape)
+	if err != nil {
+		return nil, 0, err
+	}
+	dtype, _ := parseDType(tensor.DType)
 	return tensor, dtype, nil
 }
 
 // Vector reads a tensor of one dimension.
-func (w *Weights) Vector(name string, length int) ([]float32, error) {
-	tensor, dtype, err := w.use(name, length)
+func (w *Weights) Vector(name string, length int) ([]float32, error) { return w.values(name, length) }
+
+func (w *Weights) values(name string, shape ...int) ([]float32, error) {
+	tensor, dtype, err := w.use(name, shape...)
 	if err != nil {
 		return nil, err
 	}
-	raw := make([]byte, length*dtype.Size())
+	raw := make([]byte, len(tensor.bytes()))
 	if err := tensor.copyTo(raw, 0); err != nil {
 		return nil, err
 	}
-	values := make([]float32, length)
+	values := make([]float32, len(raw)/dtype.Size())
 	floats.Decode(values, raw, dtype)
 	return values, nil
 }
@@ -57,8 +77,30 @@ func (w *Weights) Matrix(name string, rows, cols int) (kernels.Tensor, error) {
 	if err != nil {
 		return kernels.Tensor{}, err
 	}
-	read := func(dst []byte, first int) error { return tensor.copyTo(dst, first*cols*dtype.Size()) }
-	return kernels.Tensor{DType: dtype, Rows: rows, Cols: cols, Read: read}, nil
+	return tensor.inRows(dtype, cols), nil
+}
+
+func (t *stored) inRows(dtype kernels.DType, cols int) kernels.Tensor {
+	read := func(dst []byte, first int) error { return t.copyTo(dst, first*cols*dtype.Size()) }
+	return kernels.Tensor{DType: dtype, Rows: len(t.bytes()) / dtype.Size() / cols, Cols: cols, Read: read}
+}
+
+// Raw is a tensor of floats, for copying. Its rows run along its last dimension.
+type Raw struct {
+	Name  string
+	Shape []int
+	kernels.Tensor
+}
+
+// Used lists, in order, the vectors and matrices of floats that have been asked for.
+func (w *Weights) Used() (used []Raw) {
+	for _, name := range slices.Sorted(maps.Keys(w.tensors)) {
+		tensor := w.tensors[name]
+		if dtype, isFloat := parseDType(tensor.DType); tensor.used && isFloat && len(tensor.Shape) > 0 {
+			used = append(used, Raw{name, tensor.Shape, tensor.inRows(dtype, tensor.Shape[len(tensor.Shape)-1])})
+		}
+	}
+	return used
 }
 
 // Transposed is Matrix for a tensor that is stored as cols × rows, as GPT-2's layers are.
@@ -69,8 +111,8 @@ func (w *Weights) Transposed(name string, rows, cols int) (kernels.Tensor, error
 	}
 	var bytesRead atomic.Int64
 	read := func(dst []byte, first int) error {
-		source := tensor.bytes()
-		err := tensor.file.read(func() { copyColumns(dst, source[first*dtype.Size():], rows, cols, dtype.Size()) })
+		source, size := tensor.bytes(), dtype.Size()
+		err := tensor.file.read(func() { copyColumns(dst, cols*size, len(dst)/(cols*size), source[first*size:], rows, cols, size) })
 		// Every strip touches every page, so they are released only after the last.
 		if bytesRead.Add(int64(len(dst))) >= int64(len(source)) {
 			tensor.file.release(tensor.Offsets[0], tensor.Offsets[1])
@@ -88,13 +130,13 @@ func (t *stored) copyTo(dst []byte, offset int) error {
 	return err
 }
 
-// copyColumns fills the rows of dst with the leading columns of src, which is a matrix of the
-// given width and height whose numbers take size bytes each.
-func copyColumns(dst, src []byte, width, height, size int) {
+// copyColumns fills count rows of dst, stride bytes apart, with the leading columns of src, which
+// is a matrix of the given width and height whose numbers take size bytes each.
+func copyColumns(dst []byte, stride, count int, src []byte, width, height, size int) {
 	const band = 64 // rows of src at a time, so that their cache lines serve the next column too
 	for top := 0; top < height; top += band {
-		for column := range len(dst) / (height * size) {
-			to, from := (column*height+top)*size, (top*width+column)*size
+		for column := range count {
+			to, from := column*stride+top*size, (top*width+column)*size
 			for range min(band, height-top) {
 				if size == 4 {
 					*(*[4]byte)(dst[to:]) = [4]byte(src[from:])

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
@@ -34,68 +35,94 @@ func logitWidth(c *checkpoint.Config) int { return cmp.Or(c.Labels, c.Vocabulary
 // addModel plans the whole model.
 func (p *plan) addModel(n names) {
 	m, c := p.model, p.model.config
-	head := kernels.MatrixSpec{Format: p.format}
-	if c.Architecture == checkpoint.GPT2 || c.Labels > 0 {
-		// A few inputs of GPT-2's head are hundreds of times the rest, and meet tiny weights: in 8 bits
-		// that raises perplexity by a quarter, and even BF16 moves logprobs by 0.08. A classifier's head
-		// is too small to be worth rounding.
-		head = kernels.MatrixSpec{Precise: true}
-	}
-	p.table(&m.head, n.head, logitWidth(c), head)
+	p.addHead(n)
 	if n.head == n.embedding {
 		p.then(func() error { m.embedding = m.head; return nil })
 	} else {
 		// A lookup reads one row a token, so quantizing the table would cost accuracy for no speed.
 		p.table(&m.embedding, n.embedding, c.Vocabulary, kernels.MatrixSpec{})
 	}
+	p.addPositions(n)
 	m.layers = make([]layer, c.Layers)
-	for i, attention := range c.Attention {
-		m.layers[i].attention = kernels.Attention{Layer: i, Scale: attention.Scale, Window: attention.Window}
+	for i := range m.layers {
+		p.addLayer(&m.layers[i], n, i)
 	}
-	if c.Architecture == checkpoint.GPT2 {
-		p.addGPT2(n.prefix)
-	} else {
-		p.addLlamaFamily(n.prefix)
-	}
+	p.addFinalNorm(n)
 	p.addBuffers()
 }
 
-func (p *plan) addLlamaFamily(prefix string) {
+func (p *plan) addHead(n names) {
 	m, c := p.model, p.model.config
-	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
-	for i := range m.layers {
-		l, name := &m.layers[i], fmt.Sprintf("%slayers.%d.", prefix, i)
-		attention, mlp := name+"self_attn.", name+"mlp."
-		p.rmsNorm(&l.attentionNorm, name+"input_layernorm", c.Hidden)
-		p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias},
-			part{attention + "q_proj", queries}, part{attention + "k_proj", keys}, part{attention + "v_proj", keys})
-		if c.QKNorm {
-			p.rmsNorm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
-			p.rmsNorm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
+	if n.head != n.embedding {
+		if codes, found := p.codes(strings.TrimSuffix(n.head, ".weight"), logitWidth(c), c.Hidden); found {
+			p.matrix(&m.head, n.head, kernels.MatrixSpec{Parts: []kernels.Tensor{codes}, Format: codes.DType.Format()})
+			return
 		}
-		p.linear(&l.output, linear{inputs: queries, bias: c.OutputBias}, part{attention + "o_proj", c.Hidden})
-		p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
-		p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, activation: kernels.SwiGLU},
-			part{mlp + "gate_proj", c.Intermediate}, part{mlp + "up_proj", c.Intermediate})
-		p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias}, part{mlp + "down_proj", c.Hidden})
 	}
-	p.rmsNorm(&m.finalNorm, prefix+"norm", c.Hidden)
+	var head kernels.MatrixSpec
+	if c.Architecture == checkpoint.GPT2 || c.Labels > 0 {
+		// A few inputs of GPT-2's head are hundreds of times the rest, and meet tiny weights: in 8 bits
+		// that raises perplexity by a quarter, and even BF16 moves logprobs by 0.08. A classifier's head
+		// is too small to be worth rounding.
+		head.Precise = true
+	} else if m.format != kernels.AsStored {
+		head.Format = kernels.Int8
+	}
+	p.table(&m.head, n.head, logitWidth(c), head)
 }
 
-func (p *plan) addGPT2(prefix string) {
-	m, c := p.model, p.model.config
-	p.table(&m.positions, prefix+"wpe.weight", c.Context, kernels.MatrixSpec{})
-	for i := range m.layers {
-		l, name := &m.layers[i], fmt.Sprintf("%sh.%d.", prefix, i)
-		p.layerNorm(&l.attentionNorm, name+"ln_1")
-		p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias, transposed: true}, part{name + "attn.c_attn", 3 * c.Hidden})
-		p.linear(&l.output, linear{inputs: c.Hidden, bias: c.OutputBias, transposed: true}, part{name + "attn.c_proj", c.Hidden})
-		p.layerNorm(&l.mlpNorm, name+"ln_2")
-		p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, transposed: true, activation: kernels.GELU},
-			part{name + "mlp.c_fc", c.Intermediate})
-		p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias, transposed: true}, part{name + "mlp.c_proj", c.Hidden})
+func (p *plan) addPositions(n names) {
+	if c := p.model.config; c.Architecture == checkpoint.GPT2 {
+		p.table(&p.model.positions, n.prefix+"wpe.weight", c.Context, kernels.MatrixSpec{})
 	}
-	p.layerNorm(&m.finalNorm, prefix+"ln_f")
+}
+
+func (p *plan) addFinalNorm(n names) {
+	if c := p.model.config; c.Architecture == checkpoint.GPT2 {
+		p.layerNorm(&p.model.finalNorm, n.prefix+"ln_f")
+	} else {
+		p.rmsNorm(&p.model.finalNorm, n.prefix+"norm", c.Hidden)
+	}
+}
+
+func (p *plan) addLayer(l *layer, n names, index int) {
+	c := p.model.config
+	l.attention = kernels.Attention{Layer: index, Scale: c.Attention[index].Scale, Window: c.Attention[index].Window}
+	p.products = append(p.products, nil)
+	if c.Architecture == checkpoint.GPT2 {
+		p.addGPT2Layer(l, fmt.Sprintf("%sh.%d.", n.prefix, index))
+	} else {
+		p.addLlamaLayer(l, fmt.Sprintf("%slayers.%d.", n.prefix, index))
+	}
+}
+
+func (p *plan) addLlamaLayer(l *layer, name string) {
+	c, attention, mlp := p.model.config, name+"self_attn.", name+"mlp."
+	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
+	p.rmsNorm(&l.attentionNorm, name+"input_layernorm", c.Hidden)
+	p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias},
+		part{attention + "q_proj", queries}, part{attention + "k_proj", keys}, part{attention + "v_proj", keys})
+	if c.QKNorm {
+		p.rmsNorm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
+		p.rmsNorm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
+	}
+	p.cacheScales(&l.attention, name+"self_attn")
+	p.linear(&l.output, linear{inputs: queries, bias: c.OutputBias}, part{attention + "o_proj", c.Hidden})
+	p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
+	p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, activation: kernels.SwiGLU},
+		part{mlp + "gate_proj", c.Intermediate}, part{mlp + "up_proj", c.Intermediate})
+	p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias}, part{mlp + "down_proj", c.Hidden})
+}
+
+func (p *plan) addGPT2Layer(l *layer, name string) {
+	c := p.model.config
+	p.layerNorm(&l.attentionNorm, name+"ln_1")
+	p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias, transposed: true}, part{name + "attn.c_attn", 3 * c.Hidden})
+	p.linear(&l.output, linear{inputs: c.Hidden, bias: c.OutputBias, transposed: true}, part{name + "attn.c_proj", c.Hidden})
+	p.layerNorm(&l.mlpNorm, name+"ln_2")
+	p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, transposed: true, activation: kernels.GELU},
+		part{name + "mlp.c_fc", c.Intermediate})
+	p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias, transposed: true}, part{name + "mlp.c_proj", c.Hidden})
 }
 
 func (p *plan) addBuffers() {

@@ -13,8 +13,8 @@ import (
 
 // Options say how to load a model.
 type Options struct {
-	// Format applies to the layers' matrices and, except in GPT-2 and classifiers, to the head and a
-	// tied embedding.
+	// Format applies to the layers' matrices, unless the checkpoint is quantized. Either way the head
+	// and a tied embedding are then held in Int8, except in GPT-2 and classifiers.
 	Format kernels.Format
 	// RandomWeights makes up the weights, so that the folder needs only config.json.
 	RandomWeights bool
@@ -32,36 +32,53 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{backend: backend, device: backend.Device(), format: o.Format, model: &Model{config: config, maxRows: o.MaxRows}}
+	m := &Model{config: config, maxRows: o.MaxRows, format: cmp.Or(o.Format, config.Quantization.Format)}
+	p := &plan{backend: backend, device: backend.Device(), model: m}
 	if o.RandomWeights {
-		p.source = newRandomWeights()
+		p.source, p.format = newRandomWeights(m.format), m.format
 		p.addModel(usualNames(config))
 		return p.run()
+	}
+	if o.Format != kernels.AsStored && o.Format != config.Quantization.Format {
+		if err := checkUnquantized(config, dir); err != nil {
+			return nil, fmt.Errorf("%w, so it can't be converted to %v; serve it as it is, with the profile none, or give the unquantized model", err, o.Format)
+		}
+		p.format = o.Format
 	}
 
 	weights, err := checkpoint.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	model, err := loadWeights(p, weights, dir)
+	if _, err = p.addCheckpoint(weights, dir); err == nil {
+		_, err = p.run()
+	}
 	if err := cmp.Or(err, weights.Close()); err != nil {
 		return nil, err
 	}
-	return model, nil
+	return m, nil
 }
 
-func loadWeights(p *plan, weights *checkpoint.Weights, dir string) (*Model, error) {
-	names, err := findNames(p.model.config, weights)
+func checkUnquantized(c *checkpoint.Config, dir string) error {
+	if q := c.Quantization; q.Format != kernels.AsStored {
+		return fmt.Errorf("%s is already quantized (%s, %v)", dir, q.Method, q.Format)
+	}
+	return nil
+}
+
+// addCheckpoint plans the whole model, which must use every tensor.
+func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (names, error) {
+	n, err := findNames(p.model.config, weights)
 	if err != nil {
-		return nil, err
+		return n, err
 	}
 	p.source = weights
-	p.addModel(names)
+	p.addModel(n)
 	if extra := slices.DeleteFunc(weights.Unused(), isRecomputed); p.err == nil && len(extra) > 0 {
-		return nil, fmt.Errorf("%s: tensor %q is unexpected (%d in all): the %s model in config.json has no use for it; "+
+		return n, fmt.Errorf("%s: tensor %q is unexpected (%d in all): the %s model in config.json has no use for it; "+
 			"check that config.json and the weights are of the same model", dir, extra[0], len(extra), p.model.config.Architecture)
 	}
-	return p.run()
+	return n, p.err
 }
 
 // isRecomputed reports the buffers that old versions of transformers saved beside the weights.

@@ -219,7 +219,7 @@ func TestRandomWeights(t *testing.T) {
 }
 
 func TestRandomRowsDoNotDependOnTheStrips(t *testing.T) {
-	random := newRandomWeights()
+	random := newRandomWeights(kernels.AsStored)
 	read := func(name string, first, rows int) []byte {
 		strip := make([]byte, rows*16*2)
 		if err := must(random.Matrix(name, 10, 16))(t).Read(strip, first); err != nil {

@@ -11,6 +11,7 @@ import (
 type Model struct {
 	config      *checkpoint.Config
 	maxRows     int
+	format      kernels.Format
 	weightBytes int64
 
 	embedding kernels.Matrix
@@ -43,6 +44,9 @@ type buffers struct {
 // Config describes the model. The caller must not change it.
 func (m *Model) Config() *checkpoint.Config { return m.config }
 
+// Format is the profile that the layers are held in, whether the checkpoint or the caller chose it.
+func (m *Model) Format() kernels.Format { return m.format }
+
 // WeightBytes is the memory that the weights take on the device.
 func (m *Model) WeightBytes() int64 { return m.weightBytes }
 
@@ -66,6 +70,17 @@ func (m *Model) ForwardLogits(ops kernels.Ops) {
 
 // forward hands the logits to finish a few outputs at a time, with the index of the first.
 func (m *Model) forward(ops kernels.Ops, finish func(ops kernels.Ops, logits kernels.Buffer, first int)) {
+	m.runLayers(ops)
+	b, outputs := &m.buffers, ops.Outputs()
+	for first := 0; first < outputs; first += b.logits.Rows {
+		logits := b.logits.Slice(0, min(b.logits.Rows, outputs-first))
+		ops.Linear(logits, b.normed.Slice(first, first+logits.Rows), m.head)
+		finish(ops, logits, first)
+	}
+}
+
+// runLayers leaves a row for each output in selectedResidual, and its final norm in normed.
+func (m *Model) runLayers(ops kernels.Ops) {
 	b := &m.buffers
 	rows, outputs := ops.Rows(), ops.Outputs()
 	residual, normed := b.residual.Slice(0, rows), b.normed.Slice(0, rows)
@@ -95,12 +110,6 @@ func (m *Model) forward(ops kernels.Ops, finish func(ops kernels.Ops, logits ker
 		ops.Linear(delta, inner, layer.down)
 	}
 	ops.AddNorm(normed, residual, delta, m.finalNorm)
-
-	for first := 0; first < outputs; first += b.logits.Rows {
-		logits := b.logits.Slice(0, min(b.logits.Rows, outputs-first))
-		ops.Linear(logits, normed.Slice(first, first+logits.Rows), m.head)
-		finish(ops, logits, first)
-	}
 }
 
 func selectOutputs(ops kernels.Ops, room, in kernels.Buffer) kernels.Buffer {

@@ -2,16 +2,23 @@ package model
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
+	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 )
+
+// ErrNoRoom is wrapped by the error for weights that the device is too small for.
+var ErrNoRoom = errors.New("the model's weights do not fit")
 
 // source gives tensors by name, if they have the shape asked for.
 type source interface {
 	Matrix(name string, rows, cols int) (kernels.Tensor, error)
 	Transposed(name string, rows, cols int) (kernels.Tensor, error)
 	Vector(name string, length int) ([]float32, error)
+	Codes(q checkpoint.Quantization, layer string, rows, cols int) (t kernels.Tensor, found bool, err error)
+	CacheScales(attention string) (key, value float32, err error)
 }
 
 // plan finds a model's tensors now and loads them later, so that a bad checkpoint is refused
@@ -20,11 +27,13 @@ type plan struct {
 	backend kernels.Backend
 	device  kernels.Device // before the model loads
 	source  source
-	format  kernels.Format
+	format  kernels.Format // that layers of floats are converted to
 	model   *Model
 	steps   []func() error
 	bytes   int64 // that the matrices will take, but for padding
 	err     error // the first tensor that was not as expected
+
+	products [][]Product // of each layer, as stored
 }
 
 func (p *plan) then(step func() error) { p.steps = append(p.steps, step) }
@@ -35,10 +44,12 @@ func (p *plan) run() (*Model, error) {
 	}
 	if device := p.device; p.bytes > device.FreeMemory {
 		remedy := "free some memory, or choose a smaller model"
-		if p.format == kernels.AsStored {
+		if p.model.format == kernels.AsStored {
 			remedy = "try --quantize int8, " + remedy
+		} else if p.format != kernels.AsStored && p.format != kernels.Int4 {
+			remedy = "try --quantize int4, " + remedy
 		}
-		return nil, fmt.Errorf("the model's weights need %d MB, and %s has %d MB free: %s", p.bytes/1e6, device.Name, device.FreeMemory/1e6, remedy)
+		return nil, fmt.Errorf("%w: they need %d MB, and %s has %d MB free: %s", ErrNoRoom, p.bytes/1e6, device.Name, device.FreeMemory/1e6, remedy)
 	}
 	for _, step := range p.steps {
 		if err := step(); err != nil {
@@ -56,51 +67,8 @@ func (p *plan) table(dst *kernels.Matrix, name string, rows int, spec kernels.Ma
 	p.matrix(dst, name, spec)
 }
 
-// linear describes layers that read the same input.
-type linear struct {
-	inputs     int
-	bias       bool
-	transposed bool
-	activation kernels.Activation
-}
-
-// part is one of those layers.
-type part struct {
-	name    string
-	outputs int
-}
-
-// linear plans one matrix that fuses the parts.
-func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) {
-	find := p.source.Matrix
-	if l.transposed {
-		find = p.source.Transposed
-	}
-	spec := kernels.MatrixSpec{Activation: l.activation, Format: p.format}
-	for _, part := range parts {
-		tensor, err := find(part.name+".weight", part.outputs, l.inputs)
-		p.err = cmp.Or(p.err, err)
-		spec.Parts = append(spec.Parts, tensor)
-		if l.bias {
-			spec.Bias = append(spec.Bias, p.values(part.name+".bias", part.outputs)...)
-		}
-	}
-	if err := spec.Validate(); err != nil && p.err == nil {
-		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", parts[0].name, err)
-	}
-	p.matrix(dst, parts[0].name, spec)
-}
-
 func (p *plan) matrix(dst *kernels.Matrix, name string, spec kernels.MatrixSpec) {
-	size := spec.Parts[0].DType.Size()
-	if spec.Format == kernels.Int8 {
-		size = 1
-	} else if p.device.BF16 {
-		if size = kernels.BF16.Size(); spec.Precise && spec.Parts[0].DType != kernels.BF16 {
-			size *= 2
-		}
-	}
-	p.bytes += int64(spec.Rows()) * int64(spec.Parts[0].Cols) * int64(size)
+	p.bytes += int64(spec.Rows()) * int64(p.rowBytes(spec))
 	p.then(func() (err error) {
 		if *dst, err = p.backend.LoadMatrix(spec); err != nil {
 			return fmt.Errorf("loading %s: %w", name, err)
@@ -108,6 +76,30 @@ func (p *plan) matrix(dst *kernels.Matrix, name string, spec kernels.MatrixSpec)
 		p.model.weightBytes += (*dst).Bytes()
 		return nil
 	})
+}
+
+// rowBytes is what the device needs for a row of a matrix.
+func (p *plan) rowBytes(spec kernels.MatrixSpec) int {
+	t := spec.Parts[0]
+	switch {
+	case spec.Format == kernels.Int4:
+		return t.Cols/2 + t.Cols/max(t.Group, 1)*4
+	case spec.Format != kernels.AsStored:
+		return t.Cols + 4
+	case p.device.BF16 && spec.Precise && t.DType != kernels.BF16:
+		return t.Cols * 2 * kernels.BF16.Size()
+	case p.device.BF16:
+		return t.Cols * kernels.BF16.Size()
+	}
+	return t.RowBytes()
+}
+
+func (p *plan) cacheScales(dst *kernels.Attention, name string) {
+	if p.model.config.Quantization.Method != "" {
+		var err error
+		dst.KeyScale, dst.ValueScale, err = p.source.CacheScales(name)
+		p.err = cmp.Or(p.err, err)
+	}
 }
 
 func (p *plan) rmsNorm(dst *kernels.Norm, name string, width int) {

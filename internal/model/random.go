@@ -6,34 +6,62 @@ import (
 	"math/rand/v2"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/quantize/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// poolStarts is the number of places in a pool where a row may start.
-const poolStarts = 1 << 19
+const (
+	poolStarts = 1 << 19 // places in a pool of floats where a row may start
+	poolRows   = 512     // in a pool of codes
+)
 
-// randomWeights is a source of any tensor. Drawing billions of numbers would take minutes, so
-// each row is cut from a small pool, at an offset that depends only on its name and index.
+// randomWeights is a source of any tensor. Drawing or rounding billions of numbers would take minutes,
+// so each row is cut from a small pool, at an offset that depends only on its name and index.
 type randomWeights struct {
-	pools map[int][]byte // by the length of a row
+	format           kernels.Format
+	pools, codePools map[int][]byte // by the length of a row
 }
 
-func newRandomWeights() *randomWeights { return &randomWeights{pools: map[int][]byte{}} }
+func newRandomWeights(format kernels.Format) *randomWeights {
+	return &randomWeights{format: format, pools: map[int][]byte{}, codePools: map[int][]byte{}}
+}
 
 func (r *randomWeights) Matrix(name string, rows, cols int) (kernels.Tensor, error) {
-	pool, size := r.pool(cols), kernels.BF16.Size()
+	t := kernels.Tensor{DType: kernels.BF16, Rows: rows, Cols: cols}
+	return cutFrom(r.pool(cols), poolStarts, kernels.BF16.Size(), name, t), nil
+}
+
+// Codes finds the layers, if they are to be in a format that backends don't round to themselves.
+func (r *randomWeights) Codes(_ checkpoint.Quantization, name string, rows, cols int) (kernels.Tensor, bool, error) {
+	if isHead := !strings.Contains(name, "."); isHead || r.format != kernels.FP8 && r.format != kernels.Int4 {
+		return kernels.Tensor{}, false, nil
+	}
+	t, err := r.Matrix("", rows, cols)
+	t = round.Nearest(t, r.format)
+	if err == nil && r.codePools[cols] == nil {
+		r.codePools[cols] = make([]byte, poolRows*t.RowBytes())
+		err = t.Read(r.codePools[cols], 0)
+	}
+	return cutFrom(r.codePools[cols], poolRows, t.RowBytes(), name, t), true, err
+}
+
+func (r *randomWeights) CacheScales(string) (key, value float32, err error) { return 0, 0, nil }
+
+// cutFrom takes a tensor's rows from some starts in a pool, which are step bytes apart.
+func cutFrom(pool []byte, starts uint64, step int, name string, t kernels.Tensor) kernels.Tensor {
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
-	seed := hash.Sum64()
-	read := func(dst []byte, first int) error {
+	seed, size := hash.Sum64(), t.RowBytes()
+	t.Read = func(dst []byte, first int) error {
 		for row := first; len(dst) > 0; row++ {
-			start := int(rand.NewPCG(seed, uint64(row)).Uint64() % poolStarts)
-			dst = dst[copy(dst, pool[start*size:(start+cols)*size]):]
+			start := int(rand.NewPCG(seed, uint64(row)).Uint64() % starts)
+			dst = dst[copy(dst, pool[start*step:][:size]):]
 		}
 		return nil
 	}
-	return kernels.Tensor{DType: kernels.BF16, Rows: rows, Cols: cols, Read: read}, nil
+	return t
 }
 
 func (r *randomWeights) Transposed(name string, rows, cols int) (kernels.Tensor, error) {

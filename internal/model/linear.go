@@ -1,0 +1,92 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/quantize/round"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// linear describes layers that read the same input.
+type linear struct {
+	inputs     int
+	bias       bool
+	transposed bool // if stored as floats
+	activation kernels.Activation
+}
+
+// part is one of those layers.
+type part struct {
+	name    string
+	outputs int
+}
+
+// linear plans one matrix that fuses the parts.
+func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) {
+	spec := kernels.MatrixSpec{Activation: l.activation}
+	var product Product
+	for _, part := range parts {
+		tensor := p.weights(l, part)
+		product, spec.Parts = append(product, Linear{part.name, tensor}), append(spec.Parts, tensor)
+		if l.bias {
+			spec.Bias = append(spec.Bias, p.values(part.name+".bias", part.outputs)...)
+		}
+	}
+	if p.err != nil {
+		return
+	}
+	layer := &p.products[len(p.products)-1]
+	*layer = append(*layer, product)
+
+	spec.Format = p.convert(spec.Parts)
+	if err := spec.Validate(); err != nil {
+		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", parts[0].name, err)
+	}
+	p.matrix(dst, parts[0].name, spec)
+}
+
+func (p *plan) weights(l linear, part part) kernels.Tensor {
+	if codes, found := p.codes(part.name, part.outputs, l.inputs); found {
+		return codes
+	}
+	find := p.source.Matrix
+	if l.transposed {
+		find = p.source.Transposed
+	}
+	tensor, err := find(part.name+".weight", part.outputs, l.inputs)
+	p.err = cmp.Or(p.err, err)
+	return tensor
+}
+
+func (p *plan) codes(layer string, rows, cols int) (kernels.Tensor, bool) {
+	tensor, found, err := p.source.Codes(p.model.config.Quantization, layer, rows, cols)
+	p.err = cmp.Or(p.err, err)
+	return tensor, found
+}
+
+// convert readies the parts of one matrix for a backend, and gives the format to hold them in.
+func (p *plan) convert(parts []kernels.Tensor) kernels.Format {
+	first := parts[0]
+	isCodes := func(t kernels.Tensor) bool { return t.DType.Format() != kernels.AsStored }
+	differs := func(t kernels.Tensor) bool { return t.DType != first.DType || t.Group != first.Group }
+	switch quantized := slices.ContainsFunc(parts, isCodes); {
+	case quantized && slices.ContainsFunc(parts, differs):
+		// Only floats can hold parts that a checkpoint quantized in different ways, or not at all.
+		dtype := kernels.F16
+		if slices.ContainsFunc(parts, func(t kernels.Tensor) bool { return t.DType == kernels.F32 }) {
+			dtype = kernels.F32
+		}
+		for i := range parts {
+			parts[i] = round.Floats(parts[i], dtype)
+		}
+	case !quantized && p.format == kernels.Int8:
+		return kernels.Int8 // which backends round to as they pack
+	case !quantized && p.format != kernels.AsStored:
+		for i := range parts {
+			parts[i] = round.Nearest(parts[i], p.format)
+		}
+	}
+	return parts[0].DType.Format()
+}

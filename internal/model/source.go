@@ -1,0 +1,109 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Source is an unquantized checkpoint as a quantizer sees it: every tensor is accounted for, and
+// none is loaded.
+type Source struct {
+	Config *checkpoint.Config
+	// Layers lists each layer's matrix products, in the order they run.
+	Layers [][]Product
+	// Others are the tensors that the model uses besides.
+	Others []checkpoint.Raw
+
+	weights *checkpoint.Weights
+	names   names
+}
+
+// Product is the linear layers that read one input.
+type Product []Linear
+
+// Linear is a module's name and its weights, with a row for each output however they are stored.
+type Linear struct {
+	Name string
+	kernels.Tensor
+}
+
+// OpenSource refuses a folder that [Load] would, and one that is quantized.
+func OpenSource(dir string) (*Source, error) {
+	config, err := checkpoint.ReadConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkUnquantized(config, dir); err != nil {
+		return nil, fmt.Errorf("%w; give the unquantized model", err)
+	}
+	weights, err := checkpoint.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{model: &Model{config: config}}
+	names, err := p.addCheckpoint(weights, dir)
+	if err != nil {
+		return nil, errors.Join(err, weights.Close())
+	}
+	s := &Source{Config: config, Layers: p.products, weights: weights, names: names}
+	linear := map[string]bool{}
+	for _, layer := range s.Layers {
+		for _, product := range layer {
+			for _, l := range product {
+				linear[l.Name+".weight"] = true
+			}
+		}
+	}
+	for _, tensor := range weights.Used() {
+		if !linear[tensor.Name] {
+			s.Others = append(s.Others, tensor)
+		}
+	}
+	return s, nil
+}
+
+// Close ends all reading. An error means that what was read can't be trusted.
+func (s *Source) Close() error { return s.weights.Close() }
+
+// LoadLayer makes a model of one layer, to be run with [Model.Trace]. The first layer takes tokens,
+// and no residuals. For any other a token is the number of a row in residuals, its input.
+func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float32, maxRows int) (*Model, error) {
+	config := *s.Config
+	config.Layers = 1
+	m := &Model{config: &config, maxRows: maxRows, layers: make([]layer, 1)}
+	p := &plan{backend: backend, device: backend.Device(), source: s.weights, model: m}
+	if index == 0 {
+		p.table(&m.embedding, s.names.embedding, config.Vocabulary, kernels.MatrixSpec{})
+		p.addPositions(s.names)
+	} else {
+		rows := kernels.Tensor{DType: kernels.F32, Rows: len(residuals) / config.Hidden, Cols: config.Hidden}
+		rows.Read = func(dst []byte, first int) error {
+			floats.Encode(dst, residuals[first*rows.Cols:][:len(dst)/4], kernels.F32)
+			return nil
+		}
+		p.matrix(&m.embedding, "the layer's input", kernels.MatrixSpec{Parts: []kernels.Tensor{rows}})
+	}
+	p.addLayer(&m.layers[0], s.names, index)
+	m.layers[0].attention.Layer = 0
+	p.addFinalNorm(s.names)
+	p.addBuffers()
+	return p.run()
+}
+
+// Trace runs a step whose every row is an output, without the head. It exports the input of each
+// product, and then the residuals.
+func (m *Model) Trace(ops kernels.Ops) {
+	m.runLayers(tracingOps{ops})
+	ops.Export(m.buffers.selectedResidual.Slice(0, ops.Outputs()))
+}
+
+type tracingOps struct{ kernels.Ops }
+
+func (t tracingOps) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
+	t.Export(in)
+	t.Ops.Linear(out, in, weights)
+}
