@@ -18,7 +18,7 @@ type evalCommand struct {
 	deviceFlags
 
 	Against         string       `placeholder:"MODEL" help:"A reference with the same tokenizer; it may be MODEL itself."`
-	AgainstQuantize quantization `default:"none" enum:"none,int8" help:"As --quantize, for the reference."`
+	AgainstQuantize quantization `default:"none" enum:"none,int8,fp8,int4" help:"As --quantize, for the reference. Its KV cache is always in 16 bits."`
 	Window          count        `placeholder:"N" help:"Tokens that the model sees at once (default: 1024, or its context if shorter)."`
 	MaxTokens       count        `placeholder:"N" help:"Stop after this many tokens (default: the whole text)."`
 }
@@ -45,6 +45,7 @@ func (c *evalCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
+	subject.FP8Cache = c.KVDType == "fp8"
 	options := eval.Options{Window: int(c.Window), MaxTokens: int(c.MaxTokens), OnWindow: func(done, total int) {
 		fmt.Fprintf(os.Stderr, "scored %d of %d tokens\n", done, total)
 	}}

@@ -31,8 +31,10 @@ func checkTimeout(flag string, timeout time.Duration) error {
 type quantization string
 
 func (q quantization) format() kernels.Format {
-	if q == "int8" {
-		return kernels.Int8
+	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
+		if format.String() == string(q) {
+			return format
+		}
 	}
 	return kernels.AsStored
 }
@@ -41,7 +43,8 @@ func (q quantization) format() kernels.Format {
 type deviceFlags struct {
 	Device   device       `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N."`
 	Threads  count        `placeholder:"N" help:"CPU threads (default: every core)."`
-	Quantize quantization `default:"none" enum:"none,int8" help:"Convert the weights as they load: none or int8."`
+	Quantize quantization `default:"none" enum:"none,int8,fp8,int4" help:"Convert the weights as they load: none, int8, fp8 or int4."`
+	KVDType  string       `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`
 }
 
 // resolve refuses an unsupported architecture before it downloads the weights.

@@ -123,6 +123,7 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 		return nil, err
 	}
 	m.Revision, o.Format = source.Revision, quantization(s.Quantize).format()
+	o.FP8Cache = f.KVDType == "fp8"
 	m.Engine, err = engine.Open(backend, source.Dir, o)
 	return m, err
 }

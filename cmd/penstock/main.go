@@ -20,6 +20,7 @@ type commandLine struct {
 	Serve    serveCommand    `cmd:"" help:"Serve a model over HTTP and gRPC."`
 	Generate generateCommand `cmd:"" help:"Stream one reply, or chat in the terminal."`
 	Download downloadCommand `cmd:"" help:"Fetch a model ahead of time, and print its folder."`
+	Quantize quantizeCommand `cmd:"" help:"Write a model's weights in 8 or 4 bits, to a folder or a bucket."`
 	Eval     evalCommand     `cmd:"" help:"Measure a model's perplexity, and its distance from another model."`
 	Doctor   doctorCommand   `cmd:"" help:"List the devices, test the kernels on each GPU, and measure its peak rates."`
 	Profile  profileCommand  `cmd:"" help:"Measure a running server's latency and throughput."`

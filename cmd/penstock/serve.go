@@ -187,7 +187,7 @@ func logReady(logger *slog.Logger, name string, model *loadedModel, elapsed time
 func describe(name string, info engine.Info) []any {
 	return []any{"model", name, "architecture", info.Architecture, "profile", info.Profile,
 		"device", info.Device, "hardware", info.DeviceDescription, "weight_bytes", info.WeightBytes,
-		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "context", info.Context}
+		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "kv_dtype", info.KVType, "context", info.Context}
 }
 
 // watch returns the first error of check, or nil when the context ends.

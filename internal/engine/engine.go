@@ -25,7 +25,8 @@ type Info struct {
 	Architecture      string
 	Device            string
 	DeviceDescription string
-	Profile           string // of quantization: "none" or "int8"
+	Profile           string // of quantization: "none", "int8", "fp8" or "int4"
+	KVType            string // "f16" or "fp8"
 	Vocabulary        int
 	Labels            int // of a sequence classifier; zero for a model that generates text
 	Context           int // the most tokens in a prompt and one choice's output together

@@ -29,7 +29,7 @@ func eachSetup(t *testing.T, models []string, test func(setup)) {
 	for _, name := range models {
 		t.Run(name+"/ref", func(t *testing.T) { test(setup{t, ref.New(), fixture.Tiny(t, name), kernels.AsStored}) })
 		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
-			t.Run(name+"/cpu/"+profileName(format), func(t *testing.T) {
+			t.Run(name+"/cpu/"+format.String(), func(t *testing.T) {
 				test(setup{t, openCPU(t, 2), fixture.Tiny(t, name), format})
 			})
 		}
@@ -142,7 +142,7 @@ func TestLongSequencesNeverChangeAReply(t *testing.T) {
 			c["max_position_embeddings"], c["sliding_window"] = 1024, 270 // which Llama ignores
 		})
 		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
-			t.Run(name+"/"+profileName(format), func(t *testing.T) {
+			t.Run(name+"/"+format.String(), func(t *testing.T) {
 				want := setup{t, openCPU(t, 1), dir, format}.solo(requests)
 				for _, threads := range []int{1, 2, 5} {
 					s := setup{t, openCPU(t, threads), dir, format}

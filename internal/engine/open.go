@@ -109,7 +109,7 @@ func load(backend kernels.Backend, dir string, o Options) (*loaded, error) {
 // start gives the model its pages out of room, and its turn on the device.
 func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, error) {
 	o, config, spec := m.options, m.Config(), m.RunnerSpec()
-	spec.PageSize = o.PageSize
+	spec.PageSize, spec.FP8Cache = o.PageSize, o.FP8Cache
 	pool, err := o.sizePool(context, spec.PageBytes(), room)
 	if err != nil {
 		return nil, err
@@ -123,7 +123,8 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	e := &Engine{
 		info: Info{
 			Architecture: config.Architecture, Device: room.Name, DeviceDescription: room.Description,
-			Profile: profileName(o.Format), Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context,
+			Profile: profileName(m.Format()), KVType: kvType(spec),
+			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
 		limits: limits{vocabulary: config.Vocabulary, classifies: config.Labels > 0, pool: pool, schedule: scheduler.Config{
@@ -162,9 +163,11 @@ func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) 
 	return e, localScorer{e, f}, err
 }
 
-func profileName(format kernels.Format) string {
-	if format == kernels.Int8 {
-		return "int8"
+func profileName(format kernels.Format) string { return format.String() }
+
+func kvType(spec kernels.RunnerSpec) string {
+	if spec.FP8Cache {
+		return "fp8"
 	}
-	return "none"
+	return "f16"
 }

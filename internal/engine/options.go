@@ -13,6 +13,8 @@ import (
 // Options configures an engine. A zero number takes its default.
 type Options struct {
 	Format kernels.Format
+	// FP8Cache keeps keys and values in 8 bits.
+	FP8Cache bool
 	// RandomWeights needs only the folder's config.json: bytes stand in for the tokenizer.
 	RandomWeights bool
 	NoPrefixCache bool
@@ -53,6 +55,7 @@ type RewardOptions struct {
 // forReward gives the options of the reward model's engine.
 func (o Options) forReward() Options {
 	o.Format, o.OnStep, o.KVPages, o.MaxContext = o.Reward.Format, o.Reward.OnStep, 0, 0
+	o.FP8Cache = false // its pages are few, and close scores decide between replies
 	// A request that was worth generating should not then be refused for a short queue.
 	o.MaxQueue = max(o.MaxQueue, defaultQueue)
 	o.Reward, o.Scorer = nil, nil

@@ -18,10 +18,11 @@ import (
 // DefaultWindow is the tokens in a window, for a model whose context is at least as long.
 const DefaultWindow = 1024
 
-// Subject is a model's folder and the format in which to run it.
+// Subject is a model's folder and how to run it.
 type Subject struct {
-	Dir    string
-	Format kernels.Format
+	Dir      string
+	Format   kernels.Format
+	FP8Cache bool
 }
 
 // Options adjust [Run].

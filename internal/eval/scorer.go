@@ -58,7 +58,7 @@ func newScorer(backend kernels.Backend, s Subject, window int) (*scorer, error) 
 		return nil, err
 	}
 	spec := m.RunnerSpec()
-	spec.PageSize, spec.Pages = pageSize, pagesFor(window)
+	spec.PageSize, spec.Pages, spec.FP8Cache = pageSize, pagesFor(window), s.FP8Cache
 	runner, err := backend.NewRunner(spec)
 	if err != nil {
 		return nil, err

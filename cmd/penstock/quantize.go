@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/internal/eval"
+	"github.com/penstock-llm/penstock/internal/quantize"
+	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+type quantizeCommand struct {
+	Model   string       `arg:"" help:"${model}"`
+	Dest    string       `arg:"" help:"Where to put the result: a folder, or s3://bucket/prefix."`
+	Profile quantization `required:"" enum:"int8,fp8,int4" help:"The weights' format: int8, fp8 or int4."`
+
+	Calibration   string `xor:"calibration" placeholder:"FILE" help:"For int4: UTF-8 text like what the model will read (default: text that it writes)."`
+	NoCalibration bool   `xor:"calibration" help:"For int4: round each weight by itself, which is quick but less accurate."`
+	Force         bool   `help:"Replace a model that is already at the destination."`
+
+	Device  device `default:"auto" help:"Where calibration runs the model: auto (a GPU if there is one), cpu, cuda or cuda:N."`
+	Threads count  `placeholder:"N" help:"CPU threads (default: every core)."`
+}
+
+func (c *quantizeCommand) Validate() error {
+	if c.Calibration != "" && c.Profile != "int4" {
+		return errors.New("--calibration: only --profile int4 is calibrated; leave it out")
+	}
+	return nil
+}
+
+func (c *quantizeCommand) Run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
+
+	text, err := c.readCalibration()
+	if err != nil {
+		return err
+	}
+	source, err := resolve(ctx, c.Model, store.Options{Progress: os.Stderr})
+	if err != nil {
+		return err
+	}
+	o := quantize.Options{Format: c.Profile.format(), Threads: int(c.Threads), Progress: os.Stderr}
+	if o.Calibration, err = c.calibration(source.Dir, text); err != nil {
+		return err
+	}
+	err = store.Publish(ctx, c.Dest,
+		store.PublishOptions{Force: c.Force, Progress: os.Stderr, Source: c.Model, SourceRevision: source.Revision, Profile: string(c.Profile)},
+		func(dir string) error { return quantize.Write(ctx, dir, source.Dir, o) })
+	if errors.Is(err, context.Canceled) {
+		return fmt.Errorf("interrupted before %s was published; run the command again", c.Dest)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Println(c.Dest)
+	return err
+}
+
+func (c *quantizeCommand) readCalibration() (string, error) {
+	if c.Calibration == "" {
+		return "", nil
+	}
+	text, err := eval.ReadText(c.Calibration)
+	if err == nil && strings.TrimSpace(text) == "" {
+		err = fmt.Errorf("%s is empty; give some pages of text like what the model will read, or leave out --calibration", c.Calibration)
+	}
+	return text, err
+}
+
+func (c *quantizeCommand) calibration(dir, text string) (*quantize.Calibration, error) {
+	config, err := checkpoint.ReadConfig(dir)
+	if err != nil || c.Profile != "int4" || c.NoCalibration {
+		return nil, err
+	}
+	if config.Labels > 0 && text == "" {
+		fmt.Fprintln(os.Stderr, "A reward model cannot write its own calibration text, so this is as with --no-calibration. "+
+			"For more accurate scores, add --calibration FILE, with conversations like those it will judge.")
+		return nil, nil
+	}
+	flags, notes := deviceFlags{Device: c.Device, Threads: c.Threads}, io.Writer(os.Stderr)
+	return &quantize.Calibration{Text: text, OpenBackend: func() (kernels.Backend, error) {
+		defer func() { notes = io.Discard }() // every layer makes the same choice
+		return flags.openDevice(notes)
+	}}, nil
+}

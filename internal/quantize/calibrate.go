@@ -1,0 +1,161 @@
+package quantize
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/quantize/round"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Calibration says how to find the inputs that each layer should be most accurate on.
+type Calibration struct {
+	// Text is like what the model will read. If it is empty, the model writes its own.
+	Text string
+	// OpenBackend is called for each layer, since closing a backend is what frees its memory.
+	OpenBackend func() (kernels.Backend, error)
+}
+
+// calibrator takes the text through the unquantized model a layer at a time, and rounds each layer
+// to suit the inputs that it saw.
+type calibrator struct {
+	Options
+	source   *model.Source
+	writer   *writer
+	progress *progress
+
+	windows   [][]int32 // of the text
+	residuals []float32 // a row for each of their tokens, after the layers so far
+}
+
+func (c *calibrator) run(ctx context.Context, dir string) (err error) {
+	if c.windows, err = c.findWindows(ctx, dir); err != nil {
+		return err
+	}
+	tokens := 0
+	for _, window := range c.windows {
+		tokens += len(window)
+	}
+	c.residuals = make([]float32, tokens*c.source.Config.Hidden)
+
+	// Rounding a layer takes about as long as this many windows.
+	const roundingCost = 8
+	done := c.progress.start(fmt.Sprintf("calibrating on %d tokens", tokens), len(c.source.Layers)*(len(c.windows)+roundingCost))
+	for index, products := range c.source.Layers {
+		hessians, err := c.runLayer(ctx, index, done)
+		if err != nil {
+			return err
+		}
+		for i, product := range products {
+			if err := c.roundProduct(ctx, product, hessians[i]); err != nil {
+				return err
+			}
+		}
+		runtime.GC() // or the next layer's sums, which may take gigabytes, would join this one's
+		done(roundingCost)
+	}
+	return nil
+}
+
+// runLayer advances the residuals, and sums the inputs of each product that can be held in 4 bits.
+func (c *calibrator) runLayer(ctx context.Context, index int, done func(int)) (hessians []*round.Hessian, err error) {
+	backend, err := c.Calibration.OpenBackend()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = cmp.Or(err, backend.Close()) }()
+	layer, err := c.source.LoadLayer(backend, index, c.residuals, windowTokens)
+	if err != nil {
+		return nil, err
+	}
+	runner, err := newRunner(backend, layer, 1)
+	if err != nil {
+		return nil, err
+	}
+	products := c.source.Layers[index]
+	hessians = make([]*round.Hessian, len(products))
+	for i, product := range products {
+		if width := product[0].Cols; round.Group(width) > 0 {
+			hessians[i] = round.NewHessian(width, c.Threads)
+		}
+	}
+
+	first := 0
+	for _, window := range c.windows {
+		rows := len(window)
+		if index > 0 {
+			window = countFrom(first, rows)
+		}
+		batch := &kernels.Batch{Tokens: window, Groups: []kernels.Group{continuing(0, 0, rows)}, Outputs: countFrom(0, rows)}
+		result, err := step(ctx, runner, batch, layer.Trace)
+		if err != nil {
+			return nil, err
+		}
+		values := result.Values
+		for i, product := range products {
+			if hessians[i] != nil {
+				hessians[i].Add(values[:rows*product[0].Cols])
+			}
+			values = values[rows*product[0].Cols:]
+		}
+		copy(c.residuals[first*c.source.Config.Hidden:], values)
+		first += rows
+		done(1)
+	}
+	return hessians, nil
+}
+
+func (c *calibrator) roundProduct(ctx context.Context, product model.Product, hessian *round.Hessian) error {
+	convert := func(t kernels.Tensor) kernels.Tensor { return round.Nearest(t, c.Format) }
+	if hessian != nil {
+		feedback, err := hessian.Factor()
+		if err != nil {
+			return fmt.Errorf("%s: %w", product[0].Name, err)
+		}
+		convert = feedback.Round
+	}
+	var layers []model.Linear
+	for _, l := range product {
+		layers = append(layers, model.Linear{Name: l.Name, Tensor: convert(l.Tensor)})
+	}
+	return c.writer.write(ctx, layers, nil, func(int) {})
+}
+
+const (
+	pageSize    = 32
+	windowPages = windowTokens / pageSize
+)
+
+// newRunner has pages for some windows side by side.
+func newRunner(backend kernels.Backend, m *model.Model, windows int) (kernels.Runner, error) {
+	spec := m.RunnerSpec()
+	spec.PageSize, spec.Pages = pageSize, windows*windowPages
+	return backend.NewRunner(spec)
+}
+
+// continuing adds rows to one of those windows.
+func continuing(window, position, rows int) kernels.Group {
+	pages := countFrom(window*windowPages, (position+rows-1)/pageSize+1)
+	return kernels.Group{Branches: []kernels.Branch{{Position: position, Rows: rows, Pages: pages}}}
+}
+
+func step(ctx context.Context, runner kernels.Runner, batch *kernels.Batch, forward func(kernels.Ops)) (*kernels.Result, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := runner.Submit(batch, forward); err != nil {
+		return nil, err
+	}
+	return runner.Collect()
+}
+
+func countFrom(first, count int) []int32 {
+	numbers := make([]int32, count)
+	for i := range numbers {
+		numbers[i] = int32(first + i)
+	}
+	return numbers
+}

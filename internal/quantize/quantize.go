@@ -1,0 +1,68 @@
+// Package quantize writes a model's layers in 8 or 4 bits, as a Hugging Face folder in the
+// compressed-tensors layout.
+package quantize
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"path/filepath"
+	"runtime"
+
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/quantize/round"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Options adjust [Write].
+type Options struct {
+	// Format is any but AsStored.
+	Format kernels.Format
+	// Calibration, which is for Int4, is nil to round each weight by itself.
+	Calibration *Calibration
+	// Threads is how many threads round. Zero is one for each core.
+	Threads int
+	// Progress receives a bar if it is a terminal, and plain lines otherwise. Nil is silent.
+	Progress io.Writer
+}
+
+// Write fills the empty folder dest with the model in the folder dir, quantized. After an error,
+// what dest holds is of no use. Memory does not grow with the number of layers, except while the
+// model writes its own calibration text.
+func Write(ctx context.Context, dest, dir string, o Options) (err error) {
+	source, err := model.OpenSource(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, source.Close()) }()
+	o.Threads = cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
+	progress := newProgress(o.Progress)
+	defer progress.finish()
+
+	var layers []model.Linear
+	for _, products := range source.Layers {
+		for _, product := range products {
+			for _, l := range product {
+				layers = append(layers, model.Linear{Name: l.Name, Tensor: round.Nearest(l.Tensor, o.Format)})
+			}
+		}
+	}
+	if err := cmp.Or(writeConfig(dest, dir, layers, source.Config), copyFiles(dest, dir)); err != nil {
+		return err
+	}
+	w, err := newWriter(filepath.Join(dest, "model.safetensors"), layers, source.Others, o.Threads)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, w.file.Close()) }()
+
+	if o.Calibration != nil {
+		// These come first, so that a NaN among them is found by name.
+		if err := w.write(ctx, nil, source.Others, func(int) {}); err != nil {
+			return err
+		}
+		c := &calibrator{Options: o, source: source, writer: w, progress: progress}
+		return c.run(ctx, dir)
+	}
+	return w.write(ctx, layers, source.Others, progress.start("quantizing", countWeights(layers, source.Others)))
+}

@@ -1,0 +1,122 @@
+//go:build slow
+
+package quantize
+
+import (
+	"bytes"
+	"encoding/json/v2"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/eval"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cpu"
+)
+
+func output(t *testing.T, program string, args ...string) []byte {
+	t.Helper()
+	var log bytes.Buffer
+	command := exec.CommandContext(t.Context(), program, args...)
+	command.Stderr = &log
+	out, err := command.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, &log)
+	}
+	return out
+}
+
+// python gives an interpreter that has the pinned packages, which take some gigabytes in .tools.
+func python(t *testing.T) string {
+	venv := fixture.Testdata(t, "..", ".tools", "transformers")
+	program := filepath.Join(venv, "bin", "python")
+	if _, err := os.Stat(program); err != nil {
+		output(t, "python3", "-m", "venv", venv)
+	}
+	output(t, program, "-m", "pip", "install", "--quiet", "--requirement", fixture.Testdata(t, "requirements-quantized.txt"))
+	return program
+}
+
+func TestSlowTransformersLoadsEveryProfile(t *testing.T) {
+	dirs, root, args := everyModel(t), t.TempDir(), []string{fixture.Testdata(t, "score_quantized.py")}
+	dirs["wide"] = wideGPT2(t, 64, 128)
+	for name, dir := range dirs {
+		for _, o := range []Options{{Format: kernels.Int8}, {Format: kernels.FP8}, calibrated(prose(t))} {
+			args = append(args, filepath.Join(root, name+"-"+o.Format.String()))
+			if err := os.Rename(write(t, dir, o), args[len(args)-1]); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	var scores map[string]struct {
+		Tokens   []int32   `json:"tokens"`
+		Outputs  []float32 `json:"outputs"`
+		AsLoaded []float32 `json:"as_loaded"`
+	}
+	if err := json.Unmarshal(output(t, python(t), args...), &scores); err != nil {
+		t.Fatal(err)
+	}
+	for _, dir := range args[1:] {
+		want := scores[filepath.Base(dir)]
+		all := logits(t, dir, kernels.AsStored, want.Tokens)
+		rows := slices.Collect(slices.Chunk(all, len(all)/len(want.Tokens)))
+		got := rows[len(rows)-1]
+		if isGenerator := len(want.Outputs) != len(got); isGenerator {
+			got = nil
+			for i, token := range want.Tokens[1:] {
+				sum := 0.0
+				for _, logit := range rows[i] {
+					sum += math.Exp(float64(logit - rows[i][token]))
+				}
+				got = append(got, float32(-math.Log(sum)))
+			}
+		}
+		// As it loads them, transformers also rounds activations: in FP8, to three bits.
+		exact, asLoaded := distance(got, want.Outputs), distance(got, want.AsLoaded)
+		if t.Logf("%s: %.4f, and %.4f as loaded", filepath.Base(dir), exact, asLoaded); !(exact < 0.005 && asLoaded < 0.3) {
+			t.Errorf("%s disagrees", filepath.Base(dir))
+		}
+	}
+}
+
+// TestSlowRealModelKeepsItsQuality gives the table in docs/quantization.md.
+func TestSlowRealModelKeepsItsQuality(t *testing.T) {
+	dir, rival := fixture.Real(t, fixture.SmolLM2), filepath.Join(t.TempDir(), "q4_0")
+	output(t, python(t), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
+	goRoot := strings.TrimSpace(string(output(t, "go", "env", "GOROOT")))
+	text := must(eval.ReadText(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))(t)
+	open := func() (kernels.Backend, error) { return cpu.New(cpu.Options{}) }
+	measure := func(name string, subject eval.Subject) (rise, divergence float64) {
+		backend := must(open())(t)
+		defer backend.Close()
+		r := must(eval.Run(backend, text, subject, eval.Options{Against: &eval.Subject{Dir: dir}, MaxTokens: 20480}))(t)
+		rise = r.Perplexity/r.Against.Perplexity - 1
+		t.Logf("%s: perplexity %.3f against %.3f (%+.2f%%), KL %.4f, agreement %.1f%%",
+			name, r.Perplexity, r.Against.Perplexity, 100*rise, r.Against.KL, 100*r.Against.Agreement)
+		return rise, r.Against.KL
+	}
+
+	for _, test := range []struct {
+		name    string
+		subject eval.Subject
+		limit   float64
+	}{
+		{"int8", eval.Subject{Dir: write(t, dir, Options{Format: kernels.Int8})}, 0.01},
+		{"fp8", eval.Subject{Dir: write(t, dir, Options{Format: kernels.FP8})}, 0.02},
+		{"FP8 KV", eval.Subject{Dir: dir, FP8Cache: true}, 0.03},
+	} {
+		if rise, _ := measure(test.name, test.subject); !(rise < test.limit) {
+			t.Errorf("%s raises perplexity by more than %v%%", test.name, 100*test.limit)
+		}
+	}
+	_, limit := measure("Q4_0", eval.Subject{Dir: rival})
+	int4 := write(t, dir, Options{Format: kernels.Int4, Calibration: &Calibration{OpenBackend: open}})
+	if _, divergence := measure("int4", eval.Subject{Dir: int4}); !(divergence < limit) {
+		t.Error("int4 is further from the model than Q4_0")
+	}
+}

@@ -1,0 +1,101 @@
+package quantize
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// The calibration text is at most this many windows, each of which the model reads afresh.
+const (
+	maxWindows   = 64
+	windowTokens = 512
+)
+
+func (c *calibrator) findWindows(ctx context.Context, dir string) ([][]int32, error) {
+	t, err := tokenizer.Load(dir)
+	if err != nil {
+		return nil, fmt.Errorf("%w; or add --no-calibration, which needs no tokenizer", err)
+	}
+	start, _ := t.Surround()
+	length := max(min(windowTokens, c.source.Config.Context), len(start)+1)
+	if c.Calibration.Text == "" {
+		return c.generate(ctx, dir, start, length)
+	}
+
+	const maxBytes = 8 << 20 // far more than the windows hold, and still quick to tokenize
+	tokens, err := t.Encode(c.Calibration.Text[:min(len(c.Calibration.Text), maxBytes)], tokenizer.EncodeOptions{})
+	if err != nil {
+		return nil, err
+	}
+	if len(tokens) == 0 {
+		return nil, errors.New("the calibration text has no tokens; give some pages of text like what the model will read")
+	}
+	if id := slices.Max(slices.Concat(start, tokens)); int(id) >= c.source.Config.Vocabulary {
+		return nil, fmt.Errorf("the calibration text holds token %d, but the model has only %d; check that its tokenizer.json is its own",
+			id, c.source.Config.Vocabulary)
+	}
+	pieces := slices.Collect(slices.Chunk(tokens, length-len(start)))
+	windows := make([][]int32, min(len(pieces), maxWindows))
+	for i := range windows {
+		windows[i] = slices.Concat(start, pieces[i*len(pieces)/len(windows)])
+	}
+	return windows, nil
+}
+
+// generate samples from the model, in 8 bits and at temperature 1. Each window goes on from a random
+// token, which spreads them over many kinds of text, and from any end token to the next document.
+func (c *calibrator) generate(ctx context.Context, dir string, start []int32, length int) (windows [][]int32, err error) {
+	const together, seed = maxWindows / 2, 1
+	backend, err := c.Calibration.OpenBackend()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = cmp.Or(err, backend.Close()) }()
+	m, err := model.Load(backend, dir, model.Options{Format: kernels.Int8, MaxRows: together})
+	if errors.Is(err, model.ErrNoRoom) {
+		return nil, fmt.Errorf("to write its own calibration text, %w, or give --calibration FILE, which takes a layer at a time", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	runner, err := newRunner(backend, m, together)
+	if err != nil {
+		return nil, err
+	}
+
+	for i := range maxWindows {
+		token := kernels.DrawKey(seed, i, -1) % uint64(c.source.Config.Vocabulary)
+		windows = append(windows, append(slices.Clone(start), int32(token)))
+	}
+	sampling := &kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}
+	done := c.progress.start("writing calibration text, before calibrating", maxWindows*(length-1))
+	for first := 0; first < maxWindows; first += together {
+		some := windows[first : first+together]
+		for position := range length - 1 {
+			batch := &kernels.Batch{Outputs: countFrom(0, together)}
+			for i, window := range some {
+				batch.Tokens = append(batch.Tokens, window[position])
+				batch.Groups = append(batch.Groups, continuing(i, position, 1))
+				batch.Draws = append(batch.Draws, kernels.Draw{Output: int32(i), Sampling: sampling, Key: kernels.DrawKey(seed, first+i, position)})
+			}
+			result, err := step(ctx, runner, batch, m.Forward)
+			if err != nil {
+				return nil, err
+			}
+			for i, pick := range result.Picks {
+				if position >= len(start) {
+					some[i] = append(some[i], pick.Token)
+				}
+			}
+			done(together)
+		}
+	}
+	return windows, nil
+}
