@@ -58,8 +58,6 @@ func (s *fakeS3) restart(t *testing.T) {
 func useStore(t *testing.T, endpoint string) {
 	clearEnvironment(t)
 	t.Setenv("AWS_ENDPOINT_URL", endpoint)
-	t.Setenv("AWS_ACCESS_KEY_ID", testKey)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", testSecret)
 }
 
 func (s *fakeS3) edit(change func()) {

@@ -65,15 +65,11 @@ func newTestHub(t *testing.T) *testHub {
 func clearEnvironment(t *testing.T) (home string) {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
-		if strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || strings.HasPrefix(name, "AWS_") ||
-			name == "XDG_CACHE_HOME" {
+		if strings.HasPrefix(name, "HF_") || strings.HasPrefix(name, "HUGGING") || name == "XDG_CACHE_HOME" {
 			t.Setenv(name, "")
 		}
 	}
-	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	home = t.TempDir()
-	t.Setenv("AWS_CONFIG_FILE", filepath.Join(home, "config"))
-	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", filepath.Join(home, "credentials"))
 	t.Setenv("HOME", home)
 	return home
 }
