@@ -27,7 +27,7 @@ func newScore(logits []float32) Score {
 	return Score{1 / sum, logits}
 }
 
-// classification is validate for a classifier. It makes the inputs one group.
+// classification is validate for a classifier. It makes the inputs one group, if the pool holds it.
 func (l limits) classification(r *Request) (order, *Error) {
 	prompts := [][]int64{r.Prompt}
 	if len(r.Inputs) > 0 {
@@ -47,6 +47,10 @@ func (l limits) classification(r *Request) (order, *Error) {
 			return order{}, &Error{Code: CodeContextTooLong, Message: fmt.Sprintf(
 				"the input's %d tokens exceed the context of %d tokens: shorten it, or set max_input_tokens", len(input), l.pool.context)}
 		}
+		if err := l.schedule.Fit(scheduler.Shape{Prompt: len(input), Branches: 1, Output: 1}, l.pool.pages); err != nil {
+			return order{}, &Error{Code: CodePagesFull, Cause: err, Message: fmt.Sprintf(
+				"the input's %d tokens can never fit (%v): shorten it, or start the server with more --kv-pages", len(input), err)}
+		}
 		branch := slices.IndexFunc(distinct, func(other []int32) bool { return slices.Equal(other, input) })
 		if branch < 0 {
 			branch, distinct = len(distinct), append(distinct, input)
@@ -60,11 +64,23 @@ func (l limits) classification(r *Request) (order, *Error) {
 			o.Suffixes = append(o.Suffixes, input[len(o.Prompt):])
 		}
 	}
-	if err := l.schedule.Fit(o.Shape(), l.pool.pages); err != nil {
-		return order{}, &Error{Code: CodePagesFull, Cause: err, Message: fmt.Sprintf(
-			"%d tokens to score can never fit (%v): score fewer or shorter inputs at once", o.inputTokens(), err)}
-	}
+	o.parts = l.split(o.Request)
 	return o, nil
+}
+
+// split divides a group that is too wide for the pool. Each branch fits alone.
+func (l limits) split(whole scheduler.Request) (parts []scheduler.Request) {
+	for rest := whole; ; {
+		part := rest
+		for part.Branches > 1 && l.schedule.Fit(part.Shape(), l.pool.pages) != nil {
+			part.Branches--
+			part.Suffixes = part.Suffixes[:part.Branches]
+		}
+		if parts = append(parts, part); part.Branches == rest.Branches {
+			return parts
+		}
+		rest.Branches, rest.Suffixes = rest.Branches-part.Branches, rest.Suffixes[part.Branches:]
+	}
 }
 
 func commonPrefix(inputs [][]int32) []int32 {
@@ -90,7 +106,7 @@ func (l *loop) commitScores(result *kernels.Result) *scheduler.Step {
 		case slices.ContainsFunc(logits, notFinite):
 			l.end(j, errNotFinite())
 		default:
-			j.logits[draw.Branch] = slices.Clone(logits)
+			j.logits[j.firstBranch+draw.Branch] = slices.Clone(logits)
 		}
 	}
 	return step

@@ -103,6 +103,32 @@ func TestAGroupIsPrefilledOnce(t *testing.T) {
 	}
 }
 
+func TestAGroupTooWideForThePoolIsScoredInParts(t *testing.T) {
+	c := fixture.Classifier(t, "llama-1")
+	var inputs [][]int32
+	for i := range 20 { // 24 tokens in common, and from 0 to 38 of their own
+		inputs = append(inputs, slices.Concat(slices.Repeat([]int32{7}, 24), slices.Repeat([]int32{int32(10 + i)}, i*7%20*2)))
+	}
+	inputs = append(inputs, inputs[3])
+	roomy := open(t, ref.New(), c.Dir, Options{})
+	want := classify(t, roomy, Request{Inputs: inputs})
+	for _, runsAhead := range []bool{false, true} {
+		e := open(t, &rig{Backend: ref.New(), runsAhead: runsAhead}, c.Dir, Options{KVPages: 8})
+		got := classify(t, e, Request{Inputs: inputs})
+		if computed := e.Stats().PrefillTokens; computed != roomy.Stats().PrefillTokens {
+			t.Errorf("the parts computed %d tokens, and one group %d", computed, roomy.Stats().PrefillTokens)
+		}
+		for i, score := range append(got, classify(t, e, Request{Inputs: inputs}, Request{Inputs: inputs})...) {
+			if math.Abs(score.Value-want[i%len(want)].Value) > 1e-4 {
+				t.Errorf("score %d is %v, want %v", i, score, want[i%len(want)])
+			}
+		}
+		if s := e.Stats(); s.Running+s.Waiting+s.PagesUsed != 0 {
+			t.Errorf("afterwards the engine has %+v", s)
+		}
+	}
+}
+
 func TestClassifierRefusals(t *testing.T) {
 	c := fixture.Classifier(t, "llama-1")
 	e := open(t, ref.New(), c.Dir, Options{KVPages: 8})
@@ -115,12 +141,12 @@ func TestClassifierRefusals(t *testing.T) {
 		{Request{Prompt: []int64{512}}, CodeInvalidRequest, "512"},
 		{Request{Inputs: [][]int32{{1}, {}}}, CodeInvalidRequest, "at least one token"},
 		{Request{Prompt: ids(1, 65)}, CodeContextTooLong, "65 tokens exceed the context of 64"},
-		{Request{Inputs: c.Inputs}, CodePagesFull, "8 in total"},
 	} {
 		if err := wantCode(t, e.Check(test.request), test.code); !strings.Contains(err.Error(), test.mention) {
 			t.Errorf("%q does not mention %q", err.Error(), test.mention)
 		}
 	}
+	wantCode(t, open(t, ref.New(), c.Dir, Options{KVPages: 2}).Check(Request{Inputs: c.Inputs}), CodePagesFull)
 }
 
 func TestAScoreThatIsNotFiniteIsAnError(t *testing.T) {

@@ -15,7 +15,9 @@ type job struct {
 	submitted time.Time
 	unwatch   func() bool // stops watching the caller's context
 
-	group   *scheduler.Group
+	group       *scheduler.Group // of its first part
+	firstBranch int              // of that part, in the whole request
+
 	started bool
 	ended   bool
 	scores  []Token // of the prompt

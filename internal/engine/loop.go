@@ -51,19 +51,34 @@ func (l *loop) stop(failure error) {
 
 func (l *loop) receive(news inbox) {
 	for _, j := range news.arrivals {
-		group, err := l.scheduler.Add(j.Request)
-		if err != nil {
-			l.end(j, &Error{Code: CodePagesFull, Message: err.Error(), Cause: err})
-			continue
-		}
-		j.group, l.jobs[group] = group, j
-		if group.Done() {
-			l.end(j, nil)
-		}
+		l.schedule(j)
 	}
 	for _, c := range news.cancellations {
 		l.end(c.job, c.err)
 	}
+}
+
+// schedule puts a job's first part at the back of the scheduler's queue.
+func (l *loop) schedule(j *job) {
+	group, err := l.scheduler.Add(j.parts[0])
+	if err != nil {
+		l.end(j, &Error{Code: CodePagesFull, Message: err.Error(), Cause: err})
+		return
+	}
+	j.group, l.jobs[group] = group, j
+	if group.Done() {
+		l.finishPart(j)
+	}
+}
+
+func (l *loop) finishPart(j *job) {
+	if len(j.parts) == 1 {
+		l.end(j, nil)
+		return
+	}
+	delete(l.jobs, j.group)
+	j.firstBranch, j.parts = j.firstBranch+j.parts[0].Branches, j.parts[1:]
+	l.schedule(j)
 }
 
 // advance submits a step and collects one: the same, or on a device that runs ahead the one before.
@@ -87,18 +102,20 @@ func (l *loop) advance() error {
 
 func (l *loop) start(groups []*scheduler.Group) {
 	for _, group := range groups {
-		j := l.jobs[group]
-		j.started = true
-		j.summary.Queued, j.summary.CachedTokens = time.Since(j.submitted), group.CachedTokens()
-		l.left = append(l.left, j)
+		if j := l.jobs[group]; !j.started {
+			j.started = true
+			j.summary.Queued, j.summary.CachedTokens = time.Since(j.submitted), group.CachedTokens()
+			l.left = append(l.left, j)
+		}
 	}
 }
 
-// expire ends the jobs that have waited too long. It needs no timer: while a job waits, steps run.
+// expire ends the jobs that have waited too long to start. It needs no timer: while a job waits,
+// steps run.
 func (l *loop) expire() {
 	for l.queueTimeout > 0 {
 		j := l.jobs[l.scheduler.OldestWaiting()]
-		if j == nil || time.Since(j.submitted) <= l.queueTimeout {
+		if j == nil || j.started || time.Since(j.submitted) <= l.queueTimeout {
 			return
 		}
 		err := &Error{Code: CodeQueueTimeout, Retryable: true, Message: fmt.Sprintf(
@@ -126,7 +143,7 @@ func (l *loop) collect() error {
 			continue
 		}
 		if j := l.jobs[run.Group]; j != nil {
-			l.end(j, nil)
+			l.finishPart(j)
 		}
 	}
 	if l.onStep != nil {

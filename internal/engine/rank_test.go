@@ -184,6 +184,40 @@ func TestPoolsShareTheBudget(t *testing.T) {
 	}
 }
 
+// TestOverloadWithSmallPools has groups wider than the reward model's pool, and cancels a third of
+// them once scoring has begun.
+func TestOverloadWithSmallPools(t *testing.T) {
+	for _, runsAhead := range []bool{false, true} {
+		doomed, cancel := context.WithCancel(t.Context())
+		reward := tinyReward(t)
+		reward.OnStep = func(int) { cancel() }
+		e := open(t, &rig{Backend: openCPU(t, 1), runsAhead: runsAhead, budget: 80_000}, fixture.Tiny(t, "llama"), Options{Reward: reward, KVPages: 40})
+		if pages := e.Reward().Info().Pages; pages >= 12 {
+			t.Fatalf("the reward model's %d pages hold a whole group", pages)
+		}
+		var replies []*Reply
+		for i := range 30 {
+			request := bestOf(12, 6)
+			request.Seed = new(int64(i))
+			if i%3 != 0 {
+				replies = append(replies, submit(t.Context(), t, e, request)...)
+			} else if _, err := e.Submit(doomed, request); err != nil {
+				wantCode(t, err, CodeCancelled)
+			}
+		}
+		for _, reply := range replies {
+			if o := succeed(t, reply); len(o.choices) != 12 || o.Scoring == nil {
+				t.Errorf("got %+v", o)
+			}
+		}
+		generate(t, e, bestOf(12, 6))
+		wantHealthy(t, e)
+		if s := e.Reward().Stats(); s.Running+s.Waiting+s.PagesUsed != 0 {
+			t.Errorf("afterwards the reward model has %+v", s)
+		}
+	}
+}
+
 func TestModelsInTheWrongPlace(t *testing.T) {
 	generator, classifier := fixture.Tiny(t, "llama"), tinyReward(t).Dir
 	for want, test := range map[string]struct {

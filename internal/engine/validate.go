@@ -32,6 +32,8 @@ type order struct {
 	streams      bool
 	// branchOf has, for each of a classifier's inputs, the branch that scores it.
 	branchOf []int
+	// parts are the groups that have yet to run, one after another. Only a classifier has several.
+	parts []scheduler.Request
 }
 
 // validate is the one check that every request passes before it queues.
@@ -59,8 +61,10 @@ func (l limits) validate(r *Request) (order, *Error) {
 	if err != nil {
 		return order{}, err
 	}
+	group := scheduler.Request{Prompt: prompt, Branches: int(bestOf), MaxTokens: maxTokens, ScorePrompt: r.PromptLogprobs}
 	return order{
-		Request:   scheduler.Request{Prompt: prompt, Branches: int(bestOf), MaxTokens: maxTokens, ScorePrompt: r.PromptLogprobs},
+		Request:   group,
+		parts:     []scheduler.Request{group},
 		n:         int(n),
 		minTokens: int(r.MinTokens),
 		ignoreEOS: r.IgnoreEOS,
