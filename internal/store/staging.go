@@ -88,9 +88,10 @@ func (s staging) commit(occupied bool) error {
 }
 
 func (s staging) empty() error {
-	if exists(s.replaced()) && exists(s.model()) && !exists(s.dest) {
-		if err := os.Rename(s.replaced(), s.dest); err != nil {
-			return err
+	if exists(s.replaced()) && exists(s.model()) {
+		if err := unix.Rename(s.replaced(), s.dest); err != nil {
+			return fmt.Errorf("a killed run left the earlier model in %s, and it cannot be put back (%w); "+
+				"move it elsewhere or delete it", s.replaced(), err)
 		}
 	}
 	return errors.Join(os.RemoveAll(s.replaced()), os.RemoveAll(s.model()))
