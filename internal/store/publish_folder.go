@@ -95,7 +95,7 @@ func checkApart(dest, source string) error {
 	}
 	paths := []string{source}
 	for _, entry := range entries {
-		paths = append(paths, filepath.Join(source, entry.Name()))
+		paths = append(paths, source+"/"+entry.Name()) // Join would tidy ".." away
 	}
 	for _, path := range paths {
 		if path, err := realPath(path); err == nil && (isWithin(path, dest) || isWithin(dest, path)) {
@@ -123,7 +123,7 @@ func isWithin(path, dir string) bool {
 
 // realPath is absolute and free of links. The path's last elements need not exist.
 func realPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
+	path, err := absolute(path)
 	if err != nil {
 		return "", err
 	}

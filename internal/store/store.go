@@ -55,10 +55,14 @@ func Resolve(ctx context.Context, model string, o Options) (Model, error) {
 	info, err := os.Stat(model)
 	switch {
 	case err == nil && info.IsDir():
-		if err := checkFolder(ctx, model, o, mismatchRemedy); err != nil {
+		found, err := folderModel(model)
+		if err == nil {
+			err = checkFolder(ctx, found.Dir, o, mismatchRemedy)
+		}
+		if err != nil {
 			return Model{}, fmt.Errorf("%s: %w", model, err)
 		}
-		return folderModel(model)
+		return found, nil
 	case err == nil:
 		return Model{}, fmt.Errorf("%s is a file; give the folder that holds the model's config.json "+
 			"and safetensors files", model)
@@ -91,7 +95,7 @@ func Name(model string) string {
 }
 
 func folderModel(dir string) (Model, error) {
-	dir, err := filepath.Abs(dir)
+	dir, err := absolute(dir)
 	if err != nil {
 		return Model{}, err
 	}
@@ -99,6 +103,24 @@ func folderModel(dir string) (Model, error) {
 		return Model{Dir: dir, Name: repo, Revision: commit}, nil
 	}
 	return Model{Dir: dir, Name: filepath.Base(dir)}, nil
+}
+
+// absolute reads ".." as the system does. After a link, [filepath.Abs] would name another folder.
+func absolute(path string) (string, error) {
+	last := strings.LastIndex("/"+path+"/", "/../")
+	if last < 0 {
+		return filepath.Abs(path)
+	}
+	head, tail := path[:last+len("..")], path[last+len(".."):]
+	if !filepath.IsAbs(head) {
+		current, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		head = current + "/" + head
+	}
+	head, err := filepath.EvalSymlinks(head)
+	return filepath.Join(head, tail), err
 }
 
 // hubName is a repository and a branch, tag or commit of it.
