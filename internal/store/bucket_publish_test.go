@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -149,7 +150,9 @@ func TestRefusedPrefixes(t *testing.T) {
 	s.sync(files{"notes.txt": nil})
 	refused(testAddress, PublishOptions{Force: true}, "notes.txt")
 	s.sync(newModel(1, 100))
-	refused(testAddress, PublishOptions{}, "--force")
+	refused(testAddress, PublishOptions{Force: true}, "notes.txt")
+	s.edit(func() { delete(s.objects, testPrefix+"notes.txt") })
+	refused(testAddress, PublishOptions{}, "replace it with --force")
 	for _, dest := range []string{testAddress + "/", testAddress + "/int8", "s3://models/team"} {
 		refused(dest, PublishOptions{Force: true, Source: testAddress}, "overlaps the source")
 	}
@@ -164,4 +167,24 @@ func TestRefusedPrefixes(t *testing.T) {
 		}
 	})
 	refused("s3://models/new", PublishOptions{}, "trial upload", "AccessDenied", "policy")
+}
+
+func TestNeighboursAreLeftAlone(t *testing.T) {
+	s, neighbours := newFakeS3(t), files{}
+	for _, prefix := range []string{"team/chat0/", "team/chat/int8/", "team/chat0/" + stagedFolder, "team/chat."} {
+		for name, data := range newModel(1, 100) {
+			neighbours[prefix+name] = data
+		}
+	}
+	s.edit(func() { maps.Copy(s.objects, neighbours) })
+	for _, address := range []string{testAddress, testAddress + "/", "s3://models", "s3://models/"} {
+		must(t, smallBucket(t, address).publish(t.Context(), PublishOptions{Force: true}, newModel(2, 3*testPart).fill))
+	}
+	s.edit(func() {
+		for key, data := range neighbours {
+			if !bytes.Equal(s.objects[key], data) {
+				t.Errorf("%s was changed", key)
+			}
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -25,6 +26,14 @@ func smallFiles(configOnly bool) []string {
 	}
 	return append(files, tokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 		"chat_template.jinja", "chat_template.json", indexFile)
+}
+
+var otherModelFiles = regexp.MustCompile(`^(.+\.safetensors|vocab\.json|merges\.txt|tokenizer\.model|\.gitattributes|` +
+	`(README|LICENSE|NOTICE|USE_POLICY)(\.md|\.txt)?)$`)
+
+// isModelFile says whether a file may be published, and so whether --force may delete it.
+func isModelFile(name string) bool {
+	return name == manifestFile || slices.Contains(smallFiles(false), name) || otherModelFiles.MatchString(name)
 }
 
 // checkServable explains why a repository with these files cannot be served.

@@ -72,8 +72,8 @@ func writtenFiles(dir string) ([]string, error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) {
-			return nil, fmt.Errorf("%q is not a plain file with a plain name, so it cannot be part of a model", entry.Name())
+		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) || !isModelFile(entry.Name()) {
+			return nil, fmt.Errorf("the result holds %q, which is not a plain file of a model", entry.Name())
 		}
 		if entry.Name() != manifestFile { // one copied from the source is overwritten
 			names = append(names, entry.Name())
@@ -87,6 +87,11 @@ func writtenFiles(dir string) ([]string, error) {
 
 // checkReplaceable says whether a place that holds these files may be published to.
 func checkReplaceable(names []string, force bool) error {
+	for _, name := range names {
+		if !isModelFile(name) {
+			return notOnlyModel(name)
+		}
+	}
 	isWeights := func(name string) bool { return strings.HasSuffix(name, ".safetensors") }
 	switch {
 	case len(names) == 0:
@@ -101,5 +106,5 @@ func checkReplaceable(names []string, force bool) error {
 
 func notOnlyModel(example string) error {
 	return fmt.Errorf("it holds something other than a model, such as %q, which even --force does not replace; "+
-		"choose a new or empty destination", example)
+		"move that away, or choose another destination", example)
 }

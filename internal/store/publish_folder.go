@@ -70,13 +70,21 @@ func checkDestination(dest string, force bool) (occupied bool, err error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		// A subfolder may be a training run's checkpoints or a Git history. `hf download` leaves .cache.
-		if entry.IsDir() && entry.Name() != ".cache" {
-			return false, notOnlyModel(entry.Name())
+		switch {
+		case !entry.IsDir():
+			names = append(names, entry.Name())
+		case !isDownloadRecord(filepath.Join(dest, entry.Name())):
+			return false, notOnlyModel(entry.Name()) // a training run's checkpoints, say, or a Git history
 		}
-		names = append(names, entry.Name())
 	}
-	return len(names) > 0, checkReplaceable(names, force)
+	return len(entries) > 0, checkReplaceable(names, force)
+}
+
+// isDownloadRecord tells the .cache that `hf download` leaves beside a model from a home folder's.
+func isDownloadRecord(dir string) bool {
+	entries, _ := os.ReadDir(dir)
+	return filepath.Base(dir) == ".cache" && len(entries) == 1 &&
+		exists(filepath.Join(dir, "huggingface", "download")) && !exists(filepath.Join(dir, "huggingface", "hub"))
 }
 
 func isMountPoint(dir string) bool {

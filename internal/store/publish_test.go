@@ -139,6 +139,8 @@ func TestReplaceFolder(t *testing.T) {
 	old["README.md"] = nil
 	must(t, Publish(t.Context(), "out", PublishOptions{}, old.write), os.Symlink("out", "link"))
 	wantError(t, Publish(t.Context(), "out", PublishOptions{}, neverWrite(t)), "--force")
+	must(t, old.write("fetched"), os.MkdirAll("fetched/.cache/huggingface/download", 0o777))
+	must(t, Publish(t.Context(), "fetched", force, next.write), os.RemoveAll("fetched"))
 
 	ctx, cancel := context.WithCancel(t.Context())
 	for _, failure := range []struct {
@@ -148,6 +150,7 @@ func TestReplaceFolder(t *testing.T) {
 		{"make room", func(string) error { return &os.PathError{Op: "write", Path: weightsFile, Err: syscall.ENOSPC} }},
 		{"has no config.json", func(dir string) error { return os.Remove(filepath.Join(dir, configFile)) }},
 		{"not a plain file", func(dir string) error { return os.Symlink(configFile, filepath.Join(dir, "link")) }},
+		{"notes.txt", files{"notes.txt": nil}.write},
 		{"another process", func(string) error { return Publish(ctx, "out", force, neverWrite(t)) }},
 		{"canceled", func(string) error { cancel(); return nil }},
 	} {
@@ -166,6 +169,7 @@ func TestRefusedFolders(t *testing.T) {
 	model, snapshot := newModel(1, 100), "models--org--name/snapshots/"+firstCommit
 	must(t, model.write("models/source"), model.write("run"), model.write("run/checkpoint-1"), model.write("linked"),
 		model.write(snapshot), files{"notes.txt": nil, configFile: nil}.write("project"),
+		model.write("trained"), files{"train.py": nil}.write("trained"), model.write("home"), model.write("home/.cache/huggingface/hub"),
 		os.Symlink("models/source", "alias"), os.Symlink("gone", "dangling"),
 		os.Symlink("../../linked/"+weightsFile, "models/source/more.safetensors"))
 	for dest, want := range map[string]string{
@@ -177,6 +181,8 @@ func TestRefusedFolders(t *testing.T) {
 		snapshot:               "cached copy of org/name",
 		"project":              "other than a model",
 		"run":                  "checkpoint-1",
+		"trained":              "train.py",
+		"home":                 ".cache",
 		"project/notes.txt":    "is a file",
 		"project/notes.txt/x":  "not a directory",
 		"dangling":             "remove the link",
