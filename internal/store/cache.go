@@ -37,8 +37,11 @@ func (c repoCache) ref(revision string) string    { return filepath.Join(c.dir, 
 func parseSnapshotPath(dir string) (repo, commit string, ok bool) {
 	snapshots, commit := filepath.Dir(dir), filepath.Base(dir)
 	repo, ok = strings.CutPrefix(filepath.Base(filepath.Dir(snapshots)), repoPrefix)
-	ok = ok && filepath.Base(snapshots) == "snapshots" && commitPattern.MatchString(commit)
-	return strings.ReplaceAll(repo, "--", "/"), commit, ok
+	return strings.ReplaceAll(repo, "--", "/"), commit, ok && isSnapshot(dir)
+}
+
+func isSnapshot(dir string) bool {
+	return filepath.Base(filepath.Dir(dir)) == "snapshots" && commitPattern.MatchString(filepath.Base(dir))
 }
 
 // commit is what the revision named when the hub was last asked, or empty.

@@ -28,6 +28,10 @@ func publishFolder(ctx context.Context, dest string, o PublishOptions, fill fill
 	if _, err := checkDestination(dest, o.Force); err != nil {
 		return err
 	}
+	if old, err := os.Stat(dest); err == nil {
+		// A private folder stays private. Some file systems have no modes to set.
+		_ = os.Chmod(stage.model(), old.Mode()|0o700)
+	}
 	names, err := fill(stage.model())
 	if err != nil {
 		return err
@@ -67,6 +71,8 @@ func checkDestination(dest string, force bool) (occupied bool, err error) {
 		return false, err
 	case isMountPoint(dest):
 		return false, errors.New("it is a mount point, which cannot be replaced in one step; give a folder inside it")
+	case isWithin(".", dest):
+		return false, errors.New("it is the current folder, and replacing it would leave your shell in a deleted one; give a folder inside it")
 	}
 	var names []string
 	for _, entry := range entries {
@@ -94,8 +100,8 @@ func isMountPoint(dir string) bool {
 
 // checkApart protects the source, whether it is a folder, links to files elsewhere, or was downloaded.
 func checkApart(dest, source string) error {
-	if repo, _, ok := parseSnapshotPath(dest); ok {
-		return fmt.Errorf("it is the cached copy of %s; choose a folder outside the cache", repo)
+	if isSnapshot(dest) {
+		return errors.New("it is the cached copy of a model; choose a folder outside the cache")
 	}
 	entries, _ := os.ReadDir(source) // a hub name or an address has none
 	if len(entries) == 0 {

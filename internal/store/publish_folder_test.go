@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -27,4 +28,33 @@ func TestDotDotAfterALink(t *testing.T) {
 	must(t, Publish(t.Context(), "../out/", PublishOptions{Force: true}, next.write))
 	wantResolved(t, root+"/disk/out", next)
 	wantResolved(t, root+"/out", bystander)
+}
+
+func TestCurrentFolderIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	for _, dest := range []string{".", "./", dir} {
+		wantError(t, Publish(t.Context(), dest, PublishOptions{Force: true}, neverWrite(t)), "current folder")
+	}
+}
+
+func TestPrivateFolderStaysPrivate(t *testing.T) {
+	dest := filepath.Join(t.TempDir(), "out")
+	wantPrivate := func(dir string) error {
+		info, err := os.Stat(dir)
+		if err == nil && info.Mode().Perm() != 0o700 {
+			t.Errorf("%s has the mode %v", dir, info.Mode())
+		}
+		return err
+	}
+	must(t, os.Mkdir(dest, 0o700), Publish(t.Context(), dest, PublishOptions{}, func(dir string) error {
+		return errors.Join(wantPrivate(dir), newModel(1, 100).write(dir))
+	}), wantPrivate(dest))
+}
+
+func TestCachedPrefixIsRefused(t *testing.T) {
+	s, model := newFakeS3(t), newModel(1, 100)
+	s.sync(model)
+	cached := wantFetched(t, model).Dir
+	wantError(t, Publish(t.Context(), cached, PublishOptions{Force: true, Source: testAddress}, neverWrite(t)), "cached copy")
 }

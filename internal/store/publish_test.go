@@ -178,7 +178,7 @@ func TestRefusedFolders(t *testing.T) {
 		"models":               "overlaps the source",
 		"alias/int8":           "overlaps the source",
 		"linked":               "overlaps the source",
-		snapshot:               "cached copy of org/name",
+		snapshot:               "cached copy",
 		"project":              "other than a model",
 		"run":                  "checkpoint-1",
 		"trained":              "train.py",
