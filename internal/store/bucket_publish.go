@@ -1,8 +1,10 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -13,6 +15,8 @@ import (
 
 // probeFile is written and deleted to learn early whether the keys may do so.
 const probeFile = stagedFolder + "probe"
+
+var errOvertaken = errors.New("another run changed it meanwhile; when that has finished, check it with `penstock download`")
 
 // publish uploads every file into the staged folder, where no reader takes it for part of a model.
 // Writing the manifest then switches Resolve from the old model to the new in one step, and the
@@ -59,7 +63,9 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) err
 	if err := b.copy(ctx, staged, manifestFile, int64(len(data))); err != nil {
 		return err
 	}
-	if err := b.nameFiles(ctx, m, old); err != nil {
+	if err := b.nameFiles(ctx, m, data, old); errors.Is(err, errOvertaken) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("penstock can serve the new model, but other readers may not find it until "+
 			"you run again with --force: %w", err)
 	}
@@ -128,12 +134,13 @@ func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, progres
 
 // nameFiles makes the prefix a plain Hugging Face folder. It has no config.json in the meantime, so a
 // reader that knows nothing of manifests cannot load a mixture of two models.
-func (b *bucket) nameFiles(ctx context.Context, m manifest, old map[string]object) error {
+func (b *bucket) nameFiles(ctx context.Context, m manifest, record []byte, old map[string]object) error {
 	if err := b.remove(ctx, configFile); err != nil {
 		return err
 	}
+	// Even those about to be overwritten, or a failed copy could hide behind an old file of its size.
 	for name := range old {
-		if _, kept := m.Files[name]; !kept && name != manifestFile {
+		if name != configFile && name != manifestFile {
 			if err := b.remove(ctx, name); err != nil {
 				return err
 			}
@@ -147,7 +154,32 @@ func (b *bucket) nameFiles(ctx context.Context, m manifest, old map[string]objec
 	if err != nil {
 		return err
 	}
+	if err := b.checkNamed(ctx, m, record); err != nil {
+		return err
+	}
 	return giveName(ctx, configFile)
+}
+
+// checkNamed says whether only config.json is left to copy, and the manifest is still this run's record.
+func (b *bucket) checkNamed(ctx context.Context, m manifest, record []byte) error {
+	named, err := b.list(ctx, "")
+	if err != nil {
+		return err
+	}
+	listed, found := named[manifestFile]
+	if !found {
+		return errOvertaken
+	}
+	if current, err := b.readManifest(ctx, listed); err != nil {
+		return err
+	} else if !bytes.Equal(current, record) {
+		return errOvertaken
+	}
+	named[configFile] = object{size: m.Files[configFile].Size}
+	return m.checkSizes(func(name string) (int64, bool) {
+		file, found := named[name]
+		return file.size, found
+	})
 }
 
 // clearStaged also removes what killed runs left.

@@ -2,10 +2,13 @@ package store
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -187,4 +190,43 @@ func TestNeighboursAreLeftAlone(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAbortedCopyIsNotTakenForDone(t *testing.T) {
+	s, next := newFakeS3(t), newModel(2, 3*testPart)
+	s.sync(newModel(1, 3*testPart))
+	var once sync.Once
+	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if r.Method == http.MethodPost && r.URL.Query().Get("uploadId") == testPrefix+weightsFile {
+			once.Do(func() {
+				s.edit(func() { clear(s.uploads) })
+				panic(http.ErrAbortHandler)
+			})
+		}
+		serve(w, r)
+	})
+	wantError(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{Force: true}, next.fill), weightsFile, "--force")
+	wantFetched(t, next)
+	if s.named()[configFile] != nil {
+		t.Error("other readers find a model without its weights")
+	}
+}
+
+func TestOvertakenRunSparesTheOther(t *testing.T) {
+	s, other, dir := newFakeS3(t), newModel(2, 100), t.TempDir()
+	must(t, Publish(t.Context(), dir, PublishOptions{}, other.write))
+	record, err := os.ReadFile(filepath.Join(dir, manifestFile))
+	must(t, err)
+	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, weightsFile) {
+			// Another host gets as far as its manifest.
+			for _, data := range other {
+				s.sync(files{fmt.Sprintf("%s%x", stagedFolder, sha256.Sum256(data)): data})
+			}
+			s.sync(files{manifestFile: record})
+		}
+		serve(w, r)
+	})
+	wantError(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 100).write), "another run")
+	wantFetched(t, other)
 }

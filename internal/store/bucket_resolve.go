@@ -101,16 +101,7 @@ func (b *bucket) snapshot(ctx context.Context) (snapshot, error) {
 // read from there, for its own name may hold the model before.
 func (p *prefixFiles) followManifest(ctx context.Context) error {
 	self := p.objects[manifestFile]
-	var data []byte
-	err := p.insist(ctx, p.stallTimeout, func(ctx context.Context) error {
-		body, err := p.readRange(ctx, self, 0, min(self.size, maxManifestBytes))
-		if err != nil {
-			return err
-		}
-		defer body.Close()
-		data, err = io.ReadAll(body)
-		return p.explain(err)
-	})
+	data, err := p.readManifest(ctx, self)
 	if err != nil {
 		return err
 	}
@@ -140,6 +131,19 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 		return fmt.Errorf("%w; unless its upload is under way, %s", err, mismatchRemedy)
 	}
 	return nil
+}
+
+func (b *bucket) readManifest(ctx context.Context, listed object) (data []byte, err error) {
+	err = b.insist(ctx, b.stallTimeout, func(ctx context.Context) error {
+		body, err := b.readRange(ctx, listed, 0, min(listed.size, maxManifestBytes))
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		data, err = io.ReadAll(body)
+		return b.explain(err)
+	})
+	return data, err
 }
 
 func (p *prefixFiles) describe(ctx context.Context, _, name string) (remoteFile, error) {
