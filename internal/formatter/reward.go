@@ -58,23 +58,24 @@ func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, 
 			replies[i] = block{&f.bot, valid(strings.TrimSpace(text))}
 		}
 	}
+	e := newEncoder(f.tokenizer, budget)
 	if s.Conversation == nil {
-		return f.reward(rawDocument(s.Text), replies, budget, false)
+		e.repeatBOS = true
+		return f.reward(e, rawDocument(s.Text), replies, false)
 	}
-	return f.reward(f.document(*s.Conversation), replies, budget, f.byMessage)
+	return f.reward(e, f.document(*s.Conversation), replies, f.byMessage)
 }
 
 // Transcript is a reward model's input for a conversation that already ends in the turn to score.
 func (f *Formatter) Transcript(c Conversation, budget int) (Input, error) {
-	inputs, err := f.reward(f.document(c), []block{{template: &continuation}}, budget, f.byMessage)
+	inputs, err := f.reward(newEncoder(f.tokenizer, budget), f.document(c), []block{{template: &continuation}}, f.byMessage)
 	if err != nil {
 		return Input{}, err
 	}
 	return inputs[0], nil
 }
 
-func (f *Formatter) reward(context document, replies []block, budget int, byMessage bool) ([]Input, error) {
-	e := newEncoder(f.tokenizer, budget)
+func (f *Formatter) reward(e *encoder, context document, replies []block, byMessage bool) ([]Input, error) {
 	shareCut := f.step == nil || *f.step > 0
 	// Every input is the end of this document, with its own reply last.
 	d := context.with(context.blocks, []block{{}})

@@ -52,6 +52,13 @@ func texts(inputs []Input) (all []string) {
 	return all
 }
 
+func TestRawTextIsTokenizedAlikeWithAndWithoutCandidates(t *testing.T) {
+	f := must(New(DefaultConfig(), letters(t)))
+	for _, text := range []string{"a", "<s>a", "a</s>"} {
+		equal(t, must(f.Reward(Source{Text: text}, []string{"b"}, NoLimit))[0], must(f.Text(text+"b", NoLimit)))
+	}
+}
+
 func TestRewardInputs(t *testing.T) {
 	tok, c := letters(t), chat("m", "p", "abcd", "efgh")
 	for _, test := range []struct {
