@@ -43,7 +43,20 @@ func decode(data []byte) (*Submission, error) {
 	if s.RewardModel != "" && s.RewardURL != "" {
 		return nil, errors.New("reward_model and reward_url are both set: keep the one that should score")
 	}
-	return &s, nil
+	return &s, s.checkNames()
+}
+
+// checkNames refuses those that a request could not be expected to spell.
+func (s *Submission) checkNames() error {
+	if s.Name != strings.TrimSpace(s.Name) {
+		return fmt.Errorf("name is %q: remove the space around it", s.Name)
+	}
+	for i, alias := range s.Aliases {
+		if alias == "" || alias != strings.TrimSpace(alias) {
+			return fmt.Errorf("aliases[%d] is %q: give a name with no space around it", i, alias)
+		}
+	}
+	return nil
 }
 
 // resolve makes a model's folder independent of the working directory. As on the command line, a

@@ -144,6 +144,8 @@ func TestErrorsNameTheLineAndKey(t *testing.T) {
 		{"generation_params:\n  stopping_words:\n  - You:", ":3: generation_params.stopping_words[0] must be text, in double quotes"},
 		{"generation_params:\n  stopping_words:\n  - ####", ":3: generation_params.stopping_words[0] is null"},
 		{"aliases: a", `:1: aliases must be a list, such as [a, b], not the text "a"`},
+		{"name: ' '", `: name is " ": remove the space`},
+		{"aliases: [a, '']", `: aliases[1] is "": give a name`},
 		{"name: 7", ":1: name must be text"},
 		{"gates: {latency_target: 3.7}", ":1: gates.latency_target must be a positive time with its unit"},
 		{"deploy: [a]", ":1: deploy must be keys and values, not a list"},
