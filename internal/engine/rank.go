@@ -72,6 +72,9 @@ type localScorer struct {
 
 func (s localScorer) Score(ctx context.Context, source formatter.Source, candidates []string) ([]Reward, Summary) {
 	inputs, err := s.formatter.Reward(source, candidates, s.engine.info.Context)
+	if _, tooSmall := errors.AsType[*formatter.BudgetError](err); tooSmall {
+		err = fmt.Errorf("reward_max_input_tokens is too low: %w", err)
+	}
 	if err != nil {
 		return nil, Summary{Err: blameReward(&Error{Code: CodeInvalidRequest, Message: err.Error(), Cause: err})}
 	}

@@ -79,6 +79,15 @@ func TestNothingIsScoredWithoutAChoice(t *testing.T) {
 	}
 }
 
+func TestARewardBudgetThatIsTooSmallIsNamed(t *testing.T) {
+	reward := tinyReward(t)
+	reward.MaxInputTokens = 1
+	_, summary := openTiny(t, Options{Reward: reward}).scorer.Score(t.Context(), formatter.Source{Text: "a"}, []string{"🦊"})
+	if err := wantCode(t, summary.Err, CodeInvalidRequest); !strings.Contains(err.Message, "reward_max_input_tokens is too low") {
+		t.Errorf("got %q", err.Message)
+	}
+}
+
 func TestAnEmptyReplyWinsOnlyIfAllAreEmpty(t *testing.T) {
 	var sourceText string
 	shortest := scorerFunc(func(_ context.Context, source formatter.Source, candidates []string) (rewards []Reward, _ Summary) {
