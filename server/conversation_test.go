@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -91,6 +92,23 @@ func TestASubmissionGivesDefaults(t *testing.T) {
 	equal(t, "choices above best_of", len(h.ask(t, chatRoute, "a", obj{"n": 3}).ok(t).choices), 3)
 	equal(t, "cut", h.predictOne(t, obj{"text": "abcdefg"}, nil)["model_input"], any("defg"))
 	equal(t, "empty templates", h.predictOne(t, talk("m", "a"), nil)["input_tokens"], any(1.0))
+}
+
+func TestDoubtfulDefaultsGetAWarning(t *testing.T) {
+	sized := func(input, bestOf int64) submission.Submission {
+		return submission.Submission{GenerationParams: submission.GenerationParams{MaxInputTokens: &input, BestOf: &bestOf, MaxOutputTokens: new(int64(20))}}
+	}
+	for want, s := range map[string]submission.Submission{
+		"":                   sized(40, 5),
+		"exceed the context": sized(math.MaxInt64, 1),
+		"can never fit":      sized(40, 7),
+		"add {message}":      {RewardFormatter: submission.Formatter{BotTemplate: new(submission.Template("{bot_name}\n"))}},
+	} {
+		log := serveSubmission(t, fixture.Tiny(t, "llama"), engine.Options{KVPages: 22, PageSize: 8}, s).log.String()
+		if strings.Contains(log, "WARN") != (want != "") || !strings.Contains(log, want) {
+			t.Errorf("want %q in the log:\n%s", want, log)
+		}
+	}
 }
 
 // playTurns sends conversations that have a persona of 200 tokens and 100 more a turn, as a client

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -52,9 +53,7 @@ func (s *Server) SetModel(m Model) (err error) {
 	if err := served.checkDefaults(); err != nil {
 		return fmt.Errorf("in the submission's generation_params, %w", err)
 	}
-	if limit := served.defaults.MaxInputTokens; limit != nil && *limit > served.roomForInput() {
-		s.logger.Warn("long inputs will be refused, not cut: lower max_input_tokens", "max_input_tokens", *limit, "room", served.roomForInput())
-	}
+	served.warnOfDefaults(s.logger)
 
 	served.metrics = s.metrics.addEngine(m.Engine, s.names[0], m.Revision, s.version)
 	if reward := m.Engine.Reward(); reward != nil {
@@ -76,17 +75,26 @@ func (m *servedModel) checkDefaults() error {
 	if _, err := reader.read(input{conversation: &formatter.Conversation{BotName: "A"}}, "any conversation"); err != nil {
 		return err
 	}
+	return m.checkPromptOf(1)
+}
+
+// checkPromptOf tries the defaults with a prompt of a given length.
+func (m *servedModel) checkPromptOf(tokens int64) error {
 	request := m.defaults.Request()
-	request.Prompt = []int64{0}
+	request.Prompt = make([]int64, tokens)
 	return m.Engine.Check(request)
 }
 
-// roomForInput is what the default output leaves of the context.
-func (m *servedModel) roomForInput() int64 {
-	if m.classifies() {
-		return int64(m.info.Context)
+// warnOfDefaults logs those that are valid, but can't do what they were meant to.
+func (m *servedModel) warnOfDefaults(logger *slog.Logger) {
+	if limit := m.defaults.MaxInputTokens; limit != nil {
+		if err := m.checkPromptOf(min(*limit, int64(m.info.Context)+1)); err != nil {
+			logger.Warn("long inputs will be refused, not cut: lower max_input_tokens", "max_input_tokens", *limit, "error", err)
+		}
 	}
-	return int64(m.info.Context) - *cmp.Or(m.defaults.MaxOutputTokens, new(int64(1)))
+	if template := m.Submission.RewardFormatter.BotTemplate; template != nil && !strings.Contains(string(*template), "{message}") {
+		logger.Warn("all replies to a conversation will score the same: add {message} to reward_formatter.bot_template")
+	}
 }
 
 // ObserveStep records the size of one engine step. It is meant for the engine's OnStep option.
