@@ -140,7 +140,7 @@ func (s *remoteScorer) refusal(status int, body []byte) error {
 	if !slices.Contains(underLoad, reply.Code) {
 		return s.failure(engine.CodeInternal, false, "answered %d: %.500s", status, reply.Error)
 	}
-	return s.failure(reply.Code, status != http.StatusBadRequest, "answered %d: %.500s", status, reply.Error)
+	return s.failure(reply.Code, true, "answered %d: %.500s", status, reply.Error)
 }
 
 // errRemote marks a reward server's failure, whose cause the caller learns whatever its code.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
 )
 
 func scoringAt(t *testing.T, o RemoteOptions) *harness {
@@ -39,6 +40,14 @@ func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 	if !strings.HasPrefix(input, "You: a</s>b\n</s>") || scorer.predictOne(t, obj{"text": input}, nil)["score"] == best["reward"] {
 		t.Errorf("the user's spelling became a token in %q", input)
 	}
+}
+
+func TestASharedScorerTakesAGroupWiderThanItsPool(t *testing.T) {
+	scorer := listen(t).load(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{KVPages: 8, PageSize: 8})
+	remote := scoringAt(t, RemoteOptions{URL: scorer.url, Formatter: terseTurns()})
+	instance, wide := talk(nil, "Is it cold?"), with(bestOfFive, obj{"best_of": 20})
+	equal(t, "prediction", remote.predictOne(t, instance, wide), rewarded(t, 0).predictOne(t, instance, wide))
+	equal(t, "pages held", scorer.rewardMetric(t, "kv_pages_used"), 0)
 }
 
 func TestARemoteFailureIsTheCause(t *testing.T) {
