@@ -67,7 +67,9 @@ func openBucket(ctx context.Context, text string) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithLogger(logging.Nop{}))
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithLogger(logging.Nop{}),
+		// By default keys are used up to their last instant, and so can expire on the way to the store.
+		config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 2 * time.Minute }))
 	if err != nil {
 		return nil, fmt.Errorf("%w; check the AWS_* variables and the files in ~/.aws", err)
 	}
@@ -190,6 +192,8 @@ func (b *bucket) explain(err error) error {
 		return transientError{fmt.Errorf("%s; try again later", said)}
 	case code == "NoSuchBucket":
 		r.error = fmt.Errorf("%s has no bucket %q; check its name and AWS_ENDPOINT_URL, or create it", b.server, b.name)
+	case code == "ExpiredToken":
+		r.error = fmt.Errorf("%s; renew the temporary keys and AWS_SESSION_TOKEN", said)
 	case denied && b.noKeys != nil:
 		r.error = fmt.Errorf("%s to a request without keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
 			"or AWS_PROFILE (the search for keys ended with: %w)", said, b.noKeys)

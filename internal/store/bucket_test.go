@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestBadAddresses(t *testing.T) {
@@ -103,4 +104,29 @@ func TestAWSSettings(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestKeysAreRenewedBeforeTheyExpire(t *testing.T) {
+	s, dir := newFakeS3(t), t.TempDir()
+	issue := func(key string) {
+		must(t, files{"keys": fmt.Appendf(nil, `{"Version": 1, "AccessKeyId": %q, "SecretAccessKey": "x", "Expiration": %q}`,
+			key, time.Now().Add(time.Minute).Format(time.RFC3339))}.write(dir))
+	}
+	must(t, files{"config": fmt.Appendf(nil, "[default]\ncredential_process = cat %q\n", filepath.Join(dir, "keys"))}.write(dir))
+	t.Setenv("AWS_CONFIG_FILE", filepath.Join(dir, "config"))
+	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	issue("first")
+	b := smallBucket(t, testAddress)
+	issue("second")
+	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if strings.Contains(r.Header.Get("Authorization"), "=second/") {
+			serve(w, r)
+		} else {
+			fail(w, http.StatusBadRequest, "ExpiredToken") // as Amazon does
+		}
+	})
+	_, err := b.listTop(t.Context())
+	must(t, err)
+	issue("stale")
+	wantError(t, fetchError(t), "ExpiredToken", "renew")
 }
