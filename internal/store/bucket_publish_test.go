@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -229,4 +230,27 @@ func TestOvertakenRunSparesTheOther(t *testing.T) {
 	})
 	wantError(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 100).write), "another run")
 	wantFetched(t, other)
+}
+
+// A part is a thousandth of a large file, so eight of them could take gigabytes.
+func TestPartsAreNotHeldInMemory(t *testing.T) {
+	const size = 32 << 20
+	s, dir := newFakeS3(t), t.TempDir()
+	must(t, files{weightsFile: make([]byte, size)}.write(dir))
+	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if sendsPart(r) {
+			_, _ = io.Copy(io.Discard, r.Body)
+		} else {
+			serve(w, r)
+		}
+	})
+	b := smallBucket(t, testAddress)
+	b.partSize = size / 2
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	must(t, b.upload(t.Context(), filepath.Join(dir, weightsFile), weightsFile, size, newProgress(nil).start("", "", 0, size)))
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/4 {
+		t.Errorf("uploading %d bytes allocated %d", size, allocated)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -28,16 +29,24 @@ const (
 
 // payload is the body of a request. The store checks its MD5, and so does whoever gets the ETag.
 type payload struct {
-	data []byte
-	sum  [md5.Size]byte
+	data     io.ReaderAt
+	from, to int64
+	sum      []byte
 }
 
-func newPayload(data []byte) payload { return payload{data, md5.Sum(data)} }
+func newPayload(data io.ReaderAt, from, to int64) (payload, error) {
+	p, digest := payload{data: data, from: from, to: to}, md5.New()
+	_, err := io.CopyN(digest, p.reader(), to-from)
+	p.sum = digest.Sum(nil)
+	return p, err
+}
 
-func (p payload) header() *string { return new(base64.StdEncoding.EncodeToString(p.sum[:])) }
+func (p payload) reader() io.ReadSeeker { return io.NewSectionReader(p.data, p.from, p.to-p.from) }
+
+func (p payload) header() *string { return new(base64.StdEncoding.EncodeToString(p.sum)) }
 
 func (p payload) check(etag *string, encryption types.ServerSideEncryption) error {
-	if sum, isMD5 := asMD5(aws.ToString(etag), encryption); isMD5 && sum != hex.EncodeToString(p.sum[:]) {
+	if sum, isMD5 := asMD5(aws.ToString(etag), encryption); isMD5 && sum != hex.EncodeToString(p.sum) {
 		return transientError{errAltered}
 	}
 	return nil
@@ -46,10 +55,13 @@ func (p payload) check(etag *string, encryption types.ServerSideEncryption) erro
 var errAltered = errors.New("what arrived does not match its checksum; check any proxy on the way")
 
 func (b *bucket) put(ctx context.Context, path string, data []byte) error {
-	body := newPayload(data)
-	err := b.insist(ctx, writeTimeout, func(ctx context.Context) error {
+	body, err := newPayload(bytes.NewReader(data), 0, int64(len(data)))
+	if err != nil {
+		return err
+	}
+	err = b.insist(ctx, writeTimeout, func(ctx context.Context) error {
 		answer, err := b.client.PutObject(ctx, &s3.PutObjectInput{
-			Bucket: &b.name, Key: b.key(path), Body: bytes.NewReader(data), ContentMD5: body.header(),
+			Bucket: &b.name, Key: b.key(path), Body: body.reader(), ContentMD5: body.header(),
 		})
 		if err != nil {
 			return b.explain(err)
@@ -96,13 +108,12 @@ func (b *bucket) upload(ctx context.Context, local, path string, size int64, bar
 	var mu sync.Mutex
 	var sent int64
 	return b.assemble(ctx, path, id, size, func(ctx context.Context, number int32, from, to int64) (*string, error) {
-		data := make([]byte, to-from)
-		if _, err := file.ReadAt(data, from); err != nil {
+		body, err := newPayload(file, from, to)
+		if err != nil {
 			return nil, err
 		}
-		body, etag := newPayload(data), earlier[number]
-		if strings.Trim(aws.ToString(etag), `"`) != hex.EncodeToString(body.sum[:]) {
-			var err error
+		etag := earlier[number]
+		if strings.Trim(aws.ToString(etag), `"`) != hex.EncodeToString(body.sum) {
 			if etag, err = b.putPart(ctx, path, id, number, body); err != nil {
 				return nil, err
 			}
@@ -119,7 +130,7 @@ func (b *bucket) putPart(ctx context.Context, path string, id *string, number in
 	err = b.insist(ctx, writeTimeout, func(ctx context.Context) error {
 		answer, err := b.client.UploadPart(ctx, &s3.UploadPartInput{
 			Bucket: &b.name, Key: b.key(path), UploadId: id, PartNumber: &number,
-			Body: bytes.NewReader(body.data), ContentMD5: body.header(),
+			Body: body.reader(), ContentMD5: body.header(),
 		})
 		if err != nil {
 			return b.explain(err)

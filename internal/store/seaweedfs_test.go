@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -110,7 +111,9 @@ func TestSeaweedFS(t *testing.T) {
 		path := fmt.Sprintf("%s%x", stagedFolder, sha256.Sum256(next[weightsFile]))
 		id, err := b.startUpload(t.Context(), path)
 		must(t, err)
-		_, err = b.putPart(t.Context(), path, id, 1, newPayload(next[weightsFile][:b.partSize]))
+		part, err := newPayload(bytes.NewReader(next[weightsFile]), 0, b.partSize)
+		must(t, err)
+		_, err = b.putPart(t.Context(), path, id, 1, part)
 		_, staleErr := b.startUpload(t.Context(), stagedFolder+"stale")
 		must(t, err, staleErr, b.put(t.Context(), stagedFolder+"left", []byte("over")))
 		if _, parts := b.findUpload(t.Context(), path); len(parts) != 1 {
