@@ -138,8 +138,8 @@ func TestDamagedPrefix(t *testing.T) {
 		{"not a file of the model", files{manifestFile: []byte(strings.Replace(firstFormat, "config", "../config", 1))}, nil},
 		{"no complete model there", nil, []string{manifestFile, configFile}},
 		{"has no model.safetensors", nil, []string{manifestFile, weightsFile}},
-		{"names b.safetensors, which the prefix lacks", index("b.safetensors"), []string{manifestFile}},
-		{"not a safetensors file beside it", index("../x.safetensors"), []string{manifestFile}},
+		{"names b.safetensors, which the prefix lacks", index("b.safetensors"), []string{manifestFile, weightsFile}},
+		{"not a safetensors file beside it", index("../x.safetensors"), []string{manifestFile, weightsFile}},
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			s, old := newFakeS3(t), newModel(1, 100)
@@ -163,5 +163,16 @@ func TestDamagedCache(t *testing.T) {
 	cache := smallBucket(t, testAddress).cache().dir
 	wantError(t, fetchError(t), "model.safetensors does not match", "delete "+cache)
 	must(t, os.RemoveAll(cache))
+	wantFetched(t, model)
+}
+
+// `aws s3 sync` deletes nothing, so a model in one file may lie over a sharded one.
+func TestSingleFileWinsOverALeftoverIndex(t *testing.T) {
+	s, model := newFakeS3(t), newModel(1, 100)
+	model[indexFile] = []byte(`{"weight_map": {"a": "old.safetensors"}}`)
+	s.sync(files{"old.safetensors": []byte("old")})
+	s.sync(model)
+	wantFetched(t, model)
+	s.Close()
 	wantFetched(t, model)
 }

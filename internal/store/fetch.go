@@ -78,7 +78,7 @@ func (f *fetcher) fetchWeights(ctx context.Context, s snapshot) error {
 			return err
 		}
 	}
-	shards, err := weightFiles(dir)
+	shards, err := weightFiles(dir, s.has)
 	if err != nil {
 		return err
 	}

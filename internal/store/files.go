@@ -56,12 +56,12 @@ func checkServable(repo string, has func(file string) bool, configOnly bool) err
 	return nil
 }
 
-// weightFiles names the shards in the folder's index, or the single file if there is no index.
-func weightFiles(dir string) ([]string, error) {
-	path := filepath.Join(dir, indexFile)
-	if !exists(path) {
+// weightFiles chooses as the loader does: the single file or, without it, the shards in the folder's index.
+func weightFiles(dir string, has func(file string) bool) ([]string, error) {
+	if has(weightsFile) {
 		return []string{weightsFile}, nil
 	}
+	path := filepath.Join(dir, indexFile)
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -92,6 +92,6 @@ func isComplete(dir string, configOnly bool) bool {
 	if configOnly {
 		return true
 	}
-	shards, err := weightFiles(dir)
+	shards, err := weightFiles(dir, has)
 	return err == nil && !slices.ContainsFunc(shards, func(shard string) bool { return !has(shard) })
 }

@@ -94,10 +94,6 @@ func checkFolder(ctx context.Context, dir string, o Options, remedy string) erro
 	if err != nil || o.ConfigOnly {
 		return err
 	}
-	// Copying a model over a sharded one leaves its index, which would lead to the old weights.
-	if _, listed := m.Files[indexFile]; !listed && exists(filepath.Join(dir, indexFile)) {
-		return fmt.Errorf("%s does not list %s, which may be left from another model; delete it, or %s", manifestFile, indexFile, remedy)
-	}
 	err = m.checkSizes(func(name string) (int64, bool) {
 		info, err := os.Stat(filepath.Join(dir, name))
 		if err != nil {

@@ -125,9 +125,6 @@ func TestDamagedFolder(t *testing.T) {
 		_, err := Resolve(t.Context(), dest, o)
 		return err
 	}
-	must(t, files{indexFile: nil}.write(dest))
-	wantError(t, resolve(Options{}), "does not list "+indexFile)
-	must(t, os.Remove(filepath.Join(dest, indexFile)))
 	must(t, files{weightsFile: make([]byte, 100)}.write(dest), resolve(Options{}))
 	wantError(t, resolve(Options{Verify: true}), "model.safetensors does not match its checksum")
 	must(t, files{weightsFile: make([]byte, 99)}.write(dest))

@@ -91,6 +91,7 @@ func TestNames(t *testing.T) {
 
 func TestIndexChoosesTheShards(t *testing.T) {
 	h := newTestHub(t)
+	delete(h.files, weightsFile)
 	h.files[indexFile] = []byte(`{"weight_map": {"a": "1.safetensors", "b": "2.safetensors", "c": "1.safetensors"}}`)
 	for _, name := range []string{"1.safetensors", "2.safetensors", "consolidated.safetensors"} {
 		h.files[name] = []byte(name)
@@ -180,6 +181,7 @@ func TestRefusals(t *testing.T) {
 	without := func(file string) func(*testHub) { return func(h *testHub) { delete(h.files, file) } }
 	index := func(shard string) func(*testHub) {
 		return func(h *testHub) {
+			delete(h.files, weightsFile)
 			h.files[indexFile] = fmt.Appendf(nil, `{"weight_map": {"a": %q}}`, shard)
 			h.files["../../../../escaped.safetensors"] = []byte("x")
 		}
