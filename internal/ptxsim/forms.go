@@ -21,16 +21,6 @@ func binary[D, A, B number](f func(A, B) D) form {
 	}}
 }
 
-func ternary[D, A, B number](f func(A, B, B) D) form {
-	return form{[]int{bitsOf[D](), bitsOf[A](), bitsOf[B](), bitsOf[B]()}, func(w *warp, in *instruction) {
-		o := in.operands[:4]
-		d, a, b, c := lanes[D](w, o[0]), lanes[A](w, o[1]), lanes[B](w, o[2]), lanes[B](w, o[3])
-		for lane := range w.active.each {
-			d[lane] = f(a[lane], b[lane], c[lane])
-		}
-	}}
-}
-
 func quaternary[T number](f func(a, b T, c, d uint32) T) form {
 	return form{[]int{bitsOf[T](), bitsOf[T](), bitsOf[T](), 32, 32}, func(w *warp, in *instruction) {
 		o := in.operands[:5]

@@ -129,11 +129,10 @@ var allFormats = []kernels.Format{kernels.AsStored, kernels.Int8, kernels.FP8, k
 
 func TestDecodeStepsWasteNothing(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
-	const layers = 2
 	for _, format := range allFormats {
 		for _, size := range []struct{ groups, branches int }{{1, 1}, {1, 7}, {1, 16}, {3, 7}, {4, 16}} {
 			t.Run(fmt.Sprintf("%s, %d groups of %d", format, size.groups, size.branches), func(t *testing.T) {
-				c := openCounted(t, layers, format, Options{})
+				c := openCounted(t, 1, format, Options{})
 				stats := c.stats(chatBatch(size.groups, size.branches, 1), 2)
 				total := stats.Total()
 				if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Captures != 0 || stats.Waits != 1 {

@@ -76,6 +76,10 @@ func wantSelfTestFailure(t *testing.T, faults libcuda.Faults, name string) {
 	if err == nil {
 		t.Fatal("the self-test passed")
 	}
+	if name == "begin_step" { // every check runs it, and the first ones need nothing of it
+		wantError(t, err, "also ran", name)
+		return
+	}
 	suspects, _, _ := strings.Cut(err.Error(), "and will not serve")
 	if !strings.Contains(suspects, " "+name+",") || strings.Count(suspects, ", ") > 5 {
 		t.Errorf("the self-test did not single out %s: %v", name, err)
@@ -83,7 +87,7 @@ func wantSelfTestFailure(t *testing.T, faults libcuda.Faults, name string) {
 }
 
 func TestSelfTestNamesWhatFails(t *testing.T) {
-	for _, name := range []string{"add_norm", "linear_int8_32x128", "linear_fp8_widened_8x64", "merge_attention"} {
+	for _, name := range []string{"add_norm", "begin_step", "linear_int8_32x128", "linear_fp8_widened_8x64", "merge_attention"} {
 		t.Run(name, func(t *testing.T) { wantSelfTestFailure(t, libcuda.Faults{BreakKernel: name}, name) })
 	}
 	t.Run("cuBLASLt", func(t *testing.T) { wantSelfTestFailure(t, libcuda.Faults{CorruptCuBLASLt: true}, "cuBLASLt") })

@@ -40,10 +40,7 @@ func (b *backend) selfTest() error {
 	for _, check := range conformance.Quick() {
 		used = used[:0]
 		if err := b.temporarily(func() error { return check.Run(b) }); err != nil {
-			if fresh := slices.DeleteFunc(slices.Clone(used), func(name string) bool { return proven[name] }); len(fresh) > 0 {
-				used = fresh
-			}
-			return b.selfTestError(used, err)
+			return b.selfTestError(used, proven, err)
 		}
 		for _, name := range used {
 			proven[name] = true
@@ -52,14 +49,21 @@ func (b *backend) selfTest() error {
 	return nil
 }
 
-func (b *backend) selfTestError(suspects []string, cause error) error {
-	if len(suspects) == 0 {
+func (b *backend) selfTestError(used []string, proven map[string]bool, cause error) error {
+	if len(used) == 0 {
 		return fmt.Errorf("%s could not start its self-test: %w", b.name(), cause)
+	}
+	// A kernel that has passed one check may still be what fails another.
+	suspects, others := slices.DeleteFunc(slices.Clone(used), func(name string) bool { return proven[name] }), ""
+	if len(suspects) == 0 {
+		suspects = used
+	} else if len(suspects) < len(used) {
+		others = "; that check also ran " + strings.Join(slices.DeleteFunc(used, func(name string) bool { return !proven[name] }), ", ")
 	}
 	remedy := "check the GPU with nvidia-smi, try a newer driver, or use --device cpu"
 	if slices.Contains(suspects, "cuBLASLt") {
 		remedy = "update libcublasLt, or take it off the library path to do without it"
 	}
-	return fmt.Errorf("%s (%s) failed the self-test of %s, and will not serve: %w; %s",
-		b.name(), b.card.name, strings.Join(suspects, ", "), cause, remedy)
+	return fmt.Errorf("%s (%s) failed the self-test of %s, and will not serve: %w%s; %s",
+		b.name(), b.card.name, strings.Join(suspects, ", "), cause, others, remedy)
 }
