@@ -41,6 +41,7 @@ def hold_head_as_penstock(model: Any) -> None:
 
 def score(folder: Path) -> dict[str, Any]:
     modeling_gpt2.Conv1D = LinearConv1D
+    modeling_gpt2.GPT2PreTrainedModel._init_weights = lambda *_: None  # it looks for weights that are packed
     classifies = AutoConfig.from_pretrained(folder).architectures[0].endswith("Classification")
     loader = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
     model, report = loader.from_pretrained(

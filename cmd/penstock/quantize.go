@@ -50,10 +50,14 @@ func (c *quantizeCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	o := quantize.Options{Format: c.Profile.format(), Threads: int(c.Threads), Progress: os.Stderr}
-	if o.Calibration, err = c.calibration(source.Dir, text); err != nil {
+	config, err := checkpoint.ReadConfig(source.Dir)
+	if err != nil {
 		return err
 	}
+	if config.Architecture == checkpoint.GPT2 {
+		fmt.Fprintln(os.Stderr, "The result is for penstock: transformers does not read GPT-2's layers once they are quantized.")
+	}
+	o := quantize.Options{Format: c.Profile.format(), Threads: int(c.Threads), Progress: os.Stderr, Calibration: c.calibration(config, text)}
 	err = store.Publish(ctx, c.Dest,
 		store.PublishOptions{Force: c.Force, Progress: os.Stderr, Source: c.Model, SourceRevision: source.Revision, Profile: string(c.Profile)},
 		func(dir string) error { return quantize.Write(ctx, dir, source.Dir, o) })
@@ -78,19 +82,19 @@ func (c *quantizeCommand) readCalibration() (string, error) {
 	return text, err
 }
 
-func (c *quantizeCommand) calibration(dir, text string) (*quantize.Calibration, error) {
-	config, err := checkpoint.ReadConfig(dir)
-	if err != nil || c.Profile != "int4" || c.NoCalibration {
-		return nil, err
+// calibration is nil if there is to be none.
+func (c *quantizeCommand) calibration(config *checkpoint.Config, text string) *quantize.Calibration {
+	if c.Profile != "int4" || c.NoCalibration {
+		return nil
 	}
 	if config.Labels > 0 && text == "" {
 		fmt.Fprintln(os.Stderr, "A reward model cannot write its own calibration text, so this is as with --no-calibration. "+
 			"For more accurate scores, add --calibration FILE, with conversations like those it will judge.")
-		return nil, nil
+		return nil
 	}
 	flags, notes := deviceFlags{Device: c.Device, Threads: c.Threads}, io.Writer(os.Stderr)
 	return &quantize.Calibration{Text: text, OpenBackend: func() (kernels.Backend, error) {
 		defer func() { notes = io.Discard }() // every layer makes the same choice
 		return flags.openDevice(notes)
-	}}, nil
+	}}
 }

@@ -28,7 +28,7 @@ func kindsOfAttention() []string { return []string{"llama", "mistral", "gpt2"} }
 func eachSetup(t *testing.T, models []string, test func(setup)) {
 	for _, name := range models {
 		t.Run(name+"/ref", func(t *testing.T) { test(setup{t, ref.New(), fixture.Tiny(t, name), kernels.AsStored}) })
-		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
+		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8, kernels.FP8, kernels.Int4} {
 			t.Run(name+"/cpu/"+format.String(), func(t *testing.T) {
 				test(setup{t, openCPU(t, 2), fixture.Tiny(t, name), format})
 			})

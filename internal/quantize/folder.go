@@ -122,8 +122,7 @@ func describe(layers []model.Linear, c *checkpoint.Config) quantizationConfig {
 			s.Targets = append(s.Targets, target)
 		}
 	}
-	// GPT-2's layers are not of the class Linear, and a loader that found none would take codes for weights.
-	if len(schemes) == 1 && c.Architecture != checkpoint.GPT2 {
+	if len(schemes) == 1 {
 		schemes[0].Targets = []string{"Linear"}
 	}
 	config.Format = schemes[0].Format

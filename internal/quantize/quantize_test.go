@@ -79,8 +79,7 @@ func everyModel(t *testing.T) map[string]string {
 	return dirs
 }
 
-// wideGPT2 has layers that span several strips, in groups of 64 and 128, and rows that don't fill
-// the last word of zero points.
+// wideGPT2 gives the tiny GPT-2 other widths, and new weights.
 func wideGPT2(t *testing.T, hidden, inner int) string {
 	dir, random := fixture.Copy(t, fixture.Tiny(t, "gpt2")), rand.New(rand.NewPCG(1, 2))
 	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config map[string]any) { config["n_embd"], config["n_inner"] = hidden, inner })
@@ -105,7 +104,7 @@ func wideGPT2(t *testing.T, hidden, inner int) string {
 
 func TestAFolderIsTheModelAsQuantizedAtLoad(t *testing.T) {
 	dirs, tokens := everyModel(t), countFrom(40, 6)
-	dirs["wide"] = wideGPT2(t, 64, 8203)
+	dirs["wide"] = wideGPT2(t, 64, 8203) // several strips, and a last word of zero points that is not full
 	for name, dir := range dirs {
 		for _, format := range formats {
 			got, want := logits(t, write(t, dir, Options{Format: format}), kernels.AsStored, tokens), logits(t, dir, format, tokens)
