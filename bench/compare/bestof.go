@@ -43,23 +43,11 @@ func (b benchmark) timeBestOf(ctx context.Context, dir string) error {
 
 	single := bench.Chat7()
 	single.BestOf = 1
-	var one, seven, ranked []float64
-	// They alternate, so that a machine's slow spells fall on all. The first round is the warm-up.
-	for round := range b.Repeats + 1 {
-		for _, run := range []struct {
-			server   *server
-			workload bench.Workload
-			seconds  *[]float64
-		}{{plain, single, &one}, {plain, bench.Chat7(), &seven}, {ranking, bench.Chat7(), &ranked}} {
-			seconds, err := run.server.timeRequest(ctx, run.workload)
-			if err != nil {
-				return err
-			}
-			if round > 0 {
-				*run.seconds = append(*run.seconds, seconds)
-			}
-		}
+	seconds, err := b.alternate(ctx, timedRun{plain, single}, timedRun{plain, bench.Chat7()}, timedRun{ranking, bench.Chat7()})
+	if err != nil {
+		return err
 	}
+	one, seven, ranked := seconds[0], seconds[1], seconds[2]
 	fmt.Printf("  1 sample   %6.2f s  %.2f\n", median(one), one)
 	fmt.Printf("  7 samples  %6.2f s  %.2f; %.2f times as long\n", median(seven), seven, median(seven)/median(one))
 	fmt.Printf("  7, ranked  %6.2f s  %.2f; a reward model adds %.2f s (GPT-2's shape at 8 bits, 256 tokens an input)\n",

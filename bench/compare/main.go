@@ -1,6 +1,6 @@
 // Command compare is `make bench`: it times one chat7 request over HTTP on each model shape, in turn
-// with llama.cpp on the same cores, and reports what its samples and a reward model cost, memory
-// and start-up time.
+// with llama.cpp on the same cores, and reports what its samples and a reward model cost, each
+// format's rate of decoding, memory and start-up time.
 package main
 
 import (
@@ -54,12 +54,10 @@ func (b benchmark) run(ctx context.Context) error {
 			"  make bench LLAMA_CPP=/the/folder/that/holds/llama-batched-bench")
 	}
 	for _, shape := range b.Shapes {
-		err := b.timeShape(ctx, shape)
-		if err == nil {
-			err = b.timeBestOf(ctx, shape)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", filepath.Base(shape), err)
+		for _, part := range []func(context.Context, string) error{b.timeShape, b.timeBestOf, b.timeFormats} {
+			if err := part(ctx, shape); err != nil {
+				return fmt.Errorf("%s: %w", filepath.Base(shape), err)
+			}
 		}
 	}
 	return b.timeStartUp(ctx)

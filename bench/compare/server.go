@@ -32,6 +32,28 @@ func (s *server) timeRequest(ctx context.Context, w bench.Workload) (seconds flo
 	return summary.Levels[0].Mean, nil
 }
 
+type timedRun struct {
+	server   *server
+	workload bench.Workload
+}
+
+// alternate gives each run's times, after a warm-up. Taking turns spreads a machine's slow spells over all.
+func (b benchmark) alternate(ctx context.Context, runs ...timedRun) ([][]float64, error) {
+	times := make([][]float64, len(runs))
+	for round := range b.Repeats + 1 {
+		for i, run := range runs {
+			seconds, err := run.server.timeRequest(ctx, run.workload)
+			if err != nil {
+				return nil, err
+			}
+			if round > 0 {
+				times[i] = append(times[i], seconds)
+			}
+		}
+	}
+	return times, nil
+}
+
 // pagesHeld counts the pages in use or cached. The few partly filled ones that were touched and
 // freed are missed, which only makes the memory limit stricter.
 func (s *server) pagesHeld(ctx context.Context) (float64, error) {
