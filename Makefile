@@ -58,7 +58,7 @@ SKIP_CUDA := @echo "Skipping the CUDA code: its toolchain needs Linux on x86-64 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-run: build ## Serve a small chat model at 8 bits (MODEL=name-or-folder, ARGS=flags)
+run: build ## Serve a small chat model at 8 bits, or MODEL=name-or-folder as stored (ARGS=flags)
 ifeq ($(MODEL),$(DEFAULT_MODEL))
 	@bin/penstock download $(MODEL) >/dev/null || { \
 		echo "The default model, $(MODEL), is not available. Serve another one, or a folder:"; \
@@ -66,7 +66,7 @@ ifeq ($(MODEL),$(DEFAULT_MODEL))
 		echo "  make run MODEL=/path/to/model"; \
 		exit 1; } >&2
 endif
-	exec bin/penstock serve "$(MODEL)" --quantize int8 $(ARGS)
+	exec bin/penstock serve "$(MODEL)" $(if $(filter $(DEFAULT_MODEL),$(MODEL)),--quantize int8) $(ARGS)
 
 build: $(if $(WITH_CUDA),kernels) ## Build bin/penstock, with CUDA where there is an NVIDIA driver (CUDA=1 or CUDA=0 decides)
 	$(if $(WITH_CUDA),$(CUDA_ENV) $(BUILD) -tags cuda,$(BUILD)) -o bin/penstock ./cmd/penstock
@@ -91,7 +91,7 @@ else
 	$(SKIP_CUDA)
 endif
 
-slow: build-sim ## Run the simulator's tests that are too long for CI
+slow: build-sim ## Run the tests that are too long for CI; installs PyTorch
 	$(CUDA_ENV) go test -tags cuda,sim,slow -count=1 -timeout 3h -v -run '^TestSlow' $(call packages,$(call tagged,$(UNDER_SLOW),*_test.go))
 
 integration: integration-s3 ## Run the S3 tests, and those that read the tokenizers and templates in PENSTOCK_TEST_DATA
@@ -155,7 +155,7 @@ dist: build ## Make a release archive in dist/
 	rm -r "dist/$$name"; \
 	echo "dist/$$name.tar.gz"
 
-bench: build $(if $(LLAMA_CPP),$(SHAPES:%=.tools/gguf/%.gguf)) ## Time chat7 (LLAMA_CPP=folder, SHAPES=, REPEATS=3, THREADS=)
+bench: build $(if $(LLAMA_CPP),$(SHAPES:%=.tools/gguf/%.gguf)) ## Time chat7 and decoding on the CPU (LLAMA_CPP=folder, SHAPES=, REPEATS=3, THREADS=)
 	go run ./bench/compare --repeats $(REPEATS) --threads $(THREADS) --llama-cpp "$(LLAMA_CPP)" \
 		--real-model $(DEFAULT_MODEL) $(SHAPES:%=bench/shapes/%)
 

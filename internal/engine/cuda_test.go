@@ -83,7 +83,7 @@ func (s setup) wantAsAlone(what string, requests []Request, got []outcome, meanL
 
 func TestCUDASchedulingChangesOnlyRounding(t *testing.T) {
 	for name, format := range map[string]kernels.Format{"llama": kernels.AsStored, "mistral": kernels.Int8, "gpt2": kernels.AsStored} {
-		t.Run(name+"/"+profileName(format), func(t *testing.T) {
+		t.Run(name+"/"+format.String(), func(t *testing.T) {
 			s := onGPU(t, fixture.Tiny(t, name), format)
 			for what, o := range map[string]Options{
 				"batched":   {},

@@ -123,7 +123,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	e := &Engine{
 		info: Info{
 			Architecture: config.Architecture, Device: room.Name, DeviceDescription: room.Description,
-			Profile: profileName(m.Format()), KVType: kvType(spec),
+			Profile: m.Format().String(), KVType: kvType(spec),
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
@@ -162,8 +162,6 @@ func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) 
 	f, err := formatter.New(o.Formatter, e.Tokenizer())
 	return e, localScorer{e, f}, err
 }
-
-func profileName(format kernels.Format) string { return format.String() }
 
 func kvType(spec kernels.RunnerSpec) string {
 	if spec.FP8Cache {

@@ -20,7 +20,7 @@ const (
 
 // smallFiles are all that a model may need besides its weights.
 func smallFiles(configOnly bool) []string {
-	files := []string{configFile, "generation_config.json"}
+	files := []string{configFile, "generation_config.json", "quantize_config.json"}
 	if configOnly {
 		return files
 	}
