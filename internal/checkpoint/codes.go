@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"fmt"
@@ -146,9 +147,13 @@ func (l *quantizedLayer) holds(part string, test func(data []byte) bool) (passed
 	return passed
 }
 
+func (l *quantizedLayer) holdsOnly(part string, value byte) bool {
+	return l.holds(part, func(data []byte) bool { return bytes.Count(data, []byte{value}) == len(data) })
+}
+
 // skipZeros accounts for a tensor that some libraries save though it holds nothing.
 func (l *quantizedLayer) skipZeros(part string) {
-	if l.holds(part, func(data []byte) bool { return !slices.ContainsFunc(data, func(b byte) bool { return b != 0 }) }) {
+	if l.holdsOnly(part, 0) {
 		l.weights.skip(l.name, part)
 	}
 }

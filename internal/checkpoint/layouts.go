@@ -76,6 +76,10 @@ func (l *quantizedLayer) findTransposed(field [8]int) {
 // findGPTQ reads words that each hold eight inputs of one output.
 func (l *quantizedLayer) findGPTQ() {
 	l.findTransposed([8]int{0, 1, 2, 3, 4, 5, 6, 7})
+	// Some symmetric checkpoints claim the first format, yet store their zero point of 8 as it is.
+	if l.holdsOnly("qzeros", 0x88) {
+		l.zeroOffset = 0
+	}
 	codes := l.words("qweight", l.Cols/8, l.Rows)
 	l.copyCodes = func(dst []byte, stride, first, count int) {
 		copyColumns(dst, stride, count, codes[4*first:], l.Rows, l.Cols/8, 4)

@@ -49,6 +49,9 @@ func addQuantizeConfig(model *settings, dir string) error {
 func readQuantization(model *settings) (q Quantization) {
 	s := model.object("quantization_config")
 	if s.empty() {
+		s = model.object("compression_config") // as llm-compressor's first releases called it
+	}
+	if s.empty() {
 		return q
 	}
 	if s.given("weight_block_size") {
@@ -83,15 +86,30 @@ func refuse(s *settings, key, feature string) {
 // readGroups reads what AWQ and GPTQ have in common.
 func (q *Quantization) readGroups(s *settings) {
 	q.Format = kernels.Int4
-	if s.size("bits", 4, 32) != 4 {
-		refuse(s, "bits", q.Method+" in other than 4 bits")
+	read := func(s *settings, usualGroup int) {
+		if s.size("bits", 4, 32) != 4 {
+			refuse(s, "bits", q.Method+" in other than 4 bits")
+		}
+		q.addGroup(s, usualGroup)
 	}
-	if group := s.integer("group_size", 128, -1, maxWidth); group != -1 {
-		q.addGroup(s, group)
+	read(s, 128)
+	// GPTQModel can give some layers settings of their own.
+	overrides := s.object("dynamic")
+	for _, layers := range overrides.keys() {
+		if _, isObject := overrides.values[layers].(map[string]any); isObject {
+			read(overrides.object(layers), wholeRow)
+		}
 	}
 }
 
-func (q *Quantization) addGroup(s *settings, group int) {
+// wholeRow is the group_size of layers that have one scale for each output.
+const wholeRow = -1
+
+func (q *Quantization) addGroup(s *settings, fallback int) {
+	group := s.integer("group_size", fallback, wholeRow, maxWidth)
+	if group == wholeRow {
+		return
+	}
 	if group == 0 || group%32 != 0 {
 		refuse(s, "group_size", "a group that is not a multiple of 32")
 	}
@@ -139,15 +157,12 @@ func (q *Quantization) readScheme(s *settings) kernels.Format {
 		refuse(s, "actorder", "act-order with a g_idx")
 	}
 	s.choice("strategy", "channel", "tensor", "channel", "group")
-	group, symmetric := s.integer("group_size", -1, -1, maxWidth), s.flag("symmetric", true)
-	switch {
+	switch symmetric := s.flag("symmetric", true); {
 	case bits == 4:
-		if group != -1 {
-			q.addGroup(s, group)
-		}
+		q.addGroup(s, wholeRow)
 		q.symmetric = q.symmetric || symmetric
 		return kernels.Int4
-	case group != -1:
+	case s.integer("group_size", wholeRow, wholeRow, maxWidth) != wholeRow:
 		refuse(s, "group_size", "8-bit quantization in groups")
 	case !symmetric:
 		refuse(s, "symmetric", "8-bit quantization with zero points")

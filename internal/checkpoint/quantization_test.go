@@ -21,15 +21,16 @@ func TestUnsupportedSchemesAreRefusedByName(t *testing.T) {
 		return `"compressed-tensors", "format": "` + format + `", "config_groups": {"g": {"weights": {` + weights + `}}}`
 	}
 	for config, want := range map[string]string{
-		`"bitsandbytes"`:                         `quant_method is "bitsandbytes"`,
-		`"fp8", "weight_block_size": [128, 128]`: "block-scaled FP8",
-		`"awq", "version": "gemv"`:               `version is "gemv"`,
-		`"awq", "zero_point": false`:             "zero_point is false",
-		`"gptq", "bits": 8`:                      "bits is 8",
-		`"gptq", "desc_act": true`:               "act-order",
-		`"gptq", "checkpoint_format": "marlin"`:  `checkpoint_format is "marlin"`,
-		`"gptq", "group_size": 16`:               "group_size is 16",
-		`"gptq", "group_size": 0`:                "group_size is 0",
+		`"bitsandbytes"`:                          `quant_method is "bitsandbytes"`,
+		`"fp8", "weight_block_size": [128, 128]`:  "block-scaled FP8",
+		`"awq", "version": "gemv"`:                `version is "gemv"`,
+		`"awq", "zero_point": false`:              "zero_point is false",
+		`"gptq", "bits": 8`:                       "bits is 8",
+		`"gptq", "desc_act": true`:                "act-order",
+		`"gptq", "checkpoint_format": "marlin"`:   `checkpoint_format is "marlin"`,
+		`"gptq", "group_size": 16`:                "group_size is 16",
+		`"gptq", "dynamic": {"+:x": {"bits": 8}}`: "dynamic.+:x.bits is 8",
+		`"gptq", "group_size": 0`:                 "group_size is 0",
 
 		`"compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}`: "sparse",
 		`"compressed-tensors", "transform_config": {"config_groups": {}}`:          "transform_config",
@@ -136,6 +137,35 @@ func TestGPTQZeroPointsInBothFormats(t *testing.T) {
 	if zero := math.Float32frombits(binary.LittleEndian.Uint32(rows[4:])); zero != 0 {
 		t.Errorf("a stored 15 became the zero point %v", zero)
 	}
+}
+
+func TestSymmetricGPTQIsReadWhicheverFormatItClaims(t *testing.T) {
+	withZeros := func(format string, pair byte) string {
+		return editLayer(t, "gptq", func(config map[string]any, layer map[string]fixture.Tensor) {
+			config["checkpoint_format"], config["sym"] = format, true
+			copy(layer["qzeros"].Data, bytes.Repeat([]byte{pair}, len(layer["qzeros"].Data)))
+		})
+	}
+	wantSameLayer(t, withZeros("gptq", 0x77), withZeros("gptq_v2", 0x88), 64)
+	wantSameLayer(t, withZeros("gptq", 0x88), withZeros("gptq_v2", 0x88), 64)
+}
+
+func TestEarlyCompressedTensorsUsesAnotherKey(t *testing.T) {
+	original := fixture.Testdata(t, "quantized", "w4a16")
+	dir := fixture.Copy(t, original)
+	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config map[string]any) {
+		config["compression_config"] = config["quantization_config"]
+		delete(config, "quantization_config")
+	})
+	wantSameLayer(t, dir, original, 64)
+}
+
+func TestGPTQModelMayGiveSomeLayersOtherGroups(t *testing.T) {
+	dir := editLayer(t, "gptq", func(config map[string]any, _ map[string]fixture.Tensor) {
+		config["group_size"] = 32
+		config["dynamic"] = map[string]any{"+:.*down_proj": map[string]any{"group_size": 128}, "-:.*up_proj": false}
+	})
+	wantSameLayer(t, dir, fixture.Testdata(t, "quantized", "gptq"), 64)
 }
 
 func TestEarlyGPTQKeepsItsSettingsApart(t *testing.T) {
