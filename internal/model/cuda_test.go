@@ -4,7 +4,9 @@ package model
 
 import (
 	"math"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -60,6 +62,52 @@ func TestCUDAInt8MatchesTheReference(t *testing.T) {
 			dir, tokens, o := fixture.Tiny(t, name), readReference(t, "tiny-"+name).Tokens, Options{MaxRows: 64, Format: kernels.Int8}
 			wantCloseInBF16(t, "int8", openOnGPU(t, dir, o).score(tokens, 0, 9), open(t, "ref", dir, o).prefill(tokens))
 		})
+	}
+}
+
+// scoreQuantized runs most of the tokens at once, and decodes the rest.
+func scoreQuantized(t *testing.T, device kernels.Backend, dir string, fp8Cache bool) []float32 {
+	t.Helper()
+	const prompt = 40
+	m, tokens := must(Load(device, dir, Options{MaxRows: 64}))(t), readQuantizedReferences(t)["awq"].Tokens
+	spec := m.RunnerSpec()
+	spec.FP8Cache = fp8Cache
+	s := newSequenceWith(t, device, m, spec)
+	return append(s.prefill(tokens[:prompt+1]), s.score(tokens, prompt, 1)...)
+}
+
+func wantAsOnTheReference(t *testing.T, dir string, fp8Cache bool, limit float64) {
+	t.Helper()
+	difference := meanDifference(t, scoreQuantized(t, must(gpu())(t), dir, fp8Cache), scoreQuantized(t, newBackend(t, "ref"), dir, fp8Cache))
+	if t.Logf("%s: mean difference %.5f", filepath.Base(dir), difference); !(difference <= limit) {
+		t.Errorf("%s: the mean difference is above %v", dir, limit)
+	}
+}
+
+func TestCUDAQuantizedCheckpointsMatchTheReference(t *testing.T) {
+	for name := range readQuantizedReferences(t) {
+		limit := bf16Tolerance
+		if strings.Contains(name, "fp8") || name == "mixed" {
+			limit = 0.2 // the reference leaves activations alone, and rounding them costs as much as rounding the weights
+		}
+		wantAsOnTheReference(t, fixture.Testdata(t, "quantized", name), false, limit)
+	}
+	wantAsOnTheReference(t, withNegativeScales(t), false, bf16Tolerance)
+}
+
+func TestCUDAFP8CacheMatchesTheReference(t *testing.T) {
+	const limit = 2 * bf16Tolerance // since an error of BF16's size can tip a number into the next code
+	plain := fixture.Testdata(t, "quantized", "w8a8")
+	saturating := withQuantizedTensors(t, "w8a8", func(all tensors) {
+		all["model.layers.0.self_attn.k_scale"] = fixture.NewTensor(kernels.F32, []float32{0.003}, 1)
+		all["model.layers.0.self_attn.v_scale"] = fixture.NewTensor(kernels.F32, []float32{0.001}, 1)
+	})
+	for _, dir := range []string{fixture.Tiny(t, "qwen3"), plain, saturating} {
+		wantAsOnTheReference(t, dir, true, limit)
+	}
+	reference := newBackend(t, "ref")
+	if effect := meanDifference(t, scoreQuantized(t, reference, saturating, true), scoreQuantized(t, reference, plain, true)); !(effect > 4*limit) {
+		t.Errorf("the scales move the logprobs by only %.3f, so this does not show that they are used", effect)
 	}
 }
 

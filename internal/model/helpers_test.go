@@ -130,7 +130,12 @@ func open(t testing.TB, backend, dir string, o Options) *sequence {
 
 func newSequence(t testing.TB, device kernels.Backend, model *Model) *sequence {
 	t.Helper()
-	s, spec := &sequence{t: t, model: model}, model.RunnerSpec()
+	return newSequenceWith(t, device, model, model.RunnerSpec())
+}
+
+func newSequenceWith(t testing.TB, device kernels.Backend, model *Model, spec kernels.RunnerSpec) *sequence {
+	t.Helper()
+	s := &sequence{t: t, model: model}
 	spec.PageSize, spec.Pages = pageSize, spec.MaxRows/pageSize+1
 	s.runner = must(device.NewRunner(spec))(t)
 	for page := range spec.Pages {

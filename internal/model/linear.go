@@ -62,7 +62,7 @@ func (p *plan) weights(l linear, part part) kernels.Tensor {
 
 func (p *plan) codes(layer string, rows, cols int) (kernels.Tensor, bool) {
 	tensor, found, err := p.source.Codes(p.model.config.Quantization, layer, rows, cols)
-	p.err = cmp.Or(p.err, err)
+	p.err, p.foundCodes = cmp.Or(p.err, err), p.foundCodes || found
 	return tensor, found
 }
 

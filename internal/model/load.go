@@ -39,11 +39,11 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 		p.addModel(usualNames(config))
 		return p.run()
 	}
-	if o.Format != kernels.AsStored && o.Format != config.Quantization.Format {
-		if err := checkUnquantized(config, dir); err != nil {
-			return nil, fmt.Errorf("%w, so it can't be converted to %v; serve it as it is, with the profile none, or give the unquantized model", err, o.Format)
-		}
+	if q := config.Quantization; q.Format == kernels.AsStored {
 		p.format = o.Format
+	} else if m.format != q.Format {
+		return nil, fmt.Errorf("%s is already quantized (%s, %v), so it can't be converted to %v; "+
+			"serve it as it is, with the profile none, or give the unquantized model", dir, q.Method, q.Format, o.Format)
 	}
 
 	weights, err := checkpoint.Open(dir)
@@ -59,13 +59,6 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 	return m, nil
 }
 
-func checkUnquantized(c *checkpoint.Config, dir string) error {
-	if q := c.Quantization; q.Format != kernels.AsStored {
-		return fmt.Errorf("%s is already quantized (%s, %v)", dir, q.Method, q.Format)
-	}
-	return nil
-}
-
 // addCheckpoint plans the whole model, which must use every tensor.
 func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (names, error) {
 	n, err := findNames(p.model.config, weights)
@@ -77,6 +70,10 @@ func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (names, er
 	if extra := slices.DeleteFunc(weights.Unused(), isRecomputed); p.err == nil && len(extra) > 0 {
 		return n, fmt.Errorf("%s: tensor %q is unexpected (%d in all): the %s model in config.json has no use for it; "+
 			"check that config.json and the weights are of the same model", dir, extra[0], len(extra), p.model.config.Architecture)
+	}
+	if q := p.model.config.Quantization; p.err == nil && q.Format != kernels.AsStored && !p.foundCodes {
+		return n, fmt.Errorf("%s is said to be quantized (%s, %v), but no layer is; if it was merged or dequantized, "+
+			"remove quantization_config from config.json, and any quantize_config.json", dir, q.Method, q.Format)
 	}
 	return n, p.err
 }
@@ -123,7 +120,7 @@ func equalTensors(a, b kernels.Tensor) (bool, error) {
 		return false, nil
 	}
 	const stripRows = 256
-	rowBytes := a.Cols * a.DType.Size()
+	rowBytes := a.RowBytes()
 	x, y := make([]byte, stripRows*rowBytes), make([]byte, stripRows*rowBytes)
 	for first := 0; first < a.Rows; first += stripRows {
 		size := min(stripRows, a.Rows-first) * rowBytes

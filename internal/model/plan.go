@@ -33,7 +33,8 @@ type plan struct {
 	bytes   int64 // that the matrices will take, but for padding
 	err     error // the first tensor that was not as expected
 
-	products [][]Product // of each layer, as stored
+	products   [][]Product // of each layer, as stored
+	foundCodes bool
 }
 
 func (p *plan) then(step func() error) { p.steps = append(p.steps, step) }

@@ -1,8 +1,10 @@
 package model
 
 import (
+	"encoding/json/v2"
 	"errors"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,15 +12,24 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/floats"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-func TestQuantizedCheckpointsAgreeWithTheirLibraries(t *testing.T) {
-	var references map[string]struct {
-		Tokens   []int32   `json:"tokens"`
-		Logprobs []float32 `json:"outputs"`
-	}
+// scored is what a format's own library made of a folder in testdata/quantized.
+type scored struct {
+	Tokens   []int32   `json:"tokens"`
+	Logprobs []float32 `json:"outputs"`
+}
+
+func readQuantizedReferences(t *testing.T) (references map[string]scored) {
+	t.Helper()
 	fixture.ReadJSON(t, fixture.Testdata(t, "reference", "quantized.json"), &references)
+	return references
+}
+
+func TestQuantizedCheckpointsAgreeWithTheirLibraries(t *testing.T) {
+	references := readQuantizedReferences(t)
 	for _, dir := range must(filepath.Glob(fixture.Testdata(t, "quantized", "*")))(t) {
 		name := filepath.Base(dir)
 		t.Run(name, func(t *testing.T) {
@@ -30,6 +41,62 @@ func TestQuantizedCheckpointsAgreeWithTheirLibraries(t *testing.T) {
 			}
 		})
 	}
+}
+
+// withQuantizedTensors copies a quantized model, and edits its tensors.
+func withQuantizedTensors(t *testing.T, name string, edit func(tensors)) string {
+	t.Helper()
+	dir := fixture.Copy(t, fixture.Testdata(t, "quantized", name))
+	fixture.EditTensors(t, filepath.Join(dir, "model.safetensors"), edit)
+	return dir
+}
+
+// withNegativeScales copies the AWQ model with the same weights, but its scales negated and in F32.
+// AutoRound's symmetric checkpoints have scales of both signs.
+func withNegativeScales(t *testing.T) string {
+	return withQuantizedTensors(t, "awq", func(all tensors) {
+		for name, tensor := range all {
+			if strings.HasSuffix(name, ".scales") {
+				scales := make([]float32, len(tensor.Data)/2)
+				floats.Decode(scales, tensor.Data, kernels.F16)
+				for i := range scales {
+					scales[i] = -scales[i]
+				}
+				all[name] = fixture.NewTensor(kernels.F32, scales, tensor.Shape...)
+			}
+			for i := 0; tensor.DType == "I32" && i < len(tensor.Data); i++ {
+				tensor.Data[i] ^= 0xff // codes and zero points count down from 15
+			}
+		}
+	})
+}
+
+func TestScalesMayBeNegativeOrInAnotherShard(t *testing.T) {
+	want, original := readQuantizedReferences(t)["awq"], fixture.Testdata(t, "quantized", "awq")
+	sharded, scales, index := withNegativeScales(t), tensors{}, map[string]string{}
+	single := filepath.Join(sharded, "model.safetensors")
+	fixture.EditTensors(t, single, func(all tensors) {
+		for name, tensor := range all {
+			if index[name] = "1.safetensors"; strings.HasSuffix(name, ".scales") {
+				index[name], scales[name] = "2.safetensors", tensor
+				delete(all, name)
+			}
+		}
+	})
+	fixture.WriteTensors(t, filepath.Join(sharded, "2.safetensors"), scales)
+	listing := must(json.Marshal(map[string]any{"weight_map": index}))(t)
+	if err := errors.Join(os.Rename(single, filepath.Join(sharded, "1.safetensors")), os.WriteFile(single+".index.json", listing, 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	for _, backend := range []string{"ref", "cpu"} {
+		wantClose(t, backend, openTiny(t, backend, sharded).prefill(want.Tokens), openTiny(t, backend, original).prefill(want.Tokens))
+	}
+}
+
+func TestALeftOverQuantizationConfigIsRefused(t *testing.T) {
+	dir := withConfig(t, "llama", map[string]any{"quantization_config": map[string]any{"quant_method": "gptq"}})
+	_, err := Load(newBackend(t, "ref"), dir, Options{MaxRows: 8})
+	wantError(t, err, "no layer", "quantization_config")
 }
 
 func TestFormatsInMemory(t *testing.T) {
@@ -107,11 +174,11 @@ func TestTheEstimateOfMemoryFollowsTheFormat(t *testing.T) {
 }
 
 func TestCacheScalesComeFromTheCheckpoint(t *testing.T) {
-	dir := fixture.Copy(t, fixture.Testdata(t, "quantized", "fp8-static"))
+	dir := fixture.Testdata(t, "quantized", "fp8-static")
 	if got := openTiny(t, "ref", dir).model.layers[0].attention; got.KeyScale != 1./64 || got.ValueScale != 1./32 {
 		t.Errorf("the scales are %v and %v", got.KeyScale, got.ValueScale)
 	}
-	fixture.EditTensors(t, filepath.Join(dir, "model.safetensors"), func(all tensors) {
+	dir = withQuantizedTensors(t, "fp8-static", func(all tensors) {
 		all["model.layers.0.self_attn.v_scale"] = fixture.NewTensor(kernels.F32, []float32{float32(math.NaN())})
 	})
 	_, err := Load(newBackend(t, "ref"), dir, Options{MaxRows: 8})

@@ -37,8 +37,8 @@ func OpenSource(dir string) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkUnquantized(config, dir); err != nil {
-		return nil, fmt.Errorf("%w; give the unquantized model", err)
+	if method := config.Quantization.Method; method != "" {
+		return nil, fmt.Errorf("%s is already quantized (%s); give the unquantized model", dir, method)
 	}
 	weights, err := checkpoint.Open(dir)
 	if err != nil {
