@@ -133,16 +133,40 @@ func TestTheFolderIsComplete(t *testing.T) {
 	}
 }
 
+// divergence is the KL divergence of a quantized model from its source.
+func divergence(t *testing.T, quantized, source, text string) float64 {
+	t.Helper()
+	backend := must(openCPU())(t)
+	defer backend.Close()
+	return must(eval.Run(backend, text, eval.Subject{Dir: quantized}, eval.Options{Against: &eval.Subject{Dir: source}}))(t).Against.KL
+}
+
+func TestARewardModelKeepsItsScores(t *testing.T) {
+	for _, name := range []string{"llama-2", "gpt2-1", "mistral-1", "qwen3-1"} {
+		c := fixture.Classifier(t, name)
+		want := slices.Concat(c.Logits...)
+		size := distance(want, make([]float32, len(want)))
+		// These are shares of the logits' size. Random weights suffer far more than trained ones.
+		for limit, o := range map[float64]Options{0.05: {Format: kernels.Int8}, 0.2: {Format: kernels.FP8}, 0.5: calibrated(prose(t)[:3000])} {
+			var got []float32
+			dir := write(t, c.Dir, o)
+			for i, input := range c.Inputs {
+				all := logits(t, dir, kernels.AsStored, input)
+				got = append(got, all[len(all)-len(c.Logits[i]):]...)
+			}
+			if share := distance(got, want) / size; !(share < limit) {
+				t.Errorf("%s in %v is off from transformers by %.0f%%", name, o.Format, 100*share)
+			}
+		}
+	}
+}
+
 func TestCalibrationBringsTheModelCloser(t *testing.T) {
 	text := prose(t)
 	seen, unseen := text[:len(text)*3/4], text[len(text)*3/4:]
 	for name, dir := range map[string]string{"qwen3": fixture.Tiny(t, "qwen3"), "llama2": fixture.Tiny(t, "llama2")} {
-		divergence := func(o Options) float64 {
-			backend := must(openCPU())(t)
-			defer backend.Close()
-			return must(eval.Run(backend, unseen, eval.Subject{Dir: write(t, dir, o)}, eval.Options{Against: &eval.Subject{Dir: dir}}))(t).Against.KL
-		}
-		plain, given, own := divergence(Options{Format: kernels.Int4}), divergence(calibrated(seen)), divergence(calibrated(""))
+		measure := func(o Options) float64 { return divergence(t, write(t, dir, o), dir, unseen) }
+		plain, given, own := measure(Options{Format: kernels.Int4}), measure(calibrated(seen)), measure(calibrated(""))
 		if t.Logf("%s: KL %.4f plain, %.4f on a text, %.4f on its own", name, plain, given, own); !(max(given, own) < plain) {
 			t.Errorf("%s gained nothing", name)
 		}
@@ -203,11 +227,17 @@ func TestBadSourcesAreRefusedByName(t *testing.T) {
 	nan, infinity := float32(math.NaN()), float32(math.Inf(1))
 	extra := fixture.Copy(t, fixture.Tiny(t, "llama"))
 	fixture.EditTensors(t, filepath.Join(extra, "model.safetensors"), func(all map[string]fixture.Tensor) { all["extra"] = all["lm_head.weight"] })
+	// A config that lists no scheme does not make the tensors floats.
+	unlisted := fixture.Copy(t, fixture.Testdata(t, "quantized", "w8a8"))
+	fixture.EditJSON(t, filepath.Join(unlisted, "config.json"), func(config map[string]any) {
+		delete(config["quantization_config"].(map[string]any), "config_groups")
+	})
 	for want, dir := range map[string]string{
+		"already quantized (compressed-tensors)":               unlisted,
 		"model.layers.0.self_attn.v_proj.weight: it holds NaN": withValues(t, "model.layers.0.self_attn.v_proj.weight", 1, nan),
 		"model.layers.1.mlp.down_proj.weight: it holds NaN":    withValues(t, "model.layers.1.mlp.down_proj.weight", infinity),
 		"model.norm.weight: it holds NaN":                      withValues(t, "model.norm.weight", nan),
-		"already quantized (gptq, int4)":                       fixture.Testdata(t, "quantized", "gptq"),
+		"already quantized (gptq)":                             fixture.Testdata(t, "quantized", "gptq"),
 		`"extra" is unexpected`:                                extra,
 	} {
 		for _, o := range everyWay() {
@@ -215,6 +245,14 @@ func TestBadSourcesAreRefusedByName(t *testing.T) {
 				t.Errorf("%+v gave %v, want %q", o, err, want)
 			}
 		}
+	}
+}
+
+func TestCalibrationNeedsRoomForText(t *testing.T) {
+	dir := fixture.Copy(t, fixture.Tiny(t, "qwen3"))
+	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config map[string]any) { config["max_position_embeddings"] = 1 })
+	if err := Write(t.Context(), t.TempDir(), dir, calibrated("")); err == nil || !strings.Contains(err.Error(), "--no-calibration") {
+		t.Errorf("a context of one token gave %v", err)
 	}
 }
 
