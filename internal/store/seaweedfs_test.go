@@ -78,6 +78,7 @@ func startSeaweedFS(t *testing.T) {
 }
 
 func TestSeaweedFS(t *testing.T) {
+	toolchain := os.Environ() // while HOME still leads to Go's caches
 	startSeaweedFS(t)
 	const large = 17 << 20 // three parts
 	old, next, force := newModel(1, large), newModel(2, large), PublishOptions{Force: true}
@@ -142,6 +143,7 @@ func TestSeaweedFS(t *testing.T) {
 		_, err := Resolve(t.Context(), b.String(), Options{})
 		wantError(t, err, "model.safetensors does not match its checksum")
 	})
+	t.Run("quantize and serve", func(t *testing.T) { checkQuantizeAndServe(t, toolchain) })
 	t.Run("access", func(t *testing.T) {
 		model := newModel(4, 100)
 		must(t, Publish(t.Context(), "s3://public/chat", PublishOptions{}, model.write))
