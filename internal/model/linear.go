@@ -44,7 +44,22 @@ func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) {
 	if err := spec.Validate(); err != nil {
 		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", parts[0].name, err)
 	}
+	for i := range spec.Parts {
+		spec.Parts[i] = blaming(parts[i].name+".weight", spec.Parts[i])
+	}
 	p.matrix(dst, parts[0].name, spec)
+}
+
+// blaming tells a fused matrix's parts apart when reading fails.
+func blaming(name string, t kernels.Tensor) kernels.Tensor {
+	read := t.Read
+	t.Read = func(dst []byte, first int) error {
+		if err := read(dst, first); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return nil
+	}
+	return t
 }
 
 func (p *plan) weights(l linear, part part) kernels.Tensor {
@@ -82,6 +97,9 @@ func (p *plan) convert(parts []kernels.Tensor) kernels.Format {
 			parts[i] = round.Floats(parts[i], dtype)
 		}
 	case !quantized && p.format == kernels.Int8:
+		for i := range parts {
+			parts[i] = round.Finite(parts[i])
+		}
 		return kernels.Int8 // which backends round to as they pack
 	case !quantized && p.format != kernels.AsStored:
 		for i := range parts {

@@ -153,8 +153,10 @@ func TestQuantizingAtLoadRefusesWhatItCannotRound(t *testing.T) {
 	wantError(t, err, "already quantized (awq, int4)", "fp8")
 
 	dir := withTensors(t, "qwen3", func(all tensors) { copy(all["model.layers.1.mlp.down_proj.weight"].Data[70:], []byte{0xc0, 0x7f}) })
-	_, err = Load(newBackend(t, "cpu"), dir, Options{Format: kernels.Int4, MaxRows: 8})
-	wantError(t, err, "model.layers.1.mlp.down_proj", "NaN")
+	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
+		_, err = Load(newBackend(t, "cpu"), dir, Options{Format: format, MaxRows: 8})
+		wantError(t, err, "model.layers.1.mlp.down_proj", "NaN")
+	}
 }
 
 func TestTheEstimateOfMemoryFollowsTheFormat(t *testing.T) {

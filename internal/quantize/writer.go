@@ -132,11 +132,7 @@ func (w *writer) write(ctx context.Context, layers []model.Linear, others []chec
 				defer w.room.Put(room)
 				defer done(rows * t.Cols)
 				*room = slices.Grow((*room)[:0], rows*t.RowBytes())[:rows*t.RowBytes()]
-				err := t.Read(*room, first)
-				if err == nil && t.DType.Format() == kernels.AsStored {
-					err = round.CheckFinite(*room, t.DType)
-				}
-				if err != nil {
+				if err := t.Read(*room, first); err != nil {
 					return fmt.Errorf("tensor %s: %w", name, err)
 				}
 				return store(*room, first)
@@ -144,7 +140,7 @@ func (w *writer) write(ctx context.Context, layers []model.Linear, others []chec
 		}
 	}
 	for _, t := range others {
-		inStrips(t.Name, t.Tensor, func(strip []byte, first int) error { return w.put(t.Name, first*t.RowBytes(), strip) })
+		inStrips(t.Name, round.Finite(t.Tensor), func(strip []byte, first int) error { return w.put(t.Name, first*t.RowBytes(), strip) })
 	}
 	for _, l := range layers {
 		inStrips(l.Name+bytesPart, l.Tensor, func(strip []byte, first int) error { return w.putCodes(l, strip, first) })

@@ -57,17 +57,18 @@ func Nearest(t kernels.Tensor, format kernels.Format) kernels.Tensor {
 	return out
 }
 
-// CheckFinite gives [ErrNotFinite] unless all the stored floats are finite.
-func CheckFinite(stored []byte, dtype kernels.DType) error {
-	values := make([]float32, 4096)
-	for len(stored) > 0 {
-		n := min(len(values), len(stored)/dtype.Size())
-		if _, err := widen(values[:n], stored, dtype); err != nil {
-			return err
+// Finite is a tensor of floats as it is, but reading gives [ErrNotFinite] for any that is not finite.
+func Finite(t kernels.Tensor) kernels.Tensor {
+	checked := t
+	checked.Read = func(dst []byte, first int) error {
+		err, values := t.Read(dst, first), make([]float32, 4096)
+		for n := 0; err == nil && len(dst) > 0; dst = dst[n*t.DType.Size():] {
+			n = min(len(values), len(dst)/t.DType.Size())
+			_, err = widen(values[:n], dst, t.DType)
 		}
-		stored = stored[n*dtype.Size():]
+		return err
 	}
-	return nil
+	return checked
 }
 
 // Floats converts a tensor of any type to a type of float.
