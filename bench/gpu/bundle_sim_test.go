@@ -16,7 +16,7 @@ import (
 // unpackBundle builds the bundle with the simulator, away from the checkout, and gives its script.
 func unpackBundle(t *testing.T) string {
 	folder := t.TempDir()
-	pack := exec.CommandContext(t.Context(), "bash", "-ec", `tar -C "$0" -xzf "$(bash bench/gpu/pack.sh test "$0" -tags cuda,sim)"`, folder)
+	pack := exec.CommandContext(t.Context(), "bash", "-ec", `tar -C "$0" -xJf "$(bash bench/gpu/pack.sh test "$0" -tags cuda,sim)"`, folder)
 	pack.Dir = "../.."
 	if output, err := pack.CombinedOutput(); err != nil {
 		t.Fatalf("%v:\n%s", err, output)

@@ -7,7 +7,7 @@ shift 2
 limit_mib=40
 
 name=penstock-gpu-bundle-$version-$(go env GOOS)-$(go env GOARCH)
-archive=$folder/$name.tar.gz
+archive=$folder/$name.tar.xz
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 root=$scratch/$name
@@ -20,7 +20,8 @@ go test -c "${flags[@]}" ./kernels/cuda ./internal/model ./internal/engine
 cp -R go.mod testdata LICENSE bench/shapes bench/gpu/baseline.py "$root"
 cp docs/gpu-bundle.md "$root/README.md"
 install -m 755 bench/gpu/run.sh "$root"
-tar -C "$scratch" --owner=0 --group=0 -czf "$archive" "$name"
+# Every program holds the same kernels, which a dictionary this large stores once.
+tar -C "$scratch" --owner=0 --group=0 -c "$name" | xz --lzma2=preset=1,dict=64MiB >"$archive"
 
 kib=$(($(wc -c <"$archive") / 1024))
 if ((kib >= limit_mib * 1024)); then

@@ -86,7 +86,7 @@ func TestCUDASchedulingChangesOnlyRounding(t *testing.T) {
 		t.Run(name+"/"+format.String(), func(t *testing.T) {
 			s := onGPU(t, fixture.Tiny(t, name), format)
 			for what, o := range map[string]Options{
-				"batched":   {},
+				"batched":   {MaxBatchTokens: withoutLibrary},
 				"chunked":   {MaxBatchTokens: 5},
 				"narrow":    {DecodeBatch: 2, PrefillBatch: 1},
 				"preempted": {KVPages: 8, ReserveTokens: 1, MaxBatchTokens: 9},
