@@ -32,7 +32,7 @@ type KernelRun struct {
 // Backend is one GPU.
 type Backend interface {
 	kernels.Backend
-	// MeasurePeak takes under a second, and up to 1 GiB of the GPU's memory meanwhile.
+	// MeasurePeak needs 1 GiB of the GPU's memory while it runs.
 	MeasurePeak() (Peak, error)
 }
 

@@ -20,15 +20,15 @@ func (k *Kernel) placeRegisters() {
 			written[at] = l
 		}
 		// Walk back from each read to the writes that can reach it.
-		for todo := l.reads; len(todo) > 0; {
-			at := todo[len(todo)-1]
-			if todo = todo[:len(todo)-1]; live[at] == l {
+		for pending := l.reads; len(pending) > 0; {
+			at := pending[len(pending)-1]
+			if pending = pending[:len(pending)-1]; live[at] == l {
 				continue
 			}
 			live[at], l.first, l.last = l, min(l.first, at), max(l.last, at)
 			for _, before := range predecessors[at] {
 				if written[before] != l {
-					todo = append(todo, before)
+					pending = append(pending, before)
 				}
 			}
 		}
