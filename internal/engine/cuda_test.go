@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
@@ -143,5 +144,25 @@ func TestCUDAGraphsAndRunningAheadChangeNothing(t *testing.T) {
 func TestCUDAClassifiersMatchTransformers(t *testing.T) {
 	for _, name := range fixture.ClassifierNames() {
 		t.Run(name, func(t *testing.T) { checkClassifier(t, onGPU(t, "", kernels.AsStored).backend, name) })
+	}
+}
+
+// The two models' steps interleave on one stream, and share its scratch memory.
+func TestCUDAGeneratorAndRewardModelShareTheGPU(t *testing.T) {
+	reward := tinyReward(t)
+	e := open(t, onGPU(t, "", kernels.AsStored).backend, fixture.Tiny(t, "llama"), small(Options{Reward: reward}))
+	onCPU := open(t, openCPU(t, 1), reward.Dir, Options{})
+	for _, reply := range submit(t.Context(), t, e, bestOf(7, 2), bestOf(3, 9), bestOf(2, 14)) {
+		events := reply.Next()
+		if summary := events[len(events)-1].Summary; summary == nil || summary.Err != nil || len(events) < 3 {
+			t.Fatalf("got %+v", events)
+		}
+		for _, event := range events[:len(events)-1] {
+			got := event.Delta.Reward
+			input, _ := onCPU.Tokenizer().Encode(got.Input, tokenizer.EncodeOptions{AddSpecial: true})
+			if want := classify(t, onCPU, Request{Prompt: IDs(input)})[0].Value; !(math.Abs(got.Score-want) <= 0.04) {
+				t.Errorf("%q scored %v, and %v on the CPU", got.Input, got.Score, want)
+			}
+		}
 	}
 }
