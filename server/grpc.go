@@ -35,6 +35,7 @@ func (s *Server) newGRPCServer(options ...grpc.ServerOption) *grpc.Server {
 		}),
 	)...)
 	penstockv1.RegisterInferenceServer(server, &inferenceService{server: s})
+	s.registerV2(server)
 	grpc_health_v1.RegisterHealthServer(server, s.health)
 	reflection.Register(server)
 	return server

@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
 // jsonType has no charset suffix, because KServe's client compares it exactly.
@@ -17,71 +15,8 @@ const jsonType = "application/json"
 
 const byteOrderMark = "\uFEFF"
 
-// handler answers a request, or returns an error for [Server.serveHTTP] to send.
-type handler func(w http.ResponseWriter, r *http.Request) error
-
-type route struct {
-	name    string // in the log
-	method  string
-	routine bool // see call.routine
-	handle  handler
-}
-
-// routes are matched by hand: model names contain slashes and colons, and http.ServeMux would
-// answer some paths with redirects or plain text.
-type routes struct {
-	exact          map[string]route
-	predict, model route
-}
-
-func (s *Server) newRoutes() routes {
-	get := func(name string, h handler) route { return route{name, http.MethodGet, true, h} }
-	post := func(name string, h handler) route { return route{name, http.MethodPost, false, h} }
-	scrape := promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{DisableCompression: true})
-	exact := map[string]route{
-		"/":                get("root", s.root),
-		"/health":          get("health", s.readiness),
-		"/v2/health/live":  get("live", s.liveness),
-		"/v2/health/ready": get("ready", s.readiness),
-		"/metrics": get("metrics", func(w http.ResponseWriter, r *http.Request) error {
-			scrape.ServeHTTP(w, r)
-			return nil
-		}),
-		"/tokenize":   post("tokenize", s.tokenize),
-		"/detokenize": post("detokenize", s.detokenize),
-	}
-	for _, prefix := range []string{"", "/openai"} {
-		exact[prefix+"/v1/models"] = get("models", s.listModels)
-		exact[prefix+"/v1/completions"] = post("completions", s.completions)
-		exact[prefix+"/v1/chat/completions"] = post("chat", s.chat)
-	}
-	return routes{exact: exact, predict: post("predict", s.newGateway()), model: get("model", s.showModel)}
-}
-
-func (t routes) find(method, path string) (route, bool) {
-	if found, ok := t.exact[path]; ok {
-		return found, true
-	}
-	switch {
-	case strings.HasPrefix(path, "/v1/models/") && strings.HasSuffix(path, ":predict"),
-		strings.HasPrefix(path, "/models/") && strings.HasSuffix(path, "/predict"):
-		return t.predict, true
-	case modelName(path) != "" && method != http.MethodPost: // that is a misspelled predict route
-		return t.model, true
-	}
-	return route{name: "unknown"}, false
-}
-
-// modelName is the name in a path that asks for one model's description, or empty.
-func modelName(path string) string {
-	if name, ok := strings.CutPrefix(strings.TrimPrefix(path, "/openai"), "/v1/models/"); ok {
-		return name
-	}
-	return ""
-}
-
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	route, found := s.routes.find(r.Method, r.URL.Path)
+	route, model, found := s.routes.find(r.Method, r.URL.Path)
 	c := &call{id: requestID(r.Header.Get(requestIDHeader)), route: route.name, routine: route.routine}
 	w.Header().Set(requestIDHeader, c.id)
 	failed := s.observe(r.Context(), c, func(ctx context.Context) error {
@@ -92,7 +27,11 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Allow", route.method)
 			return newError(codeMethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, route.method, r.Method)
 		}
-		return route.handle(w, r.WithContext(ctx))
+		r = r.WithContext(ctx)
+		if model != "" {
+			r.SetPathValue(modelParameter, model)
+		}
+		return route.handle(w, r)
 	})
 	if failed != nil {
 		_ = writeFailure(w, r.URL.Path, c, failed) // there is nobody left to tell if this fails

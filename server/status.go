@@ -70,7 +70,7 @@ func (s *Server) listModels(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) showModel(w http.ResponseWriter, r *http.Request) error {
-	name := modelName(r.URL.Path)
+	name := r.PathValue(modelParameter)
 	m, err := s.accept(callFrom(r.Context()), name)
 	if err != nil {
 		return err
