@@ -23,7 +23,10 @@ type call struct {
 	route string // from a fixed set, never the caller's path
 	// routine calls, such as probes, are logged at debug level and not counted.
 	routine bool
+	public  bool // it needs no key
 
+	lease     lease
+	bodyRead  bool // over HTTP, to its end
 	accepted  bool // Shutdown is waiting for it
 	streaming bool // an event stream's headers are sent
 	// gatewayErr carries a failure out of grpc-gateway, whose handlers return nothing.
@@ -74,7 +77,11 @@ func requestID(given string) string {
 // It returns the failure to send to the caller, if there is one.
 func (s *Server) observe(ctx context.Context, c *call, handle func(context.Context) error) *failure {
 	start := time.Now()
+	if !c.public {
+		c.lease.intake = s.intake
+	}
 	err := contain(context.WithValue(ctx, callKey{}, c), handle)
+	c.lease.release()
 	code := codeOK
 	var failed *failure
 	if err != nil {

@@ -20,6 +20,8 @@ import (
 const (
 	codeOK               engine.Code = "OK"
 	codeTooLarge         engine.Code = "REQUEST_TOO_LARGE"
+	codeSlowBody         engine.Code = "REQUEST_TIMEOUT"
+	codeUnauthenticated  engine.Code = "UNAUTHENTICATED"
 	codeModelNotFound    engine.Code = "MODEL_NOT_FOUND"
 	codeRouteNotFound    engine.Code = "ROUTE_NOT_FOUND"
 	codeMethodNotAllowed engine.Code = "METHOD_NOT_ALLOWED"
@@ -48,22 +50,28 @@ func errTooLarge() error {
 	return newError(codeTooLarge, "the request is above the limit of %d MiB; send fewer or shorter inputs", maxRequestBytes>>20)
 }
 
+func errSlowBody() error {
+	return newError(codeSlowBody, "the request's body stopped arriving, or came too slowly; send it again")
+}
+
 // failure is an error as a caller is told it.
 type failure struct {
 	code      engine.Code
 	field     string
 	message   string
 	retryable bool
+	expired   bool // the caller's own deadline has passed
 }
 
 // classify decides what the caller of request id learns of err.
 func classify(ctx context.Context, err error, id string) *failure {
 	known, isKnown := errors.AsType[*engine.Error](err)
+	expired := errors.Is(ctx.Err(), context.DeadlineExceeded)
 	switch {
 	case isKnown && (known.Code != engine.CodeInternal || isRemote(err)):
-		return &failure{code: known.Code, field: string(known.Field), message: known.Error(), retryable: known.Retryable}
+		return &failure{code: known.Code, field: string(known.Field), message: known.Error(), retryable: known.Retryable, expired: expired}
 	case !isKnown && ctx.Err() != nil && errors.Is(err, ctx.Err()):
-		return &failure{code: engine.CodeCancelled, message: "the request was cancelled"}
+		return &failure{code: engine.CodeCancelled, message: "the request was cancelled", expired: expired}
 	}
 	return &failure{code: engine.CodeInternal, message: "internal error; the server's log has the cause under request id " + id}
 }
@@ -92,11 +100,18 @@ func (f *failure) statuses() (int, codes.Code) {
 		return http.StatusTooManyRequests, codes.ResourceExhausted
 	case codeTooLarge:
 		return http.StatusRequestEntityTooLarge, codes.ResourceExhausted
+	case codeSlowBody:
+		return http.StatusRequestTimeout, codes.DeadlineExceeded
+	case codeUnauthenticated:
+		return http.StatusUnauthorized, codes.Unauthenticated
 	case codeModelNotFound, codeRouteNotFound:
 		return http.StatusNotFound, codes.NotFound
 	case codeMethodNotAllowed:
 		return http.StatusMethodNotAllowed, codes.Unimplemented
 	case engine.CodeCancelled:
+		if f.expired {
+			return statusClientClosed, codes.DeadlineExceeded
+		}
 		return statusClientClosed, codes.Canceled
 	default:
 		return http.StatusInternalServerError, codes.Internal
@@ -138,6 +153,8 @@ func (f *failure) openAIBody() any {
 		detail.Param = &f.field
 	}
 	switch httpStatus, _ := f.statuses(); {
+	case httpStatus == http.StatusUnauthorized:
+		detail.Type = "authentication_error"
 	case httpStatus == http.StatusTooManyRequests:
 		detail.Type = "rate_limit_error"
 	case httpStatus >= http.StatusInternalServerError:

@@ -21,12 +21,18 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 	c := callFrom(ctx)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(s.aborted, cancel)()
 
 	replies, err := m.Engine.Submit(ctx, requests...)
+	c.lease.endTurn()
 	if err != nil {
 		return respell(err, to, len(requests) > 1)
 	}
+	// Cancelling would wait for the step that is running, which can be long.
+	defer context.AfterFunc(s.aborted, func() {
+		for _, reply := range replies {
+			reply.Abandon(notReady("the server shut down before the request finished; send it to another replica"))
+		}
+	})()
 	lengths := make([]choiceLengths, len(replies))
 	for index, events := range merge(replies) {
 		lengths[index].count(events)
@@ -51,9 +57,6 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 		if err != nil {
 			cancel()
 		}
-	}
-	if e, ok := errors.AsType[*engine.Error](err); ok && e.Code == engine.CodeCancelled && s.aborted.Err() != nil {
-		return notReady("the server shut down before the request finished; send it to another replica")
 	}
 	return err
 }

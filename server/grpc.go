@@ -3,110 +3,134 @@ package server
 import (
 	"context"
 	"strings"
-	"sync"
+	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
 
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
+const (
+	// maxStreams on one connection is far above the queue's default, so that a full queue refuses a
+	// call, as over HTTP, instead of its client holding it back.
+	maxStreams = 1 << 15
+	// leastPingInterval is below that of any client library.
+	leastPingInterval = time.Second
+)
+
 func (s *Server) newGRPCServer(options ...grpc.ServerOption) *grpc.Server {
+	if s.tls != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(s.tls)))
+	}
 	server := grpc.NewServer(append(options,
-		// gRPC refuses a large message before any handler runs, without a code or a log line.
-		// The margin lets the handler refuse the likely ones properly.
-		grpc.MaxRecvMsgSize(2*maxRequestBytes),
-		grpc.ConnectionTimeout(headerTimeout),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			var reply any
-			err := s.serveRPC(ctx, info.FullMethod, func(ctx context.Context) (err error) {
-				reply, err = handle(ctx, request)
-				return err
-			})
-			return reply, err
-		}),
-		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return s.serveRPC(stream.Context(), info.FullMethod, func(ctx context.Context) error {
-				return handle(service, contextStream{stream, ctx})
-			})
-		}),
+		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.MaxConcurrentStreams(maxStreams),
+		// Fixed windows bound what a client can send before its bytes are counted.
+		grpc.StaticStreamWindowSize(2*pieceBytes),
+		grpc.StaticConnWindowSize(maxRequestBytes),
+		grpc.ConnectionTimeout(s.clientTimeout),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 2 * s.clientTimeout, Timeout: s.clientTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: leastPingInterval, PermitWithoutStream: true}),
 	)...)
-	penstockv1.RegisterInferenceServer(server, &inferenceService{server: s})
-	s.registerV2(server)
-	grpc_health_v1.RegisterHealthServer(server, s.health)
-	reflection.Register(server)
+	services := registrar{server, s}
+	penstockv1.RegisterInferenceServer(services, &inferenceService{server: s})
+	s.registerV2(services)
+	grpc_health_v1.RegisterHealthServer(services, s.health)
+	reflection.Register(services)
 	return server
 }
 
-func (s *Server) serveRPC(ctx context.Context, method string, handle func(context.Context) error) error {
-	var given string
-	if ids := metadata.ValueFromIncomingContext(ctx, requestIDHeader); len(ids) > 0 {
-		given = ids[0]
-	}
-	// Health and reflection are gRPC's own services, whose statuses are part of their protocols.
-	c := &call{id: requestID(given), route: method, routine: strings.HasPrefix(method, "/grpc.")}
-	var theirs error
-	failed := s.observe(ctx, c, func(ctx context.Context) error {
-		if err := grpc.SetHeader(ctx, metadata.Pairs(requestIDHeader, c.id)); err != nil {
-			return cancelled(err)
+// registrar puts [Server.serveRPC] around every method. An interceptor would come too late for a
+// unary one, whose message has been read by then, key or no key.
+type registrar struct {
+	*grpc.Server
+	owner *Server
+}
+
+func (r registrar) RegisterService(service *grpc.ServiceDesc, implementation any) {
+	wrapped := *service
+	wrapped.Methods, wrapped.Streams = nil, nil
+	add := func(method grpc.StreamDesc) {
+		name, served := "/"+service.ServiceName+"/"+method.StreamName, method
+		served.Handler = func(_ any, stream grpc.ServerStream) error {
+			return r.owner.serveRPC(name, method, implementation, stream)
 		}
-		if c.routine {
-			theirs = handle(ctx)
-			return nil
+		wrapped.Streams = append(wrapped.Streams, served)
+	}
+	for _, method := range service.Streams {
+		add(method)
+	}
+	for _, method := range service.Methods {
+		add(grpc.StreamDesc{StreamName: method.MethodName, Handler: func(implementation any, stream grpc.ServerStream) error {
+			reply, err := method.Handler(implementation, stream.Context(), stream.RecvMsg, nil)
+			if err != nil {
+				return err
+			}
+			return cancelled(stream.SendMsg(reply))
+		}})
+	}
+	r.Server.RegisterService(&wrapped, implementation)
+}
+
+// rpcKind says which methods are probes, and which do no work of their own.
+func rpcKind(method string) (public, routine bool) {
+	switch strings.TrimPrefix(method, "/inference.GRPCInferenceService/") {
+	case "ServerLive", "ServerReady", "ModelReady":
+		return true, true
+	case "ServerMetadata", "ModelMetadata", "ModelStreamInfer": // each request on that stream is a call
+		return false, true
+	}
+	return strings.HasPrefix(method, "/grpc.health."), strings.HasPrefix(method, "/grpc.")
+}
+
+func (s *Server) serveRPC(name string, method grpc.StreamDesc, implementation any, stream grpc.ServerStream) error {
+	header := func(name string) string {
+		if values := metadata.ValueFromIncomingContext(stream.Context(), name); len(values) > 0 {
+			return values[0]
 		}
-		return handle(ctx)
-	})
-	if failed != nil {
-		return failed.grpcError()
+		return ""
 	}
-	return theirs
-}
+	c := &call{id: requestID(header(requestIDHeader)), route: name}
+	c.public, c.routine = rpcKind(name)
 
-// contextStream is a stream whose context holds its call.
-type contextStream struct {
-	grpc.ServerStream
-	ctx context.Context
-}
-
-func (s contextStream) Context() context.Context { return s.ctx }
-
-// RecvMsg blames the caller for a message that can't be read. gRPC has sent the status by then.
-func (s contextStream) RecvMsg(message any) error {
-	err := s.ServerStream.RecvMsg(message)
-	if err != nil && !callFrom(s.ctx).routine {
-		return invalid("message", "could not be read: %v", err)
+	// Only returning ends a wait on the stream, so the handler has a goroutine of its own.
+	ended := make(chan error, 1)
+	end := func(err error) {
+		select {
+		case ended <- err:
+		default:
+		}
 	}
-	return err
-}
-
-// healthService is gRPC's health service, kept in step with the readiness probe.
-type healthService struct {
-	*health.Server
-	mu    sync.Mutex // so that an older verdict never replaces a newer one
-	ready func() bool
-}
-
-func newHealthService(ready func() bool) *healthService {
-	h := &healthService{Server: health.NewServer(), ready: ready}
-	h.refresh()
-	return h
-}
-
-func (h *healthService) refresh() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	status := grpc_health_v1.HealthCheckResponse_NOT_SERVING
-	if h.ready() {
-		status = grpc_health_v1.HealthCheckResponse_SERVING
-	}
-	h.SetServingStatus("", status)
-	h.SetServingStatus(penstockv1.Inference_ServiceDesc.ServiceName, status)
-}
-
-func (h *healthService) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
-	h.refresh()
-	return h.Server.Check(ctx, request)
+	giveUp := func(err error) { end(classify(stream.Context(), err, c.id).grpcError()) }
+	go func() {
+		var theirs error
+		failed := s.observe(stream.Context(), c, func(ctx context.Context) error {
+			if err := grpc.SetHeader(ctx, metadata.Pairs(requestIDHeader, c.id)); err != nil {
+				return cancelled(err)
+			}
+			if err := s.key.check(c, header("authorization")); err != nil {
+				return err
+			}
+			err := method.Handler(implementation, &rpcStream{
+				ServerStream: stream, ctx: ctx, call: c, manyRequests: method.ClientStreams, timeout: s.clientTimeout, giveUp: giveUp,
+			})
+			// The statuses of gRPC's own services are part of their protocols.
+			if _, isStatus := status.FromError(err); isStatus && c.routine {
+				theirs, err = err, nil
+			}
+			return err
+		})
+		if failed != nil {
+			theirs = failed.grpcError()
+		}
+		end(theirs)
+	}()
+	return <-ended
 }

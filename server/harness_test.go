@@ -53,8 +53,14 @@ type harness struct {
 // listen starts a server that has no model yet.
 func listen(t testing.TB) *harness {
 	t.Helper()
+	return listenWith(t, Options{})
+}
+
+func listenWith(t testing.TB, o Options) *harness {
+	t.Helper()
 	h := &harness{client: &http.Client{Transport: &http.Transport{}}}
-	h.server = New(Options{Names: []string{testModel, "alias"}, Version: "v-test", Logger: slog.New(slog.NewJSONHandler(&h.log, nil))})
+	o.Names, o.Version, o.Logger = []string{testModel, "alias"}, "v-test", slog.New(slog.NewJSONHandler(&h.log, nil))
+	h.server = New(o)
 	note := func(ctx context.Context) {
 		h.latest.Lock()
 		defer h.latest.Unlock()

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
 )
 
 // jsonType has no charset suffix, because KServe's client compares it exactly.
@@ -17,9 +20,17 @@ const byteOrderMark = "\uFEFF"
 
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	route, model, found := s.routes.find(r.Method, r.URL.Path)
-	c := &call{id: requestID(r.Header.Get(requestIDHeader)), route: route.name, routine: route.routine}
+	c := &call{
+		id: requestID(r.Header.Get(requestIDHeader)), route: route.name,
+		routine: route.routine, public: route.public, bodyRead: r.ContentLength == 0,
+	}
 	w.Header().Set(requestIDHeader, c.id)
+	exchange := &exchange{ResponseWriter: w, server: s, call: c}
 	failed := s.observe(r.Context(), c, func(ctx context.Context) error {
+		if err := s.key.check(c, r.Header.Get("Authorization")); err != nil {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			return err
+		}
 		switch {
 		case !found:
 			return errNoRoute(r)
@@ -31,10 +42,13 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		if model != "" {
 			r.SetPathValue(modelParameter, model)
 		}
-		return route.handle(w, r)
+		return route.handle(exchange, r)
 	})
 	if failed != nil {
-		_ = writeFailure(w, r.URL.Path, c, failed) // there is nobody left to tell if this fails
+		_ = writeFailure(exchange, r.URL.Path, c, failed) // there is nobody left to tell if this fails
+	}
+	if !c.bodyRead {
+		exchange.discard(r.Body)
 	}
 }
 
@@ -63,19 +77,27 @@ func writeFailure(w http.ResponseWriter, path string, c *call, f *failure) error
 	return writeJSON(w, status, body)
 }
 
-// readBody returns a request's whole body, less any byte order mark.
+// readBody returns a request's whole body, less any byte order mark, once it is the call's turn.
 func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	if r.ContentLength > maxRequestBytes {
 		return nil, errTooLarge()
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, errTooLarge()
+	c, limit := callFrom(r.Context()), maxRequestBytes
+	if r.ContentLength >= 0 {
+		limit = int(r.ContentLength)
 	}
-	if err != nil {
+	body, err := c.lease.read(r.Body, limit, w.(*exchange).expectBody)
+	if _, known := errors.AsType[*engine.Error](err); known {
+		return nil, err
+	} else if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, errSlowBody()
+	} else if err != nil {
 		return nil, invalid("body", "could not be read: %v", err)
 	}
-	return bytes.TrimPrefix(body, []byte(byteOrderMark)), nil
+	c.bodyRead = true
+	// net/http reads on to notice a disconnect, and would take a timeout for one.
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+	return bytes.TrimPrefix(body, []byte(byteOrderMark)), c.lease.awaitTurn(r.Context())
 }
 
 // readJSON decodes a request's body into v, ignoring unknown fields.
@@ -116,6 +138,7 @@ func writeEvents(w http.ResponseWriter, c *call, events []byte) error {
 		w.Header().Set("Content-Type", "text/event-stream")
 		w.Header().Set("Cache-Control", "no-cache")
 		w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
+		w.WriteHeader(http.StatusOK)
 	}
 	if _, err := w.Write(events); err != nil {
 		return cancelled(err)

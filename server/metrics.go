@@ -25,7 +25,7 @@ func newMetrics() *metrics {
 	for _, code := range []engine.Code{
 		codeOK, engine.CodeInvalidRequest, engine.CodeContextTooLong, engine.CodePagesFull, engine.CodeQueueTimeout,
 		engine.CodeQueueFull, engine.CodeNotReady, engine.CodeCancelled, engine.CodeInternal,
-		codeTooLarge, codeModelNotFound, codeRouteNotFound, codeMethodNotAllowed,
+		codeTooLarge, codeSlowBody, codeUnauthenticated, codeModelNotFound, codeRouteNotFound, codeMethodNotAllowed,
 	} {
 		m.requests.WithLabelValues(string(code))
 	}

@@ -29,6 +29,8 @@ const (
 type RemoteOptions struct {
 	// URL is its predict URL, or its base URL for its main model.
 	URL string
+	// APIKey is that server's, if it has one.
+	APIKey string
 	// Timeout bounds the scoring of one group. Zero is no limit.
 	Timeout time.Duration
 	// Formatter and MaxInputTokens override that server's own, where they are set.
@@ -41,6 +43,7 @@ type RemoteOptions struct {
 type remoteScorer struct {
 	client     *http.Client
 	url, host  string
+	apiKey     string
 	timeout    time.Duration
 	parameters *penstockv1.Parameters
 	formatter  *penstockv1.Formatter
@@ -62,7 +65,7 @@ func NewRemoteScorer(o RemoteOptions) (engine.Scorer, error) {
 	return &remoteScorer{
 		// Conversations go only where the operator said.
 		client: &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
-		url:    target.String(), host: target.Host, timeout: o.Timeout,
+		url:    target.String(), host: target.Host, apiKey: o.APIKey, timeout: o.Timeout,
 		parameters: &penstockv1.Parameters{Details: new(true), MaxInputTokens: o.MaxInputTokens},
 		formatter:  wireFormatter(o.Formatter),
 	}, nil
@@ -114,6 +117,9 @@ func (s *remoteScorer) post(ctx context.Context, message *penstockv1.PredictRequ
 		return 0, nil, err
 	}
 	request.Header.Set("Content-Type", jsonType)
+	if s.apiKey != "" {
+		request.Header.Set("Authorization", "Bearer "+s.apiKey)
+	}
 	request.Header["Idempotency-Key"] = nil // not sent: it lets net/http try again if an idle connection was closed
 	if c, ok := ctx.Value(callKey{}).(*call); ok {
 		request.Header.Set(requestIDHeader, c.id)
@@ -135,6 +141,9 @@ func (s *remoteScorer) refusal(status int, body []byte) error {
 		if status > http.StatusNotImplemented {
 			reply.Code = engine.CodeNotReady
 		}
+	}
+	if reply.Code == codeUnauthenticated {
+		reply.Error = "give its key with --reward-api-key"
 	}
 	underLoad := []engine.Code{engine.CodeNotReady, engine.CodeQueueFull, engine.CodeQueueTimeout, engine.CodePagesFull}
 	if !slices.Contains(underLoad, reply.Code) {

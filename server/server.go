@@ -6,7 +6,9 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,16 +27,18 @@ import (
 // Limits on one request, on every protocol.
 const (
 	maxRequestBytes = 16 << 20
+	maxHeaderBytes  = 64 << 10
 	maxInputs       = 1024  // instances, or prompts
 	maxMessages     = 16384 // or turns
 )
 
 const (
-	headerTimeout = 30 * time.Second
+	defaultClientTimeout = 30 * time.Second
+	defaultRequestMemory = 256 << 20
 	// idleTimeout outlasts proxies' connection pools, so that they never reuse a closed connection.
 	idleTimeout = 5 * time.Minute
-	// abortGrace is how long aborted calls get to end: the engine must finish its step first.
-	abortGrace = 5 * time.Second
+	// abortGrace is how long aborted calls get to write their errors.
+	abortGrace = 2 * time.Second
 	// farewell is how long the last replies get to reach their clients at shutdown.
 	farewell = time.Second
 )
@@ -47,6 +51,17 @@ type Options struct {
 	Version string
 	// Logger gets a line for each request. Nil discards them.
 	Logger *slog.Logger
+	// APIKey, unless empty, is the bearer token that every route and RPC needs, except the probes
+	// and the metrics.
+	APIKey string
+	// TLS, unless nil, secures both listeners.
+	TLS *tls.Config
+	// ClientTimeout is how long a client may take no data, or take to send its headers or the next
+	// 64 KiB of a body: by default 30 seconds.
+	ClientTimeout time.Duration
+	// RequestMemory bounds the bytes of all open requests' bodies together: by default 256 MiB, and
+	// never less than the 32 MiB that the largest one needs.
+	RequestMemory int64
 }
 
 // Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
@@ -59,6 +74,12 @@ type Server struct {
 	health  *healthService
 	http    *http.Server
 	grpc    *grpc.Server
+
+	key           *key
+	tls           *tls.Config
+	clientTimeout time.Duration
+	intake        *intake
+	connections   *connections
 
 	model atomic.Pointer[servedModel]
 
@@ -73,7 +94,11 @@ type Server struct {
 
 // New returns a server that answers "not ready" until [Server.SetModel].
 func New(o Options) *Server {
-	s := &Server{version: o.Version, logger: o.Logger, metrics: newMetrics()}
+	s := &Server{
+		version: o.Version, logger: o.Logger, metrics: newMetrics(),
+		key: newKey(o.APIKey), tls: o.TLS, clientTimeout: cmp.Or(max(o.ClientTimeout, 0), defaultClientTimeout),
+		intake: newIntake(max(cmp.Or(o.RequestMemory, defaultRequestMemory), 2*maxRequestBytes)),
+	}
 	for _, name := range o.Names {
 		// A folder's name can be any bytes, and a metric's label cannot.
 		if name = strings.ToValidUTF8(name, "\uFFFD"); !slices.Contains(s.names, name) {
@@ -86,15 +111,20 @@ func New(o Options) *Server {
 	if s.logger == nil {
 		s.logger = slog.New(slog.DiscardHandler)
 	}
+	s.connections = &connections{logger: s.logger, writeTimeout: s.clientTimeout}
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	s.health = newHealthService(func() bool { return s.unready() == nil })
 	s.grpc = s.newGRPCServer()
 	s.routes = s.newRoutes()
 	s.http = &http.Server{
 		Handler:           http.HandlerFunc(s.serveHTTP),
-		ReadHeaderTimeout: headerTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: s.clientTimeout,
+		ConnState:         s.connections.track,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelWarn),
+		// "OPTIONS *" would be answered without the key.
+		DisableGeneralOptionsHandler: true,
 	}
 	return s
 }
@@ -102,6 +132,12 @@ func New(o Options) *Server {
 // Serve answers on both listeners until [Server.Shutdown], and then returns nil.
 // If one listener fails, it closes the other and returns the cause.
 func (s *Server) Serve(httpListener, grpcListener net.Listener) error {
+	httpListener, grpcListener = impatientListener{listener{httpListener, s.connections}}, listener{grpcListener, s.connections}
+	if s.tls != nil {
+		config := s.tls.Clone()
+		config.NextProtos = []string{"http/1.1"} // under HTTP/2, a stalled stream would not stall its connection
+		httpListener = tls.NewListener(httpListener, config)
+	}
 	var both errgroup.Group
 	both.Go(func() error {
 		if err := s.http.Serve(httpListener); !errors.Is(err, http.ErrServerClosed) {
@@ -153,7 +189,10 @@ func (s *Server) disconnect() {
 			s.grpc.Stop()
 		}
 	})
-	both.Wait()
+	// Closing a TLS connection writes to it, which a stalled client can hold up.
+	last, cancel := context.WithTimeout(context.Background(), 2*farewell)
+	defer cancel()
+	waitFor(last, both.Wait)
 }
 
 // waitFor runs wait, and reports whether it returned before ctx ended.
@@ -171,7 +210,13 @@ func waitFor(ctx context.Context, wait func()) bool {
 	}
 }
 
-// alive is false once the device has failed, which only a restart mends.
+func (s *Server) isDraining() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.draining
+}
+
+// alive is false once the device has failed or a step is stuck, which only a restart mends.
 func (s *Server) alive() bool {
 	m := s.model.Load()
 	return m == nil || m.Engine.Err() == nil

@@ -13,7 +13,7 @@ import (
 )
 
 // exampleRequest is a shell command that this server, with this model, answers.
-func exampleRequest(address net.Addr, name string, e *engine.Engine) string {
+func (f accessFlags) exampleRequest(address net.Addr, name string, e *engine.Engine) string {
 	path, body := "/v1/models/"+name+":predict", `{"instances": ["Thank you!"]}`
 	if e.Info().Labels == 0 {
 		path, body = exampleCompletion(name, e)
@@ -22,7 +22,14 @@ func exampleRequest(address net.Addr, name string, e *engine.Engine) string {
 	if tcp, ok := address.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
 		target.Host = fmt.Sprintf("localhost:%d", tcp.Port)
 	}
-	return fmt.Sprintf("curl %s -H 'Content-Type: application/json' -d %s", shellQuote(target.String()), shellQuote(body))
+	options := "-H 'Content-Type: application/json'"
+	if f.APIKey != "" { // the key itself stays out of the log
+		options += ` -H "Authorization: Bearer $PENSTOCK_API_KEY"`
+	}
+	if f.TLSCert != "" {
+		target.Scheme = "https"
+	}
+	return fmt.Sprintf("curl %s %s -d %s", shellQuote(target.String()), options, shellQuote(body))
 }
 
 func exampleCompletion(name string, e *engine.Engine) (path, body string) {

@@ -29,6 +29,7 @@ type modelFlags struct {
 	RewardModel    string        `xor:"reward" placeholder:"MODEL" help:"A sequence classifier that picks the best of best_of replies."`
 	RewardQuantize string        `placeholder:"PROFILE" help:"As --quantize, for the reward model."`
 	RewardURL      string        `xor:"reward" name:"reward-url" placeholder:"URL" help:"Another penstock that serves the reward model."`
+	RewardAPIKey   apiKey        `name:"reward-api-key" placeholder:"KEY" help:"The --api-key of the server at --reward-url."`
 	RewardTimeout  time.Duration `default:"1m" help:"Longest wait for --reward-url to score a request; 0 is no limit."`
 }
 
@@ -91,7 +92,10 @@ type loadedModel struct {
 // the submission says; onRewardStep may be nil.
 func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine.Options, onRewardStep func(int), progress io.Writer) (_ *loadedModel, err error) {
 	if s.RewardURL != "" {
-		remote := server.RemoteOptions{URL: s.RewardURL, Timeout: f.RewardTimeout, Formatter: s.RewardFormatter, MaxInputTokens: s.RewardMaxInputTokens}
+		remote := server.RemoteOptions{
+			URL: s.RewardURL, APIKey: string(f.RewardAPIKey), Timeout: f.RewardTimeout,
+			Formatter: s.RewardFormatter, MaxInputTokens: s.RewardMaxInputTokens,
+		}
 		if o.Scorer, err = server.NewRemoteScorer(remote); err != nil {
 			return nil, err
 		}

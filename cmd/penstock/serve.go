@@ -32,6 +32,7 @@ type serveCommand struct {
 	HTTPPort uint16   `name:"http-port" default:"8080" help:"HTTP port; 0 picks a free one."`
 	GRPCPort uint16   `name:"grpc-port" default:"8081" help:"gRPC port; 0 picks a free one."`
 
+	accessFlags
 	modelFlags
 
 	KVPages       count `name:"kv-pages" placeholder:"N" help:"Pages in the KV cache (default: sized from free memory)."`
@@ -43,12 +44,16 @@ type serveCommand struct {
 	PrefillBatch   count `placeholder:"N" help:"Most prompts in a step (default: as --decode-batch)."`
 	DecodeBatch    count `placeholder:"N" help:"Most sequences in a step (default: 256, or 1024 on a GPU)."`
 
-	MaxQueue     count         `default:"8192" help:"Most requests that may wait."`
-	QueueTimeout time.Duration `default:"2m" help:"Longest wait in the queue; 0 is no limit."`
-	DrainTimeout time.Duration `default:"30s" help:"How long accepted requests may take to finish at shutdown; 0 is no limit."`
+	MaxQueue      count         `default:"8192" help:"Most requests that may wait."`
+	QueueTimeout  time.Duration `default:"2m" help:"Longest wait in the queue; 0 is no limit."`
+	DrainTimeout  time.Duration `default:"30s" help:"How long accepted requests may take to finish at shutdown; 0 is no limit."`
+	StallTimeout  time.Duration `default:"2m" help:"Longest step before the device counts as failed; 0 is no limit."`
+	ClientTimeout time.Duration `default:"30s" help:"How long a client may take no data, or take over its headers or 64 KiB of a body."`
+	RequestMemory count         `placeholder:"MIB" help:"Most MiB of open requests' bodies together (default: 256, or less in a small container)."`
 
-	RandomWeights bool   `help:"For benchmarks: make up the weights, so that only config.json is needed."`
-	LogFormat     string `default:"text" enum:"text,json" help:"Format of the log on stderr: text or json."`
+	PprofPort     *uint16 `name:"pprof-port" placeholder:"PORT" help:"Serve Go's profiles on this loopback port; 0 picks a free one."`
+	RandomWeights bool    `help:"For benchmarks: make up the weights, so that only config.json is needed."`
+	LogFormat     string  `default:"text" enum:"text,json" help:"Format of the log on stderr: text or json."`
 }
 
 func (c *serveCommand) Validate() error {
@@ -60,7 +65,11 @@ func (c *serveCommand) Validate() error {
 	if c.Host == "" { // which would listen on every address
 		return errors.New("--host: must not be empty; 0.0.0.0 accepts other machines")
 	}
-	return errors.Join(c.validate(c.Model), checkTimeout("--queue-timeout", c.QueueTimeout), checkTimeout("--drain-timeout", c.DrainTimeout))
+	if c.ClientTimeout <= 0 {
+		return errors.New("--client-timeout: must be positive")
+	}
+	return errors.Join(c.validate(c.Model), checkTimeout("--queue-timeout", c.QueueTimeout),
+		checkTimeout("--drain-timeout", c.DrainTimeout), checkTimeout("--stall-timeout", c.StallTimeout))
 }
 
 func (c *serveCommand) Run(line *kong.Context) error {
@@ -82,6 +91,10 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
 	start := time.Now()
 
+	security, err := c.tlsConfig()
+	if err != nil {
+		return err
+	}
 	// The ports open first, so that probes are answered while the model loads.
 	httpListener, err := listen(c.Host, c.HTTPPort, "--http-port")
 	if err != nil {
@@ -95,7 +108,10 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 	if len(names) == 0 {
 		names = append([]string{cmp.Or(settings.Name, store.Name(settings.Model))}, settings.Aliases...)
 	}
-	srv := server.New(server.Options{Names: names, Version: version, Logger: logger})
+	srv := server.New(server.Options{
+		Names: names, Version: version, Logger: logger,
+		APIKey: string(c.APIKey), TLS: security, ClientTimeout: c.ClientTimeout, RequestMemory: c.requestMemory(),
+	})
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	go func() {
@@ -104,6 +120,14 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 		}
 	}()
 	logger.Info("listening", "http", httpListener.Addr().String(), "grpc", grpcListener.Addr().String(), "version", version)
+	if c.APIKey == "" && !httpListener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		logger.Warn("anyone who can reach these ports may use the model; --api-key restricts that")
+	}
+	if c.PprofPort != nil {
+		if err := servePprof(*c.PprofPort, logger); err != nil {
+			return err
+		}
+	}
 
 	// Loading cannot be interrupted, so a signal leaves it behind for the process's exit to end.
 	loaded := make(chan *loadedModel, 1)
@@ -123,16 +147,18 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 		if err := srv.SetModel(model.Model); err != nil {
 			return errors.Join(err, srv.Shutdown(context.Background()), model.close())
 		}
+		limitHeap(model.Engine, logger)
 		logReady(logger, names[0], model, time.Since(start))
 		if err := model.Engine.TemplateErr(); err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
 			logger.Warn("chat requests will be refused", "error", err)
 		}
-		fmt.Fprintf(notes, "Try: %s\n", exampleRequest(httpListener.Addr(), names[0], model.Engine))
+		fmt.Fprintf(notes, "Try: %s\n", c.exampleRequest(httpListener.Addr(), names[0], model.Engine))
 		if err := watch(ctx, model.Engine.Err); err != nil {
 			fail(failure{fmt.Errorf("the engine failed: %w", err)})
 		}
+		// Closing the model would wait for its step, which may be long or stuck. The exit frees it.
 		c.drain(srv, logger)
-		return errors.Join(failureOf(ctx), model.close())
+		return failureOf(ctx)
 	}
 }
 
@@ -173,6 +199,7 @@ func (c *serveCommand) engineOptions(srv *server.Server) engine.Options {
 		DecodeBatch:    int(c.DecodeBatch),
 		MaxQueue:       int(c.MaxQueue),
 		QueueTimeout:   c.QueueTimeout,
+		StallTimeout:   c.StallTimeout,
 		OnStep:         srv.ObserveStep,
 	}
 }

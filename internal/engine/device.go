@@ -1,6 +1,11 @@
 package engine
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+)
 
 // device is the one goroutine that uses a backend. Its models take turns, a step each, so that
 // neither starves the other.
@@ -8,10 +13,18 @@ type device struct {
 	loops   []*loop
 	news    chan struct{} // holds a value if a queue may have changed since it was last taken
 	stopped chan struct{}
+
+	// progress rises with each step, and is odd while the device waits for work.
+	progress atomic.Uint64
+	// stuck ends, with a cause, when a step has taken too long.
+	stuck context.Context
+	stick context.CancelCauseFunc
 }
 
 func newDevice() *device {
-	return &device{news: make(chan struct{}, 1), stopped: make(chan struct{})}
+	d := &device{news: make(chan struct{}, 1), stopped: make(chan struct{})}
+	d.stuck, d.stick = context.WithCancelCause(context.Background())
+	return d
 }
 
 func (d *device) wake() {
@@ -30,6 +43,25 @@ func (d *device) run() {
 	}
 }
 
+// watch gives the device up if one step takes longer than limit. It counts ticks instead of reading
+// the clock, so that a process that was suspended is not taken for stuck.
+func (d *device) watch(limit time.Duration) {
+	const ticks = 10
+	ticker := time.NewTicker(max(limit/ticks, time.Millisecond))
+	defer ticker.Stop()
+	for last, still := uint64(0), 0; still < ticks; still++ {
+		select {
+		case <-d.stopped:
+			return
+		case <-ticker.C:
+		}
+		if now := d.progress.Load(); now != last || now%2 == 1 {
+			last, still = now, -1
+		}
+	}
+	d.stick(fmt.Errorf("a step has not ended in the --stall-timeout of %v", limit))
+}
+
 func (d *device) serve() (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -38,7 +70,9 @@ func (d *device) serve() (err error) {
 	}()
 	for idle := true; ; {
 		if idle {
+			d.progress.Add(1)
 			<-d.news
+			d.progress.Add(1)
 		}
 		idle = true
 		for _, l := range d.loops {
@@ -50,6 +84,7 @@ func (d *device) serve() (err error) {
 			if err := l.advance(); err != nil {
 				return err
 			}
+			d.progress.Add(2)
 			idle = idle && l.idle()
 		}
 	}

@@ -40,7 +40,7 @@ func (l *loop) stop(failure error) {
 	for _, j := range slices.Concat(l.queue.stop(failure), slices.Collect(maps.Values(l.jobs))) {
 		j.summary.Err = shuttingDown()
 		if failure != nil {
-			j.summary.Err = &Error{Code: CodeInternal, Message: failure.Error(), Cause: failure}
+			j.summary.Err = deviceFailed(failure)
 		}
 		j.conclude()
 	}

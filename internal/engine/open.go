@@ -54,6 +54,9 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	}
 	e.scorer, e.reward = o.Scorer, local
 	go d.run()
+	if o.StallTimeout > 0 {
+		go d.watch(o.StallTimeout)
+	}
 	return e, nil
 }
 

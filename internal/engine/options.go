@@ -32,6 +32,8 @@ type Options struct {
 
 	MaxQueue     int           // requests waiting to start: 8192, with 2048 prompt tokens for each
 	QueueTimeout time.Duration // zero is no limit
+	// StallTimeout is how long one step may take before the device counts as failed. Zero is no limit.
+	StallTimeout time.Duration
 
 	// OnStep is told the size of each step that has run. It must not block.
 	OnStep func(tokens int)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -49,7 +50,12 @@ func (q *queue) push(ctx context.Context, jobs []*job) *Error {
 	now := time.Now()
 	for _, j := range jobs {
 		j.submitted = now
-		j.unwatch = context.AfterFunc(ctx, func() { q.cancel(j, cancelled(ctx)) })
+		caller := context.AfterFunc(ctx, func() { q.cancel(j, cancelled(ctx)) })
+		device := context.AfterFunc(q.device.stuck, func() { j.reply.Abandon(deviceFailed(context.Cause(q.device.stuck))) })
+		j.unwatch = func() bool {
+			device()
+			return caller()
+		}
 	}
 	q.inbox.arrivals = append(q.inbox.arrivals, jobs...)
 	q.device.wake()
@@ -58,8 +64,8 @@ func (q *queue) push(ctx context.Context, jobs []*job) *Error {
 
 func (q *queue) refusal(requests, tokens int) *Error {
 	switch mostTokens := q.places * queueTokensPerPlace; {
-	case q.failure != nil:
-		return &Error{Code: CodeNotReady, Message: "the device has failed", Retryable: true, Cause: q.failure}
+	case q.failed() != nil:
+		return &Error{Code: CodeNotReady, Message: "the device has failed", Retryable: true, Cause: q.failed()}
 	case q.inbox.closed:
 		return shuttingDown()
 	case requests > q.places:
@@ -74,6 +80,10 @@ func (q *queue) refusal(requests, tokens int) *Error {
 			"the queue holds %d prompt tokens, and %d more would pass its limit of %d: try again later", q.tokens, tokens, mostTokens)}
 	}
 	return nil
+}
+
+func deviceFailed(cause error) *Error {
+	return &Error{Code: CodeInternal, Message: cause.Error(), Cause: cause}
 }
 
 func shuttingDown() *Error {
@@ -132,5 +142,7 @@ func (q *queue) snapshot() (state scheduler.Stats, requests int) {
 func (q *queue) err() error {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	return q.failure
+	return q.failed()
 }
+
+func (q *queue) failed() error { return cmp.Or(context.Cause(q.device.stuck), q.failure) }

@@ -79,10 +79,16 @@ func (r *Reply) Next() []Event {
 	return events
 }
 
+// Abandon ends the reply with an error now, unless it has ended, without waiting for the device.
+// It does not cancel the request.
+func (r *Reply) Abandon(err error) { r.send(Event{Summary: &Summary{Err: err}}) }
+
 func (r *Reply) send(events ...Event) {
 	r.mutex.Lock()
-	r.events = append(r.events, events...)
-	r.ended = events[len(events)-1].Summary != nil
+	if !r.ended {
+		r.events = append(r.events, events...)
+		r.ended = events[len(events)-1].Summary != nil
+	}
 	r.mutex.Unlock()
 	r.arrived.Broadcast()
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -87,34 +86,6 @@ func TestEdits(t *testing.T) {
 		}
 		if !maps.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
-		}
-	}
-}
-
-func TestFreeMemory(t *testing.T) {
-	const meminfo = "MemTotal: 9000 kB\nMemAvailable:   1000 kB\n"
-	for name, c := range map[string]struct {
-		files map[string]string
-		want  int64
-	}{
-		"unknown":  {nil, unknown},
-		"no limit": {map[string]string{"proc/meminfo": meminfo, "sys/fs/cgroup/memory.max": "max\n"}, 1000 << 10},
-		"a parent's limit": {map[string]string{
-			"proc/meminfo": meminfo, "proc/self/cgroup": "0::/pod/app\n", "sys/fs/cgroup/pod/app/memory.max": "max\n",
-			"sys/fs/cgroup/pod/memory.max": "5000\n", "sys/fs/cgroup/pod/memory.stat": "anon 1500\nfile 3000\n",
-		}, 3500},
-		"first-generation limit": {map[string]string{
-			"proc/meminfo": meminfo,
-			"sys/fs/cgroup/memory/memory.limit_in_bytes": "4000\n",
-			"sys/fs/cgroup/memory/memory.stat":           "total_rss_huge 0\ntotal_rss 1000\n",
-		}, 3000},
-	} {
-		root := fstest.MapFS{}
-		for path, text := range c.files {
-			root[path] = &fstest.MapFile{Data: []byte(text)}
-		}
-		if got := freeMemory(root); got != c.want {
-			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}
 }

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// apiKey is a flag that holds a bearer token.
+type apiKey string
+
+// UnmarshalText drops the newline that a secret's file often ends with. An empty key is more
+// likely an unset shell variable than a wish to let everyone in.
+func (k *apiKey) UnmarshalText(text []byte) error {
+	key := strings.TrimSpace(string(text))
+	if key == "" || strings.ContainsFunc(key, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsPrint(r) }) {
+		return errors.New("must be printable ASCII, and not empty")
+	}
+	*k = apiKey(key)
+	return nil
+}
+
+// accessFlags say who may call a server.
+type accessFlags struct {
+	APIKey  apiKey `name:"api-key" placeholder:"KEY" help:"A bearer token that every route and RPC then needs, except the probes and /metrics."`
+	TLSCert string `name:"tls-cert" and:"tls" placeholder:"FILE" help:"A PEM certificate chain: both ports then speak only TLS."`
+	TLSKey  string `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's PEM private key."`
+}
+
+// tlsConfig is nil without a certificate.
+func (f accessFlags) tlsConfig() (*tls.Config, error) {
+	if f.TLSCert == "" && f.TLSKey == "" {
+		return nil, nil
+	}
+	certificate, err := tls.LoadX509KeyPair(f.TLSCert, f.TLSKey)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert and --tls-key must name a certificate and its key, as PEM files: %w", err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, nil
+}

@@ -1,0 +1,134 @@
+package server
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// rpcStream holds an RPC to the bounds of an HTTP request: on bytes, and on a client's slowness.
+type rpcStream struct {
+	grpc.ServerStream
+	ctx          context.Context // holds the call
+	call         *call
+	manyRequests bool // then it may be idle between them
+
+	timeout time.Duration
+	// giveUp ends the RPC with an error, whatever its handler waits for.
+	giveUp             func(error)
+	receiving, sending *time.Timer
+}
+
+func (s *rpcStream) Context() context.Context { return s.ctx }
+
+// arm starts a timer that gives up, or starts it again.
+func (s *rpcStream) arm(timer **time.Timer, why func() error) {
+	if *timer == nil {
+		*timer = time.AfterFunc(s.timeout, func() { s.giveUp(why()) })
+	} else {
+		(*timer).Reset(s.timeout)
+	}
+}
+
+func (s *rpcStream) SendMsg(message any) error {
+	if !s.manyRequests { // whose lease belongs to the goroutine that receives
+		s.call.lease.endTurn()
+	}
+	s.arm(&s.sending, errStalledReader)
+	defer s.sending.Stop()
+	return s.ServerStream.SendMsg(message)
+}
+
+func errStalledReader() error {
+	return newError(engine.CodeCancelled, "the client took no data for too long")
+}
+
+// wire is the stream under gRPC's own RecvMsg, which would buffer a whole message, for as long as
+// it takes, before anything could count or refuse it.
+type wire interface {
+	ReadMessageHeader(header []byte) error
+	Read(n int) (mem.BufferSlice, error)
+}
+
+func (s *rpcStream) RecvMsg(message any) error {
+	s.call.lease.release() // the message before has been dealt with
+	from, ok := grpc.ServerTransportStreamFromContext(s.ctx).(wire)
+	if !ok { // a program may link a gRPC whose streams differ
+		return s.ServerStream.RecvMsg(message)
+	}
+	expect := func() { s.arm(&s.receiving, errSlowBody) }
+	if !s.manyRequests {
+		expect()
+	}
+	defer func() {
+		if s.receiving != nil {
+			s.receiving.Stop()
+		}
+	}()
+
+	var header [5]byte // whether it is compressed, and its length
+	if err := from.ReadMessageHeader(header[:]); err != nil {
+		if s.manyRequests && errors.Is(err, io.EOF) {
+			return io.EOF
+		}
+		return s.unreadable(err)
+	}
+	size, limit := int64(binary.BigEndian.Uint32(header[1:])), int64(maxRequestBytes)
+	if s.call.public {
+		limit = pieceBytes
+	}
+	if header[0] != 0 {
+		return invalid("message", "is compressed, which this server does not support")
+	} else if size > limit {
+		return errTooLarge()
+	}
+	body, err := s.call.lease.read(&messageReader{from, int(size)}, int(size), expect)
+	if err == nil {
+		s.receiving.Stop()
+		if err = s.call.lease.awaitTurn(s.ctx); err == nil {
+			err = proto.Unmarshal(body, message.(proto.Message))
+		}
+	}
+	if s.manyRequests {
+		s.call.lease.endTurn()
+	}
+	return s.unreadable(err)
+}
+
+// unreadable blames the caller for a message that can't be read, unless it has left.
+func (s *rpcStream) unreadable(err error) error {
+	if _, known := errors.AsType[*engine.Error](err); known || err == nil {
+		return err
+	}
+	if s.ctx.Err() != nil {
+		return s.ctx.Err()
+	}
+	return invalid("message", "could not be read: %v", err)
+}
+
+// messageReader reads the rest of one message.
+type messageReader struct {
+	from wire
+	left int
+}
+
+func (r *messageReader) Read(p []byte) (int, error) {
+	if r.left == 0 {
+		return 0, io.EOF
+	}
+	data, err := r.from.Read(min(len(p), r.left, pieceBytes))
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	defer data.Free()
+	r.left -= data.Len()
+	return data.CopyTo(p), err
+}

@@ -1,0 +1,114 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"slices"
+	"sync/atomic"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// pieceBytes is how much of a body must arrive within the client timeout. A body of one piece is
+// small: large ones can take neither its room nor its turn.
+const pieceBytes = 64 << 10
+
+// intake bounds what requests cost before the engine's queue does: the bytes of their bodies, and
+// how many are being parsed and tokenized, which takes many times those bytes.
+type intake struct {
+	capacity     int64
+	held         atomic.Int64
+	small, large chan struct{} // hold a value for each call whose turn it is
+}
+
+func newIntake(capacity int64) *intake {
+	cores := runtime.GOMAXPROCS(0)
+	// A turn with the largest body takes about ten times its size.
+	large := max(1, min(cores/2, int(capacity/(8*maxRequestBytes))))
+	return &intake{capacity: capacity, small: make(chan struct{}, cores), large: make(chan struct{}, large)}
+}
+
+// lease is one request's share of an intake. The zero lease, a probe's, is under no bound.
+type lease struct {
+	intake *intake
+	bytes  int64
+	turn   chan struct{}
+}
+
+// read takes a body of at most limit bytes, counting them as they arrive, so that a length that is
+// only claimed holds nothing. It calls expect before each piece.
+func (l *lease) read(from io.Reader, limit int, expect func()) ([]byte, error) {
+	var body []byte
+	for due := 0; ; {
+		if len(body) >= due {
+			expect()
+			due = len(body) + pieceBytes
+		}
+		if len(body) == cap(body) { // one byte more than the limit shows whether the body ends there
+			body = slices.Grow(body, min(max(4096, 3*len(body)), limit+1-len(body)))
+		}
+		n, err := from.Read(body[len(body):cap(body)])
+		if body = body[:len(body)+n]; len(body) > limit {
+			return nil, errTooLarge()
+		}
+		if err := l.add(int64(n)); err != nil {
+			return nil, err
+		}
+		if errors.Is(err, io.EOF) {
+			return body, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (l *lease) add(bytes int64) error {
+	if l.intake == nil {
+		return nil
+	}
+	l.bytes += bytes
+	room := l.intake.capacity
+	if l.bytes > pieceBytes {
+		room -= room / 4
+	}
+	if l.intake.held.Add(bytes) <= room {
+		return nil
+	}
+	l.release() // at once, or requests that arrive together could all be refused
+	return &engine.Error{Code: engine.CodeQueueFull, Retryable: true, Message: "the server holds too many bytes of requests: try again later"}
+}
+
+func (l *lease) awaitTurn(ctx context.Context) error {
+	if l.intake == nil {
+		return nil
+	}
+	turn := l.intake.small
+	if l.bytes > pieceBytes {
+		turn = l.intake.large
+	}
+	select {
+	case turn <- struct{}{}:
+		l.turn = turn
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// endTurn must come before the call waits for anything: the engine, or its client.
+func (l *lease) endTurn() {
+	if l.turn != nil {
+		<-l.turn
+		l.turn = nil
+	}
+}
+
+func (l *lease) release() {
+	l.endTurn()
+	if l.bytes > 0 {
+		l.intake.held.Add(-l.bytes)
+		l.bytes = 0
+	}
+}
