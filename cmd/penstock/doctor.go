@@ -15,12 +15,7 @@ type doctorCommand struct {
 }
 
 func (c *doctorCommand) Run() error {
-	host, err := cpu.New(cpu.Options{})
-	if err != nil {
-		return err
-	}
-	fmt.Printf("cpu: %s\n", host.Device().Description)
-	if err := host.Close(); err != nil || c.Device == "cpu" {
+	if err := examineCPU(); err != nil || c.Device == "cpu" {
 		return err
 	}
 	if number, given := c.Device.number(); given {
@@ -35,6 +30,24 @@ func (c *doctorCommand) Run() error {
 		err = errors.Join(err, examineGPU(number))
 	}
 	return err
+}
+
+func examineCPU() error {
+	host, err := cpu.New(cpu.Options{})
+	if err != nil {
+		return err
+	}
+	fmt.Printf("cpu: %s\n", host.Device().Description)
+	if err := host.Close(); err != nil {
+		return err
+	}
+	peak, err := cpu.MeasurePeak(cpu.Options{})
+	if err != nil {
+		return fmt.Errorf("measuring the CPU: %w", err)
+	}
+	fmt.Printf("  bandwidth    %.1f GB/s\n", peak.Bytes/1e9)
+	fmt.Printf("  arithmetic   %.0f GOPS with 8-bit weights, %.0f with 4-bit, %.0f GFLOPS in float32\n", peak.Int8/1e9, peak.Int4/1e9, peak.Float/1e9)
+	return nil
 }
 
 func examineGPU(number int) error {

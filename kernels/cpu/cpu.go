@@ -25,24 +25,11 @@ import (
 type Options struct {
 	// Threads is how many threads compute. Zero is one for each core that the process may use.
 	Threads int
+	// OnOperation, if set, is told of each operation as it ends, on the goroutine that submitted the step.
+	OnOperation func(Operation)
 }
 
 const maxThreads = 1024
-
-type instructionSet = *C.instruction_set
-
-// instructionSets lists those that this processor has, fastest first.
-func instructionSets() []instructionSet {
-	var sets []instructionSet
-	for _, set := range []instructionSet{C.avx512_kernels(), C.portable_kernels()} {
-		if set != nil {
-			sets = append(sets, set)
-		}
-	}
-	return sets
-}
-
-func nameOf(set instructionSet) string { return C.GoString(set.name) }
 
 type backend struct {
 	set     instructionSet
@@ -53,12 +40,29 @@ type backend struct {
 	// scratch serves whichever operation is running.
 	scratch scratch
 	strips  stripPool
+
+	onOperation func(Operation)
 }
 
-// New starts a backend with the widest instructions that the processor has.
-func New(options Options) (kernels.Backend, error) { return newBackend(options, instructionSets()[0]) }
+// New starts a backend with the widest instructions that the processor has, or with those that the
+// environment's PENSTOCK_CPU_ISA names: avx512, avx2, neon or portable.
+func New(options Options) (kernels.Backend, error) {
+	b, err := newChosen(options)
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
 
-func newBackend(options Options, set instructionSet) (kernels.Backend, error) {
+func newChosen(options Options) (*backend, error) {
+	set, err := chooseInstructionSet()
+	if err != nil {
+		return nil, err
+	}
+	return newBackend(options, set)
+}
+
+func newBackend(options Options, set instructionSet) (*backend, error) {
 	threads := options.Threads
 	if threads < 0 || threads > maxThreads {
 		return nil, fmt.Errorf("cannot use %d threads: choose from 1 to %d, or 0 for all cores", threads, maxThreads)
@@ -70,7 +74,7 @@ func newBackend(options Options, set instructionSet) (kernels.Backend, error) {
 	if pool == nil {
 		return nil, fmt.Errorf("the system refused to start %d threads: ask for fewer", threads)
 	}
-	return &backend{set: set, threads: threads, pool: pool}, nil
+	return &backend{set: set, threads: threads, pool: pool, onOperation: options.OnOperation}, nil
 }
 
 func (b *backend) Device() kernels.Device {

@@ -56,13 +56,15 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	packedBytes := in.Rows * depth
 	if !integers {
 		packedBytes *= 4
+	} else if m.c.encoding == C.TYPE_I8 {
+		packedBytes *= int(set.i8_input_bytes)
 	}
 	scratch, ok := r.takeScratch(packedBytes + in.Rows*depth/int(m.c.chunk)*C.sizeof_chunk_scale)
 	if !ok {
 		return
 	}
 	tiles, span := ceilDiv(in.Rows, int(set.tile_rows)), 1
-	if tiles > 1 && integers {
+	if tiles > 1 && integers && set.wide_rows > 0 {
 		tiles, span = ceilDiv(in.Rows, int(set.wide_rows)), 2
 	}
 	bands := min(ceilDiv(packedBytes, bandBytes), tiles)

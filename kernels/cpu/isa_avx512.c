@@ -14,6 +14,7 @@
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma")
 #endif
 
+#define ISA_KEY "avx512"
 #define ISA_NAME "AVX-512 VNNI"
 #define LANES 16
 // 28 accumulators, 2 weights and a broadcast input fill 31 of the 32 registers.
@@ -22,6 +23,7 @@
 #define WIDE_ROWS 6
 #define EACH_WIDE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
 #define EACH_TILE_HEIGHT(X) EACH_WIDE_HEIGHT(X) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14)
+#define I8_FLIP 0x80808080u
 
 #include "vector.h"
 
@@ -70,6 +72,7 @@ INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs) {
   return sum;
 }
 
+#include "integers.h"
 #include "ops.h"
 
 #if defined(__clang__)

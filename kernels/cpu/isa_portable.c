@@ -4,29 +4,19 @@
 
 #include "jobs.h"
 
+#define ISA_KEY "portable"
 #define ISA_NAME "portable"
 #define LANES 4
 #define TILE_ROWS 4
 #define WIDE_ROWS 2
 #define EACH_WIDE_HEIGHT(X) X(1) X(2)
 #define EACH_TILE_HEIGHT(X) EACH_WIDE_HEIGHT(X) X(3) X(4)
+#define I8_FLIP 0x80808080u
 
 #include "vector.h"
 
-INLINE vec v_load_first(const float *p, int n, float fill) {
-  if (n >= LANES) return v_load(p);
-  vec x = v_splat(fill);
-  for (int i = 0; i < n; i++) x[i] = p[i];
-  return x;
-}
-
-INLINE void v_store_first(float *p, int n, vec x) {
-  if (n >= LANES) {
-    v_store(p, x);
-    return;
-  }
-  for (int i = 0; i < n; i++) p[i] = x[i];
-}
+INLINE vec v_load_first(const float *p, int n, float fill) { return v_load_by_lanes(p, n, fill); }
+INLINE void v_store_first(float *p, int n, vec x) { v_store_by_lanes(p, n, x); }
 
 INLINE vec v_load_f16(const void *p) {
   uint16_t h[LANES];
@@ -89,9 +79,7 @@ INLINE unsigned v_at_least(vec a, vec b) {
 INLINE vec v_exp2(vec x) {
   vec bounded = v_min(v_splat(127), v_max(v_splat(EXP2_FLOOR), x));
   ivec whole = v_round(bounded);
-  whole += v_from_int(whole) > bounded;
-  vec power = v_exp2_fraction(bounded - v_from_int(whole)) * (vec)((uvec)(whole + 127) << 23);
-  return v_select(x < EXP2_FLOOR, v_splat(0), power);
+  return v_exp2_by_bits(x, v_from_int(whole + (v_from_int(whole) > bounded)));
 }
 
 INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs) {
@@ -103,6 +91,7 @@ INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs) {
   return sum + ((ivec)((uvec)even << 16) >> 16) + (even >> 16) + ((ivec)((uvec)odd << 16) >> 16) + (odd >> 16);
 }
 
+#include "integers.h"
 #include "ops.h"
 
 const instruction_set *portable_kernels(void) { return &kernels; }

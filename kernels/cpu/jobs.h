@@ -9,15 +9,19 @@
 #include "pool.h"
 
 typedef struct {
-  const char *name;
-  int lanes;      // floats in a vector
-  int tile_rows;  // most rows that one pass over a panel multiplies
-  int wide_rows;  // and over two integer panels; at most half as many
-  task_fn pack, embed, add_norm, pack_input, linear, rotate_store, attend, merge, sample;
+  const char *key, *name;  // in PENSTOCK_CPU_ISA, and for people
+  int lanes;               // floats in a vector
+  int tile_rows;           // most rows that one pass over a panel multiplies
+  int wide_rows;           // and over two integer panels; at most half as many, and maybe none
+  int i8_input_bytes;      // of an input that is packed for I8 weights
+  task_fn pack, embed, add_norm, pack_input, linear, rotate_store, attend, merge, sample, peak;
 } instruction_set;
 
 // Each returns NULL where the processor lacks the instructions.
 const instruction_set *avx512_kernels(void);
+const instruction_set *avx2_kernels(void);
+const instruction_set *neon_dot_kernels(void);
+const instruction_set *neon_kernels(void);
 const instruction_set *portable_kernels(void);
 
 // Rows of float32 activations.
@@ -46,7 +50,7 @@ enum { GROUP_HEADER = 3 };
 // the kernel reads it:
 //   F32, F16, F8  [input][output]
 //   BF16          [input][lane][vector], so that a shift and a mask widen both vectors
-//   I8            [input / 4][output][input % 4], each plus 128, as the dot instruction takes them
+//   I8            [input / 4][output][input % 4], with the instruction set's I8_FLIP applied
 //   U4            for each group, the outputs' scales, their zero points, and then
 //                 [input / 8][output][input % 4], with the later four inputs in the high halves
 // Under SwiGLU a panel's first vector is from the gate, and its second from the up projection.
@@ -95,7 +99,7 @@ typedef struct {
 // How one row's chunk of activations was rounded.
 typedef struct {
   float scale;
-  int32_t correction;  // cancels the 128 added to I8 weights, or each unit of a zero point
+  int32_t correction;  // cancels what I8_FLIP adds to the weights, or each unit of a zero point
 } chunk_scale;
 
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
@@ -189,3 +193,14 @@ typedef struct {
   token_value *alternatives;
   float *scratch;
 } sample_job;
+
+enum { PEAK_READ, PEAK_READ_FETCHING, PEAK_READ_FOUR, PEAK_READ_EIGHT, PEAK_READS, PEAK_INT8, PEAK_INT4, PEAK_FLOAT };
+
+// A task for each thread.
+typedef struct {
+  int loop;
+  int seed;  // zero, which the compiler can't know
+  const char *memory;
+  size_t size;   // of a task: bytes in whole pages, or rounds of products
+  double *work;  // each task's bytes or operations
+} peak_job;

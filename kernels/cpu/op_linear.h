@@ -13,18 +13,20 @@ typedef struct {
 
 INLINE bool is_integer(int type) { return type == TYPE_I8 || type == TYPE_U4; }
 
+INLINE size_t input_size(int type) { return type == TYPE_I8 ? I8_INPUT_BYTES : type == TYPE_U4 ? 1 : sizeof(float); }
+
 INLINE input_tile tile_of(const linear_job *job, int index) {
   int first = part_start(index, job->tiles, job->in.rows), depth = job->m.depth;
   return (input_tile){
       .first = first,
       .rows = part_start(index + 1, job->tiles, job->in.rows) - first,
-      .packed = job->packed + (size_t)first * depth * (is_integer(job->m.encoding) ? 1 : sizeof(float)),
+      .packed = job->packed + (size_t)first * depth * input_size(job->m.encoding),
       .scales = job->scales + (size_t)first * (depth / job->m.chunk),
   };
 }
 
-// Rounds a chunk of inputs, of which n exist, to 8 bits, for weights that are too large by offset.
-INLINE chunk_scale quantize_chunk(char *out, const float *in, int chunk, int n, int offset) {
+// Rounds a chunk of inputs, of which n exist, to 8 bits, for weights of the type.
+INLINE chunk_scale quantize_chunk(char *out, const float *in, int chunk, int n, int type) {
   vec x[CHUNK / LANES], magnitudes = {0}, sum = {0};
   UNROLLED for (int i = 0; i < chunk / LANES; i++) {
     x[i] = v_load_first(in + i * LANES, n - i * LANES, 0);
@@ -35,30 +37,30 @@ INLINE chunk_scale quantize_chunk(char *out, const float *in, int chunk, int n, 
   ivec total = {0};
   UNROLLED for (int i = 0; i < chunk / LANES; i++) {
     ivec rounded = v_round(x[i] * factor);
-    v_store_bytes(out + i * LANES, rounded);
+    store_inputs(out + i * LANES * input_size(type), rounded, type);
     total += rounded;
   }
   if (v_has_nan(sum)) return (chunk_scale){.scale = NAN};
-  return (chunk_scale){.scale = largest * (1.0f / 127), .correction = -offset * (int32_t)v_sum(v_from_int(total))};
+  return (chunk_scale){.scale = largest * (1.0f / 127), .correction = correction_for(total, type)};
 }
 
 static void pack_input_task(const void *argument, int task, int thread) {
   const linear_job *job = argument;
   input_tile tile = tile_of(job, task);
-  int size = job->m.chunk, offset = job->m.encoding == TYPE_I8 ? 128 : 1;
+  int size = job->m.chunk, type = job->m.encoding;
   for (int r = 0; r < tile.rows; r++) {
     const float *in = row_of(job->in, tile.first + r);
     for (int n = job->in.width, chunk = r; n > 0; n -= size, in += size, chunk += tile.rows) {
       fetch_range(in + job->in.stride, CHUNK * sizeof *in);
-      if (!is_integer(job->m.encoding)) {
-        float *out = (float *)tile.packed + chunk * CHUNK;
-        UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store(out + k, v_load_first(in + k, n - k, 0));
+      char *out = tile.packed + chunk * size * input_size(type);
+      if (!is_integer(type)) {
+        UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store((float *)out + k, v_load_first(in + k, n - k, 0));
       } else if (size == SHORT_CHUNK) {
-        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * size, in, SHORT_CHUNK, SHORT_CHUNK, offset);
+        tile.scales[chunk] = quantize_chunk(out, in, SHORT_CHUNK, SHORT_CHUNK, TYPE_U4);
       } else if (n >= CHUNK) {  // its own case, so that it compiles without masks
-        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * size, in, CHUNK, CHUNK, offset);
+        tile.scales[chunk] = quantize_chunk(out, in, CHUNK, CHUNK, type);
       } else {
-        tile.scales[chunk] = quantize_chunk(tile.packed + chunk * size, in, CHUNK, n, offset);
+        tile.scales[chunk] = quantize_chunk(out, in, CHUNK, n, type);
       }
     }
   }
@@ -77,9 +79,7 @@ INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel
   UNROLLED for (int r = 0; r < rows; r++) out[2 * r] = sums[r][0], out[2 * r + 1] = sums[r][1];
 }
 
-// Sums stay integers for a chunk, and are then scaled into out. They start at minus the weights' zero
-// point times the sum of the inputs. 4-bit codes are widened in registers even for many rows,
-// because the masks and shifts run beside the dot products at little cost.
+// Sums stay integers for a chunk, and are then scaled into out.
 INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
                             int chunk, stream ahead) {
   size_t depth = m->depth, panel_bytes = m->panel_bytes, within_group = m->group - 1;
@@ -90,11 +90,8 @@ INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, con
     fetch_stream(&ahead);
     if (type == TYPE_U4 && (k & within_group) == 0) header = panel, panel += GROUP_HEADER * PANEL;
     ivec sums[TILE_ROWS][4];
-    UNROLLED for (int v = 0; v < 2 * panels; v++) {
-      ivec zeros = type == TYPE_U4 ? v_load_bytes(header + v / 2 * panel_bytes + ZERO_POINTS + v % 2 * LANES) : v_splat_int(1);
-      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = zeros * tile.scales[r].correction;
-    }
-    multiply_bytes(sums, rows, panels, chunk, tile.packed + k * rows, panel, panel_bytes, type);
+    const char *inputs = tile.packed + k * rows * input_size(type), *zeros = type == TYPE_U4 ? header + ZERO_POINTS : NULL;
+    multiply_integers(sums, rows, panels, chunk, inputs, tile.scales, panel, zeros, panel_bytes, type);
     vec scales[4];
     UNROLLED for (int v = 0; v < 2 * panels; v++) {
       scales[v] = type == TYPE_U4 ? v_load_f16(header + v / 2 * panel_bytes + v % 2 * sizeof(vec) / 2) : v_splat(1);

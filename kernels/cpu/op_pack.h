@@ -26,6 +26,9 @@ INLINE char *column_start(const matrix *m, int column) {
 // The factor that takes a largest magnitude to 127. Zeros and subnormals become zeros.
 INLINE float int8_factor(float largest) { return largest > 0x1p-120f ? 127 / largest : 0; }
 
+// I8_FLIP, for a weight in each lane.
+INLINE ivec i8_flips(void) { return (ivec)(I8_FLIP >> (uvec)(v_lane_numbers() % 4 * 8) & 0xff); }
+
 // The functions that pack a row return its scale.
 INLINE float round_to_i8(char *column, const char *row, int n, int type) {
   vec magnitudes = {0}, not_finite = {0};
@@ -37,7 +40,7 @@ INLINE float round_to_i8(char *column, const char *row, int n, int type) {
   float largest = v_largest(magnitudes), factor = int8_factor(largest);
   for (int k = 0; k < n; k += LANES) {
     char bytes[LANES];
-    v_store_bytes(bytes, v_round(load_stored(row + k * type_size(type), n - k, type) * factor) + 128);
+    v_store_bytes(bytes, v_round(load_stored(row + k * type_size(type), n - k, type) * factor) ^ i8_flips());
     UNROLLED for (int i = 0; i < LANES; i += 4) memcpy(column + (size_t)(k + i) * PANEL, bytes + i, 4);
   }
   return largest / 127 + v_sum(not_finite);  // a NaN weight must not turn into a plausible number
@@ -54,7 +57,7 @@ INLINE float pack_i8(char *column, const char *row, const char *codes, size_t n)
   for (size_t k = 0; k < n; k += 4) {
     uint32_t four;
     memcpy(&four, codes + k, 4);
-    four ^= 0x80808080;
+    four ^= I8_FLIP;
     memcpy(column + k * PANEL, &four, 4);
   }
   return float_at(row, 0);
@@ -141,7 +144,7 @@ INLINE vec unpack(const matrix *m, int column, size_t k) {
   const char *from = column_start(m, column) + k * PANEL * type_size(m->encoding);
   if (m->encoding == TYPE_I8) {
     ivec x = {0};
-    for (int i = 0; i < LANES; i++) x[i] = (uint8_t)from[i / 4 * 4 * PANEL + i % 4] - 128;
+    for (int i = 0; i < LANES; i++) x[i] = (int8_t)(from[i / 4 * 4 * PANEL + i % 4] ^ i8_flips()[i]);
     return v_from_int(x) * m->scales[column];
   }
   char stored[sizeof(vec)];

@@ -8,14 +8,17 @@
 #include "op_linear.h"
 #include "op_norm.h"
 #include "op_pack.h"
+#include "op_peak.h"
 #include "op_rotate.h"
 #include "op_sample.h"
 
 static const instruction_set kernels = {
+    .key = ISA_KEY,
     .name = ISA_NAME,
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
     .wide_rows = WIDE_ROWS,
+    .i8_input_bytes = I8_INPUT_BYTES,
     .pack = pack_task,
     .embed = embed_task,
     .add_norm = add_norm_task,
@@ -25,4 +28,5 @@ static const instruction_set kernels = {
     .attend = attend_task,
     .merge = merge_task,
     .sample = sample_task,
+    .peak = peak_task,
 };

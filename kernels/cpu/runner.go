@@ -60,7 +60,11 @@ func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 		copy(r.page(c.To), r.page(c.From))
 	}
 	r.planAttention()
-	forward(r)
+	if r.backend.onOperation != nil {
+		forward(r.timed())
+	} else {
+		forward(r)
+	}
 	return r.err
 }
 

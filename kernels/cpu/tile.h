@@ -1,4 +1,4 @@
-// The inner loops of every matrix product: a few rows times one panel, summed in registers.
+// The inner loop of every product of floats: a few rows times one panel, summed in registers.
 // Callers pass constant heights, types and row strides, so that each case compiles to its own loop.
 #pragma once
 
@@ -27,28 +27,6 @@ INLINE void multiply_floats(vec sums[][2], int rows, const float *left, size_t l
       vec x = v_splat(left[r * left_stride + k]);
       sums[r][0] = v_fma(x, first, sums[r][0]);
       sums[r][1] = v_fma(x, second, sums[r][1]);
-    }
-  }
-}
-
-// Adds left[rows][chunk] × right[chunk][PANEL] to sums, for one panel or two at a time, of I8 or U4.
-INLINE void multiply_bytes(ivec sums[][4], int rows, int panels, int chunk, const char *left, const char *right,
-                           size_t panel_bytes, int type) {
-  UNROLLED for (int k = 0; k < chunk; k += 4) {
-    ivec weights[4];
-    UNROLLED for (int v = 0; v < 2 * panels; v++) {
-      const char *column = right + v / 2 * panel_bytes + v % 2 * sizeof(vec);
-      if (type == TYPE_I8) {
-        weights[v] = (ivec)v_load(column + k * PANEL);
-      } else {
-        weights[v] = (ivec)((uvec)v_load(column + k / 8 * 4 * PANEL) >> k % 8 & 0x0f0f0f0f);
-      }
-    }
-    UNROLLED for (int r = 0; r < rows; r++) {
-      int32_t four;
-      memcpy(&four, left + r * chunk + k, sizeof four);
-      ivec x = v_splat_int(four);
-      UNROLLED for (int v = 0; v < 2 * panels; v++) sums[r][v] = v_dot_bytes(sums[r][v], weights[v], x);
     }
   }
 }

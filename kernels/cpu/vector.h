@@ -1,5 +1,5 @@
 // The vector type that every kernel is written in. An isa_*.c file sets LANES and the tiles' heights,
-// defines the functions declared here, and includes ops.h to get its own copy of the kernels.
+// defines the functions declared here, and includes integers.h and ops.h to get its own copy of the kernels.
 #pragma once
 
 #define INLINE static inline __attribute__((always_inline))
@@ -39,8 +39,6 @@ INLINE float v_largest(vec x);
 // A bit for each lane where a >= b.
 INLINE unsigned v_at_least(vec a, vec b);
 INLINE vec v_exp2(vec x);
-// Adds to each lane the dot product of its four unsigned weights and four signed inputs.
-INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs);
 
 INLINE int min(int a, int b) { return a < b ? a : b; }
 INLINE int max(int a, int b) { return a > b ? a : b; }
@@ -66,6 +64,31 @@ INLINE vec v_load(const void *p) {
 }
 
 INLINE void v_store(void *p, vec x) { memcpy(p, &x, sizeof x); }
+
+INLINE ivec v_splat_four(const void *bytes) {
+  int32_t four;
+  memcpy(&four, bytes, sizeof four);
+  return v_splat_int(four);
+}
+
+// The low or the high half of each byte, by a shift of 0 or 4.
+INLINE ivec v_load_nibbles(const void *p, int shift) { return (ivec)((uvec)v_load(p) >> shift & 0x0f0f0f0f); }
+
+// v_load_first and v_store_first, for instruction sets without masks.
+INLINE vec v_load_by_lanes(const float *p, int n, float fill) {
+  if (n >= LANES) return v_load(p);
+  vec x = v_splat(fill);
+  for (int i = 0; i < n; i++) x[i] = p[i];
+  return x;
+}
+
+INLINE void v_store_by_lanes(float *p, int n, vec x) {
+  if (n >= LANES) {
+    v_store(p, x);
+    return;
+  }
+  for (int i = 0; i < n; i++) p[i] = x[i];
+}
 
 // Rounds to E4M3, ties to even. x is within its range, or NaN.
 INLINE void v_store_f8(void *p, vec x) {
@@ -95,6 +118,12 @@ INLINE vec v_exp2_fraction(vec x) {
   p = v_fma(p, x, v_splat(0.240164444f));
   p = v_fma(p, x, v_splat(0.693151312f));
   return v_fma(p, x, v_splat(1));
+}
+
+// v_exp2, given x rounded down and held to at most 127.
+INLINE vec v_exp2_by_bits(vec x, vec whole) {
+  vec power = v_exp2_fraction(x - whole) * (vec)(((uvec)v_round(whole) + 127) << 23);
+  return (vec)((ivec)power & ~(x < EXP2_FLOOR));
 }
 
 INLINE float largest_of(const float *x, int n) {

@@ -1,0 +1,42 @@
+// Exact integer products, for instruction sets that can multiply four bytes into each lane.
+#pragma once
+
+// The includer defines I8_FLIP, the bits that are flipped in every four 8-bit weights: their signs,
+// which adds 128 to each, if v_dot_bytes takes them unsigned. Inputs are always signed.
+INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs);
+
+#define I8_INPUT_BYTES 1
+
+// Packs a vector of rounded inputs, for weights of the type.
+INLINE void store_inputs(char *out, ivec x, int type) { v_store_bytes(out, x); }
+
+// A chunk's correction, from the sum of its vectors of inputs.
+INLINE int32_t correction_for(ivec totals, int type) {
+  return (type == TYPE_U4 ? -1 : I8_FLIP ? -128 : 0) * (int32_t)v_sum(v_from_int(totals));
+}
+
+// Sets sums to left[rows][chunk] × right[chunk][PANEL], for one panel or two at a time, of I8 or U4.
+// They start at minus the weights' zero point times the sum of the inputs. 4-bit codes are widened
+// in registers even for many rows, because the masks and shifts run beside the products at little cost.
+INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
+                              const char *right, const char *zeros, size_t panel_bytes, int type) {
+  UNROLLED for (int v = 0; v < 2 * panels; v++) {
+    ivec zero = type == TYPE_U4 ? v_load_bytes(zeros + v / 2 * panel_bytes + v % 2 * LANES) : v_splat_int(1);
+    UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = zero * scales[r].correction;
+  }
+  UNROLLED for (int k = 0; k < chunk; k += 4) {
+    ivec weights[4];
+    UNROLLED for (int v = 0; v < 2 * panels; v++) {
+      const char *column = right + v / 2 * panel_bytes + v % 2 * sizeof(vec);
+      weights[v] = type == TYPE_I8 ? (ivec)v_load(column + k * PANEL) : v_load_nibbles(column + k / 8 * 4 * PANEL, k % 8);
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+      ivec x = v_splat_four(left + r * chunk + k);
+      UNROLLED for (int v = 0; v < 2 * panels; v++) sums[r][v] = v_dot_bytes(sums[r][v], weights[v], x);
+    }
+  }
+}
+
+// The innermost step of those products, and its multiplications, for measuring their peak.
+INLINE ivec add_products(ivec sum, ivec weights, ivec inputs, int type) { return v_dot_bytes(sum, weights, inputs); }
+INLINE int products_per_add(int type) { return 4 * LANES; }

@@ -1,0 +1,64 @@
+package cpu
+
+// #include "jobs.h"
+import "C"
+
+import (
+	"cmp"
+	"runtime"
+	"time"
+)
+
+// Peak is the most that the processor was seen to do in a second.
+type Peak struct {
+	Bytes float64 // read from memory
+	// Int8 and Int4 are multiplications and additions of such weights with 8-bit inputs.
+	Int8, Int4 float64
+	// Float is those of float32, in which attention and the other formats compute.
+	Float float64
+}
+
+// MeasurePeak takes about a second, and needs 1 GiB of memory while it runs.
+func MeasurePeak(options Options) (Peak, error) {
+	b, err := newChosen(options)
+	if err != nil {
+		return Peak{}, err
+	}
+	peak, err := b.measurePeak(1<<30, 1<<20) // far more bytes than any cache holds
+	return peak, cmp.Or(err, b.Close())
+}
+
+func (b *backend) measurePeak(bytes, rounds int) (peak Peak, err error) {
+	memory, err := b.working.allocate(bytes)
+	if err != nil {
+		return peak, err
+	}
+	const page = 4096
+	for i := 0; i < bytes; i += page {
+		memory[i] = 1 // or every page would be the system's one page of zeros
+	}
+	// An odd number of pages, so that places which are read together fall in different cache sets.
+	share := ((bytes/b.threads/page - 1) | 1) * page
+	// The loops take turns, so that a busy moment spoils no one of them.
+	const turns = 5
+	for range turns {
+		for loop := range C.int(C.PEAK_READS) {
+			peak.Bytes = max(peak.Bytes, b.rate(C.peak_job{loop: loop, memory: start[C.char](memory), size: C.size_t(share)}))
+			peak.Int8 = max(peak.Int8, b.rate(C.peak_job{loop: C.PEAK_INT8, size: C.size_t(rounds)}))
+			peak.Int4 = max(peak.Int4, b.rate(C.peak_job{loop: C.PEAK_INT4, size: C.size_t(rounds)}))
+			peak.Float = max(peak.Float, b.rate(C.peak_job{loop: C.PEAK_FLOAT, size: C.size_t(rounds)}))
+		}
+	}
+	return peak, nil
+}
+
+// rate runs a loop once on each thread, and gives their work a second.
+func (b *backend) rate(job C.peak_job) float64 {
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	work := make([]float64, b.threads)
+	job.work = pin[C.double](&pinner, work)
+	began := time.Now()
+	run(b, b.set.peak, &job, b.threads)
+	return work[0] * float64(b.threads) / time.Since(began).Seconds()
+}

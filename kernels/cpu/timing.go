@@ -1,0 +1,97 @@
+package cpu
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// Operation is one operation of a step, and for products and attention the least work that it had to do.
+type Operation struct {
+	Name string // a product's has its shape: "linear 576×3072"
+	// Decode says that every branch of the step had one row.
+	Decode            bool
+	Time              time.Duration
+	Bytes, Operations float64
+}
+
+// timedOps reports a step's operations to [Options.OnOperation].
+type timedOps struct {
+	*runner
+	decode bool
+}
+
+func (r *runner) timed() timedOps {
+	branches := 0
+	for _, group := range r.Batch.Groups {
+		branches += len(group.Branches)
+	}
+	return timedOps{r, branches == r.Rows()}
+}
+
+func (t timedOps) report(op Operation, began time.Time) {
+	op.Decode, op.Time = t.decode, time.Since(began)
+	t.backend.onOperation(op)
+}
+
+func (t timedOps) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
+	defer t.report(Operation{Name: "embed"}, time.Now())
+	t.runner.Embed(out, tokens, positions)
+}
+
+func (t timedOps) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm) {
+	defer t.report(Operation{Name: "norm"}, time.Now())
+	t.runner.AddNorm(out, residual, delta, norm)
+}
+
+func (t timedOps) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
+	m := weights.(*matrix)
+	defer t.report(Operation{
+		Name:       fmt.Sprintf("linear %d×%d", in.Width, m.rows),
+		Bytes:      float64(m.bytes),
+		Operations: 2 * float64(in.Rows*in.Width*m.rows),
+	}, time.Now())
+	t.runner.Linear(out, in, weights)
+}
+
+func (t timedOps) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
+	defer t.report(Operation{Name: "rotate"}, time.Now())
+	t.runner.RotateStore(qkv, layer)
+}
+
+func (t timedOps) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	defer t.report(t.attentionWork(layer.Window), time.Now())
+	t.runner.Attend(out, qkv, layer)
+}
+
+func (t timedOps) attentionWork(window int) Operation {
+	// firstSeen is the earliest position that a row at this one attends to.
+	firstSeen := func(position int) int {
+		if window == 0 {
+			return 0
+		}
+		return max(position+1-window, 0)
+	}
+	pairs, tokens := 0, 0
+	for _, position := range t.Positions {
+		pairs += int(position) + 1 - firstSeen(int(position))
+	}
+	for _, group := range t.Batch.Groups {
+		read := 0 // by an earlier branch
+		for _, branch := range group.Branches {
+			tokens += branch.Position + branch.Rows - max(firstSeen(branch.Position), read)
+			read = group.SharedPages * t.Spec.PageSize
+		}
+	}
+	return Operation{
+		Name:       "attend",
+		Bytes:      float64(tokens * t.Spec.KVHeads * t.headBytes() / t.Spec.PageSize),
+		Operations: 4 * float64(pairs*t.Spec.Heads*t.Spec.HeadSize),
+	}
+}
+
+func (t timedOps) Sample(logits kernels.Buffer, first int) {
+	defer t.report(Operation{Name: "sample"}, time.Now())
+	t.runner.Sample(logits, first)
+}
