@@ -14,4 +14,4 @@ python -m grpc_tools.protoc --proto_path=. \
 	--go_out="$out" --go_opt=paths=source_relative \
 	--go-grpc_out="$out" --go-grpc_opt=paths=source_relative \
 	--grpc-gateway_out="$out" --grpc-gateway_opt=paths=source_relative,grpc_api_configuration=gateway.yaml \
-	penstock/v1/*.proto
+	penstock/v1/*.proto inference/*.proto

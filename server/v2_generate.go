@@ -1,0 +1,137 @@
+package server
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"maps"
+	"net/http"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/tokenizer"
+)
+
+func (s *Server) generateWhole(w http.ResponseWriter, r *http.Request) error {
+	request, err := s.readGenerate(w, r)
+	if err != nil {
+		return err
+	}
+	return s.infer(r.Context(), request, func(reply *v2Reply) error {
+		return writeJSON(w, http.StatusOK, flatten(request, reply))
+	})
+}
+
+func (s *Server) generateStream(w http.ResponseWriter, r *http.Request) error {
+	request, err := s.readGenerate(w, r)
+	if err != nil {
+		return err
+	}
+	request.canStream, request.streamByDefault = true, true
+	var event []byte
+	return s.infer(r.Context(), request, func(reply *v2Reply) (err error) {
+		if event, err = appendJSON(append(event[:0], eventStart...), flatten(request, reply)); err != nil {
+			return err
+		}
+		return writeEvents(w, callFrom(r.Context()), append(event, eventEnd...))
+	})
+}
+
+// readGenerate reads a body in which, as in Triton, a setting may be among the parameters or beside them.
+func (s *Server) readGenerate(w http.ResponseWriter, r *http.Request) (*v2Request, error) {
+	body, err := readBody(w, r)
+	if err != nil {
+		return nil, err
+	}
+	var members v2Parameters
+	if err := decodeJSON(body, &members); err != nil {
+		return nil, err
+	}
+	var known struct {
+		ID         string       `json:"id"`
+		Text       *string      `json:"text_input"`
+		Parameters v2Parameters `json:"parameters"`
+	}
+	if err := decodeJSON(body, &known); err != nil {
+		return nil, err
+	}
+	request := &v2Request{v2Target: s.targetOf(r), id: known.ID, parameters: v2Parameters{}}
+	request.parameters.add(members)
+	request.parameters.add(known.Parameters)
+	addText := func(name, text string) {
+		request.inputs = append(request.inputs, inputTensor{tensor: tensor{tensorSpec{name, typeBytes, shape{1}}, elements{text}}})
+	}
+	if known.Text != nil {
+		addText(textInput, *known.Text)
+	}
+	if sampling, given := request.parameters[samplingParameters]; given {
+		var text string
+		if json.Unmarshal(sampling, &text, jsontext.AllowInvalidUTF8(true)) != nil {
+			text = string(sampling) // the object itself, rather than its text
+		}
+		addText(samplingParameters, text)
+	}
+	maps.DeleteFunc(request.parameters, func(key string, _ jsontext.Value) bool {
+		return key == "id" || key == "parameters" || key == textInput || key == samplingParameters
+	})
+	return request, nil
+}
+
+// flatten makes each output a member: its one element, or else a list of them.
+func flatten(request *v2Request, reply *v2Reply) (body object[any]) {
+	if request.id != "" {
+		body = object[any]{{"id", request.id}}
+	}
+	body = append(body, object[any]{{"model_name", request.name}, {"model_version", v2Version}}...)
+	add := func(name string, data elements) {
+		if len(data) == 1 {
+			body = append(body, member[any]{name, data[0]})
+		} else {
+			body = append(body, member[any]{name, data})
+		}
+	}
+	for _, output := range reply.outputs {
+		add(output.Name, output.data(reply))
+	}
+	if reply.settings.Details && !reply.model.classifies() {
+		add("details", eachChoice(reply.details)(reply))
+	}
+	return body
+}
+
+// generateDetails are the protocol's own, which Triton lacks.
+type generateDetails struct {
+	FinishReason string        `json:"finish_reason,omitzero"`
+	Tokens       []detailToken `json:"logprobs"`
+	// Latest is for a stream, where the protocol expects one token in each event.
+	Latest *detailToken `json:"token,omitzero"`
+}
+
+type detailToken struct {
+	ID      int32   `json:"id"`
+	Text    string  `json:"text"`
+	Logprob float32 `json:"logprob"`
+	Special bool    `json:"special"`
+}
+
+func (r *v2Reply) details(c *v2Choice) any {
+	t := r.model.Engine.Tokenizer()
+	var d generateDetails
+	for _, token := range c.tokens {
+		d.Tokens = append(d.Tokens, detailToken{token.Token, tokenName(t.Piece(token.Token)), token.Logprob, isSpecial(t, token.Token)})
+	}
+	if r.settings.Stream && len(d.Tokens) > 0 {
+		d.Latest = &d.Tokens[len(d.Tokens)-1]
+	}
+	switch {
+	case c.finish != engine.FinishStop:
+		d.FinishReason = string(c.finish)
+	case isSpecial(t, c.lastToken):
+		d.FinishReason = "eos_token"
+	default:
+		d.FinishReason = "stop_sequence"
+	}
+	return d
+}
+
+func isSpecial(t *tokenizer.Tokenizer, id int32) bool {
+	return t.Decode([]int32{id}, tokenizer.DecodeOptions{SkipSpecial: true}) != t.Decode([]int32{id}, tokenizer.DecodeOptions{})
+}

@@ -1,0 +1,194 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
+
+	"github.com/penstock-llm/penstock/proto/inference"
+)
+
+// maxStreamRequests are answered at once on one stream, or fewer if together they are larger than
+// one request may be. The rest wait unread.
+const maxStreamRequests = 1024
+
+// finalParameter marks a request's last response on a stream.
+const finalParameter = "triton_final_response"
+
+// v2Service is inference.GRPCInferenceService.
+type v2Service struct {
+	inference.UnimplementedGRPCInferenceServiceServer
+	server *Server
+}
+
+func (s *Server) registerV2(server grpc.ServiceRegistrar) {
+	inference.RegisterGRPCInferenceServiceServer(server, &v2Service{server: s})
+}
+
+func (s *v2Service) ServerLive(_ context.Context, _ *inference.ServerLiveRequest) (*inference.ServerLiveResponse, error) {
+	return &inference.ServerLiveResponse{Live: s.server.alive()}, nil
+}
+
+func (s *v2Service) ServerReady(_ context.Context, _ *inference.ServerReadyRequest) (*inference.ServerReadyResponse, error) {
+	return &inference.ServerReadyResponse{Ready: s.server.unready() == nil}, nil
+}
+
+func (s *v2Service) ModelReady(_ context.Context, request *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {
+	ready, err := s.server.modelReady(v2Target{request.GetName(), request.GetVersion()})
+	return &inference.ModelReadyResponse{Ready: ready}, err
+}
+
+func (s *v2Service) ServerMetadata(_ context.Context, _ *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
+	m := s.server.serverMetadata()
+	return &inference.ServerMetadataResponse{Name: m.Name, Version: m.Version, Extensions: m.Extensions}, nil
+}
+
+func (s *v2Service) ModelMetadata(ctx context.Context, request *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {
+	describe := func(specs []tensorSpec) (list []*inference.ModelMetadataResponse_TensorMetadata) {
+		for _, spec := range specs {
+			list = append(list, &inference.ModelMetadataResponse_TensorMetadata{Name: spec.Name, Datatype: spec.Datatype, Shape: spec.Shape})
+		}
+		return list
+	}
+	m, err := s.server.modelMetadata(callFrom(ctx), v2Target{request.GetName(), request.GetVersion()})
+	return &inference.ModelMetadataResponse{
+		Name: m.Name, Versions: m.Versions, Platform: m.Platform, Inputs: describe(m.Inputs), Outputs: describe(m.Outputs),
+	}, err
+}
+
+func (s *v2Service) ModelInfer(ctx context.Context, message *inference.ModelInferRequest) (response *inference.ModelInferResponse, err error) {
+	request, err := requestOf(message)
+	if err != nil {
+		return nil, err
+	}
+	err = s.server.infer(ctx, request, func(reply *v2Reply) error {
+		response = s.response(message, reply.tensors())
+		return nil
+	})
+	return response, err
+}
+
+// ModelStreamInfer makes each request a call of its own. The stream itself is only their carrier:
+// it is not counted, and Shutdown doesn't wait for it.
+func (s *v2Service) ModelStreamInfer(stream inference.GRPCInferenceService_ModelStreamInferServer) error {
+	ctx := stream.Context()
+	carrier := callFrom(ctx)
+	var sending sync.Mutex
+	send := func(response *inference.ModelStreamInferResponse) error {
+		sending.Lock()
+		defer sending.Unlock()
+		return cancelled(stream.Send(response))
+	}
+	var running sync.WaitGroup
+	defer running.Wait() // even a message that can't be read lets those before it finish
+
+	room := semaphore.NewWeighted(maxRequestBytes)
+	for number := 1; ; number++ {
+		message, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			carrier.routine = ctx.Err() != nil // a refused message has no call of its own to be counted as
+			return err
+		}
+		share := max(carrier.lease.bytes, maxRequestBytes/maxStreamRequests)
+		if err := room.Acquire(ctx, share); err != nil {
+			return err
+		}
+		c := &call{id: fmt.Sprintf("%s/%d", carrier.id, number), route: carrier.route}
+		c.lease, carrier.lease.bytes = carrier.lease, 0 // the message's bytes are held until it is answered
+		running.Go(func() {
+			defer room.Release(share)
+			s.answerOnStream(ctx, c, message, send)
+		})
+	}
+}
+
+func (s *v2Service) answerOnStream(ctx context.Context, c *call, message *inference.ModelInferRequest, send func(*inference.ModelStreamInferResponse) error) {
+	respond := func(tensors []tensor, final bool, failure string) error {
+		response := s.response(message, tensors)
+		response.Parameters = map[string]*inference.InferParameter{
+			finalParameter: {ParameterChoice: &inference.InferParameter_BoolParam{BoolParam: final}},
+		}
+		return send(&inference.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: response})
+	}
+	failed := s.server.observe(ctx, c, func(ctx context.Context) error {
+		if err := c.lease.awaitTurn(ctx); err != nil {
+			return err
+		}
+		request, err := requestOf(message)
+		if err != nil {
+			return err
+		}
+		request.canStream = true
+		return s.server.infer(ctx, request, func(reply *v2Reply) error { return respond(reply.tensors(), reply.final, "") })
+	})
+	if failed != nil {
+		_ = respond(nil, true, fmt.Sprintf("%s: %s", failed.code, failed.message)) // there is nobody left to tell if this fails
+	}
+}
+
+func (s *v2Service) response(to *inference.ModelInferRequest, tensors []tensor) *inference.ModelInferResponse {
+	response := &inference.ModelInferResponse{ModelName: s.server.nameOf(v2Target{name: to.GetModelName()}), ModelVersion: v2Version, Id: to.GetId()}
+	for _, t := range tensors {
+		response.Outputs = append(response.Outputs, &inference.ModelInferResponse_InferOutputTensor{Name: t.Name, Datatype: t.Datatype, Shape: t.Shape})
+		response.RawOutputContents = append(response.RawOutputContents, t.Data.appendRaw(nil))
+	}
+	return response
+}
+
+func requestOf(message *inference.ModelInferRequest) (_ *v2Request, err error) {
+	inputs, raw := message.GetInputs(), message.GetRawInputContents()
+	switch {
+	case len(inputs) > maxTensors:
+		return nil, invalid("inputs", "%s", tooMany(maxTensors))
+	case len(message.GetOutputs()) > maxTensors:
+		return nil, invalid("outputs", "%s", tooMany(maxTensors))
+	case len(message.GetParameters()) > maxParameters:
+		return nil, invalid("parameters", "%s", tooMany(maxParameters))
+	case len(raw) > 0 && len(raw) != len(inputs):
+		return nil, invalid("raw_input_contents", "has %d entries for %d inputs; give one for each, or none", len(raw), len(inputs))
+	}
+	request := &v2Request{v2Target: v2Target{message.GetModelName(), message.GetModelVersion()}, id: message.GetId(), parameters: v2Parameters{}}
+	for i, in := range inputs {
+		t := inputTensor{tensor: tensor{tensorSpec: tensorSpec{in.GetName(), in.GetDatatype(), in.GetShape()}}}
+		if t.binary = len(raw) > 0; t.binary {
+			t.raw = raw[i]
+		}
+		texts, flags := in.GetContents().GetBytesContents(), in.GetContents().GetBoolContents()
+		if len(texts)+len(flags) > maxInputs {
+			return nil, invalid(fmt.Sprintf("inputs[%d].contents", i), "%s", tooMany(maxInputs))
+		}
+		for _, text := range texts {
+			t.Data = append(t.Data, string(text))
+		}
+		for _, flag := range flags {
+			t.Data = append(t.Data, flag)
+		}
+		request.inputs = append(request.inputs, t)
+	}
+	for _, output := range message.GetOutputs() {
+		request.outputs = append(request.outputs, output.GetName())
+	}
+	for key, parameter := range message.GetParameters() {
+		if request.parameters[key], err = appendJSON(nil, valueOf(parameter)); err != nil {
+			return nil, invalid(fmt.Sprintf("%.200s", key), "must be a finite number")
+		}
+	}
+	return request, nil
+}
+
+// valueOf gives whichever field of a parameter is set, or nil.
+func valueOf(parameter *inference.InferParameter) any {
+	m := parameter.ProtoReflect()
+	if field := m.WhichOneof(m.Descriptor().Oneofs().Get(0)); field != nil {
+		return m.Get(field).Interface()
+	}
+	return nil
+}

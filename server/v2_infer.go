@@ -1,0 +1,160 @@
+package server
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// maxEchoBytes bounds the copies of the prompts in a reply, which has one for every choice.
+const maxEchoBytes = 4 * maxRequestBytes
+
+// v2Reply is the [adapter] of the Open Inference Protocol. It holds what is not yet sent.
+type v2Reply struct {
+	model    *servedModel
+	settings v2Settings
+	outputs  []v2Output
+	send     func(*v2Reply) error
+
+	promptTokens []int
+	choices      []v2Choice // by prompt, then by the engine's number
+	finished     int        // choices
+	final        bool       // this is the request's last response
+}
+
+type v2Choice struct {
+	// text and tokens are those since the last response.
+	text      string
+	tokens    []engine.Token
+	finish    engine.FinishReason
+	logprob   float64 // of all its tokens
+	lastToken int32
+	score     engine.Score
+}
+
+// infer answers a request. It calls send once, or if the request streams, as text is generated.
+func (s *Server) infer(ctx context.Context, request *v2Request, send func(*v2Reply) error) error {
+	m, err := s.acceptV2(callFrom(ctx), request.v2Target)
+	if err != nil {
+		return err
+	}
+	texts, settings, err := request.read()
+	if err != nil {
+		return err
+	}
+	reply := &v2Reply{model: m, settings: settings, send: send, promptTokens: make([]int, len(texts))}
+	if reply.outputs, err = selectOutputs(settings.outputs(m), request.outputs); err != nil {
+		return err
+	}
+	// A generator reads text as on the completions route, and a classifier as on the predict route.
+	var common engine.Request
+	var budget *int64
+	if m.classifies() {
+		reply.choices, budget = make([]v2Choice, len(texts)), m.defaults.MaxInputTokens
+	} else if common, err = reply.prepareText(texts, request.canStream); err != nil {
+		return err
+	}
+	reader, err := m.newReader(budget, "max_input_tokens")
+	if err != nil {
+		return err
+	}
+
+	requests := make([]engine.Request, len(texts))
+	for i := range texts {
+		in := input{text: &texts[i]}
+		read, err := reader.readRaw(in, reply.spell(engine.FieldPrompt, i), orTrue(settings.AddSpecialTokens))
+		if err != nil {
+			return err
+		}
+		requests[i] = common
+		requests[i].Prompt, requests[i].Source = engine.IDs(read.IDs), in.source()
+		if reply.promptTokens[i] = len(read.IDs); len(read.IDs) > m.info.Context { // nothing is read after a prompt that can't fit
+			return respell(m.Engine.Check(requests[:i+1]...), reply, len(requests) > 1)
+		}
+	}
+	if err := s.generate(ctx, m, requests, reply); err != nil {
+		return err
+	}
+	reply.final = true
+	return send(reply)
+}
+
+// prepareText lays out a generator's choices, and gives the request without its prompt.
+func (r *v2Reply) prepareText(texts []string, canStream bool) (engine.Request, error) {
+	s := &r.settings
+	request, err := s.engineRequest(r.model)
+	request.TopLogprobs = s.Logprobs
+	perPrompt, echoed := 1, 0
+	if s.N != nil && *s.N >= 1 && *s.N <= engine.MaxChoices { // the engine refuses the rest
+		perPrompt = int(*s.N)
+	}
+	r.choices = make([]v2Choice, len(texts)*perPrompt)
+	if s.echoes() {
+		for i := range r.choices {
+			r.choices[i].text = texts[i/perPrompt]
+			echoed += len(r.choices[i].text)
+		}
+	}
+	switch {
+	case s.Adapter != "":
+		err = invalid("lora_name", "is not supported by this server; leave it out")
+	case s.Stream && !canStream:
+		err = invalid("stream", "must be false here; stream with generate_stream or ModelStreamInfer")
+	case s.Stream && len(texts) > 1:
+		err = invalid(textInput, "must hold one text when streaming; send a request for each")
+	case s.Stream && s.echoes():
+		err = invalid("exclude_input_in_output", "can't be false when streaming, nor echo true; leave them out")
+	case echoed > maxEchoBytes:
+		err = invalid("exclude_input_in_output", "must be true here: the copies of the prompts would be above %d MiB", maxEchoBytes>>20)
+	}
+	return request, err
+}
+
+func (r *v2Reply) spell(field engine.Field, index int) string {
+	switch {
+	case field == engine.FieldTopLogprobs:
+		return "logprobs"
+	case field == engine.FieldPrompt && len(r.promptTokens) > 1:
+		return fmt.Sprintf("%s[%d]", textInput, index)
+	case field == engine.FieldPrompt:
+		return textInput
+	}
+	return r.settings.spell(field)
+}
+
+func (r *v2Reply) deliver(prompt int, events []engine.Event) error {
+	choices := r.choices[prompt*len(r.choices)/len(r.promptTokens):]
+	for _, event := range events {
+		if event.Scores != nil {
+			choices[0].score = event.Scores[0]
+		}
+		if d := event.Delta; d != nil && !d.Rejected {
+			c := &choices[d.Choice]
+			c.text, c.tokens, c.finish = c.text+d.Text, append(c.tokens, d.Tokens...), d.Finish
+			for _, token := range d.Tokens {
+				c.logprob, c.lastToken = c.logprob+float64(token.Logprob), token.Token
+			}
+			if d.Finish != "" {
+				r.finished++
+			}
+		}
+	}
+	// The last of the text waits for the summary, to go in the final response.
+	if !r.settings.Stream || r.model.classifies() || r.finished == len(r.choices) {
+		return nil
+	}
+	err := r.send(r)
+	for i := range r.choices {
+		r.choices[i].text, r.choices[i].tokens = "", r.choices[i].tokens[:0]
+	}
+	return err
+}
+
+func (r *v2Reply) tensors() []tensor {
+	tensors := make([]tensor, len(r.outputs))
+	for i, output := range r.outputs {
+		tensors[i] = output.tensor(r)
+	}
+	return tensors
+}

@@ -1,0 +1,141 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json/jsontext"
+	"net/http"
+	"strconv"
+)
+
+// jsonLengthHeader says where a body's JSON ends and its binary tensors start, in both directions.
+const jsonLengthHeader = "Inference-Header-Content-Length"
+
+type restRequest struct {
+	ID         string                 `json:"id"`
+	Parameters v2Parameters           `json:"parameters"`
+	Inputs     tensorList[restTensor] `json:"inputs"`
+	Outputs    tensorList[restOutput] `json:"outputs"`
+}
+
+type restTensor struct {
+	tensor
+	Parameters struct {
+		BinarySize *int64 `json:"binary_data_size"`
+	} `json:"parameters,omitzero"`
+}
+
+type restOutput struct {
+	Name       string `json:"name"`
+	Parameters struct {
+		Binary *bool `json:"binary_data"`
+	} `json:"parameters"`
+}
+
+type tensorList[T any] []T
+
+func (l *tensorList[T]) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	return decodeBounded(dec, maxTensors, (*[]T)(l))
+}
+
+type restResponse struct {
+	Model   string       `json:"model_name"`
+	Version string       `json:"model_version"`
+	ID      string       `json:"id"`
+	Outputs []restTensor `json:"outputs"`
+}
+
+func (s *Server) inferREST(w http.ResponseWriter, r *http.Request) error {
+	var body restRequest
+	raw, err := readWithTensors(w, r, &body)
+	if err != nil {
+		return err
+	}
+	request := &v2Request{v2Target: s.targetOf(r), id: body.ID, parameters: body.Parameters}
+	if request.inputs, err = body.takeInputs(raw); err != nil {
+		return err
+	}
+	for _, output := range body.Outputs {
+		request.outputs = append(request.outputs, output.Name)
+	}
+	return s.infer(r.Context(), request, func(reply *v2Reply) error {
+		return body.answer(w, restResponse{Model: request.name, Version: v2Version, ID: cmp.Or(body.ID, callFrom(r.Context()).id)}, reply.tensors())
+	})
+}
+
+// readWithTensors decodes a body's JSON into v, and returns the bytes that follow it.
+func readWithTensors(w http.ResponseWriter, r *http.Request, v any) (raw []byte, err error) {
+	body, err := readBody(w, r)
+	if err != nil {
+		return nil, err
+	}
+	end := len(body)
+	if header := r.Header.Get(jsonLengthHeader); header != "" {
+		end, err = strconv.Atoi(header)
+		if r.ContentLength == int64(len(body)+len(byteOrderMark)) { // the header counts the mark, which is gone
+			end -= len(byteOrderMark)
+		}
+		if err != nil || end < 1 || end > len(body) {
+			return nil, invalid(jsonLengthHeader, "must be the length of the JSON that starts the uncompressed body of %d bytes, not %.40q", len(body), header)
+		}
+	}
+	return body[end:], decodeJSON(body[:end], v)
+}
+
+// takeInputs gives each binary input its share of raw.
+func (r *restRequest) takeInputs(raw []byte) ([]inputTensor, error) {
+	inputs := make([]inputTensor, len(r.Inputs))
+	for i, in := range r.Inputs {
+		inputs[i].tensor = in.tensor
+		if size := in.Parameters.BinarySize; size != nil {
+			if *size < 0 || *size > int64(len(raw)) {
+				return nil, invalid("inputs["+strconv.Itoa(i)+"].parameters.binary_data_size",
+					"is %d, and %d bytes are left after the JSON, whose length goes in the header %s", *size, len(raw), jsonLengthHeader)
+			}
+			inputs[i].binary, inputs[i].raw, raw = true, raw[:*size], raw[*size:]
+		}
+	}
+	if len(raw) > 0 {
+		return nil, invalid("body", "ends with %d bytes that no input's binary_data_size accounts for", len(raw))
+	}
+	return inputs, nil
+}
+
+// wantsBinary says whether the index'th output goes after the JSON.
+func (r *restRequest) wantsBinary(index int) bool {
+	if len(r.Outputs) > 0 && r.Outputs[index].Parameters.Binary != nil {
+		return *r.Outputs[index].Parameters.Binary
+	}
+	return r.Parameters["binary_data_output"].Kind() == jsontext.KindTrue
+}
+
+func (r *restRequest) answer(w http.ResponseWriter, response restResponse, tensors []tensor) error {
+	var raw []byte
+	for i, t := range tensors {
+		output := restTensor{tensor: t}
+		if r.wantsBinary(i) {
+			start := len(raw)
+			raw = t.Data.appendRaw(raw)
+			output.Data, output.Parameters.BinarySize = nil, new(int64(len(raw)-start))
+		}
+		response.Outputs = append(response.Outputs, output)
+	}
+	body, err := appendJSON(nil, response)
+	if err != nil {
+		return err
+	}
+	if raw != nil {
+		w.Header().Set(jsonLengthHeader, strconv.Itoa(len(body)))
+		w = binaryWriter{w}
+	}
+	return writeBody(w, http.StatusOK, append(body, raw...))
+}
+
+// binaryWriter corrects the type of a body that is more than JSON.
+type binaryWriter struct{ http.ResponseWriter }
+
+func (w binaryWriter) WriteHeader(status int) {
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w binaryWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
