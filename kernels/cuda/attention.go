@@ -131,6 +131,7 @@ func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
 	if layer.Window > 0 {
 		window = min(window, layer.Window)
 	}
+	r.widestWindow = max(r.widestWindow, window)
 	for kind, k := range a.kernels {
 		blocks := len(plan.pieces[kind]) * s.KVHeads
 		if r.replayable && kind == decode { // a graph's grid can't follow the batch

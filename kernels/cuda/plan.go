@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -24,6 +25,8 @@ type planner struct {
 	blockRows, slots [len(attentionKinds)]int
 	// mostSharing bounds the rows that read shared pages together, and so the partial results.
 	mostSharing int
+	// window is how many positions the layer that sees furthest sees. Older ones get no piece.
+	window int
 
 	spans, pieces [len(attentionKinds)][]piece // before and after splitting
 	pages         []int32
@@ -33,7 +36,7 @@ type planner struct {
 }
 
 func newPlanner(spec kernels.RunnerSpec, decodeBlocks, prefillBlocks int) planner {
-	p := planner{pageSize: spec.PageSize, mostSharing: min(spec.MaxRows, 2048)}
+	p := planner{pageSize: spec.PageSize, mostSharing: min(spec.MaxRows, 2048), window: math.MaxInt32}
 	for kind, blocks := range []int{decode: decodeBlocks, prefill: prefillBlocks} {
 		p.blockRows[kind] = blockQueries(kind, spec.HeadSize) / (spec.Heads / spec.KVHeads)
 		p.slots[kind] = max(blocks/spec.KVHeads, 1)
@@ -49,6 +52,9 @@ func (p *planner) mostParts() int {
 // plan also notes each row's partial results in rows.
 func (p *planner) plan(groups []kernels.Group, rows []row) {
 	p.pages, p.spans[decode], p.spans[prefill] = p.pages[:0], p.spans[decode][:0], p.spans[prefill][:0]
+	for i := range rows {
+		rows[i].parts = 0
+	}
 	next, sharing := 0, 0
 	for _, group := range groups {
 		for branches := group.Branches; len(branches) > 0; {
@@ -56,14 +62,15 @@ func (p *planner) plan(groups []kernels.Group, rows []row) {
 			shared := 0
 			if len(run) > 1 && group.SharedPages > 0 {
 				shared, sharing = group.SharedPages, sharing+runRows
-				p.addSpans(decode, rows, next, runRows, run[0].Pages, 0, shared*p.pageSize)
+				earliest := slices.MinFunc(run, func(a, b kernels.Branch) int { return cmp.Compare(a.Position, b.Position) }).Position
+				p.addSpans(decode, rows, next, runRows, run[0].Pages, p.oldestSeen(earliest), shared*p.pageSize)
 			}
 			for _, branch := range run {
 				kind := decode
 				if branch.Rows > p.blockRows[decode] {
 					kind = prefill
 				}
-				p.addSpans(kind, rows, next, branch.Rows, branch.Pages, shared*p.pageSize, branch.Position+branch.Rows)
+				p.addSpans(kind, rows, next, branch.Rows, branch.Pages, max(shared*p.pageSize, p.oldestSeen(branch.Position)), branch.Position+branch.Rows)
 				next += branch.Rows
 			}
 			branches = branches[len(run):]
@@ -73,6 +80,8 @@ func (p *planner) plan(groups []kernels.Group, rows []row) {
 	p.split(prefill, rows)
 	p.placeParts(rows)
 }
+
+func (p *planner) oldestSeen(position int) int { return max(position+1-p.window, 0) }
 
 // shortRun gives the leading branches that each fit a decode block, or else just the first.
 func (p *planner) shortRun(branches []kernels.Branch, mostRows int) (run []kernels.Branch, rows int) {
@@ -87,6 +96,9 @@ func (p *planner) shortRun(branches []kernels.Branch, mostRows int) (run []kerne
 
 // addSpans covers count rows, a block's worth at a time, over the positions from begin to end.
 func (p *planner) addSpans(kind int, rows []row, first, count int, pages []int32, begin, end int) {
+	if begin >= end {
+		return
+	}
 	table := len(p.pages) - begin/p.pageSize
 	p.pages = append(p.pages, pages[begin/p.pageSize:ceilDiv(end, p.pageSize)]...)
 	for block := range slices.Chunk(rows[first:first+count], p.blockRows[kind]) {

@@ -44,6 +44,9 @@ func TestPlansCoverEachPositionOnce(t *testing.T) {
 		spec.MaxRows = len(rows)
 		p := newPlanner(spec, 1+random.IntN(400), 1+random.IntN(200))
 		p.mostSharing >>= random.IntN(3)
+		if seed%2 == 0 {
+			p.window = 1 + random.IntN(1<<random.IntN(12))
+		}
 		p.plan(groups, rows)
 		if p.parts > p.mostParts() {
 			t.Fatalf("seed %d: %d partial results, with room for %d", seed, p.parts, p.mostParts())
@@ -63,12 +66,14 @@ func TestPlansCoverEachPositionOnce(t *testing.T) {
 		for i, pieces := range byRow {
 			slices.SortFunc(pieces, func(a, b piece) int { return int(a.begin - b.begin) })
 			reached, position, size := int32(0), rows[i].position, int32(spec.PageSize)
+			oldest := int32(max(int(position)+1-p.window, 0)) // a gap before this does no harm
 			for part, piece := range pieces {
 				if len(pieces) == 1 {
 					part = -1
 				}
 				first, end := piece.begin/size, (piece.end-1)/size+1
-				if piece.begin != reached || int(piece.part) != part || position < piece.earliest || position > piece.latest ||
+				if piece.begin < reached || piece.begin > max(reached, oldest) || int(piece.part) != part ||
+					position < piece.earliest || position > piece.latest ||
 					!slices.Equal(p.pages[piece.pages+first:piece.pages+end], pagesOf[i][first:end]) {
 					t.Fatalf("seed %d: row %d at %d has pieces %+v", seed, i, position, pieces)
 				}

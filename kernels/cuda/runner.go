@@ -29,11 +29,12 @@ type runner struct {
 
 	// The step being submitted.
 	bucket
-	replayable  bool
-	flight      *flight
-	description description
-	launches    []launch
-	err         error
+	replayable   bool
+	flight       *flight
+	description  description
+	launches     []launch
+	widestWindow int // among its layers, or zero if none attends
+	err          error
 }
 
 func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
@@ -80,17 +81,19 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	}
 	d.describeRows(&r.Step, r.rows)
 	d.describeDraws(&r.Step, r.outputs)
-	r.attention.planner.plan(batch.Groups, d.rows)
-	encoded, lastPicks := d.encode(batch.Copies, &r.attention.planner), r.results.address
-	if len(encoded) > math.MaxInt32 {
-		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", len(encoded)/1e6)
-	}
-	err := cmp.Or(b.fit(&r.uploaded, len(encoded)), b.fit(&r.results, d.results*candidateBytes), b.fitPinned(&f.upload, len(encoded)))
-	if err != nil {
+	lastPicks := r.results.address
+	if err := r.plan(batch); err != nil {
 		return err
 	}
-
 	r.recordStep(forward, lastPicks)
+	// Only the operations say what the layers' windows are, so a model's first step may be planned twice.
+	if planner := &r.attention.planner; r.widestWindow != 0 && r.widestWindow != planner.window {
+		planner.window = r.widestWindow
+		if err := r.plan(batch); err != nil {
+			return err
+		}
+		r.recordStep(forward, lastPicks)
+	}
 	if len(f.exports) > 0 && r.replayable { // the rows that pad a graph must not be exported
 		r.bucket, r.replayable = exact, false
 		r.recordStep(forward, lastPicks)
@@ -99,7 +102,7 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 		return err
 	}
 
-	copy(f.upload, encoded)
+	copy(f.upload, d.encoded)
 	if err := b.copyIn(r.uploaded.address, f.upload); err != nil {
 		return err
 	}
@@ -115,6 +118,17 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	return cmp.Or(run(), b.copyOut(f.candidates, r.results.address), f.landed.Record(b.stream))
 }
 
+// plan completes the step's description with its attention, and makes room for it and its results.
+func (r *runner) plan(batch *kernels.Batch) error {
+	b, d := r.backend, &r.description
+	r.attention.planner.plan(batch.Groups, d.rows)
+	bytes := len(d.encode(batch.Copies, &r.attention.planner))
+	if bytes > math.MaxInt32 {
+		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", bytes/1e6)
+	}
+	return cmp.Or(b.fit(&r.uploaded, bytes), b.fit(&r.results, d.results*candidateBytes), b.fitPinned(&r.flight.upload, bytes))
+}
+
 func isDecode(batch *kernels.Batch) bool {
 	branches := 0
 	for _, group := range batch.Groups {
@@ -125,6 +139,7 @@ func isDecode(batch *kernels.Batch) bool {
 
 func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {
 	r.launches, r.flight.runs, r.flight.exports, r.flight.vocabulary = r.launches[:0], r.flight.runs[:0], r.flight.exports[:0], 0
+	r.widestWindow = 0
 	a, pairs := &r.attention, len(r.Spec.Frequencies)
 	r.record(r.backend.kernels.beginStep.over(r.rows, 1).fewerThreads(max(pairs, 1)).with(
 		r.uploaded.address, cmp.Or(lastPicks, r.results.address), a.rotations, a.frequencies, integer(pairs),

@@ -52,6 +52,50 @@ struct Logits {
     });
     return {best};
   }
+
+  // Gives the log of the sum of e^(logit - the best), and finds own_best and the block's in the same pass.
+  INLINE float survey(Ranked& own, Ranked& best) const {
+    float top = -0x1.fffffep127f, mass = 0;
+    own = {0};
+    each([&](int token, float logit) {
+      own.bits = max(own.bits, Ranked::of(token, logit).bits);
+      const float ratio = fast_exp2(-fabsf(logit - top) * LOG2_E);
+      mass = logit > top ? fmaf(mass, ratio, 1) : mass + ratio;
+      top = fmaxf(top, logit);
+    });
+    best = own.best_in_block();
+    return logf(reduce_block(mass * fast_exp2((top - best.number()) * LOG2_E), Sum()));
+  }
+};
+
+// One token for each thread, to be visited like Logits.
+struct OnePerThread {
+  Ranked own;
+  template <class Visit> INLINE void each(Visit visit) const { visit(own.token(), own.number()); }
+};
+
+// Some of a row's tokens in shared memory, in no particular order, to be visited like Logits.
+struct Shortlist {
+  static constexpr int ROOM = 2048;
+  Ranked tokens[ROOM];
+  u32 count;
+
+  // Takes those at or above a floor, and says whether they fit.
+  INLINE bool gather(const Logits& logits, float floor) {
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+    logits.each([&](int token, float logit) {
+      if (!(logit >= floor)) return;
+      const u32 place = atomicAdd(&count, 1);
+      if (place < ROOM) tokens[place] = Ranked::of(token, logit);
+    });
+    __syncthreads();
+    return count <= ROOM;
+  }
+
+  template <class Visit> INLINE void each(Visit visit) const {
+    _Pragma("unroll 1") for (int i = threadIdx.x; i < count; i += blockDim.x) visit(tokens[i].token(), tokens[i].number());
+  }
 };
 
 // Counts in integers, whose sums don't depend on their order, and in two words, since shared
@@ -103,8 +147,8 @@ struct Histogram {
 
 // Raises a floor as far as leaves target(total) of the measure at or above it, total being the
 // measure at or above the old floor. It settles the floor's bits in three passes, highest first.
-template <class Measure, class Target>
-INLINE float raise_floor(const Logits& logits, float floor, Histogram& histogram, Measure measure, Target target) {
+template <class Tokens, class Measure, class Target>
+INLINE float raise_floor(const Tokens& logits, float floor, Histogram& histogram, Measure measure, Target target) {
   u32 settled = 0, settled_mask = 0;
   u64 rest = 0;
   _Pragma("unroll 1") for (int shift = 2 * Histogram::BITS; shift >= 0; shift -= Histogram::BITS) {

@@ -41,25 +41,21 @@ INLINE u32 mix(u32 x) {
   return x ^ x >> 16;
 }
 
-// The reference backend's race: the token with the least exponential variate over weight wins.
-INLINE int choose(const Logits& logits, Ranked best, const Draw& draw) {
-  __shared__ Histogram histogram;
-  const float top = best.number(), sharpness = LOG2_E / draw.temperature;
-  if (draw.temperature == 0 || !(fabsf(top) < INF)) return best.token();
-  const auto weight = [&](float logit) { return fast_exp2((logit - top) * sharpness); };
+template <class Tokens> INLINE float top_k_floor(const Tokens& logits, float floor, Histogram& histogram, const Draw& draw) {
+  return raise_floor(logits, floor, histogram, [](float) { return 1; }, [&](u64) { return u64(draw.top_k); });
+}
 
-  // Variates span a ratio of under e^27, so a token that far below the best can never win.
-  float floor = fmaxf(top - 27 * draw.temperature, -0x1p126f);
-  // Min-p applies last, but only top-p can tell, and it is the cheapest way to thin the tokens out.
-  const float min_p_floor = top + draw.temperature * logf(draw.min_p);
-  if (draw.top_p >= 1) floor = fmaxf(floor, min_p_floor);
-  if (draw.top_k > 0) {
-    floor = raise_floor(logits, floor, histogram, [](float) { return 1; }, [&](u64) { return u64(draw.top_k); });
-  }
+INLINE float min_p_floor(Ranked best, const Draw& draw) { return best.number() + draw.temperature * logf(draw.min_p); }
+
+// The reference backend's race among the tokens that the filters leave: the least exponential variate over weight wins.
+template <class Tokens> INLINE int race(const Tokens& logits, float floor, Histogram& histogram, Ranked best, const Draw& draw) {
+  const float top = best.number(), sharpness = LOG2_E / draw.temperature;
+  const auto weight = [&](float logit) { return fast_exp2((logit - top) * sharpness); };
+  if (draw.top_k > 0) floor = top_k_floor(logits, floor, histogram, draw);
   if (draw.top_p < 1) {
     floor = raise_floor(logits, floor, histogram, [&](float logit) { return __float2uint_rn(weight(logit) * 0x1p31f); },
                         [&](u64 total) { return __float2ull_ru(draw.top_p * total); });
-    floor = fmaxf(floor, min_p_floor);
+    floor = fmaxf(floor, min_p_floor(best, draw));
   }
 
   Ranked winner = Ranked::of(best.token(), -INF);  // by its time, negated
@@ -73,26 +69,42 @@ INLINE int choose(const Logits& logits, Ranked best, const Draw& draw) {
   return winner.best_in_block().token();
 }
 
-INLINE void make_draw(const Logits& logits, const Step& step, const Draw& draw, float* scratch, Candidate* results, int index) {
-  Ranked own = logits.own_best();
+INLINE int choose(const Logits& logits, Ranked own, const Draw& draw) {
+  __shared__ Histogram histogram;
+  __shared__ Shortlist shortlist;
   const Ranked best = own.best_in_block();
-  float mass = 0;
-  logits.each([&](int, float logit) { mass += fast_exp2((logit - best.number()) * LOG2_E); });
-  const float log_mass = logf(reduce_block(mass, Sum()));
+  if (draw.temperature == 0 || !(fabsf(best.number()) < INF)) return best.token();
+
+  // Variates span a ratio of under e^27, so a token that far below the best can never win.
+  float floor = fmaxf(best.number() - 27 * draw.temperature, -0x1p126f);
+  // Min-p applies last, but only top-p can tell, and it is the cheapest way to thin the tokens out.
+  if (draw.top_p >= 1) floor = fmaxf(floor, min_p_floor(best, draw));
+  if (draw.top_k > 0 && draw.top_k <= blockDim.x) {
+    // The kth of the threads' best tokens is no better than the kth of all, and seldom much worse.
+    if (reduce_block(int(own.number() >= floor), Sum()) >= draw.top_k) floor = top_k_floor(OnePerThread{own}, floor, histogram, draw);
+    if (shortlist.gather(logits, floor)) return race(shortlist, floor, histogram, best, draw);
+  }
+  return race(logits, floor, histogram, best, draw);
+}
+
+INLINE void make_draw(const Logits& logits, const Step& step, const Draw& draw, float* scratch, Candidate* results, int index) {
+  Ranked own, best;
+  const float log_mass = logits.survey(own, best);
   const auto report = [&](int place, int token) {
     if (threadIdx.x == 0) results[place] = {token, logits.row[token] - best.number() - log_mass};
   };
 
+  Ranked unlisted = own;
   for (int i = 0; i < min(draw.alternatives, logits.count); i++) {
-    const Ranked next = own.best_in_block();
+    const Ranked next = unlisted.best_in_block();
     report(draw.first_alternative + i, next.token());
-    if (own.bits == next.bits) own = logits.own_best(next.bits - 1);
+    if (unlisted.bits == next.bits) unlisted = logits.own_best(next.bits - 1);
   }
   if (draw.token >= 0) return report(index, draw.token);
 
   const bool has_edits = draw.mentions > 0 || draw.carried_row >= 0;
   const Logits shaped = has_edits ? apply_edits(logits, scratch, step, draw) : logits;
-  report(index, choose(shaped, has_edits ? shaped.own_best().best_in_block() : best, draw));
+  report(index, choose(shaped, has_edits ? shaped.own_best() : own, draw));
 }
 
 // Makes the draws of some outputs, whose logits these are. The scratch has a row for each block.

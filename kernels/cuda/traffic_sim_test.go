@@ -1,0 +1,99 @@
+//go:build cuda && sim
+
+package cuda
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+func TestSamplingMakesFewPasses(t *testing.T) {
+	const vocabulary, draws = 32 << 10, 2
+	random, spread := rand.New(rand.NewPCG(1, 2)), make([]float32, vocabulary)
+	for i := range spread {
+		spread[i] = float32(math.Round(random.NormFloat64()*16) / 16) // which BF16 holds exactly
+	}
+	chat := kernels.Sampling{RepetitionPenalty: 1, Temperature: 0.9, TopK: 80, TopP: 1, MinP: 0.05}
+	for name, c := range map[string]struct {
+		sampling kernels.Sampling
+		logits   []float32
+		passes   float64
+	}{
+		"greedy":          {kernels.Sampling{RepetitionPenalty: 1, TopP: 1}, spread, 1},
+		"plain":           {kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}, spread, 2},
+		"chat":            {chat, spread, 2},
+		"top-k and top-p": {kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopK: 500, TopP: 0.9}, spread, 2},
+		"penalties":       {kernels.Sampling{RepetitionPenalty: 2, Temperature: 1, TopK: 80, TopP: 1}, spread, 4},
+		"top-p":           {kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 0.9}, spread, 5},
+		"a vast top-k":    {kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopK: 5000, TopP: 1}, spread, 5},
+		"too many ties":   {chat, make([]float32, vocabulary), 6},
+	} {
+		t.Run(name, func(t *testing.T) {
+			batch := plainBatch(0)
+			for key := range uint64(draws) {
+				batch.Draws = append(batch.Draws, kernels.Draw{Sampling: &c.sampling, Key: key, Prompt: []int32{3}})
+			}
+			picks := func(b kernels.Backend) []kernels.Pick {
+				table := tableOf(b, 1, vocabulary, func(_, token int) float32 { return c.logits[token] })
+				logits := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true}))
+				return step(plainRunner(b), batch, sampleRows(logits, table)).Picks
+			}
+			b := openUntested(t)
+			libcuda.TakeStats(0)
+			got, want := picks(b), picks(ref.New())
+			for i := range want {
+				if got[i].Token != want[i].Token || !(math.Abs(float64(got[i].Logprob-want[i].Logprob)) < 1e-4) {
+					t.Errorf("drew %+v, want %+v", got[i], want[i])
+				}
+			}
+			var wide int64 // the narrow loads are of the draw's settings
+			for _, traffic := range libcuda.TakeStats(0).Kernels["sample"].Global {
+				wide += traffic.Loaded - traffic.LoadedNarrow
+			}
+			if passes := float64(wide) / (4 * vocabulary * draws); passes != c.passes {
+				t.Errorf("the logits were read %.2f times, want %v", passes, c.passes)
+			}
+		})
+	}
+}
+
+func TestAttentionIsSharedOutWithinItsWindow(t *testing.T) {
+	t.Cleanup(libcuda.Configure(likeH100))
+	const branches, tail = 7, countedTail + 1
+	for window, want := range map[int]struct{ parts, positions int }{
+		200: {3 * branches, 200 - tail + branches*tail}, // two pieces of the prompt, and the tail
+		30:  {0, branches * 30},
+	} {
+		claimed := 0.0
+		c := openCounted(t, 1, kernels.AsStored, Options{OnKernel: func(run KernelRun) {
+			if run.Name == "attend_f16_decode_128" {
+				claimed += run.Bytes
+			}
+		}})
+		spec, a := c.runner.Spec, &c.runner.attention
+		attended := must(c.NewBuffer(kernels.BufferSpec{Rows: branches, Width: spec.Heads * spec.HeadSize}))
+		must(0, c.within(func() error { return c.clear(a.queries, branches*attended.Width*2) }))
+		libcuda.TakeStats(0)
+		step(c.runner, withoutDraws(chatBatch(1, branches, 1)), func(ops kernels.Ops) {
+			ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Scale: 1, Window: window})
+		})
+		total := libcuda.TakeStats(0).Total()
+		if parts := int(total.Global[a.partials].Stored) / (spec.Heads * (4*spec.HeadSize + 8)); parts != want.parts {
+			t.Errorf("window %d: %d partial results, want %d", window, parts, want.parts)
+		}
+		bytes := int64(want.positions) * spec.PageBytes() / countedPage
+		if loaded := total.Global[a.cache].Loaded; loaded != bytes || claimed != float64(bytes) {
+			t.Errorf("window %d: %d bytes of the cache were read and %.0f planned, want %d", window, loaded, claimed, bytes)
+		}
+	}
+}
+
+func withoutDraws(batch *kernels.Batch) *kernels.Batch {
+	batch.Outputs, batch.Draws = nil, nil
+	return batch
+}
