@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -27,7 +28,14 @@ type v2Service struct {
 }
 
 func (s *Server) registerV2(server grpc.ServiceRegistrar) {
-	inference.RegisterGRPCInferenceServiceServer(server, &v2Service{server: s})
+	service, description := &v2Service{server: s}, inference.GRPCInferenceService_ServiceDesc
+	description.Methods = slices.Clone(description.Methods)
+	for i, method := range description.Methods {
+		if method.MethodName == "ModelInfer" { // the generated handler would decode a message of any shape
+			description.Methods[i].Handler = service.modelInfer
+		}
+	}
+	server.RegisterService(&description, service)
 }
 
 func (s *v2Service) ServerLive(_ context.Context, _ *inference.ServerLiveRequest) (*inference.ServerLiveResponse, error) {
@@ -61,7 +69,16 @@ func (s *v2Service) ModelMetadata(ctx context.Context, request *inference.ModelM
 	}, err
 }
 
-func (s *v2Service) ModelInfer(ctx context.Context, message *inference.ModelInferRequest) (response *inference.ModelInferResponse, err error) {
+//nolint:revive // the order of the parameters is that of [grpc.MethodHandler]
+func (s *v2Service) modelInfer(_ any, ctx context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (response any, err error) {
+	var received wireRequest
+	if err := receive(&received); err != nil {
+		return nil, err
+	}
+	message, err := decodeInferRequest(&received)
+	if err != nil {
+		return nil, err
+	}
 	request, err := requestOf(message)
 	if err != nil {
 		return nil, err
@@ -89,7 +106,8 @@ func (s *v2Service) ModelStreamInfer(stream inference.GRPCInferenceService_Model
 
 	room := semaphore.NewWeighted(maxRequestBytes)
 	for number := 1; ; number++ {
-		message, err := stream.Recv()
+		var received wireRequest
+		err := stream.RecvMsg(&received)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -105,12 +123,13 @@ func (s *v2Service) ModelStreamInfer(stream inference.GRPCInferenceService_Model
 		c.lease, carrier.lease.bytes = carrier.lease, 0 // the message's bytes are held until it is answered
 		running.Go(func() {
 			defer room.Release(share)
-			s.answerOnStream(ctx, c, message, send)
+			s.answerOnStream(ctx, c, &received, send)
 		})
 	}
 }
 
-func (s *v2Service) answerOnStream(ctx context.Context, c *call, message *inference.ModelInferRequest, send func(*inference.ModelStreamInferResponse) error) {
+func (s *v2Service) answerOnStream(ctx context.Context, c *call, received *wireRequest, send func(*inference.ModelStreamInferResponse) error) {
+	var message *inference.ModelInferRequest
 	respond := func(tensors []tensor, final bool, failure string) error {
 		response := s.response(message, tensors)
 		response.Parameters = map[string]*inference.InferParameter{
@@ -118,8 +137,11 @@ func (s *v2Service) answerOnStream(ctx context.Context, c *call, message *infere
 		}
 		return send(&inference.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: response})
 	}
-	failed := s.server.observe(ctx, c, func(ctx context.Context) error {
+	failed := s.server.observe(ctx, c, func(ctx context.Context) (err error) {
 		if err := c.lease.awaitTurn(ctx); err != nil {
+			return err
+		}
+		if message, err = decodeInferRequest(received); err != nil {
 			return err
 		}
 		request, err := requestOf(message)

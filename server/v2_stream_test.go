@@ -1,0 +1,180 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+)
+
+var lengthy = obj{"max_tokens": 40, "ignore_eos": true}
+
+func sendOn(t *testing.T, stream v2Stream, id string, ask v2Ask) {
+	t.Helper()
+	ask.id = id
+	if err := stream.Send(ask.message(true)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestV2TextArrivesBeforeTheEnd(t *testing.T) {
+	h := scripted(t, "Hel", "lo")
+	second := reaches(len(h.tokenize(t, obj{"prompt": "Say: "})))
+
+	h.gate.hold(second)
+	reply := must(h.client.Post(h.url+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`)))
+	defer reply.Body.Close()
+	events := bufio.NewReader(reply.Body)
+	equal(t, "first event", must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","text_output":"Hel"}`+"\n")
+	h.gate.open()
+	equal(t, "the rest comes", strings.Contains(string(must(io.ReadAll(events))), `"text_output":"lo"`), true)
+
+	h.gate.hold(second)
+	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	sendOn(t, stream, "a", v2Ask{inputs: obj{"text_input": "Say: ", "stream": true}})
+	first := must(stream.Recv()).GetInferResponse()
+	equal(t, "first response", first.GetRawOutputContents(), [][]byte{lengthPrefixed("Hel")})
+	if final := first.GetParameters()[finalParameter]; final == nil || final.GetBoolParam() {
+		t.Errorf("the first response's %s is %v", finalParameter, final)
+	}
+	h.gate.open()
+	equal(t, "next response", must(receiveFinals(stream, 1))["a"].ok(t)[0]["text_output"], []any{"lo"})
+}
+
+func TestV2RequestsShareAStream(t *testing.T) {
+	const requests = 6
+	h := solo(t)
+	sampling := func(i int) obj { return obj{"seed": i, "max_tokens": 3 + i, "logprobs": 0} }
+	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	h.gate.hold(anyStep)
+	for i := range requests {
+		sendOn(t, stream, strconv.Itoa(i), asking("Hi", sampling(i)).with(everyOutput).with(obj{"stream": i%2 == 0}))
+	}
+	h.waitQueued(t, requests)
+	sendOn(t, stream, "bad", asking("Hi", obj{"top_p": 2}))
+	must(receiveFinals(stream, 1))["bad"].invalid(t, "top_p")
+	if err := stream.CloseSend(); err != nil {
+		t.Fatal(err)
+	}
+	h.gate.open()
+	answers := must(receiveFinals(stream, requests))
+	if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
+		t.Fatalf("the stream ended with %v", err)
+	}
+	equal(t, "counted", []float64{h.metric(t, `penstock_requests_total{code="OK"}`), h.metric(t, `penstock_requests_total{code="INVALID_REQUEST"}`)}, []float64{requests, 1})
+	equal(t, "logged", strings.Count(h.log.String(), "ModelStreamInfer"), requests+1)
+	equal(t, "bytes held", h.server.intake.held.Load(), 0)
+	for i := range requests {
+		joined(t, answers[strconv.Itoa(i)].ok(t)).sameAs(t, h.ask(t, completionsRoute, "Hi", sampling(i)))
+	}
+}
+
+func TestV2StreamBoundsItsRequests(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	h.gate.hold(anyStep)
+	for i := range maxStreamRequests {
+		sendOn(t, stream, strconv.Itoa(i), asking("Hi", obj{"max_tokens": 1}))
+	}
+	h.waitQueued(t, maxStreamRequests)
+	held := h.server.intake.held.Load()
+	sendOn(t, stream, "bad", asking("Hi", obj{"top_p": 2}))
+	eventually(t, "the next request to be read", func() bool { return h.server.intake.held.Load() > held })
+	h.get("/health") // time enough to refuse it, had it been started
+	equal(t, "refused while the stream is full", strings.Contains(h.log.String(), "INVALID_REQUEST"), false)
+	h.gate.open()
+	for id, answer := range must(receiveFinals(stream, maxStreamRequests+1)) {
+		if id == "bad" {
+			answer.invalid(t, "top_p")
+		} else {
+			answer.only(t)
+		}
+	}
+}
+
+func TestV2CancellingFreesPages(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	eachWay(t, allWays, func(t *testing.T, way v2Way) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		before := strings.Count(h.log.String(), "CANCELLED")
+		held := h.gate.hold(reaches(10))
+		done := make(chan *v2Answer)
+		go func() { done <- h.askV2(ctx, way, asking("Hi", lengthy).with(obj{"stream": way.manyMessages})) }()
+		<-held
+		steps := h.gate.stepCount()
+		cancel()
+		<-done
+		awaitCancellations(h.latestContext(), t)
+		h.gate.open()
+		h.waitIdle(t)
+		eventually(t, "the request to be logged as cancelled", func() bool { return strings.Count(h.log.String(), "CANCELLED") == before+1 })
+		if more := h.gate.stepCount() - steps; more > 3 {
+			t.Errorf("it ran for %d more steps", more)
+		}
+	})
+}
+
+func TestV2LateFailureEndsTheRequest(t *testing.T) {
+	eachWay(t, streamingWays, func(t *testing.T, way v2Way) {
+		h := listen(t).load(t, fixture.Tiny(t, "llama"), engine.Options{})
+		held := h.gate.hold(reaches(10))
+		go func() {
+			<-held
+			h.gate.openWith(errors.New("the device caught fire"))
+		}()
+		answer := h.askV2(t.Context(), way, asking("Hi", lengthy).with(obj{"stream": true}))
+		answer.fails(t, "INTERNAL", http.StatusOK, codes.Internal, "request id")
+		equal(t, "text came first", len(answer.responses) > 0, true)
+	})
+}
+
+func TestV2QueueErrorsKeepTheirStatus(t *testing.T) {
+	h := tiny(t, engine.Options{MaxQueue: 1})
+	held := h.gate.hold(anyStep)
+	first := h.start(t.Context(), predictRoute, "", "Hi", lengthy)
+	<-held
+	second := h.start(t.Context(), predictRoute, "", "Hi", lengthy)
+	h.waitQueued(t, 2)
+	eachWay(t, allWays, func(t *testing.T, way v2Way) {
+		h.askV2(t.Context(), way, asking("Hi", nil).with(obj{"stream": way.manyMessages})).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
+	})
+	h.gate.open()
+	(<-first).ok(t)
+	(<-second).ok(t)
+}
+
+func TestV2TooLarge(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	ask := v2Ask{inputs: obj{"text_input": strings.Repeat("a", maxRequestBytes)}}
+	eachWay(t, []v2Way{inferBinary, inferRawRPC, inferStreamRPC}, func(t *testing.T, way v2Way) {
+		h.askV2(t.Context(), way, ask).fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
+	})
+	equal(t, "counted", h.metric(t, `penstock_requests_total{code="REQUEST_TOO_LARGE"}`), 3)
+}
+
+func TestV2ShutdownWaitsForRequestsNotStreams(t *testing.T) {
+	h := listen(t).load(t, fixture.Tiny(t, "llama"), engine.Options{})
+	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	held := h.gate.hold(anyStep)
+	sendOn(t, stream, "accepted", asking("Hi", lengthy).with(obj{"return_num_output_tokens": true}))
+	<-held
+	stopped := make(chan error)
+	go func() { stopped <- h.server.Shutdown(context.Background()) }()
+	eventually(t, "draining", func() bool { return h.server.unready() != nil })
+
+	sendOn(t, stream, "late", asking("Hi", nil))
+	must(receiveFinals(stream, 1))["late"].fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)
+	h.gate.open()
+	equal(t, "tokens", must(receiveFinals(stream, 1))["accepted"].only(t)["num_output_tokens"], []any{40.0})
+	equal(t, "with the stream still open", <-stopped, nil)
+}
