@@ -88,6 +88,28 @@ func TestDeviceFailure(t *testing.T) {
 	}
 }
 
+func TestAStuckStepFailsLiveness(t *testing.T) {
+	const limit = time.Second
+	h := listen(t).load(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}, Context: 1 << 17}), engine.Options{StallTimeout: limit, KVPages: 1 << 17})
+	time.Sleep(limit * 3 / 2)
+	h.checkProbes(t, true, true) // idle
+	var pending []<-chan result
+	for _, p := range allProtocols {
+		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"ignore_eos": true}))
+	}
+	h.waitQueued(t, len(pending))
+	time.Sleep(limit * 3 / 2)
+	h.checkProbes(t, true, true) // busy
+
+	h.gate.hold(anyStep)
+	for _, done := range pending {
+		equal(t, "code", (<-done).code, "INTERNAL")
+	}
+	h.checkProbes(t, false, false)
+	h.checkRefusesWork(t, "failed")
+	equal(t, "the log has the cause", strings.Contains(h.log.String(), "--stall-timeout"), true)
+}
+
 func TestPanicEndsOnlyItsRequest(t *testing.T) {
 	h := listen(t)
 	h.server.routes.exact["/panic"] = route{name: "panic", method: http.MethodGet, handle: func(_ http.ResponseWriter, r *http.Request) error {
@@ -180,12 +202,21 @@ func TestShutdownAtItsDeadlineSaysSo(t *testing.T) {
 	defer expire()
 	h, pending, shutdown := drain(ctx, t)
 	expire()
-	awaitCancellations(h.server.aborted, t)
-	h.gate.open()
-	for _, done := range pending {
+	for _, done := range pending { // while the step is still running
 		(<-done).notReady(t, "shut down")
 	}
 	equal(t, "error", <-shutdown, context.Canceled)
+	h.gate.open()
+	h.waitIdle(t)
+}
+
+func TestShutdownOutlastsStalledReaders(t *testing.T) {
+	h := endless(t, Options{ClientTimeout: time.Hour})
+	h.stall(t)
+	eventually(t, "the buffers to fill", func() bool { return h.engine.Stats().GeneratedTokens > 25_000 })
+	ctx, expire := context.WithCancel(t.Context())
+	expire()
+	equal(t, "error", h.server.Shutdown(ctx), context.Canceled)
 	h.waitIdle(t)
 }
 

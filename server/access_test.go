@@ -1,0 +1,109 @@
+package server
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+)
+
+const testKey = "open-sesame"
+
+// authorizations says which headers open a locked server.
+var authorizations = map[string]bool{
+	"": false, testKey: false, "Bearer": false, "Basic " + testKey: false, "Bearer open": false, "Bearer " + testKey + "!": false,
+	"Bearer " + testKey: true, "bearer  " + testKey: true,
+}
+
+func locked(t *testing.T, dir string) *harness {
+	t.Helper()
+	h := listenWith(t, Options{APIKey: testKey}).load(t, dir, engine.Options{})
+	t.Cleanup(func() {
+		if strings.Contains(h.log.String(), "sesame") {
+			t.Error("the key is in the log")
+		}
+	})
+	return h
+}
+
+func TestEveryRouteNeedsTheKey(t *testing.T) {
+	h := locked(t, fixture.Tiny(t, "llama"))
+	public := []string{"/", "/health", "/v2/health/live", "/v2/health/ready", "/metrics", "/v2/models/alias/ready"}
+	paths := []string{"/nowhere", "//health", "/health/", "/debug/pprof/"}
+	for path := range h.server.routes.exact {
+		paths = append(paths, path)
+	}
+	for _, r := range h.server.routes.named {
+		paths = append(paths, r.prefix+"alias"+r.suffix)
+	}
+	for _, path := range paths {
+		for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"} {
+			for header, opens := range authorizations {
+				got := must(h.do(t.Context(), method, path, "{}", http.Header{"Authorization": {header}}))
+				refused := got.status == http.StatusUnauthorized
+				if refused == (opens || slices.Contains(public, path)) {
+					t.Errorf("%s %s with %q gave %d", method, path, header, got.status)
+				}
+				if refused && method != "HEAD" {
+					equal(t, path, []any{got.header.Get("WWW-Authenticate"), strings.Contains(string(got.body), `"UNAUTHENTICATED"`)}, []any{"Bearer", true})
+				}
+			}
+		}
+	}
+}
+
+func TestEveryRPCNeedsTheKey(t *testing.T) {
+	h := locked(t, fixture.Tiny(t, "llama"))
+	public := []string{"Check", "Watch", "List", "ServerLive", "ServerReady", "ModelReady"}
+	walked := 0
+	for service, info := range h.server.grpc.GetServiceInfo() {
+		for _, method := range info.Methods {
+			walked++
+			for header, opens := range authorizations {
+				ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", header)
+				stream := must(h.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+method.Name))
+				_ = stream.SendMsg(&emptypb.Empty{}) // a refusal may come first
+				_ = stream.CloseSend()
+				err := stream.RecvMsg(&emptypb.Empty{})
+				if (status.Code(err) == codes.Unauthenticated) == (opens || slices.Contains(public, method.Name)) {
+					t.Errorf("%s/%s with %q gave %v", service, method.Name, header, err)
+				}
+			}
+		}
+	}
+	if walked < 7 {
+		t.Errorf("only %d methods were walked", walked)
+	}
+}
+
+func TestARewardServerMayHaveAKey(t *testing.T) {
+	scorer := locked(t, fixture.Classifier(t, "llama2-2").Dir)
+	if got := scoringAt(t, RemoteOptions{URL: scorer.url, APIKey: testKey}).predictOne(t, obj{"text": "a"}, bestOfFive); got["reward"] == nil {
+		t.Errorf("nothing was scored: %v", got)
+	}
+	scoringAt(t, RemoteOptions{URL: scorer.url}).ask(t, predictRoute, "a", obj{"best_of": 2, "max_tokens": 2}).
+		fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, "--reward-api-key")
+}
+
+// Many clients send their whole body before they read.
+func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
+	h := locked(t, fixture.Tiny(t, "llama"))
+	for header, want := range map[string]int{"": http.StatusUnauthorized, "Authorization: Bearer " + testKey + "\r\n": http.StatusRequestEntityTooLarge} {
+		c := h.dial(t)
+		c.post(t, "/v1/completions", header, 2*maxRequestBytes, "")
+		if _, err := io.WriteString(c, strings.Repeat(" ", 2*maxRequestBytes)); err != nil {
+			t.Fatal(err)
+		}
+		equal(t, "status", c.reply(t).status, want)
+	}
+}

@@ -1,0 +1,216 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/json/v2"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// rawClient sends and reads only what a test tells it to.
+type rawClient struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (h *harness) dial(t *testing.T) rawClient {
+	conn := must(net.Dial("tcp", strings.TrimPrefix(h.url, "http://")))
+	t.Cleanup(func() { _ = conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(time.Minute)) // only turns a hang into a message
+	return rawClient{conn, bufio.NewReader(conn)}
+}
+
+func (c rawClient) post(t *testing.T, path, headers string, length int, body string) {
+	t.Helper()
+	if _, err := fmt.Fprintf(c, "POST %s HTTP/1.1\r\nHost: test\r\n%sContent-Length: %d\r\n\r\n%s", path, headers, length, body); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (c rawClient) reply(t *testing.T) response {
+	t.Helper()
+	reply, err := http.ReadResponse(c.reader, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reply.Body.Close()
+	return response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}
+}
+
+const impatience = 500 * time.Millisecond
+
+// endless serves a model whose replies are long enough to fill any buffer.
+func endless(t *testing.T, o Options) *harness {
+	t.Helper()
+	dir := fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}, Context: 1 << 17})
+	return listenWith(t, o).load(t, dir, engine.Options{KVPages: 1 << 17})
+}
+
+// stall starts a stream on each port that nobody reads. The model goes on until it is stopped.
+func (h *harness) stall(t *testing.T) (rpcEnd func() error) {
+	t.Helper()
+	body := string(must(json.Marshal(obj{"prompt": "go", "stream": true, "ignore_eos": true, "n": 8, "logprobs": 20})))
+	h.dial(t).post(t, "/v1/completions", "", len(body), body)
+
+	request := &penstockv1.PredictRequest{Parameters: &penstockv1.Parameters{IgnoreEos: new(true), Seed: new(int64(1)), Temperature: new(1e3)}}
+	for range 64 {
+		request.Instances = append(request.Instances, &penstockv1.Instance{Text: new("go")})
+	}
+	request.Parameters.MaxOutputTokens = new(int64(8000))
+	stream := must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), request))
+	h.waitQueued(t, 65)
+	return func() error {
+		for {
+			if _, err := stream.Recv(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func TestAStalledReaderIsCutOff(t *testing.T) {
+	h := endless(t, Options{ClientTimeout: impatience})
+	rpcEnd := h.stall(t)
+	h.ask(t, completionsStream, "go", obj{"max_tokens": 5}).ok(t)
+	h.checkHealthy(t)
+	eventually(t, "both to be counted", func() bool { return h.metric(t, `penstock_requests_total{code="CANCELLED"}`) == 2 })
+	if err := rpcEnd(); status.Code(err) != codes.Canceled || !strings.Contains(err.Error(), "took no data") {
+		t.Errorf("the stream ended with %v", err)
+	}
+}
+
+func TestASlowReaderIsNot(t *testing.T) {
+	server, client := net.Pipe()
+	go func() {
+		for _, err := client.Read(make([]byte, 1)); err == nil; _, err = client.Read(make([]byte, 1)) {
+			time.Sleep(impatience / 20)
+		}
+	}()
+	defer server.Close()
+	if n, err := (impatientConn{server, impatience}).Write(make([]byte, 40)); n != 40 || err != nil {
+		t.Errorf("wrote %d bytes: %v", n, err)
+	}
+}
+
+func TestSlowSendersTimeOut(t *testing.T) {
+	h := endless(t, Options{ClientTimeout: impatience})
+	headers, body, unwanted := h.dial(t), h.dial(t), h.dial(t)
+	must(io.WriteString(headers, "POST /v1/completions HTTP/1.1\r\n"))
+	body.post(t, "/v1/completions", "", 100, `{"prompt"`)
+	unwanted.post(t, "/nowhere", "", 100, "")
+	silent := must(net.Dial("tcp", h.conn.Target()))
+	defer silent.Close()
+
+	completionsRoute.read(body.reply(t)).fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
+	equal(t, "status", unwanted.reply(t).status, http.StatusNotFound)
+	for _, closed := range []io.Reader{headers, body, unwanted, silent} {
+		must(io.ReadAll(closed))
+	}
+	for _, sent := range [][]byte{nil, append(binary.BigEndian.AppendUint32([]byte{0}, 100), "some"...)} {
+		equal(t, "gRPC status", h.rawRPC(t, sent), fmt.Sprint(int(codes.DeadlineExceeded)))
+	}
+	equal(t, "a message that is only claimed", h.rawRPC(t, []byte{0, 255, 255, 255, 255}), fmt.Sprint(int(codes.ResourceExhausted)))
+	eventually(t, "their bytes to be released", func() bool { return h.server.intake.held.Load() == 0 })
+}
+
+// rawRPC sends the start of a call's body, and then nothing, and returns the status.
+func (h *harness) rawRPC(t *testing.T, sent []byte) string {
+	t.Helper()
+	transport := &http.Transport{Protocols: &http.Protocols{}}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	defer transport.CloseIdleConnections()
+	body, rest := io.Pipe()
+	defer rest.Close()
+	go func() { _, _ = rest.Write(sent) }()
+	request := must(http.NewRequest(http.MethodPost, "http://"+h.conn.Target()+penstockv1.Inference_Predict_FullMethodName, body))
+	request.Header.Set("Content-Type", "application/grpc")
+	reply, err := transport.RoundTrip(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reply.Body.Close()
+	_, _ = io.ReadAll(reply.Body)
+	return reply.Header.Get("Grpc-Status") + reply.Trailer.Get("Grpc-Status")
+}
+
+func TestWaitingIsNotSlowness(t *testing.T) {
+	h := endless(t, Options{ClientTimeout: impatience})
+	h.gate.hold(anyStep)
+	var pending []<-chan result
+	for _, p := range allProtocols {
+		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"max_tokens": 3}))
+	}
+	h.waitQueued(t, len(pending))
+	time.Sleep(2 * impatience)
+	h.gate.open()
+	for _, done := range pending {
+		(<-done).ok(t)
+	}
+}
+
+func TestRequestBytesAreBounded(t *testing.T) {
+	h := endless(t, Options{RequestMemory: 2 * maxRequestBytes})
+	const hogged = 12<<20 - 1000 // two of them fill the room of large requests
+	body := `{"prompt": "go", "max_tokens": 1}`
+	hogs := []rawClient{h.dial(t), h.dial(t)}
+	for _, c := range hogs {
+		c.post(t, "/v1/completions", "", hogged+len(body), strings.Repeat(" ", hogged))
+	}
+	eventually(t, "the bytes to arrive", func() bool { return h.server.intake.held.Load() == 2*hogged })
+
+	for _, p := range allProtocols {
+		r := h.ask(t, p, strings.Repeat("a", 2*pieceBytes), nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
+		equal(t, "retry", r.retry, true)
+		h.ask(t, p, "small", obj{"max_tokens": 1}).ok(t)
+	}
+	for _, c := range hogs {
+		must(io.WriteString(c, body))
+		equal(t, "status", c.reply(t).status, http.StatusOK)
+	}
+	eventually(t, "the bytes to be released", func() bool { return h.server.intake.held.Load() == 0 })
+}
+
+func TestOnlySoManyParseAtOnce(t *testing.T) {
+	h := endless(t, Options{})
+	for range cap(h.server.intake.small) {
+		h.server.intake.small <- struct{}{}
+	}
+	waiting := []<-chan result{h.start(t.Context(), chatRoute, "", "go", obj{"max_tokens": 1}), h.start(t.Context(), predictRPC, "", "go", obj{"max_tokens": 1})}
+	h.checkProbes(t, true, true)
+	h.ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", pieceBytes)}).ok(t)
+	equal(t, "tokens of the large request alone", h.engine.Stats().GeneratedTokens, int64(1))
+	for range cap(h.server.intake.small) {
+		<-h.server.intake.small
+	}
+	for _, done := range waiting {
+		(<-done).ok(t)
+	}
+}
+
+func TestADeadlineFreesItsPages(t *testing.T) {
+	for _, queued := range []bool{true, false} {
+		h := endless(t, Options{})
+		if queued {
+			h.gate.hold(anyStep)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), impatience)
+		defer cancel()
+		equal(t, "status", h.send(ctx, predictRPC, "", "go", obj{"ignore_eos": true}).rpcCode, codes.DeadlineExceeded)
+		h.gate.open()
+		h.checkHealthy(t)
+	}
+}
