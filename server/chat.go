@@ -35,7 +35,7 @@ func (s *Server) chat(w http.ResponseWriter, r *http.Request) error {
 	if request.TopLogprobs != 0 && !request.Logprobs {
 		return invalid("top_logprobs", "needs logprobs to be true, and is at most %d", engine.MaxTopLogprobs)
 	}
-	tokens, turns, err := request.render(m)
+	tokens, turns, err := request.render(m, m.Engine.ReadLimit())
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ type chatInput struct {
 	Variables           map[string]any `json:"chat_template_kwargs"`
 }
 
-func (in *chatInput) render(m *servedModel) ([]int32, []prompt.Message, error) {
+func (in *chatInput) render(m *servedModel, limit int) ([]int32, []prompt.Message, error) {
 	if len(in.Messages) == 0 {
 		return nil, nil, invalid("messages", "must list at least one message")
 	}
@@ -73,7 +73,8 @@ func (in *chatInput) render(m *servedModel) ([]int32, []prompt.Message, error) {
 				"must be true, false or a string of at most %d bytes", maxSettingBytes)
 		}
 	}
-	tokens, err := m.Engine.ChatPrompt(turns, prompt.RenderOptions{AddGenerationPrompt: orTrue(in.AddGenerationPrompt), Variables: in.Variables})
+	options := prompt.RenderOptions{AddGenerationPrompt: orTrue(in.AddGenerationPrompt), Variables: in.Variables}
+	tokens, err := m.Engine.ChatPromptWithin(turns, options, limit)
 	return tokens, turns, err
 }
 

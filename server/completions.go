@@ -43,14 +43,18 @@ func (s *Server) completions(w http.ResponseWriter, r *http.Request) error {
 
 	format := &completionFormat{request: &request, tokenizer: m.Engine.Tokenizer(), inputs: make([]formatter.Input, len(request.Prompts))}
 	requests := make([]engine.Request, len(request.Prompts))
+	reader := m.uncutReader(m.Engine.ReadLimit())
 	for i, p := range request.Prompts {
 		field := format.spell(engine.FieldPrompt, i)
-		if format.inputs[i], err = m.readWhole(p, field, orTrue(request.AddSpecialTokens)); err != nil {
+		if format.inputs[i], err = reader.readRaw(p, field, orTrue(request.AddSpecialTokens)); err != nil {
 			return err
 		}
 		requests[i] = common
 		requests[i].Prompt = engine.IDs(format.inputs[i].IDs)
 		requests[i].Source = p.source()
+		if len(requests[i].Prompt) > m.info.Context { // nothing is read after a prompt that can't fit
+			return respell(m.Engine.Check(requests[:i+1]...), &choiceWriter{choiceFormat: format}, len(requests) > 1)
+		}
 	}
 	return s.answerOpenAI(w, r, m, &request.openAIRequest, requests, format)
 }
@@ -125,6 +129,7 @@ func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.D
 	logprobs := completionLogprobs{tokenizer: f.tokenizer}
 	if !choice.started {
 		choice.offsets = newOffsets(f.tokenizer, in.IDs, utf8.RuneCountInString(echo))
+		choice.offsets.stream.ShowSpecial = !orTrue(f.request.SkipSpecialTokens)
 		if f.request.Echo {
 			logprobs.addPrompt(echo, in.IDs, choice.scores)
 		}

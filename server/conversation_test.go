@@ -62,7 +62,6 @@ func TestBadConversations(t *testing.T) {
 		"chat_history has more than the limit":            {"instances": []obj{talk("", make([]string, maxMessages+1)...)}},
 		"instances[0].candidates is for a sequence":       {"instances": []obj{{"text": "a", "candidates": []string{"b"}}}},
 		"reward_formatter is for a sequence":              {"instances": []string{"a"}, "reward_formatter": obj{}},
-		"above 32 MiB":                                    {"instances": []obj{with(talk("", make([]string, 2000)...), obj{"user_name": strings.Repeat("u", 1<<16)})}},
 		"parameters.max_input_tokens is too low for instances[0]: a budget of 2 tokens is too small for the response_template": {
 			"instances": []obj{talk("m")}, "parameters": obj{"max_input_tokens": 2}},
 	} {

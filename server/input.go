@@ -1,8 +1,10 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 
+	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
@@ -37,29 +39,42 @@ func (m *servedModel) narrow(ids []int64, field string) ([]int32, error) {
 	return tokens, nil
 }
 
+// maxCallTokens bounds the prompts of one call together, which templates can make far longer than its body.
+const maxCallTokens = 4 << 20
+
 // reader turns the inputs of one call into what the model reads.
 type reader struct {
 	model       *servedModel
 	formatter   *formatter.Formatter
 	budget      int
 	budgetField string
+	limit       int // an input of more tokens is refused, unless the budget cuts it to fewer
+	tokens      int // read so far
 }
 
-// newReader cuts inputs to the limit that came in the named field, if there is one.
-func (m *servedModel) newReader(limit *int64, field string) (reader, error) {
-	r := reader{model: m, formatter: m.formatter, budget: formatter.NoLimit, budgetField: field}
-	if limit == nil {
-		return r, nil
+func (m *servedModel) uncutReader(limit int) *reader {
+	return &reader{model: m, formatter: m.formatter.ForCall(limit), budget: formatter.NoLimit, limit: limit}
+}
+
+// newReader cuts inputs to the budget that came in the named field, if there is one.
+func (m *servedModel) newReader(budget *int64, field string) (*reader, error) {
+	r := m.uncutReader(m.Engine.ReadLimit())
+	return r, r.cutTo(budget, field)
+}
+
+func (r *reader) cutTo(budget *int64, field string) error {
+	if budget == nil {
+		return nil
 	}
-	if *limit < 1 {
-		return r, invalid(field, "must be at least 1, not %d; leave it out to cut nothing", *limit)
+	if *budget < 1 {
+		return invalid(field, "must be at least 1, not %d; leave it out to cut nothing", *budget)
 	}
-	r.budget = int(min(*limit, formatter.NoLimit))
-	return r, nil
+	r.budget, r.budgetField = int(min(*budget, formatter.NoLimit)), field
+	return nil
 }
 
 // read takes an input that came in the named field.
-func (r reader) read(in input, field string) (read formatter.Input, err error) {
+func (r *reader) read(in input, field string) (read formatter.Input, err error) {
 	switch {
 	case in.text != nil:
 		read, err = r.formatter.Text(*in.text, r.budget)
@@ -74,26 +89,46 @@ func (r reader) read(in input, field string) (read formatter.Input, err error) {
 		}
 		read, err = r.formatter.Tokens(tokens, r.budget)
 	}
-	return read, r.blame(err, field)
+	return read, cmp.Or(r.blame(err, field), r.count(read))
+}
+
+// readRaw is read for text or ids that are not to be cut.
+func (r *reader) readRaw(in input, field string, addSpecial bool) (formatter.Input, error) {
+	if in.text == nil || addSpecial {
+		return r.read(in, field)
+	}
+	ids, err := r.model.Engine.Tokenizer().Encode(*in.text, tokenizer.EncodeOptions{Limit: r.limit})
+	read := formatter.Input{IDs: ids, Text: *in.text}
+	return read, cmp.Or(r.blame(err, field), r.count(read))
+}
+
+func (r *reader) count(inputs ...formatter.Input) error {
+	for _, in := range inputs {
+		r.tokens += len(in.IDs)
+	}
+	if most := max(maxCallTokens, r.limit); r.tokens > most {
+		return newError(codeTooLarge, "the inputs have more than %d tokens together; send fewer at a time", most)
+	}
+	return nil
 }
 
 // blame makes a formatter's error the caller's.
-func (r reader) blame(err error, field string) error {
-	if err == nil {
+func (r *reader) blame(err error, field string) error {
+	_, overBudget := errors.AsType[*formatter.BudgetError](err)
+	switch {
+	case err == nil:
 		return nil
-	}
-	if _, ok := errors.AsType[*formatter.BudgetError](err); ok {
+	case overBudget:
 		return invalid(r.budgetField, "is too low for %s: %v", field, err)
+	case errors.Is(err, tokenizer.ErrTooLong):
+		return r.model.Engine.TooLong(engine.Field(field), r.limit)
+	case errors.Is(err, formatter.ErrTooMuchWork):
+		return newError(codeTooLarge, "%v; send fewer or shorter inputs", err)
 	}
 	return invalid(field, "could not be tokenized: %v", err)
 }
 
-// readWhole reads text or ids without cutting them.
+// readWhole reads a call's one text, or its ids, without cutting them.
 func (m *servedModel) readWhole(in input, field string, addSpecial bool) (formatter.Input, error) {
-	r := reader{model: m, formatter: m.formatter, budget: formatter.NoLimit}
-	if in.text == nil || addSpecial {
-		return r.read(in, field)
-	}
-	ids, err := m.Engine.Tokenizer().Encode(*in.text, tokenizer.EncodeOptions{})
-	return formatter.Input{IDs: ids, Text: *in.text}, r.blame(err, field)
+	return m.uncutReader(m.Engine.ReadLimit()).readRaw(in, field, addSpecial)
 }

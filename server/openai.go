@@ -33,6 +33,7 @@ type openAIRequest struct {
 	TopP                *float64           `json:"top_p"`
 	MinP                *float64           `json:"min_p"`
 	ReturnTokenIDs      bool               `json:"return_token_ids"`
+	SkipSpecialTokens   *bool              `json:"skip_special_tokens"`
 	Stream              bool               `json:"stream"`
 	StreamOptions       struct {
 		IncludeUsage bool `json:"include_usage"`
@@ -68,6 +69,7 @@ func (r *openAIRequest) engineRequest(m *servedModel) (engine.Request, error) {
 		MinP:              r.MinP,
 	}.Over(m.defaults).Request()
 	request.N, request.Stream, request.IgnoreEOS = r.N, r.Stream, request.IgnoreEOS || r.NVExt.IgnoreEOS
+	request.ShowSpecial = !orTrue(r.SkipSpecialTokens)
 	if r.N != nil && r.BestOf == nil && request.BestOf != nil { // a submission's best_of is no limit on n
 		request.BestOf = new(max(*r.N, *request.BestOf))
 	}

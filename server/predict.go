@@ -54,7 +54,7 @@ func (s *Server) Predict(ctx context.Context, body []byte) (reply []byte, err er
 // predictCall is what generating and scoring have in common.
 type predictCall struct {
 	instances
-	reader      reader
+	reader      *reader
 	settings    engine.Request // of every instance
 	details     bool
 	send        func(*penstockv1.GenerateResponse) error // nil unless streaming

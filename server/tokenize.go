@@ -8,6 +8,9 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
+// maxTokenized is the most tokens that /tokenize gives, unless the context is longer still.
+const maxTokenized = 1 << 20
+
 type tokenizeRequest struct {
 	Model string `json:"model"`
 	// Prompt is tokenized as on the other routes, unless AddSpecialTokens is false. Beside the fields
@@ -41,14 +44,15 @@ func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
 
 func (r *tokenizeRequest) tokens(m *servedModel) ([]int32, error) {
 	instance := &penstockv1.Instance{BotName: r.BotName, UserName: r.UserName, Memory: r.Memory, ChatHistory: r.ChatHistory}
+	reader := m.uncutReader(max(maxTokenized, m.Engine.ReadLimit()))
 	switch {
 	case (r.Prompt != nil || isConversation(instance)) == (r.Messages != nil):
 		return nil, invalid("prompt", "or messages or a conversation must be given, and only one of them")
 	case r.Messages != nil:
-		tokens, _, err := r.render(m)
+		tokens, _, err := r.render(m, reader.limit)
 		return tokens, err
 	case !isConversation(instance):
-		in, err := m.readWhole(input{text: r.Prompt}, "prompt", orTrue(r.AddSpecialTokens))
+		in, err := reader.readRaw(input{text: r.Prompt}, "prompt", orTrue(r.AddSpecialTokens))
 		return in.IDs, err
 	}
 	instance.Prompt = r.Prompt
@@ -56,8 +60,7 @@ func (r *tokenizeRequest) tokens(m *servedModel) ([]int32, error) {
 	if err != nil {
 		return nil, err
 	}
-	reader, err := m.newReader(cmp.Or(r.MaxInputTokens, m.defaults.MaxInputTokens), "max_input_tokens")
-	if err != nil {
+	if err := reader.cutTo(cmp.Or(r.MaxInputTokens, m.defaults.MaxInputTokens), "max_input_tokens"); err != nil {
 		return nil, err
 	}
 	in, err := reader.read(input{conversation: conversation}, "the conversation")

@@ -4,6 +4,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/prompt"
@@ -88,22 +89,49 @@ func (e *Engine) Close() {
 // [prompt.ErrNoTemplate] if there is none.
 func (e *Engine) TemplateErr() error { return e.text.templateErr }
 
-// ChatPrompt renders a conversation with the model's template, and tokenizes it.
+// ReadLimit is how many tokens of an input are worth counting. It is past the context, so that an
+// input that is only somewhat too long can be told by how much.
+func (e *Engine) ReadLimit() int { return max(2*e.info.Context, 1<<14) }
+
+// TooLong refuses an input that was found to have more than limit tokens, and was read no further.
+func (e *Engine) TooLong(field Field, limit int) error {
+	err := &Error{Code: CodeContextTooLong, Field: field, Message: fmt.Sprintf(
+		"has more than %d tokens, and the context is %d tokens: shorten it", limit, e.info.Context)}
+	if e.limits.pool.limitsContext {
+		err.Code = CodePagesFull
+		err.Message += fmt.Sprintf(", or start the server with more than %d --kv-pages", e.info.Pages)
+	}
+	return err
+}
+
+// ChatPrompt renders a conversation with the model's template, and tokenizes it up to the ReadLimit.
 func (e *Engine) ChatPrompt(messages []prompt.Message, o prompt.RenderOptions) ([]int32, error) {
+	return e.ChatPromptWithin(messages, o, e.ReadLimit())
+}
+
+// ChatPromptWithin is ChatPrompt with another limit.
+func (e *Engine) ChatPromptWithin(messages []prompt.Message, o prompt.RenderOptions, limit int) ([]int32, error) {
 	const field Field = "messages"
 	switch err := e.text.templateErr; {
 	case len(messages) == 0:
 		return nil, invalid(field, "must not be empty")
 	case errors.Is(err, prompt.ErrNoTemplate):
 		return nil, invalid(field, "need a chat template, and this model has none: send a plain prompt instead")
-	case err != nil:
-		return nil, invalid(field, "need a chat template, and this model's is unusable: %v", err)
+	case err != nil: // it names a path on the server
+		return nil, invalid(field, "need a chat template, and this model's is unusable: send a plain prompt instead; the server logged why as it started")
 	}
+	o.MaxBytes = min(e.text.tokenizer.MostBytes(limit), maxChatBytes)
 	rendered, err := e.text.template.Render(messages, o)
+	if errors.Is(err, prompt.ErrTooLong) {
+		return nil, e.TooLong(field, min(limit, o.MaxBytes/e.text.tokenizer.MostBytes(1)))
+	}
 	if err != nil {
 		return nil, invalid(field, "were refused by the model's chat template: %v", err)
 	}
-	tokens, err := e.text.tokenizer.Encode(rendered, tokenizer.EncodeOptions{})
+	tokens, err := e.text.tokenizer.Encode(rendered, tokenizer.EncodeOptions{Limit: limit})
+	if errors.Is(err, tokenizer.ErrTooLong) {
+		return nil, e.TooLong(field, limit)
+	}
 	if err != nil {
 		return nil, invalid(field, "could not be tokenized: %v", err)
 	}

@@ -52,6 +52,7 @@ func newJob(o order, t *tokenizer.Tokenizer, stops *tokenizer.Stops) *job {
 	}
 	for i := range j.choices {
 		j.choices[i].stream = t.NewStream(o.Prompt, stops)
+		j.choices[i].stream.ShowSpecial = o.showSpecial
 		if o.MaxTokens == 0 {
 			j.choices[i].finish = FinishLength
 		}

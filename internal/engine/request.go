@@ -8,6 +8,8 @@ const (
 	MaxTopLogprobs = 20
 	MaxStops       = 64
 	MaxStopBytes   = 1024
+
+	maxChatBytes = 32 << 20 // once rendered
 )
 
 // Request is what every protocol asks of the engine. A nil field takes its default. Numbers are
@@ -27,6 +29,8 @@ type Request struct {
 	MinTokens int64  // end tokens are banned, and stop words ignored, until this many
 	IgnoreEOS bool
 	Stop      []string
+	// ShowSpecial spells out the special tokens in a reply, but for the one that ends it.
+	ShowSpecial bool
 
 	Seed              *int64 // random, and reported in the summary
 	LogitBias         map[int64]float64

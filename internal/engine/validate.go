@@ -26,6 +26,7 @@ type order struct {
 	n            int
 	minTokens    int
 	ignoreEOS    bool
+	showSpecial  bool
 	seed         int64
 	sampling     kernels.Sampling
 	alternatives int
@@ -63,11 +64,12 @@ func (l limits) validate(r *Request) (order, *Error) {
 	}
 	group := scheduler.Request{Prompt: prompt, Branches: int(bestOf), MaxTokens: maxTokens, ScorePrompt: r.PromptLogprobs}
 	return order{
-		Request:   group,
-		parts:     []scheduler.Request{group},
-		n:         int(n),
-		minTokens: int(r.MinTokens),
-		ignoreEOS: r.IgnoreEOS,
+		Request:     group,
+		parts:       []scheduler.Request{group},
+		n:           int(n),
+		minTokens:   int(r.MinTokens),
+		ignoreEOS:   r.IgnoreEOS,
+		showSpecial: r.ShowSpecial,
 		// A random seed must survive a JSON client that holds numbers as doubles.
 		seed:         valueOr(r.Seed, rand.Int64N(1<<53)),
 		sampling:     sampling,

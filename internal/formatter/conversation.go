@@ -9,7 +9,7 @@ const tokensPerByte = 0.25
 // the scenario is cut from its end; and once that is gone, history from its oldest end. Whatever is
 // cut in part keeps its template around it, so that no turn loses its speaker or its markers.
 func (f *Formatter) Conversation(c Conversation, budget int) (Input, error) {
-	e := newEncoder(f.tokenizer, budget)
+	e := f.newEncoder(budget)
 	e.after = nil // the model is to continue this text
 	d := f.document(c)
 	memory, prompt, history := d.blocks[0], d.blocks[1], d.blocks[2:]

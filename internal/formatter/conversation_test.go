@@ -28,6 +28,7 @@ func TestTemplateSyntax(t *testing.T) {
 		"response_template has the unknown placeholder {message}: it may use {bot_name}, {user_name};":      {ResponseTemplate: "{message}"},
 		"memory_template has an unmatched {: write {{":                                                      {MemoryTemplate: "{memory"},
 		"prompt_template has an unmatched }":                                                                {PromptTemplate: "{prompt}}"},
+		"user_template may have at most 65536 bytes, and 256 braces":                                        {UserTemplate: strings.Repeat("{message}", 129)},
 		"truncation_step must not be negative":                                                              {TruncationStep: new(-1)},
 	} {
 		if _, err := New(c, tok); err == nil || !strings.Contains(err.Error(), want) {
@@ -136,7 +137,7 @@ func TestNamesRepeatedBeyondAnyContext(t *testing.T) {
 	c := chat("", "", make([]string, 1000)...)
 	c.UserName = strings.Repeat("u", 1<<20)
 	f := must(New(terse(0, false), letters(t)))
-	if _, err := f.Conversation(c, NoLimit); !errors.Is(err, ErrTooLarge) {
+	if _, err := f.Conversation(c, NoLimit); !errors.Is(err, ErrTooMuchWork) {
 		t.Errorf("got %v", err)
 	}
 	equal(t, must(f.Conversation(c, 20)).Text, "[]B;B:")

@@ -1,6 +1,7 @@
 package formatter
 
 import (
+	"errors"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ func huge(w writer) map[string]Conversation {
 		"scenario": chat("m", bulk, message),
 		"message":  chat("m", "p", bulk),
 		"one word": chat("m", "p", strings.Repeat("a", 16<<20), message),
+		"spaces":   chat("m", "p", strings.Repeat(" ", 16<<20), message),
 	}
 }
 
@@ -41,6 +43,47 @@ func TestWorkFollowsTheBudget(t *testing.T) {
 	}
 }
 
+// work counts the bytes that format has tokenized.
+func work(f *Formatter, format func(*Formatter)) int {
+	f = f.ForCall(NoLimit)
+	format(f)
+	return *f.work
+}
+
+func TestWorkIsLinear(t *testing.T) {
+	tok := tiny(t, "llama")
+	f, w := must(New(DefaultConfig(), tok)), newWriter(t, 10)
+	perToken := func(scale int) []float64 {
+		c, budget := chat(w.tokens(tok, 200*scale), w.tokens(tok, 50*scale)), 1400*scale
+		for range 50 * scale {
+			c.History = append(c.History, Message{"B", w.tokens(tok, 46)})
+		}
+		text := w.tokens(tok, 2*budget)
+		of := func(format func(*Formatter)) float64 { return float64(work(f, format)) / float64(budget) }
+		return []float64{
+			of(func(f *Formatter) { must(f.Conversation(c, budget)) }),
+			of(func(f *Formatter) { must(f.Text(text, budget)) }),
+			of(func(f *Formatter) { must(f.Reward(Source{Conversation: &c}, []string{"a", "b c"}, budget)) }),
+		}
+	}
+	usual, tenfold := perToken(1), perToken(10)
+	for i, kind := range []string{"a conversation", "text", "rewards"} {
+		if tenfold[i] > 1.5*usual[i] {
+			t.Errorf("%s: %.1f bytes are tokenized for each token of the budget, and %.1f at ten times the size", kind, usual[i], tenfold[i])
+		}
+	}
+}
+
+func TestACallsInputsShareAnAllowance(t *testing.T) {
+	f := must(New(DefaultConfig(), letters(t))).ForCall(100)
+	*f.work = maxWork - 150
+	text := strings.Repeat("a", 99)
+	must(f.Text(text, NoLimit))
+	if _, err := f.Text(text, NoLimit); !errors.Is(err, ErrTooMuchWork) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestALargeCutIsEstimated(t *testing.T) {
 	tok := tiny(t, "llama")
 	text := newWriter(t, 3).text(30_000)
@@ -51,7 +94,7 @@ func TestALargeCutIsEstimated(t *testing.T) {
 }
 
 func BenchmarkFormat(b *testing.B) {
-	for _, name := range []string{"llama3", "llama2-metaspace"} {
+	for _, name := range []string{"smollm2-pipeline", "llama3", "tekken-pipeline", "llama2-metaspace"} {
 		tok := fullSize(b, name)
 		w := newWriter(b, 4)
 		c := chat(w.tokens(tok, 200), w.tokens(tok, 50))
@@ -74,6 +117,7 @@ func BenchmarkFormat(b *testing.B) {
 		run("full cut", func() { must(full.Conversation(c, 1400)) })
 		run("16 MiB history", func() { must(stable.Conversation(large["history"], 1400)) })
 		run("16 MiB message", func() { must(stable.Conversation(large["message"], 1400)) })
+		run("16 MiB of spaces", func() { must(stable.Conversation(large["spaces"], 1400)) })
 		run("7 rewards", func() { must(stable.Reward(Source{Conversation: &c}, candidates, 256)) })
 	}
 }

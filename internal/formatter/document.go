@@ -2,7 +2,6 @@ package formatter
 
 import (
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/tokenizer"
@@ -91,9 +90,4 @@ func suffix(s string, n int) string {
 }
 
 // valid repairs text as the tokenizer would, so that lengths in bytes agree with it.
-func valid(s string) string {
-	if utf8.ValidString(s) { // several times faster than the repair's own scan
-		return s
-	}
-	return strings.ToValidUTF8(s, "\uFFFD")
-}
+func valid(s string) string { return tokenizer.ValidText(s) }

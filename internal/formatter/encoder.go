@@ -1,6 +1,7 @@
 package formatter
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ const (
 	exactBytesPerToken = 16
 	// margin is more tokens than a text can lose by gaining a start, as words merge differently.
 	margin = 64
+	// maxTextBytes is the longest text that is written out.
+	maxTextBytes = 32 << 20
 )
 
 // encoder tokenizes the trial texts of one call. It keeps its first error, after which every text
@@ -22,12 +25,22 @@ type encoder struct {
 	budget        int
 	before, after []int32 // the automatic tokens
 	repeatBOS     bool    // add BOS even to a text that spells one, as transformers does
+	memo          tokenizer.Memo
+	limit         int // for the tokenizer
+	work          *int
+	workPerBlock  int
 	err           error
 }
 
-func newEncoder(t *tokenizer.Tokenizer, budget int) *encoder {
-	e := &encoder{tokenizer: t, budget: min(budget, NoLimit)}
-	e.before, e.after = t.Surround()
+func (f *Formatter) newEncoder(budget int) *encoder {
+	e := &encoder{
+		tokenizer: f.tokenizer, budget: min(budget, NoLimit), memo: tokenizer.Memo{},
+		work: cmp.Or(f.work, new(int)), workPerBlock: 1 + max(len(f.bot), len(f.user)),
+	}
+	if e.budget > f.limit {
+		e.limit = f.limit
+	}
+	e.before, e.after = f.tokenizer.Surround()
 	return e
 }
 
@@ -40,15 +53,20 @@ type trial struct {
 
 // encode tokenizes the last n bytes of d.
 func (e *encoder) encode(d document, n int) trial {
-	if e.err == nil && n > maxTextBytes {
-		e.err = ErrTooLarge
+	*e.work += n + e.workPerBlock*len(d.blocks)
+	switch {
+	case e.err != nil:
+	case e.limit > 0 && n > e.tokenizer.MostBytes(e.limit):
+		e.err = tokenizer.ErrTooLong
+	case n > maxTextBytes || *e.work > maxWork:
+		e.err = ErrTooMuchWork
 	}
 	if e.err != nil {
 		return trial{}
 	}
 	parts := d.tail(n)
 	var body []int32
-	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{}); e.err != nil {
+	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.limit, Memo: e.memo}); e.err != nil {
 		return trial{}
 	}
 	before := e.before
@@ -67,6 +85,9 @@ func (e *encoder) encode(d document, n int) trial {
 // sample tokenizes the last n bytes of d, or an end of them that is surely over the budget. It
 // starts with the last first bytes.
 func (e *encoder) sample(d document, n, first int) (_ trial, whole bool) {
+	if e.limit > 0 {
+		first = min(first, exactBytesPerToken*e.limit)
+	}
 	for size := first; size < n && e.err == nil; size *= 4 {
 		if t := e.encode(d, size); t.size > e.budget+margin {
 			return t, false
@@ -79,7 +100,7 @@ func (e *encoder) sample(d document, n, first int) (_ trial, whole bool) {
 func (e *encoder) measure(d document) trial {
 	n := d.bytes()
 	t, whole := e.sample(d, n, max(exactBytes, exactBytesPerToken*e.budget))
-	if whole {
+	if whole || e.err != nil {
 		return t
 	}
 	return trial{size: int(min(float64(t.size)*float64(n)/float64(len(t.Text)), NoLimit))}

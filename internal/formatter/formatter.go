@@ -72,18 +72,31 @@ func (e *BudgetError) Error() string {
 	return fmt.Sprintf("a budget of %d tokens is too small for %s: raise it to at least %d", e.Budget, e.For, e.Needed)
 }
 
-// ErrTooLarge reports an input that names and templates, repeated in every turn, have multiplied
-// beyond any model's context.
-var ErrTooLarge = errors.New("the formatted input is above 32 MiB: send less, or cut it with a smaller max_input_tokens")
+// ErrTooMuchWork reports inputs that would take more than [maxWork] to format. Names and templates,
+// repeated in every turn, can multiply a small request beyond any model's context.
+var ErrTooMuchWork = errors.New("formatting would mean tokenizing over 32 MiB of text at once, or 128 MiB in all")
 
-const maxTextBytes = 32 << 20
+// maxWork counts the bytes of every text that is tried, and the templates' elements.
+const maxWork = 128 << 20
 
-// Formatter is a Config bound to a tokenizer. It is safe for concurrent use.
+// Formatter is a Config bound to a tokenizer. It is safe for concurrent use, unless it came from
+// [Formatter.ForCall].
 type Formatter struct {
 	tokenizer                           *tokenizer.Tokenizer
 	memory, prompt, bot, user, response template
 	byMessage                           bool
 	step                                *int
+
+	limit int  // the most tokens to read of an input that isn't cut to fewer; 0 is no limit
+	work  *int // done for the call so far; nil if each input is counted alone
+}
+
+// ForCall returns a formatter for the inputs of one call, which share an allowance of work. One that
+// has more than limit tokens, and no budget within that, fails with [tokenizer.ErrTooLong].
+func (f *Formatter) ForCall(limit int) *Formatter {
+	bounded := *f
+	bounded.limit, bounded.work = limit, new(int)
+	return &bounded
 }
 
 // New checks c.

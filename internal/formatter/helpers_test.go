@@ -45,7 +45,13 @@ func tiny(t testing.TB, name string) *tokenizer.Tokenizer {
 	return must(tokenizer.Load(fixture.Tiny(t, name)))
 }
 
+// loaded keeps the full-size tokenizers, which take longer to load than to test.
+var loaded = map[string]*tokenizer.Tokenizer{}
+
 func fullSize(t testing.TB, name string) *tokenizer.Tokenizer {
+	if tok := loaded[name]; tok != nil {
+		return tok
+	}
 	data := os.Getenv("PENSTOCK_TEST_DATA")
 	if data == "" {
 		t.Skip("needs full-size tokenizers: set PENSTOCK_TEST_DATA to the folder that holds tokenizers/")
@@ -56,7 +62,8 @@ func fullSize(t testing.TB, name string) *tokenizer.Tokenizer {
 	if err := os.WriteFile(filepath.Join(dir, "tokenizer.json"), must(io.ReadAll(must(gzip.NewReader(file)))), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return must(tokenizer.Load(dir))
+	loaded[name] = must(tokenizer.Load(dir))
+	return loaded[name]
 }
 
 // eachTokenizer runs test on byte-level and SentencePiece tokenizers, with and without BOS and EOS.
@@ -96,12 +103,13 @@ func commonPrefix(a, b []int32) (n int) {
 // writer makes up text.
 type writer struct {
 	*rand.Rand
-	words []string
+	words   []string
+	lengths map[string]int // in tokens, so a writer is for one tokenizer
 }
 
 func newWriter(t testing.TB, seed uint64, extra ...string) writer {
 	words := strings.Fields(string(must(os.ReadFile(fixture.Testdata(t, "prose.txt")))))
-	return writer{rand.New(rand.NewPCG(seed, 0)), slices.Concat(words[:min(len(words), 400)], slices.Repeat(extra, 10))}
+	return writer{rand.New(rand.NewPCG(seed, 0)), slices.Concat(words[:min(len(words), 400)], slices.Repeat(extra, 10)), map[string]int{}}
 }
 
 // awkward words are several tokens a character, change under normalization, or merge across borders.
@@ -121,7 +129,10 @@ func (w writer) tokens(tok *tokenizer.Tokenizer, n int) string {
 	for n > 0 {
 		word := " " + w.text(1)
 		text.WriteString(word)
-		n -= len(encode(tok, word, false))
+		if w.lengths[word] == 0 {
+			w.lengths[word] = len(encode(tok, word, false))
+		}
+		n -= w.lengths[word]
 	}
 	return strings.TrimPrefix(text.String(), " ")
 }

@@ -11,7 +11,7 @@ import (
 // Text tokenizes raw text as transformers would, and cuts it from the left to at most budget
 // tokens, the automatic ones kept. It loses whole characters, so it may end a little below.
 func (f *Formatter) Text(text string, budget int) (Input, error) {
-	e := newEncoder(f.tokenizer, budget)
+	e := f.newEncoder(budget)
 	e.repeatBOS = true
 	d := rawDocument(text)
 	whole := e.measure(d)
@@ -26,6 +26,9 @@ func (f *Formatter) Text(text string, budget int) (Input, error) {
 func (f *Formatter) Tokens(ids []int32, budget int) (Input, error) {
 	if budget < 1 {
 		return Input{}, &BudgetError{Budget: budget, Needed: 1, For: "one token"}
+	}
+	if f.limit > 0 && min(len(ids), budget) > f.limit {
+		return Input{}, tokenizer.ErrTooLong
 	}
 	in := Input{IDs: ids, Truncated: max(len(ids)-budget, 0)}
 	if in.Truncated > 0 {

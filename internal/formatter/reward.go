@@ -58,7 +58,7 @@ func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, 
 			replies[i] = block{&f.bot, valid(strings.TrimSpace(text))}
 		}
 	}
-	e := newEncoder(f.tokenizer, budget)
+	e := f.newEncoder(budget)
 	if s.Conversation == nil {
 		e.repeatBOS = true
 		return f.reward(e, rawDocument(s.Text), replies, false)
@@ -68,7 +68,7 @@ func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, 
 
 // Transcript is a reward model's input for a conversation that already ends in the turn to score.
 func (f *Formatter) Transcript(c Conversation, budget int) (Input, error) {
-	inputs, err := f.reward(newEncoder(f.tokenizer, budget), f.document(c), []block{{template: &continuation}}, f.byMessage)
+	inputs, err := f.reward(f.newEncoder(budget), f.document(c), []block{{template: &continuation}}, f.byMessage)
 	if err != nil {
 		return Input{}, err
 	}

@@ -13,6 +13,12 @@ const (
 	userName = "{user_name}"
 )
 
+// A caller may send a reward model's templates, and each turn repeats them.
+const (
+	maxTemplateBytes  = 64 << 10
+	maxTemplateBraces = 256
+)
+
 // placeholders are those that each template may use.
 var placeholders = map[string][]string{
 	"memory_template":   {botName, userName, "{memory}"},
@@ -41,6 +47,9 @@ func CheckTemplate(key, text string) error {
 
 func parseTemplate(key, text string) (t template, _ error) {
 	const literalBraces = "write {{ and }} for literal braces"
+	if len(text) > maxTemplateBytes || strings.Count(text, "{")+strings.Count(text, "}") > maxTemplateBraces {
+		return nil, fmt.Errorf("may have at most %d bytes, and %d braces among them", maxTemplateBytes, maxTemplateBraces)
+	}
 	for _, s := range elementPattern.FindAllString(valid(text), -1) {
 		switch allowed := placeholders[key]; {
 		case s == "{{" || s == "}}":

@@ -2,6 +2,7 @@
 package prompt
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -31,7 +32,12 @@ type RenderOptions struct {
 	Variables map[string]any
 	// Now is the time that strftime_now reports. Zero means the present.
 	Now time.Time
+	// MaxBytes, unless it is 0, fails a longer prompt with [ErrTooLong].
+	MaxBytes int
 }
+
+// ErrTooLong reports a prompt above [RenderOptions.MaxBytes].
+var ErrTooLong = errors.New("the prompt is too long")
 
 // Template is a compiled chat template, safe for concurrent use. Its source must be trusted like
 // the rest of the model's folder, since nothing bounds its loops or recursion. Messages and
@@ -71,11 +77,31 @@ func compile(source string, specialTokens map[string]string) (_ *Template, err e
 // should be added when it is tokenized. If the template refuses the conversation, the error has
 // the template's own words.
 func (t *Template) Render(messages []Message, o RenderOptions) (string, error) {
+	// A template may repeat one message in every turn, and the Jinja engine can't be stopped. Where
+	// that would be costly, ever longer starts of the conversation are tried first.
+	const harmlessBytes = 4 << 20
+	longest := 0
+	for _, m := range messages {
+		longest = max(longest, len(m.Role)+len(m.Content)+len(m.Name))
+	}
+	for n := 2; o.MaxBytes > 0 && longest*len(messages) > harmlessBytes && n < len(messages); n *= 4 {
+		if _, err := t.renderMessages(messages[:n], o); errors.Is(err, ErrTooLong) {
+			return "", err
+		}
+	}
+	return t.renderMessages(messages, o)
+}
+
+func (t *Template) renderMessages(messages []Message, o RenderOptions) (string, error) {
 	list := make([]jinja.Value, len(messages))
 	for i, m := range messages {
 		list[i] = m.value()
 	}
-	return t.render(jinja.NewList(list), o)
+	text, err := t.render(jinja.NewList(list), o)
+	if o.MaxBytes > 0 && len(text) > o.MaxBytes {
+		return "", ErrTooLong
+	}
+	return text, err
 }
 
 func (m Message) value() jinja.Value {

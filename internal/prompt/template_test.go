@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -85,6 +86,22 @@ func TestConcurrentRendersShareNothing(t *testing.T) {
 		})
 	}
 	group.Wait()
+}
+
+func TestAMultiplyingTemplateIsStoppedEarly(t *testing.T) {
+	template := mustCompile(t, `{% for m in messages %}{{ messages[0].content }}{{ m.content }}{% endfor %}`)
+	messages := make([]Message, 16384)
+	messages[0].Content = strings.Repeat("a", 1<<16) // a gigabyte in all
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := template.Render(messages, RenderOptions{MaxBytes: 1 << 20})
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, ErrTooLong) || allocated > 32<<20 {
+		t.Errorf("got %v, having allocated %d bytes", err, allocated)
+	}
+	if got, err := template.Render(messages[:100], RenderOptions{MaxBytes: 101 << 16}); err != nil || len(got) != 101<<16 {
+		t.Errorf("at the limit, got %d bytes and %v", len(got), err)
+	}
 }
 
 func TestPlain(t *testing.T) {

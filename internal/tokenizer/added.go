@@ -64,9 +64,9 @@ func (m *addedMatcher) longest(text string, room int) (token *addedToken) {
 
 // split reports the added tokens in s and the non-empty text between them, in order. No special
 // token overlaps plain.
-func (m *addedMatcher) split(s segment, plain spans, onToken func(int32), onText func(segment) error) error {
+func (m *addedMatcher) split(s segment, plain spans, onToken func(int32) error, onText func(segment) error) error {
 	done := 0 // the text before this has been reported
-	for at := 0; at < len(s.text); {
+	for at := 0; at < len(s.text) && m.edges != nil; {
 		var token *addedToken
 		if m.starts[s.text[at]] {
 			token = m.longest(s.text[at:], plain.distance(s.offset+at))
@@ -88,7 +88,9 @@ func (m *addedMatcher) split(s segment, plain spans, onToken func(int32), onText
 				return err
 			}
 		}
-		onToken(token.id)
+		if err := onToken(token.id); err != nil {
+			return err
+		}
 		if token.RStrip {
 			done = len(s.text) - len(strings.TrimLeftFunc(s.text[max(at, done):], unicode.IsSpace))
 		} else {

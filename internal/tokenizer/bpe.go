@@ -85,7 +85,10 @@ const metaspace = "▁"
 
 // firstWord returns text up to the first space that follows something else.
 func firstWord(text string) string {
-	spaces := len(text) - len(strings.TrimLeft(text, metaspace))
+	spaces := 0
+	for strings.HasPrefix(text[spaces:], metaspace) {
+		spaces += len(metaspace)
+	}
 	if end := strings.Index(text[spaces:], metaspace); end >= 0 {
 		return text[:spaces+end]
 	}
@@ -93,14 +96,15 @@ func firstWord(text string) string {
 }
 
 // appendWords appends the tokens of text. SentencePiece hands over a whole text at once, which is
-// several times faster to merge word by word, where that gives the same tokens.
-func (m *bpe) appendWords(ids []int32, text string, w *word) (_ []int32, err error) {
+// several times faster to merge word by word, where that gives the same tokens. It may stop once
+// there are more than limit ids.
+func (m *bpe) appendWords(ids []int32, text string, w *word, limit int) (_ []int32, err error) {
 	if !m.spaceSplits {
-		return m.appendWord(ids, text, w)
+		return m.appendWord(ids, text, w, limit)
 	}
-	for text != "" && err == nil {
+	for text != "" && err == nil && len(ids) <= limit {
 		first := firstWord(text)
-		ids, err = m.appendWord(ids, first, w)
+		ids, err = m.appendWord(ids, first, w, limit)
 		text = text[len(first):]
 	}
 	return ids, err
@@ -165,7 +169,7 @@ func readMerge(d *jsontext.Decoder, buffer []byte) (joined []byte, cut int, err 
 }
 
 // appendWord appends the tokens of text, using w as scratch space.
-func (m *bpe) appendWord(ids []int32, text string, w *word) ([]int32, error) {
+func (m *bpe) appendWord(ids []int32, text string, w *word, limit int) ([]int32, error) {
 	w.reset(text, m.byteLevel)
 	id := m.id(w.spelling)
 	if id != noToken && (m.ignoreMerges || m.whole[id].Load()) {
@@ -174,15 +178,14 @@ func (m *bpe) appendWord(ids []int32, text string, w *word) ([]int32, error) {
 	if err := m.addCharacters(w); err != nil {
 		return nil, err
 	}
-	w.mergeAll(m.merges)
 	start := len(ids)
-	if ids = w.appendIDs(ids); len(ids) == start+1 && ids[start] == id {
+	if ids = w.appendMerged(ids, m.merges, firstWindow, limit); len(ids) == start+1 && ids[start] == id {
 		m.whole[id].Store(true)
 	}
 	return ids, nil
 }
 
-// addCharacters gives w the symbols that merging starts from.
+// addCharacters gives w the ids that merging starts from.
 func (m *bpe) addCharacters(w *word) error {
 	// An unknown token waits for the next known character, so that a run can fuse. As in the
 	// tokenizers library, fallback bytes overtake it.

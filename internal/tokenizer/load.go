@@ -77,7 +77,7 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 	if err = pre.add(f.PreTokenizer); err != nil {
 		return nil, err
 	}
-	t.preTokenizers = pre.stages
+	t.preTokenizers, t.seams = pre.stages, pre.wordStages == 1 && pre.numberStages+1 == len(pre.stages)
 	if t.prefix, t.suffix, err = f.PostProcessor.build(); err != nil {
 		return nil, err
 	}

@@ -16,9 +16,14 @@ type Part struct {
 func (t *Tokenizer) EncodeParts(parts []Part, o EncodeOptions) ([]int32, error) {
 	var text strings.Builder
 	var plain spans
+	size := 0
+	for _, part := range parts {
+		size += len(part.Text)
+	}
+	text.Grow(size)
 	for _, part := range parts {
 		start := text.Len()
-		text.WriteString(strings.ToValidUTF8(part.Text, replacement))
+		text.WriteString(ValidText(part.Text))
 		switch last := len(plain) - 1; {
 		case !part.Plain || part.Text == "":
 		case last >= 0 && plain[last].end == start:

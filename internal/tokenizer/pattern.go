@@ -21,6 +21,8 @@ func (s patternSpec) build() (pattern, error) {
 	switch {
 	case s.String != "":
 		return literalPattern(s.String), nil
+	case scanners[s.Regex] != nil:
+		return scanners[s.Regex], nil
 	case s.Regex != "":
 		return regexPattern(s.Regex)
 	}

@@ -16,9 +16,10 @@ const (
 
 // pieceTable holds the bytes of every token, end to end.
 type pieceTable struct {
-	data   []byte
-	starts []int32 // by id, and one more for the end
-	kinds  []kind
+	data    []byte
+	starts  []int32 // by id, and one more for the end
+	kinds   []kind
+	longest int // at least the bytes of any token's text
 
 	lettersBeyond bool // an id past the table stands for a letter, in the table of Bytes
 }
@@ -54,6 +55,7 @@ func (p *pieceTable) add(piece []byte, k kind) {
 	p.data = append(p.data, piece...)
 	p.starts = append(p.starts, int32(len(p.data)))
 	p.kinds = append(p.kinds, k)
+	p.longest = max(p.longest, len(piece))
 }
 
 func (p *pieceTable) get(id int32) ([]byte, kind) {

@@ -5,9 +5,6 @@ import (
 	"strings"
 )
 
-// byteLevelWords is GPT-2's pattern, which the ByteLevel pre-tokenizer implies.
-const byteLevelWords = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
-
 // preTokenizer cuts a segment into smaller, non-empty ones, and may rewrite them.
 type preTokenizer func(s segment, emit func(segment) error) error
 
@@ -53,6 +50,8 @@ func trueOrAbsent(b *bool) bool { return b == nil || *b }
 type preTokenizerChain struct {
 	stages    []preTokenizer
 	byteLevel bool // the model respells each word's bytes as letters, which saves a string per word
+
+	wordStages, numberStages int // those known to split off words, and numbers
 }
 
 func (c *preTokenizerChain) add(s *preTokenizerSpec) error {
@@ -74,9 +73,9 @@ func (c *preTokenizerChain) add(s *preTokenizerSpec) error {
 		return c.addSplit(s.Pattern, s.Behavior, s.Invert)
 	case "Digits":
 		if s.IndividualDigits {
-			return c.addSplit(patternSpec{Regex: `\p{N}`}, isolated, false)
+			return c.addSplit(patternSpec{Regex: anyNumber}, isolated, false)
 		}
-		return c.addSplit(patternSpec{Regex: `\p{N}`}, contiguous, false)
+		return c.addSplit(patternSpec{Regex: anyNumber}, contiguous, false)
 	case "ByteLevel":
 		return c.addByteLevel(s)
 	case "Metaspace":
@@ -154,6 +153,18 @@ func (c *preTokenizerChain) addSplit(spec patternSpec, b behavior, invert bool) 
 	case isolated, removed, contiguous, mergedWithPrevious, mergedWithNext:
 	default:
 		return unsupported("split behavior", string(b), "Isolated, Removed, Contiguous, MergedWithPrevious or MergedWithNext")
+	}
+	if spec.String == "" && !invert {
+		switch spec.Regex {
+		case byteLevelWords, llama3Words, qwen2Words, tekkenWords:
+			if b == isolated {
+				c.wordStages++
+			}
+		case anyNumber:
+			if b == isolated || b == contiguous {
+				c.numberStages++
+			}
+		}
 	}
 	find, err := spec.build()
 	if err != nil {

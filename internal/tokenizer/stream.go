@@ -15,6 +15,9 @@ const hidden = 0xFF
 // Special tokens are left out of the text, and stop words pass over them. The exception is a token
 // whose whole spelling is in a stop word, such as "</s>" or "<|im_start|>user".
 type Stream struct {
+	// ShowSpecial makes special tokens text like any other.
+	ShowSpecial bool
+
 	tokenizer  *Tokenizer
 	characters assembler
 	stops      stopMatcher
@@ -47,7 +50,7 @@ func (t *Tokenizer) NewStream(prompt []int32, stops *Stops) *Stream {
 // later calls add nothing.
 func (s *Stream) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
 	piece, k := s.tokenizer.pieces.get(id)
-	special := k == kindSpecial
+	special := k == kindSpecial && !s.ShowSpecial
 	if special {
 		piece = bytes.TrimPrefix(piece, []byte(" ")) // a normalized one may have gained a space
 	}

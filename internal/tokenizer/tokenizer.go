@@ -3,9 +3,14 @@
 package tokenizer
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
+	"math"
+	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 const (
@@ -20,6 +25,7 @@ type Tokenizer struct {
 	normalizers      []normalizer
 	normalizedTokens addedMatcher // found in the normalized text
 	preTokenizers    []preTokenizer
+	seams            bool // the pre-tokenizers treat the two sides of a letter and a space apart
 	model            *bpe
 	prefix, suffix   []int32 // what the post-processor puts around the text
 
@@ -35,26 +41,79 @@ type EncodeOptions struct {
 	// AddSpecial adds the tokens that the model expects around raw text, usually a BOS. A rendered
 	// chat template already has them.
 	AddSpecial bool
+	// Limit, unless it is 0, fails a text of more tokens with [ErrTooLong], and soon.
+	Limit int
+	// Memo, if it is not nil, saves work and changes nothing.
+	Memo Memo
+}
+
+// ErrTooLong reports a text of more tokens than [EncodeOptions.Limit].
+var ErrTooLong = errors.New("the text has too many tokens")
+
+// MostBytes is the longest text that so many tokens can stand for. It is meant for real
+// vocabularies, which neither drop characters nor make one unknown token of a run.
+func (t *Tokenizer) MostBytes(tokens int) int {
+	const shrinkage = 4 // NFKC can make one byte of four
+	if len(t.normalizers) > 0 {
+		return tokens * t.pieces.longest * shrinkage
+	}
+	return tokens * t.pieces.longest
+}
+
+// ValidText makes one U+FFFD of each run of bytes that is not UTF-8, as Encode does.
+func ValidText(text string) string {
+	if utf8.ValidString(text) { // several times faster than the repair's own scan
+		return text
+	}
+	return strings.ToValidUTF8(text, replacement)
 }
 
 // Encode returns the ids of text, in which a special token's spelling stands for that token.
 // A run of bytes that is not UTF-8 counts as one U+FFFD.
 func (t *Tokenizer) Encode(text string, o EncodeOptions) ([]int32, error) {
-	return t.encode(strings.ToValidUTF8(text, replacement), nil, o)
+	return t.encode(ValidText(text), nil, o)
 }
 
 func (t *Tokenizer) encode(text string, plain spans, o EncodeOptions) ([]int32, error) {
-	e := encoding{Tokenizer: t, plain: plain, ids: make([]int32, 0, len(text)/4+len(t.prefix)+len(t.suffix))}
+	if o.Limit > 0 && t.surelyExceeds(text, plain, o.Limit) {
+		return nil, ErrTooLong
+	}
+	e := t.newEncoding(plain, cmp.Or(o.Limit, math.MaxInt), o.Memo)
+	e.ids = make([]int32, 0, min(len(text)/3, e.limit)+len(t.prefix)+len(t.suffix))
 	if o.AddSpecial {
 		e.ids = append(e.ids, t.prefix...)
 	}
-	if err := t.rawTokens.split(segment{text: text, first: true}, plain, e.addToken, e.addRaw); err != nil {
+	if err := e.add(segment{text: text, first: true}); err != nil {
 		return nil, fmt.Errorf("tokenizing: %w", err)
 	}
 	if o.AddSpecial {
 		e.ids = append(e.ids, t.suffix...)
 	}
-	return e.ids, nil
+	return e.ids, e.checkLimit()
+}
+
+// surelyExceeds counts a long text a stretch at a time, since normalizing and splitting it would
+// read all of it before they gave a token.
+func (t *Tokenizer) surelyExceeds(text string, plain spans, limit int) bool {
+	const stretch = 64 << 10
+	margin := t.pieces.longest + 64 // more tokens than a cut adds
+	if len(text) > t.MostBytes(limit) {
+		return true
+	}
+	if len(text) <= 4*limit+stretch {
+		return false
+	}
+	e, whole, tokens := t.newEncoding(plain, math.MaxInt, Memo{}), segment{text: text, first: true}, 0
+	for start, end := 0, 0; start < len(text) && tokens <= limit; start = end {
+		for end = min(start+stretch, len(text)); end < len(text) && !utf8.RuneStart(text[end]); {
+			end++
+		}
+		if e.ids = nil; e.add(whole.slice(start, end)) != nil {
+			return false // encoding will report it
+		}
+		tokens += len(e.ids) - margin
+	}
+	return tokens > limit
 }
 
 // Surround returns the tokens that EncodeOptions.AddSpecial puts before and after a text. The
@@ -91,10 +150,42 @@ type encoding struct {
 	*Tokenizer
 	plain spans
 	ids   []int32
+	limit int
 	word  word
+	// addWords passes a segment through the pre-tokenizers, depth first, so that the words of a long
+	// text are never all held at once.
+	addWords func(segment) error
 }
 
-func (e *encoding) addToken(id int32) { e.ids = append(e.ids, id) }
+func (t *Tokenizer) newEncoding(plain spans, limit int, memo Memo) *encoding {
+	e := &encoding{Tokenizer: t, plain: plain, limit: limit}
+	e.addWords = e.addWord
+	if memo != nil && t.model.spaceSplits {
+		e.addWords = e.remembering(memo, metaspace, e.addWords)
+	}
+	for _, stage := range slices.Backward(t.preTokenizers) {
+		next := e.addWords
+		e.addWords = func(s segment) error { return stage(s, next) }
+	}
+	if memo != nil && t.seams && !t.model.spaceSplits {
+		e.addWords = e.remembering(memo, " ", e.addWords)
+	}
+	return e
+}
+
+func (e *encoding) add(s segment) error { return e.rawTokens.split(s, e.plain, e.addToken, e.addRaw) }
+
+func (e *encoding) checkLimit() error {
+	if len(e.ids) > e.limit {
+		return ErrTooLong
+	}
+	return nil
+}
+
+func (e *encoding) addToken(id int32) error {
+	e.ids = append(e.ids, id)
+	return e.checkLimit()
+}
 
 func (e *encoding) addRaw(s segment) error {
 	text, err := normalize(e.normalizers, s.text)
@@ -108,17 +199,12 @@ func (e *encoding) addRaw(s segment) error {
 		}
 	}
 	s.text = text
-	return e.normalizedTokens.split(s, plain, e.addToken, func(s segment) error {
-		return e.addSplit(s, e.preTokenizers)
-	})
+	return e.normalizedTokens.split(s, plain, e.addToken, e.addWords)
 }
 
-// addSplit passes s through the remaining pre-tokenizers, depth first, so that the words of a long
-// text are never all held at once.
-func (e *encoding) addSplit(s segment, remaining []preTokenizer) (err error) {
-	if len(remaining) == 0 {
-		e.ids, err = e.model.appendWords(e.ids, s.text, &e.word)
+func (e *encoding) addWord(s segment) (err error) {
+	if e.ids, err = e.model.appendWords(e.ids, s.text, &e.word, e.limit); err != nil {
 		return err
 	}
-	return remaining[0](s, func(s segment) error { return e.addSplit(s, remaining[1:]) })
+	return e.checkLimit()
 }

@@ -6,11 +6,12 @@ import (
 )
 
 // word is a linked list of symbols being merged. A heap picks each merge, so that a word of n
-// characters takes n log n steps: under a SentencePiece model the whole text is one word.
+// characters takes n log n steps.
 type word struct {
-	spelling []byte
-	symbols  []symbol
-	queue    mergeQueue
+	spelling   []byte
+	characters []int32 // the ids that merging starts from
+	symbols    []symbol
+	queue      mergeQueue
 }
 
 type symbol struct {
@@ -22,7 +23,7 @@ type symbol struct {
 const noRank = -1
 
 func (w *word) reset(text string, byteLevel bool) {
-	w.spelling, w.symbols = w.spelling[:0], slices.Grow(w.symbols[:0], len(text))
+	w.spelling, w.characters = slices.Grow(w.spelling[:0], 2*len(text)), slices.Grow(w.characters[:0], len(text))
 	if !byteLevel {
 		w.spelling = append(w.spelling, text...)
 		return
@@ -32,17 +33,20 @@ func (w *word) reset(text string, byteLevel bool) {
 	}
 }
 
-// add appends a symbol, unless id is noToken.
+// add appends a character, unless id is noToken.
 func (w *word) add(id int32) {
 	if id != noToken {
-		at := int32(len(w.symbols))
-		w.symbols = append(w.symbols, symbol{id: id, previous: at - 1, next: at + 1})
+		w.characters = append(w.characters, id)
 	}
 }
 
 // mergeAll applies merges, the lowest rank and then the leftmost first, until none is left.
-func (w *word) mergeAll(merges map[pair]merge) {
-	end := int32(len(w.symbols))
+func (w *word) mergeAll(characters []int32, merges map[pair]merge) {
+	end := int32(len(characters))
+	w.symbols = slices.Grow(w.symbols[:0], len(characters))
+	for at := range end {
+		w.symbols = append(w.symbols, symbol{id: characters[at], previous: at - 1, next: at + 1})
+	}
 	for at := range end {
 		w.findMerge(at, merges)
 	}
@@ -75,13 +79,6 @@ func (w *word) findMerge(at int32, merges map[pair]merge) {
 		s.merge = m
 		w.queue.push(m.rank, at)
 	}
-}
-
-func (w *word) appendIDs(ids []int32) []int32 {
-	for at := 0; at < len(w.symbols); at = int(w.symbols[at].next) {
-		ids = append(ids, w.symbols[at].id)
-	}
-	return ids
 }
 
 // mergeQueue is a binary min-heap of ranks, each with a position in its low half. container/heap

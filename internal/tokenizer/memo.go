@@ -1,0 +1,43 @@
+package tokenizer
+
+import "strings"
+
+// Memo holds the tokens of sentences, for one goroutine that encodes many texts which have most of
+// theirs in common. It shares memory with those texts and their ids, which must not change.
+type Memo map[string][]int32
+
+// remembering gives add only the sentences that the memo lacks. No token may join a letter to the
+// space after it, nor depend on what lies across that seam.
+func (e *encoding) remembering(memo Memo, space string, add func(segment) error) func(segment) error {
+	return func(s segment) error {
+		for start := 0; start < len(s.text); {
+			sentence := s.slice(start, start+nextSeam(s.text[start:], space))
+			start += len(sentence.text)
+			if ids, ok := memo[sentence.text]; ok {
+				e.ids = append(e.ids, ids...)
+				continue
+			}
+			first := len(e.ids)
+			if err := add(sentence); err != nil {
+				return err
+			}
+			memo[sentence.text] = e.ids[first:]
+		}
+		return e.checkLimit()
+	}
+}
+
+// nextSeam finds the first letter and space after a line or a sentence has ended. That depends only
+// on the text nearby, so texts that overlap are cut alike.
+func nextSeam(text, space string) int {
+	at := 0
+	for at < len(text) && text[at] != '\n' && text[at] != '.' {
+		at++
+	}
+	for at++; at < len(text); at++ {
+		if before := text[at-1] | 0x20; before >= 'a' && before <= 'z' && strings.HasPrefix(text[at:], space) {
+			return at
+		}
+	}
+	return len(text)
+}

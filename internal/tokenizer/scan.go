@@ -1,0 +1,179 @@
+package tokenizer
+
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// The commonest patterns. They are scanned by hand, which is several times faster than the
+// regular expression engine, and needs no copy of the text.
+const (
+	anyNumber = `\p{N}`
+	// byteLevelWords is GPT-2's pattern, which the ByteLevel pre-tokenizer implies.
+	byteLevelWords = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+	llama3Words    = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	qwen2Words     = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+)
+
+// tekkenWords is left to the engine, but like those it never joins a letter to a space after it.
+const tekkenWords = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
+	`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
+	`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+
+var scanners = map[string]pattern{
+	anyNumber:      scanNumbers,
+	byteLevelWords: scanWords(byteLevelWord),
+	llama3Words:    scanWords(func(text string) int { return llama3Word(text, 3) }),
+	qwen2Words:     scanWords(func(text string) int { return llama3Word(text, 1) }),
+}
+
+type class uint8
+
+const (
+	classOther class = iota
+	classLetter
+	classNumber
+	classSpace
+	classEnd // of the text
+)
+
+func classOf(r rune) class {
+	switch {
+	case unicode.IsLetter(r):
+		return classLetter
+	case unicode.IsNumber(r):
+		return classNumber
+	case unicode.IsSpace(r):
+		return classSpace
+	}
+	return classOther
+}
+
+var asciiClasses = func() (classes [utf8.RuneSelf]class) {
+	for r := range classes {
+		classes[r] = classOf(rune(r))
+	}
+	return classes
+}()
+
+// classAt returns the class of the character at an offset, and where the next one starts.
+func classAt(text string, at int) (_ class, next int) {
+	if at == len(text) {
+		return classEnd, at
+	}
+	r, size := utf8.DecodeRuneInString(text[at:])
+	if r < utf8.RuneSelf {
+		return asciiClasses[r], at + 1
+	}
+	return classOf(r), at + size
+}
+
+// endOfRun passes the characters of class c from an offset.
+func endOfRun(text string, at int, c class) int {
+	for {
+		for at < len(text) && text[at] < utf8.RuneSelf {
+			if asciiClasses[text[at]] != c {
+				return at
+			}
+			at++
+		}
+		found, next := classAt(text, at)
+		if found != c {
+			return at
+		}
+		at = next
+	}
+}
+
+func scanNumbers(text string, yield func(start, end int) error) error {
+	for at, r := range text {
+		if r < utf8.RuneSelf && asciiClasses[r] != classNumber || !unicode.IsNumber(r) {
+			continue
+		}
+		if err := yield(at, at+utf8.RuneLen(r)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scanWords is a pattern that matches everywhere. wordLength measures the match that starts a text.
+func scanWords(wordLength func(text string) int) pattern {
+	return func(text string, yield func(start, end int) error) error {
+		for start := 0; start < len(text); {
+			end := start + wordLength(text[start:])
+			if err := yield(start, end); err != nil {
+				return err
+			}
+			start = end
+		}
+		return nil
+	}
+}
+
+func byteLevelWord(text string) int {
+	if n := contraction(text, func(a, b string) bool { return a == b }); n > 0 {
+		return n
+	}
+	start := 0
+	if text[0] == ' ' {
+		start = 1
+	}
+	if c, next := classAt(text, start); c != classSpace && c != classEnd {
+		return endOfRun(text, next, c)
+	}
+	return spacesBeforeWord(text, endOfRun(text, 0, classSpace))
+}
+
+// llama3Word keeps up to digits numbers together.
+func llama3Word(text string, digits int) int {
+	if n := contraction(text, strings.EqualFold); n > 0 {
+		return n
+	}
+	first, end := classAt(text, 0)
+	second, _ := classAt(text, end)
+	switch {
+	case first == classNumber:
+		for range digits - 1 {
+			if c, next := classAt(text, end); c == classNumber {
+				end = next
+			}
+		}
+		return end
+	case first == classLetter || second == classLetter && text[0] != '\r' && text[0] != '\n':
+		return endOfRun(text, end, classLetter)
+	case first == classOther || second == classOther && text[0] == ' ':
+		return len(text) - len(strings.TrimLeft(text[endOfRun(text, end, classOther):], "\r\n"))
+	}
+	end = endOfRun(text, end, classSpace)
+	if lastBreak := strings.LastIndexAny(text[:end], "\r\n"); lastBreak >= 0 {
+		return lastBreak + 1
+	}
+	return spacesBeforeWord(text, end)
+}
+
+// contraction measures the 's, 'll or the like that starts text, if there is one.
+func contraction(text string, equal func(a, b string) bool) int {
+	if text[0] != '\'' {
+		return 0
+	}
+	for _, ending := range [...]string{"s", "t", "re", "ve", "m", "ll", "d"} {
+		end := 1
+		for range ending {
+			_, end = classAt(text, end)
+		}
+		if equal(text[1:end], ending) {
+			return end
+		}
+	}
+	return 0
+}
+
+// spacesBeforeWord shortens the white space text[:end] to leave its last character to a word after it.
+func spacesBeforeWord(text string, end int) int {
+	if _, last := utf8.DecodeLastRuneInString(text[:end]); end < len(text) && end > last {
+		return end - last
+	}
+	return end
+}

@@ -1,0 +1,125 @@
+package server
+
+import (
+	"encoding/json/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+)
+
+const chatPath = "/v1/chat/completions"
+
+// hugeRequest is a body that holds or makes far more than a context.
+type hugeRequest struct {
+	name, path string
+	body       obj
+}
+
+func hugeRequests(bytes int) (requests []hugeRequest) {
+	for name, unit := range map[string]string{"one word": "a", "spaces": " ", "special tokens": "</s>"} {
+		text := strings.Repeat(unit, bytes/len(unit))
+		requests = append(requests,
+			hugeRequest{"text of " + name, predictPath, obj{"instances": []string{text}}},
+			hugeRequest{"prompt of " + name, "/v1/completions", obj{"prompt": text, "add_special_tokens": false}},
+			hugeRequest{"chat of " + name, chatPath, obj{"messages": userSays(text)}})
+	}
+	turn := strings.Repeat("a", bytes/maxMessages/2)
+	return append(requests,
+		hugeRequest{"messages", chatPath, obj{"messages": slices.Repeat(userSays(turn), maxMessages)}},
+		hugeRequest{"turns", predictPath, obj{"instances": []obj{talk("", slices.Repeat([]string{turn}, maxMessages)...)}}},
+		hugeRequest{"a name in every turn", predictPath, obj{"instances": []obj{
+			with(talk("", make([]string, 2000)...), obj{"user_name": strings.Repeat("u", bytes/2)}),
+		}}})
+}
+
+func TestHugeInputsAreNotReadToTheirEnd(t *testing.T) {
+	const size = 4 << 20
+	h := scripted(t, "hi")
+	for _, r := range hugeRequests(size) {
+		t.Run(r.name, func(t *testing.T) {
+			send := func(body obj) (reply response) {
+				text := string(must(json.Marshal(body)))
+				var before, after runtime.MemStats
+				runtime.ReadMemStats(&before)
+				reply = h.post(r.path, text)
+				runtime.ReadMemStats(&after)
+				if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 14*size { // its ids alone, if it were all read, would take 12
+					t.Errorf("allocated %d bytes", allocated)
+				}
+				return reply
+			}
+			protocol{openAI: r.path != predictPath}.read(send(r.body)).tooLong(t, "more than 16384 tokens", "64")
+			if r.path == predictPath {
+				equal(t, "status when cut", send(with(r.body, obj{"parameters": obj{"max_input_tokens": 40}})).status, http.StatusOK)
+			}
+		})
+	}
+}
+
+func TestAnInputSomewhatTooLongIsCounted(t *testing.T) {
+	h := scripted(t, "hi")
+	h.ask(t, completionsRoute, strings.Repeat("a", 16000), nil).tooLong(t, "16001 tokens", "64")
+	predictRoute.read(h.post(predictPath, obj{"instances": []any{"a", obj{"input_ids": ids(20000, 1)}}})).tooLong(t, "instances[1].input_ids has more than")
+
+	small := serve(t, fixture.Tiny(t, "llama"), engine.Options{KVPages: 4})
+	small.ask(t, chatRoute, strings.Repeat("a", 1<<20), nil).fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "more than", "--kv-pages")
+}
+
+func TestTokenizeGoesPastTheContext(t *testing.T) {
+	h := scripted(t, "hi")
+	equal(t, "tokens", len(h.tokenize(t, obj{"prompt": strings.Repeat("a", 20000)})), 20001)
+	equal(t, "tokens of a chat", len(h.tokenize(t, obj{"messages": userSays(strings.Repeat("a", 20000))})), 20004)
+	predictRoute.read(h.post("/tokenize", obj{"prompt": strings.Repeat("a", maxTokenized+1)})).tooLong(t, "more than 1048576 tokens")
+}
+
+func TestACallsTokensAreBounded(t *testing.T) {
+	r := scripted(t, "hi").server.model.Load().uncutReader(100)
+	r.tokens = maxCallTokens - 3
+	must(r.read(input{text: new("ab")}, "prompt"))
+	if _, err := r.read(input{text: new("a")}, "prompt"); err == nil || !strings.Contains(err.Error(), "more than 4194304 tokens together") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestABrokenTemplateShowsNoPath(t *testing.T) {
+	dir := fixture.Copy(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}))
+	if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte("{% if %}"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if r := serve(t, dir, engine.Options{}).ask(t, chatRoute, "a", nil).invalid(t, "unusable"); strings.Contains(r.message, "/") {
+		t.Errorf("got %q", r.message)
+	}
+}
+
+func TestSpecialTokensAreShownOnRequest(t *testing.T) {
+	h := scripted(t, "red", "<pad>", "fox")
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
+		h.ask(t, p, "a", obj{"skip_special_tokens": true}).says(t, "redfox", "stop")
+		h.ask(t, p, "a", obj{"skip_special_tokens": false}).says(t, "red<pad>fox", "stop")
+	})
+}
+
+func BenchmarkHugeInput(b *testing.B) {
+	h := listen(b).load(b, fixture.Tiny(b, "llama"), engine.Options{})
+	requests := append(hugeRequests(maxRequestBytes-100), hugeRequest{"ids", "/v1/completions", obj{"prompt": make([]int, maxRequestBytes/2-100)}})
+	for _, r := range requests {
+		body := string(must(json.Marshal(r.body)))
+		b.Run(r.name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if reply := h.post(r.path, body); !strings.Contains(string(reply.body), "CONTEXT_TOO_LONG") {
+					b.Fatalf("got %s", reply.body)
+				}
+			}
+		})
+	}
+}
