@@ -1,79 +1,57 @@
-// Package bench measures a running server from the outside, as its clients see it.
 package bench
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
-	"slices"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/penstock-llm/penstock/bench/internal/client"
 )
 
-// Options describe a sweep over concurrency.
-type Options struct {
-	// URL is a predict URL, or the base URL of a server, whose first model is used.
-	URL string
-	// Concurrency lists the levels: how many clients each send a request as their last one ends.
-	Concurrency []int
-	Samples     int // requests at each level
-	Workload    Workload
-	// RequestTimeout fails a request that takes longer. Zero is no limit.
-	RequestTimeout time.Duration
-	// LatencyTarget is the mean latency at which the summary gives the throughput.
-	LatencyTarget time.Duration
-	// OnLevel, if set, sees the summary after each level. Its error ends the sweep.
-	OnLevel func(Summary) error
-}
-
-// Workload is the size of each request. Prompts are fresh random token ids, every output token is
-// generated, and sampling is at temperature 0.9, top-k 80 and min-p 0.05.
-type Workload struct {
-	InputTokens  int `json:"input_tokens"`
-	OutputTokens int `json:"output_tokens"`
-	BestOf       int `json:"best_of"`
-}
-
-// Chat7 is the headline workload: seven short replies to one long conversation.
-func Chat7() Workload { return Workload{InputTokens: 1400, OutputTokens: 70, BestOf: 7} }
-
-func (o Options) validate() error {
-	switch {
-	case len(o.Concurrency) == 0 || slices.Min(o.Concurrency) < 1:
-		return errors.New("concurrency must list numbers of at least 1, such as 1,4,8")
-	case o.Samples < slices.Max(o.Concurrency):
-		return fmt.Errorf("%d samples cannot keep %d clients busy; raise samples or lower concurrency",
-			o.Samples, slices.Max(o.Concurrency))
-	case min(o.Workload.InputTokens, o.Workload.OutputTokens, o.Workload.BestOf) < 1:
-		return errors.New("input tokens, output tokens and best-of must each be at least 1")
-	case o.RequestTimeout < 0 || o.LatencyTarget < 0:
-		return errors.New("the request timeout and the latency target must not be negative")
-	}
-	return nil
-}
-
-// Profile runs each level in turn and retries nothing. It stops at a level in which every request
-// failed. Even with an error, the summary holds the levels that ran to their end.
+// Profile runs each level in turn and retries nothing. It stops with an error at a level in which
+// every request failed. Even with an error, the summary holds all that was measured.
 func Profile(ctx context.Context, o Options) (Summary, error) {
-	summary := Summary{Workload: o.Workload, LatencyTarget: o.LatencyTarget.Seconds()}
+	summary := Summary{
+		FormatVersion: formatVersion, Label: o.Label, Started: time.Now().UTC().Truncate(time.Second), Workload: o.Workload,
+		Conversations: len(o.Conversations), ThinkTime: o.ThinkTime.Seconds(), LatencyTarget: o.LatencyTarget.Seconds(),
+	}
 	if err := o.validate(); err != nil {
 		return summary, err
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: slices.Max(o.Concurrency)}
-	defer transport.CloseIdleConnections()
-	client, err := newClient(ctx, &http.Client{Transport: transport, Timeout: o.RequestTimeout}, o.URL)
+	c, err := o.Access.connect(ctx, o.URL, o.Workload.Stream, o.RequestTimeout)
 	if err != nil {
 		return summary, err
 	}
-	for _, concurrency := range o.Concurrency {
-		start := time.Now()
-		outcomes := runLevel(ctx, client, concurrency, o)
-		if ctx.Err() != nil {
+	defer c.Close()
+	summary.URL, summary.Route, summary.Model = c.URL, c.Route, c.Model
+	script, err := newScript(ctx, c, o)
+	if err != nil {
+		return summary, err
+	}
+	return sweep(ctx, o, summary, func(at *session) client.Reply { return c.Send(ctx, script.next(at)) })
+}
+
+// sweep adds the levels to a summary.
+func sweep(ctx context.Context, o Options, summary Summary, send func(*session) client.Reply) (Summary, error) {
+	if o.Warmup > 0 {
+		warmup := run{send: send, samples: o.Warmup, progress: startProgress(o.Progress, "warm-up", o.Warmup)}
+		warmup.measure(ctx, load{clients: 1})
+	}
+
+	for _, load := range o.loads() {
+		samples := o.samplesAt(load)
+		r := run{send: send, samples: samples, thinkTime: o.ThinkTime, progress: startProgress(o.Progress, load.String(), samples)}
+		level := r.measure(ctx, load)
+		if level.Samples < samples {
+			if level.Samples > 0 {
+				summary.Interrupted = &level
+			}
 			return summary, ctx.Err()
 		}
-		level := summarize(concurrency, outcomes, time.Since(start))
 		summary.add(level)
 		if o.OnLevel != nil {
 			if err := o.OnLevel(summary); err != nil {
@@ -81,24 +59,103 @@ func Profile(ctx context.Context, o Options) (Summary, error) {
 			}
 		}
 		if level.Errors == level.Samples {
-			return summary, fmt.Errorf("every request failed at concurrency %d; the first with %s: %s",
-				concurrency, outcomes[0].cause, outcomes[0].detail)
+			return summary, fmt.Errorf("every request failed at %v; the first with %w", load, r.replies[0].Failure)
+		}
+		// A server that sheds its load might never pass the target.
+		if o.Auto && (level.Mean > summary.LatencyTarget || 2*level.Errors > level.Samples) {
+			break
 		}
 	}
 	return summary, nil
 }
 
-func runLevel(ctx context.Context, client *client, concurrency int, o Options) []outcome {
-	outcomes := make([]outcome, o.Samples)
+// run sends the requests of one level.
+type run struct {
+	send      func(*session) client.Reply
+	samples   int
+	thinkTime time.Duration
+	progress  *progress
+
+	mu      sync.Mutex
+	replies []client.Reply
+	ended   time.Time // of the last reply
+}
+
+func (r *run) measure(ctx context.Context, l load) Level {
+	defer r.progress.finish()
+	start := time.Now()
+	if l.rate > 0 {
+		r.openLoop(ctx, l.rate)
+	} else {
+		r.closedLoop(ctx, l.clients)
+	}
+	return summarize(l, r.replies, cmp.Or(r.ended, start).Sub(start))
+}
+
+// request records its reply, unless it was the end of the run that made it fail.
+func (r *run) request(ctx context.Context, at *session) {
+	reply := r.send(at)
+	if reply.Failure != nil && ctx.Err() != nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.replies, r.ended = append(r.replies, reply), time.Now()
+	r.progress.add(reply.Failure != nil)
+}
+
+func (r *run) closedLoop(ctx context.Context, clients int) {
 	var taken atomic.Int64
-	var clients sync.WaitGroup
-	for range concurrency {
-		clients.Go(func() {
-			for i := int(taken.Add(1)) - 1; i < o.Samples && ctx.Err() == nil; i = int(taken.Add(1)) - 1 {
-				outcomes[i] = client.predict(ctx, o.Workload)
+	var all sync.WaitGroup
+	for i := range clients {
+		all.Go(func() {
+			var at session
+			pause := r.thinkTime / time.Duration(clients) * time.Duration(i) // so that they don't move in step
+			for taken.Add(1) <= int64(r.samples) && sleep(ctx, pause) {
+				r.request(ctx, &at)
+				pause = r.thinkTime
 			}
 		})
 	}
-	clients.Wait()
-	return outcomes
+	all.Wait()
+}
+
+// openLoop never waits for a reply. An arrival continues a conversation whose client has finished
+// thinking, or else starts one.
+func (r *run) openLoop(ctx context.Context, rate float64) {
+	ready := make(chan *session, maxLoad)
+	var all sync.WaitGroup
+	defer all.Wait()
+	due := time.Now() // arrivals keep to their schedule even if one is sent late
+	for range r.samples {
+		due = due.Add(time.Duration(rand.ExpFloat64() / rate * float64(time.Second)))
+		if !sleep(ctx, time.Until(due)) {
+			return
+		}
+		at := &session{}
+		select {
+		case at = <-ready:
+		default:
+		}
+		all.Go(func() {
+			r.request(ctx, at)
+			time.AfterFunc(r.thinkTime, func() {
+				select {
+				case ready <- at:
+				default: // more are waiting than could ever be served
+				}
+			})
+		})
+	}
+}
+
+// sleep says whether the run is to go on.
+func sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
 }

@@ -2,95 +2,121 @@ package bench
 
 import (
 	"cmp"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
 	"slices"
 	"time"
 )
 
+// formatVersion rises when a field goes or changes its meaning, but not when one is added.
+const formatVersion = 1
+
 // Summary is the result of a sweep. Times are in seconds, and throughput in requests a second.
 type Summary struct {
-	Levels []Level `json:"latencies"`
+	FormatVersion int     `json:"format_version"`
+	Levels        []Level `json:"latencies"`
 	// ThroughputAtTarget is nil if the target lies outside the measured mean latencies.
 	ThroughputAtTarget *float64 `json:"throughput_at_target"`
 	LatencyTarget      float64  `json:"latency_target"`
-	Workload           Workload `json:"workload"`
-}
+	// Interrupted has the requests that had ended in a level that was cut short. No figure rests on it.
+	Interrupted *Level `json:"interrupted,omitzero"`
 
-// Level is the result at one concurrency. Failed requests count only in Samples and the errors.
-type Level struct {
-	Concurrency int     `json:"batch_size"`
-	Throughput  float64 `json:"throughput"`
-	// Latency is nil if every request failed.
-	*Latency
-	Samples       int            `json:"samples"`
-	Errors        int            `json:"errors"`
-	ErrorsByCause map[string]int `json:"errors_by_cause"`
-	// The token counts are sums of what the server reported, for the replies that it returned.
-	InputTokens  int `json:"input_tokens"`
-	OutputTokens int `json:"output_tokens"`
-	CachedTokens int `json:"cached_tokens"`
-}
-
-// Latency describes the times from sending a request to having its whole reply.
-type Latency struct {
-	Mean float64 `json:"latency_mean"`
-	P50  float64 `json:"latency_p50"`
-	P90  float64 `json:"latency_p90"`
-	P99  float64 `json:"latency_p99"`
-}
-
-func summarize(concurrency int, outcomes []outcome, elapsed time.Duration) Level {
-	level := Level{Concurrency: concurrency, Samples: len(outcomes), ErrorsByCause: map[string]int{}}
-	var seconds []float64
-	var total float64
-	for _, o := range outcomes {
-		if o.cause != "" {
-			level.Errors++
-			level.ErrorsByCause[o.cause]++
-			continue
-		}
-		seconds = append(seconds, o.latency.Seconds())
-		total += o.latency.Seconds()
-		level.InputTokens += o.usage.InputTokens
-		level.OutputTokens += o.usage.OutputTokens
-		level.CachedTokens += o.usage.CachedTokens
-	}
-	if len(seconds) > 0 {
-		slices.Sort(seconds)
-		level.Throughput = float64(len(seconds)) / elapsed.Seconds()
-		level.Latency = &Latency{
-			Mean: total / float64(len(seconds)),
-			P50:  percentile(seconds, 50),
-			P90:  percentile(seconds, 90),
-			P99:  percentile(seconds, 99),
-		}
-	}
-	return level
-}
-
-// percentile interpolates linearly between the two nearest ranks.
-func percentile(sorted []float64, p float64) float64 {
-	rank := p / 100 * float64(len(sorted)-1)
-	below := int(rank)
-	above := min(below+1, len(sorted)-1)
-	return sorted[below] + (rank-float64(below))*(sorted[above]-sorted[below])
+	Label string `json:"label,omitzero"`
+	URL   string `json:"url,omitzero"`
+	// Route is predict, openai or grpc.
+	Route    string    `json:"route,omitzero"`
+	Model    string    `json:"model,omitzero"`
+	Started  time.Time `json:"started,omitzero"`
+	Workload Workload  `json:"workload"`
+	// Conversations is the number of the user's own that there were to replay.
+	Conversations int     `json:"conversations,omitzero"`
+	ThinkTime     float64 `json:"think_time,omitzero"`
 }
 
 func (s *Summary) add(level Level) {
 	s.Levels = append(s.Levels, level)
-	s.ThroughputAtTarget = throughputAt(s.Levels, s.LatencyTarget)
+	s.ThroughputAtTarget = s.throughputAtTarget()
 }
 
-// throughputAt interpolates the concurrency at which mean latency first rises through the target.
-// In a closed loop, throughput is that concurrency over the latency.
-func throughputAt(levels []Level, target float64) *float64 {
-	levels = slices.DeleteFunc(slices.Clone(levels), func(l Level) bool { return l.Latency == nil })
-	slices.SortStableFunc(levels, func(a, b Level) int { return cmp.Compare(a.Concurrency, b.Concurrency) })
+// measured gives the levels that have a latency, from the lightest load to the heaviest.
+func (s Summary) measured() []Level {
+	levels := slices.DeleteFunc(slices.Clone(s.Levels), func(l Level) bool { return l.Latency == nil })
+	slices.SortStableFunc(levels, func(a, b Level) int {
+		return cmp.Or(cmp.Compare(a.Rate, b.Rate), cmp.Compare(a.Concurrency, b.Concurrency))
+	})
+	return levels
+}
+
+// throughputAtTarget interpolates the requests in flight where mean latency first rises through the
+// target. By Little's law, throughput is that number over the latency.
+func (s Summary) throughputAtTarget() *float64 {
+	levels, target := s.measured(), s.LatencyTarget
 	for i := 1; i < len(levels); i++ {
 		low, high := levels[i-1], levels[i]
 		if low.Mean <= target && target <= high.Mean && low.Mean < high.Mean {
 			share := (target - low.Mean) / (high.Mean - low.Mean)
-			return new((float64(low.Concurrency) + share*float64(high.Concurrency-low.Concurrency)) / target)
+			return new((s.inFlight(low) + share*(s.inFlight(high)-s.inFlight(low))) / target)
 		}
 	}
 	return nil
+}
+
+// inFlight is the number of clients only if each was always waiting for a good reply.
+func (s Summary) inFlight(l Level) float64 {
+	if l.Rate > 0 || l.Errors > 0 || s.ThinkTime > 0 {
+		return l.Throughput * l.Mean
+	}
+	return float64(l.Concurrency)
+}
+
+// Meets says why the sweep does not show a throughput within its latency target, or returns nil. The
+// figure is ThroughputAtTarget or, if the target was never reached, the best level's. A level that
+// was not too slow must also have no errors.
+func (s Summary) Meets(minThroughput float64) error {
+	var best float64
+	for _, l := range s.Levels {
+		if l.Latency != nil && l.Mean > s.LatencyTarget {
+			continue
+		}
+		if l.Errors > 0 {
+			return fmt.Errorf("%d of %d requests failed at %v: %v", l.Errors, l.Samples, l.load(), l.ErrorsByCause)
+		}
+		best = max(best, l.Throughput)
+	}
+	if best == 0 {
+		return fmt.Errorf("no level had a mean latency within %g s", s.LatencyTarget)
+	}
+	if best = *cmp.Or(s.ThroughputAtTarget, &best); best < minThroughput {
+		return fmt.Errorf("the throughput within a mean latency of %g s is %.4g requests/s, less than %g", s.LatencyTarget, best, minThroughput)
+	}
+	return nil
+}
+
+func (s Summary) encode() ([]byte, error) {
+	s.FormatVersion = formatVersion
+	data, err := json.Marshal(s, jsontext.WithIndent("  "), json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	return append(data, '\n'), err
+}
+
+// ReadSummary opens a summary of this release or an earlier one.
+func ReadSummary(path string) (Summary, error) {
+	data, err := readText(path)
+	if err != nil {
+		return Summary{}, fmt.Errorf("cannot read the summary: %w", err)
+	}
+	var head struct {
+		Version int `json:"format_version"`
+	}
+	if json.Unmarshal(data, &head) == nil && head.Version > formatVersion {
+		return Summary{}, fmt.Errorf("%s has format version %d, and this penstock reads up to %d; upgrade it", path, head.Version, formatVersion)
+	}
+	var s Summary
+	if err := json.Unmarshal(data, &s); err != nil {
+		return Summary{}, fmt.Errorf("%s is not a summary from `penstock profile --summary`: %w", path, err)
+	}
+	if s.Levels == nil {
+		return Summary{}, fmt.Errorf("%s is not a summary from `penstock profile --summary`: it has no \"latencies\"", path)
+	}
+	return s, nil
 }

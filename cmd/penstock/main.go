@@ -23,6 +23,7 @@ type commandLine struct {
 	Quantize quantizeCommand `cmd:"" help:"Write a model's weights in 8 or 4 bits, to a folder or a bucket."`
 	Eval     evalCommand     `cmd:"" help:"Measure a model's perplexity, and its distance from another model."`
 	Doctor   doctorCommand   `cmd:"" help:"List the devices, test the kernels on each GPU, and measure its peak rates."`
+	Check    checkCommand    `cmd:"" help:"Send a running server a few requests, and fail if any does."`
 	Profile  profileCommand  `cmd:"" help:"Measure a running server's latency and throughput."`
 }
 

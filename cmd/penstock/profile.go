@@ -1,12 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"strconv"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -15,72 +16,103 @@ import (
 )
 
 type profileCommand struct {
-	URL string `arg:"" help:"A predict URL, or a server's base URL such as http://127.0.0.1:8080."`
+	URL string `arg:"" optional:"" help:"${server_url} Leave it out to draw a report of stored summaries."`
 
-	Concurrency    []int         `default:"1,4,8" help:"Numbers of clients to try, each sending a request as its last one ends."`
-	Samples        int           `default:"200" help:"Requests at each concurrency."`
-	InputTokens    int           `default:"${input_tokens}" help:"Random tokens in each prompt."`
-	OutputTokens   int           `default:"${output_tokens}" help:"Tokens generated for each candidate."`
-	BestOf         int           `default:"${best_of}" help:"Candidates for each request."`
+	Workload      string        `default:"chat7" enum:"chat7,turns,reward,flood" help:"chat7, turns, reward or flood: it sets the next five flags' defaults."`
+	InputTokens   *int          `placeholder:"N" help:"Random tokens in each prompt, or the most that a conversation keeps (chat7: 1400)."`
+	OutputTokens  *int          `placeholder:"N" help:"Tokens generated for each sample (chat7: 70)."`
+	BestOf        *int          `placeholder:"N" help:"Samples for each request (chat7: 7)."`
+	Stream        *bool         `negatable:"" help:"Stream, and measure the time to the first token and per token (only flood does)."`
+	Concurrency   []int         `xor:"load" placeholder:"N" help:"Numbers of clients to try, each sending a request as its last one ends (chat7: 1,4,8)."`
+	Rate          []float64     `xor:"load" placeholder:"R" help:"Rates of Poisson arrivals to try instead, in requests a second."`
+	Auto          bool          `help:"Double the load until the mean latency passes the target."`
+	Samples       *int          `placeholder:"N" help:"Requests at each level (default: 200, or more if there are many clients)."`
+	Warmup        int           `placeholder:"N" help:"Requests to send first, unmeasured."`
+	Conversations string        `placeholder:"FILE.jsonl" help:"Replay these conversations, turn by turn, in place of random prompts."`
+	ThinkTime     time.Duration `placeholder:"DURATION" help:"A client's pause between a reply and its next request."`
+
 	LatencyTarget  time.Duration `default:"3.7s" help:"Mean latency at which to report the throughput."`
 	RequestTimeout time.Duration `default:"10m" help:"A slower request counts as failed; 0 is no limit."`
-	Summary        string        `placeholder:"FILE.json" help:"Write the results here too, after each concurrency."`
+	clientFlags
+
+	Summary string   `placeholder:"FILE.json" help:"Write the results here, after each level."`
+	Report  []string `sep:"none" placeholder:"FILE.html" help:"Draw them on a page or, for FILE.svg, as a chart alone. Repeatable."`
+	Overlay []string `placeholder:"FILE.json" help:"Stored summaries to draw in the report too."`
+	Label   string   `help:"This run's name in a report (default: the model's)."`
 }
 
 func profileDefaults() kong.Vars {
-	chat7 := bench.Chat7()
-	return kong.Vars{
-		"input_tokens":  strconv.Itoa(chat7.InputTokens),
-		"output_tokens": strconv.Itoa(chat7.OutputTokens),
-		"best_of":       strconv.Itoa(chat7.BestOf),
-	}
+	return kong.Vars{"server_url": "A predict URL, an OpenAI base URL (http://HOST:PORT/v1), grpc://HOST:PORT, or just http://HOST:PORT."}
 }
 
-func (c *profileCommand) Run() error {
-	save := func(bench.Summary) error { return nil }
-	if c.Summary != "" {
-		file, err := bench.NewSummaryFile(c.Summary)
-		if err != nil {
-			return err
-		}
-		save = file.Write
-	}
-	fmt.Fprintf(os.Stderr, "sending %d requests at each concurrency of %v\n", c.Samples, c.Concurrency)
-	summary, err := bench.Profile(context.Background(), bench.Options{
-		URL:            c.URL,
-		Concurrency:    c.Concurrency,
-		Samples:        c.Samples,
-		Workload:       bench.Workload{InputTokens: c.InputTokens, OutputTokens: c.OutputTokens, BestOf: c.BestOf},
-		RequestTimeout: c.RequestTimeout,
-		LatencyTarget:  c.LatencyTarget,
-		OnLevel: func(s bench.Summary) error {
-			printLastLevel(s.Levels)
-			return save(s)
-		},
-	})
-	if err != nil {
-		return err
-	}
-	if summary.ThroughputAtTarget != nil {
-		fmt.Printf("throughput at a mean latency of %v: %.3f requests/s\n", c.LatencyTarget, *summary.ThroughputAtTarget)
+func (c *profileCommand) Validate() error {
+	switch {
+	case c.URL == "" && len(c.Overlay) == 0:
+		return errors.New("give a server's URL, or --overlay and --report to draw stored summaries")
+	case len(c.Overlay) > 0 && len(c.Report) == 0:
+		return errors.New("--overlay needs --report")
+	case c.URL == "" && c.Summary != "":
+		return errors.New("--summary is written by a run, which needs a URL; to draw a stored one, give it to --overlay")
+	case c.Samples != nil && *c.Samples < 1:
+		return errors.New("--samples: must be at least 1")
 	}
 	return nil
 }
 
-func printLastLevel(levels []bench.Level) {
-	if len(levels) == 1 {
-		fmt.Println("concurrency  requests/s    mean s     p50 s     p90 s     p99 s  errors")
+func (c *profileCommand) Run() error {
+	files, err := c.openFiles()
+	if err != nil {
+		return err
 	}
-	level := levels[len(levels)-1]
-	fmt.Printf("%11d  %10.3f", level.Concurrency, level.Throughput)
-	if l := level.Latency; l != nil {
-		fmt.Printf("%10.3f%10.3f%10.3f%10.3f", l.Mean, l.P50, l.P90, l.P99)
-	} else {
-		fmt.Printf("%10s%10[1]s%10[1]s%10[1]s", "-")
+	if c.URL == "" {
+		return files.draw()
 	}
-	fmt.Printf("%8d", level.Errors)
-	for _, cause := range slices.Sorted(maps.Keys(level.ErrorsByCause)) {
-		fmt.Printf("  %s: %d", cause, level.ErrorsByCause[cause])
+	o, err := c.options()
+	if err != nil {
+		return err
 	}
-	fmt.Println()
+	table := levelTable{rates: len(o.Rates) > 0, streams: o.Workload.Stream}
+	o.OnLevel = func(s bench.Summary) error {
+		err := files.save(s) // first, in case nobody reads stdout any more
+		table.print(s.Levels[len(s.Levels)-1], "")
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	summary, err := bench.Profile(ctx, o)
+	if summary.Interrupted != nil {
+		if err := files.save(summary); err != nil {
+			return err
+		}
+		table.print(*summary.Interrupted, "  (interrupted)")
+	}
+	printTarget(summary)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("interrupted; levels finished: %d", len(summary.Levels))
+	}
+	return err
+}
+
+func (c *profileCommand) options() (bench.Options, error) {
+	w, concurrency, err := bench.NamedWorkload(c.Workload)
+	if err != nil {
+		return bench.Options{}, err
+	}
+	w.InputTokens, w.OutputTokens = *cmp.Or(c.InputTokens, &w.InputTokens), *cmp.Or(c.OutputTokens, &w.OutputTokens)
+	w.BestOf, w.Stream = *cmp.Or(c.BestOf, &w.BestOf), *cmp.Or(c.Stream, &w.Stream)
+	switch {
+	case len(c.Concurrency) > 0 || len(c.Rate) > 0:
+		concurrency = c.Concurrency
+	case c.Auto:
+		concurrency = []int{1}
+	}
+	o := bench.Options{
+		URL: c.URL, Access: c.access(), Label: c.Label, Workload: w, ThinkTime: c.ThinkTime,
+		Concurrency: concurrency, Rates: c.Rate, Auto: c.Auto, Samples: *cmp.Or(c.Samples, new(0)), Warmup: c.Warmup,
+		RequestTimeout: c.RequestTimeout, LatencyTarget: c.LatencyTarget, Progress: os.Stderr,
+	}
+	if c.Conversations != "" {
+		o.Conversations, err = bench.ReadConversations(c.Conversations)
+	}
+	return o, err
 }

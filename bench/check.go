@@ -1,0 +1,69 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/penstock-llm/penstock/bench/internal/client"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// CheckOptions describe a health check. URL, Access and RequestTimeout are as in [Options].
+type CheckOptions struct {
+	URL            string
+	Access         Access
+	RequestTimeout time.Duration
+	Requests       int
+	// OutputTokens limits each reply. All else is left to the server's own settings.
+	OutputTokens int
+	// OnRequest, if set, sees each request's latency, or else why it failed.
+	OnRequest func(latency time.Duration, err error)
+}
+
+// greetings are short enough for any model's context.
+var greetings = []string{"Hello!", "Who are you?", "How are you?", "Any news?", "Tell a joke."}
+
+// Check sends a few short conversations, one at a time. It returns an error if any failed, and
+// either way the figures of those that were sent.
+func Check(ctx context.Context, o CheckOptions) (Level, error) {
+	if o.Requests < 1 || o.OutputTokens < 1 || o.RequestTimeout < 0 {
+		return Level{}, errors.New("requests and output tokens must each be at least 1, and the request timeout must not be negative")
+	}
+	c, err := o.Access.connect(ctx, o.URL, false, o.RequestTimeout)
+	if err != nil {
+		return Level{}, err
+	}
+	defer c.Close()
+	var replies []client.Reply
+	var firstFailure error
+	start := time.Now()
+	for i := range o.Requests {
+		greeting := greetings[i%len(greetings)]
+		instance := &penstockv1.Instance{BotName: new("Ada"), ChatHistory: []*penstockv1.Turn{{Sender: "user", Message: greeting}}}
+		if c.Route == client.OpenAI {
+			instance = &penstockv1.Instance{Text: new("You: " + greeting + "\nAda:")}
+		}
+		reply := c.Send(ctx, requestFor(instance, &penstockv1.Parameters{MaxOutputTokens: new(int64(o.OutputTokens))}))
+		if ctx.Err() != nil {
+			break
+		}
+		replies = append(replies, reply)
+		var failure error
+		if reply.Failure != nil {
+			failure = reply.Failure
+		}
+		if firstFailure == nil {
+			firstFailure = failure
+		}
+		if o.OnRequest != nil {
+			o.OnRequest(reply.Latency, failure)
+		}
+	}
+	level := summarize(load{clients: 1}, replies, time.Since(start))
+	if firstFailure != nil {
+		return level, fmt.Errorf("%d of %d requests to %s failed; the first with %w", level.Errors, level.Samples, c.URL, firstFailure)
+	}
+	return level, ctx.Err()
+}
