@@ -15,10 +15,6 @@ DESTDIR ?=
 PYTHON ?= python3
 FUZZTIME ?= 10s
 PENSTOCK_TEST_DATA ?= $(wildcard ../shared/data)
-SHAPES ?= smollm2-135m llama-3.2-1b
-REPEATS ?= 3
-THREADS ?= 0
-LLAMA_CPP ?=
 
 # Tools are installed on demand. A stamp is named after its version, so a new pin reinstalls.
 VENV := .tools/venv
@@ -33,6 +29,7 @@ GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.s
 
 include kernels/cuda/cuda.mk
 include internal/store/store.mk
+include bench/bench.mk
 
 CUDA ?= $(if $(and $(CUDA_PLATFORM),$(NVIDIA_DRIVER)),1,0)
 ifeq ($(filter 0 1,$(CUDA)),)
@@ -53,7 +50,7 @@ UNDER_SLOW := .*slow
 SKIP_CUDA := @echo "Skipping the CUDA code: its toolchain needs Linux on x86-64 or arm64."
 
 .PHONY: help run build build-sim test test-cpu test-cuda slow integration fuzz lint lint-go lint-cuda lint-python lint-proto \
-	generate install dist bench gpu-bundle clean
+	generate install dist gpu-bundle clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -155,10 +152,6 @@ dist: build ## Make a release archive in dist/
 	rm -r "dist/$$name"; \
 	echo "dist/$$name.tar.gz"
 
-bench: build $(if $(LLAMA_CPP),$(SHAPES:%=.tools/gguf/%.gguf)) ## Time chat7 and decoding on the CPU (LLAMA_CPP=folder, SHAPES=, REPEATS=3, THREADS=)
-	go run ./bench/compare --repeats $(REPEATS) --threads $(THREADS) --llama-cpp "$(LLAMA_CPP)" \
-		--real-model $(DEFAULT_MODEL) $(SHAPES:%=bench/shapes/%)
-
 gpu-bundle: kernels ## Pack the checks and benchmarks for a GPU host into dist/ (see docs/gpu-bundle.md)
 	$(CUDA_ENV) bash bench/gpu/pack.sh "$(VERSION)" dist -trimpath -tags cuda
 
@@ -173,8 +166,3 @@ $(PYTHON_TOOLS): requirements-tools.txt
 	$(PYTHON) -m venv --clear $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
-
-.tools/gguf/%.gguf: bench/shapes/%/config.json bench/random_gguf.py | $(PYTHON_TOOLS)
-	@mkdir -p $(@D)
-	$(VENV)/bin/python bench/random_gguf.py $< $@.tmp
-	@mv $@.tmp $@

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 // The reward model has GPT-2's shape, which is what its config.json gets by default.
@@ -17,7 +18,8 @@ const (
 )
 
 // timeBestOf times chat7 with one sample, with its seven, and with a reward model to rank them.
-func (b benchmark) timeBestOf(ctx context.Context, dir string) error {
+func (b *benchmark) timeBestOf(ctx context.Context, s shape) error {
+	fmt.Printf("\n%s, int8: what chat7's samples and a reward model cost\n", s.name)
 	reward, err := os.MkdirTemp("", "reward")
 	if err != nil {
 		return err
@@ -30,12 +32,12 @@ func (b benchmark) timeBestOf(ctx context.Context, dir string) error {
 	); err != nil {
 		return err
 	}
-	plain, err := b.startServer(ctx, dir, "--random-weights", "--quantize=int8")
+	plain, err := b.serveShape(ctx, s, kernels.Int8)
 	if err != nil {
 		return err
 	}
 	defer plain.Stop()
-	ranking, err := b.startServer(ctx, dir, "--random-weights", "--quantize=int8", "--submission="+submission)
+	ranking, err := b.serveShape(ctx, s, kernels.Int8, "--submission="+submission)
 	if err != nil {
 		return err
 	}
@@ -43,14 +45,13 @@ func (b benchmark) timeBestOf(ctx context.Context, dir string) error {
 
 	single := bench.Chat7()
 	single.BestOf = 1
-	seconds, err := b.alternate(ctx, timedRun{plain, single}, timedRun{plain, bench.Chat7()}, timedRun{ranking, bench.Chat7()})
-	if err != nil {
+	one, seven, ranked := ours("1 sample", plain.timer(single)), ours("7 samples", plain.timer(bench.Chat7())), ours("7, ranked", ranking.timer(bench.Chat7()))
+	if err := b.race(ctx, one, seven, ranked); err != nil {
 		return err
 	}
-	one, seven, ranked := seconds[0], seconds[1], seconds[2]
-	fmt.Printf("  1 sample   %6.2f s  %.2f\n", median(one), one)
-	fmt.Printf("  7 samples  %6.2f s  %.2f; %.2f times as long\n", median(seven), seven, median(seven)/median(one))
+	fmt.Printf("  1 sample   %6.2f s  %.2f\n", one.seconds(), one.totals)
+	fmt.Printf("  7 samples  %6.2f s  %.2f; %.2f times as long\n", seven.seconds(), seven.totals, seven.seconds()/one.seconds())
 	fmt.Printf("  7, ranked  %6.2f s  %.2f; a reward model adds %.2f s (GPT-2's shape at 8 bits, 256 tokens an input)\n",
-		median(ranked), ranked, median(ranked)-median(seven))
+		ranked.seconds(), ranked.totals, ranked.seconds()-seven.seconds())
 	return nil
 }

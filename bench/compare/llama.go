@@ -1,73 +1,71 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/kernels"
 )
 
-// llama runs llama-batched-bench, which neither samples nor speaks HTTP.
-type llama struct {
-	dir, gguf string
-	threads   int
-	flags     string
-}
+// batchedBench is the peers' bare engine, which neither samples nor speaks HTTP.
+const batchedBench = "llama-batched-bench"
 
-// tuneLlama tries the settings that matter for this workload, and keeps the fastest. One that this
-// build of llama.cpp cannot run is reported and passed over.
-func tuneLlama(ctx context.Context, dir, gguf string, threads int) (*llama, error) {
-	var best *llama
-	var lastErr error
-	bestSeconds := math.Inf(1)
-	// Without a unified KV cache, each sequence gets a seventh of the context.
-	for _, flags := range []string{"-fa on -kvu -c 2048", "-fa off -kvu -c 2048", "-fa on -c 10752", "-fa off -c 10752"} {
-		peer := &llama{dir: dir, gguf: gguf, threads: threads, flags: flags}
-		seconds, err := peer.timeRequest(ctx)
-		if err != nil {
-			fmt.Fprintf(os.Stderr, "  (llama.cpp failed with %s)\n", flags)
-			lastErr = err
+// barePeers are those that were given, and have such a format.
+func (b *benchmark) barePeers(s shape, format kernels.Format, w bench.Workload) (peers []*entrant) {
+	for _, p := range []struct {
+		name, dir string
+		flagSets  []string
+	}{{"ik_llama.cpp", b.IKLlamaCpp, b.IKFlags}, {"llama.cpp", b.LlamaCpp, b.LlamaFlags}} {
+		if p.dir == "" || format == kernels.FP8 {
 			continue
 		}
-		fmt.Fprintf(os.Stderr, "  (llama.cpp takes %.2f s with %s)\n", seconds, flags)
-		if seconds < bestSeconds {
-			best, bestSeconds = peer, seconds
-		}
+		peers = append(peers, peer(p.name, p.flagSets, func(flags string) timer {
+			flags = fmt.Sprintf("-npp %d -ntg %d -npl %d -pps %s", w.InputTokens, w.OutputTokens, w.BestOf, flags)
+			return func(ctx context.Context) (timing, error) {
+				output, err := b.peerCommand(ctx, filepath.Join(p.dir, batchedBench), s, format, flags).CombinedOutput()
+				var took timing
+				if err == nil {
+					took, err = parseBatchedBench(string(output))
+				}
+				return took, withOutput(err, output)
+			}
+		}))
 	}
-	if best == nil {
-		return nil, fmt.Errorf("LLAMA_CPP must name a folder with a working llama-batched-bench: %w", lastErr)
-	}
-	return best, nil
+	return peers
 }
 
-// timeRequest gives the time that llama.cpp reports for prefill and decode, without loading.
-func (l *llama) timeRequest(ctx context.Context) (seconds float64, err error) {
-	w := bench.Chat7()
-	args := strings.Fields(fmt.Sprintf("-t %d -tb %[1]d -npp %d -ntg %d -npl %d -pps --output-format jsonl %s",
-		l.threads, w.InputTokens, w.OutputTokens, w.BestOf, l.flags))
-	program, err := filepath.Abs(filepath.Join(l.dir, "llama-batched-bench"))
-	if err != nil {
-		return 0, err
-	}
-	output, err := exec.CommandContext(ctx, program, append(args, "-m", l.gguf)...).CombinedOutput()
-	if err == nil {
-		for line := range bytes.Lines(output) {
-			var result struct {
-				Seconds float64 `json:"t"`
-			}
-			if json.Unmarshal(line, &result) == nil && result.Seconds > 0 {
-				return result.Seconds, nil
-			}
+func (b *benchmark) peerCommand(ctx context.Context, program string, s shape, format kernels.Format, flags string) *exec.Cmd {
+	// Without a working directory the paths stay as they are, and the command says what it can't find.
+	program, _ = filepath.Abs(program)
+	gguf, _ := filepath.Abs(filepath.Join(b.GGUFDir, fmt.Sprintf("%s.%s.gguf", s.name, format)))
+	args := strings.Fields(fmt.Sprintf("-t %d -tb %[1]d %s", b.Threads, flags))
+	command := exec.CommandContext(ctx, program, append(args, "-m", gguf)...)
+	command.Dir = os.TempDir() // ik_llama.cpp leaves a log where it runs
+	return command
+}
+
+// parseBatchedBench reads the first row of the table that both peers print. Its times leave out loading.
+func parseBatchedBench(output string) (t timing, err error) {
+	for line := range strings.Lines(output) {
+		var other float64
+		if _, err := fmt.Sscan(strings.ReplaceAll(line, "|", " "),
+			&other, &other, &other, &other, &t.prefill, &other, &other, &other, &t.total); err == nil && line[0] == '|' {
+			return t, nil
 		}
-		err = errors.New("it printed no result")
 	}
-	return 0, fmt.Errorf("%w\n%s", err, output[max(len(output)-1000, 0):])
+	return timing{}, errors.New("it printed no result; its context (-c) may be too small")
+}
+
+// withOutput adds the end of a program's output to its error, if there is one.
+func withOutput(err error, output []byte) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\n%s", err, output[max(len(output)-1000, 0):])
 }

@@ -1,43 +1,84 @@
-// Command compare is `make bench`: it times one chat7 request over HTTP on each model shape, in turn
-// with llama.cpp on the same cores, and reports what its samples and a reward model cost, each
-// format's rate of decoding, memory and start-up time.
+// Command compare is `make bench`. It times penstock in turn with its peers on the same cores, and
+// holds the results to what the processor's measured peaks would allow.
 package main
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 
-	"github.com/penstock-llm/penstock/bench"
-	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/checkpoint"
 )
-
-// memoryAllowance is what the server may hold beyond its weights and the KV pages that it touched.
-const memoryAllowance = 300e6
 
 type benchmark struct {
 	Shapes    []string `arg:"" type:"existingdir" help:"Folders that each hold a config.json."`
+	Sections  string   `required:"" help:"What to measure, separated by spaces. SECTION:SHAPE takes only that shape."`
 	Penstock  string   `default:"bin/penstock" help:"The server to time."`
-	LlamaCpp  string   `help:"The folder that holds llama-batched-bench."`
-	GGUFDir   string   `name:"gguf-dir" default:".tools/gguf" help:"The folder that holds SHAPE.gguf for each shape."`
+	GGUFDir   string   `name:"gguf-dir" default:".tools/gguf" help:"The folder that holds SHAPE.int8.gguf and SHAPE.int4.gguf."`
 	RealModel string   `required:"" help:"The model whose start-up is timed."`
-	Repeats   int      `default:"3" help:"Timed runs; their median is reported."`
-	Threads   int      `help:"Threads for both programs (default: every core)."`
+	Chart     string   `help:"An SVG file for the results of chat7 and load."`
+
+	Repeats      int           `default:"3" help:"Timed runs; their median is reported."`
+	Patience     time.Duration `help:"A peer's run that takes longer is not repeated (default: no limit)."`
+	Threads      int           `help:"Threads for every program (default: every core)."`
+	LoadRequests int           `default:"16" help:"Requests in each run of the load section."`
+
+	LlamaCpp     string `help:"The folder that holds llama.cpp's llama-batched-bench and llama-server."`
+	LlamaCppAVX2 string `name:"llama-cpp-avx2" help:"The same, built for AVX2 only."`
+	IKLlamaCpp   string `name:"ik-llama-cpp" help:"The folder that holds ik_llama.cpp's llama-batched-bench."`
+
+	LlamaFlags  []string `sep:";" default:"-fa on -kvu -c 2048" help:"Settings for llama.cpp. Of several, separated by semicolons, the fastest is kept."`
+	IKFlags     []string `name:"ik-flags" sep:";" default:"-rtr -c 2048" help:"The same for ik_llama.cpp."`
+	ServerFlags []string `sep:";" default:"-fa on -kvu -np 56 -c 16384" help:"The same for llama-server."`
+
+	chart chart
+}
+
+// shape is a folder with a config.json.
+type shape struct {
+	name, dir string
+	config    *checkpoint.Config
+}
+
+type section func(*benchmark, context.Context, []shape) error
+
+var sections = map[string]section{
+	"chat7":      forEach((*benchmark).timeChat7),
+	"decode":     forEach((*benchmark).timeDecode),
+	"operations": forEach((*benchmark).timeOperations),
+	"avx2":       (*benchmark).timeAVX2,
+	"load":       forEach((*benchmark).timeLoad),
+	"samples":    forEach((*benchmark).timeBestOf),
+	"start-up":   (*benchmark).timeStartUp,
+}
+
+func forEach(measure func(*benchmark, context.Context, shape) error) section {
+	return func(b *benchmark, ctx context.Context, shapes []shape) error {
+		for _, s := range shapes {
+			if err := measure(b, ctx, s); err != nil {
+				return fmt.Errorf("%s: %w", s.name, err)
+			}
+		}
+		return nil
+	}
 }
 
 func main() {
 	var b benchmark
 	command := kong.Parse(&b)
-	if b.Repeats < 1 || b.Threads < 0 {
-		command.Fatalf("--repeats must be at least 1, and --threads must not be negative")
+	if b.Repeats < 1 || b.Threads < 0 || b.LoadRequests < loadClients {
+		command.Fatalf("--repeats must be at least 1, --load-requests at least %d, and --threads must not be negative", loadClients)
 	}
 	b.Threads = cmp.Or(b.Threads, runtime.GOMAXPROCS(0))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -46,103 +87,74 @@ func main() {
 	command.FatalIfErrorf(err)
 }
 
-func (b benchmark) run(ctx context.Context) error {
-	fmt.Printf("CPU: %s; threads: %d; times are medians of %d\n",
-		cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH), b.Threads, b.Repeats)
-	if b.LlamaCpp == "" {
-		fmt.Println("To compare with llama.cpp, build it for this CPU with its BLAS back end off, and run\n" +
-			"  make bench LLAMA_CPP=/the/folder/that/holds/llama-batched-bench")
-	}
-	for _, shape := range b.Shapes {
-		for _, part := range []func(context.Context, string) error{b.timeShape, b.timeBestOf, b.timeFormats} {
-			if err := part(ctx, shape); err != nil {
-				return fmt.Errorf("%s: %w", filepath.Base(shape), err)
-			}
-		}
-	}
-	return b.timeStartUp(ctx)
-}
-
-func (b benchmark) timeShape(ctx context.Context, dir string) error {
-	shape := filepath.Base(dir)
-	fmt.Printf("\n%s, random weights at 8 bits: one chat7 request\n", shape)
-	srv, err := b.startServer(ctx, dir, "--random-weights", "--quantize=int8")
+// run goes on past a section that fails, since the others take minutes too.
+func (b *benchmark) run(ctx context.Context) error {
+	tasks, err := b.plan()
 	if err != nil {
 		return err
 	}
-	defer srv.Stop()
-	if _, err := srv.timeRequest(ctx, bench.Chat7()); err != nil { // the warm-up
-		return err
-	}
-	var peer *llama
-	if b.LlamaCpp != "" {
-		if peer, err = tuneLlama(ctx, b.LlamaCpp, filepath.Join(b.GGUFDir, shape+".gguf"), b.Threads); err != nil {
-			return err
-		}
-	}
-
-	// The two alternate, so that a machine's slow spells fall on both.
-	ours, theirs := make([]float64, b.Repeats), make([]float64, b.Repeats)
-	for i := range b.Repeats {
-		if ours[i], err = srv.timeRequest(ctx, bench.Chat7()); err != nil {
-			return err
-		}
-		if peer != nil {
-			if theirs[i], err = peer.timeRequest(ctx); err != nil {
-				return err
-			}
-		}
-	}
-	fmt.Printf("  penstock   %6.2f s  %.2f over HTTP; %s\n", median(ours), ours, srv.Hardware)
-	if peer != nil {
-		fmt.Printf("  llama.cpp  %6.2f s  %.2f bare engine; %s\n", median(theirs), theirs, peer.flags)
-		fmt.Printf("  ratio      %6.2f    penstock's time over llama.cpp's\n", median(ours)/median(theirs))
-	}
-	return printMemory(ctx, srv)
-}
-
-func printMemory(ctx context.Context, srv *server) error {
-	peak, known := srv.peakResident()
-	if !known {
-		fmt.Println("  memory     not measured: it is read from Linux's /proc")
-		return nil
-	}
-	pages, err := srv.pagesHeld(ctx)
+	hardware, err := b.describeKernels()
 	if err != nil {
 		return err
 	}
-	weights, kv := srv.WeightBytes, pages*srv.PageBytes
-	limit, verdict := weights+kv+memoryAllowance, "within"
-	if peak > limit {
-		verdict = "ABOVE"
+	b.chart.note = cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH) + ", " + hardware
+	fmt.Printf("%s; random weights; figures are medians of the runs in brackets, which took turns\n", b.chart.note)
+	if b.LlamaCpp == "" && b.IKLlamaCpp == "" {
+		fmt.Println("To compare with peers, build them for this CPU with BLAS off, and name the folders of their programs:\n" +
+			"  make bench LLAMA_CPP=folder IK_LLAMA_CPP=folder")
 	}
-	fmt.Printf("  memory     %6.0f MB at its peak, %s %.0f MB: weights %.0f + KV pages touched %.0f + %.0f\n",
-		peak/1e6, verdict, limit/1e6, weights/1e6, kv/1e6, memoryAllowance/1e6)
-	return nil
-}
-
-func (b benchmark) timeStartUp(ctx context.Context) error {
-	model, err := store.Resolve(ctx, b.RealModel, store.Options{Progress: os.Stderr})
-	if err != nil {
-		return fmt.Errorf("start-up was not timed: %w", err)
-	}
-	fmt.Printf("\n%s, from its folder: process start to ready\n", model.Name)
-	for _, profile := range []string{"int8", "none"} {
-		seconds := make([]float64, b.Repeats)
-		for i := range seconds {
-			srv, err := b.startServer(ctx, model.Dir, "--quantize="+profile)
-			if err != nil {
-				return err
-			}
-			seconds[i] = srv.TimeToReady.Seconds()
-			srv.Stop()
+	var failed []string
+	for _, t := range tasks {
+		start := time.Now()
+		if err := sections[t.section](b, ctx, t.shapes); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			fmt.Fprintf(os.Stderr, "%s failed: %v\n", t.section, err)
+			failed = append(failed, t.section)
 		}
-		fmt.Printf("  %-9s  %6.2f s  %.2f\n", profile, median(seconds), seconds)
+		fmt.Fprintf(os.Stderr, "(%s took %.0f s)\n", t.section, time.Since(start).Seconds())
+	}
+	if len(failed) > 0 {
+		return fmt.Errorf("these sections failed: %s", strings.Join(failed, ", "))
 	}
 	return nil
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+type task struct {
+	section string
+	shapes  []shape
+}
+
+// plan finds mistakes in the arguments before anything is measured.
+func (b *benchmark) plan() (tasks []task, err error) {
+	var shapes []shape
+	for _, dir := range b.Shapes {
+		config, err := checkpoint.ReadConfig(dir)
+		if err != nil {
+			return nil, err
+		}
+		shapes = append(shapes, shape{filepath.Base(dir), dir, config})
+	}
+	for word := range strings.FieldsSeq(b.Sections) {
+		name, only, _ := strings.Cut(word, ":")
+		if sections[name] == nil {
+			return nil, fmt.Errorf("there is no section %q; choose among %s", name, strings.Join(slices.Sorted(maps.Keys(sections)), ", "))
+		}
+		chosen := slices.DeleteFunc(slices.Clone(shapes), func(s shape) bool { return only != "" && s.name != only })
+		if len(chosen) == 0 {
+			return nil, fmt.Errorf("the section %s names a shape that is not in SHAPES; add it there", word)
+		}
+		tasks = append(tasks, task{name, chosen})
+	}
+	for _, dir := range []string{b.LlamaCpp, b.LlamaCppAVX2, b.IKLlamaCpp} {
+		if _, err := os.Stat(filepath.Join(dir, batchedBench)); dir != "" && err != nil {
+			return nil, fmt.Errorf("a peer's folder must hold its %s: %w", batchedBench, err)
+		}
+	}
+	if b.Chart != "" {
+		if _, err := os.Stat(filepath.Dir(b.Chart)); err != nil {
+			return nil, fmt.Errorf("the chart needs a folder that exists: %w", err)
+		}
+	}
+	return tasks, nil
 }

@@ -1,83 +1,108 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/bench/internal/serve"
+	"github.com/penstock-llm/penstock/kernels"
 )
+
+// warmUp takes every path that chat7 does, briefly.
+var warmUp = bench.Workload{InputTokens: 64, OutputTokens: 2, BestOf: 7}
 
 // server adds this benchmark's measurements to a process.
 type server struct{ *serve.Process }
 
-func (b benchmark) startServer(ctx context.Context, dir string, flags ...string) (*server, error) {
+func (b *benchmark) startServer(ctx context.Context, dir string, flags ...string) (*server, error) {
 	process, err := serve.Start(ctx, b.Penstock, dir, io.Discard, append(flags, "--device=cpu", "--threads="+strconv.Itoa(b.Threads))...)
 	return &server{process}, err
 }
 
-func (s *server) timeRequest(ctx context.Context, w bench.Workload) (seconds float64, err error) {
-	summary, err := bench.Profile(ctx, bench.Options{
-		URL: s.URL(), Concurrency: []int{1}, Samples: 1, Workload: w,
-	})
+// serveShape gives a server of random weights that has been warmed up.
+func (b *benchmark) serveShape(ctx context.Context, s shape, format kernels.Format, flags ...string) (*server, error) {
+	srv, err := b.startServer(ctx, s.dir, append(flags, "--random-weights", "--quantize="+format.String())...)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	return summary.Levels[0].Mean, nil
+	if _, err := profile(ctx, srv.URL(), warmUp, 1, 1); err != nil {
+		srv.Stop()
+		return nil, err
+	}
+	return srv, nil
 }
 
-type timedRun struct {
-	server   *server
-	workload bench.Workload
+// profile is one level of `penstock profile`, at which no request may fail.
+func profile(ctx context.Context, url string, w bench.Workload, clients, requests int) (bench.Level, error) {
+	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w})
+	if err != nil {
+		return bench.Level{}, err
+	}
+	level := summary.Levels[0]
+	if level.Errors > 0 {
+		return level, fmt.Errorf("%d of %d requests failed: %v", level.Errors, level.Samples, level.ErrorMessages)
+	}
+	return level, nil
 }
 
-// alternate gives each run's times, after a warm-up. Taking turns spreads a machine's slow spells over all.
-func (b benchmark) alternate(ctx context.Context, runs ...timedRun) ([][]float64, error) {
-	times := make([][]float64, len(runs))
-	for round := range b.Repeats + 1 {
-		for i, run := range runs {
-			seconds, err := run.server.timeRequest(ctx, run.workload)
-			if err != nil {
-				return nil, err
-			}
-			if round > 0 {
-				times[i] = append(times[i], seconds)
-			}
+// timer times a request as its client sees it. Its prefill is the server's own time to the first token.
+func (s *server) timer(w bench.Workload) timer {
+	const firstTokens = "penstock_time_to_first_token_seconds_sum"
+	return func(ctx context.Context) (timing, error) {
+		before, err := s.metrics(ctx, firstTokens)
+		if err != nil {
+			return timing{}, err
 		}
+		level, err := profile(ctx, s.URL(), w, 1, 1)
+		if err != nil {
+			return timing{}, err
+		}
+		after, err := s.metrics(ctx, firstTokens)
+		return timing{total: level.Mean, prefill: after - before}, err
 	}
-	return times, nil
 }
 
-// pagesHeld counts the pages in use or cached. The few partly filled ones that were touched and
-// freed are missed, which only makes the memory limit stricter.
-func (s *server) pagesHeld(ctx context.Context) (float64, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL()+"/metrics", nil)
+// metrics adds up the series of these names.
+func (s *server) metrics(ctx context.Context, names ...string) (sum float64, err error) {
+	_, text, err := get(ctx, s.URL()+"/metrics")
 	if err != nil {
 		return 0, err
 	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, err
-	}
-	defer response.Body.Close()
-	pages, lines := 0.0, bufio.NewScanner(response.Body)
-	for lines.Scan() {
-		line := lines.Text()
-		if strings.HasPrefix(line, "penstock_kv_pages_used") || strings.HasPrefix(line, "penstock_kv_pages_cached") {
-			value, err := strconv.ParseFloat(line[strings.LastIndexByte(line, ' ')+1:], 64)
+	found := false
+	for line := range strings.Lines(text) {
+		if end := strings.IndexAny(line, "{ "); end > 0 && slices.Contains(names, line[:end]) {
+			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
 			if err != nil {
 				return 0, err
 			}
-			pages += value
+			sum, found = sum+value, true
 		}
 	}
-	return pages, lines.Err()
+	if !found {
+		return 0, fmt.Errorf("the server's metrics lack %s", names[0])
+	}
+	return sum, nil
+}
+
+func get(ctx context.Context, url string) (status int, body string, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return 0, "", err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, "", err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	return response.StatusCode, string(text), err
 }
 
 func (s *server) peakResident() (bytes float64, known bool) {

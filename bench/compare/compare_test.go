@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"encoding/xml"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestRaceAlternatesAndKeepsTheFastestFlags(t *testing.T) {
+	var order []string
+	timerFor := func(flags string) timer {
+		return func(context.Context) (timing, error) {
+			order = append(order, flags)
+			if flags == "broken" {
+				return timing{}, errors.New("unknown flag")
+			}
+			return timing{total: float64(len(flags))}, nil
+		}
+	}
+	other := peer("peer", []string{"broken", "slower", "fast", "slowest"}, timerFor)
+	if err := (&benchmark{Repeats: 2}).race(t.Context(), ours("penstock", timerFor("ours")), other); err != nil {
+		t.Fatal(err)
+	}
+	if got := strings.Join(order, " "); got != "ours broken slower fast slowest ours fast" || other.flags() != "fast" || !slices.Equal(other.totals, []float64{4, 4}) {
+		t.Errorf("ran %s, and kept %+v", got, other)
+	}
+	if err := (&benchmark{Repeats: 1}).race(t.Context(), peer("peer", []string{"broken"}, timerFor)); err == nil || err.Error() != "peer: unknown flag" {
+		t.Errorf("a peer that never ran gave %v", err)
+	}
+}
+
+func TestOnlyPeersExhaustPatience(t *testing.T) {
+	slow := func(context.Context) (timing, error) {
+		time.Sleep(time.Millisecond)
+		return timing{}, nil
+	}
+	penstock, other := ours("penstock", slow), peer("peer", []string{""}, func(string) timer { return slow })
+	if err := (&benchmark{Repeats: 3, Patience: time.Microsecond}).race(t.Context(), penstock, other); err != nil {
+		t.Fatal(err)
+	}
+	if len(penstock.totals) != 3 || len(other.totals) != 1 {
+		t.Errorf("penstock ran %d times, and the peer %d", len(penstock.totals), len(other.totals))
+	}
+}
+
+func TestParseBatchedBench(t *testing.T) {
+	const head = `1 2 3 4 5 6 7 8 9
+|    PP |     TG |    B |   N_KV |   T_PP s | S_PP t/s |   T_TG s | S_TG t/s |      T s |    S t/s |
+|-------|--------|------|--------|----------|----------|----------|----------|----------|----------|
+`
+	got, err := parseBatchedBench(head + "|  1400 |     70 |    7 |   1890 |    4.000 |   350.00 |    2.500 |   196.00 |    6.500 |   290.77 |\n")
+	if err != nil || got != (timing{total: 6.5, prefill: 4}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := parseBatchedBench(head); err == nil {
+		t.Error("an empty table gave a result")
+	}
+}
+
+func TestPlan(t *testing.T) {
+	shapes := []string{"../shapes/toy", "../shapes/smollm2-135m"}
+	tasks, err := (&benchmark{Shapes: shapes, Sections: "chat7 load:toy"}).plan()
+	if err != nil || len(tasks) != 2 || len(tasks[0].shapes) != 2 || len(tasks[1].shapes) != 1 || tasks[1].shapes[0].name != "toy" {
+		t.Errorf("got %+v, %v", tasks, err)
+	}
+	for complaint, b := range map[string]benchmark{
+		`no section "chat8"`: {Sections: "chat7 chat8"},
+		"not in SHAPES":      {Sections: "load:llama-3.2-1b"},
+		batchedBench:         {IKLlamaCpp: t.TempDir()},
+		"the chart needs":    {Chart: "absent/chart.svg"},
+	} {
+		b.Shapes = shapes
+		if _, err := b.plan(); err == nil || !strings.Contains(err.Error(), complaint) {
+			t.Errorf("got %v, want an error with %q", err, complaint)
+		}
+	}
+}
+
+func TestChartIsToScaleAndEscapesItsText(t *testing.T) {
+	entrants := []*entrant{{name: "penstock", totals: []float64{9, 2, 1}}, {name: "peer", isPeer: true, totals: []float64{8}}}
+	var svg struct {
+		Texts []string `xml:"text"`
+		Rects []struct {
+			Width float64 `xml:"width,attr"`
+		} `xml:"rect"`
+	}
+	if err := xml.Unmarshal(chart{panels: []panel{{"<a> & b", entrants, 1}}}.svg(), &svg); err != nil {
+		t.Fatal(err)
+	}
+	if !slices.Contains(svg.Texts, "<a> & b") || !slices.Contains(svg.Texts, "8.00 s, 4.0×") || svg.Rects[2].Width != 4*svg.Rects[1].Width {
+		t.Errorf("the chart has %+v", svg)
+	}
+}

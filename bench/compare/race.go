@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/penstock-llm/penstock/kernels/cpu"
+)
+
+// timing is in seconds. Prefill is part of the total, and zero where it is not known.
+type timing struct{ total, prefill float64 }
+
+type timer func(context.Context) (timing, error)
+
+// entrant is one line of a comparison.
+type entrant struct {
+	name string
+	// settings are ways to run it, by their flags. The first round tries all, and the rest use the fastest.
+	settings []setting
+	isPeer   bool
+
+	totals, prefills []float64
+	tooSlow          bool // to be repeated
+}
+
+type setting struct {
+	flags string
+	time  timer
+}
+
+func ours(name string, time timer) *entrant {
+	return &entrant{name: name, settings: []setting{{time: time}}}
+}
+
+func peer(name string, flagSets []string, timerFor func(flags string) timer) *entrant {
+	e := &entrant{name: name, isPeer: true}
+	for _, flags := range flagSets {
+		e.settings = append(e.settings, setting{flags, timerFor(flags)})
+	}
+	return e
+}
+
+func (e *entrant) seconds() float64 { return median(e.totals) }
+func (e *entrant) flags() string    { return e.settings[0].flags }
+
+// race has the entrants take turns, so that a machine's slow spells fall on all.
+func (b *benchmark) race(ctx context.Context, entrants ...*entrant) error {
+	for range b.Repeats {
+		for _, e := range entrants {
+			if e.tooSlow {
+				continue
+			}
+			took, err := e.run(ctx, b.Patience)
+			if err != nil {
+				return fmt.Errorf("%s: %w", e.name, err)
+			}
+			e.totals, e.prefills = append(e.totals, took.total), append(e.prefills, took.prefill)
+		}
+	}
+	return nil
+}
+
+// run passes over a setting that fails, unless all do.
+func (e *entrant) run(ctx context.Context, patience time.Duration) (best timing, err error) {
+	candidates, failure := e.settings, errors.New("it has no flags to try")
+	e.settings = nil
+	for _, s := range candidates {
+		start := time.Now()
+		took, err := s.time(ctx)
+		switch {
+		case err != nil && len(candidates) > 1:
+			fmt.Fprintf(os.Stderr, "  (%s failed with %s)\n", e.name, s.flags)
+		case len(candidates) > 1:
+			fmt.Fprintf(os.Stderr, "  (%s takes %.2f s with %s)\n", e.name, took.total, s.flags)
+		}
+		if err != nil {
+			failure = err
+		} else if e.settings == nil || took.total < best.total {
+			best, e.settings, e.tooSlow = took, []setting{s}, e.isPeer && patience > 0 && time.Since(start) > patience
+		}
+	}
+	if e.settings == nil {
+		return best, failure
+	}
+	return best, nil
+}
+
+// raceWithPeak also measures the processor in each round, and prints and returns the medians.
+func (b *benchmark) raceWithPeak(ctx context.Context, entrants ...*entrant) (cpu.Peak, error) {
+	var bytes, int8s, int4s, floats []float64
+	processor := ours("the peaks", func(context.Context) (timing, error) {
+		p, err := cpu.MeasurePeak(cpu.Options{Threads: b.Threads})
+		bytes, int8s, int4s, floats = append(bytes, p.Bytes), append(int8s, p.Int8), append(int4s, p.Int4), append(floats, p.Float)
+		return timing{}, err
+	})
+	if err := b.race(ctx, append([]*entrant{processor}, entrants...)...); err != nil {
+		return cpu.Peak{}, err
+	}
+	p := cpu.Peak{Bytes: median(bytes), Int8: median(int8s), Int4: median(int4s), Float: median(floats)}
+	fmt.Printf("  peaks: %.1f GB/s; %.0f GOPS in int8, %.0f in int4, %.0f in float32\n", p.Bytes/1e9, p.Int8/1e9, p.Int4/1e9, p.Float/1e9)
+	return p, nil
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+// rates gives an amount over each of the times.
+func rates(amount float64, seconds []float64) (rates []float64) {
+	for _, s := range seconds {
+		rates = append(rates, amount/s)
+	}
+	return rates
+}

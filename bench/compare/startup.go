@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/penstock-llm/penstock/internal/store"
+)
+
+func (b *benchmark) timeStartUp(ctx context.Context, _ []shape) error {
+	model, err := store.Resolve(ctx, b.RealModel, store.Options{Progress: os.Stderr})
+	if err != nil {
+		return err
+	}
+	fmt.Printf("\n%s, from its folder: process start to ready\n", model.Name)
+	var entrants []*entrant
+	for _, profile := range []string{"int8", "none"} {
+		entrants = append(entrants, ours(profile, func(ctx context.Context) (timing, error) {
+			srv, err := b.startServer(ctx, model.Dir, "--quantize="+profile)
+			if err != nil {
+				return timing{}, err
+			}
+			srv.Stop()
+			return timing{total: srv.TimeToReady.Seconds()}, nil
+		}))
+	}
+	if err := b.race(ctx, entrants...); err != nil {
+		return err
+	}
+	for _, e := range entrants {
+		fmt.Printf("  %-9s  %6.2f s  %.2f\n", e.name, e.seconds(), e.totals)
+	}
+	return nil
+}
