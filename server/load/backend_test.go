@@ -1,0 +1,121 @@
+package load
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// paced stands in for a GPU: it runs ahead, takes a fixed time over a step, and does no arithmetic.
+type paced struct {
+	step       time.Duration
+	vocabulary int
+}
+
+type nothing int
+
+func (n nothing) Bytes() int64 { return 0 }
+func (n nothing) Len() int     { return int(n) }
+
+func (paced) Device() kernels.Device {
+	return kernels.Device{Name: "paced", FreeMemory: math.MaxInt64, KVBudget: 1 << 40, RunsAhead: true}
+}
+
+func (paced) LoadMatrix(kernels.MatrixSpec) (kernels.Matrix, error) { return nothing(0), nil }
+func (paced) LoadVector(v []float32) (kernels.Vector, error)        { return nothing(len(v)), nil }
+func (paced) Close() error                                          { return nil }
+
+func (paced) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
+	return kernels.Buffer{Rows: spec.Rows, Width: spec.Width}, nil
+}
+
+func (p paced) NewRunner(kernels.RunnerSpec) (kernels.Runner, error) {
+	return &pacedRunner{paced: p}, nil
+}
+
+type pacedRunner struct {
+	paced
+	submitted, collected int
+	results              [2]kernels.Result
+	ends                 [2]time.Time
+}
+
+func (r *pacedRunner) Submit(batch *kernels.Batch, _ func(kernels.Ops)) error {
+	const firstText = 300 // past the special tokens and single bytes, so that each token is an event
+	slot := r.submitted % 2
+	r.submitted++
+	r.ends[slot] = time.Now().Add(max(0, time.Until(r.ends[1-slot])) + r.step)
+	picks := r.results[slot].Picks[:0]
+	for i := range batch.Draws {
+		token := firstText + batch.Draws[i].Key%uint64(r.vocabulary-firstText)
+		picks = append(picks, kernels.Pick{Candidate: kernels.Candidate{Token: int32(token), Logprob: -1}})
+	}
+	r.results[slot].Picks = picks
+	return nil
+}
+
+func (r *pacedRunner) Collect() (*kernels.Result, error) {
+	slot := r.collected % 2
+	r.collected++
+	time.Sleep(time.Until(r.ends[slot]))
+	return &r.results[slot], nil
+}
+
+// poison is the temperature of a request whose logits are to stop being finite.
+const poison = 0.75
+
+var errInjected = errors.New("an injected failure")
+
+// faulty is a real backend that a test interferes with.
+type faulty struct {
+	kernels.Backend
+	runsAhead bool
+	failAt    int             // the step that fails, unless zero
+	open      <-chan struct{} // if not nil, no step runs until it is closed
+}
+
+func (f faulty) Device() kernels.Device {
+	device := f.Backend.Device()
+	device.RunsAhead = f.runsAhead
+	return device
+}
+
+func (f faulty) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
+	runner, err := f.Backend.NewRunner(spec)
+	return &faultyRunner{Runner: runner, faults: f}, err
+}
+
+type faultyRunner struct {
+	kernels.Runner
+	faults   faulty
+	steps    int
+	poisoned [][]int // the draws of each step in flight
+}
+
+func (r *faultyRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+	if r.faults.open != nil {
+		<-r.faults.open
+	}
+	var poisoned []int
+	for i, draw := range batch.Draws {
+		if draw.Sampling != nil && draw.Sampling.Temperature == poison && len(draw.Generated) >= 2 {
+			poisoned = append(poisoned, i)
+		}
+	}
+	r.poisoned = append(r.poisoned, poisoned)
+	return r.Runner.Submit(batch, forward)
+}
+
+func (r *faultyRunner) Collect() (*kernels.Result, error) {
+	result, err := r.Runner.Collect()
+	if r.steps++; err != nil || r.steps == r.faults.failAt {
+		return nil, errors.Join(err, errInjected)
+	}
+	for _, i := range r.poisoned[0] {
+		result.Picks[i].Logprob = float32(math.NaN())
+	}
+	r.poisoned = r.poisoned[1:]
+	return result, nil
+}

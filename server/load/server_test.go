@@ -1,0 +1,124 @@
+package load
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cpu"
+	"github.com/penstock-llm/penstock/server"
+)
+
+func TestMain(m *testing.M) {
+	if settings := os.Getenv(processVariable); settings != "" {
+		serveParent(settings)
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
+
+type addresses struct{ HTTP, GRPC string }
+
+// running is a server in this process.
+type running struct {
+	addresses
+	engine *engine.Engine
+	stop   func() error
+}
+
+type setup struct {
+	dir    string
+	engine engine.Options
+	server server.Options
+	// smallBuffers lets a short reply to a stalled HTTP reader block.
+	smallBuffers bool
+}
+
+func (s setup) serve(backend kernels.Backend) running {
+	front := server.New(s.server)
+	s.engine.OnStep = front.ObserveStep
+	e := must(engine.Open(backend, s.dir, s.engine))
+	check(front.SetModel(server.Model{Engine: e}))
+	httpListener, grpcListener := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	if s.smallBuffers {
+		httpListener = smallBufferListener{httpListener}
+	}
+	served := make(chan error, 1)
+	go func() { served <- front.Serve(httpListener, grpcListener) }()
+	return running{addresses{httpListener.Addr().String(), grpcListener.Addr().String()}, e, func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		defer cancel()
+		err := cmp.Or(front.Shutdown(ctx), <-served)
+		e.Close()
+		return cmp.Or(err, backend.Close())
+	}}
+}
+
+// start serves on the CPU, with faults, until the test ends.
+func (s setup) start(t *testing.T, faults faulty) running {
+	faults.Backend = must(cpu.New(cpu.Options{Threads: 1}))
+	r := s.serve(faults)
+	t.Cleanup(func() {
+		if err := r.stop(); err != nil {
+			t.Errorf("shutting down: %v", err)
+		}
+	})
+	return r
+}
+
+type smallBufferListener struct{ net.Listener }
+
+func (l smallBufferListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		_ = conn.(*net.TCPConn).SetWriteBuffer(8 << 10) // it fails if the client has left already
+	}
+	return conn, err
+}
+
+func (r running) waitIdle(t testing.TB) {
+	t.Helper()
+	eventually(t, "every request to end and every page to be free", func() bool {
+		s := r.engine.Stats()
+		return s.Running+s.Waiting+s.PagesUsed == 0
+	})
+}
+
+// tinyWithContext is a tiny model that takes longer sequences.
+func tinyWithContext(t testing.TB, tokens int) string {
+	dir := fixture.Copy(t, fixture.Tiny(t, "llama"))
+	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config map[string]any) { config["max_position_embeddings"] = tokens })
+	return dir
+}
+
+// patience only turns a hang into a message.
+const patience = 2 * time.Minute
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
