@@ -30,6 +30,9 @@ func decodeJSON(body []byte, v any, options ...json.Options) error {
 	if !utf8.Valid(body) || bytes.IndexByte(body, 0) >= 0 {
 		return invalid("body", "is not UTF-8 text; send it uncompressed, and convert it if it is UTF-16 or Latin-1")
 	}
+	if err := measureJSON(body); err != nil {
+		return err
+	}
 	options = append([]json.Options{jsontext.AllowInvalidUTF8(true), withDecoders()}, options...)
 	if err := json.Unmarshal(body, v, options...); err != nil {
 		return explain(err)

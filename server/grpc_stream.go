@@ -94,13 +94,20 @@ func (s *rpcStream) RecvMsg(message any) error {
 	if err == nil {
 		s.receiving.Stop()
 		if err = s.call.lease.awaitTurn(s.ctx); err == nil {
-			err = proto.Unmarshal(body, message.(proto.Message))
+			err = decodeProto(body, message.(proto.Message))
 		}
 	}
 	if s.manyRequests {
 		s.call.lease.endTurn()
 	}
 	return s.unreadable(err)
+}
+
+func decodeProto(body []byte, into proto.Message) error {
+	if err := measureProto(body, into.ProtoReflect().Descriptor(), new(int)); err != nil {
+		return err
+	}
+	return proto.Unmarshal(body, into)
 }
 
 // unreadable blames the caller for a message that can't be read, unless it has left.

@@ -261,7 +261,7 @@ func TestMalformedBodies(t *testing.T) {
 		{completions, `{"prompt":"a","max_completion_tokens":-1}`, "max_completion_tokens must"},
 		{completions, `{"prompt":"a","logit_bias":{"x":1}}`, `logit_bias has the key "x"`},
 		{completions, `{"prompt":"a","logit_bias":{"5":1e999}}`, "logit_bias[5] must be a finite number"},
-		{completions, `{"prompt":"a","other":` + strings.Repeat("[", 20000), "other[0]"},
+		{completions, `{"prompt":"a","other":` + strings.Repeat("[", 20000), "body is nested"},
 		{chat, `{"messages":"a"}`, "messages must be a list"},
 		{chat, `{"messages":[{"content":"a"}]}`, "messages[0].role is required"},
 		{chat, `{"messages":[{"role":"user","content":5}]}`, "messages[0].content must be a string or a list"},

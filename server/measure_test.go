@@ -1,0 +1,43 @@
+package server
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+func TestAShapePastALimitIsRefusedUndecoded(t *testing.T) {
+	list := func(item string, count int) string { return "[" + strings.Repeat(item+",", count) + item + "]" }
+	var members strings.Builder
+	for i := range maxMembers + 1 {
+		fmt.Fprintf(&members, `"%d":1,`, i)
+	}
+	for value, want := range map[string]string{
+		strings.Repeat("[", maxDepth):    "64 levels",
+		"{" + members.String() + `"":1}`: "65536 members",
+		list("{}", maxEntries):           "524288 strings",
+		list(`"\\"`, maxEntries):         "524288 strings",
+		list("1", maxValues+1):           "2097152 values",
+	} {
+		body := []byte(`{"tools":` + value + "}")
+		var err error
+		spent := allocatedBy(func() { err = decodeJSON(body, &chatRequest{}) })
+		if err == nil || !strings.Contains(err.Error(), want) || spent > 1<<20 {
+			t.Errorf("%.20s gave %v, and allocated %d bytes", value, err, spent)
+		}
+	}
+}
+
+func TestTextIsNotShape(t *testing.T) {
+	deepest := strings.Repeat("[", maxDepth-1) + `"\\\"` + strings.Repeat("[", 100) + `\\"` + strings.Repeat("]", maxDepth-1)
+	equal(t, "error", decodeJSON([]byte(`{"x":`+deepest+"}"), &chatRequest{}), nil)
+}
+
+func TestAMessageOfTinyEntriesIsRefused(t *testing.T) {
+	talk := &penstockv1.Instance{ChatHistory: slices.Repeat([]*penstockv1.Turn{{}}, maxMessages)}
+	request := &penstockv1.PredictRequest{Instances: slices.Repeat([]*penstockv1.Instance{talk}, maxEntries/maxMessages)}
+	scripted(t, "hi").callRPC(t.Context(), predictRPC, request).invalid(t, "body", "524288")
+}
