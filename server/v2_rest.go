@@ -71,8 +71,8 @@ func readWithTensors(w http.ResponseWriter, r *http.Request, v any) (raw []byte,
 	end := len(body)
 	if header := r.Header.Get(jsonLengthHeader); header != "" {
 		end, err = strconv.Atoi(header)
-		if r.ContentLength == int64(len(body)+len(byteOrderMark)) { // the header counts the mark, which is gone
-			end -= len(byteOrderMark)
+		if r.ContentLength == int64(len(body)+len(byteOrderMark)) && r.Header.Get("Content-Encoding") == "" {
+			end -= len(byteOrderMark) // the header counts the mark, which is gone
 		}
 		if err != nil || end < 1 || end > len(body) {
 			return nil, invalid(jsonLengthHeader, "must be the length of the JSON that starts the uncompressed body of %d bytes, not %.40q", len(body), header)
