@@ -38,7 +38,7 @@ func ReadConversations(path string) (conversations []*penstockv1.Instance, err e
 		conversation, err := readConversation(decoder)
 		if err != nil {
 			line := 1 + bytes.Count(data[:len(data)-len(rest)], []byte("\n"))
-			return nil, fmt.Errorf("%s, line %d: %w; the file must be UTF-8, and %s", path, line, err, conversationForm)
+			return nil, fmt.Errorf("%s, line %d: %w; %s", path, line, err, conversationForm)
 		}
 		conversations = append(conversations, conversation)
 	}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"html"
+	"image"
 	"math"
 	"slices"
 	"strings"
@@ -42,10 +43,10 @@ const (
 
 type canvas struct {
 	bytes.Buffer
-	top        float64
-	xAxis      axis
-	yAxis      axis
-	labelsUsed [][2]float64
+	top          float64
+	xAxis, yAxis axis
+	// inked are the places that a label must not cover.
+	inked []image.Rectangle
 }
 
 // SVG draws the series, with a note at the foot.
@@ -66,10 +67,14 @@ func SVG(all []Series, note string) []byte {
 	}
 	c.xAxis, c.yAxis = newAxis(mostThroughput), newAxis(slices.Max(append(targets, slowest)))
 	c.legend(all)
-	c.axes()
+	unit, perSecond := "s", 1.0
+	if c.yAxis.end() < 1 {
+		unit, perSecond = "ms", 1000
+	}
+	c.axes(unit, perSecond)
 	for _, target := range targets {
 		c.line(left, c.y(target), right, c.y(target), faint, `stroke-dasharray="6 5"`)
-		c.text(left+8, c.y(target)-7, faint, "", fmt.Sprintf("target %g s", target))
+		c.text(left+8, c.y(target)-7, faint, "", fmt.Sprintf("target %.6g %s", target*perSecond, unit))
 	}
 	for i, s := range all {
 		c.curve(s.Points, Color(i))
@@ -103,12 +108,8 @@ func (c *canvas) legend(all []Series) {
 	c.top = y + legendRow
 }
 
-func (c *canvas) axes() {
+func (c *canvas) axes(unit string, perSecond float64) {
 	bottom := c.top + plotHeight
-	unit, perSecond := "s", 1.0
-	if c.yAxis.end() < 1 {
-		unit, perSecond = "ms", 1000
-	}
 	for _, tick := range c.yAxis {
 		c.line(left, c.y(tick), right, c.y(tick), grid, "")
 		c.text(left-10, c.y(tick)+4, faint, `text-anchor="end"`, fmt.Sprintf("%.6g", tick*perSecond))
@@ -124,9 +125,13 @@ func (c *canvas) axes() {
 
 func (c *canvas) curve(points []Point, color string) {
 	var path []string
-	for _, p := range points {
-		x := c.x(p.Throughput)
-		path = append(path, fmt.Sprintf("%.1f,%.1f", x, c.y(p.Mean)))
+	for i, p := range points {
+		x, y, before := c.x(p.Throughput), c.y(p.Mean), points[max(0, i-1)]
+		path = append(path, fmt.Sprintf("%.1f,%.1f", x, y))
+		c.inked = append(c.inked, box(x, y, 5, 5))
+		for along := 0.0; along < 1; along += 0.02 {
+			c.inked = append(c.inked, box(x+along*(c.x(before.Throughput)-x), y+along*(c.y(before.Mean)-y), 1, 1))
+		}
 		c.line(x, c.y(p.Low), x, c.y(p.High), color, `stroke-width="5" stroke-opacity="0.22"`)
 	}
 	fmt.Fprintf(c, `<polyline points="%s" fill="none" stroke="%s" stroke-width="2.2" stroke-linejoin="round"/>`+"\n", strings.Join(path, " "), color)
@@ -139,12 +144,25 @@ func (c *canvas) markers(points []Point, color string) {
 			fill = "#fff"
 		}
 		fmt.Fprintf(c, `<circle cx="%.1f" cy="%.1f" r="4" fill="%s" stroke="%s" stroke-width="2"><title>%s</title></circle>`+"\n", x, y, fill, color, escape(p.Tooltip))
-		crowded := slices.ContainsFunc(c.labelsUsed, func(at [2]float64) bool { return math.Abs(at[0]-x) < 26 && math.Abs(at[1]-y) < 13 })
-		if !crowded {
-			c.labelsUsed = append(c.labelsUsed, [2]float64{x, y})
-			c.text(x-7, y-7, color, `text-anchor="end" font-size="12" font-weight="600" stroke="#fff" stroke-width="3" paint-order="stroke"`, p.Label)
+		c.label(x, y, color, p.Label)
+	}
+}
+
+// label takes the first free place around a point. With none, the tooltip must do.
+func (c *canvas) label(x, y float64, color, text string) {
+	half := letter * float64(len(text)) / 2
+	for _, side := range [][2]float64{{-1, -1}, {1, 1}, {-1, 1}, {1, -1}, {1, 0}, {-1, 0}} {
+		atX, atY := x+side[0]*(half+8), y+side[1]*11
+		if place := box(atX, atY, half+1, 7); !slices.ContainsFunc(c.inked, place.Overlaps) {
+			c.inked = append(c.inked, place)
+			c.text(atX, atY+4, color, `text-anchor="middle" font-size="12" font-weight="600" stroke="#fff" stroke-width="3" paint-order="stroke"`, text)
+			return
 		}
 	}
+}
+
+func box(x, y, halfWidth, halfHeight float64) image.Rectangle {
+	return image.Rect(int(x-halfWidth), int(y-halfHeight), int(x+halfWidth), int(y+halfHeight))
 }
 
 func (c *canvas) line(x1, y1, x2, y2 float64, color, attributes string) {

@@ -31,7 +31,11 @@ type endpoint struct {
 
 func (c *Client) useHTTP(ctx context.Context, address *url.URL, security *tls.Config, o Options) error {
 	client := &http.Client{
-		Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: security, MaxIdleConnsPerHost: math.MaxInt, DisableCompression: true},
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, TLSClientConfig: security, MaxIdleConnsPerHost: math.MaxInt, DisableCompression: true,
+			// llama-server hangs up after a stream without saying so, which would fail the next request.
+			DisableKeepAlives: o.Stream,
+		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	at := func(path string) endpoint {
