@@ -29,6 +29,7 @@ GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.s
 
 include kernels/cuda/cuda.mk
 include internal/store/store.mk
+include server/clients/clients.mk
 include server/load/load.mk
 include bench/bench.mk
 
