@@ -145,7 +145,7 @@ func TestV2LongListsCostLittleMemory(t *testing.T) {
 		`{"inputs": [{"data": ` + many(`["",""]`) + `}]}`,
 		`{"inputs": [{"data": ` + strings.Repeat("[", 2*entries) + `}]}`,
 	} {
-		if spent := allocatedBy(func() { readV2(h.post(v2Path+"/infer", body)).invalid(t, "puts") }); spent > timesTheBody*len(body)+4<<20 {
+		if spent := allocatedBy(func() { readV2(h.post(v2Path+"/infer", body)).invalid(t, "limit") }); spent > timesTheBody*len(body)+4<<20 {
 			t.Errorf("%.30s, of %d bytes, took %d", body, len(body), spent)
 		}
 	}

@@ -16,7 +16,8 @@ import (
 const maxWireValues = 16 * maxInputs
 
 // wireRequest is a ModelInferRequest that is not yet decoded: an Empty keeps all fields as unknown
-// ones. Two bytes on the wire can decode to a hundred, so its values are counted first.
+// ones. Its values are counted first, to a far lower bound than [measureProto]'s, and in the
+// request's own call, so that a refusal doesn't end a stream.
 type wireRequest = emptypb.Empty
 
 // decodeInferRequest gives a message even when it fails, with the id if it found one.
