@@ -1,0 +1,149 @@
+// Package client sends a predict request over whichever route a URL names, once, and says how it went.
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// The routes that a URL can name.
+const (
+	Predict = "predict"
+	OpenAI  = "openai"
+	GRPC    = "grpc"
+)
+
+// Options say which server to call, and how.
+type Options struct {
+	URL, Model, APIKey, CAFile string
+	Stream                     bool
+	// Timeout bounds each request. Zero is no limit.
+	Timeout time.Duration
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	// URL has no password or query, so it can be stored. Model is empty for the server's default.
+	URL, Route, Model string
+	timeout           time.Duration
+	sender            sender
+	card              *endpoint // nil if the URL gives no way to it
+}
+
+// A sender's error is a [*Failure] if the server answered.
+type sender interface {
+	send(context.Context, *penstockv1.PredictRequest, *Reply) error
+	close()
+}
+
+// New asks the server for its models only if the URL and the options leave the route or the model open.
+func New(ctx context.Context, o Options) (*Client, error) {
+	address, err := url.Parse(o.URL)
+	if err != nil || address.Host == "" {
+		address = &url.URL{}
+	}
+	address.Path = strings.TrimRight(address.Path, "/")
+	security, err := tlsConfig(o.CAFile)
+	if err != nil {
+		return nil, err
+	}
+	if strings.ContainsFunc(o.APIKey, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return nil, errors.New("the API key has a character that a header cannot carry; check it for a line break")
+	}
+	shown := url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}
+	c := &Client{URL: shown.String(), Model: o.Model, timeout: o.Timeout}
+	switch address.Scheme {
+	case "http", "https":
+		err = c.useHTTP(ctx, address, security, o)
+	case "grpc", "grpcs":
+		err = c.useGRPC(address, security, o)
+	default:
+		err = errors.New("the address is not an HTTP URL or a gRPC one; give one such as http://127.0.0.1:8080/v1/models/NAME:predict, " +
+			"http://127.0.0.1:8080/v1 for the OpenAI route, or grpc://127.0.0.1:8081")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func tlsConfig(caFile string) (*tls.Config, error) {
+	if caFile == "" {
+		return &tls.Config{}, nil
+	}
+	certificates, err := os.ReadFile(caFile)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the CA file: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(certificates) {
+		return nil, fmt.Errorf("%s holds no certificate; give a PEM file", caFile)
+	}
+	return &tls.Config{RootCAs: roots}, nil
+}
+
+// Card is what a penstock says of a model.
+type Card struct {
+	Name     string `json:"name"`
+	Revision string `json:"revision"`
+	Profile  string `json:"profile"`
+	Context  int    `json:"max_model_len"`
+}
+
+// Card is empty where the route, or a proxy on the way, offers none.
+func (c *Client) Card(ctx context.Context) (card Card, failure *Failure) {
+	if c.card == nil {
+		return Card{}, nil
+	}
+	ctx, cancel := c.limit(ctx)
+	defer cancel()
+	err := c.card.call(ctx, nil, &card)
+	failure, answered := errors.AsType[*Failure](err)
+	switch {
+	case err != nil && !answered:
+		return Card{}, fail(CauseConnection, "%v", err)
+	case answered && (failure.Permanent || failure.Cause == causeBadReply):
+		return Card{}, nil
+	}
+	return card, failure
+}
+
+// Close drops the connections.
+func (c *Client) Close() { c.sender.close() }
+
+// Send takes a request with one instance. Under ignore_eos, a reply with fewer tokens than were
+// asked for is a failure: it would flatter the server.
+func (c *Client) Send(ctx context.Context, request *penstockv1.PredictRequest) Reply {
+	ctx, cancel := c.limit(ctx)
+	defer cancel()
+	reply := Reply{start: time.Now()}
+	err := c.sender.send(ctx, request, &reply)
+	reply.Latency = time.Since(reply.start)
+	if err == nil {
+		return reply
+	}
+	// The clock is asked, since a gRPC server can report the deadline before the context does.
+	if deadline, limited := ctx.Deadline(); limited && !time.Now().Before(deadline) {
+		return Reply{Failure: fail("timeout", "no whole reply in %v", c.timeout)}
+	}
+	if failure, answered := errors.AsType[*Failure](err); answered {
+		return Reply{Failure: failure}
+	}
+	return Reply{Failure: fail(CauseConnection, "%v", err)}
+}
+
+func (c *Client) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, c.timeout)
+}

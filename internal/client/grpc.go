@@ -1,0 +1,91 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net/url"
+	"slices"
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+type grpcSender struct {
+	conn          *grpc.ClientConn
+	model, apiKey string
+	stream        bool
+}
+
+func (c *Client) useGRPC(address *url.URL, security *tls.Config, o Options) error {
+	transport := insecure.NewCredentials()
+	if address.Scheme == "grpcs" {
+		transport = credentials.NewTLS(security)
+	}
+	conn, err := grpc.NewClient("dns:///"+address.Host, grpc.WithTransportCredentials(transport), grpc.WithDisableRetry(), grpc.WithDisableServiceConfig())
+	c.Route, c.Model = GRPC, cmp.Or(c.Model, strings.TrimPrefix(address.Path, "/"))
+	c.sender = grpcSender{conn, c.Model, o.APIKey, o.Stream}
+	return err
+}
+
+func (s grpcSender) close() { _ = s.conn.Close() }
+
+func (s grpcSender) send(ctx context.Context, request *penstockv1.PredictRequest, reply *Reply) error {
+	if s.apiKey != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+s.apiKey)
+	}
+	request = &penstockv1.PredictRequest{Name: s.model, Instances: request.GetInstances(), Parameters: request.GetParameters()}
+	service := penstockv1.NewInferenceClient(s.conn)
+	if !s.stream {
+		response, err := service.Predict(ctx, request)
+		if err != nil {
+			return grpcFailure(err)
+		}
+		return reply.take(request, response.GetPredictions()...)
+	}
+	stream, err := service.Generate(ctx, request)
+	var piece penstockv1.GenerateResponse
+	var prediction *penstockv1.Prediction
+	for err == nil {
+		if err = stream.RecvMsg(&piece); err == nil {
+			reply.noteTokens()
+			prediction = piece.GetPrediction()
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return grpcFailure(err)
+	}
+	return reply.take(request, prediction)
+}
+
+var refusals = []codes.Code{codes.InvalidArgument, codes.NotFound, codes.PermissionDenied, codes.ResourceExhausted, codes.Unauthenticated, codes.Unimplemented}
+
+func grpcFailure(err error) *Failure {
+	s := status.Convert(err)
+	cause := "gRPC " + s.Code().String()
+	if s.Code() == codes.Unavailable {
+		cause = CauseConnection
+	}
+	permanent := slices.Contains(refusals, s.Code())
+	for _, detail := range s.Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && codePattern.MatchString(info.GetReason()) {
+			cause = info.GetReason()
+		}
+		if _, ok := detail.(*errdetails.RetryInfo); ok {
+			permanent = false
+		}
+	}
+	failure := fail(cause, "%s", s.Message())
+	failure.Permanent = permanent
+	return failure
+}

@@ -1,0 +1,143 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json/v2"
+	"io"
+
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// openAISender calls /completions, the one OpenAI route that takes token ids. It sends text or ids.
+type openAISender struct {
+	endpoint
+	model  string
+	stream bool
+}
+
+type completionRequest struct {
+	Model  string `json:"model"`
+	Prompt any    `json:"prompt"`
+	// Few servers rank, so every sample is asked for. BestOf only overrides a server's own default.
+	N             *int64          `json:"n"`
+	BestOf        *int64          `json:"best_of"`
+	MaxTokens     *int64          `json:"max_tokens"`
+	MinTokens     *int64          `json:"min_tokens"`
+	IgnoreEOS     *bool           `json:"ignore_eos"`
+	Temperature   *float64        `json:"temperature"`
+	TopK          *int64          `json:"top_k"`
+	TopP          *float64        `json:"top_p"`
+	MinP          *float64        `json:"min_p"`
+	Stream        bool            `json:"stream"`
+	StreamOptions map[string]bool `json:"stream_options"`
+}
+
+// completion is a whole reply, or one event of a stream.
+type completion struct {
+	Choices []struct {
+		FinishReason string `json:"finish_reason"`
+	} `json:"choices"`
+	Usage *struct {
+		PromptTokens     int `json:"prompt_tokens"`
+		CompletionTokens int `json:"completion_tokens"`
+		Details          struct {
+			CachedTokens int `json:"cached_tokens"`
+		} `json:"prompt_tokens_details"`
+	} `json:"usage"`
+	Error any `json:"error"`
+}
+
+// tally counts the choices that have finished, and those of them that did so before their limit.
+type tally struct{ finished, early int }
+
+func (t *tally) add(c completion, reply *Reply) {
+	for _, choice := range c.Choices {
+		if choice.FinishReason != "" {
+			t.finished++
+			if choice.FinishReason != "length" {
+				t.early++
+			}
+		}
+	}
+	if u := c.Usage; u != nil {
+		reply.InputTokens, reply.OutputTokens, reply.CachedTokens = u.PromptTokens, u.CompletionTokens, u.Details.CachedTokens
+	}
+}
+
+func (s openAISender) send(ctx context.Context, request *penstockv1.PredictRequest, reply *Reply) error {
+	instance, p := request.GetInstances()[0], request.GetParameters()
+	message := completionRequest{
+		Model: s.model, Prompt: instance.GetInputIds(), N: p.BestOf, BestOf: p.BestOf, MaxTokens: p.MaxOutputTokens, MinTokens: p.MinOutputTokens,
+		IgnoreEOS: p.IgnoreEos, Temperature: p.Temperature, TopK: p.TopK, TopP: p.TopP, MinP: p.MinP,
+	}
+	if instance.Text != nil {
+		message.Prompt = instance.GetText()
+	}
+	receive := s.whole
+	if s.stream {
+		message.Stream, message.StreamOptions, receive = true, map[string]bool{"include_usage": true}, s.streamed
+	}
+	got, err := receive(ctx, message, reply)
+	if err != nil {
+		return err
+	}
+
+	// Some servers count the tokens of every choice, some of one, and some give no count.
+	choices, tokens, counted := max(1, int(p.GetBestOf())), int(p.GetMaxOutputTokens()), reply.OutputTokens
+	switch {
+	case got.finished == 0:
+		return fail(causeBadReply, "no choice has a finish_reason")
+	case got.finished < choices:
+		return fail(causeShortReply, "%d of %d choices; if this server lacks n, use --best-of 1", got.finished, choices)
+	case p.GetIgnoreEos() && counted < choices*tokens && (got.early > 0 || counted > 0 && counted < tokens):
+		return fail(causeShortReply, "a choice ended before its %d tokens, in spite of ignore_eos", tokens)
+	}
+	reply.pace(tokens)
+	return nil
+}
+
+func (s openAISender) whole(ctx context.Context, message completionRequest, reply *Reply) (got tally, err error) {
+	var c completion
+	err = s.call(ctx, message, &c)
+	got.add(c, reply)
+	return got, err
+}
+
+func (s openAISender) streamed(ctx context.Context, message completionRequest, reply *Reply) (got tally, err error) {
+	body, err := s.open(ctx, message)
+	if err != nil {
+		return got, err
+	}
+	defer body.Close()
+	return readEvents(body, reply)
+}
+
+func readEvents(body io.Reader, reply *Reply) (got tally, err error) {
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, maxReplyBytes)
+	for lines.Scan() {
+		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
+		if data = bytes.TrimSpace(data); !isData || len(data) == 0 || string(data) == "[DONE]" {
+			continue
+		}
+		// Nearly every event is of this kind. Not parsing them leaves the cores to the server.
+		if bytes.Contains(data, []byte(`"finish_reason":null`)) {
+			reply.noteTokens()
+			continue
+		}
+		var c completion
+		if json.Unmarshal(data, &c, lenient) != nil {
+			return got, refusal(causeBadReply, data)
+		}
+		if c.Error != nil {
+			return got, refusal("stream error", data)
+		}
+		if len(c.Choices) > 0 {
+			reply.noteTokens()
+		}
+		got.add(c, reply)
+	}
+	return got, lines.Err()
+}

@@ -1,0 +1,89 @@
+package client
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+	"unicode"
+
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// Reply is how one request went. If it failed, only Failure is set.
+type Reply struct {
+	Failure *Failure
+	// Prediction is nil on the OpenAI route.
+	Prediction *penstockv1.Prediction
+	Latency    time.Duration
+	// FirstToken is zero without streaming, and PerToken also if the tokens came in one piece.
+	FirstToken, PerToken time.Duration
+	// The counts are the server's own.
+	InputTokens, OutputTokens, CachedTokens int
+
+	start     time.Time
+	lastToken time.Duration
+}
+
+func (r *Reply) noteTokens() {
+	r.lastToken = time.Since(r.start)
+	if r.FirstToken == 0 {
+		r.FirstToken = r.lastToken
+	}
+}
+
+// pace sets the time per token, given the length of one sample.
+func (r *Reply) pace(tokens int) {
+	if tokens > 1 {
+		r.PerToken = (r.lastToken - r.FirstToken) / time.Duration(tokens-1)
+	}
+}
+
+func (r *Reply) take(request *penstockv1.PredictRequest, predictions ...*penstockv1.Prediction) error {
+	if len(predictions) != 1 || predictions[0] == nil {
+		return fail(causeBadReply, "the reply does not hold one prediction")
+	}
+	p, asked := predictions[0], request.GetParameters()
+	r.Prediction = p
+	r.InputTokens, r.OutputTokens, r.CachedTokens = int(p.GetInputTokens()), int(p.GetOutputTokens()), int(p.GetCachedTokens())
+	switch {
+	case p.Score != nil: // from a reward model, which writes no tokens
+	case p.GetFinishReason() == "" && r.OutputTokens == 0:
+		return fail(causeBadReply, "the prediction has neither a score nor a finish_reason")
+	case asked.GetIgnoreEos() && r.OutputTokens < int(asked.GetMaxOutputTokens()):
+		return fail(causeShortReply, "%d of %d tokens", r.OutputTokens, asked.GetMaxOutputTokens())
+	}
+	if asked.GetBestOf() <= 1 { // the best of several arrives whole
+		r.pace(r.OutputTokens)
+	}
+	return nil
+}
+
+// CauseConnection is the cause when the server was not reached, or hung up.
+const CauseConnection = "connection"
+
+const (
+	causeBadReply   = "bad reply"
+	causeShortReply = "short reply"
+)
+
+// Failure has a cause from a small set, and a detail that is one printable line.
+type Failure struct {
+	Cause, Detail string
+	// Permanent means that the server refused the request itself, and would again.
+	Permanent bool
+}
+
+func (f *Failure) Error() string { return f.Cause + ": " + f.Detail }
+
+func fail(cause, format string, args ...any) *Failure {
+	return &Failure{Cause: cause, Detail: printable(fmt.Sprintf("%.300s", fmt.Sprintf(format, args...)))}
+}
+
+// printable keeps a server's text from moving a terminal's cursor.
+func printable(text string) string {
+	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "\ufffd"), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
+}
+
+// codePattern matches what can serve as a cause.
+var codePattern = regexp.MustCompile(`^[A-Za-z]\w{0,39}$`)

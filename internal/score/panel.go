@@ -1,0 +1,103 @@
+package score
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/conversations"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// panel is the servers of an evaluation.
+type panel struct {
+	model, versus *remote // the second may be nil
+	judge         judge
+	seed          int64
+	outputTokens  int
+}
+
+func convene(ctx context.Context, o Options) (*panel, error) {
+	p := &panel{seed: o.Seed, outputTokens: o.OutputTokens}
+	var err error
+	if p.model, err = connectGenerator(ctx, "the model", o.Model, o); err == nil && o.Versus.URL != "" {
+		p.versus, err = connectGenerator(ctx, "the second model", o.Versus, o)
+	}
+	if err == nil {
+		p.judge.remote, err = connect(ctx, "the judge", o.Judge, o)
+	}
+	if err == nil {
+		p.judge, err = newJudge(p.judge.remote, o)
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func connectGenerator(ctx context.Context, role string, s Server, o Options) (*remote, error) {
+	r, err := connect(ctx, role, s, o)
+	if err == nil && r.greeted.Score != nil {
+		err = fmt.Errorf("%s at %s is a classifier, and writes no replies; it can only be the judge", role, r.client.URL)
+	}
+	return r, err
+}
+
+func (p *panel) close() {
+	for _, r := range []*remote{p.model, p.versus, p.judge.remote} {
+		if r != nil {
+			r.client.Close()
+		}
+	}
+}
+
+func (p *panel) inputs(all []conversations.Conversation) inputs {
+	in := inputs{
+		Conversations: len(all), Digest: digest(all), Model: p.model.identity(), Judge: p.judge.identity(),
+		JudgeLabel: p.judge.rule.Label, Seed: p.seed, OutputTokens: p.outputTokens,
+	}
+	if p.versus != nil {
+		in.Versus = new(p.versus.identity())
+	}
+	return in
+}
+
+func (p *panel) score(ctx context.Context, c *penstockv1.Instance, index int) (record, error) {
+	c = awaitingReply(c)
+	parameters := &penstockv1.Parameters{Seed: new(p.seed + int64(index)), Details: new(false)}
+	if p.outputTokens > 0 {
+		parameters.MaxOutputTokens = new(int64(p.outputTokens))
+	}
+	r := record{Conversation: index + 1}
+	judged := func(generator *remote) (*verdict, error) {
+		prediction, err := generator.predict(ctx, c, parameters)
+		if err != nil {
+			return nil, err
+		}
+		if r.Model != nil && r.Model.Reply == prediction.GetText() {
+			return r.Model, nil // an exact tie, which the judge's rounding must not break
+		}
+		score, err := p.judge.score(ctx, c, prediction.GetText())
+		return &verdict{prediction.GetText(), score}, err
+	}
+	var err error
+	if r.Model, err = judged(p.model); err == nil && p.versus != nil {
+		r.Versus, err = judged(p.versus)
+	}
+	return r, err
+}
+
+// awaitingReply drops the recorded answer to the user's last message, if the user has spoken.
+func awaitingReply(c *penstockv1.Instance) *penstockv1.Instance {
+	history := c.GetChatHistory()
+	for end := len(history); end > 0; end-- {
+		if history[end-1].GetSender() != c.GetBotName() {
+			return withHistory(c, history[:end])
+		}
+	}
+	return c
+}
+
+func withHistory(c *penstockv1.Instance, history []*penstockv1.Turn) *penstockv1.Instance {
+	return &penstockv1.Instance{BotName: c.BotName, UserName: c.UserName, Memory: c.Memory, Prompt: c.Prompt, ChatHistory: history}
+}
