@@ -32,6 +32,7 @@ include internal/store/store.mk
 include server/clients/clients.mk
 include server/load/load.mk
 include bench/bench.mk
+include deploy/deploy.mk
 
 CUDA ?= $(if $(and $(CUDA_PLATFORM),$(NVIDIA_DRIVER)),1,0)
 ifeq ($(filter 0 1,$(CUDA)),)
