@@ -9,7 +9,7 @@ type lru struct {
 
 type link struct{ older, newer int32 }
 
-func newLRU() lru { return lru{links: make([]link, 1)} }
+func newLRU(pages int) lru { return lru{links: make([]link, 1, 1+pages)} }
 
 // addPage makes room for the next page id.
 func (l *lru) addPage() { l.links = append(l.links, link{}) }

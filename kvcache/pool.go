@@ -52,10 +52,13 @@ type page struct {
 
 // New returns a pool with every page free.
 func New(o Options) *Pool {
+	records := min(o.Pages, 1<<18) // room for any usual pool's, so that taking a page allocates nothing
 	return &Pool{
+		pages:    make([]page, 0, records),
+		empty:    make([]int32, 0, records),
 		total:    o.Pages,
 		pageSize: o.PageSize,
-		cached:   newLRU(),
+		cached:   newLRU(records),
 		index:    map[uint64]int32{},
 		hash:     chainedHash(maphash.MakeSeed()),
 	}

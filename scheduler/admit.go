@@ -4,7 +4,7 @@ import "github.com/penstock-llm/penstock/kvcache"
 
 // admit fills the rest of the step from the queue. It goes strictly by age, so nothing starves.
 func (p *planner) admit() {
-	p.shortage = nil
+	p.shortage = kvcache.OutOfPagesError{}
 	if p.nextInLine() == nil {
 		return
 	}
@@ -16,7 +16,7 @@ func (p *planner) admit() {
 	// Every running branch has a place in every step, unless one group alone is wider than that.
 	places := min(p.config.StepSequences, p.config.StepTokens)
 	for g := p.nextInLine(); g != nil; g = p.nextInLine() {
-		if p.shortage = p.reserve(g, owed); p.shortage != nil {
+		if !p.reserve(g, owed) {
 			return
 		}
 		if width > 0 && width+g.width() > places || p.room() == 0 || p.prompts == p.config.StepPrompts || p.draining {
@@ -44,8 +44,8 @@ func (s *Scheduler) nextInLine() *Group {
 }
 
 // reserve gives a group what the prefix cache has of its prompt, provided that the rest of it, and
-// the start of its output, fit beside the pages that running groups are owed.
-func (s *Scheduler) reserve(g *Group, owed int) error {
+// the start of its output, fit beside the pages that running groups are owed. If not, it notes the shortage.
+func (s *Scheduler) reserve(g *Group, owed int) bool {
 	generated := 0
 	for i := range g.branches {
 		if branch := &g.branches[i]; !branch.ended {
@@ -57,11 +57,12 @@ func (s *Scheduler) reserve(g *Group, owed int) error {
 	trunk := &g.trunk
 	trunk.pages, trunk.published = s.pool.Match(trunk.pages, kvcache.Prefix{}, trunk.tokens[:g.cacheable()])
 	trunk.computed = len(trunk.pages) * s.config.PageSize
-	err := s.config.Fit(g.shape(g.reserved), max(0, s.pool.Free()-owed)+len(trunk.pages))
-	if err != nil {
+	shortage, fits := s.config.fit(g.shape(g.reserved), max(0, s.pool.Free()-owed)+len(trunk.pages))
+	if !fits {
+		s.shortage = shortage
 		s.unreserve(g)
 	}
-	return err
+	return fits
 }
 
 // unreserve returns a group's prefix to the cache, where it is now the last to be evicted.

@@ -2,6 +2,9 @@ package scheduler
 
 import "slices"
 
+// tableTokens is how much output a branch's page table has room for, so that plans need not grow it.
+const tableTokens = 4096
+
 // planner builds one step.
 type planner struct {
 	*Scheduler
@@ -58,9 +61,10 @@ func (s *Scheduler) forkIfReady(g *Group) {
 	}
 	g.forked = true
 	shared := len(g.request.Prompt) / s.config.PageSize
+	output := max(g.reserved, min(g.request.MaxTokens, tableTokens))
 	for i := range g.branches {
 		if branch := &g.branches[i]; !branch.ended {
-			branch.pages = s.pool.Share(make([]int32, 0, s.config.pagesOf(branch.input, g.reserved)), g.trunk.pages)
+			branch.pages = s.pool.Share(make([]int32, 0, s.config.pagesOf(branch.input, output)), g.trunk.pages)
 			branch.computed = g.trunk.computed
 			s.recoverBranch(g, branch, shared)
 		}

@@ -29,7 +29,7 @@ type Scheduler struct {
 	planned, committed int
 	// draining holds planning back until nothing is in flight, which preemption requires.
 	draining bool
-	shortage error
+	shortage kvcache.OutOfPagesError // zero if there is none
 
 	totals Totals
 }
@@ -165,7 +165,12 @@ func (s *Scheduler) OldestWaiting() *Group { return groupAt(s.waiting.Front()) }
 
 // Shortage is the [*kvcache.OutOfPagesError] that held the queue up in the last plan, or nil if
 // something else did, or nothing.
-func (s *Scheduler) Shortage() error { return s.shortage }
+func (s *Scheduler) Shortage() error {
+	if s.shortage.Needed == 0 {
+		return nil
+	}
+	return new(s.shortage)
+}
 
 // Stats takes constant time.
 func (s *Scheduler) Stats() Stats {

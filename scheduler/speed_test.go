@@ -2,6 +2,8 @@ package scheduler
 
 import (
 	"fmt"
+	"runtime"
+	"runtime/debug"
 	"testing"
 	"time"
 )
@@ -24,16 +26,39 @@ func flood(tb testing.TB, waiting int) (s *Scheduler, picked []int32) {
 	return s, picked
 }
 
+// planningAllocations runs steps, and counts what their plans allocate.
+func planningAllocations(s *Scheduler, picked []int32, steps int) (allocations uint64) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	runtime.GC()
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // the collector allocates too
+	var before, after runtime.MemStats
+	for range steps {
+		runtime.ReadMemStats(&before)
+		s.Plan()
+		runtime.ReadMemStats(&after)
+		allocations += after.Mallocs - before.Mallocs
+		s.Commit(picked)
+	}
+	return allocations
+}
+
 func TestPlanningDecodesDoesNotAllocate(t *testing.T) {
 	s, picked := flood(t, 100)
-	// This plans twice, which is as far as a scheduler goes without a commit.
-	allocations := testing.AllocsPerRun(1, func() {
-		if step := s.Plan(); len(step.Runs) != len(picked) {
-			t.Fatalf("the step has %d runs", len(step.Runs))
+	if allocations := planningAllocations(s, picked, 400); allocations > 0 || s.Stats().Running != len(picked) {
+		t.Errorf("plans that outgrew the reserved pages made %d allocations: %+v", allocations, s.Stats())
+	}
+}
+
+func TestWaitingForPagesDoesNotAllocate(t *testing.T) {
+	s := New(Config{Pages: 8, PageSize: 32, StepTokens: 64, StepPrompts: 4, StepSequences: 4, ReserveTokens: 256})
+	for i := range 2 {
+		if _, err := s.Add(Request{Prompt: counting(i, 40), Branches: 1, MaxTokens: 200}); err != nil {
+			t.Fatal(err)
 		}
-	})
-	if allocations > 0 {
-		t.Errorf("a plan made %v allocations", allocations)
+	}
+	planningAllocations(s, []int32{0}, 4)
+	if allocations := planningAllocations(s, []int32{0}, 100); allocations > 0 || s.Shortage() == nil {
+		t.Errorf("plans made %d allocations, with the shortage %v", allocations, s.Shortage())
 	}
 }
 
@@ -54,6 +79,8 @@ func BenchmarkStepOf900Sequences(b *testing.B) {
 				s.Commit(picked)
 			}
 			b.ReportMetric(float64(planning.Microseconds())/float64(b.N), "µs/plan")
+			s, _ = flood(b, waiting)
+			b.ReportMetric(float64(planningAllocations(s, picked, 900))/900, "allocs/plan")
 		})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -32,7 +33,7 @@ type choice struct {
 	whole   []byte         // its JSON, when not streaming
 }
 
-// choiceWriter is the [adapter] of the OpenAI routes. It appends JSON by hand into one buffer,
+// choiceWriter is the [adapter] of the OpenAI routes. It appends JSON by hand,
 // because a stream pays for it at every token.
 type choiceWriter struct {
 	choiceFormat
@@ -43,8 +44,10 @@ type choiceWriter struct {
 	head      []byte // every chunk, and a whole reply, up to its first choice
 	perPrompt int
 	choices   []choice // by prompt, then by the engine's number
-	buffer    []byte
 }
+
+// eventBuffers are shared, since one of a stream's own would have left the processor's cache by its next token.
+var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // answerOpenAI runs one engine request for each prompt, and writes the reply or the stream.
 func (s *Server) answerOpenAI(w http.ResponseWriter, r *http.Request, m *servedModel, request *openAIRequest, requests []engine.Request, format choiceFormat) error {
@@ -76,7 +79,9 @@ func newChoiceWriter(w http.ResponseWriter, c *call, request *openAIRequest, for
 
 func (cw *choiceWriter) deliver(prompt int, events []engine.Event) (err error) {
 	first := prompt * cw.perPrompt
-	cw.buffer = cw.buffer[:0]
+	buffer := eventBuffers.Get().(*[]byte)
+	defer eventBuffers.Put(buffer)
+	*buffer = (*buffer)[:0]
 	for _, event := range events {
 		if event.Prompt != nil {
 			for i := range cw.perPrompt {
@@ -92,31 +97,31 @@ func (cw *choiceWriter) deliver(prompt int, events []engine.Event) (err error) {
 		case !cw.request.Stream: // then a delta is a whole choice
 			cw.choices[index].whole, err = cw.appendChoice(nil, index, d)
 		case d.Text != "" || d.Finish != "" || !cw.choices[index].started || cw.request.ReturnTokenIDs || cw.hasLogprobs():
-			err = cw.addChunk(index, d)
+			*buffer, err = cw.appendChunk(*buffer, index, d)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if len(cw.buffer) == 0 {
+	if len(*buffer) == 0 {
 		return nil
 	}
-	return writeEvents(cw.w, cw.call, cw.buffer)
+	return writeEvents(cw.w, cw.call, *buffer)
 }
 
-// addChunk adds a delta's event to the buffer, after the choice's opening one if that is due.
-func (cw *choiceWriter) addChunk(index int, d *engine.Delta) (err error) {
+// appendChunk appends a delta's event, after the choice's opening one if that is due.
+func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) (_ []byte, err error) {
 	deltas := []*engine.Delta{d}
 	if !cw.choices[index].started && cw.opensEmpty() {
 		deltas = []*engine.Delta{{}, d}
 	}
 	for _, d := range deltas {
-		if cw.buffer, err = cw.appendChoice(append(cw.buffer, cw.head...), index, d); err != nil {
-			return err
+		if dst, err = cw.appendChoice(append(dst, cw.head...), index, d); err != nil {
+			return nil, err
 		}
-		cw.buffer = append(cw.buffer, "]}"+eventEnd...)
+		dst = append(dst, "]}"+eventEnd...)
 	}
-	return nil
+	return dst, nil
 }
 
 func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]byte, error) {
@@ -157,7 +162,7 @@ func (cw *choiceWriter) writeWhole() error {
 
 // endStream sends the usage only on request: some clients fail on a chunk with no choices.
 func (cw *choiceWriter) endStream() error {
-	events := cw.buffer[:0]
+	var events []byte
 	if cw.request.StreamOptions.IncludeUsage {
 		events = append(cw.appendUsage(append(events, cw.head...)), eventEnd...)
 	}

@@ -69,12 +69,24 @@ func (o *order) inputTokens() int {
 	return tokens
 }
 
+// streamedToken keeps a delta's parts together, since each place in memory costs a miss of the cache.
+type streamedToken struct {
+	delta  Delta
+	tokens [1]Token
+	text   [16]byte
+}
+
 // generate adds a choice's token at index, and reports whether the choice has finished.
 func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 	if j.summary.OutputTokens++; j.summary.OutputTokens == 1 {
 		j.summary.FirstToken = time.Since(j.submitted)
 	}
 	c := &j.choices[branch]
+	var streamed *streamedToken
+	if j.streams {
+		streamed = new(streamedToken)
+		c.text, c.tokens = streamed.text[:0], streamed.tokens[:0]
+	}
 	c.tokens = append(c.tokens, token)
 	c.logprob += float64(token.Logprob)
 
@@ -94,7 +106,8 @@ func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 		if j.scores != nil {
 			j.reply.send(j.takeScores())
 		}
-		j.reply.send(Event{Delta: c.takeDelta(branch)})
+		streamed.delta = c.takeDelta(branch)
+		j.reply.send(Event{Delta: &streamed.delta})
 	}
 	return c.finish != ""
 }
@@ -105,9 +118,9 @@ func (j *job) takeScores() Event {
 	return event
 }
 
-func (c *choice) takeDelta(number int) *Delta {
-	delta := &Delta{Choice: number, Text: string(c.text), Tokens: c.tokens, Finish: c.finish, Reward: c.reward}
-	c.text, c.tokens = c.text[:0], nil
+func (c *choice) takeDelta(number int) Delta {
+	delta := Delta{Choice: number, Text: string(c.text), Tokens: c.tokens, Finish: c.finish, Reward: c.reward}
+	c.text, c.tokens = nil, nil
 	return delta
 }
 
@@ -152,7 +165,7 @@ func (j *job) wholeReply() []Event {
 	for i := range j.choices {
 		delta := j.choices[i].takeDelta(i)
 		delta.Rejected = i >= j.n
-		events = append(events, Event{Delta: delta})
+		events = append(events, Event{Delta: &delta})
 	}
 	return events
 }

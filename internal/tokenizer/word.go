@@ -28,9 +28,15 @@ func (w *word) reset(text string, byteLevel bool) {
 		w.spelling = append(w.spelling, text...)
 		return
 	}
+	spelling := w.spelling
 	for i := range len(text) {
-		w.spelling = utf8.AppendRune(w.spelling, byteToLetter(text[i]))
+		if letter := byteToLetter(text[i]); letter < utf8.RuneSelf {
+			spelling = append(spelling, text[i])
+		} else { // in two bytes, as every other letter is
+			spelling = append(spelling, 0xC0|byte(letter>>6), 0x80|byte(letter&0x3F))
+		}
 	}
+	w.spelling = spelling
 }
 
 // add appends a character, unless id is noToken.

@@ -65,6 +65,10 @@ type answer struct {
 	broken, malformed error
 }
 
+func (a answer) String() string {
+	return fmt.Sprintf("{%q, code %q, broken: %v, malformed: %v}", a.choices, a.code, a.broken, a.malformed)
+}
+
 type choice struct{ text, finish string }
 
 func (a *answer) add(index int, text, finish string) {

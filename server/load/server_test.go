@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fixture"
 	"github.com/penstock-llm/penstock/kernels"
@@ -23,7 +21,7 @@ func TestMain(m *testing.M) {
 		serveParent(settings)
 		return
 	}
-	goleak.VerifyTestMain(m)
+	m.Run()
 }
 
 type addresses struct{ HTTP, GRPC string }
@@ -45,8 +43,7 @@ type setup struct {
 
 func (s setup) serve(backend kernels.Backend) running {
 	front := server.New(s.server)
-	s.engine.OnStep = front.ObserveStep
-	e := must(engine.Open(backend, s.dir, s.engine))
+	e := must(engine.Open(backend, s.dir, front.ObserveSteps(backend.Device().Name, s.engine)))
 	check(front.SetModel(server.Model{Engine: e}))
 	httpListener, grpcListener := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
 	if s.smallBuffers {

@@ -18,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fixture"
 	"github.com/penstock-llm/penstock/server"
@@ -70,6 +72,8 @@ type soak struct {
 // TestSoak keeps two servers for all its rounds, one of which runs ahead, so that a leak adds up.
 // Each round also has a server of its own, whose device fails.
 func TestSoak(t *testing.T) {
+	earlier := goleak.IgnoreCurrent()
+	t.Cleanup(func() { goleak.VerifyNone(t, earlier) })
 	s := &soak{
 		Rand: rand.New(rand.NewPCG(*soakSeed, 0)), seen: map[string]int{},
 		words: strings.Fields(string(must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))),

@@ -19,7 +19,10 @@ import (
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
 
-var serverProfile = flag.String("serverprofile", "", "write a CPU profile of the last benchmark's server to this file")
+var (
+	serverProfile = flag.String("serverprofile", "", "write a CPU profile of the last benchmark's server to this file")
+	floodTokens   = flag.Int("tokens", 1000, "that each stream of BenchmarkStreams generates")
+)
 
 const gpuStep = 20 * time.Millisecond
 
@@ -77,10 +80,10 @@ func drain(b *testing.B, c *client, path string, bodies [][]byte, clients int) (
 	return counted.Load()
 }
 
-// BenchmarkStreams gives the server's whole CPU time for each token, connecting and prompts included.
-// A step holds 1024 streams, so of 3600 the others wait.
+// BenchmarkStreams is the flood workload. It gives the server's whole CPU time for each token,
+// connecting and prompts included. A step holds 1024 streams, so of 3600 the others wait.
 func BenchmarkStreams(b *testing.B) {
-	const input, output = 128, 250
+	const input = 128
 	for _, streams := range []int{360, 900, burstSize} {
 		b.Run(fmt.Sprint(streams), func(b *testing.B) {
 			p, c, w := pacedServer(b)
@@ -89,7 +92,7 @@ func BenchmarkStreams(b *testing.B) {
 				bodies := make([][]byte, streams)
 				for i := range bodies {
 					bodies[i] = must(json.Marshal(obj{
-						"messages": []obj{{"role": "user", "content": w.text(input)}}, "max_tokens": output, "ignore_eos": true, "stream": true,
+						"messages": []obj{{"role": "user", "content": w.text(input)}}, "max_tokens": *floodTokens, "ignore_eos": true, "stream": true,
 					}))
 				}
 				lines += drain(b, c, "/v1/chat/completions", bodies, streams)
