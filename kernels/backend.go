@@ -20,6 +20,7 @@ type Backend interface {
 type Device struct {
 	Name        string // "cpu", "cuda:0"
 	Description string // for logs: "AVX-512 VNNI, 2 threads"
+	PCIAddress  string // of a GPU, as sysfs spells it: "0000:17:00.0"
 	// FreeMemory is the bytes that can still be allocated, or math.MaxInt64 if nobody can tell.
 	FreeMemory int64
 	// KVBudget is how many of them KV pages take by default.

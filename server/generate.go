@@ -22,7 +22,7 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	replies, err := m.Engine.Submit(ctx, requests...)
+	replies, err := m.replicas.Submit(ctx, requests...)
 	c.lease.endTurn()
 	if err != nil {
 		return respell(err, to, len(requests) > 1)
@@ -39,9 +39,10 @@ func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine
 		var failed error
 		if summary := events[len(events)-1].Summary; summary != nil {
 			c.totals.add(summary)
-			m.metrics.observe(summary, lengths[index].longest)
-			if summary.Scoring != nil && m.rewardMetrics != nil {
-				m.rewardMetrics.observe(summary.Scoring, 0)
+			device := replies[index].Device
+			m.metrics[device].observe(summary, lengths[index].longest)
+			if reward := m.rewardMetrics[device]; summary.Scoring != nil && reward != nil {
+				reward.observe(summary.Scoring, 0)
 			}
 			if failed = summary.Err; failed != nil {
 				events = events[:len(events)-1]

@@ -94,10 +94,8 @@ func listenWith(t testing.TB, o Options) *harness {
 func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 	t.Helper()
 	backend := must(cpu.New(cpu.Options{Threads: 1}))
-	o.PageSize, o.KVPages, o.OnStep = cmp.Or(o.PageSize, 8), cmp.Or(o.KVPages, 256), h.server.ObserveStep
-	if o.Reward != nil {
-		o.Reward.OnStep = h.server.ObserveRewardStep
-	}
+	o.PageSize, o.KVPages = cmp.Or(o.PageSize, 8), cmp.Or(o.KVPages, 256)
+	o = h.server.ObserveSteps("cpu", o)
 	h.engine = must(engine.Open(gatedBackend{backend, &h.gate}, dir, o))
 	t.Cleanup(func() {
 		h.gate.open()

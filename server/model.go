@@ -15,6 +15,8 @@ import (
 // Model is what a [Server] serves.
 type Model struct {
 	Engine *engine.Engine
+	// Replicas are further engines of the same model, on other devices.
+	Replicas []*engine.Engine
 	// Revision identifies the weights, and may be empty.
 	Revision string
 	// RewardName and RewardRevision describe the engine's reward model, if it has one.
@@ -33,13 +35,17 @@ type servedModel struct {
 	format    formatter.Config
 	formatter *formatter.Formatter
 
-	metrics, rewardMetrics *engineMetrics
+	replicas               *engine.Replicas
+	metrics, rewardMetrics map[string]*engineMetrics // by device
 }
 
 // SetModel makes the server ready, unless the submission doesn't suit the model. Call it once; the
 // caller closes the engine after Shutdown.
 func (s *Server) SetModel(m Model) (err error) {
+	replicas := engine.NewReplicas(append([]*engine.Engine{m.Engine}, m.Replicas...)...)
+	m.Engine = replicas.All[0] // whose limits hold for all
 	served := &servedModel{
+		replicas: replicas, metrics: map[string]*engineMetrics{}, rewardMetrics: map[string]*engineMetrics{},
 		Model: m, info: m.Engine.Info(), created: time.Now().Unix(),
 		defaults: m.Submission.GenerationParams, format: m.Submission.Formatter.Config(),
 	}
@@ -55,9 +61,12 @@ func (s *Server) SetModel(m Model) (err error) {
 	}
 	served.warnOfDefaults(s.logger)
 
-	served.metrics = s.metrics.addEngine(m.Engine, s.names[0], m.Revision, s.version)
-	if reward := m.Engine.Reward(); reward != nil {
-		served.rewardMetrics = s.metrics.addEngine(reward, strings.ToValidUTF8(m.RewardName, "\uFFFD"), m.RewardRevision, s.version)
+	for _, e := range replicas.All {
+		device := e.Info().Device
+		served.metrics[device] = s.metrics.addEngine(e, s.names[0], m.Revision, s.version)
+		if reward := e.Reward(); reward != nil {
+			served.rewardMetrics[device] = s.metrics.addEngine(reward, strings.ToValidUTF8(m.RewardName, "\uFFFD"), m.RewardRevision, s.version)
+		}
 	}
 	s.model.Store(served)
 	s.health.refresh()
@@ -97,16 +106,20 @@ func (m *servedModel) warnOfDefaults(logger *slog.Logger) {
 	}
 }
 
-// ObserveStep records the size of one engine step. It is meant for the engine's OnStep option.
-func (s *Server) ObserveStep(tokens int) {
-	if m := s.model.Load(); m != nil {
-		m.metrics.stepTokens.Observe(float64(tokens))
+// ObserveSteps gives options with which an engine on the named device reports its steps' sizes.
+func (s *Server) ObserveSteps(device string, o engine.Options) engine.Options {
+	o.OnStep = func(tokens int) {
+		if m := s.model.Load(); m != nil {
+			m.metrics[device].stepTokens.Observe(float64(tokens))
+		}
 	}
-}
-
-// ObserveRewardStep is [Server.ObserveStep] for the engine's reward model.
-func (s *Server) ObserveRewardStep(tokens int) {
-	if m := s.model.Load(); m != nil {
-		m.rewardMetrics.stepTokens.Observe(float64(tokens))
+	if o.Reward != nil {
+		o.Reward = new(*o.Reward)
+		o.Reward.OnStep = func(tokens int) {
+			if m := s.model.Load(); m != nil {
+				m.rewardMetrics[device].stepTokens.Observe(float64(tokens))
+			}
+		}
 	}
+	return o
 }

@@ -216,10 +216,10 @@ func (s *Server) isDraining() bool {
 	return s.draining
 }
 
-// alive is false once the device has failed or a step is stuck, which only a restart mends.
+// alive is false once a device has failed or a step is stuck, which only a restart mends.
 func (s *Server) alive() bool {
 	m := s.model.Load()
-	return m == nil || m.Engine.Err() == nil
+	return m == nil || m.replicas.Err() == nil
 }
 
 // unready says why new work is refused, or is nil.

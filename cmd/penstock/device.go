@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
@@ -16,24 +19,37 @@ import (
 type device string
 
 func (d device) Validate() error {
-	switch _, numbered := d.number(); {
-	case d == "auto" || d == "cpu" || d == "cuda" || numbered:
+	numbers := d.numbers()
+	switch {
+	case d == "auto" || d == "cpu" || d == "cuda" || d == "cuda:all":
 		return nil
-	case d == "cuda:all" || strings.HasPrefix(string(d), "cuda:") && strings.Contains(string(d), ","):
-		return fmt.Errorf("a process runs on one device, and %q asks for several; "+
-			"start a process for each GPU, with --device cuda:0, --device cuda:1 and so on", d)
+	case numbers == nil:
+		return fmt.Errorf("there is no device %q; use auto, cpu, cuda, cuda:N, a list such as cuda:0,1, or cuda:all", d)
+	case len(slices.Compact(slices.Sorted(slices.Values(numbers)))) < len(numbers):
+		return fmt.Errorf("%q names a GPU twice; each runs one replica", d)
 	}
-	return fmt.Errorf("there is no device %q; use auto, cpu, cuda, or cuda:N for one of several GPUs", d)
+	return nil
 }
 
-// number gives the N of cuda:N, and otherwise the first GPU's.
-func (d device) number() (n int, given bool) {
-	digits, isGPU := strings.CutPrefix(string(d), "cuda:")
-	parsed, err := strconv.ParseUint(digits, 10, 16)
-	if !isGPU || err != nil {
-		return 0, false
+// numbers gives those of cuda:N or cuda:N,M, and is nil for any other device.
+func (d device) numbers() (numbers []int) {
+	list, isGPU := strings.CutPrefix(string(d), "cuda:")
+	for digits := range strings.SplitSeq(list, ",") {
+		parsed, err := strconv.ParseUint(strings.TrimPrefix(strings.TrimSpace(digits), "cuda:"), 10, 16)
+		if !isGPU || err != nil {
+			return nil
+		}
+		numbers = append(numbers, int(parsed))
 	}
-	return int(parsed), true
+	return numbers
+}
+
+func everyGPU() (numbers []int, err error) {
+	count, err := cuda.Count()
+	for number := range count {
+		numbers = append(numbers, number)
+	}
+	return numbers, err
 }
 
 // settlesForCPU is true only where there is no GPU. One that is there but unusable is an error,
@@ -42,11 +58,34 @@ func (d device) settlesForCPU(gpuErr error) bool {
 	return d == "auto" && errors.Is(gpuErr, cuda.ErrNoGPU)
 }
 
-// openDevice writes a note of what auto chose.
+// openDevices opens all that the flag names, at once. After an error, those that are not nil are open.
+func (f deviceFlags) openDevices(notes io.Writer) ([]kernels.Backend, error) {
+	numbers := f.Device.numbers()
+	if f.Device == "cuda:all" {
+		var err error
+		if numbers, err = everyGPU(); err != nil {
+			return nil, offerCPU(err)
+		}
+	}
+	backends := make([]kernels.Backend, max(len(numbers), 1))
+	var opening errgroup.Group
+	for i := range backends {
+		opening.Go(func() (err error) {
+			one := f
+			if numbers != nil {
+				one.Device = device(fmt.Sprintf("cuda:%d", numbers[i]))
+			}
+			backends[i], err = one.openDevice(notes)
+			return err
+		})
+	}
+	return backends, opening.Wait()
+}
+
+// openDevice opens the first that the flag names, and writes a note of what auto chose.
 func (f deviceFlags) openDevice(notes io.Writer) (kernels.Backend, error) {
 	if f.Device != "cpu" {
-		number, _ := f.Device.number()
-		gpu, err := cuda.New(cuda.Options{Device: number})
+		gpu, err := cuda.New(cuda.Options{Device: append(f.Device.numbers(), 0)[0]})
 		if err == nil {
 			if f.Device == "auto" {
 				fmt.Fprintf(notes, "Using %s: %s\n", gpu.Device().Name, gpu.Device().Description)

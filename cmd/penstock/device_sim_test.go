@@ -45,6 +45,32 @@ func TestCUDAServes(t *testing.T) {
 	}
 }
 
+func TestCUDAReplicasShareTheWork(t *testing.T) {
+	t.Parallel()
+	serve := func(device string) *serving {
+		return startServing(t, penstock(t, "serve", fixture.Tiny(t, "llama"), "--name=tiny", "--page-size=8", "--kv-pages=64", "--device="+device))
+	}
+	both, single := serve("cuda:all"), serve("cuda:0")
+	wantText(t, both.await("msg=replica"), "device=cuda:1")
+	both.await("msg=ready")
+	single.await("msg=ready")
+
+	// Two conversations take turns unevenly, so that mere alternation would split each of them.
+	histories := map[string]string{"a": "", "b": ""}
+	for _, who := range []string{"a", "b", "b", "a", "a", "b"} {
+		histories[who] += strings.Repeat(map[string]string{"a": "30,", "b": "40,"}[who], 8)
+		body := `{"instances": [{"input_ids": [` + histories[who] + `9]}], "parameters": {"seed": 1, "best_of": 2, "max_output_tokens": 3}}`
+		_, alone := single.send("POST", "/v1/models/tiny:predict", body)
+		both.want("POST", "/v1/models/tiny:predict", body, http.StatusOK, alone()) // its cached tokens too
+	}
+	for _, device := range []string{"cuda:0", "cuda:1"} {
+		labels := `{device="` + device + `",role="generator"} `
+		both.want("GET", "/metrics", "", http.StatusOK, "request_time_seconds_count"+labels+"3\n", "cached_tokens_total"+labels+"24\n")
+	}
+	both.signal(os.Interrupt)
+	both.wantCleanExit()
+}
+
 func TestCUDAUnusableGPUIsAnError(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {

@@ -15,6 +15,8 @@ func TestBuildWithoutCUDA(t *testing.T) {
 	wantText(t, mustRun(t, penstock(t, append(generate, "--device=auto")...)).stderr, "Using the CPU", why)
 	wantFailure(t, penstock(t, append(generate, "--device=cuda:0")...), why, "CUDA=1", "--device cpu")
 
+	wantFailure(t, penstock(t, append(generate, "--device=cuda:all")...), why, "--device cpu")
+
 	wantText(t, mustRun(t, penstock(t, "doctor", "--device=auto")).stdout, "cpu: ", why)
 	wantText(t, wantFailure(t, penstock(t, "doctor", "--device=cuda"), why), "cpu: ")
 }

@@ -11,22 +11,22 @@ import (
 )
 
 type doctorCommand struct {
-	Device device `default:"auto" help:"The GPUs to test: auto (any that there are), cuda (all, and at least one), cuda:N, or cpu (none)."`
+	Device device `default:"auto" help:"The GPUs to test: auto (any that there are), cuda (all, and at least one), cuda:N, cuda:N,M, or cpu (none)."`
 }
 
 func (c *doctorCommand) Run() error {
 	if err := examineCPU(); err != nil || c.Device == "cpu" {
 		return err
 	}
-	if number, given := c.Device.number(); given {
-		return examineGPU(number)
+	numbers, err := c.Device.numbers(), error(nil)
+	if numbers == nil {
+		numbers, err = everyGPU()
 	}
-	gpus, err := cuda.Count()
 	if c.Device.settlesForCPU(err) {
 		fmt.Printf("cuda: %v\n", err)
 		return nil
 	}
-	for number := range gpus { // a bad GPU must not hide the others
+	for _, number := range numbers { // a bad GPU must not hide the others
 		err = errors.Join(err, examineGPU(number))
 	}
 	return err

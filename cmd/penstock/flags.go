@@ -41,7 +41,7 @@ func (q quantization) format() kernels.Format {
 
 // deviceFlags say where and how a model runs.
 type deviceFlags struct {
-	Device   device       `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N."`
+	Device   device       `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N; cuda:0,1 or cuda:all serves a replica on each."`
 	Threads  count        `placeholder:"N" help:"CPU threads (default: every core)."`
 	Quantize quantization `default:"none" enum:"none,int8,fp8,int4" help:"Convert the weights as they load: none, int8, fp8 or int4."`
 	KVDType  string       `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`

@@ -12,6 +12,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/server"
 )
 
 type generateCommand struct {
@@ -46,7 +47,7 @@ func (c *generateCommand) Validate() error {
 }
 
 func (c *generateCommand) Run(line *kong.Context) (err error) {
-	settings, err := c.settle(line, c.Model)
+	settings, err := c.settle(line, c.Model, "")
 	if err != nil {
 		return err
 	}
@@ -57,7 +58,8 @@ func (c *generateCommand) Run(line *kong.Context) (err error) {
 			return err
 		}
 	}
-	model, err := c.load(context.Background(), settings, engine.Options{MaxContext: int(c.MaxContext)}, nil, os.Stderr)
+	srv := server.New(server.Options{Version: version})
+	model, err := c.load(context.Background(), settings, engine.Options{MaxContext: int(c.MaxContext)}, srv, os.Stderr)
 	if err != nil {
 		return err
 	}
@@ -66,7 +68,7 @@ func (c *generateCommand) Run(line *kong.Context) (err error) {
 		return err
 	}
 	if c.Request != "" {
-		return replay(model.Model, c.Request, body)
+		return replay(srv, model.Model, c.Request, body)
 	}
 	return c.talk(model.Engine, settings.GenerationParams.Request())
 }

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/numa"
 	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/kernels"
@@ -40,15 +42,16 @@ func (f modelFlags) validate(model string) error {
 	return checkTimeout("--reward-timeout", f.RewardTimeout)
 }
 
-// settle returns the submission, if there is one, as the model and the flags override it.
-func (f modelFlags) settle(line *kong.Context, model string) (s *submission.Submission, err error) {
+// settle returns the submission, if there is one, as the model and the flags override it. The
+// fallback is the model if nothing else names one.
+func (f modelFlags) settle(line *kong.Context, model, fallback string) (s *submission.Submission, err error) {
 	s = &submission.Submission{}
 	if f.Submission != "" {
 		if s, err = submission.Read(f.Submission); err != nil {
 			return nil, err
 		}
 	}
-	if s.Model = cmp.Or(model, s.Model); s.Model == "" {
+	if s.Model = cmp.Or(model, s.Model, fallback); s.Model == "" {
 		return nil, fmt.Errorf("%s names no model: add the key model, or give MODEL on the command line", f.Submission)
 	}
 	if f.RewardModel != "" || f.RewardURL != "" {
@@ -82,15 +85,16 @@ func wasGiven(line *kong.Context, flag *kong.Flag) bool {
 	return os.Getenv(flag.Envs[0]) != "" || slices.ContainsFunc(line.Path, func(p *kong.Path) bool { return p.Flag == flag })
 }
 
-// loadedModel is an engine and the backend that it runs on.
+// loadedModel is an engine on each backend.
 type loadedModel struct {
 	server.Model
-	backend kernels.Backend
+	backends []kernels.Backend
+	engines  []*engine.Engine
 }
 
-// load fetches the models if need be, and starts an engine for them. It adds to the options what
-// the submission says; onRewardStep may be nil.
-func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine.Options, onRewardStep func(int), progress io.Writer) (_ *loadedModel, err error) {
+// load fetches the models if need be, and starts an engine for them on each device. It adds to the
+// options what the submission says, and the server's metrics.
+func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine.Options, srv *server.Server, progress io.Writer) (_ *loadedModel, err error) {
 	if s.RewardURL != "" {
 		remote := server.RemoteOptions{
 			URL: s.RewardURL, APIKey: string(f.RewardAPIKey), Timeout: f.RewardTimeout,
@@ -100,16 +104,15 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 			return nil, err
 		}
 	}
-	backend, err := f.openDevice(progress)
-	if err != nil {
-		return nil, err
-	}
+	m := &loadedModel{Model: server.Model{Submission: *s}}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, backend.Close())
+			err = errors.Join(err, m.close())
 		}
 	}()
-	m := &loadedModel{backend: backend, Model: server.Model{Submission: *s}}
+	if m.backends, err = f.openDevices(progress); err != nil {
+		return nil, err
+	}
 	fetch := store.Options{Progress: progress, ConfigOnly: o.RandomWeights}
 	if s.RewardModel != "" {
 		reward, err := resolve(ctx, s.RewardModel, fetch)
@@ -119,7 +122,7 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 		m.RewardName, m.RewardRevision = reward.Name, reward.Revision
 		o.Reward = &engine.RewardOptions{
 			Dir: reward.Dir, Format: quantization(s.RewardQuantize).format(), Formatter: s.RewardFormatter.Config(),
-			MaxInputTokens: int(*cmp.Or(s.RewardMaxInputTokens, new(int64))), OnStep: onRewardStep,
+			MaxInputTokens: int(*cmp.Or(s.RewardMaxInputTokens, new(int64))),
 		}
 	}
 	source, err := resolve(ctx, s.Model, fetch)
@@ -128,11 +131,46 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 	}
 	m.Revision, o.Format = source.Revision, quantization(s.Quantize).format()
 	o.FP8Cache = f.KVDType == "fp8"
-	m.Engine, err = engine.Open(backend, source.Dir, o)
-	return m, err
+	return m, m.open(source.Dir, o, srv)
 }
 
-func (m *loadedModel) close() error {
-	m.Engine.Close()
-	return m.backend.Close()
+// open loads the replicas in parallel, each from a thread near its GPU.
+func (m *loadedModel) open(dir string, o engine.Options, srv *server.Server) error {
+	m.engines = make([]*engine.Engine, len(m.backends))
+	var loading errgroup.Group
+	for i, backend := range m.backends {
+		loading.Go(func() (err error) {
+			device := backend.Device()
+			own := srv.ObserveSteps(device.Name, o)
+			own.CPUs = numa.CPUs(os.DirFS("/sys"), device.PCIAddress)
+			numa.Pin(own.CPUs)
+			m.engines[i], err = engine.Open(backend, dir, own)
+			return err
+		})
+	}
+	err := loading.Wait()
+	m.Engine, m.Replicas = m.engines[0], m.engines[1:]
+	return err
+}
+
+// err is the failure of any device.
+func (m *loadedModel) err() (err error) {
+	for _, e := range m.engines {
+		err = cmp.Or(err, e.Err())
+	}
+	return err
+}
+
+func (m *loadedModel) close() (err error) {
+	for _, e := range m.engines {
+		if e != nil {
+			e.Close()
+		}
+	}
+	for _, backend := range m.backends {
+		if backend != nil {
+			err = errors.Join(err, backend.Close())
+		}
+	}
+	return err
 }

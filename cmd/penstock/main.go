@@ -40,6 +40,9 @@ func main() {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	if impliesServe(args) {
+		args = append([]string{"serve"}, args...)
+	}
 	unsetEmptyVariables()
 	command, err := newParser().Parse(args)
 	if err != nil {

@@ -22,8 +22,7 @@ func readRequest(path string) (body []byte, err error) {
 }
 
 // replay prints what the predict route would answer to a body, from the named file.
-func replay(model server.Model, path string, body []byte) error {
-	srv := server.New(server.Options{Version: version})
+func replay(srv *server.Server, model server.Model, path string, body []byte) error {
 	if err := srv.SetModel(model); err != nil {
 		return err
 	}

@@ -32,6 +32,7 @@ type serveCommand struct {
 	HTTPPort uint16   `name:"http-port" default:"8080" help:"HTTP port; 0 picks a free one."`
 	GRPCPort uint16   `name:"grpc-port" default:"8081" help:"gRPC port; 0 picks a free one."`
 
+	kserveFlags
 	accessFlags
 	modelFlags
 
@@ -57,6 +58,7 @@ type serveCommand struct {
 }
 
 func (c *serveCommand) Validate() error {
+	c.adoptKServeFlags()
 	for i, name := range c.Name {
 		if c.Name[i] = strings.TrimSpace(name); c.Name[i] == "" { // as in "main, alias"
 			return errors.New("--name: must not be empty")
@@ -68,13 +70,13 @@ func (c *serveCommand) Validate() error {
 	if c.ClientTimeout <= 0 {
 		return errors.New("--client-timeout: must be positive")
 	}
-	return errors.Join(c.validate(c.Model), checkTimeout("--queue-timeout", c.QueueTimeout),
+	return errors.Join(c.validate(cmp.Or(c.Model, c.ModelDir)), checkTimeout("--queue-timeout", c.QueueTimeout),
 		checkTimeout("--drain-timeout", c.DrainTimeout), checkTimeout("--stall-timeout", c.StallTimeout))
 }
 
 func (c *serveCommand) Run(line *kong.Context) error {
 	logger, notes := c.newLogger()
-	settings, err := c.settle(line, c.Model)
+	settings, err := c.settle(line, c.Model, c.ModelDir)
 	if err == nil {
 		err = c.serve(settings, logger, notes)
 	}
@@ -104,10 +106,7 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 	if err != nil {
 		return err
 	}
-	names := c.Name
-	if len(names) == 0 {
-		names = append([]string{cmp.Or(settings.Name, store.Name(settings.Model))}, settings.Aliases...)
-	}
+	names := c.names(settings)
 	srv := server.New(server.Options{
 		Names: names, Version: version, Logger: logger,
 		APIKey: string(c.APIKey), TLS: security, ClientTimeout: c.ClientTimeout, RequestMemory: c.requestMemory(),
@@ -132,7 +131,7 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 	// Loading cannot be interrupted, so a signal leaves it behind for the process's exit to end.
 	loaded := make(chan *loadedModel, 1)
 	go func() {
-		model, err := c.load(ctx, settings, c.engineOptions(srv), srv.ObserveRewardStep, notes)
+		model, err := c.load(ctx, settings, c.engineOptions(), srv, notes)
 		if err != nil {
 			fail(failure{err})
 			return
@@ -153,13 +152,25 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 			logger.Warn("chat requests will be refused", "error", err)
 		}
 		fmt.Fprintf(notes, "Try: %s\n", c.exampleRequest(httpListener.Addr(), names[0], model.Engine))
-		if err := watch(ctx, model.Engine.Err); err != nil {
+		if err := watch(ctx, model.err); err != nil {
 			fail(failure{fmt.Errorf("the engine failed: %w", err)})
 		}
 		// Closing the model would wait for its step, which may be long or stuck. The exit frees it.
 		c.drain(srv, logger)
 		return failureOf(ctx)
 	}
+}
+
+// names has the main one first.
+func (c *serveCommand) names(settings *submission.Submission) []string {
+	names := c.Name
+	if len(names) == 0 {
+		names = append([]string{cmp.Or(settings.Name, c.ModelName, store.Name(settings.Model))}, settings.Aliases...)
+	}
+	if c.ModelName != "" {
+		return append([]string{c.ModelName}, names...) // the server drops a repeated one
+	}
+	return names
 }
 
 // failure is a reason to stop serving, other than being asked to.
@@ -187,7 +198,7 @@ func listen(host string, port uint16, flag string) (net.Listener, error) {
 	return listener, nil
 }
 
-func (c *serveCommand) engineOptions(srv *server.Server) engine.Options {
+func (c *serveCommand) engineOptions() engine.Options {
 	return engine.Options{
 		RandomWeights:  c.RandomWeights,
 		NoPrefixCache:  c.NoPrefixCache,
@@ -200,13 +211,15 @@ func (c *serveCommand) engineOptions(srv *server.Server) engine.Options {
 		MaxQueue:       int(c.MaxQueue),
 		QueueTimeout:   c.QueueTimeout,
 		StallTimeout:   c.StallTimeout,
-		OnStep:         srv.ObserveStep,
 	}
 }
 
 func logReady(logger *slog.Logger, name string, model *loadedModel, elapsed time.Duration) {
 	if reward := model.Engine.Reward(); reward != nil {
 		logger.Info("reward model", describe(model.RewardName, reward.Info())...)
+	}
+	for _, replica := range model.Replicas {
+		logger.Info("replica", describe(name, replica.Info())...)
 	}
 	logger.Info("ready", append(describe(name, model.Engine.Info()), "seconds", elapsed.Round(time.Millisecond).Seconds())...)
 }

@@ -152,6 +152,19 @@ func TestServe(t *testing.T) {
 	s.wantCleanExit()
 }
 
+func TestKServeArguments(t *testing.T) {
+	t.Parallel()
+	command := penstock(t, "--model_name=theirs", "--model_dir", scripted(t), "--http_port=0", "--grpc_port=0", "--name=ours")
+	command.Env = append(command.Env, "PENSTOCK_HTTP_PORT=1", "PENSTOCK_GRPC_PORT=1")
+	s := startServing(t, command)
+	s.await("msg=ready")
+	s.want("GET", "/v1/models", "", http.StatusOK, `"models":["theirs","ours"]`)
+
+	command = penstock(t, "serve", scripted(t))
+	command.Env = append(command.Env, "PENSTOCK_MODEL_DIR=/nowhere")
+	startServing(t, command).await("msg=ready")
+}
+
 func TestEmptyVariablesAreUnset(t *testing.T) {
 	t.Parallel()
 	command := penstock(t, "serve", scripted(t))

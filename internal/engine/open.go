@@ -9,6 +9,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/numa"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/scheduler"
 )
@@ -53,7 +54,10 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 		return nil, err
 	}
 	e.scorer, e.reward = o.Scorer, local
-	go d.run()
+	go func() {
+		numa.Pin(o.CPUs)
+		d.run()
+	}()
 	if o.StallTimeout > 0 {
 		go d.watch(o.StallTimeout)
 	}

@@ -35,6 +35,8 @@ type Options struct {
 	// StallTimeout is how long one step may take before the device counts as failed. Zero is no limit.
 	StallTimeout time.Duration
 
+	// CPUs are those that the device's thread should stay on. Nil is any.
+	CPUs []int
 	// OnStep is told the size of each step that has run. It must not block.
 	OnStep func(tokens int)
 

@@ -31,6 +31,7 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, err
 			jobs[i].judge = e.judge(ctx, requests[i].Source, order.Prompt)
 		}
 		replies[i] = jobs[i].reply
+		replies[i].Device = e.info.Device
 	}
 	if ctx.Err() != nil {
 		return nil, cancelled(ctx)
@@ -54,6 +55,8 @@ func (e *Engine) Check(requests ...Request) error {
 
 // Reply is one request's mailbox. Events pile up in it, so a slow reader delays nobody else.
 type Reply struct {
+	Device string // that runs it
+
 	mutex   sync.Mutex
 	arrived sync.Cond
 	events  []Event

@@ -39,7 +39,7 @@ type backend struct {
 
 // card is what the driver says about a GPU.
 type card struct {
-	name            string
+	name, pci       string
 	major, minor    int // of its compute capability
 	multiprocessors int
 	memory          int64
@@ -108,11 +108,13 @@ func (b *backend) start() error {
 func describe(device cu.Device) (card, error) {
 	name, nameErr := device.Name()
 	memory, memoryErr := device.TotalMem()
-	numbers, err := device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount)
+	numbers, err := device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount,
+		cu.PciDomainID, cu.PciBusID, cu.PciDeviceID)
 	if err := cmp.Or(nameErr, memoryErr, err); err != nil {
 		return card{}, err
 	}
-	return card{name: name, major: numbers[0], minor: numbers[1], multiprocessors: numbers[2], memory: memory}, nil
+	pci := fmt.Sprintf("%04x:%02x:%02x.0", numbers[3], numbers[4], numbers[5])
+	return card{name: name, pci: pci, major: numbers[0], minor: numbers[1], multiprocessors: numbers[2], memory: memory}, nil
 }
 
 // within runs work that calls the driver, which finds its context by thread.
@@ -183,7 +185,7 @@ func (b *backend) Device() kernels.Device {
 	// What the pages leave is for the runners' scratch memory, part of which grows with their buffers.
 	headroom := max(3*servingReserve, c.memory/50) + int64(b.bufferBytes/3)
 	return kernels.Device{
-		Name: b.name(),
+		Name: b.name(), PCIAddress: c.pci,
 		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",
 			c.name, c.major, c.minor, c.multiprocessors, c.memory>>20, driver.Version()/1000, driver.Version()%1000/10, products),
 		FreeMemory: free, KVBudget: max(free-headroom, 0), RunsAhead: true, BF16: true,
