@@ -25,6 +25,7 @@ type commandLine struct {
 	Doctor   doctorCommand   `cmd:"" help:"List the devices, test the kernels on each GPU, and measure its peak rates."`
 	Check    checkCommand    `cmd:"" help:"Send a running server a few requests, and fail if any does."`
 	Profile  profileCommand  `cmd:"" help:"Measure a running server's latency and throughput."`
+	Score    scoreCommand    `cmd:"" help:"Have a served classifier judge a served model's replies, alone or against another's."`
 }
 
 const (

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/score"
+)
+
+type scoreCommand struct {
+	URL string `arg:"" help:"The model's predict URL, grpc://HOST:PORT, or just http://HOST:PORT."`
+
+	Judge         string `required:"" placeholder:"URL" help:"A penstock that serves a sequence classifier."`
+	Conversations string `required:"" placeholder:"FILE.jsonl" help:"The conversations to reply to."`
+	Versus        string `placeholder:"URL" help:"A second model, to compare the first with."`
+	Results       string `default:"." placeholder:"FILE.jsonl" help:"Keep each reply and score here, and resume from it (default: a file in this folder, named after the inputs)."`
+	JSON          bool   `help:"Print the figures as JSON."`
+
+	JudgeLabel    *int     `placeholder:"N" help:"The judge's label whose probability is the score (default: 1)."`
+	Threshold     *float64 `placeholder:"SCORE" help:"The worst score that passes (default: 0.5, or a logit of 0 if the judge has one label)."`
+	LowerIsBetter bool     `help:"For a judge whose label means unsafe or bad."`
+	Seed          int64    `help:"The first conversation's seed; each later one takes the next."`
+	OutputTokens  count    `placeholder:"N" help:"The most tokens in a reply (default: the server's)."`
+
+	Concurrency    count         `default:"8" help:"Conversations in flight."`
+	Retries        count         `default:"7" help:"Further attempts at a request that failed for a passing reason."`
+	RequestTimeout time.Duration `default:"10m" help:"A slower attempt counts as failed; 0 is no limit."`
+	clientFlags
+	JudgeAPIKey  apiKey `name:"judge-api-key" placeholder:"KEY" help:"The judge's key."`
+	VersusAPIKey apiKey `name:"versus-api-key" placeholder:"KEY" help:"The second model's key."`
+}
+
+func (c *scoreCommand) Run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	report, err := score.Run(ctx, score.Options{
+		Model:         score.Server{URL: c.URL, Model: c.Model, APIKey: string(c.APIKey), CAFile: c.TLSCA},
+		Versus:        score.Server{URL: c.Versus, APIKey: string(c.VersusAPIKey), CAFile: c.TLSCA},
+		Judge:         score.Server{URL: c.Judge, APIKey: string(c.JudgeAPIKey), CAFile: c.TLSCA},
+		Conversations: c.Conversations, Results: c.Results,
+		JudgeLabel: c.JudgeLabel, Threshold: c.Threshold, LowerIsBetter: c.LowerIsBetter, Seed: c.Seed, OutputTokens: int(c.OutputTokens),
+		Concurrency: int(c.Concurrency), Retries: int(c.Retries), RequestTimeout: c.RequestTimeout, Progress: os.Stderr,
+	})
+	switch {
+	case report.Scored == 0:
+	case c.JSON:
+		text, err := report.JSON()
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%s\n", text)
+	default:
+		fmt.Println(report)
+	}
+	return err
+}
