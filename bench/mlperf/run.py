@@ -32,16 +32,16 @@ class System:
     def __init__(self, session: aiohttp.ClientSession, prompts: list[list[int]], args: argparse.Namespace) -> None:
         self.session, self.prompts = session, prompts
         self.url = args.url.rstrip("/") + "/v1/completions"
-        self.times_first_token = args.scenario == "Server"
+        self.streams = args.scenario == "Server"  # Offline times no first token, and whole replies cost less to read
         self.request = {
             "model": args.model,
             "max_tokens": args.max_tokens,
             "min_tokens": 1,
             "temperature": 0,
             "return_token_ids": True,
-            "stream": True,
-            "stream_options": {"include_usage": True},
         }
+        if self.streams:
+            self.request |= {"stream": True, "stream_options": {"include_usage": True}}
         self.loop = asyncio.get_running_loop()
 
     def issue(self, samples: Sequence[Any]) -> None:
@@ -56,21 +56,24 @@ class System:
             fail(f"sample {index}: {str(error) or type(error).__name__}")
 
     async def generate(self, sample_id: int, prompt: list[int]) -> list[int]:
-        tokens: list[int] = []
         async with self.session.post(self.url, json=self.request | {"prompt": prompt}) as response:
             if response.status != 200:
                 raise RuntimeError(f"{self.url} answered {response.status}: {await response.text()}")
-            async for line in response.content:
-                if line.strip() == b"data: [DONE]":
-                    await response.read()  # to its end, so that the connection is used again
-                    return tokens
-                if not line.startswith(b"data: "):
-                    continue
-                new = tokens_of(json.loads(line.removeprefix(b"data: ")))
-                if new and not tokens and self.times_first_token:
-                    report(lg.FirstTokenComplete, sample_id, new[:1])
-                tokens += new
-        raise RuntimeError("the stream ended early")
+            return await read_stream(response, sample_id) if self.streams else tokens_of(await response.json())
+
+
+async def read_stream(response: aiohttp.ClientResponse, sample_id: int) -> list[int]:
+    tokens: list[int] = []
+    async for line in response.content:
+        if line.strip() == b"data: [DONE]":
+            await response.read()  # to its end, so that the connection is used again
+            return tokens
+        if line.startswith(b"data: "):
+            new = tokens_of(json.loads(line.removeprefix(b"data: ")))
+            if new and not tokens:
+                report(lg.FirstTokenComplete, sample_id, new[:1])
+            tokens += new
+    raise RuntimeError("the stream ended early")
 
 
 def tokens_of(chunk: dict[str, Any]) -> list[int]:
