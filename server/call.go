@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log/slog"
+	"net"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -29,6 +30,8 @@ type call struct {
 	bodyRead  bool // over HTTP, to its end
 	accepted  bool // Shutdown is waiting for it
 	streaming bool // an event stream's headers are sent
+	// chunked is the connection, if the stream's later events can go straight to it.
+	chunked net.Conn
 	// gatewayErr carries a failure out of grpc-gateway, whose handlers return nothing.
 	gatewayErr error
 

@@ -76,6 +76,7 @@ func (l impatientListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = conn.SetWriteDeadline(time.Now()) // a write must never be without one
 	return impatientConn{conn, l.connections.writeTimeout}, nil
 }
 
@@ -85,23 +86,27 @@ type impatientConn struct {
 }
 
 // Write tries several times within the timeout, because the kernel wakes a writer only once much of
-// its buffer is free, and a slow client is not a stalled one.
+// its buffer is free, and a slow client is not a stalled one. The first try is under an earlier
+// write's deadline, which saves setting one for each token.
 func (c impatientConn) Write(p []byte) (written int, err error) {
 	const tries = 10
-	for fruitless := 0; fruitless < tries; fruitless++ {
-		_ = c.SetWriteDeadline(time.Now().Add(c.timeout / tries)) // if it is closed, Write says so
+	for fruitless := 0; fruitless <= tries; fruitless++ {
 		var n int
 		n, err = c.Conn.Write(p[written:])
 		if written += n; !errors.Is(err, os.ErrDeadlineExceeded) {
 			return written, err
 		}
 		if n > 0 {
-			fruitless = -1
+			fruitless = 0
 		}
+		_ = c.Conn.SetWriteDeadline(time.Now().Add(c.timeout / tries)) // if it is closed, Write says so
 	}
 	_ = c.Close() // or each later write would wait as long
 	return written, err
 }
+
+// SetWriteDeadline keeps net/http from clearing Write's own.
+func (impatientConn) SetWriteDeadline(time.Time) error { return nil }
 
 // CloseWrite lets net/http end a reply before it closes a connection with unread data.
 func (c impatientConn) CloseWrite() error {

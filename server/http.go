@@ -22,7 +22,7 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	route, model, found := s.routes.find(r.Method, r.URL.Path)
 	c := &call{
 		id: requestID(r.Header.Get(requestIDHeader)), route: route.name,
-		routine: route.routine, public: route.public, bodyRead: r.ContentLength == 0,
+		routine: route.routine, public: route.public, bodyRead: r.ContentLength == 0, chunked: chunkedConn(r),
 	}
 	w.Header().Set(requestIDHeader, c.id)
 	exchange := &exchange{ResponseWriter: w, server: s, call: c}
@@ -123,25 +123,4 @@ func writeBody(w http.ResponseWriter, status int, body []byte) error {
 	w.WriteHeader(status)
 	_, err := w.Write(body)
 	return cancelled(err)
-}
-
-// A server-sent event is one line of JSON between these.
-const (
-	eventStart = "data: "
-	eventEnd   = "\n\n"
-)
-
-// writeEvents sends server-sent events in one write, after the stream's headers if they are due.
-func writeEvents(w http.ResponseWriter, c *call, events []byte) error {
-	if !c.streaming {
-		c.streaming = true
-		w.Header().Set("Content-Type", "text/event-stream")
-		w.Header().Set("Cache-Control", "no-cache")
-		w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
-		w.WriteHeader(http.StatusOK)
-	}
-	if _, err := w.Write(events); err != nil {
-		return cancelled(err)
-	}
-	return cancelled(http.NewResponseController(w).Flush())
 }

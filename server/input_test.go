@@ -110,7 +110,7 @@ func TestSpecialTokensAreShownOnRequest(t *testing.T) {
 
 func BenchmarkHugeInput(b *testing.B) {
 	h := listen(b).load(b, fixture.Tiny(b, "llama"), engine.Options{})
-	requests := append(hugeRequests(maxRequestBytes-100), hugeRequest{"ids", "/v1/completions", obj{"prompt": make([]int, maxRequestBytes/2-100)}})
+	requests := append(hugeRequests(maxRequestBytes-100), hugeRequest{"ids", "/v1/completions", obj{"prompt": make([]int, maxValues-100)}})
 	for _, r := range requests {
 		body := string(must(json.Marshal(r.body)))
 		b.Run(r.name, func(b *testing.B) {

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"cmp"
+
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -14,6 +16,7 @@ func newScorePredictor(c *predictCall, format *penstockv1.Formatter) (_ predicto
 		if c.reader.formatter, err = formatter.New(formatterOf(format).Over(m.format), m.Engine.Tokenizer()); err != nil {
 			return nil, invalid("reward_formatter", "is not valid: %.500v", err)
 		}
+		c.reader.formatter = c.reader.formatter.ForCall(c.reader.limit)
 	}
 	candidates := 0
 	for i, instance := range c.instances {
@@ -46,7 +49,7 @@ func (p scorePredictor) request(index int, in input) (r engine.Request, err erro
 		}
 		r.Inputs, prediction.Candidates = append(r.Inputs, input.IDs), append(prediction.Candidates, candidate)
 	}
-	return r, p.reader.blame(err, instanceField(index))
+	return r, cmp.Or(p.reader.blame(err, instanceField(index)), p.reader.count(inputs...))
 }
 
 // deliver gets a request's scores and its summary together.

@@ -121,6 +121,7 @@ func New(o Options) *Server {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: s.clientTimeout,
 		ConnState:         s.connections.track,
+		ConnContext:       withConn,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelWarn),
 		// "OPTIONS *" would be answered without the key.

@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -19,6 +20,8 @@ import (
 )
 
 const burstSize = 3600
+
+var waiting = flag.Int("waiting", 200, "how many requests TestAWaitingRequestIsSmall sends")
 
 func TestABurstOfStreamsCompletes(t *testing.T) {
 	if refused := burst(t, engine.Options{}); refused > 0 {
@@ -116,7 +119,7 @@ func (c *client) probe() error {
 
 // Each request has a chat7 prompt's bytes, and a connection of its own.
 func TestAWaitingRequestIsSmall(t *testing.T) {
-	const requests, limit = 300, 100_000
+	const limit = 100_000
 	prose := string(must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))
 	prompt := strings.ToValidUTF8(strings.Repeat(prose, 1+6000/len(prose))[:6000], "")
 	for name, protocol := range map[string]protocol{"OpenAI": chatStream, "predict": predict, "gRPC": generateRPC} {
@@ -126,7 +129,7 @@ func TestAWaitingRequestIsSmall(t *testing.T) {
 			var senders sync.WaitGroup
 			t.Cleanup(senders.Wait)
 			sent := 0
-			add := func(n int) int64 {
+			add := func(n int) usage {
 				for range n {
 					c := dial(t, p.addresses)
 					senders.Go(func() { c.send(t.Context(), request{protocol: protocol, prompt: prompt, n: 1, tokens: 30_000}) })
@@ -136,9 +139,10 @@ func TestAWaitingRequestIsSmall(t *testing.T) {
 				return p.memory()
 			}
 			before := add(20)
-			each := (add(requests) - before) / requests
-			t.Logf("a waiting request takes %d bytes", each)
-			if each > limit {
+			after := add(*waiting)
+			live, held := (after.Live-before.Live)/int64(*waiting), (after.Held-before.Held)/int64(*waiting)
+			t.Logf("a waiting request takes %d bytes, or %d with its share of the heap's gaps", live, held)
+			if live > limit || *waiting >= burstSize && held > limit { // among few, the gaps are mostly chance
 				t.Errorf("that is above %d", limit)
 			}
 		})

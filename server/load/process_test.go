@@ -32,8 +32,9 @@ type processSettings struct {
 }
 
 type usage struct {
-	CPU    time.Duration
-	Memory int64 // that Go holds of the system's, if it was asked for
+	CPU time.Duration
+	// If they were asked for: the bytes of objects and stacks, and those that Go holds of the system's.
+	Live, Held int64
 	engine.Stats
 }
 
@@ -59,7 +60,7 @@ func serveParent(encoded string) {
 			debug.FreeOSMemory()
 			var m runtime.MemStats
 			runtime.ReadMemStats(&m)
-			u.Memory = int64(m.Sys - m.HeapReleased)
+			u.Live, u.Held = int64(m.HeapAlloc+m.StackInuse), int64(m.Sys-m.HeapReleased)
 		}
 		check(out.Encode(u))
 	}
@@ -95,4 +96,4 @@ func (p *process) ask(line string) (u usage) {
 }
 
 func (p *process) usage() usage  { return p.ask("") }
-func (p *process) memory() int64 { return p.ask("memory").Memory }
+func (p *process) memory() usage { return p.ask("memory") }

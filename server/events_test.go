@@ -1,0 +1,32 @@
+package server
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+)
+
+// Holding the device sends the first event alone, so that later ones take the direct way.
+func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
+	h := scripted(t, "red", " fox", " runs")
+	const body = `{"prompt": "a", "stream": true}`
+	for start, requests := range map[string]int{
+		"HTTP/1.1": 2, "HTTP/1.1\r\nConnection: close": 1, "HTTP/1.0": 1, "HTTP/1.0\r\nConnection: keep-alive": 1,
+	} {
+		conn := must(net.Dial("tcp", strings.TrimPrefix(h.url, "http://")))
+		replies := bufio.NewReader(conn)
+		for range requests {
+			h.gate.hold(reaches(2))
+			must(fmt.Fprintf(conn, "POST /v1/completions %s\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", start, len(body), body))
+			reply := must(http.ReadResponse(replies, nil))
+			h.gate.open()
+			completionsStream.read(response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}).says(t, "red fox runs", "stop")
+			_ = reply.Body.Close()
+		}
+		_ = conn.Close()
+	}
+}
