@@ -13,7 +13,6 @@ func TestStandardErrorMatchesAProductionLog(t *testing.T) {
 	}
 }
 
-// The intervals are the examples of Newcombe, Statistics in Medicine 17 (1998).
 func TestWilson(t *testing.T) {
 	for trial, want := range map[[2]float64]string{
 		{81, 263}: "0.2553 0.3662", {15, 148}: "0.0624 0.1605", {0, 20}: "0.0000 0.1611", {1, 29}: "0.0061 0.1718", {29, 29}: "0.8830 1.0000",

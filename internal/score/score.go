@@ -164,7 +164,7 @@ func (r *run) scoreMissing(parent context.Context, all []conversations.Conversat
 	}
 	err := group.Wait()
 	if parent.Err() != nil && len(r.results.records) < len(all) {
-		err = fmt.Errorf("interrupted: %w", context.Cause(parent))
+		err = fmt.Errorf("interrupted: %w", parent.Err())
 	}
 	return errors.Join(r.listFailures(), err)
 }
