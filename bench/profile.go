@@ -9,7 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/penstock-llm/penstock/bench/internal/client"
+	"github.com/penstock-llm/penstock/internal/client"
+	"github.com/penstock-llm/penstock/internal/progress"
 )
 
 // Profile runs each level in turn and retries nothing. It stops with an error at a level in which
@@ -38,13 +39,13 @@ func Profile(ctx context.Context, o Options) (Summary, error) {
 // sweep adds the levels to a summary.
 func sweep(ctx context.Context, o Options, summary Summary, send func(*session) client.Reply) (Summary, error) {
 	if o.Warmup > 0 {
-		warmup := run{send: send, samples: o.Warmup, progress: startProgress(o.Progress, "warm-up", o.Warmup)}
+		warmup := run{send: send, samples: o.Warmup, progress: progress.Start(o.Progress, "warm-up", o.Warmup, "requests")}
 		warmup.measure(ctx, load{clients: 1})
 	}
 
 	for _, load := range o.loads() {
 		samples := o.samplesAt(load)
-		r := run{send: send, samples: samples, thinkTime: o.ThinkTime, progress: startProgress(o.Progress, load.String(), samples)}
+		r := run{send: send, samples: samples, thinkTime: o.ThinkTime, progress: progress.Start(o.Progress, load.String(), samples, "requests")}
 		level := r.measure(ctx, load)
 		if level.Samples < samples {
 			if level.Samples > 0 {
@@ -74,7 +75,7 @@ type run struct {
 	send      func(*session) client.Reply
 	samples   int
 	thinkTime time.Duration
-	progress  *progress
+	progress  *progress.Bar
 
 	mu      sync.Mutex
 	replies []client.Reply
@@ -82,7 +83,7 @@ type run struct {
 }
 
 func (r *run) measure(ctx context.Context, l load) Level {
-	defer r.progress.finish()
+	defer r.progress.Finish()
 	start := time.Now()
 	if l.rate > 0 {
 		r.openLoop(ctx, l.rate)
@@ -95,13 +96,14 @@ func (r *run) measure(ctx context.Context, l load) Level {
 // request records its reply, unless it was the end of the run that made it fail.
 func (r *run) request(ctx context.Context, at *session) {
 	reply := r.send(at)
+	reply.Prediction = nil // a long run would keep every text
 	if reply.Failure != nil && ctx.Err() != nil {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.replies, r.ended = append(r.replies, reply), time.Now()
-	r.progress.add(reply.Failure != nil)
+	r.progress.Add(reply.Failure != nil)
 }
 
 func (r *run) closedLoop(ctx context.Context, clients int) {

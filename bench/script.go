@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/penstock-llm/penstock/bench/internal/client"
+	"github.com/penstock-llm/penstock/internal/client"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 

@@ -5,8 +5,12 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
+	"os"
 	"slices"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // formatVersion rises when a field goes or changes its meaning, but not when one is added.
@@ -101,7 +105,10 @@ func (s Summary) encode() ([]byte, error) {
 
 // ReadSummary opens a summary of this release or an earlier one.
 func ReadSummary(path string) (Summary, error) {
-	data, err := readText(path)
+	data, err := os.ReadFile(path)
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
 	if err != nil {
 		return Summary{}, fmt.Errorf("cannot read the summary: %w", err)
 	}

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/penstock-llm/penstock/bench/internal/client"
+	"github.com/penstock-llm/penstock/internal/client"
 )
 
 func writeFile(t *testing.T, content string) string {
