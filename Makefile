@@ -29,6 +29,7 @@ GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.s
 
 include kernels/cuda/cuda.mk
 include internal/store/store.mk
+include internal/deploy/deploy.mk
 include server/clients/clients.mk
 include server/load/load.mk
 include bench/bench.mk
@@ -52,13 +53,13 @@ UNDER_SIM := cuda|sim|cuda && sim
 UNDER_SLOW := .*slow
 SKIP_CUDA := @echo "Skipping the CUDA code: its toolchain needs Linux on x86-64 or arm64."
 
-.PHONY: help run build build-sim test test-cpu test-cuda slow integration fuzz lint lint-go lint-cuda lint-python lint-proto \
+.PHONY: help run build build-server build-sim test test-cpu test-cuda slow integration fuzz lint lint-go lint-cuda lint-python lint-proto \
 	generate install dist gpu-bundle clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-run: build ## Serve a small chat model at 8 bits, or MODEL=name-or-folder as stored (ARGS=flags)
+run: build-server ## Serve a small chat model at 8 bits, or MODEL=name-or-folder as stored (ARGS=flags)
 ifeq ($(MODEL),$(DEFAULT_MODEL))
 	@bin/penstock download $(MODEL) >/dev/null || { \
 		echo "The default model, $(MODEL), is not available. Serve another one, or a folder:"; \
@@ -68,8 +69,13 @@ ifeq ($(MODEL),$(DEFAULT_MODEL))
 endif
 	exec bin/penstock serve "$(MODEL)" $(if $(filter $(DEFAULT_MODEL),$(MODEL)),--quantize int8) $(ARGS)
 
-build: $(if $(WITH_CUDA),kernels) ## Build bin/penstock, with CUDA where there is an NVIDIA driver (CUDA=1 or CUDA=0 decides)
-	$(if $(WITH_CUDA),$(CUDA_ENV) $(BUILD) -tags cuda,$(BUILD)) -o bin/penstock ./cmd/penstock
+BUILD_FOR_HOST = $(if $(WITH_CUDA),$(CUDA_ENV) $(BUILD) -tags cuda,$(BUILD))
+
+build: build-server ## Build bin/penstock and bin/penstockctl, with CUDA where there is an NVIDIA driver (CUDA=1 or CUDA=0 decides)
+	$(BUILD_FOR_HOST) -o bin/penstockctl ./cmd/penstockctl
+
+build-server: $(if $(WITH_CUDA),kernels) ## Build only bin/penstock
+	$(BUILD_FOR_HOST) -o bin/penstock ./cmd/penstock
 
 build-sim: kernels ## Build bin/penstock-sim, whose cuda:0 and cuda:1 are simulated
 	$(CUDA_ENV) $(BUILD) -tags cuda,sim -o bin/penstock-sim ./cmd/penstock
@@ -143,14 +149,14 @@ lint-proto: $(PROTO_TOOLS)
 generate: $(PROTO_TOOLS) ## Regenerate the Go code for the .proto files
 	$(GENERATE) proto
 
-install: build ## Install penstock into PREFIX/bin (PREFIX=/usr/local, DESTDIR=)
+install: build ## Install penstock and penstockctl into PREFIX/bin (PREFIX=/usr/local, DESTDIR=)
 	install -d "$(DESTDIR)$(PREFIX)/bin"
-	install -m 755 bin/penstock "$(DESTDIR)$(PREFIX)/bin/penstock"
+	install -m 755 bin/penstock bin/penstockctl "$(DESTDIR)$(PREFIX)/bin"
 
 dist: build ## Make a release archive in dist/
 	@name=penstock-$(VERSION)-$$(go env GOOS)-$$(go env GOARCH)$(if $(WITH_CUDA),-cuda); \
 	rm -rf "dist/$$name"; mkdir -p "dist/$$name"; \
-	cp -R bin/penstock README.md LICENSE docs examples "dist/$$name"; \
+	cp -R bin/penstock bin/penstockctl README.md LICENSE docs examples "dist/$$name"; \
 	tar -C dist -czf "dist/$$name.tar.gz" "$$name"; \
 	rm -r "dist/$$name"; \
 	echo "dist/$$name.tar.gz"

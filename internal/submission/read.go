@@ -28,6 +28,11 @@ func Read(path string) (*Submission, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	s.Model, s.RewardModel = resolve(dir, s.Model), resolve(dir, s.RewardModel)
+	if file := resolve(dir, s.Gates.Conversations); file == "" || filepath.IsAbs(file) {
+		s.Gates.Conversations = file
+	} else {
+		s.Gates.Conversations = filepath.Join(dir, file)
+	}
 	return s, nil
 }
 

@@ -100,6 +100,9 @@ type Deploy struct {
 	Tolerations    []Toleration       `key:"tolerations"`
 	ServiceAccount string             `key:"service_account"`
 	EnvFrom        []EnvSource        `key:"env_from"`
+	// PrometheusURL makes the replicas follow the queue: one for each QueueDepth waiting requests.
+	PrometheusURL string `key:"prometheus_url"`
+	QueueDepth    *int   `key:"queue_depth" least:"1"`
 }
 
 // Literal is text that may look like a number or a boolean, kept as it was written.
@@ -137,4 +140,13 @@ type Reference struct {
 type Gates struct {
 	MinThroughput *float64       `key:"min_throughput" least:"0"` // requests a second
 	LatencyTarget *time.Duration `key:"latency_target"`
+	Samples       *int           `key:"samples" least:"1"` // at each level of load
+
+	Judge string `key:"judge"` // the URL of a classifier
+	// Conversations is absolute.
+	Conversations      string   `key:"conversations"`
+	MinPassRate        *float64 `key:"min_pass_rate" least:"0"`
+	JudgeLabel         *int     `key:"judge_label" least:"0"`
+	JudgeThreshold     *float64 `key:"judge_threshold"`
+	JudgeLowerIsBetter *bool    `key:"judge_lower_is_better"`
 }

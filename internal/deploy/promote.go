@@ -1,0 +1,154 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
+)
+
+// promote makes a release the live version in place of before, which is nil if there is none, and
+// waits for its pods. If that fails, before is put back.
+func (c *Cluster) promote(ctx context.Context, before *object, r release, previous []string, timeout time.Duration, onWait func(string)) error {
+	history, err := encodeHistory(previous)
+	if err != nil {
+		return err
+	}
+	annotate(r.service, historyAnnotation, history)
+	if err = c.apply(ctx, before, r); err == nil {
+		_, err = c.await(ctx, r.service, timeout, onWait)
+	}
+	if errors.Is(err, errOvertaken) { // and so it is no longer ours to restore
+		return err
+	}
+	ctx = context.WithoutCancel(ctx)
+	if err != nil {
+		if restoreErr := c.restore(ctx, before, r.service); restoreErr != nil {
+			return &unrestoredError{err, restoreErr}
+		}
+	}
+	if pruneErr := c.prune(ctx); pruneErr != nil {
+		onWait("unused settings remain until the next ship: " + pruneErr.Error())
+	}
+	return err
+}
+
+// unrestoredError is the one failure that may leave the live service changed.
+type unrestoredError struct{ cause, restoring error }
+
+func (e *unrestoredError) Error() string {
+	return fmt.Sprintf("%v\nThe live service could not be put back: %v\nSee `penstockctl status`, and use `penstockctl rollback` if it has changed.", e.cause, e.restoring)
+}
+
+func annotate(o *object, key, value string) {
+	annotations := map[string]string{}
+	maps.Copy(annotations, o.GetAnnotations())
+	annotations[key] = value
+	o.SetAnnotations(annotations)
+}
+
+func (c *Cluster) apply(ctx context.Context, before *object, r release) error {
+	settings, err := c.getOurs(ctx, configMaps, r.settings.GetName())
+	if err == nil && settings == nil {
+		err = c.create(ctx, configMaps, r.settings)
+	}
+	switch {
+	case err != nil:
+		return err
+	case before != nil:
+		return c.replace(ctx, before, r.service)
+	}
+	if err := c.create(ctx, services, r.service); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return errOvertaken
+}
+
+// replace changes the live service only if it still has the version of from. Labels and annotations
+// that others added stay.
+func (c *Cluster) replace(ctx context.Context, from, to *object) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { // the controller writes too
+		current, err := c.getOurs(ctx, services, c.Name)
+		if err != nil {
+			return err
+		}
+		if current == nil || versionOf(current) != versionOf(from) {
+			return errOvertaken
+		}
+		labels, annotations := current.GetLabels(), current.GetAnnotations()
+		maps.Copy(labels, to.GetLabels())
+		current.SetLabels(labels)
+		delete(annotations, historyAnnotation)
+		delete(annotations, autoscalerAnnotation)
+		current.SetAnnotations(annotations)
+		for key, value := range to.GetAnnotations() {
+			annotate(current, key, value)
+		}
+		current.Object["spec"] = to.Object["spec"]
+		return c.update(ctx, current)
+	})
+}
+
+// restore does nothing if the write that it undoes never happened.
+func (c *Cluster) restore(ctx context.Context, before, ours *object) (err error) {
+	if before == nil {
+		_, err = c.remove(ctx, func(o *object) bool { return o.GetName() == c.Name && versionOf(o) == versionOf(ours) })
+	} else if err = c.replace(ctx, ours, before); errors.Is(err, errOvertaken) {
+		return nil
+	}
+	return err
+}
+
+// prune removes the settings of versions that are neither live nor in the history.
+func (c *Cluster) prune(ctx context.Context) error {
+	var kept []string
+	service, err := c.getOurs(ctx, services, c.Name)
+	if service != nil && service.GetDeletionTimestamp() == nil {
+		kept, err = previousVersions(service)
+		kept = append(kept, versionOf(service))
+	}
+	if err == nil {
+		_, err = c.remove(ctx, func(o *object) bool {
+			return o.GetKind() == "ConfigMap" && o.GetLabels()[roleLabel] == live && !slices.Contains(kept, versionOf(o))
+		})
+	}
+	return err
+}
+
+// Rollback goes back to the version before the live one, which leaves the history.
+func (c *Cluster) Rollback(ctx context.Context, o Options) error {
+	before, err := c.getLive(ctx)
+	if err != nil {
+		return err
+	}
+	previous, err := previousVersions(before)
+	if err != nil {
+		return err
+	}
+	if len(previous) == 0 {
+		return fmt.Errorf("%s has no version before %s to go back to; ship another, or tear it down", c.Name, versionOf(before))
+	}
+	settings, err := c.getOurs(ctx, configMaps, settingsName(c.Name, previous[0]))
+	if err != nil {
+		return err
+	}
+	if settings == nil {
+		return fmt.Errorf("the ConfigMap %s, which held the previous version, is gone; ship that version's submission again", settingsName(c.Name, previous[0]))
+	}
+	target, err := c.releaseOf(c.Name, settings)
+	if err != nil {
+		return err
+	}
+	r := &run{Cluster: c, Options: o}
+	r.begin("rollback")
+	if err := c.promote(ctx, before, target, previous[1:], o.Timeout, printWaits(o.Progress)); err != nil {
+		return r.failure(ctx, err)
+	}
+	r.end(fmt.Sprintf("%s went from version %s back to %s", c.Name, versionOf(before), target.version))
+	return nil
+}

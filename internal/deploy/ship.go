@@ -1,0 +1,223 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/penstock-llm/penstock/internal/score"
+)
+
+// Options adjust shipping, and the first three a rollback too.
+type Options struct {
+	// Out gets a line for each stage, and Progress what happens meanwhile.
+	Out, Progress io.Writer
+	// Timeout bounds each wait for pods. Zero is no limit.
+	Timeout time.Duration
+
+	// CandidateURL replaces the URL in the candidate's status.
+	CandidateURL string
+	// APIKey is by default the one that the submission gives the pods.
+	APIKey, JudgeAPIKey string
+	// CAFile holds PEM certificates to trust for the candidate and the judge.
+	CAFile string
+}
+
+// runAnnotation tells this run's candidate from another's.
+const runAnnotation = "penstock/run"
+
+// run is one command's way through its stages.
+type run struct {
+	*Cluster
+	Options
+	id      string
+	stage   string
+	started time.Time
+	http    *http.Client
+}
+
+func (r *run) begin(stage string) { r.stage, r.started = stage, time.Now() }
+
+func (r *run) end(result string) {
+	fmt.Fprintf(r.Out, "%-18s %7.1f s  %s\n", r.stage, time.Since(r.started).Seconds(), result)
+}
+
+func (r *run) failure(ctx context.Context, err error) error {
+	what := fmt.Sprintf("the stage %q failed after %.1f s", r.stage, time.Since(r.started).Seconds())
+	if _, unrestored := errors.AsType[*unrestoredError](err); unrestored || errors.Is(err, errOvertaken) {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	if ctx.Err() != nil {
+		what, err = fmt.Sprintf("the stage %q was interrupted", r.stage), context.Cause(ctx)
+	}
+	return fmt.Errorf("%s: %w\nThe live service is as it was", what, err)
+}
+
+// Ship stores the models, holds a candidate to the gates, and then updates the live service. After
+// an error, or the end of the context, only the stored models remain of it.
+func (c *Cluster) Ship(ctx context.Context, o Options) error {
+	r := &run{Cluster: c, Options: o, id: rand.Text()}
+	r.begin("prepare")
+	models, before, err := r.prepare(ctx)
+	for i := 0; err == nil && i < len(models); i++ {
+		err = r.store(ctx, models[i])
+	}
+	if err != nil {
+		return r.failure(ctx, err)
+	}
+	if err = r.tryCandidate(ctx, models); err == nil {
+		err = r.goLive(ctx, before, models)
+	}
+	if err != nil {
+		err = r.failure(ctx, err)
+	}
+	r.begin("remove candidate")
+	if removeErr := r.removeCandidate(ctx); removeErr != nil {
+		return errors.Join(err, fmt.Errorf("%s may remain, until the next ship or teardown: %w", c.candidateName(), removeErr))
+	}
+	r.end(c.candidateName())
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(o.Out)
+	if _, err := c.describe(context.WithoutCancel(ctx), o.Out); err != nil { // which does not unship it
+		fmt.Fprintln(o.Progress, "The new version is live, but its status could not be read:", err)
+	}
+	return nil
+}
+
+// prepare finds out what it can before the slow stages. It also gives the live service, if there is one.
+func (r *run) prepare(ctx context.Context) (models []*artifact, before *object, err error) {
+	if models, err = r.artifacts(); err != nil {
+		return nil, nil, err
+	}
+	draft, err := r.release(live, models)
+	if err != nil {
+		return nil, nil, err
+	}
+	if path := r.submission.Gates.Conversations; path != "" {
+		if err := score.CheckConversations(path); err != nil {
+			return nil, nil, fmt.Errorf("gates.conversations: %w", err)
+		}
+	}
+	if r.http, err = newHTTPClient(r.CAFile); err != nil {
+		return nil, nil, err
+	}
+	if _, err = r.getOurs(ctx, services, r.candidateName()); err != nil {
+		return nil, nil, err
+	}
+	if err = r.awaitRemoval(ctx, r.Name, r.Timeout); err != nil {
+		return nil, nil, err
+	}
+	if before, err = r.getOurs(ctx, services, r.Name); before != nil {
+		_, err = previousVersions(before)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := r.create(ctx, services, draft.service, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, nil, err
+	}
+	if r.APIKey == "" {
+		if r.APIKey, err = r.findAPIKey(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	r.end(r.Namespace + "/" + r.Name)
+	return models, before, nil
+}
+
+func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
+	r.begin("start candidate")
+	trial, err := r.release(candidate, models)
+	if err != nil {
+		return err
+	}
+	// One that is there was left by a run that was killed, or is that of a run which will now stop.
+	if _, err := r.remove(ctx, func(o *object) bool { return o.GetLabels()[roleLabel] == candidate }); err != nil {
+		return err
+	}
+	if err := r.awaitRemoval(ctx, r.candidateName(), r.Timeout); err != nil {
+		return err
+	}
+	annotate(trial.settings, runAnnotation, r.id)
+	annotate(trial.service, runAnnotation, r.id)
+	if err := r.create(ctx, configMaps, trial.settings); err != nil {
+		return err
+	}
+	if err := r.create(ctx, services, trial.service); err != nil {
+		return err
+	}
+	state, err := r.await(ctx, trial.service, r.Timeout, printWaits(r.Progress))
+	if err != nil {
+		return err
+	}
+	target, err := r.reach(ctx, cmp.Or(r.CandidateURL, state.url))
+	if err != nil {
+		return err
+	}
+	r.end(target.url)
+	return r.confirmCandidate(ctx, r.passGates(ctx, target, models[0].config.Labels > 0))
+}
+
+// confirmCandidate makes sure that it was this run's candidate that was measured. To a failure it
+// adds what has become of the pod.
+func (r *run) confirmCandidate(ctx context.Context, gateErr error) error {
+	service, err := r.get(ctx, services, r.candidateName())
+	switch {
+	case err != nil:
+		return cmp.Or(gateErr, err)
+	case service == nil || !r.made(service):
+		return errOvertaken
+	case gateErr == nil:
+		return nil
+	}
+	if state, err := r.rolloutOf(ctx, service); err == nil && state.waitingFor != "" {
+		return fmt.Errorf("%w; %s", gateErr, state.waitingFor)
+	}
+	return gateErr
+}
+
+func (r *run) made(o *object) bool { return o.GetAnnotations()[runAnnotation] == r.id }
+
+func (r *run) removeCandidate(ctx context.Context) error {
+	_, err := r.remove(ctx, r.made)
+	return err
+}
+
+func (r *run) goLive(ctx context.Context, before *object, models []*artifact) error {
+	r.begin("update live")
+	next, err := r.release(live, models)
+	if err != nil {
+		return err
+	}
+	var previous []string
+	if before != nil {
+		if previous, err = previousVersions(before); err != nil {
+			return err
+		}
+		if versionOf(before) != next.version {
+			previous = slices.Insert(previous, 0, versionOf(before))
+		}
+	}
+	err = r.promote(ctx, before, next, previous, r.Timeout, func(reason string) {
+		printWaits(r.Progress)(reason)
+		if strings.Contains(reason, "Unschedulable") { // the candidate may hold the last free GPU
+			_ = r.removeCandidate(ctx) // the last stage tries again, and reports
+		}
+	})
+	if err == nil {
+		r.end("version " + next.version)
+	}
+	return err
+}

@@ -1,0 +1,82 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+)
+
+func (c *Cluster) getLive(ctx context.Context) (*object, error) {
+	service, err := c.getOurs(ctx, services, c.Name)
+	if err == nil && (service == nil || service.GetDeletionTimestamp() != nil) {
+		return nil, fmt.Errorf("%s/%s is not deployed; `penstockctl ship` deploys it", c.Namespace, c.Name)
+	}
+	return service, err
+}
+
+// Status describes the service, and returns an error unless it is deployed and ready.
+func (c *Cluster) Status(ctx context.Context, w io.Writer) error {
+	trial, err := c.get(ctx, services, c.candidateName())
+	if err != nil {
+		return err
+	}
+	if trial != nil && c.owns(trial) && trial.GetDeletionTimestamp() == nil {
+		state, err := c.rolloutOf(ctx, trial)
+		if err != nil {
+			return err
+		}
+		printField(w, "candidate", trial.GetName()+": "+cmp.Or(state.waitingFor, "ready"))
+	}
+	state, err := c.describe(ctx, w)
+	if err == nil && state.waitingFor != "" {
+		return fmt.Errorf("%s/%s is not ready: %s", c.Namespace, c.Name, state.waitingFor)
+	}
+	return err
+}
+
+func (c *Cluster) describe(ctx context.Context, w io.Writer) (rollout, error) {
+	service, err := c.getLive(ctx)
+	if err != nil {
+		return rollout{}, err
+	}
+	state, stateErr := c.rolloutOf(ctx, service)
+	previous, historyErr := previousVersions(service)
+	settings, settingsErr := c.getOurs(ctx, configMaps, settingsName(c.Name, versionOf(service)))
+	var rec record
+	if settings != nil {
+		rec, settingsErr = readRecord(settings)
+	}
+	if err := cmp.Or(stateErr, historyErr, settingsErr); err != nil {
+		return rollout{}, err
+	}
+	printField(w, "service", c.Namespace+"/"+c.Name)
+	printField(w, "state", cmp.Or(state.waitingFor, "ready"))
+	printField(w, "pods", fmt.Sprint(state.ready, " ready"))
+	printField(w, "version", versionOf(service))
+	printField(w, "previous", cmp.Or(strings.Join(previous, " "), "none"))
+	for _, m := range rec.Models {
+		printField(w, m.Role, fmt.Sprintf("%s at %.10s, profile %s, in %s", m.Source, m.Revision, m.Profile, m.Address))
+	}
+	if state.url != "" {
+		path := &url.URL{Path: "/v1/models/" + c.modelName() + ":predict"}
+		printField(w, "predict", strings.TrimRight(state.url, "/")+path.EscapedPath())
+	}
+	return state, nil
+}
+
+func printField(w io.Writer, name, value string) { fmt.Fprintf(w, "%-10s %s\n", name, value) }
+
+// Teardown deletes the service, its history and any candidate. The stored models stay.
+func (c *Cluster) Teardown(ctx context.Context, w io.Writer) error {
+	removed, err := c.remove(ctx, func(*object) bool { return true })
+	for _, name := range removed {
+		fmt.Fprintln(w, "deleted", name)
+	}
+	if err == nil && len(removed) == 0 {
+		fmt.Fprintf(w, "penstockctl has nothing of %s/%s to delete\n", c.Namespace, c.Name)
+	}
+	return err
+}
