@@ -27,6 +27,7 @@ PROTO_TOOLS := $(PYTHON_TOOLS) \
 	$(GO_TOOL)/github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-grpc-gateway@v2.34.0
 GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.sh
 
+include kernels/cpu/cpu.mk
 include kernels/cuda/cuda.mk
 include internal/store/store.mk
 include internal/deploy/deploy.mk

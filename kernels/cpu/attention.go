@@ -82,7 +82,7 @@ func (r *runner) planBlocks(group kernels.Group, first, queries int) {
 	// find theirs in the L2 cache, and do better with scores that fit the L1.
 	size := C.BLOCK_QUERIES
 	if len(group.Branches) == 1 {
-		size = 2 * int(r.backend.set.tile_rows)
+		size = 28 - 28%int(r.backend.set.tile_rows)
 	}
 	for blocks := ceilDiv(queries, size); blocks > 0; blocks-- {
 		count := queries / blocks

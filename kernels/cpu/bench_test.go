@@ -52,6 +52,9 @@ func (w weightType) random(rows, cols int) kernels.MatrixSpec {
 	return kernels.MatrixSpec{Parts: []kernels.Tensor{t}, Format: w.dtype.Format()}
 }
 
+// openChosen heeds PENSTOCK_CPU_ISA, so that each instruction set can be timed.
+func openChosen(b *testing.B) kernels.Backend { return open(b, must(chooseInstructionSet()), 0) }
+
 // timeStep fills a buffer with a random row for each token, and then times forward on it.
 func timeStep(b *testing.B, backend kernels.Backend, runner kernels.Runner, batch *kernels.Batch, width int, forward func(kernels.Ops, kernels.Buffer)) {
 	rows := len(batch.Tokens)
@@ -72,7 +75,9 @@ func timeStep(b *testing.B, backend kernels.Backend, runner kernels.Runner, batc
 
 func reportRates(b *testing.B, multiplies, bytes int) {
 	perNanosecond := float64(b.N) / float64(b.Elapsed().Nanoseconds())
-	b.ReportMetric(2*float64(multiplies)*perNanosecond, "GOPS")
+	if multiplies > 0 {
+		b.ReportMetric(2*float64(multiplies)*perNanosecond, "GOPS")
+	}
 	b.ReportMetric(float64(bytes)*perNanosecond, "GB/s")
 }
 
@@ -87,12 +92,12 @@ func plainStep(backend kernels.Backend, rows int) (kernels.Runner, *kernels.Batc
 func BenchmarkLinear(b *testing.B) {
 	for _, weights := range weightTypes {
 		for _, shape := range [][2]int{{576, 3072}, {1536, 576}, {2048, 16384}, {8192, 2048}} {
-			for _, rows := range []int{1, 7, 512} {
+			for _, rows := range []int{1, 7, 56, 512} {
 				if shape[0]%max(weights.group, 1) != 0 {
 					continue
 				}
 				b.Run(fmt.Sprintf("%v/%dto%d/%drows", weights, shape[0], shape[1], rows), func(b *testing.B) {
-					backend := open(b, instructionSets()[0], 0)
+					backend := openChosen(b)
 					spec := weights.random(shape[1], shape[0])
 					// Enough matrices that they come from memory, as a model's do.
 					var matrices []kernels.Matrix
@@ -115,7 +120,7 @@ func BenchmarkLinear(b *testing.B) {
 	}
 }
 
-func BenchmarkAttention(b *testing.B) {
+func BenchmarkAttend(b *testing.B) {
 	const shared, tail, pageSize = 43, 2, 32
 	for _, spec := range []kernels.RunnerSpec{
 		{Layers: 120, Heads: 9, KVHeads: 3, HeadSize: 64},
@@ -126,7 +131,7 @@ func BenchmarkAttention(b *testing.B) {
 	} {
 		for _, c := range []struct{ branches, rows int }{{1, 1}, {7, 1}, {1, 512}} {
 			b.Run(fmt.Sprintf("%dx%d/fp8=%t/%dbranches/%drows", spec.Heads, spec.HeadSize, spec.FP8Cache, c.branches, c.rows), func(b *testing.B) {
-				backend, rows := open(b, instructionSets()[0], 0), c.branches*c.rows
+				backend, rows := openChosen(b), c.branches*c.rows
 				spec.PageSize, spec.Pages, spec.MaxRows = pageSize, shared+tail*c.branches, rows
 				runner := must(backend.NewRunner(spec))
 				touch := &kernels.Batch{}
@@ -151,9 +156,7 @@ func BenchmarkAttention(b *testing.B) {
 				batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{group}}
 				timeStep(b, backend, runner, batch, (spec.Heads+2*spec.KVHeads)*spec.HeadSize, func(ops kernels.Ops, qkv kernels.Buffer) {
 					for i := range spec.Layers {
-						layer := kernels.Attention{Layer: i, Scale: 0.1}
-						ops.RotateStore(qkv, layer)
-						ops.Attend(out, qkv, layer)
+						ops.Attend(out, qkv, kernels.Attention{Layer: i, Scale: 0.1})
 					}
 				})
 				visible := (shared+tail)*pageSize - c.rows/2
@@ -161,6 +164,71 @@ func BenchmarkAttention(b *testing.B) {
 			})
 		}
 	}
+}
+
+// eachHeight runs a benchmark on a step of decoding's size, and on one of a prompt's.
+func eachHeight(b *testing.B, benchmark func(b *testing.B, backend kernels.Backend, rows int)) {
+	for _, rows := range []int{7, 512} {
+		b.Run(fmt.Sprintf("%drows", rows), func(b *testing.B) { benchmark(b, openChosen(b), rows) })
+	}
+}
+
+const hidden = 2048
+
+func BenchmarkEmbed(b *testing.B) {
+	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
+		table := must(backend.LoadMatrix(weightType{dtype: kernels.I8}.random(rows, hidden)))
+		runner, batch := plainStep(backend, rows)
+		timeStep(b, backend, runner, batch, hidden, func(ops kernels.Ops, out kernels.Buffer) { ops.Embed(out, table, nil) })
+		reportRates(b, 0, (1+4)*rows*hidden)
+	})
+}
+
+func BenchmarkAddNorm(b *testing.B) {
+	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
+		spec := kernels.BufferSpec{Rows: rows, Width: hidden}
+		out, delta := must(backend.NewBuffer(spec)), must(backend.NewBuffer(spec))
+		norm := kernels.Norm{Weight: must(backend.LoadVector(slices.Repeat([]float32{1}, hidden))), Epsilon: 1e-5}
+		runner, batch := plainStep(backend, rows)
+		timeStep(b, backend, runner, batch, hidden, func(ops kernels.Ops, residual kernels.Buffer) { ops.AddNorm(out, residual, delta, norm) })
+		reportRates(b, 0, 4*4*rows*hidden) // two rows read, and two written
+	})
+}
+
+func BenchmarkRotateStore(b *testing.B) {
+	const layers, heads, kvHeads, size, pageSize = 16, 32, 8, 64, 32
+	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
+		branch := kernels.Branch{Rows: rows}
+		for page := range int32(ceilDiv(rows, pageSize)) {
+			branch.Pages = append(branch.Pages, page)
+		}
+		runner := must(backend.NewRunner(kernels.RunnerSpec{
+			Layers: layers, Heads: heads, KVHeads: kvHeads, HeadSize: size, Frequencies: slices.Repeat([]float32{0.1}, size/2),
+			PageSize: pageSize, Pages: len(branch.Pages), MaxRows: rows,
+		}))
+		batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
+		timeStep(b, backend, runner, batch, (heads+2*kvHeads)*size, func(ops kernels.Ops, qkv kernels.Buffer) {
+			for i := range layers {
+				ops.RotateStore(qkv, kernels.Attention{Layer: i})
+			}
+		})
+		reportRates(b, 0, layers*rows*size*((4+4)*heads+(4+2)*2*kvHeads))
+	})
+}
+
+func BenchmarkSelectAndExport(b *testing.B) {
+	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
+		out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: hidden}))
+		runner, batch := plainStep(backend, rows)
+		for i := range int32(rows) {
+			batch.Outputs = append(batch.Outputs, i)
+		}
+		timeStep(b, backend, runner, batch, hidden, func(ops kernels.Ops, in kernels.Buffer) {
+			ops.Select(out, in)
+			ops.Export(out)
+		})
+		reportRates(b, 0, 4*4*rows*hidden)
+	})
 }
 
 func BenchmarkSample(b *testing.B) {
@@ -172,13 +240,14 @@ func BenchmarkSample(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			const rows, vocabulary = 7, 49152
-			backend := open(b, instructionSets()[0], 0)
+			backend := openChosen(b)
 			runner, batch := plainStep(backend, rows)
 			for i := range int32(rows) {
 				batch.Outputs = append(batch.Outputs, i)
 				batch.Draws = append(batch.Draws, kernels.Draw{Output: i, Sampling: sampling, Key: uint64(i)})
 			}
 			timeStep(b, backend, runner, batch, vocabulary, func(ops kernels.Ops, logits kernels.Buffer) { ops.Sample(logits, 0) })
+			reportRates(b, 0, 4*rows*vocabulary)
 		})
 	}
 }

@@ -47,7 +47,7 @@ func describeNorm(norm kernels.Norm, width int) C.norm {
 }
 
 // bandBytes is how much packed input goes through all the weights before the next does. It stays in
-// a core's L2 cache, beside the weights in use and those being fetched.
+// a core's L2 cache, or near it, beside the weights in use and those being fetched.
 const bandBytes = 512 << 10
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
@@ -75,6 +75,8 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 		packed: start[C.char](scratch),
 		scales: start[C.chunk_scale](scratch[packedBytes:]),
 		tiles:  C.int(tiles),
+		height: C.int(in.Rows / max(tiles, 1)),
+		taller: C.int(in.Rows % max(tiles, 1)),
 		bands:  C.int(bands),
 		span:   C.int(span),
 	}

@@ -38,5 +38,5 @@ INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, c
 }
 
 // The innermost step of those products, and its multiplications, for measuring their peak.
-INLINE ivec add_products(ivec sum, ivec weights, ivec inputs, int type) { return v_dot_bytes(sum, weights, inputs); }
-INLINE int products_per_add(int type) { return 4 * LANES; }
+INLINE ivec peak_step(ivec sum, ivec x, int type) { return v_dot_bytes(sum, x, x); }
+INLINE int peak_step_products(int type) { return 4 * LANES; }

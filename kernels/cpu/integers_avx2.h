@@ -27,62 +27,76 @@ INLINE int32_t correction_for(ivec totals, int type) {
   return (int32_t)((uint16_t)-(t[0] + t[1]) | (uint32_t)-(t[2] + t[3]) << 16);
 }
 
-// In assembly because GCC would reorder the additions, and run out of registers.
-INLINE ivec add_products(ivec sum, ivec weights, ivec inputs, int type) {
-  ivec product;
-  if (type == TYPE_I8) {
-    __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(weights), "x"(inputs));
-  } else {
-    __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(weights), "x"(inputs));
-  }
-  return sum;
-}
+// Adds the products of a panel's two vectors and four bytes of each row. In assembly because GCC
+// would reorder the additions, and run out of registers.
+#define MULTIPLY_ADD(multiply, add)                                                             \
+  __asm__ volatile(multiply " %[x], %[first], %[product]\n" multiply " %[x], %[second], %[x]\n" \
+                   add " %[product], %0, %0\n" add " %[x], %1, %1"                              \
+                   : "+x"(sums[r][0]), "+x"(sums[r][1]), [x] "+&x"(x), [product] "=&x"(product) \
+                   : [first] "x"(first), [second] "x"(second))
 
 INLINE void add_step(ivec sums[][4], int rows, ivec first, ivec second, const char *left, size_t row_bytes, int type) {
   UNROLLED for (int r = 0; r < rows; r++) {
-    ivec x = v_splat_four(left + r * row_bytes);
-    sums[r][0] = add_products(sums[r][0], first, x, type);
-    sums[r][1] = add_products(sums[r][1], second, x, type);
+    ivec x = v_splat_four(left + r * row_bytes), product;
+    if (type == TYPE_I8) {
+      MULTIPLY_ADD("vpmaddwd", "vpaddd");
+    } else {
+      MULTIPLY_ADD("vpmaddubsw", "vpaddw");
+    }
   }
 }
 
-INLINE void multiply_words(ivec sums[][4], int rows, int chunk, const char *left, const chunk_scale *scales, const char *right) {
-  UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = v_splat_int(scales[r].correction);
-  _Pragma("GCC unroll 4") for (int k = 0; k < chunk; k += 4) {
-    __m256i first = (__m256i)v_load(right + k * PANEL), second = (__m256i)v_load(right + k * PANEL + sizeof(vec));
-    add_step(sums, rows, (ivec)first, (ivec)second, left + 2 * k, 2 * chunk, TYPE_I8);
-    add_step(sums, rows, (ivec)_mm256_srai_epi16(first, 8), (ivec)_mm256_srai_epi16(second, 8), left + 2 * k + 4, 2 * chunk, TYPE_I8);
+// Four inputs of I8, or eight of U4.
+INLINE void add_two_steps(ivec sums[][4], int rows, const char *left, size_t row_bytes, const char *right, int type) {
+  const char *other = right + sizeof(vec);
+  if (type == TYPE_I8) {
+    __m256i first = (__m256i)v_load(right), second = (__m256i)v_load(other);
+    add_step(sums, rows, (ivec)first, (ivec)second, left, row_bytes, type);
+    add_step(sums, rows, (ivec)_mm256_srai_epi16(first, 8), (ivec)_mm256_srai_epi16(second, 8), left + 4, row_bytes, type);
+  } else {
+    add_step(sums, rows, v_load_nibbles(right, 0), v_load_nibbles(other, 0), left, row_bytes, type);
+    add_step(sums, rows, v_load_nibbles(right, 4), v_load_nibbles(other, 4), left + 4, row_bytes, type);
   }
 }
 
-// A word sums 32 products. It may wrap on the way, but about a zero point of 8 it ends within
-// 32 × 8 × 127, which fits. The true zero point is applied once the sums are 32 bits wide.
-INLINE void multiply_nibbles(ivec sums[][4], int rows, int chunk, const char *left, const chunk_scale *scales, const char *right,
-                             const char *zeros) {
-  UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (ivec)_mm256_slli_epi16(_mm256_set1_epi32(scales[r].correction), 3);
-  _Pragma("GCC unroll 2") for (int k = 0; k < chunk; k += 8) {
-    UNROLLED for (int half = 0; half < 8; half += 4) {
-      const char *codes = right + k / 2 * PANEL;
-      add_step(sums, rows, v_load_nibbles(codes, half), v_load_nibbles(codes + sizeof(vec), half), left + k + half, chunk, TYPE_U4);
-    }
-  }
-  UNROLLED for (int v = 0; v < 2; v++) {
-    ivec zero = v_load_bytes(zeros + v * LANES);
-    __m256i from_eight = _mm256_sub_epi16((__m256i)(zero | zero << 16), _mm256_set1_epi16(8));
-    UNROLLED for (int r = 0; r < rows; r++) {
-      sums[r][v] = (ivec)_mm256_madd_epi16((__m256i)sums[r][v], _mm256_set1_epi16(1)) +
-                   (ivec)_mm256_madd_epi16(_mm256_set1_epi32(scales[r].correction), from_eight);
-    }
-  }
+INLINE void add_chunk(ivec sums[][4], int rows, const char *left, size_t row_bytes, const char *right, int type) {
+  const char *end = left + row_bytes;
+  __asm__("" : "+r"(end));  // or GCC unrolls the whole loop, which is slower to decode
+  do {
+    add_two_steps(sums, rows, left, row_bytes, right, type);
+    add_two_steps(sums, rows, left + 8, row_bytes, right + 4 * PANEL, type);
+    left += 16, right += 8 * PANEL;
+  } while (left != end);
+}
+
+// Zero points less 8, in both halves of each lane.
+INLINE ivec words_from_eight(const char *zeros) {
+  ivec zero = v_load_bytes(zeros);
+  return (ivec)_mm256_sub_epi16((__m256i)(zero | zero << 16), _mm256_set1_epi16(8));
 }
 
 INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
                               const char *right, const char *zeros, size_t panel_bytes, int type) {
   if (type == TYPE_I8) {
-    multiply_words(sums, rows, chunk, left, scales, right);
-  } else {
-    multiply_nibbles(sums, rows, chunk, left, scales, right, zeros);
+    UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = v_splat_int(scales[r].correction);
+    add_chunk(sums, rows, left, I8_INPUT_BYTES * chunk, right, type);
+    return;
+  }
+  // A word sums 32 products. It may wrap on the way, but about a zero point of 8 it ends within
+  // 32 × 8 × 127, which fits. The true zero point is applied once the sums are 32 bits wide.
+  UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (ivec)_mm256_slli_epi16(_mm256_set1_epi32(scales[r].correction), 3);
+  add_chunk(sums, rows, left, chunk, right, type);
+  static const ivec ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
+  ivec first = words_from_eight(zeros), second = words_from_eight(zeros + LANES);
+  UNROLLED for (int r = 0; r < rows; r++) {
+    __asm__ volatile("vpmaddwd %2, %0, %0; vpmaddwd %2, %1, %1" : "+x"(sums[r][0]), "+x"(sums[r][1]) : "m"(ones) : "memory");
+    add_step(sums + r, 1, first, second, (const char *)&scales[r].correction, 0, TYPE_I8);
   }
 }
 
-INLINE int products_per_add(int type) { return type == TYPE_I8 ? 2 * LANES : 4 * LANES; }
+// The peak leaves out the additions, which the processor could in principle do beside the products.
+INLINE ivec peak_step(ivec sum, ivec x, int type) {
+  return (ivec)(type == TYPE_I8 ? _mm256_madd_epi16((__m256i)sum, (__m256i)x) : _mm256_maddubs_epi16((__m256i)sum, (__m256i)x));
+}
+
+INLINE int peak_step_products(int type) { return type == TYPE_I8 ? 2 * LANES : 4 * LANES; }

@@ -17,7 +17,7 @@ typedef struct {
   task_fn pack, embed, add_norm, pack_input, linear, rotate_store, attend, merge, sample, peak;
 } instruction_set;
 
-// Each returns NULL where the processor lacks the instructions.
+// Each returns NULL where the processor lacks the instructions, but see isa_neon_dot.c.
 const instruction_set *avx512_kernels(void);
 const instruction_set *avx2_kernels(void);
 const instruction_set *neon_dot_kernels(void);
@@ -110,7 +110,8 @@ typedef struct {
   char *packed;         // [tile][input / chunk][row][input % chunk]
   chunk_scale *scales;  // [tile][input / chunk][row]
   int tiles, bands;
-  int span;  // panels in a task: one, or two of integers
+  int height, taller;  // a tile's rows, and how many of the first tiles have one more
+  int span;            // panels in a task: one, or two of integers
 } linear_job;
 
 enum { MAX_HEAD_SIZE = 256 };

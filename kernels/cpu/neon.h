@@ -7,11 +7,11 @@
 
 #define ISA_KEY "neon"
 #define LANES 4
-// 24 accumulators, up to 4 weights, an input and two products fit the 32 registers.
-#define TILE_ROWS 12
-#define WIDE_ROWS 6
-#define EACH_WIDE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
-#define EACH_TILE_HEIGHT(X) EACH_WIDE_HEIGHT(X) X(7) X(8) X(9) X(10) X(11) X(12)
+// 16 accumulators leave room in the 32 registers to load ahead.
+#define TILE_ROWS 8
+#define WIDE_ROWS 4
+#define EACH_WIDE_HEIGHT(X) X(1) X(2) X(3) X(4)
+#define EACH_TILE_HEIGHT(X) EACH_WIDE_HEIGHT(X) X(5) X(6) X(7) X(8)
 #define I8_FLIP 0u
 
 #include "vector.h"

@@ -23,7 +23,9 @@ typedef struct {
   const int32_t *pages;
 } query;
 
-// Up to a panel of consecutive tokens in one page, and the queries that meet them.
+enum { PIECE_TOKENS = 32 };
+
+// Up to PIECE_TOKENS consecutive tokens in one page, and the queries that meet them.
 typedef struct {
   const char *keys;
   int offset, column, tokens;  // in the page; in the segment
@@ -43,31 +45,44 @@ _Static_assert(sizeof(query) / CACHE_LINE % 2 == 1, "queries must spread over th
 
 enum { QUERY_STRIDE = sizeof(query) / sizeof(float) };
 
-// out and left are fields of consecutive queries.
-INLINE void query_product(int rows, float *out, bool add, const float *left, const char *right, size_t right_stride,
-                          int type, int depth, lookahead ahead) {
-  vec sums[TILE_ROWS][2];
-  UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vec){0};
-  if (add) {
+// out[rows][width] is set to, or gains, left[rows][depth] × right[depth][width]. out and left are
+// fields of consecutive queries, and the stride of right is in bytes.
+typedef struct {
+  float *out;
+  const float *left;
+  const char *right;
+  size_t stride;
+  int depth, width;
+  bool add;
+  lookahead ahead;
+} query_product;
+
+// Does the next rows of a product.
+INLINE void multiply_queries(query_product *p, int rows, int type) {
+  lookahead ahead = p->ahead;
+  for (int column = 0; column < p->width; column += PANEL) {
+    float *out = p->out + column;
+    vec sums[TILE_ROWS][2];
+    UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vec){0};
+    if (p->add) {
+      UNROLLED for (int r = 0; r < rows; r++) {
+        sums[r][0] = v_load(out + r * QUERY_STRIDE);
+        sums[r][1] = v_load(out + r * QUERY_STRIDE + LANES);
+      }
+    }
+    multiply_floats(sums, rows, p->left, QUERY_STRIDE, p->right + column * type_size(type), p->stride, type, p->depth, &ahead);
     UNROLLED for (int r = 0; r < rows; r++) {
-      sums[r][0] = v_load(out + r * QUERY_STRIDE);
-      sums[r][1] = v_load(out + r * QUERY_STRIDE + LANES);
+      v_store(out + r * QUERY_STRIDE, sums[r][0]);
+      v_store(out + r * QUERY_STRIDE + LANES, sums[r][1]);
     }
   }
-  multiply_floats(sums, rows, left, QUERY_STRIDE, right, right_stride * type_size(type), type, depth, &ahead);
-  UNROLLED for (int r = 0; r < rows; r++) {
-    v_store(out + r * QUERY_STRIDE, sums[r][0]);
-    v_store(out + r * QUERY_STRIDE + LANES, sums[r][1]);
-  }
+  p->ahead = ahead, p->out += rows * QUERY_STRIDE, p->left += rows * QUERY_STRIDE;
 }
 
-typedef void (*query_product_fn)(float *out, bool add, const float *left, const char *right, size_t stride, int depth, lookahead ahead);
+typedef void (*query_product_fn)(query_product *);
 
-#define DEFINE_QUERY_PRODUCT(rows, type)                                                                               \
-  static void query_product_##type##_##rows(float *out, bool add, const float *left, const char *right, size_t stride, \
-                                            int depth, lookahead ahead) {                                              \
-    query_product(rows, out, add, left, right, stride, type, depth, ahead);                                            \
-  }
+#define DEFINE_QUERY_PRODUCT(rows, type) \
+  static void query_product_##type##_##rows(query_product *p) { multiply_queries(p, rows, type); }
 #define DEFINE_QUERY_PRODUCTS(rows) DEFINE_QUERY_PRODUCT(rows, TYPE_F16) DEFINE_QUERY_PRODUCT(rows, TYPE_F8)
 #define LIST_QUERY_PRODUCTS(rows) [TYPE_F16][rows] = query_product_TYPE_F16_##rows, [TYPE_F8][rows] = query_product_TYPE_F8_##rows,
 
@@ -77,7 +92,7 @@ static const query_product_fn query_products[TYPES][TILE_ROWS + 1] = {EACH_TILE_
 static void add_pieces(block *b, const kv_layer *kv, int first, int queries, int from, int to) {
   for (int tokens; from < to; from += tokens) {
     int offset = from % kv->page_size;
-    tokens = min(min(to - from, kv->page_size - offset), PANEL);
+    tokens = min(min(to - from, kv->page_size - offset), PIECE_TOKENS);
     const char *keys = keys_of(kv, b->queries[first].pages[from / kv->page_size], b->head);
     b->pieces[b->piece_count++] = (piece){keys, offset, from % SEGMENT, tokens, first, queries};
   }
@@ -93,39 +108,31 @@ static void list_pieces(block *b, const kv_layer *kv, int from, int to) {
   }
 }
 
-// Each product fetches its share of what the next piece will read.
+// Multiplies tiles of near equal height, each of which fetches its share of what the next piece will read.
+INLINE void multiply_piece(query_product product, int queries, const char *next, int type) {
+  int tiles = ceil_div(queries, TILE_ROWS), rows = queries / tiles, taller = queries % tiles;
+  product.ahead = (lookahead){next, FETCH_STEPS * PANEL * type_size(type) / tiles};
+  for (int t = 0; t < tiles; t++) query_products[type][rows + (t < taller)](&product);
+}
+
 static void multiply_keys(block *b, const kv_layer *kv) {
-  const query_product_fn *products = query_products[kv->type];
   size_t bytes = type_size(kv->type);
   for (int i = 0; i < b->piece_count; i++) {
     const piece *p = &b->pieces[i];
-    const char *next = i + 1 < b->piece_count ? p[1].keys : b->pieces[0].keys + values_offset(kv);
-    int tiles = ceil_div(p->queries, TILE_ROWS), step = kv->page_size * bytes / tiles;
-    for (int t = 0, done = 0, rows; t < tiles; t++, done += rows) {
-      rows = (p->queries - done) / (tiles - t);
-      query *q = &b->queries[p->first + done];
-      lookahead ahead = {next + t * step * kv->head_size, step};
-      products[rows](q->scores + p->column, false, q->vector, p->keys + p->offset * bytes, kv->page_size, kv->head_size, ahead);
-    }
+    query *q = &b->queries[p->first];
+    query_product product = {q->scores + p->column, q->vector, p->keys + p->offset * bytes, kv->page_size * bytes, kv->head_size, p->tokens, false};
+    multiply_piece(product, p->queries, i + 1 < b->piece_count ? p[1].keys : b->pieces[0].keys + values_offset(kv), kv->type);
   }
 }
 
+INLINE const char *values_of(const piece *p, const kv_layer *kv) { return p->keys + values_offset(kv) + p->offset * head_bytes(kv); }
+
 static void multiply_values(block *b, const kv_layer *kv, const char *next_keys) {
-  const query_product_fn *products = query_products[kv->type];
-  size_t bytes = type_size(kv->type);
   for (int i = 0; i < b->piece_count; i++) {
     const piece *p = &b->pieces[i];
-    const char *values = p->keys + values_offset(kv) + p->offset * head_bytes(kv);
-    const char *next = i + 1 < b->piece_count ? p[1].keys + values_offset(kv) + p[1].offset * head_bytes(kv) : next_keys;
-    int tiles = ceil_div(p->queries, TILE_ROWS);
-    lookahead ahead = {next, PANEL * bytes / tiles};
-    for (int t = 0, done = 0, rows; t < tiles; t++, done += rows) {
-      rows = (p->queries - done) / (tiles - t);
-      query *q = &b->queries[p->first + done];
-      for (int d = 0; d < kv->head_size; d += PANEL, ahead.next += ahead.step * p->tokens) {
-        products[rows](q->segment + STATE_HEADER + d, true, q->scores + p->column, values + d * bytes, kv->head_size, p->tokens, ahead);
-      }
-    }
+    query *q = &b->queries[p->first];
+    query_product product = {q->segment + STATE_HEADER, q->scores + p->column, values_of(p, kv), head_bytes(kv), p->tokens, kv->head_size, true};
+    multiply_piece(product, p->queries, i + 1 < b->piece_count ? values_of(p + 1, kv) : next_keys, kv->type);
   }
 }
 
@@ -143,7 +150,7 @@ INLINE void softmax(query *q, int start, int first, int end) {
   for (int i = to; i < end; i += LANES) v_store(q->scores + i, v_splat(-INFINITY));
   float top = from < to ? largest_of(q->scores + first, end - first) : 0;
   vec total = {0};
-  for (int i = first; i < end; i += LANES) {
+  _Pragma("GCC unroll 4") for (int i = first; i < end; i += LANES) {
     vec weight = v_exp2(v_load(q->scores + i) - top);
     v_store(q->scores + i, weight);
     total += weight;

@@ -16,12 +16,12 @@ INLINE bool is_integer(int type) { return type == TYPE_I8 || type == TYPE_U4; }
 INLINE size_t input_size(int type) { return type == TYPE_I8 ? I8_INPUT_BYTES : type == TYPE_U4 ? 1 : sizeof(float); }
 
 INLINE input_tile tile_of(const linear_job *job, int index) {
-  int first = part_start(index, job->tiles, job->in.rows), depth = job->m.depth;
+  size_t first = index * job->height + min(index, job->taller), inputs = first * job->m.depth;
   return (input_tile){
       .first = first,
-      .rows = part_start(index + 1, job->tiles, job->in.rows) - first,
-      .packed = job->packed + (size_t)first * depth * input_size(job->m.encoding),
-      .scales = job->scales + (size_t)first * (depth / job->m.chunk),
+      .rows = job->height + (index < job->taller),
+      .packed = job->packed + inputs * input_size(job->m.encoding),
+      .scales = job->scales + (job->m.chunk == CHUNK ? inputs / CHUNK : inputs / SHORT_CHUNK),
   };
 }
 
@@ -180,6 +180,8 @@ static void linear_task(const void *argument, int task, int thread) {
   const char *upcoming = tiles > 1 ? weights + bytes : weights;
   int fetches = m->depth / m->chunk * (is_integer(m->encoding) ? 1 : 2), step = ceil_div(bytes / fetches, tiles);
   int kind = m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding;
+  fetch_range(m->scales + panel * PANEL, job->span * PANEL * sizeof(float));
+  fetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
   for (int i = 0; i < tiles; i++) {
     input_tile tile = tile_of(job, first + i);
     product_fn product = products[job->span - 1][tile.rows][kind];

@@ -11,7 +11,9 @@ INLINE ivec read_memory(const char *start, size_t bytes, int places, bool fetchi
   for (size_t i = 0; i < bytes / places; i += FETCH_BYTES / places) {
     if (fetching) fetch_stream(&ahead);
     UNROLLED for (int place = 0; place < places; place++) {
-      UNROLLED for (int k = 0; k < FETCH_BYTES / places; k += CACHE_LINE) any |= (ivec)v_load(start + place * (bytes / places) + i + k);
+      const char *from = start + place * (bytes / places) + i;
+      if (places > 1) fetch_range(from + FETCH_BYTES, FETCH_BYTES / places);
+      UNROLLED for (int k = 0; k < FETCH_BYTES / places; k += CACHE_LINE) any |= (ivec)v_load(from + k);
     }
   }
   return any;
@@ -26,11 +28,11 @@ INLINE double multiply_repeatedly(ivec *result, ivec seed, size_t rounds, int ty
   ivec factor = (ivec)v_from_int(seed + 1);
   _Pragma("GCC unroll 4") for (size_t round = 0; round < rounds; round++) {
     UNROLLED for (int i = 0; i < PEAK_SUMS; i++) {
-      sums[i] = type == TYPE_F32 ? (ivec)v_fma((vec)sums[i], (vec)factor, (vec)factor) : add_products(sums[i], factor, factor, type);
+      sums[i] = type == TYPE_F32 ? (ivec)v_fma((vec)sums[i], (vec)factor, (vec)factor) : peak_step(sums[i], factor, type);
     }
   }
   UNROLLED for (int i = 0; i < PEAK_SUMS; i++) *result ^= sums[i];
-  return (double)rounds * PEAK_SUMS * (type == TYPE_F32 ? LANES : products_per_add(type));
+  return (double)rounds * PEAK_SUMS * (type == TYPE_F32 ? LANES : peak_step_products(type));
 }
 
 static void peak_task(const void *argument, int task, int thread) {

@@ -49,6 +49,14 @@ static void raise_floor(shortlist *s, float floor) {
   s->logits = s->spare_logits, s->ids = s->spare_ids, s->count = kept;
 }
 
+// A floor that at least count tokens reach: the least among the maxima of that many disjoint sets.
+static float floor_under_best(const shortlist *s, int count) {
+  int runs = ceil_div(count, LANES), length = s->count / runs / LANES * LANES;
+  vec least = v_splat(INFINITY);
+  for (int run = 0; run < runs; run++) least = v_min(lane_maxima(s->logits + run * length, length), least);
+  return -v_largest(-least);
+}
+
 // Finds by bisection the highest floor that still keeps the needed count or weight.
 static void keep_best(shortlist *s, float (*measure)(const shortlist *, float), float needed) {
   for (float too_high = nextafterf(s->top, INFINITY);;) {
@@ -103,7 +111,8 @@ static int32_t choose(shortlist *s, const draw *d) {
   s->floor = larger(s->top + d->temperature * HOPELESS_LOG_WEIGHT, -0x1p126f);
   float min_p_floor = s->top + d->temperature * logf(d->min_p);
   // Min-p applies last, but only top-p can tell, and it is the cheapest way to shorten the list.
-  raise_floor(s, d->top_p < 1 ? s->floor : min_p_floor);
+  float floor = d->top_p < 1 ? s->floor : min_p_floor;
+  raise_floor(s, d->top_k > 0 ? larger(floor_under_best(s, d->top_k), floor) : floor);
   if (d->top_k > 0 && d->top_k < count_from(s, s->floor)) keep_best(s, count_from, d->top_k);
   if (d->top_p < 1) {
     keep_best(s, weight_from, d->top_p * weight_from(s, s->floor));

@@ -45,6 +45,46 @@ func TestProductsDoNotDependOnBatchingOrThreads(t *testing.T) {
 	}
 }
 
+// constant is a matrix whose rows are all this one.
+func constant(t kernels.Tensor, row []byte) kernels.MatrixSpec {
+	t.Read = func(dst []byte, _ int) error {
+		copy(dst, slices.Repeat(row, len(dst)/len(row)))
+		return nil
+	}
+	return kernels.MatrixSpec{Parts: []kernels.Tensor{t}, Format: t.DType.Format()}
+}
+
+// Some instruction sets add in 16 bits, which random numbers never come near to filling.
+func TestExtremeCodesDoNotOverflow(t *testing.T) {
+	const width = 128
+	encode := func(values ...float32) []byte {
+		bytes := make([]byte, 4*len(values))
+		floats.Encode(bytes, values, kernels.F32)
+		return bytes
+	}
+	for _, set := range instructionSets() {
+		backend := open(t, set, 1)
+		for _, c := range []struct {
+			dtype  kernels.DType
+			scales []float32
+			codes  byte
+			weight float32
+		}{
+			{kernels.I8, []float32{1}, 0x7f, 127}, {kernels.I8, []float32{1}, 0x80, -128},
+			{kernels.U4, []float32{1, 0}, 0xff, 15}, {kernels.U4, []float32{1, 16}, 0x00, -16},
+		} {
+			row := append(encode(c.scales...), slices.Repeat([]byte{c.codes}, width*c.dtype.Bits()/8)...)
+			weights := constant(kernels.Tensor{DType: c.dtype, Rows: 1, Cols: width, Group: width}, row)
+			for _, pair := range [][]float32{{127, 127}, {-127, -127}, {127, -127}, {-127, 127}} {
+				inputs := constant(kernels.Tensor{DType: kernels.F32, Rows: 1, Cols: width}, encode(slices.Repeat(pair, width/2)...))
+				if got, want := multiply(backend, inputs, weights, 1)[0], c.weight*(pair[0]+pair[1])*width/2; got != want {
+					t.Errorf("%s, %v: weights of %g and inputs of %g give %g, want %g", nameOf(set), c.dtype, c.weight, pair, got, want)
+				}
+			}
+		}
+	}
+}
+
 // The identity matrix reads the weights back. Each group has one scale, and codes that are one above its zero point.
 func TestGroupScalesSurvive(t *testing.T) {
 	const group = 32

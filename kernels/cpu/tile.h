@@ -4,29 +4,40 @@
 
 #include "fetch.h"
 
-// Adds left[rows][depth] × right[depth][PANEL] to sums. Unless ahead is NULL, each step fetches a line.
+// Steps that pass one cache line of half-precision panels.
+enum { FETCH_STEPS = CACHE_LINE / 2 / PANEL };
+
+INLINE void multiply_step(vec sums[][2], int rows, const float *left, size_t left_stride, const char *right, int type) {
+  vec first, second;
+  if (type == TYPE_F32) {
+    first = v_load(right);
+    second = v_load(right + sizeof(vec));
+  } else if (type == TYPE_F16) {
+    first = v_load_f16(right);
+    second = v_load_f16(right + sizeof(vec) / 2);
+  } else if (type == TYPE_F8) {
+    v_load_f8(right, &first, &second);
+  } else {
+    uvec pairs = (uvec)v_load(right);
+    first = (vec)(pairs << 16);
+    second = (vec)(pairs & 0xffff0000);
+  }
+  UNROLLED for (int r = 0; r < rows; r++) {
+    vec x = v_splat(left[r * left_stride]);
+    sums[r][0] = v_fma(x, first, sums[r][0]);
+    sums[r][1] = v_fma(x, second, sums[r][1]);
+  }
+}
+
+// Adds left[rows][depth] × right[depth][PANEL] to sums. Unless ahead is NULL, every FETCH_STEPS fetch a line.
 INLINE void multiply_floats(vec sums[][2], int rows, const float *left, size_t left_stride, const char *right,
                             size_t right_stride, int type, int depth, lookahead *ahead) {
-  _Pragma("GCC unroll 4") for (int k = 0; k < depth; k++, right += right_stride) {
-    vec first, second;
-    if (type == TYPE_F32) {
-      first = v_load(right);
-      second = v_load(right + sizeof(vec));
-    } else if (type == TYPE_F16) {
-      first = v_load_f16(right);
-      second = v_load_f16(right + sizeof(vec) / 2);
-    } else if (type == TYPE_F8) {
-      v_load_f8(right, &first, &second);
-    } else {
-      uvec pairs = (uvec)v_load(right);
-      first = (vec)(pairs << 16);
-      second = (vec)(pairs & 0xffff0000);
-    }
-    if (ahead) fetch_line(ahead);
-    UNROLLED for (int r = 0; r < rows; r++) {
-      vec x = v_splat(left[r * left_stride + k]);
-      sums[r][0] = v_fma(x, first, sums[r][0]);
-      sums[r][1] = v_fma(x, second, sums[r][1]);
+  const float *end = left + depth;
+  for (; end - left >= 4; left += 4) {
+    UNROLLED for (int k = 0; k < 4; k++, right += right_stride) {
+      if (ahead && k % FETCH_STEPS == 0) fetch_line(ahead);
+      multiply_step(sums, rows, left + k, left_stride, right, type);
     }
   }
+  ROLLED for (; left < end; left++, right += right_stride) multiply_step(sums, rows, left, left_stride, right, type);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #define INLINE static inline __attribute__((always_inline))
+#define ROLLED _Pragma("GCC unroll 1")
 #define UNROLLED _Pragma("GCC unroll 32")
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
@@ -126,7 +127,7 @@ INLINE vec v_exp2_by_bits(vec x, vec whole) {
   return (vec)((ivec)power & ~(x < EXP2_FLOOR));
 }
 
-INLINE float largest_of(const float *x, int n) {
+INLINE vec lane_maxima(const float *x, int n) {
   vec even = v_splat(-INFINITY), odd = even;
   int i = 0;
   for (; i + PANEL <= n; i += PANEL) {
@@ -134,5 +135,7 @@ INLINE float largest_of(const float *x, int n) {
     odd = v_max(v_load(x + i + LANES), odd);
   }
   for (; i < n; i += LANES) even = v_max(v_load_first(x + i, n - i, -INFINITY), even);
-  return v_largest(v_max(even, odd));
+  return v_max(even, odd);
 }
+
+INLINE float largest_of(const float *x, int n) { return v_largest(lane_maxima(x, n)); }

@@ -1,0 +1,40 @@
+# The CPU kernels on processors that this machine is not, under Debian's qemu-user. `make test` has
+# already run every instruction set that it does have.
+ifeq ($(shell uname -m),x86_64)
+OTHER_GOARCH := arm64
+OTHER_MACHINE := aarch64
+# $(call emulate,PROCESSOR,THE SETS THAT IT HAS) tests the first of those sets.
+EMULATE_NEWER = $(call emulate,neoverse-n1,NEON_dot_product NEON portable)
+EMULATE_OLDER = $(call emulate,cortex-a53,NEON portable)
+else
+OTHER_GOARCH := amd64
+OTHER_MACHINE := x86_64
+EMULATE_NEWER = $(call emulate,max,AVX2 portable)
+EMULATE_OLDER = $(call emulate,Nehalem,portable)
+endif
+OTHER_CC := $(OTHER_MACHINE)-linux-gnu-gcc
+OTHER_TESTS := .tools/cpu-$(OTHER_GOARCH).test
+EMULATOR_PACKAGES := qemu-user gcc-$(subst _,-,$(OTHER_MACHINE))-linux-gnu libc6-dev-$(OTHER_GOARCH)-cross
+
+emulate = qemu-$(OTHER_MACHINE) -L /usr/$(OTHER_MACHINE)-linux-gnu -cpu $(1) $(OTHER_TESTS) -sets '$(2)' -test.skip '$(EMULATOR_SKIPS)' \
+	-test.run 'Detection|Extreme|Environment|GroupScales|BrokenLogits|Peak|Conformance/^$(firstword $(2)),_1_'
+
+.PHONY: integration-cpu slow-cpu emulator
+
+integration: integration-cpu
+slow: slow-cpu
+
+# The reference takes minutes over the largest shapes when it is emulated.
+integration-cpu: EMULATOR_SKIPS := Conformance///prompt:(253|300|5..)_|_(1100|8200|4160|4550|8320)_|_770]|_20011
+integration-cpu: ## Run the conformance suite, less its largest shapes, on the other of x86-64 and Arm, emulated
+integration-cpu slow-cpu: emulator
+	CC=$(OTHER_CC) GOARCH=$(OTHER_GOARCH) CGO_ENABLED=1 go test -c -o $(OTHER_TESTS) ./kernels/cpu
+	$(EMULATE_NEWER) & newer=$$!; failed=0; $(EMULATE_OLDER) || failed=1; wait $$newer && exit $$failed
+
+emulator:
+	@if hash qemu-$(OTHER_MACHINE) $(OTHER_CC) 2>/dev/null && test -f /usr/$(OTHER_MACHINE)-linux-gnu/include/stdio.h; then exit; fi; \
+	if test "$$(id -u)" != 0 || ! command -v apt-get >/dev/null; then \
+		echo "Testing the $(OTHER_GOARCH) kernels needs an emulator and a cross compiler. On Debian or Ubuntu:"; \
+		echo "  sudo apt-get install $(EMULATOR_PACKAGES)"; \
+		exit 1; fi >&2; \
+	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(EMULATOR_PACKAGES)

@@ -1,0 +1,58 @@
+package cpu
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+func TestEveryPeakIsMeasured(t *testing.T) {
+	for _, set := range instructionSets() {
+		peak := must(open(t, set, 3).(*backend).measurePeak(1<<20, 10))
+		if !(min(peak.Bytes, peak.Int8, peak.Int4, peak.Float) > 0) {
+			t.Errorf("%s: %+v", nameOf(set), peak)
+		}
+	}
+}
+
+func TestOperationsAreReportedWithTheirWork(t *testing.T) {
+	const size, outputs, pageSize = 64, 32, 4
+	var got []Operation
+	backend := must(New(Options{Threads: 1, OnOperation: func(op Operation) {
+		op.Time = 0
+		got = append(got, op)
+	}}))
+	defer func() { must(0, backend.Close()) }()
+	runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: size, PageSize: pageSize, Pages: 3, MaxRows: 2}))
+	buffer := func(width int) kernels.Buffer {
+		return must(backend.NewBuffer(kernels.BufferSpec{Rows: 2, Width: width}))
+	}
+	qkv, attended, out, weights := buffer(3*size), buffer(size), buffer(outputs), must(backend.LoadMatrix(bf16.random(outputs, size)))
+
+	for _, c := range []struct {
+		group                 kernels.Group
+		window, pairs, tokens int
+	}{
+		{kernels.Group{Branches: []kernels.Branch{{Position: 1, Rows: 2, Pages: []int32{0}}}}, 0, 2 + 3, 3},
+		{kernels.Group{Branches: []kernels.Branch{{Position: 2, Rows: 2, Pages: []int32{0}}}}, 2, 2 + 2, 3},
+		{kernels.Group{SharedPages: 1, Branches: []kernels.Branch{
+			{Position: 5, Rows: 1, Pages: []int32{0, 1}}, {Position: 5, Rows: 1, Pages: []int32{0, 2}},
+		}}, 0, 6 + 6, pageSize + 2 + 2},
+	} {
+		got = nil
+		must(0, runner.Submit(&kernels.Batch{Tokens: make([]int32, 2), Groups: []kernels.Group{c.group}}, func(ops kernels.Ops) {
+			ops.Attend(attended, qkv, kernels.Attention{Window: c.window})
+			ops.Linear(out, attended, weights)
+		}))
+		must(runner.Collect())
+		decode := len(c.group.Branches) == 2
+		want := []Operation{
+			{Name: "attend", Decode: decode, Bytes: float64(c.tokens * 2 * 2 * size), Operations: float64(c.pairs * 4 * size)},
+			{Name: "linear 64×32", Decode: decode, Bytes: float64(weights.Bytes()), Operations: 2 * 2 * size * outputs},
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+	}
+}
