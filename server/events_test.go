@@ -22,7 +22,10 @@ func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
 		for range requests {
 			h.gate.hold(reaches(2))
 			must(fmt.Fprintf(conn, "POST /v1/completions %s\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", start, len(body), body))
-			reply := must(http.ReadResponse(replies, nil))
+			reply, err := http.ReadResponse(replies, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
 			h.gate.open()
 			completionsStream.read(response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}).says(t, "red fox runs", "stop")
 			_ = reply.Body.Close()

@@ -127,8 +127,3 @@ func (r *reader) blame(err error, field string) error {
 	}
 	return invalid(field, "could not be tokenized: %v", err)
 }
-
-// readWhole reads a call's one text, or its ids, without cutting them.
-func (m *servedModel) readWhole(in input, field string, addSpecial bool) (formatter.Input, error) {
-	return m.uncutReader(m.Engine.ReadLimit()).readRaw(in, field, addSpecial)
-}
