@@ -11,28 +11,10 @@ import (
 )
 
 type doctorCommand struct {
-	Device device `default:"auto" help:"The GPUs to test: auto (any that there are), cuda (all, and at least one), cuda:N, cuda:N,M, or cpu (none)."`
+	Device device `default:"auto" help:"The GPUs to test: auto (any that there are), cuda (all, and at least one), cuda:N, cuda:N,M, or cpu (none). Without a GPU, the CPU is measured."`
 }
 
 func (c *doctorCommand) Run() error {
-	if err := examineCPU(); err != nil || c.Device == "cpu" {
-		return err
-	}
-	numbers, err := c.Device.numbers(), error(nil)
-	if numbers == nil {
-		numbers, err = everyGPU()
-	}
-	if c.Device.settlesForCPU(err) {
-		fmt.Printf("cuda: %v\n", err)
-		return nil
-	}
-	for _, number := range numbers { // a bad GPU must not hide the others
-		err = errors.Join(err, examineGPU(number))
-	}
-	return err
-}
-
-func examineCPU() error {
 	host, err := cpu.New(cpu.Options{})
 	if err != nil {
 		return err
@@ -41,6 +23,24 @@ func examineCPU() error {
 	if err := host.Close(); err != nil {
 		return err
 	}
+	if c.Device == "cpu" {
+		return measureCPU()
+	}
+	numbers, err := c.Device.numbers(), error(nil)
+	if numbers == nil {
+		numbers, err = everyGPU()
+	}
+	if c.Device.settlesForCPU(err) {
+		defer fmt.Printf("cuda: %v\n", err) // after the CPU's lines
+		return measureCPU()
+	}
+	for _, number := range numbers { // a bad GPU must not hide the others
+		err = errors.Join(err, examineGPU(number))
+	}
+	return err
+}
+
+func measureCPU() error {
 	peak, err := cpu.MeasurePeak(cpu.Options{})
 	if err != nil {
 		return fmt.Errorf("measuring the CPU: %w", err)

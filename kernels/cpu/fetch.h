@@ -19,17 +19,24 @@ INLINE void fetch_line(lookahead *ahead) {
 // The processor follows each 4 KiB page of memory as a stream of its own, with only so many loads
 // in flight for each. Fetching from eight pages at once gets 30% more bandwidth than reading in
 // order. So each 512 bytes that are passed fetch one line from each of the next eight pages: from
-// the start of the furthest, down to the end of the nearest.
+// the start of the furthest, down to the end of the nearest. A loop that needs far less than the
+// full bandwidth does better in order, which has its first pages sooner.
 enum { MEMORY_PAGE = 4096, STREAMS = 8, FETCH_BYTES = STREAMS * CACHE_LINE };
 
 typedef struct {
   uintptr_t position;
-  size_t step;  // bytes that each call passes
+  unsigned step;  // bytes that each call passes
+  bool in_order;
 } stream;
 
-INLINE stream stream_from(const void *start, size_t step) { return (stream){(uintptr_t)start, step}; }
+INLINE stream stream_from(const void *start, unsigned step, bool in_order) { return (stream){(uintptr_t)start, step, in_order}; }
 
 INLINE void fetch_stream(stream *s) {
+  if (s->in_order) {
+    ROLLED for (size_t i = 0; i < s->step; i += CACHE_LINE) __builtin_prefetch((const char *)s->position + i, 0, 3);
+    s->position += s->step;
+    return;
+  }
   uintptr_t first = s->position / FETCH_BYTES, end = (s->position += s->step) / FETCH_BYTES;
   for (uintptr_t i = first; i < end; i++) {
     uintptr_t furthest = (i / STREAMS + STREAMS) * MEMORY_PAGE + i % STREAMS * CACHE_LINE;

@@ -38,5 +38,6 @@ INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, c
 }
 
 // The innermost step of those products, and its multiplications, for measuring their peak.
-INLINE ivec peak_step(ivec sum, ivec x, int type) { return v_dot_bytes(sum, x, x); }
+// The sums serve as weights, so that the compiler can't take the products out of the loop.
+INLINE ivec peak_step(ivec sum, ivec x, int type) { return v_dot_bytes(sum, sum, x); }
 INLINE int peak_step_products(int type) { return 4 * LANES; }

@@ -187,7 +187,7 @@ static void linear_task(const void *argument, int task, int thread) {
     product_fn product = products[job->span - 1][tile.rows][kind];
     fetch_outputs(job, tile, panel);
     vec sums[2 * TILE_ROWS];
-    product(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * fetches * step, step));
+    product(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * fetches * step, step, tiles > 1 && step <= FETCH_BYTES));
     for (int p = 0; p < job->span; p++) finish_tile(job, sums + p * 2 * tile.rows, tile, panel + p);
   }
 }

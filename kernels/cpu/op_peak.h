@@ -7,7 +7,7 @@
 // depends on the processor.
 INLINE ivec read_memory(const char *start, size_t bytes, int places, bool fetching) {
   ivec any = {0};
-  stream ahead = stream_from(start, FETCH_BYTES);
+  stream ahead = stream_from(start, FETCH_BYTES, false);
   for (size_t i = 0; i < bytes / places; i += FETCH_BYTES / places) {
     if (fetching) fetch_stream(&ahead);
     UNROLLED for (int place = 0; place < places; place++) {

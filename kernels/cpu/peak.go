@@ -18,13 +18,15 @@ type Peak struct {
 	Float float64
 }
 
-// MeasurePeak takes about a second, and needs 1 GiB of memory while it runs.
+// MeasurePeak takes about a second, and needs up to 1 GiB of memory while it runs.
 func MeasurePeak(options Options) (Peak, error) {
 	b, err := newChosen(options)
 	if err != nil {
 		return Peak{}, err
 	}
-	peak, err := b.measurePeak(1<<30, 1<<20) // far more bytes than any cache holds
+	// Far more than any cache holds, unless that would get a small container killed.
+	bytes := max(min(1<<30, b.Device().FreeMemory/2), 16<<20)
+	peak, err := b.measurePeak(int(bytes), 1<<20)
 	return peak, cmp.Or(err, b.Close())
 }
 
