@@ -2,8 +2,8 @@
 
 # Debian, with Go on the PATH.
 ARG BUILD_IMAGE=docker.io/library/golang:1.27-bookworm
-# The stage of that name, or an image with CA certificates and a glibc no older than BUILD_IMAGE's.
-ARG RUNTIME_IMAGE=glibc
+# scratch is given BUILD_IMAGE's glibc and CA certificates. Any other must have its own, and no older a glibc.
+ARG RUNTIME_IMAGE=scratch
 
 FROM ${BUILD_IMAGE} AS tools
 RUN apt-get update \
@@ -27,12 +27,10 @@ RUN --mount=type=cache,id=penstock-tools,target=/src/.tools,sharing=locked \
  && GOCACHE=/cache/go-build GOMODCACHE=/cache/go-modules CGO_CFLAGS="-O2 -g -I/src/.tools/cuda/nvidia/cuda_runtime/include" \
     go build -tags cuda -trimpath -ldflags "-s -w -X main.version=${VERSION}" -o /out/penstock ./cmd/penstock
 
-FROM tools AS glibc-files
+FROM tools AS glibc
+ARG RUNTIME_IMAGE
 COPY deploy/glibc.sh /
-RUN bash /glibc.sh /out
-
-FROM scratch AS glibc
-COPY --from=glibc-files /out /
+RUN mkdir -p /out/mnt/models && if [ "${RUNTIME_IMAGE}" = scratch ]; then bash /glibc.sh /out; fi
 
 FROM tools AS cublaslt
 ARG CUBLAS_VERSION=12.9.1.4
@@ -44,6 +42,7 @@ RUN python3 -m venv /tmp/pip \
  && rm -rf /tmp/pip /tmp/wheel
 
 FROM ${RUNTIME_IMAGE} AS base
+COPY --from=glibc /out /
 # GKE mounts the driver at /usr/local/nvidia, and leaves it to the image to look there.
 ENV PATH=/usr/local/bin:/usr/bin:/bin \
     LD_LIBRARY_PATH=/opt/cublaslt:/usr/local/nvidia/lib64 \

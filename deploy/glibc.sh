@@ -3,7 +3,7 @@
 # Usage: glibc.sh FOLDER
 set -euo pipefail
 root=$1
-mkdir -p "$root"/{usr/lib,usr/lib64,usr/bin,etc/ld.so.conf.d,mnt/models,var/lib/dpkg/status.d}
+mkdir -p "$root"/{usr/lib,usr/lib64,usr/bin,etc/ld.so.conf.d,var/lib/dpkg/status.d}
 mkdir -m 1777 "$root/tmp"
 ln -s usr/lib usr/lib64 usr/bin "$root"
 
