@@ -33,6 +33,7 @@ const (
 const (
 	versionDigits     = 10
 	defaultQueueDepth = 4
+	defaultRunning    = 10
 )
 
 // release is one version of a service. Its ConfigMap never changes, so pods of two versions can run side by side.
@@ -189,11 +190,19 @@ func (s Service) predictor(role, settingsName string, models []*artifact) (field
 		p["storageUris"] = mounts
 	}
 	if d := s.submission.Deploy; s.scalesOnQueue(role) {
-		query := fmt.Sprintf(`sum(penstock_requests_waiting{namespace=%q,pod=~"%s-predictor-.*"})`, s.Namespace, s.Name)
-		p["autoScaling"] = fields{"metrics": []fields{{"type": "External", "external": fields{
-			"metric": fields{"backend": "prometheus", "serverAddress": d.PrometheusURL, "query": query},
-			"target": fields{"type": "Value", "value": strconv.Itoa(*cmp.Or(d.QueueDepth, new(defaultQueueDepth)))},
-		}}}}
+		p["autoScaling"] = fields{"metrics": []fields{
+			s.scalingMetric("penstock_requests_waiting", *cmp.Or(d.QueueDepth, new(defaultQueueDepth))),
+			// The queue is empty once there are enough pods. Without this they would then be removed.
+			s.scalingMetric("penstock_requests_running", *cmp.Or(d.RunningRequests, new(defaultRunning))),
+		}}
 	}
 	return p, nil
+}
+
+func (s Service) scalingMetric(gauge string, forEachPod int) fields {
+	query := fmt.Sprintf(`sum(avg_over_time(%s{namespace=%q,pod=~"%s-predictor-.*"}[1m]))`, gauge, s.Namespace, s.Name)
+	return fields{"type": "External", "external": fields{
+		"metric": fields{"backend": "prometheus", "serverAddress": s.submission.Deploy.PrometheusURL, "query": query},
+		"target": fields{"type": "Value", "value": strconv.Itoa(forEachPod)},
+	}}
 }

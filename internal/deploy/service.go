@@ -81,8 +81,8 @@ func (s Service) check() error {
 		return fmt.Errorf("deploy.storage is %q: give s3://bucket/prefix, in letters, digits and . _ - + = @", d.Storage)
 	case least > most:
 		return fmt.Errorf("deploy.min_replicas is %d and max_replicas %d: raise max_replicas", least, most)
-	case d.QueueDepth != nil && d.PrometheusURL == "":
-		return errors.New("deploy.queue_depth needs deploy.prometheus_url, where the queue's depth is read")
+	case cmp.Or(d.QueueDepth, d.RunningRequests) != nil && d.PrometheusURL == "":
+		return errors.New("deploy.queue_depth and running_requests need deploy.prometheus_url, where those figures are read")
 	case (g.Judge == "") != (g.Conversations == ""):
 		return errors.New("gates.judge and gates.conversations go together: give both, or neither")
 	case g.Judge == "" && (g.MinPassRate != nil || g.JudgeLabel != nil || g.JudgeThreshold != nil || g.JudgeLowerIsBetter != nil):

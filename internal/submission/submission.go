@@ -100,9 +100,11 @@ type Deploy struct {
 	Tolerations    []Toleration       `key:"tolerations"`
 	ServiceAccount string             `key:"service_account"`
 	EnvFrom        []EnvSource        `key:"env_from"`
-	// PrometheusURL makes the replicas follow the queue: one for each QueueDepth waiting requests.
-	PrometheusURL string `key:"prometheus_url"`
-	QueueDepth    *int   `key:"queue_depth" least:"1"`
+	// PrometheusURL makes the replicas follow the queue: one for each QueueDepth waiting requests,
+	// or for each RunningRequests running ones if that is more.
+	PrometheusURL   string `key:"prometheus_url"`
+	QueueDepth      *int   `key:"queue_depth" least:"1"`
+	RunningRequests *int   `key:"running_requests" least:"1"`
 }
 
 // Literal is text that may look like a number or a boolean, kept as it was written.

@@ -1,0 +1,203 @@
+package main
+
+import (
+	"compress/gzip"
+	"context"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+type (
+	object = unstructured.Unstructured
+	fields = map[string]any
+)
+
+const namespace, bucket, s3Key, s3Secret = "models", "models", "writer", "not-a-secret"
+
+var (
+	services   = schema.GroupVersionResource{Group: "serving.kserve.io", Version: "v1beta1", Resource: "inferenceservices"}
+	configMaps = core("configmaps")
+	pods       = core("pods")
+	strictly   = metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict}
+)
+
+func core(resource string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Version: "v1", Resource: resource}
+}
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	for _, err := range errs {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(90 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+		if err := check(); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+	}
+}
+
+func write(t *testing.T, dir, name, text string) string {
+	t.Helper()
+	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	return filepath.Join(dir, name)
+}
+
+func parse(t *testing.T, text string) *object {
+	t.Helper()
+	var o object
+	must(t, yaml.Unmarshal([]byte(text), &o.Object))
+	return &o
+}
+
+// freePorts are on loopback.
+func freePorts(t *testing.T, n int) (ports []int) {
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		must(t, err)
+		defer listener.Close()
+		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+	}
+	return ports
+}
+
+// start runs a server until the test ends, with none of the user's environment.
+func start(t *testing.T, dir, program string, args ...string) {
+	log, err := os.Create(filepath.Join(dir, filepath.Base(program)+".log"))
+	must(t, err)
+	server := exec.CommandContext(t.Context(), program, args...)
+	server.Dir, server.Env, server.Stdout, server.Stderr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, log, log
+	must(t, server.Start(), log.Close())
+	t.Cleanup(func() {
+		_ = server.Wait() // the test's context has killed it
+		if text, _ := os.ReadFile(log.Name()); t.Failed() {
+			t.Logf("the end of %s:\n%s", log.Name(), text[max(len(text)-600, 0):])
+		}
+	})
+}
+
+// startS3 returns before the server is up.
+func startS3(t *testing.T, weed string) *s3.Client {
+	dir, ports := t.TempDir(), freePorts(t, 8)
+	write(t, dir, "identities.json", fmt.Sprintf(
+		`{"identities": [{"name": "writer", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin"]}]}`, s3Key, s3Secret))
+	args := strings.Fields(`server -s3 -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none
+		-master.volumeSizeLimitMB=64 -volume.max=32 -volume.minFreeSpace=100MiB -filer.localSocket=filer.sock
+		-s3.localSocket=s3.sock -s3.config=identities.json -s3.iam=false -s3.port.iceberg=0`)
+	for i, service := range []string{"s3", "master", "volume", "filer"} {
+		args = append(args, fmt.Sprintf("-%s.port=%d", service, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", service, ports[2*i+1]))
+		t.Cleanup(func() { os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", service, ports[2*i+1])) }) // no flag moves these
+	}
+	start(t, dir, weed, args...)
+	return s3.New(s3.Options{
+		BaseEndpoint: new(fmt.Sprint("http://127.0.0.1:", ports[0])), UsePathStyle: true, Region: "us-east-1", Retryer: aws.NopRetryer{},
+		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: s3Key, SecretAccessKey: s3Secret}, nil
+		}),
+	})
+}
+
+// startKubernetes gives a kubeconfig whose current context is a user with only the permissions in the
+// manual, and the client of an administrator. It returns before the server is up.
+func startKubernetes(t *testing.T, bin string) (kubeconfig string, connect func() dynamic.Interface) {
+	dir, ports := t.TempDir(), freePorts(t, 3)
+	etcd, peer := fmt.Sprint("http://127.0.0.1:", ports[0]), fmt.Sprint("http://127.0.0.1:", ports[1])
+	start(t, dir, filepath.Join(bin, "etcd"), "--data-dir=etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
+		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer, "--unsafe-no-fsync")
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	must(t, err)
+	write(t, dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	admin, user := rand.Text(), rand.Text()
+	write(t, dir, "tokens.csv", admin+",admin,1,system:masters\n"+user+",shipper,2\n")
+	start(t, dir, filepath.Join(bin, "kube-apiserver"), append(strings.Fields(`--bind-address=127.0.0.1 --advertise-address=127.0.0.1
+		--endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range=127.1.0.0/24
+		--service-account-key-file=key.pem --service-account-signing-key-file=key.pem --service-account-issuer=test
+		--disable-admission-plugins=ServiceAccount --enable-priority-and-fairness=false`),
+		"--etcd-servers="+etcd, fmt.Sprint("--secure-port=", ports[2]))...)
+	kubeconfig = write(t, dir, "kubeconfig", fmt.Sprintf(`
+clusters: [{name: test, cluster: {server: "https://127.0.0.1:%d", certificate-authority: certs/apiserver.crt}}]
+users: [{name: shipper, user: {token: %q}}]
+contexts: [{name: test, context: {cluster: test, user: shipper, namespace: %s}}]
+current-context: test`, ports[2], user, namespace))
+
+	return kubeconfig, func() (client dynamic.Interface) {
+		eventually(t, func() error {
+			file, err := clientcmd.LoadFromFile(kubeconfig)
+			must(t, err, clientcmd.ResolveLocalPaths(file))
+			config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
+			if err != nil {
+				return err // the certificate is not written yet
+			}
+			config.BearerToken, config.QPS = admin, -1
+			if client, err = dynamic.NewForConfig(config); err != nil {
+				return err
+			}
+			// The API server holds every pod that the stand-in makes to the strictest security profile.
+			_, err = client.Resource(core("namespaces")).Create(t.Context(), parse(t, fmt.Sprintf(
+				`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {pod-security.kubernetes.io/enforce: restricted}}}`, namespace)), strictly)
+			return err
+		})
+		return client
+	}
+}
+
+// grantManualsRole gives the user the Role that the manual prints.
+func grantManualsRole(t *testing.T, client dynamic.Interface) {
+	manual, err := os.ReadFile("../../docs/deployment.md")
+	must(t, err)
+	_, role, _ := strings.Cut(string(manual), "```yaml\napiVersion: rbac")
+	role, _, _ = strings.Cut("apiVersion: rbac"+role, "```")
+	for resource, text := range map[string]string{"roles": role, "rolebindings": `{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding,
+		metadata: {name: shipper}, roleRef: {kind: Role, name: penstockctl}, subjects: [{kind: User, name: shipper}]}`} {
+		rbac := schema.GroupVersionResource{Group: "rbac.authorization.k8s.io", Version: "v1", Resource: resource}
+		_, err := client.Resource(rbac).Namespace(namespace).Create(t.Context(), parse(t, strings.ReplaceAll(text, "\t", " ")), strictly)
+		must(t, err)
+	}
+}
+
+func installKServesDefinition(t *testing.T, client dynamic.Interface, dir string) {
+	file, err := os.Open(filepath.Join(dir, "serving.kserve.io_inferenceservices.yaml.gz"))
+	if err != nil {
+		t.Fatalf("%v; name the folder of KServe's full CRDs: make integration-ship KSERVE_CRDS=/path", err)
+	}
+	defer file.Close()
+	text, err := gzip.NewReader(file)
+	must(t, err)
+	var definition object
+	must(t, yaml.NewYAMLToJSONDecoder(text).Decode(&definition))
+	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	_, err = client.Resource(definitions).Create(t.Context(), &definition, strictly)
+	must(t, err)
+	eventually(t, func() error {
+		_, err := client.Resource(services).List(t.Context(), metav1.ListOptions{})
+		return err
+	})
+}
