@@ -32,12 +32,12 @@ INLINE void multiply_step(vec sums[][2], int rows, const float *left, size_t lef
 // Adds left[rows][depth] × right[depth][PANEL] to sums. Unless ahead is NULL, every FETCH_STEPS fetch a line.
 INLINE void multiply_floats(vec sums[][2], int rows, const float *left, size_t left_stride, const char *right,
                             size_t right_stride, int type, int depth, lookahead *ahead) {
-  const float *end = left + depth;
-  for (; end - left >= 4; left += 4) {
-    UNROLLED for (int k = 0; k < 4; k++, right += right_stride) {
-      if (ahead && k % FETCH_STEPS == 0) fetch_line(ahead);
-      multiply_step(sums, rows, left + k, left_stride, right, type);
+  int k = 0;
+  _Pragma("GCC unroll 4") for (; k + FETCH_STEPS <= depth; k += FETCH_STEPS) {
+    if (ahead) fetch_line(ahead);
+    _Pragma("GCC unroll 4") for (int i = 0; i < FETCH_STEPS; i++, right += right_stride) {
+      multiply_step(sums, rows, left + k + i, left_stride, right, type);
     }
   }
-  ROLLED for (; left < end; left++, right += right_stride) multiply_step(sums, rows, left, left_stride, right, type);
+  ROLLED for (; k < depth; k++, right += right_stride) multiply_step(sums, rows, left + k, left_stride, right, type);
 }
