@@ -124,7 +124,7 @@ func TestCluster(t *testing.T) {
 		{name: "check", old: "name: chat", new: fmt.Sprintf("name: chat\nreward_url: http://127.0.0.1:%d/v1/models/absent:predict", judgePort), want: `"check".*5 of 5`},
 		{name: "latency", old: "1m", new: "1us", want: `"profile".*missed.*no level had a mean latency`},
 		{name: "throughput", old: "0.01, latency_target: 1m", new: "1e9, latency_target: 20ms", want: `"profile".*missed gates.min_throughput`},
-		{name: "score", old: "samples: 4", new: judged + "2", want: `"score".*missed gates.min_pass_rate.*0.000`},
+		{name: "score", old: "samples: 4", new: judged + "1", want: `"score".*missed gates.min_pass_rate.*0.000`},
 		{name: "live", faulty: "chat", fault: crashed("out of memory"), want: `"update live".*CrashLoopBackOff.*out of memory`},
 		{name: "signal at start", faulty: "chat-candidate", fault: pending, signalAt: "SchedulingGated", want: `"start candidate" was interrupted: terminated`},
 		{name: "signal in profile", old: "samples: 4", new: "samples: 1000000", signalAt: `check +[\d.]+ s`, want: `"profile" was interrupted`},
