@@ -34,7 +34,7 @@ type encoder struct {
 
 func (f *Formatter) newEncoder(budget int) *encoder {
 	e := &encoder{
-		tokenizer: f.tokenizer, budget: min(budget, NoLimit), memo: tokenizer.Memo{},
+		tokenizer: f.tokenizer, budget: min(budget, NoLimit),
 		work: cmp.Or(f.work, new(int)), workPerBlock: 1 + max(len(f.bot), len(f.user)),
 	}
 	if e.budget > f.limit {
@@ -66,7 +66,7 @@ func (e *encoder) encode(d document, n int) trial {
 	}
 	parts := d.tail(n)
 	var body []int32
-	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.limit, Memo: e.memo}); e.err != nil {
+	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.limit, Memo: &e.memo}); e.err != nil {
 		return trial{}
 	}
 	before := e.before

@@ -2,10 +2,12 @@ package tokenizer
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -17,7 +19,7 @@ func TestScannersMatchTheirExpressions(t *testing.T) {
 		}
 		return found
 	}
-	parts := strings.Split("' ' s S ſ t re RE ve m ll lL l d a é 漢 1 23 ½ ٣ . - 🦊 \u0301 \u200b \x00 \x1c \ufffd", " ")
+	parts := strings.Split("' ' s S ſ t re RE ve m ll lL l d a A É ǅ ʰ ª é 漢 1 23 ½ ٣ . - / 🦊 \u0301 \u093e \u200b \x00 \x1c \ufffd", " ")
 	parts = append(parts, " ", " ", " ", "\t", "\n", "\r", "\v", "\u0085", "\u00a0", "\u2028", "\u3000", "\u180e")
 	for expression, scanner := range scanners {
 		engine, err := regexPattern(expression)
@@ -55,7 +57,7 @@ func TestWindowsGiveTheTokensOfTheWholeWord(t *testing.T) {
 	}
 }
 
-func checkMemo(t *testing.T, tok *Tokenizer, memo Memo, text string) {
+func checkMemo(t *testing.T, tok *Tokenizer, memo *Memo, text string) {
 	t.Helper()
 	if got, err := tok.Encode(text, EncodeOptions{Memo: memo}); err != nil || !slices.Equal(got, encode(t, tok, text)) {
 		t.Fatalf("with a memo, %q is %q, %v", text, show(tok, got), err)
@@ -71,9 +73,31 @@ func TestAMemoChangesNothing(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(5, 6))
 	for _, s := range sketches {
-		tok, memo := s.build(t), Memo{}
+		tok, memo := s.build(t), &Memo{}
 		for range 500 {
 			checkMemo(t, tok, memo, randomText(random, 20, "hi", "h", "i", " ", " ", ".", "\n", "1", "'s", "<s>"))
+		}
+	}
+}
+
+func TestAMemoStaysSmall(t *testing.T) {
+	live := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	tok := byteLevelSketch().build(t)
+	// The first texts differ in a short sentence, and the second are one sentence each.
+	for _, unit := range []string{"hi. hi ", "1"} {
+		memo, before := &Memo{}, live()
+		for i := range 40 {
+			if _, err := tok.Encode(strings.Repeat(unit, 100_000/len(unit))+strconv.Itoa(i), EncodeOptions{Memo: memo}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if held := live() - before; held > maxMemoBytes*5/4 || len(memo.sentences) == 0 {
+			t.Errorf("%d sentences of %q hold %d bytes", len(memo.sentences), unit, held)
 		}
 	}
 }
@@ -120,6 +144,19 @@ func TestALongTextIsCountedInStretches(t *testing.T) {
 	marks := strings.Repeat("\u0301\u0323", 4<<20)
 	if n := allocated(func() { _, err = tok.Encode(marks, EncodeOptions{Limit: 10_000}) }); !errors.Is(err, ErrTooLong) || n > 8<<20 {
 		t.Errorf("got %v, having allocated %.0f bytes", err, n)
+	}
+}
+
+func TestATextOfLongTokensFitsItsLimit(t *testing.T) {
+	digits, spaces := byteLevelSketch("۱۳۹"), sentencePieceSketch()
+	digits.preTokenizer = fmt.Sprintf(`{"type": "Sequence", "pretokenizers": [{"type": "Split", "pattern": {"Regex": %q}, "behavior": "Isolated"},
+		{"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}`, llama3Words)
+	spaces.merges = []string{"▁ ▁", "▁▁ ▁▁"}
+	for unit, s := range map[string]sketch{"۱۳۹": digits, "▁▁▁▁": spaces} {
+		const tokens = 40_000
+		if ids, err := s.build(t).Encode(strings.Repeat(unit, tokens), EncodeOptions{Limit: tokens}); err != nil || len(ids) != tokens {
+			t.Errorf("%s: got %d tokens and %v", unit, len(ids), err)
+		}
 	}
 }
 

@@ -1,19 +1,41 @@
 package tokenizer
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Memo holds the tokens of sentences, for one goroutine that encodes many texts which have most of
-// theirs in common. It shares memory with those texts and their ids, which must not change.
-type Memo map[string][]int32
+// theirs in common. The zero value is empty.
+type Memo struct {
+	sentences map[string][]int32
+	bytes     int
+}
+
+// maxMemoBytes has room for a few texts that fill a long context.
+const maxMemoBytes = 8 << 20
+
+// keep takes copies, since a slice would hold on to the whole text that it came from.
+func (m *Memo) keep(sentence string, ids []int32) {
+	const entryBytes = 64
+	size := entryBytes + len(sentence) + 4*len(ids)
+	if m.bytes+size > maxMemoBytes {
+		return
+	}
+	if m.sentences == nil {
+		m.sentences = map[string][]int32{}
+	}
+	m.sentences[strings.Clone(sentence)], m.bytes = slices.Clone(ids), m.bytes+size
+}
 
 // remembering gives add only the sentences that the memo lacks. No token may join a letter to the
 // space after it, nor depend on what lies across that seam.
-func (e *encoding) remembering(memo Memo, space string, add func(segment) error) func(segment) error {
+func (e *encoding) remembering(memo *Memo, space string, add func(segment) error) func(segment) error {
 	return func(s segment) error {
 		for start := 0; start < len(s.text); {
 			sentence := s.slice(start, start+nextSeam(s.text[start:], space))
 			start += len(sentence.text)
-			if ids, ok := memo[sentence.text]; ok {
+			if ids, ok := memo.sentences[sentence.text]; ok {
 				e.ids = append(e.ids, ids...)
 				continue
 			}
@@ -21,7 +43,7 @@ func (e *encoding) remembering(memo Memo, space string, add func(segment) error)
 			if err := add(sentence); err != nil {
 				return err
 			}
-			memo[sentence.text] = e.ids[first:]
+			memo.keep(sentence.text, e.ids[first:])
 		}
 		return e.checkLimit()
 	}

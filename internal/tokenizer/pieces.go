@@ -47,6 +47,9 @@ func newPieceTable(spellings []string, added []addedToken, d decoder) pieceTable
 			k = kindSpecial
 		}
 		table.add(piece, k)
+		if strings.Contains(spelling, metaspace) { // a text may write its spaces that way too
+			table.longest = max(table.longest, len(spelling))
+		}
 	}
 	return table
 }

@@ -156,7 +156,7 @@ func (c *preTokenizerChain) addSplit(spec patternSpec, b behavior, invert bool) 
 	}
 	if spec.String == "" && !invert {
 		switch spec.Regex {
-		case byteLevelWords, llama3Words, qwen2Words, tekkenWords:
+		case byteLevelWords, llama3Words, qwen2Words, tekkenWords, o200kWords:
 			if b == isolated {
 				c.wordStages++
 			}

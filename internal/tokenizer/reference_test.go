@@ -66,7 +66,7 @@ func TestMatchesPython(t *testing.T) {
 	for _, name := range cases.names() {
 		t.Run(name, func(t *testing.T) {
 			tok := parseReference(t, name)
-			memo := Memo{}
+			memo := &Memo{}
 			for i, text := range cases.Strings {
 				ids := cases.IDs[name][i]
 				checkMemo(t, tok, memo, text+cases.Strings[i/2]+text)

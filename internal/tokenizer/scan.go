@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -14,18 +15,21 @@ const (
 	byteLevelWords = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 	llama3Words    = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 	qwen2Words     = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-)
+	tekkenWords    = endsLower + `|` + endsUpper + `|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	o200kWords     = endsLower + `(?i:'s|'t|'re|'ve|'m|'ll|'d)?|` + endsUpper + `(?i:'s|'t|'re|'ve|'m|'ll|'d)?|` +
+		`\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 
-// tekkenWords is left to the engine, but like those it never joins a letter to a space after it.
-const tekkenWords = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
-	`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
-	`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	endsLower = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+`
+	endsUpper = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*`
+)
 
 var scanners = map[string]pattern{
 	anyNumber:      scanNumbers,
 	byteLevelWords: scanWords(byteLevelWord),
 	llama3Words:    scanWords(func(text string) int { return llama3Word(text, 3) }),
 	qwen2Words:     scanWords(func(text string) int { return llama3Word(text, 1) }),
+	tekkenWords:    scanWords(tekkenWord),
+	o200kWords:     scanWords(o200kWord),
 }
 
 type class uint8
@@ -131,6 +135,63 @@ func llama3Word(text string, digits int) int {
 	if n := contraction(text, strings.EqualFold); n > 0 {
 		return n
 	}
+	if c, next := classAt(text, afterLead(text)); c == classLetter {
+		return endOfRun(text, next, classLetter)
+	}
+	return nonLetters(text, digits, "\r\n")
+}
+
+func tekkenWord(text string) int {
+	if end := casedLetters(text); end > 0 {
+		return end
+	}
+	return nonLetters(text, 1, "\r\n/")
+}
+
+func o200kWord(text string) int {
+	if end := casedLetters(text); end > 0 {
+		return end + contraction(text[end:], strings.EqualFold)
+	}
+	return nonLetters(text, 3, "\r\n/")
+}
+
+// afterLead passes the one space or sign that may come before a word's letters.
+func afterLead(text string) int {
+	if c, next := classAt(text, 0); c != classLetter && c != classNumber && text[0] != '\r' && text[0] != '\n' {
+		return next
+	}
+	return 0
+}
+
+// casedLetters measures endsLower or else endsUpper, if either starts text.
+func casedLetters(text string) int {
+	var start, afterCaseless, afterCapital int
+	if first, _ := utf8.DecodeRuneInString(text); !isCaseless(first) {
+		start = afterLead(text)
+	}
+	for at := start; at < len(text); {
+		r, size := utf8.DecodeRuneInString(text[at:])
+		switch at += size; {
+		case unicode.IsLower(r):
+			return len(text) - len(strings.TrimLeftFunc(text[at:], func(r rune) bool { return unicode.IsLower(r) || isCaseless(r) }))
+		case isCaseless(r):
+			afterCaseless = at
+		case unicode.IsLetter(r):
+			afterCapital = at
+		default:
+			return cmp.Or(afterCaseless, afterCapital)
+		}
+	}
+	return cmp.Or(afterCaseless, afterCapital)
+}
+
+// isCaseless tells what counts as both upper and lower case.
+func isCaseless(r rune) bool {
+	return r >= utf8.RuneSelf && unicode.In(r, unicode.Lo, unicode.M, unicode.Lm)
+}
+
+// nonLetters measures up to digits numbers, or signs with any of trailers after them, or white space.
+func nonLetters(text string, digits int, trailers string) int {
 	first, end := classAt(text, 0)
 	second, _ := classAt(text, end)
 	switch {
@@ -141,10 +202,8 @@ func llama3Word(text string, digits int) int {
 			}
 		}
 		return end
-	case first == classLetter || second == classLetter && text[0] != '\r' && text[0] != '\n':
-		return endOfRun(text, end, classLetter)
 	case first == classOther || second == classOther && text[0] == ' ':
-		return len(text) - len(strings.TrimLeft(text[endOfRun(text, end, classOther):], "\r\n"))
+		return len(text) - len(strings.TrimLeft(text[endOfRun(text, end, classOther):], trailers))
 	}
 	end = endOfRun(text, end, classSpace)
 	if lastBreak := strings.LastIndexAny(text[:end], "\r\n"); lastBreak >= 0 {
@@ -155,7 +214,7 @@ func llama3Word(text string, digits int) int {
 
 // contraction measures the 's, 'll or the like that starts text, if there is one.
 func contraction(text string, equal func(a, b string) bool) int {
-	if text[0] != '\'' {
+	if !strings.HasPrefix(text, "'") {
 		return 0
 	}
 	for _, ending := range [...]string{"s", "t", "re", "ve", "m", "ll", "d"} {

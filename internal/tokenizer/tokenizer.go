@@ -10,6 +10,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -44,7 +45,7 @@ type EncodeOptions struct {
 	// Limit, unless it is 0, fails a text of more tokens with [ErrTooLong], and soon.
 	Limit int
 	// Memo, if it is not nil, saves work and changes nothing.
-	Memo Memo
+	Memo *Memo
 }
 
 // ErrTooLong reports a text of more tokens than [EncodeOptions.Limit].
@@ -103,17 +104,32 @@ func (t *Tokenizer) surelyExceeds(text string, plain spans, limit int) bool {
 	if len(text) <= 4*limit+stretch {
 		return false
 	}
-	e, whole, tokens := t.newEncoding(plain, math.MaxInt, Memo{}), segment{text: text, first: true}, 0
+	e, whole, tokens := t.newEncoding(plain, math.MaxInt, &Memo{}), segment{text: text, first: true}, 0
 	for start, end := 0, 0; start < len(text) && tokens <= limit; start = end {
-		for end = min(start+stretch, len(text)); end < len(text) && !utf8.RuneStart(text[end]); {
-			end++
-		}
-		if e.ids = nil; e.add(whole.slice(start, end)) != nil {
+		end = start + cutNear(text[start:], stretch)
+		if e.ids = e.ids[:0]; e.add(whole.slice(start, end)) != nil {
 			return false // encoding will report it
 		}
 		tokens += len(e.ids) - margin
 	}
 	return tokens > limit
+}
+
+// cutNear finds a place about n bytes into text that splits no character, nor any three digits that
+// a pattern may keep together: that would regroup the whole rest of their number.
+func cutNear(text string, n int) int {
+	for n < len(text) && !utf8.RuneStart(text[n]) {
+		n++
+	}
+	if n >= len(text) {
+		return len(text)
+	}
+	number := text[len(strings.TrimRightFunc(text[:n], unicode.IsNumber)):n]
+	for range utf8.RuneCountInString(number) % 3 {
+		_, size := utf8.DecodeLastRuneInString(text[:n])
+		n -= size
+	}
+	return n
 }
 
 // Surround returns the tokens that EncodeOptions.AddSpecial puts before and after a text. The
@@ -157,7 +173,7 @@ type encoding struct {
 	addWords func(segment) error
 }
 
-func (t *Tokenizer) newEncoding(plain spans, limit int, memo Memo) *encoding {
+func (t *Tokenizer) newEncoding(plain spans, limit int, memo *Memo) *encoding {
 	e := &encoding{Tokenizer: t, plain: plain, limit: limit}
 	e.addWords = e.addWord
 	if memo != nil && t.model.spaceSplits {
