@@ -66,12 +66,15 @@ func (s Summary) throughputAtTarget() *float64 {
 	return nil
 }
 
-// inFlight is the number of clients only if each was always waiting for a good reply.
+// inFlight is the number of clients only if each was nearly always waiting for a good reply. With
+// few requests each, they spend much of a level idle, while the last ones finish.
 func (s Summary) inFlight(l Level) float64 {
-	if l.Rate > 0 || l.Errors > 0 || s.ThinkTime > 0 {
-		return l.Throughput * l.Mean
+	const busyShare = 0.9
+	clients, measured := float64(l.Concurrency), l.Throughput*l.Mean
+	if l.Rate > 0 || l.Errors > 0 || s.ThinkTime > 0 || measured < busyShare*clients {
+		return measured
 	}
-	return float64(l.Concurrency)
+	return clients
 }
 
 // Meets says why the sweep does not show a throughput within its latency target, or returns nil. The

@@ -106,14 +106,23 @@ func TestArrivalsContinueConversationsThatHaveThought(t *testing.T) {
 	}
 }
 
-func TestAutoStopsPastTheTarget(t *testing.T) {
-	// A server that takes half a second for each request, in turn.
+// inTurn is a server that takes one request at a time.
+func inTurn(each time.Duration) func(int, *session) client.Reply {
 	var freeAt atomic.Int64
-	queue := func(int, *session) client.Reply {
+	return func(int, *session) client.Reply {
 		freeAt.CompareAndSwap(0, time.Now().UnixNano())
-		return take(time.Until(time.Unix(0, freeAt.Add(5e8))))
+		return take(time.Until(time.Unix(0, freeAt.Add(int64(each)))))
 	}
-	summary, err := simulate(t, Options{Concurrency: []int{1}, Auto: true, LatencyTarget: 3700 * time.Millisecond}, queue)
+}
+
+func TestFewSamplesDoNotRaiseTheTargetFigure(t *testing.T) {
+	o := Options{Concurrency: []int{1}, Samples: 40, Auto: true, LatencyTarget: 3700 * time.Millisecond}
+	summary, _ := simulate(t, o, inTurn(time.Second/10))
+	wantNear(t, "the target figure", *summary.ThroughputAtTarget, 10, 1e-6)
+}
+
+func TestAutoStopsPastTheTarget(t *testing.T) {
+	summary, err := simulate(t, Options{Concurrency: []int{1}, Auto: true, LatencyTarget: 3700 * time.Millisecond}, inTurn(time.Second/2))
 	if err != nil || !slices.Equal(loadsOf(summary), []string{"1", "2", "4", "8"}) {
 		t.Fatalf("got %v, %v", loadsOf(summary), err)
 	}
