@@ -166,6 +166,22 @@ func TestFailuresAreCountedByCause(t *testing.T) {
 	}
 }
 
+func TestAnUnfinishedChoiceHidesNothingInItsEvent(t *testing.T) {
+	o := serve(t, kserveModels, func(_ int, w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `data: {"choices":[{"finish_reason":"length"},{"finish_reason":null}]}
+
+data: {"choices":[{"finish_reason":"length"}]}
+
+data: {"choices":[{"finish_reason":null}],"usage":{"prompt_tokens":40,"completion_tokens":10}}
+
+`)
+	})
+	o.Workload.Stream = true
+	if l := mustProfile(t, o).Levels[0]; l.InputTokens != 40 || l.OutputTokens != 10 {
+		t.Errorf("got %+v", l)
+	}
+}
+
 func TestTimeout(t *testing.T) {
 	o := serve(t, "", func(_ int, _ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)

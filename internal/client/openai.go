@@ -3,6 +3,7 @@ package client
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json/v2"
 	"io"
@@ -111,10 +112,10 @@ func (s openAISender) streamed(ctx context.Context, message completionRequest, r
 		return got, err
 	}
 	defer body.Close()
-	return readEvents(body, reply)
+	return readEvents(body, max(1, int(*cmp.Or(message.N, new(int64)))), reply)
 }
 
-func readEvents(body io.Reader, reply *Reply) (got tally, err error) {
+func readEvents(body io.Reader, choices int, reply *Reply) (got tally, err error) {
 	lines := bufio.NewScanner(body)
 	lines.Buffer(nil, maxReplyBytes)
 	for lines.Scan() {
@@ -122,8 +123,7 @@ func readEvents(body io.Reader, reply *Reply) (got tally, err error) {
 		if data = bytes.TrimSpace(data); !isData || len(data) == 0 || string(data) == "[DONE]" {
 			continue
 		}
-		// Nearly every event is of this kind. Not parsing them leaves the cores to the server.
-		if bytes.Contains(data, []byte(`"finish_reason":null`)) {
+		if onlyTokens(data) {
 			reply.noteTokens()
 			continue
 		}
@@ -134,10 +134,16 @@ func readEvents(body io.Reader, reply *Reply) (got tally, err error) {
 		if c.Error != nil {
 			return got, refusal("stream error", data)
 		}
-		if len(c.Choices) > 0 {
+		if len(c.Choices) > 0 && got.finished < choices { // the usage may come with an empty choice
 			reply.noteTokens()
 		}
 		got.add(c, reply)
 	}
 	return got, lines.Err()
+}
+
+// onlyTokens is true of nearly every event. Not parsing those leaves the cores to the server.
+func onlyTokens(event []byte) bool {
+	return bytes.Contains(event, []byte(`"finish_reason":null`)) &&
+		!bytes.Contains(event, []byte(`"finish_reason":"`)) && !bytes.Contains(event, []byte(`"usage":{`))
 }
