@@ -7,6 +7,7 @@ import (
 	"runtime"
 
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/progress"
 	"github.com/penstock-llm/penstock/internal/quantize/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -23,9 +24,8 @@ type Calibration struct {
 // to suit the inputs that it saw.
 type calibrator struct {
 	Options
-	source   *model.Source
-	writer   *writer
-	progress *progress
+	source *model.Source
+	writer *writer
 
 	windows   [][]int32 // of the text
 	residuals []float32 // a row for each of their tokens, after the layers so far
@@ -43,9 +43,10 @@ func (c *calibrator) run(ctx context.Context, dir string) (err error) {
 
 	// Rounding a layer takes about as long as this many windows.
 	const roundingCost = 8
-	done := c.progress.start(fmt.Sprintf("calibrating on %d tokens", tokens), len(c.source.Layers)*(len(c.windows)+roundingCost))
+	bar := progress.Start(c.Progress, fmt.Sprintf("calibrating on %d tokens", tokens), len(c.source.Layers)*(len(c.windows)+roundingCost), "")
+	defer bar.Finish()
 	for index, products := range c.source.Layers {
-		hessians, err := c.runLayer(ctx, index, done)
+		hessians, err := c.runLayer(ctx, index, bar.Advance)
 		if err != nil {
 			return err
 		}
@@ -55,7 +56,7 @@ func (c *calibrator) run(ctx context.Context, dir string) (err error) {
 			}
 		}
 		runtime.GC() // or the next layer's sums, which may take gigabytes, would join this one's
-		done(roundingCost)
+		bar.Advance(roundingCost)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"runtime"
 
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/progress"
 	"github.com/penstock-llm/penstock/internal/quantize/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -36,8 +37,6 @@ func Write(ctx context.Context, dest, dir string, o Options) (err error) {
 	}
 	defer func() { err = cmp.Or(err, source.Close()) }()
 	o.Threads = cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
-	progress := newProgress(o.Progress)
-	defer progress.finish()
 
 	var layers []model.Linear
 	for _, products := range source.Layers {
@@ -61,8 +60,10 @@ func Write(ctx context.Context, dest, dir string, o Options) (err error) {
 		if err := w.write(ctx, nil, source.Others, func(int) {}); err != nil {
 			return err
 		}
-		c := &calibrator{Options: o, source: source, writer: w, progress: progress}
+		c := &calibrator{Options: o, source: source, writer: w}
 		return c.run(ctx, dir)
 	}
-	return w.write(ctx, layers, source.Others, progress.start("quantizing", countWeights(layers, source.Others)))
+	bar := progress.Start(o.Progress, "quantizing", countWeights(layers, source.Others), "")
+	defer bar.Finish()
+	return w.write(ctx, layers, source.Others, bar.Advance)
 }

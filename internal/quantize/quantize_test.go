@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/penstock-llm/penstock/internal/eval"
 	"github.com/penstock-llm/penstock/internal/fixture"
@@ -271,10 +270,7 @@ func TestCancellingStopsTheWork(t *testing.T) {
 	}
 }
 
-func TestProgressEstimatesTheTimeLeft(t *testing.T) {
-	if got := status(1, 4, 50*time.Second); got != "25%, about 2m30s left" {
-		t.Errorf("the status is %q", got)
-	}
+func TestProgressFollowsEachStage(t *testing.T) {
 	var log strings.Builder
 	o := calibrated("")
 	o.Progress = &log

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/progress"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -79,7 +80,8 @@ func (c *calibrator) generate(ctx context.Context, dir string, start []int32, le
 		windows = append(windows, append(slices.Clone(start), int32(token)))
 	}
 	sampling := &kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}
-	done := c.progress.start("writing calibration text, before calibrating", maxWindows*(length-1))
+	bar := progress.Start(c.Progress, "writing calibration text, before calibrating", maxWindows*(length-1), "")
+	defer bar.Finish()
 	for first := 0; first < maxWindows; first += together {
 		some := windows[first : first+together]
 		for position := range length - 1 {
@@ -98,7 +100,7 @@ func (c *calibrator) generate(ctx context.Context, dir string, start []int32, le
 					some[i] = append(some[i], pick.Token)
 				}
 			}
-			done(together)
+			bar.Advance(together)
 		}
 	}
 	return windows, nil
