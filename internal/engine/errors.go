@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 )
 
 // Code names a kind of failure, spelled as on the wire.
@@ -58,6 +59,11 @@ func (e *Error) Unwrap() error { return e.Cause }
 
 func invalid(field Field, format string, args ...any) *Error {
 	return &Error{Code: CodeInvalidRequest, Field: field, Message: fmt.Sprintf(format, args...)}
+}
+
+// panicked is for the deferred function that recovered, whose stack still shows the place.
+func panicked(cause any) *Error {
+	return &Error{Code: CodeInternal, Message: fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())}
 }
 
 func cancelled(ctx context.Context) *Error {

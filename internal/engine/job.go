@@ -135,13 +135,21 @@ func (j *job) conclude() {
 		return
 	}
 	go func() {
+		defer j.containPanic()
 		j.collectRewards()
 		j.answer()
 	}()
 }
 
+func (j *job) containPanic() {
+	if cause := recover(); cause != nil {
+		j.reply.Abandon(panicked(cause))
+	}
+}
+
 // answer sends the summary and, if the job succeeded, whatever was not streamed.
 func (j *job) answer() {
+	defer j.containPanic()
 	var events []Event
 	switch {
 	case j.summary.Err != nil:

@@ -177,9 +177,19 @@ func (l *loop) deliver(draw *scheduler.Draw, token Token) {
 		l.end(j, errNotFinite())
 	case draw.Scores:
 		j.scores = append(j.scores, token)
-	case j.generate(draw.Branch, draw.Index, token, slices.Contains(l.endTokens, token.Token)):
+	case l.generate(j, draw, token):
 		l.scheduler.Stop(draw.Group, draw.Branch)
 	}
+}
+
+// generate touches only the job, so a panic in it is no reason to give up the device.
+func (l *loop) generate(j *job, draw *scheduler.Draw, token Token) (finished bool) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			l.end(j, panicked(cause))
+		}
+	}()
+	return j.generate(draw.Branch, draw.Index, token, slices.Contains(l.endTokens, token.Token))
 }
 
 func notFinite(x float32) bool { return math.IsNaN(float64(x)) || math.IsInf(float64(x), 0) }

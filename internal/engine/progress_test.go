@@ -202,6 +202,30 @@ func TestADeviceFailureFailsEveryRequest(t *testing.T) {
 	}
 }
 
+func TestAPanicInAJobFailsOnlyThatJob(t *testing.T) {
+	for name, damage := range map[string]func(*job){
+		"decoding":  func(j *job) { j.choices[0].stream = nil },
+		"answering": func(j *job) { j.logits, j.branchOf = [][]float32{}, []int{0} },
+	} {
+		for _, runsAhead := range []bool{false, true} {
+			var e *Engine
+			e = open(t, &rig{Backend: ref.New(), runsAhead: runsAhead, onSubmit: func(*kernels.Batch) error {
+				for _, j := range e.queue.device.loops[0].jobs {
+					if j.Branches == 2 {
+						damage(j)
+					}
+				}
+				return nil
+			}}, fixture.Tiny(t, "llama"), Options{})
+			neighbour := sampled(ids(2, 4), 1, 8)
+			replies := submit(t.Context(), t, e, sampled(ids(1, 4), 2, 4), neighbour)
+			wantCode(t, read(t, replies[0]).Err, CodeInternal)
+			wantSame(t, "the neighbour of a panic in "+name, []outcome{succeed(t, replies[1])}, generate(t, e, neighbour))
+			wantHealthy(t, e)
+		}
+	}
+}
+
 func TestLogitsThatAreNotFiniteFailOnlyTheirRequest(t *testing.T) {
 	for _, runsAhead := range []bool{false, true} {
 		steps := 0

@@ -25,12 +25,7 @@ type Reward struct {
 
 // judge binds the scorer to a request.
 func (e *Engine) judge(ctx context.Context, source *formatter.Source, prompt []int32) func([]string) ([]Reward, Summary) {
-	return func(candidates []string) (_ []Reward, summary Summary) {
-		defer func() { // this goroutine is not the caller's, whose own recovery would not reach it
-			if cause := recover(); cause != nil {
-				summary.Err = &Error{Code: CodeInternal, Message: fmt.Sprintf("scoring panicked: %v", cause)}
-			}
-		}()
+	return func(candidates []string) ([]Reward, Summary) {
 		if source == nil {
 			source = &formatter.Source{Text: e.Tokenizer().Decode(prompt, tokenizer.DecodeOptions{SkipSpecial: true})}
 		}
