@@ -32,6 +32,8 @@ type call struct {
 	streaming bool // an event stream's headers are sent
 	// chunked is the connection, if the stream's later events can go straight to it.
 	chunked net.Conn
+	// flush waits until an RPC's client has taken what was sent.
+	flush func() error
 	// gatewayErr carries a failure out of grpc-gateway, whose handlers return nothing.
 	gatewayErr error
 

@@ -1,12 +1,14 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
@@ -25,10 +27,13 @@ const (
 )
 
 func (s *Server) newGRPCServer(options ...grpc.ServerOption) *grpc.Server {
+	security := insecure.NewCredentials()
 	if s.tls != nil {
-		options = append(options, grpc.Creds(credentials.NewTLS(s.tls)))
+		security = credentials.NewTLS(s.tls)
 	}
 	server := grpc.NewServer(append(options,
+		grpc.Creds(closable{security}),
+		grpc.ForceServerCodecV2(newOutboxCodec()),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.MaxConcurrentStreams(maxStreams),
@@ -118,9 +123,12 @@ func (s *Server) serveRPC(name string, method grpc.StreamDesc, implementation an
 			if err := s.key.check(c, header("authorization")); err != nil {
 				return err
 			}
-			err := method.Handler(implementation, &rpcStream{
+			bounded := &rpcStream{
 				ServerStream: stream, ctx: ctx, call: c, manyRequests: method.ClientStreams, timeout: s.clientTimeout, giveUp: giveUp,
-			})
+				outbox: outbox{freed: make(chan struct{}, 1)},
+			}
+			c.flush = bounded.flush
+			err := cmp.Or(method.Handler(implementation, bounded), c.flush())
 			// The statuses of gRPC's own services are part of their protocols.
 			if _, isStatus := status.FromError(err); isStatus && c.routine {
 				theirs, err = err, nil

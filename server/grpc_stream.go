@@ -25,6 +25,7 @@ type rpcStream struct {
 	// giveUp ends the RPC with an error, whatever its handler waits for.
 	giveUp             func(error)
 	receiving, sending *time.Timer
+	outbox             outbox
 }
 
 func (s *rpcStream) Context() context.Context { return s.ctx }
@@ -32,7 +33,12 @@ func (s *rpcStream) Context() context.Context { return s.ctx }
 // arm starts a timer that gives up, or starts it again.
 func (s *rpcStream) arm(timer **time.Timer, why func() error) {
 	if *timer == nil {
-		*timer = time.AfterFunc(s.timeout, func() { s.giveUp(why()) })
+		*timer = time.AfterFunc(s.timeout, func() {
+			s.giveUp(why())
+			if s.outbox.isLarge() { // gRPC would keep it for as long as the connection lasts
+				hangUp(s.ctx)
+			}
+		})
 	} else {
 		(*timer).Reset(s.timeout)
 	}
@@ -42,9 +48,33 @@ func (s *rpcStream) SendMsg(message any) error {
 	if !s.manyRequests { // whose lease belongs to the goroutine that receives
 		s.call.lease.endTurn()
 	}
+	data, err := proto.Marshal(message.(proto.Message))
+	if err != nil {
+		return err
+	}
 	s.arm(&s.sending, errStalledReader)
 	defer s.sending.Stop()
-	return s.ServerStream.SendMsg(message)
+	if err := s.ServerStream.SendMsg(s.outbox.lend(data)); err != nil || len(data) <= pieceBytes {
+		return err
+	}
+	return s.flush() // or the next message would give a slow client one timeout for all of this one
+}
+
+// flush waits until gRPC has written every message, which its SendMsg only queues.
+func (s *rpcStream) flush() error {
+	for s.outbox.held.Load() > 0 {
+		s.arm(&s.sending, errStalledReader)
+		select {
+		case <-s.outbox.freed:
+			s.sending.Stop()
+		case <-s.ctx.Done():
+			s.sending.Stop()
+			if s.outbox.held.Load() > 0 {
+				return s.ctx.Err()
+			}
+		}
+	}
+	return nil
 }
 
 func errStalledReader() error {
@@ -104,8 +134,8 @@ func (s *rpcStream) RecvMsg(message any) error {
 }
 
 func decodeProto(body []byte, into proto.Message) error {
-	if err := measureProto(body, into.ProtoReflect().Descriptor(), new(int)); err != nil {
-		return err
+	if entries, values := measureProto(body, into.ProtoReflect().Descriptor()); entries > maxEntries || values > maxValues {
+		return errTooManyValues()
 	}
 	return proto.Unmarshal(body, into)
 }

@@ -41,6 +41,7 @@ type harness struct {
 	submission submission.Submission
 	gate       gate
 	log        logBuffer
+	network    network
 	url        string
 	client     *http.Client
 	conn       *grpc.ClientConn
@@ -58,7 +59,12 @@ func listen(t testing.TB) *harness {
 
 func listenWith(t testing.TB, o Options) *harness {
 	t.Helper()
-	h := &harness{client: &http.Client{Transport: &http.Transport{}}}
+	return listenOn(t, o, loopback{})
+}
+
+func listenOn(t testing.TB, o Options, n network) *harness {
+	t.Helper()
+	h := &harness{network: n, client: &http.Client{Transport: transportOn(n)}}
 	o.Names, o.Version, o.Logger = []string{testModel, "alias"}, "v-test", slog.New(slog.NewJSONHandler(&h.log, nil))
 	h.server = New(o)
 	note := func(ctx context.Context) {
@@ -75,9 +81,9 @@ func listenWith(t testing.TB, o Options) *harness {
 		return ctx, nil
 	}))
 
-	httpListener, grpcListener := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	httpListener, grpcListener := n.listen(), n.listen()
 	h.url = "http://" + httpListener.Addr().String()
-	h.conn = must(grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))
+	h.conn = must(grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(n.dial)))
 	served := make(chan error, 1)
 	go func() { served <- h.server.Serve(httpListener, grpcListener) }()
 	t.Cleanup(func() {
@@ -88,6 +94,10 @@ func listenWith(t testing.TB, o Options) *harness {
 		}
 	})
 	return h
+}
+
+func transportOn(n network) *http.Transport {
+	return &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return n.dial(ctx, address) }}
 }
 
 // load gives the server its model. Pages hold 8 tokens, and there are 256 unless o says otherwise.
@@ -272,6 +282,7 @@ func (l *logBuffer) String() string {
 
 // gate lets a test stop the device before a step of its choosing, or fail it.
 type gate struct {
+	pace     time.Duration // added to each step
 	mu       sync.Mutex
 	when     func(*kernels.Batch) bool
 	held     chan struct{}
@@ -311,6 +322,7 @@ func (g *gate) openWith(err error) {
 }
 
 func (g *gate) pass(b *kernels.Batch) error {
+	time.Sleep(g.pace)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.when != nil && g.when(b) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -89,25 +90,23 @@ func TestDeviceFailure(t *testing.T) {
 }
 
 func TestAStuckStepFailsLiveness(t *testing.T) {
-	const limit = time.Second
-	h := listen(t).load(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}, Context: 1 << 17}), engine.Options{StallTimeout: limit, KVPages: 1 << 17})
-	time.Sleep(limit * 3 / 2)
-	h.checkProbes(t, true, true) // idle
-	var pending []<-chan result
-	for _, p := range allProtocols {
-		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"ignore_eos": true}))
-	}
-	h.waitQueued(t, len(pending))
-	time.Sleep(limit * 3 / 2)
-	h.checkProbes(t, true, true) // busy
+	const stallTimeout = 20 * stepTime
+	onOwnClock(t, func(t *testing.T, h *harness) {
+		time.Sleep(2 * stallTimeout)
+		h.checkProbes(t, true, true) // idle
+		pending := h.holdRequests(t, 8000)
+		h.gate.open()
+		time.Sleep(2 * stallTimeout)
+		h.checkProbes(t, true, true) // busy
 
-	h.gate.hold(anyStep)
-	for _, done := range pending {
-		equal(t, "code", (<-done).code, "INTERNAL")
-	}
-	h.checkProbes(t, false, false)
-	h.checkRefusesWork(t, "failed")
-	equal(t, "the log has the cause", strings.Contains(h.log.String(), "--stall-timeout"), true)
+		h.gate.hold(anyStep)
+		for _, done := range pending {
+			equal(t, "code", (<-done).code, "INTERNAL")
+		}
+		h.checkProbes(t, false, false)
+		h.checkRefusesWork(t, "failed")
+		equal(t, "the log has the cause", strings.Contains(h.log.String(), "--stall-timeout"), true)
+	}, func(o *engine.Options) { o.StallTimeout = stallTimeout })
 }
 
 func TestPanicEndsOnlyItsRequest(t *testing.T) {
@@ -171,53 +170,69 @@ func TestQueueTimeouts(t *testing.T) {
 	}
 }
 
-// drain starts a request on every protocol, holds them, and then begins to shut down.
-func drain(ctx context.Context, t *testing.T) (h *harness, pending []<-chan result, shutdown <-chan error) {
-	t.Helper()
-	h = listen(t).load(t, fixture.Tiny(t, "llama"), engine.Options{})
-	h.gate.hold(anyStep)
-	for _, p := range allProtocols {
-		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"ignore_eos": true, "max_tokens": 30}))
-	}
-	h.waitQueued(t, len(pending))
+// drain begins to shut down.
+func (h *harness) drain(ctx context.Context) <-chan error {
 	done := make(chan error, 1)
 	go func() { done <- h.server.Shutdown(ctx) }()
-	eventually(t, "readiness to fail", func() bool { return h.get("/health").status != http.StatusOK })
-	return h, pending, done
+	synctest.Wait()
+	return done
 }
 
 func TestShutdownFinishesAcceptedWork(t *testing.T) {
-	h, pending, shutdown := drain(t.Context(), t)
-	h.checkProbes(t, true, false)
-	h.checkRefusesWork(t, "shutting down")
-	h.gate.open()
-	for _, done := range pending {
-		equal(t, "output tokens", (<-done).ok(t).outputTokens, 30)
+	onOwnClock(t, func(t *testing.T, h *harness) {
+		pending, shutdown := h.holdRequests(t, 30), h.drain(t.Context())
+		h.checkProbes(t, true, false)
+		h.checkRefusesWork(t, "shutting down")
+		h.gate.open()
+		for _, done := range pending {
+			equal(t, "output tokens", (<-done).ok(t).outputTokens, 30)
+		}
+		equal(t, "error", <-shutdown, nil)
+	})
+}
+
+func TestShutdownWaitsForASlowReader(t *testing.T) {
+	for _, method := range inferMethods {
+		for _, size := range []int{pieceBytes / 2, 8 * pieceBytes} {
+			onOwnClock(t, func(t *testing.T, h *harness) {
+				reply := h.largeReply(t, method, size)
+				defer reply.Body.Close()
+				shutdown := h.drain(t.Context())
+				if got := readSlowly(reply.Body, pieceBytes/2, defaultClientTimeout/4); got < size || reply.Trailer.Get("Grpc-Status") != "0" {
+					t.Errorf("%s gave %d of over %d bytes, and %v", method, got, size, reply.Trailer)
+				}
+				equal(t, "error", <-shutdown, nil)
+			})
+		}
 	}
-	equal(t, "error", <-shutdown, nil)
 }
 
 func TestShutdownAtItsDeadlineSaysSo(t *testing.T) {
-	ctx, expire := context.WithCancel(t.Context())
-	defer expire()
-	h, pending, shutdown := drain(ctx, t)
-	expire()
-	for _, done := range pending { // while the step is still running
-		(<-done).notReady(t, "shut down")
-	}
-	equal(t, "error", <-shutdown, context.Canceled)
-	h.gate.open()
-	h.waitIdle(t)
+	onOwnClock(t, func(t *testing.T, h *harness) {
+		ctx, expire := context.WithCancel(t.Context())
+		pending, shutdown := h.holdRequests(t, 30), h.drain(ctx)
+		expire()
+		for _, done := range pending { // while the step is still running
+			(<-done).notReady(t, "shut down")
+		}
+		equal(t, "error", <-shutdown, context.Canceled)
+		h.gate.open()
+		h.waitIdle(t)
+	})
 }
 
 func TestShutdownOutlastsStalledReaders(t *testing.T) {
-	h := endless(t, Options{ClientTimeout: time.Hour})
-	h.stall(t)
-	eventually(t, "the buffers to fill", func() bool { return h.engine.Stats().GeneratedTokens > 25_000 })
-	ctx, expire := context.WithCancel(t.Context())
-	expire()
-	equal(t, "error", h.server.Shutdown(ctx), context.Canceled)
-	h.waitIdle(t)
+	onOwnClock(t, func(t *testing.T, h *harness) {
+		h.stall(t)
+		defer h.largeReply(t, inferMethods[0], 8*pieceBytes).Body.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		equal(t, "error", h.server.Shutdown(ctx), context.DeadlineExceeded)
+		if deadline, _ := ctx.Deadline(); time.Since(deadline) > 4*time.Second {
+			t.Errorf("it took %v past its deadline", time.Since(deadline))
+		}
+		h.waitIdle(t)
+	})
 }
 
 func TestServeReportsAFailedListener(t *testing.T) {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"iter"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -64,27 +65,48 @@ func errTooManyValues() error {
 		maxEntries, maxValues)
 }
 
-// measureProto adds a message's entries to total. No message here contains its own type.
-func measureProto(body []byte, message protoreflect.MessageDescriptor, total *int) error {
-	for len(body) > 0 {
-		number, kind, size := protowire.ConsumeField(body)
-		if size < 0 {
-			return nil
+// measureProto counts a message's entries and values, or stops once those are past maxValues. No
+// message here contains its own type.
+func measureProto(data []byte, kind protoreflect.MessageDescriptor) (entries, values int) {
+	for number, value := range wireFields(data) {
+		if value != nil {
+			entries++
 		}
-		_, _, tag := protowire.ConsumeTag(body)
-		entry := body[tag:size]
-		if body = body[size:]; kind != protowire.BytesType {
-			continue
+		switch field := kind.Fields().ByNumber(number); {
+		case field == nil:
+		case field.Message() != nil:
+			e, v := measureProto(value, field.Message())
+			entries, values = entries+e, values+v
+		case field.IsPacked():
+			for _, b := range value {
+				if b < 0x80 { // the last byte of a varint
+					values++
+				}
+			}
 		}
-		if *total++; *total > maxEntries {
-			return errTooManyValues()
+		if values++; values > maxValues {
+			break
 		}
-		if field := message.Fields().ByNumber(number); field != nil && field.Message() != nil {
-			value, _ := protowire.ConsumeBytes(entry)
-			if err := measureProto(value, field.Message(), total); err != nil {
-				return err
+	}
+	return entries, values
+}
+
+// wireFields yields each field's number, with its bytes if it has a length. It stops at a malformed one.
+func wireFields(data []byte) iter.Seq2[protowire.Number, []byte] {
+	return func(yield func(protowire.Number, []byte) bool) {
+		for len(data) > 0 {
+			number, wireType, size := protowire.ConsumeField(data)
+			if size < 0 {
+				return
+			}
+			var value []byte
+			if wireType == protowire.BytesType {
+				_, _, tagSize := protowire.ConsumeTag(data)
+				value, _ = protowire.ConsumeBytes(data[tagSize:])
+			}
+			if data = data[size:]; !yield(number, value) {
+				return
 			}
 		}
 	}
-	return nil
 }

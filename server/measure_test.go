@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -40,4 +42,17 @@ func TestAMessageOfTinyEntriesIsRefused(t *testing.T) {
 	talk := &penstockv1.Instance{ChatHistory: slices.Repeat([]*penstockv1.Turn{{}}, maxMessages)}
 	request := &penstockv1.PredictRequest{Instances: slices.Repeat([]*penstockv1.Instance{talk}, maxEntries/maxMessages)}
 	scripted(t, "hi").callRPC(t.Context(), predictRPC, request).invalid(t, "body", "524288")
+}
+
+func TestPackedNumbersAreCounted(t *testing.T) {
+	encode := func(id int64, count int) []byte {
+		return must(proto.Marshal(&penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{InputIds: slices.Repeat([]int64{id}, count)}}}))
+	}
+	var request penstockv1.PredictRequest
+	var err error
+	body := encode(1, maxValues)
+	if spent := allocatedBy(func() { err = decodeProto(body, &request) }); err == nil || !strings.Contains(err.Error(), "2097152 values") || spent > 1<<20 {
+		t.Errorf("got %v, and allocated %d bytes", err, spent)
+	}
+	equal(t, "numbers, not their bytes", decodeProto(encode(100_000, maxValues/2), &request), nil)
 }

@@ -2,6 +2,8 @@ package server
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json/v2"
@@ -11,13 +13,15 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -28,9 +32,9 @@ type rawClient struct {
 }
 
 func (h *harness) dial(t *testing.T) rawClient {
-	conn := must(net.Dial("tcp", strings.TrimPrefix(h.url, "http://")))
+	conn := must(h.network.dial(t.Context(), strings.TrimPrefix(h.url, "http://")))
 	t.Cleanup(func() { _ = conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(time.Minute)) // only turns a hang into a message
+	_ = conn.SetDeadline(time.Now().Add(5 * time.Minute)) // only turns a hang into a message
 	return rawClient{conn, bufio.NewReader(conn)}
 }
 
@@ -51,19 +55,16 @@ func (c rawClient) reply(t *testing.T) response {
 	return response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}
 }
 
-const impatience = 500 * time.Millisecond
-
 // endless serves a model whose replies are long enough to fill any buffer.
 func endless(t *testing.T, o Options) *harness {
 	t.Helper()
-	dir := fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}, Context: 1 << 17})
-	return listenWith(t, o).load(t, dir, engine.Options{KVPages: 1 << 17})
+	return listenWith(t, o).load(t, endlessModel(t), engine.Options{KVPages: 1 << 14})
 }
 
 // stall starts a stream on each port that nobody reads. The model goes on until it is stopped.
 func (h *harness) stall(t *testing.T) (rpcEnd func() error) {
 	t.Helper()
-	body := string(must(json.Marshal(obj{"prompt": "go", "stream": true, "ignore_eos": true, "n": 8, "logprobs": 20})))
+	body := string(must(json.Marshal(obj{"prompt": "go", "stream": true, "ignore_eos": true, "n": 2})))
 	h.dial(t).post(t, "/v1/completions", "", len(body), body)
 
 	request := &penstockv1.PredictRequest{Parameters: &penstockv1.Parameters{IgnoreEos: new(true), Seed: new(int64(1)), Temperature: new(1e3)}}
@@ -83,83 +84,140 @@ func (h *harness) stall(t *testing.T) (rpcEnd func() error) {
 }
 
 func TestAStalledReaderIsCutOff(t *testing.T) {
-	h := endless(t, Options{ClientTimeout: impatience})
-	rpcEnd := h.stall(t)
-	h.ask(t, completionsStream, "go", obj{"max_tokens": 5}).ok(t)
-	h.checkHealthy(t)
-	eventually(t, "both to be counted", func() bool { return h.metric(t, `penstock_requests_total{code="CANCELLED"}`) == 2 })
-	if err := rpcEnd(); status.Code(err) != codes.Canceled || !strings.Contains(err.Error(), "took no data") {
-		t.Errorf("the stream ended with %v", err)
+	onOwnClock(t, func(t *testing.T, h *harness) {
+		rpcEnd := h.stall(t)
+		time.Sleep(defaultClientTimeout - time.Second)
+		equal(t, "running before the timeout", h.engine.Stats().Running, 65)
+		h.ask(t, completionsStream, "go", obj{"max_tokens": 5}).ok(t)
+		h.checkHealthy(t)
+		eventually(t, "both to be counted", func() bool { return strings.Count(h.log.String(), "CANCELLED") == 2 })
+		if err := rpcEnd(); status.Code(err) != codes.Canceled || !strings.Contains(err.Error(), "took no data") {
+			t.Errorf("the stream ended with %v", err)
+		}
+	})
+}
+
+// largeReply starts a call whose one reply repeats its text, and gives that reply's body to read.
+func (h *harness) largeReply(t *testing.T, method string, textBytes int) *http.Response {
+	t.Helper()
+	ask := v2Ask{inputs: obj{"text_input": strings.Repeat("z", textBytes/128)}, parameters: obj{"n": 128, "max_tokens": 1}}
+	message := must(proto.Marshal(ask.message(true)))
+	return h.startRPC(t, method, bytes.NewReader(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)))
+}
+
+var inferMethods = []string{inference.GRPCInferenceService_ModelInfer_FullMethodName, inference.GRPCInferenceService_ModelStreamInfer_FullMethodName}
+
+func TestAnUnreadReplyIsDroppedWithItsConnection(t *testing.T) {
+	for _, method := range inferMethods {
+		onOwnClock(t, func(t *testing.T, h *harness) {
+			reply := h.largeReply(t, method, 8*pieceBytes)
+			defer reply.Body.Close()
+			time.Sleep(defaultClientTimeout + time.Second)
+			equal(t, "cancelled", h.metric(t, `penstock_requests_total{code="CANCELLED"}`), 1)
+			equal(t, "bytes held", h.server.intake.held.Load(), 0)
+			if got, err := io.ReadAll(reply.Body); err == nil {
+				t.Errorf("%s kept all %d bytes for its client", method, len(got))
+			}
+		})
 	}
 }
 
-func TestASlowReaderIsNot(t *testing.T) {
-	server, client := net.Pipe()
-	go func() {
-		for _, err := client.Read(make([]byte, 1)); err == nil; _, err = client.Read(make([]byte, 1)) {
-			time.Sleep(impatience / 20)
+func TestASlowReaderIsNotCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, client := net.Pipe()
+		sent := make(chan error, 1)
+		go func() {
+			_, err := impatientConn{server, defaultClientTimeout}.Write(make([]byte, 40))
+			sent <- cmp.Or(err, server.Close())
+		}()
+		equal(t, "bytes", readSlowly(client, 1, defaultClientTimeout/2), 40)
+		equal(t, "error", <-sent, nil)
+	})
+}
+
+// readSlowly takes some bytes after each pause, and counts them.
+func readSlowly(from io.Reader, each int64, pause time.Duration) (total int) {
+	for {
+		time.Sleep(pause)
+		n, err := io.CopyN(io.Discard, from, each)
+		if total += int(n); err != nil {
+			return total
 		}
-	}()
-	defer server.Close()
-	if n, err := (impatientConn{server, impatience}).Write(make([]byte, 40)); n != 40 || err != nil {
-		t.Errorf("wrote %d bytes: %v", n, err)
 	}
 }
 
 func TestSlowSendersTimeOut(t *testing.T) {
-	h := endless(t, Options{ClientTimeout: impatience})
-	headers, body, unwanted := h.dial(t), h.dial(t), h.dial(t)
-	must(io.WriteString(headers, "POST /v1/completions HTTP/1.1\r\n"))
-	body.post(t, "/v1/completions", "", 100, `{"prompt"`)
-	unwanted.post(t, "/nowhere", "", 100, "")
-	silent := must(net.Dial("tcp", h.conn.Target()))
-	defer silent.Close()
+	onOwnClock(t, func(t *testing.T, h *harness) {
+		start := time.Now()
+		headers, body, unwanted := h.dial(t), h.dial(t), h.dial(t)
+		must(io.WriteString(headers, "POST /v1/completions HTTP/1.1\r\n"))
+		body.post(t, "/v1/completions", "", 100, `{"prompt"`)
+		unwanted.post(t, "/nowhere", "", 100, "")
+		silent := must(h.network.dial(t.Context(), h.conn.Target()))
+		defer silent.Close()
 
-	completionsRoute.read(body.reply(t)).fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
-	equal(t, "status", unwanted.reply(t).status, http.StatusNotFound)
-	for _, closed := range []io.Reader{headers, body, unwanted, silent} {
-		must(io.ReadAll(closed))
-	}
-	for _, sent := range [][]byte{nil, append(binary.BigEndian.AppendUint32([]byte{0}, 100), "some"...)} {
-		equal(t, "gRPC status", h.rawRPC(t, sent), fmt.Sprint(int(codes.DeadlineExceeded)))
-	}
-	equal(t, "a message that is only claimed", h.rawRPC(t, []byte{0, 255, 255, 255, 255}), fmt.Sprint(int(codes.ResourceExhausted)))
-	eventually(t, "their bytes to be released", func() bool { return h.server.intake.held.Load() == 0 })
+		equal(t, "status", unwanted.reply(t).status, http.StatusNotFound)
+		completionsRoute.read(body.reply(t)).fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
+		equal(t, "time allowed", time.Since(start), defaultClientTimeout)
+		for _, closed := range []io.Reader{headers, body, unwanted, silent} {
+			must(io.ReadAll(closed))
+		}
+		for _, sent := range [][]byte{nil, append(binary.BigEndian.AppendUint32([]byte{0}, 100), "some"...)} {
+			equal(t, "gRPC status", h.rawRPC(t, sent), fmt.Sprint(int(codes.DeadlineExceeded)))
+		}
+		equal(t, "a message that is only claimed", h.rawRPC(t, []byte{0, 255, 255, 255, 255}), fmt.Sprint(int(codes.ResourceExhausted)))
+		eventually(t, "their bytes to be released", func() bool { return h.server.intake.held.Load() == 0 })
+	})
 }
 
-// rawRPC sends the start of a call's body, and then nothing, and returns the status.
-func (h *harness) rawRPC(t *testing.T, sent []byte) string {
+// startRPC is a gRPC client that takes little more of a reply than is read.
+func (h *harness) startRPC(t *testing.T, method string, body io.Reader) *http.Response {
 	t.Helper()
-	transport := &http.Transport{Protocols: &http.Protocols{}}
+	transport := transportOn(h.network)
+	transport.Protocols, transport.HTTP2 = &http.Protocols{}, &http.HTTP2Config{MaxReceiveBufferPerStream: pieceBytes / 8}
 	transport.Protocols.SetUnencryptedHTTP2(true)
-	defer transport.CloseIdleConnections()
-	body, rest := io.Pipe()
-	defer rest.Close()
-	go func() { _, _ = rest.Write(sent) }()
-	request := must(http.NewRequest(http.MethodPost, "http://"+h.conn.Target()+penstockv1.Inference_Predict_FullMethodName, body))
+	t.Cleanup(transport.CloseIdleConnections)
+	request := must(http.NewRequest(http.MethodPost, "http://"+h.conn.Target()+method, body))
 	request.Header.Set("Content-Type", "application/grpc")
 	reply, err := transport.RoundTrip(request)
 	if err != nil {
 		t.Fatal(err)
 	}
+	return reply
+}
+
+// rawRPC sends the start of a call's body, and then nothing, and returns the status.
+func (h *harness) rawRPC(t *testing.T, sent []byte) string {
+	t.Helper()
+	body, rest := io.Pipe()
+	defer rest.Close()
+	go func() { _, _ = rest.Write(sent) }()
+	reply := h.startRPC(t, penstockv1.Inference_Predict_FullMethodName, body)
 	defer reply.Body.Close()
 	_, _ = io.ReadAll(reply.Body)
 	return reply.Header.Get("Grpc-Status") + reply.Trailer.Get("Grpc-Status")
 }
 
 func TestWaitingIsNotSlowness(t *testing.T) {
-	h := endless(t, Options{ClientTimeout: impatience})
+	onOwnClock(t, func(t *testing.T, h *harness) {
+		pending := h.holdRequests(t, 3)
+		time.Sleep(4 * defaultClientTimeout)
+		h.gate.open()
+		for _, done := range pending {
+			(<-done).ok(t)
+		}
+	})
+}
+
+// holdRequests starts one on every protocol, and holds them until the gate opens.
+func (h *harness) holdRequests(t *testing.T, tokens int) (pending []<-chan result) {
+	t.Helper()
 	h.gate.hold(anyStep)
-	var pending []<-chan result
 	for _, p := range allProtocols {
-		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"max_tokens": 3}))
+		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"ignore_eos": true, "max_tokens": tokens}))
 	}
 	h.waitQueued(t, len(pending))
-	time.Sleep(2 * impatience)
-	h.gate.open()
-	for _, done := range pending {
-		(<-done).ok(t)
-	}
+	return pending
 }
 
 func TestRequestBytesAreBounded(t *testing.T) {
@@ -203,14 +261,17 @@ func TestOnlySoManyParseAtOnce(t *testing.T) {
 
 func TestADeadlineFreesItsPages(t *testing.T) {
 	for _, queued := range []bool{true, false} {
-		h := endless(t, Options{})
-		if queued {
-			h.gate.hold(anyStep)
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), impatience)
-		defer cancel()
-		equal(t, "status", h.send(ctx, predictRPC, "", "go", obj{"ignore_eos": true}).rpcCode, codes.DeadlineExceeded)
-		h.gate.open()
-		h.checkHealthy(t)
+		onOwnClock(t, func(t *testing.T, h *harness) {
+			if queued {
+				h.gate.hold(anyStep)
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 10*stepTime)
+			defer cancel()
+			equal(t, "status", h.send(ctx, predictRPC, "", "go", obj{"ignore_eos": true}).rpcCode, codes.DeadlineExceeded)
+			h.gate.open()
+			time.Sleep(3 * stepTime)
+			equal(t, "pages", h.engine.Stats().PagesUsed, 0)
+			h.checkHealthy(t)
+		})
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -72,10 +71,6 @@ func (s *Server) predict(ctx context.Context, request *penstockv1.PredictRequest
 	m, err := s.accept(callFrom(ctx), request.GetName())
 	if err != nil {
 		return nil, err
-	}
-	// The gateway has measured its request already, as JSON.
-	if _, overGRPC := grpc.Method(ctx); overGRPC && proto.Size(request) > maxRequestBytes {
-		return nil, errTooLarge()
 	}
 	c, err := newPredictCall(m, request, send)
 	if err != nil {

@@ -99,7 +99,11 @@ func (s *v2Service) ModelStreamInfer(stream inference.GRPCInferenceService_Model
 	send := func(response *inference.ModelStreamInferResponse) error {
 		sending.Lock()
 		defer sending.Unlock()
-		return cancelled(stream.Send(response))
+		err := stream.Send(response)
+		if err == nil && response.GetInferResponse().GetParameters()[finalParameter].GetBoolParam() {
+			err = carrier.flush() // Shutdown waits for the request only until this returns
+		}
+		return cancelled(err)
 	}
 	var running sync.WaitGroup
 	defer running.Wait() // even a message that can't be read lets those before it finish
