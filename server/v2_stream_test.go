@@ -31,7 +31,7 @@ func TestV2TextArrivesBeforeTheEnd(t *testing.T) {
 	second := reaches(len(h.tokenize(t, obj{"prompt": "Say: "})))
 
 	h.gate.hold(second)
-	reply := must(h.client.Post(h.url+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`)))
+	reply := must(h.client.Post(h.url+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
 	defer reply.Body.Close()
 	events := bufio.NewReader(reply.Body)
 	equal(t, "first event", must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","text_output":"Hel"}`+"\n")
