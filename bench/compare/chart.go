@@ -75,7 +75,7 @@ func (c *canvas) panel(x, y float64, p panel) {
 	for i, e := range p.entrants {
 		row, class, label := top+float64(i)*rowHeight, "ours", fmt.Sprintf("%.2f s", e.seconds())
 		if e.isPeer {
-			class, label = "peer", fmt.Sprintf("%s, %.1f×", label, e.seconds()/p.entrants[0].seconds())
+			class, label = "peer", fmt.Sprintf("%s, %.2f×", label, e.seconds()/p.entrants[0].seconds())
 		}
 		c.text(x, row+12, "", e.name)
 		fmt.Fprintf(c, `<rect class="%s" x="%g" y="%g" width="%.1f" height="%g" rx="2"/>`+"\n", class, left, row, scale*e.seconds(), barHeight)

@@ -91,7 +91,7 @@ func TestChartIsToScaleAndEscapesItsText(t *testing.T) {
 	if err := xml.Unmarshal(chart{panels: []panel{{"<a> & b", entrants, 1}}}.svg(), &svg); err != nil {
 		t.Fatal(err)
 	}
-	if !slices.Contains(svg.Texts, "<a> & b") || !slices.Contains(svg.Texts, "8.00 s, 4.0×") || svg.Rects[2].Width != 4*svg.Rects[1].Width {
+	if !slices.Contains(svg.Texts, "<a> & b") || !slices.Contains(svg.Texts, "8.00 s, 4.00×") || svg.Rects[2].Width != 4*svg.Rects[1].Width {
 		t.Errorf("the chart has %+v", svg)
 	}
 }

@@ -32,15 +32,15 @@ type benchmark struct {
 	Repeats      int           `default:"3" help:"Timed runs; their median is reported."`
 	Patience     time.Duration `help:"A peer's run that takes longer is not repeated (default: no limit)."`
 	Threads      int           `help:"Threads for every program (default: every core)."`
-	LoadRequests int           `default:"16" help:"Requests in each run of the load section."`
+	LoadRequests int           `default:"8" help:"Requests in each run of the load section."`
 
 	LlamaCpp     string `help:"The folder that holds llama.cpp's llama-batched-bench and llama-server."`
 	LlamaCppAVX2 string `name:"llama-cpp-avx2" help:"The same, built for AVX2 only."`
 	IKLlamaCpp   string `name:"ik-llama-cpp" help:"The folder that holds ik_llama.cpp's llama-batched-bench."`
 
 	LlamaFlags  []string `sep:";" default:"-fa on -kvu -c 2048" help:"Settings for llama.cpp. Of several, separated by semicolons, the fastest is kept."`
-	IKFlags     []string `name:"ik-flags" sep:";" default:"-rtr -c 2048" help:"The same for ik_llama.cpp."`
-	ServerFlags []string `sep:";" default:"-fa on -kvu -np 56 -c 16384" help:"The same for llama-server."`
+	IKFlags     []string `name:"ik-flags" sep:";" default:"-rtr -mqkv -ub 256 -ctk q8_0 -ctv q8_0 -c 2048" help:"The same for ik_llama.cpp."`
+	ServerFlags []string `sep:";" default:"-fa on -kvu -np 56 -c 16384 --cache-ram 0" help:"The same for llama-server."`
 
 	chart chart
 }
