@@ -1,5 +1,6 @@
 //go:build linux
 
+// Package deploy_test checks the container image.
 package deploy_test
 
 import (
@@ -16,7 +17,7 @@ import (
 	"syscall"
 	"testing"
 
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
 )
@@ -150,4 +151,11 @@ func (i image) predict(t *testing.T, model string, args []string, name string) {
 	}
 	must(t, server.Process.Signal(syscall.SIGTERM))
 	must(t, server.Wait())
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

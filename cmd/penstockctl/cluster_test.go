@@ -10,6 +10,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
 )
@@ -68,6 +69,21 @@ func TestCluster(t *testing.T) {
 		return body
 	}
 
+	step("the files in deploy are valid", func(t *testing.T) {
+		for file, resource := range map[string]schema.GroupVersionResource{"runtime.yaml": runtimes, "inferenceservice.yaml": services} {
+			apply := func(text string) error {
+				o, options := parse(t, text), strictly
+				options.DryRun = []string{metav1.DryRunAll}
+				_, err := c.client.Resource(resource).Namespace(o.GetNamespace()).Create(t.Context(), o, options)
+				return err
+			}
+			text, err := os.ReadFile("../../deploy/" + file)
+			must(t, err, apply(string(text)))
+			if apply(strings.Replace(string(text), " args:", " arguments:", 1)) == nil {
+				t.Errorf("a misspelled key in %s goes unnoticed", file)
+			}
+		}
+	})
 	step("nothing is deployed", func(t *testing.T) {
 		c.ctl(t, "status", first).want(t, false, "models/chat is not deployed")
 		c.ctl(t, "rollback", first).want(t, false, "not deployed")

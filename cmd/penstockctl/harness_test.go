@@ -38,7 +38,8 @@ func newCluster(t *testing.T) *cluster {
 	}
 	client := connect()
 	grantManualsRole(t, client)
-	installKServesDefinition(t, client, os.Getenv("PENSTOCK_TEST_CRDS"))
+	installKServesDefinition(t, client, services)
+	installKServesDefinition(t, client, runtimes)
 	eventually(t, func() error {
 		_, err := store.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)})
 		return err

@@ -35,6 +35,7 @@ const namespace, bucket, s3Key, s3Secret = "models", "models", "writer", "not-a-
 
 var (
 	services   = schema.GroupVersionResource{Group: "serving.kserve.io", Version: "v1beta1", Resource: "inferenceservices"}
+	runtimes   = schema.GroupVersionResource{Group: "serving.kserve.io", Version: "v1alpha1", Resource: "clusterservingruntimes"}
 	configMaps = core("configmaps")
 	pods       = core("pods")
 	strictly   = metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict}
@@ -183,8 +184,8 @@ func grantManualsRole(t *testing.T, client dynamic.Interface) {
 	}
 }
 
-func installKServesDefinition(t *testing.T, client dynamic.Interface, dir string) {
-	file, err := os.Open(filepath.Join(dir, "serving.kserve.io_inferenceservices.yaml.gz"))
+func installKServesDefinition(t *testing.T, client dynamic.Interface, resource schema.GroupVersionResource) {
+	file, err := os.Open(filepath.Join(os.Getenv("PENSTOCK_TEST_CRDS"), resource.Group+"_"+resource.Resource+".yaml.gz"))
 	if err != nil {
 		t.Fatalf("%v; name the folder of KServe's full CRDs: make integration-ship KSERVE_CRDS=/path", err)
 	}
@@ -197,7 +198,7 @@ func installKServesDefinition(t *testing.T, client dynamic.Interface, dir string
 	_, err = client.Resource(definitions).Create(t.Context(), &definition, strictly)
 	must(t, err)
 	eventually(t, func() error {
-		_, err := client.Resource(services).List(t.Context(), metav1.ListOptions{})
+		_, err := client.Resource(resource).List(t.Context(), metav1.ListOptions{})
 		return err
 	})
 }

@@ -197,7 +197,7 @@ func (s *standIn) runContainer(ctx context.Context, predictor fields, onReady fu
 	}
 	var log bytes.Buffer
 	process := exec.CommandContext(ctx, s.penstock)
-	process.Env, process.Stderr = []string{"HOME=" + root, "PENSTOCK_THREADS=1", "PENSTOCK_KV_PAGES=64"}, &log
+	process.Env, process.Stderr = []string{"HOME=" + root, "PENSTOCK_MODEL_DIR=" + root + "/mnt/models", "PENSTOCK_THREADS=1", "PENSTOCK_KV_PAGES=64"}, &log
 	for name, value := range env {
 		process.Env = append(process.Env, name+"="+value)
 	}
