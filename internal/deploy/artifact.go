@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json/v2"
 	"fmt"
 	"io"
 	"os"
@@ -108,6 +109,9 @@ func eachModelFile(ctx context.Context, dir string, use func(name string, conten
 	if err != nil {
 		return fmt.Errorf("cannot read the model's folder: %w", err)
 	}
+	if err := checkShards(dir); err != nil {
+		return err
+	}
 	for _, entry := range entries {
 		if !modelFile.MatchString(entry.Name()) {
 			continue
@@ -122,6 +126,24 @@ func eachModelFile(ctx context.Context, dir string, use func(name string, conten
 		file.Close()
 		if err := cmp.Or(ctx.Err(), err); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// checkShards refuses weights that would be loaded, but neither hashed nor copied.
+func checkShards(dir string) error {
+	var index struct {
+		Shards map[string]string `json:"weight_map"`
+	}
+	path := filepath.Join(dir, "model.safetensors.index.json")
+	if data, err := os.ReadFile(path); err == nil {
+		_ = json.Unmarshal(data, &index) // loading the model reports a damaged one
+	}
+	for _, shard := range index.Shards {
+		if name := filepath.Clean(shard); name != filepath.Base(name) || !modelFile.MatchString(name) {
+			return fmt.Errorf("%s names the shard %q, which cannot be shipped; put the shards beside it, "+
+				"with names like model-00001-of-00002.safetensors", path, shard)
 		}
 	}
 	return nil

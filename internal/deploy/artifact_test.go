@@ -41,6 +41,16 @@ func TestAFoldersAddressFollowsItsModelAndProfile(t *testing.T) {
 	}
 }
 
+func TestAShardThatWouldNotBeHashedIsRefused(t *testing.T) {
+	for shard, refused := range map[string]bool{"./a.safetensors": false, "weights/a.safetensors": true, "a.bin": true} {
+		dir := t.TempDir()
+		must(t, os.WriteFile(filepath.Join(dir, "model.safetensors.index.json"), fmt.Appendf(nil, `{"weight_map": {"w": %q}}`, shard), 0o600))
+		if _, err := digestFolder(t.Context(), dir); (err != nil) != refused {
+			t.Errorf("%s gave %v", shard, err)
+		}
+	}
+}
+
 func TestEveryProfileIsWritten(t *testing.T) {
 	for source, names := range map[string][]string{
 		fixture.Tiny(t, "llama"):                          {"none", "int8", "fp8", "int4"},

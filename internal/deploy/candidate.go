@@ -25,6 +25,7 @@ const routeTimeout = 2 * time.Minute
 // target is a candidate that answers.
 type target struct {
 	url     string // of its predict route
+	shown   string // without any password
 	Context int    `json:"max_model_len"`
 }
 
@@ -39,7 +40,7 @@ func (r *run) reach(ctx context.Context, base string) (t target, err error) {
 	if r.APIKey != "" {
 		request.Header.Set("Authorization", "Bearer "+r.APIKey)
 	}
-	t.url = model + ":predict"
+	t.url, t.shown = model+":predict", request.URL.Redacted()+":predict"
 	err = poll(ctx, min(cmp.Or(r.Timeout, routeTimeout), routeTimeout), func() (string, error) {
 		response, err := r.http.Do(request)
 		if err == nil {

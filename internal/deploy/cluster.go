@@ -9,8 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 )
 
 const requestTimeout = 30 * time.Second
@@ -115,6 +117,13 @@ func (c *Cluster) awaitRemoval(ctx context.Context, name string, timeout time.Du
 		}
 		return name + " is still being deleted; check that KServe's controller is running", nil
 	})
+}
+
+// insist repeats a step of cleaning up for a quarter of a minute. What made a stage fail, such as
+// a control plane that restarts, is likely to make the first attempt fail too.
+func insist(step func() error) error {
+	backoff := wait.Backoff{Steps: 8, Duration: 125 * time.Millisecond, Factor: 2}
+	return retry.OnError(backoff, func(err error) bool { return !apierrors.IsForbidden(err) }, step)
 }
 
 func explain(err error) error {

@@ -200,7 +200,11 @@ func (s Service) predictor(role, settingsName string, models []*artifact) (field
 }
 
 func (s Service) scalingMetric(gauge string, forEachPod int) fields {
-	query := fmt.Sprintf(`sum(avg_over_time(%s{namespace=%q,pod=~"%s-predictor-.*"}[1m]))`, gauge, s.Namespace, s.Name)
+	role := "" // a classifier that is served alone has the role reward
+	if s.submission.RewardModel != "" {
+		role = `role="generator",` // or a request would count again for each reply that is scored
+	}
+	query := fmt.Sprintf(`sum(avg_over_time(%s{%snamespace=%q,pod=~"%s-predictor-.*"}[1m]))`, gauge, role, s.Namespace, s.Name)
 	return fields{"type": "External", "external": fields{
 		"metric": fields{"backend": "prometheus", "serverAddress": s.submission.Deploy.PrometheusURL, "query": query},
 		"target": fields{"type": "Value", "value": strconv.Itoa(forEachPod)},

@@ -80,6 +80,18 @@ func TestPodFollowsTheSubmission(t *testing.T) {
 	}
 }
 
+func TestAutoscalingIsAsInTheExample(t *testing.T) {
+	text, err := os.ReadFile("../../deploy/inferenceservice.yaml")
+	var example object
+	must(t, err, yaml.Unmarshal(text, &example.Object))
+	_, service, err := render(t, shippable+"  prometheus_url: http://prometheus.monitoring.svc:9090\nname: chat\nreward_model: org/reward")
+	must(t, err)
+	pod, _ := podOf(service)
+	if want := example.Object["spec"].(fields)["predictor"].(fields)["autoScaling"]; want == nil || !reflect.DeepEqual(pod["autoScaling"], want) {
+		t.Errorf("got %v, want %v", pod["autoScaling"], want)
+	}
+}
+
 func TestTextStaysText(t *testing.T) {
 	const words = `["$(HOME) $$", "{{.Name}}", "a: b #c", "yes", "on", "n", "1e3", "0o7", "1_000", "12:30", "null", "~", "\n---\n", " x\t\r\n", "\x7f\x85\u2028\ufeff🦊"]`
 	text := shippable + "  serve_args: " + words + "\n  node_selector: {a: 'true', b: 1}\nname: Org/Name {{x}}\ngeneration_params: {stopping_words: " + words + "}"
@@ -114,6 +126,7 @@ func TestWhatCannotBeShippedIsRefusedByName(t *testing.T) {
 		shippable + "  resources: {limits: {memory: 16GB}}":                  "16GB",
 		shippable + "  resources: {requests: {cpu: 2}, limits: {cpu: 1}}":    "no more than the limit",
 		shippable + "  env_from: [{prefix: A}]":                              "env_from[0]",
+		shippable + "  min_replicas: 0\n  prometheus_url: http://p":          "none would ever start",
 		shippable + "  queue_depth: 2":                                       "prometheus_url",
 		shippable + "gates: {judge: 'http://j'}":                             "gates.conversations",
 		shippable + "gates: {min_pass_rate: 0.5}":                            "need gates.judge",

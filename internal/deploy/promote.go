@@ -28,7 +28,7 @@ func (c *Cluster) promote(ctx context.Context, before *object, r release, previo
 	}
 	ctx = context.WithoutCancel(ctx)
 	if err != nil {
-		if restoreErr := c.restore(ctx, before, r.service); restoreErr != nil {
+		if restoreErr := insist(func() error { return c.restore(ctx, before, r.service) }); restoreErr != nil {
 			return &unrestoredError{err, restoreErr}
 		}
 	}

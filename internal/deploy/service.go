@@ -81,6 +81,8 @@ func (s Service) check() error {
 		return fmt.Errorf("deploy.storage is %q: give s3://bucket/prefix, in letters, digits and . _ - + = @", d.Storage)
 	case least > most:
 		return fmt.Errorf("deploy.min_replicas is %d and max_replicas %d: raise max_replicas", least, most)
+	case least == 0 && d.PrometheusURL != "":
+		return errors.New("deploy.min_replicas must be at least 1 with prometheus_url: with no pod there is no queue, so none would ever start")
 	case cmp.Or(d.QueueDepth, d.RunningRequests) != nil && d.PrometheusURL == "":
 		return errors.New("deploy.queue_depth and running_requests need deploy.prometheus_url, where those figures are read")
 	case (g.Judge == "") != (g.Conversations == ""):

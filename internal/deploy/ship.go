@@ -82,7 +82,7 @@ func (c *Cluster) Ship(ctx context.Context, o Options) error {
 		err = r.failure(ctx, err)
 	}
 	r.begin("remove candidate")
-	if removeErr := r.removeCandidate(ctx); removeErr != nil {
+	if removeErr := insist(func() error { return r.removeCandidate(ctx) }); removeErr != nil {
 		return errors.Join(err, fmt.Errorf("%s may remain, until the next ship or teardown: %w", c.candidateName(), removeErr))
 	}
 	r.end(c.candidateName())
@@ -166,7 +166,7 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 	if err != nil {
 		return err
 	}
-	r.end(target.url)
+	r.end(target.shown)
 	return r.confirmCandidate(ctx, r.passGates(ctx, target, models[0].config.Labels > 0))
 }
 
