@@ -35,7 +35,7 @@ type scoreCommand struct {
 }
 
 func (c *scoreCommand) Run() error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM) // catching SIGHUP would undo nohup
 	defer stop()
 	report, err := score.Run(ctx, score.Options{
 		Model:         score.Server{URL: c.URL, Model: c.Model, APIKey: string(c.APIKey), CAFile: c.TLSCA},

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"net/http/httptest"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
@@ -88,4 +91,27 @@ func TestScore(t *testing.T) {
 	wantFailure(t, penstock(t, command("http://"+model.http)...), "line 9: bot_name is missing")
 	file = good + fmt.Sprintf(chat, strings.Repeat("More than the model can read. ", 200), "")
 	wantText(t, wantFailure(t, penstock(t, command("http://"+model.http)...), "line 9: the model at", "CONTEXT_TOO_LONG"), "4 of 5 conversations")
+}
+
+func TestScoreOutlivesAHangUpUnderNohup(t *testing.T) {
+	t.Parallel()
+	started := make(chan *os.Process, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		process := <-started
+		started <- process
+		_ = process.Signal(syscall.SIGHUP) // it may have ended, which fails the test
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}))
+	defer server.Close()
+	url := server.URL + "/v1/models/m:predict"
+	plain := penstock(t, "score", url, "--judge", url, "--retries=1", "--conversations", writeFile(t, `{"bot_name": "Ada", "chat_history": []}`))
+	var stderr strings.Builder
+	command := exec.CommandContext(t.Context(), "nohup", plain.Args...)
+	command.Dir, command.Env, command.Stderr = plain.Dir, plain.Env, &stderr
+	if err := command.Start(); err != nil {
+		t.Fatal(err)
+	}
+	started <- command.Process
+	_ = command.Wait() // the message says how it ended
+	wantText(t, stderr.String(), "failed with", "503")
 }
