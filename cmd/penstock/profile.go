@@ -77,7 +77,7 @@ func (c *profileCommand) Run() error {
 		table.print(s.Levels[len(s.Levels)-1], "")
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	summary, err := bench.Profile(ctx, o)
 	if summary.Interrupted != nil {
