@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -82,15 +81,14 @@ func (a *artifact) identify(ctx context.Context) error {
 	if err := a.identifyOffline(ctx); err != nil {
 		return err
 	}
-	var notes bytes.Buffer
-	found, err := store.Resolve(ctx, a.source, store.Options{ConfigOnly: true, Progress: &notes})
+	found, err := store.Resolve(ctx, a.source, store.Options{ConfigOnly: true})
 	if err != nil {
 		return err
 	}
 	if a.revision == "" {
 		// The store falls back on its cache, which suits a server, but the branch may have moved since.
-		if _, cause, stale := strings.Cut(notes.String(), "could not be brought up to date: "); stale {
-			return fmt.Errorf("cannot tell whether %s has changed: %s; run again, or pin a commit", a.source, strings.TrimSpace(cause))
+		if found.Stale != nil {
+			return fmt.Errorf("cannot tell whether %s has changed: %w; run again, or pin a commit", a.source, found.Stale)
 		}
 		a.revision = found.Revision
 	}

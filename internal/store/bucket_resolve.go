@@ -34,7 +34,7 @@ func (b *bucket) resolve(ctx context.Context, o Options) (Model, error) {
 	}
 	switch {
 	case err == nil:
-		return Model{Dir: dir, Name: Name(b.String()), Revision: commit}, nil
+		return Model{Dir: dir, Name: Name(b.String()), Revision: commit, Stale: f.stale}, nil
 	case ctx.Err() != nil:
 		return Model{}, ctx.Err()
 	}
@@ -50,7 +50,7 @@ func (b *bucket) fetchLatest(ctx context.Context, f *fetcher) (commit string, er
 			err = f.fetchSnapshot(ctx, s)
 		} else if known := f.cache.commit(latestRef); attempt == 1 && isTransient(err) && known != "" &&
 			isComplete(f.cache.snapshot(known), f.options.ConfigOnly) {
-			f.progress.note("using the cached copy of %s, which could not be brought up to date: %v", b, err)
+			f.settleForCache(b.String(), err)
 			return known, nil
 		}
 		if refused, _ := errors.AsType[refusal](err); !refused.gone || attempt == maxFailures {

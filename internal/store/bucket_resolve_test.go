@@ -45,7 +45,7 @@ func TestPrefixOfAnotherTool(t *testing.T) {
 	s.Close()
 	var notes bytes.Buffer
 	got, err := smallBucket(t, testAddress).resolve(t.Context(), Options{Progress: &notes})
-	if err != nil || got != second || !strings.Contains(notes.String(), "cached copy") {
+	if second.Stale = got.Stale; err != nil || got != second || got.Stale == nil || !strings.Contains(notes.String(), "cached copy") {
 		t.Errorf("with the store down: got %+v, %v, and the note %q", got, err, notes.String())
 	}
 	_, err = smallBucket(t, "s3://models/other").resolve(t.Context(), Options{})

@@ -44,6 +44,12 @@ type fetcher struct {
 	options                 Options
 	progress                *progress
 	stallTimeout, retryWait time.Duration
+	stale                   error
+}
+
+func (f *fetcher) settleForCache(source string, cause error) {
+	f.stale = cause
+	f.progress.note("using the cached copy of %s, which could not be brought up to date: %v", source, cause)
 }
 
 func newFetcher(cache repoCache, s settings, o Options) fetcher {

@@ -42,14 +42,14 @@ func (f *hubFetcher) resolve(ctx context.Context) (Model, error) {
 	case ctx.Err() != nil:
 		return Model{}, ctx.Err()
 	case cached:
-		f.progress.note("using the cached copy of %s, which could not be brought up to date: %v", name.repo, err)
+		f.settleForCache(name.repo, err)
 		return f.model(known), nil
 	}
 	return Model{}, fmt.Errorf("cannot get %s: %w", name.repo, err)
 }
 
 func (f *hubFetcher) model(commit string) Model {
-	return Model{Dir: f.cache.snapshot(commit), Name: f.hub.name.repo, Revision: commit}
+	return Model{Dir: f.cache.snapshot(commit), Name: f.hub.name.repo, Revision: commit, Stale: f.stale}
 }
 
 // list gives the hub one short chance when the cache could stand in.

@@ -36,6 +36,8 @@ type Model struct {
 	Dir      string
 	Name     string // the hub name, or the last element of the folder or prefix
 	Revision string // the hub's commit, or a digest of the prefix's content; empty for a folder outside the cache
+	// Stale is why the source could not be asked, if a cached copy stands in that may be out of date.
+	Stale error
 }
 
 // Resolve finds a folder, or downloads org/name[@revision] or s3://bucket/prefix. A folder wins

@@ -159,7 +159,8 @@ func TestCacheStandsInForTheHub(t *testing.T) {
 		var progress bytes.Buffer
 		f := newImpatient(t, "org/name", Options{Progress: &progress})
 		f.hub.cachedTimeout, f.hub.metadataTimeout = time.Millisecond, time.Hour
-		if got, err := f.resolve(t.Context()); err != nil || got != want || !strings.Contains(progress.String(), "cached copy") {
+		got, err := f.resolve(t.Context())
+		if want.Stale = got.Stale; err != nil || got != want || got.Stale == nil || !strings.Contains(progress.String(), "cached copy") {
 			t.Errorf("when the hub %s: got %+v, %v, and the note %q", when, got, err, progress.String())
 		}
 	}
