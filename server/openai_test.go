@@ -121,13 +121,17 @@ func newChatStream() (*choiceWriter, *countingWriter, []engine.Event) {
 
 func TestBatchOfEventsIsOneWriteAndNoAllocation(t *testing.T) {
 	stream, w, events := newChatStream()
-	const runs = 100
-	allocations := testing.AllocsPerRun(runs, func() {
-		if err := stream.deliver(0, events); err != nil {
-			t.Fatal(err)
-		}
-	})
-	equal(t, "allocations, writes and flushes", []int{int(allocations), w.writes, w.flushes}, []int{0, runs + 1, runs + 1})
+	const runs = 50
+	// The least is taken because the race detector makes a pool drop some of its buffers.
+	allocations := 1e9
+	for range runs {
+		allocations = min(allocations, testing.AllocsPerRun(1, func() { // which runs it twice
+			if err := stream.deliver(0, events); err != nil {
+				t.Fatal(err)
+			}
+		}))
+	}
+	equal(t, "allocations, writes and flushes", []int{int(allocations), w.writes, w.flushes}, []int{0, 2 * runs, 2 * runs})
 }
 
 func BenchmarkChatChunk(b *testing.B) {

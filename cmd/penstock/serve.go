@@ -29,8 +29,8 @@ type serveCommand struct {
 
 	Name     []string `placeholder:"NAME" help:"The model's name in requests; repeat it for aliases (default: the hub name, or the folder's)."`
 	Host     string   `default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 accepts other machines."`
-	HTTPPort uint16   `name:"http-port" default:"8080" help:"HTTP port; 0 picks a free one."`
-	GRPCPort uint16   `name:"grpc-port" default:"8081" help:"gRPC port; 0 picks a free one."`
+	HTTPPort uint16   `name:"http-port" aliases:"http_port" default:"8080" help:"HTTP port; 0 picks a free one."`
+	GRPCPort uint16   `name:"grpc-port" aliases:"grpc_port" default:"8081" help:"gRPC port; 0 picks a free one."`
 
 	kserveFlags
 	accessFlags
@@ -58,7 +58,6 @@ type serveCommand struct {
 }
 
 func (c *serveCommand) Validate() error {
-	c.adoptKServeFlags()
 	for i, name := range c.Name {
 		if c.Name[i] = strings.TrimSpace(name); c.Name[i] == "" { // as in "main, alias"
 			return errors.New("--name: must not be empty")

@@ -5,21 +5,10 @@ import (
 	"strings"
 )
 
-// kserveFlags are the arguments that KServe's runtimes give a container.
+// kserveFlags are the arguments that KServe's runtimes give a container, beside --http_port and --grpc_port.
 type kserveFlags struct {
-	ModelName      string  `name:"model_name" env:"-" placeholder:"NAME" help:"KServe's spelling of --name; it becomes the main name."`
-	ModelDir       string  `name:"model_dir" placeholder:"FOLDER" help:"KServe's spelling of MODEL, used when neither MODEL nor a submission names one."`
-	KServeHTTPPort *uint16 `name:"http_port" env:"-" placeholder:"PORT" help:"KServe's spelling of --http-port."`
-	KServeGRPCPort *uint16 `name:"grpc_port" env:"-" placeholder:"PORT" help:"KServe's spelling of --grpc-port."`
-}
-
-func (c *serveCommand) adoptKServeFlags() {
-	if c.KServeHTTPPort != nil {
-		c.HTTPPort = *c.KServeHTTPPort
-	}
-	if c.KServeGRPCPort != nil {
-		c.GRPCPort = *c.KServeGRPCPort
-	}
+	ModelName string `name:"model_name" placeholder:"NAME" help:"KServe's spelling of --name; it becomes the main name."`
+	ModelDir  string `name:"model_dir" placeholder:"FOLDER" help:"KServe's spelling of MODEL, used when neither MODEL nor a submission names one."`
 }
 
 // impliesServe is true of a command line that starts with one of those flags: a container's
