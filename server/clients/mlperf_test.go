@@ -18,7 +18,7 @@ import (
 const userConf = `*.*.min_duration = 10000
 *.*.min_query_count = 600
 llama3_1-8b.Offline.min_query_count = 600
-*.Offline.target_qps = 60
+*.Offline.target_qps = 1000
 *.Server.target_qps = 30
 `
 
