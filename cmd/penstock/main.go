@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/penstock-llm/penstock/internal/cli"
 )
 
 // version is set by the linker: see the Makefile.
@@ -28,43 +29,19 @@ type commandLine struct {
 	Score    scoreCommand    `cmd:"" help:"Have a served classifier judge a served model's replies, alone or against another's."`
 }
 
-const (
-	exitFailure = 1
-	exitUsage   = 2
-)
-
 // errLogged ends a command whose log already gives the cause.
 var errLogged = errors.New("see the log")
 
 func main() {
 	args := os.Args[1:]
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	if impliesServe(args) {
+	if len(args) > 0 && impliesServe(args) {
 		args = append([]string{"serve"}, args...)
 	}
-	unsetEmptyVariables()
-	command, err := newParser().Parse(args)
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "penstock: %v\nRun `penstock --help` or `penstock COMMAND --help` for usage.\n", err)
-		os.Exit(exitUsage)
-	}
-	if err := command.Run(); err != nil {
+	if err := cli.Parse(newParser(), args).Run(); err != nil {
 		if !errors.Is(err, errLogged) {
 			fmt.Fprintln(os.Stderr, "penstock:", err)
 		}
-		os.Exit(exitFailure)
-	}
-}
-
-// unsetEmptyVariables lets an empty variable, which is how deployment files often spell "unset",
-// leave its flag at the default.
-func unsetEmptyVariables() {
-	for _, setting := range os.Environ() {
-		if name, value, _ := strings.Cut(setting, "="); value == "" && strings.HasPrefix(name, "PENSTOCK_") {
-			_ = os.Unsetenv(name) // it never fails on Unix
-		}
+		os.Exit(cli.ExitFailure)
 	}
 }
 

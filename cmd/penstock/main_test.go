@@ -12,6 +12,8 @@ import (
 )
 
 // runAsCommand makes the test binary be the command, so that the race detector watches it too.
+const exitFailure, exitUsage = 1, 2
+
 const runAsCommand = "RUN_AS_PENSTOCK"
 
 func TestMain(m *testing.M) {

@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/penstock-llm/penstock/internal/cli"
 )
 
 // version is set by the linker: see the Makefile.
@@ -25,34 +26,16 @@ type commandLine struct {
 	Teardown teardownCommand `cmd:"" help:"Delete the service and its history. The stored models stay."`
 }
 
-const (
-	exitFailure = 1
-	exitUsage   = 2
-)
-
 func main() {
-	args := os.Args[1:]
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	for _, setting := range os.Environ() { // an empty variable leaves its flag at the default
-		if name, value, _ := strings.Cut(setting, "="); value == "" && strings.HasPrefix(name, "PENSTOCK_") {
-			_ = os.Unsetenv(name) // it never fails on Unix
-		}
-	}
-	command, err := kong.Must(&commandLine{},
+	command := cli.Parse(kong.Must(&commandLine{},
 		kong.Name("penstockctl"),
 		kong.Description("Ships a penstock submission to a Kubernetes cluster that runs KServe."),
 		kong.DefaultEnvars("PENSTOCK"),
-		kong.Vars{"version": "penstockctl " + version}).Parse(args)
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "penstockctl: %v\nRun `penstockctl --help` or `penstockctl COMMAND --help` for usage.\n", err)
-		os.Exit(exitUsage)
-	}
+		kong.Vars{"version": "penstockctl " + version}), os.Args[1:])
 	command.BindTo(untilSignal(), (*context.Context)(nil))
 	if err := command.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, "penstockctl:", err)
-		os.Exit(exitFailure)
+		os.Exit(cli.ExitFailure)
 	}
 }
 
