@@ -157,7 +157,7 @@ func (cw *choiceWriter) writeWhole() error {
 		}
 		body = append(body, choice.whole...)
 	}
-	return writeBody(cw.w, http.StatusOK, cw.appendUsage(body))
+	return writeBody(cw.w, http.StatusOK, jsonType, cw.appendUsage(body))
 }
 
 // endStream sends the usage only on request: some clients fail on a chunk with no choices.

@@ -114,11 +114,11 @@ func writeJSON(w http.ResponseWriter, status int, v any) error {
 	if err != nil {
 		return err
 	}
-	return writeBody(w, status, body)
+	return writeBody(w, status, jsonType, body)
 }
 
-func writeBody(w http.ResponseWriter, status int, body []byte) error {
-	w.Header().Set("Content-Type", jsonType)
+func writeBody(w http.ResponseWriter, status int, contentType string, body []byte) error {
+	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, err := w.Write(body)

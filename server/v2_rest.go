@@ -123,19 +123,10 @@ func (r *restRequest) answer(w http.ResponseWriter, response restResponse, tenso
 	if err != nil {
 		return err
 	}
+	contentType := jsonType
 	if raw != nil {
 		w.Header().Set(jsonLengthHeader, strconv.Itoa(len(body)))
-		w = binaryWriter{w}
+		contentType = "application/octet-stream"
 	}
-	return writeBody(w, http.StatusOK, append(body, raw...))
+	return writeBody(w, http.StatusOK, contentType, append(body, raw...))
 }
-
-// binaryWriter corrects the type of a body that is more than JSON.
-type binaryWriter struct{ http.ResponseWriter }
-
-func (w binaryWriter) WriteHeader(status int) {
-	w.Header().Set("Content-Type", "application/octet-stream")
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w binaryWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
