@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/fixture/servers"
 )
 
 const (
@@ -51,8 +52,8 @@ func TestCluster(t *testing.T) {
 	must(t, os.CopyFS(dir+"/model", os.DirFS(fixture.Tiny(t, "mistral"))), os.CopyFS(dir+"/reward", os.DirFS(fixture.Classifier(t, "llama2-2").Dir)))
 	write(t, dir, "chats.jsonl", strings.Repeat(`{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`+"\n", 3))
 	c.add(t, core("secrets"), fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {PENSTOCK_API_KEY: %q}}`, apiKey+"\n"))
-	judgePort := freePorts(t, 1)[0]
-	start(t, t.TempDir(), c.penstock, "serve", dir+"/reward", fmt.Sprint("--http-port=", judgePort), "--grpc-port=0", "--device=cpu", "--threads=1", "--kv-pages=64")
+	judgePort := servers.FreePorts(t, 1)[0]
+	servers.Start(t, t.TempDir(), c.penstock, "serve", dir+"/reward", fmt.Sprint("--http-port=", judgePort), "--grpc-port=0", "--device=cpu", "--threads=1", "--kv-pages=64")
 	judged := fmt.Sprintf("samples: 4, judge: 'http://127.0.0.1:%d', conversations: chats.jsonl, min_pass_rate: 1, judge_threshold: ", judgePort)
 	edited := func(t *testing.T, oldNew ...string) string {
 		return write(t, dir, filepath.Base(t.Name())+".yaml", strings.NewReplacer(oldNew...).Replace(submission1))

@@ -8,9 +8,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -24,6 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/penstock-llm/penstock/internal/fixture/servers"
 )
 
 type (
@@ -78,47 +78,12 @@ func parse(t *testing.T, text string) *object {
 	return &o
 }
 
-// freePorts are on loopback.
-func freePorts(t *testing.T, n int) (ports []int) {
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		defer listener.Close()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-	}
-	return ports
-}
-
-// start runs a server until the test ends, with none of the user's environment.
-func start(t *testing.T, dir, program string, args ...string) {
-	log, err := os.Create(filepath.Join(dir, filepath.Base(program)+".log"))
-	must(t, err)
-	server := exec.CommandContext(t.Context(), program, args...)
-	server.Dir, server.Env, server.Stdout, server.Stderr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, log, log
-	must(t, server.Start(), log.Close())
-	t.Cleanup(func() {
-		_ = server.Wait() // the test's context has killed it
-		if text, _ := os.ReadFile(log.Name()); t.Failed() {
-			t.Logf("the end of %s:\n%s", log.Name(), text[max(len(text)-600, 0):])
-		}
-	})
-}
-
 // startS3 returns before the server is up.
 func startS3(t *testing.T, weed string) *s3.Client {
-	dir, ports := t.TempDir(), freePorts(t, 8)
-	write(t, dir, "identities.json", fmt.Sprintf(
+	endpoint := servers.StartSeaweedFS(t, weed, fmt.Sprintf(
 		`{"identities": [{"name": "writer", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin"]}]}`, s3Key, s3Secret))
-	args := strings.Fields(`server -s3 -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none
-		-master.volumeSizeLimitMB=64 -volume.max=32 -volume.minFreeSpace=100MiB -filer.localSocket=filer.sock
-		-s3.localSocket=s3.sock -s3.config=identities.json -s3.iam=false -s3.port.iceberg=0`)
-	for i, service := range []string{"s3", "master", "volume", "filer"} {
-		args = append(args, fmt.Sprintf("-%s.port=%d", service, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", service, ports[2*i+1]))
-		t.Cleanup(func() { os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", service, ports[2*i+1])) }) // no flag moves these
-	}
-	start(t, dir, weed, args...)
 	return s3.New(s3.Options{
-		BaseEndpoint: new(fmt.Sprint("http://127.0.0.1:", ports[0])), UsePathStyle: true, Region: "us-east-1", Retryer: aws.NopRetryer{},
+		BaseEndpoint: &endpoint, UsePathStyle: true, Region: "us-east-1", Retryer: aws.NopRetryer{},
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 			return aws.Credentials{AccessKeyID: s3Key, SecretAccessKey: s3Secret}, nil
@@ -129,16 +94,16 @@ func startS3(t *testing.T, weed string) *s3.Client {
 // startKubernetes gives a kubeconfig whose current context is a user with only the permissions in the
 // manual, and the client of an administrator. It returns before the server is up.
 func startKubernetes(t *testing.T, bin string) (kubeconfig string, connect func() dynamic.Interface) {
-	dir, ports := t.TempDir(), freePorts(t, 3)
+	dir, ports := t.TempDir(), servers.FreePorts(t, 3)
 	etcd, peer := fmt.Sprint("http://127.0.0.1:", ports[0]), fmt.Sprint("http://127.0.0.1:", ports[1])
-	start(t, dir, filepath.Join(bin, "etcd"), "--data-dir=etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
+	servers.Start(t, dir, filepath.Join(bin, "etcd"), "--data-dir=etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer, "--unsafe-no-fsync")
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	must(t, err)
 	write(t, dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	admin, user := rand.Text(), rand.Text()
 	write(t, dir, "tokens.csv", admin+",admin,1,system:masters\n"+user+",shipper,2\n")
-	start(t, dir, filepath.Join(bin, "kube-apiserver"), append(strings.Fields(`--bind-address=127.0.0.1 --advertise-address=127.0.0.1
+	servers.Start(t, dir, filepath.Join(bin, "kube-apiserver"), append(strings.Fields(`--bind-address=127.0.0.1 --advertise-address=127.0.0.1
 		--endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range=127.1.0.0/24
 		--service-account-key-file=key.pem --service-account-signing-key-file=key.pem --service-account-issuer=test
 		--disable-admission-plugins=ServiceAccount --enable-priority-and-fairness=false`),

@@ -26,6 +26,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+
+	"github.com/penstock-llm/penstock/internal/fixture/servers"
 )
 
 // standIn plays KServe's controller, the Deployment's, the kubelet and the gateway. It makes real Pod
@@ -189,7 +191,7 @@ func (s *standIn) runContainer(ctx context.Context, predictor fields, onReady fu
 	if err != nil || rootErr != nil {
 		return fmt.Errorf("%w, %w", err, rootErr)
 	}
-	container, port := spec.Containers[0], freePorts(s.t, 1)[0]
+	container, port := spec.Containers[0], servers.FreePorts(s.t, 1)[0]
 	local := strings.NewReplacer("/mnt/", root+"/mnt/", "/etc/", root+"/etc/", "=0.0.0.0", "=127.0.0.1", "=8080", fmt.Sprint("=", port), "=8081", "=0")
 	env, err := s.furnish(ctx, spec, root, local)
 	if err != nil {

@@ -5,14 +5,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/penstock-llm/penstock/internal/fixture/servers"
 )
 
 const identities = `{"identities": [
@@ -26,41 +25,7 @@ func startSeaweedFS(t *testing.T) {
 	if weed == "" {
 		t.Skip("PENSTOCK_TEST_WEED does not name SeaweedFS's weed program; make integration installs it")
 	}
-	dir := t.TempDir()
-	must(t, files{"identities.json": []byte(identities)}.write(dir))
-	args := []string{
-		"server", "-s3", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
-		"-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=100MiB", "-filer.localSocket=filer.sock",
-		"-s3.localSocket=s3.sock", "-s3.config=identities.json", "-s3.iam=false", "-s3.port.iceberg=0",
-	}
-	var held []net.Listener
-	for _, service := range []string{"s3", "master", "volume", "filer"} {
-		for _, suffix := range []string{"", ".grpc"} {
-			listener, err := net.Listen("tcp", "127.0.0.1:0")
-			must(t, err)
-			held = append(held, listener)
-			port := listener.Addr().(*net.TCPAddr).Port
-			args = append(args, fmt.Sprintf("-%s.port%s=%d", service, suffix, port))
-			// No flag moves these sockets.
-			t.Cleanup(func() { os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", service, port)) })
-		}
-	}
-	for _, listener := range held {
-		listener.Close()
-	}
-	log, err := os.Create(filepath.Join(dir, "log"))
-	must(t, err)
-	server := exec.CommandContext(t.Context(), weed, args...)
-	server.Dir, server.Env, server.Stdout, server.Stderr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, log, log
-	must(t, server.Start(), log.Close())
-	t.Cleanup(func() {
-		_ = server.Wait() // the test's context has killed it
-		if text, _ := os.ReadFile(log.Name()); t.Failed() {
-			t.Logf("the end of the server's log:\n%s", text[max(len(text)-3000, 0):])
-		}
-	})
-
-	useStore(t, "http://"+held[0].Addr().String())
+	useStore(t, servers.StartSeaweedFS(t, weed, identities))
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	client := smallBucket(t, testAddress).client
