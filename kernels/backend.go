@@ -9,6 +9,7 @@ type Backend interface {
 	Device() Device
 	// LoadMatrix reads the spec's tensors and keeps them in the backend's own layout.
 	LoadMatrix(spec MatrixSpec) (Matrix, error)
+	LoadExperts(spec ExpertsSpec) (Experts, error)
 	LoadVector(values []float32) (Vector, error)
 	NewBuffer(spec BufferSpec) (Buffer, error)
 	// NewRunner allocates one model's KV pages.
@@ -71,7 +72,7 @@ type Runner interface {
 }
 
 // Ops are the operations of one step. Each works on all the rows of the buffers it is given.
-// Residuals and logits are precise buffers. Embed, Select, Export and the output of Linear take
+// Residuals, scores and logits are precise buffers. Embed, Select, Export and the output of Linear take
 // either kind, and all other buffers are not precise.
 // A device failure surfaces in Submit or Collect; mismatched shapes are a bug, and may panic.
 type Ops interface {
@@ -87,6 +88,10 @@ type Ops interface {
 	AddNorm(out, residual, delta Buffer, norm Norm)
 	// Linear writes activation(in × weightsᵀ + bias).
 	Linear(out, in Buffer, weights Matrix)
+	// Mix sends each row through the experts that have its highest scores, the lowest first among
+	// equals, and writes the sum of their outputs, weighted by a softmax over those scores. A row
+	// whose numbers are not finite spoils no other.
+	Mix(out, in, scores Buffer, experts Experts)
 	// RotateStore takes rows of query, key and value heads, in that order. It normalises and
 	// rotates the queries and keys, and stores keys and values in their pages. Afterwards qkv is
 	// good only for an Attend that comes before the next RotateStore.
@@ -117,6 +122,8 @@ type Attention struct {
 	Scale float32
 	// Window is how many positions a query sees, its own included. Zero is all of them.
 	Window int
+	// Sinks, unless nil, has a logit for each query head. It joins the softmax unscaled, and has no value.
+	Sinks Vector
 	// QueryNorm and KeyNorm apply to each head before rotation, if they have a Weight.
 	QueryNorm, KeyNorm Norm
 	// An FP8 cache holds keys and values times the reciprocals of these. Zero is taken as one.

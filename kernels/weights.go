@@ -9,26 +9,27 @@ import (
 // DType is how a checkpoint stores a number. All are little-endian.
 type DType uint8
 
-// The stored types. The last three are codes, which need scales: see [Tensor].
+// The stored types. The last four are codes, which need scales: see [Tensor].
 const (
 	F32 DType = iota
 	F16
 	BF16
-	I8 // two's complement
-	F8 // E4M3, never its NaN
-	U4 // two to a byte, the lower half first
+	I8  // two's complement
+	F8  // E4M3, never its NaN
+	U4  // two to a byte, the lower half first
+	MX4 // E2M1, packed as U4 is
 )
 
 // Bits is the size of one number.
-func (d DType) Bits() int { return [...]int{32, 16, 16, 8, 8, 4}[d] }
+func (d DType) Bits() int { return [...]int{32, 16, 16, 8, 8, 4, 4}[d] }
 
-// Size is the bytes in one number, for all but U4.
+// Size is the bytes in one number, for types of whole bytes.
 func (d DType) Size() int { return d.Bits() / 8 }
 
-func (d DType) String() string { return [...]string{"F32", "F16", "BF16", "I8", "F8", "U4"}[d] }
+func (d DType) String() string { return [...]string{"F32", "F16", "BF16", "I8", "F8", "U4", "MX4"}[d] }
 
 // Format is that of a matrix which keeps numbers of this type as they are.
-func (d DType) Format() Format { return [...]Format{I8: Int8, F8: FP8, U4: Int4}[d] }
+func (d DType) Format() Format { return [...]Format{I8: Int8, F8: FP8, U4: Int4, MX4: MXFP4}[d] }
 
 // Format is how a backend holds a matrix.
 type Format uint8
@@ -44,10 +45,12 @@ const (
 	FP8
 	// Int4 takes U4. A backend may keep its scales in 16 bits, and round the activations as for Int8.
 	Int4
+	// MXFP4 takes MX4, and is only for experts. A backend may round the activations as for Int8.
+	MXFP4
 )
 
 // String gives the name of the quantization profile.
-func (f Format) String() string { return [...]string{"none", "int8", "fp8", "int4"}[f] }
+func (f Format) String() string { return [...]string{"none", "int8", "fp8", "int4", "mxfp4"}[f] }
 
 // Activation is applied to a matrix product, after the bias.
 type Activation uint8
@@ -67,6 +70,9 @@ const (
 // A row of codes starts with float32s, and ends with padding to a multiple of four bytes. In I8 and
 // F8 the one float is the row's scale, and a weight is scale × code. In U4 each group of columns has
 // a scale and then a zero point, a whole number from 0 to 16, and a weight is scale × (code - zero).
+//
+// A row of MX4 starts instead with a byte for each [MXBlock] columns, padded to a multiple of four.
+// A weight is 2^(byte - 127) × code. The byte is at most [MaxMXScale]; if it is below 2, the block may be taken as zeros.
 type Tensor struct {
 	DType      DType
 	Rows, Cols int
@@ -76,13 +82,22 @@ type Tensor struct {
 	Read func(dst []byte, first int) error
 }
 
-// ScaleBytes is the size of the floats that precede a row's codes.
+const (
+	// MXBlock is the columns that share a scale in MX4.
+	MXBlock = 32
+	// MaxMXScale is the largest scale with which every code of MX4 is finite in float32.
+	MaxMXScale = 252
+)
+
+// ScaleBytes is the size of the scales that precede a row's codes.
 func (t Tensor) ScaleBytes() int {
 	switch t.DType {
 	case I8, F8:
 		return 4
 	case U4:
 		return 8 * t.Cols / t.Group
+	case MX4:
+		return (t.Cols/MXBlock + 3) &^ 3
 	}
 	return 0
 }
@@ -138,6 +153,9 @@ func (s MatrixSpec) Validate() error {
 	}
 	if held := first.DType.Format(); held != s.Format && (held != AsStored || s.Format != Int8) {
 		return fmt.Errorf("%v weights can't be held as %v", first.DType, s.Format)
+	}
+	if first.DType == MX4 {
+		return errors.New("only experts can be held as mxfp4")
 	}
 	if first.DType == U4 && (!slices.Contains([]int{32, 64, 128}, first.Group) || first.Cols%first.Group != 0) {
 		return fmt.Errorf("groups of %d don't suit %d columns of 4 bits", first.Group, first.Cols)

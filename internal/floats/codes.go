@@ -35,6 +35,11 @@ func ToF8(x float32) uint8 {
 	return sign | uint8((bits+0x7ffff+bits>>20&1)>>20)
 }
 
+// FromF4 widens an E2M1 number.
+func FromF4(code uint8) float32 {
+	return [...]float32{0, 0.5, 1, 1.5, 2, 3, 4, 6}[code&7] * float32(1-int(code>>2&2))
+}
+
 // DecodeRows fills dst with whole rows of a tensor of any type, from what its Read gave.
 func DecodeRows(dst []float32, src []byte, t kernels.Tensor) {
 	if t.DType.Format() == kernels.AsStored {
@@ -50,6 +55,8 @@ func DecodeRows(dst []float32, src []byte, t kernels.Tensor) {
 				dst[i] = leading(0) * float32(int8(codes[i]))
 			case kernels.F8:
 				dst[i] = leading(0) * FromF8(codes[i])
+			case kernels.MX4:
+				dst[i] = float32(math.Ldexp(float64(FromF4(codes[i/2]>>(i%2*4)&15)), int(src[i/kernels.MXBlock])-127))
 			default:
 				group := 2 * (i / t.Group)
 				dst[i] = leading(group) * (float32(codes[i/2]>>(i%2*4)&15) - leading(group+1))

@@ -80,8 +80,7 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 					}
 				}
 				for h := range r.Spec.Heads {
-					kvHead := h / (r.Spec.Heads / r.Spec.KVHeads)
-					r.attendHead(r.head(row(out, i), h), r.head(row(qkv, i), h), visible, kvHead, layer.Scale)
+					r.attendHead(r.head(row(out, i), h), r.head(row(qkv, i), h), visible, h, layer)
 				}
 				i++
 			}
@@ -89,10 +88,14 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	}
 }
 
-func (r *runner) attendHead(out, query []float32, visible [][]float32, kvHead int, scale float32) {
+func (r *runner) attendHead(out, query []float32, visible [][]float32, head int, layer kernels.Attention) {
+	kvHead := head / (r.Spec.Heads / r.Spec.KVHeads)
 	scores := make([]float64, len(visible))
 	for t, stored := range visible {
-		scores[t] = dot(query, r.head(stored, kvHead)) * float64(scale)
+		scores[t] = dot(query, r.head(stored, kvHead)) * float64(layer.Scale)
+	}
+	if layer.Sinks != nil {
+		scores = append(scores, float64(layer.Sinks.(vector)[head]))
 	}
 	total := logSumExp(scores)
 	sum := make([]float64, len(out))

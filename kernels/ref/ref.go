@@ -37,13 +37,11 @@ func (backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	}
 	m := &matrix{bias: slices.Clone(spec.Bias), activation: spec.Activation}
 	for _, part := range spec.Parts {
-		stored := make([]byte, part.Rows*part.RowBytes())
-		if err := part.Read(stored, 0); err != nil {
-			return nil, fmt.Errorf("reading weights: %w", err)
+		rows, err := readRows(part, 1)
+		if err != nil {
+			return nil, err
 		}
-		values := make([]float32, part.Rows*part.Cols)
-		floats.DecodeRows(values, stored, part)
-		for row := range slices.Chunk(values, part.Cols) {
+		for _, row := range rows {
 			if spec.Format != part.DType.Format() {
 				roundToInt8(row)
 			}
@@ -51,6 +49,18 @@ func (backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 		}
 	}
 	return m, nil
+}
+
+// readRows reads a tensor in equal strips.
+func readRows(t kernels.Tensor, strips int) ([][]float32, error) {
+	values, stored := make([]float32, t.Rows*t.Cols), make([]byte, t.Rows/strips*t.RowBytes())
+	for first := 0; first < t.Rows; first += t.Rows / strips {
+		if err := t.Read(stored, first); err != nil {
+			return nil, fmt.Errorf("reading weights: %w", err)
+		}
+		floats.DecodeRows(values[first*t.Cols:][:len(values)/strips], stored, t)
+	}
+	return slices.Collect(slices.Chunk(values, t.Cols)), nil
 }
 
 func roundToInt8(row []float32) {

@@ -23,9 +23,10 @@ func (paced) Device() kernels.Device {
 	return kernels.Device{Name: "paced", FreeMemory: math.MaxInt64, KVBudget: 1 << 40, RunsAhead: true}
 }
 
-func (paced) LoadMatrix(kernels.MatrixSpec) (kernels.Matrix, error) { return nothing(0), nil }
-func (paced) LoadVector(v []float32) (kernels.Vector, error)        { return nothing(len(v)), nil }
-func (paced) Close() error                                          { return nil }
+func (paced) LoadMatrix(kernels.MatrixSpec) (kernels.Matrix, error)    { return nothing(0), nil }
+func (paced) LoadExperts(kernels.ExpertsSpec) (kernels.Experts, error) { return nothing(0), nil }
+func (paced) LoadVector(v []float32) (kernels.Vector, error)           { return nothing(len(v)), nil }
+func (paced) Close() error                                             { return nil }
 
 func (paced) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
 	return kernels.Buffer{Rows: spec.Rows, Width: spec.Width}, nil

@@ -11,7 +11,7 @@ import (
 type attentionCase struct {
 	heads, kvHeads, headSize, pageSize int
 	prompt, branches, window           int
-	rotate, normalize, fp8             bool
+	rotate, normalize, fp8, sinks      bool
 }
 
 func attentionChecks() (checks []Check) {
@@ -27,6 +27,8 @@ func attentionChecks() (checks []Check) {
 		{heads: 4, kvHeads: 1, headSize: 128, pageSize: 16, prompt: 253, branches: 19, window: 100, rotate: true, normalize: true, fp8: true},
 		{heads: 6, kvHeads: 2, headSize: 10, pageSize: 50, prompt: 262, branches: 4, rotate: true, fp8: true},
 		{heads: 1, kvHeads: 1, headSize: 200, pageSize: 1, prompt: 90, branches: 3, fp8: true},
+		{heads: 8, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 530, branches: 3, window: 128, rotate: true, sinks: true},
+		{heads: 6, kvHeads: 2, headSize: 10, pageSize: 8, prompt: 30, branches: 2, window: 5, fp8: true, sinks: true},
 	} {
 		checks = append(checks, c.check())
 	}
@@ -135,6 +137,11 @@ func (c attentionCase) start(r *rig, pages int) *attentionRig {
 		layer.KeyScale, layer.ValueScale = 0.03*float32(i), 0.7*float32(i)
 		if c.normalize {
 			layer.QueryNorm, layer.KeyNorm = r.norm(c.headSize, false), r.norm(c.headSize, false)
+		}
+		if c.sinks {
+			sinks := r.normal(c.heads, 4)
+			sinks[0] = 100 * float32(1-2*i) // whose exponential is beyond float32
+			layer.Sinks = must(r.backend.LoadVector(sinks))
 		}
 		a.layers = append(a.layers, layer)
 	}

@@ -42,6 +42,13 @@ func (w wideWindow) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	w.Ops.Attend(out, qkv, layer)
 }
 
+type sinkless struct{ kernels.Ops }
+
+func (s sinkless) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	layer.Sinks = nil
+	s.Ops.Attend(out, qkv, layer)
+}
+
 type overrun struct{ kernels.Ops }
 
 func (o overrun) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
@@ -56,6 +63,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 		fault            faulty
 	}{
 		{"window:5", "is off by", faulty{ops: func(ops kernels.Ops) kernels.Ops { return wideWindow{ops} }}},
+		{"sinks:true", "is off by", faulty{ops: func(ops kernels.Ops) kernels.Ops { return sinkless{ops} }}},
 		{"linear/F32, 70", "outside its buffer", faulty{ops: func(ops kernels.Ops) kernels.Ops { return overrun{ops} }}},
 		{"window:5", "NaN", faulty{batch: func(b *kernels.Batch) {
 			if len(b.Tokens) > 0 {

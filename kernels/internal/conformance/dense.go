@@ -35,7 +35,9 @@ func (e encoding) String() string {
 
 // tolerance allows for the rounding of activations that the format permits.
 func (e encoding) tolerance() float64 {
-	return [...]float64{kernels.AsStored: rounding, kernels.Int8: int8Rounding, kernels.FP8: fp8Rounding, kernels.Int4: int8Rounding}[e.format]
+	return [...]float64{
+		kernels.AsStored: rounding, kernels.Int8: int8Rounding, kernels.FP8: fp8Rounding, kernels.Int4: int8Rounding, kernels.MXFP4: int8Rounding,
+	}[e.format]
 }
 
 func embedChecks() (checks []Check) {

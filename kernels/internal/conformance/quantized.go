@@ -76,7 +76,7 @@ func (r *rig) finiteF8() uint8 { return uint8(r.random.IntN(0x7f) | r.random.Int
 
 // weights makes a tensor whose products keep the scale of their inputs.
 func (r *rig) weights(rows, cols int, e encoding) kernels.Tensor {
-	r.integers = e.format == kernels.Int8 || e.format == kernels.Int4
+	r.integers = e.format == kernels.Int8 || e.format == kernels.Int4 || e.format == kernels.MXFP4
 	deviation := 1 / math.Sqrt(float64(cols))
 	if e.dtype.Format() == kernels.AsStored {
 		return r.tensor(r.normal(rows*cols, deviation), cols, e.dtype)
@@ -91,6 +91,9 @@ func (r *rig) weights(rows, cols int, e encoding) kernels.Tensor {
 			leading[i], leading[i+1] = float32(scale), float32(r.random.IntN(17))
 		}
 		floats.Encode(row, leading, kernels.F32)
+		for i := 0; e.dtype == kernels.MX4 && i < t.ScaleBytes(); i++ {
+			row[i] = uint8(127 + math.Ilogb(deviation) - r.random.IntN(3))
+		}
 		for i := t.ScaleBytes(); i < len(row); i++ {
 			if row[i] = uint8(r.random.Uint32()); e.dtype == kernels.F8 {
 				row[i] = r.finiteF8()

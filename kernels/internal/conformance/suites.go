@@ -8,7 +8,8 @@ import (
 
 // Checks lists the whole suite.
 func Checks() []Check {
-	return slices.Concat(embedChecks(), normChecks(), linearChecks(), quantizedChecks(), attentionChecks(), stepChecks(), samplingChecks())
+	return slices.Concat(embedChecks(), normChecks(), linearChecks(), quantizedChecks(), expertsChecks(),
+		attentionChecks(), stepChecks(), samplingChecks())
 }
 
 // Quick is small enough to run at start-up, and reaches every kernel of a GPU. Each check needs

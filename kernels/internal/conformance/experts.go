@@ -1,0 +1,109 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+type expertsCase struct {
+	heights       []int // of the batches
+	count, chosen int
+	hidden, inner int
+}
+
+func expertsChecks() (checks []Check) {
+	mx4 := codes(kernels.MX4, 0)
+	for _, e := range []encoding{mx4, {dtype: kernels.BF16}} {
+		checks = append(checks,
+			expertsCase{everyTile, 2, 2, 96, 160}.check(e),
+			expertsCase{[]int{1, 7, 40}, 37, 4, 288, 96}.check(e),
+			expertsCase{[]int{64, 65, 150}, 3, 1, 64, 32}.check(e),
+			expertsCase{[]int{3, 300}, 130, 8, 32, 32}.check(e),
+			expertsCase{[]int{2}, 2, 1, 2880, 64}.check(e),
+			expertsCase{[]int{2}, 2, 1, 64, 2880}.check(e),
+			confinedExpertsNaN(e), reroutedDecode(e))
+	}
+	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
+		checks = append(checks, expertsCase{[]int{1, 33}, 5, 3, 70, 41}.check(encoding{dtype: dtype}))
+	}
+	return checks
+}
+
+func (c expertsCase) check(e encoding) Check {
+	return Check{fmt.Sprintf("experts/%v, %+v", e, c), e.tolerance(), func(r *rig) (rows [][]float32) {
+		experts := c.load(r, e)
+		for _, height := range c.heights {
+			rows = append(rows, c.mix(r, experts, r.normal(height*c.hidden, 1), c.scores(r, height))...)
+		}
+		return rows
+	}}
+}
+
+// load makes experts whose limit is often reached.
+func (c expertsCase) load(r *rig, e encoding) kernels.Experts {
+	inner, hidden := c.count*c.inner, c.count*c.hidden
+	return must(r.backend.LoadExperts(kernels.ExpertsSpec{
+		Count: c.count, Chosen: c.chosen, Limit: 1.5, MaxRows: slices.Max(c.heights),
+		Gate: r.weights(inner, c.hidden, e), Up: r.weights(inner, c.hidden, e), Down: r.weights(hidden, c.inner, e),
+		GateBias: r.normal(inner, 1), UpBias: r.normal(inner, 1), DownBias: r.normal(hidden, 1),
+	}))
+}
+
+// scores often tie, are too large for a careless softmax, and favour the later experts, so that
+// some have many rows and some none.
+func (c expertsCase) scores(r *rig, rows int) []float32 {
+	scores := make([]float32, rows*c.count)
+	for i := range scores {
+		scores[i] = 96 + float32(r.random.IntN(6)+4*(i%c.count)/c.count)/2
+	}
+	return scores
+}
+
+func (c expertsCase) mix(r *rig, experts kernels.Experts, inputs, scores []float32) [][]float32 {
+	in, routing := r.buffer(inputs, c.hidden, ordinary), r.buffer(scores, c.count, precise)
+	out := r.output(in.Rows, c.hidden, ordinary)
+	r.step(r.plain, plainBatch(max(in.Rows, 1)), func(ops kernels.Ops) { ops.Mix(out, in, routing, experts) })
+	return r.read(out)
+}
+
+// confinedExpertsNaN gives some rows numbers that are not finite, as a row of padding may have.
+func confinedExpertsNaN(e encoding) Check {
+	const rows, broken = 9, 3
+	c := expertsCase{[]int{rows}, 4, 2, 64, 32}
+	return Check{fmt.Sprintf("experts/%v, NaN", e), e.tolerance(), func(r *rig) [][]float32 {
+		inputs, scores := r.normal(rows*c.hidden, 1), c.scores(r, rows)
+		for i, x := range [broken]float64{math.NaN(), math.Inf(-1), math.Inf(1)} {
+			inputs[i*c.hidden] = float32(x)
+			copy(scores[i*c.count:], slices.Repeat([]float32{float32(x)}, c.count))
+		}
+		return c.mix(r, c.load(r, e), inputs, scores)[broken:]
+	}}
+}
+
+// reroutedDecode runs steps that a backend may replay as one graph, but whose rows go to other experts.
+func reroutedDecode(e encoding) Check {
+	const vocabulary, rows = 40, 4
+	c := expertsCase{[]int{rows}, 9, 2, 64, 32}
+	return Check{fmt.Sprintf("experts/%v, decode", e), e.tolerance(), func(r *rig) (results [][]float32) {
+		experts, inputs, routing := c.load(r, e), r.table(r.normal(vocabulary*c.hidden, 1), c.hidden), r.table(c.scores(r, vocabulary), c.count)
+		in, scores, out := r.output(rows, c.hidden, ordinary), r.output(rows, c.count, precise), r.output(rows, c.hidden, ordinary)
+		forward := func(ops kernels.Ops) {
+			ops.Embed(in, inputs, nil)
+			ops.Embed(scores, routing, nil)
+			ops.Mix(out, in, scores, experts)
+		}
+		for range 4 {
+			batch := &kernels.Batch{}
+			for _, page := range countTo(rows) {
+				batch.Tokens = append(batch.Tokens, int32(r.random.IntN(vocabulary)))
+				batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{page}}}})
+			}
+			r.step(r.plain, batch, forward)
+			results = append(results, r.read(out)...)
+		}
+		return results
+	}}
+}
