@@ -96,12 +96,8 @@ func (a *artifact) identify(ctx context.Context) error {
 	return err
 }
 
-// modelFile leaves out what else a folder may hold, such as the submission or other formats' weights.
-var modelFile = regexp.MustCompile(`^(\w.*\.safetensors(\.index\.json)?|` +
-	`(config|(generation|quantize|tokenizer)_config|tokenizer|special_tokens_map|added_tokens|vocab|chat_template)\.json|` +
-	`tokenizer\.model|merges\.txt|chat_template\.jinja|(LICENSE|NOTICE|USE_POLICY)(\.md|\.txt)?)$`)
-
-// eachModelFile goes in the order of the names. Reading stops when the context ends.
+// eachModelFile goes in the order of the names, past what else a folder may hold, such as the
+// submission or other formats' weights. Reading stops when the context ends.
 func eachModelFile(ctx context.Context, dir string, use func(name string, content io.Reader) error) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -111,7 +107,7 @@ func eachModelFile(ctx context.Context, dir string, use func(name string, conten
 		return err
 	}
 	for _, entry := range entries {
-		if !modelFile.MatchString(entry.Name()) {
+		if !store.IsModelFile(entry.Name()) {
 			continue
 		}
 		file, err := os.Open(filepath.Join(dir, entry.Name()))
@@ -139,7 +135,7 @@ func checkShards(dir string) error {
 		_ = json.Unmarshal(data, &index) // loading the model reports a damaged one
 	}
 	for _, shard := range index.Shards {
-		if name := filepath.Clean(shard); name != filepath.Base(name) || !modelFile.MatchString(name) {
+		if !store.IsModelFile(filepath.Clean(shard)) {
 			return fmt.Errorf("%s names the shard %q, which cannot be shipped; put the shards beside it, "+
 				"with names like model-00001-of-00002.safetensors", path, shard)
 		}

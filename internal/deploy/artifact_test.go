@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/store"
 )
 
 func TestAFoldersAddressFollowsItsModelAndProfile(t *testing.T) {
@@ -49,6 +50,15 @@ func TestAShardThatWouldNotBeHashedIsRefused(t *testing.T) {
 			t.Errorf("%s gave %v", shard, err)
 		}
 	}
+}
+
+func TestACopyHoldsOnlyWhatCanBePublished(t *testing.T) {
+	source := fixture.Copy(t, fixture.Tiny(t, "llama"))
+	for _, stray := range []string{"diffusion.safetensors.index.json", "model (1).safetensors", "train.py"} {
+		must(t, os.WriteFile(filepath.Join(source, stray), nil, 0o600))
+	}
+	must(t, store.Publish(t.Context(), filepath.Join(t.TempDir(), "copy"), store.PublishOptions{},
+		func(dir string) error { return copyModel(t.Context(), dir, source) }))
 }
 
 func TestEveryProfileIsWritten(t *testing.T) {

@@ -8,12 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
-
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
-	"github.com/aws/smithy-go/logging"
 
 	"github.com/penstock-llm/penstock/internal/quantize"
 	"github.com/penstock-llm/penstock/internal/store"
@@ -31,7 +25,7 @@ func (r *run) store(ctx context.Context, a *artifact) error {
 		return err
 	}
 	r.stage = uploading
-	stored, err := isStored(ctx, a.address())
+	stored, err := store.IsPublished(ctx, a.address())
 	if err != nil {
 		return err
 	}
@@ -57,25 +51,6 @@ func (r *run) store(ctx context.Context, a *artifact) error {
 		r.end(a.address())
 	}
 	return err
-}
-
-// isStored looks for config.json, which is published last. The manifest comes earlier, and is
-// enough for penstock but not for KServe's download.
-func isStored(ctx context.Context, address string) (bool, error) {
-	const remedy = "check deploy.storage and the AWS_* variables"
-	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithLogger(logging.Nop{}))
-	if err != nil {
-		return false, fmt.Errorf("%w; %s", err, remedy)
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	bucket, prefix, _ := strings.Cut(strings.TrimPrefix(address, "s3://"), "/")
-	client := s3.NewFromConfig(settings, func(o *s3.Options) { o.UsePathStyle = o.BaseEndpoint != nil })
-	_, err = client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &bucket, Key: new(prefix + "/config.json")})
-	if _, absent := errors.AsType[*types.NotFound](err); absent || err == nil {
-		return !absent, nil
-	}
-	return false, fmt.Errorf("cannot look into %s: %w; %s", address, err, remedy)
 }
 
 // write fills an empty folder with the source in the artifact's profile.

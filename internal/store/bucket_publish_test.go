@@ -66,6 +66,9 @@ func TestPublishCutOffAtEveryRequest(t *testing.T) {
 				if named := s.named(); named[configFile] != nil && !named.equal(old) && !named.equal(next) {
 					t.Fatalf("after %d writes other readers find a mixture", allowed)
 				}
+				if got, err := IsPublished(t.Context(), testAddress); err != nil || got != (s.named().equal(old) || s.named().equal(next)) {
+					t.Fatalf("after %d writes IsPublished gave %v, %v", allowed, got, err)
+				}
 				must(t, Publish(t.Context(), testAddress, force, next.write))
 				if !s.named().equal(next) {
 					t.Fatalf("a second run did not repair the prefix after %d writes", allowed)

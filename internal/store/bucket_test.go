@@ -25,6 +25,8 @@ func TestBadAddresses(t *testing.T) {
 		_, err := Resolve(t.Context(), address, Options{})
 		wantError(t, err, want)
 		wantError(t, Publish(t.Context(), address, PublishOptions{}, neverWrite(t)), want)
+		_, err = IsPublished(t.Context(), address)
+		wantError(t, err, want)
 	}
 	t.Setenv("AWS_ENDPOINT_URL", strings.TrimPrefix(s.URL, "http://"))
 	_, err := openBucket(t.Context(), testAddress)

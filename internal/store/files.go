@@ -28,13 +28,18 @@ func smallFiles(configOnly bool) []string {
 		"chat_template.jinja", "chat_template.json", indexFile)
 }
 
-var otherModelFiles = regexp.MustCompile(`^(.+\.safetensors|vocab\.json|merges\.txt|tokenizer\.model|\.gitattributes|` +
-	`(README|LICENSE|NOTICE|USE_POLICY)(\.md|\.txt)?)$`)
+var otherModelFiles = regexp.MustCompile(`^(.+\.safetensors|vocab\.json|merges\.txt|tokenizer\.model|(LICENSE|NOTICE|USE_POLICY)(\.md|\.txt)?)$`)
 
-// isModelFile says whether a file may be published, and so whether --force may delete it.
-func isModelFile(name string) bool {
-	return name == manifestFile || slices.Contains(smallFiles(false), name) || otherModelFiles.MatchString(name)
+// IsModelFile is true of the weights, the configuration, the tokenizer, the chat template and the
+// licence: what a copy of a model holds, and [Publish] accepts.
+func IsModelFile(name string) bool {
+	return filePattern.MatchString(name) && (slices.Contains(smallFiles(false), name) || otherModelFiles.MatchString(name))
 }
+
+var descriptions = []string{manifestFile, ".gitattributes", "README", "README.md", "README.txt"}
+
+// goesWithModel says whether --force may delete a file.
+func goesWithModel(name string) bool { return IsModelFile(name) || slices.Contains(descriptions, name) }
 
 // checkServable explains why a repository with these files cannot be served.
 func checkServable(repo string, has func(file string) bool, configOnly bool) error {

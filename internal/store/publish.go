@@ -62,6 +62,21 @@ func Publish(ctx context.Context, dest string, o PublishOptions, write func(dir 
 	return fmt.Errorf("cannot publish to %s: %w", dest, err)
 }
 
+// IsPublished says whether s3://bucket/prefix holds a model that any reader can load. It looks for
+// config.json, which [Publish] writes last: the manifest comes earlier, and is enough only for [Resolve].
+func IsPublished(ctx context.Context, address string) (bool, error) {
+	var objects map[string]object
+	b, err := openBucket(ctx, address)
+	if err == nil {
+		objects, err = b.listTop(ctx)
+	}
+	if err != nil {
+		return false, fmt.Errorf("cannot look into %s: %w", address, err)
+	}
+	_, found := objects[configFile]
+	return found, nil
+}
+
 // filler writes a model into an empty folder, and names its files.
 type filler func(dir string) (names []string, err error)
 
@@ -72,7 +87,7 @@ func writtenFiles(dir string) ([]string, error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) || !isModelFile(entry.Name()) {
+		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) || !goesWithModel(entry.Name()) {
 			return nil, fmt.Errorf("the result holds %q, which is not a plain file of a model", entry.Name())
 		}
 		if entry.Name() != manifestFile { // one copied from the source is overwritten
@@ -88,7 +103,7 @@ func writtenFiles(dir string) ([]string, error) {
 // checkReplaceable says whether a place that holds these files may be published to.
 func checkReplaceable(names []string, force bool) error {
 	for _, name := range names {
-		if !isModelFile(name) {
+		if !goesWithModel(name) {
 			return notOnlyModel(name)
 		}
 	}
