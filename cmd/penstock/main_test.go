@@ -5,15 +5,18 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
 )
 
-// runAsCommand makes the test binary be the command, so that the race detector watches it too.
 const exitFailure, exitUsage = 1, 2
 
+// runAsCommand makes the test binary be the command, so that the race detector watches it too.
 const runAsCommand = "RUN_AS_PENSTOCK"
 
 func TestMain(m *testing.M) {
@@ -112,6 +115,19 @@ func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
 			if !bytes.Contains(manual, []byte("`--"+flag.Name)) {
 				t.Errorf("docs/configuration.md lacks %s --%s", command.Name, flag.Name)
 			}
+		}
+	}
+}
+
+func TestPenstockctlKnowsServesSwitches(t *testing.T) {
+	source, err := os.ReadFile("../../internal/deploy/args.go") // importing it would link client-go
+	if err != nil {
+		t.Fatal(err)
+	}
+	commands := newParser().Model.Children
+	for _, flag := range commands[slices.IndexFunc(commands, func(c *kong.Command) bool { return c.Name == "serve" })].Flags {
+		if flag.IsBool() && !bytes.Contains(source, []byte(`"--`+flag.Name+`"`)) {
+			t.Errorf("add --%s to the switches in internal/deploy/args.go", flag.Name)
 		}
 	}
 }

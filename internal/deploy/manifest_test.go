@@ -63,6 +63,7 @@ func TestPodFollowsTheSubmission(t *testing.T) {
 		"resources: {limits: {nvidia.com/gpu: 2}}":                  {"--device=cuda:all", "requests:map[cpu:8 memory:32Gi nvidia.com/gpu:2]"},
 		"resources: {requests: {memory: 64Gi}, limits: {cpu: 0.5}}": {"limits:map[cpu:0.5 memory:64Gi] requests:map[cpu:0.5 memory:64Gi]"},
 		"serve_args: [--drain-timeout, 90.5s, --device=cuda:1]":     {"=8081 --drain-timeout 90.5s --device=cuda:1]", "terminationGracePeriodSeconds:106"},
+		"serve_args: [--no-prefix-cache, --threads, 4]":             {"=30s --no-prefix-cache --threads 4]"},
 		"min_replicas: 3": {"maxReplicas:3 minReplicas:3"},
 		"tolerations: [{key: a, tolerationSeconds: 0}]":     {"tolerations:[map[key:a tolerationSeconds:0]]"},
 		"env_from: [{prefix: A_, configMapRef: {name: b}}]": {"envFrom:[map[configMapRef:map[name:b] prefix:A_]]"},
@@ -94,7 +95,8 @@ func TestAutoscalingIsAsInTheExample(t *testing.T) {
 
 func TestTextStaysText(t *testing.T) {
 	const words = `["$(HOME) $$", "{{.Name}}", "a: b #c", "yes", "on", "n", "1e3", "0o7", "1_000", "12:30", "null", "~", "\n---\n", " x\t\r\n", "\x7f\x85\u2028\ufeff🦊"]`
-	text := shippable + "  serve_args: " + words + "\n  node_selector: {a: 'true', b: 1}\nname: Org/Name {{x}}\ngeneration_params: {stopping_words: " + words + "}"
+	flags := `["--flag", ` + strings.ReplaceAll(words[1:], `", "`, `", "--flag", "`)
+	text := shippable + "  serve_args: " + flags + "\n  node_selector: {a: 'true', b: 1}\nname: Org/Name {{x}}\ngeneration_params: {stopping_words: " + words + "}"
 	settings, service, err := render(t, text)
 	must(t, err)
 	want, got := readSubmission(t, text), readSubmission(t, settings.Object["data"].(fields)[settingsKey].(string))
@@ -121,6 +123,10 @@ func TestWhatCannotBeShippedIsRefusedByName(t *testing.T) {
 		shippable + "quantize: int3":                                         "quantize is",
 		shippable + "  min_replicas: 3\n  max_replicas: 2":                   "max_replicas",
 		shippable + "  serve_args: [--http-port=1]":                          "--http-port",
+		shippable + "  serve_args: [org/other]":                              `serve_args[0] is "org/other"`,
+		shippable + "  serve_args: [--threads=4, 8]":                         `serve_args[1] is "8"`,
+		shippable + "  serve_args: [--threads, 4, --no-prefix-cache, true]":  `serve_args[3] is "true"`,
+		shippable + "  serve_args: [--, org/other]":                          `serve_args[0] is "--"`,
 		shippable + "  serve_args: [--drain-timeout, 0]":                     "grace period",
 		shippable + "  gpus: 1\n  resources: {limits: {nvidia.com/gpu: 2}}":  "deploy.gpus",
 		shippable + "  resources: {limits: {memory: 16GB}}":                  "16GB",

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -22,7 +21,6 @@ const (
 	gpuResource        = "nvidia.com/gpu"
 	imageUser          = 65532
 
-	defaultDrain = 30 * time.Second
 	// preStopSeconds lets load balancers drop a pod before it starts to refuse requests.
 	preStopSeconds = 5
 	// exitSeconds covers the four that the server may take after its drain.
@@ -39,12 +37,11 @@ func (s Service) podSpec(settingsName string) (fields, error) {
 	gpus, gpuErr := countGPUs(d)
 	resources, resourceErr := podResources(d.Resources, gpus)
 	drain, drainErr := drainTimeout(d.ServeArgs)
-	args, argsErr := serveArgs(d.ServeArgs, gpus)
-	if err := cmp.Or(gpuErr, resourceErr, drainErr, argsErr); err != nil {
+	if err := cmp.Or(gpuErr, resourceErr, drainErr, checkServeArgs(d.ServeArgs)); err != nil {
 		return nil, err
 	}
 	container := fields{
-		"name": "kserve-container", "image": d.Image, "args": args, "resources": resources,
+		"name": "kserve-container", "image": d.Image, "args": serveArgs(d.ServeArgs, gpus), "resources": resources,
 		"ports": []fields{
 			{"name": "http", "containerPort": httpPort, "protocol": "TCP"},
 			{"name": "grpc", "containerPort": grpcPort, "protocol": "TCP"},
@@ -85,67 +82,6 @@ func (s Service) podSpec(settingsName string) (fields, error) {
 
 func probe(path string, periodSeconds, failures int) fields {
 	return fields{"httpGet": fields{"path": path, "port": httpPort}, "periodSeconds": periodSeconds, "timeoutSeconds": 2, "failureThreshold": failures}
-}
-
-// reservedFlags would break the probes or the checks, or serve something that was not stored.
-var reservedFlags = []struct {
-	remedy string
-	flags  []string
-}{
-	{"use the submission's name and aliases", []string{"--name", "--model_name"}},
-	{"name the models in the submission", []string{"--submission", "--model_dir", "--reward-model"}},
-	{"KServe needs the address as it is", []string{"--host", "--http-port", "--http_port", "--grpc-port", "--grpc_port"}},
-	{"the probes speak plain HTTP, so end TLS at the gateway", []string{"--tls-cert", "--tls-key"}},
-}
-
-func serveArgs(extra []submission.Literal, gpus int) ([]string, error) {
-	for _, reserved := range reservedFlags {
-		for _, flag := range reserved.flags {
-			if _, given := flagValue(extra, flag); given {
-				return nil, fmt.Errorf("deploy.serve_args may not set %s: %s", flag, reserved.remedy)
-			}
-		}
-	}
-	args := []string{
-		"serve", "--submission=" + settingsDir + "/" + settingsKey,
-		"--host=0.0.0.0", fmt.Sprint("--http-port=", httpPort), fmt.Sprint("--grpc-port=", grpcPort),
-	}
-	if _, given := flagValue(extra, "--device"); !given {
-		args = append(args, "--device="+[]string{"cpu", "cuda", "cuda:all"}[min(gpus, 2)])
-	}
-	// Even the default is spelled out, or a variable could outgrow the grace period.
-	if _, given := flagValue(extra, "--drain-timeout"); !given {
-		args = append(args, "--drain-timeout="+defaultDrain.String())
-	}
-	for _, arg := range extra {
-		args = append(args, strings.ReplaceAll(string(arg), "$", "$$")) // the kubelet expands $(VAR), and halves $$
-	}
-	return args, nil
-}
-
-// flagValue finds the last --flag=VALUE or --flag VALUE.
-func flagValue(args []submission.Literal, flag string) (value string, given bool) {
-	for i, arg := range slices.Backward(args) {
-		if name, value, joined := strings.Cut(string(arg), "="); name == flag {
-			if !joined && i+1 < len(args) {
-				value = string(args[i+1])
-			}
-			return value, true
-		}
-	}
-	return "", false
-}
-
-func drainTimeout(args []submission.Literal) (time.Duration, error) {
-	value, given := flagValue(args, "--drain-timeout")
-	if !given {
-		return defaultDrain, nil
-	}
-	drain, err := time.ParseDuration(value)
-	if err != nil || drain <= 0 {
-		return 0, fmt.Errorf("deploy.serve_args has --drain-timeout %q: give a positive time such as 60s, which the pod's grace period can outlast", value)
-	}
-	return drain, nil
 }
 
 // countGPUs also reads the resources, where Kubernetes' users are used to asking for them.
