@@ -195,20 +195,20 @@ func TestTimeout(t *testing.T) {
 func TestBadOptions(t *testing.T) {
 	good := serve(t, kserveModels, answer)
 	for want, spoil := range map[string]func(*Options){
-		"is not an HTTP URL":      func(o *Options) { o.URL = strings.TrimPrefix(o.URL, "http://") },
-		"cannot list the models":  func(o *Options) { o.URL += "/elsewhere" },
-		"does not stream":         func(o *Options) { o.URL, o.Workload.Stream = o.URL+"/models/x/predict", true },
-		"cannot read the CA file": func(o *Options) { o.Access.CAFile = "absent.pem" },
-		"holds no certificate":    func(o *Options) { o.Access.CAFile = "report.html" },
-		"line break":              func(o *Options) { o.Access.APIKey = "key\n" },
-		"numbers from 1":          func(o *Options) { o.Concurrency = []int{1, 0} },
-		"not both":                func(o *Options) { o.Rates = []float64{1} },
-		"a rate must be":          func(o *Options) { o.Concurrency, o.Rates = nil, []float64{math.NaN()} },
-		"only conversations":      func(o *Options) { o.Concurrency, o.Rates, o.ThinkTime = nil, []float64{1}, 1 },
-		"cannot keep 2 clients":   func(o *Options) { o.Concurrency = []int{2} },
-		"must each be from 1":     func(o *Options) { o.Workload.BestOf = 0 },
-		"must not be negative":    func(o *Options) { o.RequestTimeout = -1 },
-		"needs a latency target":  func(o *Options) { o.Auto = true },
+		"is not an HTTP URL":       func(o *Options) { o.URL = strings.TrimPrefix(o.URL, "http://") },
+		"cannot list the models":   func(o *Options) { o.URL += "/elsewhere" },
+		"does not stream":          func(o *Options) { o.URL, o.Workload.Stream = o.URL+"/models/x/predict", true },
+		"certificates of --tls-ca": func(o *Options) { o.Access.CAFile = "absent.pem" },
+		"holds no certificate":     func(o *Options) { o.Access.CAFile = "report.html" },
+		"line break":               func(o *Options) { o.Access.APIKey = "key\n" },
+		"numbers from 1":           func(o *Options) { o.Concurrency = []int{1, 0} },
+		"not both":                 func(o *Options) { o.Rates = []float64{1} },
+		"a rate must be":           func(o *Options) { o.Concurrency, o.Rates = nil, []float64{math.NaN()} },
+		"only conversations":       func(o *Options) { o.Concurrency, o.Rates, o.ThinkTime = nil, []float64{1}, 1 },
+		"cannot keep 2 clients":    func(o *Options) { o.Concurrency = []int{2} },
+		"must each be from 1":      func(o *Options) { o.Workload.BestOf = 0 },
+		"must not be negative":     func(o *Options) { o.RequestTimeout = -1 },
+		"needs a latency target":   func(o *Options) { o.Auto = true },
 	} {
 		o := good
 		spoil(&o)

@@ -52,7 +52,7 @@ func New(ctx context.Context, o Options) (*Client, error) {
 		address = &url.URL{}
 	}
 	address.Path = strings.TrimRight(address.Path, "/")
-	security, err := tlsConfig(o.CAFile)
+	security, err := TLSConfig(o.CAFile)
 	if err != nil {
 		return nil, err
 	}
@@ -76,17 +76,18 @@ func New(ctx context.Context, o Options) (*Client, error) {
 	return c, nil
 }
 
-func tlsConfig(caFile string) (*tls.Config, error) {
+// TLSConfig trusts the certificates in a PEM file or, without one, the system's.
+func TLSConfig(caFile string) (*tls.Config, error) {
 	if caFile == "" {
 		return &tls.Config{}, nil
 	}
 	certificates, err := os.ReadFile(caFile)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the CA file: %w", err)
+		return nil, fmt.Errorf("cannot read the certificates of --tls-ca: %w", err)
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(certificates) {
-		return nil, fmt.Errorf("%s holds no certificate; give a PEM file", caFile)
+		return nil, fmt.Errorf("%s holds no certificate; give --tls-ca a PEM file", caFile)
 	}
 	return &tls.Config{RootCAs: roots}, nil
 }

@@ -3,20 +3,19 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/penstock-llm/penstock/internal/client"
 )
 
 // routeTimeout is for a gateway, or a port-forward, to catch up with a pod that is ready.
@@ -59,16 +58,9 @@ func (r *run) reach(ctx context.Context, base string) (t target, err error) {
 }
 
 func newHTTPClient(caFile string) (*http.Client, error) {
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
-	if caFile != "" {
-		certificates, err := os.ReadFile(caFile)
-		roots := x509.NewCertPool()
-		if err != nil || !roots.AppendCertsFromPEM(certificates) {
-			return nil, fmt.Errorf("--tls-ca must name a PEM file of certificates: %w", cmp.Or(err, errors.New(caFile+" holds none")))
-		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
-	}
-	return &http.Client{Transport: transport, Timeout: 10 * time.Second}, nil
+	security, err := client.TLSConfig(caFile)
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: security, DisableKeepAlives: true}
+	return &http.Client{Transport: transport, Timeout: 10 * time.Second}, err
 }
 
 // findAPIKey gives the key that the pods will have, if there is one and the user may read it.

@@ -15,7 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/penstock-llm/penstock/internal/score"
+	"github.com/penstock-llm/penstock/internal/conversations"
 )
 
 // Options adjust shipping, and the first three a rollback too.
@@ -106,7 +106,7 @@ func (r *run) prepare(ctx context.Context) (models []*artifact, before *object, 
 		return nil, nil, err
 	}
 	if path := r.submission.Gates.Conversations; path != "" {
-		if err := score.CheckConversations(path); err != nil {
+		if _, err := conversations.Read(path); err != nil {
 			return nil, nil, fmt.Errorf("gates.conversations: %w", err)
 		}
 	}

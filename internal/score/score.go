@@ -80,12 +80,6 @@ func (o Options) note(format string, args ...any) {
 	}
 }
 
-// CheckConversations finds what [Run] would find wrong with the file, and contacts nothing.
-func CheckConversations(path string) error {
-	_, err := conversations.Read(path)
-	return err
-}
-
 // Run scores every conversation that the results file lacks. If any is left unscored it returns an
 // error, and a report of the others.
 func Run(ctx context.Context, o Options) (Report, error) {
