@@ -48,24 +48,36 @@ func (r *runner) planAttention() {
 		pages:        pin[C.int32_t](&r.pinner, plan.pages),
 		blocks:       pin[C.query_block](&r.pinner, plan.blocks),
 		block_count:  C.int(len(plan.blocks)),
-		splits:       C.int(r.splits()),
 		state_stride: C.size_t(r.stateStride()),
 	}
 }
 
 // splits is how many tasks a block makes. With few blocks the threads share out their segments
 // instead, unless the states that they leave would take too much memory.
-func (r *runner) splits() int {
+func (r *runner) splits(window int) int {
 	const tasksPerThread, maxStateBytes = 8, 128 << 20
 	threads, blocks := r.backend.threads, len(r.attention.blocks)*r.Spec.KVHeads
 	if threads == 1 || blocks == 0 || blocks >= tasksPerThread*threads {
 		return 1
 	}
-	segments := int(slices.Max(r.Positions))/C.SEGMENT + 1
+	segments, perRow := 1, C.int32_t(r.Spec.Heads/r.Spec.KVHeads)
+	for _, block := range r.attention.blocks {
+		positions := r.Positions[block.first/perRow : (block.first+block.count-1)/perRow+1]
+		first, last := firstSeen(int(slices.Min(positions)), window), int(slices.Max(positions))
+		segments = max(segments, last/C.SEGMENT-first/C.SEGMENT+1)
+	}
 	if r.stateBytes(segments) > maxStateBytes {
 		return 1
 	}
 	return segments
+}
+
+// firstSeen is the earliest position that a row at this one attends to.
+func firstSeen(position, window int) int {
+	if window == 0 {
+		return 0
+	}
+	return max(position+1-window, 0)
 }
 
 func (r *runner) stateStride() int {
@@ -151,7 +163,8 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	}
 	job.scale, job.value_scale = C.float(layer.Scale*keyScale), C.float(valueScale)
 
-	blocks, splits := r.Spec.KVHeads*int(job.block_count), int(job.splits)
+	blocks, splits := r.Spec.KVHeads*int(job.block_count), r.splits(layer.Window)
+	job.splits, job.sinks = C.int(splits), address(layer.Sinks, r.Spec.Heads)
 	threadBytes, stateBytes := r.backend.threads*C.ATTEND_SCRATCH, 0
 	if splits > 1 {
 		stateBytes = r.stateBytes(splits)

@@ -15,9 +15,11 @@ type storage struct {
 	stride int
 }
 
+// strideFor is an odd number of cache lines, so that a column of rows spreads over the cache's sets.
+func strideFor(width int) int { return (ceilDiv(4*width, cacheLine) | 1) * cacheLine / 4 }
+
 func (b *backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
-	// An odd number of cache lines, so that a column of rows spreads over the cache's sets.
-	stride := (ceilDiv(4*spec.Width, cacheLine) | 1) * cacheLine / 4
+	stride := strideFor(spec.Width)
 	memory, err := b.working.allocate(4 * spec.Rows * stride)
 	if err != nil {
 		return kernels.Buffer{}, err

@@ -51,38 +51,57 @@ func describeNorm(norm kernels.Norm, width int) C.norm {
 const bandBytes = 512 << 10
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
-	m, set := weights.(*matrix), r.backend.set
-	depth, integers := int(m.c.depth), m.c.encoding == C.TYPE_I8 || m.c.encoding == C.TYPE_U4
-	packedBytes := in.Rows * depth
-	if !integers {
-		packedBytes *= 4
-	} else if m.c.encoding == C.TYPE_I8 {
-		packedBytes *= int(set.i8_input_bytes)
-	}
-	scratch, ok := r.takeScratch(packedBytes + in.Rows*depth/int(m.c.chunk)*C.sizeof_chunk_scale)
+	m, b := weights.(*matrix), r.backend
+	scratch, ok := r.takeScratch(b.productScratch(m, in.Rows))
 	if !ok {
 		return
 	}
-	tiles, span := ceilDiv(in.Rows, int(set.tile_rows)), 1
-	if tiles > 1 && integers && set.wide_rows > 0 {
-		tiles, span = ceilDiv(in.Rows, int(set.wide_rows)), 2
+	job := b.planProduct(describe(out, in.Rows, m.outputs), describe(in, in.Rows, int(m.c.inputs)), m, scratch)
+	run(b, b.set.pack_input, &job, packTasks(&job))
+	run(b, b.set.linear, &job, productTasks(&job))
+}
+
+func (m *matrix) holdsIntegers() bool {
+	return m.c.encoding == C.TYPE_I8 || m.c.encoding == C.TYPE_U4 || m.c.encoding == C.TYPE_MX4
+}
+
+// packedBytes is the size of rows of input once they are packed for m, without their scales.
+func (b *backend) packedBytes(m *matrix, rows int) int {
+	size := 1
+	if !m.holdsIntegers() {
+		size = 4
+	} else if m.c.encoding == C.TYPE_I8 {
+		size = int(b.set.i8_input_bytes)
 	}
-	bands := min(ceilDiv(packedBytes, bandBytes), tiles)
-	job := C.linear_job{
-		out:    describe(out, in.Rows, m.outputs),
-		in:     describe(in, in.Rows, int(m.c.inputs)),
+	return rows * int(m.c.depth) * size
+}
+
+func (b *backend) productScratch(m *matrix, rows int) int {
+	return roundUp(b.packedBytes(m, rows)+rows*int(m.c.depth/m.c.chunk)*C.sizeof_chunk_scale, cacheLine)
+}
+
+func (b *backend) planProduct(out, in C.buffer, m *matrix, scratch []byte) C.linear_job {
+	rows := int(out.rows)
+	tiles, span, packedBytes := ceilDiv(rows, int(b.set.tile_rows)), 1, b.packedBytes(m, rows)
+	if tiles > 1 && m.holdsIntegers() && b.set.wide_rows > 0 {
+		tiles, span = ceilDiv(rows, int(b.set.wide_rows)), 2
+	}
+	return C.linear_job{
+		out:    out,
+		in:     in,
 		m:      m.c,
 		packed: start[C.char](scratch),
 		scales: start[C.chunk_scale](scratch[packedBytes:]),
 		tiles:  C.int(tiles),
-		height: C.int(in.Rows / max(tiles, 1)),
-		taller: C.int(in.Rows % max(tiles, 1)),
-		bands:  C.int(bands),
+		height: C.int(rows / max(tiles, 1)),
+		taller: C.int(rows % max(tiles, 1)),
+		bands:  C.int(min(ceilDiv(packedBytes, bandBytes), tiles)),
 		span:   C.int(span),
 	}
-	run(r.backend, set.pack_input, &job, tiles)
-	run(r.backend, set.linear, &job, bands*int(m.c.panel_count)/span)
 }
+
+func packTasks(job *C.linear_job) int    { return int(job.tiles) }
+func productTasks(job *C.linear_job) int { return int(job.bands * job.m.panel_count / job.span) }
 
 func (r *runner) Select(out, in kernels.Buffer) {
 	for i, from := range r.Batch.Outputs {

@@ -12,10 +12,10 @@ INLINE void store_inputs(char *out, ivec x, int type) { v_store_bytes(out, x); }
 
 // A chunk's correction, from the sum of its vectors of inputs.
 INLINE int32_t correction_for(ivec totals, int type) {
-  return (type == TYPE_U4 ? -1 : I8_FLIP ? -128 : 0) * (int32_t)v_sum(v_from_int(totals));
+  return (type == TYPE_U4 ? -1 : type == TYPE_MX4 ? -MX_OFFSET : I8_FLIP ? -128 : 0) * (int32_t)v_sum(v_from_int(totals));
 }
 
-// Sets sums to left[rows][chunk] × right[chunk][PANEL], for one panel or two at a time, of I8 or U4.
+// Sets sums to left[rows][chunk] × right[chunk][PANEL], for one panel or two at a time, of I8, U4 or MX4.
 // They start at minus the weights' zero point times the sum of the inputs. 4-bit codes are widened
 // in registers even for many rows, because the masks and shifts run beside the products at little cost.
 INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
@@ -28,7 +28,7 @@ INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, c
     ivec weights[4];
     UNROLLED for (int v = 0; v < 2 * panels; v++) {
       const char *column = right + v / 2 * panel_bytes + v % 2 * sizeof(vec);
-      weights[v] = type == TYPE_I8 ? (ivec)v_load(column + k * PANEL) : v_load_nibbles(column + k / 8 * 4 * PANEL, k % 8);
+      weights[v] = type == TYPE_I8 ? (ivec)v_load(column + k * PANEL) : v_load_nibbles(column + k / 8 * 4 * PANEL, k % 8, type);
     }
     UNROLLED for (int r = 0; r < rows; r++) {
       ivec x = v_splat_four(left + r * chunk + k);

@@ -4,13 +4,12 @@
 // 8-bit weights go through vpmaddwd instead, as 16-bit words, at half the rate.
 #pragma once
 
-// Two weights then read as the word (even + 128) + 256 × odd. That word meets the even input as it
-// is, and one shift gives the odd weight, whose input is lowered by 256 × the even one to make up.
-#define I8_FLIP 0x00800080u
+// A word of two 8-bit weights meets the even input as it is, and one shift gives the odd weight,
+// whose input is lowered by 256 × the even one to make up.
 #define I8_INPUT_BYTES 2
 
 INLINE void store_inputs(char *out, ivec x, int type) {
-  if (type == TYPE_U4) {
+  if (is_nibbles(type)) {
     v_store_bytes(out, x);
     return;
   }
@@ -19,12 +18,13 @@ INLINE void store_inputs(char *out, ivec x, int type) {
   _mm_storeu_si128((void *)out, _mm256_castsi256_si128(_mm256_permute4x64_epi64(evens_first, 0x08)));
 }
 
-// For U4 it is two words, since each half of a lane has its own sum.
+// For 4 bits it is two words, since each half of a lane has its own sum.
 INLINE int32_t correction_for(ivec totals, int type) {
   __m128i four = _mm_add_epi32(_mm256_castsi256_si128((__m256i)totals), _mm256_extracti128_si256((__m256i)totals, 1));
   __v4si t = (__v4si)four;
   if (type == TYPE_I8) return -128 * (t[0] + t[2]);
-  return (int32_t)((uint16_t)-(t[0] + t[1]) | (uint32_t)-(t[2] + t[3]) << 16);
+  t *= type == TYPE_MX4 ? -MX_OFFSET : -1;
+  return (int32_t)((uint16_t)(t[0] + t[1]) | (uint32_t)(t[2] + t[3]) << 16);
 }
 
 // Adds the products of a panel's two vectors and four bytes of each row. In assembly because GCC
@@ -46,7 +46,7 @@ INLINE void add_step(ivec sums[][4], int rows, ivec first, ivec second, const ch
   }
 }
 
-// Four inputs of I8, or eight of U4.
+// Four inputs of I8, or eight of 4 bits.
 INLINE void add_two_steps(ivec sums[][4], int rows, const char *left, size_t row_bytes, const char *right, int type) {
   const char *other = right + sizeof(vec);
   if (type == TYPE_I8) {
@@ -54,8 +54,8 @@ INLINE void add_two_steps(ivec sums[][4], int rows, const char *left, size_t row
     add_step(sums, rows, (ivec)first, (ivec)second, left, row_bytes, type);
     add_step(sums, rows, (ivec)_mm256_srai_epi16(first, 8), (ivec)_mm256_srai_epi16(second, 8), left + 4, row_bytes, type);
   } else {
-    add_step(sums, rows, v_load_nibbles(right, 0), v_load_nibbles(other, 0), left, row_bytes, type);
-    add_step(sums, rows, v_load_nibbles(right, 4), v_load_nibbles(other, 4), left + 4, row_bytes, type);
+    add_step(sums, rows, v_load_nibbles(right, 0, type), v_load_nibbles(other, 0, type), left, row_bytes, type);
+    add_step(sums, rows, v_load_nibbles(right, 4, type), v_load_nibbles(other, 4, type), left + 4, row_bytes, type);
   }
 }
 
@@ -77,20 +77,20 @@ INLINE ivec words_from_eight(const char *zeros) {
 
 INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
                               const char *right, const char *zeros, size_t panel_bytes, int type) {
-  if (type == TYPE_I8) {
-    UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = v_splat_int(scales[r].correction);
-    add_chunk(sums, rows, left, I8_INPUT_BYTES * chunk, right, type);
-    return;
+  // A word may wrap on the way, but ends within 16 × 12 × 127 in MX4, and within 32 × 8 × 127 in U4
+  // about a zero point of 8. The true zero point is applied once the sums are 32 bits wide.
+  UNROLLED for (int r = 0; r < rows; r++) {
+    ivec start = v_splat_int(scales[r].correction);
+    sums[r][0] = sums[r][1] = type == TYPE_U4 ? (ivec)_mm256_slli_epi16((__m256i)start, 3) : start;
   }
-  // A word sums 32 products. It may wrap on the way, but about a zero point of 8 it ends within
-  // 32 × 8 × 127, which fits. The true zero point is applied once the sums are 32 bits wide.
-  UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (ivec)_mm256_slli_epi16(_mm256_set1_epi32(scales[r].correction), 3);
-  add_chunk(sums, rows, left, chunk, right, type);
+  add_chunk(sums, rows, left, type == TYPE_I8 ? I8_INPUT_BYTES * chunk : chunk, right, type);
+  if (type == TYPE_I8) return;
   static const ivec ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
-  ivec first = words_from_eight(zeros), second = words_from_eight(zeros + LANES);
+  ivec first = {0}, second = {0};
+  if (type == TYPE_U4) first = words_from_eight(zeros), second = words_from_eight(zeros + LANES);
   UNROLLED for (int r = 0; r < rows; r++) {
     __asm__ volatile("vpmaddwd %2, %0, %0; vpmaddwd %2, %1, %1" : "+x"(sums[r][0]), "+x"(sums[r][1]) : "m"(ones) : "memory");
-    add_step(sums + r, 1, first, second, (const char *)&scales[r].correction, 0, TYPE_I8);
+    if (type == TYPE_U4) add_step(sums + r, 1, first, second, (const char *)&scales[r].correction, 0, TYPE_I8);
   }
 }
 

@@ -23,6 +23,8 @@
 #define WIDE_ROWS 0
 #define EACH_WIDE_HEIGHT(X)
 #define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+// Two weights then read as the word (even + 128) + 256 × odd: see integers_avx2.h.
+#define I8_FLIP 0x00800080u
 
 #include "vector.h"
 
@@ -55,6 +57,7 @@ INLINE void v_load_f8(const void *p, vec *first, vec *second) {
 }
 
 INLINE ivec v_load_bytes(const void *p) { return (ivec)_mm256_cvtepu8_epi32(_mm_loadl_epi64(p)); }
+INLINE ivec v_decode_mx(ivec codes) { return (ivec)_mm256_shuffle_epi8((__m256i)(__v32qi){MX_TABLE, MX_TABLE}, (__m256i)codes); }
 INLINE ivec v_round(vec x) { return (ivec)_mm256_cvtps_epi32(x); }
 
 INLINE void v_store_bytes(void *p, ivec x) {

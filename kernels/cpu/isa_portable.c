@@ -56,6 +56,14 @@ INLINE void v_load_f8(const void *p, vec *first, vec *second) {
   *second = v_load_f16(halves + LANES);
 }
 
+// By arithmetic, since not every processor can look bytes up. A true comparison is -1.
+INLINE ivec v_decode_mx(ivec codes) {
+  typedef signed char bytes __attribute__((vector_size(sizeof(vec))));
+  bytes low = (bytes)codes & 7, negative = (bytes)((bytes)codes > 7);
+  bytes magnitude = low + ((low - 4) & (bytes)(low > 4)) + (2 & (bytes)(low == 7));
+  return (ivec)((magnitude ^ negative) - negative + MX_OFFSET);
+}
+
 INLINE ivec v_round(vec x) {
   vec shift = v_splat(0x1.8p23f);  // leaves no bits for a fraction
   return (ivec)((uvec)(x + shift) - (uvec)shift);

@@ -14,7 +14,7 @@ typedef struct {
   int tile_rows;           // most rows that one pass over a panel multiplies
   int wide_rows;           // and over two integer panels; at most half as many, and maybe none
   int i8_input_bytes;      // of an input that is packed for I8 weights
-  task_fn pack, embed, add_norm, pack_input, linear, rotate_store, attend, merge, sample, peak;
+  task_fn pack, embed, add_norm, pack_input, linear, grouped, blend, rotate_store, attend, merge, sample, peak;
 } instruction_set;
 
 // Each returns NULL where the processor lacks the instructions, but see isa_neon_dot.c.
@@ -31,13 +31,13 @@ typedef struct {
   int rows, width;
 } buffer;
 
-// These equal kernels.DType and kernels.Activation.
-enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_F8, TYPE_U4, TYPES };
-enum { ACTIVATION_IDENTITY, ACTIVATION_GELU, ACTIVATION_SWIGLU };
+// These equal kernels.DType and kernels.Activation, which lacks the experts' clamped SwiGLU.
+enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_F8, TYPE_U4, TYPE_MX4, TYPES };
+enum { ACTIVATION_IDENTITY, ACTIVATION_GELU, ACTIVATION_SWIGLU, ACTIVATION_CLAMPED };
 
 // Inputs that are packed together, and that share a scale when rounded to 8 bits. Real models have
 // a few huge activations, which coarsen their neighbours: 128 would double the error they cause.
-// A chunk never spans two groups of 4-bit weights, so the smallest groups take short ones.
+// A chunk never spans two groups of 4-bit weights, so the smallest groups, and MX4, take short ones.
 enum { CHUNK = 64, SHORT_CHUNK = 32 };
 
 // E4M3 numbers are widened by moving their bits into half precision, which divides them by this.
@@ -53,7 +53,8 @@ enum { GROUP_HEADER = 3 };
 //   I8            [input / 4][output][input % 4], with the instruction set's I8_FLIP applied
 //   U4            for each group, the outputs' scales, their zero points, and then
 //                 [input / 8][output][input % 4], with the later four inputs in the high halves
-// Under SwiGLU a panel's first vector is from the gate, and its second from the up projection.
+//   MX4           all the scales, as [input / 32][output], and then codes as in U4
+// Under either SwiGLU a panel's first vector is from the gate, and its second from the up projection.
 typedef struct {
   char *panels;
   size_t panel_bytes;
@@ -63,6 +64,7 @@ typedef struct {
   int chunk, depth;  // depth is inputs, padded to whole chunks
   int group;         // in U4
   int encoding, activation;
+  float limit;  // of ACTIVATION_CLAMPED
 } matrix;
 
 // One task: moves a strip of stored rows into their panels.
@@ -99,7 +101,7 @@ typedef struct {
 // How one row's chunk of activations was rounded.
 typedef struct {
   float scale;
-  int32_t correction;  // cancels what I8_FLIP adds to the weights, or each unit of a zero point
+  int32_t correction;  // cancels what I8_FLIP or MX_OFFSET adds to the weights, or each unit of a zero point
 } chunk_scale;
 
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
@@ -107,12 +109,29 @@ typedef struct {
 typedef struct {
   buffer out, in;
   matrix m;
+  const int32_t *rows;  // of in, for each row of out; or NULL for the same
   char *packed;         // [tile][input / chunk][row][input % chunk]
   chunk_scale *scales;  // [tile][input / chunk][row]
   int tiles, bands;
   int height, taller;  // a tile's rows, and how many of the first tiles have one more
   int span;            // panels in a task: one, or two of integers
 } linear_job;
+
+// Runs the tasks of several products, one for each expert that has rows, as one job.
+typedef struct {
+  task_fn run;
+  const linear_job *products;
+  const int32_t *starts;  // each one's first task
+  int count;
+} grouped_job;
+
+// A task for each row of out, which is a weighted sum of rows of in.
+typedef struct {
+  buffer out, in;
+  const int32_t *rows;  // [row of out][term]
+  const float *shares;  // likewise
+  int terms;
+} blend_job;
 
 enum { MAX_HEAD_SIZE = 256 };
 
@@ -150,8 +169,8 @@ typedef struct {
 } query_block;
 
 // attend has a task for each KV head, block and split. With one split, a task takes all of the
-// block's segments. With more, it takes one and leaves its state for merge, which has a task for
-// each KV head and block.
+// block's segments. With more, it takes one, counted from the first that the block sees, and leaves
+// its state for merge, which has a task for each KV head and block.
 typedef struct {
   buffer out, qkv;
   kv_layer kv;
@@ -159,6 +178,7 @@ typedef struct {
   const int32_t *tables;  // by row: where its sequence starts in pages
   const int32_t *pages;
   const query_block *blocks;
+  const float *sinks;  // for each query head, or NULL
   int block_count, splits, window;
   float scale, value_scale;  // of scores, and of results
   char *scratch;  // ATTEND_SCRATCH bytes for each thread

@@ -4,8 +4,10 @@ package cpu
 import "C"
 
 import (
+	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -28,17 +30,36 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	m, err := b.allocateMatrix(spec)
+	matrices, err := b.loadMatrices(spec)
 	if err != nil {
 		return nil, err
 	}
+	return &matrices[0], nil
+}
+
+// loadMatrices takes specs of one shape, and lays them one after another.
+func (b *backend) loadMatrices(specs ...kernels.MatrixSpec) ([]matrix, error) {
+	layout := b.layOut(specs[0])
+	memory, err := b.weights.allocate(len(specs) * int(layout.bytes))
+	if err != nil {
+		return nil, err
+	}
+	matrices := slices.Repeat([]matrix{layout}, len(specs))
+	strips, failed := errgroup.WithContext(context.Background())
+	strips.SetLimit(b.threads)
+	for i := 0; i < len(specs) && failed.Err() == nil; i++ {
+		matrices[i].place(memory[i*int(layout.bytes):][:layout.bytes])
+		b.readStrips(strips, &matrices[i], specs[i])
+	}
+	return matrices, strips.Wait()
+}
+
+func (b *backend) readStrips(strips *errgroup.Group, m *matrix, spec kernels.MatrixSpec) {
 	// A strip is small enough to stay in the cache between reading and packing.
 	const stripBytes = 256 << 10
 	rowBytes := spec.Parts[0].RowBytes()
 	stripRows := roundUp(ceilDiv(stripBytes, rowBytes), 2*int(b.set.lanes))
 
-	var strips errgroup.Group
-	strips.SetLimit(b.threads)
 	rowsBefore := 0
 	for _, part := range spec.Parts {
 		for first := 0; first < part.Rows; first += stripRows {
@@ -55,12 +76,12 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 		}
 		rowsBefore += part.Rows
 	}
-	return m, strips.Wait()
 }
 
-func (b *backend) allocateMatrix(spec kernels.MatrixSpec) (*matrix, error) {
+// layOut gives a matrix that lacks only its memory.
+func (b *backend) layOut(spec kernels.MatrixSpec) matrix {
 	panelWidth, stored := 2*int(b.set.lanes), spec.Parts[0]
-	m := &matrix{rows: spec.Rows(), outputs: spec.Rows()}
+	m := matrix{rows: spec.Rows(), outputs: spec.Rows()}
 	if spec.Activation == kernels.SwiGLU {
 		m.outputs /= 2
 	}
@@ -69,20 +90,16 @@ func (b *backend) allocateMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 		encoding = kernels.I8
 	}
 	headerBytes := 0
-	if encoding == kernels.U4 {
+	switch encoding {
+	case kernels.U4:
 		chunk, headerBytes = min(chunk, stored.Group), stored.Cols/stored.Group*C.GROUP_HEADER
+	case kernels.MX4:
+		chunk, headerBytes = kernels.MXBlock, stored.Cols/kernels.MXBlock
 	}
 	panels, depth := roundUp(ceilDiv(m.rows, panelWidth), 2), roundUp(stored.Cols, chunk)
 	panelBytes, vectorBytes := panelWidth*(headerBytes+depth*encoding.Bits()/8), roundUp(4*panels*panelWidth, cacheLine)
-	memory, err := b.weights.allocate(2*vectorBytes + panels*panelBytes)
-	if err != nil {
-		return nil, err
-	}
-	m.bytes = int64(len(memory))
+	m.bytes = int64(2*vectorBytes + panels*panelBytes)
 	m.c = C.matrix{
-		scales:      start[C.float](memory),
-		bias:        start[C.float](memory[vectorBytes:]),
-		panels:      start[C.char](memory[2*vectorBytes:]),
 		panel_bytes: C.size_t(panelBytes),
 		panel_count: C.int(panels),
 		inputs:      C.int(stored.Cols),
@@ -92,7 +109,13 @@ func (b *backend) allocateMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 		encoding:    C.int(encoding),
 		activation:  C.int(spec.Activation),
 	}
-	return m, nil
+	return m
+}
+
+func (m *matrix) place(memory []byte) {
+	vectorBytes := (len(memory) - int(m.c.panel_count)*int(m.c.panel_bytes)) / 2
+	m.c.scales, m.c.bias = start[C.float](memory), start[C.float](memory[vectorBytes:])
+	m.c.panels = start[C.char](memory[2*vectorBytes:])
 }
 
 func (b *backend) packStrip(m *matrix, spec kernels.MatrixSpec, strip []byte, firstRow, rows int) {
@@ -144,6 +167,6 @@ func address(v kernels.Vector, length int) *C.float {
 	if v == nil {
 		return nil
 	}
-	expect(v.Len() == length, "a norm's width differs from its rows'")
+	expect(v.Len() == length, "a vector has the wrong length")
 	return (*C.float)(unsafe.Pointer(&v.(vector)[0]))
 }

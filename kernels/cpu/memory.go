@@ -72,4 +72,12 @@ func view[T any](memory []byte) []T {
 	return unsafe.Slice(start[T](memory), len(memory)/int(unsafe.Sizeof(*new(T))))
 }
 
+// carve takes room for n of T, in whole cache lines, from the front of memory.
+func carve[T any](memory *[]byte, n int) []T {
+	size := n * int(unsafe.Sizeof(*new(T)))
+	items := view[T]((*memory)[:size])
+	*memory = (*memory)[roundUp(size, cacheLine):]
+	return items
+}
+
 func start[T any](memory []byte) *T { return (*T)(unsafe.Pointer(unsafe.SliceData(memory))) }

@@ -32,6 +32,7 @@ INLINE void v_load_f8(const void *p, vec *first, vec *second) {
 }
 
 INLINE ivec v_load_bytes(const void *p) { return (ivec)vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8((uint8x16_t)v_splat_four(p))))); }
+INLINE ivec v_decode_mx(ivec codes) { return (ivec)vqtbl1q_s8((int8x16_t){MX_TABLE}, (uint8x16_t)codes); }
 INLINE ivec v_round(vec x) { return vcvtnq_s32_f32(x); }
 
 INLINE void v_store_bytes(void *p, ivec x) {

@@ -190,6 +190,13 @@ INLINE float *head_of(const attend_job *job, buffer rows, int kv_head, int n) {
   return row_of(rows, n / per_row) + (kv_head * per_row + n % per_row) * job->kv.head_size;
 }
 
+// A sink starts the softmax as a position with no value would.
+INLINE void start_state(const attend_job *job, int kv_head, int n, float *state) {
+  int per_row = job->kv.heads / job->kv.kv_heads;
+  clear_state(state, job->kv.head_size);
+  if (job->sinks) state[STATE_TOP] = job->sinks[kv_head * per_row + n % per_row] * LOG2_E, state[STATE_TOTAL] = 1;
+}
+
 INLINE void write_result(const attend_job *job, int kv_head, int n, const float *state) {
   float *out = head_of(job, job->out, kv_head, n), scale = job->value_scale / state[STATE_TOTAL];
   for (int d = 0, size = job->kv.head_size; d < size; d += LANES) v_store_first(out + d, size - d, v_load(state + STATE_HEADER + d) * scale);
@@ -224,13 +231,13 @@ static void attend_task(const void *argument, int task, int thread) {
   load_block(b, job, source, head);
   if (job->splits > 1) {
     int split = task % job->splits;
-    attend_segment(b, &job->kv, split);
+    attend_segment(b, &job->kv, b->from / SEGMENT + split);
     for (int i = 0; i < b->count; i++) {
       memcpy(saved_state(job, head, split, source.first + i), b->queries[i].segment, job->state_stride * sizeof(float));
     }
     return;
   }
-  for (int i = 0; i < b->count; i++) clear_state(b->queries[i].folded, size);
+  for (int i = 0; i < b->count; i++) start_state(job, head, source.first + i, b->queries[i].folded);
   for (int segment = b->from / SEGMENT; segment * SEGMENT < b->to; segment++) {
     attend_segment(b, &job->kv, segment);
     for (int i = 0; i < b->count; i++) fold(b->queries[i].folded, b->queries[i].segment, size);
@@ -244,7 +251,7 @@ static void merge_task(const void *argument, int task, int thread) {
   query_block source = job->blocks[task % job->block_count];
   for (int i = 0; i < source.count; i++) {
     _Alignas(vec) float folded[STATE_SIZE];
-    clear_state(folded, size);
+    start_state(job, head, source.first + i, folded);
     for (int split = 0; split < job->splits; split++) fold(folded, saved_state(job, head, split, source.first + i), size);
     write_result(job, head, source.first + i, folded);
   }

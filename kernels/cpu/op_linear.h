@@ -11,9 +11,9 @@ typedef struct {
   chunk_scale *scales;
 } input_tile;
 
-INLINE bool is_integer(int type) { return type == TYPE_I8 || type == TYPE_U4; }
+INLINE bool is_integer(int type) { return type == TYPE_I8 || is_nibbles(type); }
 
-INLINE size_t input_size(int type) { return type == TYPE_I8 ? I8_INPUT_BYTES : type == TYPE_U4 ? 1 : sizeof(float); }
+INLINE size_t input_size(int type) { return type == TYPE_I8 ? I8_INPUT_BYTES : is_nibbles(type) ? 1 : sizeof(float); }
 
 INLINE input_tile tile_of(const linear_job *job, int index) {
   size_t first = index * job->height + min(index, job->taller), inputs = first * job->m.depth;
@@ -49,12 +49,14 @@ static void pack_input_task(const void *argument, int task, int thread) {
   input_tile tile = tile_of(job, task);
   int size = job->m.chunk, type = job->m.encoding;
   for (int r = 0; r < tile.rows; r++) {
-    const float *in = row_of(job->in, tile.first + r);
+    const float *in = row_of(job->in, job->rows ? job->rows[tile.first + r] : tile.first + r);
     for (int n = job->in.width, chunk = r; n > 0; n -= size, in += size, chunk += tile.rows) {
       fetch_range(in + job->in.stride, CHUNK * sizeof *in);
       char *out = tile.packed + chunk * size * input_size(type);
       if (!is_integer(type)) {
         UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store((float *)out + k, v_load_first(in + k, n - k, 0));
+      } else if (type == TYPE_MX4) {
+        tile.scales[chunk] = quantize_chunk(out, in, SHORT_CHUNK, SHORT_CHUNK, TYPE_MX4);
       } else if (size == SHORT_CHUNK) {
         tile.scales[chunk] = quantize_chunk(out, in, SHORT_CHUNK, SHORT_CHUNK, TYPE_U4);
       } else if (n >= CHUNK) {  // its own case, so that it compiles without masks
@@ -79,13 +81,20 @@ INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel
   UNROLLED for (int r = 0; r < rows; r++) out[2 * r] = sums[r][0], out[2 * r + 1] = sums[r][1];
 }
 
+// One vector's scales, from those of a chunk's group.
+INLINE vec weight_scales(const char *header, int vector, int type) {
+  if (type == TYPE_MX4) return (vec)(v_load_bytes(header + vector * LANES) << 23);
+  return v_load_f16(header + vector * sizeof(vec) / 2);
+}
+
 // Sums stay integers for a chunk, and are then scaled into out.
 INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
                             int chunk, stream ahead) {
   size_t depth = m->depth, panel_bytes = m->panel_bytes, within_group = m->group - 1;
-  const char *header = NULL;
+  const char *header = panel;
+  if (type == TYPE_MX4) panel += depth / chunk * PANEL;
   clear_vectors(out, panels * rows * 2);
-  for (size_t k = 0; k < depth; k += chunk, tile.scales += rows, panel += chunk * PANEL / (type == TYPE_U4 ? 2 : 1)) {
+  for (size_t k = 0; k < depth; k += chunk, tile.scales += rows, panel += chunk * PANEL / (is_nibbles(type) ? 2 : 1)) {
     __asm__ volatile("" ::: "memory");  // or GCC tries to keep out in registers too, and spills it
     fetch_stream(&ahead);
     if (type == TYPE_U4 && (k & within_group) == 0) header = panel, panel += GROUP_HEADER * PANEL;
@@ -94,13 +103,14 @@ INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, con
     multiply_integers(sums, rows, panels, chunk, inputs, tile.scales, panel, zeros, panel_bytes, type);
     vec scales[4];
     UNROLLED for (int v = 0; v < 2 * panels; v++) {
-      scales[v] = type == TYPE_U4 ? v_load_f16(header + v / 2 * panel_bytes + v % 2 * sizeof(vec) / 2) : v_splat(1);
+      scales[v] = is_nibbles(type) ? weight_scales(header + v / 2 * panel_bytes, v % 2, type) : v_splat(1);
     }
+    if (type == TYPE_MX4) header += PANEL;
     UNROLLED for (int r = 0; r < rows; r++) {
       vec scale = v_splat(tile.scales[r].scale);
       UNROLLED for (int v = 0; v < 2 * panels; v++) {
         vec *sum = &out[(v / 2 * rows + r) * 2 + v % 2];
-        *sum = v_fma(v_from_int(sums[r][v]), type == TYPE_U4 ? scale * scales[v] : scale, *sum);
+        *sum = v_fma(v_from_int(sums[r][v]), is_nibbles(type) ? scale * scales[v] : scale, *sum);
       }
     }
   }
@@ -112,10 +122,11 @@ typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, 
 // There is one for each encoding, and another for U4 in short chunks.
 enum { SHORT_U4 = TYPES, PRODUCT_KINDS };
 
-#define EACH_INTEGER_PRODUCT(X, rows, panels)                                                          \
-  X(TYPE_I8, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_I8, CHUNK, ahead)) \
-  X(TYPE_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead)) \
-  X(SHORT_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead))
+#define EACH_INTEGER_PRODUCT(X, rows, panels)                                                                 \
+  X(TYPE_I8, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_I8, CHUNK, ahead))        \
+  X(TYPE_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead))        \
+  X(SHORT_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead)) \
+  X(TYPE_MX4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_MX4, SHORT_CHUNK, ahead))
 #define EACH_PRODUCT(X, rows)                                                               \
   X(TYPE_F32, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F32, ahead))   \
   X(TYPE_F16, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F16, ahead))   \
@@ -143,7 +154,12 @@ INLINE vec times_sigmoid(vec x, vec y) { return x / (1 + v_exp2(y * -LOG2_E)); }
 
 INLINE vec gelu(vec x) { return times_sigmoid(x, x * v_fma(x * x, v_splat(0.0713548163f), v_splat(1.59576912f))); }
 
-INLINE int outputs_per_panel(const matrix *m) { return m->activation == ACTIVATION_SWIGLU ? LANES : PANEL; }
+INLINE vec clamped_swiglu(vec gate, vec up, vec limit) {
+  gate = v_min(limit, gate);
+  return times_sigmoid(gate, gate * 1.702f) * (v_max(-limit, v_min(limit, up)) + 1);
+}
+
+INLINE int outputs_per_panel(const matrix *m) { return is_gated(m) ? LANES : PANEL; }
 
 // Outputs land in lines far apart, which can arrive while the product runs.
 INLINE void fetch_outputs(const linear_job *job, input_tile tile, int panel) {
@@ -162,10 +178,12 @@ INLINE void finish_tile(const linear_job *job, const vec *sums, input_tile tile,
     vec second = v_fma(sums[2 * r + 1], v_load(scales + LANES), v_load(bias + LANES));
     if (activation == ACTIVATION_SWIGLU) {
       v_store_first(out, n, times_sigmoid(first, first) * second);
-      continue;
+    } else if (activation == ACTIVATION_CLAMPED) {
+      v_store_first(out, n, clamped_swiglu(first, second, v_splat(job->m.limit)));
+    } else {
+      v_store_first(out, n, activation == ACTIVATION_GELU ? gelu(first) : first);
+      v_store_first(out + LANES, n - LANES, activation == ACTIVATION_GELU ? gelu(second) : second);
     }
-    v_store_first(out, n, activation == ACTIVATION_GELU ? gelu(first) : first);
-    v_store_first(out + LANES, n - LANES, activation == ACTIVATION_GELU ? gelu(second) : second);
   }
 }
 
@@ -179,7 +197,7 @@ static void linear_task(const void *argument, int task, int thread) {
   // A lone tile fetches just ahead of itself. Several tiles each fetch a share of the next task's weights.
   const char *upcoming = tiles > 1 ? weights + bytes : weights;
   int fetches = m->depth / m->chunk * (is_integer(m->encoding) ? 1 : 2), step = ceil_div(bytes / fetches, tiles);
-  int kind = m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding;
+  int kind = m->encoding == TYPE_U4 && m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding;
   fetch_range(m->scales + panel * PANEL, job->span * PANEL * sizeof(float));
   fetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
   for (int i = 0; i < tiles; i++) {

@@ -16,7 +16,9 @@ INLINE vec load_stored(const char *p, int n, int type) {
   return (vec)(__builtin_convertvector(h, uvec) << 16);
 }
 
-// Where an output's first weight lies, except in U4. Later ones follow at a stride of one row of the panel.
+INLINE bool is_gated(const matrix *m) { return m->activation == ACTIVATION_SWIGLU || m->activation == ACTIVATION_CLAMPED; }
+
+// Where an output's first weight lies, in types of whole bytes. Later ones follow at a stride of one row of the panel.
 INLINE char *column_start(const matrix *m, int column) {
   int place = column % PANEL;
   if (m->encoding == TYPE_BF16) place = place % LANES * 2 + place / LANES;
@@ -69,6 +71,16 @@ INLINE uint32_t interleave_codes(uint32_t x) {
   return (x & 0xf00ff00f) | (x & 0x00f000f0) << 4 | (x >> 4 & 0x00f000f0);
 }
 
+// Moves a group of n codes into their column.
+INLINE void pack_nibbles(char *column, const char *codes, int n) {
+  for (int k = 0; k < n; k += 8, codes += 4, column += 4 * PANEL) {
+    uint32_t eight;
+    memcpy(&eight, codes, 4);
+    eight = interleave_codes(eight);
+    memcpy(column, &eight, 4);
+  }
+}
+
 enum { ZERO_POINTS = 2 * PANEL };  // where they start in a group's header
 
 // The row's scale is the power of two that takes its groups' scales to the top of half precision's
@@ -89,14 +101,19 @@ INLINE float pack_u4(const matrix *m, int column, const char *row, const char *c
     memcpy(to + place * sizeof *halves, halves, sizeof *halves);
     to[ZERO_POINTS + place] = (char)float_at(row, 2 * g + 1);
     to += GROUP_HEADER * PANEL;
-    for (int k = 0; k < m->group; k += 8, codes += 4, to += 4 * PANEL) {
-      uint32_t eight;
-      memcpy(&eight, codes, 4);
-      eight = interleave_codes(eight);
-      memcpy(to + 4 * place, &eight, 4);
-    }
+    pack_nibbles(to + 4 * place, codes + g * m->group / 2, m->group);
+    to += m->group / 2 * PANEL;
   }
   return 1 / factor + not_finite;
+}
+
+// A scale becomes the exponent's bits of half itself, since the codes are read doubled.
+INLINE float pack_mx4(const matrix *m, int column, const char *row, const char *codes) {
+  int blocks = m->inputs / SHORT_CHUNK, place = column % PANEL;
+  char *panel = m->panels + column / PANEL * m->panel_bytes;
+  for (int b = 0; b < blocks; b++) panel[b * PANEL + place] = (char)max((uint8_t)row[b] - 1, 0);
+  pack_nibbles(panel + blocks * PANEL + 4 * place, codes, m->inputs);
+  return 1;
 }
 
 INLINE void spread(char *column, const char *numbers, size_t n, size_t size) {
@@ -113,6 +130,8 @@ INLINE float pack_row(const pack_job *job, int column, const char *row) {
       return round_to_i8(to, row, m->inputs, job->source_type);
     case TYPE_U4:
       return pack_u4(m, column, row, numbers);
+    case TYPE_MX4:
+      return pack_mx4(m, column, row, numbers);
     case TYPE_F8:
       spread(to, numbers, m->inputs, 1);
       return float_at(row, 0) * F8_DIVISOR;
@@ -130,7 +149,7 @@ static void pack_task(const void *argument, int task, int thread) {
   const matrix *m = &job->m;
   for (int i = 0; i < job->rows; i++) {
     int column = job->first_row + i;
-    if (m->activation == ACTIVATION_SWIGLU) {
+    if (is_gated(m)) {
       int output = column % job->gate_rows;
       column = output / LANES * PANEL + column / job->gate_rows * LANES + output % LANES;
     }

@@ -55,6 +55,17 @@ func (t timedOps) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	t.runner.Linear(out, in, weights)
 }
 
+// Mix counts the bytes of only the experts that have rows.
+func (t timedOps) Mix(out, in, scores kernels.Buffer, weights kernels.Experts) {
+	e, began := weights.(*experts), time.Now()
+	used := t.mix(out, in, scores, e)
+	t.report(Operation{
+		Name:       "experts",
+		Bytes:      float64(e.Bytes()) / float64(len(e.up)) * float64(used),
+		Operations: 2 * float64(in.Rows*e.chosen) * 3 * float64(in.Width*e.up[0].outputs),
+	}, began)
+}
+
 func (t timedOps) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	defer t.report(Operation{Name: "rotate"}, time.Now())
 	t.runner.RotateStore(qkv, layer)
@@ -66,21 +77,14 @@ func (t timedOps) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 }
 
 func (t timedOps) attentionWork(window int) Operation {
-	// firstSeen is the earliest position that a row at this one attends to.
-	firstSeen := func(position int) int {
-		if window == 0 {
-			return 0
-		}
-		return max(position+1-window, 0)
-	}
 	pairs, tokens := 0, 0
 	for _, position := range t.Positions {
-		pairs += int(position) + 1 - firstSeen(int(position))
+		pairs += int(position) + 1 - firstSeen(int(position), window)
 	}
 	for _, group := range t.Batch.Groups {
 		read := 0 // by an earlier branch
 		for _, branch := range group.Branches {
-			tokens += branch.Position + branch.Rows - max(firstSeen(branch.Position), read)
+			tokens += branch.Position + branch.Rows - max(firstSeen(branch.Position, window), read)
 			read = group.SharedPages * t.Spec.PageSize
 		}
 	}

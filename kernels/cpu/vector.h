@@ -17,6 +17,11 @@ enum { F16_NAN = 0x7e00, F8_NAN = 0x7f };
 // Smaller powers of two are zero, which keeps slow subnormal numbers out of later products.
 #define EXP2_FLOOR -80.0f
 
+// Twice an E2M1 number is an integer from -12 to 12. Products that take weights unsigned need it raised.
+#define MX_OFFSET (I8_FLIP ? 12 : 0)
+#define MX_MAGNITUDES(base) base 0, base 1, base 2, base 3, base 4, base 6, base 8, base 12
+#define MX_TABLE MX_MAGNITUDES(MX_OFFSET +), MX_MAGNITUDES(MX_OFFSET -)
+
 // These touch only the first n floats; n may be negative, or more than LANES.
 INLINE vec v_load_first(const float *p, int n, float fill);
 INLINE void v_store_first(float *p, int n, vec x);
@@ -27,6 +32,8 @@ INLINE void v_store_f16(void *p, vec x);
 INLINE void v_load_f8(const void *p, vec *first, vec *second);
 // Widens unsigned bytes.
 INLINE ivec v_load_bytes(const void *p);
+// Turns each byte, an E2M1 code, into twice its value plus MX_OFFSET.
+INLINE ivec v_decode_mx(ivec codes);
 // To the nearest integer, ties to even.
 INLINE ivec v_round(vec x);
 // Stores each lane's low byte.
@@ -48,7 +55,8 @@ INLINE float larger(float a, float b) { return a > b ? a : b; }
 // Where part i starts when total things are cut into near equal parts.
 INLINE int part_start(int i, int parts, int total) { return (int)((int64_t)i * total / parts); }
 INLINE float *row_of(buffer b, int row) { return b.data + row * b.stride; }
-// For all types but U4.
+INLINE bool is_nibbles(int type) { return type == TYPE_U4 || type == TYPE_MX4; }
+// For types of whole bytes.
 INLINE size_t type_size(int type) { return type == TYPE_F32 ? 4 : type == TYPE_F16 || type == TYPE_BF16 ? 2 : 1; }
 
 INLINE vec v_splat(float x) { return x - (vec){0}; }
@@ -72,8 +80,11 @@ INLINE ivec v_splat_four(const void *bytes) {
   return v_splat_int(four);
 }
 
-// The low or the high half of each byte, by a shift of 0 or 4.
-INLINE ivec v_load_nibbles(const void *p, int shift) { return (ivec)((uvec)v_load(p) >> shift & 0x0f0f0f0f); }
+// The weights in the low or the high half of each byte, by a shift of 0 or 4.
+INLINE ivec v_load_nibbles(const void *p, int shift, int type) {
+  ivec codes = (ivec)((uvec)v_load(p) >> shift & 0x0f0f0f0f);
+  return type == TYPE_MX4 ? v_decode_mx(codes) : codes;
+}
 
 // v_load_first and v_store_first, for instruction sets without masks.
 INLINE vec v_load_by_lanes(const float *p, int n, float fill) {
