@@ -9,6 +9,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/eval"
 	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 type evalCommand struct {
@@ -17,10 +18,10 @@ type evalCommand struct {
 
 	deviceFlags
 
-	Against         string       `placeholder:"MODEL" help:"A reference with the same tokenizer; it may be MODEL itself."`
-	AgainstQuantize quantization `default:"none" enum:"none,int8,fp8,int4" help:"As --quantize, for the reference. Its KV cache is always in 16 bits."`
-	Window          count        `placeholder:"N" help:"Tokens that the model sees at once (default: 1024, or its context if shorter)."`
-	MaxTokens       count        `placeholder:"N" help:"Stop after this many tokens (default: the whole text)."`
+	Against         string             `placeholder:"MODEL" help:"A reference with the same tokenizer; it may be MODEL itself."`
+	AgainstQuantize submission.Profile `default:"none" help:"As --quantize, for the reference. Its KV cache is always in 16 bits."`
+	Window          count              `placeholder:"N" help:"Tokens that the model sees at once (default: 1024, or its context if shorter)."`
+	MaxTokens       count              `placeholder:"N" help:"Stop after this many tokens (default: the whole text)."`
 }
 
 func (c *evalCommand) Validate() error {
@@ -61,12 +62,12 @@ func (c *evalCommand) Run() (err error) {
 	return printReport(report)
 }
 
-func findSubject(model string, q quantization) (*eval.Subject, error) {
+func findSubject(model string, profile submission.Profile) (*eval.Subject, error) {
 	found, err := resolve(context.Background(), model, store.Options{Progress: os.Stderr})
 	if err != nil {
 		return nil, err
 	}
-	return &eval.Subject{Dir: found.Dir, Format: q.format()}, nil
+	return &eval.Subject{Dir: found.Dir, Format: profile.Format()}, nil
 }
 
 func printReport(r eval.Report) error {

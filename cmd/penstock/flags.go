@@ -7,7 +7,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/store"
-	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 // count is a flag that cannot be negative.
@@ -27,24 +27,12 @@ func checkTimeout(flag string, timeout time.Duration) error {
 	return nil
 }
 
-// quantization is a flag that names a weight format.
-type quantization string
-
-func (q quantization) format() kernels.Format {
-	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
-		if format.String() == string(q) {
-			return format
-		}
-	}
-	return kernels.AsStored
-}
-
 // deviceFlags say where and how a model runs.
 type deviceFlags struct {
-	Device   device       `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N; cuda:0,1 or cuda:all serves a replica on each."`
-	Threads  count        `placeholder:"N" help:"CPU threads (default: every core)."`
-	Quantize quantization `default:"none" enum:"none,int8,fp8,int4" help:"Convert the weights as they load: none, int8, fp8 or int4."`
-	KVDType  string       `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`
+	Device   device             `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N; cuda:0,1 or cuda:all serves a replica on each."`
+	Threads  count              `placeholder:"N" help:"CPU threads (default: every core)."`
+	Quantize submission.Profile `default:"none" help:"Convert the weights as they load: none, int8, fp8 or int4."`
+	KVDType  string             `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`
 }
 
 // resolve refuses an unsupported architecture before it downloads the weights.

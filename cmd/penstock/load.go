@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -28,11 +27,11 @@ type modelFlags struct {
 
 	deviceFlags
 
-	RewardModel    string        `xor:"reward" placeholder:"MODEL" help:"A sequence classifier that picks the best of best_of replies."`
-	RewardQuantize string        `placeholder:"PROFILE" help:"As --quantize, for the reward model."`
-	RewardURL      string        `xor:"reward" name:"reward-url" placeholder:"URL" help:"Another penstock that serves the reward model."`
-	RewardAPIKey   apiKey        `name:"reward-api-key" placeholder:"KEY" help:"The --api-key of the server at --reward-url."`
-	RewardTimeout  time.Duration `default:"1m" help:"Longest wait for --reward-url to score a request; 0 is no limit."`
+	RewardModel    string             `xor:"reward" placeholder:"MODEL" help:"A sequence classifier that picks the best of best_of replies."`
+	RewardQuantize submission.Profile `placeholder:"PROFILE" help:"As --quantize, for the reward model."`
+	RewardURL      string             `xor:"reward" name:"reward-url" placeholder:"URL" help:"Another penstock that serves the reward model."`
+	RewardAPIKey   apiKey             `name:"reward-api-key" placeholder:"KEY" help:"The --api-key of the server at --reward-url."`
+	RewardTimeout  time.Duration      `default:"1m" help:"Longest wait for --reward-url to score a request; 0 is no limit."`
 }
 
 func (f modelFlags) validate(model string) error {
@@ -60,28 +59,17 @@ func (f modelFlags) settle(line *kong.Context, model, fallback string) (s *submi
 	if f.RewardQuantize != "" && s.RewardModel == "" {
 		return nil, errors.New("--reward-quantize needs --reward-model")
 	}
-
-	flags := line.Flags()
-	quantize := flags[slices.IndexFunc(flags, func(flag *kong.Flag) bool { return flag.Name == "quantize" })]
-	if s.Quantize == "" || wasGiven(line, quantize) {
-		s.Quantize = string(f.Quantize)
+	s.RewardQuantize = cmp.Or(f.RewardQuantize, s.RewardQuantize)
+	if wasGiven(line, "quantize") {
+		s.Quantize = f.Quantize
 	}
-	s.RewardQuantize = cmp.Or(f.RewardQuantize, s.RewardQuantize, quantize.Default)
-	check := func(name, profile string) error {
-		if quantize.EnumMap()[profile] {
-			return nil
-		}
-		return fmt.Errorf("%s is %q, and must be one of: %s", name, profile, strings.Join(quantize.EnumSlice(), ", "))
-	}
-	rewardSetting := "--reward-quantize"
-	if f.RewardQuantize == "" {
-		rewardSetting = f.Submission + ": reward_quantize"
-	}
-	return s, cmp.Or(check(f.Submission+": quantize", s.Quantize), check(rewardSetting, s.RewardQuantize))
+	return s, nil
 }
 
 // wasGiven tells a flag that the user set, even to its default, from one that was left out.
-func wasGiven(line *kong.Context, flag *kong.Flag) bool {
+func wasGiven(line *kong.Context, name string) bool {
+	flags := line.Flags()
+	flag := flags[slices.IndexFunc(flags, func(flag *kong.Flag) bool { return flag.Name == name })]
 	return os.Getenv(flag.Envs[0]) != "" || slices.ContainsFunc(line.Path, func(p *kong.Path) bool { return p.Flag == flag })
 }
 
@@ -121,7 +109,7 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 		}
 		m.RewardName, m.RewardRevision = reward.Name, reward.Revision
 		o.Reward = &engine.RewardOptions{
-			Dir: reward.Dir, Format: quantization(s.RewardQuantize).format(), Formatter: s.RewardFormatter.Config(),
+			Dir: reward.Dir, Format: s.RewardQuantize.Format(), Formatter: s.RewardFormatter.Config(),
 			MaxInputTokens: int(*cmp.Or(s.RewardMaxInputTokens, new(int64))),
 		}
 	}
@@ -129,7 +117,7 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 	if err != nil {
 		return nil, err
 	}
-	m.Revision, o.Format = source.Revision, quantization(s.Quantize).format()
+	m.Revision, o.Format = source.Revision, s.Quantize.Format()
 	o.FP8Cache = f.KVDType == "fp8"
 	return m, m.open(source.Dir, o, srv)
 }

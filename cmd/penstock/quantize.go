@@ -14,13 +14,14 @@ import (
 	"github.com/penstock-llm/penstock/internal/eval"
 	"github.com/penstock-llm/penstock/internal/quantize"
 	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 type quantizeCommand struct {
-	Model   string       `arg:"" help:"${model}"`
-	Dest    string       `arg:"" help:"Where to put the result: a folder, or s3://bucket/prefix."`
-	Profile quantization `required:"" enum:"int8,fp8,int4" help:"The weights' format: int8, fp8 or int4."`
+	Model   string             `arg:"" help:"${model}"`
+	Dest    string             `arg:"" help:"Where to put the result: a folder, or s3://bucket/prefix."`
+	Profile submission.Profile `required:"" enum:"int8,fp8,int4" help:"The weights' format: int8, fp8 or int4."`
 
 	Calibration   string `xor:"calibration" placeholder:"FILE" help:"For int4: UTF-8 text like what the model will read (default: text that it writes)."`
 	NoCalibration bool   `xor:"calibration" help:"For int4: round each weight by itself, which is quick but less accurate."`
@@ -57,7 +58,7 @@ func (c *quantizeCommand) Run() error {
 	if config.Architecture == checkpoint.GPT2 {
 		fmt.Fprintln(os.Stderr, "The result is for penstock: transformers does not read GPT-2's layers once they are quantized.")
 	}
-	o := quantize.Options{Format: c.Profile.format(), Threads: int(c.Threads), Progress: os.Stderr, Calibration: c.calibration(config, text)}
+	o := quantize.Options{Format: c.Profile.Format(), Threads: int(c.Threads), Progress: os.Stderr, Calibration: c.calibration(config, text)}
 	err = store.Publish(ctx, c.Dest,
 		store.PublishOptions{Force: c.Force, Progress: os.Stderr, Source: c.Model, SourceRevision: source.Revision, Profile: string(c.Profile)},
 		func(dir string) error { return quantize.Write(ctx, dir, source.Dir, o) })

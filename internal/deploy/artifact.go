@@ -24,11 +24,10 @@ const (
 	unresolved     = "UNRESOLVED"
 )
 
-var profiles = map[string]kernels.Format{"none": kernels.AsStored, "int8": kernels.Int8, "fp8": kernels.FP8, "int4": kernels.Int4}
-
 // artifact is a model as the pods fetch it.
 type artifact struct {
-	role, source, profile, storage string
+	role, source, storage string
+	format                kernels.Format
 	// revision is a hub's commit, or a digest of a folder or a prefix. It is empty until it is identified.
 	revision string
 	config   *checkpoint.Config
@@ -40,25 +39,22 @@ func (s Service) artifacts() ([]*artifact, error) {
 		return nil, err
 	}
 	sub, storage := s.submission, strings.TrimSuffix(s.submission.Deploy.Storage, "/")
-	models := []*artifact{{role: "generator", source: sub.Model, profile: cmp.Or(sub.Quantize, "none"), storage: storage}}
+	models := []*artifact{{role: "generator", source: sub.Model, format: sub.Quantize.Format(), storage: storage}}
 	if sub.RewardModel != "" {
-		models = append(models, &artifact{role: "reward", source: sub.RewardModel, profile: cmp.Or(sub.RewardQuantize, "none"), storage: storage})
-	}
-	for i, a := range models {
-		if _, known := profiles[a.profile]; !known {
-			return nil, fmt.Errorf("%s is %q, and must be one of: none, int8, fp8, int4", []string{"quantize", "reward_quantize"}[i], a.profile)
-		}
+		models = append(models, &artifact{role: "reward", source: sub.RewardModel, format: sub.RewardQuantize.Format(), storage: storage})
 	}
 	return models, nil
 }
+
+func (a *artifact) profile() string { return a.format.String() }
 
 // address ends in a hash of fixed length, since KServe fetches every key that starts with it.
 func (a *artifact) address() string {
 	hash := unresolved
 	if a.revision != "" {
-		hash = digest(artifactFormat, a.revision, a.profile)[:artifactDigits]
+		hash = digest(artifactFormat, a.revision, a.profile())[:artifactDigits]
 	}
-	return a.storage + "/" + a.profile + "-" + hash
+	return a.storage + "/" + a.profile() + "-" + hash
 }
 
 func (a *artifact) mountPath() string { return modelsDir + "/" + a.role }

@@ -15,11 +15,12 @@ import (
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/fixture"
 	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 func TestAFoldersAddressFollowsItsModelAndProfile(t *testing.T) {
-	address := func(dir, profile string) string {
-		a := artifact{source: dir, profile: profile}
+	address := func(dir string, profile submission.Profile) string {
+		a := artifact{source: dir, format: profile.Format()}
 		must(t, a.identify(t.Context()))
 		return a.address()
 	}
@@ -28,7 +29,7 @@ func TestAFoldersAddressFollowsItsModelAndProfile(t *testing.T) {
 	if address(dir, "int8") != first || address(dir, "fp8") == first {
 		t.Error("the address depends on the folder's place or other files, or not on the profile")
 	}
-	a := artifact{source: dir, profile: "none"}
+	a := artifact{source: dir}
 	must(t, a.identify(t.Context()))
 	weights, err := os.ReadFile(filepath.Join(dir, "model.safetensors"))
 	must(t, err)
@@ -62,16 +63,16 @@ func TestACopyHoldsOnlyWhatCanBePublished(t *testing.T) {
 }
 
 func TestEveryProfileIsWritten(t *testing.T) {
-	for source, names := range map[string][]string{
+	for source, names := range map[string][]submission.Profile{
 		fixture.Tiny(t, "llama"):                          {"none", "int8", "fp8", "int4"},
 		fixture.Classifier(t, "llama-1").Dir:              {"int4"},
 		fixture.Testdata(t, "quantized", "penstock-int8"): {"int8"},
 	} {
 		for _, profile := range names {
-			a, dir := artifact{source: source, profile: profile}, t.TempDir()
+			a, dir := artifact{source: source, format: profile.Format()}, t.TempDir()
 			must(t, a.identify(t.Context()))
 			must(t, a.write(t.Context(), dir, nil))
-			if config, err := checkpoint.ReadConfig(dir); err != nil || config.Quantization.Format != profiles[profile] {
+			if config, err := checkpoint.ReadConfig(dir); err != nil || config.Quantization.Format != profile.Format() {
 				t.Errorf("%s in %s: got %+v, %v", source, profile, config, err)
 			}
 		}
@@ -95,14 +96,14 @@ func TestAMovedBranchIsNeverTakenFromTheCache(t *testing.T) {
 	for name, value := range map[string]string{"HF_ENDPOINT": hub.URL, "HF_HOME": t.TempDir(), "HF_HUB_CACHE": t.TempDir(), "HF_HUB_OFFLINE": "", "HF_TOKEN": "test"} {
 		t.Setenv(name, value)
 	}
-	addresses, a := map[string]bool{}, artifact{source: "org/name", profile: "none"}
+	addresses, a := map[string]bool{}, artifact{source: "org/name"}
 	for _, digit := range []string{"a", "b"} {
 		commit.Store(strings.Repeat(digit, 40))
 		must(t, a.identify(t.Context()))
 		must(t, a.write(t.Context(), t.TempDir(), nil))
 		addresses[a.address()] = true
 	}
-	pinned := artifact{source: "org/name@" + strings.Repeat("b", 40), profile: "none"}
+	pinned := artifact{source: "org/name@" + strings.Repeat("b", 40)}
 	must(t, pinned.identifyOffline(t.Context()))
 	if len(addresses) != 2 || pinned.address() != a.address() {
 		t.Errorf("two commits gave %v, and the second, pinned, %s", addresses, pinned.address())

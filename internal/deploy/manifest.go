@@ -97,7 +97,7 @@ func (s Service) release(role string, models []*artifact) (release, error) {
 	}
 	rec := record{Format: recordFormat, Annotations: s.annotations(role), Spec: fields{"predictor": predictor}}
 	for _, a := range models {
-		rec.Models = append(rec.Models, recordedModel{a.role, a.source, a.revision, a.profile, a.address()})
+		rec.Models = append(rec.Models, recordedModel{a.role, a.source, a.revision, a.profile(), a.address()})
 	}
 	recorded, err := json.Marshal(rec, json.Deterministic(true))
 	if err != nil {

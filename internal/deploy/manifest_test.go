@@ -120,7 +120,6 @@ func TestWhatCannotBeShippedIsRefusedByName(t *testing.T) {
 		"name: a":  "no model",
 		"model: a": "deploy.image",
 		"model: a\ndeploy: {image: a, storage: 's3://b/$(X)'}":               "deploy.storage",
-		shippable + "quantize: int3":                                         "quantize is",
 		shippable + "  min_replicas: 3\n  max_replicas: 2":                   "max_replicas",
 		shippable + "  serve_args: [--http-port=1]":                          "--http-port",
 		shippable + "  serve_args: [org/other]":                              `serve_args[0] is "org/other"`,

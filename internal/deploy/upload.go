@@ -37,13 +37,13 @@ func (r *run) store(ctx context.Context, a *artifact) error {
 		return nil
 	}
 	// Force mends what an interrupted run left.
-	o := store.PublishOptions{Force: true, Progress: r.Progress, Source: a.source, SourceRevision: a.revision, Profile: a.profile}
+	o := store.PublishOptions{Force: true, Progress: r.Progress, Source: a.source, SourceRevision: a.revision, Profile: a.profile()}
 	err = store.Publish(ctx, a.address(), o, func(dir string) error {
 		r.stage = quantizing
 		if err := a.write(ctx, dir, r.Progress); err != nil {
 			return err
 		}
-		r.end(fmt.Sprintf("%s at %.10s, profile %s", a.source, a.revision, a.profile))
+		r.end(fmt.Sprintf("%s at %.10s, profile %s", a.source, a.revision, a.profile()))
 		r.begin(uploading)
 		return nil
 	})
@@ -59,11 +59,11 @@ func (a *artifact) write(ctx context.Context, dir string, progress io.Writer) er
 	if err != nil {
 		return err
 	}
-	if format := profiles[a.profile]; format == kernels.AsStored || format == a.config.Quantization.Format {
+	if a.format == kernels.AsStored || a.format == a.config.Quantization.Format {
 		err = copyModel(ctx, dir, source.Dir)
 	} else {
-		o := quantize.Options{Format: format, Progress: progress}
-		if format == kernels.Int4 && a.config.Labels == 0 { // a classifier cannot write its calibration text
+		o := quantize.Options{Format: a.format, Progress: progress}
+		if a.format == kernels.Int4 && a.config.Labels == 0 { // a classifier cannot write its calibration text
 			o.Calibration = &quantize.Calibration{OpenBackend: openBackend}
 		}
 		err = quantize.Write(ctx, dir, source.Dir, o)

@@ -125,10 +125,15 @@ func (t target) decodeText(n *yaml.Node) error {
 	if n.Kind != yaml.ScalarNode || otherType && t.value.Type() != reflect.TypeFor[Literal]() {
 		return t.mismatch(n, "text, in double quotes if it could be read as anything else")
 	}
-	if t.value.Type() == reflect.TypeFor[Template]() {
-		if err := formatter.CheckTemplate(t.field.Get("key"), n.Value); err != nil {
-			return errorAt(n.Line, "%s %v", t.path, err)
-		}
+	var err error
+	switch t.value.Interface().(type) {
+	case Template:
+		err = formatter.CheckTemplate(t.field.Get("key"), n.Value)
+	case Profile:
+		err = Profile(n.Value).Validate()
+	}
+	if err != nil {
+		return errorAt(n.Line, "%s %v", t.path, err)
 	}
 	t.value.SetString(n.Value)
 	return nil

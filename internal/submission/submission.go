@@ -16,12 +16,12 @@ type Submission struct {
 	Name    string   `key:"name"`
 	Aliases []string `key:"aliases"`
 	// Model and RewardModel are absolute if the file names a folder.
-	Model                string `key:"model"`
-	Quantize             string `key:"quantize"`
-	RewardModel          string `key:"reward_model"`
-	RewardQuantize       string `key:"reward_quantize"`
-	RewardURL            string `key:"reward_url"`
-	RewardMaxInputTokens *int64 `key:"reward_max_input_tokens" least:"1"`
+	Model                string  `key:"model"`
+	Quantize             Profile `key:"quantize"`
+	RewardModel          string  `key:"reward_model"`
+	RewardQuantize       Profile `key:"reward_quantize"`
+	RewardURL            string  `key:"reward_url"`
+	RewardMaxInputTokens *int64  `key:"reward_max_input_tokens" least:"1"`
 
 	GenerationParams GenerationParams `key:"generation_params"`
 	Formatter        Formatter        `key:"formatter"`

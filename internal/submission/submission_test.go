@@ -146,6 +146,7 @@ func TestErrorsNameTheLineAndKey(t *testing.T) {
 		{"aliases: a", `:1: aliases must be a list, such as [a, b], not the text "a"`},
 		{"name: ' '", `: name is " ": remove the space`},
 		{"aliases: [a, '']", `: aliases[1] is "": give a name`},
+		{"name: a\nreward_quantize: int3", `:2: reward_quantize must be none, int8, fp8 or int4, not "int3"`},
 		{"name: 7", ":1: name must be text"},
 		{"gates: {latency_target: 3.7}", ":1: gates.latency_target must be a positive time with its unit"},
 		{"deploy: [a]", ":1: deploy must be keys and values, not a list"},
