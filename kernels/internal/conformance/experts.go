@@ -26,6 +26,7 @@ func expertsChecks() (checks []Check) {
 			expertsCase{[]int{2}, 2, 1, 64, 2880}.check(e),
 			confinedExpertsNaN(e), reroutedDecode(e))
 	}
+	checks = append(checks, exactDown(mx4))
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
 		checks = append(checks, expertsCase{[]int{1, 33}, 5, 3, 70, 41}.check(encoding{dtype: dtype}))
 	}
@@ -36,20 +37,57 @@ func (c expertsCase) check(e encoding) Check {
 	return Check{fmt.Sprintf("experts/%v, %+v", e, c), e.tolerance(), func(r *rig) (rows [][]float32) {
 		experts := c.load(r, e)
 		for _, height := range c.heights {
-			rows = append(rows, c.mix(r, experts, r.normal(height*c.hidden, 1), c.scores(r, height))...)
+			rows = append(rows, c.mix(r, experts, r.eightBitInputs(height*c.hidden), c.scores(r, height))...)
 		}
 		return rows
 	}}
 }
 
-// load makes experts whose limit is often reached.
+// eightBitInputs are near normal, and survive rounding to 8 bits. The tolerance allows for one
+// rounding, and that is spent on the activations between an expert's two products.
+func (r *rig) eightBitInputs(count int) []float32 {
+	inputs := r.normal(count, 1)
+	for i, x := range inputs {
+		if inputs[i] = float32(math.Round(64*float64(min(max(x, -1.9), 1.9)))) / 64; i%kernels.MXBlock == 0 {
+			inputs[i] = float32(math.Copysign(127.0/64, float64(x)))
+		}
+	}
+	return inputs
+}
+
+// exactDown leaves no rounding for a small mistake to hide behind. Its inputs are zeros, and its
+// biases make activations that 8 bits hold exactly: 64 times an integer of at most 127.
+func exactDown(e encoding) Check {
+	const limit = 126
+	c := expertsCase{everyTile, 3, 2, 96, 288}
+	return Check{fmt.Sprintf("experts/%v, exact activations", e), rounding, func(r *rig) (rows [][]float32) {
+		spec := c.spec(r, e)
+		spec.Limit = limit
+		for i := range spec.UpBias {
+			if spec.GateBias[i], spec.UpBias[i] = 64, float32(r.random.IntN(2*limit+1)-limit); i%kernels.MXBlock == 0 {
+				spec.UpBias[i] = 2 * limit
+			}
+		}
+		experts := must(r.backend.LoadExperts(spec))
+		for _, height := range c.heights {
+			rows = append(rows, c.mix(r, experts, make([]float32, height*c.hidden), c.scores(r, height))...)
+		}
+		return rows
+	}}
+}
+
 func (c expertsCase) load(r *rig, e encoding) kernels.Experts {
+	return must(r.backend.LoadExperts(c.spec(r, e)))
+}
+
+// spec makes experts whose limit is often reached.
+func (c expertsCase) spec(r *rig, e encoding) kernels.ExpertsSpec {
 	inner, hidden := c.count*c.inner, c.count*c.hidden
-	return must(r.backend.LoadExperts(kernels.ExpertsSpec{
+	return kernels.ExpertsSpec{
 		Count: c.count, Chosen: c.chosen, Limit: 1.5, MaxRows: slices.Max(c.heights),
 		Gate: r.weights(inner, c.hidden, e), Up: r.weights(inner, c.hidden, e), Down: r.weights(hidden, c.inner, e),
 		GateBias: r.normal(inner, 1), UpBias: r.normal(inner, 1), DownBias: r.normal(hidden, 1),
-	}))
+	}
 }
 
 // scores often tie, are too large for a careless softmax, and favour the later experts, so that
