@@ -18,6 +18,7 @@ type weightType struct {
 
 var (
 	bf16        = weightType{dtype: kernels.BF16}
+	mx4         = weightType{dtype: kernels.MX4}
 	weightTypes = []weightType{bf16, {kernels.I8, 0}, {kernels.F8, 0}, {kernels.U4, 128}, {kernels.U4, 64}, {kernels.U4, 32}}
 )
 
@@ -35,6 +36,9 @@ func (w weightType) random(rows, cols int) kernels.MatrixSpec {
 	random, stored := rand.New(rand.NewPCG(1, 2)), make([]byte, distinct*t.RowBytes())
 	for row := range slices.Chunk(stored, t.RowBytes()) {
 		floats.Encode(row, slices.Repeat([]float32{0.01, 8}, cols)[:t.ScaleBytes()/4], kernels.F32)
+		for i := 0; w == mx4 && i < t.ScaleBytes(); i++ {
+			row[i] = uint8(119 + random.IntN(3))
+		}
 		for number := range slices.Chunk(row[t.ScaleBytes():], max(w.dtype.Size(), 1)) {
 			if x := float32(random.NormFloat64()); w == bf16 {
 				floats.Encode(number, []float32{x}, w.dtype)
@@ -50,6 +54,14 @@ func (w weightType) random(rows, cols int) kernels.MatrixSpec {
 		return nil
 	}
 	return kernels.MatrixSpec{Parts: []kernels.Tensor{t}, Format: w.dtype.Format()}
+}
+
+func (w weightType) experts(count, chosen, hidden, inner int) kernels.ExpertsSpec {
+	up, down := w.random(count*inner, hidden).Parts[0], w.random(count*hidden, inner).Parts[0]
+	return kernels.ExpertsSpec{
+		Count: count, Chosen: chosen, Limit: 7, MaxRows: 512, Gate: up, Up: up, Down: down,
+		GateBias: make([]float32, up.Rows), UpBias: make([]float32, up.Rows), DownBias: make([]float32, down.Rows),
+	}
 }
 
 // openChosen heeds PENSTOCK_CPU_ISA, so that each instruction set can be timed.
@@ -120,6 +132,42 @@ func BenchmarkLinear(b *testing.B) {
 	}
 }
 
+// BenchmarkMix is a layer of gpt-oss-20b. Each step routes its rows afresh, so that the weights come from memory.
+func BenchmarkMix(b *testing.B) {
+	const count, chosen, width = 32, 4, 2880
+	var work Operation
+	backend := must(New(Options{OnOperation: func(op Operation) {
+		work.Bytes, work.Operations = work.Bytes+op.Bytes, work.Operations+op.Operations
+	}}))
+	defer backend.Close()
+	experts, random := must(backend.LoadExperts(mx4.experts(count, chosen, width, width))), rand.New(rand.NewPCG(1, 2))
+	for _, rows := range []int{1, 7, 56, 512} {
+		b.Run(fmt.Sprintf("%drows", rows), func(b *testing.B) {
+			out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
+			scores := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: count, Precise: true}))
+			runner, batch := plainStep(backend, rows)
+			work = Operation{}
+			timeStep(b, backend, runner, batch, width, func(ops kernels.Ops, in kernels.Buffer) {
+				for i := range rows * count {
+					row(scores, i/count)[i%count] = random.Float32()
+				}
+				ops.Mix(out, in, scores, experts)
+			})
+			reportRates(b, int(work.Operations)/2/b.N, int(work.Bytes)/b.N)
+		})
+	}
+}
+
+func BenchmarkLoadExperts(b *testing.B) {
+	spec, bytes := mx4.experts(32, 4, 2880, 2880), 0
+	for b.Loop() {
+		backend := must(New(Options{}))
+		bytes = int(must(backend.LoadExperts(spec)).Bytes())
+		must(0, backend.Close())
+	}
+	reportRates(b, 0, bytes)
+}
+
 func BenchmarkAttend(b *testing.B) {
 	const shared, tail, pageSize = 43, 2, 32
 	for _, spec := range []kernels.RunnerSpec{
@@ -161,6 +209,27 @@ func BenchmarkAttend(b *testing.B) {
 				})
 				visible := (shared+tail)*pageSize - c.rows/2
 				reportRates(b, spec.Layers*rows*spec.Heads*2*spec.HeadSize*visible, spec.Pages*int(spec.PageBytes()))
+			})
+		}
+	}
+}
+
+// BenchmarkWindow should take as long far into a context as near its start.
+func BenchmarkWindow(b *testing.B) {
+	const heads, kvHeads, size, pageSize = 64, 8, 64, 32
+	for _, rows := range []int{1, 512} {
+		for _, position := range []int{1 << 10, 1 << 17} {
+			b.Run(fmt.Sprintf("%drows/at%d", rows, position), func(b *testing.B) {
+				backend := openChosen(b)
+				runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: heads, KVHeads: kvHeads, HeadSize: size, PageSize: pageSize, Pages: 1, MaxRows: rows}))
+				branch := kernels.Branch{Position: position - rows, Rows: rows, Pages: make([]int32, position/pageSize)}
+				batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
+				out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
+				timeStep(b, backend, runner, batch, (heads+2*kvHeads)*size, func(ops kernels.Ops, qkv kernels.Buffer) {
+					for range 12 {
+						ops.Attend(out, qkv, kernels.Attention{Scale: 0.1, Window: 128})
+					}
+				})
 			})
 		}
 	}

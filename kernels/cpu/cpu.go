@@ -77,8 +77,14 @@ func newBackend(options Options, set instructionSet) (*backend, error) {
 	return &backend{set: set, threads: threads, pool: pool, onOperation: options.OnOperation}, nil
 }
 
+// kvPerThread bounds the default pool, which the prefix cache goes on to fill. A step that attends
+// to this much on each thread is slow already, so running streams have little use for more.
+const kvPerThread = 1 << 30
+
 func (b *backend) Device() kernels.Device {
-	return host.Device("cpu", fmt.Sprintf("%s, %d threads", nameOf(b.set), b.threads))
+	device := host.Device("cpu", fmt.Sprintf("%s, %d threads", nameOf(b.set), b.threads))
+	device.KVBudget = min(device.KVBudget, int64(max(b.threads, 2))*kvPerThread)
+	return device
 }
 
 func (b *backend) Close() error {

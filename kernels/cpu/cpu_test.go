@@ -46,6 +46,27 @@ func TestBadThreadCountsAreRefused(t *testing.T) {
 	}
 }
 
+func TestTheDefaultPoolSuitsTheThreads(t *testing.T) {
+	for threads, most := range map[int]int64{1: 2 << 30, 3: 3 << 30} {
+		if device := open(t, instructionSets()[0], threads).Device(); device.KVBudget <= 0 || device.KVBudget > min(most, device.FreeMemory) {
+			t.Errorf("%d threads: %+v", threads, device)
+		}
+	}
+}
+
+func TestAWindowsTasksDoNotGrowWithTheContext(t *testing.T) {
+	const pageSize, position = 64, 1<<16 + 5
+	r := must(open(t, instructionSets()[0], 2).NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 8, KVHeads: 1, HeadSize: 64, PageSize: pageSize, Pages: 1, MaxRows: 1}))
+	branch := kernels.Branch{Position: position, Rows: 1, Pages: make([]int32, position/pageSize+1)}
+	must(0, r.Submit(&kernels.Batch{Tokens: []int32{0}, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}, func(kernels.Ops) {
+		for window, want := range map[int]int{0: 257, 6: 1, 7: 2, 128: 2} {
+			if got := r.(*runner).splits(window); got != want {
+				t.Errorf("a window of %d makes %d tasks, want %d", window, got, want)
+			}
+		}
+	}))
+}
+
 func TestAttentionScratchDoesNotGrowWithTheContext(t *testing.T) {
 	const threads, rows, heads, size, position = 16, 64, 8, 64, 1 << 20
 	b := open(t, instructionSets()[0], threads)
