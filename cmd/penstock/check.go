@@ -9,17 +9,6 @@ import (
 	"github.com/penstock-llm/penstock/bench"
 )
 
-// clientFlags are what a client may need beside a server's URL.
-type clientFlags struct {
-	Model  string `placeholder:"NAME" help:"The model to call, unless the URL names one (default: the server's first)."`
-	APIKey apiKey `name:"api-key" placeholder:"KEY" help:"Sent as a bearer token."`
-	TLSCA  string `name:"tls-ca" placeholder:"FILE.pem" help:"Certificates to trust for https:// and grpcs://, in place of the system's."`
-}
-
-func (f clientFlags) access() bench.Access {
-	return bench.Access{Model: f.Model, APIKey: string(f.APIKey), CAFile: f.TLSCA}
-}
-
 type checkCommand struct {
 	URL string `arg:"" help:"${server_url}"`
 

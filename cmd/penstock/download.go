@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/store"
 )
 
@@ -19,4 +20,13 @@ func (c *downloadCommand) Run() error {
 	}
 	_, err = fmt.Println(found.Dir)
 	return err
+}
+
+// resolve refuses an unsupported architecture before it downloads the weights.
+func resolve(ctx context.Context, model string, o store.Options) (store.Model, error) {
+	o.Check = func(dir string) error {
+		_, err := checkpoint.ReadConfig(dir)
+		return err
+	}
+	return store.Resolve(ctx, model, o)
 }

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"time"
 
-	"github.com/penstock-llm/penstock/internal/checkpoint"
-	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 
@@ -20,13 +18,6 @@ func (c count) Validate() error {
 	return nil
 }
 
-func checkTimeout(flag string, timeout time.Duration) error {
-	if timeout < 0 {
-		return fmt.Errorf("%s: must not be negative; 0 is no limit", flag)
-	}
-	return nil
-}
-
 // deviceFlags say where and how a model runs.
 type deviceFlags struct {
 	Device   device             `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N; cuda:0,1 or cuda:all serves a replica on each."`
@@ -35,11 +26,13 @@ type deviceFlags struct {
 	KVDType  string             `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`
 }
 
-// resolve refuses an unsupported architecture before it downloads the weights.
-func resolve(ctx context.Context, model string, o store.Options) (store.Model, error) {
-	o.Check = func(dir string) error {
-		_, err := checkpoint.ReadConfig(dir)
-		return err
-	}
-	return store.Resolve(ctx, model, o)
+// clientFlags are what a client may need beside a server's URL.
+type clientFlags struct {
+	Model  string     `placeholder:"NAME" help:"The model to call, unless the URL names one (default: the server's first)."`
+	APIKey cli.APIKey `name:"api-key" placeholder:"KEY" help:"Sent as a bearer token."`
+	TLSCA  string     `name:"tls-ca" placeholder:"FILE.pem" help:"Certificates to trust for https:// and grpcs://, in place of the system's."`
+}
+
+func (f clientFlags) access() bench.Access {
+	return bench.Access{Model: f.Model, APIKey: string(f.APIKey), CAFile: f.TLSCA}
 }

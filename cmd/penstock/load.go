@@ -13,6 +13,7 @@ import (
 	"github.com/alecthomas/kong"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/numa"
 	"github.com/penstock-llm/penstock/internal/store"
@@ -30,7 +31,7 @@ type modelFlags struct {
 	RewardModel    string             `xor:"reward" placeholder:"MODEL" help:"A sequence classifier that picks the best of best_of replies."`
 	RewardQuantize submission.Profile `placeholder:"PROFILE" help:"As --quantize, for the reward model."`
 	RewardURL      string             `xor:"reward" name:"reward-url" placeholder:"URL" help:"Another penstock that serves the reward model."`
-	RewardAPIKey   apiKey             `name:"reward-api-key" placeholder:"KEY" help:"The --api-key of the server at --reward-url."`
+	RewardAPIKey   cli.APIKey         `name:"reward-api-key" placeholder:"KEY" help:"The --api-key of the server at --reward-url."`
 	RewardTimeout  time.Duration      `default:"1m" help:"Longest wait for --reward-url to score a request; 0 is no limit."`
 }
 
@@ -38,7 +39,7 @@ func (f modelFlags) validate(model string) error {
 	if model == "" && f.Submission == "" {
 		return errors.New(`expected "<model>", or --submission`)
 	}
-	return checkTimeout("--reward-timeout", f.RewardTimeout)
+	return cli.CheckTimeout("--reward-timeout", f.RewardTimeout)
 }
 
 // settle returns the submission, if there is one, as the model and the flags override it. The
@@ -138,14 +139,6 @@ func (m *loadedModel) open(dir string, o engine.Options, srv *server.Server) err
 	}
 	err := loading.Wait()
 	m.Engine, m.Replicas = m.engines[0], m.engines[1:]
-	return err
-}
-
-// err is the failure of any device.
-func (m *loadedModel) err() (err error) {
-	for _, e := range m.engines {
-		err = cmp.Or(err, e.Err())
-	}
 	return err
 }
 

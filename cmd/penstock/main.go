@@ -51,8 +51,8 @@ func newParser() *kong.Kong {
 		kong.Description("An inference server for large language models."),
 		kong.DefaultEnvars("PENSTOCK"),
 		kong.Vars{
-			"version": "penstock " + version,
-			"model":   "A Hugging Face model folder, or a hub name: org/name[@revision].",
-		},
-		profileDefaults())
+			"version":    "penstock " + version,
+			"model":      "A Hugging Face model folder, a hub name (org/name[@revision]), or s3://bucket/prefix.",
+			"server_url": "A predict URL, an OpenAI base URL (http://HOST:PORT/v1), grpc://HOST:PORT, or just http://HOST:PORT.",
+		})
 }

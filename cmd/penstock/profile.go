@@ -10,8 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/alecthomas/kong"
-
 	"github.com/penstock-llm/penstock/bench"
 )
 
@@ -39,10 +37,6 @@ type profileCommand struct {
 	Report  []string `sep:"none" placeholder:"FILE.html" help:"Draw them on a page or, for FILE.svg, as a chart alone. Repeatable."`
 	Overlay []string `placeholder:"FILE.json" help:"Stored summaries to draw in the report too."`
 	Label   string   `help:"This run's name in a report (default: the model's)."`
-}
-
-func profileDefaults() kong.Vars {
-	return kong.Vars{"server_url": "A predict URL, an OpenAI base URL (http://HOST:PORT/v1), grpc://HOST:PORT, or just http://HOST:PORT."}
 }
 
 func (c *profileCommand) Validate() error {

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/score"
 )
 
@@ -30,8 +31,8 @@ type scoreCommand struct {
 	Retries        count         `default:"7" help:"Further attempts at a request that failed for a passing reason."`
 	RequestTimeout time.Duration `default:"10m" help:"A slower attempt counts as failed; 0 is no limit."`
 	clientFlags
-	JudgeAPIKey  apiKey `name:"judge-api-key" placeholder:"KEY" help:"The judge's key."`
-	VersusAPIKey apiKey `name:"versus-api-key" placeholder:"KEY" help:"The second model's key."`
+	JudgeAPIKey  cli.APIKey `name:"judge-api-key" placeholder:"KEY" help:"The judge's key."`
+	VersusAPIKey cli.APIKey `name:"versus-api-key" placeholder:"KEY" help:"The second model's key."`
 }
 
 func (c *scoreCommand) Run() error {

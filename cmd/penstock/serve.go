@@ -17,6 +17,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/store"
@@ -69,8 +70,8 @@ func (c *serveCommand) Validate() error {
 	if c.ClientTimeout <= 0 {
 		return errors.New("--client-timeout: must be positive")
 	}
-	return errors.Join(c.validate(cmp.Or(c.Model, c.ModelDir)), checkTimeout("--queue-timeout", c.QueueTimeout),
-		checkTimeout("--drain-timeout", c.DrainTimeout), checkTimeout("--stall-timeout", c.StallTimeout))
+	return errors.Join(c.validate(cmp.Or(c.Model, c.ModelDir)), cli.CheckTimeout("--queue-timeout", c.QueueTimeout),
+		cli.CheckTimeout("--drain-timeout", c.DrainTimeout), cli.CheckTimeout("--stall-timeout", c.StallTimeout))
 }
 
 func (c *serveCommand) Run(line *kong.Context) error {
@@ -151,7 +152,7 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 			logger.Warn("chat requests will be refused", "error", err)
 		}
 		fmt.Fprintf(notes, "Try: %s\n", c.exampleRequest(httpListener.Addr(), names[0], model.Engine))
-		if err := watch(ctx, model.err); err != nil {
+		if err := watch(ctx, engine.NewReplicas(model.engines...).Err); err != nil {
 			fail(failure{fmt.Errorf("the engine failed: %w", err)})
 		}
 		// Closing the model would wait for its step, which may be long or stuck. The exit frees it.

@@ -2,31 +2,16 @@ package main
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"strings"
-	"unicode"
+
+	"github.com/penstock-llm/penstock/internal/cli"
 )
-
-// apiKey is a flag that holds a bearer token.
-type apiKey string
-
-// UnmarshalText drops the newline that a secret's file often ends with. An empty key is more
-// likely an unset shell variable than a wish to let everyone in.
-func (k *apiKey) UnmarshalText(text []byte) error {
-	key := strings.TrimSpace(string(text))
-	if key == "" || strings.ContainsFunc(key, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsPrint(r) }) {
-		return errors.New("must be printable ASCII, and not empty")
-	}
-	*k = apiKey(key)
-	return nil
-}
 
 // accessFlags say who may call a server.
 type accessFlags struct {
-	APIKey  apiKey `name:"api-key" placeholder:"KEY" help:"A bearer token that every route and RPC then needs, except the probes and /metrics."`
-	TLSCert string `name:"tls-cert" and:"tls" placeholder:"FILE" help:"A PEM certificate chain: both ports then speak only TLS."`
-	TLSKey  string `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's PEM private key."`
+	APIKey  cli.APIKey `name:"api-key" placeholder:"KEY" help:"A bearer token that every route and RPC then needs, except the probes and /metrics."`
+	TLSCert string     `name:"tls-cert" and:"tls" placeholder:"FILE" help:"A PEM certificate chain: both ports then speak only TLS."`
+	TLSKey  string     `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's PEM private key."`
 }
 
 // tlsConfig is nil without a certificate.

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"strings"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/deploy"
 	"github.com/penstock-llm/penstock/internal/submission"
 )
@@ -73,12 +73,7 @@ type waitFlags struct {
 	Timeout time.Duration `default:"30m" help:"Longest wait for the candidate's pod, and for the live pods; 0 is no limit."`
 }
 
-func (f waitFlags) Validate() error {
-	if f.Timeout < 0 {
-		return errors.New("--timeout: must not be negative; 0 is no limit")
-	}
-	return nil
-}
+func (f waitFlags) Validate() error { return cli.CheckTimeout("--timeout", f.Timeout) }
 
 func (f waitFlags) options() deploy.Options {
 	return deploy.Options{Out: os.Stdout, Progress: os.Stderr, Timeout: f.Timeout}
@@ -88,10 +83,10 @@ type shipCommand struct {
 	serviceFlags
 	waitFlags
 
-	CandidateURL string `name:"candidate-url" placeholder:"URL" help:"Where this machine reaches the candidate, such as a port-forward (default: the URL in its status)."`
-	APIKey       string `name:"api-key" placeholder:"KEY" help:"The candidate's API key (default: the PENSTOCK_API_KEY that deploy.env_from gives it)."`
-	JudgeAPIKey  string `name:"judge-api-key" placeholder:"KEY" help:"The API key of the server at gates.judge."`
-	TLSCA        string `name:"tls-ca" placeholder:"FILE.pem" help:"Certificates to trust for the candidate and the judge, in place of the system's."`
+	CandidateURL string     `name:"candidate-url" placeholder:"URL" help:"Where this machine reaches the candidate, such as a port-forward (default: the URL in its status)."`
+	APIKey       cli.APIKey `name:"api-key" placeholder:"KEY" help:"The candidate's API key (default: the PENSTOCK_API_KEY that deploy.env_from gives it)."`
+	JudgeAPIKey  cli.APIKey `name:"judge-api-key" placeholder:"KEY" help:"The API key of the server at gates.judge."`
+	TLSCA        string     `name:"tls-ca" placeholder:"FILE.pem" help:"Certificates to trust for the candidate and the judge, in place of the system's."`
 }
 
 func (c *shipCommand) Validate() error {
@@ -108,7 +103,7 @@ func (c *shipCommand) Run(ctx context.Context) error {
 	}
 	o := c.options()
 	o.CandidateURL, o.CAFile = c.CandidateURL, c.TLSCA
-	o.APIKey, o.JudgeAPIKey = strings.TrimSpace(c.APIKey), strings.TrimSpace(c.JudgeAPIKey)
+	o.APIKey, o.JudgeAPIKey = string(c.APIKey), string(c.JudgeAPIKey)
 	return cluster.Ship(ctx, o)
 }
 

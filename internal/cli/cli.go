@@ -12,7 +12,7 @@ import (
 // The exit statuses other than success.
 const (
 	ExitFailure = 1
-	ExitUsage   = 2
+	exitUsage   = 2
 )
 
 // Parse ends the process if it can't read the arguments. None at all ask for help.
@@ -24,7 +24,7 @@ func Parse(parser *kong.Kong, args []string) *kong.Context {
 	command, err := parser.Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%[1]s: %[2]v\nRun `%[1]s --help` or `%[1]s COMMAND --help` for usage.\n", parser.Model.Name, err)
-		os.Exit(ExitUsage)
+		os.Exit(exitUsage)
 	}
 	return command
 }

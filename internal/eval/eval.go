@@ -15,8 +15,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// DefaultWindow is the tokens in a window, for a model whose context is at least as long.
-const DefaultWindow = 1024
+// defaultWindow is the tokens in a window, for a model whose context is at least as long.
+const defaultWindow = 1024
 
 // Subject is a model's folder and how to run it.
 type Subject struct {
@@ -29,7 +29,7 @@ type Subject struct {
 type Options struct {
 	// Against is the reference to compare with, or nil.
 	Against *Subject
-	// Window is how many tokens the model sees at once. Zero is [DefaultWindow].
+	// Window is how many tokens the model sees at once. Zero is 1024, or its context if shorter.
 	Window int
 	// MaxTokens ends the run after scoring this many. Zero is the whole text.
 	MaxTokens int
@@ -120,7 +120,7 @@ type corpus struct {
 
 // prepare finds every fault that it can before any weights are loaded.
 func prepare(text string, subjects []Subject, o Options) (corpus, error) {
-	c := corpus{window: cmp.Or(o.Window, DefaultWindow)}
+	c := corpus{window: cmp.Or(o.Window, defaultWindow)}
 	for i, s := range subjects {
 		tokens, hasBOS, context, err := tokenize(text, s.Dir)
 		if err != nil {
