@@ -102,9 +102,13 @@ func TestVersionAndHelp(t *testing.T) {
 }
 
 func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/configuration.md")
-	if err != nil {
-		t.Fatal(err)
+	var manual []byte
+	for _, page := range []string{"configuration", "profiling", "scoring"} {
+		text, err := os.ReadFile("../../docs/" + page + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		manual = append(manual, text...)
 	}
 	for _, command := range newParser().Model.Children {
 		for _, flag := range command.Flags {
@@ -113,7 +117,7 @@ func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
 				t.Errorf("%s --%s reads %v, want %s", command.Name, flag.Name, flag.Envs, want)
 			}
 			if !bytes.Contains(manual, []byte("`--"+flag.Name)) {
-				t.Errorf("docs/configuration.md lacks %s --%s", command.Name, flag.Name)
+				t.Errorf("the manual lacks %s --%s", command.Name, flag.Name)
 			}
 		}
 	}
