@@ -13,7 +13,16 @@ import tiny_tokenizers
 import torch
 from transformers import AutoModelForSequenceClassification
 
-LABELS = {"llama": [1, 2, 3], "gpt2": [1, 2], "llama2": [2], "llama3": [1], "mistral": [1], "qwen2": [2], "qwen3": [1]}
+LABELS = {
+    "llama": [1, 2, 3],
+    "gpt2": [1, 2],
+    "llama2": [2],
+    "llama3": [1],
+    "mistral": [1],
+    "qwen2": [2],
+    "qwen3": [1],
+    "gpt-oss": [1],
+}
 
 
 def inputs(tokens: list[int]) -> list[list[int]]:

@@ -1,16 +1,18 @@
 """Writes tiny/NAME, a random two-layer model of each architecture, and reference/tiny-NAME.json.
 
-pip install -r testdata/requirements.txt && python testdata/make_tiny.py
+pip install -r testdata/requirements.txt && python testdata/make_tiny.py [NAME...]
 """
 
 import json
 import shutil
+import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import reference
+import tiny_experts
 import tiny_tokenizers
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -46,6 +48,7 @@ def sizes(hidden: int, heads: int, kv_heads: int, intermediate: int, **others: A
 LINEAR = {"rope_type": "linear", "factor": 4.0}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA3_FROM_32 = LLAMA3 | {"original_max_position_embeddings": 32}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16, "rope_theta": 1000.0}
 THETA = {"rope_theta": 500000.0}
 SLIDING_FIRST = ["sliding_attention", "full_attention"]
 
@@ -122,7 +125,33 @@ MODELS = {
         torch.bfloat16,
         sizes(32, 2, 1, 96, attention_bias=True, use_sliding_window=True, sliding_window=11, layer_types=SLIDING_FIRST),
         tokenizer={"size": 500, "bos": False},
-        variants={"head_dim absent": {"head_dim": ABSENT}},
+        variants={"head_dim absent": {"head_dim": ABSENT}, "yarn": {"rope_parameters": YARN}},
+    ),
+    "gpt-oss": Tiny(
+        "gpt_oss",
+        torch.bfloat16,
+        sizes(
+            64,
+            4,
+            2,
+            32,
+            num_local_experts=8,
+            sliding_window=8,
+            swiglu_limit=2.0,
+            rope_parameters=YARN | {"truncate": False},
+        ),
+        tokenizer={"bos": False, "harmony": True},
+        version4=True,
+        variants={
+            "swiglu_limit absent": {"swiglu_limit": ABSENT},
+            "layer_types": {"layer_types": SLIDING_FIRST[::-1]},
+            "RoPE absent": {"rope_theta": ABSENT, "rope_scaling": ABSENT},
+            "truncate absent": {"rope_scaling": YARN},
+            "factor null": {"rope_scaling": YARN | {"factor": None, "original_max_position_embeddings": 32}},
+            "betas": {"rope_scaling": YARN | {"beta_fast": 1.5, "beta_slow": 0.1}},
+            "attention_factor": {"rope_scaling": YARN | {"attention_factor": 0.9}},
+            "mscale": {"rope_scaling": YARN | {"mscale": 0.5, "mscale_all_dim": 2.0}},
+        },
     ),
     "gpt2": Tiny(
         "gpt2",
@@ -159,6 +188,9 @@ def randomise(model: Any, seed: int) -> None:
         weight.data.copy_(values)
     # A small logit keeps greedy decoding from ending early, or emitting a token that has no text.
     model.get_output_embeddings().weight.data[: len(tiny_tokenizers.SPECIAL)] *= 0.1
+    if model.config.model_type == "gpt_oss":
+        model.lm_head.weight.data[len(tiny_tokenizers.SPECIAL) : len(tiny_tokenizers.HARMONY)] *= 0.1
+        tiny_experts.shape(model)
 
 
 def continue_greedily(model: Any, prompt: list[int]) -> list[int] | None:
@@ -225,6 +257,8 @@ def make(name: str, tiny: Tiny) -> None:
     model.to(tiny.dtype).save_pretrained(folder, max_shard_size=tiny.shard_size)
     if tiny.version4:
         rewrite_as_version4(folder)
+    if tiny.architecture == "gpt_oss":
+        tiny_experts.pack(folder, tokens)
 
     fields = {
         "tokens": tokens,
@@ -236,5 +270,5 @@ def make(name: str, tiny: Tiny) -> None:
 
 
 if __name__ == "__main__":
-    for model_name, description in MODELS.items():
-        make(model_name, description)
+    for model_name in sys.argv[1:] or MODELS:
+        make(model_name, MODELS[model_name])

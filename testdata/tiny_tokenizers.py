@@ -13,6 +13,15 @@ TURNS = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
+HARMONY = [
+    f"<|{name}|>"
+    for name in ("endoftext", "startoftext", "return", "call", "start", "message", "end", "channel", "constrain")
+]
+HARMONY_TURNS = (
+    "<|start|>system<|message|>{{ reasoning_effort | default('medium') }}<|end|>"
+    "{% for m in messages %}<|start|>{{ m.role }}{% if m.role == 'assistant' %}<|channel|>final{% endif %}"
+    "<|message|>{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+)
 
 
 def train(tokenizer: Any, size: int, special: list[str], alphabet: list[str]) -> None:
@@ -22,11 +31,11 @@ def train(tokenizer: Any, size: int, special: list[str], alphabet: list[str]) ->
     tokenizer.train_from_iterator(reference.PROSE.splitlines(), trainer)
 
 
-def byte_level(size: int) -> Any:
+def byte_level(size: int, special: list[str]) -> Any:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    train(tokenizer, size, SPECIAL, pre_tokenizers.ByteLevel.alphabet())
+    train(tokenizer, size, special, pre_tokenizers.ByteLevel.alphabet())
     return tokenizer
 
 
@@ -44,12 +53,15 @@ def sentence_piece(size: int) -> Any:
     return Tokenizer.from_str(json.dumps(fields))
 
 
-def write(folder: Path, *, size: int = 512, pieces: bool = False, bos: bool = True, chat: bool = True) -> None:
-    tokenizer = sentence_piece(size) if pieces else byte_level(size)
+def write(
+    folder: Path, *, size: int = 512, pieces: bool = False, bos: bool = True, chat: bool = True, harmony: bool = False
+) -> None:
+    special, turns = (HARMONY, HARMONY_TURNS) if harmony else (SPECIAL, TURNS)
+    tokenizer = sentence_piece(size) if pieces else byte_level(size, special)
     if bos:
         tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", BOS)])
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": special[BOS], "eos_token": special[EOS]}
     if chat:
-        config["chat_template"] = ("{{ bos_token }}" if bos else "") + TURNS
+        config["chat_template"] = ("{{ bos_token }}" if bos else "") + turns
     reference.write_json(folder / "tokenizer_config.json", config)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"strings"
+
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 // defaults holds what transformers assumes of an architecture when config.json is silent.
@@ -12,6 +14,10 @@ type defaults struct {
 	vocabulary, context, intermediate int
 	kvHeads, headSize                 int // zero derives them from the other sizes
 	endTokens                         []int
+	// These are Llama's unless set.
+	layers, hidden, heads int
+	epsilon, theta        float64
+	rope                  map[string]any
 }
 
 func defaultsOf(architecture string) defaults {
@@ -35,6 +41,13 @@ func defaultsOf(architecture string) defaults {
 		return defaults{
 			generator: "Qwen3ForCausalLM", backbone: "Qwen3",
 			vocabulary: 151936, context: 32768, intermediate: 22016, kvHeads: 32, headSize: 128,
+		}
+	case GPTOSS:
+		return defaults{
+			generator: "GptOssForCausalLM", backbone: "GptOss",
+			vocabulary: 201088, context: 131072, intermediate: 2880, kvHeads: 8, headSize: 64,
+			layers: 36, hidden: 2880, heads: 64, epsilon: 1e-5, theta: 150000,
+			rope: map[string]any{"rope_type": "yarn", "factor": 32.0, "truncate": false, "original_max_position_embeddings": 4096.0},
 		}
 	default:
 		return defaults{
@@ -72,14 +85,13 @@ func refuseUnsupported(s *settings) {
 func (c *Config) readLlamaFamily(s *settings, family defaults) {
 	c.Vocabulary = s.size("vocab_size", family.vocabulary, maxVocabulary)
 	c.Context = s.size("max_position_embeddings", family.context, maxPositions)
-	c.Layers = s.size("num_hidden_layers", 32, maxLayers)
-	c.Hidden = s.size("hidden_size", 4096, maxWidth)
+	c.Layers = s.size("num_hidden_layers", cmp.Or(family.layers, 32), maxLayers)
+	c.Hidden = s.size("hidden_size", cmp.Or(family.hidden, 4096), maxWidth)
 	c.Intermediate = s.size("intermediate_size", family.intermediate, maxWidth)
-	c.Epsilon = float32(s.positive("rms_norm_eps", 1e-6))
+	c.Epsilon = float32(s.positive("rms_norm_eps", cmp.Or(family.epsilon, 1e-6)))
 	c.TiedHead = s.flag("tie_word_embeddings", false)
-	s.choice("hidden_act", "silu", "silu", "swish")
 	c.readHeads(s, family)
-	c.Frequencies = readFrequencies(s, c.HeadSize, c.Context)
+	gain := c.readRoPE(s, family)
 
 	switch c.Architecture {
 	case Llama:
@@ -92,14 +104,39 @@ func (c *Config) readLlamaFamily(s *settings, family defaults) {
 		c.QKVBias = s.flag("attention_bias", false)
 		c.OutputBias = c.QKVBias
 		c.QKNorm = true
+	case GPTOSS:
+		c.QKVBias = s.flag("attention_bias", true)
+		c.OutputBias = c.QKVBias
+		c.Sinks = true
+		c.readExperts(s)
 	}
+	if c.Experts == 0 { // gpt-oss names an activation too, but never uses it
+		s.choice("hidden_act", "silu", "silu", "swish")
+	}
+	// Lengthening both queries and keys is the same as scaling their products.
+	scale := c.usualScale() * float32(gain*gain)
 	for _, window := range c.readWindows(s) {
-		c.Attention = append(c.Attention, Attention{Scale: c.usualScale(), Window: window})
+		c.Attention = append(c.Attention, Attention{Scale: scale, Window: window})
+	}
+}
+
+func (c *Config) readExperts(s *settings) {
+	c.Experts = s.size("num_experts", s.size("num_local_experts", 128, kernels.MaxExperts), kernels.MaxExperts)
+	c.ChosenExperts = s.size("num_experts_per_tok", 4, kernels.MaxChosen)
+	c.ActivationLimit = float32(s.positive("swiglu_limit", 7))
+	if c.ChosenExperts > c.Experts {
+		s.failf("num_experts_per_tok (%d) is above num_local_experts (%d); correct them", c.ChosenExperts, c.Experts)
+	}
+	if alpha := s.positive("swiglu_alpha", 1.702); alpha != 1.702 {
+		s.failf("swiglu_alpha %v is not supported; use a model with 1.702", alpha)
+	}
+	if c.Quantization.Method == mxfp4 && (c.Hidden%kernels.MXBlock != 0 || c.Intermediate%kernels.MXBlock != 0) {
+		s.failf("mxfp4 needs hidden_size (%d) and intermediate_size (%d) to be multiples of %d; correct them", c.Hidden, c.Intermediate, kernels.MXBlock)
 	}
 }
 
 func (c *Config) readHeads(s *settings, family defaults) {
-	c.Heads = s.size("num_attention_heads", 32, maxHeads)
+	c.Heads = s.size("num_attention_heads", cmp.Or(family.heads, 32), maxHeads)
 	// For these two, an absent key takes the architecture's default and a null is derived.
 	size := func(key string, ifAbsent, derived, limit int) int {
 		if s.absent(key) && ifAbsent > 0 {
@@ -124,16 +161,20 @@ func (c *Config) readWindows(s *settings) []int {
 	if c.Architecture == Llama {
 		return windows
 	}
-	window, firstSliding := 0, 0
-	enabled := c.Architecture == Mistral || s.flag("use_sliding_window", false)
-	if enabled && (s.given("sliding_window") || s.absent("sliding_window")) {
-		window = s.size("sliding_window", 4096, maxPositions)
+	window, usualWindow, firstSliding, every := 0, 4096, 0, 1
+	if c.Architecture == GPTOSS {
+		usualWindow, every = 128, 2
 	}
-	if enabled && c.Architecture != Mistral {
+	isQwen := c.Architecture == Qwen2 || c.Architecture == Qwen3
+	enabled := !isQwen || s.flag("use_sliding_window", false)
+	if enabled && (s.given("sliding_window") || s.absent("sliding_window")) {
+		window = s.size("sliding_window", usualWindow, maxPositions)
+	}
+	if enabled && isQwen {
 		firstSliding = s.integer("max_window_layers", 28, 0, maxPositions)
 	}
 	if !s.given("layer_types") {
-		for layer := firstSliding; layer < c.Layers; layer++ {
+		for layer := firstSliding; layer < c.Layers; layer += every {
 			windows[layer] = window
 		}
 		return windows

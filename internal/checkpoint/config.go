@@ -19,6 +19,7 @@ const (
 	Qwen2   = "qwen2"
 	Qwen3   = "qwen3"
 	GPT2    = "gpt2"
+	GPTOSS  = "gpt_oss"
 )
 
 // Config describes a model in terms that are the same for every architecture.
@@ -29,10 +30,14 @@ type Config struct {
 	Context      int
 	Layers       int
 	Hidden       int // width of the residual stream
-	Intermediate int // width inside the MLP
+	Intermediate int // width inside the MLP, or each expert
 	Heads        int
 	KVHeads      int
 	HeadSize     int
+
+	// Each token goes through ChosenExperts of a layer's Experts. Both are zero if it has one MLP.
+	Experts, ChosenExperts int
+	ActivationLimit        float32 // see [kernels.ExpertsSpec]
 
 	Epsilon float32 // of every norm
 	// Frequencies holds RoPE's HeadSize/2 angles per position. It is nil for learned positions.
@@ -48,6 +53,7 @@ type Config struct {
 	OutputBias bool // on attention's output projection
 	MLPBias    bool
 	QKNorm     bool // queries and keys are normalised before rotation
+	Sinks      bool // each head has a logit of its own in attention's softmax
 
 	Quantization Quantization
 
@@ -86,7 +92,7 @@ func ReadConfig(dir string) (*Config, error) {
 }
 
 func newConfig(model, generation *settings) (*Config, error) {
-	name := model.choice("model_type", "", Llama, Mistral, Qwen2, Qwen3, GPT2)
+	name := model.choice("model_type", "", Llama, Mistral, Qwen2, Qwen3, GPT2, GPTOSS)
 	if err := model.err(); err != nil {
 		return nil, err
 	}
@@ -99,6 +105,9 @@ func newConfig(model, generation *settings) (*Config, error) {
 		c.readLlamaFamily(model, family)
 	}
 	c.readHead(model, family)
+	if method := c.Quantization.Method; method != "" && (method == mxfp4) != (c.Experts > 0) {
+		model.failf("quant_method %q is not supported for %s; use another release of the model, or the unquantized one", method, name)
+	}
 	if weights := c.weights(); weights > maxWeights {
 		model.failf("its sizes make a model of %.1e weights, more than any machine can serve; correct them", weights)
 	}
@@ -111,7 +120,7 @@ func newConfig(model, generation *settings) (*Config, error) {
 
 // weights estimates how many numbers the model holds.
 func (c *Config) weights() float64 {
-	rows := c.Vocabulary + c.Layers*(2*(c.Heads+c.KVHeads)*c.HeadSize+3*c.Intermediate)
+	rows := c.Vocabulary + c.Layers*(2*(c.Heads+c.KVHeads)*c.HeadSize+3*c.Intermediate*max(c.Experts, 1))
 	if c.Frequencies == nil {
 		rows += c.Context
 	}

@@ -126,6 +126,25 @@ func TestLlama3Frequencies(t *testing.T) {
 	}
 }
 
+// transformers' defaults are gpt-oss-120b, whose YaRN ramp runs from 8.092779 to 17.398025.
+func TestGPTOSSDefaults(t *testing.T) {
+	c, err := ReadConfig(folder(t, files{"config.json": configJSON(GPTOSS, "")}))
+	check(t, err)
+	got := []int{c.Layers, c.Hidden, c.Heads, c.KVHeads, c.HeadSize, c.Experts, c.ChosenExperts, c.Attention[0].Window, c.Attention[1].Window, c.Attention[34].Window}
+	if want := []int{36, 2880, 64, 8, 64, 128, 4, 128, 0, 128}; !slices.Equal(got, want) || c.Epsilon != 1e-5 || c.ActivationLimit != 7 {
+		t.Errorf("got %+v", c)
+	}
+	if want := 1.346574 * 1.346574 / 8; math.Abs(float64(c.Attention[0].Scale)/want-1) > 1e-6 {
+		t.Errorf("the scale is %v, want %v", c.Attention[0].Scale, want)
+	}
+	for i, frequency := range c.Frequencies {
+		slowed := min(max((float64(i)-8.092779)/(17.398025-8.092779), 0), 1)
+		if want := math.Pow(150000, -float64(i)/32) * (1 - slowed + slowed/32); math.Abs(float64(frequency)/want-1) > 1e-5 {
+			t.Errorf("frequency %d is %v, want %v", i, frequency, want)
+		}
+	}
+}
+
 func TestEndTokens(t *testing.T) {
 	const bom = "\ufeff"
 	for _, test := range []struct {
@@ -181,7 +200,9 @@ var refusedConfigs = []struct{ architecture, fields, want string }{
 
 	{Llama, `, "rope_scaling": {"type": "invented"}`, `rope_scaling.type is "invented"`},
 	{Llama, `, "rope_scaling": {"rope_type": "dynamic", "type": "linear", "factor": 2}`, `rope_scaling.rope_type is "dynamic"`},
-	{Qwen3, `, "rope_parameters": {"rope_type": "yarn", "factor": 4}`, `rope_parameters.rope_type is "yarn"`},
+	{Qwen3, `, "rope_parameters": {"rope_type": "longrope", "factor": 4}`, `rope_parameters.rope_type is "longrope"`},
+	{Qwen3, `, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1}`, "with yarn it must be above 1"},
+	{Qwen3, `, "rope_parameters": {"rope_type": "yarn", "attention_factor": -1}`, "attention_factor is -1"},
 	{Qwen3, `, "rope_parameters": {"full_attention": {"rope_theta": 5}}`, "rope_parameters.full_attention"},
 	{Llama, `, "rope_scaling": {"type": "linear"}`, "rope_scaling.factor is missing"},
 	{Llama, `, "rope_scaling": {"type": "linear", "factor": 0}`, "rope_scaling.factor is 0"},
@@ -190,6 +211,14 @@ var refusedConfigs = []struct{ architecture, fields, want string }{
 	{Llama, `, "rope_theta": -1`, "rope_theta is -1"},
 	{Llama, `, "partial_rotary_factor": 0.5`, "partial_rotary_factor 0.5"},
 	{Llama, `, "rope_parameters": {"partial_rotary_factor": 0.25}`, "partial_rotary_factor 0.25"},
+
+	{GPTOSS, `, "num_local_experts": 2`, "num_experts_per_tok (4) is above num_local_experts (2)"},
+	{GPTOSS, `, "num_local_experts": 513`, "from 1 to 512"},
+	{GPTOSS, `, "num_experts_per_tok": 9`, "from 1 to 8"},
+	{GPTOSS, `, "swiglu_alpha": 1`, "swiglu_alpha 1"},
+	{GPTOSS, `, "hidden_size": 2890, "quantization_config": {"quant_method": "mxfp4"}`, "multiples of 32"},
+	{GPTOSS, `, "quantization_config": {"quant_method": "awq"}`, `"awq" is not supported for gpt_oss`},
+	{Llama, `, "quantization_config": {"quant_method": "mxfp4"}`, `"mxfp4" is not supported for llama`},
 
 	{Mistral, `, "sliding_window": 0`, "sliding_window is 0"},
 	{Qwen2, `, "num_hidden_layers": 2, "layer_types": ["full_attention"]`, "1 entries for 2 layers"},

@@ -82,7 +82,7 @@ func (l *quantizedLayer) findGPTQ() {
 	}
 	codes := l.words("qweight", l.Cols/8, l.Rows)
 	l.copyCodes = func(dst []byte, stride, first, count int) {
-		copyColumns(dst, stride, count, codes[4*first:], l.Rows, l.Cols/8, 4)
+		copyColumns(dst, stride, count, codes[4*first:], 1, l.Rows, l.Cols/8, 4)
 	}
 	l.checkOrder("g_idx")
 }

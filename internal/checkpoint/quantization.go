@@ -14,6 +14,7 @@ const (
 	CompressedTensors = "compressed-tensors"
 	awq               = "awq"
 	gptq              = "gptq"
+	mxfp4             = "mxfp4"
 )
 
 const requantize = "use another release of the model, or make one from the unquantized model with `penstock quantize`"
@@ -57,7 +58,9 @@ func readQuantization(model *settings) (q Quantization) {
 	if s.given("weight_block_size") {
 		refuse(s, "weight_block_size", "block-scaled FP8")
 	}
-	switch q.Method = s.choice("quant_method", "", CompressedTensors, awq, gptq); q.Method {
+	switch q.Method = s.choice("quant_method", "", CompressedTensors, awq, gptq, mxfp4); q.Method {
+	case mxfp4:
+		q.Format = kernels.MXFP4
 	case CompressedTensors:
 		q.readCompressedTensors(s)
 	case awq:

@@ -1,15 +1,22 @@
 package checkpoint
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
-// readFrequencies gives RoPE's angle per position for each pair of a head's dimensions.
+// readRoPE finds the angle per position for each pair of a head's dimensions, and gives the factor
+// by which rotating also lengthens a head.
 //
 // transformers 4 writes rope_theta and rope_scaling; transformers 5 writes rope_parameters, with
 // theta inside. A rope_scaling that isn't empty wins, and so does a theta inside the object.
-func readFrequencies(s *settings, headSize, context int) []float32 {
+func (c *Config) readRoPE(s *settings, family defaults) (gain float64) {
 	rope := s.object("rope_scaling")
 	if rope.empty() {
 		rope = s.object("rope_parameters")
+	}
+	if rope.empty() && !s.given("rope_parameters") {
+		rope.values = family.rope
 	}
 	if key, found := rope.nestedObject(); found {
 		rope.failf("%s gives one kind of layer its own RoPE, which is not supported; use a model with one RoPE", rope.path(key))
@@ -17,27 +24,60 @@ func readFrequencies(s *settings, headSize, context int) []float32 {
 	if part := rope.positive("partial_rotary_factor", s.positive("partial_rotary_factor", 1)); part != 1 {
 		s.failf("partial_rotary_factor %v is not supported; use a model that rotates whole heads", part)
 	}
-	theta := rope.positive("rope_theta", s.positive("rope_theta", 10000))
+	theta := rope.positive("rope_theta", s.positive("rope_theta", cmp.Or(family.theta, 10000)))
 
 	typeKey := "rope_type"
 	if !rope.given(typeKey) {
 		typeKey = "type"
 	}
-	scale := func(frequency float64) float64 { return frequency }
-	switch rope.choice(typeKey, "default", "default", "linear", "llama3") {
+	originalContext := func() int {
+		const key = "original_max_position_embeddings"
+		return s.size(key, rope.size(key, c.Context, maxPositions), maxPositions)
+	}
+	scale, gain := func(frequency float64) float64 { return frequency }, 1.0
+	switch rope.choice(typeKey, "default", "default", "linear", "llama3", "yarn") {
 	case "linear":
 		factor := rope.required("factor")
 		scale = func(frequency float64) float64 { return frequency / factor }
 	case "llama3":
-		const key = "original_max_position_embeddings"
-		scale = llama3Scaling(rope, s.size(key, rope.size(key, context, maxPositions), maxPositions))
+		scale = llama3Scaling(rope, originalContext())
+	case "yarn":
+		factor := rope.positive("factor", float64(c.Context)/float64(originalContext()))
+		scale, gain = yarnScaling(rope, factor, theta, c.HeadSize, originalContext()), yarnGain(rope, factor)
 	}
 
-	frequencies := make([]float32, headSize/2)
-	for i := range frequencies {
-		frequencies[i] = float32(scale(math.Pow(theta, -float64(2*i)/float64(headSize))))
+	c.Frequencies = make([]float32, c.HeadSize/2)
+	for i := range c.Frequencies {
+		c.Frequencies[i] = float32(scale(math.Pow(theta, -float64(2*i)/float64(c.HeadSize))))
 	}
-	return frequencies
+	return gain
+}
+
+// yarnScaling is like llama3Scaling, but blends by a pair's index rather than by its turns.
+func yarnScaling(rope *settings, factor, theta float64, headSize, originalContext int) func(frequency float64) float64 {
+	if theta <= 1 {
+		rope.failf("rope_theta is %v; with yarn it must be above 1", theta)
+	}
+	indexOf := func(frequency float64) float64 { return -float64(headSize) / 2 * math.Log(frequency) / math.Log(theta) }
+	oneTurn := 2 * math.Pi / float64(originalContext)
+	low, high := indexOf(rope.positive("beta_fast", 32)*oneTurn), indexOf(rope.positive("beta_slow", 1)*oneTurn)
+	if rope.flag("truncate", true) {
+		low, high = math.Floor(low), math.Ceil(high)
+	}
+	low, high = max(low, 0), min(high, float64(headSize-1))
+	return func(frequency float64) float64 {
+		slowed := min(max((indexOf(frequency)-low)/cmp.Or(high-low, 0.001), 0), 1)
+		return frequency * (1 - slowed + slowed/factor)
+	}
+}
+
+func yarnGain(rope *settings, factor float64) float64 {
+	gain := func(strength float64) float64 { return 1 + 0.1*strength*math.Log(max(factor, 1)) }
+	usual := gain(1)
+	if isSet := func(key string) bool { return rope.given(key) && rope.values[key] != 0.0 }; isSet("mscale") && isSet("mscale_all_dim") {
+		usual = gain(rope.required("mscale")) / gain(rope.required("mscale_all_dim"))
+	}
+	return rope.positive("attention_factor", usual)
 }
 
 // llama3Scaling slows the dimensions that turn few times in the original context, keeps those

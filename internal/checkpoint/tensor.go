@@ -109,17 +109,26 @@ func (w *Weights) Transposed(name string, rows, cols int) (kernels.Tensor, error
 	if err != nil {
 		return kernels.Tensor{}, err
 	}
-	var bytesRead atomic.Int64
+	return tensor.transposed(dtype, 1, rows, cols, 0, 1), nil
+}
+
+// transposed takes one of the parts whose columns alternate in count matrices, and stacks its
+// transposes, each rows × cols. One Read must stay within one matrix.
+func (t *stored) transposed(dtype kernels.DType, count, rows, cols, part, parts int) kernels.Tensor {
+	size, matrixBytes := dtype.Size(), len(t.bytes())/count
+	rowsRead := make([]atomic.Int64, count)
 	read := func(dst []byte, first int) error {
-		source, size := tensor.bytes(), dtype.Size()
-		err := tensor.file.read(func() { copyColumns(dst, cols*size, len(dst)/(cols*size), source[first*size:], rows, cols, size) })
+		matrix, strip := first/rows, len(dst)/(cols*size)
+		start := matrix * matrixBytes
+		source := t.bytes()[start+(first%rows*parts+part)*size:]
+		err := t.file.read(func() { copyColumns(dst, cols*size, strip, source, parts, rows*parts, cols, size) })
 		// Every strip touches every page, so they are released only after the last.
-		if bytesRead.Add(int64(len(dst))) >= int64(len(source)) {
-			tensor.file.release(tensor.Offsets[0], tensor.Offsets[1])
+		if rowsRead[matrix].Add(int64(strip)) >= int64(rows) {
+			t.file.release(t.Offsets[0]+start, t.Offsets[0]+start+matrixBytes)
 		}
 		return err
 	}
-	return kernels.Tensor{DType: dtype, Rows: rows, Cols: cols, Read: read}, nil
+	return kernels.Tensor{DType: dtype, Rows: count * rows, Cols: cols, Read: read}
 }
 
 func (t *stored) bytes() []byte { return t.file.data[t.Offsets[0]:t.Offsets[1]:t.Offsets[1]] }
@@ -130,13 +139,13 @@ func (t *stored) copyTo(dst []byte, offset int) error {
 	return err
 }
 
-// copyColumns fills count rows of dst, stride bytes apart, with the leading columns of src, which
+// copyColumns fills count rows of dst, stride bytes apart, with every step-th column of src, which
 // is a matrix of the given width and height whose numbers take size bytes each.
-func copyColumns(dst []byte, stride, count int, src []byte, width, height, size int) {
+func copyColumns(dst []byte, stride, count int, src []byte, step, width, height, size int) {
 	const band = 64 // rows of src at a time, so that their cache lines serve the next column too
 	for top := 0; top < height; top += band {
 		for column := range count {
-			to, from := column*stride+top*size, (top*width+column)*size
+			to, from := column*stride+top*size, (top*width+column*step)*size
 			for range min(band, height-top) {
 				if size == 4 {
 					*(*[4]byte)(dst[to:]) = [4]byte(src[from:])

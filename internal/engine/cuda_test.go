@@ -83,7 +83,9 @@ func (s setup) wantAsAlone(what string, requests []Request, got []outcome, meanL
 }
 
 func TestCUDASchedulingChangesOnlyRounding(t *testing.T) {
-	for name, format := range map[string]kernels.Format{"llama": kernels.AsStored, "mistral": kernels.Int8, "gpt2": kernels.AsStored} {
+	for name, format := range map[string]kernels.Format{
+		"llama": kernels.AsStored, "mistral": kernels.Int8, "gpt2": kernels.AsStored, "gpt-oss": kernels.AsStored, fixture.TinyMXFP4: kernels.AsStored,
+	} {
 		t.Run(name+"/"+format.String(), func(t *testing.T) {
 			s := onGPU(t, fixture.Tiny(t, name), format)
 			for what, o := range map[string]Options{
@@ -105,7 +107,7 @@ func TestCUDASchedulingChangesOnlyRounding(t *testing.T) {
 // These are long enough for attention to be split, and for cuBLASLt to take the prompts when whole.
 func TestCUDASharedAndCachedEqualCold(t *testing.T) {
 	requests := []Request{sampled(ids(2, 300), 7, 12), sampled(ids(1, 45), 3, 12), sampled(ids(2, 330), 2, 8)}
-	for _, name := range []string{"llama", "mistral"} {
+	for _, name := range []string{"llama", "mistral", fixture.TinyMXFP4} {
 		t.Run(name, func(t *testing.T) {
 			dir := fixture.Copy(t, fixture.Tiny(t, name))
 			fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(c map[string]any) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
@@ -22,13 +23,19 @@ type setup struct {
 	format  kernels.Format
 }
 
-// kindsOfAttention names models with rotation, a sliding window, and learned positions.
-func kindsOfAttention() []string { return []string{"llama", "mistral", "gpt2"} }
+// kindsOfAttention names models with rotation, a sliding window, learned positions, and sinks and experts.
+func kindsOfAttention() []string {
+	return []string{"llama", "mistral", "gpt2", "gpt-oss", fixture.TinyMXFP4}
+}
 
 func eachSetup(t *testing.T, models []string, test func(setup)) {
 	for _, name := range models {
 		t.Run(name+"/ref", func(t *testing.T) { test(setup{t, ref.New(), fixture.Tiny(t, name), kernels.AsStored}) })
-		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8, kernels.FP8, kernels.Int4} {
+		formats := []kernels.Format{kernels.AsStored, kernels.Int8, kernels.FP8, kernels.Int4}
+		if strings.HasPrefix(name, "gpt-oss") {
+			formats = formats[:1] // the two fixtures are the experts' two formats
+		}
+		for _, format := range formats {
 			t.Run(name+"/cpu/"+format.String(), func(t *testing.T) {
 				test(setup{t, openCPU(t, 2), fixture.Tiny(t, name), format})
 			})
@@ -136,7 +143,7 @@ func TestLongSequencesNeverChangeAReply(t *testing.T) {
 	// Two groups decode across a segment's end, and the last request finds most of its prompt cached.
 	requests := []Request{sampled(ids(1, 245), 3, 40), sampled(ids(2, 500), 7, 40), scored, sampled(ids(2, 530), 2, 8)}
 
-	for _, name := range []string{"llama", "mistral"} {
+	for _, name := range []string{"llama", "mistral", fixture.TinyMXFP4} {
 		dir := fixture.Copy(t, fixture.Tiny(t, name))
 		fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(c map[string]any) {
 			c["max_position_embeddings"], c["sliding_window"] = 1024, 270 // which Llama ignores
@@ -189,7 +196,7 @@ func TestCachedEqualsCold(t *testing.T) {
 
 // Scoring a choice as part of a longer prompt computes it with no sharing, and no decoding.
 func TestSharedEqualsUnshared(t *testing.T) {
-	eachSetup(t, fixture.TinyNames(), func(s setup) {
+	eachSetup(t, append(fixture.TinyNames(), fixture.TinyMXFP4), func(s setup) {
 		prompt := ids(1, 27)
 		group, stats := s.run(Options{}, false, []Request{sampled(prompt, 7, 9)})
 		if stats.PrefillTokens != 27 || stats.GeneratedTokens != 63 {

@@ -56,10 +56,20 @@ func TestCUDATinyModelsMatchTransformers(t *testing.T) {
 	}
 }
 
+func TestCUDAMXFP4MatchesTransformers(t *testing.T) {
+	want := readReference(t, "tiny-gpt-oss")
+	fresh := func() *sequence { return openOnGPU(t, fixture.Tiny(t, fixture.TinyMXFP4), Options{MaxRows: 64}) }
+	wantCloseInBF16(t, "prefill", fresh().prefill(want.Tokens), want.Logprobs)
+	wantCloseInBF16(t, "decode", fresh().score(want.Tokens, 0, 1), want.Logprobs)
+}
+
 func TestCUDAInt8MatchesTheReference(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		t.Run(name, func(t *testing.T) {
 			dir, tokens, o := fixture.Tiny(t, name), readReference(t, "tiny-"+name).Tokens, Options{MaxRows: 64, Format: kernels.Int8}
+			if name == "gpt-oss" {
+				dir = fixture.Tiny(t, fixture.TinyMXFP4) // since experts can't be converted to int8
+			}
 			wantCloseInBF16(t, "int8", openOnGPU(t, dir, o).score(tokens, 0, 9), open(t, "ref", dir, o).prefill(tokens))
 		})
 	}

@@ -18,6 +18,9 @@ import (
 // of keys and values to 16 bits.
 const tolerance = 0.005
 
+// roundedActivations bounds it where the CPU multiplies with integer weights, in 8 bits.
+const roundedActivations = 0.06
+
 // reference is what the scripts in testdata recorded from transformers.
 type reference struct {
 	Revision     string             `json:"revision"`

@@ -106,9 +106,16 @@ func (p *plan) addLlamaLayer(l *layer, name string) {
 		p.rmsNorm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
 		p.rmsNorm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
 	}
+	if c.Sinks {
+		p.vector(&l.attention.Sinks, attention+"sinks", c.Heads)
+	}
 	p.cacheScales(&l.attention, name+"self_attn")
 	p.linear(&l.output, linear{inputs: queries, bias: c.OutputBias}, part{attention + "o_proj", c.Hidden})
 	p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
+	if c.Experts > 0 {
+		p.addMixture(l, mlp)
+		return
+	}
 	p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, activation: kernels.SwiGLU},
 		part{mlp + "gate_proj", c.Intermediate}, part{mlp + "up_proj", c.Intermediate})
 	p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias}, part{mlp + "down_proj", c.Hidden})
@@ -132,7 +139,7 @@ func (p *plan) addBuffers() {
 	p.buffer(&b.normed, kernels.BufferSpec{Rows: rows, Width: c.Hidden})
 	p.buffer(&b.qkv, kernels.BufferSpec{Rows: rows, Width: queries + 2*c.KVHeads*c.HeadSize})
 	p.buffer(&b.attended, kernels.BufferSpec{Rows: rows, Width: queries})
-	p.buffer(&b.inner, kernels.BufferSpec{Rows: rows, Width: c.Intermediate})
+	p.buffer(&b.inner, kernels.BufferSpec{Rows: rows, Width: cmp.Or(c.Experts, c.Intermediate), Precise: c.Experts > 0})
 	p.buffer(&b.delta, kernels.BufferSpec{Rows: rows, Width: c.Hidden})
 	p.buffer(&b.selectedResidual, kernels.BufferSpec{Rows: rows, Width: c.Hidden, Precise: true})
 	p.buffer(&b.selectedAttended, kernels.BufferSpec{Rows: rows, Width: queries})

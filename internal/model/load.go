@@ -13,8 +13,8 @@ import (
 
 // Options say how to load a model.
 type Options struct {
-	// Format applies to the layers' matrices, unless the checkpoint is quantized. Either way the head
-	// and a tied embedding are then held in Int8, except in GPT-2 and classifiers.
+	// Format applies to the layers' matrices, unless the checkpoint has quantized them. Either way the
+	// head and a tied embedding are then held in Int8, except in GPT-2 and classifiers.
 	Format kernels.Format
 	// RandomWeights makes up the weights, so that the folder needs only config.json.
 	RandomWeights bool
@@ -34,16 +34,19 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 	}
 	m := &Model{config: config, maxRows: o.MaxRows, format: cmp.Or(o.Format, config.Quantization.Format)}
 	p := &plan{backend: backend, device: backend.Device(), model: m}
-	if o.RandomWeights {
-		p.source, p.format = newRandomWeights(m.format), m.format
-		p.addModel(usualNames(config))
-		return p.run()
-	}
-	if q := config.Quantization; q.Format == kernels.AsStored {
-		p.format = o.Format
-	} else if m.format != q.Format {
+	switch q := config.Quantization; {
+	case q.Format == kernels.MXFP4: // which covers only the experts, so the rest can still be converted
+		m.format, p.format = q.Format, o.Format
+	case q.Format == kernels.AsStored || o.RandomWeights:
+		p.format = m.format
+	case m.format != q.Format:
 		return nil, fmt.Errorf("%s is already quantized (%s, %v), so it can't be converted to %v; "+
 			"serve it as it is, with the profile none, or give the unquantized model", dir, q.Method, q.Format, o.Format)
+	}
+	if o.RandomWeights {
+		p.source = newRandomWeights(p.format)
+		p.addModel(usualNames(config))
+		return p.run()
 	}
 
 	weights, err := checkpoint.Open(dir)

@@ -29,13 +29,19 @@ type layer struct {
 	attention     kernels.Attention
 	output        kernels.Matrix
 	mlpNorm       kernels.Norm
-	up            kernels.Matrix // with its activation, and its gate if it has one
-	down          kernels.Matrix
+	// A layer has either these two,
+	up   kernels.Matrix // with its activation, and its gate if it has one
+	down kernels.Matrix
+	// or these.
+	router  kernels.Matrix
+	experts kernels.Experts
 }
 
 // buffers hold a step's activations.
 type buffers struct {
-	residual, normed, qkv, attended, inner, delta kernels.Buffer
+	residual, normed, qkv, attended, delta kernels.Buffer
+	// inner is inside the MLP, or else has the router's scores.
+	inner kernels.Buffer
 	// The rows of residual and attended that are outputs.
 	selectedResidual, selectedAttended kernels.Buffer
 	logits                             kernels.Buffer
@@ -106,8 +112,13 @@ func (m *Model) runLayers(ops kernels.Ops) {
 		inner := b.inner.Slice(0, rows)
 		ops.Linear(delta, attended, layer.output)
 		ops.AddNorm(normed, residual, delta, layer.mlpNorm)
-		ops.Linear(inner, normed, layer.up)
-		ops.Linear(delta, inner, layer.down)
+		if layer.experts != nil {
+			ops.Linear(inner, normed, layer.router)
+			ops.Mix(delta, normed, inner, layer.experts)
+		} else {
+			ops.Linear(inner, normed, layer.up)
+			ops.Linear(delta, inner, layer.down)
+		}
 	}
 	ops.AddNorm(normed, residual, delta, m.finalNorm)
 }

@@ -62,6 +62,15 @@ func TestTinyModelsExposeMistakes(t *testing.T) {
 			exposed("mask", with(func(_ *Model, l *layer) { l.attention.Window = cmp.Or(l.attention.Window, 31) + 1 }))
 			exposed("scale", with(func(_ *Model, l *layer) { l.attention.Scale *= 1.2 }))
 			exposed("layer's norm", with(func(_ *Model, l *layer) { l.mlpNorm.Weight = l.attentionNorm.Weight }))
+			if name == "gpt-oss" {
+				exposed("no sinks", with(func(_ *Model, l *layer) { l.attention.Sinks = nil }))
+				exposed("router", with(func(m *Model, l *layer) { l.router = m.layers[1].router }))
+				exposed("limit", openTiny(t, "cpu", withConfig(t, name, map[string]any{"swiglu_limit": 3})))
+				exposed("one expert fewer", openTiny(t, "cpu", withConfig(t, name, map[string]any{"num_experts_per_tok": 3})))
+				for _, bias := range []string{"router.bias", "experts.gate_up_proj_bias", "experts.down_proj_bias"} {
+					exposed(bias, openTiny(t, "cpu", withTensors(t, name, func(all tensors) { clear(all["model.layers.0.mlp."+bias].Data) })))
+				}
+			}
 			exposed("final norm", with(func(m *Model, l *layer) { m.finalNorm.Weight = l.mlpNorm.Weight }))
 			if name == "gpt2" {
 				exposed("positions one late", openTiny(t, "cpu", withTensors(t, name, func(all tensors) {

@@ -18,6 +18,7 @@ type source interface {
 	Transposed(name string, rows, cols int) (kernels.Tensor, error)
 	Vector(name string, length int) ([]float32, error)
 	Codes(q checkpoint.Quantization, layer string, rows, cols int) (t kernels.Tensor, found bool, err error)
+	Experts(q checkpoint.Quantization, name string, count, rows, cols, parts int) ([]kernels.Tensor, error)
 	CacheScales(attention string) (key, value float32, err error)
 }
 
@@ -45,9 +46,9 @@ func (p *plan) run() (*Model, error) {
 	}
 	if device := p.device; p.bytes > device.FreeMemory {
 		remedy := "free some memory, or choose a smaller model"
-		if p.model.format == kernels.AsStored {
+		if p.model.format == kernels.AsStored && p.model.config.Experts == 0 {
 			remedy = "try --quantize int8, " + remedy
-		} else if p.format != kernels.AsStored && p.format != kernels.Int4 {
+		} else if p.model.config.Quantization.Format == kernels.AsStored && p.format != kernels.Int4 {
 			remedy = "try --quantize int4, " + remedy
 		}
 		return nil, fmt.Errorf("%w: they need %d MB, and %s has %d MB free: %s", ErrNoRoom, p.bytes/1e6, device.Name, device.FreeMemory/1e6, remedy)
@@ -85,6 +86,8 @@ func (p *plan) rowBytes(spec kernels.MatrixSpec) int {
 	switch {
 	case spec.Format == kernels.Int4:
 		return t.Cols/2 + t.Cols/max(t.Group, 1)*4
+	case spec.Format == kernels.MXFP4:
+		return t.Cols/2 + t.Cols/kernels.MXBlock
 	case spec.Format != kernels.AsStored:
 		return t.Cols + 4
 	case p.device.BF16 && spec.Precise && t.DType != kernels.BF16:

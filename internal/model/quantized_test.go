@@ -35,8 +35,7 @@ func TestQuantizedCheckpointsAgreeWithTheirLibraries(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			want := references[name]
 			wantClose(t, "ref", openTiny(t, "ref", dir).prefill(want.Tokens), want.Logprobs)
-			// The CPU rounds activations too.
-			if difference := meanDifference(t, openTiny(t, "cpu", dir).prefill(want.Tokens), want.Logprobs); !(difference < 0.06) {
+			if difference := meanDifference(t, openTiny(t, "cpu", dir).prefill(want.Tokens), want.Logprobs); !(difference < roundedActivations) {
 				t.Errorf("on the CPU the mean difference is %.4f", difference)
 			}
 		})
@@ -136,6 +135,9 @@ func TestQuantizingAtLoadStaysClose(t *testing.T) {
 		want := readReference(t, "tiny-"+name)
 		// Random weights suffer far more than trained ones; an unrelated model is off by about 3.
 		for format, limit := range map[kernels.Format]float64{kernels.FP8: 0.25, kernels.Int4: 1} {
+			if name == "gpt-oss" && format == kernels.FP8 {
+				continue // which its experts can't be converted to
+			}
 			s := open(t, "cpu", fixture.Tiny(t, name), Options{Format: format, MaxRows: 64})
 			if difference := meanDifference(t, s.prefill(want.Tokens), want.Logprobs); !(difference < limit) {
 				t.Errorf("%s in %v: the mean difference is %.3f", name, format, difference)

@@ -4,6 +4,7 @@ import (
 	"hash/fnv"
 	"math"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
@@ -20,17 +21,27 @@ const (
 // randomWeights is a source of any tensor. Drawing or rounding billions of numbers would take minutes,
 // so each row is cut from a small pool, at an offset that depends only on its name and index.
 type randomWeights struct {
-	format           kernels.Format
-	pools, codePools map[int][]byte // by the length of a row
+	format    kernels.Format
+	pools     map[int][]byte // by the length of a row
+	codePools map[codeKind][]byte
+}
+
+type codeKind struct {
+	dtype kernels.DType
+	cols  int
 }
 
 func newRandomWeights(format kernels.Format) *randomWeights {
-	return &randomWeights{format: format, pools: map[int][]byte{}, codePools: map[int][]byte{}}
+	return &randomWeights{format: format, pools: map[int][]byte{}, codePools: map[codeKind][]byte{}}
 }
 
 func (r *randomWeights) Matrix(name string, rows, cols int) (kernels.Tensor, error) {
+	return r.floats(name, rows, cols), nil
+}
+
+func (r *randomWeights) floats(name string, rows, cols int) kernels.Tensor {
 	t := kernels.Tensor{DType: kernels.BF16, Rows: rows, Cols: cols}
-	return cutFrom(r.pool(cols), poolStarts, kernels.BF16.Size(), name, t), nil
+	return cutFrom(r.pool(cols), poolStarts, kernels.BF16.Size(), name, t)
 }
 
 // Codes finds the layers, if they are to be in a format that backends don't round to themselves.
@@ -38,13 +49,30 @@ func (r *randomWeights) Codes(_ checkpoint.Quantization, name string, rows, cols
 	if isHead := !strings.Contains(name, "."); isHead || r.format != kernels.FP8 && r.format != kernels.Int4 {
 		return kernels.Tensor{}, false, nil
 	}
-	t, err := r.Matrix("", rows, cols)
-	t = round.Nearest(t, r.format)
-	if err == nil && r.codePools[cols] == nil {
-		r.codePools[cols] = make([]byte, poolRows*t.RowBytes())
-		err = t.Read(r.codePools[cols], 0)
+	t, err := r.codes(name, round.Nearest(r.floats("", rows, cols), r.format))
+	return t, true, err
+}
+
+func (r *randomWeights) Experts(q checkpoint.Quantization, name string, count, rows, cols, parts int) (tensors []kernels.Tensor, err error) {
+	tensors = make([]kernels.Tensor, parts)
+	for part := 0; err == nil && part < parts; part++ {
+		name := name + strconv.Itoa(part)
+		tensors[part] = r.floats(name, count*rows, cols)
+		if q.Format == kernels.MXFP4 || r.format == kernels.Int4 && cols%kernels.MXBlock == 0 {
+			tensors[part], err = r.codes(name, round.MXFP4(r.floats("", count*rows, cols)))
+		}
 	}
-	return cutFrom(r.codePools[cols], poolRows, t.RowBytes(), name, t), true, err
+	return tensors, err
+}
+
+// codes stands in for a tensor that is being rounded, with a pool of its first rows.
+func (r *randomWeights) codes(name string, t kernels.Tensor) (_ kernels.Tensor, err error) {
+	kind := codeKind{t.DType, t.Cols}
+	if r.codePools[kind] == nil {
+		r.codePools[kind] = make([]byte, poolRows*t.RowBytes())
+		err = t.Read(r.codePools[kind], 0)
+	}
+	return cutFrom(r.codePools[kind], poolRows, t.RowBytes(), name, t), err
 }
 
 func (r *randomWeights) CacheScales(string) (key, value float32, err error) { return 0, 0, nil }

@@ -40,6 +40,9 @@ func OpenSource(dir string) (*Source, error) {
 	if method := config.Quantization.Method; method != "" {
 		return nil, fmt.Errorf("%s is already quantized (%s); give the unquantized model", dir, method)
 	}
+	if config.Experts > 0 {
+		return nil, fmt.Errorf("%s has experts, which can't be written quantized; use its MXFP4 release, or serve it with --quantize int4", dir)
+	}
 	weights, err := checkpoint.Open(dir)
 	if err != nil {
 		return nil, err

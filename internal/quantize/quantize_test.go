@@ -72,6 +72,7 @@ func everyModel(t *testing.T) map[string]string {
 	for _, name := range fixture.TinyNames() {
 		dirs[name] = fixture.Tiny(t, name)
 	}
+	delete(dirs, "gpt-oss") // whose experts are refused
 	for _, name := range []string{"llama-2", "gpt2-1", "qwen3-1"} {
 		dirs[name] = fixture.Classifier(t, name).Dir
 	}

@@ -245,3 +245,29 @@ func BenchmarkHessian(b *testing.B) {
 		})
 	}
 }
+
+func TestMXFP4TakesTheNearestCodesAndClipsNothing(t *testing.T) {
+	const cols = 3 * kernels.MXBlock
+	values := normal(40*cols, 1)
+	for i := range values {
+		values[i] *= float32(math.Ldexp(1, i/kernels.MXBlock-60))
+	}
+	clear(values[:kernels.MXBlock])
+	out := MXFP4(tensor(values, cols, kernels.F32))
+	data, got := read(t, out)
+	for i, want := range values {
+		scale := math.Ldexp(1, int(data[i/cols*out.RowBytes()+i%cols/kernels.MXBlock])-127)
+		for code := range uint8(16) {
+			if other := scale * float64(floats.FromF4(code)); math.Abs(other-float64(want)) < math.Abs(float64(got[i])-float64(want)) {
+				t.Fatalf("%v became %v, but %v is nearer", want, got[i], other)
+			}
+		}
+		block := values[i-i%kernels.MXBlock:][:kernels.MXBlock]
+		if largest := float64(max(slices.Max(block), -slices.Min(block))); largest > 6*scale || largest > 0 && largest <= 3*scale {
+			t.Fatalf("a block that reaches %v has the scale %v", largest, scale)
+		}
+	}
+	if _, again := read(t, MXFP4(tensor(got, cols, kernels.F32))); !slices.Equal(again, got) {
+		t.Error("rounding again changes the weights")
+	}
+}
