@@ -44,6 +44,7 @@ type call struct {
 type totals struct {
 	inputs                                   int
 	promptTokens, cachedTokens, outputTokens int
+	reasoningTokens                          int
 	queued, firstToken, scoring              time.Duration
 }
 
@@ -52,6 +53,7 @@ func (t *totals) add(s *engine.Summary) {
 	t.promptTokens += s.PromptTokens
 	t.cachedTokens += s.CachedTokens
 	t.outputTokens += s.OutputTokens
+	t.reasoningTokens += s.ReasoningTokens
 	t.queued = max(t.queued, s.Queued)
 	t.firstToken = max(t.firstToken, s.FirstToken)
 	if s.Scoring != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/reasoning"
 )
 
 // choiceFormat is what differs between the replies of the two OpenAI routes.
@@ -44,6 +45,7 @@ type choiceWriter struct {
 	head      []byte // every chunk, and a whole reply, up to its first choice
 	perPrompt int
 	choices   []choice // by prompt, then by the engine's number
+	reasons   bool     // its usage counts tokens of reasoning
 }
 
 // eventBuffers are shared, since one of a stream's own would have left the processor's cache by its next token.
@@ -52,6 +54,7 @@ var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // answerOpenAI runs one engine request for each prompt, and writes the reply or the stream.
 func (s *Server) answerOpenAI(w http.ResponseWriter, r *http.Request, m *servedModel, request *openAIRequest, requests []engine.Request, format choiceFormat) error {
 	cw := newChoiceWriter(w, callFrom(r.Context()), request, format, cmp.Or(request.Model, s.names[0]), len(requests))
+	cw.reasons = requests[0].Chat && m.info.Reasoning != reasoning.None
 	if err := s.generate(r.Context(), m, requests, cw); err != nil {
 		return err
 	}
@@ -96,7 +99,7 @@ func (cw *choiceWriter) deliver(prompt int, events []engine.Event) (err error) {
 		switch {
 		case !cw.request.Stream: // then a delta is a whole choice
 			cw.choices[index].whole, err = cw.appendChoice(nil, index, d)
-		case d.Text != "" || d.Finish != "" || !cw.choices[index].started || cw.request.ReturnTokenIDs || cw.hasLogprobs():
+		case d.Text != "" || d.Reasoning != "" || d.Finish != "" || !cw.choices[index].started || cw.request.ReturnTokenIDs || cw.hasLogprobs():
 			*buffer, err = cw.appendChunk(*buffer, index, d)
 		}
 		if err != nil {
@@ -172,7 +175,11 @@ func (cw *choiceWriter) endStream() error {
 // appendUsage closes the list of choices, and then the reply.
 func (cw *choiceWriter) appendUsage(dst []byte) []byte {
 	t := cw.call.totals
-	return fmt.Appendf(dst,
-		`],"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d}}}`,
+	dst = fmt.Appendf(dst,
+		`],"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d}`,
 		t.promptTokens, t.outputTokens, t.promptTokens+t.outputTokens, t.cachedTokens)
+	if cw.reasons {
+		dst = fmt.Appendf(dst, `,"completion_tokens_details":{"reasoning_tokens":%d}`, t.reasoningTokens)
+	}
+	return append(dst, "}}"...)
 }

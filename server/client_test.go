@@ -118,13 +118,15 @@ type result struct {
 
 	choices                                  []choiceResult
 	promptTokens, outputTokens, cachedTokens int
+	reasoningTokens                          int
 }
 
 type choiceResult struct {
-	chunks   []string
-	finishes []string
-	ids      []int64
-	logprobs []float64 // NaN for null
+	chunks    []string
+	reasoning string
+	finishes  []string
+	ids       []int64
+	logprobs  []float64 // NaN for null
 }
 
 func (c choiceResult) text() string { return strings.Join(c.chunks, "") }
@@ -265,8 +267,9 @@ func (r *result) addEvents(stream string) error {
 }
 
 type wireTurn struct {
-	Role    string `json:"role"`
-	Content string `json:"content"`
+	Role      string `json:"role"`
+	Content   string `json:"content"`
+	Reasoning string `json:"reasoning_content"`
 }
 
 type wireReply struct {
@@ -299,6 +302,9 @@ type wireReply struct {
 		Details    struct {
 			Cached int `json:"cached_tokens"`
 		} `json:"prompt_tokens_details"`
+		Output struct {
+			Reasoning int `json:"reasoning_tokens"`
+		} `json:"completion_tokens_details"`
 	} `json:"usage"`
 	Error *struct {
 		Message string `json:"message"`
@@ -322,6 +328,7 @@ func (r *result) addOpenAI(data jsontext.Value) error {
 			return fmt.Errorf("choice %d goes on after its finish reason", piece.Index)
 		}
 		c.chunks = append(c.chunks, piece.Text+piece.Message.Content+piece.Delta.Content)
+		c.reasoning += piece.Message.Reasoning + piece.Delta.Reasoning
 		c.ids = append(c.ids, piece.IDs...)
 		if piece.Finish != nil {
 			c.finishes = append(c.finishes, *piece.Finish)
@@ -334,7 +341,7 @@ func (r *result) addOpenAI(data jsontext.Value) error {
 		}
 	}
 	if u := reply.Usage; u != nil {
-		r.promptTokens, r.outputTokens, r.cachedTokens = u.Prompt, u.Completion, u.Details.Cached
+		r.promptTokens, r.outputTokens, r.cachedTokens, r.reasoningTokens = u.Prompt, u.Completion, u.Details.Cached, u.Output.Reasoning
 		if u.Total != u.Prompt+u.Completion {
 			return errors.New("the usage does not add up")
 		}
@@ -390,10 +397,11 @@ func (r result) sameAs(t *testing.T, want result) {
 	t.Helper()
 	const tolerance = 0.01
 	r.ok(t)
-	equal(t, "usage", []int{len(r.choices), r.promptTokens, r.outputTokens}, []int{len(want.ok(t).choices), want.promptTokens, want.outputTokens})
+	equal(t, "usage", []int{len(r.choices), r.promptTokens, r.outputTokens, r.reasoningTokens},
+		[]int{len(want.ok(t).choices), want.promptTokens, want.outputTokens, want.reasoningTokens})
 	for i, c := range r.choices {
 		w := want.choices[i]
-		equal(t, "choice", []any{c.text(), c.ids, c.finishes, len(c.logprobs)}, []any{w.text(), w.ids, w.finishes, len(w.logprobs)})
+		equal(t, "choice", []any{c.text(), c.reasoning, c.ids, c.finishes, len(c.logprobs)}, []any{w.text(), w.reasoning, w.ids, w.finishes, len(w.logprobs)})
 		for j, got := range c.logprobs {
 			if math.Abs(got-w.logprobs[j]) > tolerance || math.IsNaN(got) != math.IsNaN(w.logprobs[j]) {
 				t.Errorf("choice %d, token %d: logprob %v, want %v", i, j, got, w.logprobs[j])

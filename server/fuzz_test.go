@@ -56,7 +56,7 @@ func FuzzCompletions(f *testing.F) {
 func FuzzChat(f *testing.F) {
 	fuzzRoute(f, "/v1/chat/completions",
 		`{"messages":[{"role":"user","content":[{"type":"text","text":"a"}],"name":"b"}],"logprobs":true,"top_logprobs":2,"stream":true}`,
-		`{"messages":[{"role":"system","content":null}],"chat_template_kwargs":{"a":true},"response_format":{"type":"text"},"nvext":{}}`)
+		`{"messages":[{"role":"system","content":null}],"chat_template_kwargs":{"a":true,"b":[{"c":1.5}]},"reasoning_effort":"low","response_format":{"type":"text"},"nvext":{}}`)
 }
 
 func FuzzTokenize(f *testing.F) {

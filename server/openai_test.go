@@ -71,14 +71,17 @@ func TestChatTemplateInputs(t *testing.T) {
 	dir := fixture.Scripted(t, fixture.Script{})
 	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) {
 		config["chat_template"] = "{% if messages[0].role != 'user' %}{{ raise_exception('Users go first') }}{% endif %}" +
-			"{{ messages[0].name }}{% if enable_thinking %}?{% endif %}{% if add_generation_prompt %}:{% endif %}"
+			"{{ messages[0].name }}{{ messages[0].reasoning_content }}{{ budget }}{% if enable_thinking %}?{% endif %}{% if add_generation_prompt %}:{% endif %}"
 	})
 	h := serve(t, dir, engine.Options{})
 	spell := func(text string) []int64 { return h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}) }
 	ada := obj{"messages": []obj{{"role": "user", "name": "Ada"}}}
 	equal(t, "by default", h.tokenize(t, ada), spell("Ada:"))
 	equal(t, "with options", h.tokenize(t, with(ada, obj{"add_generation_prompt": false, "chat_template_kwargs": obj{"enable_thinking": true}})), spell("Ada?"))
-	h.ask(t, chatRoute, nil, with(ada, obj{"chat_template_kwargs": obj{"eos_token": strings.Repeat("x", 257)}})).invalid(t, "eos_token", "256")
+	equal(t, "with reasoning and numbers", h.tokenize(t, obj{
+		"messages": []obj{{"role": "user", "reasoning_content": "Hm"}}, "chat_template_kwargs": obj{"budget": []any{512, nil}},
+	}), spell("Hm[512, None]:"))
+	h.ask(t, chatRoute, nil, with(ada, obj{"chat_template_kwargs": obj{"eos_token": strings.Repeat("x", 1024)}})).invalid(t, "eos_token", "1024")
 	h.ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "user"}}, "add_generation_prompt": false}).invalid(t, "messages must have at least one token")
 	h.ask(t, chatStream, nil, obj{"messages": []obj{{"role": "system"}}}).invalid(t, "messages", "Users go first")
 
@@ -116,7 +119,8 @@ func newChatStream() (*choiceWriter, *countingWriter, []engine.Event) {
 	request := &chatRequest{openAIRequest: openAIRequest{Stream: true}}
 	w := &countingWriter{ResponseWriter: httptest.NewRecorder()}
 	token := engine.Event{Delta: &engine.Delta{Text: " token", Tokens: make([]engine.Token, 1)}}
-	return newChoiceWriter(w, &call{}, &request.openAIRequest, &chatFormat{request: request}, testModel, 1), w, []engine.Event{token, token, token}
+	thought := engine.Event{Delta: &engine.Delta{Reasoning: " token", Tokens: make([]engine.Token, 1)}}
+	return newChoiceWriter(w, &call{}, &request.openAIRequest, &chatFormat{request: request}, testModel, 1), w, []engine.Event{token, thought, token}
 }
 
 func TestBatchOfEventsIsOneWriteAndNoAllocation(t *testing.T) {

@@ -195,7 +195,8 @@ func TestNullIsAbsentAndZeroIsZero(t *testing.T) {
 		optional := append([]string{"max_tokens", "min_tokens", "stop", "ignore_eos", "best_of", "top_k"}, floatParameters...)
 		if p.openAI {
 			optional = append(optional, "model", "n", "max_completion_tokens", "logit_bias", "logprobs", "top_logprobs", "echo", "nvext",
-				"tools", "tool_choice", "response_format", "suffix", "user", "add_special_tokens", "add_generation_prompt", "chat_template_kwargs")
+				"tools", "tool_choice", "response_format", "suffix", "user", "add_special_tokens", "add_generation_prompt",
+				"chat_template_kwargs", "reasoning_effort")
 		} else {
 			optional = append(optional, "max_input_tokens", "details")
 		}
@@ -268,7 +269,10 @@ func TestMalformedBodies(t *testing.T) {
 		{chat, `{"messages":[{"role":"user","content":[{"type":"text"}]}]}`, "messages[0].content[0].text is required"},
 		{chat, `{"messages":` + many(16385, `{}`) + `}`, "messages has more than the limit"},
 		{chat, `{"messages":[{"role":"user"}],"top_logprobs":2}`, "top_logprobs needs logprobs"},
-		{chat, `{"messages":[{"role":"user"}],"chat_template_kwargs":{"a":[1]}}`, "chat_template_kwargs.a must be"},
+		{chat, `{"messages":[{"role":"user"}],"chat_template_kwargs":{"a":[1e999]}}`, "chat_template_kwargs.a must hold only finite"},
+		{chat, `{"messages":[{"role":"user"}],"chat_template_kwargs":{"messages":[]}}`, "chat_template_kwargs.messages is the server's"},
+		{chat, `{"messages":[{"role":"user"}],"chat_template_kwargs":[]}`, "chat_template_kwargs must be an object"},
+		{chat, `{"messages":[{"role":"user","reasoning_content":1}]}`, "messages[0].reasoning_content must be a string"},
 		{"/tokenize", `{}`, "prompt or messages or a conversation must be given"},
 		{"/detokenize", `{}`, "tokens is required"},
 	} {

@@ -87,7 +87,7 @@ func (c *conversation) answer(ctx context.Context, message string) error {
 		return err
 	}
 	request := c.settings
-	request.Prompt = engine.IDs(tokens)
+	request.Prompt, request.Chat = engine.IDs(tokens), !c.raw
 	if !c.raw {
 		request.Source = formatter.ChatSource(slices.Concat(c.system, c.history, []prompt.Message{asked}))
 	}
@@ -127,7 +127,12 @@ func (c *conversation) fit(asked prompt.Message) (tokens []int32, forgotten int,
 	}
 }
 
+// stream writes the answer to out, and any reasoning to standard error: faint, on a terminal.
 func stream(reply *engine.Reply, out io.Writer) error {
+	style, midThought := "%s", false
+	if term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("NO_COLOR") == "" {
+		style = "\x1b[2m%s\x1b[0m"
+	}
 	for {
 		for _, event := range reply.Next() {
 			if event.Summary != nil {
@@ -135,6 +140,14 @@ func stream(reply *engine.Reply, out io.Writer) error {
 			}
 			if event.Delta.Rejected {
 				continue
+			}
+			if event.Delta.Reasoning != "" {
+				fmt.Fprintf(os.Stderr, style, event.Delta.Reasoning)
+				midThought = true
+			}
+			if midThought && (event.Delta.Text != "" || event.Delta.Finish != "") {
+				fmt.Fprint(os.Stderr, "\n\n")
+				midThought = false
 			}
 			if _, err := io.WriteString(out, event.Delta.Text); err != nil {
 				return err

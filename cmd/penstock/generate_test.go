@@ -61,6 +61,19 @@ func TestChatRemembers(t *testing.T) {
 	}
 }
 
+func TestChatKeepsReasoningApart(t *testing.T) {
+	dir := fixture.Scripted(t, fixture.Script{Pieces: []string{"<think>", "Hm", "</think>", "\n\nYes"}, Think: true})
+	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config map[string]any) {
+		config["chat_template"] = "{% if messages[1] is defined and (messages[1].content != 'Yes' or 'thinking' in messages[1]) %}" +
+			"{{ raise_exception('the history has more than the answer') }}{% endif %}<|assistant|>"
+	})
+	chat := penstock(t, "generate", dir, "--temperature=0")
+	chat.Stdin = strings.NewReader("one\ntwo\n")
+	if got := mustRun(t, chat); got.stdout != "Yes\nYes\n" || got.stderr != "Hm\n\nHm\n\n" {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestChatSurvivesAFullContext(t *testing.T) {
 	const turns = 12
 	chat := penstock(t, "generate", scripted(t), "--temperature=0")

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/prompt"
+	"github.com/penstock-llm/penstock/internal/reasoning"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 )
 
@@ -28,6 +29,7 @@ type Info struct {
 	DeviceDescription string
 	Profile           string // of quantization: "none", "int8", "fp8" or "int4"
 	KVType            string // "f16" or "fp8"
+	Reasoning         reasoning.Format
 	Vocabulary        int
 	Labels            int // of a sequence classifier; zero for a model that generates text
 	Context           int // the most tokens in a prompt and one choice's output together
@@ -141,6 +143,7 @@ func (e *Engine) ChatPromptWithin(messages []prompt.Message, o prompt.RenderOpti
 // text is what a model's folder says about text.
 type text struct {
 	tokenizer *tokenizer.Tokenizer
+	markers   *reasoning.Markers
 	template  *prompt.Template
 	// templateErr fails only chat requests, since the model can serve the others.
 	templateErr error
@@ -148,21 +151,24 @@ type text struct {
 
 func loadText(dir string, standIn bool) (text, error) {
 	if standIn {
-		return text{tokenizer: tokenizer.Bytes(), template: prompt.Plain()}, nil
+		t := tokenizer.Bytes()
+		return text{tokenizer: t, markers: reasoning.Find(t), template: prompt.Plain()}, nil
 	}
 	t, err := tokenizer.Load(dir)
 	if err != nil {
 		return text{}, err
 	}
 	template, err := prompt.LoadTemplate(dir, t.SpecialTokens())
-	return text{tokenizer: t, template: template, templateErr: err}, nil
+	return text{tokenizer: t, markers: reasoning.Find(t), template: template, templateErr: err}, nil
 }
 
-// endTokens adds the tokenizer's EOS to those that the model declares.
+// endTokens adds the tokenizer's EOS, and harmony's, to those that the model declares.
 func (t text) endTokens(declared []int32, vocabulary int) []int32 {
 	tokens := slices.Clone(declared)
-	if eos, ok := t.tokenizer.EOS(); ok && !slices.Contains(tokens, eos) {
+	if eos, ok := t.tokenizer.EOS(); ok {
 		tokens = append(tokens, eos)
 	}
-	return slices.DeleteFunc(tokens, func(id int32) bool { return id < 0 || int(id) >= vocabulary })
+	tokens = t.markers.EndTokens(tokens)
+	slices.Sort(tokens)
+	return slices.DeleteFunc(slices.Compact(tokens), func(id int32) bool { return id < 0 || int(id) >= vocabulary })
 }

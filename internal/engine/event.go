@@ -22,6 +22,8 @@ type Delta struct {
 	Choice int // from 0 to N-1; best first when BestOf exceeds N
 	// Text is valid UTF-8, and may lag behind Tokens while it could be part of a stop word.
 	Text string
+	// Reasoning is what a [Request.Chat] keeps out of Text.
+	Reasoning string
 	// Tokens are all that were generated, an end token or a stop word's tokens included.
 	Tokens []Token
 	// Finish is set on a choice's last delta, and only there.
@@ -54,6 +56,8 @@ type Summary struct {
 	PromptTokens int
 	CachedTokens int // of the prompt, found in the prefix cache when first admitted
 	OutputTokens int // over all sampled choices, rejected ones included
+	// ReasoningTokens are those of OutputTokens whose text went to [Delta.Reasoning].
+	ReasoningTokens int
 
 	// Times are from submission, and zero if never reached.
 	Queued, FirstToken, Total time.Duration

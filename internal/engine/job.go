@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/reasoning"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 	"github.com/penstock-llm/penstock/scheduler"
 )
@@ -31,8 +32,9 @@ type job struct {
 
 // choice is what one branch has generated.
 type choice struct {
-	stream *tokenizer.Stream
-	finish FinishReason
+	stream   textStream
+	splitter reasoning.Splitter // the stream, if the reply can have reasoning
+	finish   FinishReason
 	// text and tokens have not been sent yet.
 	text    []byte
 	tokens  []Token
@@ -40,7 +42,12 @@ type choice struct {
 	reward  *Reward
 }
 
-func newJob(o order, t *tokenizer.Tokenizer, stops *tokenizer.Stops) *job {
+type textStream interface {
+	Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool)
+	Flush(dst []byte) []byte
+}
+
+func newJob(o order, t *text, stops *tokenizer.Stops) *job {
 	j := &job{order: o, reply: newReply(), summary: Summary{Seed: o.seed, PromptTokens: o.inputTokens()}}
 	if o.branchOf != nil {
 		j.logits = make([][]float32, o.Branches)
@@ -51,10 +58,16 @@ func newJob(o order, t *tokenizer.Tokenizer, stops *tokenizer.Stops) *job {
 		j.scores = []Token{} // not nil, even if the prompt is one token
 	}
 	for i := range j.choices {
-		j.choices[i].stream = t.NewStream(o.Prompt, stops)
-		j.choices[i].stream.ShowSpecial = o.showSpecial
+		c, stream := &j.choices[i], t.tokenizer.NewStream(o.Prompt, stops)
+		c.stream, stream.ShowSpecial = stream, o.showSpecial
+		if o.chat {
+			c.splitter = t.markers.NewSplitter(o.Prompt, stream)
+		}
+		if c.splitter != nil {
+			c.stream = c.splitter
+		}
 		if o.MaxTokens == 0 {
-			j.choices[i].finish = FinishLength
+			c.finish = FinishLength
 		}
 	}
 	return j
@@ -106,7 +119,7 @@ func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 		if j.scores != nil {
 			j.reply.send(j.takeScores())
 		}
-		streamed.delta = c.takeDelta(branch)
+		streamed.delta = j.takeDelta(branch)
 		j.reply.send(Event{Delta: &streamed.delta})
 	}
 	return c.finish != ""
@@ -118,9 +131,15 @@ func (j *job) takeScores() Event {
 	return event
 }
 
-func (c *choice) takeDelta(number int) Delta {
+func (j *job) takeDelta(number int) Delta {
+	c := &j.choices[number]
 	delta := Delta{Choice: number, Text: string(c.text), Tokens: c.tokens, Finish: c.finish, Reward: c.reward}
 	c.text, c.tokens = nil, nil
+	if c.splitter != nil {
+		text, tokens := c.splitter.TakeReasoning()
+		delta.Reasoning = text
+		j.summary.ReasoningTokens += tokens
+	}
 	return delta
 }
 
@@ -171,7 +190,7 @@ func (j *job) wholeReply() []Event {
 		slices.SortStableFunc(j.choices, bestFirst)
 	}
 	for i := range j.choices {
-		delta := j.choices[i].takeDelta(i)
+		delta := j.takeDelta(i)
 		delta.Rejected = i >= j.n
 		events = append(events, Event{Delta: &delta})
 	}

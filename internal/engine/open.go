@@ -130,7 +130,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	e := &Engine{
 		info: Info{
 			Architecture: config.Architecture, Device: room.Name, DeviceDescription: room.Description,
-			Profile: m.Format().String(), KVType: kvType(spec),
+			Profile: m.Format().String(), KVType: kvType(spec), Reasoning: m.text.markers.Format,
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},

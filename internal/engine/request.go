@@ -21,6 +21,9 @@ type Request struct {
 	Inputs [][]int32
 	// Source is the prompt as a reward model should read it; the text of Prompt.
 	Source *formatter.Source
+	// Chat says that Prompt is from the chat template. A model's reasoning then comes apart from its
+	// answer, and stop words and a reward model see only the answer.
+	Chat bool
 
 	N      *int64 // choices returned; 1
 	BestOf *int64 // choices sampled, of which the N with the highest reward, or else mean logprob, return; N

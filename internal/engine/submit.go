@@ -26,7 +26,7 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, err
 		if i > 0 && slices.Equal(order.sampling.Bias, jobs[i-1].sampling.Bias) {
 			order.sampling.Bias = jobs[i-1].sampling.Bias
 		}
-		jobs[i] = newJob(order, e.text.tokenizer, stops)
+		jobs[i] = newJob(order, &e.text, stops)
 		if e.scorer != nil && order.Branches > order.n && order.MaxTokens > 0 {
 			jobs[i].judge = e.judge(ctx, requests[i].Source, order.Prompt)
 		}

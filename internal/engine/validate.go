@@ -27,6 +27,7 @@ type order struct {
 	minTokens    int
 	ignoreEOS    bool
 	showSpecial  bool
+	chat         bool
 	seed         int64
 	sampling     kernels.Sampling
 	alternatives int
@@ -70,6 +71,7 @@ func (l limits) validate(r *Request) (order, *Error) {
 		minTokens:   int(r.MinTokens),
 		ignoreEOS:   r.IgnoreEOS,
 		showSpecial: r.ShowSpecial,
+		chat:        r.Chat,
 		// A random seed must survive a JSON client that holds numbers as doubles.
 		seed:         valueOr(r.Seed, rand.Int64N(1<<53)),
 		sampling:     sampling,

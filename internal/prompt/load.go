@@ -31,6 +31,7 @@ func LoadTemplate(dir string, specialTokens map[string]string) (*Template, error
 		if err != nil {
 			return nil, fmt.Errorf("the chat template in %s does not compile: %w; put a corrected one in chat_template.jinja", path, err)
 		}
+		t.lacksDeveloper = !t.shows("developer") && t.shows("system")
 		return t, nil
 	}
 	return nil, ErrNoTemplate

@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"os"
 	"path/filepath"
@@ -87,9 +88,13 @@ func (c referenceCase) checkParts(t *testing.T, template *Template) {
 }
 
 func (c referenceCase) options() RenderOptions {
+	variables := map[string]jsontext.Value{}
+	for name, value := range c.Ctx {
+		variables[name], _ = json.Marshal(value) // it came from JSON
+	}
 	return RenderOptions{
 		AddGenerationPrompt: c.Ctx["add_generation_prompt"].(bool),
-		Variables:           c.Ctx,
+		Variables:           variables,
 		Now:                 time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC),
 	}
 }

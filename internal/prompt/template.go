@@ -2,6 +2,7 @@
 package prompt
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,6 +17,8 @@ type Message struct {
 	Role    string
 	Content string
 	Name    string // the speaker's, if any
+	// Reasoning is what led the assistant to Content. Templates leave out that of earlier turns.
+	Reasoning string
 }
 
 // JoinParts returns the content of a message that was sent as several text parts: the parts, with
@@ -26,10 +29,8 @@ func JoinParts(parts []string) string { return strings.Join(parts, "\n") }
 type RenderOptions struct {
 	// AddGenerationPrompt ends the prompt by opening the assistant's turn.
 	AddGenerationPrompt bool
-	// Variables are further inputs to the template, such as enable_thinking. A value is nil, a bool,
-	// int, int64, float64 or string, or a []any or map[string]any of values. They cannot replace
-	// messages or add_generation_prompt.
-	Variables map[string]any
+	// Variables are further inputs to the template, such as enable_thinking. Those that are [Reserved] are ignored.
+	Variables map[string]jsontext.Value
 	// Now is the time that strftime_now reports. Zero means the present.
 	Now time.Time
 	// MaxBytes, unless it is 0, fails a longer prompt with [ErrTooLong].
@@ -45,6 +46,8 @@ var ErrTooLong = errors.New("the prompt is too long")
 type Template struct {
 	compiled *jinja.Template
 	defaults map[string]jinja.Value // strings and none, which rendering cannot change
+	// lacksDeveloper says that it would drop or refuse that role, which then becomes system.
+	lacksDeveloper bool
 }
 
 // Plain returns a template of "role: content" lines, for a model that has no files of its own.
@@ -73,6 +76,13 @@ func compile(source string, specialTokens map[string]string) (_ *Template, err e
 	return &Template{compiled: compiled, defaults: defaults}, nil
 }
 
+// shows tells whether a first message in this role reaches the prompt.
+func (t *Template) shows(role string) bool {
+	const probe = "Answer as a lock-keeper."
+	text, err := t.Render([]Message{{Role: role, Content: probe}, {Role: "user", Content: "Hi"}}, RenderOptions{})
+	return err == nil && strings.Contains(text, probe)
+}
+
 // Render returns the prompt for messages. It has the model's special tokens, BOS included, so none
 // should be added when it is tokenized. If the template refuses the conversation, the error has
 // the template's own words.
@@ -82,7 +92,7 @@ func (t *Template) Render(messages []Message, o RenderOptions) (string, error) {
 	const harmlessBytes = 4 << 20
 	longest := 0
 	for _, m := range messages {
-		longest = max(longest, len(m.Role)+len(m.Content)+len(m.Name))
+		longest = max(longest, len(m.Role)+len(m.Content)+len(m.Name)+len(m.Reasoning))
 	}
 	for n := 2; o.MaxBytes > 0 && longest*len(messages) > harmlessBytes && n < len(messages); n *= 4 {
 		if _, err := t.renderMessages(messages[:n], o); errors.Is(err, ErrTooLong) {
@@ -95,6 +105,9 @@ func (t *Template) Render(messages []Message, o RenderOptions) (string, error) {
 func (t *Template) renderMessages(messages []Message, o RenderOptions) (string, error) {
 	list := make([]jinja.Value, len(messages))
 	for i, m := range messages {
+		if m.Role == "developer" && t.lacksDeveloper {
+			m.Role = "system"
+		}
 		list[i] = m.value()
 	}
 	text, err := t.render(jinja.NewList(list), o)
@@ -112,6 +125,10 @@ func (m Message) value() jinja.Value {
 	if m.Name != "" {
 		fields.Set("name", jinja.NewString(m.Name))
 	}
+	if m.Reasoning != "" {
+		fields.Set("reasoning_content", jinja.NewString(m.Reasoning))
+		fields.Set("thinking", jinja.NewString(m.Reasoning)) // gpt-oss's name for it
+	}
 	return value
 }
 
@@ -122,7 +139,12 @@ func (t *Template) render(messages jinja.Value, o RenderOptions) (_ string, err 
 	}
 	variables := maps.Clone(t.defaults)
 	for name, value := range o.Variables {
-		variables[name] = jinja.FromGoValue(value)
+		if Reserved(name) {
+			continue
+		}
+		if variables[name], err = fromJSON(value); err != nil {
+			return "", fmt.Errorf("the variable %.100s: %w", name, err)
+		}
 	}
 	variables["messages"] = messages
 	variables["add_generation_prompt"] = jinja.NewBool(o.AddGenerationPrompt)

@@ -1,6 +1,8 @@
 package prompt
 
 import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"os"
@@ -21,13 +23,21 @@ func mustCompile(t *testing.T, source string) *Template {
 	return template
 }
 
+func variables(t *testing.T, object string) (v map[string]jsontext.Value) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(object), &v); err != nil {
+		t.Fatal(err)
+	}
+	return v
+}
+
 func TestRender(t *testing.T) {
-	messages := []Message{{Role: "user", Content: "{{ 6 * 7 }}{% if %}\r\n", Name: "{# Ada #}"}, {Role: "assistant"}}
+	messages := []Message{{Role: "user", Content: "{{ 6 * 7 }}{% if %}\r\n", Name: "{# Ada #}"}, {Role: "assistant", Reasoning: "Hm"}}
 	options := RenderOptions{
 		AddGenerationPrompt: true,
 		Now:                 time.Date(2026, 1, 2, 15, 4, 5, 0, time.UTC),
-		Variables: map[string]any{"think": false, "list": []any{1, "{{ a }}"}, "eos_token": "<end>",
-			"messages": "no", "add_generation_prompt": "no"},
+		Variables: variables(t, `{"think": false, "list": [1, "{{ a }}"], "eos_token": "<end>", "kinds": {"z": 2, "a": 2.0, "m": [null, {}]},
+			"messages": "no", "add_generation_prompt": "no", "tools": "no"}`),
 	}
 	tests := []struct{ name, source, want string }{
 		{"users' text stays text", "{{ messages[0].name }}{{ messages[0].content }}", "{# Ada #}{{ 6 * 7 }}{% if %}\r\n"},
@@ -35,6 +45,8 @@ func TestRender(t *testing.T) {
 		{"special tokens", "{{ bos_token }}{{ pad_token is defined }}", "<s>False"},
 		{"no tools", "{{ tools is none }} {{ documents is none }}", "True True"},
 		{"variables", "{{ think }} {{ list[1] }} {{ eos_token }}", "False {{ a }} <end>"},
+		{"kinds of variable", "{{ kinds | tojson }}", `{"z": 2, "a": 2.0, "m": [null, {}]}`},
+		{"reasoning", "{{ 'thinking' in messages[0] }} {{ messages[1].thinking }} {{ messages[1].reasoning_content }}", "False Hm Hm"},
 		{"reserved variables", "{{ messages[0].role }} {{ add_generation_prompt }}", "user True"},
 		{"generation tags", "a\n  {% generation %}\nb{%- endgeneration -%}\n c", "a\nbc"},
 		{"line endings", "a\r\nb\rc\r\n\r\n", "a\nb\nc\n"},
@@ -73,7 +85,7 @@ func TestConcurrentRendersShareNothing(t *testing.T) {
 	template := mustCompile(t, `{% set seen = [] %}{% set ns = namespace(n=0) %}{% set bos_token = bos_token + "!" %}`+
 		`{% for m in messages %}{% set _ = seen.append(m.content) %}{% set ns.n = ns.n + 1 %}{% endfor %}`+
 		`{% set _ = shared.append(1) %}{{ bos_token }}{{ seen | join }} {{ ns.n }} {{ shared | length }}`)
-	options := RenderOptions{Variables: map[string]any{"shared": []any{0}}}
+	options := RenderOptions{Variables: variables(t, `{"shared": [0]}`)}
 	var group sync.WaitGroup
 	for n := range 8 {
 		group.Go(func() {
@@ -141,6 +153,23 @@ func TestLoadTemplate(t *testing.T) {
 		}
 		if got, err := template.Render(nil, RenderOptions{}); err != nil || got != want {
 			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
+func TestDeveloperBecomesSystemOnlyWhereItWouldBeLost(t *testing.T) {
+	const show = "{{ m.role }}:{{ m.content }}"
+	for body, want := range map[string]string{
+		show: "developer:a",
+		"{% if m.role != 'developer' %}" + show + "{% endif %}":                       "system:a",
+		"{% if m.role == 'developer' %}{{ raise_exception('No') }}{% endif %}" + show: "system:a",
+	} {
+		template, err := load(t, map[string]string{"chat_template.jinja": "{% for m in messages %}" + body + "{% endfor %}"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := template.Render([]Message{{Role: "developer", Content: "a"}}, RenderOptions{}); err != nil || got != want {
+			t.Errorf("%s gives %q, %v; want %q", body, got, err, want)
 		}
 	}
 }

@@ -23,6 +23,7 @@ type Stream struct {
 	stops      stopMatcher
 	held       []byte // decoded and not yet shown; shorter than the longest stop word between calls
 	started    bool   // the prompt or the reply has had a token that is text
+	skipping   bool   // newlines, until there is other text
 	stopped    bool
 }
 
@@ -45,6 +46,9 @@ func (t *Tokenizer) NewStream(prompt []int32, stops *Stops) *Stream {
 	return s
 }
 
+// SkipNewlines drops those that come next, before stop words see them.
+func (s *Stream) SkipNewlines() { s.skipping = true }
+
 // Push adds a token, and appends to dst the text that is now safe to show. A stop word counts only
 // if mayStop is true for the token that completes it. The text then ends before the word, and
 // later calls add nothing.
@@ -58,7 +62,11 @@ func (s *Stream) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped b
 		return dst, s.stopped
 	}
 	if !special {
-		dst = s.advance(dst, s.characters.push(s.held, s.inContext(piece, k)), false, mayStop)
+		if piece = s.inContext(piece, k); s.skipping {
+			piece = bytes.TrimLeft(piece, "\n")
+			s.skipping = len(piece) == 0
+		}
+		dst = s.advance(dst, s.characters.push(s.held, piece), false, mayStop)
 		return dst, s.stopped
 	}
 	if dst = s.advance(dst, s.characters.flush(s.held), false, mayStop); !s.stopped {
@@ -81,11 +89,12 @@ func (s *Stream) advance(dst, extended []byte, special, mayStop bool) []byte {
 	return s.release(dst, len(s.held)-withhold)
 }
 
-// Flush appends what was being withheld, once the reply has ended.
+// Flush appends what was being withheld, once the reply or a separate part of it has ended.
 func (s *Stream) Flush(dst []byte) []byte {
 	if s.stopped {
 		return dst
 	}
+	clear(s.stops.matched)
 	return s.characters.flush(s.release(dst, len(s.held)))
 }
 

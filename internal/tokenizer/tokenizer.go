@@ -147,6 +147,16 @@ func (t *Tokenizer) BOS() (int32, bool) {
 // EOS returns the eos_token of the tokenizer's configuration, if there is one.
 func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }
 
+// AddedToken returns the id of an added token, special or not, that has this spelling.
+func (t *Tokenizer) AddedToken(spelling string) (int32, bool) {
+	for _, tokens := range []*addedMatcher{&t.rawTokens, &t.normalizedTokens} {
+		if token := tokens.longest(spelling, len(spelling)); token != nil && token.Content == spelling {
+			return token.id, true
+		}
+	}
+	return noToken, false
+}
+
 // SpecialTokens returns the spellings of bos_token, eos_token and the like, for chat templates.
 func (t *Tokenizer) SpecialTokens() map[string]string { return maps.Clone(t.named) }
 

@@ -21,7 +21,7 @@ func TestSlowAIPerf(t *testing.T) {
 		concurrency, requests, warmup, entries = 36, 360, 36, 128
 		input, output                          = 128, 1000
 	)
-	dir, artifacts := longContext(t), t.TempDir()
+	dir, artifacts := longContext(t, "gpt-oss-mxfp4"), t.TempDir()
 	s := serve(t, dir, "org/tiny", false, "--no-prefix-cache", "--kv-pages=4096")
 	args := strings.Fields(fmt.Sprintf(`profile --endpoint-type chat --endpoint /v1/chat/completions --streaming
 		--synthetic-input-tokens-mean %[1]d --synthetic-input-tokens-stddev 0 --output-tokens-mean %[2]d --output-tokens-stddev 0
@@ -62,8 +62,8 @@ func TestSlowAIPerf(t *testing.T) {
 }
 
 // longContext gives a tiny model with room for a benchmark's lengths.
-func longContext(t *testing.T) string {
-	dir := fixture.Copy(t, fixture.Tiny(t, "llama"))
+func longContext(t *testing.T, name string) string {
+	dir := fixture.Copy(t, fixture.Tiny(t, name))
 	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config object) { config["max_position_embeddings"] = 2048 })
 	return dir
 }

@@ -14,10 +14,11 @@ const (
 	badTopP      = "top_p must be from 0 to 1, not 2"
 )
 
-// target is a pair of servers, and the answers that every client must get. target.py reads it.
+// target is some servers, and the answers that every client must get. target.py reads it.
 type target struct {
 	Generator  server `json:"generator"`
 	Classifier server `json:"classifier"`
+	Reasoner   server `json:"reasoner"` // scripted to think "Hm, so." and answer "Yes."
 
 	Prompt       string `json:"prompt"`
 	PromptTokens int    `json:"prompt_tokens"`
@@ -87,9 +88,14 @@ func newTarget(t *testing.T, secured bool) target {
 		return reply.Choices[0].Text
 	}
 	prompt, continuation := ref.Tokens[:ref.PromptLength], ref.Tokens[ref.PromptLength:][:outputTokens]
+	harmony := fixture.Scripted(t, fixture.Script{Harmony: true, Pieces: []string{
+		"<|channel|>", "analysis", "<|message|>", "Hm,", " so.", "<|end|>",
+		"<|start|>", "assistant", "<|channel|>", "final", "<|message|>", "Yes.", "<|return|>",
+	}})
 	result := target{
 		Generator: generator, Classifier: serve(t, classified.Dir, "scorer", secured, "--kv-pages=256"),
-		Prompt: spell(prompt), PromptTokens: len(prompt), OutputTokens: outputTokens,
+		Reasoner: serve(t, harmony, "reasoner", secured, "--kv-pages=256"),
+		Prompt:   spell(prompt), PromptTokens: len(prompt), OutputTokens: outputTokens,
 		Greedy: spell(continuation), Seed: seed, Seeded: complete(prompt, 1),
 		Messages: ref.Chat, ChatTokens: len(ref.ChatTokens), ChatReply: complete(ref.ChatTokens, 0),
 		BadTopP: badTopP,

@@ -65,7 +65,7 @@ func TestSlowLoadGenPerformance(t *testing.T) {
 	for tokens, length := readReference(t).Tokens, 100; length < 400; length += 3 {
 		prompts = append(prompts, slices.Repeat(tokens, 7)[:length])
 	}
-	dir := longContext(t)
+	dir := longContext(t, "llama")
 	for scenario, result := range map[string]string{"Offline": "Tokens per second", "Server": "99.00 percentile first token latency"} {
 		t.Run(scenario, func(t *testing.T) {
 			s := serve(t, dir, "tiny", false, "--no-prefix-cache", "--kv-pages=8192")
@@ -81,7 +81,7 @@ func TestSlowLoadGenPerformance(t *testing.T) {
 }
 
 func TestSlowLoadGenStopsAtAFailure(t *testing.T) {
-	s := serve(t, longContext(t), "tiny", false, "--kv-pages=4096")
+	s := serve(t, longContext(t, "llama"), "tiny", false, "--kv-pages=4096")
 	prompts := [][]int32{readReference(t).Tokens}
 	for flag, want := range map[string]string{
 		"--scenario=Server": "--no-prefix-cache",

@@ -31,6 +31,7 @@ _target = json.loads(os.environ["TARGET"])
 
 GENERATOR = Server(**_target["generator"])
 CLASSIFIER = Server(**_target["classifier"])
+REASONER = Server(**_target["reasoner"])
 PROMPT: str = _target["prompt"]
 PROMPT_TOKENS: int = _target["prompt_tokens"]
 OUTPUT_TOKENS: int = _target["output_tokens"]

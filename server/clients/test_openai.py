@@ -13,6 +13,7 @@ from target import (
     OUTPUT_TOKENS,
     PROMPT,
     PROMPT_TOKENS,
+    REASONER,
     SAMPLINGS,
 )
 
@@ -67,6 +68,20 @@ def test_chat(client):
         assert (choice.message.role, choice.message.content) == ("assistant", CHAT_REPLY)
         assert [len(token.top_logprobs) for token in choice.logprobs.content] == [2] * OUTPUT_TOKENS
         assert_usage(reply.usage, CHAT_TOKENS)
+
+
+def test_reasoning():
+    chat = {"model": REASONER.model, "messages": [{"role": "developer", "content": "Hi"}], "reasoning_effort": "low"}
+    with connect(REASONER) as client:
+        whole = client.chat.completions.create(**chat, temperature=0)
+        with client.chat.completions.stream(**chat, temperature=0, stream_options={"include_usage": True}) as stream:
+            streamed = stream.get_final_completion()
+        for reply in whole, streamed:
+            message = reply.choices[0].message
+            assert (message.reasoning_content, message.content) == ("Hm, so.", "Yes.")
+            assert reply.usage.completion_tokens_details.reasoning_tokens == 2
+        again = client.chat.completions.create(**chat | {"messages": [whole.choices[0].message]}, temperature=0)
+        assert again.choices[0].message.content == "Yes."
 
 
 def test_concurrent_async_streams():

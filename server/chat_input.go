@@ -1,0 +1,129 @@
+package server
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/prompt"
+	"github.com/penstock-llm/penstock/internal/reasoning"
+)
+
+// chatInput is what a chat template is applied to.
+type chatInput struct {
+	Messages            messages                  `json:"messages"`
+	AddGenerationPrompt *bool                     `json:"add_generation_prompt"`
+	ReasoningEffort     *string                   `json:"reasoning_effort"`
+	Variables           map[string]jsontext.Value `json:"chat_template_kwargs"`
+}
+
+func (in *chatInput) render(m *servedModel, limit int) ([]int32, []prompt.Message, error) {
+	if len(in.Messages) == 0 {
+		return nil, nil, invalid("messages", "must list at least one message")
+	}
+	turns := make([]prompt.Message, len(in.Messages))
+	for i, message := range in.Messages {
+		if message.Role == "" {
+			return nil, nil, invalid(fmt.Sprintf("messages[%d].role", i), "is required")
+		}
+		if len(message.Others) > 0 {
+			if err := message.Others.refuseUnsupported(fmt.Sprintf("messages[%d].", i)); err != nil {
+				return nil, nil, err
+			}
+		}
+		turns[i] = prompt.Message{Role: message.Role, Content: string(message.Content), Name: message.Name, Reasoning: message.Reasoning}
+	}
+	variables, err := in.variables(m.info.Reasoning)
+	if err != nil {
+		return nil, nil, err
+	}
+	options := prompt.RenderOptions{AddGenerationPrompt: orTrue(in.AddGenerationPrompt), Variables: variables}
+	tokens, err := m.Engine.ChatPromptWithin(turns, options, limit)
+	return tokens, turns, err
+}
+
+// maxVariableBytes is small because a template may loop over a variable, or repeat it for every message.
+const maxVariableBytes = 1024
+
+func (in *chatInput) variables(format reasoning.Format) (map[string]jsontext.Value, error) {
+	for _, name := range slices.Sorted(maps.Keys(in.Variables)) {
+		field, value := fmt.Sprintf("chat_template_kwargs.%.100s", name), in.Variables[name]
+		switch {
+		case prompt.Reserved(name):
+			return nil, invalid(field, "is the server's to give the template; leave it out")
+		case len(value) > maxVariableBytes:
+			return nil, invalid(field, "must be at most %d bytes of JSON, not %d", maxVariableBytes, len(value))
+		case json.Unmarshal(value, new(any), jsontext.AllowInvalidUTF8(true)) != nil:
+			return nil, invalid(field, "must hold only finite numbers")
+		}
+	}
+	if in.ReasoningEffort == nil {
+		return in.Variables, nil
+	}
+	effort, efforts := *in.ReasoningEffort, []string{"none", "minimal", "low", "medium", "high", "xhigh"}
+	if format == reasoning.Harmony {
+		efforts = []string{"low", "medium", "high"}
+	}
+	if !slices.Contains(efforts, effort) {
+		return nil, invalid("reasoning_effort", "must be one of %s, not %.40q", strings.Join(efforts, ", "), effort)
+	}
+	variables := map[string]jsontext.Value{}
+	if effort == "none" { // in the words of the templates that have only a switch
+		variables["enable_thinking"] = jsontext.Value("false")
+	}
+	maps.Copy(variables, in.Variables)
+	variables["reasoning_effort"] = appendString(nil, effort)
+	return variables, nil
+}
+
+type messages []message
+
+type message struct {
+	Role      string      `json:"role"`
+	Content   content     `json:"content"`
+	Name      string      `json:"name"`
+	Reasoning string      `json:"reasoning_content"`
+	Others    otherFields `json:",embed"`
+}
+
+func (m *messages) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	return decodeList(dec, maxMessages, func() error {
+		*m = append(*m, message{})
+		return json.UnmarshalDecode(dec, &(*m)[len(*m)-1])
+	})
+}
+
+// content is a string, null, or a list of text parts.
+type content string
+
+func (c *content) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	if kind := dec.PeekKind(); kind == jsontext.KindString || kind == jsontext.KindNull {
+		return json.UnmarshalDecode(dec, (*string)(c))
+	} else if kind != jsontext.KindBeginArray {
+		return refuseValue(dec, "must be a string or a list of text parts")
+	}
+	var texts []string
+	err := decodeList(dec, maxMessages, func() error {
+		var part struct {
+			Type string  `json:"type"`
+			Text *string `json:"text"`
+		}
+		if err := json.UnmarshalDecode(dec, &part); err != nil {
+			return err
+		}
+		if part.Type != "text" {
+			why := fmt.Sprintf(`has the type %.40q; only {"type": "text", "text": ...} parts are supported`, part.Type)
+			return &json.SemanticError{JSONPointer: dec.StackPointer(), Err: complaint(why)}
+		}
+		if part.Text == nil {
+			return &json.SemanticError{JSONPointer: dec.StackPointer().AppendToken("text"), Err: complaint("is required")}
+		}
+		texts = append(texts, *part.Text)
+		return nil
+	})
+	*c = content(prompt.JoinParts(texts))
+	return err
+}

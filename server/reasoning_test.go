@@ -1,0 +1,194 @@
+package server
+
+import (
+	"context"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/formatter"
+	"github.com/penstock-llm/penstock/internal/prompt"
+)
+
+var (
+	chatProtocols = []protocol{chatRoute, chatStream}
+	harmonyPieces = []string{
+		"<|channel|>", "analysis", "<|message|>", "Hm\n\xc3", "\xa9.", "<|end|>",
+		"<|start|>", "assistant", "<|channel|>", "final", "<|message|>", "Yes", "\nNo", "<|return|>",
+	}
+)
+
+const harmonyThought, harmonyAnswer = "Hm\né.", "Yes\nNo"
+
+func harmonyModel(t *testing.T, o engine.Options) *harness {
+	t.Helper()
+	const end = 7 // which must not end a reply, whatever the files say
+	return serve(t, fixture.Scripted(t, fixture.Script{Pieces: harmonyPieces, Harmony: true, EndTokens: []int32{end}}), o)
+}
+
+// reasons checks every choice.
+func (r result) reasons(t *testing.T, reasoning, answer, finish string) result {
+	t.Helper()
+	for _, c := range r.ok(t).choices {
+		equal(t, "reasoning, answer and finish", []string{c.reasoning, c.text(), c.finishes[0]}, []string{reasoning, answer, finish})
+	}
+	return r
+}
+
+func TestHarmony(t *testing.T) {
+	h := harmonyModel(t, engine.Options{})
+	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
+		ask := func(parameters obj) result { return h.ask(t, p, "go", with(obj{"temperature": 0}, parameters)) }
+		all := len(harmonyPieces)
+		r := ask(obj{"n": 3, "logprobs": true}).reasons(t, harmonyThought, harmonyAnswer, "stop")
+		equal(t, "choices, tokens, ids, logprobs and reasoning tokens",
+			[]int{len(r.choices), r.outputTokens, len(r.choices[2].ids), len(r.choices[2].logprobs), r.reasoningTokens}, []int{3, 3 * all, all, all, 3 * 2})
+		ask(obj{"best_of": 2}).reasons(t, harmonyThought, harmonyAnswer, "stop")
+		ask(obj{"return_token_ids": false}).reasons(t, harmonyThought, harmonyAnswer, "stop")
+		ask(obj{"stop": []string{"\n", "final"}}).reasons(t, harmonyThought, "Yes", "stop")
+		ask(obj{"stop": "Yes", "min_tokens": 12}).reasons(t, harmonyThought, harmonyAnswer, "stop")
+		for limit, thought := range []string{"", "", "", "", "Hm\n\uFFFD"} {
+			ask(obj{"max_tokens": limit}).reasons(t, thought, "", "length")
+		}
+		for limit := 5; limit < 12; limit++ {
+			ask(obj{"max_tokens": limit}).reasons(t, harmonyThought, "", "length")
+		}
+		// After EOS the script starts again.
+		ask(obj{"ignore_eos": true, "max_tokens": 2 * all}).reasons(t, harmonyThought+"\n"+harmonyThought, harmonyAnswer+"\n"+harmonyAnswer, "length")
+		if r := ask(obj{"min_tokens": all, "max_tokens": all}).ok(t); r.choices[0].finishes[0] != "length" {
+			t.Error("min_tokens did not ban <|return|>")
+		}
+	})
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		h.ask(t, p, "<|start|>assistant", obj{"temperature": 0}).reasons(t, "", "analysis"+harmonyThought+"assistantfinal"+harmonyAnswer, "stop")
+	})
+}
+
+func TestACallEndsAReply(t *testing.T) {
+	pieces := []string{"<|channel|>", "commentary", " to=functions.now ", "<|constrain|>", "json", "<|message|>", "{}", "<|call|>", "more"}
+	h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: pieces, Harmony: true}), engine.Options{})
+	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
+		h.ask(t, p, "go", obj{"temperature": 0}).reasons(t, "", "functions.now: {}", "stop")
+	})
+}
+
+func TestChannelsComeApartWhereverChunksFall(t *testing.T) {
+	h := harmonyModel(t, engine.Options{})
+	tokens := must(h.engine.ChatPrompt([]prompt.Message{{Role: "user"}}, prompt.RenderOptions{AddGenerationPrompt: true}))
+	reply := must(h.engine.Submit(t.Context(), engine.Request{Prompt: engine.IDs(tokens), Chat: true, Stream: true, Temperature: new(0.0)}))[0]
+	var events []engine.Event
+	for next := reply.Next(); next != nil; next = reply.Next() {
+		events = append(events, next...)
+	}
+	events = events[:len(harmonyPieces)]
+
+	// Each bit of cuts says whether a batch ends after that event. A body that was read before needs no second look.
+	read := map[string]bool{}
+	for cuts := 1 << (len(events) - 1); cuts < 1<<len(events); cuts++ {
+		request, w := &chatRequest{openAIRequest: openAIRequest{Stream: true}}, httptest.NewRecorder()
+		stream, start := newChoiceWriter(w, &call{}, &request.openAIRequest, &chatFormat{request: request}, testModel, 1), 0
+		stream.head = []byte(eventStart + `{"choices":[`) // without its random id
+		for i := range events {
+			if cuts>>i&1 == 1 {
+				equal(t, "error", stream.deliver(0, events[start:i+1]), nil)
+				start = i + 1
+			}
+		}
+		equal(t, "error", stream.endStream(), nil)
+		if body := w.Body.String(); !read[body] {
+			read[body] = true
+			r := result{requestID: "none"}
+			r.err = r.addEvents(body)
+			r.reasons(t, harmonyThought, harmonyAnswer, "stop")
+			if !strings.Contains(body, `"delta":{"reasoning_content":"Hm\n","content":null}`) {
+				t.Errorf("the reasoning's first token is not a chunk of its own:\n%s", body)
+			}
+		}
+	}
+}
+
+// At this temperature a scripted model draws at random, and the bias makes much of that markers.
+func TestRandomOutputIsTheSameStreamed(t *testing.T) {
+	h := harmonyModel(t, engine.Options{})
+	bias := obj{}
+	for _, id := range h.ask(t, chatRoute, "go", obj{"temperature": 0}).choices[0].ids {
+		bias[strconv.FormatInt(id, 10)] = 40
+	}
+	parameters := obj{"n": 32, "seed": 1, "temperature": 8, "logit_bias": bias, "ignore_eos": true, "max_tokens": 40, "stop": "NoNo"}
+	whole := h.ask(t, chatRoute, "go", parameters)
+	h.ask(t, chatStream, "go", parameters).sameAs(t, whole)
+	if !slices.ContainsFunc(whole.choices, func(c choiceResult) bool { return c.reasoning != "" && c.text() != "" }) {
+		t.Error("no reply had both parts")
+	}
+}
+
+func TestThinking(t *testing.T) {
+	pieces := []string{"<think>", "\nHm", ".\n", "</think>", "\n\n", "Yes", "\nNo"}
+	dir := fixture.Scripted(t, fixture.Script{Pieces: pieces, Think: true})
+	h := serve(t, dir, engine.Options{})
+	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
+		ask := func(parameters obj) result { return h.ask(t, p, "go", with(obj{"temperature": 0}, parameters)) }
+		equal(t, "reasoning tokens", ask(nil).reasons(t, "Hm.", "Yes\nNo", "stop").reasoningTokens, 2)
+		ask(obj{"stop": "\n"}).reasons(t, "Hm.", "Yes", "stop")
+		// The script takes no notice, so its tags are text.
+		ask(obj{"chat_template_kwargs": obj{"enable_thinking": false}}).reasons(t, "", strings.Join(pieces, ""), "stop")
+		ask(obj{"reasoning_effort": "none"}).reasons(t, "", strings.Join(pieces, ""), "stop")
+	})
+	h.ask(t, completionsRoute, "go", obj{"temperature": 0}).reasons(t, "", strings.Join(pieces, ""), "stop")
+
+	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) { config["chat_template"] = "<|assistant|><think>" })
+	serve(t, dir, engine.Options{}).ask(t, chatStream, "go", obj{"temperature": 0}).reasons(t, "Hm.", "Yes\nNo", "stop")
+}
+
+func TestReasoningEffort(t *testing.T) {
+	h := harmonyModel(t, engine.Options{})
+	spell := func(request obj) string {
+		tokens := h.tokenize(t, with(obj{"messages": userSays("")}, request))
+		text, _, _ := strings.Cut(parse[map[string]string](t, h.post("/detokenize", obj{"tokens": tokens}))["prompt"], "<|start|>")
+		return text
+	}
+	low := obj{"chat_template_kwargs": obj{"reasoning_effort": "low"}}
+	equal(t, "efforts", []string{spell(obj{"reasoning_effort": nil}), spell(low), spell(with(low, obj{"reasoning_effort": "high"}))}, []string{"", "low", "high"})
+	for _, effort := range []any{"", "minimal", "HIGH", 1} {
+		equal(t, "param", h.ask(t, chatStream, "go", obj{"reasoning_effort": effort}).invalid(t).field, "reasoning_effort")
+	}
+	plain := scripted(t, "hi")
+	plain.ask(t, chatRoute, "go", obj{"reasoning_effort": "minimal", "temperature": 0}).reasons(t, "", "hi", "stop")
+	plain.ask(t, chatRoute, "go", obj{"reasoning_effort": "most"}).invalid(t, "reasoning_effort", "medium")
+}
+
+// notingScorer keeps what it was asked to score.
+type notingScorer struct {
+	sync.Mutex
+	candidates []string
+}
+
+func (s *notingScorer) Score(_ context.Context, _ formatter.Source, candidates []string) ([]engine.Reward, engine.Summary) {
+	s.Lock()
+	defer s.Unlock()
+	s.candidates = candidates
+	return make([]engine.Reward, len(candidates)), engine.Summary{}
+}
+
+func TestARewardModelReadsOnlyTheAnswer(t *testing.T) {
+	scorer := &notingScorer{}
+	h := harmonyModel(t, engine.Options{Scorer: scorer})
+	h.ask(t, chatStream, "go", obj{"best_of": 2, "temperature": 0}).reasons(t, harmonyThought, harmonyAnswer, "stop")
+	scorer.Lock()
+	defer scorer.Unlock()
+	equal(t, "candidates", scorer.candidates, []string{harmonyAnswer, harmonyAnswer})
+}
+
+func TestHarmonysTemplateWithoutItsTokens(t *testing.T) {
+	dir := fixture.Scripted(t, fixture.Script{Pieces: []string{"<|channel|>", "final", "<|message|>", "Yes"}})
+	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) { config["chat_template"] = "<|start|>assistant" })
+	h := serve(t, dir, engine.Options{})
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
+		h.ask(t, p, "go", obj{"temperature": 0}).reasons(t, "", "<|channel|>final<|message|>Yes", "stop")
+	})
+}
