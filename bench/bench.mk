@@ -1,7 +1,7 @@
 # `make bench`, and the random weights that it gives the peers. The top Makefile includes this.
 
 SHAPES ?= smollm2-135m llama-3.2-1b
-SECTIONS ?= chat7 decode operations avx2 load:$(firstword $(SHAPES)) samples start-up
+SECTIONS ?= chat7 decode operations avx2 load:$(firstword $(SHAPES)) samples experts start-up
 REPEATS ?= 3
 THREADS ?= 0
 CHART ?=

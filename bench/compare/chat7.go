@@ -63,6 +63,10 @@ func printMemory(ctx context.Context, srv *server) error {
 	if err != nil {
 		return err
 	}
+	capacity, err := srv.metrics(ctx, "penstock_kv_pages_capacity")
+	if err != nil {
+		return err
+	}
 	weights, kv := srv.WeightBytes, pages*srv.PageBytes
 	limit, verdict := weights+kv+memoryAllowance, "within"
 	if peak > limit {
@@ -70,5 +74,6 @@ func printMemory(ctx context.Context, srv *server) error {
 	}
 	fmt.Printf("  memory: %.0f MB at its peak, %s %.0f MB: weights %.0f + KV pages touched %.0f + %.0f\n",
 		peak/1e6, verdict, limit/1e6, weights/1e6, kv/1e6, memoryAllowance/1e6)
+	fmt.Printf("  memory with the rest of the pool added: %.2f GiB\n", (peak+(capacity-pages)*srv.PageBytes)/gibibyte)
 	return nil
 }

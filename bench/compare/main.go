@@ -29,6 +29,8 @@ type benchmark struct {
 	RealModel string   `required:"" help:"The model whose start-up is timed."`
 	Chart     string   `help:"An SVG file for the results of chat7 and load."`
 
+	ExpertsShape string `default:"bench/shapes/gpt-oss-20b" help:"The shape for the experts section."`
+
 	Repeats      int           `default:"3" help:"Timed runs; their median is reported."`
 	Patience     time.Duration `help:"A peer's run that takes longer is not repeated (default: no limit)."`
 	Threads      int           `help:"Threads for every program (default: every core)."`
@@ -51,6 +53,11 @@ type shape struct {
 	config    *checkpoint.Config
 }
 
+func readShape(dir string) (shape, error) {
+	config, err := checkpoint.ReadConfig(dir)
+	return shape{filepath.Base(dir), dir, config}, err
+}
+
 type section func(*benchmark, context.Context, []shape) error
 
 var sections = map[string]section{
@@ -60,6 +67,7 @@ var sections = map[string]section{
 	"avx2":       (*benchmark).timeAVX2,
 	"load":       forEach((*benchmark).timeLoad),
 	"samples":    forEach((*benchmark).timeBestOf),
+	"experts":    (*benchmark).timeExperts,
 	"start-up":   (*benchmark).timeStartUp,
 }
 
@@ -129,11 +137,11 @@ type task struct {
 func (b *benchmark) plan() (tasks []task, err error) {
 	var shapes []shape
 	for _, dir := range b.Shapes {
-		config, err := checkpoint.ReadConfig(dir)
+		s, err := readShape(dir)
 		if err != nil {
 			return nil, err
 		}
-		shapes = append(shapes, shape{filepath.Base(dir), dir, config})
+		shapes = append(shapes, s)
 	}
 	for word := range strings.FieldsSeq(b.Sections) {
 		name, only, _ := strings.Cut(word, ":")

@@ -34,6 +34,8 @@ func (b *benchmark) timeOperations(ctx context.Context, s shape) error {
 			switch op.Name {
 			case "attend":
 				arithmetic = peak.Float
+			case "experts":
+				arithmetic = floor.ProductPeak(kernels.MXFP4, peak)
 			case fmt.Sprintf("linear %d×%d", s.config.Hidden, s.config.Vocabulary): // the head
 				arithmetic = peak.Int8
 			}

@@ -8,7 +8,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
 
-// Model is a shape with a gated MLP, in a quantized format. A multiply-add counts as two operations.
+// Model is a shape with gated MLPs, and its head in 8 bits. Its layers are in Format, but for any
+// experts, which are in MXFP4. A multiply-add counts as two operations.
 type Model struct {
 	*checkpoint.Config
 	Format kernels.Format
@@ -17,30 +18,52 @@ type Model struct {
 // Seconds is prefill's arithmetic at its peaks, and then a step for each output token that reads
 // the weights and the prompt's KV once, however many samples there are.
 func (m Model) Seconds(w bench.Workload, peak cpu.Peak) float64 {
-	in := float64(w.InputTokens)
-	products := 2 * in * float64(m.Layers*m.layerWeights())
-	attention := 2 * in * in * float64(m.Layers*m.Heads*m.HeadSize) // of the causal half
-	keysAndValues := in * float64(m.Layers*2*m.KVHeads*m.HeadSize*2)
-	return products/ProductPeak(m.Format, peak) + attention/peak.Float + float64(w.OutputTokens)*(m.StepBytes()+keysAndValues)/peak.Bytes
+	in, keysAndValues := float64(w.InputTokens), 0.0
+	seconds := 2 * in * float64(m.Layers) * (float64(m.denseWeights())/ProductPeak(m.Format, peak) +
+		float64(m.ChosenExperts*m.mlpWeights())/ProductPeak(kernels.MXFP4, peak))
+	for _, layer := range m.Attention {
+		seen := in
+		if layer.Window > 0 {
+			seen = min(in, float64(layer.Window))
+		}
+		pairs := seen * (in - seen/2)
+		seconds += 4 * pairs * float64(m.Heads*m.HeadSize) / peak.Float
+		keysAndValues += seen * float64(2*m.KVHeads*m.HeadSize*2)
+	}
+	return seconds + float64(w.OutputTokens)*(m.StepBytes()+keysAndValues)/peak.Bytes
 }
 
-// StepBytes is the weights that a decode step reads. The head always has 8 bits.
+// StepBytes is the weights that a decode step of one row reads.
 func (m Model) StepBytes() float64 {
-	bits := 8.0
-	if m.Format == kernels.Int4 {
-		bits = 4.25 // with the scales
-	}
-	return float64(m.Layers*m.layerWeights())*bits/8 + float64(m.Vocabulary*m.Hidden)
+	layer := bytesOf(m.denseWeights(), m.Format) + float64(m.ChosenExperts)*m.ExpertBytes()
+	return float64(m.Layers)*layer + bytesOf(m.Vocabulary*m.Hidden, kernels.Int8)
 }
+
+// ExpertBytes is the weights of one expert in one layer.
+func (m Model) ExpertBytes() float64 { return bytesOf(m.mlpWeights(), kernels.MXFP4) }
 
 // PrefillProducts is the operations that a prompt's matrix products can't do without. Of the last
 // layer only the keys and values are needed, so an engine that skips the rest gets no credit for it.
 func (m Model) PrefillProducts(tokens int) float64 {
-	return 2 * float64(tokens) * float64((m.Layers-1)*m.layerWeights()+2*m.KVHeads*m.HeadSize*m.Hidden)
+	layer := m.denseWeights() + m.ChosenExperts*m.mlpWeights()
+	return 2 * float64(tokens) * float64((m.Layers-1)*layer+2*m.KVHeads*m.HeadSize*m.Hidden)
 }
 
-func (m Model) layerWeights() int {
-	return m.Hidden * (2*(m.Heads+m.KVHeads)*m.HeadSize + 3*m.Intermediate)
+// denseWeights is those of a layer that every token meets.
+func (m Model) denseWeights() int {
+	attention := m.Hidden * 2 * (m.Heads + m.KVHeads) * m.HeadSize
+	if m.Experts > 0 {
+		return attention + m.Hidden*m.Experts
+	}
+	return attention + m.mlpWeights()
+}
+
+func (m Model) mlpWeights() int { return 3 * m.Hidden * m.Intermediate }
+
+// bytesOf counts the scales of 4-bit weights too.
+func bytesOf(weights int, format kernels.Format) float64 {
+	bits := [...]float64{kernels.AsStored: 16, kernels.Int8: 8, kernels.FP8: 8, kernels.Int4: 4.25, kernels.MXFP4: 4.25}
+	return float64(weights) * bits[format] / 8
 }
 
 // ProductPeak is the operations a second that bound a format's matrix products.
@@ -48,7 +71,7 @@ func ProductPeak(format kernels.Format, peak cpu.Peak) float64 {
 	switch format {
 	case kernels.Int8:
 		return peak.Int8
-	case kernels.Int4:
+	case kernels.Int4, kernels.MXFP4:
 		return peak.Int4
 	}
 	return peak.Float

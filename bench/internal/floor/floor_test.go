@@ -24,3 +24,15 @@ func TestChat7(t *testing.T) {
 		}
 	}
 }
+
+// A token of gpt-oss-20b meets 3.6 billion weights, of its 21.
+func TestOnlyChosenExpertsCount(t *testing.T) {
+	config, err := checkpoint.ReadConfig("../../shapes/gpt-oss-20b")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const expert, attention, router, head = 3 * 2880 * 90 * 17, 2 * 2880 * (4096 + 1024 + 4096), 2 * 2880 * 32, 201088 * 2880
+	if got, want := (Model{config, kernels.AsStored}).StepBytes(), float64(24*(4*expert+attention+router)+head); got != want {
+		t.Errorf("a step reads %.0f bytes, want %.0f", got, want)
+	}
+}
