@@ -19,7 +19,7 @@ func (p Profile) Format() kernels.Format {
 	return kernels.AsStored
 }
 
-// Validate's error continues a sentence that starts with the key or the flag.
+// Validate gives an error that continues a sentence that starts with the key or the flag.
 func (p Profile) Validate() error {
 	if p != "" && string(p) != p.Format().String() {
 		return fmt.Errorf("must be none, int8, fp8 or int4, not %q", p)
