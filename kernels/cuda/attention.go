@@ -44,7 +44,9 @@ type attention struct {
 	kernels     [len(attentionKinds)]*kernel
 	headSize    int // of the kernels
 	headStride  int // in partial results
-	planner     planner
+	// plans has a copy of planner for each window that a layer has had.
+	planner planner
+	plans   []*planner
 
 	cache, queries, partials address
 	frequencies, rotations   address // zero without RoPE
@@ -123,29 +125,40 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	), work{bytes: 2 * qkv.Rows * x.rowBytes()})
 }
 
+// planFor gives the plan for a window, and its place in the step. A new one is empty until the step is planned again.
+func (r *runner) planFor(window int) (*planner, address) {
+	a := &r.attention
+	i := slices.IndexFunc(a.plans, func(p *planner) bool { return p.window == window })
+	if i < 0 {
+		i, a.plans = len(a.plans), append(a.plans, new(a.planner))
+		a.plans[i].window = window
+	}
+	return a.plans[i], r.uploaded.address + address(r.description.planAt(i))
+}
+
 func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
-	s, a, plan, y := &r.Spec, &r.attention, &r.attention.planner, viewOf(out, kernels.BF16)
+	s, a, y, sinks := &r.Spec, &r.attention, viewOf(out, kernels.BF16), addressOf(layer.Sinks, r.Spec.Heads)
 	expect(out.Rows >= r.Step.Rows() && out.Rows <= r.rows && out.Width == s.Heads*s.HeadSize, "attention's output must fit the runner")
 	keyScale, valueScale := r.cacheScales(layer)
 	window := math.MaxInt32
 	if layer.Window > 0 {
 		window = min(window, layer.Window)
 	}
-	r.widestWindow = max(r.widestWindow, window)
+	plan, uploadedPlan := r.planFor(window)
 	for kind, k := range a.kernels {
 		blocks := len(plan.pieces[kind]) * s.KVHeads
 		if r.replayable && kind == decode { // a graph's grid can't follow the batch
 			blocks = k.slots + out.Rows*s.KVHeads
 		}
 		r.record(k.over(blocks, 1).with(
-			r.uploaded.address, y.address, integer(y.stride), a.partials, integer(s.Heads), integer(s.HeadSize), integer(s.KVHeads),
+			r.uploaded.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize), integer(s.KVHeads),
 			integer(s.PageSize), a.queries, r.layerCache(layer.Layer), integer(window), float(layer.Scale*keyScale), float(valueScale),
 		), work{bytes: plan.keys[kind] * r.layerPageBytes() / s.PageSize, operations: 4 * plan.scores[kind] * out.Width})
 	}
 	if r.replayable || plan.parts > 0 {
 		k, threads := r.backend.kernels.mergeAttention, s.Heads*a.headStride/8
 		r.record(k.over(out.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
-			r.uploaded.address, y.address, integer(y.stride), a.partials, integer(s.Heads), integer(s.HeadSize),
+			r.uploaded.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize),
 		), work{bytes: plan.parts * s.Heads * recordBytes(a.headStride)})
 	}
 }

@@ -25,6 +25,8 @@ type backend struct {
 	loader  loader
 	splits  splitScratch
 	library *library // nil without cuBLASLt
+	// expertScratch is as large as any layer's experts need.
+	expertScratch room
 
 	// What has been made so far, by which runners size their scratch memory.
 	bufferBytes, widestPrecise, widestQuantized int
@@ -183,7 +185,7 @@ func (b *backend) Device() kernels.Device {
 		products = fmt.Sprintf("cuBLASLt %d.%d", b.library.Version()/10000, b.library.Version()/100%100)
 	}
 	// What the pages leave is for the runners' scratch memory, part of which grows with their buffers.
-	headroom := max(3*servingReserve, c.memory/50) + int64(b.bufferBytes/3)
+	headroom := max(3*servingReserve, c.memory/100) + int64(b.bufferBytes/3)
 	return kernels.Device{
 		Name: b.name(), PCIAddress: c.pci,
 		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",

@@ -39,39 +39,6 @@ func TestLibraryProductsInChunks(t *testing.T) {
 	runChecks(t, b, b, checksNamed("770"))
 }
 
-// windowsApart runs the layers that have a window in a step of their own, which is then planned for it.
-type windowsApart struct{ kernels.Backend }
-
-type apartRunner struct{ kernels.Runner }
-
-type someLayers struct {
-	kernels.Ops
-	windowed bool
-}
-
-func (w windowsApart) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
-	runner, err := w.Backend.NewRunner(spec)
-	return apartRunner{runner}, err
-}
-
-func (r apartRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
-	step(r.Runner, batch, func(ops kernels.Ops) { forward(someLayers{ops, false}) })
-	again := *batch
-	again.Copies = nil
-	return r.Runner.Submit(&again, func(ops kernels.Ops) { forward(someLayers{ops, true}) })
-}
-
-func (s someLayers) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
-	if (layer.Window > 0) == s.windowed {
-		s.Ops.Attend(out, qkv, layer)
-	}
-}
-
-func TestAttentionPlannedForAWindow(t *testing.T) {
-	b := openUntested(t)
-	runChecks(t, b, windowsApart{b}, checksNamed("window:5 ", "window:100 "))
-}
-
 // farPages moves every page past the first 2^32 numbers of its layer.
 type farPages struct{ kernels.Backend }
 

@@ -45,6 +45,7 @@ func (r *runner) Select(out, in kernels.Buffer) {
 	y := view(out)
 	x, chunks := viewOf(in, y.dtype), y.rowBytes()/16
 	expect(out.Rows <= r.outputs && in.Rows >= r.Step.Rows() && in.Width == out.Width, "selected rows must fit their buffers")
+	r.selected = true
 	r.record(r.backend.kernels.selectRows.over(out.Rows, 1).fewerThreads(chunks).with(r.uploaded.address, y.address, x.address, integer(chunks)),
 		work{bytes: 2 * out.Rows * y.rowBytes()})
 }

@@ -34,6 +34,8 @@ type export struct {
 	rows, width int
 	after       int    // this many launches
 	pinned      []byte // its part of download
+	// profile, if set, takes those bytes before the runs are reported. Such an export has no width.
+	profile func([]byte)
 }
 
 // prepare makes room for what the recorded step gives back.
@@ -70,6 +72,11 @@ func (f *flight) prepare(b *backend, d *description) error {
 }
 
 func (f *flight) reportRuns(report func(KernelRun)) error {
+	for _, e := range f.exports {
+		if e.profile != nil {
+			e.profile(e.pinned)
+		}
+	}
 	for i, run := range f.runs {
 		milliseconds, err := f.timers[i].Elapsed(f.timers[i+1])
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"gorgonia.org/cu"
 
+	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
 )
 
@@ -27,11 +28,11 @@ type kernel struct {
 
 type kernelSet struct {
 	beginStep, copyPages, embed, selectRows, addNorm, mergeAttention, sample *kernel
-	packBF16, packInt8, packBytes, packInt4                                  *kernel
+	packBF16, packInt8, packBytes, packInt4, packMXFP4, route, sumExperts    *kernel
 	quantizeInputs, unpackInt8, unpackInt4, finishProduct                    *kernel
 	peakRead, peakMultiply                                                   *kernel
 
-	linear             [formats][]*kernel // by tile
+	linear, experts    [formats][]*kernel // by tile
 	f16Cache, fp8Cache cacheKernels
 }
 
@@ -62,6 +63,9 @@ func (b *backend) loadKernels() error {
 		packInt8:       f.find("pack", "pack_int8", 128, 0),
 		packBytes:      f.find("pack", "pack_bytes", 128, 0),
 		packInt4:       f.find("pack", "pack_int4", 128, 0),
+		packMXFP4:      f.find("pack", "pack_mxfp4", 128, 0),
+		route:          f.find("route", "route", 128, 0),
+		sumExperts:     f.find("route", "sum_experts", 512, 0),
 		quantizeInputs: f.find("quantize", "quantize_inputs", 512, 0),
 		unpackInt4:     f.find("library", "unpack_int4", 128, 0),
 		unpackInt8:     f.find("library", "unpack_int8", 256, 0),
@@ -72,14 +76,22 @@ func (b *backend) loadKernels() error {
 		fp8Cache:       f.findForCache("fp8"),
 	}
 	for format, name := range b.card.linearNames() {
-		for _, t := range tiles {
-			if t.features <= 128 || name != "fp8" && name != "int4" { // those two have no wide tile
-				k := f.find("linear_"+name, fmt.Sprintf("linear_%s_%dx%d", name, t.tokens, t.features), t.threads, t.sharedKiB<<10)
-				b.kernels.linear[format] = append(b.kernels.linear[format], k)
-			}
+		own := tiles[:]
+		if name == "fp8" || name == "int4" { // those two have no wide tile
+			own = own[:len(own)-1]
 		}
+		b.kernels.linear[format] = f.findTiles("linear_"+name, own)
 	}
+	b.kernels.experts[kernels.AsStored] = f.findTiles("experts_bf16", expertTiles[:])
+	b.kernels.experts[kernels.MXFP4] = f.findTiles("experts_mxfp4", expertTiles[:])
 	return f.err
+}
+
+func (f *kernelFinder) findTiles(file string, tiles []tile) (found []*kernel) {
+	for _, t := range tiles {
+		found = append(found, f.find(file, fmt.Sprintf("%s_%dx%d", file, t.tokens, t.features), t.threads, t.sharedKiB<<10))
+	}
+	return found
 }
 
 func (f *kernelFinder) findForCache(cache string) cacheKernels {

@@ -13,7 +13,15 @@ type tile struct {
 	mostRows           int // that it is chosen for
 	tokens, features   int
 	threads, sharedKiB int
-	leastInputs        int // of a split: fewer would not fill its pipeline
+	leastInputs        int // of a split: fewer would not fill its pipeline. Zero never splits.
+}
+
+// splits is how many ways a product's inputs are split, to fill the chip with too few blocks.
+func (t tile) splits(k *kernel, blocks, inputs int) int {
+	if t.leastInputs == 0 {
+		return 1
+	}
+	return max(min(k.slots/max(blocks, 1), inputs/t.leastInputs), 1)
 }
 
 // Up to 128 rows one tile spans them all, so each weight is read once.
@@ -27,8 +35,8 @@ var tiles = [...]tile{
 }
 
 // linearNames are the formats as in the kernels' names.
-func (c card) linearNames() [formats]string {
-	names := [formats]string{kernels.AsStored: "bf16", kernels.Int8: "int8", kernels.FP8: "fp8", kernels.Int4: "int4"}
+func (c card) linearNames() []string {
+	names := []string{kernels.AsStored: "bf16", kernels.Int8: "int8", kernels.FP8: "fp8", kernels.Int4: "int4"}
 	if !c.hasFP8() {
 		names[kernels.FP8] = "fp8_widened"
 	}
@@ -44,10 +52,16 @@ type splitScratch struct{ partials, arrivals address }
 
 func (b *backend) makeSplitScratch() (err error) {
 	blocks, sums := 0, 0 // a product is split only while all its blocks run at once
-	for _, byTile := range b.kernels.linear {
+	fit := func(byTile []*kernel, tiles []tile) {
 		for i, k := range byTile {
-			blocks, sums = max(blocks, k.slots), max(sums, k.slots*tiles[i].tokens*tiles[i].features)
+			if t := tiles[i]; t.leastInputs > 0 {
+				blocks, sums = max(blocks, k.slots), max(sums, k.slots*t.tokens*t.features)
+			}
 		}
+	}
+	for format := range formats {
+		fit(b.kernels.linear[format], tiles[:])
+		fit(b.kernels.experts[format], expertTiles[:])
 	}
 	if b.splits.partials, err = b.allocate(4 * sums); err != nil {
 		return err
@@ -105,8 +119,7 @@ func (r *runner) product(y activations, how uint64, x activations, m *matrix, ro
 	t, k := tiles[chosen], byTile[chosen]
 	features := padded(m.rows)
 	blocks := ceilDiv(rows, t.tokens) * ceilDiv(features, t.features)
-	splits := max(min(k.slots/max(blocks, 1), x.stride/t.leastInputs), 1)
-	r.record(k.over(blocks, splits).with(
+	r.record(k.over(blocks, t.splits(k, blocks, x.stride)).with(
 		y.address, integer(y.stride), how, m.scales, x.scales, m.bias, uint64(m.activation), x.address, m.weights, m.groups, m.groupShift(),
 		integer(rows), integer(features), integer(x.stride), r.backend.splits.partials, r.backend.splits.arrivals,
 	), work{bytes: features*(m.rowBytes()+m.groupBytes()) + rows*(x.rowBytes()+y.rowBytes()), operations: 2 * rows * m.rows * m.cols})

@@ -97,6 +97,10 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
+	return b.loadMatrix(spec)
+}
+
+func (b *backend) loadMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 	if cols, most := spec.Parts[0].Cols, stripBytes/kernels.F32.Size()/8; cols > most {
 		return nil, fmt.Errorf("a matrix has %d columns, and CUDA takes up to %d", cols, most)
 	}

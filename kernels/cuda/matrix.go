@@ -10,9 +10,9 @@ import (
 )
 
 // formats counts the values of [kernels.Format].
-const formats = 4
+const formats = 5
 
-// matrix is row-major and padded both ways: see weights.cuh.
+// matrix is padded both ways: see weights.cuh.
 type matrix struct {
 	weights address
 	// Each of these may be zero, for none. The remainder is what BF16 left of precise weights, and
@@ -26,7 +26,8 @@ type matrix struct {
 }
 
 func (m *matrix) rowBytes() int {
-	return padded(m.cols) * [formats]int{kernels.AsStored: 16, kernels.Int8: 8, kernels.FP8: 8, kernels.Int4: 4}[m.format] / 8
+	bytesFor32 := [formats]int{kernels.AsStored: 64, kernels.Int8: 32, kernels.FP8: 32, kernels.Int4: 16, kernels.MXFP4: 17}
+	return padded(m.cols) * bytesFor32[m.format] / 32
 }
 
 // groupBytes is a row's share of the table.
@@ -71,7 +72,7 @@ func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
 		b.widestQuantized = max(b.widestQuantized, padded(m.cols))
 	}
 	switch m.format {
-	case kernels.Int8, kernels.FP8:
+	case kernels.Int8, kernels.FP8, kernels.MXFP4:
 		m.scales, err = b.allocateZeros(padded(m.rows) * 4)
 	case kernels.Int4:
 		m.group = stored.Group
@@ -92,8 +93,8 @@ func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
 }
 
 // interleave takes from each half in turn.
-func interleave(values []float32) (mixed []float32) {
-	half := len(values) / 2
+func interleave(values []float32) []float32 {
+	mixed, half := make([]float32, 0, len(values)), len(values)/2
 	for i := range half {
 		mixed = append(mixed, values[i], values[half+i])
 	}
@@ -103,6 +104,9 @@ func interleave(values []float32) (mixed []float32) {
 // pack moves the strip that has arrived into every step'th row of a matrix, from first on.
 func (b *backend) pack(m *matrix, stored kernels.DType, rows, first, step int) launch {
 	k, offset, scales := &b.kernels, address(first*m.rowBytes()), m.scales+address(4*first)
+	if stored == kernels.MX4 { // its rows are mingled, so the kernel finds their places
+		offset = 0
+	}
 	with := func(k *kernel, arguments ...uint64) launch {
 		place := []uint64{m.weights + offset, integer(padded(m.cols)), integer(step), b.loader.arrived}
 		return k.over(rows, 1).fewerThreads(padded(m.cols) / 8).with(append(place, arguments...)...)
@@ -110,6 +114,8 @@ func (b *backend) pack(m *matrix, stored kernels.DType, rows, first, step int) l
 	switch {
 	case stored == kernels.U4:
 		return with(k.packInt4, integer(m.cols/m.group), m.groups, integer(first), integer(padded(m.rows)))
+	case stored == kernels.MX4:
+		return with(k.packMXFP4, m.scales, integer(first))
 	case stored == kernels.I8 || stored == kernels.F8:
 		return with(k.packBytes, integer(m.cols), scales, boolean(!b.quantizesInputs(m)))
 	case m.format == kernels.Int8:

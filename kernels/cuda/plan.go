@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -17,26 +16,27 @@ const (
 	leastPiece = 2 * keyTile
 )
 
-// planner cuts a step's attention into pieces, once for all layers. The rows of a group's short
-// branches take their shared pages together, and long ranges are split until they fill the GPU.
+// planner cuts a step's attention into pieces, once for all the layers that have one window. The rows of
+// a group's short branches take their shared pages together, and long ranges are split until they fill the GPU.
 type planner struct {
 	pageSize int
 	// By kind: the rows that fit a block, and the pieces that the GPU runs at once.
 	blockRows, slots [len(attentionKinds)]int
 	// mostSharing bounds the rows that read shared pages together, and so the partial results.
 	mostSharing int
-	// window is how many positions the layer that sees furthest sees. Older ones get no piece.
+	// window is how many positions a row sees. Older ones get no piece.
 	window int
 
 	spans, pieces [len(attentionKinds)][]piece // before and after splitting
 	pages         []int32
+	rowParts      []parts
 	parts         int // partial results, each of a whole row
 	// By kind, for profiles: the positions read, and those times their rows.
 	keys, scores [len(attentionKinds)]int
 }
 
 func newPlanner(spec kernels.RunnerSpec, decodeBlocks, prefillBlocks int) planner {
-	p := planner{pageSize: spec.PageSize, mostSharing: min(spec.MaxRows, 2048), window: math.MaxInt32}
+	p := planner{pageSize: spec.PageSize, mostSharing: min(spec.MaxRows, 2048)}
 	for kind, blocks := range []int{decode: decodeBlocks, prefill: prefillBlocks} {
 		p.blockRows[kind] = blockQueries(kind, spec.HeadSize) / (spec.Heads / spec.KVHeads)
 		p.slots[kind] = max(blocks/spec.KVHeads, 1)
@@ -49,12 +49,9 @@ func (p *planner) mostParts() int {
 	return 2 * (p.mostSharing + p.slots[decode]*p.blockRows[decode] + p.slots[prefill]*p.blockRows[prefill])
 }
 
-// plan also notes each row's partial results in rows.
 func (p *planner) plan(groups []kernels.Group, rows []row) {
 	p.pages, p.spans[decode], p.spans[prefill] = p.pages[:0], p.spans[decode][:0], p.spans[prefill][:0]
-	for i := range rows {
-		rows[i].parts = 0
-	}
+	p.rowParts = append(p.rowParts[:0], make([]parts, len(rows))...)
 	next, sharing := 0, 0
 	for _, group := range groups {
 		for branches := group.Branches; len(branches) > 0; {
@@ -76,9 +73,9 @@ func (p *planner) plan(groups []kernels.Group, rows []row) {
 			branches = branches[len(run):]
 		}
 	}
-	p.split(decode, rows)
-	p.split(prefill, rows)
-	p.placeParts(rows)
+	p.split(decode)
+	p.split(prefill)
+	p.placeParts()
 }
 
 func (p *planner) oldestSeen(position int) int { return max(position+1-p.window, 0) }
@@ -112,7 +109,7 @@ func (p *planner) addSpans(kind int, rows []row, first, count int, pages []int32
 	}
 }
 
-func (p *planner) split(kind int, rows []row) {
+func (p *planner) split(kind int) {
 	p.keys[kind], p.scores[kind] = 0, 0
 	for _, span := range p.spans[kind] {
 		p.keys[kind] += span.length()
@@ -123,14 +120,14 @@ func (p *planner) split(kind int, rows []row) {
 	for _, span := range p.spans[kind] {
 		length := int32(roundUp(ceilDiv(span.length(), ceilDiv(span.length(), longest)), keyTile))
 		// The rows of a span have all had equally many parts before it.
-		covered := rows[span.firstRow:][:span.rows]
+		covered := p.rowParts[span.firstRow:][:span.rows]
 		next := span
-		for next.part = covered[0].parts; next.begin < span.end; next.begin, next.part = next.end, next.part+1 {
+		for next.part = covered[0].count; next.begin < span.end; next.begin, next.part = next.end, next.part+1 {
 			next.end = next.begin + min(length, span.end-next.begin)
 			pieces = append(pieces, next)
 		}
 		for i := range covered {
-			covered[i].parts = next.part
+			covered[i].count = next.part
 		}
 	}
 	// Blocks start in order, so the short pieces fill the gaps that the long ones leave.
@@ -138,17 +135,17 @@ func (p *planner) split(kind int, rows []row) {
 	p.pieces[kind] = pieces
 }
 
-func (p *planner) placeParts(rows []row) {
+func (p *planner) placeParts() {
 	p.parts = 0
-	for i := range rows {
-		if row := &rows[i]; row.parts > 1 {
-			row.firstPart = int32(p.parts)
-			p.parts += int(row.parts)
+	for i := range p.rowParts {
+		if row := &p.rowParts[i]; row.count > 1 {
+			row.first = int32(p.parts)
+			p.parts += int(row.count)
 		}
 	}
 	for _, pieces := range p.pieces {
 		for i := range pieces {
-			if rows[pieces[i].firstRow].parts == 1 {
+			if p.rowParts[pieces[i].firstRow].count == 1 {
 				pieces[i].part = -1
 			}
 		}

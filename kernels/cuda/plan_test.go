@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -44,7 +45,7 @@ func TestPlansCoverEachPositionOnce(t *testing.T) {
 		spec.MaxRows = len(rows)
 		p := newPlanner(spec, 1+random.IntN(400), 1+random.IntN(200))
 		p.mostSharing >>= random.IntN(3)
-		if seed%2 == 0 {
+		if p.window = math.MaxInt32; seed%2 == 0 {
 			p.window = 1 + random.IntN(1<<random.IntN(12))
 		}
 		p.plan(groups, rows)
@@ -79,7 +80,7 @@ func TestPlansCoverEachPositionOnce(t *testing.T) {
 				}
 				reached = piece.end
 			}
-			if reached <= position || int(rows[i].parts) != len(pieces) {
+			if reached <= position || int(p.rowParts[i].count) != len(pieces) {
 				t.Fatalf("seed %d: row %+v has pieces %+v", seed, rows[i], pieces)
 			}
 		}

@@ -29,12 +29,12 @@ type runner struct {
 
 	// The step being submitted.
 	bucket
-	replayable   bool
-	flight       *flight
-	description  description
-	launches     []launch
-	widestWindow int // among its layers, or zero if none attends
-	err          error
+	replayable  bool
+	flight      *flight
+	description description
+	launches    []launch
+	selected    bool // its outputs, so that later buffers have their rows
+	err         error
 }
 
 func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
@@ -81,14 +81,13 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	}
 	d.describeRows(&r.Step, r.rows)
 	d.describeDraws(&r.Step, r.outputs)
-	lastPicks := r.results.address
+	lastPicks, planned := r.results.address, len(r.attention.plans)
 	if err := r.plan(batch); err != nil {
 		return err
 	}
 	r.recordStep(forward, lastPicks)
-	// Only the operations say what the layers' windows are, so a model's first step may be planned twice.
-	if planner := &r.attention.planner; r.widestWindow != 0 && r.widestWindow != planner.window {
-		planner.window = r.widestWindow
+	// Only the operations say what the layers' windows are, so a model's first step is recorded twice.
+	if len(r.attention.plans) > planned {
 		if err := r.plan(batch); err != nil {
 			return err
 		}
@@ -121,8 +120,10 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 // plan completes the step's description with its attention, and makes room for it and its results.
 func (r *runner) plan(batch *kernels.Batch) error {
 	b, d := r.backend, &r.description
-	r.attention.planner.plan(batch.Groups, d.rows)
-	bytes := len(d.encode(batch.Copies, &r.attention.planner))
+	for _, p := range r.attention.plans {
+		p.plan(batch.Groups, d.rows)
+	}
+	bytes := len(d.encode(batch, r.attention.plans))
 	if bytes > math.MaxInt32 {
 		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", bytes/1e6)
 	}
@@ -139,7 +140,7 @@ func isDecode(batch *kernels.Batch) bool {
 
 func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {
 	r.launches, r.flight.runs, r.flight.exports, r.flight.vocabulary = r.launches[:0], r.flight.runs[:0], r.flight.exports[:0], 0
-	r.widestWindow = 0
+	r.selected = false
 	a, pairs := &r.attention, len(r.Spec.Frequencies)
 	r.record(r.backend.kernels.beginStep.over(r.rows, 1).fewerThreads(max(pairs, 1)).with(
 		r.uploaded.address, cmp.Or(lastPicks, r.results.address), a.rotations, a.frequencies, integer(pairs),
@@ -165,13 +166,13 @@ func (r *runner) issueAll() error {
 	b, f := r.backend, r.flight
 	exports := f.exports
 	for i := 0; ; i++ {
-		if len(f.runs) > 0 {
-			if err := f.timers[i].Record(b.stream); err != nil {
+		for ; len(exports) > 0 && exports[0].after == i; exports = exports[1:] {
+			if err := b.copyOut(exports[0].pinned, exports[0].address); err != nil {
 				return err
 			}
 		}
-		for ; len(exports) > 0 && exports[0].after == i; exports = exports[1:] {
-			if err := b.copyOut(exports[0].pinned, exports[0].address); err != nil {
+		if len(f.runs) > 0 {
+			if err := f.timers[i].Record(b.stream); err != nil {
 				return err
 			}
 		}

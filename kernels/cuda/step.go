@@ -3,8 +3,8 @@
 package cuda
 
 import (
-	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/host"
@@ -13,11 +13,13 @@ import (
 // These are the structures of step.cuh, which explains them. Its PageCopy and Candidate are those
 // of package kernels, and its Mention is that of package host.
 
-type row struct{ token, position, slot, carried, firstPart, parts int32 }
+type row struct{ token, position, slot, carried int32 }
 
 type output struct{ row, firstDraw int32 }
 
 type piece struct{ firstRow, rows, begin, end, pages, earliest, latest, part int32 }
+
+type parts struct{ first, count int32 }
 
 type draw struct {
 	keyLow, keyHigh                                      uint32
@@ -30,7 +32,7 @@ type draw struct {
 
 const candidateBytes = 8
 
-// description is a batch as the kernels read it, but for the attention planner's part.
+// description is a batch as the kernels read it, but for the plans of its attention.
 type description struct {
 	rows     []row
 	outputs  []output
@@ -96,23 +98,35 @@ func (d *description) describeDraw(step *host.Step, from *kernels.Draw) draw {
 	return to
 }
 
-// encode lays out step.cuh's Step: the places of the lists, the rows, and the lists.
-func (d *description) encode(copies []kernels.PageCopy, plan *planner) []byte {
-	lists := [...]list{
-		listOf(d.outputs), listOf(copies), listOf(plan.pieces[decode]), listOf(plan.pieces[prefill]),
-		listOf(plan.pages), listOf(d.draws), listOf(d.mentions),
+// The sizes of a Step and a Plan, and where the former has its counts of real rows and outputs.
+const (
+	stepBytes, planBytes      = 8 + 4*8, 4 * 8
+	realRowsAt, realOutputsAt = 0, 4
+)
+
+// planAt is where a plan lies in the encoded step, which depends only on its bucket.
+func (d *description) planAt(index int) int {
+	return stepBytes + len(bytesOf(d.rows)) + index*planBytes
+}
+
+// encode lays out step.cuh's Step, the rows and the Plans, and then the lists that those point to.
+func (d *description) encode(batch *kernels.Batch, plans []*planner) []byte {
+	size := d.planAt(len(plans))
+	d.encoded = slices.Grow(d.encoded[:0], size)[:size]
+	put := func(at, first, second int) { copy(d.encoded[at:], bytesOf([]int32{int32(first), int32(second)})) }
+	putLists := func(at int, lists ...list) {
+		for i, l := range lists {
+			put(at+8*i, len(d.encoded), l.count)
+			d.encoded = append(d.encoded, l.bytes...)
+		}
 	}
-	encoded, offset := d.encoded[:0], 8*len(lists)+len(bytesOf(d.rows))
-	for _, l := range lists {
-		encoded = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(encoded, uint32(offset)), uint32(l.count))
-		offset += len(l.bytes)
+	put(realRowsAt, len(batch.Tokens), len(batch.Outputs))
+	putLists(8, listOf(d.outputs), listOf(batch.Copies), listOf(d.draws), listOf(d.mentions))
+	copy(d.encoded[stepBytes:], bytesOf(d.rows))
+	for i, p := range plans {
+		putLists(d.planAt(i), listOf(p.pieces[decode]), listOf(p.pieces[prefill]), listOf(p.pages), listOf(p.rowParts))
 	}
-	encoded = append(encoded, bytesOf(d.rows)...)
-	for _, l := range lists {
-		encoded = append(encoded, l.bytes...)
-	}
-	d.encoded = encoded
-	return encoded
+	return d.encoded
 }
 
 type list struct {

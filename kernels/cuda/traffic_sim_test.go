@@ -97,3 +97,37 @@ func withoutDraws(batch *kernels.Batch) *kernels.Batch {
 	batch.Outputs, batch.Draws = nil, nil
 	return batch
 }
+
+func TestEachLayerIsPlannedForItsOwnWindow(t *testing.T) {
+	t.Cleanup(libcuda.Configure(likeH100))
+	const streams, length, window = 3, countedPrompt + countedTail + 1, 128
+	c := openCounted(t, 2, kernels.AsStored, Options{})
+	spec, a, batch := c.runner.Spec, &c.runner.attention, withoutDraws(chatBatch(streams, 1, 1))
+	attended := must(c.NewBuffer(kernels.BufferSpec{Rows: 4, Width: spec.Heads * spec.HeadSize}))
+	must(0, c.within(func() error { return c.clear(a.queries, attended.Rows*attended.Width*2) }))
+	replayed := func(windows ...int) libcuda.KernelStats {
+		for range 3 {
+			libcuda.TakeStats(0)
+			step(c.runner, batch, func(ops kernels.Ops) {
+				for i, window := range windows {
+					ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Layer: i, Scale: 1, Window: window})
+				}
+			})
+		}
+		stats := libcuda.TakeStats(0)
+		if stats.GraphLaunches != 1 || stats.EagerLaunches+stats.Captures != 0 {
+			t.Errorf("%d graph launches, %d others and %d captures", stats.GraphLaunches, stats.EagerLaunches, stats.Captures)
+		}
+		return stats.Total()
+	}
+	narrow, full, both := replayed(window), replayed(0), replayed(window, 0)
+	if loaded, want := both.Global[a.cache].Loaded, int64(streams*(window+length)*c.runner.layerPageBytes()/countedPage); loaded != want {
+		t.Errorf("%d bytes of the cache were read, want %d", loaded, want)
+	}
+	if got, want := both.Global[a.partials].Stored, full.Global[a.partials].Stored; got != want || want == 0 {
+		t.Errorf("%d bytes of partial results, want only the full layer's %d", got, want)
+	}
+	if got := both.WarpInstructions - full.WarpInstructions; got > narrow.WarpInstructions {
+		t.Errorf("the narrow layer took %d instructions beside a full one, and %d alone", got, narrow.WarpInstructions)
+	}
+}

@@ -12,11 +12,13 @@
 
 struct Layer {
   const Step* step;
+  const Plan* plan;
   bf16* out;
   int out_stride;
   const f16* queries;
   const void* cache;
   Partials partials;
+  const float* sinks;  // or null
   Heads heads;
   int window;   // positions that a query sees
   float scale;  // of scores, for powers of two
@@ -200,9 +202,9 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
       Partial result = staged.read(first, dimension);
       UNROLL for (int other = 1; other < KEY_WARPS; other++) result.absorb(staged.read(first + 16 * other, dimension));
       if (piece.part < 0) {
-        result.write_result(layer.out + i64(row) * layer.out_stride, layer.heads, head, dimension);
+        result.write_result(layer.out + i64(row) * layer.out_stride, layer.heads, head, dimension, layer.sinks);
       } else {
-        layer.partials.write((layer.step->rows()[row].first_part + piece.part) * layer.heads.count + head, dimension, result);
+        layer.partials.write(((*layer.step)[layer.plan->parts][row].first + piece.part) * layer.heads.count + head, dimension, result);
       }
     }
     __syncthreads();  // before the next piece's tiles arrive
@@ -212,7 +214,7 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
   INLINE Attention(const Layer& layer, const Piece& piece, int kv_head) : layer(layer), piece(piece), kv_head(kv_head) {}
 
   INLINE void run() {
-    const int* pages = (*layer.step)[layer.step->pages] + piece.pages;
+    const int* pages = (*layer.step)[layer.plan->pages] + piece.pages;
     const int begin = max(piece.begin, piece.earliest + 1 - layer.window);
     // Every query sees every key in this range, so its tiles need no mask.
     const int clear_begin = piece.latest + 1 - layer.window, clear_end = min(piece.end, piece.earliest + 1);
@@ -260,13 +262,14 @@ template <class Cached, int SIZE, int WARPS> INLINE void attend(const Layer& lay
 
 #define DEFINE_ATTEND(name, Cached, kind, SIZE, WARPS, BLOCKS)                                                       \
   KERNEL(32 * WARPS, BLOCKS) attend_##name##_##kind##_##SIZE(                                                        \
-      const Step* step, bf16* out, int out_stride, float* records, int head_count, int head_size, int kv_count,      \
-      int page_size, const f16* queries, const void* cache, int window, float score_scale, float value_scale) {      \
+      const Step* step, const Plan* plan, bf16* out, int out_stride, float* records, const float* sinks,             \
+      int head_count, int head_size, int kv_count, int page_size, const f16* queries, const void* cache, int window, \
+      float score_scale, float value_scale) {                                                                        \
     constexpr float WIDENING = sizeof(Cached) == 1 ? 256 : 1; /* undoes odd_e4m3's change of bias */                 \
     const Heads heads{head_count, kv_count, head_size, page_size};                                                   \
-    attend<Cached, SIZE, WARPS>({step, out, out_stride, queries, cache, {records, heads.stride<f16>()}, heads, window, \
-                                 score_scale * (WIDENING * LOG2_E), value_scale * WIDENING},                         \
-                                step->kind##_pieces);                                                                \
+    attend<Cached, SIZE, WARPS>({step, plan, out, out_stride, queries, cache, {records, heads.stride<f16>()}, sinks, \
+                                 heads, window, score_scale * (WIDENING * LOG2_E), value_scale * WIDENING},          \
+                                plan->kind##_pieces);                                                                \
   }
 
 // The largest head, the warps, and the blocks that must fit a multiprocessor's registers.

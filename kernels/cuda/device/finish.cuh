@@ -17,10 +17,7 @@ struct Finish {
 
   // Takes one token's products with eight consecutive rows of weights.
   INLINE void operator()(Eight x, i64 token, int feature) const {
-    if (scales) {
-      const Eight scale = load(scales + feature);
-      UNROLL for (int i = 0; i < 8; i++) x[i] *= scale[i];
-    }
+    if (scales) x *= load(scales + feature);
     if (token_scales) x *= token_scales[token];
     if (bias) x += load(bias + feature);
     if (activation == SWIGLU) return gate(x, token * out_stride + feature / 2);

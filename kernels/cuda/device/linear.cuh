@@ -5,7 +5,7 @@
 // Where tiles are too few to fill the chip, blockIdx.y splits the inputs too.
 #pragma once
 #include "finish.cuh"
-#include "weights.cuh"
+#include "readers.cuh"
 
 // The compiler may ignore a request to unroll, and registers can't be indexed.
 template <int COUNT, class Body> INLINE void unrolled(Body body) {
@@ -13,67 +13,14 @@ template <int COUNT, class Body> INLINE void unrolled(Body body) {
   body(COUNT - 1);
 }
 
-// One thread's share of copying successive tiles along some rows. It reads nothing beyond them.
-template <class T, int THREADS> class TileReader {
-  static constexpr int PASS_ROWS = THREADS / T::CHUNKS;
-  static_assert(T::ROWS % PASS_ROWS == 0, "every thread must take part in every pass");
-  const u8* source;
-  u32 target;
-  int row_bytes, rows_left, bytes_left;
-
- public:
-  INLINE TileReader(const void* matrix, int rows, int row_bytes, int first_row, int first_tile) : row_bytes(row_bytes) {
-    const int row = threadIdx.x / T::CHUNKS, chunk = threadIdx.x % T::CHUNKS, byte = first_tile * T::ROW_BYTES + 16 * chunk;
-    source = (const u8*)matrix + i64(first_row + row) * row_bytes + byte;
-    target = T::offset(row, chunk);
-    rows_left = rows - first_row - row;
-    bytes_left = row_bytes - byte;
-  }
-
-  INLINE void copy_next(u32 tile) {
-    const int rows = bytes_left > 0 ? rows_left : 0;
-    UNROLL for (int row = 0; row < T::ROWS; row += PASS_ROWS) {
-      copy_async(tile + (target ^ T::offset(row % 8, 0)) + row / 8 * 8 * T::ROW_BYTES, source + row * row_bytes, row < rows);
-    }
-    source += T::ROW_BYTES;
-    bytes_left -= T::ROW_BYTES;
-  }
-};
-
-// The same for the table of Int4Weights. A tile of it has a row for each group that the weights' tile meets.
-template <int FEATURES, int DEPTH> class GroupReader {
-  const u32* source;
-  int features, group_shift, groups, first_input;
-
-  INLINE int row() const { return threadIdx.x / (FEATURES / 4); }
-
- public:
-  static constexpr int BYTES = DEPTH / 32 * FEATURES * 4;
-
-  INLINE GroupReader(const u32* table, int features, int inputs, int group_shift, int first_feature, int first_tile)
-      : features(features), group_shift(group_shift), first_input(first_tile * DEPTH) {
-    const int feature = first_feature + threadIdx.x % (FEATURES / 4) * 4;
-    source = table + feature;
-    groups = feature < features ? inputs >> group_shift : 0;
-  }
-
-  INLINE void copy_next(u32 tile) {
-    const int group = (first_input >> group_shift) + row();
-    if (row() << group_shift < DEPTH) copy_async(tile + 16 * threadIdx.x, source + i64(group) * features, group < groups);
-    first_input += DEPTH;
-  }
-};
-
 template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, int SHARED_KIB> class Product {
   static constexpr int FEATURE_WARPS = 4, THREADS = 32 * FEATURE_WARPS * TOKEN_WARPS;
   static constexpr int WARP_FEATURES = FEATURES / FEATURE_WARPS, WARP_TOKENS = TOKENS / TOKEN_WARPS;
   static constexpr int M = WARP_FEATURES / 16, N = WARP_TOKENS / 8;
   using Input = typename Weights::Input;
-  using WeightTile = Tile<FEATURES, DEPTH * Weights::BITS / 8>;
+  using WeightTiles = WeightReader<Weights, FEATURES, DEPTH, THREADS>;
   using TokenTile = Tile<TOKENS, DEPTH * sizeof(Input)>;
-  static constexpr bool GROUPED = Weights::BITS == 4;
-  static constexpr int GROUPS_AT = WeightTile::BYTES + TokenTile::BYTES;
-  static constexpr int STAGE_BYTES = GROUPS_AT + (GROUPED ? GroupReader<FEATURES, DEPTH>::BYTES : 0);
+  static constexpr int STAGE_BYTES = WeightTiles::BYTES + TokenTile::BYTES;
   static constexpr int STAGES = SHARED_KIB * 1024 / STAGE_BYTES, STEPS = TokenTile::ROW_BYTES / 32;
   static_assert(STAGES >= 3 && STEPS % 2 == 0, "the pipeline needs room");
 
@@ -82,32 +29,21 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
     FragmentB tokens[N];
   };
 
-  const int tokens, features, group_shift;
+  const Matrix matrix;
+  const int tokens, first_token, first_feature;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_feature = warp % FEATURE_WARPS * WARP_FEATURES, warp_token = warp / FEATURE_WARPS * WARP_TOKENS;
-  int first_token, first_feature;
   FragmentSum sums[M][N] = {};
 
-  INLINE void load_weights(typename Weights::Loaded* w, u32 stage, int step) const {
-    const u32 row = stage + (Weights::template offset<WeightTile>(warp_feature, lane) ^ step * (WeightTile::ROW_BYTES / STEPS));
-    UNROLL for (int m = 0; m < M; m++) {
-      Weights::load(w[m], row + 16 * m * WeightTile::ROW_BYTES);
-      if constexpr (GROUPED) {
-        const u32 word = (16 * step >> group_shift) * FEATURES + warp_feature + 16 * m + lane / 4 * 2;
-        w[m].groups = *(const uint2*)(shared_bytes + (stage - shared_address()) + GROUPS_AT + 4 * word);
-      }
-    }
-  }
-
-  INLINE void load_operands(Operands (&operands)[2], u32 stage, int step) const {
-    if (GROUPED && step % 2) {
+  INLINE void load_operands(Operands (&operands)[2], const WeightTiles& reader, u32 stage, int step) const {
+    if (Weights::BITS == 4 && step % 2) {
       UNROLL for (int m = 0; m < M; m++) operands[1].weights[m] = operands[0].weights[m];
     } else {
-      load_weights(operands[step % 2].weights, stage, step);
+      reader.load(operands[step % 2].weights, stage, warp_feature, step);
     }
 
     FragmentB* b = operands[step % 2].tokens;
-    const u32 token_row = stage + WeightTile::BYTES + (offset_of_b<TokenTile>(warp_token, N == 1 ? lane % 16 : lane) ^ step * 32);
+    const u32 token_row = stage + WeightTiles::BYTES + (offset_of_b<TokenTile>(warp_token, N == 1 ? lane % 16 : lane) ^ step * 32);
     if constexpr (N == 1) {
       load_matrices(b[0].at[0], b[0].at[1], token_row);
     } else {
@@ -120,22 +56,14 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
   INLINE bool has_tokens(int n) const { return first_token + warp_token + 8 * n < tokens; }
 
  public:
-  // Blocks that run together cover a band of tokens, whose activations then stay in the L2 cache.
-  INLINE Product(int tokens, int features, int group_shift) : tokens(tokens), features(features), group_shift(group_shift) {
-    constexpr u32 BAND = 8;
-    const u32 band_tiles = BAND * ((features + FEATURES - 1) / FEATURES);
-    const u32 band_start = blockIdx.x / band_tiles * BAND, within = blockIdx.x % band_tiles;
-    const u32 height = min(BAND, (tokens + TOKENS - 1) / TOKENS - band_start);
-    first_token = (band_start + within % height) * TOKENS;
-    first_feature = within / height * FEATURES;
-  }
+  INLINE Product(const Matrix& matrix, int tokens, int first_token, int first_feature)
+      : matrix(matrix), tokens(tokens), first_token(first_token), first_feature(first_feature) {}
 
-  INLINE void accumulate(const void* in, const void* weights, const u32* groups, int inputs) {
-    const u32 all_tiles = (inputs + DEPTH - 1) / DEPTH, first_tile = all_tiles * blockIdx.y / gridDim.y;
+  template <template <class, int> class TokenReader, class Rows> INLINE void accumulate(const Rows& in) {
+    const u32 all_tiles = (matrix.inputs + DEPTH - 1) / DEPTH, first_tile = all_tiles * blockIdx.y / gridDim.y;
     const int tiles = all_tiles * (blockIdx.y + 1) / gridDim.y - first_tile;
-    TileReader<WeightTile, THREADS> weight_reader(weights, features, inputs / 8 * Weights::BITS, first_feature, first_tile);
-    TileReader<TokenTile, THREADS> token_reader(in, tokens, inputs * sizeof(Input), first_token, first_tile);
-    GroupReader<FEATURES, DEPTH> group_reader(groups, features, inputs, group_shift, first_feature, first_tile);
+    WeightTiles weight_reader(matrix, first_feature, first_tile);
+    TokenReader<TokenTile, THREADS> token_reader(in, tokens, matrix.inputs * sizeof(Input), first_token, first_tile);
 
     const u32 ring = shared_address();
     u32 writing = ring, reading = ring;
@@ -143,8 +71,7 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
     const auto fetch = [&](int tile) {
       if (tile < tiles) {
         weight_reader.copy_next(writing);
-        token_reader.copy_next(writing + WeightTile::BYTES);
-        if constexpr (GROUPED) group_reader.copy_next(writing + GROUPS_AT);
+        token_reader.copy_next(writing + WeightTiles::BYTES);
       }
       commit_copies();  // even of nothing, so that the waits count the same to the end
       advance(writing);
@@ -154,14 +81,14 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
 
     // Each step loads the next one's operands before it multiplies, across tiles too.
     Operands operands[2];
-    load_operands(operands, reading, 0);
+    load_operands(operands, weight_reader, reading, 0);
     _Pragma("unroll 1") for (int tile = 0; tile < tiles; tile++) {
       unrolled<STEPS>([&](int step) {
         if (step == STEPS - 1) {
           await_copies<STAGES - 2>();
           advance(reading);
         }
-        load_operands(operands, reading, (step + 1) % STEPS);
+        load_operands(operands, weight_reader, reading, (step + 1) % STEPS);
         if (step == 0) fetch(tile + STAGES - 1);
         UNROLL for (int m = 0; m < M; m++) {
           const FragmentA a = Weights::unpack(operands[step % 2].weights[m], step);
@@ -203,7 +130,7 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
   }
 
   // A warp transposes its sums through shared memory, so that a thread finishes eight adjacent features.
-  INLINE void write(const Finish& finish) const {
+  template <class Finisher> INLINE void write(const Finisher& finish) const {
     constexpr int STRIDE = WARP_FEATURES + 4, RUNS = WARP_FEATURES / 8;
     constexpr int PASS_TOKENS = WARP_TOKENS < 32 ? WARP_TOKENS : 32;
     float* staged = (float*)shared_bytes + warp * PASS_TOKENS * STRIDE;
@@ -217,7 +144,7 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
       }
       __syncwarp();
       const int column = lane % RUNS * 8, feature = first_feature + warp_feature + column;
-      const int token = first_token + warp_token + first, rows = feature < features ? min(PASS_TOKENS, tokens - token) : 0;
+      const int token = first_token + warp_token + first, rows = feature < matrix.features ? min(PASS_TOKENS, tokens - token) : 0;
       _Pragma("unroll 1") for (int row = lane / RUNS; row < rows; row += 32 / RUNS) {
         finish(load(staged + row * STRIDE + column), token + row, feature);
       }
@@ -226,15 +153,26 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
   }
 };
 
+// Gives a block's tile along the tokens and along the features. Blocks that run together cover a
+// band of tokens, whose activations then stay in the L2 cache.
+INLINE uint2 place_in_band(u32 token_tiles, u32 feature_tiles) {
+  constexpr u32 BAND = 8;
+  const u32 band_start = blockIdx.x / (BAND * feature_tiles) * BAND, within = blockIdx.x % (BAND * feature_tiles);
+  const u32 height = min(BAND, token_tiles - band_start);
+  return {band_start + within % height, within / height};
+}
+
 #define DEFINE_LINEAR(format, Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB)                             \
   KERNEL(128 * TOKEN_WARPS, 1) linear_##format##_##TOKENS##x##FEATURES(                                              \
       void* out, int out_stride, int how, const float* scales, const float* token_scales, const float* bias,         \
       int activation, const void* in, const void* weights, const u32* groups, int group_shift, int tokens,           \
       int features, int inputs, float4* partials, u32* arrivals) {                                                   \
-    Product<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> product(tokens, features, group_shift);       \
-    product.accumulate(in, weights, groups, inputs);                                                                 \
+    const uint2 tile = place_in_band((tokens + TOKENS - 1) / TOKENS, (features + FEATURES - 1) / FEATURES);          \
+    Product<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> product(                                      \
+        {weights, groups, group_shift, features, inputs}, tokens, tile.x * TOKENS, tile.y * FEATURES);               \
+    product.accumulate<TileReader>(in);                                                                              \
     if (gridDim.y == 1 || product.gather_splits(partials, arrivals)) {                                               \
-      product.write({out, out_stride, how, scales, token_scales, bias, activation});                                 \
+      product.write(Finish{out, out_stride, how, scales, token_scales, bias, activation});                           \
     }                                                                                                                \
   }
 

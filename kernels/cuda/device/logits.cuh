@@ -2,23 +2,6 @@
 #pragma once
 #include "reduce.cuh"
 
-// Integers that compare as their floats do, with both zeros alike.
-INLINE u32 ordered(float x) {
-  const u32 bits = __float_as_uint(__fadd_rn(x, 0));
-  return bits ^ (int(bits) >> 31 | 0x80000000);
-}
-INLINE float unordered(u32 key) { return __uint_as_float(key ^ (int(~key) >> 31 | 0x80000000)); }
-
-// A token and a number in one integer, the largest being the highest number and then the lowest id.
-struct Ranked {
-  u64 bits;
-
-  static INLINE Ranked of(int token, float number) { return {u64(ordered(number)) << 32 | ~u32(token)}; }
-  INLINE int token() const { return ~u32(bits); }
-  INLINE float number() const { return unordered(bits >> 32); }
-  INLINE Ranked best_in_block() const { return {reduce_block(bits, Largest())}; }
-};
-
 struct Logits {
   const float* row;
   int count;
@@ -71,7 +54,7 @@ struct Logits {
 // One token for each thread, to be visited like Logits.
 struct OnePerThread {
   Ranked own;
-  template <class Visit> INLINE void each(Visit visit) const { visit(own.token(), own.number()); }
+  template <class Visit> INLINE void each(Visit visit) const { visit(own.id(), own.number()); }
 };
 
 // Some of a row's tokens in shared memory, in no particular order, to be visited like Logits.
@@ -94,7 +77,7 @@ struct Shortlist {
   }
 
   template <class Visit> INLINE void each(Visit visit) const {
-    _Pragma("unroll 1") for (int i = threadIdx.x; i < count; i += blockDim.x) visit(tokens[i].token(), tokens[i].number());
+    _Pragma("unroll 1") for (int i = threadIdx.x; i < count; i += blockDim.x) visit(tokens[i].id(), tokens[i].number());
   }
 };
 

@@ -68,6 +68,9 @@ struct Eight {
   INLINE void operator+=(const Eight& other) {
     UNROLL for (int i = 0; i < 8; i++) at[i] += other[i];
   }
+  INLINE void operator*=(const Eight& other) {
+    UNROLL for (int i = 0; i < 8; i++) at[i] *= other[i];
+  }
   INLINE void operator*=(float factor) {
     UNROLL for (int i = 0; i < 8; i++) at[i] *= factor;
   }

@@ -71,3 +71,18 @@ KERNEL(128) pack_int4(uint4* out, int columns, int row_step, const u32* strip, i
   out += i64(blockIdx.x) * row_step * (columns / 32);
   for (int chunk = threadIdx.x; chunk < columns / 32; chunk += blockDim.x) out[chunk] = Int4Weights::order(stored + 2 * groups + 4 * chunk);
 }
+
+KERNEL(128) pack_mxfp4(Mxfp4Weights::Block* out, int columns, int row_step, const u8* strip, float* factors, int first_row) {
+  const int blocks = columns / 32, scale_bytes = (blocks + 3) & ~3, row = first_row + blockIdx.x * row_step;
+  const u8* scales = strip + blockIdx.x * (scale_bytes + columns / 2);
+  u32 top = 128;  // the scale that becomes the largest exponent
+  for (int block = threadIdx.x; block < blocks; block += blockDim.x) top = max(top, u32(scales[block]));
+  top = reduce_block(top, Largest());
+  if (threadIdx.x == 0) factors[row] = __uint_as_float(top - 1 << 23);
+
+  out += i64(row / 16) * blocks;
+  for (int block = threadIdx.x; block < blocks; block += blockDim.x) {
+    out[block].codes[row % 16] = Mxfp4Weights::order((const u32*)(scales + scale_bytes) + 4 * block);
+    out[block].scales[row % 16] = scales[block] + 254 - top;
+  }
+}

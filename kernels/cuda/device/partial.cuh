@@ -18,7 +18,9 @@ struct Partial {
     top = higher;
   }
 
-  INLINE void write_result(bf16* row, const Heads& heads, int head, int dimension) {
+  // Each query's parts end here once, so this is where its sink counts.
+  INLINE void write_result(bf16* row, const Heads& heads, int head, int dimension, const float* sinks) {
+    if (sinks) absorb({{}, sinks[head] * LOG2_E, 1});
     sum *= __fdividef(1, mass);
     bf16* to = row + head * heads.size + dimension;
     heads.size % 8 == 0 ? store(to, sum) : store_some(to, sum, heads.size - dimension);

@@ -35,3 +35,20 @@ INLINE float fit_row(u32 largest_bits, float limit, float* scale) {
   if (threadIdx.x == 0) *scale = largest / limit;
   return largest == 0 ? 0 : limit / largest;
 }
+
+// Integers that compare as their floats do, with both zeros alike.
+INLINE u32 ordered(float x) {
+  const u32 bits = __float_as_uint(__fadd_rn(x, 0));
+  return bits ^ (int(bits) >> 31 | 0x80000000);
+}
+INLINE float unordered(u32 key) { return __uint_as_float(key ^ (int(~key) >> 31 | 0x80000000)); }
+
+// An id and a number in one integer, the largest being the highest number and then the lowest id.
+struct Ranked {
+  u64 bits;
+
+  static INLINE Ranked of(int id, float number) { return {u64(ordered(number)) << 32 | ~u32(id)}; }
+  INLINE int id() const { return ~u32(bits); }
+  INLINE float number() const { return unordered(bits >> 32); }
+  INLINE Ranked best_in_block() const { return {reduce_block(bits, Largest())}; }
+};

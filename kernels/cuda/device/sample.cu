@@ -58,7 +58,7 @@ template <class Tokens> INLINE int race(const Tokens& logits, float floor, Histo
     floor = fmaxf(floor, min_p_floor(best, draw));
   }
 
-  Ranked winner = Ranked::of(best.token(), -INF);  // by its time, negated
+  Ranked winner = Ranked::of(best.id(), -INF);  // by its time, negated
   logits.each([&](int token, float logit) {
     if (!(logit >= floor)) return;
     const float uniform = (mix(mix(token ^ draw.key_low) + draw.key_high) + 0.5f) * 0x1p-32f, rate = weight(logit);
@@ -66,14 +66,14 @@ template <class Tokens> INLINE int race(const Tokens& logits, float floor, Histo
     if (uniform * 0.999f > -winner.number() * rate) return;
     winner.bits = max(winner.bits, Ranked::of(token, __fdividef(log1pf(-uniform), rate)).bits);
   });
-  return winner.best_in_block().token();
+  return winner.best_in_block().id();
 }
 
 INLINE int choose(const Logits& logits, Ranked own, const Draw& draw) {
   __shared__ Histogram histogram;
   __shared__ Shortlist shortlist;
   const Ranked best = own.best_in_block();
-  if (draw.temperature == 0 || !(fabsf(best.number()) < INF)) return best.token();
+  if (draw.temperature == 0 || !(fabsf(best.number()) < INF)) return best.id();
 
   // Variates span a ratio of under e^27, so a token that far below the best can never win.
   float floor = fmaxf(best.number() - 27 * draw.temperature, -0x1p126f);
@@ -97,7 +97,7 @@ INLINE void make_draw(const Logits& logits, const Step& step, const Draw& draw, 
   Ranked unlisted = own;
   for (int i = 0; i < min(draw.alternatives, logits.count); i++) {
     const Ranked next = unlisted.best_in_block();
-    report(draw.first_alternative + i, next.token());
+    report(draw.first_alternative + i, next.id());
     if (unlisted.bits == next.bits) unlisted = logits.own_best(next.bits - 1);
   }
   if (draw.token >= 0) return report(index, draw.token);

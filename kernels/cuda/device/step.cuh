@@ -5,9 +5,8 @@
 
 struct Row {
   int token, position;
-  int slot;               // page × page size + offset, or -1 for a row that only pads the step
-  int carried;            // the draw of the last step that picked the token, or -1
-  int first_part, parts;  // its partial results of attention, if it has more than one
+  int slot;     // page × page size + offset, or -1 for a row that only pads the step
+  int carried;  // the draw of the last step that picked the token, or -1
 };
 
 struct Output { int row, first_draw; };
@@ -18,11 +17,14 @@ struct PageCopy { int from, to; };
 struct Piece {
   int first_row, rows;
   int begin, end;
-  int pages;     // where in the step's pages position 0 would be
+  int pages;     // where in the plan's pages position 0 would be
   int earliest;  // the lowest position among the rows
   int latest;    // and the highest
   int part;      // which of the rows' partial results this is, or -1 for their whole result
 };
+
+// A row's partial results of attention, if it has more than one.
+struct Parts { int first, count; };
 
 struct Draw {
   u32 key_low, key_high;
@@ -51,11 +53,17 @@ struct alignas(8) Candidate {
 
 template <class T> struct List { int offset, count; };
 
-struct Step {
-  List<Output> outputs;  // with one more at the end, for its first_draw
-  List<PageCopy> copies;
+// The attention of the layers that have one window. The plans follow the step's rows.
+struct Plan {
   List<Piece> decode_pieces, prefill_pieces;
   List<int> pages;
+  List<Parts> parts;  // by row
+};
+
+struct Step {
+  int real_rows, real_outputs;  // the rest only pad the step
+  List<Output> outputs;  // with one more at the end, for its first_draw
+  List<PageCopy> copies;
   List<Draw> draws;
   List<Mention> mentions;
 

@@ -5,6 +5,7 @@
 extern __shared__ __align__(128) u8 shared_bytes[];
 
 INLINE u32 shared_address() { return __cvta_generic_to_shared(shared_bytes); }
+INLINE const u8* shared_pointer(u32 address) { return shared_bytes + (address - shared_address()); }
 
 // A tile in shared memory, whose 16-byte chunks are shuffled within each row so that the same chunk
 // of eight rows lies in eight different banks. The pattern repeats every eight rows, and is an XOR:
@@ -15,6 +16,9 @@ template <int ROWS_, int ROW_BYTES_> struct Tile {
   static INLINE u32 offset(u32 row, u32 chunk) {
     return row * ROW_BYTES + 16 * (chunk ^ (CHUNKS >= 8 ? row % 8 : row * CHUNKS / 8 % CHUNKS));
   }
+
+  // The same chunk some rows further down. The two rows' numbers must have no bit in common.
+  static INLINE u32 below(u32 place, int rows) { return (place ^ offset(rows % 8, 0)) + rows / 8 * 8 * ROW_BYTES; }
 };
 
 // Starts copying 16 bytes past the L1 cache or, unless wanted, writing zeros without a read.

@@ -1,5 +1,6 @@
-// The formats of weights. A matrix is row-major, padded with zeros to multiples of 16 each way. A
-// format says how its bytes in a shared tile become the 16-row operand of each step of a product.
+// The formats of weights. A matrix is padded with zeros to multiples of 16 each way, and is row-major
+// except in MXFP4. A format says how its bytes in shared memory become the 16-row operand of each
+// step of a product.
 #pragma once
 #include "tiles.cuh"
 
@@ -73,33 +74,60 @@ struct Fp8Code {
 using Int8Weights = ByteWeights<Int8Code>;
 
 // After Marlin. Within 32 columns, nibble i of word t is column 8i + 2t and nibble i + 4 the next,
-// so a word serves a lane for two steps.
-//
-// Each group of columns has a word in a table of [group][row]: its scale, and above that
-// -(128 + its zero point), both BF16. Within 16 rows, row r's word is followed by row r + 8's.
-struct Int4Weights : PackedWeights {
+// so a word serves a lane for two steps. A format converts the ith such pair, given its group's scale.
+template <class Format> struct NibbleWeights : PackedWeights {
   static constexpr int BITS = 4;
   struct Loaded : PackedWeights::Loaded { uint2 groups; };
 
-  static INLINE u32 place_in_table(u32 row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
-  static INLINE u32 group_word(float scale, float zero) { return ::pair<bf16>(scale, -(128 + zero)); }
-
-  static INLINE u32 pair(u32 word, int i, u32 group) {
-    const u32 centered = add_pairs(and_then_or(word >> 4 * i, 0x000f000f, PAIR_OF_128), __byte_perm(group, 0, 0x3232));
-    return multiply_pairs(centered, __byte_perm(group, 0, 0x1010));
-  }
-
   static INLINE FragmentA unpack(const Loaded& w, int step) {
     const int i = step % 2 * 2;
-    return {pair(w.upper, i, w.groups.x), pair(w.lower, i, w.groups.y), pair(w.upper, i + 1, w.groups.x), pair(w.lower, i + 1, w.groups.y)};
+    return {Format::pair(w.upper, i, w.groups.x), Format::pair(w.lower, i, w.groups.y),
+            Format::pair(w.upper, i + 1, w.groups.x), Format::pair(w.lower, i + 1, w.groups.y)};
   }
 
   // Puts 32 columns in that order.
   static INLINE uint4 order(const u32* columns) {
     u32 words[4] = {};
     UNROLL for (int i = 0; i < 4; i++) {
-      UNROLL for (int t = 0; t < 4; t++) words[t] |= ((columns[i] >> 8 * t & 0xf) | (columns[i] >> 8 * t & 0xf0) << 12) << 4 * i;
+      UNROLL for (int t = 0; t < 4; t++) words[t] |= Format::place((columns[i] >> 8 * t & 0xf) | (columns[i] >> 8 * t & 0xf0) << 12, i);
     }
     return {words[0], words[1], words[2], words[3]};
+  }
+};
+
+// Each group of columns has a word in a table of [group][row]: its scale, and above that
+// -(128 + its zero point), both BF16. Within 16 rows, row r's word is followed by row r + 8's.
+struct Int4Weights : NibbleWeights<Int4Weights> {
+  static INLINE u32 place_in_table(u32 row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
+  static INLINE u32 group_word(float scale, float zero) { return ::pair<bf16>(scale, -(128 + zero)); }
+
+  static INLINE u32 place(u32 codes, int i) { return codes << 4 * i; }
+  static INLINE u32 pair(u32 word, int i, u32 group) {
+    const u32 centered = add_pairs(and_then_or(word >> 4 * i, 0x000f000f, PAIR_OF_128), __byte_perm(group, 0, 0x3232));
+    return multiply_pairs(centered, __byte_perm(group, 0, 0x1010));
+  }
+};
+
+// Rows of 17-byte blocks would straddle the memory's sectors. So 16 rows make a panel, which is a
+// run of Blocks from its first columns to its last.
+//
+// An E2M1 code becomes a BF16, 2^-126 times as large, when its sign is put at bit 15 and its other
+// bits at 6 to 8. The nibbles' bits are dealt so that for two of the four one shift does both.
+// One multiplication then applies the block's scale and undoes the 2^-126. That has room for scales
+// up to 2; a row with larger ones leaves a factor to be applied to its product.
+struct Mxfp4Weights : NibbleWeights<Mxfp4Weights> {
+  struct Block {
+    uint4 codes[16];
+    u8 scales[16];  // each the exponent of a BF16
+  };
+
+  static INLINE int sign_shift(int i) { return i == 0 ? 0 : 4 - i; }
+  static INLINE u32 place(u32 codes, int i) {
+    const u32 sizes = (codes & 0x00070007) << 6;
+    return (codes & 0x00080008) << 12 - sign_shift(i) | (i < 3 ? sizes >> 3 * i : sizes << 3);
+  }
+  static INLINE u32 pair(u32 word, int i, u32 scale) {
+    const u32 signs = word << sign_shift(i), sizes = i < 3 ? word << 3 * i : word >> 3;
+    return multiply_pairs(i < 2 ? signs & 0x81c081c0 : and_then_or(signs, 0x80008000, sizes & 0x01c001c0), scale * 0x00800080);
   }
 };

@@ -24,9 +24,11 @@ func expertsChecks() (checks []Check) {
 			expertsCase{[]int{3, 300}, 130, 8, 32, 32}.check(e),
 			expertsCase{[]int{2}, 2, 1, 2880, 64}.check(e),
 			expertsCase{[]int{2}, 2, 1, 64, 2880}.check(e),
+			expertsCase{[]int{12, 30, 64, 150, 170, 200}, 1, 1, 1056, 32}.check(e),
+			expertsCase{[]int{290}, 2, 1, 32, 288}.check(e),
 			confinedExpertsNaN(e), reroutedDecode(e))
 	}
-	checks = append(checks, exactDown(mx4))
+	checks = append(checks, exactDown(mx4), farScales(mx4, -40), farScales(mx4, 7), farScales(mx4, 40))
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
 		checks = append(checks, expertsCase{[]int{1, 33}, 5, 3, 70, 41}.check(encoding{dtype: dtype}))
 	}
@@ -73,6 +75,32 @@ func exactDown(e encoding) Check {
 			rows = append(rows, c.mix(r, experts, make([]float32, height*c.hidden), c.scores(r, height))...)
 		}
 		return rows
+	}}
+}
+
+// farScales makes the weights 2^shift times as large, and the inputs as many times smaller.
+func farScales(e encoding, shift int) Check {
+	const rows = 5
+	c := expertsCase{[]int{rows}, 3, 2, 96, 64}
+	return Check{fmt.Sprintf("experts/%v, scales times 2^%d", e, shift), e.tolerance(), func(r *rig) [][]float32 {
+		spec, inputs := c.spec(r, e), r.eightBitInputs(rows*c.hidden)
+		for _, t := range []*kernels.Tensor{&spec.Gate, &spec.Up, &spec.Down} {
+			read := t.Read
+			t.Read = func(dst []byte, first int) error {
+				err := read(dst, first)
+				for row := range slices.Chunk(dst, t.RowBytes()) {
+					for i := range t.ScaleBytes() {
+						row[i] += byte(shift)
+					}
+				}
+				return err
+			}
+		}
+		for i, x := range inputs {
+			inputs[i] = float32(math.Ldexp(float64(x), -shift))
+		}
+		clear(spec.DownBias)
+		return c.mix(r, must(r.backend.LoadExperts(spec)), inputs, c.scores(r, rows))
 	}}
 }
 

@@ -32,9 +32,15 @@ func Quick() []Check {
 		linearCase{[]int{130}, 1056, []int{40}, false, kernels.Identity, ordinary}.exactCheck(fp8),
 		afterNorm(fp8, 200), preciseWeights(), samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
 	checks = append(checks, stepChecks()...)
+	for _, e := range []encoding{codes(kernels.MX4, 0), stored} {
+		// A GPU's tile depends on the rows in all, and then its width on those of one expert.
+		checks = append(checks,
+			expertsCase{[]int{3}, 2, 1, 1568, 32}.check(e), expertsCase{[]int{9, 24, 70}, 3, 1, 928, 32}.check(e),
+			expertsCase{[]int{150, 170}, 1, 1, 352, 32}.check(e))
+	}
 	for _, fp8 := range []bool{false, true} {
 		for _, c := range []attentionCase{
-			{heads: 2, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 140, branches: 3, window: 100, rotate: true},
+			{heads: 2, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 140, branches: 3, window: 100, rotate: true, sinks: true},
 			{heads: 2, kvHeads: 1, headSize: 128, pageSize: 16, prompt: 70, branches: 3, rotate: true, normalize: true},
 			{heads: 2, kvHeads: 1, headSize: 136, pageSize: 8, prompt: 18, branches: 2},
 		} {
@@ -45,7 +51,8 @@ func Quick() []Check {
 	return append(checks, farPositions(), wideDecode())
 }
 
-// Wide is one layer and the sampler at Mistral-Nemo's widths. The reference takes minutes over it.
+// Wide is one layer and the sampler at Mistral-Nemo's widths, and what differs in gpt-oss at its own.
+// The reference takes minutes over it.
 func Wide() []Check {
 	const hidden, heads, kvHeads, headSize, inner, vocabulary = 5120, 32, 8, 128, 14336, 131072
 	rows := []int{7, 105, 260}
@@ -63,5 +70,9 @@ func Wide() []Check {
 			checks = append(checks, c.check(e))
 		}
 	}
-	return checks
+	for _, e := range []encoding{codes(kernels.MX4, 0), {dtype: kernels.BF16}} {
+		checks = append(checks, expertsCase{[]int{1, 20, 280}, 4, 2, 2880, 2880}.check(e), expertsCase{[]int{1, 200}, 128, 4, 2880, 32}.check(e))
+	}
+	return append(checks, samplingCheck("chat", 201088),
+		attentionCase{heads: 64, kvHeads: 8, headSize: 64, pageSize: 32, prompt: 600, branches: 7, window: 128, rotate: true, sinks: true}.check())
 }
