@@ -7,19 +7,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/kernels"
 )
-
-// companions matches the files that go with a model whatever its weights: those of the tokenizer,
-// the chat template, the sampling defaults and the licence.
-var companions = regexp.MustCompile(`^((generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|chat_template)\.json|` +
-	`tokenizer\.model|merges\.txt|chat_template\.jinja|(LICENSE|NOTICE|USE_POLICY)(\.md|\.txt)?)$`)
 
 func copyFiles(dest, dir string) error {
 	entries, err := os.ReadDir(dir)
@@ -27,7 +22,7 @@ func copyFiles(dest, dir string) error {
 		return err
 	}
 	for _, entry := range entries {
-		if !companions.MatchString(entry.Name()) {
+		if !store.IsCompanion(entry.Name()) {
 			continue
 		}
 		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))

@@ -13,6 +13,7 @@ import (
 
 const (
 	configFile    = "config.json"
+	gptqFile      = "quantize_config.json"
 	tokenizerFile = "tokenizer.json"
 	indexFile     = "model.safetensors.index.json"
 	weightsFile   = "model.safetensors"
@@ -20,7 +21,7 @@ const (
 
 // smallFiles are all that a model may need besides its weights.
 func smallFiles(configOnly bool) []string {
-	files := []string{configFile, "generation_config.json", "quantize_config.json"}
+	files := []string{configFile, "generation_config.json", gptqFile}
 	if configOnly {
 		return files
 	}
@@ -34,6 +35,11 @@ var otherModelFiles = regexp.MustCompile(`^(.+\.safetensors|vocab\.json|merges\.
 // licence: what a copy of a model holds, and [Publish] accepts.
 func IsModelFile(name string) bool {
 	return filePattern.MatchString(name) && (slices.Contains(smallFiles(false), name) || otherModelFiles.MatchString(name))
+}
+
+// IsCompanion is true of the model's files that stay the same however its weights are stored.
+func IsCompanion(name string) bool {
+	return IsModelFile(name) && !strings.HasSuffix(name, ".safetensors") && !slices.Contains([]string{configFile, gptqFile, indexFile}, name)
 }
 
 var descriptions = []string{manifestFile, ".gitattributes", "README", "README.md", "README.txt"}
