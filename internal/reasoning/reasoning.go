@@ -54,7 +54,7 @@ func Find(t *tokenizer.Tokenizer) *Markers {
 }
 
 // EndTokens corrects, in place, those that a model's files declare. In harmony <|end|> only
-// separates messages, and the first gpt-oss checkpoints did not list <|call|>.
+// separates messages, and a checkpoint may list only one of the two that end a reply.
 func (m *Markers) EndTokens(declared []int32) []int32 {
 	if m.Format != Harmony {
 		return declared

@@ -24,10 +24,10 @@ var words = []string{"assistant", "analysis", "commentary", "final", " to", "=f"
 // speller has a tokenizer, and turns text into its tokens.
 type speller struct {
 	*Markers
-	t *testing.T
+	t testing.TB
 }
 
-func newSpeller(t *testing.T, script fixture.Script) speller {
+func newSpeller(t testing.TB, script fixture.Script) speller {
 	script.Pieces = words
 	tokens, err := tokenizer.Load(fixture.Scripted(t, script))
 	if err != nil {
@@ -226,6 +226,30 @@ func TestTokenSoup(t *testing.T) {
 		if reasoned < 300 {
 			t.Errorf("only %d of the replies had reasoning", reasoned)
 		}
+	}
+}
+
+// BenchmarkToken is what a streamed token of reasoning costs, beside one that is not split.
+func BenchmarkToken(b *testing.B) {
+	s := newSpeller(b, fixture.Script{Harmony: true})
+	prompt, word := s.spell(harmonyPrompt+analyse, false), s.spell("commentary", false)[0]
+	var text string
+	b.Run("plain", func(b *testing.B) {
+		stream, buffer := s.tokenizer.NewStream(prompt, nil), make([]byte, 0, 16)
+		for b.Loop() {
+			buffer, _ = stream.Push(buffer[:0], word, true)
+			text = string(buffer)
+		}
+	})
+	b.Run("reasoning", func(b *testing.B) {
+		splitter := s.NewSplitter(prompt, s.tokenizer.NewStream(prompt, nil))
+		for b.Loop() {
+			splitter.Push(nil, word, true)
+			text, _ = splitter.TakeReasoning()
+		}
+	})
+	if text != "commentary" {
+		b.Errorf("the token became %q", text)
 	}
 }
 

@@ -20,9 +20,10 @@ func TestSlowAIPerf(t *testing.T) {
 	const (
 		concurrency, requests, warmup, entries = 36, 360, 36, 128
 		input, output                          = 128, 1000
+		model                                  = "gpt-oss-mxfp4"
 	)
-	dir, artifacts := longContext(t, "gpt-oss-mxfp4"), t.TempDir()
-	s := serve(t, dir, "org/tiny", false, "--no-prefix-cache", "--kv-pages=4096")
+	artifacts := t.TempDir()
+	s := serve(t, longContext(t, model), "org/tiny", false, "--no-prefix-cache", "--kv-pages=4096")
 	args := strings.Fields(fmt.Sprintf(`profile --endpoint-type chat --endpoint /v1/chat/completions --streaming
 		--synthetic-input-tokens-mean %[1]d --synthetic-input-tokens-stddev 0 --output-tokens-mean %[2]d --output-tokens-stddev 0
 		--extra-inputs max_tokens:%[2]d --extra-inputs min_tokens:%[2]d --extra-inputs ignore_eos:true
@@ -30,7 +31,7 @@ func TestSlowAIPerf(t *testing.T) {
 		--concurrency %[3]d --request-count %[4]d --warmup-request-count %[5]d --num-dataset-entries %[6]d --random-seed 100
 		--workers-max 1 --record-processors 1 --ui simple`, input, output, concurrency, requests, warmup, entries))
 	args = append(args, "--extra-inputs", "temperature: 0.0", "-H", "Authorization: Bearer NOT USED", "-H", "Accept: text/event-stream",
-		"--model", s.Model, "--tokenizer", dir, "--url", s.URL, "--artifact-dir", artifacts,
+		"--model", s.Model, "--tokenizer", fixture.Tiny(t, model), "--url", s.URL, "--artifact-dir", artifacts,
 		"--no-gpu-telemetry", "--no-server-metrics") // or it looks for exporters on other ports
 	aiperf := command(t, tool(t, "aiperf/bin/aiperf"), args...)
 	aiperf.Dir = artifacts
