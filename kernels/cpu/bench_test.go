@@ -40,7 +40,7 @@ func (w weightType) random(rows, cols int) kernels.MatrixSpec {
 			row[i] = uint8(119 + random.IntN(3))
 		}
 		for number := range slices.Chunk(row[t.ScaleBytes():], max(w.dtype.Size(), 1)) {
-			if x := float32(random.NormFloat64()); w == bf16 {
+			if x := float32(random.NormFloat64()); w.dtype.Format() == kernels.AsStored {
 				floats.Encode(number, []float32{x}, w.dtype)
 			} else {
 				number[0] = floats.ToF8(100 * x) // a valid code in every type

@@ -85,6 +85,8 @@ func (b *backend) planProduct(out, in C.buffer, m *matrix, scratch []byte) C.lin
 	tiles, span, packedBytes := ceilDiv(rows, int(b.set.tile_rows)), 1, b.packedBytes(m, rows)
 	if tiles > 1 && m.holdsIntegers() && b.set.wide_rows > 0 {
 		tiles, span = ceilDiv(rows, int(b.set.wide_rows)), 2
+	} else if rows == 1 && b.suitsQuarters(m) {
+		span = C.QUARTERS
 	}
 	return C.linear_job{
 		out:    out,
@@ -98,6 +100,14 @@ func (b *backend) planProduct(out, in C.buffer, m *matrix, scratch []byte) C.lin
 		bands:  C.int(min(ceilDiv(packedBytes, bandBytes), tiles)),
 		span:   C.int(span),
 	}
+}
+
+// suitsQuarters leaves out a matrix with too few tasks to share evenly, or whose threads would finish
+// their runs before they had got up to speed.
+func (b *backend) suitsQuarters(m *matrix) bool {
+	const tasksPerThread, bytesPerThread = 4, 1 << 18
+	panels := int(m.c.panel_count)
+	return bool(b.set.quarters) && panels%C.QUARTERS == 0 && panels/C.QUARTERS >= tasksPerThread*b.threads && int(m.bytes) >= bytesPerThread*b.threads
 }
 
 func packTasks(job *C.linear_job) int    { return int(job.tiles) }

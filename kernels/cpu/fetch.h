@@ -16,6 +16,9 @@ INLINE void fetch_line(lookahead *ahead) {
   ahead->next += ahead->step;
 }
 
+// For a loop that reads from several places already, each in order.
+INLINE void fetch_beyond(const char *line) { __builtin_prefetch(line + 12 * CACHE_LINE, 0, 3); }
+
 // The processor follows each 4 KiB page of memory as a stream of its own, with only so many loads
 // in flight for each. Fetching from eight pages at once gets 30% more bandwidth than reading in
 // order. So each 512 bytes that are passed fetch one line from each of the next eight pages: from

@@ -6,6 +6,7 @@
 INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs);
 
 #define I8_INPUT_BYTES 1
+#define HAS_QUARTERS 0  // their gain is measured only with AVX2
 
 // Packs a vector of rounded inputs, for weights of the type.
 INLINE void store_inputs(char *out, ivec x, int type) { v_store_bytes(out, x); }
@@ -15,14 +16,14 @@ INLINE int32_t correction_for(ivec totals, int type) {
   return (type == TYPE_U4 ? -1 : type == TYPE_MX4 ? -MX_OFFSET : I8_FLIP ? -128 : 0) * (int32_t)v_sum(v_from_int(totals));
 }
 
-// Sets sums to left[rows][chunk] × right[chunk][PANEL], for one panel or two at a time, of I8, U4 or MX4.
+// Sets sums[panel][row] to left[rows][chunk] × right[chunk][PANEL], for one panel or two, of I8, U4 or MX4.
 // They start at minus the weights' zero point times the sum of the inputs. 4-bit codes are widened
 // in registers even for many rows, because the masks and shifts run beside the products at little cost.
-INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
+INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
                               const char *right, const char *zeros, size_t panel_bytes, int type) {
   UNROLLED for (int v = 0; v < 2 * panels; v++) {
     ivec zero = type == TYPE_U4 ? v_load_bytes(zeros + v / 2 * panel_bytes + v % 2 * LANES) : v_splat_int(1);
-    UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = zero * scales[r].correction;
+    UNROLLED for (int r = 0; r < rows; r++) sums[v / 2 * rows + r][v % 2] = zero * scales[r].correction;
   }
   UNROLLED for (int k = 0; k < chunk; k += 4) {
     ivec weights[4];
@@ -32,7 +33,10 @@ INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, c
     }
     UNROLLED for (int r = 0; r < rows; r++) {
       ivec x = v_splat_four(left + r * chunk + k);
-      UNROLLED for (int v = 0; v < 2 * panels; v++) sums[r][v] = v_dot_bytes(sums[r][v], weights[v], x);
+      UNROLLED for (int v = 0; v < 2 * panels; v++) {
+        ivec *sum = &sums[v / 2 * rows + r][v % 2];
+        *sum = v_dot_bytes(*sum, weights[v], x);
+      }
     }
   }
 }

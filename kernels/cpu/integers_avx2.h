@@ -4,9 +4,12 @@
 // 8-bit weights go through vpmaddwd instead, as 16-bit words, at half the rate.
 #pragma once
 
+#include "fetch.h"
+
 // A word of two 8-bit weights meets the even input as it is, and one shift gives the odd weight,
 // whose input is lowered by 256 × the even one to make up.
 #define I8_INPUT_BYTES 2
+#define HAS_QUARTERS 1
 
 INLINE void store_inputs(char *out, ivec x, int type) {
   if (is_nibbles(type)) {
@@ -35,7 +38,7 @@ INLINE int32_t correction_for(ivec totals, int type) {
                    : "+x"(sums[r][0]), "+x"(sums[r][1]), [x] "+&x"(x), [product] "=&x"(product) \
                    : [first] "x"(first), [second] "x"(second))
 
-INLINE void add_step(ivec sums[][4], int rows, ivec first, ivec second, const char *left, size_t row_bytes, int type) {
+INLINE void add_step(ivec sums[][2], int rows, ivec first, ivec second, const char *left, size_t row_bytes, int type) {
   UNROLLED for (int r = 0; r < rows; r++) {
     ivec x = v_splat_four(left + r * row_bytes), product;
     if (type == TYPE_I8) {
@@ -47,7 +50,7 @@ INLINE void add_step(ivec sums[][4], int rows, ivec first, ivec second, const ch
 }
 
 // Four inputs of I8, or eight of 4 bits.
-INLINE void add_two_steps(ivec sums[][4], int rows, const char *left, size_t row_bytes, const char *right, int type) {
+INLINE void add_two_steps(ivec sums[][2], int rows, const char *left, size_t row_bytes, const char *right, int type) {
   const char *other = right + sizeof(vec);
   if (type == TYPE_I8) {
     __m256i first = (__m256i)v_load(right), second = (__m256i)v_load(other);
@@ -59,13 +62,17 @@ INLINE void add_two_steps(ivec sums[][4], int rows, const char *left, size_t row
   }
 }
 
-INLINE void add_chunk(ivec sums[][4], int rows, const char *left, size_t row_bytes, const char *right, int type) {
+INLINE void add_chunk(ivec sums[][2], int rows, int panels, const char *left, size_t row_bytes, const char *right,
+                      size_t panel_bytes, int type) {
   const char *end = left + row_bytes;
   __asm__("" : "+r"(end));  // or GCC unrolls the whole loop, which is slower to decode
   do {
-    add_two_steps(sums, rows, left, row_bytes, right, type);
-    add_two_steps(sums, rows, left + 8, row_bytes, right + 4 * PANEL, type);
-    left += 16, right += 8 * PANEL;
+    UNROLLED for (int half = 0; half < 2; half++, left += 8, right += 4 * PANEL) {
+      UNROLLED for (int p = 0; p < panels; p++) {
+        if (panels == QUARTERS) fetch_beyond(right + p * panel_bytes);
+        add_two_steps(sums + p * rows, rows, left, row_bytes, right + p * panel_bytes, type);
+      }
+    }
   } while (left != end);
 }
 
@@ -75,22 +82,24 @@ INLINE ivec words_from_eight(const char *zeros) {
   return (ivec)_mm256_sub_epi16((__m256i)(zero | zero << 16), _mm256_set1_epi16(8));
 }
 
-INLINE void multiply_integers(ivec sums[][4], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
+INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, const char *left, const chunk_scale *scales,
                               const char *right, const char *zeros, size_t panel_bytes, int type) {
   // A word may wrap on the way, but ends within 16 × 12 × 127 in MX4, and within 32 × 8 × 127 in U4
   // about a zero point of 8. The true zero point is applied once the sums are 32 bits wide.
-  UNROLLED for (int r = 0; r < rows; r++) {
-    ivec start = v_splat_int(scales[r].correction);
-    sums[r][0] = sums[r][1] = type == TYPE_U4 ? (ivec)_mm256_slli_epi16((__m256i)start, 3) : start;
+  UNROLLED for (int i = 0; i < panels * rows; i++) {
+    ivec start = v_splat_int(scales[i % rows].correction);
+    sums[i][0] = sums[i][1] = type == TYPE_U4 ? (ivec)_mm256_slli_epi16((__m256i)start, 3) : start;
   }
-  add_chunk(sums, rows, left, type == TYPE_I8 ? I8_INPUT_BYTES * chunk : chunk, right, type);
+  add_chunk(sums, rows, panels, left, type == TYPE_I8 ? I8_INPUT_BYTES * chunk : chunk, right, panel_bytes, type);
   if (type == TYPE_I8) return;
   static const ivec ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
-  ivec first = {0}, second = {0};
-  if (type == TYPE_U4) first = words_from_eight(zeros), second = words_from_eight(zeros + LANES);
-  UNROLLED for (int r = 0; r < rows; r++) {
-    __asm__ volatile("vpmaddwd %2, %0, %0; vpmaddwd %2, %1, %1" : "+x"(sums[r][0]), "+x"(sums[r][1]) : "m"(ones) : "memory");
-    if (type == TYPE_U4) add_step(sums + r, 1, first, second, (const char *)&scales[r].correction, 0, TYPE_I8);
+  UNROLLED for (int p = 0; p < panels; p++, sums += rows) {
+    ivec first = {0}, second = {0};
+    if (type == TYPE_U4) first = words_from_eight(zeros + p * panel_bytes), second = words_from_eight(zeros + p * panel_bytes + LANES);
+    UNROLLED for (int r = 0; r < rows; r++) {
+      __asm__ volatile("vpmaddwd %2, %0, %0; vpmaddwd %2, %1, %1" : "+x"(sums[r][0]), "+x"(sums[r][1]) : "m"(ones) : "memory");
+      if (type == TYPE_U4) add_step(sums + r, 1, first, second, (const char *)&scales[r].correction, 0, TYPE_I8);
+    }
   }
 }
 

@@ -13,6 +13,7 @@ typedef struct {
   int lanes;               // floats in a vector
   int tile_rows;           // most rows that one pass over a panel multiplies
   int wide_rows;           // and over two integer panels; at most half as many, and maybe none
+  bool quarters;           // whether it has products that span QUARTERS
   int i8_input_bytes;      // of an input that is packed for I8 weights
   task_fn pack, embed, add_norm, pack_input, linear, grouped, blend, rotate_store, attend, merge, sample, peak;
 } instruction_set;
@@ -104,6 +105,10 @@ typedef struct {
   int32_t correction;  // cancels what I8_FLIP or MX_OFFSET adds to the weights, or each unit of a zero point
 } chunk_scale;
 
+// A lone row's product waits on memory, and on its own sums. Both go faster when it takes a panel from
+// each quarter of the matrix at once.
+enum { QUARTERS = 4 };
+
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
 // pack_input has a task for each tile, and then linear one for each band and span.
 typedef struct {
@@ -114,7 +119,7 @@ typedef struct {
   chunk_scale *scales;  // [tile][input / chunk][row]
   int tiles, bands;
   int height, taller;  // a tile's rows, and how many of the first tiles have one more
-  int span;            // panels in a task: one, or two of integers
+  int span;            // panels in a task: one, two of integers, or QUARTERS
 } linear_job;
 
 // Runs the tasks of several products, one for each expert that has rows, as one job.

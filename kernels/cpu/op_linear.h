@@ -68,17 +68,30 @@ static void pack_input_task(const void *argument, int task, int thread) {
   }
 }
 
-INLINE void float_product(vec *out, int rows, input_tile tile, const char *panel, int depth, int type, stream ahead) {
+// From each of a task's panels to the next.
+INLINE size_t panel_gap(const matrix *m, int panels) { return panels == QUARTERS ? m->panel_count / QUARTERS : 1; }
+
+INLINE void float_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type, stream ahead) {
   vec sums[TILE_ROWS][2];
-  size_t stride = PANEL * type_size(type);
-  UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vec){0};
-  for (size_t k = 0; k < (size_t)depth; k += CHUNK) {
-    for (size_t half = k; half < k + CHUNK; half += CHUNK / 2) {
-      fetch_stream(&ahead);
-      multiply_floats(sums, rows, (const float *)tile.packed + k * rows + (half - k), CHUNK, panel + half * stride, stride, type, CHUNK / 2, NULL);
+  const float *inputs = (const float *)tile.packed;
+  size_t depth = m->depth, stride = PANEL * type_size(type), panel_bytes = panel_gap(m, panels) * m->panel_bytes;
+  UNROLLED for (int i = 0; i < panels * rows; i++) sums[i][0] = sums[i][1] = (vec){0};
+  if (panels == QUARTERS) {
+    for (size_t k = 0, steps = CACHE_LINE / stride; k < depth; k += steps, panel += CACHE_LINE) {
+      UNROLLED for (int p = 0; p < panels; p++) {
+        fetch_beyond(panel + p * panel_bytes);
+        multiply_floats(sums + p, 1, inputs + k, 0, panel + p * panel_bytes, stride, type, steps, NULL);
+      }
+    }
+  } else {
+    for (size_t k = 0; k < depth; k += CHUNK) {
+      for (size_t half = k; half < k + CHUNK; half += CHUNK / 2) {
+        fetch_stream(&ahead);
+        multiply_floats(sums, rows, inputs + k * rows + (half - k), CHUNK, panel + half * stride, stride, type, CHUNK / 2, NULL);
+      }
     }
   }
-  UNROLLED for (int r = 0; r < rows; r++) out[2 * r] = sums[r][0], out[2 * r + 1] = sums[r][1];
+  UNROLLED for (int i = 0; i < panels * rows; i++) out[2 * i] = sums[i][0], out[2 * i + 1] = sums[i][1];
 }
 
 // One vector's scales, from those of a chunk's group.
@@ -90,18 +103,18 @@ INLINE vec weight_scales(const char *header, int vector, int type) {
 // Sums stay integers for a chunk, and are then scaled into out.
 INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
                             int chunk, stream ahead) {
-  size_t depth = m->depth, panel_bytes = m->panel_bytes, within_group = m->group - 1;
+  size_t depth = m->depth, panel_bytes = panel_gap(m, panels) * m->panel_bytes, within_group = m->group - 1;
   const char *header = panel;
   if (type == TYPE_MX4) panel += depth / chunk * PANEL;
   clear_vectors(out, panels * rows * 2);
   for (size_t k = 0; k < depth; k += chunk, tile.scales += rows, panel += chunk * PANEL / (is_nibbles(type) ? 2 : 1)) {
     __asm__ volatile("" ::: "memory");  // or GCC tries to keep out in registers too, and spills it
-    fetch_stream(&ahead);
+    if (panels != QUARTERS) fetch_stream(&ahead);
     if (type == TYPE_U4 && (k & within_group) == 0) header = panel, panel += GROUP_HEADER * PANEL;
-    ivec sums[TILE_ROWS][4];
+    ivec sums[TILE_ROWS][2];
     const char *inputs = tile.packed + k * rows * input_size(type), *zeros = type == TYPE_U4 ? header + ZERO_POINTS : NULL;
     multiply_integers(sums, rows, panels, chunk, inputs, tile.scales, panel, zeros, panel_bytes, type);
-    vec scales[4];
+    vec scales[2 * QUARTERS];
     UNROLLED for (int v = 0; v < 2 * panels; v++) {
       scales[v] = is_nibbles(type) ? weight_scales(header + v / 2 * panel_bytes, v % 2, type) : v_splat(1);
     }
@@ -109,8 +122,9 @@ INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, con
     UNROLLED for (int r = 0; r < rows; r++) {
       vec scale = v_splat(tile.scales[r].scale);
       UNROLLED for (int v = 0; v < 2 * panels; v++) {
-        vec *sum = &out[(v / 2 * rows + r) * 2 + v % 2];
-        *sum = v_fma(v_from_int(sums[r][v]), is_nibbles(type) ? scale * scales[v] : scale, *sum);
+        int i = v / 2 * rows + r;
+        vec *sum = &out[2 * i + v % 2];
+        *sum = v_fma(v_from_int(sums[i][v % 2]), is_nibbles(type) ? scale * scales[v] : scale, *sum);
       }
     }
   }
@@ -127,12 +141,17 @@ enum { SHORT_U4 = TYPES, PRODUCT_KINDS };
   X(TYPE_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead))        \
   X(SHORT_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead)) \
   X(TYPE_MX4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_MX4, SHORT_CHUNK, ahead))
-#define EACH_PRODUCT(X, rows)                                                               \
-  X(TYPE_F32, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F32, ahead))   \
-  X(TYPE_F16, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F16, ahead))   \
-  X(TYPE_BF16, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_BF16, ahead)) \
-  X(TYPE_F8, rows, 1, float_product(out, rows, *tile, panel, m->depth, TYPE_F8, ahead))     \
-  EACH_INTEGER_PRODUCT(X, rows, 1)
+#define EACH_PRODUCT(X, rows, panels)                                                             \
+  X(TYPE_F32, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_F32, ahead))   \
+  X(TYPE_F16, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_F16, ahead))   \
+  X(TYPE_BF16, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_BF16, ahead)) \
+  X(TYPE_F8, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_F8, ahead))     \
+  EACH_INTEGER_PRODUCT(X, rows, panels)
+#if HAS_QUARTERS
+#define EACH_QUARTERS_PRODUCT(X) EACH_PRODUCT(X, 1, QUARTERS)
+#else
+#define EACH_QUARTERS_PRODUCT(X)
+#endif
 
 #define DEFINE_PRODUCT(kind, rows, panels, call)                                                                       \
   static void product_##kind##_##rows##x##panels(vec *out, const input_tile *tile, const char *panel, const matrix *m, \
@@ -140,14 +159,20 @@ enum { SHORT_U4 = TYPES, PRODUCT_KINDS };
     call;                                                                                                              \
   }
 #define LIST_PRODUCT(kind, rows, panels, call) [panels - 1][rows][kind] = product_##kind##_##rows##x##panels,
-#define DEFINE_PRODUCTS(rows) EACH_PRODUCT(DEFINE_PRODUCT, rows)
+#define DEFINE_PRODUCTS(rows) EACH_PRODUCT(DEFINE_PRODUCT, rows, 1)
 #define DEFINE_WIDE_PRODUCTS(rows) EACH_INTEGER_PRODUCT(DEFINE_PRODUCT, rows, 2)
-#define LIST_PRODUCTS(rows) EACH_PRODUCT(LIST_PRODUCT, rows)
+#define LIST_PRODUCTS(rows) EACH_PRODUCT(LIST_PRODUCT, rows, 1)
 #define LIST_WIDE_PRODUCTS(rows) EACH_INTEGER_PRODUCT(LIST_PRODUCT, rows, 2)
 
 EACH_TILE_HEIGHT(DEFINE_PRODUCTS)
 EACH_WIDE_HEIGHT(DEFINE_WIDE_PRODUCTS)
-static const product_fn products[2][TILE_ROWS + 1][PRODUCT_KINDS] = {EACH_TILE_HEIGHT(LIST_PRODUCTS) EACH_WIDE_HEIGHT(LIST_WIDE_PRODUCTS)};
+EACH_QUARTERS_PRODUCT(DEFINE_PRODUCT)
+static const product_fn products[QUARTERS][TILE_ROWS + 1][PRODUCT_KINDS] = {
+    EACH_TILE_HEIGHT(LIST_PRODUCTS) EACH_WIDE_HEIGHT(LIST_WIDE_PRODUCTS) EACH_QUARTERS_PRODUCT(LIST_PRODUCT)};
+
+INLINE product_fn product_for(const matrix *m, int rows, int panels) {
+  return products[panels - 1][rows][m->encoding == TYPE_U4 && m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding];
+}
 
 // x × sigmoid(y), which is SiLU when y is x.
 INLINE vec times_sigmoid(vec x, vec y) { return x / (1 + v_exp2(y * -LOG2_E)); }
@@ -187,9 +212,21 @@ INLINE void finish_tile(const linear_job *job, const vec *sums, input_tile tile,
   }
 }
 
+INLINE void multiply_quarters(const linear_job *job, int panel) {
+  const matrix *m = &job->m;
+  input_tile tile = tile_of(job, 0);
+  vec sums[2 * QUARTERS];
+  product_for(m, 1, QUARTERS)(sums, &tile, m->panels + panel * m->panel_bytes, m, (stream){0});
+  for (int p = 0; p < QUARTERS; p++) finish_tile(job, sums + 2 * p, tile, panel + p * panel_gap(m, QUARTERS));
+}
+
 static void linear_task(const void *argument, int task, int thread) {
   const linear_job *job = argument;
   const matrix *m = &job->m;
+  if (HAS_QUARTERS && job->span == QUARTERS) {
+    multiply_quarters(job, task);
+    return;
+  }
   int tasks_per_band = m->panel_count / job->span, band = task / tasks_per_band, panel = task % tasks_per_band * job->span;
   int first = part_start(band, job->bands, job->tiles), tiles = part_start(band + 1, job->bands, job->tiles) - first;
   const char *weights = m->panels + panel * m->panel_bytes;
@@ -197,12 +234,11 @@ static void linear_task(const void *argument, int task, int thread) {
   // A lone tile fetches just ahead of itself. Several tiles each fetch a share of the next task's weights.
   const char *upcoming = tiles > 1 ? weights + bytes : weights;
   int fetches = m->depth / m->chunk * (is_integer(m->encoding) ? 1 : 2), step = ceil_div(bytes / fetches, tiles);
-  int kind = m->encoding == TYPE_U4 && m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding;
   fetch_range(m->scales + panel * PANEL, job->span * PANEL * sizeof(float));
   fetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
   for (int i = 0; i < tiles; i++) {
     input_tile tile = tile_of(job, first + i);
-    product_fn product = products[job->span - 1][tile.rows][kind];
+    product_fn product = product_for(m, tile.rows, job->span);
     fetch_outputs(job, tile, panel);
     vec sums[2 * TILE_ROWS];
     product(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * fetches * step, step, tiles > 1 && step <= FETCH_BYTES));

@@ -19,6 +19,7 @@ static const instruction_set kernels = {
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
     .wide_rows = WIDE_ROWS,
+    .quarters = HAS_QUARTERS,
     .i8_input_bytes = I8_INPUT_BYTES,
     .pack = pack_task,
     .embed = embed_task,

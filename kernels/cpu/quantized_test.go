@@ -45,6 +45,27 @@ func TestProductsDoNotDependOnBatchingOrThreads(t *testing.T) {
 	}
 }
 
+// Only a lone row and a large matrix take that path, so the conformance suite seldom does.
+func TestQuartersEqualWholePanels(t *testing.T) {
+	const width, outputs = 1152, 500
+	for _, set := range instructionSets() {
+		if !set.quarters {
+			continue
+		}
+		b := open(t, set, 1).(*backend)
+		for _, w := range append(weightTypes, weightType{dtype: kernels.F16}, weightType{dtype: kernels.F32}) {
+			inputs, weights := bf16.random(2, width), w.random(outputs, width)
+			if !b.suitsQuarters(new(b.layOut(weights))) || !slices.Equal(multiply(b, inputs, weights, 1), multiply(b, inputs, weights, 2)) {
+				t.Errorf("%s, %v: quarters are not used, or differ", nameOf(set), w)
+			}
+		}
+		spec := mx4.experts(2, 1, 1024, 512)
+		if m := newMixRig(b, spec, 6); !b.suitsQuarters(&m.experts.(*experts).down[0]) || !slices.Equal(slices.Clone(m.mix(1)), m.mix(6)) {
+			t.Errorf("%s, experts: quarters are not used, or differ", nameOf(set))
+		}
+	}
+}
+
 // constant is a matrix whose rows are all this one.
 func constant(t kernels.Tensor, row []byte) kernels.MatrixSpec {
 	t.Read = func(dst []byte, _ int) error {
