@@ -19,7 +19,7 @@ func (b *bundle) baseline(ctx context.Context, log *os.File) error {
 	if err != nil {
 		return skipped{fmt.Errorf("there is no %s; name a Python that has transformers with --python", b.Python)}
 	}
-	args := []string{filepath.Join(b.Root, "baseline.py"), b.shapeFolder(),
+	args := []string{filepath.Join(b.Root, "baseline.py"), b.shapeFolder(b.Shape),
 		fmt.Sprint("--input-tokens=", b.InputTokens), fmt.Sprint("--output-tokens=", b.OutputTokens), fmt.Sprint("--best-of=", b.BestOf)}
 	for _, concurrency := range b.Concurrency {
 		args = append(args, fmt.Sprint("--concurrency=", concurrency))

@@ -14,18 +14,17 @@ import (
 	"sync"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
 
 // profileKernels runs this program again, as printKernelProfile.
-func (b *bundle) profileKernels(format kernels.Format) func(context.Context, *os.File) error {
+func (b *bundle) profileKernels(t trial) func(context.Context, *os.File) error {
 	return func(ctx context.Context, log *os.File) error {
 		var output bytes.Buffer
-		command := exec.CommandContext(ctx, b.program("gpu"), append(slices.Clone(os.Args[1:]), "--profile-kernels="+nameOf(format))...)
+		command := exec.CommandContext(ctx, b.program("gpu"), append(slices.Clone(os.Args[1:]), "--profile-kernels="+t.name)...)
 		command.Stdout = &output
-		runErr := execute(command, log)
+		runErr := t.skipIfTooLarge(execute(command, log))
 		profiles, err := parseLines[kernelProfile](output.Bytes())
 		b.report.Kernels = append(b.report.Kernels, profiles...)
 		return cmp.Or(runErr, err)
@@ -47,7 +46,8 @@ func parseLines[T any](text []byte) ([]T, error) {
 
 // printKernelProfile serves the workload in this process, and prints a line of JSON for each concurrency.
 func (b *bundle) printKernelProfile(ctx context.Context) error {
-	format := formats[slices.IndexFunc(formats, func(f kernels.Format) bool { return nameOf(f) == b.ProfileKernels })]
+	trials := append(b.chatTrials(), b.floodKernels())
+	t := trials[slices.IndexFunc(trials, func(t trial) bool { return t.name == b.ProfileKernels })]
 	runs := &tally{}
 	gpu, err := cuda.New(cuda.Options{OnKernel: runs.add})
 	if err != nil {
@@ -57,20 +57,21 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	url, err := serveUntilExit(gpu, b.shapeFolder(), format)
+	url, err := serveUntilExit(gpu, t)
 	if err != nil {
 		return err
 	}
-	if _, err := b.sendRounds(ctx, url, 1, 1); err != nil { // the warm-up
+	if _, err := t.sendRounds(ctx, url, 1, 1); err != nil { // the warm-up
 		return err
 	}
-	for _, concurrency := range b.Concurrency {
+	for _, concurrency := range t.concurrency {
 		runs.take()
-		if _, err := b.sendRounds(ctx, url, concurrency, 1); err != nil {
+		if _, err := t.sendRounds(ctx, url, concurrency, 1); err != nil {
 			return err
 		}
 		line, err := json.Marshal(kernelProfile{
-			Weights: nameOf(format), Concurrency: concurrency, PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
+			Name: t.name, setting: t.setting(), Concurrency: concurrency,
+			PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
 		})
 		if err == nil {
 			_, err = os.Stdout.Write(append(line, '\n'))
@@ -82,8 +83,8 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 	return nil
 }
 
-func serveUntilExit(gpu cuda.Backend, shape string, format kernels.Format) (url string, err error) {
-	e, err := engine.Open(gpu, shape, engine.Options{RandomWeights: true, Format: format})
+func serveUntilExit(gpu cuda.Backend, t trial) (url string, err error) {
+	e, err := engine.Open(gpu, t.folder, engine.Options{RandomWeights: true, Format: t.format})
 	if err != nil {
 		return "", err
 	}

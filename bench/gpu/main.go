@@ -39,10 +39,17 @@ type bundle struct {
 	BestOf       int    `default:"${best_of}" help:"Candidates for each request."`
 	Python       string `default:"python3" help:"The Python that may have PyTorch and transformers."`
 
+	FloodShape        string `default:"gpt-oss-120b" help:"The shape for the flood, named as for --shape."`
+	FloodClients      int    `default:"${flood_clients}" help:"Streams that the flood opens at once."`
+	FloodInputTokens  int    `default:"${flood_input_tokens}" help:"Random tokens in each of its prompts."`
+	FloodOutputTokens int    `default:"250" help:"Tokens in each of its streams; the whole flood has ${flood_output_tokens}."`
+
 	// ProfileKernels makes this process the child that a kernels stage starts.
 	ProfileKernels string `hidden:""`
 
-	report report
+	// floodWorkload is whole, as the flags have yet to shorten it.
+	floodWorkload bench.Workload
+	report        report
 	// libraries are the copies of cuBLASLt by major version.
 	libraries map[string]library
 	// hostEnvironment is as it was before any of them was put on the library path.
@@ -50,10 +57,12 @@ type bundle struct {
 }
 
 func main() {
-	var b bundle
 	chat7 := bench.Chat7()
+	flood, clients, _ := bench.NamedWorkload("flood") // which exists
+	b := bundle{floodWorkload: flood}
 	command := kong.Parse(&b, kong.Name("run.sh"), kong.Description("Check and measure penstock on this host's first GPU."), kong.Vars{
 		"input_tokens": fmt.Sprint(chat7.InputTokens), "output_tokens": fmt.Sprint(chat7.OutputTokens), "best_of": fmt.Sprint(chat7.BestOf),
+		"flood_input_tokens": fmt.Sprint(flood.InputTokens), "flood_output_tokens": fmt.Sprint(flood.OutputTokens), "flood_clients": fmt.Sprint(clients[0]),
 	})
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	run := b.run
@@ -69,17 +78,22 @@ func (b *bundle) Validate() error {
 	if len(b.Concurrency) == 0 || min(slices.Min(b.Concurrency), b.Rounds, b.InputTokens, b.OutputTokens, b.BestOf) < 1 || b.TimeLimit <= 0 {
 		return errors.New("--concurrency, --rounds, --input-tokens, --output-tokens, --best-of and --time-limit must be above 0")
 	}
-	if _, err := os.Stat(filepath.Join(b.shapeFolder(), "config.json")); err != nil {
-		return fmt.Errorf("--shape: %w; name a folder in %s, or give a folder's path", err, filepath.Join(b.Root, "shapes"))
+	if min(b.FloodClients, b.FloodInputTokens, b.FloodOutputTokens) < 1 {
+		return errors.New("--flood-clients, --flood-input-tokens and --flood-output-tokens must be above 0")
+	}
+	for flag, shape := range map[string]string{"--shape": b.Shape, "--flood-shape": b.FloodShape} {
+		if _, err := os.Stat(filepath.Join(b.shapeFolder(shape), "config.json")); err != nil {
+			return fmt.Errorf("%s: %w; name a folder in %s, or give a folder's path", flag, err, filepath.Join(b.Root, "shapes"))
+		}
 	}
 	return nil
 }
 
-func (b *bundle) shapeFolder() string {
-	if filepath.Base(b.Shape) == b.Shape {
-		return filepath.Join(b.Root, "shapes", b.Shape)
+func (b *bundle) shapeFolder(shape string) string {
+	if filepath.Base(shape) == shape {
+		return filepath.Join(b.Root, "shapes", shape)
 	}
-	return b.Shape
+	return shape
 }
 
 func (b *bundle) program(name string) string { return filepath.Join(b.Root, "bin", name) }
@@ -95,7 +109,7 @@ func (b *bundle) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.report = report{Version: version, Simulated: simulated(), Shape: filepath.Base(b.Shape), Workload: b.workload()}
+	b.report = report{Version: version, Simulated: simulated(), setting: setting{filepath.Base(b.Shape), b.workload()}}
 	if err := b.report.save(b.Out); err != nil {
 		return err
 	}

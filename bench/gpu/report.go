@@ -18,9 +18,8 @@ import (
 type report struct {
 	Version string `json:"version"`
 	// Simulated says that no time or rate in the report means anything.
-	Simulated bool           `json:"simulated"`
-	Shape     string         `json:"shape"`
-	Workload  bench.Workload `json:"workload"`
+	Simulated bool `json:"simulated"`
+	setting        // of the baseline
 
 	Stages   []stageResult    `json:"stages"`
 	Doctor   string           `json:"doctor"`
@@ -29,6 +28,12 @@ type report struct {
 	Serving  []*serveResult   `json:"serving"`
 	Kernels  []kernelProfile  `json:"kernels"`
 	Baseline []baselineResult `json:"baseline"`
+}
+
+// setting is what was measured.
+type setting struct {
+	Shape    string         `json:"shape"`
+	Workload bench.Workload `json:"workload"`
 }
 
 const (
@@ -54,13 +59,16 @@ type testResult struct {
 }
 
 type serveResult struct {
-	Weights      string        `json:"weights"`
+	Name string `json:"name"`
+	setting
+	KVTokens     int           `json:"kv_tokens"`
 	ReadySeconds float64       `json:"ready_seconds"`
 	Levels       []bench.Level `json:"levels"`
 }
 
 type kernelProfile struct {
-	Weights        string        `json:"weights"`
+	Name string `json:"name"`
+	setting
 	Concurrency    int           `json:"concurrency"`
 	PeakBytes      float64       `json:"peak_bytes"`
 	PeakOperations float64       `json:"peak_operations"`

@@ -28,15 +28,16 @@ type skipped struct{ error }
 func (b *bundle) chosenStages() ([]stage, error) {
 	stages := []stage{
 		{"doctor", 2, b.doctor},
-		{"conformance", 4, b.tests("cuda.test", b.KernelTests)},
+		{"conformance", 5, b.tests("cuda.test", b.KernelTests)},
 		{"fixtures", 2, b.tests("model.test", b.ModelTests)},
 		{"engine", 2, b.tests("engine.test", b.EngineTests)},
-		{"transformers", 3, b.baseline},
 	}
-	for _, format := range formats {
-		stages = slices.Insert(stages, len(stages)-1,
-			stage{"serve-" + nameOf(format), 3, b.serve(format)}, stage{"kernels-" + nameOf(format), 2, b.profileKernels(format)})
+	for _, t := range b.chatTrials() {
+		stages = append(stages, stage{"serve-" + t.name, 3, b.serve(t)}, stage{"kernels-" + t.name, 2, b.profileKernels(t)})
 	}
+	stages = append(stages,
+		stage{"serve-flood", 5, b.serve(b.flood())}, stage{"kernels-flood", 3, b.profileKernels(b.floodKernels())},
+		stage{"transformers", 3, b.baseline})
 	var names []string
 	for _, s := range stages {
 		names = append(names, s.name)

@@ -16,11 +16,10 @@ func (r *report) text() string {
 		fmt.Fprintln(w, simulatorWarning)
 	}
 	r.writeChecks(w)
-	if len(r.Serving)+len(r.Baseline)+len(r.Kernels) > 0 {
-		fmt.Fprintf(w, "\nWorkload: %s with random weights; %d tokens in, %d samples of %d out\n",
-			r.Shape, r.Workload.InputTokens, r.Workload.BestOf, r.Workload.OutputTokens)
+	for _, result := range r.Serving {
+		result.write(w)
 	}
-	r.writeServing(w)
+	r.writeBaseline(w)
 	for _, profile := range r.Kernels {
 		profile.write(w)
 	}
@@ -46,16 +45,25 @@ func (r *report) writeChecks(w io.Writer) {
 	}
 }
 
-func (r *report) writeServing(w io.Writer) {
-	for _, s := range r.Serving {
-		fmt.Fprintf(w, "\npenstock serve, %s: ready in %.1f s\n", s.Weights, s.ReadySeconds)
-		fmt.Fprintln(w, "  concurrency  requests/s    mean s     p99 s  requests")
-		for _, l := range s.Levels {
-			fmt.Fprintf(w, "  %11d%12.3f%10.3f%10.3f%10d\n", l.Concurrency, l.Throughput, l.Mean, l.P99, l.Samples)
+func (s setting) describe() string {
+	return fmt.Sprintf("%s with random weights; %d tokens in, %d × %d out", s.Shape, s.Workload.InputTokens, s.Workload.BestOf, s.Workload.OutputTokens)
+}
+
+func (s *serveResult) write(w io.Writer) {
+	fmt.Fprintf(w, "\npenstock serve, %s: ready in %.1f s, with KV for %d tokens\n  %s\n", s.Name, s.ReadySeconds, s.KVTokens, s.describe())
+	fmt.Fprintln(w, "  concurrency  requests/s    mean s     p99 s  requests")
+	for _, l := range s.Levels {
+		fmt.Fprintf(w, "  %11d%12.3f%10.3f%10.3f%10d\n", l.Concurrency, l.Throughput, l.Mean, l.P99, l.Samples)
+		if l.Streaming != nil {
+			fmt.Fprintf(w, "  streamed: %.0f tokens/s; on average %.3f s to the first token, and %.1f ms for each later one\n",
+				float64(l.OutputTokens)/l.Duration, l.FirstTokenMean, 1000*l.PerTokenMean)
 		}
 	}
+}
+
+func (r *report) writeBaseline(w io.Writer) {
 	if len(r.Baseline) > 0 {
-		fmt.Fprintf(w, "\n%s: one batch, with no server\n", r.Baseline[0].Software)
+		fmt.Fprintf(w, "\n%s: one batch, with no server\n  %s\n", r.Baseline[0].Software, r.describe())
 		fmt.Fprintln(w, "  concurrency  requests/s   batch s")
 	}
 	for _, b := range r.Baseline {
@@ -68,8 +76,8 @@ func (r *report) writeServing(w io.Writer) {
 }
 
 func (p kernelProfile) write(w io.Writer) {
-	fmt.Fprintf(w, "\nKernels, %s at concurrency %d, without graphs; the peak is %.4g GB/s and %.4g TFLOPS\n",
-		p.Weights, p.Concurrency, p.PeakBytes/1e9, p.PeakOperations/1e12)
+	fmt.Fprintf(w, "\nKernels, %s at concurrency %d, without graphs; the peak is %.4g GB/s and %.4g TFLOPS\n  %s\n",
+		p.Name, p.Concurrency, p.PeakBytes/1e9, p.PeakOperations/1e12, p.describe())
 	fmt.Fprintf(w, "  %-24s%9s%11s%9s%9s\n", "kernel", "launches", "ms", "of time", "of peak")
 	for _, k := range p.Kernels {
 		fmt.Fprintf(w, "  %-24s%9d%11.2f%8.1f%%%8.1f%% %s\n", k.Name, k.Launches, 1000*k.Seconds, 100*k.OfTime, 100*k.OfPeak, k.Limit)

@@ -27,6 +27,8 @@ type startUp struct {
 	Hardware    string  `json:"hardware"`
 	WeightBytes float64 `json:"weight_bytes"`
 	PageBytes   float64 `json:"page_bytes"`
+	Pages       int     `json:"kv_pages"`
+	PageSize    int     `json:"page_size"`
 }
 
 // Start serves a model on free ports, and returns when it is ready. The server's log is copied to logCopy.
