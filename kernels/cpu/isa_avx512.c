@@ -51,7 +51,8 @@ INLINE void v_load_f8(const void *p, vec *first, vec *second) {
 
 INLINE ivec v_load_bytes(const void *p) { return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128(p)); }
 INLINE ivec v_decode_mx(ivec codes) {
-  return (ivec)_mm512_shuffle_epi8((__m512i)(__v64qi){MX_TABLE, MX_TABLE, MX_TABLE, MX_TABLE}, (__m512i)codes);
+  __v64qi table = {MX_TABLE, MX_TABLE, MX_TABLE, MX_TABLE};
+  return (ivec)_mm512_shuffle_epi8((__m512i)table, (__m512i)codes);
 }
 INLINE ivec v_round(vec x) { return (ivec)_mm512_cvtps_epi32(x); }
 INLINE void v_store_bytes(void *p, ivec x) { _mm_storeu_si128(p, _mm512_cvtepi32_epi8((__m512i)x)); }
