@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fixture"
 )
 
 var floatParameters = []string{"temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
@@ -39,8 +40,8 @@ func TestNonFiniteNumbers(t *testing.T) {
 }
 
 func TestFiltersAtTheirLimits(t *testing.T) {
-	h, want := solo(t), readReference(t)
-	prompt, seeded := want.Tokens[:want.PromptLength], obj{"seed": 3, "max_tokens": 12}
+	h, want := solo(t), fixture.ReadReference(t, "tiny-llama")
+	prompt, seeded := engine.IDs(want.Tokens[:want.PromptLength]), obj{"seed": 3, "max_tokens": 12}
 	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		best, unfiltered := h.ask(t, p, prompt, with(seeded, greedy)).ok(t), h.ask(t, p, prompt, seeded).ok(t)
 		if best.choices[0].text() == unfiltered.choices[0].text() {
@@ -162,14 +163,14 @@ func TestPenaltiesAndBiasReachTheSampler(t *testing.T) {
 }
 
 func TestLogprobsAreTheModelsOwn(t *testing.T) {
-	h, want := tiny(t, engine.Options{}), readReference(t)
-	prompt := want.Tokens[:want.PromptLength]
+	h, want := tiny(t, engine.Options{}), fixture.ReadReference(t, "tiny-llama")
+	prompt := engine.IDs(want.Tokens[:want.PromptLength])
 	parameters := obj{"echo": true, "logprobs": 5, "top_k": 1, "temperature": 0.5}
 	first := h.ask(t, completionsRoute, prompt, parameters).ok(t)
 	got := first.choices[0].logprobs
 	equal(t, "entries", len(got), len(want.Tokens))
 	for i, logprob := range want.Logprobs {
-		if !(math.Abs(got[i+1]-logprob) < 0.03) {
+		if !(math.Abs(got[i+1]-float64(logprob)) < 0.03) {
 			t.Errorf("token %d: logprob %v, but transformers gives %v", i+1, got[i+1], logprob)
 		}
 	}

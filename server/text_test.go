@@ -11,21 +11,6 @@ import (
 
 var greedy = obj{"temperature": 0}
 
-// reference is what transformers makes of the tiny Llama.
-type reference struct {
-	Tokens       []int64   `json:"tokens"`
-	PromptLength int       `json:"prompt_length"`
-	Logprobs     []float64 `json:"logprobs"`
-	Chat         []obj     `json:"chat"`
-	ChatTokens   []int64   `json:"chat_tokens"`
-}
-
-func readReference(t *testing.T) (r reference) {
-	t.Helper()
-	fixture.ReadJSON(t, fixture.Testdata(t, "reference", "tiny-llama.json"), &r)
-	return r
-}
-
 func TestStopWordAcrossTokens(t *testing.T) {
 	h := scripted(t, "red", " fo", "x r", "uns")
 	h.each(t, allProtocols, func(t *testing.T, p protocol) {
@@ -58,12 +43,12 @@ func TestSentencePieceKeepsTheSpaceAfterThePrompt(t *testing.T) {
 }
 
 func TestOneBOS(t *testing.T) {
-	h, want := tiny(t, engine.Options{}), readReference(t)
-	equal(t, "chat ids", h.tokenize(t, obj{"messages": want.Chat}), want.ChatTokens)
+	h, want := tiny(t, engine.Options{}), fixture.ReadReference(t, "tiny-llama")
+	equal(t, "chat ids", h.tokenize(t, obj{"messages": want.Chat}), engine.IDs(want.ChatTokens))
 	chat := h.ask(t, chatRoute, nil, obj{"messages": want.Chat, "max_tokens": 4, "temperature": 0})
-	chat.sameAs(t, h.ask(t, completionsRoute, want.ChatTokens, obj{"max_tokens": 4, "temperature": 0}))
+	chat.sameAs(t, h.ask(t, completionsRoute, engine.IDs(want.ChatTokens), obj{"max_tokens": 4, "temperature": 0}))
 
-	prompt := want.Tokens[:want.PromptLength]
+	prompt := engine.IDs(want.Tokens[:want.PromptLength])
 	text := parse[map[string]string](t, h.post("/detokenize", obj{"tokens": prompt[1:]}))["prompt"]
 	equal(t, "raw ids", h.tokenize(t, obj{"prompt": text}), prompt)
 	equal(t, "ids without BOS", h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}), prompt[1:])
@@ -72,7 +57,7 @@ func TestOneBOS(t *testing.T) {
 		r.sameAs(t, h.ask(t, p, prompt, greedy))
 		equal(t, "prompt tokens", r.promptTokens, len(prompt))
 		if p.openAI {
-			equal(t, "reply", r.choices[0].ids, want.Tokens[want.PromptLength:])
+			equal(t, "reply", r.choices[0].ids, engine.IDs(want.Tokens[want.PromptLength:]))
 		}
 	})
 }

@@ -40,7 +40,7 @@ func wantCloseInBF16(t *testing.T, what string, got, want []float32) {
 func TestCUDATinyModelsMatchTransformers(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		t.Run(name, func(t *testing.T) {
-			want := readReference(t, "tiny-"+name)
+			want := fixture.ReadReference(t, "tiny-"+name)
 			fresh := func() *sequence { return openOnGPU(t, fixture.Tiny(t, name), Options{MaxRows: 64}) }
 			wantCloseInBF16(t, "prefill", fresh().prefill(want.Tokens), want.Logprobs)
 			wantCloseInBF16(t, "decode", fresh().score(want.Tokens, 0, 1), want.Logprobs)
@@ -57,7 +57,7 @@ func TestCUDATinyModelsMatchTransformers(t *testing.T) {
 }
 
 func TestCUDAMXFP4MatchesTransformers(t *testing.T) {
-	want := readReference(t, "tiny-gpt-oss")
+	want := fixture.ReadReference(t, "tiny-gpt-oss")
 	fresh := func() *sequence { return openOnGPU(t, fixture.Tiny(t, fixture.TinyMXFP4), Options{MaxRows: 64}) }
 	wantCloseInBF16(t, "prefill", fresh().prefill(want.Tokens), want.Logprobs)
 	wantCloseInBF16(t, "decode", fresh().score(want.Tokens, 0, 1), want.Logprobs)
@@ -66,7 +66,7 @@ func TestCUDAMXFP4MatchesTransformers(t *testing.T) {
 func TestCUDAInt8MatchesTheReference(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		t.Run(name, func(t *testing.T) {
-			dir, tokens, o := fixture.Tiny(t, name), readReference(t, "tiny-"+name).Tokens, Options{MaxRows: 64, Format: kernels.Int8}
+			dir, tokens, o := fixture.Tiny(t, name), fixture.ReadReference(t, "tiny-"+name).Tokens, Options{MaxRows: 64, Format: kernels.Int8}
 			if name == "gpt-oss" {
 				dir = fixture.Tiny(t, fixture.TinyMXFP4) // since experts can't be converted to int8
 			}

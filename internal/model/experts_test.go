@@ -16,7 +16,7 @@ import (
 const experts = "model.layers.1.mlp.experts."
 
 func TestMXFP4MatchesTransformers(t *testing.T) {
-	want, dir := readReference(t, "tiny-gpt-oss"), fixture.Tiny(t, fixture.TinyMXFP4)
+	want, dir := fixture.ReadReference(t, "tiny-gpt-oss"), fixture.Tiny(t, fixture.TinyMXFP4)
 	wantClose(t, "ref", openTiny(t, "ref", dir).prefill(want.Tokens), want.Logprobs)
 	for _, step := range []int{1, 64} {
 		difference := meanDifference(t, openTiny(t, "cpu", dir).score(want.Tokens, 0, step), want.Logprobs)
@@ -28,7 +28,7 @@ func TestMXFP4MatchesTransformers(t *testing.T) {
 
 // Published BF16 copies of gpt-oss were widened from MXFP4, as the tiny one was.
 func TestInt4RestoresWidenedExperts(t *testing.T) {
-	tokens, o := readReference(t, "tiny-gpt-oss").Tokens, Options{Format: kernels.Int4, MaxRows: 64}
+	tokens, o := fixture.ReadReference(t, "tiny-gpt-oss").Tokens, Options{Format: kernels.Int4, MaxRows: 64}
 	rounded, packed := open(t, "cpu", fixture.Tiny(t, "gpt-oss"), o), open(t, "cpu", fixture.Tiny(t, fixture.TinyMXFP4), o)
 	if !slices.Equal(rounded.prefill(tokens), packed.prefill(tokens)) || rounded.model.WeightBytes() != packed.model.WeightBytes() {
 		t.Error("the models differ")
@@ -63,6 +63,14 @@ func TestBadExpertsAreRefused(t *testing.T) {
 			dir:  withTensors(t, packed, func(all tensors) { all[experts+"gate_up_proj_scales"].Data[1023] = 255 }),
 			want: []string{experts + "gate_up_proj_scales", "NaN"},
 		},
+		"fewer bytes than its shape": {
+			dir: withTensors(t, packed, func(all tensors) {
+				blocks := all[experts+"down_proj_blocks"]
+				blocks.Data = blocks.Data[:100]
+				all[experts+"down_proj_blocks"] = blocks
+			}),
+			want: []string{"down_proj_blocks", "has 100 bytes", "download it again"},
+		},
 		"other width":     {dir: withConfig(t, packed, map[string]any{"intermediate_size": 64}), want: []string{"[8 64 2 16]", "[8 128 2 16]"}},
 		"not said packed": {dir: withConfig(t, packed, nil, "quantization_config"), want: []string{"gate_up_proj", "missing"}},
 		"said packed": {
@@ -76,8 +84,10 @@ func TestBadExpertsAreRefused(t *testing.T) {
 			wantError(t, err, test.want...)
 		})
 	}
-	_, err := OpenSource(fixture.Tiny(t, "gpt-oss"))
-	wantError(t, err, "has experts", "--quantize int4")
+	for _, name := range []string{"gpt-oss", packed} {
+		_, err := OpenSource(fixture.Tiny(t, name))
+		wantError(t, err, "has experts", "--quantize int4")
+	}
 }
 
 func TestTheLargestShapeIsRefusedWithItsSize(t *testing.T) {

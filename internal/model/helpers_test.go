@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
-	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -20,40 +19,6 @@ const tolerance = 0.005
 
 // roundedActivations bounds it where the CPU multiplies with integer weights, in 8 bits.
 const roundedActivations = 0.06
-
-// reference is what the scripts in testdata recorded from transformers.
-type reference struct {
-	Revision     string             `json:"revision"`
-	Tokens       []int32            `json:"tokens"`
-	PromptLength int                `json:"prompt_length"` // the tokens after it are greedy
-	Logprobs     []float32          `json:"logprobs"`      // of Tokens[1:], or of their start
-	Variants     map[string]variant `json:"variants"`
-	Chat         []struct {
-		Role    string `json:"role"`
-		Content string `json:"content"`
-	} `json:"chat"`
-	ChatTokens []int32 `json:"chat_tokens"`
-}
-
-// variant is an edit of config.json, and the logprobs after it.
-type variant struct {
-	Set      map[string]any `json:"set"`
-	Remove   []string       `json:"remove"`
-	Logprobs []float32      `json:"logprobs"`
-}
-
-func readReference(t testing.TB, name string) (r reference) {
-	t.Helper()
-	fixture.ReadJSON(t, fixture.Testdata(t, "reference", name+".json"), &r)
-	return r
-}
-
-func (r reference) messages() (messages []prompt.Message) {
-	for _, m := range r.Chat {
-		messages = append(messages, prompt.Message{Role: m.Role, Content: m.Content})
-	}
-	return messages
-}
 
 // withConfig copies a tiny model, and edits its config.json.
 func withConfig(t testing.TB, name string, set map[string]any, remove ...string) string {

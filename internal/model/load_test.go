@@ -67,7 +67,7 @@ func TestEquivalentCheckpoints(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			want := readReference(t, "tiny-"+test.model)
+			want := fixture.ReadReference(t, "tiny-"+test.model)
 			s := openTiny(t, "cpu", withTensors(t, test.model, test.edit))
 			wantClose(t, "prefill", s.prefill(want.Tokens), want.Logprobs)
 			if s.model.embedding != s.model.head {
@@ -202,7 +202,7 @@ func TestRandomWeights(t *testing.T) {
 	for _, name := range []string{"llama2", "qwen3", "gpt2"} {
 		dirs[name] = configOnly(t, must(os.ReadFile(filepath.Join(fixture.Tiny(t, name), "config.json")))(t))
 	}
-	tokens := readReference(t, "tiny-llama").Tokens
+	tokens := fixture.ReadReference(t, "tiny-llama").Tokens
 	for name, dir := range dirs {
 		t.Run(name, func(t *testing.T) {
 			o := Options{RandomWeights: true, MaxRows: 64}

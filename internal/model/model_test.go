@@ -13,7 +13,7 @@ import (
 
 func TestTinyModelsMatchTransformers(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
-		want := readReference(t, "tiny-"+name)
+		want := fixture.ReadReference(t, "tiny-"+name)
 		for _, backend := range []string{"ref", "cpu"} {
 			t.Run(name+"/"+backend, func(t *testing.T) {
 				fresh := func() *sequence { return openTiny(t, backend, fixture.Tiny(t, name)) }
@@ -31,7 +31,7 @@ func TestTinyModelsMatchTransformers(t *testing.T) {
 // The variants spell settings in other ways, or leave them null or absent.
 func TestConfigVariantsMatchTransformers(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
-		want := readReference(t, "tiny-"+name)
+		want := fixture.ReadReference(t, "tiny-"+name)
 		for title, variant := range want.Variants {
 			t.Run(name+"/"+title, func(t *testing.T) {
 				got := openTiny(t, "cpu", withConfig(t, name, variant.Set, variant.Remove...)).prefill(want.Tokens)
@@ -46,7 +46,7 @@ func TestConfigVariantsMatchTransformers(t *testing.T) {
 func TestTinyModelsExposeMistakes(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		t.Run(name, func(t *testing.T) {
-			want := readReference(t, "tiny-"+name)
+			want := fixture.ReadReference(t, "tiny-"+name)
 			exposed := func(mistake string, s *sequence) {
 				t.Helper()
 				if difference := meanDifference(t, s.prefill(want.Tokens), want.Logprobs); !(difference > 10*tolerance) {
@@ -95,7 +95,7 @@ func TestTinyModelsExposeMistakes(t *testing.T) {
 
 func TestOnlyOutputsGetLogits(t *testing.T) {
 	dir := withConfig(t, "llama", map[string]any{"max_position_embeddings": 256})
-	tokens := slices.Repeat(readReference(t, "tiny-llama").Tokens, 4)
+	tokens := slices.Repeat(fixture.ReadReference(t, "tiny-llama").Tokens, 4)
 	const skipped, vocabulary = 30, 512
 	for _, backend := range []string{"ref", "cpu"} {
 		t.Run(backend, func(t *testing.T) {

@@ -132,7 +132,7 @@ func TestFormatsInMemory(t *testing.T) {
 
 func TestQuantizingAtLoadStaysClose(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
-		want := readReference(t, "tiny-"+name)
+		want := fixture.ReadReference(t, "tiny-"+name)
 		// Random weights suffer far more than trained ones; an unrelated model is off by about 3.
 		for format, limit := range map[kernels.Format]float64{kernels.FP8: 0.25, kernels.Int4: 1} {
 			if name == "gpt-oss" && format == kernels.FP8 {
@@ -191,7 +191,7 @@ func TestCacheScalesComeFromTheCheckpoint(t *testing.T) {
 
 func TestLayersOneAtATimeMakeTheWholeModel(t *testing.T) {
 	for _, name := range []string{"qwen3", checkpoint.GPT2} {
-		tokens, dir := readReference(t, "tiny-"+name).Tokens[:20], fixture.Tiny(t, name)
+		tokens, dir := fixture.ReadReference(t, "tiny-"+name).Tokens[:20], fixture.Tiny(t, name)
 		rows := make([]int32, len(tokens))
 		for i := range rows {
 			rows[i] = int32(i)

@@ -16,7 +16,7 @@ const window = 512
 func TestRealModels(t *testing.T) {
 	for name, hubName := range map[string]string{"smollm2": fixture.SmolLM2, "gpt2": fixture.GPT2} {
 		t.Run(name, func(t *testing.T) {
-			dir, want := fixture.Real(t, hubName), readReference(t, name)
+			dir, want := fixture.Real(t, hubName), fixture.ReadReference(t, name)
 			if revision := filepath.Base(dir); revision != want.Revision {
 				t.Logf("the hub gave revision %s; testdata/make_real.py last saw %s", revision, want.Revision)
 			}

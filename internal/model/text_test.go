@@ -25,14 +25,18 @@ func encodeProse(t *testing.T, dir string) []int32 {
 	return encode(t, loadTokenizer(t, dir), string(must(os.ReadFile(fixture.Testdata(t, "prose.txt")))(t)))
 }
 
-func checkChatPrompt(t *testing.T, dir string, want reference) {
+func checkChatPrompt(t *testing.T, dir string, want fixture.Reference) {
 	t.Helper()
 	if want.Chat == nil {
 		return
 	}
 	text := loadTokenizer(t, dir)
 	template := must(prompt.LoadTemplate(dir, text.SpecialTokens()))(t)
-	rendered := must(template.Render(want.messages(), prompt.RenderOptions{AddGenerationPrompt: true}))(t)
+	var messages []prompt.Message
+	for _, m := range want.Chat {
+		messages = append(messages, prompt.Message{Role: m["role"], Content: m["content"]})
+	}
+	rendered := must(template.Render(messages, prompt.RenderOptions{AddGenerationPrompt: true}))(t)
 	if got := must(text.Encode(rendered, tokenizer.EncodeOptions{}))(t); !slices.Equal(got, want.ChatTokens) {
 		t.Errorf("the chat prompt %q has ids %v, want %v", rendered, got, want.ChatTokens)
 	}
@@ -41,7 +45,7 @@ func checkChatPrompt(t *testing.T, dir string, want reference) {
 func TestTinyTokenizersMatchTransformers(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		t.Run(name, func(t *testing.T) {
-			dir, want := fixture.Tiny(t, name), readReference(t, "tiny-"+name)
+			dir, want := fixture.Tiny(t, name), fixture.ReadReference(t, "tiny-"+name)
 			if got, want := encodeProse(t, dir)[:want.PromptLength], want.Tokens[:want.PromptLength]; !slices.Equal(got, want) {
 				t.Errorf("got ids %v, want %v", got, want)
 			}

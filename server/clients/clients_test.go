@@ -55,21 +55,8 @@ func TestClients(t *testing.T) {
 	}
 }
 
-// reference is a prompt, followed by transformers' greedy tokens.
-type reference struct {
-	Tokens       []int32             `json:"tokens"`
-	PromptLength int                 `json:"prompt_length"`
-	Chat         []map[string]string `json:"chat"`
-	ChatTokens   []int32             `json:"chat_tokens"`
-}
-
-func readReference(t *testing.T) (r reference) {
-	fixture.ReadJSON(t, fixture.Testdata(t, "reference", "tiny-llama.json"), &r)
-	return r
-}
-
 func newTarget(t *testing.T, secured bool) target {
-	ref, classified := readReference(t), fixture.Classifier(t, "llama-1")
+	ref, classified := fixture.ReadReference(t, "tiny-llama"), fixture.Classifier(t, "llama-1")
 	generator := serve(t, fixture.Tiny(t, "llama"), "org/tiny", secured, "--kv-pages=256")
 	spell := func(ids []int32) string {
 		var reply struct {

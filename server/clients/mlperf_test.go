@@ -36,7 +36,7 @@ func loadGen(t *testing.T, s server, prompts [][]int32, flags ...string) (proces
 
 // Each prompt stops a token further into transformers' greedy continuation, so its answer is known.
 func TestSlowLoadGenAccuracy(t *testing.T) {
-	ref := readReference(t)
+	ref := fixture.ReadReference(t, "tiny-llama")
 	var prompts [][]int32
 	for end := ref.PromptLength; end+outputTokens <= len(ref.Tokens); end++ {
 		prompts = append(prompts, ref.Tokens[:end])
@@ -62,7 +62,7 @@ func TestSlowLoadGenAccuracy(t *testing.T) {
 // Whether LoadGen calls a run valid depends on the machine's speed, so that is logged and not asserted.
 func TestSlowLoadGenPerformance(t *testing.T) {
 	var prompts [][]int32
-	for tokens, length := readReference(t).Tokens, 100; length < 400; length += 3 {
+	for tokens, length := fixture.ReadReference(t, "tiny-llama").Tokens, 100; length < 400; length += 3 {
 		prompts = append(prompts, slices.Repeat(tokens, 7)[:length])
 	}
 	dir := longContext(t, "llama")
@@ -82,7 +82,7 @@ func TestSlowLoadGenPerformance(t *testing.T) {
 
 func TestSlowLoadGenStopsAtAFailure(t *testing.T) {
 	s := serve(t, longContext(t, "llama"), "tiny", false, "--kv-pages=4096")
-	prompts := [][]int32{readReference(t).Tokens}
+	prompts := [][]int32{fixture.ReadReference(t, "tiny-llama").Tokens}
 	for flag, want := range map[string]string{
 		"--scenario=Server": "--no-prefix-cache",
 		"--model=absent":    "MODEL_NOT_FOUND",
