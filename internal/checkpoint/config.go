@@ -92,6 +92,9 @@ func ReadConfig(dir string) (*Config, error) {
 }
 
 func newConfig(model, generation *settings) (*Config, error) {
+	if model.absent("model_type") {
+		model.failf("model_type is missing, so this is not transformers' format; use the Hugging Face release of the model, not its original/ folder")
+	}
 	name := model.choice("model_type", "", Llama, Mistral, Qwen2, Qwen3, GPT2, GPTOSS)
 	if err := model.err(); err != nil {
 		return nil, err

@@ -267,6 +267,7 @@ func TestFoldersWithoutAUsableConfig(t *testing.T) {
 		{files{"config.json": ""}, []string{"not a JSON object", "download it again"}},
 		{files{"config.json": "[]"}, []string{"not a JSON object"}},
 		{files{"config.json": "null"}, []string{"model_type is missing"}},
+		{files{"config.json": `{"num_experts": 32}`}, []string{"model_type is missing", "Hugging Face release", "original/"}},
 		{files{"config.json": good, "generation_config.json": "{"}, []string{"generation_config.json", "not a JSON object"}},
 		{files{"config.json": good, "generation_config.json": `{"eos_token_id": [true]}`}, []string{"generation_config.json", "eos_token_id"}},
 	} {

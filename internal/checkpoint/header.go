@@ -108,7 +108,7 @@ func (e entry) checkSize() error {
 		count *= size
 	}
 	// Tensors of other types, such as GPT-2's masks, are never read.
-	size := map[string]int{"F32": 4, "F16": 2, "BF16": 2, "I32": 4, "I8": 1, f8Type: 1}[e.DType]
+	size := map[string]int{"F32": 4, "F16": 2, "BF16": 2, "I32": 4, "I8": 1, "U8": 1, f8Type: 1}[e.DType]
 	if size > 0 && count*size != to-from {
 		return fmt.Errorf("has %d bytes, but %s %v takes %d", to-from, e.DType, e.Shape, count*size)
 	}

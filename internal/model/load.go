@@ -15,6 +15,7 @@ import (
 type Options struct {
 	// Format applies to the layers' matrices, unless the checkpoint has quantized them. Either way the
 	// head and a tied embedding are then held in Int8, except in GPT-2 and classifiers.
+	// Experts take only Int4, which makes them MXFP4.
 	Format kernels.Format
 	// RandomWeights makes up the weights, so that the folder needs only config.json.
 	RandomWeights bool

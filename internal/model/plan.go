@@ -61,7 +61,7 @@ func (p *plan) run() (*Model, error) {
 	return p.model, nil
 }
 
-// table plans a matrix with a row for each token, position or label.
+// table plans a matrix with a row for each token, position, label or expert.
 func (p *plan) table(dst *kernels.Matrix, name string, rows int, spec kernels.MatrixSpec) {
 	tensor, err := p.source.Matrix(name, rows, p.model.config.Hidden)
 	p.err = cmp.Or(p.err, err)

@@ -31,17 +31,17 @@ type Linear struct {
 	kernels.Tensor
 }
 
-// OpenSource refuses a folder that [Load] would, and one that is quantized.
+// OpenSource refuses a folder that [Load] would, and one that is quantized or has experts.
 func OpenSource(dir string) (*Source, error) {
 	config, err := checkpoint.ReadConfig(dir)
 	if err != nil {
 		return nil, err
 	}
+	if config.Experts > 0 {
+		return nil, fmt.Errorf("%s has experts, which can't be written quantized; serve it as it is or, if they are floats, with --quantize int4", dir)
+	}
 	if method := config.Quantization.Method; method != "" {
 		return nil, fmt.Errorf("%s is already quantized (%s); give the unquantized model", dir, method)
-	}
-	if config.Experts > 0 {
-		return nil, fmt.Errorf("%s has experts, which can't be written quantized; use its MXFP4 release, or serve it with --quantize int4", dir)
 	}
 	weights, err := checkpoint.Open(dir)
 	if err != nil {
