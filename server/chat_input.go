@@ -90,10 +90,7 @@ type message struct {
 }
 
 func (m *messages) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	return decodeList(dec, maxMessages, func() error {
-		*m = append(*m, message{})
-		return json.UnmarshalDecode(dec, &(*m)[len(*m)-1])
-	})
+	return decodeBounded(dec, maxMessages, (*[]message)(m))
 }
 
 // content is a string, null, or a list of text parts.

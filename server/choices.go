@@ -65,10 +65,7 @@ func (s *Server) answerOpenAI(w http.ResponseWriter, r *http.Request, m *servedM
 }
 
 func newChoiceWriter(w http.ResponseWriter, c *call, request *openAIRequest, format choiceFormat, model string, prompts int) *choiceWriter {
-	cw := &choiceWriter{choiceFormat: format, w: w, call: c, request: request, perPrompt: 1}
-	if request.N != nil && *request.N >= 1 && *request.N <= engine.MaxChoices { // the engine refuses the rest
-		cw.perPrompt = int(*request.N)
-	}
+	cw := &choiceWriter{choiceFormat: format, w: w, call: c, request: request, perPrompt: request.choicesPerPrompt()}
 	cw.choices = make([]choice, prompts*cw.perPrompt)
 
 	idPrefix, kind, chunkKind := format.names()
@@ -137,14 +134,7 @@ func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]
 	}
 	choice.started = true
 	if cw.request.ReturnTokenIDs {
-		dst = append(dst, `,"token_ids":[`...)
-		for i, token := range d.Tokens {
-			if i > 0 {
-				dst = append(dst, ',')
-			}
-			dst = strconv.AppendInt(dst, int64(token.Token), 10)
-		}
-		dst = append(dst, ']')
+		dst = appendIDs(append(dst, `,"token_ids":`...), d.Tokens)
 	}
 	if d.Finish == "" {
 		return append(dst, `,"finish_reason":null}`...), nil

@@ -92,6 +92,14 @@ func decodeList(dec *jsontext.Decoder, limit int, item func() error) error {
 	return err
 }
 
+// decodeBounded is [decodeList] for items that need no check of their own.
+func decodeBounded[T any](dec *jsontext.Decoder, limit int, list *[]T) error {
+	return decodeList(dec, limit, func() error {
+		*list = append(*list, *new(T))
+		return json.UnmarshalDecode(dec, &(*list)[len(*list)-1])
+	})
+}
+
 // refuseValue objects to the next value, unless that is not even JSON.
 func refuseValue(dec *jsontext.Decoder, why complaint) error {
 	if err := dec.SkipValue(); err != nil {

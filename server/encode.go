@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"strconv"
+
+	"github.com/penstock-llm/penstock/internal/engine"
 )
 
 // appendJSON appends the encoding of v, with U+FFFD for any invalid UTF-8.
@@ -17,6 +20,18 @@ func appendJSON(dst []byte, v any) ([]byte, error) {
 func appendString(dst []byte, s string) []byte {
 	dst, _ = jsontext.AppendQuote(dst, s) // its one error reports that it wrote U+FFFD
 	return dst
+}
+
+// appendIDs appends the list of the tokens' ids.
+func appendIDs(dst []byte, tokens []engine.Token) []byte {
+	dst = append(dst, '[')
+	for i, token := range tokens {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = strconv.AppendInt(dst, int64(token.Token), 10)
+	}
+	return append(dst, ']')
 }
 
 // object is a JSON object that keeps its order.

@@ -86,6 +86,14 @@ func (r *openAIRequest) engineRequest(m *servedModel) (engine.Request, error) {
 	return request, nil
 }
 
+// choicesPerPrompt is n, or 1 if the engine is going to refuse it.
+func (r *openAIRequest) choicesPerPrompt() int {
+	if r.N == nil || *r.N < 1 || *r.N > engine.MaxChoices {
+		return 1
+	}
+	return int(*r.N)
+}
+
 // spell names one of the engine's fields as both routes do.
 func (r *openAIRequest) spell(field engine.Field) string {
 	switch {

@@ -6,27 +6,27 @@ import "net/http"
 
 func (s *Server) root(w http.ResponseWriter, _ *http.Request) error {
 	if !s.alive() {
-		return writeProbe(w, false, "status", "failed")
+		return writeProbe(w, false, object[any]{{"status", "failed"}})
 	}
-	return writeProbe(w, true, "status", "alive")
+	return writeProbe(w, true, object[any]{{"status", "alive"}})
 }
 
 func (s *Server) liveness(w http.ResponseWriter, _ *http.Request) error {
 	alive := s.alive()
-	return writeProbe(w, alive, "live", alive)
+	return writeProbe(w, alive, object[any]{{"live", alive}})
 }
 
 func (s *Server) readiness(w http.ResponseWriter, _ *http.Request) error {
 	ready := s.unready() == nil
-	return writeProbe(w, ready, "ready", ready)
+	return writeProbe(w, ready, object[any]{{"ready", ready}})
 }
 
-func writeProbe(w http.ResponseWriter, passed bool, key string, value any) error {
+func writeProbe(w http.ResponseWriter, passed bool, body object[any]) error {
 	status := http.StatusOK
 	if !passed {
 		status = http.StatusServiceUnavailable
 	}
-	return writeJSON(w, status, map[string]any{key: value})
+	return writeJSON(w, status, body)
 }
 
 // modelCard has KServe's keys, OpenAI's and our own, which don't overlap.

@@ -65,11 +65,7 @@ func (s *Server) v2Readiness(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	status := http.StatusOK
-	if !ready {
-		status = http.StatusServiceUnavailable
-	}
-	return writeJSON(w, status, object[any]{{"name", target.name}, {"ready", ready}})
+	return writeProbe(w, ready, object[any]{{"name", target.name}, {"ready", ready}})
 }
 
 type serverMetadata struct {

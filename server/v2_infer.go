@@ -85,10 +85,7 @@ func (r *v2Reply) prepareText(texts []string, canStream bool) (engine.Request, e
 	s := &r.settings
 	request, err := s.engineRequest(r.model)
 	request.TopLogprobs = s.Logprobs
-	perPrompt, echoed := 1, 0
-	if s.N != nil && *s.N >= 1 && *s.N <= engine.MaxChoices { // the engine refuses the rest
-		perPrompt = int(*s.N)
-	}
+	perPrompt, echoed := s.choicesPerPrompt(), 0
 	r.choices = make([]v2Choice, len(texts)*perPrompt)
 	if s.echoes() {
 		for i := range r.choices {

@@ -44,7 +44,8 @@ func (s *v2Settings) outputs(m *servedModel) []v2Output {
 		{spec("logprobs", typeBytes), s.ReturnLogprobs, eachChoice(func(c *v2Choice) any { return tritonLogprobs(m.Engine.Tokenizer(), c.tokens) })},
 		inputTokens,
 		{spec("num_output_tokens", typeUint32), s.ReturnNumOutputTokens, eachChoice(func(c *v2Choice) any { return uint32(len(c.tokens)) })},
-		{spec("token_ids", typeBytes), s.ReturnTokenIDs, eachChoice(func(c *v2Choice) any { return idList(c.tokens) })},
+		// Each is a JSON list, because choices differ in length and a tensor's rows can't.
+		{spec("token_ids", typeBytes), s.ReturnTokenIDs, eachChoice(func(c *v2Choice) any { return string(appendIDs(nil, c.tokens)) })},
 	}
 }
 
@@ -93,18 +94,6 @@ func allLogits(r *v2Reply) (data elements) {
 		}
 	}
 	return data
-}
-
-// idList is a JSON list, because choices differ in length and a tensor's rows can't.
-func idList(tokens []engine.Token) string {
-	list := []byte("[")
-	for i, token := range tokens {
-		if i > 0 {
-			list = append(list, ',')
-		}
-		list = strconv.AppendInt(list, int64(token.Token), 10)
-	}
-	return string(append(list, ']'))
 }
 
 // tritonLogprobs is a JSON list with an object for each token: by id, the token itself and then

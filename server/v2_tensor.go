@@ -42,14 +42,6 @@ func (s *shape) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return decodeBounded(dec, maxRank, (*[]int64)(s))
 }
 
-// decodeBounded reads a list of at most limit items.
-func decodeBounded[T any](dec *jsontext.Decoder, limit int, list *[]T) error {
-	return decodeList(dec, limit, func() error {
-		*list = append(*list, *new(T))
-		return json.UnmarshalDecode(dec, &(*list)[len(*list)-1])
-	})
-}
-
 // count is the number of elements, if that is from 1 to limit. It stops before it could overflow.
 func (s shape) count(limit int) (_ int, ok bool) {
 	count := int64(1)

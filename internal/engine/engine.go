@@ -2,15 +2,7 @@
 // their own goroutines; one goroutine owns the device, and never waits for a caller.
 package engine
 
-import (
-	"errors"
-	"fmt"
-	"slices"
-
-	"github.com/penstock-llm/penstock/internal/prompt"
-	"github.com/penstock-llm/penstock/internal/reasoning"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
-)
+import "github.com/penstock-llm/penstock/internal/reasoning"
 
 // Engine serves one model. It is safe for concurrent use.
 type Engine struct {
@@ -27,7 +19,7 @@ type Info struct {
 	Architecture      string
 	Device            string
 	DeviceDescription string
-	Profile           string // of quantization: "none", "int8", "fp8" or "int4"
+	Profile           string // of quantization: "none", "int8", "fp8", "int4" or "mxfp4"
 	KVType            string // "f16" or "fp8"
 	Reasoning         reasoning.Format
 	Vocabulary        int
@@ -60,9 +52,6 @@ func (e *Engine) Info() Info { return e.info }
 // Reward is the engine of the reward model that shares the device, or nil.
 func (e *Engine) Reward() *Engine { return e.reward }
 
-// Tokenizer is the model's.
-func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.tokenizer }
-
 // Stats is cheap, and never waits for the device.
 func (e *Engine) Stats() Stats {
 	state, waiting := e.queue.snapshot()
@@ -85,90 +74,4 @@ func (e *Engine) Err() error { return e.queue.err() }
 func (e *Engine) Close() {
 	e.queue.close()
 	<-e.queue.device.stopped
-}
-
-// TemplateErr says why the model's chat template can't be used. It is nil if it can, and
-// [prompt.ErrNoTemplate] if there is none.
-func (e *Engine) TemplateErr() error { return e.text.templateErr }
-
-// ReadLimit is how many tokens of an input are worth counting. It is past the context, so that an
-// input that is only somewhat too long can be told by how much.
-func (e *Engine) ReadLimit() int { return max(2*e.info.Context, 1<<14) }
-
-// TooLong refuses an input that was found to have more than limit tokens, and was read no further.
-func (e *Engine) TooLong(field Field, limit int) error {
-	err := &Error{Code: CodeContextTooLong, Field: field, Message: fmt.Sprintf(
-		"has more than %d tokens, and the context is %d tokens: shorten it", limit, e.info.Context)}
-	if e.limits.pool.limitsContext {
-		err.Code = CodePagesFull
-		err.Message += fmt.Sprintf(", or start the server with more than %d --kv-pages", e.info.Pages)
-	}
-	return err
-}
-
-// ChatPrompt renders a conversation with the model's template, and tokenizes it up to the ReadLimit.
-func (e *Engine) ChatPrompt(messages []prompt.Message, o prompt.RenderOptions) ([]int32, error) {
-	return e.ChatPromptWithin(messages, o, e.ReadLimit())
-}
-
-// ChatPromptWithin is ChatPrompt with another limit.
-func (e *Engine) ChatPromptWithin(messages []prompt.Message, o prompt.RenderOptions, limit int) ([]int32, error) {
-	const field Field = "messages"
-	switch err := e.text.templateErr; {
-	case len(messages) == 0:
-		return nil, invalid(field, "must not be empty")
-	case errors.Is(err, prompt.ErrNoTemplate):
-		return nil, invalid(field, "need a chat template, and this model has none: send a plain prompt instead")
-	case err != nil: // it names a path on the server
-		return nil, invalid(field, "need a chat template, and this model's is unusable: send a plain prompt instead; the server logged why as it started")
-	}
-	o.MaxBytes = min(e.text.tokenizer.MostBytes(limit), maxChatBytes)
-	rendered, err := e.text.template.Render(messages, o)
-	if errors.Is(err, prompt.ErrTooLong) {
-		return nil, e.TooLong(field, min(limit, o.MaxBytes/e.text.tokenizer.MostBytes(1)))
-	}
-	if err != nil {
-		return nil, invalid(field, "were refused by the model's chat template: %v", err)
-	}
-	tokens, err := e.text.tokenizer.Encode(rendered, tokenizer.EncodeOptions{Limit: limit})
-	if errors.Is(err, tokenizer.ErrTooLong) {
-		return nil, e.TooLong(field, limit)
-	}
-	if err != nil {
-		return nil, invalid(field, "could not be tokenized: %v", err)
-	}
-	return tokens, nil
-}
-
-// text is what a model's folder says about text.
-type text struct {
-	tokenizer *tokenizer.Tokenizer
-	markers   *reasoning.Markers
-	template  *prompt.Template
-	// templateErr fails only chat requests, since the model can serve the others.
-	templateErr error
-}
-
-func loadText(dir string, standIn bool) (text, error) {
-	if standIn {
-		t := tokenizer.Bytes()
-		return text{tokenizer: t, markers: reasoning.Find(t), template: prompt.Plain()}, nil
-	}
-	t, err := tokenizer.Load(dir)
-	if err != nil {
-		return text{}, err
-	}
-	template, err := prompt.LoadTemplate(dir, t.SpecialTokens())
-	return text{tokenizer: t, markers: reasoning.Find(t), template: template, templateErr: err}, nil
-}
-
-// endTokens adds the tokenizer's EOS, and harmony's, to those that the model declares.
-func (t text) endTokens(declared []int32, vocabulary int) []int32 {
-	tokens := slices.Clone(declared)
-	if eos, ok := t.tokenizer.EOS(); ok {
-		tokens = append(tokens, eos)
-	}
-	tokens = t.markers.EndTokens(tokens)
-	slices.Sort(tokens)
-	return slices.DeleteFunc(slices.Compact(tokens), func(id int32) bool { return id < 0 || int(id) >= vocabulary })
 }

@@ -8,8 +8,6 @@ const (
 	MaxTopLogprobs = 20
 	MaxStops       = 64
 	MaxStopBytes   = 1024
-
-	maxChatBytes = 32 << 20 // once rendered
 )
 
 // Request is what every protocol asks of the engine. A nil field takes its default. Numbers are
