@@ -22,7 +22,7 @@ func (c count) Validate() error {
 type deviceFlags struct {
 	Device   device             `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N; cuda:0,1 or cuda:all serves a replica on each."`
 	Threads  count              `placeholder:"N" help:"CPU threads (default: every core)."`
-	Quantize submission.Profile `default:"none" help:"Convert the weights as they load: none, int8, fp8 or int4."`
+	Quantize submission.Profile `placeholder:"PROFILE" help:"Convert the weights as they load: none (the default), int8, fp8 or int4."`
 	KVDType  string             `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`
 }
 

@@ -7,8 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/alecthomas/kong"
-
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/submission"
@@ -46,8 +44,8 @@ func (c *generateCommand) Validate() error {
 	return c.validate(c.Model)
 }
 
-func (c *generateCommand) Run(line *kong.Context) (err error) {
-	settings, err := c.settle(line, c.Model, "")
+func (c *generateCommand) Run() (err error) {
+	settings, err := c.settle(c.Model, "")
 	if err != nil {
 		return err
 	}

@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"time"
 
-	"github.com/alecthomas/kong"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/penstock-llm/penstock/internal/cli"
@@ -44,7 +42,7 @@ func (f modelFlags) validate(model string) error {
 
 // settle returns the submission, if there is one, as the model and the flags override it. The
 // fallback is the model if nothing else names one.
-func (f modelFlags) settle(line *kong.Context, model, fallback string) (s *submission.Submission, err error) {
+func (f modelFlags) settle(model, fallback string) (s *submission.Submission, err error) {
 	s = &submission.Submission{}
 	if f.Submission != "" {
 		if s, err = submission.Read(f.Submission); err != nil {
@@ -60,18 +58,8 @@ func (f modelFlags) settle(line *kong.Context, model, fallback string) (s *submi
 	if f.RewardQuantize != "" && s.RewardModel == "" {
 		return nil, errors.New("--reward-quantize needs --reward-model")
 	}
-	s.RewardQuantize = cmp.Or(f.RewardQuantize, s.RewardQuantize)
-	if wasGiven(line, "quantize") {
-		s.Quantize = f.Quantize
-	}
+	s.Quantize, s.RewardQuantize = cmp.Or(f.Quantize, s.Quantize), cmp.Or(f.RewardQuantize, s.RewardQuantize)
 	return s, nil
-}
-
-// wasGiven tells a flag that the user set, even to its default, from one that was left out.
-func wasGiven(line *kong.Context, name string) bool {
-	flags := line.Flags()
-	flag := flags[slices.IndexFunc(flags, func(flag *kong.Flag) bool { return flag.Name == name })]
-	return os.Getenv(flag.Envs[0]) != "" || slices.ContainsFunc(line.Path, func(p *kong.Path) bool { return p.Flag == flag })
 }
 
 // loadedModel is an engine on each backend.

@@ -15,8 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/alecthomas/kong"
-
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/prompt"
@@ -74,9 +72,9 @@ func (c *serveCommand) Validate() error {
 		cli.CheckTimeout("--drain-timeout", c.DrainTimeout), cli.CheckTimeout("--stall-timeout", c.StallTimeout))
 }
 
-func (c *serveCommand) Run(line *kong.Context) error {
+func (c *serveCommand) Run() error {
 	logger, notes := c.newLogger()
-	settings, err := c.settle(line, c.Model, c.ModelDir)
+	settings, err := c.settle(c.Model, c.ModelDir)
 	if err == nil {
 		err = c.serve(settings, logger, notes)
 	}
