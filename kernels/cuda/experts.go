@@ -89,15 +89,11 @@ func padBiases(biases []float32, count int) []float32 {
 // shareScratch lays the experts' scratch memory out in that of the layers before them, if it is large enough.
 func (b *backend) shareScratch(e *experts) error {
 	choices, bytes := e.maxRows*e.chosen, 0
-	parts := map[*address]int{}
-	for _, part := range []struct {
-		memory *address
-		bytes  int
-	}{
-		{&e.routing, routingBytes + 8*choices}, {&e.lists, 4 * e.count * e.maxRows}, {&e.shares, 4 * choices},
-		{&e.inner, 2 * choices * padded(e.down.cols)}, {&e.results, 2 * choices * padded(e.gateUp.cols)},
+	parts := []*address{&e.routing, &e.lists, &e.shares, &e.inner, &e.results}
+	for i, size := range []int{
+		routingBytes + 8*choices, 4 * e.count * e.maxRows, 4 * choices, 2 * choices * padded(e.down.cols), 2 * choices * padded(e.gateUp.cols),
 	} {
-		parts[part.memory], bytes = bytes, roundUp(bytes+part.bytes, 256)
+		*parts[i], bytes = address(bytes), roundUp(bytes+size, 256)
 	}
 	if before := b.expertScratch; bytes > before.bytes {
 		memory, err := b.allocate(bytes)
@@ -105,13 +101,13 @@ func (b *backend) shareScratch(e *experts) error {
 			return err
 		}
 		b.expertScratch = room{memory, bytes}
-		b.own(func() error {
+		b.own(func() error { // the self-test's is released long before Close
 			b.expertScratch = before
 			return nil
 		})
 	}
-	for memory, offset := range parts {
-		*memory = b.expertScratch.address + address(offset)
+	for _, part := range parts {
+		*part += b.expertScratch.address
 	}
 	return b.clear(e.routing, routingBytes)
 }
@@ -147,6 +143,7 @@ func (r *runner) realRows(rows int) address {
 	return 0
 }
 
+// tileFor depends only on the rows in all, since a graph can't follow their choices.
 func (e *experts) tileFor(rows int) int {
 	switch {
 	case rows <= expertTiles[0].tokens:

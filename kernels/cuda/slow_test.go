@@ -9,7 +9,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
 
-func TestSlowNemoLayer(t *testing.T) {
+func TestSlowRealWidths(t *testing.T) {
 	b := openUntested(t)
 	runChecks(t, b, b, conformance.Wide())
 }

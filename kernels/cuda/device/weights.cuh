@@ -112,22 +112,21 @@ struct Int4Weights : NibbleWeights<Int4Weights> {
 // run of Blocks from its first columns to its last.
 //
 // An E2M1 code becomes a BF16, 2^-126 times as large, when its sign is put at bit 15 and its other
-// bits at 6 to 8. The nibbles' bits are dealt so that for two of the four one shift does both.
-// One multiplication then applies the block's scale and undoes the 2^-126. That has room for scales
-// up to 2; a row with larger ones leaves a factor to be applied to its product.
+// bits at 6 to 8. The bits are dealt so that a shift does that for three codes of four, and an
+// integer product for the last. One multiplication then applies the block's scale and undoes the
+// 2^-126. That has room for scales up to 2; a row with larger ones leaves a factor for its product.
 struct Mxfp4Weights : NibbleWeights<Mxfp4Weights> {
   struct Block {
     uint4 codes[16];
     u8 scales[16];  // each the exponent of a BF16
   };
 
-  static INLINE int sign_shift(int i) { return i == 0 ? 0 : 4 - i; }
   static INLINE u32 place(u32 codes, int i) {
-    const u32 sizes = (codes & 0x00070007) << 6;
-    return (codes & 0x00080008) << 12 - sign_shift(i) | (i < 3 ? sizes >> 3 * i : sizes << 3);
+    if (i == 3) return (codes & 0x00030003) << 13 | (codes & 0x000c000c) << 8;
+    return ((codes & 0x00080008) << 12 | (codes & 0x00070007) << 6) >> 3 * i;
   }
   static INLINE u32 pair(u32 word, int i, u32 scale) {
-    const u32 signs = word << sign_shift(i), sizes = i < 3 ? word << 3 * i : word >> 3;
-    return multiply_pairs(i < 2 ? signs & 0x81c081c0 : and_then_or(signs, 0x80008000, sizes & 0x01c001c0), scale * 0x00800080);
+    const u32 moved = i < 3 ? word << 3 * i : (word >> 7 & 0x00d800d8) * (1 | 1 << 5 | 1 << 11);
+    return multiply_pairs(moved & 0x81c081c0, scale * 0x00800080);
   }
 };

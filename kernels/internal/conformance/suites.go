@@ -35,8 +35,8 @@ func Quick() []Check {
 	for _, e := range []encoding{codes(kernels.MX4, 0), stored} {
 		// A GPU's tile depends on the rows in all, and then its width on those of one expert.
 		checks = append(checks,
-			expertsCase{[]int{3}, 2, 1, 1568, 32}.check(e), expertsCase{[]int{9, 24, 70}, 3, 1, 928, 32}.check(e),
-			expertsCase{[]int{150, 170}, 1, 1, 352, 32}.check(e))
+			expertsCase{[]int{3}, 2, 1, 1056, 32}.check(e), expertsCase{[]int{9, 24, 70}, 3, 1, 416, 32}.check(e),
+			expertsCase{[]int{150, 170}, 1, 1, 96, 32}.check(e))
 	}
 	for _, fp8 := range []bool{false, true} {
 		for _, c := range []attentionCase{
@@ -51,8 +51,8 @@ func Quick() []Check {
 	return append(checks, farPositions(), wideDecode())
 }
 
-// Wide is one layer and the sampler at Mistral-Nemo's widths, and what differs in gpt-oss at its own.
-// The reference takes minutes over it.
+// Wide is one layer and the sampler at Mistral-Nemo's widths, and gpt-oss's experts, attention and
+// sampler at theirs. The reference takes minutes over it.
 func Wide() []Check {
 	const hidden, heads, kvHeads, headSize, inner, vocabulary = 5120, 32, 8, 128, 14336, 131072
 	rows := []int{7, 105, 260}
