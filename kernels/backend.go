@@ -99,7 +99,8 @@ type Ops interface {
 	// Attend writes causal attention of the queries in qkv over their stored keys and values.
 	// A token's NaN reaches only the rows that see that token.
 	Attend(out, qkv Buffer, layer Attention)
-	// Select copies the rows that the batch's Outputs name from in to out.
+	// Select copies the rows that the batch's Outputs name from in to out. In a later Mix, buffers of
+	// Outputs rows must hold the outputs, so that a backend can tell which rows only round them up.
 	Select(out, in Buffer)
 	// Sample makes the batch's draws for outputs first to first+logits.Rows, leaving logits as is.
 	Sample(logits Buffer, first int)

@@ -1,6 +1,6 @@
-// Package server puts an engine behind gRPC, KServe's predict route and the OpenAI routes.
+// Package server puts an engine behind gRPC, KServe's predict route, the V2 protocol and the OpenAI routes.
 //
-// It is the only package that knows a wire format. Each protocol is an adapter that builds engine
+// Nothing below it knows a wire format. Each protocol is an adapter that builds engine
 // requests and writes their events. Everything between is shared: [Server.observe] gives each call
 // its id, its log line and its count, and [Server.generate] is the one way to the engine.
 package server
