@@ -104,6 +104,9 @@ func (p *planner) addSpans(kind int, rows []row, first, count int, pages []int32
 			span.earliest, span.latest = min(span.earliest, row.position), max(span.latest, row.position)
 		}
 		span.end = min(int32(end), span.latest+1)
+		if kind == prefill { // shared spans must stay alike, since a branch's rows may lie in two
+			span.begin = int32(p.oldestSeen(int(span.earliest)))
+		}
 		p.spans[kind] = append(p.spans[kind], span)
 		first += len(block)
 	}

@@ -59,6 +59,9 @@ func TestPlansCoverEachPositionOnce(t *testing.T) {
 				if int(piece.rows) > p.blockRows[kind] {
 					t.Fatalf("seed %d: %+v does not fit a block", seed, piece)
 				}
+				if kind == prefill && int(piece.earliest-piece.begin) >= p.window {
+					t.Fatalf("seed %d: %+v starts before a window of %d", seed, piece, p.window)
+				}
 				for i := piece.firstRow; i < piece.firstRow+piece.rows; i++ {
 					byRow[i] = append(byRow[i], piece)
 				}
