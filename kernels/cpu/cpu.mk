@@ -25,7 +25,7 @@ integration: integration-cpu
 slow: slow-cpu
 
 # The reference takes minutes over the largest shapes when it is emulated.
-integration-cpu: EMULATOR_SKIPS := Conformance///(prompt:(253|300|5..)_|_(1100|8200|4160|4550|8320)_|_770\]|_20011|hidden:(288|1056)_)
+integration-cpu: EMULATOR_SKIPS := Conformance///(prompt:(253|300|5..)_|_(1100|8200|4160|4550|8320)_|_770\]|_20011|hidden:(288|1056)_|every_scale)
 integration-cpu: ## Run the conformance suite, less its largest shapes, on the other of x86-64 and Arm, emulated
 integration-cpu slow-cpu: emulator
 	CC=$(OTHER_CC) GOARCH=$(OTHER_GOARCH) CGO_ENABLED=1 go test -c -o $(OTHER_TESTS) ./kernels/cpu

@@ -28,7 +28,7 @@ func expertsChecks() (checks []Check) {
 			expertsCase{[]int{290}, 2, 1, 32, 288}.check(e),
 			confinedExpertsNaN(e), reroutedDecode(e))
 	}
-	checks = append(checks, exactDown(mx4), farScales(mx4, -40), farScales(mx4, 7), farScales(mx4, 40))
+	checks = append(checks, exactDown(mx4), farScales(mx4, 40), everyScale(mx4))
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
 		checks = append(checks, expertsCase{[]int{1, 33}, 5, 3, 70, 41}.check(encoding{dtype: dtype}))
 	}
@@ -85,16 +85,11 @@ func farScales(e encoding, shift int) Check {
 	return Check{fmt.Sprintf("experts/%v, scales times 2^%d", e, shift), e.tolerance(), func(r *rig) [][]float32 {
 		spec, inputs := c.spec(r, e), r.eightBitInputs(rows*c.hidden)
 		for _, t := range []*kernels.Tensor{&spec.Gate, &spec.Up, &spec.Down} {
-			read := t.Read
-			t.Read = func(dst []byte, first int) error {
-				err := read(dst, first)
-				for row := range slices.Chunk(dst, t.RowBytes()) {
-					for i := range t.ScaleBytes() {
-						row[i] += byte(shift)
-					}
+			*t = withScales(*t, func(_ int, scales []byte) {
+				for i := range scales {
+					scales[i] += byte(shift)
 				}
-				return err
-			}
+			})
 		}
 		for i, x := range inputs {
 			inputs[i] = float32(math.Ldexp(float64(x), -shift))
@@ -102,6 +97,44 @@ func farScales(e encoding, shift int) Check {
 		clear(spec.DownBias)
 		return c.mix(r, must(r.backend.LoadExperts(spec)), inputs, c.scores(r, rows))
 	}}
+}
+
+// everyScale sends a row to an expert for each scale, in whose down projection a smaller one follows
+// it. The biases alone make the activations, powers of two that keep every result a normal number.
+func everyScale(e encoding) Check {
+	const least, count = 2, kernels.MaxMXScale - 1
+	c := expertsCase{[]int{count}, count, 1, 32, 64}
+	return Check{fmt.Sprintf("experts/%v, every scale", e), rounding, func(r *rig) [][]float32 {
+		spec, scores := c.spec(r, e), make([]float32, count*count)
+		spec.Limit = 0x1p20
+		clear(spec.DownBias)
+		for i := range spec.UpBias {
+			if spec.GateBias[i], spec.UpBias[i] = 32, 0x1p20-1; least+i/c.inner > 127 {
+				spec.UpBias[i] = 0x1p-20 - 1
+			}
+		}
+		spec.Down = withScales(spec.Down, func(row int, scales []byte) {
+			scale := least + row/c.hidden
+			scales[0], scales[1] = byte(scale), byte(max(scale-2, least))
+		})
+		for i := range count {
+			scores[i*count+i] = 1
+		}
+		return c.mix(r, must(r.backend.LoadExperts(spec)), make([]float32, count*c.hidden), scores)
+	}}
+}
+
+// withScales edits the scales of each row of MX4 as it is read.
+func withScales(t kernels.Tensor, edit func(row int, scales []byte)) kernels.Tensor {
+	read := t.Read
+	t.Read = func(dst []byte, first int) error {
+		err := read(dst, first)
+		for i := range len(dst) / t.RowBytes() {
+			edit(first+i, dst[i*t.RowBytes():][:t.ScaleBytes()])
+		}
+		return err
+	}
+	return t
 }
 
 func (c expertsCase) load(r *rig, e encoding) kernels.Experts {
