@@ -31,12 +31,12 @@ func (k *Kernel) Check(l Launch) error {
 	refuse := func(kind FaultKind, format string, args ...any) error {
 		return &Fault{Kind: kind, Kernel: k.Name, Detail: fmt.Sprintf(format, args...)}
 	}
-	if len(l.Args) != len(k.Params) {
-		return refuse(BadArguments, "%d arguments for %d parameters", len(l.Args), len(k.Params))
+	if len(l.Args) != len(k.ParamBytes) {
+		return refuse(BadArguments, "%d arguments for %d parameters", len(l.Args), len(k.ParamBytes))
 	}
-	for i, param := range k.Params {
-		if len(l.Args[i]) != param.Size {
-			return refuse(BadArguments, "argument %d has %d bytes, and its parameter %d", i, len(l.Args[i]), param.Size)
+	for i, size := range k.ParamBytes {
+		if len(l.Args[i]) != size {
+			return refuse(BadArguments, "argument %d has %d bytes, and its parameter %d", i, len(l.Args[i]), size)
 		}
 	}
 	for axis := range 3 {

@@ -23,10 +23,9 @@ type Module struct{ kernels []*Kernel }
 // Kernel is one entry point.
 type Kernel struct {
 	Name         string
-	Params       []Param
+	ParamBytes   []int
 	StaticShared int // bytes
 	MaxThreads   int // in a block: .maxntid, or else 1024
-	Architecture int // 80 for sm_80
 
 	source *ptx.Kernel
 	code   []instruction
@@ -35,9 +34,6 @@ type Kernel struct {
 	constants     map[constant]operand
 	specials      []special
 }
-
-// Param is the size and alignment of one argument, in bytes.
-type Param struct{ Size, Align int }
 
 // Parse decodes PTX, and fails on any instruction or modifier that the simulator lacks.
 func Parse(source string) (*Module, error) {
@@ -48,12 +44,11 @@ func Parse(source string) (*Module, error) {
 	m, forms := &Module{}, formCache{}
 	for _, source := range sources {
 		k := &Kernel{
-			Name: source.Name, StaticShared: source.StaticShared, Architecture: source.Architecture,
-			MaxThreads: cmp.Or(source.MaxThreads, maxThreads),
-			source:     source, registerBytes: source.RegisterBytes, constants: map[constant]operand{},
+			Name: source.Name, StaticShared: source.StaticShared, MaxThreads: cmp.Or(source.MaxThreads, maxThreads),
+			source: source, registerBytes: source.RegisterBytes, constants: map[constant]operand{},
 		}
 		for _, param := range source.Params {
-			k.Params = append(k.Params, Param{param.Size, param.Align})
+			k.ParamBytes = append(k.ParamBytes, param.Size)
 		}
 		if err := k.decode(forms); err != nil {
 			return nil, err
@@ -62,9 +57,6 @@ func Parse(source string) (*Module, error) {
 	}
 	return m, nil
 }
-
-// Kernels lists the kernels in the order of the source.
-func (m *Module) Kernels() []*Kernel { return m.kernels }
 
 // Kernel finds a kernel by name, or returns nil.
 func (m *Module) Kernel(name string) *Kernel {

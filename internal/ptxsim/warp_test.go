@@ -1,7 +1,6 @@
 package ptxsim
 
 import (
-	"reflect"
 	"slices"
 	"testing"
 )
@@ -69,9 +68,9 @@ func TestParametersSharedVariablesAndCoordinates(t *testing.T) {
 			mov.u64 %d0, fields; ld.param.u64 %d0, [%d0+8]; mad.wide.u32 %d1, %r0, 16, %d0;
 			ld.param.s16 %r0, [small]; mov.u32 %r1, first; mov.u32 %r2, second; mov.u32 %r3, dynamic;
 			st.global.v4.u32 [%d1], {%r0, %r1, %r2, %r3};
-		}`).Kernels()[0]
-	if !reflect.DeepEqual(kernel.Params, []Param{{2, 2}, {16, 8}}) || kernel.StaticShared != 64 || kernel.Architecture != 89 {
-		t.Errorf("parameters %v, %d shared bytes, sm_%d", kernel.Params, kernel.StaticShared, kernel.Architecture)
+		}`).Kernel("test")
+	if !slices.Equal(kernel.ParamBytes, []int{2, 16}) || kernel.StaticShared != 64 {
+		t.Errorf("parameters %v, %d shared bytes", kernel.ParamBytes, kernel.StaticShared)
 	}
 	const threads = 6 * 4
 	memory := NewMemory(0)

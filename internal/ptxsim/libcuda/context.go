@@ -159,6 +159,3 @@ func sim_cuCtxSetCurrent(handle uintptr) int32 {
 		return invalidContext.errorf("%#x is no live context: it was released, or never made", handle)
 	})
 }
-
-//export sim_cuCtxSynchronize
-func sim_cuCtxSynchronize() int32 { return inContext((*context).synchronize) }

@@ -86,16 +86,12 @@ func sim_cuDeviceTotalMem_v2(bytes *int64, ordinal int32) int32 {
 func sim_cuDeviceGetAttribute(value *int32, attribute, ordinal int32) int32 {
 	return onDevice(ordinal, func(*device) error {
 		found, known := map[int32]int{
-			C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:             host.config.Capability / 10,
-			C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:             host.config.Capability % 10,
-			C.CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:                        0xffff, // where no real device is
-			C.CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:                           int(ordinal),
-			C.CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:                        0,
-			C.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:                 host.config.SMs,
-			C.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:       maxThreadsPerSM,
-			C.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:          defaultSharedLimit,
-			C.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:    host.config.sharedPerBlock(),
-			C.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: host.config.SharedPerSM,
+			C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: host.config.Capability / 10,
+			C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: host.config.Capability % 10,
+			C.CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:            0xffff, // where no real device is
+			C.CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:               int(ordinal),
+			C.CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:            0,
+			C.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:     host.config.SMs,
 		}[attribute]
 		if !known {
 			return notSupported.errorf("the simulator has no device attribute %d", attribute)

@@ -32,12 +32,12 @@ func takeSlots(list unsafe.Pointer) []uint64 {
 
 // arguments cuts each slot to its parameter's size.
 func (f *function) arguments(slots []uint64) ([][]byte, error) {
-	if len(slots) < len(f.Params) || len(slots) > max(len(f.Params), 1) {
-		return nil, invalidValue.errorf("%s takes %d arguments, but was given %d", f.Name, len(f.Params), len(slots))
+	if len(slots) < len(f.ParamBytes) || len(slots) > max(len(f.ParamBytes), 1) {
+		return nil, invalidValue.errorf("%s takes %d arguments, but was given %d", f.Name, len(f.ParamBytes), len(slots))
 	}
-	args := make([][]byte, len(f.Params))
+	args := make([][]byte, len(f.ParamBytes))
 	for i := range args {
-		slot, size := slots[i], f.Params[i].Size
+		slot, size := slots[i], f.ParamBytes[i]
 		if size > slotBytes {
 			return nil, invalidValue.errorf("%s: argument %d has %d bytes, but gorgonia passes only %d", f.Name, i, size, slotBytes)
 		}

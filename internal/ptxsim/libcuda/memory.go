@@ -4,8 +4,6 @@ package libcuda
 
 import "C"
 
-import "errors"
-
 // footprint is the device memory that an allocation takes: large ones take whole pages of 2 MiB.
 func footprint(size int64) int64 {
 	unit := int64(512)
@@ -97,13 +95,6 @@ func sim_cuMemGetInfo_v2(free, total *int64) int32 {
 	})
 }
 
-// For device memory this is as asynchronous as the other, only on the null stream.
-//
-//export sim_cuMemsetD8_v2
-func sim_cuMemsetD8_v2(address uint64, value byte, size int64) int32 {
-	return sim_cuMemsetD8Async(address, value, size, 0)
-}
-
 //export sim_cuMemsetD8Async
 func sim_cuMemsetD8Async(address uint64, value byte, size int64, handle uintptr) int32 {
 	return onStream(handle, func(s *stream) error {
@@ -111,22 +102,5 @@ func sim_cuMemsetD8Async(address uint64, value byte, size int64, handle uintptr)
 			return err
 		}
 		return s.submit(repeatable(func() error { return stale("a fill", s.memory.Fill(address, size, value)) }))
-	})
-}
-
-//export sim_cuMemcpyDtoDAsync_v2
-func sim_cuMemcpyDtoDAsync_v2(to, from uint64, size int64, handle uintptr) int32 {
-	return onStream(handle, func(s *stream) error {
-		if err := errors.Join(s.checkRange(to, size), s.checkRange(from, size)); err != nil {
-			return err
-		}
-		if max(to, from)-min(to, from) < uint64(size) {
-			return invalidValue.errorf("the copy's source and destination overlap")
-		}
-		return s.submit(repeatable(func() error {
-			s.stats.BytesWithinDevice += size
-			data := make([]byte, size)
-			return stale("a copy", errors.Join(s.memory.Read(data, from), s.memory.Write(to, data)))
-		}))
 	})
 }

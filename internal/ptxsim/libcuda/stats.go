@@ -21,7 +21,7 @@ type Stats struct {
 	Captures      int
 	Waits         int // on a stream, an event or the context
 
-	BytesToDevice, BytesToHost, BytesWithinDevice int64
+	BytesToDevice, BytesToHost int64
 }
 
 // KernelStats add up the runs of one kernel, eager or in a graph.

@@ -164,19 +164,6 @@ func sim_cuEventSynchronize(handle uintptr) int32 {
 	})
 }
 
-//export sim_cuEventQuery
-func sim_cuEventQuery(handle uintptr) int32 {
-	return with(handle, func(_ *context, e *event) error {
-		if err := e.observable("querying an event"); err != nil || e.reached() {
-			return err
-		}
-		if err := e.reach(); err != nil { // so that polling ends
-			return err
-		}
-		return notReady.errorf("the event had not happened yet")
-	})
-}
-
 //export sim_cuEventElapsedTime
 func sim_cuEventElapsedTime(milliseconds *float32, startHandle, endHandle uintptr) int32 {
 	return inContext(func(c *context) error {

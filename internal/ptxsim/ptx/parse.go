@@ -12,18 +12,13 @@ func Parse(source string) ([]*Kernel, error) {
 	s := &scanner{source: source, line: 1}
 	s.take()
 	var kernels []*Kernel
-	architecture, shared := 0, map[string]Variable{}
+	shared := map[string]Variable{}
 	for s.token != "" {
 		switch directive := s.take(); directive {
-		case ".version":
+		case ".version", ".target":
 			s.take()
 		case ".address_size":
 			s.expect("64")
-		case ".target":
-			target := s.take()
-			if architecture, _ = strconv.Atoi(strings.TrimPrefix(target, "sm_")); architecture == 0 {
-				s.failf("unsupported target %q", target)
-			}
 		case ".visible", ".extern", ".weak":
 		case ".global", ".const": // NVRTC leaves many unused ones behind; using one is an error
 			s.skipStatement()
@@ -33,7 +28,7 @@ func Parse(source string) ([]*Kernel, error) {
 			s.expect(";")
 		case ".entry":
 			p := &parser{
-				scanner: s, kernel: &Kernel{Name: s.take(), Architecture: architecture},
+				scanner: s, kernel: &Kernel{Name: s.take()},
 				shared: maps.Clone(shared), offsets: map[string]int{}, labels: map[string]int{},
 			}
 			p.entry()

@@ -5,7 +5,6 @@ package ptx
 // Kernel is one .entry.
 type Kernel struct {
 	Name         string
-	Architecture int
 	MaxThreads   int // zero if not declared
 	Params       []Variable
 	StaticShared int // bytes, padded so that dynamic shared memory can follow

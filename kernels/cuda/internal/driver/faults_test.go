@@ -3,7 +3,6 @@
 package driver
 
 import (
-	"errors"
 	"regexp"
 	"strings"
 	"testing"
@@ -97,10 +96,6 @@ func TestIllegalCallsInvalidateACapture(t *testing.T) {
 		"wait":           func(r *rig) error { return r.stream.Synchronize() },
 		"wait elsewhere": func(*rig) error { return cu.NoStream.Synchronize() },
 		"wait for event": func(r *rig) error { return r.event.Synchronize() },
-		"query event":    func(r *rig) error { return r.event.Query() },
-		"wait for all from another thread": func(r *rig) error {
-			return elsewhere(func() error { return errors.Join(cu.SetCurrentContext(r.context), cu.Synchronize()) })
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -162,7 +157,6 @@ func TestCopyMistakes(t *testing.T) {
 		"too long": func(r *rig) {
 			r.expect(cu.MemcpyHtoDAsync(r.numbers, unsafe.Pointer(&r.pinned[1]), bufferBytes, r.stream), cu.InvalidValue, "not pinned")
 			r.expect(cu.MemsetD8Async(r.numbers+1, 0, bufferBytes, r.stream), cu.InvalidValue, "overrun")
-			r.expect(cu.MemcpyDtoDAsync(r.numbers+4, r.numbers, 8, r.stream), cu.InvalidValue, "overlap")
 		},
 		"source reused": func(r *rig) {
 			r.ok(r.upload())
@@ -187,9 +181,9 @@ func TestCopyMistakes(t *testing.T) {
 			r.expectFirst(poison)
 		},
 		"null stream not waited for": func(r *rig) {
-			r.ok(cu.MemsetD8(r.numbers, 0, bufferBytes), r.download(), r.stream.Synchronize())
+			r.ok(cu.MemsetD8Async(r.numbers, 0, bufferBytes, cu.NoStream), r.download(), r.stream.Synchronize())
 			r.expectFirst(poison)
-			r.ok(cu.Synchronize(), r.download(), r.stream.Synchronize())
+			r.ok(cu.NoStream.Synchronize(), r.download(), r.stream.Synchronize())
 			r.expectFirst(0)
 		},
 	})

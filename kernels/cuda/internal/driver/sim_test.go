@@ -19,18 +19,16 @@ import (
 
 func TestKernelsAndCopiesRunInOrderAndAreCounted(t *testing.T) {
 	r := newRig(t)
-	first := r.numbers
-	r.ok(r.upload(), r.addToAll(-100), r.launch(r.reverse, 1, threads, 0, uint64(first)))
-	r.numbers = must(cu.MemAlloc(bufferBytes))
-	r.ok(cu.MemcpyDtoDAsync(r.numbers, first, bufferBytes, r.stream), r.download(), r.stream.Synchronize())
+	r.ok(r.upload(), r.addToAll(-100), r.launch(r.reverse, 1, threads, 0, uint64(r.numbers)))
+	r.ok(r.download(), r.stream.Synchronize())
 	for i, got := range r.host() {
 		if want := int32(threads - 1 - i - 100); got != want {
 			t.Fatalf("number %d is %d, want %d", i, got, want)
 		}
 	}
 	stats := libcuda.TakeStats(0)
-	if stats.EagerLaunches != 2 || stats.Waits != 1 || stats.Kernels["add"].Runs != 1 || stats.Total().Global[uint64(first)].Loaded != 2*bufferBytes ||
-		stats.BytesToDevice != bufferBytes || stats.BytesToHost != bufferBytes || stats.BytesWithinDevice != bufferBytes {
+	if stats.EagerLaunches != 2 || stats.Waits != 1 || stats.Kernels["add"].Runs != 1 || stats.Total().Global[uint64(r.numbers)].Loaded != 2*bufferBytes ||
+		stats.BytesToDevice != bufferBytes || stats.BytesToHost != bufferBytes {
 		t.Errorf("stats: %+v", stats)
 	}
 	if again, other := libcuda.TakeStats(0), libcuda.TakeStats(1); again.Total().Runs+other.Total().Runs != 0 {
@@ -54,8 +52,7 @@ func TestEventsAreTimedOnceReached(t *testing.T) {
 	start, end := must(cu.MakeEvent(cu.DefaultEvent)), must(cu.MakeEvent(cu.DefaultEvent))
 	r.ok(start.Record(r.stream), r.roundTrip(), end.Record(r.stream), r.event.Record(r.stream))
 	r.expect(second(start.Elapsed(end)), cu.NotReady)
-	r.expect(end.Query(), cu.NotReady)
-	r.ok(end.Query())
+	r.ok(end.Synchronize())
 	if elapsed := must(start.Elapsed(end)); elapsed <= 0 {
 		t.Errorf("%g ms elapsed", elapsed)
 	}
@@ -99,8 +96,8 @@ func TestDeviceIsAsConfigured(t *testing.T) {
 	r := enter(t, libcuda.Config{Devices: 3, Capability: 86, SMs: 5, Memory: 64 << 20, DriverVersion: 12040})
 	device := must(cu.GetDevice(2))
 	got := fmt.Sprint(must(cu.NumDevices()), Version(), must(device.TotalMem())>>20, must(device.Attribute(cu.ComputeCapabilityMajor)),
-		must(device.Attribute(cu.ComputeCapabilityMinor)), must(device.Attribute(cu.MultiprocessorCount)), must(device.Attribute(97))>>10)
-	if want := "3 12040 64 8 6 5 99"; got != want || must(device.Name()) != "penstock simulator" {
+		must(device.Attribute(cu.ComputeCapabilityMinor)), must(device.Attribute(cu.MultiprocessorCount)))
+	if want := "3 12040 64 8 6 5"; got != want || must(device.Name()) != "penstock simulator" {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	r.expect(second(cu.GetDevice(3)), cu.InvalidDevice)
