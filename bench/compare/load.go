@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/bench/internal/serve"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -45,7 +46,7 @@ func (b *benchmark) timeLoad(ctx context.Context, s shape) error {
 
 // perRequest is the inverse of throughput.
 func (b *benchmark) perRequest(ctx context.Context, url string) (timing, error) {
-	level, err := profile(ctx, url+"/v1", bench.Chat7(), loadClients, b.LoadRequests)
+	level, err := serve.Measure(ctx, url+"/v1", bench.Chat7(), loadClients, b.LoadRequests)
 	return timing{total: 1 / level.Throughput}, err
 }
 
@@ -76,7 +77,7 @@ func (b *benchmark) loadLlamaServer(ctx context.Context, s shape, flags string) 
 	}()
 
 	if err = awaitHealth(running, url, ended); err == nil {
-		if _, err = profile(ctx, url+"/v1", warmUp, 1, 1); err == nil {
+		if _, err = serve.Measure(ctx, url+"/v1", warmUp, 1, 1); err == nil {
 			took, err = b.perRequest(ctx, url)
 		}
 	}

@@ -32,24 +32,11 @@ func (b *benchmark) serveShape(ctx context.Context, s shape, format kernels.Form
 	if err != nil {
 		return nil, err
 	}
-	if _, err := profile(ctx, srv.URL(), warmUp, 1, 1); err != nil {
+	if _, err := serve.Measure(ctx, srv.URL(), warmUp, 1, 1); err != nil {
 		srv.Stop()
 		return nil, err
 	}
 	return srv, nil
-}
-
-// profile is one level of `penstock profile`, at which no request may fail.
-func profile(ctx context.Context, url string, w bench.Workload, clients, requests int) (bench.Level, error) {
-	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w})
-	if err != nil {
-		return bench.Level{}, err
-	}
-	level := summary.Levels[0]
-	if level.Errors > 0 {
-		return level, fmt.Errorf("%d of %d requests failed: %v", level.Errors, level.Samples, level.ErrorMessages)
-	}
-	return level, nil
 }
 
 // timer times a request as its client sees it. Its prefill is the server's own time to the first token.
@@ -60,7 +47,7 @@ func (s *server) timer(w bench.Workload) timer {
 		if err != nil {
 			return timing{}, err
 		}
-		level, err := profile(ctx, s.URL(), w, 1, 1)
+		level, err := serve.Measure(ctx, s.URL(), w, 1, 1)
 		if err != nil {
 			return timing{}, err
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/bench/internal/serve"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -72,13 +73,5 @@ func (t trial) sendRounds(ctx context.Context, url string, concurrency, rounds i
 	if rounds == 0 {
 		return bench.Level{}, nil
 	}
-	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{concurrency}, Samples: concurrency * rounds, Workload: t.workload})
-	if err != nil {
-		return bench.Level{}, err
-	}
-	level := summary.Levels[0]
-	if level.Errors > 0 {
-		return level, fmt.Errorf("%d of %d requests failed at concurrency %d: %v", level.Errors, level.Samples, concurrency, level.ErrorsByCause)
-	}
-	return level, nil
+	return serve.Measure(ctx, url, t.workload, concurrency, concurrency*rounds)
 }

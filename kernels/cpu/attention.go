@@ -4,7 +4,6 @@ package cpu
 import "C"
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -131,14 +130,6 @@ func (r *runner) describeLayer(layer int) C.kv_layer {
 	}
 }
 
-// cacheScales gives what the stored keys and values must be multiplied by.
-func (r *runner) cacheScales(layer kernels.Attention) (key, value float32) {
-	if !r.Spec.FP8Cache {
-		return 1, 1
-	}
-	return cmp.Or(layer.KeyScale, 1), cmp.Or(layer.ValueScale, 1)
-}
-
 func (r *runner) describeQKV(qkv kernels.Buffer) C.buffer {
 	return describe(qkv, r.Rows(), (r.Spec.Heads+2*r.Spec.KVHeads)*r.Spec.HeadSize)
 }
@@ -148,7 +139,7 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	job.qkv, job.kv = r.describeQKV(qkv), r.describeLayer(layer.Layer)
 	job.query_norm = describeNorm(layer.QueryNorm, r.Spec.HeadSize)
 	job.key_norm = describeNorm(layer.KeyNorm, r.Spec.HeadSize)
-	keyScale, valueScale := r.cacheScales(layer)
+	keyScale, valueScale := r.CacheScales(layer)
 	job.key_factor, job.value_factor = C.float(1/keyScale), C.float(1/valueScale)
 	run(r.backend, r.backend.set.rotate_store, &job, ceilDiv(r.Rows(), C.STORE_ROWS)*r.Spec.KVHeads)
 }
@@ -157,7 +148,7 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	job := r.attention.attend
 	job.out, job.qkv = describe(out, r.Rows(), r.Spec.Heads*r.Spec.HeadSize), r.describeQKV(qkv)
 	job.kv, job.window = r.describeLayer(layer.Layer), C.int(min(layer.Window, math.MaxInt32))
-	keyScale, valueScale := r.cacheScales(layer)
+	keyScale, valueScale := r.CacheScales(layer)
 	if r.Spec.FP8Cache {
 		keyScale, valueScale = keyScale*C.F8_DIVISOR, valueScale*C.F8_DIVISOR
 	}

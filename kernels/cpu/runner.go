@@ -61,7 +61,7 @@ func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	}
 	r.planAttention()
 	if r.backend.onOperation != nil {
-		forward(r.timed())
+		forward(timedOps{r})
 	} else {
 		forward(r)
 	}

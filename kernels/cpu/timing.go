@@ -17,21 +17,10 @@ type Operation struct {
 }
 
 // timedOps reports a step's operations to [Options.OnOperation].
-type timedOps struct {
-	*runner
-	decode bool
-}
-
-func (r *runner) timed() timedOps {
-	branches := 0
-	for _, group := range r.Batch.Groups {
-		branches += len(group.Branches)
-	}
-	return timedOps{r, branches == r.Rows()}
-}
+type timedOps struct{ *runner }
 
 func (t timedOps) report(op Operation, began time.Time) {
-	op.Decode, op.Time = t.decode, time.Since(began)
+	op.Decode, op.Time = t.IsDecode(), time.Since(began)
 	t.backend.onOperation(op)
 }
 

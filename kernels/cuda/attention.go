@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -95,13 +94,6 @@ func (r *runner) layerCache(layer int) address {
 	return r.attention.cache + address(layer*r.Spec.Pages*r.layerPageBytes())
 }
 
-func (r *runner) cacheScales(layer kernels.Attention) (key, value float32) {
-	if !r.Spec.FP8Cache {
-		return 1, 1
-	}
-	return cmp.Or(layer.KeyScale, 1), cmp.Or(layer.ValueScale, 1)
-}
-
 func (r *runner) copyPages() launch {
 	k, chunks := r.backend.kernels.copyPages, r.layerPageBytes()/16
 	return k.over(ceilDiv(chunks, k.threads), r.Spec.Layers).fewerThreads(chunks).with(
@@ -114,7 +106,7 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	for _, norm := range []*kernels.Norm{&layer.QueryNorm, &layer.KeyNorm} {
 		expect(!norm.Centered && norm.Bias == nil, "heads take only RMS normalisation")
 	}
-	keyScale, valueScale := r.cacheScales(layer)
+	keyScale, valueScale := r.CacheScales(layer)
 	lanes := a.headSize / 16
 	threads := (s.Heads + s.KVHeads) * lanes
 	r.record(k.over(qkv.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
@@ -139,7 +131,7 @@ func (r *runner) planFor(window int) (*planner, address) {
 func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
 	s, a, y, sinks := &r.Spec, &r.attention, viewOf(out, kernels.BF16), addressOf(layer.Sinks, r.Spec.Heads)
 	expect(out.Rows >= r.Step.Rows() && out.Rows <= r.rows && out.Width == s.Heads*s.HeadSize, "attention's output must fit the runner")
-	keyScale, valueScale := r.cacheScales(layer)
+	keyScale, valueScale := r.CacheScales(layer)
 	window := math.MaxInt32
 	if layer.Window > 0 {
 		window = min(window, layer.Window)

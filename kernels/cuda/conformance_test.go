@@ -27,7 +27,7 @@ func TestConformance(t *testing.T) {
 func TestLargeProductsWithoutTheLibrary(t *testing.T) {
 	b := openUntested(t)
 	b.library = nil
-	runChecks(t, b, b, checksNamed("130"))
+	runChecks(t, b, b, checksNamed(" 130"))
 }
 
 func TestLibraryProductsInChunks(t *testing.T) {

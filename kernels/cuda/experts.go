@@ -133,6 +133,7 @@ func (r *runner) Mix(out, in, scores kernels.Buffer, weights kernels.Experts) {
 }
 
 // realRows is where the step says how many of a buffer's rows don't just pad it, or zero if none does.
+// Where the rows and the outputs round to one size, a buffer after Select is taken to hold the outputs.
 func (r *runner) realRows(rows int) address {
 	switch {
 	case r.replayable && r.selected && rows == r.outputs:

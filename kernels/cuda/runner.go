@@ -75,7 +75,7 @@ func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	b, d, f := r.backend, &r.description, r.flight
 	exact := bucket{len(batch.Tokens), len(batch.Outputs)}
-	r.bucket, r.replayable = exact, isDecode(batch) && b.options.OnKernel == nil
+	r.bucket, r.replayable = exact, r.IsDecode() && b.options.OnKernel == nil
 	if r.replayable {
 		r.bucket = exact.rounded(r.Spec.MaxRows)
 	}
@@ -128,14 +128,6 @@ func (r *runner) plan(batch *kernels.Batch) error {
 		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", bytes/1e6)
 	}
 	return cmp.Or(b.fit(&r.uploaded, bytes), b.fit(&r.results, d.results*candidateBytes), b.fitPinned(&r.flight.upload, bytes))
-}
-
-func isDecode(batch *kernels.Batch) bool {
-	branches := 0
-	for _, group := range batch.Groups {
-		branches += len(group.Branches)
-	}
-	return branches == len(batch.Tokens) && branches > 0
 }
 
 func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {

@@ -35,12 +35,9 @@ func (m Model) Seconds(w bench.Workload, peak cpu.Peak) float64 {
 
 // StepBytes is the weights that a decode step of one row reads.
 func (m Model) StepBytes() float64 {
-	layer := bytesOf(m.denseWeights(), m.Format) + float64(m.ChosenExperts)*m.ExpertBytes()
+	layer := bytesOf(m.denseWeights(), m.Format) + bytesOf(m.ChosenExperts*m.mlpWeights(), kernels.MXFP4)
 	return float64(m.Layers)*layer + bytesOf(m.Vocabulary*m.Hidden, kernels.Int8)
 }
-
-// ExpertBytes is the weights of one expert in one layer.
-func (m Model) ExpertBytes() float64 { return bytesOf(m.mlpWeights(), kernels.MXFP4) }
 
 // PrefillProducts is the operations that a prompt's matrix products can't do without. Of the last
 // layer only the keys and values are needed, so an engine that skips the rest gets no credit for it.

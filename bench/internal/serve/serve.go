@@ -1,4 +1,4 @@
-// Package serve runs `penstock serve` for the benchmarks.
+// Package serve runs `penstock serve` for the benchmarks, and puts a load on it.
 package serve
 
 import (
@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"strings"
 	"time"
+
+	"github.com/penstock-llm/penstock/bench"
 )
 
 // Process is a server that is ready.
@@ -65,4 +67,17 @@ func (p *Process) ID() int { return p.command.Process.Pid }
 func (p *Process) Stop() {
 	_ = p.command.Process.Kill()
 	_ = p.command.Wait()
+}
+
+// Measure is one level of `penstock profile`, at which no request may fail.
+func Measure(ctx context.Context, url string, w bench.Workload, clients, requests int) (bench.Level, error) {
+	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w})
+	if err != nil {
+		return bench.Level{}, err
+	}
+	level := summary.Levels[0]
+	if level.Errors > 0 {
+		return level, fmt.Errorf("%d of %d requests failed at concurrency %d: %v", level.Errors, level.Samples, clients, level.ErrorMessages)
+	}
+	return level, nil
 }

@@ -2,6 +2,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -118,6 +119,23 @@ func (s *Step) Rows() int { return len(s.Tokens) }
 
 // Outputs implements [kernels.Ops].
 func (s *Step) Outputs() int { return len(s.Batch.Outputs) }
+
+// IsDecode says that every branch has one row.
+func (s *Step) IsDecode() bool {
+	branches := 0
+	for _, group := range s.Batch.Groups {
+		branches += len(group.Branches)
+	}
+	return branches == len(s.Tokens) && branches > 0
+}
+
+// CacheScales gives what a layer's stored keys and values must be multiplied by.
+func (s *Step) CacheScales(layer kernels.Attention) (key, value float32) {
+	if !s.Spec.FP8Cache {
+		return 1, 1
+	}
+	return cmp.Or(layer.KeyScale, 1), cmp.Or(layer.ValueScale, 1)
+}
 
 // DrawsFor returns the range of the batch's draws that use count outputs, starting at first.
 func (s *Step) DrawsFor(first, count int) (from, to int) {

@@ -1,6 +1,6 @@
 //go:build cuda
 
-// Package cublaslt runs BF16 matrix products in NVIDIA's cuBLASLt, which it opens at run time where it is installed.
+// Package cublaslt runs BF16 and FP8 matrix products in NVIDIA's cuBLASLt, which it opens at run time where it is installed.
 package cublaslt
 
 // #include "calls.h"
