@@ -18,6 +18,8 @@ type defaults struct {
 	layers, hidden, heads int
 	epsilon, theta        float64
 	rope                  map[string]any
+	// The sliding window, and the layers from each that has it to the next. These are Mistral's unless set.
+	window, windowEvery int
 }
 
 func defaultsOf(architecture string) defaults {
@@ -46,7 +48,7 @@ func defaultsOf(architecture string) defaults {
 		return defaults{
 			generator: "GptOssForCausalLM", backbone: "GptOss",
 			vocabulary: 201088, context: 131072, intermediate: 2880, kvHeads: 8, headSize: 64,
-			layers: 36, hidden: 2880, heads: 64, epsilon: 1e-5, theta: 150000,
+			layers: 36, hidden: 2880, heads: 64, epsilon: 1e-5, theta: 150000, window: 128, windowEvery: 2,
 			rope: map[string]any{"rope_type": "yarn", "factor": 32.0, "truncate": false, "original_max_position_embeddings": 4096.0},
 		}
 	default:
@@ -115,7 +117,7 @@ func (c *Config) readLlamaFamily(s *settings, family defaults) {
 	}
 	// Lengthening both queries and keys is the same as scaling their products.
 	scale := c.usualScale() * float32(gain*gain)
-	for _, window := range c.readWindows(s) {
+	for _, window := range c.readWindows(s, family) {
 		c.Attention = append(c.Attention, Attention{Scale: scale, Window: window})
 	}
 }
@@ -155,26 +157,23 @@ func (c *Config) readHeads(s *settings, family defaults) {
 }
 
 // readWindows gives each layer's sliding window, or zero where it attends to everything.
-func (c *Config) readWindows(s *settings) []int {
+func (c *Config) readWindows(s *settings, family defaults) []int {
 	const full, sliding = "full_attention", "sliding_attention"
 	windows := make([]int, c.Layers)
 	if c.Architecture == Llama {
 		return windows
 	}
-	window, usualWindow, firstSliding, every := 0, 4096, 0, 1
-	if c.Architecture == GPTOSS {
-		usualWindow, every = 128, 2
-	}
+	window, firstSliding := 0, 0
 	isQwen := c.Architecture == Qwen2 || c.Architecture == Qwen3
 	enabled := !isQwen || s.flag("use_sliding_window", false)
 	if enabled && (s.given("sliding_window") || s.absent("sliding_window")) {
-		window = s.size("sliding_window", usualWindow, maxPositions)
+		window = s.size("sliding_window", cmp.Or(family.window, 4096), maxPositions)
 	}
 	if enabled && isQwen {
 		firstSliding = s.integer("max_window_layers", 28, 0, maxPositions)
 	}
 	if !s.given("layer_types") {
-		for layer := firstSliding; layer < c.Layers; layer += every {
+		for layer := firstSliding; layer < c.Layers; layer += cmp.Or(family.windowEvery, 1) {
 			windows[layer] = window
 		}
 		return windows
