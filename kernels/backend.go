@@ -30,8 +30,16 @@ type Device struct {
 	// next step before collecting this one.
 	RunsAhead bool
 	// BF16 says that it rounds F32 and F16 weights, and buffers that are not precise, to BF16.
-	// Its products with integer weights round nothing further.
 	BF16 bool
+	// Arithmetics are those that a matrix of each format may ask for, besides [Auto].
+	Arithmetics map[Format][]Arithmetic
+}
+
+// Tuner is a backend that can choose among its kernels by timing them.
+type Tuner interface {
+	// Tune readies the products that some models issue in steps of up to maxRows tokens, and
+	// overwrites their buffers. It comes after they have loaded, and before their runners are made.
+	Tune(maxRows int, forwards ...func(Ops)) error
 }
 
 // RunnerSpec gives the attention geometry of one model and the size of its page pool.
@@ -74,6 +82,7 @@ type Runner interface {
 // Ops are the operations of one step. Each works on all the rows of the buffers it is given.
 // Residuals, scores and logits are precise buffers. Embed, Select, Export and the output of Linear take
 // either kind, and all other buffers are not precise.
+// A product's result, unless precise, is good for only one use if that is the very next operation.
 // A device failure surfaces in Submit or Collect; mismatched shapes are a bug, and may panic.
 type Ops interface {
 	// Rows and Outputs count the batch's Tokens and Outputs. A backend may round them up,

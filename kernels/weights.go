@@ -39,7 +39,7 @@ const (
 	// AsStored keeps the tensors' own type of float, but see [Device.BF16].
 	AsStored Format = iota
 	// Int8 takes I8, or floats, which it rounds to multiples of each row's largest magnitude over
-	// 127. A backend may also round the activations it multiplies with, to 8 bits in blocks of 64.
+	// 127. A backend may also round the activations it multiplies with, to 8 bits in groups of up to 128.
 	Int8
 	// FP8 takes F8. A backend may also round the activations to E4M3, with a scale for each row.
 	FP8
@@ -119,6 +119,8 @@ type MatrixSpec struct {
 	Bias       []float32 // one for each row of the parts, or nil
 	Activation Activation
 	Format     Format
+	// Arithmetic must be Auto, or one that [Device.Arithmetics] has for the format.
+	Arithmetic Arithmetic
 	// Precise asks a device that computes in BF16 to keep twice its bits, if the weights have more.
 	// It holds for products into precise buffers, with no activation, of weights kept as stored.
 	Precise bool

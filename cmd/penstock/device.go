@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -59,7 +61,7 @@ func (d device) settlesForCPU(gpuErr error) bool {
 }
 
 // openDevices opens all that the flag names, at once. After an error, those that are not nil are open.
-func (f deviceFlags) openDevices(notes io.Writer) ([]kernels.Backend, error) {
+func (f deviceFlags) openDevices(o cuda.Options, notes io.Writer) ([]kernels.Backend, error) {
 	numbers := f.Device.numbers()
 	if f.Device == "cuda:all" {
 		var err error
@@ -75,7 +77,7 @@ func (f deviceFlags) openDevices(notes io.Writer) ([]kernels.Backend, error) {
 			if numbers != nil {
 				one.Device = device(fmt.Sprintf("cuda:%d", numbers[i]))
 			}
-			backends[i], err = one.openDevice(notes)
+			backends[i], err = one.openDevice(o, notes)
 			return err
 		})
 	}
@@ -83,9 +85,10 @@ func (f deviceFlags) openDevices(notes io.Writer) ([]kernels.Backend, error) {
 }
 
 // openDevice opens the first that the flag names, and writes a note of what auto chose.
-func (f deviceFlags) openDevice(notes io.Writer) (kernels.Backend, error) {
+func (f deviceFlags) openDevice(o cuda.Options, notes io.Writer) (kernels.Backend, error) {
 	if f.Device != "cpu" {
-		gpu, err := cuda.New(cuda.Options{Device: append(f.Device.numbers(), 0)[0]})
+		o.Device, o.Logger = append(f.Device.numbers(), 0)[0], cmp.Or(o.Logger, slog.New(slog.NewTextHandler(notes, nil)))
+		gpu, err := cuda.New(o)
 		if err == nil {
 			if f.Device == "auto" {
 				fmt.Fprintf(notes, "Using %s: %s\n", gpu.Device().Name, gpu.Device().Description)

@@ -10,6 +10,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/eval"
 	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 type evalCommand struct {
@@ -36,7 +37,7 @@ func (c *evalCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	backend, err := c.openDevice(os.Stderr)
+	backend, err := c.openDevice(cuda.Options{}, os.Stderr)
 	if err != nil {
 		return err
 	}
@@ -46,7 +47,7 @@ func (c *evalCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	subject.FP8Cache = c.KVDType == "fp8"
+	subject.FP8Cache, subject.Arithmetic = c.KVDType == "fp8", c.Activations
 	options := eval.Options{Window: int(c.Window), MaxTokens: int(c.MaxTokens), OnWindow: func(done, total int) {
 		fmt.Fprintf(os.Stderr, "scored %d of %d tokens\n", done, total)
 	}}

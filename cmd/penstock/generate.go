@@ -10,6 +10,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -57,7 +58,7 @@ func (c *generateCommand) Run() (err error) {
 		}
 	}
 	srv := server.New(server.Options{Version: version})
-	model, err := c.load(context.Background(), settings, engine.Options{MaxContext: int(c.MaxContext)}, srv, os.Stderr)
+	model, err := c.load(context.Background(), settings, engine.Options{MaxContext: int(c.MaxContext)}, cuda.Options{}, srv, os.Stderr)
 	if err != nil {
 		return err
 	}

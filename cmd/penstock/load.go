@@ -17,6 +17,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -25,6 +26,7 @@ type modelFlags struct {
 	Submission string `placeholder:"FILE" help:"A YAML or JSON file that describes the model, its formatter and defaults for requests. Flags override it."`
 
 	deviceFlags
+	Tune string `default:"${tune}" enum:"auto,off" help:"auto times a GPU's kernels at the first start, and keeps the choices in the cache folder; off follows fixed rules."`
 
 	RewardModel    string             `xor:"reward" placeholder:"MODEL" help:"A sequence classifier that picks the best of best_of replies."`
 	RewardQuantize submission.Profile `placeholder:"PROFILE" help:"As --quantize, for the reward model."`
@@ -71,7 +73,7 @@ type loadedModel struct {
 
 // load fetches the models if need be, and starts an engine for them on each device. It adds to the
 // options what the submission says, and the server's metrics.
-func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine.Options, srv *server.Server, progress io.Writer) (_ *loadedModel, err error) {
+func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine.Options, gpu cuda.Options, srv *server.Server, progress io.Writer) (_ *loadedModel, err error) {
 	if s.RewardURL != "" {
 		remote := server.RemoteOptions{
 			URL: s.RewardURL, APIKey: string(f.RewardAPIKey), Timeout: f.RewardTimeout,
@@ -87,7 +89,10 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 			err = errors.Join(err, m.close())
 		}
 	}()
-	if m.backends, err = f.openDevices(progress); err != nil {
+	if f.Tune == "auto" {
+		gpu.Tuning = &cuda.Tuning{Folder: store.OwnFolder(), Progress: progress}
+	}
+	if m.backends, err = f.openDevices(gpu, progress); err != nil {
 		return nil, err
 	}
 	fetch := store.Options{Progress: progress, ConfigOnly: o.RandomWeights}
@@ -107,7 +112,7 @@ func (f modelFlags) load(ctx context.Context, s *submission.Submission, o engine
 		return nil, err
 	}
 	m.Revision, o.Format = source.Revision, s.Quantize.Format()
-	o.FP8Cache = f.KVDType == "fp8"
+	o.FP8Cache, o.Arithmetic = f.KVDType == "fp8", f.Activations
 	return m, m.open(source.Dir, o, srv)
 }
 

@@ -52,6 +52,7 @@ func newParser() *kong.Kong {
 		kong.DefaultEnvars("PENSTOCK"),
 		kong.Vars{
 			"version":    "penstock " + version,
+			"tune":       defaultTune,
 			"model":      "A Hugging Face model folder, a hub name (org/name[@revision]), or s3://bucket/prefix.",
 			"server_url": "A predict URL, an OpenAI base URL (http://HOST:PORT/v1), grpc://HOST:PORT, or just http://HOST:PORT.",
 		})

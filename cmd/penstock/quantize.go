@@ -16,6 +16,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 type quantizeCommand struct {
@@ -96,6 +97,6 @@ func (c *quantizeCommand) calibration(config *checkpoint.Config, text string) *q
 	flags, notes := deviceFlags{Device: c.Device, Threads: c.Threads}, io.Writer(os.Stderr)
 	return &quantize.Calibration{Text: text, OpenBackend: func() (kernels.Backend, error) {
 		defer func() { notes = io.Discard }() // every layer makes the same choice
-		return flags.openDevice(notes)
+		return flags.openDevice(cuda.Options{}, notes)
 	}}
 }

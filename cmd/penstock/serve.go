@@ -20,6 +20,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/prompt"
 	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -53,6 +54,7 @@ type serveCommand struct {
 
 	PprofPort     *uint16 `name:"pprof-port" placeholder:"PORT" help:"Serve Go's profiles on this loopback port; 0 picks a free one."`
 	RandomWeights bool    `help:"For benchmarks: make up the weights, so that only config.json is needed."`
+	NoSelfTest    bool    `hidden:"" env:"-"` // for the GPU bundle, which reports on the kernels itself
 	LogFormat     string  `default:"text" enum:"text,json" help:"Format of the log on stderr: text or json."`
 }
 
@@ -64,6 +66,9 @@ func (c *serveCommand) Validate() error {
 	}
 	if c.Host == "" { // which would listen on every address
 		return errors.New("--host: must not be empty; 0.0.0.0 accepts other machines")
+	}
+	if c.NoSelfTest && !c.RandomWeights {
+		return errors.New("--no-self-test: only with --random-weights, since a wrong kernel would spoil real replies")
 	}
 	if c.ClientTimeout <= 0 {
 		return errors.New("--client-timeout: must be positive")
@@ -129,7 +134,7 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 	// Loading cannot be interrupted, so a signal leaves it behind for the process's exit to end.
 	loaded := make(chan *loadedModel, 1)
 	go func() {
-		model, err := c.load(ctx, settings, c.engineOptions(), srv, notes)
+		model, err := c.load(ctx, settings, c.engineOptions(), cuda.Options{SkipSelfTest: c.NoSelfTest, Logger: logger}, srv, notes)
 		if err != nil {
 			fail(failure{err})
 			return

@@ -33,9 +33,16 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 		return nil, err
 	}
 	var reward *loaded
+	forwards := []func(kernels.Ops){generator.Forward}
 	if o.Reward != nil {
-		if reward, err = load(backend, o.Reward.Dir, o.forReward()); err != nil {
+		if reward, err = loadReward(backend, o.Reward.Dir, o.forReward()); err != nil {
 			return nil, ofReward(err)
+		}
+		forwards = append(forwards, reward.Forward)
+	}
+	if tuner, ok := backend.(kernels.Tuner); ok {
+		if err := tuner.Tune(o.MaxBatchTokens, forwards...); err != nil {
+			return nil, err
 		}
 	}
 
@@ -108,9 +115,19 @@ func load(backend kernels.Backend, dir string, o Options) (*loaded, error) {
 	var loading sync.WaitGroup
 	var err, textErr error
 	loading.Go(func() { m.text, textErr = loadText(dir, o.RandomWeights) })
-	m.Model, err = model.Load(backend, dir, model.Options{Format: o.Format, RandomWeights: o.RandomWeights, MaxRows: o.MaxBatchTokens})
+	m.Model, err = model.Load(backend, dir, model.Options{Format: o.Format, Arithmetic: o.Arithmetic, RandomWeights: o.RandomWeights, MaxRows: o.MaxBatchTokens})
 	loading.Wait()
 	return m, cmp.Or(err, textErr)
+}
+
+// loadReward lets a reward model have a profile that can't use the generator's arithmetic.
+func loadReward(backend kernels.Backend, dir string, o Options) (*loaded, error) {
+	m, err := load(backend, dir, o)
+	if errors.Is(err, model.ErrArithmetic) {
+		o.Arithmetic = kernels.Auto
+		return load(backend, dir, o)
+	}
+	return m, err
 }
 
 // start gives the model its pages out of room, and its turn on the device.

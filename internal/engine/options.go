@@ -13,6 +13,8 @@ import (
 // Options configures an engine. A zero number takes its default.
 type Options struct {
 	Format kernels.Format
+	// Arithmetic holds for a reward model too, if its weights can use it.
+	Arithmetic kernels.Arithmetic
 	// FP8Cache keeps keys and values in 8 bits.
 	FP8Cache bool
 	// RandomWeights needs only the folder's config.json: bytes stand in for the tokenizer.

@@ -20,9 +20,10 @@ const defaultWindow = 1024
 
 // Subject is a model's folder and how to run it.
 type Subject struct {
-	Dir      string
-	Format   kernels.Format
-	FP8Cache bool
+	Dir        string
+	Format     kernels.Format
+	FP8Cache   bool
+	Arithmetic kernels.Arithmetic
 }
 
 // Options adjust [Run].

@@ -53,7 +53,7 @@ type scorer struct {
 }
 
 func newScorer(backend kernels.Backend, s Subject, window int) (*scorer, error) {
-	m, err := model.Load(backend, s.Dir, model.Options{Format: s.Format, MaxRows: stepRows})
+	m, err := model.Load(backend, s.Dir, model.Options{Format: s.Format, Arithmetic: s.Arithmetic, MaxRows: stepRows})
 	if err != nil {
 		return nil, err
 	}

@@ -41,6 +41,7 @@ func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) {
 	*layer = append(*layer, product)
 
 	spec.Format = p.convert(spec.Parts)
+	spec.Arithmetic = p.arithmeticFor(spec.Format)
 	if err := spec.Validate(); err != nil {
 		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", parts[0].name, err)
 	}

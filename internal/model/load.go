@@ -17,6 +17,8 @@ type Options struct {
 	// head and a tied embedding are then held in Int8, except in GPT-2 and classifiers.
 	// Experts take only Int4, which makes them MXFP4.
 	Format kernels.Format
+	// Arithmetic applies to the layers' matrices that can use it. At least one must.
+	Arithmetic kernels.Arithmetic
 	// RandomWeights makes up the weights, so that the folder needs only config.json.
 	RandomWeights bool
 	// MaxRows is the most tokens in a step.
@@ -34,7 +36,7 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{config: config, maxRows: o.MaxRows, format: cmp.Or(o.Format, config.Quantization.Format)}
-	p := &plan{backend: backend, device: backend.Device(), model: m}
+	p := &plan{backend: backend, device: backend.Device(), model: m, arithmetic: o.Arithmetic}
 	switch q := config.Quantization; {
 	case q.Format == kernels.MXFP4: // which covers only the experts, so the rest can still be converted
 		m.format, p.format = q.Format, o.Format

@@ -34,6 +34,9 @@ type plan struct {
 	bytes   int64 // that the matrices will take, but for padding
 	err     error // the first tensor that was not as expected
 
+	arithmetic kernels.Arithmetic
+	usable     []kernels.Arithmetic // by the matrices so far, with repeats
+
 	products   [][]Product // of each layer, as stored
 	foundCodes bool
 }
@@ -41,8 +44,8 @@ type plan struct {
 func (p *plan) then(step func() error) { p.steps = append(p.steps, step) }
 
 func (p *plan) run() (*Model, error) {
-	if p.err != nil {
-		return nil, p.err
+	if err := cmp.Or(p.err, p.checkArithmetic()); err != nil {
+		return nil, err
 	}
 	if device := p.device; p.bytes > device.FreeMemory {
 		remedy := "free some memory, or choose a smaller model"

@@ -60,6 +60,14 @@ func parseEndpoint(text string) (*url.URL, bool) {
 	return endpoint, err == nil && endpoint.Host != "" && (endpoint.Scheme == "http" || endpoint.Scheme == "https")
 }
 
+// OwnFolder is for what penstock keeps in the cache besides models. It is empty if the user has no home folder.
+func OwnFolder() string {
+	if home := homeDir(); home != "" {
+		return filepath.Join(home, "penstock")
+	}
+	return ""
+}
+
 // homeDir is the value of HF_HOME or its default, or empty if the user has no home folder.
 func homeDir() string {
 	if home := pathVariable("HF_HOME"); home != "" {

@@ -6,12 +6,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"slices"
 
 	"gorgonia.org/cu"
 
-	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
 )
 
@@ -39,14 +39,6 @@ type backend struct {
 	onLaunch func(name string)
 }
 
-// card is what the driver says about a GPU.
-type card struct {
-	name, pci       string
-	major, minor    int // of its compute capability
-	multiprocessors int
-	memory          int64
-}
-
 func count() (int, error) {
 	if err := driver.Open(); errors.Is(err, driver.ErrNoGPU) {
 		return 0, noGPU{err}
@@ -69,6 +61,7 @@ func open(o Options) (*backend, error) {
 	if o.Device < 0 || o.Device >= count {
 		return nil, fmt.Errorf("there is no cuda:%d: the driver shows %d GPUs, counted from 0; check CUDA_VISIBLE_DEVICES", o.Device, count)
 	}
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	b := &backend{options: o}
 	if err := b.start(); err != nil {
 		_ = b.Close() // the first error is the one that matters
@@ -105,18 +98,6 @@ func (b *backend) start() error {
 		}
 		return nil
 	})
-}
-
-func describe(device cu.Device) (card, error) {
-	name, nameErr := device.Name()
-	memory, memoryErr := device.TotalMem()
-	numbers, err := device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount,
-		cu.PciDomainID, cu.PciBusID, cu.PciDeviceID)
-	if err := cmp.Or(nameErr, memoryErr, err); err != nil {
-		return card{}, err
-	}
-	pci := fmt.Sprintf("%04x:%02x:%02x.0", numbers[3], numbers[4], numbers[5])
-	return card{name: name, pci: pci, major: numbers[0], minor: numbers[1], multiprocessors: numbers[2], memory: memory}, nil
 }
 
 // within runs work that calls the driver, which finds its context by thread.
@@ -170,26 +151,3 @@ func (b *backend) Close() error {
 }
 
 func (b *backend) name() string { return fmt.Sprintf("cuda:%d", b.options.Device) }
-
-// servingReserve must stay free for what is made while serving: graphs, and room for large batches.
-const servingReserve = 256 << 20
-
-func (b *backend) Device() kernels.Device {
-	var free int64 // a device that can't say has failed, and has none to give
-	_ = b.within(func() (err error) {
-		free, _, err = cu.MemInfo()
-		return err
-	})
-	c, products := b.card, "no cuBLASLt"
-	if b.library != nil {
-		products = fmt.Sprintf("cuBLASLt %d.%d", b.library.Version()/10000, b.library.Version()/100%100)
-	}
-	// What the pages leave is for the runners' scratch memory, part of which grows with their buffers.
-	headroom := max(3*servingReserve, c.memory/100) + int64(b.bufferBytes/3)
-	return kernels.Device{
-		Name: b.name(), PCIAddress: c.pci,
-		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",
-			c.name, c.major, c.minor, c.multiprocessors, c.memory>>20, driver.Version()/1000, driver.Version()%1000/10, products),
-		FreeMemory: free, KVBudget: max(free-headroom, 0), RunsAhead: true, BF16: true,
-	}
-}

@@ -4,6 +4,8 @@ package cuda
 
 import (
 	"errors"
+	"io"
+	"log/slog"
 	"time"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -20,6 +22,22 @@ type Options struct {
 	// OnKernel, if set, is told of every kernel of a step as the step is collected. Steps then
 	// run without graphs, and more slowly.
 	OnKernel func(KernelRun)
+	// SkipSelfTest is for timing a GPU on made-up weights, where wrong results harm nobody.
+	SkipSelfTest bool
+	// OnSelfTestFailure, if set, is told of each failure, and the GPU is opened all the same if it still works.
+	OnSelfTestFailure func(error)
+	// Tuning, if set, makes [kernels.Tuner] time the kernels.
+	Tuning *Tuning
+	// Logger is told what a running backend works around. Nil is silence.
+	Logger *slog.Logger
+}
+
+// Tuning says how kernels are timed.
+type Tuning struct {
+	// Folder keeps the choices between starts. If empty, none are kept.
+	Folder string
+	// Progress may be nil.
+	Progress io.Writer
 }
 
 // KernelRun is one launch, and the least work that it had to do.

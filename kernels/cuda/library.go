@@ -122,3 +122,6 @@ func (r *runner) recordProduct(out address, in activations, weights address, row
 		work{bytes: (features+rows)*in.rowBytes() + 2*rows*features, operations: 2 * rows * features * in.stride})
 	return true
 }
+
+// scratchToCome is the memory that the next runner will add for the products of what has loaded.
+func (b *backend) scratchToCome() int64 { return 0 }

@@ -17,9 +17,11 @@ func openTested(o Options) (Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := b.selfTest(); err != nil {
-		_ = b.Close() // the first error is the one that matters
-		return nil, err
+	if !o.SkipSelfTest {
+		if err := b.selfTest(); err != nil {
+			_ = b.Close() // the first error is the one that matters
+			return nil, err
+		}
 	}
 	b.options.OnKernel = report
 	return b, nil
@@ -36,14 +38,25 @@ func (b *backend) selfTest() error {
 	}
 	defer func() { b.onLaunch = nil }()
 
-	proven := map[string]bool{}
+	proven, blamed := map[string]bool{}, map[string]bool{}
 	for _, check := range conformance.Quick() {
 		used = used[:0]
 		if err := b.temporarily(func() error { return check.Run(b) }); err != nil {
-			return b.selfTestError(used, proven, err)
+			err = b.selfTestError(used, proven, err)
+			if b.options.OnSelfTestFailure == nil || b.failure != nil {
+				return err
+			}
+			// A check with a kernel that is already blamed says nothing new, of that kernel or the others.
+			if !slices.ContainsFunc(used, func(name string) bool { return blamed[name] }) {
+				b.options.OnSelfTestFailure(err)
+				for _, name := range used {
+					blamed[name] = !proven[name]
+				}
+			}
+			continue
 		}
 		for _, name := range used {
-			proven[name] = true
+			proven[name], blamed[name] = true, false
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package ref
 
 import (
 	"math"
+	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -45,7 +46,8 @@ func normalize(out, in []float32, norm kernels.Norm) {
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m := weights.(*matrix)
 	for i := range out.Rows {
-		input, output := row(in, i), row(out, i)
+		input, output := slices.Clone(row(in, i)), row(out, i)
+		RoundInputs(input, m.arithmetic)
 		product := func(j int) float64 {
 			if m.bias == nil {
 				return dot(input, m.rows[j])

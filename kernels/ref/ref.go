@@ -4,7 +4,6 @@ package ref
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/floats"
@@ -18,7 +17,11 @@ func New() kernels.Backend { return backend{} }
 type backend struct{}
 
 func (backend) Device() kernels.Device {
-	return host.Device("ref", "reference code")
+	device := host.Device("ref", "reference code")
+	device.Arithmetics = map[kernels.Format][]kernels.Arithmetic{
+		kernels.Int8: {kernels.InInt8}, kernels.FP8: {kernels.InFP8}, kernels.Int4: {kernels.InInt8},
+	}
+	return device
 }
 
 func (backend) Close() error { return nil }
@@ -27,6 +30,7 @@ type matrix struct {
 	rows       [][]float32
 	bias       []float32
 	activation kernels.Activation
+	arithmetic kernels.Arithmetic
 }
 
 func (m *matrix) Bytes() int64 { return 4 * int64(len(m.rows)) * int64(len(m.rows[0])) }
@@ -35,7 +39,7 @@ func (backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	m := &matrix{bias: slices.Clone(spec.Bias), activation: spec.Activation}
+	m := &matrix{bias: slices.Clone(spec.Bias), activation: spec.Activation, arithmetic: spec.Arithmetic}
 	for _, part := range spec.Parts {
 		rows, err := readRows(part, 1)
 		if err != nil {
@@ -61,16 +65,6 @@ func readRows(t kernels.Tensor, strips int) ([][]float32, error) {
 		floats.DecodeRows(values[first*t.Cols:][:len(values)/strips], stored, t)
 	}
 	return slices.Collect(slices.Chunk(values, t.Cols)), nil
-}
-
-func roundToInt8(row []float32) {
-	largest := max(slices.Max(row), -slices.Min(row))
-	if largest == 0 {
-		return
-	}
-	for i, x := range row {
-		row[i] = float32(math.RoundToEven(float64(x*(127/largest)))) * (largest / 127)
-	}
 }
 
 type vector []float32

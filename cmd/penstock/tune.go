@@ -1,0 +1,5 @@
+//go:build !sim
+
+package main
+
+const defaultTune = "auto"
