@@ -7,7 +7,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/floats"
 	"github.com/penstock-llm/penstock/kernels"
-	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
 
 func must[T any](value T, err error) T {
@@ -30,20 +29,6 @@ func openUntested(t testing.TB) *backend {
 		}
 	})
 	return b
-}
-
-// runChecks runs the checks on tested, which is b or a wrapper of it.
-func runChecks(t *testing.T, b *backend, tested kernels.Backend, checks []conformance.Check) {
-	if len(checks) == 0 {
-		t.Fatal("there are no checks")
-	}
-	for _, check := range checks {
-		t.Run(check.Name, func(t *testing.T) {
-			if err := b.temporarily(func() error { return check.Run(tested) }); err != nil {
-				t.Error(err)
-			}
-		})
-	}
 }
 
 // tensorOf has value(row, column) at each place.
