@@ -14,14 +14,21 @@ const (
 	Auto Arithmetic = iota
 	// InBF16 rounds no further than [Device.BF16] says.
 	InBF16
-	// InInt8 has a scale for each [InputGroup] inputs of a row.
+	// InInt8 has a scale for each [Format.InputGroup] inputs of a row.
 	InInt8
 	// InFP8 is E4M3, with a scale for each row.
 	InFP8
 )
 
-// InputGroup is how many inputs share a scale in [InInt8]. A few are huge, so a whole row can't.
-const InputGroup = 128
+// InputGroup is how many inputs share a scale when weights of this format are multiplied in
+// [InInt8]. A few inputs are huge, so a whole row can't. Longer groups are faster, and what they
+// lose is small only beside the error of 4-bit weights.
+func (f Format) InputGroup() int {
+	if f == Int4 {
+		return 128
+	}
+	return 64
+}
 
 var arithmeticNames = []string{Auto: "auto", InBF16: "bf16", InInt8: "int8", InFP8: "fp8"}
 

@@ -47,7 +47,7 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m := weights.(*matrix)
 	for i := range out.Rows {
 		input, output := slices.Clone(row(in, i)), row(out, i)
-		RoundInputs(input, m.arithmetic)
+		RoundInputs(input, m.arithmetic, m.format)
 		product := func(j int) float64 {
 			if m.bias == nil {
 				return dot(input, m.rows[j])

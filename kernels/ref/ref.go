@@ -31,6 +31,7 @@ type matrix struct {
 	bias       []float32
 	activation kernels.Activation
 	arithmetic kernels.Arithmetic
+	format     kernels.Format
 }
 
 func (m *matrix) Bytes() int64 { return 4 * int64(len(m.rows)) * int64(len(m.rows[0])) }
@@ -39,7 +40,7 @@ func (backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	m := &matrix{bias: slices.Clone(spec.Bias), activation: spec.Activation, arithmetic: spec.Arithmetic}
+	m := &matrix{bias: slices.Clone(spec.Bias), activation: spec.Activation, arithmetic: spec.Arithmetic, format: spec.Format}
 	for _, part := range spec.Parts {
 		rows, err := readRows(part, 1)
 		if err != nil {

@@ -8,11 +8,11 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// RoundInputs rounds one row of a product's inputs, as the arithmetic defines.
-func RoundInputs(row []float32, arithmetic kernels.Arithmetic) {
+// RoundInputs rounds one row of a product's inputs, as the arithmetic defines for weights of a format.
+func RoundInputs(row []float32, arithmetic kernels.Arithmetic, format kernels.Format) {
 	switch arithmetic {
 	case kernels.InInt8:
-		for group := range slices.Chunk(row, kernels.InputGroup) {
+		for group := range slices.Chunk(row, format.InputGroup()) {
 			roundToInt8(group)
 		}
 	case kernels.InFP8:
