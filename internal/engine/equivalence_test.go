@@ -250,3 +250,10 @@ func TestPromptLogprobsAreTheModelsOwn(t *testing.T) {
 		t.Errorf("got %v, beside %v", token, got[0].choices[0].Tokens[0])
 	}
 }
+
+func TestFP8CacheHasMeasuredScales(t *testing.T) {
+	want, _ := setup{t, ref.New(), fixture.Tiny(t, "llama"), kernels.AsStored}.run(Options{FP8Cache: true}, false, mixed())
+	huge := setup{t, ref.New(), fixture.Rescaled(t, "llama", 2048), kernels.AsStored}
+	got, _ := huge.run(Options{FP8Cache: true, MaxBatchTokens: 3, KVPages: 8, ReserveTokens: 1}, false, mixed())
+	wantSame(t, "huge keys and values", got, want)
+}

@@ -45,6 +45,11 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 			return nil, err
 		}
 	}
+	if o.FP8Cache {
+		if err := generator.MeasureCacheScales(backend); err != nil {
+			return nil, err
+		}
+	}
 
 	// The pools share what all the weights have left.
 	d, room := newDevice(), backend.Device()

@@ -121,6 +121,15 @@ func TestComparison(t *testing.T) {
 	}
 }
 
+func TestFP8CacheHasMeasuredScales(t *testing.T) {
+	perplexity := func(factor float32) float64 {
+		return mustRun(t, prose(t), Subject{Dir: fixture.Rescaled(t, "llama", factor), FP8Cache: true}, Options{MaxTokens: 60}).Perplexity
+	}
+	if got, want := perplexity(2048), perplexity(1); got != want {
+		t.Errorf("huge keys and values give a perplexity of %v, want %v", got, want)
+	}
+}
+
 func TestDivergence(t *testing.T) {
 	ln := func(x float64) float32 { return float32(math.Log(x)) }
 	never := float32(math.Inf(-1))

@@ -57,6 +57,11 @@ func newScorer(backend kernels.Backend, s Subject, window int) (*scorer, error) 
 	if err != nil {
 		return nil, err
 	}
+	if s.FP8Cache {
+		if err := m.MeasureCacheScales(backend); err != nil {
+			return nil, err
+		}
+	}
 	spec := m.RunnerSpec()
 	spec.PageSize, spec.Pages, spec.FP8Cache = pageSize, pagesFor(window), s.FP8Cache
 	runner, err := backend.NewRunner(spec)

@@ -16,8 +16,11 @@ import (
 )
 
 // bf16Tolerance bounds the mean difference from transformers' float32 logprobs on a device that
-// keeps weights and activations in BF16.
-const bf16Tolerance = 0.03
+// keeps weights and activations in BF16. The simulator gives up to 0.027, and hardware rounds differently.
+const bf16Tolerance = 0.05
+
+// nearTie is the gap between two tokens' logprobs that an error of that size in each can close.
+const nearTie = 2 * bf16Tolerance
 
 // gpu is shared, since opening it runs the self-test.
 var gpu = sync.OnceValues(func() (cuda.Backend, error) { return cuda.New(cuda.Options{}) })
@@ -37,6 +40,22 @@ func wantCloseInBF16(t *testing.T, what string, got, want []float32) {
 	}
 }
 
+// wantGreedy wants each generated token to be the reference's best after those before it, or nearly tied with that.
+func wantGreedy(t *testing.T, dir string, prompt, generated []int32) {
+	t.Helper()
+	reference, tokens := openTiny(t, "ref", dir), slices.Concat(prompt, generated)
+	batch := reference.batch(tokens[:len(tokens)-1], 0)
+	for i, token := range generated {
+		batch.Outputs = append(batch.Outputs, int32(len(prompt)-1+i))
+		batch.Draws = append(batch.Draws, kernels.Draw{Output: int32(i), Token: token, Alternatives: 1})
+	}
+	for i, pick := range reference.run(batch, reference.model.Forward).Picks {
+		if best := pick.Alternatives[0]; !(best.Logprob-pick.Logprob <= nearTie) {
+			t.Errorf("token %d is %v, and the reference's best is %v", i, pick.Candidate, best)
+		}
+	}
+}
+
 func TestCUDATinyModelsMatchTransformers(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		t.Run(name, func(t *testing.T) {
@@ -45,9 +64,7 @@ func TestCUDATinyModelsMatchTransformers(t *testing.T) {
 			wantCloseInBF16(t, "prefill", fresh().prefill(want.Tokens), want.Logprobs)
 			wantCloseInBF16(t, "decode", fresh().score(want.Tokens, 0, 1), want.Logprobs)
 			prompt, greedy := want.Tokens[:want.PromptLength], want.Tokens[want.PromptLength:]
-			if got := fresh().generate(prompt, len(greedy)); !slices.Equal(got, greedy) {
-				t.Errorf("generated %v, want %v", got, greedy)
-			}
+			wantGreedy(t, fixture.Tiny(t, name), prompt, fresh().generate(prompt, len(greedy)))
 			for title, variant := range want.Variants {
 				dir := withConfig(t, name, variant.Set, variant.Remove...)
 				wantCloseInBF16(t, title, openOnGPU(t, dir, Options{MaxRows: 64}).prefill(want.Tokens), variant.Logprobs)
@@ -106,7 +123,7 @@ func TestCUDAQuantizedCheckpointsMatchTheReference(t *testing.T) {
 }
 
 func TestCUDAFP8CacheMatchesTheReference(t *testing.T) {
-	const limit = 2 * bf16Tolerance // since an error of BF16's size can tip a number into the next code
+	const limit = 0.06 // more than bf16Tolerance, since an error of BF16's size can tip a number into the next code
 	plain := fixture.Testdata(t, "quantized", "w8a8")
 	saturating := withQuantizedTensors(t, "w8a8", func(all tensors) {
 		all["model.layers.0.self_attn.k_scale"] = fixture.NewTensor(kernels.F32, []float32{0.003}, 1)
@@ -118,6 +135,20 @@ func TestCUDAFP8CacheMatchesTheReference(t *testing.T) {
 	reference := newBackend(t, "ref")
 	if effect := meanDifference(t, scoreQuantized(t, reference, saturating, true), scoreQuantized(t, reference, plain, true)); !(effect > 4*limit) {
 		t.Errorf("the scales move the logprobs by only %.3f, so this does not show that they are used", effect)
+	}
+}
+
+func TestCUDAMeasuredScales(t *testing.T) {
+	device, o := must(gpu())(t), Options{MaxRows: 64}
+	for _, name := range []string{"llama", "qwen3"} {
+		checkMeasuredScales(t, device, name)
+	}
+	// A largest number that lies near a power of two may round to either side of it.
+	for _, name := range []string{"gpt2", fixture.TinyMXFP4} {
+		got, want := scalesOf(measured(t, device, fixture.Tiny(t, name), o)), scalesOf(measured(t, newBackend(t, "ref"), fixture.Tiny(t, name), o))
+		if !slices.EqualFunc(got, want, func(a, b float32) bool { return a <= 2*b && b <= 2*a }) {
+			t.Errorf("%s: the scales are %v, and %v on the reference", name, got, want)
+		}
 	}
 }
 

@@ -105,6 +105,7 @@ func (p *plan) addLlamaLayer(l *layer, name string) {
 	if c.QKNorm {
 		p.rmsNorm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
 		p.rmsNorm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
+		l.keyBound = normedBound(p.values(attention+"k_norm.weight", c.HeadSize))
 	}
 	if c.Sinks {
 		p.vector(&l.attention.Sinks, attention+"sinks", c.Heads)
@@ -133,7 +134,7 @@ func (p *plan) addGPT2Layer(l *layer, name string) {
 }
 
 func (p *plan) addBuffers() {
-	b, c, rows := &p.model.buffers, p.model.config, p.model.maxRows
+	b, c, rows := &p.model.buffers, p.model.config, max(p.model.maxRows, sampleTokens)
 	queries := c.Heads * c.HeadSize
 	p.buffer(&b.residual, kernels.BufferSpec{Rows: rows, Width: c.Hidden, Precise: true})
 	p.buffer(&b.normed, kernels.BufferSpec{Rows: rows, Width: c.Hidden})
@@ -149,5 +150,5 @@ func (p *plan) addBuffers() {
 	if p.device.RunsAhead {
 		headRows = 256
 	}
-	p.buffer(&b.logits, kernels.BufferSpec{Rows: min(rows, headRows), Width: logitWidth(c), Precise: true})
+	p.buffer(&b.logits, kernels.BufferSpec{Rows: min(p.model.maxRows, headRows), Width: logitWidth(c), Precise: true})
 }

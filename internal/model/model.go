@@ -27,6 +27,7 @@ type layer struct {
 	attentionNorm kernels.Norm
 	qkv           kernels.Matrix
 	attention     kernels.Attention
+	keyBound      float64 // on every number of a key, if keys are normalised
 	output        kernels.Matrix
 	mlpNorm       kernels.Norm
 	// A layer has either these two,
@@ -56,7 +57,8 @@ func (m *Model) Format() kernels.Format { return m.format }
 // WeightBytes is the memory that the weights take on the device.
 func (m *Model) WeightBytes() int64 { return m.weightBytes }
 
-// RunnerSpec describes a runner for the model. The caller adds PageSize and Pages.
+// RunnerSpec describes a runner for the model. The caller adds PageSize and Pages, and may add
+// FP8Cache after [Model.MeasureCacheScales].
 func (m *Model) RunnerSpec() kernels.RunnerSpec {
 	c := m.config
 	return kernels.RunnerSpec{

@@ -1,0 +1,98 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+const (
+	// sampleTokens is the length of the input that an FP8 cache's scales are measured on.
+	sampleTokens = 32
+	// headroom is how far real keys and values may exceed the sample's before they saturate. It costs
+	// little, since E4M3 is as precise over 14 powers of two. A rotation can use √2 of it.
+	headroom = 16
+)
+
+// MeasureCacheScales readies the model for an FP8 cache, by finding the scales that its checkpoint
+// lacks. It makes a small runner of its own, so that the result doesn't depend on the caller's.
+func (m *Model) MeasureCacheScales(backend kernels.Backend) error {
+	if !slices.ContainsFunc(m.layers, func(l layer) bool { return l.attention.KeyScale == 0 || l.attention.ValueScale == 0 }) {
+		return nil
+	}
+	qkv, err := m.runSample(backend)
+	if err != nil {
+		return fmt.Errorf("measuring the FP8 KV cache's scales: %w", err)
+	}
+	queries, keys := m.config.Heads*m.config.HeadSize, m.config.KVHeads*m.config.HeadSize
+	perLayer := len(qkv) / len(m.layers)
+	for i := range m.layers {
+		var key, value float64
+		for row := range slices.Chunk(qkv[i*perLayer:][:perLayer], queries+2*keys) {
+			key, value = max(key, largest(row[queries:][:keys])), max(value, largest(row[queries+keys:]))
+		}
+		l := &m.layers[i]
+		if sum := key + value + l.keyBound; math.IsNaN(sum) || math.IsInf(sum, 0) {
+			return fmt.Errorf("layer %d's keys or values are not finite, so an FP8 KV cache has no scale for them: "+
+				"the model's weights may be damaged, or overflow in this format", i)
+		}
+		l.attention.KeyScale = cmp.Or(l.attention.KeyScale, scaleFor(cmp.Or(l.keyBound, headroom*key)))
+		l.attention.ValueScale = cmp.Or(l.attention.ValueScale, scaleFor(headroom*value))
+	}
+	return nil
+}
+
+// runSample gives each layer's rows of queries, keys and values, before any norm or rotation.
+func (m *Model) runSample(backend kernels.Backend) ([]float32, error) {
+	spec := m.RunnerSpec()
+	spec.MaxRows, spec.PageSize, spec.Pages = sampleTokens, sampleTokens, 1
+	runner, err := backend.NewRunner(spec)
+	if err != nil {
+		return nil, err
+	}
+	// There may be no tokenizer. These ids span the vocabulary, and favour its start, where the common tokens are.
+	tokens := make([]int32, min(sampleTokens, m.config.Context))
+	for i := range tokens {
+		tokens[i] = int32((i + i*i*i*m.config.Vocabulary/(sampleTokens*sampleTokens*sampleTokens)) % m.config.Vocabulary)
+	}
+	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: len(tokens), Pages: []int32{0}}}}}}
+	if err := runner.Submit(batch, func(ops kernels.Ops) { m.runLayers(exportingQKV{ops}) }); err != nil {
+		return nil, err
+	}
+	result, err := runner.Collect()
+	if err != nil {
+		return nil, err
+	}
+	return result.Values, nil
+}
+
+type exportingQKV struct{ kernels.Ops }
+
+func (e exportingQKV) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
+	e.Export(qkv)
+	e.Ops.RotateStore(qkv, layer)
+}
+
+// normedBound is the most that a number can be after an RMS norm with these weights, and any rotation.
+func normedBound(weights []float32) float64 {
+	return math.Sqrt(float64(len(weights))) * largest(weights)
+}
+
+// largest is the greatest magnitude, or NaN if any is.
+func largest(values []float32) (most float64) {
+	for _, x := range values {
+		most = max(most, math.Abs(float64(x)))
+	}
+	return most
+}
+
+// scaleFor brings limit within E4M3's range. It is a power of two, so that devices which round
+// differently nearly always agree, and far from float32's own limits.
+func scaleFor(limit float64) float32 {
+	const largestE4M3 = 448
+	_, exponent := math.Frexp(limit / largestE4M3)
+	return float32(math.Ldexp(1, min(max(exponent, -64), 64)))
+}
