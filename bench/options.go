@@ -33,6 +33,9 @@ type Options struct {
 	Samples int
 	// Warmup requests go first, one at a time, and are not measured.
 	Warmup int
+	// LevelTime, if set, cuts Samples down to the rounds, of a request for each client, that are likely
+	// to end within it. The first round always runs. A level at a rate takes no notice.
+	LevelTime time.Duration
 
 	Workload Workload
 	// Conversations, if any, are replayed turn by turn in place of the workload's random prompts.
@@ -81,12 +84,16 @@ func (o Options) validate() error {
 		return fmt.Errorf("a rate must be from %v to %d requests a second", minRate, maxLoad)
 	case len(o.Rates) == 0 && (len(o.Concurrency) == 0 || slices.Min(o.Concurrency) < 1 || slices.Max(o.Concurrency) > maxLoad):
 		return fmt.Errorf("concurrency must list numbers from 1 to %d, such as 1,4,8", maxLoad)
-	case min(o.Samples, o.Warmup, w.Turns) < 0 || min(o.RequestTimeout, o.LatencyTarget, o.ThinkTime) < 0:
-		return errors.New("samples, warm-up, turns, think time, the request timeout and the latency target must not be negative")
+	case min(o.Samples, o.Warmup, w.Turns) < 0 || min(o.RequestTimeout, o.LatencyTarget, o.ThinkTime, o.LevelTime) < 0:
+		return errors.New("samples, warm-up, turns, think time, the level's time, the request timeout and the latency target must not be negative")
 	case o.Samples > 0 && len(o.Concurrency) > 0 && o.Samples < slices.Max(o.Concurrency):
 		return fmt.Errorf("%d samples cannot keep %d clients busy; raise samples or lower concurrency", o.Samples, slices.Max(o.Concurrency))
 	case min(w.InputTokens, w.OutputTokens, w.BestOf) < 1 || max(w.InputTokens, w.OutputTokens, w.BestOf) > maxTokens:
 		return fmt.Errorf("input tokens, output tokens and best-of must each be from 1 to %d", maxTokens)
+	case w.Ranked && w.BestOf < 2:
+		return errors.New("a ranked workload needs a best-of of at least 2, or there is nothing to rank")
+	case w.Ongoing && (w.Turns == 0 || len(o.Conversations) > 0 || len(o.Rates) > 0):
+		return errors.New("only the random conversations of turns and ranked-turns can be ongoing, and only with a concurrency")
 	case o.Auto && o.LatencyTarget == 0:
 		return errors.New("an automatic sweep needs a latency target to stop at")
 	case o.ThinkTime > 0 && len(o.Rates) > 0 && !o.converses():

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/client"
@@ -33,21 +32,25 @@ func Profile(ctx context.Context, o Options) (Summary, error) {
 	if err != nil {
 		return summary, err
 	}
-	return sweep(ctx, o, summary, func(at *session) client.Reply { return c.Send(ctx, script.next(at)) })
+	return sweep(ctx, o, summary, func(at *session) client.Reply { return script.hear(at, c.Send(ctx, script.next(at))) })
 }
 
 // sweep adds the levels to a summary.
 func sweep(ctx context.Context, o Options, summary Summary, send func(*session) client.Reply) (Summary, error) {
 	if o.Warmup > 0 {
-		warmup := run{send: send, samples: o.Warmup, progress: progress.Start(o.Progress, "warm-up", o.Warmup, "requests")}
+		warmup := run{send: send, samples: o.Warmup, sessions: make([]session, 1), progress: progress.Start(o.Progress, "warm-up", o.Warmup, "requests")}
 		warmup.measure(ctx, load{clients: 1})
 	}
 
 	for _, load := range o.loads() {
 		samples := o.samplesAt(load)
-		r := run{send: send, samples: samples, thinkTime: o.ThinkTime, progress: progress.Start(o.Progress, load.String(), samples, "requests")}
+		r := run{send: send, samples: samples, thinkTime: o.ThinkTime, timeLimit: o.LevelTime, sessions: make([]session, load.clients)}
+		if o.Workload.Ongoing {
+			r.prime()
+		}
+		r.progress = progress.Start(o.Progress, load.String(), samples, "requests")
 		level := r.measure(ctx, load)
-		if level.Samples < samples {
+		if level.Samples < r.samples {
 			if level.Samples > 0 {
 				summary.Interrupted = &level
 			}
@@ -73,24 +76,36 @@ func sweep(ctx context.Context, o Options, summary Summary, send func(*session) 
 // run sends the requests of one level.
 type run struct {
 	send      func(*session) client.Reply
-	samples   int
+	sessions  []session // one for each client
 	thinkTime time.Duration
+	timeLimit time.Duration // zero is none
 	progress  *progress.Bar
 
-	mu      sync.Mutex
-	replies []client.Reply
-	ended   time.Time // of the last reply
+	mu             sync.Mutex
+	samples, taken int
+	replies        []client.Reply
+	slowest        time.Duration
+	started, ended time.Time // the level, and the last reply
+}
+
+// prime plays one unmeasured turn of each client's conversation.
+func (r *run) prime() {
+	var all sync.WaitGroup
+	for i := range r.sessions {
+		all.Go(func() { r.send(&r.sessions[i]) })
+	}
+	all.Wait()
 }
 
 func (r *run) measure(ctx context.Context, l load) Level {
 	defer r.progress.Finish()
-	start := time.Now()
+	r.started = time.Now()
 	if l.rate > 0 {
 		r.openLoop(ctx, l.rate)
 	} else {
-		r.closedLoop(ctx, l.clients)
+		r.closedLoop(ctx)
 	}
-	return summarize(l, r.replies, cmp.Or(r.ended, start).Sub(start))
+	return summarize(l, r.replies, cmp.Or(r.ended, r.started).Sub(r.started))
 }
 
 // request records its reply, unless it was the end of the run that made it fail.
@@ -102,19 +117,33 @@ func (r *run) request(ctx context.Context, at *session) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.replies, r.ended = append(r.replies, reply), time.Now()
+	r.replies, r.ended, r.slowest = append(r.replies, reply), time.Now(), max(r.slowest, reply.Latency)
 	r.progress.Add(reply.Failure != nil)
 }
 
-func (r *run) closedLoop(ctx context.Context, clients int) {
-	var taken atomic.Int64
+// take claims the next request, if the level has one.
+func (r *run) take() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// A round's last request starts up to a latency after its first, and takes another.
+	late := r.timeLimit > 0 && time.Since(r.started)+2*(r.thinkTime+r.slowest) > r.timeLimit
+	if late && r.taken > 0 && r.taken%len(r.sessions) == 0 {
+		r.samples = r.taken
+	}
+	if r.taken == r.samples {
+		return false
+	}
+	r.taken++
+	return true
+}
+
+func (r *run) closedLoop(ctx context.Context) {
 	var all sync.WaitGroup
-	for i := range clients {
+	for i := range r.sessions {
 		all.Go(func() {
-			var at session
-			pause := r.thinkTime / time.Duration(clients) * time.Duration(i) // so that they don't move in step
-			for taken.Add(1) <= int64(r.samples) && sleep(ctx, pause) {
-				r.request(ctx, &at)
+			pause := r.thinkTime / time.Duration(len(r.sessions)) * time.Duration(i) // so that they don't move in step
+			for r.take() && sleep(ctx, pause) {
+				r.request(ctx, &r.sessions[i])
 				pause = r.thinkTime
 			}
 		})

@@ -208,6 +208,8 @@ func TestBadOptions(t *testing.T) {
 		"cannot keep 2 clients":    func(o *Options) { o.Concurrency = []int{2} },
 		"must each be from 1":      func(o *Options) { o.Workload.BestOf = 0 },
 		"must not be negative":     func(o *Options) { o.RequestTimeout = -1 },
+		"nothing to rank":          func(o *Options) { o.Workload.Ranked, o.Workload.BestOf = true, 1 },
+		"can be ongoing":           func(o *Options) { o.Workload.Ongoing = true },
 		"needs a latency target":   func(o *Options) { o.Auto = true },
 	} {
 		o := good

@@ -94,6 +94,12 @@ func (s Summary) describeWorkload() string {
 	case w.Turns > 0:
 		parts[0] = fmt.Sprintf("conversations of %d turns, up to %s", w.Turns, parts[0])
 	}
+	if w.Ongoing {
+		parts = append(parts, "with a full history")
+	}
+	if w.Ranked {
+		parts = append(parts, "ranked by a reward model")
+	}
 	if w.Stream {
 		parts = append(parts, "streamed")
 	}

@@ -42,6 +42,11 @@ type session struct {
 
 func newScript(ctx context.Context, c *client.Client, o Options) (*script, error) {
 	s := &script{workload: o.Workload, parameters: o.Workload.parameters(), recorded: o.Conversations, asText: c.Route == client.OpenAI, bytesPerToken: 4}
+	if s.workload.Ranked {
+		if err := checkRanking(ctx, c, s.workload); err != nil {
+			return nil, err
+		}
+	}
 	var sample string
 	switch {
 	case len(s.recorded) > 0 && s.asText:
@@ -70,7 +75,7 @@ func (s *script) next(at *session) *penstockv1.PredictRequest {
 		return requestFor(s.workload.randomPrompt(), s.parameters)
 	}
 	if at.conversation == nil || !at.advance() {
-		*at = session{conversation: s.nextConversation()}
+		*at = session{conversation: s.nextConversation(), sent: 2 * s.earlierTurns()}
 		if !at.advance() {
 			at.sent = len(at.conversation.GetChatHistory()) // the user never speaks
 		}
@@ -85,6 +90,26 @@ func (s *script) next(at *session) *penstockv1.PredictRequest {
 		instance = &penstockv1.Instance{Text: new(s.text(instance))}
 	}
 	return requestFor(instance, s.parameters)
+}
+
+// hear takes the reply to a session's last request. If that failed, the scripted line stays.
+func (s *script) hear(at *session, reply client.Reply) client.Reply {
+	switch {
+	case !s.workload.Ranked || reply.Failure != nil:
+	case !isRanked(reply):
+		return client.Reply{Failure: unranked}
+	case len(s.recorded) == 0 && s.workload.Turns > 0: // a recorded user answers the recorded line
+		at.conversation.ChatHistory[at.sent].Message = reply.Prediction.GetText()
+	}
+	return reply
+}
+
+// earlierTurns are those that a conversation has had before its first request.
+func (s *script) earlierTurns() int {
+	if s.workload.Ongoing {
+		return messagesSent / 2
+	}
+	return 0
 }
 
 // advance moves to the next place where the user has spoken and waits for the bot, if there is one.
@@ -116,7 +141,7 @@ func (s *script) nextConversation() *penstockv1.Instance {
 
 func (s *script) randomConversation() *penstockv1.Instance {
 	c := &penstockv1.Instance{BotName: new("Ada"), Memory: new(s.words(personaTokens))}
-	for range s.workload.Turns {
+	for range s.earlierTurns() + s.workload.Turns {
 		c.ChatHistory = append(c.ChatHistory,
 			&penstockv1.Turn{Sender: "user", Message: s.words(userMessageTokens)},
 			&penstockv1.Turn{Sender: "Ada", Message: s.words(botMessageTokens)})

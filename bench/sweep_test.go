@@ -49,6 +49,15 @@ func loadsOf(s Summary) (loads []string) {
 	return loads
 }
 
+func TestLevelTimeKeepsWholeRounds(t *testing.T) {
+	for limit, rounds := range map[time.Duration]int{time.Nanosecond: 1, 4500 * time.Millisecond: 3, time.Minute: 6} {
+		summary, err := simulate(t, Options{Concurrency: []int{4}, Samples: 24, LevelTime: limit}, oneSecond)
+		if err != nil || summary.Interrupted != nil || summary.Levels[0].Samples != 4*rounds || summary.Levels[0].Throughput != 4 {
+			t.Errorf("in %v, want %d rounds: got %+v, %v", limit, rounds, summary, err)
+		}
+	}
+}
+
 func TestClosedLoop(t *testing.T) {
 	var calls atomic.Int64
 	summary, err := simulate(t, Options{Concurrency: []int{1, 4}, Samples: 12, Warmup: 3}, func(int, *session) client.Reply {

@@ -14,7 +14,11 @@ type Workload struct {
 	OutputTokens int `json:"output_tokens"`
 	BestOf       int `json:"best_of"`
 	// Turns above zero makes each client play random conversations of this length.
-	Turns  int  `json:"turns,omitzero"`
+	Turns int `json:"turns,omitzero"`
+	// Ongoing makes those start with a full history. Each client's first turn fills the cache, and is not measured.
+	Ongoing bool `json:"ongoing,omitzero"`
+	// Ranked demands that a reward model choose each reply, which then joins its random conversation.
+	Ranked bool `json:"ranked,omitzero"`
 	Stream bool `json:"stream,omitzero"`
 	// Greedy replaces sampling at temperature 0.9, top-k 80 and min-p 0.05.
 	Greedy bool `json:"greedy,omitzero"`
@@ -23,20 +27,20 @@ type Workload struct {
 // Chat7 is the headline workload: seven short replies to one long conversation.
 func Chat7() Workload { return Workload{InputTokens: 1400, OutputTokens: 70, BestOf: 7} }
 
-// NamedWorkload gives chat7, turns, reward or flood, with the concurrency that suits it.
+// NamedWorkload gives chat7, turns, ranked-turns, reward or flood, with the concurrency that suits it.
 func NamedWorkload(name string) (w Workload, concurrency []int, err error) {
 	switch w = Chat7(); name {
 	case "chat7":
 		return w, []int{1, 4, 8}, nil
-	case "turns":
-		w.Turns = 40
+	case "turns", "ranked-turns":
+		w.Turns, w.Ranked = 40, name == "ranked-turns"
 		return w, []int{1, 4, 8}, nil
 	case "reward":
 		return Workload{InputTokens: 512, OutputTokens: 1, BestOf: 1}, []int{1, 4, 16, 64, 195}, nil
 	case "flood":
 		return Workload{InputTokens: 128, OutputTokens: 1000, BestOf: 1, Stream: true, Greedy: true}, []int{900}, nil
 	}
-	return Workload{}, nil, fmt.Errorf("there is no workload %q; choose chat7, turns, reward or flood", name)
+	return Workload{}, nil, fmt.Errorf("there is no workload %q; choose chat7, turns, ranked-turns, reward or flood", name)
 }
 
 // parameters overrides whatever in a server's own settings would change the amount of work.

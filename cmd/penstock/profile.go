@@ -16,7 +16,7 @@ import (
 type profileCommand struct {
 	URL string `arg:"" optional:"" help:"${server_url} Leave it out to draw a report of stored summaries."`
 
-	Workload      string        `default:"chat7" enum:"chat7,turns,reward,flood" help:"chat7, turns, reward or flood: it sets the next five flags' defaults."`
+	Workload      string        `default:"chat7" enum:"chat7,turns,ranked-turns,reward,flood" help:"chat7, turns, ranked-turns, reward or flood: it sets the next five flags' defaults."`
 	InputTokens   *int          `placeholder:"N" help:"Random tokens in each prompt, or the most that a conversation keeps (chat7: 1400)."`
 	OutputTokens  *int          `placeholder:"N" help:"Tokens generated for each sample (chat7: 70)."`
 	BestOf        *int          `placeholder:"N" help:"Samples for each request (chat7: 7)."`
@@ -26,6 +26,7 @@ type profileCommand struct {
 	Auto          bool          `help:"Double the load until the mean latency passes the target."`
 	Samples       *int          `placeholder:"N" help:"Requests at each level (default: 200, or more if there are many clients)."`
 	Warmup        int           `placeholder:"N" help:"Requests to send first, unmeasured."`
+	Ongoing       bool          `help:"Start each random conversation with a full history, and leave out each client's first turn."`
 	Conversations string        `placeholder:"FILE.jsonl" help:"Replay these conversations, turn by turn, in place of random prompts."`
 	ThinkTime     time.Duration `placeholder:"DURATION" help:"A client's pause between a reply and its next request."`
 
@@ -93,7 +94,7 @@ func (c *profileCommand) options() (bench.Options, error) {
 		return bench.Options{}, err
 	}
 	w.InputTokens, w.OutputTokens = *cmp.Or(c.InputTokens, &w.InputTokens), *cmp.Or(c.OutputTokens, &w.OutputTokens)
-	w.BestOf, w.Stream = *cmp.Or(c.BestOf, &w.BestOf), *cmp.Or(c.Stream, &w.Stream)
+	w.BestOf, w.Stream, w.Ongoing = *cmp.Or(c.BestOf, &w.BestOf), *cmp.Or(c.Stream, &w.Stream), c.Ongoing
 	switch {
 	case len(c.Concurrency) > 0 || len(c.Rate) > 0:
 		concurrency = c.Concurrency

@@ -84,6 +84,23 @@ func TestProfileARewardModel(t *testing.T) {
 	}
 }
 
+func TestProfileRankedTurns(t *testing.T) {
+	t.Parallel()
+	model := fixture.Scripted(t, fixture.Script{Pieces: []string{"one", " two", "!\n", "three"}, Context: 1024})
+	ranking := startServing(t, penstock(t, "serve", model, "--reward-model", fixture.Classifier(t, "llama-1").Dir))
+	plain := startServing(t, penstock(t, "serve", model))
+	ranking.await("Try:")
+	plain.await("Try:")
+	flags := []string{"--workload=ranked-turns", "--ongoing", "--input-tokens=200", "--output-tokens=4", "--concurrency=2", "--samples=4"}
+	for _, target := range [][]string{{"http://" + ranking.http}, {"grpc://" + ranking.grpc, "--stream"}} {
+		summary := profile(t, slices.Concat(target, flags)...)
+		if l := summary.Levels[0]; l.Errors != 0 || l.OutputTokens != 4*4 || l.CachedTokens == 0 || !summary.Workload.Ranked || !summary.Workload.Ongoing {
+			t.Errorf("%v gave %+v", target, summary)
+		}
+	}
+	wantFailure(t, penstock(t, append([]string{"profile", "http://" + plain.http}, flags...)...), "does not rank", "--reward-model")
+}
+
 func TestInterruptedProfileKeepsItsResults(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int64
