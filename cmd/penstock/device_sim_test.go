@@ -129,7 +129,12 @@ func TestCUDADoctor(t *testing.T) {
 		}
 	}
 	wantText(t, mustRun(t, simulated(t, "PTXSIM_DEVICES=0", "doctor", "--device=auto")).stdout, "cuda: ", "finds no device")
-	wantText(t, wantFailure(t, simulated(t, "PTXSIM_BREAK_KERNEL=embed", "doctor", "--device=auto"), "embed"), "cuda:0: FAILED", "cuda:1: FAILED")
+	report = wantFailure(t, simulated(t, "PTXSIM_BREAK_KERNEL=embed", "doctor", "--device=auto"), "cuda:0 failed its self-test", "cuda:1 failed its self-test")
+	for _, line := range []string{"self-test    FAILED in", "embed", " TFLOPS"} {
+		if strings.Count(report, line) < 2 {
+			t.Errorf("want %q for each GPU with a wrong kernel:\n%s", line, report)
+		}
+	}
 }
 
 func TestCUDAReleaseBuild(t *testing.T) {

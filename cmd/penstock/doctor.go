@@ -52,15 +52,22 @@ func measureCPU() error {
 
 func examineGPU(number int) error {
 	start := time.Now()
-	gpu, err := cuda.New(cuda.Options{Device: number})
+	var faults []error
+	gpu, err := cuda.New(cuda.Options{Device: number, OnSelfTestFailure: func(err error) { faults = append(faults, err) }})
 	if err != nil {
 		fmt.Printf("cuda:%d: FAILED\n", number)
+		printFaults(faults)
 		return err
 	}
 	elapsed, about := time.Since(start), gpu.Device()
 	fmt.Printf("%s: %s\n", about.Name, about.Description)
 	fmt.Printf("  free memory  %d MiB\n", about.FreeMemory>>20)
-	fmt.Printf("  self-test    passed in %.2f s, opening the GPU included\n", elapsed.Seconds())
+	verdict, failure := "passed", error(nil)
+	if len(faults) > 0 {
+		verdict, failure = "FAILED", fmt.Errorf("%s failed its self-test, and will not serve: its faults are listed above", about.Name)
+	}
+	fmt.Printf("  self-test    %s in %.2f s, opening the GPU included\n", verdict, elapsed.Seconds())
+	printFaults(faults)
 	peak, err := gpu.MeasurePeak()
 	if err == nil {
 		fmt.Printf("  bandwidth    %.4g GB/s\n", peak.Bytes/1e9)
@@ -68,5 +75,11 @@ func examineGPU(number int) error {
 	} else {
 		err = fmt.Errorf("measuring %s: %w", about.Name, err)
 	}
-	return cmp.Or(err, gpu.Close())
+	return errors.Join(failure, cmp.Or(err, gpu.Close()))
+}
+
+func printFaults(faults []error) {
+	for _, fault := range faults {
+		fmt.Printf("  fault        %v\n", fault)
+	}
 }
