@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 
@@ -48,13 +49,15 @@ type gemm struct {
 	source    func() (string, error)
 	random    func(r *rand.Rand) ([]byte, float64)
 	rowMajorB bool
+	integer   bool
 }
 
 var gemms = []gemm{
-	{"bf16", cutlassSM80, randomHalf(kernels.BF16), false},
-	{"bf16_row_major", cutlassSM80, randomHalf(kernels.BF16), true},
-	{"f16", cutlassSM80, randomHalf(kernels.F16), false},
-	{"e4m3", cutlassSM89, randomE4M3, false},
+	{"bf16", cutlassSM80, randomHalf(kernels.BF16), false, false},
+	{"bf16_row_major", cutlassSM80, randomHalf(kernels.BF16), true, false},
+	{"f16", cutlassSM80, randomHalf(kernels.F16), false, false},
+	{"e4m3", cutlassSM89, randomE4M3, false, false},
+	{"s8", cutlassSM80, randomS8, false, true},
 }
 
 func randomHalf(dtype kernels.DType) func(*rand.Rand) ([]byte, float64) {
@@ -73,6 +76,11 @@ func randomE4M3(r *rand.Rand) ([]byte, float64) {
 	}
 	value := math.Ldexp(float64(8*min(exponent, 1)+fraction)/8, max(exponent, 1)-7)
 	return []byte{byte(sign<<7 | exponent<<3 | fraction)}, value * float64(1-2*sign)
+}
+
+func randomS8(r *rand.Rand) ([]byte, float64) {
+	stored := byte(r.IntN(256))
+	return []byte{stored}, float64(int8(stored))
 }
 
 // kernel compiles the product, replacing what matches a pattern in its PTX if one is given.
@@ -117,8 +125,9 @@ func (g gemm) prepare(t testing.TB, m, n, k int) *product {
 }
 
 // wrong counts the results that are further from the exact ones than summing in float32 can explain.
+// Integers must be exact.
 func (g gemm) wrong(t *testing.T, p *product) (count int) {
-	for at, got := range download[float32](t, p.memory, p.d, p.m*p.n) {
+	for at, bits := range download[uint32](t, p.memory, p.d, p.m*p.n) {
 		var want, scale float64
 		for i := range p.k {
 			b := p.b[at%p.n*p.k+i]
@@ -128,7 +137,11 @@ func (g gemm) wrong(t *testing.T, p *product) (count int) {
 			term := p.a[at/p.n*p.k+i] * b
 			want, scale = want+term, scale+math.Abs(term)
 		}
-		if !(math.Abs(float64(got)-want) <= 1e-6*scale) {
+		got, allowed := float64(math.Float32frombits(bits)), 1e-6*scale
+		if g.integer {
+			got, allowed = float64(int32(bits)), 0
+		}
+		if !(math.Abs(got-want) <= allowed) {
 			count++
 		}
 	}
@@ -173,6 +186,9 @@ func TestFaultsPlantedInCUTLASS(t *testing.T) {
 		{"unset accumulators", `mov.f32\s+%f\d+, 0f00000000;`, "", ""},
 	} {
 		for _, g := range gemms {
+			if g.integer && strings.Contains(c.pattern, "f32") {
+				continue // its accumulators can't be told from its other registers
+			}
 			t.Run(c.name+"/"+g.name, func(t *testing.T) {
 				p := g.prepare(t, 70, 72, 208)
 				err := g.kernel(t, c.pattern, c.replacement).Run(p.memory, p.launch, nil)
@@ -185,7 +201,13 @@ func TestFaultsPlantedInCUTLASS(t *testing.T) {
 }
 
 func BenchmarkCUTLASS(b *testing.B) {
-	kernel, p, counters := gemms[0].kernel(b, "", ""), gemms[0].prepare(b, 128, 256, 512), Counters{}
+	for _, g := range gemms {
+		b.Run(g.name, g.benchmark)
+	}
+}
+
+func (g gemm) benchmark(b *testing.B) {
+	kernel, p, counters := g.kernel(b, "", ""), g.prepare(b, 128, 256, 512), Counters{}
 	for b.Loop() {
 		if err := kernel.Run(p.memory, p.launch, &counters); err != nil {
 			b.Fatal(err)

@@ -14,6 +14,8 @@ func tensorRules() []rule {
 		{`mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32`, multiplyMatrices(unpackBF16)},
 		{`mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32`, multiplyMatrices(unpackF16)},
 		{`mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32`, multiplyMatrices(unpackE4M3(0), unpackE4M3(16))},
+		{`mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32`, multiplyIntegers(false)},
+		{`mma.sync.aligned.m16n8k32.row.col(.satfinite.s32.s8.s8.s32|.s32.s8.s8.s32.satfinite)`, multiplyIntegers(true)},
 	}
 	for _, count := range []int{2, 4} {
 		x, bits := ".x"+strconv.Itoa(count), append(slices.Repeat([]int{32}, count), anyBits)
