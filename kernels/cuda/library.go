@@ -114,7 +114,7 @@ func (r *runner) recordProduct(out address, in activations, weights address, row
 	product, err := r.backend.library.Prepare(cublaslt.Shape{
 		Rows: rows, Outputs: features, Inputs: in.stride, InStride: in.stride, WeightStride: in.stride, OutStride: features,
 		FP8: in.dtype == kernels.F8,
-	})
+	}, cublaslt.Choice{})
 	if err != nil {
 		return false
 	}

@@ -41,7 +41,7 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 		return peak, err
 	}
 	ofLibrary, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
-		product, err := b.library.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n})
+		product, err := b.library.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n}, cublaslt.Choice{})
 		return launch{product: product}.with(memory, memory+bytes/4, memory+bytes/2), 2 * n * n * n, err
 	})
 	peak.Operations = max(peak.Operations, ofLibrary)

@@ -31,8 +31,11 @@ type Faults struct {
 	FailGraphAt     int // the graph launch that fails its context
 	RewritePTX      func(ptx string) string
 	BreakKernel     string // the name of a kernel that does nothing
+	RefuseKernel    string // the name of a kernel whose launches are refused at once, which leaves the context usable
+	FailHeuristic   bool   // cuBLASLt's heuristic gives an internal error
 	NoAlgorithms    bool   // cuBLASLt's heuristic finds none
 	CorruptCuBLASLt bool   // products leave out the second half of each sum
+	WrongAlgorithm  int    // as CorruptCuBLASLt, for one of the heuristic's list alone, counted from 1
 }
 
 // Configure puts a new machine in place, with no contexts and no faults, until restore brings the old one back as it was.

@@ -4,10 +4,7 @@ package libcuda
 
 import "C"
 
-import (
-	"errors"
-	"unsafe"
-)
+import "unsafe"
 
 // From cublasLt.h and the headers that it includes.
 const (
@@ -18,6 +15,7 @@ const (
 
 	attributeTransposeA, attributeTransposeB = 3, 4
 	notTransposed, transposed                = 0, 1
+	attributeFastAccumulation                = 25
 
 	preferWorkspace, preferReductions  = 1, 3
 	preferAlignmentA, preferAlignmentD = 5, 8 // with B and C between them
@@ -31,7 +29,7 @@ type ltHandle struct{}
 
 func (*ltHandle) kind() string { return "cuBLASLt handle" }
 
-type ltOperation struct{ transposeA, transposeB bool }
+type ltOperation struct{ transposeA, transposeB, fastAccumulation bool }
 
 func (*ltOperation) kind() string { return "cuBLASLt operation" }
 
@@ -51,19 +49,6 @@ type ltPreference struct {
 }
 
 func (*ltPreference) kind() string { return "cuBLASLt preference" }
-
-// ltAlgorithm fits in the 64 opaque bytes of the real one.
-type ltAlgorithm struct {
-	needs  ltPreference
-	chosen bool
-}
-
-type ltHeuristicResult struct {
-	algorithm [8]uint64
-	workspace uint64
-	state     int32
-	_         [5]int32
-}
 
 // ltCall runs the body of a cuBLASLt call.
 func ltCall(body func(*context) error) int32 {
@@ -87,7 +72,7 @@ func ltDestroy[T object](handle uintptr) int32 {
 }
 
 // readAttribute reads a value whose size must be exactly that of its attribute.
-func readAttribute[T uint32 | uint64](into *T, value unsafe.Pointer, size uintptr) error {
+func readAttribute[T int8 | uint32 | uint64](into *T, value unsafe.Pointer, size uintptr) error {
 	if size != unsafe.Sizeof(*into) {
 		return ltInvalidValue.errorf("the attribute has %d bytes, but was given %d", unsafe.Sizeof(*into), size)
 	}
@@ -135,6 +120,9 @@ func sim_cublasLtMatmulDescSetAttribute(handle uintptr, attribute int32, value u
 		if err != nil {
 			return err
 		}
+		if attribute == attributeFastAccumulation {
+			return operation.setFastAccumulation(value, size)
+		}
 		transpose := map[int32]*bool{attributeTransposeA: &operation.transposeA, attributeTransposeB: &operation.transposeB}[attribute]
 		if transpose == nil {
 			return ltNotSupported.errorf("the simulator has no operation attribute %d", attribute)
@@ -149,6 +137,18 @@ func sim_cublasLtMatmulDescSetAttribute(handle uintptr, attribute int32, value u
 		*transpose = setting == transposed
 		return nil
 	})
+}
+
+func (o *ltOperation) setFastAccumulation(value unsafe.Pointer, size uintptr) error {
+	var setting int8
+	if err := readAttribute(&setting, value, size); err != nil {
+		return err
+	}
+	if setting != 0 && setting != 1 {
+		return ltInvalidValue.errorf("fast accumulation is 0 or 1, not %d", setting)
+	}
+	o.fastAccumulation = setting == 1
+	return nil
 }
 
 //export sim_cublasLtMatmulDescDestroy
@@ -204,28 +204,4 @@ func sim_cublasLtMatmulPreferenceSetAttribute(handle uintptr, attribute int32, v
 //export sim_cublasLtMatmulPreferenceDestroy
 func sim_cublasLtMatmulPreferenceDestroy(handle uintptr) int32 {
 	return ltDestroy[*ltPreference](handle)
-}
-
-//export sim_cublasLtMatmulAlgoGetHeuristic
-func sim_cublasLtMatmulAlgoGetHeuristic(handle, operation, layoutA, layoutB, layoutC, layoutD, preferenceHandle uintptr,
-	wanted int32, results unsafe.Pointer, found *int32,
-) int32 {
-	return ltCall(func(c *context) error {
-		_, productErr := c.describeProduct(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
-		preference, preferenceErr := find[*ltPreference](c, preferenceHandle)
-		if err := errors.Join(forbidDuringCapture("asking cuBLASLt's heuristic"), productErr, preferenceErr); err != nil {
-			return err
-		}
-		if wanted < 1 {
-			return ltInvalidValue.errorf("%d algorithms were asked for", wanted)
-		}
-		if host.faults.NoAlgorithms {
-			*found = 0
-			return nil
-		}
-		*(*ltHeuristicResult)(results) = ltHeuristicResult{workspace: preference.workspace}
-		*(*ltAlgorithm)(results) = ltAlgorithm{needs: *preference, chosen: true}
-		*found = 1
-		return nil
-	})
 }

@@ -51,6 +51,9 @@ func (f *function) arguments(slots []uint64) ([][]byte, error) {
 
 // launch submits a kernel, ours or cuBLASLt's.
 func (s *stream) launch(name string, run func(*ptxsim.Counters) error) error {
+	if name == host.faults.RefuseKernel {
+		return outOfResources.errorf("an injected refusal of %s", name)
+	}
 	if s.capture == nil {
 		s.stats.EagerLaunches++
 	}

@@ -75,7 +75,7 @@ func (m matrix) readRow(memory *ptxsim.Memory, row int, dst []float32, scratch [
 type product struct {
 	a, b, d matrix
 	alpha   float32
-	needs   ltPreference
+	ltAlgorithm
 }
 
 // describeProduct checks that the layouts of A, B, C and D make a product.
@@ -105,6 +105,8 @@ func checkFP8(operation *ltOperation, layouts [4]*ltLayout) error {
 	switch {
 	case a.fp8 != b.fp8 || addend.fp8 || d.fp8:
 		return ltNotSupported.errorf("the simulator takes E4M3 only for both A and B")
+	case !a.fp8 && operation.fastAccumulation:
+		return ltNotSupported.errorf("fast accumulation is only for FP8")
 	case !a.fp8:
 		return nil
 	case host.config.Capability < 89:
@@ -144,11 +146,14 @@ func sim_cublasLtMatmul(handle, operation uintptr, alpha *float32, a uint64, lay
 		if err := errors.Join(productErr, streamErr); err != nil {
 			return err
 		}
-		algorithm := (*ltAlgorithm)(algorithmPointer)
-		if algorithm == nil || !algorithm.chosen || *beta != 0 {
-			return ltNotSupported.errorf("the simulator needs an algorithm from the heuristic, and a beta of zero")
+		if *beta != 0 {
+			return ltNotSupported.errorf("the simulator needs a beta of zero")
 		}
-		p.a.address, p.b.address, p.d.address, p.alpha, p.needs = a, b, d, *alpha, algorithm.needs
+		algorithm := (*ltAlgorithm)(algorithmPointer)
+		if err := algorithm.check(p); err != nil {
+			return err
+		}
+		p.a.address, p.b.address, p.d.address, p.alpha, p.ltAlgorithm = a, b, d, *alpha, *algorithm
 		if err := p.needs.checkAlignment([4]uint64{a, b, addend, d}, workspace, workspaceSize); err != nil {
 			return err
 		}
@@ -218,19 +223,23 @@ func (p product) compute(memory *ptxsim.Memory) error {
 	return nil
 }
 
-// splitSum is a dot product split along K, whose halves are rounded to BF16 unless the caller ruled that out.
-func (p *product) splitSum(x, y []float32) float32 {
-	half := len(x) / 2
-	sums := [2]float32{dot(x[:half], y[:half]), dot(x[half:], y[half:])}
-	if p.needs.reductions&(reduceInPlace|reduceInOutputType) != 0 {
-		var rounded [2 * bf16Bytes]byte
-		floats.Encode(rounded[:], sums[:], kernels.BF16)
-		floats.Decode(sums[:], rounded[:], kernels.BF16)
+// splitSum is a dot product split along K, whose parts are rounded to BF16 unless the caller ruled that out.
+func (p *product) splitSum(x, y []float32) (sum float32) {
+	if host.faults.CorruptCuBLASLt || host.faults.WrongAlgorithm == p.number {
+		x = x[:len(x)/2]
 	}
-	if host.faults.CorruptCuBLASLt {
-		return sums[0]
+	parts := ltAlgorithms[p.number-1].parts
+	for i := range parts {
+		from, to := len(x)*i/parts, len(x)*(i+1)/parts
+		part := [1]float32{dot(x[from:to], y[from:to])}
+		if p.needs.reductions&(reduceInPlace|reduceInOutputType) != 0 {
+			var rounded [bf16Bytes]byte
+			floats.Encode(rounded[:], part[:], kernels.BF16)
+			floats.Decode(part[:], rounded[:], kernels.BF16)
+		}
+		sum += part[0]
 	}
-	return sums[0] + sums[1]
+	return sum
 }
 
 func dot(x, y []float32) float32 {

@@ -50,6 +50,7 @@ var (
 	notFound           = driverStatuses.define(C.CUDA_ERROR_NOT_FOUND, "CUDA_ERROR_NOT_FOUND")
 	notReady           = driverStatuses.define(C.CUDA_ERROR_NOT_READY, "CUDA_ERROR_NOT_READY")
 	illegalAddress     = driverStatuses.define(C.CUDA_ERROR_ILLEGAL_ADDRESS, "CUDA_ERROR_ILLEGAL_ADDRESS")
+	outOfResources     = driverStatuses.define(C.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES")
 	contextIsDestroyed = driverStatuses.define(C.CUDA_ERROR_CONTEXT_IS_DESTROYED, "CUDA_ERROR_CONTEXT_IS_DESTROYED")
 	misalignedAddress  = driverStatuses.define(C.CUDA_ERROR_MISALIGNED_ADDRESS, "CUDA_ERROR_MISALIGNED_ADDRESS")
 	launchFailed       = driverStatuses.define(C.CUDA_ERROR_LAUNCH_FAILED, "CUDA_ERROR_LAUNCH_FAILED")
@@ -61,9 +62,10 @@ var (
 
 	ltStatuses = newStatuses(ltExecutionFailed)
 
-	ltInvalidValue = ltStatuses.define(7, "CUBLAS_STATUS_INVALID_VALUE")
-	ltNotSupported = ltStatuses.define(15, "CUBLAS_STATUS_NOT_SUPPORTED")
-	_              = ltStatuses.define(ltExecutionFailed, "CUBLAS_STATUS_EXECUTION_FAILED")
+	ltInvalidValue  = ltStatuses.define(7, "CUBLAS_STATUS_INVALID_VALUE")
+	ltInternalError = ltStatuses.define(14, "CUBLAS_STATUS_INTERNAL_ERROR")
+	ltNotSupported  = ltStatuses.define(15, "CUBLAS_STATUS_NOT_SUPPORTED")
+	_               = ltStatuses.define(ltExecutionFailed, "CUBLAS_STATUS_EXECUTION_FAILED")
 )
 
 const ltExecutionFailed = 13

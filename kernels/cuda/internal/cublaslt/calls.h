@@ -5,12 +5,17 @@
 #include <stdint.h>
 
 enum {
+	CUBLAS_STATUS_SUCCESS = 0,
+	CUBLAS_STATUS_INVALID_VALUE = 7,
+	CUBLAS_STATUS_ARCH_MISMATCH = 8,
+	CUBLAS_STATUS_NOT_SUPPORTED = 15,
 	CUBLAS_OP_T = 1,
 	CUBLAS_COMPUTE_32F = 68,
 	CUDA_R_32F = 0,
 	CUDA_R_16BF = 14,
 	CUDA_R_8F_E4M3 = 28,
 	CUBLASLT_MATMUL_DESC_TRANSA = 3,
+	CUBLASLT_MATMUL_DESC_FAST_ACCUM = 25,
 	CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES = 1,
 	CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 3,
 	CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5,
@@ -55,11 +60,18 @@ static inline int set_attribute(void *f, object it, int attribute, const void *v
 	return ((int (*)(object, int, const void *, size_t))f)(it, attribute, value, size);
 }
 
-// get_heuristic asks for the one best algorithm, with C laid out as D.
+// get_heuristic asks for the best algorithms, with C laid out as D.
 static inline int get_heuristic(void *f, object handle, object operation, object a, object b, object d,
-                                object preference, heuristic_result *best, int *found) {
+                                object preference, int wanted, heuristic_result *best, int *found) {
 	typedef int function(object, object, object, object, object, object, object, int, heuristic_result *, int *);
-	return ((function *)f)(handle, operation, a, b, d, d, preference, 1, best, found);
+	return ((function *)f)(handle, operation, a, b, d, d, preference, wanted, best, found);
+}
+
+// check_algorithm fails if the algorithm can't do the product. Otherwise the result has the workspace that it needs.
+static inline int check_algorithm(void *f, object handle, object operation, object a, object b, object d,
+                                  algorithm algo, heuristic_result *result) {
+	typedef int function(object, object, object, object, object, object, const algorithm *, heuristic_result *);
+	return ((function *)f)(handle, operation, a, b, d, d, &algo, result);
 }
 
 // matmul computes D = 1 x op(A) op(B) + 0 x D.

@@ -26,6 +26,7 @@ var ragged = Shape{Rows: 5, Outputs: 48, Inputs: 96, InStride: 112, WeightStride
 // Attributes and values from cublasLt.h, with which the tests undo what Open sets.
 const (
 	transposeA, transposeB          = 3, 4
+	fastAccumulation                = 25
 	workspaceLimit, reductionScheme = 1, 3
 	alignmentOfA                    = 5
 )
@@ -35,6 +36,7 @@ type rig struct {
 	*testing.T
 	*Library
 	shape                       Shape
+	choice                      Choice
 	stream                      cu.Stream
 	out, in, weights, workspace cu.DevicePtr
 	want                        []byte
@@ -104,7 +106,7 @@ func newRig(t *testing.T, s Shape) *rig {
 }
 
 func (r *rig) run() error {
-	product, err := r.Prepare(r.shape)
+	product, err := r.Prepare(r.shape, r.choice)
 	if err != nil {
 		return err
 	}
@@ -140,7 +142,7 @@ func TestAPreparedProductCanBeCaptured(t *testing.T) {
 	_, err = driver.Capture(r.stream, func() error { _, err := Open(); return err })
 	r.expect(err, "starting cuBLASLt is illegal during capture")
 
-	must(r.Prepare(ragged))
+	must(r.Prepare(ragged, Choice{}))
 	graph := must(driver.Capture(r.stream, r.run))
 	if r.correct() {
 		t.Error("capture ran the product")
@@ -154,7 +156,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	r := newRig(t, ragged)
 	narrow := ragged
 	narrow.OutStride = 32
-	_, err := r.Prepare(narrow)
+	_, err := r.Prepare(narrow, Choice{})
 	r.expect(err, "leading dimension 32")
 	r.ok(r.run(), r.Close())
 	if live := libcuda.Live(0); slices.ContainsFunc(live, func(name string) bool { return strings.Contains(name, "cuBLASLt") }) {
@@ -175,16 +177,17 @@ func TestOpenFails(t *testing.T) {
 
 func TestBrokenRulesAreCaught(t *testing.T) {
 	for words, plant := range map[string]func(*rig){
-		"multiples of 16":            func(r *rig) { r.shape.Inputs = 88 },
-		"not aligned to the 16":      func(r *rig) { r.in += 8 },
-		"not aligned to the 256":     func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, alignmentOfA, uint32(256))) },
-		"not aligned to 256":         func(r *rig) { r.workspace += 128 },
-		"the algorithm needs":        func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint64(1<<30))) },
-		"do not agree":               func(r *rig) { r.ok(set(r.Library, r.setOperation, r.operation, transposeA, uint32(0))) },
-		"out of bounds":              func(r *rig) { r.workspace = must(cu.MemAlloc(WorkspaceBytes / 2)) },
-		"overrun an allocation":      func(r *rig) { r.shape.Rows++ },
-		"memory, or was freed":       func(r *rig) { r.ok(r.stream.Synchronize(), cu.MemFree(r.weights-16)) },
-		"belongs to another context": func(r *rig) { r.ok(cu.SetCurrentContext(must(cu.Device(1).RetainPrimaryCtx()))) },
+		"multiples of 16":              func(r *rig) { r.shape.Inputs = 88 },
+		"not aligned to the 16":        func(r *rig) { r.in += 8 },
+		"not aligned to the 256":       func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, alignmentOfA, uint32(256))) },
+		"not aligned to 256":           func(r *rig) { r.workspace += 128 },
+		"the algorithm needs":          func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint64(1<<30))) },
+		"accumulation is only for FP8": func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, fastAccumulation, int8(1))) },
+		"do not agree":                 func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, transposeA, uint32(0))) },
+		"out of bounds":                func(r *rig) { r.workspace = must(cu.MemAlloc(WorkspaceBytes / 2)) },
+		"overrun an allocation":        func(r *rig) { r.shape.Rows++ },
+		"memory, or was freed":         func(r *rig) { r.ok(r.stream.Synchronize(), cu.MemFree(r.weights-16)) },
+		"belongs to another context":   func(r *rig) { r.ok(cu.SetCurrentContext(must(cu.Device(1).RetainPrimaryCtx()))) },
 	} {
 		t.Run(words, func(t *testing.T) {
 			r := newRig(t, ragged)
@@ -198,17 +201,19 @@ func TestBrokenRulesAreCaught(t *testing.T) {
 	}
 	r := newRig(t, ragged)
 	r.expect(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint32(0)), "has 8 bytes, but was given 4")
+	r.expect(set(r.Library, r.setOperation, r.fp8, fastAccumulation, uint32(1)), "has 1 bytes, but was given 4")
+	r.expect(set(r.Library, r.setOperation, r.fp8, fastAccumulation, int8(2)), "is 0 or 1")
 }
 
 func TestBrokenFP8RulesAreCaught(t *testing.T) {
 	r, fp8 := newRig(t, ragged), Shape{32, 32, 32, 32, 32, 32, true}
-	r.ok(set(r.Library, r.setOperation, r.operation, transposeA, uint32(0)))
-	_, err := r.Prepare(fp8)
+	r.ok(set(r.Library, r.setOperation, r.fp8, transposeA, uint32(0)))
+	_, err := r.Prepare(fp8, Choice{})
 	r.expect(err, "needs A transposed")
 
 	defer libcuda.Configure(libcuda.Config{Capability: 86})()
 	r.ok(cu.SetCurrentContext(must(cu.Device(0).RetainPrimaryCtx())))
-	_, err = must(Open()).Prepare(fp8)
+	_, err = must(Open()).Prepare(fp8, Choice{})
 	r.expect(err, "compute capability 8.9")
 }
 
@@ -217,8 +222,8 @@ func TestWrongNumbersCanBeHad(t *testing.T) {
 	for name, plant := range map[string]func(*rig){
 		"injected":             func(r *rig) { r.Cleanup(libcuda.Inject(libcuda.Faults{CorruptCuBLASLt: true})) },
 		"sums reduced in BF16": func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, reductionScheme, uint32(7))) },
-		"A not transposed":     func(r *rig) { r.ok(set(r.Library, r.setOperation, r.operation, transposeA, uint32(0))) },
-		"B transposed":         func(r *rig) { r.ok(set(r.Library, r.setOperation, r.operation, transposeB, uint32(1))) },
+		"A not transposed":     func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, transposeA, uint32(0))) },
+		"B transposed":         func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, transposeB, uint32(1))) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, square)

@@ -28,14 +28,16 @@ type functions struct {
 	getVersion, getStatusName, create, destroy, heuristic, matmul unsafe.Pointer
 	createOperation, setOperation, destroyOperation               unsafe.Pointer
 	createPreference, setPreference, destroyPreference            unsafe.Pointer
-	createLayout, destroyLayout                                   unsafe.Pointer
+	createLayout, destroyLayout, checkAlgorithm                   unsafe.Pointer
 }
 
 // Library is cuBLASLt on one device. Use it from one goroutine at a time, with that device's context current.
 type Library struct {
 	functions
-	handle, operation, preference C.object
-	products                      map[Shape]*Product
+	handle, preference C.object
+	bf16, fp8          C.object // operations
+	listings           map[Shape]listing
+	products           map[request]*Product
 }
 
 // Open loads cuBLASLt for the current context.
@@ -44,7 +46,7 @@ func Open() (*Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Library{products: map[Shape]*Product{}}
+	l := &Library{listings: map[Shape]listing{}, products: map[request]*Product{}}
 	if err := l.resolve(find); err != nil {
 		return nil, err
 	}
@@ -75,6 +77,7 @@ func (f *functions) resolve(find driver.Symbols) error {
 		"cublasLtCreate":                       &f.create,
 		"cublasLtDestroy":                      &f.destroy,
 		"cublasLtMatmulAlgoGetHeuristic":       &f.heuristic,
+		"cublasLtMatmulAlgoCheck":              &f.checkAlgorithm,
 		"cublasLtMatmul":                       &f.matmul,
 		"cublasLtMatmulDescCreate":             &f.createOperation,
 		"cublasLtMatmulDescSetAttribute":       &f.setOperation,
@@ -92,11 +95,12 @@ func (f *functions) resolve(find driver.Symbols) error {
 	return nil
 }
 
-// start makes the handle and the two descriptors that every product shares.
+// start makes the handle and the descriptors that products share.
 func (l *Library) start() error {
 	err := errors.Join(
 		l.check("start", C.create(l.create, &l.handle)),
-		l.check("make an operation", C.create_operation(l.createOperation, &l.operation, C.CUBLAS_COMPUTE_32F, C.CUDA_R_32F)),
+		l.makeOperation(&l.bf16),
+		l.makeOperation(&l.fp8),
 		l.check("make a preference", C.create(l.createPreference, &l.preference)),
 	)
 	if err != nil {
@@ -106,7 +110,8 @@ func (l *Library) start() error {
 		return set(l, l.setPreference, l.preference, attribute, value)
 	}
 	return errors.Join(
-		set(l, l.setOperation, l.operation, C.CUBLASLT_MATMUL_DESC_TRANSA, uint32(C.CUBLAS_OP_T)),
+		// Sums stay in the tensor cores, which keep about 13 bits of them, instead of being moved to float32 as they go.
+		set(l, l.setOperation, l.fp8, C.CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8(1)),
 		set(l, l.setPreference, l.preference, C.CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64(WorkspaceBytes)),
 		// The other schemes round each part of a split sum to BF16.
 		prefer(C.CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, C.CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE),
@@ -117,14 +122,21 @@ func (l *Library) start() error {
 	)
 }
 
+func (l *Library) makeOperation(made *C.object) error {
+	if err := l.check("make an operation", C.create_operation(l.createOperation, made, C.CUBLAS_COMPUTE_32F, C.CUDA_R_32F)); err != nil {
+		return err
+	}
+	return set(l, l.setOperation, *made, C.CUBLASLT_MATMUL_DESC_TRANSA, uint32(C.CUBLAS_OP_T))
+}
+
 // set sets a descriptor's attribute, which must have exactly the value's size.
-func set[Value uint32 | uint64](l *Library, setter unsafe.Pointer, descriptor C.object, attribute C.int, value Value) error {
+func set[Value int8 | uint32 | uint64](l *Library, setter unsafe.Pointer, descriptor C.object, attribute C.int, value Value) error {
 	status := C.set_attribute(setter, descriptor, attribute, unsafe.Pointer(&value), C.size_t(unsafe.Sizeof(value)))
 	return l.check(fmt.Sprintf("set attribute %d", attribute), status)
 }
 
 func (l *Library) check(action string, status C.int) error {
-	if status == 0 {
+	if status == C.CUBLAS_STATUS_SUCCESS {
 		return nil
 	}
 	return fmt.Errorf("cuBLASLt could not %s: %s", action, C.GoString(C.describe_status(l.getStatusName, status)))
@@ -137,12 +149,13 @@ func (l *Library) Version() int { return int(C.get_version(l.getVersion)) }
 func (l *Library) Close() error {
 	var errs []error
 	for _, product := range l.products {
-		errs = append(errs, product.release())
+		errs = append(errs, l.forget(&product.description))
 	}
 	clear(l.products)
 	return errors.Join(errors.Join(errs...),
 		l.release(l.destroyPreference, &l.preference),
-		l.release(l.destroyOperation, &l.operation),
+		l.release(l.destroyOperation, &l.bf16),
+		l.release(l.destroyOperation, &l.fp8),
 		l.release(l.destroy, &l.handle))
 }
 
