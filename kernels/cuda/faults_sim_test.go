@@ -38,7 +38,7 @@ func wantNothingLeft(t *testing.T) {
 func shippedKernels() (names []string) {
 	for _, path := range must(filepath.Glob("compiled/*.ptx")) {
 		for _, entry := range regexp.MustCompile(`\.entry (\w+)`).FindAllSubmatch(must(os.ReadFile(path)), -1) {
-			if name := string(entry[1]); !strings.HasPrefix(name, "peak_") {
+			if name := string(entry[1]); !strings.HasPrefix(name, "peak_") && name != "fill_random" {
 				names = append(names, name)
 			}
 		}

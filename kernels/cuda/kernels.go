@@ -30,7 +30,7 @@ type kernelSet struct {
 	beginStep, copyPages, embed, selectRows, addNorm, mergeAttention, sample *kernel
 	packBF16, packInt8, packBytes, packInt4, packMXFP4, route, sumExperts    *kernel
 	quantizeInputs, unpackInt8, unpackInt4, finishProduct                    *kernel
-	peakRead, peakMultiply                                                   *kernel
+	peakRead, peakMultiply, fillRandom                                       *kernel
 
 	linear, experts    [formats][]*kernel // by tile
 	f16Cache, fp8Cache cacheKernels
@@ -72,6 +72,7 @@ func (b *backend) loadKernels() error {
 		finishProduct:  f.find("library", "finish_product", 256, 0),
 		peakRead:       f.find("peak", "peak_read", 256, 0),
 		peakMultiply:   f.find("peak", "peak_multiply", 256, 0),
+		fillRandom:     f.find("peak", "fill_random", 256, 0),
 		f16Cache:       f.findForCache("f16"),
 		fp8Cache:       f.findForCache("fp8"),
 	}

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 
 	"gorgonia.org/cu"
 
@@ -22,28 +23,45 @@ func (b *backend) MeasurePeak() (peak Peak, err error) {
 
 func (b *backend) measurePeak() (peak Peak, err error) {
 	const bytes = 1 << 30 // far more than any cache
-	memory, err := b.allocateZeros(bytes)
+	memory, err := b.allocate(bytes)
 	if err != nil {
 		return peak, err
 	}
+	// Only what a task is about to read is filled, since a simulated device would take minutes over it all.
+	filled := 0
+	fill := func(upTo int) error {
+		const width, rowBytes = 8192, 2 * 8192
+		rows := ceilDiv(upTo-filled, rowBytes)
+		if rows <= 0 {
+			return nil
+		}
+		l := b.kernels.fillRandom.over(rows, 1).with(memory+address(filled), width, width, integer(filled))
+		filled += rows * rowBytes
+		return b.issue(&l)
+	}
 	read, multiply := b.kernels.peakRead, b.kernels.peakMultiply
 	peak.Bytes, err = b.bestRate(1<<16, bytes, func(size int) (launch, int, error) {
-		return read.over(read.slots, 1).with(memory, memory, integer(size/16)), size, nil
+		return read.over(read.slots, 1).with(memory, memory, integer(size/16)), size, fill(size)
 	})
 	if err != nil {
 		return peak, err
 	}
 	peak.Operations, err = b.bestRate(1, 1<<16, func(rounds int) (launch, int, error) {
 		const perRound = 8 * 2 * 16 * 8 * 16 // of a warp
-		return multiply.over(multiply.slots, 1).with(memory, integer(rounds), 0), multiply.slots * multiply.threads / 32 * rounds * perRound, nil
+		l := multiply.over(multiply.slots, 1).with(memory, memory, integer(rounds))
+		return l, multiply.slots * multiply.threads / 32 * rounds * perRound, fill(64 * multiply.threads)
 	})
 	if err != nil || b.library == nil {
 		return peak, err
 	}
 	ofLibrary, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
 		product, err := b.library.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n}, cublaslt.Choice{})
-		return launch{product: product}.with(memory, memory+bytes/4, memory+bytes/2), 2 * n * n * n, err
+		matrixBytes := 2 * n * n
+		return launch{product: product}.with(memory+bytes/2, memory, memory+address(matrixBytes)), 2 * n * n * n, cmp.Or(err, fill(2*matrixBytes))
 	})
+	if errors.Is(err, cublaslt.ErrNoAlgorithm) {
+		return peak, nil
+	}
 	peak.Operations = max(peak.Operations, ofLibrary)
 	return peak, err
 }
