@@ -14,6 +14,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/fixture"
 )
 
+func init() { warmUp = os.Getenv("WARM_UP") != "" }
+
 // simulated is penstock on a machine that the settings describe. With these tags, the test binary is penstock-sim.
 func simulated(t *testing.T, settings string, args ...string) *exec.Cmd {
 	command := penstock(t, args...)
@@ -36,7 +38,7 @@ func TestCUDAServes(t *testing.T) {
 			if device == "auto" {
 				s.await("Using cuda:0: penstock simulator")
 			}
-			wantText(t, s.await("msg=ready"), "device="+name)
+			wantText(t, s.await("msg=ready"), "device="+name, "activations=auto")
 			s.want("POST", "/v1/models/tiny:predict", `{"instances": ["hi"], "parameters": {"temperature": 0, "best_of": 2}}`,
 				http.StatusOK, `"red fox runs"`)
 			s.signal(os.Interrupt)
@@ -116,6 +118,17 @@ func TestCUDADeviceErrorEndsTheServer(t *testing.T) {
 	wantText(t, s.await("penstock: "), "cuda:0", "CUDA_ERROR_")
 	if err := s.process.Wait(); s.process.ProcessState.ExitCode() != exitFailure {
 		t.Errorf("the process ended with %v", err)
+	}
+}
+
+func TestCUDADeviceErrorWhileWarmingUpEndsTheStart(t *testing.T) {
+	t.Parallel()
+	// Each replica launches one graph, so the second to do so fails.
+	r := run(t, simulated(t, "WARM_UP=1 PTXSIM_FAIL_AFTER_GRAPH_LAUNCHES=1", "serve", fixture.Tiny(t, "llama"),
+		"--random-weights", "--no-self-test", "--kv-pages=1", "--device=cuda:all"))
+	wantText(t, r.stderr, "failed while warming up", "CUDA_ERROR_")
+	if r.status != exitFailure || strings.Contains(r.stderr, "msg=ready") {
+		t.Errorf("it exited with %d:\n%s", r.status, r.stderr)
 	}
 }
 

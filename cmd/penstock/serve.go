@@ -205,6 +205,7 @@ func (c *serveCommand) engineOptions() engine.Options {
 	return engine.Options{
 		RandomWeights:  c.RandomWeights,
 		NoPrefixCache:  c.NoPrefixCache,
+		WarmUp:         warmUp,
 		KVPages:        int(c.KVPages),
 		PageSize:       int(c.PageSize),
 		MaxContext:     int(c.MaxContext),
@@ -228,9 +229,13 @@ func logReady(logger *slog.Logger, name string, model *loadedModel, elapsed time
 }
 
 func describe(name string, info engine.Info) []any {
-	return []any{"model", name, "architecture", info.Architecture, "profile", info.Profile,
+	fields := []any{"model", name, "architecture", info.Architecture, "profile", info.Profile}
+	if info.Device != "cpu" {
+		fields = append(fields, "activations", info.Activations)
+	}
+	return append(fields,
 		"device", info.Device, "hardware", info.DeviceDescription, "weight_bytes", info.WeightBytes,
-		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "kv_dtype", info.KVType, "context", info.Context}
+		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "kv_dtype", info.KVType, "context", info.Context)
 }
 
 // watch returns the first error of check, or nil when the context ends.

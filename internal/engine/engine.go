@@ -20,6 +20,7 @@ type Info struct {
 	Device            string
 	DeviceDescription string
 	Profile           string // of quantization: "none", "int8", "fp8", "int4" or "mxfp4"
+	Activations       string // the products' arithmetic: "auto", "bf16", "int8" or "fp8"
 	KVType            string // "f16" or "fp8"
 	Reasoning         reasoning.Format
 	Vocabulary        int

@@ -66,6 +66,11 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 		return nil, err
 	}
 	e.scorer, e.reward = o.Scorer, local
+	if o.WarmUp && room.RunsAhead {
+		if err := e.warmUp(); err != nil {
+			return nil, err
+		}
+	}
 	go func() {
 		numa.Pin(o.CPUs)
 		d.run()
@@ -152,7 +157,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	e := &Engine{
 		info: Info{
 			Architecture: config.Architecture, Device: room.Name, DeviceDescription: room.Description,
-			Profile: m.Format().String(), KVType: kvType(spec), Reasoning: m.text.markers.Format,
+			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType(spec), Reasoning: m.text.markers.Format,
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},

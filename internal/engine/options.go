@@ -20,6 +20,8 @@ type Options struct {
 	// RandomWeights needs only the folder's config.json: bytes stand in for the tokenizer.
 	RandomWeights bool
 	NoPrefixCache bool
+	// WarmUp has Open run some steps on a device that runs ahead, whose first are far slower than the rest.
+	WarmUp bool
 
 	KVPages    int // what the device can spare, up to what could be of use
 	PageSize   int // 32 tokens

@@ -1,5 +1,0 @@
-//go:build !sim
-
-package main
-
-const defaultTune = "auto"

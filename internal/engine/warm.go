@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// warmPrompt is the most tokens in the warm-up's prefill: a long chat's.
+const warmPrompt = 2048
+
+// warmWidths are the sizes of the warm-up's decode steps. Wider ones are rare, and slow to run.
+var warmWidths = []int{1, 2, 4, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128}
+
+// warmUp runs made-up steps, so that a backend does its one-off work before the first request: it may
+// load kernels, choose among them, and record a step that comes twice. They bypass the scheduler, to
+// which the pages that they write are still free.
+func (e *Engine) warmUp() error {
+	// The prefills come first, since a backend that needs more scratch memory forgets what it has recorded.
+	loops := e.queue.device.loops
+	if e.reward != nil {
+		if err := loops[0].rehearse(e.reward.limits.warmPrefill()); err != nil {
+			return ofReward(err)
+		}
+	}
+	steps := []*kernels.Batch{e.limits.warmPrefill()}
+	if !e.limits.classifies {
+		steps = append(steps, e.limits.warmDecodes()...)
+	}
+	return loops[len(loops)-1].rehearse(steps...)
+}
+
+func (l *loop) rehearse(steps ...*kernels.Batch) error {
+	for _, step := range steps {
+		err := l.runner.Submit(step, l.forward)
+		if err == nil {
+			_, err = l.runner.Collect()
+		}
+		if err != nil {
+			return fmt.Errorf("the device failed while warming up: %w", err)
+		}
+	}
+	return nil
+}
+
+// warmPrefill has the most draws, each with a penalty on every token of the prompt. That takes
+// little time, but as much scratch memory as a busy server's steps.
+func (l limits) warmPrefill() *kernels.Batch {
+	rows, pageSize := min(warmPrompt, l.schedule.StepTokens, l.pool.context), l.schedule.PageSize
+	branch := kernels.Branch{Rows: rows, Pages: countTo((rows+pageSize-1)/pageSize, l.pool.pages)}
+	b := &kernels.Batch{
+		Tokens: countTo(rows, l.vocabulary), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}, Outputs: []int32{int32(rows - 1)},
+	}
+	if !l.classifies {
+		penalised := &kernels.Sampling{RepetitionPenalty: 1.1, TopP: 1}
+		b.Draws = slices.Repeat([]kernels.Draw{{Sampling: penalised, Prompt: b.Tokens}}, MaxChoices)
+	}
+	return b
+}
+
+// warmDecodes has each width twice, up to the widest that the limits allow. A row is a sequence in a page of its own.
+func (l limits) warmDecodes() (steps []*kernels.Batch) {
+	widest := min(l.schedule.StepSequences, l.schedule.StepTokens, l.pool.pages)
+	for _, width := range warmWidths {
+		width = min(width, widest)
+		b := &kernels.Batch{Tokens: countTo(width, l.vocabulary), Outputs: countTo(width, width)}
+		for _, row := range b.Outputs {
+			b.Groups = append(b.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{row}}}})
+			b.Draws = append(b.Draws, kernels.Draw{Output: row})
+		}
+		if steps = append(steps, b, b); width == widest {
+			break
+		}
+	}
+	return steps
+}
+
+// countTo gives n numbers from zero, and starts again at limit.
+func countTo(n, limit int) []int32 {
+	numbers := make([]int32, n)
+	for i := range numbers {
+		numbers[i] = int32(i % limit)
+	}
+	return numbers
+}

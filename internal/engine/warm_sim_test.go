@@ -1,0 +1,43 @@
+//go:build cuda && sim
+
+package engine
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
+	decodes := 0
+	backend := &rig{Backend: onGPU(t, "", kernels.AsStored).backend, runsAhead: true, onSubmit: func(b *kernels.Batch) error {
+		if len(b.Tokens) == len(b.Draws) {
+			decodes++
+		}
+		return nil
+	}}
+	dir := fixture.Tiny(t, "llama")
+	e := open(t, backend, dir, small(Options{WarmUp: true, Reward: tinyReward(t)}))
+	libcuda.TakeStats(0)
+	decodes = 0
+
+	// They end one by one, so steps have from 105 rows to 7. Penalties make the widest outgrow a cold runner's memory.
+	var requests []Request
+	for i := range int64(15) {
+		r := sampled(IDs(countTo(48, 48)), 7, 2+i)
+		r.Temperature, r.TopK, r.MinP, r.RepetitionPenalty = new(0.9), 80, 0.05, new(1.1)
+		requests = append(requests, r)
+	}
+	requests[0].N, requests[0].BestOf = nil, requests[0].N
+	generate(t, e, requests...)
+	if stats := libcuda.TakeStats(0); stats.Captures != 0 || stats.GraphLaunches != decodes || decodes < len(requests) {
+		t.Errorf("%d decode steps took %d captures and %d graph launches", decodes, stats.Captures, stats.GraphLaunches)
+	}
+
+	oneByOne := slices.Collect(slices.Chunk(mixed()[:2], 1))
+	want, _ := onGPU(t, dir, kernels.AsStored).run(small(Options{}), true, oneByOne...)
+	wantSame(t, "warm", append(generate(t, e, oneByOne[0]...), generate(t, e, oneByOne[1]...)...), want)
+}
