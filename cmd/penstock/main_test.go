@@ -112,6 +112,9 @@ func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
 	}
 	for _, command := range newParser().Model.Children {
 		for _, flag := range command.Flags {
+			if flag.Hidden {
+				continue
+			}
 			want := "PENSTOCK_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 			if len(flag.Envs) != 1 || flag.Envs[0] != want {
 				t.Errorf("%s --%s reads %v, want %s", command.Name, flag.Name, flag.Envs, want)
@@ -130,7 +133,7 @@ func TestPenstockctlKnowsServesSwitches(t *testing.T) {
 	}
 	commands := newParser().Model.Children
 	for _, flag := range commands[slices.IndexFunc(commands, func(c *kong.Command) bool { return c.Name == "serve" })].Flags {
-		if flag.IsBool() && !bytes.Contains(source, []byte(`"--`+flag.Name+`"`)) {
+		if flag.IsBool() && !flag.Hidden && !bytes.Contains(source, []byte(`"--`+flag.Name+`"`)) {
 			t.Errorf("add --%s to the switches in internal/deploy/args.go", flag.Name)
 		}
 	}
@@ -146,6 +149,8 @@ func TestFailuresExplainThemselves(t *testing.T) {
 		{[]string{"serve"}, exitUsage, "<model>"},
 		{[]string{"serve", llama, "--quantise=int8"}, exitUsage, "--quantize"},
 		{[]string{"serve", llama, "--quantize=int3"}, exitUsage, "int8"},
+		{[]string{"serve", llama, "--activations=int9"}, exitUsage, `no activations "int9"; use auto, bf16, int8 or fp8`},
+		{[]string{"serve", llama, "--no-self-test"}, exitUsage, "only with --random-weights"},
 		{[]string{"serve", llama, "--kv-pages=-1"}, exitUsage, "--kv-pages: must not be negative"},
 		{[]string{"serve", llama, "--drain-timeout=-1s"}, exitUsage, "--drain-timeout: must not be negative"},
 		{[]string{"serve", llama, "--host="}, exitUsage, "--host: must not be empty"},
@@ -176,6 +181,26 @@ func TestFailuresExplainThemselves(t *testing.T) {
 		if r.status != c.status || r.stdout != "" || !strings.Contains(r.stderr, c.want) || strings.Contains(r.stderr, "goroutine") {
 			t.Errorf("%q: want status %d and %q, got %+v", c.args, c.status, c.want, r)
 		}
+	}
+}
+
+func TestTheCPUTakesOnlyAutoActivations(t *testing.T) {
+	llama := fixture.Tiny(t, "llama")
+	for _, args := range [][]string{{"serve", llama}, {"generate", llama, "hi"}, {"eval", llama, "--text", fixture.Testdata(t, "prose.txt")}} {
+		wantFailure(t, penstock(t, append(args, "--quantize=int8", "--activations=int8")...),
+			"--activations int8 can't be used with int8 weights on cpu", "; use auto\n")
+	}
+	withVariable := func(value string, flags ...string) *exec.Cmd {
+		command := penstock(t, append([]string{"generate", llama, "hi", "--max-tokens=1"}, flags...)...)
+		command.Env = append(command.Env, "PENSTOCK_ACTIVATIONS="+value)
+		return command
+	}
+	wantFailure(t, withVariable("fp8"), "--activations fp8 can't be used with unquantized weights")
+	mustRun(t, withVariable("fp8", "--activations=auto"))
+	r := run(t, withVariable("f8"))
+	wantText(t, r.stderr, "PENSTOCK_ACTIVATIONS", "use auto, bf16, int8 or fp8")
+	if r.status != exitUsage {
+		t.Errorf("a misspelt variable exited with %d", r.status)
 	}
 }
 

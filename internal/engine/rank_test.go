@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/fixture"
 	"github.com/penstock-llm/penstock/internal/formatter"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -242,5 +243,22 @@ func TestModelsInTheWrongPlace(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestTheRewardModelSharesTheArithmeticIfItCan(t *testing.T) {
+	for format, want := range map[kernels.Format]string{kernels.Int8: "int8", kernels.FP8: "auto", kernels.AsStored: "auto"} {
+		reward := tinyReward(t)
+		reward.Format = format
+		e := openTiny(t, Options{Format: kernels.Int4, Arithmetic: kernels.InInt8, Reward: reward})
+		if got := e.Reward().Info().Activations; got != want || e.Info().Activations != "int8" {
+			t.Errorf("a reward model in %v multiplies in %s, and the generator in %s", format, got, e.Info().Activations)
+		}
+		generate(t, e, bestOf(2, 2))
+	}
+	reward := tinyReward(t)
+	reward.Format = kernels.Int8
+	if _, err := Open(ref.New(), fixture.Tiny(t, "llama"), Options{Arithmetic: kernels.InInt8, Reward: reward}); !errors.Is(err, model.ErrArithmetic) {
+		t.Errorf("a generator that can't use it gave %v", err)
 	}
 }
