@@ -169,6 +169,19 @@ func TestCUTLASSMatchesFloat64(t *testing.T) {
 	}
 }
 
+// With few inputs and no FP8, truncation stays within the same bound, so this checks that mode's layouts.
+func TestCUTLASSMatchesFloat64WhenTruncating(t *testing.T) {
+	g := gemms[0]
+	p := g.prepare(t, 70, 72, 48)
+	p.launch.Truncating = true
+	if err := g.kernel(t, "", "").Run(p.memory, p.launch, nil); err != nil {
+		t.Fatal(err)
+	}
+	if wrong := g.wrong(t, p); wrong > 0 {
+		t.Errorf("%d of %d results are wrong", wrong, p.m*p.n)
+	}
+}
+
 func TestFaultsPlantedInCUTLASS(t *testing.T) {
 	for _, c := range []struct {
 		name, pattern, replacement string
@@ -202,12 +215,14 @@ func TestFaultsPlantedInCUTLASS(t *testing.T) {
 
 func BenchmarkCUTLASS(b *testing.B) {
 	for _, g := range gemms {
-		b.Run(g.name, g.benchmark)
+		b.Run(g.name, func(b *testing.B) { g.benchmark(b, false) })
 	}
+	b.Run("truncating", func(b *testing.B) { gemms[0].benchmark(b, true) })
 }
 
-func (g gemm) benchmark(b *testing.B) {
+func (g gemm) benchmark(b *testing.B, truncating bool) {
 	kernel, p, counters := g.kernel(b, "", ""), g.prepare(b, 128, 256, 512), Counters{}
+	p.launch.Truncating = truncating
 	for b.Loop() {
 		if err := kernel.Run(p.memory, p.launch, &counters); err != nil {
 			b.Fatal(err)

@@ -119,13 +119,13 @@ func TestBadLaunches(t *testing.T) {
 		launch Launch
 		want   FaultKind
 	}{
-		"at the limits":   {Launch{one, [3]int{16, 8, 2}, maxShared, pointer}, ""},
-		"no argument":     {Launch{one, one, 0, nil}, BadArguments},
-		"narrow argument": {Launch{one, one, 0, [][]byte{make([]byte, 4)}}, BadArguments},
-		"over .maxntid":   {Launch{one, [3]int{129, 2, 1}, 0, pointer}, BadLaunch},
-		"empty grid":      {Launch{[3]int{1, 0, 1}, one, 0, pointer}, BadLaunch},
-		"tall grid":       {Launch{[3]int{1, 65536, 1}, one, 0, pointer}, BadLaunch},
-		"shared memory":   {Launch{one, one, maxShared + 1, pointer}, BadLaunch},
+		"at the limits":   {Launch{one, [3]int{16, 8, 2}, maxShared, pointer, false}, ""},
+		"no argument":     {Launch{one, one, 0, nil, false}, BadArguments},
+		"narrow argument": {Launch{one, one, 0, [][]byte{make([]byte, 4)}, false}, BadArguments},
+		"over .maxntid":   {Launch{one, [3]int{129, 2, 1}, 0, pointer, false}, BadLaunch},
+		"empty grid":      {Launch{[3]int{1, 0, 1}, one, 0, pointer, false}, BadLaunch},
+		"tall grid":       {Launch{[3]int{1, 65536, 1}, one, 0, pointer, false}, BadLaunch},
+		"shared memory":   {Launch{one, one, maxShared + 1, pointer, false}, BadLaunch},
 	} {
 		t.Run(name, func(t *testing.T) { wantFault(t, kernel.Run(NewMemory(0), c.launch, nil), c.want) })
 	}

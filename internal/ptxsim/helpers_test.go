@@ -82,12 +82,17 @@ type outcome struct {
 // execute runs a wrapped kernel on a buffer in which word i holds i.
 func execute(t *testing.T, blocks, threads int, body string) outcome {
 	t.Helper()
+	return executeAs(t, Launch{Grid: [3]int{blocks, 1, 1}, Block: [3]int{threads, 1, 1}}, body)
+}
+
+func executeAs(t *testing.T, launch Launch, body string) outcome {
+	t.Helper()
 	memory, words := NewMemory(0), make([]uint32, bufferBytes/4)
 	for i := range words {
 		words[i] = uint32(i)
 	}
 	buffer := upload(t, memory, encode(words))
-	launch := Launch{Grid: [3]int{blocks, 1, 1}, Block: [3]int{threads, 1, 1}, SharedBytes: sharedBytes, Args: [][]byte{encode(buffer)}}
+	launch.SharedBytes, launch.Args = sharedBytes, [][]byte{encode(buffer)}
 	var o outcome
 	o.err = mustParse(t, wrap(body)).Kernel("test").Run(memory, launch, &o.counters)
 	o.words, o.traffic = download[uint32](t, memory, buffer, len(words)), o.counters.Global[buffer]

@@ -22,6 +22,7 @@ type Launch struct {
 	Grid, Block [3]int
 	SharedBytes int // dynamic shared memory
 	Args        [][]byte
+	Truncating  bool // float mma drops low bits as hardware does, instead of rounding, and is slower
 }
 
 func volume(shape [3]int) int { return shape[0] * shape[1] * shape[2] }

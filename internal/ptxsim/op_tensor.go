@@ -11,9 +11,9 @@ import (
 
 func tensorRules() []rule {
 	rules := []rule{
-		{`mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32`, multiplyMatrices(unpackBF16)},
-		{`mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32`, multiplyMatrices(unpackF16)},
-		{`mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32`, multiplyMatrices(unpackE4M3(0), unpackE4M3(16))},
+		{`mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32`, multiplyMatrices(halfPrecision, unpackBF16)},
+		{`mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32`, multiplyMatrices(halfPrecision, unpackF16)},
+		{`mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32`, multiplyMatrices(FP8Precision, unpackE4M3(0), unpackE4M3(16))},
 		{`mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32`, multiplyIntegers(false)},
 		{`mma.sync.aligned.m16n8k32.row.col(.satfinite.s32.s8.s8.s32|.s32.s8.s8.s32.satfinite)`, multiplyIntegers(true)},
 	}
@@ -64,7 +64,7 @@ type tile [8][16]float32
 type unpacker func(t *tile, low, high *[warpSize]uint32)
 
 // multiplyMatrices is D = A B + C, for 16 rows and 8 columns. Each unpacker covers 16 of K.
-func multiplyMatrices(unpackers ...unpacker) form {
+func multiplyMatrices(precision Precision, unpackers ...unpacker) form {
 	return form{slices.Repeat([]int{32}, 14), func(w *warp, in *instruction) {
 		if !w.gatherAll() {
 			return
@@ -81,6 +81,10 @@ func multiplyMatrices(unpackers ...unpacker) form {
 			unpack(upper, lanes[uint32](w, a[0]), lanes[uint32](w, a[2]))
 			unpack(lower, lanes[uint32](w, a[1]), lanes[uint32](w, a[3]))
 			unpack(columns, low, high)
+			if w.block.launch.Truncating {
+				precision.addTruncated(&sums, upper, lower, columns)
+				continue
+			}
 			var above, below [8]float32
 			for column := range uint(8) {
 				// A small batch pads B with columns that are all alike.

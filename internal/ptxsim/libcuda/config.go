@@ -19,6 +19,7 @@ type Config struct {
 	SharedPerSM   int   // 100 KiB, of which a block may ask for all but 1 KiB
 	DriverVersion int   // 13000, for CUDA 13.0
 	NoCuBLASLt    bool
+	Truncating    bool // tensor cores drop low bits as they add, in our kernels and in cuBLASLt's fast accumulation
 }
 
 // NoDevices is the Config.Devices of a machine with a driver and no GPU.
@@ -107,6 +108,7 @@ func machineFromEnvironment() *machine {
 		Memory:        int64(number("PTXSIM_MEMORY_MIB", 0)) << 20,
 		DriverVersion: number("PTXSIM_DRIVER_VERSION", 0),
 		NoCuBLASLt:    number("PTXSIM_NO_CUBLASLT", 0) != 0,
+		Truncating:    number("PTXSIM_TRUNCATING", 0) != 0,
 	})
 	m.faults = Faults{
 		FailGraphAt: number("PTXSIM_FAIL_AFTER_GRAPH_LAUNCHES", -1) + 1,

@@ -86,6 +86,7 @@ func sim_cuLaunchKernel(handle uintptr, gridX, gridY, gridZ, blockX, blockY, blo
 			Grid:        [3]int{int(gridX), int(gridY), int(gridZ)},
 			Block:       [3]int{int(blockX), int(blockY), int(blockZ)},
 			SharedBytes: int(shared),
+			Truncating:  host.config.Truncating,
 		}
 		if launch.SharedBytes > f.sharedLimit {
 			return invalidValue.errorf("%s asks for %d bytes of dynamic shared memory, but its limit is set to %d", f.Name, shared, f.sharedLimit)

@@ -73,8 +73,9 @@ func (m matrix) readRow(memory *ptxsim.Memory, row int, dst []float32, scratch [
 
 // product is d = alpha x a x b.
 type product struct {
-	a, b, d matrix
-	alpha   float32
+	a, b, d    matrix
+	alpha      float32
+	truncating bool
 	ltAlgorithm
 }
 
@@ -96,7 +97,7 @@ func (c *context) describeProduct(handle, operationHandle uintptr, layoutHandles
 		return product{}, ltInvalidValue.errorf("op(A) of %d x %d, op(B) of %d x %d, C of %d x %d and D of %d x %d do not agree",
 			a.rows, a.columns, b.rows, b.columns, addend.rows, addend.columns, d.rows, d.columns)
 	}
-	return product{a: a, b: b, d: d}, checkFP8(operation, layouts)
+	return product{a: a, b: b, d: d, truncating: operation.fastAccumulation && host.config.Truncating}, checkFP8(operation, layouts)
 }
 
 // checkFP8 holds a product with any E4M3 operand to the stricter rules for those.
@@ -231,7 +232,7 @@ func (p *product) splitSum(x, y []float32) (sum float32) {
 	parts := ltAlgorithms[p.number-1].parts
 	for i := range parts {
 		from, to := len(x)*i/parts, len(x)*(i+1)/parts
-		part := [1]float32{dot(x[from:to], y[from:to])}
+		part := [1]float32{p.dot(x[from:to], y[from:to])}
 		if p.needs.reductions&(reduceInPlace|reduceInOutputType) != 0 {
 			var rounded [bf16Bytes]byte
 			floats.Encode(rounded[:], part[:], kernels.BF16)
@@ -242,7 +243,10 @@ func (p *product) splitSum(x, y []float32) (sum float32) {
 	return sum
 }
 
-func dot(x, y []float32) float32 {
+func (p *product) dot(x, y []float32) float32 {
+	if p.truncating {
+		return ptxsim.FP8Precision.Dot(0, x, y)
+	}
 	var s0, s1, s2, s3 float32
 	for ; len(x) >= 4 && len(y) >= 4; x, y = x[4:], y[4:] {
 		s0, s1, s2, s3 = s0+x[0]*y[0], s1+x[1]*y[1], s2+x[2]*y[2], s3+x[3]*y[3]

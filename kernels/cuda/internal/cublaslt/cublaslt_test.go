@@ -69,10 +69,12 @@ func encode(numbers []float32) []byte {
 	return data
 }
 
-func newRig(t *testing.T, s Shape) *rig {
+func newRig(t *testing.T, s Shape) *rig { return newRigOn(t, libcuda.Config{}, s) }
+
+func newRigOn(t *testing.T, config libcuda.Config, s Shape) *rig {
 	runtime.LockOSThread()
 	t.Cleanup(runtime.UnlockOSThread)
-	t.Cleanup(libcuda.Configure(libcuda.Config{}))
+	t.Cleanup(libcuda.Configure(config))
 	r := &rig{T: t, shape: s}
 	r.ok(driver.Open(), cu.SetCurrentContext(must(cu.Device(0).RetainPrimaryCtx())))
 	r.Library, r.stream, r.workspace = must(Open()), must(cu.MakeStream(cu.NonBlocking)), must(cu.MemAlloc(WorkspaceBytes))
@@ -132,6 +134,26 @@ func TestProduct(t *testing.T) {
 	stats := libcuda.TakeStats(0).Kernels[libcuda.MatmulKernel]
 	if stats.Runs != 1 || stats.Global[uint64(r.weights-16)].Loaded != 2*48*96 || stats.Global[uint64(r.out-16)].Stored != 2*5*48 {
 		t.Errorf("stats: %+v", stats)
+	}
+}
+
+func TestOnlyFastAccumulationTruncates(t *testing.T) {
+	const inputs, e4m3One, e4m3Most = 128, 0x38, 0x7e
+	for _, c := range []struct {
+		truncating, fast bool
+		want             float32
+	}{{false, true, inputs - 2}, {true, false, inputs - 2}, {true, true, inputs - 32}} {
+		r := newRigOn(t, libcuda.Config{Truncating: c.truncating}, Shape{1, 16, inputs, inputs, inputs, 16, true})
+		if !c.fast {
+			r.ok(set(r.Library, r.setOperation, r.fp8, fastAccumulation, int8(0)))
+		}
+		// Two huge products that cancel lie in successive sixteens, whose other products are too small to count beside them.
+		r.ok(cu.MemsetD8Async(r.in, e4m3One, inputs, r.stream), cu.MemsetD8Async(r.weights, e4m3One, 16*inputs, r.stream),
+			cu.MemsetD8Async(r.in+15, e4m3Most, 2, r.stream), cu.MemsetD8Async(r.weights+15, e4m3Most, 1, r.stream),
+			cu.MemsetD8Async(r.weights+16, e4m3Most|0x80, 1, r.stream), r.run())
+		if r.want = encode([]float32{c.want}); !r.correct() {
+			t.Errorf("%+v: the first sum is another", c)
+		}
 	}
 }
 
