@@ -24,6 +24,7 @@ type backend struct {
 	kernels kernelSet
 	loader  loader
 	splits  splitScratch
+	graphs  graphSet
 	library *library // nil without cuBLASLt
 	// expertScratch is as large as any layer's experts need.
 	expertScratch room

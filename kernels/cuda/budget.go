@@ -7,6 +7,7 @@ import (
 
 	"gorgonia.org/cu"
 
+	"github.com/penstock-llm/penstock/internal/memory"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
 )
@@ -14,10 +15,31 @@ import (
 // servingReserve must stay free for what is made while serving: graphs, and room for large batches.
 const servingReserve = 256 << 20
 
+// graphFloor is the free memory below which no graph is captured. It is for what the driver and cuBLASLt allocate
+// by themselves, as when they load a kernel, since that can't be made to evict graphs.
+const graphFloor = servingReserve / 2
+
+// graphReserve is what graphs need beyond servingReserve. Before CUDA 12.4 (driver 550) each of their launches takes
+// 64 KB, which comes to 1.5 GB over the buckets of a model of 40 layers. A smaller card gets fewer graphs.
+func (c card) graphReserve() int64 {
+	if driver.Version() >= 12040 {
+		return 0
+	}
+	return min(1536<<20, c.memory/16)
+}
+
+func (b *backend) freeMemory() (int64, error) {
+	if b.card.integrated { // the driver counts the page cache as used, though it gives way
+		return min(memory.Read().Free, b.card.memory), nil
+	}
+	free, _, err := cu.MemInfo()
+	return free, err
+}
+
 func (b *backend) Device() kernels.Device {
 	var free int64 // a device that can't say has failed, and has none to give
 	_ = b.within(func() (err error) {
-		free, _, err = cu.MemInfo()
+		free, err = b.freeMemory()
 		return err
 	})
 	c, products := b.card, "no cuBLASLt"
@@ -25,7 +47,10 @@ func (b *backend) Device() kernels.Device {
 		products = fmt.Sprintf("cuBLASLt %d.%d", b.library.Version()/10000, b.library.Version()/100%100)
 	}
 	// What the pages leave is for the runners' scratch memory, part of which grows with their buffers.
-	headroom := max(3*servingReserve, c.memory/100) + int64(b.bufferBytes/3) + b.scratchToCome()
+	headroom := max(3*servingReserve, c.memory/100) + int64(b.bufferBytes/3) + b.scratchToCome() + c.graphReserve()
+	if c.integrated { // as on a CPU, the rest of the machine keeps half
+		headroom = max(headroom, free/2)
+	}
 	return kernels.Device{
 		Name: b.name(), PCIAddress: c.pci,
 		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",

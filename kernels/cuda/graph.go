@@ -4,7 +4,11 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"slices"
+
+	"gorgonia.org/cu"
 
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
 )
@@ -29,37 +33,107 @@ func (b bucket) rounded(mostRows int) bucket {
 type graph struct {
 	launches []launch
 	captured *driver.Graph
+	plain    bool // there was no room for its capture, so it isn't tried again
+}
+
+// graphSet has the captured graphs of all a backend's runners. They only save time, so they give way to any other use of memory.
+type graphSet struct {
+	captured []*graph
+	warned   bool
 }
 
 // replay runs the recorded launches as one. The first time they run one by one, which does
 // whatever setting up cuBLASLt would refuse to do during a capture.
 func (r *runner) replay() error {
-	g := r.graphs[r.bucket]
+	b, g := r.backend, r.graphs[r.bucket]
 	if g == nil || !slices.Equal(g.launches, r.launches) {
 		r.graphs[r.bucket] = &graph{launches: slices.Clone(r.launches)}
-		return cmp.Or(g.drop(), r.issueAll())
+		return cmp.Or(b.dropGraph(g), r.issueAll())
+	}
+	if g.plain {
+		return r.issueAll()
 	}
 	if g.captured == nil {
-		captured, err := driver.Capture(r.backend.stream, r.issueAll)
-		if err != nil {
-			return err
+		// cuBLASLt's errors don't tell a lack of memory from other faults, but those will recur without a graph.
+		if err := r.capture(g); err != nil {
+			return r.doWithout(g, err)
 		}
-		g.captured = &captured
 	}
-	return g.captured.Launch(r.backend.stream)
+	err := g.captured.Launch(b.stream)
+	if errors.Is(err, cu.OutOfMemory) { // the first launch uploads it
+		return r.doWithout(g, err)
+	}
+	return err
 }
 
-// drop may come while the graph runs: the driver lets it finish.
-func (g *graph) drop() error {
+func (r *runner) capture(g *graph) error {
+	b := r.backend
+	free, err := b.freeMemory()
+	if err != nil {
+		return err
+	}
+	if free < graphFloor {
+		return fmt.Errorf("only %d MB of its memory are free", free/1e6)
+	}
+	captured, err := driver.Capture(b.stream, r.issueAll)
+	if err != nil {
+		return err
+	}
+	g.captured, b.graphs.captured = &captured, append(b.graphs.captured, g)
+	return nil
+}
+
+// doWithout launches a graph's kernels one by one, now and from now on.
+func (r *runner) doWithout(g *graph, cause error) error {
+	g.plain = true
+	if err := cmp.Or(r.backend.dropGraph(g), r.issueAll()); err != nil {
+		return err
+	}
+	r.backend.warnOfGraphs(cause)
+	return nil
+}
+
+// despiteGraphs runs an allocation, and if memory is short runs it again without any graph.
+// They are captured anew if there is room.
+func (b *backend) despiteGraphs(allocate func() error) error {
+	short := driver.Explain(allocate())
+	if !errors.Is(short, cu.OutOfMemory) || len(b.graphs.captured) == 0 {
+		return short
+	}
+	for _, g := range slices.Clone(b.graphs.captured) {
+		if err := b.dropGraph(g); err != nil {
+			return err
+		}
+	}
+	// A running graph keeps its memory.
+	if err := cmp.Or(b.stream.Synchronize(), allocate()); err != nil {
+		return err
+	}
+	b.warnOfGraphs(short)
+	return nil
+}
+
+func (b *backend) warnOfGraphs(cause error) {
+	if !b.graphs.warned {
+		b.graphs.warned = true
+		b.options.Logger.Warn("some steps will run without CUDA graphs, and more slowly; lower --kv-pages to leave them memory",
+			"device", b.name(), "cause", cause)
+	}
+}
+
+// dropGraph may come while the graph runs: the driver lets it finish.
+func (b *backend) dropGraph(g *graph) error {
 	if g == nil || g.captured == nil {
 		return nil
 	}
-	return g.captured.Destroy()
+	captured := g.captured
+	g.captured, b.graphs.captured = nil, slices.DeleteFunc(b.graphs.captured, func(other *graph) bool { return other == g })
+	return captured.Destroy()
 }
 
 func (r *runner) dropGraphs() (err error) {
 	for _, g := range r.graphs {
-		err = cmp.Or(err, g.drop())
+		err = cmp.Or(err, r.backend.dropGraph(g))
 	}
 	return err
 }

@@ -37,7 +37,11 @@ func bytesOf[T any](list []T) []byte {
 
 // allocate gives memory that lasts until Close.
 func (b *backend) allocate(bytes int) (address, error) {
-	memory, err := cu.MemAlloc(int64(max(bytes, 1)))
+	var memory cu.DevicePtr
+	err := b.despiteGraphs(func() (err error) {
+		memory, err = cu.MemAlloc(int64(max(bytes, 1)))
+		return err
+	})
 	if errors.Is(err, cu.OutOfMemory) {
 		return 0, b.outOfMemory(bytes)
 	} else if err != nil {
@@ -71,7 +75,11 @@ func (b *backend) clear(memory address, bytes int) error {
 
 // allocatePinned gives host memory that copies can use while the host does other work.
 func (b *backend) allocatePinned(bytes int) ([]byte, error) {
-	memory, err := driver.AllocPinned(bytes)
+	var memory []byte
+	err := b.despiteGraphs(func() (err error) {
+		memory, err = driver.AllocPinned(bytes)
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("pinning %d MB of the host's memory: %w; free some, or raise the container's limit", ceilDiv(bytes, 1e6), err)
 	}

@@ -8,8 +8,6 @@ import (
 	"math"
 	"slices"
 
-	"gorgonia.org/cu"
-
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/host"
 )
@@ -53,7 +51,7 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 		if r.attention, err = b.newAttention(spec); err != nil {
 			return err
 		}
-		if free, _, err := cu.MemInfo(); err == nil && free < servingReserve {
+		if free, err := b.freeMemory(); err == nil && free < servingReserve {
 			return b.outOfMemory(servingReserve)
 		}
 		return b.stream.Synchronize() // so that whatever went wrong in loading the model shows here

@@ -12,14 +12,17 @@ import (
 
 // Config describes the simulated machine. A zero field takes its default.
 type Config struct {
-	Devices       int   // 2; NoDevices for none
-	Capability    int   // 90, for compute capability 9.0
-	SMs           int   // 8
-	Memory        int64 // 16 GiB
-	SharedPerSM   int   // 100 KiB, of which a block may ask for all but 1 KiB
-	DriverVersion int   // 13000, for CUDA 13.0
-	NoCuBLASLt    bool
-	Truncating    bool // tensor cores drop low bits as they add, in our kernels and in cuBLASLt's fast accumulation
+	Devices        int   // 2; NoDevices for none
+	Capability     int   // 90, for compute capability 9.0
+	SMs            int   // 8
+	Memory         int64 // 16 GiB
+	SharedPerSM    int   // 100 KiB, of which a block may ask for all but 1 KiB
+	DriverVersion  int   // 13000, for CUDA 13.0
+	GraphNodeBytes int64 // of device memory for each launch in a graph: 64 KiB before CUDA 12.4, and then 4 KiB
+	Integrated     bool  // the devices' memory is the host's
+	PageCache      int64 // what an integrated device reports as used, though it can be allocated
+	NoCuBLASLt     bool
+	Truncating     bool // tensor cores drop low bits as they add, in our kernels and in cuBLASLt's fast accumulation
 }
 
 // NoDevices is the Config.Devices of a machine with a driver and no GPU.
@@ -27,9 +30,10 @@ const NoDevices = -1
 
 // Faults are failures to inject. A count starts at one, runs across all devices and fires once. Zero never fires.
 type Faults struct {
-	OutOfMemoryAt   int // the allocation, of device or pinned memory, that is refused
-	FailKernelAt    int // the kernel run that fails its context
-	FailGraphAt     int // the graph launch that fails its context
+	OutOfMemoryAt   int        // the allocation, of device or pinned memory, that is refused
+	FailKernelAt    int        // the kernel run that fails its context
+	FailGraphAt     int        // the graph launch that fails its context
+	NoGraphMemoryIn GraphStage // which always runs out of memory
 	RewritePTX      func(ptx string) string
 	BreakKernel     string // the name of a kernel that does nothing
 	RefuseKernel    string // the name of a kernel whose launches are refused at once, which leaves the context usable
@@ -79,6 +83,11 @@ func newMachine(config Config) *machine {
 	config.Memory = cmp.Or(config.Memory, 16<<30)
 	config.SharedPerSM = cmp.Or(config.SharedPerSM, 100<<10)
 	config.DriverVersion = cmp.Or(config.DriverVersion, 13000)
+	nodeBytes := int64(4 << 10)
+	if config.DriverVersion < 12040 {
+		nodeBytes = 64 << 10
+	}
+	config.GraphNodeBytes = cmp.Or(config.GraphNodeBytes, nodeBytes)
 	m := &machine{config: config, current: map[thread]*context{}}
 	for ordinal := range cmp.Or(config.Devices, 2) {
 		m.devices = append(m.devices, newDevice(ordinal))
@@ -107,6 +116,7 @@ func machineFromEnvironment() *machine {
 		SMs:           number("PTXSIM_SMS", 0),
 		Memory:        int64(number("PTXSIM_MEMORY_MIB", 0)) << 20,
 		DriverVersion: number("PTXSIM_DRIVER_VERSION", 0),
+		Integrated:    number("PTXSIM_INTEGRATED", 0) != 0,
 		NoCuBLASLt:    number("PTXSIM_NO_CUBLASLT", 0) != 0,
 		Truncating:    number("PTXSIM_TRUNCATING", 0) != 0,
 	})

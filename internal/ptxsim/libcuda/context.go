@@ -19,6 +19,7 @@ type context struct {
 	allocations map[uint64]int64 // sizes by address
 	pinned      []*pinnedBuffer
 	nullStream  *stream
+	graphs      []*executableGraph // those that hold memory
 }
 
 // object is anything that has a handle.

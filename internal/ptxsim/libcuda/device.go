@@ -85,6 +85,10 @@ func sim_cuDeviceTotalMem_v2(bytes *int64, ordinal int32) int32 {
 //export sim_cuDeviceGetAttribute
 func sim_cuDeviceGetAttribute(value *int32, attribute, ordinal int32) int32 {
 	return onDevice(ordinal, func(*device) error {
+		integrated := 0
+		if host.config.Integrated {
+			integrated = 1
+		}
 		found, known := map[int32]int{
 			C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: host.config.Capability / 10,
 			C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: host.config.Capability % 10,
@@ -92,6 +96,7 @@ func sim_cuDeviceGetAttribute(value *int32, attribute, ordinal int32) int32 {
 			C.CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:               int(ordinal),
 			C.CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:            0,
 			C.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:     host.config.SMs,
+			C.CU_DEVICE_ATTRIBUTE_INTEGRATED:               integrated,
 		}[attribute]
 		if !known {
 			return notSupported.errorf("the simulator has no device attribute %d", attribute)

@@ -5,6 +5,25 @@ package libcuda
 // #include <cuda.h>
 import "C"
 
+import "slices"
+
+// GraphStage is a part of a graph's life that needs memory.
+type GraphStage string
+
+// The stages, in order.
+const (
+	GraphCapture       GraphStage = "capture"
+	GraphInstantiation GraphStage = "instantiation"
+	GraphFirstLaunch   GraphStage = "first launch"
+)
+
+func (stage GraphStage) allocate() error {
+	if host.faults.NoGraphMemoryIn == stage {
+		return outOfMemory.errorf("out of memory in a graph's %s, as injected", stage)
+	}
+	return nil
+}
+
 // capture is a graph that a stream is still recording.
 type capture struct {
 	thread  thread
@@ -14,6 +33,9 @@ type capture struct {
 
 func (c *capture) record(w work) error {
 	c.work = append(c.work, w)
+	if c.invalid == nil {
+		c.invalid = GraphCapture.allocate()
+	}
 	return c.invalid
 }
 
@@ -44,9 +66,24 @@ type graph struct{ work []work }
 
 func (*graph) kind() string { return "graph" }
 
-type executableGraph graph
+// executableGraph holds device memory until it is destroyed and its last launch has finished.
+type executableGraph struct {
+	graph
+	lastLaunch position
+	destroyed  bool
+}
 
 func (*executableGraph) kind() string { return "executable graph" }
+
+func (g *graph) bytes() int64 { return int64(len(g.work)) * host.config.GraphNodeBytes }
+
+func (c *context) graphBytes() (held int64) {
+	c.graphs = slices.DeleteFunc(c.graphs, func(g *executableGraph) bool { return g.destroyed && g.lastLaunch.reached() })
+	for _, g := range c.graphs {
+		held += g.bytes()
+	}
+	return held
+}
 
 //export sim_cuStreamBeginCapture_v2
 func sim_cuStreamBeginCapture_v2(handle uintptr, mode int32) int32 {
@@ -87,7 +124,14 @@ func sim_cuStreamEndCapture(streamHandle uintptr, handle *uintptr) int32 {
 //export sim_cuGraphInstantiateWithFlags
 func sim_cuGraphInstantiateWithFlags(handle *uintptr, graphHandle uintptr, _ uint64) int32 {
 	return with(graphHandle, func(c *context, g *graph) error {
-		*handle = c.add(&executableGraph{g.work})
+		if err := GraphInstantiation.allocate(); err != nil {
+			return err
+		}
+		if free := c.freeBytes(); g.bytes() > free {
+			return outOfMemory.errorf("out of memory: a graph of %d nodes needs %d bytes, and %d are free", len(g.work), g.bytes(), free)
+		}
+		made := &executableGraph{graph: *g}
+		*handle, c.graphs = c.add(made), append(c.graphs, made)
 		return nil
 	})
 }
@@ -102,6 +146,9 @@ func sim_cuGraphLaunch(handle, streamHandle uintptr) int32 {
 		if s.capture != nil {
 			return s.capture.invalidate("launching a graph")
 		}
+		if err := GraphFirstLaunch.allocate(); err != nil && g.lastLaunch.stream == nil {
+			return err
+		}
 		s.stats.GraphLaunches++
 		if fires(&host.faults.FailGraphAt) {
 			s.queue = append(s.queue, func() error { return launchFailed.errorf("an injected failure of a graph") })
@@ -109,6 +156,7 @@ func sim_cuGraphLaunch(handle, streamHandle uintptr) int32 {
 		for _, w := range g.work {
 			s.queue = append(s.queue, w())
 		}
+		g.lastLaunch = s.end()
 		return nil
 	})
 }
@@ -117,4 +165,10 @@ func sim_cuGraphLaunch(handle, streamHandle uintptr) int32 {
 func sim_cuGraphDestroy(handle uintptr) int32 { return destroy[*graph](handle) }
 
 //export sim_cuGraphExecDestroy
-func sim_cuGraphExecDestroy(handle uintptr) int32 { return destroy[*executableGraph](handle) }
+func sim_cuGraphExecDestroy(handle uintptr) int32 {
+	return with(handle, func(c *context, g *executableGraph) error {
+		g.destroyed = true
+		delete(c.objects, handle)
+		return nil
+	})
+}

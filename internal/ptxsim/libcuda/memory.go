@@ -14,7 +14,7 @@ func footprint(size int64) int64 {
 }
 
 func (c *context) freeBytes() int64 {
-	free := host.config.Memory
+	free := host.config.Memory - c.graphBytes()
 	for _, size := range c.allocations {
 		free -= footprint(size)
 	}
@@ -90,7 +90,7 @@ func sim_cuMemFree_v2(address uint64) int32 {
 //export sim_cuMemGetInfo_v2
 func sim_cuMemGetInfo_v2(free, total *int64) int32 {
 	return inContext(func(c *context) error {
-		*free, *total = c.freeBytes(), host.config.Memory
+		*free, *total = max(c.freeBytes()-host.config.PageCache, 0), host.config.Memory
 		return nil
 	})
 }
