@@ -36,7 +36,7 @@ func (p Precision) add(sum float32, x, y *[truncatedTerms]float32) float32 {
 		largest = max(largest, math.Float32bits(products[k])<<1)
 	}
 	exponent := int(largest>>24) - 127
-	last := exponent - int(p) // the exponent of the last bit kept
+	last := exponent - int(p)          // the exponent of the last bit kept
 	if exponent > 127 || last < -126 { // not finite, or too small for float32 to scale
 		for _, product := range products {
 			sum += product

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -95,7 +96,7 @@ func (d *decoding) leave(bytes int64) {
 
 func TestGraphsTakeMemoryByDriverAndLaunch(t *testing.T) {
 	for version, nodeBytes := range map[int]int64{12020: 64 << 10, 12040: 4 << 10} {
-		t.Run("", func(t *testing.T) {
+		t.Run(strconv.Itoa(version), func(t *testing.T) {
 			d := newDecoding(t, libcuda.Config{DriverVersion: version})
 			step(d.runners[0], firstTokens(1), d.model.Forward)
 			before := d.free()
