@@ -18,6 +18,7 @@ import (
 // TestMain gives the simulated GPUs room for pools of a real size. Their memory is backed lazily.
 func TestMain(m *testing.M) {
 	libcuda.Configure(libcuda.Config{Memory: 80 << 30})
+	libcuda.Inject(libcuda.PlantedFaults())
 	m.Run()
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strconv"
 )
 
@@ -124,6 +125,20 @@ func machineFromEnvironment() *machine {
 		FailGraphAt: number("PTXSIM_FAIL_AFTER_GRAPH_LAUNCHES", -1) + 1,
 		BreakKernel: os.Getenv("PTXSIM_BREAK_KERNEL"),
 	}
+	if kernel := os.Getenv("PTXSIM_STRAY_WRITE_KERNEL"); kernel != "" {
+		m.faults.RewritePTX = strayWrite(kernel)
+	}
 	m.setupErr = errors.Join(errs...)
 	return m
+}
+
+// PlantedFaults are those that the environment asks for, which Configure drops.
+func PlantedFaults() Faults { return machineFromEnvironment().faults }
+
+// strayWrite makes a kernel write to an illegal address, and so kill its context.
+func strayWrite(kernel string) func(ptx string) string {
+	opening := regexp.MustCompile(`\.entry ` + regexp.QuoteMeta(kernel) + `\([^{]*\{`)
+	return func(ptx string) string {
+		return opening.ReplaceAllString(ptx, "$0 .reg .b64 %stray; mov.u64 %stray, 8; st.global.u64 [%stray], %stray;")
+	}
 }
