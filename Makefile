@@ -163,7 +163,7 @@ dist: build ## Make a release archive in dist/
 	echo "dist/$$name.tar.gz"
 
 gpu-bundle: kernels ## Pack the checks and benchmarks for a GPU host into dist/ (see docs/gpu-bundle.md)
-	$(CUDA_ENV) bash bench/gpu/pack.sh "$(VERSION)" dist -trimpath -tags cuda
+	$(CUDA_ENV) bash bench/gpu/pack.sh "$(VERSION)" dist cuda -trimpath
 
 clean: ## Remove what was built and the installed tools; downloaded models stay
 	rm -rf bin dist .tools kernels/cuda/compiled

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 )
@@ -14,7 +13,7 @@ import (
 // exitUnavailable is how baseline.py says that it can't run here.
 const exitUnavailable = 3
 
-func (b *bundle) baseline(ctx context.Context, log *os.File) error {
+func (b *bundle) baseline(ctx context.Context, log logPart) error {
 	python, err := exec.LookPath(b.Python)
 	if err != nil {
 		return skipped{fmt.Errorf("there is no %s; name a Python that has transformers with --python", b.Python)}
@@ -32,7 +31,7 @@ func (b *bundle) baseline(ctx context.Context, log *os.File) error {
 	command.Stdout, command.Env = &output, b.hostEnvironment // PyTorch must find its own libraries
 	runErr := execute(command, log)
 	if exit, ok := errors.AsType[*exec.ExitError](runErr); ok && exit.ExitCode() == exitUnavailable {
-		return skipped{errors.New(lastLines(log))}
+		return skipped{errors.New(log.lastLines())}
 	}
 	b.report.Baseline, err = parseLines[baselineResult](output.Bytes())
 	return cmp.Or(runErr, err)

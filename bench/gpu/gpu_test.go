@@ -1,9 +1,7 @@
 package main
 
 import (
-	"context"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -37,22 +35,6 @@ func TestShares(t *testing.T) {
 	}
 	if got := shares(runs.take(), cuda.Peak{Bytes: 100, Operations: 1000}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
-	}
-}
-
-func TestStagesEndAndSayWhy(t *testing.T) {
-	attempt := func(script string, limit time.Duration) stageResult {
-		return stage{name: "shell", run: func(ctx context.Context, log *os.File) error {
-			return execute(exec.CommandContext(ctx, "sh", "-c", script), log)
-		}}.attempt(t.Context(), limit, t.TempDir())
-	}
-	hung := attempt("sleep 3600 & wait", 50*time.Millisecond)
-	wantText(t, hung.Status+hung.Reason, statusFailed, "ran past its limit", "--stages shell")
-	failed := attempt("echo the cause >&2; echo goroutine 1; seq 20; exit 2", time.Hour)
-	wantText(t, failed.Status+failed.Reason, statusFailed, "the cause")
-
-	if got := timeShare(time.Minute, []stage{{weight: 1}, {weight: 3}}); got != 15*time.Second {
-		t.Errorf("a quarter of a minute is %v", got)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/json/v2"
 	"errors"
+	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"os"
@@ -14,19 +16,24 @@ import (
 	"sync"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
 
 // profileKernels runs this program again, as printKernelProfile.
-func (b *bundle) profileKernels(t trial) func(context.Context, *os.File) error {
-	return func(ctx context.Context, log *os.File) error {
+func (b *bundle) profileKernels(t trial) work {
+	return func(ctx context.Context, log logPart) error {
 		var output bytes.Buffer
-		command := exec.CommandContext(ctx, b.program("gpu"), append(slices.Clone(os.Args[1:]), "--profile-kernels="+t.name)...)
+		args := append(slices.Clone(os.Args[1:]), "--profile-kernels="+t.name, fmt.Sprint("--no-self-test=", b.report.SelfTest != statusNotRun))
+		command := exec.CommandContext(ctx, b.program("gpu"), args...)
 		command.Stdout = &output
-		runErr := t.skipIfTooLarge(execute(command, log))
+		runErr := t.skipIfUnsuited(execute(command, log))
 		profiles, err := parseLines[kernelProfile](output.Bytes())
-		b.report.Kernels = append(b.report.Kernels, profiles...)
+		if b.report.Kernels = append(b.report.Kernels, profiles...); len(profiles) > 0 {
+			b.report.notePassedSelfTest()
+		}
 		return cmp.Or(runErr, err)
 	}
 }
@@ -46,10 +53,15 @@ func parseLines[T any](text []byte) ([]T, error) {
 
 // printKernelProfile serves the workload in this process, and prints a line of JSON for each concurrency.
 func (b *bundle) printKernelProfile(ctx context.Context) error {
-	trials := append(b.chatTrials(), b.floodKernels())
+	trials := []trial{b.chat(kernels.AsStored), b.chat(kernels.Int8), b.chat(kernels.FP8), b.chat(kernels.Int4), b.floodKernels()}
 	t := trials[slices.IndexFunc(trials, func(t trial) bool { return t.name == b.ProfileKernels })]
 	runs := &tally{}
-	gpu, err := cuda.New(cuda.Options{OnKernel: runs.add})
+	options := cuda.Options{OnKernel: runs.add, SkipSelfTest: b.NoSelfTest, Logger: slog.Default()}
+	if b.Tune == "auto" {
+		options.Tuning = &cuda.Tuning{Folder: store.OwnFolder(), Progress: os.Stderr} // where the servers kept their choices
+	}
+	choices := keptChoices()
+	gpu, err := cuda.New(options)
 	if err != nil {
 		return err
 	}
@@ -70,7 +82,7 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 			return err
 		}
 		line, err := json.Marshal(kernelProfile{
-			Name: t.name, setting: t.setting(), Concurrency: concurrency,
+			Name: t.name, setting: t.setting(), Concurrency: concurrency, Tuned: keptChoices() != choices,
 			PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
 		})
 		if err == nil {
@@ -84,7 +96,7 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 }
 
 func serveUntilExit(gpu cuda.Backend, t trial) (url string, err error) {
-	e, err := engine.Open(gpu, t.folder, engine.Options{RandomWeights: true, Format: t.format})
+	e, err := engine.Open(gpu, t.folder, engine.Options{RandomWeights: true, Format: t.format, Arithmetic: t.activations})
 	if err != nil {
 		return "", err
 	}

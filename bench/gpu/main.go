@@ -16,6 +16,8 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 // version is set by the linker: see pack.sh.
@@ -24,20 +26,29 @@ var version = "devel"
 type bundle struct {
 	Root      string        `name:"bundle" required:"" hidden:"" type:"path"`
 	Out       string        `default:"results" env:"OUT" type:"path" help:"The folder for the report."`
-	TimeLimit time.Duration `default:"9m30s" help:"For the whole run. Each stage gets a share of what is left."`
+	TimeLimit time.Duration `default:"9m30s" help:"For the whole run. The most valuable stages go first."`
 	Stages    []string      `placeholder:"NAME" help:"Run only these stages (default: all)."`
 
 	KernelTests string `default:"." help:"Which of the backend's tests to run, as a regular expression."`
 	ModelTests  string `default:"^TestCUDA" help:"Which of the models' tests to run."`
 	EngineTests string `default:"^TestCUDA" help:"Which of the engine's tests to run."`
+	WidthTests  string `default:"^TestSlowRealWidths$" help:"Which of the backend's slow tests to run, as the stage real-widths."`
+
+	Activations kernels.Arithmetic `default:"auto" placeholder:"TYPE" help:"As for penstock serve: auto (the default), bf16, int8 or fp8. Profiles that can't use it are skipped."`
+	Tune        string             `default:"${tune}" enum:"auto,off" help:"As for penstock serve: auto or off."`
 
 	Shape        string `default:"mistral-nemo-12b" help:"A name in shapes/, or a folder that holds a config.json."`
 	Concurrency  []int  `default:"1,15" help:"Numbers of clients to try."`
-	Rounds       int    `default:"6" help:"Timed requests from each client of the server, after one to warm up."`
+	Rounds       int    `default:"6" help:"The most timed requests from each client of the server, after one to warm up."`
 	InputTokens  int    `default:"${input_tokens}" help:"Random tokens in each prompt."`
 	OutputTokens int    `default:"${output_tokens}" help:"Tokens generated for each candidate."`
 	BestOf       int    `default:"${best_of}" help:"Candidates for each request."`
 	Python       string `default:"python3" help:"The Python that may have PyTorch and transformers."`
+
+	RankedQuantize submission.Profile `default:"int4" help:"The profile of --shape in ranked-turns."`
+	RewardShape    string             `default:"llama-3.1-8b-reward" help:"The shape that ranks its replies, named as for --shape."`
+	RewardQuantize submission.Profile `default:"fp8" help:"That shape's profile."`
+	RewardTokens   int                `default:"512" help:"Tokens that it reads for each candidate."`
 
 	FloodShape        string `default:"gpt-oss-120b" help:"The shape for the flood, named as for --shape."`
 	FloodClients      int    `default:"${flood_clients}" help:"Streams that the flood opens at once."`
@@ -46,10 +57,15 @@ type bundle struct {
 
 	// ProfileKernels makes this process the child that a kernels stage starts.
 	ProfileKernels string `hidden:""`
+	NoSelfTest     bool   `hidden:""`
 
 	// floodWorkload is whole, as the flags have yet to shorten it.
 	floodWorkload bench.Workload
 	report        report
+	// end is that of the run's time, and due is when the running stage should finish.
+	end, due time.Time
+	// scratch is a folder that lasts for the run.
+	scratch string
 	// libraries are the copies of cuBLASLt by major version.
 	libraries map[string]library
 	// hostEnvironment is as it was before any of them was put on the library path.
@@ -63,14 +79,18 @@ func main() {
 	command := kong.Parse(&b, kong.Name("run.sh"), kong.Description("Check and measure penstock on this host's first GPU."), kong.Vars{
 		"input_tokens": fmt.Sprint(chat7.InputTokens), "output_tokens": fmt.Sprint(chat7.OutputTokens), "best_of": fmt.Sprint(chat7.BestOf),
 		"flood_input_tokens": fmt.Sprint(flood.InputTokens), "flood_output_tokens": fmt.Sprint(flood.OutputTokens), "flood_clients": fmt.Sprint(clients[0]),
+		"tune": either(simulated(), "off", "auto"),
 	})
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	run := b.run
 	if b.ProfileKernels != "" {
 		run = b.printKernelProfile
 	}
 	err := run(ctx)
 	stop()
+	if errors.Is(err, errReported) {
+		os.Exit(1)
+	}
 	command.FatalIfErrorf(err)
 }
 
@@ -81,7 +101,10 @@ func (b *bundle) Validate() error {
 	if min(b.FloodClients, b.FloodInputTokens, b.FloodOutputTokens) < 1 {
 		return errors.New("--flood-clients, --flood-input-tokens and --flood-output-tokens must be above 0")
 	}
-	for flag, shape := range map[string]string{"--shape": b.Shape, "--flood-shape": b.FloodShape} {
+	if b.RewardTokens < 1 {
+		return errors.New("--reward-tokens must be above 0")
+	}
+	for flag, shape := range map[string]string{"--shape": b.Shape, "--reward-shape": b.RewardShape, "--flood-shape": b.FloodShape} {
 		if _, err := os.Stat(filepath.Join(b.shapeFolder(shape), "config.json")); err != nil {
 			return fmt.Errorf("%s: %w; name a folder in %s, or give a folder's path", flag, err, filepath.Join(b.Root, "shapes"))
 		}
@@ -100,36 +123,4 @@ func (b *bundle) program(name string) string { return filepath.Join(b.Root, "bin
 
 func (b *bundle) workload() bench.Workload {
 	return bench.Workload{InputTokens: b.InputTokens, OutputTokens: b.OutputTokens, BestOf: b.BestOf}
-}
-
-// run saves the report after each stage, so that a run which is cut short leaves what it has.
-func (b *bundle) run(ctx context.Context) error {
-	deadline := time.Now().Add(b.TimeLimit)
-	stages, err := b.chosenStages()
-	if err != nil {
-		return err
-	}
-	b.report = report{Version: version, Simulated: simulated(), setting: setting{filepath.Base(b.Shape), b.workload()}}
-	if err := b.report.save(b.Out); err != nil {
-		return err
-	}
-	b.hostEnvironment = os.Environ()
-	if b.libraries, err = exposeLibraries(ctx, b.Python); err != nil {
-		return err
-	}
-	for i, s := range stages {
-		limit := timeShare(time.Until(deadline), stages[i:])
-		fmt.Fprintf(os.Stderr, "%s (up to %v): ", s.name, limit.Round(time.Second))
-		result := s.attempt(ctx, limit, b.Out)
-		fmt.Fprintln(os.Stderr, result.Status)
-		b.report.Stages = append(b.report.Stages, result)
-		if err := b.report.save(b.Out); err != nil {
-			return err
-		}
-		if ctx.Err() != nil {
-			break
-		}
-	}
-	fmt.Printf("\n%s\nThis report, report.json and the logs are in %s\n", b.report.text(), b.Out)
-	return errors.Join(b.report.failure(), context.Cause(ctx))
 }

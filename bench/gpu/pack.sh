@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Builds the GPU bundle, and prints its path. Run it in the repository's root, as make gpu-bundle does.
-# Usage: pack.sh VERSION FOLDER GO_BUILD_FLAGS...
+# Usage: pack.sh VERSION FOLDER TAGS GO_BUILD_FLAGS...
 set -euo pipefail
-version=$1 folder=$2
-shift 2
+version=$1 folder=$2 tags=$3
+shift 3
 limit_mib=40
 
 name=penstock-gpu-bundle-$version-$(go env GOOS)-$(go env GOARCH)
@@ -14,14 +14,17 @@ root=$scratch/$name
 mkdir -p "$root/bin" "$folder"
 
 flags=("$@" -ldflags "-s -w -X main.version=$version" -o "$root/bin/")
-go build "${flags[@]}" ./cmd/penstock ./bench/gpu
-go test -c "${flags[@]}" ./kernels/cuda ./internal/model ./internal/engine
+go build -tags "$tags" "${flags[@]}" ./cmd/penstock ./bench/gpu
+go test -c -tags "$tags" "${flags[@]}" ./internal/model ./internal/engine
+go test -c -tags "$tags,slow" "${flags[@]}" ./kernels/cuda
 # The tests find testdata beside go.mod.
 cp -R go.mod testdata LICENSE bench/shapes bench/gpu/baseline.py "$root"
 cp docs/gpu-bundle.md "$root/README.md"
 install -m 755 bench/gpu/run.sh "$root"
-# Every program holds the same kernels, which a dictionary this large stores once.
-tar -C "$scratch" --owner=0 --group=0 -c "$name" | xz --lzma2=preset=1,dict=64MiB >"$archive"
+# The manual's commands expect to find one bundle.
+rm -f "$folder"/penstock-gpu-bundle-*.tar.xz
+# Every program holds the same kernels, which are stored once if the dictionary reaches from one program's to the next's.
+tar -C "$scratch" --owner=0 --group=0 -c "$name" | xz --lzma2=preset=1,dict=128MiB >"$archive"
 
 kib=$(($(wc -c <"$archive") / 1024))
 if ((kib >= limit_mib * 1024)); then

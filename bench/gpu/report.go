@@ -14,14 +14,27 @@ import (
 	"github.com/penstock-llm/penstock/bench"
 )
 
+// formatVersion rises when a field goes or changes its meaning, but not when one is added.
+const formatVersion = 1
+
 // report is report.json. Times are in seconds, rates are for a second, and shares are from 0 to 1.
 type report struct {
-	Version string `json:"version"`
+	FormatVersion int    `json:"format_version"`
+	Version       string `json:"version"`
 	// Simulated says that no time or rate in the report means anything.
 	Simulated bool `json:"simulated"`
 	setting        // of the baseline
 
+	SelfTest string  `json:"self_test"` // passed, FAILED or not run
+	Faults   []fault `json:"self_test_failures"`
+	// CutShort says why the run ended early.
+	CutShort string `json:"cut_short,omitzero"`
+	Tune     string `json:"tune"`
+	// Tuned is what doctor printed after the stages, if the tuner had kept any choices.
+	Tuned string `json:"tuned_choices,omitzero"`
+
 	Stages   []stageResult    `json:"stages"`
+	Hardware string           `json:"hardware"`
 	Doctor   string           `json:"doctor"`
 	CuBLASLt string           `json:"cublaslt"`
 	Tests    []testResult     `json:"tests"`
@@ -32,14 +45,35 @@ type report struct {
 
 // setting is what was measured.
 type setting struct {
-	Shape    string         `json:"shape"`
-	Workload bench.Workload `json:"workload"`
+	Shape       string         `json:"shape"`
+	Profile     string         `json:"profile,omitzero"`
+	Activations string         `json:"activations,omitzero"`
+	Reward      *rewardSetting `json:"reward,omitzero"`
+	Workload    bench.Workload `json:"workload"`
+	// FailedSelfTest says that the figures come from a GPU on which some kernel is wrong.
+	FailedSelfTest bool `json:"failed_self_test"`
+}
+
+type rewardSetting struct {
+	folder      string
+	Shape       string `json:"shape"`
+	Profile     string `json:"profile"`
+	InputTokens int    `json:"input_tokens"`
+}
+
+// fault is a failed check of the self-test, and the kernels that it suspects.
+type fault struct {
+	Kernels string `json:"kernels"`
+	Detail  string `json:"detail"`
 }
 
 const (
 	statusPassed  = "passed"
 	statusSkipped = "skipped"
 	statusFailed  = "FAILED"
+	// The end of the whole run stops one stage, and the rest are not run.
+	statusStopped = "stopped"
+	statusNotRun  = "not run"
 )
 
 type stageResult struct {
@@ -56,6 +90,9 @@ type testResult struct {
 	Passed  int    `json:"passed"`
 	Failed  int    `json:"failed"`
 	Skipped int    `json:"skipped"`
+	// Failures leaves out the parents of subtests that failed.
+	Failures []string `json:"failures,omitempty"`
+	Restarts int      `json:"restarts"`
 }
 
 type serveResult struct {
@@ -63,6 +100,8 @@ type serveResult struct {
 	setting
 	KVTokens     int           `json:"kv_tokens"`
 	ReadySeconds float64       `json:"ready_seconds"`
+	SelfTested   bool          `json:"ready_includes_self_test"`
+	Tuned        bool          `json:"ready_includes_tuning"`
 	Levels       []bench.Level `json:"levels"`
 }
 
@@ -73,6 +112,8 @@ type kernelProfile struct {
 	PeakBytes      float64       `json:"peak_bytes"`
 	PeakOperations float64       `json:"peak_operations"`
 	Kernels        []kernelShare `json:"kernels"`
+	// Tuned says that it made choices of its own, which no server before it had.
+	Tuned bool `json:"tuned_further"`
 }
 
 // kernelShare is the sum of one kernel's launches.
@@ -103,20 +144,41 @@ func simulated() bool {
 	})
 }
 
-func (r *report) failure() error {
-	var names []string
+// problems lists whatever makes the run a failure.
+func (r *report) problems() (problems []string) {
+	if r.SelfTest == statusFailed {
+		problems = append(problems, "the GPU FAILED its self-test")
+	}
+	var failed []string
+	finished := true
 	for _, s := range r.Stages {
 		if s.Status == statusFailed {
-			names = append(names, s.Name)
+			failed = append(failed, s.Name)
 		}
+		finished = finished && s.Status != statusStopped && s.Status != statusNotRun
 	}
-	if len(names) == 0 {
-		return nil
+	if len(failed) > 0 {
+		problems = append(problems, "these stages FAILED: "+strings.Join(failed, ", "))
 	}
-	return fmt.Errorf("these stages failed: %s", strings.Join(names, ", "))
+	if !finished {
+		problems = append(problems, "the run was CUT SHORT: "+cmp.Or(r.CutShort, "it was killed, or is still going"))
+	}
+	return problems
+}
+
+// markFigures covers those that were measured before a fault showed, too.
+func (r *report) markFigures() {
+	r.FailedSelfTest = r.SelfTest == statusFailed
+	for _, s := range r.Serving {
+		s.FailedSelfTest = r.FailedSelfTest
+	}
+	for i := range r.Kernels {
+		r.Kernels[i].FailedSelfTest = r.FailedSelfTest
+	}
 }
 
 func (r *report) save(folder string) error {
+	r.markFigures()
 	// A failure's reason quotes a log, which can hold any bytes.
 	data, err := json.Marshal(r, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
 	if err != nil {

@@ -2,27 +2,42 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"path/filepath"
+	"time"
 
 	"github.com/penstock-llm/penstock/bench/internal/serve"
 )
 
 // serve times a real server from the outside.
-func (b *bundle) serve(t trial) func(context.Context, *os.File) error {
-	return func(ctx context.Context, log *os.File) error {
-		server, err := serve.Start(ctx, b.program("penstock"), t.folder, log, device, "--random-weights", "--quantize="+t.format.String())
+func (b *bundle) serve(t trial) work {
+	return func(ctx context.Context, log logPart) error {
+		if t.needless != nil {
+			return skipped{t.needless}
+		}
+		result := &serveResult{Name: t.name, setting: t.setting(), SelfTested: b.report.SelfTest != statusFailed}
+		flags, err := b.serverFlags(t, result.SelfTested)
 		if err != nil {
-			return t.skipIfTooLarge(err)
+			return err
+		}
+		choices := keptChoices()
+		server, err := serve.Start(ctx, b.program("penstock"), t.folder, log, flags...)
+		if err != nil {
+			return t.skipIfUnsuited(err)
 		}
 		defer server.Stop()
+		b.report.Hardware = server.Hardware
 		b.noteLibrary(server.Hardware)
-		result := &serveResult{Name: t.name, setting: t.setting(), ReadySeconds: server.TimeToReady.Seconds(), KVTokens: server.Pages * server.PageSize}
+		b.report.notePassedSelfTest()
+		result.Tuned, result.ReadySeconds, result.KVTokens = keptChoices() != choices, server.TimeToReady.Seconds(), server.Pages*server.PageSize
 		b.report.Serving = append(b.report.Serving, result)
-		for _, concurrency := range t.concurrency {
+		for i, concurrency := range t.concurrency {
+			due := time.Now().Add(time.Until(b.due) / time.Duration(len(t.concurrency)-i))
 			if _, err := t.sendRounds(ctx, server.URL(), concurrency, t.warmups); err != nil { // this captures the graphs
 				return err
 			}
-			level, err := t.sendRounds(ctx, server.URL(), concurrency, t.rounds)
+			level, err := serve.MeasureWithin(ctx, server.URL(), t.workload, concurrency, concurrency*t.rounds, max(time.Until(due), 1))
 			if err != nil {
 				return err
 			}
@@ -30,4 +45,17 @@ func (b *bundle) serve(t trial) func(context.Context, *os.File) error {
 		}
 		return nil
 	}
+}
+
+func (b *bundle) serverFlags(t trial, selfTest bool) ([]string, error) {
+	flags := []string{device, "--random-weights", "--quantize=" + t.format.String(), "--activations=" + t.activations.String(), "--tune=" + b.Tune}
+	if !selfTest {
+		flags = append(flags, "--no-self-test")
+	}
+	if t.reward == nil {
+		return flags, nil
+	}
+	submission := filepath.Join(b.scratch, "submission.json") // for the one setting that has no flag
+	flags = append(flags, "--submission="+submission, "--reward-model="+t.reward.folder, "--reward-quantize="+t.reward.Profile)
+	return flags, os.WriteFile(submission, fmt.Appendf(nil, `{"reward_max_input_tokens": %d}`, t.reward.InputTokens), 0o666)
 }

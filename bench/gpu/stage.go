@@ -4,40 +4,53 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 // stage is one part of the run. It does its work in another process, so that neither a crash nor a
 // kernel that hangs can stop the stages after it.
 type stage struct {
 	name string
-	// weight is its claim on the time that is left.
-	weight int
-	run    func(ctx context.Context, log *os.File) error
+	// seconds is what it should need on an L40S, or for the flood on an H100, with any tuning and warm-up.
+	seconds int
+	run     work
 }
+
+type work func(ctx context.Context, log logPart) error
 
 // skipped is the error of a stage that this host lacks the means for.
 type skipped struct{ error }
 
+// stages has the most valuable first, for a run that is cut short.
+func (b *bundle) stages() []stage {
+	serve := func(t trial, seconds int) stage {
+		return stage{"serve-" + t.name, seconds, b.despiteSelfTest(b.serve(t))}
+	}
+	profile := func(t trial, seconds int) stage {
+		return stage{"kernels-" + t.name, seconds, b.despiteSelfTest(b.profileKernels(t))}
+	}
+	fp8, int4, bf16, int8 := b.chat(kernels.FP8), b.chat(kernels.Int4), b.chat(kernels.AsStored), b.chat(kernels.Int8)
+	return []stage{
+		{"doctor", 10, b.doctor},
+		{"ranked-turns", 75, b.despiteSelfTest(b.serve(b.rankedTurns()))},
+		serve(fp8, 60), serve(int4, 50),
+		profile(fp8, 15), profile(int4, 15),
+		{"conformance", 45, b.tests("cuda.test", b.KernelTests, "^TestSlow")},
+		{"fixtures", 10, b.tests("model.test", b.ModelTests)},
+		{"engine", 15, b.tests("engine.test", b.EngineTests)},
+		{"real-widths", 35, b.tests("cuda.test", b.WidthTests)},
+		serve(bf16, 50), serve(b.flood(), 65), serve(b.int4InBF16(), 40), serve(int8, 45),
+		profile(bf16, 15), profile(b.floodKernels(), 35), profile(int8, 15),
+		{"transformers", 40, b.baseline},
+	}
+}
+
 func (b *bundle) chosenStages() ([]stage, error) {
-	stages := []stage{
-		{"doctor", 2, b.doctor},
-		{"conformance", 5, b.tests("cuda.test", b.KernelTests)},
-		{"fixtures", 2, b.tests("model.test", b.ModelTests)},
-		{"engine", 2, b.tests("engine.test", b.EngineTests)},
-	}
-	for _, t := range b.chatTrials() {
-		stages = append(stages, stage{"serve-" + t.name, 3, b.serve(t)}, stage{"kernels-" + t.name, 2, b.profileKernels(t)})
-	}
-	stages = append(stages,
-		stage{"serve-flood", 5, b.serve(b.flood())}, stage{"kernels-flood", 3, b.profileKernels(b.floodKernels())},
-		stage{"transformers", 3, b.baseline})
+	stages := b.stages()
 	var names []string
 	for _, s := range stages {
 		names = append(names, s.name)
@@ -50,63 +63,39 @@ func (b *bundle) chosenStages() ([]stage, error) {
 	return slices.DeleteFunc(stages, func(s stage) bool { return len(b.Stages) > 0 && !slices.Contains(b.Stages, s.name) }), nil
 }
 
-// timeShare is the limit of the first stage. What it leaves unused goes to those after it.
-func timeShare(left time.Duration, stages []stage) time.Duration {
+// leastLimit allows for a cold disk, from which cuBLASLt alone can take most of a minute to load.
+const leastLimit = time.Minute
+
+// allowance gives the time that the first stage should aim at, and the limit at which it has failed.
+// Spare time is shared out. A shortage falls on the last stages, which matter least.
+func allowance(left time.Duration, stages []stage) (aim, limit time.Duration) {
 	total := 0
 	for _, s := range stages {
-		total += s.weight
+		total += s.seconds
 	}
-	return left / time.Duration(total) * time.Duration(stages[0].weight)
+	aim = max(left/time.Duration(total), time.Second) * time.Duration(stages[0].seconds)
+	return min(aim, left), max(2*aim, leastLimit)
 }
 
-func (s stage) attempt(ctx context.Context, limit time.Duration, folder string) stageResult {
-	ctx, cancel := context.WithTimeoutCause(ctx, limit,
+// attempt takes the context of the whole run.
+func (s stage) attempt(whole context.Context, limit time.Duration, log logPart) stageResult {
+	ctx, cancel := context.WithTimeoutCause(whole, limit,
 		fmt.Errorf("it ran past its limit of %v; run it alone with --stages %s, or raise --time-limit", limit.Round(time.Second), s.name))
 	defer cancel()
+	fmt.Fprintf(log, "\n######## %s\n", s.name)
 	start := time.Now()
-	log, err := os.Create(filepath.Join(folder, s.name+".log"))
-	if err == nil {
-		defer log.Close()
-		err = s.run(ctx, log)
-	}
+	err := s.run(ctx, log.rest())
 	result := stageResult{Name: s.name, Status: statusPassed, Seconds: time.Since(start).Seconds()}
-	if err == nil {
-		return result
-	}
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	result.Status, result.Reason = statusFailed, strings.TrimSpace(err.Error())
-	if _, isSkip := errors.AsType[skipped](err); isSkip {
-		result.Status = statusSkipped
+	switch _, isSkip := errors.AsType[skipped](err); {
+	case err == nil:
+	case whole.Err() != nil:
+		result.Status = statusStopped
+	case ctx.Err() != nil:
+		result.Status, result.Reason = statusFailed, context.Cause(ctx).Error()
+	case isSkip:
+		result.Status, result.Reason = statusSkipped, strings.TrimSpace(err.Error())
+	default:
+		result.Status, result.Reason = statusFailed, strings.TrimSpace(err.Error())
 	}
 	return result
-}
-
-// execute runs a program, with the log as the outputs that it hasn't been given.
-func execute(command *exec.Cmd, log *os.File) error {
-	command.Stderr = log
-	if command.Stdout == nil {
-		command.Stdout = log
-	}
-	// A process group lets a time limit end the program's children too.
-	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
-	command.WaitDelay = time.Second
-	if err := command.Run(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", filepath.Base(command.Path), err, lastLines(log))
-	}
-	return nil
-}
-
-// lastLines leaves out a stack trace, which would hide the message before it.
-func lastLines(log *os.File) string {
-	const most = 6
-	content, _ := os.ReadFile(log.Name()) // the failure matters more than its details
-	text, _, _ := strings.Cut(string(content), "\ngoroutine ")
-	lines := slices.Collect(strings.Lines(text))
-	if len(lines) <= most {
-		return text
-	}
-	return strings.Join(lines[len(lines)-most:], "") + "(the rest is in " + filepath.Base(log.Name()) + ")"
 }

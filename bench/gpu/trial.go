@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -12,37 +13,72 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// trial is a model with random weights, and a load on it. Each is served, and then has its kernels timed.
+// trial is a model with random weights, and a load on it. It is served, or has its kernels timed.
 type trial struct {
 	name            string
 	folder          string // of its shape
 	format          kernels.Format
+	activations     kernels.Arithmetic
+	reward          *rewardSetting
 	workload        bench.Workload
 	concurrency     []int
 	warmups, rounds int // of requests from each client of the server
-	// large says that only some GPUs have room for it.
-	large bool
+	// shapeFlags is set if only some GPUs have room for it.
+	shapeFlags string
+	// needless says why the flags leave it nothing to show.
+	needless error
 }
 
-func (b *bundle) chatTrials() (trials []trial) {
-	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8, kernels.FP8, kernels.Int4} {
-		t := trial{
-			name: format.String(), folder: b.shapeFolder(b.Shape), format: format,
-			workload: b.workload(), concurrency: b.Concurrency, warmups: 1, rounds: b.Rounds,
-		}
-		if format == kernels.AsStored {
-			t.name = "bf16" // as random weights are stored
-		}
-		trials = append(trials, t)
+func (b *bundle) chat(format kernels.Format) trial {
+	return trial{
+		name: profileName(format), folder: b.shapeFolder(b.Shape), format: format, activations: b.Activations,
+		workload: b.workload(), concurrency: b.Concurrency, warmups: 1, rounds: b.Rounds,
 	}
-	return trials
+}
+
+func profileName(format kernels.Format) string {
+	if format == kernels.AsStored {
+		return "bf16" // as random weights are stored
+	}
+	return format.String()
+}
+
+// int4InBF16 shows, beside int4, whether 8-bit arithmetic pays on this card.
+func (b *bundle) int4InBF16() trial {
+	t := b.chat(kernels.Int4)
+	t.name, t.activations, t.rounds = "int4-bf16", kernels.InBF16, (b.Rounds+1)/2
+	if b.Activations == kernels.InBF16 {
+		t.needless = errors.New("with --activations bf16 it is the same as serve-int4")
+	}
+	return t
+}
+
+// rankedTurns has twice the rounds, since a turn costs more when the history's cut moves. An ongoing
+// conversation has its own warm-up.
+func (b *bundle) rankedTurns() trial {
+	t := b.chat(b.RankedQuantize.Format())
+	t.name, t.warmups, t.rounds, t.shapeFlags = "ranked-turns", 0, 2*b.Rounds, "--shape or --reward-shape"
+	turns, _, _ := bench.NamedWorkload(t.name) // which exists
+	// No conversation may end, as the next would find nothing in the cache.
+	t.workload.Turns, t.workload.Ranked, t.workload.Ongoing = max(turns.Turns, 2*t.rounds), true, true
+	t.reward = &rewardSetting{
+		folder: b.shapeFolder(b.RewardShape), Shape: filepath.Base(b.RewardShape),
+		Profile: b.RewardQuantize.Format().String(), InputTokens: b.RewardTokens,
+	}
+	if b.BestOf == 1 {
+		t.needless = errors.New("with --best-of 1 there is nothing to rank")
+	}
+	return t
 }
 
 // flood is shortened to one request from each client, and fewer tokens out.
 func (b *bundle) flood() trial {
 	workload := b.floodWorkload
 	workload.InputTokens, workload.OutputTokens = b.FloodInputTokens, b.FloodOutputTokens
-	return trial{name: "flood", folder: b.shapeFolder(b.FloodShape), workload: workload, concurrency: []int{b.FloodClients}, rounds: 1, large: true}
+	return trial{
+		name: "flood", folder: b.shapeFolder(b.FloodShape), activations: b.Activations,
+		workload: workload, concurrency: []int{b.FloodClients}, rounds: 1, shapeFlags: "--flood-shape",
+	}
 }
 
 // floodKernels has one stream, and then as many as a GPU holds at the flood's full length.
@@ -53,19 +89,29 @@ func (b *bundle) floodKernels() trial {
 	return t
 }
 
-func (t trial) setting() setting { return setting{filepath.Base(t.folder), t.workload} }
+func (t trial) setting() setting {
+	return setting{Shape: filepath.Base(t.folder), Profile: t.format.String(), Activations: t.activations.String(), Reward: t.reward, Workload: t.workload}
+}
 
-// skipIfTooLarge takes the error of another process that was to load the model.
-func (t trial) skipIfTooLarge(err error) error {
-	if err == nil || !t.large {
-		return err
+// skipIfUnsuited takes the error of another process that was to load the model.
+func (t trial) skipIfUnsuited(err error) error {
+	if err == nil {
+		return nil
+	}
+	refusal := fmt.Sprintf("%v %v can't be used", model.ErrArithmetic, t.activations)
+	if _, why, found := strings.Cut(err.Error(), refusal); found {
+		return skipped{errors.New(refusal + why)}
 	}
 	_, sizes, found := strings.Cut(err.Error(), model.ErrNoRoom.Error()+": ")
-	if !found {
+	if !found || t.shapeFlags == "" {
 		return err
 	}
+	shapes := filepath.Base(t.folder)
+	if t.reward != nil {
+		shapes += " and " + t.reward.Shape
+	}
 	sizes, _, _ = strings.Cut(sizes, " free")
-	return skipped{fmt.Errorf("the GPU is too small for the weights of %s: %s free; name a smaller shape with --flood-shape", filepath.Base(t.folder), sizes)}
+	return skipped{fmt.Errorf("the GPU is too small for the weights of %s: %s free; name a smaller shape with %s", shapes, sizes, t.shapeFlags)}
 }
 
 // sendRounds fails if any request does.

@@ -22,9 +22,10 @@ type Process struct {
 	command     *exec.Cmd
 }
 
-// startUp gathers the fields of the log's "listening" and "ready" records.
+// startUp gathers the fields of the log's "listening", "ready" and "failed" records.
 type startUp struct {
 	Message     string  `json:"msg"`
+	Error       string  `json:"error"`
 	Address     string  `json:"http"`
 	Hardware    string  `json:"hardware"`
 	WeightBytes float64 `json:"weight_bytes"`
@@ -54,6 +55,9 @@ func Start(ctx context.Context, program, model string, logCopy io.Writer, flags 
 			return p, nil
 		}
 	}
+	if p.Message == "failed" {
+		return nil, fmt.Errorf("the server did not start (%w): %s", p.command.Wait(), p.Error)
+	}
 	return nil, fmt.Errorf("the server did not start (%w):\n%s", p.command.Wait(), seen.String())
 }
 
@@ -71,7 +75,12 @@ func (p *Process) Stop() {
 
 // Measure is one level of `penstock profile`, at which no request may fail.
 func Measure(ctx context.Context, url string, w bench.Workload, clients, requests int) (bench.Level, error) {
-	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w})
+	return MeasureWithin(ctx, url, w, clients, requests, 0)
+}
+
+// MeasureWithin stops adding rounds of requests as it nears a limit, unless that is zero.
+func MeasureWithin(ctx context.Context, url string, w bench.Workload, clients, requests int, limit time.Duration) (bench.Level, error) {
+	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w, LevelTime: limit})
 	if err != nil {
 		return bench.Level{}, err
 	}

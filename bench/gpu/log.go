@@ -1,0 +1,68 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const logName = "log.txt"
+
+// logPart is the run's one log, from some place on.
+type logPart struct {
+	*os.File
+	start int64
+}
+
+func createLog(folder string) (logPart, error) {
+	file, err := os.OpenFile(filepath.Join(folder, logName), os.O_RDWR|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
+	return logPart{File: file}, err
+}
+
+// rest is the part that has yet to be written.
+func (l logPart) rest() logPart {
+	end, _ := l.Seek(0, io.SeekEnd) // at worst, the part is the whole log
+	return logPart{l.File, end}
+}
+
+func (l logPart) text() string {
+	content, _ := io.ReadAll(io.NewSectionReader(l, l.start, math.MaxInt64-l.start)) // a failure matters more than its details
+	return string(content)
+}
+
+// lastLines leaves out a stack trace, which would hide the message before it.
+func (l logPart) lastLines() string {
+	const most = 6
+	text, _, _ := strings.Cut(l.text(), "\ngoroutine ")
+	lines := slices.Collect(strings.Lines(text))
+	if len(lines) <= most {
+		return text
+	}
+	return strings.Join(lines[len(lines)-most:], "") + "(the rest is in " + logName + ")"
+}
+
+// execute runs a program, with the log as the outputs that it hasn't been given.
+func execute(command *exec.Cmd, log logPart) error {
+	log = log.rest()
+	if command.Stdout == nil {
+		command.Stdout = log.File
+	}
+	if command.Stderr == nil {
+		command.Stderr = log.File
+	}
+	// A process group lets a time limit end the program's children too.
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+	command.WaitDelay = time.Second
+	if err := command.Run(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", filepath.Base(command.Path), err, log.lastLines())
+	}
+	return nil
+}
