@@ -84,39 +84,54 @@ func TestSlowTransformersLoadsEveryProfile(t *testing.T) {
 	}
 }
 
-// TestSlowRealModelKeepsItsQuality gives the table in docs/quantization.md.
+// TestSlowRealModelKeepsItsQuality gives the tables in docs/quantization.md.
 func TestSlowRealModelKeepsItsQuality(t *testing.T) {
 	dir, rival := fixture.Real(t, fixture.SmolLM2), filepath.Join(t.TempDir(), "q4_0")
 	output(t, python(t), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
 	goRoot := strings.TrimSpace(string(output(t, "go", "env", "GOROOT")))
 	text := must(eval.ReadText(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))(t)
 	open := func() (kernels.Backend, error) { return cpu.New(cpu.Options{}) }
-	measure := func(name string, subject eval.Subject) (rise, divergence float64) {
+	// A subject that names an arithmetic gets a GPU's rounding.
+	measure := func(name string, subject eval.Subject, against *eval.Subject) eval.Report {
 		backend := must(open())(t)
 		defer backend.Close()
-		r := must(eval.Run(backend, text, subject, eval.Options{Against: &eval.Subject{Dir: dir}, MaxTokens: 20480}))(t)
-		rise = r.Perplexity/r.Against.Perplexity - 1
-		t.Logf("%s: perplexity %.3f against %.3f (%+.2f%%), KL %.4f, agreement %.1f%%",
-			name, r.Perplexity, r.Against.Perplexity, 100*rise, r.Against.KL, 100*r.Against.Agreement)
-		return rise, r.Against.KL
+		if subject.Arithmetic != kernels.Auto {
+			backend, name = emulateGPU(backend), name+" with a GPU's "+subject.Arithmetic.String()+" activations"
+		}
+		r := must(eval.Run(backend, text, subject, eval.Options{Against: against, MaxTokens: 20480}))(t)
+		if t.Logf("%s: perplexity %.3f", name, r.Perplexity); against != nil {
+			t.Logf("    against %.3f: KL %.4f, agreement %.1f%%", r.Against.Perplexity, r.Against.KL, 100*r.Against.Agreement)
+		}
+		return r
 	}
 
+	original := &eval.Subject{Dir: dir}
+	q40 := measure("Q4_0", eval.Subject{Dir: rival}, original)
+	originalPerplexity, q40KL := q40.Against.Perplexity, q40.Against.KL
+	int8Dir, fp8Dir := write(t, dir, Options{Format: kernels.Int8}), write(t, dir, Options{Format: kernels.FP8})
 	for _, test := range []struct {
 		name    string
 		subject eval.Subject
+		against *eval.Subject // only for the log, and it doubles the time
 		limit   float64
 	}{
-		{"int8", eval.Subject{Dir: write(t, dir, Options{Format: kernels.Int8})}, 0.01},
-		{"fp8", eval.Subject{Dir: write(t, dir, Options{Format: kernels.FP8})}, 0.02},
-		{"FP8 KV", eval.Subject{Dir: dir, FP8Cache: true}, 0.03},
+		{"int8", eval.Subject{Dir: int8Dir}, original, 0.01},
+		{"int8", eval.Subject{Dir: int8Dir, Arithmetic: kernels.InBF16}, nil, 0.01},
+		{"int8", eval.Subject{Dir: int8Dir, Arithmetic: kernels.InInt8}, nil, 0.01},
+		{"fp8", eval.Subject{Dir: fp8Dir}, original, 0.02},
+		{"fp8", eval.Subject{Dir: fp8Dir, Arithmetic: kernels.InBF16}, nil, 0.02},
+		{"fp8", eval.Subject{Dir: fp8Dir, Arithmetic: kernels.InFP8}, nil, 0.03},
+		{"FP8 KV", eval.Subject{Dir: dir, FP8Cache: true}, original, 0.03},
 	} {
-		if rise, _ := measure(test.name, test.subject); !(rise < test.limit) {
-			t.Errorf("%s raises perplexity by more than %v%%", test.name, 100*test.limit)
+		rise := measure(test.name, test.subject, test.against).Perplexity/originalPerplexity - 1
+		if t.Logf("    %+.2f%%", 100*rise); !(rise < test.limit) {
+			t.Errorf("%s with %v activations raises perplexity by more than %v%%", test.name, test.subject.Arithmetic, 100*test.limit)
 		}
 	}
-	_, limit := measure("Q4_0", eval.Subject{Dir: rival})
-	int4 := write(t, dir, Options{Format: kernels.Int4, Calibration: &Calibration{OpenBackend: open}})
-	if _, divergence := measure("int4", eval.Subject{Dir: int4}); !(divergence < limit) {
-		t.Error("int4 is further from the model than Q4_0")
+	int4Dir := write(t, dir, Options{Format: kernels.Int4, Calibration: &Calibration{OpenBackend: open}})
+	for _, arithmetic := range []kernels.Arithmetic{kernels.Auto, kernels.InBF16, kernels.InInt8} {
+		if r := measure("int4", eval.Subject{Dir: int4Dir, Arithmetic: arithmetic}, original); !(r.Against.KL < q40KL) {
+			t.Errorf("int4 with %v activations is further from the model than Q4_0", arithmetic)
+		}
 	}
 }

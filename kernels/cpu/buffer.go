@@ -27,6 +27,9 @@ func (b *backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
 	return kernels.Buffer{Storage: &storage{view[float32](memory), stride}, Rows: spec.Rows, Width: spec.Width}, nil
 }
 
+// Row is the memory of a buffer's row, for a wrapper that rounds activations between operations.
+func Row(buffer kernels.Buffer, i int) []float32 { return row(buffer, i) }
+
 func row(buffer kernels.Buffer, i int) []float32 {
 	s := buffer.Storage.(*storage)
 	return s.values[buffer.Slice(i, i+1).First*s.stride:][:buffer.Width]
