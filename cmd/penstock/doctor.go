@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/store"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
@@ -53,7 +55,9 @@ func measureCPU() error {
 func examineGPU(number int) error {
 	start := time.Now()
 	var faults []error
-	gpu, err := cuda.New(cuda.Options{Device: number, OnSelfTestFailure: func(err error) { faults = append(faults, err) }})
+	gpu, err := cuda.New(cuda.Options{
+		Device: number, OnSelfTestFailure: func(err error) { faults = append(faults, err) }, Tuning: &cuda.Tuning{Folder: store.OwnFolder()},
+	})
 	if err != nil {
 		fmt.Printf("cuda:%d: FAILED\n", number)
 		printFaults(faults)
@@ -75,11 +79,37 @@ func examineGPU(number int) error {
 	} else {
 		err = fmt.Errorf("measuring %s: %w", about.Name, err)
 	}
+	printChoices(gpu.KeptChoices())
 	return errors.Join(failure, cmp.Or(err, gpu.Close()))
 }
 
 func printFaults(faults []error) {
 	for _, fault := range faults {
 		fmt.Printf("  fault        %v\n", fault)
+	}
+}
+
+func printChoices(path string, choices []cuda.Choice, err error) {
+	switch {
+	case err != nil:
+		fmt.Printf("  tuning       %s is unusable, and the next start will make it again: %v\n", path, err)
+	case len(choices) == 0:
+		fmt.Println("  tuning       none yet: a model's first start makes the choices")
+	default:
+		fmt.Printf("  tuning       %d choices in %s\n", len(choices), path)
+	}
+	slices.SortFunc(choices, func(a, b cuda.Choice) int { return cmp.Or(cmp.Compare(a.Product, b.Product), a.Rows-b.Rows) })
+	for i, c := range choices {
+		if i == 0 || c.Product != choices[i-1].Product {
+			fmt.Printf("    %s\n", c.Product)
+		}
+		fmt.Printf("    %6d rows  %s", c.Rows, c.Method)
+		if c.Microseconds > 0 {
+			fmt.Printf(", %.1f µs", c.Microseconds)
+		}
+		if c.Untuned > c.Microseconds {
+			fmt.Printf(" (untuned %.1f)", c.Untuned)
+		}
+		fmt.Println()
 	}
 }

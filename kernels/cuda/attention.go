@@ -107,13 +107,14 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 		expect(!norm.Centered && norm.Bias == nil, "heads take only RMS normalisation")
 	}
 	keyScale, valueScale := r.CacheScales(layer)
-	lanes := a.headSize / 16
+	raw, lanes := r.takeScaling(x, qkv.Rows), a.headSize/16
 	threads := (s.Heads + s.KVHeads) * lanes
 	r.record(k.over(qkv.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
 		r.uploaded.address, x.address, integer(x.stride), a.queries, r.layerCache(layer.Layer),
 		integer(s.Heads), integer(s.KVHeads), integer(s.HeadSize), integer(s.PageSize), integer(lanes), a.rotations,
 		addressOf(layer.QueryNorm.Weight, s.HeadSize), float(layer.QueryNorm.Epsilon),
 		addressOf(layer.KeyNorm.Weight, s.HeadSize), float(layer.KeyNorm.Epsilon), float(1/keyScale), float(1/valueScale),
+		raw.scales, raw.tokenScales, raw.bias,
 	), work{bytes: 2 * qkv.Rows * x.rowBytes()})
 }
 
@@ -148,9 +149,11 @@ func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
 		), work{bytes: plan.keys[kind] * r.layerPageBytes() / s.PageSize, operations: 4 * plan.scores[kind] * out.Width})
 	}
 	if r.replayable || plan.parts > 0 {
-		k, threads := r.backend.kernels.mergeAttention, s.Heads*a.headStride/8
-		r.record(k.over(out.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
+		r.record(r.backend.kernels.mergeAttention.byColumns(out.Rows, s.Heads*a.headStride).with(
 			r.uploaded.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize),
-		), work{bytes: plan.parts * s.Heads * recordBytes(a.headStride)})
+		).withoutCodes(), work{bytes: plan.parts * s.Heads * recordBytes(a.headStride)})
+		if s.HeadSize == a.headStride {
+			r.latest = producer{out: y.address, rows: out.Rows, byColumns: true}
+		}
 	}
 }

@@ -26,11 +26,16 @@ type backend struct {
 	splits  splitScratch
 	graphs  graphSet
 	library *library // nil without cuBLASLt
+	scratch productScratch
 	// expertScratch is as large as any layer's experts need.
 	expertScratch room
 
+	tuned   map[problem]method
+	samples map[shape]sampled
+	clock   clock
+
 	// What has been made so far, by which runners size their scratch memory.
-	bufferBytes, widestPrecise, widestQuantized int
+	bufferBytes, widestPrecise int
 
 	// owned releases what the backend has made, in reverse.
 	owned []func() error
@@ -63,7 +68,8 @@ func open(o Options) (*backend, error) {
 		return nil, fmt.Errorf("there is no cuda:%d: the driver shows %d GPUs, counted from 0; check CUDA_VISIBLE_DEVICES", o.Device, count)
 	}
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	b := &backend{options: o}
+	b := &backend{options: o, tuned: map[problem]method{}, samples: map[shape]sampled{}}
+	b.clock = streamClock{b}
 	if err := b.start(); err != nil {
 		_ = b.Close() // the first error is the one that matters
 		return nil, fmt.Errorf("%s: %w", b.name(), err)

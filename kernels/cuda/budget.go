@@ -47,7 +47,7 @@ func (b *backend) Device() kernels.Device {
 		products = fmt.Sprintf("cuBLASLt %d.%d", b.library.Version()/10000, b.library.Version()/100%100)
 	}
 	// What the pages leave is for the runners' scratch memory, part of which grows with their buffers.
-	headroom := max(3*servingReserve, c.memory/100) + int64(b.bufferBytes/3) + b.scratchToCome() + c.graphReserve()
+	headroom := max(3*servingReserve, c.memory/100) + int64(b.bufferBytes/3) + c.graphReserve()
 	if c.integrated { // as on a CPU, the rest of the machine keeps half
 		headroom = max(headroom, free/2)
 	}

@@ -13,30 +13,27 @@ import (
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
-func checksNamed(parts ...string) []conformance.Check {
-	return slices.DeleteFunc(conformance.Checks(), func(c conformance.Check) bool {
+func allChecks(b *backend) []conformance.Check {
+	return append(conformance.Checks(), conformance.ArithmeticChecks(b.Device())...)
+}
+
+func checksNamed(b *backend, parts ...string) []conformance.Check {
+	return slices.DeleteFunc(allChecks(b), func(c conformance.Check) bool {
 		return !slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(c.Name, part) })
 	})
 }
 
 func TestConformance(t *testing.T) {
 	b := openUntested(t)
-	runChecks(t, b, b, conformance.Checks())
+	runChecks(t, b, b, allChecks(b))
 }
 
 func TestLargeProductsWithoutTheLibrary(t *testing.T) {
 	b := openUntested(t)
 	b.library = nil
-	runChecks(t, b, b, checksNamed(" 130"))
-}
-
-func TestLibraryProductsInChunks(t *testing.T) {
-	b := openUntested(t)
-	if b.library == nil {
-		t.Skip("cuBLASLt is not installed")
-	}
-	b.library.scratchBytes = 2 * 770 * chunkFeatures
-	runChecks(t, b, b, checksNamed("770"))
+	runChecks(t, b, b, slices.DeleteFunc(checksNamed(b, " 130", "layer/F8"), func(c conformance.Check) bool {
+		return strings.Contains(c.Name, " in int8") // which never uses it
+	}))
 }
 
 // farPages moves every page past the first 2^32 numbers of its layer.
@@ -84,7 +81,7 @@ func needMemory(t *testing.T, b *backend, bytes int64) {
 func TestPagesBeyond32BitIndices(t *testing.T) {
 	b := openUntested(t)
 	needMemory(t, b, 17<<30)
-	runChecks(t, b, farPages{b}, checksNamed("headSize:128", "headSize:40"))
+	runChecks(t, b, farPages{b}, checksNamed(b, "headSize:128", "headSize:40"))
 }
 
 // tallMatrix has over 2^31 numbers. They are zeros but in its last rows, which take several strips to load.

@@ -28,13 +28,21 @@ var likeH100 = libcuda.Config{SMs: 132, SharedPerSM: 228 << 10}
 func TestConformanceOnAWideGPU(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
 	b := openUntested(t)
-	runChecks(t, b, b, checksNamed("attention", "BF16, 8200", "BF16, 1100"))
+	runChecks(t, b, b, checksNamed(b, "attention", "BF16, 8200", "BF16, 1100"))
 }
 
-func TestConformanceWithoutFP8Arithmetic(t *testing.T) {
-	t.Cleanup(libcuda.Configure(libcuda.Config{Capability: 80}))
-	b := openUntested(t)
-	runChecks(t, b, b, checksNamed("linear/F8"))
+// Each card takes other kernels. The slow tests give it the whole suite.
+func TestConformanceOnEachCard(t *testing.T) {
+	onEachCard(t, func(t *testing.T, b *backend) { runChecks(t, b, b, checksNamed(b, "linear/F8,", "extreme", "rows:140")) })
+}
+
+func onEachCard(t *testing.T, test func(*testing.T, *backend)) {
+	for _, capability := range []int{80, 89, 90} {
+		t.Run(fmt.Sprint("sm_", capability), func(t *testing.T) {
+			t.Cleanup(libcuda.Configure(libcuda.Config{Capability: capability, Truncating: true}))
+			test(t, openUntested(t))
+		})
+	}
 }
 
 // counted is a small Llama with heads of 128, four to a KV head, and a cache full of zeros. With FP8
@@ -55,14 +63,23 @@ func (c *counted) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 }
 
 func openCounted(t *testing.T, layers int, format kernels.Format, o Options) *counted {
+	return openCountedIn(t, countedShape(t, layers, 576), format, kernels.Auto, o)
+}
+
+func countedShape(t *testing.T, layers, hidden int) string {
 	dir := t.TempDir()
 	config := fmt.Sprintf(`{"architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_hidden_layers": %d, "vocab_size": 512,
-		"hidden_size": 576, "intermediate_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 128,
-		"max_position_embeddings": 4096, "tie_word_embeddings": false}`, layers)
+		"hidden_size": %d, "intermediate_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 128,
+		"max_position_embeddings": 4096, "tie_word_embeddings": false}`, layers, hidden)
 	must(0, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o644))
+	return dir
+}
+
+func openCountedIn(t *testing.T, dir string, format kernels.Format, arithmetic kernels.Arithmetic, o Options) *counted {
 	c := &counted{backend: openUntested(t)}
 	c.options = o
-	c.model = must(model.Load(c, dir, model.Options{Format: format, RandomWeights: true, MaxRows: 512}))
+	c.model = must(model.Load(c, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: 512}))
+	must(0, c.Tune(512, c.model.Forward))
 	spec := c.model.RunnerSpec()
 	spec.PageSize, spec.Pages, spec.FP8Cache = countedPage, 1024, format == kernels.FP8
 	c.runner = must(c.NewRunner(spec)).(*runner)
@@ -165,7 +182,8 @@ func TestDecodeStepsWasteNothing(t *testing.T) {
 }
 
 func TestALayerTakesFewKernels(t *testing.T) {
-	for format, most := range map[kernels.Format]int{kernels.AsStored: 10, kernels.Int8: 10, kernels.FP8: 12, kernels.Int4: 10} {
+	const most = 9
+	for _, format := range allFormats {
 		kernelsFor := func(layers int) int {
 			return openCounted(t, layers, format, Options{}).stats(chatBatch(1, 7, 1), 0).Total().Runs
 		}
@@ -179,15 +197,18 @@ func TestALayerTakesFewKernels(t *testing.T) {
 
 func TestPrefillHasCleanMainLoops(t *testing.T) {
 	t.Cleanup(libcuda.Configure(libcuda.Config{NoCuBLASLt: true}))
-	for _, format := range allFormats {
-		for rows, tile := range map[int]int{100: 4, 260: 5} {
-			c := openCounted(t, 1, format, Options{})
-			stats := c.stats(chatBatch(1, 1, rows), 0)
-			byTile := c.kernels.linear[format]
-			if stats.Kernels[byTile[min(tile, len(byTile)-1)].name].Runs == 0 || stats.Kernels["attend_f16_prefill_128"].Runs+stats.Kernels["attend_fp8_prefill_128"].Runs == 0 {
-				t.Errorf("%d rows of %s did not use the prefill kernels", rows, format)
+	for format, arithmetics := range (card{major: 9}).arithmetics() {
+		for _, arithmetic := range arithmetics {
+			for _, rows := range []int{100, 260} {
+				c := openCountedIn(t, countedShape(t, 1, 576), format, arithmetic, Options{})
+				stats := c.stats(chatBatch(1, 1, rows), 0)
+				product := c.ownMethod(c.problemOf(c.matrices[2], rows, false), rows).kernel
+				if product.tile.tokens != 128 || stats.Kernels[product.name].Runs == 0 ||
+					stats.Kernels["attend_f16_prefill_128"].Runs+stats.Kernels["attend_fp8_prefill_128"].Runs == 0 {
+					t.Errorf("%d rows of %v in %v did not use the prefill kernels", rows, format, arithmetic)
+				}
+				c.wantCleanMainLoops(t, stats)
 			}
-			c.wantCleanMainLoops(t, stats)
 		}
 	}
 }

@@ -40,6 +40,16 @@ type Tuning struct {
 	Progress io.Writer
 }
 
+// Choice is the method that tuning found for a product at some number of rows.
+type Choice struct {
+	Product string `json:"product"`
+	Rows    int    `json:"rows"`
+	Method  string `json:"method"`
+	// Microseconds is its time, and Untuned that of the method of the fixed rules. Either is zero if unknown.
+	Microseconds float64 `json:"microseconds,omitzero"`
+	Untuned      float64 `json:"untuned_microseconds,omitzero"`
+}
+
 // KernelRun is one launch, and the least work that it had to do.
 type KernelRun struct {
 	Name              string
@@ -50,8 +60,11 @@ type KernelRun struct {
 // Backend is one GPU.
 type Backend interface {
 	kernels.Backend
+	kernels.Tuner
 	// MeasurePeak needs 1 GiB of the GPU's memory while it runs.
 	MeasurePeak() (Peak, error)
+	// KeptChoices reads the file that [Tuning.Folder] has for this GPU, which may be absent.
+	KeptChoices() (path string, choices []Choice, err error)
 }
 
 // Peak is the most that a GPU was seen to do in a second.

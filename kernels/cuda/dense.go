@@ -29,16 +29,18 @@ func (r *runner) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm)
 	k := r.backend.kernels.addNorm
 	expect(residual.Rows == out.Rows && residual.Width == out.Width, "a norm's buffers must be alike")
 	expect(out.Width <= normShare*k.threads, "a norm may be at most 16384 wide")
-	y, sum, added := viewOf(out, kernels.BF16), viewOf(residual, kernels.F32), activations{}
+	y, sum, added, s := viewOf(out, kernels.BF16), viewOf(residual, kernels.F32), activations{}, scaling{}
 	rowBytes := y.rowBytes() + sum.rowBytes()
 	if delta.Storage != nil {
 		expect(delta.Rows == out.Rows && delta.Width == out.Width, "a norm's buffers must be alike")
 		added, rowBytes = viewOf(delta, kernels.BF16), 2*rowBytes
+		s = r.takeScaling(added, out.Rows)
 	}
 	r.record(k.over(out.Rows, 1).fewerThreads(y.stride/normShare).with(
 		y.address, sum.address, added.address, addressOf(norm.Weight, out.Width), addressOf(norm.Bias, out.Width),
-		integer(out.Width), integer(y.stride), float(norm.Epsilon), boolean(norm.Centered), 0, 0, // see quantize
-	), work{bytes: out.Rows * rowBytes})
+		integer(out.Width), integer(y.stride), float(norm.Epsilon), boolean(norm.Centered), s.scales, s.tokenScales, s.bias,
+	).withoutCodes(), work{bytes: out.Rows * rowBytes})
+	r.latest = producer{out: y.address, rows: out.Rows}
 }
 
 func (r *runner) Select(out, in kernels.Buffer) {
@@ -72,5 +74,6 @@ func (r *runner) Sample(logits kernels.Buffer, first int) {
 }
 
 func (r *runner) Export(rows kernels.Buffer) {
+	r.latest = producer{} // which must now write its results whole
 	r.flight.exports = append(r.flight.exports, export{activations: view(rows), rows: rows.Rows, width: rows.Width, after: len(r.launches)})
 }

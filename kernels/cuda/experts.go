@@ -165,7 +165,7 @@ func (r *runner) expertProduct(e *experts, m *matrix, out, in address, rows int)
 	if gated {
 		choicesPerInput = e.chosen
 	}
-	r.record(k.over(blocks, t.splits(k, blocks, inputs)).with(
+	r.record(k.over(blocks, k.fillingSplits(blocks, inputs)).with(
 		e.routing, e.lists, integer(rows), out, m.scales, m.bias, boolean(gated), float(e.limit), in, integer(choicesPerInput),
 		m.weights, integer(features*m.rowBytes()), integer(features), integer(inputs), r.backend.splits.partials, r.backend.splits.arrivals,
 	), work{bytes: 2 * choices * (inputs/choicesPerInput + m.outputs()/e.count), operations: 2 * choices * features * inputs})

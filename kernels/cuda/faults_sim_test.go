@@ -51,7 +51,7 @@ func TestSelfTestRunsEveryKernel(t *testing.T) {
 	b := must(New(Options{}))
 	stats := libcuda.TakeStats(0)
 	got, want := slices.Sorted(maps.Keys(stats.Kernels)), append(shippedKernels(), libcuda.MatmulKernel)
-	want = slices.DeleteFunc(slices.Sorted(slices.Values(want)), isForOlderGPUs)
+	want = slices.Sorted(slices.Values(want))
 	if !slices.Equal(got, want) || stats.GraphLaunches == 0 {
 		t.Errorf("it launched %d graphs and ran %v, want %v", stats.GraphLaunches, got, want)
 	}
@@ -63,14 +63,8 @@ func TestSelfTestRunsEveryKernel(t *testing.T) {
 	}
 }
 
-func isForOlderGPUs(kernel string) bool { return strings.Contains(kernel, "widened") }
-
 func wantSelfTestFailure(t *testing.T, faults libcuda.Faults, name string) {
-	var config libcuda.Config
-	if isForOlderGPUs(name) {
-		config.Capability = 80
-	}
-	t.Cleanup(libcuda.Configure(config))
+	t.Cleanup(libcuda.Configure(libcuda.Config{}))
 	libcuda.Inject(faults)
 	_, err := New(Options{})
 	if err == nil {
@@ -103,7 +97,7 @@ func TestOurKernelsStepInWhenTheLibraryRefuses(t *testing.T) {
 	t.Cleanup(libcuda.Inject(libcuda.Faults{NoAlgorithms: true}))
 	b := openUntested(t)
 	libcuda.TakeStats(0)
-	runChecks(t, b, b, checksNamed("770"))
+	runChecks(t, b, b, checksNamed(b, "770"))
 	if ran := libcuda.TakeStats(0).Kernels; ran[libcuda.MatmulKernel].Runs+ran["unpack_int8"].Runs > 0 {
 		t.Error("some of the library's path ran")
 	}

@@ -23,16 +23,22 @@ type kernel struct {
 	function    cu.Function
 	threads     int // in a block, unless a launch says otherwise
 	sharedBytes int
-	slots       int // how many blocks the whole GPU runs at once
+	slots       int  // how many blocks the whole GPU runs at once
+	tile        tile // of a product
 }
 
 type kernelSet struct {
 	beginStep, copyPages, embed, selectRows, addNorm, mergeAttention, sample *kernel
 	packBF16, packInt8, packBytes, packInt4, packMXFP4, route, sumExperts    *kernel
-	quantizeInputs, unpackInt8, unpackInt4, finishProduct                    *kernel
+	quantizeInputs, finishProduct                                            *kernel
 	peakRead, peakMultiply, fillRandom                                       *kernel
 
-	linear, experts    [formats][]*kernel // by tile
+	unpack [formats]*kernel
+	// These two are by tile, and tiled has all of both.
+	linear  map[family][]*kernel
+	experts [formats][]*kernel
+	tiled   []*kernel
+
 	f16Cache, fp8Cache cacheKernels
 }
 
@@ -57,7 +63,7 @@ func (b *backend) loadKernels() error {
 		embed:          f.find("embed", "embed", 256, 0),
 		selectRows:     f.find("select", "select_rows", 256, 0),
 		addNorm:        f.find("norm", "add_norm", 1024, 0),
-		mergeAttention: f.find("merge", "merge_attention", 128, 0),
+		mergeAttention: f.find("merge", "merge_attention", 512, 0),
 		sample:         f.find("sample", "sample", 1024, 0),
 		packBF16:       f.find("pack", "pack_bf16", 128, 0),
 		packInt8:       f.find("pack", "pack_int8", 128, 0),
@@ -67,21 +73,19 @@ func (b *backend) loadKernels() error {
 		route:          f.find("route", "route", 128, 0),
 		sumExperts:     f.find("route", "sum_experts", 512, 0),
 		quantizeInputs: f.find("quantize", "quantize_inputs", 512, 0),
-		unpackInt4:     f.find("library", "unpack_int4", 128, 0),
-		unpackInt8:     f.find("library", "unpack_int8", 256, 0),
-		finishProduct:  f.find("library", "finish_product", 256, 0),
+		finishProduct:  f.find("library", "finish_product", 512, 0),
 		peakRead:       f.find("peak", "peak_read", 256, 0),
 		peakMultiply:   f.find("peak", "peak_multiply", 256, 0),
 		fillRandom:     f.find("peak", "fill_random", 256, 0),
 		f16Cache:       f.findForCache("f16"),
 		fp8Cache:       f.findForCache("fp8"),
+		linear:         map[family][]*kernel{},
 	}
-	for format, name := range b.card.linearNames() {
-		own := tiles[:]
-		if name == "fp8" || name == "int4" { // those two have no wide tile
-			own = own[:len(own)-1]
-		}
-		b.kernels.linear[format] = f.findTiles("linear_"+name, own)
+	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
+		b.kernels.unpack[format] = f.find("library", "unpack_"+format.String(), 128, 0)
+	}
+	for _, family := range b.card.families() {
+		b.kernels.linear[family] = f.findTiles(family.source())
 	}
 	b.kernels.experts[kernels.AsStored] = f.findTiles("experts_bf16", expertTiles[:])
 	b.kernels.experts[kernels.MXFP4] = f.findTiles("experts_mxfp4", expertTiles[:])
@@ -90,8 +94,10 @@ func (b *backend) loadKernels() error {
 
 func (f *kernelFinder) findTiles(file string, tiles []tile) (found []*kernel) {
 	for _, t := range tiles {
-		found = append(found, f.find(file, fmt.Sprintf("%s_%dx%d", file, t.tokens, t.features), t.threads, t.sharedKiB<<10))
+		k := f.find(file, fmt.Sprintf("%s_%dx%d", file, t.tokens, t.features), t.threads, t.sharedKiB<<10)
+		k.tile, found = t, append(found, k)
 	}
+	f.backend.kernels.tiled = append(f.backend.kernels.tiled, found...)
 	return found
 }
 

@@ -22,7 +22,7 @@ type launch struct {
 	// product, if set, runs in place of a kernel.
 	product *cublaslt.Product
 	// Each argument has eight bytes, since gorgonia.org/cu reads that many whatever its size.
-	arguments [17]uint64
+	arguments [20]uint64
 	count     int
 }
 
@@ -32,6 +32,12 @@ type work struct{ bytes, operations int }
 // over starts a launch of a grid of blocks.
 func (k *kernel) over(x, y int) launch {
 	return launch{kernel: k, grid: [2]int{x, y}, threads: k.threads}
+}
+
+// byColumns starts a launch with a thread for every eight numbers of each row, in small blocks.
+func (k *kernel) byColumns(rows, width int) launch {
+	const threads = 128
+	return k.over(rows, ceilDiv(width/8, threads)).fewerThreads(min(width/8, threads))
 }
 
 // fewerThreads makes the blocks no larger than their work needs.

@@ -13,115 +13,123 @@ import (
 // library is cuBLASLt, which has instructions for large products that our kernels do without.
 type library struct {
 	*cublaslt.Library
-	leastRows [formats]int // of the products that it takes
 	workspace address
-	// Each of these holds scratchBytes of BF16: integer weights unpacked, and products not yet finished.
-	unpacked, products address
-	scratchBytes       int
+	refused   map[shape]bool // it has had no algorithm for these, and the log says so
 }
-
-// chunkFeatures divides the features of each chunk of a product, so that cuBLASLt's tiles are whole.
-const chunkFeatures = 256
 
 func (b *backend) openLibrary() error {
 	opened, err := cublaslt.Open()
 	if errors.Is(err, cublaslt.ErrAbsent) {
+		if b.card.needsLibrary() {
+			b.options.Logger.Warn("without cuBLASLt, long prompts are slower on this GPU; install libcublasLt, or use the full image",
+				"device", b.name(), "cause", err)
+		}
 		return nil
 	} else if err != nil {
 		return err
 	}
 	b.own(opened.Close)
-	l := &library{Library: opened, scratchBytes: 128 << 20}
-	l.leastRows = b.card.libraryRows()
-	if l.workspace, err = b.allocate(cublaslt.WorkspaceBytes + 2*l.scratchBytes); err != nil {
-		return err
-	}
-	l.unpacked = l.workspace + cublaslt.WorkspaceBytes
-	l.products = l.unpacked + address(l.scratchBytes)
-	b.library = l
-	return nil
+	b.library = &library{Library: opened, refused: map[shape]bool{}}
+	b.library.workspace, err = b.allocate(cublaslt.WorkspaceBytes)
+	return err
 }
 
-// libraryRows is the fewest rows of a product for which cuBLASLt should beat our kernels.
-func (c card) libraryRows() [formats]int {
-	const never = math.MaxInt
+// libraryTakes is false for int8 arithmetic, whose groups it has no scales for.
+func (b *backend) libraryTakes(p problem) bool {
+	return b.library != nil && !p.precise && p.arithmetic != kernels.InInt8
+}
+
+// needsLibrary says that the card's fastest tensor instructions are not those of our kernels.
+func (c card) needsLibrary() bool { return c.major == 9 || c.major == 10 }
+
+// libraryRows is the fewest rows for which cuBLASLt should beat our kernels.
+func (c card) libraryRows(p problem) int {
 	switch {
-	case c.major == 9 || c.major == 10:
-		// It has faster tensor instructions here, which even repay a pass to unpack the weights,
-		// while the FP8 instruction of our kernels is emulated.
-		return [formats]int{kernels.AsStored: 65, kernels.Int8: 768, kernels.FP8: 65, kernels.Int4: 768}
-	case c.hasFP8():
-		return [formats]int{kernels.AsStored: 129, kernels.Int8: never, kernels.FP8: 129, kernels.Int4: never}
+	case c.needsLibrary() && p.unpacks():
+		return 768
+	case c.needsLibrary():
+		return 65
+	case p.unpacks():
+		return math.MaxInt
 	}
-	return [formats]int{kernels.AsStored: 129, kernels.Int8: never, kernels.FP8: never, kernels.Int4: never}
+	return 129
 }
 
-// tryLibrary records a product by cuBLASLt, unless that is absent, slower, or has no algorithm for it.
-func (r *runner) tryLibrary(out, in activations, m *matrix, rows int) bool {
-	if l := r.backend.library; l == nil || rows < l.leastRows[m.format] || l.mostFeatures(m, rows) == 0 {
-		return false
-	}
-	launches, runs := r.launches, r.flight.runs
-	if !r.libraryProduct(out, in, m, rows) {
-		r.launches, r.flight.runs = launches, runs
-		return false
-	}
-	return true
+// unpacks says that the library needs a copy of the weights in BF16.
+func (p problem) unpacks() bool {
+	return p.format != kernels.AsStored && p.arithmetic == kernels.InBF16
 }
 
-// mostFeatures is how many rows of weights the scratch memory has room for.
-func (l *library) mostFeatures(m *matrix, rows int) int {
-	return l.scratchBytes / 2 / max(rows, padded(m.cols)) / chunkFeatures * chunkFeatures
+func (p problem) unpackedBytes() int {
+	if !p.unpacks() {
+		return 0
+	}
+	return 2 * padded(p.rows) * padded(p.cols)
 }
 
-func (r *runner) libraryProduct(out, in activations, m *matrix, rows int) bool {
-	l, k, features := r.backend.library, &r.backend.kernels, padded(m.rows)
-	if m.format == kernels.AsStored && m.bias == 0 && m.activation == kernels.Identity {
-		return r.recordProduct(out.address, in, m.weights, rows, features)
+// gatedBytes is the room for raw products that are wider than their result. Others wait in its place.
+func (p problem) gatedBytes(rows int) int {
+	if p.activation != kernels.SwiGLU {
+		return 0
 	}
-	chunks := ceilDiv(features, l.mostFeatures(m, rows))
-	size := roundUp(ceilDiv(features, chunks), chunkFeatures)
-	for first := 0; first < features; first += size {
-		count := min(size, features-first)
-		if !r.recordProduct(l.products, in, r.plainWeights(m, first, count), rows, count) {
-			return false
-		}
-		r.record(k.finishProduct.over(rows, ceilDiv(count/8, k.finishProduct.threads)).fewerThreads(count/8).with(
-			out.address, integer(out.stride), m.scales, in.scales, m.bias, uint64(m.activation), l.products, integer(first), integer(count),
-		), work{bytes: 2 * rows * count * (m.rows + m.outputs()) / m.rows})
-	}
-	return true
+	return 2 * rows * padded(p.rows)
 }
 
-// plainWeights gives some rows of a matrix in a type that cuBLASLt takes.
-func (r *runner) plainWeights(m *matrix, first, count int) address {
-	k, unpacked, weights, chunks := &r.backend.kernels, r.backend.library.unpacked, m.weights+address(first*m.rowBytes()), m.rowBytes()/16
-	w := work{bytes: count * (m.rowBytes() + 2*padded(m.cols))}
-	switch m.format {
-	case kernels.Int8:
-		r.record(k.unpackInt8.over(ceilDiv(count*chunks, k.unpackInt8.threads), 1).with(unpacked, weights, integer(count*chunks)), w)
-	case kernels.Int4:
-		r.record(k.unpackInt4.over(count, ceilDiv(chunks, k.unpackInt4.threads)).fewerThreads(chunks).with(
-			unpacked, weights, integer(chunks), m.groups, m.groupShift(), integer(first), integer(padded(m.rows))), w)
-	default:
-		return weights
+func (p problem) libraryShape(rows int) cublaslt.Shape {
+	inputs, features := padded(p.cols), padded(p.rows)
+	return cublaslt.Shape{
+		Rows: rows, Outputs: features, Inputs: inputs, InStride: inputs, WeightStride: inputs, OutStride: features,
+		FP8: p.arithmetic == kernels.InFP8,
 	}
-	return unpacked
 }
 
-// recordProduct writes rows of features numbers, with no gap between them.
-func (r *runner) recordProduct(out address, in activations, weights address, rows, features int) bool {
-	product, err := r.backend.library.Prepare(cublaslt.Shape{
-		Rows: rows, Outputs: features, Inputs: in.stride, InStride: in.stride, WeightStride: in.stride, OutStride: features,
-		FP8: in.dtype == kernels.F8,
-	}, cublaslt.Choice{})
+// libraryProduct records a product by cuBLASLt, unless that has no algorithm for it.
+func (r *runner) libraryProduct(y, x activations, m *matrix, rows int, p problem, choice cublaslt.Choice) bool {
+	b, features := r.backend, padded(m.rows)
+	product, err := b.library.Prepare(p.libraryShape(rows), choice)
 	if err != nil {
+		if !errors.Is(err, cublaslt.ErrNoAlgorithm) {
+			r.fail(err)
+		} else if !b.library.refused[p.shape] {
+			b.library.refused[p.shape] = true
+			b.options.Logger.Warn("our own kernels take a product that cuBLASLt refuses", "device", b.name(), "cause", err)
+		}
 		return false
 	}
-	r.record(launch{product: product}.with(out, in.address, weights),
-		work{bytes: (features+rows)*in.rowBytes() + 2*rows*features, operations: 2 * rows * features * in.stride})
+	weights, raw := m.weights, y.address
+	if p.unpacks() {
+		weights = r.unpack(m, p)
+	}
+	if bytes := p.gatedBytes(rows); bytes > 0 {
+		r.fail(b.fitScratch(&b.scratch.gated, bytes))
+		raw = b.scratch.gated.address
+	}
+	r.record(launch{product: product}.with(raw, x.address, weights),
+		work{bytes: (features+rows)*x.rowBytes() + 2*rows*features, operations: 2 * rows * features * x.stride})
+
+	s := scaling{m.scales, x.scales, m.bias}
+	if s == (scaling{}) && m.activation == kernels.Identity {
+		return true
+	}
+	r.record(b.kernels.finishProduct.byColumns(rows, y.stride).with(
+		y.address, integer(y.stride), s.scales, s.tokenScales, s.bias, uint64(m.activation), raw, integer(features),
+	).withoutCodes(), work{bytes: rows * (2*features + y.rowBytes())})
+	r.latest = producer{out: y.address, rows: rows, byColumns: true}
+	if m.activation == kernels.Identity {
+		r.latest.scaling = s
+	}
 	return true
 }
 
-// scratchToCome is the memory that the next runner will add for the products of what has loaded.
-func (b *backend) scratchToCome() int64 { return 0 }
+// unpack gives the weights in BF16.
+func (r *runner) unpack(m *matrix, p problem) address {
+	b, chunks := r.backend, m.rowBytes()/16
+	r.fail(b.fitScratch(&b.scratch.unpacked, p.unpackedBytes()))
+	k, arguments := b.kernels.unpack[m.format], []uint64{b.scratch.unpacked.address, m.weights, integer(chunks)}
+	if m.format == kernels.Int4 {
+		arguments = append(arguments, m.groups, m.groupShift())
+	}
+	r.record(k.over(padded(m.rows), ceilDiv(chunks, k.threads)).fewerThreads(chunks).with(arguments...),
+		work{bytes: padded(m.rows)*m.rowBytes() + p.unpackedBytes()})
+	return b.scratch.unpacked.address
+}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	"gorgonia.org/cu"
@@ -97,7 +98,14 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	return b.loadMatrix(spec)
+	if spec.Arithmetic != kernels.Auto && !slices.Contains(b.card.arithmetics()[spec.Format], spec.Arithmetic) {
+		return nil, fmt.Errorf("the %s can't multiply %v weights in %v", b.card.name, spec.Format, spec.Arithmetic)
+	}
+	m, err := b.loadMatrix(spec)
+	if err != nil {
+		return nil, err
+	}
+	return m, b.keepSample(m, spec)
 }
 
 func (b *backend) loadMatrix(spec kernels.MatrixSpec) (*matrix, error) {

@@ -19,6 +19,12 @@ type matrix struct {
 	// groups is the table of 4-bit ones.
 	scales, bias, remainder, groups address
 
+	shape
+	arithmetic kernels.Arithmetic
+}
+
+// shape is what decides a matrix's speed.
+type shape struct {
 	rows, cols int
 	group      int // columns
 	format     kernels.Format
@@ -64,12 +70,9 @@ func (m *matrix) outputs() int {
 // newMatrix makes room for a spec's weights, with zeros wherever they won't go.
 func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
 	stored := spec.Parts[0]
-	m = &matrix{rows: spec.Rows(), cols: stored.Cols, format: spec.Format, activation: spec.Activation}
+	m = &matrix{shape: shape{rows: spec.Rows(), cols: stored.Cols, format: spec.Format, activation: spec.Activation}, arithmetic: spec.Arithmetic}
 	if m.weights, err = b.allocate(padded(m.rows) * m.rowBytes()); err != nil {
 		return nil, err
-	}
-	if b.quantizesInputs(m) {
-		b.widestQuantized = max(b.widestQuantized, padded(m.cols))
 	}
 	switch m.format {
 	case kernels.Int8, kernels.FP8, kernels.MXFP4:
@@ -117,7 +120,7 @@ func (b *backend) pack(m *matrix, stored kernels.DType, rows, first, step int) l
 	case stored == kernels.MX4:
 		return with(k.packMXFP4, m.scales, integer(first))
 	case stored == kernels.I8 || stored == kernels.F8:
-		return with(k.packBytes, integer(m.cols), scales, boolean(!b.quantizesInputs(m)))
+		return with(k.packBytes, integer(m.cols), scales)
 	case m.format == kernels.Int8:
 		return with(k.packInt8, uint64(stored), integer(m.cols), scales)
 	case m.remainder != 0:

@@ -118,10 +118,14 @@ type room struct {
 
 const leastRoom = 64 << 10
 
-func (b *backend) fit(r *room, bytes int) (err error) {
-	if bytes > r.bytes || r.address == 0 {
-		r.bytes = max(bytes, 2*r.bytes, leastRoom)
-		r.address, err = b.allocate(r.bytes)
+func (b *backend) fit(r *room, bytes int) error {
+	if bytes <= r.bytes && r.address != 0 {
+		return nil
+	}
+	bytes = max(bytes, 2*r.bytes, leastRoom)
+	memory, err := b.allocate(bytes)
+	if err == nil {
+		*r = room{memory, bytes}
 	}
 	return err
 }
@@ -142,7 +146,7 @@ type activations struct {
 	address address
 	stride  int // in numbers
 	dtype   kernels.DType
-	scales  address // one for each row of F8
+	scales  address // of F8 or I8: see codes.cuh
 }
 
 func (a activations) precise() bool { return a.dtype == kernels.F32 }

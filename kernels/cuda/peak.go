@@ -6,8 +6,6 @@ import (
 	"cmp"
 	"errors"
 
-	"gorgonia.org/cu"
-
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/cublaslt"
 )
 
@@ -70,9 +68,8 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 // the most work a second at that size. Smaller ones might be served from a cache.
 func (b *backend) bestRate(size, largest int, task func(size int) (l launch, work int, err error)) (float64, error) {
 	const enough, repeats = 0.01, 5
-	start, startErr := b.newEvent(cu.DefaultEvent)
-	end, endErr := b.newEvent(cu.DefaultEvent)
-	if err := cmp.Or(startErr, endErr); err != nil {
+	watch, err := b.newStopwatch()
+	if err != nil {
 		return 0, err
 	}
 	best := 0.0
@@ -81,15 +78,12 @@ func (b *backend) bestRate(size, largest int, task func(size int) (l launch, wor
 		if err != nil {
 			return 0, err
 		}
-		if err := cmp.Or(start.Record(b.stream), b.issue(&l), end.Record(b.stream), end.Synchronize()); err != nil {
-			return 0, err
-		}
-		milliseconds, err := start.Elapsed(end)
+		elapsed, err := watch.time(func() error { return b.issue(&l) })
 		if err != nil {
 			return 0, err
 		}
 		// A first run may have waited for its kernel to load, so one that is too quick undoes it.
-		if seconds := milliseconds / 1000; seconds < enough && size < largest {
+		if seconds := elapsed.Seconds(); seconds < enough && size < largest {
 			size, best, timed = 2*size, 0, 0
 		} else {
 			best, timed = max(best, float64(work)/seconds), timed+1

@@ -20,7 +20,7 @@ type runner struct {
 	graphs    map[bucket]*graph
 
 	// Steps follow each other on the stream, so they share these.
-	uploaded, results, editedLogits, quantized room
+	uploaded, results, editedLogits room
 
 	flights              [2]flight
 	submitted, collected int
@@ -31,6 +31,8 @@ type runner struct {
 	flight      *flight
 	description description
 	launches    []launch
+	latest      producer
+	turn        int  // of the rooms for rounded inputs
 	selected    bool // its outputs, so that later buffers have their rows
 	err         error
 }
@@ -45,7 +47,7 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 			}
 		}
 		// Whatever is large is made now, so that memory can't run out on the first request.
-		if err = cmp.Or(r.fitEditedLogits(b.widestPrecise), b.fit(&r.quantized, quantizedBytes(spec.MaxRows, b.widestQuantized))); err != nil {
+		if err = r.fitEditedLogits(b.widestPrecise); err != nil {
 			return err
 		}
 		if r.attention, err = b.newAttention(spec); err != nil {
@@ -130,7 +132,7 @@ func (r *runner) plan(batch *kernels.Batch) error {
 
 func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {
 	r.launches, r.flight.runs, r.flight.exports, r.flight.vocabulary = r.launches[:0], r.flight.runs[:0], r.flight.exports[:0], 0
-	r.selected = false
+	r.selected, r.turn = false, 0
 	a, pairs := &r.attention, len(r.Spec.Frequencies)
 	r.record(r.backend.kernels.beginStep.over(r.rows, 1).fewerThreads(max(pairs, 1)).with(
 		r.uploaded.address, cmp.Or(lastPicks, r.results.address), a.rotations, a.frequencies, integer(pairs),
@@ -140,6 +142,7 @@ func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {
 
 // record adds a launch to the step, unless it has no blocks.
 func (r *runner) record(l launch, w work) {
+	r.latest = producer{}
 	if l.product == nil && slices.Contains(l.grid[:], 0) {
 		return
 	}

@@ -39,7 +39,7 @@ func (b *backend) selfTest() error {
 	defer func() { b.onLaunch = nil }()
 
 	proven, blamed := map[string]bool{}, map[string]bool{}
-	for _, check := range conformance.Quick() {
+	for _, check := range conformance.Quick(b.Device()) {
 		used = used[:0]
 		if err := b.temporarily(func() error { return check.Run(b) }); err != nil {
 			err = b.selfTestError(used, proven, err)

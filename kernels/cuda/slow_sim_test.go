@@ -3,12 +3,43 @@
 package cuda
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
+
+// The simulator takes minutes over a prefill of each of the wider matrices.
+func init() { mostWeightsToPrefill = 4096 * 5120 }
+
+func TestSlowConformanceOnEachCard(t *testing.T) {
+	onEachCard(t, func(t *testing.T, b *backend) {
+		must(0, b.selfTest())
+		runChecks(t, b, b, allChecks(b))
+	})
+}
+
+// What truncation loses grows with the inputs, so the longest 8-bit sums take it on each card.
+func TestSlowLongestSumsOnEachCard(t *testing.T) {
+	onEachCard(t, func(t *testing.T, b *backend) {
+		runChecks(t, b, b, conformance.Deep(b.Device()))
+	})
+}
+
+// These widths can be split, and these rows reach every tile.
+func TestSlowEveryCandidateIsRight(t *testing.T) {
+	t.Cleanup(libcuda.Configure(likeH100))
+	for format, arithmetics := range (card{major: 9}).arithmetics() {
+		for _, arithmetic := range arithmetics {
+			t.Run(fmt.Sprint(format, " in ", arithmetic), func(t *testing.T) {
+				wantEveryCandidateRight(t, countedShape(t, 1, 576), 270, format, arithmetic)
+			})
+		}
+	}
+}
 
 func TestSlowSelfTestNamesEveryKernel(t *testing.T) {
 	for _, name := range shippedKernels() {
@@ -42,6 +73,7 @@ func TestSlowGPTOSSFitsAnH100(t *testing.T) {
 	b := openUntested(t)
 	opened := b.Device().FreeMemory
 	m := must(model.Load(unread{b}, "../../bench/shapes/gpt-oss-120b", model.Options{RandomWeights: true, MaxRows: 8192}))
+	must(0, b.Tune(8192, m.Forward))
 	loaded, spec := b.Device(), m.RunnerSpec()
 	spec.PageSize = pageSize
 	spec.Pages = int(loaded.KVBudget / spec.PageBytes())

@@ -3,15 +3,18 @@
 package cuda
 
 import (
+	"math"
 	"testing"
 
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
 
+var mostWeightsToPrefill = math.MaxInt
+
 func TestSlowRealWidths(t *testing.T) {
 	b := openUntested(t)
-	runChecks(t, b, b, conformance.Wide())
+	runChecks(t, b, b, conformance.Wide(b.Device(), mostWeightsToPrefill))
 }
 
 func TestSlowProductBeyond32BitIndices(t *testing.T) {

@@ -9,35 +9,52 @@ enum Store { AS_BF16, AS_FLOAT, ADDED_TO_FLOAT };
 
 INLINE float times_sigmoid(float x, float of) { return __fdividef(x, 1 + fast_exp2(-LOG2_E * of)); }
 
+// Turns a token's raw products with eight consecutive rows of weights into true ones.
+struct Scaling {
+  const float *scales, *token_scales, *bias;  // each may be null
+
+  INLINE Eight operator()(Eight x, i64 token, int feature) const {
+    if (scales) x *= load(scales + feature);
+    if (token_scales) x *= token_scales[token];
+    if (bias) x += load(bias + feature);
+    return x;
+  }
+};
+
+// Each gate's row is followed by its partner's.
+INLINE float4 swiglu(const Eight& x) {
+  const auto gated = [&](int i) { return times_sigmoid(x[i], x[i]) * x[i + 1]; };
+  return {gated(0), gated(2), gated(4), gated(6)};
+}
+
+// (1 + tanh u) / 2 is the sigmoid of 2u.
+INLINE Eight gelu(Eight x) {
+  UNROLL for (int i = 0; i < 8; i++) x[i] = times_sigmoid(x[i], 1.5957691f * (x[i] + 0.044715f * x[i] * x[i] * x[i]));
+  return x;
+}
+
 struct Finish {
   void* out;
   int out_stride, how;
-  const float *scales, *token_scales, *bias;  // each may be null
+  Scaling scaling;
   int activation;
 
   // Takes one token's products with eight consecutive rows of weights.
   INLINE void operator()(Eight x, i64 token, int feature) const {
-    if (scales) x *= load(scales + feature);
-    if (token_scales) x *= token_scales[token];
-    if (bias) x += load(bias + feature);
-    if (activation == SWIGLU) return gate(x, token * out_stride + feature / 2);
-    if (activation == GELU) {  // (1 + tanh u) / 2 is the sigmoid of 2u
-      UNROLL for (int i = 0; i < 8; i++) x[i] = times_sigmoid(x[i], 1.5957691f * (x[i] + 0.044715f * x[i] * x[i] * x[i]));
-    }
+    x = scaling(x, token, feature);
+    if (activation == SWIGLU) return store_four(swiglu(x), token * out_stride + feature / 2);
+    if (activation == GELU) x = gelu(x);
     const i64 index = token * out_stride + feature;
     if (how == ADDED_TO_FLOAT) x += load((const float*)out + index);
     store_activations(out, how != AS_BF16, index, x);
   }
 
  private:
-  // Each gate's row is followed by its partner's.
-  INLINE void gate(const Eight& x, i64 index) const {
-    float y[4];
-    UNROLL for (int i = 0; i < 4; i++) y[i] = times_sigmoid(x[2 * i], x[2 * i]) * x[2 * i + 1];
+  INLINE void store_four(float4 y, i64 index) const {
     if (how == AS_FLOAT) {
-      *(float4*)((float*)out + index) = {y[0], y[1], y[2], y[3]};
+      *(float4*)((float*)out + index) = y;
     } else {
-      *(uint2*)((bf16*)out + index) = {pair<bf16>(y[0], y[1]), pair<bf16>(y[2], y[3])};
+      *(uint2*)((bf16*)out + index) = {pair<bf16>(y.x, y.y), pair<bf16>(y.z, y.w)};
     }
   }
 };

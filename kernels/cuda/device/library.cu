@@ -1,34 +1,49 @@
 // What comes before and after a product that cuBLASLt computes, which knows only plain BF16 and FP8.
+#include "codes.cuh"
 #include "finish.cuh"
 #include "weights.cuh"
 
 // The scales wait for finish_product, so nothing is rounded here.
-KERNEL(256) unpack_int8(uint4* __restrict__ out, const uint4* __restrict__ weights, int chunks) {
-  const int chunk = blockIdx.x * blockDim.x + threadIdx.x;
-  if (chunk >= chunks) return;
+template <class Weights> INLINE void unpack_bytes(uint4* __restrict__ out, const uint4* __restrict__ weights, int row_chunks) {
+  const i64 within = blockIdx.y * blockDim.x + threadIdx.x, chunk = i64(blockIdx.x) * row_chunks + within;
+  if (within >= row_chunks) return;
   const uint4 bytes = weights[chunk];
-  out[2 * chunk] = Int8Weights::unpack_eight(bytes, 0);
-  out[2 * chunk + 1] = Int8Weights::unpack_eight(bytes, 1);
+  out[2 * chunk] = Weights::unpack_eight(bytes, 0);
+  out[2 * chunk + 1] = Weights::unpack_eight(bytes, 1);
 }
 
-// A block takes part of one row of weights.
-KERNEL(128) unpack_int4(uint4* __restrict__ out, const uint4* __restrict__ weights, int row_chunks,
-                        const u32* __restrict__ table, int group_shift, int first_row, int rows) {
-  const int within = blockIdx.y * blockDim.x + threadIdx.x, chunk = blockIdx.x * row_chunks + within;
+// In each of these, a block takes part of one row of weights.
+KERNEL(128) unpack_int8(uint4* out, const uint4* weights, int row_chunks) { unpack_bytes<Int8Weights>(out, weights, row_chunks); }
+KERNEL(128) unpack_fp8(uint4* out, const uint4* weights, int row_chunks) { unpack_bytes<ByteWeights<Fp8Code>>(out, weights, row_chunks); }
+
+KERNEL(128) unpack_int4(uint4* __restrict__ out, const uint4* __restrict__ weights, int row_chunks, const u32* __restrict__ table, int group_shift) {
+  const i64 within = blockIdx.y * blockDim.x + threadIdx.x, chunk = i64(blockIdx.x) * row_chunks + within;
   if (within >= row_chunks) return;
   const uint4 w = weights[chunk];
-  const u32 group = table[i64(32 * within >> group_shift) * rows + Int4Weights::place_in_table(first_row + blockIdx.x)];
+  const u32 group = table[(32 * within >> group_shift) * gridDim.x + Int4Weights::place_in_table(blockIdx.x)];
   UNROLL for (int i = 0; i < 4; i++) {
     const auto pair = [&](u32 word) { return Int4Weights::pair(word, i, group); };
     out[4 * chunk + i] = {pair(w.x), pair(w.y), pair(w.z), pair(w.w)};
   }
 }
 
-// The products are those of some features, from first_feature on, with a token for each blockIdx.x.
-KERNEL(256) finish_product(bf16* out, int out_stride, const float* scales, const float* token_scales, const float* bias,
-                           int activation, const bf16* products, int first_feature, int features) {
-  const int feature = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
-  if (feature >= features) return;
-  const Finish finish{out, out_stride, AS_BF16, scales, token_scales, bias, activation};
-  finish(load(products + i64(blockIdx.x) * features + feature), blockIdx.x, first_feature + feature);
+// Takes a token for each blockIdx.x. The products may lie in out, unless they are gated. Given
+// codes, a block takes a whole row, and writes only those.
+KERNEL(512) finish_product(bf16* out, int out_stride, const float* scales, const float* token_scales, const float* bias, int activation,
+                           const bf16* products, int features, u8* codes, float* code_scales, int codes_shift) {
+  const Scaling scaling{scales, token_scales, bias};
+  const auto scaled = [&](int feature) {
+    return feature < features ? scaling(load(products + i64(blockIdx.x) * features + feature), blockIdx.x, feature) : Eight{};
+  };
+  const auto finish = [&](int column) -> Eight {
+    if (activation != SWIGLU) return activation == GELU ? gelu(scaled(column)) : scaled(column);
+    const float4 a = swiglu(scaled(2 * column)), b = swiglu(scaled(2 * column + 8));
+    return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+  };
+  bf16* row = out + i64(blockIdx.x) * out_stride;
+  if (codes) {
+    Codes{codes, code_scales, codes_shift}.store_row<16384>(out_stride, row, finish);
+  } else if (const int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x); column < out_stride) {
+    store(row + column, finish(column));
+  }
 }

@@ -2,21 +2,15 @@
 //
 // The weights are the 16-row operand and the tokens the 8-row one, so a batch of seven wastes
 // little. A block computes one tile of features × tokens, through a ring of stages in shared memory.
-// Where tiles are too few to fill the chip, blockIdx.y splits the inputs too.
 #pragma once
 #include "finish.cuh"
 #include "readers.cuh"
+#include "sums.cuh"
 
-// The compiler may ignore a request to unroll, and registers can't be indexed.
-template <int COUNT, class Body> INLINE void unrolled(Body body) {
-  if constexpr (COUNT > 1) unrolled<COUNT - 1>(body);
-  body(COUNT - 1);
-}
-
-template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, int SHARED_KIB> class Product {
-  static constexpr int FEATURE_WARPS = 4, THREADS = 32 * FEATURE_WARPS * TOKEN_WARPS;
-  static constexpr int WARP_FEATURES = FEATURES / FEATURE_WARPS, WARP_TOKENS = TOKENS / TOKEN_WARPS;
-  static constexpr int M = WARP_FEATURES / 16, N = WARP_TOKENS / 8;
+template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, int SHARED_KIB>
+class Product : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
+  using Base = Sums<TOKENS, FEATURES, 4, TOKEN_WARPS>;
+  using Base::THREADS, Base::M, Base::N, Base::lane, Base::warp_feature, Base::warp_token;
   using Input = typename Weights::Input;
   using WeightTiles = WeightReader<Weights, FEATURES, DEPTH, THREADS>;
   using TokenTile = Tile<TOKENS, DEPTH * sizeof(Input)>;
@@ -30,10 +24,6 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
   };
 
   const Matrix matrix;
-  const int tokens, first_token, first_feature;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const int warp_feature = warp % FEATURE_WARPS * WARP_FEATURES, warp_token = warp / FEATURE_WARPS * WARP_TOKENS;
-  FragmentSum sums[M][N] = {};
 
   INLINE void load_operands(Operands (&operands)[2], const WeightTiles& reader, u32 stage, int step) const {
     if (Weights::BITS == 4 && step % 2) {
@@ -53,114 +43,48 @@ template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, i
     }
   }
 
-  INLINE bool has_tokens(int n) const { return first_token + warp_token + 8 * n < tokens; }
-
  public:
   INLINE Product(const Matrix& matrix, int tokens, int first_token, int first_feature)
-      : matrix(matrix), tokens(tokens), first_token(first_token), first_feature(first_feature) {}
+      : Base{tokens, matrix.features, first_token, first_feature}, matrix(matrix) {}
 
   template <template <class, int> class TokenReader, class Rows> INLINE void accumulate(const Rows& in) {
-    const u32 all_tiles = (matrix.inputs + DEPTH - 1) / DEPTH, first_tile = all_tiles * blockIdx.y / gridDim.y;
-    const int tiles = all_tiles * (blockIdx.y + 1) / gridDim.y - first_tile;
-    WeightTiles weight_reader(matrix, first_feature, first_tile);
-    TokenReader<TokenTile, THREADS> token_reader(in, tokens, matrix.inputs * sizeof(Input), first_token, first_tile);
+    const Split split((matrix.inputs + DEPTH - 1) / DEPTH);
+    const int tiles = split.count;
+    WeightTiles weight_reader(matrix, this->first_feature, split.first);
+    TokenReader<TokenTile, THREADS> token_reader(in, this->tokens, matrix.inputs * sizeof(Input), this->first_token, split.first);
 
-    const u32 ring = shared_address();
-    u32 writing = ring, reading = ring;
-    const auto advance = [&](u32& stage) { stage = stage == ring + (STAGES - 1) * STAGE_BYTES ? ring : stage + STAGE_BYTES; };
+    Ring<STAGES, STAGE_BYTES> writing, reading;
     const auto fetch = [&](int tile) {
       if (tile < tiles) {
-        weight_reader.copy_next(writing);
-        token_reader.copy_next(writing + WeightTiles::BYTES);
+        weight_reader.copy_next(writing.stage);
+        token_reader.copy_next(writing.stage + WeightTiles::BYTES);
       }
       commit_copies();  // even of nothing, so that the waits count the same to the end
-      advance(writing);
+      writing.advance();
     };
     for (int tile = 0; tile < STAGES - 1; tile++) fetch(tile);
     await_copies<STAGES - 2>();
 
     // Each step loads the next one's operands before it multiplies, across tiles too.
     Operands operands[2];
-    load_operands(operands, weight_reader, reading, 0);
+    load_operands(operands, weight_reader, reading.stage, 0);
     _Pragma("unroll 1") for (int tile = 0; tile < tiles; tile++) {
       unrolled<STEPS>([&](int step) {
         if (step == STEPS - 1) {
           await_copies<STAGES - 2>();
-          advance(reading);
+          reading.advance();
         }
-        load_operands(operands, weight_reader, reading, (step + 1) % STEPS);
+        load_operands(operands, weight_reader, reading.stage, (step + 1) % STEPS);
         if (step == 0) fetch(tile + STAGES - 1);
         UNROLL for (int m = 0; m < M; m++) {
           const FragmentA a = Weights::unpack(operands[step % 2].weights[m], step);
-          UNROLL for (int n = 0; n < N; n++) multiply_add<Input>(sums[m][n], a, operands[step % 2].tokens[n]);
+          UNROLL for (int n = 0; n < N; n++) multiply_add<Input>(this->sums[m][n], a, operands[step % 2].tokens[n]);
         }
       });
     }
     await_copies<0>();  // frees the ring for what follows
   }
-
-  // Every split leaves its sums in memory. The last to arrive adds them all, in their own order
-  // rather than that of arrival, and it alone returns true.
-  INLINE bool gather_splits(float4* partials, u32* arrivals) {
-    constexpr int SPLIT_SIZE = M * N * THREADS;
-    partials += blockIdx.x * gridDim.y * SPLIT_SIZE + threadIdx.x;
-    UNROLL for (int n = 0; n < N; n++) {
-      UNROLL for (int m = 0; m < M; m++) {
-        const float* sum = sums[m][n].at;
-        if (has_tokens(n)) __stcg(partials + blockIdx.y * SPLIT_SIZE + (n * M + m) * THREADS, {sum[0], sum[1], sum[2], sum[3]});
-        sums[m][n] = {};
-      }
-    }
-    __threadfence();
-    __syncthreads();
-    // The count wraps to zero, ready for the next product.
-    if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1)) return false;
-    __threadfence();
-
-    _Pragma("unroll (M * N <= 2 ? 4 : 1)") for (int split = 0; split < gridDim.y; split++, partials += SPLIT_SIZE) {
-      UNROLL for (int n = 0; n < N; n++) {
-        UNROLL for (int m = 0; m < M; m++) {
-          const float4 part = has_tokens(n) ? __ldcg(partials + (n * M + m) * THREADS) : float4{};
-          float* sum = sums[m][n].at;
-          sum[0] += part.x, sum[1] += part.y, sum[2] += part.z, sum[3] += part.w;
-        }
-      }
-    }
-    return true;
-  }
-
-  // A warp transposes its sums through shared memory, so that a thread finishes eight adjacent features.
-  template <class Finisher> INLINE void write(const Finisher& finish) const {
-    constexpr int STRIDE = WARP_FEATURES + 4, RUNS = WARP_FEATURES / 8;
-    constexpr int PASS_TOKENS = WARP_TOKENS < 32 ? WARP_TOKENS : 32;
-    float* staged = (float*)shared_bytes + warp * PASS_TOKENS * STRIDE;
-    UNROLL for (int first = 0; first < WARP_TOKENS; first += PASS_TOKENS) {
-      UNROLL for (int n = 0; n < PASS_TOKENS / 8; n++) {
-        UNROLL for (int m = 0; m < M; m++) {
-          UNROLL for (int i = 0; i < 4; i++) {
-            staged[(8 * n + lane % 4 * 2 + i % 2) * STRIDE + 16 * m + lane / 4 + i / 2 * 8] = sums[m][first / 8 + n].at[i];
-          }
-        }
-      }
-      __syncwarp();
-      const int column = lane % RUNS * 8, feature = first_feature + warp_feature + column;
-      const int token = first_token + warp_token + first, rows = feature < matrix.features ? min(PASS_TOKENS, tokens - token) : 0;
-      _Pragma("unroll 1") for (int row = lane / RUNS; row < rows; row += 32 / RUNS) {
-        finish(load(staged + row * STRIDE + column), token + row, feature);
-      }
-      __syncwarp();
-    }
-  }
 };
-
-// Gives a block's tile along the tokens and along the features. Blocks that run together cover a
-// band of tokens, whose activations then stay in the L2 cache.
-INLINE uint2 place_in_band(u32 token_tiles, u32 feature_tiles) {
-  constexpr u32 BAND = 8;
-  const u32 band_start = blockIdx.x / (BAND * feature_tiles) * BAND, within = blockIdx.x % (BAND * feature_tiles);
-  const u32 height = min(BAND, token_tiles - band_start);
-  return {band_start + within % height, within / height};
-}
 
 #define DEFINE_LINEAR(format, Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB)                             \
   KERNEL(128 * TOKEN_WARPS, 1) linear_##format##_##TOKENS##x##FEATURES(                                              \
@@ -172,11 +96,11 @@ INLINE uint2 place_in_band(u32 token_tiles, u32 feature_tiles) {
         {weights, groups, group_shift, features, inputs}, tokens, tile.x * TOKENS, tile.y * FEATURES);               \
     product.accumulate<TileReader>(in);                                                                              \
     if (gridDim.y == 1 || product.gather_splits(partials, arrivals)) {                                               \
-      product.write(Finish{out, out_stride, how, scales, token_scales, bias, activation});                           \
+      product.write(Finish{out, out_stride, how, {scales, token_scales, bias}, activation});                         \
     }                                                                                                                \
   }
 
-// linear.go chooses among these tiles. All fit the 99 KiB that the smallest supported GPUs give a
+// tiles.go chooses among these tiles. All fit the 99 KiB that the smallest supported GPUs give a
 // block. A format says how many inputs make a stage of each; the numbers here are the tokens, the
 // features, the warps along the tokens and the KiB of shared memory.
 #define DEFINE_TILES(format, Weights, DEPTH_8, DEPTH_16, DEPTH_32, DEPTH_64, DEPTH_128) \

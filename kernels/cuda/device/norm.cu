@@ -1,10 +1,13 @@
 // Adds to the residual and normalises the sum. A block keeps its row in registers, 16 numbers to a
-// thread, so memory is crossed once. Given codes, it also does what quantize_inputs would.
-#include "reduce.cuh"
+// thread, so memory is crossed once. It can scale the product before it, and round for the one after.
+#include "codes.cuh"
+#include "finish.cuh"
 
 KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, const bf16* __restrict__ delta,
                       const float* __restrict__ weight, const float* __restrict__ bias, int width, int stride, float epsilon, int centered,
-                      e4m3* __restrict__ codes, float* __restrict__ scales) {
+                      const float* delta_scales, const float* delta_token_scales, const float* delta_bias,
+                      u8* codes, float* code_scales, int codes_shift) {
+  const Scaling scaling{delta_scales, delta_token_scales, delta_bias};
   const i64 row = i64(blockIdx.x) * stride;
   const int columns[] = {int(8 * threadIdx.x), int(8 * (threadIdx.x + blockDim.x))};
   Eight x[2] = {}, gain[2] = {};
@@ -15,7 +18,7 @@ KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, cons
     x[half] = load(residual + row + column);
     gain[half] = load(weight + column);  // early, so that its latency hides behind the reduction
     if (delta) {
-      x[half] += load(delta + row + column);
+      x[half] += scaling(load(delta + row + column), blockIdx.x, column);
       store(residual + row + column, x[half]);
     }
     UNROLL for (int i = 0; i < 8; i++) sum += x[half][i];
@@ -31,18 +34,17 @@ KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, cons
   }
   const float scale = rsqrtf(reduce_block(squares, Sum()) / width + epsilon);
 
+  uint4 normed[2] = {};
   UNROLL for (int half = 0; half < 2; half++) {
     const int column = columns[half];
     if (column >= stride) continue;
     const Eight shift = bias ? load(bias + column) : Eight{};
     UNROLL for (int i = 0; i < 8; i++) x[half][i] = x[half][i] * scale * gain[half][i] + shift[i];
-    store(out + row + column, x[half]);
+    *(uint4*)(out + row + column) = normed[half] = narrow_eight<bf16>(x[half]);
   }
   if (!codes) return;
 
-  const float factor = fit_row(max(x[0].largest_bits(), x[1].largest_bits()), MAX_E4M3, scales + blockIdx.x);
-  UNROLL for (int half = 0; half < 2; half++) {
-    x[half] *= factor;
-    if (columns[half] < stride) store(codes + row + columns[half], x[half]);
-  }
+  const Codes rounded{codes, code_scales, codes_shift};
+  const float factor = rounded.row_factor(max(widen_bf16(normed[0]).largest_bits(), widen_bf16(normed[1]).largest_bits()), blockIdx.x);
+  UNROLL for (int half = 0; half < 2; half++) rounded.store(normed[half], factor, blockIdx.x, columns[half], stride);
 }

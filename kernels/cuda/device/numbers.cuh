@@ -16,6 +16,10 @@ using i64 = long long;
 
 constexpr float LOG2_E = 1.4426950408889634f;
 
+INLINE int padded(int count) { return (count + 15) & -16; }
+
+constexpr int log2_of(int n) { return n > 1 ? 1 + log2_of(n / 2) : 0; }
+
 struct bf16 { u16 bits; };
 struct f16 { u16 bits; };
 struct e4m3 { u8 bits; };
@@ -40,6 +44,10 @@ template <> INLINE u32 pair<f16>(float low, float high) {
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
   return both;
 }
+
+// From 2^23 to 2^24 a float's last bit is worth one. So an integer of up to 2^22 converts to or from
+// a float by being added to this one, at several times the rate of the conversion instructions.
+constexpr float INTEGER_BIAS = 0x1.8p23f;
 
 constexpr float MAX_E4M3 = 448;
 
@@ -99,18 +107,23 @@ INLINE Eight load(const float* from) {
   return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
 }
 
-template <class T> INLINE void store(T* to, const Eight& x) {
-  *(uint4*)to = {pair<T>(x[0], x[1]), pair<T>(x[2], x[3]), pair<T>(x[4], x[5]), pair<T>(x[6], x[7])};
+template <class T> INLINE uint4 narrow_eight(const Eight& x) {
+  return {pair<T>(x[0], x[1]), pair<T>(x[2], x[3]), pair<T>(x[4], x[5]), pair<T>(x[6], x[7])};
 }
+
+template <class T> INLINE void store(T* to, const Eight& x) { *(uint4*)to = narrow_eight<T>(x); }
 INLINE void store(float* to, const Eight& x) {
   ((float4*)to)[0] = {x[0], x[1], x[2], x[3]};
   ((float4*)to)[1] = {x[4], x[5], x[6], x[7]};
 }
 
-INLINE void store(e4m3* to, const Eight& x) {
-  const auto word = [&](int i) { return e4m3_code(x[i]) | e4m3_code(x[i + 1]) << 8 | e4m3_code(x[i + 2]) << 16 | e4m3_code(x[i + 3]) << 24; };
-  *(uint2*)to = {word(0), word(4)};
+// Eight codes of a byte each, which are the low bytes of what code gives.
+template <class Code> INLINE uint2 eight_codes(const Eight& x, Code code) {
+  const auto two = [&](int i) { return __byte_perm(code(x[i]), code(x[i + 1]), 0x40); };
+  return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
 }
+
+INLINE void store(e4m3* to, const Eight& x) { *(uint2*)to = eight_codes(x, e4m3_code); }
 
 template <class T> INLINE T narrow(float x) { return {u16(pair<T>(x, 0))}; }
 template <> INLINE e4m3 narrow<e4m3>(float x) { return {u8(e4m3_code(x))}; }

@@ -48,7 +48,7 @@ KERNEL(128) pack_int8(u8* out, int stride, int row_step, const void* strip, int 
 
 // The rest take rows of codes, as kernels.Tensor describes them.
 
-KERNEL(128) pack_bytes(u8* out, int stride, int row_step, const u32* strip, int columns, float* scales, int reorder) {
+KERNEL(128) pack_bytes(u8* out, int stride, int row_step, const u32* strip, int columns, float* scales) {
   const u32* stored = strip + blockIdx.x * (1 + (columns + 3) / 4);
   const i64 row = i64(blockIdx.x) * row_step;
   if (threadIdx.x == 0) scales[row] = __uint_as_float(stored[0]);
@@ -58,7 +58,7 @@ KERNEL(128) pack_bytes(u8* out, int stride, int row_step, const u32* strip, int 
   };
   for (int column = 16 * threadIdx.x; column < stride; column += 16 * blockDim.x) {
     const uint4 bytes = {word(column), word(column + 4), word(column + 8), word(column + 12)};
-    *(uint4*)(out + row * stride + column) = reorder ? order_bytes(bytes) : bytes;
+    *(uint4*)(out + row * stride + column) = order_bytes(bytes);
   }
 }
 

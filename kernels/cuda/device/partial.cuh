@@ -18,7 +18,7 @@ struct Partial {
     top = higher;
   }
 
-  // Each query's parts end here once, so this is where its sink counts.
+  // Each query's parts end here once, so this is where its sink counts. The result stays in sum.
   INLINE void write_result(bf16* row, const Heads& heads, int head, int dimension, const float* sinks) {
     if (sinks) absorb({{}, sinks[head] * LOG2_E, 1});
     sum *= __fdividef(1, mass);

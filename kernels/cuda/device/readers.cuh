@@ -66,15 +66,16 @@ template <class T, int THREADS> class ListReader {
   }
 };
 
-// Reads the table of Int4Weights. A tile of it has a row for each group that the weights' tile meets.
-template <int FEATURES, int DEPTH> class GroupReader {
+// Reads a table of [group][feature], such as that of Int4Weights. A tile of it has a row for each
+// group that the weights' tile meets.
+template <int FEATURES, int DEPTH, int LEAST_GROUP = 32> class GroupReader {
   const u32* source;
   int features, group_shift, groups, first_input;
 
   INLINE int row() const { return threadIdx.x / (FEATURES / 4); }
 
  public:
-  static constexpr int BYTES = DEPTH / 32 * FEATURES * 4;
+  static constexpr int BYTES = DEPTH / LEAST_GROUP * FEATURES * 4;
 
   INLINE GroupReader(const u32* table, int features, int inputs, int group_shift, int first_feature, int first_tile)
       : features(features), group_shift(group_shift), first_input(first_tile * DEPTH) {

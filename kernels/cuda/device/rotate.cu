@@ -1,5 +1,6 @@
 // Normalises and rotates queries and keys, and puts them and the values where attention reads them.
 // A run of lanes shares a head, each with eight dimensions of its first half and their partners.
+#include "finish.cuh"
 #include "heads.cuh"
 #include "reduce.cuh"
 #include "step.cuh"
@@ -22,6 +23,15 @@ struct HeadShare {
     }
   }
 
+  // Reads the head that starts at a feature of a raw product.
+  INLINE void read_scaled(Eight (&x)[2], const bf16* row, int feature, const Scaling& scaling) const {
+    read(x, row + feature);
+    Eight by[2];
+    if (scaling.scales) read(by, scaling.scales + feature), x[0] *= by[0], x[1] *= by[1];
+    if (scaling.token_scales) x[0] *= scaling.token_scales[blockIdx.x], x[1] *= scaling.token_scales[blockIdx.x];
+    if (scaling.bias) read(by, scaling.bias + feature), x[0] += by[0], x[1] += by[1];
+  }
+
   template <class T> INLINE void write(T* head, Eight (&x)[2], float factor, int stride) const {
     UNROLL for (int half = 0; half < 2; half++) {
       UNROLL for (int i = 0; i < 8; i++) x[half][i] = saturate(x[half][i] * factor);
@@ -35,10 +45,11 @@ struct HeadShare {
   const Step *step, const bf16 *__restrict__ qkv, int qkv_stride, f16 *__restrict__ queries,                     \
       Cached *__restrict__ cache, int head_count, int kv_count, int head_size, int page_size, int lanes,         \
       const float *__restrict__ rotations, const float *query_gain, float query_epsilon, const float *key_gain, \
-      float key_epsilon, float key_factor, float value_factor
+      float key_epsilon, float key_factor, float value_factor, const float *scales, const float *token_scales, \
+      const float *bias
 #define ARGUMENTS                                                                                               \
   step, qkv, qkv_stride, queries, cache, head_count, kv_count, head_size, page_size, lanes, rotations, query_gain, \
-      query_epsilon, key_gain, key_epsilon, key_factor, value_factor
+      query_epsilon, key_gain, key_epsilon, key_factor, value_factor, scales, token_scales, bias
 
 template <class Cached> INLINE void rotate_store(PARAMETERS(Cached)) {
   const Heads heads{head_count, kv_count, head_size, page_size};
@@ -51,8 +62,9 @@ template <class Cached> INLINE void rotate_store(PARAMETERS(Cached)) {
   const bool spare = head != thread / lanes, is_key = head >= head_count;
   const HeadShare share(head_size, thread % lanes);
   Eight x[2], value[2] = {};
-  share.read(x, qkv + row * qkv_stride + head * head_size);
-  if (is_key) share.read(value, qkv + row * qkv_stride + (head + kv_count) * head_size);
+  const Scaling scaling{scales, token_scales, bias};
+  share.read_scaled(x, qkv + row * qkv_stride, head * head_size, scaling);
+  if (is_key) share.read_scaled(value, qkv + row * qkv_stride, (head + kv_count) * head_size, scaling);
 
   if (query_gain || key_gain) {
     float squares = 0;

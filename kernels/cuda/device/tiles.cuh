@@ -21,6 +21,13 @@ template <int ROWS_, int ROW_BYTES_> struct Tile {
   static INLINE u32 below(u32 place, int rows) { return (place ^ offset(rows % 8, 0)) + rows / 8 * 8 * ROW_BYTES; }
 };
 
+// A place in a ring of stages that starts the shared memory.
+template <int STAGES, int STAGE_BYTES> struct Ring {
+  u32 stage = shared_address();
+
+  INLINE void advance() { stage = stage == shared_address() + (STAGES - 1) * STAGE_BYTES ? shared_address() : stage + STAGE_BYTES; }
+};
+
 // Starts copying 16 bytes past the L1 cache or, unless wanted, writing zeros without a read.
 INLINE void copy_async(u32 to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0) : "memory");
@@ -70,3 +77,12 @@ template <class T> INLINE void multiply_add(FragmentSum& sum, const FragmentA& a
 DEFINE_MULTIPLY_ADD(bf16, 16)
 DEFINE_MULTIPLY_ADD(f16, 16)
 DEFINE_MULTIPLY_ADD(e4m3, 32)  // the same fragments, byte for byte; from sm_89 on
+
+// The same again for int8, whose sums are exact.
+struct IntegerSum { u32 at[4]; };
+
+INLINE void multiply_add(IntegerSum& sum, const FragmentA& a, const FragmentB& b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sum.at[0]), "+r"(sum.at[1]), "+r"(sum.at[2]), "+r"(sum.at[3])
+      : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[0]), "r"(b.at[1]));
+}

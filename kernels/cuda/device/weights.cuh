@@ -42,6 +42,7 @@ struct PackedWeights {
 
 // Each row has a scale, which is applied to the product. Within 16 columns, word t holds columns
 // 2t, 2t + 8, 2t + 1 and 2t + 9: what one lane needs, in the order that is cheapest to unpack.
+// In 8-bit arithmetic they go to the tensor cores as they are, and the inputs take the same order.
 template <class Code> struct ByteWeights : PackedWeights {
   static constexpr int BITS = 8;
 
@@ -73,8 +74,8 @@ struct Fp8Code {
 };
 using Int8Weights = ByteWeights<Int8Code>;
 
-// After Marlin. Within 32 columns, nibble i of word t is column 8i + 2t and nibble i + 4 the next,
-// so a word serves a lane for two steps. A format converts the ith such pair, given its group's scale.
+// After Marlin. Within 32 columns, word t has columns 8i + 2t in its lower half and the next ones in
+// its upper, so it serves a lane for two steps. A format places and converts the ith such pair.
 template <class Format> struct NibbleWeights : PackedWeights {
   static constexpr int BITS = 4;
   struct Loaded : PackedWeights::Loaded { uint2 groups; };
@@ -101,11 +102,19 @@ struct Int4Weights : NibbleWeights<Int4Weights> {
   static INLINE u32 place_in_table(u32 row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
   static INLINE u32 group_word(float scale, float zero) { return ::pair<bf16>(scale, -(128 + zero)); }
 
-  static INLINE u32 place(u32 codes, int i) { return codes << 4 * i; }
+  // The bytes' low nibbles are then 16 columns in the order of ByteWeights, and the high ones the next 16.
+  static INLINE int shift(int i) { return i % 2 * 8 + i / 2 * 4; }
+  static INLINE u32 place(u32 codes, int i) { return codes << shift(i); }
   static INLINE u32 pair(u32 word, int i, u32 group) {
-    const u32 centered = add_pairs(and_then_or(word >> 4 * i, 0x000f000f, PAIR_OF_128), __byte_perm(group, 0, 0x3232));
+    const u32 centered = add_pairs(and_then_or(word >> shift(i), 0x000f000f, PAIR_OF_128), __byte_perm(group, 0, 0x3232));
     return multiply_pairs(centered, __byte_perm(group, 0, 0x1010));
   }
+
+  // The low nibbles less their zero point, as int8. Each byte's top bit stops a borrow.
+  static INLINE u32 centered_bytes(u32 word, u32 group) {
+    return (and_then_or(word, 0x0f0f0f0f, 0x80808080) - __byte_perm(group, 0, 0x2222)) ^ 0x80808080;
+  }
+  static INLINE float scale(u32 group) { return __uint_as_float(group << 16); }
 };
 
 // Rows of 17-byte blocks would straddle the memory's sectors. So 16 rows make a panel, which is a

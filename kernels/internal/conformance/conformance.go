@@ -28,8 +28,9 @@ const (
 	int8Rounding = 2e-2
 	// fp8Rounding allows for activations rounded to 4 significant bits.
 	fp8Rounding = 6e-2
-	// fp8Sums allows for tensor cores that add FP8 products in about 14 bits.
-	fp8Sums = 3e-3
+	// fp8Sums allows for tensor cores that add FP8 products in about 14 bits, up to fp8Depth of them.
+	// They truncate, so beyond that the error grows in proportion.
+	fp8Sums, fp8Depth = 3e-3, 5120
 	// fp8Flips allows for a key or value, stored in 4 significant bits, that rounds the other way.
 	fp8Flips = 2e-2
 
@@ -42,8 +43,8 @@ const (
 
 // Run reports how the backend differs from the reference, if it does.
 func (c Check) Run(backend kernels.Backend) error {
-	tested := newRig(backend, backend.Device().BF16)
-	want, err := c.results(newRig(ref.New(), tested.bf16))
+	tested := newRig(backend, backend.Device().BF16, false)
+	want, err := c.results(newRig(ref.New(), tested.bf16, true))
 	if err != nil {
 		return fmt.Errorf("%s, on the reference: %w", c.Name, err)
 	}
@@ -69,7 +70,8 @@ func (c Check) toleranceOn(r *rig) float64 {
 	if !r.bf16 || tolerance == exact {
 		return tolerance
 	}
-	if r.integers {
+	// Such a device rounds the inputs of integer weights only when asked, or for results in BF16.
+	if r.integers && !r.rounded {
 		tolerance = rounding
 	}
 	if r.rounded {
@@ -84,8 +86,8 @@ func relativeError(got, want []float32) float64 {
 	}
 	difference, size := 0.0, math.SmallestNonzeroFloat64
 	for i := range want {
-		difference += math.Pow(float64(got[i])-float64(want[i]), 2)
-		size += math.Pow(float64(want[i]), 2)
+		off := float64(got[i]) - float64(want[i])
+		difference, size = difference+off*off, size+float64(want[i])*float64(want[i])
 	}
 	return math.Sqrt(difference / size)
 }

@@ -7,11 +7,12 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// encoding is a stored type and the format that it is loaded in.
+// encoding is a stored type, the format that it is loaded in, and the arithmetic that it asks for.
 type encoding struct {
-	dtype  kernels.DType
-	format kernels.Format
-	group  int
+	dtype      kernels.DType
+	format     kernels.Format
+	group      int
+	arithmetic kernels.Arithmetic
 }
 
 func encodings() (all []encoding) {
@@ -23,7 +24,15 @@ func encodings() (all []encoding) {
 	return all
 }
 
+func (e encoding) in(arithmetic kernels.Arithmetic) encoding {
+	e.arithmetic = arithmetic
+	return e
+}
+
 func (e encoding) String() string {
+	if e.arithmetic != kernels.Auto {
+		return fmt.Sprintf("%v in %v", e.in(kernels.Auto), e.arithmetic)
+	}
 	if e.group > 0 {
 		return fmt.Sprintf("%v by %d", e.dtype, e.group)
 	}
@@ -150,29 +159,67 @@ func preciseWeights() Check {
 }
 
 func (c linearCase) check(e encoding) Check {
-	name := fmt.Sprintf("linear/%v, %d inputs, activation %d, rows %v", e, c.inputs, c.activation, c.heights)
-	return Check{name, e.tolerance(), func(r *rig) [][]float32 { return c.run(r, e, r.normal) }}
+	return Check{c.name(e), c.tolerance(e), func(r *rig) [][]float32 { return c.run(r, e, r.normal) }}
 }
 
-func (c linearCase) run(r *rig, e encoding, input func(count int, deviation float64) []float32) (rows [][]float32) {
-	spec := kernels.MatrixSpec{Activation: c.activation, Format: e.format}
+func (c linearCase) name(e encoding) string {
+	return fmt.Sprintf("linear/%v, %d inputs, activation %d, rows %v", e, c.inputs, c.activation, c.heights)
+}
+
+// tolerance is tight if the arithmetic is named, since the reference then rounds the inputs alike.
+func (c linearCase) tolerance(e encoding) float64 {
+	switch e.arithmetic {
+	case kernels.Auto:
+		return e.tolerance()
+	case kernels.InFP8:
+		return c.fp8Sums()
+	}
+	return rounding
+}
+
+func (c linearCase) fp8Sums() float64 {
+	tolerance := fp8Sums * max(1, float64(c.inputs)/fp8Depth)
+	if c.activation == kernels.SwiGLU { // it multiplies two sums, of which the gate counts up to twice
+		return 3 * tolerance
+	}
+	return tolerance
+}
+
+func (c linearCase) outputs() int {
+	if c.activation == kernels.SwiGLU {
+		return c.parts[0]
+	}
+	total := 0
+	for _, part := range c.parts {
+		total += part
+	}
+	return total
+}
+
+func (c linearCase) load(r *rig, e encoding) kernels.Matrix {
+	spec := kernels.MatrixSpec{Activation: c.activation, Format: e.format, Arithmetic: e.arithmetic}
 	for _, part := range c.parts {
 		spec.Parts = append(spec.Parts, r.weights(part, c.inputs, e))
 	}
 	if c.bias {
 		spec.Bias = r.normal(spec.Rows(), 1)
 	}
-	outputs := spec.Rows()
-	if c.activation == kernels.SwiGLU {
-		outputs /= 2
-	}
-	weights := must(r.backend.LoadMatrix(spec))
+	return must(r.backend.LoadMatrix(spec))
+}
+
+func (c linearCase) run(r *rig, e encoding, input func(count int, deviation float64) []float32) (rows [][]float32) {
+	weights := c.load(r, e)
 	for _, height := range c.heights {
-		in, out := r.buffer(input(height*c.inputs, 1), c.inputs, ordinary), r.output(height, outputs, c.precise)
-		r.step(r.plain, plainBatch(max(height, 1)), func(ops kernels.Ops) { ops.Linear(out, in, weights) })
-		rows = append(rows, r.read(out)...)
+		rows = append(rows, r.multiply(input(height*c.inputs, 1), weights, c)...)
 	}
 	return rows
+}
+
+func (r *rig) multiply(inputs []float32, weights kernels.Matrix, c linearCase) [][]float32 {
+	in := r.buffer(inputs, c.inputs, ordinary)
+	out := r.output(in.Rows, c.outputs(), c.precise)
+	r.step(r.plain, plainBatch(min(max(in.Rows, 1), plainRows)), func(ops kernels.Ops) { ops.Linear(out, in, weights) })
+	return r.read(out)
 }
 
 // stepChecks cover selected rows, and a token carried between two steps in flight.

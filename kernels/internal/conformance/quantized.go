@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -10,30 +11,51 @@ import (
 )
 
 // codes is the encoding of weights that come quantized.
-func codes(dtype kernels.DType, group int) encoding { return encoding{dtype, dtype.Format(), group} }
+func codes(dtype kernels.DType, group int) encoding {
+	return encoding{dtype: dtype, format: dtype.Format(), group: group}
+}
+
+var quantized = []encoding{codes(kernels.I8, 0), codes(kernels.F8, 0), codes(kernels.U4, 32), codes(kernels.U4, 64), codes(kernels.U4, 128)}
 
 func quantizedChecks() (checks []Check) {
 	checks = append(checks, embedCheck(codes(kernels.I8, 0)))
-	for _, e := range []encoding{codes(kernels.I8, 0), codes(kernels.F8, 0), codes(kernels.U4, 32), codes(kernels.U4, 64), codes(kernels.U4, 128)} {
-		unit := e.group
-		if unit == 0 {
-			unit = 70
-		}
+	for _, e := range quantized {
+		unit := cmp.Or(e.group, 70)
 		checks = append(checks,
 			linearCase{slices.Concat(everyTile, everyGPUTile), 9 * unit, []int{40, 9, 9}, true, kernels.Identity, precise}.exactCheck(e),
 			linearCase{[]int{7, 45}, 65 * unit, []int{140}, false, kernels.Identity, precise}.exactCheck(e),
-			linearCase{[]int{7, 130, 770}, unit, []int{150, 150}, true, kernels.SwiGLU, ordinary}.check(e),
+			linearCase{[]int{7, 130, 770}, unit, []int{150, 150}, true, kernels.SwiGLU, ordinary}.gatedCheck(e),
 			linearCase{[]int{1, 33, 130}, 3 * unit, []int{275}, true, kernels.GELU, ordinary}.check(e),
 			afterNorm(e, 3*unit))
 	}
 	return checks
 }
 
+// gatedCheck gives integer weights inputs that 8 bits hold exactly, since a gate magnifies their rounding.
+// [ArithmeticChecks] has gated products of any inputs.
+func (c linearCase) gatedCheck(e encoding) Check {
+	if e.format == kernels.FP8 {
+		return c.check(e)
+	}
+	return Check{c.name(e), c.tolerance(e), func(r *rig) [][]float32 {
+		return c.run(r, e, func(count int, deviation float64) []float32 {
+			const step = 1.0 / 32
+			values := r.normal(count, deviation/step)
+			for i, x := range values {
+				if values[i] = step * min(max(float32(math.Round(float64(x))), -127), 127); i%c.inputs%32 == 0 {
+					values[i] = step * 127
+				}
+			}
+			return values
+		})
+	}}
+}
+
 // afterNorm covers a backend that rounds a product's input while it normalises it.
 func afterNorm(e encoding, width int) Check {
 	const rows, outputs = 7, 150
 	return Check{fmt.Sprintf("linear/%v after a norm", e), e.tolerance(), func(r *rig) [][]float32 {
-		weights := must(r.backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{r.weights(outputs, width, e)}, Format: e.format}))
+		weights := must(r.backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{r.weights(outputs, width, e)}, Format: e.format, Arithmetic: e.arithmetic}))
 		residual, normed, norm := r.buffer(r.normal(rows*width, 1), width, precise), r.output(rows, width, ordinary), r.norm(width, true)
 		all, some := r.output(rows, outputs, ordinary), r.output(2, outputs, ordinary)
 		r.step(r.plain, plainBatch(rows), func(ops kernels.Ops) {
@@ -50,8 +72,8 @@ func afterNorm(e encoding, width int) Check {
 // small mistake to hide behind.
 func (c linearCase) exactCheck(e encoding) Check {
 	tolerance := rounding
-	if e.format == kernels.FP8 {
-		tolerance = fp8Sums
+	if e.format == kernels.FP8 && e.arithmetic != kernels.InBF16 {
+		tolerance = c.fp8Sums()
 	}
 	return Check{fmt.Sprintf("linear/%v, %d exact inputs, rows %v", e, c.inputs, c.heights), tolerance, func(r *rig) [][]float32 {
 		return c.run(r, e, func(count int, _ float64) []float32 {

@@ -19,8 +19,10 @@ type rig struct {
 	// bf16 says that the backend under test rounds to BF16. The inputs are then exact in it, on the
 	// reference too, and rounded says that some results are not.
 	bf16, rounded bool
-	// integers says that the check is of integer weights, whose inputs such a backend leaves alone.
+	// integers says that the check is of integer weights.
 	integers bool
+	// reference says that the backend is the reference, which may be spared some of the work.
+	reference bool
 }
 
 const (
@@ -38,8 +40,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newRig(backend kernels.Backend, bf16 bool) *rig {
-	return &rig{backend: backend, random: rand.New(rand.NewPCG(1, 2)), bf16: bf16}
+func newRig(backend kernels.Backend, bf16, reference bool) *rig {
+	return &rig{backend: backend, random: rand.New(rand.NewPCG(1, 2)), bf16: bf16, reference: reference}
 }
 
 func (c Check) results(r *rig) (rows [][]float32, err error) {
@@ -113,7 +115,11 @@ func (r *rig) buffer(values []float32, width int, precise bool) kernels.Buffer {
 	rows, guardRow := len(values)/width, slices.Repeat([]float32{guard}, width)
 	whole := must(r.backend.NewBuffer(kernels.BufferSpec{Rows: rows + 2, Width: width, Precise: precise}))
 	table := r.table(slices.Concat(guardRow, values, guardRow), width)
-	r.step(r.plain, plainBatch(rows+2), func(ops kernels.Ops) { ops.Embed(whole, table, nil) })
+	for tokens := range slices.Chunk(countTo(rows+2), plainRows) {
+		batch, first := plainBatch(len(tokens)), int(tokens[0])
+		batch.Tokens = tokens
+		r.step(r.plain, batch, func(ops kernels.Ops) { ops.Embed(whole.Slice(first, first+len(tokens)), table, nil) })
+	}
 	r.guarded = append(r.guarded, whole)
 	return whole.Slice(1, rows+1)
 }

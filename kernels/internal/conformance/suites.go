@@ -6,7 +6,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Checks lists the whole suite.
+// Checks lists the suite that every backend takes.
 func Checks() []Check {
 	return slices.Concat(embedChecks(), normChecks(), linearChecks(), quantizedChecks(), expertsChecks(),
 		attentionChecks(), stepChecks(), samplingChecks())
@@ -14,23 +14,29 @@ func Checks() []Check {
 
 // Quick is small enough to run at start-up, and reaches every kernel of a GPU. Each check needs
 // few that the ones before it did not.
-func Quick() []Check {
+func Quick(device kernels.Device) []Check {
 	stored, rounded := encoding{dtype: kernels.BF16}, encoding{dtype: kernels.F16, format: kernels.Int8}
 	fp8, int4 := codes(kernels.F8, 0), codes(kernels.U4, 32)
 	checks := []Check{embedCheck(stored), embedCheck(rounded), embedCheck(codes(kernels.I8, 0)), normCheck(70, true)}
-	for _, e := range []encoding{stored, rounded, fp8, int4} {
+	products := inEachArithmetic(device, stored, rounded, fp8, int4)
+	for _, e := range append(products, codes(kernels.U4, 64).in(kernels.InInt8), codes(kernels.U4, 128).in(kernels.InInt8)) {
+		unit := max(e.group, 1)
 		// Enough inputs for the stages of each tile to wrap around, and for it to be split.
 		for _, c := range []struct{ rows, inputs int }{{7, 3104}, {13, 2080}, {29, 1120}, {50, 1056}, {70, 1056}, {260, 544}} {
-			checks = append(checks, linearCase{[]int{c.rows}, c.inputs, []int{24}, true, kernels.Identity, precise}.exactCheck(e))
+			if e.arithmetic == kernels.InInt8 && c.rows < 8 { // it has no tile so small
+				continue
+			}
+			checks = append(checks, linearCase{[]int{c.rows}, (c.inputs + unit - 1) / unit * unit, []int{24}, true, kernels.Identity, precise}.exactCheck(e))
 		}
 	}
 	checks = append(checks,
 		linearCase{[]int{130}, 2080, []int{40}, false, kernels.Identity, ordinary}.check(stored),
 		linearCase{[]int{3, 130}, 20, []int{40}, true, kernels.GELU, ordinary}.check(stored),
-		linearCase{[]int{3, 770}, 20, []int{30, 30}, true, kernels.SwiGLU, ordinary}.check(rounded),
-		linearCase{[]int{770}, 64, []int{40}, false, kernels.Identity, ordinary}.check(int4),
+		linearCase{[]int{3, 770}, 20, []int{30, 30}, true, kernels.SwiGLU, ordinary}.check(rounded.in(kernels.InBF16)),
+		linearCase{[]int{770}, 64, []int{40}, false, kernels.Identity, ordinary}.check(int4.in(kernels.InBF16)),
+		linearCase{[]int{770}, 20, []int{40}, false, kernels.Identity, ordinary}.check(fp8.in(kernels.InBF16)),
 		linearCase{[]int{130}, 1056, []int{40}, false, kernels.Identity, ordinary}.exactCheck(fp8),
-		afterNorm(fp8, 200), preciseWeights(), samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
+		preciseWeights(), samplingCheck("penalties", 517), samplingCheck("all filters", 8200))
 	checks = append(checks, stepChecks()...)
 	for _, e := range []encoding{codes(kernels.MX4, 0), stored} {
 		// A GPU's tile depends on the rows in all, and then its width on those of one expert.
@@ -48,26 +54,35 @@ func Quick() []Check {
 			checks = append(checks, c.check())
 		}
 	}
+	for _, e := range inEachArithmetic(device, fp8, int4) {
+		if e.arithmetic != kernels.InBF16 {
+			checks = append(checks, layerCase{140, 16, 160, kernels.SwiGLU}.check(e))
+		}
+	}
 	return append(checks, farPositions(), wideDecode())
 }
 
 // Wide is one layer and the sampler at Mistral-Nemo's widths, and gpt-oss's experts, attention and
-// sampler at theirs. The reference takes minutes over it.
-func Wide() []Check {
+// sampler at theirs. Products of up to mostWeights also take a whole prefill.
+func Wide(device kernels.Device, mostWeights int) []Check {
 	const hidden, heads, kvHeads, headSize, inner, vocabulary = 5120, 32, 8, 128, 14336, 131072
 	rows := []int{7, 105, 260}
 	checks := []Check{
 		normCheck(hidden, false), samplingCheck("chat", vocabulary), samplingCheck("top-p", vocabulary),
 		attentionCase{heads: heads, kvHeads: kvHeads, headSize: headSize, pageSize: 32, prompt: 1000, branches: 7, rotate: true}.check(),
 	}
-	for _, e := range []encoding{{dtype: kernels.BF16}, {dtype: kernels.BF16, format: kernels.Int8}, codes(kernels.F8, 0), codes(kernels.U4, 128)} {
+	for _, e := range inEachArithmetic(device, encoding{dtype: kernels.BF16}, encoding{dtype: kernels.BF16, format: kernels.Int8}, codes(kernels.F8, 0), codes(kernels.U4, 128)) {
 		for _, c := range []linearCase{
 			{rows, hidden, []int{heads * headSize, kvHeads * headSize, kvHeads * headSize}, false, kernels.Identity, ordinary},
-			{rows, heads * headSize, []int{hidden}, false, kernels.Identity, precise},
+			{rows, heads * headSize, []int{hidden}, false, kernels.Identity, ordinary},
+			{rows[:2], hidden, []int{1000}, false, kernels.Identity, precise},
 			{rows, hidden, []int{inner, inner}, false, kernels.SwiGLU, ordinary},
 			{rows, inner, []int{hidden}, false, kernels.Identity, ordinary},
 		} {
-			checks = append(checks, c.check(e))
+			if c.inputs*c.outputs() <= mostWeights {
+				c.heights = append(slices.Clone(c.heights), 1505)
+			}
+			checks = append(checks, c.repeatedCheck(e))
 		}
 	}
 	for _, e := range []encoding{codes(kernels.MX4, 0), {dtype: kernels.BF16}} {
@@ -75,4 +90,12 @@ func Wide() []Check {
 	}
 	return append(checks, samplingCheck("chat", 201088),
 		attentionCase{heads: 64, kvHeads: 8, headSize: 64, pageSize: 32, prompt: 600, branches: 7, window: 128, rotate: true, sinks: true}.check())
+}
+
+// Deep has Mistral-Nemo's longest sums, for few outputs.
+func Deep(device kernels.Device) (checks []Check) {
+	for _, e := range inEachArithmetic(device, encoding{dtype: kernels.BF16}, codes(kernels.I8, 0), codes(kernels.F8, 0), codes(kernels.U4, 128)) {
+		checks = append(checks, linearCase{[]int{7, 105, 260}, 14336, []int{300}, false, kernels.Identity, ordinary}.repeatedCheck(e))
+	}
+	return checks
 }

@@ -1,0 +1,116 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// tile is the share of a product that one block computes.
+type tile struct {
+	mostRows           int // that it is chosen for, untuned
+	tokens, features   int
+	threads, sharedKiB int
+	leastInputs        int // of a split: fewer would not fill its pipeline. Zero never splits.
+}
+
+// The tiles that end linear.cuh and integers.cuh. Up to 128 rows one spans them all, so each weight is read once.
+var (
+	floatTiles = []tile{
+		{8, 8, 64, 128, 72, 512},
+		{16, 16, 64, 128, 80, 512},
+		{32, 32, 128, 128, 80, 512},
+		{64, 64, 128, 128, 96, 512},
+		{256, 128, 128, 256, 96, 512},
+		{1 << 62, 128, 256, 256, 96, 256},
+	}
+	integerTiles = []tile{
+		{16, 16, 64, 128, 48, 512},
+		{32, 32, 128, 128, 84, 512},
+		{64, 64, 128, 128, 98, 512},
+		{256, 128, 128, 256, 98, 512},
+		{1 << 62, 128, 256, 256, 98, 512},
+	}
+)
+
+// family is the product kernels of one file, which differ only in their tiles.
+type family struct {
+	format     kernels.Format
+	arithmetic kernels.Arithmetic
+	group      int // of 4-bit weights in int8
+}
+
+func (c card) families() (all []family) {
+	for format := range kernels.Format(formats) {
+		for _, arithmetic := range c.arithmetics()[format] {
+			if format == kernels.Int4 && arithmetic == kernels.InInt8 {
+				all = append(all, family{format, arithmetic, 32}, family{format, arithmetic, 64}, family{format, arithmetic, 128})
+			} else {
+				all = append(all, family{format, arithmetic, 0})
+			}
+		}
+	}
+	return all
+}
+
+func (f family) source() (file string, tiles []tile) {
+	narrow := floatTiles[:len(floatTiles)-1]
+	switch {
+	case f.group > 0:
+		return fmt.Sprint("linear_w4a8_g", f.group), integerTiles
+	case f.arithmetic == kernels.InInt8:
+		return "linear_w8a8", integerTiles
+	case f.arithmetic == kernels.InFP8:
+		return "linear_fp8", narrow
+	case f.format == kernels.FP8:
+		return "linear_fp8_widened", floatTiles
+	case f.format == kernels.Int8:
+		return "linear_int8", floatTiles
+	case f.format == kernels.Int4:
+		return "linear_int4", narrow
+	}
+	return "linear_bf16", floatTiles
+}
+
+// blocks is how many tiles cover a product.
+func (k *kernel) blocks(rows, features int) int {
+	return ceilDiv(rows, k.tile.tokens) * ceilDiv(features, k.tile.features)
+}
+
+// fillingSplits is how many ways a product's inputs are split, to fill the chip with too few blocks.
+func (k *kernel) fillingSplits(blocks, inputs int) int {
+	if k.tile.leastInputs == 0 {
+		return 1
+	}
+	return max(min(k.slots/max(blocks, 1), inputs/k.tile.leastInputs), 1)
+}
+
+// splitWaves bounds the blocks of a split product, in times the number that run at once.
+const splitWaves = 2
+
+// mostSplits is what the scratch memory has room for, with a stage or more of any tile in each.
+func (k *kernel) mostSplits(blocks, inputs int) int {
+	return max(min(splitWaves*k.slots/blocks, inputs/256), 1)
+}
+
+// splitScratch is where the blocks that split one tile's inputs meet.
+type splitScratch struct {
+	partials, arrivals address
+	tiles              int // that have a count of arrivals
+}
+
+func (b *backend) makeSplitScratch() (err error) {
+	s, sums := &b.splits, 0
+	for _, k := range b.kernels.tiled {
+		if k.tile.leastInputs > 0 {
+			s.tiles, sums = max(s.tiles, splitWaves*k.slots), max(sums, splitWaves*k.slots*k.tile.tokens*k.tile.features)
+		}
+	}
+	if s.partials, err = b.allocate(4 * sums); err != nil {
+		return err
+	}
+	s.arrivals, err = b.allocateZeros(4 * s.tiles)
+	return err
+}

@@ -1,0 +1,160 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/progress"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// tuningTime is when the timing of further problems stops.
+const tuningTime = 20 * time.Second
+
+// winningMargin is the share of the untuned method's time that another must save, so that noise decides nothing.
+const winningMargin = 0.03
+
+// Tune also makes the products' scratch memory, which must be counted before the pages take what is left.
+func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
+	demands := b.survey(maxRows, forwards)
+	if b.options.Tuning != nil {
+		if err := b.tuneAll(demands); err != nil {
+			return fmt.Errorf("tuning %s: %w; --tune off starts without tuning", b.name(), err)
+		}
+	}
+	var size scratchSize
+	for _, d := range demands {
+		size.include(d.problem, d.mostRows, b.methodFor(d.problem, d.mostRows))
+	}
+	return b.within(func() error { return b.reserveScratch(size) })
+}
+
+// tuner makes one start's choices.
+type tuner struct {
+	*backend
+	file     *tuningFile
+	deadline time.Time
+	untimed  int
+	// dropped has the methods that the log has named.
+	dropped map[string]bool
+}
+
+func (b *backend) tuneAll(demands []*demand) error {
+	t := &tuner{backend: b, file: b.tuningFile(), dropped: map[string]bool{}}
+	defer t.file.lock()()
+	if err := t.file.read(); err != nil {
+		b.options.Logger.Warn("the tuner's choices are unusable, and will be made again", "file", t.file.path, "cause", err)
+	}
+	out := b.options.Tuning.Progress
+	if !slices.ContainsFunc(demands, func(d *demand) bool { return t.file.find(d) == nil }) {
+		out = nil // a restart only checks them
+	}
+	bar := progress.Start(out, "Tuning "+b.name(), len(demands), "products")
+	defer bar.Finish()
+
+	t.deadline = b.clock.now().Add(tuningTime)
+	for _, d := range demands {
+		if err := b.temporarily(func() error { return b.within(func() error { return t.settle(d) }) }); err != nil {
+			return fmt.Errorf("%v, %d rows: %w", d.problem, d.timedRows(), err)
+		}
+		bar.Advance(1)
+	}
+	if t.untimed > 0 {
+		b.options.Logger.Warn("tuning ran out of time, so fixed rules choose some kernels; delete the file to try again",
+			"device", b.name(), "products", t.untimed, "file", t.file.path)
+	}
+	if err := t.file.write(); err != nil {
+		b.options.Logger.Warn("the tuner's choices can't be kept, so every start tunes again; set HF_HOME to a folder that can be written",
+			"device", b.name(), "cause", err)
+	}
+	return nil
+}
+
+// settle takes a problem's kept choice if that is still right, or else makes one.
+func (t *tuner) settle(d *demand) error {
+	kept := t.file.find(d)
+	if kept != nil && kept.Method == untimed {
+		return nil
+	}
+	if kept == nil && !t.clock.now().Before(t.deadline) {
+		t.untimed++
+		t.file.keep(d, Choice{Method: untimed}) // or a restart would give other bits
+		return nil
+	}
+	candidates, err := t.candidates(d.problem, d.timedRows())
+	if err != nil {
+		return err
+	}
+	trial, err := t.newTrial(d)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(candidates, func(m method) bool { return kept != nil && m.String() == kept.Method }); i >= 0 {
+		if adopted, err := t.adopt(trial, candidates[i]); adopted || err != nil {
+			return err
+		}
+	}
+	return t.race(trial, candidates)
+}
+
+// race adopts the fastest candidate that is right. The first is the untuned one.
+func (t *tuner) race(trial *trial, candidates []method) error {
+	times, handicapped := map[method]time.Duration{}, map[method]float64{}
+	var finishers []method
+	for i, m := range candidates {
+		elapsed, err := trial.time(m)
+		if err != nil {
+			if err := t.drop(trial, m, err); err != nil {
+				return err
+			}
+			continue
+		}
+		times[m], handicapped[m], finishers = elapsed, float64(elapsed), append(finishers, m)
+		if i == 0 {
+			handicapped[m] *= 1 - winningMargin
+		}
+	}
+	slices.SortStableFunc(finishers, func(x, y method) int { return cmp.Compare(handicapped[x], handicapped[y]) })
+	for _, m := range finishers {
+		if adopted, err := t.adopt(trial, m); err != nil {
+			return err
+		} else if adopted {
+			t.file.keep(trial.demand, Choice{Method: m.String(), Microseconds: microseconds(times[m]), Untuned: microseconds(times[candidates[0]])})
+			return nil
+		}
+	}
+	if t.options.SkipSelfTest {
+		return nil
+	}
+	return errors.New("no kernel gives the right result")
+}
+
+// adopt puts a method to use if it agrees with the reference.
+func (t *tuner) adopt(trial *trial, m method) (adopted bool, err error) {
+	if err := trial.check(m); err != nil {
+		return false, t.drop(trial, m, err)
+	}
+	t.tuned[trial.problem] = m
+	return true, nil
+}
+
+// drop gives an error if the method has left the GPU unusable.
+func (t *tuner) drop(trial *trial, m method, cause error) error {
+	// A product that stopped halfway may have left some splits counted.
+	if cmp.Or(t.clear(t.splits.arrivals, 4*t.splits.tiles), t.stream.Synchronize()) != nil {
+		return fmt.Errorf("%v: %w", m, cause)
+	}
+	if name := m.String(); !t.dropped[name] {
+		t.dropped[name] = true
+		t.options.Logger.Warn("the tuner dropped a kernel",
+			"device", t.name(), "kernel", name, "product", trial.problem.String(), "rows", trial.timedRows(), "cause", cause)
+	}
+	return nil
+}
+
+func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
