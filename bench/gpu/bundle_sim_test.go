@@ -12,8 +12,6 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/fixture"
-	"github.com/penstock-llm/penstock/kernels"
-	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 // unpackBundle builds the bundle with the simulator, away from the checkout, and gives its script.
@@ -73,21 +71,12 @@ func wantEnd(t *testing.T, r report, status, wantStatus int, wantStages string) 
 	}
 }
 
-func statusOfInt4InBF16(t *testing.T) string {
-	gpu, err := cuda.New(cuda.Options{SkipSelfTest: true})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer gpu.Close()
-	return either(slices.Contains(gpu.Device().Arithmetics[kernels.Int4], kernels.InBF16), statusPassed, statusSkipped)
-}
-
 func TestCUDABundle(t *testing.T) {
 	script := unpackBundle(t)
 	t.Run("on the simulator", func(t *testing.T) {
 		t.Parallel()
 		r, text, status := runBundle(t, script, nil)
-		wantEnd(t, r, status, 0, strings.Repeat("passed ", 12)+statusOfInt4InBF16(t)+strings.Repeat(" passed", 4)+" skipped")
+		wantEnd(t, r, status, 0, strings.Repeat("passed ", 17)+"skipped")
 		wantText(t, text, simulatorWarning, "self-test    passed", "the simulator's stand-in", "no absent-python", "engine.test",
 			"serve, bf16: ready in", "serve, int8: ready in", "serve, fp8: ready in", "serve, int4: ready in", "with the self-test, and without tuning",
 			"Kernels, bf16 at concurrency 1", "Kernels, int8 at concurrency 3", "add_norm", "ranked by toy-reward (fp8) on 24 tokens",
@@ -97,6 +86,12 @@ func TestCUDABundle(t *testing.T) {
 		}
 		wantServing(t, r.Serving)
 		wantKernels(t, r.Kernels)
+	})
+	t.Run("with tuning", func(t *testing.T) {
+		t.Parallel()
+		r, text, status := runBundle(t, script, nil, "--stages=serve-int4,kernels-int4", "--tune=auto", "--concurrency=1")
+		wantEnd(t, r, status, 0, "passed passed")
+		wantText(t, text, "with the self-test, and with tuning", "the tuner's choices", " 8 rows  linear_int4_")
 	})
 	t.Run("with a wrong kernel", func(t *testing.T) {
 		t.Parallel()

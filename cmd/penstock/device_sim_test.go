@@ -150,6 +150,25 @@ func TestCUDADoctor(t *testing.T) {
 	}
 }
 
+func TestCUDATunesAtTheFirstStart(t *testing.T) {
+	t.Parallel()
+	home := "HF_HOME=" + t.TempDir()
+	generate := func(flags ...string) result {
+		return mustRun(t, simulated(t, home, append(flags, fixture.Tiny(t, "llama"), "hi", "--raw",
+			"--device=cuda", "--quantize=int4", "--max-context=16", "--max-tokens=3", "--seed=1")...))
+	}
+	doctor := func() string { return mustRun(t, simulated(t, home, "doctor", "--device=cuda:0")).stdout }
+	generate("generate")
+	wantText(t, doctor(), "tuning       none yet")
+
+	first, second := generate("generate", "--tune=auto"), generate("generate", "--tune=auto")
+	wantText(t, first.stderr, "Tuning cuda:0")
+	if strings.Contains(second.stderr, "Tuning") || strings.Contains(first.stderr+second.stderr, "dropped") || first.stdout != second.stdout {
+		t.Errorf("the first start gave %+v, and the second %+v", first, second)
+	}
+	wantText(t, doctor(), " choices in ", " in bf16, SwiGLU", " 8 rows  linear_int4_", " µs")
+}
+
 func TestCUDAReleaseBuild(t *testing.T) {
 	t.Parallel()
 	program := filepath.Join(t.TempDir(), "penstock")
