@@ -92,6 +92,17 @@ func TestCUDAInt8MatchesTheReference(t *testing.T) {
 	}
 }
 
+func TestCUDAMeasuresCacheScalesWhateverTheRows(t *testing.T) {
+	for _, name := range fixture.TinyNames() {
+		scales := func(rows int) []float32 {
+			return scalesOf(measured(t, must(gpu())(t), fixture.Tiny(t, name), Options{MaxRows: rows}))
+		}
+		if few, many := scales(2), scales(64); !slices.Equal(few, many) || slices.Contains(few, 0) {
+			t.Errorf("%s has the scales %v for steps of 2 rows, and %v for 64", name, few, many)
+		}
+	}
+}
+
 // scoreQuantized runs most of the tokens at once, and decodes the rest.
 func scoreQuantized(t *testing.T, device kernels.Backend, dir string, fp8Cache bool) []float32 {
 	t.Helper()

@@ -133,8 +133,11 @@ func (p *plan) addGPT2Layer(l *layer, name string) {
 	p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias, transposed: true}, part{name + "mlp.c_proj", c.Hidden})
 }
 
+// bufferRows has room for any step, and for the one that measures an FP8 cache's scales.
+func (p *plan) bufferRows() int { return max(p.model.maxRows, sampleTokens) }
+
 func (p *plan) addBuffers() {
-	b, c, rows := &p.model.buffers, p.model.config, max(p.model.maxRows, sampleTokens)
+	b, c, rows := &p.model.buffers, p.model.config, p.bufferRows()
 	queries := c.Heads * c.HeadSize
 	p.buffer(&b.residual, kernels.BufferSpec{Rows: rows, Width: c.Hidden, Precise: true})
 	p.buffer(&b.normed, kernels.BufferSpec{Rows: rows, Width: c.Hidden})
