@@ -91,7 +91,7 @@ func TestCUDABundle(t *testing.T) {
 		t.Parallel()
 		r, text, status := runBundle(t, script, nil, "--stages=serve-int4,kernels-int4", "--tune=auto", "--concurrency=1")
 		wantEnd(t, r, status, 0, "passed passed")
-		wantText(t, text, "with the self-test, and with tuning", "the tuner's choices", " 8 rows  linear_int4_")
+		wantText(t, text, "with the self-test, and with tuning", "The tuner's choices", " 8 rows  linear_int4_")
 	})
 	t.Run("with a wrong kernel", func(t *testing.T) {
 		t.Parallel()

@@ -26,7 +26,7 @@ import (
 func (b *bundle) profileKernels(t trial) work {
 	return func(ctx context.Context, log logPart) error {
 		var output bytes.Buffer
-		args := append(slices.Clone(os.Args[1:]), "--profile-kernels="+t.name, fmt.Sprint("--no-self-test=", b.report.SelfTest != statusNotRun))
+		args := append(slices.Clone(os.Args[1:]), "--profile-kernels="+t.name, "--tune="+b.Tune, fmt.Sprint("--no-self-test=", b.report.SelfTest != statusNotRun))
 		command := exec.CommandContext(ctx, b.program("gpu"), args...)
 		command.Stdout = &output
 		runErr := t.skipIfUnsuited(execute(command, log))
@@ -82,7 +82,7 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 			return err
 		}
 		line, err := json.Marshal(kernelProfile{
-			Name: t.name, setting: t.setting(), Concurrency: concurrency, Tuned: keptChoices() != choices,
+			Name: t.name, setting: t.setting(), Concurrency: concurrency, Tuned: !slices.Equal(keptChoices(), choices),
 			PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
 		})
 		if err == nil {

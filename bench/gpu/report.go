@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 // formatVersion rises when a field goes or changes its meaning, but not when one is added.
@@ -28,10 +29,11 @@ type report struct {
 	SelfTest string  `json:"self_test"` // passed, FAILED or not run
 	Faults   []fault `json:"self_test_failures"`
 	// CutShort says why the run ended early.
-	CutShort string `json:"cut_short,omitzero"`
-	Tune     string `json:"tune"`
-	// Tuned is what doctor printed after the stages, if the tuner had kept any choices.
-	Tuned string `json:"tuned_choices,omitzero"`
+	CutShort string        `json:"cut_short,omitzero"`
+	Tune     string        `json:"tune"`
+	Tuned    []cuda.Choice `json:"tuned_choices"`
+	// TuningFailures are the stages that had to run untuned.
+	TuningFailures []string `json:"tuning_failures"`
 
 	Stages   []stageResult    `json:"stages"`
 	Hardware string           `json:"hardware"`
@@ -148,6 +150,9 @@ func simulated() bool {
 func (r *report) problems() (problems []string) {
 	if r.SelfTest == statusFailed {
 		problems = append(problems, "the GPU FAILED its self-test")
+	}
+	if len(r.TuningFailures) > 0 {
+		problems = append(problems, "tuning FAILED, as the log says, so these ran with --tune off: "+strings.Join(r.TuningFailures, ", "))
 	}
 	var failed []string
 	finished := true

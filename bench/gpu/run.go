@@ -44,7 +44,6 @@ func (b *bundle) run(ctx context.Context) error {
 	defer os.RemoveAll(b.scratch)
 
 	b.runStages(ctx, stages, log)
-	b.noteChoices(ctx, log)
 	err = b.report.save(b.Out)
 	fmt.Printf("\nreport.txt, report.json and %s are in %s\n\n%s", logName, b.Out, b.report.text())
 	if len(b.report.problems()) > 0 {
@@ -55,16 +54,16 @@ func (b *bundle) run(ctx context.Context) error {
 
 // runStages saves the report after each, so that a run which is killed leaves what it has.
 func (b *bundle) runStages(ctx context.Context, stages []stage, log logPart) {
-	deadline := b.end.Add(-min(choicesTime, b.TimeLimit/10))
-	ctx, cancel := context.WithDeadlineCause(ctx, deadline, fmt.Errorf("it reached its --time-limit of %v", b.TimeLimit))
+	ctx, cancel := context.WithDeadlineCause(ctx, b.end, fmt.Errorf("it reached its --time-limit of %v", b.TimeLimit))
 	defer cancel()
 	for i := 0; i < len(stages) && ctx.Err() == nil; i++ {
-		left := time.Until(deadline)
+		left := time.Until(b.end)
 		aim, limit := allowance(left, stages[i:])
 		b.due = time.Now().Add(aim)
 		fmt.Fprintf(os.Stderr, "%s (up to %v): ", stages[i].name, min(limit, left).Round(time.Second))
 		b.report.Stages[i] = stages[i].attempt(ctx, limit, log)
 		fmt.Fprintln(os.Stderr, b.report.Stages[i].Status)
+		b.report.Tuned = keptChoices()
 		_ = b.report.save(b.Out) // the last one's error is reported, after the figures have been printed
 	}
 	if ctx.Err() != nil {

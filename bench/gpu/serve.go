@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/penstock-llm/penstock/bench/internal/serve"
@@ -30,7 +31,7 @@ func (b *bundle) serve(t trial) work {
 		b.report.Hardware = server.Hardware
 		b.noteLibrary(server.Hardware)
 		b.report.notePassedSelfTest()
-		result.Tuned, result.ReadySeconds, result.KVTokens = keptChoices() != choices, server.TimeToReady.Seconds(), server.Pages*server.PageSize
+		result.Tuned, result.ReadySeconds, result.KVTokens = !slices.Equal(keptChoices(), choices), server.TimeToReady.Seconds(), server.Pages*server.PageSize
 		b.report.Serving = append(b.report.Serving, result)
 		for i, concurrency := range t.concurrency {
 			due := time.Now().Add(time.Until(b.due) / time.Duration(len(t.concurrency)-i))

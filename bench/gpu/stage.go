@@ -27,22 +27,21 @@ type skipped struct{ error }
 
 // stages has the most valuable first, for a run that is cut short.
 func (b *bundle) stages() []stage {
-	serve := func(t trial, seconds int) stage {
-		return stage{"serve-" + t.name, seconds, b.despiteSelfTest(b.serve(t))}
+	timed := func(name string, seconds int, run work) stage {
+		return stage{name, seconds, b.despiteSelfTest(b.despiteTuning(name, run))}
 	}
-	profile := func(t trial, seconds int) stage {
-		return stage{"kernels-" + t.name, seconds, b.despiteSelfTest(b.profileKernels(t))}
-	}
+	serve := func(t trial, seconds int) stage { return timed("serve-"+t.name, seconds, b.serve(t)) }
+	profile := func(t trial, seconds int) stage { return timed("kernels-"+t.name, seconds, b.profileKernels(t)) }
 	fp8, int4, bf16, int8 := b.chat(kernels.FP8), b.chat(kernels.Int4), b.chat(kernels.AsStored), b.chat(kernels.Int8)
 	return []stage{
 		{"doctor", 10, b.doctor},
-		{"ranked-turns", 75, b.despiteSelfTest(b.serve(b.rankedTurns()))},
+		timed("ranked-turns", 75, b.serve(b.rankedTurns())),
 		serve(fp8, 60), serve(int4, 50),
 		profile(fp8, 15), profile(int4, 15),
 		{"conformance", 45, b.tests("cuda.test", b.KernelTests, "^TestSlow")},
 		{"fixtures", 10, b.tests("model.test", b.ModelTests)},
 		{"engine", 15, b.tests("engine.test", b.EngineTests)},
-		{"real-widths", 35, b.tests("cuda.test", b.WidthTests)},
+		{"real-widths", 50, b.tests("cuda.test", b.WidthTests)},
 		serve(bf16, 50), serve(b.flood(), 65), serve(b.int4InBF16(), 40), serve(int8, 45),
 		profile(bf16, 15), profile(b.floodKernels(), 35), profile(int8, 15),
 		{"transformers", 40, b.baseline},

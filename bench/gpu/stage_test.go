@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 func newLog(t *testing.T) logPart {
@@ -111,18 +113,27 @@ func TestAFaultThatAServerFindsSendsForDoctor(t *testing.T) {
 func TestTheTunersChoicesAreReported(t *testing.T) {
 	t.Setenv("HF_HOME", "/elsewhere")
 	t.Setenv("TMPDIR", t.TempDir())
-	b, log := withProgram(t, "penstock", `cat "$HF_HOME"/penstock/*`), newLog(t)
+	b := withProgram(t, "penstock", "")
 	if err := b.useScratchCache(); err != nil {
 		t.Fatal(err)
 	}
-	if b.noteChoices(t.Context(), log); log.text() != "" {
-		t.Errorf("doctor ran before anything was tuned: %s", log.text())
+	b.report.Stages = make([]stageResult, 1)
+	tune := shell(`mkdir "$HF_HOME/penstock"; cd "$HF_HOME/penstock"; touch a.json.lock
+echo '{"choices": [{"product": "9x9", "rows": 8, "method": "a wide tile", "microseconds": 2, "untuned_microseconds": 3}]}' >a.json`)
+	b.runStages(t.Context(), []stage{{"first", 1, tune}}, newLog(t))
+	wantText(t, b.report.text(), "The tuner's choices\n  9x9\n       8 rows  a wide tile, 2.0 µs (untuned 3.0)\n")
+}
+
+func TestAStageWhoseTuningFailsRunsUntuned(t *testing.T) {
+	b := withProgram(t, "penstock", "")
+	b.Tune = "auto"
+	err := b.despiteTuning("serve-fp8", func(ctx context.Context, log logPart) error {
+		return shell(`[ `+b.Tune+` = off ] || { echo "penstock: tuning cuda:0: a crash; `+cuda.TuningRemedy+`"; exit 1; }`)(ctx, log)
+	})(t.Context(), newLog(t))
+	if err != nil || b.Tune != "auto" {
+		t.Errorf("got %v, and later stages have --tune %s", err, b.Tune)
 	}
-	if err := shell(`mkdir "$HF_HOME/penstock"; echo a wide tile >"$HF_HOME/penstock/choices"`)(t.Context(), log); err != nil {
-		t.Fatal(err)
-	}
-	b.noteChoices(t.Context(), log)
-	wantText(t, b.report.text(), "the tuner's choices\n  a wide tile\n")
+	wantText(t, b.report.summary(), "tuning FAILED", "--tune off: serve-fp8")
 }
 
 func TestACrashWithNoVerdictIsBlamedAndPassed(t *testing.T) {

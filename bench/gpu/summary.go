@@ -53,7 +53,7 @@ func (r *report) describeTuning() string {
 	switch {
 	case r.Tune == "off":
 		return "off"
-	case r.Tuned == "":
+	case len(r.Tuned) == 0:
 		return "no choices to show"
 	}
 	return "its choices are above"

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 const (
@@ -25,8 +27,8 @@ func (r *report) text() string {
 	for _, profile := range r.Kernels {
 		profile.write(w)
 	}
-	if r.Tuned != "" {
-		fmt.Fprintf(w, "\nDevices after the stages, with the tuner's choices\n%s", indent(r.Tuned, "  "))
+	if len(r.Tuned) > 0 {
+		fmt.Fprintf(w, "\nThe tuner's choices\n%s", cuda.ListChoices(r.Tuned, "  "))
 	}
 	return w.String() + r.summary()
 }

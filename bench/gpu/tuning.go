@@ -2,18 +2,16 @@ package main
 
 import (
 	"context"
+	"encoding/json/v2"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 )
-
-// choicesTime is kept back from the stages, so that a run which is cut short still reports the tuner's choices.
-const choicesTime = 8 * time.Second
 
 // useScratchCache gives this process and its children an empty cache folder. So every run tunes as a first
 // start does, its stages share the choices, and none is left on the host.
@@ -24,31 +22,30 @@ func (b *bundle) useScratchCache() (err error) {
 	return os.Setenv("HF_HOME", b.scratch)
 }
 
-// keptChoices is the content of the tuner's files. It changes when a start tunes.
-func keptChoices() string {
-	var all strings.Builder
+// keptChoices reads the tuner's files. They change when a start tunes.
+func keptChoices() (all []cuda.Choice) {
 	_ = filepath.WalkDir(store.OwnFolder(), func(path string, _ fs.DirEntry, _ error) error {
-		content, _ := os.ReadFile(path) // a folder has none
-		all.Write(content)
+		var file struct {
+			Choices []cuda.Choice `json:"choices"`
+		}
+		if content, _ := os.ReadFile(path); json.Unmarshal(content, &file) == nil { // folders and locks have none
+			all = append(all, file.Choices...)
+		}
 		return nil
 	})
-	return all.String()
+	return all
 }
 
-// noteChoices asks doctor what the tuner has kept, if anything.
-func (b *bundle) noteChoices(ctx context.Context, log logPart) {
-	if keptChoices() == "" {
-		return
-	}
-	if ctx.Err() != nil {
-		ctx = context.WithoutCancel(ctx)
-		b.end = time.Now().Add(choicesTime)
-	}
-	ctx, cancel := context.WithDeadline(ctx, b.end)
-	defer cancel()
-	fmt.Fprint(log, "\n######## the tuner's choices\n")
-	output, err := b.examine(ctx, log)
-	if b.report.Tuned = output; ctx.Err() != nil && err != nil {
-		b.report.Tuned += "(the run ended before doctor did)\n"
+// despiteTuning tries again with the fixed rules if tuning fails, as it may on a kernel that the model would never use.
+func (b *bundle) despiteTuning(name string, run work) work {
+	return func(ctx context.Context, log logPart) error {
+		err := run(ctx, log)
+		if err == nil || !strings.Contains(err.Error(), cuda.TuningRemedy) {
+			return err
+		}
+		b.report.TuningFailures = append(b.report.TuningFailures, name)
+		b.Tune = "off"
+		defer func() { b.Tune = "auto" }()
+		return run(ctx, log)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/store"
@@ -98,18 +97,5 @@ func printChoices(path string, choices []cuda.Choice, err error) {
 	default:
 		fmt.Printf("  tuning       %d choices in %s\n", len(choices), path)
 	}
-	slices.SortFunc(choices, func(a, b cuda.Choice) int { return cmp.Or(cmp.Compare(a.Product, b.Product), a.Rows-b.Rows) })
-	for i, c := range choices {
-		if i == 0 || c.Product != choices[i-1].Product {
-			fmt.Printf("    %s\n", c.Product)
-		}
-		fmt.Printf("    %6d rows  %s", c.Rows, c.Method)
-		if c.Microseconds > 0 {
-			fmt.Printf(", %.1f µs", c.Microseconds)
-		}
-		if c.Untuned > c.Microseconds {
-			fmt.Printf(" (untuned %.1f)", c.Untuned)
-		}
-		fmt.Println()
-	}
+	fmt.Print(cuda.ListChoices(choices, "    "))
 }

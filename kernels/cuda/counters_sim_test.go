@@ -33,7 +33,9 @@ func TestConformanceOnAWideGPU(t *testing.T) {
 
 // Each card takes other kernels. The slow tests give it the whole suite.
 func TestConformanceOnEachCard(t *testing.T) {
-	onEachCard(t, func(t *testing.T, b *backend) { runChecks(t, b, b, checksNamed(b, "linear/F8,", "extreme", "rows:140")) })
+	onEachCard(t, func(t *testing.T, b *backend) {
+		runChecks(t, b, b, checksNamed(b, "linear/F8,", "extreme", "rows:140"))
+	})
 }
 
 func onEachCard(t *testing.T, test func(*testing.T, *backend)) {

@@ -40,15 +40,8 @@ type Tuning struct {
 	Progress io.Writer
 }
 
-// Choice is the method that tuning found for a product at some number of rows.
-type Choice struct {
-	Product string `json:"product"`
-	Rows    int    `json:"rows"`
-	Method  string `json:"method"`
-	// Microseconds is its time, and Untuned that of the method of the fixed rules. Either is zero if unknown.
-	Microseconds float64 `json:"microseconds,omitzero"`
-	Untuned      float64 `json:"untuned_microseconds,omitzero"`
-}
+// TuningRemedy ends the error of a start that might have succeeded without tuning.
+const TuningRemedy = "--tune off starts without tuning"
 
 // KernelRun is one launch, and the least work that it had to do.
 type KernelRun struct {

@@ -42,11 +42,11 @@ func (b *backend) libraryTakes(p problem) bool {
 // needsLibrary says that the card's fastest tensor instructions are not those of our kernels.
 func (c card) needsLibrary() bool { return c.major == 9 || c.major == 10 }
 
-// libraryRows is the fewest rows for which cuBLASLt should beat our kernels.
+// libraryRows is the fewest rows for which cuBLASLt should beat our kernels. Each starts a bucket.
 func (c card) libraryRows(p problem) int {
 	switch {
 	case c.needsLibrary() && p.unpacks():
-		return 768
+		return 769
 	case c.needsLibrary():
 		return 65
 	case p.unpacks():

@@ -96,7 +96,11 @@ func (b *backend) candidates(p problem, rows int) ([]method, error) {
 			return nil, err
 		}
 		for i := range count {
-			algorithms = append(algorithms, method{algorithm: cublaslt.Choice{Rows: rows, Index: i}})
+			var choice cublaslt.Choice // the first is the heuristic's own at any rows, as untuned
+			if i > 0 {
+				choice = cublaslt.Choice{Rows: rows, Index: i}
+			}
+			algorithms = append(algorithms, method{algorithm: choice})
 		}
 	}
 	own = append(own, b.ownMethod(p, rows))

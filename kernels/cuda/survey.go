@@ -21,7 +21,7 @@ type demand struct {
 // timedRows is the batch on which the problem's methods are compared.
 func (d *demand) timedRows() int { return min(d.mostRows, d.bucket) }
 
-// survey finds the products that steps of up to maxRows issue, those of fewest rows first.
+// survey finds the products that steps of up to maxRows issue. The most urgent come first.
 func (b *backend) survey(maxRows int, forwards []func(kernels.Ops)) []*demand {
 	s := &surveyor{backend: b}
 	for _, rows := range append(rowBuckets[:], maxRows) {
@@ -30,8 +30,16 @@ func (b *backend) survey(maxRows int, forwards []func(kernels.Ops)) []*demand {
 			forward(s)
 		}
 	}
-	slices.SortStableFunc(s.demands, func(x, y *demand) int { return cmp.Compare(x.bucket, y.bucket) })
+	slices.SortStableFunc(s.demands, func(x, y *demand) int { return cmp.Compare(urgency(y.bucket), urgency(x.bucket)) })
 	return s.demands
+}
+
+// urgency favours a chat service's steps: one request's replies, many requests', and a long prompt. Then come the quickest to time.
+func urgency(bucket int) int {
+	if slices.Contains([]int{8, 128, 1536}, bucket) {
+		return 0
+	}
+	return -bucket
 }
 
 // surveyor is a step in which every row is an output, and nothing runs.

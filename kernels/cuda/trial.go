@@ -4,6 +4,8 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -24,6 +26,8 @@ type trial struct {
 	// tokens are the rows that a check looks at.
 	tokens []int
 	pinned []byte
+	// gaveNumbers says that some check has had results to compare.
+	gaveNumbers bool
 }
 
 const (
@@ -104,6 +108,10 @@ func (t *trial) check(how method) error {
 	if err != nil {
 		return err
 	}
+	if slices.ContainsFunc(slices.Concat(results...), func(x float32) bool { return !(math.Abs(float64(x)) <= math.MaxFloat32) }) {
+		return errors.New("some results are missing, or not finite")
+	}
+	t.gaveNumbers = true
 	return sample.Check(t.arithmetic, inputs, results)
 }
 

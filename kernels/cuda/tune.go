@@ -19,12 +19,17 @@ const tuningTime = 20 * time.Second
 // winningMargin is the share of the untuned method's time that another must save, so that noise decides nothing.
 const winningMargin = 0.03
 
+var errDamagedWeights = errors.New("no kernel gives numbers, so the model's weights may be damaged")
+
 // Tune also makes the products' scratch memory, which must be counted before the pages take what is left.
 func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
 	demands := b.survey(maxRows, forwards)
 	if b.options.Tuning != nil {
 		if err := b.tuneAll(demands); err != nil {
-			return fmt.Errorf("tuning %s: %w; --tune off starts without tuning", b.name(), err)
+			if !errors.Is(err, errDamagedWeights) {
+				err = fmt.Errorf("%w; %s", err, TuningRemedy)
+			}
+			return fmt.Errorf("tuning %s: %w", b.name(), err)
 		}
 	}
 	var size scratchSize
@@ -40,12 +45,12 @@ type tuner struct {
 	file     *tuningFile
 	deadline time.Time
 	untimed  int
-	// dropped has the methods that the log has named.
-	dropped map[string]bool
+	// dropped has the methods that have failed in any product.
+	dropped []method
 }
 
 func (b *backend) tuneAll(demands []*demand) error {
-	t := &tuner{backend: b, file: b.tuningFile(), dropped: map[string]bool{}}
+	t := &tuner{backend: b, file: b.tuningFile()}
 	defer t.file.lock()()
 	if err := t.file.read(); err != nil {
 		b.options.Logger.Warn("the tuner's choices are unusable, and will be made again", "file", t.file.path, "cause", err)
@@ -77,13 +82,12 @@ func (b *backend) tuneAll(demands []*demand) error {
 
 // settle takes a problem's kept choice if that is still right, or else makes one.
 func (t *tuner) settle(d *demand) error {
-	kept := t.file.find(d)
-	if kept != nil && kept.Method == untimed {
-		return nil
-	}
-	if kept == nil && !t.clock.now().Before(t.deadline) {
-		t.untimed++
-		t.file.keep(d, Choice{Method: untimed}) // or a restart would give other bits
+	kept, rule := t.file.find(d), t.untunedMethod(d.problem, d.timedRows())
+	isLate := kept == nil && !t.clock.now().Before(t.deadline) || kept != nil && kept.Method == untimed
+	if isLate && !slices.ContainsFunc(t.dropped, func(m method) bool { return m.kernel == rule.kernel }) {
+		if t.untimed++; kept == nil {
+			t.file.keep(d, Choice{Method: untimed}) // or a restart would give other bits
+		}
 		return nil
 	}
 	candidates, err := t.candidates(d.problem, d.timedRows())
@@ -121,6 +125,10 @@ func (t *tuner) race(trial *trial, candidates []method) error {
 	}
 	slices.SortStableFunc(finishers, func(x, y method) int { return cmp.Compare(handicapped[x], handicapped[y]) })
 	for _, m := range finishers {
+		// The first algorithm stands in for any other at rows that it doesn't suit.
+		if m.kernel == nil && slices.Contains(t.dropped, method{}) {
+			continue
+		}
 		if adopted, err := t.adopt(trial, m); err != nil {
 			return err
 		} else if adopted {
@@ -128,8 +136,11 @@ func (t *tuner) race(trial *trial, candidates []method) error {
 			return nil
 		}
 	}
-	if t.options.SkipSelfTest {
+	switch {
+	case t.options.SkipSelfTest:
 		return nil
+	case len(finishers) > 0 && !trial.gaveNumbers:
+		return errDamagedWeights
 	}
 	return errors.New("no kernel gives the right result")
 }
@@ -139,7 +150,10 @@ func (t *tuner) adopt(trial *trial, m method) (adopted bool, err error) {
 	if err := trial.check(m); err != nil {
 		return false, t.drop(trial, m, err)
 	}
-	t.tuned[trial.problem] = m
+	// The rules fit their method to each number of rows, so they stay in charge if it wins.
+	if m != t.untunedMethod(trial.problem, trial.timedRows()) {
+		t.tuned[trial.problem] = m
+	}
 	return true, nil
 }
 
@@ -149,8 +163,8 @@ func (t *tuner) drop(trial *trial, m method, cause error) error {
 	if cmp.Or(t.clear(t.splits.arrivals, 4*t.splits.tiles), t.stream.Synchronize()) != nil {
 		return fmt.Errorf("%v: %w", m, cause)
 	}
-	if name := m.String(); !t.dropped[name] {
-		t.dropped[name] = true
+	if name := m.String(); !slices.ContainsFunc(t.dropped, func(other method) bool { return other.String() == name }) {
+		t.dropped = append(t.dropped, m)
 		t.options.Logger.Warn("the tuner dropped a kernel",
 			"device", t.name(), "kernel", name, "product", trial.problem.String(), "rows", trial.timedRows(), "cause", cause)
 	}

@@ -215,7 +215,26 @@ func TestTuningStopsInTime(t *testing.T) {
 	}
 	again := loadTuned(t, folder, times, 16, plainProduct())
 	must(0, again.tune())
-	again.want(t, untunedFor16) // so its bits are the same
+	again.want(t, untunedFor16, "ran out of time") // so its bits are the same
+}
+
+func TestADroppedKernelIsNotLeftToTheRules(t *testing.T) {
+	t.Cleanup(libcuda.Inject(libcuda.Faults{BreakKernel: "linear_bf16_16x64"}))
+	d := loadTuned(t, t.TempDir(), rivalWins, 16, plainProduct())
+	d.script.tick = tuningTime
+	must(0, d.tune())
+	d.want(t, "linear_bf16_8x64", "dropped")
+}
+
+func TestAChatServicesStepsAreTunedFirst(t *testing.T) {
+	d := loadTuned(t, "", nil, 2000, plainProduct())
+	var rows []int
+	for _, demand := range d.survey(d.rows, []func(kernels.Ops){d.forward}) {
+		rows = append(rows, demand.timedRows())
+	}
+	if want := []int{8, 128, 1536, 16, 32, 64, 192, 256, 384, 512, 768, 1024, 2000}; !slices.Equal(rows, want) {
+		t.Errorf("got %v, want %v", rows, want)
+	}
 }
 
 func TestBadCandidatesAreDropped(t *testing.T) {
@@ -235,16 +254,52 @@ func TestBadCandidatesAreDropped(t *testing.T) {
 		times := map[string]time.Duration{"cuBLASLt algorithm 1": 1, "cuBLASLt algorithm 2": 2}
 		startTuned(t, t.TempDir(), times).want(t, "cuBLASLt algorithm 2", "dropped", "cuBLASLt algorithm 1", "off by")
 	})
+	t.Run("the algorithm that the others fall back on", func(t *testing.T) {
+		t.Cleanup(libcuda.Inject(libcuda.Faults{WrongAlgorithm: 1}))
+		times := map[string]time.Duration{"cuBLASLt algorithm 0": 1, "cuBLASLt algorithm 1": 2}
+		startTuned(t, t.TempDir(), times).want(t, untunedFor8, "dropped", "cuBLASLt algorithm 0")
+	})
 }
 
 func TestTuningFailsIfNothingWorks(t *testing.T) {
-	t.Cleanup(libcuda.Configure(libcuda.Config{Capability: 89, NoCuBLASLt: true}))
-	libcuda.Inject(libcuda.Faults{BreakKernel: "linear_bf16_8x64"})
 	d := loadTuned(t, t.TempDir(), nil, 3, plainProduct())
-	d.kernels.linear[family{kernels.AsStored, kernels.InBF16, 0}] = d.kernels.linear[family{kernels.AsStored, kernels.InBF16, 0}][:1]
+	m := d.matrix.(*matrix)
+	must(0, d.within(func() error { return d.clear(m.weights, m.rowBytes()) })) // as if it had been loaded wrongly
 	wantError(t, d.tune(), "70x1030", "no kernel gives the right result", "--tune off")
 	d.options.SkipSelfTest = true // as when a wrong kernel is only to be timed
 	must(0, d.tune())
+}
+
+func TestDamagedWeightsAreNotBlamedOnTheKernels(t *testing.T) {
+	damaged := tensorOf(70, 64, func(row, col int) float32 { return wavy(row, col) / float32(row^5) })
+	err := loadTuned(t, t.TempDir(), nil, 3, kernels.MatrixSpec{Parts: []kernels.Tensor{damaged}}).tune()
+	if wantError(t, err, "70x64", "weights may be damaged"); strings.Contains(err.Error(), "--tune") {
+		t.Errorf("it advises serving them: %v", err)
+	}
+}
+
+func TestTheRulesStayInChargeIfTheyWin(t *testing.T) {
+	folder := t.TempDir()
+	for range 2 {
+		d := loadTuned(t, folder, nil, 130, plainProduct())
+		if must(0, d.tune()); len(d.tuned) > 0 || d.method(130) != "cuBLASLt algorithm 0" {
+			t.Errorf("it fixed the methods %v", d.tuned)
+		}
+	}
+}
+
+func TestEveryKindOfModelIsTuned(t *testing.T) {
+	dirs := []string{fixture.Tiny(t, fixture.TinyMXFP4), fixture.Testdata(t, "quantized", "mixed"), fixture.Testdata(t, "quantized", "gptq-channel")}
+	for _, name := range fixture.TinyNames() {
+		dirs = append(dirs, fixture.Tiny(t, name))
+	}
+	for _, dir := range dirs {
+		d := loadTuned(t, t.TempDir(), nil, 1, plainProduct())
+		err := d.Tune(3, must(model.Load(d, dir, model.Options{MaxRows: 3})).Forward)
+		if _, choices, _ := d.KeptChoices(); err != nil || d.log.Len() > 0 || len(choices) < 3 {
+			t.Errorf("%s gave %v and %v, and logged %q", filepath.Base(dir), choices, err, &d.log)
+		}
+	}
 }
 
 func TestACrashWhileTuningNamesItsKernel(t *testing.T) {

@@ -84,11 +84,12 @@ type layerCase struct {
 }
 
 // Each result is of only one or two products, since rounding errors pile up along a chain.
-func (c layerCase) check(e encoding) Check {
-	return Check{fmt.Sprintf("layer/%v, %+v", e, c), 1.5 * e.tolerance(), func(r *rig) (results [][]float32) {
+func (c layerCase) check(e encoding) Check { return c.checkWith(e, max(e.group/c.headSize, 4), 1) }
+
+func (c layerCase) checkWith(e encoding, heads, kvHeads int) Check {
+	return Check{fmt.Sprintf("layer/%v, %d heads, %+v", e, heads, c), 1.5 * e.tolerance(), func(r *rig) (results [][]float32) {
 		const pageSize = 32
-		heads := max(e.group/c.headSize, 4)
-		a := attentionCase{heads: heads, kvHeads: 1, headSize: c.headSize, pageSize: pageSize, rotate: true}.start(r, c.rows/pageSize+1)
+		a := attentionCase{heads: heads, kvHeads: kvHeads, headSize: c.headSize, pageSize: pageSize, rotate: true}.start(r, c.rows/pageSize+1)
 		a.layers[0].Scale = 0.1
 		hidden, upParts := a.outWidth, []int{c.inner}
 		if c.activation == kernels.SwiGLU {

@@ -84,6 +84,11 @@ func Wide(device kernels.Device, mostWeights int) []Check {
 			}
 			checks = append(checks, c.repeatedCheck(e))
 		}
+		// The kernels that round or scale for a product take its hidden width, and then its inner one.
+		if e.arithmetic != kernels.InBF16 {
+			checks = append(checks,
+				layerCase{66, headSize, 128, kernels.SwiGLU}.checkWith(e, hidden/headSize, 4), layerCase{260, 32, inner, kernels.SwiGLU}.check(e))
+		}
 	}
 	for _, e := range []encoding{codes(kernels.MX4, 0), {dtype: kernels.BF16}} {
 		checks = append(checks, expertsCase{[]int{1, 20, 280}, 4, 2, 2880, 2880}.check(e), expertsCase{[]int{1, 200}, 128, 4, 2880, 32}.check(e))

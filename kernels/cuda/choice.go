@@ -1,0 +1,38 @@
+package cuda
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Choice is the method that tuning found for a product at some number of rows.
+type Choice struct {
+	Product string `json:"product"`
+	Rows    int    `json:"rows"`
+	Method  string `json:"method"`
+	// Microseconds is its time, and Untuned that of the method of the fixed rules. Either is zero if unknown.
+	Microseconds float64 `json:"microseconds,omitzero"`
+	Untuned      float64 `json:"untuned_microseconds,omitzero"`
+}
+
+// ListChoices gives a line for each product, and under it one for each of its choices.
+func ListChoices(choices []Choice, indent string) string {
+	choices = slices.SortedFunc(slices.Values(choices), func(a, b Choice) int { return cmp.Or(cmp.Compare(a.Product, b.Product), a.Rows-b.Rows) })
+	var w strings.Builder
+	for i, c := range choices {
+		if i == 0 || c.Product != choices[i-1].Product {
+			fmt.Fprintf(&w, "%s%s\n", indent, c.Product)
+		}
+		fmt.Fprintf(&w, "%s%6d rows  %s", indent, c.Rows, c.Method)
+		if c.Microseconds > 0 {
+			fmt.Fprintf(&w, ", %.1f µs", c.Microseconds)
+		}
+		if c.Untuned > c.Microseconds {
+			fmt.Fprintf(&w, " (untuned %.1f)", c.Untuned)
+		}
+		w.WriteByte('\n')
+	}
+	return w.String()
+}
