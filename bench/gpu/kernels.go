@@ -73,12 +73,12 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := t.sendRounds(ctx, url, 1, 1); err != nil { // the warm-up
+	if err := t.sendRounds(ctx, url, 1, 1); err != nil { // the warm-up
 		return err
 	}
 	for _, concurrency := range t.concurrency {
 		runs.take()
-		if _, err := t.sendRounds(ctx, url, concurrency, 1); err != nil {
+		if err := t.sendRounds(ctx, url, concurrency, 1); err != nil {
 			return err
 		}
 		line, err := json.Marshal(kernelProfile{

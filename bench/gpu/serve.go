@@ -35,7 +35,7 @@ func (b *bundle) serve(t trial) work {
 		b.report.Serving = append(b.report.Serving, result)
 		for i, concurrency := range t.concurrency {
 			due := time.Now().Add(time.Until(b.due) / time.Duration(len(t.concurrency)-i))
-			if _, err := t.sendRounds(ctx, server.URL(), concurrency, t.warmups); err != nil { // this captures the graphs
+			if err := t.sendRounds(ctx, server.URL(), concurrency, t.warmups); err != nil { // this captures the graphs
 				return err
 			}
 			level, err := serve.MeasureWithin(ctx, server.URL(), t.workload, concurrency, concurrency*t.rounds, max(time.Until(due), 1))

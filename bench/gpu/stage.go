@@ -32,7 +32,7 @@ func (b *bundle) stages() []stage {
 	}
 	serve := func(t trial, seconds int) stage { return timed("serve-"+t.name, seconds, b.serve(t)) }
 	profile := func(t trial, seconds int) stage { return timed("kernels-"+t.name, seconds, b.profileKernels(t)) }
-	fp8, int4, bf16, int8 := b.chat(kernels.FP8), b.chat(kernels.Int4), b.chat(kernels.AsStored), b.chat(kernels.Int8)
+	fp8, int4, bf16, w8 := b.chat(kernels.FP8), b.chat(kernels.Int4), b.chat(kernels.AsStored), b.chat(kernels.Int8)
 	return []stage{
 		{"doctor", 10, b.doctor},
 		timed("ranked-turns", 75, b.serve(b.rankedTurns())),
@@ -42,8 +42,8 @@ func (b *bundle) stages() []stage {
 		{"fixtures", 10, b.tests("model.test", b.ModelTests)},
 		{"engine", 15, b.tests("engine.test", b.EngineTests)},
 		{"real-widths", 50, b.tests("cuda.test", b.WidthTests)},
-		serve(bf16, 50), serve(b.flood(), 65), serve(b.int4InBF16(), 40), serve(int8, 45),
-		profile(bf16, 15), profile(b.floodKernels(), 35), profile(int8, 15),
+		serve(bf16, 50), serve(b.flood(), 65), serve(b.int4InBF16(), 40), serve(w8, 45),
+		profile(bf16, 15), profile(b.floodKernels(), 35), profile(w8, 15),
 		{"transformers", 40, b.baseline},
 	}
 }

@@ -115,9 +115,10 @@ func (t trial) skipIfUnsuited(err error) error {
 }
 
 // sendRounds fails if any request does.
-func (t trial) sendRounds(ctx context.Context, url string, concurrency, rounds int) (bench.Level, error) {
+func (t trial) sendRounds(ctx context.Context, url string, concurrency, rounds int) error {
 	if rounds == 0 {
-		return bench.Level{}, nil
+		return nil
 	}
-	return serve.Measure(ctx, url, t.workload, concurrency, concurrency*rounds)
+	_, err := serve.Measure(ctx, url, t.workload, concurrency, concurrency*rounds)
+	return err
 }

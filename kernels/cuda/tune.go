@@ -166,7 +166,7 @@ func (t *tuner) drop(trial *trial, m method, cause error) error {
 	if name := m.String(); !slices.ContainsFunc(t.dropped, func(other method) bool { return other.String() == name }) {
 		t.dropped = append(t.dropped, m)
 		t.options.Logger.Warn("the tuner dropped a kernel",
-			"device", t.name(), "kernel", name, "product", trial.problem.String(), "rows", trial.timedRows(), "cause", cause)
+			"device", t.name(), "kernel", name, "product", trial.String(), "rows", trial.timedRows(), "cause", cause)
 	}
 	return nil
 }

@@ -126,7 +126,7 @@ func (f *tuningFile) write() error {
 
 // find gives nil if there is no choice.
 func (f *tuningFile) find(d *demand) *Choice {
-	product := d.problem.String()
+	product := d.String()
 	if i := slices.IndexFunc(f.Choices, func(c Choice) bool { return c.Product == product && c.Rows == d.timedRows() }); i >= 0 {
 		return &f.Choices[i]
 	}
@@ -134,7 +134,7 @@ func (f *tuningFile) find(d *demand) *Choice {
 }
 
 func (f *tuningFile) keep(d *demand, c Choice) {
-	c.Product, c.Rows, f.changed = d.problem.String(), d.timedRows(), true
+	c.Product, c.Rows, f.changed = d.String(), d.timedRows(), true
 	if old := f.find(d); old != nil {
 		*old = c
 	} else {
