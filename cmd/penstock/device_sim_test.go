@@ -87,7 +87,10 @@ func TestCUDAUnusableGPUIsAnError(t *testing.T) {
 	} {
 		t.Run(c.settings, func(t *testing.T) {
 			wantFailure(t, simulated(t, c.settings, "serve", fixture.Tiny(t, "llama"), "--device="+c.device), append(c.want, "--device cpu")...)
-			wantFailure(t, simulated(t, c.settings, "doctor", "--device="+c.device), c.want...)
+			r := run(t, simulated(t, c.settings, "doctor", "--device="+c.device)) // wrong kernels are part of its report
+			if wantText(t, r.stdout+r.stderr, c.want...); r.status != exitFailure {
+				t.Errorf("doctor exited with %d", r.status)
+			}
 		})
 	}
 }

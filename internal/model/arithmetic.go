@@ -15,9 +15,8 @@ var ErrArithmetic = errors.New("--activations")
 // arithmeticFor gives the arithmetic of a layer's matrix. A checkpoint may mix formats, and the
 // matrices that can't use the chosen one are left to the backend.
 func (p *plan) arithmeticFor(format kernels.Format) kernels.Arithmetic {
-	offered := p.device.Arithmetics[format]
-	p.usable = append(p.usable, offered...)
-	if slices.Contains(offered, p.arithmetic) {
+	p.layerFormats = append(p.layerFormats, format)
+	if slices.Contains(p.device.Arithmetics[format], p.arithmetic) {
 		return p.arithmetic
 	}
 	return kernels.Auto
@@ -25,7 +24,18 @@ func (p *plan) arithmeticFor(format kernels.Format) kernels.Arithmetic {
 
 // checkArithmetic refuses an arithmetic that none of the planned matrices can use.
 func (p *plan) checkArithmetic() error {
-	usable := slices.Compact(slices.Sorted(slices.Values(append(p.usable, kernels.Auto))))
+	usable, weights := []kernels.Arithmetic{kernels.Auto}, []string{}
+	for _, format := range slices.Compact(slices.Sorted(slices.Values(p.layerFormats))) {
+		name := format.String()
+		if format == kernels.AsStored {
+			name = "unquantized"
+		}
+		usable, weights = append(usable, p.device.Arithmetics[format]...), append(weights, name)
+	}
+	if p.model.format == kernels.MXFP4 { // experts have no choice
+		weights = append(weights, p.model.format.String())
+	}
+	usable = slices.Compact(slices.Sorted(slices.Values(usable)))
 	if slices.Contains(usable, p.arithmetic) {
 		return nil
 	}
@@ -33,10 +43,6 @@ func (p *plan) checkArithmetic() error {
 	for _, arithmetic := range usable {
 		names = append(names, arithmetic.String())
 	}
-	weights := p.model.format.String()
-	if p.model.format == kernels.AsStored {
-		weights = "unquantized"
-	}
 	return fmt.Errorf("%w %v can't be used with %s weights on %s (%s); use %s",
-		ErrArithmetic, p.arithmetic, weights, p.device.Name, p.device.Description, strings.Join(names, " or "))
+		ErrArithmetic, p.arithmetic, strings.Join(weights, " and "), p.device.Name, p.device.Description, strings.Join(names, " or "))
 }

@@ -34,6 +34,7 @@ func TestUnusableArithmeticIsRefusedBeforeLoading(t *testing.T) {
 		{llama, Options{Arithmetic: kernels.InFP8, Format: kernels.Int4, RandomWeights: true}, "int4", "auto or int8"},
 		{fixture.Testdata(t, "quantized", "awq"), Options{Arithmetic: kernels.InFP8}, "int4", "auto or int8"},
 		{fixture.Tiny(t, fixture.TinyMXFP4), Options{Arithmetic: kernels.InInt8}, "mxfp4", "auto"},
+		{fixture.Testdata(t, "quantized", "mixed"), Options{Arithmetic: kernels.InInt8}, "unquantized and fp8", "auto or fp8"},
 	} {
 		backend := recording{ref.New(), map[kernels.Arithmetic]int{}}
 		c.o.MaxRows = 8

@@ -3,10 +3,10 @@
 package model
 
 import (
+	"errors"
 	"math"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -104,33 +104,39 @@ func TestCUDAMeasuresCacheScalesWhateverTheRows(t *testing.T) {
 }
 
 // scoreQuantized runs most of the tokens at once, and decodes the rest.
-func scoreQuantized(t *testing.T, device kernels.Backend, dir string, fp8Cache bool) []float32 {
+func scoreQuantized(t *testing.T, device kernels.Backend, dir string, arithmetic kernels.Arithmetic, fp8Cache bool) []float32 {
 	t.Helper()
 	const prompt = 40
-	m, tokens := must(Load(device, dir, Options{MaxRows: 64}))(t), readQuantizedReferences(t)["awq"].Tokens
+	m, tokens := must(Load(device, dir, Options{MaxRows: 64, Arithmetic: arithmetic}))(t), readQuantizedReferences(t)["awq"].Tokens
 	spec := m.RunnerSpec()
 	spec.FP8Cache = fp8Cache
 	s := newSequenceWith(t, device, m, spec)
 	return append(s.prefill(tokens[:prompt+1]), s.score(tokens, prompt, 1)...)
 }
 
-func wantAsOnTheReference(t *testing.T, dir string, fp8Cache bool, limit float64) {
+func wantAsOnTheReference(t *testing.T, dir string, arithmetic kernels.Arithmetic, fp8Cache bool, limit float64) {
 	t.Helper()
-	difference := meanDifference(t, scoreQuantized(t, must(gpu())(t), dir, fp8Cache), scoreQuantized(t, newBackend(t, "ref"), dir, fp8Cache))
-	if t.Logf("%s: mean difference %.5f", filepath.Base(dir), difference); !(difference <= limit) {
+	difference := meanDifference(t,
+		scoreQuantized(t, must(gpu())(t), dir, arithmetic, fp8Cache), scoreQuantized(t, newBackend(t, "ref"), dir, kernels.Auto, fp8Cache))
+	if t.Logf("%s in %v: mean difference %.5f", filepath.Base(dir), arithmetic, difference); !(difference <= limit) {
 		t.Errorf("%s: the mean difference is above %v", dir, limit)
 	}
 }
 
 func TestCUDAQuantizedCheckpointsMatchTheReference(t *testing.T) {
+	// The reference leaves activations alone. Rounding them costs as much as rounding the weights to the same type.
+	limits := map[kernels.Arithmetic]float64{kernels.InBF16: bf16Tolerance, kernels.InInt8: 2 * bf16Tolerance, kernels.InFP8: 0.2}
+	dirs := []string{withNegativeScales(t)}
 	for name := range readQuantizedReferences(t) {
-		limit := bf16Tolerance
-		if strings.Contains(name, "fp8") || name == "mixed" {
-			limit = 0.2 // the reference leaves activations alone, and rounding them costs as much as rounding the weights
-		}
-		wantAsOnTheReference(t, fixture.Testdata(t, "quantized", name), false, limit)
+		dirs = append(dirs, fixture.Testdata(t, "quantized", name))
 	}
-	wantAsOnTheReference(t, withNegativeScales(t), false, bf16Tolerance)
+	for _, dir := range dirs {
+		for arithmetic, limit := range limits {
+			if _, err := Load(must(gpu())(t), dir, Options{MaxRows: 1, Arithmetic: arithmetic}); arithmetic == kernels.InBF16 || !errors.Is(err, ErrArithmetic) {
+				wantAsOnTheReference(t, dir, arithmetic, false, limit)
+			}
+		}
+	}
 }
 
 func TestCUDAFP8CacheMatchesTheReference(t *testing.T) {
@@ -141,10 +147,10 @@ func TestCUDAFP8CacheMatchesTheReference(t *testing.T) {
 		all["model.layers.0.self_attn.v_scale"] = fixture.NewTensor(kernels.F32, []float32{0.001}, 1)
 	})
 	for _, dir := range []string{fixture.Tiny(t, "qwen3"), plain, saturating} {
-		wantAsOnTheReference(t, dir, true, limit)
+		wantAsOnTheReference(t, dir, kernels.Auto, true, limit)
 	}
 	reference := newBackend(t, "ref")
-	if effect := meanDifference(t, scoreQuantized(t, reference, saturating, true), scoreQuantized(t, reference, plain, true)); !(effect > 4*limit) {
+	if effect := meanDifference(t, scoreQuantized(t, reference, saturating, kernels.Auto, true), scoreQuantized(t, reference, plain, kernels.Auto, true)); !(effect > 4*limit) {
 		t.Errorf("the scales move the logprobs by only %.3f, so this does not show that they are used", effect)
 	}
 }

@@ -34,8 +34,8 @@ type plan struct {
 	bytes   int64 // that the matrices will take, but for padding
 	err     error // the first tensor that was not as expected
 
-	arithmetic kernels.Arithmetic
-	usable     []kernels.Arithmetic // by the matrices so far, with repeats
+	arithmetic   kernels.Arithmetic
+	layerFormats []kernels.Format // of the matrices so far, with repeats
 
 	products   [][]Product // of each layer, as stored
 	foundCodes bool
