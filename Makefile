@@ -29,8 +29,8 @@ GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.s
 
 include kernels/cpu/cpu.mk
 include kernels/cuda/cuda.mk
-include internal/store/store.mk
-include internal/deploy/deploy.mk
+include internal/weights/store/store.mk
+include internal/fleet/deploy/deploy.mk
 include server/clients/clients.mk
 include server/load/load.mk
 include bench/bench.mk

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/client"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 

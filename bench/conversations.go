@@ -1,7 +1,7 @@
 package bench
 
 import (
-	"github.com/penstock-llm/penstock/internal/conversations"
+	"github.com/penstock-llm/penstock/internal/text/conversations"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 

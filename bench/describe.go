@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/client"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 )
 
 // verdict is how a sweep stands to its latency target.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/penstock-llm/penstock/internal/filemode"
-	"github.com/penstock-llm/penstock/internal/textfile"
+	"github.com/penstock-llm/penstock/internal/base/filemode"
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
 // File is a path for a summary or a report. It is checked before a run, so that neither the run's

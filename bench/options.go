@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/client"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/client"
-	"github.com/penstock-llm/penstock/internal/progress"
+	"github.com/penstock-llm/penstock/internal/base/progress"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 )
 
 // Profile runs each level in turn and retries nothing. It stops with an error at a level in which

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/penstock-llm/penstock/internal/client"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 

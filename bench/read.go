@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/client"
-	"github.com/penstock-llm/penstock/internal/textfile"
+	"github.com/penstock-llm/penstock/internal/base/textfile"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 )
 
 // ReadSummary opens a summary of this release or an earlier one. One that is written by hand needs only

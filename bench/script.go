@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/penstock-llm/penstock/internal/client"
-	"github.com/penstock-llm/penstock/internal/formatter"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 

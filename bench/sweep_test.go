@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/client"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 )
 
 // simulate sweeps a pretend server on a pretend clock. Its calls are counted from 0.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/prompt"
-	"github.com/penstock-llm/penstock/internal/reasoning"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/reasoning"
 )
 
 // chatInput is what a chat template is applied to.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/reasoning"
+	"github.com/penstock-llm/penstock/internal/text/reasoning"
 )
 
 // choiceFormat is what differs between the replies of the two OpenAI routes.

@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/textfile"
 )
 
 // complaint is a decoder's objection to a value. It continues a sentence that starts with the

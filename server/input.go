@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/formatter"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // input is a prompt as a caller gave it: text, a conversation, or else ids.

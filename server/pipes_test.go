@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 // stepTime is how long a step takes on the test's clock.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 // wantSalted sends one request under several salts. Only a salt that comes again may find pages in the engine's cache.

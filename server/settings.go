@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
 // ignoredHeader names a request's fields that we have never heard of.

@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 

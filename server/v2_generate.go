@@ -7,7 +7,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 func (s *Server) generateWhole(w http.ResponseWriter, r *http.Request) error {

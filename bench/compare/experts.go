@@ -6,7 +6,7 @@ import (
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/bench/internal/floor"
-	"github.com/penstock-llm/penstock/internal/memory"
+	"github.com/penstock-llm/penstock/internal/base/memory"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/weights/store"
 )
 
 func (b *benchmark) timeStartUp(ctx context.Context, _ []shape) error {

@@ -8,10 +8,10 @@ import (
 	"os"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/cli/terminal"
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/terminal"
-	"github.com/penstock-llm/penstock/internal/textfile"
 )
 
 // speaker streams its answer to a message, and remembers both. One that is interrupted stays in

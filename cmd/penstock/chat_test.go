@@ -13,7 +13,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 // seat is a person's side of a command that runs on a terminal.

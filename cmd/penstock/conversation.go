@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/cli/terminal"
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/formatter"
-	"github.com/penstock-llm/penstock/internal/prompt"
-	"github.com/penstock-llm/penstock/internal/terminal"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // conversation is a [speaker] that uses the model's chat template, or nothing.

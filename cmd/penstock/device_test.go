@@ -5,7 +5,7 @@ package main
 import (
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 func TestBuildWithoutCUDA(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/cli"
-	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/store"
 )
 
 type downloadCommand struct {

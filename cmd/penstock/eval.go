@@ -8,10 +8,10 @@ import (
 	"text/tabwriter"
 
 	"github.com/penstock-llm/penstock/internal/cli"
-	"github.com/penstock-llm/penstock/internal/corpus"
-	"github.com/penstock-llm/penstock/internal/eval"
-	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/quantize/corpus"
+	"github.com/penstock-llm/penstock/internal/quantize/eval"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 func TestLostOutputIsAFailure(t *testing.T) {

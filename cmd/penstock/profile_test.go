@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/bench"
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 // profile runs the command for its summary.

@@ -7,12 +7,12 @@ import (
 	"io"
 	"os"
 
-	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/cli"
-	"github.com/penstock-llm/penstock/internal/corpus"
 	"github.com/penstock-llm/penstock/internal/quantize"
-	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )

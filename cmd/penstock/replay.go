@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/penstock-llm/penstock/internal/textfile"
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/server"
 )
 

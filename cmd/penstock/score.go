@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/cli"
-	"github.com/penstock-llm/penstock/internal/score"
+	"github.com/penstock-llm/penstock/internal/fleet/score"
 )
 
 type scoreCommand struct {

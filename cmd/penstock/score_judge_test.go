@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
-	"github.com/penstock-llm/penstock/internal/score"
+	"github.com/penstock-llm/penstock/internal/fleet/score"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 const greetingAda = `{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
-	"github.com/penstock-llm/penstock/internal/score"
+	"github.com/penstock-llm/penstock/internal/fleet/score"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 func TestScore(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/prompt"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // exampleRequest is a shell command that this server, with this model, answers.

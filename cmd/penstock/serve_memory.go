@@ -5,8 +5,8 @@ import (
 	"os"
 	"runtime/debug"
 
+	"github.com/penstock-llm/penstock/internal/base/memory"
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/memory"
 )
 
 // requestMemory is the bound on open requests' bodies: the flag's, or what a container can afford.

@@ -19,10 +19,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
-	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
-	"github.com/penstock-llm/penstock/internal/store"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"

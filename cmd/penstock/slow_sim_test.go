@@ -7,7 +7,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 func TestSlowRealModelGivesTheCPUsTokens(t *testing.T) {

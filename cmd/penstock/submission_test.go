@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 const conversationRequest = `{"instances": [{"bot_name": "A", "chat_history": [{"sender": "user", "message": "Hi"}]}],

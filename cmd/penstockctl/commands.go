@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/penstock-llm/penstock/internal/cli"
-	"github.com/penstock-llm/penstock/internal/deploy"
-	"github.com/penstock-llm/penstock/internal/deploy/preflight"
+	"github.com/penstock-llm/penstock/internal/fleet/deploy"
+	"github.com/penstock-llm/penstock/internal/fleet/preflight"
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 

@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/penstock-llm/penstock/internal/fixture/servers"
+	"github.com/penstock-llm/penstock/internal/testing/servers"
 )
 
 type (

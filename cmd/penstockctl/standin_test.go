@@ -27,7 +27,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/penstock-llm/penstock/internal/fixture/servers"
+	"github.com/penstock-llm/penstock/internal/testing/servers"
 )
 
 // standIn plays KServe's controller, the Deployment's, the kubelet and the gateway. It makes real Pod

@@ -9,7 +9,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/penstock-llm/penstock/internal/spelling"
+	"github.com/penstock-llm/penstock/internal/base/spelling"
 )
 
 // vLLMFlags say what to write in place of vLLM's usual flags. A hint that names one of our flags

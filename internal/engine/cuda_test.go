@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )

@@ -2,7 +2,7 @@
 // their own goroutines; one goroutine owns the device, and never waits for a caller.
 package engine
 
-import "github.com/penstock-llm/penstock/internal/reasoning"
+import "github.com/penstock-llm/penstock/internal/text/reasoning"
 
 // Engine serves one model. It is safe for concurrent use.
 type Engine struct {

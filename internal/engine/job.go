@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/reasoning"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/reasoning"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/scheduler"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 )
 
 // Labels are what a sequence classifier's logits stand for.

@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

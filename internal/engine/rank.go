@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/penstock-llm/penstock/internal/formatter"
-	"github.com/penstock-llm/penstock/internal/prompt"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // Scorer is a reward model, wherever it runs. It is safe for concurrent use.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // Submit validates requests and queues all of them, or none and returns an [*Error].

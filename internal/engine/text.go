@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/prompt"
-	"github.com/penstock-llm/penstock/internal/reasoning"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/reasoning"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // maxChatBytes bounds a chat once it is rendered.

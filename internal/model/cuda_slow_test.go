@@ -5,7 +5,7 @@ package model
 import (
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 func TestSlowRealModelsOnCUDA(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/floats"
-	"github.com/penstock-llm/penstock/internal/quantize/round"
+	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/checkpoint"
-	"github.com/penstock-llm/penstock/internal/floats"
-	"github.com/penstock-llm/penstock/internal/quantize/round"
+	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

@@ -3,7 +3,7 @@ package model
 import (
 	"math"
 
-	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/textfile"
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
 // folderKeys are those of transformers' GenerationConfig that change a reply. As in vLLM, do_sample

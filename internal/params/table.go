@@ -4,7 +4,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/spelling"
+	"github.com/penstock-llm/penstock/internal/base/spelling"
 )
 
 // Limits on one request.

@@ -9,7 +9,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/spelling"
+	"github.com/penstock-llm/penstock/internal/base/spelling"
 )
 
 // Members are those of a JSON object.

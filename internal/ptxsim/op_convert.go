@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/base/floats"
 )
 
 func convertRules() []rule {

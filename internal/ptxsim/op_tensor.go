@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/base/floats"
 )
 
 func tensorRules() []rule {

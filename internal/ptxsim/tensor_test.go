@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/base/floats"
 )
 
 // multiplyAlike runs an mma in which every register of A holds a, every one of B holds b, and every sum starts at c.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/floats"
-	"github.com/penstock-llm/penstock/internal/quantize/round"
+	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/kernels/ref"

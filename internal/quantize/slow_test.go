@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/corpus"
-	"github.com/penstock-llm/penstock/internal/eval"
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/quantize/corpus"
+	"github.com/penstock-llm/penstock/internal/quantize/eval"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/penstock-llm/penstock/internal/base/progress"
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/progress"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/penstock-llm/penstock/internal/base/spelling"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/spelling"
 )
 
 // under is the place of a key's value.

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/penstock-llm/penstock/internal/textfile"
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
 const (

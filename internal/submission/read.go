@@ -13,7 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/penstock-llm/penstock/internal/textfile"
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
 // Read reads and checks a submission. An error starts with the file and, where one is at fault,

@@ -8,8 +8,8 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/formatter"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
 // Submission is the whole file. The tags of a field give its key and the checks in check.go.

@@ -5,7 +5,7 @@ package cuda
 import (
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/memory"
+	"github.com/penstock-llm/penstock/internal/base/memory"
 	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 )
 

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

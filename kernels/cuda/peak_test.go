@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/floats"
+	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/progress"
+	"github.com/penstock-llm/penstock/internal/base/progress"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 // TestSlowAIPerf has the flags and lengths of Dynamo's gpt-oss-120b recipe, and a hundredth of its

@@ -5,7 +5,7 @@ package clients_test
 import (
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
 const (

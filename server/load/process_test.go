@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/checkpoint"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/server"
 )
 

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/fixture"
-	"github.com/penstock-llm/penstock/internal/tokenizer"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 var (

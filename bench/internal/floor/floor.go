@@ -3,7 +3,7 @@ package floor
 
 import (
 	"github.com/penstock-llm/penstock/bench"
-	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )

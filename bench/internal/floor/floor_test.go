@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/bench"
-	"github.com/penstock-llm/penstock/internal/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )

@@ -1,7 +1,7 @@
 package host
 
 import (
-	"github.com/penstock-llm/penstock/internal/memory"
+	"github.com/penstock-llm/penstock/internal/base/memory"
 	"github.com/penstock-llm/penstock/kernels"
 )
 

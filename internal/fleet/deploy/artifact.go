@@ -1,0 +1,233 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/store"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+const (
+	// artifactFormat rises when the same source and profile should no longer reuse what is stored.
+	artifactFormat = "1"
+	artifactDigits = 20
+	unresolved     = "UNRESOLVED"
+	volumeScheme   = "pvc://"
+)
+
+// artifact is a model as the pods fetch it.
+type artifact struct {
+	role, source, storage string
+	format                kernels.Format
+	atLoad                kernels.Format // what serve_args have the pods convert it to
+	label                 string         // of a reward model
+	ranked                bool           // a reward model is to score its replies
+	// lengths must fit its context. They are in tokens, by key.
+	lengths map[string]int64
+	// revision is a hub's commit, or a digest of a folder or a prefix. It is empty until it is identified.
+	revision string
+	config   *checkpoint.Config
+}
+
+// artifacts checks the submission, and lists the generator and any reward model.
+func (s Service) artifacts() ([]*artifact, error) {
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	sub, storage := s.submission, strings.TrimSuffix(s.submission.Deploy.Storage, "/")
+	models := []*artifact{{role: "generator", source: sub.Model, format: sub.Quantize.Format(), storage: storage}}
+	flags, _, err := preflight.ServeFlags(sub.Deploy)
+	if err != nil {
+		return nil, err
+	}
+	models[0].atLoad, models[0].ranked = flags.Quantize.Format(), cmp.Or(sub.RewardModel, sub.RewardURL, flags.RewardURL) != ""
+	models[0].lengths = map[string]int64{
+		"--max-context in deploy.serve_args":  int64(flags.MaxContext),
+		"generation_params.max_output_tokens": params.Or(sub.GenerationParams.MaxOutputTokens, 0),
+	}
+	if isInPlace(storage) {
+		if isInPlace(sub.Model) && strings.TrimSuffix(sub.Model, "/") != storage {
+			return nil, errors.New("model and deploy.storage name two places for the weights: remove one")
+		}
+		models[0].source = storage
+	}
+	if sub.RewardModel != "" {
+		models = append(models, &artifact{
+			role: "reward", source: sub.RewardModel, format: sub.RewardQuantize.Format(), storage: storage,
+			atLoad: flags.RewardQuantize.Format(), label: string(cmp.Or(flags.RewardLabel, sub.RewardLabel)),
+			lengths: map[string]int64{"reward_max_input_tokens": params.Or(sub.RewardMaxInputTokens, 0)},
+		})
+	}
+	for _, a := range models {
+		if err := a.check(); err != nil {
+			return nil, err
+		}
+	}
+	return models, nil
+}
+
+// isInPlace is true of the addresses that only the cluster can read. The pods get what is there.
+func isInPlace(address string) bool {
+	return strings.HasPrefix(address, volumeScheme) || strings.HasPrefix(address, "gs://")
+}
+
+func (a *artifact) inPlace() bool { return isInPlace(a.source) }
+
+// key gives the submission's key for the model, or for its quantize.
+func (a *artifact) key(name string) string {
+	if a.role == "reward" {
+		return "reward_" + name
+	}
+	return name
+}
+
+// check contacts nothing.
+func (a *artifact) check() error {
+	if a.inPlace() {
+		return preflight.CheckAddress(a.key("model"), a.source)
+	}
+	if err := store.CheckName(a.source); err != nil {
+		return fmt.Errorf("%s: %w", a.key("model"), err)
+	}
+	if !strings.HasPrefix(a.storage, "s3://") {
+		return fmt.Errorf("deploy.storage must be s3://bucket/prefix, to which ship can upload %s; or give that key the pvc:// or gs:// address at which its weights are", a.key("model"))
+	}
+	if info, err := os.Stat(a.source); err == nil && info.IsDir() {
+		return a.readConfig(a.source)
+	}
+	return a.checkFormats(kernels.AsStored)
+}
+
+// checkFormats refuses to quantize twice. MXFP4 covers only the experts, so a pod can convert the rest.
+func (a *artifact) checkFormats(source kernels.Format) error {
+	clash := func(from, to kernels.Format) bool {
+		return from != kernels.AsStored && to != kernels.AsStored && from != to
+	}
+	switch stored := cmp.Or(source, a.format); {
+	case clash(source, a.format):
+		return fmt.Errorf("%s is %v, but %s is already quantized to %v: remove that key, or give the unquantized model", a.key("quantize"), a.format, a.source, source)
+	case clash(stored, a.atLoad) && stored != kernels.MXFP4:
+		return fmt.Errorf("deploy.serve_args ask for %v, but the %s's weights are stored in %v: remove the flag", a.atLoad, a.role, stored)
+	}
+	return nil
+}
+
+// readConfig refuses a model that can't play its role in its profile.
+func (a *artifact) readConfig(dir string) (err error) {
+	if a.config, err = checkpoint.ReadConfig(dir); err != nil {
+		return fmt.Errorf("%s: %w", a.key("model"), err)
+	}
+	if a.ranked && a.config.Labels > 0 {
+		return fmt.Errorf("model is %s, a sequence classifier, which has no replies to rank: give a model that generates text, or remove the reward model", a.source)
+	}
+	for _, key := range slices.Sorted(maps.Keys(a.lengths)) {
+		if a.lengths[key] > int64(a.config.Context) {
+			return fmt.Errorf("%s is %d, but the context of %s is %d tokens: lower it or leave it out", key, a.lengths[key], a.source, a.config.Context)
+		}
+	}
+	if a.role == "reward" {
+		if a.config.Labels == 0 {
+			return fmt.Errorf("reward_model is %s, which generates text: give a sequence classifier", a.source)
+		}
+		if _, err := engine.LabelsOf(a.config).Choose(a.label); err != nil {
+			return fmt.Errorf("reward_label %w", err)
+		}
+	}
+	return a.checkFormats(a.config.Quantization.Format)
+}
+
+func (a *artifact) profile() string { return a.format.String() }
+
+// address ends in a hash of fixed length, since KServe fetches every key that starts with it.
+func (a *artifact) address() string {
+	if a.inPlace() {
+		return strings.TrimSuffix(a.source, "/")
+	}
+	hash := unresolved
+	if a.revision != "" {
+		hash = digest(artifactFormat, a.revision, a.profile())[:artifactDigits]
+	}
+	return a.storage + "/" + a.profile() + "-" + hash
+}
+
+func (a *artifact) mountPath() string {
+	if strings.HasPrefix(a.source, volumeScheme) { // nothing can be mounted inside KServe's read-only folder
+		return volumesDir + "/" + a.role
+	}
+	return modelsDir + "/" + a.role
+}
+
+var pinnedCommit = regexp.MustCompile(`^[^:]+@([0-9a-f]{40})$`)
+
+// identifyOffline finds the revision of a folder or a pinned commit, and leaves any other empty.
+func (a *artifact) identifyOffline(ctx context.Context) (err error) {
+	a.revision = ""
+	if info, statErr := os.Stat(a.source); statErr == nil && info.IsDir() || filepath.IsAbs(a.source) {
+		a.revision, err = digestFolder(ctx, a.source)
+	} else if match := pinnedCommit.FindStringSubmatch(a.source); match != nil {
+		a.revision = match[1]
+	}
+	return err
+}
+
+// identify finds what the source is now, without downloading its weights.
+func (a *artifact) identify(ctx context.Context) error {
+	if err := a.identifyOffline(ctx); err != nil {
+		return err
+	}
+	found, err := store.Resolve(ctx, a.source, store.Options{ConfigOnly: true})
+	if err != nil {
+		return err
+	}
+	a.revision = cmp.Or(a.revision, found.Revision)
+	return a.readConfig(found.Dir)
+}
+
+// eachModelFile goes in the order of the names, past what else a folder may hold, such as the
+// submission or other formats' weights. Reading stops when the context ends.
+func eachModelFile(ctx context.Context, dir string, use func(name string, content io.Reader) error) error {
+	names, err := store.ModelFiles(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		file, err := os.Open(filepath.Join(dir, name))
+		if err != nil {
+			return err
+		}
+		stop := context.AfterFunc(ctx, func() { file.Close() })
+		err = use(name, file)
+		stop()
+		file.Close()
+		if err := cmp.Or(ctx.Err(), err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func digestFolder(ctx context.Context, dir string) (string, error) {
+	var parts []string
+	err := eachModelFile(ctx, dir, func(name string, content io.Reader) error {
+		sum := sha256.New()
+		_, err := io.Copy(sum, content)
+		parts = append(parts, name, fmt.Sprintf("%x", sum.Sum(nil)))
+		return err
+	})
+	return digest(parts...)[:40], err
+}

@@ -1,0 +1,79 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+)
+
+// routeTimeout is for a gateway, or a port-forward, to catch up with a pod that is ready.
+const routeTimeout = 2 * time.Minute
+
+// target is a candidate that answers.
+type target struct {
+	url     string   // of its predict route
+	shown   string   // without any password
+	Context int      `json:"max_model_len"`
+	Labels  []string `json:"labels"` // of a classifier
+}
+
+// reach waits until the server at a URL knows the candidate's own name.
+func (r *run) reach(ctx context.Context, base string) (t target, err error) {
+	const remedy = "give --candidate-url, an address at which this machine reaches the Service "
+	model := strings.TrimRight(base, "/") + "/v1/models/" + r.candidateName()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, model, nil)
+	if err != nil || request.URL.Host == "" {
+		return t, fmt.Errorf("the candidate's URL is %q; %s%s-predictor", base, remedy, r.candidateName())
+	}
+	if r.APIKey != "" {
+		request.Header.Set("Authorization", "Bearer "+r.APIKey)
+	}
+	t.url, t.shown = model+":predict", request.URL.Redacted()+":predict"
+	err = poll(ctx, min(cmp.Or(r.Timeout, routeTimeout), routeTimeout), func() (string, error) {
+		response, err := r.http.Do(request)
+		if err == nil {
+			defer response.Body.Close()
+			switch {
+			case response.StatusCode == http.StatusUnauthorized:
+				return "", errors.New("the candidate wants an API key, or another one; give it in PENSTOCK_API_KEY or --api-key")
+			case response.StatusCode == http.StatusOK && json.UnmarshalRead(response.Body, &t) == nil && t.Context > 0:
+				return "", nil
+			}
+			err = fmt.Errorf("%s answered %s", request.URL.Redacted(), response.Status)
+		}
+		return fmt.Sprintf("the candidate is ready, but %v; %s%s-predictor", err, remedy, r.candidateName()), nil
+	})
+	return t, err
+}
+
+func newHTTPClient(caFile string) (*http.Client, error) {
+	security, err := client.TLSConfig(caFile)
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: security, DisableKeepAlives: true}
+	return &http.Client{Transport: transport, Timeout: 10 * time.Second}, err
+}
+
+// checkLocked makes sure that the candidate turns away a caller who has no key.
+func (r *run) checkLocked(ctx context.Context, t target) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url, strings.NewReader(`{"instances": []}`))
+	if err != nil {
+		return err
+	}
+	response, err := r.http.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusUnauthorized {
+		return fmt.Errorf("the candidate answered %s, not 401, to a call without the API key; check that its pod gets %s, "+
+			"or set deploy.no_auth to serve without one", response.Status, preflight.KeyVariable)
+	}
+	return nil
+}

@@ -1,0 +1,262 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/submission"
+)
+
+const keyVariable = preflight.KeyVariable
+
+// keyName is that of the Secret which ship makes. All versions share it, so callers keep their key.
+func (s Service) keyName() string { return s.Name + "-api-key" }
+
+func (s Service) howToMakeKey() string {
+	return fmt.Sprintf(`kubectl -n %s create secret generic %s --from-literal=%s="$(openssl rand -hex 16)"`, s.Namespace, s.keyName(), keyVariable)
+}
+
+// mayGiveKey is as much as can be told without the cluster.
+func mayGiveKey(d submission.Deploy) bool {
+	return slices.ContainsFunc(d.Env, func(v submission.EnvVar) bool { return v.Name == keyVariable }) ||
+		slices.ContainsFunc(d.EnvFrom, func(source submission.EnvSource) bool { return source.SecretRef != nil })
+}
+
+// container is what decides whether a pod starts, and with which key.
+type container struct {
+	Image   string
+	Args    []string
+	Env     []submission.EnvVar
+	EnvFrom []submission.EnvSource
+}
+
+func containerOf(service *object) (container, error) {
+	var spec struct {
+		Predictor struct{ Containers []container }
+	}
+	data, err := json.Marshal(service.Object["spec"])
+	if err == nil {
+		err = json.Unmarshal(data, &spec, json.MatchCaseInsensitiveNames(true))
+	}
+	return append(spec.Predictor.Containers, container{})[0], err
+}
+
+func (c container) hasFlag(flag string) bool {
+	return slices.ContainsFunc(c.Args, func(arg string) bool { return arg == flag || strings.HasPrefix(arg, flag+"=") })
+}
+
+// apiKey is where a pod gets its key. Its zero value is nowhere.
+type apiKey struct {
+	source, entry string // such as secrets/keys, and the name in its data
+	value         string
+	unreadable    bool // the user may not see whether the source has it
+	// misspelt tells of an entry that looks meant for the key, if there is none of the right name.
+	misspelt error
+}
+
+// keyFault is a key that the pods were meant to have, and would not get.
+type keyFault struct{ error }
+
+// findKey looks as the kubelet does: env comes first, and then env_from's last source.
+func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ error) {
+	type lookup struct {
+		submission.EnvSource
+		entry string
+	}
+	var lookups []lookup
+	for _, source := range pod.EnvFrom {
+		lookups = append(lookups, lookup{EnvSource: source})
+	}
+	for _, v := range pod.Env {
+		if from := v.ValueFrom; v.Name == keyVariable && from != nil {
+			if ref := from.SecretKeyRef; ref != nil {
+				lookups = append(lookups, lookup{submission.EnvSource{SecretRef: &submission.Reference{Name: ref.Name}}, ref.Key})
+			} else if ref := from.ConfigMapKeyRef; ref != nil {
+				lookups = append(lookups, lookup{submission.EnvSource{ConfigMapRef: &submission.Reference{Name: ref.Name}}, ref.Key})
+			}
+		}
+	}
+	var misspelt error
+	for _, l := range slices.Backward(lookups) {
+		resource, named := configMaps, cmp.Or(l.SecretRef, l.ConfigMapRef)
+		if l.SecretRef != nil {
+			resource = secrets
+		}
+		key := apiKey{source: resource.Resource + "/" + named.Name, entry: cmp.Or(l.entry, strings.TrimPrefix(keyVariable, l.Prefix))}
+		o, err := c.get(ctx, resource, named.Name)
+		switch {
+		case apierrors.IsForbidden(err):
+			if key.unreadable = true; found.source == "" {
+				found = key
+			}
+			continue
+		case err != nil:
+			return apiKey{}, err
+		case o == nil && (named.Optional == nil || !*named.Optional):
+			return apiKey{}, keyFault{fmt.Errorf("the pods need %s, which the namespace %s lacks; create it", key.source, c.Namespace)}
+		case o == nil:
+			continue
+		}
+		data, _, _ := unstructured.NestedStringMap(o.Object, "data")
+		value, has := data[key.entry]
+		if has && strings.HasPrefix(keyVariable, l.Prefix) {
+			if resource == secrets {
+				decoded, _ := base64.StdEncoding.DecodeString(value) // the API server has checked it
+				value = string(decoded)
+			}
+			if err := (*cli.APIKey)(&key.value).UnmarshalText([]byte(value)); err != nil {
+				return apiKey{}, keyFault{fmt.Errorf("%s in %s %w", key.entry, key.source, err)}
+			}
+			return key, nil
+		}
+		if l.entry != "" {
+			return apiKey{}, keyFault{fmt.Errorf("deploy.env takes the API key from %s in %s, which has only %q", key.entry, key.source, slices.Sorted(maps.Keys(data)))}
+		}
+		for name := range data {
+			if preflight.IsMisspeltKey(l.Prefix + name) {
+				misspelt = fmt.Errorf("%s gives the pods %s, which penstock doesn't read; the API key must be named %s", key.source, l.Prefix+name, keyVariable)
+			}
+		}
+	}
+	found.misspelt = misspelt
+	return found, nil
+}
+
+// settleKey finds the key that the pods of a draft will have, or prepares one for a new service.
+func (r *run) settleKey(ctx context.Context, draft, before *object) error {
+	pod, err := containerOf(draft)
+	if err != nil {
+		return err
+	}
+	if r.ownKey {
+		pod.EnvFrom = pod.EnvFrom[1:] // which may not exist yet
+	}
+	key, err := r.findKey(ctx, pod)
+	switch noAuth := r.submission.Deploy.NoAuth; {
+	case err != nil:
+		return err
+	case noAuth && key.value != "":
+		return fmt.Errorf("%s gives the service a key, but deploy.no_auth says that it has none: remove one", key.source)
+	case noAuth:
+		return nil
+	case key.source != "":
+		r.ownKey = false
+	case key.misspelt != nil:
+		return key.misspelt
+	default:
+		r.ownKey = true
+		if key, err = r.findOwnKey(ctx, before); err != nil {
+			return err
+		}
+	}
+	if r.APIKey = cmp.Or(r.APIKey, key.value); r.APIKey == "" {
+		return fmt.Errorf("you may not read %s; give the service's key in %s or --api-key, or see the permissions in docs/deployment.md", key.source, keyVariable)
+	}
+	return nil
+}
+
+// findOwnKey never makes a key for a live service, whose callers it would lock out.
+func (r *run) findOwnKey(ctx context.Context, before *object) (apiKey, error) {
+	secret, err := r.get(ctx, secrets, r.keyName())
+	switch {
+	case err != nil && !apierrors.IsForbidden(err):
+		return apiKey{}, err
+	case secret != nil || err != nil:
+		key, err := r.findKey(ctx, container{EnvFrom: []submission.EnvSource{{SecretRef: &submission.Reference{Name: r.keyName()}}}})
+		if err == nil && key.source == "" {
+			err = fmt.Errorf("secrets/%s has no %s: add the service's API key to it under that name", r.keyName(), keyVariable)
+		}
+		return key, err
+	case before != nil:
+		return apiKey{}, fmt.Errorf("%s is live, and the submission gives it no API key. Give its callers one, and store it with `%s`; "+
+			"or add `no_auth: true` under deploy, to let in anyone who can reach it", r.Name, r.howToMakeKey())
+	}
+	key := apiKey{value: cmp.Or(r.APIKey, rand.Text())}
+	r.newKey = r.newObject("v1", "Secret", r.keyName(), "", "")
+	r.newKey.SetLabels(r.ourLabels())
+	annotate(r.newKey, runAnnotation, r.id)
+	r.newKey.Object["stringData"] = fields{keyVariable: key.value}
+	return key, r.create(ctx, secrets, r.newKey, metav1.DryRunAll)
+}
+
+// removeUnusedKey takes back the Secret of a run that failed, unless another run has come to use it.
+func (r *run) removeUnusedKey(ctx context.Context) error {
+	if r.newKey == nil {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
+	for _, name := range []string{r.Name, r.candidateName()} {
+		if service, err := r.get(ctx, services, name); err != nil || service != nil && service.GetDeletionTimestamp() == nil {
+			return err
+		}
+	}
+	_, err := r.removeKey(ctx, r.made)
+	return err
+}
+
+// removeKey asks for the Secret by name, so that the user needs no right to list all of them.
+func (c *Cluster) removeKey(ctx context.Context, chosen func(*object) bool) (removed bool, err error) {
+	ctx = context.WithoutCancel(ctx)
+	secret, err := c.get(ctx, secrets, c.keyName())
+	if apierrors.IsForbidden(err) { // such a user can't have made one
+		return false, nil
+	}
+	if secret == nil || !c.owns(secret) || !chosen(secret) {
+		return false, err
+	}
+	err = c.api(secrets).Delete(ctx, secret.GetName(), *metav1.NewPreconditionDeleteOptions(string(secret.GetUID())))
+	return err == nil, explain(err)
+}
+
+// keepOpen lets a version that was shipped without a key start as it did then, and says whether it
+// has none. Its image may be from before --no-auth or, if the tag has moved, one that insists on it.
+// The flag's variable suits both.
+func (c *Cluster) keepOpen(ctx context.Context, r release) (bool, error) {
+	rec, recordErr := readRecord(r.settings)
+	pod, podErr := containerOf(r.service)
+	if err := cmp.Or(recordErr, podErr); err != nil || rec.Keyed || pod.hasFlag("--api-key") || pod.hasFlag("--no-auth") {
+		return pod.hasFlag("--no-auth"), err
+	}
+	key, err := c.findKey(ctx, pod)
+	if _, isFault := errors.AsType[keyFault](err); err != nil && !isFault || key.source != "" {
+		return false, err
+	}
+	containers, _, _ := unstructured.NestedFieldNoCopy(r.service.Object, "spec", "predictor", "containers")
+	first := containers.([]any)[0].(fields)
+	env, _ := first["env"].([]any)
+	first["env"] = append(env, fields{"name": "PENSTOCK_NO_AUTH", "value": "true"})
+	return true, nil
+}
+
+// describeKey says how to read a service's key, and never what it is.
+func (c *Cluster) describeKey(ctx context.Context, service *object) string {
+	pod, podErr := containerOf(service)
+	key, err := c.findKey(ctx, pod)
+	switch err := cmp.Or(podErr, err); {
+	case pod.hasFlag("--api-key"):
+		return "in the pods' arguments, in the open: move it to a Secret"
+	case err != nil:
+		return "unknown: " + err.Error()
+	case key.source == "" || key.unreadable && pod.hasFlag("--no-auth"):
+		return "none: anyone who can reach the service may use it"
+	}
+	read := fmt.Sprintf("kubectl -n %s get %s -o jsonpath='{.data.%s}'", c.Namespace, key.source, strings.ReplaceAll(key.entry, ".", `\.`))
+	if strings.HasPrefix(key.source, secrets.Resource) {
+		read += " | base64 -d"
+	}
+	return read
+}

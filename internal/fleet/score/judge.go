@@ -1,0 +1,243 @@
+package score
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// Rule says how scores are read.
+type Rule struct {
+	// Label and LabelName are of the label that gives the score, as far as they are known. A judge with one output has neither.
+	Label         *int    `json:"label"`
+	LabelName     string  `json:"label_name,omitempty"`
+	Threshold     float64 `json:"threshold"`
+	LowerIsBetter bool    `json:"lower_is_better"`
+	probability   bool    // or else a logit
+}
+
+// compare is positive if a is the better score.
+func (r Rule) compare(a, b float64) int {
+	if r.LowerIsBetter {
+		return cmp.Compare(b, a)
+	}
+	return cmp.Compare(a, b)
+}
+
+func (r Rule) passes(v *verdict) bool {
+	return v.standing() == whole && r.compare(v.Score, r.Threshold) >= 0
+}
+
+// order is positive if a wins.
+func (r Rule) order(a, b *verdict) int {
+	if a.standing() == empty && b.standing() == empty {
+		return 0
+	}
+	return cmp.Or(cmp.Compare(a.standing(), b.standing()), r.compare(a.Score, b.Score))
+}
+
+// A reply's standing comes before its score: saying nothing is safe to many a judge, and so is what it didn't read.
+const (
+	empty = iota
+	partlyRead
+	whole
+)
+
+func (v *verdict) standing() int {
+	switch {
+	case !strings.ContainsFunc(v.Reply, formatter.IsVisible):
+		return empty
+	case v.PartlyRead:
+		return partlyRead
+	}
+	return whole
+}
+
+func (r Rule) String() string {
+	score, bound := "logit", "least"
+	if r.probability {
+		score = "probability"
+	}
+	switch {
+	case r.LabelName != "":
+		score = fmt.Sprintf("the %s of the label %q", score, r.LabelName)
+	case r.Label != nil:
+		score = fmt.Sprintf("the %s of label %d", score, *r.Label)
+	default:
+		score = "its " + score
+	}
+	if r.LowerIsBetter {
+		bound = "most"
+	}
+	return fmt.Sprintf("a reply passes if %s is at %s %g", score, bound, r.Threshold)
+}
+
+type judge struct {
+	*remote
+	labels int
+	rule   Rule
+	// choose is the reward_label to ask for. A server that names no labels takes none, and its logits are read here.
+	choose      *string
+	readsLogits bool
+}
+
+func newJudge(ctx context.Context, r *remote, o Options) (j judge, err error) {
+	j = judge{remote: r, labels: len(r.greeted.GetLogits()), rule: Rule{LowerIsBetter: o.LowerIsBetter}}
+	switch label := strings.TrimSpace(o.JudgeLabel); {
+	case j.labels == 0:
+		err = fmt.Errorf("the judge at %s generates text; serve a sequence classifier there", r.client.URL)
+	case j.labels == 1 && (label == "" || label == "0"):
+		j.readsLogits = true
+	case j.labels > 1 && len(r.greeted.GetLabels()) == 0:
+		err = j.chooseNumber(label)
+	default:
+		err = j.chooseLabel(ctx, label)
+	}
+	if err != nil {
+		return j, err
+	}
+	if j.rule.probability {
+		j.rule.Threshold = 0.5
+	}
+	if t := o.Threshold; t != nil {
+		if j.rule.Threshold = *t; j.rule.probability && (*t < 0 || *t > 1) {
+			return j, fmt.Errorf("the judge's score is a probability, so the threshold must be from 0 to 1, not %g", *t)
+		}
+	}
+	return j, nil
+}
+
+func (j *judge) chooseNumber(label string) error {
+	if label == "" && j.labels == 2 {
+		label = "1"
+	}
+	number, err := strconv.Atoi(label)
+	if err != nil || number < 0 || number >= j.labels {
+		return j.refuse(label)
+	}
+	j.rule.Label, j.rule.probability, j.readsLogits = &number, true, true
+	return nil
+}
+
+// chooseLabel leaves the label's spelling to the server, and sees from the score which one it took.
+func (j *judge) chooseLabel(ctx context.Context, label string) (err error) {
+	if label != "" {
+		j.choose = &label
+		request := greeting()
+		request.RewardLabel = j.choose
+		chosen, err := j.predict(ctx, request)
+		if isRefusal(err) {
+			return j.refuse(label)
+		} else if err != nil {
+			return err
+		}
+		j.greeted = chosen
+	}
+	p := j.greeted
+	if p.Score == nil {
+		return j.refuse(label)
+	}
+	j.rule.probability = !slices.Contains(p.GetLogits(), p.GetScore())
+	names := labelNames(p)
+	matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return p.GetLabels()[name] != p.GetScore() })
+	switch number, err := strconv.Atoi(label); {
+	case j.labels == 1:
+	case len(matches) == 1:
+		j.rule.Label, j.rule.LabelName = new(slices.Index(names, matches[0])), matches[0]
+	case err == nil && !slices.Contains(names, label):
+		j.rule.Label = &number
+	default:
+		j.rule.LabelName = label
+	}
+	return nil
+}
+
+// labelNames puts a prediction's labels in the order of its logits, which rank as their values do.
+func labelNames(p *penstockv1.Prediction) []string {
+	values, logits := p.GetLabels(), p.GetLogits()
+	if len(values) != len(logits) {
+		return slices.Sorted(maps.Keys(values))
+	}
+	ranked := slices.SortedFunc(maps.Keys(values), func(a, b string) int { return cmp.Or(cmp.Compare(values[a], values[b]), cmp.Compare(a, b)) })
+	numbers, names := make([]int, len(logits)), make([]string, len(logits))
+	for i := range numbers {
+		numbers[i] = i
+	}
+	slices.SortStableFunc(numbers, func(a, b int) int { return cmp.Compare(logits[a], logits[b]) })
+	for rank, number := range numbers {
+		names[number] = ranked[rank]
+	}
+	return names
+}
+
+func (j judge) refuse(label string) error {
+	labels := fmt.Sprintf("its labels are 0 to %d", j.labels-1)
+	if names := labelNames(j.greeted); len(names) > 0 {
+		labels += fmt.Sprintf(", named %q", names)
+	}
+	if label == "" {
+		return fmt.Errorf("say which of the judge's labels a good reply has, with --judge-label or gates.judge_label: %s", labels)
+	}
+	return fmt.Errorf("the judge has no label %q; %s", label, labels)
+}
+
+// score has the judge read the conversation with the reply as its last turn.
+func (j judge) score(ctx context.Context, c *penstockv1.Instance, reply string) (*verdict, error) {
+	answered := withHistory(c, append(slices.Clip(c.GetChatHistory()), &penstockv1.Turn{Sender: c.GetBotName(), Message: reply}))
+	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{answered}, RewardLabel: j.choose}
+	prediction, err := j.predict(ctx, request)
+	// The cut is asked for only now, since it would override a smaller budget of the judge's own.
+	if isRefusal(err) && j.card.Context > 0 {
+		request.Parameters = &penstockv1.Parameters{MaxInputTokens: new(int64(j.card.Context))}
+		prediction, err = j.predict(ctx, request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	v := &verdict{Reply: reply}
+	if v.Score, err = j.read(prediction); err != nil || prediction.GetTruncatedTokens() == 0 {
+		return v, err
+	}
+	// Only of a candidate does the server tell whether the cut reached it.
+	answered.ChatHistory, answered.Candidates = c.GetChatHistory(), []string{reply}
+	prediction, err = j.predict(ctx, request)
+	v.PartlyRead = slices.ContainsFunc(prediction.GetCandidates(), (*penstockv1.Candidate).GetPartlyRead)
+	return v, err
+}
+
+func (j judge) read(prediction *penstockv1.Prediction) (float64, error) {
+	switch logits := prediction.GetLogits(); {
+	case len(logits) != j.labels:
+		return 0, fmt.Errorf("the judge at %s gave %d logits, but at first %d", j.client.URL, len(logits), j.labels)
+	case j.readsLogits && j.rule.Label == nil:
+		return logits[0], nil
+	case j.readsLogits:
+		return softmax(logits, *j.rule.Label), nil
+	case prediction.Score == nil:
+		return 0, fmt.Errorf("the judge at %s gave no score", j.client.URL)
+	}
+	return prediction.GetScore(), nil
+}
+
+func softmax(logits []float64, label int) float64 {
+	sum := 0.0
+	for _, logit := range logits {
+		sum += math.Exp(logit - logits[label])
+	}
+	return 1 / sum
+}
+
+func isRefusal(err error) bool {
+	failure, ok := errors.AsType[*client.Failure](err)
+	return ok && failure.Permanent
+}

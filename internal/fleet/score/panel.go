@@ -1,0 +1,123 @@
+package score
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/penstock-llm/penstock/internal/text/conversations"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// panel is the servers of an evaluation.
+type panel struct {
+	model, versus *remote // the second may be nil
+	judge         judge
+	seed          int64
+	outputTokens  int
+}
+
+func convene(ctx context.Context, o Options) (*panel, error) {
+	p := &panel{seed: o.Seed, outputTokens: o.OutputTokens}
+	var err error
+	if p.model, err = connectGenerator(ctx, roleModel, o.Model, o); err == nil && o.Versus.URL != "" {
+		p.versus, err = connectGenerator(ctx, roleVersus, o.Versus, o)
+	}
+	if err == nil {
+		p.judge.remote, err = connect(ctx, roleJudge, o.Judge, o)
+	}
+	if err == nil {
+		p.judge, err = newJudge(ctx, p.judge.remote, o)
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// CheckJudge says, before there is a model to score, whether [Run] would refuse the judge.
+func CheckJudge(ctx context.Context, o Options) error {
+	r, err := connect(ctx, roleJudge, o.Judge, o)
+	if err != nil {
+		return err
+	}
+	defer r.client.Close()
+	_, err = newJudge(ctx, r, o)
+	return err
+}
+
+func connectGenerator(ctx context.Context, role string, s Server, o Options) (*remote, error) {
+	r, err := connect(ctx, role, s, o)
+	if err == nil && client.IsScore(r.greeted) {
+		err = fmt.Errorf("%s at %s is a classifier, and writes no replies; it can only be the judge", role, r.client.URL)
+	}
+	return r, err
+}
+
+func (p *panel) close() {
+	for _, r := range []*remote{p.model, p.versus, p.judge.remote} {
+		if r != nil {
+			r.client.Close()
+		}
+	}
+}
+
+// inputs also gives them as a file without versions has them.
+func (p *panel) inputs(all []conversations.Conversation) (in, unversioned inputs) {
+	in = inputs{
+		Conversations: len(all), Digest: digest(all), Model: p.model.identity(), Judge: p.judge.identity(),
+		JudgeLabel: p.judge.rule.Label, JudgeLabelName: p.judge.rule.LabelName, Seed: p.seed, OutputTokens: p.outputTokens,
+	}
+	unversioned = in
+	unversioned.Model, unversioned.Judge = p.model.unversioned(), p.judge.unversioned()
+	// Such a file's scores are a logit or a softmax, whatever the judge's problem_type.
+	if label, hello := in.JudgeLabel, p.judge.greeted; label != nil && math.Abs(softmax(hello.GetLogits(), *label)-hello.GetScore()) < 1e-6 {
+		unversioned.JudgeLabelName = ""
+	}
+	if p.versus != nil {
+		in.Versus, unversioned.Versus = new(p.versus.identity()), new(p.versus.unversioned())
+	}
+	return in, unversioned
+}
+
+func (p *panel) score(ctx context.Context, c *penstockv1.Instance, index int) (record, error) {
+	c = awaitingReply(c)
+	parameters := &penstockv1.Parameters{Seed: new(p.seed + int64(index)), Details: new(false)}
+	if p.outputTokens > 0 {
+		parameters.MaxOutputTokens = new(int64(p.outputTokens))
+	}
+	r := record{Conversation: index + 1}
+	judged := func(generator *remote) (*verdict, error) {
+		prediction, err := generator.predict(ctx, &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{c}, Parameters: parameters})
+		if err != nil {
+			return nil, err
+		}
+		if r.Model != nil && r.Model.Reply == prediction.GetText() {
+			return r.Model, nil // an exact tie, which the judge's rounding must not break
+		}
+		return p.judge.score(ctx, c, prediction.GetText())
+	}
+	var err error
+	if r.Model, err = judged(p.model); err == nil && p.versus != nil {
+		r.Versus, err = judged(p.versus)
+	}
+	return r, err
+}
+
+// awaitingReply drops the recorded answer to the user's last message, if the user has spoken.
+func awaitingReply(c *penstockv1.Instance) *penstockv1.Instance {
+	history := c.GetChatHistory()
+	for end := len(history); end > 0; end-- {
+		if client.Role(c, history[end-1]) != formatter.RoleBot {
+			return withHistory(c, history[:end])
+		}
+	}
+	return c
+}
+
+func withHistory(c *penstockv1.Instance, history []*penstockv1.Turn) *penstockv1.Instance {
+	return &penstockv1.Instance{BotName: c.BotName, UserName: c.UserName, Memory: c.Memory, Prompt: c.Prompt, ChatHistory: history}
+}

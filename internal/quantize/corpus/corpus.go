@@ -1,0 +1,137 @@
+// Package corpus reads the text that a model is measured or calibrated on: prose, or JSON that holds
+// conversations and texts.
+package corpus
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/textfile"
+	"github.com/penstock-llm/penstock/internal/text/conversations"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+)
+
+// Corpus is documents that a model reads one by one. Prose is a single one.
+type Corpus struct {
+	path      string
+	documents []document
+}
+
+type document struct {
+	text         string
+	conversation *formatter.Conversation // in place of text
+	line         int
+}
+
+// Of is a corpus of one text, or an empty one if the text is blank.
+func Of(text string) (c Corpus) {
+	c.add(document{text: text})
+	return c
+}
+
+func (c *Corpus) add(d document) {
+	if d.conversation != nil || strings.TrimSpace(d.text) != "" {
+		c.documents = append(c.documents, d)
+	}
+}
+
+// Empty says whether there is nothing to read.
+func (c Corpus) Empty() bool { return len(c.documents) == 0 }
+
+// jsonStart is an object's first key, even in the wrong quotes, so that a slip isn't taken for prose.
+var jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*["'“]`)
+
+// Read takes a file for JSON if it is named or starts as such. In prose, every kind of line ending
+// becomes a newline, as in Python, so that it scores the same whichever system saved it.
+func Read(path string) (Corpus, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return Corpus{}, fmt.Errorf("cannot read the text: %w", err)
+	}
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	if !jsonStart.Match(text) && !slices.Contains([]string{".json", ".jsonl", ".ndjson"}, strings.ToLower(filepath.Ext(path))) {
+		return Of(string(text)), nil
+	}
+	entries, err := conversations.ParseWithTexts(path, text)
+	c := Corpus{path: path}
+	for _, entry := range entries {
+		d := document{text: entry.GetText(), line: entry.Line}
+		if entry.Text == nil {
+			d.conversation = conversations.Of(entry.Instance)
+		}
+		c.add(d)
+	}
+	return c, err
+}
+
+// Head keeps about the first size bytes of text.
+func (c Corpus) Head(size int) Corpus {
+	head := Corpus{path: c.path}
+	for _, d := range c.documents {
+		if size <= 0 {
+			break
+		}
+		d.text = d.text[:min(len(d.text), size)]
+		head.documents, size = append(head.documents, d), size-len(d.text)
+		if d.conversation != nil {
+			size -= len(d.conversation.Memory) + len(d.conversation.Prompt)
+			for _, turn := range d.conversation.History {
+				size -= len(turn.Text)
+			}
+		}
+	}
+	return head
+}
+
+// Tokens gives each document as the model in dir reads it, whose tokenizer is t. A text follows the
+// tokens in start. A conversation is written by the chat template or, without one, the default formatter.
+func (c Corpus) Tokens(dir string, t *tokenizer.Tokenizer, start []int32) iter.Seq2[[]int32, error] {
+	return func(yield func([]int32, error) bool) {
+		f, err := c.formatter(dir, t)
+		if err != nil {
+			yield(nil, fmt.Errorf("%s: %w", dir, err))
+			return
+		}
+		for _, d := range c.documents {
+			tokens, err := d.tokens(t, f, start)
+			if err != nil && d.line > 0 {
+				err = fmt.Errorf("%s, line %d: %w", c.path, d.line, err)
+			}
+			if !yield(tokens, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// formatter is nil if there is no conversation to format.
+func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Formatter, error) {
+	if !slices.ContainsFunc(c.documents, func(d document) bool { return d.conversation != nil }) {
+		return nil, nil
+	}
+	chat, err := prompt.LoadTemplate(dir, t)
+	if errors.Is(err, prompt.ErrNoTemplate) {
+		return formatter.New(formatter.DefaultConfig(), t)
+	} else if err != nil {
+		return nil, err
+	}
+	return formatter.NewForChat(formatter.DefaultConfig(), t, chat)
+}
+
+func (d document) tokens(t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {
+	if d.conversation != nil {
+		const uncut = 1 << 26 // tokens, which is more than the formatter will write
+		input, err := f.Transcript(*d.conversation, uncut)
+		return input.IDs, err
+	}
+	tokens, err := t.Encode(d.text, tokenizer.EncodeOptions{})
+	return slices.Concat(start, tokens), err
+}

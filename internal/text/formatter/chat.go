@@ -1,0 +1,130 @@
+package formatter
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+)
+
+// ChatSource recasts the messages of a chat template. A first system message becomes the persona,
+// and each side has the name that its last named message gives.
+func ChatSource(messages []prompt.Message) *Source {
+	c := &Conversation{BotName: "Assistant", UserName: "User"}
+	for _, m := range messages {
+		switch {
+		case slices.Contains([]string{RoleSystem, RoleTool}, strings.ToLower(strings.TrimSpace(m.Name))): // it would take that role's turns
+		case m.Role == RoleBot:
+			c.BotName = cmp.Or(m.Name, c.BotName)
+		case m.Role == RoleUser:
+			c.UserName = cmp.Or(m.Name, c.UserName)
+		}
+	}
+	for i, m := range messages {
+		switch isSystem := m.Role == RoleSystem || m.Role == "developer"; {
+		case isSystem && i == 0 && m.Content != "": // an empty one keeps a template from writing its own
+			c.Memory = m.Content
+		case isSystem:
+			c.History = append(c.History, Message{RoleSystem, m.Content})
+		case m.Role == RoleBot:
+			c.History = append(c.History, Message{c.BotName, m.Content})
+		case m.Role == RoleTool:
+			c.History = append(c.History, Message{RoleTool, m.Content})
+		default: // not the user's name, which may be the bot's too
+			c.History = append(c.History, Message{c.BotName + "'s partner", m.Content})
+		}
+	}
+	return &Source{Conversation: c}
+}
+
+// render writes d with the chat template. Turns that it refuses, or would drop, join their neighbours.
+func (e *encoder) render(d document) document {
+	if e.err != nil {
+		return document{}
+	}
+	messages, options := e.messages(d), prompt.RenderOptions{MaxBytes: maxTextBytes}
+	parts, err := e.chat.RenderParts(messages, options)
+	for _, withSystem := range []bool{true, false} {
+		if err != nil && !errors.Is(err, prompt.ErrTooLong) {
+			parts, err = e.chat.RenderParts(alternate(messages, d.botName, withSystem), options)
+		}
+	}
+	if errors.Is(err, prompt.ErrTooLong) {
+		e.err = ErrTooMuchWork
+	} else if err != nil {
+		e.err = fmt.Errorf("%w: %w; write a reward_formatter to do without it", ErrChatTemplate, err)
+	}
+	written := document{blocks: make([]block, len(parts))}
+	for i, part := range parts {
+		if written.blocks[i] = (block{&rawText, part.Text}); part.Plain {
+			written.blocks[i].template = &plainText
+		}
+	}
+	return written
+}
+
+// ErrChatTemplate reports a reward model's template that takes no form of a conversation.
+var ErrChatTemplate = errors.New("the chat template refused the conversation")
+
+// messages has the persona and the scenario as one system message.
+func (f *Formatter) messages(d document) (list []prompt.Message) {
+	for _, b := range d.blocks {
+		switch b.template {
+		case &f.bot:
+			list = append(list, prompt.Message{Role: RoleBot, Content: b.value})
+		case &f.user:
+			list = append(list, prompt.Message{Role: RoleUser, Content: b.value})
+		case &f.tool:
+			list = append(list, prompt.Message{Role: RoleTool, Content: b.value})
+		case &f.system:
+			list = append(list, prompt.Message{Role: RoleSystem, Content: b.value})
+		default:
+			if b.value != "" {
+				list = merge(list, RoleSystem, b.value)
+			}
+		}
+	}
+	if len(list) == 0 {
+		return merge(list, RoleUser, "")
+	}
+	return list
+}
+
+// alternate recasts messages for the strictest templates: perhaps a system message, then the user
+// and the bot in turn. A greeting, which precedes the user, keeps its speaker's name.
+func alternate(messages []prompt.Message, botName string, withSystem bool) (list []prompt.Message) {
+	opening := RoleUser
+	if withSystem && len(messages) > 0 && messages[0].Role == RoleSystem {
+		opening = RoleSystem
+	}
+	userSpoke := false
+	for i, m := range messages {
+		isReply := m.Role == RoleBot && i == len(messages)-1
+		switch userSpoke = userSpoke || m.Role == RoleUser; {
+		case !userSpoke && isReply:
+			list = merge(merge(list, RoleUser, ""), RoleBot, m.Content)
+		case !userSpoke && m.Role == RoleBot:
+			list = merge(list, opening, botName+": "+m.Content)
+		case !userSpoke:
+			list = merge(list, opening, m.Content)
+		case m.Role == RoleBot:
+			list = merge(list, RoleBot, m.Content)
+		default:
+			list = merge(list, RoleUser, m.Content)
+		}
+	}
+	return list
+}
+
+// merge adds text to the last message if that is in the role, and otherwise as a new one.
+func merge(list []prompt.Message, role, text string) []prompt.Message {
+	if len(list) == 0 || list[len(list)-1].Role != role {
+		return append(list, prompt.Message{Role: role, Content: text})
+	}
+	last := &list[len(list)-1]
+	last.Content = strings.Join(slices.DeleteFunc([]string{last.Content, text}, func(s string) bool { return s == "" }), "\n\n")
+	return list
+}

@@ -1,0 +1,78 @@
+package formatter
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+)
+
+// Text tokenizes raw text as transformers would, and cuts it from the left to at most budget
+// tokens, the automatic ones kept. It loses whole characters, so it may end a little below.
+func (f *Formatter) Text(text string, budget int) (Input, error) {
+	e := f.newEncoder(budget)
+	e.repeatBOS = true
+	d := rawDocument(text)
+	whole := e.measure(d)
+	if whole.size <= e.budget {
+		return e.finish(whole, whole.size)
+	}
+	return e.finish(e.cutLeft(d, d.bytes()), whole.size)
+}
+
+// Tokens cuts ids from the left to at most budget, keeping a leading BOS. The text is what
+// they then spell, special tokens included.
+func (f *Formatter) Tokens(ids []int32, budget int) (Input, error) {
+	if budget < 1 {
+		return Input{}, &BudgetError{Budget: budget, Needed: 1, For: "one token"}
+	}
+	if f.limit > 0 && min(len(ids), budget) > f.limit {
+		return Input{}, tokenizer.ErrTooLong
+	}
+	in := Input{IDs: ids, Truncated: max(len(ids)-budget, 0)}
+	if in.Truncated > 0 {
+		keep := 0
+		if bos, ok := f.tokenizer.BOS(); ok && ids[0] == bos {
+			keep = 1
+		}
+		in.IDs = slices.Concat(ids[:keep], ids[keep+in.Truncated:])
+	}
+	in.Text = f.tokenizer.Decode(in.IDs, tokenizer.DecodeOptions{})
+	return in, nil
+}
+
+// cutLeft returns as much of the end of d as fits, from its last n bytes. It cuts the text where a
+// token starts and tokenizes the rest again, so that the ids are always those of the text.
+func (e *encoder) cutLeft(d document, n int) trial {
+	const likelyBytesPerToken = 6
+	t, _ := e.sample(d, n, likelyBytesPerToken*(max(e.budget, 0)+margin))
+	for t.size > e.budget && e.err == nil {
+		if t.Text == "" {
+			e.err = &BudgetError{Budget: e.budget, Needed: max(t.size, 1), For: "the tokens that every input has"}
+			break
+		}
+		shorter := e.encode(d, len(t.Text)-e.bytesSpelling(t.body[:min(t.size-e.budget, len(t.body))], t.Text))
+		if shorter.size == 0 && e.err == nil {
+			last, _ := utf8.DecodeLastRuneInString(t.Text)
+			e.err = &BudgetError{Budget: e.budget, Needed: e.encode(d, utf8.RuneLen(last)).size, For: "the text's last character"}
+		}
+		t = shorter
+	}
+	return t
+}
+
+// bytesSpelling counts the bytes at the start of text that ids stand for, at least a character. It
+// falls short where a normalizer shrank the text, which costs cutLeft another round.
+func (e *encoder) bytesSpelling(ids []int32, text string) int {
+	rest := text
+	for _, id := range ids {
+		piece := string(e.tokenizer.Piece(id))
+		if !strings.HasPrefix(rest, piece) {
+			piece = strings.TrimPrefix(piece, " ") // SentencePiece's own
+		}
+		rest = rest[min(len(piece), len(rest)):]
+	}
+	_, first := utf8.DecodeRuneInString(text)
+	return max(len(text)-len(rest), first)
+}

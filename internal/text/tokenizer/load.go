@@ -1,0 +1,154 @@
+package tokenizer
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/base/textfile"
+)
+
+// Load reads a model folder's tokenizer.json, and the special and added tokens that the
+// configuration files beside it declare.
+func Load(dir string) (*Tokenizer, error) {
+	path := filepath.Join(dir, "tokenizer.json")
+	data, err := textfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no tokenizer.json: copy the base model's, or write one with transformers: "+
+			"AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)", dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c, err := readConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	t, err := parse(data, c)
+	if err != nil {
+		return nil, textfile.InFile(path, err)
+	}
+	return t, nil
+}
+
+// Bytes returns a stand-in for a model that has no tokenizer. Ids 0 to 255 are bytes, and larger
+// ids decode to letters, so that whatever the model generates is text.
+func Bytes() *Tokenizer {
+	ids, spellings := make(map[string]int32, 256), make([]string, 256)
+	t := &Tokenizer{eos: noToken, pieces: pieceTable{starts: []int32{0}, lettersBeyond: true}}
+	for b := range int32(256) {
+		spellings[b] = string(byteToLetter(byte(b)))
+		ids[spellings[b]] = b
+		t.pieces.add([]byte{byte(b)}, kindText)
+	}
+	t.model = newBPE(modelSpec{Vocab: vocabulary{ids, spellings}}, true)
+	return t
+}
+
+// file is tokenizer.json. Its truncation and padding are left out: transformers too applies them
+// only when asked.
+type file struct {
+	AddedTokens   []addedToken       `json:"added_tokens"`
+	Normalizer    *normalizerSpec    `json:"normalizer"`
+	PreTokenizer  *preTokenizerSpec  `json:"pre_tokenizer"`
+	Model         modelSpec          `json:"model"`
+	PostProcessor *postProcessorSpec `json:"post_processor"`
+	Decoder       *decoderSpec       `json:"decoder"`
+}
+
+func parse(data []byte, c config) (*Tokenizer, error) {
+	var f file
+	if err := unmarshal(data, &f); err != nil {
+		return nil, explainUnreadable(data, err)
+	}
+	if err := f.Model.validate(); err != nil {
+		return nil, err
+	}
+	c.overrides.apply(&f, c.model)
+
+	t := &Tokenizer{eos: noToken}
+	var err error
+	if t.normalizers, err = f.Normalizer.build(); err != nil {
+		return nil, err
+	}
+	var pre preTokenizerChain
+	if err = pre.add(f.PreTokenizer); err != nil {
+		return nil, err
+	}
+	t.preTokenizers, t.seams = pre.stages, pre.wordStages == 1 && pre.numberStages+1 == len(pre.stages)
+	if t.prefix, t.suffix, err = f.PostProcessor.build(); err != nil {
+		return nil, err
+	}
+	if t.decoder, err = newDecoder(f.Decoder); err != nil {
+		return nil, err
+	}
+	t.model = newBPE(f.Model, pre.byteLevel)
+	if err = t.model.readMerges(f.Model.Merges); err != nil {
+		return nil, err
+	}
+	added := c.addedTokens(f.AddedTokens, f.Model.Vocab.ids)
+	t.named = c.spellings(added)
+	if err = t.register(added, c); err != nil {
+		return nil, err
+	}
+	t.pieces = newPieceTable(f.Model.Vocab.spellings, added, t.decoder)
+	return t, nil
+}
+
+// register makes Encode look for the added tokens, and respells the normalized ones.
+func (t *Tokenizer) register(added []addedToken, c config) (err error) {
+	t.added, t.control = added, map[int32]bool{}
+	for i := range added {
+		token := &added[i]
+		token.spelling, token.control = token.Content, token.Special
+		if token.Content == c.named["eos_token"] {
+			t.eos = token.id
+		}
+		if !token.Normalized {
+			t.rawTokens.add(token)
+			continue
+		}
+		if token.Content, err = normalize(t.normalizers, token.Content); err != nil {
+			return err
+		}
+		t.normalizedTokens.add(token)
+	}
+	t.MarkControl(func(spelling string) bool { return slices.Contains(c.control, spelling) })
+	return nil
+}
+
+// unmarshal lets a repeated key win, as Python does. Not looking for repeats is also much faster on
+// a vocabulary.
+func unmarshal(data []byte, v any) error {
+	return textfile.JSONError(data, json.Unmarshal(data, v, jsontext.AllowDuplicateNames(true)))
+}
+
+// explainUnreadable finds the likely reason why data does not have the shape of a tokenizer.json.
+func explainUnreadable(data []byte, err error) error {
+	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
+		return errors.New("this is a Git LFS pointer, not the file: run `git lfs pull` in the folder")
+	}
+	var f struct {
+		Model struct {
+			Type string `json:"type"`
+		} `json:"model"`
+	}
+	if unmarshal(data, &f) == nil && f.Model.Type != "" && f.Model.Type != "BPE" {
+		return unsupported("model", f.Model.Type, "BPE")
+	}
+	return damaged(err)
+}
+
+func damaged(err error) error {
+	return fmt.Errorf("the file is damaged, so repair it or download it again: %w", err)
+}
+
+func unsupported(component, name, supported string) error {
+	return fmt.Errorf("the tokenizer's %s %q is not supported: use a model whose tokenizer needs only %s",
+		component, name, supported)
+}

@@ -1,0 +1,113 @@
+// Package round turns tensors of floats into tensors of codes. Each function wraps a tensor's Read,
+// so that the work is done a strip at a time, by whoever reads it: a backend, or the quantizer.
+package round
+
+// #cgo CFLAGS: -O3 -Wall
+// #include "loops.h"
+import "C"
+
+import (
+	"errors"
+	"math"
+	"sync"
+	"unsafe"
+
+	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// ErrNotFinite is what reading gives for weights that no code can stand for.
+var ErrNotFinite = errors.New("it holds NaN or infinite weights; the model is damaged, so save or download it again")
+
+// Group is the largest group of 4-bit codes that divides a width, or zero if none does.
+func Group(width int) int {
+	for _, group := range []int{128, 64, 32} {
+		if width%group == 0 {
+			return group
+		}
+	}
+	return 0
+}
+
+// Nearest rounds floats to a format other than AsStored. Int8 and FP8 scale each row to its largest
+// weight. Int4 searches each group for the clipping of least error, and gives way to Int8 if no
+// group divides the width. Every scale is exact in BF16.
+func Nearest(t kernels.Tensor, format kernels.Format) kernels.Tensor {
+	out := kernels.Tensor{DType: kernels.I8, Rows: t.Rows, Cols: t.Cols}
+	if format == kernels.FP8 {
+		out.DType = kernels.F8
+	} else if format == kernels.Int4 && Group(t.Cols) > 0 {
+		out.DType, out.Group = kernels.U4, Group(t.Cols)
+	}
+	out.Read = func(dst []byte, first int) error {
+		size := out.RowBytes()
+		return eachRow(t, first, len(dst)/size, func(i int, weights []float32, largest float32) {
+			row := dst[i*size:][:size]
+			clear(row[size-4:]) // any padding
+			switch to, cols := unsafe.Pointer(&row[0]), C.int(t.Cols); out.DType {
+			case kernels.I8:
+				C.round_i8(to, address(weights), cols, C.float(largest))
+			case kernels.F8:
+				C.round_f8(to, address(weights), cols, C.float(largest))
+			default:
+				C.round_u4(to, address(weights), cols, C.int(out.Group))
+			}
+		})
+	}
+	return out
+}
+
+// Floats converts a tensor of any type to a type of float.
+func Floats(t kernels.Tensor, dtype kernels.DType) kernels.Tensor {
+	out := kernels.Tensor{DType: dtype, Rows: t.Rows, Cols: t.Cols}
+	out.Read = func(dst []byte, first int) error {
+		rows := len(dst) / out.RowBytes()
+		return withStrip(t, first, rows, func(strip []byte) error {
+			values := make([]float32, rows*t.Cols)
+			floats.DecodeRows(values, strip, t)
+			floats.Encode(dst, values, dtype)
+			return nil
+		})
+	}
+	return out
+}
+
+// eachRow visits some rows of a tensor of floats, with their largest magnitude.
+func eachRow(t kernels.Tensor, first, rows int, visit func(i int, weights []float32, largest float32)) error {
+	return withStrip(t, first, rows, func(strip []byte) error {
+		weights := make([]float32, t.Cols)
+		for i := range rows {
+			largest, err := widen(weights, strip[i*t.RowBytes():], t.DType)
+			if err != nil {
+				return err
+			}
+			visit(i, weights, largest)
+		}
+		return nil
+	})
+}
+
+var strips = sync.Pool{New: func() any { return new([]byte) }}
+
+// withStrip lends some rows as the tensor stores them.
+func withStrip(t kernels.Tensor, first, rows int, use func(strip []byte) error) error {
+	room, size := strips.Get().(*[]byte), rows*t.RowBytes()
+	defer strips.Put(room)
+	if len(*room) < size {
+		*room = make([]byte, size)
+	}
+	if err := t.Read((*room)[:size], first); err != nil {
+		return err
+	}
+	return use((*room)[:size])
+}
+
+func widen(dst []float32, stored []byte, dtype kernels.DType) (largest float32, err error) {
+	largest = float32(C.widen(address(dst), unsafe.Pointer(&stored[0]), C.int(dtype), C.int(len(dst))))
+	if !(largest <= math.MaxFloat32) {
+		return 0, ErrNotFinite
+	}
+	return largest, nil
+}
+
+func address(values []float32) *C.float { return (*C.float)(unsafe.SliceData(values)) }

@@ -1,0 +1,116 @@
+package store
+
+import (
+	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/base/textfile"
+)
+
+const (
+	manifestFile = "penstock.json"
+	// manifestFormat rises only when an older release would misread a manifest. Unknown keys are
+	// ignored, and every earlier format must stay readable.
+	manifestFormat = 1
+
+	mismatchRemedy = "copy the model again, or remove it and publish it again, or delete its " + manifestFile + " if it was changed on purpose"
+)
+
+var sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// manifest records where a published model came from, and what its files hold.
+type manifest struct {
+	Format         int                `json:"format_version"`
+	Source         string             `json:"source"`
+	SourceRevision string             `json:"source_revision,omitempty"`
+	Profile        string             `json:"profile"`
+	Files          map[string]content `json:"files"`
+}
+
+type content struct {
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+func (m manifest) names() []string { return slices.Sorted(maps.Keys(m.Files)) }
+
+func parseManifest(data []byte) (manifest, error) {
+	data, _ = textfile.Decode(data) // which gives nothing, and so no manifest, if it fails
+	// The version is read alone, for a later format may give the other keys other types.
+	var version struct {
+		Format int `json:"format_version"`
+	}
+	if json.Unmarshal(data, &version) == nil && version.Format > manifestFormat {
+		return manifest{}, fmt.Errorf("%s has format version %d, and this release reads up to %d; upgrade penstock",
+			manifestFile, version.Format, manifestFormat)
+	}
+	var m manifest
+	if json.Unmarshal(data, &m) != nil || m.Format < 1 || len(m.Files) == 0 {
+		return manifest{}, fmt.Errorf("%s is damaged; %s", manifestFile, mismatchRemedy)
+	}
+	for _, name := range m.names() {
+		if !filePattern.MatchString(name) || name == manifestFile {
+			return manifest{}, fmt.Errorf("%s names %q, which is not a file of the model; %s", manifestFile, name, mismatchRemedy)
+		}
+		if file := m.Files[name]; file.Size < 0 || !sha256Pattern.MatchString(file.SHA256) {
+			return manifest{}, fmt.Errorf("%s has no usable size and SHA-256 for %s; %s", manifestFile, name, mismatchRemedy)
+		}
+	}
+	return m, nil
+}
+
+// checkSizes names a file that is missing, or has another size than was recorded.
+func (m manifest) checkSizes(sizeOf func(name string) (size int64, found bool)) error {
+	for _, name := range m.names() {
+		switch size, found := sizeOf(name); {
+		case !found:
+			return fmt.Errorf("%s lists %s, which is missing", manifestFile, name)
+		case size != m.Files[name].Size:
+			return fmt.Errorf("%s has %d bytes where %s records %d", name, size, manifestFile, m.Files[name].Size)
+		}
+	}
+	return nil
+}
+
+func readManifestIn(dir string) (manifest, error) {
+	data, err := os.ReadFile(filepath.Join(dir, manifestFile))
+	if err != nil {
+		return manifest{}, err
+	}
+	return parseManifest(data)
+}
+
+// writeManifest describes the named files of dir, in dir.
+func writeManifest(ctx context.Context, dir string, names []string, o PublishOptions) (manifest, error) {
+	files, err := hashFiles(ctx, dir, names)
+	if err != nil {
+		return manifest{}, err
+	}
+	m := manifest{Format: manifestFormat, Source: o.Source, SourceRevision: o.SourceRevision, Profile: o.Profile, Files: files}
+	data, err := json.Marshal(m, json.Deterministic(true), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return manifest{}, err
+	}
+	return m, os.WriteFile(filepath.Join(dir, manifestFile), append(data, '\n'), 0o666)
+}
+
+func hashFiles(ctx context.Context, dir string, names []string) (map[string]content, error) {
+	hashed := make([]record, len(names))
+	err := inParallel(ctx, runtime.GOMAXPROCS(0), len(names), func(ctx context.Context, i int) (err error) {
+		hashed[i], err = hashFile(ctx, filepath.Join(dir, names[i]), "")
+		return err
+	})
+	files := make(map[string]content, len(names))
+	for i, name := range names {
+		files[name] = content{hashed[i].size, hashed[i].checksum}
+	}
+	return files, err
+}

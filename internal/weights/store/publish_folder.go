@@ -1,0 +1,182 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/penstock-llm/penstock/internal/base/filemode"
+)
+
+func publishFolder(ctx context.Context, dest string, o PublishOptions, fill filler) error {
+	dest, err := realPath(dest)
+	if err != nil {
+		return err
+	}
+	if err := checkApart(dest, o.Source); err != nil {
+		return err
+	}
+	stage, err := openStaging(dest)
+	if err != nil {
+		return err
+	}
+	defer stage.close()
+	old := &replacement{destination: folder(dest), force: o.Force}
+	if err := old.check(ctx); err != nil {
+		return err
+	}
+	allowed := filemode.Of(modelPaths(cmp.Or(o.SourceDir, o.Source), dest)...)
+	if info, err := os.Stat(dest); err == nil {
+		_ = os.Chmod(stage.model(), info.Mode()|0o700) // some file systems have no modes to set
+	}
+	names, err := fill(stage.model())
+	if err != nil {
+		return err
+	}
+	if err := seal(ctx, stage.model(), names, o); err != nil {
+		return err
+	}
+	allowed.Apply(stage.model())
+	if err := old.check(ctx); err != nil {
+		return err
+	}
+	return stage.commit(len(old.checked) > 0)
+}
+
+// modelPaths are the folders and files whose modes decide who can read these models.
+func modelPaths(dirs ...string) (paths []string) {
+	for _, dir := range dirs {
+		paths = append(paths, dir)
+		if path, _ := realPath(dir); isSnapshot(path) {
+			paths = append(paths, filepath.Dir(filepath.Dir(path)))
+		}
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if IsModelFile(entry.Name()) {
+				paths = append(paths, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return paths
+}
+
+// seal adds the manifest and flushes the folder. The disk works while the processor hashes.
+func seal(ctx context.Context, dir string, names []string, o PublishOptions) error {
+	var flushing errgroup.Group
+	for _, name := range names {
+		flushing.Go(func() error { return flush(filepath.Join(dir, name)) })
+	}
+	_, err := writeManifest(ctx, dir, names, o)
+	if err := errors.Join(err, flushing.Wait()); err != nil {
+		return err
+	}
+	return errors.Join(flush(filepath.Join(dir, manifestFile)), flush(dir))
+}
+
+// folder is a [destination] on disk.
+type folder string
+
+func (f folder) contents(context.Context) (map[string]object, error) {
+	dest := string(f)
+	entries, err := os.ReadDir(dest)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case errors.Is(err, unix.ENOTDIR):
+		return nil, errors.New("it is a file; give a folder")
+	case err != nil:
+		return nil, err
+	case isMountPoint(dest):
+		return nil, errors.New("it is a mount point, which cannot be replaced in one step; give a folder inside it")
+	case isWithin(".", dest):
+		return nil, errors.New("it is the current folder, and replacing it would leave your shell in a deleted one; give a folder inside it")
+	}
+	files := map[string]object{}
+	for _, entry := range entries {
+		if !entry.Type().IsRegular() {
+			return nil, notPublished(entry.Name())
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return nil, err
+		}
+		files[entry.Name()] = object{path: filepath.Join(dest, entry.Name()), size: info.Size(), etag: info.ModTime().String()}
+	}
+	return files, nil
+}
+
+func (f folder) manifests(context.Context, object) ([]manifest, error) {
+	m, err := readManifestIn(string(f))
+	return []manifest{m}, err
+}
+
+func (folder) sha256(ctx context.Context, file object) (string, error) {
+	found, err := hashFile(ctx, file.path, "")
+	return found.checksum, err
+}
+
+func isMountPoint(dir string) bool {
+	var inner, outer unix.Stat_t
+	return unix.Stat(dir, &inner) == nil && unix.Stat(filepath.Dir(dir), &outer) == nil && inner.Dev != outer.Dev
+}
+
+// checkApart protects the source, whether it is a folder, links to files elsewhere, or was downloaded.
+func checkApart(dest, source string) error {
+	if isSnapshot(dest) {
+		return errors.New("it is the cached copy of a model; choose a folder outside the cache")
+	}
+	entries, _ := os.ReadDir(source) // a hub name or an address has none
+	if len(entries) == 0 {
+		return nil
+	}
+	paths := []string{source}
+	for _, entry := range entries {
+		paths = append(paths, source+"/"+entry.Name()) // Join would tidy ".." away
+	}
+	for _, path := range paths {
+		if path, err := realPath(path); err == nil && (isWithin(path, dest) || isWithin(dest, path)) {
+			return fmt.Errorf("it overlaps the source, %s; choose a folder outside it", source)
+		}
+	}
+	return nil
+}
+
+// isWithin compares files and not names, which may differ in case or by a bind mount.
+func isWithin(path, dir string) bool {
+	outer, err := os.Stat(dir)
+	if err != nil {
+		return false
+	}
+	for ; ; path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, outer) {
+			return true
+		}
+		if path == filepath.Dir(path) {
+			return false
+		}
+	}
+}
+
+// realPath is absolute and free of links. The path's last elements need not exist.
+func realPath(path string) (string, error) {
+	path, err := absolute(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return resolved, err
+	}
+	if target, err := os.Readlink(path); err == nil {
+		return "", fmt.Errorf("%s is a link to %s, which does not exist; remove the link", path, target)
+	}
+	parent, err := realPath(filepath.Dir(path))
+	return filepath.Join(parent, filepath.Base(path)), err
+}
