@@ -85,8 +85,8 @@ test: test-cpu test-cuda ## Run the tests; needs Go, a C compiler, Python and th
 
 # The race detector would slow the kernels' arithmetic and the simulator many times over.
 test-cpu:
-	go test -race -timeout 30m $$(go list ./... | grep -vE '/(kernels|ptxsim)(/|$$)')
-	go test -timeout 30m ./kernels/... ./internal/ptxsim/...
+	go test -race -timeout 30m $$(go list ./... | grep -vE '/kernels(/|$$)')
+	go test -timeout 30m ./kernels/...
 
 # Some of these tests build programs, whose sources the test cache knows nothing of: hence -count=1.
 test-cuda: $(if $(CUDA_PLATFORM),kernels)

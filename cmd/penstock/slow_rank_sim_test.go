@@ -20,7 +20,6 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
@@ -132,9 +131,9 @@ func TestSlowBestOfSevenInInt4WithInt8Activations(t *testing.T) {
 	const bestOf, replyTokens, predict = 7, 4, "/v1/models/real:predict"
 	generator, reward := fixture.Real(t, fixture.SmolLM2), realRewardModel(t)
 	common := []string{"--quantize=int4", "--kv-pages=64", "--page-size=8", "--max-batch-tokens=128", "--stall-timeout=0", "--tune=off"}
-	t.Cleanup(libcuda.Configure(libcuda.Config{Capability: 89}))
+	t.Cleanup(cuda.Simulate(cuda.SimConfig{Capability: 89}))
 	gpu := serveHere(t, append(common, generator, "--device=cuda", "--activations=int8", "--reward-model="+reward, "--reward-quantize=int4")...)
-	libcuda.TakeStats(0) // the self-test ran every kernel
+	cuda.TakeSimStats(0) // the self-test ran every kernel
 
 	conversation := object{"bot_name": "Ada", "chat_history": []object{
 		{"sender": "Ada", "message": "Have you walked far?"}, {"sender": "user", "message": "Twenty miles, and I'm so tired."},
@@ -153,7 +152,7 @@ func TestSlowBestOfSevenInInt4WithInt8Activations(t *testing.T) {
 	if len(replies) != bestOf || best.Text != replies[0] || rewards[0] != slices.Max(rewards) || rewards[0] == slices.Min(rewards) {
 		t.Fatalf("%q is not the best of %d", best.Text, bestOf)
 	}
-	wantIntegerProducts(t, libcuda.TakeStats(0))
+	wantIntegerProducts(t, cuda.TakeSimStats(0))
 
 	var scored ranked
 	var cpuRewards []float64
@@ -185,7 +184,7 @@ func TestSlowBestOfSevenInInt4WithInt8Activations(t *testing.T) {
 }
 
 // wantIntegerProducts allows BF16 only for the heads, which are not in 4 bits.
-func wantIntegerProducts(t *testing.T, stats libcuda.Stats) {
+func wantIntegerProducts(t *testing.T, stats cuda.SimStats) {
 	t.Helper()
 	var instructions int64
 	for name, kernel := range stats.Kernels {

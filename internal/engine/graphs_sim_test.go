@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
@@ -17,7 +16,7 @@ import (
 // Requests that are submitted together form the same batches each time, so the replies are equal to the last bit.
 func TestCUDAServesWithGraphMemoryExhausted(t *testing.T) {
 	serve := func(nodeBytes int64) (replies []outcome, graphLaunches, warnings int) {
-		defer libcuda.Configure(libcuda.Config{Memory: 2 << 30, GraphNodeBytes: nodeBytes})()
+		defer cuda.Simulate(cuda.SimConfig{Memory: 2 << 30, GraphNodeBytes: nodeBytes})()
 		var log strings.Builder
 		backend, err := cuda.New(cuda.Options{SkipSelfTest: true, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		if err != nil {
@@ -26,7 +25,7 @@ func TestCUDAServesWithGraphMemoryExhausted(t *testing.T) {
 		defer backend.Close()
 		load := slices.Concat(mixed(), []Request{sampled(ids(7, 30), 7, 6), sampled(ids(8, 5), 7, 9)})
 		replies, _ = setup{t, backend, fixture.Tiny(t, "llama"), kernels.AsStored}.run(small(Options{}), true, load)
-		return replies, libcuda.TakeStats(0).GraphLaunches, strings.Count(log.String(), "without CUDA graphs")
+		return replies, cuda.TakeSimStats(0).GraphLaunches, strings.Count(log.String(), "without CUDA graphs")
 	}
 	want, withRoom, warnings := serve(1)
 	if warnings > 0 {

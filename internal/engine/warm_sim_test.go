@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
@@ -21,7 +21,7 @@ func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	}}
 	dir := fixture.Tiny(t, "llama")
 	e := open(t, backend, dir, small(Options{WarmUp: true, Reward: tinyReward(t)}))
-	libcuda.TakeStats(0)
+	cuda.TakeSimStats(0)
 	decodes = 0
 
 	// They end one by one, so steps have from 105 rows to 7. Penalties make the widest outgrow a cold runner's memory.
@@ -33,7 +33,7 @@ func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	}
 	requests[0].N, requests[0].BestOf = nil, requests[0].N
 	generate(t, e, requests...)
-	if stats := libcuda.TakeStats(0); stats.Captures != 0 || stats.GraphLaunches != decodes || decodes < len(requests) {
+	if stats := cuda.TakeSimStats(0); stats.Captures != 0 || stats.GraphLaunches != decodes || decodes < len(requests) {
 		t.Errorf("%d decode steps took %d captures and %d graph launches", decodes, stats.Captures, stats.GraphLaunches)
 	}
 

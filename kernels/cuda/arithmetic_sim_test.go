@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 func TestAutoArithmetic(t *testing.T) {

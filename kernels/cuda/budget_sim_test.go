@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/memory"
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 func TestOlderDriversLeaveMoreForGraphs(t *testing.T) {

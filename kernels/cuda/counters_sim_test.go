@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 // TestMain gives the simulated GPUs room for pools of a real size. Their memory is backed lazily.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 // mixture is a step that sends token t to the experts t and t + 1. Padding has token 0.

@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 func wantError(t *testing.T, err error, parts ...string) {

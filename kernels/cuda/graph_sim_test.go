@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 // decoding is a tiny model on a machine of its own.

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
 

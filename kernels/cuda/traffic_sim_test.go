@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 

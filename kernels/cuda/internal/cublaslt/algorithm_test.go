@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 // The simulator's fourth algorithm takes only multiples of eight rows.

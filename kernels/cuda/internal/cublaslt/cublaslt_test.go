@@ -15,9 +15,9 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 // No two sizes are equal, so that none can stand in for another.

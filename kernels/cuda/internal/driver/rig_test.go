@@ -17,7 +17,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 const (

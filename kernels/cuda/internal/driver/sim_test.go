@@ -14,7 +14,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/libcuda"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 func TestKernelsAndCopiesRunInOrderAndAreCounted(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 )
 
 // MatmulKernel is the name under which cuBLASLt's products count as kernels.

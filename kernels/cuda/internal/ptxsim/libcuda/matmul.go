@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
-	"github.com/penstock-llm/penstock/internal/ptxsim"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 )
 
 const bf16Bytes = 2

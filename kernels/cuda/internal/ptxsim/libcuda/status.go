@@ -9,7 +9,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 )
 
 // status is a result code of the driver or of cuBLASLt.

@@ -9,7 +9,7 @@ import (
 	"encoding/binary"
 	"unsafe"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 )
 
 const slotBytes = 8

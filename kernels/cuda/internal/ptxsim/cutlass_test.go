@@ -30,9 +30,9 @@ func compileCUTLASS(architecture string) func() (string, error) {
 			return "", err
 		}
 		defer os.RemoveAll(folder)
-		const toolchain = "../../.tools/cuda"
+		const toolchain = "../../../../.tools/cuda"
 		output := filepath.Join(folder, "gemm.ptx")
-		log, err := exec.Command("python3", "../../kernels/cuda/compile.py", "testdata/cutlass_gemm.cu", output,
+		log, err := exec.Command("python3", "../../compile.py", "testdata/cutlass_gemm.cu", output,
 			"--toolchain", toolchain, "--architecture", architecture,
 			"--include", toolchain+"/cutlass_library/source/include").CombinedOutput()
 		if err != nil {

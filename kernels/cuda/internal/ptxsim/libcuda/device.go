@@ -8,7 +8,7 @@ import "C"
 import (
 	"unsafe"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/ptx"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/ptx"
 )
 
 // Module is one parsed PTX file. It never changes, so devices may share it.

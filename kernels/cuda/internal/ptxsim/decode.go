@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/ptx"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/ptx"
 )
 
 // rule gives a meaning to the opcodes, modifiers included, that match a regular expression whose dots are literal.
@@ -116,7 +116,7 @@ func (k *Kernel) decode(forms formCache) error {
 		in := &k.source.Instructions[i]
 		if err := k.decodeInto(&k.code[i], in, forms); err != nil && !failed[in.Opcode] {
 			failed[in.Opcode] = true
-			errs = append(errs, fmt.Errorf("%s, PTX line %d: %w; add it to internal/ptxsim", k.Name, in.Line, err))
+			errs = append(errs, fmt.Errorf("%s, PTX line %d: %w; add it to kernels/cuda/internal/ptxsim", k.Name, in.Line, err))
 		}
 	}
 	return errors.Join(errs...)

@@ -5,7 +5,7 @@ package libcuda
 // #include <cuda.h>
 import "C"
 
-import "github.com/penstock-llm/penstock/internal/ptxsim"
+import "github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 
 // parsed spares tests that open many backends from parsing the same PTX each time.
 var parsed = map[string]*ptxsim.Module{}

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/penstock-llm/penstock/internal/ptxsim/ptx"
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/ptx"
 )
 
 // instructionLimit is how many warp instructions a block may run before it is taken to be in an endless loop.
