@@ -65,7 +65,7 @@ func conversationOf(instance *penstockv1.Instance, prefix string) (*formatter.Co
 			return nil, invalid(fmt.Sprintf("%schat_history[%d].sender", prefix, i), "is required: bot_name for the bot's turn, or anything else for the user's")
 		}
 	}
-	return conversations.Of(instance), nil
+	return conversations.FromInstance(instance), nil
 }
 
 // instanceOf is the reverse of [instances.input].

@@ -32,9 +32,9 @@ type job struct {
 
 // choice is what one branch has generated.
 type choice struct {
-	stream   textStream
-	splitter reasoning.Splitter // the stream, if the reply can have reasoning
-	finish   FinishReason
+	stream textStream
+	parser reasoning.Parser // the stream, if the reply can have reasoning
+	finish FinishReason
 	// text and tokens have not been sent yet.
 	text    []byte
 	tokens  []Token
@@ -61,10 +61,10 @@ func newJob(o order, t *text, stops *tokenizer.Stops) *job {
 		c, stream := &j.choices[i], t.tokenizer.NewStream(o.Prompt, stops)
 		c.stream, stream.ShowSpecial = stream, o.showSpecial
 		if o.chat {
-			c.splitter = t.markers.NewSplitter(o.Prompt, stream)
+			c.parser = t.markers.NewParser(o.Prompt, stream)
 		}
-		if c.splitter != nil {
-			c.stream = c.splitter
+		if c.parser != nil {
+			c.stream = c.parser
 		}
 		if o.MaxTokens == 0 {
 			c.finish = FinishLength
@@ -135,8 +135,8 @@ func (j *job) takeDelta(number int) Delta {
 	c := &j.choices[number]
 	delta := Delta{Choice: number, Text: string(c.text), Tokens: c.tokens, Finish: c.finish, Reward: c.reward}
 	c.text, c.tokens = nil, nil
-	if c.splitter != nil {
-		text, tokens := c.splitter.TakeReasoning()
+	if c.parser != nil {
+		text, tokens := c.parser.TakeReasoning()
 		delta.Reasoning = text
 		j.summary.ReasoningTokens += tokens
 	}

@@ -115,10 +115,10 @@ func (e *Engine) ChatPromptWithin(messages []prompt.Message, o prompt.RenderOpti
 	case err != nil:
 		return nil, invalid(field, "need a chat template, and this model's is unusable, so send a plain prompt instead: %v", err)
 	}
-	o.MaxBytes = min(e.text.tokenizer.MostBytes(limit), maxChatBytes)
+	o.MaxBytes = min(e.text.tokenizer.MaxBytes(limit), maxChatBytes)
 	parts, err := e.text.template.RenderParts(messages, o)
 	if errors.Is(err, prompt.ErrTooLong) {
-		return nil, e.TooLong(field, min(limit, o.MaxBytes/e.text.tokenizer.MostBytes(1)))
+		return nil, e.TooLong(field, min(limit, o.MaxBytes/e.text.tokenizer.MaxBytes(1)))
 	}
 	if fault, ok := errors.AsType[*prompt.MessageError](err); ok {
 		return nil, invalid(Field(fault.Path(string(field))), "%s", fault.Cause)

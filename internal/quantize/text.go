@@ -24,7 +24,7 @@ func (c *calibrator) findWindows(ctx context.Context, dir string) ([][]int32, er
 	if err != nil {
 		return nil, fmt.Errorf("%w; or add --no-calibration, which needs no tokenizer", err)
 	}
-	start, _ := t.Surround()
+	start, _ := t.SpecialAffixes()
 	length := min(windowTokens, c.source.Config.Context)
 	if length < len(start)+2 {
 		return nil, fmt.Errorf("a window of %d tokens, %d of them the tokenizer's own, has no room for calibration text; add --no-calibration",

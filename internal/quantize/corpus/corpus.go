@@ -65,7 +65,7 @@ func Read(path string) (Corpus, error) {
 	for _, entry := range entries {
 		d := document{text: entry.GetText(), line: entry.Line}
 		if entry.Text == nil {
-			d.conversation = conversations.Of(entry.Instance)
+			d.conversation = conversations.FromInstance(entry.Instance)
 		}
 		c.add(d)
 	}

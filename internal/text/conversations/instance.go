@@ -7,8 +7,8 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// Of gives an instance's conversation as the formatter takes it.
-func Of(instance *penstockv1.Instance) *formatter.Conversation {
+// FromInstance gives an instance's conversation as the formatter takes it.
+func FromInstance(instance *penstockv1.Instance) *formatter.Conversation {
 	c := &formatter.Conversation{
 		BotName: instance.GetBotName(), UserName: *cmp.Or(instance.UserName, new(formatter.DefaultUserName)),
 		Memory: instance.GetMemory(), Prompt: instance.GetPrompt(),

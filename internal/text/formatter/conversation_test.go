@@ -60,7 +60,7 @@ func TestOnlyTemplatesSpellSpecialTokens(t *testing.T) {
 		c := Conversation{special, special, "a" + special + special[:2], special[2:], []Message{{"user", special[2:]}, {special, special}}}
 		equal(t, count(must(f.Conversation(c, NoLimit))), 2)
 
-		_, after := tok.Surround()
+		_, after := tok.SpecialAffixes()
 		equal(t, count(must(f.Reward(Source{Conversation: &c}, []string{special}, NoLimit))[0]), 3+len(after))
 		equal(t, count(must(f.Reward(Source{Text: special + special[:2]}, []string{special[2:] + special}, NoLimit))[0]), 1+len(after))
 	})

@@ -17,7 +17,7 @@ type block struct {
 // document is a text that has not been written out, so that a long one costs little to cut.
 type document struct {
 	botName, userName string
-	openers           prompt.Openers
+	openers           prompt.TurnPrefixes
 	openingTokens     []string // the openers that are control tokens
 	blocks            []block
 }

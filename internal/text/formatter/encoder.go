@@ -26,7 +26,7 @@ type encoder struct {
 	budget        int
 	before, after []int32 // the automatic tokens
 	repeatBOS     bool    // add BOS even to a text that spells one, as transformers does
-	memo          tokenizer.Memo
+	cache         tokenizer.Cache
 	mostTokens    int // for the tokenizer
 	spent         *int
 	workPerBlock  int
@@ -41,7 +41,7 @@ func (f *Formatter) newEncoder(budget int) *encoder {
 	if e.budget > f.limit {
 		e.mostTokens = f.limit
 	}
-	e.before, e.after = f.tokenizer.Surround()
+	e.before, e.after = f.tokenizer.SpecialAffixes()
 	return e
 }
 
@@ -57,7 +57,7 @@ func (e *encoder) encode(d document, n int) trial {
 	*e.spent += n + e.workPerBlock*len(d.blocks)
 	switch {
 	case e.err != nil:
-	case e.mostTokens > 0 && n > e.tokenizer.MostBytes(e.mostTokens):
+	case e.mostTokens > 0 && n > e.tokenizer.MaxBytes(e.mostTokens):
 		e.err = tokenizer.ErrTooLong
 	case n > maxTextBytes || *e.spent > maxWork:
 		e.err = ErrTooMuchWork
@@ -67,7 +67,7 @@ func (e *encoder) encode(d document, n int) trial {
 	}
 	parts := d.tail(n)
 	var body []int32
-	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.mostTokens, Memo: &e.memo}); e.err != nil {
+	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.mostTokens, Cache: &e.cache}); e.err != nil {
 		return trial{}
 	}
 	before := e.before

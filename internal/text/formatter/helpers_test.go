@@ -86,7 +86,7 @@ func encode(tok *tokenizer.Tokenizer, text string, addSpecial bool) []int32 {
 func checkInput(t *testing.T, tok *tokenizer.Tokenizer, in Input, budget int, withEOS bool) {
 	t.Helper()
 	want := encode(tok, in.Text, true)
-	if _, after := tok.Surround(); !withEOS {
+	if _, after := tok.SpecialAffixes(); !withEOS {
 		want = want[:len(want)-len(after)]
 	}
 	if !slices.Equal(in.IDs, want) || len(in.IDs) > budget || valid(in.Text) != in.Text {

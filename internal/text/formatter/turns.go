@@ -27,7 +27,7 @@ func (f *Formatter) speakers(c Conversation) document {
 	}
 	d.openers, d.openingTokens = f.openers(d)
 	// A user may call themselves "Ada: I agree. You", but also just "Adam".
-	name := prompt.Break(d.userName, slices.DeleteFunc(slices.Concat(d.openers.Lines, d.openers.Inline), func(opener string) bool {
+	name := prompt.BreakUp(d.userName, slices.DeleteFunc(slices.Concat(d.openers.Lines, d.openers.Inline), func(opener string) bool {
 		last, _ := utf8.DecodeLastRuneInString(opener)
 		return !unicode.IsPunct(last) || opener == d.userName
 	}))
@@ -48,7 +48,7 @@ func oneLine(name string) string {
 }
 
 // openers lists those of the templates, with d's names in them. Some are control tokens, which no message can spell.
-func (f *Formatter) openers(d document) (openers prompt.Openers, tokens []string) {
+func (f *Formatter) openers(d document) (openers prompt.TurnPrefixes, tokens []string) {
 	add := func(text string, inline bool) {
 		if token := f.leadingToken(text); token == "" || strings.Contains(d.botName+d.userName, token) {
 			openers.Add(text, inline)
@@ -106,5 +106,5 @@ func (d document) around(t template) (before, after string) {
 // turn makes a block of a message, in which no other turn opens.
 func (d document) turn(t *template, text string) block {
 	before, after := d.around(*t)
-	return block{t, d.openers.Defuse(before, text, after)}
+	return block{t, d.openers.Sanitize(before, text, after)}
 }

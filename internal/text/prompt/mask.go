@@ -38,11 +38,11 @@ func (t *Template) renderApart(messages []Message, o RenderOptions) ([]tokenizer
 		return parts, nil //nolint:nilerr // some templates refuse a spelling, which is now harmless
 	}
 	// The template treats stand-ins differently. Its first text is right, unless that has other tokens.
-	own, err := t.tokenizer.Controls(parts...)
+	own, err := t.tokenizer.ControlIDs(parts...)
 	if err != nil {
 		return nil, err
 	}
-	all, err := t.tokenizer.Controls(whole...)
+	all, err := t.tokenizer.ControlIDs(whole...)
 	if slices.Equal(own, all) {
 		return whole, err
 	}

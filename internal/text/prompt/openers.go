@@ -13,8 +13,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// Openers are the texts that tell a model, with no control token, that a turn starts.
-type Openers struct {
+// TurnPrefixes are the texts that tell a model, with no control token, that a turn starts.
+type TurnPrefixes struct {
 	Lines  []string // those that count at the start of a line, such as "Ada:"
 	Inline []string // those that count anywhere, such as "[INST]"
 }
@@ -24,7 +24,7 @@ const LineBreaks = "\n\r\v\f\u0085\u2028\u2029"
 
 // Add takes an opener without the space around it. It leaves out an inline one so short that
 // ordinary text is full of it.
-func (o *Openers) Add(text string, inline bool) {
+func (o *TurnPrefixes) Add(text string, inline bool) {
 	list, least := &o.Lines, 1
 	if inline {
 		list, least = &o.Inline, 3
@@ -35,7 +35,7 @@ func (o *Openers) Add(text string, inline bool) {
 }
 
 // StopWords end a reply where it would open a turn.
-func (o Openers) StopWords() []string {
+func (o TurnPrefixes) StopWords() []string {
 	words := slices.Clone(o.Inline)
 	for _, line := range o.Lines {
 		words = append(words, "\n"+line)
@@ -43,10 +43,10 @@ func (o Openers) StopWords() []string {
 	return words
 }
 
-// Defuse changes a message as little as keeps it from opening a turn. before and after are what
+// Sanitize changes a message as little as keeps it from opening a turn. before and after are what
 // the template writes around it.
-func (o Openers) Defuse(before, text, after string) string {
-	text = Break(text, o.Inline)
+func (o TurnPrefixes) Sanitize(before, text, after string) string {
+	text = BreakUp(text, o.Inline)
 	if len(o.Lines) == 0 {
 		return text
 	}
@@ -59,8 +59,8 @@ func (o Openers) Defuse(before, text, after string) string {
 	return text
 }
 
-// Break spoils each opener wherever text has it: "[INST]" becomes "[INST ]".
-func Break(text string, openers []string) string {
+// BreakUp spoils each opener wherever text has it: "[INST]" becomes "[INST ]".
+func BreakUp(text string, openers []string) string {
 	for _, opener := range openers {
 		_, size := utf8.DecodeLastRuneInString(opener)
 		text = strings.ReplaceAll(text, opener, opener[:len(opener)-size]+" "+opener[len(opener)-size:])
@@ -70,7 +70,7 @@ func Break(text string, openers []string) string {
 
 // joinLines puts a space for the line break before each line that would open a turn. It goes from
 // the end, since two joined lines may open one that neither did alone.
-func (o Openers) joinLines(text, after string) string {
+func (o TurnPrefixes) joinLines(text, after string) string {
 	buffer := []byte(text + after)
 	done := len(text) // buffer[done:] is the result for what has been cut off text
 	put := func(s string) { done -= copy(buffer[done-len(s):], s) }
@@ -91,7 +91,7 @@ func (o Openers) joinLines(text, after string) string {
 }
 
 // starts compares as a tokenizer's normalizer might.
-func (o Openers) starts(line []byte) bool {
+func (o TurnPrefixes) starts(line []byte) bool {
 	return slices.ContainsFunc(o.Lines, func(opener string) bool {
 		start := line[:min(len(line), utf8.UTFMax*len(opener))]
 		return bytes.HasPrefix(norm.NFKC.Bytes(start), []byte(norm.NFKC.String(opener)))
@@ -101,14 +101,14 @@ func (o Openers) starts(line []byte) bool {
 var markerPattern = regexp.MustCompile(markerStart + `\d{7}`)
 
 // findOpeners looks at what the template writes between messages.
-func (t *Template) findOpeners() (o Openers) {
+func (t *Template) findOpeners() (o TurnPrefixes) {
 	eos, _ := t.defaults["eos_token"].(string)
 	for _, text := range t.sample() {
 		for _, between := range markerPattern.Split(text, -1)[1:] {
 			if _, rest, ok := strings.Cut(between, eos+"\n"); ok && eos != "" { // Zephyr's ends a turn, and text opens the next
 				between = "\n" + rest
 			}
-			if ids, err := t.tokenizer.Controls(tokenizer.Part{Text: between}); err != nil || len(ids) > 0 {
+			if ids, err := t.tokenizer.ControlIDs(tokenizer.Part{Text: between}); err != nil || len(ids) > 0 {
 				continue
 			}
 			closer, rest, _ := strings.Cut(between, "\n")
@@ -131,7 +131,7 @@ func (t *Template) defuse(messages []Message) []Message {
 	for i := range messages {
 		if m := &messages[i]; i > 0 || m.Role != "system" && m.Role != "developer" {
 			for _, text := range []*string{&m.Content, &m.Name, &m.Reasoning} {
-				*text = t.openers.Defuse("", *text, "")
+				*text = t.openers.Sanitize("", *text, "")
 			}
 		}
 	}

@@ -136,7 +136,7 @@ func (t *Template) fit(tok *tokenizer.Tokenizer) error {
 	for text, index := range t.probes("assistant", 1) {
 		_, after, _ := strings.Cut(text, marker(2*index))
 		after, _, _ = strings.Cut(after, markerStart)
-		if ids, err := tok.Controls(tokenizer.Part{Text: after}); err == nil && len(ids) > 0 && !slices.Contains(t.endTokens, ids[0]) {
+		if ids, err := tok.ControlIDs(tokenizer.Part{Text: after}); err == nil && len(ids) > 0 && !slices.Contains(t.endTokens, ids[0]) {
 			t.endTokens = append(t.endTokens, ids[0])
 		}
 	}

@@ -52,7 +52,7 @@ type Template struct {
 	forms          map[string]form // by role
 	lacksDeveloper bool            // it would drop or refuse that role, which then becomes system
 	endTokens      []int32
-	openers        Openers
+	openers        TurnPrefixes
 
 	complete shapeSet // conversations of these shapes lose no message
 }

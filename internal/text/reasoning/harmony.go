@@ -14,7 +14,7 @@ type harmony struct {
 }
 
 // newHarmony starts where the prompt leaves off: in a header as a rule, or just after one.
-func newHarmony(p parts, prompt []int32) Splitter {
+func newHarmony(p parts, prompt []int32) Parser {
 	s := &harmony{parts: p, inHeader: true}
 	tail := prompt[max(0, len(prompt)-maxHeaderBytes):]
 	for i, id := range slices.Backward(tail) {

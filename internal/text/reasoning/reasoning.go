@@ -62,17 +62,17 @@ func (m *Markers) EndTokens(declared []int32) []int32 {
 	return slices.DeleteFunc(append(declared, m.endReply, m.call), func(id int32) bool { return id == m.end || id == absent })
 }
 
-// Splitter stands in for the [tokenizer.Stream] of one reply. Push and Flush give only the answer,
+// Parser stands in for the [tokenizer.Stream] of one reply. Push and Flush give only the answer,
 // so only that can meet a stop word.
-type Splitter interface {
+type Parser interface {
 	Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool)
 	Flush(dst []byte) []byte
 	// TakeReasoning gives the text that is new since the last call, and the tokens that were read as such.
 	TakeReasoning() (text string, tokens int)
 }
 
-// NewSplitter wraps the stream that follows a chat prompt. It is nil if the reply can have no reasoning.
-func (m *Markers) NewSplitter(prompt []int32, answer *tokenizer.Stream) Splitter {
+// NewParser wraps the stream that follows a chat prompt. It is nil if the reply can have no reasoning.
+func (m *Markers) NewParser(prompt []int32, answer *tokenizer.Stream) Parser {
 	switch m.Format {
 	case Harmony:
 		return newHarmony(m.newParts(prompt, answer), prompt)
@@ -83,7 +83,7 @@ func (m *Markers) NewSplitter(prompt []int32, answer *tokenizer.Stream) Splitter
 	}
 }
 
-// parts is what both formats' splitters keep.
+// parts is what both formats' parsers keep.
 type parts struct {
 	*Markers
 	answer, reasoning *tokenizer.Stream

@@ -66,24 +66,24 @@ func (s speller) split(prompt string, ids []int32, stops []string, streams func(
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	splitter := s.NewSplitter(promptIDs, s.tokenizer.NewStream(promptIDs, tokenizer.NewStops(stops)))
+	parser := s.NewParser(promptIDs, s.tokenizer.NewStream(promptIDs, tokenizer.NewStops(stops)))
 	var answer []byte
 	take := func() {
-		text, _ := splitter.TakeReasoning()
+		text, _ := parser.TakeReasoning()
 		if !utf8.ValidString(text) || !utf8.Valid(answer) {
 			s.t.Fatalf("%v gave the pieces %q and %q", ids, text, answer)
 		}
 		r.reasoning, r.answer, answer = r.reasoning+text, r.answer+string(answer), nil
 	}
 	for _, id := range ids {
-		if answer, r.stopped = splitter.Push(answer, id, true); r.stopped {
+		if answer, r.stopped = parser.Push(answer, id, true); r.stopped {
 			break
 		}
 		if streams() {
 			take()
 		}
 	}
-	answer = splitter.Flush(answer)
+	answer = parser.Flush(answer)
 	take()
 	return r
 }
@@ -169,7 +169,7 @@ func TestThink(t *testing.T) {
 		{"a character across parts", "Hi", "<think>\xc3</think>\xa9", "", reply{"\uFFFD", "\uFFFD", false}},
 		{"a newline as a stop word", "Hi", both + "No", "\n", reply{"Hm.\n\nSo.", "Yes.", true}},
 	})
-	if closed := s.spell("<think>\n\n</think>\n\n", true); s.NewSplitter(closed, s.tokenizer.NewStream(closed, nil)) != nil {
+	if closed := s.spell("<think>\n\n</think>\n\n", true); s.NewParser(closed, s.tokenizer.NewStream(closed, nil)) != nil {
 		t.Error("a reply is split though its template has turned thinking off")
 	}
 }
@@ -178,10 +178,10 @@ func TestTextThatIsNoHeaderIsNotHeldBack(t *testing.T) {
 	s := newSpeller(t, fixture.Script{Harmony: true})
 	prompt := s.spell(harmonyPrompt, true)
 	for output, want := range map[string]string{"H": "H", " a": " a", "<|channel|>x": "x", "<|start|>u": "u", "<|channel|>final Y": "final Y"} {
-		splitter := s.NewSplitter(prompt, s.tokenizer.NewStream(prompt, nil))
+		parser := s.NewParser(prompt, s.tokenizer.NewStream(prompt, nil))
 		var answer []byte
 		for _, id := range s.spell(output, true) {
-			answer, _ = splitter.Push(answer, id, true)
+			answer, _ = parser.Push(answer, id, true)
 		}
 		if string(answer) != want {
 			t.Errorf("after %s the answer is %q", output, answer)
@@ -242,10 +242,10 @@ func BenchmarkToken(b *testing.B) {
 		}
 	})
 	b.Run("reasoning", func(b *testing.B) {
-		splitter := s.NewSplitter(prompt, s.tokenizer.NewStream(prompt, nil))
+		parser := s.NewParser(prompt, s.tokenizer.NewStream(prompt, nil))
 		for b.Loop() {
-			splitter.Push(nil, word, true)
-			text, _ = splitter.TakeReasoning()
+			parser.Push(nil, word, true)
+			text, _ = parser.TakeReasoning()
 		}
 	})
 	if text != "commentary" {

@@ -23,7 +23,7 @@ const (
 	answering
 )
 
-func newThink(p parts, prompt []int32) Splitter {
+func newThink(p parts, prompt []int32) Parser {
 	s := &think{parts: p}
 	begun := false // the turn has text, which the reply continues
 	for _, id := range slices.Backward(prompt) {

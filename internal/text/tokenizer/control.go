@@ -80,8 +80,8 @@ func (t *Tokenizer) ControlEdges() []rune {
 	return edges
 }
 
-// Controls returns the control tokens that EncodeParts would give, and spends no time on the others.
-func (t *Tokenizer) Controls(parts ...Part) ([]int32, error) {
+// ControlIDs returns the control tokens that EncodeParts would give, and spends no time on the others.
+func (t *Tokenizer) ControlIDs(parts ...Part) ([]int32, error) {
 	text, plain := join(parts)
 	e := t.newEncoding(plain, math.MaxInt, nil)
 	e.addWords = func(segment) error { return nil }

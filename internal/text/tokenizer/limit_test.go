@@ -57,14 +57,14 @@ func TestWindowsGiveTheTokensOfTheWholeWord(t *testing.T) {
 	}
 }
 
-func checkMemo(t *testing.T, tok *Tokenizer, memo *Memo, text string) {
+func checkCache(t *testing.T, tok *Tokenizer, cache *Cache, text string) {
 	t.Helper()
-	if got, err := tok.Encode(text, EncodeOptions{Memo: memo}); err != nil || !slices.Equal(got, encode(t, tok, text)) {
-		t.Fatalf("with a memo, %q is %q, %v", text, show(tok, got), err)
+	if got, err := tok.Encode(text, EncodeOptions{Cache: cache}); err != nil || !slices.Equal(got, encode(t, tok, text)) {
+		t.Fatalf("with a cache, %q is %q, %v", text, show(tok, got), err)
 	}
 }
 
-func TestAMemoChangesNothing(t *testing.T) {
+func TestACacheChangesNothing(t *testing.T) {
 	sketches := []sketch{byteLevelSketch("i h", "hi ", ". h"), sentencePieceSketch()}
 	for _, preTokenizer := range []string{"", `{"type": "ByteLevel"}`, `{"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}`} {
 		other := sketches[0]
@@ -73,14 +73,14 @@ func TestAMemoChangesNothing(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(5, 6))
 	for _, s := range sketches {
-		tok, memo := s.build(t), &Memo{}
+		tok, cache := s.build(t), &Cache{}
 		for range 500 {
-			checkMemo(t, tok, memo, randomText(random, 20, "hi", "h", "i", " ", " ", ".", "\n", "1", "'s", "<s>"))
+			checkCache(t, tok, cache, randomText(random, 20, "hi", "h", "i", " ", " ", ".", "\n", "1", "'s", "<s>"))
 		}
 	}
 }
 
-func TestAMemoStaysSmall(t *testing.T) {
+func TestACacheStaysSmall(t *testing.T) {
 	live := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -90,14 +90,14 @@ func TestAMemoStaysSmall(t *testing.T) {
 	tok := byteLevelSketch().build(t)
 	// The first texts differ in a short sentence, and the second are one sentence each.
 	for _, unit := range []string{"hi. hi ", "1"} {
-		memo, before := &Memo{}, live()
+		cache, before := &Cache{}, live()
 		for i := range 40 {
-			if _, err := tok.Encode(strings.Repeat(unit, 100_000/len(unit))+strconv.Itoa(i), EncodeOptions{Memo: memo}); err != nil {
+			if _, err := tok.Encode(strings.Repeat(unit, 100_000/len(unit))+strconv.Itoa(i), EncodeOptions{Cache: cache}); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if held := live() - before; held > maxMemoBytes*5/4 || len(memo.sentences) == 0 {
-			t.Errorf("%d sentences of %q hold %d bytes", len(memo.sentences), unit, held)
+		if held := live() - before; held > maxCacheBytes*5/4 || len(cache.sentences) == 0 {
+			t.Errorf("%d sentences of %q hold %d bytes", len(cache.sentences), unit, held)
 		}
 	}
 }

@@ -5,21 +5,21 @@ import (
 	"strings"
 )
 
-// Memo holds the tokens of sentences, for one goroutine that encodes many texts which have most of
+// Cache holds the tokens of sentences, for one goroutine that encodes many texts which have most of
 // theirs in common. The zero value is empty.
-type Memo struct {
+type Cache struct {
 	sentences map[string][]int32
 	bytes     int
 }
 
-// maxMemoBytes has room for a few texts that fill a long context.
-const maxMemoBytes = 8 << 20
+// maxCacheBytes has room for a few texts that fill a long context.
+const maxCacheBytes = 8 << 20
 
 // keep takes copies, since a slice would hold on to the whole text that it came from.
-func (m *Memo) keep(sentence string, ids []int32) {
+func (m *Cache) keep(sentence string, ids []int32) {
 	const entryBytes = 64
 	size := entryBytes + len(sentence) + 4*len(ids)
-	if m.bytes+size > maxMemoBytes {
+	if m.bytes+size > maxCacheBytes {
 		return
 	}
 	if m.sentences == nil {
@@ -28,14 +28,14 @@ func (m *Memo) keep(sentence string, ids []int32) {
 	m.sentences[strings.Clone(sentence)], m.bytes = slices.Clone(ids), m.bytes+size
 }
 
-// remembering gives add only the sentences that the memo lacks. No token may join a letter to the
+// remembering gives add only the sentences that the cache lacks. No token may join a letter to the
 // space after it, nor depend on what lies across that seam.
-func (e *encoding) remembering(memo *Memo, space string, add func(segment) error) func(segment) error {
+func (e *encoding) remembering(cache *Cache, space string, add func(segment) error) func(segment) error {
 	return func(s segment) error {
 		for start := 0; start < len(s.text); {
 			sentence := s.slice(start, start+nextSeam(s.text[start:], space))
 			start += len(sentence.text)
-			if ids, ok := memo.sentences[sentence.text]; ok {
+			if ids, ok := cache.sentences[sentence.text]; ok {
 				e.ids = append(e.ids, ids...)
 				continue
 			}
@@ -43,7 +43,7 @@ func (e *encoding) remembering(memo *Memo, space string, add func(segment) error
 			if err := add(sentence); err != nil {
 				return err
 			}
-			memo.keep(sentence.text, e.ids[first:])
+			cache.keep(sentence.text, e.ids[first:])
 		}
 		return e.checkLimit()
 	}

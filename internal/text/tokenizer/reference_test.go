@@ -66,10 +66,10 @@ func TestMatchesPython(t *testing.T) {
 	for _, name := range cases.names() {
 		t.Run(name, func(t *testing.T) {
 			tok := parseReference(t, name)
-			memo := &Memo{}
+			cache := &Cache{}
 			for i, text := range cases.Strings {
 				ids := cases.IDs[name][i]
-				checkMemo(t, tok, memo, text+cases.Strings[i/2]+text)
+				checkCache(t, tok, cache, text+cases.Strings[i/2]+text)
 				if got := encode(t, tok, text); !slices.Equal(got, ids) {
 					t.Errorf("Encode(%q) = %v, want %v", text, got, ids)
 				}

@@ -46,16 +46,16 @@ type EncodeOptions struct {
 	AddSpecial bool
 	// Limit, unless it is 0, fails a text of more tokens with [ErrTooLong], and soon.
 	Limit int
-	// Memo, if it is not nil, saves work and changes nothing.
-	Memo *Memo
+	// Cache, if it is not nil, saves work and changes nothing.
+	Cache *Cache
 }
 
 // ErrTooLong reports a text of more tokens than [EncodeOptions.Limit].
 var ErrTooLong = errors.New("the text has too many tokens")
 
-// MostBytes is the longest text that so many tokens can stand for. It is meant for real
+// MaxBytes is the longest text that so many tokens can stand for. It is meant for real
 // vocabularies, which neither drop characters nor make one unknown token of a run.
-func (t *Tokenizer) MostBytes(tokens int) int {
+func (t *Tokenizer) MaxBytes(tokens int) int {
 	const shrinkage = 4 // NFKC can make one byte of four
 	if len(t.normalizers) > 0 {
 		return tokens * t.pieces.longest * shrinkage
@@ -81,7 +81,7 @@ func (t *Tokenizer) encode(text string, plain spans, o EncodeOptions) ([]int32, 
 	if o.Limit > 0 && t.surelyExceeds(text, plain, o.Limit) {
 		return nil, ErrTooLong
 	}
-	e := t.newEncoding(plain, cmp.Or(o.Limit, math.MaxInt), o.Memo)
+	e := t.newEncoding(plain, cmp.Or(o.Limit, math.MaxInt), o.Cache)
 	e.ids = make([]int32, 0, min(len(text)/3, e.limit)+len(t.prefix)+len(t.suffix))
 	if o.AddSpecial {
 		e.ids = append(e.ids, t.prefix...)
@@ -100,13 +100,13 @@ func (t *Tokenizer) encode(text string, plain spans, o EncodeOptions) ([]int32, 
 func (t *Tokenizer) surelyExceeds(text string, plain spans, limit int) bool {
 	const stretch = 64 << 10
 	margin := t.pieces.longest + 64 // more tokens than a cut adds
-	if len(text) > t.MostBytes(limit) {
+	if len(text) > t.MaxBytes(limit) {
 		return true
 	}
 	if len(text) <= 4*limit+stretch {
 		return false
 	}
-	e, whole, tokens := t.newEncoding(plain, math.MaxInt, &Memo{}), segment{text: text, first: true}, 0
+	e, whole, tokens := t.newEncoding(plain, math.MaxInt, &Cache{}), segment{text: text, first: true}, 0
 	for start, end := 0, 0; start < len(text) && tokens <= limit; start = end {
 		end = start + cutNear(text[start:], stretch)
 		if e.ids = e.ids[:0]; e.add(whole.slice(start, end)) != nil {
@@ -134,9 +134,9 @@ func cutNear(text string, n int) int {
 	return n
 }
 
-// Surround returns the tokens that EncodeOptions.AddSpecial puts before and after a text. The
+// SpecialAffixes returns the tokens that EncodeOptions.AddSpecial puts before and after a text. The
 // caller must not change them.
-func (t *Tokenizer) Surround() (before, after []int32) { return t.prefix, t.suffix }
+func (t *Tokenizer) SpecialAffixes() (before, after []int32) { return t.prefix, t.suffix }
 
 // BOS returns the token that EncodeOptions.AddSpecial puts first, if there is one.
 func (t *Tokenizer) BOS() (int32, bool) {
@@ -185,18 +185,18 @@ type encoding struct {
 	addWords func(segment) error
 }
 
-func (t *Tokenizer) newEncoding(plain spans, limit int, memo *Memo) *encoding {
+func (t *Tokenizer) newEncoding(plain spans, limit int, cache *Cache) *encoding {
 	e := &encoding{Tokenizer: t, plain: plain, limit: limit}
 	e.addWords = e.addWord
-	if memo != nil && t.model.spaceSplits {
-		e.addWords = e.remembering(memo, metaspace, e.addWords)
+	if cache != nil && t.model.spaceSplits {
+		e.addWords = e.remembering(cache, metaspace, e.addWords)
 	}
 	for _, stage := range slices.Backward(t.preTokenizers) {
 		next := e.addWords
 		e.addWords = func(s segment) error { return stage(s, next) }
 	}
-	if memo != nil && t.seams && !t.model.spaceSplits {
-		e.addWords = e.remembering(memo, " ", e.addWords)
+	if cache != nil && t.seams && !t.model.spaceSplits {
+		e.addWords = e.remembering(cache, " ", e.addWords)
 	}
 	return e
 }
