@@ -30,17 +30,7 @@ type generateCommand struct {
 	cli.ModelFlags
 	MaxContext cli.Count `placeholder:"N" help:"Most tokens of prompt plus output (default: the model's)."`
 
-	MaxTokens         *int64   `placeholder:"N" help:"Most tokens in a reply (default: what the context allows)."`
-	Stop              []string `sep:"none" placeholder:"TEXT" help:"End a reply before this text; repeatable."`
-	BestOf            *int64   `placeholder:"N" help:"Sample N replies, and show the best."`
-	Seed              *int64   `placeholder:"N" help:"Makes a reply repeatable (default: random)."`
-	Temperature       *float64 `placeholder:"T" help:"0 picks the likeliest token (default: the model's, or 1)."`
-	TopK              *int64   `placeholder:"K" help:"Keep the K likeliest tokens."`
-	TopP              *float64 `placeholder:"P" help:"Keep the likeliest tokens that add up to this probability."`
-	MinP              *float64 `placeholder:"P" help:"Drop tokens less than P times as likely as the best."`
-	RepetitionPenalty *float64 `placeholder:"X" help:"Above 1, discourages the prompt's and the reply's tokens."`
-	FrequencyPenalty  *float64 `placeholder:"X" help:"Taken from a token's logit for each time it was generated."`
-	PresencePenalty   *float64 `placeholder:"X" help:"Taken from a token's logit once it has been generated."`
+	Parameters params.Generation `embed:""`
 }
 
 func (c *generateCommand) Validate() error {
@@ -58,7 +48,7 @@ func (c *generateCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	settings.GenerationParams = c.params().Over(settings.GenerationParams)
+	settings.GenerationParams = c.Parameters.Over(settings.GenerationParams)
 	var request requestFile
 	if c.Request != "" {
 		if request, err = readRequest(c.Request); err != nil {
@@ -116,17 +106,9 @@ func (c *generateCommand) newSpeaker(srv *server.Server, model server.Model) (sp
 	return talk, nil
 }
 
-func (c *generateCommand) params() params.Generation {
-	return params.Generation{
-		MaxOutputTokens: c.MaxTokens, StoppingWords: c.Stop, BestOf: c.BestOf, Seed: c.Seed,
-		Temperature: c.Temperature, TopK: c.TopK, TopP: c.TopP, MinP: c.MinP,
-		RepetitionPenalty: c.RepetitionPenalty, FrequencyPenalty: c.FrequencyPenalty, PresencePenalty: c.PresencePenalty,
-	}
-}
-
 // checkFlags names a value that is out of range as the command line does.
 func (c *generateCommand) checkFlags() error {
-	fault, ok := errors.AsType[*params.Error](c.params().Check())
+	fault, ok := errors.AsType[*params.Error](c.Parameters.Check())
 	if !ok {
 		return nil
 	}

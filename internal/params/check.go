@@ -9,7 +9,7 @@ import (
 // that is out of range with an [*Error].
 func Number[T int64 | float64](name string, value *T) (T, error) {
 	p := named(name)
-	return Or(value, T(p.otherwise)), within(p, value)
+	return Or(value, T(p.byDefault)), within(p, value)
 }
 
 // within refuses NaN too.

@@ -1,5 +1,8 @@
 // Package params has the one table of generation parameters, and reads them from requests and from
 // a model's folder. A parameter is honoured, or accepted because it asks for nothing, or refused by name.
+//
+// table.go has everything about a parameter: its field, spellings, range, default, flag and use. The
+// other files work from that table.
 package params
 
 import (
@@ -8,28 +11,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/penstock-llm/penstock/kernels"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
-
-// Generation holds the predict route's parameters, or defaults for them. A nil field is unset.
-type Generation struct {
-	MaxOutputTokens   *int64   `yaml:"max_output_tokens"`
-	MinOutputTokens   *int64   `yaml:"min_output_tokens"`
-	MaxInputTokens    *int64   `yaml:"max_input_tokens" least:"1"`
-	StoppingWords     []string `yaml:"stopping_words"`
-	IgnoreEOS         *bool    `yaml:"ignore_eos"`
-	BestOf            *int64   `yaml:"best_of"`
-	Details           *bool    `yaml:"details"`
-	Seed              *int64   `yaml:"seed"`
-	Temperature       *float64 `yaml:"temperature"`
-	TopK              *int64   `yaml:"top_k"`
-	TopP              *float64 `yaml:"top_p"`
-	MinP              *float64 `yaml:"min_p"`
-	PresencePenalty   *float64 `yaml:"presence_penalty"`
-	FrequencyPenalty  *float64 `yaml:"frequency_penalty"`
-	RepetitionPenalty *float64 `yaml:"repetition_penalty"`
-	CacheSalt         *string  `yaml:"cache_salt"`
-}
 
 // FromProto relies on the generated struct, whose fields are tagged with their names.
 func FromProto(p *penstockv1.Parameters) Generation {
@@ -64,6 +48,17 @@ func (g Generation) Over(defaults Generation) Generation {
 // Check refuses, with an [*Error], what is out of range whatever the model.
 func (g Generation) Check() error {
 	return (&Values{Generation: g}).check()
+}
+
+// Sampling is what g asks of the sampler, with the table's defaults for what it leaves unset.
+func (g Generation) Sampling() (s kernels.Sampling) {
+	v := &Values{Generation: g}
+	for i := range table {
+		if p := &table[i]; p.use != nil {
+			p.use(&s, p.number(v))
+		}
+	}
+	return s
 }
 
 // Error is a fault in one parameter.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/base/spelling"
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 // Limits on one request.
@@ -15,6 +16,43 @@ const (
 	MaxStopBytes   = 1024
 	maxSaltBytes   = 1024
 )
+
+// Generation has the parameters that every route and a submission can set. A nil field is unset.
+// The yaml tag is a submission's key, and the other tags describe the flag of `penstock generate`.
+type Generation struct {
+	MaxOutputTokens   *int64   `yaml:"max_output_tokens" name:"max-tokens" placeholder:"N" help:"Most tokens in a reply (default: what the context allows)."`
+	MinOutputTokens   *int64   `yaml:"min_output_tokens" kong:"-"`
+	MaxInputTokens    *int64   `yaml:"max_input_tokens" least:"1" kong:"-"`
+	StoppingWords     []string `yaml:"stopping_words" name:"stop" sep:"none" placeholder:"TEXT" help:"End a reply before this text; repeatable."`
+	IgnoreEOS         *bool    `yaml:"ignore_eos" kong:"-"`
+	BestOf            *int64   `yaml:"best_of" placeholder:"N" help:"Sample N replies, and show the best."`
+	Details           *bool    `yaml:"details" kong:"-"`
+	Seed              *int64   `yaml:"seed" placeholder:"N" help:"Makes a reply repeatable (default: random)."`
+	Temperature       *float64 `yaml:"temperature" placeholder:"T" help:"0 picks the likeliest token (default: the model's, or 1)."`
+	TopK              *int64   `yaml:"top_k" placeholder:"K" help:"Keep the K likeliest tokens."`
+	TopP              *float64 `yaml:"top_p" placeholder:"P" help:"Keep the likeliest tokens that add up to this probability."`
+	MinP              *float64 `yaml:"min_p" placeholder:"P" help:"Drop tokens less than P times as likely as the best."`
+	PresencePenalty   *float64 `yaml:"presence_penalty" placeholder:"X" help:"Taken from a token's logit once it has been generated."`
+	FrequencyPenalty  *float64 `yaml:"frequency_penalty" placeholder:"X" help:"Taken from a token's logit for each time it was generated."`
+	RepetitionPenalty *float64 `yaml:"repetition_penalty" placeholder:"X" help:"Above 1, discourages the prompt's and the reply's tokens."`
+	CacheSalt         *string  `yaml:"cache_salt" kong:"-"`
+}
+
+// Extras are the parameters that only some routes have, and that a submission can't set.
+type Extras struct {
+	N         *int64
+	LogitBias map[int64]float64
+	// ClientContext is the context that the caller believes in, to which other servers cut a prompt.
+	ClientContext  *int64
+	TopLogprobs    *int64
+	EnableThinking *bool
+
+	Logprobs, Echo, AddSpecialTokens, SkipSpecialTokens   *bool
+	Stream, IncludeUsage, ContinuousUsage, ReturnTokenIDs *bool
+
+	ExcludeInput, ReturnFinishReason, ReturnCumulativeLogprob   *bool
+	ReturnLogprobs, ReturnNumInputTokens, ReturnNumOutputTokens *bool
+}
 
 // Route is a set of routes that read the same parameters.
 type Route uint8
@@ -40,8 +78,11 @@ type parameter struct {
 	// field points to where the value goes on the routes that honour it.
 	field  func(*Values) any
 	routes Route
-	// A number is from least to most, unless both are zero, and by default is otherwise.
-	least, most, otherwise float64
+	// A number must be from least to most, unless both are zero.
+	least, most float64
+	// use gives the sampler a sampling parameter's value, which is byDefault if nobody set one.
+	use       func(s *kernels.Sampling, x float64)
+	byDefault float64
 
 	// On any other route, a value must ask for nothing: be empty, be one of the neutral JSON values,
 	// or make no difference beside the other parameters.
@@ -73,17 +114,23 @@ var table = []parameter{
 	{names: "best_of", routes: all, field: func(v *Values) any { return &v.BestOf }, least: 1, most: MaxChoices},
 	{names: "details", routes: Predict | V2, field: func(v *Values) any { return &v.Details }, neutral: "false"},
 	{names: "seed sampler_seed sampling_seed random_seed", routes: all, field: func(v *Values) any { return &v.Seed }},
-	{names: "temperature temp", routes: all, field: func(v *Values) any { return &v.Temperature }, most: 1e38, otherwise: 1},
-	{names: "top_k runtime_top_k", routes: all, field: func(v *Values) any { return &v.TopK }, least: -1, most: unbounded},
-	{names: "top_p runtime_top_p", routes: all, field: func(v *Values) any { return &v.TopP }, most: 1, otherwise: 1},
-	{names: "min_p", routes: all, field: func(v *Values) any { return &v.MinP }, most: 1},
-	{names: "presence_penalty presence_pen", routes: all, field: func(v *Values) any { return &v.PresencePenalty }, least: -2, most: 2},
-	{names: "frequency_penalty freq_pen", routes: all, field: func(v *Values) any { return &v.FrequencyPenalty }, least: -2, most: 2},
-	{names: "repetition_penalty repeat_penalty rep_pen", routes: all, field: func(v *Values) any { return &v.RepetitionPenalty },
-		least: 0.001, most: 1000, otherwise: 1},
+	{names: "temperature temp", routes: all, field: func(v *Values) any { return &v.Temperature }, most: 1e38, byDefault: 1,
+		use: func(s *kernels.Sampling, x float64) { s.Temperature = float32(x) }},
+	{names: "top_k runtime_top_k", routes: all, field: func(v *Values) any { return &v.TopK }, least: -1, most: unbounded,
+		use: func(s *kernels.Sampling, x float64) { s.TopK = int(min(max(x, 0), math.MaxInt32)) }},
+	{names: "top_p runtime_top_p", routes: all, field: func(v *Values) any { return &v.TopP }, most: 1, byDefault: 1,
+		use: func(s *kernels.Sampling, x float64) { s.TopP = float32(x) }},
+	{names: "min_p", routes: all, field: func(v *Values) any { return &v.MinP }, most: 1,
+		use: func(s *kernels.Sampling, x float64) { s.MinP = float32(x) }},
+	{names: "presence_penalty presence_pen", routes: all, field: func(v *Values) any { return &v.PresencePenalty }, least: -2, most: 2,
+		use: func(s *kernels.Sampling, x float64) { s.PresencePenalty = float32(x) }},
+	{names: "frequency_penalty freq_pen", routes: all, field: func(v *Values) any { return &v.FrequencyPenalty }, least: -2, most: 2,
+		use: func(s *kernels.Sampling, x float64) { s.FrequencyPenalty = float32(x) }},
+	{names: "repetition_penalty repeat_penalty rep_pen", routes: all, field: func(v *Values) any { return &v.RepetitionPenalty }, least: 0.001, most: 1000, byDefault: 1,
+		use: func(s *kernels.Sampling, x float64) { s.RepetitionPenalty = float32(x) }},
 	{names: "cache_salt extra_key", routes: all, field: func(v *Values) any { return &v.CacheSalt }},
 
-	{names: "n n_cmpl", routes: dialects, field: func(v *Values) any { return &v.N }, least: 1, most: MaxChoices, otherwise: 1, neutral: "1"},
+	{names: "n n_cmpl", routes: dialects, field: func(v *Values) any { return &v.N }, least: 1, most: MaxChoices, byDefault: 1, neutral: "1"},
 	{names: "logit_bias", routes: dialects, field: func(v *Values) any { return &v.LogitBias }, least: -100, most: 100},
 	{names: "truncation_length num_ctx max_context_length", routes: dialects, field: func(v *Values) any { return &v.ClientContext },
 		least: 1, most: unbounded},
@@ -196,40 +243,11 @@ var absent = map[string]string{
 var containers = strings.Fields(spelling.Fold("stream_options nvext extra_body extra_params options parameters sampling_params sampling_parameters " +
 	"generation_params generation_config generate_kwargs model_kwargs vllm_xargs custom_params"))
 
-// rows has the parameters of each folded name.
-var rows = func() map[string][]*parameter {
-	index := map[string][]*parameter{}
-	for i := range table {
-		for name := range strings.FieldsSeq(spelling.Fold(table[i].names)) {
-			index[name] = append(index[name], &table[i])
-		}
-	}
-	return index
-}()
-
-// find prefers a row that is for the route. It is nil for a name that we have never heard of.
-func find(name string, route Route) (found *parameter) {
-	for _, p := range rows[spelling.Fold(name)] {
-		if found == nil || p.routes&route != 0 {
-			found = p
-		}
-	}
-	return found
-}
-
-func named(name string) *parameter { return rows[spelling.Fold(name)][0] }
-
-func (p *parameter) name() string {
-	name, _, _ := strings.Cut(p.names, " ")
-	return name
-}
-
-func (p *parameter) honouredOn(route Route) bool { return p.field != nil && p.routes&route != 0 }
-
-// Canonical gives a [Generation]'s name for any spelling of one of its parameters.
-func Canonical(other string) (name string, ok bool) {
-	if p := find(other, Predict); p != nil && p.honouredOn(Predict) {
-		return p.name(), true
-	}
-	return "", false
-}
+// folderKeys are those of transformers' GenerationConfig that change a reply. As in vLLM, do_sample
+// is not among them, nor max_length, which stands in for the context.
+var folderKeys = strings.Fields(`temperature top_k top_p min_p repetition_penalty max_new_tokens min_new_tokens stop_strings
+	min_length max_time num_beams num_beam_groups num_return_sequences diversity_penalty penalty_alpha dola_layers
+	top_h typical_p epsilon_cutoff eta_cutoff encoder_repetition_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size
+	bad_words_ids force_words_ids constraints suppress_tokens begin_suppress_tokens sequence_bias
+	forced_bos_token_id forced_eos_token_id force_bos_token_to_be_generated exponential_decay_length_penalty
+	token_healing guidance_scale watermarking_config`)

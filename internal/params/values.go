@@ -18,18 +18,7 @@ type Members = map[string]jsontext.Value
 // Values are one request's parameters. A nil field is unset.
 type Values struct {
 	Generation
-	N         *int64
-	LogitBias map[int64]float64
-	// ClientContext is the context that the caller believes in, to which other servers cut a prompt.
-	ClientContext  *int64
-	TopLogprobs    *int64
-	EnableThinking *bool
-
-	Logprobs, Echo, AddSpecialTokens, SkipSpecialTokens   *bool
-	Stream, IncludeUsage, ContinuousUsage, ReturnTokenIDs *bool
-
-	ExcludeInput, ReturnFinishReason, ReturnCumulativeLogprob   *bool
-	ReturnLogprobs, ReturnNumInputTokens, ReturnNumOutputTokens *bool
+	Extras
 
 	// Unknown has the paths of the first fields that we have never heard of.
 	Unknown []string

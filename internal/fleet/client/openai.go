@@ -9,6 +9,8 @@ import (
 	"io"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -23,17 +25,12 @@ type completionRequest struct {
 	Model    string        `json:"model"`
 	Prompt   any           `json:"prompt"`
 	Messages []chatMessage `json:"messages"`
-	// Few servers rank, so every sample is asked for. BestOf only overrides a server's own default.
+	// Parameters are those that OpenAI's API names as the predict route does.
+	*penstockv1.Parameters
+	// Few servers rank, so every sample is asked for. best_of only overrides a server's own default.
 	N             *int64          `json:"n"`
-	BestOf        *int64          `json:"best_of"`
 	MaxTokens     any             `json:"max_tokens"`
 	MinTokens     *int64          `json:"min_tokens"`
-	IgnoreEOS     *bool           `json:"ignore_eos"`
-	Temperature   *float64        `json:"temperature"`
-	TopK          *int64          `json:"top_k"`
-	TopP          *float64        `json:"top_p"`
-	MinP          *float64        `json:"min_p"`
-	Seed          *int64          `json:"seed"`
 	Stop          []string        `json:"stop"`
 	Stream        bool            `json:"stream"`
 	StreamOptions map[string]bool `json:"stream_options"`
@@ -78,10 +75,9 @@ func (t *tally) add(c completion, reply *Reply) {
 
 func (s openAISender) send(ctx context.Context, request *penstockv1.PredictRequest, reply *Reply) error {
 	instance, p := request.GetInstances()[0], request.GetParameters()
-	message := completionRequest{
-		Model: s.model, N: p.BestOf, BestOf: p.BestOf, MinTokens: p.MinOutputTokens, Seed: p.Seed,
-		IgnoreEOS: p.IgnoreEos, Temperature: p.Temperature, TopK: p.TopK, TopP: p.TopP, MinP: p.MinP,
-	}
+	same := proto.CloneOf(p)
+	same.MaxOutputTokens, same.MinOutputTokens, same.MaxInputTokens, same.StoppingWords, same.Details = nil, nil, nil, nil, nil
+	message := completionRequest{Model: s.model, Parameters: same, N: p.BestOf, MinTokens: p.MinOutputTokens}
 	if p.MaxOutputTokens != nil || !s.chat { // /completions stops at 16 tokens, unless the limit is null
 		message.MaxTokens = p.MaxOutputTokens
 	}
