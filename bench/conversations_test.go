@@ -8,6 +8,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -19,7 +20,7 @@ const (
 
 func mustRead(t *testing.T, content string) []*penstockv1.Instance {
 	t.Helper()
-	conversations, err := ReadConversations(writeFile(t, content))
+	conversations, err := ReadConversations(testutil.TempFile(t, "file", content))
 	if err != nil {
 		t.Fatalf("%v in %q", err, content)
 	}
@@ -47,11 +48,11 @@ func TestConversationFiles(t *testing.T) {
 		"]":                           "line 3: not valid JSON: invalid character",
 		"{\"bot_name\": \"Caf\xe9\"}": "line 3: the text is not UTF-8",
 	} {
-		_, err := ReadConversations(writeFile(t, recorded+"\n\n"+bad))
-		wantError(t, err, want)
+		_, err := ReadConversations(testutil.TempFile(t, "file", recorded+"\n\n"+bad))
+		testutil.ErrorContains(t, err, want)
 	}
-	_, err := ReadConversations(writeFile(t, "[]\n"))
-	wantError(t, err, "holds no conversation")
+	_, err := ReadConversations(testutil.TempFile(t, "file", "[]\n"))
+	testutil.ErrorContains(t, err, "holds no conversation")
 }
 
 func TestReplay(t *testing.T) {

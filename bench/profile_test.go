@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const (
@@ -54,13 +56,6 @@ func mustProfile(t *testing.T, o Options) Summary {
 		t.Fatalf("%s: %v", o.URL, err)
 	}
 	return summary
-}
-
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got %v, want %q", err, text)
-	}
 }
 
 func TestURLsChooseTheRoute(t *testing.T) {
@@ -189,7 +184,7 @@ func TestTimeout(t *testing.T) {
 	})
 	o.URL, o.RequestTimeout = o.URL+"/v1/models/x:predict", time.Millisecond
 	_, err := Profile(t.Context(), o)
-	wantError(t, err, "the first with timeout: no whole reply in 1ms")
+	testutil.ErrorContains(t, err, "the first with timeout: no whole reply in 1ms")
 }
 
 func TestBadOptions(t *testing.T) {
@@ -214,7 +209,7 @@ func TestBadOptions(t *testing.T) {
 		o := good
 		spoil(&o)
 		_, err := Profile(t.Context(), o)
-		wantError(t, err, want)
+		testutil.ErrorContains(t, err, want)
 	}
 }
 
@@ -228,7 +223,7 @@ func TestCheckFailsIfAnyRequestDoes(t *testing.T) {
 	}).URL
 	o := CheckOptions{URL: url, Requests: 5, OutputTokens: 16}
 	level, err := Check(t.Context(), o)
-	wantError(t, err, "1 of 5 requests to "+url+" failed; the first with HTTP 500: oops")
+	testutil.ErrorContains(t, err, "1 of 5 requests to "+url+" failed; the first with HTTP 500: oops")
 	if level.Latency == nil || level.OutputTokens != 20 {
 		t.Errorf("got %+v", level)
 	}

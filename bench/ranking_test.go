@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -83,12 +84,12 @@ func TestRecordedLinesOutliveTheWinners(t *testing.T) {
 func TestUnrankedRepliesAreNotCounted(t *testing.T) {
 	o, histories := serveRanked(t, func(int) bool { return false })
 	summary, err := Profile(t.Context(), o)
-	if wantError(t, err, "does not rank its replies with a reward model"); len(summary.Levels)+len(histories) > 0 {
+	if testutil.ErrorContains(t, err, "does not rank its replies with a reward model"); len(summary.Levels)+len(histories) > 0 {
 		t.Errorf("it went on to measure %+v", summary.Levels)
 	}
 	o.URL += "/v1"
 	_, err = Profile(t.Context(), o)
-	wantError(t, err, "can't use the OpenAI route")
+	testutil.ErrorContains(t, err, "can't use the OpenAI route")
 
 	o, _ = serveRanked(t, func(call int) bool { return call != probes+1 })
 	o.Samples = 3

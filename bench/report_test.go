@@ -4,6 +4,8 @@ import (
 	"encoding/xml"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func wantParts(t *testing.T, text string, parts ...string) {
@@ -75,7 +77,7 @@ func TestFiguresComeFromTheLevels(t *testing.T) {
 	s := production(3.7)
 	s.ThroughputAtTarget = new(99.0)
 	wantParts(t, pageOf(t, s), "<strong>2.61</strong>")
-	wantError(t, s.Meets(50), "is 2.61 requests/s")
+	testutil.ErrorContains(t, s.Meets(50), "is 2.61 requests/s")
 }
 
 func TestBarsEndAtAStoredPercentile(t *testing.T) {
@@ -140,7 +142,7 @@ func TestUnlikeRunsAreFlagged(t *testing.T) {
 }
 
 func TestAStoredClassifiersSummaryTellsOfScores(t *testing.T) {
-	s, err := ReadSummary(writeFile(t, `{"route": "predict", "workload": {"input_tokens": 20, "output_tokens": 70, "best_of": 7},
+	s, err := ReadSummary(testutil.TempFile(t, "file", `{"route": "predict", "workload": {"input_tokens": 20, "output_tokens": 70, "best_of": 7},
 		"latencies": [{"throughput": 1, "latency_mean": 1, "samples": 3, "input_tokens": 60, "output_tokens": 0}]}`))
 	if got := s.DescribeWorkload(); err != nil || got != "20 tokens in, one score out" {
 		t.Errorf("got %q, %v", got, err)
@@ -152,7 +154,7 @@ func TestSummariesWrittenByHand(t *testing.T) {
 		{"throughput": 1, "latency_mean": 1},
 		{"throughput": 2, "latency_mean": 3}
 	]}`
-	s, err := ReadSummary(writeFile(t, "\ufeff"+strings.ReplaceAll(file, "\n", "\r\n")))
+	s, err := ReadSummary(testutil.TempFile(t, "file", "\ufeff"+strings.ReplaceAll(file, "\n", "\r\n")))
 	if err != nil || s.URL != "https://host/v1" || !strings.HasPrefix(s.Verdict(), "1.750 requests/s") {
 		t.Errorf("got %s at %s, %v", s.Verdict(), s.URL, err)
 	}
@@ -166,8 +168,8 @@ func TestSummariesWrittenByHand(t *testing.T) {
 		{`: 2, "url`, `: "2s", "url`, "file:1:", "latency_target must be a number"},
 		{`host`, "h\xf4te", "file:1:", "not UTF-8"},
 	} {
-		_, err := ReadSummary(writeFile(t, strings.Replace(file, c[0], c[1], 1)))
-		wantError(t, err, c[2])
-		wantError(t, err, c[3])
+		_, err := ReadSummary(testutil.TempFile(t, "file", strings.Replace(file, c[0], c[1], 1)))
+		testutil.ErrorContains(t, err, c[2])
+		testutil.ErrorContains(t, err, c[3])
 	}
 }

@@ -11,16 +11,8 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
-
-func writeFile(t *testing.T, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(path, []byte(content), 0o666); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
 
 // The figures are those of a production health check.
 func TestLevelStatistics(t *testing.T) {
@@ -78,15 +70,15 @@ func TestGate(t *testing.T) {
 	if production(3.7).Meets(2.6) != nil || production(60).Meets(2.7) != nil {
 		t.Error("a sweep that is fast enough failed")
 	}
-	wantError(t, production(3.7).Meets(2.62), "is 2.61 requests/s, less than 2.62")
-	wantError(t, production(1).Meets(0.1), "no level had a mean latency within 1 s")
+	testutil.ErrorContains(t, production(3.7).Meets(2.62), "is 2.61 requests/s, less than 2.62")
+	testutil.ErrorContains(t, production(1).Meets(0.1), "no level had a mean latency within 1 s")
 	failing := production(3.7)
 	failing.Levels[1].Errors, failing.Levels[1].Samples = 78, 200
-	wantError(t, failing.Meets(0.1), "78 of 200 requests failed at concurrency 1")
+	testutil.ErrorContains(t, failing.Meets(0.1), "78 of 200 requests failed at concurrency 1")
 }
 
 func TestSummaryFile(t *testing.T) {
-	path := writeFile(t, version1)
+	path := testutil.TempFile(t, "file", version1)
 	dir := filepath.Dir(path)
 	link := filepath.Join(dir, "link.json")
 	if err := os.Symlink(path, link); err != nil {
@@ -119,7 +111,7 @@ func TestSummaryFile(t *testing.T) {
 	}
 	for _, bad := range []string{dir, filepath.Join(dir, "absent", "summary.json")} {
 		_, err := NewSummaryFile(bad)
-		wantError(t, err, "cannot write the summary to "+bad)
+		testutil.ErrorContains(t, err, "cannot write the summary to "+bad)
 	}
 }
 
@@ -134,7 +126,7 @@ const version1 = `{"format_version": 1, "latencies": [{"batch_size": 4, "rate": 
  "workload": {"input_tokens": 100, "output_tokens": 10, "best_of": 1, "turns": 40, "stream": true, "greedy": true}, "conversations": 7, "think_time": 8}`
 
 func TestStoredSummariesOpen(t *testing.T) {
-	s, err := ReadSummary(writeFile(t, strings.Replace(version1, `"label"`, `"added_later": 1, "label"`, 1)))
+	s, err := ReadSummary(testutil.TempFile(t, "file", strings.Replace(version1, `"label"`, `"added_later": 1, "label"`, 1)))
 	again, _ := s.encode()
 	var got, want any
 	if err != nil || json.Unmarshal(again, &got) != nil || json.Unmarshal([]byte(version1), &want) != nil || !reflect.DeepEqual(got, want) {
@@ -145,14 +137,14 @@ func TestStoredSummariesOpen(t *testing.T) {
 		`{"model_type": "llama"}`:                       `no "latencies"`,
 		version1[:100]:                                  "is not a summary",
 	} {
-		_, err := ReadSummary(writeFile(t, content))
-		wantError(t, err, want)
+		_, err := ReadSummary(testutil.TempFile(t, "file", content))
+		testutil.ErrorContains(t, err, want)
 	}
 }
 
 func TestReports(t *testing.T) {
 	const markup = "</svg><script>alert(1)</script>&\x01"
-	other, _ := ReadSummary(writeFile(t, version1))
+	other, _ := ReadSummary(testutil.TempFile(t, "file", version1))
 	other.Label, other.Model, other.URL, other.Route = markup, markup, markup, markup
 	other.Interrupted = &Level{Samples: 1, Errors: 1, ErrorsByCause: map[string]int{markup: 1}, ErrorMessages: map[string]string{markup: markup}}
 	write := func(name string) string {
@@ -190,5 +182,5 @@ func TestReports(t *testing.T) {
 		}
 	}
 	_, err := NewReportFile(filepath.Join(t.TempDir(), "summary.json"))
-	wantError(t, err, ".html or .svg")
+	testutil.ErrorContains(t, err, ".html or .svg")
 }

@@ -20,6 +20,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // enter does what a container runtime would: a read-only root, and no writable place but /tmp.
@@ -49,8 +50,8 @@ func TestImage(t *testing.T) {
 		Spec struct{ Containers []struct{ Args []string } }
 	}
 	manifest, err := os.ReadFile("runtime.yaml")
-	must(t, err)
-	must(t, yaml.Unmarshal([]byte(strings.ReplaceAll(string(manifest), "{{.Name}}", "chat")), &kserve))
+	testutil.NoError(t, err)
+	testutil.NoError(t, yaml.Unmarshal([]byte(strings.ReplaceAll(string(manifest), "{{.Name}}", "chat")), &kserve))
 
 	for target, limit := range map[string]int64{"slim": 100e6, "full": 1e9} {
 		t.Run(target, func(t *testing.T) {
@@ -84,7 +85,7 @@ func output(t *testing.T, program string, args ...string) string {
 	command := exec.Command(program, args...)
 	command.Stderr = t.Output()
 	text, err := command.Output()
-	must(t, err)
+	testutil.NoError(t, err)
 	return strings.TrimSpace(string(text))
 }
 
@@ -96,15 +97,15 @@ func unpack(t *testing.T, name string) image {
 	var inspected struct {
 		OCIv1 struct{ Config json.RawMessage }
 	}
-	must(t, json.Unmarshal([]byte(output(t, "buildah", "inspect", "--type=image", name)), &inspected))
-	must(t, json.Unmarshal(inspected.OCIv1.Config, &i.config))
-	must(t, os.MkdirAll(filepath.Join(i.root, "proc"), 0o755))
+	testutil.NoError(t, json.Unmarshal([]byte(output(t, "buildah", "inspect", "--type=image", name)), &inspected))
+	testutil.NoError(t, json.Unmarshal(inspected.OCIv1.Config, &i.config))
+	testutil.NoError(t, os.MkdirAll(filepath.Join(i.root, "proc"), 0o755))
 	return i
 }
 
 func (i image) size(t *testing.T) (bytes int64) {
 	t.Helper()
-	must(t, filepath.Walk(i.root, func(_ string, info fs.FileInfo, err error) error {
+	testutil.NoError(t, filepath.Walk(i.root, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil {
 			bytes += info.Size()
 		}
@@ -124,7 +125,7 @@ func (i image) command(t *testing.T, model string, args ...string) *exec.Cmd {
 func isolateNetwork(t *testing.T) {
 	t.Helper()
 	runtime.LockOSThread()
-	must(t, syscall.Unshare(syscall.CLONE_NEWNET))
+	testutil.NoError(t, syscall.Unshare(syscall.CLONE_NEWNET))
 	output(t, "ip", "link", "set", "lo", "up")
 }
 
@@ -134,8 +135,8 @@ func (i image) predict(t *testing.T, model string, args []string, name string) {
 	server := i.command(t, model, args...)
 	server.Env = append(slices.Clip(server.Env), "PENSTOCK_API_KEY="+key)
 	stderr, err := server.StderrPipe()
-	must(t, err)
-	must(t, server.Start())
+	testutil.NoError(t, err)
+	testutil.NoError(t, server.Start())
 	for log := bufio.NewScanner(stderr); log.Scan() && !strings.Contains(log.Text(), "Try:"); {
 		t.Log(log.Text())
 	}
@@ -158,13 +159,6 @@ func (i image) predict(t *testing.T, model string, args []string, name string) {
 	if reply := curl("-i", "--http2-prior-knowledge", host+":8081"); !strings.Contains(reply, "grpc-status") {
 		t.Errorf("the gRPC port answered %s", reply)
 	}
-	must(t, server.Process.Signal(syscall.SIGTERM))
-	must(t, server.Wait())
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testutil.NoError(t, server.Process.Signal(syscall.SIGTERM))
+	testutil.NoError(t, server.Wait())
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // seat is a person's side of a command that runs on a terminal.
@@ -89,7 +90,7 @@ func TestChatOnATerminal(t *testing.T) {
 
 func TestCtrlCStopsAReplyAndSIGTERMGivesTheTerminalBack(t *testing.T) {
 	t.Parallel()
-	endless := writeFile(t, "generation_params: {ignore_eos: true, max_output_tokens: 90000}")
+	endless := testutil.TempFile(t, "file", "generation_params: {ignore_eos: true, max_output_tokens: 90000}")
 	command := penstock(t, "generate", longContext(t), "--submission", endless, "--raw", "--seed=1")
 	s := sitAt(t, command)
 	s.await("> ")
@@ -109,7 +110,7 @@ func TestCtrlCStopsAReplyAndSIGTERMGivesTheTerminalBack(t *testing.T) {
 func TestAReplyCannotDriveTheTerminal(t *testing.T) {
 	t.Parallel()
 	dir := fixture.Scripted(t, fixture.Script{Pieces: []string{"<think>", "\x1b]0;title\a", "</think>", "\x1b[2J", "\u009b", "end"}, Think: true})
-	for _, flags := range [][]string{{"hi"}, {"hi", "--bot-name=Ada"}, {"--request", writeFile(t, `{"instances": ["hi"]}`)}} {
+	for _, flags := range [][]string{{"hi"}, {"hi", "--bot-name=Ada"}, {"--request", testutil.TempFile(t, "file", `{"instances": ["hi"]}`)}} {
 		command := penstock(t, append([]string{"generate", dir, "--temperature=0"}, flags...)...)
 		command.Env = append(command.Env, "NO_COLOR=1")
 		if shown := sitAt(t, command).await("end"); strings.ContainsAny(shown, "\x1b\a\u009b") || !strings.Contains(shown, "[2J") {
@@ -123,8 +124,9 @@ func TestAReplyCannotDriveTheTerminal(t *testing.T) {
 
 func TestACharacterRepliesAsOnThePredictRoute(t *testing.T) {
 	t.Parallel()
-	file := writeFile(t, "generation_params: {best_of: 3, max_output_tokens: 6, seed: 5}\nformatter: {user_template: \"{user_name} says {message}\\n\"}\n"+
+	file := testutil.TempFile(t, "file", "generation_params: {best_of: 3, max_output_tokens: 6, seed: 5}\nformatter: {user_template: \"{user_name} says {message}\\n\"}\n"+
 		"reward_model: "+fixture.Classifier(t, "gpt2-1").Dir)
+
 	generate := []string{"generate", longContext(t), "--submission", file}
 	var history []map[string]string
 	var want string
@@ -135,7 +137,7 @@ func TestACharacterRepliesAsOnThePredictRoute(t *testing.T) {
 		var reply struct {
 			Predictions []map[string]any `json:"predictions"`
 		}
-		if err := json.Unmarshal([]byte(mustRun(t, penstock(t, append(generate, "--request", writeFile(t, request))...)).stdout), &reply); err != nil {
+		if err := json.Unmarshal([]byte(mustRun(t, penstock(t, append(generate, "--request", testutil.TempFile(t, "file", request))...)).stdout), &reply); err != nil {
 			t.Fatal(err)
 		}
 		text := reply.Predictions[0]["text"].(string)
@@ -146,7 +148,7 @@ func TestACharacterRepliesAsOnThePredictRoute(t *testing.T) {
 	if got := mustRun(t, chat); got.stdout != want || got.stderr != "" || strings.TrimSpace(want) == "" {
 		t.Errorf("got %+v, want %q", got, want)
 	}
-	wantText(t, mustRun(t, penstock(t, append(generate, "Hi")...)).stderr, "formatter", "--bot-name")
+	testutil.Contains(t, mustRun(t, penstock(t, append(generate, "Hi")...)).stderr, "formatter", "--bot-name")
 }
 
 func TestACharacterStopsAtTheUsersTurnAndOutlastsTheContext(t *testing.T) {
@@ -183,11 +185,11 @@ func TestGenerateReadsTextAsWindowsSavesIt(t *testing.T) {
 	const request, messages = "{\"instances\": [{\"text\": \"café\"}],\n\"parameters\": {\"details\": true}}\n", "café\nthé\n"
 	want := reply(request, "--request=-")
 	for name, saved := range savedAs(t, request) {
-		if piped, named := reply(saved, "--request=-"), reply("", "--request", writeFile(t, saved)); piped != want || named != want {
+		if piped, named := reply(saved, "--request=-"), reply("", "--request", testutil.TempFile(t, "file", saved)); piped != want || named != want {
 			t.Errorf("a request in %s gave %s and %s, want %s", name, piped, named, want)
 		}
 	}
-	wantText(t, reply(`{"instances": [{"text": "a\ud83e"}], "parameters": {"details": true}}`, "--request=-"), "\"model_input\":\"a\uFFFD\"")
+	testutil.Contains(t, reply(`{"instances": [{"text": "a\ud83e"}], "parameters": {"details": true}}`, "--request=-"), "\"model_input\":\"a\uFFFD\"")
 	want = reply(messages)
 	for name, saved := range savedAs(t, messages) {
 		if got := reply(saved); got != want {
@@ -214,7 +216,7 @@ func TestARequestsSlipsAreNamedByLineBeforeLoading(t *testing.T) {
 		"{\"instances\": [\"a\"]}\n{\"b\": 1}": ":2: not valid JSON",
 		"":                                     ":1: not valid JSON",
 	} {
-		file := writeFile(t, body)
+		file := testutil.TempFile(t, "file", body)
 		wantFailure(t, penstock(t, "generate", "./nowhere", "--request", file), file+want)
 		piped := penstock(t, "generate", "./nowhere", "--request=-")
 		piped.Stdin = strings.NewReader(body)

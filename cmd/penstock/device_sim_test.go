@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func init() { warmUp = os.Getenv("WARM_UP") != "" }
@@ -38,7 +39,7 @@ func TestCUDAServes(t *testing.T) {
 			if device == "auto" {
 				s.await("Using cuda:0: penstock simulator")
 			}
-			wantText(t, s.await("msg=ready"), "device="+name, "activations=auto")
+			testutil.Contains(t, s.await("msg=ready"), "device="+name, "activations=auto")
 			s.want("POST", "/v1/models/tiny:predict", `{"instances": ["hi"], "parameters": {"temperature": 0, "best_of": 2}}`,
 				http.StatusOK, `"red fox runs"`)
 			s.signal(os.Interrupt)
@@ -53,7 +54,7 @@ func TestCUDAReplicasShareTheWork(t *testing.T) {
 		return startServing(t, penstock(t, "serve", fixture.Tiny(t, "llama"), "--name=tiny", "--page-size=8", "--kv-pages=64", "--device="+device))
 	}
 	both, single := serve("cuda:all"), serve("cuda:0")
-	wantText(t, both.await("msg=replica"), "device=cuda:1")
+	testutil.Contains(t, both.await("msg=replica"), "device=cuda:1")
 	both.await("msg=ready")
 	single.await("msg=ready")
 
@@ -88,7 +89,7 @@ func TestCUDAUnusableGPUIsAnError(t *testing.T) {
 		t.Run(c.settings, func(t *testing.T) {
 			wantFailure(t, simulated(t, c.settings, "serve", fixture.Tiny(t, "llama"), "--device="+c.device), append(c.want, "--device cpu")...)
 			r := run(t, simulated(t, c.settings, "doctor", "--device="+c.device)) // wrong kernels are part of its report
-			if wantText(t, r.stdout+r.stderr, c.want...); r.status != exitFailure {
+			if testutil.Contains(t, r.stdout+r.stderr, c.want...); r.status != exitFailure {
 				t.Errorf("doctor exited with %d", r.status)
 			}
 		})
@@ -118,7 +119,7 @@ func TestCUDADeviceErrorEndsTheServer(t *testing.T) {
 			}
 		}
 	}
-	wantText(t, s.await("penstock: "), "cuda:0", "CUDA_ERROR_")
+	testutil.Contains(t, s.await("penstock: "), "cuda:0", "CUDA_ERROR_")
 	if err := s.process.Wait(); s.process.ProcessState.ExitCode() != exitFailure {
 		t.Errorf("the process ended with %v", err)
 	}
@@ -129,7 +130,7 @@ func TestCUDADeviceErrorWhileWarmingUpEndsTheStart(t *testing.T) {
 	// Each replica launches one graph, so the second to do so fails.
 	r := run(t, simulated(t, "WARM_UP=1 PTXSIM_FAIL_AFTER_GRAPH_LAUNCHES=1", "serve", fixture.Tiny(t, "llama"),
 		"--random-weights", "--no-self-test", "--kv-pages=1", "--device=cuda:all"))
-	wantText(t, r.stderr, "failed while warming up", "CUDA_ERROR_")
+	testutil.Contains(t, r.stderr, "failed while warming up", "CUDA_ERROR_")
 	if r.status != exitFailure || strings.Contains(r.stderr, "msg=ready") {
 		t.Errorf("it exited with %d:\n%s", r.status, r.stderr)
 	}
@@ -138,13 +139,13 @@ func TestCUDADeviceErrorWhileWarmingUpEndsTheStart(t *testing.T) {
 func TestCUDADoctor(t *testing.T) {
 	t.Parallel()
 	report := mustRun(t, penstock(t, "doctor", "--device=auto")).stdout
-	wantText(t, report, "cpu: ", "cuda:0: penstock simulator", "cuda:1: penstock simulator")
+	testutil.Contains(t, report, "cpu: ", "cuda:0: penstock simulator", "cuda:1: penstock simulator")
 	for _, line := range []string{"self-test    passed in", " GB/s", " TFLOPS"} {
 		if strings.Count(report, line) != 2 {
 			t.Errorf("want %q for each GPU:\n%s", line, report)
 		}
 	}
-	wantText(t, mustRun(t, simulated(t, "PTXSIM_DEVICES=0", "doctor", "--device=auto")).stdout, "cuda: ", "finds no device")
+	testutil.Contains(t, mustRun(t, simulated(t, "PTXSIM_DEVICES=0", "doctor", "--device=auto")).stdout, "cuda: ", "finds no device")
 	report = wantFailure(t, simulated(t, "PTXSIM_BREAK_KERNEL=embed", "doctor", "--device=auto"), "cuda:0 failed its self-test", "cuda:1 failed its self-test")
 	for _, line := range []string{"self-test    FAILED in", "embed", " TFLOPS"} {
 		if strings.Count(report, line) < 2 {
@@ -162,14 +163,14 @@ func TestCUDATunesAtTheFirstStart(t *testing.T) {
 	}
 	doctor := func() string { return mustRun(t, simulated(t, home, "doctor", "--device=cuda:0")).stdout }
 	generate("generate")
-	wantText(t, doctor(), "tuning       none yet")
+	testutil.Contains(t, doctor(), "tuning       none yet")
 
 	first, second := generate("generate", "--tune=auto"), generate("generate", "--tune=auto")
-	wantText(t, first.stderr, "Tuning cuda:0")
+	testutil.Contains(t, first.stderr, "Tuning cuda:0")
 	if strings.Contains(second.stderr, "Tuning") || strings.Contains(first.stderr+second.stderr, "dropped") || first.stdout != second.stdout {
 		t.Errorf("the first start gave %+v, and the second %+v", first, second)
 	}
-	wantText(t, doctor(), " choices in ", " in bf16, SwiGLU", " 8 rows  linear_int4_", " µs")
+	testutil.Contains(t, doctor(), " choices in ", " in bf16, SwiGLU", " 8 rows  linear_int4_", " µs")
 }
 
 func TestCUDAReleaseBuild(t *testing.T) {
@@ -196,8 +197,8 @@ func TestCUDAReleaseBuild(t *testing.T) {
 		}
 		const library, remedy = "libcuda.so.1", "install NVIDIA driver"
 		s := startServing(t, runBy(program, penstock(t, "serve", scripted(t), "--name=tiny", "--device=auto")))
-		wantText(t, s.await("Using the CPU"), library, remedy)
-		wantText(t, s.await("msg=ready"), "device=cpu")
+		testutil.Contains(t, s.await("Using the CPU"), library, remedy)
+		testutil.Contains(t, s.await("msg=ready"), "device=cpu")
 		s.want("POST", "/v1/models/tiny:predict", `{"instances": ["hi"], "parameters": {"temperature": 0}}`, http.StatusOK, `"red fox runs"`)
 
 		wantFailure(t, runBy(program, penstock(t, "serve", scripted(t), "--device=cuda")), library, remedy, "--device cpu")

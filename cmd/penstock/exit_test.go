@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestLostOutputIsAFailure(t *testing.T) {
@@ -31,12 +32,12 @@ func TestLostOutputIsAFailure(t *testing.T) {
 		defer full.Close()
 		outputs["no space left"] = full
 	}
-	url, talks := "http://"+s.http, writeFile(t, `{"bot_name": "A", "chat_history": [{"sender": "user", "message": "Hi"}]}`)
+	url, talks := "http://"+s.http, testutil.TempFile(t, "file", `{"bot_name": "A", "chat_history": [{"sender": "user", "message": "Hi"}]}`)
 	for cause, stdout := range outputs {
 		for _, args := range [][]string{
 			{"--help"}, {"--version"}, {"serve", "--help"}, {"download", dir},
-			{"generate", dir}, {"generate", dir, "hi"}, {"generate", dir, "--bot-name=A"}, {"generate", dir, "--request", writeFile(t, `{"instances": ["hi"]}`)},
-			{"quantize", fixture.Tiny(t, "llama"), "out", "--profile=int8"}, {"eval", dir, "--text", writeFile(t, "Some text.")},
+			{"generate", dir}, {"generate", dir, "hi"}, {"generate", dir, "--bot-name=A"}, {"generate", dir, "--request", testutil.TempFile(t, "file", `{"instances": ["hi"]}`)},
+			{"quantize", fixture.Tiny(t, "llama"), "out", "--profile=int8"}, {"eval", dir, "--text", testutil.TempFile(t, "file", "Some text.")},
 			{"check", url, "--requests=1"},
 			{"profile", url, "--input-tokens=4", "--output-tokens=2", "--best-of=1", "--concurrency=1", "--samples=1"},
 			{"score", url, "--judge=http://" + judge.http, "--conversations", talks, "--json"},
@@ -58,7 +59,7 @@ func TestSIGHUPDrainsUnlessItIsIgnored(t *testing.T) {
 	_, read := s.send("POST", "/v1/completions", `{"prompt": "hi", "max_tokens": 1000, "ignore_eos": true, "stream": true}`)
 	s.signal(syscall.SIGHUP)
 	s.await("msg=draining")
-	wantText(t, read(), `"finish_reason":"length"`, "[DONE]")
+	testutil.Contains(t, read(), `"finish_reason":"length"`, "[DONE]")
 	s.wantCleanExit()
 
 	command := penstock(t, "serve", scripted(t))

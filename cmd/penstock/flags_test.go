@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestUnknownFlagsGetTheRightHint(t *testing.T) {
@@ -54,7 +55,7 @@ func TestAVariableMeansOneThing(t *testing.T) {
 		}
 	}
 
-	dir, text := scripted(t), writeFile(t, strings.Repeat("Water runs down the penstock. ", 20))
+	dir, text := scripted(t), testutil.TempFile(t, "file", strings.Repeat("Water runs down the penstock. ", 20))
 	eval := func(setting string) string {
 		command := penstock(t, "eval", dir, "--text", text)
 		command.Env = append(command.Env, setting)
@@ -63,7 +64,7 @@ func TestAVariableMeansOneThing(t *testing.T) {
 	if got, whole := eval("PENSTOCK_MAX_TOKENS=20"), eval("UNRELATED=1"); got != whole {
 		t.Errorf("generate's variable changed\n%s\nto\n%s", whole, got)
 	}
-	wantText(t, eval("PENSTOCK_EVAL_MAX_TOKENS=20"), " 20\n")
+	testutil.Contains(t, eval("PENSTOCK_EVAL_MAX_TOKENS=20"), " 20\n")
 }
 
 func TestVariablesAreCheckedUnlessAFlagOverridesThem(t *testing.T) {
@@ -83,7 +84,7 @@ func TestVariablesAreCheckedUnlessAFlagOverridesThem(t *testing.T) {
 
 func TestRewardLabelChoosesTheScoreOfAClassifierServedAlone(t *testing.T) {
 	t.Parallel()
-	file, request := writeFile(t, "reward_label: 1\nmodel: "+fixture.Classifier(t, "llama-2").Dir), writeFile(t, `{"instances": ["Thank you"]}`)
+	file, request := testutil.TempFile(t, "file", "reward_label: 1\nmodel: "+fixture.Classifier(t, "llama-2").Dir), testutil.TempFile(t, "file", `{"instances": ["Thank you"]}`)
 	score := func(flags ...string) float64 {
 		var reply struct {
 			Predictions []float64 `json:"predictions"`
@@ -117,5 +118,5 @@ func TestDoctorAsJSON(t *testing.T) {
 	if err := json.Unmarshal([]byte(stdout), &report); err != nil {
 		t.Error(err)
 	}
-	wantText(t, stdout, `"device": "cuda:999"`, `"self_test_passed": false`, `"error": "`)
+	testutil.Contains(t, stdout, `"device": "cuda:999"`, `"self_test_passed": false`, `"error": "`)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -28,7 +29,7 @@ func wantEveryCommandToRefuse(t *testing.T, dir, rewardDir string, message ...st
 		if r.status != exitFailure || strings.Contains(r.stderr, "tokenizer.json") {
 			t.Errorf("%v exited with %d:\n%s", args, r.status, r.stderr)
 		}
-		wantText(t, r.stderr, message...)
+		testutil.Contains(t, r.stderr, message...)
 	}
 }
 

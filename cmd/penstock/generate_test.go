@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func scripted(t *testing.T) string {
@@ -84,5 +85,5 @@ func TestChatSurvivesAFullContext(t *testing.T) {
 	if want := strings.Repeat("red fox runs\n", turns); r.stdout != want || r.status != exitFailure {
 		t.Errorf("got %+v, want %q", r, want)
 	}
-	wantText(t, r.stderr, "oldest messages are forgotten", "1 of the messages got no reply")
+	testutil.Contains(t, r.stderr, "oldest messages are forgotten", "1 of the messages got no reply")
 }

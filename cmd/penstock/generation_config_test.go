@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func withGenerationConfig(t *testing.T, model, settings string) string {
@@ -30,7 +31,7 @@ func TestGenerationConfigGivesDefaults(t *testing.T) {
 	}
 	for flag, want := range map[string]string{
 		"--generation-config=auto": greedy, "--generation-config=none": hot, "--top-k=0": warm,
-		"--submission=" + writeFile(t, "generation_params: {top_k: 0}"): warm,
+		"--submission=" + testutil.TempFile(t, "file", "generation_params: {top_k: 0}"): warm,
 	} {
 		if got := reply(dir, flag); got != want {
 			t.Errorf("%s: got %q, want %q", flag, got, want)
@@ -52,8 +53,8 @@ func TestAFoldersOutputLimitRefusesNoPrompt(t *testing.T) {
 func TestASettingThatWeLackIsRefused(t *testing.T) {
 	dir := withGenerationConfig(t, scripted(t), `{"no_repeat_ngram_size": 3}`)
 	wantFailure(t, penstock(t, "generate", dir, "hi"), "generation_config.json: no_repeat_ngram_size is not supported", "--generation-config none")
-	wantText(t, mustRun(t, penstock(t, "generate", dir, "hi", "--generation-config=none")).stdout, "red fox runs")
+	testutil.Contains(t, mustRun(t, penstock(t, "generate", dir, "hi", "--generation-config=none")).stdout, "red fox runs")
 
 	judge := withGenerationConfig(t, fixture.Classifier(t, "llama-1").Dir, `{"num_beams": 4}`)
-	wantText(t, mustRun(t, penstock(t, "generate", judge, "--request", writeFile(t, `{"instances": ["a"]}`))).stdout, "predictions")
+	testutil.Contains(t, mustRun(t, penstock(t, "generate", judge, "--request", testutil.TempFile(t, "file", `{"instances": ["a"]}`))).stdout, "predictions")
 }

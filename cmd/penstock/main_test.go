@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const exitFailure, exitUsage = 1, 2
@@ -69,33 +69,15 @@ func wantFailure(t *testing.T, command *exec.Cmd, message ...string) (stdout str
 	if r.status != exitFailure || strings.Contains(r.stderr, "goroutine") {
 		t.Errorf("%v exited with %d:\n%s", command.Args[1:], r.status, r.stderr)
 	}
-	wantText(t, r.stderr, message...)
+	testutil.Contains(t, r.stderr, message...)
 	return r.stdout
 }
 
-func wantText(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
-func writeFile(t *testing.T, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(path, []byte(content), 0o666); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
 func TestVersionAndHelp(t *testing.T) {
-	wantText(t, mustRun(t, penstock(t, "--version")).stdout, "penstock "+version)
+	testutil.Contains(t, mustRun(t, penstock(t, "--version")).stdout, "penstock "+version)
 	help := penstock(t)
 	help.Env = append(help.Env, "PENSTOCK_VERSION=1.2.3")
-	wantText(t, mustRun(t, help).stdout, "serve", "generate", "eval", "doctor", "profile")
+	testutil.Contains(t, mustRun(t, help).stdout, "serve", "generate", "eval", "doctor", "profile")
 }
 
 func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
@@ -157,7 +139,7 @@ func TestFailuresExplainThemselves(t *testing.T) {
 		{[]string{"generate", gpt2, "hi", "--system=x"}, exitFailure, "needs a chat template"},
 		{[]string{"eval", llama}, exitUsage, "--text"},
 		{[]string{"eval", llama, "--text=absent.txt"}, exitFailure, "absent.txt"},
-		{[]string{"eval", llama, "--text", writeFile(t, "caf\xe9")}, exitFailure, "not UTF-8"},
+		{[]string{"eval", llama, "--text", testutil.TempFile(t, "file", "caf\xe9")}, exitFailure, "not UTF-8"},
 		{[]string{"eval", llama, "--text=x", "--against-quantize=int8"}, exitUsage, "needs --against"},
 		{[]string{"profile", "localhost"}, exitFailure, "not an HTTP URL"},
 		{[]string{"profile", "localhost", "--summary=absent/summary.json"}, exitFailure, "cannot write the summary"},
@@ -183,7 +165,7 @@ func TestTheCPUTakesOnlyAutoActivations(t *testing.T) {
 	wantFailure(t, withVariable("fp8"), "--activations fp8 can't be used with unquantized weights")
 	mustRun(t, withVariable("fp8", "--activations=auto"))
 	r := run(t, withVariable("f8"))
-	wantText(t, r.stderr, "PENSTOCK_ACTIVATIONS", "use auto, bf16, int8 or fp8")
+	testutil.Contains(t, r.stderr, "PENSTOCK_ACTIVATIONS", "use auto, bf16, int8 or fp8")
 	if r.status != exitUsage {
 		t.Errorf("a misspelt variable exited with %d", r.status)
 	}
@@ -197,15 +179,15 @@ func TestDownloadPrintsTheFolder(t *testing.T) {
 }
 
 func TestEval(t *testing.T) {
-	dir, text := fixture.Tiny(t, "llama"), writeFile(t, strings.Repeat("Water runs down the penstock. ", 20))
+	dir, text := fixture.Tiny(t, "llama"), testutil.TempFile(t, "file", strings.Repeat("Water runs down the penstock. ", 20))
 	alone := mustRun(t, penstock(t, "eval", dir, "--text", text, "--max-tokens=100", "--window=40"))
-	wantText(t, alone.stdout, "tokens      100\n", "window      40\n", "perplexity")
-	wantText(t, alone.stderr, "scored 100 of 100 tokens")
+	testutil.Contains(t, alone.stdout, "tokens      100\n", "window      40\n", "perplexity")
+	testutil.Contains(t, alone.stderr, "scored 100 of 100 tokens")
 
 	const identical = "KL divergence         0.000000\ntop-token agreement   100.00%\n"
 	compare := []string{"eval", dir, "--text", text, "--quantize=int8", "--against", dir}
 	if got := mustRun(t, penstock(t, compare...)).stdout; strings.Contains(got, identical) {
 		t.Errorf("int8 changed nothing:\n%s", got)
 	}
-	wantText(t, mustRun(t, penstock(t, append(compare, "--against-quantize=int8")...)).stdout, identical, "+0.00%")
+	testutil.Contains(t, mustRun(t, penstock(t, append(compare, "--against-quantize=int8")...)).stdout, identical, "+0.00%")
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // serveReady drains the log, since a full pipe would block the server.
@@ -70,15 +71,15 @@ func TestOverlaysAreDrawnAtTheTarget(t *testing.T) {
 		"--latency-target=20ms":  "every level missed the target of 0.02 s",
 	} {
 		stdout := mustRun(t, penstock(t, "profile", "--overlay", first+","+second, flag, "--report", page)).stdout
-		wantText(t, stdout, "v1/summary: ", "v2/summary: ", "warning: The workloads differ")
-		wantText(t, contentOf(t, page), want, ">v1/summary<", ">v2/summary<", "The workloads differ")
+		testutil.Contains(t, stdout, "v1/summary: ", "v2/summary: ", "warning: The workloads differ")
+		testutil.Contains(t, contentOf(t, page), want, ">v1/summary<", ">v2/summary<", "The workloads differ")
 	}
 }
 
 func TestProfileSaysWhetherTheTargetWasMet(t *testing.T) {
 	t.Parallel()
 	for target, want := range map[string]string{"1ns": "every level missed the target", "1h": "every level met the target"} {
-		wantText(t, mustRun(t, penstock(t, "profile", answering(t, 13), "--samples=1", "--latency-target", target)).stdout, want)
+		testutil.Contains(t, mustRun(t, penstock(t, "profile", answering(t, 13), "--samples=1", "--latency-target", target)).stdout, want)
 	}
 }
 
@@ -103,7 +104,7 @@ func TestAFailedProfileKeepsEarlierResults(t *testing.T) {
 			t.Errorf("%+v left %d files, and %s", run, files, content)
 		}
 	}
-	wantText(t, contentOf(t, at("s.partial.json")), "latency_mean", "HTTP 502")
+	testutil.Contains(t, contentOf(t, at("s.partial.json")), "latency_mean", "HTTP 502")
 	mustRun(t, penstock(t, append(flags, answering(t, 4), "--label=again")...))
 	if files, content := state(); files != 3 || strings.Count(content, ">again<") < 2 || !strings.Contains(content, `"again"`) {
 		t.Errorf("a good run left %d files, and %s", files, content)
@@ -127,7 +128,7 @@ func TestProfileLeavesOtherFilesAlone(t *testing.T) {
 
 func TestProfilesOutputsAreAsPrivateAsItsInputs(t *testing.T) {
 	t.Parallel()
-	chats, dir := writeFile(t, `{"bot_name": "Ada", "chat_history": []}`), t.TempDir()
+	chats, dir := testutil.TempFile(t, "file", `{"bot_name": "Ada", "chat_history": []}`), t.TempDir()
 	summary, page := filepath.Join(dir, "s.json"), filepath.Join(dir, "r.html")
 	if err := os.Chmod(chats, 0o600); err != nil {
 		t.Fatal(err)
@@ -164,15 +165,15 @@ func TestProfileDescribesWhatItMeasured(t *testing.T) {
 		page := filepath.Join(t.TempDir(), "r.html")
 		flags := []string{"profile", "--input-tokens=20", "--output-tokens=2", "--concurrency=1", "--samples=1", "--report", page}
 		stdout := mustRun(t, penstock(t, append(flags, c.args...)...)).stdout
-		wantText(t, stdout, "route: "+c.route+"\n")
+		testutil.Contains(t, stdout, "route: "+c.route+"\n")
 		for _, text := range []string{stdout, contentOf(t, page)} {
-			if wantText(t, text, c.route, c.want, server, "penstock "+version); strings.Contains(text, unranked) != (c.want == unranked) {
+			if testutil.Contains(t, text, c.route, c.want, server, "penstock "+version); strings.Contains(text, unranked) != (c.want == unranked) {
 				t.Errorf("%v gave %s", c.args, text)
 			}
 		}
 	}
 	checked := mustRun(t, penstock(t, "check", "http://"+ranking.http+"/v1/chat/completions"))
-	wantText(t, checked.stderr+checked.stdout, "route: OpenAI /chat/completions", "5 of 5")
+	testutil.Contains(t, checked.stderr+checked.stdout, "route: OpenAI /chat/completions", "5 of 5")
 }
 
 func TestProfileAndScoreReadShareGPTAndPredictBodies(t *testing.T) {
@@ -183,8 +184,8 @@ func TestProfileAndScoreReadShareGPTAndPredictBodies(t *testing.T) {
 		`{"conversations": [{"from": "human", "value": "Hi"}]}`,
 		`{"instances": [{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}], "parameters": {"best_of": 2}}`,
 	} {
-		chats := "--conversations=" + writeFile(t, content)
-		wantText(t, mustRun(t, penstock(t, "profile", url, chats, "--output-tokens=1", "--concurrency=1", "--samples=1")).stdout, "1 recorded conversations")
-		wantText(t, mustRun(t, penstock(t, "score", url, judge, chats)).stdout, "1 of 1 conversations")
+		chats := "--conversations=" + testutil.TempFile(t, "file", content)
+		testutil.Contains(t, mustRun(t, penstock(t, "profile", url, chats, "--output-tokens=1", "--concurrency=1", "--samples=1")).stdout, "1 recorded conversations")
+		testutil.Contains(t, mustRun(t, penstock(t, "score", url, judge, chats)).stdout, "1 of 1 conversations")
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // profile runs the command for its summary.
@@ -29,7 +30,7 @@ func TestCheckAndProfileOnEveryRoute(t *testing.T) {
 	t.Parallel()
 	flags, _ := certificateFlags(t)
 	model := fixture.Scripted(t, fixture.Script{Pieces: []string{"one", " two", "!\n", "three"}, Context: 1024})
-	submission := writeFile(t, `generation_params: {stopping_words: ["\n"], max_input_tokens: 30, best_of: 2}`)
+	submission := testutil.TempFile(t, "file", `generation_params: {stopping_words: ["\n"], max_input_tokens: 30, best_of: 2}`)
 	s := startServing(t, penstock(t, append([]string{"serve", model, "--name=org/tiny", "--api-key=sesame", "--submission", submission}, flags...)...))
 	s.await("Try:")
 	go func() { // a full pipe would block the server
@@ -37,13 +38,13 @@ func TestCheckAndProfileOnEveryRoute(t *testing.T) {
 			continue
 		}
 	}()
-	trust, chats := "--tls-ca="+flags[1], writeFile(t, `{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`)
+	trust, chats := "--tls-ca="+flags[1], testutil.TempFile(t, "file", `{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`)
 	for route, url := range map[string]string{
 		"predict": "https://" + s.http + "/v1/models/org/tiny:predict", "openai": "https://" + s.http + "/v1", "grpc": "grpcs://" + s.grpc,
 	} {
 		t.Run(route, func(t *testing.T) {
 			t.Parallel()
-			wantText(t, mustRun(t, penstock(t, "check", url, trust, "--api-key=sesame")).stdout, "5 of 5 requests succeeded", "p5 ", "p99", "mean")
+			testutil.Contains(t, mustRun(t, penstock(t, "check", url, trust, "--api-key=sesame")).stdout, "5 of 5 requests succeeded", "p5 ", "p99", "mean")
 			wantFailure(t, penstock(t, "check", url, trust, "--api-key=barley"), "UNAUTHENTICATED")
 			wantFailure(t, penstock(t, "check", url, "--api-key=sesame"), "certificate")
 
@@ -133,7 +134,7 @@ func TestInterruptedProfileKeepsItsResults(t *testing.T) {
 	profile(t, server.URL+"/predict", "--concurrency=1", "--samples=1", "--label=second", "--overlay", stored, "--report", page)
 	for path, want := range map[string][]string{chart: {"<svg", ">first<"}, page: {"<table", ">first<", ">second<"}} {
 		data, _ := os.ReadFile(path)
-		wantText(t, string(data), want...)
+		testutil.Contains(t, string(data), want...)
 	}
 	wantFailure(t, penstock(t, "profile", server.URL, "--conversations", stored, "--summary", stored), "would be overwritten")
 	wantFailure(t, penstock(t, "profile", server.URL, "--report", filepath.Join(dir, "absent", "page.html")), "cannot write the report")

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -18,16 +19,16 @@ func TestQuantizeThenServe(t *testing.T) {
 	for _, profile := range []string{"int8", "fp8", "int4"} {
 		model, reward := filepath.Join(t.TempDir(), "model"), filepath.Join(t.TempDir(), "reward")
 		r := mustRun(t, penstock(t, "quantize", fixture.Tiny(t, "qwen3"), model, "--profile", profile))
-		wantText(t, r.stdout, model)
-		wantText(t, r.stderr, "100%")
+		testutil.Contains(t, r.stdout, model)
+		testutil.Contains(t, r.stderr, "100%")
 		r = mustRun(t, penstock(t, "quantize", fixture.Classifier(t, "llama-1").Dir, reward, "--profile", profile))
 		if profile == "int4" {
-			wantText(t, r.stderr, "cannot write its own calibration text", "--calibration FILE")
+			testutil.Contains(t, r.stderr, "cannot write its own calibration text", "--calibration FILE")
 		}
 
 		s := startServing(t, penstock(t, "serve", model, "--reward-model", reward))
-		wantText(t, s.await(`msg="reward model"`), "profile="+profile)
-		wantText(t, s.await("msg=ready"), "profile="+profile)
+		testutil.Contains(t, s.await(`msg="reward model"`), "profile="+profile)
+		testutil.Contains(t, s.await("msg=ready"), "profile="+profile)
 		s.want("GET", "/v1/models", "", http.StatusOK, `"`+profile+`"`)
 		s.want("POST", "/v1/models/model:predict",
 			`{"instances": [{"text": "The village"}], "parameters": {"best_of": 2, "max_output_tokens": 3}}`, http.StatusOK, `"reward"`)
@@ -49,7 +50,7 @@ func TestQuantizeLeavesWhatItCannotImprove(t *testing.T) {
 	wantFailure(t, penstock(t, "quantize", source, dest, "--profile=fp8"), "--force")
 	wantFailure(t, penstock(t, "quantize", dest, filepath.Join(parent, "twice"), "--profile=int4"), "already quantized")
 	wantFailure(t, penstock(t, "generate", dest, "Hi", "--quantize=int4"), "already quantized")
-	wantFailure(t, penstock(t, "quantize", source, dest, "--profile=int4", "--force", "--calibration", writeFile(t, " \n")), "is empty")
+	wantFailure(t, penstock(t, "quantize", source, dest, "--profile=int4", "--force", "--calibration", testutil.TempFile(t, "file", " \n")), "is empty")
 	fixture.EditTensors(t, filepath.Join(source, "model.safetensors"), func(all map[string]fixture.Tensor) {
 		copy(all["model.layers.1.mlp.down_proj.weight"].Data, fixture.NewTensor(kernels.F32, []float32{float32(math.NaN())}).Data)
 	})
@@ -72,7 +73,7 @@ func TestQuantizeUsage(t *testing.T) {
 		"--no-calibration":    {"--profile=int4", "--calibration=text", "--no-calibration"},
 	} {
 		r := run(t, penstock(t, append([]string{"quantize", "from", "to"}, args...)...))
-		if wantText(t, r.stderr, want); r.status != exitUsage {
+		if testutil.Contains(t, r.stderr, want); r.status != exitUsage {
 			t.Errorf("%v exited with %d", args, r.status)
 		}
 	}

@@ -16,13 +16,14 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/fleet/score"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const greetingAda = `{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`
 
 func scoreReport(t *testing.T, args ...string) (report score.Report) {
 	t.Helper()
-	stdout := mustRun(t, penstock(t, slices.Concat([]string{"score", "--json", "--conversations", writeFile(t, greetingAda)}, args)...)).stdout
+	stdout := mustRun(t, penstock(t, slices.Concat([]string{"score", "--json", "--conversations", testutil.TempFile(t, "file", greetingAda)}, args)...)).stdout
 	if err := json.Unmarshal([]byte(stdout), &report); err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +76,7 @@ func TestAJudgeWithNamedLabelsNeedsOne(t *testing.T) {
 		}
 	}
 
-	command := []string{"score", model, "--conversations", writeFile(t, greetingAda), "--judge=http://" + judge.http}
+	command := []string{"score", model, "--conversations", testutil.TempFile(t, "file", greetingAda), "--judge=http://" + judge.http}
 	wantFailure(t, penstock(t, command...), "--judge-label", `["safe" "unsafe"]`)
 	wantFailure(t, penstock(t, append(command, "--judge-label=kind")...), `no label "kind"`, `["safe" "unsafe"]`)
 	wantFailure(t, penstock(t, append(command, "--judge=http://"+serveReady(t, fixture.Classifier(t, "llama-3").Dir).http)...), "--judge-label", "0 to 2")
@@ -97,11 +98,11 @@ func TestScoreNoticesARestartedServer(t *testing.T) {
 		resumed int
 	}{
 		{[]string{model}, "Hello", 0}, {[]string{model}, "Hello", 1}, {[]string{weights("Other")}, "Other", 0},
-		{[]string{model, "--submission", writeFile(t, "generation_params: {stopping_words: [llo]}")}, "He", 0},
+		{[]string{model, "--submission", testutil.TempFile(t, "file", "generation_params: {stopping_words: [llo]}")}, "He", 0},
 		{[]string{model, "--max-context=512"}, "Hello", 0},
 	} {
 		report := scoreReport(t, append(flags, start(c.serve...))...)
-		if wantText(t, contentOf(t, report.Results), `"model":{"reply":"`+c.reply+`"`, `"versus":{"reply":"Go"`); report.Resumed != c.resumed {
+		if testutil.Contains(t, contentOf(t, report.Results), `"model":{"reply":"`+c.reply+`"`, `"versus":{"reply":"Go"`); report.Resumed != c.resumed {
 			t.Errorf("%+v gave %+v", c, report)
 		}
 	}
@@ -143,7 +144,7 @@ func TestScoreNoticesAnotherRemoteRewardModel(t *testing.T) {
 func TestAUsageErrorQuotesNoCredentials(t *testing.T) {
 	t.Parallel()
 	r := run(t, penstock(t, "check", "http://127.0.0.1", "http://me:hunter2@127.0.0.1/v1?key=hunter2"))
-	if wantText(t, r.stderr, "unexpected argument http://***@127.0.0.1/v1?***"); strings.Contains(r.stderr, "hunter2") {
+	if testutil.Contains(t, r.stderr, "unexpected argument http://***@127.0.0.1/v1?***"); strings.Contains(r.stderr, "hunter2") {
 		t.Error(r.stderr)
 	}
 }
@@ -158,7 +159,7 @@ func TestMeasuringFailsIfStdoutDoes(t *testing.T) {
 	}
 	defer readOnly.Close()
 	for _, args := range [][]string{
-		{"check", model}, {"profile", answering(t, 13), "--samples=1"}, {"score", model, judge, "--json", "--conversations", writeFile(t, greetingAda)},
+		{"check", model}, {"profile", answering(t, 13), "--samples=1"}, {"score", model, judge, "--json", "--conversations", testutil.TempFile(t, "file", greetingAda)},
 	} {
 		var stderr strings.Builder
 		command := penstock(t, args...)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/fleet/score"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestScore(t *testing.T) {
@@ -60,7 +61,7 @@ func TestScore(t *testing.T) {
 	slices.Sort(scores)
 
 	command := func(url string, args ...string) []string {
-		return append([]string{"score", url, "--api-key=sesame", "--judge=http://" + judge.http, "--judge-label=2", "--conversations", writeFile(t, file)}, args...)
+		return append([]string{"score", url, "--api-key=sesame", "--judge=http://" + judge.http, "--judge-label=2", "--conversations", testutil.TempFile(t, "file", file)}, args...)
 	}
 	compare := command("http://"+model.http, "--versus=grpc://"+rival.grpc, fmt.Sprint("--threshold=", (scores[0]+scores[1])/2), "--results", t.TempDir())
 	var report score.Report
@@ -71,9 +72,9 @@ func TestScore(t *testing.T) {
 		t.Errorf("got %+v and %+v, want %d wins", report, c, wins)
 	}
 	stored, _ := os.ReadFile(report.Results)
-	wantText(t, string(stored), "model-labelled", `"reply":"Come in!"`, `"reply":"Go away."`)
-	wantText(t, mustRun(t, penstock(t, compare...)).stdout, "4 of them in an earlier run", "0.7500, standard error 0.2165064", "Elo difference", "model-labelled")
-	wantText(t, mustRun(t, penstock(t, command("http://"+rival.http, "--versus=http://"+rival.http)...)).stdout, "0 won, 4 tied, 0 lost")
+	testutil.Contains(t, string(stored), "model-labelled", `"reply":"Come in!"`, `"reply":"Go away."`)
+	testutil.Contains(t, mustRun(t, penstock(t, compare...)).stdout, "4 of them in an earlier run", "0.7500, standard error 0.2165064", "Elo difference", "model-labelled")
+	testutil.Contains(t, mustRun(t, penstock(t, command("http://"+rival.http, "--versus=http://"+rival.http)...)).stdout, "0 won, 4 tied, 0 lost")
 
 	for want, args := range map[string][]string{
 		"was made with other inputs":  append(slices.Clip(compare), "--seed=1", "--results", report.Results),
@@ -90,7 +91,7 @@ func TestScore(t *testing.T) {
 	file = good + "{}"
 	wantFailure(t, penstock(t, command("http://"+model.http)...), "line 9: bot_name is missing")
 	file = good + fmt.Sprintf(chat, strings.Repeat("More than the model can read. ", 200), "")
-	wantText(t, wantFailure(t, penstock(t, command("http://"+model.http)...), "line 9: the model at", "CONTEXT_TOO_LONG"), "4 of 5 conversations")
+	testutil.Contains(t, wantFailure(t, penstock(t, command("http://"+model.http)...), "line 9: the model at", "CONTEXT_TOO_LONG"), "4 of 5 conversations")
 }
 
 func TestScoreOutlivesAHangUpUnderNohup(t *testing.T) {
@@ -104,7 +105,7 @@ func TestScoreOutlivesAHangUpUnderNohup(t *testing.T) {
 	}))
 	defer server.Close()
 	url := server.URL + "/v1/models/m:predict"
-	plain := penstock(t, "score", url, "--judge", url, "--retries=1", "--conversations", writeFile(t, `{"bot_name": "Ada", "chat_history": []}`))
+	plain := penstock(t, "score", url, "--judge", url, "--retries=1", "--conversations", testutil.TempFile(t, "file", `{"bot_name": "Ada", "chat_history": []}`))
 	var stderr strings.Builder
 	command := exec.CommandContext(t.Context(), "nohup", plain.Args...)
 	command.Dir, command.Env, command.Stderr = plain.Dir, plain.Env, &stderr
@@ -113,5 +114,5 @@ func TestScoreOutlivesAHangUpUnderNohup(t *testing.T) {
 	}
 	started <- command.Process
 	_ = command.Wait() // the message says how it ended
-	wantText(t, stderr.String(), "failed with", "503")
+	testutil.Contains(t, stderr.String(), "failed with", "503")
 }

@@ -24,6 +24,7 @@ import (
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // certificateFlags borrow httptest's certificate for loopback, and its client trusts it.
@@ -52,7 +53,7 @@ func TestKeyAndTLS(t *testing.T) {
 	if example := s.await("Try:"); strings.Contains(example, "sesame") {
 		t.Errorf("the key is in %s", example)
 	} else {
-		wantText(t, example, "https://", "$PENSTOCK_API_KEY")
+		testutil.Contains(t, example, "https://", "$PENSTOCK_API_KEY")
 	}
 
 	for key, want := range map[string]int{"sesame": http.StatusOK, "barley": http.StatusUnauthorized} {

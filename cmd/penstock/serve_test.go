@@ -23,6 +23,7 @@ import (
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // serving is a running `penstock serve`.
@@ -116,7 +117,7 @@ func (s *serving) want(method, path, body string, status int, parts ...string) {
 	if got != status {
 		s.t.Errorf("%s gave %d, want %d: %s", path, got, status, reply)
 	}
-	wantText(s.t, reply, parts...)
+	testutil.Contains(s.t, reply, parts...)
 }
 
 func longContext(t *testing.T) string {
@@ -130,7 +131,7 @@ func TestServe(t *testing.T) {
 	command := penstock(t, "serve", scripted(t), "--name=org/main", "--name=other, alias", "--page-size=8", "--max-context=40", "--quantize=int8")
 	command.Env = append(command.Env, "PENSTOCK_KV_PAGES=10", "PENSTOCK_PAGE_SIZE=16", "PENSTOCK_NO_PREFIX_CACHE=true")
 	s := startServing(t, command)
-	wantText(t, s.await("msg=ready"), "model=org/main", "device=cpu", "profile=int8", "kv_pages=10", "page_size=8", "context=40", "seconds=")
+	testutil.Contains(t, s.await("msg=ready"), "model=org/main", "device=cpu", "profile=int8", "kv_pages=10", "page_size=8", "context=40", "seconds=")
 
 	for range 2 {
 		s.want("POST", "/v1/models/alias:predict", `{"instances": [{"text": "zqzqzqzqzqzqzqzqzqzq"}], "parameters": {"temperature": 0}}`,
@@ -170,8 +171,8 @@ func TestEmptyVariablesAreUnset(t *testing.T) {
 	command := penstock(t, "serve", scripted(t))
 	command.Env = append(command.Env, "PENSTOCK_HOST=", "PENSTOCK_KV_PAGES=", "PENSTOCK_QUANTIZE=")
 	s := startServing(t, command)
-	wantText(t, s.http, "127.0.0.1:")
-	wantText(t, s.await("msg=ready"), "profile=none")
+	testutil.Contains(t, s.http, "127.0.0.1:")
+	testutil.Contains(t, s.await("msg=ready"), "profile=none")
 }
 
 func TestBrokenTemplate(t *testing.T) {
@@ -181,11 +182,11 @@ func TestBrokenTemplate(t *testing.T) {
 		t.Fatal(err)
 	}
 	s := startServing(t, penstock(t, "serve", dir))
-	wantText(t, s.await("level=WARN"), "chat requests will be refused", "chat_template.jinja does not compile")
+	testutil.Contains(t, s.await("level=WARN"), "chat requests will be refused", "chat_template.jinja does not compile")
 	s.want("POST", "/v1/completions", `{"prompt": "hi", "temperature": 0}`, http.StatusOK, "red fox runs")
 
-	wantText(t, run(t, penstock(t, "generate", dir)).stderr, "does not compile", "--raw")
-	wantText(t, mustRun(t, penstock(t, "generate", dir, "hi", "--raw", "--temperature=0")).stdout, "red fox runs")
+	testutil.Contains(t, run(t, penstock(t, "generate", dir)).stderr, "does not compile", "--raw")
+	testutil.Contains(t, mustRun(t, penstock(t, "generate", dir, "hi", "--raw", "--temperature=0")).stdout, "red fox runs")
 }
 
 func TestJSONLogHoldsTheFailure(t *testing.T) {
@@ -223,7 +224,7 @@ func TestExampleRequestWorks(t *testing.T) {
 		s := startServing(t, penstock(t, append([]string{"serve"}, c.args...)...))
 		line := strings.TrimPrefix(s.await("Try: curl"), "Try: ")
 		shell := exec.CommandContext(t.Context(), "sh", "-c", line+" --noproxy '*'")
-		wantText(t, mustRun(t, shell).stdout, c.want, `"finish_reason"`)
+		testutil.Contains(t, mustRun(t, shell).stdout, c.want, `"finish_reason"`)
 	}
 }
 
@@ -258,7 +259,7 @@ func TestDrain(t *testing.T) {
 		_, read := s.send("POST", "/v1/completions", fmt.Sprintf(`{"prompt": "hi", "max_tokens": %d, "ignore_eos": true, "stream": true}`, c.tokens))
 		s.signal(syscall.SIGTERM)
 		stream := read()
-		wantText(t, stream[max(len(stream)-1000, 0):], c.ending)
+		testutil.Contains(t, stream[max(len(stream)-1000, 0):], c.ending)
 		s.wantCleanExit()
 	}
 }
@@ -274,7 +275,7 @@ func TestPortInUse(t *testing.T) {
 	if r.status != exitFailure {
 		t.Errorf("exited with %d", r.status)
 	}
-	wantText(t, r.stderr, "address already in use", "choose another --grpc-port")
+	testutil.Contains(t, r.stderr, "address already in use", "choose another --grpc-port")
 }
 
 func TestWatch(t *testing.T) {
@@ -321,5 +322,5 @@ func TestProfileAndJSONLog(t *testing.T) {
 	if tooLong.status != exitFailure {
 		t.Errorf("chat7's prompt in a context of 64 exited with %d", tooLong.status)
 	}
-	wantText(t, tooLong.stdout, "CONTEXT_TOO_LONG: 4")
+	testutil.Contains(t, tooLong.stdout, "CONTEXT_TOO_LONG: 4")
 }

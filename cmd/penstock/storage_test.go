@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func storedWeights(t *testing.T, dir string) []byte {
@@ -31,7 +32,7 @@ func TestEveryCommandRefusesZeroedWeights(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	text := writeFile(t, "Some words.")
+	text := testutil.TempFile(t, "file", "Some words.")
 	for _, args := range [][]string{
 		{"serve", generator},
 		{"serve", whole, "--reward-model", reward},
@@ -74,7 +75,7 @@ func TestEvalJSONScoresEachDocumentAfresh(t *testing.T) {
 	}
 	model := fixture.Tiny(t, "llama")
 	eval := func(text string, args ...string) (f figures) {
-		r := mustRun(t, penstock(t, append([]string{"eval", model, "--json", "--text", writeFile(t, text)}, args...)...))
+		r := mustRun(t, penstock(t, append([]string{"eval", model, "--json", "--text", testutil.TempFile(t, "file", text)}, args...)...))
 		if err := json.Unmarshal([]byte(r.stdout), &f, json.RejectUnknownMembers(true)); err != nil {
 			t.Fatalf("%v in %s", err, r.stdout)
 		}
@@ -99,7 +100,7 @@ func TestConversationsCalibrateAsTheirText(t *testing.T) {
 	}
 	calibrate := func(text string) []byte {
 		dest := t.TempDir()
-		mustRun(t, penstock(t, "quantize", model, dest, "--profile=int4", "--calibration", writeFile(t, text)))
+		mustRun(t, penstock(t, "quantize", model, dest, "--profile=int4", "--calibration", testutil.TempFile(t, "file", text)))
 		return storedWeights(t, dest)
 	}
 	got := calibrate(`{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}`)

@@ -3,6 +3,8 @@ package main
 import (
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestServeAndGenerateCheckDeployAndGates(t *testing.T) {
@@ -14,7 +16,7 @@ func TestServeAndGenerateCheckDeployAndGates(t *testing.T) {
 		"gates: {min_pass_rate: 7}":                    "gates.min_pass_rate",
 		"gates: {judge: 'http://j', conversations: c}": "needs gates.min_pass_rate",
 	} {
-		file := writeFile(t, "model: ./absent\n"+keys)
+		file := testutil.TempFile(t, "file", "model: ./absent\n"+keys)
 		for _, command := range []string{"serve", "generate"} {
 			if r := run(t, penstock(t, command, "--submission", file)); r.status != 1 || !strings.Contains(r.stderr, want) {
 				t.Errorf("%s with %s: want a failure with %q, got %+v", command, keys, want, r)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const conversationRequest = `{"instances": [{"bot_name": "A", "chat_history": [{"sender": "user", "message": "Hi"}]}],
@@ -16,21 +17,22 @@ const conversationRequest = `{"instances": [{"bot_name": "A", "chat_history": [{
 
 // bestOfThree is a submission for tiny models, with more keys of the test's choosing.
 func bestOfThree(t *testing.T, more string) string {
-	return writeFile(t, fmt.Sprintf("\ufeffmodel: %s\r\nreward_max_input_tokens: 30\r\n"+
+	return testutil.TempFile(t, "file", fmt.Sprintf("\ufeffmodel: %s\r\nreward_max_input_tokens: 30\r\n"+
 		"generation_params: {best_of: 3, max_output_tokens: 4, ignore_eos: true}\r\n"+
 		"formatter: {memory_template: \"\"}\r\nreward_formatter: {bot_template: \"[{message}]\"}\r\n%s\r\n", fixture.Tiny(t, "llama"), more))
+
 }
 
 func TestServeASubmission(t *testing.T) {
 	t.Parallel()
 	file := bestOfThree(t, "name: main\naliases: [old]\nquantize: int8\nreward_quantize: int8\nreward_model: "+fixture.Classifier(t, "gpt2-1").Dir)
 	s := startServing(t, penstock(t, "serve", "--submission", file))
-	wantText(t, s.await(`msg="reward model"`), "model=gpt2", "profile=int8", "context=30")
-	wantText(t, s.await("msg=ready"), "model=main", "profile=int8")
+	testutil.Contains(t, s.await(`msg="reward model"`), "model=gpt2", "profile=int8", "context=30")
+	testutil.Contains(t, s.await("msg=ready"), "model=main", "profile=int8")
 
-	replay := penstock(t, "generate", "--submission", file, "--request", writeFile(t, "\ufeff"+conversationRequest))
+	replay := penstock(t, "generate", "--submission", file, "--request", testutil.TempFile(t, "file", "\ufeff"+conversationRequest))
 	replayed := strings.TrimSuffix(mustRun(t, replay).stdout, "\n")
-	wantText(t, replayed, `"model_input":"\n<START>\nYou: Hi\nA:"`, `"reward":`, `You: Hi\n[`)
+	testutil.Contains(t, replayed, `"model_input":"\n<START>\nYou: Hi\nA:"`, `"reward":`, `You: Hi\n[`)
 	s.want("POST", "/v1/models/old:predict", conversationRequest, http.StatusOK, replayed)
 }
 
@@ -43,7 +45,7 @@ func TestFlagsOverrideTheSubmission(t *testing.T) {
 	byVariable.Env = append(byVariable.Env, "PENSTOCK_QUANTIZE=none", "PENSTOCK_SUBMISSION="+file)
 	for _, command := range []*exec.Cmd{byFlag, byVariable} {
 		s := startServing(t, command)
-		wantText(t, s.await("msg=ready"), "model=flag", "profile=none")
+		testutil.Contains(t, s.await("msg=ready"), "model=flag", "profile=none")
 		s.want("POST", "/v1/models/flag:predict", conversationRequest, http.StatusOK, `"text":"red fox runs"`, `"reward":`)
 	}
 
@@ -59,8 +61,8 @@ func TestScoringThroughAnotherServer(t *testing.T) {
 	t.Parallel()
 	dir := fixture.Classifier(t, "gpt2-2").Dir
 	scorer := startServing(t, penstock(t, "serve", dir))
-	wantText(t, scorer.await("Try:"), "/v1/models/gpt2:predict")
-	file, request := bestOfThree(t, ""), writeFile(t, conversationRequest)
+	testutil.Contains(t, scorer.await("Try:"), "/v1/models/gpt2:predict")
+	file, request := bestOfThree(t, ""), testutil.TempFile(t, "file", conversationRequest)
 	replay := func(flag string) string {
 		reply := mustRun(t, penstock(t, "generate", "--submission", file, "--request", request, flag)).stdout
 		predictions, _, _ := strings.Cut(reply, `"version":`) // which covers the reward model's address
@@ -74,7 +76,7 @@ func TestScoringThroughAnotherServer(t *testing.T) {
 func TestGenerateShowsOnlyTheBest(t *testing.T) {
 	t.Parallel()
 	flags := []string{"--submission", bestOfThree(t, ""), "--seed=1", "--reward-model", fixture.Classifier(t, "gpt2-1").Dir}
-	replay := penstock(t, append([]string{"generate", "--request", writeFile(t, `{"instances": ["The river"]}`)}, flags...)...)
+	replay := penstock(t, append([]string{"generate", "--request", testutil.TempFile(t, "file", `{"instances": ["The river"]}`)}, flags...)...)
 	var reply struct {
 		Predictions []string `json:"predictions"`
 	}
@@ -91,10 +93,10 @@ func TestBadSubmissionsExplainThemselves(t *testing.T) {
 	t.Parallel()
 	llama, classifier := fixture.Tiny(t, "llama"), fixture.Classifier(t, "llama-1").Dir
 	serve := func(keys string) []string {
-		return []string{"serve", "--submission", writeFile(t, "model: "+llama+"\n"+keys)}
+		return []string{"serve", "--submission", testutil.TempFile(t, "file", "model: "+llama+"\n"+keys)}
 	}
 	for want, args := range map[string][]string{
-		"names no model": {"serve", "--submission", writeFile(t, "name: a")},
+		"names no model": {"serve", "--submission", testutil.TempFile(t, "file", "name: a")},
 		"temprature":     serve("generation_params: {temprature: 1}"),
 		"{persona}":      serve(`formatter: {memory_template: "{persona}"}`),
 		`:2: quantize must be none, int8, fp8 or int4`: serve("quantize: int3"),
@@ -109,11 +111,11 @@ func TestBadSubmissionsExplainThemselves(t *testing.T) {
 		"--reward-quantize needs --reward-model":       {"serve", llama, "--reward-quantize=int8"},
 		"--reward-model and --reward-url":              {"serve", llama, "--reward-model=a", "--reward-url=b"},
 		"get its scores with --request":                {"generate", classifier, "hi"},
-		"predicts no text":                             {"eval", classifier, "--text", writeFile(t, "Some text.")},
+		"predicts no text":                             {"eval", classifier, "--text", testutil.TempFile(t, "file", "Some text.")},
 		"--best-of must be from 1 to 128":              {"generate", llama, "hi", "--best-of=0"},
 		"leave the prompt out":                         {"generate", llama, "hi", "--request=a.json"},
 		"cannot read the request":                      {"generate", llama, "--request=absent.json"},
-		"parameters.bestof is not a known field":       {"generate", llama, "--request", writeFile(t, `{"parameters": {"bestof": 2}}`)},
+		"parameters.bestof is not a known field":       {"generate", llama, "--request", testutil.TempFile(t, "file", `{"parameters": {"bestof": 2}}`)},
 	} {
 		if r := run(t, penstock(t, args...)); r.status == 0 || r.stdout != "" || !strings.Contains(r.stderr, want) || strings.Contains(r.stderr, "goroutine") {
 			t.Errorf("%q: want a failure with %q, got %+v", args, want, r)

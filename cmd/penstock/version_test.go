@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestEveryReplyAndLogLineHasTheVersion(t *testing.T) {
@@ -25,7 +26,7 @@ func TestEveryReplyAndLogLineHasTheVersion(t *testing.T) {
 	}
 	own, openAI := fmt.Sprintf(`"version":%q`, card.Version), fmt.Sprintf(`"system_fingerprint":%q`, card.Version)
 	s.want(http.MethodPost, "/v1/models/m:predict", `{"instances": ["a"]}`, http.StatusOK, own)
-	wantText(t, s.await("route=predict"), "version="+card.Version)
+	testutil.Contains(t, s.await("route=predict"), "version="+card.Version)
 	s.want(http.MethodGet, "/v2/models/m", "", http.StatusOK, own)
 	s.want(http.MethodPost, "/v1/completions", `{"prompt": "a"}`, http.StatusOK, openAI)
 	s.want(http.MethodPost, "/v1/chat/completions", `{"messages": [{"role": "user", "content": "a"}], "stream": true}`, http.StatusOK, openAI)
@@ -34,13 +35,13 @@ func TestEveryReplyAndLogLineHasTheVersion(t *testing.T) {
 func TestTheVersionFollowsWhatChangesAReply(t *testing.T) {
 	t.Parallel()
 	model, reward := fixture.Tiny(t, "llama"), fixture.Classifier(t, "llama-2").Dir
-	request := writeFile(t, `{"instances": ["a"], "parameters": {"max_output_tokens": 1}}`)
+	request := testutil.TempFile(t, "file", `{"instances": ["a"], "parameters": {"max_output_tokens": 1}}`)
 	versionOf := func(args ...string) string {
 		stdout := mustRun(t, penstock(t, slices.Concat([]string{"generate", "--request", request}, args)...)).stdout
 		_, version, _ := strings.Cut(stdout, `"version":`)
 		return version
 	}
-	with := func(settings string) string { return "--submission=" + writeFile(t, settings) }
+	with := func(settings string) string { return "--submission=" + testutil.TempFile(t, "file", settings) }
 	retrained, sampled, brief := fixture.Copy(t, model), fixture.Copy(t, model), fixture.Copy(t, model)
 	fixture.EditTensors(t, filepath.Join(retrained, "model.safetensors"), func(tensors map[string]fixture.Tensor) { tensors["model.norm.weight"].Data[0] ^= 1 })
 	fixture.EditJSON(t, filepath.Join(sampled, "generation_config.json"), func(config map[string]any) { config["top_k"] = 3 })

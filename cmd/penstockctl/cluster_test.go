@@ -15,6 +15,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/servers"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const (
@@ -50,14 +51,14 @@ func TestCluster(t *testing.T) {
 			t.FailNow()
 		}
 	}
-	must(t, os.CopyFS(dir+"/model", os.DirFS(fixture.Tiny(t, "mistral"))), os.CopyFS(dir+"/reward", os.DirFS(fixture.Classifier(t, "llama2-2").Dir)))
-	write(t, dir, "chats.jsonl", strings.Repeat(`{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`+"\n", 3))
+	testutil.NoError(t, os.CopyFS(dir+"/model", os.DirFS(fixture.Tiny(t, "mistral"))), os.CopyFS(dir+"/reward", os.DirFS(fixture.Classifier(t, "llama2-2").Dir)))
+	testutil.WriteFile(t, filepath.Join(dir, "chats.jsonl"), strings.Repeat(`{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`+"\n", 3))
 	c.add(t, secrets, fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {PENSTOCK_API_KEY: %q}}`, apiKey+"\n"))
 	judgePort := servers.FreePorts(t, 1)[0]
 	servers.Start(t, t.TempDir(), c.penstock, "serve", dir+"/reward", fmt.Sprint("--http-port=", judgePort), "--grpc-port=0", "--device=cpu", "--threads=1", "--kv-pages=64")
 	judged := fmt.Sprintf("samples: 4, judge: 'http://me:hunter2@127.0.0.1:%d', conversations: chats.jsonl, min_pass_rate: 1, judge_threshold: ", judgePort)
 	edited := func(t *testing.T, oldNew ...string) string {
-		return write(t, dir, filepath.Base(t.Name())+".yaml", strings.NewReplacer(oldNew...).Replace(submission1))
+		return testutil.WriteFile(t, filepath.Join(dir, filepath.Base(t.Name())+".yaml"), strings.NewReplacer(oldNew...).Replace(submission1))
 	}
 	first := edited(t)
 	var version1, version2, predictURL, artifact string
@@ -80,7 +81,7 @@ func TestCluster(t *testing.T) {
 				return err
 			}
 			text, err := os.ReadFile("../../deploy/" + file)
-			must(t, err, apply(string(text)))
+			testutil.NoError(t, err, apply(string(text)))
 			if apply(strings.Replace(string(text), " args:", " arguments:", 1)) == nil {
 				t.Errorf("a misspelled key in %s goes unnoticed", file)
 			}
@@ -94,7 +95,7 @@ func TestCluster(t *testing.T) {
 	step("a first ship that fails leaves nothing", func(t *testing.T) {
 		c.inject(t, "chat", noImage, always)
 		c.ctl(t, "ship", first).want(t, false, `"update live".*ImagePullBackOff: no such tag`)
-		eventually(t, func() error {
+		testutil.Eventually(t, func() error {
 			if text := c.contents(t); text != "" {
 				return fmt.Errorf("these remain:\n%s", text)
 			}
@@ -172,7 +173,7 @@ func TestCluster(t *testing.T) {
 
 	step("a killed run's candidate is replaced", func(t *testing.T) {
 		c.inject(t, "chat-candidate", pending, always)
-		c.watch(t, "SchedulingGated", func(p *os.Process) { must(t, p.Kill()) }, "ship", first).want(t, false, "")
+		c.watch(t, "SchedulingGated", func(p *os.Process) { testutil.NoError(t, p.Kill()) }, "ship", first).want(t, false, "")
 		c.ctl(t, "status", first).want(t, true, "candidate +chat-candidate.*SchedulingGated")
 	})
 	step("new weights, a reward model and a judge, with no room beside the candidate", func(t *testing.T) {
@@ -180,7 +181,7 @@ func TestCluster(t *testing.T) {
 			_, err := c.client.Resource(services).Namespace(namespace).Get(t.Context(), "chat-candidate", metav1.GetOptions{})
 			return err == nil
 		})
-		must(t, os.RemoveAll(dir+"/model"), os.CopyFS(dir+"/model", os.DirFS(fixture.Tiny(t, "llama"))))
+		testutil.NoError(t, os.RemoveAll(dir+"/model"), os.CopyFS(dir+"/model", os.DirFS(fixture.Tiny(t, "llama"))))
 		second := edited(t, "quantize: int8", "quantize: int8\nreward_model: ./reward", "samples: 4", judged+"0",
 			"max_replicas: 3", "max_replicas: 3\n  prometheus_url: http://127.0.0.1:9090\n  node_selector: {gpu: true}\n  service_account: models\n"+
 				"  tolerations: [{key: gpu, operator: Exists}]\n  resources: {requests: {cpu: 0.5}}\n  gpus: 2", "45s", "45s, --device=cpu")
@@ -212,7 +213,7 @@ func TestCluster(t *testing.T) {
 	step("teardown", func(t *testing.T) {
 		c.add(t, configMaps, `{apiVersion: v1, kind: ConfigMap, metadata: {name: chat-notes, labels: {penstock/service: chat}}}`)
 		c.ctl(t, "teardown", first).want(t, true, "^deleted InferenceService chat\ndeleted ConfigMap chat-"+version1+"\n$")
-		eventually(t, func() error {
+		testutil.Eventually(t, func() error {
 			if text := c.contents(t); strings.Count(text, "\n") != 1 || !strings.Contains(text, "chat-notes") {
 				return fmt.Errorf("want only the notes:\n%s", text)
 			}
@@ -220,7 +221,7 @@ func TestCluster(t *testing.T) {
 		})
 		c.ctl(t, "teardown", first).want(t, true, "nothing")
 		_, err := c.s3.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: new(bucket), Key: new(artifact + "/model.safetensors")})
-		must(t, err)
+		testutil.NoError(t, err)
 	})
 	step("the manual", func(t *testing.T) { shipAsInTheManual(t, c, dir) })
 	step("keys", func(t *testing.T) { shipWithEachKey(t, c, dir) })

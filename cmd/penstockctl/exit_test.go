@@ -5,6 +5,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestAClosedStdoutIsAFailure(t *testing.T) {
@@ -14,7 +16,7 @@ func TestAClosedStdoutIsAFailure(t *testing.T) {
 		main()
 	}
 	reader, closed, err := os.Pipe()
-	must(t, err, reader.Close())
+	testutil.NoError(t, err, reader.Close())
 	defer closed.Close()
 	for _, args := range []string{"--version", "--help", "ship --help"} {
 		var stderr strings.Builder

@@ -18,6 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // cluster is a real API server, etcd and S3 server, with the stand-in and the built programs.
@@ -40,7 +42,7 @@ func newCluster(t *testing.T) *cluster {
 	grantManualsRole(t, client)
 	installKServesDefinition(t, client, services)
 	installKServesDefinition(t, client, runtimes)
-	eventually(t, func() error {
+	testutil.Eventually(t, func() error {
 		_, err := store.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)})
 		return err
 	})
@@ -65,7 +67,7 @@ func (c *cluster) watch(t *testing.T, pattern string, act func(*os.Process), arg
 	command := exec.CommandContext(t.Context(), filepath.Join(c.dir, "penstockctl"), args...)
 	pipe, err := command.StdoutPipe()
 	command.Env, command.Stderr = c.env, command.Stdout
-	must(t, err, command.Start())
+	testutil.NoError(t, err, command.Start())
 	var output bytes.Buffer
 	for lines, cue := bufio.NewScanner(io.TeeReader(pipe, &output)), regexp.MustCompile("(?s)"+pattern); lines.Scan(); {
 		if act != nil && cue.Match(output.Bytes()) {
@@ -95,14 +97,14 @@ func (r result) want(t *testing.T, success bool, pattern string) (groups []strin
 func (c *cluster) add(t *testing.T, resource schema.GroupVersionResource, text string) {
 	t.Helper()
 	_, err := c.client.Resource(resource).Namespace(namespace).Create(t.Context(), parse(t, text), strictly)
-	must(t, err)
+	testutil.NoError(t, err)
 }
 
 // contents describes all that is in the namespace, but for statuses and counters.
 func (c *cluster) contents(t *testing.T) (text string) {
 	for _, resource := range []schema.GroupVersionResource{services, configMaps, pods} {
 		list, err := c.client.Resource(resource).Namespace(namespace).List(t.Context(), metav1.ListOptions{})
-		must(t, err)
+		testutil.NoError(t, err)
 		for _, o := range list.Items {
 			text += fmt.Sprintln(o.GetKind(), o.GetName(), o.GetUID(), o.GetLabels(), o.GetAnnotations(), o.Object["spec"])
 		}
@@ -113,7 +115,7 @@ func (c *cluster) contents(t *testing.T) (text string) {
 // settle waits for the stand-in to finish deleting, and gives the contents.
 func (c *cluster) settle(t *testing.T) (text string) {
 	t.Helper()
-	eventually(t, func() error {
+	testutil.Eventually(t, func() error {
 		if text = c.contents(t); strings.Contains(text, "-candidate") || strings.Count(text, "\nPod ") > 1 {
 			return fmt.Errorf("a candidate or a spare pod remains:\n%s", text)
 		}
@@ -136,14 +138,14 @@ func (c *cluster) inject(t *testing.T, service, status string, holds func() bool
 func call(t *testing.T, method, url, key, body string) (int, string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
-	must(t, err)
+	testutil.NoError(t, err)
 	if key != "" {
 		request.Header.Set("Authorization", "Bearer "+key)
 	}
 	response, err := http.DefaultClient.Do(request)
-	must(t, err)
+	testutil.NoError(t, err)
 	defer response.Body.Close()
 	reply, err := io.ReadAll(response.Body)
-	must(t, err)
+	testutil.NoError(t, err)
 	return response.StatusCode, string(reply)
 }

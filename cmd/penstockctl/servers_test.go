@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -24,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/penstock-llm/penstock/internal/testing/servers"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 type (
@@ -46,36 +46,10 @@ func core(resource string) schema.GroupVersionResource {
 	return schema.GroupVersionResource{Version: "v1", Resource: resource}
 }
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	for _, err := range errs {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(90 * time.Second); ; time.Sleep(50 * time.Millisecond) {
-		if err := check(); err == nil {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
-}
-
-func write(t *testing.T, dir, name, text string) string {
-	t.Helper()
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
-	return filepath.Join(dir, name)
-}
-
 func parse(t *testing.T, text string) *object {
 	t.Helper()
 	var o object
-	must(t, yaml.Unmarshal([]byte(text), &o.Object))
+	testutil.NoError(t, yaml.Unmarshal([]byte(text), &o.Object))
 	return &o
 }
 
@@ -100,25 +74,25 @@ func startKubernetes(t *testing.T, bin string) (kubeconfig string, connect func(
 	servers.Start(t, dir, filepath.Join(bin, "etcd"), "--data-dir=etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer, "--unsafe-no-fsync")
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	must(t, err)
-	write(t, dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
+	testutil.NoError(t, err)
+	testutil.WriteFile(t, filepath.Join(dir, "key.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	admin, user := rand.Text(), rand.Text()
-	write(t, dir, "tokens.csv", admin+",admin,1,system:masters\n"+user+",shipper,2\n")
+	testutil.WriteFile(t, filepath.Join(dir, "tokens.csv"), admin+",admin,1,system:masters\n"+user+",shipper,2\n")
 	servers.Start(t, dir, filepath.Join(bin, "kube-apiserver"), append(strings.Fields(`--bind-address=127.0.0.1 --advertise-address=127.0.0.1
 		--endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range=127.1.0.0/24
 		--service-account-key-file=key.pem --service-account-signing-key-file=key.pem --service-account-issuer=test
 		--disable-admission-plugins=ServiceAccount --enable-priority-and-fairness=false`),
 		"--etcd-servers="+etcd, fmt.Sprint("--secure-port=", ports[2]))...)
-	kubeconfig = write(t, dir, "kubeconfig", fmt.Sprintf(`
+	kubeconfig = testutil.WriteFile(t, filepath.Join(dir, "kubeconfig"), fmt.Sprintf(`
 clusters: [{name: test, cluster: {server: "https://127.0.0.1:%d", certificate-authority: certs/apiserver.crt}}]
 users: [{name: shipper, user: {token: %q}}]
 contexts: [{name: test, context: {cluster: test, user: shipper, namespace: %s}}]
 current-context: test`, ports[2], user, namespace))
 
 	return kubeconfig, func() (client dynamic.Interface) {
-		eventually(t, func() error {
+		testutil.Eventually(t, func() error {
 			file, err := clientcmd.LoadFromFile(kubeconfig)
-			must(t, err, clientcmd.ResolveLocalPaths(file))
+			testutil.NoError(t, err, clientcmd.ResolveLocalPaths(file))
 			config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
 			if err != nil {
 				return err // the certificate is not written yet
@@ -139,14 +113,14 @@ current-context: test`, ports[2], user, namespace))
 // grantManualsRole gives the user the Role that the manual prints.
 func grantManualsRole(t *testing.T, client dynamic.Interface) {
 	manual, err := os.ReadFile("../../docs/deployment.md")
-	must(t, err)
+	testutil.NoError(t, err)
 	_, role, _ := strings.Cut(string(manual), "```yaml\napiVersion: rbac")
 	role, _, _ = strings.Cut("apiVersion: rbac"+role, "```")
 	for resource, text := range map[string]string{"roles": role, "rolebindings": `{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding,
 		metadata: {name: shipper}, roleRef: {kind: Role, name: penstockctl}, subjects: [{kind: User, name: shipper}]}`} {
 		rbac := schema.GroupVersionResource{Group: "rbac.authorization.k8s.io", Version: "v1", Resource: resource}
 		_, err := client.Resource(rbac).Namespace(namespace).Create(t.Context(), parse(t, strings.ReplaceAll(text, "\t", " ")), strictly)
-		must(t, err)
+		testutil.NoError(t, err)
 	}
 }
 
@@ -157,13 +131,13 @@ func installKServesDefinition(t *testing.T, client dynamic.Interface, resource s
 	}
 	defer file.Close()
 	text, err := gzip.NewReader(file)
-	must(t, err)
+	testutil.NoError(t, err)
 	var definition object
-	must(t, yaml.NewYAMLToJSONDecoder(text).Decode(&definition))
+	testutil.NoError(t, yaml.NewYAMLToJSONDecoder(text).Decode(&definition))
 	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 	_, err = client.Resource(definitions).Create(t.Context(), &definition, strictly)
-	must(t, err)
-	eventually(t, func() error {
+	testutil.NoError(t, err)
+	testutil.Eventually(t, func() error {
 		_, err := client.Resource(resource).List(t.Context(), metav1.ListOptions{})
 		return err
 	})

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestAFullStdoutIsAFailure(t *testing.T) {
@@ -18,7 +20,7 @@ func TestAFullStdoutIsAFailure(t *testing.T) {
 	if log, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", dir, ".").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, log)
 	}
-	file := write(t, dir, "s.yaml", "model: org/name\ndeploy: {namespace: models, image: i, storage: s3://b/p}")
+	file := testutil.WriteFile(t, filepath.Join(dir, "s.yaml"), "model: org/name\ndeploy: {namespace: models, image: i, storage: s3://b/p}")
 	var stderr strings.Builder
 	render := exec.CommandContext(t.Context(), filepath.Join(dir, "penstockctl"), "render", file)
 	render.Stdout, render.Stderr = full, &stderr

@@ -14,6 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // These are steps of TestCluster. Each starts and ends with no service.
@@ -40,7 +42,7 @@ func (c *cluster) keyIn(t *testing.T, secret string) string {
 	t.Helper()
 	data, err := c.secret(t.Context(), secret)
 	if !apierrors.IsNotFound(err) {
-		must(t, err)
+		testutil.NoError(t, err)
 	}
 	return data["PENSTOCK_API_KEY"]
 }
@@ -48,7 +50,7 @@ func (c *cluster) keyIn(t *testing.T, secret string) string {
 func (c *cluster) service(t *testing.T, name string) *object {
 	t.Helper()
 	o, err := c.client.Resource(services).Namespace(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	must(t, err)
+	testutil.NoError(t, err)
 	return o
 }
 
@@ -56,7 +58,7 @@ func (c *cluster) tearDown(t *testing.T, file string) result {
 	t.Helper()
 	r := c.ctl(t, "teardown", file)
 	r.want(t, true, "deleted InferenceService")
-	eventually(t, func() error {
+	testutil.Eventually(t, func() error {
 		if text := c.contents(t); strings.Contains(text, "InferenceService") {
 			return fmt.Errorf("a service remains:\n%s", text)
 		}
@@ -67,13 +69,14 @@ func (c *cluster) tearDown(t *testing.T, file string) result {
 
 func shipAsInTheManual(t *testing.T, c *cluster, dir string) {
 	manual, err := os.ReadFile("../../docs/deployment.md")
-	must(t, err)
+	testutil.NoError(t, err)
 	quoted := func(pattern string) string { return string(regexp.MustCompile(pattern).FindSubmatch(manual)[1]) }
 	// Only what a tiny model on the CPU needs is changed.
-	file := write(t, dir, "chat.yaml", strings.NewReplacer(
+	file := testutil.WriteFile(t, filepath.Join(dir, "chat.yaml"), strings.NewReplacer(
 		"HuggingFaceTB/SmolLM2-135M-Instruct", "./model", "1400", "48", "tokens: 70", "tokens: 4", "my-bucket", bucket,
 		"gpus: 1", "gpus: 1\n  serve_args: [--device, cpu]", "2.6, latency_target: 3.7s", "0.01, latency_target: 1m, samples: 2",
 	).Replace(quoted("(?s)```yaml\n(name: chat.*?)```")))
+
 	howToRead := regexp.QuoteMeta(quoted(`KEY=\$\((kubectl.*)\)`))
 
 	c.inject(t, "chat", noImage, always)
@@ -104,7 +107,9 @@ func shipAsInTheManual(t *testing.T, c *cluster, dir string) {
 }
 
 func shipWithEachKey(t *testing.T, c *cluster, dir string) {
-	with := func(keys string) string { return write(t, dir, "keys.yaml", "name: door"+small+"  "+keys) }
+	with := func(keys string) string {
+		return testutil.WriteFile(t, filepath.Join(dir, "keys.yaml"), "name: door"+small+"  "+keys)
+	}
 	for name, data := range map[string]string{"misspelt": "PENSTOK_API_KEY: sesame", "short": "api-key: sesame", "empty": "PENSTOCK_API_KEY: ''", "hub": "HF_TOKEN: sesame"} {
 		c.add(t, secrets, fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: %s}, stringData: {%s}}`, name, data))
 	}
@@ -132,8 +137,8 @@ func shipWithEachKey(t *testing.T, c *cluster, dir string) {
 }
 
 func shipFromAVolume(t *testing.T, c *cluster, dir string) {
-	must(t, os.CopyFS(c.dir+"/claims/weights/v1", os.DirFS(dir+"/model")), os.CopyFS(c.dir+"/claims/weights/reward", os.DirFS(dir+"/reward")))
-	alone := write(t, dir, "alone.yaml", "name: disk"+strings.NewReplacer("model: ./model\n", "", "s3://models/chat", "pvc://weights/v1").Replace(small))
+	testutil.NoError(t, os.CopyFS(c.dir+"/claims/weights/v1", os.DirFS(dir+"/model")), os.CopyFS(c.dir+"/claims/weights/reward", os.DirFS(dir+"/reward")))
+	alone := testutil.WriteFile(t, filepath.Join(dir, "alone.yaml"), "name: disk"+strings.NewReplacer("model: ./model\n", "", "s3://models/chat", "pvc://weights/v1").Replace(small))
 	url := c.ctl(t, "ship", alone).want(t, true, `skipped: the pods read what is at pvc://weights/v1.*predict +(\S+)`)[0]
 	key := c.keyIn(t, "disk-api-key")
 	if _, body := call(t, http.MethodGet, strings.TrimSuffix(url, ":predict"), key, ""); !strings.Contains(body, `"int8"`) {
@@ -141,16 +146,17 @@ func shipFromAVolume(t *testing.T, c *cluster, dir string) {
 	}
 	_, err := c.client.Resource(services).Namespace(namespace).Patch(t.Context(), "disk", types.MergePatchType,
 		[]byte(`{"metadata": {"labels": {"theirs": "1"}, "annotations": {"theirs": "2"}}}`), metav1.PatchOptions{})
-	must(t, err)
+	testutil.NoError(t, err)
 	metadata := func() string { o := c.service(t, "disk"); return fmt.Sprint(o.GetLabels(), o.GetAnnotations()) }
 	before := metadata()
 
-	both := write(t, dir, "both.yaml", "name: disk\nreward_model: pvc://weights/reward"+strings.Replace(small, "48}", "48, best_of: 2}", 1)+`
+	both := testutil.WriteFile(t, filepath.Join(dir, "both.yaml"), "name: disk\nreward_model: pvc://weights/reward"+strings.Replace(small, "48}", "48, best_of: 2}", 1)+`
   labels: {team: chat}
   annotations: {example.com/owner: "Ada, Bob"}
   env: {PENSTOCK_LOG_FORMAT: json}
   image_pull_secrets: [registry]
   affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, podAffinityTerm: {topologyKey: zone, labelSelector: {}}}]}}`)
+
 	c.ctl(t, "ship", both).want(t, true, "reward +pvc://weights/reward")
 	if _, body := call(t, http.MethodPost, url, key, `{"instances": [{"text": "Hi"}], "parameters": {"details": true}}`); !strings.Contains(body, `"reward"`) {
 		t.Errorf("the reward model is not served: %s", body)
@@ -170,7 +176,7 @@ func rollBackToTheFirstRelease(t *testing.T, c *cluster, artifact string) {
 	stored := func(name string) (file string, service *object) {
 		file = filepath.Join("testdata", "first-release", name+".yaml")
 		text, err := os.ReadFile(strings.Replace(file, ".yaml", "-stored.yaml", 1))
-		must(t, err)
+		testutil.NoError(t, err)
 		documents := strings.Split(strings.ReplaceAll(string(text), "chat/none-UNRESOLVED", artifact), "---\n")
 		c.add(t, configMaps, documents[1])
 		c.ctl(t, "ship", file).want(t, false, filepath.Base(file)+":")
@@ -182,12 +188,12 @@ func rollBackToTheFirstRelease(t *testing.T, c *cluster, artifact string) {
 	annotations["penstock/history"] = `{"format_version":1,"previous":["` + flag.GetLabels()["penstock/version"] + `"]}`
 	keyless.SetAnnotations(annotations)
 	_, err := c.client.Resource(services).Namespace(namespace).Create(t.Context(), keyless, strictly)
-	must(t, err)
+	testutil.NoError(t, err)
 	var status result
-	eventually(t, func() error { status = c.ctl(t, "status", keylessFile); return status.err })
+	testutil.Eventually(t, func() error { status = c.ctl(t, "status", keylessFile); return status.err })
 	url := status.want(t, true, `key +none.*predict +(\S+)`)[0]
 
-	mended := write(t, t.TempDir(), "old.yaml", "name: old"+strings.NewReplacer("./model", "pvc://weights/v1").Replace(small))
+	mended := testutil.WriteFile(t, filepath.Join(t.TempDir(), "old.yaml"), "name: old"+strings.NewReplacer("./model", "pvc://weights/v1").Replace(small))
 	before := c.settle(t)
 	c.ctl(t, "ship", mended).want(t, false, `"prepare".*old is live.*create secret generic old-api-key.*no_auth: true`)
 	if c.settle(t) != before || c.keyIn(t, "old-api-key") != "" {
@@ -204,7 +210,7 @@ func rollBackToTheFirstRelease(t *testing.T, c *cluster, artifact string) {
 		container["env"] = append(container["env"].([]any), moreEnv...)
 		got, gotErr := json.Marshal(c.service(t, "old").Object["spec"], json.Deterministic(true))
 		wanted, wantErr := json.Marshal(want.Object["spec"], json.Deterministic(true))
-		if must(t, gotErr, wantErr); !reflect.DeepEqual(got, wanted) {
+		if testutil.NoError(t, gotErr, wantErr); !reflect.DeepEqual(got, wanted) {
 			t.Errorf("got  %s\nwant %s", got, wanted)
 		}
 	}

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -23,15 +23,6 @@ func settle(t *testing.T, route Route, body string, defaults Generation) (v Valu
 	}
 	v.spelled, v.doubts = nil, nil
 	return v, err
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		got, _ := json.Marshal(got, json.OmitZeroStructFields(true))
-		want, _ := json.Marshal(want, json.OmitZeroStructFields(true))
-		t.Errorf("%s: got %s, want %s", what, got, want)
-	}
 }
 
 func TestANameHasOneMeaningOnARoute(t *testing.T) {
@@ -65,12 +56,12 @@ func TestSpellings(t *testing.T) {
 		`{"zap": {"temperature": 0}, "nvext": {"annotations": ["a"]}}`: {Unknown: []string{"nvext.annotations", "zap"}},
 	} {
 		got, err := settle(t, Completions, body, Generation{})
-		if equal(t, body, got, want); err != nil {
+		if testutil.Equal(t, got, want, body); err != nil {
 			t.Errorf("%s: %v", body, err)
 		}
 	}
 	got, _ := settle(t, V2, `{"temperature": "0.5", "stream": "True", "cache_salt": "12", "stop_sequences": "7", "typical_p": "1"}`, Generation{})
-	equal(t, "strings on V2", got, Values{Generation: Generation{Temperature: new(0.5), CacheSalt: new("12"), StoppingWords: []string{"7"}}, Stream: new(true)})
+	testutil.Equal(t, got, Values{Generation: Generation{Temperature: new(0.5), CacheSalt: new("12"), StoppingWords: []string{"7"}}, Stream: new(true)}, "strings on V2")
 }
 
 func TestWhatAsksForSomethingIsRefusedByName(t *testing.T) {
@@ -113,7 +104,7 @@ func TestWhatAsksForSomethingIsRefusedByName(t *testing.T) {
 				fault, _ := errors.AsType[*Error](err)
 				got = fault.Field
 			}
-			equal(t, body, got, field)
+			testutil.Equal(t, got, field, body)
 		}
 	}
 	if _, err := settle(t, Chat, `{"temperature_last": true, "temperature": 2}`, Generation{TopP: new(0.9)}); err == nil {
@@ -123,10 +114,10 @@ func TestWhatAsksForSomethingIsRefusedByName(t *testing.T) {
 
 func TestOver(t *testing.T) {
 	defaults := Generation{StoppingWords: []string{"a", "b"}, MinOutputTokens: new(int64(5)), Seed: new(int64(1))}
-	equal(t, "nothing set", Generation{}.Over(defaults), defaults)
-	equal(t, "added words and a low limit", Generation{StoppingWords: []string{"b", "c"}, MaxOutputTokens: new(int64(2)), Seed: new(int64(0))}.Over(defaults),
-		Generation{StoppingWords: []string{"a", "b", "c"}, MaxOutputTokens: new(int64(2)), MinOutputTokens: new(int64(2)), Seed: new(int64(0))})
-	equal(t, "an empty list", Generation{StoppingWords: []string{}}.Over(defaults).StoppingWords, []string{})
+	testutil.Equal(t, Generation{}.Over(defaults), defaults, "nothing set")
+	testutil.Equal(t, Generation{StoppingWords: []string{"b", "c"}, MaxOutputTokens: new(int64(2)), Seed: new(int64(0))}.Over(defaults), Generation{StoppingWords: []string{"a", "b", "c"}, MaxOutputTokens: new(int64(2)), MinOutputTokens: new(int64(2)), Seed: new(int64(0))}, "added words and a low limit")
+
+	testutil.Equal(t, Generation{StoppingWords: []string{}}.Over(defaults).StoppingWords, []string{}, "an empty list")
 }
 
 func TestFromProtoCarriesEveryField(t *testing.T) {
@@ -141,7 +132,7 @@ func TestFromProtoCarriesEveryField(t *testing.T) {
 	if err := json.Unmarshal([]byte(body), &want, json.MatchCaseInsensitiveNames(true), json.RejectUnknownMembers(true)); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "parameters", FromProto(&message), want)
+	testutil.Equal(t, FromProto(&message), want, "parameters")
 }
 
 func folder(t *testing.T, config, generation string) string {
@@ -178,7 +169,7 @@ func TestReadFolder(t *testing.T) {
 		"config.json is not read beside the other": {`{"top_k": 1, "num_beams": 4}`, "{}", Generation{}},
 	} {
 		got, err := ReadFolder(folder(t, c.config, c.generation))
-		if equal(t, name, got, c.want); err != nil {
+		if testutil.Equal(t, got, c.want, name); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
@@ -16,7 +17,7 @@ import (
 
 // It compares single products, since in a whole model one number that rounds the other way changes all that follow.
 func TestCUDARoundsAsItsEmulationDoes(t *testing.T) {
-	gpu, host := must(cuda.New(cuda.Options{SkipSelfTest: true}))(t), must(openCPU())(t)
+	gpu, host := testutil.Must(cuda.New(cuda.Options{SkipSelfTest: true})), testutil.Must(openCPU())
 	defer gpu.Close()
 	defer host.Close()
 
@@ -34,18 +35,20 @@ func TestCUDARoundsAsItsEmulationDoes(t *testing.T) {
 	}
 	inputs, gate, up := normal(rows, 1), normal(outputs, 0.06), normal(outputs, 0.06)
 	multiply := func(b kernels.Backend, format kernels.Format, arithmetic kernels.Arithmetic) []float32 {
-		table := must(b.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{inputs}}))(t)
-		weights := must(b.LoadMatrix(kernels.MatrixSpec{
+		table := testutil.Must(b.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{inputs}}))
+		weights := testutil.Must(b.LoadMatrix(kernels.MatrixSpec{
 			Parts: []kernels.Tensor{round.Nearest(gate, format), round.Nearest(up, format)}, Activation: kernels.SwiGLU, Format: format, Arithmetic: arithmetic,
-		}))(t)
-		in, out := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))(t), must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: outputs}))(t)
-		runner := must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: pageSize, Pages: windowPages, MaxRows: rows}))(t)
+		}))
+
+		in, out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width})), testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: outputs}))
+		runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: pageSize, Pages: windowPages, MaxRows: rows}))
 		batch := &kernels.Batch{Tokens: countFrom(0, rows), Groups: []kernels.Group{continuing(0, 0, rows)}}
-		results := slices.Clone(must(step(t.Context(), runner, batch, func(ops kernels.Ops) {
+		results := slices.Clone(testutil.Must(step(t.Context(), runner, batch, func(ops kernels.Ops) {
 			ops.Embed(in, table, nil)
 			ops.Linear(out, in, weights)
 			ops.Export(out)
-		}))(t).Values)
+		})).
+			Values)
 		roundToBF16(results) // as the next product would
 		return results
 	}

@@ -11,19 +11,20 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 func put(t *testing.T, dir, name, content string) {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	must(0, os.MkdirAll(filepath.Dir(path), 0o777))(t)
-	must(0, os.WriteFile(path, []byte(content), 0o666))(t)
+	testutil.NoError(t, os.MkdirAll(filepath.Dir(path), 0o777))
+	testutil.NoError(t, os.WriteFile(path, []byte(content), 0o666))
 }
 
 func TestFilesAsWindowsAndPythonSaveThem(t *testing.T) {
 	dir, names := fixture.Copy(t, fixture.Tiny(t, "llama")), []string{"config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja"}
-	content := func(dir, name string) string { return string(must(os.ReadFile(filepath.Join(dir, name)))(t)) }
+	content := func(dir, name string) string { return string(testutil.Must(os.ReadFile(filepath.Join(dir, name)))) }
 	put(t, dir, "chat_template.jinja", "{{ messages[0].content }} é")
 	put(t, dir, "config.json", strings.Replace(content(dir, "config.json"), "{", `{"limit": [-Infinity, Infinity], "note": "NaN",`, 1))
 	clean := write(t, dir, Options{Format: kernels.Int8})
@@ -31,7 +32,7 @@ func TestFilesAsWindowsAndPythonSaveThem(t *testing.T) {
 		t.Errorf("the config is %s", got)
 	}
 	for _, name := range names {
-		put(t, dir, name, must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(content(dir, name)))(t))
+		put(t, dir, name, testutil.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(content(dir, name))))
 	}
 	dest := write(t, dir, Options{Format: kernels.Int8})
 	for _, name := range names {
@@ -72,7 +73,7 @@ func TestGPT2HasAStatusOfItsOwn(t *testing.T) {
 	dir, tokens := wideGPT2(t, 128), countFrom(40, 6)
 	for _, format := range formats {
 		dest := write(t, dir, Options{Format: format})
-		config, want := must(os.ReadFile(filepath.Join(dest, "config.json")))(t), logits(t, dest, kernels.AsStored, tokens)
+		config, want := testutil.Must(os.ReadFile(filepath.Join(dest, "config.json"))), logits(t, dest, kernels.AsStored, tokens)
 		if !bytes.Contains(config, []byte(`"quantization_status": "compressed-with-conv1d-as-linear"`)) {
 			t.Errorf("%v has the config %s", format, config)
 		}

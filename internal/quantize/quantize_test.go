@@ -16,22 +16,13 @@ import (
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/quantize/eval"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
 var formats = []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4}
-
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
 
 func openCPU() (kernels.Backend, error) { return cpu.New(cpu.Options{Threads: 1}) }
 
@@ -50,16 +41,16 @@ func write(t *testing.T, dir string, o Options) string {
 }
 
 func prose(t *testing.T) string {
-	return string(must(os.ReadFile(fixture.Testdata(t, "prose.txt")))(t))
+	return string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))
 }
 
 // logits gives a row for each token, from the reference backend.
 func logits(t *testing.T, dir string, format kernels.Format, tokens []int32) []float32 {
 	t.Helper()
 	backend := ref.New()
-	m := must(model.Load(backend, dir, model.Options{Format: format, MaxRows: len(tokens)}))(t)
+	m := testutil.Must(model.Load(backend, dir, model.Options{Format: format, MaxRows: len(tokens)}))
 	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{continuing(0, 0, len(tokens))}, Outputs: countFrom(0, len(tokens))}
-	return must(step(t.Context(), must(newRunner(backend, m, 1))(t), batch, m.ForwardLogits))(t).Values
+	return testutil.Must(step(t.Context(), testutil.Must(newRunner(backend, m, 1)), batch, m.ForwardLogits)).Values
 }
 
 func distance(a, b []float32) (mean float64) {
@@ -128,7 +119,7 @@ func TestTheFolderIsComplete(t *testing.T) {
 		}
 	}
 	var names []string
-	for _, entry := range must(os.ReadDir(write(t, dir, Options{Format: kernels.FP8})))(t) {
+	for _, entry := range testutil.Must(os.ReadDir(write(t, dir, Options{Format: kernels.FP8}))) {
 		names = append(names, entry.Name())
 	}
 	want := "LICENSE chat_template.jinja config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json"
@@ -140,9 +131,9 @@ func TestTheFolderIsComplete(t *testing.T) {
 // divergence is the KL divergence of a quantized model from its source.
 func divergence(t *testing.T, quantized, source, text string) float64 {
 	t.Helper()
-	backend := must(openCPU())(t)
+	backend := testutil.Must(openCPU())
 	defer backend.Close()
-	return must(eval.Run(backend, corpus.Of(text), eval.Subject{Dir: quantized}, eval.Options{Against: &eval.Subject{Dir: source}}))(t).Against.KL
+	return testutil.Must(eval.Run(backend, corpus.Of(text), eval.Subject{Dir: quantized}, eval.Options{Against: &eval.Subject{Dir: source}})).Against.KL
 }
 
 func TestARewardModelKeepsItsScores(t *testing.T) {
@@ -196,7 +187,7 @@ func TestTheResultRepeatsWithAnyThreads(t *testing.T) {
 	for _, threads := range []int{1, 3} {
 		o := calibrated("")
 		o.Threads = threads
-		files = append(files, must(os.ReadFile(filepath.Join(write(t, fixture.Tiny(t, "llama"), o), "model.safetensors")))(t))
+		files = append(files, testutil.Must(os.ReadFile(filepath.Join(write(t, fixture.Tiny(t, "llama"), o), "model.safetensors"))))
 	}
 	if !bytes.Equal(files[0], files[1]) {
 		t.Error("the files differ")

@@ -16,6 +16,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/quantize/eval"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
@@ -90,16 +91,16 @@ func TestSlowRealModelKeepsItsQuality(t *testing.T) {
 	dir, rival := fixture.Real(t, fixture.SmolLM2), filepath.Join(t.TempDir(), "q4_0")
 	output(t, python(t), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
 	goRoot := strings.TrimSpace(string(output(t, "go", "env", "GOROOT")))
-	text := must(corpus.Read(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))(t)
+	text := testutil.Must(corpus.Read(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))
 	open := func() (kernels.Backend, error) { return cpu.New(cpu.Options{}) }
 	// A subject that names an arithmetic gets a GPU's rounding.
 	measure := func(name string, subject eval.Subject, against *eval.Subject) eval.Report {
-		backend := must(open())(t)
+		backend := testutil.Must(open())
 		defer backend.Close()
 		if subject.Arithmetic != kernels.Auto {
 			backend, name = emulateGPU(backend), name+" with a GPU's "+subject.Arithmetic.String()+" activations"
 		}
-		r := must(eval.Run(backend, text, subject, eval.Options{Against: against, MaxTokens: 20480}))(t)
+		r := testutil.Must(eval.Run(backend, text, subject, eval.Options{Against: against, MaxTokens: 20480}))
 		if t.Logf("%s: perplexity %.3f", name, r.Perplexity); against != nil {
 			t.Logf("    against %.3f: KL %.4f, agreement %.1f%%", r.Against.Perplexity, r.Against.KL, 100*r.Against.Agreement)
 		}

@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestEncodingReadsBackTheSame(t *testing.T) {
@@ -21,7 +23,7 @@ func TestEncodingReadsBackTheSame(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		equal(t, read(t, string(data)), want)
+		testutil.Equal(t, read(t, string(data)), want)
 	}
 }
 

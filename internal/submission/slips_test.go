@@ -3,6 +3,8 @@ package submission
 import (
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestWhatIsClearReadsAsTheCleanFile(t *testing.T) {
@@ -30,15 +32,15 @@ func TestWhatIsClearReadsAsTheCleanFile(t *testing.T) {
 		{"deploy: {env: {A: 070}, image_pull_secrets: [b], node_selector: {c: null, d: None}}",
 			`deploy: {env: [{name: A, value: "070"}], image_pull_secrets: [{name: b}], node_selector: {d: "None"}}`},
 	} {
-		t.Run(c[0], func(t *testing.T) { equal(t, read(t, c[0]), read(t, c[1])) })
+		t.Run(c[0], func(t *testing.T) { testutil.Equal(t, read(t, c[0]), read(t, c[1])) })
 	}
 }
 
 func TestALabelIsANameOrANumber(t *testing.T) {
 	s := read(t, "reward_label: 0\ngates: {judge_label: safe}")
-	equal(t, []Literal{s.RewardLabel, s.Gates.JudgeLabel}, []Literal{"0", "safe"})
+	testutil.Equal(t, []Literal{s.RewardLabel, s.Gates.JudgeLabel}, []Literal{"0", "safe"})
 	s = read(t, `{"reward_label": "5 stars", "gates": {"judge_label": 1}}`)
-	equal(t, []Literal{s.RewardLabel, s.Gates.JudgeLabel}, []Literal{"5 stars", "1"})
+	testutil.Equal(t, []Literal{s.RewardLabel, s.Gates.JudgeLabel}, []Literal{"5 stars", "1"})
 }
 
 func TestWhatIsUnclearIsRefusedWithItsEdit(t *testing.T) {
@@ -93,7 +95,7 @@ func TestWhatIsUnclearIsRefusedWithItsEdit(t *testing.T) {
 		{"{\"gates\": {\"samples\": 1,},\n\"name\": \"a\"// b\n}", ":2: not valid JSON", "comment"},
 		{"{\"name\": \"\\ud83e\\udd8a\",\n\"model\": \"a\",\n}", ":2: not valid JSON", "a comma follows the last item"},
 	} {
-		path := write(t, c[0])
+		path := testutil.TempFile(t, "s.yaml", c[0])
 		if _, err := Read(path); err == nil || !strings.HasPrefix(err.Error(), path+c[1]) || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("%q gives %v, want %q and %q", c[0], err, c[1], c[2])
 		}
@@ -101,14 +103,15 @@ func TestWhatIsUnclearIsRefusedWithItsEdit(t *testing.T) {
 }
 
 func TestNamesAreReadFromAFileThatCannotBeServed(t *testing.T) {
-	path := write(t, "name: None\nmodel: a/b\ndeploy: {namespace: c}\ngeneration_params: {top_p: 5, stopping_words: ['\\n']}\n"+
+	path := testutil.TempFile(t, "s.yaml", "name: None\nmodel: a/b\ndeploy: {namespace: c}\ngeneration_params: {top_p: 5, stopping_words: ['\\n']}\n"+
 		"formatter:\n  bot_template: '{{char}}'\n  prompt_template: ### Input")
+
 	s, err := ReadNames(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, *s, Submission{Name: "None", Model: "a/b", Deploy: Deploy{Namespace: "c"}})
-	if _, err := ReadNames(write(t, "name: a\ndeploy: {namespce: c}")); err == nil {
+	testutil.Equal(t, *s, Submission{Name: "None", Model: "a/b", Deploy: Deploy{Namespace: "c"}})
+	if _, err := ReadNames(testutil.TempFile(t, "s.yaml", "name: a\ndeploy: {namespce: c}")); err == nil {
 		t.Error("a misspelt namespace would lead to the service of another one")
 	}
 }

@@ -12,33 +12,18 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-func write(t *testing.T, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "s.yaml")
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
 func read(t *testing.T, text string) Submission {
 	t.Helper()
-	s, err := Read(write(t, text))
+	s, err := Read(testutil.TempFile(t, "s.yaml", text))
 	if err != nil {
 		t.Fatal(err)
 	}
 	return *s
-}
-
-func equal(t *testing.T, got, want any) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got  %+v\nwant %+v", got, want)
-	}
 }
 
 func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
@@ -75,32 +60,32 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 		for form, saved := range map[string]string{
 			"plain": text, "BOM and CRLF": "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n"), "UTF-16": wide,
 		} {
-			t.Run(name+"/"+form, func(t *testing.T) { equal(t, read(t, saved), want) })
+			t.Run(name+"/"+form, func(t *testing.T) { testutil.Equal(t, read(t, saved), want) })
 		}
 	}
 }
 
 func TestNullIsUnsetAndZeroIsZero(t *testing.T) {
-	equal(t, read(t, "name:\naliases: ~\ndeploy: null\ngeneration_params: {seed: null, stopping_words: null}\nformatter: {bot_template: null}"), Submission{})
-	equal(t, read(t, "{name: null} # YAML"), Submission{})
-	equal(t, read(t, `{"name": null, "gates": {"latency_target": null}}`), Submission{})
-	equal(t, read(t, "generation_params: {seed: 0, details: false, stopping_words: []}").GenerationParams,
+	testutil.Equal(t, read(t, "name:\naliases: ~\ndeploy: null\ngeneration_params: {seed: null, stopping_words: null}\nformatter: {bot_template: null}"), Submission{})
+	testutil.Equal(t, read(t, "{name: null} # YAML"), Submission{})
+	testutil.Equal(t, read(t, `{"name": null, "gates": {"latency_target": null}}`), Submission{})
+	testutil.Equal(t, read(t, "generation_params: {seed: 0, details: false, stopping_words: []}").GenerationParams,
 		params.Generation{Seed: new(int64(0)), Details: new(false), StoppingWords: []string{}})
 }
 
 func TestOtherSpellings(t *testing.T) {
-	equal(t, read(t, "---\ngeneration_params: {seed: 9007199254740993, best_of: 7.0, top_k: 070, max_input_tokens: 1_400, min_p: 5e-2, ignore_eos: yes}\n---\n").GenerationParams,
+	testutil.Equal(t, read(t, "---\ngeneration_params: {seed: 9007199254740993, best_of: 7.0, top_k: 070, max_input_tokens: 1_400, min_p: 5e-2, ignore_eos: yes}\n---\n").GenerationParams,
 		params.Generation{Seed: new(int64(9007199254740993)), BestOf: new(int64(7)), TopK: new(int64(70)), MaxInputTokens: new(int64(1400)), MinP: new(0.05), IgnoreEOS: new(true)})
 }
 
 func TestFormatterDefaultsAndMerges(t *testing.T) {
 	s := read(t, "formatter: &chat {prompt_template: '', bot_template: 'a{message}'}\nreward_formatter: {<<: *chat, bot_template: 'b{message}', truncation_step: 0, truncate_by_message: true}")
 	want := formatter.DefaultConfig()
-	equal(t, Formatter{}.Config(), want)
+	testutil.Equal(t, Formatter{}.Config(), want)
 	want.PromptTemplate, want.BotTemplate, want.Custom = "", "a{message}", true
-	equal(t, s.Formatter.Config(), want)
+	testutil.Equal(t, s.Formatter.Config(), want)
 	want.BotTemplate, want.TruncationStep, want.TruncateByMessage = "b{message}", new(0), true
-	equal(t, s.RewardFormatter.Config(), want)
+	testutil.Equal(t, s.RewardFormatter.Config(), want)
 }
 
 func TestFoldersAreRelativeToTheFile(t *testing.T) {
@@ -121,7 +106,7 @@ func TestFoldersAreRelativeToTheFile(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		equal(t, []string{s.Model, s.RewardModel}, []string{want, want})
+		testutil.Equal(t, []string{s.Model, s.RewardModel}, []string{want, want})
 	}
 }
 
@@ -163,7 +148,7 @@ func TestErrorsNameTheLineAndKey(t *testing.T) {
 		{"# nothing\n", ": the submission is empty"},
 		{"null", ": the submission is empty"},
 	} {
-		path := write(t, c[0])
+		path := testutil.TempFile(t, "s.yaml", c[0])
 		if _, err := Read(path); err == nil || !strings.HasPrefix(err.Error(), path+c[1]) {
 			t.Errorf("%q gives %v, want %q", c[0], err, c[1])
 		}
@@ -176,5 +161,5 @@ func TestGenerationParamsAreThePredictRoutes(t *testing.T) {
 	for i := range fields.Len() {
 		want = append(want, string(fields.Get(i).Name()))
 	}
-	equal(t, slices.Sorted(slices.Values(keysOf(reflect.TypeFor[params.Generation]()))), slices.Sorted(slices.Values(want)))
+	testutil.Equal(t, slices.Sorted(slices.Values(keysOf(reflect.TypeFor[params.Generation]()))), slices.Sorted(slices.Values(want)))
 }

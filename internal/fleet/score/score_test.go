@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -38,7 +38,7 @@ func newFake(t *testing.T, messages ...string) *fake {
 		Model: at("echo"), Versus: at("shy"), Judge: at("judge"),
 		Conversations: filepath.Join(dir, "chats.jsonl"), Results: filepath.Join(dir, "results.jsonl"),
 	}
-	write(t, f.Conversations, chats(messages...))
+	testutil.WriteFile(t, f.Conversations, chats(messages...))
 	return f
 }
 
@@ -90,22 +90,6 @@ func chats(messages ...string) (file string) {
 	return file
 }
 
-func write(t *testing.T, path, content string) {
-	t.Helper()
-	if err := os.WriteFile(path, []byte(content), 0o666); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(data)
-}
-
 // mustRun gives the report, and how many replies the first model was asked for.
 func (f *fake) mustRun(t *testing.T) (Report, int) {
 	t.Helper()
@@ -129,7 +113,7 @@ func TestConversationsRunTogether(t *testing.T) {
 
 func TestOnlyPassingFailuresAreRetried(t *testing.T) {
 	f := newFake(t, "1", "2", "3", "4")
-	write(t, f.Conversations, "\n"+read(t, f.Conversations))
+	testutil.WriteFile(t, f.Conversations, "\n"+testutil.ReadFile(t, f.Conversations))
 	var seen sync.Map
 	f.Retries, f.intercept = 1, func(message string) int {
 		if _, again := seen.LoadOrStore(message, true); again && message != "4" {
@@ -186,18 +170,18 @@ func TestAnInterruptedRunGoesOn(t *testing.T) {
 
 // The stored file is never regenerated: it stands for those that users keep.
 func TestVersion1ResumesWhereverItWasCut(t *testing.T) {
-	stored := read(t, "testdata/version1.jsonl")
+	stored := testutil.ReadFile(t, "testdata/version1.jsonl")
 	f := newFake(t)
-	write(t, f.Conversations, "\ufeff"+strings.ReplaceAll(chats("1.5", "-2", "0"), "\n", "\r\n\r\n"))
+	testutil.WriteFile(t, f.Conversations, "\ufeff"+strings.ReplaceAll(chats("1.5", "-2", "0"), "\n", "\r\n\r\n"))
 	f.Concurrency = 1
 	for size := range len(stored) + 1 {
 		if size%16 != 0 && !strings.Contains(stored[size-1:min(size+1, len(stored))], "\n") {
 			continue
 		}
-		write(t, f.Results, stored[:size])
+		testutil.WriteFile(t, f.Results, stored[:size])
 		whole := max(0, strings.Count(stored[:min(size+1, len(stored))], "\n")-1)
-		if _, asked := f.mustRun(t); asked != 3-whole || read(t, f.Results) != stored {
-			t.Fatalf("cut at %d, %d requests left:\n%s", size, asked, read(t, f.Results))
+		if _, asked := f.mustRun(t); asked != 3-whole || testutil.ReadFile(t, f.Results) != stored {
+			t.Fatalf("cut at %d, %d requests left:\n%s", size, asked, testutil.ReadFile(t, f.Results))
 		}
 	}
 	f.Threshold = new(1.0)
@@ -207,7 +191,7 @@ func TestVersion1ResumesWhereverItWasCut(t *testing.T) {
 }
 
 func TestOtherFilesAreLeftAlone(t *testing.T) {
-	stored := read(t, "testdata/version1.jsonl")
+	stored := testutil.ReadFile(t, "testdata/version1.jsonl")
 	for want, change := range map[string]func(*fake){
 		"seed was 0 and is now 5":          func(f *fake) { f.Seed = 5 },
 		"output_tokens was 0":              func(f *fake) { f.OutputTokens = 9 },
@@ -215,17 +199,19 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 		`"url":"http://127.0.0.1`:          func(f *fake) { f.revision = "" },
 		`"profile":"int8"} and is now nul`: func(f *fake) { f.Versus = Server{} },
 		`model was {"name":"echo"`:         func(f *fake) { f.Model = f.Versus },
-		"conversations_sha256 was":         func(f *fake) { write(t, f.Conversations, chats("1.5", "-2", "7")) },
+		"conversations_sha256 was":         func(f *fake) { testutil.WriteFile(t, f.Conversations, chats("1.5", "-2", "7")) },
 		"is not a results file":            func(f *fake) { f.Results = f.Conversations },
-		"format version 2":                 func(f *fake) { write(t, f.Results, `{"format": "penstock-score", "format_version": 2, "inputs": 1}`) },
-		"line 5, is not a result":          func(f *fake) { write(t, f.Results, stored+`{"conversation": 1}`+"\n") },
+		"format version 2": func(f *fake) {
+			testutil.WriteFile(t, f.Results, `{"format": "penstock-score", "format_version": 2, "inputs": 1}`)
+		},
+		"line 5, is not a result": func(f *fake) { testutil.WriteFile(t, f.Results, stored+`{"conversation": 1}`+"\n") },
 	} {
 		f := newFake(t, "1.5", "-2", "0")
-		write(t, f.Results, stored)
+		testutil.WriteFile(t, f.Results, stored)
 		change(f)
-		before := read(t, f.Results)
+		before := testutil.ReadFile(t, f.Results)
 		_, err := Run(t.Context(), f.Options)
-		if wantText(t, err, want); read(t, f.Results) != before || f.replies.Load() != 0 {
+		if wantText(t, err, want); testutil.ReadFile(t, f.Results) != before || f.replies.Load() != 0 {
 			t.Errorf("the run went on, in spite of %q", want)
 		}
 	}

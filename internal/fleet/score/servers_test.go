@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestAnEmptyReplyFailsAndLoses(t *testing.T) {
@@ -61,14 +63,14 @@ func TestARestartDuringARunStopsIt(t *testing.T) {
 }
 
 func TestAFileWithoutVersionsResumesAndGainsThem(t *testing.T) {
-	lines := strings.SplitAfter(read(t, "testdata/version1.jsonl"), "\n")
+	lines := strings.SplitAfter(testutil.ReadFile(t, "testdata/version1.jsonl"), "\n")
 	f := newFake(t, "1.5", "-2", "0")
 	f.Results = t.TempDir()
 	path := filepath.Join(f.Results, "score-e344cd56.jsonl") // as its header names it
-	write(t, path, strings.Join(lines[:3], ""))
+	testutil.WriteFile(t, path, strings.Join(lines[:3], ""))
 	f.setVersions("v1", "")
 	for _, want := range []int{1, 0} {
-		if report, asked := f.mustRun(t); asked != want || report.Results != path || !strings.HasSuffix(read(t, path), strings.Join(lines[1:], "")) {
+		if report, asked := f.mustRun(t); asked != want || report.Results != path || !strings.HasSuffix(testutil.ReadFile(t, path), strings.Join(lines[1:], "")) {
 			t.Fatalf("%d requests gave %+v", asked, report)
 		}
 	}
@@ -79,7 +81,7 @@ func TestAFileWithoutVersionsResumesAndGainsThem(t *testing.T) {
 }
 
 func TestResultsThatWereSavedAgainResume(t *testing.T) {
-	stored := read(t, "testdata/version1.jsonl")
+	stored := testutil.ReadFile(t, "testdata/version1.jsonl")
 	start := strings.Join(strings.SplitAfter(stored, "\n")[:3], "")
 	windows := strings.ReplaceAll(start, "\n", "\r\n")
 	for name, content := range map[string]string{
@@ -87,9 +89,9 @@ func TestResultsThatWereSavedAgainResume(t *testing.T) {
 		"a torn character": start + `{"conversation":3,"model":{"reply":"` + "\xe2\x82", "a power cut": start + "\x00\x00\x00",
 	} {
 		f := newFake(t, "1.5", "-2", "0")
-		write(t, f.Results, content)
-		if _, asked := f.mustRun(t); asked != 1 || read(t, f.Results) != stored {
-			t.Errorf("%s: %d requests left %q", name, asked, read(t, f.Results))
+		testutil.WriteFile(t, f.Results, content)
+		if _, asked := f.mustRun(t); asked != 1 || testutil.ReadFile(t, f.Results) != stored {
+			t.Errorf("%s: %d requests left %q", name, asked, testutil.ReadFile(t, f.Results))
 		}
 	}
 }
@@ -134,7 +136,7 @@ func TestVersusAnOpenAIServer(t *testing.T) {
 		f.Results, f.Seed = t.TempDir(), 5
 		f.Versus = Server{URL: fmt.Sprintf("http://me:hunter2@%s/v1?key=hunter2", server.Listener.Addr()), Model: "rival"}
 		report, _ := f.mustRun(t)
-		if report.Versus.Wins != 1 || string(last) != want || strings.Contains(read(t, report.Results), "hunter2") {
+		if report.Versus.Wins != 1 || string(last) != want || strings.Contains(testutil.ReadFile(t, report.Results), "hunter2") {
 			t.Errorf("%s got %s, and gave %+v", route, last, report.Versus)
 		}
 		if report, _ = f.mustRun(t); report.Resumed != 1 {
