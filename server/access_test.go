@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
@@ -88,10 +89,10 @@ func TestEveryRPCNeedsTheKey(t *testing.T) {
 
 func TestARewardServerMayHaveAKey(t *testing.T) {
 	scorer := locked(t, fixture.Classifier(t, "llama2-2").Dir)
-	if got := scoringAt(t, RemoteOptions{URL: scorer.url, APIKey: testKey}).predictOne(t, obj{"text": "a"}, bestOfFive); got["reward"] == nil {
+	if got := scoringAt(t, reward.Options{URL: scorer.url, APIKey: testKey}).predictOne(t, obj{"text": "a"}, bestOfFive); got["reward"] == nil {
 		t.Errorf("nothing was scored: %v", got)
 	}
-	scoringAt(t, RemoteOptions{URL: scorer.url}).ask(t, predictRoute, "a", obj{"best_of": 2, "max_tokens": 2}).
+	scoringAt(t, reward.Options{URL: scorer.url}).ask(t, predictRoute, "a", obj{"best_of": 2, "max_tokens": 2}).
 		fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, "--reward-api-key")
 }
 

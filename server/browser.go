@@ -6,10 +6,12 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/requestid"
 )
 
 // exposedHeaders are those of a reply that a page may read.
-const exposedHeaders = requestIDHeader + ", " + ignoredHeader + ", Retry-After, WWW-Authenticate, " + jsonLengthHeader
+const exposedHeaders = requestid.Header + ", " + ignoredHeader + ", Retry-After, WWW-Authenticate, " + jsonLengthHeader
 
 // origins are those whose web pages the operator lets in.
 type origins []string

@@ -2,20 +2,15 @@ package server
 
 import (
 	"context"
-	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"runtime/debug"
-	"strings"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
-)
-
-const (
-	requestIDHeader   = "X-Request-Id"
-	maxRequestIDBytes = 128
 )
 
 // call is the record of one HTTP request or RPC. It belongs to the goroutine that handles it.
@@ -66,20 +61,6 @@ type callKey struct{}
 // callFrom returns the call that [Server.observe] put in ctx.
 func callFrom(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
-// requestID is the caller's id, cut down to what is safe in a header and a log, or a new one.
-func requestID(given string) string {
-	id := strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("-_.:/+=@", r) {
-			return r
-		}
-		return '_'
-	}, given[:min(len(given), maxRequestIDBytes)])
-	if id == "" {
-		return rand.Text()
-	}
-	return id
-}
-
 // observe runs a call's handler, contains its panics, and logs and counts the outcome.
 // It returns the failure to send to the caller, if there is one.
 func (s *Server) observe(ctx context.Context, c *call, handle func(context.Context) error) *failure {
@@ -87,7 +68,7 @@ func (s *Server) observe(ctx context.Context, c *call, handle func(context.Conte
 	if !c.public {
 		c.lease.intake = s.intake
 	}
-	err := contain(context.WithValue(ctx, callKey{}, c), handle)
+	err := contain(context.WithValue(requestid.With(ctx, c.id), callKey{}, c), handle)
 	c.lease.release()
 	code := codeOK
 	var failed *failure
@@ -146,7 +127,7 @@ func (s *Server) log(ctx context.Context, c *call, code engine.Code, err error, 
 	if c.totals.scoring > 0 {
 		attrs = append(attrs, milliseconds("scoring_ms", c.totals.scoring))
 	}
-	if code == engine.CodeInternal || isRemote(err) {
+	if known, ok := errors.AsType[*engine.Error](err); code == engine.CodeInternal || ok && known.Upstream {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
 	s.logger.LogAttrs(ctx, level, "request", attrs...)

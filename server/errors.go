@@ -73,7 +73,7 @@ func classify(ctx context.Context, err error, id string) *failure {
 	known, isKnown := errors.AsType[*engine.Error](err)
 	expired := errors.Is(ctx.Err(), context.DeadlineExceeded)
 	switch {
-	case isKnown && (known.Code != engine.CodeInternal || isRemote(err)):
+	case isKnown && (known.Code != engine.CodeInternal || known.Upstream):
 		return &failure{code: known.Code, field: string(known.Field), message: known.Error(), retryable: known.Retryable, expired: expired}
 	case !isKnown && ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		return &failure{code: engine.CodeCancelled, message: "the request was cancelled", expired: expired}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
+	"github.com/penstock-llm/penstock/internal/base/requestid"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -104,7 +105,7 @@ func (s *Server) serveRPC(name string, method grpc.StreamDesc, implementation an
 		}
 		return ""
 	}
-	c := &call{id: requestID(header(requestIDHeader)), route: name}
+	c := &call{id: requestid.New(header(requestid.Header)), route: name}
 	c.public, c.routine = rpcKind(name)
 
 	// Only returning ends a wait on the stream, so the handler has a goroutine of its own.
@@ -120,7 +121,7 @@ func (s *Server) serveRPC(name string, method grpc.StreamDesc, implementation an
 		var theirs error
 		failed := s.observe(stream.Context(), c, func(ctx context.Context) error {
 			// A compressed reply would be a copy, which the outbox could not follow.
-			if err := cmp.Or(grpc.SetSendCompressor(ctx, encoding.Identity), grpc.SetHeader(ctx, metadata.Pairs(requestIDHeader, c.id))); err != nil {
+			if err := cmp.Or(grpc.SetSendCompressor(ctx, encoding.Identity), grpc.SetHeader(ctx, metadata.Pairs(requestid.Header, c.id))); err != nil {
 				return cancelled(err)
 			}
 			if err := s.key.check(c, header("authorization")); err != nil {

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
 )
 
@@ -24,10 +25,10 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	tidied := s.tidy(r.URL)
 	route, model, found := s.routes.find(r.Method, r.URL.Path)
 	c := &call{
-		id: requestID(r.Header.Get(requestIDHeader)), route: route.name,
+		id: requestid.New(r.Header.Get(requestid.Header)), route: route.name,
 		routine: route.routine, public: route.public && !tidied, bodyRead: r.ContentLength == 0, chunked: chunkedConn(r),
 	}
-	w.Header().Set(requestIDHeader, c.id)
+	w.Header().Set(requestid.Header, c.id)
 	preflight := s.origins.share(w.Header(), r)
 	c.routine = c.routine || preflight
 	exchange := &exchange{ResponseWriter: w, server: s, call: c}

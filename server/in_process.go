@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/penstock-llm/penstock/internal/base/requestid"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -38,7 +39,7 @@ func (s *Server) Stream(ctx context.Context, request *penstockv1.PredictRequest,
 
 // callInProcess gives an internal error's cause, which callers over the network don't get.
 func (s *Server) callInProcess(ctx context.Context, handle func(context.Context) error) (err error) {
-	failed := s.observe(ctx, &call{id: requestID(""), route: "predict"}, func(ctx context.Context) error {
+	failed := s.observe(ctx, &call{id: requestid.New(""), route: "predict"}, func(ctx context.Context) error {
 		err = handle(ctx)
 		return err
 	})

@@ -68,19 +68,6 @@ func conversationOf(instance *penstockv1.Instance, prefix string) (*formatter.Co
 	return conversations.FromInstance(instance), nil
 }
 
-// instanceOf is the reverse of [instances.input].
-func instanceOf(source formatter.Source) *penstockv1.Instance {
-	c := source.Conversation
-	if c == nil {
-		return &penstockv1.Instance{Text: &source.Text}
-	}
-	instance := &penstockv1.Instance{BotName: &c.BotName, UserName: &c.UserName, Memory: &c.Memory, Prompt: &c.Prompt}
-	for _, m := range c.History {
-		instance.ChatHistory = append(instance.ChatHistory, &penstockv1.Turn{Sender: m.Sender, Message: m.Text})
-	}
-	return instance
-}
-
 func formatterOf(f *penstockv1.Formatter) submission.Formatter {
 	settings := submission.Formatter{
 		MemoryTemplate: (*submission.Template)(f.MemoryTemplate), PromptTemplate: (*submission.Template)(f.PromptTemplate),
@@ -92,18 +79,4 @@ func formatterOf(f *penstockv1.Formatter) submission.Formatter {
 		settings.TruncationStep = new(int(f.GetTruncationStep()))
 	}
 	return settings
-}
-
-// wireFormatter is the reverse of formatterOf.
-func wireFormatter(f submission.Formatter) *penstockv1.Formatter {
-	wire := &penstockv1.Formatter{
-		MemoryTemplate: (*string)(f.MemoryTemplate), PromptTemplate: (*string)(f.PromptTemplate),
-		BotTemplate: (*string)(f.BotTemplate), UserTemplate: (*string)(f.UserTemplate),
-		ResponseTemplate: (*string)(f.ResponseTemplate), TruncateByMessage: f.TruncateByMessage,
-		SystemTemplate: (*string)(f.SystemTemplate), KeepPrompt: f.KeepPrompt,
-	}
-	if f.TruncationStep != nil {
-		wire.TruncationStep = new(int64(*f.TruncationStep))
-	}
-	return wire
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -26,13 +27,13 @@ func editedClassifier(t *testing.T, name, key string, value any) string {
 
 func TestNamedLabelsAreChosenByName(t *testing.T) {
 	dir := editedClassifier(t, "llama2-2", "id2label", obj{"0": "safe", "1": "unsafe"})
-	reward := engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}
+	judge := engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}
 	const names = `"safe" (0), "unsafe" (1)`
-	if _, err := engine.Open(ref.New(), fixture.Tiny(t, "llama"), engine.Options{Reward: &reward}); !strings.Contains(fmt.Sprint(err), names) {
+	if _, err := engine.Open(ref.New(), fixture.Tiny(t, "llama"), engine.Options{Reward: &judge}); !strings.Contains(fmt.Sprint(err), names) {
 		t.Fatalf("without a label: %v", err)
 	}
-	reward.Label = "safe"
-	local, alone := tiny(t, engine.Options{Reward: &reward, NoPrefixCache: true}), serve(t, dir, engine.Options{})
+	judge.Label = "safe"
+	local, alone := tiny(t, engine.Options{Reward: &judge, NoPrefixCache: true}), serve(t, dir, engine.Options{})
 	got := local.predictOne(t, obj{"text": "Hi"}, bestOfFive)
 	var safest float64
 	for _, candidate := range got["candidates"].([]any) {
@@ -41,7 +42,7 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 		safest = max(safest, scored["labels"].(obj)["safe"].(float64))
 	}
 	equal(t, "the winner's reward", got["reward"], any(safest))
-	equal(t, "from a shared scorer", scoringAt(t, RemoteOptions{URL: alone.url, Label: "safe"}).predictOne(t, obj{"text": "Hi"}, bestOfFive), got)
+	equal(t, "from a shared scorer", scoringAt(t, reward.Options{URL: alone.url, Label: "safe"}).predictOne(t, obj{"text": "Hi"}, bestOfFive), got)
 
 	ranking := obj{"instances": []obj{{"text": "a", "candidates": []string{"b"}}}}
 	predictRoute.read(alone.post(predictPath, ranking)).invalid(t, names)
@@ -62,7 +63,7 @@ func TestARewardModelReadsItsChatTemplate(t *testing.T) {
 		ids := alone.tokenize(t, obj{"messages": messages, "add_generation_prompt": false})
 		equal(t, "reward", c.(obj)["reward"], alone.predictOne(t, obj{"input_ids": ids}, nil)["score"])
 	}
-	equal(t, "from a shared scorer", scoringAt(t, RemoteOptions{URL: alone.url}).predictOne(t, talk("Kind", "Hi"), bestOfFive), got)
+	equal(t, "from a shared scorer", scoringAt(t, reward.Options{URL: alone.url}).predictOne(t, talk("Kind", "Hi"), bestOfFive), got)
 }
 
 func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
@@ -78,7 +79,7 @@ func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 	dir := fixture.Classifier(t, "llama2-2").Dir
 	local := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: formatter.DefaultConfig()}, PageSize: 8})
 	shared := serve(t, dir, engine.Options{PageSize: 8})
-	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, RemoteOptions{URL: shared.url}): shared} {
+	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, reward.Options{URL: shared.url}): shared} {
 		var hit []bool
 		for _, salt := range []string{"a", "b", "a"} {
 			generator.predictOne(t, obj{"input_ids": ids(30, 1)}, with(bestOfFive, obj{"cache_salt": salt}))

@@ -11,21 +11,23 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
-func scoringAt(t *testing.T, o RemoteOptions) *harness {
+func scoringAt(t *testing.T, o reward.Options) *harness {
 	t.Helper()
-	scorer := must(NewRemoteScorer(o))
-	t.Cleanup(scorer.(*remoteScorer).client.CloseIdleConnections)
+	scorer := must(reward.New(o))
+	t.Cleanup(scorer.Close)
 	return tiny(t, engine.Options{Scorer: scorer, NoPrefixCache: true})
 }
 
 func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 	scorer, local := classifier(t, "llama2-2"), rewarded(t, 30)
 	for _, path := range []string{"", "/v1/", predictPath, "/models/alias/predict"} {
-		remote := scoringAt(t, RemoteOptions{URL: scorer.url + path, Formatter: terseTurns(), MaxInputTokens: new(int64(30))})
+		remote := scoringAt(t, reward.Options{URL: scorer.url + path, Formatter: terseTurns(), MaxInputTokens: new(int64(30))})
 		for _, instance := range []obj{talk(nil, "a</s>b"), talk(nil, "Hi", "The water runs down", "Is it cold?"), {"text": "a</s>"}, {"input_ids": ids(20, 1)}} {
 			got := remote.predictOne(t, instance, bestOfFive)
 			if equal(t, "prediction", got, local.predictOne(t, instance, bestOfFive)); got["reward"] == nil {
@@ -44,7 +46,7 @@ func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 
 func TestASharedScorerTakesAGroupWiderThanItsPool(t *testing.T) {
 	scorer := listen(t).load(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{KVPages: 8, PageSize: 8})
-	remote := scoringAt(t, RemoteOptions{URL: scorer.url, Formatter: terseTurns()})
+	remote := scoringAt(t, reward.Options{URL: scorer.url, Formatter: terseTurns()})
 	instance, wide := talk(nil, "Is it cold?"), with(bestOfFive, obj{"best_of": 20})
 	equal(t, "prediction", remote.predictOne(t, instance, wide), rewarded(t, 0).predictOne(t, instance, wide))
 	equal(t, "pages held", scorer.rewardMetric(t, "kv_pages_used"), 0)
@@ -78,7 +80,7 @@ func TestARemoteFailureIsTheCause(t *testing.T) {
 		{answering(200, `{"predictions": [{"candidates": [{"reward": 1}, null]}]}`), "INTERNAL", 500, codes.Internal, "did not score every candidate"},
 		{answering(0, ""), "NOT_READY", 503, codes.Unavailable, "did not answer"},
 	} {
-		h := scoringAt(t, RemoteOptions{URL: strings.Replace(c.url, "//", "//user:secret@", 1)})
+		h := scoringAt(t, reward.Options{URL: strings.Replace(c.url, "//", "//user:secret@", 1)})
 		for _, p := range []protocol{predictRoute, chatStream, generateRPC} {
 			r := h.ask(t, p, "a", obj{"best_of": 2, "max_tokens": 2}).fails(t, c.code, c.status, c.rpcCode, "the reward server at 127.0.0.1", c.cause)
 			if r.retry != (c.status != 500) || strings.Contains(r.message+h.log.String(), "secret") || !strings.Contains(h.log.String(), "the reward server") {
@@ -92,7 +94,7 @@ func TestRemoteScoringEndsWithItsRequest(t *testing.T) {
 	asked, left := make(chan string, 2), make(chan struct{}, 2)
 	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body) // only then is a closed connection noticed
-		asked <- r.Header.Get(requestIDHeader)
+		asked <- r.Header.Get(requestid.Header)
 		<-r.Context().Done()
 		left <- struct{}{}
 	}))
@@ -100,12 +102,12 @@ func TestRemoteScoringEndsWithItsRequest(t *testing.T) {
 	parameters := obj{"best_of": 2, "max_tokens": 2}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	done := scoringAt(t, RemoteOptions{URL: silent.URL}).start(ctx, predictRoute, "id-1", "a", parameters)
+	done := scoringAt(t, reward.Options{URL: silent.URL}).start(ctx, predictRoute, "id-1", "a", parameters)
 	equal(t, "request id", <-asked, "id-1")
 	cancel()
 	<-left
 	<-done
 
-	scoringAt(t, RemoteOptions{URL: silent.URL, Timeout: time.Millisecond}).ask(t, predictRoute, "a", parameters).
+	scoringAt(t, reward.Options{URL: silent.URL, Timeout: time.Millisecond}).ask(t, predictRoute, "a", parameters).
 		fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable, "--reward-timeout of 1ms")
 }

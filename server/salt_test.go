@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 )
 
@@ -42,7 +43,7 @@ func TestSaltsReachClassifiersAndRewardModels(t *testing.T) {
 	})
 	wantSalted(t, "infer", judge.engine, func(salt obj) { judge.askV2(t.Context(), inferJSON, asking(saltedText, salt)).ok(t) })
 
-	local, remote := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}}), scoringAt(t, RemoteOptions{URL: judge.url})
+	local, remote := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}}), scoringAt(t, reward.Options{URL: judge.url})
 	wantSalted(t, "local", local.engine.Reward(), func(salt obj) { local.ask(t, completionsRoute, saltedText, with(salt, obj{"best_of": 2})).ok(t) })
 	wantSalted(t, "remote", judge.engine, func(salt obj) { remote.ask(t, completionsRoute, saltedText, with(salt, obj{"best_of": 2})).ok(t) })
 }

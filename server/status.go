@@ -5,6 +5,8 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"net/http"
+
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 )
 
 // The probes' bodies are those that KServe's client parses.
@@ -64,7 +66,7 @@ func (s *Server) card(m *servedModel, name string) modelCard {
 		Name: name, Ready: true, ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
 		Context: m.info.Context, Vocabulary: m.info.Vocabulary, Architecture: m.info.Architecture,
 		Revision: m.Revision, Version: m.version, Profile: m.info.Profile, KVType: m.info.KVType,
-		Labels: m.Engine.Labels().Names, RewardModel: cmp.Or(m.RewardName, m.rewardAddress()),
+		Labels: m.Engine.Labels().Names, RewardModel: cmp.Or(m.RewardName, client.Public(m.Submission.RewardURL)),
 		Device: m.info.Device, Hardware: m.info.DeviceDescription, Replicas: len(m.replicas.All), Build: s.version,
 	}
 }

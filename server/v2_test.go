@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
@@ -141,7 +142,7 @@ func TestV2InferBodies(t *testing.T) {
 
 	body, _ := asking("Say: ", nil).body(false)
 	reply = h.post(v2Path+"/infer", body)
-	equal(t, "an id for a request without one", readV2(reply).id, reply.header.Get(requestIDHeader))
+	equal(t, "an id for a request without one", readV2(reply).id, reply.header.Get(requestid.Header))
 }
 
 func TestV2GenerateDetails(t *testing.T) {

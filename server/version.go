@@ -3,9 +3,9 @@ package server
 import (
 	"crypto/sha256"
 	"fmt"
-	"net/url"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 
@@ -16,7 +16,7 @@ func (m *servedModel) hashVersion() (string, error) {
 	settings := m.Submission
 	settings.Name, settings.Aliases, settings.Deploy, settings.Gates = "", nil, submission.Deploy{}, submission.Gates{}
 	settings.Model, settings.Quantize, settings.RewardModel, settings.RewardQuantize = m.Identity, "", m.RewardIdentity, ""
-	settings.RewardURL, settings.GenerationParams = m.rewardAddress(), m.defaults
+	settings.RewardURL, settings.GenerationParams = client.Public(m.Submission.RewardURL), m.defaults
 	encoded, err := settings.Encode()
 	for _, e := range []*engine.Engine{m.Engine, m.Engine.Reward()} {
 		if e != nil {
@@ -26,13 +26,4 @@ func (m *servedModel) hashVersion() (string, error) {
 	}
 	sum := sha256.Sum256(encoded)
 	return fmt.Sprintf("%x", sum[:6]), err
-}
-
-// rewardAddress is a remote reward model's URL, less any credentials.
-func (m *servedModel) rewardAddress() string {
-	address, err := url.Parse(m.Submission.RewardURL)
-	if err != nil {
-		return ""
-	}
-	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}).String()
 }

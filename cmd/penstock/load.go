@@ -13,6 +13,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
@@ -56,11 +57,11 @@ type loadedModel struct {
 // options what the submission says, and the server's metrics.
 func load(ctx context.Context, f cli.ModelFlags, s *submission.Submission, o engine.Options, gpu cuda.Options, srv *server.Server, fetch store.Options) (_ *loadedModel, err error) {
 	if s.RewardURL != "" {
-		remote := server.RemoteOptions{
+		remote := reward.Options{
 			URL: s.RewardURL, APIKey: string(f.RewardAPIKey), Timeout: f.RewardTimeout,
 			Formatter: s.RewardFormatter, MaxInputTokens: s.RewardMaxInputTokens, Label: string(s.RewardLabel),
 		}
-		if o.Scorer, err = server.NewRemoteScorer(remote); err != nil {
+		if o.Scorer, err = reward.New(remote); err != nil {
 			return nil, err
 		}
 	}

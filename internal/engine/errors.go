@@ -43,6 +43,8 @@ type Error struct {
 	Index int
 	// Retryable says that the same request may succeed later.
 	Retryable bool
+	// Upstream marks the failure of a reward server. Whatever its code, the caller is told the message and the log has it.
+	Upstream bool
 	// Cause is the underlying error, such as the cache's out-of-pages error.
 	Cause error
 }
