@@ -1,7 +1,8 @@
-// Package progress shows how far a batch of work is: as a bar on a terminal, and as plain lines in a log.
+// Package progress shows how far work has got: as bars on a terminal, and as plain lines in a log.
 package progress
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -14,73 +15,138 @@ import (
 	"golang.org/x/term"
 )
 
-// Bar counts items up to a known total. Any goroutine may add to it.
+// Display is an output that several bars share. Any goroutine may use it and its bars.
+type Display struct {
+	out      io.Writer
+	terminal bool
+
+	mu   sync.Mutex
+	bars *mpb.Progress // nil unless a bar is open on a terminal
+	open int
+}
+
+// New gives a display on out, which shows nothing if out is nil.
+func New(out io.Writer) *Display {
+	file, isFile := out.(*os.File)
+	return &Display{out: cmp.Or(out, io.Discard), terminal: isFile && term.IsTerminal(int(file.Fd()))}
+}
+
+// Note prints a line above any bars.
+func (d *Display) Note(format string, args ...any) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	out := d.out
+	if d.bars != nil {
+		out = d.bars
+	}
+	fmt.Fprintf(out, format+"\n", args...)
+}
+
+// Bar counts items up to a known total.
 type Bar struct {
-	unit         string
-	total        int64
+	display      *Display
+	name, unit   string
+	first, total int64 // first is the count at the start
+	isTransfer   bool
 	began        time.Time
 	done, failed atomic.Int64
-	show         func(items int)
-	finish       func()
+
+	drawn   *mpb.Bar      // nil in a log
+	nextLog time.Duration // since began
 }
 
-// Start shows nothing if out is nil. The unit is a plural, such as "requests". Without one, the
-// work is shown as a percentage, which a log follows to the end.
+// Start opens a bar on a display of its own. The unit is a plural, such as "requests". Without one,
+// the bar shows a percentage.
 func Start(out io.Writer, name string, total int, unit string) *Bar {
-	p := &Bar{unit: unit, total: int64(total), began: time.Now(), show: func(int) {}, finish: func() {}}
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		bars := mpb.New(mpb.WithOutput(out), mpb.WithWidth(30), mpb.WithRefreshRate(250*time.Millisecond))
-		bar := bars.AddBar(0, mpb.PrependDecorators(decor.Name(name+" ")),
-			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return p.status() })))
-		bar.SetTotal(p.total, false) // it never completes, so that finish can always wipe it
-		p.show = bar.IncrBy
-		p.finish = func() { bar.Abort(true); bars.Wait() }
-	} else if out != nil {
-		fmt.Fprintf(out, "%s: %s\n", name, p.status())
-		var mu sync.Mutex
-		shown, due := 0, 5*time.Second // soon at first, so that a long run says so
-		p.show = func(items int) {
-			mu.Lock()
-			defer mu.Unlock()
-			shown += items
-			if elapsed := time.Since(p.began); elapsed >= due || unit == "" && shown == total {
-				due = elapsed + min(elapsed, time.Minute)
-				fmt.Fprintf(out, "%s: %s\n", name, p.status())
-			}
-		}
-	}
-	return p
+	return New(out).start(&Bar{name: name, unit: unit, total: int64(total)})
 }
 
-// Finish wipes the bar.
-func (p *Bar) Finish() { p.finish() }
+// Transfer opens a bar for a file of which some bytes have already arrived. A file below 1 MiB is not shown.
+func (d *Display) Transfer(name string, arrived, size int64) *Bar {
+	if size < 1<<20 {
+		d = New(nil)
+	}
+	return d.start(&Bar{name: name, first: arrived, total: size, isTransfer: true})
+}
+
+func (d *Display) start(b *Bar) *Bar {
+	b.display, b.began, b.nextLog = d, time.Now(), 5*time.Second
+	b.done.Store(b.first)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.terminal {
+		b.log()
+		return b
+	}
+	if d.open++; d.open == 1 {
+		d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithWidth(30), mpb.WithRefreshRate(250*time.Millisecond))
+	}
+	b.drawn = d.bars.AddBar(0, mpb.PrependDecorators(decor.Name(b.name, decor.WCSyncSpaceR)),
+		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return b.status() })))
+	b.drawn.SetTotal(b.total, false) // so that only Finish ends it
+	b.drawn.SetCurrent(b.first)
+	return b
+}
+
+// Finish wipes the bar from a terminal. A transfer's stays.
+func (b *Bar) Finish() {
+	if b.drawn == nil {
+		return
+	}
+	b.drawn.Abort(!b.isTransfer)
+	d := b.display
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.open--; d.open == 0 {
+		d.bars.Wait()
+		d.bars = nil
+	}
+}
 
 // Add counts one item.
-func (p *Bar) Add(failed bool) {
+func (b *Bar) Add(failed bool) {
 	if failed {
-		p.failed.Add(1)
+		b.failed.Add(1)
 	}
-	p.Advance(1)
+	b.Advance(1)
 }
 
-// Advance counts items that went well.
-func (p *Bar) Advance(items int) {
-	p.done.Add(int64(items))
-	p.show(items)
+// Set moves the count to done, which is lower if a transfer starts again. Calls must not overlap.
+func (b *Bar) Set(done int64) { b.Advance(int(done - b.done.Load())) }
+
+// Advance counts items that went well. A log gets a line at intervals that double up to a minute,
+// and one when a percentage reaches 100.
+func (b *Bar) Advance(items int) {
+	b.display.mu.Lock()
+	defer b.display.mu.Unlock()
+	done := b.done.Add(int64(items))
+	if b.drawn != nil {
+		b.drawn.SetCurrent(done)
+	} else if elapsed := time.Since(b.began); elapsed >= b.nextLog || b.unit == "" && done == b.total {
+		b.nextLog = elapsed + min(elapsed, time.Minute)
+		b.log()
+	}
 }
 
-func (p *Bar) status() string {
-	done := p.done.Load()
-	text := fmt.Sprintf("%d of %d %s", done, p.total, p.unit)
-	if p.unit == "" {
-		text = fmt.Sprintf("%d%%", 100*done/max(p.total, 1))
+func (b *Bar) log() { fmt.Fprintf(b.display.out, "%s: %s\n", b.name, b.status()) }
+
+func (b *Bar) status() string {
+	done := b.done.Load()
+	text := fmt.Sprintf("%d%%", 100*done/max(b.total, 1))
+	if b.isTransfer {
+		text += " of " + Megabytes(b.total)
+	} else if b.unit != "" {
+		text = fmt.Sprintf("%d of %d %s", done, b.total, b.unit)
 	}
-	if failed := p.failed.Load(); failed > 0 {
+	if failed := b.failed.Load(); failed > 0 {
 		text += fmt.Sprintf(", %d failed", failed)
 	}
-	if done > 0 && done < p.total {
-		left := time.Duration(float64(time.Since(p.began)) * float64(p.total-done) / float64(done))
+	if done > b.first && done < b.total {
+		left := time.Duration(float64(time.Since(b.began)) * float64(b.total-done) / float64(done-b.first))
 		text += fmt.Sprintf(", about %v left", left.Round(time.Second))
 	}
 	return text
 }
+
+// Megabytes formats a size, such as "1.5 MB".
+func Megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }

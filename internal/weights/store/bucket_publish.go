@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/progress"
 )
 
 const (
@@ -52,8 +54,8 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) err
 	if err != nil {
 		return err
 	}
-	progress := newProgress(o.Progress)
-	if err := b.stageFiles(ctx, stage.model(), m, progress); err != nil {
+	display := progress.New(o.Progress)
+	if err := b.stageFiles(ctx, stage.model(), m, display); err != nil {
 		return fmt.Errorf("%w; running again skips what has been uploaded", err)
 	}
 	if err := old.check(ctx); err != nil {
@@ -83,7 +85,7 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) err
 			"you run again with --force: %w", err)
 	}
 	if err := b.clearStaged(ctx); err != nil {
-		progress.note("the model is complete, but %s/%s remains and can be deleted: %v", b, stagedFolder, err)
+		display.Note("the model is complete, but %s/%s remains and can be deleted: %v", b, stagedFolder, err)
 	}
 	return nil
 }
@@ -136,8 +138,7 @@ func (b *bucket) checkWritable(ctx context.Context) error {
 }
 
 // stageFiles skips what an earlier run staged: an object there appears whole, named by its content.
-func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, progress *progress) error {
-	defer progress.finish()
+func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, display *progress.Display) error {
 	staged, err := b.list(ctx, stagedFolder)
 	if err != nil {
 		return err
@@ -152,8 +153,8 @@ func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, progres
 	}
 	err = inParallel(ctx, parallelFiles, len(missing), func(ctx context.Context, i int) error {
 		name, file := missing[i], m.Files[missing[i]]
-		bar := progress.start("uploading", name, 0, file.Size)
-		defer bar.stop()
+		bar := display.Transfer("uploading "+name, 0, file.Size)
+		defer bar.Finish()
 		if err := b.upload(ctx, filepath.Join(dir, name), stagedFolder+file.SHA256, file.Size, bar); err != nil {
 			return fmt.Errorf("uploading %s: %w", name, err)
 		}

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/base/progress"
 )
 
 // wantTidy checks that the bucket holds the model, its manifest, and nothing else.
@@ -251,7 +253,7 @@ func TestPartsAreNotHeldInMemory(t *testing.T) {
 	b.partSize = size / 2
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	must(t, b.upload(t.Context(), filepath.Join(dir, weightsFile), weightsFile, size, newProgress(nil).start("", "", 0, size)))
+	must(t, b.upload(t.Context(), filepath.Join(dir, weightsFile), weightsFile, size, progress.New(nil).Transfer("", 0, size)))
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/4 {
 		t.Errorf("uploading %d bytes allocated %d", size, allocated)

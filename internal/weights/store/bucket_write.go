@@ -11,13 +11,14 @@ import (
 	"io"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/encoding/httpbinding"
+
+	"github.com/penstock-llm/penstock/internal/base/progress"
 )
 
 const (
@@ -83,14 +84,14 @@ func (b *bucket) remove(ctx context.Context, path string) error {
 }
 
 // upload sends a large file in parts, and keeps those that an unfinished upload already has.
-func (b *bucket) upload(ctx context.Context, local, path string, size int64, bar meter) error {
+func (b *bucket) upload(ctx context.Context, local, path string, size int64, bar *progress.Bar) error {
 	if size <= b.partSize {
 		data, err := os.ReadFile(local)
 		if err == nil {
 			err = b.put(ctx, path, data)
 		}
 		if err == nil {
-			bar.set(size)
+			bar.Set(size)
 		}
 		return err
 	}
@@ -105,8 +106,6 @@ func (b *bucket) upload(ctx context.Context, local, path string, size int64, bar
 			return err
 		}
 	}
-	var mu sync.Mutex
-	var sent int64
 	return b.assemble(ctx, path, id, size, func(ctx context.Context, number int32, from, to int64) (*string, error) {
 		body, err := newPayload(file, from, to)
 		if err != nil {
@@ -118,10 +117,7 @@ func (b *bucket) upload(ctx context.Context, local, path string, size int64, bar
 				return nil, err
 			}
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		sent += to - from
-		bar.set(sent)
+		bar.Advance(int(to - from))
 		return etag, nil
 	})
 }

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/base/progress"
 )
 
 // download writes a blob, whose lock the caller holds. The blob appears only once it is whole and
@@ -22,8 +24,8 @@ func (f *fetcher) download(ctx context.Context, from source, file remoteFile) er
 		return err
 	}
 	defer part.out.Close()
-	bar := f.progress.start("downloading", file.name, part.written, file.size)
-	defer bar.stop()
+	bar := f.progress.Transfer("downloading "+file.name, part.written, file.size)
+	defer bar.Finish()
 
 	furthest := part.written
 	err = retry(ctx, f.retryWait, func() (bool, error) {
@@ -56,7 +58,7 @@ func (f *fetcher) download(ctx context.Context, from source, file remoteFile) er
 }
 
 // transfer appends the rest of the file, or as much as one connection gives.
-func (f *fetcher) transfer(ctx context.Context, from source, part *partial, bar meter) error {
+func (f *fetcher) transfer(ctx context.Context, from source, part *partial, bar *progress.Bar) error {
 	file := part.file
 	if part.written == file.size {
 		return nil
@@ -83,13 +85,13 @@ func (f *fetcher) transfer(ctx context.Context, from source, part *partial, bar 
 		if err := part.append(buffer[:n]); err != nil {
 			return err
 		}
-		bar.set(part.written)
+		bar.Set(part.written)
 		if _, refused := errors.AsType[refusal](readErr); refused {
 			return readErr
 		}
 		if readErr != nil && part.written < file.size {
 			return transientError{fmt.Errorf("the download of %s broke off after %s of %s (%w); run again to resume it",
-				file.name, megabytes(part.written), megabytes(file.size), readErr)}
+				file.name, progress.Megabytes(part.written), progress.Megabytes(file.size), readErr)}
 		}
 	}
 	if extra, _ := body.Read(buffer[:1]); extra > 0 {

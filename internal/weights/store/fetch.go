@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/penstock-llm/penstock/internal/base/progress"
 )
 
 const parallelFiles = 4
@@ -54,7 +56,7 @@ type snapshot struct {
 type fetcher struct {
 	cache                   repoCache
 	options                 Options
-	progress                *progress
+	progress                *progress.Display
 	stallTimeout, retryWait time.Duration
 	model                   string        // as the user would name it
 	later                   []expectation // what Options.Overlap has put off
@@ -62,7 +64,7 @@ type fetcher struct {
 
 func newFetcher(model string, cache repoCache, s settings, o Options) fetcher {
 	return fetcher{
-		model: model, cache: cache, options: o, progress: newProgress(o.Progress),
+		model: model, cache: cache, options: o, progress: progress.New(o.Progress),
 		stallTimeout: s.stallTimeout, retryWait: s.retryWait,
 	}
 }
@@ -72,12 +74,11 @@ func (f *fetcher) settleForCache(ctx context.Context, cached Model, needed Fallb
 	if f.options.Fallback < needed {
 		return Model{}, fmt.Errorf("%w; or, to use the cached copy, which may be out of date, give its folder, %s", cause, cached.Dir)
 	}
-	f.progress.note("using the cached copy of %s, which could not be brought up to date: %v", f.model, cause)
+	f.progress.Note("using the cached copy of %s, which could not be brought up to date: %v", f.model, cause)
 	return cached.checked(ctx, f.options, f.model)
 }
 
 func (f *fetcher) fetchSnapshot(ctx context.Context, s snapshot) (err error) {
-	defer f.progress.finish()
 	defer func() { err = explainCacheError(err) }()
 	configOnly := f.options.ConfigOnly
 	if err := checkServable(s.place, s.has, true); err != nil {
@@ -169,7 +170,7 @@ func (f *fetcher) repair(ctx context.Context, s snapshot, e expectation) error {
 	case !isLink(filepath.Join(e.dir, e.name)):
 		return damage{found.fault, "it is no link into the cache, so somebody may have put it there: move it out of " + e.dir + ", and run again"}
 	}
-	f.progress.note("%s; downloading it again", found.fault)
+	f.progress.Note("%s; downloading it again", found.fault)
 	_, err = f.fetchFile(ctx, s, e.name, true)
 	return err
 }
@@ -189,7 +190,7 @@ func (f *fetcher) fetchFile(ctx context.Context, s snapshot, name string, afresh
 		return false, err
 	}
 	lock, err := f.cache.lock(ctx, file.etag, func() {
-		f.progress.note("waiting for another process that is downloading %s", name)
+		f.progress.Note("waiting for another process that is downloading %s", name)
 	})
 	if err != nil {
 		return false, err

@@ -42,7 +42,7 @@ type testHub struct {
 
 // newTestHub also points the environment at the hub and at an empty cache.
 func newTestHub(t *testing.T) *testHub {
-	weights := make([]byte, quietBelow+12345)
+	weights := make([]byte, 1<<20+12345)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(weights)
 	h := &testHub{repo: "org/name", commit: firstCommit, files: map[string][]byte{
 		configFile:               []byte(`{"model_type": "llama"}`),
