@@ -113,7 +113,7 @@ func (b *bucket) list(ctx context.Context, folder string) (map[string]object, er
 	objects := map[string]object{}
 	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(folder), Delimiter: new("/")}
 	for {
-		page, err := ask(ctx, b, b.metadataTimeout, b.client.ListObjectsV2, input)
+		page, err := request(ctx, b, b.metadataTimeout, b.client.ListObjectsV2, input)
 		if err != nil {
 			return nil, err
 		}
@@ -139,23 +139,22 @@ func (b *bucket) listTop(ctx context.Context) (map[string]object, error) {
 	return objects, err
 }
 
-// ask makes a request that has no body either way, with retries.
-func ask[In, Out any](ctx context.Context, b *bucket, timeout time.Duration,
-	call func(context.Context, In, ...func(*s3.Options)) (Out, error), input In,
-) (output Out, err error) {
-	err = b.insist(ctx, timeout, func(ctx context.Context) error {
-		output, err = call(ctx, input)
-		return b.explain(err)
+// request retries an S3 operation that has no body in either direction.
+func request[In, Out any](ctx context.Context, b *bucket, timeout time.Duration,
+	operation func(context.Context, In, ...func(*s3.Options)) (Out, error), input In,
+) (Out, error) {
+	return retryWithin(ctx, b, timeout, func(ctx context.Context) (Out, error) {
+		output, err := operation(ctx, input)
+		return output, b.explain(err)
 	})
-	return output, err
 }
 
-// insist retries attempts, each of which has its own time limit.
-func (b *bucket) insist(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
-	return retry(ctx, b.retryWait, func() (bool, error) {
+// retryWithin is [retry] with a time limit on each attempt.
+func retryWithin[T any](ctx context.Context, b *bucket, timeout time.Duration, attempt func(context.Context) (T, error)) (T, error) {
+	return retry(ctx, b.retryWait, func() (T, error) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		return false, attempt(ctx)
+		return attempt(ctx)
 	})
 }
 

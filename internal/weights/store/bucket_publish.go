@@ -146,16 +146,16 @@ func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, display
 	var missing []string
 	for _, name := range m.names() {
 		file := m.Files[name]
-		if found, ok := staged[file.SHA256]; !ok || found.size != file.Size {
+		if found, ok := staged[file.Checksum]; !ok || found.size != file.Size {
 			missing = append(missing, name)
-			staged[file.SHA256] = object{size: file.Size} // two files may be alike
+			staged[file.Checksum] = object{size: file.Size} // two files may be alike
 		}
 	}
 	err = inParallel(ctx, parallelFiles, len(missing), func(ctx context.Context, i int) error {
 		name, file := missing[i], m.Files[missing[i]]
 		bar := display.Transfer("uploading "+name, 0, file.Size)
 		defer bar.Finish()
-		if err := b.upload(ctx, filepath.Join(dir, name), stagedFolder+file.SHA256, file.Size, bar); err != nil {
+		if err := b.upload(ctx, filepath.Join(dir, name), stagedFolder+file.Checksum, file.Size, bar); err != nil {
 			return fmt.Errorf("uploading %s: %w", name, err)
 		}
 		return nil
@@ -167,7 +167,7 @@ func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, display
 		return err
 	}
 	return m.checkSizes(func(name string) (int64, bool) {
-		found, ok := staged[m.Files[name].SHA256]
+		found, ok := staged[m.Files[name].Checksum]
 		return found.size, ok
 	})
 }
@@ -187,7 +187,7 @@ func (b *bucket) nameFiles(ctx context.Context, m manifest, record []byte, old m
 		}
 	}
 	giveName := func(ctx context.Context, name string) error {
-		return b.copy(ctx, stagedFolder+m.Files[name].SHA256, name, m.Files[name].Size)
+		return b.copy(ctx, stagedFolder+m.Files[name].Checksum, name, m.Files[name].Size)
 	}
 	others := slices.DeleteFunc(m.names(), func(name string) bool { return name == configFile })
 	err := inParallel(ctx, parallelFiles, len(others), func(ctx context.Context, i int) error { return giveName(ctx, others[i]) })

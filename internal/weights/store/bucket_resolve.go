@@ -31,13 +31,7 @@ var md5Pattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
 func (b *bucket) resolve(ctx context.Context, o Options) (Model, error) {
 	f := newFetcher(b.String(), b.cache(), b.settings, o)
 	found, err := b.fetchLatest(ctx, &f)
-	switch {
-	case err == nil:
-		return found, nil
-	case ctx.Err() != nil:
-		return Model{}, ctx.Err()
-	}
-	return Model{}, fmt.Errorf("cannot get %s: %w", b, err)
+	return found, cannotGet(ctx, b.String(), err)
 }
 
 // fetchLatest starts again if the prefix changes under it. The cache stands in only for a store that
@@ -59,7 +53,7 @@ func (b *bucket) fetchLatest(ctx context.Context, f *fetcher) (Model, error) {
 			isComplete(f.cache.snapshot(known), f.options.ConfigOnly) {
 			return f.settleForCache(ctx, at(known), IfUnreachable, err)
 		}
-		if refused, _ := errors.AsType[refusal](err); !refused.gone || attempt == maxFailures {
+		if refused, _ := errors.AsType[refusal](err); !refused.gone || attempt == maxAttempts {
 			return Model{}, err
 		}
 	}
@@ -95,7 +89,7 @@ func (b *bucket) snapshot(ctx context.Context) (snapshot, error) {
 		if err := files.followManifest(ctx); err != nil {
 			return snapshot{}, err
 		}
-		s.extras, s.commit = slices.Collect(maps.Keys(files.sums)), files.sums[manifestFile].SHA256[:40]
+		s.extras, s.commit = slices.Collect(maps.Keys(files.sums)), files.sums[manifestFile].Checksum[:40]
 		if len(files.objects) > len(files.sums) {
 			s.commit = digestListing(files.objects)
 		}
@@ -140,11 +134,11 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 		return refusal{error: fmt.Errorf("its %s keeps changing; try again later", manifestFile), gone: true}
 	}
 	p.objects, p.sums = map[string]object{manifestFile: self}, maps.Clone(m.Files)
-	p.sums[manifestFile] = content{Size: self.size, SHA256: fmt.Sprintf("%x", sha256.Sum256(data))}
+	p.sums[manifestFile] = content{Size: self.size, Checksum: fmt.Sprintf("%x", sha256.Sum256(data))}
 	for name, file := range m.Files {
-		p.objects[name] = cmp.Or(staged[file.SHA256], named[name])
+		p.objects[name] = cmp.Or(staged[file.Checksum], named[name])
 	}
-	_, unfinished := staged[m.Files[configFile].SHA256] // then other files may be the old model's
+	_, unfinished := staged[m.Files[configFile].Checksum] // then other files may be the old model's
 	for _, name := range smallFiles(false) {
 		if added, found := named[name]; found && (!unfinished || name == adapterFile) {
 			p.objects[name] = cmp.Or(p.objects[name], added)
@@ -161,7 +155,7 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 // the cache would go on serving a model that another tool has replaced.
 func (p *prefixFiles) checkOverwritten(ctx context.Context, cache repoCache) error {
 	for name, file := range p.sums {
-		listed, seenPath := p.objects[name], filepath.Join(cache.dir, "etags", file.SHA256, name)
+		listed, seenPath := p.objects[name], filepath.Join(cache.dir, "etags", file.Checksum, name)
 		seen, err := os.ReadFile(seenPath)
 		if string(seen) == listed.etag {
 			continue
@@ -169,7 +163,7 @@ func (p *prefixFiles) checkOverwritten(ctx context.Context, cache repoCache) err
 		if err == nil {
 			if sum, err := p.sha256(ctx, listed); err != nil {
 				return err
-			} else if sum != file.SHA256 {
+			} else if sum != file.Checksum {
 				return damage{name + " does not match its checksum", mismatchRemedy}
 			}
 		}
@@ -182,26 +176,25 @@ func (b *bucket) readManifest(ctx context.Context, listed object) ([]byte, error
 	return b.readBytes(ctx, listed, 0, min(listed.size, maxManifestBytes))
 }
 
-func (b *bucket) readBytes(ctx context.Context, listed object, from, to int64) (data []byte, err error) {
-	err = b.insist(ctx, b.stallTimeout, func(ctx context.Context) error {
+func (b *bucket) readBytes(ctx context.Context, listed object, from, to int64) ([]byte, error) {
+	return retryWithin(ctx, b, b.stallTimeout, func(ctx context.Context) ([]byte, error) {
 		body, err := b.readRange(ctx, listed, from, to)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer body.Close()
-		data, err = io.ReadAll(body)
-		return b.explain(err)
+		data, err := io.ReadAll(body)
+		return data, b.explain(err)
 	})
-	return data, err
 }
 
-func (p *prefixFiles) listed(name string) record {
-	return record{p.objects[name].size, p.sums[name].SHA256}
+func (p *prefixFiles) listed(name string) content {
+	return content{p.objects[name].size, p.sums[name].Checksum}
 }
 
 func (p *prefixFiles) describe(ctx context.Context, _, name string) (remoteFile, error) {
 	listed := p.objects[name]
-	file := remoteFile{name: name, path: listed.path, size: listed.size, etag: p.sums[name].SHA256, mismatchRemedy: mismatchRemedy}
+	file := remoteFile{name: name, path: listed.path, size: listed.size, etag: p.sums[name].Checksum, mismatchRemedy: mismatchRemedy}
 	if file.etag != "" {
 		return file, nil
 	}

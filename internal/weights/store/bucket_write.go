@@ -60,14 +60,14 @@ func (b *bucket) put(ctx context.Context, path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	err = b.insist(ctx, writeTimeout, func(ctx context.Context) error {
+	_, err = retryWithin(ctx, b, writeTimeout, func(ctx context.Context) (*string, error) {
 		answer, err := b.client.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: &b.name, Key: b.key(path), Body: body.reader(), ContentMD5: body.header(),
 		})
 		if err != nil {
-			return b.explain(err)
+			return nil, b.explain(err)
 		}
-		return body.check(answer.ETag, answer.ServerSideEncryption)
+		return answer.ETag, body.check(answer.ETag, answer.ServerSideEncryption)
 	})
 	if errors.Is(err, errAltered) {
 		err = errors.Join(err, b.remove(ctx, path)) // or the next run would skip it
@@ -76,7 +76,7 @@ func (b *bucket) put(ctx context.Context, path string, data []byte) error {
 }
 
 func (b *bucket) remove(ctx context.Context, path string) error {
-	_, err := ask(ctx, b, b.stallTimeout, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(path)})
+	_, err := request(ctx, b, b.stallTimeout, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(path)})
 	if refused, _ := errors.AsType[refusal](err); refused.gone {
 		return nil
 	}
@@ -123,25 +123,23 @@ func (b *bucket) upload(ctx context.Context, local, path string, size int64, bar
 }
 
 func (b *bucket) putPart(ctx context.Context, path string, id *string, number int32, body payload) (etag *string, err error) {
-	err = b.insist(ctx, writeTimeout, func(ctx context.Context) error {
+	return retryWithin(ctx, b, writeTimeout, func(ctx context.Context) (*string, error) {
 		answer, err := b.client.UploadPart(ctx, &s3.UploadPartInput{
 			Bucket: &b.name, Key: b.key(path), UploadId: id, PartNumber: &number,
 			Body: body.reader(), ContentMD5: body.header(),
 		})
 		if err != nil {
-			return b.explain(err)
+			return nil, b.explain(err)
 		}
-		etag = answer.ETag
-		return body.check(etag, answer.ServerSideEncryption)
+		return answer.ETag, body.check(answer.ETag, answer.ServerSideEncryption)
 	})
-	return etag, err
 }
 
 // copy works inside the store.
 func (b *bucket) copy(ctx context.Context, fromPath, toPath string, size int64) error {
 	origin := httpbinding.EscapePath(b.name+"/"+*b.key(fromPath), false)
 	if size <= b.copyLimit {
-		_, err := ask(ctx, b, writeTimeout, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(toPath), CopySource: &origin})
+		_, err := request(ctx, b, writeTimeout, b.client.CopyObject, &s3.CopyObjectInput{Bucket: &b.name, Key: b.key(toPath), CopySource: &origin})
 		return err
 	}
 	b.abortUploads(ctx, toPath)
@@ -150,7 +148,7 @@ func (b *bucket) copy(ctx context.Context, fromPath, toPath string, size int64) 
 		return err
 	}
 	return b.assemble(ctx, toPath, id, size, func(ctx context.Context, number int32, from, to int64) (*string, error) {
-		answer, err := ask(ctx, b, writeTimeout, b.client.UploadPartCopy, &s3.UploadPartCopyInput{
+		answer, err := request(ctx, b, writeTimeout, b.client.UploadPartCopy, &s3.UploadPartCopyInput{
 			Bucket: &b.name, Key: b.key(toPath), UploadId: id, PartNumber: &number,
 			CopySource: &origin, CopySourceRange: new(fmt.Sprintf("bytes=%d-%d", from, to-1)),
 		})
@@ -165,7 +163,7 @@ func (b *bucket) copy(ctx context.Context, fromPath, toPath string, size int64) 
 }
 
 func (b *bucket) startUpload(ctx context.Context, path string) (id *string, err error) {
-	answer, err := ask(ctx, b, b.stallTimeout, b.client.CreateMultipartUpload, &s3.CreateMultipartUploadInput{Bucket: &b.name, Key: b.key(path)})
+	answer, err := request(ctx, b, b.stallTimeout, b.client.CreateMultipartUpload, &s3.CreateMultipartUploadInput{Bucket: &b.name, Key: b.key(path)})
 	if err != nil {
 		return nil, err
 	}
@@ -187,24 +185,23 @@ func (b *bucket) assemble(ctx context.Context, path string, id *string, size int
 	if err != nil {
 		return err
 	}
-	repeated := false
-	return b.insist(ctx, writeTimeout, func(ctx context.Context) error {
-		_, err := b.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
-			Bucket: &b.name, Key: b.key(path), UploadId: id, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
-		})
-		err = b.explain(err)
-		if refused, _ := errors.AsType[refusal](err); repeated && refused.code == "NoSuchUpload" {
-			return nil // an earlier attempt worked, and its answer was lost
-		}
-		repeated = true
-		return err
+	input := &s3.CompleteMultipartUploadInput{Bucket: &b.name, Key: b.key(path), UploadId: id, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts}}
+	attempts := 0
+	_, err = retryWithin(ctx, b, writeTimeout, func(ctx context.Context) (any, error) {
+		attempts++
+		answer, err := b.client.CompleteMultipartUpload(ctx, input)
+		return answer, b.explain(err)
 	})
+	if refused, _ := errors.AsType[refusal](err); attempts > 1 && refused.code == "NoSuchUpload" {
+		return nil // an earlier attempt worked, and its answer was lost
+	}
+	return err
 }
 
 // unfinished lists the uploads whose paths start with the given text. Keys that may not list them
 // cost only the time to upload again, so a failure is no error.
 func (b *bucket) unfinished(ctx context.Context, start string) []types.MultipartUpload {
-	answer, err := ask(ctx, b, b.metadataTimeout, b.client.ListMultipartUploads, &s3.ListMultipartUploadsInput{Bucket: &b.name, Prefix: b.key(start)})
+	answer, err := request(ctx, b, b.metadataTimeout, b.client.ListMultipartUploads, &s3.ListMultipartUploadsInput{Bucket: &b.name, Prefix: b.key(start)})
 	if err != nil {
 		return nil
 	}
@@ -214,7 +211,7 @@ func (b *bucket) unfinished(ctx context.Context, start string) []types.Multipart
 // findUpload gives an unfinished upload of a staged file, if there is one, and the ETags of its parts.
 func (b *bucket) findUpload(ctx context.Context, path string) (id *string, etags map[int32]*string) {
 	for _, upload := range b.unfinished(ctx, path) {
-		answer, err := ask(ctx, b, b.metadataTimeout, b.client.ListParts, &s3.ListPartsInput{Bucket: &b.name, Key: b.key(path), UploadId: upload.UploadId})
+		answer, err := request(ctx, b, b.metadataTimeout, b.client.ListParts, &s3.ListPartsInput{Bucket: &b.name, Key: b.key(path), UploadId: upload.UploadId})
 		if err == nil && len(answer.Parts) > len(etags) {
 			id, etags = upload.UploadId, map[int32]*string{}
 			for _, part := range answer.Parts {
@@ -229,7 +226,7 @@ func (b *bucket) findUpload(ctx context.Context, path string) (id *string, etags
 func (b *bucket) abortUploads(ctx context.Context, start string) {
 	for _, upload := range b.unfinished(ctx, start) {
 		if strings.HasPrefix(aws.ToString(upload.Key), *b.key(start)) {
-			_, _ = ask(ctx, b, b.metadataTimeout, b.client.AbortMultipartUpload,
+			_, _ = request(ctx, b, b.metadataTimeout, b.client.AbortMultipartUpload,
 				&s3.AbortMultipartUploadInput{Bucket: &b.name, Key: upload.Key, UploadId: upload.UploadId})
 		}
 	}

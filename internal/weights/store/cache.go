@@ -1,17 +1,20 @@
 package store
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/cenkalti/backoff/v5"
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
 )
 
 const repoPrefix, bucketPrefix = "models--", "s3--"
@@ -67,7 +70,10 @@ func (c repoCache) setRef(revision, commit string) error {
 }
 
 func writeAtomically(path, text string) error {
-	return replace(path, func(temp string) error { return os.WriteFile(temp, []byte(text), 0o666) })
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, []byte(text), 0o666, renameio.WithTempDir(filepath.Dir(path)))
 }
 
 func (c repoCache) link(commit, file, etag string) error {
@@ -80,7 +86,10 @@ func symlink(target, path string) error {
 	if err != nil {
 		return err
 	}
-	return replace(path, func(temp string) error { return os.Symlink(target, temp) })
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	return renameio.Symlink(target, path)
 }
 
 const opaquePrefix = "etag-"
@@ -115,65 +124,38 @@ func (c repoCache) createPrivate() error {
 	return os.MkdirAll(c.dir, 0o700)
 }
 
-// replace makes path atomically, so that another process never sees half of it.
-func replace(path string, create func(temp string) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	temp := path + "." + rand.Text() + ".tmp"
-	defer os.Remove(temp)
-	if err := create(temp); err != nil {
-		return err
-	}
-	return os.Rename(temp, path)
-}
-
-// lock takes a blob's lock, which closing the file releases. It calls waiting once if another
-// process holds it.
-func (c repoCache) lock(ctx context.Context, etag string, waiting func()) (*os.File, error) {
+// lock takes a blob's lock. If another process holds it, lock calls onWait once and polls, since a
+// blocking flock could not be cancelled.
+func (c repoCache) lock(ctx context.Context, etag string, onWait func()) (*flock.Flock, error) {
 	if err := os.MkdirAll(c.lockDir, 0o777); err != nil {
 		return nil, err
 	}
-	for first := true; ; first = false {
-		file, err := tryLock(filepath.Join(c.lockDir, etag+".lock"))
-		if file != nil || err != nil {
-			return file, err
+	onWait = sync.OnceFunc(onWait)
+	return backoff.Retry(ctx, func() (*flock.Flock, error) {
+		lock, err := tryLock(filepath.Join(c.lockDir, etag+".lock"))
+		if !errors.Is(err, errLocked) {
+			return lock, backoff.Permanent(err)
 		}
-		if first {
-			waiting()
-		}
-		// A blocking flock could not be cancelled.
-		if err := pause(ctx, 100*time.Millisecond); err != nil {
-			return nil, err
-		}
-	}
-}
-
-// tryLock returns nil if the lock is taken.
-func tryLock(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o666)
-	if err != nil {
+		onWait()
 		return nil, err
-	}
-	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if err == nil && isAt(file, path) {
-		return file, nil
-	}
-	file.Close()
-	if err == nil || errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, nil
-	}
-	return nil, &os.PathError{Op: "lock", Path: path, Err: err}
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(0))
 }
 
-// isAt is false for a lock file that its last holder removed, as Python's may.
-func isAt(file *os.File, path string) bool {
-	opened, err := file.Stat()
+var errLocked = errors.New("another process holds the lock")
+
+func tryLock(path string) (*flock.Flock, error) {
+	lock := flock.New(path, flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666))
+	locked, err := lock.TryLock()
 	if err != nil {
-		return false
+		return nil, &os.PathError{Op: "lock", Path: path, Err: cmp.Or(errors.Unwrap(err), err)}
 	}
-	named, err := os.Stat(path)
-	return err == nil && os.SameFile(opened, named)
+	// The last holder may have removed the file after we opened it. A lock on that file excludes nobody.
+	opened, _ := lock.Stat()
+	named, _ := os.Stat(path)
+	if !locked || !os.SameFile(opened, named) {
+		return nil, cmp.Or(lock.Close(), errLocked)
+	}
+	return lock, nil
 }
 
 // exists follows links, so one whose blob was deleted does not count.

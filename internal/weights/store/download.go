@@ -27,23 +27,7 @@ func (f *fetcher) download(ctx context.Context, from source, file remoteFile) er
 	bar := f.progress.Transfer("downloading "+file.name, part.written, file.size)
 	defer bar.Finish()
 
-	furthest := part.written
-	err = retry(ctx, f.retryWait, func() (bool, error) {
-		if err := f.transfer(ctx, from, part, bar); err != nil {
-			advanced := part.written > furthest
-			furthest = max(furthest, part.written)
-			return advanced, err
-		}
-		if file.checksum() == "" || file.checksum() == part.checksum() {
-			return true, nil
-		}
-		mismatch := fmt.Errorf("%s does not match its checksum; %s", file.name, file.mismatchRemedy)
-		if err := part.restart(); err != nil {
-			return false, err
-		}
-		return false, transientError{mismatch}
-	})
-	if err != nil {
+	if err := f.transferAll(ctx, from, part, bar); err != nil {
 		return err
 	}
 	if err := part.out.Sync(); err != nil {
@@ -55,6 +39,24 @@ func (f *fetcher) download(ctx context.Context, from source, file remoteFile) er
 		return err
 	}
 	return symlink(named, blob)
+}
+
+// transferAll retries for as long as that gets further into the file, so a long download survives
+// any number of dropped connections.
+func (f *fetcher) transferAll(ctx context.Context, from source, part *partial, bar *progress.Bar) error {
+	for furthest := part.written; ; {
+		reached, err := retry(ctx, f.retryWait, func() (int64, error) {
+			err := f.transfer(ctx, from, part, bar)
+			if err == nil {
+				err = part.verify()
+			}
+			return part.written, err
+		})
+		if !isTransient(err) || reached <= furthest {
+			return err
+		}
+		furthest = reached
+	}
 }
 
 // transfer appends the rest of the file, or as much as one connection gives.
@@ -156,6 +158,17 @@ func (p *partial) count(data []byte) {
 func (p *partial) restart() error {
 	p.written, p.digest = 0, newDigest(p.file.checksum(), p.file.size)
 	return p.out.Truncate(0)
+}
+
+// verify discards a complete file that doesn't match its checksum.
+func (p *partial) verify() error {
+	if want := p.file.checksum(); want == "" || want == p.checksum() {
+		return nil
+	}
+	if err := p.restart(); err != nil {
+		return err
+	}
+	return transientError{fmt.Errorf("%s does not match its checksum; %s", p.file.name, p.file.mismatchRemedy)}
 }
 
 func (p *partial) checksum() string { return hex.EncodeToString(p.digest.Sum(nil)) }

@@ -21,7 +21,7 @@ const parallelFiles = 4
 // source is where files come from: the hub, or a bucket. Each method makes one attempt.
 type source interface {
 	// listed is what the listing says of a file, which costs no request.
-	listed(name string) record
+	listed(name string) content
 	describe(ctx context.Context, commit, name string) (remoteFile, error)
 	// open reads from offset on, or from the start if the server cannot resume.
 	open(ctx context.Context, file remoteFile, offset int64) (body io.ReadCloser, resumed bool, err error)
@@ -67,6 +67,14 @@ func newFetcher(model string, cache repoCache, s settings, o Options) fetcher {
 		model: model, cache: cache, options: o, progress: progress.New(o.Progress),
 		stallTimeout: s.stallTimeout, retryWait: s.retryWait,
 	}
+}
+
+// cannotGet names the model in an error, if there is one. An interrupted fetch gives the context's error.
+func cannotGet(ctx context.Context, model string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(ctx.Err(), fmt.Errorf("cannot get %s: %w", model, err))
 }
 
 // settleForCache lets a complete copy stand in for a source that failed, if the options allow that.
@@ -140,7 +148,7 @@ func (f *fetcher) fetchFiles(ctx context.Context, s snapshot, names []string) er
 				return err
 			}
 		}
-		e.checksum = cmp.Or(e.checksum, blobChecksum(path))
+		e.Checksum = cmp.Or(e.Checksum, blobChecksum(path))
 		switch {
 		case f.options.Repair:
 			return f.repair(ctx, s, e)
@@ -155,12 +163,12 @@ func (f *fetcher) fetchFiles(ctx context.Context, s snapshot, names []string) er
 }
 
 func (f *fetcher) repair(ctx context.Context, s snapshot, e expectation) error {
-	if e.checksum == "" {
+	if e.Checksum == "" {
 		file, err := f.describe(ctx, s, e.name)
 		if err != nil {
 			return err
 		}
-		e.record = record{file.size, file.checksum()}
+		e.content = content{file.size, file.checksum()}
 	}
 	err := e.check(ctx)
 	found, damaged := errors.AsType[damage](err)
@@ -175,12 +183,8 @@ func (f *fetcher) repair(ctx context.Context, s snapshot, e expectation) error {
 	return err
 }
 
-func (f *fetcher) describe(ctx context.Context, s snapshot, name string) (file remoteFile, err error) {
-	err = retry(ctx, f.retryWait, func() (_ bool, err error) {
-		file, err = s.describe(ctx, s.commit, name)
-		return false, err
-	})
-	return file, err
+func (f *fetcher) describe(ctx context.Context, s snapshot, name string) (remoteFile, error) {
+	return retry(ctx, f.retryWait, func() (remoteFile, error) { return s.describe(ctx, s.commit, name) })
 }
 
 // fetchFile links a file to its blob, which it downloads if it is missing or is wanted afresh.

@@ -74,16 +74,16 @@ func (l listing) has(name string) bool {
 	return slices.ContainsFunc(l.Files, func(file listedFile) bool { return file.Name == name })
 }
 
-func (l listing) listed(name string) (r record) {
+func (l listing) listed(name string) (r content) {
 	for _, file := range l.Files {
 		if file.Name == name {
-			if r = (record{file.Size, file.BlobID}); file.LFS != nil { // the blob is then only a pointer
-				r = record{cmp.Or(file.LFS.Size, file.Size), file.LFS.SHA256}
+			if r = (content{file.Size, file.BlobID}); file.LFS != nil { // the blob is then only a pointer
+				r = content{cmp.Or(file.LFS.Size, file.Size), file.LFS.SHA256}
 			}
 		}
 	}
-	if !isChecksum(r.checksum) { // a gated model's is hidden from strangers
-		r.checksum = ""
+	if !isChecksum(r.Checksum) { // a gated model's is hidden from strangers
+		r.Checksum = ""
 	}
 	return r
 }
@@ -139,15 +139,15 @@ func (h commitFiles) describe(ctx context.Context, commit, name string) (remoteF
 	response.Body.Close()
 	header := response.Header
 	listed := h.listed(name)
-	etag := cmp.Or(listed.checksum, strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("ETag")), "W/"), `"`))
+	etag := cmp.Or(listed.Checksum, strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("ETag")), "W/"), `"`))
 	size, err := strconv.ParseInt(cmp.Or(header.Get("X-Linked-Size"), header.Get("Content-Length")), 10, 64)
 	switch {
 	case err != nil || size < 0 || !filePattern.MatchString(etag):
 		return remoteFile{}, fmt.Errorf("%s gave no usable ETag and size for %s; check HF_ENDPOINT and any proxy",
 			h.endpoint.Redacted(), name)
-	case listed.size > 0 && listed.size != size:
+	case listed.Size > 0 && listed.Size != size:
 		return remoteFile{}, fmt.Errorf("%s offers %d bytes for %s, but lists %d; check HF_ENDPOINT and any proxy",
-			h.endpoint.Redacted(), size, name, listed.size)
+			h.endpoint.Redacted(), size, name, listed.Size)
 	case !isChecksum(etag):
 		etag = opaqueETag(commit+"/"+name, size, etag)
 	}

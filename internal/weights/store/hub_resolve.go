@@ -29,13 +29,7 @@ func (f *hubFetcher) resolve(ctx context.Context) (Model, error) {
 			name.repo, f.hub.cacheDir, name.revision)
 	}
 	found, err := f.fetchLatest(ctx, known)
-	switch {
-	case err == nil:
-		return found, nil
-	case ctx.Err() != nil:
-		return Model{}, ctx.Err()
-	}
-	return Model{}, fmt.Errorf("cannot get %s: %w", name.repo, err)
+	return found, cannotGet(ctx, name.repo, err)
 }
 
 // fetchLatest prefers what the hub names now to the known commit, which is complete in the cache or else empty.
@@ -70,13 +64,9 @@ func (f *hubFetcher) at(commit string) Model {
 }
 
 // list gives the hub one short chance when the cache could stand in.
-func (f *hubFetcher) list(ctx context.Context, cached bool) (files listing, err error) {
+func (f *hubFetcher) list(ctx context.Context, cached bool) (listing, error) {
 	if cached {
 		return f.hub.list(ctx, min(f.hub.cachedTimeout, f.hub.metadataTimeout))
 	}
-	err = retry(ctx, f.hub.retryWait, func() (bool, error) {
-		files, err = f.hub.list(ctx, f.hub.metadataTimeout)
-		return false, err
-	})
-	return files, err
+	return retry(ctx, f.retryWait, func() (listing, error) { return f.hub.list(ctx, f.hub.metadataTimeout) })
 }

@@ -35,7 +35,7 @@ func (m Model) Identity() (string, error) {
 
 	hash := sha256.New()
 	for _, name := range slices.Sorted(slices.Values(slices.Concat(smallFiles(false), weights, []string{defaultTemplate}))) {
-		sum, err := fileIdentity(filepath.Join(m.Dir, name), cmp.Or(published.Files[name].SHA256, m.Revision))
+		sum, err := fileIdentity(filepath.Join(m.Dir, name), cmp.Or(published.Files[name].Checksum, m.Revision))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {

@@ -35,9 +35,11 @@ type manifest struct {
 	Files          map[string]content `json:"files"`
 }
 
+// content is what a file is known to hold. A zero size or an empty checksum is unknown.
 type content struct {
-	Size   int64  `json:"size"`
-	SHA256 string `json:"sha256"`
+	Size int64 `json:"size"`
+	// Checksum is in hex. In a manifest it is a SHA-256; [newDigest] has the other kinds.
+	Checksum string `json:"sha256"`
 }
 
 func (m manifest) names() []string { return slices.Sorted(maps.Keys(m.Files)) }
@@ -60,7 +62,7 @@ func parseManifest(data []byte) (manifest, error) {
 		if !filePattern.MatchString(name) || name == manifestFile {
 			return manifest{}, fmt.Errorf("%s names %q, which is not a file of the model; %s", manifestFile, name, mismatchRemedy)
 		}
-		if file := m.Files[name]; file.Size < 0 || !sha256Pattern.MatchString(file.SHA256) {
+		if file := m.Files[name]; file.Size < 0 || !sha256Pattern.MatchString(file.Checksum) {
 			return manifest{}, fmt.Errorf("%s has no usable size and SHA-256 for %s; %s", manifestFile, name, mismatchRemedy)
 		}
 	}
@@ -103,14 +105,14 @@ func writeManifest(ctx context.Context, dir string, names []string, o PublishOpt
 }
 
 func hashFiles(ctx context.Context, dir string, names []string) (map[string]content, error) {
-	hashed := make([]record, len(names))
+	hashed := make([]content, len(names))
 	err := inParallel(ctx, runtime.GOMAXPROCS(0), len(names), func(ctx context.Context, i int) (err error) {
 		hashed[i], err = hashFile(ctx, filepath.Join(dir, names[i]), "")
 		return err
 	})
 	files := make(map[string]content, len(names))
 	for i, name := range names {
-		files[name] = content{hashed[i].size, hashed[i].checksum}
+		files[name] = hashed[i]
 	}
 	return files, err
 }

@@ -119,7 +119,7 @@ func (f folder) manifests(context.Context, object) ([]manifest, error) {
 
 func (folder) sha256(ctx context.Context, file object) (string, error) {
 	found, err := hashFile(ctx, file.path, "")
-	return found.checksum, err
+	return found.Checksum, err
 }
 
 func isMountPoint(dir string) bool {

@@ -76,7 +76,7 @@ func (r *replacement) checkPublished(ctx context.Context, files map[string]objec
 	}
 	return inParallel(ctx, runtime.GOMAXPROCS(0), len(names), func(ctx context.Context, i int) error {
 		sum, err := r.sha256(ctx, files[names[i]])
-		if err == nil && !recorded(names[i], func(file content) bool { return file.SHA256 == sum }) {
+		if err == nil && !recorded(names[i], func(file content) bool { return file.Checksum == sum }) {
 			return changedSince(names[i])
 		}
 		return err

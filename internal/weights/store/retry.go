@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"net/url"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
-// maxFailures is how many attempts in a row may fail without gaining anything.
-const maxFailures = 4
+const maxAttempts = 4
 
 // transientError marks a failure that another attempt may get past.
 type transientError struct{ error }
@@ -32,28 +33,14 @@ func unreachable(server, variable string, err error) error {
 	return transientError{fmt.Errorf("cannot reach %s (%w); check the network, HTTPS_PROXY and %s", server, err, variable)}
 }
 
-// retry repeats attempt while its failures are transient. An attempt that advanced starts the
-// count again, so a long download survives any number of dropped connections.
-func retry(ctx context.Context, firstWait time.Duration, attempt func() (advanced bool, err error)) error {
-	for failures := 1; ; failures++ {
-		advanced, err := attempt()
-		if advanced {
-			failures = 1
+// retry repeats attempt while its failures are transient, up to maxAttempts times. Each wait is twice the last.
+func retry[T any](ctx context.Context, firstWait time.Duration, attempt func() (T, error)) (T, error) {
+	waits := &backoff.ExponentialBackOff{InitialInterval: firstWait, Multiplier: 2, MaxInterval: time.Minute}
+	return backoff.Retry(ctx, func() (T, error) {
+		result, err := attempt()
+		if !isTransient(err) {
+			err = backoff.Permanent(err)
 		}
-		if !isTransient(err) || failures == maxFailures {
-			return err
-		}
-		if err := pause(ctx, firstWait<<(failures-1)); err != nil {
-			return err
-		}
-	}
-}
-
-func pause(ctx context.Context, wait time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(wait):
-		return nil
-	}
+		return result, err
+	}, backoff.WithBackOff(waits), backoff.WithMaxTries(maxAttempts), backoff.WithMaxElapsedTime(0))
 }

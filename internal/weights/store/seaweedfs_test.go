@@ -35,7 +35,7 @@ func startSeaweedFS(t *testing.T) {
 			if err == nil {
 				break
 			}
-			if pause(ctx, 200*time.Millisecond) != nil {
+			if time.Sleep(200 * time.Millisecond); ctx.Err() != nil {
 				t.Fatalf("SeaweedFS did not start: %v", err)
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/gofrs/flock"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -20,7 +22,7 @@ const stagingSuffix = ".penstock-staging"
 //	.NAME.penstock-staging/replaced    what NAME held, where folders cannot be exchanged
 type staging struct {
 	dest string
-	lock *os.File
+	lock *flock.Flock
 }
 
 func (s staging) dir() string {
@@ -39,11 +41,11 @@ func openStaging(dest string) (staging, error) {
 	if err == nil {
 		s.lock, err = tryLock(s.lockPath())
 	}
+	if errors.Is(err, errLocked) {
+		return staging{}, errors.New("another process is publishing there; wait for it to finish")
+	}
 	if err != nil {
 		return staging{}, fmt.Errorf("%w; %s must be a folder that you can write to", err, filepath.Dir(dest))
-	}
-	if s.lock == nil {
-		return staging{}, errors.New("another process is publishing there; wait for it to finish")
 	}
 	if err = s.empty(); err == nil {
 		err = os.Mkdir(s.model(), 0o777)

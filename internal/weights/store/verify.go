@@ -20,12 +20,6 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// record is what a file is known to hold. Zero and empty mean that nothing is known.
-type record struct {
-	size     int64
-	checksum string // in hex; see newDigest
-}
-
 // newDigest tells a checksum's kind by its length: an object's MD5, a Git blob's id, or a SHA-256.
 func newDigest(checksum string, size int64) hash.Hash {
 	switch {
@@ -40,23 +34,23 @@ func newDigest(checksum string, size int64) hash.Hash {
 }
 
 // hashFile gives a file's size and its checksum, of the same kind as like.
-func hashFile(ctx context.Context, path, like string) (record, error) {
+func hashFile(ctx context.Context, path, like string) (content, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return record{}, err
+		return content{}, err
 	}
 	if !info.Mode().IsRegular() { // opening a pipe would block
-		return record{}, fmt.Errorf("%s is not a regular file", path)
+		return content{}, fmt.Errorf("%s is not a regular file", path)
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return record{}, err
+		return content{}, err
 	}
 	defer file.Close()
 	defer context.AfterFunc(ctx, func() { file.Close() })()
 	digest := newDigest(like, info.Size())
 	size, err := io.Copy(digest, file)
-	return record{size, hex.EncodeToString(digest.Sum(nil))}, cmp.Or(ctx.Err(), err)
+	return content{size, hex.EncodeToString(digest.Sum(nil))}, cmp.Or(ctx.Err(), err)
 }
 
 // damage is a file that is not as it was recorded.
@@ -66,7 +60,7 @@ func (d damage) Error() string { return d.fault + "; " + d.remedy }
 
 // expectation holds a file to its record.
 type expectation struct {
-	record
+	content
 	dir, name, remedy string
 }
 
@@ -77,13 +71,13 @@ func (e expectation) check(ctx context.Context) error {
 		return damage{e.name + " is missing", e.remedy}
 	case err != nil:
 		return err
-	case e.size > 0 && info.Size() != e.size:
-		return damage{fmt.Sprintf("%s has %d bytes where it should have %d", e.name, info.Size(), e.size), e.remedy}
-	case e.checksum == "":
+	case e.Size > 0 && info.Size() != e.Size:
+		return damage{fmt.Sprintf("%s has %d bytes where it should have %d", e.name, info.Size(), e.Size), e.remedy}
+	case e.Checksum == "":
 		return nil
 	}
-	found, err := hashFile(ctx, path, e.checksum)
-	if err == nil && found.checksum != e.checksum {
+	found, err := hashFile(ctx, path, e.Checksum)
+	if err == nil && found.Checksum != e.Checksum {
 		return damage{e.name + " does not match its checksum", e.remedy}
 	}
 	return err
@@ -104,7 +98,7 @@ func (m Model) checked(ctx context.Context, o Options, source string) (Model, er
 	dir, remedy := m.Dir, cacheRemedy(source)
 	published, err := readManifestIn(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		cached := record{checksum: blobChecksum(filepath.Join(dir, manifestFile))}
+		cached := content{Checksum: blobChecksum(filepath.Join(dir, manifestFile))}
 		return Model{}, cmp.Or(expectation{cached, dir, manifestFile, remedy}.check(ctx), err)
 	}
 	names := smallFiles(o.ConfigOnly)
@@ -117,10 +111,10 @@ func (m Model) checked(ctx context.Context, o Options, source string) (Model, er
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		path := filepath.Join(dir, name)
 		file, listed := published.Files[name]
-		e := expectation{record{file.Size, file.SHA256}, dir, name, mismatchRemedy}
+		e := expectation{file, dir, name, mismatchRemedy}
 		switch sum := blobChecksum(path); {
 		case sum != "" || isSnapshot(dir) && isLink(path): // its blob may be gone
-			e.checksum, e.remedy = cmp.Or(e.checksum, sum), remedy
+			e.Checksum, e.remedy = cmp.Or(e.Checksum, sum), remedy
 		case !listed:
 			continue
 		}
