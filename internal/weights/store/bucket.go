@@ -1,13 +1,10 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,9 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
 const (
@@ -156,53 +151,4 @@ func retryWithin[T any](ctx context.Context, b *bucket, timeout time.Duration, a
 		defer cancel()
 		return attempt(ctx)
 	})
-}
-
-// refusal is an answer that asking again would not change.
-type refusal struct {
-	error
-	code   string
-	region string // the bucket's own, if the store named it
-	gone   bool   // the object was deleted or replaced after it was listed
-}
-
-// transientCodes come with a status that otherwise means a refusal.
-var transientCodes = []string{"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "OperationAborted"}
-
-func (b *bucket) explain(err error) error {
-	if err == nil {
-		return nil
-	}
-	answer, answered := errors.AsType[*smithyhttp.ResponseError](err)
-	if _, unsent := errors.AsType[*url.Error](err); unsent || !answered || answer.HTTPStatusCode() < http.StatusMultipleChoices {
-		return unreachable(b.server, "AWS_ENDPOINT_URL, and for a private certificate AWS_CA_BUNDLE", err)
-	}
-	status, code := answer.HTTPStatusCode(), ""
-	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		code = api.ErrorCode()
-	}
-	said := fmt.Sprintf("%s answered %d %s", b.server, status, cmp.Or(code, http.StatusText(status)))
-	r := refusal{code: code, region: answer.Response.Header.Get("X-Amz-Bucket-Region")}
-	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
-	switch {
-	case status == http.StatusInsufficientStorage:
-		r.error = fmt.Errorf("%s; make room in the bucket", said)
-	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || slices.Contains(transientCodes, code):
-		return transientError{fmt.Errorf("%s; try again later", said)}
-	case code == "NoSuchBucket":
-		r.error = fmt.Errorf("%s has no bucket %q; check its name and AWS_ENDPOINT_URL, or create it", b.server, b.name)
-	case code == "ExpiredToken":
-		r.error = fmt.Errorf("%s; renew the temporary keys and AWS_SESSION_TOKEN", said)
-	case denied && b.noKeys != nil:
-		r.error = fmt.Errorf("%s to a request without keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
-			"or AWS_PROFILE (the search for keys ended with: %w)", said, b.noKeys)
-	case denied:
-		r.error = fmt.Errorf("%s; check that the keys (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) "+
-			"are valid, and what the bucket's policy allows them", said)
-	case code == "NoSuchKey" || code == "NotFound" || status == http.StatusPreconditionFailed:
-		r.error, r.gone = fmt.Errorf("%s; check AWS_ENDPOINT_URL, and that nothing else is changing the prefix", said), true
-	default:
-		r.error = fmt.Errorf("%s; check AWS_ENDPOINT_URL, AWS_REGION and the keys", said)
-	}
-	return r
 }

@@ -158,17 +158,6 @@ func tryLock(path string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// exists follows links, so one whose blob was deleted does not count.
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-func isLink(path string) bool {
-	_, err := os.Readlink(path)
-	return err == nil
-}
-
 // explainCacheError adds a remedy to an error that the file system gave.
 func explainCacheError(err error) error {
 	_, onPath := errors.AsType[*os.PathError](err)

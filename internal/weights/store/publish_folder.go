@@ -122,11 +122,6 @@ func (folder) sha256(ctx context.Context, file object) (string, error) {
 	return found.Checksum, err
 }
 
-func isMountPoint(dir string) bool {
-	var inner, outer unix.Stat_t
-	return unix.Stat(dir, &inner) == nil && unix.Stat(filepath.Dir(dir), &outer) == nil && inner.Dev != outer.Dev
-}
-
 // checkApart protects the source, whether it is a folder, links to files elsewhere, or was downloaded.
 func checkApart(dest, source string) error {
 	if isSnapshot(dest) {
@@ -146,37 +141,4 @@ func checkApart(dest, source string) error {
 		}
 	}
 	return nil
-}
-
-// isWithin compares files and not names, which may differ in case or by a bind mount.
-func isWithin(path, dir string) bool {
-	outer, err := os.Stat(dir)
-	if err != nil {
-		return false
-	}
-	for ; ; path = filepath.Dir(path) {
-		if info, err := os.Stat(path); err == nil && os.SameFile(info, outer) {
-			return true
-		}
-		if path == filepath.Dir(path) {
-			return false
-		}
-	}
-}
-
-// realPath is absolute and free of links. The path's last elements need not exist.
-func realPath(path string) (string, error) {
-	path, err := absolute(path)
-	if err != nil {
-		return "", err
-	}
-	resolved, err := filepath.EvalSymlinks(path)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return resolved, err
-	}
-	if target, err := os.Readlink(path); err == nil {
-		return "", fmt.Errorf("%s is a link to %s, which does not exist; remove the link", path, target)
-	}
-	parent, err := realPath(filepath.Dir(path))
-	return filepath.Join(parent, filepath.Base(path)), err
 }
