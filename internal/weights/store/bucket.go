@@ -32,7 +32,7 @@ type address struct{ name, prefix string }
 func parseAddress(text string) (address, error) {
 	rest, ok := strings.CutPrefix(text, bucketScheme)
 	elements := strings.Split(strings.TrimRight(rest, "/"), "/")
-	// Some stores tidy such elements away, and would reach another prefix.
+	// Some stores normalize such elements away, which would lead to another prefix.
 	untidy := func(element string) bool { return element == "" || element == "." || element == ".." }
 	if !ok || !bucketPattern.MatchString(elements[0]) || slices.ContainsFunc(elements, untidy) {
 		return address{}, errors.New(`the address must be s3://bucket/prefix, with no empty, "." or ".." element`)
@@ -76,7 +76,7 @@ func openBucket(ctx context.Context, text string) (*bucket, error) {
 	}
 	b.client = s3.NewFromConfig(cfg, func(o *s3.Options) {
 		o.UsePathStyle = o.BaseEndpoint != nil
-		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0 // retry also covers a body that breaks off
+		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0 // our own retries also cover a body that breaks off
 		// Many stores lack the newer checksums. All of them know Content-MD5.
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
@@ -124,11 +124,11 @@ func (b *bucket) list(ctx context.Context, folder string) (map[string]object, er
 	}
 }
 
-// listTop must be the first request, for it moves the client to the bucket's region.
+// listTop lists the prefix itself. It must be the first request, because it switches the client to the bucket's region.
 func (b *bucket) listTop(ctx context.Context) (map[string]object, error) {
 	objects, err := b.list(ctx, "")
-	if refused, ok := errors.AsType[refusal](err); ok && refused.region != "" && refused.region != b.client.Options().Region {
-		b.client = s3.New(b.client.Options(), func(o *s3.Options) { o.Region = refused.region })
+	if permanent, ok := errors.AsType[permanentError](err); ok && permanent.region != "" && permanent.region != b.client.Options().Region {
+		b.client = s3.New(b.client.Options(), func(o *s3.Options) { o.Region = permanent.region })
 		return b.list(ctx, "")
 	}
 	return objects, err

@@ -12,17 +12,18 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// refusal is an answer that asking again would not change.
-type refusal struct {
+// permanentError is an S3 error that a retry would not change.
+type permanentError struct {
 	error
 	code   string
 	region string // the bucket's own, if the store named it
 	gone   bool   // the object was deleted or replaced after it was listed
 }
 
-// transientCodes come with a status that otherwise means a refusal.
-var transientCodes = []string{"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "OperationAborted"}
+// retryableCodes are transient, although they come with a 4xx status.
+var retryableCodes = []string{"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "OperationAborted"}
 
+// explain turns the SDK's error into a [transientError] or a [permanentError] that says what to do.
 func (b *bucket) explain(err error) error {
 	if err == nil {
 		return nil
@@ -36,12 +37,12 @@ func (b *bucket) explain(err error) error {
 		code = api.ErrorCode()
 	}
 	said := fmt.Sprintf("%s answered %d %s", b.server, status, cmp.Or(code, http.StatusText(status)))
-	r := refusal{code: code, region: answer.Response.Header.Get("X-Amz-Bucket-Region")}
+	r := permanentError{code: code, region: answer.Response.Header.Get("X-Amz-Bucket-Region")}
 	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
 	switch {
 	case status == http.StatusInsufficientStorage:
 		r.error = fmt.Errorf("%s; make room in the bucket", said)
-	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || slices.Contains(transientCodes, code):
+	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || slices.Contains(retryableCodes, code):
 		return transientError{fmt.Errorf("%s; try again later", said)}
 	case code == "NoSuchBucket":
 		r.error = fmt.Errorf("%s has no bucket %q; check its name and AWS_ENDPOINT_URL, or create it", b.server, b.name)

@@ -18,22 +18,21 @@ import (
 const (
 	// probeFile is written and deleted to learn early whether the keys may do so.
 	probeFile = stagedFolder + "probe"
-	// replacedPrefix starts the name of an old manifest, which is staged until its files are gone, so
-	// that a later run knows them for penstock's.
+	// replacedPrefix starts the name under which the old manifest is staged until its files are gone. If a run is
+	// interrupted, the next one learns from it that those files are penstock's to replace.
 	replacedPrefix = "replaced-"
 )
 
-var errOvertaken = errors.New("another run changed it meanwhile; when that has finished, check it with `penstock download`")
+var errConcurrentPublish = errors.New("another run changed it meanwhile; when that has finished, check it with `penstock download`")
 
-// publish uploads every file into the staged folder, where no reader takes it for part of a model.
-// Writing the manifest then switches Resolve from the old model to the new in one step, and the
-// files get their names afterwards.
-func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) error {
+// publish uploads every file into the staged folder, where no reader takes it for part of a model. Writing the manifest
+// then switches Resolve from the old model to the new in one step. The files are copied to their final names last.
+func (b *bucket) publish(ctx context.Context, o PublishOptions, fill writeFunc) error {
 	if source, err := parseAddress(o.Source); err == nil && source.name == b.name &&
 		(strings.HasPrefix(source.prefix, b.prefix) || strings.HasPrefix(b.prefix, source.prefix)) {
 		return fmt.Errorf("it overlaps the source, %s; choose a prefix outside it", o.Source)
 	}
-	// Not the temporary folder, which is often in memory.
+	// The model is written in the cache, since the system's temporary folder is often in memory.
 	stage, err := openStaging(b.cache().dir)
 	if err != nil {
 		return explainCacheError(err)
@@ -70,7 +69,7 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) err
 	if err != nil {
 		return err
 	}
-	// Staged like the rest, so that only a verified one replaces the old.
+	// The manifest is staged too, so that only a verified upload replaces the old one.
 	staged := fmt.Sprintf("%s%x", stagedFolder, sha256.Sum256(data))
 	if err := b.put(ctx, staged, data); err != nil {
 		return err
@@ -78,7 +77,7 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill filler) err
 	if err := b.copy(ctx, staged, manifestFile, int64(len(data))); err != nil {
 		return err
 	}
-	if err := b.nameFiles(ctx, m, data, old.checked); errors.Is(err, errOvertaken) {
+	if err := b.copyToFinalNames(ctx, m, data, old.checked); errors.Is(err, errConcurrentPublish) {
 		return err
 	} else if err != nil {
 		return fmt.Errorf("penstock can serve the new model, but other readers may not find it until "+
@@ -137,7 +136,8 @@ func (b *bucket) checkWritable(ctx context.Context) error {
 	return nil
 }
 
-// stageFiles skips what an earlier run staged: an object there appears whole, named by its content.
+// stageFiles uploads the files that an earlier run has not staged. A staged object is named by its checksum, and
+// appears only when it is whole.
 func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, display *progress.Display) error {
 	staged, err := b.list(ctx, stagedFolder)
 	if err != nil {
@@ -172,13 +172,13 @@ func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, display
 	})
 }
 
-// nameFiles makes the prefix a plain Hugging Face folder. It has no config.json in the meantime, so a
+// copyToFinalNames makes the prefix a plain Hugging Face folder. It has no config.json in the meantime, so a
 // reader that knows nothing of manifests cannot load a mixture of two models.
-func (b *bucket) nameFiles(ctx context.Context, m manifest, record []byte, old map[string]object) error {
+func (b *bucket) copyToFinalNames(ctx context.Context, m manifest, written []byte, old map[string]object) error {
 	if err := b.remove(ctx, configFile); err != nil {
 		return err
 	}
-	// Even those about to be overwritten, or a failed copy could hide behind an old file of its size.
+	// Files that will be overwritten go too, or an old file of the same size could hide a failed copy.
 	for name := range old {
 		if name != configFile && name != manifestFile {
 			if err := b.remove(ctx, name); err != nil {
@@ -186,34 +186,35 @@ func (b *bucket) nameFiles(ctx context.Context, m manifest, record []byte, old m
 			}
 		}
 	}
-	giveName := func(ctx context.Context, name string) error {
+	copyToName := func(ctx context.Context, name string) error {
 		return b.copy(ctx, stagedFolder+m.Files[name].Checksum, name, m.Files[name].Size)
 	}
 	others := slices.DeleteFunc(m.names(), func(name string) bool { return name == configFile })
-	err := inParallel(ctx, parallelFiles, len(others), func(ctx context.Context, i int) error { return giveName(ctx, others[i]) })
+	err := inParallel(ctx, parallelFiles, len(others), func(ctx context.Context, i int) error { return copyToName(ctx, others[i]) })
 	if err != nil {
 		return err
 	}
-	if err := b.checkNamed(ctx, m, record); err != nil {
+	if err := b.checkCopied(ctx, m, written); err != nil {
 		return err
 	}
-	return giveName(ctx, configFile)
+	return copyToName(ctx, configFile)
 }
 
-// checkNamed says whether only config.json is left to copy, and the manifest is still this run's record.
-func (b *bucket) checkNamed(ctx context.Context, m manifest, record []byte) error {
+// checkCopied fails unless every file but config.json is in place, and the manifest is still the one that this run
+// wrote.
+func (b *bucket) checkCopied(ctx context.Context, m manifest, written []byte) error {
 	named, err := b.list(ctx, "")
 	if err != nil {
 		return err
 	}
 	listed, found := named[manifestFile]
 	if !found {
-		return errOvertaken
+		return errConcurrentPublish
 	}
 	if current, err := b.readManifest(ctx, listed); err != nil {
 		return err
-	} else if !bytes.Equal(current, record) {
-		return errOvertaken
+	} else if !bytes.Equal(current, written) {
+		return errConcurrentPublish
 	}
 	named[configFile] = object{size: m.Files[configFile].Size}
 	return m.checkSizes(func(name string) (int64, bool) {
@@ -222,7 +223,7 @@ func (b *bucket) checkNamed(ctx context.Context, m manifest, record []byte) erro
 	})
 }
 
-// clearStaged also removes what killed runs left.
+// clearStaged empties the staged folder, including what killed runs left there.
 func (b *bucket) clearStaged(ctx context.Context) error {
 	b.abortUploads(ctx, stagedFolder)
 	staged, err := b.list(ctx, stagedFolder)

@@ -34,8 +34,8 @@ func (b *bucket) resolve(ctx context.Context, o Options) (Model, error) {
 	return found, cannotGet(ctx, b.String(), err)
 }
 
-// fetchLatest starts again if the prefix changes under it. The cache stands in only for a store that
-// cannot be reached: a prefix known to have changed must not quietly serve its old model.
+// fetchLatest downloads the prefix, and starts again if it changes meanwhile. It falls back to the cache only if the
+// store is unreachable: a prefix that is known to have changed must not serve its old model.
 func (b *bucket) fetchLatest(ctx context.Context, f *fetcher) (Model, error) {
 	at := func(commit string) Model {
 		return Model{Dir: f.cache.snapshot(commit), Name: Name(b.String()), Revision: commit}
@@ -47,19 +47,19 @@ func (b *bucket) fetchLatest(ctx context.Context, f *fetcher) (Model, error) {
 				err = s.source.(*prefixFiles).checkOverwritten(ctx, f.cache)
 			}
 			if err == nil {
-				return at(s.commit).leaving(f.later)
+				return at(s.commit).deferChecks(f.deferred)
 			}
 		} else if known := f.cache.commit(latestRef); attempt == 1 && isTransient(err) && known != "" &&
 			isComplete(f.cache.snapshot(known), f.options.ConfigOnly) {
-			return f.settleForCache(ctx, at(known), IfUnreachable, err)
+			return f.fallBackToCache(ctx, at(known), IfUnreachable, err)
 		}
-		if refused, _ := errors.AsType[refusal](err); !refused.gone || attempt == maxAttempts {
+		if permanent, _ := errors.AsType[permanentError](err); !permanent.gone || attempt == maxAttempts {
 			return Model{}, err
 		}
 	}
 }
 
-// prefixFiles is the source of one state of a prefix.
+// prefixFiles is a [source] for a prefix, as it was when it was listed.
 type prefixFiles struct {
 	*bucket
 	objects map[string]object
@@ -109,8 +109,8 @@ func digestListing(objects map[string]object) string {
 	return fmt.Sprintf("%.20x", digest.Sum(nil))
 }
 
-// followManifest narrows the objects to those that the manifest names, and any added since that
-// change the output. One that is still staged is read from there, for its own name may hold the model before.
+// followManifest keeps the objects that the manifest names, and any config or tokenizer file that was added since. A
+// file that is still staged is read from there, since its final name may still hold the previous model's.
 func (p *prefixFiles) followManifest(ctx context.Context) error {
 	self := p.objects[manifestFile]
 	data, err := p.readManifest(ctx, self)
@@ -121,7 +121,7 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Files leave the staged folder only once they have their names, so it is listed first.
+	// A staged file is deleted only after it is copied, so listing in this order misses none.
 	staged, err := p.list(ctx, stagedFolder)
 	if err != nil {
 		return err
@@ -131,7 +131,7 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 		return err
 	}
 	if named[manifestFile] != self {
-		return refusal{error: fmt.Errorf("its %s keeps changing; try again later", manifestFile), gone: true}
+		return permanentError{error: fmt.Errorf("its %s keeps changing; try again later", manifestFile), gone: true}
 	}
 	p.objects, p.sums = map[string]object{manifestFile: self}, maps.Clone(m.Files)
 	p.sums[manifestFile] = content{Size: self.size, Checksum: fmt.Sprintf("%x", sha256.Sum256(data))}
@@ -164,7 +164,7 @@ func (p *prefixFiles) checkOverwritten(ctx context.Context, cache repoCache) err
 			if sum, err := p.sha256(ctx, listed); err != nil {
 				return err
 			} else if sum != file.Checksum {
-				return damage{name + " does not match its checksum", mismatchRemedy}
+				return damageError{name + " does not match its checksum", mismatchRemedy}
 			}
 		}
 		_ = writeAtomically(seenPath, listed.etag) // a complete cache may be read-only
@@ -224,7 +224,7 @@ func (p *prefixFiles) open(ctx context.Context, file remoteFile, offset int64) (
 	}), true, nil
 }
 
-// readRange is refused if the object is no longer the one that was listed.
+// readRange fails if the object has changed since it was listed.
 func (b *bucket) readRange(ctx context.Context, o object, from, to int64) (io.ReadCloser, error) {
 	input := &s3.GetObjectInput{Bucket: &b.name, Key: b.key(o.path), IfMatch: &o.etag}
 	if to-from < o.size {
@@ -236,7 +236,7 @@ func (b *bucket) readRange(ctx context.Context, o object, from, to int64) (io.Re
 	}
 	if length := answer.ContentLength; length != nil && *length != to-from {
 		answer.Body.Close()
-		return nil, refusal{error: fmt.Errorf("%s sent %d bytes of %s where %d were asked for; check any proxy on the way",
+		return nil, permanentError{error: fmt.Errorf("%s sent %d bytes of %s where %d were asked for; check any proxy on the way",
 			b.server, *length, o.path, to-from)}
 	}
 	return answer.Body, nil

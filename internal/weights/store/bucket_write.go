@@ -28,7 +28,8 @@ const (
 	maxParts = 1000
 )
 
-// payload is the body of a request. The store checks its MD5, and so does whoever gets the ETag.
+// payload is the body of an upload, with its MD5. The store checks that on arrival, and check compares it with the ETag
+// in the answer.
 type payload struct {
 	data     io.ReaderAt
 	from, to int64
@@ -77,7 +78,7 @@ func (b *bucket) put(ctx context.Context, path string, data []byte) error {
 
 func (b *bucket) remove(ctx context.Context, path string) error {
 	_, err := request(ctx, b, b.stallTimeout, b.client.DeleteObject, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(path)})
-	if refused, _ := errors.AsType[refusal](err); refused.gone {
+	if permanent, _ := errors.AsType[permanentError](err); permanent.gone {
 		return nil
 	}
 	return err
@@ -135,7 +136,7 @@ func (b *bucket) putPart(ctx context.Context, path string, id *string, number in
 	})
 }
 
-// copy works inside the store.
+// copy copies an object inside the store, in parts if it is large.
 func (b *bucket) copy(ctx context.Context, fromPath, toPath string, size int64) error {
 	origin := httpbinding.EscapePath(b.name+"/"+*b.key(fromPath), false)
 	if size <= b.copyLimit {
@@ -170,7 +171,7 @@ func (b *bucket) startUpload(ctx context.Context, path string) (id *string, err 
 	return answer.UploadId, nil
 }
 
-// assemble has send deliver each part of an upload, and then makes the object.
+// assemble calls send for each part of a multipart upload, and then completes the upload.
 func (b *bucket) assemble(ctx context.Context, path string, id *string, size int64,
 	send func(ctx context.Context, number int32, from, to int64) (etag *string, err error),
 ) error {
@@ -192,14 +193,14 @@ func (b *bucket) assemble(ctx context.Context, path string, id *string, size int
 		answer, err := b.client.CompleteMultipartUpload(ctx, input)
 		return answer, b.explain(err)
 	})
-	if refused, _ := errors.AsType[refusal](err); attempts > 1 && refused.code == "NoSuchUpload" {
+	if permanent, _ := errors.AsType[permanentError](err); attempts > 1 && permanent.code == "NoSuchUpload" {
 		return nil // an earlier attempt worked, and its answer was lost
 	}
 	return err
 }
 
-// unfinished lists the uploads whose paths start with the given text. Keys that may not list them
-// cost only the time to upload again, so a failure is no error.
+// unfinished lists the multipart uploads whose paths have a prefix. Errors are ignored: without permission to list, a
+// file is only uploaded again.
 func (b *bucket) unfinished(ctx context.Context, start string) []types.MultipartUpload {
 	answer, err := request(ctx, b, b.metadataTimeout, b.client.ListMultipartUploads, &s3.ListMultipartUploadsInput{Bucket: &b.name, Prefix: b.key(start)})
 	if err != nil {
@@ -222,7 +223,7 @@ func (b *bucket) findUpload(ctx context.Context, path string) (id *string, etags
 	return id, etags
 }
 
-// abortUploads frees parts that a store keeps, and charges for, unseen. It does what it can.
+// abortUploads frees the parts of unfinished uploads, which a store charges for. Errors are ignored.
 func (b *bucket) abortUploads(ctx context.Context, start string) {
 	for _, upload := range b.unfinished(ctx, start) {
 		if strings.HasPrefix(aws.ToString(upload.Key), *b.key(start)) {

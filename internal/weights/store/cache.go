@@ -50,7 +50,7 @@ func isSnapshot(dir string) bool {
 	return filepath.Base(filepath.Dir(dir)) == "snapshots" && commitPattern.MatchString(filepath.Base(dir))
 }
 
-// commit is what the revision named when the hub was last asked, or empty.
+// commit gives the commit that the revision named when the hub was last asked, or "".
 func (c repoCache) commit(revision string) string {
 	if commitPattern.MatchString(revision) {
 		return revision
@@ -80,7 +80,7 @@ func (c repoCache) link(commit, file, etag string) error {
 	return symlink(c.blob(etag), filepath.Join(c.snapshot(commit), file))
 }
 
-// symlink is relative, so that the cache can be moved.
+// symlink creates or replaces a link atomically. It is relative, so that the cache can be moved.
 func symlink(target, path string) error {
 	target, err := filepath.Rel(filepath.Dir(path), target)
 	if err != nil {
@@ -94,7 +94,8 @@ func symlink(target, path string) error {
 
 const opaquePrefix = "etag-"
 
-// opaqueETag names content that has no checksum by all that is known of it, since two files may share an ETag.
+// opaqueETag names a blob whose ETag is not a checksum. It hashes the name and the size too, since two files may share
+// such an ETag.
 func opaqueETag(name string, size int64, etag string) string {
 	return fmt.Sprintf("%s%x", opaquePrefix, sha256.Sum256(fmt.Appendf(nil, "%q %d %q", name, size, etag)))
 }
@@ -104,7 +105,7 @@ func isChecksum(etag string) bool {
 	return sha256Pattern.MatchString(etag) || commitPattern.MatchString(etag)
 }
 
-// blobChecksum is the name of the blob that path links to, if it does, and that is a checksum.
+// blobChecksum gives the checksum in the name of the blob that path links to, or "" if there is none.
 func blobChecksum(path string) string {
 	blob, _ := filepath.EvalSymlinks(path)
 	name, blobs := filepath.Base(blob), filepath.Dir(blob)

@@ -88,7 +88,7 @@ func (f *fetcher) transfer(ctx context.Context, from source, part *partial, bar 
 			return err
 		}
 		bar.Set(part.written)
-		if _, refused := errors.AsType[refusal](readErr); refused {
+		if _, permanent := errors.AsType[permanentError](readErr); permanent {
 			return readErr
 		}
 		if readErr != nil && part.written < file.size {
@@ -102,7 +102,7 @@ func (f *fetcher) transfer(ctx context.Context, from source, part *partial, bar 
 	return nil
 }
 
-// partial is the start of a file, and the digest of that much.
+// partial is a file that is being downloaded, with the digest of its bytes so far.
 type partial struct {
 	file    remoteFile
 	out     *os.File
@@ -126,7 +126,7 @@ func openPartial(ctx context.Context, path string, file remoteFile) (*partial, e
 	return part, nil
 }
 
-// resume takes in what an earlier run left, which may be gigabytes.
+// resume hashes what an earlier run downloaded, which may be gigabytes.
 func (p *partial) resume(ctx context.Context) error {
 	buffer := make([]byte, 1<<20)
 	for ctx.Err() == nil {

@@ -48,8 +48,8 @@ type snapshot struct {
 	revision, commit string
 	has              func(file string) bool
 	extras           []string // files to fetch along with the model, needed or not
-	private          bool     // only some may read it
-	place, remedy    string   // for saying that a file is missing
+	private          bool     // it takes credentials, so only its owner may read the cached copy
+	place, remedy    string   // for the error about a missing file
 }
 
 // fetcher brings snapshots into the cache.
@@ -58,8 +58,8 @@ type fetcher struct {
 	options                 Options
 	progress                *progress.Display
 	stallTimeout, retryWait time.Duration
-	model                   string        // as the user would name it
-	later                   []expectation // what Options.Overlap has put off
+	model                   string      // as the user would name it
+	deferred                []fileCheck // the checks that Options.Overlap leaves to Load
 }
 
 func newFetcher(model string, cache repoCache, s settings, o Options) fetcher {
@@ -77,13 +77,13 @@ func cannotGet(ctx context.Context, model string, err error) error {
 	return cmp.Or(ctx.Err(), fmt.Errorf("cannot get %s: %w", model, err))
 }
 
-// settleForCache lets a complete copy stand in for a source that failed, if the options allow that.
-func (f *fetcher) settleForCache(ctx context.Context, cached Model, needed Fallback, cause error) (Model, error) {
+// fallBackToCache gives the cached copy after the source has failed, if Options.Fallback is at least needed.
+func (f *fetcher) fallBackToCache(ctx context.Context, cached Model, needed Fallback, cause error) (Model, error) {
 	if f.options.Fallback < needed {
 		return Model{}, fmt.Errorf("%w; or, to use the cached copy, which may be out of date, give its folder, %s", cause, cached.Dir)
 	}
 	f.progress.Note("using the cached copy of %s, which could not be brought up to date: %v", f.model, cause)
-	return cached.checked(ctx, f.options, f.model)
+	return cached.verify(ctx, f.options, f.model)
 }
 
 func (f *fetcher) fetchSnapshot(ctx context.Context, s snapshot) (err error) {
@@ -101,7 +101,7 @@ func (f *fetcher) fetchSnapshot(ctx context.Context, s snapshot) (err error) {
 			return err
 		}
 	}
-	f.later = nil
+	f.deferred = nil
 	if err := f.fetchFiles(ctx, s, small); err != nil {
 		return err
 	}
@@ -139,9 +139,9 @@ func (f *fetcher) fetchWeights(ctx context.Context, s snapshot) error {
 
 func (f *fetcher) fetchFiles(ctx context.Context, s snapshot, names []string) error {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	later := make([][]expectation, len(names))
+	later := make([][]fileCheck, len(names))
 	err := inParallel(ctx, parallelFiles, len(names), func(ctx context.Context, i int) error {
-		e := expectation{s.listed(names[i]), f.cache.snapshot(s.commit), names[i], cacheRemedy(f.model)}
+		e := fileCheck{s.listed(names[i]), f.cache.snapshot(s.commit), names[i], cacheRemedy(f.model)}
 		path := filepath.Join(e.dir, e.name)
 		if !exists(path) {
 			if downloaded, err := f.fetchFile(ctx, s, e.name, false); downloaded || err != nil {
@@ -153,16 +153,16 @@ func (f *fetcher) fetchFiles(ctx context.Context, s snapshot, names []string) er
 		case f.options.Repair:
 			return f.repair(ctx, s, e)
 		case f.options.overlaps(e.name):
-			later[i] = []expectation{e}
+			later[i] = []fileCheck{e}
 			return nil
 		}
 		return e.check(ctx)
 	})
-	f.later = append(f.later, slices.Concat(later...)...)
+	f.deferred = append(f.deferred, slices.Concat(later...)...)
 	return err
 }
 
-func (f *fetcher) repair(ctx context.Context, s snapshot, e expectation) error {
+func (f *fetcher) repair(ctx context.Context, s snapshot, e fileCheck) error {
 	if e.Checksum == "" {
 		file, err := f.describe(ctx, s, e.name)
 		if err != nil {
@@ -171,14 +171,14 @@ func (f *fetcher) repair(ctx context.Context, s snapshot, e expectation) error {
 		e.content = content{file.size, file.checksum()}
 	}
 	err := e.check(ctx)
-	found, damaged := errors.AsType[damage](err)
+	found, damaged := errors.AsType[damageError](err)
 	switch {
 	case !damaged:
 		return err
 	case !isLink(filepath.Join(e.dir, e.name)):
-		return damage{found.fault, "it is no link into the cache, so somebody may have put it there: move it out of " + e.dir + ", and run again"}
+		return damageError{found.cause, "it is no link into the cache, so somebody may have put it there: move it out of " + e.dir + ", and run again"}
 	}
-	f.progress.Note("%s; downloading it again", found.fault)
+	f.progress.Note("%s; downloading it again", found.cause)
 	_, err = f.fetchFile(ctx, s, e.name, true)
 	return err
 }

@@ -29,7 +29,7 @@ const (
 
 var errDefaultTemplate = fmt.Errorf("its chat template is %s, and a bucket's model has no subfolders; move that file to chat_template.jinja", defaultTemplate)
 
-// smallFiles are all that decide a model's output, besides its weights.
+// smallFiles lists the files besides the weights that affect a model's output.
 func smallFiles(configOnly bool) []string {
 	files := []string{configFile, "generation_config.json", gptqFile, adapterFile}
 	if configOnly {
@@ -85,10 +85,12 @@ func IsCompanion(name string) bool {
 	return IsModelFile(name) && !isWeights(name) && !slices.Contains([]string{configFile, gptqFile, indexFile}, name)
 }
 
-var descriptions = []string{manifestFile, ".gitattributes", "README", "README.md", "README.txt"}
+var metadataFiles = []string{manifestFile, ".gitattributes", "README", "README.md", "README.txt"}
 
-// goesWithModel says whether a file may be published.
-func goesWithModel(name string) bool { return IsModelFile(name) || slices.Contains(descriptions, name) }
+// isPublishable is true of the files that [Publish] accepts.
+func isPublishable(name string) bool {
+	return IsModelFile(name) || slices.Contains(metadataFiles, name)
+}
 
 // checkServable explains why a repository with these files cannot be served.
 func checkServable(repo string, has func(file string) bool, configOnly bool) error {

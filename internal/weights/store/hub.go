@@ -97,7 +97,7 @@ func (l listing) namedTemplates() (names []string) {
 	return names
 }
 
-// commitFiles is the source of one commit.
+// commitFiles is a [source] for one commit.
 type commitFiles struct {
 	*hub
 	listing
@@ -165,7 +165,7 @@ func (h *hub) open(ctx context.Context, file remoteFile, offset int64) (io.ReadC
 	return response.Body, response.StatusCode == http.StatusPartialContent, nil
 }
 
-// request asks for the content from offset on, and turns a refusal into its explanation.
+// request asks for the content from offset on. A status of 400 or above becomes an error that says what to do.
 func (h *hub) request(ctx context.Context, method, path string, offset int64) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, h.endpoint.String()+path, nil)
 	if err != nil {
@@ -182,7 +182,7 @@ func (h *hub) request(ctx context.Context, method, path string, offset int64) (*
 	}
 	if response.StatusCode >= http.StatusBadRequest {
 		response.Body.Close()
-		return nil, h.refusal(response)
+		return nil, h.statusError(response)
 	}
 	return response, nil
 }
@@ -191,7 +191,7 @@ func (h *hub) unreachable(err error) error {
 	return unreachable(h.endpoint.Redacted(), "HF_ENDPOINT", err)
 }
 
-func (h *hub) refusal(response *http.Response) error {
+func (h *hub) statusError(response *http.Response) error {
 	repo, status := h.name.repo, response.StatusCode
 	page := h.endpoint.Redacted() + "/" + repo
 	access := "set HF_TOKEN or run `hf auth login`"

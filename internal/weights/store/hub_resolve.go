@@ -32,10 +32,11 @@ func (f *hubFetcher) resolve(ctx context.Context) (Model, error) {
 	return found, cannotGet(ctx, name.repo, err)
 }
 
-// fetchLatest prefers what the hub names now to the known commit, which is complete in the cache or else empty.
+// fetchLatest downloads the commit that the revision names now. The fallback is known, a commit that is complete in the
+// cache, or "".
 func (f *hubFetcher) fetchLatest(ctx context.Context, known string) (Model, error) {
 	if f.hub.offline {
-		return f.at(known).checked(ctx, f.options, f.model)
+		return f.at(known).verify(ctx, f.options, f.model)
 	}
 	pinned := known == f.hub.name.revision
 	files, err := f.list(ctx, known != "" && (pinned || f.options.Fallback != Never))
@@ -48,22 +49,22 @@ func (f *hubFetcher) fetchLatest(ctx context.Context, known string) (Model, erro
 			extras: files.namedTemplates(), private: files.Private, place: "the repository", remedy: "choose another revision",
 		})
 	case pinned: // a commit cannot be out of date
-		return f.at(known).checked(ctx, f.options, f.model)
+		return f.at(known).verify(ctx, f.options, f.model)
 	}
 	switch {
 	case err == nil:
-		return f.at(files.Commit).leaving(f.later)
+		return f.at(files.Commit).deferChecks(f.deferred)
 	case known == "" || known == files.Commit || ctx.Err() != nil: // the copy itself lacks a file, or is at fault
 		return Model{}, err
 	}
-	return f.settleForCache(ctx, f.at(known), needed, err)
+	return f.fallBackToCache(ctx, f.at(known), needed, err)
 }
 
 func (f *hubFetcher) at(commit string) Model {
 	return Model{Dir: f.cache.snapshot(commit), Name: f.hub.name.repo, Revision: commit}
 }
 
-// list gives the hub one short chance when the cache could stand in.
+// list makes a single short attempt if there is a cached copy to fall back to, and otherwise retries.
 func (f *hubFetcher) list(ctx context.Context, cached bool) (listing, error) {
 	if cached {
 		return f.hub.list(ctx, min(f.hub.cachedTimeout, f.hub.metadataTimeout))

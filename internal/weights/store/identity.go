@@ -21,12 +21,11 @@ const (
 	samples, sampleBytes = 16, 4096
 )
 
-// Identity is a hash of the files that the model is loaded from, which does not depend on their folder.
-// Large weights are only sampled, so their recorded checksum, the revision, or else their modification
-// time stands for the rest.
+// Identity hashes the files that the model is loaded from, whatever folder they are in. Of a large file it reads only
+// samples, and adds the checksum in the manifest, or else the revision, or else the modification time.
 func (m Model) Identity() (string, error) {
 	weights, err := weightFiles(m.Dir, func(file string) bool { return exists(filepath.Join(m.Dir, file)) })
-	if err != nil { // the loader takes more paths than a download does, and explains any other fault
+	if err != nil { // the loader also accepts shards in subfolders, and reports a bad index itself
 		beside, _ := fs.Glob(os.DirFS(m.Dir), "*.safetensors")
 		below, _ := fs.Glob(os.DirFS(m.Dir), "*/*.safetensors")
 		weights = slices.Concat(beside, below)

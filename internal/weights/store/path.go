@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// absolute reads ".." as the system does. After a link, [filepath.Abs] would name another folder.
+// absolute is [filepath.Abs], except that ".." after a symbolic link goes to the parent of the link's target, as it
+// does in the system.
 func absolute(path string) (string, error) {
 	last := strings.LastIndex("/"+path+"/", "/../")
 	if last < 0 {
@@ -29,7 +30,7 @@ func absolute(path string) (string, error) {
 	return filepath.Join(head, tail), err
 }
 
-// realPath is absolute and free of links. The path's last elements need not exist.
+// realPath makes a path absolute and resolves its links. Its last elements need not exist.
 func realPath(path string) (string, error) {
 	path, err := absolute(path)
 	if err != nil {
@@ -46,7 +47,8 @@ func realPath(path string) (string, error) {
 	return filepath.Join(parent, filepath.Base(path)), err
 }
 
-// isWithin compares files and not names, which may differ in case or by a bind mount.
+// isWithin reports whether path is dir or lies under it. It compares files and not names, which may differ in case or
+// by a bind mount.
 func isWithin(path, dir string) bool {
 	outer, err := os.Stat(dir)
 	if err != nil {
@@ -67,7 +69,7 @@ func isMountPoint(dir string) bool {
 	return unix.Stat(dir, &inner) == nil && unix.Stat(filepath.Dir(dir), &outer) == nil && inner.Dev != outer.Dev
 }
 
-// exists follows links, so one whose blob was deleted does not count.
+// exists follows links, so a link whose blob was deleted does not exist.
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil

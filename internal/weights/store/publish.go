@@ -77,8 +77,8 @@ func IsPublished(ctx context.Context, address string) (bool, error) {
 	return found, nil
 }
 
-// filler writes a model into an empty folder, and names its files.
-type filler func(dir string) (names []string, err error)
+// writeFunc writes a model into an empty folder, and names its files.
+type writeFunc func(dir string) (names []string, err error)
 
 func writtenFiles(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
@@ -87,7 +87,7 @@ func writtenFiles(dir string) ([]string, error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) || !goesWithModel(entry.Name()) {
+		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) || !isPublishable(entry.Name()) {
 			return nil, fmt.Errorf("the result holds %q, which is not a plain file of a model", entry.Name())
 		}
 		if entry.Name() != manifestFile { // one copied from the source is overwritten

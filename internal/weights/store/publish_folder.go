@@ -15,12 +15,12 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/filemode"
 )
 
-func publishFolder(ctx context.Context, dest string, o PublishOptions, fill filler) error {
+func publishFolder(ctx context.Context, dest string, o PublishOptions, fill writeFunc) error {
 	dest, err := realPath(dest)
 	if err != nil {
 		return err
 	}
-	if err := checkApart(dest, o.Source); err != nil {
+	if err := checkNoOverlap(dest, o.Source); err != nil {
 		return err
 	}
 	stage, err := openStaging(dest)
@@ -67,7 +67,7 @@ func modelPaths(dirs ...string) (paths []string) {
 	return paths
 }
 
-// seal adds the manifest and flushes the folder. The disk works while the processor hashes.
+// seal writes the manifest and flushes the folder to disk. Flushing overlaps with hashing.
 func seal(ctx context.Context, dir string, names []string, o PublishOptions) error {
 	var flushing errgroup.Group
 	for _, name := range names {
@@ -122,8 +122,9 @@ func (folder) sha256(ctx context.Context, file object) (string, error) {
 	return found.Checksum, err
 }
 
-// checkApart protects the source, whether it is a folder, links to files elsewhere, or was downloaded.
-func checkApart(dest, source string) error {
+// checkNoOverlap refuses a destination that is in the cache, or that overlaps the source folder or a file that the
+// source links to.
+func checkNoOverlap(dest, source string) error {
 	if isSnapshot(dest) {
 		return errors.New("it is the cached copy of a model; choose a folder outside the cache")
 	}

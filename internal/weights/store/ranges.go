@@ -9,8 +9,8 @@ import (
 // rangeOpener reads the bytes of a file from one offset up to another.
 type rangeOpener func(ctx context.Context, from, to int64) (io.ReadCloser, error)
 
-// rangeReader reads a file in order while its next ranges download in parallel. So what is on disk is
-// always the file's start, which is hashed as it arrives and resumed like any other download.
+// rangeReader reads a file in order while its next ranges download in parallel. The bytes on disk are thus always a
+// prefix of the file, which can be hashed and resumed like any other download.
 type rangeReader struct {
 	start      func(from, to int64) *pendingRange
 	next, size int64
@@ -22,7 +22,7 @@ type rangeReader struct {
 
 // pendingRange hands over its bytes as they come, so that a slow link doesn't look stalled.
 type pendingRange struct {
-	pieces chan []byte
+	chunks chan []byte
 	err    error // may be read once pieces is closed
 }
 
@@ -30,10 +30,10 @@ func readAhead(ctx context.Context, offset, size, step int64, open rangeOpener) 
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	start := func(from, to int64) *pendingRange {
-		// Enough places for a range that arrives a packet at a time.
-		r := &pendingRange{pieces: make(chan []byte, (to-from)/1024+1)}
+		// The channel can hold the whole range, even if it arrives a packet at a time.
+		r := &pendingRange{chunks: make(chan []byte, (to-from)/1024+1)}
 		running.Go(func() {
-			defer close(r.pieces)
+			defer close(r.chunks)
 			r.err = r.receive(ctx, open, from, to)
 		})
 		return r
@@ -47,14 +47,14 @@ func (r *pendingRange) receive(ctx context.Context, open rangeOpener, from, to i
 		return err
 	}
 	defer body.Close()
-	for room := make([]byte, to-from); len(room) > 0; {
-		n, err := body.Read(room)
+	for buffer := make([]byte, to-from); len(buffer) > 0; {
+		n, err := body.Read(buffer)
 		select {
-		case r.pieces <- room[:n]:
+		case r.chunks <- buffer[:n]:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		if room = room[n:]; err != nil && len(room) > 0 {
+		if buffer = buffer[n:]; err != nil && len(buffer) > 0 {
 			return err
 		}
 	}
@@ -71,7 +71,7 @@ func (r *rangeReader) Read(buffer []byte) (int, error) {
 		}
 		first := r.pending[0]
 		var more bool
-		if r.unread, more = <-first.pieces; !more {
+		if r.unread, more = <-first.chunks; !more {
 			if first.err != nil {
 				return 0, first.err
 			}

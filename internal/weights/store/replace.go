@@ -11,11 +11,11 @@ import (
 
 var errExists = errors.New("it already holds a model that penstock published; choose another destination, or replace it with --force")
 
-// destination is a folder or a prefix, as far as deciding whether it may be replaced.
+// destination is a folder or a bucket's prefix that a model is published to.
 type destination interface {
 	// contents lists its files. An entry differs once its file has been written to.
 	contents(ctx context.Context) (map[string]object, error)
-	// manifests gives its own manifest, and those of models that an interrupted run was replacing.
+	// manifests reads its own manifest, and those of any models that an interrupted run was replacing.
 	manifests(ctx context.Context, own object) ([]manifest, error)
 	sha256(ctx context.Context, file object) (string, error)
 }
@@ -27,7 +27,8 @@ type replacement struct {
 	checked map[string]object
 }
 
-// check is made before writing and again after, which may be hours later.
+// check fails unless the destination is empty or may be replaced. It runs before writing and again after, which may be
+// hours later.
 func (r *replacement) check(ctx context.Context) error {
 	for {
 		files, err := r.contents(ctx)
@@ -42,7 +43,7 @@ func (r *replacement) check(ctx context.Context) error {
 				return errExists
 			}
 		}
-		r.checked = files // and they are listed again, since reading them took time
+		r.checked = files // hashing took time, so the loop lists them again
 	}
 }
 
@@ -72,7 +73,7 @@ func (r *replacement) checkPublished(ctx context.Context, files map[string]objec
 		}
 	}
 	if _, remote := r.destination.(*bucket); remote && !r.force {
-		names = slices.DeleteFunc(names, isWeights) // too long a download for the wording of a refusal
+		names = slices.DeleteFunc(names, isWeights) // it fails either way, so the download would only change the message
 	}
 	return inParallel(ctx, runtime.GOMAXPROCS(0), len(names), func(ctx context.Context, i int) error {
 		sum, err := r.sha256(ctx, files[names[i]])

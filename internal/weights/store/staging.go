@@ -80,7 +80,7 @@ func (s staging) commit(occupied bool) error {
 		err = unix.Rename(s.model(), s.dest) // unlike os.Rename, it replaces an empty folder
 	}
 	if occupied && (errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EINVAL)) {
-		// NFS, for one. If the second step never happens, empty undoes the first.
+		// Some file systems, such as NFS, can't exchange. If the second rename never happens, empty undoes the first.
 		if err = os.Rename(s.dest, s.replaced()); err == nil {
 			err = os.Rename(s.model(), s.dest)
 		}
@@ -91,6 +91,7 @@ func (s staging) commit(occupied bool) error {
 	return flush(filepath.Dir(s.dest))
 }
 
+// empty clears the staging folder. If a killed run had moved the earlier model aside, it puts that back first.
 func (s staging) empty() error {
 	if exists(s.replaced()) && exists(s.model()) {
 		if err := unix.Rename(s.replaced(), s.dest); err != nil {
@@ -101,7 +102,7 @@ func (s staging) empty() error {
 	return errors.Join(os.RemoveAll(s.replaced()), os.RemoveAll(s.model()))
 }
 
-// close leaves whatever it cannot remove to the next sweep.
+// close removes the staging folder and releases the lock. What it can't remove is left to the next sweep.
 func (s staging) close() {
 	_ = s.empty()
 	os.Remove(s.lockPath())

@@ -18,14 +18,15 @@ type Options struct {
 	Progress io.Writer
 	// ConfigOnly skips the tokenizer and the weights.
 	ConfigOnly bool
-	// Check, if set, sees a model's folder, and a downloaded one's before its weights arrive, so that a model that
-	// cannot be used costs no long download.
+	// Check, if set, is called with the model's folder. In a download that happens before the weights arrive, so an
+	// unusable model fails early.
 	Check func(dir string) error
 	// Repair downloads a damaged file of the cache again, where otherwise it is refused.
 	Repair bool
-	// Overlap leaves the weights' checksums to [Load], which the caller must then use.
+	// Overlap defers the weights' checksums to [Load], which verifies them while the model loads. The caller must then
+	// use Load.
 	Overlap bool
-	// Fallback says when a complete cached copy may stand in for its source.
+	// Fallback says when a complete cached copy may be used after the source has failed.
 	Fallback Fallback
 }
 
@@ -33,11 +34,11 @@ type Options struct {
 type Fallback int
 
 const (
-	// Never suits whatever makes or measures a model.
+	// Never is for commands that make or measure a model.
 	Never Fallback = iota
-	// IfUnreachable takes the copy unless the source has named something newer.
+	// IfUnreachable uses the copy if the source can't be reached, but not once the source has named a newer revision.
 	IfUnreachable
-	// Always suits a server, which should start regardless.
+	// Always is for a server, which should start whatever has failed.
 	Always
 )
 
@@ -49,11 +50,11 @@ type Model struct {
 	Name     string // the hub name, or the last element of the folder or prefix
 	Revision string // the hub's commit, or a digest of the prefix's content; empty for a folder outside the cache
 
-	unchecked *unchecked
+	deferred *deferredChecks
 }
 
 // Resolve finds a folder, or downloads org/name[@revision] or s3://bucket/prefix. A folder wins
-// over a hub name that is spelled the same. Every file is held to its size and checksum, where
+// over a hub name that is spelled the same. Every file's size and checksum are verified, where
 // those are known.
 func Resolve(ctx context.Context, model string, o Options) (Model, error) {
 	if strings.HasPrefix(model, bucketScheme) {
@@ -69,7 +70,7 @@ func Resolve(ctx context.Context, model string, o Options) (Model, error) {
 	if exists(model) {
 		found, err := folderModel(model)
 		if err == nil {
-			found, err = found.checked(ctx, o, found.source())
+			found, err = found.verify(ctx, o, found.source())
 		}
 		if err != nil {
 			return Model{}, fmt.Errorf("%s: %w", model, err)
@@ -98,7 +99,7 @@ func folderModel(dir string) (Model, error) {
 	return Model{Dir: dir, Name: filepath.Base(dir)}, nil
 }
 
-// source is the name that downloads a folder of the cache, or else a placeholder for it.
+// source gives the argument of `penstock download` for a folder in the cache, and a placeholder for any other.
 func (m Model) source() string {
 	if m.Revision == "" {
 		return "MODEL"

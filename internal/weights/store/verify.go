@@ -53,37 +53,37 @@ func hashFile(ctx context.Context, path, like string) (content, error) {
 	return content{size, hex.EncodeToString(digest.Sum(nil))}, cmp.Or(ctx.Err(), err)
 }
 
-// damage is a file that is not as it was recorded.
-type damage struct{ fault, remedy string }
+// damageError reports a file that is missing, or whose size or checksum is wrong.
+type damageError struct{ cause, remedy string }
 
-func (d damage) Error() string { return d.fault + "; " + d.remedy }
+func (d damageError) Error() string { return d.cause + "; " + d.remedy }
 
-// expectation holds a file to its record.
-type expectation struct {
+// fileCheck compares a file with what it should hold.
+type fileCheck struct {
 	content
 	dir, name, remedy string
 }
 
-func (e expectation) check(ctx context.Context) error {
+func (e fileCheck) check(ctx context.Context) error {
 	path := filepath.Join(e.dir, e.name)
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
-		return damage{e.name + " is missing", e.remedy}
+		return damageError{e.name + " is missing", e.remedy}
 	case err != nil:
 		return err
 	case e.Size > 0 && info.Size() != e.Size:
-		return damage{fmt.Sprintf("%s has %d bytes where it should have %d", e.name, info.Size(), e.Size), e.remedy}
+		return damageError{fmt.Sprintf("%s has %d bytes where it should have %d", e.name, info.Size(), e.Size), e.remedy}
 	case e.Checksum == "":
 		return nil
 	}
 	found, err := hashFile(ctx, path, e.Checksum)
 	if err == nil && found.Checksum != e.Checksum {
-		return damage{e.name + " does not match its checksum", e.remedy}
+		return damageError{e.name + " does not match its checksum", e.remedy}
 	}
 	return err
 }
 
-func checkAll(ctx context.Context, files []expectation) error {
+func checkAll(ctx context.Context, files []fileCheck) error {
 	return inParallel(ctx, runtime.GOMAXPROCS(0), len(files), func(ctx context.Context, i int) error { return files[i].check(ctx) })
 }
 
@@ -92,14 +92,14 @@ func cacheRemedy(model string) string {
 		"copy its folder with `cp -rL`, and give the copy", model)
 }
 
-// checked holds the folder's files to its manifest, and those that link into the cache to their
-// blobs' names. The source is where the latter came from.
-func (m Model) checked(ctx context.Context, o Options, source string) (Model, error) {
+// verify checks the folder's files against its manifest, and those that link into the cache against their blobs' names.
+// An error tells the user to download source again.
+func (m Model) verify(ctx context.Context, o Options, source string) (Model, error) {
 	dir, remedy := m.Dir, cacheRemedy(source)
 	published, err := readManifestIn(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		cached := content{Checksum: blobChecksum(filepath.Join(dir, manifestFile))}
-		return Model{}, cmp.Or(expectation{cached, dir, manifestFile, remedy}.check(ctx), err)
+		return Model{}, cmp.Or(fileCheck{cached, dir, manifestFile, remedy}.check(ctx), err)
 	}
 	names := smallFiles(o.ConfigOnly)
 	if !o.ConfigOnly {
@@ -107,11 +107,11 @@ func (m Model) checked(ctx context.Context, o Options, source string) (Model, er
 		shards, _ := weightFiles(dir, func(file string) bool { return exists(filepath.Join(dir, file)) })
 		names = slices.Concat(names, shards, published.names(), NamedTemplates(dir))
 	}
-	var now, later []expectation
+	var now, later []fileCheck
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		path := filepath.Join(dir, name)
 		file, listed := published.Files[name]
-		e := expectation{file, dir, name, mismatchRemedy}
+		e := fileCheck{file, dir, name, mismatchRemedy}
 		switch sum := blobChecksum(path); {
 		case sum != "" || isSnapshot(dir) && isLink(path): // its blob may be gone
 			e.Checksum, e.remedy = cmp.Or(e.Checksum, sum), remedy
@@ -127,33 +127,33 @@ func (m Model) checked(ctx context.Context, o Options, source string) (Model, er
 	if err := checkAll(ctx, now); err != nil {
 		return Model{}, err
 	}
-	return m.leaving(later)
+	return m.deferChecks(later)
 }
 
-// unchecked is what remains to be checked of a model, while it loads.
-type unchecked struct {
+// deferredChecks are what [Load] has to verify.
+type deferredChecks struct {
 	folder fs.FileInfo
-	files  []expectation
+	files  []fileCheck
 }
 
-func (m Model) leaving(files []expectation) (Model, error) {
+func (m Model) deferChecks(files []fileCheck) (Model, error) {
 	if len(files) == 0 {
 		return m, nil
 	}
 	folder, err := os.Stat(m.Dir)
-	m.unchecked = &unchecked{folder, files}
+	m.deferred = &deferredChecks{folder, files}
 	return m, err
 }
 
-// Load runs load, which reads the models, and meanwhile makes the checks that [Options.Overlap] put
-// off. Damage is reported in preference to load's error, which it may have caused. The caller must
-// release what was loaded in either case.
+// Load calls load, which reads the models, and meanwhile runs the checks that [Options.Overlap] deferred. Damage is
+// reported in preference to load's error, which it may have caused. The caller must release what was loaded in either
+// case.
 func Load(ctx context.Context, load func() error, models ...Model) error {
-	models = slices.DeleteFunc(slices.Clone(models), func(m Model) bool { return m.unchecked == nil })
+	models = slices.DeleteFunc(slices.Clone(models), func(m Model) bool { return m.deferred == nil })
 	var checking errgroup.Group
 	for _, m := range models {
 		checking.Go(func() error {
-			if err := checkAll(ctx, m.unchecked.files); err != nil {
+			if err := checkAll(ctx, m.deferred.files); err != nil {
 				return fmt.Errorf("%s: %w", m.Dir, err)
 			}
 			return nil
@@ -162,7 +162,7 @@ func Load(ctx context.Context, load func() error, models ...Model) error {
 	err := load()
 	err = cmp.Or(checking.Wait(), err)
 	for _, m := range models {
-		if folder, statErr := os.Stat(m.Dir); statErr != nil || !os.SameFile(folder, m.unchecked.folder) {
+		if folder, statErr := os.Stat(m.Dir); statErr != nil || !os.SameFile(folder, m.deferred.folder) {
 			return fmt.Errorf("%s was replaced while it was loading; start again", m.Dir)
 		}
 	}
