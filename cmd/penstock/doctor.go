@@ -10,14 +10,15 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/loader/device"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 type doctorCommand struct {
-	Device cli.Device `default:"auto" help:"The GPUs to test: auto (any that there are), cuda (all, and at least one), cuda:N, cuda:N,M, or cpu (none). Without a GPU, the CPU is measured."`
-	JSON   bool       `help:"Print the figures as JSON."`
+	Device device.Name `default:"auto" help:"The GPUs to test: auto (any that there are), cuda (all, and at least one), cuda:N, cuda:N,M, or cpu (none). Without a GPU, the CPU is measured."`
+	JSON   bool        `help:"Print the figures as JSON."`
 }
 
 // diagnosis is what --json prints. A figure that was not measured is left out.
@@ -67,7 +68,7 @@ func (c *doctorCommand) Run() error {
 }
 
 // examine describes each device to w as soon as it can, in case the next one hangs.
-func (d *diagnosis) examine(device cli.Device, w io.Writer) error {
+func (d *diagnosis) examine(name device.Name, w io.Writer) error {
 	host, err := cpu.New(cpu.Options{})
 	if err != nil {
 		return err
@@ -77,14 +78,14 @@ func (d *diagnosis) examine(device cli.Device, w io.Writer) error {
 	if err := host.Close(); err != nil {
 		return err
 	}
-	if device == "cpu" {
+	if name == "cpu" {
 		return d.CPU.measure(w)
 	}
-	numbers := device.Numbers()
+	numbers := name.Numbers()
 	if numbers == nil {
-		numbers, err = everyGPU()
+		numbers, err = device.EveryGPU()
 	}
-	if settlesForCPU(device, err) {
+	if name.FallsBackToCPU(err) {
 		d.NoGPU = err.Error()
 		defer fmt.Fprintf(w, "cuda: %s\n", d.NoGPU) // after the CPU's lines
 		return d.CPU.measure(w)

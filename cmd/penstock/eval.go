@@ -12,7 +12,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/quantize/eval"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/weights/store"
-	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 type evalCommand struct {
@@ -40,7 +39,7 @@ func (c *evalCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	backend, err := openDevice(c.DeviceFlags, cuda.Options{}, os.Stderr)
+	backend, err := c.Open(os.Stderr)
 	if err != nil {
 		return err
 	}

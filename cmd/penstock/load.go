@@ -14,11 +14,13 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
+	"github.com/penstock-llm/penstock/internal/loader/device"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
@@ -74,7 +76,7 @@ func load(ctx context.Context, f cli.ModelFlags, s *submission.Submission, o eng
 	if f.Tune == "auto" {
 		gpu.Tuning = &cuda.Tuning{Folder: store.OwnFolder(), Progress: fetch.Progress}
 	}
-	if m.backends, err = openDevices(f.DeviceFlags, gpu, fetch.Progress); err != nil {
+	if m.backends, err = f.Device.OpenAll(device.Options{CPU: cpu.Options{Threads: int(f.Threads)}, GPU: gpu, Notes: fetch.Progress}); err != nil {
 		return nil, err
 	}
 	fetch.ConfigOnly, fetch.Overlap = o.RandomWeights, true
@@ -131,9 +133,8 @@ func (m *loadedModel) open(dir string, o engine.Options, srv *server.Server) err
 	var loading errgroup.Group
 	for i, backend := range m.backends {
 		loading.Go(func() (err error) {
-			device := backend.Device()
-			own := srv.ObserveSteps(device.Name, o)
-			own.CPUs = numa.CPUs(os.DirFS("/sys"), device.PCIAddress)
+			own := srv.ObserveSteps(backend.Device().Name, o)
+			own.CPUs = numa.CPUs(os.DirFS("/sys"), backend.Device().PCIAddress)
 			numa.Pin(own.CPUs)
 			m.engines[i], err = engine.Open(backend, dir, own)
 			return err

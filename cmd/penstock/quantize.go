@@ -8,13 +8,13 @@ import (
 	"os"
 
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/loader/device"
 	"github.com/penstock-llm/penstock/internal/quantize"
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
-	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 type quantizeCommand struct {
@@ -26,8 +26,8 @@ type quantizeCommand struct {
 	NoCalibration bool   `xor:"calibration" help:"For int4: round each weight by itself, which is quick but less accurate."`
 	Force         bool   `help:"Replace a model that penstock published at the destination."`
 
-	Device  cli.Device `default:"auto" help:"Where calibration runs the model: auto (a GPU if there is one), cpu, cuda or cuda:N."`
-	Threads cli.Count  `placeholder:"N" help:"CPU threads (default: every core)."`
+	Device  device.Name `default:"auto" help:"Where calibration runs the model: auto (a GPU if there is one), cpu, cuda or cuda:N."`
+	Threads cli.Count   `placeholder:"N" help:"CPU threads (default: every core)."`
 }
 
 func (c *quantizeCommand) Validate() error {
@@ -95,6 +95,6 @@ func (c *quantizeCommand) calibration(config *checkpoint.Config, text corpus.Cor
 	flags, notes := cli.DeviceFlags{Device: c.Device, Threads: c.Threads}, io.Writer(os.Stderr)
 	return &quantize.Calibration{Text: text, OpenBackend: func() (kernels.Backend, error) {
 		defer func() { notes = io.Discard }() // every layer makes the same choice
-		return openDevice(flags, cuda.Options{}, notes)
+		return flags.Open(notes)
 	}}
 }

@@ -2,20 +2,28 @@ package cli
 
 import (
 	"errors"
+	"io"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/loader/device"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/cpu"
 )
 
 // DeviceFlags say where and how a model runs.
 type DeviceFlags struct {
-	Device   Device             `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N; cuda:0,1 or cuda:all serves a replica on each."`
+	Device   device.Name        `default:"auto" help:"Where to run: auto (a GPU if there is one), cpu, cuda or cuda:N; cuda:0,1 or cuda:all serves a replica on each."`
 	Threads  Count              `placeholder:"N" help:"CPU threads (default: every core)."`
 	Quantize submission.Profile `placeholder:"PROFILE" help:"Convert the weights as they load: none (the default), int8, fp8 or int4."`
 	KVDType  string             `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`
 
 	Activations kernels.Arithmetic `default:"auto" placeholder:"TYPE" help:"What a GPU multiplies quantized weights in: auto (the default: by card, profile and rows), bf16, int8 or fp8."`
+}
+
+// Open opens the first device that the flags name.
+func (f DeviceFlags) Open(notes io.Writer) (kernels.Backend, error) {
+	return f.Device.Open(device.Options{CPU: cpu.Options{Threads: int(f.Threads)}, Notes: notes})
 }
 
 // ModelFlags say what to load, and how.

@@ -3,17 +3,15 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 
+	"github.com/penstock-llm/penstock/internal/loader/device"
 	"github.com/penstock-llm/penstock/internal/quantize"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
-	"github.com/penstock-llm/penstock/kernels/cpu"
-	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
 // store runs the stages quantize and upload. They interleave, because the bucket is tried before
@@ -87,13 +85,7 @@ func (a *artifact) write(ctx context.Context, dir string, progress io.Writer) er
 	return nil
 }
 
-func openBackend() (kernels.Backend, error) {
-	gpu, err := cuda.New(cuda.Options{})
-	if errors.Is(err, cuda.ErrNoGPU) {
-		return cpu.New(cpu.Options{})
-	}
-	return gpu, err
-}
+func openBackend() (kernels.Backend, error) { return device.Name("auto").Open(device.Options{}) }
 
 func copyModel(ctx context.Context, dest, dir string) error {
 	return eachModelFile(ctx, dir, func(name string, content io.Reader) error {

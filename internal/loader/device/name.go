@@ -1,4 +1,5 @@
-package cli
+// Package device opens the backends that a name such as "auto" or "cuda:0,1" stands for.
+package device
 
 import (
 	"fmt"
@@ -7,16 +8,17 @@ import (
 	"strings"
 )
 
-// Device is a flag that says where to run.
-type Device string
+// Name says where to run: auto, cpu, cuda, cuda:N, cuda:N,M or cuda:all.
+type Name string
 
 // UnmarshalText checks a variable too, which kong would not pass to a Validate method.
-func (d *Device) UnmarshalText(text []byte) error {
-	*d = Device(text)
-	return d.check()
+func (d *Name) UnmarshalText(text []byte) error {
+	*d = Name(text)
+	return d.Check()
 }
 
-func (d Device) check() error {
+// Check refuses a name that no machine could have.
+func (d Name) Check() error {
 	numbers := d.Numbers()
 	switch {
 	case d == "auto" || d == "cpu" || d == "cuda" || d == "cuda:all":
@@ -30,7 +32,7 @@ func (d Device) check() error {
 }
 
 // Numbers gives those of cuda:N or cuda:N,M, and is nil for any other device.
-func (d Device) Numbers() (numbers []int) {
+func (d Name) Numbers() (numbers []int) {
 	list, isGPU := strings.CutPrefix(string(d), "cuda:")
 	for digits := range strings.SplitSeq(list, ",") {
 		parsed, err := strconv.ParseUint(strings.TrimPrefix(strings.TrimSpace(digits), "cuda:"), 10, 16)
