@@ -96,7 +96,7 @@ func TestBarsEndAtAStoredPercentile(t *testing.T) {
 			if line.Opacity == "" {
 				continue
 			}
-			if bars++; line.Y2 != d.Points[0].Y || line.Y1 <= line.Y2 {
+			if bars++; line.Y2 != d.Points[0].Y || !(line.Y1 > line.Y2) {
 				t.Errorf("%+v: the bar %+v does not rise to %v", c, line, d.Points)
 			}
 		}
@@ -114,7 +114,7 @@ func TestNothingCoversTheTargetsLabel(t *testing.T) {
 	wantParts(t, svg, ">target 4.85 s<")
 	const gap = 20 // a line of text, and a marker or its label
 	for _, text := range d.Texts {
-		if strings.HasPrefix(text.Text, "target") && d.Points[0].Y < text.Y+gap {
+		if strings.HasPrefix(text.Text, "target") && !(d.Points[0].Y >= text.Y+gap) {
 			t.Errorf("the label at %v is not above the point at %v", text.Y, d.Points[0].Y)
 		}
 	}

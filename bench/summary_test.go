@@ -171,7 +171,7 @@ func TestReports(t *testing.T) {
 		t.Fatalf("got %+v, %v", drawn, err)
 	}
 	for i, p := range drawn.Points[1:7] {
-		if before := drawn.Points[i]; p.X <= before.X || p.Y >= before.Y {
+		if before := drawn.Points[i]; !(p.X > before.X) || !(p.Y < before.Y) {
 			t.Errorf("the curve does not rise to the right: %+v", drawn.Points)
 		}
 	}

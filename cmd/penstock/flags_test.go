@@ -96,7 +96,7 @@ func TestRewardLabelChoosesTheScoreOfAClassifierServedAlone(t *testing.T) {
 		return reply.Predictions[0]
 	}
 	second, first := score(), score("--reward-label=0")
-	if first == second || math.Abs(first+second-1) > 1e-6 || score("--reward-label=LABEL_0") != first {
+	if first == second || !(math.Abs(first+second-1) <= 1e-6) || score("--reward-label=LABEL_0") != first {
 		t.Errorf("the two labels' probabilities are %v and %v", first, second)
 	}
 	wantFailure(t, penstock(t, "generate", "--submission", file, "--request", request, "--reward-label=safe"), "safe", "LABEL_1")

@@ -98,7 +98,7 @@ func TestFP8Cache(t *testing.T) {
 		t.Errorf("pages take %v bytes", sizes)
 	}
 	report := mustRun(t, penstock(t, "eval", model, "--kv-dtype=fp8", "--against", model, "--max-tokens=200", "--text", fixture.Testdata(t, "prose.txt")))
-	if divergence := numberAfter(t, report.stdout, "KL divergence"); divergence == 0 || divergence > 0.05 {
+	if divergence := numberAfter(t, report.stdout, "KL divergence"); divergence == 0 || !(divergence <= 0.05) {
 		t.Errorf("the FP8 cache has a KL divergence of %v", divergence)
 	}
 }

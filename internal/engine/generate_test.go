@@ -128,7 +128,7 @@ func TestBestOfRanksByMeanLogprob(t *testing.T) {
 		return mean
 	}
 	for rank, c := range got[1].choices {
-		if c.Rejected != (rank >= 2) || rank > 0 && mean(c) > mean(got[1].choices[rank-1]) {
+		if c.Rejected != (rank >= 2) || rank > 0 && !(mean(c) <= mean(got[1].choices[rank-1])) {
 			t.Errorf("rank %d is %+v", rank, c)
 		}
 		c.Rejected = false

@@ -47,7 +47,7 @@ func TestPerplexityMatchesTransformers(t *testing.T) {
 			sum -= logprob
 		}
 		got := mustRun(t, prose(t), Subject{Dir: fixture.Tiny(t, name)}, Options{MaxTokens: n})
-		if got.Tokens != n || got.Window != 64 || got.Against != nil || math.Abs(loss(got)-sum)/float64(n) > 0.005 {
+		if got.Tokens != n || got.Window != 64 || got.Against != nil || !(math.Abs(loss(got)-sum)/float64(n) <= 0.005) {
 			t.Errorf("%s: got %+v, want a perplexity of %v", name, got, math.Exp(sum/float64(n)))
 		}
 	}
@@ -75,7 +75,7 @@ func TestWindowsStartAfresh(t *testing.T) {
 		var progress []int
 		got := mustRun(t, prose(t), subject, Options{Window: window, MaxTokens: 2*window + 5,
 			OnWindow: func(done, _ int) { progress = append(progress, done) }})
-		if math.Abs(loss(got)-want) > 1e-2 || !slices.Equal(progress, []int{window, 2 * window, 2*window + 5}) {
+		if !(math.Abs(loss(got)-want) <= 1e-2) || !slices.Equal(progress, []int{window, 2 * window, 2*window + 5}) {
 			t.Errorf("%s: loss %v, want %v; progress %v", name, loss(got), want, progress)
 		}
 	}
@@ -119,7 +119,7 @@ func TestComparison(t *testing.T) {
 		t.Errorf("against itself: %+v", same.Against)
 	}
 	rounded := mustRun(t, prose(t), Subject{Dir: exact.Dir, Format: kernels.Int8}, o)
-	if c := rounded.Against; c.Perplexity != same.Perplexity || rounded.Perplexity == same.Perplexity || c.KL <= 0 || c.KL > 0.05 || c.Agreement < 0.7 {
+	if c := rounded.Against; c.Perplexity != same.Perplexity || rounded.Perplexity == same.Perplexity || c.KL <= 0 || !(c.KL <= 0.05) || !(c.Agreement >= 0.7) {
 		t.Errorf("int8: %+v against %+v", rounded, c)
 	}
 }

@@ -165,7 +165,7 @@ func TestMemoryIsLinear(t *testing.T) {
 		for name, unit := range endless {
 			usual := strings.Repeat(unit, 6000/len(unit))
 			tenfold := strings.Repeat(usual, 10)
-			if ratio := allocated(func() { encode(t, tok, tenfold) }) / allocated(func() { encode(t, tok, usual) }); ratio > 15 {
+			if ratio := allocated(func() { encode(t, tok, tenfold) }) / allocated(func() { encode(t, tok, usual) }); !(ratio <= 15) {
 				t.Errorf("ten times the %s take %.1f times the memory", name, ratio)
 			}
 		}
