@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Arithmetic is the type that a product's inputs are rounded to: the flag --activations.
+// Arithmetic is the type that a matmul's inputs are rounded to: the flag --activations.
 type Arithmetic uint8
 
 // The arithmetics. Both 8-bit ones scale some inputs so that the largest becomes the type's.

@@ -37,7 +37,7 @@ type Device struct {
 
 // Tuner is a backend that can choose among its kernels by timing them.
 type Tuner interface {
-	// Tune readies the products that some models issue in steps of up to maxRows tokens, and
+	// Tune readies the matmuls that some models issue in steps of up to maxRows tokens, and
 	// overwrites their buffers. It comes after they have loaded, and before their runners are made.
 	Tune(maxRows int, forwards ...func(Ops)) error
 }
@@ -83,7 +83,7 @@ type Runner interface {
 // Ops are the operations of one step. Each works on all the rows of the buffers it is given.
 // Residuals, scores and logits are precise buffers. Embed, Select, Export and the output of Linear take
 // either kind, and all other buffers are not precise.
-// A product's result, unless precise, is good for only one use if that is the very next operation.
+// A matmul's result, unless precise, is good for only one use if that is the very next operation.
 // A device failure surfaces in Submit or Collect; mismatched shapes are a bug, and may panic.
 type Ops interface {
 	// Rows and Outputs count the batch's Tokens and Outputs. A backend may round them up,
@@ -98,10 +98,10 @@ type Ops interface {
 	AddNorm(out, residual, delta Buffer, norm Norm)
 	// Linear writes activation(in × weightsᵀ + bias).
 	Linear(out, in Buffer, weights Matrix)
-	// Mix sends each row through the experts that have its highest scores, the lowest first among
+	// MoE sends each row through the experts that have its highest scores, the lowest first among
 	// equals, and writes the sum of their outputs, weighted by a softmax over those scores. A row
 	// whose numbers are not finite spoils no other.
-	Mix(out, in, scores Buffer, experts Experts)
+	MoE(out, in, scores Buffer, experts Experts)
 	// RotateStore takes rows of query, key and value heads, in that order. It normalises and
 	// rotates the queries and keys, and stores keys and values in their pages. Afterwards qkv is
 	// good only for an Attend that comes before the next RotateStore.
@@ -109,7 +109,7 @@ type Ops interface {
 	// Attend writes causal attention of the queries in qkv over their stored keys and values.
 	// A token's NaN reaches only the rows that see that token.
 	Attend(out, qkv Buffer, layer Attention)
-	// Select copies the rows that the batch's Outputs name from in to out. In a later Mix, buffers of
+	// Select copies the rows that the batch's Outputs name from in to out. In a later MoE, buffers of
 	// Outputs rows must hold the outputs, so that a backend can tell which rows only round them up.
 	Select(out, in Buffer)
 	// Sample makes the batch's draws for outputs first to first+logits.Rows, leaving logits as is.

@@ -52,7 +52,7 @@ const (
 // String gives the name of the quantization profile.
 func (f Format) String() string { return [...]string{"none", "int8", "fp8", "int4", "mxfp4"}[f] }
 
-// Activation is applied to a matrix product, after the bias.
+// Activation is applied to a matmul, after the bias.
 type Activation uint8
 
 // The activations.
@@ -114,7 +114,7 @@ func (t Tensor) RowBytes() int {
 // MatrixSpec describes a linear layer, with a row per output, or an embedding, with a row per id.
 // An embedding is held as stored or in Int8.
 type MatrixSpec struct {
-	// Parts are stacked by rows, so that one product serves them all. They share all but Rows.
+	// Parts are stacked by rows, so that one matmul serves them all. They share all but Rows.
 	Parts      []Tensor
 	Bias       []float32 // one for each row of the parts, or nil
 	Activation Activation
@@ -122,7 +122,7 @@ type MatrixSpec struct {
 	// Arithmetic must be Auto, or one that [Device.Arithmetics] has for the format.
 	Arithmetic Arithmetic
 	// Precise asks a device that computes in BF16 to keep twice its bits, if the weights have more.
-	// It holds for products into precise buffers, with no activation, of weights kept as stored.
+	// It holds for matmuls into precise buffers, with no activation, of weights kept as stored.
 	Precise bool
 }
 

@@ -43,7 +43,7 @@ func (b *benchmark) timeChat7In(ctx context.Context, s shape, format kernels.For
 	for _, e := range entrants {
 		prefill := median(e.prefills)
 		fmt.Printf("  %-12s %8.2f %7.2f %10.2f %10.2f %12.0f%%  %.2f %s\n", e.name, e.seconds(), e.seconds()/least, e.seconds()/entrants[0].seconds(),
-			prefill, 100*model.PrefillProducts(w.InputTokens)/prefill/peak.Int8, e.totals, e.flags())
+			prefill, 100*model.PrefillMatmuls(w.InputTokens)/prefill/peak.Int8, e.totals, e.flags())
 	}
 	fmt.Printf("  %-12s %8.2f\n", "floor", least)
 	if err := printMemory(ctx, srv); err != nil {

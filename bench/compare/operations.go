@@ -30,12 +30,12 @@ func (b *benchmark) timeOperations(ctx context.Context, s shape) error {
 		fmt.Printf("  %-27s %8s %6s %7s %7s %s\n", "", "ms", "share", "GB/s", "GOPS", "of the nearer peak")
 		rest := total
 		for _, op := range operations {
-			arithmetic := floor.ProductPeak(format, peak)
+			arithmetic := floor.MatmulPeak(format, peak)
 			switch op.Name {
 			case "attend":
 				arithmetic = peak.Float
 			case "experts":
-				arithmetic = floor.ProductPeak(kernels.MXFP4, peak)
+				arithmetic = floor.MatmulPeak(kernels.MXFP4, peak)
 			case fmt.Sprintf("linear %d×%d", s.config.Hidden, s.config.Vocabulary): // the head
 				arithmetic = peak.Int8
 			}

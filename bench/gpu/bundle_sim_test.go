@@ -169,16 +169,16 @@ func wantKernels(t *testing.T, profiles []kernelProfile) {
 		t.Fatalf("got %d profiles, want one for each trial and concurrency", len(profiles))
 	}
 	for _, p := range profiles {
-		total, multiplies, products := 0.0, false, "linear_"+p.Name
+		total, multiplies, matmuls := 0.0, false, "linear_"+p.Name
 		if p.Name == "flood" {
-			products = "experts_mxfp4"
+			matmuls = "experts_mxfp4"
 		}
 		for _, k := range p.Kernels {
 			total += k.OfTime
-			multiplies = multiplies || strings.HasPrefix(k.Name, products) && k.Operations > 0 && k.OfPeak > 0
+			multiplies = multiplies || strings.HasPrefix(k.Name, matmuls) && k.Operations > 0 && k.OfPeak > 0
 		}
 		if math.Abs(total-1) > 1e-9 || !multiplies {
-			t.Errorf("want shares of the time that add up to 1, and products in its format: %+v", p)
+			t.Errorf("want shares of the time that add up to 1, and matmuls in its format: %+v", p)
 		}
 	}
 }

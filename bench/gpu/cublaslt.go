@@ -13,42 +13,42 @@ import (
 
 const libraryPath = "LD_LIBRARY_PATH"
 
-// library is a copy of cuBLASLt.
-type library struct {
+// cublasLt is a copy of cuBLASLt.
+type cublasLt struct {
 	path string
 	// added says that the loader would not have found it.
 	added bool
 }
 
-// exposeLibraries finds each major version that the backend can use, and puts on the library path
+// exposeCuBLASLt finds each major version that the backend can use, and puts on the library path
 // those that are off it. It takes both, since the driver's version decides between them.
-func exposeLibraries(ctx context.Context, python string) (map[string]library, error) {
+func exposeCuBLASLt(ctx context.Context, python string) (map[string]cublasLt, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	visible, hidden := loaderFolders(ctx), privateFolders(ctx, python)
-	libraries := map[string]library{}
+	cublasLts := map[string]cublasLt{}
 	for _, major := range []string{"13", "12"} {
 		file := "libcublasLt.so." + major
 		if path := findFile(file, visible); path != "" {
-			libraries[major] = library{path: path}
+			cublasLts[major] = cublasLt{path: path}
 		} else if path := findFile(file, hidden); path != "" {
-			libraries[major] = library{path: path, added: true}
+			cublasLts[major] = cublasLt{path: path, added: true}
 			folders := append(filepath.SplitList(os.Getenv(libraryPath)), filepath.Dir(path))
 			if err := os.Setenv(libraryPath, strings.Join(folders, ":")); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return libraries, nil
+	return cublasLts, nil
 }
 
-var cachedLibrary = regexp.MustCompile(`=> (/.*)/libcublasLt\.so`)
+var cachedCuBLASLt = regexp.MustCompile(`=> (/.*)/libcublasLt\.so`)
 
 // loaderFolders are those in which the loader would find cuBLASLt, in its order.
 func loaderFolders(ctx context.Context) []string {
 	folders := filepath.SplitList(os.Getenv(libraryPath))
 	cache, _ := exec.CommandContext(ctx, "/sbin/ldconfig", "-p").Output() // a host need not have it
-	for _, match := range cachedLibrary.FindAllStringSubmatch(string(cache), -1) {
+	for _, match := range cachedCuBLASLt.FindAllStringSubmatch(string(cache), -1) {
 		folders = append(folders, match[1])
 	}
 	return folders
@@ -80,15 +80,15 @@ func findFile(name string, folders []string) string {
 	return ""
 }
 
-var loadedLibrary = regexp.MustCompile(`cuBLASLt (\d+)\.\d+|no cuBLASLt`)
+var loadedCuBLASLt = regexp.MustCompile(`cuBLASLt (\d+)\.\d+|no cuBLASLt`)
 
-// noteLibrary reports which copy is in use, given a text that holds the device's description.
-func (b *bundle) noteLibrary(description string) {
-	match := loadedLibrary.FindStringSubmatch(description)
+// noteCuBLASLt reports which copy is in use, given a text that holds the device's description.
+func (b *bundle) noteCuBLASLt(description string) {
+	match := loadedCuBLASLt.FindStringSubmatch(description)
 	if match == nil {
 		return
 	}
-	switch l := b.libraries[match[1]]; {
+	switch l := b.cublasLts[match[1]]; {
 	case match[1] == "":
 		b.report.CuBLASLt = "none that suits the driver was found, so penstock's own kernels did every product"
 	case b.report.Simulated:

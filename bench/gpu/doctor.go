@@ -17,7 +17,7 @@ func (b *bundle) doctor(ctx context.Context, log logPart) (err error) {
 	b.report.Doctor, err = b.examine(ctx, log)
 	if _, gpu, found := strings.Cut(b.report.Doctor, "\ncuda:0: "); found && !strings.HasPrefix(gpu, statusFailed) {
 		b.report.Hardware, _, _ = strings.Cut(gpu, "\n")
-		b.noteLibrary(b.report.Hardware)
+		b.noteCuBLASLt(b.report.Hardware)
 	}
 	if b.report.SelfTest == statusFailed {
 		return errors.New("the GPU failed its self-test") // the report lists the faults

@@ -56,12 +56,12 @@ func TestCuBLASLtIsFoundOffThePath(t *testing.T) {
 	t.Setenv(libraryPath, "/first")
 	// The second time, both are on the path already.
 	for _, added := range []bool{true, false} {
-		libraries, err := exposeLibraries(t.Context(), python)
+		cublasLts, err := exposeCuBLASLt(t.Context(), python)
 		if want := "/first:" + filepath.Dir(fromPip) + ":" + filepath.Dir(fromToolkit); err != nil || os.Getenv(libraryPath) != want {
 			t.Fatalf("the path is %s, want %s: %v", os.Getenv(libraryPath), want, err)
 		}
-		b := bundle{libraries: libraries}
-		b.noteLibrary("NVIDIA L40S, CUDA 12.4 driver, cuBLASLt 12.9")
+		b := bundle{cublasLts: cublasLts}
+		b.noteCuBLASLt("NVIDIA L40S, CUDA 12.4 driver, cuBLASLt 12.9")
 		if got := b.report.CuBLASLt; !strings.Contains(got, "12.9 from "+fromToolkit) || strings.Contains(got, "this run added") != added {
 			t.Errorf("the report says %q", got)
 		}

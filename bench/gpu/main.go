@@ -64,8 +64,8 @@ type bundle struct {
 	end, due time.Time
 	// scratch is a folder that lasts for the run.
 	scratch string
-	// libraries are the copies of cuBLASLt by major version.
-	libraries map[string]library
+	// cublasLts are the copies of cuBLASLt by major version.
+	cublasLts map[string]cublasLt
 	// hostEnvironment is as it was before any of them was put on the library path.
 	hostEnvironment []string
 }

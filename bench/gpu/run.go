@@ -35,7 +35,7 @@ func (b *bundle) run(ctx context.Context) error {
 	}
 	defer log.Close()
 	b.hostEnvironment = os.Environ()
-	if b.libraries, err = exposeLibraries(ctx, b.Python); err != nil {
+	if b.cublasLts, err = exposeCuBLASLt(ctx, b.Python); err != nil {
 		return err
 	}
 	if err := b.useScratchCache(); err != nil {

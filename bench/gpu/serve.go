@@ -29,7 +29,7 @@ func (b *bundle) serve(t trial) work {
 		}
 		defer server.Stop()
 		b.report.Hardware = server.Hardware
-		b.noteLibrary(server.Hardware)
+		b.noteCuBLASLt(server.Hardware)
 		b.report.notePassedSelfTest()
 		result.Tuned, result.ReadySeconds, result.KVTokens = !slices.Equal(keptChoices(), choices), server.TimeToReady.Seconds(), server.Pages*server.PageSize
 		b.report.Serving = append(b.report.Serving, result)

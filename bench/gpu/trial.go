@@ -43,7 +43,7 @@ func profileName(format kernels.Format) string {
 	return format.String()
 }
 
-// int4InBF16 shows, beside int4, whether 8-bit arithmetic pays on this card.
+// int4InBF16 shows, beside int4, whether 8-bit arithmetic pays on this GPU.
 func (b *bundle) int4InBF16() trial {
 	t := b.chat(kernels.Int4)
 	t.name, t.activations, t.rounds = "int4-bf16", kernels.InBF16, (b.Rounds+1)/2

@@ -19,7 +19,7 @@ func (p *plan) addMixture(l *layer, name string) {
 	down, downBias := p.projection(name+"experts.down_proj", c.Hidden, c.Intermediate, 1)
 	p.then(func() error {
 		spec := kernels.ExpertsSpec{
-			Count: c.Experts, Chosen: c.ChosenExperts, Limit: c.ActivationLimit, MaxRows: p.bufferRows(),
+			Count: c.Experts, TopK: c.ChosenExperts, Limit: c.ActivationLimit, MaxRows: p.bufferRows(),
 			Gate: gateUp[0], Up: gateUp[1], Down: down[0],
 		}
 		err := cmp.Or(dealOut(gateUpBias, &spec.GateBias, &spec.UpBias), dealOut(downBias, &spec.DownBias))

@@ -117,9 +117,9 @@ func TestTheEstimateOfMemoryCountsExperts(t *testing.T) {
 // scoreExporter exports the routers' scores.
 type scoreExporter struct{ kernels.Ops }
 
-func (r scoreExporter) Mix(out, in, scores kernels.Buffer, experts kernels.Experts) {
+func (r scoreExporter) MoE(out, in, scores kernels.Buffer, experts kernels.Experts) {
 	r.Export(scores)
-	r.Ops.Mix(out, in, scores, experts)
+	r.Ops.MoE(out, in, scores, experts)
 }
 
 // A benchmark whose tokens all chose the same experts would read too little.

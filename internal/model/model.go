@@ -116,7 +116,7 @@ func (m *Model) runLayers(ops kernels.Ops) {
 		ops.AddNorm(normed, residual, delta, layer.mlpNorm)
 		if layer.experts != nil {
 			ops.Linear(inner, normed, layer.router)
-			ops.Mix(delta, normed, inner, layer.experts)
+			ops.MoE(delta, normed, inner, layer.experts)
 		} else {
 			ops.Linear(inner, normed, layer.up)
 			ops.Linear(delta, inner, layer.down)

@@ -145,7 +145,7 @@ func (*tally) Embed(kernels.Buffer, kernels.Matrix, kernels.Matrix) {}
 func (*tally) AddNorm(_, _, _ kernels.Buffer, _ kernels.Norm)       {}
 func (*tally) RotateStore(kernels.Buffer, kernels.Attention)        {}
 func (*tally) Attend(_, _ kernels.Buffer, _ kernels.Attention)      {}
-func (*tally) Mix(_, _, _ kernels.Buffer, _ kernels.Experts)        {}
+func (*tally) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)        {}
 func (*tally) Select(_, _ kernels.Buffer)                           {}
 func (*tally) Sample(kernels.Buffer, int)                           {}
 func (*tally) Export(kernels.Buffer)                                {}

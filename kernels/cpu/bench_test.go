@@ -59,7 +59,7 @@ func (w weightType) random(rows, cols int) kernels.MatrixSpec {
 func (w weightType) experts(count, chosen, hidden, inner int) kernels.ExpertsSpec {
 	up, down := w.random(count*inner, hidden).Parts[0], w.random(count*hidden, inner).Parts[0]
 	return kernels.ExpertsSpec{
-		Count: count, Chosen: chosen, Limit: 7, MaxRows: 512, Gate: up, Up: up, Down: down,
+		Count: count, TopK: chosen, Limit: 7, MaxRows: 512, Gate: up, Up: up, Down: down,
 		GateBias: make([]float32, up.Rows), UpBias: make([]float32, up.Rows), DownBias: make([]float32, down.Rows),
 	}
 }
@@ -132,8 +132,8 @@ func BenchmarkLinear(b *testing.B) {
 	}
 }
 
-// BenchmarkMix is a layer of gpt-oss-20b. Each step routes its rows afresh, so that the weights come from memory.
-func BenchmarkMix(b *testing.B) {
+// BenchmarkMoE is a layer of gpt-oss-20b. Each step routes its rows afresh, so that the weights come from memory.
+func BenchmarkMoE(b *testing.B) {
 	const count, chosen, width = 32, 4, 2880
 	var work Operation
 	backend := must(New(Options{OnOperation: func(op Operation) {
@@ -151,7 +151,7 @@ func BenchmarkMix(b *testing.B) {
 				for i := range rows * count {
 					row(scores, i/count)[i%count] = random.Float32()
 				}
-				ops.Mix(out, in, scores, experts)
+				ops.MoE(out, in, scores, experts)
 			})
 			reportRates(b, int(work.Operations)/2/b.N, int(work.Bytes)/b.N)
 		})

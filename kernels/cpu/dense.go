@@ -52,13 +52,13 @@ const bandBytes = 512 << 10
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, b := weights.(*matrix), r.backend
-	scratch, ok := r.takeScratch(b.productScratch(m, in.Rows))
+	scratch, ok := r.takeScratch(b.matmulScratch(m, in.Rows))
 	if !ok {
 		return
 	}
-	job := b.planProduct(describe(out, in.Rows, m.outputs), describe(in, in.Rows, int(m.c.inputs)), m, scratch)
+	job := b.planMatmul(describe(out, in.Rows, m.outputs), describe(in, in.Rows, int(m.c.inputs)), m, scratch)
 	run(b, b.set.pack_input, &job, packTasks(&job))
-	run(b, b.set.linear, &job, productTasks(&job))
+	run(b, b.set.linear, &job, matmulTasks(&job))
 }
 
 func (m *matrix) holdsIntegers() bool {
@@ -76,11 +76,11 @@ func (b *backend) packedBytes(m *matrix, rows int) int {
 	return rows * int(m.c.depth) * size
 }
 
-func (b *backend) productScratch(m *matrix, rows int) int {
+func (b *backend) matmulScratch(m *matrix, rows int) int {
 	return roundUp(b.packedBytes(m, rows)+rows*int(m.c.depth/m.c.chunk)*C.sizeof_chunk_scale, cacheLine)
 }
 
-func (b *backend) planProduct(out, in C.buffer, m *matrix, scratch []byte) C.linear_job {
+func (b *backend) planMatmul(out, in C.buffer, m *matrix, scratch []byte) C.linear_job {
 	rows := int(out.rows)
 	tiles, span, packedBytes := ceilDiv(rows, int(b.set.tile_rows)), 1, b.packedBytes(m, rows)
 	if tiles > 1 && m.holdsIntegers() && b.set.wide_rows > 0 {
@@ -110,8 +110,8 @@ func (b *backend) suitsQuarters(m *matrix) bool {
 	return bool(b.set.quarters) && panels%C.QUARTERS == 0 && panels/C.QUARTERS >= tasksPerThread*b.threads && int(m.bytes) >= bytesPerThread*b.threads
 }
 
-func packTasks(job *C.linear_job) int    { return int(job.tiles) }
-func productTasks(job *C.linear_job) int { return int(job.bands * job.m.panel_count / job.span) }
+func packTasks(job *C.linear_job) int   { return int(job.tiles) }
+func matmulTasks(job *C.linear_job) int { return int(job.bands * job.m.panel_count / job.span) }
 
 func (r *runner) Select(out, in kernels.Buffer) {
 	for i, from := range r.Batch.Outputs {

@@ -10,15 +10,15 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// mixRig has experts, and random inputs and scores for them.
-type mixRig struct {
+// moeRig has experts, and random inputs and scores for them.
+type moeRig struct {
 	experts         kernels.Experts
 	out, in, scores kernels.Buffer
 	runner          kernels.Runner
 	batch           *kernels.Batch
 }
 
-func newMixRig(backend kernels.Backend, spec kernels.ExpertsSpec, rows int) *mixRig {
+func newMoERig(backend kernels.Backend, spec kernels.ExpertsSpec, rows int) *moeRig {
 	random := rand.New(rand.NewPCG(3, 4))
 	buffer := func(width int) kernels.Buffer {
 		b := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
@@ -27,31 +27,31 @@ func newMixRig(backend kernels.Backend, spec kernels.ExpertsSpec, rows int) *mix
 		}
 		return b
 	}
-	m := &mixRig{experts: must(backend.LoadExperts(spec)), out: buffer(spec.Up.Cols), in: buffer(spec.Up.Cols), scores: buffer(spec.Count)}
+	m := &moeRig{experts: must(backend.LoadExperts(spec)), out: buffer(spec.Up.Cols), in: buffer(spec.Up.Cols), scores: buffer(spec.Count)}
 	m.runner, m.batch = plainStep(backend, rows)
 	return m
 }
 
-// mix works in batches of the given height.
-func (m *mixRig) mix(height int) []float32 {
+// moe works in batches of the given height.
+func (m *moeRig) moe(height int) []float32 {
 	must(0, m.runner.Submit(m.batch, func(ops kernels.Ops) {
 		for from := 0; from < m.in.Rows; from += height {
 			to := min(from+height, m.in.Rows)
-			ops.Mix(m.out.Slice(from, to), m.in.Slice(from, to), m.scores.Slice(from, to), m.experts)
+			ops.MoE(m.out.Slice(from, to), m.in.Slice(from, to), m.scores.Slice(from, to), m.experts)
 		}
 		ops.Export(m.out)
 	}))
 	return must(m.runner.Collect()).Values
 }
 
-func TestMixturesDoNotDependOnBatchingOrThreads(t *testing.T) {
+func TestMoEDoesNotDependOnBatchingOrThreads(t *testing.T) {
 	const rows = 41
 	for _, set := range instructionSets() {
 		for _, w := range []weightType{mx4, bf16} {
 			spec := w.experts(5, 3, 160, 96)
-			want := newMixRig(open(t, set, 1), spec, rows).mix(1)
+			want := newMoERig(open(t, set, 1), spec, rows).moe(1)
 			for _, height := range []int{3, 7, 14, rows} {
-				if !slices.Equal(newMixRig(open(t, set, 3), spec, rows).mix(height), want) {
+				if !slices.Equal(newMoERig(open(t, set, 3), spec, rows).moe(height), want) {
 					t.Errorf("%s, %v: batches of %d differ from single rows", nameOf(set), w, height)
 				}
 			}
@@ -74,9 +74,9 @@ func TestExtremeMXFP4DoesNotOverflow(t *testing.T) {
 			spec := mx4.experts(1, 1, width, width)
 			spec.Limit, spec.GateBias, spec.UpBias = 0x1p20, slices.Repeat([]float32{gate}, width), slices.Repeat([]float32{float32(c.up)}, width)
 			spec.Down = constant(spec.Down, append([]byte{c.scale, c.scale, 0, 0}, slices.Repeat([]byte{c.codes}, width/2)...)).Parts[0]
-			m := newMixRig(backend, spec, 1)
+			m := newMoERig(backend, spec, 1)
 			clear(row(m.in, 0))
-			if got, want := float64(m.mix(1)[0]), width*gate*(c.up+1)*c.weight; !(math.Abs(got-want) <= 1e-6*math.Abs(want)) {
+			if got, want := float64(m.moe(1)[0]), width*gate*(c.up+1)*c.weight; !(math.Abs(got-want) <= 1e-6*math.Abs(want)) {
 				t.Errorf("%s, %+v: got %g, want %g", nameOf(set), c, got, want)
 			}
 		}
@@ -93,10 +93,10 @@ func TestMXFP4StaysPacked(t *testing.T) {
 	}
 }
 
-func TestMixDoesNotAllocate(t *testing.T) {
-	m := newMixRig(open(t, instructionSets()[0], 2), mx4.experts(5, 3, 64, 32), 7)
+func TestMoEDoesNotAllocate(t *testing.T) {
+	m := newMoERig(open(t, instructionSets()[0], 2), mx4.experts(5, 3, 64, 32), 7)
 	must(0, m.runner.Submit(m.batch, func(ops kernels.Ops) {
-		if n := testing.AllocsPerRun(10, func() { ops.Mix(m.out, m.in, m.scores, m.experts) }); n > 0 {
+		if n := testing.AllocsPerRun(10, func() { ops.MoE(m.out, m.in, m.scores, m.experts) }); n > 0 {
 			t.Errorf("%g allocations", n)
 		}
 	}))
@@ -107,11 +107,11 @@ func TestOnlyChosenExpertsAreReported(t *testing.T) {
 	var got Operation
 	backend := must(New(Options{Threads: 1, OnOperation: func(op Operation) { got = op }}))
 	defer func() { must(0, backend.Close()) }()
-	m := newMixRig(backend, mx4.experts(count, chosen, hidden, inner), rows)
+	m := newMoERig(backend, mx4.experts(count, chosen, hidden, inner), rows)
 	for i := range rows {
 		row(m.scores, i)[i], row(m.scores, i)[i+1] = 9, 9
 	}
-	m.mix(rows)
+	m.moe(rows)
 	if want := (Operation{Name: "experts", Time: got.Time, Bytes: float64(m.experts.Bytes() / count * (rows + 1)), Operations: 2 * rows * chosen * 3 * hidden * inner}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

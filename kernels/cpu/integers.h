@@ -1,4 +1,4 @@
-// Exact integer products, for instruction sets that can multiply four bytes into each lane.
+// Exact integer matmuls, for instruction sets that can multiply four bytes into each lane.
 #pragma once
 
 // The includer defines I8_FLIP, the bits that are flipped in every four 8-bit weights: their signs,
@@ -41,7 +41,7 @@ INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, c
   }
 }
 
-// The innermost step of those products, and its multiplications, for measuring their peak.
+// The innermost step of those matmuls, and its multiplications, for measuring their peak.
 // The sums serve as weights, so that the compiler can't take the products out of the loop.
 INLINE ivec peak_step(ivec sum, ivec x, int type) { return v_dot_bytes(sum, sum, x); }
 INLINE int peak_step_products(int type) { return 4 * LANES; }

@@ -1,4 +1,4 @@
-// Exact integer products without a dot instruction for bytes. See integers.h for what they must do.
+// Exact integer matmuls without a dot instruction for bytes. See integers.h for what they must do.
 //
 // vpmaddubsw multiplies bytes, but saturates at 16 bits. That is room enough for 4-bit weights.
 // 8-bit weights go through vpmaddwd instead, as 16-bit words, at half the rate.

@@ -13,9 +13,9 @@ typedef struct {
   int lanes;               // floats in a vector
   int tile_rows;           // most rows that one pass over a panel multiplies
   int wide_rows;           // and over two integer panels; at most half as many, and maybe none
-  bool quarters;           // whether it has products that span QUARTERS
+  bool quarters;           // whether it has matmuls that span QUARTERS
   int i8_input_bytes;      // of an input that is packed for I8 weights
-  task_fn pack, embed, add_norm, pack_input, linear, grouped, blend, rotate_store, attend, merge, sample, peak;
+  task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, rotate_store, attend, merge, sample, peak;
 } instruction_set;
 
 // Each returns NULL where the processor lacks the instructions, but see isa_neon_dot.c.
@@ -105,7 +105,7 @@ typedef struct {
   int32_t correction;  // cancels what I8_FLIP or MX_OFFSET adds to the weights, or each unit of a zero point
 } chunk_scale;
 
-// A lone row's product waits on memory, and on its own sums. Both go faster when it takes a panel from
+// A lone row's matmul waits on memory, and on its own sums. Both go faster when it takes a panel from
 // each quarter of the matrix at once.
 enum { QUARTERS = 4 };
 
@@ -122,10 +122,10 @@ typedef struct {
   int span;            // panels in a task: one, two of integers, or QUARTERS
 } linear_job;
 
-// Runs the tasks of several products, one for each expert that has rows, as one job.
+// Runs the tasks of several matmuls, one for each expert that has rows, as one job.
 typedef struct {
   task_fn run;
-  const linear_job *products;
+  const linear_job *matmuls;
   const int32_t *starts;  // each one's first task
   int count;
 } grouped_job;
@@ -134,14 +134,14 @@ typedef struct {
 typedef struct {
   buffer out, in;
   const int32_t *rows;  // [row of out][term]
-  const float *shares;  // likewise
+  const float *weights;  // likewise
   int terms;
-} blend_job;
+} sum_experts_job;
 
 enum { MAX_HEAD_SIZE = 256 };
 
 // One layer's share of the page pool. In a page, a head has its keys as [dimension][token] and
-// then its values as [token][dimension], so that each is the right side of a matrix product.
+// then its values as [token][dimension], so that each is the right side of a matmul.
 typedef struct {
   char *data;
   size_t page_bytes;

@@ -19,7 +19,7 @@ import (
 type matrix struct {
 	c    C.matrix
 	rows int
-	// outputs is the width of a product, which is half the rows under SwiGLU.
+	// outputs is the width of a matmul, which is half the rows under SwiGLU.
 	outputs int
 	bytes   int64
 }

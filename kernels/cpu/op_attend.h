@@ -12,7 +12,7 @@
 // A softmax in progress, in powers of two: the values, each weighted by 2^(score - top), summed.
 enum { STATE_TOP, STATE_TOTAL, STATE_SIZE = STATE_HEADER + MAX_HEAD_SIZE };
 
-// Products read and write whole panels, whatever the page and head size. The excess lanes hold
+// Matmuls read and write whole panels, whatever the page and head size. The excess lanes hold
 // rubbish that is overwritten or ignored. The size is an odd number of cache lines, so that
 // consecutive queries don't compete for the same sets.
 typedef struct {
@@ -55,10 +55,10 @@ typedef struct {
   int depth, width;
   bool add;
   lookahead ahead;
-} query_product;
+} query_matmul;
 
-// Does the next rows of a product.
-INLINE void multiply_queries(query_product *p, int rows, int type) {
+// Does the next rows of a matmul.
+INLINE void multiply_queries(query_matmul *p, int rows, int type) {
   lookahead ahead = p->ahead;
   for (int column = 0; column < p->width; column += PANEL) {
     float *out = p->out + column;
@@ -79,15 +79,15 @@ INLINE void multiply_queries(query_product *p, int rows, int type) {
   p->ahead = ahead, p->out += rows * QUERY_STRIDE, p->left += rows * QUERY_STRIDE;
 }
 
-typedef void (*query_product_fn)(query_product *);
+typedef void (*query_matmul_fn)(query_matmul *);
 
-#define DEFINE_QUERY_PRODUCT(rows, type) \
-  static void query_product_##type##_##rows(query_product *p) { multiply_queries(p, rows, type); }
-#define DEFINE_QUERY_PRODUCTS(rows) DEFINE_QUERY_PRODUCT(rows, TYPE_F16) DEFINE_QUERY_PRODUCT(rows, TYPE_F8)
-#define LIST_QUERY_PRODUCTS(rows) [TYPE_F16][rows] = query_product_TYPE_F16_##rows, [TYPE_F8][rows] = query_product_TYPE_F8_##rows,
+#define DEFINE_QUERY_MATMUL(rows, type) \
+  static void query_matmul_##type##_##rows(query_matmul *p) { multiply_queries(p, rows, type); }
+#define DEFINE_QUERY_MATMULS(rows) DEFINE_QUERY_MATMUL(rows, TYPE_F16) DEFINE_QUERY_MATMUL(rows, TYPE_F8)
+#define LIST_QUERY_MATMULS(rows) [TYPE_F16][rows] = query_matmul_TYPE_F16_##rows, [TYPE_F8][rows] = query_matmul_TYPE_F8_##rows,
 
-EACH_TILE_HEIGHT(DEFINE_QUERY_PRODUCTS)
-static const query_product_fn query_products[TYPES][TILE_ROWS + 1] = {EACH_TILE_HEIGHT(LIST_QUERY_PRODUCTS)};
+EACH_TILE_HEIGHT(DEFINE_QUERY_MATMULS)
+static const query_matmul_fn query_matmuls[TYPES][TILE_ROWS + 1] = {EACH_TILE_HEIGHT(LIST_QUERY_MATMULS)};
 
 static void add_pieces(block *b, const kv_layer *kv, int first, int queries, int from, int to) {
   for (int tokens; from < to; from += tokens) {
@@ -109,10 +109,10 @@ static void list_pieces(block *b, const kv_layer *kv, int from, int to) {
 }
 
 // Multiplies tiles of near equal height, each of which fetches its share of what the next piece will read.
-INLINE void multiply_piece(query_product product, int queries, const char *next, int type) {
+INLINE void multiply_piece(query_matmul matmul, int queries, const char *next, int type) {
   int tiles = ceil_div(queries, TILE_ROWS), rows = queries / tiles, taller = queries % tiles;
-  product.ahead = (lookahead){next, FETCH_STEPS * PANEL * type_size(type) / tiles};
-  for (int t = 0; t < tiles; t++) query_products[type][rows + (t < taller)](&product);
+  matmul.ahead = (lookahead){next, FETCH_STEPS * PANEL * type_size(type) / tiles};
+  for (int t = 0; t < tiles; t++) query_matmuls[type][rows + (t < taller)](&matmul);
 }
 
 static void multiply_keys(block *b, const kv_layer *kv) {
@@ -120,8 +120,8 @@ static void multiply_keys(block *b, const kv_layer *kv) {
   for (int i = 0; i < b->piece_count; i++) {
     const piece *p = &b->pieces[i];
     query *q = &b->queries[p->first];
-    query_product product = {q->scores + p->column, q->vector, p->keys + p->offset * bytes, kv->page_size * bytes, kv->head_size, p->tokens, false};
-    multiply_piece(product, p->queries, i + 1 < b->piece_count ? p[1].keys : b->pieces[0].keys + values_offset(kv), kv->type);
+    query_matmul matmul = {q->scores + p->column, q->vector, p->keys + p->offset * bytes, kv->page_size * bytes, kv->head_size, p->tokens, false};
+    multiply_piece(matmul, p->queries, i + 1 < b->piece_count ? p[1].keys : b->pieces[0].keys + values_offset(kv), kv->type);
   }
 }
 
@@ -131,8 +131,8 @@ static void multiply_values(block *b, const kv_layer *kv, const char *next_keys)
   for (int i = 0; i < b->piece_count; i++) {
     const piece *p = &b->pieces[i];
     query *q = &b->queries[p->first];
-    query_product product = {q->segment + STATE_HEADER, q->scores + p->column, values_of(p, kv), head_bytes(kv), p->tokens, kv->head_size, true};
-    multiply_piece(product, p->queries, i + 1 < b->piece_count ? values_of(p + 1, kv) : next_keys, kv->type);
+    query_matmul matmul = {q->segment + STATE_HEADER, q->scores + p->column, values_of(p, kv), head_bytes(kv), p->tokens, kv->head_size, true};
+    multiply_piece(matmul, p->queries, i + 1 < b->piece_count ? values_of(p + 1, kv) : next_keys, kv->type);
   }
 }
 

@@ -71,7 +71,7 @@ static void pack_input_task(const void *argument, int task, int thread) {
 // From each of a task's panels to the next.
 INLINE size_t panel_gap(const matrix *m, int panels) { return panels == QUARTERS ? m->panel_count / QUARTERS : 1; }
 
-INLINE void float_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type, stream ahead) {
+INLINE void float_matmul(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type, stream ahead) {
   vec sums[TILE_ROWS][2];
   const float *inputs = (const float *)tile.packed;
   size_t depth = m->depth, stride = PANEL * type_size(type), panel_bytes = panel_gap(m, panels) * m->panel_bytes;
@@ -101,7 +101,7 @@ INLINE vec weight_scales(const char *header, int vector, int type) {
 }
 
 // Sums stay integers for a chunk, and are then scaled into out.
-INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
+INLINE void integer_matmul(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
                             int chunk, stream ahead) {
   size_t depth = m->depth, panel_bytes = panel_gap(m, panels) * m->panel_bytes, within_group = m->group - 1;
   const char *header = panel;
@@ -130,48 +130,48 @@ INLINE void integer_product(vec *out, int rows, int panels, input_tile tile, con
   }
 }
 
-// A product leaves its sums in out as [panel][row][vector].
-typedef void (*product_fn)(vec *out, const input_tile *tile, const char *panel, const matrix *m, stream ahead);
+// A matmul leaves its sums in out as [panel][row][vector].
+typedef void (*matmul_fn)(vec *out, const input_tile *tile, const char *panel, const matrix *m, stream ahead);
 
 // There is one for each encoding, and another for U4 in short chunks.
-enum { SHORT_U4 = TYPES, PRODUCT_KINDS };
+enum { SHORT_U4 = TYPES, MATMUL_KINDS };
 
-#define EACH_INTEGER_PRODUCT(X, rows, panels)                                                                 \
-  X(TYPE_I8, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_I8, CHUNK, ahead))        \
-  X(TYPE_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead))        \
-  X(SHORT_U4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead)) \
-  X(TYPE_MX4, rows, panels, integer_product(out, rows, panels, *tile, panel, m, TYPE_MX4, SHORT_CHUNK, ahead))
-#define EACH_PRODUCT(X, rows, panels)                                                             \
-  X(TYPE_F32, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_F32, ahead))   \
-  X(TYPE_F16, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_F16, ahead))   \
-  X(TYPE_BF16, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_BF16, ahead)) \
-  X(TYPE_F8, rows, panels, float_product(out, rows, panels, *tile, panel, m, TYPE_F8, ahead))     \
-  EACH_INTEGER_PRODUCT(X, rows, panels)
+#define EACH_INTEGER_MATMUL(X, rows, panels)                                                                 \
+  X(TYPE_I8, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_I8, CHUNK, ahead))        \
+  X(TYPE_U4, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead))        \
+  X(SHORT_U4, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead)) \
+  X(TYPE_MX4, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_MX4, SHORT_CHUNK, ahead))
+#define EACH_MATMUL(X, rows, panels)                                                             \
+  X(TYPE_F32, rows, panels, float_matmul(out, rows, panels, *tile, panel, m, TYPE_F32, ahead))   \
+  X(TYPE_F16, rows, panels, float_matmul(out, rows, panels, *tile, panel, m, TYPE_F16, ahead))   \
+  X(TYPE_BF16, rows, panels, float_matmul(out, rows, panels, *tile, panel, m, TYPE_BF16, ahead)) \
+  X(TYPE_F8, rows, panels, float_matmul(out, rows, panels, *tile, panel, m, TYPE_F8, ahead))     \
+  EACH_INTEGER_MATMUL(X, rows, panels)
 #if HAS_QUARTERS
-#define EACH_QUARTERS_PRODUCT(X) EACH_PRODUCT(X, 1, QUARTERS)
+#define EACH_QUARTERS_MATMUL(X) EACH_MATMUL(X, 1, QUARTERS)
 #else
-#define EACH_QUARTERS_PRODUCT(X)
+#define EACH_QUARTERS_MATMUL(X)
 #endif
 
-#define DEFINE_PRODUCT(kind, rows, panels, call)                                                                       \
-  static void product_##kind##_##rows##x##panels(vec *out, const input_tile *tile, const char *panel, const matrix *m, \
+#define DEFINE_MATMUL(kind, rows, panels, call)                                                                       \
+  static void matmul_##kind##_##rows##x##panels(vec *out, const input_tile *tile, const char *panel, const matrix *m, \
                                                  stream ahead) {                                                       \
     call;                                                                                                              \
   }
-#define LIST_PRODUCT(kind, rows, panels, call) [panels - 1][rows][kind] = product_##kind##_##rows##x##panels,
-#define DEFINE_PRODUCTS(rows) EACH_PRODUCT(DEFINE_PRODUCT, rows, 1)
-#define DEFINE_WIDE_PRODUCTS(rows) EACH_INTEGER_PRODUCT(DEFINE_PRODUCT, rows, 2)
-#define LIST_PRODUCTS(rows) EACH_PRODUCT(LIST_PRODUCT, rows, 1)
-#define LIST_WIDE_PRODUCTS(rows) EACH_INTEGER_PRODUCT(LIST_PRODUCT, rows, 2)
+#define LIST_MATMUL(kind, rows, panels, call) [panels - 1][rows][kind] = matmul_##kind##_##rows##x##panels,
+#define DEFINE_MATMULS(rows) EACH_MATMUL(DEFINE_MATMUL, rows, 1)
+#define DEFINE_WIDE_MATMULS(rows) EACH_INTEGER_MATMUL(DEFINE_MATMUL, rows, 2)
+#define LIST_MATMULS(rows) EACH_MATMUL(LIST_MATMUL, rows, 1)
+#define LIST_WIDE_MATMULS(rows) EACH_INTEGER_MATMUL(LIST_MATMUL, rows, 2)
 
-EACH_TILE_HEIGHT(DEFINE_PRODUCTS)
-EACH_WIDE_HEIGHT(DEFINE_WIDE_PRODUCTS)
-EACH_QUARTERS_PRODUCT(DEFINE_PRODUCT)
-static const product_fn products[QUARTERS][TILE_ROWS + 1][PRODUCT_KINDS] = {
-    EACH_TILE_HEIGHT(LIST_PRODUCTS) EACH_WIDE_HEIGHT(LIST_WIDE_PRODUCTS) EACH_QUARTERS_PRODUCT(LIST_PRODUCT)};
+EACH_TILE_HEIGHT(DEFINE_MATMULS)
+EACH_WIDE_HEIGHT(DEFINE_WIDE_MATMULS)
+EACH_QUARTERS_MATMUL(DEFINE_MATMUL)
+static const matmul_fn matmuls[QUARTERS][TILE_ROWS + 1][MATMUL_KINDS] = {
+    EACH_TILE_HEIGHT(LIST_MATMULS) EACH_WIDE_HEIGHT(LIST_WIDE_MATMULS) EACH_QUARTERS_MATMUL(LIST_MATMUL)};
 
-INLINE product_fn product_for(const matrix *m, int rows, int panels) {
-  return products[panels - 1][rows][m->encoding == TYPE_U4 && m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding];
+INLINE matmul_fn matmul_for(const matrix *m, int rows, int panels) {
+  return matmuls[panels - 1][rows][m->encoding == TYPE_U4 && m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding];
 }
 
 // x × sigmoid(y), which is SiLU when y is x.
@@ -186,14 +186,14 @@ INLINE vec clamped_swiglu(vec gate, vec up, vec limit) {
 
 INLINE int outputs_per_panel(const matrix *m) { return is_gated(m) ? LANES : PANEL; }
 
-// Outputs land in lines far apart, which can arrive while the product runs.
+// Outputs land in lines far apart, which can arrive while the matmul runs.
 INLINE void fetch_outputs(const linear_job *job, input_tile tile, int panel) {
   int width = outputs_per_panel(&job->m);
   for (int r = 0; r < tile.rows; r++) fetch_range(row_of(job->out, tile.first + r) + panel * width, job->span * width * sizeof(float));
 }
 
 // Applies the weights' scales, the bias and the activation, and stores the tile's outputs.
-INLINE void finish_tile(const linear_job *job, const vec *sums, input_tile tile, int panel) {
+INLINE void tile_epilogue(const linear_job *job, const vec *sums, input_tile tile, int panel) {
   const float *scales = job->m.scales + panel * PANEL, *bias = job->m.bias + panel * PANEL;
   int activation = job->m.activation;
   int column = panel * outputs_per_panel(&job->m), n = job->out.width - column;
@@ -216,8 +216,8 @@ INLINE void multiply_quarters(const linear_job *job, int panel) {
   const matrix *m = &job->m;
   input_tile tile = tile_of(job, 0);
   vec sums[2 * QUARTERS];
-  product_for(m, 1, QUARTERS)(sums, &tile, m->panels + panel * m->panel_bytes, m, (stream){0});
-  for (int p = 0; p < QUARTERS; p++) finish_tile(job, sums + 2 * p, tile, panel + p * panel_gap(m, QUARTERS));
+  matmul_for(m, 1, QUARTERS)(sums, &tile, m->panels + panel * m->panel_bytes, m, (stream){0});
+  for (int p = 0; p < QUARTERS; p++) tile_epilogue(job, sums + 2 * p, tile, panel + p * panel_gap(m, QUARTERS));
 }
 
 static void linear_task(const void *argument, int task, int thread) {
@@ -238,10 +238,10 @@ static void linear_task(const void *argument, int task, int thread) {
   fetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
   for (int i = 0; i < tiles; i++) {
     input_tile tile = tile_of(job, first + i);
-    product_fn product = product_for(m, tile.rows, job->span);
+    matmul_fn matmul = matmul_for(m, tile.rows, job->span);
     fetch_outputs(job, tile, panel);
     vec sums[2 * TILE_ROWS];
-    product(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * fetches * step, step, tiles > 1 && step <= FETCH_BYTES));
-    for (int p = 0; p < job->span; p++) finish_tile(job, sums + p * 2 * tile.rows, tile, panel + p);
+    matmul(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * fetches * step, step, tiles > 1 && step <= FETCH_BYTES));
+    for (int p = 0; p < job->span; p++) tile_epilogue(job, sums + p * 2 * tile.rows, tile, panel + p);
   }
 }

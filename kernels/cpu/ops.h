@@ -6,7 +6,7 @@
 
 #include "op_attend.h"
 #include "op_linear.h"
-#include "op_mix.h"
+#include "op_moe.h"
 #include "op_norm.h"
 #include "op_pack.h"
 #include "op_peak.h"
@@ -27,7 +27,7 @@ static const instruction_set kernels = {
     .pack_input = pack_input_task,
     .linear = linear_task,
     .grouped = grouped_task,
-    .blend = blend_task,
+    .sum_experts = sum_experts_task,
     .rotate_store = rotate_store_task,
     .attend = attend_task,
     .merge = merge_task,

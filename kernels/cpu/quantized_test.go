@@ -9,7 +9,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// multiply gives the product of each row of inputs, in batches of the given height.
+// multiply gives the matmul of each row of inputs, in batches of the given height.
 func multiply(backend kernels.Backend, inputs, weights kernels.MatrixSpec, height int) []float32 {
 	rows := inputs.Rows()
 	table, matrix := must(backend.LoadMatrix(inputs)), must(backend.LoadMatrix(weights))
@@ -30,7 +30,7 @@ func multiply(backend kernels.Backend, inputs, weights kernels.MatrixSpec, heigh
 	return must(runner.Collect()).Values
 }
 
-func TestProductsDoNotDependOnBatchingOrThreads(t *testing.T) {
+func TestMatmulsDoNotDependOnBatchingOrThreads(t *testing.T) {
 	const rows, width, outputs = 31, 384, 100
 	for _, set := range instructionSets() {
 		for _, w := range weightTypes {
@@ -60,7 +60,7 @@ func TestQuartersEqualWholePanels(t *testing.T) {
 			}
 		}
 		spec := mx4.experts(2, 1, 1024, 512)
-		if m := newMixRig(b, spec, 6); !b.suitsQuarters(&m.experts.(*experts).down[0]) || !slices.Equal(slices.Clone(m.mix(1)), m.mix(6)) {
+		if m := newMoERig(b, spec, 6); !b.suitsQuarters(&m.experts.(*experts).down[0]) || !slices.Equal(slices.Clone(m.moe(1)), m.moe(6)) {
 			t.Errorf("%s, experts: quarters are not used, or differ", nameOf(set))
 		}
 	}

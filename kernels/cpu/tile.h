@@ -1,4 +1,4 @@
-// The inner loop of every product of floats: a few rows times one panel, summed in registers.
+// The inner loop of every matmul of floats: a few rows times one panel, summed in registers.
 // Callers pass constant heights, types and row strides, so that each case compiles to its own loop.
 #pragma once
 

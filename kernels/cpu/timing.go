@@ -7,9 +7,9 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Operation is one operation of a step, and for products and attention the least work that it had to do.
+// Operation is one operation of a step, and for matmuls and attention the least work that it had to do.
 type Operation struct {
-	Name string // a product's has its shape: "linear 576×3072"
+	Name string // a matmul's has its shape: "linear 576×3072"
 	// Decode says that every branch of the step had one row.
 	Decode            bool
 	Time              time.Duration
@@ -44,14 +44,14 @@ func (t timedOps) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	t.runner.Linear(out, in, weights)
 }
 
-// Mix counts the bytes of only the experts that have rows.
-func (t timedOps) Mix(out, in, scores kernels.Buffer, weights kernels.Experts) {
+// MoE counts the bytes of only the experts that have rows.
+func (t timedOps) MoE(out, in, scores kernels.Buffer, weights kernels.Experts) {
 	e, began := weights.(*experts), time.Now()
-	used := t.mix(out, in, scores, e)
+	used := t.moe(out, in, scores, e)
 	t.report(Operation{
 		Name:       "experts",
 		Bytes:      float64(e.Bytes()) / float64(len(e.up)) * float64(used),
-		Operations: 2 * float64(in.Rows*e.chosen) * 3 * float64(in.Width*e.up[0].outputs),
+		Operations: 2 * float64(in.Rows*e.topK) * 3 * float64(in.Width*e.up[0].outputs),
 	}, began)
 }
 

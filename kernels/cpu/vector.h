@@ -17,7 +17,7 @@ enum { F16_NAN = 0x7e00, F8_NAN = 0x7f };
 // Smaller powers of two are zero, which keeps slow subnormal numbers out of later products.
 #define EXP2_FLOOR -80.0f
 
-// Twice an E2M1 number is an integer from -12 to 12. Products that take weights unsigned need it raised.
+// Twice an E2M1 number is an integer from -12 to 12. Matmuls that take weights unsigned need it raised.
 #define MX_OFFSET (I8_FLIP ? 12 : 0)
 #define MX_MAGNITUDES(base) base 0, base 1, base 2, base 3, base 4, base 6, base 8, base 12
 #define MX_TABLE MX_MAGNITUDES(MX_OFFSET +), MX_MAGNITUDES(MX_OFFSET -)

@@ -4,10 +4,10 @@ package cuda
 
 import "github.com/penstock-llm/penstock/kernels"
 
-func (c card) hasFP8() bool { return c.major > 8 || c.minor >= 9 }
+func (c deviceProperties) hasFP8() bool { return c.major > 8 || c.minor >= 9 }
 
-// arithmetics are those that the card has kernels for.
-func (c card) arithmetics() map[kernels.Format][]kernels.Arithmetic {
+// arithmetics are those that the GPU has kernels for.
+func (c deviceProperties) arithmetics() map[kernels.Format][]kernels.Arithmetic {
 	all := map[kernels.Format][]kernels.Arithmetic{
 		kernels.AsStored: {kernels.InBF16},
 		kernels.Int8:     {kernels.InBF16, kernels.InInt8},
@@ -21,9 +21,9 @@ func (c card) arithmetics() map[kernels.Format][]kernels.Arithmetic {
 }
 
 // autoArithmetic is the table of --activations auto. Nothing in it is timed or depends on what is
-// installed, so that all the cards of one model do the same arithmetic. Below its rows a product
+// installed, so that all the GPUs of one model do the same arithmetic. Below its rows a matmul
 // waits for its weights, and rounding the inputs would cost accuracy for no speed.
-func (c card) autoArithmetic(format kernels.Format, rows int) kernels.Arithmetic {
+func (c deviceProperties) autoArithmetic(format kernels.Format, rows int) kernels.Arithmetic {
 	// On a B200 and its kin, cuBLASLt's BF16 should outrun the integer instruction of our kernels.
 	integers := c.major != 10
 	switch {
@@ -36,7 +36,7 @@ func (c card) autoArithmetic(format kernels.Format, rows int) kernels.Arithmetic
 }
 
 // arithmeticOf leaves the inputs of logits and of a router's scores alone, unless the matrix says otherwise.
-func (c card) arithmeticOf(m *matrix, rows int, precise bool) kernels.Arithmetic {
+func (c deviceProperties) arithmeticOf(m *matrix, rows int, precise bool) kernels.Arithmetic {
 	switch {
 	case m.arithmetic != kernels.Auto:
 		return m.arithmetic

@@ -20,7 +20,7 @@ func TestAutoArithmetic(t *testing.T) {
 		80: "int8 65, int4 33", 86: "int8 65, int4 33", 89: "int8 65, fp8 65, int4 33",
 		90: "int8 65, fp8 65, int4 33", 100: "fp8 65", 120: "int8 65, fp8 65, int4 33",
 	} {
-		c := card{major: capability / 10, minor: capability % 10}
+		c := deviceProperties{major: capability / 10, minor: capability % 10}
 		var got []string
 		for _, format := range allFormats {
 			for rows, last := 1, kernels.InBF16; rows <= 9000; rows++ {
@@ -100,7 +100,7 @@ func TestInt8HalvesThePrefillsTensorInstructions(t *testing.T) {
 	}
 }
 
-// unfused gives every product's inputs a launch of their own.
+// unfused gives every matmul's inputs a launch of their own.
 type unfused struct{ *runner }
 
 func (u unfused) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
@@ -143,7 +143,7 @@ func TestStepsNeedNoMemoryAfterTune(t *testing.T) {
 	}
 }
 
-func TestLibraryErrors(t *testing.T) {
+func TestCuBLASLtErrors(t *testing.T) {
 	wide := func(c *counted) error { return c.runner.Submit(chatBatch(1, 1, 130), c.model.Forward) }
 	t.Run("no algorithm is logged once for each shape", func(t *testing.T) {
 		t.Cleanup(libcuda.Inject(libcuda.Faults{NoAlgorithms: true}))
@@ -162,7 +162,7 @@ func TestLibraryErrors(t *testing.T) {
 	})
 }
 
-func TestAMissingLibraryIsNotedWhereItMatters(t *testing.T) {
+func TestMissingCuBLASLtIsNotedWhereItMatters(t *testing.T) {
 	for capability, want := range map[int]bool{89: false, 90: true} {
 		var log strings.Builder
 		restore := libcuda.Configure(libcuda.Config{Capability: capability, NoCuBLASLt: true})

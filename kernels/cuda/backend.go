@@ -17,18 +17,18 @@ import (
 
 // backend puts all its work on one stream, so its models can share scratch memory.
 type backend struct {
-	options Options
-	card    card
-	context cu.CUContext
-	stream  cu.Stream
-	kernels kernelSet
-	loader  loader
-	splits  splitScratch
-	graphs  graphSet
-	library *library // nil without cuBLASLt
-	scratch productScratch
+	options  Options
+	gpu      deviceProperties
+	context  cu.CUContext
+	stream   cu.Stream
+	kernels  kernelSet
+	loader   loader
+	splits   splitKScratch
+	graphs   graphSet
+	cublasLt *cublasLt // nil without cuBLASLt
+	scratch  matmulScratch
 	// expertScratch is as large as any layer's experts need.
-	expertScratch room
+	expertScratch growableBuffer
 
 	tuned   map[problem]method
 	samples map[shape]sampled
@@ -80,12 +80,12 @@ func open(o Options) (*backend, error) {
 func (b *backend) start() error {
 	device, err := cu.GetDevice(b.options.Device)
 	if err == nil {
-		b.card, err = describe(device)
+		b.gpu, err = describe(device)
 	}
 	if err != nil {
 		return driver.Explain(err)
 	}
-	if c := b.card; c.major < 8 {
+	if c := b.gpu; c.major < 8 {
 		return fmt.Errorf("the %s has compute capability %d.%d, and 8.0 or later is needed: use a GPU from the A100 or RTX 30 series on, or --device cpu",
 			c.name, c.major, c.minor)
 	}
@@ -98,7 +98,7 @@ func (b *backend) start() error {
 			return err
 		}
 		b.own(b.stream.Destroy)
-		for _, step := range []func() error{b.loadKernels, b.makeLoader, b.makeSplitScratch, b.openLibrary} {
+		for _, step := range []func() error{b.loadKernels, b.makeLoader, b.makeSplitKScratch, b.openCuBLASLt} {
 			if err := step(); err != nil {
 				return err
 			}

@@ -20,8 +20,8 @@ const servingReserve = 256 << 20
 const graphFloor = servingReserve / 2
 
 // graphReserve is what graphs need beyond servingReserve. Before CUDA 12.4 (driver 550) each of their launches takes
-// 64 KB, which comes to 1.5 GB over the buckets of a model of 40 layers. A smaller card gets fewer graphs.
-func (c card) graphReserve() int64 {
+// 64 KB, which comes to 1.5 GB over the buckets of a model of 40 layers. A smaller GPU gets fewer graphs.
+func (c deviceProperties) graphReserve() int64 {
 	if driver.Version() >= 12040 {
 		return 0
 	}
@@ -29,8 +29,8 @@ func (c card) graphReserve() int64 {
 }
 
 func (b *backend) freeMemory() (int64, error) {
-	if b.card.integrated { // the driver counts the page cache as used, though it gives way
-		return min(memory.Read().Free, b.card.memory), nil
+	if b.gpu.integrated { // the driver counts the page cache as used, though it gives way
+		return min(memory.Read().Free, b.gpu.memory), nil
 	}
 	free, _, err := cu.MemInfo()
 	return free, err
@@ -42,9 +42,9 @@ func (b *backend) Device() kernels.Device {
 		free, err = b.freeMemory()
 		return err
 	})
-	c, products := b.card, "no cuBLASLt"
-	if b.library != nil {
-		products = fmt.Sprintf("cuBLASLt %d.%d", b.library.Version()/10000, b.library.Version()/100%100)
+	c, lt := b.gpu, "no cuBLASLt"
+	if b.cublasLt != nil {
+		lt = fmt.Sprintf("cuBLASLt %d.%d", b.cublasLt.Version()/10000, b.cublasLt.Version()/100%100)
 	}
 	// What the pages leave is for the runners' scratch memory, part of which grows with their buffers.
 	headroom := max(3*servingReserve, c.memory/100) + int64(b.bufferBytes/3) + c.graphReserve()
@@ -54,7 +54,7 @@ func (b *backend) Device() kernels.Device {
 	return kernels.Device{
 		Name: b.name(), PCIAddress: c.pci,
 		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",
-			c.name, c.major, c.minor, c.multiprocessors, c.memory>>20, driver.Version()/1000, driver.Version()%1000/10, products),
+			c.name, c.major, c.minor, c.multiprocessors, c.memory>>20, driver.Version()/1000, driver.Version()%1000/10, lt),
 		FreeMemory: free, KVBudget: max(free-headroom, 0), RunsAhead: true, BF16: true, Arithmetics: c.arithmetics(),
 	}
 }

@@ -7,23 +7,23 @@ import (
 	"strings"
 )
 
-// Choice is the method that tuning found for a product at some number of rows.
+// Choice is the method that tuning found for a matmul at some number of rows.
 type Choice struct {
-	Product string `json:"product"`
-	Rows    int    `json:"rows"`
-	Method  string `json:"method"`
+	Matmul string `json:"product"`
+	Rows   int    `json:"rows"`
+	Method string `json:"method"`
 	// Microseconds is its time, and Untuned that of the method of the fixed rules. Either is zero if unknown.
 	Microseconds float64 `json:"microseconds,omitzero"`
 	Untuned      float64 `json:"untuned_microseconds,omitzero"`
 }
 
-// ListChoices gives a line for each product, and under it one for each of its choices.
+// ListChoices gives a line for each matmul, and under it one for each of its choices.
 func ListChoices(choices []Choice, indent string) string {
-	choices = slices.SortedFunc(slices.Values(choices), func(a, b Choice) int { return cmp.Or(cmp.Compare(a.Product, b.Product), a.Rows-b.Rows) })
+	choices = slices.SortedFunc(slices.Values(choices), func(a, b Choice) int { return cmp.Or(cmp.Compare(a.Matmul, b.Matmul), a.Rows-b.Rows) })
 	var w strings.Builder
 	for i, c := range choices {
-		if i == 0 || c.Product != choices[i-1].Product {
-			fmt.Fprintf(&w, "%s%s\n", indent, c.Product)
+		if i == 0 || c.Matmul != choices[i-1].Matmul {
+			fmt.Fprintf(&w, "%s%s\n", indent, c.Matmul)
 		}
 		fmt.Fprintf(&w, "%s%6d rows  %s", indent, c.Rows, c.Method)
 		if c.Microseconds > 0 {

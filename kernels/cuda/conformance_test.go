@@ -28,9 +28,9 @@ func TestConformance(t *testing.T) {
 	runChecks(t, b, b, allChecks(b))
 }
 
-func TestLargeProductsWithoutTheLibrary(t *testing.T) {
+func TestLargeMatmulsWithoutCuBLASLt(t *testing.T) {
 	b := openUntested(t)
-	b.library = nil
+	b.cublasLt = nil
 	runChecks(t, b, b, slices.DeleteFunc(checksNamed(b, " 130", "layer/F8"), func(c conformance.Check) bool {
 		return strings.Contains(c.Name, " in int8") // which never uses it
 	}))
@@ -130,7 +130,7 @@ func sampleRows(logits kernels.Buffer, table kernels.Matrix) func(kernels.Ops) {
 	}
 }
 
-func TestCarriesSurviveGrowingRoom(t *testing.T) {
+func TestCarriesSurviveBufferGrowth(t *testing.T) {
 	const vocabulary = 30
 	picks := func(b kernels.Backend) (tokens []int32) {
 		table := tableOf(b, vocabulary, vocabulary, func(row, col int) float32 { return float32((row*11 + col*7) % vocabulary) })

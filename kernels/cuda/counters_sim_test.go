@@ -31,14 +31,14 @@ func TestConformanceOnAWideGPU(t *testing.T) {
 	runChecks(t, b, b, checksNamed(b, "attention", "BF16, 8200", "BF16, 1100"))
 }
 
-// Each card takes other kernels. The slow tests give it the whole suite.
-func TestConformanceOnEachCard(t *testing.T) {
-	onEachCard(t, func(t *testing.T, b *backend) {
+// Each GPU takes other kernels. The slow tests give it the whole suite.
+func TestConformanceOnEachGPU(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, b *backend) {
 		runChecks(t, b, b, checksNamed(b, "linear/F8,", "extreme", "rows:140"))
 	})
 }
 
-func onEachCard(t *testing.T, test func(*testing.T, *backend)) {
+func onEachGPU(t *testing.T, test func(*testing.T, *backend)) {
 	for _, capability := range []int{80, 89, 90} {
 		t.Run(fmt.Sprint("sm_", capability), func(t *testing.T) {
 			t.Cleanup(libcuda.Configure(libcuda.Config{Capability: capability, Truncating: true}))
@@ -199,13 +199,13 @@ func TestALayerTakesFewKernels(t *testing.T) {
 
 func TestPrefillHasCleanMainLoops(t *testing.T) {
 	t.Cleanup(libcuda.Configure(libcuda.Config{NoCuBLASLt: true}))
-	for format, arithmetics := range (card{major: 9}).arithmetics() {
+	for format, arithmetics := range (deviceProperties{major: 9}).arithmetics() {
 		for _, arithmetic := range arithmetics {
 			for _, rows := range []int{100, 260} {
 				c := openCountedIn(t, countedShape(t, 1, 576), format, arithmetic, Options{})
 				stats := c.stats(chatBatch(1, 1, rows), 0)
-				product := c.ownMethod(c.problemOf(c.matrices[2], rows, false), rows).kernel
-				if product.tile.tokens != 128 || stats.Kernels[product.name].Runs == 0 ||
+				matmul := c.ownMethod(c.problemOf(c.matrices[2], rows, false), rows).kernel
+				if matmul.tile.tokens != 128 || stats.Kernels[matmul.name].Runs == 0 ||
 					stats.Kernels["attend_f16_prefill_128"].Runs+stats.Kernels["attend_fp8_prefill_128"].Runs == 0 {
 					t.Errorf("%d rows of %v in %v did not use the prefill kernels", rows, format, arithmetic)
 				}
@@ -215,7 +215,7 @@ func TestPrefillHasCleanMainLoops(t *testing.T) {
 	}
 }
 
-func TestWideDecodeStepsCaptureTheLibrary(t *testing.T) {
+func TestWideDecodeStepsCaptureCuBLASLt(t *testing.T) {
 	c := openCounted(t, 1, kernels.AsStored, Options{})
 	batch := chatBatch(1, 130, 1)
 	batch.Groups[0].SharedPages = 0
@@ -226,7 +226,7 @@ func TestWideDecodeStepsCaptureTheLibrary(t *testing.T) {
 	first := slices.Clone(step(c.runner, batch, c.model.Forward).Picks)
 	stats := c.stats(batch, 0)
 	if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Kernels[libcuda.MatmulKernel].Runs != 4 {
-		t.Errorf("%d graph launches, %d others, %d products by cuBLASLt", stats.GraphLaunches, stats.EagerLaunches, stats.Kernels[libcuda.MatmulKernel].Runs)
+		t.Errorf("%d graph launches, %d others, %d matmuls by cuBLASLt", stats.GraphLaunches, stats.EagerLaunches, stats.Kernels[libcuda.MatmulKernel].Runs)
 	}
 	for i, pick := range step(c.runner, batch, c.model.Forward).Picks {
 		if pick.Candidate != first[i].Candidate {
@@ -267,6 +267,6 @@ func TestProfilesAccountForTheTraffic(t *testing.T) {
 		moved += float64(traffic.Loaded + traffic.Stored)
 	}
 	if got := claimed["linear_bf16_8x64"]; got > moved || got < 0.75*moved {
-		t.Errorf("the products claim %.0f bytes, and moved %.0f", got, moved)
+		t.Errorf("the matmuls claim %.0f bytes, and moved %.0f", got, moved)
 	}
 }

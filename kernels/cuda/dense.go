@@ -52,16 +52,16 @@ func (r *runner) Select(out, in kernels.Buffer) {
 		work{bytes: 2 * out.Rows * y.rowBytes()})
 }
 
-// fitEditedLogits makes a row for each block that samples.
-func (r *runner) fitEditedLogits(stride int) error {
-	return r.backend.fit(&r.editedLogits, r.backend.card.multiprocessors*stride*kernels.F32.Size())
+// growEditedLogits makes a row for each block that samples.
+func (r *runner) growEditedLogits(stride int) error {
+	return r.backend.grow(&r.editedLogits, r.backend.gpu.multiprocessors*stride*kernels.F32.Size())
 }
 
 func (r *runner) Sample(logits kernels.Buffer, first int) {
 	expect(first >= 0 && first+logits.Rows <= r.outputs, "logits must belong to outputs")
 	expect(int(r.description.highestToken) < logits.Width, "a draw's tokens must be in the vocabulary")
-	x, k, multiprocessors := viewOf(logits, kernels.F32), r.backend.kernels.sample, r.backend.card.multiprocessors
-	r.fail(r.fitEditedLogits(x.stride))
+	x, k, multiprocessors := viewOf(logits, kernels.F32), r.backend.kernels.sample, r.backend.gpu.multiprocessors
+	r.fail(r.growEditedLogits(x.stride))
 	r.flight.vocabulary = logits.Width
 
 	const forks = 16 // blocks for the draws of a single output, where a group's branches start

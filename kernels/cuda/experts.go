@@ -12,19 +12,19 @@ import (
 // expertTiles are those of experts_*.cu. The first two hold all of an expert's rows, up to 64, so
 // that a decode step reads its weights once. The last has fewer blocks in flight, and is for prefills.
 var expertTiles = [...]tile{
-	{tokens: 8, features: 64, threads: 128, sharedKiB: 74, leastInputs: 512},
+	{tokens: 8, features: 64, threads: 128, sharedKiB: 74, minInputs: 512},
 	{tokens: 64, features: 128, threads: 128, sharedKiB: 74},
 	{tokens: 128, features: 256, threads: 256, sharedKiB: 98},
 }
 
 // experts are two matrices, in which each expert has equally many rows, padded.
 type experts struct {
-	gateUp, down           *matrix
-	count, chosen, maxRows int
-	limit                  float32
+	gateUp, down         *matrix
+	count, topK, maxRows int
+	limit                float32
 
 	// Scratch memory: see routing.cuh. The last three have a row for each choice.
-	routing, lists, shares, inner, results address
+	routing, lists, routerWeights, inner, results address
 }
 
 func (e *experts) Bytes() int64 { return e.gateUp.Bytes() + e.down.Bytes() }
@@ -40,7 +40,7 @@ func (b *backend) LoadExperts(spec kernels.ExpertsSpec) (kernels.Experts, error)
 }
 
 func (b *backend) newExperts(spec kernels.ExpertsSpec, load func(kernels.MatrixSpec) (*matrix, error)) (e *experts, err error) {
-	e = &experts{count: spec.Count, chosen: spec.Chosen, maxRows: spec.MaxRows, limit: spec.Limit}
+	e = &experts{count: spec.Count, topK: spec.TopK, maxRows: spec.MaxRows, limit: spec.Limit}
 	format := spec.Gate.DType.Format()
 	if e.gateUp, err = load(kernels.MatrixSpec{
 		Parts: []kernels.Tensor{padExperts(spec.Gate, e.count), padExperts(spec.Up, e.count)}, Format: format,
@@ -88,8 +88,8 @@ func padBiases(biases []float32, count int) []float32 {
 
 // shareScratch lays the experts' scratch memory out in that of the layers before them, if it is large enough.
 func (b *backend) shareScratch(e *experts) error {
-	choices, bytes := e.maxRows*e.chosen, 0
-	parts := []*address{&e.routing, &e.lists, &e.shares, &e.inner, &e.results}
+	choices, bytes := e.maxRows*e.topK, 0
+	parts := []*address{&e.routing, &e.lists, &e.routerWeights, &e.inner, &e.results}
 	for i, size := range []int{
 		routingBytes + 8*choices, 4 * e.count * e.maxRows, 4 * choices, 2 * choices * padded(e.down.cols), 2 * choices * padded(e.gateUp.cols),
 	} {
@@ -100,7 +100,7 @@ func (b *backend) shareScratch(e *experts) error {
 		if err != nil {
 			return err
 		}
-		b.expertScratch = room{memory, bytes}
+		b.expertScratch = growableBuffer{memory, bytes}
 		b.own(func() error { // the self-test's is released long before Close
 			b.expertScratch = before
 			return nil
@@ -112,24 +112,24 @@ func (b *backend) shareScratch(e *experts) error {
 	return b.clear(e.routing, routingBytes)
 }
 
-func (r *runner) Mix(out, in, scores kernels.Buffer, weights kernels.Experts) {
+func (r *runner) MoE(out, in, scores kernels.Buffer, weights kernels.Experts) {
 	e, rows, k := weights.(*experts), out.Rows, &r.backend.kernels
-	expect(in.Rows == rows && scores.Rows == rows && rows <= e.maxRows, "a mixture's buffers must have the same rows, up to its most")
-	expect(in.Width == e.gateUp.cols && out.Width == in.Width && scores.Width == e.count, "a mixture's buffers must fit its experts")
+	expect(in.Rows == rows && scores.Rows == rows && rows <= e.maxRows, "an MoE layer's buffers must have the same rows, up to its most")
+	expect(in.Width == e.gateUp.cols && out.Width == in.Width && scores.Width == e.count, "an MoE layer's buffers must fit its experts")
 	if rows == 0 {
 		return
 	}
 	y, x, s, realRows := viewOf(out, kernels.BF16), viewOf(in, kernels.BF16), viewOf(scores, kernels.F32), r.realRows(rows)
 	r.record(k.route.over(ceilDiv(rows, k.route.threads/32), 1).with(
-		e.routing, e.lists, e.shares, realRows, integer(rows), integer(e.chosen), s.address, integer(s.stride), integer(e.count),
+		e.routing, e.lists, e.routerWeights, realRows, integer(rows), integer(e.topK), s.address, integer(s.stride), integer(e.count),
 		integer(expertTiles[e.tileFor(rows)].tokens),
 	), work{bytes: rows * s.rowBytes()})
 	r.profileChosen(e)
-	r.expertProduct(e, e.gateUp, e.inner, x.address, rows)
-	r.expertProduct(e, e.down, e.results, e.inner, rows)
+	r.expertMatmul(e, e.gateUp, e.inner, x.address, rows)
+	r.expertMatmul(e, e.down, e.results, e.inner, rows)
 	r.record(k.sumExperts.over(rows, 1).fewerThreads(y.stride/8).with(
-		e.routing, e.shares, realRows, integer(e.chosen), y.address, integer(y.stride), e.results,
-	), work{bytes: rows * (e.chosen + 1) * y.rowBytes()})
+		e.routing, e.routerWeights, realRows, integer(e.topK), y.address, integer(y.stride), e.results,
+	), work{bytes: rows * (e.topK + 1) * y.rowBytes()})
 }
 
 // realRows is where the step says how many of a buffer's rows don't just pad it, or zero if none does.
@@ -149,21 +149,21 @@ func (e *experts) tileFor(rows int) int {
 	switch {
 	case rows <= expertTiles[0].tokens:
 		return 0
-	case rows*e.chosen <= e.count*expertTiles[2].tokens: // the mean expert would not fill the widest
+	case rows*e.topK <= e.count*expertTiles[2].tokens: // the mean expert would not fill the widest
 		return 1
 	}
 	return 2
 }
 
-func (r *runner) expertProduct(e *experts, m *matrix, out, in address, rows int) {
+func (r *runner) expertMatmul(e *experts, m *matrix, out, in address, rows int) {
 	t, k := expertTiles[e.tileFor(rows)], r.backend.kernels.experts[m.format][e.tileFor(rows)]
-	choices, features, inputs, gated := rows*e.chosen, m.rows/e.count, padded(m.cols), m == e.gateUp
+	choices, features, inputs, gated := rows*e.topK, m.rows/e.count, padded(m.cols), m == e.gateUp
 	// Each expert's first run may hold a single choice.
 	firstRuns := min(choices, e.count)
 	runs := min(firstRuns+(choices-firstRuns)/t.tokens, e.count*ceilDiv(rows, t.tokens))
 	blocks, choicesPerInput := runs*ceilDiv(features, t.features), 1
 	if gated {
-		choicesPerInput = e.chosen
+		choicesPerInput = e.topK
 	}
 	r.record(k.over(blocks, k.fillingSplits(blocks, inputs)).with(
 		e.routing, e.lists, integer(rows), out, m.scales, m.bias, boolean(gated), float(e.limit), in, integer(choicesPerInput),

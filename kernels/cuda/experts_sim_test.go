@@ -10,8 +10,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
-// mixture is a step that sends token t to the experts t and t + 1. Padding has token 0.
-type mixture struct {
+// moeStep is a step that sends token t to the experts t and t + 1. Padding has token 0.
+type moeStep struct {
 	*experts
 	runner  kernels.Runner
 	forward func(kernels.Ops)
@@ -25,13 +25,13 @@ func zeroExperts(dtype kernels.DType, count, hidden, inner, maxRows int) kernels
 		}}
 	}
 	return kernels.ExpertsSpec{
-		Count: count, Chosen: 2, Limit: 7, MaxRows: maxRows, Gate: tensor(inner, hidden), Up: tensor(inner, hidden), Down: tensor(hidden, inner),
+		Count: count, TopK: 2, Limit: 7, MaxRows: maxRows, Gate: tensor(inner, hidden), Up: tensor(inner, hidden), Down: tensor(hidden, inner),
 		GateBias: make([]float32, count*inner), UpBias: make([]float32, count*inner), DownBias: make([]float32, count*hidden),
 	}
 }
 
-// newMixture mixes all the rows or, as a model's last layer does, only the outputs.
-func newMixture(b *backend, dtype kernels.DType, hidden int, onlyOutputs bool) mixture {
+// newMoEStep routes all the rows or, as a model's last layer does, only the outputs.
+func newMoEStep(b *backend, dtype kernels.DType, hidden int, onlyOutputs bool) moeStep {
 	const count, inner, maxRows = 12, 96, 256
 	e := must(b.LoadExperts(zeroExperts(dtype, count, hidden, inner, maxRows)))
 	table := tableOf(b, count, count, func(token, expert int) float32 { return float32(boolean(expert == token || expert == token+1)) })
@@ -40,13 +40,13 @@ func newMixture(b *backend, dtype kernels.DType, hidden int, onlyOutputs bool) m
 	}
 	in, out, all, selected := buffer(hidden, false), buffer(hidden, false), buffer(count, true), buffer(count, true)
 	runner := must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: 1, Pages: 1, MaxRows: maxRows}))
-	return mixture{e.(*experts), runner, func(ops kernels.Ops) {
+	return moeStep{e.(*experts), runner, func(ops kernels.Ops) {
 		scores := all.Slice(0, ops.Rows())
 		if ops.Embed(scores, table, nil); onlyOutputs {
 			ops.Select(selected.Slice(0, ops.Outputs()), scores)
 			scores = selected.Slice(0, ops.Outputs())
 		}
-		ops.Mix(out.Slice(0, scores.Rows), in.Slice(0, scores.Rows), scores, e)
+		ops.MoE(out.Slice(0, scores.Rows), in.Slice(0, scores.Rows), scores, e)
 	}}
 }
 
@@ -64,7 +64,7 @@ func decodeBatch(rowsByToken ...int) *kernels.Batch {
 
 // wantLoaded runs a step. A chosen expert can't be loaded less than once, so equal totals leave
 // nothing for a second time, or for any other expert.
-func (m mixture) wantLoaded(t *testing.T, batch *kernels.Batch, chosen int) libcuda.Stats {
+func (m moeStep) wantLoaded(t *testing.T, batch *kernels.Batch, chosen int) libcuda.Stats {
 	t.Helper()
 	libcuda.TakeStats(0)
 	step(m.runner, batch, m.forward)
@@ -97,7 +97,7 @@ func TestDecodeLoadsOnlyTheChosenExpertsOnce(t *testing.T) {
 			{160, 8, []int{64, 0, 40, 24, 17, 0, 50}},
 		} {
 			t.Run(fmt.Sprint(dtype, c.rowsByToken), func(t *testing.T) {
-				m := newMixture(openUntested(t), dtype, c.hidden, false)
+				m := newMoEStep(openUntested(t), dtype, c.hidden, false)
 				// The step is launched, captured and replayed, each time for other experts, and never for those of the padding.
 				for i := range 3 {
 					stats := m.wantLoaded(t, decodeBatch(append(make([]int, 2+i), c.rowsByToken...)...), c.chosen)
@@ -111,7 +111,7 @@ func TestDecodeLoadsOnlyTheChosenExpertsOnce(t *testing.T) {
 }
 
 func TestPaddedOutputsChooseNoExperts(t *testing.T) {
-	m, batch := newMixture(openUntested(t), kernels.MX4, 64, true), decodeBatch(1, 0, 0, 0, 3)
+	m, batch := newMoEStep(openUntested(t), kernels.MX4, 64, true), decodeBatch(1, 0, 0, 0, 3)
 	batch.Outputs = batch.Outputs[1:] // which share their bucket with the rows, and are padded with the first
 	for range 3 {
 		m.wantLoaded(t, batch, 2)
@@ -125,10 +125,10 @@ func TestProfilesAccountForTheChosenExperts(t *testing.T) {
 			claimed += run.Bytes
 		}
 	}
-	m := newMixture(b, kernels.MX4, 160, false)
+	m := newMoEStep(b, kernels.MX4, 160, false)
 	m.wantLoaded(t, decodeBatch(0, 1, 1), 3)
 	if weights := float64(m.Bytes()) * 3 / float64(m.count); claimed < weights || claimed > 1.05*weights {
-		t.Errorf("the products claim %.0f bytes, and three experts have %.0f", claimed, weights)
+		t.Errorf("the matmuls claim %.0f bytes, and three experts have %.0f", claimed, weights)
 	}
 }
 

@@ -93,7 +93,7 @@ func TestSelfTestNamesWhatFails(t *testing.T) {
 	})
 }
 
-func TestOurKernelsStepInWhenTheLibraryRefuses(t *testing.T) {
+func TestOurKernelsStepInWhenCuBLASLtRefuses(t *testing.T) {
 	t.Cleanup(libcuda.Inject(libcuda.Faults{NoAlgorithms: true}))
 	b := openUntested(t)
 	libcuda.TakeStats(0)

@@ -48,7 +48,7 @@ func (f *flight) prepare(b *backend, d *description) error {
 	for _, e := range f.exports {
 		bytes += e.rows * e.rowBytes()
 	}
-	if err := b.fitPinned(&f.download, bytes); err != nil {
+	if err := b.growPinned(&f.download, bytes); err != nil {
 		return err
 	}
 	rest := f.download

@@ -20,7 +20,7 @@ type producer struct {
 	scaling scaling
 }
 
-// scaling is what raw products still need, as in finish.cuh. Each part may be zero, for none.
+// scaling is what raw matmuls still need, as in epilogue.cuh. Each part may be zero, for none.
 type scaling struct{ scales, tokenScales, bias address }
 
 func (r *runner) justWrote(x activations, rows int) bool {
@@ -38,7 +38,7 @@ func (r *runner) takeScaling(x activations, rows int) scaling {
 	return taken
 }
 
-// withoutCodes adds the arguments of codes.cuh's Codes, for roundInputs to fill in.
+// withoutCodes adds the arguments of codes.cuh's Codes, for quantizeInputs to fill in.
 func (l launch) withoutCodes() launch {
 	l.count += 3
 	return l
@@ -52,16 +52,16 @@ func (p problem) codesBytes(rows int) int {
 	return rows*padded(p.cols) + 4*padded(rows)*ceilDiv(padded(p.cols), p.format.InputGroup())
 }
 
-// roundInputs puts a product's inputs into its arithmetic, by the launch that made them if that can.
-func (r *runner) roundInputs(x activations, rows int, p problem) activations {
+// quantizeInputs puts a matmul's inputs into its arithmetic, by the launch that made them if that can.
+func (r *runner) quantizeInputs(x activations, rows int, p problem) activations {
 	if p.arithmetic == kernels.InBF16 {
 		return x
 	}
-	// One launch may read a product's codes or scales while it writes the next one's, so they take turns.
+	// One launch may read a matmul's codes or scales while it writes the next one's, so they take turns.
 	r.turn = 1 - r.turn
-	room := &r.backend.scratch.codes[r.turn]
-	r.fail(r.backend.fitScratch(room, p.codesBytes(rows)))
-	codes := activations{address: room.address, stride: x.stride, dtype: kernels.F8, scales: room.address + address(rows*x.stride)}
+	buffer := &r.backend.scratch.codes[r.turn]
+	r.fail(r.backend.growScratch(buffer, p.codesBytes(rows)))
+	codes := activations{address: buffer.address, stride: x.stride, dtype: kernels.F8, scales: buffer.address + address(rows*x.stride)}
 	groupShift := 0
 	if p.arithmetic == kernels.InInt8 {
 		codes.dtype, groupShift = kernels.I8, bits.TrailingZeros(uint(p.format.InputGroup()))

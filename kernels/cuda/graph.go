@@ -17,7 +17,7 @@ import (
 type bucket struct{ rows, outputs int }
 
 // rounded keeps the graphs few. It never crosses into a larger tile, so the padding is nearly free.
-func (b bucket) rounded(mostRows int) bucket {
+func (b bucket) rounded(maxRows int) bucket {
 	round := func(n int) int {
 		for _, level := range [...]struct{ upTo, multiple int }{{2, 1}, {8, 4}, {64, 8}, {256, 16}} {
 			if n <= level.upTo {
@@ -26,7 +26,7 @@ func (b bucket) rounded(mostRows int) bucket {
 		}
 		return roundUp(n, 64)
 	}
-	return bucket{min(round(b.rows), mostRows), min(round(b.outputs), mostRows)}
+	return bucket{min(round(b.rows), maxRows), min(round(b.outputs), maxRows)}
 }
 
 // graph is a bucket's launches, and their capture once they have come twice in a row.
@@ -93,9 +93,9 @@ func (r *runner) doWithout(g *graph, cause error) error {
 	return nil
 }
 
-// despiteGraphs runs an allocation, and if memory is short runs it again without any graph.
+// evictingGraphs runs an allocation, and if memory is short runs it again without any graph.
 // They are captured anew if there is room.
-func (b *backend) despiteGraphs(allocate func() error) error {
+func (b *backend) evictingGraphs(allocate func() error) error {
 	short := driver.Explain(allocate())
 	if !errors.Is(short, cu.OutOfMemory) || len(b.graphs.captured) == 0 {
 		return short

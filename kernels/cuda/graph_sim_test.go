@@ -151,9 +151,9 @@ func TestGraphsComeBackAfterGivingWay(t *testing.T) {
 		libcuda.Inject(libcuda.Faults{OutOfMemoryAt: 1})
 		must(0, d.backend.within(func() error {
 			if pinned {
-				return d.backend.fitPinned(new([]byte), 1)
+				return d.backend.growPinned(new([]byte), 1)
 			}
-			return d.backend.fit(new(room), 1)
+			return d.backend.grow(new(growableBuffer), 1)
 		}))
 		d.wantGraph(0, 1, true)
 	}

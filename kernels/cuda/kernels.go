@@ -24,13 +24,13 @@ type kernel struct {
 	threads     int // in a block, unless a launch says otherwise
 	sharedBytes int
 	slots       int  // how many blocks the whole GPU runs at once
-	tile        tile // of a product
+	tile        tile // of a matmul
 }
 
 type kernelSet struct {
 	beginStep, copyPages, embed, selectRows, addNorm, mergeAttention, sample *kernel
 	packBF16, packInt8, packBytes, packInt4, packMXFP4, route, sumExperts    *kernel
-	quantizeInputs, finishProduct                                            *kernel
+	quantizeInputs, epilogue                                                 *kernel
 	peakRead, peakMultiply, fillRandom                                       *kernel
 
 	unpack [formats]*kernel
@@ -73,7 +73,7 @@ func (b *backend) loadKernels() error {
 		route:          f.find("route", "route", 128, 0),
 		sumExperts:     f.find("route", "sum_experts", 512, 0),
 		quantizeInputs: f.find("quantize", "quantize_inputs", 512, 0),
-		finishProduct:  f.find("library", "finish_product", 512, 0),
+		epilogue:       f.find("cublaslt", "matmul_epilogue", 512, 0),
 		peakRead:       f.find("peak", "peak_read", 256, 0),
 		peakMultiply:   f.find("peak", "peak_multiply", 256, 0),
 		fillRandom:     f.find("peak", "fill_random", 256, 0),
@@ -82,9 +82,9 @@ func (b *backend) loadKernels() error {
 		linear:         map[family][]*kernel{},
 	}
 	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
-		b.kernels.unpack[format] = f.find("library", "unpack_"+format.String(), 128, 0)
+		b.kernels.unpack[format] = f.find("cublaslt", "unpack_"+format.String(), 128, 0)
 	}
-	for _, family := range b.card.families() {
+	for _, family := range b.gpu.families() {
 		b.kernels.linear[family] = f.findTiles(family.source())
 	}
 	b.kernels.experts[kernels.AsStored] = f.findTiles("experts_bf16", expertTiles[:])
@@ -141,6 +141,6 @@ func (f *kernelFinder) load(k *kernel, file string) error {
 	}
 	limitErr := driver.SetSharedLimit(function, k.sharedBytes)
 	resident, err := function.MaxActiveBlocksPerMultiProcessor(k.threads, int64(k.sharedBytes))
-	k.function, k.slots = function, max(resident, 1)*f.backend.card.multiprocessors
+	k.function, k.slots = function, max(resident, 1)*f.backend.gpu.multiprocessors
 	return cmp.Or(limitErr, err)
 }

@@ -19,8 +19,8 @@ type launch struct {
 	kernel  *kernel
 	grid    [2]int
 	threads int
-	// product, if set, runs in place of a kernel.
-	product *cublaslt.Product
+	// matmul, if set, runs in place of a kernel.
+	matmul *cublaslt.Matmul
 	// Each argument has eight bytes, since gorgonia.org/cu reads that many whatever its size.
 	arguments [20]uint64
 	count     int
@@ -64,7 +64,7 @@ func boolean(b bool) uint64 {
 }
 
 func (l *launch) name() string {
-	if l.product != nil {
+	if l.matmul != nil {
 		return "cuBLASLt"
 	}
 	return l.kernel.name
@@ -74,8 +74,8 @@ func (b *backend) issue(l *launch) (err error) {
 	if b.onLaunch != nil {
 		b.onLaunch(l.name())
 	}
-	if a := &l.arguments; l.product != nil {
-		err = l.product.Run(b.stream, cu.DevicePtr(a[0]), cu.DevicePtr(a[1]), cu.DevicePtr(a[2]), cu.DevicePtr(b.library.workspace))
+	if a := &l.arguments; l.matmul != nil {
+		err = l.matmul.Run(b.stream, cu.DevicePtr(a[0]), cu.DevicePtr(a[1]), cu.DevicePtr(a[2]), cu.DevicePtr(b.cublasLt.workspace))
 	} else {
 		var pointers [len(a)]unsafe.Pointer
 		for i := range l.count {

@@ -12,10 +12,10 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	}
 	y := view(out)
 	p := r.backend.problemOf(m, rows, y.precise())
-	r.multiply(y, r.roundInputs(viewOf(in, kernels.BF16), rows, p), m, rows, p, r.backend.methodFor(p, rows))
+	r.multiply(y, r.quantizeInputs(viewOf(in, kernels.BF16), rows, p), m, rows, p, r.backend.methodFor(p, rows))
 }
 
-// The ways to store results, as in finish.cuh.
+// The ways to store results, as in epilogue.cuh.
 const (
 	asBF16 = iota
 	asFloat
@@ -25,26 +25,26 @@ const (
 // multiply takes inputs that are already in the problem's arithmetic.
 func (r *runner) multiply(y, x activations, m *matrix, rows int, p problem, how method) {
 	if how.kernel == nil {
-		if r.libraryProduct(y, x, m, rows, p, how.algorithm) {
+		if r.cublasLtMatmul(y, x, m, rows, p, how.algorithm) {
 			return
 		}
 		how = r.backend.ownMethod(p, rows)
 	}
 	if !y.precise() {
-		r.product(how, y, asBF16, x, m, rows)
+		r.matmul(how, y, asBF16, x, m, rows)
 		return
 	}
-	r.product(how, y, asFloat, x, m, rows)
+	r.matmul(how, y, asFloat, x, m, rows)
 	if m.remainder != 0 {
-		r.product(how, y, addedToFloat, x, &matrix{weights: m.remainder, shape: shape{rows: m.rows, cols: m.cols}}, rows)
+		r.matmul(how, y, addedToFloat, x, &matrix{weights: m.remainder, shape: shape{rows: m.rows, cols: m.cols}}, rows)
 	}
 }
 
-func (r *runner) product(how method, y activations, store uint64, x activations, m *matrix, rows int) {
+func (r *runner) matmul(how method, y activations, store uint64, x activations, m *matrix, rows int) {
 	k, features := how.kernel, padded(m.rows)
 	blocks := k.blocks(rows, features)
 	// A bucket's method was chosen at one number of rows, and the last bucket has more.
-	l := k.over(blocks, min(how.splits, k.mostSplits(blocks, x.stride))).with(
+	l := k.over(blocks, min(how.splits, k.maxSplits(blocks, x.stride))).with(
 		y.address, integer(y.stride), store, m.scales, x.scales, m.bias, uint64(m.activation), x.address, m.weights, m.groups, m.groupShift(),
 		integer(rows), integer(features), integer(x.stride), r.backend.splits.partials, r.backend.splits.arrivals)
 	w := work{bytes: features*(m.rowBytes()+m.groupBytes()) + rows*(x.rowBytes()+y.rowBytes()), operations: 2 * rows * m.rows * m.cols}

@@ -98,8 +98,8 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	if spec.Arithmetic != kernels.Auto && !slices.Contains(b.card.arithmetics()[spec.Format], spec.Arithmetic) {
-		return nil, fmt.Errorf("the %s can't multiply %v weights in %v", b.card.name, spec.Format, spec.Arithmetic)
+	if spec.Arithmetic != kernels.Auto && !slices.Contains(b.gpu.arithmetics()[spec.Format], spec.Arithmetic) {
+		return nil, fmt.Errorf("the %s can't multiply %v weights in %v", b.gpu.name, spec.Format, spec.Arithmetic)
 	}
 	m, err := b.loadMatrix(spec)
 	if err != nil {

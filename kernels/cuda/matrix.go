@@ -59,7 +59,7 @@ func (m *matrix) Bytes() int64 {
 	return int64(padded(m.rows) * bytes)
 }
 
-// outputs is the width of a product.
+// outputs is the width of a matmul.
 func (m *matrix) outputs() int {
 	if m.activation == kernels.SwiGLU {
 		return m.rows / 2

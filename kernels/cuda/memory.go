@@ -38,7 +38,7 @@ func bytesOf[T any](list []T) []byte {
 // allocate gives memory that lasts until Close.
 func (b *backend) allocate(bytes int) (address, error) {
 	var memory cu.DevicePtr
-	err := b.despiteGraphs(func() (err error) {
+	err := b.evictingGraphs(func() (err error) {
 		memory, err = cu.MemAlloc(int64(max(bytes, 1)))
 		return err
 	})
@@ -76,7 +76,7 @@ func (b *backend) clear(memory address, bytes int) error {
 // allocatePinned gives host memory that copies can use while the host does other work.
 func (b *backend) allocatePinned(bytes int) ([]byte, error) {
 	var memory []byte
-	err := b.despiteGraphs(func() (err error) {
+	err := b.evictingGraphs(func() (err error) {
 		memory, err = driver.AllocPinned(bytes)
 		return err
 	})
@@ -111,29 +111,29 @@ const sleepingEvent = cu.BlockingSyncEvent | cu.DisableTiming
 
 // room is device memory that grows. What it outgrows stays, since steps in flight and graphs may
 // still use it; doubling bounds the waste.
-type room struct {
+type growableBuffer struct {
 	address address
 	bytes   int
 }
 
-const leastRoom = 64 << 10
+const minGrowableBytes = 64 << 10
 
-func (b *backend) fit(r *room, bytes int) error {
+func (b *backend) grow(r *growableBuffer, bytes int) error {
 	if bytes <= r.bytes && r.address != 0 {
 		return nil
 	}
-	bytes = max(bytes, 2*r.bytes, leastRoom)
+	bytes = max(bytes, 2*r.bytes, minGrowableBytes)
 	memory, err := b.allocate(bytes)
 	if err == nil {
-		*r = room{memory, bytes}
+		*r = growableBuffer{memory, bytes}
 	}
 	return err
 }
 
-// fitPinned is fit for pinned memory, and sets its length.
-func (b *backend) fitPinned(memory *[]byte, bytes int) (err error) {
+// growPinned is fit for pinned memory, and sets its length.
+func (b *backend) growPinned(memory *[]byte, bytes int) (err error) {
 	if bytes > cap(*memory) {
-		if *memory, err = b.allocatePinned(max(bytes, 2*cap(*memory), leastRoom)); err != nil {
+		if *memory, err = b.allocatePinned(max(bytes, 2*cap(*memory), minGrowableBytes)); err != nil {
 			return err
 		}
 	}

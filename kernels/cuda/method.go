@@ -13,7 +13,7 @@ import (
 // rowBuckets end the ranges of rows that share a method. The last also has all beyond it.
 var rowBuckets = [...]int{8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096}
 
-// problem is the products that are done by one method.
+// problem is the matmuls that are done by one method.
 type problem struct {
 	shape
 	arithmetic kernels.Arithmetic
@@ -23,7 +23,7 @@ type problem struct {
 
 func (b *backend) problemOf(m *matrix, rows int, precise bool) problem {
 	i, _ := slices.BinarySearch(rowBuckets[:], rows)
-	return problem{m.shape, b.card.arithmeticOf(m, rows, precise), precise, rowBuckets[min(i, len(rowBuckets)-1)]}
+	return problem{m.shape, b.gpu.arithmeticOf(m, rows, precise), precise, rowBuckets[min(i, len(rowBuckets)-1)]}
 }
 
 // String leaves out the bucket. It names the problem in the tuner's file.
@@ -44,7 +44,7 @@ func (p problem) family() family {
 	return family{p.format, p.arithmetic, 0}
 }
 
-// method is one way to do a product. All those of a problem round alike, but for the order of their
+// method is one way to do a matmul. All those of a problem round alike, but for the order of their
 // sums and cuBLASLt's results in BF16.
 type method struct {
 	kernel    *kernel // nil for cuBLASLt
@@ -70,7 +70,7 @@ func (b *backend) methodFor(p problem, rows int) method {
 }
 
 func (b *backend) untunedMethod(p problem, rows int) method {
-	if b.libraryTakes(p) && rows >= b.card.libraryRows(p) {
+	if b.cublasLtSupports(p) && rows >= b.gpu.cublasLtMinRows(p) {
 		return method{}
 	}
 	return b.ownMethod(p, rows)
@@ -80,7 +80,7 @@ func (b *backend) untunedMethod(p problem, rows int) method {
 func (b *backend) ownMethod(p problem, rows int) method {
 	byTile := b.kernels.linear[p.family()]
 	k := byTile[len(byTile)-1]
-	if i := slices.IndexFunc(byTile, func(k *kernel) bool { return rows <= k.tile.mostRows }); i >= 0 {
+	if i := slices.IndexFunc(byTile, func(k *kernel) bool { return rows <= k.tile.maxRows }); i >= 0 {
 		k = byTile[i]
 	}
 	return method{kernel: k, splits: k.fillingSplits(k.blocks(rows, padded(p.rows)), padded(p.cols))}
@@ -89,9 +89,9 @@ func (b *backend) ownMethod(p problem, rows int) method {
 // candidates are the methods that are worth timing, starting with the untuned one if it can run.
 func (b *backend) candidates(p problem, rows int) ([]method, error) {
 	var algorithms, own []method
-	// Unpacking weights for the library repays itself only over many rows.
-	if b.libraryTakes(p) && (!p.unpacks() || rows > 256) {
-		count, err := b.library.CountAlgorithms(p.libraryShape(rows))
+	// Unpacking weights for cuBLASLt repays itself only over many rows.
+	if b.cublasLtSupports(p) && (!p.unpacks() || rows > 256) {
+		count, err := b.cublasLt.CountAlgorithms(p.cublasLtShape(rows))
 		if err != nil {
 			return nil, err
 		}
@@ -109,7 +109,7 @@ func (b *backend) candidates(p problem, rows int) ([]method, error) {
 			continue
 		}
 		for _, splits := range []int{1, 2, 3, 4, 6, 8, 12, 16} {
-			if m := (method{kernel: k, splits: splits}); m != own[0] && splits <= k.mostSplits(k.blocks(rows, padded(p.rows)), padded(p.cols)) {
+			if m := (method{kernel: k, splits: splits}); m != own[0] && splits <= k.maxSplits(k.blocks(rows, padded(p.rows)), padded(p.cols)) {
 				own = append(own, m)
 			}
 		}

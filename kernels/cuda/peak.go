@@ -49,18 +49,18 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 		l := multiply.over(multiply.slots, 1).with(memory, memory, integer(rounds))
 		return l, multiply.slots * multiply.threads / 32 * rounds * perRound, fill(64 * multiply.threads)
 	})
-	if err != nil || b.library == nil {
+	if err != nil || b.cublasLt == nil {
 		return peak, err
 	}
-	ofLibrary, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
-		product, err := b.library.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n}, cublaslt.Choice{})
+	ofCuBLASLt, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
+		matmul, err := b.cublasLt.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n}, cublaslt.Choice{})
 		matrixBytes := 2 * n * n
-		return launch{product: product}.with(memory+bytes/2, memory, memory+address(matrixBytes)), 2 * n * n * n, cmp.Or(err, fill(2*matrixBytes))
+		return launch{matmul: matmul}.with(memory+bytes/2, memory, memory+address(matrixBytes)), 2 * n * n * n, cmp.Or(err, fill(2*matrixBytes))
 	})
 	if errors.Is(err, cublaslt.ErrNoAlgorithm) {
 		return peak, nil
 	}
-	peak.Operations = max(peak.Operations, ofLibrary)
+	peak.Operations = max(peak.Operations, ofCuBLASLt)
 	return peak, err
 }
 

@@ -81,9 +81,9 @@ func (p *planner) plan(groups []kernels.Group, rows []row) {
 func (p *planner) oldestSeen(position int) int { return max(position+1-p.window, 0) }
 
 // shortRun gives the leading branches that each fit a decode block, or else just the first.
-func (p *planner) shortRun(branches []kernels.Branch, mostRows int) (run []kernels.Branch, rows int) {
+func (p *planner) shortRun(branches []kernels.Branch, maxRows int) (run []kernels.Branch, rows int) {
 	for i, branch := range branches {
-		if branch.Rows > p.blockRows[decode] || rows+branch.Rows > mostRows {
+		if branch.Rows > p.blockRows[decode] || rows+branch.Rows > maxRows {
 			return branches[:max(i, 1)], rows
 		}
 		rows += branch.Rows

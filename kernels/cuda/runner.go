@@ -20,7 +20,7 @@ type runner struct {
 	graphs    map[bucket]*graph
 
 	// Steps follow each other on the stream, so they share these.
-	uploaded, results, editedLogits room
+	uploaded, results, editedLogits growableBuffer
 
 	flights              [2]flight
 	submitted, collected int
@@ -47,7 +47,7 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 			}
 		}
 		// Whatever is large is made now, so that memory can't run out on the first request.
-		if err = r.fitEditedLogits(b.widestPrecise); err != nil {
+		if err = r.growEditedLogits(b.widestPrecise); err != nil {
 			return err
 		}
 		if r.attention, err = b.newAttention(spec); err != nil {
@@ -127,7 +127,7 @@ func (r *runner) plan(batch *kernels.Batch) error {
 	if bytes > math.MaxInt32 {
 		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", bytes/1e6)
 	}
-	return cmp.Or(b.fit(&r.uploaded, bytes), b.fit(&r.results, d.results*candidateBytes), b.fitPinned(&r.flight.upload, bytes))
+	return cmp.Or(b.grow(&r.uploaded, bytes), b.grow(&r.results, d.results*candidateBytes), b.growPinned(&r.flight.upload, bytes))
 }
 
 func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {
@@ -143,7 +143,7 @@ func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {
 // record adds a launch to the step, unless it has no blocks.
 func (r *runner) record(l launch, w work) {
 	r.latest = producer{}
-	if l.product == nil && slices.Contains(l.grid[:], 0) {
+	if l.matmul == nil && slices.Contains(l.grid[:], 0) {
 		return
 	}
 	r.launches = append(r.launches, l)

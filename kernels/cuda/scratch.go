@@ -2,14 +2,14 @@
 
 package cuda
 
-// productScratch is shared by every product of every model, since they follow each other on one stream.
-type productScratch struct {
-	codes [2]room // rounded inputs
-	// For cuBLASLt, in BF16: weights unpacked, and gated products not yet finished.
-	unpacked, gated room
+// matmulScratch is shared by every matmul of every model, since they follow each other on one stream.
+type matmulScratch struct {
+	codes [2]growableBuffer // rounded inputs
+	// For cuBLASLt, in BF16: weights unpacked, and gated matmuls not yet finished.
+	unpacked, gated growableBuffer
 }
 
-// scratchSize is the bytes that some products need in each room.
+// scratchSize is the bytes that some matmuls need in each room.
 type scratchSize struct{ codes, unpacked, gated int }
 
 func (s *scratchSize) include(p problem, rows int, how method) {
@@ -19,19 +19,19 @@ func (s *scratchSize) include(p problem, rows int, how method) {
 	}
 }
 
-// reserveScratch grows the rooms at once, which wastes less than growing them product by product.
+// reserveScratch grows the rooms at once, which wastes less than growing them matmul by matmul.
 func (b *backend) reserveScratch(size scratchSize) error {
 	s := &b.scratch
-	for r, bytes := range map[*room]int{&s.codes[0]: size.codes, &s.codes[1]: size.codes, &s.unpacked: size.unpacked, &s.gated: size.gated} {
-		if err := b.fitScratch(r, bytes); err != nil {
+	for r, bytes := range map[*growableBuffer]int{&s.codes[0]: size.codes, &s.codes[1]: size.codes, &s.unpacked: size.unpacked, &s.gated: size.gated} {
+		if err := b.growScratch(r, bytes); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// fitScratch is fit for a room of the backend's own, which shrinks again if its memory is released early.
-func (b *backend) fitScratch(r *room, bytes int) error {
+// growScratch is fit for a room of the backend's own, which shrinks again if its memory is released early.
+func (b *backend) growScratch(r *growableBuffer, bytes int) error {
 	before := *r
 	if bytes <= before.bytes {
 		return nil
@@ -40,5 +40,5 @@ func (b *backend) fitScratch(r *room, bytes int) error {
 		*r = before
 		return nil
 	})
-	return b.fit(r, bytes)
+	return b.grow(r, bytes)
 }

@@ -78,5 +78,5 @@ func (b *backend) selfTestError(used []string, proven map[string]bool, cause err
 		remedy = "update libcublasLt, or take it off the library path to do without it"
 	}
 	return fmt.Errorf("%s (%s) failed the self-test of %s, and will not serve: %w%s; %s",
-		b.name(), b.card.name, strings.Join(suspects, ", "), cause, others, remedy)
+		b.name(), b.gpu.name, strings.Join(suspects, ", "), cause, others, remedy)
 }

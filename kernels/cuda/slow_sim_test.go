@@ -15,16 +15,16 @@ import (
 // The simulator takes minutes over a prefill of each of the wider matrices.
 func init() { mostWeightsToPrefill = 4096 * 5120 }
 
-func TestSlowConformanceOnEachCard(t *testing.T) {
-	onEachCard(t, func(t *testing.T, b *backend) {
+func TestSlowConformanceOnEachGPU(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, b *backend) {
 		must(0, b.selfTest())
 		runChecks(t, b, b, allChecks(b))
 	})
 }
 
-// What truncation loses grows with the inputs, so the longest 8-bit sums take it on each card.
-func TestSlowLongestSumsOnEachCard(t *testing.T) {
-	onEachCard(t, func(t *testing.T, b *backend) {
+// What truncation loses grows with the inputs, so the longest 8-bit sums take it on each GPU.
+func TestSlowLongestSumsOnEachGPU(t *testing.T) {
+	onEachGPU(t, func(t *testing.T, b *backend) {
 		runChecks(t, b, b, conformance.Deep(b.Device()))
 	})
 }
@@ -32,7 +32,7 @@ func TestSlowLongestSumsOnEachCard(t *testing.T) {
 // These widths can be split, and these rows reach every tile.
 func TestSlowEveryCandidateIsRight(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
-	for format, arithmetics := range (card{major: 9}).arithmetics() {
+	for format, arithmetics := range (deviceProperties{major: 9}).arithmetics() {
 		for _, arithmetic := range arithmetics {
 			t.Run(fmt.Sprint(format, " in ", arithmetic), func(t *testing.T) {
 				wantEveryCandidateRight(t, countedShape(t, 1, 576), 270, format, arithmetic)
@@ -50,7 +50,7 @@ func TestSlowSelfTestNamesEveryKernel(t *testing.T) {
 // unread makes room for weights, and leaves it empty.
 type unread struct{ *backend }
 
-func (u unread) makeRoom(spec kernels.MatrixSpec) (m *matrix, err error) {
+func (u unread) allocateOnly(spec kernels.MatrixSpec) (m *matrix, err error) {
 	err = u.within(func() error {
 		m, err = u.newMatrix(spec)
 		return err
@@ -58,10 +58,12 @@ func (u unread) makeRoom(spec kernels.MatrixSpec) (m *matrix, err error) {
 	return m, err
 }
 
-func (u unread) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) { return u.makeRoom(spec) }
+func (u unread) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
+	return u.allocateOnly(spec)
+}
 
 func (u unread) LoadExperts(spec kernels.ExpertsSpec) (kernels.Experts, error) {
-	return u.newExperts(spec, u.makeRoom)
+	return u.newExperts(spec, u.allocateOnly)
 }
 
 // This gives the figures in docs/gpu.md.

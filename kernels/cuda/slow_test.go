@@ -17,7 +17,7 @@ func TestSlowRealWidths(t *testing.T) {
 	runChecks(t, b, b, conformance.Wide(b.Device(), mostWeightsToPrefill))
 }
 
-func TestSlowProductBeyond32BitIndices(t *testing.T) {
+func TestSlowMatmulBeyond32BitIndices(t *testing.T) {
 	b := openUntested(t)
 	m, value := tallMatrix(t, b, kernels.AsStored)
 	const chosen = 1234 // the one input that is not zero

@@ -12,16 +12,16 @@ import (
 // demand is how some models use one problem.
 type demand struct {
 	problem
-	mostRows int
+	maxRows  int
 	matrices []*matrix
-	// out and in have room for mostRows.
+	// out and in have room for maxRows.
 	out, in activations
 }
 
 // timedRows is the batch on which the problem's methods are compared.
-func (d *demand) timedRows() int { return min(d.mostRows, d.bucket) }
+func (d *demand) timedRows() int { return min(d.maxRows, d.bucket) }
 
-// survey finds the products that steps of up to maxRows issue. The most urgent come first.
+// survey finds the matmuls that steps of up to maxRows issue. The most urgent come first.
 func (b *backend) survey(maxRows int, forwards []func(kernels.Ops)) []*demand {
 	s := &surveyor{backend: b}
 	for _, rows := range append(rowBuckets[:], maxRows) {
@@ -57,8 +57,8 @@ func (s *surveyor) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 		i, s.demands = len(s.demands), append(s.demands, &demand{problem: p})
 	}
 	d := s.demands[i]
-	if out.Rows > d.mostRows {
-		d.mostRows, d.out, d.in = out.Rows, y, view(in)
+	if out.Rows > d.maxRows {
+		d.maxRows, d.out, d.in = out.Rows, y, view(in)
 	}
 	if !slices.Contains(d.matrices, m) {
 		d.matrices = append(d.matrices, m)
@@ -70,7 +70,7 @@ func (s *surveyor) Outputs() int { return s.rows }
 
 func (*surveyor) Embed(kernels.Buffer, kernels.Matrix, kernels.Matrix) {}
 func (*surveyor) AddNorm(_, _, _ kernels.Buffer, _ kernels.Norm)       {}
-func (*surveyor) Mix(_, _, _ kernels.Buffer, _ kernels.Experts)        {}
+func (*surveyor) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)        {}
 func (*surveyor) RotateStore(kernels.Buffer, kernels.Attention)        {}
 func (*surveyor) Attend(_, _ kernels.Buffer, _ kernels.Attention)      {}
 func (*surveyor) Select(_, _ kernels.Buffer)                           {}

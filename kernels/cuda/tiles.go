@@ -8,12 +8,12 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// tile is the share of a product that one block computes.
+// tile is the share of a matmul that one block computes.
 type tile struct {
-	mostRows           int // that it is chosen for, untuned
+	maxRows            int // that it is chosen for, untuned
 	tokens, features   int
 	threads, sharedKiB int
-	leastInputs        int // of a split: fewer would not fill its pipeline. Zero never splits.
+	minInputs          int // of a split: fewer would not fill its pipeline. Zero never splits.
 }
 
 // The tiles that end linear.cuh and integers.cuh. Up to 128 rows one spans them all, so each weight is read once.
@@ -35,14 +35,14 @@ var (
 	}
 )
 
-// family is the product kernels of one file, which differ only in their tiles.
+// family is the matmul kernels of one file, which differ only in their tiles.
 type family struct {
 	format     kernels.Format
 	arithmetic kernels.Arithmetic
 	group      int // of 4-bit weights in int8
 }
 
-func (c card) families() (all []family) {
+func (c deviceProperties) families() (all []family) {
 	for format := range kernels.Format(formats) {
 		for _, arithmetic := range c.arithmetics()[format] {
 			if format == kernels.Int4 && arithmetic == kernels.InInt8 {
@@ -74,37 +74,37 @@ func (f family) source() (file string, tiles []tile) {
 	return "linear_bf16", floatTiles
 }
 
-// blocks is how many tiles cover a product.
+// blocks is how many tiles cover a matmul.
 func (k *kernel) blocks(rows, features int) int {
 	return ceilDiv(rows, k.tile.tokens) * ceilDiv(features, k.tile.features)
 }
 
-// fillingSplits is how many ways a product's inputs are split, to fill the chip with too few blocks.
+// fillingSplits is how many ways a matmul's inputs are split, to fill the chip with too few blocks.
 func (k *kernel) fillingSplits(blocks, inputs int) int {
-	if k.tile.leastInputs == 0 {
+	if k.tile.minInputs == 0 {
 		return 1
 	}
-	return max(min(k.slots/max(blocks, 1), inputs/k.tile.leastInputs), 1)
+	return max(min(k.slots/max(blocks, 1), inputs/k.tile.minInputs), 1)
 }
 
-// splitWaves bounds the blocks of a split product, in times the number that run at once.
+// splitWaves bounds the blocks of a split matmul, in times the number that run at once.
 const splitWaves = 2
 
-// mostSplits is what the scratch memory has room for, with a stage or more of any tile in each.
-func (k *kernel) mostSplits(blocks, inputs int) int {
+// maxSplits is what the scratch memory has room for, with a stage or more of any tile in each.
+func (k *kernel) maxSplits(blocks, inputs int) int {
 	return max(min(splitWaves*k.slots/blocks, inputs/256), 1)
 }
 
-// splitScratch is where the blocks that split one tile's inputs meet.
-type splitScratch struct {
+// splitKScratch is where the blocks that split one tile's inputs meet.
+type splitKScratch struct {
 	partials, arrivals address
 	tiles              int // that have a count of arrivals
 }
 
-func (b *backend) makeSplitScratch() (err error) {
+func (b *backend) makeSplitKScratch() (err error) {
 	s, sums := &b.splits, 0
 	for _, k := range b.kernels.tiled {
-		if k.tile.leastInputs > 0 {
+		if k.tile.minInputs > 0 {
 			s.tiles, sums = max(s.tiles, splitWaves*k.slots), max(sums, splitWaves*k.slots*k.tile.tokens*k.tile.features)
 		}
 	}

@@ -32,8 +32,8 @@ type trial struct {
 
 const (
 	// A timed run goes through the weights of several layers, so that they come from memory as in a step, not from the L2 cache.
-	timedBytes, mostTimedProducts = 256 << 20, 16
-	// Fewer will do for products that take this many operations.
+	timedBytes, maxTimedMatmuls = 256 << 20, 16
+	// Fewer will do for matmuls that take this many operations.
 	timedOperations = 1e11
 	checkedTokens   = 8
 )
@@ -49,7 +49,7 @@ func (b *backend) newTrial(d *demand) (*trial, error) {
 		return cmp.Or(t.runner.dropGraphs(), b.clear(d.out.address, rows*d.out.rowBytes()), b.clear(d.in.address, rows*d.in.rowBytes()))
 	})
 	t.runner.record(b.kernels.fillRandom.over(rows, 1).with(d.in.address, integer(d.cols), integer(d.in.stride), 0), work{})
-	t.rounded = t.runner.roundInputs(d.in, rows, d.problem)
+	t.rounded = t.runner.quantizeInputs(d.in, rows, d.problem)
 	return t, t.run(t.runner.issueAll)
 }
 
@@ -68,10 +68,10 @@ func (t *trial) record(how method, m *matrix) {
 
 func (t *trial) forget() { t.runner.launches, t.runner.err = nil, nil }
 
-// time gives what a product adds to a step, with whatever its neighbours can or can't take over from it.
+// time gives what a matmul adds to a step, with whatever its neighbours can or can't take over from it.
 func (t *trial) time(how method) (time.Duration, error) {
 	r, rows, first := t.runner, t.timedRows(), t.matrices[0]
-	count := min(ceilDiv(timedBytes, int(first.Bytes())), ceilDiv(timedOperations, 2*rows*t.rows*t.cols), mostTimedProducts, len(t.matrices))
+	count := min(ceilDiv(timedBytes, int(first.Bytes())), ceilDiv(timedOperations, 2*rows*t.rows*t.cols), maxTimedMatmuls, len(t.matrices))
 	next := t.problem
 	next.cols = first.outputs()
 	t.forget()
@@ -81,7 +81,7 @@ func (t *trial) time(how method) (time.Duration, error) {
 			r.takeScaling(t.out, rows)
 		} else if !t.precise {
 			r.turn = 1 // so that the results' codes don't replace the inputs'
-			r.roundInputs(t.out, rows, next)
+			r.quantizeInputs(t.out, rows, next)
 		}
 	}
 	elapsed, err := t.backend.clock.measure(t.problem, how, func() error { return t.run(r.replay) })
@@ -118,7 +118,7 @@ func (t *trial) check(how method) error {
 // download gives the rows that are checked.
 func (t *trial) download(x activations, width int) (rows [][]float32, err error) {
 	b := t.backend
-	if err := b.fitPinned(&t.pinned, len(t.tokens)*x.rowBytes()); err != nil {
+	if err := b.growPinned(&t.pinned, len(t.tokens)*x.rowBytes()); err != nil {
 		return nil, err
 	}
 	encoded := slices.Collect(slices.Chunk(t.pinned, x.rowBytes()))

@@ -21,7 +21,7 @@ const winningMargin = 0.03
 
 var errDamagedWeights = errors.New("no kernel gives numbers, so the model's weights may be damaged")
 
-// Tune also makes the products' scratch memory, which must be counted before the pages take what is left.
+// Tune also makes the matmuls' scratch memory, which must be counted before the pages take what is left.
 func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
 	demands := b.survey(maxRows, forwards)
 	if b.options.Tuning != nil {
@@ -34,7 +34,7 @@ func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
 	}
 	var size scratchSize
 	for _, d := range demands {
-		size.include(d.problem, d.mostRows, b.methodFor(d.problem, d.mostRows))
+		size.include(d.problem, d.maxRows, b.methodFor(d.problem, d.maxRows))
 	}
 	return b.within(func() error { return b.reserveScratch(size) })
 }
@@ -45,7 +45,7 @@ type tuner struct {
 	file     *tuningFile
 	deadline time.Time
 	untimed  int
-	// dropped has the methods that have failed in any product.
+	// dropped has the methods that have failed in any matmul.
 	dropped []method
 }
 
@@ -103,13 +103,13 @@ func (t *tuner) settle(d *demand) error {
 			return err
 		}
 	}
-	return t.race(trial, candidates)
+	return t.chooseFastest(trial, candidates)
 }
 
-// race adopts the fastest candidate that is right. The first is the untuned one.
-func (t *tuner) race(trial *trial, candidates []method) error {
+// chooseFastest adopts the fastest candidate that is right. The first is the untuned one.
+func (t *tuner) chooseFastest(trial *trial, candidates []method) error {
 	times, handicapped := map[method]time.Duration{}, map[method]float64{}
-	var finishers []method
+	var timed []method
 	for i, m := range candidates {
 		elapsed, err := trial.time(m)
 		if err != nil {
@@ -118,13 +118,13 @@ func (t *tuner) race(trial *trial, candidates []method) error {
 			}
 			continue
 		}
-		times[m], handicapped[m], finishers = elapsed, float64(elapsed), append(finishers, m)
+		times[m], handicapped[m], timed = elapsed, float64(elapsed), append(timed, m)
 		if i == 0 {
 			handicapped[m] *= 1 - winningMargin
 		}
 	}
-	slices.SortStableFunc(finishers, func(x, y method) int { return cmp.Compare(handicapped[x], handicapped[y]) })
-	for _, m := range finishers {
+	slices.SortStableFunc(timed, func(x, y method) int { return cmp.Compare(handicapped[x], handicapped[y]) })
+	for _, m := range timed {
 		// The first algorithm stands in for any other at rows that it doesn't suit.
 		if m.kernel == nil && slices.Contains(t.dropped, method{}) {
 			continue
@@ -139,7 +139,7 @@ func (t *tuner) race(trial *trial, candidates []method) error {
 	switch {
 	case t.options.SkipSelfTest:
 		return nil
-	case len(finishers) > 0 && !trial.gaveNumbers:
+	case len(timed) > 0 && !trial.gaveNumbers:
 		return errDamagedWeights
 	}
 	return errors.New("no kernel gives the right result")
@@ -159,7 +159,7 @@ func (t *tuner) adopt(trial *trial, m method) (adopted bool, err error) {
 
 // drop gives an error if the method has left the GPU unusable.
 func (t *tuner) drop(trial *trial, m method, cause error) error {
-	// A product that stopped halfway may have left some splits counted.
+	// A matmul that stopped halfway may have left some splits counted.
 	if cmp.Or(t.clear(t.splits.arrivals, 4*t.splits.tiles), t.stream.Synchronize()) != nil {
 		return fmt.Errorf("%v: %w", m, cause)
 	}

@@ -41,7 +41,7 @@ func (c *scriptedClock) measure(_ problem, how method, queue func() error) (time
 	return time.Millisecond, queue()
 }
 
-// tuned is a start of a model of one product.
+// tuned is a start of a model of one matmul.
 type tuned struct {
 	*backend
 	script        *scriptedClock
@@ -67,12 +67,12 @@ func loadTuned(t *testing.T, folder string, times map[string]time.Duration, rows
 	return d
 }
 
-func plainProduct() kernels.MatrixSpec {
+func plainMatmul() kernels.MatrixSpec {
 	return kernels.MatrixSpec{Parts: []kernels.Tensor{tensorOf(70, 1030, wavy)}}
 }
 
 func startTuned(t *testing.T, folder string, times map[string]time.Duration) *tuned {
-	d := loadTuned(t, folder, times, 8, plainProduct())
+	d := loadTuned(t, folder, times, 8, plainMatmul())
 	must(0, d.tune())
 	return d
 }
@@ -98,7 +98,7 @@ func (d *tuned) want(t *testing.T, method string, logged ...string) {
 }
 
 func TestTheFastestIsChosenAndUsed(t *testing.T) {
-	d := loadTuned(t, t.TempDir(), rivalWins, 8, plainProduct())
+	d := loadTuned(t, t.TempDir(), rivalWins, 8, plainMatmul())
 	before := libcuda.Allocations(0)
 	must(0, d.tune())
 	d.want(t, rival)
@@ -188,7 +188,7 @@ func TestTuningWorksWithoutAFolderToWrite(t *testing.T) {
 
 func TestServersThatStartTogetherAgree(t *testing.T) {
 	folder := t.TempDir()
-	a, b := loadTuned(t, folder, rivalWins, 8, plainProduct()), loadTuned(t, folder, nil, 8, plainProduct())
+	a, b := loadTuned(t, folder, rivalWins, 8, plainMatmul()), loadTuned(t, folder, nil, 8, plainMatmul())
 	var both sync.WaitGroup
 	for _, d := range []*tuned{a, b} {
 		both.Go(func() {
@@ -206,28 +206,28 @@ func TestServersThatStartTogetherAgree(t *testing.T) {
 func TestTuningStopsInTime(t *testing.T) {
 	folder := t.TempDir()
 	times := map[string]time.Duration{rival: time.Microsecond}
-	d := loadTuned(t, folder, times, 16, plainProduct())
+	d := loadTuned(t, folder, times, 16, plainMatmul())
 	d.script.tick = tuningTime
 	must(0, d.tune())
 	const untunedFor16 = "linear_bf16_16x64 in 2 splits"
 	if d.want(t, untunedFor16, "ran out of time", "products=1"); d.method(8) != rival {
-		t.Errorf("the first product has %s", d.method(8))
+		t.Errorf("the first matmul has %s", d.method(8))
 	}
-	again := loadTuned(t, folder, times, 16, plainProduct())
+	again := loadTuned(t, folder, times, 16, plainMatmul())
 	must(0, again.tune())
 	again.want(t, untunedFor16, "ran out of time") // so its bits are the same
 }
 
 func TestADroppedKernelIsNotLeftToTheRules(t *testing.T) {
 	t.Cleanup(libcuda.Inject(libcuda.Faults{BreakKernel: "linear_bf16_16x64"}))
-	d := loadTuned(t, t.TempDir(), rivalWins, 16, plainProduct())
+	d := loadTuned(t, t.TempDir(), rivalWins, 16, plainMatmul())
 	d.script.tick = tuningTime
 	must(0, d.tune())
 	d.want(t, "linear_bf16_8x64", "dropped")
 }
 
 func TestAChatServicesStepsAreTunedFirst(t *testing.T) {
-	d := loadTuned(t, "", nil, 2000, plainProduct())
+	d := loadTuned(t, "", nil, 2000, plainMatmul())
 	var rows []int
 	for _, demand := range d.survey(d.rows, []func(kernels.Ops){d.forward}) {
 		rows = append(rows, demand.timedRows())
@@ -262,7 +262,7 @@ func TestBadCandidatesAreDropped(t *testing.T) {
 }
 
 func TestTuningFailsIfNothingWorks(t *testing.T) {
-	d := loadTuned(t, t.TempDir(), nil, 3, plainProduct())
+	d := loadTuned(t, t.TempDir(), nil, 3, plainMatmul())
 	m := d.matrix.(*matrix)
 	must(0, d.within(func() error { return d.clear(m.weights, m.rowBytes()) })) // as if it had been loaded wrongly
 	wantError(t, d.tune(), "70x1030", "no kernel gives the right result", "--tune off")
@@ -281,7 +281,7 @@ func TestDamagedWeightsAreNotBlamedOnTheKernels(t *testing.T) {
 func TestTheRulesStayInChargeIfTheyWin(t *testing.T) {
 	folder := t.TempDir()
 	for range 2 {
-		d := loadTuned(t, folder, nil, 130, plainProduct())
+		d := loadTuned(t, folder, nil, 130, plainMatmul())
 		if must(0, d.tune()); len(d.tuned) > 0 || d.method(130) != "cuBLASLt algorithm 0" {
 			t.Errorf("it fixed the methods %v", d.tuned)
 		}
@@ -294,7 +294,7 @@ func TestEveryKindOfModelIsTuned(t *testing.T) {
 		dirs = append(dirs, fixture.Tiny(t, name))
 	}
 	for _, dir := range dirs {
-		d := loadTuned(t, t.TempDir(), nil, 1, plainProduct())
+		d := loadTuned(t, t.TempDir(), nil, 1, plainMatmul())
 		err := d.Tune(3, must(model.Load(d, dir, model.Options{MaxRows: 3})).Forward)
 		if _, choices, _ := d.KeptChoices(); err != nil || d.log.Len() > 0 || len(choices) < 3 {
 			t.Errorf("%s gave %v and %v, and logged %q", filepath.Base(dir), choices, err, &d.log)
@@ -306,7 +306,7 @@ func TestACrashWhileTuningNamesItsKernel(t *testing.T) {
 	t.Cleanup(libcuda.Configure(libcuda.Config{}))
 	b := must(open(Options{Tuning: &Tuning{}}))
 	defer b.Close()
-	d := &tuned{backend: b, rows: 8, matrix: must(b.LoadMatrix(plainProduct()))}
+	d := &tuned{backend: b, rows: 8, matrix: must(b.LoadMatrix(plainMatmul()))}
 	d.in, d.out = must(b.NewBuffer(kernels.BufferSpec{Rows: 8, Width: 1030})), must(b.NewBuffer(kernels.BufferSpec{Rows: 8, Width: 70}))
 	libcuda.Inject(libcuda.Faults{FailGraphAt: 1})
 	wantError(t, d.tune(), untunedFor8, "CUDA_ERROR_LAUNCH_FAILED", "--tune off")
@@ -321,11 +321,11 @@ func wantEveryCandidateRight(t *testing.T, dir string, maxRows int, format kerne
 		must(0, b.temporarily(func() error {
 			return b.within(func() error {
 				candidates := must(b.candidates(d.problem, d.timedRows()))
-				d.mostRows = d.timedRows() - 3
+				d.maxRows = d.timedRows() - 3
 				trial := must(b.newTrial(d))
 				for _, how := range candidates {
 					if err := trial.check(how); err != nil {
-						t.Errorf("%v, %d rows, %v: %v", d.problem, d.mostRows, how, err)
+						t.Errorf("%v, %d rows, %v: %v", d.problem, d.maxRows, how, err)
 					}
 				}
 				return nil
@@ -335,7 +335,7 @@ func wantEveryCandidateRight(t *testing.T, dir string, maxRows int, format kerne
 }
 
 func TestEveryCandidateIsRight(t *testing.T) {
-	for format, arithmetics := range (card{major: 9}).arithmetics() {
+	for format, arithmetics := range (deviceProperties{major: 9}).arithmetics() {
 		for _, arithmetic := range arithmetics {
 			t.Run(fmt.Sprint(format, " in ", arithmetic), func(t *testing.T) {
 				wantEveryCandidateRight(t, fixture.Tiny(t, "llama"), 70, format, arithmetic)

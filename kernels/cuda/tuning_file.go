@@ -30,11 +30,11 @@ const untimed = "untimed"
 
 // setup is all that the kernels' speed and bits depend on.
 type setup struct {
-	Card            string `json:"card"`
+	GPU             string `json:"card"`
 	Capability      int    `json:"capability"`
 	Multiprocessors int    `json:"multiprocessors"`
 	Driver          int    `json:"driver"`
-	Library         int    `json:"cublaslt"`
+	CuBLASLt        int    `json:"cublaslt"`
 	Build           string `json:"build"`
 }
 
@@ -63,10 +63,10 @@ var kernelsDigest = sync.OnceValue(func() string {
 })
 
 func (b *backend) tuningFile() *tuningFile {
-	c := b.card
-	s := setup{Card: c.name, Capability: 10*c.major + c.minor, Multiprocessors: c.multiprocessors, Driver: driver.Version(), Build: kernelsDigest()}
-	if b.library != nil {
-		s.Library = b.library.Version()
+	c := b.gpu
+	s := setup{GPU: c.name, Capability: 10*c.major + c.minor, Multiprocessors: c.multiprocessors, Driver: driver.Version(), Build: kernelsDigest()}
+	if b.cublasLt != nil {
+		s.CuBLASLt = b.cublasLt.Version()
 	}
 	f := &tuningFile{keptChoices: keptChoices{Version: tuningVersion, Setup: s}}
 	if folder := b.options.Tuning.Folder; folder != "" {
@@ -126,15 +126,15 @@ func (f *tuningFile) write() error {
 
 // find gives nil if there is no choice.
 func (f *tuningFile) find(d *demand) *Choice {
-	product := d.String()
-	if i := slices.IndexFunc(f.Choices, func(c Choice) bool { return c.Product == product && c.Rows == d.timedRows() }); i >= 0 {
+	matmul := d.String()
+	if i := slices.IndexFunc(f.Choices, func(c Choice) bool { return c.Matmul == matmul && c.Rows == d.timedRows() }); i >= 0 {
 		return &f.Choices[i]
 	}
 	return nil
 }
 
 func (f *tuningFile) keep(d *demand, c Choice) {
-	c.Product, c.Rows, f.changed = d.String(), d.timedRows(), true
+	c.Matmul, c.Rows, f.changed = d.String(), d.timedRows(), true
 	if old := f.find(d); old != nil {
 		*old = c
 	} else {

@@ -48,19 +48,19 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	for i := range out.Rows {
 		input, output := slices.Clone(row(in, i)), row(out, i)
 		RoundInputs(input, m.arithmetic, m.format)
-		product := func(j int) float64 {
+		linear := func(j int) float64 {
 			if m.bias == nil {
 				return dot(input, m.rows[j])
 			}
 			return dot(input, m.rows[j]) + float64(m.bias[j])
 		}
 		for j := range output {
-			x := product(j)
+			x := linear(j)
 			switch m.activation {
 			case kernels.GELU:
 				x *= 0.5 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
 			case kernels.SwiGLU:
-				x = x / (1 + math.Exp(-x)) * product(out.Width+j)
+				x = x / (1 + math.Exp(-x)) * linear(out.Width+j)
 			}
 			output[j] = float32(x)
 		}

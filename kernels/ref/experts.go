@@ -25,14 +25,14 @@ func (backend) LoadExperts(spec kernels.ExpertsSpec) (kernels.Experts, error) {
 	return &experts{spec, gate, up, down}, cmp.Or(gateErr, upErr, downErr)
 }
 
-func (r *runner) Mix(out, in, scores kernels.Buffer, weights kernels.Experts) {
+func (r *runner) MoE(out, in, scores kernels.Buffer, weights kernels.Experts) {
 	e := weights.(*experts)
 	for i := range out.Rows {
 		sum := make([]float64, out.Width)
-		chosen, shares := route(row(scores, i), e.Chosen)
+		chosen, routerWeights := route(row(scores, i), e.TopK)
 		for k, expert := range chosen {
 			for j, y := range e.apply(expert, row(in, i)) {
-				sum[j] += shares[k] * y
+				sum[j] += routerWeights[k] * y
 			}
 		}
 		for j := range sum {
@@ -42,19 +42,19 @@ func (r *runner) Mix(out, in, scores kernels.Buffer, weights kernels.Experts) {
 }
 
 // route gives the experts with the best scores, and a softmax over those scores.
-func route(scores []float32, count int) (chosen []int, shares []float64) {
+func route(scores []float32, count int) (chosen []int, routerWeights []float64) {
 	for expert := range scores {
 		chosen = append(chosen, expert)
 	}
 	slices.SortStableFunc(chosen, func(a, b int) int { return cmp.Compare(scores[b], scores[a]) })
 	for _, expert := range chosen[:count] {
-		shares = append(shares, float64(scores[expert]))
+		routerWeights = append(routerWeights, float64(scores[expert]))
 	}
-	total := logSumExp(shares)
-	for k := range shares {
-		shares[k] = math.Exp(shares[k] - total)
+	total := logSumExp(routerWeights)
+	for k := range routerWeights {
+		routerWeights[k] = math.Exp(routerWeights[k] - total)
 	}
-	return chosen[:count], shares
+	return chosen[:count], routerWeights
 }
 
 func (e *experts) apply(expert int, x []float32) []float64 {

@@ -8,7 +8,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// RoundInputs rounds one row of a product's inputs, as the arithmetic defines for weights of a format.
+// RoundInputs rounds one row of a matmul's inputs, as the arithmetic defines for weights of a format.
 func RoundInputs(row []float32, arithmetic kernels.Arithmetic, format kernels.Format) {
 	switch arithmetic {
 	case kernels.InInt8:

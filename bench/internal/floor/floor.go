@@ -19,8 +19,8 @@ type Model struct {
 // the weights and the prompt's KV once, however many samples there are.
 func (m Model) Seconds(w bench.Workload, peak cpu.Peak) float64 {
 	in, keysAndValues := float64(w.InputTokens), 0.0
-	seconds := 2 * in * float64(m.Layers) * (float64(m.denseWeights())/ProductPeak(m.Format, peak) +
-		float64(m.ChosenExperts*m.mlpWeights())/ProductPeak(kernels.MXFP4, peak))
+	seconds := 2 * in * float64(m.Layers) * (float64(m.denseWeights())/MatmulPeak(m.Format, peak) +
+		float64(m.ChosenExperts*m.mlpWeights())/MatmulPeak(kernels.MXFP4, peak))
 	for _, layer := range m.Attention {
 		seen := in
 		if layer.Window > 0 {
@@ -39,9 +39,9 @@ func (m Model) StepBytes() float64 {
 	return float64(m.Layers)*layer + bytesOf(m.Vocabulary*m.Hidden, kernels.Int8)
 }
 
-// PrefillProducts is the operations that a prompt's matrix products can't do without. Of the last
+// PrefillMatmuls is the operations that a prompt's matmuls can't do without. Of the last
 // layer only the keys and values are needed, so an engine that skips the rest gets no credit for it.
-func (m Model) PrefillProducts(tokens int) float64 {
+func (m Model) PrefillMatmuls(tokens int) float64 {
 	layer := m.denseWeights() + m.ChosenExperts*m.mlpWeights()
 	return 2 * float64(tokens) * float64((m.Layers-1)*layer+2*m.KVHeads*m.HeadSize*m.Hidden)
 }
@@ -63,8 +63,8 @@ func bytesOf(weights int, format kernels.Format) float64 {
 	return float64(weights) * bits[format] / 8
 }
 
-// ProductPeak is the operations a second that bound a format's matrix products.
-func ProductPeak(format kernels.Format, peak cpu.Peak) float64 {
+// MatmulPeak is the operations a second that bound a format's matmuls.
+func MatmulPeak(format kernels.Format, peak cpu.Peak) float64 {
 	switch format {
 	case kernels.Int8:
 		return peak.Int8

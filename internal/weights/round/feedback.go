@@ -73,7 +73,7 @@ func (f *Feedback) roundStrip(s strip) {
 		start := max(0, end-block)
 		// gather adds the errors of the columns from first to last to what count columns from i owe.
 		gather := func(i, count, first, last int) {
-			addProduct(view{owed[(i-start)*rows:], rows, 1}, view{f.factor[i*width+first:], width, 1}, view{s.errors[first*rows:], rows, 1},
+			addMatmul(view{owed[(i-start)*rows:], rows, 1}, view{f.factor[i*width+first:], width, 1}, view{s.errors[first*rows:], rows, 1},
 				count, rows, last-first, 1)
 		}
 		clear(owed)

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 )
 
-// block is how many rows or columns are brought up to date by one large product.
+// block is how many rows or columns are brought up to date by one large matmul.
 const block = 64
 
 // Hessian sums xxᵀ over the inputs x of a linear layer. An error e in a row of that layer's weights
@@ -32,7 +32,7 @@ func (h *Hessian) Add(inputs []float32) {
 	width, count := h.width, len(inputs)/h.width
 	h.inputs += count
 	inBlocks(width, block, h.threads, func(top, rows int) {
-		addProduct(view{h.sums[top*width+top:], width, 1}, view{inputs[top:], 1, width}, view{inputs[top:], width, 1}, rows, width-top, count, 1)
+		addMatmul(view{h.sums[top*width+top:], width, 1}, view{inputs[top:], 1, width}, view{inputs[top:], width, 1}, rows, width-top, count, 1)
 	})
 }
 
@@ -78,7 +78,7 @@ func cholesky(u, least []float32, threads int) {
 	width := len(least)
 	// subtract takes the rows from first to top out of the given rows and columns.
 	subtract := func(first, top, rows, left, cols int) {
-		addProduct(view{u[top*width+left:], width, 1}, view{u[first*width+top:], 1, width}, view{u[first*width+left:], width, 1}, rows, cols, top-first, -1)
+		addMatmul(view{u[top*width+left:], width, 1}, view{u[first*width+top:], 1, width}, view{u[first*width+left:], width, 1}, rows, cols, top-first, -1)
 	}
 	for top := 0; top < width; top += block {
 		rows := min(block, width-top)
@@ -101,9 +101,9 @@ type view struct {
 	down, across int
 }
 
-// addProduct adds factor × a × b to c. The rows of b and c must be contiguous.
-func addProduct(c, a, b view, rows, cols, depth int, factor float32) {
-	C.add_product(address(c.values), C.size_t(c.down), address(a.values), C.size_t(a.down), C.size_t(a.across),
+// addMatmul adds factor × a × b to c. The rows of b and c must be contiguous.
+func addMatmul(c, a, b view, rows, cols, depth int, factor float32) {
+	C.add_matmul(address(c.values), C.size_t(c.down), address(a.values), C.size_t(a.down), C.size_t(a.across),
 		address(b.values), C.size_t(b.down), C.int(rows), C.int(cols), C.int(depth), C.float(factor))
 }
 

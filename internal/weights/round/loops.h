@@ -41,5 +41,5 @@ void round_u4(void *out, const float *in, int n, int group);
 void choose_grids(grid *out, const float *in, const float *importance, int n, int group, search s);
 
 // Adds factor × A × B to C, which is m × n. Element (i, j) of A is at a[i × a_down + j × a_across].
-void add_product(float *c, size_t c_down, const float *a, size_t a_down, size_t a_across,
+void add_matmul(float *c, size_t c_down, const float *a, size_t a_down, size_t a_across,
                  const float *b, size_t b_down, int m, int n, int depth, float factor);

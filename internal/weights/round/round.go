@@ -91,15 +91,15 @@ var strips = sync.Pool{New: func() any { return new([]byte) }}
 
 // withStrip lends some rows as the tensor stores them.
 func withStrip(t kernels.Tensor, first, rows int, use func(strip []byte) error) error {
-	room, size := strips.Get().(*[]byte), rows*t.RowBytes()
-	defer strips.Put(room)
-	if len(*room) < size {
-		*room = make([]byte, size)
+	buffer, size := strips.Get().(*[]byte), rows*t.RowBytes()
+	defer strips.Put(buffer)
+	if len(*buffer) < size {
+		*buffer = make([]byte, size)
 	}
-	if err := t.Read((*room)[:size], first); err != nil {
+	if err := t.Read((*buffer)[:size], first); err != nil {
 		return err
 	}
-	return use((*room)[:size])
+	return use((*buffer)[:size])
 }
 
 func widen(dst []float32, stored []byte, dtype kernels.DType) (largest float32, err error) {

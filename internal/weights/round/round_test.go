@@ -165,17 +165,17 @@ func feedback(t *testing.T, inputs []float32, width int) *Feedback {
 }
 
 // times multiplies each row of a with each row of b.
-func times(a, b []float32, width int) (products []float32) {
+func times(a, b []float32, width int) (matmuls []float32) {
 	for x := range slices.Chunk(a, width) {
 		for y := range slices.Chunk(b, width) {
 			var sum float32
 			for i := range x {
 				sum += x[i] * y[i]
 			}
-			products = append(products, sum)
+			matmuls = append(matmuls, sum)
 		}
 	}
-	return products
+	return matmuls
 }
 
 func TestFeedbackLowersTheErrorOnUnseenInputs(t *testing.T) {

@@ -1,4 +1,4 @@
-// Rounds a product's inputs to 8 bits, in the kernel that makes them wherever that can be done.
+// Rounds a matmul's inputs to 8 bits, in the kernel that makes them wherever that can be done.
 #pragma once
 #include "reduce.cuh"
 

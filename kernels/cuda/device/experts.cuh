@@ -4,8 +4,8 @@
 #include "linear.cuh"
 #include "routing.cuh"
 
-// What follows the product, for one expert. A gate's row is followed by its partner's.
-struct ExpertFinish {
+// What follows the matmul, for one expert. A gate's row is followed by its partner's.
+struct ExpertEpilogue {
   bf16* out;
   const u32* choices;
   const float *scales, *bias;  // the scales may be null
@@ -52,11 +52,11 @@ template <int LEAST, int MOST, class Body> INLINE void with_narrowest(int tokens
     const int tokens = min(routing->list_lengths[run.expert] - run.first, MOST), first = run.expert * features;      \
     const u32* choices = lists + run.expert * rows + run.first;                                                      \
     const Matrix matrix{weights + run.expert * expert_bytes, nullptr, 0, features, inputs};                          \
-    const ExpertFinish finish{out, choices, scales ? scales + first : nullptr, bias + first, features, gated, limit};\
+    const ExpertEpilogue epilogue{out, choices, scales ? scales + first : nullptr, bias + first, features, gated, limit};\
     with_narrowest<LEAST, MOST>(tokens, [&](auto width) {                                                            \
-      Product<Weights, width.TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> product(                              \
+      Matmul<Weights, width.TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> matmul(                              \
           matrix, tokens, 0, tile * FEATURES);                                                                       \
-      product.template accumulate<ListReader>(ListedRows{in, choices, choices_per_input});                           \
-      if (LEAST < MOST || gridDim.y == 1 || product.gather_splits(partials, arrivals)) product.write(finish);        \
+      matmul.template accumulate<ListReader>(ListedRows{in, choices, choices_per_input});                           \
+      if (LEAST < MOST || gridDim.y == 1 || matmul.gather_splits(partials, arrivals)) matmul.write(epilogue);        \
     });                                                                                                              \
   }

@@ -1,18 +1,18 @@
-// linear.cuh's product in int8, at twice the rate: 8-bit or 4-bit weights, and inputs with a scale
+// linear.cuh's matmul in int8, at twice the rate: 8-bit or 4-bit weights, and inputs with a scale
 // for each token and group.
 //
 // A warp holds its weights for one group of inputs and takes the tokens eight at a time, so the
 // group's integer sums are scaled as soon as they are made, and need no registers of their own.
 #pragma once
 #include "codes.cuh"
-#include "finish.cuh"
+#include "epilogue.cuh"
 #include "readers.cuh"
 #include "sums.cuh"
 
 // GROUP is the columns that are summed as integers: those that share a scale in 4-bit weights, or in
 // the inputs of 8-bit ones, whose own scales are applied at the end.
 template <int BITS, int GROUP, int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS, int SHARED_KIB>
-class IntegerProduct : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS> {
+class IntegerMatmul : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS> {
   using Base = Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS>;
   using Base::THREADS, Base::M, Base::N, Base::lane, Base::warp_feature, Base::warp_token;
   static constexpr int DEPTH = 128, INPUT_GROUP = BITS == 4 ? DEPTH : GROUP, STEPS = GROUP / 32;
@@ -94,7 +94,7 @@ class IntegerProduct : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS>
   }
 
  public:
-  INLINE IntegerProduct(int tokens, int features, int first_token, int first_feature) : Base{tokens, features, first_token, first_feature} {}
+  INLINE IntegerMatmul(int tokens, int features, int first_token, int first_feature) : Base{tokens, features, first_token, first_feature} {}
 
   INLINE void accumulate(const Matrix& m, const u8* in, const float* in_scales) {
     const Split split((m.inputs + DEPTH - 1) / DEPTH);
@@ -122,7 +122,7 @@ class IntegerProduct : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS>
     await_copies<0>();  // frees the ring for what follows
   }
 
-  // Rounds what the block has just written, for the next product. It must be a multiple of 128 columns.
+  // Rounds what the block has just written, for the next matmul. It must be a multiple of 128 columns.
   INLINE void round_results(const Codes& codes, const bf16* out, int stride, int features_per_output) const {
     constexpr int LANES = DEPTH / 8, PASS_TOKENS = THREADS / LANES, PASSES = TOKENS / PASS_TOKENS;
     const int token = this->first_token + threadIdx.x / LANES, end = (this->first_feature + FEATURES) / features_per_output;
@@ -146,14 +146,14 @@ class IntegerProduct : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS>
       int activation, const u8* in, const void* weights, const u32* groups, int group_shift, int tokens,             \
       int features, int inputs, float4* partials, u32* arrivals, u8* codes, float* code_scales, int codes_shift) {   \
     const uint2 tile = place_in_band((tokens + TOKENS - 1) / TOKENS, (features + FEATURES - 1) / FEATURES);          \
-    IntegerProduct<BITS, GROUP, TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS, SHARED_KIB> product(                   \
+    IntegerMatmul<BITS, GROUP, TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS, SHARED_KIB> matmul(                   \
         tokens, features, tile.x * TOKENS, tile.y * FEATURES);                                                       \
-    product.accumulate({weights, groups, group_shift, features, inputs}, in, in_scales);                             \
-    if (gridDim.y > 1 && !product.gather_splits(partials, arrivals)) return;                                         \
-    product.write(Finish{out, out_stride, how, {scales, nullptr, bias}, activation});                                \
+    matmul.accumulate({weights, groups, group_shift, features, inputs}, in, in_scales);                             \
+    if (gridDim.y > 1 && !matmul.gather_splits(partials, arrivals)) return;                                         \
+    matmul.write(Epilogue{out, out_stride, how, {scales, nullptr, bias}, activation});                                \
     if (TOKENS == 128 && codes) {                                                                                    \
       const Codes rounded{codes, code_scales, codes_shift, tokens};                                                  \
-      product.round_results(rounded, (bf16*)out, out_stride, activation == SWIGLU ? 2 : 1);                          \
+      matmul.round_results(rounded, (bf16*)out, out_stride, activation == SWIGLU ? 2 : 1);                          \
     }                                                                                                                \
   }
 

@@ -1,14 +1,14 @@
-// out[token][feature] = finish(in[token] · weights[feature]), on tensor cores.
+// out[token][feature] = epilogue(in[token] · weights[feature]), on tensor cores.
 //
 // The weights are the 16-row operand and the tokens the 8-row one, so a batch of seven wastes
 // little. A block computes one tile of features × tokens, through a ring of stages in shared memory.
 #pragma once
-#include "finish.cuh"
+#include "epilogue.cuh"
 #include "readers.cuh"
 #include "sums.cuh"
 
 template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, int SHARED_KIB>
-class Product : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
+class Matmul : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
   using Base = Sums<TOKENS, FEATURES, 4, TOKEN_WARPS>;
   using Base::THREADS, Base::M, Base::N, Base::lane, Base::warp_feature, Base::warp_token;
   using Input = typename Weights::Input;
@@ -44,7 +44,7 @@ class Product : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
   }
 
  public:
-  INLINE Product(const Matrix& matrix, int tokens, int first_token, int first_feature)
+  INLINE Matmul(const Matrix& matrix, int tokens, int first_token, int first_feature)
       : Base{tokens, matrix.features, first_token, first_feature}, matrix(matrix) {}
 
   template <template <class, int> class TokenReader, class Rows> INLINE void accumulate(const Rows& in) {
@@ -92,11 +92,11 @@ class Product : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
       int activation, const void* in, const void* weights, const u32* groups, int group_shift, int tokens,           \
       int features, int inputs, float4* partials, u32* arrivals) {                                                   \
     const uint2 tile = place_in_band((tokens + TOKENS - 1) / TOKENS, (features + FEATURES - 1) / FEATURES);          \
-    Product<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> product(                                      \
+    Matmul<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> matmul(                                      \
         {weights, groups, group_shift, features, inputs}, tokens, tile.x * TOKENS, tile.y * FEATURES);               \
-    product.accumulate<TileReader>(in);                                                                              \
-    if (gridDim.y == 1 || product.gather_splits(partials, arrivals)) {                                               \
-      product.write(Finish{out, out_stride, how, {scales, token_scales, bias}, activation});                         \
+    matmul.accumulate<TileReader>(in);                                                                              \
+    if (gridDim.y == 1 || matmul.gather_splits(partials, arrivals)) {                                               \
+      matmul.write(Epilogue{out, out_stride, how, {scales, token_scales, bias}, activation});                         \
     }                                                                                                                \
   }
 

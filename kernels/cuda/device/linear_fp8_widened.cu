@@ -1,4 +1,4 @@
-// Products with FP8 weights, in BF16.
+// Matmuls with FP8 weights, in BF16.
 #include "linear.cuh"
 
 DEFINE_TILES(fp8_widened, ByteWeights<Fp8Code>, 128, 128, 128, 64, 64)

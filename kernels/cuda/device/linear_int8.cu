@@ -1,4 +1,4 @@
-// Products with int8 weights, in BF16.
+// Matmuls with int8 weights, in BF16.
 #include "linear.cuh"
 
 DEFINE_TILES(int8, Int8Weights, 128, 128, 128, 64, 64)

@@ -59,8 +59,8 @@ struct OnePerThread {
 
 // Some of a row's tokens in shared memory, in no particular order, to be visited like Logits.
 struct Shortlist {
-  static constexpr int ROOM = 2048;
-  Ranked tokens[ROOM];
+  static constexpr int CAPACITY = 2048;
+  Ranked tokens[CAPACITY];
   u32 count;
 
   // Takes those at or above a floor, and says whether they fit.
@@ -70,10 +70,10 @@ struct Shortlist {
     logits.each([&](int token, float logit) {
       if (!(logit >= floor)) return;
       const u32 place = atomicAdd(&count, 1);
-      if (place < ROOM) tokens[place] = Ranked::of(token, logit);
+      if (place < CAPACITY) tokens[place] = Ranked::of(token, logit);
     });
     __syncthreads();
-    return count <= ROOM;
+    return count <= CAPACITY;
   }
 
   template <class Visit> INLINE void each(Visit visit) const {

@@ -1,7 +1,7 @@
 // Adds to the residual and normalises the sum. A block keeps its row in registers, 16 numbers to a
-// thread, so memory is crossed once. It can scale the product before it, and round for the one after.
+// thread, so memory is crossed once. It can scale the matmul before it, and round for the one after.
 #include "codes.cuh"
-#include "finish.cuh"
+#include "epilogue.cuh"
 
 KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, const bf16* __restrict__ delta,
                       const float* __restrict__ weight, const float* __restrict__ bias, int width, int stride, float epsilon, int centered,

@@ -1,4 +1,4 @@
-// Rounds a product's inputs, where the kernel that made them could not.
+// Rounds a matmul's inputs, where the kernel that made them could not.
 #include "codes.cuh"
 
 KERNEL(512) quantize_inputs(bf16* in, int stride, u8* codes, float* code_scales, int codes_shift) {

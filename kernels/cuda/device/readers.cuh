@@ -1,4 +1,4 @@
-// Each reader is one thread's share of copying a product's successive tiles into shared memory.
+// Each reader is one thread's share of copying a matmul's successive tiles into shared memory.
 // It reads nothing beyond its matrix, and writes zeros there.
 #pragma once
 #include "weights.cuh"

@@ -1,6 +1,6 @@
 // Normalises and rotates queries and keys, and puts them and the values where attention reads them.
 // A run of lanes shares a head, each with eight dimensions of its first half and their partners.
-#include "finish.cuh"
+#include "epilogue.cuh"
 #include "heads.cuh"
 #include "reduce.cuh"
 #include "step.cuh"
@@ -22,7 +22,7 @@ struct HeadShare {
     }
   }
 
-  // Reads the head that starts at a feature of a raw product.
+  // Reads the head that starts at a feature of a raw matmul.
   INLINE void read_scaled(Eight (&x)[2], const bf16* row, int feature, const Scaling& scaling) const {
     read(x, row + feature);
     Eight by[2];

@@ -1,4 +1,4 @@
-// A block's share of a product: a tile of features × tokens in its warps' registers, and its way out.
+// A block's share of a matmul: a tile of features × tokens in its warps' registers, and its way out.
 #pragma once
 #include "tiles.cuh"
 
@@ -34,7 +34,7 @@ template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct S
     }
     __threadfence();
     __syncthreads();
-    // The count wraps to zero, ready for the next product.
+    // The count wraps to zero, ready for the next matmul.
     if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1)) return false;
     __threadfence();
 
@@ -51,7 +51,7 @@ template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct S
   }
 
   // A warp transposes its sums through shared memory, so that a thread finishes eight adjacent features.
-  template <class Finisher> INLINE void write(const Finisher& finish) const {
+  template <class Functor> INLINE void write(const Functor& epilogue) const {
     constexpr int STRIDE = WARP_FEATURES + 4, RUNS = WARP_FEATURES / 8;
     constexpr int PASS_TOKENS = WARP_TOKENS < 32 ? WARP_TOKENS : 32;
     float* staged = (float*)shared_bytes + warp * PASS_TOKENS * STRIDE;
@@ -67,7 +67,7 @@ template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct S
       const int column = lane % RUNS * 8, feature = first_feature + warp_feature + column;
       const int token = first_token + warp_token + first, rows = feature < features ? min(PASS_TOKENS, tokens - token) : 0;
       _Pragma("unroll 1") for (int row = lane / RUNS; row < rows; row += 32 / RUNS) {
-        finish(load(staged + row * STRIDE + column), token + row, feature);
+        epilogue(load(staged + row * STRIDE + column), token + row, feature);
       }
       __syncwarp();
     }

@@ -26,7 +26,7 @@ func ArithmeticChecks(device kernels.Device) (checks []Check) {
 		checks = append(checks,
 			linearCase{[]int{7, 130, 770}, unit, []int{150, 150}, true, kernels.SwiGLU, ordinary}.check(e),
 			linearCase{[]int{1, 33, 130}, 3 * unit, []int{275}, true, kernels.GELU, ordinary}.check(e))
-		if e.arithmetic == kernels.InBF16 { // which the suite's precise products cover
+		if e.arithmetic == kernels.InBF16 { // which the suite's precise matmuls cover
 			continue
 		}
 		checks = append(checks,
@@ -83,7 +83,7 @@ type layerCase struct {
 	activation            kernels.Activation
 }
 
-// Each result is of only one or two products, since rounding errors pile up along a chain.
+// Each result is of only one or two matmuls, since rounding errors pile up along a chain.
 func (c layerCase) check(e encoding) Check { return c.checkWith(e, max(e.group/c.headSize, 4), 1) }
 
 func (c layerCase) checkWith(e encoding, heads, kvHeads int) Check {
@@ -100,11 +100,11 @@ func (c layerCase) checkWith(e encoding, heads, kvHeads int) Check {
 		up := linearCase{inputs: hidden, parts: upParts, bias: true, activation: c.activation}.load(r, e)
 		down := linearCase{inputs: c.inner, parts: []int{hidden}}.load(r, e)
 
-		room := func(width int) kernels.Buffer { return r.output(c.rows, width, ordinary) }
+		buffer := func(width int) kernels.Buffer { return r.output(c.rows, width, ordinary) }
 		zeros := func() kernels.Buffer { return r.buffer(make([]float32, c.rows*hidden), hidden, precise) }
 		in, norm := r.buffer(r.normal(c.rows*hidden, 1), hidden, ordinary), r.norm(hidden, false)
-		qkv, attended, delta, normed, inner := room(a.width), room(hidden), room(hidden), room(hidden), room(c.inner)
-		afterAttention, afterMLP, afterNorm := zeros(), zeros(), room(hidden)
+		qkv, attended, delta, normed, inner := buffer(a.width), buffer(hidden), buffer(hidden), buffer(hidden), buffer(c.inner)
+		afterAttention, afterMLP, afterNorm := zeros(), zeros(), buffer(hidden)
 		batch := &kernels.Batch{Tokens: countTo(c.rows), Groups: []kernels.Group{{Branches: []kernels.Branch{a.grow(&sequence{}, c.rows).Branch}}}}
 		r.step(a.runner, batch, func(ops kernels.Ops) {
 			ops.Linear(qkv, in, toQKV)

@@ -39,14 +39,14 @@ func (c expertsCase) check(e encoding) Check {
 	return Check{fmt.Sprintf("experts/%v, %+v", e, c), e.tolerance(), func(r *rig) (rows [][]float32) {
 		experts := c.load(r, e)
 		for _, height := range c.heights {
-			rows = append(rows, c.mix(r, experts, r.eightBitInputs(height*c.hidden), c.scores(r, height))...)
+			rows = append(rows, c.moe(r, experts, r.eightBitInputs(height*c.hidden), c.scores(r, height))...)
 		}
 		return rows
 	}}
 }
 
 // eightBitInputs are near normal, and survive rounding to 8 bits. The tolerance allows for one
-// rounding, and that is spent on the activations between an expert's two products.
+// rounding, and that is spent on the activations between an expert's two matmuls.
 func (r *rig) eightBitInputs(count int) []float32 {
 	inputs := r.normal(count, 1)
 	for i, x := range inputs {
@@ -72,7 +72,7 @@ func exactDown(e encoding) Check {
 		}
 		experts := must(r.backend.LoadExperts(spec))
 		for _, height := range c.heights {
-			rows = append(rows, c.mix(r, experts, make([]float32, height*c.hidden), c.scores(r, height))...)
+			rows = append(rows, c.moe(r, experts, make([]float32, height*c.hidden), c.scores(r, height))...)
 		}
 		return rows
 	}}
@@ -95,7 +95,7 @@ func farScales(e encoding, shift int) Check {
 			inputs[i] = float32(math.Ldexp(float64(x), -shift))
 		}
 		clear(spec.DownBias)
-		return c.mix(r, must(r.backend.LoadExperts(spec)), inputs, c.scores(r, rows))
+		return c.moe(r, must(r.backend.LoadExperts(spec)), inputs, c.scores(r, rows))
 	}}
 }
 
@@ -120,7 +120,7 @@ func everyScale(e encoding) Check {
 		for i := range count {
 			scores[i*count+i] = 1
 		}
-		return c.mix(r, must(r.backend.LoadExperts(spec)), make([]float32, count*c.hidden), scores)
+		return c.moe(r, must(r.backend.LoadExperts(spec)), make([]float32, count*c.hidden), scores)
 	}}
 }
 
@@ -145,7 +145,7 @@ func (c expertsCase) load(r *rig, e encoding) kernels.Experts {
 func (c expertsCase) spec(r *rig, e encoding) kernels.ExpertsSpec {
 	inner, hidden := c.count*c.inner, c.count*c.hidden
 	return kernels.ExpertsSpec{
-		Count: c.count, Chosen: c.chosen, Limit: 1.5, MaxRows: slices.Max(c.heights),
+		Count: c.count, TopK: c.chosen, Limit: 1.5, MaxRows: slices.Max(c.heights),
 		Gate: r.weights(inner, c.hidden, e), Up: r.weights(inner, c.hidden, e), Down: r.weights(hidden, c.inner, e),
 		GateBias: r.normal(inner, 1), UpBias: r.normal(inner, 1), DownBias: r.normal(hidden, 1),
 	}
@@ -161,10 +161,10 @@ func (c expertsCase) scores(r *rig, rows int) []float32 {
 	return scores
 }
 
-func (c expertsCase) mix(r *rig, experts kernels.Experts, inputs, scores []float32) [][]float32 {
+func (c expertsCase) moe(r *rig, experts kernels.Experts, inputs, scores []float32) [][]float32 {
 	in, routing := r.buffer(inputs, c.hidden, ordinary), r.buffer(scores, c.count, precise)
 	out := r.output(in.Rows, c.hidden, ordinary)
-	r.step(r.plain, plainBatch(max(in.Rows, 1)), func(ops kernels.Ops) { ops.Mix(out, in, routing, experts) })
+	r.step(r.plain, plainBatch(max(in.Rows, 1)), func(ops kernels.Ops) { ops.MoE(out, in, routing, experts) })
 	return r.read(out)
 }
 
@@ -178,7 +178,7 @@ func confinedExpertsNaN(e encoding) Check {
 			inputs[i*c.hidden] = float32(x)
 			copy(scores[i*c.count:], slices.Repeat([]float32{float32(x)}, c.count))
 		}
-		return c.mix(r, c.load(r, e), inputs, scores)[broken:]
+		return c.moe(r, c.load(r, e), inputs, scores)[broken:]
 	}}
 }
 
@@ -192,7 +192,7 @@ func reroutedDecode(e encoding) Check {
 		forward := func(ops kernels.Ops) {
 			ops.Embed(in, inputs, nil)
 			ops.Embed(scores, routing, nil)
-			ops.Mix(out, in, scores, experts)
+			ops.MoE(out, in, scores, experts)
 		}
 		for range 4 {
 			batch := &kernels.Batch{}

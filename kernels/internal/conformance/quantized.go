@@ -32,7 +32,7 @@ func quantizedChecks() (checks []Check) {
 }
 
 // gatedCheck gives integer weights inputs that 8 bits hold exactly, since a gate magnifies their rounding.
-// [ArithmeticChecks] has gated products of any inputs.
+// [ArithmeticChecks] has gated matmuls of any inputs.
 func (c linearCase) gatedCheck(e encoding) Check {
 	if e.format == kernels.FP8 {
 		return c.check(e)
@@ -51,7 +51,7 @@ func (c linearCase) gatedCheck(e encoding) Check {
 	}}
 }
 
-// afterNorm covers a backend that rounds a product's input while it normalises it.
+// afterNorm covers a backend that rounds a matmul's input while it normalises it.
 func afterNorm(e encoding, width int) Check {
 	const rows, outputs = 7, 150
 	return Check{fmt.Sprintf("linear/%v after a norm", e), e.tolerance(), func(r *rig) [][]float32 {
@@ -96,7 +96,7 @@ func (c linearCase) exactCheck(e encoding) Check {
 
 func (r *rig) finiteF8() uint8 { return uint8(r.random.IntN(0x7f) | r.random.IntN(2)<<7) }
 
-// weights makes a tensor whose products keep the scale of their inputs.
+// weights makes a tensor whose matmuls keep the scale of their inputs.
 func (r *rig) weights(rows, cols int, e encoding) kernels.Tensor {
 	r.integers = e.format == kernels.Int8 || e.format == kernels.Int4 || e.format == kernels.MXFP4
 	deviation := 1 / math.Sqrt(float64(cols))

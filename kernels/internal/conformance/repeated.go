@@ -6,11 +6,11 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// A repeated product has this many distinct tokens, and rows of each part. Both are prime, so no two
+// A repeated matmul has this many distinct tokens, and rows of each part. Both are prime, so no two
 // places within a tile, nor the same place in nearby tiles, have the same result.
 const distinctTokens, distinctRows = 13, 257
 
-// repeatedCheck is for products that the reference would take minutes over. It computes the
+// repeatedCheck is for matmuls that the reference would take minutes over. It computes the
 // distinct results, and all of the backend's are compared with those. There is no bias.
 func (c linearCase) repeatedCheck(e encoding) Check {
 	return Check{c.name(e), c.tolerance(e), func(r *rig) (results [][]float32) {

@@ -8,10 +8,10 @@ import (
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
-// Sample is a few rows of a matrix, by which a product of any size can be held to the reference in little time.
+// Sample is a few rows of a matrix, by which a matmul of any size can be held to the reference in little time.
 type Sample struct {
 	spec kernels.MatrixSpec
-	// columns are where their results stand in the whole product.
+	// columns are where their results stand in the whole matmul.
 	columns []int
 }
 
@@ -56,7 +56,7 @@ func SampleOf(spec kernels.MatrixSpec) (*Sample, error) {
 	return s, nil
 }
 
-// Check reports how some tokens' results of the whole product differ from the reference's, if they do.
+// Check reports how some tokens' results of the whole matmul differ from the reference's, if they do.
 func (s *Sample) Check(arithmetic kernels.Arithmetic, inputs, results [][]float32) error {
 	var got []float32
 	for _, row := range results {

@@ -22,14 +22,14 @@ func farPositions() Check {
 	}}
 }
 
-// wideDecode repeats a step of a product and attention over many small groups, as a busy server does.
+// wideDecode repeats a step of a matmul and attention over many small groups, as a busy server does.
 func wideDecode() Check {
-	const rows, room, steps, inputs = 130, 144, 3, 32
+	const rows, capacity, steps, inputs = 130, 144, 3, 32
 	return Check{"attention/wide decode", halfRounding, func(r *rig) (results [][]float32) {
 		a := attentionCase{heads: 1, kvHeads: 1, headSize: 16, pageSize: 1, rotate: true}.start(r, rows*steps)
 		table := r.table(r.normal(rows*inputs, 1), inputs)
 		weights := must(r.backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{r.weights(a.width, inputs, encoding{dtype: kernels.BF16})}}))
-		in, qkv, out := r.output(room, inputs, ordinary), r.output(room, a.width, ordinary), r.output(room, a.outWidth, ordinary)
+		in, qkv, out := r.output(capacity, inputs, ordinary), r.output(capacity, a.width, ordinary), r.output(capacity, a.outWidth, ordinary)
 		forward := func(ops kernels.Ops) {
 			in, qkv := in.Slice(0, ops.Rows()), qkv.Slice(0, ops.Rows())
 			ops.Embed(in, table, nil)

@@ -18,8 +18,8 @@ func Quick(device kernels.Device) []Check {
 	stored, rounded := encoding{dtype: kernels.BF16}, encoding{dtype: kernels.F16, format: kernels.Int8}
 	fp8, int4 := codes(kernels.F8, 0), codes(kernels.U4, 32)
 	checks := []Check{embedCheck(stored), embedCheck(rounded), embedCheck(codes(kernels.I8, 0)), normCheck(70, true)}
-	products := inEachArithmetic(device, stored, rounded, fp8, int4)
-	for _, e := range append(products, codes(kernels.U4, 64).in(kernels.InInt8), codes(kernels.U4, 128).in(kernels.InInt8)) {
+	matmuls := inEachArithmetic(device, stored, rounded, fp8, int4)
+	for _, e := range append(matmuls, codes(kernels.U4, 64).in(kernels.InInt8), codes(kernels.U4, 128).in(kernels.InInt8)) {
 		unit := max(e.group, 1)
 		// Enough inputs for the stages of each tile to wrap around, and for it to be split.
 		for _, c := range []struct{ rows, inputs int }{{7, 3104}, {13, 2080}, {29, 1120}, {50, 1056}, {70, 1056}, {260, 544}} {
@@ -63,7 +63,7 @@ func Quick(device kernels.Device) []Check {
 }
 
 // Wide is one layer and the sampler at Mistral-Nemo's widths, and gpt-oss's experts, attention and
-// sampler at theirs. Products of up to mostWeights also take a whole prefill.
+// sampler at theirs. Matmuls of up to mostWeights also take a whole prefill.
 func Wide(device kernels.Device, mostWeights int) []Check {
 	const hidden, heads, kvHeads, headSize, inner, vocabulary = 5120, 32, 8, 128, 14336, 131072
 	rows := []int{7, 105, 260}
@@ -84,7 +84,7 @@ func Wide(device kernels.Device, mostWeights int) []Check {
 			}
 			checks = append(checks, c.repeatedCheck(e))
 		}
-		// The kernels that round or scale for a product take its hidden width, and then its inner one.
+		// The kernels that round or scale for a matmul take its hidden width, and then its inner one.
 		if e.arithmetic != kernels.InBF16 {
 			checks = append(checks,
 				layerCase{66, headSize, 128, kernels.SwiGLU}.checkWith(e, hidden/headSize, 4), layerCase{260, 32, inner, kernels.SwiGLU}.check(e))

@@ -51,7 +51,7 @@ func TestAChoiceRunsItsAlgorithmOrTheShapesFirst(t *testing.T) {
 				}
 			}
 			if first := must(r.Prepare(r.shape, c.choice)); first != must(r.Prepare(r.shape, c.choice)) {
-				t.Error("the same arguments gave another product")
+				t.Error("the same arguments gave another matmul")
 			}
 		})
 	}
@@ -91,7 +91,7 @@ func TestOtherFailuresAreNotRemembered(t *testing.T) {
 		}
 		restore()
 		if r.ok(r.run()); !r.correct() {
-			t.Errorf("the product is wrong after %q", words)
+			t.Errorf("the matmul is wrong after %q", words)
 		}
 	}
 }

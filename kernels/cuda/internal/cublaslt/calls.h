@@ -67,7 +67,7 @@ static inline int get_heuristic(void *f, object handle, object operation, object
 	return ((function *)f)(handle, operation, a, b, d, d, preference, wanted, best, found);
 }
 
-// check_algorithm fails if the algorithm can't do the product. Otherwise the result has the workspace that it needs.
+// check_algorithm fails if the algorithm can't do the matmul. Otherwise the result has the workspace that it needs.
 static inline int check_algorithm(void *f, object handle, object operation, object a, object b, object d,
                                   algorithm algo, heuristic_result *result) {
 	typedef int function(object, object, object, object, object, object, const algorithm *, heuristic_result *);

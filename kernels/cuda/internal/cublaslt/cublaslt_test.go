@@ -31,7 +31,7 @@ const (
 	alignmentOfA                    = 5
 )
 
-// rig is a product's operands on a simulated device. They are aligned to 16 bytes and no more.
+// rig is a matmul's operands on a simulated device. They are aligned to 16 bytes and no more.
 type rig struct {
 	*testing.T
 	*Library
@@ -108,11 +108,11 @@ func newRigOn(t *testing.T, config libcuda.Config, s Shape) *rig {
 }
 
 func (r *rig) run() error {
-	product, err := r.Prepare(r.shape, r.choice)
+	matmul, err := r.Prepare(r.shape, r.choice)
 	if err != nil {
 		return err
 	}
-	return product.Run(r.stream, r.out, r.in, r.weights, r.workspace)
+	return matmul.Run(r.stream, r.out, r.in, r.weights, r.workspace)
 }
 
 // correct says whether the output is right, with the gaps between its rows untouched.
@@ -122,11 +122,11 @@ func (r *rig) correct() bool {
 	return bytes.Equal(got, r.want)
 }
 
-func TestProduct(t *testing.T) {
+func TestMatmul(t *testing.T) {
 	r := newRig(t, ragged)
 	r.ok(r.run())
 	if !r.correct() {
-		t.Error("the product is wrong")
+		t.Error("the matmul is wrong")
 	}
 	if r.Version() != 120900 {
 		t.Errorf("version %d", r.Version())
@@ -157,7 +157,7 @@ func TestOnlyFastAccumulationTruncates(t *testing.T) {
 	}
 }
 
-func TestAPreparedProductCanBeCaptured(t *testing.T) {
+func TestAPreparedMatmulCanBeCaptured(t *testing.T) {
 	r := newRig(t, ragged)
 	_, err := driver.Capture(r.stream, r.run)
 	r.expect(err, "heuristic is illegal during capture")
@@ -167,10 +167,10 @@ func TestAPreparedProductCanBeCaptured(t *testing.T) {
 	must(r.Prepare(ragged, Choice{}))
 	graph := must(driver.Capture(r.stream, r.run))
 	if r.correct() {
-		t.Error("capture ran the product")
+		t.Error("capture ran the matmul")
 	}
 	if r.ok(graph.Launch(r.stream)); !r.correct() {
-		t.Error("the graph's product is wrong")
+		t.Error("the graph's matmul is wrong")
 	}
 }
 
@@ -251,7 +251,7 @@ func TestWrongNumbersCanBeHad(t *testing.T) {
 			r := newRig(t, square)
 			plant(r)
 			if r.ok(r.run()); r.correct() {
-				t.Error("the product is still right")
+				t.Error("the matmul is still right")
 			}
 		})
 	}

@@ -1,6 +1,6 @@
 //go:build cuda
 
-// Package cublaslt runs BF16 and FP8 matrix products in NVIDIA's cuBLASLt, which it opens at run time where it is installed.
+// Package cublaslt runs BF16 and FP8 matmuls in NVIDIA's cuBLASLt, which it opens at run time where it is installed.
 package cublaslt
 
 // #include "calls.h"
@@ -37,7 +37,7 @@ type Library struct {
 	handle, preference C.object
 	bf16, fp8          C.object // operations
 	listings           map[Shape]listing
-	products           map[request]*Product
+	matmuls            map[request]*Matmul
 }
 
 // Open loads cuBLASLt for the current context.
@@ -46,7 +46,7 @@ func Open() (*Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Library{listings: map[Shape]listing{}, products: map[request]*Product{}}
+	l := &Library{listings: map[Shape]listing{}, matmuls: map[request]*Matmul{}}
 	if err := l.resolve(find); err != nil {
 		return nil, err
 	}
@@ -95,7 +95,7 @@ func (f *functions) resolve(find driver.Symbols) error {
 	return nil
 }
 
-// start makes the handle and the descriptors that products share.
+// start makes the handle and the descriptors that matmuls share.
 func (l *Library) start() error {
 	err := errors.Join(
 		l.check("start", C.create(l.create, &l.handle)),
@@ -145,13 +145,13 @@ func (l *Library) check(action string, status C.int) error {
 // Version gives the library's version, 120901 for 12.9.1.
 func (l *Library) Version() int { return int(C.get_version(l.getVersion)) }
 
-// Close destroys the library's handle and its products. It waits for the device.
+// Close destroys the library's handle and its matmuls. It waits for the device.
 func (l *Library) Close() error {
 	var errs []error
-	for _, product := range l.products {
-		errs = append(errs, l.forget(&product.description))
+	for _, matmul := range l.matmuls {
+		errs = append(errs, l.forget(&matmul.description))
 	}
-	clear(l.products)
+	clear(l.matmuls)
 	return errors.Join(errors.Join(errs...),
 		l.release(l.destroyPreference, &l.preference),
 		l.release(l.destroyOperation, &l.bf16),

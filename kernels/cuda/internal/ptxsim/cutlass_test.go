@@ -83,7 +83,7 @@ func randomS8(r *rand.Rand) ([]byte, float64) {
 	return []byte{stored}, float64(int8(stored))
 }
 
-// kernel compiles the product, replacing what matches a pattern in its PTX if one is given.
+// kernel compiles the matmul, replacing what matches a pattern in its PTX if one is given.
 func (g gemm) kernel(t testing.TB, pattern, replacement string) *Kernel {
 	source, err := g.source()
 	if err != nil {
@@ -95,8 +95,8 @@ func (g gemm) kernel(t testing.TB, pattern, replacement string) *Kernel {
 	return mustParse(t, source).Kernel(g.name)
 }
 
-// product is a launch on random matrices.
-type product struct {
+// matmul is a launch on random matrices.
+type matmul struct {
 	memory  *Memory
 	launch  Launch
 	d       uint64
@@ -104,8 +104,8 @@ type product struct {
 	m, n, k int
 }
 
-func (g gemm) prepare(t testing.TB, m, n, k int) *product {
-	p, r := &product{memory: NewMemory(0), m: m, n: n, k: k}, rand.New(rand.NewPCG(1, 2))
+func (g gemm) prepare(t testing.TB, m, n, k int) *matmul {
+	p, r := &matmul{memory: NewMemory(0), m: m, n: n, k: k}, rand.New(rand.NewPCG(1, 2))
 	matrix := func(size int) (address uint64, values []float64) {
 		var data []byte
 		for range size {
@@ -126,7 +126,7 @@ func (g gemm) prepare(t testing.TB, m, n, k int) *product {
 
 // wrong counts the results that are further from the exact ones than summing in float32 can explain.
 // Integers must be exact.
-func (g gemm) wrong(t *testing.T, p *product) (count int) {
+func (g gemm) wrong(t *testing.T, p *matmul) (count int) {
 	for at, bits := range download[uint32](t, p.memory, p.d, p.m*p.n) {
 		var want, scale float64
 		for i := range p.k {

@@ -26,8 +26,8 @@ type ltHeuristicResult struct {
 	_         [5]int32
 }
 
-// check says whether the algorithm can do a product.
-func (a *ltAlgorithm) check(p product) error {
+// check says whether the algorithm can do a matmul.
+func (a *ltAlgorithm) check(p matmul) error {
 	if a == nil || a.number < 1 || a.number > len(ltAlgorithms) {
 		return ltNotSupported.errorf("the simulator needs an algorithm from the heuristic")
 	}
@@ -42,9 +42,9 @@ func sim_cublasLtMatmulAlgoGetHeuristic(handle, operation, layoutA, layoutB, lay
 	wanted int32, resultsPointer unsafe.Pointer, found *int32,
 ) int32 {
 	return ltCall(func(c *context) error {
-		p, productErr := c.describeProduct(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
+		p, matmulErr := c.describeMatmul(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
 		preference, preferenceErr := find[*ltPreference](c, preferenceHandle)
-		if err := errors.Join(forbidDuringCapture("asking cuBLASLt's heuristic"), productErr, preferenceErr); err != nil {
+		if err := errors.Join(forbidDuringCapture("asking cuBLASLt's heuristic"), matmulErr, preferenceErr); err != nil {
 			return err
 		}
 		if wanted < 1 {
@@ -70,7 +70,7 @@ func sim_cublasLtMatmulAlgoGetHeuristic(handle, operation, layoutA, layoutB, lay
 //export sim_cublasLtMatmulAlgoCheck
 func sim_cublasLtMatmulAlgoCheck(handle, operation, layoutA, layoutB, layoutC, layoutD uintptr, algorithmPointer, result unsafe.Pointer) int32 {
 	return ltCall(func(c *context) error {
-		p, err := c.describeProduct(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
+		p, err := c.describeMatmul(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
 		if err != nil {
 			return err
 		}

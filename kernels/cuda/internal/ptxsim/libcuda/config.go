@@ -40,7 +40,7 @@ type Faults struct {
 	RefuseKernel    string // the name of a kernel whose launches are refused at once, which leaves the context usable
 	FailHeuristic   bool   // cuBLASLt's heuristic gives an internal error
 	NoAlgorithms    bool   // cuBLASLt's heuristic finds none
-	CorruptCuBLASLt bool   // products leave out the second half of each sum
+	CorruptCuBLASLt bool   // matmuls leave out the second half of each sum
 	WrongAlgorithm  int    // as CorruptCuBLASLt, for one of the heuristic's list alone, counted from 1
 }
 

@@ -18,7 +18,7 @@ import (
 
 const bf16Bytes = 2
 
-// matrix is an operand as the product sees it, after any transposition. The steps are in elements.
+// matrix is an operand as the matmul sees it, after any transposition. The steps are in elements.
 type matrix struct {
 	address             uint64
 	rows, columns       int
@@ -71,16 +71,16 @@ func (m matrix) readRow(memory *ptxsim.Memory, row int, dst []float32, scratch [
 	return nil
 }
 
-// product is d = alpha x a x b.
-type product struct {
+// matmul is d = alpha x a x b.
+type matmul struct {
 	a, b, d    matrix
 	alpha      float32
 	truncating bool
 	ltAlgorithm
 }
 
-// describeProduct checks that the layouts of A, B, C and D make a product.
-func (c *context) describeProduct(handle, operationHandle uintptr, layoutHandles [4]uintptr) (product, error) {
+// describeMatmul checks that the layouts of A, B, C and D make a matmul.
+func (c *context) describeMatmul(handle, operationHandle uintptr, layoutHandles [4]uintptr) (matmul, error) {
 	var layouts [4]*ltLayout
 	_, handleErr := find[*ltHandle](c, handle)
 	operation, operationErr := find[*ltOperation](c, operationHandle)
@@ -90,17 +90,17 @@ func (c *context) describeProduct(handle, operationHandle uintptr, layoutHandles
 		layouts[i], errs = layout, append(errs, err)
 	}
 	if err := errors.Join(errs...); err != nil {
-		return product{}, err
+		return matmul{}, err
 	}
 	a, b, d := layouts[0].matrix(operation.transposeA), layouts[1].matrix(operation.transposeB), layouts[3].matrix(false)
 	if addend := layouts[2]; a.columns != b.rows || a.rows != d.rows || b.columns != d.columns || addend.rows != d.rows || addend.columns != d.columns {
-		return product{}, ltInvalidValue.errorf("op(A) of %d x %d, op(B) of %d x %d, C of %d x %d and D of %d x %d do not agree",
+		return matmul{}, ltInvalidValue.errorf("op(A) of %d x %d, op(B) of %d x %d, C of %d x %d and D of %d x %d do not agree",
 			a.rows, a.columns, b.rows, b.columns, addend.rows, addend.columns, d.rows, d.columns)
 	}
-	return product{a: a, b: b, d: d, truncating: operation.fastAccumulation && host.config.Truncating}, checkFP8(operation, layouts)
+	return matmul{a: a, b: b, d: d, truncating: operation.fastAccumulation && host.config.Truncating}, checkFP8(operation, layouts)
 }
 
-// checkFP8 holds a product with any E4M3 operand to the stricter rules for those.
+// checkFP8 holds a matmul with any E4M3 operand to the stricter rules for those.
 func checkFP8(operation *ltOperation, layouts [4]*ltLayout) error {
 	a, b, addend, d := layouts[0], layouts[1], layouts[2], layouts[3]
 	switch {
@@ -142,9 +142,9 @@ func sim_cublasLtMatmul(handle, operation uintptr, alpha *float32, a uint64, lay
 	algorithmPointer unsafe.Pointer, workspace, workspaceSize uint64, streamHandle uintptr,
 ) int32 {
 	return ltCall(func(c *context) error {
-		p, productErr := c.describeProduct(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
+		p, matmulErr := c.describeMatmul(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
 		s, streamErr := c.stream(streamHandle)
-		if err := errors.Join(productErr, streamErr); err != nil {
+		if err := errors.Join(matmulErr, streamErr); err != nil {
 			return err
 		}
 		if *beta != 0 {
@@ -187,7 +187,7 @@ func (c *context) count(counters *ptxsim.Counters, m matrix, traffic ptxsim.Traf
 }
 
 // compute holds all of b, but only a row of a to each worker, since a is the weights.
-func (p product) compute(memory *ptxsim.Memory) error {
+func (p matmul) compute(memory *ptxsim.Memory) error {
 	m, n, k := p.d.rows, p.d.columns, p.a.columns
 	columns, scratch := make([]float32, n*k), make([]byte, max(m, k)*bf16Bytes)
 	for j := range n {
@@ -225,7 +225,7 @@ func (p product) compute(memory *ptxsim.Memory) error {
 }
 
 // splitSum is a dot product split along K, whose parts are rounded to BF16 unless the caller ruled that out.
-func (p *product) splitSum(x, y []float32) (sum float32) {
+func (p *matmul) splitSum(x, y []float32) (sum float32) {
 	if host.faults.CorruptCuBLASLt || host.faults.WrongAlgorithm == p.number {
 		x = x[:len(x)/2]
 	}
@@ -243,7 +243,7 @@ func (p *product) splitSum(x, y []float32) (sum float32) {
 	return sum
 }
 
-func (p *product) dot(x, y []float32) float32 {
+func (p *matmul) dot(x, y []float32) float32 {
 	if p.truncating {
 		return ptxsim.FP8Precision.Dot(0, x, y)
 	}

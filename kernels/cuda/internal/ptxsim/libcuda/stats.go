@@ -10,7 +10,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 )
 
-// MatmulKernel is the name under which cuBLASLt's products count as kernels.
+// MatmulKernel is the name under which cuBLASLt's matmuls count as kernels.
 const MatmulKernel = "cublasLtMatmul"
 
 // Stats count what a device did. Kernels and copies count when they run, which is when something waits for them.

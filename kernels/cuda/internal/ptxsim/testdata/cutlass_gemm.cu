@@ -1,4 +1,4 @@
-// NVIDIA's own matrix products, which are known to be right on hardware: D[m,n] = A[m,k] B[k,n] in 32 bits.
+// NVIDIA's own matmuls, which are known to be right on hardware: D[m,n] = A[m,k] B[k,n] in 32 bits.
 #include <cutlass/epilogue/thread/linear_combination.h>
 #include <cutlass/gemm/kernel/default_gemm.h>
 

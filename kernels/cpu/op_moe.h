@@ -1,4 +1,4 @@
-// What a mixture of experts needs besides the linear layers' products.
+// What a mixture of experts needs besides the linear layers' matmuls.
 #pragma once
 
 static void grouped_task(const void *argument, int task, int thread) {
@@ -12,15 +12,15 @@ static void grouped_task(const void *argument, int task, int thread) {
       beyond = middle;
     }
   }
-  job->run(&job->products[found], task - job->starts[found], thread);
+  job->run(&job->matmuls[found], task - job->starts[found], thread);
 }
 
-static void blend_task(const void *argument, int row, int thread) {
-  const blend_job *job = argument;
+static void sum_experts_task(const void *argument, int row, int thread) {
+  const sum_experts_job *job = argument;
   for (int i = 0, n = job->out.width; i < n; i += LANES) {
     vec sum = {0};
     for (int term = row * job->terms; term < (row + 1) * job->terms; term++) {
-      sum = v_fma(v_load_first(row_of(job->in, job->rows[term]) + i, n - i, 0), v_splat(job->shares[term]), sum);
+      sum = v_fma(v_load_first(row_of(job->in, job->rows[term]) + i, n - i, 0), v_splat(job->weights[term]), sum);
     }
     v_store_first(row_of(job->out, row) + i, n - i, sum);
   }

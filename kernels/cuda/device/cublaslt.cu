@@ -1,9 +1,9 @@
-// What comes before and after a product that cuBLASLt computes, which knows only plain BF16 and FP8.
+// What comes before and after a matmul that cuBLASLt computes, which knows only plain BF16 and FP8.
 #include "codes.cuh"
-#include "finish.cuh"
+#include "epilogue.cuh"
 #include "weights.cuh"
 
-// The scales wait for finish_product, so nothing is rounded here.
+// The scales wait for matmul_epilogue, so nothing is rounded here.
 template <class Weights> INLINE void unpack_bytes(uint4* __restrict__ out, const uint4* __restrict__ weights, int row_chunks) {
   const i64 within = blockIdx.y * blockDim.x + threadIdx.x, chunk = i64(blockIdx.x) * row_chunks + within;
   if (within >= row_chunks) return;
@@ -27,23 +27,23 @@ KERNEL(128) unpack_int4(uint4* __restrict__ out, const uint4* __restrict__ weigh
   }
 }
 
-// Takes a token for each blockIdx.x. The products may lie in out, unless they are gated. Given
+// Takes a token for each blockIdx.x. The sums may lie in out, unless they are gated. Given
 // codes, a block takes a whole row, and writes only those.
-KERNEL(512) finish_product(bf16* out, int out_stride, const float* scales, const float* token_scales, const float* bias, int activation,
-                           const bf16* products, int features, u8* codes, float* code_scales, int codes_shift) {
+KERNEL(512) matmul_epilogue(bf16* out, int out_stride, const float* scales, const float* token_scales, const float* bias, int activation,
+                           const bf16* sums, int features, u8* codes, float* code_scales, int codes_shift) {
   const Scaling scaling{scales, token_scales, bias};
   const auto scaled = [&](int feature) {
-    return feature < features ? scaling(load(products + i64(blockIdx.x) * features + feature), blockIdx.x, feature) : Eight{};
+    return feature < features ? scaling(load(sums + i64(blockIdx.x) * features + feature), blockIdx.x, feature) : Eight{};
   };
-  const auto finish = [&](int column) -> Eight {
+  const auto epilogue = [&](int column) -> Eight {
     if (activation != SWIGLU) return activation == GELU ? gelu(scaled(column)) : scaled(column);
     const float4 a = swiglu(scaled(2 * column)), b = swiglu(scaled(2 * column + 8));
     return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
   };
   bf16* row = out + i64(blockIdx.x) * out_stride;
   if (codes) {
-    Codes{codes, code_scales, codes_shift}.store_row<16384>(out_stride, row, finish);
+    Codes{codes, code_scales, codes_shift}.store_row<16384>(out_stride, row, epilogue);
   } else if (const int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x); column < out_stride) {
-    store(row + column, finish(column));
+    store(row + column, epilogue(column));
   }
 }

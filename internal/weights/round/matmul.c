@@ -1,4 +1,4 @@
-// A matrix product in float32, for the sums that error feedback needs.
+// A matmul in float32, for the sums that error feedback needs.
 #include <string.h>
 
 #include "loops.h"
@@ -21,7 +21,7 @@ INLINE void add_tile(float *c, size_t c_down, const float *a, const float *b, in
   }
 }
 
-VECTORISED void add_product(float *c, size_t c_down, const float *a, size_t a_down, size_t a_across,
+VECTORISED void add_matmul(float *c, size_t c_down, const float *a, size_t a_down, size_t a_across,
                             const float *b, size_t b_down, int m, int n, int depth, float factor) {
   _Alignas(64) float a_block[BLOCK_DEPTH][BLOCK_ROWS], b_block[BLOCK_DEPTH][TILE_COLS];
   for (int top = 0; top < m; top += BLOCK_ROWS) {

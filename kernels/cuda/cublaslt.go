@@ -10,17 +10,17 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/cublaslt"
 )
 
-// library is cuBLASLt, which has instructions for large products that our kernels do without.
-type library struct {
+// cublasLt is cuBLASLt, which has instructions for large matmuls that our kernels do without.
+type cublasLt struct {
 	*cublaslt.Library
 	workspace address
 	refused   map[shape]bool // it has had no algorithm for these, and the log says so
 }
 
-func (b *backend) openLibrary() error {
+func (b *backend) openCuBLASLt() error {
 	opened, err := cublaslt.Open()
 	if errors.Is(err, cublaslt.ErrAbsent) {
-		if b.card.needsLibrary() {
+		if b.gpu.needsCuBLASLt() {
 			b.options.Logger.Warn("without cuBLASLt, long prompts are slower on this GPU; install libcublasLt, or use the full image",
 				"device", b.name(), "cause", err)
 		}
@@ -29,25 +29,25 @@ func (b *backend) openLibrary() error {
 		return err
 	}
 	b.own(opened.Close)
-	b.library = &library{Library: opened, refused: map[shape]bool{}}
-	b.library.workspace, err = b.allocate(cublaslt.WorkspaceBytes)
+	b.cublasLt = &cublasLt{Library: opened, refused: map[shape]bool{}}
+	b.cublasLt.workspace, err = b.allocate(cublaslt.WorkspaceBytes)
 	return err
 }
 
-// libraryTakes is false for int8 arithmetic, whose groups it has no scales for.
-func (b *backend) libraryTakes(p problem) bool {
-	return b.library != nil && !p.precise && p.arithmetic != kernels.InInt8
+// cublasLtSupports is false for int8 arithmetic, whose groups it has no scales for.
+func (b *backend) cublasLtSupports(p problem) bool {
+	return b.cublasLt != nil && !p.precise && p.arithmetic != kernels.InInt8
 }
 
-// needsLibrary says that the card's fastest tensor instructions are not those of our kernels.
-func (c card) needsLibrary() bool { return c.major == 9 || c.major == 10 }
+// needsCuBLASLt says that the GPU's fastest tensor instructions are not those of our kernels.
+func (c deviceProperties) needsCuBLASLt() bool { return c.major == 9 || c.major == 10 }
 
-// libraryRows is the fewest rows for which cuBLASLt should beat our kernels. Each starts a bucket.
-func (c card) libraryRows(p problem) int {
+// cublasLtMinRows is the fewest rows for which cuBLASLt should beat our kernels. Each starts a bucket.
+func (c deviceProperties) cublasLtMinRows(p problem) int {
 	switch {
-	case c.needsLibrary() && p.unpacks():
+	case c.needsCuBLASLt() && p.unpacks():
 		return 769
-	case c.needsLibrary():
+	case c.needsCuBLASLt():
 		return 65
 	case p.unpacks():
 		return math.MaxInt
@@ -55,7 +55,7 @@ func (c card) libraryRows(p problem) int {
 	return 129
 }
 
-// unpacks says that the library needs a copy of the weights in BF16.
+// unpacks says that cuBLASLt needs a copy of the weights in BF16.
 func (p problem) unpacks() bool {
 	return p.format != kernels.AsStored && p.arithmetic == kernels.InBF16
 }
@@ -67,7 +67,7 @@ func (p problem) unpackedBytes() int {
 	return 2 * padded(p.rows) * padded(p.cols)
 }
 
-// gatedBytes is the room for raw products that are wider than their result. Others wait in its place.
+// gatedBytes is the room for raw matmuls that are wider than their result. Others wait in its place.
 func (p problem) gatedBytes(rows int) int {
 	if p.activation != kernels.SwiGLU {
 		return 0
@@ -75,7 +75,7 @@ func (p problem) gatedBytes(rows int) int {
 	return 2 * rows * padded(p.rows)
 }
 
-func (p problem) libraryShape(rows int) cublaslt.Shape {
+func (p problem) cublasLtShape(rows int) cublaslt.Shape {
 	inputs, features := padded(p.cols), padded(p.rows)
 	return cublaslt.Shape{
 		Rows: rows, Outputs: features, Inputs: inputs, InStride: inputs, WeightStride: inputs, OutStride: features,
@@ -83,15 +83,15 @@ func (p problem) libraryShape(rows int) cublaslt.Shape {
 	}
 }
 
-// libraryProduct records a product by cuBLASLt, unless that has no algorithm for it.
-func (r *runner) libraryProduct(y, x activations, m *matrix, rows int, p problem, choice cublaslt.Choice) bool {
+// cublasLtMatmul records a matmul by cuBLASLt, unless that has no algorithm for it.
+func (r *runner) cublasLtMatmul(y, x activations, m *matrix, rows int, p problem, choice cublaslt.Choice) bool {
 	b, features := r.backend, padded(m.rows)
-	product, err := b.library.Prepare(p.libraryShape(rows), choice)
+	matmul, err := b.cublasLt.Prepare(p.cublasLtShape(rows), choice)
 	if err != nil {
 		if !errors.Is(err, cublaslt.ErrNoAlgorithm) {
 			r.fail(err)
-		} else if !b.library.refused[p.shape] {
-			b.library.refused[p.shape] = true
+		} else if !b.cublasLt.refused[p.shape] {
+			b.cublasLt.refused[p.shape] = true
 			b.options.Logger.Warn("our own kernels take a product that cuBLASLt refuses", "device", b.name(), "cause", err)
 		}
 		return false
@@ -101,17 +101,17 @@ func (r *runner) libraryProduct(y, x activations, m *matrix, rows int, p problem
 		weights = r.unpack(m, p)
 	}
 	if bytes := p.gatedBytes(rows); bytes > 0 {
-		r.fail(b.fitScratch(&b.scratch.gated, bytes))
+		r.fail(b.growScratch(&b.scratch.gated, bytes))
 		raw = b.scratch.gated.address
 	}
-	r.record(launch{product: product}.with(raw, x.address, weights),
+	r.record(launch{matmul: matmul}.with(raw, x.address, weights),
 		work{bytes: (features+rows)*x.rowBytes() + 2*rows*features, operations: 2 * rows * features * x.stride})
 
 	s := scaling{m.scales, x.scales, m.bias}
 	if s == (scaling{}) && m.activation == kernels.Identity {
 		return true
 	}
-	r.record(b.kernels.finishProduct.byColumns(rows, y.stride).with(
+	r.record(b.kernels.epilogue.byColumns(rows, y.stride).with(
 		y.address, integer(y.stride), s.scales, s.tokenScales, s.bias, uint64(m.activation), raw, integer(features),
 	).withoutCodes(), work{bytes: rows * (2*features + y.rowBytes())})
 	r.latest = producer{out: y.address, rows: rows, byColumns: true}
@@ -124,7 +124,7 @@ func (r *runner) libraryProduct(y, x activations, m *matrix, rows int, p problem
 // unpack gives the weights in BF16.
 func (r *runner) unpack(m *matrix, p problem) address {
 	b, chunks := r.backend, m.rowBytes()/16
-	r.fail(b.fitScratch(&b.scratch.unpacked, p.unpackedBytes()))
+	r.fail(b.growScratch(&b.scratch.unpacked, p.unpackedBytes()))
 	k, arguments := b.kernels.unpack[m.format], []uint64{b.scratch.unpacked.address, m.weights, integer(chunks)}
 	if m.format == kernels.Int4 {
 		arguments = append(arguments, m.groups, m.groupShift())

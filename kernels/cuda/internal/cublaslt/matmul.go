@@ -22,8 +22,8 @@ type Shape struct {
 	FP8 bool
 }
 
-// Product is a matrix product of one shape, with its algorithm chosen.
-type Product struct {
+// Matmul is a matmul of one shape, with its algorithm chosen.
+type Matmul struct {
 	description
 	library   *Library
 	algorithm C.algorithm
@@ -34,21 +34,21 @@ type request struct {
 	Choice
 }
 
-// Prepare gives the product of a shape, which lasts until Close. The first call with its arguments may not be made
+// Prepare gives the matmul of a shape, which lasts until Close. The first call with its arguments may not be made
 // during capture. If the error is an [ErrNoAlgorithm], later calls give it again without asking the library.
-func (l *Library) Prepare(shape Shape, choice Choice) (*Product, error) {
-	if product, known := l.products[request{shape, choice}]; known {
-		return product, nil
+func (l *Library) Prepare(shape Shape, choice Choice) (*Matmul, error) {
+	if matmul, known := l.matmuls[request{shape, choice}]; known {
+		return matmul, nil
 	}
-	product, err := l.prepare(shape, choice)
+	matmul, err := l.prepare(shape, choice)
 	if err != nil {
 		return nil, fmt.Errorf("product %+v: %w", shape, err)
 	}
-	l.products[request{shape, choice}] = product
-	return product, nil
+	l.matmuls[request{shape, choice}] = matmul
+	return matmul, nil
 }
 
-func (l *Library) prepare(shape Shape, choice Choice) (*Product, error) {
+func (l *Library) prepare(shape Shape, choice Choice) (*Matmul, error) {
 	if none := l.listings[shape].none; none != nil {
 		return nil, none
 	}
@@ -60,7 +60,7 @@ func (l *Library) prepare(shape Shape, choice Choice) (*Product, error) {
 	if err != nil {
 		return nil, errors.Join(err, l.forget(&d))
 	}
-	return &Product{d, l, algorithm}, nil
+	return &Matmul{d, l, algorithm}, nil
 }
 
 // description is a shape in cuBLASLt's terms. It is column-major, and so sees each of our matrices transposed:
@@ -97,9 +97,9 @@ func (l *Library) forget(d *description) error {
 	return errors.Join(l.release(l.destroyLayout, &d.weights), l.release(l.destroyLayout, &d.in), l.release(l.destroyLayout, &d.out))
 }
 
-// Run queues the product on the stream, and may be captured. The matrices are aligned to 16 bytes.
+// Run queues the matmul on the stream, and may be captured. The matrices are aligned to 16 bytes.
 // The workspace has WorkspaceBytes aligned to 256, serves one stream, and must last as long as any graph that uses it.
-func (p *Product) Run(stream cu.Stream, out, in, weights, workspace cu.DevicePtr) error {
+func (p *Matmul) Run(stream cu.Stream, out, in, weights, workspace cu.DevicePtr) error {
 	l := p.library
 	return l.check("multiply", C.matmul(l.matmul, l.handle, p.operation,
 		C.uintptr_t(weights), p.weights, C.uintptr_t(in), p.in, C.uintptr_t(out), p.out,

@@ -9,8 +9,8 @@ import (
 	"gorgonia.org/cu"
 )
 
-// card is what the driver says about a GPU.
-type card struct {
+// deviceProperties is what the driver says about a GPU.
+type deviceProperties struct {
 	name, pci       string
 	major, minor    int // of its compute capability
 	multiprocessors int
@@ -18,16 +18,16 @@ type card struct {
 	integrated      bool // its memory is the host's
 }
 
-func describe(device cu.Device) (card, error) {
+func describe(device cu.Device) (deviceProperties, error) {
 	name, nameErr := device.Name()
 	memory, memoryErr := device.TotalMem()
 	numbers, err := device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount,
 		cu.PciDomainID, cu.PciBusID, cu.PciDeviceID, cu.Integrated)
 	if err := cmp.Or(nameErr, memoryErr, err); err != nil {
-		return card{}, err
+		return deviceProperties{}, err
 	}
 	pci := fmt.Sprintf("%04x:%02x:%02x.0", numbers[3], numbers[4], numbers[5])
-	return card{
+	return deviceProperties{
 		name: name, pci: pci, major: numbers[0], minor: numbers[1], multiprocessors: numbers[2], memory: memory, integrated: numbers[6] != 0,
 	}, nil
 }

@@ -1,4 +1,4 @@
-// What follows a matrix product: the scales, the bias and the activation.
+// What follows a matmul: the scales, the bias and the activation.
 #pragma once
 #include "numbers.cuh"
 
@@ -9,7 +9,7 @@ enum Store { AS_BF16, AS_FLOAT, ADDED_TO_FLOAT };
 
 INLINE float times_sigmoid(float x, float of) { return __fdividef(x, 1 + fast_exp2(-LOG2_E * of)); }
 
-// Turns a token's raw products with eight consecutive rows of weights into true ones.
+// Turns a token's raw matmuls with eight consecutive rows of weights into true ones.
 struct Scaling {
   const float *scales, *token_scales, *bias;  // each may be null
 
@@ -33,13 +33,13 @@ INLINE Eight gelu(Eight x) {
   return x;
 }
 
-struct Finish {
+struct Epilogue {
   void* out;
   int out_stride, how;
   Scaling scaling;
   int activation;
 
-  // Takes one token's products with eight consecutive rows of weights.
+  // Takes one token's matmuls with eight consecutive rows of weights.
   INLINE void operator()(Eight x, i64 token, int feature) const {
     x = scaling(x, token, feature);
     if (activation == SWIGLU) return store_four(swiglu(x), token * out_stride + feature / 2);
