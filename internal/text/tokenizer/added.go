@@ -11,24 +11,36 @@ type addedToken struct {
 	Content    string `json:"content"`
 	Special    bool   `json:"special"`     // left out of generated text
 	Normalized bool   `json:"normalized"`  // looked for after normalization
-	SingleWord bool   `json:"single_word"` // not when it touches a word
+	SingleWord bool   `json:"single_word"` // not matched next to a word character
 	LStrip     bool   `json:"lstrip"`      // takes the white space before it
 	RStrip     bool   `json:"rstrip"`      // takes the white space after it
 
 	id       int32
 	spelling string // Content before it was normalized
-	control  bool   // not looked for in plain text
+	control  bool   // not matched in a plain [Part]
 }
 
 // addedMatcher finds added tokens, the leftmost and then the longest. It is a trie whose root is
 // node 0.
 type addedMatcher struct {
-	starts [256]bool // spares most bytes a look-up
+	starts [256]bool // tokens' first bytes, so that most bytes need no map look-up
 	edges  map[trieEdge]int32
 	tokens map[int32]*addedToken // by the node where they end
 }
 
 type trieEdge struct{ from, label int32 }
+
+// indexAddedTokens builds the matchers, which point into t.added.
+func (t *Tokenizer) indexAddedTokens() {
+	t.rawTokens, t.normalizedTokens = addedMatcher{}, addedMatcher{}
+	for i := range t.added {
+		if token := &t.added[i]; token.Normalized {
+			t.normalizedTokens.add(token)
+		} else {
+			t.rawTokens.add(token)
+		}
+	}
+}
 
 func (m *addedMatcher) add(token *addedToken) {
 	if token.Content == "" {
@@ -49,23 +61,22 @@ func (m *addedMatcher) add(token *addedToken) {
 	m.tokens[node] = token
 }
 
-// longest returns the longest token that text starts with, or nil. A control token must end within
-// room bytes.
-func (m *addedMatcher) longest(text string, room int) (token *addedToken) {
+// longest returns the longest token that text starts with, or nil. A control token must end within controlBytes.
+func (m *addedMatcher) longest(text string, controlBytes int) (token *addedToken) {
 	var node int32
 	for i := range len(text) {
 		if node = m.edges[trieEdge{node, int32(text[i])}]; node == 0 {
 			break
 		}
-		if t := m.tokens[node]; t != nil && (i < room || !t.control) {
+		if t := m.tokens[node]; t != nil && (i < controlBytes || !t.control) {
 			token = t
 		}
 	}
 	return token
 }
 
-// split reports the added tokens in s and the non-empty text between them, in order. No control
-// token overlaps plain.
+// split reports, in order, the added tokens in s and the non-empty text between them. It ignores a control token that
+// overlaps a plain span.
 func (m *addedMatcher) split(s segment, plain spans, onToken func(int32) error, onText func(segment) error) error {
 	done := 0 // the text before this has been reported
 	for at := 0; at < len(s.text) && m.edges != nil; {

@@ -1,35 +1,35 @@
 package tokenizer
 
-// A byte-level vocabulary spells each byte as a printable letter: the byte's own Latin-1 character
-// where that is visible, and otherwise the next one from U+0100.
+// The ByteLevel alphabet spells each byte as a printable character: the byte's Latin-1 character if that is visible,
+// and otherwise the next unused one from U+0100 on.
 const (
-	lowLetters    = 0x100             // stand for 0x00 to 0x20
-	middleLetters = lowLetters + 0x21 // stand for 0x7F to 0xA0
-	hyphenLetter  = middleLetters + 0x22
-	softHyphen    = 0xAD
-	alphabetEnd   = hyphenLetter + 1
+	lowChars    = 0x100           // stand for 0x00 to 0x20
+	middleChars = lowChars + 0x21 // stand for 0x7F to 0xA0
+	hyphenChar  = middleChars + 0x22
+	softHyphen  = 0xAD
+	alphabetEnd = hyphenChar + 1
 )
 
-func byteToLetter(b byte) rune {
+func byteToChar(b byte) rune {
 	switch {
 	case b <= 0x20:
-		return lowLetters + rune(b)
+		return lowChars + rune(b)
 	case b >= 0x7F && b <= 0xA0:
-		return middleLetters + rune(b-0x7F)
+		return middleChars + rune(b-0x7F)
 	case b == softHyphen:
-		return hyphenLetter
+		return hyphenChar
 	}
 	return rune(b)
 }
 
-func letterToByte(r rune) (b byte, ok bool) {
+func charToByte(r rune) (b byte, ok bool) {
 	switch {
-	case r < lowLetters:
-		return byte(r), byteToLetter(byte(r)) == r
-	case r < middleLetters:
-		return byte(r - lowLetters), true
-	case r < hyphenLetter:
-		return byte(r-middleLetters) + 0x7F, true
+	case r < lowChars:
+		return byte(r), byteToChar(byte(r)) == r
+	case r < middleChars:
+		return byte(r - lowChars), true
+	case r < hyphenChar:
+		return byte(r-middleChars) + 0x7F, true
 	}
-	return softHyphen, r == hyphenLetter
+	return softHyphen, r == hyphenChar
 }

@@ -42,19 +42,19 @@ func (s modelSpec) validate() error {
 
 // bpe turns words into tokens.
 type bpe struct {
-	ids     map[string]int32
-	letters [alphabetEnd]int32 // ids of the commonest one-character tokens
-	merges  map[pair]merge
-	// whole marks the tokens whose spelling has been seen to merge into just that token. Most words
-	// are such, so this does the work of a cache with a fixed size and no lock.
+	ids    map[string]int32
+	chars  [alphabetEnd]int32 // the ids of one-character tokens, by code point, to save a map look-up
+	merges map[pair]merge
+	// whole[id] is set once a word with that token's spelling has merged into just that token. Most words are one
+	// token, so this serves as a word cache of fixed size that needs no lock.
 	whole []atomic.Bool
 
-	byteLevel    bool       // words are spelled with byteToLetter
+	byteLevel    bool       // words are spelled with byteToChar
 	ignoreMerges bool       // a word in the vocabulary is one token, whatever the merges say
 	fallback     [256]int32 // ids of <0x00> to <0xFF>, for characters outside the vocabulary
-	unknown      string     // stands for the characters that remain; without it they are dropped
+	unknown      string     // the token for a character that has no fallback either; if empty, the character is dropped
 	fuseUnknowns bool
-	spaceSplits  bool // no merge joins a word to the spaces after it
+	wordByWord   bool // no token joins a word to the spaces after it, so words can be merged separately
 }
 
 type pair struct{ left, right int32 }
@@ -66,8 +66,8 @@ func newBPE(s modelSpec, byteLevel bool) *bpe {
 		ids: s.Vocab.ids, whole: make([]atomic.Bool, len(s.Vocab.spellings)),
 		byteLevel: byteLevel, ignoreMerges: s.IgnoreMerges, unknown: s.Unknown, fuseUnknowns: s.FuseUnknown,
 	}
-	for r := range m.letters {
-		m.letters[r] = m.id(utf8.AppendRune(nil, rune(r)))
+	for r := range m.chars {
+		m.chars[r] = m.id(utf8.AppendRune(nil, rune(r)))
 	}
 	for b := range m.fallback {
 		m.fallback[b] = noToken
@@ -75,7 +75,7 @@ func newBPE(s modelSpec, byteLevel bool) *bpe {
 			m.fallback[b] = m.id(fmt.Appendf(nil, "<0x%02X>", b))
 		}
 	}
-	m.spaceSplits = !byteLevel && !s.IgnoreMerges && s.Unknown != "" && m.id([]byte(metaspace)) != noToken &&
+	m.wordByWord = !byteLevel && !s.IgnoreMerges && s.Unknown != "" && m.id([]byte(metaspace)) != noToken &&
 		!slices.ContainsFunc(s.Vocab.spellings, func(spelling string) bool { return firstWord(spelling) != spelling })
 	return m
 }
@@ -95,11 +95,10 @@ func firstWord(text string) string {
 	return text
 }
 
-// appendWords appends the tokens of text. SentencePiece hands over a whole text at once, which is
-// several times faster to merge word by word, where that gives the same tokens. It may stop once
-// there are more than limit ids.
+// appendWords appends the tokens of text, and may stop once there are more than limit ids. A SentencePiece pipeline
+// doesn't split its text, but merging word by word is several times faster, so that is done where the result is the same.
 func (m *bpe) appendWords(ids []int32, text string, w *word, limit int) (_ []int32, err error) {
-	if !m.spaceSplits {
+	if !m.wordByWord {
 		return m.appendWord(ids, text, w, limit)
 	}
 	for text != "" && err == nil && len(ids) <= limit {
@@ -117,7 +116,7 @@ func (m *bpe) id(spelling []byte) int32 {
 	return noToken
 }
 
-// readMerges streams the list, since hundreds of thousands of strings are needed only as ids.
+// readMerges streams the list, to avoid allocating hundreds of thousands of strings that are needed only as ids.
 func (m *bpe) readMerges(list jsontext.Value) error {
 	m.merges = make(map[pair]merge, len(m.ids))
 	d := jsontext.NewDecoder(bytes.NewBuffer(list))
@@ -187,8 +186,8 @@ func (m *bpe) appendWord(ids []int32, text string, w *word, limit int) ([]int32,
 
 // addCharacters gives w the ids that merging starts from.
 func (m *bpe) addCharacters(w *word) error {
-	// An unknown token waits for the next known character, so that a run can fuse. As in the
-	// tokenizers library, fallback bytes overtake it.
+	// An unknown token is added only at the next known character, so that a run of them can fuse. Fallback bytes in
+	// between therefore come first, as in the tokenizers library.
 	waiting := int32(noToken)
 	for rest := w.spelling; len(rest) > 0; {
 		r, size := utf8.DecodeRune(rest)
@@ -196,7 +195,7 @@ func (m *bpe) addCharacters(w *word) error {
 		rest = rest[size:]
 		var id int32
 		if r < alphabetEnd {
-			id = m.letters[r]
+			id = m.chars[r]
 		} else {
 			id = m.id(character)
 		}

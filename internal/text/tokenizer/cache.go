@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Cache holds the tokens of sentences, for one goroutine that encodes many texts which have most of
-// theirs in common. The zero value is empty.
+// Cache holds the ids of sentences, for encoding many texts that share most of their sentences. The zero value is
+// empty. It is not safe for concurrent use.
 type Cache struct {
 	sentences map[string][]int32
 	bytes     int
@@ -15,25 +15,25 @@ type Cache struct {
 // maxCacheBytes has room for a few texts that fill a long context.
 const maxCacheBytes = 8 << 20
 
-// keep takes copies, since a slice would hold on to the whole text that it came from.
-func (m *Cache) keep(sentence string, ids []int32) {
+// keep stores copies, since a slice would keep the whole text alive.
+func (c *Cache) keep(sentence string, ids []int32) {
 	const entryBytes = 64
 	size := entryBytes + len(sentence) + 4*len(ids)
-	if m.bytes+size > maxCacheBytes {
+	if c.bytes+size > maxCacheBytes {
 		return
 	}
-	if m.sentences == nil {
-		m.sentences = map[string][]int32{}
+	if c.sentences == nil {
+		c.sentences = map[string][]int32{}
 	}
-	m.sentences[strings.Clone(sentence)], m.bytes = slices.Clone(ids), m.bytes+size
+	c.sentences[strings.Clone(sentence)], c.bytes = slices.Clone(ids), c.bytes+size
 }
 
-// remembering gives add only the sentences that the cache lacks. No token may join a letter to the
-// space after it, nor depend on what lies across that seam.
-func (e *encoding) remembering(cache *Cache, space string, add func(segment) error) func(segment) error {
+// withCache wraps add, which then encodes only the sentences that the cache lacks. That is valid only if the text before
+// and after a letter followed by space can be tokenized separately.
+func (e *encoding) withCache(cache *Cache, space string, add func(segment) error) func(segment) error {
 	return func(s segment) error {
 		for start := 0; start < len(s.text); {
-			sentence := s.slice(start, start+nextSeam(s.text[start:], space))
+			sentence := s.slice(start, start+sentenceEnd(s.text[start:], space))
 			start += len(sentence.text)
 			if ids, ok := cache.sentences[sentence.text]; ok {
 				e.ids = append(e.ids, ids...)
@@ -49,9 +49,9 @@ func (e *encoding) remembering(cache *Cache, space string, add func(segment) err
 	}
 }
 
-// nextSeam finds the first letter and space after a line or a sentence has ended. That depends only
-// on the text nearby, so texts that overlap are cut alike.
-func nextSeam(text, space string) int {
+// sentenceEnd returns the offset of the first space that follows a letter after a full stop or a line break. The choice
+// depends only on nearby text, so overlapping texts are divided into the same sentences.
+func sentenceEnd(text, space string) int {
 	at := 0
 	for at < len(text) && text[at] != '\n' && text[at] != '.' {
 		at++

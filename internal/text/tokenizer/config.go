@@ -13,11 +13,11 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
-// config is what the files beside tokenizer.json add to it. As in transformers 5, add_bos_token and
-// add_eos_token have no say (the post-processor decides), nor has clean_up_tokenization_spaces.
+// config is what the files beside tokenizer.json add to it. As in transformers 5, clean_up_tokenization_spaces is
+// ignored, and so are add_bos_token and add_eos_token, for which the post-processor decides.
 type config struct {
 	numbered  map[int32]addedToken // added_tokens_decoder, or the older added_tokens.json
-	legacy    bool                 // numbered is from added_tokens.json, which yields to tokenizer.json
+	legacy    bool                 // numbered is from added_tokens.json, so tokenizer.json takes precedence
 	named     map[string]string    // spellings by role, such as "eos_token"
 	special   []addedToken         // the named tokens, then the other special ones
 	control   []string             // chat_control_tokens
@@ -89,10 +89,10 @@ func readOptional(dir, name string, v any) error {
 	return nil
 }
 
-// spellings are the named tokens. Where the tokenizer's files name no BOS or EOS, the model's ids do.
+// spellings returns the named tokens. If the tokenizer's files name no BOS or EOS, config.json's ids supply them.
 func (c config) spellings(added []addedToken) map[string]string {
 	named, ids := map[string]string{}, map[string]any{"bos_token": c.model.BOS, "eos_token": c.model.EOS}
-	if c.noBOS && c.named["eos_token"] != "" { // as with Qwen, whose config.json has an id that it never uses
+	if c.noBOS && c.named["eos_token"] != "" { // as with Qwen, whose config.json has a BOS id that the model never uses
 		delete(ids, "bos_token")
 	}
 	for role, id := range ids {
@@ -110,7 +110,7 @@ func (c config) spellings(added []addedToken) map[string]string {
 // readSpecial collects the special tokens in the order in which transformers numbers new ones.
 func (c *config) readSpecial(settings map[string]jsontext.Value) error {
 	for _, key := range []string{"model_specific_special_tokens", "extra_special_tokens"} {
-		if settings[key].Kind() != '{' { // further roles, unless it is a list
+		if settings[key].Kind() != '{' { // an object names further roles; a list is read below
 			continue
 		}
 		var roles map[string]jsontext.Value

@@ -10,9 +10,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// MarkControl makes control tokens of the added tokens for which is returns true. A control token's
-// spelling is text in a [Part] that is Plain. Special tokens are so from the start. It must return
-// before the tokenizer is shared.
+// MarkControl makes a control token of each added token whose spelling satisfies is. Special tokens are control tokens
+// already. MarkControl changes t, so call it before sharing t.
 func (t *Tokenizer) MarkControl(is func(spelling string) bool) {
 	for i := range t.added {
 		token := &t.added[i]
@@ -28,23 +27,16 @@ func (t *Tokenizer) WithControl(is func(spelling string) bool) *Tokenizer {
 		return t
 	}
 	marked := *t
-	marked.added, marked.rawTokens, marked.normalizedTokens = slices.Clone(t.added), addedMatcher{}, addedMatcher{}
-	marked.control = maps.Clone(t.control)
+	marked.added, marked.control = slices.Clone(t.added), maps.Clone(t.control)
+	marked.indexAddedTokens()
 	marked.MarkControl(is)
-	for i := range marked.added {
-		if token := &marked.added[i]; token.Normalized {
-			marked.normalizedTokens.add(token)
-		} else {
-			marked.rawTokens.add(token)
-		}
-	}
 	return &marked
 }
 
 // IsControl tells whether a token is a control token.
 func (t *Tokenizer) IsControl(id int32) bool { return t.control[id] }
 
-// ControlSpellings lists the control tokens.
+// ControlSpellings lists the spellings of the control tokens.
 func (t *Tokenizer) ControlSpellings() (spellings []string) {
 	for _, token := range t.added {
 		if token.control {
@@ -54,8 +46,7 @@ func (t *Tokenizer) ControlSpellings() (spellings []string) {
 	return spellings
 }
 
-// ControlEdges lists the characters with which a text may start or end a control token, white
-// space aside.
+// ControlEdges lists the characters that can be the first or the last of a control token, apart from white space.
 func (t *Tokenizer) ControlEdges() []rune {
 	var edges []rune
 	normalized := false
@@ -71,7 +62,7 @@ func (t *Tokenizer) ControlEdges() []rune {
 		return edges
 	}
 	plain := strings.ToLower(string(edges))
-	for r := range rune(math.MaxUint16) { // a normalizer may make < of its full-width form
+	for r := range rune(math.MaxUint16) { // add those that a normalizer may turn into an edge, such as the full-width <
 		if strings.ContainsRune(plain, unicode.ToLower(r)) ||
 			strings.ContainsAny(string(norm.NFKD.PropertiesString(string(r)).Decomposition()), plain) {
 			edges = append(edges, r)
@@ -80,7 +71,7 @@ func (t *Tokenizer) ControlEdges() []rune {
 	return edges
 }
 
-// ControlIDs returns the control tokens that EncodeParts would give, and spends no time on the others.
+// ControlIDs returns the control tokens among the ids that EncodeParts would give. It is faster, since it skips BPE.
 func (t *Tokenizer) ControlIDs(parts ...Part) ([]int32, error) {
 	text, plain := join(parts)
 	e := t.newEncoding(plain, math.MaxInt, nil)

@@ -51,10 +51,10 @@ func TestAlphabet(t *testing.T) {
 	}
 	letters := 0
 	for r := range rune(2 * alphabetEnd) {
-		if b, ok := letterToByte(r); ok {
+		if b, ok := charToByte(r); ok {
 			letters++
-			if byteToLetter(b) != r {
-				t.Errorf("%q stands for %#x, which is spelled %q", r, b, byteToLetter(b))
+			if byteToChar(b) != r {
+				t.Errorf("%q stands for %#x, which is spelled %q", r, b, byteToChar(b))
 			}
 		}
 	}

@@ -6,18 +6,8 @@ import (
 	"strings"
 )
 
-type decoderSpec struct {
-	Type     string         `json:"type"`
-	Decoders []*decoderSpec `json:"decoders"`
-	Pattern  patternSpec    `json:"pattern"`
-	Content  string         `json:"content"`
-	Start    int            `json:"start"`
-	Stop     int            `json:"stop"`
-	spacing
-}
-
-// decoder is a chain of decoders in a form that can stream: each token has fixed bytes, and only
-// the start of the text is treated differently.
+// decoder is the file's chain of decoders, reduced to a form that can stream: each token has fixed bytes, and only the
+// start of the text is special.
 type decoder struct {
 	replacements [][2]string // old and new, within each token
 	byteLevel    bool
@@ -29,26 +19,21 @@ type decoder struct {
 	bareFirst bool   // the first token loses all its spaces
 }
 
-func newDecoder(s *decoderSpec) (d decoder, err error) {
+func newDecoder(s *stepSpec) (d decoder, err error) {
 	if s == nil {
 		return decoder{separator: " ", strip: " "}, nil
 	}
-	err = d.add(s)
-	return d, err
+	for _, step := range s.flatten() {
+		if err := d.add(step); err != nil {
+			return d, err
+		}
+	}
+	return d, nil
 }
 
-func (d *decoder) add(s *decoderSpec) error {
-	if s == nil {
-		return nil
-	}
+func (d *decoder) add(s *stepSpec) error {
 	untouched := !d.fused && !d.byteFallback // tokens are still as the vocabulary spells them
 	switch {
-	case s.Type == "Sequence":
-		for _, inner := range s.Decoders {
-			if err := d.add(inner); err != nil {
-				return err
-			}
-		}
 	case s.Type == "ByteLevel" && untouched:
 		d.byteLevel, d.fused = true, true
 	case s.Type == "Replace" && untouched && s.Pattern.String != "":
@@ -88,7 +73,7 @@ func (d decoder) appendPiece(dst []byte, spelling string) ([]byte, kind) {
 	}
 	start := len(dst)
 	for _, r := range spelling {
-		b, ok := letterToByte(r)
+		b, ok := charToByte(r)
 		if !ok { // an added token, spelled as plain text
 			return append(dst[:start], spelling...), kindText
 		}
@@ -97,7 +82,7 @@ func (d decoder) appendPiece(dst []byte, spelling string) ([]byte, kind) {
 	return dst, kindText
 }
 
-// firstPiece returns a piece as it appears when it is the text's first.
+// firstPiece returns a token's bytes as they appear at the start of a text.
 func (d decoder) firstPiece(piece []byte, k kind) []byte {
 	if d.bareFirst && k != kindFallback {
 		return bytes.ReplaceAll(piece, []byte(" "), nil)

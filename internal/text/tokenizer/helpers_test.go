@@ -56,7 +56,7 @@ func sentencePieceSketch(tokens ...string) sketch {
 func spell(raw string) string {
 	var letters []rune
 	for _, b := range []byte(raw) {
-		letters = append(letters, byteToLetter(b))
+		letters = append(letters, byteToChar(b))
 	}
 	return string(letters)
 }

@@ -36,13 +36,13 @@ func Load(dir string) (*Tokenizer, error) {
 	return t, nil
 }
 
-// Bytes returns a stand-in for a model that has no tokenizer. Ids 0 to 255 are bytes, and larger
-// ids decode to letters, so that whatever the model generates is text.
+// Bytes returns a tokenizer for a model that has none. Ids 0 to 255 are bytes, and larger ids decode to letters, so
+// that whatever the model generates is text.
 func Bytes() *Tokenizer {
 	ids, spellings := make(map[string]int32, 256), make([]string, 256)
 	t := &Tokenizer{eos: noToken, pieces: pieceTable{starts: []int32{0}, lettersBeyond: true}}
 	for b := range int32(256) {
-		spellings[b] = string(byteToLetter(byte(b)))
+		spellings[b] = string(byteToChar(byte(b)))
 		ids[spellings[b]] = b
 		t.pieces.add([]byte{byte(b)}, kindText)
 	}
@@ -53,12 +53,12 @@ func Bytes() *Tokenizer {
 // file is tokenizer.json. Its truncation and padding are left out: transformers too applies them
 // only when asked.
 type file struct {
-	AddedTokens   []addedToken       `json:"added_tokens"`
-	Normalizer    *normalizerSpec    `json:"normalizer"`
-	PreTokenizer  *preTokenizerSpec  `json:"pre_tokenizer"`
-	Model         modelSpec          `json:"model"`
-	PostProcessor *postProcessorSpec `json:"post_processor"`
-	Decoder       *decoderSpec       `json:"decoder"`
+	AddedTokens   []addedToken `json:"added_tokens"`
+	Normalizer    *stepSpec    `json:"normalizer"`
+	PreTokenizer  *stepSpec    `json:"pre_tokenizer"`
+	Model         modelSpec    `json:"model"`
+	PostProcessor *stepSpec    `json:"post_processor"`
+	Decoder       *stepSpec    `json:"decoder"`
 }
 
 func parse(data []byte, c config) (*Tokenizer, error) {
@@ -72,16 +72,22 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 	c.overrides.apply(&f, c.model)
 
 	t := &Tokenizer{eos: noToken}
-	var err error
-	if t.normalizers, err = f.Normalizer.build(); err != nil {
-		return nil, err
+	for _, s := range f.Normalizer.flatten() {
+		n, err := newNormalizer(s)
+		if err != nil {
+			return nil, err
+		}
+		t.normalizers = append(t.normalizers, n)
 	}
 	var pre preTokenizerChain
-	if err = pre.add(f.PreTokenizer); err != nil {
-		return nil, err
+	for _, s := range f.PreTokenizer.flatten() {
+		if err := pre.add(s); err != nil {
+			return nil, err
+		}
 	}
-	t.preTokenizers, t.seams = pre.stages, pre.wordStages == 1 && pre.numberStages+1 == len(pre.stages)
-	if t.prefix, t.suffix, err = f.PostProcessor.build(); err != nil {
+	t.preTokenizers, t.splitsAtSpaces = pre.stages, pre.splitsAtSpaces()
+	var err error
+	if t.prefix, t.suffix, err = postProcessorIDs(f.PostProcessor); err != nil {
 		return nil, err
 	}
 	if t.decoder, err = newDecoder(f.Decoder); err != nil {
@@ -100,7 +106,7 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 	return t, nil
 }
 
-// register makes Encode look for the added tokens, and respells the normalized ones.
+// register makes Encode look for the added tokens. It normalizes the content of those that are matched after normalization.
 func (t *Tokenizer) register(added []addedToken, c config) (err error) {
 	t.added, t.control = added, map[int32]bool{}
 	for i := range added {
@@ -109,21 +115,19 @@ func (t *Tokenizer) register(added []addedToken, c config) (err error) {
 		if token.Content == c.named["eos_token"] {
 			t.eos = token.id
 		}
-		if !token.Normalized {
-			t.rawTokens.add(token)
-			continue
+		if token.Normalized {
+			if token.Content, err = normalize(t.normalizers, token.Content); err != nil {
+				return err
+			}
 		}
-		if token.Content, err = normalize(t.normalizers, token.Content); err != nil {
-			return err
-		}
-		t.normalizedTokens.add(token)
 	}
+	t.indexAddedTokens()
 	t.MarkControl(func(spelling string) bool { return slices.Contains(c.control, spelling) })
 	return nil
 }
 
-// unmarshal lets a repeated key win, as Python does. Not looking for repeats is also much faster on
-// a vocabulary.
+// unmarshal keeps the last value of a repeated key, as Python does. That is also much faster than checking a vocabulary
+// for repeats.
 func unmarshal(data []byte, v any) error {
 	return textfile.JSONError(data, json.Unmarshal(data, v, jsontext.AllowDuplicateNames(true)))
 }

@@ -20,35 +20,12 @@ func normalize(normalizers []normalizer, text string) (_ string, err error) {
 	return text, err
 }
 
-type normalizerSpec struct {
-	Type        string            `json:"type"`
-	Normalizers []*normalizerSpec `json:"normalizers"`
-	Prepend     string            `json:"prepend"`
-	Pattern     patternSpec       `json:"pattern"`
-	Content     string            `json:"content"`
-	StripLeft   bool              `json:"strip_left"`
-	StripRight  bool              `json:"strip_right"`
-}
-
-func (s *normalizerSpec) build() ([]normalizer, error) {
-	if s == nil {
-		return nil, nil
-	}
+func newNormalizer(s *stepSpec) (normalizer, error) {
 	var rewrite func(string) string
 	switch s.Type {
-	case "Sequence":
-		var all []normalizer
-		for _, inner := range s.Normalizers {
-			some, err := inner.build()
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, some...)
-		}
-		return all, nil
 	case "Replace":
 		p, err := s.Pattern.build()
-		return []normalizer{func(text string) (string, error) { return p.replace(text, s.Content) }}, err
+		return func(text string) (string, error) { return p.replace(text, s.Content) }, err
 	case "NFC":
 		rewrite = unicodeForm(norm.NFC, norm.NFD)
 	case "NFD":
@@ -66,15 +43,15 @@ func (s *normalizerSpec) build() ([]normalizer, error) {
 	default:
 		return nil, unsupported("normalizer", s.Type, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace or Strip")
 	}
-	return []normalizer{func(text string) (string, error) { return rewrite(text), nil }}, nil
+	return func(text string) (string, error) { return rewrite(text), nil }, nil
 }
 
-// lowercase also covers the one capital whose lower case is two characters.
+// lowercase is strings.ToLower, except for İ, the one capital whose lower case is two characters.
 func lowercase(text string) string {
 	return strings.ToLower(strings.ReplaceAll(text, "İ", "i\u0307"))
 }
 
-func (s *normalizerSpec) strip(text string) string {
+func (s *stepSpec) strip(text string) string {
 	if s.StripLeft {
 		text = strings.TrimLeftFunc(text, unicode.IsSpace)
 	}

@@ -49,7 +49,7 @@ func (c overrides) apply(f *file, m modelConfig) {
 	major, _, _ := strings.Cut(m.Version, ".")
 	version, _ := strconv.Atoi(major) // 0 if there is none
 	switch split := f.PreTokenizer.find("Split"); {
-	case c.is("LlamaTokenizer") && byteLevel == nil && m.Type != "mistral": // Mistral's file decides
+	case c.is("LlamaTokenizer") && byteLevel == nil && m.Type != "mistral": // for Mistral, tokenizer.json is used as it is
 		c.rebuildLlama(f)
 	case c.is("GPT2Tokenizer", "Qwen2Tokenizer") && byteLevel != nil && m.Type != "mistral":
 		byteLevel.AddPrefixSpace = new(c.AddPrefixSpace != nil && *c.AddPrefixSpace)
@@ -58,10 +58,11 @@ func (c overrides) apply(f *file, m modelConfig) {
 	}
 }
 
-// rebuildLlama decides where a space is added: at the start of the text, after special tokens too, or nowhere.
+// rebuildLlama replaces the pipeline with LlamaTokenizer's. That adds a space at the start of the text, with legacy
+// also after special tokens, and without add_prefix_space nowhere.
 func (c overrides) rebuildLlama(f *file) {
 	scheme := "first"
-	f.Decoder = &decoderSpec{Type: "Sequence", Decoders: []*decoderSpec{
+	f.Decoder = &stepSpec{Type: "Sequence", Decoders: []*stepSpec{
 		{Type: "Replace", Pattern: patternSpec{String: metaspace}, Content: " "},
 		{Type: "ByteFallback"},
 		{Type: "Fuse"},
@@ -73,18 +74,5 @@ func (c overrides) rebuildLlama(f *file) {
 		scheme = "always"
 	}
 	f.Normalizer, f.Model.ByteFallback = nil, true
-	f.PreTokenizer = &preTokenizerSpec{Type: "Metaspace", Split: new(false), spacing: spacing{Replacement: metaspace, PrependScheme: scheme}}
-}
-
-// find returns the first stage of a type, or nil.
-func (s *preTokenizerSpec) find(kind string) *preTokenizerSpec {
-	if s == nil || s.Type == kind {
-		return s
-	}
-	for _, inner := range s.PreTokenizers {
-		if found := inner.find(kind); found != nil {
-			return found
-		}
-	}
-	return nil
+	f.PreTokenizer = &stepSpec{Type: "Metaspace", Split: new(false), Replacement: metaspace, PrependScheme: scheme}
 }

@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-// Part is a stretch of a text.
+// Part is a piece of a text to encode.
 type Part struct {
 	Text  string
-	Plain bool // a control token's spelling that touches it is ordinary text
+	Plain bool // it is users' text: no control token is matched in it, or across its edges
 }
 
-// EncodeParts is Encode of the parts joined: other tokens cross their borders freely.
+// EncodeParts encodes the parts as one text. Ordinary tokens may cross the borders between parts.
 func (t *Tokenizer) EncodeParts(parts []Part, o EncodeOptions) ([]int32, error) {
 	text, plain := join(parts)
 	return t.encode(text, plain, o)
@@ -42,7 +42,7 @@ func join(parts []Part) (string, spans) {
 
 type span struct{ start, end int }
 
-// spans are ranges of bytes, in order and apart.
+// spans are byte ranges, sorted and disjoint.
 type spans []span
 
 // from drops the spans that end at or before offset.
@@ -50,7 +50,7 @@ func (s spans) from(offset int) spans {
 	return s[sort.Search(len(s), func(i int) bool { return s[i].end > offset }):]
 }
 
-// distance counts the bytes from offset to the next span. It is not positive inside one.
+// distance counts the bytes from offset to the next span. It is zero or negative if offset is inside a span.
 func (s spans) distance(offset int) int {
 	if s = s.from(offset); len(s) == 0 {
 		return math.MaxInt
@@ -58,8 +58,8 @@ func (s spans) distance(offset int) int {
 	return s[0].start - offset
 }
 
-// normalized returns where the spans within raw lie once its text is normalized. Each stretch is
-// measured after the one before it, since a normalizer may add a prefix or join characters.
+// normalized maps the spans within raw to their offsets in raw's normalized text. A normalizer may add a prefix or join
+// characters, so each stretch is measured by how much it adds to the normalized stretch before it.
 func (s spans) normalized(raw segment, normalizers []normalizer) (moved spans, err error) {
 	previous, done, position := 0, 0, raw.offset
 	move := func(offset int) int {

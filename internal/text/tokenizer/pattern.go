@@ -9,7 +9,7 @@ import (
 	"github.com/dlclark/regexp2/v2"
 )
 
-// pattern reports the byte range of each match in valid UTF-8, until yield fails.
+// pattern calls yield with the byte range of each match in text, which is valid UTF-8. It stops at yield's first error.
 type pattern func(text string, yield func(start, end int) error) error
 
 type patternSpec struct {

@@ -14,17 +14,17 @@ const (
 	kindSpecial
 )
 
-// pieceTable holds the bytes of every token, end to end.
+// pieceTable holds the piece of every token, end to end. A piece is the bytes that the token decodes to.
 type pieceTable struct {
 	data    []byte
 	starts  []int32 // by id, and one more for the end
 	kinds   []kind
-	longest int // at least the bytes of any token's text
+	longest int // an upper bound on the bytes of text that one token stands for
 
-	lettersBeyond bool // an id past the table stands for a letter, in the table of Bytes
+	lettersBeyond bool // an id past the table decodes to a letter; see [Bytes]
 }
 
-// newPieceTable decodes the vocabulary's spellings, having written the added tokens' over them.
+// newPieceTable decodes the vocabulary and the added tokens. It overwrites spellings with the latter.
 func newPieceTable(spellings []string, added []addedToken, d decoder) pieceTable {
 	special := map[int32]bool{}
 	for _, token := range added {
@@ -47,7 +47,7 @@ func newPieceTable(spellings []string, added []addedToken, d decoder) pieceTable
 			k = kindSpecial
 		}
 		table.add(piece, k)
-		if strings.Contains(spelling, metaspace) { // a text may write its spaces that way too
+		if strings.Contains(spelling, metaspace) { // the input may hold ▁ itself, which is longer than a space
 			table.longest = max(table.longest, len(spelling))
 		}
 	}
@@ -72,8 +72,8 @@ func (p *pieceTable) get(id int32) ([]byte, kind) {
 	return p.data[start:end:end], p.kinds[id]
 }
 
-// Piece returns the bytes that a token stands for in the middle of a text, which need not be whole
-// characters; a special token's spelling; or nil for an unknown id. The caller must not change them.
+// Piece returns the bytes that a token stands for in the middle of a text, which need not be whole characters. It
+// returns a special token's spelling, and nil for an unknown id. The caller must not change the bytes.
 func (t *Tokenizer) Piece(id int32) []byte {
 	piece, _ := t.pieces.get(id)
 	return piece
@@ -84,8 +84,8 @@ type DecodeOptions struct {
 	SkipSpecial bool // leave special tokens out
 }
 
-// Decode returns the text of ids as transformers does. An unknown id has none. Generated tokens
-// go through a Stream instead, which knows the prompt that they continue.
+// Decode returns the text of ids as transformers does, skipping unknown ids. For generated tokens use a [Stream], which
+// knows the prompt that they continue.
 func (t *Tokenizer) Decode(ids []int32, o DecodeOptions) string {
 	var text, fallback []byte
 	first := true
@@ -106,14 +106,14 @@ func (t *Tokenizer) Decode(ids []int32, o DecodeOptions) string {
 	}
 	text = appendFallbackRun(text, fallback)
 	if !utf8.Valid(text) {
-		var characters assembler
+		var characters utf8Decoder
 		valid := characters.push(nil, text)
 		text = characters.flush(valid)
 	}
 	return strings.TrimPrefix(string(text), t.decoder.strip)
 }
 
-// appendFallbackRun follows the ByteFallback decoder, in which one bad byte spoils its whole run.
+// appendFallbackRun follows the ByteFallback decoder: if a run of bytes is invalid, every byte of it becomes U+FFFD.
 func appendFallbackRun(text, run []byte) []byte {
 	if utf8.Valid(run) {
 		return append(text, run...)

@@ -5,10 +5,9 @@ import (
 	"slices"
 )
 
-type postProcessorSpec struct {
-	Type       string               `json:"type"`
-	Processors []*postProcessorSpec `json:"processors"`
-	Single     []struct {
+// templateProcessing is the post-processor that puts special tokens around a text.
+type templateProcessing struct {
+	Single []struct {
 		SpecialToken *struct {
 			Name string `json:"id"`
 		} `json:"SpecialToken"` // nil where the text goes
@@ -18,30 +17,25 @@ type postProcessorSpec struct {
 	} `json:"special_tokens"`
 }
 
-// build returns the ids that go before and after a single text.
-func (s *postProcessorSpec) build() (prefix, suffix []int32, err error) {
-	if s == nil {
-		return nil, nil, nil
-	}
-	switch s.Type {
-	case "ByteLevel": // changes only offsets
-		return nil, nil, nil
-	case "Sequence":
-		for _, inner := range s.Processors {
-			before, after, err := inner.build()
+// postProcessorIDs returns the ids that go before and after a single text.
+func postProcessorIDs(spec *stepSpec) (prefix, suffix []int32, _ error) {
+	for _, s := range spec.flatten() {
+		switch s.Type {
+		case "ByteLevel": // changes only offsets
+		case "TemplateProcessing":
+			before, after, err := s.ids()
 			if err != nil {
 				return nil, nil, err
 			}
 			prefix, suffix = slices.Concat(before, prefix), slices.Concat(suffix, after)
+		default:
+			return nil, nil, unsupported("post-processor", s.Type, "ByteLevel or TemplateProcessing")
 		}
-		return prefix, suffix, nil
-	case "TemplateProcessing":
-		return s.buildTemplate()
 	}
-	return nil, nil, unsupported("post-processor", s.Type, "ByteLevel or TemplateProcessing")
+	return prefix, suffix, nil
 }
 
-func (s *postProcessorSpec) buildTemplate() (prefix, suffix []int32, err error) {
+func (s templateProcessing) ids() (prefix, suffix []int32, err error) {
 	texts := 0
 	for _, item := range s.Single {
 		if item.SpecialToken == nil {

@@ -1,74 +1,23 @@
 package tokenizer
 
-import (
-	"errors"
-	"strings"
-)
+import "strings"
 
 // preTokenizer cuts a segment into smaller, non-empty ones, and may rewrite them.
 type preTokenizer func(s segment, emit func(segment) error) error
 
-type preTokenizerSpec struct {
-	Type             string              `json:"type"`
-	PreTokenizers    []*preTokenizerSpec `json:"pretokenizers"`
-	Pattern          patternSpec         `json:"pattern"`
-	Behavior         behavior            `json:"behavior"`
-	Invert           bool                `json:"invert"`
-	IndividualDigits bool                `json:"individual_digits"`
-	UseRegex         *bool               `json:"use_regex"`
-	Split            *bool               `json:"split"`
-	spacing
-}
-
-// spacing is how a pre-tokenizer, or the decoder that undoes it, treats spaces.
-type spacing struct {
-	Replacement    string `json:"replacement"`
-	PrependScheme  string `json:"prepend_scheme"`
-	AddPrefixSpace *bool  `json:"add_prefix_space"`
-}
-
-// metaspaceScheme returns "always", "first" or "never": which segments gain a leading space.
-func (s spacing) metaspaceScheme() (string, error) {
-	if s.Replacement == "" {
-		return "", damaged(errors.New("a Metaspace has no replacement"))
-	}
-	if !trueOrAbsent(s.AddPrefixSpace) {
-		return "never", nil
-	}
-	switch s.PrependScheme {
-	case "":
-		return "always", nil
-	case "always", "first", "never":
-		return s.PrependScheme, nil
-	}
-	return "", unsupported("prepend_scheme", s.PrependScheme, "always, first or never")
-}
-
-func trueOrAbsent(b *bool) bool { return b == nil || *b }
-
-// preTokenizerChain gathers the stages that a preTokenizerSpec describes.
+// preTokenizerChain gathers the stages of the file's pre-tokenizers.
 type preTokenizerChain struct {
 	stages    []preTokenizer
-	byteLevel bool // the model respells each word's bytes as letters, which saves a string per word
+	byteLevel bool // the BPE model maps bytes to the ByteLevel alphabet itself, which saves a string for each word
 
-	wordStages, numberStages int // those known to split off words, and numbers
+	wordStages, numberStages int // how many stages split by a known pattern for words, and for numbers
 }
 
-func (c *preTokenizerChain) add(s *preTokenizerSpec) error {
-	if s == nil {
-		return nil
-	}
+func (c *preTokenizerChain) add(s *stepSpec) error {
 	if c.byteLevel {
 		return unsupported("pre-tokenizer", s.Type+" after ByteLevel", "ByteLevel as the last one")
 	}
 	switch s.Type {
-	case "Sequence":
-		for _, inner := range s.PreTokenizers {
-			if err := c.add(inner); err != nil {
-				return err
-			}
-		}
-		return nil
 	case "Split":
 		return c.addSplit(s.Pattern, s.Behavior, s.Invert)
 	case "Digits":
@@ -84,7 +33,13 @@ func (c *preTokenizerChain) add(s *preTokenizerSpec) error {
 	return unsupported("pre-tokenizer", s.Type, "ByteLevel, Digits, Metaspace or Split")
 }
 
-func (c *preTokenizerChain) addByteLevel(spec *preTokenizerSpec) error {
+// splitsAtSpaces reports whether the stages are known to split between a letter and a space, and to split each side
+// without regard to the other.
+func (c *preTokenizerChain) splitsAtSpaces() bool {
+	return c.wordStages == 1 && c.numberStages+1 == len(c.stages)
+}
+
+func (c *preTokenizerChain) addByteLevel(spec *stepSpec) error {
 	c.byteLevel = true
 	if trueOrAbsent(spec.AddPrefixSpace) {
 		c.stages = append(c.stages, func(s segment, emit func(segment) error) error {
@@ -98,7 +53,7 @@ func (c *preTokenizerChain) addByteLevel(spec *preTokenizerSpec) error {
 	return c.addSplit(patternSpec{Regex: byteLevelWords}, isolated, false)
 }
 
-func (c *preTokenizerChain) addMetaspace(spec *preTokenizerSpec) error {
+func (c *preTokenizerChain) addMetaspace(spec *stepSpec) error {
 	scheme, err := spec.metaspaceScheme()
 	if err != nil {
 		return err
@@ -134,7 +89,7 @@ const (
 	mergedWithNext     behavior = "MergedWithNext"
 )
 
-// joins tells whether two neighbouring spans stay together, given which of them are delimiters.
+// joins reports whether two neighbouring spans stay in one word. left and right say whether each is a delimiter.
 func (b behavior) joins(left, right bool) bool {
 	switch b {
 	case contiguous:
@@ -171,7 +126,7 @@ func (c *preTokenizerChain) addSplit(spec patternSpec, b behavior, invert bool) 
 		return err
 	}
 	c.stages = append(c.stages, func(s segment, emit func(segment) error) error {
-		cut := cutter{segment: s, behavior: b, emit: emit}
+		cut := splitter{segment: s, behavior: b, emit: emit}
 		err := find(s.text, func(start, end int) error {
 			if start > cut.end {
 				if err := cut.span(start, invert); err != nil {
@@ -191,16 +146,16 @@ func (c *preTokenizerChain) addSplit(spec patternSpec, b behavior, invert bool) 
 	return nil
 }
 
-// cutter groups the consecutive spans of a segment into words.
-type cutter struct {
+// splitter groups the consecutive spans of a segment into words.
+type splitter struct {
 	segment    segment
 	behavior   behavior
 	emit       func(segment) error
 	start, end int  // the word so far
-	delimiter  bool // its last span is one
+	delimiter  bool // the word's last span is a delimiter
 }
 
-func (c *cutter) span(end int, delimiter bool) (err error) {
+func (c *splitter) span(end int, delimiter bool) (err error) {
 	if !c.behavior.joins(c.delimiter, delimiter) {
 		err = c.flush()
 		c.start = c.end
@@ -209,7 +164,7 @@ func (c *cutter) span(end int, delimiter bool) (err error) {
 	return err
 }
 
-func (c *cutter) flush() error {
+func (c *splitter) flush() error {
 	if c.start == c.end || c.delimiter && c.behavior == removed {
 		return nil
 	}

@@ -73,7 +73,7 @@ func classAt(text string, at int) (_ class, next int) {
 	return classOf(r), at + size
 }
 
-// endOfRun passes the characters of class c from an offset.
+// endOfRun returns the end of the run of class c that starts at an offset.
 func endOfRun(text string, at int, c class) int {
 	for {
 		for at < len(text) && text[at] < utf8.RuneSelf {
@@ -102,7 +102,7 @@ func scanNumbers(text string, yield func(start, end int) error) error {
 	return nil
 }
 
-// scanWords is a pattern that matches everywhere. wordLength measures the match that starts a text.
+// scanWords returns a pattern whose matches cover the whole text. wordLength measures the match at the start of a text.
 func scanWords(wordLength func(text string) int) pattern {
 	return func(text string, yield func(start, end int) error) error {
 		for start := 0; start < len(text); {
@@ -130,12 +130,12 @@ func byteLevelWord(text string) int {
 	return spacesBeforeWord(text, endOfRun(text, 0, classSpace))
 }
 
-// llama3Word keeps up to digits numbers together.
+// llama3Word measures a match of llama3Words, in which a number has at most digits digits.
 func llama3Word(text string, digits int) int {
 	if n := contraction(text, strings.EqualFold); n > 0 {
 		return n
 	}
-	if c, next := classAt(text, afterLead(text)); c == classLetter {
+	if c, next := classAt(text, lettersStart(text)); c == classLetter {
 		return endOfRun(text, next, classLetter)
 	}
 	return nonLetters(text, digits, "\r\n")
@@ -155,19 +155,19 @@ func o200kWord(text string) int {
 	return nonLetters(text, 3, "\r\n/")
 }
 
-// afterLead passes the one space or sign that may come before a word's letters.
-func afterLead(text string) int {
+// lettersStart skips the one space or symbol that may come before a word's letters.
+func lettersStart(text string) int {
 	if c, next := classAt(text, 0); c != classLetter && c != classNumber && text[0] != '\r' && text[0] != '\n' {
 		return next
 	}
 	return 0
 }
 
-// casedLetters measures endsLower or else endsUpper, if either starts text.
+// casedLetters measures the match of endsLower, or else endsUpper, at the start of text. It returns 0 if there is none.
 func casedLetters(text string) int {
 	var start, afterCaseless, afterCapital int
 	if first, _ := utf8.DecodeRuneInString(text); !isCaseless(first) {
-		start = afterLead(text)
+		start = lettersStart(text)
 	}
 	for at := start; at < len(text); {
 		r, size := utf8.DecodeRuneInString(text[at:])
@@ -185,12 +185,12 @@ func casedLetters(text string) int {
 	return cmp.Or(afterCaseless, afterCapital)
 }
 
-// isCaseless tells what counts as both upper and lower case.
+// isCaseless reports whether the patterns accept r as both upper and lower case.
 func isCaseless(r rune) bool {
 	return r >= utf8.RuneSelf && unicode.In(r, unicode.Lo, unicode.M, unicode.Lm)
 }
 
-// nonLetters measures up to digits numbers, or signs with any of trailers after them, or white space.
+// nonLetters measures a number of at most digits digits, or symbols followed by any of trailers, or white space.
 func nonLetters(text string, digits int, trailers string) int {
 	first, end := classAt(text, 0)
 	second, _ := classAt(text, end)
@@ -229,7 +229,7 @@ func contraction(text string, equal func(a, b string) bool) int {
 	return 0
 }
 
-// spacesBeforeWord shortens the white space text[:end] to leave its last character to a word after it.
+// spacesBeforeWord is \s+(?!\S)|\s+ for the white space text[:end]: it leaves the last space to a word that follows.
 func spacesBeforeWord(text string, end int) int {
 	if _, last := utf8.DecodeLastRuneInString(text[:end]); end < len(text) && end > last {
 		return end - last

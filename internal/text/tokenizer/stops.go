@@ -13,14 +13,14 @@ func NewStops(words []string) *Stops {
 	var stops Stops
 	for _, word := range words {
 		if word != "" {
-			// A word of whole characters can only match, and hold back, whole characters.
+			// A valid word matches only whole characters, so the stream never holds back part of one.
 			stops.words = append(stops.words, newStopWord(bytes.ToValidUTF8([]byte(word), []byte(replacement))))
 		}
 	}
 	return &stops
 }
 
-// With returns a set that has more words, and shares the work done for s.
+// With returns the words of s and more, without preparing those of s again.
 func (s *Stops) With(words []string) *Stops {
 	if len(words) == 0 {
 		return s
@@ -42,7 +42,7 @@ func newStopWord(text []byte) stopWord {
 	return w
 }
 
-// advance returns how much of the word is matched after b, given how much was before it.
+// advance returns how many bytes of the word are matched after reading b, given how many were before.
 func (w *stopWord) advance(matched int, b byte) int {
 	for matched > 0 && w.text[matched] != b {
 		matched = int(w.borders[matched])
@@ -53,10 +53,10 @@ func (w *stopWord) advance(matched int, b byte) int {
 	return matched
 }
 
-// stopMatcher follows one text through the words.
+// stopMatcher looks for the stop words in one reply.
 type stopMatcher struct {
 	words   []stopWord
-	matched []int // by word; always less than its length
+	matched []int // how many bytes of each word are matched; always less than the word's length
 }
 
 func newStopMatcher(stops *Stops) stopMatcher {
@@ -76,11 +76,11 @@ func (m *stopMatcher) mentions(spelling []byte) bool {
 	return false
 }
 
-// scan reads more text, and returns how many bytes at the end of all the text so far must not be
-// shown. When a word is found they are that word and what follows it; otherwise they could yet
-// start one. The first word to end wins, the longest in a tie, so tokens' boundaries play no part.
+// scan reads more of the reply, and returns how many bytes at the reply's end to withhold. If a stop word is found, they
+// are that word and what follows it; otherwise they are what could still start one. The word that ends first wins, and
+// the longest in a tie, so the result doesn't depend on where tokens divide the text.
 //
-// A special token's spelling is read only by the words that contain it, and interrupts the others.
+// If special is true, text is a special token's spelling. It resets every word that doesn't contain that spelling.
 func (m *stopMatcher) scan(text []byte, special, mayStop bool) (withhold int, found bool) {
 	end, length := len(text), 0 // of the winner
 	for i := range m.words {

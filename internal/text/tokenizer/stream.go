@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 )
 
-// hidden holds the place of a special token's byte in Stream.held. It never occurs in UTF-8.
+// hidden replaces a special token's bytes in Stream.held, so that release skips them. It never occurs in UTF-8.
 const hidden = 0xFF
 
 // Stream decodes one reply as it is generated, and ends it at a stop word. All its output is valid
@@ -19,11 +19,11 @@ type Stream struct {
 	ShowSpecial bool
 
 	tokenizer  *Tokenizer
-	characters assembler
+	characters utf8Decoder
 	stops      stopMatcher
 	held       []byte // decoded and not yet shown; shorter than the longest stop word between calls
 	started    bool   // the prompt or the reply has had a token that is text
-	skipping   bool   // newlines, until there is other text
+	skipping   bool   // newlines are dropped until other text comes
 	stopped    bool
 }
 
@@ -42,11 +42,11 @@ func (t *Tokenizer) NewStream(prompt []int32, stops *Stops) *Stream {
 		}
 	}
 	s.characters.push(nil, tail)
-	s.characters.inherited = true
+	s.characters.fromPrompt = true
 	return s
 }
 
-// SkipNewlines drops those that come next, before stop words see them.
+// SkipNewlines drops the newlines that come next, before they can match a stop word.
 func (s *Stream) SkipNewlines() { s.skipping = true }
 
 // Push adds a token, and appends to dst the text that is now safe to show. A stop word counts only
@@ -75,7 +75,7 @@ func (s *Stream) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped b
 	return dst, s.stopped
 }
 
-// advance takes extended, which is s.held and some fresh text, and releases all it can to dst.
+// advance looks for stop words in extended, which is s.held plus new text, and moves what is safe to show to dst.
 func (s *Stream) advance(dst, extended []byte, special, mayStop bool) []byte {
 	fresh := extended[len(s.held):]
 	s.held = extended
@@ -98,7 +98,7 @@ func (s *Stream) Flush(dst []byte) []byte {
 	return s.characters.flush(s.release(dst, len(s.held)))
 }
 
-// inContext trims the piece that starts the whole text, as the tokenizer's decoder does.
+// inContext trims a piece as the decoder would, if it is the first of the prompt and the reply together.
 func (s *Stream) inContext(piece []byte, k kind) []byte {
 	if s.started {
 		return piece

@@ -1,5 +1,11 @@
-// Package tokenizer turns text into token ids and back, as the BPE pipeline in a Hugging Face
-// tokenizer.json describes, and decodes a reply token by token while watching for stop words.
+// Package tokenizer encodes and decodes text with the BPE pipeline of a Hugging Face tokenizer.json.
+//
+// [Load] reads that file (load.go, steps.go) and those beside it (config.go, overrides.go). Encoding then goes through
+// added.go, normalizer.go, pretokenizer.go (with pattern.go and scan.go), bpe.go (with word.go) and postprocessor.go.
+// Decoding looks each id up in pieces.go's table, and a [Stream] does so token by token, watching for stop words.
+//
+// A token's spelling is its text in tokenizer.json. A control token is an added token that users must not be able to
+// write, such as one that opens a turn: its spelling is ordinary text in a plain [Part].
 package tokenizer
 
 import (
@@ -26,7 +32,7 @@ type Tokenizer struct {
 	normalizers      []normalizer
 	normalizedTokens addedMatcher // found in the normalized text
 	preTokenizers    []preTokenizer
-	seams            bool // the pre-tokenizers treat the two sides of a letter and a space apart
+	splitsAtSpaces   bool // see preTokenizerChain.splitsAtSpaces
 	model            *bpe
 	prefix, suffix   []int32 // what the post-processor puts around the text
 
@@ -44,17 +50,17 @@ type EncodeOptions struct {
 	// AddSpecial adds the tokens that the model expects around raw text, usually a BOS. A rendered
 	// chat template already has them.
 	AddSpecial bool
-	// Limit, unless it is 0, fails a text of more tokens with [ErrTooLong], and soon.
+	// Limit, unless it is 0, stops encoding with [ErrTooLong] as soon as the text is known to have more tokens.
 	Limit int
-	// Cache, if it is not nil, saves work and changes nothing.
+	// Cache, if it is not nil, speeds up texts that overlap earlier ones. It does not change the result.
 	Cache *Cache
 }
 
 // ErrTooLong reports a text of more tokens than [EncodeOptions.Limit].
 var ErrTooLong = errors.New("the text has too many tokens")
 
-// MaxBytes is the longest text that so many tokens can stand for. It is meant for real
-// vocabularies, which neither drop characters nor make one unknown token of a run.
+// MaxBytes bounds the length of a text of so many tokens. It assumes, as holds for real vocabularies, that no character
+// is dropped and no run of characters fuses into one unknown token.
 func (t *Tokenizer) MaxBytes(tokens int) int {
 	const shrinkage = 4 // NFKC can make one byte of four
 	if len(t.normalizers) > 0 {
@@ -63,7 +69,7 @@ func (t *Tokenizer) MaxBytes(tokens int) int {
 	return tokens * t.pieces.longest
 }
 
-// ValidText makes one U+FFFD of each run of bytes that is not UTF-8, as Encode does.
+// ValidText replaces each run of bytes that is not UTF-8 with one U+FFFD, as Encode does.
 func ValidText(text string) string {
 	if utf8.ValidString(text) { // several times faster than the repair's own scan
 		return text
@@ -95,20 +101,20 @@ func (t *Tokenizer) encode(text string, plain spans, o EncodeOptions) ([]int32, 
 	return e.ids, e.checkLimit()
 }
 
-// surelyExceeds counts a long text a stretch at a time, since normalizing and splitting it would
-// read all of it before they gave a token.
+// surelyExceeds reports whether text certainly has more than limit tokens. It counts a long text in chunks, because a
+// normalizer or a pattern would read the whole text before the first token came out.
 func (t *Tokenizer) surelyExceeds(text string, plain spans, limit int) bool {
-	const stretch = 64 << 10
-	margin := t.pieces.longest + 64 // more tokens than a cut adds
+	const chunk = 64 << 10
+	margin := t.pieces.longest + 64 // more than the tokens that a cut between chunks can add
 	if len(text) > t.MaxBytes(limit) {
 		return true
 	}
-	if len(text) <= 4*limit+stretch {
+	if len(text) <= 4*limit+chunk {
 		return false
 	}
 	e, whole, tokens := t.newEncoding(plain, math.MaxInt, &Cache{}), segment{text: text, first: true}, 0
 	for start, end := 0, 0; start < len(text) && tokens <= limit; start = end {
-		end = start + cutNear(text[start:], stretch)
+		end = start + cutNear(text[start:], chunk)
 		if e.ids = e.ids[:0]; e.add(whole.slice(start, end)) != nil {
 			return false // encoding will report it
 		}
@@ -117,8 +123,8 @@ func (t *Tokenizer) surelyExceeds(text string, plain spans, limit int) bool {
 	return tokens > limit
 }
 
-// cutNear finds a place about n bytes into text that splits no character, nor any three digits that
-// a pattern may keep together: that would regroup the whole rest of their number.
+// cutNear returns an offset near n that splits neither a character nor a group of three digits. Some patterns take
+// digits in threes, so a cut inside a group would regroup the rest of the number.
 func cutNear(text string, n int) int {
 	for n < len(text) && !utf8.RuneStart(text[n]) {
 		n++
@@ -162,7 +168,7 @@ func (t *Tokenizer) AddedToken(spelling string) (int32, bool) {
 // SpecialTokens returns the spellings of bos_token, eos_token and the like, for chat templates.
 func (t *Tokenizer) SpecialTokens() map[string]string { return maps.Clone(t.named) }
 
-// segment is a stretch of text that no token crosses.
+// segment is a piece of the input that no token crosses.
 type segment struct {
 	text   string
 	first  bool // it starts the whole input
@@ -188,15 +194,15 @@ type encoding struct {
 func (t *Tokenizer) newEncoding(plain spans, limit int, cache *Cache) *encoding {
 	e := &encoding{Tokenizer: t, plain: plain, limit: limit}
 	e.addWords = e.addWord
-	if cache != nil && t.model.spaceSplits {
-		e.addWords = e.remembering(cache, metaspace, e.addWords)
+	if cache != nil && t.model.wordByWord {
+		e.addWords = e.withCache(cache, metaspace, e.addWords)
 	}
 	for _, stage := range slices.Backward(t.preTokenizers) {
 		next := e.addWords
 		e.addWords = func(s segment) error { return stage(s, next) }
 	}
-	if cache != nil && t.seams && !t.model.spaceSplits {
-		e.addWords = e.remembering(cache, " ", e.addWords)
+	if cache != nil && t.splitsAtSpaces && !t.model.wordByWord {
+		e.addWords = e.withCache(cache, " ", e.addWords)
 	}
 	return e
 }

@@ -9,9 +9,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// unicodeForm returns the normalization to form, whose decomposing half is decomposed. The norm
-// package breaks a run of over 30 combining marks with a grapheme joiner, which the tokenizers
-// library does not, so such text is normalized again the slow way.
+// unicodeForm returns a function that normalizes to form; decomposed is NFD or NFKD, to match. The norm package inserts
+// a grapheme joiner after 30 combining marks, and the tokenizers library does not, so such text is redone rune by rune.
 func unicodeForm(form, decomposed norm.Form) func(string) string {
 	return func(text string) string {
 		out := form.String(text)

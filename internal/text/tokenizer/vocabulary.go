@@ -18,8 +18,8 @@ type vocabulary struct {
 	spellings []string // by id; empty in a gap
 }
 
-// UnmarshalJSONFrom reads an object of spellings and ids. This is much of a server's start-up, so
-// the spellings share one string and the map is made at its final size.
+// UnmarshalJSONFrom reads an object of spellings and ids. Reading it is much of a server's start-up time, so the
+// spellings share one string and the map is made at its final size.
 func (v *vocabulary) UnmarshalJSONFrom(d *jsontext.Decoder) error {
 	if d.PeekKind() != '{' {
 		return errors.New("the vocab is not an object")

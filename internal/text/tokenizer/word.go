@@ -30,10 +30,10 @@ func (w *word) reset(text string, byteLevel bool) {
 	}
 	spelling := w.spelling
 	for i := range len(text) {
-		if letter := byteToLetter(text[i]); letter < utf8.RuneSelf {
+		if char := byteToChar(text[i]); char < utf8.RuneSelf {
 			spelling = append(spelling, text[i])
-		} else { // in two bytes, as every other letter is
-			spelling = append(spelling, 0xC0|byte(letter>>6), 0x80|byte(letter&0x3F))
+		} else { // the rest of the alphabet takes two bytes of UTF-8
+			spelling = append(spelling, 0xC0|byte(char>>6), 0x80|byte(char&0x3F))
 		}
 	}
 	w.spelling = spelling
@@ -44,6 +44,49 @@ func (w *word) add(id int32) {
 	if id != noToken {
 		w.characters = append(w.characters, id)
 	}
+}
+
+// firstWindow is how many characters of a long word are merged at a time.
+const firstWindow = 4096
+
+// appendMerged appends the tokens of w.characters, and may stop once there are more than limit ids.
+func (w *word) appendMerged(ids []int32, merges map[pair]merge, window, limit int) []int32 {
+	for ; ; window *= 4 {
+		if merged, ok := w.appendByWindows(ids, merges, window, limit); ok {
+			return merged
+		}
+	}
+}
+
+// appendByWindows merges a word one window at a time, so that a huge word takes linear time and little memory.
+//
+// A series of tokens is the BPE of a word if each pair of neighbours is the BPE of the pair's own characters. So the
+// windows overlap: each starts at a token that the previous window found about three quarters of the way in. If the
+// new window finds that token too, the two results join correctly. If not, the window is too small, and ok is false.
+func (w *word) appendByWindows(ids []int32, merges map[pair]merge, window, limit int) (_ []int32, ok bool) {
+	var previous []int32
+	overlap := int32(noToken)
+	for rest := w.characters; len(rest) > 0 && len(ids) <= limit; {
+		characters := rest[:min(window, len(rest))]
+		if !slices.Equal(characters, previous) { // a run of one character is merged only once
+			w.mergeAll(characters, merges)
+		}
+		if overlap != noToken && w.symbols[0].id != overlap {
+			return nil, false
+		}
+		at, last := 0, len(characters) == len(rest)
+		for at < len(characters) && (last || int(w.symbols[at].next) < window-window/4) {
+			ids, at = append(ids, w.symbols[at].id), int(w.symbols[at].next)
+		}
+		if last {
+			break
+		}
+		if at == 0 {
+			return nil, false
+		}
+		previous, overlap, rest = characters, w.symbols[at].id, rest[at:]
+	}
+	return ids, true
 }
 
 // mergeAll applies merges, the lowest rank and then the leftmost first, until none is left.
@@ -87,8 +130,7 @@ func (w *word) findMerge(at int32, merges map[pair]merge) {
 	}
 }
 
-// mergeQueue is a binary min-heap of ranks, each with a position in its low half. container/heap
-// would allocate for every entry.
+// mergeQueue is a binary min-heap whose entries are rank<<32 | position. container/heap would allocate for each entry.
 type mergeQueue []uint64
 
 func (q *mergeQueue) push(rank, at int32) {
@@ -108,7 +150,7 @@ func (q *mergeQueue) pop() (rank, at int32) {
 	top, last := heap[0], heap[n]
 	i := 0
 	for child := 1; child < n; child = 2*i + 1 {
-		if heap[child+1] < heap[child] { // at worst this is last itself, which ends the loop
+		if heap[child+1] < heap[child] { // child+1 may be n, which holds last; the loop then ends
 			child++
 		}
 		if last <= heap[child] {
