@@ -10,13 +10,13 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 )
 
-// ChatSource recasts the messages of a chat template. A first system message becomes the persona,
-// and each side has the name that its last named message gives.
+// ChatSource converts a chat's messages to a conversation. A first system message becomes the persona. The bot and the
+// user each take the name of their last named message.
 func ChatSource(messages []prompt.Message) *Source {
 	c := &Conversation{BotName: "Assistant", UserName: "User"}
 	for _, m := range messages {
 		switch {
-		case slices.Contains([]string{RoleSystem, RoleTool}, strings.ToLower(strings.TrimSpace(m.Name))): // it would take that role's turns
+		case slices.Contains([]string{RoleSystem, RoleTool}, strings.ToLower(strings.TrimSpace(m.Name))): // such a name would claim that role's turns
 		case m.Role == RoleBot:
 			c.BotName = cmp.Or(m.Name, c.BotName)
 		case m.Role == RoleUser:
@@ -25,7 +25,7 @@ func ChatSource(messages []prompt.Message) *Source {
 	}
 	for i, m := range messages {
 		switch isSystem := m.Role == RoleSystem || m.Role == "developer"; {
-		case isSystem && i == 0 && m.Content != "": // an empty one keeps a template from writing its own
+		case isSystem && i == 0 && m.Content != "": // an empty one stays a turn, which suppresses a template's default
 			c.Memory = m.Content
 		case isSystem:
 			c.History = append(c.History, Message{RoleSystem, m.Content})
@@ -33,19 +33,20 @@ func ChatSource(messages []prompt.Message) *Source {
 			c.History = append(c.History, Message{c.BotName, m.Content})
 		case m.Role == RoleTool:
 			c.History = append(c.History, Message{RoleTool, m.Content})
-		default: // not the user's name, which may be the bot's too
+		default: // the user's own name can't be the sender, since it may equal the bot's
 			c.History = append(c.History, Message{c.BotName + "'s partner", m.Content})
 		}
 	}
 	return &Source{Conversation: c}
 }
 
-// render writes d with the chat template. Turns that it refuses, or would drop, join their neighbours.
+// render writes d with the chat template. If the template refuses or drops a turn, render retries with alternating
+// roles, and then also without a system message.
 func (e *encoder) render(d document) document {
 	if e.err != nil {
 		return document{}
 	}
-	messages, options := e.messages(d), prompt.RenderOptions{MaxBytes: maxTextBytes}
+	messages, options := d.messages(), prompt.RenderOptions{MaxBytes: maxTextBytes}
 	parts, err := e.chat.RenderParts(messages, options)
 	for _, withSystem := range []bool{true, false} {
 		if err != nil && !errors.Is(err, prompt.ErrTooLong) {
@@ -59,32 +60,23 @@ func (e *encoder) render(d document) document {
 	}
 	written := document{blocks: make([]block, len(parts))}
 	for i, part := range parts {
-		if written.blocks[i] = (block{&rawText, part.Text}); part.Plain {
-			written.blocks[i].template = &plainText
+		if written.blocks[i] = (block{rawText, part.Text}); part.Plain {
+			written.blocks[i].template = plainText
 		}
 	}
 	return written
 }
 
-// ErrChatTemplate reports a reward model's template that takes no form of a conversation.
+// ErrChatTemplate reports that a reward model's chat template refused a conversation, even with alternating roles.
 var ErrChatTemplate = errors.New("the chat template refused the conversation")
 
-// messages has the persona and the scenario as one system message.
-func (f *Formatter) messages(d document) (list []prompt.Message) {
+// messages converts d for a chat template. The persona and the scenario become one system message.
+func (d document) messages() (list []prompt.Message) {
 	for _, b := range d.blocks {
-		switch b.template {
-		case &f.bot:
-			list = append(list, prompt.Message{Role: RoleBot, Content: b.value})
-		case &f.user:
-			list = append(list, prompt.Message{Role: RoleUser, Content: b.value})
-		case &f.tool:
-			list = append(list, prompt.Message{Role: RoleTool, Content: b.value})
-		case &f.system:
-			list = append(list, prompt.Message{Role: RoleSystem, Content: b.value})
-		default:
-			if b.value != "" {
-				list = merge(list, RoleSystem, b.value)
-			}
+		if role := b.template.role; role != "" {
+			list = append(list, prompt.Message{Role: role, Content: b.value})
+		} else if b.value != "" {
+			list = merge(list, RoleSystem, b.value)
 		}
 	}
 	if len(list) == 0 {
@@ -93,8 +85,8 @@ func (f *Formatter) messages(d document) (list []prompt.Message) {
 	return list
 }
 
-// alternate recasts messages for the strictest templates: perhaps a system message, then the user
-// and the bot in turn. A greeting, which precedes the user, keeps its speaker's name.
+// alternate merges messages into what the strictest templates accept: an optional system message, then the user and
+// the bot in turn. A greeting that the bot made before the user spoke joins the first message, after the bot's name.
 func alternate(messages []prompt.Message, botName string, withSystem bool) (list []prompt.Message) {
 	opening := RoleUser
 	if withSystem && len(messages) > 0 && messages[0].Role == RoleSystem {
@@ -119,7 +111,7 @@ func alternate(messages []prompt.Message, botName string, withSystem bool) (list
 	return list
 }
 
-// merge adds text to the last message if that is in the role, and otherwise as a new one.
+// merge appends text to the last message if that message has this role, and otherwise starts a new message.
 func merge(list []prompt.Message, role, text string) []prompt.Message {
 	if len(list) == 0 || list[len(list)-1].Role != role {
 		return append(list, prompt.Message{Role: role, Content: text})

@@ -5,9 +5,10 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// Conversation is a chat so far. All of it is users' text, in which nothing is a special token.
+// Conversation is a chat so far. Every field is users' text, in which a control token's spelling is ordinary text.
 type Conversation struct {
 	BotName  string
 	UserName string
@@ -19,7 +20,7 @@ type Conversation struct {
 // DefaultUserName is for a conversation that names no user.
 const DefaultUserName = "You"
 
-// Message is a turn, whose speaker [Conversation.Role] tells.
+// Message is one turn. [Conversation.Role] maps its Sender to a role.
 type Message struct{ Sender, Text string }
 
 // The speakers, as a chat template calls them.
@@ -30,8 +31,8 @@ const (
 	RoleTool   = "tool"
 )
 
-// Role tells whose turn a sender's is. The two names come before the usual words for a role, and
-// any other sender is the user.
+// Role returns a sender's role. The bot's and the user's names take precedence over the usual words for a role, and an
+// unknown sender is the user.
 func (c *Conversation) Role(sender string) string {
 	is := func(name string) bool { return strings.EqualFold(strings.TrimSpace(sender), strings.TrimSpace(name)) }
 	switch role, _ := prompt.Role(sender); {
@@ -51,20 +52,21 @@ func (c *Conversation) Role(sender string) string {
 
 // Conversation formats c for the bot's next reply, in at most budget tokens.
 //
-// Nothing is cut if it all fits. Otherwise the persona keeps its start, up to half the budget; then
-// the scenario is cut from its end; and once that is gone, history from its oldest end. Whatever is
-// cut in part keeps its template around it, so that no turn loses its speaker or its markers.
+// Nothing is cut if it all fits. Otherwise the persona keeps its start, up to half the budget. The scenario is then cut
+// from its end and, once the scenario is gone, the history from its oldest turn. A value that is cut in part keeps its
+// whole template, so that no turn loses its speaker or its markers.
 func (f *Formatter) Conversation(c Conversation, budget int) (Input, error) {
 	e := f.newEncoder(budget)
 	e.after = nil // the model is to continue this text
-	d, response := f.speakers(c), block{template: &f.response}
-	all := e.outline(d, c).ending(response)
+	d, response := f.newDocument(c), block{template: f.response}
+	all := e.outline(d, c)
+	all[ending] = []block{response}
 	whole := e.measure(d.with(all[:]...))
 	if whole.size <= e.budget {
 		return e.finish(whole, whole.size)
 	}
 
-	cut := e.newCutter(d, response, e.budget)
+	cut := e.newTruncator(d, response, e.budget)
 	if cut.kept.size > e.budget {
 		what := "the response_template"
 		if len(cut.kept.IDs) > len(cut.kept.body) {
@@ -83,36 +85,20 @@ type outline [sections][]block
 const (
 	persona = iota
 	scenario
-	instructions // the system's turns that open the history, which are kept with the persona
+	instructions // system turns at the start of the history, which count as part of the persona
 	history
 	ending // the response template, or the reply to score
 	sections
 )
 
-func (o outline) ending(b block) outline {
-	o[ending] = []block{b}
-	return o
-}
-
 func (f *Formatter) outline(d document, c Conversation) (o outline) {
-	o[persona], o[scenario] = []block{{&f.memory, valid(c.Memory)}}, []block{{&f.prompt, valid(c.Prompt)}}
+	o[persona] = []block{{f.memory, tokenizer.ValidText(c.Memory)}}
+	o[scenario] = []block{{f.prompt, tokenizer.ValidText(c.Prompt)}}
 	turns := make([]block, len(c.History))
 	for i, m := range c.History {
-		turns[i] = d.turn(f.templateOf(c.Role(m.Sender)), valid(m.Text))
+		turns[i] = d.block(f.turns[c.Role(m.Sender)], tokenizer.ValidText(m.Text))
 	}
-	first := max(slices.IndexFunc(turns, func(b block) bool { return b.template != &f.system }), 0)
+	first := max(slices.IndexFunc(turns, func(b block) bool { return b.template.role != RoleSystem }), 0)
 	o[instructions], o[history] = turns[:first], turns[first:]
 	return o
-}
-
-func (f *Formatter) templateOf(role string) *template {
-	switch role {
-	case RoleBot:
-		return &f.bot
-	case RoleSystem:
-		return &f.system
-	case RoleTool:
-		return &f.tool
-	}
-	return &f.user
 }

@@ -139,7 +139,7 @@ func TestRandomConversations(t *testing.T) {
 			}
 			// A template that wraps a part must fit too, with a character of it.
 			const frame = 24
-			onlyPersonaCut := strings.Contains(got.Text, "####\n"+valid(c.Prompt)+"\n<START>") || strings.HasPrefix(got.Text, valid(c.Prompt)+"\n<START>")
+			onlyPersonaCut := strings.Contains(got.Text, "####\n"+tokenizer.ValidText(c.Prompt)+"\n<START>") || strings.HasPrefix(got.Text, tokenizer.ValidText(c.Prompt)+"\n<START>")
 			if unused := budget - len(got.IDs); !config.TruncateByMessage && !onlyPersonaCut && unused > step+frame {
 				t.Fatalf("%d of %d tokens are unused with a step of %d: %q", unused, budget, step, got.Text)
 			}

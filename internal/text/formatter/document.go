@@ -8,28 +8,28 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// block is a template and its own value: a persona, a scenario or a message.
+// block is a template and the value that fills it: a persona, a scenario or a message.
 type block struct {
 	template *template
 	value    string
 }
 
-// document is a text that has not been written out, so that a long one costs little to cut.
+// document is a text as a list of blocks. It is written out only on demand, so that a long one is cheap to cut.
 type document struct {
 	botName, userName string
-	openers           prompt.TurnPrefixes
-	openingTokens     []string // the openers that are control tokens
+	prefixes          prompt.TurnPrefixes
+	turnTokens        []string // the control tokens that open or close a turn
 	blocks            []block
 }
 
-// Templates that write their value alone: a prompt's text, or text that spells no special token.
+// These templates write only their value. A raw value may spell control tokens, and a plain one may not.
 var (
-	rawText   = template{{placeholder: true, raw: true}}
-	plainText = template{{placeholder: true}}
+	rawText   = &template{elements: []element{{placeholder: true, raw: true}}}
+	plainText = &template{elements: []element{{placeholder: true}}}
 )
 
 func rawDocument(text string) document {
-	return document{blocks: []block{{&rawText, valid(text)}}}
+	return document{blocks: []block{{rawText, tokenizer.ValidText(text)}}}
 }
 
 // with returns a document of the same speakers and other blocks.
@@ -42,7 +42,7 @@ func (d document) with(blocks ...[]block) document {
 func (d document) valuesAlone() document {
 	d = d.with(d.blocks)
 	for i := range d.blocks {
-		d.blocks[i].template = &plainText
+		d.blocks[i].template = plainText
 	}
 	return d
 }
@@ -59,16 +59,11 @@ func (d document) fill(b block, e element) tokenizer.Part {
 	return tokenizer.Part{Text: b.value, Plain: !e.raw}
 }
 
-func (d document) blockBytes(b block) (n int) {
-	for _, e := range *b.template {
-		n += len(d.fill(b, e).Text)
-	}
-	return n
-}
-
 func (d document) bytes() (n int) {
 	for _, b := range d.blocks {
-		n += d.blockBytes(b)
+		for _, e := range b.template.elements {
+			n += len(d.fill(b, e).Text)
+		}
 	}
 	return n
 }
@@ -76,7 +71,7 @@ func (d document) bytes() (n int) {
 // tail writes out the whole characters among the last n bytes.
 func (d document) tail(n int) (parts []tokenizer.Part) {
 	for i := len(d.blocks) - 1; i >= 0 && n > 0; i-- {
-		for _, e := range slices.Backward(*d.blocks[i].template) {
+		for _, e := range slices.Backward(d.blocks[i].template.elements) {
 			part := d.fill(d.blocks[i], e)
 			part.Text, n = suffix(part.Text, n), max(n-len(part.Text), 0)
 			if part.Text != "" {
@@ -105,6 +100,3 @@ func suffix(s string, n int) string {
 	}
 	return s
 }
-
-// valid repairs text as the tokenizer would, so that lengths in bytes agree with it.
-func valid(s string) string { return tokenizer.ValidText(s) }

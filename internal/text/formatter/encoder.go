@@ -9,66 +9,66 @@ import (
 )
 
 const (
-	// A text of up to exactBytes, or exactBytesPerToken for each token of the budget, is counted whole.
+	// A text of up to exactBytes, or exactBytesPerToken for each token of the budget, is counted and not estimated.
 	exactBytes         = 16 << 10
 	exactBytesPerToken = 16
-	// margin is more tokens than a text can lose by gaining a start, as words merge differently.
+	// margin bounds how many tokens a text can lose when text is put before it, and its first words merge differently.
 	margin = 64
 	// maxTextBytes is the longest text that is written out.
 	maxTextBytes = 32 << 20
 )
 
-// encoder tokenizes the trial texts of one call. It keeps its first error, after which every text
-// is empty, so that a search needs no error path.
+// encoder tokenizes the versions of one input that truncation tries. It keeps its first error, and from then on
+// returns empty texts, so that a search needs no error path.
 type encoder struct {
 	*Formatter
-	rendersChat   bool
+	rendersChat   bool // documents go through the model's chat template
 	budget        int
-	before, after []int32 // the automatic tokens
-	repeatBOS     bool    // add BOS even to a text that spells one, as transformers does
+	before, after []int32 // the special tokens that the tokenizer adds, such as BOS
+	repeatBOS     bool    // add BOS even to a text that starts with one, as transformers does
 	cache         tokenizer.Cache
-	mostTokens    int // for the tokenizer
-	spent         *int
+	maxTokens     int  // the read limit, if the budget is above it; otherwise 0
+	spent         *int // counts towards maxWork
 	workPerBlock  int
 	err           error
 }
 
 func (f *Formatter) newEncoder(budget int) *encoder {
-	e := &encoder{
-		Formatter: f, budget: min(budget, NoLimit),
-		spent: cmp.Or(f.work, new(int)), workPerBlock: 1 + max(len(f.bot), len(f.user), len(f.system)),
+	e := &encoder{Formatter: f, budget: min(budget, NoLimit), spent: cmp.Or(f.work, new(int))}
+	for _, t := range f.turns {
+		e.workPerBlock = max(e.workPerBlock, 1+len(t.elements))
 	}
-	if e.budget > f.limit {
-		e.mostTokens = f.limit
+	if e.budget > f.readLimit {
+		e.maxTokens = f.readLimit
 	}
 	e.before, e.after = f.tokenizer.SpecialAffixes()
 	return e
 }
 
-// trial is a tokenized text.
-type trial struct {
+// encoded is a tokenized text.
+type encoded struct {
 	Input
-	body []int32 // IDs, less the automatic tokens
-	size int     // len(IDs), or an estimate for a text so far over the budget that IDs is not kept
+	body []int32 // IDs without the special tokens that the tokenizer adds
+	size int     // len(IDs), or an estimate if the text is far over the budget; IDs is then nil
 }
 
 // encode tokenizes the last n bytes of d.
-func (e *encoder) encode(d document, n int) trial {
+func (e *encoder) encode(d document, n int) encoded {
 	*e.spent += n + e.workPerBlock*len(d.blocks)
 	switch {
 	case e.err != nil:
-	case e.mostTokens > 0 && n > e.tokenizer.MaxBytes(e.mostTokens):
+	case e.maxTokens > 0 && n > e.tokenizer.MaxBytes(e.maxTokens):
 		e.err = tokenizer.ErrTooLong
 	case n > maxTextBytes || *e.spent > maxWork:
 		e.err = ErrTooMuchWork
 	}
 	if e.err != nil {
-		return trial{}
+		return encoded{}
 	}
 	parts := d.tail(n)
 	var body []int32
-	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.mostTokens, Cache: &e.cache}); e.err != nil {
-		return trial{}
+	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.maxTokens, Cache: &e.cache}); e.err != nil {
+		return encoded{}
 	}
 	before := e.before
 	if !e.repeatBOS && len(before) > 0 && len(body) > 0 && body[0] == before[0] {
@@ -80,14 +80,14 @@ func (e *encoder) encode(d document, n int) trial {
 		text.WriteString(part.Text)
 	}
 	ids := slices.Concat(before, body, e.after)
-	return trial{Input{IDs: ids, Text: text.String()}, body, len(ids)}
+	return encoded{Input{IDs: ids, Text: text.String()}, body, len(ids)}
 }
 
-// sample tokenizes the last n bytes of d, or an end of them that is surely over the budget. It
-// starts with the last first bytes.
-func (e *encoder) sample(d document, n, first int) (_ trial, whole bool) {
-	if e.mostTokens > 0 {
-		first = min(first, exactBytesPerToken*e.mostTokens)
+// encodeTail tokenizes ever longer ends of d, from first bytes up to n. It stops early, with whole false, at an end
+// that is certainly over the budget.
+func (e *encoder) encodeTail(d document, n, first int) (_ encoded, whole bool) {
+	if e.maxTokens > 0 {
+		first = min(first, exactBytesPerToken*e.maxTokens)
 	}
 	for size := first; size < n && e.err == nil; size *= 4 {
 		if t := e.encode(d, size); t.size > e.budget+margin {
@@ -98,13 +98,13 @@ func (e *encoder) sample(d document, n, first int) (_ trial, whole bool) {
 }
 
 // measure counts the tokens of d, with work in proportion to the budget.
-func (e *encoder) measure(d document) trial {
+func (e *encoder) measure(d document) encoded {
 	if !e.rendersChat {
 		return e.measureWritten(d)
 	}
-	if d.bytes() > e.exactBytes() { // a chat template can't write only the end
+	if d.bytes() > e.exactBytes() { // a chat template writes all or nothing, so try the values without it first
 		if t := e.measureWritten(d.valuesAlone()); t.size > e.budget+margin {
-			return trial{size: t.size}
+			return encoded{size: t.size}
 		}
 	}
 	return e.measureWritten(e.render(d))
@@ -112,17 +112,18 @@ func (e *encoder) measure(d document) trial {
 
 func (e *encoder) exactBytes() int { return max(exactBytes, exactBytesPerToken*e.budget) }
 
-func (e *encoder) measureWritten(d document) trial {
+// measureWritten is measure without a chat template. It estimates a long text's size from the end that it tokenized.
+func (e *encoder) measureWritten(d document) encoded {
 	n := d.bytes()
-	t, whole := e.sample(d, n, e.exactBytes())
+	t, whole := e.encodeTail(d, n, e.exactBytes())
 	if whole || e.err != nil {
 		return t
 	}
-	return trial{size: int(min(float64(t.size)*float64(n)/float64(len(t.Text)), NoLimit))}
+	return encoded{size: int(min(float64(t.size)*float64(n)/float64(len(t.Text)), NoLimit))}
 }
 
-// finish returns what is kept of an input that had whole tokens.
-func (e *encoder) finish(kept trial, whole int) (Input, error) {
+// finish returns the input for kept, which had whole tokens before it was cut.
+func (e *encoder) finish(kept encoded, whole int) (Input, error) {
 	if e.err != nil {
 		return Input{}, e.err
 	}

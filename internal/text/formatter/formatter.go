@@ -1,5 +1,9 @@
-// Package formatter turns conversations and raw text into a model's input, cut to a budget of
-// tokens, and builds what a reward model reads for a group of candidates.
+// Package formatter writes conversations and raw text as a model's input, truncated to a budget of tokens.
+//
+// A conversation becomes a document: a list of blocks, each a template (template.go) and its value. turns.go keeps a
+// message from forging a turn, and an encoder counts a document's tokens. If there are too many, a truncator adds back
+// one section at a time, with a search for each cut point. raw.go truncates raw text and ids, reward.go writes a reward
+// model's inputs, and chat.go converts to and from the messages of a chat template.
 package formatter
 
 import (
@@ -25,14 +29,14 @@ type Config struct {
 	UserTemplate     string
 	SystemTemplate   string
 	ResponseTemplate string
-	// Custom says that somebody chose a template. Otherwise a reward model prefers its chat template.
+	// Custom says that the user set a template. If none is set, a reward model uses its chat template, if it has one.
 	Custom bool
 	// KeepPrompt keeps the scenario as the persona is kept, so that history is cut first.
 	KeepPrompt bool
 	// TruncateByMessage drops history in whole messages only.
 	TruncateByMessage bool
-	// TruncationStep is the most tokens given up so that later turns share a prefix. Nil is a third
-	// of the budget, and 0 fills it.
+	// TruncationStep is the most tokens of the budget that may go unused so that the conversation's next requests are
+	// cut at the same point, and hit the prefix cache. Nil means a third of the budget, and 0 always fills the budget.
 	TruncationStep *int
 }
 
@@ -51,11 +55,10 @@ func DefaultConfig() Config {
 // Input is what a model reads.
 type Input struct {
 	IDs []int32
-	// Text is exactly what was tokenized, without the tokens that the tokenizer adds by itself.
+	// Text is exactly what was tokenized, without the special tokens that the tokenizer adds.
 	Text string
-	// Truncated is how many more tokens the uncut input has. It is exact for text of up to 16 KiB,
-	// or 16 bytes for each token of the budget, and beyond that may be estimated from the text's end.
-	// [Formatter.Reward] leaves it 0.
+	// Truncated is how many tokens were cut. It is exact for a text of up to 16 KiB, or 16 bytes for each token of the
+	// budget, and beyond that may be an estimate. [Formatter.Reward] leaves it 0.
 	Truncated int
 	// Partial says that a reward model's input has only the start of the reply.
 	Partial bool
@@ -71,54 +74,56 @@ func (e *BudgetError) Error() string {
 	return fmt.Sprintf("a budget of %d tokens is too small for %s: raise it to at least %d", e.Budget, e.For, e.Needed)
 }
 
-// ErrTooMuchWork reports inputs that would take more than [maxWork] to format. Names and templates,
-// repeated in every turn, can multiply a small request beyond any model's context.
+// ErrTooMuchWork reports inputs that would take more than [maxWork] to format. Names and templates are repeated in
+// every turn, so a small request can expand beyond any model's context.
 var ErrTooMuchWork = errors.New("formatting would mean tokenizing over 32 MiB of text at once, or 128 MiB in all")
 
-// maxWork counts the bytes of every text that is tried, and the templates' elements.
+// maxWork bounds one call's work: the bytes of every text that it tokenizes, plus the template elements that it fills.
 const maxWork = 128 << 20
 
 // Formatter is a Config bound to a tokenizer. It is safe for concurrent use, unless it came from
 // [Formatter.ForCall].
 type Formatter struct {
-	tokenizer                                   *tokenizer.Tokenizer
-	memory, prompt, bot, user, system, response template
-	tool                                        template         // the user's, but a chat template has a role for it
-	controls                                    []string         // the control tokens that those spell
-	chat                                        *prompt.Template // if set, it writes conversations in place of the above
-	keepPrompt, byMessage                       bool
-	step                                        *int
+	tokenizer                *tokenizer.Tokenizer
+	memory, prompt, response *template
+	turns                    map[string]*template // by role
+	controls                 []string             // the control tokens that the templates spell
+	chat                     *prompt.Template     // if set, it writes conversations in place of the templates above
+	keepPrompt, byMessage    bool
+	step                     *int
 
-	limit int  // the most tokens to read of an input that isn't cut to fewer; 0 is no limit
-	work  *int // done for the call so far; nil if each input is counted alone
+	readLimit int  // ForCall's limit; 0 is none
+	work      *int // the call's work so far; nil if each input is counted alone
 }
 
-// ForCall returns a formatter for the inputs of one call, which share an allowance of work. One that
-// has more than limit tokens, and no budget within that, fails with [tokenizer.ErrTooLong].
+// ForCall returns a formatter whose inputs share one [maxWork]. An input of more than limit tokens fails with
+// [tokenizer.ErrTooLong], unless its budget cuts it to limit or fewer.
 func (f *Formatter) ForCall(limit int) *Formatter {
 	bounded := *f
-	bounded.limit, bounded.work = limit, new(int)
+	bounded.readLimit, bounded.work = limit, new(int)
 	return &bounded
 }
 
-// New checks c.
+// New parses and checks the templates of c.
 func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
 	f := &Formatter{tokenizer: t, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage}
 	var errs []error
-	parse := func(key, text string) template {
-		parsed, err := parseTemplate(key, text)
+	parse := func(key, text, role string) *template {
+		elements, err := parseTemplate(key, text)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s %w", key, err))
 		}
-		return parsed
+		return &template{elements, role}
 	}
-	f.memory = parse("memory_template", c.MemoryTemplate)
-	f.prompt = parse("prompt_template", c.PromptTemplate)
-	f.bot = parse("bot_template", c.BotTemplate)
-	f.user = parse("user_template", c.UserTemplate)
-	f.tool = f.user
-	f.system = parse("system_template", c.SystemTemplate)
-	f.response = parse("response_template", c.ResponseTemplate)
+	f.memory = parse("memory_template", c.MemoryTemplate, "")
+	f.prompt = parse("prompt_template", c.PromptTemplate, "")
+	f.turns = map[string]*template{
+		RoleBot:    parse("bot_template", c.BotTemplate, RoleBot),
+		RoleUser:   parse("user_template", c.UserTemplate, RoleUser),
+		RoleSystem: parse("system_template", c.SystemTemplate, RoleSystem),
+	}
+	f.turns[RoleTool] = &template{f.turns[RoleUser].elements, RoleTool}
+	f.response = parse("response_template", c.ResponseTemplate, "")
 	if c.TruncationStep != nil {
 		if f.step = new(*c.TruncationStep); *f.step < 0 {
 			errs = append(errs, fmt.Errorf("truncation_step must not be negative, but is %d", *f.step))
@@ -127,7 +132,7 @@ func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	// Fine-tunes often add the tokens of their format without making them special.
+	// Fine-tunes often add their format's tokens without making them special, so users could otherwise spell them.
 	all := c.MemoryTemplate + c.PromptTemplate + c.BotTemplate + c.UserTemplate + c.SystemTemplate + c.ResponseTemplate
 	isSpelled := func(token string) bool { return strings.ContainsAny(token, "<[") && strings.Contains(all, token) }
 	f.tokenizer = t.WithControl(isSpelled)

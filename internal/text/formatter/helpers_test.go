@@ -82,14 +82,14 @@ func encode(tok *tokenizer.Tokenizer, text string, addSpecial bool) []int32 {
 	return must(tok.Encode(text, tokenizer.EncodeOptions{AddSpecial: addSpecial}))
 }
 
-// checkInput holds an input whose users' text spells no special token to the plain tokenizer.
+// checkInput checks that an input's ids are what the tokenizer makes of its text. Users' text must spell no special token.
 func checkInput(t *testing.T, tok *tokenizer.Tokenizer, in Input, budget int, withEOS bool) {
 	t.Helper()
 	want := encode(tok, in.Text, true)
 	if _, after := tok.SpecialAffixes(); !withEOS {
 		want = want[:len(want)-len(after)]
 	}
-	if !slices.Equal(in.IDs, want) || len(in.IDs) > budget || valid(in.Text) != in.Text {
+	if !slices.Equal(in.IDs, want) || len(in.IDs) > budget || tokenizer.ValidText(in.Text) != in.Text {
 		t.Fatalf("%q with a budget of %d has the ids\n%v, want\n%v", in.Text, budget, in.IDs, want)
 	}
 }

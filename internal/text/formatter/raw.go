@@ -8,8 +8,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// Text tokenizes raw text as transformers would, and cuts it from the left to at most budget
-// tokens, the automatic ones kept. It loses whole characters, so it may end a little below.
+// Text tokenizes raw text as transformers would, and truncates it from the left to at most budget tokens. Special
+// tokens that the tokenizer adds are kept. The cut is between characters, so it may leave the input a little short.
 func (f *Formatter) Text(text string, budget int) (Input, error) {
 	e := f.newEncoder(budget)
 	e.repeatBOS = true
@@ -18,16 +18,15 @@ func (f *Formatter) Text(text string, budget int) (Input, error) {
 	if whole.size <= e.budget {
 		return e.finish(whole, whole.size)
 	}
-	return e.finish(e.cutLeft(d, d.bytes()), whole.size)
+	return e.finish(e.cutLeft(d), whole.size)
 }
 
-// Tokens cuts ids from the left to at most budget, keeping a leading BOS. The text is what
-// they then spell, special tokens included.
+// Tokens truncates ids from the left to at most budget, keeping a leading BOS. The input's Text shows special tokens.
 func (f *Formatter) Tokens(ids []int32, budget int) (Input, error) {
 	if budget < 1 {
 		return Input{}, &BudgetError{Budget: budget, Needed: 1, For: "one token"}
 	}
-	if f.limit > 0 && min(len(ids), budget) > f.limit {
+	if f.readLimit > 0 && min(len(ids), budget) > f.readLimit {
 		return Input{}, tokenizer.ErrTooLong
 	}
 	in := Input{IDs: ids, Truncated: max(len(ids)-budget, 0)}
@@ -42,11 +41,11 @@ func (f *Formatter) Tokens(ids []int32, budget int) (Input, error) {
 	return in, nil
 }
 
-// cutLeft returns as much of the end of d as fits, from its last n bytes. It cuts the text where a
-// token starts and tokenizes the rest again, so that the ids are always those of the text.
-func (e *encoder) cutLeft(d document, n int) trial {
+// cutLeft returns as much of the end of d as fits. It cuts the text where a token starts and tokenizes the rest again,
+// so that the ids always match the text.
+func (e *encoder) cutLeft(d document) encoded {
 	const likelyBytesPerToken = 6
-	t, _ := e.sample(d, n, likelyBytesPerToken*(max(e.budget, 0)+margin))
+	t, _ := e.encodeTail(d, d.bytes(), likelyBytesPerToken*(max(e.budget, 0)+margin))
 	for t.size > e.budget && e.err == nil {
 		if t.Text == "" {
 			e.err = &BudgetError{Budget: e.budget, Needed: max(t.size, 1), For: "the tokens that every input has"}
@@ -62,14 +61,14 @@ func (e *encoder) cutLeft(d document, n int) trial {
 	return t
 }
 
-// bytesSpelling counts the bytes at the start of text that ids stand for, at least a character. It
-// falls short where a normalizer shrank the text, which costs cutLeft another round.
+// bytesSpelling counts the bytes at the start of text that ids stand for, and at least one character. The count is too
+// low where a normalizer shrank the text, which costs cutLeft another round.
 func (e *encoder) bytesSpelling(ids []int32, text string) int {
 	rest := text
 	for _, id := range ids {
 		piece := string(e.tokenizer.Piece(id))
 		if !strings.HasPrefix(rest, piece) {
-			piece = strings.TrimPrefix(piece, " ") // SentencePiece's own
+			piece = strings.TrimPrefix(piece, " ") // SentencePiece added this space
 		}
 		rest = rest[min(len(piece), len(rest)):]
 	}

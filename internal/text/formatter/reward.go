@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // Source is what candidates reply to: a conversation or, if that is nil, raw text.
@@ -13,26 +15,26 @@ type Source struct {
 	Text         string
 }
 
-// IsVisible is true of the characters that keep a reply from being empty.
+// IsVisible reports whether r shows on a screen. A reply with no such character counts as empty.
 func IsVisible(r rune) bool { return unicode.IsGraphic(r) && !unicode.IsSpace(r) }
 
-// maxReplyReserve is the most tokens set aside for replies before their lengths are looked at.
+// maxReplyReserve is the most tokens set aside for a reply when the context is first cut.
 const maxReplyReserve = 256
 
-// Reward returns a reward model's input for each candidate: a conversation with the candidate
-// trimmed as the bot's last turn, or raw text that the candidate continues as it is.
+// Reward returns a reward model's input for each candidate, in at most budget tokens: a conversation with the trimmed
+// candidate as the bot's last turn, or raw text followed by the candidate as it is.
 //
-// An input has at most budget tokens. Its context is cut as [Formatter.Conversation] cuts, at one
-// place for all, which the replies move only if one would not fit. With a truncation step of 0 each
-// is cut on its own. So is a reply that nearly fills the budget, which would leave the others no
-// context; one that exceeds it keeps its start. An input that would have no tokens is a line break.
+// The context is truncated as in [Formatter.Conversation], at one point for all candidates, and that point depends on
+// them only if one would not fit. A candidate gets its own cut if the truncation step is 0, or if it nearly fills the
+// budget and would leave the others no context. A candidate that exceeds the budget by itself keeps its start. An
+// input that would have no tokens becomes a line break.
 func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, error) {
 	g := f.newGroup(s, budget)
 	replies := make([]block, len(candidates))
 	for i, text := range candidates {
-		replies[i] = block{&plainText, valid(text)}
+		replies[i] = block{plainText, tokenizer.ValidText(text)}
 		if s.Conversation != nil {
-			replies[i] = g.document.turn(&f.bot, valid(strings.TrimSpace(text)))
+			replies[i] = g.document.block(f.turns[RoleBot], tokenizer.ValidText(strings.TrimSpace(text)))
 		}
 	}
 	return g.inputs(replies)
@@ -41,7 +43,7 @@ func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, 
 // Transcript is a reward model's input for a conversation that already ends in the turn to score.
 func (f *Formatter) Transcript(c Conversation, budget int) (Input, error) {
 	g := f.newGroup(Source{Conversation: &c}, budget)
-	last := block{template: &plainText}
+	last := block{template: plainText}
 	if turns := g.context[history]; len(turns) > 0 {
 		g.context[history], last = turns[:len(turns)-1], turns[len(turns)-1]
 	}
@@ -53,10 +55,10 @@ func (f *Formatter) Transcript(c Conversation, budget int) (Input, error) {
 	if err != nil {
 		return Input{}, err
 	}
-	return g.finish(trial{Input: inputs[0], size: len(inputs[0].IDs)}, max(whole.size, len(inputs[0].IDs)))
+	return g.finish(encoded{Input: inputs[0], size: len(inputs[0].IDs)}, max(whole.size, len(inputs[0].IDs)))
 }
 
-// group writes the inputs of replies that have one context.
+// group writes the inputs for several replies to one context.
 type group struct {
 	*encoder
 	document document
@@ -70,9 +72,9 @@ func (f *Formatter) newGroup(s Source, budget int) *group {
 		return g
 	}
 	if g.rendersChat = f.chat != nil; g.rendersChat {
-		g.before, g.after = nil, nil // the template writes its own
+		g.before, g.after = nil, nil // a chat template writes its own special tokens
 	}
-	g.document = f.speakers(*s.Conversation)
+	g.document = f.newDocument(*s.Conversation)
 	g.context = f.outline(g.document, *s.Conversation)
 	if !g.rendersChat {
 		g.context[instructions] = slices.DeleteFunc(g.context[instructions], func(b block) bool { return b.value == "" })
@@ -80,13 +82,13 @@ func (f *Formatter) newGroup(s Source, budget int) *group {
 	return g
 }
 
-func (g *group) with(context outline, reply block) trial {
-	context = context.ending(reply)
+func (g *group) with(context outline, reply block) encoded {
+	context[ending] = []block{reply}
 	return g.measure(g.document.with(context[:]...))
 }
 
 func (g *group) inputs(replies []block) ([]Input, error) {
-	if g.rendersChat { // each try renders every turn, and no more of them can fit than there are tokens
+	if g.rendersChat { // every try renders all turns, so drop those that can't fit even at one token each
 		first, later := g.context[instructions], g.context[history]
 		g.context[instructions], g.context[history] = first[:min(len(first), g.budget)], later[max(len(later)-g.budget, 0):]
 	}
@@ -117,9 +119,9 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 	return inputs, nil
 }
 
-// fit writes the inputs of some replies, longest first, with one context.
+// fit writes inputs[i] for each i in which, all with the same context. which lists the longest reply first.
 func (g *group) fit(inputs []Input, replies []block, which []int) {
-	// tooLong is the size of the first input that doesn't fit, or 0 once all are written.
+	// tooLong writes the inputs, and returns the size of the first that doesn't fit, or 0 if all do.
 	tooLong := func(context outline) int {
 		for _, i := range which {
 			t := g.with(context, replies[i])
@@ -133,43 +135,43 @@ func (g *group) fit(inputs []Input, replies []block, which []int) {
 	if whole == 0 {
 		return
 	}
-	empty, room := block{template: replies[which[0]].template}, g.budget
-	if g.step == nil || *g.step > 0 { // the first cut ignores the replies, so the next turn makes the same
-		room -= min(g.budget/4, maxReplyReserve)
+	empty, limit := block{template: replies[which[0]].template}, g.budget
+	if g.step == nil || *g.step > 0 { // a fixed reserve ignores the replies, so the next turn cuts at the same point
+		limit -= min(g.budget/4, maxReplyReserve)
 	}
-	cut := g.cut(empty, room, whole)
-	if cut.splitsLast && room < g.budget { // it may have whatever the replies leave
+	cut := g.cut(empty, limit, whole)
+	if cut.cutLastMessage && limit < g.budget { // the last message may take all that the replies leave
 		cut = g.cut(empty, g.budget, whole)
 	}
-	for size := tooLong(cut.outline); size > 0; size = tooLong(cut.outline) { // each reply fits with no context
-		cut = g.cut(empty, min(cut.kept.size-(size-g.budget), cut.room-1), whole)
+	for size := tooLong(cut.outline); size > 0; size = tooLong(cut.outline) { // this ends, since each reply fits with no context
+		cut = g.cut(empty, min(cut.kept.size-(size-g.budget), cut.limit-1), whole)
 	}
 }
 
-// cut fits the context, of about so many tokens, and an empty reply in room.
-func (g *group) cut(empty block, room, tokens int) *cutter {
-	cut := g.newCutter(g.document, empty, room)
-	free := room - cut.kept.size
+// cut truncates the context so that it fits limit together with an empty reply. tokens estimates the uncut size.
+func (g *group) cut(empty block, limit, tokens int) *truncator {
+	cut := g.newTruncator(g.document, empty, limit)
+	free := limit - cut.kept.size
 	if free <= 0 {
 		return cut
 	}
-	// The persona yields only to the last message, and only up to a third.
+	// The persona has at least two thirds of the free tokens, and more if the last message needs less than the rest.
 	turns := g.context[history]
 	last := cut.try(history, turns[max(len(turns)-1, 0):]).size - cut.kept.size
 	cut.add(g.context, min(g.budget/2, max(free*2/3, free-last)), tokens)
 	return cut
 }
 
-// start is the input for a reply that alone exceeds the budget.
+// start returns the input for a reply that exceeds the budget by itself: the reply's start, with no context.
 func (g *group) start(reply block) Input {
-	cut := g.newCutter(g.document, block{template: reply.template}, g.budget)
+	cut := g.newTruncator(g.document, block{template: reply.template}, g.budget)
 	if cut.kept.size > g.budget && g.err == nil {
 		g.err = &BudgetError{Budget: g.budget, Needed: cut.kept.size, For: "the tokens that every input has"}
 	}
-	l := cut.choices(ending, len(reply.value), tokensPerByte, func(rung int) []block {
-		return []block{g.document.turn(reply.template, prefix(reply.value, rung))}
+	s := cut.newSearch(ending, len(reply.value), tokensPerByte, func(bytes int) []block {
+		return []block{g.document.block(reply.template, prefix(reply.value, bytes))}
 	})
-	cut.choose(l, l.highest(g.budget))
+	s.cutAt(s.highest(g.budget))
 	cut.kept.Partial = true
 	return cut.kept.Input
 }

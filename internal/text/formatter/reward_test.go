@@ -122,7 +122,7 @@ func TestRandomRewardGroups(t *testing.T) {
 			var contexts []string
 			for i, in := range must(f.Reward(Source{Conversation: &c}, candidates, budget)) {
 				checkInput(t, tok, in, budget, true)
-				reply := "Ada: " + valid(strings.TrimSpace(candidates[i])) + "\n"
+				reply := "Ada: " + tokenizer.ValidText(strings.TrimSpace(candidates[i])) + "\n"
 				size := len(encode(tok, reply, true))
 				context, whole := strings.CutSuffix(in.Text, reply)
 				if whole != (size <= budget) || whole == in.Partial || !whole && !strings.HasPrefix(reply, strings.TrimSuffix(in.Text, "\n")) {

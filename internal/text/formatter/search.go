@@ -1,88 +1,140 @@
 package formatter
 
-import "math"
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+	"strings"
+	"unicode/utf8"
+)
 
-// ladder is a series of ways to cut one part of a document. Rung 0 drops the part and is known to
-// fit; each higher rung keeps more, up to all of it. A text's tokens are not the sum of its parts',
-// so a rung is measured by tokenizing the whole document.
-type ladder struct {
-	top     int
-	perRung float64 // a first guess at the tokens that a rung adds
-	measure func(rung int) trial
-	tried   map[int]trial
+// search looks for the point at which to cut one section. Cut point 0 leaves the section as it is, and is known to
+// fit. Each higher point keeps more, in turns or in bytes. Tokens merge across the borders of blocks, so a point is
+// measured by tokenizing the whole document.
+type search struct {
+	truncator      *truncator
+	section        int
+	last           int                     // the point that keeps everything
+	tokensPerPoint float64                 // a first guess
+	blocks         func(point int) []block // what the section holds when it is cut at point
+	measured       map[int]encoded
 }
 
-func newLadder(bottom trial, top int, perRung float64, measure func(rung int) trial) *ladder {
-	return &ladder{top: top, perRung: perRung, measure: measure, tried: map[int]trial{0: bottom}}
+func (t *truncator) newSearch(section, last int, tokensPerPoint float64, blocks func(point int) []block) *search {
+	return &search{t, section, last, tokensPerPoint, blocks, map[int]encoded{0: t.kept}}
 }
 
-func (l *ladder) at(rung int) trial {
-	t, ok := l.tried[rung]
-	if !ok {
-		t = l.measure(rung)
-		l.tried[rung] = t
+// at returns the document as cut at point.
+func (s *search) at(point int) encoded {
+	if _, ok := s.measured[point]; !ok {
+		s.measured[point] = s.truncator.try(s.section, s.blocks(point))
 	}
-	return t
+	return s.measured[point]
 }
 
-// highest returns a rung of at most limit tokens whose next has more, or else 0.
-func (l *ladder) highest(limit int) int {
-	low, high := 0, l.top+1
-	for rung, t := range l.tried {
-		if t.size > limit {
-			high = min(high, rung)
+// cutAt ends the search, and gives the truncator the section as cut at point.
+func (s *search) cutAt(point int) {
+	if point > 0 {
+		s.truncator.outline[s.section], s.truncator.kept = s.blocks(point), s.at(point)
+	}
+}
+
+// highest returns a point that has at most limit tokens while the next point has more, or else 0.
+func (s *search) highest(limit int) int {
+	low, high := 0, s.last+1
+	for point, text := range s.measured {
+		if text.size > limit {
+			high = min(high, point)
 		}
 	}
-	for rung := range l.tried {
-		if rung < high {
-			low = max(low, rung)
+	for point := range s.measured {
+		if point < high {
+			low = max(low, point)
 		}
 	}
-	// Interpolation takes a few tries on even text. Doubling and halving bound it on any other.
+	// Interpolation needs few tries if tokens are evenly spread. Doubling and bisection bound the worst case.
 	const interpolations = 4
 	for try := 0; high-low > 1; try++ {
-		rung := min((low+high)/2, 2*low+1)
+		point := min((low+high)/2, 2*low+1)
 		if try < interpolations || try%2 == 1 {
-			rung = l.interpolate(low, high, limit)
+			point = s.interpolate(low, high, limit)
 		}
-		if l.at(rung).size <= limit {
-			low = rung
+		if s.at(point).size <= limit {
+			low = point
 		} else {
-			high = rung
+			high = point
 		}
 	}
 	return low
 }
 
-// interpolate guesses the rung between low and high at which the size passes limit.
-func (l *ladder) interpolate(low, high, limit int) int {
-	perRung := l.perRung
-	if high <= l.top {
-		perRung = float64(l.at(high).size-l.at(low).size) / float64(high-low)
+// interpolate guesses the point between low and high at which the size passes limit.
+func (s *search) interpolate(low, high, limit int) int {
+	slope := s.tokensPerPoint
+	if high <= s.last {
+		slope = float64(s.at(high).size-s.at(low).size) / float64(high-low)
 	} else if low > 0 {
-		perRung = float64(l.at(low).size-l.at(0).size) / float64(low)
+		slope = float64(s.at(low).size-s.at(0).size) / float64(low)
 	}
-	rungs := (float64(limit-l.at(low).size) + 0.5) / max(perRung, 1e-9)
-	return low + int(min(max(math.Round(rungs), 1), float64(high-low-1)))
+	points := (float64(limit-s.at(low).size) + 0.5) / max(slope, 1e-9)
+	return low + int(min(max(math.Round(points), 1), float64(high-low-1)))
 }
 
-// stable returns the rung of least rank among those that leave at most step tokens of the budget
-// unused, or else the highest that fits. A rank depends only on the content at the cut, so as a
-// conversation grows the same cut wins until it no longer fits or a lesser one comes within reach.
-func (l *ladder) stable(budget, step int, rank func(rung int) uint64) int {
-	highest := l.highest(budget)
-	if step == 0 || l.at(highest).size < budget-step {
+// stable returns a point that the conversation's next requests are likely to choose too, so that they hit the prefix
+// cache. Among the points that fit and waste at most the truncation step, it takes the one of lowest hash; if there is
+// none, the highest that fits. As in content-defined chunking, a hash depends only on the text at the cut, so a point
+// keeps winning until it stops fitting or a lower hash comes into range.
+func (s *search) stable(hash func(point int) uint64) int {
+	limit, step := s.truncator.limit, s.truncator.step
+	highest := s.highest(limit)
+	if step == 0 || s.at(highest).size < limit-step {
 		return highest
 	}
-	best, least := highest, uint64(math.MaxUint64)
-	for rung, tooLow := highest, l.highest(budget-step-1); rung > tooLow; rung-- {
-		if r := rank(rung); r < least {
-			best, least = rung, r
+	best, lowest := highest, uint64(math.MaxUint64)
+	for point, tooLow := highest, s.highest(limit-step-1); point > tooLow; point-- {
+		if h := hash(point); h < lowest {
+			best, lowest = point, h
 		}
 	}
-	// Keeping more text can take fewer tokens, so a rung between the two ends may lie outside them.
-	if size := l.at(best).size; size > budget || size < budget-step {
+	// More text can take fewer tokens, so even a point inside the range may have a size outside it.
+	if size := s.at(best).size; size > limit || size < limit-step {
 		return highest
 	}
 	return best
+}
+
+const (
+	hashedBytes = 64
+	hashedTurns = 4
+	// lastResort is set in the hash of a poor cut point, which then loses to every other.
+	lastResort = 1 << 63
+)
+
+// hashText has no seed, so that every replica cuts a conversation at the same point.
+func hashText(text string) uint64 {
+	sum := sha256.Sum256([]byte(text))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+// hashBeforeTurn hashes the cut point before turns[0]. The later turns may not exist yet, so they fill only the low
+// bits, where they break ties between equal messages such as "go on".
+func hashBeforeTurn(turns []block) (hash uint64) {
+	const bits = 64 / hashedTurns
+	for i, turn := range turns[:min(len(turns), hashedTurns)] {
+		content := prefix(turn.value, hashedBytes) + suffix(turn.value, hashedBytes)
+		hash |= hashText(content) >> (64 - bits) << (64 - bits*(i+1))
+	}
+	return hash >> 1
+}
+
+// hashInText hashes the cut point before text[at]. The cut is between words if the dropped byte next to it is a space.
+func hashInText(text string, at, dropped int) uint64 {
+	if at < len(text) && !utf8.RuneStart(text[at]) {
+		return math.MaxUint64
+	}
+	hash := hashText(text[max(at-hashedBytes/2, 0):min(at+hashedBytes/2, len(text))]) >> 1
+	if dropped < 0 || dropped >= len(text) || strings.IndexByte(" \t\r\n", text[dropped]) < 0 {
+		hash |= lastResort
+	}
+	return hash
 }

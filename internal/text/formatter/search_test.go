@@ -11,9 +11,9 @@ const (
 	pageSize    = 32
 )
 
-// playTurns sends conversations of 40 turns, each of about 100 tokens, as a client that keeps its
-// last 50 messages would. Of the requests that were cut, it returns the share of tokens in whole
-// pages that an earlier turn had sent, and the most such tokens in a request after the first cut.
+// playTurns sends conversations of 40 turns, each of about 100 tokens, as a client that keeps its last 50 messages
+// would. Over the requests that were cut, it returns the share of tokens in pages that a prefix cache would hold, and
+// the most such tokens in any request after the first cut.
 func playTurns(t *testing.T, tok *tokenizer.Tokenizer, config Config, conversations int, say func(writer) (user, bot string)) (share float64, most int) {
 	f, w := must(New(config, tok)), newWriter(t, 5)
 	var cached, total, requests int

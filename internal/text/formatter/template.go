@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 const (
@@ -14,7 +16,7 @@ const (
 	message  = "{message}"
 )
 
-// A caller may send a reward model's templates, and each turn repeats them.
+// Templates are bounded because a caller may send them, and each turn repeats one.
 const (
 	maxTemplateBytes  = 64 << 10
 	maxTemplateBraces = 256
@@ -30,30 +32,32 @@ var placeholders = map[string][]string{
 	"response_template": {botName, userName},
 }
 
-type template []element
+type template struct {
+	elements []element
+	role     string // the speaker, if the template writes a turn
+}
 
 // element is literal text or a placeholder.
 type element struct {
 	text        string
 	placeholder bool
-	raw         bool // a placeholder in whose value special tokens' spellings are tokens
+	raw         bool // for a placeholder: its value may spell control tokens
 }
 
 var elementPattern = regexp.MustCompile(`\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+`)
 
-// CheckTemplate says what is wrong with the template that has this key in a submission, in words
-// that follow the key.
+// CheckTemplate checks the template that has this key in a submission. An error's text is meant to follow the key.
 func CheckTemplate(key, text string) error {
 	_, err := parseTemplate(key, text)
 	return err
 }
 
-func parseTemplate(key, text string) (t template, _ error) {
+func parseTemplate(key, text string) (t []element, _ error) {
 	const literalBraces = "write {{ and }} for literal braces"
 	if len(text) > maxTemplateBytes || strings.Count(text, "{")+strings.Count(text, "}") > maxTemplateBraces {
 		return nil, fmt.Errorf("may have at most %d bytes, and %d braces among them", maxTemplateBytes, maxTemplateBraces)
 	}
-	for _, s := range elementPattern.FindAllString(valid(text), -1) {
+	for _, s := range elementPattern.FindAllString(tokenizer.ValidText(text), -1) {
 		switch allowed := placeholders[key]; {
 		case s == "{{" || s == "}}":
 			t = append(t, element{text: s[:1]})

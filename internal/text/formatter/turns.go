@@ -8,32 +8,33 @@ import (
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// maxOpenerBytes bounds the work for each line of a message, since a name can be of any length.
-const maxOpenerBytes = 256
+// maxPrefixBytes cuts a turn prefix short. Every line of a message is compared with it, and a name has no limit.
+const maxPrefixBytes = 256
 
 // TurnStarts are stop words that end a reply to c where another turn would open.
 func (f *Formatter) TurnStarts(c Conversation) []string {
-	d := f.speakers(c)
-	return append(d.openingTokens, d.openers.StopWords()...)
+	d := f.newDocument(c)
+	return append(d.turnTokens, d.prefixes.StopWords()...)
 }
 
-// speakers returns an empty document for c, whose names can't open a turn.
-func (f *Formatter) speakers(c Conversation) document {
-	d := document{botName: oneLine(valid(c.BotName)), userName: oneLine(valid(c.UserName))}
+// newDocument returns an empty document with the names of c, changed if need be so that they can't open a turn.
+func (f *Formatter) newDocument(c Conversation) document {
+	d := document{botName: oneLine(tokenizer.ValidText(c.BotName)), userName: oneLine(tokenizer.ValidText(c.UserName))}
 	if f.chat != nil {
 		return d
 	}
-	d.openers, d.openingTokens = f.openers(d)
-	// A user may call themselves "Ada: I agree. You", but also just "Adam".
-	name := prompt.BreakUp(d.userName, slices.DeleteFunc(slices.Concat(d.openers.Lines, d.openers.Inline), func(opener string) bool {
-		last, _ := utf8.DecodeLastRuneInString(opener)
-		return !unicode.IsPunct(last) || opener == d.userName
+	d.prefixes, d.turnTokens = f.turnPrefixes(d)
+	// Break up a name like "Ada: I agree. You". Only a prefix that ends in punctuation counts, so "Adam" is left alone.
+	name := prompt.BreakUp(d.userName, slices.DeleteFunc(slices.Concat(d.prefixes.Lines, d.prefixes.Inline), func(prefix string) bool {
+		last, _ := utf8.DecodeLastRuneInString(prefix)
+		return !unicode.IsPunct(last) || prefix == d.userName
 	}))
 	if name != d.userName {
 		d.userName = name
-		d.openers, d.openingTokens = f.openers(d)
+		d.prefixes, d.turnTokens = f.turnPrefixes(d)
 	}
 	return d
 }
@@ -47,40 +48,42 @@ func oneLine(name string) string {
 	}, name)
 }
 
-// openers lists those of the templates, with d's names in them. Some are control tokens, which no message can spell.
-func (f *Formatter) openers(d document) (openers prompt.TurnPrefixes, tokens []string) {
+// turnPrefixes finds the texts with which the templates open a turn, given the names in d. Those that start with a
+// control token are returned apart, as tokens: no message can spell one, so they need no sanitizing.
+func (f *Formatter) turnPrefixes(d document) (prefixes prompt.TurnPrefixes, tokens []string) {
 	add := func(text string, inline bool) {
 		if token := f.leadingToken(text); token == "" || strings.Contains(d.botName+d.userName, token) {
-			openers.Add(text, inline)
+			prefixes.Add(text, inline)
 		} else if !slices.Contains(tokens, token) {
 			tokens = append(tokens, token)
 		}
 	}
-	inline := false
-	for _, t := range []template{f.user, f.bot} {
+	user, bot := f.turns[RoleUser], f.turns[RoleBot]
+	inline := false // turns are not on lines of their own
+	for _, t := range []*template{user, bot} {
 		before, after := d.around(t)
 		isToken := f.leadingToken(after) != ""
 		inline = inline || !isToken && !strings.HasSuffix(strings.TrimRight(after, " "), "\n") && !strings.HasPrefix(before, "\n")
-		if isToken || inline { // what closes one turn then opens the next
+		if isToken || inline { // the text that closes a turn also signals the next one
 			add(after, true)
 		}
 	}
-	for _, t := range []template{f.user, f.bot, f.system, f.response} {
+	for _, t := range []*template{user, bot, f.turns[RoleSystem], f.response} {
 		before, _ := d.around(t)
 		add(before, inline)
 	}
-	for _, t := range []template{f.memory, f.prompt} {
+	for _, t := range []*template{f.memory, f.prompt} {
 		if before, _ := d.around(t); f.leadingToken(before) != "" || headingPattern.MatchString(before) {
 			add(before, inline)
 		}
 	}
-	return openers, tokens
+	return prefixes, tokens
 }
 
 // headingPattern matches "Persona:" and "[SYS]", but not "You are" or "*", with which ordinary lines start.
 var headingPattern = regexp.MustCompile(`(?s)\pL.*[\n:>\]] *$`)
 
-// leadingToken is the control token that text starts with, space aside, or "".
+// leadingToken returns the control token that text starts with after any white space, or "".
 func (f *Formatter) leadingToken(text string) string {
 	for _, token := range f.controls {
 		if strings.HasPrefix(strings.TrimSpace(text), token) {
@@ -90,21 +93,24 @@ func (f *Formatter) leadingToken(text string) string {
 	return ""
 }
 
-// around writes the start of what t has before its value, and of what it has after.
-func (d document) around(t template) (before, after string) {
+// around returns what t writes before its value and after it, each cut to maxPrefixBytes.
+func (d document) around(t *template) (before, after string) {
 	side := &before
-	for _, e := range t {
+	for _, e := range t.elements {
 		if e.placeholder && e.text != botName && e.text != userName {
 			side, after = &after, ""
 		} else {
-			*side += prefix(d.fill(block{}, e).Text, maxOpenerBytes-len(*side))
+			*side += prefix(d.fill(block{}, e).Text, maxPrefixBytes-len(*side))
 		}
 	}
 	return before, after
 }
 
-// turn makes a block of a message, in which no other turn opens.
-func (d document) turn(t *template, text string) block {
-	before, after := d.around(*t)
-	return block{t, d.openers.Sanitize(before, text, after)}
+// block fills t with text. A turn's text is sanitized, and must be again after a cut, whose new edge could open a turn.
+func (d document) block(t *template, text string) block {
+	if t.role == "" {
+		return block{t, text}
+	}
+	before, after := d.around(t)
+	return block{t, d.prefixes.Sanitize(before, text, after)}
 }
