@@ -1,4 +1,5 @@
-// Package conversations reads a file of recorded conversations.
+// Package conversations reads files of recorded conversations, for the commands that replay, score or calibrate on them.
+// conversations.go splits a file into entries, and entry.go converts each form of entry to a predict instance.
 package conversations
 
 import (
@@ -22,8 +23,8 @@ type Conversation struct {
 	Line int
 }
 
-// Read reads a JSONL file, or a JSON array. Each entry is a conversation as the predict route takes
-// it or a whole body for that route, or else has OpenAI's "messages" or ShareGPT's "conversations".
+// Read reads a JSONL file or a JSON array. An entry is an instance of the predict route, a whole body for that route, or
+// an object with OpenAI's "messages" or ShareGPT's "conversations".
 func Read(path string) ([]Conversation, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -32,7 +33,7 @@ func Read(path string) ([]Conversation, error) {
 	return file{}.parse(path, data)
 }
 
-// ParseWithTexts is [Read] of a file's content, in which an entry may also be {"text": "…"}.
+// ParseWithTexts is like [Read], but takes the file's content, and also accepts entries of the form {"text": "…"}.
 func ParseWithTexts(path string, data []byte) ([]Conversation, error) {
 	return file{texts: true}.parse(path, data)
 }
@@ -55,14 +56,13 @@ func (f file) parse(path string, data []byte) (_ []Conversation, err error) {
 
 type file struct {
 	text          []byte
-	texts         bool // an entry need not be a conversation
+	texts         bool // entries of plain text are allowed
 	conversations []Conversation
-	// newlines counts those in text[:counted].
+	// newlines is the number of line breaks in text[:counted].
 	newlines, counted int
 }
 
-// skip passes over what may lie between entries, which includes the marks at the start and the end
-// of files that were joined.
+// skip passes over the separators between entries. They include the BOMs and Ctrl-Zs that concatenating files leaves.
 func (f *file) skip(offset int) int {
 	return len(f.text) - len(bytes.TrimLeft(f.text[offset:], ", \t\r\n\uFEFF\x1A"))
 }
@@ -84,7 +84,7 @@ func (f *file) read() error {
 func (f *file) syntaxError(start int, err error) error {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		at := start + int(syntax.ByteOffset)
-		// Where a line of JSONL lacks its end, the parser goes wrong only on the next one.
+		// If a line of JSONL is cut short, the parser fails only at the start of the next line.
 		nextEntry := f.text[start] == '{' && bytes.HasPrefix(f.text[max(at-1, 0):], []byte("\n{"))
 		if nextEntry || errors.Is(err, io.ErrUnexpectedEOF) {
 			return &textfile.Error{Line: textfile.LineAt(f.text, start), Cause: "the JSON is cut short"}

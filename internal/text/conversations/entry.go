@@ -15,7 +15,7 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// entry has the fields of every form.
+// entry has the fields of every supported form of entry.
 type entry struct {
 	Instances []entry `json:"instances"`
 	Text      any     `json:"text"`
@@ -39,10 +39,10 @@ type entry struct {
 	SystemMessage string `json:"system_message"`
 	Scenario      string `json:"scenario"`
 
-	Others map[string]jsontext.Value `json:",embed"` // such as a data set's own
+	Others map[string]jsontext.Value `json:",embed"` // any other keys, such as a data set's own
 }
 
-// checkSpelling refuses a slip that would drop the persona, but not a key such as persona_id.
+// checkSpelling refuses a typo that would silently drop the persona or the scenario, but allows a key such as persona_id.
 func (e *entry) checkSpelling() error {
 	for _, key := range slices.Sorted(maps.Keys(e.Others)) {
 		meant := spelling.Nearest(key, []string{"memory", "persona", "scenario", "system", "system_prompt"})
@@ -122,7 +122,7 @@ func (e *entry) messages() (key string, list []prompt.Fields) {
 	return "", nil
 }
 
-// extend adds lines to a text. Files often give one text under two keys, and it counts once.
+// extend appends lines to a text. It skips a line equal to the text, since files often give one text under two keys.
 func extend(text *string, more ...string) *string {
 	for _, line := range more {
 		switch {
@@ -136,8 +136,8 @@ func extend(text *string, more ...string) *string {
 	return text
 }
 
-// addMessages makes the persona of the system messages at the start, and turns of the others.
-// A side that has no name yet takes that of its last named message.
+// addMessages adds the leading system messages to the persona, and the other messages as turns. If the entry doesn't
+// name the bot or the user, that speaker's last named message does.
 func addMessages(c *penstockv1.Instance, key string, list []prompt.Fields) error {
 	messages, names := make([]prompt.Message, len(list)), map[string]string{}
 	for i, fields := range list {
@@ -148,7 +148,7 @@ func addMessages(c *penstockv1.Instance, key string, list []prompt.Fields) error
 		if m.Role == "tool" {
 			return fmt.Errorf("%s[%d] is a tool's result, and a conversation has no such speaker; leave it out", key, i)
 		}
-		if messages[i] = m; !strings.EqualFold(m.Name, "system") { // that name would take the system's turns
+		if messages[i] = m; !strings.EqualFold(m.Name, "system") { // such a name would claim the system's turns
 			names[m.Role] = cmp.Or(m.Name, names[m.Role])
 		}
 	}
@@ -162,7 +162,7 @@ func addMessages(c *penstockv1.Instance, key string, list []prompt.Fields) error
 		c.Prompt = nil // data sets repeat the first message under that key
 	}
 	for _, m := range messages {
-		if (m.Role == "system" || m.Role == "developer") && len(c.ChatHistory) == 0 {
+		if m.IsSystem() && len(c.ChatHistory) == 0 {
 			c.Memory = extend(c.Memory, m.Content)
 		} else {
 			c.ChatHistory = append(c.ChatHistory, &penstockv1.Turn{Sender: senders[m.Role], Message: m.Content})

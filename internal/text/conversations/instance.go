@@ -7,7 +7,7 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// FromInstance gives an instance's conversation as the formatter takes it.
+// FromInstance converts a predict instance to the formatter's conversation.
 func FromInstance(instance *penstockv1.Instance) *formatter.Conversation {
 	c := &formatter.Conversation{
 		BotName: instance.GetBotName(), UserName: *cmp.Or(instance.UserName, new(formatter.DefaultUserName)),

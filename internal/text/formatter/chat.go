@@ -24,10 +24,10 @@ func ChatSource(messages []prompt.Message) *Source {
 		}
 	}
 	for i, m := range messages {
-		switch isSystem := m.Role == RoleSystem || m.Role == "developer"; {
-		case isSystem && i == 0 && m.Content != "": // an empty one stays a turn, which suppresses a template's default
+		switch {
+		case m.IsSystem() && i == 0 && m.Content != "": // an empty one stays a turn, which suppresses a template's default
 			c.Memory = m.Content
-		case isSystem:
+		case m.IsSystem():
 			c.History = append(c.History, Message{RoleSystem, m.Content})
 		case m.Role == RoleBot:
 			c.History = append(c.History, Message{c.BotName, m.Content})

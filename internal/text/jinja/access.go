@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 )
 
-// attribute is v.name: an attribute, or else an item. name is a string.
+// attribute evaluates v.name, which is an attribute or else an item. name is a string, passed as any to avoid boxing it.
 func (r *renderer) attribute(v, name any) any {
 	if result, ok := r.ownAttribute(v, name); ok {
 		return result
@@ -96,7 +96,7 @@ func unsafe(v any, name string) undefined {
 	return undefined("a template may not change a " + typeName(v) + " with " + name + ", here or in transformers")
 }
 
-// public returns the name of a namespace's attribute, if the sandbox allows it.
+// public returns name, or fails if the sandbox forbids it as a namespace's attribute.
 func public(name any) any {
 	if s, _ := asString(name); strings.HasPrefix(s, "_") {
 		fail("a namespace's attribute may not start with an underscore, as %.100s does", s)

@@ -11,7 +11,7 @@ import (
 type builtin struct {
 	name string
 	run  func(r *renderer, self any, args []any, keywords *dict) any
-	// cheap says that it neither reads nor makes a string.
+	// cheap says that run neither scans nor creates a string, so its call is not charged to the budget.
 	cheap bool
 }
 
@@ -32,7 +32,7 @@ func (b *builtin) call(r *renderer, self any, args []any, keywords *dict) any {
 	}
 	before := r.memory
 	result := b.run(r, self, args, keywords)
-	// Only those that can make a far longer string than they were given account for it themselves.
+	// Charge for a new string, unless run did: those builtins that can return far more than they are given do.
 	if s, ok := asString(result); ok && r.memory == before && result != self {
 		r.allocate(len(s), 1)
 	}
@@ -44,8 +44,8 @@ func variadic(name string, run func(r *renderer, self any, args []any, keywords 
 	return &builtin{name: name, run: run}
 }
 
-// define makes a builtin with a signature like Python's, whose defaults are JSON: split(sep=null,
-// maxsplit=-1). A final / means that it takes no keywords. run gets a value for every parameter.
+// define makes a builtin from a Python signature whose defaults are JSON, such as split(sep=null, maxsplit=-1). A final
+// / forbids keyword arguments. run receives a value for every parameter, in order.
 func define[T any](signature string, run func(r *renderer, self any, args []any) T) *builtin {
 	name, list, _ := strings.Cut(strings.TrimSuffix(signature, ")"), "(")
 	list, positionalOnly := strings.CutSuffix(list, ", /")
@@ -105,15 +105,15 @@ func table(list ...*builtin) builtins {
 	return t
 }
 
-// lacking adds those that Python has and that fail here, so that they are not just undefined.
-func (t builtins) lacking(kind string, names ...string) builtins {
+// unsupported adds builtins that Python has and this package lacks, so that using one is an error that names it.
+func (t builtins) unsupported(kind string, names ...string) builtins {
 	for _, name := range names {
 		t[name] = variadic(name, func(*renderer, any, []any, *dict) any { return unsupported("the %s %s", kind, name) })
 	}
 	return t
 }
 
-// aliases adds other names, each followed by the name that it stands for.
+// aliases takes pairs of an alias and the name that it stands for.
 func (t builtins) aliases(names ...string) builtins {
 	for pair := range slices.Chunk(names, 2) {
 		t[pair[0]] = t[pair[1]]

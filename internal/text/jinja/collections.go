@@ -64,15 +64,15 @@ func collectionFilters() []*builtin {
 		}),
 		lazy("unique(case_sensitive=false, attribute=null)", func(r *renderer, v any, a []any) iterator {
 			seen, get := new(dict), r.getter(a[1], nil, truth(a[0]))
-			return keeping(r.iterate(v), func(item any) bool {
+			return filterIterator(r.iterate(v), func(item any) bool {
 				before := seen.size()
 				r.set(seen, get(item), nil)
 				return seen.size() > before
 			})
 		}),
 		lazy("batch(linecount, fill_with=null)", batch),
-		lazy("slice(slices, fill_with=null)", columns),
-		pipeline("map", mapFilter),
+		lazy("slice(slices, fill_with=null)", sliceFilter),
+		lazyVariadic("map", mapFilter),
 		selector("select", false, true), selector("reject", false, false),
 		selector("selectattr", true, true), selector("rejectattr", true, false),
 	}
@@ -175,7 +175,7 @@ func batch(r *renderer, v any, a []any) iterator {
 	return r.iterate(r.list(batches))
 }
 
-func columns(r *renderer, v any, a []any) iterator {
+func sliceFilter(r *renderer, v any, a []any) iterator {
 	var columns []any
 	items, n := r.items(v), positive(a[0])
 	size, longer := len(items)/n, len(items)%n
@@ -189,8 +189,8 @@ func columns(r *renderer, v any, a []any) iterator {
 	return r.iterate(r.list(columns))
 }
 
-// pipeline defines a filter whose generator has no items if its subject is false, as none is.
-func pipeline(name string, start func(r *renderer, next iterator, args []any, keywords *dict) iterator) *builtin {
+// lazyVariadic is lazy for a filter that reads its own arguments. A false subject, such as none, gives no items.
+func lazyVariadic(name string, start func(r *renderer, next iterator, args []any, keywords *dict) iterator) *builtin {
 	return variadic(name, func(r *renderer, v any, args []any, keywords *dict) any {
 		r.allocate(len(args), itemSize)
 		return r.generate(func() iterator {
@@ -222,7 +222,7 @@ func mapFilter(r *renderer, next iterator, args []any, keywords *dict) iterator 
 }
 
 func selector(name string, byAttribute, wanted bool) *builtin {
-	return pipeline(name, func(r *renderer, next iterator, args []any, keywords *dict) iterator {
+	return lazyVariadic(name, func(r *renderer, next iterator, args []any, keywords *dict) iterator {
 		var path any
 		if byAttribute {
 			if len(args) == 0 {
@@ -231,7 +231,7 @@ func selector(name string, byAttribute, wanted bool) *builtin {
 			path, args = args[0], args[1:]
 		}
 		get := r.getter(path, nil, true)
-		return keeping(next, func(item any) bool {
+		return filterIterator(next, func(item any) bool {
 			if item = get(item); len(args) > 0 {
 				item = tests.named("test", args[0]).call(r, item, args[1:], keywords)
 			}

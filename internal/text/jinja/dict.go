@@ -8,7 +8,7 @@ import (
 // dict keeps its entries in the order of their insertion.
 type dict struct {
 	entries []entry
-	index   map[any]int // by hash, once there are more than a few
+	index   map[any]int // positions by hash; only kept above fewEntries
 }
 
 type entry struct{ key, hash, value any }
@@ -103,7 +103,7 @@ func (r *renderer) set(d *dict, key, value any) {
 	}
 }
 
-// update sets the entries of from, which may be nil, in d.
+// update copies the entries of from, which may be nil, into d.
 func (r *renderer) update(d, from *dict) *dict {
 	r.allocate(1, itemSize)
 	for i := range from.size() {
@@ -112,7 +112,7 @@ func (r *renderer) update(d, from *dict) *dict {
 	return d
 }
 
-// pop replaces a call's keywords with those other than name, and returns its value.
+// pop removes a keyword argument and returns its value. It replaces *keywords with a copy, as the dict may be shared.
 func (r *renderer) pop(keywords **dict, name string) (any, bool) {
 	if (*keywords).size() == 0 {
 		return nil, false

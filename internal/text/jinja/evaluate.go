@@ -18,7 +18,7 @@ const (
 	broken
 )
 
-// onLine gives an expression or a statement its line, and counts it against the limits.
+// onLine wraps an expression or a statement, so that its errors name line and running it counts against the limits.
 func onLine[T any](line int, run func(*scope) T) func(*scope) T {
 	return func(s *scope) T {
 		outer := s.line
@@ -108,7 +108,7 @@ func with(b block, targets []assigner, values []expression) statement {
 	}
 }
 
-// capture puts a block's text in a slot, where value reads it.
+// capture renders a block into a slot, evaluates value, which reads that slot, and passes the result to use.
 func capture(b block, slot int, value expression, use assigner) statement {
 	return func(s *scope) flow {
 		inner := b.open(s)
@@ -166,11 +166,11 @@ func (s *scope) evaluate(list []expression) []any {
 	return mapped(list, func(e expression) any { return e(s) })
 }
 
-func display(kind string, items []expression) expression {
+func sequenceLiteral(kind string, items []expression) expression {
 	return func(s *scope) any { return s.sequence(kind, s.evaluate(items)) }
 }
 
-func dictDisplay(keysAndValues []expression) expression {
+func dictLiteral(keysAndValues []expression) expression {
 	return func(s *scope) any {
 		d := s.update(new(dict), nil)
 		for pair := range slices.Chunk(s.evaluate(keysAndValues), 2) {

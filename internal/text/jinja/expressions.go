@@ -4,7 +4,7 @@ package jinja
 
 var constants = map[string]any{"true": true, "True": true, "false": false, "False": false, "none": nil, "None": nil}
 
-// node gives an expression its line, and counts it against the limits.
+// node is onLine for the line being parsed.
 func (p *parser) node(e expression) expression { return onLine(*p.line, e) }
 
 // tuple parses one item, or several with commas and no brackets.
@@ -16,7 +16,7 @@ func (p *parser) tuple(item func() expression) expression {
 	for p.accept(",") && !p.at("}}", "%}", ")") {
 		items = append(items, item())
 	}
-	return p.node(display(tupleKind, items))
+	return p.node(sequenceLiteral(tupleKind, items))
 }
 
 func (p *parser) expression() expression {
@@ -132,7 +132,7 @@ func (p *parser) primary() expression {
 		return constant(p.literal())
 	case p.accept("("):
 		if p.accept(")") {
-			return display(tupleKind, nil)
+			return sequenceLiteral(tupleKind, nil)
 		}
 		e := p.tuple(p.expression)
 		p.expect(")")
@@ -140,7 +140,7 @@ func (p *parser) primary() expression {
 	case p.accept("["):
 		var items []expression
 		p.commas("]", func() { items = append(items, p.expression()) })
-		return p.node(display(listKind, items))
+		return p.node(sequenceLiteral(listKind, items))
 	case p.accept("{"):
 		var items []expression
 		p.commas("}", func() {
@@ -148,7 +148,7 @@ func (p *parser) primary() expression {
 			p.expect(":")
 			items = append(items, key, p.expression())
 		})
-		return p.node(dictDisplay(items))
+		return p.node(dictLiteral(items))
 	}
 	p.unexpected("an expression")
 	return nil

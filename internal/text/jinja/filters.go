@@ -34,7 +34,7 @@ func init() {
 			return r.replace(r.str(v), r.str(a[0]), r.str(a[1]), toInt(either[any](a[2] == nil, -1, a[2])))
 		}),
 		define("indent(width=4, first=false, blank=false)", indent),
-		define(`truncate(length=255, killwords=false, end="...", leeway=null)`, shorten),
+		define(`truncate(length=255, killwords=false, end="...", leeway=null)`, truncateFilter),
 		define("wordcount()", func(r *renderer, v any, _ []any) (n int) {
 			for range strings.FieldsFuncSeq(r.str(v), func(c rune) bool { return c != '_' && !isAlphanumeric(c) }) {
 				n++
@@ -57,17 +57,17 @@ func init() {
 		}),
 		define(`round(precision=0, method="common")`, round),
 	)...).aliases("d", "default", "e", "escape", "count", "length").
-		lacking("filter", "filesizeformat", "pprint", "random", "striptags", "urlize", "wordwrap", "xmlattr")
+		unsupported("filter", "filesizeformat", "pprint", "random", "striptags", "urlize", "wordwrap", "xmlattr")
 }
 
-// viaMethod defines a filter that calls a method of its subject's text.
+// viaMethod defines a filter that converts its subject to a string, and calls a string method on it.
 func viaMethod(signature, method string) *builtin {
 	return define(signature, func(r *renderer, v any, a []any) any {
 		return stringMethods[method].run(r, like(v, r.str(v)), a, nil)
 	})
 }
 
-// titleWords is not str.title: only spaces, hyphens and opening brackets start a word.
+// titleWords is the title filter. Unlike str.title, it starts a word only after a space, a hyphen or an opening bracket.
 func titleWords(r *renderer, v any, _ []any) string {
 	b := builder{r: r}
 	parts := func(c rune) bool { return isSpace(c) || strings.ContainsRune("-({[<", c) }
@@ -92,7 +92,7 @@ func indent(r *renderer, v any, a []any) any {
 	return like(v, b.String())
 }
 
-func shorten(r *renderer, v any, a []any) any {
+func truncateFilter(r *renderer, v any, a []any) any {
 	limit, end, leeway := toInt(a[0]), toString(a[2]), toInt(either[any](a[3] == nil, 5, a[3]))
 	if limit < length(end) || leeway < 0 {
 		fail("truncate needs a length that holds its end, and a leeway that isn't negative")
@@ -131,7 +131,7 @@ var (
 	intText   = regexp.MustCompile(`^[-+]?[\da-z]+(_[\da-z]+)*$`)
 )
 
-// numeral returns a string as int and float read it: trimmed, and with any script's digits as ASCII.
+// numeral prepares a string as Python's int and float do: trimmed, in lower case, and with every script's digits as ASCII.
 func numeral(s string) string {
 	return strings.Map(func(c rune) rune {
 		if !unicode.IsDigit(c) {
@@ -153,7 +153,7 @@ func parseFloat(v any) (float64, bool) {
 	if s = numeral(s); strings.HasSuffix(s, "nan") {
 		return math.NaN(), floatText.MatchString(s)
 	}
-	f, _ := strconv.ParseFloat(s, 64) // too large a one is infinite
+	f, _ := strconv.ParseFloat(s, 64) // an overflow gives infinity
 	return f, floatText.MatchString(s)
 }
 

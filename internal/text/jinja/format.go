@@ -12,7 +12,7 @@ import (
 type layout struct {
 	fill, align, sign, grouping, verb string
 	alternate                         bool
-	width, precision                  int // -1 is no precision
+	width, precision                  int // precision is -1 if there is none
 }
 
 var (
@@ -22,7 +22,7 @@ var (
 	fieldSpec  = regexp.MustCompile(`(?s)^(?:(.)?([<>=^]))?([-+ ]?)(#?)(0?)(\d*)([,_]?)(\.\d+)?(.?)$`)
 )
 
-// substitute replaces each match of a pattern with what text makes of its groups.
+// substitute replaces each match of a pattern with the result of text, which is given the match's groups.
 func (r *renderer) substitute(s string, pattern *regexp.Regexp, text func(groups []string) string) string {
 	b := builder{r: r}
 	r.work(len(s))
@@ -35,7 +35,7 @@ func (r *renderer) substitute(s string, pattern *regexp.Regexp, text func(groups
 	return b.String()
 }
 
-// printf is format % values.
+// printf evaluates format % values.
 func (r *renderer) printf(format, values any) string {
 	if is[markup](format) {
 		unsupported("formatting with a string marked safe")
@@ -75,7 +75,7 @@ func (r *renderer) printf(format, values any) string {
 		}
 		return r.printfValue(next(), l, flag("0"))
 	})
-	// Python takes whatever has items for a dict, which need not be used.
+	// Python treats any subscriptable value as a mapping, and allows a mapping to go unused.
 	if len(args) > 0 && !is[*dict](values) && !is[undefined](values) && typeName(values) != listKind {
 		fail("the format has too many arguments")
 	}
@@ -101,13 +101,13 @@ func (r *renderer) printfValue(v any, l layout, zeros bool) string {
 }
 
 func digits(s string) int {
-	n, _ := strconv.Atoi(s) // too large a one is the largest
+	n, _ := strconv.Atoi(s) // an overflow gives the largest int
 	return n
 }
 
 func isIndex(s string) bool { return every(func(c rune) bool { return '0' <= c && c <= '9' })(s) }
 
-// key reads a part of a path, which is an index if it is a number.
+// key converts one step of a path: to an index if it is a number, and otherwise to a name.
 func key(s string) any { return either[any](isIndex(s), digits(s), s) }
 
 func (r *renderer) argument(keywords *dict, name string) any {

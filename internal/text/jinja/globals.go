@@ -32,7 +32,7 @@ var globals = table(
 			return separator
 		})}
 	}),
-).lacking("function", "lipsum")
+).unsupported("function", "lipsum")
 
 var directives = regexp.MustCompile(`(?s)%[-_^#0-9EO:]*.?`)
 
@@ -40,7 +40,7 @@ func strftimeNow(r *renderer, _ any, a []any) string {
 	return directives.ReplaceAllStringFunc(toString(a[0]), func(directive string) string {
 		r.allocate(1, itemSize)
 		switch letter := directive[len(directive)-1:]; {
-		case directive == "%z" || directive == "%Z": // Python's time is one without a zone
+		case directive == "%z" || directive == "%Z": // transformers passes a time without a zone
 			return ""
 		case directive == "%-"+letter && strings.Contains("dejklmHIMSUVW", letter):
 			return strings.TrimLeft(strftime.Format(directive, r.now), " ")

@@ -1,6 +1,11 @@
-// Package jinja renders templates as transformers' Jinja environment does: sandboxed, with
-// trim_blocks, lstrip_blocks and loop controls, over values that behave as Python's.
-// Whatever it lacks is an error that names it, and so is a template that outgrows its limits.
+// Package jinja renders templates as transformers' Jinja environment does: sandboxed, with trim_blocks, lstrip_blocks
+// and loop controls, over values that behave as Python's. An unsupported feature is an error that names it.
+//
+// lexer.go, parser.go and expressions.go compile a template into the closures of evaluate.go, loop.go and macro.go,
+// whose variables scope.go resolves. values.go, dict.go, access.go and operators.go define Python's values. The filters,
+// tests, methods and globals are tables of builtin.go's type. limits.go bounds a rendering's time and memory.
+//
+// Inside the package an error is a panic, raised by fail and recovered by [Compile] and [Template.Render].
 package jinja
 
 import (
@@ -9,7 +14,7 @@ import (
 	"time"
 )
 
-// Object is a dict, whose order shows in a template's output.
+// Object is a dict given as a list, since a template's output shows the order of its keys.
 type Object []Member
 
 // Member is an entry of an [Object].
@@ -18,7 +23,7 @@ type Member struct {
 	Value any
 }
 
-// ErrTooLong reports a text above the limit that [Template.RenderUpTo] was given.
+// ErrTooLong reports a text above the limit that [Template.Render] was given.
 var ErrTooLong = errors.New("the text is too long")
 
 // Template is a compiled template, safe for concurrent use.
@@ -36,14 +41,9 @@ func Compile(source string) (_ *Template, err error) {
 	return &Template{p.template()}, nil
 }
 
-// Render returns the template's text. A variable is nil, a bool, an int, an int64, a float64, a
-// string, a []any, an [Object] or a jsontext.Value. now is the time that strftime_now reports.
-func (t *Template) Render(variables map[string]any, now time.Time) (string, error) {
-	return t.RenderUpTo(0, variables, now)
-}
-
-// RenderUpTo is like Render, but stops with [ErrTooLong] past maxBytes, unless that is 0.
-func (t *Template) RenderUpTo(maxBytes int, variables map[string]any, now time.Time) (_ string, err error) {
+// Render returns the template's text, or [ErrTooLong] past maxBytes, unless that is 0. A variable is nil, a bool, an
+// int, an int64, a float64, a string, a []any, an [Object] or a jsontext.Value. now is the time that strftime_now reports.
+func (t *Template) Render(maxBytes int, variables map[string]any, now time.Time) (_ string, err error) {
 	r := &renderer{now: now, variables: make(map[string]any, len(variables))}
 	for name, value := range variables {
 		if r.variables[name], err = r.variable(value); err != nil {
@@ -59,7 +59,7 @@ func (t *Template) RenderUpTo(maxBytes int, variables map[string]any, now time.T
 // fail ends the compilation or the rendering, as an exception does in Python.
 func fail(format string, args ...any) any { panic(fmt.Errorf(format, args...)) }
 
-// unsupported fails on what Python would do, and this package does not.
+// unsupported fails on something that Python supports and this package does not.
 func unsupported(format string, args ...any) any { return fail(format+" is not supported", args...) }
 
 func catch(err *error, line *int) {

@@ -106,15 +106,15 @@ func TestGatheringALongChatInOneStringFits(t *testing.T) {
 	}
 }
 
-func TestRenderUpToStopsAtTheLimit(t *testing.T) {
+func TestRenderStopsAtTheLimit(t *testing.T) {
 	template, err := Compile(`{% for i in range(n) %}ab{% endfor %}{{ raise_exception('Too far') if n > 2 }}`)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := template.RenderUpTo(4, map[string]any{"n": 2}, now); err != nil || got != "abab" {
+	if got, err := template.Render(4, map[string]any{"n": 2}, now); err != nil || got != "abab" {
 		t.Errorf("at the limit, got %q, %v", got, err)
 	}
-	if _, err := template.RenderUpTo(4, map[string]any{"n": 3}, now); !errors.Is(err, ErrTooLong) {
+	if _, err := template.Render(4, map[string]any{"n": 3}, now); !errors.Is(err, ErrTooLong) {
 		t.Errorf("past the limit, got %v", err)
 	}
 }
@@ -142,7 +142,7 @@ func TestConcurrentRendersShareNothing(t *testing.T) {
 	for n := range 8 {
 		group.Go(func() {
 			for range 50 {
-				got, err := template.Render(map[string]any{"n": n}, now)
+				got, err := template.Render(0, map[string]any{"n": n}, now)
 				if want := fmt.Sprintf("%d-, %d-, %d-", n, n, n); err != nil || got != want {
 					t.Errorf("got %q, %v; want %q", got, err, want)
 				}

@@ -29,7 +29,7 @@ func toJSON(r *renderer, v any, a []any) string {
 	return e.String()
 }
 
-// indentation is given as a string, or as a number of spaces.
+// indentation converts an indent argument, which is a string or a number of spaces.
 func (r *renderer) indentation(v any) string {
 	if s, ok := asString(v); ok {
 		return s

@@ -78,7 +78,7 @@ func (l *lexer) emit(kind tokenKind, n int, value any) {
 
 func (l *lexer) skipSpace() { l.take(len(l.rest) - len(strings.TrimLeftFunc(l.rest, isSpace))) }
 
-// text emits the n bytes before a tag, less the space that its opening strips.
+// text emits the n bytes before a tag, without the white space that the tag's opening strips.
 func (l *lexer) text(n int, opening string) {
 	kept := len(strings.TrimRightFunc(l.rest[:n], isSpace))
 	lineStart := strings.LastIndexByte(l.rest[:n], '\n') + 1
@@ -183,7 +183,7 @@ func (l *lexer) word() {
 func (l *lexer) number() {
 	afterDot := l.tokens[len(l.tokens)-1].text == "." // as in pairs.0.1
 	if text := floats.FindString(l.rest); text != "" && !afterDot {
-		f, _ := strconv.ParseFloat(text, 64) // too large a one is infinite
+		f, _ := strconv.ParseFloat(text, 64) // an overflow gives infinity
 		l.emit(literalToken, len(text), f)
 		return
 	}

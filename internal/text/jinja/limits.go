@@ -8,10 +8,10 @@ const (
 	maxNesting = 300       // of the source's tags and brackets
 	maxDepth   = 4000      // of calls, expressions and values while rendering
 	maxSteps   = 1 << 26   // a few seconds
-	maxMemory  = 512 << 20 // all that one rendering makes, whether or not it keeps it
-	maxRange   = 100000    // the sandbox's own
+	maxMemory  = 512 << 20 // all that one rendering allocates, garbage included
+	maxRange   = 100000    // as in Jinja's sandbox
 
-	itemSize     = 32 // of a place in a list, with a small value in it
+	itemSize     = 32 // the bytes charged for a list's item, with a small value in it
 	bytesPerStep = 16
 )
 
@@ -24,14 +24,14 @@ func (b *budget) work(steps int) {
 	}
 }
 
-// read accounts for a pass over a value, if it is a string.
+// read charges for scanning v, if v is a string.
 func (b *budget) read(v any) {
 	if s, ok := asString(v); ok {
 		b.work(len(s) / bytesPerStep)
 	}
 }
 
-// allocate accounts for count things of size bytes, before they are made.
+// allocate charges for count items of size bytes. Call it before allocating them.
 func (b *budget) allocate(count, size int) {
 	if count <= 0 || size <= 0 {
 		return
@@ -51,7 +51,7 @@ func (b *budget) enter() {
 
 func (b *budget) leave() { b.depth-- }
 
-// builder is a strings.Builder that keeps to the budget, and to limit unless that is 0.
+// builder is a strings.Builder that charges the budget, and fails past limit bytes unless limit is 0.
 type builder struct {
 	strings.Builder
 	r     *renderer
@@ -74,8 +74,8 @@ func (r *renderer) repeat(s string, count int) string {
 	return strings.Repeat(s, max(count, 0))
 }
 
-// concat extends the longest string so far in place, so that a template that gathers its whole
-// text in a variable takes linear time and memory.
+// concat returns a + b. If a is the longest string built so far, b is appended in place, so that a template that
+// accumulates its whole output in a variable takes linear time and memory.
 func (r *renderer) concat(a, b string) string {
 	if b == "" {
 		return a

@@ -12,14 +12,14 @@ type forLoop struct {
 }
 
 func (f *forLoop) run(s *scope, items any, depth int) flow {
-	s.keep()
+	s.chargeRetained()
 	s.allocate(4, itemSize)
 	l := &loop{forLoop: f, outer: s, rest: s.iterate(items), depth: depth, index: -1}
 	if f.test != nil {
 		// Each item is tested only when it is needed, since the body may change the outcome.
 		inner := f.testFrame.open(s)
-		inner.keep()
-		l.rest = keeping(l.rest, func(item any) bool {
+		inner.chargeRetained()
+		l.rest = filterIterator(l.rest, func(item any) bool {
 			f.testFrame.reset(inner)
 			f.testTarget(inner, item)
 			return truth(f.test(inner))
@@ -30,7 +30,7 @@ func (f *forLoop) run(s *scope, items any, depth int) flow {
 		l.index++
 		l.previous, l.current = l.current, l.ahead[0]
 		if len(l.ahead) == 1 {
-			l.ahead = l.ahead[:0] // keeps its room
+			l.ahead = l.ahead[:0] // keeps its capacity
 		} else {
 			l.ahead = l.ahead[1:]
 		}
@@ -41,7 +41,7 @@ func (f *forLoop) run(s *scope, items any, depth int) flow {
 		if ending == broken {
 			break
 		}
-		empty = empty && ending == continued // as in Jinja, only a whole pass rules out the else
+		empty = empty && ending == continued // as in Jinja, else runs unless some iteration reached the body's end
 	}
 	if empty && f.otherwise.run != nil {
 		return f.otherwise.run(f.otherwise.open(s))
@@ -49,7 +49,7 @@ func (f *forLoop) run(s *scope, items any, depth int) flow {
 	return finished
 }
 
-// loop is the variable of that name.
+// loop is the value of the variable loop, inside a for.
 type loop struct {
 	*forLoop
 	outer             *scope
@@ -60,7 +60,7 @@ type loop struct {
 	lastChanged       any
 }
 
-// peek tells whether n more items follow.
+// peek reports whether n more items follow.
 func (l *loop) peek(n int) bool {
 	for len(l.ahead) < n {
 		item, ok := l.rest()

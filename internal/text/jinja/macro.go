@@ -14,7 +14,7 @@ type parameter struct {
 }
 
 func (m *macro) define(s *scope) any {
-	s.keep()
+	s.chargeRetained()
 	s.allocate(4, itemSize)
 	return &function{variadic(m.name, func(_ *renderer, _ any, args []any, keywords *dict) any {
 		inner := m.body.open(s)

@@ -49,7 +49,7 @@ func toFloat(v any) float64 {
 	return float64(n)
 }
 
-// exactFloat is for where Python would not round an integer first.
+// exactFloat is toFloat for the operations that Python does exactly. It fails on an integer that a float would round.
 func exactFloat(v any) float64 {
 	if n, ok := v.(int); ok && (n > 1<<53 || n < -1<<53) {
 		unsupported("mixing floats with an integer of more than 53 bits")
@@ -136,7 +136,7 @@ func intArithmetic(operator string, a, b int) int {
 	return result
 }
 
-// floatPower keeps to the powers that it can round correctly, which math.Pow does not.
+// floatPower rounds correctly, which math.Pow does not, and so supports only square roots and small whole exponents.
 func floatPower(x, y float64) float64 {
 	if y == 0.5 && x >= 0 {
 		return math.Abs(math.Sqrt(x))
@@ -214,8 +214,8 @@ func (r *renderer) equal(a, b any) bool {
 	return a == b
 }
 
-// order is negative, zero or positive as a is less than, equal to or greater than b. It is NaN,
-// for which no comparison holds, if either is.
+// order is negative, zero or positive as a is less than, equal to or greater than b. If either is NaN, so is the
+// result, which makes every comparison false.
 func (r *renderer) order(a, b any) float64 {
 	r.enter()
 	defer r.leave()
@@ -253,6 +253,6 @@ func (r *renderer) contains(container, v any) bool {
 		_, found := r.get(d, v)
 		return found
 	}
-	_, found := keeping(r.iterate(container), func(item any) bool { return r.equal(item, v) })()
+	_, found := filterIterator(r.iterate(container), func(item any) bool { return r.equal(item, v) })()
 	return found
 }

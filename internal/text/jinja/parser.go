@@ -13,8 +13,8 @@ type parser struct {
 	context
 	frames   []*frame
 	loads    []string   // every name read so far
-	unknown  []token    // filters and tests that don't exist, and that no condition guards
-	lastCall *arguments // of the call that the latest operand ended with, if it did
+	unknown  []token    // unknown filters and tests outside any condition, which fail the compilation
+	lastCall *arguments // the arguments of the call that ended the latest operand; nil if none did
 }
 
 // context is what surrounds the statement being parsed.
@@ -32,7 +32,7 @@ func (p *parser) next() token {
 	return t
 }
 
-// at tells whether the next token is one of these keywords or symbols.
+// at reports whether the next token is one of these keywords or symbols.
 func (p *parser) at(words ...string) bool {
 	return p.tokens[0].kind <= nameToken && slices.Contains(words, p.tokens[0].text)
 }
@@ -115,7 +115,7 @@ func (p *parser) body(ends ...string) (_ statement, end string) {
 	return p.statements(ends...)
 }
 
-// block parses a body that has the current frame to itself.
+// block parses a body, and pairs it with the current frame.
 func (p *parser) block(end string) block {
 	body, _ := p.body(end)
 	return block{p.frame, body}
@@ -232,11 +232,11 @@ func (p *parser) setTag() statement {
 	if !p.accept("=") {
 		return p.captured("endset", false, p.bind(t))
 	}
-	value := p.tuple(p.expression) // first, as it may read the name that it sets
+	value := p.tuple(p.expression) // parsed before binding, since it may read the name being set
 	return assignment(p.bind(t), value)
 }
 
-// captured parses filters and a body, whose filtered text goes to use.
+// captured parses the filters and the body of a set or filter block. The body's filtered text is passed to use.
 func (p *parser) captured(end string, filterFirst bool, use assigner) statement {
 	defer p.within(p.newFrame(), p.inLoop)()
 	slot := p.frame.slot("", true)
@@ -298,7 +298,7 @@ func (p *parser) macroBody(m *macro, end string) {
 	defer p.within(m.body.frame, false)()
 	before := len(p.loads)
 	m.body = p.block(end)
-	// A macro takes further arguments only if it mentions them.
+	// As in Jinja, a macro accepts caller, varargs or kwargs only if its body reads that name.
 	slot := func(name string) int {
 		if !slices.Contains(p.loads[before:], name) || slices.ContainsFunc(m.params, func(q parameter) bool { return q.name == name }) {
 			return -1

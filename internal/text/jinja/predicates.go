@@ -46,7 +46,7 @@ func sameAs(r *renderer, v any, a []any) bool {
 	if typeName(v) != typeName(a[0]) || !r.equal(v, a[0]) {
 		return false
 	}
-	// Whether equal strings and numbers are one object is an accident, but for small integers.
+	// In Python it is unspecified whether equal strings or numbers are one object, except for small integers.
 	if n, ok := v.(int); isString(v) || is[float64](v) || is[undefined](v) || ok && (n < -5 || n > 256) {
 		unsupported("sameas on a %s", typeName(v))
 	}

@@ -73,7 +73,7 @@ func (b *builder) repr(v any) {
 			b.repr(item)
 		}
 		b.add(closing)
-	default: // Python prints the address of most
+	default: // Python would print most of these with a memory address
 		unsupported("printing a %s", typeName(v))
 	}
 }
@@ -97,7 +97,7 @@ func formatFloat(f float64) string {
 	return strconv.FormatFloat(f, 'f', -1, 64) + either(f == math.Trunc(f), ".0", "")
 }
 
-// escaped adds s, with each character for which escape returns a text replaced by that.
+// escaped adds s, replacing each character c with escape(c) unless that is empty.
 func (b *builder) escaped(s string, escape func(rune) string) {
 	done := 0
 	for i, c := range s {

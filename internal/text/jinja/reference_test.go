@@ -36,7 +36,7 @@ func render(source string, variables map[string]any) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return template.Render(variables, now)
+	return template.Render(0, variables, now)
 }
 
 func crashed(err error) bool {

@@ -12,8 +12,8 @@ type renderer struct {
 	longest   *builder // see concat
 }
 
-// frame lists the names in a part of the template that has variables of its own: the whole of it,
-// or the body of a loop, a macro or a with, but not that of an if.
+// frame lists the variables of a part of the template that has its own: the top level, or the body of a loop, a macro
+// or a with. The body of an if has no frame.
 type frame struct {
 	parent *frame
 	slots  []slot
@@ -23,10 +23,10 @@ type frame struct {
 
 type slot struct {
 	name string
-	// setFirst says that the frame always sets the name before it reads it. Jinja then hides the
-	// caller's variable, even from an inner frame that comes earlier.
+	// setFirst says that the frame always sets the name before reading it. Jinja then hides a variable of that name that
+	// was passed to Render, even from an inner frame that runs before the assignment.
 	setFirst bool
-	// The first value is that of the slot numbered outer, so many hops out, unless hops is 0.
+	// Unless hops is 0, the slot starts with the value of slot number outer in the frame that is hops levels up.
 	hops, outer int
 	missing     any
 }
@@ -56,9 +56,9 @@ func (f *frame) link() {
 // scope holds the values of a frame while it runs.
 type scope struct {
 	*renderer
-	parent *scope
-	values []any
-	kept   bool
+	parent  *scope
+	values  []any
+	charged bool
 }
 
 func (f *frame) open(parent *scope) *scope {
@@ -70,11 +70,11 @@ func (f *frame) open(parent *scope) *scope {
 func (f *frame) reset(s *scope) {
 	s.work(len(f.slots))
 	for i := range f.slots {
-		s.values[i] = f.slots[i].first(s)
+		s.values[i] = f.slots[i].initial(s)
 	}
 }
 
-func (v *slot) first(s *scope) any {
+func (v *slot) initial(s *scope) any {
 	if v.hops > 0 {
 		for range v.hops {
 			s = s.parent
@@ -114,10 +114,10 @@ func (r *renderer) divert(write func()) string {
 	return text
 }
 
-// keep accounts for a scope that a macro or a loop may hold on to.
-func (s *scope) keep() {
-	for outer := s; outer != nil && !outer.kept; outer = outer.parent {
-		outer.kept = true
+// chargeRetained charges, once, for the memory of s and its parents, which a macro or a loop may keep alive.
+func (s *scope) chargeRetained() {
+	for outer := s; outer != nil && !outer.charged; outer = outer.parent {
+		outer.charged = true
 		s.allocate(len(outer.values)+4, itemSize/2)
 	}
 }

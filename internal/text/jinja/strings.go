@@ -9,7 +9,7 @@ import (
 
 var stringMethods builtins
 
-// method defines a method of strings. That of markup makes markup.
+// method defines a string method. Called on markup, the method returns markup.
 func method[T any](signature string, run func(r *renderer, s string, a []any) T) *builtin {
 	return define(signature, func(r *renderer, self any, a []any) any {
 		switch result := any(run(r, toString(self), a)).(type) {
@@ -32,7 +32,7 @@ func simple[T any](name string, run func(string) T) *builtin {
 	})
 }
 
-// The tables that refer to themselves, by way of the evaluator, can only be made in an init.
+// This table refers to itself through the evaluator, so only an init can build it. The same goes for filters and tests.
 func init() {
 	const window = "(sub, start=null, end=null, /)"
 	stringMethods = table(
@@ -84,7 +84,7 @@ func init() {
 			return r.format(toString(self), args, keywords)
 		}),
 		method("format_map(mapping, /)", func(r *renderer, s string, a []any) string { return r.format(s, nil, toDict(a[0])) }),
-	).lacking("method", "encode", "maketrans", "translate")
+	).unsupported("method", "encode", "maketrans", "translate")
 }
 
 func stripper(name string, trim func(string, func(rune) bool) string) *builtin {
@@ -100,7 +100,7 @@ func stripper(name string, trim func(string, func(rune) bool) string) *builtin {
 	})
 }
 
-// between returns s[start:end] and the start. It is not ok if the start is past the end.
+// between returns s[start:end] and the resolved start. ok is false if the start is past the end.
 func between(s string, start, end any) (_ string, offset int, ok bool) {
 	if start == nil && end == nil {
 		return s, 0, true

@@ -26,7 +26,7 @@ func continuesName(c rune) bool {
 	return startsName(c) || unicode.In(c, unicode.Nd, unicode.Mn, unicode.Mc, unicode.Pc, unicode.Other_ID_Continue)
 }
 
-// every makes a test of whether a string has characters, all of a class.
+// every returns a test that a string is not empty and has only characters of a class.
 func every(class func(rune) bool) func(string) bool {
 	return func(s string) bool { return s != "" && strings.TrimLeftFunc(s, class) == "" }
 }
@@ -42,7 +42,8 @@ func isIdentifier(s string) bool {
 func isDigits(s string) bool  { return everyKnown("isdigit", s, unicode.Nd, unicode.No) }
 func isNumeric(s string) bool { return everyKnown("isnumeric", s, unicode.N, unicode.Han) }
 
-// everyKnown is for classes that also hold some of another, and Go has no table of which.
+// everyKnown is every for a Python class that has all of class and an unknown part of some, for which Go has no table.
+// It fails if the answer depends on that part.
 func everyKnown(name, s string, class, some *unicode.RangeTable) bool {
 	if every(func(c rune) bool { return unicode.Is(class, c) })(s) {
 		return true
@@ -91,13 +92,13 @@ func casefold(s string) string {
 	}, cases.Fold().String(s))
 }
 
-// recase puts s in lower case, but for the characters to which other gives a text. It lowers the
-// whole of s, since a sigma's form depends on its neighbours.
+// recase replaces each character with the result of other or, if that is empty, with its lower case. It lowers s as a
+// whole, since a sigma's form depends on its neighbours.
 func recase(s string, other func(previous, c rune) string) string {
 	var b strings.Builder
 	rest, previous := lower(s), rune(-1)
 	for _, c := range s {
-		lowered := substring(rest, 0, either(c == 'İ', 2, 1)) // the only one to become two
+		lowered := substring(rest, 0, either(c == 'İ', 2, 1)) // only İ lowers to two characters
 		text := other(previous, c)
 		b.WriteString(either(text == "", lowered, text))
 		rest, previous = rest[len(lowered):], c

@@ -41,7 +41,7 @@ func (r *renderer) sequence(kind string, items []any) *sequence {
 func (r *renderer) list(items []any) *sequence   { return r.sequence(listKind, items) }
 func (r *renderer) tuple(items ...any) *sequence { return r.sequence(tupleKind, items) }
 
-// plain tells whether it is a list or a tuple.
+// plain reports whether q is a list or a tuple.
 func (q *sequence) plain() bool { return q.kind == listKind || q.kind == tupleKind }
 
 func (q *sequence) indexable() bool { return q.plain() || q.kind == rangeKind }
@@ -111,7 +111,7 @@ func mapped[T, U any](list []T, f func(T) U) []U {
 	return result
 }
 
-// defined returns v, unless it is undefined.
+// defined returns v, or fails if v is undefined.
 func defined(v any) any {
 	if u, ok := v.(undefined); ok {
 		fail("%.200s", u)
@@ -162,7 +162,7 @@ func toDict(v any) *dict {
 	return d
 }
 
-// like gives s the type of a string that it was made from.
+// like returns s as markup if original is markup, and otherwise as a string.
 func like(original any, s string) any {
 	if is[markup](original) {
 		return markup(s)
@@ -244,7 +244,7 @@ func (r *renderer) items(v any) (items []any) {
 	return items
 }
 
-func keeping(next iterator, keep func(any) bool) iterator {
+func filterIterator(next iterator, keep func(any) bool) iterator {
 	return func() (any, bool) {
 		for {
 			if item, ok := next(); !ok || keep(item) {

@@ -46,7 +46,7 @@ func (r *renderer) fromJSON(dec *jsontext.Decoder) any {
 		return token.String()
 	case jsontext.KindNumber:
 		if strings.ContainsAny(token.String(), ".eE") {
-			f, _ := strconv.ParseFloat(token.String(), 64) // too large a one is infinite
+			f, _ := strconv.ParseFloat(token.String(), 64) // an overflow gives infinity
 			return f
 		}
 		n, err := strconv.Atoi(token.String())

@@ -10,58 +10,58 @@ import (
 	"sync"
 )
 
-// A marker takes the place of a message's content, to show whether and where a template writes it.
-// It is all digits, which no filter changes.
+// A sentinel replaces a message's content, to show whether and where a template writes that message. It is all digits,
+// so that no filter changes it.
 const (
-	markerStart = "73019"
-	markerSize  = len(markerStart) + 7
+	sentinelStart = "73019"
+	sentinelSize  = len(sentinelStart) + 7
 )
 
-func marker(n int) string { return fmt.Sprintf("%s%07d", markerStart, n) }
+func sentinel(n int) string { return fmt.Sprintf("%s%07d", sentinelStart, n) }
 
-// shownMarkers lists the numbers of the markers in a prompt.
-func shownMarkers(text string) map[int]bool {
+// findSentinels returns the numbers of the sentinels in a prompt.
+func findSentinels(text string) map[int]bool {
 	shown := map[int]bool{}
 	for {
-		at := strings.Index(text, markerStart)
-		if at < 0 || at+markerSize > len(text) {
+		at := strings.Index(text, sentinelStart)
+		if at < 0 || at+sentinelSize > len(text) {
 			return shown
 		}
-		if n, err := strconv.Atoi(text[at+len(markerStart) : at+markerSize]); err == nil {
+		if n, err := strconv.Atoi(text[at+len(sentinelStart) : at+sentinelSize]); err == nil {
 			shown[n] = true
 		}
 		text = text[at+1:]
 	}
 }
 
-// checkComplete refuses a conversation in which the template would leave out a message that has text.
-// Looking for that text in the prompt wouldn't do, since another message may hold it too.
-func (t *Template) checkComplete(messages []Message, o RenderOptions) error {
+// checkNoneDropped refuses a conversation if the template would leave out a message that has text. It renders sentinels,
+// because two real messages may have the same text.
+func (t *Template) checkNoneDropped(messages []Message, o RenderOptions) error {
 	shape := shapeOf(messages, o)
-	if t.complete.has(shape) {
+	if t.safeShapes.has(shape) {
 		return nil
 	}
 	marked := make([]Message, len(messages))
 	for i, m := range messages {
 		if marked[i] = m; !blank(m.Content) {
-			marked[i].Content = marker(i)
+			marked[i].Content = sentinel(i)
 		}
 	}
 	if o.MaxBytes > 0 {
-		o.MaxBytes += len(messages) * markerSize
+		o.MaxBytes += len(messages) * sentinelSize
 	}
 	text, err := t.Render(marked, o)
 	if err != nil {
-		return nil //nolint:nilerr // it wants text of some form, and the real messages have passed
+		return nil //nolint:nilerr //nolint:nilerr // the template rejects the sentinels' form, but accepted the real messages
 	}
-	shown := shownMarkers(text)
+	shown := findSentinels(text)
 	for i, m := range messages {
 		if !blank(m.Content) && !shown[i] {
 			return &MessageError{i, "", fmt.Sprintf("would be lost, since the model's chat template leaves out this %s message: "+
 				"join it to another message, or send it as the user's", m.Role)}
 		}
 	}
-	t.complete.add(shape)
+	t.safeShapes.add(shape)
 	return nil
 }
 
@@ -69,7 +69,7 @@ func blank(text string) bool { return strings.TrimSpace(text) == "" }
 
 var shapeSeed = maphash.MakeSeed()
 
-// shapeOf hashes what decides which messages a template writes.
+// shapeOf hashes a conversation's shape: all that decides which messages a template writes, which excludes their text.
 func shapeOf(messages []Message, o RenderOptions) uint64 {
 	type turn struct {
 		role, name      string
@@ -87,7 +87,7 @@ func shapeOf(messages []Message, o RenderOptions) uint64 {
 	return h.Sum64()
 }
 
-// shapeSet spares most requests a second rendering. It forgets everything once it is full.
+// shapeSet caches checkNoneDropped's successes, to save most requests a second rendering. It is emptied when full.
 type shapeSet struct {
 	mu     sync.Mutex
 	shapes map[uint64]bool

@@ -22,8 +22,8 @@ var ErrNoTemplate = errors.New("the model has no chat template")
 // templateFiles are in transformers' order of precedence.
 var templateFiles = []string{"additional_chat_templates/default.jinja", "chat_template.jinja", "tokenizer_config.json", "chat_template.json"}
 
-// LoadTemplate compiles the chat template in a model's folder. The tokens with which it marks turns
-// become control tokens of tok, which must not be shared yet. An error names a file, but not dir.
+// LoadTemplate compiles the chat template in a model's folder. It makes control tokens in tok of the tokens that the
+// template marks turns with, so tok must not be shared yet. An error names the file, but not dir.
 func LoadTemplate(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
 	for _, name := range templateFiles {
 		source, err := readSource(os.DirFS(dir), name)
@@ -53,11 +53,11 @@ func build(source string, ownFile bool, tok *tokenizer.Tokenizer) (*Template, er
 	if t.lacksEOS() {
 		return nil, errors.New("ends turns with eos_token, which neither tokenizer_config.json nor config.json gives")
 	}
-	if err := t.fit(tok); err != nil {
+	if err := t.probe(tok); err != nil {
 		return nil, err
 	}
 	escaped := func(text string) bool { return strings.Contains(text, `\n`) }
-	if ownFile && !strings.Contains(strings.TrimSpace(source), "\n") && slices.ContainsFunc(t.sample(), escaped) {
+	if ownFile && !strings.Contains(strings.TrimSpace(source), "\n") && slices.ContainsFunc(t.probePrompts(), escaped) {
 		return nil, errors.New(`writes \n in place of line breaks, as if it were copied from inside a JSON string`)
 	}
 	return t, nil
@@ -75,7 +75,7 @@ func readSource(folder fs.FS, name string) (string, error) {
 	case path.Ext(name) == ".json":
 		return sourceInJSON(data)
 	}
-	// What was copied from tokenizer_config.json may have kept its quotes, its key or its braces.
+	// A template that was pasted from tokenizer_config.json may still have its quotes, its key or its braces.
 	pasted := bytes.TrimSuffix(bytes.TrimSpace(data), []byte(","))
 	for _, shape := range []string{`{"chat_template": %s}`, "{%s}", "%s"} {
 		if source, err := sourceInJSON(fmt.Appendf(nil, shape, pasted)); err == nil {
@@ -91,7 +91,7 @@ func readSource(folder fs.FS, name string) (string, error) {
 	return string(data), nil
 }
 
-// sourceInJSON reads chat_template, which is a string or several named ones.
+// sourceInJSON reads the key chat_template, which holds one template or several named ones.
 func sourceInJSON(data []byte) (source string, err error) {
 	var file struct {
 		Value jsontext.Value `json:"chat_template"`

@@ -12,12 +12,12 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// renderApart tells the template's control tokens from users' spellings of them.
+// renderMasked renders messages into parts, in which only the template's own text can spell a control token.
 //
-// A template trims, cuts and joins texts, so it is no use to look for whole spellings in them.
-// Instead the conversation is rendered again, with a stand-in for each of the users' characters that
-// could start or end a control token. Whatever tokens that prompt has are the template's own.
-func (t *Template) renderApart(messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
+// A template trims, cuts and joins texts, so a spelling can be assembled from several messages, and searching each
+// message would miss it. Instead the conversation is rendered a second time, masked: each character of users' text that
+// could start or end a control token is replaced by a substitute. Any control token in that prompt is the template's.
+func (t *Template) renderMasked(messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
 	text, err := t.Render(messages, o)
 	if errors.Is(err, ErrTooLong) {
 		return nil, err
@@ -35,9 +35,9 @@ func (t *Template) renderApart(messages []Message, o RenderOptions) ([]tokenizer
 	}
 	parts, restored := t.masker.unmask(masked)
 	if err != nil || restored == text {
-		return parts, nil //nolint:nilerr // some templates refuse a spelling, which is now harmless
+		return parts, nil //nolint:nilerr //nolint:nilerr // some templates refuse a control token's spelling, which masking makes harmless
 	}
-	// The template treats stand-ins differently. Its first text is right, unless that has other tokens.
+	// Masking changed what the template wrote. Prefer the unmasked text, if it has the same control tokens.
 	own, err := t.tokenizer.ControlIDs(parts...)
 	if err != nil {
 		return nil, err
@@ -49,23 +49,24 @@ func (t *Template) renderApart(messages []Message, o RenderOptions) ([]tokenizer
 	return parts, err
 }
 
-// Stand-ins are from Unicode's last plane, which is for private use. A character of the first plane
-// moves there, and any other follows escape.
+// Substitutes come from Unicode's last plane, which is for private use. A character r of the first plane becomes
+// escape+r, and any other becomes escape followed by r.
 const (
 	escape    = 0x100000
 	planeSize = 0x10000
 )
 
-// innerTags mark no turn. They are part of the assistant's text, where templates may look for them.
+// innerTags appear inside the assistant's text and mark no turn. Templates search messages for them, so they are not
+// masked unless they are control tokens.
 var innerTags = []string{"<think>", "</think>", "<tool_call>", "</tool_call>"}
 
-// masker hides from the tokenizer whatever in a text could be part of a control token.
+// masker replaces the characters that could be part of a control token with substitutes, and restores them afterwards.
 type masker struct {
-	ascii     [utf8.RuneSelf]bool // edges of control tokens
-	others    map[rune]bool
-	spellings string // of all control tokens, in lower case
-	longest   int
-	spared    []string
+	ascii     [utf8.RuneSelf]bool // the characters that can start or end a control token
+	others    map[rune]bool       // likewise, beyond ASCII
+	spellings string              // of all control tokens, in lower case
+	longest   int                 // the bytes of the longest spelling
+	unmasked  []string            // the innerTags that are not control tokens
 }
 
 func newMasker(t *tokenizer.Tokenizer) masker {
@@ -82,7 +83,7 @@ func newMasker(t *tokenizer.Tokenizer) masker {
 	for _, spelling := range spellings {
 		k.longest = max(k.longest, len(spelling))
 	}
-	k.spared = slices.DeleteFunc(slices.Clone(innerTags), func(tag string) bool { return strings.Contains(k.spellings, tag) })
+	k.unmasked = slices.DeleteFunc(slices.Clone(innerTags), func(tag string) bool { return strings.Contains(k.spellings, tag) })
 	return k
 }
 
@@ -101,12 +102,12 @@ func (k *masker) mask(text string) string {
 			continue
 		}
 		masked = append(masked, text[done:at]...)
-		if i := slices.IndexFunc(k.spared, func(tag string) bool { return strings.HasPrefix(text[at:], tag) }); i >= 0 {
-			masked, done = append(masked, k.spared[i]...), at+len(k.spared[i])
+		if i := slices.IndexFunc(k.unmasked, func(tag string) bool { return strings.HasPrefix(text[at:], tag) }); i >= 0 {
+			masked, done = append(masked, k.unmasked[i]...), at+len(k.unmasked[i])
 			continue
 		}
 		_, size := utf8.DecodeRuneInString(text[at:])
-		masked, done = appendStandIn(masked, r), at+size
+		masked, done = appendSubstitute(masked, r), at+size
 	}
 	if done == 0 {
 		return text
@@ -114,14 +115,14 @@ func (k *masker) mask(text string) string {
 	return string(masked) + text[done:]
 }
 
-func appendStandIn(dst []byte, r rune) []byte {
+func appendSubstitute(dst []byte, r rune) []byte {
 	if r > 0 && r < planeSize {
 		return utf8.AppendRune(dst, escape+r)
 	}
 	return utf8.AppendRune(utf8.AppendRune(dst, escape), r)
 }
 
-// field also hides a text that could be the middle of a token, as in <|{{ message.name }}|>.
+// field is mask, but it also breaks a text that could be the middle of a token, as in <|{{ message.name }}|>.
 func (k *masker) field(text string) string {
 	inner := strings.TrimSpace(text)
 	if inner == "" || len(inner) > k.longest || !strings.Contains(k.spellings, strings.ToLower(inner)) {
@@ -129,7 +130,7 @@ func (k *masker) field(text string) string {
 	}
 	first, size := utf8.DecodeRuneInString(inner)
 	at := strings.Index(text, inner)
-	return text[:at] + string(appendStandIn(nil, first)) + k.mask(text[at+size:])
+	return text[:at] + string(appendSubstitute(nil, first)) + k.mask(text[at+size:])
 }
 
 func (k *masker) messages(messages []Message) (masked []Message, changed bool) {
@@ -163,7 +164,7 @@ func (k *masker) variables(variables map[string]jsontext.Value) (masked map[stri
 				token, changed = jsontext.String(hidden), changed || hidden != token.String()
 			}
 			if out.WriteToken(token) != nil {
-				break // rendering reports what is not JSON
+				break // rendering will report the invalid JSON
 			}
 		}
 		masked[name] = buffer.Bytes()
@@ -171,8 +172,8 @@ func (k *masker) variables(variables map[string]jsontext.Value) (masked map[stri
 	return masked, changed
 }
 
-// unmask puts the characters back, in parts that are Plain. Such a part goes on to the next stand-in
-// unless a token of the template's could lie between them.
+// unmask restores the characters, and puts them in plain parts. One plain part covers consecutive substitutes, unless
+// the template wrote a character between them that could start or end a control token.
 func (k *masker) unmask(masked string) (parts []tokenizer.Part, text string) {
 	var restored strings.Builder
 	restored.Grow(len(masked))

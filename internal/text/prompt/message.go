@@ -9,27 +9,28 @@ import (
 type Message struct {
 	Role    string // as [Role] gives it
 	Content string
-	// Parts are the pieces in which Content was sent, if it was a list. They count only while
-	// Content is [JoinParts] of them.
+	// Parts are the pieces of Content, if it was sent as a list. They are ignored unless Content is [JoinParts] of them.
 	Parts []string
 	Name  string // the speaker's, if any
-	// Reasoning is what led the assistant to Content. Templates leave out that of earlier turns.
+	// Reasoning is the assistant's thinking before Content. Most templates leave it out of earlier turns.
 	Reasoning string
 	// ToolCallID says which call a tool's message answers.
 	ToolCallID string
 }
 
-// JoinParts returns the content of a message that was sent as several text parts: the parts, with
-// a newline between each two. Most templates take only a string, and would drop or garble a list.
+// JoinParts joins a message's text parts with newlines. Most templates take only a string, and would garble a list.
 func JoinParts(parts []string) string { return strings.Join(parts, "\n") }
 
-// parts is Content as a list, which is never empty.
+// parts returns Content as a list of at least one part.
 func (m Message) parts() []string {
 	if len(m.Parts) > 1 && JoinParts(m.Parts) == m.Content {
 		return m.Parts
 	}
 	return []string{m.Content}
 }
+
+// IsSystem reports whether m is a system message, under either of that role's names.
+func (m Message) IsSystem() bool { return m.Role == "system" || m.Role == "developer" }
 
 // Role maps a role's usual names, in any case, to user, assistant, system, developer or tool.
 func Role(name string) (role string, ok bool) {
@@ -53,7 +54,7 @@ type MessageError struct {
 	Cause string // continues a sentence that starts with the field's name
 }
 
-// Path names the field, in a list of messages that has this name.
+// Path returns the field's path, such as messages[2].role, given the name of the list.
 func (e *MessageError) Path(list string) string {
 	return strings.TrimSuffix(fmt.Sprintf("%s[%d].%s", list, e.Index, e.Field), ".")
 }

@@ -13,9 +13,8 @@ import (
 // Fields are the members of a JSON object.
 type Fields = map[string]jsontext.Value
 
-// ReadMessage reads the message at an index of a list, as OpenAI's clients or ShareGPT's files write
-// it, with keys in any case. unknown has the fields that it has never heard of, by their paths in
-// the message. The error is a [MessageError].
+// ReadMessage reads one message, as OpenAI's clients or ShareGPT's files write it, with keys in any case. unknown holds
+// the unrecognized fields, by their paths in the message. An error is a [MessageError] with the given index.
 func ReadMessage(index int, fields Fields) (m Message, unknown Fields, err error) {
 	r := reader{index: index}
 	var role string
@@ -32,7 +31,7 @@ func ReadMessage(index int, fields Fields) (m Message, unknown Fields, err error
 		case "name":
 			r.set(&r.Name, key, r.text(key, value))
 		case "reasoning", "thinking":
-			if value.Kind() == jsontext.KindString { // an object is a provider's sealed record of it
+			if value.Kind() == jsontext.KindString { // some providers send an opaque object instead
 				r.set(&r.Reasoning, key, r.text(key, value))
 			} else if !isEmpty(value) {
 				r.other(key, key, value)
@@ -73,7 +72,7 @@ func (r *reader) fail(path, cause string) {
 	}
 }
 
-// set gives a field its value, which may come under several names.
+// set stores a field's value. A field has several names, and two different values for it are an error.
 func (r *reader) set(field *string, path, value string) {
 	switch {
 	case *field == "":
@@ -89,7 +88,7 @@ func decode(value jsontext.Value, v any) bool {
 
 func (r *reader) text(path string, value jsontext.Value) string {
 	if value.Kind() == jsontext.KindString {
-		text, _ := jsontext.AppendUnquote(nil, value) // its one error here reports that it wrote U+FFFD
+		text, _ := jsontext.AppendUnquote(nil, value) // the only possible error is invalid UTF-8, which becomes U+FFFD
 		return string(text)
 	}
 	if !isEmpty(value) {
@@ -115,12 +114,12 @@ func (r *reader) refuseUnlessEmpty(path string, value jsontext.Value, cause stri
 	}
 }
 
-// other takes a field, of a message or of a part, that holds no text for the prompt.
+// other handles a field that holds no text for the prompt: it is refused, ignored, or recorded as unknown.
 func (r *reader) other(path, key string, value jsontext.Value) {
 	switch spelling.Fold(key) {
 	case "toolcalls", "functioncall", "tools", "audio", "audios", "image", "images", "imageurl", "video", "videos", "files", "attachments":
 		r.refuseUnlessEmpty(path, value, "is not supported by this server; leave it out")
-	case "annotations", "cachecontrol", "parsed": // about the text, and no part of it
+	case "annotations", "cachecontrol", "parsed": // metadata
 	default:
 		if r.unknown == nil {
 			r.unknown = Fields{}

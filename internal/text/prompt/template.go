@@ -1,4 +1,9 @@
-// Package prompt renders a conversation with a model's chat template.
+// Package prompt renders a conversation with a model's chat template, in such a way that no message can forge a turn.
+//
+// load.go finds the template in a model's folder, and probe.go learns its habits by rendering sample conversations.
+// read.go parses a [Message] from JSON. [Template.RenderParts] adds three guards to what transformers does: mask.go
+// keeps messages from spelling control tokens, turn_prefixes.go keeps them from copying a plain-text prefix such as
+// "User:", and dropped.go refuses a conversation of which the template would leave a message out.
 package prompt
 
 import (
@@ -27,8 +32,8 @@ type RenderOptions struct {
 	MaxBytes int
 }
 
-// Reserved tells whether a name is not for [RenderOptions.Variables]: it is the conversation, or a
-// function that templates call.
+// Reserved reports whether [RenderOptions.Variables] may not set a name, because the name holds the conversation or
+// a function that templates call.
 func Reserved(name string) bool {
 	return slices.Contains([]string{
 		"messages", "add_generation_prompt", "continue_final_message", "chat_template", "tools", "documents",
@@ -39,8 +44,7 @@ func Reserved(name string) bool {
 // ErrTooLong reports a prompt above [RenderOptions.MaxBytes].
 var ErrTooLong = jinja.ErrTooLong
 
-// Template is a compiled chat template, safe for concurrent use. Messages and variables are only
-// ever data.
+// Template is a compiled chat template, safe for concurrent use. It never runs messages or variables as Jinja.
 type Template struct {
 	source    string
 	compiled  *jinja.Template
@@ -48,13 +52,13 @@ type Template struct {
 	tokenizer *tokenizer.Tokenizer
 	masker    masker
 
-	// What probes found out.
-	forms          map[string]form // by role
-	lacksDeveloper bool            // it would drop or refuse that role, which then becomes system
+	// These are found by probing.
+	formats        map[string]contentFormat // by role
+	lacksDeveloper bool                     // the template would drop or refuse the developer role, so it is sent as system
 	endTokens      []int32
-	openers        TurnPrefixes
+	turnPrefixes   TurnPrefixes
 
-	complete shapeSet // conversations of these shapes lose no message
+	safeShapes shapeSet // shapes of conversation that are known to lose no message
 }
 
 // Plain returns a template of "role: content" lines, for a model that has no files of its own.
@@ -66,7 +70,7 @@ func Plain() *Template {
 		panic(err) // the source is constant
 	}
 	t.tokenizer = tokenizer.Bytes()
-	t.openers = t.findOpeners()
+	t.turnPrefixes = t.findTurnPrefixes()
 	return t
 }
 
@@ -85,21 +89,20 @@ func compile(source string, specialTokens map[string]string) (*Template, error) 
 // Source is the template's Jinja text.
 func (t *Template) Source() string { return t.source }
 
-// EndTokens are those with which the template ends the assistant's turn.
+// EndTokens returns the tokens with which the template ends the assistant's turn.
 func (t *Template) EndTokens() []int32 { return slices.Clone(t.endTokens) }
 
-// TurnStarts are stop words that end a reply where it would open another turn, if no token ends it.
+// TurnStarts returns stop words that end a reply where it would open another turn. It is nil if there are EndTokens.
 func (t *Template) TurnStarts() []string {
 	if len(t.endTokens) > 0 {
 		return nil
 	}
-	return t.openers.StopWords()
+	return t.turnPrefixes.StopWords()
 }
 
-// RenderParts returns the prompt for messages, for [tokenizer.Tokenizer.EncodeParts]. Only the
-// template writes control tokens: their spellings in messages and variables are Plain. The prompt has
-// the model's BOS, so none should be added. If the template refuses the conversation, the error has
-// the template's own words, and if it would leave a message out, the error is a [MessageError].
+// RenderParts returns the prompt for messages, ready for [tokenizer.Tokenizer.EncodeParts]. Control tokens' spellings in
+// messages and variables are marked plain. The prompt already has the model's BOS. If the template refuses the
+// conversation, the error has the template's own words; if it would drop a message, the error is a [MessageError].
 func (t *Template) RenderParts(messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
 	for i, m := range messages {
 		if role, ok := Role(m.Role); !ok || role != m.Role {
@@ -109,19 +112,18 @@ func (t *Template) RenderParts(messages []Message, o RenderOptions) ([]tokenizer
 	if o.Now.IsZero() {
 		o.Now = time.Now()
 	}
-	parts, err := t.renderApart(t.defuse(messages), o)
+	parts, err := t.renderMasked(t.sanitize(messages), o)
 	if err != nil {
 		return nil, err
 	}
-	return parts, t.checkComplete(messages, o)
+	return parts, t.checkNoneDropped(messages, o)
 }
 
-// continueTag marks the end of a message to continue, as in transformers. Its space shows whether
-// the template trims the message.
+// continueTag marks the end of a message to continue, as in transformers. If its trailing space is missing from the
+// prompt, the template trims messages.
 const continueTag = "CONTINUE_FINAL_MESSAGE_TAG "
 
-// Render returns the text that transformers gives, in which nothing tells users' text from the
-// template's, and a message may be missing.
+// Render returns the text that transformers gives, without the guards of [Template.RenderParts].
 func (t *Template) Render(messages []Message, o RenderOptions) (string, error) {
 	list := make([]any, len(messages))
 	for i, m := range messages {
@@ -150,7 +152,7 @@ func (t *Template) value(m Message) jinja.Object {
 	if m.Role == "developer" && t.lacksDeveloper {
 		m.Role = "system"
 	}
-	value := jinja.Object{{Name: "role", Value: m.Role}, {Name: "content", Value: t.form(m.Role).content(m)}}
+	value := jinja.Object{{Name: "role", Value: m.Role}, {Name: "content", Value: t.contentFormat(m.Role).content(m)}}
 	if m.Name != "" {
 		value = append(value, jinja.Member{Name: "name", Value: m.Name})
 	}
@@ -158,7 +160,7 @@ func (t *Template) value(m Message) jinja.Object {
 		value = append(value, jinja.Member{Name: "tool_call_id", Value: m.ToolCallID})
 	}
 	if m.Reasoning != "" {
-		for _, name := range []string{"reasoning_content", "thinking", "reasoning"} { // templates differ
+		for _, name := range []string{"reasoning_content", "thinking", "reasoning"} { // templates differ in which they read
 			value = append(value, jinja.Member{Name: name, Value: m.Reasoning})
 		}
 	}
@@ -177,5 +179,5 @@ func (t *Template) render(messages []any, o RenderOptions) (string, error) {
 	}
 	variables["messages"] = messages
 	variables["add_generation_prompt"] = o.AddGenerationPrompt
-	return t.compiled.RenderUpTo(o.MaxBytes, variables, o.Now)
+	return t.compiled.Render(o.MaxBytes, variables, o.Now)
 }

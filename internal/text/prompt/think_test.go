@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// A reply's reasoning is told from the tags after the prompt's last control token.
+// The reasoning parser looks for think tags after the prompt's last control token.
 func TestAMessagesThinkTagsAreTextWhereNoTokenEndsItsTurn(t *testing.T) {
 	template := mustOpen(t, "llama", object{
 		"chat_template": "{% for m in messages %}{{ m.role | title }}: {{ m.content }}\n{% endfor %}" +

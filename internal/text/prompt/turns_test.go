@@ -99,7 +99,7 @@ func stringVariables(text string) map[string]jsontext.Value {
 	return map[string]jsontext.Value{"model_identity": value, "date_string": value, "notes": jsontext.Value(`[{` + string(value) + `: ` + string(value) + `}]`)}
 }
 
-// check holds each prompt to the turns that the template writes around harmless texts.
+// check requires each prompt to have the same turns as the template writes around harmless texts.
 func (c turnTest) check(t *testing.T) {
 	r, accepted := rand.New(rand.NewPCG(14, 2)), 0
 	const rounds = 120

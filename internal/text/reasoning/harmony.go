@@ -2,118 +2,118 @@ package reasoning
 
 import "slices"
 
-// harmony splits a reply of messages, each <|start|>HEADER<|message|>BODY<|end|>. The analysis
-// channel is reasoning. The others are the answer, and so is whatever breaks the grammar.
+// harmony parses a reply made of messages, each <|start|>HEADER<|message|>BODY<|end|>. The analysis channel is
+// reasoning. The other channels are the answer, and so is any text that breaks this grammar.
 type harmony struct {
-	parts
-	inHeader bool // or where one may start; its tokens are held
+	outputs
+	inHeader bool // in a header, or where one may start; tokens are held meanwhile
 	header   header
 	analysis bool // the body being read is reasoning
-	// These have text, so another message starts on a new line.
+	// The answer or the reasoning has text, so its next message starts on a new line.
 	answered, reasoned bool
 }
 
-// newHarmony starts where the prompt leaves off: in a header as a rule, or just after one.
-func newHarmony(p parts, prompt []int32) Parser {
-	s := &harmony{parts: p, inHeader: true}
+// newHarmony starts in the state that the prompt ends in: usually inside a header, or else just after one.
+func newHarmony(o outputs, prompt []int32) Parser {
+	p := &harmony{outputs: o, inHeader: true}
 	tail := prompt[max(0, len(prompt)-maxHeaderBytes):]
 	for i, id := range slices.Backward(tail) {
-		if id == s.start {
-			s.resume(tail[i:])
+		if id == p.start {
+			p.resume(tail[i:])
 			break
 		}
 	}
-	return s
+	return p
 }
 
-func (s *harmony) resume(opening []int32) {
+func (p *harmony) resume(opening []int32) {
 	var h header
 	for i, id := range opening {
-		if id == s.message && i+1 == len(opening) && h.complete() {
-			s.inHeader, s.analysis = false, h.channel == analysis
+		if id == p.message && i+1 == len(opening) && h.complete() {
+			p.inHeader, p.analysis = false, h.channel == analysis
 			return
 		}
-		if !h.add(s.Markers, id) {
+		if !h.add(p.Markers, id) {
 			return
 		}
 	}
-	s.header = h
+	p.header = h
 }
 
-func (s *harmony) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
+func (p *harmony) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
 	before := len(dst)
-	if s.inHeader {
-		dst, stopped = s.pushHeader(dst, id, mayStop)
+	if p.inHeader {
+		dst, stopped = p.pushHeader(dst, id, mayStop)
 	} else {
-		dst, stopped = s.pushBody(dst, id, mayStop)
+		dst, stopped = p.pushBody(dst, id, mayStop)
 	}
-	s.answered = s.answered || len(dst) > before
+	p.answered = p.answered || len(dst) > before
 	return dst, stopped
 }
 
-func (s *harmony) pushBody(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
+func (p *harmony) pushBody(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
 	switch id {
-	case s.start, s.channel: // models do leave out the markers that should come first
-		s.inHeader, s.header = true, header{}
-		return s.pushHeader(dst, id, mayStop)
-	case s.end, s.endReply, s.call:
-		s.inHeader, s.header = true, header{}
-		if s.analysis {
+	case p.start, p.channel: // models sometimes omit the <|end|> or the <|start|> before these
+		p.inHeader, p.header = true, header{}
+		return p.pushHeader(dst, id, mayStop)
+	case p.end, p.endReply, p.call:
+		p.inHeader, p.header = true, header{}
+		if p.analysis {
 			return dst, false
 		}
 	}
-	if !s.analysis {
-		return s.answer.Push(dst, id, mayStop)
+	if !p.analysis {
+		return p.answer.Push(dst, id, mayStop)
 	}
-	s.reason(id)
-	s.reasoned = true
+	p.reason(id)
+	p.reasoned = true
 	return dst, false
 }
 
-func (s *harmony) pushHeader(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
+func (p *harmony) pushHeader(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
 	switch {
-	case id == s.message && s.header.complete():
-		return s.open(dst), false
-	case s.header.add(s.Markers, id):
-		s.held = append(s.held, heldToken{id, mayStop})
+	case id == p.message && p.header.complete():
+		return p.open(dst), false
+	case p.header.add(p.Markers, id):
+		p.held = append(p.held, heldToken{id, mayStop})
 		return dst, false
 	}
-	s.inHeader, s.analysis = false, false
-	if dst, stopped = s.release(dst); stopped {
+	p.inHeader, p.analysis = false, false
+	if dst, stopped = p.release(dst); stopped {
 		return dst, true
 	}
-	return s.pushBody(dst, id, mayStop)
+	return p.pushBody(dst, id, mayStop)
 }
 
-// open starts a body. No character or stop word spans two messages.
-func (s *harmony) open(dst []byte) []byte {
-	s.inHeader, s.analysis, s.held = false, s.header.channel == analysis, s.held[:0]
+// open starts a message's body. It flushes both streams, so that no character or stop word spans two messages.
+func (p *harmony) open(dst []byte) []byte {
+	p.inHeader, p.analysis, p.held = false, p.header.channel == analysis, p.held[:0]
 	before := len(dst)
-	dst = s.flush(dst)
-	if s.analysis {
-		s.thought = s.introduce(s.thought, s.reasoned)
+	dst = p.flush(dst)
+	if p.analysis {
+		p.thought = p.introduce(p.thought, p.reasoned)
 		return dst
 	}
-	return s.introduce(dst, s.answered || len(dst) > before)
+	return p.introduce(dst, p.answered || len(dst) > before)
 }
 
-// introduce keeps a call's recipient, without which its arguments would mean nothing.
-func (s *harmony) introduce(dst []byte, follows bool) []byte {
+// introduce writes a line break if the message follows another, and a tool call's recipient, which its arguments need.
+func (p *harmony) introduce(dst []byte, follows bool) []byte {
 	if follows {
 		dst = append(dst, '\n')
 	}
-	if s.header.recipient != "" {
-		dst = append(append(dst, s.header.recipient...), ": "...)
+	if p.header.recipient != "" {
+		dst = append(append(dst, p.header.recipient...), ": "...)
 	}
 	return dst
 }
 
-// Flush leaves out a header that was cut short, if a marker shows that it was one.
-func (s *harmony) Flush(dst []byte) []byte {
-	if !slices.ContainsFunc(s.held, func(t heldToken) bool { return t.id == s.start || t.id == s.channel }) {
-		dst, _ = s.release(dst)
+// Flush drops an unfinished header. Held tokens without <|start|> or <|channel|> are not one, and go to the answer.
+func (p *harmony) Flush(dst []byte) []byte {
+	if !slices.ContainsFunc(p.held, func(t heldToken) bool { return t.id == p.start || t.id == p.channel }) {
+		dst, _ = p.release(dst)
 	}
-	return s.flush(dst)
+	return p.flush(dst)
 }
 
-func (s *harmony) TakeReasoning() (text string, tokens int) { return s.take(len(s.thought)) }
+func (p *harmony) TakeReasoning() (text string, tokens int) { return p.take(len(p.thought)) }

@@ -11,30 +11,30 @@ const (
 	maxHeaderBytes = 128
 )
 
-// header reads a harmony header, and refuses the first token that can't be part of one, so that
-// other text is hardly held back. A header is a run of words, and what leads each says what it may be:
+// header parses a harmony header. It rejects the first token that can't be part of one, so that ordinary text is held
+// back only briefly. A header is a series of words, and the marker or space before a word decides what it may be:
 //
 //	<|start|>assistant<|channel|>commentary to=functions.weather <|constrain|>json
 type header struct {
-	lead  lead
-	word  string // so far
-	bytes int
+	position position
+	word     string // the current word, so far
+	bytes    int
 
 	channel, recipient string
 }
 
-type lead uint8
+type position uint8
 
 const (
-	nothing lead = iota
+	outside position = iota
 	afterStart
 	afterChannel
 	afterConstrain
 	afterSpace
 )
 
-func (l lead) words() []string {
-	switch l {
+func (p position) words() []string {
+	switch p {
 	case afterStart:
 		return []string{"assistant"}
 	case afterChannel:
@@ -46,7 +46,7 @@ func (l lead) words() []string {
 	}
 }
 
-// add reports whether the header can go on with a token.
+// add reads a token, and reports whether the header is still valid.
 func (h *header) add(m *Markers, id int32) bool {
 	piece := m.tokenizer.Piece(id)
 	if h.bytes += len(piece); h.bytes > maxHeaderBytes || len(piece) == 0 {
@@ -54,7 +54,7 @@ func (h *header) add(m *Markers, id int32) bool {
 	}
 	switch id {
 	case m.start:
-		return h.lead == nothing && h.next(afterStart)
+		return h.position == outside && h.next(afterStart)
 	case m.channel:
 		return h.next(afterChannel)
 	case m.constrain:
@@ -72,33 +72,33 @@ func (h *header) add(m *Markers, id int32) bool {
 
 func (h *header) addByte(b byte) bool {
 	if b == ' ' {
-		return h.lead != nothing && (h.word != "" || h.lead == afterConstrain) && h.next(afterSpace)
+		return h.position != outside && (h.word != "" || h.position == afterConstrain) && h.next(afterSpace)
 	}
 	h.word += string(rune(b))
 	if h.isName() {
 		return b > ' ' && b <= '~'
 	}
-	return slices.ContainsFunc(h.lead.words(), func(word string) bool { return strings.HasPrefix(word, h.word) })
+	return slices.ContainsFunc(h.position.words(), func(word string) bool { return strings.HasPrefix(word, h.word) })
 }
 
-// isName tells whether the word is a recipient or a content type, of which there is no list.
+// isName reports whether the word is a recipient or a content type, either of which may be any name.
 func (h *header) isName() bool {
-	return h.lead == afterConstrain || h.lead == afterSpace && strings.HasPrefix(h.word, recipientMark)
+	return h.position == afterConstrain || h.position == afterSpace && strings.HasPrefix(h.word, recipientMark)
 }
 
-// next ends the word, and reports whether it was whole.
-func (h *header) next(l lead) bool {
-	if !h.isName() && !slices.Contains(h.lead.words(), h.word) {
+// next ends the current word and moves to position p. It reports whether the word was a valid, complete one.
+func (h *header) next(p position) bool {
+	if !h.isName() && !slices.Contains(h.position.words(), h.word) {
 		return false
 	}
-	if h.lead == afterChannel {
+	if h.position == afterChannel {
 		h.channel = h.word
 	} else if name, ok := strings.CutPrefix(h.word, recipientMark); ok {
 		h.recipient = name
 	}
-	h.lead, h.word = l, ""
+	h.position, h.word = p, ""
 	return true
 }
 
-// complete ends the header, and reports whether it was one.
-func (h *header) complete() bool { return h.lead != nothing && h.next(nothing) }
+// complete ends the header, and reports whether it was valid.
+func (h *header) complete() bool { return h.position != outside && h.next(outside) }

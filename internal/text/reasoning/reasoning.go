@@ -1,5 +1,8 @@
-// Package reasoning takes a chat reply apart, as it is generated, into the model's reasoning and
-// its answer. It goes by token ids, so text that only spells a marker stays text.
+// Package reasoning separates a chat reply, as it is generated, into the model's reasoning and its answer. It matches
+// token ids, so ordinary tokens that spell a marker stay text.
+//
+// [Find] detects a tokenizer's format, and [Markers.NewParser] returns a parser for one reply: think.go's for <think>
+// tags, or harmony.go's for gpt-oss's channels, whose message headers header.go reads.
 package reasoning
 
 import (
@@ -11,7 +14,7 @@ import (
 // Format is how a model marks its reasoning.
 type Format uint8
 
-// The formats that a tokenizer's added tokens give away.
+// The formats, which are detected from a tokenizer's added tokens.
 const (
 	None    Format = iota
 	Harmony        // gpt-oss's channels
@@ -20,7 +23,7 @@ const (
 
 const absent = -1
 
-// Markers are a tokenizer's tokens for its format.
+// Markers are the tokens that delimit reasoning.
 type Markers struct {
 	Format Format
 
@@ -53,8 +56,8 @@ func Find(t *tokenizer.Tokenizer) *Markers {
 	return m
 }
 
-// EndTokens corrects, in place, those that a model's files declare. In harmony <|end|> only
-// separates messages, and a checkpoint may list only one of the two that end a reply.
+// EndTokens corrects the end tokens that a model's files declare, and may overwrite declared. In harmony, <|end|> only
+// separates messages, while both <|return|> and <|call|> end a reply, though a checkpoint may list only one.
 func (m *Markers) EndTokens(declared []int32) []int32 {
 	if m.Format != Harmony {
 		return declared
@@ -62,34 +65,34 @@ func (m *Markers) EndTokens(declared []int32) []int32 {
 	return slices.DeleteFunc(append(declared, m.endReply, m.call), func(id int32) bool { return id == m.end || id == absent })
 }
 
-// Parser stands in for the [tokenizer.Stream] of one reply. Push and Flush give only the answer,
-// so only that can meet a stop word.
+// Parser replaces the [tokenizer.Stream] of one reply. Push and Flush return only the answer, so stop words never match
+// in the reasoning.
 type Parser interface {
 	Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool)
 	Flush(dst []byte) []byte
-	// TakeReasoning gives the text that is new since the last call, and the tokens that were read as such.
+	// TakeReasoning returns the reasoning since the last call, and its number of tokens.
 	TakeReasoning() (text string, tokens int)
 }
 
-// NewParser wraps the stream that follows a chat prompt. It is nil if the reply can have no reasoning.
+// NewParser wraps answer, the stream that follows a chat prompt. It returns nil if the reply can have no reasoning.
 func (m *Markers) NewParser(prompt []int32, answer *tokenizer.Stream) Parser {
 	switch m.Format {
 	case Harmony:
-		return newHarmony(m.newParts(prompt, answer), prompt)
+		return newHarmony(m.newOutputs(prompt, answer), prompt)
 	case Think:
-		return newThink(m.newParts(prompt, answer), prompt)
+		return newThink(m.newOutputs(prompt, answer), prompt)
 	default:
 		return nil
 	}
 }
 
-// parts is what both formats' parsers keep.
-type parts struct {
+// outputs are the two streams that a parser sends tokens to.
+type outputs struct {
 	*Markers
 	answer, reasoning *tokenizer.Stream
-	// held are tokens whose part is not known yet.
+	// held are tokens that wait until it is known whether they belong to the answer.
 	held []heldToken
-	// thought and its count of tokens have not been taken yet.
+	// thought is the reasoning that TakeReasoning has yet to return, and thoughtTokens counts its tokens.
 	thought       []byte
 	thoughtTokens int
 }
@@ -99,34 +102,34 @@ type heldToken struct {
 	mayStop bool
 }
 
-func (m *Markers) newParts(prompt []int32, answer *tokenizer.Stream) parts {
+func (m *Markers) newOutputs(prompt []int32, answer *tokenizer.Stream) outputs {
 	reasoning := m.tokenizer.NewStream(prompt, nil)
 	reasoning.ShowSpecial = answer.ShowSpecial
-	return parts{Markers: m, answer: answer, reasoning: reasoning}
+	return outputs{Markers: m, answer: answer, reasoning: reasoning}
 }
 
-func (p *parts) reason(id int32) {
-	p.thought, _ = p.reasoning.Push(p.thought, id, false)
-	p.thoughtTokens++
+func (o *outputs) reason(id int32) {
+	o.thought, _ = o.reasoning.Push(o.thought, id, false)
+	o.thoughtTokens++
 }
 
 // release gives the held tokens to the answer.
-func (p *parts) release(dst []byte) (out []byte, stopped bool) {
-	for _, token := range p.held {
-		dst, stopped = p.answer.Push(dst, token.id, token.mayStop)
+func (o *outputs) release(dst []byte) (out []byte, stopped bool) {
+	for _, token := range o.held {
+		dst, stopped = o.answer.Push(dst, token.id, token.mayStop)
 	}
-	p.held = p.held[:0]
+	o.held = o.held[:0]
 	return dst, stopped
 }
 
-func (p *parts) flush(dst []byte) []byte {
-	p.thought = p.reasoning.Flush(p.thought)
-	return p.answer.Flush(dst)
+func (o *outputs) flush(dst []byte) []byte {
+	o.thought = o.reasoning.Flush(o.thought)
+	return o.answer.Flush(dst)
 }
 
 // take is TakeReasoning for the first n bytes.
-func (p *parts) take(n int) (text string, tokens int) {
-	text, tokens = string(p.thought[:n]), p.thoughtTokens
-	p.thought, p.thoughtTokens = append(p.thought[:0], p.thought[n:]...), 0
+func (o *outputs) take(n int) (text string, tokens int) {
+	text, tokens = string(o.thought[:n]), o.thoughtTokens
+	o.thought, o.thoughtTokens = append(o.thought[:0], o.thought[n:]...), 0
 	return text, tokens
 }

@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// maxBlankTokens is how many may come before <think>.
+// maxBlankTokens is how many tokens of white space may come before <think>.
 const maxBlankTokens = 4
 
-// think splits a reply that starts with <think>REASONING</think>, less the newlines around
-// REASONING and before the answer. Anywhere else those tokens are text.
+// think parses a reply that starts with <think>REASONING</think>. It drops the newlines around REASONING and before the
+// answer. Anywhere else in a reply, the two tags are text.
 type think struct {
-	parts
+	outputs
 	phase phase
 }
 
@@ -23,63 +23,64 @@ const (
 	answering
 )
 
-func newThink(p parts, prompt []int32) Parser {
-	s := &think{parts: p}
+// newThink reads the prompt's last turn backwards, to find whether the reply starts inside the reasoning.
+func newThink(o outputs, prompt []int32) Parser {
+	p := &think{outputs: o}
 	begun := false // the turn has text, which the reply continues
 	for _, id := range slices.Backward(prompt) {
 		switch {
-		case id == s.endThink: // thinking is turned off, or over
+		case id == p.endThink: // thinking is turned off, or over
 			return nil
-		case id == s.think && begun:
-			s.phase = thinking
-			return s
-		case id == s.think:
-			s.open()
-			return s
-		case s.tokenizer.IsControl(id):
-			return s
+		case id == p.think && begun:
+			p.phase = thinking
+			return p
+		case id == p.think:
+			p.open()
+			return p
+		case p.tokenizer.IsControl(id):
+			return p
 		}
-		begun = begun || !s.blank(id)
+		begun = begun || !p.blank(id)
 	}
-	return s
+	return p
 }
 
-func (s *think) blank(id int32) bool { return len(bytes.TrimSpace(s.tokenizer.Piece(id))) == 0 }
+func (p *think) blank(id int32) bool { return len(bytes.TrimSpace(p.tokenizer.Piece(id))) == 0 }
 
-func (s *think) open() {
-	s.phase, s.held = thinking, nil
-	s.reasoning.SkipNewlines()
+func (p *think) open() {
+	p.phase, p.held = thinking, nil
+	p.reasoning.SkipNewlines()
 }
 
-func (s *think) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
+func (p *think) Push(dst []byte, id int32, mayStop bool) (out []byte, stopped bool) {
 	switch {
-	case s.phase == answering:
-		return s.answer.Push(dst, id, mayStop)
-	case s.phase == thinking && id == s.endThink:
-		s.phase, s.thought = answering, bytes.TrimRight(s.reasoning.Flush(s.thought), "\n")
-		s.answer.SkipNewlines()
-	case s.phase == thinking:
-		s.reason(id)
-	case id == s.think:
-		s.open()
+	case p.phase == answering:
+		return p.answer.Push(dst, id, mayStop)
+	case p.phase == thinking && id == p.endThink:
+		p.phase, p.thought = answering, bytes.TrimRight(p.reasoning.Flush(p.thought), "\n")
+		p.answer.SkipNewlines()
+	case p.phase == thinking:
+		p.reason(id)
+	case id == p.think:
+		p.open()
 	default:
-		if s.held = append(s.held, heldToken{id, mayStop}); !s.blank(id) || len(s.held) > maxBlankTokens {
-			s.phase = answering
-			return s.release(dst)
+		if p.held = append(p.held, heldToken{id, mayStop}); !p.blank(id) || len(p.held) > maxBlankTokens {
+			p.phase = answering
+			return p.release(dst)
 		}
 	}
 	return dst, false
 }
 
-func (s *think) Flush(dst []byte) []byte {
-	s.phase = answering
-	dst, _ = s.release(dst)
-	return s.flush(dst)
+func (p *think) Flush(dst []byte) []byte {
+	p.phase = answering
+	dst, _ = p.release(dst)
+	return p.flush(dst)
 }
 
-func (s *think) TakeReasoning() (text string, tokens int) {
-	if s.phase == thinking { // newlines wait, in case </think> is next
-		return s.take(len(bytes.TrimRight(s.thought, "\n")))
+func (p *think) TakeReasoning() (text string, tokens int) {
+	if p.phase == thinking { // hold back trailing newlines, in case </think> comes next
+		return p.take(len(bytes.TrimRight(p.thought, "\n")))
 	}
-	return s.take(len(s.thought))
+	return p.take(len(p.thought))
 }

@@ -33,7 +33,7 @@ func (t *Tokenizer) WithControl(is func(spelling string) bool) *Tokenizer {
 	return &marked
 }
 
-// IsControl tells whether a token is a control token.
+// IsControl reports whether a token is a control token.
 func (t *Tokenizer) IsControl(id int32) bool { return t.control[id] }
 
 // ControlSpellings lists the spellings of the control tokens.

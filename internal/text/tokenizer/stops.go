@@ -66,7 +66,7 @@ func newStopMatcher(stops *Stops) stopMatcher {
 	return stopMatcher{words: stops.words, matched: make([]int, len(stops.words))}
 }
 
-// mentions tells whether any word contains a special token's spelling.
+// mentions reports whether any word contains a special token's spelling.
 func (m *stopMatcher) mentions(spelling []byte) bool {
 	for i := range m.words {
 		if bytes.Contains(m.words[i].text, spelling) {
