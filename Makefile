@@ -17,6 +17,7 @@ FUZZTIME ?= 10s
 PENSTOCK_TEST_DATA ?= $(wildcard ../shared/data)
 
 # Tools are installed on demand. A stamp is named after its version, so a new pin reinstalls.
+# The linter is compiled, because it must be built with a Go as new as the one that it checks.
 VENV := .tools/venv
 PYTHON_TOOLS := $(VENV)/installed
 GO_TOOL := .tools/installed
@@ -26,6 +27,11 @@ PROTO_TOOLS := $(PYTHON_TOOLS) \
 	$(GO_TOOL)/google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2 \
 	$(GO_TOOL)/github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-grpc-gateway@v2.34.0
 GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.sh
+
+# $(call need,PROGRAM,ADVICE) is a command that fails if the program is missing.
+need = command -v $(1) >/dev/null || { echo "$(1) is missing. $(2)" >&2; exit 1; }
+GET_MICROMAMBA := https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html
+conda-install = rm -rf $(1); micromamba create --quiet --yes --prefix "$$PWD/$(1)" --override-channels --channel conda-forge $(2)
 
 include kernels/cpu/cpu.mk
 include kernels/cuda/cuda.mk
@@ -43,22 +49,26 @@ endif
 WITH_CUDA := $(filter 1,$(CUDA))
 BUILD = go build -trimpath -ldflags "-X main.version=$(VERSION)"
 
-# Code behind a build tag is found by its constraint, so that a new package needs no line here.
-# $(call tagged,CONSTRAINT,FILE PATTERN) lists files; the others take such a list.
-tagged = $(shell grep -rlE --include '$(2)' '^//go:build ($(1))$$' ./*/)
+# Tagged code is found by comparing what go list sees with and without the tags.
+# $(call only-with,TAGS,OTHER TAGS,KINDS OF FILE) lists the files that the first tags build and the others don't.
+TESTS := TestGoFiles XTestGoFiles
+SOURCES := GoFiles CgoFiles $(TESTS)
+files = $(shell GOTOOLCHAIN=$(GOTOOLCHAIN) go list -e -find -tags '$(1)' \
+	-f '{{$$dir := slice .ImportPath (len .Module.Path)}}$(foreach kind,$(2),{{range .$(kind)}}.{{$$dir}}/{{.}} {{end}})' ./...)
+only-with = $(or $(filter-out $(call files,$(2),$(3)),$(call files,$(1),$(3))),$(error go list finds no files that need the tags $(1)))
 packages = $(sort $(patsubst %/,%,$(dir $(1))))
-test-names = $(or $(shell grep -hoE '^func Test\w+' $(1) | cut -c 6- | paste -sd '|' -),$(error no tests in "$(1)"))
-only-their-tests = -run '^($(test-names))$$' $(call packages,$(1))
-UNDER_CUDA := cuda( && !sim)?
-UNDER_SIM := cuda|sim|cuda && sim
-UNDER_SLOW := .*slow
+their-tests = -run '^($(shell grep -hoE '^func (Test|Fuzz|Example)\w*' $(1) | cut -c 6- | sort -u | paste -sd '|' -))$$' $(call packages,$(1))
+packages-mentioning = $(call packages,$(shell grep -rl --include '*_test.go' '$(1)' ./*/))
+CUDA_AND_SIM := cuda,sim
+EVERY_TAG := cuda,sim,slow
 SKIP_CUDA := @echo "Skipping the CUDA code: its toolchain needs Linux on x86-64 or arm64."
 
-.PHONY: help run build build-server build-sim test test-cpu test-cuda slow integration fuzz lint lint-go lint-cuda lint-python lint-proto \
+.PHONY: help run build build-server build-sim quick test test-cpu test-cuda slow integration integration-models integration-data fuzz \
+	lint lint-go lint-cuda lint-python lint-proto needs-lint needs-test needs-integration needs-toolchain \
 	generate install dist gpu-bundle clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 run: build-server ## Serve a small chat model at 8 bits, or MODEL=name-or-folder as stored (ARGS=flags)
 ifeq ($(MODEL),$(DEFAULT_MODEL))
@@ -81,7 +91,10 @@ build-server: $(if $(WITH_CUDA),kernels) ## Build only bin/penstock
 build-sim: kernels ## Build bin/penstock-sim, whose cuda:0 and cuda:1 are simulated
 	$(CUDA_ENV) $(BUILD) -tags cuda,sim -o bin/penstock-sim ./cmd/penstock
 
-test: test-cpu test-cuda ## Run the tests; needs Go, a C compiler, Python and the network
+quick: ## Run most of the tests in under two minutes; needs only Go and a C compiler
+	go test -short ./...
+
+test: test-cpu test-cuda ## Run all tests that need no other program or model; installs the CUDA toolchain
 
 # The race detector would slow the kernels' arithmetic and the simulator many times over.
 test-cpu:
@@ -91,23 +104,36 @@ test-cpu:
 # Some of these tests build programs, whose sources the test cache knows nothing of: hence -count=1.
 test-cuda: $(if $(CUDA_PLATFORM),kernels)
 ifdef CUDA_PLATFORM
-	$(CUDA_ENV) go test -tags cuda -count=1 ./kernels/cuda/internal/driver
+	$(CUDA_ENV) go test -tags cuda -count=1 $(call their-tests,$(call only-with,cuda,$(CUDA_AND_SIM),$(TESTS)))
 	@echo "go test -tags cuda,sim (the tests that need those tags)"
-	@$(CUDA_ENV) go test -tags cuda,sim -count=1 -timeout 30m $(call only-their-tests,$(call tagged,$(UNDER_SIM),*_test.go))
+	@$(CUDA_ENV) go test -tags cuda,sim -count=1 -timeout 30m $(call their-tests,$(call only-with,$(CUDA_AND_SIM),,$(TESTS)))
 else
 	$(SKIP_CUDA)
 endif
 
 slow: build-sim ## Run the tests that are too long for CI; installs PyTorch
-	$(CUDA_ENV) go test -tags cuda,sim,slow -count=1 -timeout 3h -v -run '^TestSlow' $(call packages,$(call tagged,$(UNDER_SLOW),*_test.go))
+	$(CUDA_ENV) go test -tags $(EVERY_TAG) -count=1 -timeout 3h -v $(call their-tests,$(call only-with,$(EVERY_TAG),$(CUDA_AND_SIM),$(TESTS)))
 
-integration: integration-s3 ## Run the S3 tests, and those that read the tokenizers and templates in PENSTOCK_TEST_DATA
-	@test -d "$(PENSTOCK_TEST_DATA)" || { \
-		echo "The test data is not at \"$(or $(PENSTOCK_TEST_DATA),../shared/data)\". Name the folder that holds tokenizers/ and templates/:"; \
-		echo "  make integration PENSTOCK_TEST_DATA=/path/to/data"; \
-		exit 1; } >&2
-	PENSTOCK_TEST_DATA="$$(cd "$(PENSTOCK_TEST_DATA)" && pwd)" go test -timeout 30m \
-		$$(grep -rl --include '*_test.go' PENSTOCK_TEST_DATA ./*/ | xargs -n 1 dirname | sort -u)
+integration: integration-models integration-data ## Run the tests that need real models, servers, clients or an emulator
+
+integration-models: ## Compare SmolLM2 and GPT-2 with transformers; downloads 820 MB
+	PENSTOCK_TEST_MODELS=1 go test -timeout 30m -run '^TestRealModel' $(call packages-mentioning,^func TestRealModel)
+
+integration-data: ## Test full-size tokenizers and templates (PENSTOCK_TEST_DATA=folder of tokenizers/ and templates/)
+ifeq ($(PENSTOCK_TEST_DATA),)
+	@echo "Skipping the full-size tokenizers and templates: PENSTOCK_TEST_DATA names no folder."
+else
+	PENSTOCK_TEST_DATA="$(abspath $(PENSTOCK_TEST_DATA))" go test -timeout 30m $(call packages-mentioning,PENSTOCK_TEST_DATA)
+endif
+
+# needs-STAGE installs nothing, and fails if the machine lacks something that the stage needs.
+needs-lint needs-test needs-integration: needs-toolchain
+needs-toolchain:
+	@$(call need,go,Install Go 1.21 or later: https://go.dev/dl)
+	@$(call need,$(firstword $(CC)),Install a C compiler.)
+	@$(PYTHON) -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "$(PYTHON) is missing, older than 3.11, or has no venv module (Debian's python3-venv)." >&2; exit 1; }
+	@test -d "$(or $(PENSTOCK_TEST_DATA),.)" || { echo "PENSTOCK_TEST_DATA is not a folder: $(PENSTOCK_TEST_DATA)" >&2; exit 1; }
 
 fuzz: ## Run each fuzz target briefly (FUZZTIME=10s)
 	@for file in $$(grep -rl --include '*_test.go' '^func Fuzz' ./*/); do \
@@ -119,7 +145,6 @@ fuzz: ## Run each fuzz target briefly (FUZZTIME=10s)
 
 lint: lint-go lint-cuda lint-python lint-proto ## Check the Go, the Python and the generated code
 
-EVERY_TAG := cuda,sim,slow
 vet-and-lint = go vet -tags '$(1)' $(2); .tools/bin/golangci-lint run --allow-serial-runners --build-tags '$(1)' $(2)
 
 lint-go: $(LINTER)
@@ -130,8 +155,8 @@ lint-go: $(LINTER)
 # Only the packages that the tags change are checked again.
 lint-cuda: $(if $(CUDA_PLATFORM),$(LINTER) kernels)
 ifdef CUDA_PLATFORM
-	export $(CUDA_ENV); $(call vet-and-lint,cuda,$(call packages,$(call tagged,$(UNDER_CUDA),*.go)))
-	export $(CUDA_ENV); $(call vet-and-lint,$(EVERY_TAG),$(call packages,$(call tagged,$(UNDER_SIM)|$(UNDER_SLOW),*.go)))
+	export $(CUDA_ENV); $(call vet-and-lint,cuda,$(call packages,$(call only-with,cuda,,$(SOURCES))))
+	export $(CUDA_ENV); $(call vet-and-lint,$(EVERY_TAG),$(call packages,$(call only-with,$(EVERY_TAG),,$(SOURCES))))
 else
 	$(SKIP_CUDA)
 endif

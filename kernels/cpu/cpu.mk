@@ -15,13 +15,15 @@ endif
 OTHER_CC := $(OTHER_MACHINE)-linux-gnu-gcc
 OTHER_TESTS := .tools/cpu-$(OTHER_GOARCH).test
 EMULATOR_PACKAGES := qemu-user gcc-$(subst _,-,$(OTHER_MACHINE))-linux-gnu libc6-dev-$(OTHER_GOARCH)-cross
+HAS_EMULATOR := hash qemu-$(OTHER_MACHINE) $(OTHER_CC) 2>/dev/null && test -f /usr/$(OTHER_MACHINE)-linux-gnu/include/stdio.h
 
 emulate = qemu-$(OTHER_MACHINE) -L /usr/$(OTHER_MACHINE)-linux-gnu -cpu $(1) $(OTHER_TESTS) -sets '$(2)' -test.skip '$(EMULATOR_SKIPS)' \
 	-test.run 'Detection|Extreme|Environment|GroupScales|BrokenLogits|Peak|Conformance/^$(firstword $(2)),_1_'
 
-.PHONY: integration-cpu slow-cpu emulator
+.PHONY: integration-cpu slow-cpu emulator needs-emulator
 
 integration: integration-cpu
+needs-integration: needs-emulator
 slow: slow-cpu
 
 # The reference takes minutes over the largest shapes when it is emulated.
@@ -31,10 +33,12 @@ integration-cpu slow-cpu: emulator
 	CC=$(OTHER_CC) GOARCH=$(OTHER_GOARCH) CGO_ENABLED=1 go test -c -o $(OTHER_TESTS) ./kernels/cpu
 	$(EMULATE_NEWER) & newer=$$!; failed=0; $(EMULATE_OLDER) || failed=1; wait $$newer && exit $$failed
 
-emulator:
-	@if hash qemu-$(OTHER_MACHINE) $(OTHER_CC) 2>/dev/null && test -f /usr/$(OTHER_MACHINE)-linux-gnu/include/stdio.h; then exit; fi; \
-	if test "$$(id -u)" != 0 || ! command -v apt-get >/dev/null; then \
+# APT_INSTALL=1 lets root install what is missing.
+needs-emulator:
+	@$(HAS_EMULATOR) || { test "$(APT_INSTALL)" = 1 && test "$$(id -u)" = 0 && command -v apt-get >/dev/null; } || { \
 		echo "Testing the $(OTHER_GOARCH) kernels needs an emulator and a cross compiler. On Debian or Ubuntu:"; \
 		echo "  sudo apt-get install $(EMULATOR_PACKAGES)"; \
-		exit 1; fi >&2; \
-	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(EMULATOR_PACKAGES)
+		exit 1; } >&2
+
+emulator: needs-emulator
+	@$(HAS_EMULATOR) || { apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(EMULATOR_PACKAGES); }

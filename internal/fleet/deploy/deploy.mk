@@ -4,21 +4,25 @@ KUBERNETES_VERSION := 1.34.3
 ETCD_VERSION := 3.4.16
 KUBERNETES := .tools/kubernetes-$(KUBERNETES_VERSION)-etcd-$(ETCD_VERSION)
 KUBERNETES_BIN ?= $(KUBERNETES)/bin
-KSERVE_CRDS ?= $(or $(PENSTOCK_TEST_DATA),../shared/data)/kserve-crds
+KSERVE_CRDS ?= $(wildcard $(PENSTOCK_TEST_DATA:%=%/kserve-crds))
+NEED_KUBERNETES = $(call need,micromamba,It fetches kube-apiserver and etcd. Name their folder in KUBERNETES_BIN or see $(GET_MICROMAMBA))
 
-.PHONY: integration-ship
+.PHONY: integration-ship needs-ship
 
 integration: integration-ship
+needs-integration: $(if $(KSERVE_CRDS),needs-ship)
 
-integration-ship: $(KUBERNETES_BIN)/kube-apiserver $(WEED) ## Run penstockctl against a real API server (KUBERNETES_BIN=folder of kube-apiserver and etcd)
+integration-ship: $(if $(KSERVE_CRDS),$(KUBERNETES_BIN)/kube-apiserver $(WEED)) ## Run penstockctl against a real API server (KSERVE_CRDS=folder, KUBERNETES_BIN=folder of kube-apiserver and etcd)
+ifeq ($(KSERVE_CRDS),)
+	@echo "Skipping penstockctl's cluster tests: KSERVE_CRDS names no folder of KServe's full CRDs."
+else
 	PENSTOCK_TEST_KUBERNETES="$(abspath $(KUBERNETES_BIN))" PENSTOCK_TEST_WEED="$(abspath $(WEED))" \
 		PENSTOCK_TEST_CRDS="$(abspath $(KSERVE_CRDS))" go test -count=1 -run '^TestCluster$$' ./cmd/penstockctl
+endif
+
+needs-ship:
+	@test -x "$(KUBERNETES_BIN)/kube-apiserver" || $(NEED_KUBERNETES)
 
 $(KUBERNETES)/bin/kube-apiserver:
-	@command -v micromamba >/dev/null || { \
-		echo "These tests need kube-apiserver and etcd. Name their folder in KUBERNETES_BIN, or install micromamba, which fetches them:"; \
-		echo "  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"; \
-		exit 1; } >&2
-	rm -rf $(KUBERNETES)
-	micromamba create --quiet --yes --prefix "$$PWD/$(KUBERNETES)" --override-channels --channel conda-forge \
-		kubernetes-server=$(KUBERNETES_VERSION) etcd=$(ETCD_VERSION)
+	@$(NEED_KUBERNETES)
+	$(call conda-install,$(KUBERNETES),kubernetes-server=$(KUBERNETES_VERSION) etcd=$(ETCD_VERSION))
