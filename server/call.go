@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"runtime/debug"
 	"time"
 
@@ -25,8 +24,6 @@ type call struct {
 	bodyRead  bool // over HTTP, to its end
 	accepted  bool // Shutdown is waiting for it
 	streaming bool // an event stream's headers are sent
-	// chunked is the connection, if the stream's later events can go straight to it.
-	chunked net.Conn
 	// flush waits until an RPC's client has taken what was sent.
 	flush func() error
 	// gatewayErr carries a failure out of grpc-gateway, whose handlers return nothing.

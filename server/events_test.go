@@ -10,7 +10,7 @@ import (
 	"testing"
 )
 
-// Holding the device sends the first event alone, so that later ones take the direct way.
+// Holding the device sends the first event alone, so that the stream takes several writes.
 func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
 	h := scripted(t, "red", " fox", " runs")
 	const body = `{"prompt": "a", "stream": true}`

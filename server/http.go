@@ -26,7 +26,7 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	route, model, found := s.routes.find(r.Method, r.URL.Path)
 	c := &call{
 		id: requestid.New(r.Header.Get(requestid.Header)), route: route.name,
-		routine: route.routine, public: route.public && !tidied, bodyRead: r.ContentLength == 0, chunked: chunkedConn(r),
+		routine: route.routine, public: route.public && !tidied, bodyRead: r.ContentLength == 0,
 	}
 	w.Header().Set(requestid.Header, c.id)
 	preflight := s.origins.share(w.Header(), r)

@@ -127,7 +127,6 @@ func New(o Options) *Server {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: s.clientTimeout,
 		ConnState:         s.connections.track,
-		ConnContext:       withConn,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelWarn),
 		// "OPTIONS *" would be answered without the key.
