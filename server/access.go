@@ -19,7 +19,7 @@ func newKey(secret string) *key {
 
 // check takes the value of a call's Authorization header.
 func (k *key) check(c *call, authorization string) error {
-	if k == nil || c.public {
+	if k == nil || c.Kind == Probe {
 		return nil
 	}
 	scheme, token, _ := strings.Cut(authorization, " ")

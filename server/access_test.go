@@ -40,13 +40,7 @@ func locked(t *testing.T, dir string) *harness {
 func TestEveryRouteNeedsTheKey(t *testing.T) {
 	h := locked(t, fixture.Tiny(t, "llama"))
 	public := []string{"/", "/health", "/v2/health/live", "/v2/health/ready", "/metrics", "/v2/models/alias/ready"}
-	paths := []string{"/nowhere", "//health", "/health/", "/debug/pprof/"}
-	for path := range h.server.routes.exact {
-		paths = append(paths, path)
-	}
-	for _, r := range h.server.routes.named {
-		paths = append(paths, r.prefix+"alias"+r.suffix)
-	}
+	paths := append(allPaths(), "/nowhere", "//health", "/health/", "/debug/pprof/")
 	for _, path := range paths {
 		for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"} {
 			for header, opens := range authorizations {

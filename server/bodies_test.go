@@ -56,5 +56,5 @@ func TestCompressedMessages(t *testing.T) {
 	equal(t, "a large message", status.Code(err), codes.ResourceExhausted)
 	_, err = h.v2RPC().ModelReady(t.Context(), &inference.ModelReadyRequest{Name: strings.Repeat("a", pieceBytes)}, zipped)
 	equal(t, "a large probe", status.Code(err), codes.ResourceExhausted)
-	eventually(t, "the messages to be released", func() bool { return h.server.intake.held.Load() == 0 })
+	eventually(t, "the messages to be released", func() bool { return h.server.admission.Held() == 0 })
 }

@@ -6,12 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/penstock-llm/penstock/internal/base/requestid"
 )
-
-// exposedHeaders are those of a reply that a page may read.
-const exposedHeaders = requestid.Header + ", " + ignoredHeader + ", Retry-After, WWW-Authenticate, " + jsonLengthHeader
 
 // origins are those whose web pages the operator lets in.
 type origins []string
@@ -21,7 +16,7 @@ func (o origins) allow(origin string) bool {
 }
 
 // share adds the CORS headers for an allowed page. It reports a preflight, to which they are the whole answer.
-func (o origins) share(reply http.Header, r *http.Request) (preflight bool) {
+func (o origins) share(reply http.Header, r *http.Request, exposedHeaders string) (preflight bool) {
 	if len(o) > 0 {
 		reply.Add("Vary", "Origin")
 	}
@@ -81,9 +76,9 @@ func isLoopbackName(host string) bool {
 }
 
 // RefuseForeignPages guards a handler that listens on loopback and takes no key, as the server guards its own routes.
-func (s *Server) RefuseForeignPages(next http.Handler) http.Handler {
+func (s *HTTPServer) RefuseForeignPages(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := s.origins.check(r, false); err != nil {
+		if err := s.options.Origins.check(r, false); err != nil {
 			http.Error(w, err.Error(), http.StatusForbidden)
 			return
 		}

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"context"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -31,8 +33,26 @@ func (h *harness) browse(t *testing.T, method, path, headers string) response {
 	return response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}
 }
 
+// seeminglyExposed listens on loopback, but its listeners report the address of every interface.
+type seeminglyExposed struct{ loopback }
+
+func (n seeminglyExposed) listen() net.Listener { return wildcardListener{n.loopback.listen()} }
+
+func (n seeminglyExposed) dial(ctx context.Context, address string) (net.Conn, error) {
+	return n.loopback.dial(ctx, strings.Replace(address, "0.0.0.0", "127.0.0.1", 1))
+}
+
+type wildcardListener struct{ net.Listener }
+
+func (l wildcardListener) Addr() net.Addr {
+	return &net.TCPAddr{IP: net.IPv4zero, Port: l.Listener.Addr().(*net.TCPAddr).Port}
+}
+
 func TestWhichPagesGetInWithoutAKey(t *testing.T) {
-	h := listenWith(t, Options{CORSOrigins: []string{"https://chat.test"}}).load(t, fixture.Tiny(t, "llama"), engine.Options{})
+	servers := map[bool]*harness{}
+	for exposed, n := range map[bool]network{false: loopback{}, true: seeminglyExposed{}} {
+		servers[exposed] = listenOn(t, Options{CORSOrigins: []string{"https://chat.test"}}, n).load(t, fixture.Tiny(t, "llama"), engine.Options{})
+	}
 	const always, ifExposed, never = 0, 1, 2
 	for headers, admitted := range map[string]int{
 		"Host: proxied.test|X-Forwarded-For: 127.0.0.1":                     always,
@@ -59,9 +79,7 @@ func TestWhichPagesGetInWithoutAKey(t *testing.T) {
 		"Origin: null":                         never,
 		"Sec-Fetch-Site: cross-site":           never,
 	} {
-		for _, exposed := range []bool{false, true} {
-			h.browse(t, "GET", "/", "Accept: */*") // Serve has set the field by now
-			h.server.exposed.Store(exposed)
+		for exposed, h := range servers {
 			want := http.StatusForbidden
 			if admitted == always || admitted == ifExposed && exposed {
 				want = http.StatusOK
@@ -75,14 +93,7 @@ func TestWhichPagesGetInWithoutAKey(t *testing.T) {
 
 func TestEveryRouteRefusesAForeignPage(t *testing.T) {
 	h := listen(t)
-	paths := []string{"/nowhere"}
-	for path := range h.server.routes.exact {
-		paths = append(paths, path)
-	}
-	for _, r := range h.server.routes.named {
-		paths = append(paths, r.prefix+"alias"+r.suffix)
-	}
-	for _, path := range paths {
+	for _, path := range append(allPaths(), "/nowhere") {
 		for _, method := range []string{"GET", "POST", "OPTIONS"} {
 			got := h.browse(t, method, path, "Origin: https://other.test|Access-Control-Request-Method: POST")
 			equal(t, method+" "+path, []any{got.status, got.header.Get("Access-Control-Allow-Origin")}, []any{http.StatusForbidden, ""})

@@ -42,13 +42,13 @@ func (r *chatRequest) prompt(m *servedModel, limit int) ([]int32, []prompt.Messa
 	return tokens, turns, r.checkPrompt(m, tokens)
 }
 
-func (s *Server) chat(w http.ResponseWriter, r *http.Request) error {
-	body, err := readBody(w, r)
+func (d OpenAIDialect) chat(w *exchange, r *http.Request) error {
+	body, err := w.readBody(r)
 	if err != nil {
 		return err
 	}
 	var request chatRequest
-	m, err := s.readOpenAI(r.Context(), body, params.Chat, &request, &request.openAIRequest)
+	m, err := d.readOpenAI(r.Context(), body, params.Chat, &request, &request.openAIRequest)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (s *Server) chat(w http.ResponseWriter, r *http.Request) error {
 	}
 	one.Prompt, one.Source, one.Chat = engine.IDs(tokens), formatter.ChatSource(turns), true
 	format := &chatFormat{request: &request, tokenizer: m.Engine.Tokenizer()}
-	return s.answerOpenAI(w, r, m, &request.openAIRequest, []engine.Request{one}, format)
+	return d.answerOpenAI(w, r, m, &request.openAIRequest, []engine.Request{one}, format)
 }
 
 // chatFormat is the [choiceFormat] of the chat route.

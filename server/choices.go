@@ -39,8 +39,7 @@ type choice struct {
 // because a stream pays for it at every token.
 type choiceWriter struct {
 	choiceFormat
-	w       http.ResponseWriter
-	call    *call
+	w       *exchange
 	request *openAIRequest
 
 	head      []byte // every chunk, and a whole reply, up to its first choice
@@ -53,14 +52,14 @@ type choiceWriter struct {
 var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // answerOpenAI runs one engine request for each prompt, and writes the reply or the stream.
-func (s *Server) answerOpenAI(w http.ResponseWriter, r *http.Request, m *servedModel, request *openAIRequest, requests []engine.Request, format choiceFormat) error {
-	cw := newChoiceWriter(w, callFrom(r.Context()), request, format, cmp.Or(request.Model, s.names[0]), m.version, len(requests))
+func (d OpenAIDialect) answerOpenAI(w *exchange, r *http.Request, m *servedModel, request *openAIRequest, requests []engine.Request, format choiceFormat) error {
+	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.version, len(requests))
 	for i := range cw.choices {
 		cw.choices[i].usage.promptTokens = len(requests[i/cw.perPrompt].Prompt)
 	}
 	request.nameIgnored(w)
 	cw.reasons = requests[0].Chat && m.info.Reasoning != reasoning.None
-	if err := s.generate(r.Context(), m, requests, cw); err != nil {
+	if err := d.models.generate(r.Context(), m, requests, cw); err != nil {
 		return err
 	}
 	if isTrue(request.Stream) {
@@ -69,8 +68,8 @@ func (s *Server) answerOpenAI(w http.ResponseWriter, r *http.Request, m *servedM
 	return cw.writeWhole()
 }
 
-func newChoiceWriter(w http.ResponseWriter, c *call, request *openAIRequest, format choiceFormat, model, version string, prompts int) *choiceWriter {
-	cw := &choiceWriter{choiceFormat: format, w: w, call: c, request: request, perPrompt: request.choicesPerPrompt()}
+func newChoiceWriter(w *exchange, request *openAIRequest, format choiceFormat, model, version string, prompts int) *choiceWriter {
+	cw := &choiceWriter{choiceFormat: format, w: w, request: request, perPrompt: request.choicesPerPrompt()}
 	cw.choices = make([]choice, prompts*cw.perPrompt)
 
 	idPrefix, kind, chunkKind := format.names()
@@ -112,7 +111,7 @@ func (cw *choiceWriter) deliver(prompt int, events []engine.Event) (err error) {
 	if len(*buffer) == 0 {
 		return nil
 	}
-	return writeEvents(cw.w, cw.call, *buffer)
+	return cw.w.writeEvents(*buffer)
 }
 
 // appendChunk appends a delta's event, after the choice's opening one if that is due.
@@ -161,7 +160,7 @@ func (cw *choiceWriter) writeWhole() error {
 		}
 		body = append(body, choice.whole...)
 	}
-	return writeBody(cw.w, http.StatusOK, jsonType, cw.appendUsage(body))
+	return cw.w.writeBody(http.StatusOK, jsonType, cw.appendUsage(body))
 }
 
 // endStream sends the usage only on request: some clients fail on a chunk with no choices.
@@ -170,12 +169,12 @@ func (cw *choiceWriter) endStream() error {
 	if isTrue(cw.request.IncludeUsage) {
 		events = append(cw.appendUsage(append(events, cw.head...)), eventEnd...)
 	}
-	return writeEvents(cw.w, cw.call, append(events, eventStart+"[DONE]"+eventEnd...))
+	return cw.w.writeEvents(append(events, eventStart+"[DONE]"+eventEnd...))
 }
 
 // appendUsage closes the list of choices, and then the reply.
 func (cw *choiceWriter) appendUsage(dst []byte) []byte {
-	t := &cw.call.totals
+	t := &cw.w.Call.totals
 	dst = fmt.Appendf(appendCounts(append(dst, ']'), t), `,"prompt_tokens_details":{"cached_tokens":%d}`, t.cachedTokens)
 	if cw.reasons {
 		dst = fmt.Appendf(dst, `,"completion_tokens_details":{"reasoning_tokens":%d}`, t.reasoningTokens)

@@ -19,13 +19,13 @@ type completionRequest struct {
 	Prompts prompts `json:"prompt"`
 }
 
-func (s *Server) completions(w http.ResponseWriter, r *http.Request) error {
-	body, err := readBody(w, r)
+func (d OpenAIDialect) completions(w *exchange, r *http.Request) error {
+	body, err := w.readBody(r)
 	if err != nil {
 		return err
 	}
 	var request completionRequest
-	m, err := s.readOpenAI(r.Context(), body, params.Completions, &request, &request.openAIRequest)
+	m, err := d.readOpenAI(r.Context(), body, params.Completions, &request, &request.openAIRequest)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func (s *Server) completions(w http.ResponseWriter, r *http.Request) error {
 			return respell(m.Engine.Check(requests[:i+1]...), &choiceWriter{choiceFormat: format}, len(requests) > 1)
 		}
 	}
-	return s.answerOpenAI(w, r, m, &request.openAIRequest, requests, format)
+	return d.answerOpenAI(w, r, m, &request.openAIRequest, requests, format)
 }
 
 // prompts is a string, a list of ids, or a list of strings and lists of ids.

@@ -44,7 +44,7 @@ func decodeJSON(body []byte, v any, options ...json.Options) error {
 
 // withDecoders adds a route's own decoders to those that every route has.
 func withDecoders(own ...*json.Unmarshalers) json.Options {
-	return json.WithUnmarshalers(json.JoinUnmarshalers(append(own, json.UnmarshalFromFunc(decodeInteger), json.UnmarshalFromFunc(decodeTurns))...))
+	return json.WithUnmarshalers(json.JoinUnmarshalers(append(own, json.UnmarshalFromFunc(decodeInteger))...))
 }
 
 // decodeInteger leaves a null field unset, but refuses a null in a list: it would pass for token 0.

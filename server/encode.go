@@ -37,9 +37,10 @@ func appendIDs(dst []byte, tokens []engine.Token) []byte {
 // object is a JSON object that keeps its order.
 type object[T any] []member[T]
 
-type member[T any] struct {
-	name  string
-	value T
+// member is an alias, so that go vet lets other packages leave out the names of its fields.
+type member[T any] = struct {
+	Name  string
+	Value T
 }
 
 func (o object[T]) MarshalJSONTo(enc *jsontext.Encoder) error {
@@ -47,10 +48,10 @@ func (o object[T]) MarshalJSONTo(enc *jsontext.Encoder) error {
 		return err
 	}
 	for _, m := range o {
-		if err := enc.WriteToken(jsontext.String(m.name)); err != nil {
+		if err := enc.WriteToken(jsontext.String(m.Name)); err != nil {
 			return err
 		}
-		if err := json.MarshalEncode(enc, m.value); err != nil {
+		if err := json.MarshalEncode(enc, m.Value); err != nil {
 			return err
 		}
 	}

@@ -5,13 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/protoadapt"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
@@ -37,11 +32,6 @@ const (
 
 func newError(code engine.Code, format string, args ...any) error {
 	return &engine.Error{Code: code, Message: fmt.Sprintf(format, args...)}
-}
-
-// invalid blames a field. The message continues a sentence that starts with the field's name.
-func invalid(field, format string, args ...any) error {
-	return &engine.Error{Code: engine.CodeInvalidRequest, Field: engine.Field(field), Message: fmt.Sprintf(format, args...)}
 }
 
 func notReady(why string) error {
@@ -123,49 +113,4 @@ func (f *failure) statuses() (int, codes.Code) {
 	default:
 		return http.StatusInternalServerError, codes.Internal
 	}
-}
-
-func (f *failure) grpcError() error {
-	info := &errdetails.ErrorInfo{Reason: string(f.code), Domain: "penstock"}
-	if f.field != "" {
-		info.Metadata = map[string]string{"field": f.field}
-	}
-	details := []protoadapt.MessageV1{info}
-	if f.retryable {
-		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(retryAfterSeconds * time.Second)})
-	}
-	_, code := f.statuses()
-	plain := status.New(code, f.message)
-	if detailed, err := plain.WithDetails(details...); err == nil {
-		return detailed.Err()
-	}
-	return plain.Err()
-}
-
-type kserveError struct {
-	Error string      `json:"error"`
-	Code  engine.Code `json:"code"`
-}
-
-func (f *failure) kserveBody() any { return kserveError{f.message, f.code} }
-
-func (f *failure) openAIBody() any {
-	detail := struct {
-		Message string      `json:"message"`
-		Type    string      `json:"type"`
-		Param   *string     `json:"param"`
-		Code    engine.Code `json:"code"`
-	}{Message: f.message, Type: "invalid_request_error", Code: f.code}
-	if f.field != "" {
-		detail.Param = &f.field
-	}
-	switch httpStatus, _ := f.statuses(); {
-	case httpStatus == http.StatusUnauthorized:
-		detail.Type = "authentication_error"
-	case httpStatus == http.StatusTooManyRequests:
-		detail.Type = "rate_limit_error"
-	case httpStatus >= http.StatusInternalServerError:
-		detail.Type = "server_error"
-	}
-	return map[string]any{"error": detail}
 }

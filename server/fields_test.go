@@ -257,7 +257,7 @@ func TestCompressedBodies(t *testing.T) {
 	completionsRoute.read(send(completionsPath, "br", zip(body))).invalid(t, "Content-Encoding must be gzip")
 	completionsRoute.read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", maxRequestBytes)))).
 		fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
-	eventually(t, "the bodies to be released", func() bool { return h.server.intake.held.Load() == 0 })
+	eventually(t, "the bodies to be released", func() bool { return h.server.admission.Held() == 0 })
 }
 
 func TestAnUnknownModelIsRefusedInTheCallersForm(t *testing.T) {

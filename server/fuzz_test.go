@@ -15,9 +15,7 @@ import (
 )
 
 func fuzzServer(f *testing.F) *harness {
-	h := listen(f).load(f, fixture.Tiny(f, "llama"), engine.Options{MaxContext: 16})
-	h.server.logger = slog.New(slog.DiscardHandler)
-	return h
+	return listenWith(f, Options{Logger: slog.New(slog.DiscardHandler)}).load(f, fixture.Tiny(f, "llama"), engine.Options{MaxContext: 16})
 }
 
 // fuzzRoute checks that any body gets valid JSON or events: an answer, or an error that blames the caller.
@@ -28,7 +26,7 @@ func fuzzRoute(f *testing.F, path string, seeds ...string) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		w := httptest.NewRecorder()
-		h.server.serveHTTP(w, httptest.NewRequest(http.MethodPost, path, bytes.NewReader(body)))
+		h.server.http.ServeHTTP(w, httptest.NewRequest(http.MethodPost, path, bytes.NewReader(body)))
 		switch reply := (response{http.StatusOK, w.Header(), w.Body.Bytes()}); {
 		case w.Code >= http.StatusInternalServerError:
 			t.Fatalf("status %d: %s", w.Code, w.Body)

@@ -20,36 +20,60 @@ import (
 )
 
 // newGateway returns the predict route: grpc-gateway, calling the gRPC service in process.
-func (s *Server) newGateway() handler {
+func (d PredictDialect) newGateway() Handler {
 	mux := runtime.NewServeMux(
 		runtime.WithMarshalerOption(runtime.MIMEWildcard, marshaler{}),
 		runtime.WithDisablePathLengthFallback(),
 		runtime.WithDisableHTTPMethodOverride(),
 		runtime.WithIncomingHeaderMatcher(func(string) (string, bool) { return "", false }),
-		runtime.WithRoutingErrorHandler(func(ctx context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, _ http.ResponseWriter, r *http.Request, _ int) {
-			callFrom(ctx).gatewayErr = errNoRoute(r)
+		runtime.WithRoutingErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, _ int) {
+			w.(*gatewayWriter).err = w.(*gatewayWriter).NoRoute(r)
 		}),
-		runtime.WithErrorHandler(func(ctx context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, _ http.ResponseWriter, _ *http.Request, err error) {
+		runtime.WithErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, _ *http.Request, err error) {
 			// The service's errors come as they are. A status is the gateway's word on a bad request.
 			if st, ok := status.FromError(err); ok {
 				err = newError(engine.CodeInvalidRequest, "%s", st.Message())
 			}
-			callFrom(ctx).gatewayErr = err
+			w.(*gatewayWriter).err = err
 		}),
 	)
 	// Registering in process uses no context, and has no way to fail.
-	_ = penstockv1.RegisterInferenceHandlerServer(context.Background(), mux, &inferenceService{server: s})
+	_ = penstockv1.RegisterInferenceHandlerServer(context.Background(), mux, d)
 
-	return func(w http.ResponseWriter, r *http.Request) error {
+	return func(w *exchange, r *http.Request) error {
 		// Reading first keeps the gateway from turning "too large" into "invalid".
-		body, err := readBody(w, r)
+		body, err := w.readBody(r)
 		if err != nil {
 			return err
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		mux.ServeHTTP(w, r)
-		return callFrom(r.Context()).gatewayErr
+		writer := &gatewayWriter{exchange: w}
+		mux.ServeHTTP(writer, r)
+		return writer.err
 	}
+}
+
+// gatewayWriter carries a failure out of grpc-gateway, whose handlers return nothing.
+type gatewayWriter struct {
+	*exchange
+	err error
+}
+
+// AnswerJSON answers the body of a predict call as the route would.
+func (d PredictDialect) AnswerJSON(ctx context.Context, body []byte) ([]byte, error) {
+	if len(body) > maxRequestBytes {
+		return nil, errTooLarge()
+	}
+	var request penstockv1.PredictRequest
+	if err := (marshaler{}).Unmarshal(body, &request); err != nil {
+		return nil, err
+	}
+	request.Name = "" // as on the route, where the path decides
+	response, err := d.Predict(ctx, &request)
+	if err != nil {
+		return nil, err
+	}
+	return marshaler{}.Marshal(response)
 }
 
 // marshaler is KServe's JSON for the typed messages. Unlike protobuf's own, it takes a string for
@@ -63,7 +87,7 @@ func (marshaler) ContentType(any) string { return jsonType }
 // optional field is a pointer.
 func (marshaler) Unmarshal(body []byte, v any) error {
 	return decodeJSON(body, v, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
-		withDecoders(json.UnmarshalFromFunc(decodeInstances), json.UnmarshalFromFunc(decodeParameters)))
+		withDecoders(json.UnmarshalFromFunc(decodeInstances), json.UnmarshalFromFunc(decodeParameters), json.UnmarshalFromFunc(decodeTurns)))
 }
 
 func (m marshaler) NewDecoder(r io.Reader) runtime.Decoder {
@@ -126,16 +150,6 @@ func decodeParameters(dec *jsontext.Decoder, parameters *penstockv1.Parameters) 
 		return &params.Error{Field: unknown[0], Message: "is not a known field"}
 	}
 	return err
-}
-
-func decodeTurns(dec *jsontext.Decoder, turns *[]*penstockv1.Turn) error {
-	return decodeList(dec, maxMessages, func() error {
-		if dec.PeekKind() != jsontext.KindBeginObject {
-			return refuseValue(dec, `must be {"sender": ..., "message": ...}`)
-		}
-		*turns = append(*turns, &penstockv1.Turn{})
-		return json.UnmarshalDecode(dec, (*turns)[len(*turns)-1])
-	})
 }
 
 // wireMessage writes a message less its unset fields. Generated text comes with its zeros.

@@ -17,7 +17,7 @@ type adapter interface {
 }
 
 // generate runs requests to their end. The first failure cancels the rest, and is returned.
-func (s *Server) generate(ctx context.Context, m *servedModel, requests []engine.Request, to adapter) error {
+func (s *Models) generate(ctx context.Context, m *servedModel, requests []engine.Request, to adapter) error {
 	c := callFrom(ctx)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -3,7 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
-	"strings"
+	"crypto/tls"
 	"time"
 
 	"google.golang.org/grpc"
@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
-	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
 const (
@@ -29,46 +28,84 @@ const (
 	leastPingInterval = time.Second
 )
 
-func (s *Server) newGRPCServer(options ...grpc.ServerOption) *grpc.Server {
-	security := insecure.NewCredentials()
-	if s.tls != nil {
-		security = credentials.NewTLS(s.tls)
+// Service is a gRPC service that the server answers.
+type Service struct {
+	Description    *grpc.ServiceDesc
+	Implementation any
+	// Kinds has, by name, the methods that are not [call.Work].
+	Kinds map[string]Kind
+	// InHealth says that the health service knows this one by name.
+	InHealth bool
+}
+
+// GRPCOptions configure a [Server].
+type GRPCOptions struct {
+	Services []Service
+	// Ready is the health service's verdict.
+	Ready func() bool
+
+	Observer      *Observer
+	Key           *key
+	TLS           *tls.Config
+	ClientTimeout time.Duration
+}
+
+// GRPCServer answers the given services, and gRPC's own for health and reflection.
+type GRPCServer struct {
+	*grpc.Server
+	options GRPCOptions
+	health  *healthService
+}
+
+// NewGRPC returns a server that is not yet listening.
+func NewGRPC(o GRPCOptions) *GRPCServer {
+	s := &GRPCServer{Server: grpc.NewServer(serverOptions(o)...), options: o, health: newHealthService(o)}
+	for _, service := range o.Services {
+		kindOf := func(method string) Kind { return service.Kinds[method] }
+		registrar{s, kindOf}.RegisterService(service.Description, service.Implementation)
 	}
-	server := grpc.NewServer(append(options,
+	grpc_health_v1.RegisterHealthServer(registrar{s, func(string) Kind { return Probe }}, s.health)
+	reflection.Register(registrar{s, func(string) Kind { return Routine }})
+	return s
+}
+
+// RefreshHealth tells those who watch the health service of any change in readiness.
+func (s *GRPCServer) RefreshHealth() { s.health.refresh() }
+
+func serverOptions(o GRPCOptions) []grpc.ServerOption {
+	security := insecure.NewCredentials()
+	if o.TLS != nil {
+		security = credentials.NewTLS(o.TLS)
+	}
+	return []grpc.ServerOption{
 		grpc.Creds(closable{security}),
 		grpc.ForceServerCodecV2(newOutboxCodec()),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.MaxConcurrentStreams(maxStreams),
 		// Fixed windows bound what a client can send before its bytes are counted.
-		grpc.StaticStreamWindowSize(2*pieceBytes),
+		grpc.StaticStreamWindowSize(2 * pieceBytes),
 		grpc.StaticConnWindowSize(maxRequestBytes),
-		grpc.ConnectionTimeout(s.clientTimeout),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 2 * s.clientTimeout, Timeout: s.clientTimeout}),
+		grpc.ConnectionTimeout(o.ClientTimeout),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 2 * o.ClientTimeout, Timeout: o.ClientTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: leastPingInterval, PermitWithoutStream: true}),
-	)...)
-	services := registrar{server, s}
-	penstockv1.RegisterInferenceServer(services, &inferenceService{server: s})
-	s.registerV2(services)
-	grpc_health_v1.RegisterHealthServer(services, s.health)
-	reflection.Register(services)
-	return server
+	}
 }
 
 // registrar puts [Server.serveRPC] around every method. An interceptor would come too late for a
 // unary one, whose message has been read by then, key or no key.
 type registrar struct {
-	*grpc.Server
-	owner *Server
+	*GRPCServer
+	kindOf func(method string) Kind
 }
 
 func (r registrar) RegisterService(service *grpc.ServiceDesc, implementation any) {
 	wrapped := *service
 	wrapped.Methods, wrapped.Streams = nil, nil
 	add := func(method grpc.StreamDesc) {
-		name, served := "/"+service.ServiceName+"/"+method.StreamName, method
+		name, kind, served := "/"+service.ServiceName+"/"+method.StreamName, r.kindOf(method.StreamName), method
 		served.Handler = func(_ any, stream grpc.ServerStream) error {
-			return r.owner.serveRPC(name, method, implementation, stream)
+			return r.serveRPC(name, kind, method, implementation, stream)
 		}
 		wrapped.Streams = append(wrapped.Streams, served)
 	}
@@ -87,26 +124,14 @@ func (r registrar) RegisterService(service *grpc.ServiceDesc, implementation any
 	r.Server.RegisterService(&wrapped, implementation)
 }
 
-// rpcKind says which methods are probes, and which do no work of their own.
-func rpcKind(method string) (public, routine bool) {
-	switch strings.TrimPrefix(method, "/inference.GRPCInferenceService/") {
-	case "ServerLive", "ServerReady", "ModelReady":
-		return true, true
-	case "ServerMetadata", "ModelMetadata", "ModelStreamInfer": // each request on that stream is a call
-		return false, true
-	}
-	return strings.HasPrefix(method, "/grpc.health."), strings.HasPrefix(method, "/grpc.")
-}
-
-func (s *Server) serveRPC(name string, method grpc.StreamDesc, implementation any, stream grpc.ServerStream) error {
+func (s *GRPCServer) serveRPC(name string, kind Kind, method grpc.StreamDesc, implementation any, stream grpc.ServerStream) error {
 	header := func(name string) string {
 		if values := metadata.ValueFromIncomingContext(stream.Context(), name); len(values) > 0 {
 			return values[0]
 		}
 		return ""
 	}
-	c := &call{id: requestid.New(header(requestid.Header)), route: name}
-	c.public, c.routine = rpcKind(name)
+	c := s.options.Observer.NewCall(header(requestid.Header), name, kind)
 
 	// Only returning ends a wait on the stream, so the handler has a goroutine of its own.
 	ended := make(chan error, 1)
@@ -116,31 +141,31 @@ func (s *Server) serveRPC(name string, method grpc.StreamDesc, implementation an
 		default:
 		}
 	}
-	giveUp := func(err error) { end(classify(stream.Context(), err, c.id).grpcError()) }
+	giveUp := func(err error) { end(grpcError(classify(stream.Context(), err, c.id))) }
 	go func() {
 		var theirs error
-		failed := s.observe(stream.Context(), c, func(ctx context.Context) error {
+		failed := c.Run(stream.Context(), func(ctx context.Context) error {
 			// A compressed reply would be a copy, which the outbox could not follow.
 			if err := cmp.Or(grpc.SetSendCompressor(ctx, encoding.Identity), grpc.SetHeader(ctx, metadata.Pairs(requestid.Header, c.id))); err != nil {
 				return cancelled(err)
 			}
-			if err := s.key.check(c, header("authorization")); err != nil {
+			if err := s.options.Key.check(c, header("authorization")); err != nil {
 				return err
 			}
 			bounded := &rpcStream{
-				ServerStream: stream, ctx: ctx, call: c, manyRequests: method.ClientStreams, timeout: s.clientTimeout, giveUp: giveUp,
+				ServerStream: stream, call: c, manyRequests: method.ClientStreams, timeout: s.options.ClientTimeout, giveUp: giveUp,
 				outbox: outbox{freed: make(chan struct{}, 1)},
 			}
-			c.flush = bounded.flush
-			err := cmp.Or(method.Handler(implementation, bounded), c.flush())
+			bounded.ctx = context.WithValue(ctx, streamKey{}, bounded)
+			err := cmp.Or(method.Handler(implementation, bounded), bounded.flush())
 			// The statuses of gRPC's own services are part of their protocols.
-			if _, isStatus := status.FromError(err); isStatus && c.routine {
+			if _, isStatus := status.FromError(err); isStatus && c.Kind != Work {
 				theirs, err = err, nil
 			}
 			return err
 		})
 		if failed != nil {
-			theirs = failed.grpcError()
+			theirs = grpcError(failed)
 		}
 		end(theirs)
 	}()

@@ -17,7 +17,7 @@ import (
 // rpcStream holds an RPC to the bounds of an HTTP request: on bytes, and on a client's slowness.
 type rpcStream struct {
 	grpc.ServerStream
-	ctx          context.Context // holds the call
+	ctx          context.Context // holds the call, and this stream
 	call         *call
 	manyRequests bool // then it may be idle between them
 
@@ -60,6 +60,11 @@ func (s *rpcStream) SendMsg(message any) error {
 	return s.flush() // or the next message would give a slow client one timeout for all of this one
 }
 
+type streamKey struct{}
+
+// Flush waits until the client of ctx's RPC has taken every message sent to it.
+func Flush(ctx context.Context) error { return ctx.Value(streamKey{}).(*rpcStream).flush() }
+
 // flush waits until gRPC has written every message, which its SendMsg only queues.
 func (s *rpcStream) flush() error {
 	for s.outbox.held.Load() > 0 {
@@ -81,9 +86,9 @@ func errStalledReader() error {
 	return newError(engine.CodeCancelled, "the client took no data for too long")
 }
 
-// wire is the stream under gRPC's own RecvMsg, which would buffer a whole message, for as long as
+// transportStream is the stream under gRPC's own RecvMsg, which would buffer a whole message, for as long as
 // it takes, before anything could count or refuse it.
-type wire interface {
+type transportStream interface {
 	ReadMessageHeader(header []byte) error
 	Read(n int) (mem.BufferSlice, error)
 	RecvCompress() string
@@ -91,7 +96,7 @@ type wire interface {
 
 func (s *rpcStream) RecvMsg(message any) error {
 	s.call.lease.release() // the message before has been dealt with
-	from, ok := grpc.ServerTransportStreamFromContext(s.ctx).(wire)
+	from, ok := grpc.ServerTransportStreamFromContext(s.ctx).(transportStream)
 	if !ok { // a program may link a gRPC whose streams differ
 		return s.ServerStream.RecvMsg(message)
 	}
@@ -113,7 +118,7 @@ func (s *rpcStream) RecvMsg(message any) error {
 		return s.unreadable(err)
 	}
 	size, limit := int64(binary.BigEndian.Uint32(header[1:])), int64(maxRequestBytes)
-	if s.call.public {
+	if s.call.Kind == Probe {
 		limit = pieceBytes
 	}
 	if size > limit {
@@ -121,7 +126,7 @@ func (s *rpcStream) RecvMsg(message any) error {
 	}
 	body, err := s.call.lease.read(&messageReader{from, int(size)}, int(size), expect)
 	if err == nil && header[0] != 0 {
-		body, err = inflate(body, from.RecvCompress(), int(limit), &s.call.lease)
+		body, err = s.call.lease.inflate(body, from.RecvCompress(), int(limit))
 	}
 	if err == nil {
 		s.receiving.Stop()
@@ -133,13 +138,6 @@ func (s *rpcStream) RecvMsg(message any) error {
 		s.call.lease.endTurn()
 	}
 	return s.unreadable(err)
-}
-
-func decodeProto(body []byte, into proto.Message) error {
-	if entries, values := measureProto(body, into.ProtoReflect().Descriptor()); entries > maxEntries || values > maxValues {
-		return errTooManyValues()
-	}
-	return proto.Unmarshal(body, into)
 }
 
 // unreadable blames the caller for a message that can't be read, unless it has left.
@@ -155,7 +153,7 @@ func (s *rpcStream) unreadable(err error) error {
 
 // messageReader reads the rest of one message.
 type messageReader struct {
-	from wire
+	from transportStream
 	left int
 }
 

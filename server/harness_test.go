@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,7 +19,6 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/tap"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
@@ -62,24 +62,19 @@ func listenWith(t testing.TB, o Options) *harness {
 	return listenOn(t, o, loopback{})
 }
 
-func listenOn(t testing.TB, o Options, n network) *harness {
+func listenOn(t testing.TB, o Options, n network, more ...func(*Models) dialect) *harness {
 	t.Helper()
 	h := &harness{network: n, client: &http.Client{Transport: transportOn(n)}}
-	o.Names, o.Version, o.Logger = []string{testModel, "alias"}, "v-test", slog.New(slog.NewJSONHandler(&h.log, nil))
-	h.server = New(o)
-	note := func(ctx context.Context) {
-		h.latest.Lock()
-		defer h.latest.Unlock()
-		h.latest.ctx = ctx
-	}
-	h.server.http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		note(r.Context())
-		h.server.serveHTTP(w, r)
+	o.Names, o.Version, o.Logger = []string{testModel, "alias"}, "v-test", cmp.Or(o.Logger, slog.New(slog.NewJSONHandler(&h.log, nil)))
+	h.server = newServer(o, func(models *Models) (watched []dialect) {
+		for _, d := range allDialects(models) {
+			watched = append(watched, watchedDialect{d, h})
+		}
+		for _, newDialect := range more {
+			watched = append(watched, newDialect(models))
+		}
+		return watched
 	})
-	h.server.grpc = h.server.newGRPCServer(grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
-		note(ctx)
-		return ctx, nil
-	}))
 
 	httpListener, grpcListener := n.listen(), n.listen()
 	h.url = "http://" + httpListener.Addr().String()
@@ -94,6 +89,63 @@ func listenOn(t testing.TB, o Options, n network) *harness {
 		}
 	})
 	return h
+}
+
+// watchedDialect notes the context of each call, by which a test knows that the server has seen a client leave.
+type watchedDialect struct {
+	dialect
+	h *harness
+}
+
+func (d watchedDialect) note(ctx context.Context) {
+	d.h.latest.Lock()
+	defer d.h.latest.Unlock()
+	d.h.latest.ctx = ctx
+}
+
+func (d watchedDialect) Routes() []route {
+	routes := d.dialect.Routes()
+	for i, route := range routes {
+		routes[i].Handle = func(w *exchange, r *http.Request) error {
+			d.note(r.Context())
+			return route.Handle(w, r)
+		}
+	}
+	return routes
+}
+
+func (d watchedDialect) Services() []Service {
+	services := d.dialect.Services()
+	for i, service := range services {
+		watched := *service.Description
+		watched.Methods, watched.Streams = slices.Clone(watched.Methods), slices.Clone(watched.Streams)
+		for i, method := range watched.Methods {
+			watched.Methods[i].Handler = func(implementation any, ctx context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+				d.note(ctx)
+				return method.Handler(implementation, ctx, receive, nil)
+			}
+		}
+		for i, method := range watched.Streams {
+			watched.Streams[i].Handler = func(implementation any, stream grpc.ServerStream) error {
+				d.note(stream.Context())
+				return method.Handler(implementation, stream)
+			}
+		}
+		services[i].Description = &watched
+	}
+	return services
+}
+
+// allPaths has a path for each route.
+func allPaths() (paths []string) {
+	routes := statusRoutes{}.routes()
+	for _, d := range allDialects(nil) {
+		routes = append(routes, d.Routes()...)
+	}
+	for _, r := range routes {
+		paths = append(paths, strings.Replace(r.Path, modelParameter, "alias", 1))
+	}
+	return paths
 }
 
 func transportOn(n network) *http.Transport {
@@ -363,4 +415,9 @@ func (r gatedRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) err
 		return err
 	}
 	return r.Runner.Submit(batch, forward)
+}
+
+func (h *harness) version(t *testing.T) string {
+	t.Helper()
+	return parse[obj](t, h.get("/v1/models/alias"))["version"].(string)
 }

@@ -6,8 +6,6 @@ import (
 
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
-
-	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
 // healthService is gRPC's health service, kept in step with the readiness probe.
@@ -15,10 +13,16 @@ type healthService struct {
 	*health.Server
 	mu    sync.Mutex // so that an older verdict never replaces a newer one
 	ready func() bool
+	names []string // of the services that it knows; the empty one is the whole server
 }
 
-func newHealthService(ready func() bool) *healthService {
-	h := &healthService{Server: health.NewServer(), ready: ready}
+func newHealthService(o GRPCOptions) *healthService {
+	h := &healthService{Server: health.NewServer(), ready: o.Ready, names: []string{""}}
+	for _, service := range o.Services {
+		if service.InHealth {
+			h.names = append(h.names, service.Description.ServiceName)
+		}
+	}
 	h.refresh()
 	return h
 }
@@ -30,8 +34,9 @@ func (h *healthService) refresh() {
 	if h.ready() {
 		status = grpc_health_v1.HealthCheckResponse_SERVING
 	}
-	h.SetServingStatus("", status)
-	h.SetServingStatus(penstockv1.Inference_ServiceDesc.ServiceName, status)
+	for _, name := range h.names {
+		h.SetServingStatus(name, status)
+	}
 }
 
 func (h *healthService) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {

@@ -5,25 +5,13 @@ import (
 	"context"
 	"errors"
 
-	"github.com/penstock-llm/penstock/internal/base/requestid"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
 // Predict answers the JSON body of a predict call as the route would. It needs no listener.
 func (s *Server) Predict(ctx context.Context, body []byte) (reply []byte, err error) {
 	err = s.callInProcess(ctx, func(ctx context.Context) error {
-		if len(body) > maxRequestBytes {
-			return errTooLarge()
-		}
-		var request penstockv1.PredictRequest
-		if err := (marshaler{}).Unmarshal(body, &request); err != nil {
-			return err
-		}
-		request.Name = "" // as on the route, where the path decides
-		response, err := s.predict(ctx, &request, nil)
-		if err == nil {
-			reply, err = marshaler{}.Marshal(response)
-		}
+		reply, err = NewPredict(s.models).AnswerJSON(ctx, body)
 		return err
 	})
 	return reply, err
@@ -32,14 +20,14 @@ func (s *Server) Predict(ctx context.Context, body []byte) (reply []byte, err er
 // Stream answers a request as gRPC's Generate would. It needs no listener.
 func (s *Server) Stream(ctx context.Context, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) error {
 	return s.callInProcess(ctx, func(ctx context.Context) error {
-		_, err := s.predict(ctx, request, send)
+		_, err := NewPredict(s.models).Answer(ctx, request, send)
 		return err
 	})
 }
 
 // callInProcess gives an internal error's cause, which callers over the network don't get.
 func (s *Server) callInProcess(ctx context.Context, handle func(context.Context) error) (err error) {
-	failed := s.observe(ctx, &call{id: requestid.New(""), route: "predict"}, func(ctx context.Context) error {
+	failed := s.observer.NewCall("", "predict", Work).Run(ctx, func(ctx context.Context) error {
 		err = handle(ctx)
 		return err
 	})

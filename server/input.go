@@ -3,6 +3,8 @@ package server
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -128,4 +130,16 @@ func (r *reader) blame(err error, field string) error {
 		return newError(codeTooLarge, "%v; send fewer or shorter inputs", err)
 	}
 	return invalid(field, "could not be tokenized: %v", err)
+}
+
+// tokenName is a token's text, or OpenAI's escaped form if it is only part of a character.
+func tokenName(piece []byte) string {
+	if utf8.Valid(piece) {
+		return string(piece)
+	}
+	name := []byte("bytes:")
+	for _, b := range piece {
+		name = fmt.Appendf(name, `\x%02x`, b)
+	}
+	return string(name)
 }

@@ -82,7 +82,7 @@ func TestTokenizeGoesPastTheContext(t *testing.T) {
 }
 
 func TestACallsTokensAreBounded(t *testing.T) {
-	r := scripted(t, "hi").server.model.Load().uncutReader(100)
+	r := scripted(t, "hi").server.models.model.Load().uncutReader(100)
 	r.tokens = maxCallTokens - 3
 	must(r.read(input{text: new("ab")}, "prompt"))
 	if _, err := r.read(input{text: new("a")}, "prompt"); err == nil || !strings.Contains(err.Error(), "more than 4194304 tokens together") {

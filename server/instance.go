@@ -1,13 +1,10 @@
 package server
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/text/conversations"
-	"github.com/penstock-llm/penstock/internal/text/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -30,10 +27,6 @@ func (list instances) spell(field engine.Field, index int) string {
 	}
 }
 
-func isConversation(i *penstockv1.Instance) bool {
-	return cmp.Or(i.BotName, i.UserName, i.Memory, i.Prompt) != nil || len(i.GetChatHistory()) > 0
-}
-
 // input checks the form of an instance.
 func (list instances) input(index int) (in input, err error) {
 	instance, forms := list[index], 0
@@ -50,22 +43,6 @@ func (list instances) input(index int) (in input, err error) {
 		return in, err
 	}
 	return input{text: instance.Text, ids: instance.GetInputIds()}, nil
-}
-
-// conversationOf reads fields whose names have a prefix.
-func conversationOf(instance *penstockv1.Instance, prefix string) (*formatter.Conversation, error) {
-	switch {
-	case instance.GetBotName() == "":
-		return nil, invalid(prefix+"bot_name", "is required in a conversation, to say who replies")
-	case len(instance.GetChatHistory()) > maxMessages:
-		return nil, invalid(prefix+"chat_history", "%s", tooMany(maxMessages))
-	}
-	for i, turn := range instance.GetChatHistory() {
-		if turn.GetSender() == "" {
-			return nil, invalid(fmt.Sprintf("%schat_history[%d].sender", prefix, i), "is required: bot_name for the bot's turn, or anything else for the user's")
-		}
-	}
-	return conversations.FromInstance(instance), nil
 }
 
 func formatterOf(f *penstockv1.Formatter) submission.Formatter {

@@ -112,3 +112,9 @@ func (l *lease) release() {
 		l.bytes = 0
 	}
 }
+
+// Bytes is how many the lease holds.
+func (l *lease) Bytes() int64 { return l.bytes }
+
+// Held is the bytes of all open requests' bodies.
+func (a *intake) Held() int64 { return a.held.Load() }

@@ -109,13 +109,21 @@ func TestAStuckStepFailsLiveness(t *testing.T) {
 	}, func(o *engine.Options) { o.StallTimeout = stallTimeout })
 }
 
-func TestPanicEndsOnlyItsRequest(t *testing.T) {
-	h := listen(t)
-	h.server.routes.exact["/panic"] = route{name: "panic", method: http.MethodGet, handle: func(_ http.ResponseWriter, r *http.Request) error {
-		m := must(h.server.accept(callFrom(r.Context()), ""))
+// panicking is a dialect with a bug.
+type panicking struct{ models *Models }
+
+func (panicking) Services() []Service { return nil }
+
+func (d panicking) Routes() []route {
+	return []route{get("/panic", "panic", func(w *exchange, r *http.Request) error {
+		m := must(d.models.accept(w.Call, ""))
 		request := engine.Request{Prompt: ids(4, 0), IgnoreEOS: true, Stream: true}
-		return h.server.generate(r.Context(), m, []engine.Request{request, request}, nil) // delivering to nil panics
-	}}
+		return d.models.generate(r.Context(), m, []engine.Request{request, request}, nil) // delivering to nil panics
+	})}
+}
+
+func TestPanicEndsOnlyItsRequest(t *testing.T) {
+	h := listenOn(t, Options{}, loopback{}, func(models *Models) dialect { return panicking{models} })
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
 	predictRoute.read(h.get("/panic")).fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal)
 	if !strings.Contains(h.log.String(), "nil pointer") {

@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -11,18 +10,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 )
-
-// tokenName is a token's text, or OpenAI's escaped form if it is only part of a character.
-func tokenName(piece []byte) string {
-	if utf8.Valid(piece) {
-		return string(piece)
-	}
-	name := []byte("bytes:")
-	for _, b := range piece {
-		name = fmt.Appendf(name, `\x%02x`, b)
-	}
-	return string(name)
-}
 
 type chatLogprobs struct {
 	Content []chatToken `json:"content"`
@@ -81,7 +68,7 @@ func (l *completionLogprobs) add(id int32, score *engine.Token, offset int) {
 	var top object[float32]
 	for _, candidate := range append(slices.Clip(score.Alternatives), score.Candidate) {
 		name := tokenName(l.tokenizer.Piece(candidate.Token))
-		if !slices.ContainsFunc(top, func(m member[float32]) bool { return m.name == name }) {
+		if !slices.ContainsFunc(top, func(m member[float32]) bool { return m.Name == name }) {
 			top = append(top, member[float32]{name, candidate.Logprob})
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"iter"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -109,4 +110,12 @@ func wireFields(data []byte) iter.Seq2[protowire.Number, []byte] {
 			}
 		}
 	}
+}
+
+// decodeProto decodes a protobuf message, unless its shape is past the limits.
+func decodeProto(body []byte, into proto.Message) error {
+	if entries, values := measureProto(body, into.ProtoReflect().Descriptor()); entries > maxEntries || values > maxValues {
+		return errTooManyValues()
+	}
+	return proto.Unmarshal(body, into)
 }

@@ -6,46 +6,19 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 )
 
-const metricPrefix = "penstock_"
-
-// metrics are on a registry of their own, so that a process can hold several servers.
-type metrics struct {
-	registry *prometheus.Registry
-	requests *prometheus.CounterVec
-}
-
-func newMetrics() *metrics {
-	m := &metrics{
-		registry: prometheus.NewRegistry(),
-		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: metricPrefix + "requests_total", Help: "Requests answered, by error code or OK.",
-		}, []string{"code"}),
-	}
-	// A series that starts at zero shows its first increase.
-	for _, code := range []engine.Code{
-		codeOK, engine.CodeInvalidRequest, engine.CodeContextTooLong, engine.CodePagesFull, engine.CodeQueueTimeout,
-		engine.CodeQueueFull, engine.CodeNotReady, engine.CodeCancelled, engine.CodeInternal,
-		codeTooLarge, codeSlowBody, codeUnauthenticated, codeModelNotFound, codeRouteNotFound, codeMethodNotAllowed,
-	} {
-		m.requests.WithLabelValues(string(code))
-	}
-	m.registry.MustRegister(m.requests)
-	return m
-}
-
 // engineMetrics are the histograms of one engine.
 type engineMetrics struct {
 	queueTime, firstToken, perToken, requestTime, stepTokens prometheus.Histogram
 }
 
-// addEngine registers the metrics of a model's engine.
-func (m *metrics) addEngine(e *engine.Engine, name, revision, version string) *engineMetrics {
+// newEngineMetrics registers the metrics of a model's engine.
+func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, revision, version string) *engineMetrics {
 	model := e.Info()
 	labels := prometheus.Labels{"role": "generator", "device": model.Device}
 	if model.Labels > 0 {
 		labels["role"] = "reward"
 	}
-	registry := prometheus.WrapRegistererWith(labels, prometheus.WrapRegistererWithPrefix(metricPrefix, m.registry))
+	registry = prometheus.WrapRegistererWith(labels, registry)
 
 	info := prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "info", Help: "The build and the weights. Always 1.",

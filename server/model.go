@@ -13,8 +13,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
-// Model is what a [Server] serves.
-type Model struct {
+// Loaded is a model as it was loaded.
+type Loaded struct {
 	Engine *engine.Engine
 	// Replicas are further engines of the same model, on other devices.
 	Replicas []*engine.Engine
@@ -30,7 +30,7 @@ type Model struct {
 
 // servedModel is a model and what the server derives from it once.
 type servedModel struct {
-	Model
+	Loaded
 	info    engine.Info
 	created int64 // Unix time
 	version string
@@ -45,14 +45,14 @@ type servedModel struct {
 	metrics, rewardMetrics map[string]*engineMetrics // by device
 }
 
-// SetModel makes the server ready, unless the submission doesn't suit the model. Call it once; the
+// Set makes the server ready, unless the submission doesn't suit the model. Call it once; the
 // caller closes the engine after Shutdown.
-func (s *Server) SetModel(m Model) (err error) {
+func (s *Models) Set(m Loaded) (err error) {
 	replicas := engine.NewReplicas(append([]*engine.Engine{m.Engine}, m.Replicas...)...)
 	m.Engine = replicas.All[0] // whose limits hold for all
 	served := &servedModel{
 		replicas: replicas, metrics: map[string]*engineMetrics{}, rewardMetrics: map[string]*engineMetrics{},
-		Model: m, info: m.Engine.Info(), created: time.Now().Unix(),
+		Loaded: m, info: m.Engine.Info(), created: time.Now().Unix(),
 		defaults: m.Submission.GenerationParams, format: m.Submission.Formatter.Config(),
 	}
 	if served.classifies() { // it is both the submission's model and a reward model
@@ -77,13 +77,12 @@ func (s *Server) SetModel(m Model) (err error) {
 
 	for _, e := range replicas.All {
 		device := e.Info().Device
-		served.metrics[device] = s.metrics.addEngine(e, s.names[0], m.Revision, s.version)
+		served.metrics[device] = newEngineMetrics(s.metrics, e, s.names[0], m.Revision, s.build)
 		if reward := e.Reward(); reward != nil {
-			served.rewardMetrics[device] = s.metrics.addEngine(reward, strings.ToValidUTF8(m.RewardName, "\uFFFD"), m.RewardRevision, s.version)
+			served.rewardMetrics[device] = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.RewardName, "\uFFFD"), m.RewardRevision, s.build)
 		}
 	}
 	s.model.Store(served)
-	s.health.refresh()
 	return nil
 }
 
@@ -118,7 +117,7 @@ func (m *servedModel) warnOfDefaults(logger *slog.Logger) {
 }
 
 // ObserveSteps gives options with which an engine on the named device reports its steps' sizes.
-func (s *Server) ObserveSteps(device string, o engine.Options) engine.Options {
+func (s *Models) ObserveSteps(device string, o engine.Options) engine.Options {
 	o.OnStep = func(tokens int) {
 		if m := s.model.Load(); m != nil {
 			m.metrics[device].stepTokens.Observe(float64(tokens))

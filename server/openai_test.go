@@ -121,7 +121,7 @@ func newChatStream() (*choiceWriter, *countingWriter, []engine.Event) {
 	w := &countingWriter{ResponseWriter: httptest.NewRecorder()}
 	token := engine.Event{Delta: &engine.Delta{Text: " token", Tokens: make([]engine.Token, 1)}}
 	thought := engine.Event{Delta: &engine.Delta{Reasoning: " token", Tokens: make([]engine.Token, 1)}}
-	return newChoiceWriter(w, &call{}, &request.openAIRequest, &chatFormat{request: request}, testModel, "", 1), w, []engine.Event{token, thought, token}
+	return newChoiceWriter(&exchange{ResponseWriter: w, Call: &call{}}, &request.openAIRequest, &chatFormat{request: request}, testModel, "", 1), w, []engine.Event{token, thought, token}
 }
 
 func TestBatchOfEventsIsOneWriteAndNoAllocation(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -114,7 +115,7 @@ func TestAnUnreadReplyIsDroppedWithItsConnection(t *testing.T) {
 			defer reply.Body.Close()
 			time.Sleep(defaultClientTimeout + time.Second)
 			equal(t, "cancelled", h.metric(t, `penstock_requests_total{code="CANCELLED"}`), 1)
-			equal(t, "bytes held", h.server.intake.held.Load(), 0)
+			equal(t, "bytes held", h.server.admission.Held(), 0)
 			if got, err := io.ReadAll(reply.Body); err == nil {
 				t.Errorf("%s kept all %d bytes for its client", method, len(got))
 			}
@@ -166,7 +167,7 @@ func TestSlowSendersTimeOut(t *testing.T) {
 			equal(t, "gRPC status", h.rawRPC(t, sent), fmt.Sprint(int(codes.DeadlineExceeded)))
 		}
 		equal(t, "a message that is only claimed", h.rawRPC(t, []byte{0, 255, 255, 255, 255}), fmt.Sprint(int(codes.ResourceExhausted)))
-		eventually(t, "their bytes to be released", func() bool { return h.server.intake.held.Load() == 0 })
+		eventually(t, "their bytes to be released", func() bool { return h.server.admission.Held() == 0 })
 	})
 }
 
@@ -228,7 +229,7 @@ func TestRequestBytesAreBounded(t *testing.T) {
 	for _, c := range hogs {
 		c.post(t, "/v1/completions", "", hogged+len(body), strings.Repeat(" ", hogged))
 	}
-	eventually(t, "the bytes to arrive", func() bool { return h.server.intake.held.Load() == 2*hogged })
+	eventually(t, "the bytes to arrive", func() bool { return h.server.admission.Held() == 2*hogged })
 
 	for _, p := range allProtocols {
 		r := h.ask(t, p, strings.Repeat("a", 2*pieceBytes), nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
@@ -239,20 +240,23 @@ func TestRequestBytesAreBounded(t *testing.T) {
 		must(io.WriteString(c, body))
 		equal(t, "status", c.reply(t).status, http.StatusOK)
 	}
-	eventually(t, "the bytes to be released", func() bool { return h.server.intake.held.Load() == 0 })
+	eventually(t, "the bytes to be released", func() bool { return h.server.admission.Held() == 0 })
 }
 
 func TestOnlySoManyParseAtOnce(t *testing.T) {
 	h := endless(t, Options{})
-	for range cap(h.server.intake.small) {
-		h.server.intake.small <- struct{}{}
+	var parsing []*call
+	for range runtime.GOMAXPROCS(0) {
+		c := h.server.observer.NewCall("", "slow parser", Work)
+		equal(t, "error", c.lease.awaitTurn(t.Context()), nil)
+		parsing = append(parsing, c)
 	}
 	waiting := []<-chan result{h.start(t.Context(), chatRoute, "", "go", obj{"max_tokens": 1}), h.start(t.Context(), predictRPC, "", "go", obj{"max_tokens": 1})}
 	h.checkProbes(t, true, true)
 	h.ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", pieceBytes)}).ok(t)
 	equal(t, "tokens of the large request alone", h.engine.Stats().GeneratedTokens, int64(1))
-	for range cap(h.server.intake.small) {
-		<-h.server.intake.small
+	for _, c := range parsing {
+		c.lease.endTurn()
 	}
 	for _, done := range waiting {
 		(<-done).ok(t)

@@ -15,18 +15,38 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// inferenceService is penstock.v1.Inference, for gRPC callers and the gateway alike.
-type inferenceService struct {
+// PredictDialect is the service penstock.v1.Inference, for gRPC callers and the gateway alike.
+type PredictDialect struct {
 	penstockv1.UnimplementedInferenceServer
-	server *Server
+	models *Models
 }
 
-func (s *inferenceService) Predict(ctx context.Context, request *penstockv1.PredictRequest) (*penstockv1.PredictResponse, error) {
-	return s.server.predict(ctx, request, nil)
+// NewPredict returns the dialect.
+func NewPredict(models *Models) PredictDialect { return PredictDialect{models: models} }
+
+// Routes are the dialect's HTTP routes.
+func (d PredictDialect) Routes() []route {
+	gateway := d.newGateway()
+	return []route{
+		post("/v1/models/{model}:predict", "predict", gateway),
+		post("/models/{model}/predict", "predict", gateway),
+		post("/models/predict", "predict", gateway),
+	}
 }
 
-func (s *inferenceService) Generate(request *penstockv1.PredictRequest, stream grpc.ServerStreamingServer[penstockv1.GenerateResponse]) error {
-	_, err := s.server.predict(stream.Context(), request, stream.Send)
+// Services are the dialect's gRPC services.
+func (d PredictDialect) Services() []Service {
+	return []Service{{Description: &penstockv1.Inference_ServiceDesc, Implementation: d, InHealth: true}}
+}
+
+// Predict answers with whole predictions.
+func (d PredictDialect) Predict(ctx context.Context, request *penstockv1.PredictRequest) (*penstockv1.PredictResponse, error) {
+	return d.Answer(ctx, request, nil)
+}
+
+// Generate streams the predictions' text as it comes.
+func (d PredictDialect) Generate(request *penstockv1.PredictRequest, stream grpc.ServerStreamingServer[penstockv1.GenerateResponse]) error {
+	_, err := d.Answer(stream.Context(), request, stream.Send)
 	return err
 }
 
@@ -46,9 +66,9 @@ type predictor interface {
 	request(index int, in input) (engine.Request, error)
 }
 
-// predict answers a request, and streams it too if send is not nil.
-func (s *Server) predict(ctx context.Context, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) (*penstockv1.PredictResponse, error) {
-	m, err := s.accept(callFrom(ctx), request.GetName())
+// Answer answers a request, and streams it too if send is not nil.
+func (d PredictDialect) Answer(ctx context.Context, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) (*penstockv1.PredictResponse, error) {
+	m, err := d.models.accept(callFrom(ctx), request.GetName())
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +101,7 @@ func (s *Server) predict(ctx context.Context, request *penstockv1.PredictRequest
 			return nil, respell(m.Engine.Check(requests...), p, len(c.instances) > 1)
 		}
 	}
-	return &penstockv1.PredictResponse{Predictions: c.predictions, Version: m.version}, s.generate(ctx, m, requests, p)
+	return &penstockv1.PredictResponse{Predictions: c.predictions, Version: m.version}, d.models.generate(ctx, m, requests, p)
 }
 
 // newPredictCall checks what the engine never sees.

@@ -91,7 +91,7 @@ func TestChannelsComeApartWhereverChunksFall(t *testing.T) {
 	read := map[string]bool{}
 	for cuts := 1 << (len(events) - 1); cuts < 1<<len(events); cuts++ {
 		request, w := &chatRequest{openAIRequest: openAIRequest{settings: settings{params.Values{Stream: new(true)}}}}, httptest.NewRecorder()
-		stream, start := newChoiceWriter(w, &call{}, &request.openAIRequest, &chatFormat{request: request}, testModel, "", 1), 0
+		stream, start := newChoiceWriter(&exchange{ResponseWriter: w, Call: &call{}}, &request.openAIRequest, &chatFormat{request: request}, testModel, "", 1), 0
 		stream.head = []byte(eventStart + `{"choices":[`) // without its random id
 		for i := range events {
 			if cuts>>i&1 == 1 {

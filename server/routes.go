@@ -5,30 +5,53 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// handler answers a request, or returns an error for [Server.serveHTTP] to send.
-type handler func(w http.ResponseWriter, r *http.Request) error
+// Handler answers a request, or returns an error for the server to send.
+type Handler func(w *exchange, r *http.Request) error
 
+// ErrorFormat gives the JSON body that reports a failure, as a reply or as a stream's last event.
+type ErrorFormat func(*http.Request, *failure) any
+
+// route is a path that the server answers.
 type route struct {
-	name    string // in the log
-	method  string
-	routine bool // see call.routine
-	public  bool // it needs no key
-	handle  handler
+	// Path may hold [ModelParameter] once.
+	Path   string
+	Name   string // in the log
+	Method string
+	Kind   Kind
+	Handle Handler
+	// Errors, unless nil, replaces the server's format.
+	Errors ErrorFormat
+	// ReplyHeaders are the route's own, which a web page may read.
+	ReplyHeaders []string
 }
 
-func probe(name string, h handler) route {
-	return route{name: name, method: http.MethodGet, routine: true, public: true, handle: h}
+// probe is a GET that needs no key.
+func probe(path, name string, h Handler) route {
+	return route{Path: path, Name: name, Method: http.MethodGet, Kind: Probe, Handle: h}
 }
 
-func get(name string, h handler) route {
-	return route{name: name, method: http.MethodGet, routine: true, handle: h}
+// get is a route that only describes the server or a model.
+func get(path, name string, h Handler) route {
+	return route{Path: path, Name: name, Method: http.MethodGet, Kind: Routine, Handle: h}
 }
 
-func post(name string, h handler) route { return route{name: name, method: http.MethodPost, handle: h} }
+// post is a route that does work.
+func post(path, name string, h Handler) route {
+	return route{Path: path, Name: name, Method: http.MethodPost, Kind: Work, Handle: h}
+}
+
+func (t route) serve(w *exchange, r *http.Request, model string) error {
+	if r.Method != t.Method && (r.Method != http.MethodHead || t.Method != http.MethodGet) {
+		w.Header().Set("Allow", t.Method)
+		return newError(codeMethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, t.Method, r.Method)
+	}
+	if model != "" {
+		r.SetPathValue(modelParameter, model)
+	}
+	return t.Handle(w, r)
+}
 
 // routes are matched by hand: model names contain slashes and colons, and http.ServeMux would
 // answer some paths with redirects or plain text.
@@ -46,48 +69,25 @@ type namedRoute struct {
 // modelParameter is the [http.Request.PathValue] that holds the name.
 const modelParameter = "{model}"
 
-func (t *routes) add(path string, r route) {
-	if prefix, suffix, named := strings.Cut(path, modelParameter); named {
-		t.named = append(t.named, namedRoute{prefix, suffix, r})
-	} else {
-		t.exact[path] = r
-	}
-}
-
-func (s *Server) newRoutes() routes {
+func newRoutes(list []route) routes {
 	t := routes{exact: map[string]route{}}
-	t.add("/", probe("root", s.root))
-	t.add("/health", probe("health", s.readiness))
-	t.add("/v2/health/live", probe("live", s.liveness))
-	t.add("/v2/health/ready", probe("ready", s.readiness))
-	scrape := promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{DisableCompression: true})
-	t.add("/metrics", probe("metrics", func(w http.ResponseWriter, r *http.Request) error {
-		scrape.ServeHTTP(w, r)
-		return nil
-	}))
-
-	predict := post("predict", s.newGateway())
-	t.add("/v1/models/{model}:predict", predict)
-	t.add("/models/{model}/predict", predict)
-	t.add("/models/predict", predict)
-	t.add("/tokenize", post("tokenize", s.tokenize))
-	t.add("/detokenize", post("detokenize", s.detokenize))
-	t.add("/tokenizer_info", get("tokenizer info", s.describeTokenizer))
-	for _, prefix := range []string{"", "/openai"} {
-		t.add(prefix+"/v1/models", get("models", s.listModels))
-		t.add(prefix+"/v1/models/{model}", get("model", s.showModel))
-		t.add(prefix+"/v1/completions", post("completions", s.completions))
-		t.add(prefix+"/v1/chat/completions", post("chat", s.chat))
+	for _, r := range list {
+		if prefix, suffix, named := strings.Cut(r.Path, modelParameter); named {
+			t.named = append(t.named, namedRoute{prefix, suffix, r})
+		} else {
+			t.exact[r.Path] = r
+		}
 	}
-	s.addV2Routes(&t)
+	// Without this, "/models/{model}" would take "/models/NAME/ready".
+	slices.SortStableFunc(t.named, func(a, b namedRoute) int { return len(b.suffix) - len(a.suffix) })
 	return t
 }
 
 // tidy removes the spare slashes that come of joining a base URL and a path, and reports whether there
 // were any. Those of a model's own name stay.
-func (s *Server) tidy(u *url.URL) bool {
+func tidy(u *url.URL, names []string) bool {
 	isUntidy := func(path string) bool { return strings.Contains(path, "//") || strings.HasSuffix(path, "/") }
-	if u.Path == "/" || !isUntidy(u.Path) || slices.ContainsFunc(s.names, func(name string) bool { return isUntidy("/"+name) && strings.Contains(u.Path, name) }) {
+	if u.Path == "/" || !isUntidy(u.Path) || slices.ContainsFunc(names, func(name string) bool { return isUntidy("/"+name) && strings.Contains(u.Path, name) }) {
 		return false
 	}
 	u.Path, u.RawPath = "/"+strings.Join(strings.FieldsFunc(u.Path, func(r rune) bool { return r == '/' }), "/"), ""
@@ -107,5 +107,5 @@ func (t *routes) find(method, path string) (_ route, model string, found bool) {
 			return r.route, model, true
 		}
 	}
-	return route{name: "unknown"}, "", false
+	return route{Name: "unknown"}, "", false
 }

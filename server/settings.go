@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"strings"
 
@@ -10,9 +9,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
-
-// ignoredHeader names a request's fields that we have never heard of.
-const ignoredHeader = "X-Penstock-Ignored"
 
 // settings are the parameters of a call on the OpenAI or the V2 routes.
 type settings struct{ params.Values }
@@ -75,22 +71,4 @@ func (s *settings) nameIgnored(w http.ResponseWriter) {
 	if len(s.Unknown) > 0 {
 		w.Header().Set(ignoredHeader, s.ignored())
 	}
-}
-
-// openAIRequest is what the bodies of the OpenAI routes have in common.
-type openAIRequest struct {
-	Model    string         `json:"model"`
-	Others   params.Members `json:",embed"`
-	settings `json:"-"`
-}
-
-// readOpenAI decodes a body into request, of which common is a part, and accepts the call.
-func (s *Server) readOpenAI(ctx context.Context, body []byte, route params.Route, request any, common *openAIRequest) (*servedModel, error) {
-	if err := decodeJSON(body, request); err != nil {
-		return nil, err
-	}
-	if err := common.Read(route, common.Others); err != nil {
-		return nil, err
-	}
-	return s.accept(callFrom(ctx), common.Model)
 }

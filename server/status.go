@@ -1,108 +1,71 @@
 package server
 
 import (
-	"cmp"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"net/http"
 
-	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// The probes' bodies are those that KServe's client parses.
-
-func (s *Server) root(w http.ResponseWriter, _ *http.Request) error {
-	if !s.alive() {
-		return writeProbe(w, false, object[any]{{"status", "failed"}})
-	}
-	return writeProbe(w, true, object[any]{{"status", "alive"}})
+// statusRoutes belong to no one dialect. The probes' bodies are those that KServe's client parses.
+type statusRoutes struct {
+	models  *Models
+	metrics prometheus.Gatherer
 }
 
-func (s *Server) liveness(w http.ResponseWriter, _ *http.Request) error {
-	alive := s.alive()
-	return writeProbe(w, alive, object[any]{{"live", alive}})
-}
-
-func (s *Server) readiness(w http.ResponseWriter, _ *http.Request) error {
-	ready := s.unready() == nil
-	return writeProbe(w, ready, object[any]{{"ready", ready}})
-}
-
-func writeProbe(w http.ResponseWriter, passed bool, body object[any]) error {
-	status := http.StatusOK
-	if !passed {
-		status = http.StatusServiceUnavailable
-	}
-	return writeJSON(w, status, body)
-}
-
-// modelCard has KServe's keys, OpenAI's and our own, which don't overlap.
-type modelCard struct {
-	Name  string `json:"name"`
-	Ready bool   `json:"ready"`
-
-	ID      string `json:"id"`
-	Object  string `json:"object"`
-	Created int64  `json:"created"`
-	OwnedBy string `json:"owned_by"`
-
-	Context      int      `json:"max_model_len"` // the key that clients know from vLLM
-	Vocabulary   int      `json:"vocab_size"`
-	Architecture string   `json:"architecture"`
-	Revision     string   `json:"revision"`
-	Version      string   `json:"version"`
-	Profile      string   `json:"profile"`
-	KVType       string   `json:"kv_dtype"`
-	RewardModel  string   `json:"reward_model,omitzero"` // its name, or its server's address
-	Labels       []string `json:"labels,omitzero"`       // of a classifier
-	Device       string   `json:"device"`
-	Hardware     string   `json:"hardware"`
-	Replicas     int      `json:"replicas"`
-	Build        string   `json:"build"`
-}
-
-func (s *Server) card(m *servedModel, name string) modelCard {
-	return modelCard{
-		Name: name, Ready: true, ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
-		Context: m.info.Context, Vocabulary: m.info.Vocabulary, Architecture: m.info.Architecture,
-		Revision: m.Revision, Version: m.version, Profile: m.info.Profile, KVType: m.info.KVType,
-		Labels: m.Engine.Labels().Names, RewardModel: cmp.Or(m.RewardName, client.Public(m.Submission.RewardURL)),
-		Device: m.info.Device, Hardware: m.info.DeviceDescription, Replicas: len(m.replicas.All), Build: s.version,
+func (d statusRoutes) routes() []route {
+	metrics := promhttp.HandlerFor(d.metrics, promhttp.HandlerOpts{DisableCompression: true})
+	return []route{
+		probe("/", "root", d.root),
+		probe("/health", "health", d.readiness),
+		probe("/v2/health/live", "live", d.liveness),
+		probe("/v2/health/ready", "ready", d.readiness),
+		probe("/metrics", "metrics", func(w *exchange, r *http.Request) error {
+			metrics.ServeHTTP(w, r)
+			return nil
+		}),
+		get("/v1/models", "models", d.listModels),
+		get("/v1/models/{model}", "model", d.showModel),
+		get("/openai/v1/models", "models", d.listModels),
+		get("/openai/v1/models/{model}", "model", d.showModel),
 	}
 }
 
-// properties are the card's texts and numbers, for V2's model metadata.
-func (c modelCard) properties() map[string]string {
-	var members map[string]any
-	data, _ := json.Marshal(c, json.StringifyNumbers(true), jsontext.AllowInvalidUTF8(true)) // plain data
-	_ = json.Unmarshal(data, &members)
-	properties := map[string]string{}
-	for key, value := range members {
-		if text, ok := value.(string); ok {
-			properties[key] = text
-		}
+func (d statusRoutes) root(w *exchange, _ *http.Request) error {
+	if !d.models.alive() {
+		return w.writeProbe(false, object[any]{{"status", "failed"}})
 	}
-	return properties
+	return w.writeProbe(true, object[any]{{"status", "alive"}})
+}
+
+func (d statusRoutes) liveness(w *exchange, _ *http.Request) error {
+	alive := d.models.alive()
+	return w.writeProbe(alive, object[any]{{"live", alive}})
+}
+
+func (d statusRoutes) readiness(w *exchange, _ *http.Request) error {
+	ready := d.models.unready() == nil
+	return w.writeProbe(ready, object[any]{{"ready", ready}})
 }
 
 // listModels fails until the model is ready, because load generators poll it to know when to start.
-func (s *Server) listModels(w http.ResponseWriter, r *http.Request) error {
-	m, err := s.accept(callFrom(r.Context()), "")
+func (d statusRoutes) listModels(w *exchange, r *http.Request) error {
+	m, err := d.models.accept(w.Call, "")
 	if err != nil {
 		return err
 	}
-	cards := make([]modelCard, len(s.names))
-	for i, name := range s.names {
-		cards[i] = s.card(m, name)
+	cards := make([]modelCard, len(d.models.Names()))
+	for i, name := range d.models.Names() {
+		cards[i] = d.models.card(m, name)
 	}
-	return writeJSON(w, http.StatusOK, object[any]{{"models", s.names}, {"object", "list"}, {"data", cards}})
+	return w.writeJSON(http.StatusOK, object[any]{{"models", d.models.Names()}, {"object", "list"}, {"data", cards}})
 }
 
-func (s *Server) showModel(w http.ResponseWriter, r *http.Request) error {
+func (d statusRoutes) showModel(w *exchange, r *http.Request) error {
 	name := r.PathValue(modelParameter)
-	m, err := s.accept(callFrom(r.Context()), name)
+	m, err := d.models.accept(w.Call, name)
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, s.card(m, name))
+	return w.writeJSON(http.StatusOK, d.models.card(m, name))
 }

@@ -33,7 +33,7 @@ func TestNamesAreDistinctText(t *testing.T) {
 	if err := s.SetModel(Model{Engine: scripted(t, "hi").engine}); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "names", s.names, []string{"caf\uFFFD", "alias"})
+	equal(t, "names", s.models.Names(), []string{"caf\uFFFD", "alias"})
 	equal(t, "shutdown", s.Shutdown(t.Context()), nil)
 }
 
@@ -66,7 +66,7 @@ func TestRequestIDs(t *testing.T) {
 			t.Error("two requests were given one id")
 		}
 	})
-	for path := range h.server.routes.exact {
+	for _, path := range allPaths() {
 		if h.get(path).header.Get("X-Request-Id") == "" {
 			t.Errorf("%s has no request id", path)
 		}

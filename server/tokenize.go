@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"net/http"
 
 	"github.com/penstock-llm/penstock/internal/params"
@@ -16,8 +17,8 @@ const maxTokenized = 1 << 20
 
 func tokenizeLimit(m *servedModel) int { return max(maxTokenized, m.Engine.ReadLimit()) }
 
-func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
-	body, err := readBody(w, r)
+func (d OpenAIDialect) tokenize(w *exchange, r *http.Request) error {
+	body, err := w.readBody(r)
 	if err != nil {
 		return err
 	}
@@ -27,21 +28,21 @@ func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
 	if err := decodeJSON(body, &form); err != nil {
 		return err
 	}
-	tokenize := s.tokenizeText
+	tokenize := d.tokenizeText
 	if form.Messages != nil {
-		tokenize = s.tokenizeChat
+		tokenize = d.tokenizeChat
 	}
 	tokens, settings, err := tokenize(r.Context(), body)
 	if err != nil {
 		return err
 	}
 	settings.nameIgnored(w)
-	return writeJSON(w, http.StatusOK, object[any]{{"tokens", tokens}, {"count", len(tokens)}})
+	return w.writeJSON(http.StatusOK, object[any]{{"tokens", tokens}, {"count", len(tokens)}})
 }
 
-func (s *Server) tokenizeChat(ctx context.Context, body []byte) ([]int32, *settings, error) {
+func (d OpenAIDialect) tokenizeChat(ctx context.Context, body []byte) ([]int32, *settings, error) {
 	var request chatRequest
-	m, err := s.readOpenAI(ctx, body, params.Chat, &request, &request.openAIRequest)
+	m, err := d.readOpenAI(ctx, body, params.Chat, &request, &request.openAIRequest)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -62,9 +63,9 @@ type tokenizeRequest struct {
 	ChatHistory []*penstockv1.Turn `json:"chat_history"`
 }
 
-func (s *Server) tokenizeText(ctx context.Context, body []byte) ([]int32, *settings, error) {
+func (d OpenAIDialect) tokenizeText(ctx context.Context, body []byte) ([]int32, *settings, error) {
 	var request tokenizeRequest
-	m, err := s.readOpenAI(ctx, body, params.Completions, &request, &request.openAIRequest)
+	m, err := d.readOpenAI(ctx, body, params.Completions, &request, &request.openAIRequest, withDecoders(json.UnmarshalFromFunc(decodeTurns)))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -99,8 +100,8 @@ func (r *tokenizeRequest) tokens(m *servedModel) ([]int32, error) {
 	return in.IDs, err
 }
 
-func (s *Server) detokenize(w http.ResponseWriter, r *http.Request) error {
-	body, err := readBody(w, r)
+func (d OpenAIDialect) detokenize(w *exchange, r *http.Request) error {
+	body, err := w.readBody(r)
 	if err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (s *Server) detokenize(w http.ResponseWriter, r *http.Request) error {
 		openAIRequest
 		Tokens []int64 `json:"tokens"`
 	}
-	m, err := s.readOpenAI(r.Context(), body, params.Completions, &request, &request.openAIRequest)
+	m, err := d.readOpenAI(r.Context(), body, params.Completions, &request, &request.openAIRequest)
 	if err != nil {
 		return err
 	}
@@ -121,12 +122,12 @@ func (s *Server) detokenize(w http.ResponseWriter, r *http.Request) error {
 	}
 	request.nameIgnored(w)
 	text := m.Engine.Tokenizer().Decode(tokens, tokenizer.DecodeOptions{SkipSpecial: isTrue(request.SkipSpecialTokens)})
-	return writeJSON(w, http.StatusOK, map[string]string{"prompt": text})
+	return w.writeJSON(http.StatusOK, map[string]string{"prompt": text})
 }
 
 // describeTokenizer gives what lm-eval needs to work through /tokenize, as vLLM does.
-func (s *Server) describeTokenizer(w http.ResponseWriter, r *http.Request) error {
-	m, err := s.accept(callFrom(r.Context()), "")
+func (d OpenAIDialect) describeTokenizer(w *exchange, r *http.Request) error {
+	m, err := d.models.accept(w.Call, "")
 	if err != nil {
 		return err
 	}
@@ -137,7 +138,7 @@ func (s *Server) describeTokenizer(w http.ResponseWriter, r *http.Request) error
 		}
 		return text
 	}
-	return writeJSON(w, http.StatusOK, object[any]{
+	return w.writeJSON(http.StatusOK, object[any]{
 		{"bos_token", orNull(special["bos_token"])}, {"eos_token", orNull(special["eos_token"])}, {"pad_token", orNull(special["pad_token"])},
 		{"chat_template", orNull(m.Engine.ChatTemplate())}, {"model_max_length", m.info.Context},
 	})

@@ -17,29 +17,40 @@ const (
 	versionParameter = "version"
 )
 
-func (s *Server) addV2Routes(t *routes) {
-	t.add("/v2", get("v2 server", s.showV2Server))
-	t.add("/v2/models", get("v2 models", s.listV2Models))
-	t.add("/v2/models/{model}/ready", probe("v2 model ready", s.v2Readiness))
-	t.add("/v2/models/{model}/infer", post("v2 infer", s.inferREST))
-	t.add("/v2/models/{model}/generate", post("v2 generate", s.generateWhole))
-	t.add("/v2/models/{model}/generate_stream", post("v2 generate_stream", s.generateStream))
-	t.add("/v2/models/{model}", get("v2 model", s.showV2Model))
+// V2Dialect answers the protocol over REST and gRPC.
+type V2Dialect struct{ models *Models }
+
+// NewV2 returns the dialect.
+func NewV2(models *Models) V2Dialect { return V2Dialect{models} }
+
+// Routes are the dialect's HTTP routes.
+func (d V2Dialect) Routes() []route {
+	infer := post("/v2/models/{model}/infer", "v2 infer", d.inferREST)
+	infer.ReplyHeaders = []string{jsonLengthHeader}
+	return []route{
+		get("/v2", "v2 server", d.showV2Server),
+		get("/v2/models", "v2 models", d.listV2Models),
+		get("/v2/models/{model}", "v2 model", d.showV2Model),
+		probe("/v2/models/{model}/ready", "v2 model ready", d.v2Readiness),
+		infer,
+		post("/v2/models/{model}/generate", "v2 generate", d.generateWhole),
+		post("/v2/models/{model}/generate_stream", "v2 generate_stream", d.generateStream),
+	}
 }
 
 // v2Target is the model that a caller asks for. Either part may be empty.
 type v2Target struct{ name, version string }
 
 // targetOf reads NAME or NAME/versions/VERSION from a path. A name may itself have slashes.
-func (s *Server) targetOf(r *http.Request) v2Target {
+func (d V2Dialect) targetOf(r *http.Request) v2Target {
 	path := r.PathValue(modelParameter)
-	if name, version, found := strings.CutLast(path, "/versions/"); found && name != "" && !slices.Contains(s.names, path) {
+	if name, version, found := strings.CutLast(path, "/versions/"); found && name != "" && !slices.Contains(d.models.Names(), path) {
 		return v2Target{name, version}
 	}
 	return v2Target{name: path}
 }
 
-func (s *Server) nameOf(t v2Target) string { return cmp.Or(t.name, s.names[0]) }
+func (d V2Dialect) nameOf(t v2Target) string { return cmp.Or(t.name, d.models.Names()[0]) }
 
 func (t v2Target) checkVersion() error {
 	if t.version != "" && t.version != v2Version {
@@ -48,28 +59,28 @@ func (t v2Target) checkVersion() error {
 	return nil
 }
 
-func (s *Server) acceptV2(c *call, t v2Target) (*servedModel, error) {
+func (d V2Dialect) acceptV2(c *call, t v2Target) (*servedModel, error) {
 	if err := t.checkVersion(); err != nil {
 		return nil, err
 	}
-	return s.accept(c, t.name)
+	return d.models.accept(c, t.name)
 }
 
 // modelReady needs no key, so unlike [Server.accept] it doesn't tell which names there are.
-func (s *Server) modelReady(t v2Target) (bool, error) {
-	if !slices.Contains(s.names, s.nameOf(t)) {
+func (d V2Dialect) modelReady(t v2Target) (bool, error) {
+	if !slices.Contains(d.models.Names(), d.nameOf(t)) {
 		return false, newError(codeModelNotFound, "there is no model %.200q here; GET /v2/models lists the names", t.name)
 	}
-	return s.unready() == nil, t.checkVersion()
+	return d.models.unready() == nil, t.checkVersion()
 }
 
-func (s *Server) v2Readiness(w http.ResponseWriter, r *http.Request) error {
-	target := s.targetOf(r)
-	ready, err := s.modelReady(target)
+func (d V2Dialect) v2Readiness(w *exchange, r *http.Request) error {
+	target := d.targetOf(r)
+	ready, err := d.modelReady(target)
 	if err != nil {
 		return err
 	}
-	return writeProbe(w, ready, object[any]{{"name", target.name}, {"ready", ready}})
+	return w.writeProbe(ready, object[any]{{"name", target.name}, {"ready", ready}})
 }
 
 type serverMetadata struct {
@@ -78,16 +89,16 @@ type serverMetadata struct {
 	Extensions []string `json:"extensions"`
 }
 
-func (s *Server) serverMetadata() serverMetadata {
-	return serverMetadata{"penstock", s.version, []string{"binary_tensor_data", "generate", "parameters"}}
+func (d V2Dialect) serverMetadata() serverMetadata {
+	return serverMetadata{"penstock", d.models.Build(), []string{"binary_tensor_data", "generate", "parameters"}}
 }
 
-func (s *Server) showV2Server(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, s.serverMetadata())
+func (d V2Dialect) showV2Server(w *exchange, _ *http.Request) error {
+	return w.writeJSON(http.StatusOK, d.serverMetadata())
 }
 
-func (s *Server) listV2Models(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, object[any]{{"models", s.names}})
+func (d V2Dialect) listV2Models(w *exchange, _ *http.Request) error {
+	return w.writeJSON(http.StatusOK, object[any]{{"models", d.models.Names()}})
 }
 
 type modelMetadata struct {
@@ -99,12 +110,12 @@ type modelMetadata struct {
 	Properties map[string]string `json:"properties"`
 }
 
-func (s *Server) modelMetadata(c *call, t v2Target) (modelMetadata, error) {
-	m, err := s.acceptV2(c, t)
+func (d V2Dialect) modelMetadata(c *call, t v2Target) (modelMetadata, error) {
+	m, err := d.acceptV2(c, t)
 	if err != nil {
 		return modelMetadata{}, err
 	}
-	described := modelMetadata{Name: s.nameOf(t), Versions: []string{v2Version}, Platform: "penstock", Inputs: v2Inputs, Properties: s.card(m, s.nameOf(t)).properties()}
+	described := modelMetadata{Name: d.nameOf(t), Versions: []string{v2Version}, Platform: "penstock", Inputs: v2Inputs, Properties: d.models.card(m, d.nameOf(t)).properties()}
 	if m.classifies() {
 		described.Inputs = v2Inputs[:1]
 	}
@@ -114,10 +125,10 @@ func (s *Server) modelMetadata(c *call, t v2Target) (modelMetadata, error) {
 	return described, nil
 }
 
-func (s *Server) showV2Model(w http.ResponseWriter, r *http.Request) error {
-	described, err := s.modelMetadata(callFrom(r.Context()), s.targetOf(r))
+func (d V2Dialect) showV2Model(w *exchange, r *http.Request) error {
+	described, err := d.modelMetadata(w.Call, d.targetOf(r))
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, described)
+	return w.writeJSON(http.StatusOK, described)
 }

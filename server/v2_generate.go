@@ -10,38 +10,38 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-func (s *Server) generateWhole(w http.ResponseWriter, r *http.Request) error {
-	request, err := s.readGenerate(w, r)
+func (d V2Dialect) generateWhole(w *exchange, r *http.Request) error {
+	request, err := d.readGenerate(w, r)
 	if err != nil {
 		return err
 	}
-	return s.infer(r.Context(), request, func(reply *v2Reply) error {
+	return d.infer(r.Context(), request, func(reply *v2Reply) error {
 		reply.settings.nameIgnored(w)
-		return writeJSON(w, http.StatusOK, flatten(request, reply))
+		return w.writeJSON(http.StatusOK, flatten(request, reply))
 	})
 }
 
-func (s *Server) generateStream(w http.ResponseWriter, r *http.Request) error {
-	request, err := s.readGenerate(w, r)
+func (d V2Dialect) generateStream(w *exchange, r *http.Request) error {
+	request, err := d.readGenerate(w, r)
 	if err != nil {
 		return err
 	}
 	request.canStream, request.streamByDefault = true, true
 	var event []byte
-	return s.infer(r.Context(), request, func(reply *v2Reply) (err error) {
+	return d.infer(r.Context(), request, func(reply *v2Reply) (err error) {
 		if event == nil {
 			reply.settings.nameIgnored(w)
 		}
 		if event, err = appendJSON(append(event[:0], eventStart...), flatten(request, reply)); err != nil {
 			return err
 		}
-		return writeEvents(w, callFrom(r.Context()), append(event, eventEnd...))
+		return w.writeEvents(append(event, eventEnd...))
 	})
 }
 
 // readGenerate reads a body in which, as in Triton, a setting may be among the parameters or beside them.
-func (s *Server) readGenerate(w http.ResponseWriter, r *http.Request) (*v2Request, error) {
-	body, err := readBody(w, r)
+func (d V2Dialect) readGenerate(w *exchange, r *http.Request) (*v2Request, error) {
+	body, err := w.readBody(r)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (s *Server) readGenerate(w http.ResponseWriter, r *http.Request) (*v2Reques
 		known.Sampling = &sampling
 		delete(known.Parameters, samplingParameters)
 	}
-	request := &v2Request{v2Target: s.targetOf(r), id: known.ID, parameters: []params.Members{known.Others, known.Parameters}}
+	request := &v2Request{v2Target: d.targetOf(r), id: known.ID, parameters: []params.Members{known.Others, known.Parameters}}
 	addText := func(name, text string) {
 		request.inputs = append(request.inputs, inputTensor{tensor: tensor{tensorSpec{name, typeBytes, shape{1}}, elements{text}}})
 	}

@@ -27,35 +27,40 @@ const finalParameter = "triton_final_response"
 // v2Service is inference.GRPCInferenceService.
 type v2Service struct {
 	inference.UnimplementedGRPCInferenceServiceServer
-	server *Server
+	V2Dialect
 }
 
-func (s *Server) registerV2(server grpc.ServiceRegistrar) {
-	service, description := &v2Service{server: s}, inference.GRPCInferenceService_ServiceDesc
+// Services are the dialect's gRPC services.
+func (d V2Dialect) Services() []Service {
+	service, description := &v2Service{V2Dialect: d}, inference.GRPCInferenceService_ServiceDesc
 	description.Methods = slices.Clone(description.Methods)
 	for i, method := range description.Methods {
 		if method.MethodName == "ModelInfer" { // the generated handler would decode a message of any shape
 			description.Methods[i].Handler = service.modelInfer
 		}
 	}
-	server.RegisterService(&description, service)
+	return []Service{{Description: &description, Implementation: service, Kinds: map[string]Kind{
+		"ServerLive": Probe, "ServerReady": Probe, "ModelReady": Probe,
+		"ServerMetadata": Routine, "ModelMetadata": Routine,
+		"ModelStreamInfer": Routine, // each request on the stream is a call of its own
+	}}}
 }
 
 func (s *v2Service) ServerLive(_ context.Context, _ *inference.ServerLiveRequest) (*inference.ServerLiveResponse, error) {
-	return &inference.ServerLiveResponse{Live: s.server.alive()}, nil
+	return &inference.ServerLiveResponse{Live: s.models.alive()}, nil
 }
 
 func (s *v2Service) ServerReady(_ context.Context, _ *inference.ServerReadyRequest) (*inference.ServerReadyResponse, error) {
-	return &inference.ServerReadyResponse{Ready: s.server.unready() == nil}, nil
+	return &inference.ServerReadyResponse{Ready: s.models.unready() == nil}, nil
 }
 
 func (s *v2Service) ModelReady(_ context.Context, request *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {
-	ready, err := s.server.modelReady(v2Target{request.GetName(), request.GetVersion()})
+	ready, err := s.modelReady(v2Target{request.GetName(), request.GetVersion()})
 	return &inference.ModelReadyResponse{Ready: ready}, err
 }
 
 func (s *v2Service) ServerMetadata(_ context.Context, _ *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
-	m := s.server.serverMetadata()
+	m := s.serverMetadata()
 	return &inference.ServerMetadataResponse{Name: m.Name, Version: m.Version, Extensions: m.Extensions}, nil
 }
 
@@ -66,7 +71,7 @@ func (s *v2Service) ModelMetadata(ctx context.Context, request *inference.ModelM
 		}
 		return list
 	}
-	m, err := s.server.modelMetadata(callFrom(ctx), v2Target{request.GetName(), request.GetVersion()})
+	m, err := s.modelMetadata(callFrom(ctx), v2Target{request.GetName(), request.GetVersion()})
 	return &inference.ModelMetadataResponse{
 		Name: m.Name, Versions: m.Versions, Platform: m.Platform, Inputs: describe(m.Inputs), Outputs: describe(m.Outputs),
 		Properties: m.Properties,
@@ -87,7 +92,7 @@ func (s *v2Service) modelInfer(_ any, ctx context.Context, receive func(any) err
 	if err != nil {
 		return nil, err
 	}
-	err = s.server.infer(ctx, request, func(reply *v2Reply) error {
+	err = s.infer(ctx, request, func(reply *v2Reply) error {
 		response = s.response(message, reply)
 		if len(reply.settings.Unknown) == 0 {
 			return nil
@@ -108,7 +113,7 @@ func (s *v2Service) ModelStreamInfer(stream inference.GRPCInferenceService_Model
 		defer sending.Unlock()
 		err := stream.Send(response)
 		if err == nil && response.GetInferResponse().GetParameters()[finalParameter].GetBoolParam() {
-			err = carrier.flush() // Shutdown waits for the request only until this returns
+			err = Flush(ctx) // Shutdown waits for the request only until this returns
 		}
 		return cancelled(err)
 	}
@@ -123,15 +128,16 @@ func (s *v2Service) ModelStreamInfer(stream inference.GRPCInferenceService_Model
 			return nil
 		}
 		if err != nil {
-			carrier.routine = ctx.Err() != nil // a refused message has no call of its own to be counted as
+			if ctx.Err() == nil {
+				carrier.Kind = Work // a refused message has no call of its own to be counted as
+			}
 			return err
 		}
-		share := max(carrier.lease.bytes, maxRequestBytes/maxStreamRequests)
+		share := max(carrier.lease.Bytes(), maxRequestBytes/maxStreamRequests)
 		if err := room.Acquire(ctx, share); err != nil {
 			return err
 		}
-		c := &call{id: fmt.Sprintf("%s/%d", carrier.id, number), route: carrier.route}
-		c.lease, carrier.lease.bytes = carrier.lease, 0 // the message's bytes are held until it is answered
+		c := carrier.Fork(number)
 		running.Go(func() {
 			defer room.Release(share)
 			s.answerOnStream(ctx, c, &received, send)
@@ -151,7 +157,7 @@ func (s *v2Service) answerOnStream(ctx context.Context, c *call, received *wireR
 		}
 		return send(&inference.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: response})
 	}
-	failed := s.server.observe(ctx, c, func(ctx context.Context) (err error) {
+	failed := c.Run(ctx, func(ctx context.Context) (err error) {
 		if err := c.lease.awaitTurn(ctx); err != nil {
 			return err
 		}
@@ -163,7 +169,7 @@ func (s *v2Service) answerOnStream(ctx context.Context, c *call, received *wireR
 			return err
 		}
 		request.canStream = true
-		return s.server.infer(ctx, request, func(reply *v2Reply) error { return respond(reply, "") })
+		return s.infer(ctx, request, func(reply *v2Reply) error { return respond(reply, "") })
 	})
 	if failed != nil {
 		_ = respond(nil, fmt.Sprintf("%s: %s", failed.code, failed.message)) // there is nobody left to tell if this fails
@@ -173,7 +179,7 @@ func (s *v2Service) answerOnStream(ctx context.Context, c *call, received *wireR
 // response takes no reply for a request that failed.
 func (s *v2Service) response(to *inference.ModelInferRequest, reply *v2Reply) *inference.ModelInferResponse {
 	response := &inference.ModelInferResponse{
-		ModelName: s.server.nameOf(v2Target{name: to.GetModelName()}), ModelVersion: v2Version, Id: to.GetId(),
+		ModelName: s.nameOf(v2Target{name: to.GetModelName()}), ModelVersion: v2Version, Id: to.GetId(),
 		Parameters: map[string]*inference.InferParameter{},
 	}
 	if reply == nil {

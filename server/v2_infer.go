@@ -36,8 +36,8 @@ type v2Choice struct {
 }
 
 // infer answers a request. It calls send once, or if the request streams, as text is generated.
-func (s *Server) infer(ctx context.Context, request *v2Request, send func(*v2Reply) error) error {
-	m, err := s.acceptV2(callFrom(ctx), request.v2Target)
+func (d V2Dialect) infer(ctx context.Context, request *v2Request, send func(*v2Reply) error) error {
+	m, err := d.acceptV2(callFrom(ctx), request.v2Target)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (s *Server) infer(ctx context.Context, request *v2Request, send func(*v2Rep
 			return respell(m.Engine.Check(requests[:i+1]...), reply, len(requests) > 1)
 		}
 	}
-	if err := s.generate(ctx, m, requests, reply); err != nil {
+	if err := d.models.generate(ctx, m, requests, reply); err != nil {
 		return err
 	}
 	reply.final = true

@@ -113,7 +113,7 @@ func tritonLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) string {
 		list[i] = object[entry]{describe(token.Candidate, nil)}
 		for place, alternative := range token.Alternatives {
 			if alternative.Token == token.Token {
-				list[i][0].value.Rank = new(place + 1)
+				list[i][0].Value.Rank = new(place + 1)
 			} else {
 				list[i] = append(list[i], describe(alternative, new(place+1)))
 			}

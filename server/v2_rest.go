@@ -53,13 +53,13 @@ type restResponse struct {
 	Outputs    []restTensor `json:"outputs"`
 }
 
-func (s *Server) inferREST(w http.ResponseWriter, r *http.Request) error {
+func (d V2Dialect) inferREST(w *exchange, r *http.Request) error {
 	var body restRequest
 	raw, err := readWithTensors(w, r, &body)
 	if err != nil {
 		return err
 	}
-	request := &v2Request{v2Target: s.targetOf(r), id: body.ID, parameters: []params.Members{body.Others, body.Parameters}}
+	request := &v2Request{v2Target: d.targetOf(r), id: body.ID, parameters: []params.Members{body.Others, body.Parameters}}
 	if request.inputs, err = body.takeInputs(raw); err != nil {
 		return err
 	}
@@ -72,18 +72,18 @@ func (s *Server) inferREST(w http.ResponseWriter, r *http.Request) error {
 		request.addStray(fmt.Sprintf("outputs[%d].", i), output.Others)
 		request.addStray(fmt.Sprintf("outputs[%d].parameters.", i), output.Parameters.Others)
 	}
-	return s.infer(r.Context(), request, func(reply *v2Reply) error {
+	return d.infer(r.Context(), request, func(reply *v2Reply) error {
 		reply.settings.nameIgnored(w)
 		return body.answer(w, restResponse{
-			Model: request.name, Version: v2Version, ID: cmp.Or(body.ID, callFrom(r.Context()).id),
+			Model: request.name, Version: v2Version, ID: cmp.Or(body.ID, w.Call.id),
 			Parameters: object[any]{{versionParameter, reply.model.version}},
 		}, reply.tensors())
 	})
 }
 
 // readWithTensors decodes a body's JSON into v, and returns the bytes that follow it.
-func readWithTensors(w http.ResponseWriter, r *http.Request, v any) (raw []byte, err error) {
-	body, err := readBody(w, r)
+func readWithTensors(w *exchange, r *http.Request, v any) (raw []byte, err error) {
+	body, err := w.readBody(r)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +123,7 @@ func (r *restRequest) wantsBinary(index int) bool {
 	return r.Parameters["binary_data_output"].Kind() == jsontext.KindTrue
 }
 
-func (r *restRequest) answer(w http.ResponseWriter, response restResponse, tensors []tensor) error {
+func (r *restRequest) answer(w *exchange, response restResponse, tensors []tensor) error {
 	var raw []byte
 	for i, t := range tensors {
 		output := restTensor{tensor: t}
@@ -143,5 +143,5 @@ func (r *restRequest) answer(w http.ResponseWriter, response restResponse, tenso
 		w.Header().Set(jsonLengthHeader, strconv.Itoa(len(body)))
 		contentType = "application/octet-stream"
 	}
-	return writeBody(w, http.StatusOK, contentType, append(body, raw...))
+	return w.writeBody(http.StatusOK, contentType, append(body, raw...))
 }

@@ -34,7 +34,7 @@ func TestV2TextArrivesBeforeTheEnd(t *testing.T) {
 	reply := must(h.client.Post(h.url+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
 	defer reply.Body.Close()
 	events := bufio.NewReader(reply.Body)
-	equal(t, "first event", must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.server.model.Load().version+`","text_output":"Hel"}`+"\n")
+	equal(t, "first event", must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n")
 	h.gate.open()
 	equal(t, "the rest comes", strings.Contains(string(must(io.ReadAll(events))), `"text_output":"lo"`), true)
 
@@ -72,7 +72,7 @@ func TestV2RequestsShareAStream(t *testing.T) {
 	}
 	equal(t, "counted", []float64{h.metric(t, `penstock_requests_total{code="OK"}`), h.metric(t, `penstock_requests_total{code="INVALID_REQUEST"}`)}, []float64{requests, 1})
 	equal(t, "logged", strings.Count(h.log.String(), "ModelStreamInfer"), requests+1)
-	equal(t, "bytes held", h.server.intake.held.Load(), 0)
+	equal(t, "bytes held", h.server.admission.Held(), 0)
 	for i := range requests {
 		joined(t, answers[strconv.Itoa(i)].ok(t)).sameAs(t, h.ask(t, completionsRoute, "Hi", sampling(i)))
 	}
@@ -86,9 +86,9 @@ func TestV2StreamBoundsItsRequests(t *testing.T) {
 		sendOn(t, stream, strconv.Itoa(i), asking("Hi", obj{"max_tokens": 1}))
 	}
 	h.waitQueued(t, maxStreamRequests)
-	held := h.server.intake.held.Load()
+	held := h.server.admission.Held()
 	sendOn(t, stream, "bad", asking("Hi", obj{"top_p": 2}))
-	eventually(t, "the next request to be read", func() bool { return h.server.intake.held.Load() > held })
+	eventually(t, "the next request to be read", func() bool { return h.server.admission.Held() > held })
 	h.get("/health") // time enough to refuse it, had it been started
 	equal(t, "refused while the stream is full", strings.Contains(h.log.String(), "INVALID_REQUEST"), false)
 	h.gate.open()
@@ -170,7 +170,7 @@ func TestV2ShutdownWaitsForRequestsNotStreams(t *testing.T) {
 	<-held
 	stopped := make(chan error)
 	go func() { stopped <- h.server.Shutdown(context.Background()) }()
-	eventually(t, "draining", func() bool { return h.server.unready() != nil })
+	eventually(t, "draining", func() bool { return h.get("/health").status != http.StatusOK })
 
 	sendOn(t, stream, "late", asking("Hi", nil))
 	must(receiveFinals(stream, 1))["late"].fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)

@@ -134,7 +134,7 @@ func TestV2InferBodies(t *testing.T) {
 		{"name": "exclude_input_in_output", "datatype": "BOOL", "shape": [1], "parameters": {"binary_data_size": 1}}],
 		"outputs": [{"name": "text_output"}, {"name": "finish_reason", "parameters": {"binary_data": false}}]}`
 	reply := must(h.do(t.Context(), http.MethodPost, "/v2/models/alias/versions/1/infer", head+"\x01", http.Header{jsonLengthHeader: {strconv.Itoa(len(head))}}))
-	want := `{"model_name":"alias","model_version":"1","id":"7","parameters":{"version":"` + h.server.model.Load().version + `"},"outputs":[` +
+	want := `{"model_name":"alias","model_version":"1","id":"7","parameters":{"version":"` + h.version(t) + `"},"outputs":[` +
 		`{"name":"text_output","datatype":"BYTES","shape":[1],"parameters":{"binary_data_size":9}},` +
 		`{"name":"finish_reason","datatype":"BYTES","shape":[1],"data":["stop"]}]}`
 	equal(t, "body", string(reply.body), want+"\x05\x00\x00\x00Hello")

@@ -8,7 +8,7 @@ import (
 
 func TestGRPCRepliesHaveTheVersion(t *testing.T) {
 	for _, h := range []*harness{scripted(t, "hi"), classifier(t, "llama-1")} {
-		want, message := h.server.model.Load().version, asking("a", nil).message(true)
+		want, message := h.version(t), asking("a", nil).message(true)
 		request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("a")}}}
 		equal(t, "Generate", must(must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), request)).Recv()).GetVersion(), want)
 		equal(t, "ModelInfer", must(h.v2RPC().ModelInfer(t.Context(), message)).GetParameters()["version"].GetStringParam(), want)

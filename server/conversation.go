@@ -1,0 +1,44 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/text/conversations"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// isConversation is true of an instance that has any of a conversation's fields.
+func isConversation(i *penstockv1.Instance) bool {
+	return cmp.Or(i.BotName, i.UserName, i.Memory, i.Prompt) != nil || len(i.GetChatHistory()) > 0
+}
+
+// conversationOf reads fields whose names have a prefix.
+func conversationOf(instance *penstockv1.Instance, prefix string) (*formatter.Conversation, error) {
+	switch {
+	case instance.GetBotName() == "":
+		return nil, invalid(prefix+"bot_name", "is required in a conversation, to say who replies")
+	case len(instance.GetChatHistory()) > maxMessages:
+		return nil, invalid(prefix+"chat_history", "%s", tooMany(maxMessages))
+	}
+	for i, turn := range instance.GetChatHistory() {
+		if turn.GetSender() == "" {
+			return nil, invalid(fmt.Sprintf("%schat_history[%d].sender", prefix, i), "is required: bot_name for the bot's turn, or anything else for the user's")
+		}
+	}
+	return conversations.FromInstance(instance), nil
+}
+
+// decodeTurns is the decoder of a chat_history.
+func decodeTurns(dec *jsontext.Decoder, turns *[]*penstockv1.Turn) error {
+	return decodeList(dec, maxMessages, func() error {
+		if dec.PeekKind() != jsontext.KindBeginObject {
+			return refuseValue(dec, `must be {"sender": ..., "message": ...}`)
+		}
+		*turns = append(*turns, &penstockv1.Turn{})
+		return json.UnmarshalDecode(dec, (*turns)[len(*turns)-1])
+	})
+}
