@@ -16,6 +16,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 const testKey = "open-sesame"
@@ -95,8 +96,8 @@ func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
 	h := locked(t, fixture.Tiny(t, "llama"))
 	for header, want := range map[string]int{"": http.StatusUnauthorized, "Authorization: Bearer " + testKey + "\r\n": http.StatusRequestEntityTooLarge} {
 		c := h.dial(t)
-		c.post(t, "/v1/completions", header, 2*maxRequestBytes, "")
-		if _, err := io.WriteString(c, strings.Repeat(" ", 2*maxRequestBytes)); err != nil {
+		c.post(t, "/v1/completions", header, 2*wire.MaxRequestBytes, "")
+		if _, err := io.WriteString(c, strings.Repeat(" ", 2*wire.MaxRequestBytes)); err != nil {
 			t.Fatal(err)
 		}
 		equal(t, "status", c.reply(t).status, want)

@@ -14,6 +14,8 @@ import (
 
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 func TestABodyThatPowerShellSaved(t *testing.T) {
@@ -52,9 +54,9 @@ func TestCompressedMessages(t *testing.T) {
 		return penstockv1.NewInferenceClient(h.conn).Predict(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: &text}}}, zipped)
 	}
 	equal(t, "the reply", must(predict("a")).GetPredictions()[0].GetText(), "hi")
-	_, err := predict(strings.Repeat("a", maxRequestBytes))
+	_, err := predict(strings.Repeat("a", wire.MaxRequestBytes))
 	equal(t, "a large message", status.Code(err), codes.ResourceExhausted)
-	_, err = h.v2RPC().ModelReady(t.Context(), &inference.ModelReadyRequest{Name: strings.Repeat("a", pieceBytes)}, zipped)
+	_, err = h.v2RPC().ModelReady(t.Context(), &inference.ModelReadyRequest{Name: strings.Repeat("a", call.ChunkBytes)}, zipped)
 	equal(t, "a large probe", status.Code(err), codes.ResourceExhausted)
 	eventually(t, "the messages to be released", func() bool { return h.server.admission.Held() == 0 })
 }

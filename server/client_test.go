@@ -61,8 +61,8 @@ func (h *harness) each(t *testing.T, protocols []protocol, test func(t *testing.
 	}
 }
 
-// spell gives a parameter's name on the protocol.
-func (p protocol) spell(name string) string {
+// FieldName gives a parameter's name on the protocol.
+func (p protocol) FieldName(name string) string {
 	if p.openAI {
 		return name
 	}
@@ -100,7 +100,7 @@ func (p protocol) request(prompt any, parameters obj) (path string, body obj) {
 		instance = obj{"text": prompt}
 	}
 	for name, value := range parameters {
-		spelled[p.spell(name)] = value
+		spelled[p.FieldName(name)] = value
 	}
 	return predictPath, obj{"instances": []obj{instance}, "parameters": spelled}
 }
@@ -270,6 +270,12 @@ type wireTurn struct {
 	Role      string `json:"role"`
 	Content   string `json:"content"`
 	Reasoning string `json:"reasoning_content"`
+}
+
+type chatCandidate struct {
+	Token   string  `json:"token"`
+	Logprob float32 `json:"logprob"`
+	Bytes   []int   `json:"bytes"`
 }
 
 type wireReply struct {

@@ -13,6 +13,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 func serveSubmission(t *testing.T, dir string, o engine.Options, s submission.Submission) *harness {
@@ -60,7 +61,7 @@ func TestBadConversations(t *testing.T) {
 		"instances[0].chat_history[0] must be":            {"instances": []obj{{"bot_name": "B", "chat_history": []any{nil}}}},
 		"instances[0].chat_history[0].sender is required": {"instances": []obj{{"bot_name": "B", "chat_history": []obj{{"message": "a"}}}}},
 		"chat_history[0].role is not a known field":       {"instances": []obj{{"bot_name": "B", "chat_history": []obj{{"role": "user"}}}}},
-		"chat_history has more than the limit":            {"instances": []obj{talk("", make([]string, maxMessages+1)...)}},
+		"chat_history has more than the limit":            {"instances": []obj{talk("", make([]string, wire.MaxMessages+1)...)}},
 		"instances[0].candidates is for a sequence":       {"instances": []obj{{"text": "a", "candidates": []string{"b"}}}},
 		"reward_formatter is for a sequence":              {"instances": []string{"a"}, "reward_formatter": obj{}},
 		"parameters.max_input_tokens is too low for instances[0]: a budget of 2 tokens is too small for the response_template": {

@@ -3,33 +3,42 @@ package server
 import (
 	"net/http"
 	"strings"
+
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/grpcserve"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/oip"
+	"github.com/penstock-llm/penstock/server/internal/openai"
+	"github.com/penstock-llm/penstock/server/internal/predict"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 // dialect is one API. It decodes requests for package serving, and encodes the events that come back.
 type dialect interface {
-	Routes() []route
-	Services() []Service
+	Routes() []httpserve.Route
+	Services() []grpcserve.Service
 }
 
-func allDialects(models *Models) []dialect {
+func allDialects(models *serving.Models) []dialect {
 	return []dialect{
-		NewPredict(models),
-		NewOpenAI(models),
-		NewV2(models),
+		predict.New(models),
+		openai.New(models),
+		oip.New(models),
 	}
 }
 
 // errorBody is the format of errors where a route declares none, and where there is no route.
 // It is KServe's, unless the caller seems to be a client of OpenAI's.
-func errorBody(r *http.Request, f *failure) any {
+func errorBody(r *http.Request, f *call.Failure) any {
 	if expectsOpenAI(r) {
-		return ErrorBody(r, f)
+		return openai.ErrorBody(r, f)
 	}
-	return object[any]{{"error", f.message}, {"code", f.code}}
+	return wire.Object[any]{{"error", f.Message}, {"code", f.Code}}
 }
 
 func errNoRoute(r *http.Request) error {
-	return newError(codeRouteNotFound, "there is no route %.200q; generate with POST /v1/models/{name}:predict, "+
+	return call.Errorf(call.CodeRouteNotFound, "there is no route %.200q; generate with POST /v1/models/{name}:predict, "+
 		"/v1/completions or /v1/chat/completions", r.URL.Path)
 }
 

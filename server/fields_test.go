@@ -20,6 +20,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 const completionsPath = "/v1/completions"
@@ -53,7 +55,7 @@ func TestSillyTavernsNeutralRequestAsksForNothing(t *testing.T) {
 	for _, p := range []protocol{completionsRoute, chatRoute} {
 		h.ask(t, p, "go", with(sent, obj{"seed": 1})).sameAs(t, h.ask(t, p, "go", obj{"seed": 1, "max_tokens": 8}))
 		reply := h.post(p.request("go", sent))
-		equal(t, "status and unknown fields", []any{reply.status, reply.header.Get(ignoredHeader)}, []any{http.StatusOK, ""})
+		equal(t, "status and unknown fields", []any{reply.status, reply.header.Get(call.IgnoredHeader)}, []any{http.StatusOK, ""})
 	}
 	h.askV2(t.Context(), generateRoute, asking("go", sent)).ok(t)
 }
@@ -118,27 +120,27 @@ func TestUnknownFieldsAreNamed(t *testing.T) {
 		completionsPath: {"prompt": "a", "stream": true}, chatPath: {"messages": userSays("a")}, "/tokenize": {"prompt": "a"}, "/detokenize": {"tokens": []int{}},
 		v2Path + "/generate": {"text_input": "a"}, v2Path + "/generate_stream": {"text_input": "a"}, v2Path + "/infer": {"inputs": []obj{input}},
 	} {
-		equal(t, path, h.post(path, with(body, odd)).header.Values(ignoredHeader), []string{"stream_options.pow, zap"})
-		equal(t, path+" with none", h.post(path, body).header.Values(ignoredHeader), nil)
+		equal(t, path, h.post(path, with(body, odd)).header.Values(call.IgnoredHeader), []string{"stream_options.pow, zap"})
+		equal(t, path+" with none", h.post(path, body).header.Values(call.IgnoredHeader), nil)
 	}
 	marked := obj{"role": "user", "content": "a", "mood": 1}
-	equal(t, "in messages", h.post(chatPath, obj{"messages": []obj{marked, marked}}).header.Get(ignoredHeader), "messages[].mood")
+	equal(t, "in messages", h.post(chatPath, obj{"messages": []obj{marked, marked}}).header.Get(call.IgnoredHeader), "messages[].mood")
 
 	message := asking("a", obj{"zap": 1}).message(true)
 	var header metadata.MD
 	must(h.v2RPC().ModelInfer(t.Context(), message, grpc.Header(&header)))
-	equal(t, "metadata", header.Get(ignoredHeader), []string{"zap"})
+	equal(t, "metadata", header.Get(call.IgnoredHeader), []string{"zap"})
 	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
 	_, _ = stream.Send(message), stream.CloseSend() // Recv has the cause of any failure
 	equal(t, "on a stream", must(stream.Recv()).GetInferResponse().GetParameters()["x-penstock-ignored"].GetStringParam(), "zap")
 
-	equal(t, "odd names", h.post(completionsPath, obj{"prompt": "a", "": 1, "a\r\nb: c,é": 1}).header.Get(ignoredHeader), "?, a??b:?c??")
+	equal(t, "odd names", h.post(completionsPath, obj{"prompt": "a", "": 1, "a\r\nb: c,é": 1}).header.Get(call.IgnoredHeader), "?, a??b:?c??")
 	for _, length := range []int{1, 5000} {
 		crowd := obj{"prompt": "a"}
 		for i := range 500 {
 			crowd[fmt.Sprint(i, strings.Repeat("x", length))] = 1
 		}
-		if got := h.post(completionsPath, crowd).header.Get(ignoredHeader); len(got) > 1030 || !strings.HasSuffix(got, ", ...") {
+		if got := h.post(completionsPath, crowd).header.Get(call.IgnoredHeader); len(got) > 1030 || !strings.HasSuffix(got, ", ...") {
 			t.Errorf("a crowd of fields gave %q", got)
 		}
 	}
@@ -192,7 +194,7 @@ func TestASubmissionsStopWordsLeaveARequestItsLimit(t *testing.T) {
 	}
 	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		h.ask(t, p, "a", obj{"stop": words}).says(t, "red", "stop")
-		h.ask(t, p, "a", obj{"stop": append(words, "more")}).invalid(t, p.spell("stop"), "64")
+		h.ask(t, p, "a", obj{"stop": append(words, "more")}).invalid(t, p.FieldName("stop"), "64")
 	})
 	for _, way := range allWays {
 		equal(t, way.name, h.askV2(t.Context(), way, asking("a", obj{"stop": []string{}})).only(t)["text_output"], []any{"red"})
@@ -255,7 +257,7 @@ func TestCompressedBodies(t *testing.T) {
 	completionsRoute.read(send(completionsPath, "GZIP", zip(body))).says(t, "hi", "stop")
 	completionsRoute.read(send(completionsPath, "gzip", zip(body)[:20])).invalid(t, "not the gzip data")
 	completionsRoute.read(send(completionsPath, "br", zip(body))).invalid(t, "Content-Encoding must be gzip")
-	completionsRoute.read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", maxRequestBytes)))).
+	completionsRoute.read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", wire.MaxRequestBytes)))).
 		fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
 	eventually(t, "the bodies to be released", func() bool { return h.server.admission.Held() == 0 })
 }

@@ -25,6 +25,9 @@ import (
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
+	"github.com/penstock-llm/penstock/server/internal/grpcserve"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -62,11 +65,11 @@ func listenWith(t testing.TB, o Options) *harness {
 	return listenOn(t, o, loopback{})
 }
 
-func listenOn(t testing.TB, o Options, n network, more ...func(*Models) dialect) *harness {
+func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) dialect) *harness {
 	t.Helper()
 	h := &harness{network: n, client: &http.Client{Transport: transportOn(n)}}
 	o.Names, o.Version, o.Logger = []string{testModel, "alias"}, "v-test", cmp.Or(o.Logger, slog.New(slog.NewJSONHandler(&h.log, nil)))
-	h.server = newServer(o, func(models *Models) (watched []dialect) {
+	h.server = newServer(o, func(models *serving.Models) (watched []dialect) {
 		for _, d := range allDialects(models) {
 			watched = append(watched, watchedDialect{d, h})
 		}
@@ -103,10 +106,10 @@ func (d watchedDialect) note(ctx context.Context) {
 	d.h.latest.ctx = ctx
 }
 
-func (d watchedDialect) Routes() []route {
+func (d watchedDialect) Routes() []httpserve.Route {
 	routes := d.dialect.Routes()
 	for i, route := range routes {
-		routes[i].Handle = func(w *exchange, r *http.Request) error {
+		routes[i].Handle = func(w *httpserve.Exchange, r *http.Request) error {
 			d.note(r.Context())
 			return route.Handle(w, r)
 		}
@@ -114,7 +117,7 @@ func (d watchedDialect) Routes() []route {
 	return routes
 }
 
-func (d watchedDialect) Services() []Service {
+func (d watchedDialect) Services() []grpcserve.Service {
 	services := d.dialect.Services()
 	for i, service := range services {
 		watched := *service.Description
@@ -143,7 +146,7 @@ func allPaths() (paths []string) {
 		routes = append(routes, d.Routes()...)
 	}
 	for _, r := range routes {
-		paths = append(paths, strings.Replace(r.Path, modelParameter, "alias", 1))
+		paths = append(paths, strings.Replace(r.Path, httpserve.ModelParameter, "alias", 1))
 	}
 	return paths
 }

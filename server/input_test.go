@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 const chatPath = "/v1/chat/completions"
@@ -32,10 +33,10 @@ func hugeRequests(bytes int) (requests []hugeRequest) {
 			hugeRequest{"prompt of " + name, "/v1/completions", obj{"prompt": text, "add_special_tokens": false}},
 			hugeRequest{"chat of " + name, chatPath, obj{"messages": userSays(text)}})
 	}
-	turn := strings.Repeat("a", bytes/maxMessages/2)
+	turn := strings.Repeat("a", bytes/wire.MaxMessages/2)
 	return append(requests,
-		hugeRequest{"messages", chatPath, obj{"messages": slices.Repeat(userSays(turn), maxMessages)}},
-		hugeRequest{"turns", predictPath, obj{"instances": []obj{talk("", slices.Repeat([]string{turn}, maxMessages)...)}}},
+		hugeRequest{"messages", chatPath, obj{"messages": slices.Repeat(userSays(turn), wire.MaxMessages)}},
+		hugeRequest{"turns", predictPath, obj{"instances": []obj{talk("", slices.Repeat([]string{turn}, wire.MaxMessages)...)}}},
 		hugeRequest{"a name in every turn", predictPath, obj{"instances": []obj{
 			with(talk("", make([]string, 2000)...), obj{"user_name": strings.Repeat("u", bytes/2)}),
 		}}})
@@ -78,16 +79,7 @@ func TestTokenizeGoesPastTheContext(t *testing.T) {
 	h := scripted(t, "hi")
 	equal(t, "tokens", len(h.tokenize(t, obj{"prompt": strings.Repeat("a", 20000)})), 20001)
 	equal(t, "tokens of a chat", len(h.tokenize(t, obj{"messages": userSays(strings.Repeat("a", 20000))})), 20004)
-	predictRoute.read(h.post("/tokenize", obj{"prompt": strings.Repeat("a", maxTokenized+1)})).tooLong(t, "more than 1048576 tokens")
-}
-
-func TestACallsTokensAreBounded(t *testing.T) {
-	r := scripted(t, "hi").server.models.model.Load().uncutReader(100)
-	r.tokens = maxCallTokens - 3
-	must(r.read(input{text: new("ab")}, "prompt"))
-	if _, err := r.read(input{text: new("a")}, "prompt"); err == nil || !strings.Contains(err.Error(), "more than 4194304 tokens together") {
-		t.Errorf("got %v", err)
-	}
+	predictRoute.read(h.post("/tokenize", obj{"prompt": strings.Repeat("a", 1<<20+1)})).tooLong(t, "more than 1048576 tokens")
 }
 
 func TestABrokenTemplateShowsNoPath(t *testing.T) {
@@ -110,7 +102,7 @@ func TestSpecialTokensAreShownOnRequest(t *testing.T) {
 
 func BenchmarkHugeInput(b *testing.B) {
 	h := listen(b).load(b, fixture.Tiny(b, "llama"), engine.Options{})
-	requests := append(hugeRequests(maxRequestBytes-100), hugeRequest{"ids", "/v1/completions", obj{"prompt": make([]int, maxValues-100)}})
+	requests := append(hugeRequests(wire.MaxRequestBytes-100), hugeRequest{"ids", "/v1/completions", obj{"prompt": make([]int, 1<<21-100)}})
 	for _, r := range requests {
 		body := string(must(json.Marshal(r.body)))
 		b.Run(r.name, func(b *testing.B) {

@@ -16,6 +16,10 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/grpcserve"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
 )
 
 // checkProbes checks every probe's status and body.
@@ -110,20 +114,20 @@ func TestAStuckStepFailsLiveness(t *testing.T) {
 }
 
 // panicking is a dialect with a bug.
-type panicking struct{ models *Models }
+type panicking struct{ models *serving.Models }
 
-func (panicking) Services() []Service { return nil }
+func (panicking) Services() []grpcserve.Service { return nil }
 
-func (d panicking) Routes() []route {
-	return []route{get("/panic", "panic", func(w *exchange, r *http.Request) error {
-		m := must(d.models.accept(w.Call, ""))
+func (d panicking) Routes() []httpserve.Route {
+	return []httpserve.Route{httpserve.Get("/panic", "panic", func(w *httpserve.Exchange, r *http.Request) error {
+		m := must(d.models.Accept(w.Call, ""))
 		request := engine.Request{Prompt: ids(4, 0), IgnoreEOS: true, Stream: true}
-		return d.models.generate(r.Context(), m, []engine.Request{request, request}, nil) // delivering to nil panics
+		return d.models.Generate(r.Context(), m, []engine.Request{request, request}, nil) // delivering to nil panics
 	})}
 }
 
 func TestPanicEndsOnlyItsRequest(t *testing.T) {
-	h := listenOn(t, Options{}, loopback{}, func(models *Models) dialect { return panicking{models} })
+	h := listenOn(t, Options{}, loopback{}, func(models *serving.Models) dialect { return panicking{models} })
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
 	predictRoute.read(h.get("/panic")).fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal)
 	if !strings.Contains(h.log.String(), "nil pointer") {
@@ -201,12 +205,12 @@ func TestShutdownFinishesAcceptedWork(t *testing.T) {
 
 func TestShutdownWaitsForASlowReader(t *testing.T) {
 	for _, method := range inferMethods {
-		for _, size := range []int{pieceBytes / 2, 8 * pieceBytes} {
+		for _, size := range []int{call.ChunkBytes / 2, 8 * call.ChunkBytes} {
 			onOwnClock(t, func(t *testing.T, h *harness) {
 				reply := h.largeReply(t, method, size)
 				defer reply.Body.Close()
 				shutdown := h.drain(t.Context())
-				if got := readSlowly(reply.Body, pieceBytes/2, defaultClientTimeout/4); got < size || reply.Trailer.Get("Grpc-Status") != "0" {
+				if got := readSlowly(reply.Body, call.ChunkBytes/2, defaultClientTimeout/4); got < size || reply.Trailer.Get("Grpc-Status") != "0" {
 					t.Errorf("%s gave %d of over %d bytes, and %v", method, got, size, reply.Trailer)
 				}
 				equal(t, "error", <-shutdown, nil)
@@ -232,7 +236,7 @@ func TestShutdownAtItsDeadlineSaysSo(t *testing.T) {
 func TestShutdownOutlastsStalledReaders(t *testing.T) {
 	onOwnClock(t, func(t *testing.T, h *harness) {
 		h.stall(t)
-		defer h.largeReply(t, inferMethods[0], 8*pieceBytes).Body.Close()
+		defer h.largeReply(t, inferMethods[0], 8*call.ChunkBytes).Body.Close()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		equal(t, "error", h.server.Shutdown(ctx), context.DeadlineExceeded)

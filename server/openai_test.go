@@ -2,8 +2,6 @@ package server
 
 import (
 	"bufio"
-	"net/http"
-	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
@@ -100,51 +98,4 @@ func TestTokensArriveAsTheyAreMade(t *testing.T) {
 		t.Errorf("the first event is %s", event)
 	}
 	<-held
-}
-
-// countingWriter discards a reply, and counts what reaches the connection.
-type countingWriter struct {
-	http.ResponseWriter
-	writes, flushes int
-}
-
-func (w *countingWriter) Write(p []byte) (int, error) {
-	w.writes++
-	return len(p), nil
-}
-
-func (w *countingWriter) Flush() { w.flushes++ }
-
-func newChatStream() (*choiceWriter, *countingWriter, []engine.Event) {
-	request := &chatRequest{}
-	request.Stream = new(true)
-	w := &countingWriter{ResponseWriter: httptest.NewRecorder()}
-	token := engine.Event{Delta: &engine.Delta{Text: " token", Tokens: make([]engine.Token, 1)}}
-	thought := engine.Event{Delta: &engine.Delta{Reasoning: " token", Tokens: make([]engine.Token, 1)}}
-	return newChoiceWriter(&exchange{ResponseWriter: w, Call: &call{}}, &request.openAIRequest, &chatFormat{request: request}, testModel, "", 1), w, []engine.Event{token, thought, token}
-}
-
-func TestBatchOfEventsIsOneWriteAndNoAllocation(t *testing.T) {
-	stream, w, events := newChatStream()
-	const runs = 50
-	// The least is taken because the race detector makes a pool drop some of its buffers.
-	allocations := 1e9
-	for range runs {
-		allocations = min(allocations, testing.AllocsPerRun(1, func() { // which runs it twice
-			if err := stream.deliver(0, events); err != nil {
-				t.Fatal(err)
-			}
-		}))
-	}
-	equal(t, "allocations, writes and flushes", []int{int(allocations), w.writes, w.flushes}, []int{0, 2 * runs, 2 * runs})
-}
-
-func BenchmarkChatChunk(b *testing.B) {
-	stream, _, events := newChatStream()
-	b.ReportAllocs()
-	for b.Loop() {
-		if err := stream.deliver(0, events[:1]); err != nil {
-			b.Fatal(err)
-		}
-	}
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json/v2"
@@ -14,7 +13,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -24,6 +22,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 // rawClient sends and reads only what a test tells it to.
@@ -111,7 +111,7 @@ var inferMethods = []string{inference.GRPCInferenceService_ModelInfer_FullMethod
 func TestAnUnreadReplyIsDroppedWithItsConnection(t *testing.T) {
 	for _, method := range inferMethods {
 		onOwnClock(t, func(t *testing.T, h *harness) {
-			reply := h.largeReply(t, method, 8*pieceBytes)
+			reply := h.largeReply(t, method, 8*call.ChunkBytes)
 			defer reply.Body.Close()
 			time.Sleep(defaultClientTimeout + time.Second)
 			equal(t, "cancelled", h.metric(t, `penstock_requests_total{code="CANCELLED"}`), 1)
@@ -121,19 +121,6 @@ func TestAnUnreadReplyIsDroppedWithItsConnection(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestASlowReaderIsNotCutOff(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server, client := net.Pipe()
-		sent := make(chan error, 1)
-		go func() {
-			_, err := impatientConn{server, defaultClientTimeout}.Write(make([]byte, 40))
-			sent <- cmp.Or(err, server.Close())
-		}()
-		equal(t, "bytes", readSlowly(client, 1, defaultClientTimeout/2), 40)
-		equal(t, "error", <-sent, nil)
-	})
 }
 
 // readSlowly takes some bytes after each pause, and counts them.
@@ -175,7 +162,7 @@ func TestSlowSendersTimeOut(t *testing.T) {
 func (h *harness) startRPC(t *testing.T, method string, body io.Reader) *http.Response {
 	t.Helper()
 	transport := transportOn(h.network)
-	transport.Protocols, transport.HTTP2 = &http.Protocols{}, &http.HTTP2Config{MaxReceiveBufferPerStream: pieceBytes / 8}
+	transport.Protocols, transport.HTTP2 = &http.Protocols{}, &http.HTTP2Config{MaxReceiveBufferPerStream: call.ChunkBytes / 8}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	t.Cleanup(transport.CloseIdleConnections)
 	request := must(http.NewRequest(http.MethodPost, "http://"+h.conn.Target()+method, body))
@@ -222,7 +209,7 @@ func (h *harness) holdRequests(t *testing.T, tokens int) (pending []<-chan resul
 }
 
 func TestRequestBytesAreBounded(t *testing.T) {
-	h := endless(t, Options{RequestMemory: 2 * maxRequestBytes})
+	h := endless(t, Options{RequestMemory: 2 * wire.MaxRequestBytes})
 	const hogged = 12<<20 - 1000 // two of them fill the room of large requests
 	body := `{"prompt": "go", "max_tokens": 1}`
 	hogs := []rawClient{h.dial(t), h.dial(t)}
@@ -232,7 +219,7 @@ func TestRequestBytesAreBounded(t *testing.T) {
 	eventually(t, "the bytes to arrive", func() bool { return h.server.admission.Held() == 2*hogged })
 
 	for _, p := range allProtocols {
-		r := h.ask(t, p, strings.Repeat("a", 2*pieceBytes), nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
+		r := h.ask(t, p, strings.Repeat("a", 2*call.ChunkBytes), nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
 		equal(t, "retry", r.retry, true)
 		h.ask(t, p, "small", obj{"max_tokens": 1}).ok(t)
 	}
@@ -245,18 +232,18 @@ func TestRequestBytesAreBounded(t *testing.T) {
 
 func TestOnlySoManyParseAtOnce(t *testing.T) {
 	h := endless(t, Options{})
-	var parsing []*call
+	var parsing []*call.Call
 	for range runtime.GOMAXPROCS(0) {
-		c := h.server.observer.NewCall("", "slow parser", Work)
-		equal(t, "error", c.lease.awaitTurn(t.Context()), nil)
+		c := h.server.observer.NewCall("", "slow parser", call.Work)
+		equal(t, "error", c.Reservation.AcquireSlot(t.Context()), nil)
 		parsing = append(parsing, c)
 	}
 	waiting := []<-chan result{h.start(t.Context(), chatRoute, "", "go", obj{"max_tokens": 1}), h.start(t.Context(), predictRPC, "", "go", obj{"max_tokens": 1})}
 	h.checkProbes(t, true, true)
-	h.ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", pieceBytes)}).ok(t)
+	h.ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).ok(t)
 	equal(t, "tokens of the large request alone", h.engine.Stats().GeneratedTokens, int64(1))
 	for _, c := range parsing {
-		c.lease.endTurn()
+		c.Reservation.ReleaseSlot()
 	}
 	for _, done := range waiting {
 		(<-done).ok(t)

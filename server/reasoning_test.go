@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"net/http/httptest"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,9 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
-	"github.com/penstock-llm/penstock/internal/text/prompt"
 )
 
 var (
@@ -75,41 +72,6 @@ func TestACallEndsAReply(t *testing.T) {
 	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
 		h.ask(t, p, "go", obj{"temperature": 0}).reasons(t, "", "functions.now: {}", "stop")
 	})
-}
-
-func TestChannelsComeApartWhereverChunksFall(t *testing.T) {
-	h := harmonyModel(t, engine.Options{})
-	tokens := must(h.engine.ChatPrompt([]prompt.Message{{Role: "user"}}, prompt.RenderOptions{AddGenerationPrompt: true}))
-	reply := must(h.engine.Submit(t.Context(), engine.Request{Prompt: engine.IDs(tokens), Chat: true, Stream: true, Temperature: new(0.0)}))[0]
-	var events []engine.Event
-	for next := reply.Next(); next != nil; next = reply.Next() {
-		events = append(events, next...)
-	}
-	events = events[:len(harmonyPieces)]
-
-	// Each bit of cuts says whether a batch ends after that event. A body that was read before needs no second look.
-	read := map[string]bool{}
-	for cuts := 1 << (len(events) - 1); cuts < 1<<len(events); cuts++ {
-		request, w := &chatRequest{openAIRequest: openAIRequest{settings: settings{params.Values{Stream: new(true)}}}}, httptest.NewRecorder()
-		stream, start := newChoiceWriter(&exchange{ResponseWriter: w, Call: &call{}}, &request.openAIRequest, &chatFormat{request: request}, testModel, "", 1), 0
-		stream.head = []byte(eventStart + `{"choices":[`) // without its random id
-		for i := range events {
-			if cuts>>i&1 == 1 {
-				equal(t, "error", stream.deliver(0, events[start:i+1]), nil)
-				start = i + 1
-			}
-		}
-		equal(t, "error", stream.endStream(), nil)
-		if body := w.Body.String(); !read[body] {
-			read[body] = true
-			r := result{requestID: "none"}
-			r.err = r.addEvents(body)
-			r.reasons(t, harmonyThought, harmonyAnswer, "stop")
-			if !strings.Contains(body, `"delta":{"reasoning_content":"Hm\n","content":null}`) {
-				t.Errorf("the reasoning's first token is not a chunk of its own:\n%s", body)
-			}
-		}
-	}
 }
 
 // At this temperature a scripted model draws at random, and the bias makes much of that markers.

@@ -61,7 +61,7 @@ func TestAClassifierAlone(t *testing.T) {
 
 	both := parse[predictReply[any]](t, h.post(predictPath, obj{"instances": []any{"", obj{"text": ""}}})).Predictions
 	equal(t, "a number for a string", both[0], both[1].(obj)["score"])
-	stream := must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: instances{{Text: new("")}}}))
+	stream := must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("")}}}))
 	equal(t, "over gRPC", any(must(stream.Recv()).GetPrediction().GetScore()), both[0])
 
 	long := obj{"text": strings.Repeat("zq", 100)}

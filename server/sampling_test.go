@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 var floatParameters = []string{"temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
@@ -26,12 +27,12 @@ func TestNonFiniteNumbers(t *testing.T) {
 			}
 			path, body := p.request("go", obj{field: "?"})
 			for _, value := range []string{"NaN", "1e999", "-1e999", "Infinity", `"NaN"`} {
-				raw := strings.Replace(string(must(appendJSON(nil, body))), `"?"`, value, 1)
+				raw := strings.Replace(string(must(wire.AppendJSON(nil, body))), `"?"`, value, 1)
 				p.read(h.post(path, raw)).invalid(t, field)
 			}
 		}
 		for field, value := range (obj{"min_p": 1.5, "top_p": 1.5, "temperature": -1, "repetition_penalty": 0, "max_tokens": -1, "min_tokens": -1, "best_of": 129}) {
-			r := h.ask(t, p, "go", obj{field: value}).invalid(t, p.spell(field))
+			r := h.ask(t, p, "go", obj{field: value}).invalid(t, p.FieldName(field))
 			if p.openAI {
 				equal(t, "param", r.field, field)
 			}

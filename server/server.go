@@ -1,8 +1,11 @@
 // Package server puts an engine behind gRPC, KServe's predict route, the V2 protocol and the OpenAI routes.
 //
-// Nothing below it knows a wire format. Each protocol is an adapter that builds engine
-// requests and writes their events. Everything between is shared: [Server.observe] gives each call
-// its id, its log line and its count, and [Server.generate] is the one way to the engine.
+// It is the wiring of its internal packages, whose imports point one way:
+//
+//	server → dialects (predict, openai, oip) → transports (httpserve, grpcserve), serving → call → wire
+//
+// A transport makes a call of each request, and a dialect decodes it for serving and encodes the
+// engine's events. No dialect imports another, and nothing below this tree knows a wire format.
 package server
 
 import (
@@ -20,6 +23,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/grpcserve"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 const (
@@ -57,41 +66,41 @@ type Options struct {
 
 // Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
 type Server struct {
-	models    *Models
-	admission *intake
-	observer  *Observer
-	http      *HTTPServer
-	grpc      *GRPCServer
+	models    *serving.Models
+	admission *call.Admission
+	observer  *call.Observer
+	http      *httpserve.Server
+	grpc      *grpcserve.Server
 }
 
 // New returns a server that answers "not ready" until [Server.SetModel].
 func New(o Options) *Server { return newServer(o, allDialects) }
 
-func newServer(o Options, dialects func(*Models) []dialect) *Server {
+func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	logger := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	clientTimeout, key := cmp.Or(max(o.ClientTimeout, 0), defaultClientTimeout), newKey(o.APIKey)
+	clientTimeout, key := cmp.Or(max(o.ClientTimeout, 0), defaultClientTimeout), call.NewKey(o.APIKey)
 	registry := prometheus.NewRegistry() // its own, so that a process can hold several servers
 	metrics := prometheus.WrapRegistererWithPrefix("penstock_", registry)
 
 	s := &Server{
-		models:    NewModels(o.Names, o.Version, logger, metrics),
-		admission: newIntake(max(cmp.Or(o.RequestMemory, defaultRequestMemory), 2*maxRequestBytes)),
+		models:    serving.NewModels(o.Names, o.Version, logger, metrics),
+		admission: call.NewAdmission(max(cmp.Or(o.RequestMemory, defaultRequestMemory), 2*wire.MaxRequestBytes)),
 	}
-	s.observer = NewObserver(ObserverOptions{
+	s.observer = call.NewObserver(call.ObserverOptions{
 		Logger: logger, Metrics: metrics, Admission: s.admission, Version: s.models.Version,
 		OnInternalError: func() { s.grpc.RefreshHealth() },
 	})
 	routes := statusRoutes{s.models, registry}.routes()
-	var services []Service
+	var services []grpcserve.Service
 	for _, d := range dialects(s.models) {
 		routes, services = append(routes, d.Routes()...), append(services, d.Services()...)
 	}
-	s.http = NewHTTP(HTTPOptions{
+	s.http = httpserve.New(httpserve.Options{
 		Routes: routes, NoRoute: errNoRoute, Errors: errorBody, ModelNames: s.models.Names(), Draining: s.models.Draining,
 		Observer: s.observer, Logger: logger, Key: key, Origins: o.CORSOrigins, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
-	s.grpc = NewGRPC(GRPCOptions{
-		Services: services, Ready: func() bool { return s.models.unready() == nil },
+	s.grpc = grpcserve.New(grpcserve.Options{
+		Services: services, Ready: func() bool { return s.models.Unready() == nil },
 		Observer: s.observer, Key: key, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	return s

@@ -5,67 +5,71 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 // statusRoutes belong to no one dialect. The probes' bodies are those that KServe's client parses.
 type statusRoutes struct {
-	models  *Models
+	models  *serving.Models
 	metrics prometheus.Gatherer
 }
 
-func (d statusRoutes) routes() []route {
+func (d statusRoutes) routes() []httpserve.Route {
 	metrics := promhttp.HandlerFor(d.metrics, promhttp.HandlerOpts{DisableCompression: true})
-	return []route{
-		probe("/", "root", d.root),
-		probe("/health", "health", d.readiness),
-		probe("/v2/health/live", "live", d.liveness),
-		probe("/v2/health/ready", "ready", d.readiness),
-		probe("/metrics", "metrics", func(w *exchange, r *http.Request) error {
+	return []httpserve.Route{
+		httpserve.Probe("/", "root", d.root),
+		httpserve.Probe("/health", "health", d.readiness),
+		httpserve.Probe("/v2/health/live", "live", d.liveness),
+		httpserve.Probe("/v2/health/ready", "ready", d.readiness),
+		httpserve.Probe("/metrics", "metrics", func(w *httpserve.Exchange, r *http.Request) error {
 			metrics.ServeHTTP(w, r)
 			return nil
 		}),
-		get("/v1/models", "models", d.listModels),
-		get("/v1/models/{model}", "model", d.showModel),
-		get("/openai/v1/models", "models", d.listModels),
-		get("/openai/v1/models/{model}", "model", d.showModel),
+		httpserve.Get("/v1/models", "models", d.listModels),
+		httpserve.Get("/v1/models/{model}", "model", d.showModel),
+		httpserve.Get("/openai/v1/models", "models", d.listModels),
+		httpserve.Get("/openai/v1/models/{model}", "model", d.showModel),
 	}
 }
 
-func (d statusRoutes) root(w *exchange, _ *http.Request) error {
-	if !d.models.alive() {
-		return w.writeProbe(false, object[any]{{"status", "failed"}})
+func (d statusRoutes) root(w *httpserve.Exchange, _ *http.Request) error {
+	if !d.models.Alive() {
+		return w.WriteProbe(false, wire.Object[any]{{"status", "failed"}})
 	}
-	return w.writeProbe(true, object[any]{{"status", "alive"}})
+	return w.WriteProbe(true, wire.Object[any]{{"status", "alive"}})
 }
 
-func (d statusRoutes) liveness(w *exchange, _ *http.Request) error {
-	alive := d.models.alive()
-	return w.writeProbe(alive, object[any]{{"live", alive}})
+func (d statusRoutes) liveness(w *httpserve.Exchange, _ *http.Request) error {
+	alive := d.models.Alive()
+	return w.WriteProbe(alive, wire.Object[any]{{"live", alive}})
 }
 
-func (d statusRoutes) readiness(w *exchange, _ *http.Request) error {
-	ready := d.models.unready() == nil
-	return w.writeProbe(ready, object[any]{{"ready", ready}})
+func (d statusRoutes) readiness(w *httpserve.Exchange, _ *http.Request) error {
+	ready := d.models.Unready() == nil
+	return w.WriteProbe(ready, wire.Object[any]{{"ready", ready}})
 }
 
 // listModels fails until the model is ready, because load generators poll it to know when to start.
-func (d statusRoutes) listModels(w *exchange, r *http.Request) error {
-	m, err := d.models.accept(w.Call, "")
+func (d statusRoutes) listModels(w *httpserve.Exchange, r *http.Request) error {
+	m, err := d.models.Accept(w.Call, "")
 	if err != nil {
 		return err
 	}
-	cards := make([]modelCard, len(d.models.Names()))
+	cards := make([]serving.Card, len(d.models.Names()))
 	for i, name := range d.models.Names() {
-		cards[i] = d.models.card(m, name)
+		cards[i] = d.models.Card(m, name)
 	}
-	return w.writeJSON(http.StatusOK, object[any]{{"models", d.models.Names()}, {"object", "list"}, {"data", cards}})
+	return w.WriteJSON(http.StatusOK, wire.Object[any]{{"models", d.models.Names()}, {"object", "list"}, {"data", cards}})
 }
 
-func (d statusRoutes) showModel(w *exchange, r *http.Request) error {
-	name := r.PathValue(modelParameter)
-	m, err := d.models.accept(w.Call, name)
+func (d statusRoutes) showModel(w *httpserve.Exchange, r *http.Request) error {
+	name := r.PathValue(httpserve.ModelParameter)
+	m, err := d.models.Accept(w.Call, name)
 	if err != nil {
 		return err
 	}
-	return w.writeJSON(http.StatusOK, d.models.card(m, name))
+	return w.WriteJSON(http.StatusOK, d.models.Card(m, name))
 }

@@ -21,6 +21,17 @@ import (
 	"github.com/penstock-llm/penstock/proto/inference"
 )
 
+// The protocol's names and limits, as the manual gives them.
+const (
+	finalParameter    = "triton_final_response"
+	jsonLengthHeader  = "Inference-Header-Content-Length"
+	maxStreamRequests = 1024
+	maxParameters     = 256
+	maxV2IDBytes      = 1024
+	maxTensors        = 32
+	maxRank           = 8
+)
+
 const v2Path = "/v2/models/" + testModel
 
 // v2Way is one way to send a request of the Open Inference Protocol.
@@ -370,4 +381,10 @@ func refusal(err error) *v2Answer {
 		}
 	}
 	return a
+}
+
+type tensorSpec struct {
+	Name     string  `json:"name"`
+	Datatype string  `json:"datatype"`
+	Shape    []int64 `json:"shape"`
 }

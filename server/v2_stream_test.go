@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 var lengthy = obj{"max_tokens": 40, "ignore_eos": true}
@@ -155,7 +156,7 @@ func TestV2QueueErrorsKeepTheirStatus(t *testing.T) {
 
 func TestV2TooLarge(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	ask := v2Ask{inputs: obj{"text_input": strings.Repeat("a", maxRequestBytes)}}
+	ask := v2Ask{inputs: obj{"text_input": strings.Repeat("a", wire.MaxRequestBytes)}}
 	eachWay(t, []v2Way{inferBinary, inferRawRPC, inferStreamRPC}, func(t *testing.T, way v2Way) {
 		h.askV2(t.Context(), way, ask).fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
 	})

@@ -197,9 +197,12 @@ func TestV2ClassifierScores(t *testing.T) {
 	score := h.askV2(t.Context(), generateRoute, asking(texts[0], nil)).only(t)["score"][0].(float64)
 	equal(t, "from generate", any(float64(float32(score))), want["score"][0])
 
-	described := parse[modelMetadata](t, h.get(v2Path))
-	equal(t, "inputs", described.Inputs, []tensorSpec{{"text_input", "BYTES", shape{-1}}})
-	equal(t, "outputs", described.Outputs[:2], []tensorSpec{{"score", "FP32", shape{-1}}, {"logits", "FP32", shape{-1, 3}}})
+	described := parse[struct {
+		Inputs  []tensorSpec `json:"inputs"`
+		Outputs []tensorSpec `json:"outputs"`
+	}](t, h.get(v2Path))
+	equal(t, "inputs", described.Inputs, []tensorSpec{{"text_input", "BYTES", []int64{-1}}})
+	equal(t, "outputs", described.Outputs[:2], []tensorSpec{{"score", "FP32", []int64{-1}}, {"logits", "FP32", []int64{-1, 3}}})
 }
 
 func TestV2MetadataAndProbes(t *testing.T) {
@@ -218,7 +221,7 @@ func TestV2MetadataAndProbes(t *testing.T) {
 	equal(t, "once loaded", probes(), []any{200, `{"name":"` + testModel + `","ready":true}`, true, true, true})
 
 	server := must(h.v2RPC().ServerMetadata(ctx, nil))
-	equal(t, "the server", parse[serverMetadata](t, h.get("/v2")), serverMetadata{"penstock", "v-test", server.GetExtensions()})
+	equal(t, "the server", string(h.get("/v2").body), `{"name":"penstock","version":"v-test","extensions":`+string(must(json.Marshal(server.GetExtensions())))+"}")
 	equal(t, "binary tensors", slices.Contains(server.GetExtensions(), "binary_tensor_data"), true)
 	equal(t, "models", string(h.get("/v2/models").body), `{"models":["`+testModel+`","alias"]}`)
 

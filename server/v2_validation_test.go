@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +13,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 func TestV2BadSettings(t *testing.T) {
@@ -53,7 +54,7 @@ func TestV2BadSettings(t *testing.T) {
 			`"image"`:          asking("a", nil).with(obj{"image": "x"}),
 			"datatype BOOL":    asking("a", nil).with(obj{"stream": "yes"}),
 			"one element":      asking("a", nil).with(obj{"sampling_parameters": []string{"{}", "{}"}}),
-			"1024":             asking(make([]string, maxInputs+1), nil),
+			"1024":             asking(make([]string, wire.MaxInputs+1), nil),
 			`"score"`:          {inputs: obj{"text_input": "a"}, outputs: []string{"score"}},
 			"twice":            {inputs: obj{"text_input": "a"}, outputs: []string{"logprobs", "logprobs"}},
 			"outputs has more": {inputs: obj{"text_input": "a"}, outputs: make([]string, maxTensors+1)},
@@ -124,15 +125,6 @@ func TestV2BadTensors(t *testing.T) {
 	h.sendV2RPC(t.Context(), inferRawRPC, message).invalid(t, "raw_input_contents")
 }
 
-// allocatedBy measures the whole process, the client included.
-func allocatedBy(work func()) int {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	work()
-	runtime.ReadMemStats(&after)
-	return int(after.TotalAlloc - before.TotalAlloc)
-}
-
 func TestV2LongListsCostLittleMemory(t *testing.T) {
 	const entries, timesTheBody = 1 << 18, 12
 	h := tiny(t, engine.Options{})
@@ -145,7 +137,7 @@ func TestV2LongListsCostLittleMemory(t *testing.T) {
 		`{"inputs": [{"data": ` + many(`["",""]`) + `}]}`,
 		`{"inputs": [{"data": ` + strings.Repeat("[", 2*entries) + `}]}`,
 	} {
-		if spent := allocatedBy(func() { readV2(h.post(v2Path+"/infer", body)).invalid(t, "limit") }); spent > timesTheBody*len(body)+4<<20 {
+		if spent := testutil.AllocatedBy(func() { readV2(h.post(v2Path+"/infer", body)).invalid(t, "limit") }); spent > timesTheBody*len(body)+4<<20 {
 			t.Errorf("%.30s, of %d bytes, took %d", body, len(body), spent)
 		}
 	}
@@ -163,7 +155,7 @@ func TestV2LongListsCostLittleMemory(t *testing.T) {
 		message := &inference.ModelInferRequest{Id: "mine"}
 		message.ProtoReflect().SetUnknown(encoded)
 		for _, way := range []v2Way{inferRawRPC, inferStreamRPC} {
-			if spent := allocatedBy(func() { h.sendV2RPC(t.Context(), way, message).invalid(t, "values") }); spent > timesTheBody*len(encoded)+4<<20 {
+			if spent := testutil.AllocatedBy(func() { h.sendV2RPC(t.Context(), way, message).invalid(t, "values") }); spent > timesTheBody*len(encoded)+4<<20 {
 				t.Errorf("%s, of %d bytes, took %d over %s", name, len(encoded), spent, way.name)
 			}
 		}

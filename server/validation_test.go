@@ -15,6 +15,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 func TestIDsOutsideTheVocabulary(t *testing.T) {
@@ -136,7 +138,7 @@ func (r result) tooLong(t *testing.T, mentions ...string) {
 
 func TestContextLimit(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	context := parse[modelCard](t, h.get("/v1/models/"+testModel)).Context
+	context := parse[serving.Card](t, h.get("/v1/models/"+testModel)).Context
 	equal(t, "advertised context", context, 64)
 	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		for _, length := range []int{63, 64, 65} {
@@ -303,7 +305,7 @@ func TestSizeLimit(t *testing.T) {
 		r.fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "16 MiB")
 	}
 	full := `{"instances":["a"]}`
-	full += strings.Repeat(" ", maxRequestBytes-len(full))
+	full += strings.Repeat(" ", wire.MaxRequestBytes-len(full))
 	equal(t, "status at the limit", h.post(predictPath, full).status, http.StatusOK)
 	tooLarge(predictRoute.read(h.post(predictPath, full+" ")))
 	tooLarge(chatRoute.read(h.post("/v1/chat/completions", io.MultiReader(strings.NewReader(full+" "))))) // of unknown length
@@ -311,4 +313,10 @@ func TestSizeLimit(t *testing.T) {
 		tooLarge(h.callRPC(t.Context(), p, &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: &full}}}))
 		h.callRPC(t.Context(), p, &penstockv1.PredictRequest{Instances: make([]*penstockv1.Instance, 1025)}).invalid(t, "instances", "1024")
 	}
+}
+
+func TestAMessageOfTinyEntriesIsRefused(t *testing.T) {
+	talk := &penstockv1.Instance{ChatHistory: slices.Repeat([]*penstockv1.Turn{{}}, wire.MaxMessages)}
+	request := &penstockv1.PredictRequest{Instances: slices.Repeat([]*penstockv1.Instance{talk}, (1<<19)/wire.MaxMessages)}
+	scripted(t, "hi").callRPC(t.Context(), predictRPC, request).invalid(t, "body", "524288")
 }

@@ -1,0 +1,112 @@
+// Package call is one HTTP request or RPC, in no protocol: its key, its share of the server's memory,
+// its id, its error, its log line and its count.
+package call
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// IgnoredHeader names, in a reply, the request's fields that the server has never heard of.
+const IgnoredHeader = "X-Penstock-Ignored"
+
+// Limits on a connection, on both transports.
+const (
+	MaxHeaderBytes = 64 << 10
+	// IdleTimeout outlasts proxies' connection pools, so that they never reuse a closed connection.
+	IdleTimeout = 5 * time.Minute
+)
+
+// Kind says how a call is guarded and recorded.
+type Kind int
+
+const (
+	// Work needs the API key, and is logged and counted.
+	Work Kind = iota
+	// Routine needs the key, but is logged at debug level and not counted. Listing the models is one.
+	Routine
+	// Probe is routine, needs no key, and is admitted however busy the server is.
+	Probe
+)
+
+// Call is the record of one HTTP request or RPC. It belongs to the goroutine that handles it.
+type Call struct {
+	ID          string // for the caller and the log: it keys nothing
+	route       string // from a fixed set, never the caller's path
+	Kind        Kind
+	Reservation Reservation
+	Totals      Totals
+
+	observer *Observer
+	onEnd    []func()
+}
+
+// Run runs the call's handler, contains its panics, and logs and counts the outcome.
+// It returns the failure to send to the caller, if there is one.
+func (c *Call) Run(ctx context.Context, handle func(context.Context) error) *Failure {
+	start := time.Now()
+	err := contain(context.WithValue(requestid.With(ctx, c.ID), callKey{}, c), handle)
+	c.Reservation.Release()
+	code := codeOK
+	var failed *Failure
+	if err != nil {
+		failed = Classify(ctx, err, c.ID)
+		code = failed.Code
+	}
+	c.observer.record(ctx, c, code, err, time.Since(start))
+	for _, hook := range c.onEnd {
+		hook()
+	}
+	return failed
+}
+
+// OnEnd adds a function to run once the call is logged.
+func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
+
+// Fork gives a call of its own to the message that a stream has just received, the number'th.
+// The new call takes over the message's reservation, and holds it until it ends.
+func (c *Call) Fork(number int) *Call {
+	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Reservation: c.Reservation, observer: c.observer}
+	c.Reservation = Reservation{admission: c.Reservation.admission}
+	return fork
+}
+
+// Totals add up the engine requests of a call. Each time is the longest among them.
+type Totals struct {
+	inputs                                   int
+	PromptTokens, CachedTokens, OutputTokens int
+	ReasoningTokens                          int
+	queued, firstToken, scoring              time.Duration
+}
+
+func (t *Totals) Add(s *engine.Summary) {
+	t.inputs++
+	t.PromptTokens += s.PromptTokens
+	t.CachedTokens += s.CachedTokens
+	t.OutputTokens += s.OutputTokens
+	t.ReasoningTokens += s.ReasoningTokens
+	t.queued = max(t.queued, s.Queued)
+	t.firstToken = max(t.firstToken, s.FirstToken)
+	if s.Scoring != nil {
+		t.scoring = max(t.scoring, s.Scoring.Total)
+	}
+}
+
+type callKey struct{}
+
+// From returns the call that [Call.Run] put in ctx.
+func From(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
+
+func contain(ctx context.Context, handle func(context.Context) error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return handle(ctx)
+}

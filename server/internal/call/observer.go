@@ -1,0 +1,105 @@
+package call
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/internal/engine"
+)
+
+// ObserverOptions configure an [Observer].
+type ObserverOptions struct {
+	Logger    *slog.Logger
+	Metrics   prometheus.Registerer
+	Admission *Admission
+	// Version is the served model's, for the log. It is empty while there is none.
+	Version func() string
+	// OnInternalError runs when a call ends with one, which may mean that the device has failed.
+	OnInternalError func()
+}
+
+// Observer starts a server's calls, and logs and counts each as it ends.
+type Observer struct {
+	options  ObserverOptions
+	requests *prometheus.CounterVec
+}
+
+// NewObserver registers the count of requests.
+func NewObserver(o ObserverOptions) *Observer {
+	requests := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "requests_total", Help: "Requests answered, by error code or OK.",
+	}, []string{"code"})
+	// A series that starts at zero shows its first increase.
+	for _, code := range []engine.Code{
+		codeOK, engine.CodeInvalidRequest, engine.CodeContextTooLong, engine.CodePagesFull, engine.CodeQueueTimeout,
+		engine.CodeQueueFull, engine.CodeNotReady, engine.CodeCancelled, engine.CodeInternal,
+		CodeTooLarge, codeSlowBody, codeUnauthenticated, CodeModelNotFound, CodeRouteNotFound, CodeMethodNotAllowed,
+	} {
+		requests.WithLabelValues(string(code))
+	}
+	o.Metrics.MustRegister(requests)
+	return &Observer{o, requests}
+}
+
+// NewCall takes the id that the caller gave, if any.
+func (o *Observer) NewCall(id, route string, kind Kind) *Call {
+	c := &Call{ID: requestid.New(id), route: route, Kind: kind, observer: o}
+	if kind != Probe {
+		c.Reservation.admission = o.options.Admission
+	}
+	return c
+}
+
+func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err error, took time.Duration) {
+	if code == engine.CodeInternal {
+		o.options.OnInternalError()
+	}
+	if c.Kind == Work {
+		o.requests.WithLabelValues(string(code)).Inc()
+	}
+	o.log(ctx, c, code, err, took)
+}
+
+// log writes a call's line. It has the message only of an internal error or a reward server's: others
+// can quote the caller.
+func (o *Observer) log(ctx context.Context, c *Call, code engine.Code, err error, took time.Duration) {
+	level := slog.LevelInfo
+	switch {
+	case code == engine.CodeInternal:
+		level = slog.LevelError
+	case c.Kind != Work:
+		level = slog.LevelDebug
+	}
+	if !o.options.Logger.Enabled(ctx, level) {
+		return
+	}
+	attrs := []slog.Attr{
+		slog.String("id", c.ID), slog.String("route", c.route), slog.String("code", string(code)),
+		milliseconds("total_ms", took),
+	}
+	if version := o.options.Version(); version != "" {
+		attrs = append(attrs, slog.String("version", version))
+	}
+	if t := c.Totals; t.inputs > 0 {
+		attrs = append(attrs,
+			milliseconds("queue_ms", t.queued), milliseconds("first_token_ms", t.firstToken),
+			slog.Int("inputs", t.inputs), slog.Int("input_tokens", t.PromptTokens),
+			slog.Int("cached_tokens", t.CachedTokens), slog.Int("output_tokens", t.OutputTokens))
+	}
+	if c.Totals.scoring > 0 {
+		attrs = append(attrs, milliseconds("scoring_ms", c.Totals.scoring))
+	}
+	if known, ok := errors.AsType[*engine.Error](err); code == engine.CodeInternal || ok && known.Upstream {
+		attrs = append(attrs, slog.String("error", err.Error()))
+	}
+	o.options.Logger.LogAttrs(ctx, level, "request", attrs...)
+}
+
+func milliseconds(key string, d time.Duration) slog.Attr {
+	return slog.Float64(key, float64(d.Microseconds())/1000)
+}

@@ -1,0 +1,28 @@
+package httpserve
+
+import (
+	"cmp"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
+)
+
+func TestASlowReaderIsNotCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const timeout = 30 * time.Second
+		server, client := net.Pipe()
+		sent := make(chan error, 1)
+		go func() {
+			_, err := impatientConn{server, timeout}.Write(make([]byte, 40))
+			sent <- cmp.Or(err, server.Close())
+		}()
+		for range 40 {
+			time.Sleep(timeout / 2)
+			testutil.Equal(t, testutil.Must(client.Read(make([]byte, 1))), 1, "bytes")
+		}
+		testutil.NoError(t, <-sent)
+	})
+}

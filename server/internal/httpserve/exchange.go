@@ -1,0 +1,92 @@
+package httpserve
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/wire"
+)
+
+// maxDiscardBytes is how much of an unwanted body is read so that its sender sees the reply.
+const maxDiscardBytes = 8 * wire.MaxRequestBytes
+
+// Exchange is the [http.ResponseWriter] that handlers get. It decides what becomes of the connection.
+type Exchange struct {
+	http.ResponseWriter
+	Call *call.Call
+
+	server    *Server
+	bodyRead  bool // to its end
+	begun     bool // the reply's headers are written
+	streaming bool // and they are those of an event stream
+}
+
+// Unwrap is for [http.ResponseController].
+func (e *Exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
+
+func (e *Exchange) WriteHeader(status int) {
+	e.begun = true
+	e.Call.Reservation.ReleaseSlot()
+	if !e.bodyRead { // or net/http would wait for the body before it sends the reply
+		_ = http.NewResponseController(e).EnableFullDuplex()
+	}
+	if !e.bodyRead || e.server.connections.crowded() || e.server.options.Draining() {
+		e.Header().Set("Connection", "close")
+	}
+	e.ResponseWriter.WriteHeader(status)
+}
+
+func (e *Exchange) Write(p []byte) (int, error) {
+	if !e.begun {
+		e.WriteHeader(http.StatusOK)
+	}
+	return e.ResponseWriter.Write(p)
+}
+
+// ReadBody returns a request's whole body, once it is the call's turn.
+func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
+	if r.ContentLength > wire.MaxRequestBytes {
+		return nil, call.ErrTooLarge()
+	}
+	limit := wire.MaxRequestBytes
+	if r.ContentLength >= 0 {
+		limit = int(r.ContentLength)
+	}
+	body, err := e.Call.Reservation.Read(r.Body, limit, e.expectBody)
+	if _, known := errors.AsType[*engine.Error](err); known {
+		return nil, err
+	} else if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, call.ErrSlowBody()
+	} else if err != nil {
+		return nil, wire.Invalid("body", "could not be read: %v", err)
+	}
+	e.bodyRead = true
+	// net/http reads on to notice a disconnect, and would take a timeout for one.
+	_ = http.NewResponseController(e).SetReadDeadline(time.Time{})
+	if body, err = e.Call.Reservation.Inflate(body, r.Header.Get("Content-Encoding"), wire.MaxRequestBytes); err != nil {
+		return nil, err
+	}
+	return body, e.Call.Reservation.AcquireSlot(r.Context())
+}
+
+// expectBody gives the client its time for the next piece.
+func (e *Exchange) expectBody() {
+	_ = http.NewResponseController(e).SetReadDeadline(time.Now().Add(e.server.options.ClientTimeout))
+}
+
+// discard reads a body after its reply. Many clients send all before they read, and would
+// otherwise see a reset connection in place of the error.
+func (e *Exchange) discard(body io.Reader) {
+	e.expectBody()
+	if http.NewResponseController(e).Flush() == nil {
+		_, _ = io.CopyN(io.Discard, body, maxDiscardBytes)
+	}
+}
+
+// NoRoute is the error for a path that no route has.
+func (e *Exchange) NoRoute(r *http.Request) error { return e.server.options.NoRoute(r) }

@@ -1,0 +1,144 @@
+package oip
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"net/http"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
+)
+
+func (d Dialect) generateWhole(w *httpserve.Exchange, r *http.Request) error {
+	request, err := d.readGenerate(w, r)
+	if err != nil {
+		return err
+	}
+	return d.infer(r.Context(), request, func(reply *v2Reply) error {
+		reply.settings.NameIgnored(w)
+		return w.WriteJSON(http.StatusOK, flatten(request, reply))
+	})
+}
+
+func (d Dialect) generateStream(w *httpserve.Exchange, r *http.Request) error {
+	request, err := d.readGenerate(w, r)
+	if err != nil {
+		return err
+	}
+	request.canStream, request.streamByDefault = true, true
+	var event []byte
+	return d.infer(r.Context(), request, func(reply *v2Reply) (err error) {
+		if event == nil {
+			reply.settings.NameIgnored(w)
+		}
+		if event, err = wire.AppendJSON(append(event[:0], httpserve.EventStart...), flatten(request, reply)); err != nil {
+			return err
+		}
+		return w.WriteEvents(append(event, httpserve.EventEnd...))
+	})
+}
+
+// readGenerate reads a body in which, as in Triton, a setting may be among the parameters or beside them.
+func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*v2Request, error) {
+	body, err := w.ReadBody(r)
+	if err != nil {
+		return nil, err
+	}
+	var known struct {
+		ID         string          `json:"id"`
+		Text       *string         `json:"text_input"`
+		Parameters v2Parameters    `json:"parameters"`
+		Sampling   *jsontext.Value `json:"sampling_parameters"`
+		Others     params.Members  `json:",embed"`
+	}
+	if err := wire.DecodeJSON(body, &known); err != nil {
+		return nil, err
+	}
+	if len(known.Others) > maxParameters {
+		return nil, wire.Invalid("body", "%s", wire.TooMany(maxParameters))
+	}
+	if sampling, given := known.Parameters[samplingParameters]; given && sampling.Kind() != jsontext.KindNull {
+		known.Sampling = &sampling
+		delete(known.Parameters, samplingParameters)
+	}
+	request := &v2Request{v2Target: d.targetOf(r), id: known.ID, parameters: []params.Members{known.Others, known.Parameters}}
+	addText := func(name, text string) {
+		request.inputs = append(request.inputs, inputTensor{tensor: tensor{tensorSpec{name, typeBytes, shape{1}}, elements{text}}})
+	}
+	if known.Text != nil {
+		addText(textInput, *known.Text)
+	}
+	if known.Sampling != nil {
+		var text string
+		if json.Unmarshal(*known.Sampling, &text, jsontext.AllowInvalidUTF8(true)) != nil {
+			text = string(*known.Sampling) // the object itself, rather than its text
+		}
+		addText(samplingParameters, text)
+	}
+	return request, nil
+}
+
+// flatten makes each output a member: its one element, or else a list of them.
+func flatten(request *v2Request, reply *v2Reply) (body wire.Object[any]) {
+	if request.id != "" {
+		body = wire.Object[any]{{"id", request.id}}
+	}
+	body = append(body, wire.Object[any]{{"model_name", request.name}, {"model_version", v2Version}, {versionParameter, reply.model.Version}}...)
+	add := func(name string, data elements) {
+		if len(data) == 1 {
+			body = append(body, wire.Member[any]{name, data[0]})
+		} else {
+			body = append(body, wire.Member[any]{name, data})
+		}
+	}
+	for _, output := range reply.outputs {
+		add(output.Name, output.data(reply))
+	}
+	if wire.IsTrue(reply.settings.Details) && !reply.model.Classifies() {
+		add("details", eachChoice(reply.details)(reply))
+	}
+	return body
+}
+
+// generateDetails are the protocol's own, which Triton lacks.
+type generateDetails struct {
+	FinishReason string        `json:"finish_reason,omitzero"`
+	Tokens       []detailToken `json:"logprobs"`
+	// Latest is for a stream, where the protocol expects one token in each event.
+	Latest *detailToken `json:"token,omitzero"`
+}
+
+type detailToken struct {
+	ID      int32   `json:"id"`
+	Text    string  `json:"text"`
+	Logprob float32 `json:"logprob"`
+	Special bool    `json:"special"`
+}
+
+func (r *v2Reply) details(c *v2Choice) any {
+	t := r.model.Engine.Tokenizer()
+	var d generateDetails
+	for _, token := range c.tokens {
+		d.Tokens = append(d.Tokens, detailToken{token.Token, serving.TokenName(t.Piece(token.Token)), token.Logprob, isSpecial(t, token.Token)})
+	}
+	if wire.IsTrue(r.settings.Stream) && len(d.Tokens) > 0 {
+		d.Latest = &d.Tokens[len(d.Tokens)-1]
+	}
+	switch {
+	case c.finish != engine.FinishStop:
+		d.FinishReason = string(c.finish)
+	case isSpecial(t, c.lastToken):
+		d.FinishReason = "eos_token"
+	default:
+		d.FinishReason = "stop_sequence"
+	}
+	return d
+}
+
+func isSpecial(t *tokenizer.Tokenizer, id int32) bool {
+	return t.Decode([]int32{id}, tokenizer.DecodeOptions{SkipSpecial: true}) != t.Decode([]int32{id}, tokenizer.DecodeOptions{})
+}

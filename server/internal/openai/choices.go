@@ -1,0 +1,193 @@
+package openai
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/text/reasoning"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
+)
+
+// choiceFormat is what differs between the replies of the two OpenAI routes.
+type choiceFormat interface {
+	// names gives the start of the reply's id, and the "object" of a whole reply and of a chunk.
+	names() (idPrefix, whole, chunk string)
+	FieldName(field engine.Field, index int) string
+	hasLogprobs() bool
+	// opensEmpty says that a streamed choice starts with a chunk that has no token.
+	opensEmpty() bool
+	// appendContent appends the members that hold a delta's text and logprobs.
+	appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error)
+}
+
+// choice is the state of one choice of a reply.
+type choice struct {
+	prompt  int            // index of its prompt
+	scores  []engine.Token // of the prompt's tokens after the first, if they were asked for
+	started bool           // some of it is written
+	offsets *offsets       // for the completions route's logprobs
+	usage   call.Totals    // so far, if every chunk tells it
+	whole   []byte         // its JSON, when not streaming
+}
+
+// choiceWriter is the [adapter] of the OpenAI routes. It appends JSON by hand,
+// because a stream pays for it at every token.
+type choiceWriter struct {
+	choiceFormat
+	w       *httpserve.Exchange
+	request *openAIRequest
+
+	head      []byte // every chunk, and a whole reply, up to its first choice
+	perPrompt int
+	choices   []choice // by prompt, then by the engine's number
+	reasons   bool     // its usage counts tokens of reasoning
+}
+
+// eventBuffers are shared, since one of a stream's own would have left the processor's cache by its next token.
+var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// answerOpenAI runs one engine request for each prompt, and writes the reply or the stream.
+func (d Dialect) answerOpenAI(w *httpserve.Exchange, r *http.Request, m *serving.Model, request *openAIRequest, requests []engine.Request, format choiceFormat) error {
+	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.Version, len(requests))
+	for i := range cw.choices {
+		cw.choices[i].usage.PromptTokens = len(requests[i/cw.perPrompt].Prompt)
+	}
+	request.NameIgnored(w)
+	cw.reasons = requests[0].Chat && m.Info.Reasoning != reasoning.None
+	if err := d.models.Generate(r.Context(), m, requests, cw); err != nil {
+		return err
+	}
+	if wire.IsTrue(request.Stream) {
+		return cw.endStream()
+	}
+	return cw.writeWhole()
+}
+
+func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choiceFormat, model, version string, prompts int) *choiceWriter {
+	cw := &choiceWriter{choiceFormat: format, w: w, request: request, perPrompt: request.ChoicesPerPrompt()}
+	cw.choices = make([]choice, prompts*cw.perPrompt)
+
+	idPrefix, kind, chunkKind := format.names()
+	if wire.IsTrue(request.Stream) {
+		cw.head, kind = []byte(httpserve.EventStart), chunkKind
+	}
+	cw.head = fmt.Appendf(cw.head, `{"id":"%s%s","object":"%s","created":%d,"system_fingerprint":"%s","model":`, idPrefix, rand.Text(), kind, time.Now().Unix(), version)
+	cw.head = append(wire.AppendString(cw.head, model), `,"choices":[`...)
+	return cw
+}
+
+func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) (err error) {
+	first := prompt * cw.perPrompt
+	buffer := eventBuffers.Get().(*[]byte)
+	defer eventBuffers.Put(buffer)
+	*buffer = (*buffer)[:0]
+	for _, event := range events {
+		if event.Prompt != nil {
+			for i := range cw.perPrompt {
+				cw.choices[first+i].scores = event.Prompt
+			}
+		}
+		d := event.Delta
+		if d == nil || d.Rejected {
+			continue
+		}
+		index := first + d.Choice
+		switch {
+		case !wire.IsTrue(cw.request.Stream): // then a delta is a whole choice
+			cw.choices[index].whole, err = cw.appendChoice(nil, index, d)
+		case d.Text != "" || d.Reasoning != "" || d.Finish != "" || !cw.choices[index].started || wire.IsTrue(cw.request.ReturnTokenIDs) ||
+			cw.hasLogprobs() || wire.IsTrue(cw.request.ContinuousUsage):
+			*buffer, err = cw.appendChunk(*buffer, index, d)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(*buffer) == 0 {
+		return nil
+	}
+	return cw.w.WriteEvents(*buffer)
+}
+
+// appendChunk appends a delta's event, after the choice's opening one if that is due.
+func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) (_ []byte, err error) {
+	deltas := []*engine.Delta{d}
+	if !cw.choices[index].started && cw.opensEmpty() {
+		deltas = []*engine.Delta{{}, d}
+	}
+	for _, d := range deltas {
+		if dst, err = cw.appendChoice(append(dst, cw.head...), index, d); err != nil {
+			return nil, err
+		}
+		if dst = append(dst, ']'); wire.IsTrue(cw.request.ContinuousUsage) {
+			usage := &cw.choices[index].usage
+			usage.OutputTokens += len(d.Tokens)
+			dst = append(appendCounts(dst, usage), '}')
+		}
+		dst = append(dst, "}"+httpserve.EventEnd...)
+	}
+	return dst, nil
+}
+
+func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]byte, error) {
+	choice := &cw.choices[index]
+	choice.prompt = index / cw.perPrompt
+	dst = strconv.AppendInt(append(dst, `{"index":`...), int64(index), 10)
+	dst, err := cw.appendContent(append(dst, ','), choice, d)
+	if err != nil {
+		return nil, err
+	}
+	choice.started = true
+	if wire.IsTrue(cw.request.ReturnTokenIDs) {
+		dst = wire.AppendIDs(append(dst, `,"token_ids":`...), d.Tokens)
+	}
+	if d.Finish == "" {
+		return append(dst, `,"finish_reason":null}`...), nil
+	}
+	return append(wire.AppendString(append(dst, `,"finish_reason":`...), string(d.Finish)), '}'), nil
+}
+
+func (cw *choiceWriter) writeWhole() error {
+	body := cw.head
+	for i, choice := range cw.choices {
+		if i > 0 {
+			body = append(body, ',')
+		}
+		body = append(body, choice.whole...)
+	}
+	return cw.w.WriteBody(http.StatusOK, httpserve.JSONType, cw.appendUsage(body))
+}
+
+// endStream sends the usage only on request: some clients fail on a chunk with no choices.
+func (cw *choiceWriter) endStream() error {
+	var events []byte
+	if wire.IsTrue(cw.request.IncludeUsage) {
+		events = append(cw.appendUsage(append(events, cw.head...)), httpserve.EventEnd...)
+	}
+	return cw.w.WriteEvents(append(events, httpserve.EventStart+"[DONE]"+httpserve.EventEnd...))
+}
+
+// appendUsage closes the list of choices, and then the reply.
+func (cw *choiceWriter) appendUsage(dst []byte) []byte {
+	t := &cw.w.Call.Totals
+	dst = fmt.Appendf(appendCounts(append(dst, ']'), t), `,"prompt_tokens_details":{"cached_tokens":%d}`, t.CachedTokens)
+	if cw.reasons {
+		dst = fmt.Appendf(dst, `,"completion_tokens_details":{"reasoning_tokens":%d}`, t.ReasoningTokens)
+	}
+	return append(dst, "}}"...)
+}
+
+// appendCounts leaves the usage open.
+func appendCounts(dst []byte, t *call.Totals) []byte {
+	return fmt.Appendf(dst, `,"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d`,
+		t.PromptTokens, t.OutputTokens, t.PromptTokens+t.OutputTokens)
+}

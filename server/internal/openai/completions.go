@@ -1,0 +1,139 @@
+package openai
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"net/http"
+	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
+)
+
+type completionRequest struct {
+	openAIRequest
+	Prompts prompts `json:"prompt"`
+}
+
+func (d Dialect) completions(w *httpserve.Exchange, r *http.Request) error {
+	body, err := w.ReadBody(r)
+	if err != nil {
+		return err
+	}
+	var request completionRequest
+	m, err := d.readOpenAI(r.Context(), body, params.Completions, &request, &request.openAIRequest)
+	if err != nil {
+		return err
+	}
+	common, err := request.EngineRequest(m)
+	if err != nil {
+		return err
+	}
+	if len(request.Prompts) == 0 {
+		return wire.Invalid("prompt", "must have at least one text or token id")
+	}
+	common.PromptLogprobs = request.TopLogprobs != nil && wire.IsTrue(request.Echo)
+
+	format := &completionFormat{request: &request, tokenizer: m.Engine.Tokenizer(), inputs: make([]formatter.Input, len(request.Prompts))}
+	requests := make([]engine.Request, len(request.Prompts))
+	reader := m.UncutReader(m.Engine.ReadLimit())
+	for i, p := range request.Prompts {
+		field := format.FieldName(engine.FieldPrompt, i)
+		if format.inputs[i], err = request.ReadRaw(reader, p, field); err != nil {
+			return err
+		}
+		requests[i] = common
+		requests[i].Prompt = engine.IDs(format.inputs[i].IDs)
+		requests[i].Source = p.Source()
+		if len(requests[i].Prompt) > m.Info.Context { // nothing is read after a prompt that can't fit
+			return serving.Respell(m.Engine.Check(requests[:i+1]...), &choiceWriter{choiceFormat: format}, len(requests) > 1)
+		}
+	}
+	return d.answerOpenAI(w, r, m, &request.openAIRequest, requests, format)
+}
+
+// prompts is a string, a list of ids, or a list of strings and lists of ids.
+type prompts []serving.Input
+
+func (p *prompts) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	one := func() error {
+		*p = append(*p, serving.Input{})
+		switch last := &(*p)[len(*p)-1]; dec.PeekKind() {
+		case jsontext.KindString:
+			return json.UnmarshalDecode(dec, &last.Text)
+		case jsontext.KindBeginArray:
+			return json.UnmarshalDecode(dec, &last.IDs)
+		}
+		return wire.RefuseValue(dec, "must be a string or a list of token ids")
+	}
+	switch dec.PeekKind() {
+	case jsontext.KindNull:
+		return dec.SkipValue()
+	case jsontext.KindBeginArray:
+		if !startsWithNumber(dec.UnreadBuffer()) {
+			return wire.DecodeList(dec, wire.MaxInputs, one)
+		}
+	}
+	return one()
+}
+
+// startsWithNumber looks at the first item of the next list. A body is decoded from memory, so
+// the decoder's unread bytes are all the rest of it.
+func startsWithNumber(unread []byte) bool {
+	_, items, _ := bytes.Cut(unread, []byte("["))
+	return jsontext.Value(items).Kind() == jsontext.KindNumber
+}
+
+// completionFormat is the [choiceFormat] of the completions route.
+type completionFormat struct {
+	request   *completionRequest
+	tokenizer *tokenizer.Tokenizer
+	inputs    []formatter.Input
+}
+
+func (f *completionFormat) names() (idPrefix, whole, chunk string) {
+	return "cmpl-", "text_completion", "text_completion"
+}
+
+func (f *completionFormat) FieldName(field engine.Field, index int) string {
+	if field == engine.FieldPrompt && len(f.inputs) > 1 {
+		return fmt.Sprintf("prompt[%d]", index)
+	}
+	return f.request.Spell(string(field))
+}
+
+func (f *completionFormat) hasLogprobs() bool { return f.request.TopLogprobs != nil }
+
+func (f *completionFormat) opensEmpty() bool { return false }
+
+func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
+	in, echo := &f.inputs[choice.prompt], ""
+	if !choice.started && wire.IsTrue(f.request.Echo) {
+		echo = in.Text
+	}
+	dst = wire.AppendString(append(dst, `"text":`...), echo+d.Text)
+	if !f.hasLogprobs() {
+		return append(dst, `,"logprobs":null`...), nil
+	}
+
+	logprobs := completionLogprobs{tokenizer: f.tokenizer}
+	if !choice.started {
+		choice.offsets = newOffsets(f.tokenizer, in.IDs, utf8.RuneCountInString(echo))
+		choice.offsets.stream.ShowSpecial = !wire.OrTrue(f.request.SkipSpecialTokens)
+		if wire.IsTrue(f.request.Echo) {
+			logprobs.addPrompt(echo, in.IDs, choice.scores)
+		}
+	}
+	for i := range d.Tokens {
+		token := &d.Tokens[i]
+		logprobs.add(token.Token, token, choice.offsets.next(token.Token))
+	}
+	return wire.AppendJSON(append(dst, `,"logprobs":`...), &logprobs)
+}

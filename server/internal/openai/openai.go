@@ -1,0 +1,83 @@
+// Package openai is the dialect of OpenAI's completions and chat, with vLLM's routes for tokenizing.
+package openai
+
+import (
+	"context"
+	"encoding/json/v2"
+	"net/http"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/grpcserve"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/wire"
+)
+
+// Dialect answers OpenAI's routes, and those that vLLM adds for tokenizing.
+type Dialect struct{ models *serving.Models }
+
+// New returns the dialect.
+func New(models *serving.Models) Dialect { return Dialect{models} }
+
+// Routes are the dialect's HTTP routes.
+func (d Dialect) Routes() []httpserve.Route {
+	routes := []httpserve.Route{
+		httpserve.Post("/v1/completions", "completions", d.completions),
+		httpserve.Post("/v1/chat/completions", "chat", d.chat),
+		httpserve.Post("/openai/v1/completions", "completions", d.completions),
+		httpserve.Post("/openai/v1/chat/completions", "chat", d.chat),
+	}
+	for i := range routes {
+		routes[i].Errors = ErrorBody
+	}
+	return append(routes,
+		httpserve.Post("/tokenize", "tokenize", d.tokenize),
+		httpserve.Post("/detokenize", "detokenize", d.detokenize),
+		httpserve.Get("/tokenizer_info", "tokenizer info", d.describeTokenizer),
+	)
+}
+
+// Services is empty: OpenAI has no gRPC.
+func (Dialect) Services() []grpcserve.Service { return nil }
+
+// ErrorBody is the [httpserve.ErrorFormat] that OpenAI's clients parse.
+func ErrorBody(_ *http.Request, f *call.Failure) any {
+	detail := struct {
+		Message string      `json:"message"`
+		Type    string      `json:"type"`
+		Param   *string     `json:"param"`
+		Code    engine.Code `json:"code"`
+	}{Message: f.Message, Type: "invalid_request_error", Code: f.Code}
+	if f.Field != "" {
+		detail.Param = &f.Field
+	}
+	switch httpStatus, _ := f.Statuses(); {
+	case httpStatus == http.StatusUnauthorized:
+		detail.Type = "authentication_error"
+	case httpStatus == http.StatusTooManyRequests:
+		detail.Type = "rate_limit_error"
+	case httpStatus >= http.StatusInternalServerError:
+		detail.Type = "server_error"
+	}
+	return map[string]any{"error": detail}
+}
+
+// openAIRequest is what the bodies of the OpenAI routes have in common.
+type openAIRequest struct {
+	Model            string         `json:"model"`
+	Others           params.Members `json:",embed"`
+	serving.Settings `json:"-"`
+}
+
+// readOpenAI decodes a body into request, of which common is a part, and accepts the call.
+func (d Dialect) readOpenAI(ctx context.Context, body []byte, route params.Route, request any, common *openAIRequest, options ...json.Options) (*serving.Model, error) {
+	if err := wire.DecodeJSON(body, request, options...); err != nil {
+		return nil, err
+	}
+	if err := common.Read(route, common.Others); err != nil {
+		return nil, err
+	}
+	return d.models.Accept(call.From(ctx), common.Model)
+}

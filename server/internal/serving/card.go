@@ -1,0 +1,59 @@
+package serving
+
+import (
+	"cmp"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+
+	"github.com/penstock-llm/penstock/internal/fleet/client"
+)
+
+// Card has KServe's keys, OpenAI's and our own, which don't overlap.
+type Card struct {
+	Name  string `json:"name"`
+	Ready bool   `json:"ready"`
+
+	ID      string `json:"id"`
+	Object  string `json:"object"`
+	Created int64  `json:"created"`
+	OwnedBy string `json:"owned_by"`
+
+	Context      int      `json:"max_model_len"` // the key that clients know from vLLM
+	Vocabulary   int      `json:"vocab_size"`
+	Architecture string   `json:"architecture"`
+	Revision     string   `json:"revision"`
+	Version      string   `json:"version"`
+	Profile      string   `json:"profile"`
+	KVType       string   `json:"kv_dtype"`
+	RewardModel  string   `json:"reward_model,omitzero"` // its name, or its server's address
+	Labels       []string `json:"labels,omitzero"`       // of a classifier
+	Device       string   `json:"device"`
+	Hardware     string   `json:"hardware"`
+	Replicas     int      `json:"replicas"`
+	Build        string   `json:"build"`
+}
+
+// Card describes a model under one of its names.
+func (s *Models) Card(m *Model, name string) Card {
+	return Card{
+		Name: name, Ready: true, ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
+		Context: m.Info.Context, Vocabulary: m.Info.Vocabulary, Architecture: m.Info.Architecture,
+		Revision: m.Revision, Version: m.Version, Profile: m.Info.Profile, KVType: m.Info.KVType,
+		Labels: m.Engine.Labels().Names, RewardModel: cmp.Or(m.RewardName, client.Public(m.Submission.RewardURL)),
+		Device: m.Info.Device, Hardware: m.Info.DeviceDescription, Replicas: len(m.replicas.All), Build: s.build,
+	}
+}
+
+// Properties are the card's texts and numbers, for V2's model metadata.
+func (c Card) Properties() map[string]string {
+	var members map[string]any
+	data, _ := json.Marshal(c, json.StringifyNumbers(true), jsontext.AllowInvalidUTF8(true)) // plain data
+	_ = json.Unmarshal(data, &members)
+	properties := map[string]string{}
+	for key, value := range members {
+		if text, ok := value.(string); ok {
+			properties[key] = text
+		}
+	}
+	return properties
+}

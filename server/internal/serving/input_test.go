@@ -1,0 +1,26 @@
+package serving
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/kernels/ref"
+)
+
+func TestACallsTokensAreBounded(t *testing.T) {
+	e := testutil.Must(engine.Open(ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), engine.Options{KVPages: 32}))
+	defer e.Close()
+	models := NewModels(nil, "", slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	testutil.NoError(t, models.Set(Loaded{Engine: e}))
+
+	r := models.model.Load().UncutReader(100)
+	r.tokens = maxCallTokens - 3
+	testutil.Must(r.Read(Input{Text: new("ab")}, "prompt"))
+	_, err := r.Read(Input{Text: new("a")}, "prompt")
+	testutil.ErrorContains(t, err, "more than 4194304 tokens together")
+}
