@@ -17,7 +17,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/penstock-llm/penstock/internal/cli"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/model"
 )
 
 type benchmark struct {
@@ -49,11 +49,11 @@ type benchmark struct {
 // shape is a folder with a config.json.
 type shape struct {
 	name, dir string
-	config    *checkpoint.Config
+	config    *model.Config
 }
 
 func readShape(dir string) (shape, error) {
-	config, err := checkpoint.ReadConfig(dir)
+	config, err := model.ReadConfig(dir)
 	return shape{filepath.Base(dir), dir, config}, err
 }
 

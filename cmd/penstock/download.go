@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/penstock-llm/penstock/internal/cli"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 )
 
@@ -24,10 +24,10 @@ func (c *downloadCommand) Run() error {
 }
 
 // resolve refuses an unsupported architecture before it downloads the weights.
-func resolve(ctx context.Context, model string, o store.Options) (store.Model, error) {
+func resolve(ctx context.Context, name string, o store.Options) (store.Model, error) {
 	o.Check = func(dir string) error {
-		_, err := checkpoint.ReadConfig(dir)
+		_, err := model.ReadConfig(dir)
 		return err
 	}
-	return store.Resolve(ctx, model, o)
+	return store.Resolve(ctx, name, o)
 }

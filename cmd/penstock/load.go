@@ -15,9 +15,9 @@ import (
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/loader/device"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
@@ -117,7 +117,7 @@ func load(ctx context.Context, f cli.ModelFlags, s *submission.Submission, o eng
 
 // addFolderDefaults puts a generator's own settings below the submission's.
 func (m *loadedModel) addFolderDefaults(dir string, o *engine.Options) error {
-	if config, err := checkpoint.ReadConfig(dir); err != nil || config.Labels > 0 {
+	if config, err := model.ReadConfig(dir); err != nil || config.Labels > 0 {
 		return err
 	}
 	defaults, err := params.ReadFolder(dir)

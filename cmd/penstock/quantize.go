@@ -9,10 +9,10 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/loader/device"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/quantize"
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -47,11 +47,11 @@ func (c *quantizeCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	config, err := checkpoint.ReadConfig(source.Dir)
+	config, err := model.ReadConfig(source.Dir)
 	if err != nil {
 		return err
 	}
-	if config.Architecture == checkpoint.GPT2 {
+	if config.Architecture == model.GPT2 {
 		fmt.Fprintln(os.Stderr, "The result is for penstock: transformers refuses GPT-2's layers once they are quantized.")
 	}
 	o := quantize.Options{Format: c.Profile.Format(), Threads: int(c.Threads), Progress: os.Stderr, Calibration: c.calibration(config, text)}
@@ -83,7 +83,7 @@ func (c *quantizeCommand) readCalibration() (corpus.Corpus, error) {
 }
 
 // calibration is nil if there is to be none.
-func (c *quantizeCommand) calibration(config *checkpoint.Config, text corpus.Corpus) *quantize.Calibration {
+func (c *quantizeCommand) calibration(config *model.Config, text corpus.Corpus) *quantize.Calibration {
 	if c.Profile != "int4" || c.NoCalibration {
 		return nil
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/model"
 )
 
 // Labels are what a sequence classifier's logits stand for.
@@ -17,7 +17,7 @@ type Labels struct {
 }
 
 // LabelsOf gives those of a model that need not be loaded.
-func LabelsOf(c *checkpoint.Config) Labels { return Labels{c.LabelNames, c.MultiLabel, c.Regression} }
+func LabelsOf(c *model.Config) Labels { return Labels{c.LabelNames, c.MultiLabel, c.Regression} }
 
 // Choose finds the label that gives the score, by name or number. With no name given, that is the only
 // label, or the second of two unnamed ones: for any others, a guess could reward the worst reply. An

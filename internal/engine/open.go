@@ -8,7 +8,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/numa"
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/scheduler"
 )
@@ -87,7 +86,7 @@ func checkRoles(dir string, o Options) error {
 	if o.Reward == nil && o.Scorer == nil {
 		return nil
 	}
-	config, err := checkpoint.ReadConfig(dir)
+	config, err := model.ReadConfig(dir)
 	if err != nil {
 		return err
 	}
@@ -98,7 +97,7 @@ func checkRoles(dir string, o Options) error {
 	if o.Reward == nil {
 		return nil
 	}
-	switch config, err = checkpoint.ReadConfig(o.Reward.Dir); {
+	switch config, err = model.ReadConfig(o.Reward.Dir); {
 	case err != nil:
 		return ofReward(err)
 	case config.Labels == 0:

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -17,9 +16,9 @@ type names struct {
 	embedding, head string // equal if they are tied
 }
 
-func usualNames(c *checkpoint.Config) names {
+func usualNames(c *Config) names {
 	n := names{prefix: "model.", embedding: "model.embed_tokens.weight", head: headName}
-	if c.Architecture == checkpoint.GPT2 {
+	if c.Architecture == GPT2 {
 		n.prefix, n.embedding = "transformer.", "transformer.wte.weight"
 	}
 	if c.TiedHead {
@@ -30,7 +29,7 @@ func usualNames(c *checkpoint.Config) names {
 	return n
 }
 
-func logitWidth(c *checkpoint.Config) int { return cmp.Or(c.Labels, c.Vocabulary) }
+func logitWidth(c *Config) int { return cmp.Or(c.Labels, c.Vocabulary) }
 
 // addModel plans the whole model.
 func (p *plan) addModel(n names) {
@@ -60,7 +59,7 @@ func (p *plan) addHead(n names) {
 		}
 	}
 	var head kernels.MatrixSpec
-	if c.Architecture == checkpoint.GPT2 || c.Labels > 0 {
+	if c.Architecture == GPT2 || c.Labels > 0 {
 		// A few inputs of GPT-2's head are hundreds of times the rest, and meet tiny weights: in 8 bits
 		// that raises perplexity by a quarter, and even BF16 moves logprobs by 0.08. A classifier's head
 		// is too small to be worth rounding.
@@ -72,13 +71,13 @@ func (p *plan) addHead(n names) {
 }
 
 func (p *plan) addPositions(n names) {
-	if c := p.model.config; c.Architecture == checkpoint.GPT2 {
+	if c := p.model.config; c.Architecture == GPT2 {
 		p.table(&p.model.positions, n.prefix+"wpe.weight", c.Context, kernels.MatrixSpec{})
 	}
 }
 
 func (p *plan) addFinalNorm(n names) {
-	if c := p.model.config; c.Architecture == checkpoint.GPT2 {
+	if c := p.model.config; c.Architecture == GPT2 {
 		p.layerNorm(&p.model.finalNorm, n.prefix+"ln_f")
 	} else {
 		p.rmsNorm(&p.model.finalNorm, n.prefix+"norm", c.Hidden)
@@ -89,7 +88,7 @@ func (p *plan) addLayer(l *layer, n names, index int) {
 	c := p.model.config
 	l.attention = kernels.Attention{Layer: index, Scale: c.Attention[index].Scale, Window: c.Attention[index].Window}
 	p.products = append(p.products, nil)
-	if c.Architecture == checkpoint.GPT2 {
+	if c.Architecture == GPT2 {
 		p.addGPT2Layer(l, fmt.Sprintf("%sh.%d.", n.prefix, index))
 	} else {
 		p.addLlamaLayer(l, fmt.Sprintf("%slayers.%d.", n.prefix, index))

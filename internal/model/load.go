@@ -31,7 +31,7 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 	if o.MaxRows < 1 {
 		return nil, fmt.Errorf("a step must hold at least one token, not %d", o.MaxRows)
 	}
-	config, err := checkpoint.ReadConfig(dir)
+	config, err := ReadConfig(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func isRecomputed(name string) bool {
 }
 
 // findNames adapts the usual names to a checkpoint, as transformers does.
-func findNames(c *checkpoint.Config, weights *checkpoint.Weights) (names, error) {
+func findNames(c *Config, weights *checkpoint.Weights) (names, error) {
 	n := usualNames(c)
 	if bare := strings.TrimPrefix(n.embedding, n.prefix); weights.Has(bare) {
 		n.prefix, n.embedding = "", bare

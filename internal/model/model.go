@@ -3,13 +3,12 @@
 package model
 
 import (
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 // Model is a decoder-only transformer on one backend. It runs one step at a time.
 type Model struct {
-	config      *checkpoint.Config
+	config      *Config
 	maxRows     int
 	format      kernels.Format
 	weightBytes int64
@@ -49,7 +48,7 @@ type buffers struct {
 }
 
 // Config describes the model. The caller must not change it.
-func (m *Model) Config() *checkpoint.Config { return m.config }
+func (m *Model) Config() *Config { return m.config }
 
 // Format is the profile that the layers are held in, whether the checkpoint or the caller chose it.
 func (m *Model) Format() kernels.Format { return m.format }

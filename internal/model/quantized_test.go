@@ -12,7 +12,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -190,7 +189,7 @@ func TestCacheScalesComeFromTheCheckpoint(t *testing.T) {
 }
 
 func TestLayersOneAtATimeMakeTheWholeModel(t *testing.T) {
-	for _, name := range []string{"qwen3", checkpoint.GPT2} {
+	for _, name := range []string{"qwen3", GPT2} {
 		tokens, dir := fixture.ReadReference(t, "tiny-"+name).Tokens[:20], fixture.Tiny(t, name)
 		rows := make([]int32, len(tokens))
 		for i := range rows {

@@ -12,7 +12,7 @@ import (
 // Source is an unquantized checkpoint as a quantizer sees it: every tensor is accounted for, and
 // none is loaded.
 type Source struct {
-	Config *checkpoint.Config
+	Config *Config
 	// Layers lists each layer's matrix products, in the order they run.
 	Layers [][]Product
 	// Others are the tensors that the model uses besides.
@@ -33,7 +33,7 @@ type Linear struct {
 
 // OpenSource refuses a folder that [Load] would, and one that is quantized or has experts.
 func OpenSource(dir string) (*Source, error) {
-	config, err := checkpoint.ReadConfig(dir)
+	config, err := ReadConfig(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -144,11 +144,11 @@ func schemeOf(t kernels.Tensor) *scheme {
 }
 
 // describe gives a scheme for each way that layers are stored, since at 4 bits that follows their width.
-func describe(layers []model.Linear, c *checkpoint.Config) quantizationConfig {
+func describe(layers []model.Linear, c *model.Config) quantizationConfig {
 	config := quantizationConfig{
 		Method: checkpoint.CompressedTensors, Status: "compressed", Ignore: []string{"lm_head"}, Schemes: map[string]*scheme{},
 	}
-	if c.Architecture == checkpoint.GPT2 {
+	if c.Architecture == model.GPT2 {
 		config.Status = conv1DStatus
 	}
 	if c.Labels > 0 {

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -44,7 +44,7 @@ func serveParent(encoded string) {
 	r := setup{
 		dir: settings.Dir, engine: engine.Options{DecodeBatch: settings.DecodeBatch},
 		server: server.Options{Logger: slog.New(slog.NewJSONHandler(io.Discard, nil))},
-	}.serve(paced{settings.Step, must(checkpoint.ReadConfig(settings.Dir)).Vocabulary})
+	}.serve(paced{settings.Step, must(model.ReadConfig(settings.Dir)).Vocabulary})
 	runtime.GC()
 	if settings.Profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(settings.Profile))))

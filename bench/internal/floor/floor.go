@@ -3,7 +3,7 @@ package floor
 
 import (
 	"github.com/penstock-llm/penstock/bench"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
@@ -11,7 +11,7 @@ import (
 // Model is a shape with gated MLPs, and its head in 8 bits. Its layers are in Format, but for any
 // experts, which are in MXFP4. A multiply-add counts as two operations.
 type Model struct {
-	*checkpoint.Config
+	*model.Config
 	Format kernels.Format
 }
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/bench"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
@@ -14,7 +14,7 @@ import (
 func TestChat7(t *testing.T) {
 	peak := cpu.Peak{Bytes: 34.7e9, Int8: 1856e9, Int4: 1856e9, Float: 908e9}
 	for shape, want := range map[string]string{"smollm2-135m": "0.57 0.47", "llama-3.2-1b": "4.2 3.3"} {
-		config, err := checkpoint.ReadConfig("../../shapes/" + shape)
+		config, err := model.ReadConfig("../../shapes/" + shape)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -27,7 +27,7 @@ func TestChat7(t *testing.T) {
 
 // A token of gpt-oss-20b meets 3.6 billion weights, of its 21.
 func TestOnlyChosenExpertsCount(t *testing.T) {
-	config, err := checkpoint.ReadConfig("../../shapes/gpt-oss-20b")
+	config, err := model.ReadConfig("../../shapes/gpt-oss-20b")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -16,8 +16,8 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -41,7 +41,7 @@ type artifact struct {
 	lengths map[string]int64
 	// revision is a hub's commit, or a digest of a folder or a prefix. It is empty until it is identified.
 	revision string
-	config   *checkpoint.Config
+	config   *model.Config
 }
 
 // artifacts checks the submission, and lists the generator and any reward model.
@@ -129,7 +129,7 @@ func (a *artifact) checkFormats(source kernels.Format) error {
 
 // readConfig refuses a model that can't play its role in its profile.
 func (a *artifact) readConfig(dir string) (err error) {
-	if a.config, err = checkpoint.ReadConfig(dir); err != nil {
+	if a.config, err = model.ReadConfig(dir); err != nil {
 		return fmt.Errorf("%s: %w", a.key("model"), err)
 	}
 	if a.ranked && a.config.Labels > 0 {

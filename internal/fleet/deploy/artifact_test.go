@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 )
 
@@ -72,7 +72,7 @@ func TestEveryProfileIsWritten(t *testing.T) {
 			a, dir := artifact{source: source, format: profile.Format()}, t.TempDir()
 			must(t, a.identify(t.Context()))
 			must(t, a.write(t.Context(), dir, nil))
-			if config, err := checkpoint.ReadConfig(dir); err != nil || config.Quantization.Format != profile.Format() {
+			if config, err := model.ReadConfig(dir); err != nil || config.Quantization.Format != profile.Format() {
 				t.Errorf("%s in %s: got %+v, %v", source, profile, config, err)
 			}
 		}

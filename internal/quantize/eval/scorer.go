@@ -7,7 +7,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
-	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -19,7 +18,7 @@ const (
 
 // tokenize gives enough of the text to leave limit tokens to predict, with the model's context as the window.
 func tokenize(text corpus.Corpus, dir string, limit int) (tokenized, error) {
-	config, err := checkpoint.ReadConfig(dir)
+	config, err := model.ReadConfig(dir)
 	if err != nil {
 		return tokenized{}, err
 	}

@@ -31,17 +31,17 @@ func refuseAdapter(dir string) error {
 }
 
 // refuseOtherFiles fails on the settings that send transformers to files other than the usual ones.
-func refuseOtherFiles(s *settings, dir string) {
-	if len(s.texts("configuration_files")) > 0 {
-		s.failf("configuration_files is not supported; put the newest file that it names in the place of config.json")
+func refuseOtherFiles(s *Settings, dir string) {
+	if len(s.Texts("configuration_files")) > 0 {
+		s.Failf("configuration_files is not supported; put the newest file that it names in the place of config.json")
 	}
 	const key = "transformers_weights"
 	usual := singleFile
 	if _, err := os.Stat(filepath.Join(dir, singleFile)); err != nil && s.values[key] == indexFile {
 		usual = indexFile
 	}
-	if s.given(key) && s.values[key] != usual {
-		s.failf("%s is %s, which is not supported; remove the key, and keep those weights alone, as %s or as shards with %s",
+	if s.Given(key) && s.values[key] != usual {
+		s.Failf("%s is %s, which is not supported; remove the key, and keep those weights alone, as %s or as shards with %s",
 			key, s.show(key), singleFile, indexFile)
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 func TestFilesSavedOnWindows(t *testing.T) {
 	clean := fixture.Tiny(t, "mistral")
-	want, err := ReadConfig(clean)
+	want, wantGeneration, err := ReadSettings(clean)
 	check(t, err)
 	for _, saved := range []encoding.Encoding{
 		unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
@@ -30,9 +30,10 @@ func TestFilesSavedOnWindows(t *testing.T) {
 			check(t, err)
 			check(t, os.WriteFile(filepath.Join(dir, name), []byte(data), 0o644))
 		}
-		got, err := ReadConfig(dir)
+		got, generation, err := ReadSettings(dir)
 		check(t, err)
-		if !reflect.DeepEqual(got, want) || !slices.Equal(mustOpen(t, dir).Unused(), mustOpen(t, clean).Unused()) {
+		if !reflect.DeepEqual(got.values, want.values) || !reflect.DeepEqual(generation.values, wantGeneration.values) ||
+			!slices.Equal(mustOpen(t, dir).Unused(), mustOpen(t, clean).Unused()) {
 			t.Errorf("in %v the model differs: %+v", saved, got)
 		}
 	}

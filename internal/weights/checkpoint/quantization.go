@@ -32,83 +32,83 @@ type Quantization struct {
 }
 
 // addQuantizeConfig stands in for quantization_config with the file that early GPTQ models have.
-func addQuantizeConfig(model *settings, dir string) error {
-	file, err := readSettings(filepath.Join(dir, "quantize_config.json"))
-	if errors.Is(err, fs.ErrNotExist) || model.given("quantization_config") || model.empty() {
+func addQuantizeConfig(model *Settings, dir string) error {
+	file, err := readSettingsFile(filepath.Join(dir, "quantize_config.json"))
+	if errors.Is(err, fs.ErrNotExist) || model.Given("quantization_config") || model.Empty() {
 		return nil
 	}
-	if err != nil || file.empty() {
+	if err != nil || file.Empty() {
 		return err
 	}
-	if !file.given("quant_method") {
+	if !file.Given("quant_method") {
 		file.values["quant_method"] = gptq
 	}
 	model.values["quantization_config"] = file.values
 	return nil
 }
 
-func readQuantization(model *settings) (q Quantization) {
-	s := model.object("quantization_config")
-	if s.empty() {
-		s = model.object("compression_config") // as llm-compressor's first releases called it
+func ReadQuantization(model *Settings) (q Quantization) {
+	s := model.Object("quantization_config")
+	if s.Empty() {
+		s = model.Object("compression_config") // as llm-compressor's first releases called it
 	}
-	if s.empty() {
+	if s.Empty() {
 		return q
 	}
-	if s.given("weight_block_size") {
+	if s.Given("weight_block_size") {
 		refuse(s, "weight_block_size", "block-scaled FP8")
 	}
 	for _, key := range []string{"load_in_4bit", "load_in_8bit"} {
-		if s.flag(key, false) {
+		if s.Flag(key, false) {
 			refuse(s, key, "bitsandbytes")
 		}
 	}
-	if s.given("adapter") { // GPTQModel's, which makes up for the rounding
+	if s.Given("adapter") { // GPTQModel's, which makes up for the rounding
 		refuse(s, "adapter", "an adapter")
 	}
-	switch q.Method = s.choice("quant_method", "", CompressedTensors, awq, gptq, mxfp4); q.Method {
+	switch q.Method = s.Choice("quant_method", "", CompressedTensors, awq, gptq, mxfp4); q.Method {
 	case mxfp4:
 		q.Format = kernels.MXFP4
 	case CompressedTensors:
 		q.readCompressedTensors(s)
 	case awq:
 		q.readGroups(s)
-		s.choice("version", "gemm", "gemm", "GEMM")
-		s.choice("format", "gemm", "gemm", "GEMM")
-		if !s.flag("zero_point", true) {
+		s.Choice("version", "gemm", "gemm", "GEMM")
+		s.Choice("format", "gemm", "gemm", "GEMM")
+		if !s.Flag("zero_point", true) {
 			refuse(s, "zero_point", "AWQ without zero points")
 		}
 	case gptq:
 		q.readGroups(s)
-		if s.choice("checkpoint_format", s.choice("format", "gptq", "gptq", "gptq_v2"), "gptq", "gptq_v2") == "gptq" {
+		if s.Choice("checkpoint_format", s.Choice("format", "gptq", "gptq", "gptq_v2"), "gptq", "gptq_v2") == "gptq" {
 			q.zeroOffset = 1
 		}
-		if s.flag("desc_act", false) && !s.flag("static_groups", false) && len(q.groups) > 0 {
+		if s.Flag("desc_act", false) && !s.Flag("static_groups", false) && len(q.groups) > 0 {
 			refuse(s, "desc_act", "act-order without static groups")
 		}
 	}
 	return q
 }
 
-func refuse(s *settings, key, feature string) {
-	s.failf("%s is %s, and %s is not supported; %s", s.path(key), s.show(key), feature, requantize)
+func refuse(s *Settings, key, feature string) {
+	s.Failf("%s is %s, and %s is not supported; %s", s.Path(key), s.show(key), feature, requantize)
 }
 
 // readGroups reads what AWQ and GPTQ have in common.
-func (q *Quantization) readGroups(s *settings) {
+func (q *Quantization) readGroups(s *Settings) {
 	q.Format = kernels.Int4
-	read := func(s *settings, usualGroup int) {
-		if s.size("bits", 4, 32) != 4 {
+	read := func(s *Settings, usualGroup int) {
+		if s.Size("bits", 4, 32) != 4 {
 			refuse(s, "bits", q.Method+" in other than 4 bits")
 		}
 		q.addGroup(s, usualGroup)
 	}
 	read(s, 128)
 	// GPTQModel can give some layers settings of their own.
-	overrides := s.object("dynamic")
-	for _, layers := range overrides.keys() {
+	overrides := s.Object("dynamic")
+	for _, layers := range overrides.Keys() {
 		if _, isObject := overrides.values[layers].(map[string]any); isObject {
-			read(overrides.object(layers), wholeRow)
+			read(overrides.Object(layers), wholeRow)
 		}
 	}
 }
@@ -116,8 +116,10 @@ func (q *Quantization) readGroups(s *settings) {
 // wholeRow is the group_size of layers that have one scale for each output.
 const wholeRow = -1
 
-func (q *Quantization) addGroup(s *settings, fallback int) {
-	group := s.integer("group_size", fallback, wholeRow, maxWidth)
+const maxGroup = 1 << 18
+
+func (q *Quantization) addGroup(s *Settings, fallback int) {
+	group := s.Integer("group_size", fallback, wholeRow, maxGroup)
 	if group == wholeRow {
 		return
 	}
@@ -127,53 +129,53 @@ func (q *Quantization) addGroup(s *settings, fallback int) {
 	q.groups = append(q.groups, group)
 }
 
-func (q *Quantization) readCompressedTensors(s *settings) {
-	if sparsity := s.object("sparsity_config"); sparsity.given("format") && sparsity.values["format"] != "dense" {
+func (q *Quantization) readCompressedTensors(s *Settings) {
+	if sparsity := s.Object("sparsity_config"); sparsity.Given("format") && sparsity.values["format"] != "dense" {
 		refuse(sparsity, "format", "sparse storage")
 	}
-	if !s.object("transform_config").empty() {
+	if !s.Object("transform_config").Empty() {
 		refuse(s, "transform_config", "rotating activations")
 	}
-	schemes := s.object("config_groups")
-	for _, name := range schemes.keys() {
-		scheme := schemes.object(name)
-		weights := scheme.object("weights")
-		if weights.empty() {
+	schemes := s.Object("config_groups")
+	for _, name := range schemes.Keys() {
+		scheme := schemes.Object(name)
+		weights := scheme.Object("weights")
+		if weights.Empty() {
 			continue
 		}
 		format := q.readScheme(weights)
 		q.Format = max(q.Format, format)
-		if !scheme.given("format") {
+		if !scheme.Given("format") {
 			scheme = s
 		}
 		layouts := []string{"pack-quantized", "mixed-precision", "int-quantized", "float-quantized", "naive-quantized"}
 		if format == kernels.Int4 {
 			layouts = layouts[:2]
 		}
-		scheme.choice("format", "", layouts...)
+		scheme.Choice("format", "", layouts...)
 	}
 }
 
 // readScheme gives the format for one kind of layer. How it quantizes activations doesn't matter,
 // since the backends scale them as they go.
-func (q *Quantization) readScheme(s *settings) kernels.Format {
-	float, bits := s.choice("type", "int", "int", "float") == "float", s.size("num_bits", 8, 32)
+func (q *Quantization) readScheme(s *Settings) kernels.Format {
+	float, bits := s.Choice("type", "int", "int", "float") == "float", s.Size("num_bits", 8, 32)
 	if bits != 8 && (float || bits != 4) {
 		refuse(s, "num_bits", "a type other than int4, int8 and FP8")
 	}
-	if s.given("block_structure") || s.values["strategy"] == "block" {
+	if s.Given("block_structure") || s.values["strategy"] == "block" {
 		refuse(s, "block_structure", "block-scaled FP8 or int8")
 	}
 	if order := s.values["actorder"]; order == true || order == "group" || order == "dynamic" {
 		refuse(s, "actorder", "act-order with a g_idx")
 	}
-	s.choice("strategy", "channel", "tensor", "channel", "group")
-	switch symmetric := s.flag("symmetric", true); {
+	s.Choice("strategy", "channel", "tensor", "channel", "group")
+	switch symmetric := s.Flag("symmetric", true); {
 	case bits == 4:
 		q.addGroup(s, wholeRow)
 		q.symmetric = q.symmetric || symmetric
 		return kernels.Int4
-	case s.integer("group_size", wholeRow, wholeRow, maxWidth) != wholeRow:
+	case s.Integer("group_size", wholeRow, wholeRow, maxGroup) != wholeRow:
 		refuse(s, "group_size", "8-bit quantization in groups")
 	case !symmetric:
 		refuse(s, "symmetric", "8-bit quantization with zero points")

@@ -44,12 +44,12 @@ func TestUnsupportedSchemesAreRefusedByName(t *testing.T) {
 		compressed("marlin-24", `"num_bits": 4`):                                                             `format is "marlin-24"`,
 		compressed("dense", `"num_bits": 8`):                                                                 `format is "dense"`,
 	} {
-		s, err := parseSettings("config.json", []byte(`{"quantization_config": {"quant_method": `+config+`}}`))
+		s, err := ParseSettings("config.json", []byte(`{"quantization_config": {"quant_method": `+config+`}}`))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if readQuantization(s); s.err() == nil || !strings.Contains(s.err().Error(), want) {
-			t.Errorf("%s gave %v, want %q", config, s.err(), want)
+		if ReadQuantization(s); s.Err() == nil || !strings.Contains(s.Err().Error(), want) {
+			t.Errorf("%s gave %v, want %q", config, s.Err(), want)
 		}
 	}
 }
@@ -82,13 +82,15 @@ func editLayer(t *testing.T, name string, edit func(config map[string]any, layer
 // readLayer reads the down projection some rows at a time.
 func readLayer(t *testing.T, dir string, step int) ([]byte, error) {
 	t.Helper()
-	c, configErr := ReadConfig(dir)
+	config, _, configErr := ReadSettings(dir)
 	w, err := Open(dir)
 	if err := cmp.Or(configErr, err); err != nil {
 		t.Fatal(err)
 	}
 	defer w.Close()
-	tensor, found, err := w.Codes(c.Quantization, downProjection, c.Hidden, c.Intermediate)
+	q, rows, cols := ReadQuantization(config), config.Size("hidden_size", 0, math.MaxInt32), config.Size("intermediate_size", 0, math.MaxInt32)
+	check(t, config.Err())
+	tensor, found, err := w.Codes(q, downProjection, rows, cols)
 	if !found {
 		t.Fatalf("%s has no codes", dir)
 	}

@@ -5,63 +5,69 @@ import (
 	"math"
 )
 
-// readRoPE finds the angle per position for each pair of a head's dimensions, and gives the factor
+// RoPEDefaults are what a model family assumes when config.json is silent.
+type RoPEDefaults struct {
+	Theta   float64
+	Scaling map[string]any // as rope_scaling would spell it; nil for none
+}
+
+// ReadRoPE finds the angle per position for each pair of a head's dimensions, and gives the factor
 // by which rotating also lengthens a head.
 //
 // transformers 4 writes rope_theta and rope_scaling; transformers 5 writes rope_parameters, with
 // theta inside. A rope_scaling that isn't empty wins, and so does a theta inside the object.
-func (c *Config) readRoPE(s *settings, family defaults) (gain float64) {
-	rope := s.object("rope_scaling")
-	if rope.empty() {
-		rope = s.object("rope_parameters")
+func ReadRoPE(s *Settings, headSize, context int, defaults RoPEDefaults) (frequencies []float32, gain float64) {
+	rope := s.Object("rope_scaling")
+	if rope.Empty() {
+		rope = s.Object("rope_parameters")
 	}
-	if rope.empty() && !s.given("rope_parameters") {
-		rope.values = family.rope
+	if rope.Empty() && !s.Given("rope_parameters") {
+		rope.values = defaults.Scaling
 	}
 	if key, found := rope.nestedObject(); found {
-		rope.failf("%s gives one kind of layer its own RoPE, which is not supported; use a model with one RoPE", rope.path(key))
+		rope.Failf("%s gives one kind of layer its own RoPE, which is not supported; use a model with one RoPE", rope.Path(key))
 	}
-	if part := rope.positive("partial_rotary_factor", s.positive("partial_rotary_factor", 1)); part != 1 {
-		s.failf("partial_rotary_factor %v is not supported; use a model that rotates whole heads", part)
+	if part := rope.Positive("partial_rotary_factor", s.Positive("partial_rotary_factor", 1)); part != 1 {
+		s.Failf("partial_rotary_factor %v is not supported; use a model that rotates whole heads", part)
 	}
-	theta := rope.positive("rope_theta", s.positive("rope_theta", cmp.Or(family.theta, 10000)))
+	theta := rope.Positive("rope_theta", s.Positive("rope_theta", defaults.Theta))
 
 	typeKey := "rope_type"
-	if !rope.given(typeKey) {
+	if !rope.Given(typeKey) {
 		typeKey = "type"
 	}
 	originalContext := func() int {
 		const key = "original_max_position_embeddings"
-		return s.size(key, rope.size(key, c.Context, maxPositions), maxPositions)
+		return s.Size(key, rope.Size(key, context, math.MaxInt32), math.MaxInt32)
 	}
 	scale, gain := func(frequency float64) float64 { return frequency }, 1.0
-	switch rope.choice(typeKey, "default", "default", "linear", "llama3", "yarn") {
+	switch rope.Choice(typeKey, "default", "default", "linear", "llama3", "yarn") {
 	case "linear":
 		factor := rope.required("factor")
 		scale = func(frequency float64) float64 { return frequency / factor }
 	case "llama3":
 		scale = llama3Scaling(rope, originalContext())
 	case "yarn":
-		factor := rope.positive("factor", float64(c.Context)/float64(originalContext()))
-		scale, gain = yarnScaling(rope, factor, theta, c.HeadSize, originalContext()), yarnGain(rope, factor)
+		factor := rope.Positive("factor", float64(context)/float64(originalContext()))
+		scale, gain = yarnScaling(rope, factor, theta, headSize, originalContext()), yarnGain(rope, factor)
 	}
 
-	c.Frequencies = make([]float32, c.HeadSize/2)
-	for i := range c.Frequencies {
-		c.Frequencies[i] = float32(scale(math.Pow(theta, -float64(2*i)/float64(c.HeadSize))))
+	frequencies = make([]float32, headSize/2)
+	for i := range frequencies {
+		frequencies[i] = float32(scale(math.Pow(theta, -float64(2*i)/float64(headSize))))
 	}
-	return gain
+	return frequencies, gain
 }
 
 // yarnScaling is like llama3Scaling, but blends by a pair's index rather than by its turns.
-func yarnScaling(rope *settings, factor, theta float64, headSize, originalContext int) func(frequency float64) float64 {
+func yarnScaling(rope *Settings, factor, theta float64, headSize, originalContext int) func(frequency float64) float64 {
 	if theta <= 1 {
-		rope.failf("rope_theta is %v; with yarn it must be above 1", theta)
+		rope.Failf("rope_theta is %v; with yarn it must be above 1", theta)
 	}
 	indexOf := func(frequency float64) float64 { return -float64(headSize) / 2 * math.Log(frequency) / math.Log(theta) }
 	oneTurn := 2 * math.Pi / float64(originalContext)
-	low, high := indexOf(rope.positive("beta_fast", 32)*oneTurn), indexOf(rope.positive("beta_slow", 1)*oneTurn)
-	if rope.flag("truncate", true) {
+	low, high := indexOf(rope.Positive("beta_fast", 32)*oneTurn), indexOf(rope.Positive("beta_slow", 1)*oneTurn)
+	if rope.Flag("truncate", true) {
 		low, high = math.Floor(low), math.Ceil(high)
 	}
 	low, high = max(low, 0), min(high, float64(headSize-1))
@@ -71,21 +77,21 @@ func yarnScaling(rope *settings, factor, theta float64, headSize, originalContex
 	}
 }
 
-func yarnGain(rope *settings, factor float64) float64 {
+func yarnGain(rope *Settings, factor float64) float64 {
 	gain := func(strength float64) float64 { return 1 + 0.1*strength*math.Log(max(factor, 1)) }
 	usual := gain(1)
-	if isSet := func(key string) bool { return rope.given(key) && rope.values[key] != 0.0 }; isSet("mscale") && isSet("mscale_all_dim") {
+	if isSet := func(key string) bool { return rope.Given(key) && rope.values[key] != 0.0 }; isSet("mscale") && isSet("mscale_all_dim") {
 		usual = gain(rope.required("mscale")) / gain(rope.required("mscale_all_dim"))
 	}
-	return rope.positive("attention_factor", usual)
+	return rope.Positive("attention_factor", usual)
 }
 
 // llama3Scaling slows the dimensions that turn few times in the original context, keeps those
 // that turn often, and blends the ones between.
-func llama3Scaling(rope *settings, originalContext int) func(frequency float64) float64 {
+func llama3Scaling(rope *Settings, originalContext int) func(frequency float64) float64 {
 	factor, low, high := rope.required("factor"), rope.required("low_freq_factor"), rope.required("high_freq_factor")
 	if high < low {
-		rope.failf("%s (%v) is below low_freq_factor (%v); correct them", rope.path("high_freq_factor"), high, low)
+		rope.Failf("%s (%v) is below low_freq_factor (%v); correct them", rope.Path("high_freq_factor"), high, low)
 	}
 	return func(frequency float64) float64 {
 		switch turns := float64(originalContext) * frequency / (2 * math.Pi); {

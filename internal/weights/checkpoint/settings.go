@@ -12,28 +12,24 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
-// settings is a JSON object read a key at a time. A getter returns its fallback for a key that is
-// absent, null or bad, and the first bad one is remembered, so callers check err once at the end.
-type settings struct {
+// Settings is a JSON object read a key at a time. A getter returns its fallback for a key that is
+// absent, null or bad, and the first bad one is remembered, so callers check Err once at the end.
+type Settings struct {
 	file    string
 	prefix  string // of a nested object's keys, for messages
 	values  map[string]any
 	failure *error // shared with nested objects
 }
 
-func newSettings(file string, values map[string]any) *settings {
-	return &settings{file: file, values: values, failure: new(error)}
-}
-
-func readSettings(path string) (*settings, error) {
+func readSettingsFile(path string) (*Settings, error) {
 	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	return parseSettings(path, data)
+	return ParseSettings(path, data)
 }
 
-func parseSettings(file string, data []byte) (*settings, error) {
+func ParseSettings(file string, data []byte) (*Settings, error) {
 	if isLFSPointer(data) {
 		return nil, fmt.Errorf("%s: %w", file, errLFSPointer)
 	}
@@ -45,121 +41,124 @@ func parseSettings(file string, data []byte) (*settings, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; repair it or download it again", textfile.InFile(file, err))
 	}
-	return newSettings(file, values), nil
+	return &Settings{file: file, values: values, failure: new(error)}, nil
 }
 
-func (s *settings) err() error { return *s.failure }
+func (s *Settings) Err() error { return *s.failure }
 
-func (s *settings) failf(format string, args ...any) {
+func (s *Settings) Failf(format string, args ...any) {
 	if *s.failure == nil {
 		*s.failure = fmt.Errorf("%s: %s", s.file, fmt.Sprintf(format, args...))
 	}
 }
 
-func (s *settings) mustBe(key, want string) {
-	s.failf("%s is %s; it must be %s", s.path(key), s.show(key), want)
+func (s *Settings) MustBe(key, want string) {
+	s.Failf("%s is %s; it must be %s", s.Path(key), s.show(key), want)
 }
 
-func (s *settings) path(key string) string { return s.prefix + key }
+func (s *Settings) Path(key string) string { return s.prefix + key }
 
 // show spells a key's value for a message.
-func (s *settings) show(key string) string {
-	if s.absent(key) {
+func (s *Settings) show(key string) string {
+	if s.Absent(key) {
 		return "missing"
 	}
 	text, _ := json.Marshal(s.values[key]) // it came from JSON
 	return fmt.Sprintf("%.80s", text)
 }
 
-func (s *settings) empty() bool { return len(s.values) == 0 }
+// Value is the key's value as JSON decoded it, or nil.
+func (s *Settings) Value(key string) any { return s.values[key] }
 
-// given reports a key that is neither absent nor null.
-func (s *settings) given(key string) bool { return s.values[key] != nil }
+func (s *Settings) Empty() bool { return len(s.values) == 0 }
 
-func (s *settings) absent(key string) bool {
+// Given reports a key that is neither absent nor null.
+func (s *Settings) Given(key string) bool { return s.values[key] != nil }
+
+func (s *Settings) Absent(key string) bool {
 	_, present := s.values[key]
 	return !present
 }
 
-// flag reads a boolean. Null is false, as it is in Python.
-func (s *settings) flag(key string, ifAbsent bool) bool {
-	if s.absent(key) {
+// Flag reads a boolean. Null is false, as it is in Python.
+func (s *Settings) Flag(key string, ifAbsent bool) bool {
+	if s.Absent(key) {
 		return ifAbsent
 	}
 	value, ok := s.values[key].(bool)
-	if !ok && s.given(key) {
-		s.mustBe(key, "true or false")
+	if !ok && s.Given(key) {
+		s.MustBe(key, "true or false")
 	}
 	return value
 }
 
-func (s *settings) integer(key string, fallback, low, high int) int {
+func (s *Settings) Integer(key string, fallback, low, high int) int {
 	value, ok := asInteger(s.values[key])
 	if ok && value >= low && value <= high {
 		return value
 	}
-	if s.given(key) {
-		s.mustBe(key, fmt.Sprintf("a whole number from %d to %d", low, high))
+	if s.Given(key) {
+		s.MustBe(key, fmt.Sprintf("a whole number from %d to %d", low, high))
 	}
 	return fallback
 }
 
-func (s *settings) size(key string, fallback, limit int) int {
-	return s.integer(key, fallback, 1, limit)
+func (s *Settings) Size(key string, fallback, limit int) int {
+	return s.Integer(key, fallback, 1, limit)
 }
 
 // required reads a positive number that has no default. The bounds keep products and quotients
 // of a few such numbers finite in float32.
-func (s *settings) required(key string) float64 {
+func (s *Settings) required(key string) float64 {
 	value, _ := s.values[key].(float64)
 	if value < 1e-15 || value > 1e15 {
-		s.mustBe(key, "a number from 1e-15 to 1e15")
+		s.MustBe(key, "a number from 1e-15 to 1e15")
 		return 1
 	}
 	return value
 }
 
-func (s *settings) positive(key string, fallback float64) float64 {
-	if !s.given(key) {
+func (s *Settings) Positive(key string, fallback float64) float64 {
+	if !s.Given(key) {
 		return fallback
 	}
 	return s.required(key)
 }
 
-// choice reads a string that must be one of those supported.
-func (s *settings) choice(key, fallback string, supported ...string) string {
+// Choice reads a string that must be one of those supported.
+func (s *Settings) Choice(key, fallback string, supported ...string) string {
 	value := fallback
-	if s.given(key) {
+	if s.Given(key) {
 		value, _ = s.values[key].(string)
 	}
 	if !slices.Contains(supported, value) {
-		s.failf("%s is %s, which is not supported; use a model with one of: %s", s.path(key), s.show(key), strings.Join(supported, ", "))
+		s.Failf("%s is %s, which is not supported; use a model with one of: %s", s.Path(key), s.show(key), strings.Join(supported, ", "))
 	}
 	return value
 }
 
-// integers reads one whole number or a list of them.
-func (s *settings) integers(key string) []int {
+// Integers reads one whole number or a list of them.
+func (s *Settings) Integers(key string) []int {
 	return readList(s, key, "a whole number or a list of them", asInteger)
 }
 
-func (s *settings) texts(key string) []string {
+func (s *Settings) Texts(key string) []string {
 	return readList(s, key, "a list of strings", func(item any) (string, bool) {
 		text, ok := item.(string)
 		return text, ok
 	})
 }
 
-func readList[T any](s *settings, key, want string, convert func(any) (T, bool)) []T {
+func readList[T any](s *Settings, key, want string, convert func(any) (T, bool)) []T {
 	items, isList := s.values[key].([]any)
-	if !isList && s.given(key) {
+	if !isList && s.Given(key) {
 		items = []any{s.values[key]}
 	}
 	list := make([]T, len(items))
 	for i, item := range items {
 		var ok bool
 		if list[i], ok = convert(item); !ok {
-			s.mustBe(key, want)
+			s.MustBe(key, want)
 			return nil
 		}
 	}
@@ -171,20 +170,20 @@ func asInteger(value any) (int, bool) {
 	return int(number), ok && number == math.Trunc(number) && math.Abs(number) <= 1<<53
 }
 
-// object reads a nested object, which is empty if the key is absent or null.
-func (s *settings) object(key string) *settings {
+// Object reads a nested object, which is empty if the key is absent or null.
+func (s *Settings) Object(key string) *Settings {
 	values, ok := s.values[key].(map[string]any)
-	if !ok && s.given(key) {
-		s.mustBe(key, "an object")
+	if !ok && s.Given(key) {
+		s.MustBe(key, "an object")
 	}
-	return &settings{file: s.file, prefix: s.path(key) + ".", values: values, failure: s.failure}
+	return &Settings{file: s.file, prefix: s.Path(key) + ".", values: values, failure: s.failure}
 }
 
-func (s *settings) keys() []string { return slices.Sorted(maps.Keys(s.values)) }
+func (s *Settings) Keys() []string { return slices.Sorted(maps.Keys(s.values)) }
 
 // nestedObject finds a key whose value is an object.
-func (s *settings) nestedObject() (key string, found bool) {
-	for _, key := range s.keys() {
+func (s *Settings) nestedObject() (key string, found bool) {
+	for _, key := range s.Keys() {
 		if _, ok := s.values[key].(map[string]any); ok {
 			return key, true
 		}

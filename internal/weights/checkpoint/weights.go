@@ -71,23 +71,23 @@ func (w *Weights) addShards() error {
 
 // readIndex gives the shard of each tensor.
 func readIndex(path string) (map[string]string, error) {
-	s, err := readSettings(path)
+	s, err := readSettingsFile(path)
 	if err != nil {
 		return nil, err
 	}
-	shards := s.object("weight_map")
-	if shards.empty() {
-		s.failf("weight_map names no tensors; %s", downloadAgain)
+	shards := s.Object("weight_map")
+	if shards.Empty() {
+		s.Failf("weight_map names no tensors; %s", downloadAgain)
 	}
 	index := map[string]string{}
-	for _, name := range shards.keys() {
+	for _, name := range shards.Keys() {
 		index[name], _ = shards.values[name].(string)
 		// Only the name is checked: in the hub's cache, every file is a link that leaves its folder.
 		if !filepath.IsLocal(index[name]) {
-			shards.mustBe(name, "the name of a file inside the model's folder")
+			shards.MustBe(name, "the name of a file inside the model's folder")
 		}
 	}
-	return index, s.err()
+	return index, s.Err()
 }
 
 // addFile takes a file's tensors, except those that the index looks for elsewhere.

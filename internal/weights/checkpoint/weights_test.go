@@ -142,7 +142,7 @@ func TestLinkedFiles(t *testing.T) {
 	}
 
 	check(t, os.Remove(filepath.Join(blobs, "config.json")))
-	_, err = ReadConfig(snapshot)
+	_, _, err = ReadSettings(snapshot)
 	wantError(t, err, "config.json is a broken link")
 }
 

@@ -1,22 +1,24 @@
-package checkpoint
+package model
 
 import (
 	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 )
 
 // readHead finds whether the model generates text or is a sequence classifier.
-func (c *Config) readHead(s *settings, family defaults) {
+func (c *Config) readHead(s *checkpoint.Settings, family defaults) {
 	c.PadToken = -1
 	classifier := family.backbone + "ForSequenceClassification"
-	for _, class := range s.texts("architectures") {
+	for _, class := range s.Texts("architectures") {
 		switch {
 		case strings.EqualFold(class, classifier):
 			c.readClassifier(s)
 		case !strings.EqualFold(class, family.generator) && !strings.EqualFold(class, family.backbone+"Model"):
-			s.failf("architectures names %q, which is not supported; use a text generation model (%s) or a reward model (%s)",
+			s.Failf("architectures names %q, which is not supported; use a text generation model (%s) or a reward model (%s)",
 				class, family.generator, classifier)
 		}
 	}
@@ -29,43 +31,43 @@ func (c *Config) readHead(s *settings, family defaults) {
 
 // refuseCustomClass fails if the publisher's code has a model of its own. A copy of the usual class
 // is passed over, as it is by transformers and vLLM.
-func refuseCustomClass(s *settings, auto, usual string) {
-	classes := s.object("auto_map")
-	for _, class := range classes.texts(auto) {
+func refuseCustomClass(s *checkpoint.Settings, auto, usual string) {
+	classes := s.Object("auto_map")
+	for _, class := range classes.Texts(auto) {
 		if !strings.HasSuffix(class, "."+usual) {
-			s.failf("%s is %q, and a model's own code is not supported; use another model or, if it computes what %s does, remove auto_map",
-				classes.path(auto), class, usual)
+			s.Failf("%s is %q, and a model's own code is not supported; use another model or, if it computes what %s does, remove auto_map",
+				classes.Path(auto), class, usual)
 		}
 	}
 }
 
-func (c *Config) readClassifier(s *settings) {
+func (c *Config) readClassifier(s *checkpoint.Settings) {
 	c.TiedHead = false
 	c.LabelNames = readLabels(s)
 	c.Labels = len(c.LabelNames)
 	const single, multiple, regression = "single_label_classification", "multi_label_classification", "regression"
-	problem := s.choice("problem_type", single, single, multiple, regression)
+	problem := s.Choice("problem_type", single, single, multiple, regression)
 	c.MultiLabel, c.Regression = problem == multiple, problem == regression
 	// An id outside the vocabulary equals no token. Some configs use -1 for none.
-	if id := s.integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary {
+	if id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary {
 		c.PadToken = int32(id)
 	}
 }
 
 // readLabels names a classifier's logits. As in transformers, a num_labels that disagrees with the
 // names replaces them.
-func readLabels(s *settings) []string {
-	byID, byName := s.object("id2label"), s.object("label2id")
-	names := make([]string, s.size("num_labels", cmp.Or(len(byID.values), len(byName.values), 2), maxLabels))
+func readLabels(s *checkpoint.Settings) []string {
+	byID, byName := s.Object("id2label"), s.Object("label2id")
+	names := make([]string, s.Size("num_labels", cmp.Or(len(byID.Keys()), len(byName.Keys()), 2), maxLabels))
 	unnamed := true
-	if len(byID.values) == len(names) {
+	if len(byID.Keys()) == len(names) {
 		for id := range names {
 			key := strconv.Itoa(id)
-			switch name := byID.values[key].(type) {
+			switch name := byID.Value(key).(type) {
 			case string, float64, bool: // data sets often have numbers for labels
 				names[id] = fmt.Sprint(name)
 			default:
-				byID.mustBe(key, "a label's name, since labels are numbered from 0")
+				byID.MustBe(key, "a label's name, since labels are numbered from 0")
 			}
 			unnamed = unnamed && names[id] == defaultLabel(id)
 		}
@@ -78,12 +80,12 @@ func readLabels(s *settings) []string {
 	}
 	// Training scripts that set only label2id leave transformers' own names in id2label.
 	named := map[int]string{}
-	for _, name := range byName.keys() {
-		if id, err := strconv.Atoi(fmt.Sprint(byName.values[name])); err == nil && id >= 0 && id < len(names) {
+	for _, name := range byName.Keys() {
+		if id, err := strconv.Atoi(fmt.Sprint(byName.Value(name))); err == nil && id >= 0 && id < len(names) {
 			named[id] = name
 		}
 	}
-	if len(named) == len(names) && len(named) == len(byName.values) {
+	if len(named) == len(names) && len(named) == len(byName.Keys()) {
 		for id, name := range named {
 			names[id] = name
 		}

@@ -1,4 +1,4 @@
-package checkpoint
+package model
 
 import (
 	"math"
@@ -6,27 +6,11 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 )
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
 
 type files = map[string]string
 
@@ -34,7 +18,9 @@ func folder(t *testing.T, contents files) string {
 	t.Helper()
 	dir := t.TempDir()
 	for name, content := range contents {
-		check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644); err != nil {
+			t.Fatal(err)
+		}
 	}
 	return dir
 }
@@ -46,9 +32,7 @@ func configJSON(architecture, fields string) string {
 
 func mustRead(t *testing.T, architecture, fields string) *Config {
 	t.Helper()
-	config, err := ReadConfig(folder(t, files{"config.json": configJSON(architecture, fields)}))
-	check(t, err)
-	return config
+	return must(ReadConfig(folder(t, files{"config.json": configJSON(architecture, fields)})))(t)
 }
 
 // The values are those of transformers' configuration classes.
@@ -134,8 +118,7 @@ func TestLlama3Frequencies(t *testing.T) {
 
 // transformers' defaults are gpt-oss-120b, whose YaRN ramp runs from 8.092779 to 17.398025.
 func TestGPTOSSDefaults(t *testing.T) {
-	c, err := ReadConfig(folder(t, files{"config.json": configJSON(GPTOSS, "")}))
-	check(t, err)
+	c := must(ReadConfig(folder(t, files{"config.json": configJSON(GPTOSS, "")})))(t)
 	got := []int{c.Layers, c.Hidden, c.Heads, c.KVHeads, c.HeadSize, c.Experts, c.ChosenExperts, c.Attention[0].Window, c.Attention[1].Window, c.Attention[34].Window}
 	if want := []int{36, 2880, 64, 8, 64, 128, 4, 128, 0, 128}; !slices.Equal(got, want) || c.Epsilon != 1e-5 || c.ActivationLimit != 7 {
 		t.Errorf("got %+v", c)
@@ -164,10 +147,9 @@ func TestEndTokens(t *testing.T) {
 		{`, "eos_token_id": null`, `{}`, nil},
 		{`, "eos_token_id": [-1, 4, 32000, 4294967297]`, `{}`, []int32{4}},
 	} {
-		got, err := ReadConfig(folder(t, files{
+		got := must(ReadConfig(folder(t, files{
 			"config.json": bom + configJSON(Llama, test.config), "generation_config.json": bom + test.generation,
-		}))
-		check(t, err)
+		})))(t)
 		if !slices.Equal(got.EndTokens, test.want) {
 			t.Errorf("%+v: got %v", test, got.EndTokens)
 		}
@@ -306,8 +288,8 @@ func TestFoldersWithoutAUsableConfig(t *testing.T) {
 	}{
 		{files{}, []string{"has no config.json", "hub name"}},
 		{files{"adapter_config.json": "{}", "adapter_model.safetensors": ""}, []string{"adapter", "merge"}},
-		{files{"adapter_config.json": "{}", "config.json": good, singleFile: ""}, []string{"adapter_config.json", "merge"}},
-		{files{"config.json": configJSON(Llama, `, "transformers_weights": "`+indexFile+`"`), singleFile: ""}, []string{"transformers_weights"}},
+		{files{"adapter_config.json": "{}", "config.json": good, "model.safetensors": ""}, []string{"adapter_config.json", "merge"}},
+		{files{"config.json": configJSON(Llama, `, "transformers_weights": "model.safetensors.index.json"`), "model.safetensors": ""}, []string{"transformers_weights"}},
 		{files{"model-Q4_K_M.gguf": "GGUF"}, []string{"GGUF", "safetensors release"}},
 		{files{"params.json": "{}", "consolidated.safetensors": ""}, []string{"params.json", "Hugging Face release"}},
 		{files{"config.json": lfsPointer}, []string{"Git LFS pointer", "git lfs pull"}},
@@ -327,15 +309,14 @@ func TestFoldersWithoutAUsableConfig(t *testing.T) {
 
 func FuzzConfig(f *testing.F) {
 	for _, name := range fixture.TinyNames() {
-		data, err := os.ReadFile(filepath.Join(fixture.Tiny(f, name), "config.json"))
-		check(f, err)
+		data := must(os.ReadFile(filepath.Join(fixture.Tiny(f, name), "config.json")))(f)
 		f.Add(data)
 	}
 	for _, test := range refusedConfigs {
 		f.Add([]byte(configJSON(test.architecture, test.fields)))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		s, err := parseSettings("config.json", data)
+		s, err := checkpoint.ParseSettings("config.json", data)
 		if err != nil {
 			return
 		}
