@@ -11,6 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/cli/terminal"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/weights/store"
@@ -79,14 +80,14 @@ func (c *generateCommand) Run() (err error) {
 	return talk.overLines(os.Stdin)
 }
 
-func (c *generateCommand) newSpeaker(srv *server.Server, model server.Model) (speaker, error) {
-	e, settings := model.Engine, model.Submission.GenerationParams
-	if e.Info().Labels > 0 {
+func (c *generateCommand) newSpeaker(srv *server.Server, served server.Model) (speaker, error) {
+	e, settings := served.Engine, served.Submission.GenerationParams
+	if e.Info().Task == model.Classify {
 		return nil, errors.New("the model is a sequence classifier, which generates no text; get its scores with --request")
 	}
 	if c.BotName != "" {
 		budget := cmp.Or(settings.MaxInputTokens, new(max(promptBudget(e, settings.MaxOutputTokens), 1)))
-		return &character{characterFlags: c.characterFlags, server: srv, budget: budget}, srv.SetModel(model)
+		return &character{characterFlags: c.characterFlags, server: srv, budget: budget}, srv.SetModel(served)
 	}
 	if !c.Raw && c.Submission != "" {
 		fmt.Fprintln(os.Stderr, "This chat leaves out the submission's formatter. To go through it, add --bot-name NAME and --persona TEXT.")

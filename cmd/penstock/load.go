@@ -117,7 +117,7 @@ func load(ctx context.Context, f cli.ModelFlags, s *submission.Submission, o eng
 
 // addFolderDefaults puts a generator's own settings below the submission's.
 func (m *loadedModel) addFolderDefaults(dir string, o *engine.Options) error {
-	if config, err := model.ReadConfig(dir); err != nil || config.Labels > 0 {
+	if config, err := model.ReadConfig(dir); err != nil || config.Task == model.Classify {
 		return err
 	}
 	defaults, err := params.ReadFolder(dir)

@@ -87,7 +87,7 @@ func (c *quantizeCommand) calibration(config *model.Config, text corpus.Corpus) 
 	if c.Profile != "int4" || c.NoCalibration {
 		return nil
 	}
-	if config.Labels > 0 && text.Empty() {
+	if config.Task == model.Classify && text.Empty() {
 		fmt.Fprintln(os.Stderr, "A reward model cannot write its own calibration text, so this is as with --no-calibration. "+
 			"For more accurate scores, add --calibration FILE, with conversations like those it will judge.")
 		return nil

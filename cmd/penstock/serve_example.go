@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
@@ -15,7 +16,7 @@ import (
 // exampleRequest is a shell command that this server, with this model, answers.
 func (c *serveCommand) exampleRequest(address net.Addr, name string, e *engine.Engine) string {
 	path, body := "/v1/models/"+name+":predict", `{"instances": ["Thank you!"]}`
-	if e.Info().Labels == 0 {
+	if e.Info().Task == model.Generate {
 		path, body = exampleCompletion(name, e)
 	}
 	target := url.URL{Scheme: "http", Host: address.String(), Path: path}

@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/scheduler"
 )
@@ -32,7 +33,7 @@ func (l *loop) batchFor(step *scheduler.Step) *kernels.Batch {
 		}
 	}
 
-	if l.labels > 0 { // its outputs' logits are exported instead
+	if l.task == model.Classify { // its outputs' logits are exported instead
 		return b
 	}
 	for i := range step.Draws {

@@ -2,7 +2,10 @@
 // their own goroutines; one goroutine owns the device, and never waits for a caller.
 package engine
 
-import "github.com/penstock-llm/penstock/internal/text/reasoning"
+import (
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/text/reasoning"
+)
 
 // Engine serves one model. It is safe for concurrent use.
 type Engine struct {
@@ -18,6 +21,7 @@ type Engine struct {
 // Info describes what an engine serves.
 type Info struct {
 	Architecture      string
+	Task              model.Task
 	Device            string
 	DeviceDescription string
 	Profile           string // of quantization: "none", "int8", "fp8", "int4" or "mxfp4"
@@ -58,7 +62,7 @@ func (e *Engine) Reward() *Engine { return e.reward }
 // Stats is cheap, and never waits for the device.
 func (e *Engine) Stats() Stats {
 	state, waiting := e.queue.snapshot()
-	if e.limits.classifies { // its draws are scores
+	if e.info.Task == model.Classify { // its draws are scores
 		state.GeneratedTokens = 0
 	}
 	return Stats{

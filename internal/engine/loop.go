@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/scheduler"
 )
@@ -17,7 +18,8 @@ type loop struct {
 	scheduler    *scheduler.Scheduler
 	runner       kernels.Runner
 	forward      func(kernels.Ops)
-	labels       int // zero unless it classifies
+	task         model.Task
+	labels       int // a classifier's logits for each input
 	runsAhead    bool
 	endTokens    endTokens
 	queueTimeout time.Duration
@@ -134,7 +136,7 @@ func (l *loop) collect() error {
 		return fmt.Errorf("the device failed to run a step: %w", err)
 	}
 	commit := l.commitTokens
-	if l.labels > 0 {
+	if l.task == model.Classify {
 		commit = l.commitScores
 	}
 	step := commit(result)

@@ -90,7 +90,7 @@ func checkRoles(dir string, o Options) error {
 	if err != nil {
 		return err
 	}
-	if config.Labels > 0 {
+	if config.Task == model.Classify {
 		return fmt.Errorf("%s is a sequence classifier, so it has no replies for a reward model to rank: "+
 			"serve a text generation model, or this one without a reward model", dir)
 	}
@@ -100,7 +100,7 @@ func checkRoles(dir string, o Options) error {
 	switch config, err = model.ReadConfig(o.Reward.Dir); {
 	case err != nil:
 		return ofReward(err)
-	case config.Labels == 0:
+	case config.Task == model.Generate:
 		return ofReward(fmt.Errorf("%s generates text, and gives no score: use a model whose config.json names "+
 			"a ...ForSequenceClassification under architectures", o.Reward.Dir))
 	case o.Reward.MaxInputTokens > config.Context:
@@ -163,13 +163,13 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 
 	e := &Engine{
 		info: Info{
-			Architecture: config.Architecture, Device: room.Name, DeviceDescription: room.Description,
+			Architecture: config.Architecture, Task: config.Task, Device: room.Name, DeviceDescription: room.Description,
 			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType(spec), Reasoning: m.text.markers.Format,
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, UsualOutput: o.UsualOutput,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
 		labels: LabelsOf(config),
-		limits: limits{usualOutput: o.UsualOutput, vocabulary: config.Vocabulary, padToken: config.PadToken, classifies: config.Labels > 0, pool: pool, schedule: scheduler.Config{
+		limits: limits{usualOutput: o.UsualOutput, vocabulary: config.Vocabulary, padToken: config.PadToken, task: config.Task, pool: pool, schedule: scheduler.Config{
 			Pages: spec.Pages, PageSize: spec.PageSize,
 			StepTokens: o.MaxBatchTokens, StepPrompts: o.PrefillBatch, StepSequences: o.DecodeBatch,
 			ReserveTokens: o.ReserveTokens, NoPrefixCache: o.NoPrefixCache,
@@ -179,11 +179,11 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	}
 	l := &loop{
 		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
-		runner: runner, forward: m.Forward, labels: config.Labels, runsAhead: room.RunsAhead,
+		runner: runner, forward: m.Forward, task: config.Task, labels: config.Labels, runsAhead: room.RunsAhead,
 		endTokens:    m.text.endTokens(config.EndTokens, config.Vocabulary),
 		queueTimeout: o.QueueTimeout, onStep: o.OnStep,
 	}
-	if e.limits.classifies {
+	if config.Task == model.Classify {
 		l.forward, l.picked = m.ForwardLogits, make([]int32, o.MaxBatchTokens)
 	}
 	d.loops = append(d.loops, l)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
@@ -89,7 +90,7 @@ func (c *choice) flaw() int {
 // template, if it has one and the settings have none.
 func (e *Engine) NewFormatter(c formatter.Config) (*formatter.Formatter, error) {
 	switch err := e.text.templateErr; {
-	case !e.limits.classifies || c.Custom || errors.Is(err, prompt.ErrNoTemplate):
+	case e.info.Task == model.Generate || c.Custom || errors.Is(err, prompt.ErrNoTemplate):
 		return formatter.New(c, e.Tokenizer())
 	case err != nil:
 		return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", err)

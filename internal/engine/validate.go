@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/scheduler"
@@ -18,7 +19,7 @@ import (
 type limits struct {
 	padToken    int32 // a classifier's, or -1
 	vocabulary  int
-	classifies  bool
+	task        model.Task
 	usualOutput int // see [Options.UsualOutput]
 	pool        poolSize
 	schedule    scheduler.Config
@@ -45,7 +46,7 @@ type order struct {
 
 // validate is the one check that every request passes before it queues.
 func (l limits) validate(r *Request) (order, *Error) {
-	if l.classifies {
+	if l.task == model.Classify {
 		return l.classification(r)
 	}
 	var fault *Error

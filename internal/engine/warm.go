@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -26,7 +27,7 @@ func (e *Engine) warmUp() error {
 		}
 	}
 	steps := []*kernels.Batch{e.limits.warmPrefill()}
-	if !e.limits.classifies {
+	if e.info.Task == model.Generate {
 		steps = append(steps, e.limits.warmDecodes()...)
 	}
 	return loops[len(loops)-1].rehearse(steps...)
@@ -53,7 +54,7 @@ func (l limits) warmPrefill() *kernels.Batch {
 	b := &kernels.Batch{
 		Tokens: countTo(rows, l.vocabulary), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}, Outputs: []int32{int32(rows - 1)},
 	}
-	if !l.classifies {
+	if l.task == model.Generate {
 		penalised := &kernels.Sampling{RepetitionPenalty: 1.1, TopP: 1}
 		b.Draws = slices.Repeat([]kernels.Draw{{Sampling: penalised, Prompt: b.Tokens}}, params.MaxChoices)
 	}

@@ -22,6 +22,7 @@ const (
 // Config describes a model in terms that are the same for every architecture.
 type Config struct {
 	Architecture string
+	Task         Task
 
 	Vocabulary   int // rows of the embedding, which may be more than the tokenizer has ids
 	Context      int
@@ -96,7 +97,7 @@ func newConfig(model, generation *checkpoint.Settings) (*Config, error) {
 	} else {
 		c.readLlamaFamily(model, family)
 	}
-	c.readHead(model, family)
+	c.readTask(model, family)
 	if method := c.Quantization.Method; method != "" && (c.Quantization.Format == kernels.MXFP4) != (c.Experts > 0) {
 		model.Failf("quant_method %q is not supported for %s; use another release of the model, or the unquantized one", method, name)
 	}

@@ -23,7 +23,7 @@ func usualNames(c *Config) names {
 	}
 	if c.TiedHead {
 		n.head = n.embedding
-	} else if c.Labels > 0 {
+	} else if c.Task == Classify {
 		n.head = "score.weight"
 	}
 	return n
@@ -59,7 +59,7 @@ func (p *plan) addHead(n names) {
 		}
 	}
 	var head kernels.MatrixSpec
-	if c.Architecture == GPT2 || c.Labels > 0 {
+	if c.Architecture == GPT2 || c.Task == Classify {
 		// A few inputs of GPT-2's head are hundreds of times the rest, and meet tiny weights: in 8 bits
 		// that raises perplexity by a quarter, and even BF16 moves logprobs by 0.08. A classifier's head
 		// is too small to be worth rounding.

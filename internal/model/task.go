@@ -9,8 +9,18 @@ import (
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 )
 
-// readHead finds whether the model generates text or is a sequence classifier.
-func (c *Config) readHead(s *checkpoint.Settings, family defaults) {
+// Task is what a model does with its input. The class that config.json names decides it.
+type Task int
+
+const (
+	// Generate predicts the next token: the head has a logit for each in the vocabulary.
+	Generate Task = iota
+	// Classify scores a whole input: the head has a logit for each label. Reward models do this.
+	Classify
+)
+
+// readTask finds the task, and a classifier's settings.
+func (c *Config) readTask(s *checkpoint.Settings, family defaults) {
 	c.PadToken = -1
 	classifier := family.backbone + "ForSequenceClassification"
 	for _, class := range s.Texts("architectures") {
@@ -22,7 +32,7 @@ func (c *Config) readHead(s *checkpoint.Settings, family defaults) {
 				class, family.generator, classifier)
 		}
 	}
-	if c.Labels > 0 {
+	if c.Task == Classify {
 		refuseCustomClass(s, "AutoModelForSequenceClassification", classifier)
 	} else {
 		refuseCustomClass(s, "AutoModelForCausalLM", family.generator)
@@ -42,7 +52,7 @@ func refuseCustomClass(s *checkpoint.Settings, auto, usual string) {
 }
 
 func (c *Config) readClassifier(s *checkpoint.Settings) {
-	c.TiedHead = false
+	c.Task, c.TiedHead = Classify, false
 	c.LabelNames = readLabels(s)
 	c.Labels = len(c.LabelNames)
 	const single, multiple, regression = "single_label_classification", "multi_label_classification", "regression"

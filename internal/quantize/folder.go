@@ -151,7 +151,7 @@ func describe(layers []model.Linear, c *model.Config) quantizationConfig {
 	if c.Architecture == model.GPT2 {
 		config.Status = conv1DStatus
 	}
-	if c.Labels > 0 {
+	if c.Task == model.Classify {
 		config.Ignore = []string{"score"}
 	}
 	var schemes []*scheme

@@ -132,7 +132,7 @@ func (a *artifact) readConfig(dir string) (err error) {
 	if a.config, err = model.ReadConfig(dir); err != nil {
 		return fmt.Errorf("%s: %w", a.key("model"), err)
 	}
-	if a.ranked && a.config.Labels > 0 {
+	if a.ranked && a.config.Task == model.Classify {
 		return fmt.Errorf("model is %s, a sequence classifier, which has no replies to rank: give a model that generates text, or remove the reward model", a.source)
 	}
 	for _, key := range slices.Sorted(maps.Keys(a.lengths)) {
@@ -141,7 +141,7 @@ func (a *artifact) readConfig(dir string) (err error) {
 		}
 	}
 	if a.role == "reward" {
-		if a.config.Labels == 0 {
+		if a.config.Task == model.Generate {
 			return fmt.Errorf("reward_model is %s, which generates text: give a sequence classifier", a.source)
 		}
 		if _, err := engine.LabelsOf(a.config).Choose(a.label); err != nil {

@@ -14,6 +14,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/penstock-llm/penstock/internal/model"
 )
 
 // Options adjust shipping, and the first three a rollback too.
@@ -170,7 +172,7 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 		return err
 	}
 	r.end(target.shown)
-	classifier := len(target.Labels) > 0 || models[0].config != nil && models[0].config.Labels > 0
+	classifier := len(target.Labels) > 0 || models[0].config != nil && models[0].config.Task == model.Classify
 	return r.confirmCandidate(ctx, r.passGates(ctx, target, classifier))
 }
 

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/penstock-llm/penstock/internal/loader/device"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/quantize"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
@@ -66,7 +67,7 @@ func (a *artifact) write(ctx context.Context, dir string, progress io.Writer) er
 		err = copyModel(ctx, dir, source.Dir)
 	} else {
 		o := quantize.Options{Format: a.format, Progress: progress}
-		if a.format == kernels.Int4 && a.config.Labels == 0 { // a classifier cannot write its calibration text
+		if a.format == kernels.Int4 && a.config.Task == model.Generate { // a classifier cannot write its calibration text
 			o.Calibration = &quantize.Calibration{OpenBackend: openBackend}
 		}
 		err = quantize.Write(ctx, dir, source.Dir, o)

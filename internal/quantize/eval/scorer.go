@@ -22,7 +22,7 @@ func tokenize(text corpus.Corpus, dir string, limit int) (tokenized, error) {
 	if err != nil {
 		return tokenized{}, err
 	}
-	if config.Labels > 0 {
+	if config.Task == model.Classify {
 		return tokenized{}, fmt.Errorf("the model in %s is a sequence classifier, which predicts no text; give a text generation model", dir)
 	}
 	t, err := tokenizer.Load(dir)
