@@ -51,7 +51,7 @@ func (c *quantizeCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	if config.Architecture == model.GPT2 {
+	if config.Conv1D {
 		fmt.Fprintln(os.Stderr, "The result is for penstock: transformers refuses GPT-2's layers once they are quantized.")
 	}
 	o := quantize.Options{Format: c.Profile.Format(), Threads: int(c.Threads), Progress: os.Stderr, Calibration: c.calibration(config, text)}

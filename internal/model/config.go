@@ -9,19 +9,9 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// The supported architectures, as config.json's model_type spells them.
-const (
-	Llama   = "llama"
-	Mistral = "mistral"
-	Qwen2   = "qwen2"
-	Qwen3   = "qwen3"
-	GPT2    = "gpt2"
-	GPTOSS  = "gpt_oss"
-)
-
-// Config describes a model in terms that are the same for every architecture.
+// Config describes a model in terms that are the same for every family.
 type Config struct {
-	Architecture string
+	Architecture string // config.json's model_type
 	Task         Task
 
 	Vocabulary   int // rows of the embedding, which may be more than the tokenizer has ids
@@ -35,7 +25,6 @@ type Config struct {
 
 	// Each token goes through ChosenExperts of a layer's Experts. Both are zero if it has one MLP.
 	Experts, ChosenExperts int
-	ActivationLimit        float32 // see [kernels.ExpertsSpec]
 
 	Epsilon float32 // of every norm
 	// Frequencies holds RoPE's HeadSize/2 angles per position. It is nil for learned positions.
@@ -53,17 +42,17 @@ type Config struct {
 	// A classifier reads its input at the last token that is not PadToken, which is -1 if there is none.
 	PadToken int32
 
-	TiedHead   bool // the output head is the embedding
-	QKVBias    bool
-	OutputBias bool // on attention's output projection
-	MLPBias    bool
-	QKNorm     bool // queries and keys are normalised before rotation
-	Sinks      bool // each head has a logit of its own in attention's softmax
+	TiedHead bool // the output head is the embedding
+	// Conv1D says that unquantized linear layers are stored transposed, with a row for each input.
+	Conv1D bool
 
 	Quantization checkpoint.Quantization
 
 	// EndTokens are the ids that config.json or generation_config.json say end a reply.
 	EndTokens []int32
+
+	layout      layout
+	preciseHead bool // the head loses too much if it is rounded
 }
 
 // Attention holds the settings that may differ between layers.
@@ -81,50 +70,62 @@ func ReadConfig(dir string) (*Config, error) {
 	return newConfig(s, generation)
 }
 
-func newConfig(model, generation *checkpoint.Settings) (*Config, error) {
-	if model.Absent("model_type") {
-		model.Failf("model_type is missing, so this is not transformers' format; use the Hugging Face release of the model, not its original/ folder")
-	}
-	name := model.Choice("model_type", "", Llama, Mistral, Qwen2, Qwen3, GPT2, GPTOSS)
-	if err := model.Err(); err != nil {
+func newConfig(s, generation *checkpoint.Settings) (*Config, error) {
+	f, err := readFamily(s)
+	if err != nil {
 		return nil, err
 	}
-	family := defaultsOf(name)
-	refuseUnsupported(model)
-	c := &Config{Architecture: name, Quantization: checkpoint.ReadQuantization(model)}
-	if name == GPT2 {
-		c.readGPT2(model, family)
-	} else {
-		c.readLlamaFamily(model, family)
-	}
-	c.readTask(model, family)
-	if method := c.Quantization.Method; method != "" && (c.Quantization.Format == kernels.MXFP4) != (c.Experts > 0) {
-		model.Failf("quant_method %q is not supported for %s; use another release of the model, or the unquantized one", method, name)
+	refuseUnsupported(s)
+	c := &Config{Architecture: f.modelType, Quantization: checkpoint.ReadQuantization(s)}
+	c.layout = f.read(c, s)
+	c.readTask(s, f)
+	// MXFP4 is only for experts, and is the only quantized layout that experts are read from.
+	if q := c.Quantization; q.Method != "" && (q.Format == kernels.MXFP4) != (c.Experts > 0) {
+		s.Failf("quant_method %q is not supported for %s; use another release of the model, or the unquantized one", q.Method, f.modelType)
 	}
 	if weights := c.weights(); weights > maxWeights {
-		model.Failf("its sizes make a model of %.1e weights, more than any machine can serve; correct them", weights)
+		s.Failf("its sizes make a model of %.1e weights, more than any machine can serve; correct them", weights)
 	}
-	c.readEndTokens(model, generation, family)
-	if err := errors.Join(model.Err(), generation.Err()); err != nil {
+	c.readEndTokens(s, generation, f.endTokens)
+	if err := errors.Join(s.Err(), generation.Err()); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
+// refuseUnsupported fails on the settings that change the arithmetic of any family.
+func refuseUnsupported(s *checkpoint.Settings) {
+	if s.Given("is_causal") && !s.Flag("is_causal", true) {
+		s.Failf("is_causal false is not supported; use a text generation model")
+	}
+	if !s.Object("per_layer_config").Empty() {
+		s.Failf("per_layer_config is not supported; use a model whose layers are all alike")
+	}
+	// transformers' cache obeys these whatever the family.
+	for _, key := range []string{"attention_chunk_size", "kv_sharing_modes"} {
+		if s.Given(key) {
+			s.Failf("%s is not supported; use a model without it", key)
+		}
+	}
+}
+
+// usualScale is the attention scale of most families.
+func (c *Config) usualScale() float32 { return float32(1 / math.Sqrt(float64(c.HeadSize))) }
+
 // weights estimates how many numbers the model holds.
 func (c *Config) weights() float64 {
 	rows := c.Vocabulary + c.Layers*(2*(c.Heads+c.KVHeads)*c.HeadSize+3*c.Intermediate*max(c.Experts, 1))
-	if c.Frequencies == nil {
+	if c.layout.names().positions != "" {
 		rows += c.Context
 	}
 	return float64(rows) * float64(c.Hidden)
 }
 
-func (c *Config) readEndTokens(model, generation *checkpoint.Settings, family defaults) {
+func (c *Config) readEndTokens(s, generation *checkpoint.Settings, ifAbsent []int) {
 	const key = "eos_token_id"
-	ids := append(model.Integers(key), generation.Integers(key)...)
-	if len(ids) == 0 && model.Absent(key) {
-		ids = family.endTokens
+	ids := append(s.Integers(key), generation.Integers(key)...)
+	if len(ids) == 0 && s.Absent(key) {
+		ids = slices.Clone(ifAbsent)
 	}
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {

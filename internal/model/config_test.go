@@ -46,14 +46,14 @@ func TestDefaults(t *testing.T) {
 		return c
 	}
 	for _, want := range []Config{
-		large(Config{Architecture: Llama, Vocabulary: 32000, Context: 2048, Intermediate: 11008, KVHeads: 32, EndTokens: []int32{2}}, 0),
-		large(Config{Architecture: Mistral, Vocabulary: 32000, Context: 131072, Intermediate: 14336, KVHeads: 8, EndTokens: []int32{2}}, 4096),
-		large(Config{Architecture: Qwen2, Vocabulary: 151936, Context: 32768, Intermediate: 22016, KVHeads: 32, QKVBias: true}, 0),
-		large(Config{Architecture: Qwen3, Vocabulary: 151936, Context: 32768, Intermediate: 22016, KVHeads: 32, QKNorm: true}, 0),
+		large(Config{Architecture: "llama", Vocabulary: 32000, Context: 2048, Intermediate: 11008, KVHeads: 32, EndTokens: []int32{2}, layout: decoder{}}, 0),
+		large(Config{Architecture: "mistral", Vocabulary: 32000, Context: 131072, Intermediate: 14336, KVHeads: 8, EndTokens: []int32{2}, layout: decoder{}}, 4096),
+		large(Config{Architecture: "qwen2", Vocabulary: 151936, Context: 32768, Intermediate: 22016, KVHeads: 32, layout: decoder{qkvBias: true}}, 0),
+		large(Config{Architecture: "qwen3", Vocabulary: 151936, Context: 32768, Intermediate: 22016, KVHeads: 32, layout: decoder{qkNorm: true}}, 0),
 		{
-			Architecture: GPT2, Vocabulary: 50257, Context: 1024, Layers: 12, Hidden: 768, Intermediate: 3072,
+			Architecture: "gpt2", Vocabulary: 50257, Context: 1024, Layers: 12, Hidden: 768, Intermediate: 3072,
 			Heads: 12, KVHeads: 12, HeadSize: 64, Epsilon: 1e-5, Attention: slices.Repeat([]Attention{{Scale: 0.125}}, 12),
-			TiedHead: true, QKVBias: true, OutputBias: true, MLPBias: true, EndTokens: []int32{50256},
+			TiedHead: true, Conv1D: true, EndTokens: []int32{50256}, layout: gpt2{}, preciseHead: true,
 		},
 	} {
 		want.PadToken = -1
@@ -68,14 +68,14 @@ func TestHeads(t *testing.T) {
 		architecture, fields string
 		kvHeads, headSize    int
 	}{
-		{Llama, `, "head_dim": 16`, 4, 16},
-		{Llama, `, "head_dim": 16.0`, 4, 16},
-		{Llama, `, "head_dim": null`, 4, 8},
-		{Llama, ``, 4, 8},
-		{Mistral, `, "num_key_value_heads": null, "head_dim": null`, 4, 8},
-		{Qwen2, `, "num_key_value_heads": 2`, 2, 8},
-		{Qwen3, `, "num_key_value_heads": null`, 4, 128},
-		{Qwen3, `, "num_key_value_heads": 1, "head_dim": null`, 1, 8},
+		{"llama", `, "head_dim": 16`, 4, 16},
+		{"llama", `, "head_dim": 16.0`, 4, 16},
+		{"llama", `, "head_dim": null`, 4, 8},
+		{"llama", ``, 4, 8},
+		{"mistral", `, "num_key_value_heads": null, "head_dim": null`, 4, 8},
+		{"qwen2", `, "num_key_value_heads": 2`, 2, 8},
+		{"qwen3", `, "num_key_value_heads": null`, 4, 128},
+		{"qwen3", `, "num_key_value_heads": 1, "head_dim": null`, 1, 8},
 	} {
 		c := mustRead(t, test.architecture, `, "hidden_size": 32, "num_attention_heads": 4`+test.fields)
 		if c.KVHeads != test.kvHeads || c.HeadSize != test.headSize {
@@ -86,16 +86,16 @@ func TestHeads(t *testing.T) {
 
 func TestSettingsThatChangeNothing(t *testing.T) {
 	for _, test := range []struct{ architecture, fields string }{
-		{Llama, `, "rope_scaling": null, "rope_parameters": null, "quantization_config": null, "architectures": null, "mlp_bias": null`},
-		{Llama, `, "rope_scaling": {}, "partial_rotary_factor": 1.0, "pretraining_tp": 2, "hidden_act": "swish", "unheard_of": [1]`},
-		{Llama, `, "architectures": ["LLaMAForCausalLM"], "vocab_size": 5, "vocab_size": 32000`},
-		{Qwen2, `, "sliding_window": 0, "use_sliding_window": false, "max_window_layers": 0`},
-		{Llama, `, "time_step_limit": [0.0, Infinity], "best": -Infinity, "loss": NaN, "limit": {"__float__": "Infinity"}`},
-		{Llama, `, "_name_or_path": "/home/ren\udce9", "transformers_weights": "model.safetensors", "configuration_files": []`},
-		{Llama, `, "auto_map": {"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM", "AutoModelForSequenceClassification": "a.B"}`},
-		{GPT2, `, "activation_function": "gelu_python_tanh"`},
-		{GPT2, `, "activation_function": "gelu_accurate"`},
-		{GPT2, `, "n_inner": null, "n_ctx": 77`},
+		{"llama", `, "rope_scaling": null, "rope_parameters": null, "quantization_config": null, "architectures": null, "mlp_bias": null`},
+		{"llama", `, "rope_scaling": {}, "partial_rotary_factor": 1.0, "pretraining_tp": 2, "hidden_act": "swish", "unheard_of": [1]`},
+		{"llama", `, "architectures": ["LLaMAForCausalLM"], "vocab_size": 5, "vocab_size": 32000`},
+		{"qwen2", `, "sliding_window": 0, "use_sliding_window": false, "max_window_layers": 0`},
+		{"llama", `, "time_step_limit": [0.0, Infinity], "best": -Infinity, "loss": NaN, "limit": {"__float__": "Infinity"}`},
+		{"llama", `, "_name_or_path": "/home/ren\udce9", "transformers_weights": "model.safetensors", "configuration_files": []`},
+		{"llama", `, "auto_map": {"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM", "AutoModelForSequenceClassification": "a.B"}`},
+		{"gpt2", `, "activation_function": "gelu_python_tanh"`},
+		{"gpt2", `, "activation_function": "gelu_accurate"`},
+		{"gpt2", `, "n_inner": null, "n_ctx": 77`},
 	} {
 		if got, want := mustRead(t, test.architecture, test.fields), mustRead(t, test.architecture, ""); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v", test.fields, got)
@@ -105,8 +105,8 @@ func TestSettingsThatChangeNothing(t *testing.T) {
 
 // Llama 3.1's own settings: wavelengths under 2048 stay, those over 8192 stretch eightfold.
 func TestLlama3Frequencies(t *testing.T) {
-	plain := mustRead(t, Llama, `, "rope_theta": 500000`).Frequencies
-	scaled := mustRead(t, Llama, `, "rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 8,
+	plain := mustRead(t, "llama", `, "rope_theta": 500000`).Frequencies
+	scaled := mustRead(t, "llama", `, "rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 8,
 		"low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}`).Frequencies
 	for i, frequency := range plain {
 		kept := min(max((8192*float64(frequency)/(2*math.Pi)-1)/3, 0), 1)
@@ -118,9 +118,9 @@ func TestLlama3Frequencies(t *testing.T) {
 
 // transformers' defaults are gpt-oss-120b, whose YaRN ramp runs from 8.092779 to 17.398025.
 func TestGPTOSSDefaults(t *testing.T) {
-	c := must(ReadConfig(folder(t, files{"config.json": configJSON(GPTOSS, "")})))(t)
+	c := must(ReadConfig(folder(t, files{"config.json": configJSON("gpt_oss", "")})))(t)
 	got := []int{c.Layers, c.Hidden, c.Heads, c.KVHeads, c.HeadSize, c.Experts, c.ChosenExperts, c.Attention[0].Window, c.Attention[1].Window, c.Attention[34].Window}
-	if want := []int{36, 2880, 64, 8, 64, 128, 4, 128, 0, 128}; !slices.Equal(got, want) || c.Epsilon != 1e-5 || c.ActivationLimit != 7 {
+	if want := []int{36, 2880, 64, 8, 64, 128, 4, 128, 0, 128}; !slices.Equal(got, want) || c.Epsilon != 1e-5 || c.layout.(gptOSS).activationLimit != 7 {
 		t.Errorf("got %+v", c)
 	}
 	if want := 1.346574 * 1.346574 / 8; math.Abs(float64(c.Attention[0].Scale)/want-1) > 1e-6 {
@@ -148,7 +148,7 @@ func TestEndTokens(t *testing.T) {
 		{`, "eos_token_id": [-1, 4, 32000, 4294967297]`, `{}`, []int32{4}},
 	} {
 		got := must(ReadConfig(folder(t, files{
-			"config.json": bom + configJSON(Llama, test.config), "generation_config.json": bom + test.generation,
+			"config.json": bom + configJSON("llama", test.config), "generation_config.json": bom + test.generation,
 		})))(t)
 		if !slices.Equal(got.EndTokens, test.want) {
 			t.Errorf("%+v: got %v", test, got.EndTokens)
@@ -157,7 +157,7 @@ func TestEndTokens(t *testing.T) {
 }
 
 func TestLabels(t *testing.T) {
-	if c := mustRead(t, GPT2, `, "id2label": {"0": "a"}`); c.Labels != 0 || c.LabelNames != nil {
+	if c := mustRead(t, "gpt2", `, "id2label": {"0": "a"}`); c.Labels != 0 || c.LabelNames != nil {
 		t.Errorf("a generator has %d labels, %q", c.Labels, c.LabelNames)
 	}
 	for fields, want := range map[string][]string{
@@ -171,7 +171,7 @@ func TestLabels(t *testing.T) {
 		`, "id2label": {"0": "LABEL_0", "1": "LABEL_1"}, "label2id": {"safe": 0, "unsafe": 1}`: {"safe", "unsafe"},
 		`, "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0, "LABEL_1": 1}`:             {"LABEL_0"},
 	} {
-		if c := mustRead(t, GPT2, classifier+fields); c.Labels != len(want) || !slices.Equal(c.LabelNames, want) {
+		if c := mustRead(t, "gpt2", classifier+fields); c.Labels != len(want) || !slices.Equal(c.LabelNames, want) {
 			t.Errorf("%s: got %d labels, %q", fields, c.Labels, c.LabelNames)
 		}
 	}
@@ -191,84 +191,84 @@ func TestClassifierSettings(t *testing.T) {
 		`, "problem_type": "regression", "pad_token_id": 50256`:               {regression: true, pad: 50256},
 		`, "pad_token_id": 50257`:                                             {pad: -1},
 	} {
-		if c := mustRead(t, GPT2, classifier+fields); (read{c.MultiLabel, c.Regression, c.PadToken}) != want {
+		if c := mustRead(t, "gpt2", classifier+fields); (read{c.MultiLabel, c.Regression, c.PadToken}) != want {
 			t.Errorf("%s: got %+v", fields, c)
 		}
 	}
 }
 
 var refusedConfigs = []struct{ architecture, fields, want string }{
-	{"gemma2", ``, `model_type is "gemma2", which is not supported; use a model with one of: llama, mistral`},
-	{Llama, `, "model_type": null`, "model_type is null"},
-	{Llama, `, "architectures": ["LlamaForTokenClassification"]`, "LlamaForTokenClassification"},
-	{GPT2, `, "architectures": ["LlamaForSequenceClassification"]`, "(GPT2LMHeadModel) or a reward model (GPT2ForSequenceClassification)"},
-	{GPT2, `, "architectures": ["GPT2ForSequenceClassification"], "num_labels": 0`, "num_labels is 0"},
-	{GPT2, `, "architectures": ["GPT2ForSequenceClassification"], "id2label": {"1": "a", "2": "b"}`, "id2label.0 is missing"},
-	{GPT2, `, "architectures": ["GPT2ForSequenceClassification"], "problem_type": "ranking"`, `problem_type is "ranking"`},
-	{Llama, `, "architectures": [3]`, "architectures is [3]"},
-	{Llama, `, "quantization_config": {"quant_method": "hqq"}`, `quantization_config.quant_method is "hqq"`},
-	{Llama, `, "is_causal": false`, "is_causal"},
-	{Llama, `, "per_layer_config": {"0": {"intermediate_size": 8}}`, "per_layer_config"},
-	{Llama, `, "attention_chunk_size": 8`, "attention_chunk_size"},
-	{Llama, `, "kv_sharing_modes": ["reuse"]`, "kv_sharing_modes"},
-	{Llama, `, "configuration_files": ["config.4.0.0.json"]`, "configuration_files"},
-	{Llama, `, "transformers_weights": "tuned.safetensors"`, `transformers_weights is "tuned.safetensors"`},
-	{Llama, `, "auto_map": {"AutoModelForCausalLM": "org/code--modeling.Other"}`, `auto_map.AutoModelForCausalLM is "org/code--modeling.Other"`},
-	{GPT2, classifier + `, "auto_map": {"AutoModelForSequenceClassification": "modeling.Gated"}`, "modeling.Gated"},
-	{Llama, `, "quantization_config": {"load_in_4bit": true}`, "bitsandbytes"},
-	{Llama, `, "quantization_config": {"quant_method": "gptq", "adapter": {"name": "lora"}}`, "quantization_config.adapter"},
-	{Llama, `, "quantization_config": {"quant_method": "modelopt"}`, `"modelopt"`},
-	{Llama, `, "rope_theta": Infinity`, `rope_theta is "Infinity"`},
-	{Llama, `, "rms_norm_eps": NaN`, `rms_norm_eps is "NaN"`},
-	{Llama, ",\n\"vocab_size\": 5,\n", "config.json:2: not valid JSON: a comma follows"},
-	{Llama, `, "hidden_act": "gelu"`, `hidden_act is "gelu"`},
-	{GPT2, `, "activation_function": "gelu"`, `activation_function is "gelu"`},
-	{GPT2, `, "add_cross_attention": true`, "add_cross_attention"},
+	{"gemma2", ``, `model_type is "gemma2", which is not supported; use a model with one of: llama, mistral, qwen2, qwen3, gpt2, gpt_oss`},
+	{"llama", `, "model_type": null`, "model_type is null"},
+	{"llama", `, "architectures": ["LlamaForTokenClassification"]`, "LlamaForTokenClassification"},
+	{"gpt2", `, "architectures": ["LlamaForSequenceClassification"]`, "(GPT2LMHeadModel) or a reward model (GPT2ForSequenceClassification)"},
+	{"gpt2", `, "architectures": ["GPT2ForSequenceClassification"], "num_labels": 0`, "num_labels is 0"},
+	{"gpt2", `, "architectures": ["GPT2ForSequenceClassification"], "id2label": {"1": "a", "2": "b"}`, "id2label.0 is missing"},
+	{"gpt2", `, "architectures": ["GPT2ForSequenceClassification"], "problem_type": "ranking"`, `problem_type is "ranking"`},
+	{"llama", `, "architectures": [3]`, "architectures is [3]"},
+	{"llama", `, "quantization_config": {"quant_method": "hqq"}`, `quantization_config.quant_method is "hqq"`},
+	{"llama", `, "is_causal": false`, "is_causal"},
+	{"llama", `, "per_layer_config": {"0": {"intermediate_size": 8}}`, "per_layer_config"},
+	{"llama", `, "attention_chunk_size": 8`, "attention_chunk_size"},
+	{"llama", `, "kv_sharing_modes": ["reuse"]`, "kv_sharing_modes"},
+	{"llama", `, "configuration_files": ["config.4.0.0.json"]`, "configuration_files"},
+	{"llama", `, "transformers_weights": "tuned.safetensors"`, `transformers_weights is "tuned.safetensors"`},
+	{"llama", `, "auto_map": {"AutoModelForCausalLM": "org/code--modeling.Other"}`, `auto_map.AutoModelForCausalLM is "org/code--modeling.Other"`},
+	{"gpt2", classifier + `, "auto_map": {"AutoModelForSequenceClassification": "modeling.Gated"}`, "modeling.Gated"},
+	{"llama", `, "quantization_config": {"load_in_4bit": true}`, "bitsandbytes"},
+	{"llama", `, "quantization_config": {"quant_method": "gptq", "adapter": {"name": "lora"}}`, "quantization_config.adapter"},
+	{"llama", `, "quantization_config": {"quant_method": "modelopt"}`, `"modelopt"`},
+	{"llama", `, "rope_theta": Infinity`, `rope_theta is "Infinity"`},
+	{"llama", `, "rms_norm_eps": NaN`, `rms_norm_eps is "NaN"`},
+	{"llama", ",\n\"vocab_size\": 5,\n", "config.json:2: not valid JSON: a comma follows"},
+	{"llama", `, "hidden_act": "gelu"`, `hidden_act is "gelu"`},
+	{"gpt2", `, "activation_function": "gelu"`, `activation_function is "gelu"`},
+	{"gpt2", `, "add_cross_attention": true`, "add_cross_attention"},
 
-	{Llama, `, "rope_scaling": {"type": "invented"}`, `rope_scaling.type is "invented"`},
-	{Llama, `, "rope_scaling": {"rope_type": "dynamic", "type": "linear", "factor": 2}`, `rope_scaling.rope_type is "dynamic"`},
-	{Qwen3, `, "rope_parameters": {"rope_type": "longrope", "factor": 4}`, `rope_parameters.rope_type is "longrope"`},
-	{Qwen3, `, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1}`, "with yarn it must be above 1"},
-	{Qwen3, `, "rope_parameters": {"rope_type": "yarn", "attention_factor": -1}`, "attention_factor is -1"},
-	{Qwen3, `, "rope_parameters": {"full_attention": {"rope_theta": 5}}`, "rope_parameters.full_attention"},
-	{Llama, `, "rope_scaling": {"type": "linear"}`, "rope_scaling.factor is missing"},
-	{Llama, `, "rope_scaling": {"type": "linear", "factor": 0}`, "rope_scaling.factor is 0"},
-	{Llama, `, "rope_scaling": {"type": "llama3", "factor": 8, "low_freq_factor": 4, "high_freq_factor": 1}`, "high_freq_factor"},
-	{Llama, `, "rope_scaling": "linear"`, "must be an object"},
-	{Llama, `, "rope_theta": -1`, "rope_theta is -1"},
-	{Llama, `, "partial_rotary_factor": 0.5`, "partial_rotary_factor 0.5"},
-	{Llama, `, "rope_parameters": {"partial_rotary_factor": 0.25}`, "partial_rotary_factor 0.25"},
+	{"llama", `, "rope_scaling": {"type": "invented"}`, `rope_scaling.type is "invented"`},
+	{"llama", `, "rope_scaling": {"rope_type": "dynamic", "type": "linear", "factor": 2}`, `rope_scaling.rope_type is "dynamic"`},
+	{"qwen3", `, "rope_parameters": {"rope_type": "longrope", "factor": 4}`, `rope_parameters.rope_type is "longrope"`},
+	{"qwen3", `, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1}`, "with yarn it must be above 1"},
+	{"qwen3", `, "rope_parameters": {"rope_type": "yarn", "attention_factor": -1}`, "attention_factor is -1"},
+	{"qwen3", `, "rope_parameters": {"full_attention": {"rope_theta": 5}}`, "rope_parameters.full_attention"},
+	{"llama", `, "rope_scaling": {"type": "linear"}`, "rope_scaling.factor is missing"},
+	{"llama", `, "rope_scaling": {"type": "linear", "factor": 0}`, "rope_scaling.factor is 0"},
+	{"llama", `, "rope_scaling": {"type": "llama3", "factor": 8, "low_freq_factor": 4, "high_freq_factor": 1}`, "high_freq_factor"},
+	{"llama", `, "rope_scaling": "linear"`, "must be an object"},
+	{"llama", `, "rope_theta": -1`, "rope_theta is -1"},
+	{"llama", `, "partial_rotary_factor": 0.5`, "partial_rotary_factor 0.5"},
+	{"llama", `, "rope_parameters": {"partial_rotary_factor": 0.25}`, "partial_rotary_factor 0.25"},
 
-	{GPTOSS, `, "num_local_experts": 2`, "num_experts_per_tok (4) is above num_local_experts (2)"},
-	{GPTOSS, `, "num_local_experts": 513`, "from 1 to 512"},
-	{GPTOSS, `, "num_experts_per_tok": 9`, "from 1 to 8"},
-	{GPTOSS, `, "swiglu_alpha": 1`, "swiglu_alpha 1"},
-	{GPTOSS, `, "hidden_size": 2890, "quantization_config": {"quant_method": "mxfp4"}`, "multiples of 32"},
-	{GPTOSS, `, "quantization_config": {"quant_method": "awq"}`, `"awq" is not supported for gpt_oss`},
-	{Llama, `, "quantization_config": {"quant_method": "mxfp4"}`, `"mxfp4" is not supported for llama`},
+	{"gpt_oss", `, "num_local_experts": 2`, "num_experts_per_tok (4) is above num_local_experts (2)"},
+	{"gpt_oss", `, "num_local_experts": 513`, "from 1 to 512"},
+	{"gpt_oss", `, "num_experts_per_tok": 9`, "from 1 to 8"},
+	{"gpt_oss", `, "swiglu_alpha": 1`, "swiglu_alpha 1"},
+	{"gpt_oss", `, "hidden_size": 2890, "quantization_config": {"quant_method": "mxfp4"}`, "multiples of 32"},
+	{"gpt_oss", `, "quantization_config": {"quant_method": "awq"}`, `"awq" is not supported for gpt_oss`},
+	{"llama", `, "quantization_config": {"quant_method": "mxfp4"}`, `"mxfp4" is not supported for llama`},
 
-	{Mistral, `, "sliding_window": 0`, "sliding_window is 0"},
-	{Qwen2, `, "num_hidden_layers": 2, "layer_types": ["full_attention"]`, "1 entries for 2 layers"},
-	{Qwen2, `, "num_hidden_layers": 1, "layer_types": ["linear_attention"]`, "linear_attention"},
-	{Qwen2, `, "num_hidden_layers": 1, "layer_types": ["sliding_attention"]`, "use_sliding_window"},
+	{"mistral", `, "sliding_window": 0`, "sliding_window is 0"},
+	{"qwen2", `, "num_hidden_layers": 2, "layer_types": ["full_attention"]`, "1 entries for 2 layers"},
+	{"qwen2", `, "num_hidden_layers": 1, "layer_types": ["linear_attention"]`, "linear_attention"},
+	{"qwen2", `, "num_hidden_layers": 1, "layer_types": ["sliding_attention"]`, "use_sliding_window"},
 
-	{Llama, `, "hidden_size": -32`, "hidden_size is -32; it must be a whole number from 1"},
-	{Llama, `, "hidden_size": "4096"`, `hidden_size is "4096"`},
-	{Llama, `, "hidden_size": 16`, "head_dim"},
-	{Llama, `, "num_attention_heads": 0`, "num_attention_heads is 0"},
-	{Llama, `, "num_key_value_heads": 5`, "not a multiple of num_key_value_heads (5)"},
-	{Llama, `, "head_dim": 7`, "must be even"},
-	{Llama, `, "num_hidden_layers": 1e18`, "num_hidden_layers"},
-	{Llama, `, "num_hidden_layers": 2.5`, "num_hidden_layers is 2.5"},
-	{Llama, `, "vocab_size": 4294967297`, "vocab_size"},
-	{Llama, `, "max_position_embeddings": 0`, "max_position_embeddings is 0"},
-	{Llama, `, "hidden_size": 200000, "intermediate_size": 200000, "head_dim": 64`, "more than any machine"},
-	{GPT2, `, "n_positions": 2000000000`, "more than any machine"},
-	{GPT2, `, "n_head": 7`, "n_head (7)"},
-	{Llama, `, "rms_norm_eps": -1e-5`, "rms_norm_eps"},
-	{Llama, `, "tie_word_embeddings": "yes"`, "true or false"},
-	{Llama, `, "eos_token_id": "</s>"`, "eos_token_id"},
-	{Llama, `, "rope_theta": 1e999`, "rope_theta"},
+	{"llama", `, "hidden_size": -32`, "hidden_size is -32; it must be a whole number from 1"},
+	{"llama", `, "hidden_size": "4096"`, `hidden_size is "4096"`},
+	{"llama", `, "hidden_size": 16`, "head_dim"},
+	{"llama", `, "num_attention_heads": 0`, "num_attention_heads is 0"},
+	{"llama", `, "num_key_value_heads": 5`, "not a multiple of num_key_value_heads (5)"},
+	{"llama", `, "head_dim": 7`, "must be even"},
+	{"llama", `, "num_hidden_layers": 1e18`, "num_hidden_layers"},
+	{"llama", `, "num_hidden_layers": 2.5`, "num_hidden_layers is 2.5"},
+	{"llama", `, "vocab_size": 4294967297`, "vocab_size"},
+	{"llama", `, "max_position_embeddings": 0`, "max_position_embeddings is 0"},
+	{"llama", `, "hidden_size": 200000, "intermediate_size": 200000, "head_dim": 64`, "more than any machine"},
+	{"gpt2", `, "n_positions": 2000000000`, "more than any machine"},
+	{"gpt2", `, "n_head": 7`, "n_head (7)"},
+	{"llama", `, "rms_norm_eps": -1e-5`, "rms_norm_eps"},
+	{"llama", `, "tie_word_embeddings": "yes"`, "true or false"},
+	{"llama", `, "eos_token_id": "</s>"`, "eos_token_id"},
+	{"llama", `, "rope_theta": 1e999`, "rope_theta"},
 }
 
 func TestRefusedConfigs(t *testing.T) {
@@ -281,7 +281,7 @@ func TestRefusedConfigs(t *testing.T) {
 const lfsPointer = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a21\nsize 269060552\n"
 
 func TestFoldersWithoutAUsableConfig(t *testing.T) {
-	good := configJSON(Llama, "")
+	good := configJSON("llama", "")
 	for _, test := range []struct {
 		contents files
 		want     []string
@@ -289,7 +289,7 @@ func TestFoldersWithoutAUsableConfig(t *testing.T) {
 		{files{}, []string{"has no config.json", "hub name"}},
 		{files{"adapter_config.json": "{}", "adapter_model.safetensors": ""}, []string{"adapter", "merge"}},
 		{files{"adapter_config.json": "{}", "config.json": good, "model.safetensors": ""}, []string{"adapter_config.json", "merge"}},
-		{files{"config.json": configJSON(Llama, `, "transformers_weights": "model.safetensors.index.json"`), "model.safetensors": ""}, []string{"transformers_weights"}},
+		{files{"config.json": configJSON("llama", `, "transformers_weights": "model.safetensors.index.json"`), "model.safetensors": ""}, []string{"transformers_weights"}},
 		{files{"model-Q4_K_M.gguf": "GGUF"}, []string{"GGUF", "safetensors release"}},
 		{files{"params.json": "{}", "consolidated.safetensors": ""}, []string{"params.json", "Hugging Face release"}},
 		{files{"config.json": lfsPointer}, []string{"Git LFS pointer", "git lfs pull"}},
@@ -326,7 +326,7 @@ func FuzzConfig(f *testing.F) {
 		}
 		if min(c.Vocabulary, c.Context, c.Layers, c.Hidden, c.Intermediate, c.Heads, c.KVHeads, c.HeadSize) < 1 ||
 			c.Heads%c.KVHeads != 0 || len(c.Attention) != c.Layers ||
-			c.Architecture != GPT2 && 2*len(c.Frequencies) != c.HeadSize {
+			c.Architecture != "gpt2" && 2*len(c.Frequencies) != c.HeadSize {
 			t.Fatalf("accepted inconsistent sizes: %+v", c)
 		}
 		for _, number := range append(c.Frequencies, c.Epsilon, c.Attention[0].Scale) {

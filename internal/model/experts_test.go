@@ -41,7 +41,7 @@ func TestAProfileConvertsOnlyAttentionBesideMXFP4(t *testing.T) {
 		backend := newSpy(t)
 		m := must(Load(backend, fixture.Tiny(t, fixture.TinyMXFP4), Options{Format: format, MaxRows: 8}))(t)
 		var held []kernels.Format
-		for _, matrix := range []kernels.Matrix{m.head, m.embedding, m.layers[0].qkv, m.layers[0].output, m.layers[0].router} {
+		for _, matrix := range []kernels.Matrix{m.head, m.embedding, m.layers[0].qkv, m.layers[0].output, m.layers[0].mlp.(*moe).router} {
 			held = append(held, backend.formats[matrix])
 		}
 		if m.Format() != kernels.MXFP4 || !slices.Equal(held, []kernels.Format{i8, none, format, format, none}) {

@@ -5,37 +5,81 @@ import (
 	"fmt"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// addMixture plans a layer's router and experts.
-func (p *plan) addMixture(l *layer, name string) {
-	c := p.model.config
-	// The router is tiny, and an error in it picks another expert, so it is never rounded.
-	p.table(&l.router, name+"router.weight", c.Experts, kernels.MatrixSpec{Bias: p.values(name+"router.bias", c.Experts), Precise: true})
+func init() {
+	register(family{modelType: "gpt_oss", order: 6, classPrefix: "GptOss", generatorClass: "GptOssForCausalLM", read: readGPTOSS})
+}
 
-	gateUp, gateUpBias := p.projection(name+"experts.gate_up_proj", c.Intermediate, c.Hidden, 2)
-	down, downBias := p.projection(name+"experts.down_proj", c.Hidden, c.Intermediate, 1)
+// readGPTOSS ignores hidden_act, as transformers does.
+func readGPTOSS(c *Config, s *checkpoint.Settings) layout {
+	yarn := map[string]any{"rope_type": "yarn", "factor": 32.0, "truncate": false, "original_max_position_embeddings": 4096.0}
+	c.readDecoder(s, decoderDefaults{
+		vocabulary: 201088, context: 131072, layers: 36, hidden: 2880, intermediate: 2880, heads: 64, kvHeads: 8, headSize: 64,
+		epsilon: 1e-5, rope: checkpoint.RoPEDefaults{Theta: 150000, Scaling: yarn},
+	})
+	bias := s.Flag("attention_bias", true)
+	c.Experts = s.Size("num_experts", s.Size("num_local_experts", 128, kernels.MaxExperts), kernels.MaxExperts)
+	c.ChosenExperts = s.Size("num_experts_per_tok", 4, kernels.MaxChosen)
+	limit := s.Positive("swiglu_limit", 7)
+	if c.ChosenExperts > c.Experts {
+		s.Failf("num_experts_per_tok (%d) is above num_local_experts (%d); correct them", c.ChosenExperts, c.Experts)
+	}
+	if alpha := s.Positive("swiglu_alpha", 1.702); alpha != 1.702 {
+		s.Failf("swiglu_alpha %v is not supported; use a model with 1.702", alpha)
+	}
+	if c.Quantization.Format == kernels.MXFP4 && (c.Hidden%kernels.MXBlock != 0 || c.Intermediate%kernels.MXBlock != 0) {
+		s.Failf("mxfp4 needs hidden_size (%d) and intermediate_size (%d) to be multiples of %d; correct them", c.Hidden, c.Intermediate, kernels.MXBlock)
+	}
+	c.readLayerTypes(s, readWindow(s, 128), func(layer int) bool { return layer%2 == 0 })
+	return gptOSS{decoder{qkvBias: bias, outputBias: bias}, float32(limit)}
+}
+
+// gptOSS has Llama's attention with sinks, and a mixture of experts in every layer.
+type gptOSS struct {
+	decoder
+	activationLimit float32 // see [kernels.ExpertsSpec]
+}
+
+func (g gptOSS) addLayer(p *plan, l *layer, prefix string, index int) {
+	c, name := p.model.config, fmt.Sprintf("%slayers.%d.", prefix, index)
+	g.addAttention(p, l, name)
+	p.vector(&l.attention.Sinks, name+"self_attn.sinks", c.Heads)
+	p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
+	g.addMoE(p, l, name+"mlp.")
+}
+
+func (g gptOSS) addMoE(p *plan, l *layer, name string) {
+	c, mlp := p.model.config, &moe{}
+	l.mlp = mlp
+	// The router is tiny, and an error in it picks another expert, so it is never rounded.
+	p.table(&mlp.router, name+"router.weight", c.Experts, kernels.MatrixSpec{Bias: p.values(name+"router.bias", c.Experts), Precise: true})
+
+	gateUp, gateUpBias := p.expertProjection(name+"experts.gate_up_proj", c.Intermediate, c.Hidden, 2)
+	down, downBias := p.expertProjection(name+"experts.down_proj", c.Hidden, c.Intermediate, 1)
 	p.then(func() error {
 		spec := kernels.ExpertsSpec{
-			Count: c.Experts, TopK: c.ChosenExperts, Limit: c.ActivationLimit, MaxRows: p.bufferRows(),
+			Count: c.Experts, TopK: c.ChosenExperts, Limit: g.activationLimit, MaxRows: p.bufferRows(),
 			Gate: gateUp[0], Up: gateUp[1], Down: down[0],
 		}
-		err := cmp.Or(dealOut(gateUpBias, &spec.GateBias, &spec.UpBias), dealOut(downBias, &spec.DownBias))
+		err := cmp.Or(deinterleave(gateUpBias, &spec.GateBias, &spec.UpBias), deinterleave(downBias, &spec.DownBias))
 		if err == nil {
-			l.experts, err = p.backend.LoadExperts(spec)
+			mlp.experts, err = p.backend.LoadExperts(spec)
 		}
 		if err != nil {
 			return fmt.Errorf("loading %sexperts: %w", name, err)
 		}
-		p.model.weightBytes += l.experts.Bytes()
+		p.model.weightBytes += mlp.experts.Bytes()
 		return nil
 	})
 }
 
-// projection finds the experts' weights, and their biases, whose parts alternate.
-func (p *plan) projection(name string, outputs, inputs, parts int) (weights []kernels.Tensor, bias kernels.Tensor) {
+// expertProjection finds one projection of all the experts. It fuses several parts, such as gate and up,
+// whose outputs alternate. The weights come back split by part, and the bias as it is stored.
+func (p *plan) expertProjection(name string, outputs, inputs, parts int) (weights []kernels.Tensor, bias kernels.Tensor) {
 	c := p.model.config
 	weights, err := p.source.Experts(c.Quantization, name, c.Experts, outputs, inputs, parts)
 	bias, biasErr := p.source.Matrix(name+"_bias", c.Experts, parts*outputs)
@@ -58,8 +102,8 @@ func (p *plan) projection(name string, outputs, inputs, parts int) (weights []ke
 	return weights, bias
 }
 
-// dealOut reads a tensor of floats, and gives its numbers to the lists in turn.
-func dealOut(t kernels.Tensor, lists ...*[]float32) error {
+// deinterleave reads a tensor of floats, and appends its numbers to the lists in turn.
+func deinterleave(t kernels.Tensor, lists ...*[]float32) error {
 	stored, values := make([]byte, t.Rows*t.RowBytes()), make([]float32, t.Rows*t.Cols)
 	err := t.Read(stored, 0)
 	floats.Decode(values, stored, t.DType)

@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -10,17 +9,17 @@ import (
 
 const headName = "lm_head.weight"
 
-// names are the parts of tensors' names that vary between checkpoints of one architecture.
+// names are those of the tensors outside the layers. A family gives the usual ones, but for the head's,
+// and [findNames] adapts them to a checkpoint.
 type names struct {
 	prefix          string // of every tensor but the head
-	embedding, head string // equal if they are tied
+	embedding, head string // whole names, which are equal if the two are tied
+	positions       string // what follows the prefix, if positions are learned
 }
 
 func usualNames(c *Config) names {
-	n := names{prefix: "model.", embedding: "model.embed_tokens.weight", head: headName}
-	if c.Architecture == GPT2 {
-		n.prefix, n.embedding = "transformer.", "transformer.wte.weight"
-	}
+	n := c.layout.names()
+	n.head = headName
 	if c.TiedHead {
 		n.head = n.embedding
 	} else if c.Task == Classify {
@@ -46,7 +45,7 @@ func (p *plan) addModel(n names) {
 	for i := range m.layers {
 		p.addLayer(&m.layers[i], n, i)
 	}
-	p.addFinalNorm(n)
+	c.layout.addFinalNorm(p, n.prefix)
 	p.addBuffers()
 }
 
@@ -59,10 +58,7 @@ func (p *plan) addHead(n names) {
 		}
 	}
 	var head kernels.MatrixSpec
-	if c.Architecture == GPT2 || c.Task == Classify {
-		// A few inputs of GPT-2's head are hundreds of times the rest, and meet tiny weights: in 8 bits
-		// that raises perplexity by a quarter, and even BF16 moves logprobs by 0.08. A classifier's head
-		// is too small to be worth rounding.
+	if c.preciseHead || c.Task == Classify { // a classifier's head is too small to be worth rounding
 		head.Precise = true
 	} else if m.format != kernels.AsStored {
 		head.Format = kernels.Int8
@@ -71,16 +67,8 @@ func (p *plan) addHead(n names) {
 }
 
 func (p *plan) addPositions(n names) {
-	if c := p.model.config; c.Architecture == GPT2 {
-		p.table(&p.model.positions, n.prefix+"wpe.weight", c.Context, kernels.MatrixSpec{})
-	}
-}
-
-func (p *plan) addFinalNorm(n names) {
-	if c := p.model.config; c.Architecture == GPT2 {
-		p.layerNorm(&p.model.finalNorm, n.prefix+"ln_f")
-	} else {
-		p.rmsNorm(&p.model.finalNorm, n.prefix+"norm", c.Hidden)
+	if n.positions != "" {
+		p.table(&p.model.positions, n.prefix+n.positions, p.model.config.Context, kernels.MatrixSpec{})
 	}
 }
 
@@ -88,50 +76,7 @@ func (p *plan) addLayer(l *layer, n names, index int) {
 	c := p.model.config
 	l.attention = kernels.Attention{Layer: index, Scale: c.Attention[index].Scale, Window: c.Attention[index].Window}
 	p.products = append(p.products, nil)
-	if c.Architecture == GPT2 {
-		p.addGPT2Layer(l, fmt.Sprintf("%sh.%d.", n.prefix, index))
-	} else {
-		p.addLlamaLayer(l, fmt.Sprintf("%slayers.%d.", n.prefix, index))
-	}
-}
-
-func (p *plan) addLlamaLayer(l *layer, name string) {
-	c, attention, mlp := p.model.config, name+"self_attn.", name+"mlp."
-	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
-	p.rmsNorm(&l.attentionNorm, name+"input_layernorm", c.Hidden)
-	qkv := p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias},
-		part{attention + "q_proj", queries}, part{attention + "k_proj", keys}, part{attention + "v_proj", keys})
-	p.scaleTinyKV(l, name+"input_layernorm", qkv)
-	if c.QKNorm {
-		p.rmsNorm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
-		p.rmsNorm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
-		l.keyBound = normedBound(p.values(attention+"k_norm.weight", c.HeadSize))
-	}
-	if c.Sinks {
-		p.vector(&l.attention.Sinks, attention+"sinks", c.Heads)
-	}
-	p.cacheScales(&l.attention, name+"self_attn")
-	p.linear(&l.output, linear{inputs: queries, bias: c.OutputBias}, part{attention + "o_proj", c.Hidden})
-	p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
-	if c.Experts > 0 {
-		p.addMixture(l, mlp)
-		return
-	}
-	p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, activation: kernels.SwiGLU},
-		part{mlp + "gate_proj", c.Intermediate}, part{mlp + "up_proj", c.Intermediate})
-	p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias}, part{mlp + "down_proj", c.Hidden})
-}
-
-func (p *plan) addGPT2Layer(l *layer, name string) {
-	c := p.model.config
-	p.layerNorm(&l.attentionNorm, name+"ln_1")
-	qkv := p.linear(&l.qkv, linear{inputs: c.Hidden, bias: c.QKVBias, transposed: true}, part{name + "attn.c_attn", 3 * c.Hidden})
-	p.scaleTinyKV(l, name+"ln_1", qkv)
-	p.linear(&l.output, linear{inputs: c.Hidden, bias: c.OutputBias, transposed: true}, part{name + "attn.c_proj", c.Hidden})
-	p.layerNorm(&l.mlpNorm, name+"ln_2")
-	p.linear(&l.up, linear{inputs: c.Hidden, bias: c.MLPBias, transposed: true, activation: kernels.GELU},
-		part{name + "mlp.c_fc", c.Intermediate})
-	p.linear(&l.down, linear{inputs: c.Intermediate, bias: c.MLPBias, transposed: true}, part{name + "mlp.c_proj", c.Hidden})
+	c.layout.addLayer(p, l, n.prefix, index)
 }
 
 // bufferRows has room for any step, and for the one that measures an FP8 cache's scales.

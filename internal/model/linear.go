@@ -14,7 +14,6 @@ import (
 type linear struct {
 	inputs     int
 	bias       bool
-	transposed bool // if stored as floats
 	activation kernels.Activation
 }
 
@@ -70,7 +69,7 @@ func (p *plan) weights(l linear, part part) kernels.Tensor {
 		return codes
 	}
 	find := p.source.Matrix
-	if l.transposed {
+	if p.model.config.Conv1D {
 		find = p.source.Transposed
 	}
 	tensor, err := find(part.name+".weight", part.outputs, l.inputs)

@@ -1,5 +1,15 @@
-// Package model loads a checkpoint onto a backend, and expresses its forward pass in the
-// backend's operations. One function serves every architecture: they differ only in their data.
+// Package model loads a Hugging Face checkpoint onto a backend, and expresses its forward pass in the
+// backend's operations.
+//
+// Each model family has one file, family_NAME.go, with its config's keys and defaults, its tensors'
+// names and the blocks that it makes of them. The rest is shared:
+//
+//   - family.go is the registry, and says what a family provides. decoder.go serves those like Llama.
+//   - config.go and task.go describe a model in the same terms for every family.
+//   - load.go, layout.go, plan.go and linear.go find and check every tensor, and then load them.
+//     random.go makes up tensors instead, and source.go hands them to a quantizer.
+//   - model.go and mlp.go are the forward pass.
+//   - cache.go and underflow.go choose the scales of the KV cache.
 package model
 
 import (
@@ -29,12 +39,7 @@ type layer struct {
 	keyBound      float64 // on every number of a key, if keys are normalised
 	output        kernels.Matrix
 	mlpNorm       kernels.Norm
-	// A layer has either these two,
-	up   kernels.Matrix // with its activation, and its gate if it has one
-	down kernels.Matrix
-	// or these.
-	router  kernels.Matrix
-	experts kernels.Experts
+	mlp           mlp
 }
 
 // buffers hold a step's activations.
@@ -110,16 +115,9 @@ func (m *Model) runLayers(ops kernels.Ops) {
 			attended = selectOutputs(ops, b.selectedAttended, attended)
 		}
 		delta = b.delta.Slice(0, rows)
-		inner := b.inner.Slice(0, rows)
 		ops.Linear(delta, attended, layer.output)
 		ops.AddNorm(normed, residual, delta, layer.mlpNorm)
-		if layer.experts != nil {
-			ops.Linear(inner, normed, layer.router)
-			ops.MoE(delta, normed, inner, layer.experts)
-		} else {
-			ops.Linear(inner, normed, layer.up)
-			ops.Linear(delta, inner, layer.down)
-		}
+		layer.mlp.forward(ops, delta, normed, b.inner.Slice(0, rows))
 	}
 	ops.AddNorm(normed, residual, delta, m.finalNorm)
 }

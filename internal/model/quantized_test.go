@@ -120,7 +120,8 @@ func TestFormatsInMemory(t *testing.T) {
 		test.o.MaxRows = 8
 		m := must(Load(backend, test.dir, test.o))(t)
 		var held []kernels.Format
-		for _, matrix := range []kernels.Matrix{m.head, m.embedding, m.layers[0].qkv, m.layers[0].output, m.layers[0].up, m.layers[0].down} {
+		mlp := m.layers[0].mlp.(*denseMLP)
+		for _, matrix := range []kernels.Matrix{m.head, m.embedding, m.layers[0].qkv, m.layers[0].output, mlp.up, mlp.down} {
 			held = append(held, backend.formats[matrix])
 		}
 		if m.Format() != test.profile || !slices.Equal(held, test.want) {
@@ -189,7 +190,7 @@ func TestCacheScalesComeFromTheCheckpoint(t *testing.T) {
 }
 
 func TestLayersOneAtATimeMakeTheWholeModel(t *testing.T) {
-	for _, name := range []string{"qwen3", GPT2} {
+	for _, name := range []string{"qwen3", "gpt2"} {
 		tokens, dir := fixture.ReadReference(t, "tiny-"+name).Tokens[:20], fixture.Tiny(t, name)
 		rows := make([]int32, len(tokens))
 		for i := range rows {

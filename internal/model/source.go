@@ -92,7 +92,7 @@ func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float
 	}
 	p.addLayer(&m.layers[0], s.names, index)
 	m.layers[0].attention.Layer = 0
-	p.addFinalNorm(s.names)
+	config.layout.addFinalNorm(p, s.names.prefix)
 	p.addBuffers()
 	return p.run()
 }

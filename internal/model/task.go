@@ -20,22 +20,22 @@ const (
 )
 
 // readTask finds the task, and a classifier's settings.
-func (c *Config) readTask(s *checkpoint.Settings, family defaults) {
+func (c *Config) readTask(s *checkpoint.Settings, f family) {
 	c.PadToken = -1
-	classifier := family.backbone + "ForSequenceClassification"
+	classifier := f.classPrefix + "ForSequenceClassification"
 	for _, class := range s.Texts("architectures") {
 		switch {
 		case strings.EqualFold(class, classifier):
 			c.readClassifier(s)
-		case !strings.EqualFold(class, family.generator) && !strings.EqualFold(class, family.backbone+"Model"):
+		case !strings.EqualFold(class, f.generatorClass) && !strings.EqualFold(class, f.classPrefix+"Model"):
 			s.Failf("architectures names %q, which is not supported; use a text generation model (%s) or a reward model (%s)",
-				class, family.generator, classifier)
+				class, f.generatorClass, classifier)
 		}
 	}
 	if c.Task == Classify {
 		refuseCustomClass(s, "AutoModelForSequenceClassification", classifier)
 	} else {
-		refuseCustomClass(s, "AutoModelForCausalLM", family.generator)
+		refuseCustomClass(s, "AutoModelForCausalLM", f.generatorClass)
 	}
 }
 

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
@@ -25,9 +26,7 @@ func (p *plan) scaleTinyKV(l *layer, norm string, qkv kernels.MatrixSpec) {
 		if err != nil {
 			return err
 		}
-		if c.QKNorm {
-			key = l.keyBound
-		}
+		key = cmp.Or(l.keyBound, key)
 		value, err := outputBound(qkv, inputs, queries+keys, keys)
 		if key < 1 {
 			l.attention.F16KeyScale = scaleFor(key)

@@ -148,7 +148,7 @@ func describe(layers []model.Linear, c *model.Config) quantizationConfig {
 	config := quantizationConfig{
 		Method: checkpoint.CompressedTensors, Status: "compressed", Ignore: []string{"lm_head"}, Schemes: map[string]*scheme{},
 	}
-	if c.Architecture == model.GPT2 {
+	if c.Conv1D {
 		config.Status = conv1DStatus
 	}
 	if c.Task == model.Classify {
