@@ -39,7 +39,7 @@ type character struct {
 	server  *server.Server
 	budget  *int64 // max_input_tokens
 	history []*penstockv1.Turn
-	cut     bool
+	cut     bool // the conversation has been truncated, which is reported once
 }
 
 func (c *character) answer(ctx context.Context, message string) error {

@@ -15,7 +15,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// conversation is a [speaker] that uses the model's chat template, or nothing.
+// conversation is a [speaker] that calls the engine, through the model's chat template unless it is raw.
 type conversation struct {
 	engine   *engine.Engine
 	settings engine.Request
@@ -26,7 +26,7 @@ type conversation struct {
 
 func (c *conversation) answer(ctx context.Context, message string) error {
 	asked := prompt.Message{Role: "user", Content: message}
-	tokens, forgotten, err := c.fit(asked)
+	tokens, dropped, err := c.fit(asked)
 	if err != nil {
 		return err
 	}
@@ -39,40 +39,40 @@ func (c *conversation) answer(ctx context.Context, message string) error {
 	if err != nil {
 		return err
 	}
-	if forgotten > 0 {
-		fmt.Fprintf(os.Stderr, "(the context is full, so the %d oldest messages are forgotten)\n", forgotten)
+	if dropped > 0 {
+		fmt.Fprintf(os.Stderr, "(the context is full, so the %d oldest messages are forgotten)\n", dropped)
 	}
 	var text strings.Builder
 	err = cmp.Or(stream(replies[0], &text), show("\n"))
 	if !c.raw {
-		c.history = append(c.history[forgotten:], asked, prompt.Message{Role: "assistant", Content: text.String()})
+		c.history = append(c.history[dropped:], asked, prompt.Message{Role: "assistant", Content: text.String()})
 	}
 	return err
 }
 
-// fit builds the prompt, less as many of the oldest messages as it takes to leave room for a reply.
-func (c *conversation) fit(asked prompt.Message) (tokens []int32, forgotten int, err error) {
+// fit builds the prompt, dropping the oldest messages until the context has space for a reply.
+func (c *conversation) fit(asked prompt.Message) (tokens []int32, dropped int, err error) {
 	if c.raw {
 		tokens, err = c.engine.Tokenizer().Encode(asked.Content, tokenizer.EncodeOptions{AddSpecial: true})
 		return tokens, 0, err
 	}
 	budget := promptBudget(c.engine, c.settings.MaxTokens)
-	for ; ; forgotten += 2 {
-		messages := slices.Concat(c.system, c.history[forgotten:], []prompt.Message{asked})
+	for ; ; dropped += 2 {
+		messages := slices.Concat(c.system, c.history[dropped:], []prompt.Message{asked})
 		tokens, err = c.engine.ChatPrompt(messages, prompt.RenderOptions{AddGenerationPrompt: true})
-		if err != nil || int64(len(tokens)) <= budget || forgotten == len(c.history) {
-			return tokens, forgotten, err
+		if err != nil || int64(len(tokens)) <= budget || dropped == len(c.history) {
+			return tokens, dropped, err
 		}
 	}
 }
 
-// promptBudget leaves room in the context for a reply.
+// promptBudget is the context minus the tokens kept for a reply.
 func promptBudget(e *engine.Engine, maxTokens *int64) int64 {
 	limit := int64(e.Info().Context)
 	return limit - *cmp.Or(maxTokens, new(min(limit/4, 512)))
 }
 
-// stream shows the answer and keeps it in text. Any reasoning goes to standard error: faint, on a terminal.
+// stream prints the answer and collects it in text. Reasoning goes to standard error, dimmed if that is a terminal.
 func stream(reply *engine.Reply, text *strings.Builder) error {
 	style, midThought := "%s", false
 	if terminal.Is(os.Stderr) && os.Getenv("NO_COLOR") == "" {

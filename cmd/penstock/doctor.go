@@ -67,7 +67,7 @@ func (c *doctorCommand) Run() error {
 	return errors.Join(err, jsonErr)
 }
 
-// examine describes each device to w as soon as it can, in case the next one hangs.
+// examine tests the devices. It writes each result to w at once, in case the next device hangs.
 func (d *diagnosis) examine(name device.Name, w io.Writer) error {
 	host, err := cpu.New(cpu.Options{})
 	if err != nil {

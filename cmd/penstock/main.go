@@ -1,4 +1,7 @@
 // Command penstock serves language models, and has the tools to try and measure them.
+//
+// Each subcommand is a struct of flags with a Run method, in the file of its name. The work is done in the packages
+// that it calls.
 package main
 
 import (
@@ -13,7 +16,7 @@ import (
 var version = "devel"
 
 type commandLine struct {
-	// PENSTOCK_VERSION is too likely to mean something else in a container.
+	// This flag has no variable, since a container is likely to use PENSTOCK_VERSION for something else.
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 
 	Serve    serveCommand    `cmd:"" help:"Serve a model over HTTP and gRPC."`

@@ -14,7 +14,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/cli"
 )
 
-// profileFiles are read, or found writable, before the run.
+// profileFiles are opened before the run, so that a bad path fails at once.
 type profileFiles struct {
 	outputs []*bench.File
 	overlay []bench.Summary
@@ -46,7 +46,7 @@ func (c *profileCommand) openFiles() (f profileFiles, err error) {
 	return f, err
 }
 
-// readOverlay names each summary by its label or its file, and by its path if that is not enough.
+// readOverlay reads the stored summaries. It names each by its label or its file's name, and by its path if two clash.
 func (c *profileCommand) readOverlay() (overlay []bench.Summary, _ error) {
 	name := func(s bench.Summary, path string) string {
 		return cmp.Or(s.Label, strings.TrimSuffix(filepath.Base(path), ".json"))
@@ -106,7 +106,7 @@ func (f profileFiles) save(write func(*bench.File, ...bench.Summary) error, fres
 	return err
 }
 
-// explain adds to a run's error what became of earlier results.
+// explain adds to a failed run's error where the earlier results and the partial new ones are.
 func (f profileFiles) explain(err error) error {
 	for _, output := range f.outputs {
 		if kept := output.Kept(); kept != "" {

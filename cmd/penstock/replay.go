@@ -20,7 +20,8 @@ type requestFile struct {
 	body []byte
 }
 
-// readRequest checks the syntax too, before a model is loaded for nothing.
+// readRequest reads a file, or standard input for "-". It checks the JSON's syntax, so that a typo fails before the
+// model is loaded.
 func readRequest(path string) (r requestFile, err error) {
 	if r.name = path; path == "-" {
 		r.name = standardInput
