@@ -3,7 +3,6 @@ package submission
 import (
 	"bytes"
 	"cmp"
-	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"io"
@@ -21,11 +20,6 @@ const (
 	tagFloat  = "!!float"
 	tagBool   = "!!bool"
 	tagNull   = "!!null"
-)
-
-var (
-	jsonStart   = regexp.MustCompile(`^\s*(\{\s*)?(//|/\*)|^\s*\{\s*["}]`)
-	jsonComment = regexp.MustCompile(`(?m)^(?:(?:[^"'#\n]|"(?:\\.|[^"\\\n])*")*?(?:[\s,{}\[\]\d]|"(?:\\.|[^"\\\n])*"))?(//|/\*)`)
 )
 
 // parse returns the file's one document.
@@ -118,55 +112,4 @@ func lineOf(text []byte, number int) string {
 		}
 	}
 	return ""
-}
-
-// parseJSON is needed because JSON is not quite YAML: Python, for one, writes an emoji as two
-// escapes that YAML refuses.
-func parseJSON(text []byte) (*yaml.Node, error) {
-	r := jsonReader{jsontext.NewDecoder(bytes.NewReader(text), jsontext.AllowDuplicateNames(true)), text}
-	root, err := r.node()
-	if rest := bytes.TrimLeft(text[r.InputOffset():], " \t\r\n"); err == nil && len(rest) > 0 {
-		err = &jsontext.SyntacticError{ByteOffset: int64(len(text) - len(rest)), Err: errors.New("a second document or other text follows the last }")}
-	}
-	return root, err
-}
-
-// jsonReader gives JSON the form of a YAML document.
-type jsonReader struct {
-	*jsontext.Decoder
-	text []byte
-}
-
-func (r jsonReader) node() (*yaml.Node, error) {
-	token, err := r.ReadToken()
-	if err != nil {
-		return nil, err
-	}
-	n := &yaml.Node{Kind: yaml.ScalarNode, Value: token.String(), Line: textfile.LineAt(r.text, int(r.InputOffset()))}
-	switch token.Kind() {
-	case '"':
-		n.Style, n.Tag = yaml.DoubleQuotedStyle, tagString
-	case '0':
-		n.Tag = tagFloat
-	case 't', 'f':
-		n.Tag = tagBool
-	case 'n':
-		n.Tag = tagNull
-	case '{':
-		n.Kind = yaml.MappingNode
-	case '[':
-		n.Kind = yaml.SequenceNode
-	}
-	if n.Kind == yaml.ScalarNode {
-		return n, nil
-	}
-	for r.PeekKind() != '}' && r.PeekKind() != ']' {
-		child, err := r.node()
-		if err != nil {
-			return nil, err
-		}
-		n.Content = append(n.Content, child)
-	}
-	_, err = r.ReadToken()
-	return n, err
 }
