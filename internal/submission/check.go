@@ -13,13 +13,14 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// checker goes through a document before the YAML library decodes it. The library's errors name Go
-// types instead of keys, and it reads some values otherwise than people mean them.
+// checker walks a document before the YAML library decodes it, for two reasons. The library's errors name Go types and
+// not keys. And it reads some values, such as 070, differently than people mean them.
 type checker struct {
 	text []byte
 	seen map[visit]bool // aliases may repeat a node, or loop
-	// slip is the first text that is not what its author meant. The file's structure is still clear.
-	slip error
+	// textErr is about the first text that is probably not what its author meant. The walk goes on, since [ReadNames]
+	// accepts such a file.
+	textErr error
 }
 
 type visit struct {
@@ -27,12 +28,12 @@ type visit struct {
 	into reflect.Type
 }
 
-// place is where a value goes.
+// place is the field that a node will be decoded into.
 type place struct {
 	into reflect.Type
 	path string // such as formatter.bot_template
 	tag  reflect.StructTag
-	key  *yaml.Node // the nearest one
+	key  *yaml.Node // the innermost key on the path
 	// python is true inside {'key': ...}, which is how Python prints a dict.
 	python bool
 }
@@ -54,8 +55,8 @@ func (c *checker) check(n *yaml.Node, p place) error {
 	}
 	c.seen[visit{n, p.into}] = true
 	if n.Kind == yaml.ScalarNode {
-		if err := c.mend(n, p); err != nil && c.slip == nil {
-			c.slip = errorAt(n.Line, "%s %v", p.name(), err)
+		if err := c.normalize(n, p); err != nil && c.textErr == nil {
+			c.textErr = errorAt(n.Line, "%s %v", p.name(), err)
 		}
 	}
 	expandShorthand(n, p)
@@ -92,7 +93,7 @@ func (c *checker) checkMapping(n *yaml.Node, p place) error {
 		values, inner := []*yaml.Node{value}, p
 		if key.Value != "<<" {
 			var err error
-			if inner, err = p.under(key); err != nil {
+			if inner, err = p.child(key); err != nil {
 				return err
 			}
 			inner.python = n.Style == yaml.FlowStyle && key.Style == yaml.SingleQuotedStyle
@@ -104,13 +105,13 @@ func (c *checker) checkMapping(n *yaml.Node, p place) error {
 				return err
 			}
 		}
-		if p.into.Kind() == reflect.Struct || !isNull(value) { // in a map, the library would make null ""
+		if p.into.Kind() == reflect.Struct || !isNull(value) { // in a map, the library would turn null into ""
 			kept = append(kept, pair...)
 		}
 	}
 	n.Content = kept
 	if is[Formatter](p) {
-		c.mendResponse(n)
+		c.trimResponseTemplate(n)
 	}
 	return nil
 }
@@ -167,7 +168,7 @@ func checkText(n *yaml.Node, p place) error {
 	return nil
 }
 
-// checkNumber rewrites it as a plain decimal, since the library would read 070 as octal.
+// checkNumber also rewrites a whole number in plain decimal, since the library would read 070 as octal.
 func checkNumber(n *yaml.Node, p place) error {
 	digits := strings.ReplaceAll(n.Value, "_", "")
 	x, err := strconv.ParseFloat(digits, 64)
@@ -194,7 +195,7 @@ func (p place) mismatch(n *yaml.Node, want string) error {
 		got = "a list"
 	case n.ShortTag() == tagString:
 		got = fmt.Sprintf("the text %.60q", n.Value)
-		if err := typography(n); err != nil {
+		if err := checkTypography(n); err != nil {
 			got += ", which " + err.Error()
 		} else if _, err := strconv.ParseFloat(n.Value, 64); err == nil && want == "a number" && n.Style != 0 {
 			got += ": remove its quotes"

@@ -16,8 +16,8 @@ var (
 	jsonComment = regexp.MustCompile(`(?m)^(?:(?:[^"'#\n]|"(?:\\.|[^"\\\n])*")*?(?:[\s,{}\[\]\d]|"(?:\\.|[^"\\\n])*"))?(//|/\*)`)
 )
 
-// parseJSON is needed because JSON is not quite YAML: Python, for one, writes an emoji as two
-// escapes that YAML refuses.
+// parseJSON exists because not all JSON is YAML. Python, for one, writes an emoji as a pair of \u escapes, which YAML
+// refuses.
 func parseJSON(text []byte) (*yaml.Node, error) {
 	r := jsonReader{jsontext.NewDecoder(bytes.NewReader(text), jsontext.AllowDuplicateNames(true)), text}
 	root, err := r.node()
@@ -27,7 +27,7 @@ func parseJSON(text []byte) (*yaml.Node, error) {
 	return root, err
 }
 
-// jsonReader gives JSON the form of a YAML document.
+// jsonReader builds YAML nodes from JSON, so that both formats get the same checks.
 type jsonReader struct {
 	*jsontext.Decoder
 	text []byte

@@ -12,12 +12,12 @@ import (
 	"github.com/penstock-llm/penstock/internal/params"
 )
 
-// under is the place of a key's value.
-func (p place) under(key *yaml.Node) (place, error) {
+// child gives the place of a key's value, or refuses an unknown key.
+func (p place) child(key *yaml.Node) (place, error) {
 	if key.Kind != yaml.ScalarNode {
 		return p, errorAt(key.Line, "%s has a key that is not text", p.name())
 	}
-	if err := typography(key); err != nil {
+	if err := checkTypography(key); err != nil {
 		return p, errorAt(key.Line, "%s has the key %q, which %v", p.name(), key.Value, err)
 	}
 	inner := place{path: strings.TrimPrefix(p.path+"."+key.Value, "."), key: key}
@@ -59,10 +59,7 @@ func suggest(key string, section reflect.Type) string {
 	return "it may have " + strings.Join(keysOf(section), ", ")
 }
 
-func keyOf(field reflect.StructField) string {
-	key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-	return key
-}
+func keyOf(field reflect.StructField) string { return field.Tag.Get("yaml") }
 
 func keysOf(section reflect.Type) (keys []string) {
 	for field := range section.Fields() {

@@ -22,7 +22,7 @@ const (
 	tagNull   = "!!null"
 )
 
-// parse returns the file's one document.
+// parse returns the root of the file's one document. What starts like JSON but is not valid JSON may still be YAML.
 func parse(text []byte) (*yaml.Node, error) {
 	if !jsonStart.Match(text) {
 		return parseYAML(text)
@@ -53,7 +53,7 @@ func parseYAML(text []byte) (root *yaml.Node, _ error) {
 		root = document.Content[0]
 	}
 	if !errors.Is(err, io.EOF) {
-		return nil, libraryError(err, text)
+		return nil, yamlError(err, text)
 	}
 	if root == nil {
 		return nil, errors.New("the submission is empty: give it at least a line such as `model: org/name`")
@@ -61,8 +61,8 @@ func parseYAML(text []byte) (root *yaml.Node, _ error) {
 	return root, nil
 }
 
-// syntaxSlips explain a line that the library can't read. The first that matches counts.
-var syntaxSlips = []struct {
+// syntaxHints suggest a fix for a line that the library can't parse. The first match is used.
+var syntaxHints = []struct {
 	pattern *regexp.Regexp
 	remedy  string
 }{
@@ -77,27 +77,27 @@ var syntaxSlips = []struct {
 	{regexp.MustCompile(`[{:#].*[{:#]`), "put templates and other text with {, : or # in double quotes"},
 }
 
-// libraryError gives the line of a fault that the YAML library found.
-func libraryError(err error, text []byte) error {
-	fault, ok := errors.AsType[*yaml.LoadError](err)
+// yamlError gives a YAML library's error its line, and a hint if one applies.
+func yamlError(err error, text []byte) error {
+	loadErr, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
 		return err
 	}
-	line, start := fault.Mark.Line, fault.ContextMark.Line
-	if fault.Stage == yaml.ConstructorStage {
-		return errorAt(line, "%s", fault.Message)
+	line, start := loadErr.Mark.Line, loadErr.ContextMark.Line
+	if loadErr.Stage == yaml.ConstructorStage {
+		return errorAt(line, "%s", loadErr.Message)
 	}
 	if line == 0 { // a character that YAML forbids has only an offset
-		line = textfile.LineAt(text, fault.Mark.Index)
+		line = textfile.LineAt(text, loadErr.Mark.Index)
 	}
-	cause := "not valid YAML: " + fault.Message
+	cause := "not valid YAML: " + loadErr.Message
 	if start > 0 && start != line {
-		cause += fmt.Sprintf(", %s from line %d", fault.ContextMsg, start)
+		cause += fmt.Sprintf(", %s from line %d", loadErr.ContextMsg, start)
 	}
-	for _, slip := range syntaxSlips {
+	for _, hint := range syntaxHints {
 		for _, at := range []int{line, cmp.Or(start, line-1)} {
-			if slip.pattern.MatchString(lineOf(text, at)) {
-				return errorAt(line, "%s; %s", cause, slip.remedy)
+			if hint.pattern.MatchString(lineOf(text, at)) {
+				return errorAt(line, "%s; %s", cause, hint.remedy)
 			}
 		}
 	}

@@ -18,47 +18,36 @@ import (
 
 // Read reads and checks a submission. An error starts with the file and, where one is at fault,
 // the line.
-func Read(path string) (*Submission, error) {
-	s, slip, err := load(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := cmp.Or(slip, s.check()); err != nil {
-		return nil, textfile.InFile(path, err)
-	}
-	return s, nil
-}
+func Read(path string) (*Submission, error) { return load(path, true) }
 
 // Check says why [Read] would refuse a file with this content.
 func Check(data []byte) error {
-	s, slip, err := decode(data)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(slip, s.check())
+	_, err := decode(data, true)
+	return err
 }
 
-// ReadNames is for finding a service that was shipped, perhaps under other rules. Its keys must be
-// right, since a misspelt one could lead to another service, but what its text says is not checked.
+// ReadNames reads only what identifies a deployed service, which an earlier release may have shipped under other rules.
+// Keys are still checked, since a misspelt one could lead to another service.
 func ReadNames(path string) (*Submission, error) {
-	s, _, err := load(path)
+	s, err := load(path, false)
 	if err != nil {
 		return nil, err
 	}
 	return &Submission{Name: s.Name, Model: s.Model, Deploy: Deploy{Namespace: s.Deploy.Namespace, Storage: s.Deploy.Storage}}, nil
 }
 
-func load(path string) (s *Submission, slip, err error) {
+func load(path string, strict bool) (*Submission, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, nil, fmt.Errorf("cannot read the submission: %w", err)
+		return nil, fmt.Errorf("cannot read the submission: %w", err)
 	}
 	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if s, slip, err = decode(data); err != nil {
-		return nil, nil, textfile.InFile(path, err)
+	s, err := decode(data, strict)
+	if err != nil {
+		return nil, textfile.InFile(path, err)
 	}
 	s.Model, s.RewardModel = resolve(dir, s.Model), resolve(dir, s.RewardModel)
 	if file := resolve(dir, s.Gates.Conversations); file == "" || filepath.IsAbs(file) {
@@ -66,27 +55,31 @@ func load(path string) (s *Submission, slip, err error) {
 	} else {
 		s.Gates.Conversations = filepath.Join(dir, file)
 	}
-	return s, slip, nil
+	return s, nil
 }
 
-func decode(data []byte) (s *Submission, slip, err error) {
+// decode checks the keys and the types of the values. Only if strict does it check what the values say.
+func decode(data []byte, strict bool) (*Submission, error) {
 	text, err := textfile.Decode(data)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if !bytes.HasSuffix(text, []byte("\n")) && bytes.ContainsAny(text, "|>") { // or a block that ends the file would lose its newline
 		text = append(text, '\n')
 	}
 	root, err := parse(text)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	c := checker{text: text, seen: map[visit]bool{}}
 	if err := c.check(root, place{into: reflect.TypeFor[Submission]()}); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	s = &Submission{}
-	return s, c.slip, libraryError(root.Load(s, yaml.WithKnownFields()), text)
+	s := &Submission{}
+	if err := root.Load(s, yaml.WithKnownFields()); err != nil || !strict {
+		return s, yamlError(err, text)
+	}
+	return s, cmp.Or(c.textErr, s.check())
 }
 
 func (s *Submission) check() error {
@@ -99,7 +92,7 @@ func (s *Submission) check() error {
 	return s.checkNames()
 }
 
-// checkNames refuses those that a request could not be expected to spell.
+// checkNames refuses a name or an alias that would be hard to type in a request.
 func (s *Submission) checkNames() error {
 	if s.Name != strings.TrimSpace(s.Name) {
 		return fmt.Errorf("name is %q: remove the space around it", s.Name)

@@ -12,7 +12,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
-// Submission is the whole file. The tags of a field give its key and the checks in check.go.
+// Submission is the whole file. A field's tag "yaml" gives its key, and "least" a number's minimum.
 type Submission struct {
 	Name    string   `yaml:"name"`
 	Aliases []string `yaml:"aliases"`
@@ -64,12 +64,8 @@ func (f Formatter) Over(c formatter.Config) formatter.Config {
 	override(&c.UserTemplate, f.UserTemplate)
 	override(&c.SystemTemplate, f.SystemTemplate)
 	override(&c.ResponseTemplate, f.ResponseTemplate)
-	if f.KeepPrompt != nil {
-		c.KeepPrompt = *f.KeepPrompt
-	}
-	if f.TruncateByMessage != nil {
-		c.TruncateByMessage = *f.TruncateByMessage
-	}
+	c.KeepPrompt = params.Or(f.KeepPrompt, c.KeepPrompt)
+	c.TruncateByMessage = params.Or(f.TruncateByMessage, c.TruncateByMessage)
 	c.TruncationStep = cmp.Or(f.TruncationStep, c.TruncationStep)
 	return c
 }

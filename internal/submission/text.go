@@ -28,18 +28,19 @@ var (
 	inCurlyQuotes = regexp.MustCompile(`^[“„‘].|^[”’].*[”’]$`)
 	escape        = regexp.MustCompile(`\\(n|[rt]($|[^a-z])|x[[:xdigit:]]{2}|u[[:xdigit:]]{4})`)
 	// Character cards, Jinja and Ollama write placeholders in double braces, which here are literal ones.
-	doubleBraces = regexp.MustCompile(`(?i)(?:^|[^{])(\{\{-?\s*\.?(char|bot|user|bot_name|user_name|message|content|response|memory|prompt|system|persona|description|personality|scenario)\s*-?\}\})`)
-	namesSpeaker = regexp.MustCompile(`(?i)\{(char|user|bot_name|user_name)\}`)
-	ourNames     = map[string]string{
+	doubleBraces       = regexp.MustCompile(`(?i)(?:^|[^{])(\{\{-?\s*\.?(char|bot|user|bot_name|user_name|message|content|response|memory|prompt|system|persona|description|personality|scenario)\s*-?\}\})`)
+	speakerPlaceholder = regexp.MustCompile(`(?i)\{(char|user|bot_name|user_name)\}`)
+	placeholderNames   = map[string]string{
 		"char": "bot_name", "bot": "bot_name", "user": "user_name", "scenario": "prompt", "content": "message", "response": "message",
 		"system": "memory", "persona": "memory", "description": "memory", "personality": "memory",
 	}
-	// remark matches a comment that nobody would write as a whole template or stop word.
-	remark = regexp.MustCompile(`^# ?[a-z][^{\\]*$`)
+	// plainComment matches a comment that could not be meant as a template or a stop word.
+	plainComment = regexp.MustCompile(`^# ?[a-z][^{\\]*$`)
 )
 
-// mend makes a scalar what its author clearly meant. If that is unclear, its error follows the key.
-func (c *checker) mend(n *yaml.Node, p place) error {
+// normalize rewrites a scalar whose meaning is clear: Python's None and escapes, and the newline that ends a block. It
+// refuses one whose meaning is in doubt, with an error that continues a sentence about the key.
+func (c *checker) normalize(n *yaml.Node, p place) error {
 	if n.Style == 0 && n.Value == "None" && !strings.HasSuffix(p.path, "]") && (p.python || !is[Literal](p)) {
 		if p.path == "name" { // a service may have been shipped under it
 			return errors.New(`is None: write null, or "None" if that is the name`)
@@ -53,7 +54,7 @@ func (c *checker) mend(n *yaml.Node, p place) error {
 		n.Value = strings.TrimSuffix(n.Value, "\n")
 	}
 	isParameter := strings.HasPrefix(p.path, "generation_params.")
-	if err := cmp.Or(typography(n), c.lostText(n, p, isParameter)); err != nil || isNull(n) || !isParameter && !is[Template](p) {
+	if err := cmp.Or(checkTypography(n), c.checkLostText(n, p, isParameter)); err != nil || isNull(n) || !isParameter && !is[Template](p) {
 		return err
 	}
 	switch {
@@ -61,7 +62,7 @@ func (c *checker) mend(n *yaml.Node, p place) error {
 		return fmt.Errorf("has a backslash, which YAML reads as an escape only in double quotes: write %.200q, or double the backslash there if it is text", unescape(n.Value))
 	case is[Template](p):
 		return checkTemplate(n, p)
-	case namesSpeaker.MatchString(n.Value):
+	case speakerPlaceholder.MatchString(n.Value):
 		return fmt.Errorf("is %q, but only templates have placeholders: write the name itself, or remove it, since a conversation's reply ends before the next turn", n.Value)
 	}
 	return nil
@@ -70,7 +71,7 @@ func (c *checker) mend(n *yaml.Node, p place) error {
 func checkTemplate(n *yaml.Node, p place) error {
 	if match := doubleBraces.FindStringSubmatch(n.Value); match != nil {
 		name := strings.ToLower(match[2])
-		return fmt.Errorf("has %s, which would not be filled in: write {%s}", match[1], cmp.Or(ourNames[name], name))
+		return fmt.Errorf("has %s, which would not be filled in: write {%s}", match[1], cmp.Or(placeholderNames[name], name))
 	}
 	if n.Style == 0 && n.Load(new(bool)) == nil {
 		return fmt.Errorf(`is %s, which would be written as text: "" writes nothing, and null is the default`, n.Value)
@@ -78,8 +79,9 @@ func checkTemplate(n *yaml.Node, p place) error {
 	return formatter.CheckTemplate(p.key.Value, n.Value)
 }
 
-// typography finds what looks like YAML's own spaces and quotes, but would become part of the text.
-func typography(n *yaml.Node) error {
+// checkTypography refuses no-break spaces and curly quotes in unquoted text. They look like YAML's syntax, but would
+// become part of the value.
+func checkTypography(n *yaml.Node) error {
 	switch {
 	case n.Style != 0:
 		return nil
@@ -91,8 +93,8 @@ func typography(n *yaml.Node) error {
 	return nil
 }
 
-// lostText finds a # in unquoted text, from which YAML drops the rest of the line as a comment.
-func (c *checker) lostText(n *yaml.Node, p place, isParameter bool) error {
+// checkLostText refuses unquoted text with a #, from which YAML drops the rest of the line as a comment.
+func (c *checker) checkLostText(n *yaml.Node, p place, isParameter bool) error {
 	if p.key == nil || n.Style != 0 || n.ShortTag() != tagString && n.Value != "" {
 		return nil
 	}
@@ -100,30 +102,30 @@ func (c *checker) lostText(n *yaml.Node, p place, isParameter bool) error {
 	if n.Value == "" {
 		comment = p.key.LineComment
 	}
-	// "# " opens a Markdown heading as well as a remark, but only a remark is set off by two spaces.
-	isRemark := strings.HasPrefix(comment, "# ") && (!is[Template](p) || strings.Contains(lineOf(c.text, n.Line), "  "+comment)) ||
-		n.Value == "" && remark.MatchString(comment) && !strings.HasPrefix(p.path, "deploy.env")
+	// In a template, "# " may open a Markdown heading, so it counts as a comment only after two spaces.
+	isPlainComment := strings.HasPrefix(comment, "# ") && (!is[Template](p) || strings.Contains(lineOf(c.text, n.Line), "  "+comment)) ||
+		n.Value == "" && plainComment.MatchString(comment) && !strings.HasPrefix(p.path, "deploy.env")
 	if below := lineOf(c.text, p.key.Line+1); comment == "" && is[Template](p) && strings.Index(below, "#") >= p.key.Column {
 		if below = strings.TrimSpace(below); strings.HasPrefix(below, "##") {
 			comment = below
 		}
 	}
 	isText := is[Template](p) || isParameter && (is[string](p) || is[[]string](p)) || is[Literal](p) && n.Value == ""
-	if comment == "" || isRemark || !isText {
+	if comment == "" || isPlainComment || !isText {
 		return nil
 	}
 	return fmt.Errorf("loses %.60q, which YAML reads as a comment: put the whole text in double quotes, or the comment on the line above", comment)
 }
 
-// isClipped is true of a block whose last newline is only the end of its line: | and >, but not |+.
+// isClipped is true of a | or > block, whose last newline only ends the line. It is false of |+, which asks to keep it.
 func (c *checker) isClipped(n *yaml.Node) bool {
 	header, _, _ := strings.Cut(lineOf(c.text, n.Line), " #")
 	return n.Style&blockStyles != 0 && !strings.HasSuffix(strings.TrimRight(header, " \t123456789"), "+")
 }
 
-// mendResponse drops a block's last newline from response_template, so that the reply starts on the
-// speaker's line. It stays where the bot's turns start on a line of their own too, as in ChatML.
-func (c *checker) mendResponse(section *yaml.Node) {
+// trimResponseTemplate drops a block's last newline from response_template, so that the reply starts on the speaker's
+// line. It keeps it if the bot's messages start on a new line too, as in ChatML.
+func (c *checker) trimResponseTemplate(section *yaml.Node) {
 	var f Formatter
 	if section.Load(&f) != nil || strings.Contains(f.Config().BotTemplate, "\n{message}") {
 		return
