@@ -24,11 +24,8 @@ func ReadSummary(path string) (Summary, error) {
 
 func parseSummary(text []byte) (s Summary, _ error) {
 	const notOne = "this is not a summary from `penstock profile --summary`"
-	var head struct {
-		Version int `json:"format_version"`
-	}
-	if json.Unmarshal(text, &head) == nil && head.Version > formatVersion {
-		return s, fmt.Errorf("it has format version %d, and this penstock reads up to %d; upgrade it", head.Version, formatVersion)
+	if version := textfile.FormatVersion(text); version > formatVersion {
+		return s, fmt.Errorf("it has format version %d, and this penstock reads up to %d; upgrade it", version, formatVersion)
 	}
 	checkLevel := json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, l *Level) error {
 		value, err := decoder.ReadValue()

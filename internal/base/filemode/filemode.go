@@ -1,4 +1,4 @@
-// Package filemode keeps what is made from private files private.
+// Package filemode gives an output no wider permissions than its inputs have.
 package filemode
 
 import (
@@ -10,10 +10,10 @@ import (
 
 const groupBits, otherBits fs.FileMode = 0o070, 0o007
 
-// Limit is the most that some inputs all allow to people other than their owner.
+// Limit is the group and other permissions that all of some inputs grant.
 type Limit struct {
-	file, folder fs.FileMode // the bits that each must lack
-	groups       []int       // of the inputs that are open to their group alone
+	file, folder fs.FileMode // the bits to clear in an output of each kind
+	groups       []int       // of the inputs that their group may read, and others may not
 }
 
 // Of gives the limit of some files and folders. One that doesn't exist allows anything.
@@ -40,13 +40,13 @@ func Of(inputs ...string) (l Limit) {
 	return l
 }
 
-// Within gives the mode for a new file that lets in nobody whom one of the inputs keeps out.
+// Within gives the mode for a new file, such that nobody can read it who can't read all the inputs.
 func Within(inputs ...string) fs.FileMode {
 	l := Of(inputs...)
 	return 0o666 &^ (l.file | l.deniedTo(os.Getegid()))
 }
 
-// Apply narrows a folder and its files, as far as its file system has modes.
+// Apply removes permissions from a folder and its files. It ignores errors, since some file systems have no modes.
 func (l Limit) Apply(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
@@ -64,7 +64,7 @@ func (l Limit) narrow(path string, lacks fs.FileMode) {
 	}
 }
 
-// deniedTo shuts out an output's group, if an input is open to another group alone.
+// deniedTo gives the group's bits if an input is restricted to a different group, and otherwise none.
 func (l Limit) deniedTo(group int) fs.FileMode {
 	for _, allowed := range l.groups {
 		if allowed != group {

@@ -28,7 +28,7 @@ func ToF8(x float32) uint8 {
 	switch {
 	case bits > infinity:
 		return nanF8
-	case bits < leastNormal: // beside 2^14, a float32's last bit is the subnormals' step
+	case bits < leastNormal: // adding 2^14 rounds to a multiple of the subnormals' step, and leaves the code in the low bits
 		return sign | uint8(math.Float32bits(math.Float32frombits(bits)+0x1p14))
 	}
 	bits = min(bits, largest) - 120<<23

@@ -7,13 +7,13 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Impossible is a magnitude that only damage gives a weight or a scale. Below it, none overflows
-// when it is rounded to BF16, quantized, or multiplied by a code.
+// Impossible is a magnitude that a weight or a scale has only in a damaged file. Smaller ones don't overflow when they
+// are rounded to BF16, quantized, or multiplied by a code.
 const Impossible = 0x1p100
 
 // FindImpossible looks through stored floats for one that is NaN, infinite or [Impossible].
 func FindImpossible(data []byte, dtype kernels.DType) (x float32, found bool) {
-	// Each number in a word gains what carries the least impossible magnitude into its sign bit.
+	// The first loop tests 64 bits at a time: adding gain to a magnitude that is too large carries into its sign bit.
 	signs, least := uint64(0x8000800080008000), uint64(math.Float32bits(Impossible)>>16)*0x0001000100010001
 	switch dtype {
 	case kernels.F16:

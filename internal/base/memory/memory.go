@@ -2,8 +2,6 @@
 package memory
 
 import (
-	"bufio"
-	"bytes"
 	"io/fs"
 	"math"
 	"os"
@@ -31,16 +29,17 @@ func read(root fs.FS) Status {
 	if kilobytes, ok := readField(root, "proc/meminfo", "MemAvailable:"); ok {
 		s.Free = kilobytes << 10
 	}
-	// Files in the page cache count as used, but give way, so only anonymous memory is subtracted.
+	// Only anonymous memory is subtracted from a limit, since the kernel can reclaim the page cache.
 	within := func(dir, limitFile, usedField string) {
-		// The first generation of control groups spells "no limit" as a huge number.
+		// cgroup v1 writes "no limit" as a huge number.
 		if limit, ok := readField(root, path.Join(dir, limitFile), ""); ok && limit < Unbounded/2 {
 			used, _ := readField(root, path.Join(dir, "memory.stat"), usedField)
 			s.Limit, s.Free = min(s.Limit, limit), min(s.Free, max(limit-used, 0))
 		}
 	}
 	within("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss ")
-	for group := ownControlGroup(root); ; group = path.Dir(group) {
+	// In cgroup v2, the limit of this process's group and those of all its ancestors apply.
+	for group := path.Join("/", readLine(root, "proc/self/cgroup", "0::")); ; group = path.Dir(group) {
 		within(path.Join("sys/fs/cgroup", group), "memory.max", "anon ")
 		if group == "/" {
 			return s
@@ -48,29 +47,20 @@ func read(root fs.FS) Status {
 	}
 }
 
-// ownControlGroup is this process's path in the unified hierarchy.
-func ownControlGroup(root fs.FS) string {
-	rest, _ := readLine(root, "proc/self/cgroup", "0::")
-	return path.Join("/", rest)
-}
-
 // readField returns the number that follows prefix at the start of a line.
 func readField(root fs.FS, name, prefix string) (int64, bool) {
-	rest, found := readLine(root, name, prefix)
-	number, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+	number, _, _ := strings.Cut(readLine(root, name, prefix), " ")
 	value, err := strconv.ParseInt(number, 10, 64)
-	return value, found && err == nil
+	return value, err == nil
 }
 
-func readLine(root fs.FS, name, prefix string) (rest string, found bool) {
-	data, err := fs.ReadFile(root, name)
-	if err != nil {
-		return "", false
-	}
-	for lines := bufio.NewScanner(bytes.NewReader(data)); lines.Scan(); {
-		if rest, found := strings.CutPrefix(lines.Text(), prefix); found {
-			return rest, true
+// readLine returns what follows prefix at the start of a line, or "".
+func readLine(root fs.FS, name, prefix string) string {
+	data, _ := fs.ReadFile(root, name) // a missing file has no lines
+	for line := range strings.Lines(string(data)) {
+		if rest, found := strings.CutPrefix(line, prefix); found {
+			return strings.TrimSpace(rest)
 		}
 	}
-	return "", false
+	return ""
 }

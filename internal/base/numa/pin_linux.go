@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Pin gives the calling goroutine a thread of its own for good, on those of the processors that the
-// process may use. With none of them, it does nothing: placement only affects speed.
+// Pin locks the calling goroutine to its thread, and the thread to those of cpus that the process may use. If there are
+// none it does nothing, since placement only affects speed.
 func Pin(cpus []int) {
 	var allowed, wanted unix.CPUSet
 	if unix.SchedGetaffinity(0, &allowed) != nil {

@@ -8,8 +8,8 @@ func Fold(name string) string {
 	return strings.ToLower(strings.ReplaceAll(strings.ReplaceAll(name, "_", ""), "-", ""))
 }
 
-// Nearest gives the closest of the names, or "" if none is within a slip for every four letters.
-// Case and separators don't count.
+// Nearest gives the closest of the names, or "" if none is within one edit for every four letters. Case and separators
+// are ignored.
 func Nearest(word string, names []string) (nearest string) {
 	fold := func(s string) string { return Fold(strings.ReplaceAll(s, " ", "")) }
 	word = fold(word)

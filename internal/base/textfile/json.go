@@ -6,11 +6,12 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"io"
+	"math"
 	"regexp"
 )
 
-// JSONError turns a syntax error in text into an [Error] that names the slip, where it is a usual
-// one. Any other error is returned as it is.
+// JSONError turns a syntax error in text into an [Error], with a hint if the mistake is a common one. Any other error
+// is returned as it is.
 func JSONError(text []byte, err error) error {
 	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
 	if !ok {
@@ -24,16 +25,16 @@ func JSONError(text []byte, err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		cause = "it is cut short"
 	}
-	for _, slip := range slips {
-		if slip.start.Match(text[at:]) {
-			cause = slip.cause
+	for _, hint := range jsonHints {
+		if hint.start.Match(text[at:]) {
+			cause = hint.cause
 			break
 		}
 	}
 	return &Error{LineAt(text, at), "not valid JSON: " + cause}
 }
 
-var slips = []struct {
+var jsonHints = []struct {
 	start *regexp.Regexp
 	cause string
 }{
@@ -85,4 +86,27 @@ func quoteNonFinite(text []byte) []byte {
 		}
 	}
 	return append(quoted, text[copied:]...)
+}
+
+// FormatVersion reads only the "format_version" of a stored JSON object, since a later format may
+// give the other keys other types. It is 0 if there is none.
+func FormatVersion(text []byte) int {
+	var head struct {
+		Version int `json:"format_version"`
+	}
+	if json.Unmarshal(text, &head) != nil {
+		return 0
+	}
+	return head.Version
+}
+
+// MarshalReport writes indented JSON, with null for an infinite number.
+func MarshalReport(v any) ([]byte, error) {
+	finite := json.MarshalFunc(func(x float64) ([]byte, error) {
+		if math.IsInf(x, 0) {
+			return []byte("null"), nil
+		}
+		return json.Marshal(x)
+	})
+	return json.Marshal(v, json.WithMarshalers(finite), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
 }

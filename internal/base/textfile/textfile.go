@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Error is a fault at a line of a file. [InFile] puts the file's name and the line before it.
+// Error is a problem at a line of a file. [InFile] puts the file's name and the line before it.
 type Error struct {
 	Line  int
 	Cause string
@@ -29,8 +29,8 @@ func InFile(name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if fault, ok := errors.AsType[*Error](err); ok {
-		return fmt.Errorf("%s:%d: %w", name, fault.Line, err)
+	if lineErr, ok := errors.AsType[*Error](err); ok {
+		return fmt.Errorf("%s:%d: %w", name, lineErr.Line, err)
 	}
 	return fmt.Errorf("%s: %w", name, err)
 }
@@ -56,14 +56,14 @@ func Decode(data []byte) ([]byte, error) {
 	if err != nil || isText(text) {
 		return text, err
 	}
-	fault := &Error{Line: 1, Cause: notText}
+	lineErr := &Error{Line: 1, Cause: notText}
 	for line := range bytes.Lines(text) {
 		if !isText(line) {
 			break
 		}
-		fault.Line++
+		lineErr.Line++
 	}
-	return nil, fault
+	return nil, lineErr
 }
 
 // Lines is [Decode] for a stream: it gives each line as it arrives, less its ending, and stops at an error.

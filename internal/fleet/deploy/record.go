@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 
@@ -65,14 +66,11 @@ func encodeHistory(previous []string) (string, error) {
 }
 
 func readStored(text, place string, into any) error {
-	// The format is read alone, for a later one may give the other keys other types.
-	var head struct {
-		Format int `json:"format_version"`
+	version := textfile.FormatVersion([]byte(text))
+	if version > recordFormat {
+		return fmt.Errorf("%s has format version %d, and this release reads up to %d; upgrade penstockctl", place, version, recordFormat)
 	}
-	if json.Unmarshal([]byte(text), &head) == nil && head.Format > recordFormat {
-		return fmt.Errorf("%s has format version %d, and this release reads up to %d; upgrade penstockctl", place, head.Format, recordFormat)
-	}
-	if head.Format < 1 || kubejson.Unmarshal([]byte(text), into) != nil { // which keeps whole numbers whole
+	if version < 1 || kubejson.Unmarshal([]byte(text), into) != nil { // which keeps whole numbers whole
 		return fmt.Errorf("%s is damaged; delete it, and ship again", place)
 	}
 	return nil

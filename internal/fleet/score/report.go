@@ -1,11 +1,11 @@
 package score
 
 import (
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
 // Report is an evaluation's figures, over the conversations that were scored.
@@ -143,13 +143,5 @@ func (r Report) String() string {
 	return b.String()
 }
 
-// JSON has null for an infinite Elo difference.
-func (r Report) JSON() ([]byte, error) {
-	finite := json.MarshalFunc(func(x float64) ([]byte, error) {
-		if math.IsInf(x, 0) {
-			return []byte("null"), nil
-		}
-		return json.Marshal(x)
-	})
-	return json.Marshal(r, json.WithMarshalers(finite), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
-}
+// JSON has null for a figure that is infinite.
+func (r Report) JSON() ([]byte, error) { return textfile.MarshalReport(r) }

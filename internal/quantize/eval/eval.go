@@ -3,12 +3,12 @@ package eval
 
 import (
 	"cmp"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/kernels"
@@ -46,15 +46,7 @@ type Report struct {
 }
 
 // JSON has null for a figure that is infinite.
-func (r Report) JSON() ([]byte, error) {
-	finite := json.MarshalFunc(func(x float64) ([]byte, error) {
-		if math.IsInf(x, 0) {
-			return []byte("null"), nil
-		}
-		return json.Marshal(x)
-	})
-	return json.Marshal(r, json.WithMarshalers(finite), jsontext.WithIndent("  "))
-}
+func (r Report) JSON() ([]byte, error) { return textfile.MarshalReport(r) }
 
 // Comparison holds means over the predicted tokens.
 type Comparison struct {

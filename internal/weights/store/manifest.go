@@ -45,14 +45,10 @@ type content struct {
 func (m manifest) names() []string { return slices.Sorted(maps.Keys(m.Files)) }
 
 func parseManifest(data []byte) (manifest, error) {
-	data, _ = textfile.Decode(data) // which gives nothing, and so no manifest, if it fails
-	// The version is read alone, for a later format may give the other keys other types.
-	var version struct {
-		Format int `json:"format_version"`
-	}
-	if json.Unmarshal(data, &version) == nil && version.Format > manifestFormat {
+	data, _ = textfile.Decode(data) // what is not text is reported as damaged below
+	if version := textfile.FormatVersion(data); version > manifestFormat {
 		return manifest{}, fmt.Errorf("%s has format version %d, and this release reads up to %d; upgrade penstock",
-			manifestFile, version.Format, manifestFormat)
+			manifestFile, version, manifestFormat)
 	}
 	var m manifest
 	if json.Unmarshal(data, &m) != nil || m.Format < 1 || len(m.Files) == 0 {
