@@ -1,7 +1,6 @@
 package score
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -150,30 +149,4 @@ func (r *remote) retry(ctx context.Context, attempt func() *client.Failure) erro
 
 func (r *remote) explain(failure *client.Failure) error {
 	return fmt.Errorf("%s at %s failed with %w", r.role, r.client.URL, failure)
-}
-
-// identity leaves out the address of a model that has a version, so that a run can go on through another tunnel.
-func (r *remote) identity() identity {
-	id := r.unversioned()
-	id.RemoteReward, id.Context = r.remoteReward, r.card.Context
-	if id.Version = cmp.Or(r.version, r.fingerprint); r.version != "" {
-		id.URL, id.Name = "", cmp.Or(r.card.Name, id.Name)
-	}
-	if client.IsOpenAI(r.client.Route) {
-		id.Route = r.client.Route
-	}
-	return id
-}
-
-// unversioned is the identity in a file from before servers told their versions.
-func (r *remote) unversioned() identity {
-	card := r.card
-	if r.client.Route == client.GRPC || strings.HasSuffix(r.client.URL, "/predict") { // where it read no card
-		card = client.Card{}
-	}
-	id := identity{Name: cmp.Or(card.Name, r.client.Model), Revision: card.Revision, Profile: card.Profile}
-	if id.Revision == "" {
-		id.URL = r.client.URL
-	}
-	return id
 }

@@ -3,7 +3,6 @@ package score
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -12,14 +11,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/penstock-llm/penstock/internal/base/textfile"
-	"github.com/penstock-llm/penstock/internal/text/conversations"
 )
 
 // Later releases must open these files: add keys freely, but raise the version to change one's meaning.
@@ -37,30 +34,6 @@ type header struct {
 	Inputs  inputs `json:"inputs"`
 }
 
-// inputs are what the stored replies and scores depend on. The threshold is not among them.
-type inputs struct {
-	Conversations  int       `json:"conversations"`
-	Digest         string    `json:"conversations_sha256"`
-	Model          identity  `json:"model"`
-	Versus         *identity `json:"versus"`
-	Judge          identity  `json:"judge"`
-	JudgeLabel     *int      `json:"judge_label"`
-	JudgeLabelName string    `json:"judge_label_name,omitempty"`
-	Seed           int64     `json:"seed"`
-	OutputTokens   int       `json:"output_tokens"`
-}
-
-type identity struct {
-	Name         string `json:"name,omitempty"`
-	Revision     string `json:"revision,omitempty"`
-	Profile      string `json:"profile,omitempty"`
-	URL          string `json:"url,omitempty"`
-	Route        string `json:"route,omitempty"` // of an OpenAI server
-	Version      string `json:"version,omitempty"`
-	RemoteReward string `json:"remote_reward,omitempty"`
-	Context      int    `json:"context,omitzero"` // which ends a long reply, and cuts what a judge reads
-}
-
 type record struct {
 	Conversation int      `json:"conversation"` // its place in the file, from 1
 	Model        *verdict `json:"model"`
@@ -72,36 +45,6 @@ type verdict struct {
 	Score float64 `json:"score"`
 	// PartlyRead marks a reply that was too long for the judge.
 	PartlyRead bool `json:"partly_read,omitzero"`
-}
-
-// digest is of what the conversations say, so saving the file in another way changes nothing.
-func digest(all []conversations.Conversation) string {
-	hash := sha256.New()
-	for _, c := range all {
-		texts := []string{c.GetBotName(), c.GetUserName(), c.GetMemory(), c.GetPrompt()}
-		for _, turn := range c.GetChatHistory() {
-			texts = append(texts, turn.GetSender(), turn.GetMessage())
-		}
-		for _, text := range texts {
-			fmt.Fprintf(hash, "%d:%s", len(text), text)
-		}
-		fmt.Fprintln(hash)
-	}
-	return hex.EncodeToString(hash.Sum(nil))
-}
-
-// differences describes each input that is not what it was.
-func (in inputs) differences(was inputs) (list []string) {
-	now, then := reflect.ValueOf(in), reflect.ValueOf(was)
-	for i := range now.NumField() {
-		a, _ := json.Marshal(then.Field(i).Interface()) // plain data
-		b, _ := json.Marshal(now.Field(i).Interface())
-		if !bytes.Equal(a, b) {
-			key, _, _ := strings.Cut(now.Type().Field(i).Tag.Get("json"), ",")
-			list = append(list, fmt.Sprintf("%s was %s and is now %s", key, a, b))
-		}
-	}
-	return list
 }
 
 // results holds the records, and appends each to its file as it comes.

@@ -3,10 +3,8 @@ package score
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"github.com/penstock-llm/penstock/internal/fleet/client"
-	"github.com/penstock-llm/penstock/internal/text/conversations"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
@@ -63,24 +61,6 @@ func (p *panel) close() {
 			r.client.Close()
 		}
 	}
-}
-
-// inputs also gives them as a file without versions has them.
-func (p *panel) inputs(all []conversations.Conversation) (in, unversioned inputs) {
-	in = inputs{
-		Conversations: len(all), Digest: digest(all), Model: p.model.identity(), Judge: p.judge.identity(),
-		JudgeLabel: p.judge.rule.Label, JudgeLabelName: p.judge.rule.LabelName, Seed: p.seed, OutputTokens: p.outputTokens,
-	}
-	unversioned = in
-	unversioned.Model, unversioned.Judge = p.model.unversioned(), p.judge.unversioned()
-	// Such a file's scores are a logit or a softmax, whatever the judge's problem_type.
-	if label, hello := in.JudgeLabel, p.judge.greeted; label != nil && math.Abs(softmax(hello.GetLogits(), *label)-hello.GetScore()) < 1e-6 {
-		unversioned.JudgeLabelName = ""
-	}
-	if p.versus != nil {
-		in.Versus, unversioned.Versus = new(p.versus.identity()), new(p.versus.unversioned())
-	}
-	return in, unversioned
 }
 
 func (p *panel) score(ctx context.Context, c *penstockv1.Instance, index int) (record, error) {
