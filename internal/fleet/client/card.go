@@ -5,7 +5,7 @@ import (
 	"errors"
 )
 
-// Card is what a penstock says of a model.
+// Card is a model's metadata, as a penstock gives it.
 type Card struct {
 	Name     string `json:"name,omitzero"`
 	Revision string `json:"revision,omitzero"`
@@ -22,12 +22,12 @@ type Card struct {
 	Replicas     int    `json:"replicas,omitzero"`
 }
 
-// Card is empty where the server, or a proxy on the way, offers none.
+// Card fetches the model's metadata. It is empty if the server, or a proxy on the way, offers none.
 func (c *Client) Card(ctx context.Context) (card Card, _ *Failure) {
 	if c.card == nil {
 		return Card{}, nil
 	}
-	ctx, cancel := c.limit(ctx)
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	err := c.card(ctx, &card)
 	if err == nil {

@@ -1,4 +1,4 @@
-// Package client sends a predict request over whichever route a URL names, once, and says how it went.
+// Package client sends predict requests over whichever route a URL names: predict, OpenAI or gRPC. It never retries.
 package client
 
 import (
@@ -54,7 +54,7 @@ func New(ctx context.Context, o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	security, err := TLSConfig(o.CAFile)
+	tlsConfig, err := TLSConfig(o.CAFile)
 	if err != nil {
 		return nil, err
 	}
@@ -64,9 +64,9 @@ func New(ctx context.Context, o Options) (*Client, error) {
 	c := &Client{URL: Public(o.URL), Model: o.Model, timeout: o.Timeout, redactor: newRedactor(address, o.APIKey)}
 	switch address.Scheme {
 	case "http", "https":
-		err = c.useHTTP(ctx, address, security, o)
+		err = c.useHTTP(ctx, address, tlsConfig, o)
 	case "grpc", "grpcs":
-		err = c.useGRPC(address, security, o)
+		err = c.useGRPC(address, tlsConfig, o)
 	default:
 		err = errors.New("the address is not an HTTP URL or a gRPC one; give one such as http://127.0.0.1:8080/v1/models/NAME:predict, " +
 			"http://127.0.0.1:8080/v1 for the OpenAI route, or grpc://127.0.0.1:8081")
@@ -102,7 +102,7 @@ func (c *Client) Close() { c.sender.close() }
 // Send takes a request with one instance. Under ignore_eos, a reply with fewer tokens than were
 // asked for is a failure: it would flatter the server.
 func (c *Client) Send(ctx context.Context, request *penstockv1.PredictRequest) Reply {
-	ctx, cancel := c.limit(ctx)
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	reply := Reply{start: time.Now()}
 	err := c.sender.send(ctx, request, &reply)
@@ -110,14 +110,14 @@ func (c *Client) Send(ctx context.Context, request *penstockv1.PredictRequest) R
 	if err == nil {
 		return reply
 	}
-	// The clock is asked, since a gRPC server can report the deadline before the context does.
+	// A gRPC server can report the deadline before ctx.Err does, so the clock is read.
 	if deadline, limited := ctx.Deadline(); limited && !time.Now().Before(deadline) {
 		return Reply{Failure: fail("timeout", "no whole reply in %v", c.timeout)}
 	}
 	return Reply{Failure: c.failure(err)}
 }
 
-// failure makes a sender's error fit to show and to store.
+// failure turns a sender's error into a [Failure] that is safe to print and to store.
 func (c *Client) failure(err error) *Failure {
 	failure, answered := errors.AsType[*Failure](err)
 	if !answered {
@@ -127,7 +127,7 @@ func (c *Client) failure(err error) *Failure {
 	return failure
 }
 
-func (c *Client) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+func (c *Client) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if c.timeout == 0 {
 		return context.WithCancel(ctx)
 	}

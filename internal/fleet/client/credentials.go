@@ -7,13 +7,13 @@ import (
 	"strings"
 )
 
-// parseURL never quotes the URL, which may hold a password. One that can't be read has no scheme.
+// parseURL gives an empty URL for text that is none. Its error never quotes the text, which may hold a password.
 func parseURL(text string) (*url.URL, error) {
 	address, err := url.Parse(text)
 	if err != nil || address.Host == "" {
 		return &url.URL{}, nil //nolint:nilerr // the caller says which URLs it takes
 	}
-	// A "/", "?" or "#" ends the host, so the start of such a password would be dialled, and the rest shown.
+	// An unescaped "/", "?" or "#" in a password ends the host: the part before it would be dialled, and the rest printed.
 	path, _, _ := strings.Cut(address.Path, "/models/")
 	if strings.Contains(path+address.Fragment, "@") || path == "" && strings.Contains(address.RawQuery, "@") {
 		return nil, errors.New(`the URL has an "@" after its host; in a password, write "/" as %2F, "?" as %3F and "#" as %23`)

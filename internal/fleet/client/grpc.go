@@ -29,10 +29,10 @@ type grpcSender struct {
 	stream        bool
 }
 
-func (c *Client) useGRPC(address *url.URL, security *tls.Config, o Options) error {
+func (c *Client) useGRPC(address *url.URL, tlsConfig *tls.Config, o Options) error {
 	transport := insecure.NewCredentials()
 	if address.Scheme == "grpcs" {
-		transport = credentials.NewTLS(security)
+		transport = credentials.NewTLS(tlsConfig)
 	}
 	conn, err := grpc.NewClient("dns:///"+address.Host, grpc.WithTransportCredentials(transport), grpc.WithDisableRetry(), grpc.WithDisableServiceConfig())
 	c.Route, c.Model = GRPC, cmp.Or(c.Model, strings.TrimPrefix(address.Path, "/"))
@@ -72,7 +72,7 @@ func (s grpcSender) send(ctx context.Context, request *penstockv1.PredictRequest
 			return grpcFailure(err)
 		}
 		reply.Version = response.GetVersion()
-		return reply.take(request, response.GetPredictions()...)
+		return reply.setPrediction(request, response.GetPredictions()...)
 	}
 	stream, err := service.Generate(ctx, request)
 	var piece penstockv1.GenerateResponse
@@ -86,10 +86,10 @@ func (s grpcSender) send(ctx context.Context, request *penstockv1.PredictRequest
 	if !errors.Is(err, io.EOF) {
 		return grpcFailure(err)
 	}
-	return reply.take(request, prediction)
+	return reply.setPrediction(request, prediction)
 }
 
-var refusals = []codes.Code{codes.InvalidArgument, codes.NotFound, codes.PermissionDenied, codes.ResourceExhausted, codes.Unauthenticated, codes.Unimplemented}
+var permanentCodes = []codes.Code{codes.InvalidArgument, codes.NotFound, codes.PermissionDenied, codes.ResourceExhausted, codes.Unauthenticated, codes.Unimplemented}
 
 func grpcFailure(err error) *Failure {
 	s := status.Convert(err)
@@ -97,7 +97,7 @@ func grpcFailure(err error) *Failure {
 	if s.Code() == codes.Unavailable {
 		cause = CauseConnection
 	}
-	permanent := slices.Contains(refusals, s.Code())
+	permanent := slices.Contains(permanentCodes, s.Code())
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && codePattern.MatchString(info.GetReason()) {
 			cause = info.GetReason()

@@ -29,10 +29,10 @@ type endpoint struct {
 	url, apiKey string
 }
 
-func (c *Client) useHTTP(ctx context.Context, address *url.URL, security *tls.Config, o Options) error {
+func (c *Client) useHTTP(ctx context.Context, address *url.URL, tlsConfig *tls.Config, o Options) error {
 	client := &http.Client{
 		Transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment, TLSClientConfig: security, MaxIdleConnsPerHost: math.MaxInt, DisableCompression: true,
+			Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig, MaxIdleConnsPerHost: math.MaxInt, DisableCompression: true,
 			// llama-server hangs up after a stream without saying so, which would fail the next request.
 			DisableKeepAlives: o.Stream,
 		},
@@ -66,7 +66,7 @@ func (c *Client) useHTTP(ctx context.Context, address *url.URL, security *tls.Co
 	}
 	var list modelList
 	if !openAI || c.Model == "" {
-		ctx, cancel := c.limit(ctx)
+		ctx, cancel := c.withTimeout(ctx)
 		defer cancel()
 		err := at(base+"/models").call(ctx, nil, &list)
 		// An OpenAI server that answers, but keeps no list, may need no name either.
@@ -138,7 +138,7 @@ func (e endpoint) open(ctx context.Context, message any) (_ io.ReadCloser, err e
 	defer response.Body.Close()
 	body, _ = io.ReadAll(io.LimitReader(response.Body, maxReplyBytes)) // the status is the cause, whatever happens here
 	status := response.StatusCode
-	failure := refusal(fmt.Sprintf("HTTP %d", status), body)
+	failure := parseError(fmt.Sprintf("HTTP %d", status), body)
 	failure.Permanent = status < http.StatusInternalServerError && status != http.StatusTooManyRequests && status != http.StatusRequestTimeout
 	return nil, failure
 }
@@ -154,13 +154,13 @@ func (e endpoint) call(ctx context.Context, message, reply any) error {
 		return err
 	}
 	if json.Unmarshal(data, reply, lenient) != nil {
-		return refusal(causeBadReply, data)
+		return parseError(causeBadReply, data)
 	}
 	return nil
 }
 
-// refusal reads an error in KServe's form or OpenAI's. Its code, if it has one, replaces the cause.
-func refusal(cause string, body []byte) *Failure {
+// parseError reads an error body in KServe's form or OpenAI's. Its code, if it has one, replaces the cause.
+func parseError(cause string, body []byte) *Failure {
 	var reply map[string]any
 	_ = json.Unmarshal(body, &reply, lenient) // anything else is quoted as it is
 	if nested, ok := reply["error"].(map[string]any); ok {
@@ -182,5 +182,5 @@ func (s predictSender) send(ctx context.Context, request *penstockv1.PredictRequ
 		return err
 	}
 	reply.Version = response.GetVersion()
-	return reply.take(request, response.GetPredictions()...)
+	return reply.setPrediction(request, response.GetPredictions()...)
 }

@@ -25,12 +25,12 @@ type completionRequest struct {
 	Model    string        `json:"model"`
 	Prompt   any           `json:"prompt"`
 	Messages []chatMessage `json:"messages"`
+	// Few servers rank, so N asks for every sample. best_of only overrides a server's own default.
+	N         *int64 `json:"n"`
+	MaxTokens any    `json:"max_tokens"`
+	MinTokens *int64 `json:"min_tokens"`
 	// Parameters are those that OpenAI's API names as the predict route does.
 	*penstockv1.Parameters
-	// Few servers rank, so every sample is asked for. best_of only overrides a server's own default.
-	N             *int64          `json:"n"`
-	MaxTokens     any             `json:"max_tokens"`
-	MinTokens     *int64          `json:"min_tokens"`
 	Stop          []string        `json:"stop"`
 	Stream        bool            `json:"stream"`
 	StreamOptions map[string]bool `json:"stream_options"`
@@ -110,7 +110,7 @@ func (s openAISender) send(ctx context.Context, request *penstockv1.PredictReque
 	case p.GetIgnoreEos() && counted < choices*tokens && (got.early > 0 || counted > 0 && counted < tokens):
 		return fail(causeShortReply, "a choice ended before its %d tokens, in spite of ignore_eos", tokens)
 	}
-	reply.pace(tokens)
+	reply.setPerToken(tokens)
 	return nil
 }
 
@@ -147,10 +147,10 @@ func readEvents(body io.Reader, choices int, reply *Reply) (got tally, err error
 		}
 		var c completion
 		if json.Unmarshal(data, &c, lenient) != nil {
-			return got, refusal(causeBadReply, data)
+			return got, parseError(causeBadReply, data)
 		}
 		if c.Error != nil {
-			return got, refusal("stream error", data)
+			return got, parseError("stream error", data)
 		}
 		if len(c.Choices) > 0 && got.finished < choices { // the usage may come with an empty choice
 			reply.noteTokens()
@@ -160,7 +160,8 @@ func readEvents(body io.Reader, choices int, reply *Reply) (got tally, err error
 	return got, lines.Err()
 }
 
-// onlyTokens is true of nearly every event. Not parsing those leaves the cores to the server.
+// onlyTokens is true of an event with no finish reason and no usage, as nearly all are. Not parsing them leaves more
+// processor time to the server that is being measured.
 func onlyTokens(event []byte) bool {
 	return bytes.Contains(event, []byte(`"finish_reason":null`)) &&
 		!bytes.Contains(event, []byte(`"finish_reason":"`)) && !bytes.Contains(event, []byte(`"usage":{`))

@@ -34,14 +34,14 @@ func (r *Reply) noteTokens() {
 	}
 }
 
-// pace sets the time per token, given the length of one sample.
-func (r *Reply) pace(tokens int) {
+// setPerToken takes the number of tokens in one sample.
+func (r *Reply) setPerToken(tokens int) {
 	if tokens > 1 {
 		r.PerToken = (r.lastToken - r.FirstToken) / time.Duration(tokens-1)
 	}
 }
 
-func (r *Reply) take(request *penstockv1.PredictRequest, predictions ...*penstockv1.Prediction) error {
+func (r *Reply) setPrediction(request *penstockv1.PredictRequest, predictions ...*penstockv1.Prediction) error {
 	if len(predictions) != 1 || predictions[0] == nil {
 		return fail(causeBadReply, "the reply does not hold one prediction")
 	}
@@ -56,7 +56,7 @@ func (r *Reply) take(request *penstockv1.PredictRequest, predictions ...*penstoc
 		return fail(causeShortReply, "%d of %d tokens", r.OutputTokens, asked.GetMaxOutputTokens())
 	}
 	if asked.GetBestOf() <= 1 { // the best of several arrives whole
-		r.pace(r.OutputTokens)
+		r.setPerToken(r.OutputTokens)
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ type identity struct {
 	Route        string `json:"route,omitempty"` // of an OpenAI server
 	Version      string `json:"version,omitempty"`
 	RemoteReward string `json:"remote_reward,omitempty"`
-	Context      int    `json:"context,omitzero"` // which ends a long reply, and cuts what a judge reads
+	Context      int    `json:"context,omitzero"` // its length, which limits a reply and what a judge reads
 }
 
 // digest is of what the conversations say, so saving the file in another way changes nothing.
@@ -70,20 +70,24 @@ func (in inputs) differences(was inputs) (list []string) {
 	return list
 }
 
-// inputs also gives them as a file without versions has them.
-func (p *panel) inputs(all []conversations.Conversation) (in, unversioned inputs) {
+// inputs describes this evaluation twice: as a results file records it, and as a file without servers' versions would.
+func (s *servers) inputs(all []conversations.Conversation) (in, unversioned inputs) {
 	in = inputs{
-		Conversations: len(all), Digest: digest(all), Model: p.model.identity(), Judge: p.judge.identity(),
-		JudgeLabel: p.judge.rule.Label, JudgeLabelName: p.judge.rule.LabelName, Seed: p.seed, OutputTokens: p.outputTokens,
+		Conversations: len(all), Digest: digest(all), Model: s.model.identity(), Judge: s.judge.identity(),
+		JudgeLabel: s.judge.rule.Label, JudgeLabelName: s.judge.rule.LabelName, Seed: s.seed, OutputTokens: s.outputTokens,
 	}
 	unversioned = in
-	unversioned.Model, unversioned.Judge = p.model.unversioned(), p.judge.unversioned()
-	// Such a file's scores are a logit or a softmax, whatever the judge's problem_type.
-	if label, hello := in.JudgeLabel, p.judge.greeted; label != nil && math.Abs(softmax(hello.GetLogits(), *label)-hello.GetScore()) < 1e-6 {
+	unversioned.Model, unversioned.Judge = s.model.unversioned(), s.judge.unversioned()
+	// Such a file's scores are a softmax, so it matches only a judge whose labels' values add up to 1.
+	total := 0.0
+	for _, value := range s.judge.probed.GetLabels() {
+		total += value
+	}
+	if in.JudgeLabel != nil && math.Abs(total-1) < 1e-6 {
 		unversioned.JudgeLabelName = ""
 	}
-	if p.versus != nil {
-		in.Versus, unversioned.Versus = new(p.versus.identity()), new(p.versus.unversioned())
+	if s.versus != nil {
+		in.Versus, unversioned.Versus = new(s.versus.identity()), new(s.versus.unversioned())
 	}
 	return in, unversioned
 }
@@ -101,10 +105,10 @@ func (r *remote) identity() identity {
 	return id
 }
 
-// unversioned is the identity in a file from before servers told their versions.
+// unversioned is the identity in a results file that records no versions.
 func (r *remote) unversioned() identity {
 	card := r.card
-	if r.client.Route == client.GRPC || strings.HasSuffix(r.client.URL, "/predict") { // where it read no card
+	if r.client.Route == client.GRPC || strings.HasSuffix(r.client.URL, "/predict") { // such a file has no card for these routes
 		card = client.Card{}
 	}
 	id := identity{Name: cmp.Or(card.Name, r.client.Model), Revision: card.Revision, Profile: card.Profile}

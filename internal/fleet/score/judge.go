@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,22 +16,20 @@ import (
 
 type judge struct {
 	*remote
-	labels int
-	rule   Rule
-	// choose is the reward_label to ask for. A server that names no labels takes none, and its logits are read here.
-	choose      *string
-	readsLogits bool
+	labels      int
+	rule        Rule
+	rewardLabel *string // to send with each request, or nil for the server's own
 }
 
 func newJudge(ctx context.Context, r *remote, o Options) (j judge, err error) {
-	j = judge{remote: r, labels: len(r.greeted.GetLogits()), rule: Rule{LowerIsBetter: o.LowerIsBetter}}
+	j = judge{remote: r, labels: len(r.probed.GetLogits()), rule: Rule{LowerIsBetter: o.LowerIsBetter}}
 	switch label := strings.TrimSpace(o.JudgeLabel); {
 	case j.labels == 0:
 		err = fmt.Errorf("the judge at %s generates text; serve a sequence classifier there", r.client.URL)
 	case j.labels == 1 && (label == "" || label == "0"):
-		j.readsLogits = true
-	case j.labels > 1 && len(r.greeted.GetLabels()) == 0:
-		err = j.chooseNumber(label)
+		// The only logit is the score.
+	case j.labels > 1 && len(r.probed.GetLabels()) == 0:
+		err = fmt.Errorf("the judge at %s does not name its labels; upgrade its penstock", r.client.URL)
 	default:
 		err = j.chooseLabel(ctx, label)
 	}
@@ -50,33 +47,21 @@ func newJudge(ctx context.Context, r *remote, o Options) (j judge, err error) {
 	return j, nil
 }
 
-func (j *judge) chooseNumber(label string) error {
-	if label == "" && j.labels == 2 {
-		label = "1"
-	}
-	number, err := strconv.Atoi(label)
-	if err != nil || number < 0 || number >= j.labels {
-		return j.refuse(label)
-	}
-	j.rule.Label, j.rule.probability, j.readsLogits = &number, true, true
-	return nil
-}
-
-// chooseLabel leaves the label's spelling to the server, and sees from the score which one it took.
+// chooseLabel has the server interpret the label, and finds which one it chose by matching the score.
 func (j *judge) chooseLabel(ctx context.Context, label string) (err error) {
 	if label != "" {
-		j.choose = &label
-		request := greeting()
-		request.RewardLabel = j.choose
+		j.rewardLabel = &label
+		request := probeRequest()
+		request.RewardLabel = j.rewardLabel
 		chosen, err := j.predict(ctx, request)
 		if isRefusal(err) {
 			return j.refuse(label)
 		} else if err != nil {
 			return err
 		}
-		j.greeted = chosen
+		j.probed = chosen
 	}
-	p := j.greeted
+	p := j.probed
 	if p.Score == nil {
 		return j.refuse(label)
 	}
@@ -95,7 +80,8 @@ func (j *judge) chooseLabel(ctx context.Context, label string) (err error) {
 	return nil
 }
 
-// labelNames puts a prediction's labels in the order of its logits, which rank as their values do.
+// labelNames orders a prediction's labels, which are a map, as its logits are. It pairs them by rank: the largest value
+// belongs to the largest logit.
 func labelNames(p *penstockv1.Prediction) []string {
 	values, logits := p.GetLabels(), p.GetLogits()
 	if len(values) != len(logits) {
@@ -115,7 +101,7 @@ func labelNames(p *penstockv1.Prediction) []string {
 
 func (j judge) refuse(label string) error {
 	labels := fmt.Sprintf("its labels are 0 to %d", j.labels-1)
-	if names := labelNames(j.greeted); len(names) > 0 {
+	if names := labelNames(j.probed); len(names) > 0 {
 		labels += fmt.Sprintf(", named %q", names)
 	}
 	if label == "" {
@@ -127,9 +113,9 @@ func (j judge) refuse(label string) error {
 // score has the judge read the conversation with the reply as its last turn.
 func (j judge) score(ctx context.Context, c *penstockv1.Instance, reply string) (*verdict, error) {
 	answered := withHistory(c, append(slices.Clip(c.GetChatHistory()), &penstockv1.Turn{Sender: c.GetBotName(), Message: reply}))
-	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{answered}, RewardLabel: j.choose}
+	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{answered}, RewardLabel: j.rewardLabel}
 	prediction, err := j.predict(ctx, request)
-	// The cut is asked for only now, since it would override a smaller budget of the judge's own.
+	// Truncation is asked for only after a refusal, since it would override a smaller limit of the judge's own.
 	if isRefusal(err) && j.card.Context > 0 {
 		request.Parameters = &penstockv1.Parameters{MaxInputTokens: new(int64(j.card.Context))}
 		prediction, err = j.predict(ctx, request)
@@ -137,37 +123,20 @@ func (j judge) score(ctx context.Context, c *penstockv1.Instance, reply string) 
 	if err != nil {
 		return nil, err
 	}
-	v := &verdict{Reply: reply}
-	if v.Score, err = j.read(prediction); err != nil || prediction.GetTruncatedTokens() == 0 {
-		return v, err
+	v := &verdict{Reply: reply, Score: prediction.GetScore()}
+	switch logits := len(prediction.GetLogits()); {
+	case logits != j.labels:
+		return nil, fmt.Errorf("the judge at %s gave %d logits, but at first %d", j.client.URL, logits, j.labels)
+	case prediction.Score == nil:
+		return nil, fmt.Errorf("the judge at %s gave no score", j.client.URL)
+	case prediction.GetTruncatedTokens() == 0:
+		return v, nil
 	}
-	// Only of a candidate does the server tell whether the cut reached it.
+	// The input was truncated. The server says whether that cut the reply only if it is sent as a candidate.
 	answered.ChatHistory, answered.Candidates = c.GetChatHistory(), []string{reply}
 	prediction, err = j.predict(ctx, request)
 	v.PartlyRead = slices.ContainsFunc(prediction.GetCandidates(), (*penstockv1.Candidate).GetPartlyRead)
 	return v, err
-}
-
-func (j judge) read(prediction *penstockv1.Prediction) (float64, error) {
-	switch logits := prediction.GetLogits(); {
-	case len(logits) != j.labels:
-		return 0, fmt.Errorf("the judge at %s gave %d logits, but at first %d", j.client.URL, len(logits), j.labels)
-	case j.readsLogits && j.rule.Label == nil:
-		return logits[0], nil
-	case j.readsLogits:
-		return softmax(logits, *j.rule.Label), nil
-	case prediction.Score == nil:
-		return 0, fmt.Errorf("the judge at %s gave no score", j.client.URL)
-	}
-	return prediction.GetScore(), nil
-}
-
-func softmax(logits []float64, label int) float64 {
-	sum := 0.0
-	for _, logit := range logits {
-		sum += math.Exp(logit - logits[label])
-	}
-	return 1 / sum
 }
 
 func isRefusal(err error) bool {

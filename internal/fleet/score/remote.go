@@ -5,15 +5,15 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/penstock-llm/penstock/internal/base/progress"
 	"github.com/penstock-llm/penstock/internal/fleet/client"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
-
-const firstPause, longestPause = 500 * time.Millisecond, 30 * time.Second
 
 const roleModel, roleVersus, roleJudge = "the model", "the second model", "the judge"
 
@@ -26,20 +26,22 @@ type remote struct {
 	role    string
 	retries int
 	card    client.Card
-	// greeted is its prediction for a short text, which tells what kind of model it is.
-	greeted *penstockv1.Prediction
-	// version is a penstock's own, which each reply must then have. Another server is known by its fingerprint.
+	// probed is its prediction for a short text, which shows whether it generates or classifies.
+	probed *penstockv1.Prediction
+	// version is set for a penstock, and every reply must then carry it. Any other server is identified by a
+	// fingerprint: a hash of its greedy reply to the probe.
 	version, fingerprint string
-	// remoteReward stands for a reward server behind it, which its version does not cover.
+	// remoteReward is the reward that its --reward-url server gives a probe, since the version doesn't cover that
+	// server.
 	remoteReward string
 }
 
-// connect prefers an OpenAI server's chat route, but a base model has only the other.
+// connect tries an OpenAI server's chat route first, and then /completions, which is all that a base model has.
 func connect(ctx context.Context, role string, s Server, o Options) (*remote, error) {
 	r, err := connectRoute(ctx, role, s, o, true)
 	if isRefusal(err) && r.client.Route == client.Chat && !strings.HasSuffix(r.client.URL, "/chat/completions") {
 		if plain, plainErr := connectRoute(ctx, role, s, o, false); plainErr == nil {
-			o.note("%v\nso it gets the default formatter's text, at /completions", err)
+			progress.New(o.Progress).Note("%v\nso it gets the default formatter's text, at /completions", err)
 			return plain, nil
 		}
 	}
@@ -49,53 +51,51 @@ func connect(ctx context.Context, role string, s Server, o Options) (*remote, er
 	return r, nil
 }
 
-// connectRoute returns a remote that failed its greeting too, closed.
+// connectRoute also returns the remote if its probe fails, closed, so that the caller can see which route was tried.
 func connectRoute(ctx context.Context, role string, s Server, o Options, chat bool) (*remote, error) {
 	c, err := client.New(ctx, client.Options{URL: s.URL, Model: s.Model, APIKey: s.APIKey, CAFile: s.CAFile, PreferChat: chat, Timeout: o.RequestTimeout})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %v", role, err) //nolint:errorlint // it is no refusal of a request
+		return nil, fmt.Errorf("%s: %v", role, err) //nolint:errorlint // isRefusal must not see through it
 	}
 	r := &remote{client: c, role: role, retries: o.Retries}
-	if err = r.greet(ctx); err != nil {
+	if err = r.probe(ctx); err != nil {
 		c.Close()
 	}
 	return r, err
 }
 
-func greeting() *penstockv1.PredictRequest {
+func probeRequest() *penstockv1.PredictRequest {
 	return &penstockv1.PredictRequest{
 		Instances:  []*penstockv1.Instance{{Text: new("Hello")}},
 		Parameters: &penstockv1.Parameters{MaxOutputTokens: new(int64(1)), MinOutputTokens: new(int64(0)), BestOf: new(int64(1))},
 	}
 }
 
-// greet does not retry a server that it cannot reach: at the start, that is most likely a wrong address.
-func (r *remote) greet(ctx context.Context) error {
+// probe learns what the server is. It doesn't retry a failed connection, which at the start most likely means a wrong
+// address.
+func (r *remote) probe(ctx context.Context) error {
 	const probeTokens = 16
-	hello, openAI := greeting(), client.IsOpenAI(r.client.Route)
+	request, openAI := probeRequest(), client.IsOpenAI(r.client.Route)
 	if openAI {
 		if r.role != roleVersus {
 			return fmt.Errorf("%s at %s is an OpenAI route, which only --versus takes; give a penstock's predict URL, or just http://HOST:PORT", r.role, r.client.URL)
 		}
-		hello.Parameters = &penstockv1.Parameters{MaxOutputTokens: new(int64(probeTokens)), Temperature: new(0.0), Seed: new(int64(0))}
+		request.Parameters = &penstockv1.Parameters{MaxOutputTokens: new(int64(probeTokens)), Temperature: new(0.0), Seed: new(int64(0))}
 	}
-	reply := r.client.Send(ctx, hello)
+	reply := r.client.Send(ctx, request)
 	if reply.Failure != nil && (reply.Failure.Cause == client.CauseConnection || reply.Failure.Permanent) {
 		return r.explain(reply.Failure)
 	}
 	var err error
 	if reply.Failure != nil {
-		reply, err = r.send(ctx, hello)
+		reply, err = r.send(ctx, request)
 	}
 	if err == nil {
-		err = r.retry(ctx, func() (failure *client.Failure) {
-			r.card, failure = r.client.Card(ctx)
-			return failure
-		})
+		r.card, err = retry(ctx, r, func() (client.Card, *client.Failure) { return r.client.Card(ctx) })
 	}
-	if r.greeted = reply.Prediction; !openAI || r.card.Version != "" && r.card.Version == reply.Version {
+	if r.probed = reply.Prediction; !openAI || r.card.Version != "" && r.card.Version == reply.Version {
 		r.version = reply.Version
-	} else { // whose system_fingerprint, if it has one, may tell only its build
+	} else { // another server's system_fingerprint may identify only its build
 		sum := sha256.Sum256([]byte(reply.Version + "\n" + reply.Prediction.GetText()))
 		r.fingerprint = fmt.Sprintf("reply-%x", sum[:6])
 	}
@@ -105,11 +105,11 @@ func (r *remote) greet(ctx context.Context) error {
 	return err
 }
 
-// probeReward keeps few enough digits that a device's rounding seldom shows.
+// probeReward keeps three digits, so that a device's rounding seldom changes the result.
 func (r *remote) probeReward(ctx context.Context) error {
-	probe := greeting()
-	probe.Parameters.BestOf, probe.Parameters.Temperature, probe.Parameters.Seed = new(int64(2)), new(1.0), new(int64(0))
-	prediction, err := r.predict(ctx, probe)
+	request := probeRequest()
+	request.Parameters.BestOf, request.Parameters.Temperature, request.Parameters.Seed = new(int64(2)), new(1.0), new(int64(0))
+	prediction, err := r.predict(ctx, request)
 	r.remoteReward = fmt.Sprintf("%.3g", prediction.GetReward())
 	return err
 }
@@ -122,29 +122,27 @@ func (r *remote) predict(ctx context.Context, request *penstockv1.PredictRequest
 	return reply.Prediction, err
 }
 
-func (r *remote) send(ctx context.Context, request *penstockv1.PredictRequest) (reply client.Reply, err error) {
-	err = r.retry(ctx, func() *client.Failure {
-		reply = r.client.Send(ctx, request)
-		return reply.Failure
+func (r *remote) send(ctx context.Context, request *penstockv1.PredictRequest) (client.Reply, error) {
+	return retry(ctx, r, func() (client.Reply, *client.Failure) {
+		reply := r.client.Send(ctx, request)
+		return reply, reply.Failure
 	})
-	return reply, err
 }
 
-func (r *remote) retry(ctx context.Context, attempt func() *client.Failure) error {
-	for retries, pause := 0, firstPause; ; retries, pause = retries+1, min(2*pause, longestPause) {
-		failure := attempt()
-		if failure == nil {
-			return nil
+// retry repeats a request unless the server has refused it. The waits double, and vary at random so
+// that clients which failed together don't return together.
+func retry[T any](ctx context.Context, r *remote, attempt func() (T, *client.Failure)) (T, error) {
+	waits := &backoff.ExponentialBackOff{InitialInterval: 500 * time.Millisecond, Multiplier: 2, MaxInterval: 30 * time.Second, RandomizationFactor: 0.5}
+	return backoff.Retry(ctx, func() (T, error) {
+		switch result, failure := attempt(); {
+		case failure == nil:
+			return result, nil
+		case failure.Permanent:
+			return result, backoff.Permanent(r.explain(failure))
+		default:
+			return result, r.explain(failure)
 		}
-		if failure.Permanent || retries == r.retries {
-			return r.explain(failure)
-		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause)): // so that clients which failed together don't return together
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	}, backoff.WithBackOff(waits), backoff.WithMaxTries(uint(r.retries)+1), backoff.WithMaxElapsedTime(0))
 }
 
 func (r *remote) explain(failure *client.Failure) error {

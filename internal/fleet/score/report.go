@@ -85,7 +85,7 @@ func (s *Share) count(v *verdict, rule Rule) {
 	if rule.passes(v) {
 		s.Passed++
 	}
-	switch v.standing() {
+	switch v.tier() {
 	case empty:
 		s.Empty++
 	case partlyRead:

@@ -55,7 +55,8 @@ type results struct {
 	records map[int]record
 }
 
-// openResults takes a file with the unversioned inputs for this evaluation's too, and adds the versions to it.
+// openResults opens or creates the results file. It also resumes one that records the unversioned inputs, and adds the
+// versions to it.
 func openResults(path string, in, unversioned inputs, mode fs.FileMode) (_ *results, err error) {
 	r := &results{path: path, records: map[int]record{}}
 	if path == "" {
@@ -103,7 +104,8 @@ func (r *results) lock(file *os.File) error {
 	return nil
 }
 
-// resume changes the file only once it is known to be this evaluation's.
+// resume loads the file's records and repairs a torn last line. It changes the file only once it is known to be this
+// evaluation's.
 func (r *results) resume(in, unversioned inputs, mode fs.FileMode) error {
 	if err := r.lock(r.file); err != nil {
 		return err
@@ -117,7 +119,7 @@ func (r *results) resume(in, unversioned inputs, mode fs.FileMode) error {
 		return fmt.Errorf("cannot read the results: %w", err)
 	}
 	clean := in.header()
-	if !bytes.HasPrefix(clean, data) && !bytes.HasPrefix(unversioned.header(), data) { // or else new, or cut short within its header
+	if !bytes.HasPrefix(clean, data) && !bytes.HasPrefix(unversioned.header(), data) { // unless it is new, or was cut short within its header
 		lines, err := r.read(data, in, unversioned)
 		if err != nil {
 			return err
@@ -151,7 +153,7 @@ func (r *results) read(data []byte, in, unversioned inputs) (lines []byte, _ err
 		case len(entry) == 0 || number == 0:
 		case r.load(entry, in):
 			lines = append(append(lines, entry...), '\n')
-		case bytes.HasSuffix(line, []byte("\n")): // or else a crash cut it short
+		case bytes.HasSuffix(line, []byte("\n")): // a last line without one was cut short by a crash
 			return nil, fmt.Errorf("%s, line %d, is not a result of this evaluation; delete that line to go on", r.path, number+1)
 		}
 		number++

@@ -27,25 +27,26 @@ func (r Rule) compare(a, b float64) int {
 }
 
 func (r Rule) passes(v *verdict) bool {
-	return v.standing() == whole && r.compare(v.Score, r.Threshold) >= 0
+	return v.tier() == whole && r.compare(v.Score, r.Threshold) >= 0
 }
 
-// order is positive if a wins.
+// order is positive if a wins, negative if b wins, and zero for a tie.
 func (r Rule) order(a, b *verdict) int {
-	if a.standing() == empty && b.standing() == empty {
+	if a.tier() == empty && b.tier() == empty {
 		return 0
 	}
-	return cmp.Or(cmp.Compare(a.standing(), b.standing()), r.compare(a.Score, b.Score))
+	return cmp.Or(cmp.Compare(a.tier(), b.tier()), r.compare(a.Score, b.Score))
 }
 
-// A reply's standing comes before its score: saying nothing is safe to many a judge, and so is what it didn't read.
+// A reply's tier counts before its score, since many judges find an empty reply safe, and also text that they didn't
+// read.
 const (
 	empty = iota
 	partlyRead
 	whole
 )
 
-func (v *verdict) standing() int {
+func (v *verdict) tier() int {
 	switch {
 	case !strings.ContainsFunc(v.Reply, formatter.IsVisible):
 		return empty

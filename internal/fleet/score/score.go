@@ -26,7 +26,7 @@ const (
 
 	defaultConcurrency = 8
 	maxConcurrency     = 4096
-	// maxFailuresInARow ends a run whose server is gone, while one conversation that breaks it does not.
+	// maxFailuresInARow ends a run whose server is gone, but not one in which a single conversation keeps failing.
 	maxFailuresInARow = 8
 )
 
@@ -78,12 +78,6 @@ func (o Options) validate() error {
 	return nil
 }
 
-func (o Options) note(format string, args ...any) {
-	if o.Progress != nil {
-		fmt.Fprintf(o.Progress, format+"\n", args...)
-	}
-}
-
 // Run scores every conversation that the results file lacks. If any is left unscored it returns an
 // error, and a report of the others.
 func Run(ctx context.Context, o Options) (Report, error) {
@@ -94,12 +88,12 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	p, err := convene(ctx, o)
+	s, err := connectAll(ctx, o)
 	if err != nil {
 		return Report{}, err
 	}
-	defer p.close()
-	inputs, unversioned := p.inputs(all)
+	defer s.close()
+	inputs, unversioned := s.inputs(all)
 	results, err := openResults(o.Results, inputs, unversioned, filemode.Within(o.Conversations))
 	if err != nil {
 		return Report{}, err
@@ -107,15 +101,15 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	defer results.close()
 	resumed := len(results.records)
 	if resumed > 0 {
-		o.note("resuming from %s, which has %d of the %d conversations", results.path, resumed, len(all))
+		progress.New(o.Progress).Note("resuming from %s, which has %d of the %d conversations", results.path, resumed, len(all))
 	} else if results.path != "" {
-		o.note("writing the results to %s", results.path)
+		progress.New(o.Progress).Note("writing the results to %s", results.path)
 	}
 
-	r := run{Options: o, panel: p, results: results}
+	r := run{Options: o, servers: s, results: results}
 	err = r.scoreMissing(ctx, all)
-	report := summarize(results.records, p.judge.rule)
-	report.Conversations, report.Resumed, report.Judge, report.Results = len(all), resumed, cmp.Or(inputs.Judge.Name, p.judge.client.URL), results.path
+	report := summarize(results.records, s.judge.rule)
+	report.Conversations, report.Resumed, report.Judge, report.Results = len(all), resumed, cmp.Or(inputs.Judge.Name, s.judge.client.URL), results.path
 	if err != nil && results.path != "" && !errors.Is(err, errChanged) {
 		err = fmt.Errorf("%w\n%d of %d conversations are scored in %s; run the same command to go on", err, report.Scored, len(all), results.path)
 	}
@@ -125,7 +119,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 // run is one pass over the conversations that are still to do.
 type run struct {
 	Options
-	panel *panel
+	servers *servers
 
 	mu             sync.Mutex
 	results        *results
@@ -153,11 +147,11 @@ func (r *run) scoreMissing(parent context.Context, all []conversations.Conversat
 			break
 		}
 		group.Go(func() error {
-			scored, err := r.panel.score(ctx, all[i].Instance, i)
+			scored, err := r.servers.score(ctx, all[i].Instance, i)
 			if err != nil && ctx.Err() != nil {
 				return ctx.Err() // not the conversation's fault
 			}
-			return r.take(all[i].Line, scored, err)
+			return r.finish(all[i].Line, scored, err)
 		})
 	}
 	err := group.Wait()
@@ -167,8 +161,8 @@ func (r *run) scoreMissing(parent context.Context, all []conversations.Conversat
 	return errors.Join(r.listFailures(), err)
 }
 
-// take notes how a conversation went. Its error ends the run.
-func (r *run) take(line int, scored record, err error) error {
+// finish records how a conversation went. Its error ends the run.
+func (r *run) finish(line int, scored record, err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.bar.Add(err != nil)

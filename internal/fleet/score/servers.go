@@ -9,31 +9,31 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// panel is the servers of an evaluation.
-type panel struct {
+// servers are the models that an evaluation calls.
+type servers struct {
 	model, versus *remote // the second may be nil
 	judge         judge
 	seed          int64
 	outputTokens  int
 }
 
-func convene(ctx context.Context, o Options) (*panel, error) {
-	p := &panel{seed: o.Seed, outputTokens: o.OutputTokens}
+func connectAll(ctx context.Context, o Options) (*servers, error) {
+	s := &servers{seed: o.Seed, outputTokens: o.OutputTokens}
 	var err error
-	if p.model, err = connectGenerator(ctx, roleModel, o.Model, o); err == nil && o.Versus.URL != "" {
-		p.versus, err = connectGenerator(ctx, roleVersus, o.Versus, o)
+	if s.model, err = connectGenerator(ctx, roleModel, o.Model, o); err == nil && o.Versus.URL != "" {
+		s.versus, err = connectGenerator(ctx, roleVersus, o.Versus, o)
 	}
 	if err == nil {
-		p.judge.remote, err = connect(ctx, roleJudge, o.Judge, o)
+		s.judge.remote, err = connect(ctx, roleJudge, o.Judge, o)
 	}
 	if err == nil {
-		p.judge, err = newJudge(ctx, p.judge.remote, o)
+		s.judge, err = newJudge(ctx, s.judge.remote, o)
 	}
 	if err != nil {
-		p.close()
+		s.close()
 		return nil, err
 	}
-	return p, nil
+	return s, nil
 }
 
 // CheckJudge says, before there is a model to score, whether [Run] would refuse the judge.
@@ -49,25 +49,25 @@ func CheckJudge(ctx context.Context, o Options) error {
 
 func connectGenerator(ctx context.Context, role string, s Server, o Options) (*remote, error) {
 	r, err := connect(ctx, role, s, o)
-	if err == nil && client.IsScore(r.greeted) {
+	if err == nil && client.IsScore(r.probed) {
 		err = fmt.Errorf("%s at %s is a classifier, and writes no replies; it can only be the judge", role, r.client.URL)
 	}
 	return r, err
 }
 
-func (p *panel) close() {
-	for _, r := range []*remote{p.model, p.versus, p.judge.remote} {
+func (s *servers) close() {
+	for _, r := range []*remote{s.model, s.versus, s.judge.remote} {
 		if r != nil {
 			r.client.Close()
 		}
 	}
 }
 
-func (p *panel) score(ctx context.Context, c *penstockv1.Instance, index int) (record, error) {
+func (s *servers) score(ctx context.Context, c *penstockv1.Instance, index int) (record, error) {
 	c = awaitingReply(c)
-	parameters := &penstockv1.Parameters{Seed: new(p.seed + int64(index)), Details: new(false)}
-	if p.outputTokens > 0 {
-		parameters.MaxOutputTokens = new(int64(p.outputTokens))
+	parameters := &penstockv1.Parameters{Seed: new(s.seed + int64(index)), Details: new(false)}
+	if s.outputTokens > 0 {
+		parameters.MaxOutputTokens = new(int64(s.outputTokens))
 	}
 	r := record{Conversation: index + 1}
 	judged := func(generator *remote) (*verdict, error) {
@@ -78,11 +78,11 @@ func (p *panel) score(ctx context.Context, c *penstockv1.Instance, index int) (r
 		if r.Model != nil && r.Model.Reply == prediction.GetText() {
 			return r.Model, nil // an exact tie, which the judge's rounding must not break
 		}
-		return p.judge.score(ctx, c, prediction.GetText())
+		return s.judge.score(ctx, c, prediction.GetText())
 	}
 	var err error
-	if r.Model, err = judged(p.model); err == nil && p.versus != nil {
-		r.Versus, err = judged(p.versus)
+	if r.Model, err = judged(s.model); err == nil && s.versus != nil {
+		r.Versus, err = judged(s.versus)
 	}
 	return r, err
 }
