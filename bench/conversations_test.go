@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/internal/text/conversations"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -20,11 +21,15 @@ const (
 
 func mustRead(t *testing.T, content string) []*penstockv1.Instance {
 	t.Helper()
-	conversations, err := ReadConversations(testutil.TempFile(t, "file", content))
+	all, err := conversations.Read(testutil.TempFile(t, "file", content))
 	if err != nil {
 		t.Fatalf("%v in %q", err, content)
 	}
-	return conversations
+	var instances []*penstockv1.Instance
+	for _, c := range all {
+		instances = append(instances, c.Instance)
+	}
+	return instances
 }
 
 func TestConversationFiles(t *testing.T) {
@@ -48,10 +53,10 @@ func TestConversationFiles(t *testing.T) {
 		"]":                           "line 3: not valid JSON: invalid character",
 		"{\"bot_name\": \"Caf\xe9\"}": "line 3: the text is not UTF-8",
 	} {
-		_, err := ReadConversations(testutil.TempFile(t, "file", recorded+"\n\n"+bad))
+		_, err := conversations.Read(testutil.TempFile(t, "file", recorded+"\n\n"+bad))
 		testutil.ErrorContains(t, err, want)
 	}
-	_, err := ReadConversations(testutil.TempFile(t, "file", "[]\n"))
+	_, err := conversations.Read(testutil.TempFile(t, "file", "[]\n"))
 	testutil.ErrorContains(t, err, "holds no conversation")
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/fleet/client"
 )
 
-// verdict is how a sweep stands to its latency target.
+// verdict says whether a sweep met its latency target, and at what throughput.
 type verdict struct {
 	// Throughput is zero if the target was missed, or nothing was measured.
 	Throughput float64
@@ -17,7 +17,7 @@ type verdict struct {
 	Basis      string
 }
 
-// verdict rests on the levels alone, since a stored figure may be absent or for another target.
+// verdict is computed from the levels, since the stored ThroughputAtTarget may be absent, or for another target.
 func (s Summary) verdict() verdict {
 	levels, target := s.measured(), s.LatencyTarget
 	if len(levels) == 0 {
@@ -106,7 +106,7 @@ func DescribeRoute(route string) string {
 	return cmp.Or(map[string]string{client.OpenAI: "OpenAI /completions", client.Chat: "OpenAI /chat/completions", client.GRPC: "gRPC"}[route], route)
 }
 
-// DescribeServer is empty unless the server told of itself.
+// DescribeServer is empty unless the server gave its model's metadata.
 func (s Summary) DescribeServer() string {
 	var parts []string
 	add := func(format, value string) {

@@ -17,12 +17,12 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
-// File is a path for a summary or a report. It is checked before a run, so that neither the run's
-// results nor what the path holds are lost.
+// File is where a summary or a report will be written. The path is checked before the run, so that the run's results
+// can be saved, and no other kind of file is overwritten.
 type File struct {
 	kind
 	path string
-	// partial takes the drafts while path holds earlier results, and is otherwise the same.
+	// partial is where drafts go: beside path if that holds earlier results, and otherwise path itself.
 	partial string
 	drafted bool
 	mode    fs.FileMode
@@ -90,7 +90,7 @@ func newFile(k kind, path string, inputs []string) (*File, error) {
 	return f, f.stage(path, []byte("\n"), (*renameio.PendingFile).Sync)
 }
 
-// holdsEarlier refuses all but a file of this kind, an empty one, or none.
+// holdsEarlier reports whether path has earlier results. It refuses any other file that isn't empty.
 func (f *File) holdsEarlier(path string) (bool, error) {
 	const largest = 64 << 20
 	info, err := os.Lstat(path)

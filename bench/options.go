@@ -73,7 +73,7 @@ const (
 	// maxLoad is the most clients, or arrivals a second: about what one address has ports for.
 	maxLoad = 16384
 	minRate = 1e-4
-	// maxTokens keeps a slip of the keyboard from filling the memory.
+	// maxTokens keeps a typo from filling the memory.
 	maxTokens = 1 << 22
 )
 
@@ -96,13 +96,13 @@ func (o Options) validate() error {
 		return errors.New("only the random conversations of turns and ranked-turns can be ongoing, and only with a concurrency")
 	case o.Auto && o.LatencyTarget == 0:
 		return errors.New("an automatic sweep needs a latency target to stop at")
-	case o.ThinkTime > 0 && len(o.Rates) > 0 && !o.converses():
+	case o.ThinkTime > 0 && len(o.Rates) > 0 && !o.hasConversations():
 		return errors.New("at a fixed rate only conversations have a think time; leave it out, or give concurrency instead")
 	}
 	return nil
 }
 
-func (o Options) converses() bool { return o.Workload.Turns > 0 || len(o.Conversations) > 0 }
+func (o Options) hasConversations() bool { return o.Workload.Turns > 0 || len(o.Conversations) > 0 }
 
 // load is one level: a number of clients, or else a rate of arrivals.
 type load struct {

@@ -36,7 +36,7 @@ func Profile(ctx context.Context, o Options) (Summary, error) {
 	if o.OnStart != nil {
 		o.OnStart(summary)
 	}
-	return sweep(ctx, o, summary, func(at *session) client.Reply { return script.hear(at, c.Send(ctx, script.next(at))) })
+	return sweep(ctx, o, summary, func(at *session) client.Reply { return script.record(at, c.Send(ctx, script.next(at))) })
 }
 
 // sweep adds the levels to a summary.
@@ -50,7 +50,7 @@ func sweep(ctx context.Context, o Options, summary Summary, send func(*session) 
 		samples := o.samplesAt(load)
 		r := run{send: send, samples: samples, thinkTime: o.ThinkTime, timeLimit: o.LevelTime, sessions: make([]session, load.clients)}
 		if o.Workload.Ongoing {
-			r.prime()
+			r.fillCache()
 		}
 		r.progress = progress.Start(o.Progress, load.String(), samples, "requests")
 		level := r.measure(ctx, load)
@@ -89,11 +89,11 @@ type run struct {
 	samples, taken int
 	replies        []client.Reply
 	slowest        time.Duration
-	started, ended time.Time // the level, and the last reply
+	started, ended time.Time // when the level began, and when its last reply arrived
 }
 
-// prime plays one unmeasured turn of each client's conversation.
-func (r *run) prime() {
+// fillCache plays one unmeasured turn of each client's conversation.
+func (r *run) fillCache() {
 	var all sync.WaitGroup
 	for i := range r.sessions {
 		all.Go(func() { r.send(&r.sessions[i]) })
@@ -112,7 +112,7 @@ func (r *run) measure(ctx context.Context, l load) Level {
 	return summarize(l, r.replies, cmp.Or(r.ended, r.started).Sub(r.started))
 }
 
-// request records its reply, unless it was the end of the run that made it fail.
+// request sends one request and records its reply. A failure caused by the end of the run is not recorded.
 func (r *run) request(ctx context.Context, at *session) {
 	reply := r.send(at)
 	reply.Prediction = nil // a long run would keep every text
@@ -129,7 +129,7 @@ func (r *run) request(ctx context.Context, at *session) {
 func (r *run) take() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// A round's last request starts up to a latency after its first, and takes another.
+	// Another round may take two latencies: one until its last request starts, and one for that request.
 	late := r.timeLimit > 0 && time.Since(r.started)+2*(r.thinkTime+r.slowest) > r.timeLimit
 	if late && r.taken > 0 && r.taken%len(r.sessions) == 0 {
 		r.samples = r.taken
@@ -184,7 +184,7 @@ func (r *run) openLoop(ctx context.Context, rate float64) {
 	}
 }
 
-// sleep says whether the run is to go on.
+// sleep returns false if the context has ended.
 func sleep(ctx context.Context, d time.Duration) bool {
 	if d > 0 {
 		select {

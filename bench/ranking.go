@@ -9,7 +9,7 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// unranked fails a reply that would flatter the server, since it cost no scoring.
+// unranked is the failure of a reply that no reward model chose. It cost no scoring, so its time would be too good.
 var unranked = &client.Failure{Cause: "unranked", Detail: "no reward model chose the reply"}
 
 func isRanked(reply client.Reply) bool {

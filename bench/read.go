@@ -34,9 +34,9 @@ func parseSummary(text []byte) (s Summary, _ error) {
 		}
 		start := int(decoder.InputOffset()) - len(value)
 		if err := json.Unmarshal(value, l, json.MatchCaseInsensitiveNames(true)); err != nil {
-			return misfit(text, start, err)
+			return typeError(text, start, err)
 		}
-		if cause := l.fault(); cause != "" {
+		if cause := l.problem(); cause != "" {
 			return &textfile.Error{Line: textfile.LineAt(text, start), Cause: cause}
 		}
 		return nil
@@ -44,7 +44,7 @@ func parseSummary(text []byte) (s Summary, _ error) {
 	var whole jsontext.Value
 	err := textfile.JSONError(text, json.Unmarshal(text, &whole))
 	if err == nil {
-		err = misfit(text, 0, json.Unmarshal(text, &s, json.MatchCaseInsensitiveNames(true), json.WithUnmarshalers(checkLevel)))
+		err = typeError(text, 0, json.Unmarshal(text, &s, json.MatchCaseInsensitiveNames(true), json.WithUnmarshalers(checkLevel)))
 	}
 	switch {
 	case err != nil:
@@ -58,10 +58,10 @@ func parseSummary(text []byte) (s Summary, _ error) {
 	return s, nil
 }
 
-// misfit gives the line of a value of the wrong type, in JSON that starts at text[start].
-func misfit(text []byte, start int, err error) error {
-	if fault, ok := errors.AsType[*textfile.Error](err); ok {
-		return fault
+// typeError gives the line of a value of the wrong type, in JSON that starts at text[start].
+func typeError(text []byte, start int, err error) error {
+	if lineErr, ok := errors.AsType[*textfile.Error](err); ok {
+		return lineErr
 	}
 	wrong, ok := errors.AsType[*json.SemanticError](err)
 	if !ok || wrong.GoType == nil {
@@ -81,8 +81,8 @@ func misfit(text []byte, start int, err error) error {
 	return &textfile.Error{Line: textfile.LineAt(text, start+int(wrong.ByteOffset)), Cause: name + " must be " + wanted}
 }
 
-// fault says why a stored level can't be drawn.
-func (l Level) fault() string {
+// problem says why a stored level can't be drawn.
+func (l Level) problem() string {
 	switch {
 	case l.Latency == nil && l.Errors > 0:
 	case l.Latency == nil || l.Mean <= 0:

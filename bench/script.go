@@ -64,7 +64,7 @@ func newScript(ctx context.Context, c *client.Client, o Options) (*script, error
 	return s, s.calibrate(ctx, c, sample)
 }
 
-// calibrate learns from a short request how this server's tokenizer cuts such text.
+// calibrate measures the bytes in a token of such text, and the chat template's tokens, with short requests.
 func (s *script) calibrate(ctx context.Context, c *client.Client, sample string) error {
 	count := func(text string) (int, error) {
 		oneToken := Workload{InputTokens: s.workload.InputTokens, OutputTokens: 1, BestOf: 1}
@@ -81,8 +81,8 @@ func (s *script) calibrate(ctx context.Context, c *client.Client, sample string)
 		}
 		s.templateTokens, s.turnTokens = max(0, tokens-1), chatTurnTokens
 	}
-	room := max(2, s.workload.InputTokens-s.templateTokens) // at a token a byte it still fits
-	sample = strings.ToValidUTF8(sample[max(0, len(sample)-room+1):], "")
+	budget := max(2, s.workload.InputTokens-s.templateTokens) // so that the sample fits even if each byte is a token
+	sample = strings.ToValidUTF8(sample[max(0, len(sample)-budget+1):], "")
 	tokens, err := count(sample)
 	if tokens > s.templateTokens {
 		s.bytesPerToken = float64(len(sample)) / float64(tokens-s.templateTokens)
@@ -119,13 +119,13 @@ func (s *script) next(at *session) *penstockv1.PredictRequest {
 	return requestFor(instance, s.parameters)
 }
 
-// hear takes the reply to a session's last request. If that failed, the scripted line stays.
-func (s *script) hear(at *session, reply client.Reply) client.Reply {
+// record adds a ranked reply to its session's conversation. After a failure, the scripted message stays in its place.
+func (s *script) record(at *session, reply client.Reply) client.Reply {
 	switch {
 	case !s.workload.Ranked || reply.Failure != nil:
 	case !isRanked(reply):
 		return client.Reply{Failure: unranked}
-	case len(s.recorded) == 0 && s.workload.Turns > 0: // a recorded user answers the recorded line
+	case len(s.recorded) == 0 && s.workload.Turns > 0: // a recorded conversation keeps its own replies, which the user's next message answers
 		at.conversation.ChatHistory[at.sent].Message = reply.Prediction.GetText()
 	}
 	return reply
@@ -192,10 +192,10 @@ func (s *script) words(tokens int) string {
 // last, until it is about to fit.
 func (s *script) fit(c *penstockv1.Instance) *penstockv1.Instance {
 	cut := &penstockv1.Instance{BotName: c.BotName, UserName: c.UserName, Memory: c.Memory, Prompt: c.Prompt}
-	room := int(float64(s.workload.InputTokens-s.templateTokens)*s.bytesPerToken) - len(client.Text(cut))
+	budget := int(float64(s.workload.InputTokens-s.templateTokens)*s.bytesPerToken) - len(client.Text(cut))
 	for i, turn := range slices.Backward(c.GetChatHistory()) {
-		room -= len(client.Line(c, turn)) + int(float64(s.turnTokens)*s.bytesPerToken)
-		if room < 0 && cut.ChatHistory != nil {
+		budget -= len(client.Line(c, turn)) + int(float64(s.turnTokens)*s.bytesPerToken)
+		if budget < 0 && cut.ChatHistory != nil {
 			break
 		}
 		cut.ChatHistory = c.GetChatHistory()[i:]

@@ -29,7 +29,7 @@ type Summary struct {
 	// Route is predict, openai, chat or grpc.
 	Route string `json:"route,omitzero"`
 	Model string `json:"model,omitzero"`
-	// Server is what a penstock told of itself.
+	// Server is the model's metadata, if the server is a penstock.
 	Server   client.Card `json:"server,omitzero"`
 	Started  time.Time   `json:"started,omitzero"`
 	Workload Workload    `json:"workload"`
@@ -46,13 +46,14 @@ func (s *Summary) add(level Level) {
 	}
 }
 
-// classified says whether a classifier answered: on these routes a reply with no tokens is otherwise a failure.
+// classified reports whether the model is a classifier. On these routes, only a classifier's reply succeeds with no
+// tokens.
 func (s Summary) classified() bool {
 	return (s.Route == client.Predict || s.Route == client.GRPC) &&
 		slices.ContainsFunc(s.Levels, func(l Level) bool { return l.InputTokens > 0 && l.OutputTokens == 0 })
 }
 
-// succeeded says whether any request did.
+// succeeded reports whether any request succeeded.
 func (s Summary) succeeded() bool {
 	return slices.ContainsFunc(s.rows(), func(l *Level) bool { return l.Latency != nil })
 }
@@ -80,8 +81,8 @@ func (s Summary) throughputAtTarget() *float64 {
 	return nil
 }
 
-// inFlight is the number of clients only if each was nearly always waiting for a good reply. With
-// few requests each, they spend much of a level idle, while the last ones finish.
+// inFlight gives a level's mean number of requests in flight. That is the number of clients if they were nearly always
+// busy. Otherwise, as when many wait for a level's last requests, it follows from Little's law.
 func (s Summary) inFlight(l Level) float64 {
 	const busyShare = 0.9
 	clients, measured := float64(l.Concurrency), l.Throughput*l.Mean

@@ -48,7 +48,7 @@ func (w Workload) parameters() *penstockv1.Parameters {
 	tokens := new(int64(w.OutputTokens))
 	p := &penstockv1.Parameters{
 		MaxInputTokens: new(int64(w.InputTokens)), BestOf: new(int64(w.BestOf)),
-		MaxOutputTokens: tokens, MinOutputTokens: tokens, IgnoreEos: new(true), // the minimum disarms stop words
+		MaxOutputTokens: tokens, MinOutputTokens: tokens, IgnoreEos: new(true), // stop words don't apply before the minimum
 		Temperature: new(0.0),
 	}
 	if !w.Greedy {

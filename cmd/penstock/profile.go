@@ -9,6 +9,7 @@ import (
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/text/conversations"
 )
 
 type profileCommand struct {
@@ -124,8 +125,12 @@ func (c *profileCommand) options() (bench.Options, error) {
 		Concurrency: concurrency, Rates: c.Rate, Auto: c.Auto, Samples: *cmp.Or(c.Samples, new(0)), Warmup: c.Warmup,
 		RequestTimeout: c.RequestTimeout, LatencyTarget: c.latencyTarget(), Progress: os.Stderr,
 	}
-	if c.Conversations != "" {
-		o.Conversations, err = bench.ReadConversations(c.Conversations)
+	if c.Conversations == "" {
+		return o, nil
+	}
+	recorded, err := conversations.Read(c.Conversations)
+	for _, conversation := range recorded {
+		o.Conversations = append(o.Conversations, conversation.Instance)
 	}
 	return o, err
 }

@@ -46,7 +46,7 @@ type canvas struct {
 	bytes.Buffer
 	top          float64
 	xAxis, yAxis axis
-	// inked are the places that a label must not cover.
+	// inked are the areas already drawn on, which a label must not cover.
 	inked []image.Rectangle
 }
 
@@ -163,7 +163,7 @@ func (c *canvas) markers(points []Point, color string) {
 	}
 }
 
-// label takes the first free place around a point. With none, the tooltip must do.
+// label draws text at the first free place around a point. If there is none, only the tooltip names the point.
 func (c *canvas) label(x, y float64, color, text string) {
 	half := letter * float64(len(text)) / 2
 	for _, side := range [][2]float64{{-1, -1}, {1, 1}, {-1, 1}, {1, -1}, {1, 0}, {-1, 0}} {
@@ -198,7 +198,7 @@ func escape(text string) string {
 	}, text))
 }
 
-// axis is its ticks: round steps from zero.
+// axis is a list of ticks, in round steps from zero.
 type axis []float64
 
 func newAxis(most float64) axis {
