@@ -21,7 +21,7 @@ const (
 // ErrLogged ends a command whose log already gives the cause.
 var ErrLogged = errors.New("see the log")
 
-// Main runs the command that the arguments name, and ends the process. None at all ask for help.
+// Main runs the command that the arguments name, and ends the process. With no arguments it prints the help.
 func Main(parser *kong.Kong, args []string) {
 	// A closed pipe then fails the write, and doesn't end the process before it has cleaned up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -43,7 +43,7 @@ func Main(parser *kong.Kong, args []string) {
 
 var urlUser, urlQuery = regexp.MustCompile(`\b((?:http|grpc)s?://)\S*@`), regexp.MustCompile(`\b((?:http|grpc)s?://[^\s?]*\?)[^\s"]+`)
 
-// withoutCredentials is for a usage error, which may quote any argument.
+// withoutCredentials hides the passwords and queries of URLs in a usage error, which may quote any argument.
 func withoutCredentials(err error) string {
 	return urlQuery.ReplaceAllString(urlUser.ReplaceAllString(err.Error(), "${1}***@"), "${1}***")
 }

@@ -48,32 +48,33 @@ var vLLMFlags = map[string]string{
 	"--download-dir":  "set HF_HUB_CACHE",
 	"--hf-token":      "set HF_TOKEN",
 
-	"--trust-remote-code": needless, "--enforce-eager": needless, "--swap-space": needless, "--reasoning-parser": needless,
-	"--disable-log-requests": needless, "--disable-log-stats": needless,
+	"--trust-remote-code": notNeeded, "--enforce-eager": notNeeded, "--swap-space": notNeeded, "--reasoning-parser": notNeeded,
+	"--disable-log-requests": notNeeded, "--disable-log-stats": notNeeded,
 }
 
-const needless = "leave it out, since there is nothing here for it to set"
+const notNeeded = "leave it out, since there is nothing here for it to set"
 
 var (
 	unknownWord = regexp.MustCompile(`^(unknown flag|unexpected argument) (\S+?)(, did you mean .*)?$`)
 	flagName    = regexp.MustCompile(`--[a-z-]+`)
 )
 
-// withHint replaces kong's guess at an unknown flag or command, which takes --port for --host.
+// withHint replaces kong's suggestion for an unknown flag or command with a better one. For --port, kong would suggest
+// --host.
 func withHint(err error) error {
-	fault, ok := errors.AsType[*kong.ParseError](err)
+	parseErr, ok := errors.AsType[*kong.ParseError](err)
 	match := unknownWord.FindStringSubmatch(err.Error())
 	if !ok || match == nil {
 		return err
 	}
 	var known []string
-	for _, flag := range fault.Context.Flags() {
+	for _, flag := range parseErr.Context.Flags() {
 		if !flag.Hidden {
 			known = append(known, "--"+flag.Name)
 		}
 	}
-	if fault.Context.Selected() == nil {
-		for _, command := range fault.Context.Model.Children {
+	if parseErr.Context.Selected() == nil {
+		for _, command := range parseErr.Context.Model.Children {
 			known = append(known, command.Name)
 		}
 	}

@@ -27,7 +27,7 @@ func (o *output) Write(p []byte) (n int, err error) {
 	return n, o.err
 }
 
-// Err is the first write's that failed.
+// Err is the error of the first write that failed.
 func (o *output) Err() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -25,11 +25,11 @@ func parse(parser *kong.Kong, args []string) (*kong.Context, error) {
 			keys = append(keys, name+"="+strconv.Quote(value), name)
 		}
 	}
-	// Only with a resolver does kong let a flag override a bad variable, such as the PENSTOCK_HTTP_PORT
-	// that Kubernetes sets for a Service named penstock-http.
+	// Kong lets a flag override an invalid variable only if it has a resolver, so it gets an empty one. Kubernetes
+	// sets such a variable, PENSTOCK_HTTP_PORT, for a Service named penstock-http.
 	_ = kong.Resolvers(kong.ResolverFunc(func(*kong.Context, *kong.Path, *kong.Flag) (any, error) { return nil, nil })).Apply(parser)
 	command, err := parser.Parse(args)
-	if err != nil { // kong quotes a bad variable's value
+	if err != nil { // kong quotes an invalid variable's value, which must not show a key
 		return nil, errors.New(strings.NewReplacer(keys...).Replace(withHint(err).Error()))
 	}
 	for _, flag := range command.Flags() {

@@ -1,4 +1,4 @@
-// Package terminal reads a person's messages from a terminal, and keeps a model's text from driving it.
+// Package terminal reads messages from a terminal, and makes control codes in a model's text harmless.
 package terminal
 
 import (

@@ -15,8 +15,8 @@ const (
 	ctrlC                = "\x03"
 	clearLine            = "\x05\x15" // Ctrl-E, Ctrl-U
 
-	// keyGap is shorter than any typist's pause. Not every terminal marks its pastes, and what
-	// arrives without such a pause is one.
+	// keyGap is shorter than any pause between typed keys. Not every terminal marks its pastes, so input that arrives
+	// faster counts as one.
 	keyGap = 15 * time.Millisecond
 	// pasteGap is the longest wait for the rest of a marked paste, or of a character.
 	pasteGap = 2 * time.Second

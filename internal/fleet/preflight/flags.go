@@ -56,7 +56,7 @@ func ServeFlags(d submission.Deploy) (flags *cli.ServeFlags, given []string, err
 	return flags, given, err
 }
 
-// checkVariable holds a variable to the rule for its flag.
+// checkVariable refuses a variable whose flag is reserved, or is set by penstockctl.
 func checkVariable(name string) error {
 	remedy := map[string]string{
 		"STORAGE_URI":     "use deploy.storage",

@@ -81,23 +81,23 @@ func IsMisspeltKey(name string) bool {
 
 func checkMetadata(section string, entries map[string]submission.Literal) error {
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		faults := validation.IsQualifiedName(name)
+		problems := validation.IsQualifiedName(name)
 		if section == "annotations" {
-			faults = validation.IsQualifiedName(strings.ToLower(name))
+			problems = validation.IsQualifiedName(strings.ToLower(name))
 		} else {
-			faults = append(faults, validation.IsValidLabelValue(string(entries[name]))...)
+			problems = append(problems, validation.IsValidLabelValue(string(entries[name]))...)
 		}
 		if section != "node_selector" && (strings.HasPrefix(name, "penstock/") || name == ManagerLabel || name == ModeAnnotation) {
-			faults = []string{"penstockctl sets it, so remove it"}
+			problems = []string{"penstockctl sets it, so remove it"}
 		}
-		if len(faults) > 0 {
-			return fmt.Errorf("deploy.%s has %q: %s", section, name, faults[0])
+		if len(problems) > 0 {
+			return fmt.Errorf("deploy.%s has %q: %s", section, name, problems[0])
 		}
 	}
 	return nil
 }
 
-// countGPUs also reads the resources, where Kubernetes' users are used to asking for them.
+// countGPUs reads deploy.gpus and deploy.resources, which must agree.
 func countGPUs(d submission.Deploy) (int, error) {
 	gpus := d.GPUs
 	for _, amounts := range []map[string]submission.Literal{d.Resources.Limits, d.Resources.Requests} {
@@ -112,7 +112,8 @@ func countGPUs(d submission.Deploy) (int, error) {
 	return *cmp.Or(gpus, new(0)), nil
 }
 
-// Resources leaves no request or limit unset, since KServe would make it 1 CPU or 2 GiB whatever the other is.
+// Resources gives a request and a limit for every resource, and the number of GPUs. KServe would set a missing one to 1
+// CPU or 2 GiB, whatever its counterpart is.
 func Resources(d submission.Deploy) (_ submission.Resources, gpus int, err error) {
 	r := d.Resources
 	if gpus, err = countGPUs(d); err != nil {

@@ -1,4 +1,4 @@
-// Package preflight checks a submission's deploy and gates, alike for every command. It needs no
+// Package preflight checks a submission's deploy and gates sections, the same way for every command. It needs no
 // cluster, and asks for no key that only shipping needs.
 package preflight
 
@@ -45,7 +45,7 @@ func CheckAddress(key, address string) error {
 	return nil
 }
 
-// CheckNamespace refuses one that Kubernetes would.
+// CheckNamespace refuses a name that is not a valid namespace.
 func CheckNamespace(key, namespace string) error {
 	if len(validation.IsDNS1123Label(namespace)) > 0 {
 		return fmt.Errorf("%s is %q, and must be up to 63 lower-case letters, digits and inner hyphens", key, namespace)

@@ -16,32 +16,32 @@ const KeyVariable = "PENSTOCK_API_KEY"
 
 var (
 	secretInURL = regexp.MustCompile(`(?i)://[^/\s]*@|://\S*[?&][\w-]*(key|token|secret|password|sig|signature)=`)
-	// secretName is for variables and flags. The key of TLS is a file's name.
+	// secretName matches the variables and flags that hold secrets. --tls-key is not one: it names a file.
 	secretName = regexp.MustCompile(`(?i)(^|[_-])((api|access|secret|private)[_-]?keys?|token|secret|password|passwd)$`)
 )
 
-// checkSecrets refuses those that anyone who may read the namespace's ConfigMaps or pods would see.
-// Its errors quote no value.
+// checkSecrets refuses a secret that would be stored in a ConfigMap or a pod's spec, where anyone who may read those
+// would see it. Its errors quote no value.
 func checkSecrets(s *submission.Submission) error {
 	if !isDeployed(s) {
 		return nil
 	}
 	d := s.Deploy
 	if secretInURL.MatchString(s.RewardURL) {
-		return inTheOpen("reward_url", "PENSTOCK_REWARD_URL")
+		return exposedSecret("reward_url", "PENSTOCK_REWARD_URL")
 	}
 	for i, arg := range d.ServeArgs {
 		flag, _, _ := strings.Cut(strings.ReplaceAll(string(arg), " ", "="), "=")
 		switch key := fmt.Sprintf("deploy.serve_args[%d]", i); {
 		case strings.HasPrefix(flag, "-") && secretName.MatchString(flag):
-			return inTheOpen(key, variableOf(flag))
+			return exposedSecret(key, variableOf(flag))
 		case secretInURL.MatchString(string(arg)):
-			return inTheOpen(key, "PENSTOCK_REWARD_URL")
+			return exposedSecret(key, "PENSTOCK_REWARD_URL")
 		}
 	}
 	for i, v := range d.Env {
 		if v.Value != "" && (secretName.MatchString(v.Name) || secretInURL.MatchString(string(v.Value))) {
-			return inTheOpen(fmt.Sprintf("deploy.env[%d]", i), v.Name)
+			return exposedSecret(fmt.Sprintf("deploy.env[%d]", i), v.Name)
 		}
 	}
 	others := map[string]string{"model": s.Model, "reward_model": s.RewardModel, "deploy.image": d.Image, "deploy.storage": d.Storage, "deploy.prometheus_url": d.PrometheusURL}
@@ -64,7 +64,7 @@ var secretUsers = map[string]string{
 	"annotations":    "that the annotation's reader is given",
 }
 
-func inTheOpen(key, variable string) error {
+func exposedSecret(key, variable string) error {
 	return fmt.Errorf("%s has a secret, which the cluster would store in the open: remove it, run "+
 		"`kubectl create secret generic NAME --from-literal=%s=...` in the service's namespace, and add `env_from: [{secretRef: {name: NAME}}]` to deploy", key, variable)
 }
