@@ -16,6 +16,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -45,13 +46,13 @@ func TestEveryRouteNeedsTheKey(t *testing.T) {
 	for _, path := range paths {
 		for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"} {
 			for header, opens := range authorizations {
-				got := must(h.do(t.Context(), method, path, "{}", http.Header{"Authorization": {header}}))
+				got := testutil.Must(h.do(t.Context(), method, path, "{}", http.Header{"Authorization": {header}}))
 				refused := got.status == http.StatusUnauthorized
 				if refused == (opens || slices.Contains(public, path)) {
 					t.Errorf("%s %s with %q gave %d", method, path, header, got.status)
 				}
 				if refused && method != "HEAD" {
-					equal(t, path, []any{got.header.Get("WWW-Authenticate"), strings.Contains(string(got.body), `"UNAUTHENTICATED"`)}, []any{"Bearer", true})
+					testutil.Equal(t, []any{got.header.Get("WWW-Authenticate"), strings.Contains(string(got.body), `"UNAUTHENTICATED"`)}, []any{"Bearer", true}, path)
 				}
 			}
 		}
@@ -67,7 +68,7 @@ func TestEveryRPCNeedsTheKey(t *testing.T) {
 			walked++
 			for header, opens := range authorizations {
 				ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", header)
-				stream := must(h.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+method.Name))
+				stream := testutil.Must(h.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+method.Name))
 				_ = stream.SendMsg(&emptypb.Empty{}) // a refusal may come first
 				_ = stream.CloseSend()
 				err := stream.RecvMsg(&emptypb.Empty{})
@@ -100,6 +101,6 @@ func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
 		if _, err := io.WriteString(c, strings.Repeat(" ", 2*wire.MaxRequestBytes)); err != nil {
 			t.Fatal(err)
 		}
-		equal(t, "status", c.reply(t).status, want)
+		testutil.Equal(t, c.reply(t).status, want, "status")
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/grpc/status"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -27,8 +28,8 @@ func TestABodyThatPowerShellSaved(t *testing.T) {
 		v2Path + "/infer":    {`{"inputs": [{"name": "text_input", "datatype": "BYTES", "shape": [1], "data": ["café"]}]}`, `["caféhi"]`},
 	} {
 		for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-			saved := must(unicode.UTF16(order, unicode.UseBOM).NewEncoder().Bytes([]byte(c.body + "\r\n")))
-			if got := must(h.do(t.Context(), http.MethodPost, path, bytes.NewReader(saved), nil)).body; !strings.Contains(string(got), c.want) {
+			saved := testutil.Must(unicode.UTF16(order, unicode.UseBOM).NewEncoder().Bytes([]byte(c.body + "\r\n")))
+			if got := testutil.Must(h.do(t.Context(), http.MethodPost, path, bytes.NewReader(saved), nil)).body; !strings.Contains(string(got), c.want) {
 				t.Errorf("%s gave %s, want %s", path, got, c.want)
 			}
 		}
@@ -44,7 +45,7 @@ func TestASlipInABodyIsNamedWithItsLine(t *testing.T) {
 		"{\"prompt\": \"a\",\n\"stream\": True}":   {"stream is not valid JSON", "Python's True", "line 2"},
 		"{\"prompt\": \"a\",\n\"stop\": [\"b\",]}": {"a comma follows the last item", "line 2"},
 	} {
-		completionsRoute.read(must(h.do(t.Context(), http.MethodPost, completionsPath, strings.NewReader(body), nil))).invalid(t, want...)
+		completionsRoute.read(testutil.Must(h.do(t.Context(), http.MethodPost, completionsPath, strings.NewReader(body), nil))).invalid(t, want...)
 	}
 }
 
@@ -53,10 +54,10 @@ func TestCompressedMessages(t *testing.T) {
 	predict := func(text string) (*penstockv1.PredictResponse, error) {
 		return penstockv1.NewInferenceClient(h.conn).Predict(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: &text}}}, zipped)
 	}
-	equal(t, "the reply", must(predict("a")).GetPredictions()[0].GetText(), "hi")
+	testutil.Equal(t, testutil.Must(predict("a")).GetPredictions()[0].GetText(), "hi", "the reply")
 	_, err := predict(strings.Repeat("a", wire.MaxRequestBytes))
-	equal(t, "a large message", status.Code(err), codes.ResourceExhausted)
+	testutil.Equal(t, status.Code(err), codes.ResourceExhausted, "a large message")
 	_, err = h.v2RPC().ModelReady(t.Context(), &inference.ModelReadyRequest{Name: strings.Repeat("a", call.ChunkBytes)}, zipped)
-	equal(t, "a large probe", status.Code(err), codes.ResourceExhausted)
-	eventually(t, "the messages to be released", func() bool { return h.server.admission.Held() == 0 })
+	testutil.Equal(t, status.Code(err), codes.ResourceExhausted, "a large probe")
+	testutil.WaitFor(t, "the messages to be released", func() bool { return h.server.admission.Held() == 0 })
 }

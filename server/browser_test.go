@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const chrome = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36"
@@ -17,7 +18,7 @@ const chrome = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (
 // browse sends a request whose headers, Host among them, are separated by "|".
 func (h *harness) browse(t *testing.T, method, path, headers string) response {
 	t.Helper()
-	request := must(http.NewRequestWithContext(t.Context(), method, h.url+path, strings.NewReader(`{"prompt": "hi", "max_tokens": 1}`)))
+	request := testutil.Must(http.NewRequestWithContext(t.Context(), method, h.url+path, strings.NewReader(`{"prompt": "hi", "max_tokens": 1}`)))
 	for header := range strings.SplitSeq(headers, "|") {
 		if name, value, _ := strings.Cut(header, ": "); name == "Host" {
 			request.Host = value
@@ -30,7 +31,7 @@ func (h *harness) browse(t *testing.T, method, path, headers string) response {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}
+	return response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // seeminglyExposed listens on loopback, but its listeners report the address of every interface.
@@ -96,7 +97,7 @@ func TestEveryRouteRefusesAForeignPage(t *testing.T) {
 	for _, path := range append(allPaths(), "/nowhere") {
 		for _, method := range []string{"GET", "POST", "OPTIONS"} {
 			got := h.browse(t, method, path, "Origin: https://other.test|Access-Control-Request-Method: POST")
-			equal(t, method+" "+path, []any{got.status, got.header.Get("Access-Control-Allow-Origin")}, []any{http.StatusForbidden, ""})
+			testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin")}, []any{http.StatusForbidden, ""}, method+" "+path)
 			if body := string(got.body); !strings.Contains(body, "FORBIDDEN") || !strings.Contains(body, `--cors-origin \"https://other.test\"`) {
 				t.Errorf("%s %s gave %s", method, path, body)
 			}
@@ -119,15 +120,15 @@ func TestCORS(t *testing.T) {
 	for _, allowed := range []string{"https://chat.test", "*"} {
 		h := listenWith(t, Options{APIKey: testKey, CORSOrigins: []string{allowed}}).load(t, fixture.Tiny(t, "llama"), engine.Options{})
 		got := h.browse(t, "OPTIONS", "/v1/completions", page+asks)
-		equal(t, "the preflight", []any{got.status, got.header.Get("Access-Control-Allow-Origin"), got.header.Get("Access-Control-Allow-Headers")},
-			[]any{http.StatusNoContent, "https://chat.test", "authorization,x-stainless-os"})
+		testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin"), got.header.Get("Access-Control-Allow-Headers")}, []any{http.StatusNoContent, "https://chat.test", "authorization,x-stainless-os"}, "the preflight")
+
 		for headers, want := range map[string]int{page: http.StatusUnauthorized, page + asks: http.StatusUnauthorized, page + key: http.StatusOK} {
 			got = h.browse(t, "POST", "/v1/completions", headers)
-			equal(t, headers, []any{got.status, got.header.Get("Access-Control-Allow-Origin"), got.header.Get("Vary")}, []any{want, "https://chat.test", "Origin"})
-			equal(t, "exposed", strings.HasPrefix(got.header.Get("Access-Control-Expose-Headers"), "X-Request-Id, X-Penstock-Ignored, Retry-After"), true)
+			testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin"), got.header.Get("Vary")}, []any{want, "https://chat.test", "Origin"}, headers)
+			testutil.Equal(t, strings.HasPrefix(got.header.Get("Access-Control-Expose-Headers"), "X-Request-Id, X-Penstock-Ignored, Retry-After"), true, "exposed")
 		}
 		// A gateway may do CORS itself, and pass the Origin on.
 		got = h.browse(t, "POST", "/v1/completions", "Origin: https://other.test"+key)
-		equal(t, "another page", []any{got.status, got.header.Get("Access-Control-Allow-Origin") != ""}, []any{http.StatusOK, allowed == "*"})
+		testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin") != ""}, []any{http.StatusOK, allowed == "*"}, "another page")
 	}
 }

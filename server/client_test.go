@@ -11,7 +11,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -22,6 +21,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -151,7 +151,7 @@ func (h *harness) send(ctx context.Context, p protocol, id string, prompt any, p
 	path, body := p.request(prompt, parameters)
 	if p.grpc {
 		request := &penstockv1.PredictRequest{Name: testModel}
-		if err := protojson.Unmarshal(must(json.Marshal(body)), request); err != nil {
+		if err := protojson.Unmarshal(testutil.Must(json.Marshal(body)), request); err != nil {
 			return result{err: err}
 		}
 		return h.callRPC(metadata.AppendToOutgoingContext(ctx, "x-request-id", id), p, request)
@@ -373,8 +373,8 @@ func (r result) ok(t *testing.T) result {
 func (r result) says(t *testing.T, text, finish string) result {
 	t.Helper()
 	r.ok(t)
-	equal(t, "text", r.choices[0].text(), text)
-	equal(t, "finish reason", r.choices[0].finishes[0], finish)
+	testutil.Equal(t, r.choices[0].text(), text, "text")
+	testutil.Equal(t, r.choices[0].finishes[0], finish, "finish reason")
 	return r
 }
 
@@ -404,23 +404,16 @@ func (r result) sameAs(t *testing.T, want result) {
 	t.Helper()
 	const tolerance = 0.01
 	r.ok(t)
-	equal(t, "usage", []int{len(r.choices), r.promptTokens, r.outputTokens, r.reasoningTokens},
-		[]int{len(want.ok(t).choices), want.promptTokens, want.outputTokens, want.reasoningTokens})
+	testutil.Equal(t, []int{len(r.choices), r.promptTokens, r.outputTokens, r.reasoningTokens}, []int{len(want.ok(t).choices), want.promptTokens, want.outputTokens, want.reasoningTokens}, "usage")
+
 	for i, c := range r.choices {
 		w := want.choices[i]
-		equal(t, "choice", []any{c.text(), c.reasoning, c.ids, c.finishes, len(c.logprobs)}, []any{w.text(), w.reasoning, w.ids, w.finishes, len(w.logprobs)})
+		testutil.Equal(t, []any{c.text(), c.reasoning, c.ids, c.finishes, len(c.logprobs)}, []any{w.text(), w.reasoning, w.ids, w.finishes, len(w.logprobs)}, "choice")
 		for j, got := range c.logprobs {
 			if math.Abs(got-w.logprobs[j]) > tolerance || math.IsNaN(got) != math.IsNaN(w.logprobs[j]) {
 				t.Errorf("choice %d, token %d: logprob %v, want %v", i, j, got, w.logprobs[j])
 			}
 		}
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("%s:\n got %#v\nwant %#v", what, got, want)
 	}
 }
 

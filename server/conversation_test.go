@@ -12,6 +12,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -42,12 +43,12 @@ func TestConversation(t *testing.T) {
 	instance := with(talk("{prompt} 100%", "a</s>", "b"), obj{"user_name": "U", "prompt": "p"})
 	const want = "B's Persona: {prompt} 100%\n####\np\n<START>\nU: a</s>\nB: b\nB:"
 	got := h.predictOne(t, instance, obj{"details": true})
-	equal(t, "prediction", []any{got["model_input"], got["text"], got["candidates"].([]any)[0].(obj)["text"]}, []any{want, "hi \nyou", "hi \nyou"})
+	testutil.Equal(t, []any{got["model_input"], got["text"], got["candidates"].([]any)[0].(obj)["text"]}, []any{want, "hi \nyou", "hi \nyou"}, "prediction")
 
 	tokens := h.tokenize(t, instance)
-	equal(t, "a token for BOS and each byte", []any{len(tokens), got["input_tokens"]}, []any{len(want) + 1, float64(len(want) + 1)})
-	equal(t, "cut", len(h.tokenize(t, with(instance, obj{"max_input_tokens": 3}))), 3)
-	equal(t, "the least there can be", h.predictOne(t, talk(nil), obj{"details": true})["model_input"], any("B's Persona: \n####\n\n<START>\nB:"))
+	testutil.Equal(t, []any{len(tokens), got["input_tokens"]}, []any{len(want) + 1, float64(len(want) + 1)}, "a token for BOS and each byte")
+	testutil.Equal(t, len(h.tokenize(t, with(instance, obj{"max_input_tokens": 3}))), 3, "cut")
+	testutil.Equal(t, h.predictOne(t, talk(nil), obj{"details": true})["model_input"], any("B's Persona: \n####\n\n<START>\nB:"), "the least there can be")
 
 	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{BotName: new("B")}}}
 	h.callRPC(t.Context(), generateRPC, request).says(t, "hi \nyou", "stop")
@@ -92,10 +93,10 @@ func TestASubmissionGivesDefaults(t *testing.T) {
 			r.says(t, "red ", "stop")
 		}
 	})
-	equal(t, "tokens of best_of samples", h.ask(t, completionsRoute, "a", nil).outputTokens, 6)
-	equal(t, "choices above best_of", len(h.ask(t, chatRoute, "a", obj{"n": 3}).ok(t).choices), 3)
-	equal(t, "cut", h.predictOne(t, obj{"text": "abcdefg"}, nil)["model_input"], any("defg"))
-	equal(t, "empty templates", h.predictOne(t, talk("m"), nil)["input_tokens"], any(1.0))
+	testutil.Equal(t, h.ask(t, completionsRoute, "a", nil).outputTokens, 6, "tokens of best_of samples")
+	testutil.Equal(t, len(h.ask(t, chatRoute, "a", obj{"n": 3}).ok(t).choices), 3, "choices above best_of")
+	testutil.Equal(t, h.predictOne(t, obj{"text": "abcdefg"}, nil)["model_input"], any("defg"), "cut")
+	testutil.Equal(t, h.predictOne(t, talk("m"), nil)["input_tokens"], any(1.0), "empty templates")
 }
 
 func TestDoubtfulDefaultsGetAWarning(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // Holding the device sends the first event alone, so that the stream takes several writes.
@@ -17,17 +19,17 @@ func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
 	for start, requests := range map[string]int{
 		"HTTP/1.1": 2, "HTTP/1.1\r\nConnection: close": 1, "HTTP/1.0": 1, "HTTP/1.0\r\nConnection: keep-alive": 1,
 	} {
-		conn := must(net.Dial("tcp", strings.TrimPrefix(h.url, "http://")))
+		conn := testutil.Must(net.Dial("tcp", strings.TrimPrefix(h.url, "http://")))
 		replies := bufio.NewReader(conn)
 		for range requests {
 			h.gate.hold(reaches(2))
-			must(fmt.Fprintf(conn, "POST /v1/completions %s\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", start, len(body), body))
+			testutil.Must(fmt.Fprintf(conn, "POST /v1/completions %s\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", start, len(body), body))
 			reply, err := http.ReadResponse(replies, nil)
 			if err != nil {
 				t.Fatal(err)
 			}
 			h.gate.open()
-			completionsStream.read(response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}).says(t, "red fox runs", "stop")
+			completionsStream.read(response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}).says(t, "red fox runs", "stop")
 			_ = reply.Body.Close()
 		}
 		_ = conn.Close()

@@ -19,6 +19,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -55,7 +56,7 @@ func TestSillyTavernsNeutralRequestAsksForNothing(t *testing.T) {
 	for _, p := range []protocol{completionsRoute, chatRoute} {
 		h.ask(t, p, "go", with(sent, obj{"seed": 1})).sameAs(t, h.ask(t, p, "go", obj{"seed": 1, "max_tokens": 8}))
 		reply := h.post(p.request("go", sent))
-		equal(t, "status and unknown fields", []any{reply.status, reply.header.Get(call.IgnoredHeader)}, []any{http.StatusOK, ""})
+		testutil.Equal(t, []any{reply.status, reply.header.Get(call.IgnoredHeader)}, []any{http.StatusOK, ""}, "status and unknown fields")
 	}
 	h.askV2(t.Context(), generateRoute, asking("go", sent)).ok(t)
 }
@@ -81,7 +82,7 @@ func TestOtherSpellingsAreHonoured(t *testing.T) {
 			t.Errorf("%v changes nothing", same)
 		}
 		for _, way := range allWays {
-			equal(t, name+" over "+way.name, h.askV2(t.Context(), way, asking("go", spelled)).only(t)["text_output"], []any{want})
+			testutil.Equal(t, h.askV2(t.Context(), way, asking("go", spelled)).only(t)["text_output"], []any{want}, name+" over "+way.name)
 		}
 	}
 	h.ask(t, chatRoute, "go", obj{"max_tokens": 2, "n_predict": 3}).invalid(t, "n_predict disagrees with max_tokens")
@@ -91,8 +92,8 @@ func TestOtherSpellingsAreHonoured(t *testing.T) {
 
 func TestAPromptIsCutOrRefusedAtTheCallersLimit(t *testing.T) {
 	h := solo(t)
-	equal(t, "tokens read", h.ask(t, completionsRoute, ids(20, 0), obj{"max_input_tokens": 5, "max_tokens": 1}).ok(t).promptTokens, 5)
-	equal(t, "tokens counted", len(h.tokenize(t, obj{"prompt": "a b c d e f g h", "max_input_tokens": 3})), 3)
+	testutil.Equal(t, h.ask(t, completionsRoute, ids(20, 0), obj{"max_input_tokens": 5, "max_tokens": 1}).ok(t).promptTokens, 5, "tokens read")
+	testutil.Equal(t, len(h.tokenize(t, obj{"prompt": "a b c d e f g h", "max_input_tokens": 3})), 3, "tokens counted")
 	h.ask(t, completionsRoute, ids(20, 0), obj{"truncation_length": 5}).invalid(t, "truncation_length is 5", "20 tokens")
 	h.ask(t, chatRoute, "go", obj{"max_input_tokens": 2}).invalid(t, "max_input_tokens is 2")
 }
@@ -105,8 +106,8 @@ func TestEnableThinkingReachesTheTemplate(t *testing.T) {
 	h := serve(t, dir, engine.Options{})
 	chat, want := obj{"messages": userSays("a")}, h.tokenize(t, obj{"prompt": "aFalse", "add_special_tokens": false})
 	for _, off := range []obj{{"enable_thinking": false}, {"think": false}, {"extra_body": obj{"enable_thinking": false}}} {
-		equal(t, fmt.Sprint(off), h.tokenize(t, with(chat, off)), want)
-		equal(t, "chat's tokens", h.ask(t, chatRoute, "a", off).ok(t).promptTokens, len(want))
+		testutil.Equal(t, h.tokenize(t, with(chat, off)), want, fmt.Sprint(off))
+		testutil.Equal(t, h.ask(t, chatRoute, "a", off).ok(t).promptTokens, len(want), "chat's tokens")
 	}
 	h.ask(t, chatRoute, "a", obj{"enable_thinking": false, "chat_template_kwargs": obj{"enable_thinking": true}}).invalid(t, "enable_thinking disagrees")
 	h.ask(t, completionsRoute, "a", obj{"enable_thinking": false}).invalid(t, "enable_thinking")
@@ -120,21 +121,21 @@ func TestUnknownFieldsAreNamed(t *testing.T) {
 		completionsPath: {"prompt": "a", "stream": true}, chatPath: {"messages": userSays("a")}, "/tokenize": {"prompt": "a"}, "/detokenize": {"tokens": []int{}},
 		v2Path + "/generate": {"text_input": "a"}, v2Path + "/generate_stream": {"text_input": "a"}, v2Path + "/infer": {"inputs": []obj{input}},
 	} {
-		equal(t, path, h.post(path, with(body, odd)).header.Values(call.IgnoredHeader), []string{"stream_options.pow, zap"})
-		equal(t, path+" with none", h.post(path, body).header.Values(call.IgnoredHeader), nil)
+		testutil.Equal(t, h.post(path, with(body, odd)).header.Values(call.IgnoredHeader), []string{"stream_options.pow, zap"}, path)
+		testutil.Equal(t, h.post(path, body).header.Values(call.IgnoredHeader), nil, path+" with none")
 	}
 	marked := obj{"role": "user", "content": "a", "mood": 1}
-	equal(t, "in messages", h.post(chatPath, obj{"messages": []obj{marked, marked}}).header.Get(call.IgnoredHeader), "messages[].mood")
+	testutil.Equal(t, h.post(chatPath, obj{"messages": []obj{marked, marked}}).header.Get(call.IgnoredHeader), "messages[].mood", "in messages")
 
 	message := asking("a", obj{"zap": 1}).message(true)
 	var header metadata.MD
-	must(h.v2RPC().ModelInfer(t.Context(), message, grpc.Header(&header)))
-	equal(t, "metadata", header.Get(call.IgnoredHeader), []string{"zap"})
-	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	testutil.Must(h.v2RPC().ModelInfer(t.Context(), message, grpc.Header(&header)))
+	testutil.Equal(t, header.Get(call.IgnoredHeader), []string{"zap"}, "metadata")
+	stream := testutil.Must(h.v2RPC().ModelStreamInfer(t.Context()))
 	_, _ = stream.Send(message), stream.CloseSend() // Recv has the cause of any failure
-	equal(t, "on a stream", must(stream.Recv()).GetInferResponse().GetParameters()["x-penstock-ignored"].GetStringParam(), "zap")
+	testutil.Equal(t, testutil.Must(stream.Recv()).GetInferResponse().GetParameters()["x-penstock-ignored"].GetStringParam(), "zap", "on a stream")
 
-	equal(t, "odd names", h.post(completionsPath, obj{"prompt": "a", "": 1, "a\r\nb: c,é": 1}).header.Get(call.IgnoredHeader), "?, a??b:?c??")
+	testutil.Equal(t, h.post(completionsPath, obj{"prompt": "a", "": 1, "a\r\nb: c,é": 1}).header.Get(call.IgnoredHeader), "?, a??b:?c??", "odd names")
 	for _, length := range []int{1, 5000} {
 		crowd := obj{"prompt": "a"}
 		for i := range 500 {
@@ -170,7 +171,7 @@ func TestContinuousUsage(t *testing.T) {
 			}
 			got = append(got, [3]int{chunk.Usage.PromptTokens, chunk.Usage.CompletionTokens, chunk.Usage.TotalTokens})
 		}
-		equal(t, "usage", got, [][3]int{{prompt, 1, prompt + 1}, {prompt, 2, prompt + 2}, {prompt, 3, prompt + 3}, {prompt, 3, prompt + 3}})
+		testutil.Equal(t, got, [][3]int{{prompt, 1, prompt + 1}, {prompt, 2, prompt + 2}, {prompt, 3, prompt + 3}, {prompt, 3, prompt + 3}}, "usage")
 	}
 }
 
@@ -181,7 +182,7 @@ func TestASeedOfMinusOneIsRandom(t *testing.T) {
 		for range 3 {
 			replies[h.ask(t, p, "go", obj{"seed": -1, "ignore_eos": true, "max_tokens": 30}).ok(t).texts()[0]] = true
 		}
-		equal(t, "distinct replies", len(replies), 3)
+		testutil.Equal(t, len(replies), 3, "distinct replies")
 	})
 }
 
@@ -197,7 +198,7 @@ func TestASubmissionsStopWordsLeaveARequestItsLimit(t *testing.T) {
 		h.ask(t, p, "a", obj{"stop": append(words, "more")}).invalid(t, p.FieldName("stop"), "64")
 	})
 	for _, way := range allWays {
-		equal(t, way.name, h.askV2(t.Context(), way, asking("a", obj{"stop": []string{}})).only(t)["text_output"], []any{"red"})
+		testutil.Equal(t, h.askV2(t.Context(), way, asking("a", obj{"stop": []string{}})).only(t)["text_output"], []any{"red"}, way.name)
 	}
 }
 
@@ -205,12 +206,12 @@ func TestTokenizeAgreesWithChat(t *testing.T) {
 	h := scripted(t, "hi")
 	for _, fields := range []obj{{"tools": []obj{{"type": "function"}}}, {"chat_template": "{{ 1 }}"}, {"add_special_tokens": true}, {"top_p": 5}} {
 		body := with(obj{"messages": userSays("a")}, fields)
-		equal(t, "refusal", predictRoute.read(h.post("/tokenize", body)).invalid(t).message, chatRoute.read(h.post(chatPath, body)).invalid(t).message)
+		testutil.Equal(t, predictRoute.read(h.post("/tokenize", body)).invalid(t).message, chatRoute.read(h.post(chatPath, body)).invalid(t).message, "refusal")
 	}
 	begun := obj{"messages": append(userSays("a"), obj{"role": "assistant", "content": "Once"})}
 	open := with(begun, obj{"continue_final_message": true})
 	tokens := h.tokenize(t, open)
-	equal(t, "chat's tokens", h.ask(t, chatRoute, nil, open).ok(t).promptTokens, len(tokens))
+	testutil.Equal(t, h.ask(t, chatRoute, nil, open).ok(t).promptTokens, len(tokens), "chat's tokens")
 	if text := parse[obj](t, h.post("/detokenize", obj{"tokens": tokens}))["prompt"].(string); !strings.HasSuffix(text, "Once") {
 		t.Errorf("the turn is closed in %q", text)
 	}
@@ -237,19 +238,19 @@ func TestSpareSlashes(t *testing.T) {
 		chatRoute.read(h.post(path, obj{"messages": userSays("a")})).says(t, "hi", "stop")
 	}
 	predictRoute.read(h.post("/v1//models/"+testModel+":predict", obj{"instances": []obj{{"text": "a"}}})).says(t, "hi", "stop")
-	equal(t, "a model's card", h.get("/v1/models/alias/").status, http.StatusOK)
+	testutil.Equal(t, h.get("/v1/models/alias/").status, http.StatusOK, "a model's card")
 }
 
 func TestCompressedBodies(t *testing.T) {
 	h := scripted(t, "hi")
 	send := func(path, encoding string, body []byte) response {
-		return must(h.do(t.Context(), http.MethodPost, path, bytes.NewReader(body), http.Header{"Content-Encoding": {encoding}}))
+		return testutil.Must(h.do(t.Context(), http.MethodPost, path, bytes.NewReader(body), http.Header{"Content-Encoding": {encoding}}))
 	}
 	zip := func(text string) []byte {
 		var packed bytes.Buffer
 		w := gzip.NewWriter(&packed)
-		must(w.Write([]byte(text)))
-		must(0, w.Close())
+		testutil.Must(w.Write([]byte(text)))
+		testutil.Must(0, w.Close())
 		return packed.Bytes()
 	}
 	predictRoute.read(send(predictPath, "gzip", zip(`{"instances": [{"text": "a"}]}`))).says(t, "hi", "stop")
@@ -259,13 +260,13 @@ func TestCompressedBodies(t *testing.T) {
 	completionsRoute.read(send(completionsPath, "br", zip(body))).invalid(t, "Content-Encoding must be gzip")
 	completionsRoute.read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", wire.MaxRequestBytes)))).
 		fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
-	eventually(t, "the bodies to be released", func() bool { return h.server.admission.Held() == 0 })
+	testutil.WaitFor(t, "the bodies to be released", func() bool { return h.server.admission.Held() == 0 })
 }
 
 func TestAnUnknownModelIsRefusedInTheCallersForm(t *testing.T) {
 	h := scripted(t, "hi")
 	for agent, p := range map[string]protocol{"OpenAI/Python 2.0.0": chatRoute, "python-httpx/0.28": predictRoute} {
-		p.read(must(h.do(t.Context(), http.MethodGet, "/v1/models/nope", nil, http.Header{"User-Agent": {agent}}))).
+		p.read(testutil.Must(h.do(t.Context(), http.MethodGet, "/v1/models/nope", nil, http.Header{"User-Agent": {agent}}))).
 			fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, "nope")
 	}
 }
@@ -274,8 +275,8 @@ func TestTokenizerInfo(t *testing.T) {
 	dir := fixture.Scripted(t, fixture.Script{})
 	const template = "{% for m in messages %}{{ m.content }}{% endfor %}"
 	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) { config["chat_template"] = template })
-	equal(t, "info", parse[obj](t, serve(t, dir, engine.Options{}).get("/tokenizer_info")),
-		obj{"bos_token": "<s>", "eos_token": "</s>", "pad_token": nil, "chat_template": template, "model_max_length": 64.0})
+	testutil.Equal(t, parse[obj](t, serve(t, dir, engine.Options{}).get("/tokenizer_info")), obj{"bos_token": "<s>", "eos_token": "</s>", "pad_token": nil, "chat_template": template, "model_max_length": 64.0}, "info")
+
 }
 
 func TestGreedyBestOfGeneratesAndScoresOne(t *testing.T) {
@@ -288,12 +289,12 @@ func TestGreedyBestOfGeneratesAndScoresOne(t *testing.T) {
 			for _, n := range []int{1, 3} {
 				before := h.engine.Stats().GeneratedTokens
 				got := h.ask(t, p, "go", with(greedy, obj{"n": n})).ok(t)
-				equal(t, "choices", got.texts(), slices.Repeat([]string{want}, n))
+				testutil.Equal(t, got.texts(), slices.Repeat([]string{want}, n), "choices")
 				scorer.Lock()
-				equal(t, "generated, billed and scored", []int{int(h.engine.Stats().GeneratedTokens - before), got.outputTokens, len(scorer.candidates)}, []int{6, 6, 1})
+				testutil.Equal(t, []int{int(h.engine.Stats().GeneratedTokens - before), got.outputTokens, len(scorer.candidates)}, []int{6, 6, 1}, "generated, billed and scored")
 				scorer.Unlock()
 			}
 		}
-		equal(t, "billed when sampled", h.ask(t, p, "go", obj{"top_k": 2}).ok(t).outputTokens, 42)
+		testutil.Equal(t, h.ask(t, p, "go", obj{"top_k": 2}).ok(t).outputTokens, 42, "billed when sampled")
 	}
 }

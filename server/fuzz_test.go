@@ -11,6 +11,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -67,7 +68,7 @@ func FuzzDetokenize(f *testing.F) {
 
 func FuzzGenerateRPC(f *testing.F) {
 	h := fuzzServer(f)
-	f.Add(must(proto.Marshal(&penstockv1.PredictRequest{
+	f.Add(testutil.Must(proto.Marshal(&penstockv1.PredictRequest{
 		Instances:  []*penstockv1.Instance{{Text: new("a")}, {InputIds: []int64{1, 2}}},
 		Parameters: &penstockv1.Parameters{Temperature: new(0.5), BestOf: new(int64(2)), Details: new(true), MaxInputTokens: new(int64(1))},
 	})))

@@ -23,6 +23,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
@@ -81,7 +82,7 @@ func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) 
 
 	httpListener, grpcListener := n.listen(), n.listen()
 	h.url = "http://" + httpListener.Addr().String()
-	h.conn = must(grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(n.dial)))
+	h.conn = testutil.Must(grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(n.dial)))
 	served := make(chan error, 1)
 	go func() { served <- h.server.Serve(httpListener, grpcListener) }()
 	t.Cleanup(func() {
@@ -158,10 +159,10 @@ func transportOn(n network) *http.Transport {
 // load gives the server its model. Pages hold 8 tokens, and there are 256 unless o says otherwise.
 func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 	t.Helper()
-	backend := must(cpu.New(cpu.Options{Threads: 1}))
+	backend := testutil.Must(cpu.New(cpu.Options{Threads: 1}))
 	o.PageSize, o.KVPages = cmp.Or(o.PageSize, 8), cmp.Or(o.KVPages, 256)
 	o = h.server.ObserveSteps("cpu", o)
-	h.engine = must(engine.Open(gatedBackend{backend, &h.gate}, dir, o))
+	h.engine = testutil.Must(engine.Open(gatedBackend{backend, &h.gate}, dir, o))
 	t.Cleanup(func() {
 		h.gate.open()
 		h.engine.Close()
@@ -212,35 +213,20 @@ func (h *harness) checkHealthy(t *testing.T) {
 
 func (h *harness) waitIdle(t *testing.T) {
 	t.Helper()
-	eventually(t, "no request or page to be held", func() bool {
+	testutil.WaitFor(t, "no request or page to be held", func() bool {
 		s := h.engine.Stats()
 		return s.Running == 0 && s.Waiting == 0 && s.PagesUsed == 0
 	})
+
 }
 
 func (h *harness) waitQueued(t *testing.T, requests int) {
 	t.Helper()
-	eventually(t, "the request to be queued", func() bool {
+	testutil.WaitFor(t, "the request to be queued", func() bool {
 		s := h.engine.Stats()
 		return s.Running+s.Waiting == requests
 	})
-}
 
-// eventually polls a condition. The deadline only turns a hang into a message.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 // response is a whole HTTP reply.
@@ -256,9 +242,9 @@ func (h *harness) do(ctx context.Context, method, path string, body any, header 
 	if text, ok := body.(string); ok {
 		reader = strings.NewReader(text)
 	} else if !isReader && body != nil {
-		reader = bytes.NewReader(must(json.Marshal(body)))
+		reader = bytes.NewReader(testutil.Must(json.Marshal(body)))
 	}
-	request := must(http.NewRequestWithContext(ctx, method, h.url+path, reader))
+	request := testutil.Must(http.NewRequestWithContext(ctx, method, h.url+path, reader))
 	if header != nil {
 		request.Header = header
 	}
@@ -272,11 +258,11 @@ func (h *harness) do(ctx context.Context, method, path string, body any, header 
 }
 
 func (h *harness) get(path string) response {
-	return must(h.do(context.Background(), http.MethodGet, path, nil, nil))
+	return testutil.Must(h.do(context.Background(), http.MethodGet, path, nil, nil))
 }
 
 func (h *harness) post(path string, body any) response {
-	return must(h.do(context.Background(), http.MethodPost, path, body, nil))
+	return testutil.Must(h.do(context.Background(), http.MethodPost, path, body, nil))
 }
 
 // parse decodes a successful reply, strictly.
@@ -297,7 +283,7 @@ func (h *harness) tokenize(t *testing.T, request obj) []int64 {
 		Tokens []int64 `json:"tokens"`
 		Count  int     `json:"count"`
 	}](t, h.post("/tokenize", request))
-	equal(t, "count", reply.Count, len(reply.Tokens))
+	testutil.Equal(t, reply.Count, len(reply.Tokens), "count")
 	return reply.Tokens
 }
 
@@ -306,7 +292,7 @@ func (h *harness) metric(t *testing.T, series string) float64 {
 	t.Helper()
 	for line := range strings.Lines(string(h.get("/metrics").body)) {
 		if value, ok := strings.CutPrefix(line, series+" "); ok {
-			return must(strconv.ParseFloat(strings.TrimSpace(value), 64))
+			return testutil.Must(strconv.ParseFloat(strings.TrimSpace(value), 64))
 		}
 	}
 	t.Fatalf("there is no series %s", series)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -48,7 +49,7 @@ func TestHugeInputsAreNotReadToTheirEnd(t *testing.T) {
 	for _, r := range hugeRequests(size) {
 		t.Run(r.name, func(t *testing.T) {
 			send := func(body obj) (reply response) {
-				text := string(must(json.Marshal(body)))
+				text := string(testutil.Must(json.Marshal(body)))
 				var before, after runtime.MemStats
 				runtime.ReadMemStats(&before)
 				reply = h.post(r.path, text)
@@ -60,7 +61,7 @@ func TestHugeInputsAreNotReadToTheirEnd(t *testing.T) {
 			}
 			protocol{openAI: r.path != predictPath}.read(send(r.body)).tooLong(t, "more than 16384 tokens", "64")
 			if r.path == predictPath {
-				equal(t, "status when cut", send(with(r.body, obj{"parameters": obj{"max_input_tokens": 40}})).status, http.StatusOK)
+				testutil.Equal(t, send(with(r.body, obj{"parameters": obj{"max_input_tokens": 40}})).status, http.StatusOK, "status when cut")
 			}
 		})
 	}
@@ -77,8 +78,8 @@ func TestAnInputSomewhatTooLongIsCounted(t *testing.T) {
 
 func TestTokenizeGoesPastTheContext(t *testing.T) {
 	h := scripted(t, "hi")
-	equal(t, "tokens", len(h.tokenize(t, obj{"prompt": strings.Repeat("a", 20000)})), 20001)
-	equal(t, "tokens of a chat", len(h.tokenize(t, obj{"messages": userSays(strings.Repeat("a", 20000))})), 20004)
+	testutil.Equal(t, len(h.tokenize(t, obj{"prompt": strings.Repeat("a", 20000)})), 20001, "tokens")
+	testutil.Equal(t, len(h.tokenize(t, obj{"messages": userSays(strings.Repeat("a", 20000))})), 20004, "tokens of a chat")
 	predictRoute.read(h.post("/tokenize", obj{"prompt": strings.Repeat("a", 1<<20+1)})).tooLong(t, "more than 1048576 tokens")
 }
 
@@ -104,7 +105,7 @@ func BenchmarkHugeInput(b *testing.B) {
 	h := listen(b).load(b, fixture.Tiny(b, "llama"), engine.Options{})
 	requests := append(hugeRequests(wire.MaxRequestBytes-100), hugeRequest{"ids", "/v1/completions", obj{"prompt": make([]int, 1<<21-100)}})
 	for _, r := range requests {
-		body := string(must(json.Marshal(r.body)))
+		body := string(testutil.Must(json.Marshal(r.body)))
 		b.Run(r.name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -36,7 +37,7 @@ func TestWarmPromptsEqualColdOnes(t *testing.T) {
 		// Only whole pages are cached, and the last token is always computed.
 		for _, c := range []struct{ length, cached int }{{15, 8}, {16, 8}, {17, 16}} {
 			warm, cold := fresh(c.length), fresh(c.length)
-			equal(t, "cached at first", h.ask(t, p, warm, parameters).ok(t).cachedTokens, 0)
+			testutil.Equal(t, h.ask(t, p, warm, parameters).ok(t).cachedTokens, 0, "cached at first")
 			results := h.together(t, p, [][]int64{cold, warm}, func(int) obj { return parameters })
 			results[0].sameAs(t, alone.ask(t, p, cold, parameters))
 			results[1].sameAs(t, alone.ask(t, p, warm, parameters))
@@ -49,7 +50,7 @@ func TestWarmPromptsEqualColdOnes(t *testing.T) {
 			prompt := slices.Concat(fresh(8), tail)
 			r := h.ask(t, p, prompt, parameters)
 			r.sameAs(t, alone.ask(t, p, prompt, parameters))
-			equal(t, "cached after a different first page", r.cachedTokens, 0)
+			testutil.Equal(t, r.cachedTokens, 0, "cached after a different first page")
 		}
 	})
 }
@@ -89,7 +90,7 @@ func TestCrowdedPoolServesEveryone(t *testing.T) {
 		if r := <-done; r.code != "" {
 			r.fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
 		} else {
-			equal(t, "output tokens", r.ok(t).outputTokens, 40)
+			testutil.Equal(t, r.ok(t).outputTokens, 40, "output tokens")
 			served++
 		}
 	}
@@ -106,7 +107,7 @@ func TestTooBigForThePool(t *testing.T) {
 	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		for _, parameters := range []obj{{"max_tokens": 50}, {"max_tokens": 20, "best_of": 4}} {
 			r := h.ask(t, p, "go", parameters).fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "6")
-			equal(t, "retry", r.retry, false)
+			testutil.Equal(t, r.retry, false, "retry")
 		}
 		h.ask(t, p, "go", obj{"max_tokens": 20}).ok(t)
 	})
@@ -126,9 +127,10 @@ func awaitCancellations(ctx context.Context, t *testing.T) {
 	<-ctx.Done()
 	_ = context.Cause(ctx) // returns once ctx has started those goroutines
 	stacks := make([]byte, 4<<20)
-	eventually(t, "the cancellation to arrive", func() bool {
+	testutil.WaitFor(t, "the cancellation to arrive", func() bool {
 		return !bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("created by context."))
 	})
+
 }
 
 func TestDisconnectStopsTheWork(t *testing.T) {
@@ -167,12 +169,13 @@ func TestDisconnectStopsTheWork(t *testing.T) {
 					t.Errorf("%d more steps ran", more)
 				}
 				for _, gauge := range []string{"requests_running", "requests_waiting", "kv_pages_used"} {
-					equal(t, gauge, h.engineMetric(t, gauge), 0)
+					testutil.Equal(t, h.engineMetric(t, gauge), 0, gauge)
 				}
 			})
 		})
 	}
-	eventually(t, "every disconnect to be counted", func() bool {
+	testutil.WaitFor(t, "every disconnect to be counted", func() bool {
 		return h.metric(t, `penstock_requests_total{code="CANCELLED"}`) == float64(len(phases)*len(idProtocols))
 	})
+
 }

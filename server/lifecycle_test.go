@@ -16,6 +16,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
@@ -33,11 +34,11 @@ func (h *harness) checkProbes(t *testing.T, live, ready bool) {
 		"/health":          {status[ready], fmt.Sprintf(`{"ready":%t}`, ready)},
 	} {
 		got := h.get(path)
-		equal(t, path, []any{got.status, string(got.body)}, want)
+		testutil.Equal(t, []any{got.status, string(got.body)}, want, path)
 	}
 	for _, service := range []string{"", "penstock.v1.Inference"} {
-		got := must(grpc_health_v1.NewHealthClient(h.conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: service}))
-		equal(t, "gRPC health", got.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING, ready)
+		got := testutil.Must(grpc_health_v1.NewHealthClient(h.conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: service}))
+		testutil.Equal(t, got.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING, ready, "gRPC health")
 	}
 }
 
@@ -63,7 +64,7 @@ func TestNotReadyWhileLoading(t *testing.T) {
 	h := listen(t)
 	h.checkProbes(t, true, false)
 	h.checkRefusesWork(t, "loading")
-	equal(t, "refusals", h.metric(t, `penstock_requests_total{code="NOT_READY"}`), float64(len(allProtocols)))
+	testutil.Equal(t, h.metric(t, `penstock_requests_total{code="NOT_READY"}`), float64(len(allProtocols)), "refusals")
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
 	h.checkProbes(t, true, true)
 	h.checkHealthy(t)
@@ -83,7 +84,7 @@ func TestDeviceFailure(t *testing.T) {
 				status = http.StatusOK
 			}
 			r := (<-done).fails(t, "INTERNAL", status, codes.Internal, "doomed")
-			equal(t, "text came first", len(r.choices) > 0, p.stream)
+			testutil.Equal(t, len(r.choices) > 0, p.stream, "text came first")
 			if line := h.logLines(t)[0]; line["id"] != "doomed" || line["level"] != "ERROR" || !strings.Contains(fmt.Sprint(line["error"]), "fan") {
 				t.Errorf("the log has %v", line)
 			}
@@ -105,11 +106,11 @@ func TestAStuckStepFailsLiveness(t *testing.T) {
 
 		h.gate.hold(anyStep)
 		for _, done := range pending {
-			equal(t, "code", (<-done).code, "INTERNAL")
+			testutil.Equal(t, (<-done).code, "INTERNAL", "code")
 		}
 		h.checkProbes(t, false, false)
 		h.checkRefusesWork(t, "failed")
-		equal(t, "the log has the cause", strings.Contains(h.log.String(), "--stall-timeout"), true)
+		testutil.Equal(t, strings.Contains(h.log.String(), "--stall-timeout"), true, "the log has the cause")
 	}, func(o *engine.Options) { o.StallTimeout = stallTimeout })
 }
 
@@ -120,7 +121,7 @@ func (panicking) Services() []grpcserve.Service { return nil }
 
 func (d panicking) Routes() []httpserve.Route {
 	return []httpserve.Route{httpserve.Get("/panic", "panic", func(w *httpserve.Exchange, r *http.Request) error {
-		m := must(d.models.Accept(w.Call, ""))
+		m := testutil.Must(d.models.Accept(w.Call, ""))
 		request := engine.Request{Prompt: ids(4, 0), IgnoreEOS: true, Stream: true}
 		return d.models.Generate(r.Context(), m, []engine.Request{request, request}, nil) // delivering to nil panics
 	})}
@@ -145,7 +146,7 @@ func TestQueueFull(t *testing.T) {
 	h.waitQueued(t, 2)
 	for _, p := range allProtocols {
 		r := h.ask(t, p, "go", nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
-		equal(t, "retry", r.retry, true)
+		testutil.Equal(t, r.retry, true, "retry")
 	}
 	h.gate.open()
 	(<-running).ok(t)
@@ -175,7 +176,7 @@ func TestQueueTimeouts(t *testing.T) {
 			time.Sleep(timeout) // the passing of time is what is tested
 			h.gate.open()
 			for _, done := range waiting {
-				equal(t, "retry", (<-done).fails(t, c.code, http.StatusServiceUnavailable, c.rpcCode).retry, true)
+				testutil.Equal(t, (<-done).fails(t, c.code, http.StatusServiceUnavailable, c.rpcCode).retry, true, "retry")
 			}
 			(<-running).ok(t)
 		})
@@ -197,9 +198,9 @@ func TestShutdownFinishesAcceptedWork(t *testing.T) {
 		h.checkRefusesWork(t, "shutting down")
 		h.gate.open()
 		for _, done := range pending {
-			equal(t, "output tokens", (<-done).ok(t).outputTokens, 30)
+			testutil.Equal(t, (<-done).ok(t).outputTokens, 30, "output tokens")
 		}
-		equal(t, "error", <-shutdown, nil)
+		testutil.NoError(t, <-shutdown)
 	})
 }
 
@@ -213,7 +214,7 @@ func TestShutdownWaitsForASlowReader(t *testing.T) {
 				if got := readSlowly(reply.Body, call.ChunkBytes/2, defaultClientTimeout/4); got < size || reply.Trailer.Get("Grpc-Status") != "0" {
 					t.Errorf("%s gave %d of over %d bytes, and %v", method, got, size, reply.Trailer)
 				}
-				equal(t, "error", <-shutdown, nil)
+				testutil.NoError(t, <-shutdown)
 			})
 		}
 	}
@@ -227,7 +228,7 @@ func TestShutdownAtItsDeadlineSaysSo(t *testing.T) {
 		for _, done := range pending { // while the step is still running
 			(<-done).notReady(t, "shut down")
 		}
-		equal(t, "error", <-shutdown, context.Canceled)
+		testutil.Equal(t, <-shutdown, context.Canceled, "error")
 		h.gate.open()
 		h.waitIdle(t)
 	})
@@ -239,7 +240,7 @@ func TestShutdownOutlastsStalledReaders(t *testing.T) {
 		defer h.largeReply(t, inferMethods[0], 8*call.ChunkBytes).Body.Close()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		equal(t, "error", h.server.Shutdown(ctx), context.DeadlineExceeded)
+		testutil.Equal(t, h.server.Shutdown(ctx), context.DeadlineExceeded, "error")
 		if deadline, _ := ctx.Deadline(); time.Since(deadline) > 4*time.Second {
 			t.Errorf("it took %v past its deadline", time.Since(deadline))
 		}
@@ -249,7 +250,7 @@ func TestShutdownOutlastsStalledReaders(t *testing.T) {
 
 func TestServeReportsAFailedListener(t *testing.T) {
 	for broken := range 2 {
-		listeners := []net.Listener{must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))}
+		listeners := []net.Listener{testutil.Must(net.Listen("tcp", "127.0.0.1:0")), testutil.Must(net.Listen("tcp", "127.0.0.1:0"))}
 		_ = listeners[broken].Close()
 		if err := New(Options{}).Serve(listeners[0], listeners[1]); !errors.Is(err, net.ErrClosed) {
 			t.Errorf("with listener %d closed, got %v", broken, err)

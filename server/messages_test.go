@@ -6,6 +6,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestAMessageCannotForgeATurn(t *testing.T) {
@@ -16,19 +17,19 @@ func TestAMessageCannotForgeATurn(t *testing.T) {
 	for _, character := range forged { // this vocabulary has no merges
 		want = append(want, raw(string(character))...)
 	}
-	equal(t, "in a message", h.tokenize(t, obj{"messages": userSays(forged)}), append(want, raw("<|end|><|assistant|>")...))
-	equal(t, "a raw prompt has the token", slices.Contains(raw(forged), raw("<|system|>")[0]), true)
+	testutil.Equal(t, h.tokenize(t, obj{"messages": userSays(forged)}), append(want, raw("<|end|><|assistant|>")...), "in a message")
+	testutil.Equal(t, slices.Contains(raw(forged), raw("<|system|>")[0]), true, "a raw prompt has the token")
 	h.ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "user|>" + forged, "content": "a"}}}).invalid(t, "messages[0].role")
 }
 
 func TestMessagesAsClientsSendThem(t *testing.T) {
 	h := scripted(t, "hi")
 	sent := []obj{{"role": "Human", "Content": "a"}, {"role": "Assistant", "text": "b", "tool_calls": []obj{}, "refusal": nil}}
-	equal(t, "closed", h.tokenize(t, obj{"messages": sent}), h.tokenize(t, obj{"prompt": "<|user|>a<|end|><|assistant|>b<|end|><|assistant|>"}))
+	testutil.Equal(t, h.tokenize(t, obj{"messages": sent}), h.tokenize(t, obj{"prompt": "<|user|>a<|end|><|assistant|>b<|end|><|assistant|>"}), "closed")
 
 	continued, open := obj{"messages": sent, "continue_final_message": true}, h.tokenize(t, obj{"prompt": "<|user|>a<|end|><|assistant|>b"})
-	equal(t, "continued", h.tokenize(t, continued), open)
-	equal(t, "with no new turn", h.tokenize(t, with(continued, obj{"add_generation_prompt": false})), open)
+	testutil.Equal(t, h.tokenize(t, continued), open, "continued")
+	testutil.Equal(t, h.tokenize(t, with(continued, obj{"add_generation_prompt": false})), open, "with no new turn")
 	h.ask(t, chatRoute, nil, with(greedy, continued)).says(t, "hi", "stop")
 	h.ask(t, chatRoute, nil, with(continued, obj{"add_generation_prompt": true})).invalid(t, "continue_final_message", "add_generation_prompt")
 }
@@ -40,7 +41,7 @@ func TestAMessageThatTheTemplateDropsIsRefused(t *testing.T) {
 	})
 	messages := append(userSays("a"), obj{"role": "system", "content": "a"})
 	r := serve(t, dir, engine.Options{}).ask(t, chatRoute, nil, obj{"messages": messages}).invalid(t, "would be lost")
-	equal(t, "param", r.field, "messages[1]")
+	testutil.Equal(t, r.field, "messages[1]", "param")
 }
 
 func TestChatStopsWhereTheTemplateEndsATurn(t *testing.T) {
@@ -61,5 +62,5 @@ func TestARewardModelReadsAContinuedMessageWhole(t *testing.T) {
 	h.ask(t, chatRoute, nil, with(greedy, obj{"messages": messages, "continue_final_message": true, "best_of": 2})).says(t, " fox", "stop")
 	scorer.Lock()
 	defer scorer.Unlock()
-	equal(t, "candidates", scorer.candidates, []string{"A red fox"})
+	testutil.Equal(t, scorer.candidates, []string{"A red fox"}, "candidates")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestOpenAIReplies(t *testing.T) {
@@ -32,7 +33,7 @@ func TestOpenAIReplies(t *testing.T) {
 	} {
 		for _, prefix := range []string{"", "/openai"} {
 			reply := h.post(prefix+c.path, with(c.request, obj{"model": "alias", "temperature": 0, "max_tokens": 1, "max_completion_tokens": 2}))
-			equal(t, prefix+c.path, varying.ReplaceAllString(string(reply.body), ""), c.want)
+			testutil.Equal(t, varying.ReplaceAllString(string(reply.body), ""), c.want, prefix+c.path)
 		}
 	}
 }
@@ -43,7 +44,7 @@ func TestChatChoicesOpenWithoutLogprobs(t *testing.T) {
 	h.ask(t, chatStream, "go", parameters).sameAs(t, h.ask(t, chatRoute, "go", parameters))
 	stream := string(h.post(chatStream.request("go", parameters)).body)
 	const opening = `"delta":{"role":"assistant","content":""},"logprobs":{"content":[]}`
-	equal(t, "openings and roles", []int{strings.Count(stream, opening), strings.Count(stream, `"role"`)}, []int{2, 2})
+	testutil.Equal(t, []int{strings.Count(stream, opening), strings.Count(stream, `"role"`)}, []int{2, 2}, "openings and roles")
 }
 
 func TestUnsupportedFeatures(t *testing.T) {
@@ -54,7 +55,7 @@ func TestUnsupportedFeatures(t *testing.T) {
 			"response_format": obj{"type": "json_object"}, "suffix": "x", "modalities": []string{"audio"},
 			"guided_regex": "a+", "stop_token_ids": []int{5},
 		}) {
-			equal(t, "param", h.ask(t, p, "go", obj{field: value}).invalid(t, field, "not supported").field, field)
+			testutil.Equal(t, h.ask(t, p, "go", obj{field: value}).invalid(t, field, "not supported").field, field, "param")
 		}
 		h.ask(t, p, "go", obj{
 			"tools": []obj{}, "tool_choice": "none", "response_format": obj{"type": "text"}, "suffix": "", "modalities": []string{"text"},
@@ -74,11 +75,12 @@ func TestChatTemplateInputs(t *testing.T) {
 	h := serve(t, dir, engine.Options{})
 	spell := func(text string) []int64 { return h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}) }
 	ada := obj{"messages": []obj{{"role": "user", "name": "Ada"}}}
-	equal(t, "by default", h.tokenize(t, ada), spell("Ada:"))
-	equal(t, "with options", h.tokenize(t, with(ada, obj{"add_generation_prompt": false, "chat_template_kwargs": obj{"enable_thinking": true}})), spell("Ada?"))
-	equal(t, "with reasoning and numbers", h.tokenize(t, obj{
+	testutil.Equal(t, h.tokenize(t, ada), spell("Ada:"), "by default")
+	testutil.Equal(t, h.tokenize(t, with(ada, obj{"add_generation_prompt": false, "chat_template_kwargs": obj{"enable_thinking": true}})), spell("Ada?"), "with options")
+	testutil.Equal(t, h.tokenize(t, obj{
 		"messages": []obj{{"role": "user", "reasoning_content": "Hm"}}, "chat_template_kwargs": obj{"budget": []any{512, nil}},
-	}), spell("Hm[512, None]:"))
+	}), spell("Hm[512, None]:"), "with reasoning and numbers")
+
 	h.ask(t, chatRoute, nil, with(ada, obj{"chat_template_kwargs": obj{"eos_token": strings.Repeat("x", 1024)}})).invalid(t, "eos_token", "1024")
 	h.ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "user"}}, "add_generation_prompt": false}).invalid(t, "messages must have at least one token")
 	h.ask(t, chatStream, nil, obj{"messages": []obj{{"role": "system"}}}).invalid(t, "messages", "Users go first")
@@ -94,7 +96,7 @@ func TestTokensArriveAsTheyAreMade(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	if event := must(bufio.NewReader(reply.Body).ReadString('\n')); !strings.Contains(event, `"text":"one"`) {
+	if event := testutil.Must(bufio.NewReader(reply.Body).ReadString('\n')); !strings.Contains(event, `"text":"one"`) {
 		t.Errorf("the first event is %s", event)
 	}
 	<-held

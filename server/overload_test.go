@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -33,7 +34,7 @@ type rawClient struct {
 }
 
 func (h *harness) dial(t *testing.T) rawClient {
-	conn := must(h.network.dial(t.Context(), strings.TrimPrefix(h.url, "http://")))
+	conn := testutil.Must(h.network.dial(t.Context(), strings.TrimPrefix(h.url, "http://")))
 	t.Cleanup(func() { _ = conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(5 * time.Minute)) // only turns a hang into a message
 	return rawClient{conn, bufio.NewReader(conn)}
@@ -53,7 +54,7 @@ func (c rawClient) reply(t *testing.T) response {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return response{reply.StatusCode, reply.Header, must(io.ReadAll(reply.Body))}
+	return response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // endless serves a model whose replies are long enough to fill any buffer.
@@ -65,7 +66,7 @@ func endless(t *testing.T, o Options) *harness {
 // stall starts a stream on each port that nobody reads. The model goes on until it is stopped.
 func (h *harness) stall(t *testing.T) (rpcEnd func() error) {
 	t.Helper()
-	body := string(must(json.Marshal(obj{"prompt": "go", "stream": true, "ignore_eos": true, "n": 2})))
+	body := string(testutil.Must(json.Marshal(obj{"prompt": "go", "stream": true, "ignore_eos": true, "n": 2})))
 	h.dial(t).post(t, "/v1/completions", "", len(body), body)
 
 	request := &penstockv1.PredictRequest{Parameters: &penstockv1.Parameters{IgnoreEos: new(true), Seed: new(int64(1)), Temperature: new(1e3)}}
@@ -73,7 +74,7 @@ func (h *harness) stall(t *testing.T) (rpcEnd func() error) {
 		request.Instances = append(request.Instances, &penstockv1.Instance{Text: new("go")})
 	}
 	request.Parameters.MaxOutputTokens = new(int64(8000))
-	stream := must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), request))
+	stream := testutil.Must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), request))
 	h.waitQueued(t, 65)
 	return func() error {
 		for {
@@ -88,10 +89,10 @@ func TestAStalledReaderIsCutOff(t *testing.T) {
 	onOwnClock(t, func(t *testing.T, h *harness) {
 		rpcEnd := h.stall(t)
 		time.Sleep(defaultClientTimeout - time.Second)
-		equal(t, "running before the timeout", h.engine.Stats().Running, 65)
+		testutil.Equal(t, h.engine.Stats().Running, 65, "running before the timeout")
 		h.ask(t, completionsStream, "go", obj{"max_tokens": 5}).ok(t)
 		h.checkHealthy(t)
-		eventually(t, "both to be counted", func() bool { return strings.Count(h.log.String(), "CANCELLED") == 2 })
+		testutil.WaitFor(t, "both to be counted", func() bool { return strings.Count(h.log.String(), "CANCELLED") == 2 })
 		if err := rpcEnd(); status.Code(err) != codes.Canceled || !strings.Contains(err.Error(), "took no data") {
 			t.Errorf("the stream ended with %v", err)
 		}
@@ -102,7 +103,7 @@ func TestAStalledReaderIsCutOff(t *testing.T) {
 func (h *harness) largeReply(t *testing.T, method string, textBytes int) *http.Response {
 	t.Helper()
 	ask := v2Ask{inputs: obj{"text_input": strings.Repeat("z", textBytes/128)}, parameters: obj{"n": 128, "max_tokens": 1}}
-	message := must(proto.Marshal(ask.message(true)))
+	message := testutil.Must(proto.Marshal(ask.message(true)))
 	return h.startRPC(t, method, bytes.NewReader(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)))
 }
 
@@ -114,8 +115,8 @@ func TestAnUnreadReplyIsDroppedWithItsConnection(t *testing.T) {
 			reply := h.largeReply(t, method, 8*call.ChunkBytes)
 			defer reply.Body.Close()
 			time.Sleep(defaultClientTimeout + time.Second)
-			equal(t, "cancelled", h.metric(t, `penstock_requests_total{code="CANCELLED"}`), 1)
-			equal(t, "bytes held", h.server.admission.Held(), 0)
+			testutil.Equal(t, h.metric(t, `penstock_requests_total{code="CANCELLED"}`), 1, "cancelled")
+			testutil.Equal(t, h.server.admission.Held(), 0, "bytes held")
 			if got, err := io.ReadAll(reply.Body); err == nil {
 				t.Errorf("%s kept all %d bytes for its client", method, len(got))
 			}
@@ -138,23 +139,23 @@ func TestSlowSendersTimeOut(t *testing.T) {
 	onOwnClock(t, func(t *testing.T, h *harness) {
 		start := time.Now()
 		headers, body, unwanted := h.dial(t), h.dial(t), h.dial(t)
-		must(io.WriteString(headers, "POST /v1/completions HTTP/1.1\r\n"))
+		testutil.Must(io.WriteString(headers, "POST /v1/completions HTTP/1.1\r\n"))
 		body.post(t, "/v1/completions", "", 100, `{"prompt"`)
 		unwanted.post(t, "/nowhere", "", 100, "")
-		silent := must(h.network.dial(t.Context(), h.conn.Target()))
+		silent := testutil.Must(h.network.dial(t.Context(), h.conn.Target()))
 		defer silent.Close()
 
-		equal(t, "status", unwanted.reply(t).status, http.StatusNotFound)
+		testutil.Equal(t, unwanted.reply(t).status, http.StatusNotFound, "status")
 		completionsRoute.read(body.reply(t)).fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
-		equal(t, "time allowed", time.Since(start), defaultClientTimeout)
+		testutil.Equal(t, time.Since(start), defaultClientTimeout, "time allowed")
 		for _, closed := range []io.Reader{headers, body, unwanted, silent} {
-			must(io.ReadAll(closed))
+			testutil.Must(io.ReadAll(closed))
 		}
 		for _, sent := range [][]byte{nil, append(binary.BigEndian.AppendUint32([]byte{0}, 100), "some"...)} {
-			equal(t, "gRPC status", h.rawRPC(t, sent), fmt.Sprint(int(codes.DeadlineExceeded)))
+			testutil.Equal(t, h.rawRPC(t, sent), fmt.Sprint(int(codes.DeadlineExceeded)), "gRPC status")
 		}
-		equal(t, "a message that is only claimed", h.rawRPC(t, []byte{0, 255, 255, 255, 255}), fmt.Sprint(int(codes.ResourceExhausted)))
-		eventually(t, "their bytes to be released", func() bool { return h.server.admission.Held() == 0 })
+		testutil.Equal(t, h.rawRPC(t, []byte{0, 255, 255, 255, 255}), fmt.Sprint(int(codes.ResourceExhausted)), "a message that is only claimed")
+		testutil.WaitFor(t, "their bytes to be released", func() bool { return h.server.admission.Held() == 0 })
 	})
 }
 
@@ -165,7 +166,7 @@ func (h *harness) startRPC(t *testing.T, method string, body io.Reader) *http.Re
 	transport.Protocols, transport.HTTP2 = &http.Protocols{}, &http.HTTP2Config{MaxReceiveBufferPerStream: call.ChunkBytes / 8}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	t.Cleanup(transport.CloseIdleConnections)
-	request := must(http.NewRequest(http.MethodPost, "http://"+h.conn.Target()+method, body))
+	request := testutil.Must(http.NewRequest(http.MethodPost, "http://"+h.conn.Target()+method, body))
 	request.Header.Set("Content-Type", "application/grpc")
 	reply, err := transport.RoundTrip(request)
 	if err != nil {
@@ -216,18 +217,18 @@ func TestRequestBytesAreBounded(t *testing.T) {
 	for _, c := range hogs {
 		c.post(t, "/v1/completions", "", hogged+len(body), strings.Repeat(" ", hogged))
 	}
-	eventually(t, "the bytes to arrive", func() bool { return h.server.admission.Held() == 2*hogged })
+	testutil.WaitFor(t, "the bytes to arrive", func() bool { return h.server.admission.Held() == 2*hogged })
 
 	for _, p := range allProtocols {
 		r := h.ask(t, p, strings.Repeat("a", 2*call.ChunkBytes), nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
-		equal(t, "retry", r.retry, true)
+		testutil.Equal(t, r.retry, true, "retry")
 		h.ask(t, p, "small", obj{"max_tokens": 1}).ok(t)
 	}
 	for _, c := range hogs {
-		must(io.WriteString(c, body))
-		equal(t, "status", c.reply(t).status, http.StatusOK)
+		testutil.Must(io.WriteString(c, body))
+		testutil.Equal(t, c.reply(t).status, http.StatusOK, "status")
 	}
-	eventually(t, "the bytes to be released", func() bool { return h.server.admission.Held() == 0 })
+	testutil.WaitFor(t, "the bytes to be released", func() bool { return h.server.admission.Held() == 0 })
 }
 
 func TestOnlySoManyParseAtOnce(t *testing.T) {
@@ -235,13 +236,13 @@ func TestOnlySoManyParseAtOnce(t *testing.T) {
 	var parsing []*call.Call
 	for range runtime.GOMAXPROCS(0) {
 		c := h.server.observer.NewCall("", "slow parser", call.Work)
-		equal(t, "error", c.Reservation.AcquireSlot(t.Context()), nil)
+		testutil.NoError(t, c.Reservation.AcquireSlot(t.Context()))
 		parsing = append(parsing, c)
 	}
 	waiting := []<-chan result{h.start(t.Context(), chatRoute, "", "go", obj{"max_tokens": 1}), h.start(t.Context(), predictRPC, "", "go", obj{"max_tokens": 1})}
 	h.checkProbes(t, true, true)
 	h.ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).ok(t)
-	equal(t, "tokens of the large request alone", h.engine.Stats().GeneratedTokens, int64(1))
+	testutil.Equal(t, h.engine.Stats().GeneratedTokens, int64(1), "tokens of the large request alone")
 	for _, c := range parsing {
 		c.Reservation.ReleaseSlot()
 	}
@@ -258,10 +259,10 @@ func TestADeadlineFreesItsPages(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), 10*stepTime)
 			defer cancel()
-			equal(t, "status", h.send(ctx, predictRPC, "", "go", obj{"ignore_eos": true}).rpcCode, codes.DeadlineExceeded)
+			testutil.Equal(t, h.send(ctx, predictRPC, "", "go", obj{"ignore_eos": true}).rpcCode, codes.DeadlineExceeded, "status")
 			h.gate.open()
 			time.Sleep(3 * stepTime)
-			equal(t, "pages", h.engine.Stats().PagesUsed, 0)
+			testutil.Equal(t, h.engine.Stats().PagesUsed, 0, "pages")
 			h.checkHealthy(t)
 		})
 	}

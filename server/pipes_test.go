@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // stepTime is how long a step takes on the test's clock.
@@ -42,7 +43,7 @@ type network interface {
 
 type loopback struct{}
 
-func (loopback) listen() net.Listener { return must(net.Listen("tcp", "127.0.0.1:0")) }
+func (loopback) listen() net.Listener { return testutil.Must(net.Listen("tcp", "127.0.0.1:0")) }
 
 func (loopback) dial(ctx context.Context, address string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", address)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -36,11 +37,11 @@ func TestPredictReply(t *testing.T) {
 		predictPath, "/v1/models/alias:predict", "/v1/models/" + url.PathEscape(testModel) + ":predict",
 		"/models/" + testModel + "/predict", "/models/alias/predict",
 	} {
-		equal(t, path, string(h.post(path, fmt.Sprintf(request, "")).body), `{"predictions":["hi",`+fields+`},`+fields+`}]`+version)
+		testutil.Equal(t, string(h.post(path, fmt.Sprintf(request, "")).body), `{"predictions":["hi",`+fields+`},`+fields+`}]`+version, path)
 	}
 	const candidates = `,"candidates":[{"text":"hi","finish_reason":"stop","output_tokens":2}]}`
-	equal(t, "with details", string(h.post(predictPath, fmt.Sprintf(request, `,"details":true`)).body),
-		`{"predictions":["hi",`+fields+`,"model_input":"a"`+candidates+`,`+fields+`,"model_input":"<s>a"`+candidates+`]`+version)
+	testutil.Equal(t, string(h.post(predictPath, fmt.Sprintf(request, `,"details":true`)).body), `{"predictions":["hi",`+fields+`,"model_input":"a"`+candidates+`,`+fields+`,"model_input":"<s>a"`+candidates+`]`+version, "with details")
+
 }
 
 func TestSeedRoundTrips(t *testing.T) {
@@ -54,10 +55,10 @@ func TestSeedRoundTrips(t *testing.T) {
 		return parse[predictReply[prediction]](t, h.post(predictPath, request)).Predictions[0]
 	}
 	for _, seed := range []int64{1<<53 + 1, math.MaxInt64, math.MinInt64} {
-		equal(t, "seed", predict(seed).Seed, seed)
+		testutil.Equal(t, predict(seed).Seed, seed, "seed")
 	}
 	random := predict(nil)
-	equal(t, "replay by a client that holds numbers as doubles", predict(float64(random.Seed)), random)
+	testutil.Equal(t, predict(float64(random.Seed)), random, "replay by a client that holds numbers as doubles")
 }
 
 func TestMaxInputTokens(t *testing.T) {
@@ -81,7 +82,7 @@ func TestMaxInputTokens(t *testing.T) {
 		{pieces, obj{"text": "ab cd"}, 4, " cd", 4, 3},
 	} {
 		got := c.h.predict(t, obj{"instances": []obj{c.instance}, "parameters": obj{"max_input_tokens": c.limit, "details": true}})[0]
-		equal(t, fmt.Sprint(c.instance, c.limit), []any{got["model_input"], got["input_tokens"], got["truncated_tokens"]}, []any{c.text, c.tokens, c.cut})
+		testutil.Equal(t, []any{got["model_input"], got["input_tokens"], got["truncated_tokens"]}, []any{c.text, c.tokens, c.cut}, fmt.Sprint(c.instance, c.limit))
 	}
 
 	h := solo(t)
@@ -102,11 +103,11 @@ func TestManyInputsKeepTheirOrder(t *testing.T) {
 		single, double = append(single, two[0]), append(double, two...)
 	}
 	for _, p := range []protocol{predictRPC, generateRPC} {
-		equal(t, p.name, h.callRPC(t.Context(), p, request).ok(t).texts(), single)
+		testutil.Equal(t, h.callRPC(t.Context(), p, request).ok(t).texts(), single, p.name)
 	}
 	for _, p := range []protocol{completionsRoute, completionsStream} {
 		r := h.ask(t, p, prompts, obj{"seed": 4, "n": 2}).ok(t)
-		equal(t, p.name, []any{r.texts(), r.promptTokens}, []any{double, 63})
+		testutil.Equal(t, []any{r.texts(), r.promptTokens}, []any{double, 63}, p.name)
 	}
 }
 
@@ -140,11 +141,11 @@ func TestUnknownParameterOverGRPC(t *testing.T) {
 }
 
 func TestReflection(t *testing.T) {
-	stream := must(grpc_reflection_v1.NewServerReflectionClient(listen(t).conn).ServerReflectionInfo(t.Context()))
+	stream := testutil.Must(grpc_reflection_v1.NewServerReflectionClient(listen(t).conn).ServerReflectionInfo(t.Context()))
 	err := stream.Send(&grpc_reflection_v1.ServerReflectionRequest{
 		MessageRequest: &grpc_reflection_v1.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: "penstock.v1.Inference.Generate"},
 	})
-	if err != nil || len(must(stream.Recv()).GetFileDescriptorResponse().GetFileDescriptorProto()) == 0 {
+	if err != nil || len(testutil.Must(stream.Recv()).GetFileDescriptorResponse().GetFileDescriptorProto()) == 0 {
 		t.Errorf("reflection does not describe the service: %v", err)
 	}
 }

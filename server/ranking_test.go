@@ -12,6 +12,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
@@ -38,19 +39,19 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 	var safest float64
 	for _, candidate := range got["candidates"].([]any) {
 		scored := alone.predictOne(t, obj{"text": candidate.(obj)["reward_input"]}, nil)
-		equal(t, "a score with no label chosen", scored["score"], nil)
+		testutil.Equal(t, scored["score"], nil, "a score with no label chosen")
 		safest = max(safest, scored["labels"].(obj)["safe"].(float64))
 	}
-	equal(t, "the winner's reward", got["reward"], any(safest))
-	equal(t, "from a shared scorer", scoringAt(t, reward.Options{URL: alone.url, Label: "safe"}).predictOne(t, obj{"text": "Hi"}, bestOfFive), got)
+	testutil.Equal(t, got["reward"], any(safest), "the winner's reward")
+	testutil.Equal(t, scoringAt(t, reward.Options{URL: alone.url, Label: "safe"}).predictOne(t, obj{"text": "Hi"}, bestOfFive), got, "from a shared scorer")
 
 	ranking := obj{"instances": []obj{{"text": "a", "candidates": []string{"b"}}}}
 	predictRoute.read(alone.post(predictPath, ranking)).invalid(t, names)
 	predictRoute.read(alone.post(predictPath, with(ranking, obj{"reward_label": "nice"}))).invalid(t, names)
 	labels := alone.predict(t, obj{"instances": []string{"a"}})[0]["labels"].(obj)
-	equal(t, "V2's outputs", len(alone.askV2(t.Context(), tensorWays[0], asking([]string{"a"}, nil)).only(t)["logits"]), 2)
+	testutil.Equal(t, len(alone.askV2(t.Context(), tensorWays[0], asking([]string{"a"}, nil)).only(t)["logits"]), 2, "V2's outputs")
 	chosen := serveSubmission(t, dir, engine.Options{}, submission.Submission{RewardLabel: "0"})
-	equal(t, "the submission's label", chosen.predictOne(t, obj{"text": "a"}, nil)["score"], labels["safe"])
+	testutil.Equal(t, chosen.predictOne(t, obj{"text": "a"}, nil)["score"], labels["safe"], "the submission's label")
 }
 
 func TestARewardModelReadsItsChatTemplate(t *testing.T) {
@@ -61,18 +62,18 @@ func TestARewardModelReadsItsChatTemplate(t *testing.T) {
 	for _, c := range got["candidates"].([]any) {
 		messages := []obj{{"role": "system", "content": "Kind"}, {"role": "user", "content": "Hi"}, {"role": "assistant", "content": c.(obj)["text"]}}
 		ids := alone.tokenize(t, obj{"messages": messages, "add_generation_prompt": false})
-		equal(t, "reward", c.(obj)["reward"], alone.predictOne(t, obj{"input_ids": ids}, nil)["score"])
+		testutil.Equal(t, c.(obj)["reward"], alone.predictOne(t, obj{"input_ids": ids}, nil)["score"], "reward")
 	}
-	equal(t, "from a shared scorer", scoringAt(t, reward.Options{URL: alone.url}).predictOne(t, talk("Kind", "Hi"), bestOfFive), got)
+	testutil.Equal(t, scoringAt(t, reward.Options{URL: alone.url}).predictOne(t, talk("Kind", "Hi"), bestOfFive), got, "from a shared scorer")
 }
 
 func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
 	h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: []string{" hi", "\nBo", "b: no", "\nYou", ": me"}, Context: 256}), engine.Options{})
 	for _, parameters := range []obj{nil, {"stopping_words": []string{}}, {"stopping_words": []string{"zz"}}} {
-		equal(t, "reply", h.predictOne(t, talk("m", "a"), parameters)["text"], any("hi\nBob: no"))
+		testutil.Equal(t, h.predictOne(t, talk("m", "a"), parameters)["text"], any("hi\nBob: no"), "reply")
 	}
-	equal(t, "to Bob", h.predictOne(t, with(talk("m", "a"), obj{"user_name": "Bob"}), nil)["text"], any("hi"))
-	equal(t, "raw text", h.predictOne(t, obj{"text": "a"}, nil)["text"], any(" hi\nBob: no\nYou: me"))
+	testutil.Equal(t, h.predictOne(t, with(talk("m", "a"), obj{"user_name": "Bob"}), nil)["text"], any("hi"), "to Bob")
+	testutil.Equal(t, h.predictOne(t, obj{"text": "a"}, nil)["text"], any(" hi\nBob: no\nYou: me"), "raw text")
 }
 
 func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
@@ -85,7 +86,7 @@ func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 			generator.predictOne(t, obj{"input_ids": ids(30, 1)}, with(bestOfFive, obj{"cache_salt": salt}))
 			hit = append(hit, scorer.rewardMetric(t, "cached_tokens_total") > 0)
 		}
-		equal(t, "cache hits", hit, []bool{false, false, true})
+		testutil.Equal(t, hit, []bool{false, false, true}, "cache hits")
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 var (
@@ -32,7 +33,7 @@ func harmonyModel(t *testing.T, o engine.Options) *harness {
 func (r result) reasons(t *testing.T, reasoning, answer, finish string) result {
 	t.Helper()
 	for _, c := range r.ok(t).choices {
-		equal(t, "reasoning, answer and finish", []string{c.reasoning, c.text(), c.finishes[0]}, []string{reasoning, answer, finish})
+		testutil.Equal(t, []string{c.reasoning, c.text(), c.finishes[0]}, []string{reasoning, answer, finish}, "reasoning, answer and finish")
 	}
 	return r
 }
@@ -43,8 +44,8 @@ func TestHarmony(t *testing.T) {
 		ask := func(parameters obj) result { return h.ask(t, p, "go", with(obj{"temperature": 0}, parameters)) }
 		all := len(harmonyPieces)
 		r := ask(obj{"n": 3, "logprobs": true}).reasons(t, harmonyThought, harmonyAnswer, "stop")
-		equal(t, "choices, tokens, ids, logprobs and reasoning tokens",
-			[]int{len(r.choices), r.outputTokens, len(r.choices[2].ids), len(r.choices[2].logprobs), r.reasoningTokens}, []int{3, 3 * all, all, all, 3 * 2})
+		testutil.Equal(t, []int{len(r.choices), r.outputTokens, len(r.choices[2].ids), len(r.choices[2].logprobs), r.reasoningTokens}, []int{3, 3 * all, all, all, 3 * 2}, "choices, tokens, ids, logprobs and reasoning tokens")
+
 		ask(obj{"best_of": 2}).reasons(t, harmonyThought, harmonyAnswer, "stop")
 		ask(obj{"return_token_ids": false}).reasons(t, harmonyThought, harmonyAnswer, "stop")
 		ask(obj{"stop": []string{"\n", "final"}}).reasons(t, harmonyThought, "Yes", "stop")
@@ -95,7 +96,7 @@ func TestThinking(t *testing.T) {
 	h := serve(t, dir, engine.Options{})
 	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
 		ask := func(parameters obj) result { return h.ask(t, p, "go", with(obj{"temperature": 0}, parameters)) }
-		equal(t, "reasoning tokens", ask(nil).reasons(t, "Hm.", "Yes\nNo", "stop").reasoningTokens, 2)
+		testutil.Equal(t, ask(nil).reasons(t, "Hm.", "Yes\nNo", "stop").reasoningTokens, 2, "reasoning tokens")
 		ask(obj{"stop": "\n"}).reasons(t, "Hm.", "Yes", "stop")
 		// The script takes no notice, so its tags are text.
 		ask(obj{"chat_template_kwargs": obj{"enable_thinking": false}}).reasons(t, "", strings.Join(pieces, ""), "stop")
@@ -115,9 +116,9 @@ func TestReasoningEffort(t *testing.T) {
 		return text
 	}
 	low := obj{"chat_template_kwargs": obj{"reasoning_effort": "low"}}
-	equal(t, "efforts", []string{spell(obj{"reasoning_effort": nil}), spell(low), spell(with(low, obj{"reasoning_effort": "high"}))}, []string{"", "low", "high"})
+	testutil.Equal(t, []string{spell(obj{"reasoning_effort": nil}), spell(low), spell(with(low, obj{"reasoning_effort": "high"}))}, []string{"", "low", "high"}, "efforts")
 	for _, effort := range []any{"", "minimal", "HIGH", 1} {
-		equal(t, "param", h.ask(t, chatStream, "go", obj{"reasoning_effort": effort}).invalid(t).field, "reasoning_effort")
+		testutil.Equal(t, h.ask(t, chatStream, "go", obj{"reasoning_effort": effort}).invalid(t).field, "reasoning_effort", "param")
 	}
 	plain := scripted(t, "hi")
 	plain.ask(t, chatRoute, "go", obj{"reasoning_effort": "minimal", "temperature": 0}).reasons(t, "", "hi", "stop")
@@ -144,7 +145,7 @@ func TestARewardModelReadsOnlyTheAnswer(t *testing.T) {
 	h.ask(t, chatStream, "go", obj{"best_of": 2, "temperature": 0}).reasons(t, harmonyThought, harmonyAnswer, "stop")
 	scorer.Lock()
 	defer scorer.Unlock()
-	equal(t, "candidates", scorer.candidates, []string{harmonyAnswer})
+	testutil.Equal(t, scorer.candidates, []string{harmonyAnswer}, "candidates")
 }
 
 func TestHarmonysTemplateWithoutItsTokens(t *testing.T) {

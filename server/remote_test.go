@@ -15,11 +15,12 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func scoringAt(t *testing.T, o reward.Options) *harness {
 	t.Helper()
-	scorer := must(reward.New(o))
+	scorer := testutil.Must(reward.New(o))
 	t.Cleanup(scorer.Close)
 	return tiny(t, engine.Options{Scorer: scorer, NoPrefixCache: true})
 }
@@ -30,7 +31,7 @@ func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 		remote := scoringAt(t, reward.Options{URL: scorer.url + path, Formatter: terseTurns(), MaxInputTokens: new(int64(30))})
 		for _, instance := range []obj{talk(nil, "a</s>b"), talk(nil, "Hi", "The water runs down", "Is it cold?"), {"text": "a</s>"}, {"input_ids": ids(20, 1)}} {
 			got := remote.predictOne(t, instance, bestOfFive)
-			if equal(t, "prediction", got, local.predictOne(t, instance, bestOfFive)); got["reward"] == nil {
+			if testutil.Equal(t, got, local.predictOne(t, instance, bestOfFive), "prediction"); got["reward"] == nil {
 				t.Fatalf("nothing was scored: %v", got)
 			}
 		}
@@ -48,8 +49,8 @@ func TestASharedScorerTakesAGroupWiderThanItsPool(t *testing.T) {
 	scorer := listen(t).load(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{KVPages: 8, PageSize: 8})
 	remote := scoringAt(t, reward.Options{URL: scorer.url, Formatter: terseTurns()})
 	instance, wide := talk(nil, "Is it cold?"), with(bestOfFive, obj{"best_of": 20})
-	equal(t, "prediction", remote.predictOne(t, instance, wide), rewarded(t, 0).predictOne(t, instance, wide))
-	equal(t, "pages held", scorer.rewardMetric(t, "kv_pages_used"), 0)
+	testutil.Equal(t, remote.predictOne(t, instance, wide), rewarded(t, 0).predictOne(t, instance, wide), "prediction")
+	testutil.Equal(t, scorer.rewardMetric(t, "kv_pages_used"), 0, "pages held")
 }
 
 func TestARemoteFailureIsTheCause(t *testing.T) {
@@ -103,7 +104,7 @@ func TestRemoteScoringEndsWithItsRequest(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	done := scoringAt(t, reward.Options{URL: silent.URL}).start(ctx, predictRoute, "id-1", "a", parameters)
-	equal(t, "request id", <-asked, "id-1")
+	testutil.Equal(t, <-asked, "id-1", "request id")
 	cancel()
 	<-left
 	<-done

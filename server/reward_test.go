@@ -13,6 +13,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -57,16 +58,16 @@ func TestAClassifierAlone(t *testing.T) {
 			t.Errorf("input %d: got %v, want the logits %v", i, got, c.Logits[i])
 		}
 	}
-	equal(t, "pages held", h.rewardMetric(t, "kv_pages_used"), 0)
+	testutil.Equal(t, h.rewardMetric(t, "kv_pages_used"), 0, "pages held")
 
 	both := parse[predictReply[any]](t, h.post(predictPath, obj{"instances": []any{"", obj{"text": ""}}})).Predictions
-	equal(t, "a number for a string", both[0], both[1].(obj)["score"])
-	stream := must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("")}}}))
-	equal(t, "over gRPC", any(must(stream.Recv()).GetPrediction().GetScore()), both[0])
+	testutil.Equal(t, both[0], both[1].(obj)["score"], "a number for a string")
+	stream := testutil.Must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("")}}}))
+	testutil.Equal(t, any(testutil.Must(stream.Recv()).GetPrediction().GetScore()), both[0], "over gRPC")
 
 	long := obj{"text": strings.Repeat("zq", 100)}
 	predictRoute.read(h.post(predictPath, obj{"instances": []obj{long}})).fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, "64")
-	equal(t, "cut", h.predictOne(t, long, obj{"max_input_tokens": 64})["input_tokens"], any(64.0))
+	testutil.Equal(t, h.predictOne(t, long, obj{"max_input_tokens": 64})["input_tokens"], any(64.0), "cut")
 	for _, p := range openAIProtocols {
 		h.ask(t, p, "a", nil).invalid(t, "sequence classifier")
 	}
@@ -96,9 +97,9 @@ func TestBestOfPicksTheHighestReward(t *testing.T) {
 		candidate := c.(obj)
 		finished := talk(nil, asked, candidate["text"].(string))
 		want := alone.predictOne(t, finished, obj{"details": true})
-		equal(t, "candidate", []any{candidate["reward"], candidate["reward_input"]}, []any{want["score"], want["model_input"]})
+		testutil.Equal(t, []any{candidate["reward"], candidate["reward_input"]}, []any{want["score"], want["model_input"]}, "candidate")
 		if i == 0 {
-			equal(t, "winner", []any{got["text"], got["reward"]}, []any{candidate["text"], candidate["reward"]})
+			testutil.Equal(t, []any{got["text"], got["reward"]}, []any{candidate["text"], candidate["reward"]}, "winner")
 		}
 		if candidate["reward"].(float64) > best {
 			t.Errorf("the candidates are out of order: %v", got)
@@ -107,9 +108,9 @@ func TestBestOfPicksTheHighestReward(t *testing.T) {
 	}
 
 	shared := len(alone.tokenize(t, talk(nil, asked))) + 1 // and the token that opens the bot's turn
-	equal(t, "the generator's prefill", any(h.engineMetric(t, "prefill_tokens_total")), got["input_tokens"])
-	equal(t, "one context and the candidates", h.rewardMetric(t, "prefill_tokens_total"), float64(len(slices.Concat(inputs...))-4*shared))
-	equal(t, "groups and steps", []float64{h.rewardMetric(t, "request_time_seconds_count"), h.rewardMetric(t, "tokens_per_step_count")}, []float64{1, 2})
+	testutil.Equal(t, any(h.engineMetric(t, "prefill_tokens_total")), got["input_tokens"], "the generator's prefill")
+	testutil.Equal(t, h.rewardMetric(t, "prefill_tokens_total"), float64(len(slices.Concat(inputs...))-4*shared), "one context and the candidates")
+	testutil.Equal(t, []float64{h.rewardMetric(t, "request_time_seconds_count"), h.rewardMetric(t, "tokens_per_step_count")}, []float64{1, 2}, "groups and steps")
 	if page := string(h.get("/metrics").body); !strings.Contains(page, `model="judge"`) || !strings.Contains(h.log.String(), "scoring_ms") {
 		t.Errorf("the reward model is missing from the metrics or the log:\n%s\n%s", page, h.log.String())
 	}
@@ -135,7 +136,7 @@ func TestEveryProtocolAsksTheRewardModel(t *testing.T) {
 			parameters["n"], n = 3, 3
 		}
 		got := h.ask(t, p, "The river", parameters).ok(t)
-		equal(t, "the best", fmt.Sprint(got.texts(), len(got.choices[0].chunks)), fmt.Sprint(ranked[:n], 1))
+		testutil.Equal(t, fmt.Sprint(got.texts(), len(got.choices[0].chunks)), fmt.Sprint(ranked[:n], 1), "the best")
 	})
 }
 
@@ -143,5 +144,5 @@ func TestIdenticalCandidatesAreScoredOnce(t *testing.T) {
 	h := rewarded(t, 0)
 	got := h.predictOne(t, obj{"text": "The water runs down"}, with(bestOfFive, obj{"min_p": 0.999999, "max_output_tokens": 1}))
 	one := classifier(t, "llama2-2").predictOne(t, obj{"text": "The water runs down" + got["text"].(string)}, nil)["input_tokens"].(float64)
-	equal(t, "candidates, and tokens computed", []float64{float64(len(got["candidates"].([]any))), h.rewardMetric(t, "prefill_tokens_total")}, []float64{5, one})
+	testutil.Equal(t, []float64{float64(len(got["candidates"].([]any))), h.rewardMetric(t, "prefill_tokens_total")}, []float64{5, one}, "candidates, and tokens computed")
 }

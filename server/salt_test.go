@@ -8,6 +8,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // wantSalted sends one request under several salts. Only a salt that comes again may find pages in the engine's cache.
@@ -19,7 +20,7 @@ func wantSalted(t *testing.T, name string, e *engine.Engine, send func(salt obj)
 		send(obj{"cache_salt": fmt.Sprint(name, salt), "max_tokens": 2, "seed": 1})
 		hits = append(hits, e.Stats().CachedTokens > before)
 	}
-	equal(t, "hits over "+name, hits, []bool{false, false, true, false})
+	testutil.Equal(t, hits, []bool{false, false, true, false}, "hits over "+name)
 }
 
 var saltedText = strings.Repeat("zq", 12)

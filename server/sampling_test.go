@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -27,14 +28,14 @@ func TestNonFiniteNumbers(t *testing.T) {
 			}
 			path, body := p.request("go", obj{field: "?"})
 			for _, value := range []string{"NaN", "1e999", "-1e999", "Infinity", `"NaN"`} {
-				raw := strings.Replace(string(must(wire.AppendJSON(nil, body))), `"?"`, value, 1)
+				raw := strings.Replace(string(testutil.Must(wire.AppendJSON(nil, body))), `"?"`, value, 1)
 				p.read(h.post(path, raw)).invalid(t, field)
 			}
 		}
 		for field, value := range (obj{"min_p": 1.5, "top_p": 1.5, "temperature": -1, "repetition_penalty": 0, "max_tokens": -1, "min_tokens": -1, "best_of": 129}) {
 			r := h.ask(t, p, "go", obj{field: value}).invalid(t, p.FieldName(field))
 			if p.openAI {
-				equal(t, "param", r.field, field)
+				testutil.Equal(t, r.field, field, "param")
 			}
 		}
 	})
@@ -101,7 +102,7 @@ func TestSeededChoices(t *testing.T) {
 		for _, c := range first.choices {
 			texts[c.text()] = true
 		}
-		equal(t, "different choices", len(texts), 4)
+		testutil.Equal(t, len(texts), 4, "different choices")
 		h.ask(t, p, "The mill", parameters).sameAs(t, first)
 		h.ask(t, p, "The mill", parameters).sameAs(t, first)
 
@@ -110,7 +111,7 @@ func TestSeededChoices(t *testing.T) {
 		parameters["stop"] = []string{stop}
 		stopped := h.ask(t, p, "The mill", parameters)
 		stopped.says(t, string(text)[:strings.Index(string(text), stop)], "stop")
-		equal(t, "the other choices", stopped.choices[3].ids, first.choices[3].ids)
+		testutil.Equal(t, stopped.choices[3].ids, first.choices[3].ids, "the other choices")
 		stopped.sameAs(t, h.ask(t, whole, "The mill", parameters))
 	})
 }
@@ -128,10 +129,10 @@ func TestBestOfPicksTheHighestMeanLogprob(t *testing.T) {
 	slices.SortFunc(all, func(a, b choiceResult) int { return int(math.Copysign(1, total(b)-total(a))) })
 	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		r := h.ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5})).says(t, all[0].text(), "length")
-		equal(t, "choices", len(r.choices), 1)
+		testutil.Equal(t, len(r.choices), 1, "choices")
 		if p.openAI {
 			r = h.ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5, "n": 2})).ok(t)
-			equal(t, "top two", []any{len(r.choices), r.choices[1].ids, r.outputTokens}, []any{2, all[1].ids, 30})
+			testutil.Equal(t, []any{len(r.choices), r.choices[1].ids, r.outputTokens}, []any{2, all[1].ids, 30}, "top two")
 			h.ask(t, p, ids(5, 0), obj{"best_of": 2, "n": 3}).invalid(t, "best_of")
 		}
 	})
@@ -141,7 +142,7 @@ func TestBestOfPicksTheHighestMeanLogprob(t *testing.T) {
 	for _, c := range all {
 		want = append(want, obj{"text": c.text(), "finish_reason": "length", "output_tokens": 6.0})
 	}
-	equal(t, "candidates", reply[0]["candidates"], any(want))
+	testutil.Equal(t, reply[0]["candidates"], any(want), "candidates")
 }
 
 func TestPenaltiesAndBiasReachTheSampler(t *testing.T) {
@@ -160,7 +161,7 @@ func TestPenaltiesAndBiasReachTheSampler(t *testing.T) {
 		h.ask(t, predictRoute, ids(8, 0), with(plain, penalty)).says(t, want, "length")
 		replies[want] = true
 	}
-	equal(t, "different replies", len(replies), 4)
+	testutil.Equal(t, len(replies), 4, "different replies")
 }
 
 func TestLogprobsAreTheModelsOwn(t *testing.T) {
@@ -169,7 +170,7 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 	parameters := obj{"echo": true, "logprobs": 5, "top_k": 1, "temperature": 0.5}
 	first := h.ask(t, completionsRoute, prompt, parameters).ok(t)
 	got := first.choices[0].logprobs
-	equal(t, "entries", len(got), len(want.Tokens))
+	testutil.Equal(t, len(got), len(want.Tokens), "entries")
 	for i, logprob := range want.Logprobs {
 		if !(math.Abs(got[i+1]-float64(logprob)) < 0.03) {
 			t.Errorf("token %d: logprob %v, but transformers gives %v", i+1, got[i+1], logprob)
@@ -182,7 +183,7 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 	_, body := completionsRoute.request(prompt, parameters)
 	choice := parse[wireReply](t, h.post("/v1/completions", body)).Choices[0]
 	l := choice.Logprobs
-	equal(t, "lengths", []int{len(l.Tokens), len(l.Top), len(l.Offsets)}, []int{len(got), len(got), len(got)})
+	testutil.Equal(t, []int{len(l.Tokens), len(l.Top), len(l.Offsets)}, []int{len(got), len(got), len(got)}, "lengths")
 	for i := 1; i < len(got); i++ {
 		if n := len(l.Top[i]); n < 5 || n > 6 || l.Top[i][l.Tokens[i]] != got[i] {
 			t.Errorf("token %d, %q with logprob %v, has the alternatives %v", i, l.Tokens[i], got[i], l.Top[i])
@@ -196,12 +197,12 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 func TestLogprobShapes(t *testing.T) {
 	h := scripted(t, "é!", "\xf0\x9f", "\xa6\x8a", "ok")
 	completion := parse[wireReply](t, h.post("/v1/completions", obj{"prompt": "a<|end|>b", "echo": true, "logprobs": 1, "temperature": 0})).Choices[0]
-	equal(t, "text", completion.Text, "a<|end|>bé!🦊ok")
-	equal(t, "tokens", completion.Logprobs.Tokens, []string{"<s>", "a", "<|end|>", "b", "é!", `bytes:\xf0\x9f`, `bytes:\xa6\x8a`, "ok", "</s>"})
-	equal(t, "offsets", completion.Logprobs.Offsets, []int{0, 0, 1, 8, 9, 11, 11, 12, 14})
+	testutil.Equal(t, completion.Text, "a<|end|>bé!🦊ok", "text")
+	testutil.Equal(t, completion.Logprobs.Tokens, []string{"<s>", "a", "<|end|>", "b", "é!", `bytes:\xf0\x9f`, `bytes:\xa6\x8a`, "ok", "</s>"}, "tokens")
+	testutil.Equal(t, completion.Logprobs.Offsets, []int{0, 0, 1, 8, 9, 11, 11, 12, 14}, "offsets")
 
 	chat := parse[wireReply](t, h.post("/v1/chat/completions", obj{"messages": userSays("go"), "logprobs": true, "top_logprobs": 2, "temperature": 0}))
 	second := chat.Choices[0].Logprobs.Content[1]
-	equal(t, "token", []any{second.Token, second.Bytes, len(second.Top)}, []any{`bytes:\xf0\x9f`, []int{0xf0, 0x9f}, 2})
-	equal(t, "best alternative", second.Top[0], second.chatCandidate)
+	testutil.Equal(t, []any{second.Token, second.Bytes, len(second.Top)}, []any{`bytes:\xf0\x9f`, []int{0xf0, 0x9f}, 2}, "token")
+	testutil.Equal(t, second.Top[0], second.chatCandidate, "best alternative")
 }

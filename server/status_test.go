@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestModels(t *testing.T) {
@@ -16,15 +17,17 @@ func TestModels(t *testing.T) {
 	info := h.engine.Info()
 	for _, prefix := range []string{"", "/openai"} {
 		card := parse[obj](t, h.get(prefix+"/v1/models/"+testModel))
-		equal(t, "card", card, obj{
+		testutil.Equal(t, card, obj{
 			"name": testModel, "ready": true, "id": testModel, "object": "model", "created": card["created"], "owned_by": "penstock",
 			"max_model_len": 48.0, "vocab_size": 512.0, "architecture": info.Architecture, "revision": "abc123",
 			"profile": info.Profile, "device": "cpu", "build": "v-test",
 			"version": card["version"], "kv_dtype": "f16", "hardware": info.DeviceDescription, "replicas": 1.0, "reward_model": "judge",
-		})
-		equal(t, "list", parse[obj](t, h.get(prefix+"/v1/models")), obj{
+		}, "card")
+
+		testutil.Equal(t, parse[obj](t, h.get(prefix+"/v1/models")), obj{
 			"models": []any{testModel, "alias"}, "object": "list", "data": []any{card, with(card, obj{"name": "alias", "id": "alias"})},
-		})
+		}, "list")
+
 	}
 }
 
@@ -33,8 +36,8 @@ func TestNamesAreDistinctText(t *testing.T) {
 	if err := s.SetModel(Model{Engine: scripted(t, "hi").engine}); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "names", s.models.Names(), []string{"caf\uFFFD", "alias"})
-	equal(t, "shutdown", s.Shutdown(t.Context()), nil)
+	testutil.Equal(t, s.models.Names(), []string{"caf\uFFFD", "alias"}, "names")
+	testutil.NoError(t, s.Shutdown(t.Context()))
 }
 
 func TestUnknownRoutesAndMethods(t *testing.T) {
@@ -49,19 +52,19 @@ func TestUnknownRoutesAndMethods(t *testing.T) {
 	for path, p := range map[string]protocol{predictPath: predictRoute, "/tokenize": predictRoute, "/v1/completions": chatRoute} {
 		reply := h.get(path)
 		p.read(reply).fails(t, "METHOD_NOT_ALLOWED", http.StatusMethodNotAllowed, codes.Unimplemented, "POST")
-		equal(t, "Allow", reply.header.Get("Allow"), "POST")
+		testutil.Equal(t, reply.header.Get("Allow"), "POST", "Allow")
 	}
-	equal(t, "POST to a probe", h.post("/health", "{}").status, http.StatusMethodNotAllowed)
-	equal(t, "HEAD to a probe", must(h.do(t.Context(), http.MethodHead, "/health", nil, nil)).status, http.StatusOK)
+	testutil.Equal(t, h.post("/health", "{}").status, http.StatusMethodNotAllowed, "POST to a probe")
+	testutil.Equal(t, testutil.Must(h.do(t.Context(), http.MethodHead, "/health", nil, nil)).status, http.StatusOK, "HEAD to a probe")
 }
 
 func TestRequestIDs(t *testing.T) {
 	h := scripted(t, "hi")
 	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		id := func(given string) string { return h.send(t.Context(), p, given, "go", nil).ok(t).requestID }
-		equal(t, "plain", id("3f2c-A_b.9"), "3f2c-A_b.9")
-		equal(t, "hostile", id(`a" level=<b>`), "a__level=_b_")
-		equal(t, "long", id(strings.Repeat("x", 1000)), strings.Repeat("x", 128))
+		testutil.Equal(t, id("3f2c-A_b.9"), "3f2c-A_b.9", "plain")
+		testutil.Equal(t, id(`a" level=<b>`), "a__level=_b_", "hostile")
+		testutil.Equal(t, id(strings.Repeat("x", 1000)), strings.Repeat("x", 128), "long")
 		if first, second := id(""), id(""); first == second {
 			t.Error("two requests were given one id")
 		}
@@ -83,7 +86,7 @@ func TestMetrics(t *testing.T) {
 	done := h.start(t.Context(), predictRPC, "", ids(17, 0), parameters)
 	<-held
 	for name, want := range map[string]float64{"requests_running": 1, "kv_pages_used": 3, "kv_usage_ratio": 3.0 / 32} {
-		equal(t, name, h.engineMetric(t, name), want)
+		testutil.Equal(t, h.engineMetric(t, name), want, name)
 	}
 	h.gate.open()
 	(<-done).ok(t)
@@ -95,14 +98,15 @@ func TestMetrics(t *testing.T) {
 		"queue_time_seconds_count": 2, "time_to_first_token_seconds_count": 2, "time_per_token_seconds_count": 2, "request_time_seconds_count": 2,
 		"tokens_per_step_count": 8, "tokens_per_step_sum": 24,
 	} {
-		equal(t, name, h.engineMetric(t, name), want)
+		testutil.Equal(t, h.engineMetric(t, name), want, name)
 	}
 	for code, want := range map[string]float64{"OK": 2, "INVALID_REQUEST": 1, "INTERNAL": 0} {
-		equal(t, code, h.metric(t, `penstock_requests_total{code="`+code+`"}`), want)
+		testutil.Equal(t, h.metric(t, `penstock_requests_total{code="`+code+`"}`), want, code)
 	}
 	info := h.engine.Info()
-	equal(t, "info", h.metric(t, `penstock_info{architecture="`+info.Architecture+`",device="cpu",model="`+testModel+
-		`",profile="`+info.Profile+`",revision="abc123",role="generator",version="v-test"}`), 1)
+	testutil.Equal(t, h.metric(t, `penstock_info{architecture="`+info.Architecture+`",device="cpu",model="`+testModel+
+		`",profile="`+info.Profile+`",revision="abc123",role="generator",version="v-test"}`), 1, "info")
+
 	for line := range strings.Lines(string(h.get("/metrics").body)) {
 		if !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "penstock_") {
 			t.Errorf("a series lacks the prefix: %s", line)
@@ -126,15 +130,15 @@ func TestLogHasALineForEachRequestAndNoText(t *testing.T) {
 	h := scripted(t, "secret reply")
 	h.checkProbes(t, true, true)
 	h.get("/metrics")
-	equal(t, "log after probes", h.log.String(), "")
+	testutil.Equal(t, h.log.String(), "", "log after probes")
 
 	for i, p := range allProtocols {
 		r := h.ask(t, p, "secret prompt", obj{"stop": []string{"secret word"}, "temperature": 0}).says(t, "secret reply", "stop")
 		lines := h.logLines(t)
-		equal(t, "lines", len(lines), i+1)
+		testutil.Equal(t, len(lines), i+1, "lines")
 		line := lines[i]
-		equal(t, "line", []any{line["id"], line["code"], line["input_tokens"], line["cached_tokens"], line["output_tokens"]},
-			[]any{r.requestID, "OK", float64(r.promptTokens), float64(r.cachedTokens), 2.0})
+		testutil.Equal(t, []any{line["id"], line["code"], line["input_tokens"], line["cached_tokens"], line["output_tokens"]}, []any{r.requestID, "OK", float64(r.promptTokens), float64(r.cachedTokens), 2.0}, "line")
+
 		if queued, first, total := line["queue_ms"].(float64), line["first_token_ms"].(float64), line["total_ms"].(float64); queued > first || first > total {
 			t.Errorf("the times are out of order: %v", line)
 		}
@@ -143,7 +147,7 @@ func TestLogHasALineForEachRequestAndNoText(t *testing.T) {
 	h.post("/v1/models/secret:predict", obj{"instances": []string{"secret"}})
 	h.post(predictPath, obj{"secret": "secret"})
 	h.post("/tokenize", obj{"prompt": "secret"})
-	equal(t, "lines", len(h.logLines(t)), len(allProtocols)+4)
+	testutil.Equal(t, len(h.logLines(t)), len(allProtocols)+4, "lines")
 	if log := h.log.String(); strings.Contains(log, "secret") {
 		t.Errorf("the log has a caller's text:\n%s", log)
 	}

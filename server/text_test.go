@@ -7,6 +7,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 var greedy = obj{"temperature": 0}
@@ -44,20 +45,20 @@ func TestSentencePieceKeepsTheSpaceAfterThePrompt(t *testing.T) {
 
 func TestOneBOS(t *testing.T) {
 	h, want := tiny(t, engine.Options{}), fixture.ReadReference(t, "tiny-llama")
-	equal(t, "chat ids", h.tokenize(t, obj{"messages": want.Chat}), engine.IDs(want.ChatTokens))
+	testutil.Equal(t, h.tokenize(t, obj{"messages": want.Chat}), engine.IDs(want.ChatTokens), "chat ids")
 	chat := h.ask(t, chatRoute, nil, obj{"messages": want.Chat, "max_tokens": 4, "temperature": 0})
 	chat.sameAs(t, h.ask(t, completionsRoute, engine.IDs(want.ChatTokens), obj{"max_tokens": 4, "temperature": 0}))
 
 	prompt := engine.IDs(want.Tokens[:want.PromptLength])
 	text := parse[map[string]string](t, h.post("/detokenize", obj{"tokens": prompt[1:]}))["prompt"]
-	equal(t, "raw ids", h.tokenize(t, obj{"prompt": text}), prompt)
-	equal(t, "ids without BOS", h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}), prompt[1:])
+	testutil.Equal(t, h.tokenize(t, obj{"prompt": text}), prompt, "raw ids")
+	testutil.Equal(t, h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}), prompt[1:], "ids without BOS")
 	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		r := h.ask(t, p, text, greedy)
 		r.sameAs(t, h.ask(t, p, prompt, greedy))
-		equal(t, "prompt tokens", r.promptTokens, len(prompt))
+		testutil.Equal(t, r.promptTokens, len(prompt), "prompt tokens")
 		if p.openAI {
-			equal(t, "reply", r.choices[0].ids, engine.IDs(want.Tokens[want.PromptLength:]))
+			testutil.Equal(t, r.choices[0].ids, engine.IDs(want.Tokens[want.PromptLength:]), "reply")
 		}
 	})
 }
@@ -88,13 +89,13 @@ func TestContentParts(t *testing.T) {
 	parts := []obj{{"type": "text", "text": "ab"}, {"type": "text", "text": "cd"}}
 	for _, role := range []string{"system", "user", "assistant"} {
 		says := func(content any) obj { return obj{"messages": []obj{{"role": role, "content": content}}} }
-		equal(t, role, h.tokenize(t, says(parts)), h.tokenize(t, says("ab\ncd")))
-		equal(t, role+", null", h.tokenize(t, says(nil)), h.tokenize(t, says("")))
+		testutil.Equal(t, h.tokenize(t, says(parts)), h.tokenize(t, says("ab\ncd")), role)
+		testutil.Equal(t, h.tokenize(t, says(nil)), h.tokenize(t, says("")), role+", null")
 		h.ask(t, chatRoute, nil, with(greedy, says(parts))).sameAs(t, h.ask(t, chatRoute, nil, with(greedy, says("ab\ncd"))))
 	}
 	image := []obj{parts[0], {"type": "image_url", "image_url": obj{"url": "data:image/png;base64,AAAA"}}}
 	r := h.ask(t, chatStream, image, nil).invalid(t, "image_url")
-	equal(t, "param", r.field, "messages[0].content[1]")
+	testutil.Equal(t, r.field, "messages[0].content[1]", "param")
 }
 
 func TestIDPastTheTokenizer(t *testing.T) {
@@ -105,14 +106,14 @@ func TestIDPastTheTokenizer(t *testing.T) {
 			parameters = p.logprobs(5, greedy)
 		}
 		r := h.ask(t, p, "go", parameters).says(t, "aabb", "stop")
-		equal(t, "output tokens", r.outputTokens, 4)
+		testutil.Equal(t, r.outputTokens, 4, "output tokens")
 		if p.openAI {
-			equal(t, "second id", r.choices[0].ids[1], 505)
-			equal(t, "logprobs", len(r.choices[0].logprobs), 4)
+			testutil.Equal(t, r.choices[0].ids[1], 505, "second id")
+			testutil.Equal(t, len(r.choices[0].logprobs), 4, "logprobs")
 		}
 		if !p.chat {
 			h.ask(t, p, []int64{1, 505}, parameters).says(t, "bb", "stop")
 		}
 	})
-	equal(t, "text", string(h.post("/detokenize", obj{"tokens": []int{505}}).body), `{"prompt":""}`)
+	testutil.Equal(t, string(h.post("/detokenize", obj{"tokens": []int{505}}).body), `{"prompt":""}`, "text")
 }

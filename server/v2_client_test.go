@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 )
 
@@ -101,7 +102,7 @@ func (a *v2Answer) ok(t *testing.T) []map[string][]any {
 
 func (a *v2Answer) only(t *testing.T) map[string][]any {
 	t.Helper()
-	equal(t, "responses", len(a.ok(t)), 1)
+	testutil.Equal(t, len(a.ok(t)), 1, "responses")
 	return a.responses[0]
 }
 
@@ -154,14 +155,14 @@ func (a v2Ask) message(raw bool) *inference.ModelInferRequest {
 		case []string:
 			texts = value
 		default:
-			texts = []string{string(must(json.Marshal(value)))}
+			texts = []string{string(testutil.Must(json.Marshal(value)))}
 		}
 		in.Shape = []int64{int64(len(texts) + len(in.Contents.BoolContents))}
 		for _, text := range texts {
 			in.Contents.BytesContents = append(in.Contents.BytesContents, []byte(text))
 		}
 		if raw {
-			message.RawInputContents = append(message.RawInputContents, must(binary.Append(lengthPrefixed(texts...), binary.LittleEndian, in.Contents.BoolContents)))
+			message.RawInputContents = append(message.RawInputContents, testutil.Must(binary.Append(lengthPrefixed(texts...), binary.LittleEndian, in.Contents.BoolContents)))
 			in.Contents = nil
 		}
 		message.Inputs = append(message.Inputs, in)
@@ -213,7 +214,7 @@ func (a v2Ask) body(binary bool) (body obj, raw []byte) {
 
 // postV2 sends JSON, and raw after it unless that is nil.
 func (h *harness) postV2(ctx context.Context, path string, body any, raw []byte) *v2Answer {
-	text, header := must(json.Marshal(body)), http.Header{}
+	text, header := testutil.Must(json.Marshal(body)), http.Header{}
 	if raw != nil {
 		header.Set("Inference-Header-Content-Length", strconv.Itoa(len(text)))
 	}
@@ -232,7 +233,7 @@ func readV2(reply response) *v2Answer {
 			a.addJSON([]byte(strings.TrimPrefix(event, "data: ")), nil)
 		}
 	case kind == "application/octet-stream":
-		end := must(strconv.Atoi(length))
+		end := testutil.Must(strconv.Atoi(length))
 		a.addJSON(reply.body[:end], reply.body[end:])
 	case kind == "application/json" && length == "":
 		a.addJSON(reply.body, nil)
@@ -301,7 +302,7 @@ func parseRaw(datatype string, raw []byte) (data []any) {
 		case "UINT32":
 			data = append(data, float64(number))
 		case "FP32":
-			must(binary.Decode(word, binary.LittleEndian, &float))
+			testutil.Must(binary.Decode(word, binary.LittleEndian, &float))
 			data = append(data, float64(float))
 		}
 	}

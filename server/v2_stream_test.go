@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -32,48 +33,48 @@ func TestV2TextArrivesBeforeTheEnd(t *testing.T) {
 	second := reaches(len(h.tokenize(t, obj{"prompt": "Say: "})))
 
 	h.gate.hold(second)
-	reply := must(h.client.Post(h.url+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
+	reply := testutil.Must(h.client.Post(h.url+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
 	defer reply.Body.Close()
 	events := bufio.NewReader(reply.Body)
-	equal(t, "first event", must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n")
+	testutil.Equal(t, testutil.Must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n", "first event")
 	h.gate.open()
-	equal(t, "the rest comes", strings.Contains(string(must(io.ReadAll(events))), `"text_output":"lo"`), true)
+	testutil.Equal(t, strings.Contains(string(testutil.Must(io.ReadAll(events))), `"text_output":"lo"`), true, "the rest comes")
 
 	h.gate.hold(second)
-	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	stream := testutil.Must(h.v2RPC().ModelStreamInfer(t.Context()))
 	sendOn(t, stream, "a", v2Ask{inputs: obj{"text_input": "Say: ", "stream": true}})
-	first := must(stream.Recv()).GetInferResponse()
-	equal(t, "first response", first.GetRawOutputContents(), [][]byte{lengthPrefixed("Hel")})
+	first := testutil.Must(stream.Recv()).GetInferResponse()
+	testutil.Equal(t, first.GetRawOutputContents(), [][]byte{lengthPrefixed("Hel")}, "first response")
 	if final := first.GetParameters()[finalParameter]; final == nil || final.GetBoolParam() {
 		t.Errorf("the first response's %s is %v", finalParameter, final)
 	}
 	h.gate.open()
-	equal(t, "next response", must(receiveFinals(stream, 1))["a"].ok(t)[0]["text_output"], []any{"lo"})
+	testutil.Equal(t, testutil.Must(receiveFinals(stream, 1))["a"].ok(t)[0]["text_output"], []any{"lo"}, "next response")
 }
 
 func TestV2RequestsShareAStream(t *testing.T) {
 	const requests = 6
 	h := solo(t)
 	sampling := func(i int) obj { return obj{"seed": i, "max_tokens": 3 + i, "logprobs": 0} }
-	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	stream := testutil.Must(h.v2RPC().ModelStreamInfer(t.Context()))
 	h.gate.hold(anyStep)
 	for i := range requests {
 		sendOn(t, stream, strconv.Itoa(i), asking("Hi", sampling(i)).with(everyOutput).with(obj{"stream": i%2 == 0}))
 	}
 	h.waitQueued(t, requests)
 	sendOn(t, stream, "bad", asking("Hi", obj{"top_p": 2}))
-	must(receiveFinals(stream, 1))["bad"].invalid(t, "top_p")
+	testutil.Must(receiveFinals(stream, 1))["bad"].invalid(t, "top_p")
 	if err := stream.CloseSend(); err != nil {
 		t.Fatal(err)
 	}
 	h.gate.open()
-	answers := must(receiveFinals(stream, requests))
+	answers := testutil.Must(receiveFinals(stream, requests))
 	if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
 		t.Fatalf("the stream ended with %v", err)
 	}
-	equal(t, "counted", []float64{h.metric(t, `penstock_requests_total{code="OK"}`), h.metric(t, `penstock_requests_total{code="INVALID_REQUEST"}`)}, []float64{requests, 1})
-	equal(t, "logged", strings.Count(h.log.String(), "ModelStreamInfer"), requests+1)
-	equal(t, "bytes held", h.server.admission.Held(), 0)
+	testutil.Equal(t, []float64{h.metric(t, `penstock_requests_total{code="OK"}`), h.metric(t, `penstock_requests_total{code="INVALID_REQUEST"}`)}, []float64{requests, 1}, "counted")
+	testutil.Equal(t, strings.Count(h.log.String(), "ModelStreamInfer"), requests+1, "logged")
+	testutil.Equal(t, h.server.admission.Held(), 0, "bytes held")
 	for i := range requests {
 		joined(t, answers[strconv.Itoa(i)].ok(t)).sameAs(t, h.ask(t, completionsRoute, "Hi", sampling(i)))
 	}
@@ -81,7 +82,7 @@ func TestV2RequestsShareAStream(t *testing.T) {
 
 func TestV2StreamBoundsItsRequests(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	stream := testutil.Must(h.v2RPC().ModelStreamInfer(t.Context()))
 	h.gate.hold(anyStep)
 	for i := range maxStreamRequests {
 		sendOn(t, stream, strconv.Itoa(i), asking("Hi", obj{"max_tokens": 1}))
@@ -89,11 +90,11 @@ func TestV2StreamBoundsItsRequests(t *testing.T) {
 	h.waitQueued(t, maxStreamRequests)
 	held := h.server.admission.Held()
 	sendOn(t, stream, "bad", asking("Hi", obj{"top_p": 2}))
-	eventually(t, "the next request to be read", func() bool { return h.server.admission.Held() > held })
+	testutil.WaitFor(t, "the next request to be read", func() bool { return h.server.admission.Held() > held })
 	h.get("/health") // time enough to refuse it, had it been started
-	equal(t, "refused while the stream is full", strings.Contains(h.log.String(), "INVALID_REQUEST"), false)
+	testutil.Equal(t, strings.Contains(h.log.String(), "INVALID_REQUEST"), false, "refused while the stream is full")
 	h.gate.open()
-	for id, answer := range must(receiveFinals(stream, maxStreamRequests+1)) {
+	for id, answer := range testutil.Must(receiveFinals(stream, maxStreamRequests+1)) {
 		if id == "bad" {
 			answer.invalid(t, "top_p")
 		} else {
@@ -118,7 +119,7 @@ func TestV2CancellingFreesPages(t *testing.T) {
 		awaitCancellations(h.latestContext(), t)
 		h.gate.open()
 		h.waitIdle(t)
-		eventually(t, "the request to be logged as cancelled", func() bool { return strings.Count(h.log.String(), "CANCELLED") == before+1 })
+		testutil.WaitFor(t, "the request to be logged as cancelled", func() bool { return strings.Count(h.log.String(), "CANCELLED") == before+1 })
 		if more := h.gate.stepCount() - steps; more > 3 {
 			t.Errorf("it ran for %d more steps", more)
 		}
@@ -135,7 +136,7 @@ func TestV2LateFailureEndsTheRequest(t *testing.T) {
 		}()
 		answer := h.askV2(t.Context(), way, asking("Hi", lengthy).with(obj{"stream": true}))
 		answer.fails(t, "INTERNAL", http.StatusOK, codes.Internal, "request id")
-		equal(t, "text came first", len(answer.responses) > 0, true)
+		testutil.Equal(t, len(answer.responses) > 0, true, "text came first")
 	})
 }
 
@@ -160,22 +161,22 @@ func TestV2TooLarge(t *testing.T) {
 	eachWay(t, []v2Way{inferBinary, inferRawRPC, inferStreamRPC}, func(t *testing.T, way v2Way) {
 		h.askV2(t.Context(), way, ask).fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
 	})
-	equal(t, "counted", h.metric(t, `penstock_requests_total{code="REQUEST_TOO_LARGE"}`), 3)
+	testutil.Equal(t, h.metric(t, `penstock_requests_total{code="REQUEST_TOO_LARGE"}`), 3, "counted")
 }
 
 func TestV2ShutdownWaitsForRequestsNotStreams(t *testing.T) {
 	h := listen(t).load(t, fixture.Tiny(t, "llama"), engine.Options{})
-	stream := must(h.v2RPC().ModelStreamInfer(t.Context()))
+	stream := testutil.Must(h.v2RPC().ModelStreamInfer(t.Context()))
 	held := h.gate.hold(anyStep)
 	sendOn(t, stream, "accepted", asking("Hi", lengthy).with(obj{"return_num_output_tokens": true}))
 	<-held
 	stopped := make(chan error)
 	go func() { stopped <- h.server.Shutdown(context.Background()) }()
-	eventually(t, "draining", func() bool { return h.get("/health").status != http.StatusOK })
+	testutil.WaitFor(t, "draining", func() bool { return h.get("/health").status != http.StatusOK })
 
 	sendOn(t, stream, "late", asking("Hi", nil))
-	must(receiveFinals(stream, 1))["late"].fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)
+	testutil.Must(receiveFinals(stream, 1))["late"].fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)
 	h.gate.open()
-	equal(t, "tokens", must(receiveFinals(stream, 1))["accepted"].only(t)["num_output_tokens"], []any{40.0})
-	equal(t, "with the stream still open", <-stopped, nil)
+	testutil.Equal(t, testutil.Must(receiveFinals(stream, 1))["accepted"].only(t)["num_output_tokens"], []any{40.0}, "tokens")
+	testutil.NoError(t, <-stopped)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 )
 
@@ -78,7 +79,7 @@ func TestV2EqualsCompletions(t *testing.T) {
 			answer := h.askV2(t.Context(), way, ask)
 			answer.only(t)
 			joined(t, answer.responses).sameAs(t, want)
-			equal(t, "id", answer.id, "mine")
+			testutil.Equal(t, answer.id, "mine", "id")
 		})
 		eachWay(t, streamingWays, func(t *testing.T, way v2Way) {
 			joined(t, h.askV2(t.Context(), way, ask.with(obj{"stream": true})).ok(t)).sameAs(t, want)
@@ -95,8 +96,8 @@ func TestV2BatchesAndBestOf(t *testing.T) {
 	}
 	eachWay(t, tensorWays, func(t *testing.T, way v2Way) {
 		answer := h.askV2(t.Context(), way, v2Ask{inputs: obj{"text_input": texts, "sampling_parameters": sampling, "return_num_input_tokens": true}})
-		equal(t, "texts", answer.only(t)["text_output"], want)
-		equal(t, "shapes", answer.shapes, map[string][]int64{"text_output": {6}, "num_input_tokens": {3}})
+		testutil.Equal(t, answer.only(t)["text_output"], want, "texts")
+		testutil.Equal(t, answer.shapes, map[string][]int64{"text_output": {6}, "num_input_tokens": {3}}, "shapes")
 	})
 }
 
@@ -116,13 +117,13 @@ func TestV2Settings(t *testing.T) {
 			{inputs: obj{"sampling_parameters": obj{"stop": []string{"ld"}}}, parameters: obj{"echo": false}, want: "Hello wor"},
 		} {
 			ask := v2Ask{inputs: with(c.inputs, obj{"text_input": "Say: ", "stream": false}), parameters: c.parameters}
-			equal(t, "outputs", h.askV2(t.Context(), way, ask).only(t), map[string][]any{"text_output": {c.want}})
+			testutil.Equal(t, h.askV2(t.Context(), way, ask).only(t), map[string][]any{"text_output": {c.want}}, "outputs")
 		}
 	})
 	eachWay(t, tensorWays, func(t *testing.T, way v2Way) {
 		ask := asking("Say: ", nil).with(obj{"return_logprobs": true})
 		ask.outputs = []string{"num_output_tokens", "finish_reason"}
-		equal(t, "the named outputs", h.askV2(t.Context(), way, ask).only(t), map[string][]any{"num_output_tokens": {6.0}, "finish_reason": {"stop"}})
+		testutil.Equal(t, h.askV2(t.Context(), way, ask).only(t), map[string][]any{"num_output_tokens": {6.0}, "finish_reason": {"stop"}}, "the named outputs")
 	})
 }
 
@@ -133,16 +134,16 @@ func TestV2InferBodies(t *testing.T) {
 		{"name": "text_input", "datatype": "BYTES", "shape": [1, 1], "data": [["Say: "]]},
 		{"name": "exclude_input_in_output", "datatype": "BOOL", "shape": [1], "parameters": {"binary_data_size": 1}}],
 		"outputs": [{"name": "text_output"}, {"name": "finish_reason", "parameters": {"binary_data": false}}]}`
-	reply := must(h.do(t.Context(), http.MethodPost, "/v2/models/alias/versions/1/infer", head+"\x01", http.Header{jsonLengthHeader: {strconv.Itoa(len(head))}}))
+	reply := testutil.Must(h.do(t.Context(), http.MethodPost, "/v2/models/alias/versions/1/infer", head+"\x01", http.Header{jsonLengthHeader: {strconv.Itoa(len(head))}}))
 	want := `{"model_name":"alias","model_version":"1","id":"7","parameters":{"version":"` + h.version(t) + `"},"outputs":[` +
 		`{"name":"text_output","datatype":"BYTES","shape":[1],"parameters":{"binary_data_size":9}},` +
 		`{"name":"finish_reason","datatype":"BYTES","shape":[1],"data":["stop"]}]}`
-	equal(t, "body", string(reply.body), want+"\x05\x00\x00\x00Hello")
-	equal(t, "length of the JSON", reply.header.Get(jsonLengthHeader), strconv.Itoa(len(want)))
+	testutil.Equal(t, string(reply.body), want+"\x05\x00\x00\x00Hello", "body")
+	testutil.Equal(t, reply.header.Get(jsonLengthHeader), strconv.Itoa(len(want)), "length of the JSON")
 
 	body, _ := asking("Say: ", nil).body(false)
 	reply = h.post(v2Path+"/infer", body)
-	equal(t, "an id for a request without one", readV2(reply).id, reply.header.Get(requestid.Header))
+	testutil.Equal(t, readV2(reply).id, reply.header.Get(requestid.Header), "an id for a request without one")
 }
 
 func TestV2GenerateDetails(t *testing.T) {
@@ -151,11 +152,11 @@ func TestV2GenerateDetails(t *testing.T) {
 		request := with(beside, obj{"text_input": "Say: ", "parameters": obj{"details": true}})
 		details := parse[obj](t, h.post(v2Path+"/generate", request))["details"].(obj)
 		tokens := details["logprobs"].([]any)
-		equal(t, "details", []any{details["finish_reason"], tokens[0].(obj)["text"], tokens[len(tokens)-1].(obj)["special"]}, []any{finish, "Hel", finish == "eos_token"})
+		testutil.Equal(t, []any{details["finish_reason"], tokens[0].(obj)["text"], tokens[len(tokens)-1].(obj)["special"]}, []any{finish, "Hel", finish == "eos_token"}, "details")
 
 		events := readV2(h.post(v2Path+"/generate_stream", request)).ok(t)
 		last := events[len(events)-1]["details"][0].(obj)
-		equal(t, "the last event's details", []any{last["finish_reason"], last["token"].(obj)["id"]}, []any{finish, tokens[len(tokens)-1].(obj)["id"]})
+		testutil.Equal(t, []any{last["finish_reason"], last["token"].(obj)["id"]}, []any{finish, tokens[len(tokens)-1].(obj)["id"]}, "the last event's details")
 	}
 }
 
@@ -169,7 +170,7 @@ func TestV2LogprobsRankAlternatives(t *testing.T) {
 	for _, entry := range tokens[0] {
 		ranks[entry["rank"]] = entry["decoded_token"] == "Hel"
 	}
-	equal(t, "which rank the token has", ranks, map[any]bool{1.0: true, 2.0: false})
+	testutil.Equal(t, ranks, map[any]bool{1.0: true, 2.0: false}, "which rank the token has")
 }
 
 func TestV2ClassifierScores(t *testing.T) {
@@ -186,23 +187,23 @@ func TestV2ClassifierScores(t *testing.T) {
 	eachWay(t, tensorWays, func(t *testing.T, way v2Way) {
 		// A load generator sends what it would send a generator.
 		ask := asking(texts, obj{"max_tokens": 1}).with(obj{"stream": true})
-		equal(t, "by default", h.askV2(t.Context(), way, ask).only(t), map[string][]any{"score": want["score"]})
+		testutil.Equal(t, h.askV2(t.Context(), way, ask).only(t), map[string][]any{"score": want["score"]}, "by default")
 		ask.outputs = slices.Collect(maps.Keys(want))
 		answer := h.askV2(t.Context(), way, ask)
-		equal(t, "all outputs", answer.only(t), want)
-		equal(t, "shapes", answer.shapes, map[string][]int64{"score": {2}, "logits": {2, 3}, "num_input_tokens": {2}})
+		testutil.Equal(t, answer.only(t), want, "all outputs")
+		testutil.Equal(t, answer.shapes, map[string][]int64{"score": {2}, "logits": {2, 3}, "num_input_tokens": {2}}, "shapes")
 		ask.outputs = []string{"text_output"}
 		h.askV2(t.Context(), way, ask).invalid(t, "text_output")
 	})
 	score := h.askV2(t.Context(), generateRoute, asking(texts[0], nil)).only(t)["score"][0].(float64)
-	equal(t, "from generate", any(float64(float32(score))), want["score"][0])
+	testutil.Equal(t, any(float64(float32(score))), want["score"][0], "from generate")
 
 	described := parse[struct {
 		Inputs  []tensorSpec `json:"inputs"`
 		Outputs []tensorSpec `json:"outputs"`
 	}](t, h.get(v2Path))
-	equal(t, "inputs", described.Inputs, []tensorSpec{{"text_input", "BYTES", []int64{-1}}})
-	equal(t, "outputs", described.Outputs[:2], []tensorSpec{{"score", "FP32", []int64{-1}}, {"logits", "FP32", []int64{-1, 3}}})
+	testutil.Equal(t, described.Inputs, []tensorSpec{{"text_input", "BYTES", []int64{-1}}}, "inputs")
+	testutil.Equal(t, described.Outputs[:2], []tensorSpec{{"score", "FP32", []int64{-1}}, {"logits", "FP32", []int64{-1, 3}}}, "outputs")
 }
 
 func TestV2MetadataAndProbes(t *testing.T) {
@@ -211,27 +212,27 @@ func TestV2MetadataAndProbes(t *testing.T) {
 		reply := h.get(v2Path + "/ready")
 		return []any{
 			reply.status, string(reply.body),
-			must(h.v2RPC().ServerLive(ctx, nil)).GetLive(), must(h.v2RPC().ServerReady(ctx, nil)).GetReady(),
-			must(h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: testModel, Version: "1"})).GetReady(),
+			testutil.Must(h.v2RPC().ServerLive(ctx, nil)).GetLive(), testutil.Must(h.v2RPC().ServerReady(ctx, nil)).GetReady(),
+			testutil.Must(h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: testModel, Version: "1"})).GetReady(),
 		}
 	}
-	equal(t, "while loading", probes(), []any{503, `{"name":"` + testModel + `","ready":false}`, true, false, false})
+	testutil.Equal(t, probes(), []any{503, `{"name":"` + testModel + `","ready":false}`, true, false, false}, "while loading")
 	readV2(h.get(v2Path)).fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
-	equal(t, "once loaded", probes(), []any{200, `{"name":"` + testModel + `","ready":true}`, true, true, true})
+	testutil.Equal(t, probes(), []any{200, `{"name":"` + testModel + `","ready":true}`, true, true, true}, "once loaded")
 
-	server := must(h.v2RPC().ServerMetadata(ctx, nil))
-	equal(t, "the server", string(h.get("/v2").body), `{"name":"penstock","version":"v-test","extensions":`+string(must(json.Marshal(server.GetExtensions())))+"}")
-	equal(t, "binary tensors", slices.Contains(server.GetExtensions(), "binary_tensor_data"), true)
-	equal(t, "models", string(h.get("/v2/models").body), `{"models":["`+testModel+`","alias"]}`)
+	server := testutil.Must(h.v2RPC().ServerMetadata(ctx, nil))
+	testutil.Equal(t, string(h.get("/v2").body), `{"name":"penstock","version":"v-test","extensions":`+string(testutil.Must(json.Marshal(server.GetExtensions())))+"}", "the server")
+	testutil.Equal(t, slices.Contains(server.GetExtensions(), "binary_tensor_data"), true, "binary tensors")
+	testutil.Equal(t, string(h.get("/v2/models").body), `{"models":["`+testModel+`","alias"]}`, "models")
 
 	var described inference.ModelMetadataResponse
 	if err := protojson.Unmarshal(h.get(v2Path+"/versions/1").body, &described); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "over gRPC", must(h.v2RPC().ModelMetadata(ctx, &inference.ModelMetadataRequest{})).String(), described.String())
-	equal(t, "the model", []string{described.GetName(), described.GetInputs()[0].GetName(), described.GetOutputs()[0].GetName()}, []string{testModel, "text_input", "text_output"})
-	equal(t, "requests counted", strings.Contains(h.log.String(), `"request"`), false)
+	testutil.Equal(t, testutil.Must(h.v2RPC().ModelMetadata(ctx, &inference.ModelMetadataRequest{})).String(), described.String(), "over gRPC")
+	testutil.Equal(t, []string{described.GetName(), described.GetInputs()[0].GetName(), described.GetOutputs()[0].GetName()}, []string{testModel, "text_input", "text_output"}, "the model")
+	testutil.Equal(t, strings.Contains(h.log.String(), `"request"`), false, "requests counted")
 
 	notFound := func(a *v2Answer, mentions string) {
 		t.Helper()
@@ -246,6 +247,6 @@ func TestV2MetadataAndProbes(t *testing.T) {
 	}
 	_, err := h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: "other"})
 	notFound(refusal(err), `"other"`)
-	equal(t, "a public probe tells the names", strings.Contains(err.Error(), "alias"), false)
+	testutil.Equal(t, strings.Contains(err.Error(), "alias"), false, "a public probe tells the names")
 	notFound(h.sendV2RPC(ctx, inferStreamRPC, &inference.ModelInferRequest{ModelVersion: "2"}), `"2"`)
 }

@@ -117,7 +117,7 @@ func TestV2BadTensors(t *testing.T) {
 	good := with(plain, obj{"data": []string{"a"}})
 	h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{good, good}}, nil).invalid(t, "text_input is given twice")
 	for _, length := range []string{"3", "0", "-1", "two", "99999999999999999999"} {
-		readV2(must(h.do(t.Context(), http.MethodPost, v2Path+"/infer", "{}", http.Header{jsonLengthHeader: {length}}))).invalid(t, jsonLengthHeader)
+		readV2(testutil.Must(h.do(t.Context(), http.MethodPost, v2Path+"/infer", "{}", http.Header{jsonLengthHeader: {length}}))).invalid(t, jsonLengthHeader)
 	}
 
 	message := asking("a", nil).message(true)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -48,7 +49,7 @@ func TestIDsOutsideTheVocabulary(t *testing.T) {
 	for _, id := range []int64{-1, 512, 1 << 40} {
 		predictRoute.read(h.post("/detokenize", obj{"tokens": []int64{id}})).invalid(t, "tokens")
 	}
-	equal(t, "status for 511", h.post("/detokenize", obj{"tokens": []int64{511}}).status, http.StatusOK)
+	testutil.Equal(t, h.post("/detokenize", obj{"tokens": []int64{511}}).status, http.StatusOK, "status for 511")
 }
 
 func TestEmptyInput(t *testing.T) {
@@ -81,7 +82,7 @@ func TestEmptyInput(t *testing.T) {
 		if r := h.post(predictPath, obj{"instances": []string{"a", ""}, "parameters": greedy}); noBOS {
 			predictRoute.read(r).invalid(t, "instances[1]")
 		} else {
-			equal(t, "reply", parse[obj](t, r)["predictions"], any([]any{"hi", "hi"}))
+			testutil.Equal(t, parse[obj](t, r)["predictions"], any([]any{"hi", "hi"}), "reply")
 		}
 	}
 }
@@ -94,7 +95,7 @@ func TestBadRequestBesideAStream(t *testing.T) {
 	<-held
 	for _, p := range openAIProtocols {
 		r := h.ask(t, p, "go", p.logprobs(513, nil)).invalid(t, "20")
-		equal(t, "param", r.field, map[bool]string{true: "top_logprobs", false: "logprobs"}[p.chat])
+		testutil.Equal(t, r.field, map[bool]string{true: "top_logprobs", false: "logprobs"}[p.chat], "param")
 	}
 	h.gate.open()
 	(<-stream).sameAs(t, solo(t).ask(t, completionsStream, ids(6, 0), parameters))
@@ -118,14 +119,14 @@ func TestRequestIDKeysNothing(t *testing.T) {
 		h.gate.open()
 		r := <-second
 		r.sameAs(t, alone.ask(t, p, "go", parameters))
-		equal(t, "request id", r.requestID, "same")
+		testutil.Equal(t, r.requestID, "same", "request id")
 	})
 }
 
 func TestStreamingFailsLikeUnary(t *testing.T) {
 	h := tiny(t, engine.Options{})
 	whole, streamed := h.post("/v1/completions", obj{"prompt": ids(100, 0)}), h.post("/v1/completions", obj{"prompt": ids(100, 0), "stream": true})
-	equal(t, "body", string(streamed.body), string(whole.body))
+	testutil.Equal(t, string(streamed.body), string(whole.body), "body")
 	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		h.ask(t, p, ids(100, 0), nil).tooLong(t, "100", "64")
 	})
@@ -139,7 +140,7 @@ func (r result) tooLong(t *testing.T, mentions ...string) {
 func TestContextLimit(t *testing.T) {
 	h := tiny(t, engine.Options{})
 	context := parse[serving.Card](t, h.get("/v1/models/"+testModel)).Context
-	equal(t, "advertised context", context, 64)
+	testutil.Equal(t, context, 64, "advertised context")
 	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		for _, length := range []int{63, 64, 65} {
 			for _, limit := range []any{0, 1, 2, nil} {
@@ -151,7 +152,7 @@ func TestContextLimit(t *testing.T) {
 				if length+output > context {
 					r.tooLong(t, fmt.Sprint(length), "64")
 				} else {
-					equal(t, "tokens", []int{r.ok(t).promptTokens, r.outputTokens}, []int{length, output})
+					testutil.Equal(t, []int{r.ok(t).promptTokens, r.outputTokens}, []int{length, output}, "tokens")
 				}
 			}
 		}
@@ -159,7 +160,7 @@ func TestContextLimit(t *testing.T) {
 	})
 	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		r := h.ask(t, p, "go", obj{"ignore_eos": true}).ok(t)
-		equal(t, "tokens with no limit", r.promptTokens+r.outputTokens, context)
+		testutil.Equal(t, r.promptTokens+r.outputTokens, context, "tokens with no limit")
 	})
 }
 
@@ -174,7 +175,7 @@ func TestTheInputThatDoesNotFitIsNamed(t *testing.T) {
 func TestLongChatIsRefused(t *testing.T) {
 	h := scripted(t, "hi")
 	text := strings.Repeat("x", 76)
-	equal(t, "rendered length", len(h.tokenize(t, obj{"messages": userSays(text)})), 80)
+	testutil.Equal(t, len(h.tokenize(t, obj{"messages": userSays(text)})), 80, "rendered length")
 	h.ask(t, chatRoute, text, nil).tooLong(t, "80", "64")
 	h.ask(t, chatStream, text, nil).tooLong(t, "80", "64")
 }
@@ -187,7 +188,7 @@ func TestScoringWithoutGenerating(t *testing.T) {
 			t.Errorf("got the logprobs %v and %d tokens", l, r.outputTokens)
 		}
 		r = h.ask(t, p, []int{5}, obj{"echo": true, "logprobs": 1, "max_tokens": 0, "n": 2}).ok(t)
-		equal(t, "entries for one token", []int{len(r.choices[0].logprobs), len(r.choices[1].logprobs)}, []int{1, 1})
+		testutil.Equal(t, []int{len(r.choices[0].logprobs), len(r.choices[1].logprobs)}, []int{1, 1}, "entries for one token")
 	})
 }
 
@@ -306,7 +307,7 @@ func TestSizeLimit(t *testing.T) {
 	}
 	full := `{"instances":["a"]}`
 	full += strings.Repeat(" ", wire.MaxRequestBytes-len(full))
-	equal(t, "status at the limit", h.post(predictPath, full).status, http.StatusOK)
+	testutil.Equal(t, h.post(predictPath, full).status, http.StatusOK, "status at the limit")
 	tooLarge(predictRoute.read(h.post(predictPath, full+" ")))
 	tooLarge(chatRoute.read(h.post("/v1/chat/completions", io.MultiReader(strings.NewReader(full+" "))))) // of unknown length
 	for _, p := range []protocol{predictRPC, generateRPC} {

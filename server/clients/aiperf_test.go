@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // TestSlowAIPerf has the flags and lengths of Dynamo's gpt-oss-120b recipe, and a hundredth of its
@@ -53,13 +54,13 @@ func TestSlowAIPerf(t *testing.T) {
 	}
 	fixture.ReadJSON(t, filepath.Join(artifacts, "profile_export_aiperf.json"), &export)
 	t.Logf("%+v", export)
-	wantEqual(t, "requests that AIPerf measured", export.Requests.Avg, requests)
-	wantEqual(t, "kinds of error", len(export.Errors), 0)
-	wantEqual(t, "it saw tokens arrive one after another", export.FirstToken.Avg > 0 && export.InterToken.Avg > 0, true)
+	testutil.Equal(t, export.Requests.Avg, requests, "requests that AIPerf measured")
+	testutil.Equal(t, len(export.Errors), 0, "kinds of error")
+	testutil.Equal(t, export.FirstToken.Avg > 0 && export.InterToken.Avg > 0, true, "it saw tokens arrive one after another")
 	// AIPerf counts by tokenizing the text again, and a random model's text is often not UTF-8.
-	wantEqual(t, "generated tokens", s.metric(t, "generated_tokens_total"), (warmup+requests)*output)
-	wantEqual(t, "answered", s.metric(t, `requests_total\{code="OK"`), warmup+requests)
-	wantEqual(t, "pages still in use", s.metric(t, "kv_pages_used"), 0)
+	testutil.Equal(t, s.metric(t, "generated_tokens_total"), (warmup+requests)*output, "generated tokens")
+	testutil.Equal(t, s.metric(t, `requests_total\{code="OK"`), warmup+requests, "answered")
+	testutil.Equal(t, s.metric(t, "kv_pages_used"), 0, "pages still in use")
 }
 
 // longContext gives a tiny model with room for a benchmark's lengths.
@@ -77,6 +78,6 @@ func (s server) metric(t *testing.T, pattern string) float64 {
 		t.Fatalf("there is no metric %s", pattern)
 	}
 	value, err := strconv.ParseFloat(string(match[1]), 64)
-	check(t, err)
+	testutil.NoError(t, err)
 	return value
 }

@@ -3,9 +3,11 @@
 package clients_test
 
 import (
+	"encoding/json/v2"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const (
@@ -47,7 +49,7 @@ func TestClients(t *testing.T) {
 			for _, client := range []string{"openai", "kserve", "triton"} {
 				t.Run(client, func(t *testing.T) {
 					pytest := command(t, tool(t, "clients/bin/pytest"), "-q", "--tb=short", "-p", "no:cacheprovider", "test_"+client+".py")
-					pytest.Env = append(pytest.Env, "TARGET="+string(marshal(t, target)))
+					pytest.Env = append(pytest.Env, "TARGET="+string(testutil.Must(json.Marshal(target))))
 					t.Log(mustRun(t, pytest))
 				})
 			}

@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // grpcurl is given no .proto file, so all it knows comes by reflection.
@@ -23,7 +25,7 @@ func grpcurl(t *testing.T, s server, request object, words ...string) *exec.Cmd 
 		args = append(args, "-H", "authorization: Bearer "+s.Key)
 	}
 	if request != nil {
-		args = append(args, "-d", string(marshal(t, request)))
+		args = append(args, "-d", string(testutil.Must(json.Marshal(request))))
 	}
 	return command(t, tool(t, "bin/grpcurl"), append(append(args, s.GRPC), words...)...)
 }
@@ -39,9 +41,9 @@ func testGRPCurl(t *testing.T, target target) {
 	}
 
 	t.Run("reflection", func(t *testing.T) {
-		wantText(t, mustRun(t, grpcurl(t, s, nil, "describe")), "rpc Predict", "rpc Generate", "rpc Check", "rpc ModelStreamInfer")
-		wantText(t, mustRun(t, grpcurl(t, s, nil, "grpc.health.v1.Health/Check")), `"SERVING"`)
-		wantText(t, mustRun(t, grpcurl(t, s, object{"name": s.Model}, "inference.GRPCInferenceService/ModelMetadata")), `"text_input"`)
+		testutil.Contains(t, mustRun(t, grpcurl(t, s, nil, "describe")), "rpc Predict", "rpc Generate", "rpc Check", "rpc ModelStreamInfer")
+		testutil.Contains(t, mustRun(t, grpcurl(t, s, nil, "grpc.health.v1.Health/Check")), `"SERVING"`)
+		testutil.Contains(t, mustRun(t, grpcurl(t, s, object{"name": s.Model}, "inference.GRPCInferenceService/ModelMetadata")), `"text_input"`)
 	})
 
 	t.Run("predict", func(t *testing.T) {
@@ -49,8 +51,8 @@ func testGRPCurl(t *testing.T, target target) {
 			Predictions []piece `json:"predictions"`
 		}
 		out := mustRun(t, grpcurl(t, s, request(object{"max_output_tokens": outputTokens, "temperature": 0}), predict))
-		check(t, json.Unmarshal([]byte(out), &reply))
-		wantEqual(t, "text", reply.Predictions[0].Text, target.Greedy)
+		testutil.NoError(t, json.Unmarshal([]byte(out), &reply))
+		testutil.Equal(t, reply.Predictions[0].Text, target.Greedy, "text")
 	})
 
 	t.Run("generate", func(t *testing.T) {
@@ -62,10 +64,10 @@ func testGRPCurl(t *testing.T, target target) {
 			if errors.Is(err, io.EOF) {
 				break
 			}
-			check(t, err)
+			testutil.NoError(t, err)
 			text.WriteString(message.Text)
 		}
-		wantEqual(t, "text", text.String(), target.Seeded)
+		testutil.Equal(t, text.String(), target.Seeded, "text")
 	})
 
 	t.Run("errors", func(t *testing.T) {

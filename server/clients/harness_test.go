@@ -21,10 +21,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 var penstock string // the program's path
@@ -67,12 +68,12 @@ func serve(t *testing.T, dir, name string, secured bool, flags ...string) server
 		flags = append(flags, "--api-key", s.Key, "--tls-cert", cert, "--tls-key", key)
 	}
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	check(t, err)
+	testutil.NoError(t, err)
 	defer log.Close()
 	process := command(t, penstock, flags...)
 	process.Stderr = log
 	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
-	check(t, process.Start())
+	testutil.NoError(t, process.Start())
 	exited := make(chan struct{})
 	go func() {
 		_ = process.Wait() // its error would only say that the test's context ended
@@ -81,11 +82,11 @@ func serve(t *testing.T, dir, name string, secured bool, flags ...string) server
 	t.Cleanup(func() {
 		<-exited
 		if !process.ProcessState.Success() {
-			t.Errorf("the server ended with %v:\n%s", process.ProcessState, readFile(t, log.Name()))
+			t.Errorf("the server ended with %v:\n%s", process.ProcessState, testutil.ReadFile(t, log.Name()))
 		}
 	})
 	for {
-		if match := listening.FindStringSubmatch(readFile(t, log.Name())); match != nil {
+		if match := listening.FindStringSubmatch(testutil.ReadFile(t, log.Name())); match != nil {
 			s.URL, s.GRPC = scheme+match[1], match[2]
 			return s
 		}
@@ -101,15 +102,15 @@ func serve(t *testing.T, dir, name string, secured bool, flags ...string) server
 func selfSigned(t *testing.T) (certFile, keyFile string, roots *x509.CertPool) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
+	testutil.NoError(t, err)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "penstock test"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
 	}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	check(t, err)
+	testutil.NoError(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	check(t, err)
+	testutil.NoError(t, err)
 	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
 	roots = x509.NewCertPool()
 	roots.AppendCertsFromPEM(cert)
@@ -120,13 +121,13 @@ func selfSigned(t *testing.T) (certFile, keyFile string, roots *x509.CertPool) {
 func (s server) call(t *testing.T, method, path string, body []byte) []byte {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, s.URL+path, bytes.NewReader(body))
-	check(t, err)
+	testutil.NoError(t, err)
 	request.Header.Set("Authorization", "Bearer "+s.Key)
 	response, err := s.client.Do(request)
-	check(t, err)
+	testutil.NoError(t, err)
 	defer response.Body.Close()
 	reply, err := io.ReadAll(response.Body)
-	check(t, err)
+	testutil.NoError(t, err)
 	if response.StatusCode != http.StatusOK {
 		t.Fatalf("%s: %s: %s", path, response.Status, reply)
 	}
@@ -137,14 +138,14 @@ type object = map[string]any
 
 func (s server) post(t *testing.T, path string, body object, reply any) {
 	t.Helper()
-	check(t, json.Unmarshal(s.call(t, http.MethodPost, path, marshal(t, body)), reply))
+	testutil.NoError(t, json.Unmarshal(s.call(t, http.MethodPost, path, testutil.Must(json.Marshal(body))), reply))
 }
 
 // tool gives the path of a program that make installs.
 func tool(t *testing.T, name string) string {
 	t.Helper()
 	path, err := filepath.Abs(filepath.Join("../../.tools", name))
-	check(t, err)
+	testutil.NoError(t, err)
 	if _, err := os.Stat(path); err != nil {
 		t.Fatalf("%v; make integration-clients and make slow-clients install what they need", err)
 	}
@@ -170,50 +171,13 @@ func mustRun(t *testing.T, process *exec.Cmd) string {
 func wantFailure(t *testing.T, process *exec.Cmd, message ...string) {
 	t.Helper()
 	out, err := process.CombinedOutput()
-	wantEqual(t, "failed", err != nil, true)
-	wantText(t, string(out), message...)
-}
-
-func marshal(t *testing.T, value any) []byte {
-	t.Helper()
-	data, err := json.Marshal(value)
-	check(t, err)
-	return data
-}
-
-func readFile(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	check(t, err)
-	return string(data)
+	testutil.Equal(t, err != nil, true, "failed")
+	testutil.Contains(t, string(out), message...)
 }
 
 func writeFile(t *testing.T, data []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
-	check(t, os.WriteFile(path, data, 0o600))
+	testutil.NoError(t, os.WriteFile(path, data, 0o600))
 	return path
-}
-
-func wantEqual[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %#v, want %#v", what, got, want)
-	}
-}
-
-func wantText(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

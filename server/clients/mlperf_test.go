@@ -5,6 +5,7 @@ package clients_test
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"encoding/json/v2"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // The benchmark's runs last 600 s. The Server scenario needs some 460 queries to bound a 99th percentile.
@@ -29,7 +31,7 @@ func loadGen(t *testing.T, s server, prompts [][]int32, flags ...string) (proces
 	}
 	logs = t.TempDir()
 	process = command(t, tool(t, "mlperf/bin/python"), append([]string{"../../bench/mlperf/run.py", s.URL, "--output", logs,
-		"--dataset", writeFile(t, marshal(t, dataset)), "--user-conf", writeFile(t, []byte(userConf))}, flags...)...)
+		"--dataset", writeFile(t, testutil.Must(json.Marshal(dataset))), "--user-conf", writeFile(t, []byte(userConf))}, flags...)...)
 	process.Env = append(process.Env, "PENSTOCK_API_KEY="+s.Key, "SSL_CERT_FILE="+s.Cert)
 	return process, logs
 }
@@ -44,17 +46,17 @@ func TestSlowLoadGenAccuracy(t *testing.T) {
 	s := serve(t, fixture.Tiny(t, "llama"), "tiny", true, "--no-prefix-cache", "--kv-pages=256")
 	for _, scenario := range []string{"Offline", "Server"} {
 		process, logs := loadGen(t, s, prompts, "--scenario", scenario, "--accuracy", "--max-tokens=8")
-		wantText(t, mustRun(t, process), "No errors encountered")
+		testutil.Contains(t, mustRun(t, process), "No errors encountered")
 		var answers []struct {
 			Index int    `json:"qsl_idx"`
 			Data  string `json:"data"`
 		}
 		fixture.ReadJSON(t, filepath.Join(logs, "mlperf_log_accuracy.json"), &answers)
-		wantEqual(t, scenario+" answers", len(answers), len(prompts))
+		testutil.Equal(t, len(answers), len(prompts), scenario+" answers")
 		for _, answer := range answers {
 			want, err := binary.Append(nil, binary.LittleEndian, ref.Tokens[len(prompts[answer.Index]):][:outputTokens])
-			check(t, err)
-			wantEqual(t, scenario+" tokens", strings.ToLower(answer.Data), hex.EncodeToString(want))
+			testutil.NoError(t, err)
+			testutil.Equal(t, strings.ToLower(answer.Data), hex.EncodeToString(want), scenario+" tokens")
 		}
 	}
 }
@@ -72,10 +74,10 @@ func TestSlowLoadGenPerformance(t *testing.T) {
 			process, _ := loadGen(t, s, prompts, "--scenario", scenario)
 			summary := mustRun(t, process)
 			t.Log(summary)
-			wantText(t, summary, "Scenario : "+scenario, result, "Min queries satisfied : Yes", "No errors encountered")
-			wantEqual(t, "at least 600 answered", s.metric(t, `requests_total\{code="OK"`) >= 600, true)
-			wantEqual(t, "cached tokens", s.metric(t, "cached_tokens_total"), 0)
-			wantEqual(t, "pages still in use", s.metric(t, "kv_pages_used"), 0)
+			testutil.Contains(t, summary, "Scenario : "+scenario, result, "Min queries satisfied : Yes", "No errors encountered")
+			testutil.Equal(t, s.metric(t, `requests_total\{code="OK"`) >= 600, true, "at least 600 answered")
+			testutil.Equal(t, s.metric(t, "cached_tokens_total"), 0, "cached tokens")
+			testutil.Equal(t, s.metric(t, "kv_pages_used"), 0, "pages still in use")
 		})
 	}
 }

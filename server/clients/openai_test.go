@@ -11,6 +11,8 @@ import (
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func testOpenAI(t *testing.T, target target) {
@@ -18,8 +20,8 @@ func testOpenAI(t *testing.T, target target) {
 	client := openai.NewClient(option.WithBaseURL(s.URL+"/v1"), option.WithAPIKey(cmp.Or(s.Key, "unused")), option.WithHTTPClient(s.client))
 	wantUsage := func(t *testing.T, usage openai.CompletionUsage, prompt int) {
 		t.Helper()
-		wantEqual(t, "usage", [3]int{int(usage.PromptTokens), int(usage.CompletionTokens), int(usage.TotalTokens)},
-			[3]int{prompt, outputTokens, prompt + outputTokens})
+		testutil.Equal(t, [3]int{int(usage.PromptTokens), int(usage.CompletionTokens), int(usage.TotalTokens)}, [3]int{prompt, outputTokens, prompt + outputTokens}, "usage")
+
 	}
 	completion := openai.CompletionNewParams{
 		Model:     openai.CompletionNewParamsModel(s.Model),
@@ -37,11 +39,11 @@ func testOpenAI(t *testing.T, target target) {
 
 	t.Run("models", func(t *testing.T) {
 		models, err := client.Models.List(ctx)
-		check(t, err)
-		wantEqual(t, "listed", models.Data[0].ID, s.Model)
+		testutil.NoError(t, err)
+		testutil.Equal(t, models.Data[0].ID, s.Model, "listed")
 		model, err := client.Models.Get(ctx, s.Model)
-		check(t, err)
-		wantEqual(t, "fetched", model.ID, s.Model)
+		testutil.NoError(t, err)
+		testutil.Equal(t, model.ID, s.Model, "fetched")
 	})
 
 	t.Run("completions", func(t *testing.T) {
@@ -49,8 +51,8 @@ func testOpenAI(t *testing.T, target target) {
 			request := completion
 			request.Temperature = openai.Float(temperature)
 			reply, err := client.Completions.New(ctx, request)
-			check(t, err)
-			wantEqual(t, "text", reply.Choices[0].Text, want)
+			testutil.NoError(t, err)
+			testutil.Equal(t, reply.Choices[0].Text, want, "text")
 			wantUsage(t, reply.Usage, target.PromptTokens)
 
 			var text strings.Builder
@@ -58,25 +60,25 @@ func testOpenAI(t *testing.T, target target) {
 			for stream.Next() {
 				text.WriteString(stream.Current().Choices[0].Text)
 			}
-			check(t, errors.Join(stream.Err(), stream.Close()))
-			wantEqual(t, "streamed text", text.String(), want)
+			testutil.NoError(t, errors.Join(stream.Err(), stream.Close()))
+			testutil.Equal(t, text.String(), want, "streamed text")
 		}
 	})
 
 	t.Run("chat", func(t *testing.T) {
 		whole, err := client.Chat.Completions.New(ctx, chat)
-		check(t, err)
+		testutil.NoError(t, err)
 		request := chat
 		request.StreamOptions.IncludeUsage = openai.Bool(true)
 		var joined openai.ChatCompletionAccumulator
 		stream := client.Chat.Completions.NewStreaming(ctx, request)
 		for stream.Next() {
-			wantEqual(t, "chunk accepted", joined.AddChunk(stream.Current()), true)
+			testutil.Equal(t, joined.AddChunk(stream.Current()), true, "chunk accepted")
 		}
-		check(t, errors.Join(stream.Err(), stream.Close()))
+		testutil.NoError(t, errors.Join(stream.Err(), stream.Close()))
 		for _, reply := range []*openai.ChatCompletion{whole, &joined.ChatCompletion} {
-			wantEqual(t, "content", reply.Choices[0].Message.Content, target.ChatReply)
-			wantEqual(t, "finish reason", reply.Choices[0].FinishReason, "length")
+			testutil.Equal(t, reply.Choices[0].Message.Content, target.ChatReply, "content")
+			testutil.Equal(t, reply.Choices[0].FinishReason, "length", "finish reason")
 			wantUsage(t, reply.Usage, target.ChatTokens)
 		}
 	})
@@ -90,9 +92,9 @@ func testOpenAI(t *testing.T, target target) {
 				if !ok {
 					t.Fatalf("want an *openai.Error for %s, got %v", code, err)
 				}
-				wantEqual(t, "status", refusal.StatusCode, status)
-				wantEqual(t, "code", refusal.Code, code)
-				wantText(t, refusal.Message, message)
+				testutil.Equal(t, refusal.StatusCode, status, "status")
+				testutil.Equal(t, refusal.Code, code, "code")
+				testutil.Contains(t, refusal.Message, message)
 			}
 		}
 		wantError(http.StatusBadRequest, "INVALID_REQUEST", badTopP, option.WithJSONSet("top_p", 2))

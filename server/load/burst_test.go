@@ -17,6 +17,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const burstSize = 3600
@@ -68,12 +69,13 @@ func burst(t *testing.T, o engine.Options) (refused int64) {
 			}
 		})
 	}
-	eventually(t, "the burst to arrive", func() bool {
+	testutil.WaitFor(t, "the burst to arrive", func() bool {
 		stats := r.engine.Stats()
 		return stats.Running+stats.Waiting == burstSize || full.Load()+wrong.Load() > 0
 	})
+
 	before := probes.Load()
-	eventually(t, "probes to be answered", func() bool { return probes.Load() > before+1 })
+	testutil.WaitFor(t, "probes to be answered", func() bool { return probes.Load() > before+1 })
 	release()
 	streams.Wait()
 	r.waitIdle(t)
@@ -100,7 +102,7 @@ func (c *client) probe() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	for _, path := range []string{"/health", "/v2/health/live", "/v2/health/ready"} {
-		get := must(http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.HTTP+path, nil))
+		get := testutil.Must(http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.HTTP+path, nil))
 		get.Close = true // as the kubelet does
 		reply, err := c.http.Do(get)
 		if err != nil {
@@ -120,7 +122,7 @@ func (c *client) probe() error {
 // Each request has a chat7 prompt's bytes, and a connection of its own.
 func TestAWaitingRequestIsSmall(t *testing.T) {
 	const limit = 100_000
-	prose := string(must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))
+	prose := string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))
 	prompt := strings.ToValidUTF8(strings.Repeat(prose, 1+6000/len(prose))[:6000], "")
 	for name, protocol := range map[string]protocol{"OpenAI": chatStream, "predict": predict, "gRPC": generateRPC} {
 		t.Run(name, func(t *testing.T) {
@@ -135,7 +137,7 @@ func TestAWaitingRequestIsSmall(t *testing.T) {
 					senders.Go(func() { c.send(t.Context(), request{protocol: protocol, prompt: prompt, n: 1, tokens: 30_000}) })
 				}
 				sent += n
-				eventually(t, "the requests to wait", func() bool { return p.usage().Waiting == sent-1 })
+				testutil.WaitFor(t, "the requests to wait", func() bool { return p.usage().Waiting == sent-1 })
 				return p.memory()
 			}
 			before := add(20)

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -90,7 +91,7 @@ type client struct {
 
 // dial gives a client with connections of its own.
 func dial(t testing.TB, to addresses) *client {
-	c := &client{to, &http.Client{Transport: &http.Transport{}}, must(grpc.NewClient(to.GRPC,
+	c := &client{to, &http.Client{Transport: &http.Transport{}}, testutil.Must(grpc.NewClient(to.GRPC,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))}
 	t.Cleanup(func() {
 		c.http.CloseIdleConnections()
@@ -107,7 +108,7 @@ func (c *client) send(ctx context.Context, r request) answer {
 		return c.sendRPC(metadata.AppendToOutgoingContext(ctx, "x-request-id", r.id), r)
 	}
 	path, body := r.body()
-	reply, err := c.post(ctx, path, r.id, must(json.Marshal(body)))
+	reply, err := c.post(ctx, path, r.id, testutil.Must(json.Marshal(body)))
 	if err != nil {
 		return answer{broken: err}
 	}
@@ -129,7 +130,7 @@ func (c *client) send(ctx context.Context, r request) answer {
 }
 
 func (c *client) post(ctx context.Context, path, id string, body []byte) (*http.Response, error) {
-	post := must(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+c.HTTP+path, bytes.NewReader(body)))
+	post := testutil.Must(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+c.HTTP+path, bytes.NewReader(body)))
 	post.Header.Set("X-Request-Id", id)
 	return c.http.Do(post)
 }

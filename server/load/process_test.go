@@ -16,6 +16,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -44,10 +45,10 @@ func serveParent(encoded string) {
 	r := setup{
 		dir: settings.Dir, engine: engine.Options{DecodeBatch: settings.DecodeBatch},
 		server: server.Options{Logger: slog.New(slog.NewJSONHandler(io.Discard, nil))},
-	}.serve(paced{settings.Step, must(model.ReadConfig(settings.Dir)).Vocabulary})
+	}.serve(paced{settings.Step, testutil.Must(model.ReadConfig(settings.Dir)).Vocabulary})
 	runtime.GC()
 	if settings.Profile != "" {
-		check(pprof.StartCPUProfile(must(os.Create(settings.Profile))))
+		check(pprof.StartCPUProfile(testutil.Must(os.Create(settings.Profile))))
 		defer pprof.StopCPUProfile()
 	}
 	out := json.NewEncoder(os.Stdout)
@@ -74,10 +75,10 @@ type process struct {
 }
 
 func startProcess(t testing.TB, settings processSettings) *process {
-	command := exec.Command(must(os.Executable()))
-	command.Env, command.Stderr = append(os.Environ(), processVariable+"="+string(must(json.Marshal(settings)))), os.Stderr
-	in := must(command.StdinPipe())
-	p := &process{in: in, out: json.NewDecoder(must(command.StdoutPipe()))}
+	command := exec.Command(testutil.Must(os.Executable()))
+	command.Env, command.Stderr = append(os.Environ(), processVariable+"="+string(testutil.Must(json.Marshal(settings)))), os.Stderr
+	in := testutil.Must(command.StdinPipe())
+	p := &process{in: in, out: json.NewDecoder(testutil.Must(command.StdoutPipe()))}
 	check(command.Start())
 	t.Cleanup(func() {
 		check(in.Close())
@@ -90,7 +91,7 @@ func startProcess(t testing.TB, settings processSettings) *process {
 }
 
 func (p *process) ask(line string) (u usage) {
-	must(io.WriteString(p.in, line+"\n"))
+	testutil.Must(io.WriteString(p.in, line+"\n"))
 	check(p.out.Decode(&u))
 	return u
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/server"
@@ -43,9 +44,9 @@ type setup struct {
 
 func (s setup) serve(backend kernels.Backend) running {
 	front := server.New(s.server)
-	e := must(engine.Open(backend, s.dir, front.ObserveSteps(backend.Device().Name, s.engine)))
+	e := testutil.Must(engine.Open(backend, s.dir, front.ObserveSteps(backend.Device().Name, s.engine)))
 	check(front.SetModel(server.Model{Engine: e}))
-	httpListener, grpcListener := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	httpListener, grpcListener := testutil.Must(net.Listen("tcp", "127.0.0.1:0")), testutil.Must(net.Listen("tcp", "127.0.0.1:0"))
 	if s.smallBuffers {
 		httpListener = smallBufferListener{httpListener}
 	}
@@ -62,7 +63,7 @@ func (s setup) serve(backend kernels.Backend) running {
 
 // start serves on the CPU, with faults, until the test ends.
 func (s setup) start(t *testing.T, faults faulty) running {
-	faults.Backend = must(cpu.New(cpu.Options{Threads: 1}))
+	faults.Backend = testutil.Must(cpu.New(cpu.Options{Threads: 1}))
 	r := s.serve(faults)
 	t.Cleanup(func() {
 		if err := r.stop(); err != nil {
@@ -84,10 +85,11 @@ func (l smallBufferListener) Accept() (net.Conn, error) {
 
 func (r running) waitIdle(t testing.TB) {
 	t.Helper()
-	eventually(t, "every request to end and every page to be free", func() bool {
+	testutil.WaitFor(t, "every request to end and every page to be free", func() bool {
 		s := r.engine.Stats()
 		return s.Running+s.Waiting+s.PagesUsed == 0
 	})
+
 }
 
 // tinyWithContext is a tiny model that takes longer sequences.
@@ -100,22 +102,8 @@ func tinyWithContext(t testing.TB, tokens int) string {
 // patience only turns a hang into a message.
 const patience = 2 * time.Minute
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 func check(err error) {
 	if err != nil {
 		panic(err)
 	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
 }

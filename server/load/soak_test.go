@@ -23,6 +23,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -77,7 +78,7 @@ func TestSoak(t *testing.T) {
 	t.Cleanup(func() { goleak.VerifyNone(t, earlier) })
 	s := &soak{
 		Rand: rand.New(rand.NewPCG(*soakSeed, 0)), seen: map[string]int{},
-		words: strings.Fields(string(must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))),
+		words: strings.Fields(string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))),
 	}
 	starved := setup{dir: tinyWithContext(t, 256), smallBuffers: true, engine: engine.Options{
 		PageSize: 8, KVPages: 48, ReserveTokens: 2, MaxBatchTokens: 32, MaxQueue: roundClients - 6,
@@ -106,7 +107,7 @@ func TestSoak(t *testing.T) {
 			goroutines, heap = settledGoroutines(), liveHeap()
 		}
 	}
-	eventually(t, fmt.Sprint("no more than ", goroutines, " goroutines"), func() bool { return runtime.NumGoroutine() <= goroutines })
+	testutil.WaitFor(t, fmt.Sprint("no more than ", goroutines, " goroutines"), func() bool { return runtime.NumGoroutine() <= goroutines })
 	now := liveHeap()
 	t.Logf("%d requests: %v; the heap went from %d to %d bytes", s.sent, s.seen, heap, now)
 	if now > heap+leeway {
@@ -207,7 +208,7 @@ func (s *soak) play(t *testing.T, r running, trials []trial, deviceFails bool) {
 	for i, x := range trials {
 		got := answers[i]
 		if x.fate != cancelled { // which may never have arrived
-			eventually(t, "a request to be logged", func() bool { return len(s.log.of(x.id)) > 0 })
+			testutil.WaitFor(t, "a request to be logged", func() bool { return len(s.log.of(x.id)) > 0 })
 		}
 		logged := s.log.of(x.id)
 		outcome, ok := x.judge(got, deviceFails)

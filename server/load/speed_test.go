@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -32,8 +33,8 @@ func pacedServer(b *testing.B) (*process, *client, writer) {
 	p := startProcess(b, processSettings{Dir: dir, Step: gpuStep, Profile: *serverProfile})
 	c := dial(b, p.addresses)
 	c.http.Transport.(*http.Transport).MaxIdleConnsPerHost = burstSize
-	words := strings.Fields(string(must(os.ReadFile(fixture.Testdata(b, "prose.txt")))))
-	return p, c, writer{rand.New(rand.NewPCG(1, 2)), words, must(tokenizer.Load(dir))}
+	words := strings.Fields(string(testutil.Must(os.ReadFile(fixture.Testdata(b, "prose.txt")))))
+	return p, c, writer{rand.New(rand.NewPCG(1, 2)), words, testutil.Must(tokenizer.Load(dir))}
 }
 
 type writer struct {
@@ -48,7 +49,7 @@ func (w writer) text(tokens int) string {
 	for tokens > 0 {
 		word := " " + w.words[w.IntN(len(w.words))]
 		text.WriteString(word)
-		tokens -= len(must(w.tokenizer.Encode(word, tokenizer.EncodeOptions{})))
+		tokens -= len(testutil.Must(w.tokenizer.Encode(word, tokenizer.EncodeOptions{})))
 	}
 	return text.String()[1:]
 }
@@ -91,9 +92,10 @@ func BenchmarkStreams(b *testing.B) {
 			for b.Loop() {
 				bodies := make([][]byte, streams)
 				for i := range bodies {
-					bodies[i] = must(json.Marshal(obj{
+					bodies[i] = testutil.Must(json.Marshal(obj{
 						"messages": []obj{{"role": "user", "content": w.text(input)}}, "max_tokens": *floodTokens, "ignore_eos": true, "stream": true,
 					}))
+
 				}
 				lines += drain(b, c, "/v1/chat/completions", bodies, streams)
 			}
@@ -132,7 +134,7 @@ func BenchmarkChat7(b *testing.B) {
 				for b.Loop() {
 					bodies := make([][]byte, each*clients)
 					for i := range bodies {
-						bodies[i] = must(json.Marshal(obj{"instances": []obj{kind.instance(w)}, "parameters": parameters}))
+						bodies[i] = testutil.Must(json.Marshal(obj{"instances": []obj{kind.instance(w)}, "parameters": parameters}))
 					}
 					drain(b, c, predictPath, bodies, clients)
 				}

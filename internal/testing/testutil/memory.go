@@ -2,8 +2,7 @@ package testutil
 
 import "runtime"
 
-// AllocatedBy is the bytes that the process allocates while work runs.
-// AllocatedBy measures the whole process, the client included.
+// AllocatedBy is the bytes that the whole process allocates while work runs.
 func AllocatedBy(work func()) int {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
