@@ -42,10 +42,13 @@ func separately(inputs [][]int32) (requests []Request) {
 	return requests
 }
 
+// How far a classifier's logits may be from those of transformers. On the host only the F16 KV cache
+// rounds, which costs up to 0.002. A GPU also rounds its activations to 16 bits.
+const hostTolerance, gpuTolerance = 0.004, 0.04
+
 // checkClassifier holds one of [fixture.ClassifierNames] to transformers, however its inputs meet.
 // They have from one token to a whole context, and EOS in the middle and at the end.
-func checkClassifier(t *testing.T, backend kernels.Backend, name string) {
-	const tolerance = 0.04
+func checkClassifier(t *testing.T, backend kernels.Backend, name string, tolerance float64) {
 	c := fixture.Classifier(t, name)
 	e := open(t, backend, c.Dir, Options{KVPages: 64, MaxBatchTokens: 48, NoPrefixCache: true})
 	defer e.Close()
@@ -54,26 +57,23 @@ func checkClassifier(t *testing.T, backend kernels.Backend, name string) {
 		alone = append(alone, classify(t, e, request)...)
 	}
 	const firstLong = 3 // the inputs from here on share 20 tokens
-	worst := 0.0
 	for how, scores := range map[string][][]float32{
 		"alone":     alone,
 		"batched":   classify(t, e, separately(c.Inputs)...),
 		"in groups": classify(t, e, Request{Inputs: c.Inputs[:firstLong]}, Request{Inputs: c.Inputs[firstLong:]}),
 	} {
 		for i, logits := range c.Logits {
-			difference := farthest(scores[i], logits)
-			if worst = max(worst, difference); !(difference <= tolerance) {
+			if !(farthest(scores[i], logits) <= tolerance) {
 				t.Errorf("input %d, %s: got %v, want %v", i, how, scores[i], logits)
 			}
 		}
 	}
-	t.Logf("the largest difference is %.4f", worst)
 }
 
 func TestClassifiersMatchTransformers(t *testing.T) {
 	for _, name := range fixture.ClassifierNames() {
-		t.Run(name+"/cpu", func(t *testing.T) { checkClassifier(t, openCPU(t, 1), name) })
-		t.Run(name+"/ref running ahead", func(t *testing.T) { checkClassifier(t, &rig{Backend: ref.New(), runsAhead: true}, name) })
+		t.Run(name+"/cpu", func(t *testing.T) { checkClassifier(t, openCPU(t, 1), name, hostTolerance) })
+		t.Run(name+"/ref running ahead", func(t *testing.T) { checkClassifier(t, &rig{Backend: ref.New(), runsAhead: true}, name, hostTolerance) })
 	}
 }
 

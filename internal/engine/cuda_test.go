@@ -145,7 +145,7 @@ func TestCUDAGraphsAndRunningAheadChangeNothing(t *testing.T) {
 
 func TestCUDAClassifiersMatchTransformers(t *testing.T) {
 	for _, name := range fixture.ClassifierNames() {
-		t.Run(name, func(t *testing.T) { checkClassifier(t, onGPU(t, "", kernels.AsStored).backend, name) })
+		t.Run(name, func(t *testing.T) { checkClassifier(t, onGPU(t, "", kernels.AsStored).backend, name, gpuTolerance) })
 	}
 }
 
@@ -162,7 +162,7 @@ func TestCUDAGeneratorAndRewardModelShareTheGPU(t *testing.T) {
 		for _, event := range events[:len(events)-1] {
 			got := event.Delta.Reward
 			input, _ := onCPU.Tokenizer().Encode(got.Input, tokenizer.EncodeOptions{AddSpecial: true})
-			if want := onCPU.labels.Values(classify(t, onCPU, Request{Prompt: IDs(input)})[0])[e.scorer.(localScorer).label]; !(math.Abs(got.Score-want) <= 0.04) {
+			if want := onCPU.labels.Values(classify(t, onCPU, Request{Prompt: IDs(input)})[0])[e.scorer.(localScorer).label]; !(math.Abs(got.Score-want) <= gpuTolerance) {
 				t.Errorf("%q scored %v, and %v on the CPU", got.Input, got.Score, want)
 			}
 		}

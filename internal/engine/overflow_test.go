@@ -33,7 +33,7 @@ func TestARewardModelWithHugeValuesScoresAlikeWithAnFP8Cache(t *testing.T) {
 		if got, want := score(alone), score(ordinary); got != want {
 			t.Errorf("by itself it scores %v, and the ordinary model %v", got, want)
 		}
-		if got, want := score(beside), float64(c.Logits[i][0]); !(math.Abs(got-want) <= 0.04) {
+		if got, want := score(beside), float64(c.Logits[i][0]); !(math.Abs(got-want) <= hostTolerance) {
 			t.Errorf("beside a generator it scores %v, and transformers %v", got, want)
 		}
 	}
