@@ -175,8 +175,7 @@ func TestCUDATunesAtTheFirstStart(t *testing.T) {
 
 func TestCUDAReleaseBuild(t *testing.T) {
 	t.Parallel()
-	program := filepath.Join(t.TempDir(), "penstock")
-	mustRun(t, exec.CommandContext(t.Context(), "go", "build", "-tags=cuda", "-o", program, "."))
+	program := testutil.Build(t, t.TempDir(), "penstock", "-tags=cuda")
 
 	t.Run("has no simulator", func(t *testing.T) {
 		for path, want := range map[string]bool{program: false, penstock(t).Path: true} {

@@ -35,9 +35,8 @@ func newCluster(t *testing.T) *cluster {
 	}
 	dir, store := t.TempDir(), startS3(t, weed)
 	kubeconfig, connect := startKubernetes(t, kubernetes)
-	if log, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", dir, ".", "../penstock").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, log)
-	}
+	testutil.Build(t, dir, "penstockctl")
+	penstock := testutil.Build(t, dir, "penstock")
 	client := connect()
 	grantManualsRole(t, client)
 	installKServesDefinition(t, client, services)
@@ -46,7 +45,7 @@ func newCluster(t *testing.T) *cluster {
 		_, err := store.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)})
 		return err
 	})
-	s := &standIn{t: t, client: client, s3: store, penstock: filepath.Join(dir, "penstock"), dir: dir, running: map[types.UID]*standInService{}}
+	s := &standIn{t: t, client: client, s3: store, penstock: penstock, dir: dir, running: map[types.UID]*standInService{}}
 	s.all.Go(func() { s.run(t.Context()) })
 	t.Cleanup(s.all.Wait)
 	return &cluster{s, []string{

@@ -17,12 +17,10 @@ func TestAFullStdoutIsAFailure(t *testing.T) {
 	}
 	defer full.Close()
 	dir := t.TempDir()
-	if log, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", dir, ".").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, log)
-	}
+	program := testutil.Build(t, dir, "penstockctl")
 	file := testutil.WriteFile(t, filepath.Join(dir, "s.yaml"), "model: org/name\ndeploy: {namespace: models, image: i, storage: s3://b/p}")
 	var stderr strings.Builder
-	render := exec.CommandContext(t.Context(), filepath.Join(dir, "penstockctl"), "render", file)
+	render := exec.CommandContext(t.Context(), program, "render", file)
 	render.Stdout, render.Stderr = full, &stderr
 	if err := render.Run(); render.ProcessState.ExitCode() != 1 || !strings.Contains(stderr.String(), "no space") {
 		t.Errorf("got %v: %s", err, &stderr)

@@ -3,11 +3,9 @@
 package quantize
 
 import (
-	"bytes"
 	"encoding/json/v2"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,26 +19,14 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
 
-func output(t *testing.T, program string, args ...string) []byte {
-	t.Helper()
-	var log bytes.Buffer
-	command := exec.CommandContext(t.Context(), program, args...)
-	command.Stderr = &log
-	out, err := command.Output()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", command, err, &log)
-	}
-	return out
-}
-
 // python gives an interpreter that has the pinned packages, which take some gigabytes in .tools.
 func python(t *testing.T) string {
 	venv := fixture.Testdata(t, "..", ".tools", "transformers")
 	program := filepath.Join(venv, "bin", "python")
 	if _, err := os.Stat(program); err != nil {
-		output(t, "python3", "-m", "venv", venv)
+		testutil.Output(t, "python3", "-m", "venv", venv)
 	}
-	output(t, program, "-m", "pip", "install", "--quiet", "--requirement", fixture.Testdata(t, "requirements-quantized.txt"))
+	testutil.Output(t, program, "-m", "pip", "install", "--quiet", "--requirement", fixture.Testdata(t, "requirements-quantized.txt"))
 	return program
 }
 
@@ -60,7 +46,7 @@ func TestSlowTransformersLoadsEveryProfile(t *testing.T) {
 		Outputs  []float32 `json:"outputs"`
 		AsLoaded []float32 `json:"as_loaded"`
 	}
-	if err := json.Unmarshal(output(t, python(t), args...), &scores); err != nil {
+	if err := json.Unmarshal([]byte(testutil.Output(t, python(t), args...)), &scores); err != nil {
 		t.Fatal(err)
 	}
 	for _, dir := range args[1:] {
@@ -89,8 +75,8 @@ func TestSlowTransformersLoadsEveryProfile(t *testing.T) {
 // TestSlowRealModelKeepsItsQuality gives the tables in docs/quantization.md.
 func TestSlowRealModelKeepsItsQuality(t *testing.T) {
 	dir, rival := fixture.Real(t, fixture.SmolLM2), filepath.Join(t.TempDir(), "q4_0")
-	output(t, python(t), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
-	goRoot := strings.TrimSpace(string(output(t, "go", "env", "GOROOT")))
+	testutil.Output(t, python(t), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
+	goRoot := strings.TrimSpace(testutil.Output(t, "go", "env", "GOROOT"))
 	text := testutil.Must(corpus.Read(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))
 	open := func() (kernels.Backend, error) { return cpu.New(cpu.Options{}) }
 	// A subject that names an arithmetic gets a GPU's rounding.
@@ -150,7 +136,7 @@ for folder in sys.argv[1:]:
 	for _, format := range formats {
 		args = append(args, write(t, dir, Options{Format: format}))
 	}
-	if said := string(output(t, python(t), args...)); strings.Count(said, conv1DStatus) != len(formats) {
+	if said := testutil.Output(t, python(t), args...); strings.Count(said, conv1DStatus) != len(formats) {
 		t.Errorf("transformers said: %s", said)
 	}
 }

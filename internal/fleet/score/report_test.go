@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestStandardErrorMatchesAProductionLog(t *testing.T) {
@@ -32,22 +34,13 @@ func TestComparison(t *testing.T) {
 		return records
 	}
 	mixed := pairs(2, 1, 3, -1, 0, -2, 5, 4, 1, 1, -1, -1, -3, 1, 7, 6)
-	wantText(t, summarize(mixed, Rule{}).String(), "pass           0.7500", "pass, versus   0.6250", "win ratio      0.7500", "5 won, 2 tied, 1 lost",
+	testutil.Contains(t, summarize(mixed, Rule{}).String(), "pass           0.7500", "pass, versus   0.6250", "win ratio      0.7500", "5 won, 2 tied, 1 lost",
 		"Elo difference +191", "model-labelled", "its logit is at least 0")
-	wantText(t, summarize(mixed, Rule{LowerIsBetter: true}).String(), "pass           0.3750", "1 won, 2 tied, 5 lost", "Elo difference -191", "at most 0")
+	testutil.Contains(t, summarize(mixed, Rule{LowerIsBetter: true}).String(), "pass           0.3750", "1 won, 2 tied, 5 lost", "Elo difference -191", "at most 0")
 
 	text, err := summarize(pairs(1, 0, 1, 0), Rule{}).JSON()
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantText(t, strings.Join(strings.Fields(string(text)), ""), `"labels":"model-labelled"`, `"elo":{"value":null,"low":-113.`, `"high":null`)
-}
-
-func wantText(t *testing.T, got any, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(fmt.Sprint(got), part) {
-			t.Errorf("%q is missing from:\n%v", part, got)
-		}
-	}
+	testutil.Contains(t, strings.Join(strings.Fields(string(text)), ""), `"labels":"model-labelled"`, `"elo":{"value":null,"low":-113.`, `"high":null`)
 }

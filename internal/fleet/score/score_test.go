@@ -108,7 +108,7 @@ func TestConversationsRunTogether(t *testing.T) {
 	f.intercept = func(string) int { arrived.Done(); arrived.Wait(); return 0 }
 	f.Results = ""
 	report, _ := f.mustRun(t)
-	wantText(t, report, "4 of 4 conversations", "(3 of 4)", "(4 of 4)", "2 won, 1 tied, 1 lost")
+	testutil.Contains(t, fmt.Sprint(report), "4 of 4 conversations", "(3 of 4)", "(4 of 4)", "2 won, 1 tied, 1 lost")
 }
 
 func TestOnlyPassingFailuresAreRetried(t *testing.T) {
@@ -122,7 +122,7 @@ func TestOnlyPassingFailuresAreRetried(t *testing.T) {
 		return map[string]int{"1": 503, "2": 429, "3": 400, "4": 500}[message]
 	}
 	report, err := Run(t.Context(), f.Options)
-	wantText(t, err, "chats.jsonl, line 4: the model at", "HTTP 400: not now", "line 5", "HTTP 500", "2 of 4 conversations are scored")
+	testutil.ErrorContains(t, err, "chats.jsonl, line 4: the model at", "HTTP 400: not now", "line 5", "HTTP 500", "2 of 4 conversations are scored")
 	if report.Scored != 2 || f.replies.Load() != 7 {
 		t.Errorf("%d requests gave %+v", f.replies.Load(), report)
 	}
@@ -138,7 +138,7 @@ func TestAnOutageStopsTheRunButRefusalsDoNot(t *testing.T) {
 	for status, want := range map[int]string{503: "stopped after 8 failures in a row", 400: "and 20 more"} {
 		f.intercept = func(string) int { return status }
 		_, err := Run(t.Context(), f.Options)
-		wantText(t, err, want)
+		testutil.ErrorContains(t, err, want)
 	}
 	if asked := f.replies.Load(); asked != 8+30 {
 		t.Errorf("there were %d requests", asked)
@@ -156,7 +156,7 @@ func TestAnInterruptedRunGoesOn(t *testing.T) {
 		return 0
 	}
 	_, err := Run(ctx, f.Options)
-	if wantText(t, err, "interrupted", "2 of 4"); strings.Contains(fmt.Sprint(err), "line") {
+	if testutil.ErrorContains(t, err, "interrupted", "2 of 4"); strings.Contains(fmt.Sprint(err), "line") {
 		t.Errorf("a conversation is blamed: %v", err)
 	}
 	if report, asked := f.mustRun(t); report.Scored != 4 || asked != 2 {
@@ -211,7 +211,7 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 		change(f)
 		before := testutil.ReadFile(t, f.Results)
 		_, err := Run(t.Context(), f.Options)
-		if wantText(t, err, want); testutil.ReadFile(t, f.Results) != before || f.replies.Load() != 0 {
+		if testutil.ErrorContains(t, err, want); testutil.ReadFile(t, f.Results) != before || f.replies.Load() != 0 {
 			t.Errorf("the run went on, in spite of %q", want)
 		}
 	}
@@ -221,7 +221,7 @@ func TestOneRunAtATimeWritesAFile(t *testing.T) {
 	f := newFake(t, "1")
 	f.intercept = func(string) int {
 		_, err := Run(t.Context(), f.Options)
-		wantText(t, err, "another run is writing")
+		testutil.ErrorContains(t, err, "another run is writing")
 		return 0
 	}
 	f.mustRun(t)

@@ -21,8 +21,8 @@ func TestAnEmptyReplyFailsAndLoses(t *testing.T) {
 		3: {Model: &verdict{Reply: "", Score: 9}, Versus: &verdict{Reply: "\n", Score: -9}},
 		4: {Model: &verdict{Reply: ".", Score: 1}, Versus: &verdict{Reply: "", Score: -9}},
 	}
-	wantText(t, summarize(records, Rule{}), "(1 of 4); 3 failed for being empty", "1 won, 1 tied, 2 lost")
-	wantText(t, summarize(records, Rule{LowerIsBetter: true}), "(0 of 4); 3 failed", "(1 of 4); 2 failed", "1 won, 1 tied, 2 lost")
+	testutil.Contains(t, summarize(records, Rule{}).String(), "(1 of 4); 3 failed for being empty", "1 won, 1 tied, 2 lost")
+	testutil.Contains(t, summarize(records, Rule{LowerIsBetter: true}).String(), "(0 of 4); 3 failed", "(1 of 4); 2 failed", "1 won, 1 tied, 2 lost")
 }
 
 func TestAChangedServerIsNoticed(t *testing.T) {
@@ -32,7 +32,7 @@ func TestAChangedServerIsNoticed(t *testing.T) {
 		f.mustRun(t)
 		f.setVersions("v1", name)
 		_, err := Run(t.Context(), f.Options)
-		wantText(t, err, "other inputs", `"version":"changed"`)
+		testutil.ErrorContains(t, err, "other inputs", `"version":"changed"`)
 
 		f.Results = t.TempDir()
 		for _, run := range []struct {
@@ -57,7 +57,7 @@ func TestARestartDuringARunStopsIt(t *testing.T) {
 		return 0
 	}
 	report, err := Run(t.Context(), f.Options)
-	if wantText(t, err, "the judge at", `from version "v1" to "changed"`); report.Scored != 1 {
+	if testutil.ErrorContains(t, err, "the judge at", `from version "v1" to "changed"`); report.Scored != 1 {
 		t.Errorf("got %+v", report)
 	}
 }

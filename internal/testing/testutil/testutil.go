@@ -121,7 +121,7 @@ func Output(t testing.TB, program string, args ...string) string {
 func Build(t testing.TB, dir, name string, flags ...string) string {
 	t.Helper()
 	program := filepath.Join(dir, name)
-	args := append([]string{"build", "-ldflags=-s -w", "-o", program}, flags...)
+	args := append([]string{"build", "-ldflags=-w", "-o", program}, flags...)
 	Output(t, "go", append(args, "github.com/penstock-llm/penstock/cmd/"+name)...)
 	return program
 }
