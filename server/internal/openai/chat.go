@@ -19,7 +19,7 @@ import (
 
 type chatRequest struct {
 	openAIRequest
-	serving.ChatInput
+	chatInput
 }
 
 // prompt gives the ids that chat and /tokenize agree on.
@@ -37,11 +37,11 @@ func (r *chatRequest) prompt(m *serving.Model, limit int) ([]int32, []prompt.Mes
 		maps.Copy(variables, r.Variables)
 		r.Variables = variables
 	}
-	tokens, turns, err := r.Render(m, limit)
+	tokens, turns, err := r.render(m, limit)
 	if err != nil {
 		return nil, nil, err
 	}
-	r.Unknown = append(r.Unknown, slices.Sorted(maps.Keys(r.UnknownFields))...)
+	r.Unknown = append(r.Unknown, slices.Sorted(maps.Keys(r.unknownFields))...)
 	return tokens, turns, r.CheckPrompt(m, tokens)
 }
 

@@ -1,4 +1,4 @@
-package serving
+package openai
 
 import (
 	"encoding/json/jsontext"
@@ -11,33 +11,34 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
+	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// ChatInput is what a chat template is applied to.
-type ChatInput struct {
+// chatInput is what a chat template is applied to.
+type chatInput struct {
 	Messages             messages                  `json:"messages"`
 	AddGenerationPrompt  *bool                     `json:"add_generation_prompt"`
 	ContinueFinalMessage bool                      `json:"continue_final_message"`
 	ReasoningEffort      *string                   `json:"reasoning_effort"`
 	Variables            map[string]jsontext.Value `json:"chat_template_kwargs"`
 
-	UnknownFields map[string]bool `json:"-"` // the fields of messages that render has never heard of
+	unknownFields map[string]bool // the fields of messages that render has never heard of
 }
 
-func (in *ChatInput) Render(m *Model, limit int) ([]int32, []prompt.Message, error) {
+func (in *chatInput) render(m *serving.Model, limit int) ([]int32, []prompt.Message, error) {
 	if len(in.Messages) == 0 {
 		return nil, nil, wire.Invalid("messages", "must list at least one message")
 	}
 	turns := make([]prompt.Message, len(in.Messages))
-	in.UnknownFields = map[string]bool{}
+	in.unknownFields = map[string]bool{}
 	for i, fields := range in.Messages {
 		message, unknown, err := prompt.ReadMessage(i, fields)
 		if fault, ok := errors.AsType[*prompt.MessageError](err); ok {
 			return nil, nil, wire.Invalid(fault.Path("messages"), "%s", fault.Cause)
 		}
 		for path := range unknown {
-			in.UnknownFields["messages[]."+path] = true
+			in.unknownFields["messages[]."+path] = true
 		}
 		turns[i] = message
 	}
@@ -59,7 +60,7 @@ func (in *ChatInput) Render(m *Model, limit int) ([]int32, []prompt.Message, err
 // maxVariableBytes is small because a template may loop over a variable, or repeat it for every message.
 const maxVariableBytes = 1024
 
-func (in *ChatInput) variables(format reasoning.Format) (map[string]jsontext.Value, error) {
+func (in *chatInput) variables(format reasoning.Format) (map[string]jsontext.Value, error) {
 	for _, name := range slices.Sorted(maps.Keys(in.Variables)) {
 		field, value := fmt.Sprintf("chat_template_kwargs.%.100s", name), in.Variables[name]
 		switch {
