@@ -10,8 +10,11 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/penstock-llm/penstock/internal/fleet/client"
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/model"
 )
 
 // routeTimeout is for a gateway, or a port-forward, to catch up with a pod that is ready.
@@ -28,15 +31,15 @@ type target struct {
 // reach waits until the server at a URL knows the candidate's own name.
 func (r *run) reach(ctx context.Context, base string) (t target, err error) {
 	const remedy = "give --candidate-url, an address at which this machine reaches the Service "
-	model := strings.TrimRight(base, "/") + "/v1/models/" + r.candidateName()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, model, nil)
+	address := strings.TrimRight(base, "/") + "/v1/models/" + r.candidateName()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil || request.URL.Host == "" {
 		return t, fmt.Errorf("the candidate's URL is %q; %s%s-predictor", base, remedy, r.candidateName())
 	}
 	if r.APIKey != "" {
 		request.Header.Set("Authorization", "Bearer "+r.APIKey)
 	}
-	t.url, t.shown = model+":predict", request.URL.Redacted()+":predict"
+	t.url, t.shown = address+":predict", request.URL.Redacted()+":predict"
 	err = poll(ctx, min(cmp.Or(r.Timeout, routeTimeout), routeTimeout), func() (string, error) {
 		response, err := r.http.Do(request)
 		if err == nil {
@@ -76,4 +79,70 @@ func (r *run) checkLocked(ctx context.Context, t target) error {
 			"or set deploy.no_auth to serve without one", response.Status, preflight.KeyVariable)
 	}
 	return nil
+}
+
+func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
+	r.begin("start candidate")
+	trial, err := r.release(candidate, models)
+	if err != nil {
+		return err
+	}
+	// One that is there was left by a run that was killed, or is that of a run which will now stop.
+	if _, err := r.remove(ctx, func(o *object) bool { return o.GetLabels()[roleLabel] == candidate }); err != nil {
+		return err
+	}
+	if err := r.awaitRemoval(ctx, r.candidateName(), r.Timeout); err != nil {
+		return err
+	}
+	if r.newKey != nil {
+		if err := r.create(ctx, secrets, r.newKey); apierrors.IsAlreadyExists(err) {
+			return errOvertaken
+		} else if err != nil {
+			return err
+		}
+	}
+	annotate(trial.settings, runAnnotation, r.id)
+	annotate(trial.service, runAnnotation, r.id)
+	if err := r.create(ctx, configMaps, trial.settings); err != nil {
+		return err
+	}
+	if err := r.create(ctx, services, trial.service); err != nil {
+		return err
+	}
+	state, err := r.await(ctx, trial.service, r.Timeout, printWaits(r.Progress))
+	if err != nil {
+		return err
+	}
+	target, err := r.reach(ctx, cmp.Or(r.CandidateURL, state.url))
+	if err != nil {
+		return err
+	}
+	r.end(target.shown)
+	classifier := len(target.Labels) > 0 || models[0].config != nil && models[0].config.Task == model.Classify
+	return r.confirmCandidate(ctx, r.passGates(ctx, target, classifier))
+}
+
+// confirmCandidate makes sure that it was this run's candidate that was measured. To a failure it
+// adds what has become of the pod.
+func (r *run) confirmCandidate(ctx context.Context, gateErr error) error {
+	service, err := r.get(ctx, services, r.candidateName())
+	switch {
+	case err != nil:
+		return cmp.Or(gateErr, err)
+	case service == nil || !r.made(service):
+		return errOvertaken
+	case gateErr == nil:
+		return nil
+	}
+	if state, err := r.rolloutOf(ctx, service); err == nil && state.waitingFor != "" {
+		return fmt.Errorf("%w; %s", gateErr, state.waitingFor)
+	}
+	return gateErr
+}
+
+func (r *run) made(o *object) bool { return o.GetAnnotations()[runAnnotation] == r.id }
+
+func (r *run) removeCandidate(ctx context.Context) error {
+	_, err := r.remove(ctx, r.made)
+	return err
 }

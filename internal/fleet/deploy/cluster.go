@@ -137,3 +137,22 @@ func explain(err error) error {
 	}
 	return err
 }
+
+// poll calls check until it has nothing more to wait for, or fails. A timeout of 0 is no limit.
+func poll(ctx context.Context, timeout time.Duration, check func() (waitingFor string, err error)) error {
+	for start := time.Now(); ; {
+		waitingFor, err := check()
+		if err != nil || waitingFor == "" {
+			return err
+		}
+		waited := time.Since(start)
+		if timeout > 0 && waited > timeout {
+			return fmt.Errorf("gave up after %v: %s", timeout, waitingFor)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(min(50*time.Millisecond+waited/8, 2*time.Second)):
+		}
+	}
+}

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json/v2"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -220,26 +219,6 @@ func (c *Cluster) removeKey(ctx context.Context, chosen func(*object) bool) (rem
 	}
 	err = c.api(secrets).Delete(ctx, secret.GetName(), *metav1.NewPreconditionDeleteOptions(string(secret.GetUID())))
 	return err == nil, explain(err)
-}
-
-// keepOpen lets a version that was shipped without a key start as it did then, and says whether it
-// has none. Its image may be from before --no-auth or, if the tag has moved, one that insists on it.
-// The flag's variable suits both.
-func (c *Cluster) keepOpen(ctx context.Context, r release) (bool, error) {
-	rec, recordErr := readRecord(r.settings)
-	pod, podErr := containerOf(r.service)
-	if err := cmp.Or(recordErr, podErr); err != nil || rec.Keyed || pod.hasFlag("--api-key") || pod.hasFlag("--no-auth") {
-		return pod.hasFlag("--no-auth"), err
-	}
-	key, err := c.findKey(ctx, pod)
-	if _, isFault := errors.AsType[keyFault](err); err != nil && !isFault || key.source != "" {
-		return false, err
-	}
-	containers, _, _ := unstructured.NestedFieldNoCopy(r.service.Object, "spec", "predictor", "containers")
-	first := containers.([]any)[0].(fields)
-	env, _ := first["env"].([]any)
-	first["env"] = append(env, fields{"name": "PENSTOCK_NO_AUTH", "value": "true"})
-	return true, nil
 }
 
 // describeKey says how to read a service's key, and never what it is.

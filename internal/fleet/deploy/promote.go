@@ -10,10 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/retry"
-
-	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 // promote makes a release the live version in place of before, which is nil if there is none, and
@@ -126,58 +123,4 @@ func (c *Cluster) prune(ctx context.Context) error {
 		})
 	}
 	return err
-}
-
-// needsItsImage is empty unless the version has settings that only an earlier penstock accepts.
-func (r release) needsItsImage() string {
-	settings, _, _ := unstructured.NestedString(r.settings.Object, "data", settingsKey)
-	refusal := submission.Check([]byte(settings))
-	if refusal == nil {
-		return ""
-	}
-	pod, _ := containerOf(r.service)
-	return fmt.Sprintf("Version %s starts only if %s is still the image that it was shipped with, since today's penstock refuses its settings: %v\n"+
-		"If that tag has moved, the rollback will be undone: move the tag back, or make that edit and ship.\n", r.version, pod.Image, refusal)
-}
-
-// Rollback goes back to the version before the live one, which leaves the history.
-func (c *Cluster) Rollback(ctx context.Context, o Options) error {
-	before, err := c.getLive(ctx)
-	if err != nil {
-		return err
-	}
-	previous, err := previousVersions(before)
-	if err != nil {
-		return err
-	}
-	if len(previous) == 0 {
-		return fmt.Errorf("%s has no version before %s to go back to; ship another, or tear it down", c.Name, versionOf(before))
-	}
-	settings, err := c.getOurs(ctx, configMaps, settingsName(c.Name, previous[0]))
-	if err != nil {
-		return err
-	}
-	if settings == nil {
-		return fmt.Errorf("the ConfigMap %s, which held the previous version, is gone; ship that version's submission again", settingsName(c.Name, previous[0]))
-	}
-	target, err := c.releaseOf(c.Name, settings)
-	if err != nil {
-		return err
-	}
-	open, err := c.keepOpen(ctx, target)
-	if err != nil {
-		return err
-	}
-	fmt.Fprint(o.Progress, target.needsItsImage())
-	r := &run{Cluster: c, Options: o}
-	r.begin("rollback")
-	if err := c.promote(ctx, before, target, previous[1:], o.Timeout, printWaits(o.Progress)); err != nil {
-		return r.failure(ctx, err)
-	}
-	result := fmt.Sprintf("%s went from version %s back to %s", c.Name, versionOf(before), target.version)
-	if open {
-		result += ", which has no API key"
-	}
-	r.end(result)
-	return nil
 }

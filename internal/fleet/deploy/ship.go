@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,8 +13,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/penstock-llm/penstock/internal/model"
 )
 
 // Options adjust shipping, and the first three a rollback too.
@@ -133,72 +130,6 @@ func (r *run) prepare(ctx context.Context) (models []*artifact, before *object, 
 	}
 	r.end(r.Namespace + "/" + r.Name)
 	return models, before, nil
-}
-
-func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
-	r.begin("start candidate")
-	trial, err := r.release(candidate, models)
-	if err != nil {
-		return err
-	}
-	// One that is there was left by a run that was killed, or is that of a run which will now stop.
-	if _, err := r.remove(ctx, func(o *object) bool { return o.GetLabels()[roleLabel] == candidate }); err != nil {
-		return err
-	}
-	if err := r.awaitRemoval(ctx, r.candidateName(), r.Timeout); err != nil {
-		return err
-	}
-	if r.newKey != nil {
-		if err := r.create(ctx, secrets, r.newKey); apierrors.IsAlreadyExists(err) {
-			return errOvertaken
-		} else if err != nil {
-			return err
-		}
-	}
-	annotate(trial.settings, runAnnotation, r.id)
-	annotate(trial.service, runAnnotation, r.id)
-	if err := r.create(ctx, configMaps, trial.settings); err != nil {
-		return err
-	}
-	if err := r.create(ctx, services, trial.service); err != nil {
-		return err
-	}
-	state, err := r.await(ctx, trial.service, r.Timeout, printWaits(r.Progress))
-	if err != nil {
-		return err
-	}
-	target, err := r.reach(ctx, cmp.Or(r.CandidateURL, state.url))
-	if err != nil {
-		return err
-	}
-	r.end(target.shown)
-	classifier := len(target.Labels) > 0 || models[0].config != nil && models[0].config.Task == model.Classify
-	return r.confirmCandidate(ctx, r.passGates(ctx, target, classifier))
-}
-
-// confirmCandidate makes sure that it was this run's candidate that was measured. To a failure it
-// adds what has become of the pod.
-func (r *run) confirmCandidate(ctx context.Context, gateErr error) error {
-	service, err := r.get(ctx, services, r.candidateName())
-	switch {
-	case err != nil:
-		return cmp.Or(gateErr, err)
-	case service == nil || !r.made(service):
-		return errOvertaken
-	case gateErr == nil:
-		return nil
-	}
-	if state, err := r.rolloutOf(ctx, service); err == nil && state.waitingFor != "" {
-		return fmt.Errorf("%w; %s", gateErr, state.waitingFor)
-	}
-	return gateErr
-}
-
-func (r *run) made(o *object) bool { return o.GetAnnotations()[runAnnotation] == r.id }
-
-func (r *run) removeCandidate(ctx context.Context) error {
-	_, err := r.remove(ctx, r.made)
-	return err
 }
 
 func (r *run) goLive(ctx context.Context, before *object, models []*artifact) error {

@@ -15,25 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// poll calls check until it has nothing more to wait for, or fails. A timeout of 0 is no limit.
-func poll(ctx context.Context, timeout time.Duration, check func() (waitingFor string, err error)) error {
-	for start := time.Now(); ; {
-		waitingFor, err := check()
-		if err != nil || waitingFor == "" {
-			return err
-		}
-		waited := time.Since(start)
-		if timeout > 0 && waited > timeout {
-			return fmt.Errorf("gave up after %v: %s", timeout, waitingFor)
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(min(50*time.Millisecond+waited/8, 2*time.Second)):
-		}
-	}
-}
-
 // status holds what is read of an InferenceService's status, or a pod's.
 type status struct {
 	URL, Phase, Reason, Message              string
