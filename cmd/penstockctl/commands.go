@@ -32,8 +32,8 @@ func (f serviceFlags) kubeconfig() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.Context})
 }
 
-// reader is [preflight.Read] for what is to be shipped, and [submission.ReadNames] for what has been:
-// a fault in the file must not stand in the way of a rollback.
+// reader is [preflight.Read] for a submission that is to be shipped, and [submission.ReadNames] for one that has been,
+// so that a mistake in the file can't block a rollback.
 type reader func(path string) (*submission.Submission, error)
 
 func (f serviceFlags) service(read reader) (deploy.Service, error) {

@@ -17,7 +17,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/model"
 )
 
-// routeTimeout is for a gateway, or a port-forward, to catch up with a pod that is ready.
+// routeTimeout is how long a gateway or a port-forward may take to route to a pod that is ready.
 const routeTimeout = 2 * time.Minute
 
 // target is a candidate that answers.
@@ -28,8 +28,8 @@ type target struct {
 	Labels  []string `json:"labels"` // of a classifier
 }
 
-// reach waits until the server at a URL knows the candidate's own name.
-func (r *run) reach(ctx context.Context, base string) (t target, err error) {
+// awaitRoute waits until the server at a URL answers to the candidate's name, which the live service doesn't.
+func (r *run) awaitRoute(ctx context.Context, base string) (t target, err error) {
 	const remedy = "give --candidate-url, an address at which this machine reaches the Service "
 	address := strings.TrimRight(base, "/") + "/v1/models/" + r.candidateName()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -63,8 +63,8 @@ func newHTTPClient(caFile string) (*http.Client, error) {
 	return &http.Client{Transport: transport, Timeout: 10 * time.Second}, err
 }
 
-// checkLocked makes sure that the candidate turns away a caller who has no key.
-func (r *run) checkLocked(ctx context.Context, t target) error {
+// checkKeyRequired makes sure that the candidate turns away a caller who has no key.
+func (r *run) checkKeyRequired(ctx context.Context, t target) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url, strings.NewReader(`{"instances": []}`))
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 	if err != nil {
 		return err
 	}
-	// One that is there was left by a run that was killed, or is that of a run which will now stop.
+	// An existing candidate was left by a killed run, or belongs to a concurrent one, which will notice and stop.
 	if _, err := r.remove(ctx, func(o *object) bool { return o.GetLabels()[roleLabel] == candidate }); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 	}
 	if r.newKey != nil {
 		if err := r.create(ctx, secrets, r.newKey); apierrors.IsAlreadyExists(err) {
-			return errOvertaken
+			return errConcurrentChange
 		} else if err != nil {
 			return err
 		}
@@ -113,7 +113,7 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 	if err != nil {
 		return err
 	}
-	target, err := r.reach(ctx, cmp.Or(r.CandidateURL, state.url))
+	target, err := r.awaitRoute(ctx, cmp.Or(r.CandidateURL, state.url))
 	if err != nil {
 		return err
 	}
@@ -122,15 +122,15 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 	return r.confirmCandidate(ctx, r.passGates(ctx, target, classifier))
 }
 
-// confirmCandidate makes sure that it was this run's candidate that was measured. To a failure it
-// adds what has become of the pod.
+// confirmCandidate checks that no other run has replaced the candidate during the gates. If they failed, it adds the
+// pod's state to their error.
 func (r *run) confirmCandidate(ctx context.Context, gateErr error) error {
 	service, err := r.get(ctx, services, r.candidateName())
 	switch {
 	case err != nil:
 		return cmp.Or(gateErr, err)
-	case service == nil || !r.made(service):
-		return errOvertaken
+	case service == nil || !r.createdHere(service):
+		return errConcurrentChange
 	case gateErr == nil:
 		return nil
 	}
@@ -140,9 +140,9 @@ func (r *run) confirmCandidate(ctx context.Context, gateErr error) error {
 	return gateErr
 }
 
-func (r *run) made(o *object) bool { return o.GetAnnotations()[runAnnotation] == r.id }
+func (r *run) createdHere(o *object) bool { return o.GetAnnotations()[runAnnotation] == r.id }
 
 func (r *run) removeCandidate(ctx context.Context) error {
-	_, err := r.remove(ctx, r.made)
+	_, err := r.remove(ctx, r.createdHere)
 	return err
 }

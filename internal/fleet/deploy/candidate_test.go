@@ -12,7 +12,7 @@ func TestAPasswordInTheCandidatesURLIsUsedButNotShown(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"max_model_len": 8}`) }))
 	defer server.Close()
 	r := run{Cluster: &Cluster{Service: Service{Name: "chat"}}, http: server.Client()}
-	got, err := r.reach(t.Context(), strings.Replace(server.URL, "//", "//me:sesame@", 1))
+	got, err := r.awaitRoute(t.Context(), strings.Replace(server.URL, "//", "//me:sesame@", 1))
 	must(t, err)
 	if !strings.Contains(got.url, "sesame") || strings.Contains(got.shown, "sesame") || !strings.HasSuffix(got.shown, "/chat-candidate:predict") {
 		t.Errorf("got %+v", got)

@@ -2,7 +2,9 @@ package deploy
 
 import (
 	"context"
+	"encoding/json/v2"
 	"fmt"
+	"math"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -51,8 +53,8 @@ func (c *Cluster) get(ctx context.Context, resource schema.GroupVersionResource,
 	return o, explain(err)
 }
 
-// getOurs refuses an object that is someone else's.
-func (c *Cluster) getOurs(ctx context.Context, resource schema.GroupVersionResource, name string) (*object, error) {
+// getOwned is get, but refuses an object that penstockctl did not create for this service.
+func (c *Cluster) getOwned(ctx context.Context, resource schema.GroupVersionResource, name string) (*object, error) {
 	o, err := c.get(ctx, resource, name)
 	if o != nil && !c.owns(o) {
 		return nil, fmt.Errorf("the %s %s/%s was not made by penstockctl for this submission, and is left alone; change the submission's name or namespace",
@@ -65,12 +67,12 @@ func (c *Cluster) ourLabels() labels.Set {
 	return labels.Set{managerLabel: manager, serviceLabel: c.Name}
 }
 
-// owns leaves out what a controller made, which inherits our labels.
+// owns is false of an object that a controller created, although it inherits our labels.
 func (c *Cluster) owns(o *object) bool {
 	return c.ourLabels().AsSelector().Matches(labels.Set(o.GetLabels())) && metav1.GetControllerOf(o) == nil
 }
 
-// create, like every write, is not cut short by a signal, which would leave its outcome unknown.
+// create, like every write, ignores the end of ctx: an interrupted write would have an unknown outcome.
 func (c *Cluster) create(ctx context.Context, resource schema.GroupVersionResource, o *object, dryRun ...string) error {
 	options := metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun}
 	_, err := c.api(resource).Create(context.WithoutCancel(ctx), o, options)
@@ -85,7 +87,8 @@ func (c *Cluster) update(ctx context.Context, service *object) error {
 	return explain(err)
 }
 
-// remove deletes those of our objects that are chosen, and names them. A service goes before the settings that it mounts.
+// remove deletes those of our objects that are chosen, and returns their names. A service is deleted before the
+// ConfigMap that it mounts.
 func (c *Cluster) remove(ctx context.Context, chosen func(*object) bool) (removed []string, err error) {
 	ctx = context.WithoutCancel(ctx)
 	for _, resource := range []schema.GroupVersionResource{services, configMaps} {
@@ -109,7 +112,7 @@ func (c *Cluster) remove(ctx context.Context, chosen func(*object) bool) (remove
 	return removed, nil
 }
 
-// awaitRemoval waits out KServe's finalizer, for until then the name cannot be used again.
+// awaitRemoval waits for KServe's finalizer, since the name can't be used again until that has run.
 func (c *Cluster) awaitRemoval(ctx context.Context, name string, timeout time.Duration) error {
 	return poll(ctx, timeout, func() (string, error) {
 		if o, err := c.get(ctx, services, name); o == nil || o.GetDeletionTimestamp() == nil {
@@ -119,9 +122,9 @@ func (c *Cluster) awaitRemoval(ctx context.Context, name string, timeout time.Du
 	})
 }
 
-// insist repeats a step of cleaning up for a quarter of a minute. What made a stage fail, such as
-// a control plane that restarts, is likely to make the first attempt fail too.
-func insist(step func() error) error {
+// retryCleanup retries a step of cleaning up for about 15 seconds. Whatever made the stage fail, such as a restart of
+// the control plane, is likely to fail the first attempt too.
+func retryCleanup(step func() error) error {
 	backoff := wait.Backoff{Steps: 8, Duration: 125 * time.Millisecond, Factor: 2}
 	return retry.OnError(backoff, func(err error) bool { return !apierrors.IsForbidden(err) }, step)
 }
@@ -138,21 +141,23 @@ func explain(err error) error {
 	return err
 }
 
-// poll calls check until it has nothing more to wait for, or fails. A timeout of 0 is no limit.
+// poll calls check, ever less often, until it fails or has nothing to wait for. A timeout of 0 is no limit.
 func poll(ctx context.Context, timeout time.Duration, check func() (waitingFor string, err error)) error {
-	for start := time.Now(); ; {
+	start, delay := time.Now(), wait.Backoff{Steps: math.MaxInt, Duration: 50 * time.Millisecond, Factor: 1.125, Cap: 2 * time.Second}
+	return delay.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
 		waitingFor, err := check()
-		if err != nil || waitingFor == "" {
-			return err
+		if err == nil && waitingFor != "" && timeout > 0 && time.Since(start) > timeout {
+			err = fmt.Errorf("gave up after %v: %s", timeout, waitingFor)
 		}
-		waited := time.Since(start)
-		if timeout > 0 && waited > timeout {
-			return fmt.Errorf("gave up after %v: %s", timeout, waitingFor)
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(min(50*time.Millisecond+waited/8, 2*time.Second)):
-		}
+		return waitingFor == "", err
+	})
+}
+
+// decodeField reads a top-level field of an object into a struct that has only the parts we need.
+func decodeField[T any](o *object, name string) (field T, err error) {
+	data, err := json.Marshal(o.Object[name])
+	if err == nil {
+		err = json.Unmarshal(data, &field, json.MatchCaseInsensitiveNames(true))
 	}
+	return field, err
 }

@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/internal/fleet/score"
+	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/conversations"
 )
 
@@ -26,7 +26,7 @@ func (r *run) passGates(ctx context.Context, t target, classifier bool) error {
 	r.begin("check")
 	locked := ""
 	if !r.submission.Deploy.NoAuth {
-		if err := r.checkLocked(ctx, t); err != nil {
+		if err := r.checkKeyRequired(ctx, t); err != nil {
 			return err
 		}
 		locked = ", and one without the key got 401"
@@ -44,10 +44,11 @@ func (r *run) passGates(ctx context.Context, t target, classifier bool) error {
 	return r.score(ctx, t)
 }
 
-// workload is the heaviest request of the submission. What that leaves open is as in chat7, cut to fit the context.
+// workload is the heaviest request that the submission allows. Sizes that it doesn't set are chat7's, cut to fit the
+// context.
 func (r *run) workload(contextTokens int, classifier bool) bench.Workload {
 	p, usual := r.submission.GenerationParams, bench.Chat7()
-	or := func(given *int64, otherwise int) int { return int(*cmp.Or(given, new(int64(otherwise)))) }
+	or := func(given *int64, otherwise int) int { return int(params.Or(given, int64(otherwise))) }
 	w := bench.Workload{OutputTokens: or(p.MaxOutputTokens, min(usual.OutputTokens, contextTokens/2)), BestOf: or(p.BestOf, 1)}
 	if classifier {
 		w.OutputTokens, w.BestOf = 1, 1
@@ -60,25 +61,23 @@ func (r *run) workload(contextTokens int, classifier bool) bench.Workload {
 func (r *run) profile(ctx context.Context, o bench.Options) error {
 	r.begin("profile")
 	gates := r.submission.Gates
-	minThroughput := *cmp.Or(gates.MinThroughput, new(0.0))
+	minThroughput := params.Or(gates.MinThroughput, 0)
 	o.Concurrency, o.Auto, o.Warmup, o.RequestTimeout, o.Progress = []int{1}, true, 1, replyTimeout, r.Progress
-	o.Samples, o.LatencyTarget = gatedSamples, *cmp.Or(gates.LatencyTarget, new(defaultLatencyTarget))
+	o.Samples, o.LatencyTarget = gatedSamples, params.Or(gates.LatencyTarget, defaultLatencyTarget)
 	if gates.MinThroughput == nil && gates.LatencyTarget == nil {
 		o.Samples, o.LatencyTarget = ungatedSamples, replyTimeout
 	}
-	o.Samples = *cmp.Or(gates.Samples, &o.Samples)
-	settled := errors.New("more load would change nothing")
+	o.Samples = params.Or(gates.Samples, o.Samples)
+	errDone := errors.New("more load would change nothing")
 	o.OnLevel = func(s bench.Summary) error {
-		if s.Meets(minThroughput) == nil {
-			return settled
-		}
-		if last := s.Levels[len(s.Levels)-1]; last.Errors > 0 && last.Errors < last.Samples {
-			return settled
+		last := s.Levels[len(s.Levels)-1]
+		if s.Meets(minThroughput) == nil || last.Errors > 0 && last.Errors < last.Samples {
+			return errDone
 		}
 		return nil
 	}
 	summary, err := bench.Profile(ctx, o)
-	if err != nil && !errors.Is(err, settled) {
+	if err != nil && !errors.Is(err, errDone) {
 		return err
 	}
 	last := summary.Levels[len(summary.Levels)-1]
@@ -97,12 +96,12 @@ func (r *run) scoring(modelURL string) score.Options {
 		Model:         score.Server{URL: modelURL, APIKey: r.APIKey, CAFile: r.CAFile},
 		Judge:         score.Server{URL: gates.Judge, APIKey: r.JudgeAPIKey, CAFile: r.CAFile},
 		Conversations: gates.Conversations, JudgeLabel: string(gates.JudgeLabel), Threshold: gates.JudgeThreshold,
-		LowerIsBetter: *cmp.Or(gates.JudgeLowerIsBetter, new(false)),
+		LowerIsBetter: params.Or(gates.JudgeLowerIsBetter, false),
 		Retries:       score.DefaultRetries, RequestTimeout: replyTimeout, Progress: r.Progress,
 	}
 }
 
-// checkScoring finds what would fail the last gate, however good the candidate.
+// checkScoring tries the conversations and the judge, so that a mistake in either is found before the slow stages.
 func (r *run) checkScoring(ctx context.Context) error {
 	gates := r.submission.Gates
 	if gates.Judge == "" {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
-	"encoding/json/v2"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,22 +19,20 @@ import (
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 
-const keyVariable = preflight.KeyVariable
-
-// keyName is that of the Secret which ship makes. All versions share it, so callers keep their key.
+// keyName names the Secret that ship creates. All versions share it, so callers keep their key.
 func (s Service) keyName() string { return s.Name + "-api-key" }
 
 func (s Service) howToMakeKey() string {
-	return fmt.Sprintf(`kubectl -n %s create secret generic %s --from-literal=%s="$(openssl rand -hex 16)"`, s.Namespace, s.keyName(), keyVariable)
+	return fmt.Sprintf(`kubectl -n %s create secret generic %s --from-literal=%s="$(openssl rand -hex 16)"`, s.Namespace, s.keyName(), preflight.KeyVariable)
 }
 
-// mayGiveKey is as much as can be told without the cluster.
+// mayGiveKey reports whether env or env_from could give the pods a key. Only the cluster can say whether they do.
 func mayGiveKey(d submission.Deploy) bool {
-	return slices.ContainsFunc(d.Env, func(v submission.EnvVar) bool { return v.Name == keyVariable }) ||
+	return slices.ContainsFunc(d.Env, func(v submission.EnvVar) bool { return v.Name == preflight.KeyVariable }) ||
 		slices.ContainsFunc(d.EnvFrom, func(source submission.EnvSource) bool { return source.SecretRef != nil })
 }
 
-// container is what decides whether a pod starts, and with which key.
+// container holds the fields of a pod's container that decide its API key.
 type container struct {
 	Image   string
 	Args    []string
@@ -44,13 +41,8 @@ type container struct {
 }
 
 func containerOf(service *object) (container, error) {
-	var spec struct {
-		Predictor struct{ Containers []container }
-	}
-	data, err := json.Marshal(service.Object["spec"])
-	if err == nil {
-		err = json.Unmarshal(data, &spec, json.MatchCaseInsensitiveNames(true))
-	}
+	type predictor struct{ Containers []container }
+	spec, err := decodeField[struct{ Predictor predictor }](service, "spec")
 	return append(spec.Predictor.Containers, container{})[0], err
 }
 
@@ -67,10 +59,11 @@ type apiKey struct {
 	misspelt error
 }
 
-// keyFault is a key that the pods were meant to have, and would not get.
-type keyFault struct{ error }
+// keyError means that the pods were meant to have a key, but would not get it.
+type keyError struct{ error }
 
-// findKey looks as the kubelet does: env comes first, and then env_from's last source.
+// findKey finds the pod's key in the kubelet's order of precedence: env, and then env_from from its last source to its
+// first.
 func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ error) {
 	type lookup struct {
 		submission.EnvSource
@@ -81,7 +74,7 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 		lookups = append(lookups, lookup{EnvSource: source})
 	}
 	for _, v := range pod.Env {
-		if from := v.ValueFrom; v.Name == keyVariable && from != nil {
+		if from := v.ValueFrom; v.Name == preflight.KeyVariable && from != nil {
 			if ref := from.SecretKeyRef; ref != nil {
 				lookups = append(lookups, lookup{submission.EnvSource{SecretRef: &submission.Reference{Name: ref.Name}}, ref.Key})
 			} else if ref := from.ConfigMapKeyRef; ref != nil {
@@ -95,7 +88,7 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 		if l.SecretRef != nil {
 			resource = secrets
 		}
-		key := apiKey{source: resource.Resource + "/" + named.Name, entry: cmp.Or(l.entry, strings.TrimPrefix(keyVariable, l.Prefix))}
+		key := apiKey{source: resource.Resource + "/" + named.Name, entry: cmp.Or(l.entry, strings.TrimPrefix(preflight.KeyVariable, l.Prefix))}
 		o, err := c.get(ctx, resource, named.Name)
 		switch {
 		case apierrors.IsForbidden(err):
@@ -106,28 +99,28 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 		case err != nil:
 			return apiKey{}, err
 		case o == nil && (named.Optional == nil || !*named.Optional):
-			return apiKey{}, keyFault{fmt.Errorf("the pods need %s, which the namespace %s lacks; create it", key.source, c.Namespace)}
+			return apiKey{}, keyError{fmt.Errorf("the pods need %s, which the namespace %s lacks; create it", key.source, c.Namespace)}
 		case o == nil:
 			continue
 		}
 		data, _, _ := unstructured.NestedStringMap(o.Object, "data")
 		value, has := data[key.entry]
-		if has && strings.HasPrefix(keyVariable, l.Prefix) {
+		if has && strings.HasPrefix(preflight.KeyVariable, l.Prefix) {
 			if resource == secrets {
 				decoded, _ := base64.StdEncoding.DecodeString(value) // the API server has checked it
 				value = string(decoded)
 			}
 			if err := (*cli.APIKey)(&key.value).UnmarshalText([]byte(value)); err != nil {
-				return apiKey{}, keyFault{fmt.Errorf("%s in %s %w", key.entry, key.source, err)}
+				return apiKey{}, keyError{fmt.Errorf("%s in %s %w", key.entry, key.source, err)}
 			}
 			return key, nil
 		}
 		if l.entry != "" {
-			return apiKey{}, keyFault{fmt.Errorf("deploy.env takes the API key from %s in %s, which has only %q", key.entry, key.source, slices.Sorted(maps.Keys(data)))}
+			return apiKey{}, keyError{fmt.Errorf("deploy.env takes the API key from %s in %s, which has only %q", key.entry, key.source, slices.Sorted(maps.Keys(data)))}
 		}
 		for name := range data {
 			if preflight.IsMisspeltKey(l.Prefix + name) {
-				misspelt = fmt.Errorf("%s gives the pods %s, which penstock doesn't read; the API key must be named %s", key.source, l.Prefix+name, keyVariable)
+				misspelt = fmt.Errorf("%s gives the pods %s, which penstock doesn't read; the API key must be named %s", key.source, l.Prefix+name, preflight.KeyVariable)
 			}
 		}
 	}
@@ -135,8 +128,8 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 	return found, nil
 }
 
-// settleKey finds the key that the pods of a draft will have, or prepares one for a new service.
-func (r *run) settleKey(ctx context.Context, draft, before *object) error {
+// resolveKey finds the key that the draft's pods will have, or prepares one for a new service.
+func (r *run) resolveKey(ctx context.Context, draft, before *object) error {
 	pod, err := containerOf(draft)
 	if err != nil {
 		return err
@@ -163,12 +156,13 @@ func (r *run) settleKey(ctx context.Context, draft, before *object) error {
 		}
 	}
 	if r.APIKey = cmp.Or(r.APIKey, key.value); r.APIKey == "" {
-		return fmt.Errorf("you may not read %s; give the service's key in %s or --api-key, or see the permissions in docs/deployment.md", key.source, keyVariable)
+		return fmt.Errorf("you may not read %s; give the service's key in %s or --api-key, or see the permissions in docs/deployment.md", key.source, preflight.KeyVariable)
 	}
 	return nil
 }
 
-// findOwnKey never makes a key for a live service, whose callers it would lock out.
+// findOwnKey reads the key in the Secret that ship creates, or prepares that Secret. It never makes a key for a live
+// service, whose callers would be locked out.
 func (r *run) findOwnKey(ctx context.Context, before *object) (apiKey, error) {
 	secret, err := r.get(ctx, secrets, r.keyName())
 	switch {
@@ -177,7 +171,7 @@ func (r *run) findOwnKey(ctx context.Context, before *object) (apiKey, error) {
 	case secret != nil || err != nil:
 		key, err := r.findKey(ctx, container{EnvFrom: []submission.EnvSource{{SecretRef: &submission.Reference{Name: r.keyName()}}}})
 		if err == nil && key.source == "" {
-			err = fmt.Errorf("secrets/%s has no %s: add the service's API key to it under that name", r.keyName(), keyVariable)
+			err = fmt.Errorf("secrets/%s has no %s: add the service's API key to it under that name", r.keyName(), preflight.KeyVariable)
 		}
 		return key, err
 	case before != nil:
@@ -188,11 +182,11 @@ func (r *run) findOwnKey(ctx context.Context, before *object) (apiKey, error) {
 	r.newKey = r.newObject("v1", "Secret", r.keyName(), "", "")
 	r.newKey.SetLabels(r.ourLabels())
 	annotate(r.newKey, runAnnotation, r.id)
-	r.newKey.Object["stringData"] = fields{keyVariable: key.value}
+	r.newKey.Object["stringData"] = fields{preflight.KeyVariable: key.value}
 	return key, r.create(ctx, secrets, r.newKey, metav1.DryRunAll)
 }
 
-// removeUnusedKey takes back the Secret of a run that failed, unless another run has come to use it.
+// removeUnusedKey deletes the Secret that a failed run created, unless another run's service uses it.
 func (r *run) removeUnusedKey(ctx context.Context) error {
 	if r.newKey == nil {
 		return nil
@@ -203,7 +197,7 @@ func (r *run) removeUnusedKey(ctx context.Context) error {
 			return err
 		}
 	}
-	_, err := r.removeKey(ctx, r.made)
+	_, err := r.removeKey(ctx, r.createdHere)
 	return err
 }
 

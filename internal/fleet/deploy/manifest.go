@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"encoding/json/v2"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 
@@ -27,7 +27,7 @@ const (
 	versionLabel          = "penstock/version"
 	roleLabel             = "penstock/role"
 	live, candidate       = "live", "candidate"
-	// These list the submission's own, so that the next version can remove them and leave others'.
+	// These list the labels and annotations that came from the submission, so that the next version removes only those.
 	labelsAnnotation, annotationsAnnotation = "penstock/labels", "penstock/annotations"
 
 	settingsKey = "submission.json"
@@ -176,7 +176,7 @@ func (s Service) servedSettings(role string, models []*artifact) submission.Subm
 
 const autoscalerAnnotation = "serving.kserve.io/autoscalerClass"
 
-// annotations are copied to the pods by KServe, as the labels are.
+// annotations gives the service's, which KServe copies to the pods.
 func (s Service) annotations(role string) map[string]string {
 	annotations := map[string]string{
 		preflight.ModeAnnotation: "Standard",
@@ -217,9 +217,9 @@ func (s Service) predictor(role, settingsName string, models []*artifact) (field
 	})
 	if d := s.submission.Deploy; s.scalesOnQueue(role) {
 		p["autoScaling"] = fields{"metrics": []fields{
-			s.scalingMetric("penstock_requests_waiting", *cmp.Or(d.QueueDepth, new(defaultQueueDepth))),
+			s.scalingMetric("penstock_requests_waiting", params.Or(d.QueueDepth, defaultQueueDepth)),
 			// The queue is empty once there are enough pods. Without this they would then be removed.
-			s.scalingMetric("penstock_requests_running", *cmp.Or(d.RunningRequests, new(defaultRunning))),
+			s.scalingMetric("penstock_requests_running", params.Or(d.RunningRequests, defaultRunning)),
 		}}
 	}
 	return p, nil

@@ -20,15 +20,15 @@ const (
 
 	// preStopSeconds lets load balancers drop a pod before it starts to refuse requests.
 	preStopSeconds = 5
-	// exitSeconds covers the four that the server may take after its drain.
+	// exitSeconds covers the four seconds that the server may take to exit after its drain.
 	exitSeconds = 10
 )
 
 // fields is a part of a Kubernetes object.
 type fields = map[string]any
 
-// podSpec is for a container of our own rather than a ServingRuntime's: it needs nothing installed,
-// and KServe runs only a runtime's container through its templates.
+// podSpec defines its own container and uses no ServingRuntime. Nothing then has to be installed, and KServe doesn't
+// expand templates in its arguments.
 func (s Service) podSpec(settingsName string, models []*artifact) (fields, error) {
 	d := s.submission.Deploy
 	resources, gpus, resourceErr := preflight.Resources(d)

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 )
 
@@ -24,12 +24,12 @@ func (c *Cluster) promote(ctx context.Context, before *object, r release, previo
 	if err = c.apply(ctx, before, r); err == nil {
 		_, err = c.await(ctx, r.service, timeout, onWait)
 	}
-	if errors.Is(err, errOvertaken) { // and so it is no longer ours to restore
+	if errors.Is(err, errConcurrentChange) { // the service is now someone else's version, which we must not undo
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
 	if err != nil {
-		if restoreErr := insist(func() error { return c.restore(ctx, before, r.service) }); restoreErr != nil {
+		if restoreErr := retryCleanup(func() error { return c.restore(ctx, before, r.service) }); restoreErr != nil {
 			return &unrestoredError{err, restoreErr}
 		}
 	}
@@ -47,14 +47,11 @@ func (e *unrestoredError) Error() string {
 }
 
 func annotate(o *object, key, value string) {
-	annotations := map[string]string{}
-	maps.Copy(annotations, o.GetAnnotations())
-	annotations[key] = value
-	o.SetAnnotations(annotations)
+	o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{key: value}))
 }
 
 func (c *Cluster) apply(ctx context.Context, before *object, r release) error {
-	settings, err := c.getOurs(ctx, configMaps, r.settings.GetName())
+	settings, err := c.getOwned(ctx, configMaps, r.settings.GetName())
 	if err == nil && settings == nil {
 		err = c.create(ctx, configMaps, r.settings)
 	}
@@ -67,43 +64,39 @@ func (c *Cluster) apply(ctx context.Context, before *object, r release) error {
 	if err := c.create(ctx, services, r.service); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	return errOvertaken
+	return errConcurrentChange
 }
 
 // replace changes the live service only if it still has the version of from. Labels and annotations
 // that others added stay.
 func (c *Cluster) replace(ctx context.Context, from, to *object) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { // the controller writes too
-		current, err := c.getOurs(ctx, services, c.Name)
+		current, err := c.getOwned(ctx, services, c.Name)
 		if err != nil {
 			return err
 		}
 		if current == nil || versionOf(current) != versionOf(from) {
-			return errOvertaken
+			return errConcurrentChange
 		}
-		labels, annotations := current.GetLabels(), current.GetAnnotations()
+		kept, annotations := current.GetLabels(), current.GetAnnotations()
 		for name := range strings.SplitSeq(annotations[labelsAnnotation], ",") {
-			delete(labels, name)
+			delete(kept, name)
 		}
-		maps.Copy(labels, to.GetLabels())
-		current.SetLabels(labels)
+		current.SetLabels(labels.Merge(kept, to.GetLabels()))
 		for _, name := range append(strings.Split(annotations[annotationsAnnotation], ","), historyAnnotation, autoscalerAnnotation, labelsAnnotation, annotationsAnnotation) {
 			delete(annotations, name)
 		}
-		current.SetAnnotations(annotations)
-		for key, value := range to.GetAnnotations() {
-			annotate(current, key, value)
-		}
+		current.SetAnnotations(labels.Merge(annotations, to.GetAnnotations()))
 		current.Object["spec"] = to.Object["spec"]
 		return c.update(ctx, current)
 	})
 }
 
-// restore does nothing if the write that it undoes never happened.
+// restore puts before back in place of ours. It does nothing if ours never went live.
 func (c *Cluster) restore(ctx context.Context, before, ours *object) (err error) {
 	if before == nil {
 		_, err = c.remove(ctx, func(o *object) bool { return o.GetName() == c.Name && versionOf(o) == versionOf(ours) })
-	} else if err = c.replace(ctx, ours, before); errors.Is(err, errOvertaken) {
+	} else if err = c.replace(ctx, ours, before); errors.Is(err, errConcurrentChange) {
 		return nil
 	}
 	return err
@@ -112,7 +105,7 @@ func (c *Cluster) restore(ctx context.Context, before, ours *object) (err error)
 // prune removes the settings of versions that are neither live nor in the history.
 func (c *Cluster) prune(ctx context.Context) error {
 	var kept []string
-	service, err := c.getOurs(ctx, services, c.Name)
+	service, err := c.getOwned(ctx, services, c.Name)
 	if service != nil && service.GetDeletionTimestamp() == nil {
 		kept, err = previousVersions(service)
 		kept = append(kept, versionOf(service))

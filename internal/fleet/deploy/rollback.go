@@ -11,7 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 
-// Rollback goes back to the version before the live one, which leaves the history.
+// Rollback makes the previous version live again. The version that it replaces is not kept in the history.
 func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	before, err := c.getLive(ctx)
 	if err != nil {
@@ -24,7 +24,7 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	if len(previous) == 0 {
 		return fmt.Errorf("%s has no version before %s to go back to; ship another, or tear it down", c.Name, versionOf(before))
 	}
-	settings, err := c.getOurs(ctx, configMaps, settingsName(c.Name, previous[0]))
+	settings, err := c.getOwned(ctx, configMaps, settingsName(c.Name, previous[0]))
 	if err != nil {
 		return err
 	}
@@ -35,11 +35,11 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	open, err := c.keepOpen(ctx, target)
+	open, err := c.allowNoAuth(ctx, target)
 	if err != nil {
 		return err
 	}
-	fmt.Fprint(o.Progress, target.needsItsImage())
+	fmt.Fprint(o.Progress, target.imageWarning())
 	r := &run{Cluster: c, Options: o}
 	r.begin("rollback")
 	if err := c.promote(ctx, before, target, previous[1:], o.Timeout, printWaits(o.Progress)); err != nil {
@@ -53,8 +53,8 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	return nil
 }
 
-// needsItsImage is empty unless the version has settings that only an earlier penstock accepts.
-func (r release) needsItsImage() string {
+// imageWarning is empty unless the version has settings that only an earlier penstock accepts.
+func (r release) imageWarning() string {
 	settings, _, _ := unstructured.NestedString(r.settings.Object, "data", settingsKey)
 	refusal := submission.Check([]byte(settings))
 	if refusal == nil {
@@ -65,17 +65,16 @@ func (r release) needsItsImage() string {
 		"If that tag has moved, the rollback will be undone: move the tag back, or make that edit and ship.\n", r.version, pod.Image, refusal)
 }
 
-// keepOpen lets a version that was shipped without a key start as it did then, and says whether it
-// has none. Its image may be from before --no-auth or, if the tag has moved, one that insists on it.
-// The flag's variable suits both.
-func (c *Cluster) keepOpen(ctx context.Context, r release) (bool, error) {
+// allowNoAuth reports whether a version has no API key, and if so lets it start without one. It sets PENSTOCK_NO_AUTH
+// and not the flag, which an older image would refuse.
+func (c *Cluster) allowNoAuth(ctx context.Context, r release) (bool, error) {
 	rec, recordErr := readRecord(r.settings)
 	pod, podErr := containerOf(r.service)
 	if err := cmp.Or(recordErr, podErr); err != nil || rec.Keyed || pod.hasFlag("--api-key") || pod.hasFlag("--no-auth") {
 		return pod.hasFlag("--no-auth"), err
 	}
 	key, err := c.findKey(ctx, pod)
-	if _, isFault := errors.AsType[keyFault](err); err != nil && !isFault || key.source != "" {
+	if _, isKeyError := errors.AsType[keyError](err); err != nil && !isKeyError || key.source != "" {
 		return false, err
 	}
 	containers, _, _ := unstructured.NestedFieldNoCopy(r.service.Object, "spec", "predictor", "containers")

@@ -15,7 +15,7 @@ func TestRollbackSaysWhichSettingsNeedTheirImage(t *testing.T) {
 		`{"formatter": {"response_template": "{{char}}:"}}`:  "write {bot_name}",
 	} {
 		settings.Object["data"].(fields)[settingsKey] = text
-		got := stored.needsItsImage()
+		got := stored.imageWarning()
 		if (got == "") != (want == "") || !strings.Contains(got, want) || want != "" && !strings.Contains(got, "only if penstock:1 is") {
 			t.Errorf("%s gives %q, want %q", text, got, want)
 		}

@@ -3,7 +3,6 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -30,15 +29,7 @@ type containerState struct {
 	ExitCode        int
 }
 
-func statusOf(o *object) (s status, err error) {
-	data, err := json.Marshal(o.Object["status"])
-	if err == nil {
-		err = json.Unmarshal(data, &s, json.MatchCaseInsensitiveNames(true))
-	}
-	return s, err
-}
-
-// unready gives the reason why the condition Ready is not true.
+// unready says why the condition Ready is not true, or gives "" if it is.
 func (s status) unready() string {
 	var reason string
 	for _, c := range s.Conditions {
@@ -52,18 +43,18 @@ func (s status) unready() string {
 	return cmp.Or(reason, s.Phase, "it has no status yet")
 }
 
-// hopeless are the reasons for a container to wait that do not pass by themselves.
-var hopeless = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
+// fatalReasons are the reasons for a waiting container that don't clear up by themselves.
+var fatalReasons = []string{"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
 
-// podTrouble is empty for a pod that is ready.
-func (s status) podTrouble() (reason string, fatal bool) {
+// podProblem is empty for a pod that is ready.
+func (s status) podProblem() (reason string, fatal bool) {
 	for _, c := range slices.Concat(s.InitContainerStatuses, s.ContainerStatuses) {
 		if waiting := c.State.Waiting; waiting != nil && waiting.Reason != "PodInitializing" {
 			reason = joinReasons(c.Name, waiting.Reason, waiting.Message)
 			if last := c.LastState.Terminated; last != nil {
 				reason = joinReasons(c.Name, waiting.Reason, fmt.Sprintf("exit code %d (%s)", last.ExitCode, last.Reason), last.Message)
 			}
-			return reason, slices.Contains(hopeless, waiting.Reason)
+			return reason, slices.Contains(fatalReasons, waiting.Reason)
 		}
 	}
 	return s.unready(), false
@@ -73,8 +64,8 @@ func joinReasons(parts ...string) string {
 	return strings.TrimSpace(strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": "))
 }
 
-// rollout is how far a service's pods are from its version. KServe's own condition stays true
-// through a rolling update, and so says nothing of the new pods.
+// rollout is how far a service's pods have moved to its version. KServe's condition Ready can't tell that, since it
+// stays true through a rolling update.
 type rollout struct {
 	url        string
 	ready      int
@@ -83,7 +74,7 @@ type rollout struct {
 }
 
 func (c *Cluster) rolloutOf(ctx context.Context, service *object) (rollout, error) {
-	own, err := statusOf(service)
+	own, err := decodeField[status](service, "status")
 	if err != nil {
 		return rollout{}, err
 	}
@@ -92,29 +83,29 @@ func (c *Cluster) rolloutOf(ctx context.Context, service *object) (rollout, erro
 		return rollout{}, explain(err)
 	}
 	r := rollout{url: own.URL}
-	var trouble, old string
+	var problem, old string
 	for _, pod := range list.Items {
-		s, err := statusOf(&pod)
+		s, err := decodeField[status](&pod, "status")
 		if err != nil {
 			return rollout{}, err
 		}
-		switch reason, fatal := s.podTrouble(); {
+		switch reason, fatal := s.podProblem(); {
 		case pod.GetDeletionTimestamp() != nil:
 		case s.Phase == "Failed" || s.Phase == "Succeeded": // evicted, and replaced by another
 			if versionOf(&pod) == versionOf(service) {
-				trouble = cmp.Or(trouble, joinReasons("pod "+pod.GetName(), s.Reason, s.Message))
+				problem = cmp.Or(problem, joinReasons("pod "+pod.GetName(), s.Reason, s.Message))
 			}
 		case versionOf(&pod) != versionOf(service):
 			old = "pod " + pod.GetName() + " still runs another version"
 		case reason == "":
 			r.ready++
 		case !r.fatal:
-			trouble, r.fatal = "pod "+pod.GetName()+": "+reason, fatal
+			problem, r.fatal = "pod "+pod.GetName()+": "+reason, fatal
 		}
 	}
 	switch {
 	case r.fatal || r.ready == 0 || old != "":
-		r.waitingFor = cmp.Or(trouble, old, own.unready(), "it has no pods")
+		r.waitingFor = cmp.Or(problem, old, own.unready(), "it has no pods")
 	default: // a pod that the autoscaler is adding holds nothing up
 		r.waitingFor = own.unready()
 	}
@@ -123,11 +114,11 @@ func (c *Cluster) rolloutOf(ctx context.Context, service *object) (rollout, erro
 
 // await returns when a version has rolled out. It tells onWait of each new reason to wait.
 func (c *Cluster) await(ctx context.Context, want *object, timeout time.Duration, onWait func(reason string)) (state rollout, err error) {
-	var told string
+	var reported string
 	err = poll(ctx, timeout, func() (string, error) {
 		service, err := c.get(ctx, services, want.GetName())
 		if err == nil && (service == nil || versionOf(service) != versionOf(want)) {
-			return "", errOvertaken
+			return "", errConcurrentChange
 		}
 		if err == nil {
 			state, err = c.rolloutOf(ctx, service)
@@ -140,16 +131,16 @@ func (c *Cluster) await(ctx context.Context, want *object, timeout time.Duration
 		case state.fatal:
 			return "", errors.New(state.waitingFor)
 		}
-		if state.waitingFor != "" && state.waitingFor != told {
-			told = state.waitingFor
-			onWait(told)
+		if state.waitingFor != "" && state.waitingFor != reported {
+			reported = state.waitingFor
+			onWait(reported)
 		}
 		return state.waitingFor, nil
 	})
 	return state, err
 }
 
-var errOvertaken = errors.New("someone else changed or removed the service meanwhile; see `penstockctl status`, and run again when they have finished")
+var errConcurrentChange = errors.New("someone else changed or removed the service meanwhile; see `penstockctl status`, and run again when they have finished")
 
 func printWaits(progress io.Writer) func(string) {
 	return func(reason string) { fmt.Fprintln(progress, "waiting:", reason) }

@@ -59,15 +59,15 @@ var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
 // names never meet. KServe puts NAME-candidate-predictor-NAMESPACE in one DNS label.
 func objectName(name, namespace string) string {
 	const hashDigits, shortest = 6, 12
-	room := max(shortest, validation.DNS1035LabelMaxLength-len(candidateSuffix+"-predictor-"+namespace))
-	if len(name) <= room && len(validation.IsDNS1035Label(name)) == 0 && !strings.HasSuffix(name, candidateSuffix) {
+	longest := max(shortest, validation.DNS1035LabelMaxLength-len(candidateSuffix+"-predictor-"+namespace))
+	if len(name) <= longest && len(validation.IsDNS1035Label(name)) == 0 && !strings.HasSuffix(name, candidateSuffix) {
 		return name
 	}
 	tidy := strings.Trim(notInNames.ReplaceAllString(strings.ToLower(name), "-"), "-")
 	if tidy == "" || tidy[0] < 'a' {
 		tidy = "m-" + tidy
 	}
-	tidy = strings.TrimRight(tidy[:min(len(tidy), room-hashDigits-1)], "-")
+	tidy = strings.TrimRight(tidy[:min(len(tidy), longest-hashDigits-1)], "-")
 	return tidy + "-" + digest(name)[:hashDigits]
 }
 

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Options adjust shipping, and the first three a rollback too.
+// Options adjust [Cluster.Ship]. [Cluster.Rollback] uses the first three.
 type Options struct {
 	// Out gets a line for each stage, and Progress what happens meanwhile.
 	Out, Progress io.Writer
@@ -33,7 +33,7 @@ type Options struct {
 // runAnnotation tells this run's candidate from another's.
 const runAnnotation = "penstock/run"
 
-// run is one command's way through its stages.
+// run is the state of one ship or rollback, as it goes through its stages.
 type run struct {
 	*Cluster
 	Options
@@ -53,7 +53,7 @@ func (r *run) end(result string) {
 
 func (r *run) failure(ctx context.Context, err error) error {
 	what := fmt.Sprintf("the stage %q failed after %.1f s", r.stage, time.Since(r.started).Seconds())
-	if _, unrestored := errors.AsType[*unrestoredError](err); unrestored || errors.Is(err, errOvertaken) {
+	if _, unrestored := errors.AsType[*unrestoredError](err); unrestored || errors.Is(err, errConcurrentChange) {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	if ctx.Err() != nil {
@@ -62,8 +62,8 @@ func (r *run) failure(ctx context.Context, err error) error {
 	return fmt.Errorf("%s: %w\nThe live service is as it was", what, err)
 }
 
-// Ship stores the models, holds a candidate to the gates, and then updates the live service. After
-// an error, or the end of the context, only the stored models remain of it.
+// Ship stores the models, runs the gates on a candidate, and then updates the live service. After an error or an
+// interruption it leaves nothing behind but the stored models.
 func (c *Cluster) Ship(ctx context.Context, o Options) error {
 	r := &run{Cluster: c, Options: o, id: rand.Text()}
 	r.begin("prepare")
@@ -75,27 +75,27 @@ func (c *Cluster) Ship(ctx context.Context, o Options) error {
 		return r.failure(ctx, err)
 	}
 	if err = r.tryCandidate(ctx, models); err == nil {
-		err = r.goLive(ctx, before, models)
+		err = r.updateLive(ctx, before, models)
 	}
 	if err != nil {
 		err = r.failure(ctx, err)
 	}
 	r.begin("remove candidate")
-	if removeErr := insist(func() error { return r.removeCandidate(ctx) }); removeErr != nil {
+	if removeErr := retryCleanup(func() error { return r.removeCandidate(ctx) }); removeErr != nil {
 		return errors.Join(err, fmt.Errorf("%s may remain, until the next ship or teardown: %w", c.candidateName(), removeErr))
 	}
 	r.end(c.candidateName())
 	if err != nil {
-		return errors.Join(err, insist(func() error { return r.removeUnusedKey(ctx) }))
+		return errors.Join(err, retryCleanup(func() error { return r.removeUnusedKey(ctx) }))
 	}
 	fmt.Fprintln(o.Out)
-	if _, err := c.describe(context.WithoutCancel(ctx), o.Out); err != nil { // which does not unship it
+	if _, err := c.describe(context.WithoutCancel(ctx), o.Out); err != nil { // the new version is live all the same
 		fmt.Fprintln(o.Progress, "The new version is live, but its status could not be read:", err)
 	}
 	return nil
 }
 
-// prepare finds out what it can before the slow stages. It also gives the live service, if there is one.
+// prepare makes every check that it can before the slow stages. It also returns the live service, if there is one.
 func (r *run) prepare(ctx context.Context) (models []*artifact, before *object, err error) {
 	if models, err = r.artifacts(); err != nil {
 		return nil, nil, err
@@ -110,13 +110,13 @@ func (r *run) prepare(ctx context.Context) (models []*artifact, before *object, 
 	if err := r.checkScoring(ctx); err != nil {
 		return nil, nil, err
 	}
-	if _, err = r.getOurs(ctx, services, r.candidateName()); err != nil {
+	if _, err = r.getOwned(ctx, services, r.candidateName()); err != nil {
 		return nil, nil, err
 	}
 	if err = r.awaitRemoval(ctx, r.Name, r.Timeout); err != nil {
 		return nil, nil, err
 	}
-	if before, err = r.getOurs(ctx, services, r.Name); before != nil {
+	if before, err = r.getOwned(ctx, services, r.Name); before != nil {
 		_, err = previousVersions(before)
 	}
 	if err != nil {
@@ -125,14 +125,14 @@ func (r *run) prepare(ctx context.Context) (models []*artifact, before *object, 
 	if err := r.create(ctx, services, draft.service, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, nil, err
 	}
-	if err := r.settleKey(ctx, draft.service, before); err != nil {
+	if err := r.resolveKey(ctx, draft.service, before); err != nil {
 		return nil, nil, err
 	}
 	r.end(r.Namespace + "/" + r.Name)
 	return models, before, nil
 }
 
-func (r *run) goLive(ctx context.Context, before *object, models []*artifact) error {
+func (r *run) updateLive(ctx context.Context, before *object, models []*artifact) error {
 	r.begin("update live")
 	next, err := r.release(live, models)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 func (c *Cluster) getLive(ctx context.Context) (*object, error) {
-	service, err := c.getOurs(ctx, services, c.Name)
+	service, err := c.getOwned(ctx, services, c.Name)
 	if err == nil && (service == nil || service.GetDeletionTimestamp() != nil) {
 		return nil, fmt.Errorf("%s/%s is not deployed; `penstockctl ship` deploys it", c.Namespace, c.Name)
 	}
@@ -44,7 +44,7 @@ func (c *Cluster) describe(ctx context.Context, w io.Writer) (rollout, error) {
 	}
 	state, stateErr := c.rolloutOf(ctx, service)
 	previous, historyErr := previousVersions(service)
-	settings, settingsErr := c.getOurs(ctx, configMaps, settingsName(c.Name, versionOf(service)))
+	settings, settingsErr := c.getOwned(ctx, configMaps, settingsName(c.Name, versionOf(service)))
 	var rec record
 	if settings != nil {
 		rec, settingsErr = readRecord(settings)

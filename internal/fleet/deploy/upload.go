@@ -15,8 +15,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// store runs the stages quantize and upload. They interleave, because the bucket is tried before
-// hours are spent on what goes into it.
+// store runs the stages quantize and upload. It switches between them, because the bucket is tested before hours are
+// spent on quantizing.
 func (r *run) store(ctx context.Context, a *artifact) error {
 	quantizing, uploading := "quantize "+a.role, "upload "+a.role
 	if a.inPlace() {
@@ -40,7 +40,7 @@ func (r *run) store(ctx context.Context, a *artifact) error {
 		r.end("skipped: already at " + a.address())
 		return nil
 	}
-	// Force mends what an interrupted run left.
+	// Force replaces what an interrupted run left.
 	o := store.PublishOptions{Force: true, Progress: r.Progress, Source: a.source, SourceRevision: a.revision, Profile: a.profile()}
 	err = store.Publish(ctx, a.address(), o, func(dir string) error {
 		r.stage = quantizing
@@ -75,7 +75,7 @@ func (a *artifact) write(ctx context.Context, dir string, progress io.Writer) er
 	if err != nil {
 		return err
 	}
-	// What is stored under a revision's hash must be that revision, for good.
+	// The address is a hash of the revision, so the source must not have changed while it was read.
 	now := *a
 	if err := now.identifyOffline(ctx); err != nil {
 		return err
