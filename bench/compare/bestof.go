@@ -46,7 +46,7 @@ func (b *benchmark) timeBestOf(ctx context.Context, s shape) error {
 	single := bench.Chat7()
 	single.BestOf = 1
 	one, seven, ranked := ours("1 sample", plain.timer(single)), ours("7 samples", plain.timer(bench.Chat7())), ours("7, ranked", ranking.timer(bench.Chat7()))
-	if err := b.race(ctx, one, seven, ranked); err != nil {
+	if err := b.runRounds(ctx, one, seven, ranked); err != nil {
 		return err
 	}
 	fmt.Printf("  1 sample   %6.2f s  %.2f\n", one.seconds(), one.totals)

@@ -14,9 +14,9 @@ type chart struct {
 }
 
 type panel struct {
-	title    string
-	entrants []*entrant // penstock first
-	floor    float64    // or zero
+	title      string
+	contenders []*contender // penstock first
+	floor      float64      // or zero
 }
 
 // draw adds a panel and rewrites the file, so that a later failure loses nothing.
@@ -68,21 +68,21 @@ type canvas struct{ bytes.Buffer }
 func (c *canvas) panel(x, y float64, p panel) {
 	c.text(x, y+12, `class="strong"`, p.title)
 	slowest := p.floor
-	for _, e := range p.entrants {
+	for _, e := range p.contenders {
 		slowest = max(slowest, e.seconds())
 	}
 	left, top, scale := x+nameWidth, y+rowHeight, longestBar/slowest
-	for i, e := range p.entrants {
+	for i, e := range p.contenders {
 		row, class, label := top+float64(i)*rowHeight, "ours", fmt.Sprintf("%.2f s", e.seconds())
 		if e.isPeer {
-			class, label = "peer", fmt.Sprintf("%s, %.2f×", label, e.seconds()/p.entrants[0].seconds())
+			class, label = "peer", fmt.Sprintf("%s, %.2f×", label, e.seconds()/p.contenders[0].seconds())
 		}
 		c.text(x, row+12, "", e.name)
 		fmt.Fprintf(c, `<rect class="%s" x="%g" y="%g" width="%.1f" height="%g" rx="2"/>`+"\n", class, left, row, scale*e.seconds(), barHeight)
 		c.text(left+scale*e.seconds()+7, row+12, "", label)
 	}
 	if p.floor > 0 {
-		fmt.Fprintf(c, `<path class="floor" d="M%.1f %g v%g"/>`+"\n", left+scale*p.floor, top-3, float64(len(p.entrants))*rowHeight)
+		fmt.Fprintf(c, `<path class="floor" d="M%.1f %g v%g"/>`+"\n", left+scale*p.floor, top-3, float64(len(p.contenders))*rowHeight)
 	}
 }
 

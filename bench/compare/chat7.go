@@ -32,24 +32,24 @@ func (b *benchmark) timeChat7In(ctx context.Context, s shape, format kernels.For
 	}
 	defer srv.Stop()
 	w, model := bench.Chat7(), floor.Model{Config: s.config, Format: format}
-	entrants := append([]*entrant{ours("penstock", srv.timer(w))}, b.barePeers(s, format, w)...)
-	peak, err := b.raceWithPeak(ctx, entrants...)
+	contenders := append([]*contender{ours("penstock", srv.timer(w))}, b.peerEngines(s, format, w)...)
+	peak, err := b.runRoundsWithPeak(ctx, contenders...)
 	if err != nil {
 		return err
 	}
 
 	least := model.Seconds(w, peak)
 	fmt.Printf("  %-12s %8s %7s %10s %10s %13s\n", "", "seconds", "× floor", "× penstock", "prefill, s", "of int8 peak")
-	for _, e := range entrants {
+	for _, e := range contenders {
 		prefill := median(e.prefills)
-		fmt.Printf("  %-12s %8.2f %7.2f %10.2f %10.2f %12.0f%%  %.2f %s\n", e.name, e.seconds(), e.seconds()/least, e.seconds()/entrants[0].seconds(),
+		fmt.Printf("  %-12s %8.2f %7.2f %10.2f %10.2f %12.0f%%  %.2f %s\n", e.name, e.seconds(), e.seconds()/least, e.seconds()/contenders[0].seconds(),
 			prefill, 100*model.PrefillMatmuls(w.InputTokens)/prefill/peak.Int8, e.totals, e.flags())
 	}
 	fmt.Printf("  %-12s %8.2f\n", "floor", least)
 	if err := printMemory(ctx, srv); err != nil {
 		return err
 	}
-	return b.draw(panel{fmt.Sprintf("%s, %s, one request", s.name, format), entrants, least})
+	return b.draw(panel{fmt.Sprintf("%s, %s, one request", s.name, format), contenders, least})
 }
 
 func printMemory(ctx context.Context, srv *server) error {

@@ -22,13 +22,13 @@ func TestRaceAlternatesAndKeepsTheFastestFlags(t *testing.T) {
 		}
 	}
 	other := peer("peer", []string{"broken", "slower", "fast", "slowest"}, timerFor)
-	if err := (&benchmark{Repeats: 2}).race(t.Context(), ours("penstock", timerFor("ours")), other); err != nil {
+	if err := (&benchmark{Repeats: 2}).runRounds(t.Context(), ours("penstock", timerFor("ours")), other); err != nil {
 		t.Fatal(err)
 	}
 	if got := strings.Join(order, " "); got != "ours broken slower fast slowest ours fast" || other.flags() != "fast" || !slices.Equal(other.totals, []float64{4, 4}) {
 		t.Errorf("ran %s, and kept %+v", got, other)
 	}
-	if err := (&benchmark{Repeats: 1}).race(t.Context(), peer("peer", []string{"broken"}, timerFor)); err == nil || err.Error() != "peer: unknown flag" {
+	if err := (&benchmark{Repeats: 1}).runRounds(t.Context(), peer("peer", []string{"broken"}, timerFor)); err == nil || err.Error() != "peer: unknown flag" {
 		t.Errorf("a peer that never ran gave %v", err)
 	}
 }
@@ -39,7 +39,7 @@ func TestOnlyPeersExhaustPatience(t *testing.T) {
 		return timing{}, nil
 	}
 	penstock, other := ours("penstock", slow), peer("peer", []string{""}, func(string) timer { return slow })
-	if err := (&benchmark{Repeats: 3, Patience: time.Microsecond}).race(t.Context(), penstock, other); err != nil {
+	if err := (&benchmark{Repeats: 3, Patience: time.Microsecond}).runRounds(t.Context(), penstock, other); err != nil {
 		t.Fatal(err)
 	}
 	if len(penstock.totals) != 3 || len(other.totals) != 1 {
@@ -81,14 +81,14 @@ func TestPlan(t *testing.T) {
 }
 
 func TestChartIsToScaleAndEscapesItsText(t *testing.T) {
-	entrants := []*entrant{{name: "penstock", totals: []float64{9, 2, 1}}, {name: "peer", isPeer: true, totals: []float64{8}}}
+	contenders := []*contender{{name: "penstock", totals: []float64{9, 2, 1}}, {name: "peer", isPeer: true, totals: []float64{8}}}
 	var svg struct {
 		Texts []string `xml:"text"`
 		Rects []struct {
 			Width float64 `xml:"width,attr"`
 		} `xml:"rect"`
 	}
-	if err := xml.Unmarshal(chart{panels: []panel{{"<a> & b", entrants, 1}}}.svg(), &svg); err != nil {
+	if err := xml.Unmarshal(chart{panels: []panel{{"<a> & b", contenders, 1}}}.svg(), &svg); err != nil {
 		t.Fatal(err)
 	}
 	if !slices.Contains(svg.Texts, "<a> & b") || !slices.Contains(svg.Texts, "8.00 s, 4.00×") || svg.Rects[2].Width != 4*svg.Rects[1].Width {

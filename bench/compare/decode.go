@@ -17,8 +17,8 @@ var oneStream = bench.Workload{InputTokens: 1, OutputTokens: decodeSteps, BestOf
 // timeDecode times one stream in each quantized format.
 func (b *benchmark) timeDecode(ctx context.Context, s shape) error {
 	fmt.Printf("\n%s: one stream's decoding\n", s.name)
-	formats, byFormat := []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4}, map[kernels.Format][]*entrant{}
-	var all []*entrant
+	formats, byFormat := []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4}, map[kernels.Format][]*contender{}
+	var all []*contender
 	for _, format := range formats {
 		srv, err := b.serveShape(ctx, s, format)
 		if err != nil {
@@ -26,16 +26,16 @@ func (b *benchmark) timeDecode(ctx context.Context, s shape) error {
 		}
 		defer srv.Stop()
 		// The peers' prompt takes a step of its own, where ours also gives the first token.
-		byFormat[format] = append([]*entrant{ours("penstock", srv.timer(oneStream))},
-			b.barePeers(s, format, bench.Workload{InputTokens: 1, OutputTokens: decodeSteps - 1, BestOf: 1})...)
+		byFormat[format] = append([]*contender{ours("penstock", srv.timer(oneStream))},
+			b.peerEngines(s, format, bench.Workload{InputTokens: 1, OutputTokens: decodeSteps - 1, BestOf: 1})...)
 		all = append(all, byFormat[format]...)
 	}
-	peak, err := b.raceWithPeak(ctx, all...)
+	peak, err := b.runRoundsWithPeak(ctx, all...)
 	if err != nil {
 		return err
 	}
 
-	// A peer's share is of our bytes, which are fewer than its own.
+	// A peer's share of the bandwidth is computed from our weights' bytes, which are fewer than its own.
 	fmt.Printf("  %-17s %8s %13s %10s %11s\n", "", "tokens/s", "of bandwidth", "× penstock", "× our int8")
 	for _, format := range formats {
 		bytes := decodeSteps * floor.Model{Config: s.config, Format: format}.StepBytes()

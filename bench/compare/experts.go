@@ -34,7 +34,7 @@ func (b *benchmark) timeExperts(ctx context.Context, _ []shape) error {
 	defer srv.Stop()
 	w := bench.Workload{InputTokens: 256, OutputTokens: 9, BestOf: 7}
 	stream, group := ours("one stream", srv.timer(oneStream)), ours("a group", srv.timer(w))
-	peak, err := b.raceWithPeak(ctx, stream, group)
+	peak, err := b.runRoundsWithPeak(ctx, stream, group)
 	if err != nil {
 		return err
 	}

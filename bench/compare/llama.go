@@ -16,8 +16,8 @@ import (
 // batchedBench is the peers' bare engine, which neither samples nor speaks HTTP.
 const batchedBench = "llama-batched-bench"
 
-// barePeers are those that were given, and have such a format.
-func (b *benchmark) barePeers(s shape, format kernels.Format, w bench.Workload) (peers []*entrant) {
+// peerEngines times llama-batched-bench for each peer whose folder was given. No peer has FP8.
+func (b *benchmark) peerEngines(s shape, format kernels.Format, w bench.Workload) (peers []*contender) {
 	for _, p := range []struct {
 		name, dir string
 		flagSets  []string
@@ -41,7 +41,7 @@ func (b *benchmark) barePeers(s shape, format kernels.Format, w bench.Workload) 
 }
 
 func (b *benchmark) peerCommand(ctx context.Context, program string, s shape, format kernels.Format, flags string) *exec.Cmd {
-	// Without a working directory the paths stay as they are, and the command says what it can't find.
+	// If Abs fails, so will the command, with a better message.
 	program, _ = filepath.Abs(program)
 	gguf, _ := filepath.Abs(filepath.Join(b.GGUFDir, fmt.Sprintf("%s.%s.gguf", s.name, format)))
 	args := strings.Fields(fmt.Sprintf("-t %d -tb %[1]d %s", b.Threads, flags))

@@ -26,22 +26,22 @@ func (b *benchmark) timeLoad(ctx context.Context, s shape) error {
 		return err
 	}
 	defer srv.Stop()
-	entrants := []*entrant{ours("penstock", func(ctx context.Context) (timing, error) { return b.perRequest(ctx, srv.URL()) })}
+	contenders := []*contender{ours("penstock", func(ctx context.Context) (timing, error) { return b.perRequest(ctx, srv.URL()) })}
 	if _, err := os.Stat(b.llamaServer()); b.LlamaCpp != "" && err == nil {
-		entrants = append(entrants, peer("llama-server", b.ServerFlags, func(flags string) timer {
+		contenders = append(contenders, peer("llama-server", b.ServerFlags, func(flags string) timer {
 			return func(ctx context.Context) (timing, error) { return b.loadLlamaServer(ctx, s, flags) }
 		}))
 	} else if b.LlamaCpp != "" {
 		fmt.Printf("  llama-server is left out: %v\n", err)
 	}
-	if err := b.race(ctx, entrants...); err != nil {
+	if err := b.runRounds(ctx, contenders...); err != nil {
 		return err
 	}
 	fmt.Printf("  %-12s %10s %18s\n", "", "requests/s", "penstock over this")
-	for _, e := range entrants {
-		fmt.Printf("  %-12s %10.3f %18.2f  %.3f %s\n", e.name, 1/e.seconds(), e.seconds()/entrants[0].seconds(), rates(1, e.totals), e.flags())
+	for _, e := range contenders {
+		fmt.Printf("  %-12s %10.3f %18.2f  %.3f %s\n", e.name, 1/e.seconds(), e.seconds()/contenders[0].seconds(), rates(1, e.totals), e.flags())
 	}
-	return b.draw(panel{title: fmt.Sprintf("%s, int8, %d clients: time for each request served", s.name, loadClients), entrants: entrants})
+	return b.draw(panel{title: fmt.Sprintf("%s, int8, %d clients: time for each request served", s.name, loadClients), contenders: contenders})
 }
 
 // perRequest is the inverse of throughput.

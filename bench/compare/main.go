@@ -1,5 +1,5 @@
 // Command compare is `make bench`. It times penstock in turn with its peers on the same cores, and
-// holds the results to what the processor's measured peaks would allow.
+// compares the results with what the processor's measured peaks would allow.
 package main
 
 import (

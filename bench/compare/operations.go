@@ -19,7 +19,7 @@ import (
 func (b *benchmark) timeOperations(ctx context.Context, s shape) error {
 	for _, format := range integerFormats {
 		fmt.Printf("\n%s, %s: time per operation in one chat7 request\n", s.name, format)
-		peak, err := b.raceWithPeak(ctx)
+		peak, err := b.runRoundsWithPeak(ctx)
 		if err != nil {
 			return err
 		}

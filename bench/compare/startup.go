@@ -14,9 +14,9 @@ func (b *benchmark) timeStartUp(ctx context.Context, _ []shape) error {
 		return err
 	}
 	fmt.Printf("\n%s, from its folder: process start to ready\n", model.Name)
-	var entrants []*entrant
+	var contenders []*contender
 	for _, profile := range []string{"int8", "none"} {
-		entrants = append(entrants, ours(profile, func(ctx context.Context) (timing, error) {
+		contenders = append(contenders, ours(profile, func(ctx context.Context) (timing, error) {
 			srv, err := b.startServer(ctx, model.Dir, "--quantize="+profile)
 			if err != nil {
 				return timing{}, err
@@ -25,10 +25,10 @@ func (b *benchmark) timeStartUp(ctx context.Context, _ []shape) error {
 			return timing{total: srv.TimeToReady.Seconds()}, nil
 		}))
 	}
-	if err := b.race(ctx, entrants...); err != nil {
+	if err := b.runRounds(ctx, contenders...); err != nil {
 		return err
 	}
-	for _, e := range entrants {
+	for _, e := range contenders {
 		fmt.Printf("  %-9s  %6.2f s  %.2f\n", e.name, e.seconds(), e.totals)
 	}
 	return nil

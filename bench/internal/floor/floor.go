@@ -15,8 +15,8 @@ type Model struct {
 	Format kernels.Format
 }
 
-// Seconds is prefill's arithmetic at its peaks, and then a step for each output token that reads
-// the weights and the prompt's KV once, however many samples there are.
+// Seconds is the time of prefill's arithmetic at the peak rates, plus a step for each output token. A step reads the
+// weights and the prompt's KV once, however many samples there are.
 func (m Model) Seconds(w bench.Workload, peak cpu.Peak) float64 {
 	in, keysAndValues := float64(w.InputTokens), 0.0
 	seconds := 2 * in * float64(m.Layers) * (float64(m.denseWeights())/MatmulPeak(m.Format, peak) +
@@ -46,7 +46,7 @@ func (m Model) PrefillMatmuls(tokens int) float64 {
 	return 2 * float64(tokens) * float64((m.Layers-1)*layer+2*m.KVHeads*m.HeadSize*m.Hidden)
 }
 
-// denseWeights is those of a layer that every token meets.
+// denseWeights counts the weights of a layer that every token is multiplied by.
 func (m Model) denseWeights() int {
 	attention := m.Hidden * 2 * (m.Heads + m.KVHeads) * m.HeadSize
 	if m.Experts > 0 {

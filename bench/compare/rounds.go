@@ -16,15 +16,15 @@ type timing struct{ total, prefill float64 }
 
 type timer func(context.Context) (timing, error)
 
-// entrant is one line of a comparison.
-type entrant struct {
+// contender is one program or setting in a comparison.
+type contender struct {
 	name string
-	// settings are ways to run it, by their flags. The first round tries all, and the rest use the fastest.
+	// settings are the flags to try. The first round tries them all, and later rounds use the fastest.
 	settings []setting
 	isPeer   bool
 
 	totals, prefills []float64
-	tooSlow          bool // to be repeated
+	tooSlow          bool // its first run took longer than --patience, so it is not repeated
 }
 
 type setting struct {
@@ -32,25 +32,25 @@ type setting struct {
 	time  timer
 }
 
-func ours(name string, time timer) *entrant {
-	return &entrant{name: name, settings: []setting{{time: time}}}
+func ours(name string, time timer) *contender {
+	return &contender{name: name, settings: []setting{{time: time}}}
 }
 
-func peer(name string, flagSets []string, timerFor func(flags string) timer) *entrant {
-	e := &entrant{name: name, isPeer: true}
+func peer(name string, flagSets []string, timerFor func(flags string) timer) *contender {
+	e := &contender{name: name, isPeer: true}
 	for _, flags := range flagSets {
 		e.settings = append(e.settings, setting{flags, timerFor(flags)})
 	}
 	return e
 }
 
-func (e *entrant) seconds() float64 { return median(e.totals) }
-func (e *entrant) flags() string    { return e.settings[0].flags }
+func (e *contender) seconds() float64 { return median(e.totals) }
+func (e *contender) flags() string    { return e.settings[0].flags }
 
-// race has the entrants take turns, so that a machine's slow spells fall on all.
-func (b *benchmark) race(ctx context.Context, entrants ...*entrant) error {
+// runRounds has the contenders take turns, so that a slow spell of the machine affects them all.
+func (b *benchmark) runRounds(ctx context.Context, contenders ...*contender) error {
 	for range b.Repeats {
-		for _, e := range entrants {
+		for _, e := range contenders {
 			if e.tooSlow {
 				continue
 			}
@@ -64,8 +64,8 @@ func (b *benchmark) race(ctx context.Context, entrants ...*entrant) error {
 	return nil
 }
 
-// run passes over a setting that fails, unless all do.
-func (e *entrant) run(ctx context.Context, patience time.Duration) (best timing, err error) {
+// run times each setting, and keeps the fastest. It fails only if all of them do.
+func (e *contender) run(ctx context.Context, patience time.Duration) (best timing, err error) {
 	candidates, failure := e.settings, errors.New("it has no flags to try")
 	e.settings = nil
 	for _, s := range candidates {
@@ -89,15 +89,15 @@ func (e *entrant) run(ctx context.Context, patience time.Duration) (best timing,
 	return best, nil
 }
 
-// raceWithPeak also measures the processor in each round, and prints and returns the medians.
-func (b *benchmark) raceWithPeak(ctx context.Context, entrants ...*entrant) (cpu.Peak, error) {
+// runRoundsWithPeak also measures the processor in each round, and prints and returns the medians.
+func (b *benchmark) runRoundsWithPeak(ctx context.Context, contenders ...*contender) (cpu.Peak, error) {
 	var bytes, int8s, int4s, floats []float64
 	processor := ours("the peaks", func(context.Context) (timing, error) {
 		p, err := cpu.MeasurePeak(cpu.Options{Threads: b.Threads})
 		bytes, int8s, int4s, floats = append(bytes, p.Bytes), append(int8s, p.Int8), append(int4s, p.Int4), append(floats, p.Float)
 		return timing{}, err
 	})
-	if err := b.race(ctx, append([]*entrant{processor}, entrants...)...); err != nil {
+	if err := b.runRounds(ctx, append([]*contender{processor}, contenders...)...); err != nil {
 		return cpu.Peak{}, err
 	}
 	p := cpu.Peak{Bytes: median(bytes), Int8: median(int8s), Int4: median(int4s), Float: median(floats)}
