@@ -86,7 +86,7 @@ func (b *backend) start() error {
 		return driver.Explain(err)
 	}
 	if c := b.gpu; c.major < 8 {
-		return fmt.Errorf("the %s has compute capability %d.%d, and 8.0 or later is needed: use a GPU from the A100 or RTX 30 series on, or --device cpu",
+		return fmt.Errorf("the %s has compute capability %d.%d, and 8.0 or later is needed: use a GPU from the A100 or RTX 30 series on",
 			c.name, c.major, c.minor)
 	}
 	if b.context, err = device.RetainPrimaryCtx(); err != nil {

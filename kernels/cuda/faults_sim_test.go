@@ -112,7 +112,7 @@ func TestUnusableMachinesAreExplained(t *testing.T) {
 	}{
 		{libcuda.Config{Devices: libcuda.NoDevices}, 0, true, []string{"GPU"}},
 		{libcuda.Config{DriverVersion: 11080}, 0, false, []string{"11.8", "525"}},
-		{libcuda.Config{Capability: 75}, 0, false, []string{"7.5", "8.0", "--device cpu"}},
+		{libcuda.Config{Capability: 75}, 0, false, []string{"7.5", "8.0", "A100"}},
 		{libcuda.Config{}, 2, false, []string{"cuda:2", "2 GPUs"}},
 		{libcuda.Config{Memory: 64 << 20}, 0, false, []string{"out of memory", "MB"}},
 	} {

@@ -73,7 +73,7 @@ func (b *backend) selfTestError(used []string, proven map[string]bool, cause err
 	} else if len(suspects) < len(used) {
 		others = "; that check also ran " + strings.Join(slices.DeleteFunc(used, func(name string) bool { return !proven[name] }), ", ")
 	}
-	remedy := "check the GPU with nvidia-smi, try a newer driver, or use --device cpu"
+	remedy := "check the GPU with nvidia-smi, or try a newer driver"
 	if slices.Contains(suspects, "cuBLASLt") {
 		remedy = "update libcublasLt, or take it off the library path to do without it"
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -98,10 +97,4 @@ func (d Name) Open(o Options) (kernels.Backend, error) {
 }
 
 // offerCPU adds the remedy that every failure of a GPU has.
-func offerCPU(err error) error {
-	const flag = "--device cpu"
-	if strings.Contains(err.Error(), flag) {
-		return err
-	}
-	return fmt.Errorf("%w; or use %s", err, flag)
-}
+func offerCPU(err error) error { return fmt.Errorf("%w; or use --device cpu", err) }
