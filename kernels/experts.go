@@ -8,7 +8,7 @@ import (
 // The most experts that a layer may have, and that a row may go through.
 const (
 	MaxExperts = 512
-	MaxChosen    = 8
+	MaxChosen  = 8
 )
 
 // ExpertsSpec describes a mixture of gated MLPs. For an input x, an expert computes
@@ -18,14 +18,14 @@ const (
 //	y = Down × (g × sigmoid(1.702 g) × (u + 1)) + DownBias
 type ExpertsSpec struct {
 	Count int
-	TopK  int // for each row
+	TopK  int // experts that each row goes through
 	// Each tensor has the rows of the first expert, then those of the second, and so on; one Read
 	// stays within one expert. They share a type, which is MX4 or a float, and are held as stored.
 	Gate, Up, Down Tensor
 	// The biases have a number for each row of their tensors.
 	GateBias, UpBias, DownBias []float32
 	Limit                      float32
-	// MaxRows is the most rows in one use, for which the backend sets room aside. Layers share it.
+	// MaxRows is the most rows in one use, for which the backend reserves scratch memory that all layers share.
 	MaxRows int
 }
 

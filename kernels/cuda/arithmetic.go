@@ -6,7 +6,7 @@ import "github.com/penstock-llm/penstock/kernels"
 
 func (c deviceProperties) hasFP8() bool { return c.major > 8 || c.minor >= 9 }
 
-// arithmetics are those that the GPU has kernels for.
+// arithmetics lists, for each weight format, the input types that this GPU has kernels for.
 func (c deviceProperties) arithmetics() map[kernels.Format][]kernels.Arithmetic {
 	all := map[kernels.Format][]kernels.Arithmetic{
 		kernels.AsStored: {kernels.InBF16},
@@ -20,11 +20,11 @@ func (c deviceProperties) arithmetics() map[kernels.Format][]kernels.Arithmetic 
 	return all
 }
 
-// autoArithmetic is the table of --activations auto. Nothing in it is timed or depends on what is
-// installed, so that all the GPUs of one model do the same arithmetic. Below its rows a matmul
-// waits for its weights, and rounding the inputs would cost accuracy for no speed.
+// autoArithmetic implements --activations auto. It depends on no timing and no installed library, so
+// identical GPUs compute alike. A matmul of few rows is memory-bound, and quantizing its inputs would
+// lose accuracy without gaining speed.
 func (c deviceProperties) autoArithmetic(format kernels.Format, rows int) kernels.Arithmetic {
-	// On a B200 and its kin, cuBLASLt's BF16 should outrun the integer instruction of our kernels.
+	// On sm_100, such as a B200, cuBLASLt in BF16 should be faster than our int8 kernels.
 	integers := c.major != 10
 	switch {
 	case format == kernels.Int4 && integers && rows > 32, format == kernels.Int8 && integers && rows > 64:
@@ -35,7 +35,7 @@ func (c deviceProperties) autoArithmetic(format kernels.Format, rows int) kernel
 	return kernels.InBF16
 }
 
-// arithmeticOf leaves the inputs of logits and of a router's scores alone, unless the matrix says otherwise.
+// arithmeticOf keeps precise matmuls (the head, an MoE router) in BF16, unless the matrix asks for another type.
 func (c deviceProperties) arithmeticOf(m *matrix, rows int, precise bool) kernels.Arithmetic {
 	switch {
 	case m.arithmetic != kernels.Auto:

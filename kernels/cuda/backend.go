@@ -34,10 +34,10 @@ type backend struct {
 	samples map[shape]sampled
 	clock   clock
 
-	// What has been made so far, by which runners size their scratch memory.
+	// The total size of the buffers so far, and the widest float32 one. Runners size their scratch memory by them.
 	bufferBytes, widestPrecise int
 
-	// owned releases what the backend has made, in reverse.
+	// owned has a function to release each thing that the backend has made. They run in reverse order.
 	owned []func() error
 	// failure is the first error of a step. The device can't be trusted after it.
 	failure error
@@ -107,7 +107,7 @@ func (b *backend) start() error {
 	})
 }
 
-// within runs work that calls the driver, which finds its context by thread.
+// within runs work with this device's context current. The driver keeps that per thread, so the goroutine is locked to one.
 func (b *backend) within(work func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -118,7 +118,7 @@ func (b *backend) within(work func() error) error {
 	return driver.Explain(work())
 }
 
-// step is within for work whose failure ends the backend's service.
+// step is like within, but an error is final: every later call returns it without running its work.
 func (b *backend) step(work func() error) error {
 	if b.failure == nil {
 		if err := b.within(work); err != nil {
@@ -133,9 +133,11 @@ func (b *backend) own(release func() error) { b.owned = append(b.owned, release)
 // temporarily runs work, and then releases all that it made.
 func (b *backend) temporarily(work func() error) error {
 	kept := len(b.owned)
-	return cmp.Or(work(), b.release(kept))
+	err := work()
+	return cmp.Or(err, b.release(kept))
 }
 
+// release frees everything but the first kept things that the backend owns. It carries on after an error.
 func (b *backend) release(kept int) error {
 	if len(b.owned) == kept {
 		return nil
@@ -151,10 +153,11 @@ func (b *backend) release(kept int) error {
 }
 
 func (b *backend) Close() error {
-	if err := b.release(0); b.failure == nil { // else every call repeats the failure
-		return err
+	err := b.release(0)
+	if b.failure != nil {
+		return nil // a failed context refuses every call with the error that was already reported
 	}
-	return nil
+	return err
 }
 
 func (b *backend) name() string { return fmt.Sprintf("cuda:%d", b.options.Device) }

@@ -12,11 +12,11 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
 )
 
-// servingReserve must stay free for what is made while serving: graphs, and room for large batches.
+// servingReserve must stay free for what is allocated while serving: graphs, and buffers that grow with the batch.
 const servingReserve = 256 << 20
 
-// graphFloor is the free memory below which no graph is captured. It is for what the driver and cuBLASLt allocate
-// by themselves, as when they load a kernel, since that can't be made to evict graphs.
+// graphFloor is the free memory below which no graph is captured. It is left for the driver's and cuBLASLt's
+// own allocations, such as loading a kernel, which can't evict graphs as ours do.
 const graphFloor = servingReserve / 2
 
 // graphReserve is what graphs need beyond servingReserve. Before CUDA 12.4 (driver 550) each of their launches takes
@@ -29,7 +29,7 @@ func (c deviceProperties) graphReserve() int64 {
 }
 
 func (b *backend) freeMemory() (int64, error) {
-	if b.gpu.integrated { // the driver counts the page cache as used, though it gives way
+	if b.gpu.integrated { // the driver counts the page cache as used, though it can be reclaimed
 		return min(memory.Read().Free, b.gpu.memory), nil
 	}
 	free, _, err := cu.MemInfo()
@@ -37,7 +37,7 @@ func (b *backend) freeMemory() (int64, error) {
 }
 
 func (b *backend) Device() kernels.Device {
-	var free int64 // a device that can't say has failed, and has none to give
+	var free int64 // stays zero if the device has failed
 	_ = b.within(func() (err error) {
 		free, err = b.freeMemory()
 		return err

@@ -12,12 +12,12 @@ type Choice struct {
 	Matmul string `json:"product"`
 	Rows   int    `json:"rows"`
 	Method string `json:"method"`
-	// Microseconds is its time, and Untuned that of the method of the fixed rules. Either is zero if unknown.
+	// Microseconds is the method's time, and Untuned is that of the default method. Either is zero if unknown.
 	Microseconds float64 `json:"microseconds,omitzero"`
 	Untuned      float64 `json:"untuned_microseconds,omitzero"`
 }
 
-// ListChoices gives a line for each matmul, and under it one for each of its choices.
+// ListChoices formats a heading for each matmul, with a line under it for each number of rows.
 func ListChoices(choices []Choice, indent string) string {
 	choices = slices.SortedFunc(slices.Values(choices), func(a, b Choice) int { return cmp.Or(cmp.Compare(a.Matmul, b.Matmul), a.Rows-b.Rows) })
 	var w strings.Builder

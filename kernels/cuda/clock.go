@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"math"
 	"time"
 
@@ -17,23 +16,35 @@ type stopwatch struct {
 }
 
 func (b *backend) newStopwatch() (stopwatch, error) {
-	start, startErr := b.newEvent(cu.DefaultEvent)
-	end, endErr := b.newEvent(cu.DefaultEvent)
-	return stopwatch{b.stream, start, end}, cmp.Or(startErr, endErr)
+	start, err := b.newEvent(cu.DefaultEvent)
+	if err != nil {
+		return stopwatch{}, err
+	}
+	end, err := b.newEvent(cu.DefaultEvent)
+	return stopwatch{b.stream, start, end}, err
 }
 
 func (w stopwatch) time(queue func() error) (time.Duration, error) {
-	if err := cmp.Or(w.start.Record(w.stream), queue(), w.end.Record(w.stream), w.end.Synchronize()); err != nil {
+	if err := w.start.Record(w.stream); err != nil {
+		return 0, err
+	}
+	if err := queue(); err != nil {
+		return 0, err
+	}
+	if err := w.end.Record(w.stream); err != nil {
+		return 0, err
+	}
+	if err := w.end.Synchronize(); err != nil {
 		return 0, err
 	}
 	milliseconds, err := w.start.Elapsed(w.end)
 	return time.Duration(milliseconds * float64(time.Millisecond)), err
 }
 
-// clock is the tuner's sense of time.
+// clock times methods for the tuner. Tests replace it with a scripted one.
 type clock interface {
 	now() time.Time
-	// measure gives the least time of the work that queue puts on the stream, which is p done by how.
+	// measure returns the best time of several runs of queue, which launches problem p with method how.
 	measure(p problem, how method, queue func() error) (time.Duration, error)
 }
 
@@ -43,7 +54,7 @@ type streamClock struct{ *backend }
 func (streamClock) now() time.Time { return time.Now() }
 
 func (c streamClock) measure(_ problem, _ method, queue func() error) (time.Duration, error) {
-	// The first run loads the kernels, and the second makes their graph, without which we would time the host.
+	// The first run loads the kernels. The second captures their graph, which keeps launch overhead out of the later ones.
 	if err := queue(); err != nil {
 		return 0, err
 	}

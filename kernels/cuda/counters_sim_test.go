@@ -204,7 +204,7 @@ func TestPrefillHasCleanMainLoops(t *testing.T) {
 			for _, rows := range []int{100, 260} {
 				c := openCountedIn(t, countedShape(t, 1, 576), format, arithmetic, Options{})
 				stats := c.stats(chatBatch(1, 1, rows), 0)
-				matmul := c.ownMethod(c.problemOf(c.matrices[2], rows, false), rows).kernel
+				matmul := c.nativeMethod(c.problemOf(c.matrices[2], rows, false), rows).kernel
 				if matmul.tile.tokens != 128 || stats.Kernels[matmul.name].Runs == 0 ||
 					stats.Kernels["attend_f16_prefill_128"].Runs+stats.Kernels["attend_fp8_prefill_128"].Runs == 0 {
 					t.Errorf("%d rows of %v in %v did not use the prefill kernels", rows, format, arithmetic)

@@ -10,11 +10,11 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/cublaslt"
 )
 
-// cublasLt is cuBLASLt, which has instructions for large matmuls that our kernels do without.
+// cublasLt is NVIDIA's optional library. For large matmuls it uses tensor instructions that our kernels don't.
 type cublasLt struct {
 	*cublaslt.Library
 	workspace address
-	refused   map[shape]bool // it has had no algorithm for these, and the log says so
+	refused   map[shape]bool // shapes that it had no algorithm for, which are logged once
 }
 
 func (b *backend) openCuBLASLt() error {
@@ -34,7 +34,7 @@ func (b *backend) openCuBLASLt() error {
 	return err
 }
 
-// cublasLtSupports is false for int8 arithmetic, whose groups it has no scales for.
+// cublasLtSupports excludes float32 outputs, and int8 inputs, since cuBLASLt has no per-group scales.
 func (b *backend) cublasLtSupports(p problem) bool {
 	return b.cublasLt != nil && !p.precise && p.arithmetic != kernels.InInt8
 }
@@ -42,7 +42,7 @@ func (b *backend) cublasLtSupports(p problem) bool {
 // needsCuBLASLt says that the GPU's fastest tensor instructions are not those of our kernels.
 func (c deviceProperties) needsCuBLASLt() bool { return c.major == 9 || c.major == 10 }
 
-// cublasLtMinRows is the fewest rows for which cuBLASLt should beat our kernels. Each starts a bucket.
+// cublasLtMinRows is the fewest rows for which cuBLASLt should beat our kernels. Each is the start of a row bucket.
 func (c deviceProperties) cublasLtMinRows(p problem) int {
 	switch {
 	case c.needsCuBLASLt() && p.unpacks():
@@ -67,8 +67,9 @@ func (p problem) unpackedBytes() int {
 	return 2 * padded(p.rows) * padded(p.cols)
 }
 
-// gatedBytes is the room for raw matmuls that are wider than their result. Others wait in its place.
-func (p problem) gatedBytes(rows int) int {
+// gateUpBytes is the scratch size for a SwiGLU matmul's raw output, which is twice as wide as its result.
+// Any other matmul writes to the result's buffer, and its epilogue works in place.
+func (p problem) gateUpBytes(rows int) int {
 	if p.activation != kernels.SwiGLU {
 		return 0
 	}
@@ -83,7 +84,7 @@ func (p problem) cublasLtShape(rows int) cublaslt.Shape {
 	}
 }
 
-// cublasLtMatmul records a matmul by cuBLASLt, unless that has no algorithm for it.
+// cublasLtMatmul records a cuBLASLt call and its epilogue. It returns false if cuBLASLt has no algorithm for the shape.
 func (r *runner) cublasLtMatmul(y, x activations, m *matrix, rows int, p problem, choice cublaslt.Choice) bool {
 	b, features := r.backend, padded(m.rows)
 	matmul, err := b.cublasLt.Prepare(p.cublasLtShape(rows), choice)
@@ -100,7 +101,7 @@ func (r *runner) cublasLtMatmul(y, x activations, m *matrix, rows int, p problem
 	if p.unpacks() {
 		weights = r.unpack(m, p)
 	}
-	if bytes := p.gatedBytes(rows); bytes > 0 {
+	if bytes := p.gateUpBytes(rows); bytes > 0 {
 		r.fail(b.growScratch(&b.scratch.gated, bytes))
 		raw = b.scratch.gated.address
 	}
@@ -121,7 +122,7 @@ func (r *runner) cublasLtMatmul(y, x activations, m *matrix, rows int, p problem
 	return true
 }
 
-// unpack gives the weights in BF16.
+// unpack records a launch that converts the weights to BF16 in scratch memory, and returns their address.
 func (r *runner) unpack(m *matrix, p problem) address {
 	b, chunks := r.backend, m.rowBytes()/16
 	r.fail(b.growScratch(&b.scratch.unpacked, p.unpackedBytes()))

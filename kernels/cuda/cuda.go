@@ -11,8 +11,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// ErrNoGPU is among the causes of an error that says the machine has no NVIDIA driver or no GPU,
-// or that the program was built without CUDA.
+// ErrNoGPU matches the error for a machine with no NVIDIA driver or no GPU, and for a program
+// built without CUDA.
 var ErrNoGPU = errors.New("no GPU is available")
 
 // Options configures a backend.
@@ -28,7 +28,7 @@ type Options struct {
 	OnSelfTestFailure func(error)
 	// Tuning, if set, makes [kernels.Tuner] time the kernels.
 	Tuning *Tuning
-	// Logger is told what a running backend works around. Nil is silence.
+	// Logger gets a warning for each problem that the backend works around. It may be nil.
 	Logger *slog.Logger
 }
 
@@ -43,7 +43,7 @@ type Tuning struct {
 // TuningRemedy ends the error of a start that might have succeeded without tuning.
 const TuningRemedy = "--tune off starts without tuning"
 
-// KernelRun is one launch, and the least work that it had to do.
+// KernelRun is one launch: its time, and the minimum memory traffic and arithmetic that it needed.
 type KernelRun struct {
 	Name              string
 	Time              time.Duration
@@ -69,5 +69,5 @@ type Peak struct {
 // Count gives the number of GPUs, which is at least one unless there is an error.
 func Count() (int, error) { return count() }
 
-// New opens a GPU. It holds every kernel to the reference there first, and names any that fails.
+// New opens a GPU, after a self-test that compares every kernel with the reference. Its error names any that fails.
 func New(o Options) (Backend, error) { return openTested(o) }

@@ -3,27 +3,27 @@
 package cuda
 
 import (
-	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// expertTiles are those of experts_*.cu. The first two hold all of an expert's rows, up to 64, so
-// that a decode step reads its weights once. The last has fewer blocks in flight, and is for prefills.
+// expertTiles must match experts_*.cu. With the first two, one tile covers all of an expert's rows, up
+// to 64, so that a decode step reads its weights once. The last has lower occupancy, and is for prefills.
 var expertTiles = [...]tile{
 	{tokens: 8, features: 64, threads: 128, sharedKiB: 74, minInputs: 512},
 	{tokens: 64, features: 128, threads: 128, sharedKiB: 74},
 	{tokens: 128, features: 256, threads: 256, sharedKiB: 98},
 }
 
-// experts are two matrices, in which each expert has equally many rows, padded.
+// experts stacks the weights of all the experts in two matrices. Each expert has the same padded number of rows.
 type experts struct {
 	gateUp, down         *matrix
 	count, topK, maxRows int
 	limit                float32
 
-	// Scratch memory: see routing.cuh. The last three have a row for each choice.
+	// Scratch memory: see routing.cuh. The last three have a row for each choice, which is a token and one of its experts.
 	routing, lists, routerWeights, inner, results address
 }
 
@@ -86,7 +86,7 @@ func padBiases(biases []float32, count int) []float32 {
 	return all
 }
 
-// shareScratch lays the experts' scratch memory out in that of the layers before them, if it is large enough.
+// shareScratch gives the experts their scratch memory. It reuses that of earlier layers if it is large enough.
 func (b *backend) shareScratch(e *experts) error {
 	choices, bytes := e.maxRows*e.topK, 0
 	parts := []*address{&e.routing, &e.lists, &e.routerWeights, &e.inner, &e.results}
@@ -101,7 +101,7 @@ func (b *backend) shareScratch(e *experts) error {
 			return err
 		}
 		b.expertScratch = growableBuffer{memory, bytes}
-		b.own(func() error { // the self-test's is released long before Close
+		b.own(func() error { // the self-test frees its memory long before Close
 			b.expertScratch = before
 			return nil
 		})
@@ -132,8 +132,8 @@ func (r *runner) MoE(out, in, scores kernels.Buffer, weights kernels.Experts) {
 	), work{bytes: rows * (e.topK + 1) * y.rowBytes()})
 }
 
-// realRows is where the step says how many of a buffer's rows don't just pad it, or zero if none does.
-// Where the rows and the outputs round to one size, a buffer after Select is taken to hold the outputs.
+// realRows returns the device address of the count of a buffer's rows that are not graph padding, or zero if
+// it has no padding. If the step's rows and outputs are padded to the same size, buffers after Select hold outputs.
 func (r *runner) realRows(rows int) address {
 	switch {
 	case r.replayable && r.selected && rows == r.outputs:
@@ -144,12 +144,12 @@ func (r *runner) realRows(rows int) address {
 	return 0
 }
 
-// tileFor depends only on the rows in all, since a graph can't follow their choices.
+// tileFor depends only on the total number of rows, since a graph's launches can't depend on the routing.
 func (e *experts) tileFor(rows int) int {
 	switch {
 	case rows <= expertTiles[0].tokens:
 		return 0
-	case rows*e.topK <= e.count*expertTiles[2].tokens: // the mean expert would not fill the widest
+	case rows*e.topK <= e.count*expertTiles[2].tokens: // an average expert would not fill the widest tile
 		return 1
 	}
 	return 2
@@ -158,21 +158,21 @@ func (e *experts) tileFor(rows int) int {
 func (r *runner) expertMatmul(e *experts, m *matrix, out, in address, rows int) {
 	t, k := expertTiles[e.tileFor(rows)], r.backend.kernels.experts[m.format][e.tileFor(rows)]
 	choices, features, inputs, gated := rows*e.topK, m.rows/e.count, padded(m.cols), m == e.gateUp
-	// Each expert's first run may hold a single choice.
+	// The grid covers the most runs there can be: at worst, each expert's first choice starts a run of its own.
 	firstRuns := min(choices, e.count)
 	runs := min(firstRuns+(choices-firstRuns)/t.tokens, e.count*ceilDiv(rows, t.tokens))
 	blocks, choicesPerInput := runs*ceilDiv(features, t.features), 1
 	if gated {
 		choicesPerInput = e.topK
 	}
-	r.record(k.over(blocks, k.fillingSplits(blocks, inputs)).with(
+	r.record(k.over(blocks, k.splitsToFill(blocks, inputs)).with(
 		e.routing, e.lists, integer(rows), out, m.scales, m.bias, boolean(gated), float(e.limit), in, integer(choicesPerInput),
 		m.weights, integer(features*m.rowBytes()), integer(features), integer(inputs), r.backend.splits.partials, r.backend.splits.arrivals,
 	), work{bytes: 2 * choices * (inputs/choicesPerInput + m.outputs()/e.count), operations: 2 * choices * features * inputs})
 }
 
 // profileChosen adds the chosen experts' weights to the work of the next two launches. Only the
-// device knows which they are, so a profiled step fetches the lengths of their lists.
+// device knows which they are, so a profiled step downloads each expert's number of rows.
 func (r *runner) profileChosen(e *experts) {
 	if r.backend.options.OnKernel == nil {
 		return
@@ -181,7 +181,7 @@ func (r *runner) profileChosen(e *experts) {
 	lengths := activations{address: e.routing, stride: e.count, dtype: kernels.F32}
 	f.exports = append(f.exports, export{activations: lengths, rows: 1, after: next, profile: func(lengths []byte) {
 		for length := range slices.Chunk(lengths, 4) {
-			if cmp.Or(length...) != 0 {
+			if binary.LittleEndian.Uint32(length) > 0 {
 				f.runs[next].Bytes += float64(e.gateUp.Bytes() / int64(e.count))
 				f.runs[next+1].Bytes += float64(e.down.Bytes() / int64(e.count))
 			}

@@ -8,19 +8,20 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// producer describes the latest launch, if it can round the buffer that it writes: see codes.cuh.
-// Each operation is recorded whole, and the next one then edits that launch to save one of its own.
+// producer describes the latest launch, if it can also quantize the buffer that it writes: see codes.cuh.
+// Each operation is recorded unfused. The next one may then edit that launch instead of adding its own.
 type producer struct {
 	out  address
 	rows int
-	// int8Only says that no block sees a whole row, as FP8's scale needs. byColumns says that several
-	// blocks share a row, but that one could take it all.
-	int8Only, byColumns bool
-	// scaling, unless zero, is all that the launch does.
+	// int8Only says that no block sees a whole row, which FP8's per-row scale would need.
+	int8Only bool
+	// byColumns says that the grid splits each row among blocks, but can be changed to a block per row.
+	byColumns bool
+	// scaling is set if the launch does nothing but apply it.
 	scaling scaling
 }
 
-// scaling is what raw matmuls still need, as in epilogue.cuh. Each part may be zero, for none.
+// scaling is the scales and bias that a matmul's raw output still needs: see epilogue.cuh. A zero address is none.
 type scaling struct{ scales, tokenScales, bias address }
 
 func (r *runner) justWrote(x activations, rows int) bool {
@@ -44,7 +45,7 @@ func (l launch) withoutCodes() launch {
 	return l
 }
 
-// codesBytes is the room for rounded inputs and their scales.
+// codesBytes is the size of the quantized inputs and their scales.
 func (p problem) codesBytes(rows int) int {
 	if p.arithmetic == kernels.InBF16 {
 		return 0
@@ -52,12 +53,12 @@ func (p problem) codesBytes(rows int) int {
 	return rows*padded(p.cols) + 4*padded(rows)*ceilDiv(padded(p.cols), p.format.InputGroup())
 }
 
-// quantizeInputs puts a matmul's inputs into its arithmetic, by the launch that made them if that can.
+// quantizeInputs converts a matmul's inputs to its 8-bit type. It fuses that into the launch that wrote them, if it can.
 func (r *runner) quantizeInputs(x activations, rows int, p problem) activations {
 	if p.arithmetic == kernels.InBF16 {
 		return x
 	}
-	// One launch may read a matmul's codes or scales while it writes the next one's, so they take turns.
+	// One launch may read a matmul's codes or scales while it writes the next one's, so two buffers alternate.
 	r.turn = 1 - r.turn
 	buffer := &r.backend.scratch.codes[r.turn]
 	r.fail(r.backend.growScratch(buffer, p.codesBytes(rows)))

@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"embed"
 	"fmt"
 
@@ -34,7 +33,7 @@ type kernelSet struct {
 	peakRead, peakMultiply, fillRandom                                       *kernel
 
 	unpack [formats]*kernel
-	// These two are by tile, and tiled has all of both.
+	// linear and experts have a kernel for each tile. tiled lists the kernels of both.
 	linear  map[family][]*kernel
 	experts [formats][]*kernel
 	tiled   []*kernel
@@ -139,8 +138,10 @@ func (f *kernelFinder) load(k *kernel, file string) error {
 	if err != nil {
 		return err
 	}
-	limitErr := driver.SetSharedLimit(function, k.sharedBytes)
+	if err := driver.SetSharedLimit(function, k.sharedBytes); err != nil {
+		return err
+	}
 	resident, err := function.MaxActiveBlocksPerMultiProcessor(k.threads, int64(k.sharedBytes))
 	k.function, k.slots = function, max(resident, 1)*f.backend.gpu.multiprocessors
-	return cmp.Or(limitErr, err)
+	return err
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
 )
 
-// launch is one piece of work for the stream. Equal launches do the same, which is how a step
-// finds that a graph fits it.
+// launch is one kernel launch or cuBLASLt call. It is comparable, so a step can tell whether a
+// captured graph has the same launches.
 type launch struct {
 	kernel  *kernel
 	grid    [2]int
@@ -26,15 +26,15 @@ type launch struct {
 	count     int
 }
 
-// work is the least that a launch must do, for profiles.
+// work is the minimum memory traffic and arithmetic of a launch, for profiles.
 type work struct{ bytes, operations int }
 
-// over starts a launch of a grid of blocks.
+// over describes a launch of x × y blocks.
 func (k *kernel) over(x, y int) launch {
 	return launch{kernel: k, grid: [2]int{x, y}, threads: k.threads}
 }
 
-// byColumns starts a launch with a thread for every eight numbers of each row, in small blocks.
+// byColumns describes a launch with a thread for every eight numbers of each row, in small blocks.
 func (k *kernel) byColumns(rows, width int) launch {
 	const threads = 128
 	return k.over(rows, ceilDiv(width/8, threads)).fewerThreads(min(width/8, threads))
@@ -46,7 +46,7 @@ func (l launch) fewerThreads(needed int) launch {
 	return l
 }
 
-// with gives the kernel's arguments, in order.
+// with sets the kernel's arguments, in order.
 func (l launch) with(arguments ...uint64) launch {
 	l.count = copy(l.arguments[:], arguments)
 	return l

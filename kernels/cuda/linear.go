@@ -22,13 +22,13 @@ const (
 	addedToFloat
 )
 
-// multiply takes inputs that are already in the problem's arithmetic.
+// multiply records a matmul by the given method. Its inputs are already quantized, if the problem needs that.
 func (r *runner) multiply(y, x activations, m *matrix, rows int, p problem, how method) {
 	if how.kernel == nil {
 		if r.cublasLtMatmul(y, x, m, rows, p, how.algorithm) {
 			return
 		}
-		how = r.backend.ownMethod(p, rows)
+		how = r.backend.nativeMethod(p, rows)
 	}
 	if !y.precise() {
 		r.matmul(how, y, asBF16, x, m, rows)
@@ -43,7 +43,7 @@ func (r *runner) multiply(y, x activations, m *matrix, rows int, p problem, how 
 func (r *runner) matmul(how method, y activations, store uint64, x activations, m *matrix, rows int) {
 	k, features := how.kernel, padded(m.rows)
 	blocks := k.blocks(rows, features)
-	// A bucket's method was chosen at one number of rows, and the last bucket has more.
+	// The method was tuned at one number of rows. The last bucket can have more, for which fewer splits fit.
 	l := k.over(blocks, min(how.splits, k.maxSplits(blocks, x.stride))).with(
 		y.address, integer(y.stride), store, m.scales, x.scales, m.bias, uint64(m.activation), x.address, m.weights, m.groups, m.groupShift(),
 		integer(rows), integer(features), integer(x.stride), r.backend.splits.partials, r.backend.splits.arrivals)
@@ -53,7 +53,7 @@ func (r *runner) matmul(how method, y activations, store uint64, x activations, 
 		return
 	}
 	r.record(l.withoutCodes(), w)
-	// A block can round its own results if they are whole groups. Only the tallest tiles have the code for it.
+	// A block can quantize its results for the next matmul if they are whole groups. Only 128-token tiles have that code.
 	if store == asBF16 && k.tile.tokens == 128 && k.tile.features*m.outputs()/m.rows%128 == 0 {
 		r.latest = producer{out: y.address, rows: rows, int8Only: true}
 	}

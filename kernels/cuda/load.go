@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -21,7 +20,7 @@ type vector struct {
 
 func (v vector) Len() int { return v.length }
 
-// addressOf takes nil for no vector.
+// addressOf returns zero for a nil vector.
 func addressOf(v kernels.Vector, length int) address {
 	if v == nil {
 		return 0
@@ -67,10 +66,13 @@ func (b *backend) send(to address, bytes int, fill func([]byte) error) error {
 	if err := fill(strip.pinned[:bytes]); err != nil {
 		return fmt.Errorf("reading weights: %w", err)
 	}
-	return cmp.Or(b.copyIn(to, strip.pinned[:bytes]), strip.copied.Record(b.stream))
+	if err := b.copyIn(to, strip.pinned[:bytes]); err != nil {
+		return err
+	}
+	return strip.copied.Record(b.stream)
 }
 
-// sendFloats takes nil for none.
+// sendFloats copies values to new device memory. It returns zero if there are none.
 func (b *backend) sendFloats(values []float32) (address, error) {
 	if len(values) == 0 {
 		return 0, nil
@@ -105,7 +107,7 @@ func (b *backend) LoadMatrix(spec kernels.MatrixSpec) (kernels.Matrix, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m, b.keepSample(m, spec)
+	return m, b.saveSample(m, spec)
 }
 
 func (b *backend) loadMatrix(spec kernels.MatrixSpec) (*matrix, error) {
@@ -120,7 +122,7 @@ func (b *backend) loadMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 		first := 0
 		for i, part := range spec.Parts {
 			step := 1
-			if m.activation == kernels.SwiGLU { // a gate and its partner finish in one thread
+			if m.activation == kernels.SwiGLU { // gate and up rows alternate, so that one thread's epilogue has both
 				first, step = i, 2
 			}
 			if err := b.packPart(m, part, first, step); err != nil {

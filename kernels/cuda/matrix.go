@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"math/bits"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -12,21 +11,21 @@ import (
 // formats counts the values of [kernels.Format].
 const formats = 5
 
-// matrix is padded both ways: see weights.cuh.
+// matrix is weights on the device, with rows and columns padded: see weights.cuh.
 type matrix struct {
 	weights address
-	// Each of these may be zero, for none. The remainder is what BF16 left of precise weights, and
-	// groups is the table of 4-bit ones.
+	// Each of these is zero if absent. remainder holds the error of rounding precise weights to BF16.
+	// groups is the table of scales and zero points of 4-bit weights.
 	scales, bias, remainder, groups address
 
 	shape
 	arithmetic kernels.Arithmetic
 }
 
-// shape is what decides a matrix's speed.
+// shape is everything about a matrix that affects the speed of its matmuls.
 type shape struct {
 	rows, cols int
-	group      int // columns
+	group      int // columns that share a scale, in 4-bit weights
 	format     kernels.Format
 	activation kernels.Activation
 }
@@ -36,7 +35,7 @@ func (m *matrix) rowBytes() int {
 	return padded(m.cols) * bytesFor32[m.format] / 32
 }
 
-// groupBytes is a row's share of the table.
+// groupBytes is the size of one row's entries in groups.
 func (m *matrix) groupBytes() int {
 	if m.group == 0 {
 		return 0
@@ -59,7 +58,7 @@ func (m *matrix) Bytes() int64 {
 	return int64(padded(m.rows) * bytes)
 }
 
-// outputs is the width of a matmul.
+// outputs is the width of a matmul's result.
 func (m *matrix) outputs() int {
 	if m.activation == kernels.SwiGLU {
 		return m.rows / 2
@@ -67,7 +66,7 @@ func (m *matrix) outputs() int {
 	return m.rows
 }
 
-// newMatrix makes room for a spec's weights, with zeros wherever they won't go.
+// newMatrix allocates memory for a spec's weights, and zeroes its padding.
 func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
 	stored := spec.Parts[0]
 	m = &matrix{shape: shape{rows: spec.Rows(), cols: stored.Cols, format: spec.Format, activation: spec.Activation}, arithmetic: spec.Arithmetic}
@@ -91,8 +90,10 @@ func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
 	if m.activation == kernels.SwiGLU {
 		spec.Bias = interleave(spec.Bias)
 	}
-	m.bias, err = b.sendFloats(spec.Bias)
-	return m, cmp.Or(err, b.clear(m.weights+address(m.rows*m.rowBytes()), (padded(m.rows)-m.rows)*m.rowBytes()))
+	if m.bias, err = b.sendFloats(spec.Bias); err != nil {
+		return nil, err
+	}
+	return m, b.clear(m.weights+address(m.rows*m.rowBytes()), (padded(m.rows)-m.rows)*m.rowBytes())
 }
 
 // interleave takes from each half in turn.
@@ -107,7 +108,7 @@ func interleave(values []float32) []float32 {
 // pack moves the strip that has arrived into every step'th row of a matrix, from first on.
 func (b *backend) pack(m *matrix, stored kernels.DType, rows, first, step int) launch {
 	k, offset, scales := &b.kernels, address(first*m.rowBytes()), m.scales+address(4*first)
-	if stored == kernels.MX4 { // its rows are mingled, so the kernel finds their places
+	if stored == kernels.MX4 { // its rows are stored in panels of 16, so the kernel computes the offset
 		offset = 0
 	}
 	with := func(k *kernel, arguments ...uint64) launch {

@@ -20,14 +20,14 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 func roundUp(a, b int) int { return ceilDiv(a, b) * b }
 
-// padded is the room for a row of numbers. It keeps every row aligned for 16-byte loads, and
-// whole for the tensor cores. The padding holds zeros.
+// padded rounds up the length of a row. That aligns every row for 16-byte loads, and makes it whole
+// tensor-core tiles. The padding holds zeros.
 func padded(count int) int { return roundUp(count, 16) }
 
-// expect states what a caller of [kernels.Ops] has promised.
-func expect(kept bool, promise string) {
-	if !kept {
-		panic("cuda: " + promise)
+// expect panics if a caller has broken the contract of [kernels.Ops].
+func expect(ok bool, rule string) {
+	if !ok {
+		panic("cuda: " + rule)
 	}
 }
 
@@ -109,8 +109,8 @@ func (b *backend) newEvent(flags cu.EventFlags) (cu.Event, error) {
 // sleepingEvent makes a waiting thread sleep rather than spin.
 const sleepingEvent = cu.BlockingSyncEvent | cu.DisableTiming
 
-// room is device memory that grows. What it outgrows stays, since steps in flight and graphs may
-// still use it; doubling bounds the waste.
+// growableBuffer is device memory that grows without keeping its contents. An outgrown allocation is not
+// freed, since steps in flight and graphs may still use it; doubling bounds the waste.
 type growableBuffer struct {
 	address address
 	bytes   int
@@ -130,7 +130,7 @@ func (b *backend) grow(r *growableBuffer, bytes int) error {
 	return err
 }
 
-// growPinned is fit for pinned memory, and sets its length.
+// growPinned is grow for pinned memory, and sets its length.
 func (b *backend) growPinned(memory *[]byte, bytes int) (err error) {
 	if bytes > cap(*memory) {
 		if *memory, err = b.allocatePinned(max(bytes, 2*cap(*memory), minGrowableBytes)); err != nil {

@@ -10,14 +10,14 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/cublaslt"
 )
 
-// rowBuckets end the ranges of rows that share a method. The last also has all beyond it.
+// rowBuckets are the upper ends of the ranges of rows that share a method. The last also takes any larger batch.
 var rowBuckets = [...]int{8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096}
 
-// problem is the matmuls that are done by one method.
+// problem is a class of matmuls that share a method: one shape, arithmetic and row bucket.
 type problem struct {
 	shape
 	arithmetic kernels.Arithmetic
-	precise    bool // is their output
+	precise    bool // the output is float32
 	bucket     int
 }
 
@@ -44,8 +44,8 @@ func (p problem) family() family {
 	return family{p.format, p.arithmetic, 0}
 }
 
-// method is one way to do a matmul. All those of a problem round alike, but for the order of their
-// sums and cuBLASLt's results in BF16.
+// method is one way to run a matmul: a kernel of ours and its number of split-K slices, or a cuBLASLt algorithm.
+// A problem's methods differ only in the order of their sums, and in that cuBLASLt rounds to BF16 before the epilogue.
 type method struct {
 	kernel    *kernel // nil for cuBLASLt
 	splits    int
@@ -73,37 +73,37 @@ func (b *backend) untunedMethod(p problem, rows int) method {
 	if b.cublasLtSupports(p) && rows >= b.gpu.cublasLtMinRows(p) {
 		return method{}
 	}
-	return b.ownMethod(p, rows)
+	return b.nativeMethod(p, rows)
 }
 
-// ownMethod is the rule for our kernels.
-func (b *backend) ownMethod(p problem, rows int) method {
+// nativeMethod is the default choice among our own kernels.
+func (b *backend) nativeMethod(p problem, rows int) method {
 	byTile := b.kernels.linear[p.family()]
 	k := byTile[len(byTile)-1]
 	if i := slices.IndexFunc(byTile, func(k *kernel) bool { return rows <= k.tile.maxRows }); i >= 0 {
 		k = byTile[i]
 	}
-	return method{kernel: k, splits: k.fillingSplits(k.blocks(rows, padded(p.rows)), padded(p.cols))}
+	return method{kernel: k, splits: k.splitsToFill(k.blocks(rows, padded(p.rows)), padded(p.cols))}
 }
 
 // candidates are the methods that are worth timing, starting with the untuned one if it can run.
 func (b *backend) candidates(p problem, rows int) ([]method, error) {
 	var algorithms, own []method
-	// Unpacking weights for cuBLASLt repays itself only over many rows.
+	// Unpacking weights for cuBLASLt pays off only with many rows.
 	if b.cublasLtSupports(p) && (!p.unpacks() || rows > 256) {
 		count, err := b.cublasLt.CountAlgorithms(p.cublasLtShape(rows))
 		if err != nil {
 			return nil, err
 		}
 		for i := range count {
-			var choice cublaslt.Choice // the first is the heuristic's own at any rows, as untuned
+			var choice cublaslt.Choice // zero is the untuned choice: the heuristic's first, for each number of rows
 			if i > 0 {
 				choice = cublaslt.Choice{Rows: rows, Index: i}
 			}
 			algorithms = append(algorithms, method{algorithm: choice})
 		}
 	}
-	own = append(own, b.ownMethod(p, rows))
+	own = append(own, b.nativeMethod(p, rows))
 	for _, k := range b.kernels.linear[p.family()] {
 		if 2*k.tile.tokens < min(rows, 128) || k.tile.tokens > 2*rows {
 			continue

@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/cublaslt"
@@ -54,8 +53,11 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 	}
 	ofCuBLASLt, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
 		matmul, err := b.cublasLt.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n}, cublaslt.Choice{})
+		if err != nil {
+			return launch{}, 0, err
+		}
 		matrixBytes := 2 * n * n
-		return launch{matmul: matmul}.with(memory+bytes/2, memory, memory+address(matrixBytes)), 2 * n * n * n, cmp.Or(err, fill(2*matrixBytes))
+		return launch{matmul: matmul}.with(memory+bytes/2, memory, memory+address(matrixBytes)), 2 * n * n * n, fill(2 * matrixBytes)
 	})
 	if errors.Is(err, cublaslt.ErrNoAlgorithm) {
 		return peak, nil
@@ -64,8 +66,8 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 	return peak, err
 }
 
-// bestRate doubles a task's size until it is the largest or takes long enough to time, and gives
-// the most work a second at that size. Smaller ones might be served from a cache.
+// bestRate doubles a task's size until it takes long enough to time or reaches largest, and returns
+// the best work per second at that size. Smaller sizes don't count, since they may fit a cache.
 func (b *backend) bestRate(size, largest int, task func(size int) (l launch, work int, err error)) (float64, error) {
 	const enough, repeats = 0.01, 5
 	watch, err := b.newStopwatch()
@@ -82,7 +84,7 @@ func (b *backend) bestRate(size, largest int, task func(size int) (l launch, wor
 		if err != nil {
 			return 0, err
 		}
-		// A first run may have waited for its kernel to load, so one that is too quick undoes it.
+		// Any run that is too short restarts the count, since a first run may be slow only from loading its kernel.
 		if seconds := elapsed.Seconds(); seconds < enough && size < largest {
 			size, best, timed = 2*size, 0, 0
 		} else {

@@ -12,7 +12,7 @@ import (
 
 func openTested(o Options) (Backend, error) {
 	report := o.OnKernel
-	o.OnKernel = nil // the self-test is no part of a profile, and covers graphs too
+	o.OnKernel = nil // keeps the self-test out of profiles, and lets it use graphs
 	b, err := open(o)
 	if err != nil {
 		return nil, err
@@ -27,8 +27,8 @@ func openTested(o Options) (Backend, error) {
 	return b, nil
 }
 
-// selfTest runs checks that each add few kernels to those already seen to work, so that a failure
-// points at its kernel.
+// selfTest runs the quick conformance checks. Each uses only a few kernels that have not passed an
+// earlier one, so a failure can name the kernel at fault.
 func (b *backend) selfTest() error {
 	var used []string
 	b.onLaunch = func(name string) {
@@ -46,7 +46,7 @@ func (b *backend) selfTest() error {
 			if b.options.OnSelfTestFailure == nil || b.failure != nil {
 				return err
 			}
-			// A check with a kernel that is already blamed says nothing new, of that kernel or the others.
+			// A check that ran a kernel already blamed was bound to fail, so it is not reported.
 			if !slices.ContainsFunc(used, func(name string) bool { return blamed[name] }) {
 				b.options.OnSelfTestFailure(err)
 				for _, name := range used {

@@ -8,15 +8,16 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// tile is the share of a matmul that one block computes.
+// tile is the part of a matmul's output that one thread block computes.
 type tile struct {
-	maxRows            int // that it is chosen for, untuned
+	maxRows            int // the largest batch for which it is the default
 	tokens, features   int
 	threads, sharedKiB int
-	minInputs          int // of a split: fewer would not fill its pipeline. Zero never splits.
+	minInputs          int // of a split-K slice: fewer would not fill the pipeline. Zero never splits.
 }
 
-// The tiles that end linear.cuh and integers.cuh. Up to 128 rows one spans them all, so each weight is read once.
+// These must match the tiles at the end of linear.cuh and integers.cuh. One tile covers a batch of up
+// to 128 rows, so each weight is read once.
 var (
 	floatTiles = []tile{
 		{8, 8, 64, 128, 72, 512},
@@ -79,26 +80,26 @@ func (k *kernel) blocks(rows, features int) int {
 	return ceilDiv(rows, k.tile.tokens) * ceilDiv(features, k.tile.features)
 }
 
-// fillingSplits is how many ways a matmul's inputs are split, to fill the chip with too few blocks.
-func (k *kernel) fillingSplits(blocks, inputs int) int {
+// splitsToFill is the number of split-K slices that fills the GPU when a matmul has too few blocks.
+func (k *kernel) splitsToFill(blocks, inputs int) int {
 	if k.tile.minInputs == 0 {
 		return 1
 	}
 	return max(min(k.slots/max(blocks, 1), inputs/k.tile.minInputs), 1)
 }
 
-// splitWaves bounds the blocks of a split matmul, in times the number that run at once.
+// splitWaves bounds the blocks of a split-K matmul. A wave is as many blocks as run at once.
 const splitWaves = 2
 
-// maxSplits is what the scratch memory has room for, with a stage or more of any tile in each.
+// maxSplits is the most slices that fit the scratch memory, while each has at least one pipeline stage of inputs.
 func (k *kernel) maxSplits(blocks, inputs int) int {
 	return max(min(splitWaves*k.slots/blocks, inputs/256), 1)
 }
 
-// splitKScratch is where the blocks that split one tile's inputs meet.
+// splitKScratch holds each slice's partial sums, and for each tile a count of the slices that have finished.
 type splitKScratch struct {
 	partials, arrivals address
-	tiles              int // that have a count of arrivals
+	tiles              int // the length of arrivals
 }
 
 func (b *backend) makeSplitKScratch() (err error) {

@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -16,18 +15,18 @@ import (
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
 
-// trial runs one problem's methods, on random inputs and the models' own weights and buffers.
+// trial times and checks one problem's methods, on random inputs and the models' own weights and buffers.
 type trial struct {
-	*demand
+	*workload
 	backend *backend
-	// runner only records launches, and issues them.
+	// runner is used only to record and issue launches.
 	runner  *runner
 	rounded activations // the inputs, in the problem's arithmetic
 	// tokens are the rows that a check looks at.
 	tokens []int
 	pinned []byte
-	// gaveNumbers says that some check has had results to compare.
-	gaveNumbers bool
+	// sawFinite says that some method has given finite results.
+	sawFinite bool
 }
 
 const (
@@ -38,16 +37,17 @@ const (
 	checkedTokens   = 8
 )
 
-// newTrial leaves the buffers clear again when its memory is released, since their padding must hold zeros.
-func (b *backend) newTrial(d *demand) (*trial, error) {
-	rows := d.timedRows()
+// newTrial fills the workload's inputs with random numbers. When the trial's memory is released, it zeroes
+// the buffers again, since their padding must hold zeros.
+func (b *backend) newTrial(d *workload) (*trial, error) {
+	rows := d.benchRows()
 	t := &trial{
-		demand: d, backend: b, tokens: conformance.Spread(checkedTokens, rows),
+		workload: d, backend: b, tokens: conformance.Spread(checkedTokens, rows),
 		runner: &runner{backend: b, flight: &flight{}, graphs: map[bucket]*graph{}},
 	}
-	b.own(func() error {
-		return cmp.Or(t.runner.dropGraphs(), b.clear(d.out.address, rows*d.out.rowBytes()), b.clear(d.in.address, rows*d.in.rowBytes()))
-	})
+	b.own(func() error { return b.clear(d.in.address, rows*d.in.rowBytes()) })
+	b.own(func() error { return b.clear(d.out.address, rows*d.out.rowBytes()) })
+	b.own(t.runner.dropGraphs)
 	t.runner.record(b.kernels.fillRandom.over(rows, 1).with(d.in.address, integer(d.cols), integer(d.in.stride), 0), work{})
 	t.rounded = t.runner.quantizeInputs(d.in, rows, d.problem)
 	return t, t.run(t.runner.issueAll)
@@ -63,14 +63,15 @@ func (t *trial) run(issue func() error) error {
 }
 
 func (t *trial) record(how method, m *matrix) {
-	t.runner.multiply(t.out, t.rounded, m, t.timedRows(), t.problem, how)
+	t.runner.multiply(t.out, t.rounded, m, t.benchRows(), t.problem, how)
 }
 
 func (t *trial) forget() { t.runner.launches, t.runner.err = nil, nil }
 
-// time gives what a matmul adds to a step, with whatever its neighbours can or can't take over from it.
+// time returns what one matmul costs in a step. It leaves out scaling that the next kernel would fuse, and
+// includes quantizing the results for the next matmul.
 func (t *trial) time(how method) (time.Duration, error) {
-	r, rows, first := t.runner, t.timedRows(), t.matrices[0]
+	r, rows, first := t.runner, t.benchRows(), t.matrices[0]
 	count := min(ceilDiv(timedBytes, int(first.Bytes())), ceilDiv(timedOperations, 2*rows*t.rows*t.cols), maxTimedMatmuls, len(t.matrices))
 	next := t.problem
 	next.cols = first.outputs()
@@ -88,13 +89,13 @@ func (t *trial) time(how method) (time.Duration, error) {
 	return elapsed / time.Duration(count), err
 }
 
-// check holds a sample of a method's results to the reference.
+// check compares a sample of a method's results with the reference.
 func (t *trial) check(how method) error {
 	b, sample := t.backend, t.backend.samples[t.shape]
 	t.forget()
 	t.record(how, sample.matrix)
 	const notANumber = 0xff // stays wherever no result is written
-	if err := cu.MemsetD8Async(cu.DevicePtr(t.out.address), notANumber, int64(t.timedRows()*t.out.rowBytes()), b.stream); err != nil {
+	if err := cu.MemsetD8Async(cu.DevicePtr(t.out.address), notANumber, int64(t.benchRows()*t.out.rowBytes()), b.stream); err != nil {
 		return err
 	}
 	if err := t.run(t.runner.issueAll); err != nil {
@@ -111,11 +112,11 @@ func (t *trial) check(how method) error {
 	if slices.ContainsFunc(slices.Concat(results...), func(x float32) bool { return !(math.Abs(float64(x)) <= math.MaxFloat32) }) {
 		return errors.New("some results are missing, or not finite")
 	}
-	t.gaveNumbers = true
+	t.sawFinite = true
 	return sample.Check(t.arithmetic, inputs, results)
 }
 
-// download gives the rows that are checked.
+// download returns the rows that are checked.
 func (t *trial) download(x activations, width int) (rows [][]float32, err error) {
 	b := t.backend
 	if err := b.growPinned(&t.pinned, len(t.tokens)*x.rowBytes()); err != nil {
@@ -123,9 +124,11 @@ func (t *trial) download(x activations, width int) (rows [][]float32, err error)
 	}
 	encoded := slices.Collect(slices.Chunk(t.pinned, x.rowBytes()))
 	for i, token := range t.tokens {
-		err = cmp.Or(err, b.copyOut(encoded[i], x.address+address(token*x.rowBytes())))
+		if err := b.copyOut(encoded[i], x.address+address(token*x.rowBytes())); err != nil {
+			return nil, err
+		}
 	}
-	if err := cmp.Or(err, b.stream.Synchronize()); err != nil {
+	if err := b.stream.Synchronize(); err != nil {
 		return nil, err
 	}
 	for _, row := range encoded {
@@ -141,7 +144,7 @@ type sampled struct {
 	matrix *matrix
 }
 
-func (b *backend) keepSample(m *matrix, spec kernels.MatrixSpec) error {
+func (b *backend) saveSample(m *matrix, spec kernels.MatrixSpec) error {
 	if _, kept := b.samples[m.shape]; kept || b.options.Tuning == nil {
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// tuningTime is when the timing of further problems stops.
+// tuningTime limits tuning. Problems that it has not reached by then keep their default methods.
 const tuningTime = 20 * time.Second
 
 // winningMargin is the share of the untuned method's time that another must save, so that noise decides nothing.
@@ -21,11 +21,11 @@ const winningMargin = 0.03
 
 var errDamagedWeights = errors.New("no kernel gives numbers, so the model's weights may be damaged")
 
-// Tune also makes the matmuls' scratch memory, which must be counted before the pages take what is left.
+// Tune also allocates the matmuls' scratch memory, which must happen before the KV pages take what is free.
 func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
-	demands := b.survey(maxRows, forwards)
+	workloads := b.traceMatmuls(maxRows, forwards)
 	if b.options.Tuning != nil {
-		if err := b.tuneAll(demands); err != nil {
+		if err := b.tuneAll(workloads); err != nil {
 			if !errors.Is(err, errDamagedWeights) {
 				err = fmt.Errorf("%w; %s", err, TuningRemedy)
 			}
@@ -33,13 +33,13 @@ func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
 		}
 	}
 	var size scratchSize
-	for _, d := range demands {
+	for _, d := range workloads {
 		size.include(d.problem, d.maxRows, b.methodFor(d.problem, d.maxRows))
 	}
 	return b.within(func() error { return b.reserveScratch(size) })
 }
 
-// tuner makes one start's choices.
+// tuner is the state of one call of Tune.
 type tuner struct {
 	*backend
 	file     *tuningFile
@@ -49,23 +49,23 @@ type tuner struct {
 	dropped []method
 }
 
-func (b *backend) tuneAll(demands []*demand) error {
+func (b *backend) tuneAll(workloads []*workload) error {
 	t := &tuner{backend: b, file: b.tuningFile()}
 	defer t.file.lock()()
 	if err := t.file.read(); err != nil {
 		b.options.Logger.Warn("the tuner's choices are unusable, and will be made again", "file", t.file.path, "cause", err)
 	}
 	out := b.options.Tuning.Progress
-	if !slices.ContainsFunc(demands, func(d *demand) bool { return t.file.find(d) == nil }) {
+	if !slices.ContainsFunc(workloads, func(d *workload) bool { return t.file.find(d) == nil }) {
 		out = nil // a restart only checks them
 	}
-	bar := progress.Start(out, "Tuning "+b.name(), len(demands), "products")
+	bar := progress.Start(out, "Tuning "+b.name(), len(workloads), "products")
 	defer bar.Finish()
 
 	t.deadline = b.clock.now().Add(tuningTime)
-	for _, d := range demands {
-		if err := b.temporarily(func() error { return b.within(func() error { return t.settle(d) }) }); err != nil {
-			return fmt.Errorf("%v, %d rows: %w", d.problem, d.timedRows(), err)
+	for _, d := range workloads {
+		if err := b.temporarily(func() error { return b.within(func() error { return t.tuneProblem(d) }) }); err != nil {
+			return fmt.Errorf("%v, %d rows: %w", d.problem, d.benchRows(), err)
 		}
 		bar.Advance(1)
 	}
@@ -80,17 +80,19 @@ func (b *backend) tuneAll(demands []*demand) error {
 	return nil
 }
 
-// settle takes a problem's kept choice if that is still right, or else makes one.
-func (t *tuner) settle(d *demand) error {
-	kept, rule := t.file.find(d), t.untunedMethod(d.problem, d.timedRows())
-	isLate := kept == nil && !t.clock.now().Before(t.deadline) || kept != nil && kept.Method == untimed
-	if isLate && !slices.ContainsFunc(t.dropped, func(m method) bool { return m.kernel == rule.kernel }) {
-		if t.untimed++; kept == nil {
-			t.file.keep(d, Choice{Method: untimed}) // or a restart would give other bits
+// tuneProblem uses the file's choice for a problem if it still passes its check, and otherwise times the candidates.
+func (t *tuner) tuneProblem(d *workload) error {
+	kept, rule := t.file.find(d), t.untunedMethod(d.problem, d.benchRows())
+	outOfTime := kept == nil && !t.clock.now().Before(t.deadline) || kept != nil && kept.Method == untimed
+	ruleFailed := slices.ContainsFunc(t.dropped, func(m method) bool { return m.kernel == rule.kernel })
+	if outOfTime && !ruleFailed {
+		t.untimed++
+		if kept == nil {
+			t.file.keep(d, Choice{Method: untimed}) // so that a restart computes the same bits
 		}
 		return nil
 	}
-	candidates, err := t.candidates(d.problem, d.timedRows())
+	candidates, err := t.candidates(d.problem, d.benchRows())
 	if err != nil {
 		return err
 	}
@@ -106,7 +108,7 @@ func (t *tuner) settle(d *demand) error {
 	return t.chooseFastest(trial, candidates)
 }
 
-// chooseFastest adopts the fastest candidate that is right. The first is the untuned one.
+// chooseFastest adopts the fastest candidate that passes its check. The first candidate is the untuned method.
 func (t *tuner) chooseFastest(trial *trial, candidates []method) error {
 	times, handicapped := map[method]time.Duration{}, map[method]float64{}
 	var timed []method
@@ -125,21 +127,21 @@ func (t *tuner) chooseFastest(trial *trial, candidates []method) error {
 	}
 	slices.SortStableFunc(timed, func(x, y method) int { return cmp.Compare(handicapped[x], handicapped[y]) })
 	for _, m := range timed {
-		// The first algorithm stands in for any other at rows that it doesn't suit.
+		// Every cuBLASLt algorithm falls back on the first at rows that it doesn't support, so none is safe if the first failed.
 		if m.kernel == nil && slices.Contains(t.dropped, method{}) {
 			continue
 		}
 		if adopted, err := t.adopt(trial, m); err != nil {
 			return err
 		} else if adopted {
-			t.file.keep(trial.demand, Choice{Method: m.String(), Microseconds: microseconds(times[m]), Untuned: microseconds(times[candidates[0]])})
+			t.file.keep(trial.workload, Choice{Method: m.String(), Microseconds: microseconds(times[m]), Untuned: microseconds(times[candidates[0]])})
 			return nil
 		}
 	}
 	switch {
 	case t.options.SkipSelfTest:
 		return nil
-	case len(timed) > 0 && !trial.gaveNumbers:
+	case len(timed) > 0 && !trial.sawFinite:
 		return errDamagedWeights
 	}
 	return errors.New("no kernel gives the right result")
@@ -150,23 +152,23 @@ func (t *tuner) adopt(trial *trial, m method) (adopted bool, err error) {
 	if err := trial.check(m); err != nil {
 		return false, t.drop(trial, m, err)
 	}
-	// The rules fit their method to each number of rows, so they stay in charge if it wins.
-	if m != t.untunedMethod(trial.problem, trial.timedRows()) {
+	// If the default method wins, nothing is stored, so that the defaults still adapt it to each number of rows.
+	if m != t.untunedMethod(trial.problem, trial.benchRows()) {
 		t.tuned[trial.problem] = m
 	}
 	return true, nil
 }
 
-// drop gives an error if the method has left the GPU unusable.
+// drop notes and logs a method that failed. It returns an error only if the GPU is no longer usable.
 func (t *tuner) drop(trial *trial, m method, cause error) error {
-	// A matmul that stopped halfway may have left some splits counted.
-	if cmp.Or(t.clear(t.splits.arrivals, 4*t.splits.tiles), t.stream.Synchronize()) != nil {
+	// A matmul that stopped halfway may have left split-K counts above zero.
+	if t.clear(t.splits.arrivals, 4*t.splits.tiles) != nil || t.stream.Synchronize() != nil {
 		return fmt.Errorf("%v: %w", m, cause)
 	}
 	if name := m.String(); !slices.ContainsFunc(t.dropped, func(other method) bool { return other.String() == name }) {
 		t.dropped = append(t.dropped, m)
 		t.options.Logger.Warn("the tuner dropped a kernel",
-			"device", t.name(), "kernel", name, "product", trial.String(), "rows", trial.timedRows(), "cause", cause)
+			"device", t.name(), "kernel", name, "product", trial.String(), "rows", trial.benchRows(), "cause", cause)
 	}
 	return nil
 }

@@ -229,8 +229,8 @@ func TestADroppedKernelIsNotLeftToTheRules(t *testing.T) {
 func TestAChatServicesStepsAreTunedFirst(t *testing.T) {
 	d := loadTuned(t, "", nil, 2000, plainMatmul())
 	var rows []int
-	for _, demand := range d.survey(d.rows, []func(kernels.Ops){d.forward}) {
-		rows = append(rows, demand.timedRows())
+	for _, workload := range d.traceMatmuls(d.rows, []func(kernels.Ops){d.forward}) {
+		rows = append(rows, workload.benchRows())
 	}
 	if want := []int{8, 128, 1536, 16, 32, 64, 192, 256, 384, 512, 768, 1024, 2000}; !slices.Equal(rows, want) {
 		t.Errorf("got %v, want %v", rows, want)
@@ -317,11 +317,11 @@ func wantEveryCandidateRight(t *testing.T, dir string, maxRows int, format kerne
 	b := openUntested(t)
 	b.options.Tuning = &Tuning{}
 	m := must(model.Load(b, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: maxRows}))
-	for _, d := range b.survey(maxRows, []func(kernels.Ops){m.Forward}) {
+	for _, d := range b.traceMatmuls(maxRows, []func(kernels.Ops){m.Forward}) {
 		must(0, b.temporarily(func() error {
 			return b.within(func() error {
-				candidates := must(b.candidates(d.problem, d.timedRows()))
-				d.maxRows = d.timedRows() - 3
+				candidates := must(b.candidates(d.problem, d.benchRows()))
+				d.maxRows = d.benchRows() - 3
 				trial := must(b.newTrial(d))
 				for _, how := range candidates {
 					if err := trial.check(how); err != nil {

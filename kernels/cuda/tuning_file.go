@@ -28,7 +28,7 @@ const tuningVersion = 1
 // untimed is the method of a problem that the time limit left to the fixed rules.
 const untimed = "untimed"
 
-// setup is all that the kernels' speed and bits depend on.
+// setup is everything that the kernels' speed and exact results depend on.
 type setup struct {
 	GPU             string `json:"card"`
 	Capability      int    `json:"capability"`
@@ -38,7 +38,7 @@ type setup struct {
 	Build           string `json:"build"`
 }
 
-type keptChoices struct {
+type tuningRecord struct {
 	Version int      `json:"version"`
 	Setup   setup    `json:"setup"`
 	Choices []Choice `json:"choices"`
@@ -46,12 +46,12 @@ type keptChoices struct {
 
 // tuningFile has the choices of every model that has been tuned on one setup.
 type tuningFile struct {
-	keptChoices
+	tuningRecord
 	path    string // empty if there is no folder
 	changed bool
 }
 
-// kernelsDigest names the build.
+// kernelsDigest identifies the compiled kernels.
 var kernelsDigest = sync.OnceValue(func() string {
 	digest := sha256.New()
 	files, _ := fs.Glob(compiled, "compiled/*") // embedded files are always there
@@ -68,7 +68,7 @@ func (b *backend) tuningFile() *tuningFile {
 	if b.cublasLt != nil {
 		s.CuBLASLt = b.cublasLt.Version()
 	}
-	f := &tuningFile{keptChoices: keptChoices{Version: tuningVersion, Setup: s}}
+	f := &tuningFile{tuningRecord: tuningRecord{Version: tuningVersion, Setup: s}}
 	if folder := b.options.Tuning.Folder; folder != "" {
 		name := sha256.Sum256(fmt.Append(nil, s))
 		f.path = filepath.Join(folder, "tuning", fmt.Sprintf("sm_%d-%x.json", s.Capability, name[:6]))
@@ -77,7 +77,7 @@ func (b *backend) tuningFile() *tuningFile {
 }
 
 // lock makes servers that start together take turns, so that the later ones take the first one's choices.
-// Where it can't be had they tune side by side, which is safe, since the file is replaced whole.
+// If locking fails they tune side by side, which is safe, since the file is replaced whole.
 func (f *tuningFile) lock() (unlock func()) {
 	if f.path == "" || os.MkdirAll(filepath.Dir(f.path), 0o755) != nil {
 		return func() {}
@@ -89,7 +89,7 @@ func (f *tuningFile) lock() (unlock func()) {
 	return func() { _ = lock.Close() }
 }
 
-// read finds no choices if it fails, or if there is no file.
+// read leaves the choices empty if it fails. A missing file is not an error.
 func (f *tuningFile) read() error {
 	content, err := os.ReadFile(f.path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
@@ -97,7 +97,7 @@ func (f *tuningFile) read() error {
 	} else if err != nil {
 		return err
 	}
-	var kept keptChoices
+	var kept tuningRecord
 	switch err := json.Unmarshal(content, &kept); {
 	case err != nil:
 		return err
@@ -117,24 +117,24 @@ func (f *tuningFile) write() error {
 	if f.path == "" {
 		return errors.New("there is no cache folder")
 	}
-	content, err := json.Marshal(f.keptChoices, jsontext.WithIndent("  "))
+	content, err := json.Marshal(f.tuningRecord, jsontext.WithIndent("  "))
 	if err != nil {
 		return err
 	}
 	return renameio.WriteFile(f.path, append(content, '\n'), 0o644, renameio.WithTempDir(filepath.Dir(f.path)))
 }
 
-// find gives nil if there is no choice.
-func (f *tuningFile) find(d *demand) *Choice {
+// find returns nil if there is no choice.
+func (f *tuningFile) find(d *workload) *Choice {
 	matmul := d.String()
-	if i := slices.IndexFunc(f.Choices, func(c Choice) bool { return c.Matmul == matmul && c.Rows == d.timedRows() }); i >= 0 {
+	if i := slices.IndexFunc(f.Choices, func(c Choice) bool { return c.Matmul == matmul && c.Rows == d.benchRows() }); i >= 0 {
 		return &f.Choices[i]
 	}
 	return nil
 }
 
-func (f *tuningFile) keep(d *demand, c Choice) {
-	c.Matmul, c.Rows, f.changed = d.String(), d.timedRows(), true
+func (f *tuningFile) keep(d *workload, c Choice) {
+	c.Matmul, c.Rows, f.changed = d.String(), d.benchRows(), true
 	if old := f.find(d); old != nil {
 		*old = c
 	} else {
