@@ -15,6 +15,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -46,13 +47,13 @@ func TestEveryRouteNeedsTheKey(t *testing.T) {
 	for _, path := range paths {
 		for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"} {
 			for header, opens := range authorizations {
-				got := testutil.Must(h.do(t.Context(), method, path, "{}", http.Header{"Authorization": {header}}))
-				refused := got.status == http.StatusUnauthorized
+				got := testutil.Must(h.Do(t.Context(), method, path, "{}", http.Header{"Authorization": {header}}))
+				refused := got.Status == http.StatusUnauthorized
 				if refused == (opens || slices.Contains(public, path)) {
-					t.Errorf("%s %s with %q gave %d", method, path, header, got.status)
+					t.Errorf("%s %s with %q gave %d", method, path, header, got.Status)
 				}
 				if refused && method != "HEAD" {
-					testutil.Equal(t, []any{got.header.Get("WWW-Authenticate"), strings.Contains(string(got.body), `"UNAUTHENTICATED"`)}, []any{"Bearer", true}, path)
+					testutil.Equal(t, []any{got.Header.Get("WWW-Authenticate"), strings.Contains(string(got.Body), `"UNAUTHENTICATED"`)}, []any{"Bearer", true}, path)
 				}
 			}
 		}
@@ -68,7 +69,7 @@ func TestEveryRPCNeedsTheKey(t *testing.T) {
 			walked++
 			for header, opens := range authorizations {
 				ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", header)
-				stream := testutil.Must(h.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+method.Name))
+				stream := testutil.Must(h.Conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+method.Name))
 				_ = stream.SendMsg(&emptypb.Empty{}) // a refusal may come first
 				_ = stream.CloseSend()
 				err := stream.RecvMsg(&emptypb.Empty{})
@@ -85,11 +86,11 @@ func TestEveryRPCNeedsTheKey(t *testing.T) {
 
 func TestARewardServerMayHaveAKey(t *testing.T) {
 	scorer := locked(t, fixture.Classifier(t, "llama2-2").Dir)
-	if got := scoringAt(t, reward.Options{URL: scorer.url, APIKey: testKey}).predictOne(t, obj{"text": "a"}, bestOfFive); got["reward"] == nil {
+	if got := scoringAt(t, reward.Options{URL: scorer.URL, APIKey: testKey}).predictOne(t, obj{"text": "a"}, bestOfFive); got["reward"] == nil {
 		t.Errorf("nothing was scored: %v", got)
 	}
-	scoringAt(t, reward.Options{URL: scorer.url}).ask(t, predictRoute, "a", obj{"best_of": 2, "max_tokens": 2}).
-		fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, "--reward-api-key")
+	scoringAt(t, reward.Options{URL: scorer.URL}).Ask(t, apiclient.Predict, "a", obj{"best_of": 2, "max_tokens": 2}).
+		Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, "--reward-api-key")
 }
 
 // Many clients send their whole body before they read.
@@ -101,6 +102,6 @@ func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
 		if _, err := io.WriteString(c, strings.Repeat(" ", 2*wire.MaxRequestBytes)); err != nil {
 			t.Fatal(err)
 		}
-		testutil.Equal(t, c.reply(t).status, want, "status")
+		testutil.Equal(t, c.reply(t).Status, want, "status")
 	}
 }

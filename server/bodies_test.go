@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/grpc/status"
 
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -22,14 +23,14 @@ import (
 func TestABodyThatPowerShellSaved(t *testing.T) {
 	h := scripted(t, "hi")
 	for path, c := range map[string]struct{ body, want string }{
-		predictPath:          {`{"instances": [{"text": "café"}], "parameters": {"details": true}}`, `"model_input":"café"`},
-		completionsPath:      {`{"prompt": "café", "echo": true}`, `"text":"caféhi"`},
-		v2Path + "/generate": {`{"text_input": "café"}`, `"text_output":"caféhi"`},
-		v2Path + "/infer":    {`{"inputs": [{"name": "text_input", "datatype": "BYTES", "shape": [1], "data": ["café"]}]}`, `["caféhi"]`},
+		apiclient.PredictPath: {`{"instances": [{"text": "café"}], "parameters": {"details": true}}`, `"model_input":"café"`},
+		completionsPath:       {`{"prompt": "café", "echo": true}`, `"text":"caféhi"`},
+		v2Path + "/generate":  {`{"text_input": "café"}`, `"text_output":"caféhi"`},
+		v2Path + "/infer":     {`{"inputs": [{"name": "text_input", "datatype": "BYTES", "shape": [1], "data": ["café"]}]}`, `["caféhi"]`},
 	} {
 		for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
 			saved := testutil.Must(unicode.UTF16(order, unicode.UseBOM).NewEncoder().Bytes([]byte(c.body + "\r\n")))
-			if got := testutil.Must(h.do(t.Context(), http.MethodPost, path, bytes.NewReader(saved), nil)).body; !strings.Contains(string(got), c.want) {
+			if got := testutil.Must(h.Do(t.Context(), http.MethodPost, path, bytes.NewReader(saved), nil)).Body; !strings.Contains(string(got), c.want) {
 				t.Errorf("%s gave %s, want %s", path, got, c.want)
 			}
 		}
@@ -45,14 +46,14 @@ func TestASlipInABodyIsNamedWithItsLine(t *testing.T) {
 		"{\"prompt\": \"a\",\n\"stream\": True}":   {"stream is not valid JSON", "Python's True", "line 2"},
 		"{\"prompt\": \"a\",\n\"stop\": [\"b\",]}": {"a comma follows the last item", "line 2"},
 	} {
-		completionsRoute.read(testutil.Must(h.do(t.Context(), http.MethodPost, completionsPath, strings.NewReader(body), nil))).invalid(t, want...)
+		apiclient.Completions.Read(testutil.Must(h.Do(t.Context(), http.MethodPost, completionsPath, strings.NewReader(body), nil))).Invalid(t, want...)
 	}
 }
 
 func TestCompressedMessages(t *testing.T) {
 	h, zipped := scripted(t, "hi"), grpc.UseCompressor(gzip.Name)
 	predict := func(text string) (*penstockv1.PredictResponse, error) {
-		return penstockv1.NewInferenceClient(h.conn).Predict(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: &text}}}, zipped)
+		return penstockv1.NewInferenceClient(h.Conn).Predict(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: &text}}}, zipped)
 	}
 	testutil.Equal(t, testutil.Must(predict("a")).GetPredictions()[0].GetText(), "hi", "the reply")
 	_, err := predict(strings.Repeat("a", wire.MaxRequestBytes))

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -16,9 +17,9 @@ import (
 const chrome = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36"
 
 // browse sends a request whose headers, Host among them, are separated by "|".
-func (h *harness) browse(t *testing.T, method, path, headers string) response {
+func (h *harness) browse(t *testing.T, method, path, headers string) apiclient.Response {
 	t.Helper()
-	request := testutil.Must(http.NewRequestWithContext(t.Context(), method, h.url+path, strings.NewReader(`{"prompt": "hi", "max_tokens": 1}`)))
+	request := testutil.Must(http.NewRequestWithContext(t.Context(), method, h.URL+path, strings.NewReader(`{"prompt": "hi", "max_tokens": 1}`)))
 	for header := range strings.SplitSeq(headers, "|") {
 		if name, value, _ := strings.Cut(header, ": "); name == "Host" {
 			request.Host = value
@@ -26,12 +27,12 @@ func (h *harness) browse(t *testing.T, method, path, headers string) response {
 			request.Header.Add(name, value)
 		}
 	}
-	reply, err := h.client.Do(request)
+	reply, err := h.HTTP.Do(request)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
+	return apiclient.Response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // seeminglyExposed listens on loopback, but its listeners report the address of every interface.
@@ -85,8 +86,8 @@ func TestWhichPagesGetInWithoutAKey(t *testing.T) {
 			if admitted == always || admitted == ifExposed && exposed {
 				want = http.StatusOK
 			}
-			if got := h.browse(t, "POST", "/v1/completions", headers); got.status != want {
-				t.Errorf("%s, exposed %v: got %d, want %d", headers, exposed, got.status, want)
+			if got := h.browse(t, "POST", "/v1/completions", headers); got.Status != want {
+				t.Errorf("%s, exposed %v: got %d, want %d", headers, exposed, got.Status, want)
 			}
 		}
 	}
@@ -97,8 +98,8 @@ func TestEveryRouteRefusesAForeignPage(t *testing.T) {
 	for _, path := range append(allPaths(), "/nowhere") {
 		for _, method := range []string{"GET", "POST", "OPTIONS"} {
 			got := h.browse(t, method, path, "Origin: https://other.test|Access-Control-Request-Method: POST")
-			testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin")}, []any{http.StatusForbidden, ""}, method+" "+path)
-			if body := string(got.body); !strings.Contains(body, "FORBIDDEN") || !strings.Contains(body, `--cors-origin \"https://other.test\"`) {
+			testutil.Equal(t, []any{got.Status, got.Header.Get("Access-Control-Allow-Origin")}, []any{http.StatusForbidden, ""}, method+" "+path)
+			if body := string(got.Body); !strings.Contains(body, "FORBIDDEN") || !strings.Contains(body, `--cors-origin \"https://other.test\"`) {
 				t.Errorf("%s %s gave %s", method, path, body)
 			}
 		}
@@ -108,7 +109,7 @@ func TestEveryRouteRefusesAForeignPage(t *testing.T) {
 func TestAPageWithNoOriginIsToldAFlagThatWorks(t *testing.T) {
 	h := listen(t)
 	for _, origin := range []string{"null", "file://"} {
-		if body := string(h.browse(t, "GET", "/", "Origin: "+origin).body); !strings.Contains(body, `--cors-origin \"*\"`) {
+		if body := string(h.browse(t, "GET", "/", "Origin: "+origin).Body); !strings.Contains(body, `--cors-origin \"*\"`) {
 			t.Errorf("%s gave %s", origin, body)
 		}
 	}
@@ -120,15 +121,15 @@ func TestCORS(t *testing.T) {
 	for _, allowed := range []string{"https://chat.test", "*"} {
 		h := listenWith(t, Options{APIKey: testKey, CORSOrigins: []string{allowed}}).load(t, fixture.Tiny(t, "llama"), engine.Options{})
 		got := h.browse(t, "OPTIONS", "/v1/completions", page+asks)
-		testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin"), got.header.Get("Access-Control-Allow-Headers")}, []any{http.StatusNoContent, "https://chat.test", "authorization,x-stainless-os"}, "the preflight")
+		testutil.Equal(t, []any{got.Status, got.Header.Get("Access-Control-Allow-Origin"), got.Header.Get("Access-Control-Allow-Headers")}, []any{http.StatusNoContent, "https://chat.test", "authorization,x-stainless-os"}, "the preflight")
 
 		for headers, want := range map[string]int{page: http.StatusUnauthorized, page + asks: http.StatusUnauthorized, page + key: http.StatusOK} {
 			got = h.browse(t, "POST", "/v1/completions", headers)
-			testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin"), got.header.Get("Vary")}, []any{want, "https://chat.test", "Origin"}, headers)
-			testutil.Equal(t, strings.HasPrefix(got.header.Get("Access-Control-Expose-Headers"), "X-Request-Id, X-Penstock-Ignored, Retry-After"), true, "exposed")
+			testutil.Equal(t, []any{got.Status, got.Header.Get("Access-Control-Allow-Origin"), got.Header.Get("Vary")}, []any{want, "https://chat.test", "Origin"}, headers)
+			testutil.Equal(t, strings.HasPrefix(got.Header.Get("Access-Control-Expose-Headers"), "X-Request-Id, X-Penstock-Ignored, Retry-After"), true, "exposed")
 		}
 		// A gateway may do CORS itself, and pass the Origin on.
 		got = h.browse(t, "POST", "/v1/completions", "Origin: https://other.test"+key)
-		testutil.Equal(t, []any{got.status, got.header.Get("Access-Control-Allow-Origin") != ""}, []any{http.StatusOK, allowed == "*"}, "another page")
+		testutil.Equal(t, []any{got.Status, got.Header.Get("Access-Control-Allow-Origin") != ""}, []any{http.StatusOK, allowed == "*"}, "another page")
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
@@ -19,7 +20,7 @@ func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
 	for start, requests := range map[string]int{
 		"HTTP/1.1": 2, "HTTP/1.1\r\nConnection: close": 1, "HTTP/1.0": 1, "HTTP/1.0\r\nConnection: keep-alive": 1,
 	} {
-		conn := testutil.Must(net.Dial("tcp", strings.TrimPrefix(h.url, "http://")))
+		conn := testutil.Must(net.Dial("tcp", strings.TrimPrefix(h.URL, "http://")))
 		replies := bufio.NewReader(conn)
 		for range requests {
 			h.gate.hold(reaches(2))
@@ -29,7 +30,7 @@ func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
 				t.Fatal(err)
 			}
 			h.gate.open()
-			completionsStream.read(response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}).says(t, "red fox runs", "stop")
+			apiclient.CompletionsStream.Read(apiclient.Response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}).Says(t, "red fox runs", "stop")
 			_ = reply.Body.Close()
 		}
 		_ = conn.Close()

@@ -18,6 +18,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -33,19 +34,19 @@ func TestFeaturesThatWeLackAreRefusedUnlessNeutral(t *testing.T) {
 		"dry_multiplier": {2, 0}, "typical_p": {0.1, 1}, "mirostat": {2, 0}, "regex": {"a+", ""}, "ebnf": {"root ::= a", nil}, "lora_path": {"other", nil},
 	} {
 		asks, neutral := obj{name: values[0]}, obj{name: values[1]}
-		for _, p := range append(slices.Clone(openAIProtocols), predictRoute) {
-			h.ask(t, p, "go", asks).invalid(t, name+" is not supported")
-			h.ask(t, p, "go", neutral).says(t, "hi", "stop")
+		for _, p := range append(slices.Clone(apiclient.OpenAIProtocols), apiclient.Predict) {
+			h.Ask(t, p, "go", asks).Invalid(t, name+" is not supported")
+			h.Ask(t, p, "go", neutral).Says(t, "hi", "stop")
 		}
-		h.ask(t, chatRoute, "go", obj{"extra_body": asks}).invalid(t, "extra_body."+name)
+		h.Ask(t, apiclient.Chat, "go", obj{"extra_body": asks}).Invalid(t, "extra_body."+name)
 		for _, way := range allWays {
 			h.askV2(t.Context(), way, asking("go", asks)).invalid(t, name)
 			h.askV2(t.Context(), way, v2Ask{inputs: obj{"text_input": "go"}, parameters: asks}).invalid(t, name)
 			h.askV2(t.Context(), way, asking("go", neutral)).ok(t)
 		}
 		input := obj{"name": "text_input", "datatype": "BYTES", "shape": []int{1}, "data": []string{"go"}}
-		h.postV2(t.Context(), v2Path+"/infer", with(asks, obj{"inputs": []obj{input}}), nil).invalid(t, name)
-		h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{with(input, obj{"parameters": asks})}}, nil).invalid(t, "inputs[0].parameters."+name)
+		h.postV2(t.Context(), v2Path+"/infer", apiclient.With(asks, obj{"inputs": []obj{input}}), nil).invalid(t, name)
+		h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{apiclient.With(input, obj{"parameters": asks})}}, nil).invalid(t, "inputs[0].parameters."+name)
 	}
 }
 
@@ -53,10 +54,10 @@ func TestSillyTavernsNeutralRequestAsksForNothing(t *testing.T) {
 	var sent obj
 	fixture.ReadJSON(t, "testdata/sillytavern.json", &sent)
 	h := solo(t)
-	for _, p := range []protocol{completionsRoute, chatRoute} {
-		h.ask(t, p, "go", with(sent, obj{"seed": 1})).sameAs(t, h.ask(t, p, "go", obj{"seed": 1, "max_tokens": 8}))
-		reply := h.post(p.request("go", sent))
-		testutil.Equal(t, []any{reply.status, reply.header.Get(call.IgnoredHeader)}, []any{http.StatusOK, ""}, "status and unknown fields")
+	for _, p := range []apiclient.Protocol{apiclient.Completions, apiclient.Chat} {
+		h.Ask(t, p, "go", apiclient.With(sent, obj{"seed": 1})).SameAs(t, h.Ask(t, p, "go", obj{"seed": 1, "max_tokens": 8}))
+		reply := h.Post(p.Request("go", sent))
+		testutil.Equal(t, []any{reply.Status, reply.Header.Get(call.IgnoredHeader)}, []any{http.StatusOK, ""}, "status and unknown fields")
 	}
 	h.askV2(t.Context(), generateRoute, asking("go", sent)).ok(t)
 }
@@ -64,20 +65,20 @@ func TestSillyTavernsNeutralRequestAsksForNothing(t *testing.T) {
 func TestOtherSpellingsAreHonoured(t *testing.T) {
 	h := solo(t)
 	base := obj{"temperature": 0, "ignore_eos": true}
-	plain := h.ask(t, completionsRoute, "go", base).ok(t).texts()[0]
+	plain := h.Ask(t, apiclient.Completions, "go", base).OK(t).Texts()[0]
 	word := strings.Fields(plain)[1]
 	for name, same := range map[string]obj{
 		"repeat_penalty": {"repetition_penalty": 5}, "n_predict": {"max_tokens": 3}, "Max_Tokens": {"max_tokens": 3},
 		"max_output_tokens": {"max_tokens": 3}, "stop_sequences": {"stop": []string{word}},
 	} {
-		spelled := with(base, nil)
+		spelled := apiclient.With(base, nil)
 		for _, value := range same {
 			spelled[name] = value
 		}
-		for _, p := range openAIProtocols {
-			h.ask(t, p, "go", spelled).sameAs(t, h.ask(t, p, "go", with(base, same)))
+		for _, p := range apiclient.OpenAIProtocols {
+			h.Ask(t, p, "go", spelled).SameAs(t, h.Ask(t, p, "go", apiclient.With(base, same)))
 		}
-		want := h.ask(t, completionsRoute, "go", with(base, same)).texts()[0]
+		want := h.Ask(t, apiclient.Completions, "go", apiclient.With(base, same)).Texts()[0]
 		if want == plain {
 			t.Errorf("%v changes nothing", same)
 		}
@@ -85,17 +86,17 @@ func TestOtherSpellingsAreHonoured(t *testing.T) {
 			testutil.Equal(t, h.askV2(t.Context(), way, asking("go", spelled)).only(t)["text_output"], []any{want}, name+" over "+way.name)
 		}
 	}
-	h.ask(t, chatRoute, "go", obj{"max_tokens": 2, "n_predict": 3}).invalid(t, "n_predict disagrees with max_tokens")
-	h.ask(t, chatRoute, "go", obj{"options": obj{"num_predict": 2, "min_tokens": 3}}).invalid(t, "options.min_tokens is 3")
-	predictRoute.read(h.post(predictPath, obj{"instances": []string{"a"}, "parameters": obj{"n_predict": 3}})).invalid(t, "parameters.n_predict", "max_output_tokens")
+	h.Ask(t, apiclient.Chat, "go", obj{"max_tokens": 2, "n_predict": 3}).Invalid(t, "n_predict disagrees with max_tokens")
+	h.Ask(t, apiclient.Chat, "go", obj{"options": obj{"num_predict": 2, "min_tokens": 3}}).Invalid(t, "options.min_tokens is 3")
+	apiclient.Predict.Read(h.Post(apiclient.PredictPath, obj{"instances": []string{"a"}, "parameters": obj{"n_predict": 3}})).Invalid(t, "parameters.n_predict", "max_output_tokens")
 }
 
 func TestAPromptIsCutOrRefusedAtTheCallersLimit(t *testing.T) {
 	h := solo(t)
-	testutil.Equal(t, h.ask(t, completionsRoute, ids(20, 0), obj{"max_input_tokens": 5, "max_tokens": 1}).ok(t).promptTokens, 5, "tokens read")
+	testutil.Equal(t, h.Ask(t, apiclient.Completions, ids(20, 0), obj{"max_input_tokens": 5, "max_tokens": 1}).OK(t).PromptTokens, 5, "tokens read")
 	testutil.Equal(t, len(h.tokenize(t, obj{"prompt": "a b c d e f g h", "max_input_tokens": 3})), 3, "tokens counted")
-	h.ask(t, completionsRoute, ids(20, 0), obj{"truncation_length": 5}).invalid(t, "truncation_length is 5", "20 tokens")
-	h.ask(t, chatRoute, "go", obj{"max_input_tokens": 2}).invalid(t, "max_input_tokens is 2")
+	h.Ask(t, apiclient.Completions, ids(20, 0), obj{"truncation_length": 5}).Invalid(t, "truncation_length is 5", "20 tokens")
+	h.Ask(t, apiclient.Chat, "go", obj{"max_input_tokens": 2}).Invalid(t, "max_input_tokens is 2")
 }
 
 func TestEnableThinkingReachesTheTemplate(t *testing.T) {
@@ -104,13 +105,13 @@ func TestEnableThinkingReachesTheTemplate(t *testing.T) {
 		config["chat_template"] = "{% for m in messages %}{{ m.content }}{% endfor %}{{ enable_thinking }}"
 	})
 	h := serve(t, dir, engine.Options{})
-	chat, want := obj{"messages": userSays("a")}, h.tokenize(t, obj{"prompt": "aFalse", "add_special_tokens": false})
+	chat, want := obj{"messages": apiclient.UserSays("a")}, h.tokenize(t, obj{"prompt": "aFalse", "add_special_tokens": false})
 	for _, off := range []obj{{"enable_thinking": false}, {"think": false}, {"extra_body": obj{"enable_thinking": false}}} {
-		testutil.Equal(t, h.tokenize(t, with(chat, off)), want, fmt.Sprint(off))
-		testutil.Equal(t, h.ask(t, chatRoute, "a", off).ok(t).promptTokens, len(want), "chat's tokens")
+		testutil.Equal(t, h.tokenize(t, apiclient.With(chat, off)), want, fmt.Sprint(off))
+		testutil.Equal(t, h.Ask(t, apiclient.Chat, "a", off).OK(t).PromptTokens, len(want), "chat's tokens")
 	}
-	h.ask(t, chatRoute, "a", obj{"enable_thinking": false, "chat_template_kwargs": obj{"enable_thinking": true}}).invalid(t, "enable_thinking disagrees")
-	h.ask(t, completionsRoute, "a", obj{"enable_thinking": false}).invalid(t, "enable_thinking")
+	h.Ask(t, apiclient.Chat, "a", obj{"enable_thinking": false, "chat_template_kwargs": obj{"enable_thinking": true}}).Invalid(t, "enable_thinking disagrees")
+	h.Ask(t, apiclient.Completions, "a", obj{"enable_thinking": false}).Invalid(t, "enable_thinking")
 }
 
 func TestUnknownFieldsAreNamed(t *testing.T) {
@@ -118,14 +119,14 @@ func TestUnknownFieldsAreNamed(t *testing.T) {
 	odd := obj{"zap": 1, "do_sample": false, "stream_options": obj{"pow": true}}
 	input := obj{"name": "text_input", "datatype": "BYTES", "shape": []int{1}, "data": []string{"a"}}
 	for path, body := range map[string]obj{
-		completionsPath: {"prompt": "a", "stream": true}, chatPath: {"messages": userSays("a")}, "/tokenize": {"prompt": "a"}, "/detokenize": {"tokens": []int{}},
+		completionsPath: {"prompt": "a", "stream": true}, chatPath: {"messages": apiclient.UserSays("a")}, "/tokenize": {"prompt": "a"}, "/detokenize": {"tokens": []int{}},
 		v2Path + "/generate": {"text_input": "a"}, v2Path + "/generate_stream": {"text_input": "a"}, v2Path + "/infer": {"inputs": []obj{input}},
 	} {
-		testutil.Equal(t, h.post(path, with(body, odd)).header.Values(call.IgnoredHeader), []string{"stream_options.pow, zap"}, path)
-		testutil.Equal(t, h.post(path, body).header.Values(call.IgnoredHeader), nil, path+" with none")
+		testutil.Equal(t, h.Post(path, apiclient.With(body, odd)).Header.Values(call.IgnoredHeader), []string{"stream_options.pow, zap"}, path)
+		testutil.Equal(t, h.Post(path, body).Header.Values(call.IgnoredHeader), nil, path+" with none")
 	}
 	marked := obj{"role": "user", "content": "a", "mood": 1}
-	testutil.Equal(t, h.post(chatPath, obj{"messages": []obj{marked, marked}}).header.Get(call.IgnoredHeader), "messages[].mood", "in messages")
+	testutil.Equal(t, h.Post(chatPath, obj{"messages": []obj{marked, marked}}).Header.Get(call.IgnoredHeader), "messages[].mood", "in messages")
 
 	message := asking("a", obj{"zap": 1}).message(true)
 	var header metadata.MD
@@ -135,13 +136,13 @@ func TestUnknownFieldsAreNamed(t *testing.T) {
 	_, _ = stream.Send(message), stream.CloseSend() // Recv has the cause of any failure
 	testutil.Equal(t, testutil.Must(stream.Recv()).GetInferResponse().GetParameters()["x-penstock-ignored"].GetStringParam(), "zap", "on a stream")
 
-	testutil.Equal(t, h.post(completionsPath, obj{"prompt": "a", "": 1, "a\r\nb: c,é": 1}).header.Get(call.IgnoredHeader), "?, a??b:?c??", "odd names")
+	testutil.Equal(t, h.Post(completionsPath, obj{"prompt": "a", "": 1, "a\r\nb: c,é": 1}).Header.Get(call.IgnoredHeader), "?, a??b:?c??", "odd names")
 	for _, length := range []int{1, 5000} {
 		crowd := obj{"prompt": "a"}
 		for i := range 500 {
 			crowd[fmt.Sprint(i, strings.Repeat("x", length))] = 1
 		}
-		if got := h.post(completionsPath, crowd).header.Get(call.IgnoredHeader); len(got) > 1030 || !strings.HasSuffix(got, ", ...") {
+		if got := h.Post(completionsPath, crowd).Header.Get(call.IgnoredHeader); len(got) > 1030 || !strings.HasSuffix(got, ", ...") {
 			t.Errorf("a crowd of fields gave %q", got)
 		}
 	}
@@ -149,20 +150,20 @@ func TestUnknownFieldsAreNamed(t *testing.T) {
 
 func TestPredictRefusesUnknownFieldsAtAnyDepth(t *testing.T) {
 	h := scripted(t, "hi")
-	h.ask(t, predictRoute, "a", obj{"zap": nil}).invalid(t, "parameters.zap is not a known field")
+	h.Ask(t, apiclient.Predict, "a", obj{"zap": nil}).Invalid(t, "parameters.zap is not a known field")
 	turn := &penstockv1.Turn{Sender: "user"}
 	turn.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
 	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{BotName: new("A"), ChatHistory: []*penstockv1.Turn{turn}}}}
-	h.callRPC(t.Context(), predictRPC, request).invalid(t, "instances[0].chat_history[0] has a field")
+	h.CallRPC(t.Context(), apiclient.PredictRPC, request).Invalid(t, "instances[0].chat_history[0] has a field")
 }
 
 func TestContinuousUsage(t *testing.T) {
 	h := scripted(t, "one", "two")
-	for _, p := range []protocol{completionsStream, chatStream} {
-		prompt := h.ask(t, p, "a", nil).ok(t).promptTokens
-		reply := h.post(p.request("a", obj{"stream_options": obj{"include_usage": true, "continuous_usage_stats": true}}))
+	for _, p := range []apiclient.Protocol{apiclient.CompletionsStream, apiclient.ChatStream} {
+		prompt := h.Ask(t, p, "a", nil).OK(t).PromptTokens
+		reply := h.Post(p.Request("a", obj{"stream_options": obj{"include_usage": true, "continuous_usage_stats": true}}))
 		var got [][3]int
-		for event := range strings.SplitSeq(strings.TrimSuffix(string(reply.body), "\n\ndata: [DONE]\n\n"), "\n\n") {
+		for event := range strings.SplitSeq(strings.TrimSuffix(string(reply.Body), "\n\ndata: [DONE]\n\n"), "\n\n") {
 			var chunk struct {
 				Usage struct{ PromptTokens, CompletionTokens, TotalTokens int }
 			}
@@ -177,10 +178,10 @@ func TestContinuousUsage(t *testing.T) {
 
 func TestASeedOfMinusOneIsRandom(t *testing.T) {
 	h := serveSubmission(t, fixture.Tiny(t, "llama"), engine.Options{}, submission.Submission{GenerationParams: params.Generation{Seed: new(int64(1))}})
-	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
 		replies := map[string]bool{}
 		for range 3 {
-			replies[h.ask(t, p, "go", obj{"seed": -1, "ignore_eos": true, "max_tokens": 30}).ok(t).texts()[0]] = true
+			replies[h.Ask(t, p, "go", obj{"seed": -1, "ignore_eos": true, "max_tokens": 30}).OK(t).Texts()[0]] = true
 		}
 		testutil.Equal(t, len(replies), 3, "distinct replies")
 	})
@@ -193,9 +194,9 @@ func TestASubmissionsStopWordsLeaveARequestItsLimit(t *testing.T) {
 	for i := range params.MaxStops {
 		words = append(words, fmt.Sprint("zz", i))
 	}
-	h.each(t, allProtocols, func(t *testing.T, p protocol) {
-		h.ask(t, p, "a", obj{"stop": words}).says(t, "red", "stop")
-		h.ask(t, p, "a", obj{"stop": append(words, "more")}).invalid(t, p.FieldName("stop"), "64")
+	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+		h.Ask(t, p, "a", obj{"stop": words}).Says(t, "red", "stop")
+		h.Ask(t, p, "a", obj{"stop": append(words, "more")}).Invalid(t, p.FieldName("stop"), "64")
 	})
 	for _, way := range allWays {
 		testutil.Equal(t, h.askV2(t.Context(), way, asking("a", obj{"stop": []string{}})).only(t)["text_output"], []any{"red"}, way.name)
@@ -205,46 +206,46 @@ func TestASubmissionsStopWordsLeaveARequestItsLimit(t *testing.T) {
 func TestTokenizeAgreesWithChat(t *testing.T) {
 	h := scripted(t, "hi")
 	for _, fields := range []obj{{"tools": []obj{{"type": "function"}}}, {"chat_template": "{{ 1 }}"}, {"add_special_tokens": true}, {"top_p": 5}} {
-		body := with(obj{"messages": userSays("a")}, fields)
-		testutil.Equal(t, predictRoute.read(h.post("/tokenize", body)).invalid(t).message, chatRoute.read(h.post(chatPath, body)).invalid(t).message, "refusal")
+		body := apiclient.With(obj{"messages": apiclient.UserSays("a")}, fields)
+		testutil.Equal(t, apiclient.Predict.Read(h.Post("/tokenize", body)).Invalid(t).Message, apiclient.Chat.Read(h.Post(chatPath, body)).Invalid(t).Message, "refusal")
 	}
-	begun := obj{"messages": append(userSays("a"), obj{"role": "assistant", "content": "Once"})}
-	open := with(begun, obj{"continue_final_message": true})
+	begun := obj{"messages": append(apiclient.UserSays("a"), obj{"role": "assistant", "content": "Once"})}
+	open := apiclient.With(begun, obj{"continue_final_message": true})
 	tokens := h.tokenize(t, open)
-	testutil.Equal(t, h.ask(t, chatRoute, nil, open).ok(t).promptTokens, len(tokens), "chat's tokens")
-	if text := parse[obj](t, h.post("/detokenize", obj{"tokens": tokens}))["prompt"].(string); !strings.HasSuffix(text, "Once") {
+	testutil.Equal(t, h.Ask(t, apiclient.Chat, nil, open).OK(t).PromptTokens, len(tokens), "chat's tokens")
+	if text := parse[obj](t, h.Post("/detokenize", obj{"tokens": tokens}))["prompt"].(string); !strings.HasSuffix(text, "Once") {
 		t.Errorf("the turn is closed in %q", text)
 	}
-	predictRoute.read(h.post("/tokenize", obj{"prompt": "a", "continue_final_message": true})).invalid(t, "continue_final_message")
+	apiclient.Predict.Read(h.Post("/tokenize", obj{"prompt": "a", "continue_final_message": true})).Invalid(t, "continue_final_message")
 }
 
 func TestTooLongSaysWhatLiteLLMLooksFor(t *testing.T) {
 	for pages, context := range map[int]int{256: 64, 6: 48} {
 		h, phrase := tiny(t, engine.Options{KVPages: pages}), fmt.Sprintf("This model's maximum context length is %d tokens", context)
-		for _, p := range allProtocols {
+		for _, p := range apiclient.AllProtocols {
 			for _, length := range []int{100, 1 << 16} {
-				if got := h.ask(t, p, strings.Repeat("zq", length), nil).message; !strings.Contains(got, phrase) {
-					t.Errorf("%s: got %q", p.name, got)
+				if got := h.Ask(t, p, strings.Repeat("zq", length), nil).Message; !strings.Contains(got, phrase) {
+					t.Errorf("%s: got %q", p.Name, got)
 				}
 			}
 		}
 	}
-	classifier(t, "llama-1").ask(t, predictRoute, ids(1000, 0), nil).tooLong(t, "This model's maximum context length is")
+	classifier(t, "llama-1").Ask(t, apiclient.Predict, ids(1000, 0), nil).TooLong(t, "This model's maximum context length is")
 }
 
 func TestSpareSlashes(t *testing.T) {
 	h := scripted(t, "hi")
 	for _, path := range []string{"/v1//chat/completions", "//v1/chat/completions", "/openai/v1/chat/completions/"} {
-		chatRoute.read(h.post(path, obj{"messages": userSays("a")})).says(t, "hi", "stop")
+		apiclient.Chat.Read(h.Post(path, obj{"messages": apiclient.UserSays("a")})).Says(t, "hi", "stop")
 	}
-	predictRoute.read(h.post("/v1//models/"+testModel+":predict", obj{"instances": []obj{{"text": "a"}}})).says(t, "hi", "stop")
-	testutil.Equal(t, h.get("/v1/models/alias/").status, http.StatusOK, "a model's card")
+	apiclient.Predict.Read(h.Post("/v1//models/"+apiclient.Model+":predict", obj{"instances": []obj{{"text": "a"}}})).Says(t, "hi", "stop")
+	testutil.Equal(t, h.Get("/v1/models/alias/").Status, http.StatusOK, "a model's card")
 }
 
 func TestCompressedBodies(t *testing.T) {
 	h := scripted(t, "hi")
-	send := func(path, encoding string, body []byte) response {
-		return testutil.Must(h.do(t.Context(), http.MethodPost, path, bytes.NewReader(body), http.Header{"Content-Encoding": {encoding}}))
+	send := func(path, encoding string, body []byte) apiclient.Response {
+		return testutil.Must(h.Do(t.Context(), http.MethodPost, path, bytes.NewReader(body), http.Header{"Content-Encoding": {encoding}}))
 	}
 	zip := func(text string) []byte {
 		var packed bytes.Buffer
@@ -253,21 +254,21 @@ func TestCompressedBodies(t *testing.T) {
 		testutil.Must(0, w.Close())
 		return packed.Bytes()
 	}
-	predictRoute.read(send(predictPath, "gzip", zip(`{"instances": [{"text": "a"}]}`))).says(t, "hi", "stop")
+	apiclient.Predict.Read(send(apiclient.PredictPath, "gzip", zip(`{"instances": [{"text": "a"}]}`))).Says(t, "hi", "stop")
 	const body = "\uFEFF" + `{"prompt": "a"}`
-	completionsRoute.read(send(completionsPath, "GZIP", zip(body))).says(t, "hi", "stop")
-	completionsRoute.read(send(completionsPath, "gzip", zip(body)[:20])).invalid(t, "not the gzip data")
-	completionsRoute.read(send(completionsPath, "br", zip(body))).invalid(t, "Content-Encoding must be gzip")
-	completionsRoute.read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", wire.MaxRequestBytes)))).
-		fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
+	apiclient.Completions.Read(send(completionsPath, "GZIP", zip(body))).Says(t, "hi", "stop")
+	apiclient.Completions.Read(send(completionsPath, "gzip", zip(body)[:20])).Invalid(t, "not the gzip data")
+	apiclient.Completions.Read(send(completionsPath, "br", zip(body))).Invalid(t, "Content-Encoding must be gzip")
+	apiclient.Completions.Read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", wire.MaxRequestBytes)))).
+		Fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
 	testutil.WaitFor(t, "the bodies to be released", func() bool { return h.server.admission.Held() == 0 })
 }
 
 func TestAnUnknownModelIsRefusedInTheCallersForm(t *testing.T) {
 	h := scripted(t, "hi")
-	for agent, p := range map[string]protocol{"OpenAI/Python 2.0.0": chatRoute, "python-httpx/0.28": predictRoute} {
-		p.read(testutil.Must(h.do(t.Context(), http.MethodGet, "/v1/models/nope", nil, http.Header{"User-Agent": {agent}}))).
-			fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, "nope")
+	for agent, p := range map[string]apiclient.Protocol{"OpenAI/Python 2.0.0": apiclient.Chat, "python-httpx/0.28": apiclient.Predict} {
+		p.Read(testutil.Must(h.Do(t.Context(), http.MethodGet, "/v1/models/nope", nil, http.Header{"User-Agent": {agent}}))).
+			Fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, "nope")
 	}
 }
 
@@ -275,7 +276,7 @@ func TestTokenizerInfo(t *testing.T) {
 	dir := fixture.Scripted(t, fixture.Script{})
 	const template = "{% for m in messages %}{{ m.content }}{% endfor %}"
 	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) { config["chat_template"] = template })
-	testutil.Equal(t, parse[obj](t, serve(t, dir, engine.Options{}).get("/tokenizer_info")), obj{"bos_token": "<s>", "eos_token": "</s>", "pad_token": nil, "chat_template": template, "model_max_length": 64.0}, "info")
+	testutil.Equal(t, parse[obj](t, serve(t, dir, engine.Options{}).Get("/tokenizer_info")), obj{"bos_token": "<s>", "eos_token": "</s>", "pad_token": nil, "chat_template": template, "model_max_length": 64.0}, "info")
 
 }
 
@@ -283,18 +284,18 @@ func TestGreedyBestOfGeneratesAndScoresOne(t *testing.T) {
 	scorer := &notingScorer{}
 	h := serveSubmission(t, fixture.Tiny(t, "llama"), engine.Options{Scorer: scorer, NoPrefixCache: true},
 		submission.Submission{GenerationParams: params.Generation{BestOf: new(int64(7)), MaxOutputTokens: new(int64(6)), IgnoreEOS: new(true)}})
-	for _, p := range openAIProtocols {
-		want := h.ask(t, p, "go", obj{"temperature": 0, "best_of": 1}).ok(t).texts()[0]
+	for _, p := range apiclient.OpenAIProtocols {
+		want := h.Ask(t, p, "go", obj{"temperature": 0, "best_of": 1}).OK(t).Texts()[0]
 		for _, greedy := range []obj{{"temperature": 0}, {"temperature": 1e-6}, {"top_k": 1}, {"top_p": 0}, {"top_p": 1e-9}, {"min_p": 1}} {
 			for _, n := range []int{1, 3} {
 				before := h.engine.Stats().GeneratedTokens
-				got := h.ask(t, p, "go", with(greedy, obj{"n": n})).ok(t)
-				testutil.Equal(t, got.texts(), slices.Repeat([]string{want}, n), "choices")
+				got := h.Ask(t, p, "go", apiclient.With(greedy, obj{"n": n})).OK(t)
+				testutil.Equal(t, got.Texts(), slices.Repeat([]string{want}, n), "choices")
 				scorer.Lock()
-				testutil.Equal(t, []int{int(h.engine.Stats().GeneratedTokens - before), got.outputTokens, len(scorer.candidates)}, []int{6, 6, 1}, "generated, billed and scored")
+				testutil.Equal(t, []int{int(h.engine.Stats().GeneratedTokens - before), got.OutputTokens, len(scorer.candidates)}, []int{6, 6, 1}, "generated, billed and scored")
 				scorer.Unlock()
 			}
 		}
-		testutil.Equal(t, h.ask(t, p, "go", obj{"top_k": 2}).ok(t).outputTokens, 42, "billed when sampled")
+		testutil.Equal(t, h.Ask(t, p, "go", obj{"top_k": 2}).OK(t).OutputTokens, 42, "billed when sampled")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -28,11 +29,11 @@ func fuzzRoute(f *testing.F, path string, seeds ...string) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		w := httptest.NewRecorder()
 		h.server.http.ServeHTTP(w, httptest.NewRequest(http.MethodPost, path, bytes.NewReader(body)))
-		switch reply := (response{http.StatusOK, w.Header(), w.Body.Bytes()}); {
+		switch reply := (apiclient.Response{http.StatusOK, w.Header(), w.Body.Bytes()}); {
 		case w.Code >= http.StatusInternalServerError:
 			t.Fatalf("status %d: %s", w.Code, w.Body)
 		case w.Header().Get("Content-Type") == "text/event-stream":
-			chatStream.read(reply).ok(t)
+			apiclient.ChatStream.Read(reply).OK(t)
 		case parse[obj](t, reply)["error"] != nil != (w.Code != http.StatusOK):
 			t.Fatalf("status %d with the body %s", w.Code, w.Body)
 		}
@@ -40,7 +41,7 @@ func fuzzRoute(f *testing.F, path string, seeds ...string) {
 }
 
 func FuzzPredict(f *testing.F) {
-	fuzzRoute(f, predictPath,
+	fuzzRoute(f, apiclient.PredictPath,
 		`{"instances":["a",{"text":"é"},{"input_ids":[1,2]}],"parameters":{"max_output_tokens":2,"best_of":2,"details":true}}`,
 		`{"instances":["a🦊b"],"parameters":{"max_input_tokens":3,"min_output_tokens":1,"stopping_words":["a"],"seed":-1,"details":true}}`,
 		`{"instances":[{"text":""}],"parameters":{"temperature":1e38,"top_p":0.5,"top_k":3,"min_p":0.1,"repetition_penalty":1e-30}}`)
@@ -77,7 +78,7 @@ func FuzzGenerateRPC(f *testing.F) {
 		if proto.Unmarshal(message, &request) != nil {
 			return
 		}
-		if r := h.callRPC(t.Context(), generateRPC, &request); r.err != nil || r.code == "INTERNAL" || r.code == "(no ErrorInfo)" {
+		if r := h.CallRPC(t.Context(), apiclient.GenerateRPC, &request); r.Err != nil || r.Code == "INTERNAL" || r.Code == apiclient.NoErrorInfo {
 			t.Fatalf("got %+v", r)
 		}
 	})

@@ -1,13 +1,10 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json/v2"
-	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -18,10 +15,10 @@ import (
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
@@ -33,12 +30,11 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const testModel = "org/tiny:1.5"
-
 type obj = map[string]any
 
 // harness is a server on loopback, with the real engine on the CPU backend.
 type harness struct {
+	*apiclient.Client
 	server *Server
 	engine *engine.Engine
 	// submission is for load.
@@ -46,9 +42,6 @@ type harness struct {
 	gate       gate
 	log        logBuffer
 	network    network
-	url        string
-	client     *http.Client
-	conn       *grpc.ClientConn
 	latest     struct {
 		sync.Mutex
 		ctx context.Context
@@ -68,8 +61,8 @@ func listenWith(t testing.TB, o Options) *harness {
 
 func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) dialect) *harness {
 	t.Helper()
-	h := &harness{network: n, client: &http.Client{Transport: transportOn(n)}}
-	o.Names, o.Version, o.Logger = []string{testModel, "alias"}, "v-test", cmp.Or(o.Logger, slog.New(slog.NewJSONHandler(&h.log, nil)))
+	h := &harness{network: n}
+	o.Names, o.Version, o.Logger = []string{apiclient.Model, "alias"}, "v-test", cmp.Or(o.Logger, slog.New(slog.NewJSONHandler(&h.log, nil)))
 	h.server = newServer(o, func(models *serving.Models) (watched []dialect) {
 		for _, d := range allDialects(models) {
 			watched = append(watched, watchedDialect{d, h})
@@ -81,13 +74,11 @@ func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) 
 	})
 
 	httpListener, grpcListener := n.listen(), n.listen()
-	h.url = "http://" + httpListener.Addr().String()
-	h.conn = testutil.Must(grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(n.dial)))
+	h.Client = apiclient.Dial(httpListener.Addr().String(), grpcListener.Addr().String(), n.dial)
 	served := make(chan error, 1)
 	go func() { served <- h.server.Serve(httpListener, grpcListener) }()
 	t.Cleanup(func() {
-		h.client.CloseIdleConnections()
-		_ = h.conn.Close()
+		h.Close()
 		if err := cmp.Or(h.server.Shutdown(context.Background()), <-served); err != nil {
 			t.Errorf("shutting down: %v", err)
 		}
@@ -152,10 +143,6 @@ func allPaths() (paths []string) {
 	return paths
 }
 
-func transportOn(n network) *http.Transport {
-	return &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return n.dial(ctx, address) }}
-}
-
 // load gives the server its model. Pages hold 8 tokens, and there are 256 unless o says otherwise.
 func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 	t.Helper()
@@ -207,7 +194,7 @@ func scripted(t *testing.T, pieces ...string) *harness {
 func (h *harness) checkHealthy(t *testing.T) {
 	t.Helper()
 	h.waitIdle(t)
-	h.ask(t, predictRoute, "ok", obj{"max_tokens": 2}).ok(t)
+	h.Ask(t, apiclient.Predict, "ok", obj{"max_tokens": 2}).OK(t)
 	h.waitIdle(t)
 }
 
@@ -229,50 +216,14 @@ func (h *harness) waitQueued(t *testing.T, requests int) {
 
 }
 
-// response is a whole HTTP reply.
-type response struct {
-	status int
-	header http.Header
-	body   []byte
-}
-
-// do sends a request. A body that is a string or a reader goes as it is, and any other as JSON.
-func (h *harness) do(ctx context.Context, method, path string, body any, header http.Header) (response, error) {
-	reader, isReader := body.(io.Reader)
-	if text, ok := body.(string); ok {
-		reader = strings.NewReader(text)
-	} else if !isReader && body != nil {
-		reader = bytes.NewReader(testutil.Must(json.Marshal(body)))
-	}
-	request := testutil.Must(http.NewRequestWithContext(ctx, method, h.url+path, reader))
-	if header != nil {
-		request.Header = header
-	}
-	reply, err := h.client.Do(request)
-	if err != nil {
-		return response{}, err
-	}
-	defer reply.Body.Close()
-	data, err := io.ReadAll(reply.Body)
-	return response{reply.StatusCode, reply.Header, data}, err
-}
-
-func (h *harness) get(path string) response {
-	return testutil.Must(h.do(context.Background(), http.MethodGet, path, nil, nil))
-}
-
-func (h *harness) post(path string, body any) response {
-	return testutil.Must(h.do(context.Background(), http.MethodPost, path, body, nil))
-}
-
 // parse decodes a successful reply, strictly.
-func parse[T any](t *testing.T, r response) (v T) {
+func parse[T any](t *testing.T, r apiclient.Response) (v T) {
 	t.Helper()
-	if r.status != http.StatusOK || r.header.Get("Content-Type") != "application/json" {
-		t.Fatalf("got status %d, type %q: %s", r.status, r.header.Get("Content-Type"), r.body)
+	if r.Status != http.StatusOK || r.Header.Get("Content-Type") != "application/json" {
+		t.Fatalf("got status %d, type %q: %s", r.Status, r.Header.Get("Content-Type"), r.Body)
 	}
-	if err := json.Unmarshal(r.body, &v); err != nil {
-		t.Fatalf("%v in %s", err, r.body)
+	if err := json.Unmarshal(r.Body, &v); err != nil {
+		t.Fatalf("%v in %s", err, r.Body)
 	}
 	return v
 }
@@ -282,7 +233,7 @@ func (h *harness) tokenize(t *testing.T, request obj) []int64 {
 	reply := parse[struct {
 		Tokens []int64 `json:"tokens"`
 		Count  int     `json:"count"`
-	}](t, h.post("/tokenize", request))
+	}](t, h.Post("/tokenize", request))
 	testutil.Equal(t, reply.Count, len(reply.Tokens), "count")
 	return reply.Tokens
 }
@@ -290,7 +241,7 @@ func (h *harness) tokenize(t *testing.T, request obj) []int64 {
 // metric reads one series, given as the exposition format spells it.
 func (h *harness) metric(t *testing.T, series string) float64 {
 	t.Helper()
-	for line := range strings.Lines(string(h.get("/metrics").body)) {
+	for line := range strings.Lines(string(h.Get("/metrics").Body)) {
 		if value, ok := strings.CutPrefix(line, series+" "); ok {
 			return testutil.Must(strconv.ParseFloat(strings.TrimSpace(value), 64))
 		}
@@ -408,5 +359,26 @@ func (r gatedRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) err
 
 func (h *harness) version(t *testing.T) string {
 	t.Helper()
-	return parse[obj](t, h.get("/v1/models/alias"))["version"].(string)
+	return parse[obj](t, h.Get("/v1/models/alias"))["version"].(string)
+}
+
+// each runs a test on each protocol, and after each checks that the server is none the worse.
+func (h *harness) each(t *testing.T, protocols []apiclient.Protocol, test func(t *testing.T, p apiclient.Protocol)) {
+	t.Helper()
+	for _, p := range protocols {
+		t.Run(p.Name, func(t *testing.T) {
+			defer h.gate.open()
+			test(t, p)
+			h.checkHealthy(t)
+		})
+	}
+}
+
+// ids is a prompt of n ordinary tokens. Prompts with different seeds differ from the first token on.
+func ids(n, seed int) []int64 {
+	prompt := make([]int64, n)
+	for i := range prompt {
+		prompt[i] = int64(40 + (seed*53+i*37)%400)
+	}
+	return prompt
 }

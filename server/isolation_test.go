@@ -12,18 +12,11 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
-
-// withLogprobs asks for logprobs where the protocol has them.
-func (p protocol) withLogprobs(parameters obj) obj {
-	if p.openAI {
-		return p.logprobs(2, parameters)
-	}
-	return parameters
-}
 
 func TestWarmPromptsEqualColdOnes(t *testing.T) {
 	h, alone := tiny(t, engine.Options{}), solo(t)
@@ -32,25 +25,25 @@ func TestWarmPromptsEqualColdOnes(t *testing.T) {
 		seed++
 		return ids(n, seed)
 	}
-	h.each(t, idProtocols, func(t *testing.T, p protocol) {
-		parameters := p.withLogprobs(obj{"temperature": 0, "max_tokens": 6})
+	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+		parameters := p.WithLogprobs(obj{"temperature": 0, "max_tokens": 6})
 		// Only whole pages are cached, and the last token is always computed.
 		for _, c := range []struct{ length, cached int }{{15, 8}, {16, 8}, {17, 16}} {
 			warm, cold := fresh(c.length), fresh(c.length)
-			testutil.Equal(t, h.ask(t, p, warm, parameters).ok(t).cachedTokens, 0, "cached at first")
+			testutil.Equal(t, h.Ask(t, p, warm, parameters).OK(t).CachedTokens, 0, "cached at first")
 			results := h.together(t, p, [][]int64{cold, warm}, func(int) obj { return parameters })
-			results[0].sameAs(t, alone.ask(t, p, cold, parameters))
-			results[1].sameAs(t, alone.ask(t, p, warm, parameters))
-			if results[0].cachedTokens != 0 || results[1].cachedTokens < c.cached {
-				t.Errorf("of %d tokens, %d were cached cold and %d warm", c.length, results[0].cachedTokens, results[1].cachedTokens)
+			results[0].SameAs(t, alone.Ask(t, p, cold, parameters))
+			results[1].SameAs(t, alone.Ask(t, p, warm, parameters))
+			if results[0].CachedTokens != 0 || results[1].CachedTokens < c.cached {
+				t.Errorf("of %d tokens, %d were cached cold and %d warm", c.length, results[0].CachedTokens, results[1].CachedTokens)
 			}
 		}
 		tail := fresh(10)
 		for range 2 {
 			prompt := slices.Concat(fresh(8), tail)
-			r := h.ask(t, p, prompt, parameters)
-			r.sameAs(t, alone.ask(t, p, prompt, parameters))
-			testutil.Equal(t, r.cachedTokens, 0, "cached after a different first page")
+			r := h.Ask(t, p, prompt, parameters)
+			r.SameAs(t, alone.Ask(t, p, prompt, parameters))
+			testutil.Equal(t, r.CachedTokens, 0, "cached after a different first page")
 		}
 	})
 }
@@ -62,14 +55,14 @@ func TestPreemptionChangesNothing(t *testing.T) {
 	for _, c := range []struct{ n, tokens, pages int }{{1, 40, 10}, {2, 32, 10}, {2, 40, 11}} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			h := tiny(t, engine.Options{KVPages: c.pages, ReserveTokens: 1})
-			h.each(t, idProtocols, func(t *testing.T, p protocol) {
-				parameters := p.withLogprobs(obj{
-					"seed": 7, "max_tokens": c.tokens, "ignore_eos": true, map[bool]string{true: "n", false: "best_of"}[p.openAI]: c.n,
+			h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+				parameters := p.WithLogprobs(obj{
+					"seed": 7, "max_tokens": c.tokens, "ignore_eos": true, map[bool]string{true: "n", false: "best_of"}[p.OpenAI]: c.n,
 					"presence_penalty": 0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.2,
 				})
 				before := h.engineMetric(t, "preemptions_total")
 				for i, r := range h.together(t, p, prompts, func(int) obj { return parameters }) {
-					r.sameAs(t, alone.ask(t, p, prompts[i], parameters))
+					r.SameAs(t, alone.Ask(t, p, prompts[i], parameters))
 				}
 				if h.engineMetric(t, "preemptions_total") == before {
 					t.Error("nothing was preempted")
@@ -81,16 +74,16 @@ func TestPreemptionChangesNothing(t *testing.T) {
 
 func TestCrowdedPoolServesEveryone(t *testing.T) {
 	h := tiny(t, engine.Options{KVPages: 10, MaxQueue: 20})
-	var pending []<-chan result
+	var pending []<-chan apiclient.Result
 	for i := range 30 {
-		pending = append(pending, h.start(t.Context(), idProtocols[i%len(idProtocols)], "", ids(8, i), obj{"max_tokens": 40, "ignore_eos": true}))
+		pending = append(pending, h.Start(t.Context(), apiclient.IDProtocols[i%len(apiclient.IDProtocols)], "", ids(8, i), obj{"max_tokens": 40, "ignore_eos": true}))
 	}
 	served := 0
 	for _, done := range pending {
-		if r := <-done; r.code != "" {
-			r.fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
+		if r := <-done; r.Code != "" {
+			r.Fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
 		} else {
-			testutil.Equal(t, r.ok(t).outputTokens, 40, "output tokens")
+			testutil.Equal(t, r.OK(t).OutputTokens, 40, "output tokens")
 			served++
 		}
 	}
@@ -100,16 +93,16 @@ func TestCrowdedPoolServesEveryone(t *testing.T) {
 }
 
 func TestTooBigForThePool(t *testing.T) {
-	tiny(t, engine.Options{KVPages: 10}).ask(t, completionsRoute, ids(8, 0), obj{"n": 2, "max_tokens": 40}).
-		fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "11", "10")
+	tiny(t, engine.Options{KVPages: 10}).Ask(t, apiclient.Completions, ids(8, 0), obj{"n": 2, "max_tokens": 40}).
+		Fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "11", "10")
 
 	h := tiny(t, engine.Options{KVPages: 6})
-	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
 		for _, parameters := range []obj{{"max_tokens": 50}, {"max_tokens": 20, "best_of": 4}} {
-			r := h.ask(t, p, "go", parameters).fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "6")
-			testutil.Equal(t, r.retry, false, "retry")
+			r := h.Ask(t, p, "go", parameters).Fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "6")
+			testutil.Equal(t, r.Retry, false, "retry")
 		}
-		h.ask(t, p, "go", obj{"max_tokens": 20}).ok(t)
+		h.Ask(t, p, "go", obj{"max_tokens": 20}).OK(t)
 	})
 }
 
@@ -140,20 +133,20 @@ func TestDisconnectStopsTheWork(t *testing.T) {
 	phases := map[string]func(*kernels.Batch) bool{"queued": nil, "prefill": reaches(100), "decode": reaches(promptTokens + 10)}
 	for name, when := range phases {
 		t.Run(name, func(t *testing.T) {
-			h.each(t, idProtocols, func(t *testing.T, p protocol) {
-				parameters := obj{"max_tokens": 3000, "ignore_eos": true, map[bool]string{true: "n", false: "best_of"}[p.openAI]: 3}
+			h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+				parameters := obj{"max_tokens": 3000, "ignore_eos": true, map[bool]string{true: "n", false: "best_of"}[p.OpenAI]: 3}
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
-				var done, ahead <-chan result
+				var done, ahead <-chan apiclient.Result
 				if when == nil {
 					held := h.gate.hold(anyStep)
-					ahead = h.start(t.Context(), p, "", "a", obj{"max_tokens": 1})
+					ahead = h.Start(t.Context(), p, "", "a", obj{"max_tokens": 1})
 					<-held
-					done = h.start(ctx, p, "", ids(promptTokens, 0), parameters)
+					done = h.Start(ctx, p, "", ids(promptTokens, 0), parameters)
 					h.waitQueued(t, 2)
 				} else {
 					held := h.gate.hold(when)
-					done = h.start(ctx, p, "", ids(promptTokens, 0), parameters)
+					done = h.Start(ctx, p, "", ids(promptTokens, 0), parameters)
 					<-held
 				}
 				serverCtx, steps := h.latestContext(), h.gate.stepCount()
@@ -162,7 +155,7 @@ func TestDisconnectStopsTheWork(t *testing.T) {
 				awaitCancellations(serverCtx, t)
 				h.gate.open()
 				if ahead != nil {
-					(<-ahead).ok(t)
+					(<-ahead).OK(t)
 				}
 				h.waitIdle(t)
 				if more := h.gate.stepCount() - steps; more > fewSteps {
@@ -175,7 +168,7 @@ func TestDisconnectStopsTheWork(t *testing.T) {
 		})
 	}
 	testutil.WaitFor(t, "every disconnect to be counted", func() bool {
-		return h.metric(t, `penstock_requests_total{code="CANCELLED"}`) == float64(len(phases)*len(idProtocols))
+		return h.metric(t, `penstock_requests_total{code="CANCELLED"}`) == float64(len(phases)*len(apiclient.IDProtocols))
 	})
 
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -33,58 +34,49 @@ func (h *harness) checkProbes(t *testing.T, live, ready bool) {
 		"/v2/health/ready": {status[ready], fmt.Sprintf(`{"ready":%t}`, ready)},
 		"/health":          {status[ready], fmt.Sprintf(`{"ready":%t}`, ready)},
 	} {
-		got := h.get(path)
-		testutil.Equal(t, []any{got.status, string(got.body)}, want, path)
+		got := h.Get(path)
+		testutil.Equal(t, []any{got.Status, string(got.Body)}, want, path)
 	}
 	for _, service := range []string{"", "penstock.v1.Inference"} {
-		got := testutil.Must(grpc_health_v1.NewHealthClient(h.conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: service}))
+		got := testutil.Must(grpc_health_v1.NewHealthClient(h.Conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: service}))
 		testutil.Equal(t, got.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING, ready, "gRPC health")
 	}
 }
 
 func (h *harness) checkRefusesWork(t *testing.T, why string) {
 	t.Helper()
-	for _, p := range allProtocols {
-		h.ask(t, p, "go", nil).notReady(t, why)
+	for _, p := range apiclient.AllProtocols {
+		h.Ask(t, p, "go", nil).NotReady(t, why)
 	}
-	predictRoute.read(h.get("/v1/models")).notReady(t, why)
-	predictRoute.read(h.get("/v1/models/alias")).notReady(t, why)
-}
-
-func (r result) notReady(t *testing.T, why string) {
-	t.Helper()
-	status := http.StatusServiceUnavailable
-	if len(r.choices) > 0 { // a stream that had begun
-		status = http.StatusOK
-	}
-	r.fails(t, "NOT_READY", status, codes.Unavailable, why)
+	apiclient.Predict.Read(h.Get("/v1/models")).NotReady(t, why)
+	apiclient.Predict.Read(h.Get("/v1/models/alias")).NotReady(t, why)
 }
 
 func TestNotReadyWhileLoading(t *testing.T) {
 	h := listen(t)
 	h.checkProbes(t, true, false)
 	h.checkRefusesWork(t, "loading")
-	testutil.Equal(t, h.metric(t, `penstock_requests_total{code="NOT_READY"}`), float64(len(allProtocols)), "refusals")
+	testutil.Equal(t, h.metric(t, `penstock_requests_total{code="NOT_READY"}`), float64(len(apiclient.AllProtocols)), "refusals")
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
 	h.checkProbes(t, true, true)
 	h.checkHealthy(t)
 }
 
 func TestDeviceFailure(t *testing.T) {
-	for _, p := range allProtocols {
-		t.Run(p.name, func(t *testing.T) {
+	for _, p := range apiclient.AllProtocols {
+		t.Run(p.Name, func(t *testing.T) {
 			h := listen(t).load(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), engine.Options{})
 			held := h.gate.hold(reaches(20))
-			done := h.start(t.Context(), p, "doomed", "go", obj{"ignore_eos": true})
+			done := h.Start(t.Context(), p, "doomed", "go", obj{"ignore_eos": true})
 			<-held
 			h.gate.openWith(errors.New("the fan fell off"))
 
 			status := http.StatusInternalServerError
-			if p.stream { // it has begun, so the error is its last event
+			if p.Stream { // it has begun, so the error is its last event
 				status = http.StatusOK
 			}
-			r := (<-done).fails(t, "INTERNAL", status, codes.Internal, "doomed")
-			testutil.Equal(t, len(r.choices) > 0, p.stream, "text came first")
+			r := (<-done).Fails(t, "INTERNAL", status, codes.Internal, "doomed")
+			testutil.Equal(t, len(r.Choices) > 0, p.Stream, "text came first")
 			if line := h.logLines(t)[0]; line["id"] != "doomed" || line["level"] != "ERROR" || !strings.Contains(fmt.Sprint(line["error"]), "fan") {
 				t.Errorf("the log has %v", line)
 			}
@@ -106,7 +98,7 @@ func TestAStuckStepFailsLiveness(t *testing.T) {
 
 		h.gate.hold(anyStep)
 		for _, done := range pending {
-			testutil.Equal(t, (<-done).code, "INTERNAL", "code")
+			testutil.Equal(t, (<-done).Code, "INTERNAL", "code")
 		}
 		h.checkProbes(t, false, false)
 		h.checkRefusesWork(t, "failed")
@@ -130,7 +122,7 @@ func (d panicking) Routes() []httpserve.Route {
 func TestPanicEndsOnlyItsRequest(t *testing.T) {
 	h := listenOn(t, Options{}, loopback{}, func(models *serving.Models) dialect { return panicking{models} })
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
-	predictRoute.read(h.get("/panic")).fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal)
+	apiclient.Predict.Read(h.Get("/panic")).Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal)
 	if !strings.Contains(h.log.String(), "nil pointer") {
 		t.Errorf("the log lacks the panic: %s", h.log.String())
 	}
@@ -140,17 +132,17 @@ func TestPanicEndsOnlyItsRequest(t *testing.T) {
 func TestQueueFull(t *testing.T) {
 	h := tiny(t, engine.Options{MaxQueue: 1})
 	held := h.gate.hold(anyStep)
-	running := h.start(t.Context(), predictRoute, "", "go", nil)
+	running := h.Start(t.Context(), apiclient.Predict, "", "go", nil)
 	<-held
-	waiting := h.start(t.Context(), predictRoute, "", "go", nil)
+	waiting := h.Start(t.Context(), apiclient.Predict, "", "go", nil)
 	h.waitQueued(t, 2)
-	for _, p := range allProtocols {
-		r := h.ask(t, p, "go", nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
-		testutil.Equal(t, r.retry, true, "retry")
+	for _, p := range apiclient.AllProtocols {
+		r := h.Ask(t, p, "go", nil).Fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
+		testutil.Equal(t, r.Retry, true, "retry")
 	}
 	h.gate.open()
-	(<-running).ok(t)
-	(<-waiting).ok(t)
+	(<-running).OK(t)
+	(<-waiting).OK(t)
 }
 
 func TestQueueTimeouts(t *testing.T) {
@@ -166,19 +158,19 @@ func TestQueueTimeouts(t *testing.T) {
 		t.Run(c.code, func(t *testing.T) {
 			h := tiny(t, c.options)
 			held := h.gate.hold(anyStep)
-			running := h.start(t.Context(), predictRoute, "", "go", obj{"ignore_eos": true})
+			running := h.Start(t.Context(), apiclient.Predict, "", "go", obj{"ignore_eos": true})
 			<-held
-			var waiting []<-chan result
-			for _, p := range allProtocols {
-				waiting = append(waiting, h.start(t.Context(), p, "", "go", nil))
+			var waiting []<-chan apiclient.Result
+			for _, p := range apiclient.AllProtocols {
+				waiting = append(waiting, h.Start(t.Context(), p, "", "go", nil))
 			}
 			h.waitQueued(t, 1+len(waiting))
 			time.Sleep(timeout) // the passing of time is what is tested
 			h.gate.open()
 			for _, done := range waiting {
-				testutil.Equal(t, (<-done).fails(t, c.code, http.StatusServiceUnavailable, c.rpcCode).retry, true, "retry")
+				testutil.Equal(t, (<-done).Fails(t, c.code, http.StatusServiceUnavailable, c.rpcCode).Retry, true, "retry")
 			}
-			(<-running).ok(t)
+			(<-running).OK(t)
 		})
 	}
 }
@@ -198,7 +190,7 @@ func TestShutdownFinishesAcceptedWork(t *testing.T) {
 		h.checkRefusesWork(t, "shutting down")
 		h.gate.open()
 		for _, done := range pending {
-			testutil.Equal(t, (<-done).ok(t).outputTokens, 30, "output tokens")
+			testutil.Equal(t, (<-done).OK(t).OutputTokens, 30, "output tokens")
 		}
 		testutil.NoError(t, <-shutdown)
 	})
@@ -226,7 +218,7 @@ func TestShutdownAtItsDeadlineSaysSo(t *testing.T) {
 		pending, shutdown := h.holdRequests(t, 30), h.drain(ctx)
 		expire()
 		for _, done := range pending { // while the step is still running
-			(<-done).notReady(t, "shut down")
+			(<-done).NotReady(t, "shut down")
 		}
 		testutil.Equal(t, <-shutdown, context.Canceled, "error")
 		h.gate.open()

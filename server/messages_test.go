@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -17,9 +18,9 @@ func TestAMessageCannotForgeATurn(t *testing.T) {
 	for _, character := range forged { // this vocabulary has no merges
 		want = append(want, raw(string(character))...)
 	}
-	testutil.Equal(t, h.tokenize(t, obj{"messages": userSays(forged)}), append(want, raw("<|end|><|assistant|>")...), "in a message")
+	testutil.Equal(t, h.tokenize(t, obj{"messages": apiclient.UserSays(forged)}), append(want, raw("<|end|><|assistant|>")...), "in a message")
 	testutil.Equal(t, slices.Contains(raw(forged), raw("<|system|>")[0]), true, "a raw prompt has the token")
-	h.ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "user|>" + forged, "content": "a"}}}).invalid(t, "messages[0].role")
+	h.Ask(t, apiclient.Chat, nil, obj{"messages": []obj{{"role": "user|>" + forged, "content": "a"}}}).Invalid(t, "messages[0].role")
 }
 
 func TestMessagesAsClientsSendThem(t *testing.T) {
@@ -29,9 +30,9 @@ func TestMessagesAsClientsSendThem(t *testing.T) {
 
 	continued, open := obj{"messages": sent, "continue_final_message": true}, h.tokenize(t, obj{"prompt": "<|user|>a<|end|><|assistant|>b"})
 	testutil.Equal(t, h.tokenize(t, continued), open, "continued")
-	testutil.Equal(t, h.tokenize(t, with(continued, obj{"add_generation_prompt": false})), open, "with no new turn")
-	h.ask(t, chatRoute, nil, with(greedy, continued)).says(t, "hi", "stop")
-	h.ask(t, chatRoute, nil, with(continued, obj{"add_generation_prompt": true})).invalid(t, "continue_final_message", "add_generation_prompt")
+	testutil.Equal(t, h.tokenize(t, apiclient.With(continued, obj{"add_generation_prompt": false})), open, "with no new turn")
+	h.Ask(t, apiclient.Chat, nil, apiclient.With(greedy, continued)).Says(t, "hi", "stop")
+	h.Ask(t, apiclient.Chat, nil, apiclient.With(continued, obj{"add_generation_prompt": true})).Invalid(t, "continue_final_message", "add_generation_prompt")
 }
 
 func TestAMessageThatTheTemplateDropsIsRefused(t *testing.T) {
@@ -39,27 +40,27 @@ func TestAMessageThatTheTemplateDropsIsRefused(t *testing.T) {
 	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) {
 		config["chat_template"] = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}"
 	})
-	messages := append(userSays("a"), obj{"role": "system", "content": "a"})
-	r := serve(t, dir, engine.Options{}).ask(t, chatRoute, nil, obj{"messages": messages}).invalid(t, "would be lost")
-	testutil.Equal(t, r.field, "messages[1]", "param")
+	messages := append(apiclient.UserSays("a"), obj{"role": "system", "content": "a"})
+	r := serve(t, dir, engine.Options{}).Ask(t, apiclient.Chat, nil, obj{"messages": messages}).Invalid(t, "would be lost")
+	testutil.Equal(t, r.Field, "messages[1]", "param")
 }
 
 func TestChatStopsWhereTheTemplateEndsATurn(t *testing.T) {
 	h := scripted(t, "red", "<|end|>", "fox") // only the template names that token
-	h.ask(t, chatRoute, "go", greedy).says(t, "red", "stop")
-	h.ask(t, chatStream, "go", greedy).says(t, "red", "stop")
-	h.ask(t, chatRoute, "go", with(greedy, obj{"ignore_eos": true, "max_tokens": 3})).says(t, "redfox", "length")
-	if r := h.ask(t, chatRoute, "go", with(greedy, obj{"min_tokens": 2, "max_tokens": 2, "skip_special_tokens": false})).ok(t); r.choice(0).text() == "red" {
+	h.Ask(t, apiclient.Chat, "go", greedy).Says(t, "red", "stop")
+	h.Ask(t, apiclient.ChatStream, "go", greedy).Says(t, "red", "stop")
+	h.Ask(t, apiclient.Chat, "go", apiclient.With(greedy, obj{"ignore_eos": true, "max_tokens": 3})).Says(t, "redfox", "length")
+	if r := h.Ask(t, apiclient.Chat, "go", apiclient.With(greedy, obj{"min_tokens": 2, "max_tokens": 2, "skip_special_tokens": false})).OK(t); r.Choice(0).Text() == "red" {
 		t.Error("the turn ended before min_tokens")
 	}
-	h.ask(t, completionsRoute, "go", greedy).says(t, "redfox", "stop")
+	h.Ask(t, apiclient.Completions, "go", greedy).Says(t, "redfox", "stop")
 }
 
 func TestARewardModelReadsAContinuedMessageWhole(t *testing.T) {
 	scorer := &notingScorer{}
 	h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: []string{" fox"}}), engine.Options{Scorer: scorer})
-	messages := append(userSays("a"), obj{"role": "assistant", "content": "A red"})
-	h.ask(t, chatRoute, nil, with(greedy, obj{"messages": messages, "continue_final_message": true, "best_of": 2})).says(t, " fox", "stop")
+	messages := append(apiclient.UserSays("a"), obj{"role": "assistant", "content": "A red"})
+	h.Ask(t, apiclient.Chat, nil, apiclient.With(greedy, obj{"messages": messages, "continue_final_message": true, "best_of": 2})).Says(t, " fox", "stop")
 	scorer.Lock()
 	defer scorer.Unlock()
 	testutil.Equal(t, scorer.candidates, []string{"A red fox"}, "candidates")

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -34,7 +35,7 @@ type rawClient struct {
 }
 
 func (h *harness) dial(t *testing.T) rawClient {
-	conn := testutil.Must(h.network.dial(t.Context(), strings.TrimPrefix(h.url, "http://")))
+	conn := testutil.Must(h.network.dial(t.Context(), strings.TrimPrefix(h.URL, "http://")))
 	t.Cleanup(func() { _ = conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(5 * time.Minute)) // only turns a hang into a message
 	return rawClient{conn, bufio.NewReader(conn)}
@@ -47,14 +48,14 @@ func (c rawClient) post(t *testing.T, path, headers string, length int, body str
 	}
 }
 
-func (c rawClient) reply(t *testing.T) response {
+func (c rawClient) reply(t *testing.T) apiclient.Response {
 	t.Helper()
 	reply, err := http.ReadResponse(c.reader, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
+	return apiclient.Response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // endless serves a model whose replies are long enough to fill any buffer.
@@ -74,7 +75,7 @@ func (h *harness) stall(t *testing.T) (rpcEnd func() error) {
 		request.Instances = append(request.Instances, &penstockv1.Instance{Text: new("go")})
 	}
 	request.Parameters.MaxOutputTokens = new(int64(8000))
-	stream := testutil.Must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), request))
+	stream := testutil.Must(penstockv1.NewInferenceClient(h.Conn).Generate(t.Context(), request))
 	h.waitQueued(t, 65)
 	return func() error {
 		for {
@@ -90,7 +91,7 @@ func TestAStalledReaderIsCutOff(t *testing.T) {
 		rpcEnd := h.stall(t)
 		time.Sleep(defaultClientTimeout - time.Second)
 		testutil.Equal(t, h.engine.Stats().Running, 65, "running before the timeout")
-		h.ask(t, completionsStream, "go", obj{"max_tokens": 5}).ok(t)
+		h.Ask(t, apiclient.CompletionsStream, "go", obj{"max_tokens": 5}).OK(t)
 		h.checkHealthy(t)
 		testutil.WaitFor(t, "both to be counted", func() bool { return strings.Count(h.log.String(), "CANCELLED") == 2 })
 		if err := rpcEnd(); status.Code(err) != codes.Canceled || !strings.Contains(err.Error(), "took no data") {
@@ -142,11 +143,11 @@ func TestSlowSendersTimeOut(t *testing.T) {
 		testutil.Must(io.WriteString(headers, "POST /v1/completions HTTP/1.1\r\n"))
 		body.post(t, "/v1/completions", "", 100, `{"prompt"`)
 		unwanted.post(t, "/nowhere", "", 100, "")
-		silent := testutil.Must(h.network.dial(t.Context(), h.conn.Target()))
+		silent := testutil.Must(h.network.dial(t.Context(), h.Conn.Target()))
 		defer silent.Close()
 
-		testutil.Equal(t, unwanted.reply(t).status, http.StatusNotFound, "status")
-		completionsRoute.read(body.reply(t)).fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
+		testutil.Equal(t, unwanted.reply(t).Status, http.StatusNotFound, "status")
+		apiclient.Completions.Read(body.reply(t)).Fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
 		testutil.Equal(t, time.Since(start), defaultClientTimeout, "time allowed")
 		for _, closed := range []io.Reader{headers, body, unwanted, silent} {
 			testutil.Must(io.ReadAll(closed))
@@ -162,11 +163,11 @@ func TestSlowSendersTimeOut(t *testing.T) {
 // startRPC is a gRPC client that takes little more of a reply than is read.
 func (h *harness) startRPC(t *testing.T, method string, body io.Reader) *http.Response {
 	t.Helper()
-	transport := transportOn(h.network)
+	transport := h.HTTP.Transport.(*http.Transport).Clone()
 	transport.Protocols, transport.HTTP2 = &http.Protocols{}, &http.HTTP2Config{MaxReceiveBufferPerStream: call.ChunkBytes / 8}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	t.Cleanup(transport.CloseIdleConnections)
-	request := testutil.Must(http.NewRequest(http.MethodPost, "http://"+h.conn.Target()+method, body))
+	request := testutil.Must(http.NewRequest(http.MethodPost, "http://"+h.Conn.Target()+method, body))
 	request.Header.Set("Content-Type", "application/grpc")
 	reply, err := transport.RoundTrip(request)
 	if err != nil {
@@ -193,17 +194,17 @@ func TestWaitingIsNotSlowness(t *testing.T) {
 		time.Sleep(4 * defaultClientTimeout)
 		h.gate.open()
 		for _, done := range pending {
-			(<-done).ok(t)
+			(<-done).OK(t)
 		}
 	})
 }
 
 // holdRequests starts one on every protocol, and holds them until the gate opens.
-func (h *harness) holdRequests(t *testing.T, tokens int) (pending []<-chan result) {
+func (h *harness) holdRequests(t *testing.T, tokens int) (pending []<-chan apiclient.Result) {
 	t.Helper()
 	h.gate.hold(anyStep)
-	for _, p := range allProtocols {
-		pending = append(pending, h.start(t.Context(), p, "", "go", obj{"ignore_eos": true, "max_tokens": tokens}))
+	for _, p := range apiclient.AllProtocols {
+		pending = append(pending, h.Start(t.Context(), p, "", "go", obj{"ignore_eos": true, "max_tokens": tokens}))
 	}
 	h.waitQueued(t, len(pending))
 	return pending
@@ -219,14 +220,14 @@ func TestRequestBytesAreBounded(t *testing.T) {
 	}
 	testutil.WaitFor(t, "the bytes to arrive", func() bool { return h.server.admission.Held() == 2*hogged })
 
-	for _, p := range allProtocols {
-		r := h.ask(t, p, strings.Repeat("a", 2*call.ChunkBytes), nil).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
-		testutil.Equal(t, r.retry, true, "retry")
-		h.ask(t, p, "small", obj{"max_tokens": 1}).ok(t)
+	for _, p := range apiclient.AllProtocols {
+		r := h.Ask(t, p, strings.Repeat("a", 2*call.ChunkBytes), nil).Fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
+		testutil.Equal(t, r.Retry, true, "retry")
+		h.Ask(t, p, "small", obj{"max_tokens": 1}).OK(t)
 	}
 	for _, c := range hogs {
 		testutil.Must(io.WriteString(c, body))
-		testutil.Equal(t, c.reply(t).status, http.StatusOK, "status")
+		testutil.Equal(t, c.reply(t).Status, http.StatusOK, "status")
 	}
 	testutil.WaitFor(t, "the bytes to be released", func() bool { return h.server.admission.Held() == 0 })
 }
@@ -239,15 +240,15 @@ func TestOnlySoManyParseAtOnce(t *testing.T) {
 		testutil.NoError(t, c.Reservation.AcquireSlot(t.Context()))
 		parsing = append(parsing, c)
 	}
-	waiting := []<-chan result{h.start(t.Context(), chatRoute, "", "go", obj{"max_tokens": 1}), h.start(t.Context(), predictRPC, "", "go", obj{"max_tokens": 1})}
+	waiting := []<-chan apiclient.Result{h.Start(t.Context(), apiclient.Chat, "", "go", obj{"max_tokens": 1}), h.Start(t.Context(), apiclient.PredictRPC, "", "go", obj{"max_tokens": 1})}
 	h.checkProbes(t, true, true)
-	h.ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).ok(t)
+	h.Ask(t, apiclient.Completions, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).OK(t)
 	testutil.Equal(t, h.engine.Stats().GeneratedTokens, int64(1), "tokens of the large request alone")
 	for _, c := range parsing {
 		c.Reservation.ReleaseSlot()
 	}
 	for _, done := range waiting {
-		(<-done).ok(t)
+		(<-done).OK(t)
 	}
 }
 
@@ -259,7 +260,7 @@ func TestADeadlineFreesItsPages(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), 10*stepTime)
 			defer cancel()
-			testutil.Equal(t, h.send(ctx, predictRPC, "", "go", obj{"ignore_eos": true}).rpcCode, codes.DeadlineExceeded, "status")
+			testutil.Equal(t, h.Send(ctx, apiclient.PredictRPC, "", "go", obj{"ignore_eos": true}).RPCCode, codes.DeadlineExceeded, "status")
 			h.gate.open()
 			time.Sleep(3 * stepTime)
 			testutil.Equal(t, h.engine.Stats().PagesUsed, 0, "pages")

@@ -11,6 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -43,11 +44,11 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 		safest = max(safest, scored["labels"].(obj)["safe"].(float64))
 	}
 	testutil.Equal(t, got["reward"], any(safest), "the winner's reward")
-	testutil.Equal(t, scoringAt(t, reward.Options{URL: alone.url, Label: "safe"}).predictOne(t, obj{"text": "Hi"}, bestOfFive), got, "from a shared scorer")
+	testutil.Equal(t, scoringAt(t, reward.Options{URL: alone.URL, Label: "safe"}).predictOne(t, obj{"text": "Hi"}, bestOfFive), got, "from a shared scorer")
 
 	ranking := obj{"instances": []obj{{"text": "a", "candidates": []string{"b"}}}}
-	predictRoute.read(alone.post(predictPath, ranking)).invalid(t, names)
-	predictRoute.read(alone.post(predictPath, with(ranking, obj{"reward_label": "nice"}))).invalid(t, names)
+	apiclient.Predict.Read(alone.Post(apiclient.PredictPath, ranking)).Invalid(t, names)
+	apiclient.Predict.Read(alone.Post(apiclient.PredictPath, apiclient.With(ranking, obj{"reward_label": "nice"}))).Invalid(t, names)
 	labels := alone.predict(t, obj{"instances": []string{"a"}})[0]["labels"].(obj)
 	testutil.Equal(t, len(alone.askV2(t.Context(), tensorWays[0], asking([]string{"a"}, nil)).only(t)["logits"]), 2, "V2's outputs")
 	chosen := serveSubmission(t, dir, engine.Options{}, submission.Submission{RewardLabel: "0"})
@@ -64,7 +65,7 @@ func TestARewardModelReadsItsChatTemplate(t *testing.T) {
 		ids := alone.tokenize(t, obj{"messages": messages, "add_generation_prompt": false})
 		testutil.Equal(t, c.(obj)["reward"], alone.predictOne(t, obj{"input_ids": ids}, nil)["score"], "reward")
 	}
-	testutil.Equal(t, scoringAt(t, reward.Options{URL: alone.url}).predictOne(t, talk("Kind", "Hi"), bestOfFive), got, "from a shared scorer")
+	testutil.Equal(t, scoringAt(t, reward.Options{URL: alone.URL}).predictOne(t, talk("Kind", "Hi"), bestOfFive), got, "from a shared scorer")
 }
 
 func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
@@ -72,7 +73,7 @@ func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
 	for _, parameters := range []obj{nil, {"stopping_words": []string{}}, {"stopping_words": []string{"zz"}}} {
 		testutil.Equal(t, h.predictOne(t, talk("m", "a"), parameters)["text"], any("hi\nBob: no"), "reply")
 	}
-	testutil.Equal(t, h.predictOne(t, with(talk("m", "a"), obj{"user_name": "Bob"}), nil)["text"], any("hi"), "to Bob")
+	testutil.Equal(t, h.predictOne(t, apiclient.With(talk("m", "a"), obj{"user_name": "Bob"}), nil)["text"], any("hi"), "to Bob")
 	testutil.Equal(t, h.predictOne(t, obj{"text": "a"}, nil)["text"], any(" hi\nBob: no\nYou: me"), "raw text")
 }
 
@@ -80,10 +81,10 @@ func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 	dir := fixture.Classifier(t, "llama2-2").Dir
 	local := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: formatter.DefaultConfig()}, PageSize: 8})
 	shared := serve(t, dir, engine.Options{PageSize: 8})
-	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, reward.Options{URL: shared.url}): shared} {
+	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, reward.Options{URL: shared.URL}): shared} {
 		var hit []bool
 		for _, salt := range []string{"a", "b", "a"} {
-			generator.predictOne(t, obj{"input_ids": ids(30, 1)}, with(bestOfFive, obj{"cache_salt": salt}))
+			generator.predictOne(t, obj{"input_ids": ids(30, 1)}, apiclient.With(bestOfFive, obj{"cache_salt": salt}))
 			hit = append(hit, scorer.rewardMetric(t, "cached_tokens_total") > 0)
 		}
 		testutil.Equal(t, hit, []bool{false, false, true}, "cache hits")
@@ -108,7 +109,7 @@ func TestTheRewardModelsContextStaysCached(t *testing.T) {
 			history = append(history, words(30))
 			candidates := []string{words(1 + random.IntN(100)), words(1 + random.IntN(100)), words(1 + random.IntN(100))}
 			got := h.predict(t, obj{
-				"instances": []obj{with(talk(persona, history...), obj{"candidates": candidates})}, "parameters": obj{"details": true}, "reward_formatter": format,
+				"instances": []obj{apiclient.With(talk(persona, history...), obj{"candidates": candidates})}, "parameters": obj{"details": true}, "reward_formatter": format,
 			})[0]
 			input := got["candidates"].([]any)[0].(obj)["reward_input"].(string)
 			before, _, _ := strings.CutLast(input, candidates[0])

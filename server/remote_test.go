@@ -14,6 +14,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -27,8 +28,8 @@ func scoringAt(t *testing.T, o reward.Options) *harness {
 
 func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 	scorer, local := classifier(t, "llama2-2"), rewarded(t, 30)
-	for _, path := range []string{"", "/v1/", predictPath, "/models/alias/predict"} {
-		remote := scoringAt(t, reward.Options{URL: scorer.url + path, Formatter: terseTurns(), MaxInputTokens: new(int64(30))})
+	for _, path := range []string{"", "/v1/", apiclient.PredictPath, "/models/alias/predict"} {
+		remote := scoringAt(t, reward.Options{URL: scorer.URL + path, Formatter: terseTurns(), MaxInputTokens: new(int64(30))})
 		for _, instance := range []obj{talk(nil, "a</s>b"), talk(nil, "Hi", "The water runs down", "Is it cold?"), {"text": "a</s>"}, {"input_ids": ids(20, 1)}} {
 			got := remote.predictOne(t, instance, bestOfFive)
 			if testutil.Equal(t, got, local.predictOne(t, instance, bestOfFive), "prediction"); got["reward"] == nil {
@@ -47,8 +48,8 @@ func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 
 func TestASharedScorerTakesAGroupWiderThanItsPool(t *testing.T) {
 	scorer := listen(t).load(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{KVPages: 8, PageSize: 8})
-	remote := scoringAt(t, reward.Options{URL: scorer.url, Formatter: terseTurns()})
-	instance, wide := talk(nil, "Is it cold?"), with(bestOfFive, obj{"best_of": 20})
+	remote := scoringAt(t, reward.Options{URL: scorer.URL, Formatter: terseTurns()})
+	instance, wide := talk(nil, "Is it cold?"), apiclient.With(bestOfFive, obj{"best_of": 20})
 	testutil.Equal(t, remote.predictOne(t, instance, wide), rewarded(t, 0).predictOne(t, instance, wide), "prediction")
 	testutil.Equal(t, scorer.rewardMetric(t, "kv_pages_used"), 0, "pages held")
 }
@@ -72,9 +73,9 @@ func TestARemoteFailureIsTheCause(t *testing.T) {
 		rpcCode   codes.Code
 		cause     string
 	}{
-		{listen(t).url, "NOT_READY", 503, codes.Unavailable, "the model is still loading"},
-		{scripted(t, "hi").url, "INTERNAL", 500, codes.Internal, "this model generates text"},
-		{classifier(t, "gpt2-1").url + "/v1/models/other:predict", "INTERNAL", 500, codes.Internal, `there is no model "other"`},
+		{listen(t).URL, "NOT_READY", 503, codes.Unavailable, "the model is still loading"},
+		{scripted(t, "hi").URL, "INTERNAL", 500, codes.Internal, "this model generates text"},
+		{classifier(t, "gpt2-1").URL + "/v1/models/other:predict", "INTERNAL", 500, codes.Internal, `there is no model "other"`},
 		{answering(429, `{"error": "the queue is full", "code": "QUEUE_FULL"}`), "QUEUE_FULL", 429, codes.ResourceExhausted, "the queue is full"},
 		{answering(502, "<html>"), "NOT_READY", 503, codes.Unavailable, "Bad Gateway"},
 		{answering(307, ""), "INTERNAL", 500, codes.Internal, "Temporary Redirect"},
@@ -82,9 +83,9 @@ func TestARemoteFailureIsTheCause(t *testing.T) {
 		{answering(0, ""), "NOT_READY", 503, codes.Unavailable, "did not answer"},
 	} {
 		h := scoringAt(t, reward.Options{URL: strings.Replace(c.url, "//", "//user:secret@", 1)})
-		for _, p := range []protocol{predictRoute, chatStream, generateRPC} {
-			r := h.ask(t, p, "a", obj{"best_of": 2, "max_tokens": 2}).fails(t, c.code, c.status, c.rpcCode, "the reward server at 127.0.0.1", c.cause)
-			if r.retry != (c.status != 500) || strings.Contains(r.message+h.log.String(), "secret") || !strings.Contains(h.log.String(), "the reward server") {
+		for _, p := range []apiclient.Protocol{apiclient.Predict, apiclient.ChatStream, apiclient.GenerateRPC} {
+			r := h.Ask(t, p, "a", obj{"best_of": 2, "max_tokens": 2}).Fails(t, c.code, c.status, c.rpcCode, "the reward server at 127.0.0.1", c.cause)
+			if r.Retry != (c.status != 500) || strings.Contains(r.Message+h.log.String(), "secret") || !strings.Contains(h.log.String(), "the reward server") {
 				t.Errorf("got %+v, and the log\n%s", r, h.log.String())
 			}
 		}
@@ -103,12 +104,12 @@ func TestRemoteScoringEndsWithItsRequest(t *testing.T) {
 	parameters := obj{"best_of": 2, "max_tokens": 2}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	done := scoringAt(t, reward.Options{URL: silent.URL}).start(ctx, predictRoute, "id-1", "a", parameters)
+	done := scoringAt(t, reward.Options{URL: silent.URL}).Start(ctx, apiclient.Predict, "id-1", "a", parameters)
 	testutil.Equal(t, <-asked, "id-1", "request id")
 	cancel()
 	<-left
 	<-done
 
-	scoringAt(t, reward.Options{URL: silent.URL, Timeout: time.Millisecond}).ask(t, predictRoute, "a", parameters).
-		fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable, "--reward-timeout of 1ms")
+	scoringAt(t, reward.Options{URL: silent.URL, Timeout: time.Millisecond}).Ask(t, apiclient.Predict, "a", parameters).
+		Fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable, "--reward-timeout of 1ms")
 }

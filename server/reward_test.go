@@ -12,6 +12,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -60,16 +61,16 @@ func TestAClassifierAlone(t *testing.T) {
 	}
 	testutil.Equal(t, h.rewardMetric(t, "kv_pages_used"), 0, "pages held")
 
-	both := parse[predictReply[any]](t, h.post(predictPath, obj{"instances": []any{"", obj{"text": ""}}})).Predictions
+	both := parse[predictReply[any]](t, h.Post(apiclient.PredictPath, obj{"instances": []any{"", obj{"text": ""}}})).Predictions
 	testutil.Equal(t, both[0], both[1].(obj)["score"], "a number for a string")
-	stream := testutil.Must(penstockv1.NewInferenceClient(h.conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("")}}}))
+	stream := testutil.Must(penstockv1.NewInferenceClient(h.Conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("")}}}))
 	testutil.Equal(t, any(testutil.Must(stream.Recv()).GetPrediction().GetScore()), both[0], "over gRPC")
 
 	long := obj{"text": strings.Repeat("zq", 100)}
-	predictRoute.read(h.post(predictPath, obj{"instances": []obj{long}})).fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, "64")
+	apiclient.Predict.Read(h.Post(apiclient.PredictPath, obj{"instances": []obj{long}})).Fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, "64")
 	testutil.Equal(t, h.predictOne(t, long, obj{"max_input_tokens": 64})["input_tokens"], any(64.0), "cut")
-	for _, p := range openAIProtocols {
-		h.ask(t, p, "a", nil).invalid(t, "sequence classifier")
+	for _, p := range apiclient.OpenAIProtocols {
+		h.Ask(t, p, "a", nil).Invalid(t, "sequence classifier")
 	}
 }
 
@@ -83,7 +84,7 @@ func TestBadScoringRequests(t *testing.T) {
 		"more than 1024 candidates in all":          {"instances": slices.Repeat([]obj{candidates(128)}, 9)},
 		"bot_template has the unknown placeholder":  {"instances": []string{"a"}, "reward_formatter": obj{"bot_template": "{text}"}},
 	} {
-		predictRoute.read(h.post(predictPath, request)).invalid(t, want)
+		apiclient.Predict.Read(h.Post(apiclient.PredictPath, request)).Invalid(t, want)
 	}
 }
 
@@ -111,7 +112,7 @@ func TestBestOfPicksTheHighestReward(t *testing.T) {
 	testutil.Equal(t, any(h.engineMetric(t, "prefill_tokens_total")), got["input_tokens"], "the generator's prefill")
 	testutil.Equal(t, h.rewardMetric(t, "prefill_tokens_total"), float64(len(slices.Concat(inputs...))-4*shared), "one context and the candidates")
 	testutil.Equal(t, []float64{h.rewardMetric(t, "request_time_seconds_count"), h.rewardMetric(t, "tokens_per_step_count")}, []float64{1, 2}, "groups and steps")
-	if page := string(h.get("/metrics").body); !strings.Contains(page, `model="judge"`) || !strings.Contains(h.log.String(), "scoring_ms") {
+	if page := string(h.Get("/metrics").Body); !strings.Contains(page, `model="judge"`) || !strings.Contains(h.log.String(), "scoring_ms") {
 		t.Errorf("the reward model is missing from the metrics or the log:\n%s\n%s", page, h.log.String())
 	}
 }
@@ -120,29 +121,29 @@ func TestEveryProtocolAsksTheRewardModel(t *testing.T) {
 	h := rewarded(t, 0)
 	alone := serveSubmission(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{}, submission.Submission{RewardFormatter: terseTurns()})
 	sampling := obj{"seed": 5, "max_tokens": 3, "ignore_eos": true}
-	h.each(t, allProtocols, func(t *testing.T, p protocol) {
-		plain, instance := completionsRoute, func(text string) obj { return obj{"text": "The river" + text} }
-		if p.chat {
-			plain, instance = chatRoute, func(text string) obj {
-				return with(talk(nil, "The river", strings.TrimSpace(text)), obj{"user_name": "User"})
+	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+		plain, instance := apiclient.Completions, func(text string) obj { return obj{"text": "The river" + text} }
+		if p.Chat {
+			plain, instance = apiclient.Chat, func(text string) obj {
+				return apiclient.With(talk(nil, "The river", strings.TrimSpace(text)), obj{"user_name": "User"})
 			}
 		}
-		ranked := h.ask(t, plain, "The river", with(sampling, obj{"n": 6})).ok(t).texts()
+		ranked := h.Ask(t, plain, "The river", apiclient.With(sampling, obj{"n": 6})).OK(t).Texts()
 		score := func(text string) float64 { return alone.predictOne(t, instance(text), nil)["score"].(float64) }
 		slices.SortFunc(ranked, func(a, b string) int { return int(math.Copysign(1, score(b)-score(a))) })
 
-		parameters, n := with(sampling, obj{"best_of": 6}), 1
-		if p.openAI {
+		parameters, n := apiclient.With(sampling, obj{"best_of": 6}), 1
+		if p.OpenAI {
 			parameters["n"], n = 3, 3
 		}
-		got := h.ask(t, p, "The river", parameters).ok(t)
-		testutil.Equal(t, fmt.Sprint(got.texts(), len(got.choices[0].chunks)), fmt.Sprint(ranked[:n], 1), "the best")
+		got := h.Ask(t, p, "The river", parameters).OK(t)
+		testutil.Equal(t, fmt.Sprint(got.Texts(), len(got.Choices[0].Chunks)), fmt.Sprint(ranked[:n], 1), "the best")
 	})
 }
 
 func TestIdenticalCandidatesAreScoredOnce(t *testing.T) {
 	h := rewarded(t, 0)
-	got := h.predictOne(t, obj{"text": "The water runs down"}, with(bestOfFive, obj{"min_p": 0.999999, "max_output_tokens": 1}))
+	got := h.predictOne(t, obj{"text": "The water runs down"}, apiclient.With(bestOfFive, obj{"min_p": 0.999999, "max_output_tokens": 1}))
 	one := classifier(t, "llama2-2").predictOne(t, obj{"text": "The water runs down" + got["text"].(string)}, nil)["input_tokens"].(float64)
 	testutil.Equal(t, []float64{float64(len(got["candidates"].([]any))), h.rewardMetric(t, "prefill_tokens_total")}, []float64{5, one}, "candidates, and tokens computed")
 }

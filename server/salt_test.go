@@ -7,6 +7,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -27,9 +28,9 @@ var saltedText = strings.Repeat("zq", 12)
 
 func TestSaltsShareNoPages(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	for _, p := range allProtocols {
-		h.ask(t, p, saltedText, obj{"max_tokens": 1}).ok(t)
-		wantSalted(t, p.name, h.engine, func(salt obj) { h.ask(t, p, saltedText, salt).ok(t) })
+	for _, p := range apiclient.AllProtocols {
+		h.Ask(t, p, saltedText, obj{"max_tokens": 1}).OK(t)
+		wantSalted(t, p.Name, h.engine, func(salt obj) { h.Ask(t, p, saltedText, salt).OK(t) })
 	}
 	for _, way := range allWays {
 		wantSalted(t, way.name, h.engine, func(salt obj) { h.askV2(t.Context(), way, asking(saltedText, salt)).ok(t) })
@@ -44,7 +45,11 @@ func TestSaltsReachClassifiersAndRewardModels(t *testing.T) {
 	})
 	wantSalted(t, "infer", judge.engine, func(salt obj) { judge.askV2(t.Context(), inferJSON, asking(saltedText, salt)).ok(t) })
 
-	local, remote := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}}), scoringAt(t, reward.Options{URL: judge.url})
-	wantSalted(t, "local", local.engine.Reward(), func(salt obj) { local.ask(t, completionsRoute, saltedText, with(salt, obj{"best_of": 2})).ok(t) })
-	wantSalted(t, "remote", judge.engine, func(salt obj) { remote.ask(t, completionsRoute, saltedText, with(salt, obj{"best_of": 2})).ok(t) })
+	local, remote := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}}), scoringAt(t, reward.Options{URL: judge.URL})
+	wantSalted(t, "local", local.engine.Reward(), func(salt obj) {
+		local.Ask(t, apiclient.Completions, saltedText, apiclient.With(salt, obj{"best_of": 2})).OK(t)
+	})
+	wantSalted(t, "remote", judge.engine, func(salt obj) {
+		remote.Ask(t, apiclient.Completions, saltedText, apiclient.With(salt, obj{"best_of": 2})).OK(t)
+	})
 }

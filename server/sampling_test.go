@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -18,24 +19,24 @@ var floatParameters = []string{"temperature", "top_p", "min_p", "presence_penalt
 
 func TestNonFiniteNumbers(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
 		for _, field := range floatParameters {
-			if p.grpc { // these strings become the real values
+			if p.GRPC { // these strings become the real values
 				for _, value := range []string{"NaN", "Infinity", "-Infinity"} {
-					h.ask(t, p, "go", obj{field: value}).invalid(t, field)
+					h.Ask(t, p, "go", obj{field: value}).Invalid(t, field)
 				}
 				continue
 			}
-			path, body := p.request("go", obj{field: "?"})
+			path, body := p.Request("go", obj{field: "?"})
 			for _, value := range []string{"NaN", "1e999", "-1e999", "Infinity", `"NaN"`} {
 				raw := strings.Replace(string(testutil.Must(wire.AppendJSON(nil, body))), `"?"`, value, 1)
-				p.read(h.post(path, raw)).invalid(t, field)
+				p.Read(h.Post(path, raw)).Invalid(t, field)
 			}
 		}
 		for field, value := range (obj{"min_p": 1.5, "top_p": 1.5, "temperature": -1, "repetition_penalty": 0, "max_tokens": -1, "min_tokens": -1, "best_of": 129}) {
-			r := h.ask(t, p, "go", obj{field: value}).invalid(t, p.FieldName(field))
-			if p.openAI {
-				testutil.Equal(t, r.field, field, "param")
+			r := h.Ask(t, p, "go", obj{field: value}).Invalid(t, p.FieldName(field))
+			if p.OpenAI {
+				testutil.Equal(t, r.Field, field, "param")
 			}
 		}
 	})
@@ -44,34 +45,34 @@ func TestNonFiniteNumbers(t *testing.T) {
 func TestFiltersAtTheirLimits(t *testing.T) {
 	h, want := solo(t), fixture.ReadReference(t, "tiny-llama")
 	prompt, seeded := engine.IDs(want.Tokens[:want.PromptLength]), obj{"seed": 3, "max_tokens": 12}
-	h.each(t, idProtocols, func(t *testing.T, p protocol) {
-		best, unfiltered := h.ask(t, p, prompt, with(seeded, greedy)).ok(t), h.ask(t, p, prompt, seeded).ok(t)
-		if best.choices[0].text() == unfiltered.choices[0].text() {
+	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+		best, unfiltered := h.Ask(t, p, prompt, apiclient.With(seeded, greedy)).OK(t), h.Ask(t, p, prompt, seeded).OK(t)
+		if best.Choices[0].Text() == unfiltered.Choices[0].Text() {
 			t.Fatal("sampling gave the greedy reply, so the filters can't be told apart")
 		}
 		for _, filter := range []obj{{"top_p": 1}, {"min_p": 0}, {"top_k": 0}, {"top_k": -1}} {
-			h.ask(t, p, prompt, with(seeded, filter)).sameAs(t, unfiltered)
+			h.Ask(t, p, prompt, apiclient.With(seeded, filter)).SameAs(t, unfiltered)
 		}
 		for _, filter := range []obj{{"top_p": 0}, {"top_p": 1e-12}, {"min_p": 1}, {"top_k": 1}, {"temperature": 1e-300}} {
-			h.ask(t, p, prompt, with(seeded, filter)).sameAs(t, best)
+			h.Ask(t, p, prompt, apiclient.With(seeded, filter)).SameAs(t, best)
 		}
 	})
 }
 
 // together sends requests so that they share their steps, and returns their results in order.
-func (h *harness) together(t *testing.T, p protocol, prompts [][]int64, parameters func(i int) obj) []result {
+func (h *harness) together(t *testing.T, p apiclient.Protocol, prompts [][]int64, parameters func(i int) obj) []apiclient.Result {
 	t.Helper()
 	held := h.gate.hold(anyStep)
-	pending := make([]<-chan result, len(prompts))
+	pending := make([]<-chan apiclient.Result, len(prompts))
 	for i, prompt := range prompts {
-		pending[i] = h.start(t.Context(), p, "", prompt, parameters(i))
+		pending[i] = h.Start(t.Context(), p, "", prompt, parameters(i))
 		if i == 0 {
 			<-held
 		}
 		h.waitQueued(t, i+1)
 	}
 	h.gate.open()
-	results := make([]result, len(prompts))
+	results := make([]apiclient.Result, len(prompts))
 	for i := range results {
 		results[i] = <-pending[i]
 	}
@@ -82,83 +83,83 @@ func (h *harness) together(t *testing.T, p protocol, prompts [][]int64, paramete
 func TestHugeTopKBesideGreedy(t *testing.T) {
 	h, alone := tiny(t, engine.Options{}), solo(t)
 	seeded := obj{"seed": 5, "max_tokens": 12}
-	parameters := []obj{with(seeded, obj{"top_k": 513}), with(seeded, obj{"top_k": 4294967297}), with(seeded, greedy)}
-	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+	parameters := []obj{apiclient.With(seeded, obj{"top_k": 513}), apiclient.With(seeded, obj{"top_k": 4294967297}), apiclient.With(seeded, greedy)}
+	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
 		results := h.together(t, p, [][]int64{ids(6, 0), ids(6, 0), ids(9, 1)}, func(i int) obj { return parameters[i] })
-		results[0].sameAs(t, alone.ask(t, p, ids(6, 0), seeded))
-		results[1].sameAs(t, alone.ask(t, p, ids(6, 0), seeded))
-		results[2].sameAs(t, alone.ask(t, p, ids(9, 1), parameters[2]))
+		results[0].SameAs(t, alone.Ask(t, p, ids(6, 0), seeded))
+		results[1].SameAs(t, alone.Ask(t, p, ids(6, 0), seeded))
+		results[2].SameAs(t, alone.Ask(t, p, ids(9, 1), parameters[2]))
 	})
 }
 
 func TestSeededChoices(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
+	h.each(t, apiclient.OpenAIProtocols, func(t *testing.T, p apiclient.Protocol) {
 		whole := p
-		whole.stream = false
+		whole.Stream = false
 		parameters := obj{"n": 4, "seed": 11, "temperature": 1, "max_tokens": 16}
-		first := h.ask(t, whole, "The mill", parameters).ok(t)
+		first := h.Ask(t, whole, "The mill", parameters).OK(t)
 		texts := map[string]bool{}
-		for _, c := range first.choices {
-			texts[c.text()] = true
+		for _, c := range first.Choices {
+			texts[c.Text()] = true
 		}
 		testutil.Equal(t, len(texts), 4, "different choices")
-		h.ask(t, p, "The mill", parameters).sameAs(t, first)
-		h.ask(t, p, "The mill", parameters).sameAs(t, first)
+		h.Ask(t, p, "The mill", parameters).SameAs(t, first)
+		h.Ask(t, p, "The mill", parameters).SameAs(t, first)
 
-		text := []rune(first.choices[0].text())
+		text := []rune(first.Choices[0].Text())
 		stop := string(text[len(text)/3:][:4])
 		parameters["stop"] = []string{stop}
-		stopped := h.ask(t, p, "The mill", parameters)
-		stopped.says(t, string(text)[:strings.Index(string(text), stop)], "stop")
-		testutil.Equal(t, stopped.choices[3].ids, first.choices[3].ids, "the other choices")
-		stopped.sameAs(t, h.ask(t, whole, "The mill", parameters))
+		stopped := h.Ask(t, p, "The mill", parameters)
+		stopped.Says(t, string(text)[:strings.Index(string(text), stop)], "stop")
+		testutil.Equal(t, stopped.Choices[3].IDs, first.Choices[3].IDs, "the other choices")
+		stopped.SameAs(t, h.Ask(t, whole, "The mill", parameters))
 	})
 }
 
 func TestBestOfPicksTheHighestMeanLogprob(t *testing.T) {
 	h := tiny(t, engine.Options{})
 	seeded := obj{"seed": 2, "max_tokens": 6, "ignore_eos": true}
-	all := h.ask(t, completionsRoute, ids(5, 0), with(seeded, obj{"n": 5, "logprobs": 0})).ok(t).choices
-	total := func(c choiceResult) (sum float64) {
-		for _, logprob := range c.logprobs {
+	all := h.Ask(t, apiclient.Completions, ids(5, 0), apiclient.With(seeded, obj{"n": 5, "logprobs": 0})).OK(t).Choices
+	total := func(c apiclient.Choice) (sum float64) {
+		for _, logprob := range c.Logprobs {
 			sum += logprob
 		}
 		return sum
 	}
-	slices.SortFunc(all, func(a, b choiceResult) int { return int(math.Copysign(1, total(b)-total(a))) })
-	h.each(t, idProtocols, func(t *testing.T, p protocol) {
-		r := h.ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5})).says(t, all[0].text(), "length")
-		testutil.Equal(t, len(r.choices), 1, "choices")
-		if p.openAI {
-			r = h.ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5, "n": 2})).ok(t)
-			testutil.Equal(t, []any{len(r.choices), r.choices[1].ids, r.outputTokens}, []any{2, all[1].ids, 30}, "top two")
-			h.ask(t, p, ids(5, 0), obj{"best_of": 2, "n": 3}).invalid(t, "best_of")
+	slices.SortFunc(all, func(a, b apiclient.Choice) int { return int(math.Copysign(1, total(b)-total(a))) })
+	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+		r := h.Ask(t, p, ids(5, 0), apiclient.With(seeded, obj{"best_of": 5})).Says(t, all[0].Text(), "length")
+		testutil.Equal(t, len(r.Choices), 1, "choices")
+		if p.OpenAI {
+			r = h.Ask(t, p, ids(5, 0), apiclient.With(seeded, obj{"best_of": 5, "n": 2})).OK(t)
+			testutil.Equal(t, []any{len(r.Choices), r.Choices[1].IDs, r.OutputTokens}, []any{2, all[1].IDs, 30}, "top two")
+			h.Ask(t, p, ids(5, 0), obj{"best_of": 2, "n": 3}).Invalid(t, "best_of")
 		}
 	})
 	reply := h.predict(t, obj{"instances": []obj{{"input_ids": ids(5, 0)}},
 		"parameters": obj{"seed": 2, "max_output_tokens": 6, "ignore_eos": true, "best_of": 5, "details": true}})
 	var want []any
 	for _, c := range all {
-		want = append(want, obj{"text": c.text(), "finish_reason": "length", "output_tokens": 6.0})
+		want = append(want, obj{"text": c.Text(), "finish_reason": "length", "output_tokens": 6.0})
 	}
 	testutil.Equal(t, reply[0]["candidates"], any(want), "candidates")
 }
 
 func TestPenaltiesAndBiasReachTheSampler(t *testing.T) {
 	h := scripted(t, "aa", "bb")
-	cycle := with(greedy, obj{"ignore_eos": true, "max_tokens": 3})
-	aa := h.ask(t, completionsRoute, "go", cycle).choices[0].ids[0]
-	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
-		h.ask(t, p, "go", with(cycle, obj{"logit_bias": obj{fmt.Sprint(aa): 100}})).says(t, "aaaaaa", "length")
+	cycle := apiclient.With(greedy, obj{"ignore_eos": true, "max_tokens": 3})
+	aa := h.Ask(t, apiclient.Completions, "go", cycle).Choices[0].IDs[0]
+	h.each(t, apiclient.OpenAIProtocols, func(t *testing.T, p apiclient.Protocol) {
+		h.Ask(t, p, "go", apiclient.With(cycle, obj{"logit_bias": obj{fmt.Sprint(aa): 100}})).Says(t, "aaaaaa", "length")
 	})
 
 	h = solo(t)
-	plain := with(greedy, obj{"ignore_eos": true, "max_tokens": 56})
-	replies := map[string]bool{h.ask(t, completionsRoute, ids(8, 0), plain).choices[0].text(): true}
+	plain := apiclient.With(greedy, obj{"ignore_eos": true, "max_tokens": 56})
+	replies := map[string]bool{h.Ask(t, apiclient.Completions, ids(8, 0), plain).Choices[0].Text(): true}
 	for _, penalty := range []obj{{"presence_penalty": -2}, {"frequency_penalty": -2}, {"repetition_penalty": 0.3}} {
-		want := h.ask(t, completionsRoute, ids(8, 0), with(plain, penalty)).ok(t).choices[0].text()
-		h.ask(t, predictRoute, ids(8, 0), with(plain, penalty)).says(t, want, "length")
+		want := h.Ask(t, apiclient.Completions, ids(8, 0), apiclient.With(plain, penalty)).OK(t).Choices[0].Text()
+		h.Ask(t, apiclient.Predict, ids(8, 0), apiclient.With(plain, penalty)).Says(t, want, "length")
 		replies[want] = true
 	}
 	testutil.Equal(t, len(replies), 4, "different replies")
@@ -168,8 +169,8 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 	h, want := tiny(t, engine.Options{}), fixture.ReadReference(t, "tiny-llama")
 	prompt := engine.IDs(want.Tokens[:want.PromptLength])
 	parameters := obj{"echo": true, "logprobs": 5, "top_k": 1, "temperature": 0.5}
-	first := h.ask(t, completionsRoute, prompt, parameters).ok(t)
-	got := first.choices[0].logprobs
+	first := h.Ask(t, apiclient.Completions, prompt, parameters).OK(t)
+	got := first.Choices[0].Logprobs
 	testutil.Equal(t, len(got), len(want.Tokens), "entries")
 	for i, logprob := range want.Logprobs {
 		if !(math.Abs(got[i+1]-float64(logprob)) < 0.03) {
@@ -177,11 +178,11 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 		}
 	}
 	// The prompt's pages are cached by now.
-	h.ask(t, completionsRoute, prompt, parameters).sameAs(t, first)
-	h.ask(t, completionsStream, prompt, parameters).sameAs(t, first)
+	h.Ask(t, apiclient.Completions, prompt, parameters).SameAs(t, first)
+	h.Ask(t, apiclient.CompletionsStream, prompt, parameters).SameAs(t, first)
 
-	_, body := completionsRoute.request(prompt, parameters)
-	choice := parse[wireReply](t, h.post("/v1/completions", body)).Choices[0]
+	_, body := apiclient.Completions.Request(prompt, parameters)
+	choice := parse[apiclient.OpenAIReply](t, h.Post("/v1/completions", body)).Choices[0]
 	l := choice.Logprobs
 	testutil.Equal(t, []int{len(l.Tokens), len(l.Top), len(l.Offsets)}, []int{len(got), len(got), len(got)}, "lengths")
 	for i := 1; i < len(got); i++ {
@@ -196,13 +197,13 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 
 func TestLogprobShapes(t *testing.T) {
 	h := scripted(t, "é!", "\xf0\x9f", "\xa6\x8a", "ok")
-	completion := parse[wireReply](t, h.post("/v1/completions", obj{"prompt": "a<|end|>b", "echo": true, "logprobs": 1, "temperature": 0})).Choices[0]
+	completion := parse[apiclient.OpenAIReply](t, h.Post("/v1/completions", obj{"prompt": "a<|end|>b", "echo": true, "logprobs": 1, "temperature": 0})).Choices[0]
 	testutil.Equal(t, completion.Text, "a<|end|>bé!🦊ok", "text")
 	testutil.Equal(t, completion.Logprobs.Tokens, []string{"<s>", "a", "<|end|>", "b", "é!", `bytes:\xf0\x9f`, `bytes:\xa6\x8a`, "ok", "</s>"}, "tokens")
 	testutil.Equal(t, completion.Logprobs.Offsets, []int{0, 0, 1, 8, 9, 11, 11, 12, 14}, "offsets")
 
-	chat := parse[wireReply](t, h.post("/v1/chat/completions", obj{"messages": userSays("go"), "logprobs": true, "top_logprobs": 2, "temperature": 0}))
+	chat := parse[apiclient.OpenAIReply](t, h.Post("/v1/chat/completions", obj{"messages": apiclient.UserSays("go"), "logprobs": true, "top_logprobs": 2, "temperature": 0}))
 	second := chat.Choices[0].Logprobs.Content[1]
 	testutil.Equal(t, []any{second.Token, second.Bytes, len(second.Top)}, []any{`bytes:\xf0\x9f`, []int{0xf0, 0x9f}, 2}, "token")
-	testutil.Equal(t, second.Top[0], second.chatCandidate, "best alternative")
+	testutil.Equal(t, second.Top[0], second.ChatCandidate, "best alternative")
 }

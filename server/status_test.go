@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
@@ -16,16 +17,16 @@ func TestModels(t *testing.T) {
 	h := tiny(t, engine.Options{MaxContext: 48})
 	info := h.engine.Info()
 	for _, prefix := range []string{"", "/openai"} {
-		card := parse[obj](t, h.get(prefix+"/v1/models/"+testModel))
+		card := parse[obj](t, h.Get(prefix+"/v1/models/"+apiclient.Model))
 		testutil.Equal(t, card, obj{
-			"name": testModel, "ready": true, "id": testModel, "object": "model", "created": card["created"], "owned_by": "penstock",
+			"name": apiclient.Model, "ready": true, "id": apiclient.Model, "object": "model", "created": card["created"], "owned_by": "penstock",
 			"max_model_len": 48.0, "vocab_size": 512.0, "architecture": info.Architecture, "revision": "abc123",
 			"profile": info.Profile, "device": "cpu", "build": "v-test",
 			"version": card["version"], "kv_dtype": "f16", "hardware": info.DeviceDescription, "replicas": 1.0, "reward_model": "judge",
 		}, "card")
 
-		testutil.Equal(t, parse[obj](t, h.get(prefix+"/v1/models")), obj{
-			"models": []any{testModel, "alias"}, "object": "list", "data": []any{card, with(card, obj{"name": "alias", "id": "alias"})},
+		testutil.Equal(t, parse[obj](t, h.Get(prefix+"/v1/models")), obj{
+			"models": []any{apiclient.Model, "alias"}, "object": "list", "data": []any{card, apiclient.With(card, obj{"name": "alias", "id": "alias"})},
 		}, "list")
 
 	}
@@ -42,26 +43,26 @@ func TestNamesAreDistinctText(t *testing.T) {
 
 func TestUnknownRoutesAndMethods(t *testing.T) {
 	h := scripted(t, "hi")
-	for path, p := range map[string]protocol{
-		"/nowhere": predictRoute, "/models/alias": predictRoute, "/v1/models/:predict": predictRoute,
-		"/v1/models/alias/predict": predictRoute, "/v1/models/alias:explain": predictRoute,
-		"/v1/embeddings": chatRoute, "/openai/v1/responses": chatRoute,
+	for path, p := range map[string]apiclient.Protocol{
+		"/nowhere": apiclient.Predict, "/models/alias": apiclient.Predict, "/v1/models/:predict": apiclient.Predict,
+		"/v1/models/alias/predict": apiclient.Predict, "/v1/models/alias:explain": apiclient.Predict,
+		"/v1/embeddings": apiclient.Chat, "/openai/v1/responses": apiclient.Chat,
 	} {
-		p.read(h.post(path, "{}")).fails(t, "ROUTE_NOT_FOUND", http.StatusNotFound, codes.NotFound, path)
+		p.Read(h.Post(path, "{}")).Fails(t, "ROUTE_NOT_FOUND", http.StatusNotFound, codes.NotFound, path)
 	}
-	for path, p := range map[string]protocol{predictPath: predictRoute, "/tokenize": predictRoute, "/v1/completions": chatRoute} {
-		reply := h.get(path)
-		p.read(reply).fails(t, "METHOD_NOT_ALLOWED", http.StatusMethodNotAllowed, codes.Unimplemented, "POST")
-		testutil.Equal(t, reply.header.Get("Allow"), "POST", "Allow")
+	for path, p := range map[string]apiclient.Protocol{apiclient.PredictPath: apiclient.Predict, "/tokenize": apiclient.Predict, "/v1/completions": apiclient.Chat} {
+		reply := h.Get(path)
+		p.Read(reply).Fails(t, "METHOD_NOT_ALLOWED", http.StatusMethodNotAllowed, codes.Unimplemented, "POST")
+		testutil.Equal(t, reply.Header.Get("Allow"), "POST", "Allow")
 	}
-	testutil.Equal(t, h.post("/health", "{}").status, http.StatusMethodNotAllowed, "POST to a probe")
-	testutil.Equal(t, testutil.Must(h.do(t.Context(), http.MethodHead, "/health", nil, nil)).status, http.StatusOK, "HEAD to a probe")
+	testutil.Equal(t, h.Post("/health", "{}").Status, http.StatusMethodNotAllowed, "POST to a probe")
+	testutil.Equal(t, testutil.Must(h.Do(t.Context(), http.MethodHead, "/health", nil, nil)).Status, http.StatusOK, "HEAD to a probe")
 }
 
 func TestRequestIDs(t *testing.T) {
 	h := scripted(t, "hi")
-	h.each(t, allProtocols, func(t *testing.T, p protocol) {
-		id := func(given string) string { return h.send(t.Context(), p, given, "go", nil).ok(t).requestID }
+	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+		id := func(given string) string { return h.Send(t.Context(), p, given, "go", nil).OK(t).RequestID }
 		testutil.Equal(t, id("3f2c-A_b.9"), "3f2c-A_b.9", "plain")
 		testutil.Equal(t, id(`a" level=<b>`), "a__level=_b_", "hostile")
 		testutil.Equal(t, id(strings.Repeat("x", 1000)), strings.Repeat("x", 128), "long")
@@ -70,7 +71,7 @@ func TestRequestIDs(t *testing.T) {
 		}
 	})
 	for _, path := range allPaths() {
-		if h.get(path).header.Get("X-Request-Id") == "" {
+		if h.Get(path).Header.Get("X-Request-Id") == "" {
 			t.Errorf("%s has no request id", path)
 		}
 	}
@@ -79,17 +80,17 @@ func TestRequestIDs(t *testing.T) {
 func TestMetrics(t *testing.T) {
 	h := tiny(t, engine.Options{KVPages: 32})
 	parameters := obj{"max_tokens": 4, "ignore_eos": true}
-	h.ask(t, completionsStream, ids(17, 0), parameters).ok(t)
-	h.ask(t, chatRoute, "go", obj{"n": -1}).invalid(t)
+	h.Ask(t, apiclient.CompletionsStream, ids(17, 0), parameters).OK(t)
+	h.Ask(t, apiclient.Chat, "go", obj{"n": -1}).Invalid(t)
 
 	held := h.gate.hold(reaches(18))
-	done := h.start(t.Context(), predictRPC, "", ids(17, 0), parameters)
+	done := h.Start(t.Context(), apiclient.PredictRPC, "", ids(17, 0), parameters)
 	<-held
 	for name, want := range map[string]float64{"requests_running": 1, "kv_pages_used": 3, "kv_usage_ratio": 3.0 / 32} {
 		testutil.Equal(t, h.engineMetric(t, name), want, name)
 	}
 	h.gate.open()
-	(<-done).ok(t)
+	(<-done).OK(t)
 	h.waitIdle(t)
 
 	for name, want := range map[string]float64{
@@ -104,10 +105,10 @@ func TestMetrics(t *testing.T) {
 		testutil.Equal(t, h.metric(t, `penstock_requests_total{code="`+code+`"}`), want, code)
 	}
 	info := h.engine.Info()
-	testutil.Equal(t, h.metric(t, `penstock_info{architecture="`+info.Architecture+`",device="cpu",model="`+testModel+
+	testutil.Equal(t, h.metric(t, `penstock_info{architecture="`+info.Architecture+`",device="cpu",model="`+apiclient.Model+
 		`",profile="`+info.Profile+`",revision="abc123",role="generator",version="v-test"}`), 1, "info")
 
-	for line := range strings.Lines(string(h.get("/metrics").body)) {
+	for line := range strings.Lines(string(h.Get("/metrics").Body)) {
 		if !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "penstock_") {
 			t.Errorf("a series lacks the prefix: %s", line)
 		}
@@ -129,25 +130,25 @@ func (h *harness) logLines(t *testing.T) (lines []obj) {
 func TestLogHasALineForEachRequestAndNoText(t *testing.T) {
 	h := scripted(t, "secret reply")
 	h.checkProbes(t, true, true)
-	h.get("/metrics")
+	h.Get("/metrics")
 	testutil.Equal(t, h.log.String(), "", "log after probes")
 
-	for i, p := range allProtocols {
-		r := h.ask(t, p, "secret prompt", obj{"stop": []string{"secret word"}, "temperature": 0}).says(t, "secret reply", "stop")
+	for i, p := range apiclient.AllProtocols {
+		r := h.Ask(t, p, "secret prompt", obj{"stop": []string{"secret word"}, "temperature": 0}).Says(t, "secret reply", "stop")
 		lines := h.logLines(t)
 		testutil.Equal(t, len(lines), i+1, "lines")
 		line := lines[i]
-		testutil.Equal(t, []any{line["id"], line["code"], line["input_tokens"], line["cached_tokens"], line["output_tokens"]}, []any{r.requestID, "OK", float64(r.promptTokens), float64(r.cachedTokens), 2.0}, "line")
+		testutil.Equal(t, []any{line["id"], line["code"], line["input_tokens"], line["cached_tokens"], line["output_tokens"]}, []any{r.RequestID, "OK", float64(r.PromptTokens), float64(r.CachedTokens), 2.0}, "line")
 
 		if queued, first, total := line["queue_ms"].(float64), line["first_token_ms"].(float64), line["total_ms"].(float64); queued > first || first > total {
 			t.Errorf("the times are out of order: %v", line)
 		}
 	}
-	h.post("/secret", "secret")
-	h.post("/v1/models/secret:predict", obj{"instances": []string{"secret"}})
-	h.post(predictPath, obj{"secret": "secret"})
-	h.post("/tokenize", obj{"prompt": "secret"})
-	testutil.Equal(t, len(h.logLines(t)), len(allProtocols)+4, "lines")
+	h.Post("/secret", "secret")
+	h.Post("/v1/models/secret:predict", obj{"instances": []string{"secret"}})
+	h.Post(apiclient.PredictPath, obj{"secret": "secret"})
+	h.Post("/tokenize", obj{"prompt": "secret"})
+	testutil.Equal(t, len(h.logLines(t)), len(apiclient.AllProtocols)+4, "lines")
 	if log := h.log.String(); strings.Contains(log, "secret") {
 		t.Errorf("the log has a caller's text:\n%s", log)
 	}

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 )
@@ -33,7 +34,7 @@ const (
 	maxRank           = 8
 )
 
-const v2Path = "/v2/models/" + testModel
+const v2Path = "/v2/models/" + apiclient.Model
 
 // v2Way is one way to send a request of the Open Inference Protocol.
 type v2Way struct {
@@ -77,7 +78,7 @@ func asking(text any, sampling obj) v2Ask {
 }
 
 func (a v2Ask) with(inputs obj) v2Ask {
-	a.inputs = with(a.inputs, inputs)
+	a.inputs = apiclient.With(a.inputs, inputs)
 	return a
 }
 
@@ -132,7 +133,7 @@ func (h *harness) askV2(ctx context.Context, way v2Way, ask v2Ask) *v2Answer {
 		body, raw := ask.body(way.binary)
 		return h.postV2(ctx, v2Path+"/infer", body, raw)
 	}
-	return h.postV2(ctx, v2Path+"/"+way.route, with(ask.inputs, obj{"id": ask.id, "parameters": ask.parameters}), nil)
+	return h.postV2(ctx, v2Path+"/"+way.route, apiclient.With(ask.inputs, obj{"id": ask.id, "parameters": ask.parameters}), nil)
 }
 
 func lengthPrefixed(texts ...string) (raw []byte) {
@@ -143,7 +144,7 @@ func lengthPrefixed(texts ...string) (raw []byte) {
 }
 
 func (a v2Ask) message(raw bool) *inference.ModelInferRequest {
-	message := &inference.ModelInferRequest{ModelName: testModel, Id: a.id, Parameters: map[string]*inference.InferParameter{}}
+	message := &inference.ModelInferRequest{ModelName: apiclient.Model, Id: a.id, Parameters: map[string]*inference.InferParameter{}}
 	for name, value := range a.inputs {
 		in := &inference.ModelInferRequest_InferInputTensor{Name: name, Datatype: "BYTES", Contents: &inference.InferTensorContents{}}
 		var texts []string
@@ -209,7 +210,7 @@ func (a v2Ask) body(binary bool) (body obj, raw []byte) {
 	for _, name := range a.outputs {
 		outputs = append(outputs, obj{"name": name})
 	}
-	return obj{"id": a.id, "inputs": inputs, "outputs": outputs, "parameters": with(a.parameters, obj{"binary_data_output": binary})}, raw
+	return obj{"id": a.id, "inputs": inputs, "outputs": outputs, "parameters": apiclient.With(a.parameters, obj{"binary_data_output": binary})}, raw
 }
 
 // postV2 sends JSON, and raw after it unless that is nil.
@@ -218,27 +219,27 @@ func (h *harness) postV2(ctx context.Context, path string, body any, raw []byte)
 	if raw != nil {
 		header.Set("Inference-Header-Content-Length", strconv.Itoa(len(text)))
 	}
-	reply, err := h.do(ctx, http.MethodPost, path, string(text)+string(raw), header)
+	reply, err := h.Do(ctx, http.MethodPost, path, string(text)+string(raw), header)
 	if err != nil {
 		return &v2Answer{err: err}
 	}
 	return readV2(reply)
 }
 
-func readV2(reply response) *v2Answer {
-	a := &v2Answer{status: reply.status, shapes: map[string][]int64{}}
-	switch kind, length := reply.header.Get("Content-Type"), reply.header.Get("Inference-Header-Content-Length"); {
+func readV2(reply apiclient.Response) *v2Answer {
+	a := &v2Answer{status: reply.Status, shapes: map[string][]int64{}}
+	switch kind, length := reply.Header.Get("Content-Type"), reply.Header.Get("Inference-Header-Content-Length"); {
 	case kind == "text/event-stream":
-		for event := range strings.SplitSeq(strings.TrimSuffix(string(reply.body), "\n\n"), "\n\n") {
+		for event := range strings.SplitSeq(strings.TrimSuffix(string(reply.Body), "\n\n"), "\n\n") {
 			a.addJSON([]byte(strings.TrimPrefix(event, "data: ")), nil)
 		}
 	case kind == "application/octet-stream":
 		end := testutil.Must(strconv.Atoi(length))
-		a.addJSON(reply.body[:end], reply.body[end:])
+		a.addJSON(reply.Body[:end], reply.Body[end:])
 	case kind == "application/json" && length == "":
-		a.addJSON(reply.body, nil)
+		a.addJSON(reply.Body, nil)
 	default:
-		a.err = fmt.Errorf("a reply has the headers %v", reply.header)
+		a.err = fmt.Errorf("a reply has the headers %v", reply.Header)
 	}
 	return a
 }
@@ -310,7 +311,7 @@ func parseRaw(datatype string, raw []byte) (data []any) {
 }
 
 func (h *harness) v2RPC() inference.GRPCInferenceServiceClient {
-	return inference.NewGRPCInferenceServiceClient(h.conn)
+	return inference.NewGRPCInferenceServiceClient(h.Conn)
 }
 
 func (h *harness) sendV2RPC(ctx context.Context, way v2Way, message *inference.ModelInferRequest) *v2Answer {

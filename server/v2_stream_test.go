@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -33,10 +34,10 @@ func TestV2TextArrivesBeforeTheEnd(t *testing.T) {
 	second := reaches(len(h.tokenize(t, obj{"prompt": "Say: "})))
 
 	h.gate.hold(second)
-	reply := testutil.Must(h.client.Post(h.url+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
+	reply := testutil.Must(h.HTTP.Post(h.URL+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
 	defer reply.Body.Close()
 	events := bufio.NewReader(reply.Body)
-	testutil.Equal(t, testutil.Must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n", "first event")
+	testutil.Equal(t, testutil.Must(events.ReadString('\n')), `data: {"model_name":"`+apiclient.Model+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n", "first event")
 	h.gate.open()
 	testutil.Equal(t, strings.Contains(string(testutil.Must(io.ReadAll(events))), `"text_output":"lo"`), true, "the rest comes")
 
@@ -76,7 +77,7 @@ func TestV2RequestsShareAStream(t *testing.T) {
 	testutil.Equal(t, strings.Count(h.log.String(), "ModelStreamInfer"), requests+1, "logged")
 	testutil.Equal(t, h.server.admission.Held(), 0, "bytes held")
 	for i := range requests {
-		joined(t, answers[strconv.Itoa(i)].ok(t)).sameAs(t, h.ask(t, completionsRoute, "Hi", sampling(i)))
+		joined(t, answers[strconv.Itoa(i)].ok(t)).SameAs(t, h.Ask(t, apiclient.Completions, "Hi", sampling(i)))
 	}
 }
 
@@ -91,7 +92,7 @@ func TestV2StreamBoundsItsRequests(t *testing.T) {
 	held := h.server.admission.Held()
 	sendOn(t, stream, "bad", asking("Hi", obj{"top_p": 2}))
 	testutil.WaitFor(t, "the next request to be read", func() bool { return h.server.admission.Held() > held })
-	h.get("/health") // time enough to refuse it, had it been started
+	h.Get("/health") // time enough to refuse it, had it been started
 	testutil.Equal(t, strings.Contains(h.log.String(), "INVALID_REQUEST"), false, "refused while the stream is full")
 	h.gate.open()
 	for id, answer := range testutil.Must(receiveFinals(stream, maxStreamRequests+1)) {
@@ -143,16 +144,16 @@ func TestV2LateFailureEndsTheRequest(t *testing.T) {
 func TestV2QueueErrorsKeepTheirStatus(t *testing.T) {
 	h := tiny(t, engine.Options{MaxQueue: 1})
 	held := h.gate.hold(anyStep)
-	first := h.start(t.Context(), predictRoute, "", "Hi", lengthy)
+	first := h.Start(t.Context(), apiclient.Predict, "", "Hi", lengthy)
 	<-held
-	second := h.start(t.Context(), predictRoute, "", "Hi", lengthy)
+	second := h.Start(t.Context(), apiclient.Predict, "", "Hi", lengthy)
 	h.waitQueued(t, 2)
 	eachWay(t, allWays, func(t *testing.T, way v2Way) {
 		h.askV2(t.Context(), way, asking("Hi", nil).with(obj{"stream": way.manyMessages})).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
 	})
 	h.gate.open()
-	(<-first).ok(t)
-	(<-second).ok(t)
+	(<-first).OK(t)
+	(<-second).OK(t)
 }
 
 func TestV2TooLarge(t *testing.T) {
@@ -172,7 +173,7 @@ func TestV2ShutdownWaitsForRequestsNotStreams(t *testing.T) {
 	<-held
 	stopped := make(chan error)
 	go func() { stopped <- h.server.Shutdown(context.Background()) }()
-	testutil.WaitFor(t, "draining", func() bool { return h.get("/health").status != http.StatusOK })
+	testutil.WaitFor(t, "draining", func() bool { return h.Get("/health").Status != http.StatusOK })
 
 	sendOn(t, stream, "late", asking("Hi", nil))
 	testutil.Must(receiveFinals(stream, 1))["late"].fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)

@@ -16,6 +16,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
@@ -27,20 +28,20 @@ var everyOutput = obj{
 }
 
 // joined puts the responses to a request for [everyOutput] in the terms of the other protocols.
-func joined(t *testing.T, responses []map[string][]any) result {
+func joined(t *testing.T, responses []map[string][]any) apiclient.Result {
 	t.Helper()
-	r := result{requestID: "any"}
+	r := apiclient.Result{RequestID: "any"}
 	for _, count := range responses[0]["num_input_tokens"] {
-		r.promptTokens += int(count.(float64))
+		r.PromptTokens += int(count.(float64))
 	}
 	for _, outputs := range responses {
 		for i, text := range outputs["text_output"] {
-			c := r.choice(i)
-			c.chunks = append(c.chunks, text.(string))
+			c := r.Choice(i)
+			c.Chunks = append(c.Chunks, text.(string))
 			if finish := outputs["finish_reason"][i].(string); finish != "None" {
-				c.finishes = []string{finish}
+				c.Finishes = []string{finish}
 			}
-			r.outputTokens += int(outputs["num_output_tokens"][i].(float64))
+			r.OutputTokens += int(outputs["num_output_tokens"][i].(float64))
 			var ids []int64
 			var logprobs []map[int64]struct {
 				Logprob float64 `json:"logprob"`
@@ -49,10 +50,10 @@ func joined(t *testing.T, responses []map[string][]any) result {
 				t.Fatalf("unreadable outputs: %v", outputs)
 			}
 			for j, id := range ids {
-				c.ids, c.logprobs = append(c.ids, id), append(c.logprobs, logprobs[j][id].Logprob)
+				c.IDs, c.Logprobs = append(c.IDs, id), append(c.Logprobs, logprobs[j][id].Logprob)
 			}
 			sum := 0.0
-			for _, logprob := range c.logprobs {
+			for _, logprob := range c.Logprobs {
 				sum += logprob
 			}
 			if got := outputs["cumulative_logprob"][i].(float64); math.Abs(got-sum) > 1e-4 {
@@ -71,18 +72,18 @@ func TestV2EqualsCompletions(t *testing.T) {
 		{"seed": 6, "max_completion_tokens": 5, "min_tokens": 5, "temperature": 1.5, "add_special_tokens": false},
 		{"max_tokens": 0},
 	} {
-		sampling = with(sampling, obj{"logprobs": 2})
-		want := h.ask(t, completionsRoute, "Héllo there", sampling)
+		sampling = apiclient.With(sampling, obj{"logprobs": 2})
+		want := h.Ask(t, apiclient.Completions, "Héllo there", sampling)
 		ask := asking("Héllo there", sampling).with(everyOutput)
 		ask.id = "mine"
 		eachWay(t, allWays, func(t *testing.T, way v2Way) {
 			answer := h.askV2(t.Context(), way, ask)
 			answer.only(t)
-			joined(t, answer.responses).sameAs(t, want)
+			joined(t, answer.responses).SameAs(t, want)
 			testutil.Equal(t, answer.id, "mine", "id")
 		})
 		eachWay(t, streamingWays, func(t *testing.T, way v2Way) {
-			joined(t, h.askV2(t.Context(), way, ask.with(obj{"stream": true})).ok(t)).sameAs(t, want)
+			joined(t, h.askV2(t.Context(), way, ask.with(obj{"stream": true})).ok(t)).SameAs(t, want)
 		})
 	}
 }
@@ -91,8 +92,8 @@ func TestV2BatchesAndBestOf(t *testing.T) {
 	h := solo(t)
 	texts, sampling := []string{"one", "and two", ""}, obj{"seed": 1, "max_tokens": 4, "n": 2, "best_of": 4}
 	var want []any
-	for _, c := range h.ask(t, completionsRoute, texts, with(sampling, obj{"echo": true})).ok(t).choices {
-		want = append(want, c.text())
+	for _, c := range h.Ask(t, apiclient.Completions, texts, apiclient.With(sampling, obj{"echo": true})).OK(t).Choices {
+		want = append(want, c.Text())
 	}
 	eachWay(t, tensorWays, func(t *testing.T, way v2Way) {
 		answer := h.askV2(t.Context(), way, v2Ask{inputs: obj{"text_input": texts, "sampling_parameters": sampling, "return_num_input_tokens": true}})
@@ -116,7 +117,7 @@ func TestV2Settings(t *testing.T) {
 			{inputs: obj{"sampling_parameters": `{"max_tokens": "1", "top_p": null}`}, parameters: obj{"max_tokens": 3}, want: "Say: Hel"},
 			{inputs: obj{"sampling_parameters": obj{"stop": []string{"ld"}}}, parameters: obj{"echo": false}, want: "Hello wor"},
 		} {
-			ask := v2Ask{inputs: with(c.inputs, obj{"text_input": "Say: ", "stream": false}), parameters: c.parameters}
+			ask := v2Ask{inputs: apiclient.With(c.inputs, obj{"text_input": "Say: ", "stream": false}), parameters: c.parameters}
 			testutil.Equal(t, h.askV2(t.Context(), way, ask).only(t), map[string][]any{"text_output": {c.want}}, "outputs")
 		}
 	})
@@ -134,27 +135,27 @@ func TestV2InferBodies(t *testing.T) {
 		{"name": "text_input", "datatype": "BYTES", "shape": [1, 1], "data": [["Say: "]]},
 		{"name": "exclude_input_in_output", "datatype": "BOOL", "shape": [1], "parameters": {"binary_data_size": 1}}],
 		"outputs": [{"name": "text_output"}, {"name": "finish_reason", "parameters": {"binary_data": false}}]}`
-	reply := testutil.Must(h.do(t.Context(), http.MethodPost, "/v2/models/alias/versions/1/infer", head+"\x01", http.Header{jsonLengthHeader: {strconv.Itoa(len(head))}}))
+	reply := testutil.Must(h.Do(t.Context(), http.MethodPost, "/v2/models/alias/versions/1/infer", head+"\x01", http.Header{jsonLengthHeader: {strconv.Itoa(len(head))}}))
 	want := `{"model_name":"alias","model_version":"1","id":"7","parameters":{"version":"` + h.version(t) + `"},"outputs":[` +
 		`{"name":"text_output","datatype":"BYTES","shape":[1],"parameters":{"binary_data_size":9}},` +
 		`{"name":"finish_reason","datatype":"BYTES","shape":[1],"data":["stop"]}]}`
-	testutil.Equal(t, string(reply.body), want+"\x05\x00\x00\x00Hello", "body")
-	testutil.Equal(t, reply.header.Get(jsonLengthHeader), strconv.Itoa(len(want)), "length of the JSON")
+	testutil.Equal(t, string(reply.Body), want+"\x05\x00\x00\x00Hello", "body")
+	testutil.Equal(t, reply.Header.Get(jsonLengthHeader), strconv.Itoa(len(want)), "length of the JSON")
 
 	body, _ := asking("Say: ", nil).body(false)
-	reply = h.post(v2Path+"/infer", body)
-	testutil.Equal(t, readV2(reply).id, reply.header.Get(requestid.Header), "an id for a request without one")
+	reply = h.Post(v2Path+"/infer", body)
+	testutil.Equal(t, readV2(reply).id, reply.Header.Get(requestid.Header), "an id for a request without one")
 }
 
 func TestV2GenerateDetails(t *testing.T) {
 	h := scripted(t, "Hel", "lo")
 	for finish, beside := range map[string]obj{"eos_token": nil, "stop_sequence": {"stop": []string{"lo"}}, "length": {"max_tokens": 2}} {
-		request := with(beside, obj{"text_input": "Say: ", "parameters": obj{"details": true}})
-		details := parse[obj](t, h.post(v2Path+"/generate", request))["details"].(obj)
+		request := apiclient.With(beside, obj{"text_input": "Say: ", "parameters": obj{"details": true}})
+		details := parse[obj](t, h.Post(v2Path+"/generate", request))["details"].(obj)
 		tokens := details["logprobs"].([]any)
 		testutil.Equal(t, []any{details["finish_reason"], tokens[0].(obj)["text"], tokens[len(tokens)-1].(obj)["special"]}, []any{finish, "Hel", finish == "eos_token"}, "details")
 
-		events := readV2(h.post(v2Path+"/generate_stream", request)).ok(t)
+		events := readV2(h.Post(v2Path+"/generate_stream", request)).ok(t)
 		last := events[len(events)-1]["details"][0].(obj)
 		testutil.Equal(t, []any{last["finish_reason"], last["token"].(obj)["id"]}, []any{finish, tokens[len(tokens)-1].(obj)["id"]}, "the last event's details")
 	}
@@ -201,7 +202,7 @@ func TestV2ClassifierScores(t *testing.T) {
 	described := parse[struct {
 		Inputs  []tensorSpec `json:"inputs"`
 		Outputs []tensorSpec `json:"outputs"`
-	}](t, h.get(v2Path))
+	}](t, h.Get(v2Path))
 	testutil.Equal(t, described.Inputs, []tensorSpec{{"text_input", "BYTES", []int64{-1}}}, "inputs")
 	testutil.Equal(t, described.Outputs[:2], []tensorSpec{{"score", "FP32", []int64{-1}}, {"logits", "FP32", []int64{-1, 3}}}, "outputs")
 }
@@ -209,29 +210,29 @@ func TestV2ClassifierScores(t *testing.T) {
 func TestV2MetadataAndProbes(t *testing.T) {
 	h, ctx := listen(t), t.Context()
 	probes := func() []any {
-		reply := h.get(v2Path + "/ready")
+		reply := h.Get(v2Path + "/ready")
 		return []any{
-			reply.status, string(reply.body),
+			reply.Status, string(reply.Body),
 			testutil.Must(h.v2RPC().ServerLive(ctx, nil)).GetLive(), testutil.Must(h.v2RPC().ServerReady(ctx, nil)).GetReady(),
-			testutil.Must(h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: testModel, Version: "1"})).GetReady(),
+			testutil.Must(h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: apiclient.Model, Version: "1"})).GetReady(),
 		}
 	}
-	testutil.Equal(t, probes(), []any{503, `{"name":"` + testModel + `","ready":false}`, true, false, false}, "while loading")
-	readV2(h.get(v2Path)).fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)
+	testutil.Equal(t, probes(), []any{503, `{"name":"` + apiclient.Model + `","ready":false}`, true, false, false}, "while loading")
+	readV2(h.Get(v2Path)).fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
-	testutil.Equal(t, probes(), []any{200, `{"name":"` + testModel + `","ready":true}`, true, true, true}, "once loaded")
+	testutil.Equal(t, probes(), []any{200, `{"name":"` + apiclient.Model + `","ready":true}`, true, true, true}, "once loaded")
 
 	server := testutil.Must(h.v2RPC().ServerMetadata(ctx, nil))
-	testutil.Equal(t, string(h.get("/v2").body), `{"name":"penstock","version":"v-test","extensions":`+string(testutil.Must(json.Marshal(server.GetExtensions())))+"}", "the server")
+	testutil.Equal(t, string(h.Get("/v2").Body), `{"name":"penstock","version":"v-test","extensions":`+string(testutil.Must(json.Marshal(server.GetExtensions())))+"}", "the server")
 	testutil.Equal(t, slices.Contains(server.GetExtensions(), "binary_tensor_data"), true, "binary tensors")
-	testutil.Equal(t, string(h.get("/v2/models").body), `{"models":["`+testModel+`","alias"]}`, "models")
+	testutil.Equal(t, string(h.Get("/v2/models").Body), `{"models":["`+apiclient.Model+`","alias"]}`, "models")
 
 	var described inference.ModelMetadataResponse
-	if err := protojson.Unmarshal(h.get(v2Path+"/versions/1").body, &described); err != nil {
+	if err := protojson.Unmarshal(h.Get(v2Path+"/versions/1").Body, &described); err != nil {
 		t.Fatal(err)
 	}
 	testutil.Equal(t, testutil.Must(h.v2RPC().ModelMetadata(ctx, &inference.ModelMetadataRequest{})).String(), described.String(), "over gRPC")
-	testutil.Equal(t, []string{described.GetName(), described.GetInputs()[0].GetName(), described.GetOutputs()[0].GetName()}, []string{testModel, "text_input", "text_output"}, "the model")
+	testutil.Equal(t, []string{described.GetName(), described.GetInputs()[0].GetName(), described.GetOutputs()[0].GetName()}, []string{apiclient.Model, "text_input", "text_output"}, "the model")
 	testutil.Equal(t, strings.Contains(h.log.String(), `"request"`), false, "requests counted")
 
 	notFound := func(a *v2Answer, mentions string) {
@@ -239,10 +240,10 @@ func TestV2MetadataAndProbes(t *testing.T) {
 		a.fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, mentions)
 	}
 	for path, mentions := range map[string]string{"/v2/models/other": `"other"`, v2Path + "/versions/2": `"2"`} {
-		notFound(readV2(h.get(path)), mentions)
-		notFound(readV2(h.get(path+"/ready")), mentions)
+		notFound(readV2(h.Get(path)), mentions)
+		notFound(readV2(h.Get(path+"/ready")), mentions)
 		for _, route := range []string{"/infer", "/generate", "/generate_stream"} {
-			notFound(readV2(h.post(path+route, "{}")), mentions)
+			notFound(readV2(h.Post(path+route, "{}")), mentions)
 		}
 	}
 	_, err := h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: "other"})

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -39,15 +40,15 @@ func TestASmallQueueAnswersOrRefuses(t *testing.T) {
 // burst sends streams all at once, and wants each to get its whole answer or QUEUE_FULL. The device
 // waits until all are open or one is refused, so that a fast machine can't serve them as they come.
 func burst(t *testing.T, o engine.Options) (refused int64) {
-	const kinds = 4 * streamingProtocols
+	const kinds = 12 // four of each protocol
 	kind := func(i int) request {
-		return request{protocol: protocol(i % streamingProtocols), prompt: fmt.Sprint("stream ", i%kinds), n: 1, tokens: 8, seed: int64(i % kinds), temperature: 1}
+		return request{protocol: streamingProtocols[i%len(streamingProtocols)], prompt: fmt.Sprint("stream ", i%kinds), n: 1, tokens: 8, seed: int64(i % kinds), temperature: 1}
 	}
 	s := setup{dir: fixture.Tiny(t, "llama"), engine: o}
 	var want [kinds]answer
 	solo := dial(t, s.start(t, faulty{}).addresses)
 	for i := range want {
-		if want[i] = solo.send(t.Context(), kind(i)); len(want[i].choices) != 1 || want[i].choices[0].finish != "length" {
+		if want[i] = kind(i).send(t.Context(), solo); len(want[i].choices) != 1 || want[i].choices[0].finish != "length" {
 			t.Fatalf("alone, a stream gets %+v", want[i])
 		}
 	}
@@ -62,7 +63,7 @@ func burst(t *testing.T, o engine.Options) (refused int64) {
 	var full, wrong atomic.Int64
 	for i := range burstSize {
 		streams.Go(func() {
-			if got := c.send(t.Context(), kind(i)); reflect.DeepEqual(got, answer{code: "QUEUE_FULL"}) {
+			if got := kind(i).send(t.Context(), c); reflect.DeepEqual(got, answer{code: "QUEUE_FULL"}) {
 				full.Add(1)
 			} else if !reflect.DeepEqual(got, want[i%kinds]) && wrong.Add(1) <= 5 {
 				t.Errorf("stream %d got %+v, want %+v", i, got, want[i%kinds])
@@ -83,13 +84,13 @@ func burst(t *testing.T, o engine.Options) (refused int64) {
 }
 
 // keepProbing fails the test if any probe fails before it ends, and counts the rounds.
-func keepProbing(t *testing.T, c *client) *atomic.Int64 {
+func keepProbing(t *testing.T, c *apiclient.Client) *atomic.Int64 {
 	var rounds atomic.Int64
 	var prober sync.WaitGroup
 	t.Cleanup(prober.Wait)
 	prober.Go(func() {
 		for ; t.Context().Err() == nil; time.Sleep(10 * time.Millisecond) {
-			if err := c.probe(); err != nil {
+			if err := probe(c); err != nil {
 				t.Errorf("a probe failed: %v", err)
 			}
 			rounds.Add(1)
@@ -98,13 +99,13 @@ func keepProbing(t *testing.T, c *client) *atomic.Int64 {
 	return &rounds
 }
 
-func (c *client) probe() error {
+func probe(c *apiclient.Client) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	for _, path := range []string{"/health", "/v2/health/live", "/v2/health/ready"} {
-		get := testutil.Must(http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.HTTP+path, nil))
+		get := testutil.Must(http.NewRequestWithContext(ctx, http.MethodGet, c.URL+path, nil))
 		get.Close = true // as the kubelet does
-		reply, err := c.http.Do(get)
+		reply, err := c.HTTP.Do(get)
 		if err != nil {
 			return err
 		}
@@ -112,7 +113,7 @@ func (c *client) probe() error {
 			return fmt.Errorf("%s gave %s", path, reply.Status)
 		}
 	}
-	health, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	health, err := grpc_health_v1.NewHealthClient(c.Conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
 	if err == nil && health.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
 		return fmt.Errorf("gRPC's health is %v", health.GetStatus())
 	}
@@ -124,7 +125,7 @@ func TestAWaitingRequestIsSmall(t *testing.T) {
 	const limit = 100_000
 	prose := string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))
 	prompt := strings.ToValidUTF8(strings.Repeat(prose, 1+6000/len(prose))[:6000], "")
-	for name, protocol := range map[string]protocol{"OpenAI": chatStream, "predict": predict, "gRPC": generateRPC} {
+	for name, protocol := range map[string]apiclient.Protocol{"OpenAI": apiclient.ChatStream, "predict": apiclient.Predict, "gRPC": apiclient.GenerateRPC} {
 		t.Run(name, func(t *testing.T) {
 			// The first request takes the one place in a step, for longer than the test.
 			p := startProcess(t, processSettings{Dir: tinyWithContext(t, 1<<16), Step: 20 * time.Millisecond, DecodeBatch: 1})
@@ -134,7 +135,7 @@ func TestAWaitingRequestIsSmall(t *testing.T) {
 			add := func(n int) usage {
 				for range n {
 					c := dial(t, p.addresses)
-					senders.Go(func() { c.send(t.Context(), request{protocol: protocol, prompt: prompt, n: 1, tokens: 30_000}) })
+					senders.Go(func() { request{protocol: protocol, prompt: prompt, n: 1, tokens: 30_000}.send(t.Context(), c) })
 				}
 				sent += n
 				testutil.WaitFor(t, "the requests to wait", func() bool { return p.usage().Waiting == sent-1 })

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
@@ -43,6 +44,7 @@ type setup struct {
 }
 
 func (s setup) serve(backend kernels.Backend) running {
+	s.server.Names = []string{apiclient.Model}
 	front := server.New(s.server)
 	e := testutil.Must(engine.Open(backend, s.dir, front.ObserveSteps(backend.Device().Name, s.engine)))
 	check(front.SetModel(server.Model{Engine: e}))

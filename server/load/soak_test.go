@@ -22,6 +22,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server"
@@ -65,7 +66,7 @@ type trial struct {
 type soak struct {
 	*rand.Rand
 	words []string
-	solo  *client
+	solo  *apiclient.Client
 	log   callLog
 	sent  int
 	seen  map[string]int // outcomes
@@ -144,14 +145,14 @@ func (s *soak) trials(t *testing.T, stalls bool) []trial {
 	for i := range trials {
 		x, stem := &trials[i], 20*s.IntN(4) // prompts that start alike meet in the prefix cache
 		x.request = request{
-			protocol: protocol(s.IntN(protocols)), prompt: strings.Join(s.words[stem:][:1+s.IntN(30)], " "),
+			protocol: protocols[s.IntN(len(protocols))], prompt: strings.Join(s.words[stem:][:1+s.IntN(30)], " "),
 			n: []int64{1, 1, 2, 3, 7}[s.IntN(5)], seed: s.Int64N(1 << 40), temperature: []float64{0, 1, 1.5}[s.IntN(3)],
 			stop: [][]string{nil, {"e"}, {"th", "zz"}}[s.IntN(3)],
 		}
 		x.tokens = 1 + s.Int64N(100/x.n)
 		switch x.fate = []fate{plain, plain, plain, plain, plain, cancelled, cancelled, invalid, poisoned}[s.IntN(9)]; {
 		case stalls && i < 3: // the first two are more than the sockets hold
-			x.fate, x.protocol, x.logprobs = stalled, []protocol{completionsStream, completionsStream, generateRPC}[i], true
+			x.fate, x.protocol, x.logprobs = stalled, []apiclient.Protocol{apiclient.CompletionsStream, apiclient.CompletionsStream, apiclient.GenerateRPC}[i], i < 2
 			x.prompt, x.n, x.tokens, x.stop = s.words[stem], 4, 60, nil
 		case x.fate == cancelled:
 			x.after = time.Duration(s.Int64N(int64(time.Millisecond) << s.IntN(8)))
@@ -165,7 +166,7 @@ func (s *soak) trials(t *testing.T, stalls bool) []trial {
 				func() { x.n, x.tokens, x.temperature = 100, 50, 1 }, // past the pool
 			}[s.IntN(4)]()
 		}
-		x.solo = s.solo.send(t.Context(), x.request)
+		x.solo = x.send(t.Context(), s.solo)
 		if failed := x.solo.code != ""; x.solo.broken != nil || x.solo.malformed != nil || failed != (x.fate == invalid || x.fate == poisoned) {
 			t.Fatalf("alone, %+v gets %+v", x.request, x.solo)
 		}
@@ -176,7 +177,12 @@ func (s *soak) trials(t *testing.T, stalls bool) []trial {
 func (s *soak) play(t *testing.T, r running, trials []trial, deviceFails bool) {
 	s.log.reset()
 	c, stalling := dial(t, r.addresses), dial(t, r.addresses)
-	stalling.http.Transport.(*http.Transport).DialContext = dialSmallBuffer
+	stalling.HTTP.Transport.(*http.Transport).DialContext = dialSmallBuffer
+	stalling.BeforeReading = func(ctx context.Context, id string) { // it reads nothing until the server is done with it
+		for len(s.log.of(id)) == 0 && ctx.Err() == nil {
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
 	answers, places := make([]answer, len(trials)), make(chan struct{}, roundClients)
 	var clients sync.WaitGroup
 	for i := range trials {
@@ -186,20 +192,16 @@ func (s *soak) play(t *testing.T, r running, trials []trial, deviceFails bool) {
 		places <- struct{}{}
 		clients.Go(func() {
 			defer func() { <-places }()
-			limit, from, r := patience, c, x.request
+			limit, from := patience, c
 			if x.fate == cancelled {
 				limit = x.after
 			}
+			if x.fate == stalled {
+				from = stalling
+			}
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
 			defer cancel()
-			if x.fate == stalled { // it reads nothing until the server is done with it
-				from, r.onEvent = stalling, func() {
-					for len(s.log.of(x.id)) == 0 && ctx.Err() == nil {
-						time.Sleep(5 * time.Millisecond)
-					}
-				}
-			}
-			answers[i] = from.send(ctx, r)
+			answers[i] = x.send(ctx, from)
 		})
 	}
 	clients.Wait()

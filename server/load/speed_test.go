@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
@@ -28,11 +29,11 @@ var (
 const gpuStep = 20 * time.Millisecond
 
 // pacedServer has SmolLM2's tokenizer and a paced backend.
-func pacedServer(b *testing.B) (*process, *client, writer) {
+func pacedServer(b *testing.B) (*process, *apiclient.Client, writer) {
 	dir := fixture.Real(b, fixture.SmolLM2)
 	p := startProcess(b, processSettings{Dir: dir, Step: gpuStep, Profile: *serverProfile})
 	c := dial(b, p.addresses)
-	c.http.Transport.(*http.Transport).MaxIdleConnsPerHost = burstSize
+	c.HTTP.Transport.(*http.Transport).MaxIdleConnsPerHost = burstSize
 	words := strings.Fields(string(testutil.Must(os.ReadFile(fixture.Testdata(b, "prose.txt")))))
 	return p, c, writer{rand.New(rand.NewPCG(1, 2)), words, testutil.Must(tokenizer.Load(dir))}
 }
@@ -55,14 +56,14 @@ func (w writer) text(tokens int) string {
 }
 
 // drain sends the bodies from so many clients, and does little but count the lines of the replies.
-func drain(b *testing.B, c *client, path string, bodies [][]byte, clients int) (lines int64) {
+func drain(b *testing.B, c *apiclient.Client, path string, bodies [][]byte, clients int) (lines int64) {
 	var next, counted atomic.Int64
 	var all sync.WaitGroup
 	for range clients {
 		all.Go(func() {
 			buffer := make([]byte, 4096)
 			for i := next.Add(1); i <= int64(len(bodies)); i = next.Add(1) {
-				reply, err := c.post(b.Context(), path, "", bodies[i-1])
+				reply, err := c.HTTP.Post(c.URL+path, "application/json", bytes.NewReader(bodies[i-1]))
 				if err != nil {
 					b.Error(err)
 					return
@@ -136,7 +137,7 @@ func BenchmarkChat7(b *testing.B) {
 					for i := range bodies {
 						bodies[i] = testutil.Must(json.Marshal(obj{"instances": []obj{kind.instance(w)}, "parameters": parameters}))
 					}
-					drain(b, c, predictPath, bodies, clients)
+					drain(b, c, apiclient.PredictPath, bodies, clients)
 				}
 				after, requests := p.usage(), float64(b.N*each*clients)
 				b.ReportMetric((after.CPU-before.CPU).Seconds()*1000/requests, "CPU-ms/request")

@@ -1,0 +1,163 @@
+// Package apiclient is the tests' client of a server. It sends one request over any of the OpenAI and
+// predict routes and RPCs, reads the reply strictly, and gives one kind of result for all of them.
+package apiclient
+
+import (
+	"bytes"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+)
+
+// Client has connections of its own to one server.
+type Client struct {
+	URL  string
+	HTTP *http.Client
+	Conn *grpc.ClientConn
+	// BeforeReading, unless nil, runs between a request and the reading of its stream or body.
+	BeforeReading func(ctx context.Context, requestID string)
+}
+
+// Dial reaches a server's two addresses through dial.
+func Dial(httpAddress, grpcAddress string, dial func(ctx context.Context, address string) (net.Conn, error)) *Client {
+	transport := &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) }}
+	return &Client{
+		URL: "http://" + httpAddress, HTTP: &http.Client{Transport: transport},
+		Conn: testutil.Must(grpc.NewClient(grpcAddress, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dial))),
+	}
+}
+
+// DialTCP is the usual dialer for [Dial].
+func DialTCP(ctx context.Context, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
+// Close drops the connections.
+func (c *Client) Close() {
+	c.HTTP.CloseIdleConnections()
+	_ = c.Conn.Close() // it fails only if it is closed already
+}
+
+// Response is a whole HTTP reply.
+type Response struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Do sends a request. A body that is a string or a reader goes as it is, and any other as JSON.
+func (c *Client) Do(ctx context.Context, method, path string, body any, header http.Header) (Response, error) {
+	reader, isReader := body.(io.Reader)
+	if text, ok := body.(string); ok {
+		reader = strings.NewReader(text)
+	} else if !isReader && body != nil {
+		reader = bytes.NewReader(testutil.Must(json.Marshal(body)))
+	}
+	request := testutil.Must(http.NewRequestWithContext(ctx, method, c.URL+path, reader))
+	if header != nil {
+		request.Header = header
+	}
+	reply, err := c.HTTP.Do(request)
+	if err != nil {
+		return Response{}, err
+	}
+	defer reply.Body.Close()
+	if c.BeforeReading != nil {
+		c.BeforeReading(ctx, header.Get("X-Request-Id"))
+	}
+	data, err := io.ReadAll(reply.Body)
+	return Response{reply.StatusCode, reply.Header, data}, err
+}
+
+func (c *Client) Get(path string) Response {
+	return testutil.Must(c.Do(context.Background(), http.MethodGet, path, nil, nil))
+}
+
+func (c *Client) Post(path string, body any) Response {
+	return testutil.Must(c.Do(context.Background(), http.MethodPost, path, body, nil))
+}
+
+func (c *Client) Ask(t *testing.T, p Protocol, prompt any, parameters object) Result {
+	t.Helper()
+	r := c.Send(context.Background(), p, "", prompt, parameters)
+	if r.Err != nil {
+		t.Fatal(r.Err)
+	}
+	return r
+}
+
+// Start asks in the background.
+func (c *Client) Start(ctx context.Context, p Protocol, id string, prompt any, parameters object) <-chan Result {
+	done := make(chan Result, 1)
+	go func() { done <- c.Send(ctx, p, id, prompt, parameters) }()
+	return done
+}
+
+func (c *Client) Send(ctx context.Context, p Protocol, id string, prompt any, parameters object) Result {
+	path, body := p.Request(prompt, parameters)
+	if p.GRPC {
+		request := &penstockv1.PredictRequest{Name: Model}
+		if err := protojson.Unmarshal(testutil.Must(json.Marshal(body)), request); err != nil {
+			return Result{Err: err}
+		}
+		return c.CallRPC(metadata.AppendToOutgoingContext(ctx, "x-request-id", id), p, request)
+	}
+	reply, err := c.Do(ctx, http.MethodPost, path, body, http.Header{"X-Request-Id": {id}})
+	if err != nil {
+		return p.readBroken(reply, err)
+	}
+	return p.Read(reply)
+}
+
+func (c *Client) CallRPC(ctx context.Context, p Protocol, request *penstockv1.PredictRequest) Result {
+	r := Result{Protocol: p}
+	client, header := penstockv1.NewInferenceClient(c.Conn), metadata.MD{}
+	var err error
+	if p.Stream {
+		var stream grpc.ServerStreamingClient[penstockv1.GenerateResponse]
+		stream, err = client.Generate(ctx, request, grpc.Header(&header))
+		if sent, _ := metadata.FromOutgoingContext(ctx); err == nil && c.BeforeReading != nil {
+			c.BeforeReading(ctx, strings.Join(sent.Get("x-request-id"), ","))
+		}
+		for err == nil {
+			var message *penstockv1.GenerateResponse
+			if message, err = stream.Recv(); err == nil {
+				r.addPrediction(int(message.GetIndex()), message.GetText(), message.GetPrediction())
+			}
+		}
+	} else {
+		var reply *penstockv1.PredictResponse
+		reply, err = client.Predict(ctx, request, grpc.Header(&header))
+		r.addPredictions(reply)
+	}
+	r.RequestID = strings.Join(header.Get("x-request-id"), ",")
+	if err == nil || errors.Is(err, io.EOF) {
+		return r
+	}
+	st := status.Convert(err)
+	r.RPCCode, r.Message, r.Code = st.Code(), st.Message(), NoErrorInfo
+	for _, detail := range st.Details() {
+		switch detail := detail.(type) {
+		case *errdetails.ErrorInfo:
+			r.Code, r.Field = detail.GetReason(), detail.GetMetadata()["field"]
+		case *errdetails.RetryInfo:
+			r.Retry = true
+		}
+	}
+	return r
+}
