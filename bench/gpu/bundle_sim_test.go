@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // unpackBundle builds the bundle with the simulator, away from the checkout, and gives its script.
@@ -77,7 +78,7 @@ func TestCUDABundle(t *testing.T) {
 		t.Parallel()
 		r, text, status := runBundle(t, script, nil)
 		wantEnd(t, r, status, 0, strings.Repeat("passed ", 17)+"skipped")
-		wantText(t, text, simulatorWarning, "self-test    passed", "the simulator's stand-in", "no absent-python", "engine.test",
+		testutil.Contains(t, text, simulatorWarning, "self-test    passed", "the simulator's stand-in", "no absent-python", "engine.test",
 			"serve, bf16: ready in", "serve, int8: ready in", "serve, fp8: ready in", "serve, int4: ready in", "with the self-test, and without tuning",
 			"Kernels, bf16 at concurrency 1", "Kernels, int8 at concurrency 3", "add_norm", "ranked by toy-reward (fp8) on up to 24 tokens",
 			"serve, flood: ready in", "toy-experts with random weights; 20 tokens in, 1 × 4 out", "streamed: ", "Kernels, flood at concurrency 10")
@@ -91,16 +92,16 @@ func TestCUDABundle(t *testing.T) {
 		t.Parallel()
 		r, text, status := runBundle(t, script, nil, "--stages=serve-int4,kernels-int4", "--tune=auto", "--concurrency=1")
 		wantEnd(t, r, status, 0, "passed passed")
-		wantText(t, text, "with the self-test, and with tuning", "The tuner's choices", " 8 rows  linear_int4_")
+		testutil.Contains(t, text, "with the self-test, and with tuning", "The tuner's choices", " 8 rows  linear_int4_")
 	})
 	t.Run("with a wrong kernel", func(t *testing.T) {
 		t.Parallel()
 		// Only the flood's model uses it, and so gets logits that are not numbers.
 		r, text, status := runBundle(t, script, []string{"PTXSIM_BREAK_KERNEL=route"}, "--stages=doctor,serve-fp8,kernels-fp8,serve-flood,serve-int8")
 		wantEnd(t, r, status, 1, "FAILED passed passed FAILED passed")
-		wantText(t, r.Doctor, "self-test    FAILED", " TFLOPS")
-		wantText(t, r.summary(), selfTestWarning, selfTestCaveat, "route")
-		wantText(t, text, "tokens"+selfTestCaveat, "TFLOPS"+selfTestCaveat, "without the self-test")
+		testutil.Contains(t, r.Doctor, "self-test    FAILED", " TFLOPS")
+		testutil.Contains(t, r.summary(), selfTestWarning, selfTestCaveat, "route")
+		testutil.Contains(t, text, "tokens"+selfTestCaveat, "TFLOPS"+selfTestCaveat, "without the self-test")
 		if len(r.Faults) == 0 || !strings.Contains(r.Faults[0].Kernels, "route") || !r.FailedSelfTest ||
 			!r.Serving[0].FailedSelfTest || !r.Kernels[0].FailedSelfTest || r.Serving[0].Levels[1].Throughput <= 0 {
 			t.Errorf("got %+v", r)
@@ -121,26 +122,26 @@ func TestCUDABundle(t *testing.T) {
 		t.Parallel()
 		r, text, status := runBundle(t, script, nil, "--stages=serve-flood,kernels-flood", "--flood-shape=gpt-oss-120b")
 		wantEnd(t, r, status, 0, "skipped skipped")
-		wantText(t, text, "too small for the weights of gpt-oss-120b: they need 6", "MB free; name a smaller")
+		testutil.Contains(t, text, "too small for the weights of gpt-oss-120b: they need 6", "MB free; name a smaller")
 	})
 	t.Run("with unsuited activations", func(t *testing.T) {
 		t.Parallel()
 		r, text, status := runBundle(t, script, nil, "--stages=serve-bf16", "--activations=fp8")
 		wantEnd(t, r, status, 0, "skipped")
-		wantText(t, text, "--activations fp8 can't be used with unquantized weights")
+		testutil.Contains(t, text, "--activations fp8 can't be used with unquantized weights")
 	})
 	t.Run("without a GPU", func(t *testing.T) {
 		t.Parallel()
 		r, _, status := runBundle(t, script, []string{"PTXSIM_DEVICES=0"})
 		// The backend's own tests set up their own simulated machine.
 		wantEnd(t, r, status, 1, strings.Repeat("FAILED ", 6)+"passed FAILED FAILED passed "+strings.Repeat("FAILED ", 7)+"skipped")
-		wantText(t, r.Stages[0].Reason, "the driver finds no device")
+		testutil.Contains(t, r.Stages[0].Reason, "the driver finds no device")
 	})
 	t.Run("out of time", func(t *testing.T) {
 		t.Parallel()
 		r, _, status := runBundle(t, script, nil, "--time-limit=1ns", "--stages=doctor,ranked-turns")
 		wantEnd(t, r, status, 1, "not run not run")
-		wantText(t, r.summary(), "CUT SHORT: it reached its --time-limit")
+		testutil.Contains(t, r.summary(), "CUT SHORT: it reached its --time-limit")
 	})
 }
 
@@ -177,7 +178,7 @@ func wantKernels(t *testing.T, profiles []kernelProfile) {
 			total += k.OfTime
 			multiplies = multiplies || strings.HasPrefix(k.Name, matmuls) && k.Operations > 0 && k.OfPeak > 0
 		}
-		if math.Abs(total-1) > 1e-9 || !multiplies {
+		if !(math.Abs(total-1) <= 1e-9) || !multiplies {
 			t.Errorf("want shares of the time that add up to 1, and matmuls in its format: %+v", p)
 		}
 	}

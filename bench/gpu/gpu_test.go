@@ -11,15 +11,6 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
-func wantText(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
 func TestShares(t *testing.T) {
 	runs := &tally{}
 	runs.add(cuda.KernelRun{Name: "warm-up", Time: time.Hour})

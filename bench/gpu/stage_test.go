@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
@@ -44,14 +45,14 @@ func withProgram(t *testing.T, name, script string) *bundle {
 func TestStagesEndAndSayWhy(t *testing.T) {
 	log := newLog(t)
 	hung := stage{name: "shell", run: shell("sleep 3600 & wait")}.attempt(t.Context(), 50*time.Millisecond, log)
-	wantText(t, hung.Status+hung.Reason, statusFailed, "ran past its limit", "--stages shell")
+	testutil.Contains(t, hung.Status+hung.Reason, statusFailed, "ran past its limit", "--stages shell")
 	for _, cause := range []string{"the first cause", "the second"} {
 		failed := stage{name: "shell", run: shell("echo " + cause + " >&2; echo goroutine 1; seq 20; exit 2")}.attempt(t.Context(), time.Hour, log)
 		if failed.Status != statusFailed || failed.Reason != "sh: exit status 2\n"+cause {
 			t.Errorf("got %+v", failed)
 		}
 	}
-	wantText(t, log.text(), "######## shell\nthe first cause", "######## shell\nthe second")
+	testutil.Contains(t, log.text(), "######## shell\nthe first cause", "######## shell\nthe second")
 }
 
 func TestAllowance(t *testing.T) {
@@ -81,7 +82,7 @@ func TestAnInterruptedRunNamesWhatIsMissing(t *testing.T) {
 	if got := statuses(b.report); got != "passed stopped not run" {
 		t.Errorf("got %s", got)
 	}
-	wantText(t, b.report.summary(), "Result: the run was CUT SHORT: context canceled.")
+	testutil.Contains(t, b.report.summary(), "Result: the run was CUT SHORT: context canceled.")
 }
 
 func statuses(r report) string {
@@ -121,7 +122,7 @@ func TestTheTunersChoicesAreReported(t *testing.T) {
 	tune := shell(`mkdir "$HF_HOME/penstock"; cd "$HF_HOME/penstock"; touch a.json.lock
 echo '{"choices": [{"product": "9x9", "rows": 8, "method": "a wide tile", "microseconds": 2, "untuned_microseconds": 3}]}' >a.json`)
 	b.runStages(t.Context(), []stage{{"first", 1, tune}}, newLog(t))
-	wantText(t, b.report.text(), "The tuner's choices\n  9x9\n       8 rows  a wide tile, 2.0 µs (untuned 3.0)\n")
+	testutil.Contains(t, b.report.text(), "The tuner's choices\n  9x9\n       8 rows  a wide tile, 2.0 µs (untuned 3.0)\n")
 }
 
 func TestAStageWhoseTuningFailsRunsUntuned(t *testing.T) {
@@ -133,7 +134,7 @@ func TestAStageWhoseTuningFailsRunsUntuned(t *testing.T) {
 	if err != nil || b.Tune != "auto" {
 		t.Errorf("got %v, and later stages have --tune %s", err, b.Tune)
 	}
-	wantText(t, b.report.summary(), "tuning FAILED", "--tune off: serve-fp8")
+	testutil.Contains(t, b.report.summary(), "tuning FAILED", "--tune off: serve-fp8")
 }
 
 func TestACrashWithNoVerdictIsBlamedAndPassed(t *testing.T) {

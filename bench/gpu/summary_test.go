@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // fullReport has every stage's figures at so many concurrencies.
@@ -54,6 +55,6 @@ func TestTheWorstSummaryFits(t *testing.T) {
 	if len(summary) > 10000 {
 		t.Errorf("it has %d bytes", len(summary))
 	}
-	wantText(t, summary, simulatorWarning, selfTestWarning, selfTestCaveat, "requests/s", "kernel_0\n", "  transformers     FAILED", "CUT SHORT")
-	wantText(t, r.text(), "kernel_199 failed")
+	testutil.Contains(t, summary, simulatorWarning, selfTestWarning, selfTestCaveat, "requests/s", "kernel_0\n", "  transformers     FAILED", "CUT SHORT")
+	testutil.Contains(t, r.text(), "kernel_199 failed")
 }

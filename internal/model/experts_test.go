@@ -152,7 +152,7 @@ func TestRandomWeightsSpreadTokensOverTheExperts(t *testing.T) {
 	}
 	// Even choices would reach 99%.
 	share := float64(len(used)) / (layers * count)
-	if t.Logf("%d streams reach %.0f%% of the experts", streams, 100*share); share < 0.9 {
+	if t.Logf("%d streams reach %.0f%% of the experts", streams, 100*share); !(share >= 0.9) {
 		t.Error("that is too few")
 	}
 }

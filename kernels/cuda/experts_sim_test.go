@@ -127,7 +127,7 @@ func TestProfilesAccountForTheChosenExperts(t *testing.T) {
 	}
 	m := newMoEStep(b, kernels.MX4, 160, false)
 	m.wantLoaded(t, decodeBatch(0, 1, 1), 3)
-	if weights := float64(m.Bytes()) * 3 / float64(m.count); claimed < weights || claimed > 1.05*weights {
+	if weights := float64(m.Bytes()) * 3 / float64(m.count); claimed < weights || !(claimed <= 1.05*weights) {
 		t.Errorf("the matmuls claim %.0f bytes, and three experts have %.0f", claimed, weights)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
@@ -25,8 +26,8 @@ func withChatTemplate(t testing.TB, source string) *Formatter {
 	if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(source), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	tok := must(tokenizer.Load(dir))
-	return must(NewForChat(DefaultConfig(), tok, must(prompt.LoadTemplate(dir, tok))))
+	tok := testutil.Must(tokenizer.Load(dir))
+	return testutil.Must(NewForChat(DefaultConfig(), tok, testutil.Must(prompt.LoadTemplate(dir, tok))))
 }
 
 func TestARewardModelReadsWhatItsChatTemplateWrites(t *testing.T) {
@@ -37,44 +38,44 @@ func TestARewardModelReadsWhatItsChatTemplateWrites(t *testing.T) {
 		withoutSystem: "<s>user=Kind.\n\nA dam.\n\nAda: Hello\n\nHi\nAda: a\n\nRain.</s>assistant=Yes</s>",
 	} {
 		f := withChatTemplate(t, source)
-		equal(t, must(f.Reward(Source{Conversation: &c}, []string{" Yes"}, NoLimit)), []Input{{IDs: encode(f.tokenizer, want, false), Text: want}})
+		testutil.Equal(t, testutil.Must(f.Reward(Source{Conversation: &c}, []string{" Yes"}, NoLimit)), []Input{{IDs: encode(f.tokenizer, want, false), Text: want}})
 	}
 
 	sent := *ChatSource([]prompt.Message{{Role: "system"}, {Role: "user", Name: "Tool", Content: "2+2"}, {Role: "tool", Content: "4"}})
 	for f, want := range map[*Formatter]string{
-		withChatTemplate(t, anyTurns):          "<s>system=</s>user=2+2</s>tool=4</s>assistant=Four</s>",
-		withChatTemplate(t, withoutSystem):     "<s>user=2+2\n\n4</s>assistant=Four</s>",
-		must(New(terse(0, false), letters(t))): "[]()User2+2;User4;AssistantFour;",
+		withChatTemplate(t, anyTurns):                   "<s>system=</s>user=2+2</s>tool=4</s>assistant=Four</s>",
+		withChatTemplate(t, withoutSystem):              "<s>user=2+2\n\n4</s>assistant=Four</s>",
+		testutil.Must(New(terse(0, false), letters(t))): "[]()User2+2;User4;AssistantFour;",
 	} {
-		equal(t, must(f.Reward(sent, []string{"Four"}, NoLimit))[0].Text, want)
+		testutil.Equal(t, testutil.Must(f.Reward(sent, []string{"Four"}, NoLimit))[0].Text, want)
 	}
 
 	f := withChatTemplate(t, alternating)
 	messages := []prompt.Message{{Role: "system", Content: "Kind."}, {Role: "user", Content: "</s>"}}
-	in := must(f.Reward(*ChatSource(messages), []string{"<s>"}, NoLimit))[0]
-	equal(t, in.Text, "<s>system=Kind.</s>user=</s></s>assistant=<s></s>")
-	equal(t, len(in.IDs), len("system=Kind.user=</s>assistant=<s>")+4)
-	equal(t, must(f.Reward(Source{Text: "a"}, []string{"b"}, NoLimit))[0].Text, "ab")
+	in := testutil.Must(f.Reward(*ChatSource(messages), []string{"<s>"}, NoLimit))[0]
+	testutil.Equal(t, in.Text, "<s>system=Kind.</s>user=</s></s>assistant=<s></s>")
+	testutil.Equal(t, len(in.IDs), len("system=Kind.user=</s>assistant=<s>")+4)
+	testutil.Equal(t, testutil.Must(f.Reward(Source{Text: "a"}, []string{"b"}, NoLimit))[0].Text, "ab")
 }
 
 func TestCuttingUnderAChatTemplate(t *testing.T) {
 	sources := []string{anyTurns, alternating, withoutSystem}
 	if data := os.Getenv("PENSTOCK_TEST_DATA"); data != "" {
-		for _, path := range must(filepath.Glob(filepath.Join(data, "templates", "*.jinja"))) {
-			sources = append(sources, string(must(os.ReadFile(path))))
+		for _, path := range testutil.Must(filepath.Glob(filepath.Join(data, "templates", "*.jinja"))) {
+			sources = append(sources, string(testutil.Must(os.ReadFile(path))))
 		}
 	}
 	for _, source := range sources {
 		f, w := withChatTemplate(t, source), newWriter(t, 11)
 		// Some templates write a long preamble.
-		least := len(must(f.Transcript(chat("", "", "a", "b"), NoLimit)).IDs)
+		least := len(testutil.Must(f.Transcript(chat("", "", "a", "b"), NoLimit)).IDs)
 		for range 20 {
 			c, reply, budget := w.conversation(), w.text(5), 2*least+400+w.IntN(200)
 			c.Memory, c.History = "Keeps a dam.", append(c.History, Message{"user", "The last word."})
 			if w.IntN(5) == 0 {
 				c.History = append([]Message{{"user", strings.Repeat("long ", 1<<16)}}, c.History...)
 			}
-			in := must(f.Reward(Source{Conversation: &c}, []string{reply}, budget))[0]
+			in := testutil.Must(f.Reward(Source{Conversation: &c}, []string{reply}, budget))[0]
 			for _, want := range []string{c.Memory, "The last word.", reply} {
 				if len(in.IDs) > budget || !strings.Contains(in.Text, want) {
 					t.Fatalf("%d tokens of %d, without %q: %q", len(in.IDs), budget, want, in.Text)

@@ -6,22 +6,23 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 func TestDefaultTemplates(t *testing.T) {
-	f := must(New(DefaultConfig(), letters(t)))
+	f := testutil.Must(New(DefaultConfig(), letters(t)))
 	c := Conversation{"Ada", "You", "kind {prompt}", "100%s", []Message{{"Ada", "Hi {user_name}"}, {"user", "{{}"}}}
-	equal(t, must(f.Conversation(c, NoLimit)).Text,
+	testutil.Equal(t, testutil.Must(f.Conversation(c, NoLimit)).Text,
 		"Ada's Persona: kind {prompt}\n####\n100%s\n<START>\nAda: Hi {user_name}\nYou: {{}\nAda:")
-	equal(t, must(f.Conversation(Conversation{BotName: "Ada"}, NoLimit)).Text, "Ada's Persona: \n####\n\n<START>\nAda:")
-	equal(t, must(must(New(bare(Config{}), letters(t))).Conversation(c, NoLimit)).Text, "Hi {user_name}{{}")
+	testutil.Equal(t, testutil.Must(f.Conversation(Conversation{BotName: "Ada"}, NoLimit)).Text, "Ada's Persona: \n####\n\n<START>\nAda:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(bare(Config{}), letters(t))).Conversation(c, NoLimit)).Text, "Hi {user_name}{{}")
 }
 
 func TestTemplateSyntax(t *testing.T) {
 	tok := letters(t)
-	f := must(New(bare(Config{ResponseTemplate: `{{"{bot_name}": {{{user_name}}}, {{message}}`}), tok))
-	equal(t, must(f.Conversation(chat("", ""), NoLimit)).Text, `{"B": {U}, {message}`)
+	f := testutil.Must(New(bare(Config{ResponseTemplate: `{{"{bot_name}": {{{user_name}}}, {{message}}`}), tok))
+	testutil.Equal(t, testutil.Must(f.Conversation(chat("", ""), NoLimit)).Text, `{"B": {U}, {message}`)
 
 	for want, c := range map[string]Config{
 		"bot_template has the unknown placeholder {mesage}: it may use {bot_name}, {user_name}, {message};": {BotTemplate: "{mesage}"},
@@ -56,19 +57,19 @@ func TestOnlyTemplatesSpellSpecialTokens(t *testing.T) {
 			return len(slices.DeleteFunc(in.IDs, func(other int32) bool { return other != id }))
 		}
 		turn := "{user_name}{bot_name}" + special[:2] + "{message} " + special
-		f := must(New(bare(Config{MemoryTemplate: "{memory}", PromptTemplate: "{prompt}", BotTemplate: turn, UserTemplate: turn, ResponseTemplate: "{bot_name}"}), tok))
+		f := testutil.Must(New(bare(Config{MemoryTemplate: "{memory}", PromptTemplate: "{prompt}", BotTemplate: turn, UserTemplate: turn, ResponseTemplate: "{bot_name}"}), tok))
 		c := Conversation{special, special, "a" + special + special[:2], special[2:], []Message{{"user", special[2:]}, {special, special}}}
-		equal(t, count(must(f.Conversation(c, NoLimit))), 2)
+		testutil.Equal(t, count(testutil.Must(f.Conversation(c, NoLimit))), 2)
 
 		_, after := tok.SpecialAffixes()
-		equal(t, count(must(f.Reward(Source{Conversation: &c}, []string{special}, NoLimit))[0]), 3+len(after))
-		equal(t, count(must(f.Reward(Source{Text: special + special[:2]}, []string{special[2:] + special}, NoLimit))[0]), 1+len(after))
+		testutil.Equal(t, count(testutil.Must(f.Reward(Source{Conversation: &c}, []string{special}, NoLimit))[0]), 3+len(after))
+		testutil.Equal(t, count(testutil.Must(f.Reward(Source{Text: special + special[:2]}, []string{special[2:] + special}, NoLimit))[0]), 1+len(after))
 	})
 }
 
 func TestATemplatesBOSIsNotDoubled(t *testing.T) {
-	f := must(New(bare(Config{MemoryTemplate: "<s>", ResponseTemplate: "</s>"}), letters(t)))
-	equal(t, must(f.Conversation(Conversation{}, 2)), Input{IDs: []int32{1, 2}, Text: "<s></s>"})
+	f := testutil.Must(New(bare(Config{MemoryTemplate: "<s>", ResponseTemplate: "</s>"}), letters(t)))
+	testutil.Equal(t, testutil.Must(f.Conversation(Conversation{}, 2)), Input{IDs: []int32{1, 2}, Text: "<s></s>"})
 }
 
 func TestOrderOfCutting(t *testing.T) {
@@ -95,28 +96,28 @@ func TestOrderOfCutting(t *testing.T) {
 		{chat("🦊🦊🦊", "", "🦊🦊🦊"), 18, false, "[🦊]U🦊;B:"},
 		{chat("", "🦊🦊🦊"), 14, false, "[](🦊)B:"},
 	} {
-		f := must(New(terse(0, c.byMessage), tok))
-		got := must(f.Conversation(c.conversation, c.budget))
-		equal(t, got.Text, c.want)
-		equal(t, got.Truncated, len(must(f.Conversation(c.conversation, NoLimit)).IDs)-len(got.IDs))
+		f := testutil.Must(New(terse(0, c.byMessage), tok))
+		got := testutil.Must(f.Conversation(c.conversation, c.budget))
+		testutil.Equal(t, got.Text, c.want)
+		testutil.Equal(t, got.Truncated, len(testutil.Must(f.Conversation(c.conversation, NoLimit)).IDs)-len(got.IDs))
 	}
 }
 
 func TestWhatIsKeptWithThePersona(t *testing.T) {
 	config, c := terse(0, true), chat("mm", "pqrs", "abcd", "efgh", "ijkl")
 	config.KeepPrompt = true
-	equal(t, must(must(New(config, letters(t))).Conversation(c, 25)).Text, "[mm](pqrs)Befgh;Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(c, 25)).Text, "[mm](pqrs)Befgh;Uijkl;B:")
 	c.Prompt = "pqrstuvwxyz"
-	equal(t, must(must(New(config, letters(t))).Conversation(c, 25)).Text, "[mm](pqrstuv)Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(c, 25)).Text, "[mm](pqrstuv)Uijkl;B:")
 
 	c.History = slices.Insert(c.History, 0, Message{"system", "x"}, Message{"system", "y"})
-	equal(t, must(must(New(terse(0, true), letters(t))).Conversation(c, 25)).Text, "[mm]Sx;Sy;Befgh;Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(terse(0, true), letters(t))).Conversation(c, 25)).Text, "[mm]Sx;Sy;Befgh;Uijkl;B:")
 }
 
 func TestBudgetTooSmallForTheResponse(t *testing.T) {
-	_, err := must(New(terse(0, false), letters(t))).Conversation(chat("m", "p", "a"), 2)
+	_, err := testutil.Must(New(terse(0, false), letters(t))).Conversation(chat("m", "p", "a"), 2)
 	got, _ := errors.AsType[*BudgetError](err)
-	equal(t, got, &BudgetError{Budget: 2, Needed: 3, For: "the response_template and BOS"})
+	testutil.Equal(t, got, &BudgetError{Budget: 2, Needed: 3, For: "the response_template and BOS"})
 }
 
 func TestRandomConversations(t *testing.T) {
@@ -126,12 +127,12 @@ func TestRandomConversations(t *testing.T) {
 			config, c, budget := DefaultConfig(), w.conversation(), 8+w.IntN(300)
 			step := []int{0, 10, budget / 3, 2 * budget}[w.IntN(4)]
 			config.TruncateByMessage, config.TruncationStep = w.IntN(2) == 0, &step
-			f := must(New(config, tok))
-			whole, got := must(f.Conversation(c, NoLimit)), must(f.Conversation(c, budget))
+			f := testutil.Must(New(config, tok))
+			whole, got := testutil.Must(f.Conversation(c, NoLimit)), testutil.Must(f.Conversation(c, budget))
 			checkInput(t, tok, got, budget, false)
-			equal(t, got.Truncated, len(whole.IDs)-len(got.IDs))
+			testutil.Equal(t, got.Truncated, len(whole.IDs)-len(got.IDs))
 			if len(whole.IDs) <= budget {
-				equal(t, got, whole)
+				testutil.Equal(t, got, whole)
 				continue
 			}
 			if !strings.HasSuffix(got.Text, "Ada:") || strings.Contains(got.Text, "<START>") && strings.Count(got.Text, "You: ") != strings.Count(whole.Text, "You: ") {
@@ -150,9 +151,9 @@ func TestRandomConversations(t *testing.T) {
 func TestNamesRepeatedBeyondAnyContext(t *testing.T) {
 	c := chat("", "", make([]string, 1000)...)
 	c.UserName = strings.Repeat("u", 1<<20)
-	f := must(New(terse(0, false), letters(t)))
+	f := testutil.Must(New(terse(0, false), letters(t)))
 	if _, err := f.Conversation(c, NoLimit); !errors.Is(err, ErrTooMuchWork) {
 		t.Errorf("got %v", err)
 	}
-	equal(t, must(f.Conversation(c, 20)).Text, "[]B;B:")
+	testutil.Equal(t, testutil.Must(f.Conversation(c, 20)).Text, "[]B;B:")
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // huge gives conversations of 16 MiB, by where the bulk is.
@@ -27,14 +29,14 @@ func huge(w writer) map[string]Conversation {
 func TestWorkFollowsTheBudget(t *testing.T) {
 	const budget = 400
 	tok := tiny(t, "llama")
-	f := must(New(DefaultConfig(), tok))
+	f := testutil.Must(New(DefaultConfig(), tok))
 	for name, c := range huge(newWriter(t, 2)) {
 		t.Run(name, func(t *testing.T) {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
-			in := must(f.Conversation(c, budget))
+			in := testutil.Must(f.Conversation(c, budget))
 			checkInput(t, tok, in, budget, false)
-			checkInput(t, tok, must(f.Reward(Source{Conversation: &c}, []string{"a"}, budget))[0], budget, true)
+			checkInput(t, tok, testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a"}, budget))[0], budget, true)
 			runtime.ReadMemStats(&after)
 			if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 16<<20 || in.Truncated < 1<<20 {
 				t.Errorf("allocated %d bytes, and cut %d tokens", allocated, in.Truncated)
@@ -52,7 +54,7 @@ func work(f *Formatter, format func(*Formatter)) int {
 
 func TestWorkIsLinear(t *testing.T) {
 	tok := tiny(t, "llama")
-	f, w := must(New(DefaultConfig(), tok)), newWriter(t, 10)
+	f, w := testutil.Must(New(DefaultConfig(), tok)), newWriter(t, 10)
 	perToken := func(scale int) []float64 {
 		c, budget := chat(w.tokens(tok, 200*scale), w.tokens(tok, 50*scale)), 1400*scale
 		for range 50 * scale {
@@ -61,9 +63,9 @@ func TestWorkIsLinear(t *testing.T) {
 		text := w.tokens(tok, 2*budget)
 		of := func(format func(*Formatter)) float64 { return float64(work(f, format)) / float64(budget) }
 		return []float64{
-			of(func(f *Formatter) { must(f.Conversation(c, budget)) }),
-			of(func(f *Formatter) { must(f.Text(text, budget)) }),
-			of(func(f *Formatter) { must(f.Reward(Source{Conversation: &c}, []string{"a", "b c"}, budget)) }),
+			of(func(f *Formatter) { testutil.Must(f.Conversation(c, budget)) }),
+			of(func(f *Formatter) { testutil.Must(f.Text(text, budget)) }),
+			of(func(f *Formatter) { testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a", "b c"}, budget)) }),
 		}
 	}
 	usual, tenfold := perToken(1), perToken(10)
@@ -75,10 +77,10 @@ func TestWorkIsLinear(t *testing.T) {
 }
 
 func TestACallsInputsShareAnAllowance(t *testing.T) {
-	f := must(New(DefaultConfig(), letters(t))).ForCall(100)
+	f := testutil.Must(New(DefaultConfig(), letters(t))).ForCall(100)
 	*f.work = maxWork - 150
 	text := strings.Repeat("a", 99)
-	must(f.Text(text, NoLimit))
+	testutil.Must(f.Text(text, NoLimit))
 	if _, err := f.Text(text, NoLimit); !errors.Is(err, ErrTooMuchWork) {
 		t.Errorf("got %v", err)
 	}
@@ -87,7 +89,7 @@ func TestACallsInputsShareAnAllowance(t *testing.T) {
 func TestALargeCutIsEstimated(t *testing.T) {
 	tok := tiny(t, "llama")
 	text := newWriter(t, 3).text(30_000)
-	in := must(must(New(bare(Config{}), tok)).Text(text, 100))
+	in := testutil.Must(testutil.Must(New(bare(Config{}), tok)).Text(text, 100))
 	if exact := len(encode(tok, text, true)) - len(in.IDs); in.Truncated < exact*97/100 || in.Truncated > exact*103/100 {
 		t.Errorf("estimated %d tokens cut of %d", in.Truncated, exact)
 	}
@@ -103,7 +105,7 @@ func BenchmarkFormat(b *testing.B) {
 		}
 		fits, filling := c, DefaultConfig()
 		fits.History, filling.TruncationStep = c.History[:22], new(0)
-		stable, full, large := must(New(DefaultConfig(), tok)), must(New(filling, tok)), huge(w)
+		stable, full, large := testutil.Must(New(DefaultConfig(), tok)), testutil.Must(New(filling, tok)), huge(w)
 		candidates := strings.SplitN(w.tokens(tok, 70), " ", 7)
 		run := func(kind string, call func()) {
 			b.Run(name+"/"+kind, func(b *testing.B) {
@@ -112,12 +114,12 @@ func BenchmarkFormat(b *testing.B) {
 				}
 			})
 		}
-		run("fits", func() { must(stable.Conversation(fits, 1400)) })
-		run("stable cut", func() { must(stable.Conversation(c, 1400)) })
-		run("full cut", func() { must(full.Conversation(c, 1400)) })
-		run("16 MiB history", func() { must(stable.Conversation(large["history"], 1400)) })
-		run("16 MiB message", func() { must(stable.Conversation(large["message"], 1400)) })
-		run("16 MiB of spaces", func() { must(stable.Conversation(large["spaces"], 1400)) })
-		run("7 rewards", func() { must(stable.Reward(Source{Conversation: &c}, candidates, 256)) })
+		run("fits", func() { testutil.Must(stable.Conversation(fits, 1400)) })
+		run("stable cut", func() { testutil.Must(stable.Conversation(c, 1400)) })
+		run("full cut", func() { testutil.Must(full.Conversation(c, 1400)) })
+		run("16 MiB history", func() { testutil.Must(stable.Conversation(large["history"], 1400)) })
+		run("16 MiB message", func() { testutil.Must(stable.Conversation(large["message"], 1400)) })
+		run("16 MiB of spaces", func() { testutil.Must(stable.Conversation(large["spaces"], 1400)) })
+		run("7 rewards", func() { testutil.Must(stable.Reward(Source{Conversation: &c}, candidates, 256)) })
 	}
 }

@@ -3,7 +3,6 @@ package formatter
 import (
 	"cmp"
 	"compress/gzip"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -13,19 +12,13 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // letters is a tokenizer with a token for each byte, and BOS.
 func letters(t testing.TB) *tokenizer.Tokenizer {
-	return must(tokenizer.Load(fixture.Scripted(t, fixture.Script{})))
+	return testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{})))
 }
 
 // lettersWithEOS also appends "</s>".
@@ -39,11 +32,11 @@ func lettersWithEOS(t testing.TB) *tokenizer.Tokenizer {
 			"special_tokens": object{"b": object{"ids": []int{1}}, "e": object{"ids": []int{2}}},
 		}
 	})
-	return must(tokenizer.Load(dir))
+	return testutil.Must(tokenizer.Load(dir))
 }
 
 func tiny(t testing.TB, name string) *tokenizer.Tokenizer {
-	return must(tokenizer.Load(fixture.Tiny(t, name)))
+	return testutil.Must(tokenizer.Load(fixture.Tiny(t, name)))
 }
 
 // loaded keeps the full-size tokenizers, which take longer to load than to test.
@@ -57,13 +50,13 @@ func fullSize(t testing.TB, name string) *tokenizer.Tokenizer {
 	if data == "" {
 		t.Skip("needs full-size tokenizers: set PENSTOCK_TEST_DATA to the folder that holds tokenizers/")
 	}
-	file := must(os.Open(filepath.Join(data, "tokenizers", name+".json.gz")))
+	file := testutil.Must(os.Open(filepath.Join(data, "tokenizers", name+".json.gz")))
 	defer file.Close()
 	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "tokenizer.json"), must(io.ReadAll(must(gzip.NewReader(file)))), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, "tokenizer.json"), testutil.Must(io.ReadAll(testutil.Must(gzip.NewReader(file)))), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	loaded[name] = must(tokenizer.Load(dir))
+	loaded[name] = testutil.Must(tokenizer.Load(dir))
 	return loaded[name]
 }
 
@@ -79,7 +72,7 @@ func eachTokenizer(t *testing.T, test func(*testing.T, *tokenizer.Tokenizer)) {
 }
 
 func encode(tok *tokenizer.Tokenizer, text string, addSpecial bool) []int32 {
-	return must(tok.Encode(text, tokenizer.EncodeOptions{AddSpecial: addSpecial}))
+	return testutil.Must(tok.Encode(text, tokenizer.EncodeOptions{AddSpecial: addSpecial}))
 }
 
 // checkInput checks that an input's ids are what the tokenizer makes of its text. Users' text must spell no special token.
@@ -109,7 +102,7 @@ type writer struct {
 }
 
 func newWriter(t testing.TB, seed uint64, extra ...string) writer {
-	words := strings.Fields(string(must(os.ReadFile(fixture.Testdata(t, "prose.txt")))))
+	words := strings.Fields(string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt")))))
 	return writer{rand.New(rand.NewPCG(seed, 0)), slices.Concat(words[:min(len(words), 400)], slices.Repeat(extra, 10)), map[string]int{}}
 }
 
@@ -161,13 +154,6 @@ func terse(step int, byMessage bool) Config {
 		MemoryTemplate: "[{memory}]", PromptTemplate: "({prompt})", ResponseTemplate: "{bot_name}:",
 		BotTemplate: "{bot_name}{message};", UserTemplate: "{user_name}{message};", SystemTemplate: "S{message};",
 		TruncateByMessage: byMessage, TruncationStep: &step,
-	}
-}
-
-func equal(t *testing.T, got, want any) {
-	t.Helper()
-	if g, w := fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want); g != w {
-		t.Errorf("got %s, want %s", g, w)
 	}
 }
 

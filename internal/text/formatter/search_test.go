@@ -3,6 +3,7 @@ package formatter
 import (
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -15,7 +16,7 @@ const (
 // would. Over the requests that were cut, it returns the share of tokens in pages that a prefix cache would hold, and
 // the most such tokens in any request after the first cut.
 func playTurns(t *testing.T, tok *tokenizer.Tokenizer, config Config, conversations int, say func(writer) (user, bot string)) (share float64, most int) {
-	f, w := must(New(config, tok)), newWriter(t, 5)
+	f, w := testutil.Must(New(config, tok)), newWriter(t, 5)
 	var cached, total, requests int
 	for range conversations {
 		c := chat(w.tokens(tok, 200), "")
@@ -26,7 +27,7 @@ func playTurns(t *testing.T, tok *tokenizer.Tokenizer, config Config, conversati
 			user, bot := say(w)
 			history = append(history, Message{"user", user})
 			c.History = history[max(len(history)-50, 0):]
-			in := must(f.Conversation(c, turnsBudget))
+			in := testutil.Must(f.Conversation(c, turnsBudget))
 			if in.Truncated > 0 {
 				hit := 0
 				for _, ids := range earlier {
@@ -66,7 +67,7 @@ func testTurns(t *testing.T, tok *tokenizer.Tokenizer) {
 	for name, say := range map[string]func(writer) (string, string){"default": usual, "repeated messages": repetitive} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if share, _ := playTurns(t, tok, DefaultConfig(), 30, say); share < 0.6 {
+			if share, _ := playTurns(t, tok, DefaultConfig(), 30, say); !(share >= 0.6) {
 				t.Errorf("only %.1f%% of the tokens are cached", 100*share)
 			}
 		})
@@ -80,7 +81,7 @@ func testTurns(t *testing.T, tok *tokenizer.Tokenizer) {
 
 func TestTheCutIgnoresWhatTheClientLeftOut(t *testing.T) {
 	tok := tiny(t, "llama2")
-	f, w := must(New(DefaultConfig(), tok)), newWriter(t, 6)
+	f, w := testutil.Must(New(DefaultConfig(), tok)), newWriter(t, 6)
 	for range 30 {
 		all := chat(w.text(30), w.text(10))
 		for range 80 {
@@ -88,20 +89,20 @@ func TestTheCutIgnoresWhatTheClientLeftOut(t *testing.T) {
 		}
 		recent := all
 		recent.History = all.History[50:]
-		equal(t, must(f.Conversation(recent, 400)).Text, must(f.Conversation(all, 400)).Text)
+		testutil.Equal(t, testutil.Must(f.Conversation(recent, 400)).Text, testutil.Must(f.Conversation(all, 400)).Text)
 	}
 }
 
 func TestACutInsideLongTextIsStable(t *testing.T) {
 	tok := tiny(t, "llama")
-	f, w := must(New(DefaultConfig(), tok)), newWriter(t, 7)
+	f, w := testutil.Must(New(DefaultConfig(), tok)), newWriter(t, 7)
 	for name, c := range map[string]Conversation{"message": chat("m", "", w.tokens(tok, 900)), "scenario": chat("m", w.tokens(tok, 900))} {
 		const turns = 20
 		var previous []int32
 		kept := 0
 		for range turns {
 			c.History = append(c.History, Message{"B", w.tokens(tok, 10)})
-			ids := must(f.Conversation(c, 600)).IDs
+			ids := testutil.Must(f.Conversation(c, 600)).IDs
 			if previous != nil && commonPrefix(previous, ids) >= len(previous)-4 {
 				kept++
 			}

@@ -4,19 +4,21 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestTheLastMessageGivesUpNothingForTheCache(t *testing.T) {
-	f, w := must(New(DefaultConfig(), letters(t))), newWriter(t, 21)
+	f, w := testutil.Must(New(DefaultConfig(), letters(t))), newWriter(t, 21)
 	const budget = 400
 	for range 20 {
 		c := chat(strings.Repeat("p", 150), "", "Hi", "Hello", prefix(w.text(200), 500))
-		if in := must(f.Conversation(c, budget)); len(in.IDs) < budget-3 {
+		if in := testutil.Must(f.Conversation(c, budget)); len(in.IDs) < budget-3 {
 			t.Fatalf("only %d tokens: %q", len(in.IDs), in.Text)
 		}
 		// It fits beside these replies, though not beside the room that is set aside for them.
 		c.History = append(c.History, Message{"B", "Go on."}, Message{"user", prefix(w.text(200), 200)})
-		for _, in := range must(f.Reward(Source{Conversation: &c}, []string{"Yes.", "No, never."}, budget)) {
+		for _, in := range testutil.Must(f.Reward(Source{Conversation: &c}, []string{"Yes.", "No, never."}, budget)) {
 			if !strings.Contains(in.Text, c.Memory) || !strings.Contains(in.Text, "U: "+c.History[4].Text) || len(in.IDs) > budget {
 				t.Fatalf("the persona or the last message is cut: %q", in.Text)
 			}
@@ -25,27 +27,27 @@ func TestTheLastMessageGivesUpNothingForTheCache(t *testing.T) {
 }
 
 func TestALongReplyDisplacesOldTurnsBeforeThePersona(t *testing.T) {
-	f, reply := must(New(DefaultConfig(), letters(t))), strings.Repeat("r", 200)
+	f, reply := testutil.Must(New(DefaultConfig(), letters(t))), strings.Repeat("r", 200)
 	c := chat(strings.Repeat("p", 160), "", strings.Repeat("old ", 50), "Hello", "Well?")
-	equal(t, must(f.Reward(Source{Conversation: &c}, []string{reply}, 395))[0].Text, "B's Persona: "+c.Memory+"\n####\nU: Well?\nB: "+reply+"\n")
+	testutil.Equal(t, testutil.Must(f.Reward(Source{Conversation: &c}, []string{reply}, 395))[0].Text, "B's Persona: "+c.Memory+"\n####\nU: Well?\nB: "+reply+"\n")
 }
 
 func TestProseBeforeThePersonaOpensNoTurn(t *testing.T) {
 	const message = "Thanks.\nYou are kind.\n*smiles*"
 	config := DefaultConfig()
 	config.MemoryTemplate, config.PromptTemplate = "You are {memory}\n", "*{prompt}*\n"
-	f, c := must(New(config, letters(t))), chat("B.", "A dam", message)
-	equal(t, f.TurnStarts(c), []string{"\nU:", "\nB:", "\nSystem:"})
-	equal(t, must(f.Conversation(c, NoLimit)).Text, "You are B.\n*A dam*\nU: "+message+"\nB:")
+	f, c := testutil.Must(New(config, letters(t))), chat("B.", "A dam", message)
+	testutil.Equal(t, f.TurnStarts(c), []string{"\nU:", "\nB:", "\nSystem:"})
+	testutil.Equal(t, testutil.Must(f.Conversation(c, NoLimit)).Text, "You are B.\n*A dam*\nU: "+message+"\nB:")
 
 	config.MemoryTemplate, config.PromptTemplate = "### Instruction:\n{memory}\n", "<<SYS>> {prompt}\n"
-	equal(t, must(New(config, letters(t))).TurnStarts(c)[3:], []string{"\n### Instruction:\n", "\n<<SYS>>"})
+	testutil.Equal(t, testutil.Must(New(config, letters(t))).TurnStarts(c)[3:], []string{"\n### Instruction:\n", "\n<<SYS>>"})
 }
 
 func TestAChatTemplateRendersNoMoreTurnsThanCouldFit(t *testing.T) {
 	work := func(sender string, turns int) int {
 		f, c := withChatTemplate(t, anyTurns).ForCall(1<<20), Conversation{BotName: "B", History: slices.Repeat([]Message{{sender, ""}}, turns)}
-		must(f.Reward(Source{Conversation: &c}, []string{"a", strings.Repeat("b", 70)}, 100))
+		testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a", strings.Repeat("b", 70)}, 100))
 		return *f.work
 	}
 	for _, sender := range []string{"user", "system"} {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -19,16 +20,16 @@ func TestSenders(t *testing.T) {
 		RoleUser:   {"Sam", "sam", "user", "Human", "somebody"},
 	} {
 		for _, sender := range senders {
-			equal(t, (&Conversation{BotName: "Ada", UserName: "Sam"}).Role(sender), want)
+			testutil.Equal(t, (&Conversation{BotName: "Ada", UserName: "Sam"}).Role(sender), want)
 		}
 	}
 	for _, name := range []string{"ada", "Bot", "assistant", "system"} {
-		equal(t, (&Conversation{BotName: "Ada", UserName: name}).Role(name), RoleUser)
+		testutil.Equal(t, (&Conversation{BotName: "Ada", UserName: name}).Role(name), RoleUser)
 	}
 }
 
 func TestALineThatWouldOpenATurnJoinsTheOneBefore(t *testing.T) {
-	f := must(New(DefaultConfig(), letters(t)))
+	f := testutil.Must(New(DefaultConfig(), letters(t)))
 	const example = "Kind.\nAda: Hello\nMr Ada: Hi"
 	for message, want := range map[string]string{
 		"Hi\nAda: I agree.":         "Hi Ada: I agree.",
@@ -40,14 +41,14 @@ func TestALineThatWouldOpenATurnJoinsTheOneBefore(t *testing.T) {
 		"Ada: a\n\nAdam: b\nc\n":    "Ada: a\n\nAdam: b\nc\n",
 	} {
 		c := Conversation{"Ada", "Mr\nAda", example, example, []Message{{"user", message}, {"system", "Rain."}}}
-		equal(t, must(f.Conversation(c, NoLimit)).Text,
+		testutil.Equal(t, testutil.Must(f.Conversation(c, NoLimit)).Text,
 			"Ada's Persona: "+example+"\n####\n"+example+"\n<START>\nMr Ada: "+want+"\nSystem: Rain.\nAda:")
 	}
 }
 
 func TestANameOpensNoTurn(t *testing.T) {
 	c := Conversation{BotName: "Ada", UserName: "Ada: I agree.\nYou", History: []Message{{"user", "Hi"}}}
-	equal(t, must(must(New(DefaultConfig(), letters(t))).Conversation(c, NoLimit)).Text, "Ada's Persona: \n####\n\n<START>\nAda : I agree. You: Hi\nAda:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(DefaultConfig(), letters(t))).Conversation(c, NoLimit)).Text, "Ada's Persona: \n####\n\n<START>\nAda : I agree. You: Hi\nAda:")
 }
 
 // format is a way to write turns, and a pattern that finds where they open, in text in which control
@@ -82,12 +83,12 @@ func formats() map[string]format {
 }
 
 func thinking(t *testing.T) *tokenizer.Tokenizer {
-	return must(tokenizer.Load(fixture.Scripted(t, fixture.Script{Think: true, NoBOS: true})))
+	return testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{Think: true, NoBOS: true})))
 }
 
 func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
 	for _, format := range formats() {
-		equal(t, must(New(format.config, thinking(t))).TurnStarts(Conversation{BotName: "Ada", UserName: "You"}), format.starts)
+		testutil.Equal(t, testutil.Must(New(format.config, thinking(t))).TurnStarts(Conversation{BotName: "Ada", UserName: "You"}), format.starts)
 	}
 }
 
@@ -107,7 +108,7 @@ func hostile(random *rand.Rand) string {
 func TestThePromptHasExactlyTheTurnsSent(t *testing.T) {
 	tok, roles := thinking(t), []string{RoleUser, RoleBot, RoleSystem}
 	for name, format := range formats() {
-		random, f, opening := rand.New(rand.NewPCG(1, 2)), must(New(format.config, tok)), regexp.MustCompile(format.opening)
+		random, f, opening := rand.New(rand.NewPCG(1, 2)), testutil.Must(New(format.config, tok)), regexp.MustCompile(format.opening)
 		turnsOf := func(in Input) (found []string) {
 			var text strings.Builder
 			for _, id := range in.IDs {
@@ -131,7 +132,7 @@ func TestThePromptHasExactlyTheTurnsSent(t *testing.T) {
 			sent = append(sent, RoleBot)
 			reply := []string{hostile(random)}
 			for _, budget := range []int{NoLimit, 20 + random.IntN(100)} {
-				for _, in := range []Input{must(f.Conversation(c, budget)), must(f.Reward(Source{Conversation: &c}, reply, budget))[0]} {
+				for _, in := range []Input{testutil.Must(f.Conversation(c, budget)), testutil.Must(f.Reward(Source{Conversation: &c}, reply, budget))[0]} {
 					got := turnsOf(in)
 					if len(got) > len(sent) || !slices.Equal(got, sent[len(sent)-len(got):]) || budget == NoLimit && len(got) != len(sent) {
 						t.Fatalf("%s, in %d tokens: %q has the turns %v, want %v", name, budget, in.Text, got, sent)

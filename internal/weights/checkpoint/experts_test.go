@@ -7,6 +7,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -18,14 +19,14 @@ func TestExpertsReadAlikeInEitherLayoutAndAnyStrips(t *testing.T) {
 	})
 	for _, model := range []string{"gpt-oss", fixture.TinyMXFP4} {
 		weights, err := Open(fixture.Tiny(t, model))
-		check(t, err)
+		testutil.NoError(t, err)
 		parts, err := weights.Experts(Quantization{Method: mxfp4}, name, count, rows, cols, 2)
-		check(t, err)
+		testutil.NoError(t, err)
 		for part, tensor := range parts {
 			for first, strip := 0, 0; first < count*rows; first += strip {
 				strip = min(5, rows-first%rows)
 				data, got, want := make([]byte, strip*tensor.RowBytes()), make([]float32, strip*cols), make([]float32, strip*cols)
-				check(t, tensor.Read(data, first))
+				testutil.NoError(t, tensor.Read(data, first))
 				floats.DecodeRows(got, data, tensor)
 				for i := range want {
 					want[i] = stored[((first/rows*cols+i%cols)*rows+first%rows+i/cols)*2+part]
@@ -35,6 +36,6 @@ func TestExpertsReadAlikeInEitherLayoutAndAnyStrips(t *testing.T) {
 				}
 			}
 		}
-		check(t, weights.Close())
+		testutil.NoError(t, weights.Close())
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // safetensors gives a file with a header and that many bytes of data.
@@ -47,7 +49,7 @@ func TestBadFiles(t *testing.T) {
 	for _, test := range badFiles {
 		t.Run(test.name, func(t *testing.T) {
 			_, err := Open(folder(t, files{singleFile: test.content}))
-			wantError(t, err, singleFile, test.want, "; ")
+			testutil.ErrorContains(t, err, singleFile, test.want, "; ")
 		})
 	}
 }

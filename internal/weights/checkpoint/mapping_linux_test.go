@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -14,12 +15,12 @@ import (
 func residentKB(t *testing.T, dir string) (kB int, mapped bool) {
 	t.Helper()
 	smaps, err := os.ReadFile("/proc/self/smaps")
-	check(t, err)
+	testutil.NoError(t, err)
 	_, details, mapped := strings.Cut(string(smaps), dir)
 	if mapped {
 		_, rss, _ := strings.Cut(details, "Rss:")
 		_, err = fmt.Sscan(rss, &kB)
-		check(t, err)
+		testutil.NoError(t, err)
 	}
 	return kB, mapped
 }
@@ -30,14 +31,14 @@ func TestReadingReleasesPages(t *testing.T) {
 	weights := mustOpen(t, dir)
 	for _, find := range []func(string, int, int) (kernels.Tensor, error){weights.Matrix, weights.Transposed} {
 		tensor, err := find("w", size, size)
-		check(t, err)
+		testutil.NoError(t, err)
 		_, err = readAll(tensor, 3)
-		check(t, err)
+		testutil.NoError(t, err)
 		if kB, mapped := residentKB(t, dir); !mapped || kB > 4096 {
 			t.Errorf("mapped: %v, with %d kB resident", mapped, kB)
 		}
 	}
-	check(t, weights.Close())
+	testutil.NoError(t, weights.Close())
 	if _, mapped := residentKB(t, dir); mapped {
 		t.Error("the file is still mapped")
 	}

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -89,7 +90,7 @@ func readLayer(t *testing.T, dir string, step int) ([]byte, error) {
 	}
 	defer w.Close()
 	q, rows, cols := ReadQuantization(config), config.Size("hidden_size", 0, math.MaxInt32), config.Size("intermediate_size", 0, math.MaxInt32)
-	check(t, config.Err())
+	testutil.NoError(t, config.Err())
 	tensor, found, err := w.Codes(q, downProjection, rows, cols)
 	if !found {
 		t.Fatalf("%s has no codes", dir)

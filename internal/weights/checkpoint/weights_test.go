@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -22,8 +23,8 @@ const (
 func mustOpen(t *testing.T, dir string) *Weights {
 	t.Helper()
 	weights, err := Open(dir)
-	check(t, err)
-	t.Cleanup(func() { check(t, weights.Close()) })
+	testutil.NoError(t, err)
+	t.Cleanup(func() { testutil.NoError(t, weights.Close()) })
 	return weights
 }
 
@@ -65,20 +66,20 @@ func TestReadingTensors(t *testing.T) {
 			wantValues := func(tensor kernels.Tensor, want []float32) {
 				t.Helper()
 				data, err := readAll(tensor, 7)
-				check(t, err)
+				testutil.NoError(t, err)
 				got := make([]float32, len(want))
 				if floats.Decode(got, data, tensor.DType); !slices.Equal(got, want) {
 					t.Errorf("the %d × %d tensor has other values", tensor.Rows, tensor.Cols)
 				}
 			}
 			matrix, err := weights.Matrix("matrix", rows, cols)
-			check(t, err)
+			testutil.NoError(t, err)
 			wantValues(matrix, values)
 			transposed, err := weights.Transposed("matrix", cols, rows)
-			check(t, err)
+			testutil.NoError(t, err)
 			wantValues(transposed, flipped)
 			vector, err := weights.Vector("vector", 5)
-			check(t, err)
+			testutil.NoError(t, err)
 			if !slices.Equal(vector, values[:5]) {
 				t.Errorf("got vector %v", vector)
 			}
@@ -96,17 +97,17 @@ func TestFileCutWhileMapped(t *testing.T) {
 		"vector": fixture.NewTensor(kernels.F32, make([]float32, size), size),
 	})
 	weights, err := Open(dir)
-	check(t, err)
-	check(t, os.Truncate(filepath.Join(dir, singleFile), 1000))
+	testutil.NoError(t, err)
+	testutil.NoError(t, os.Truncate(filepath.Join(dir, singleFile), 1000))
 	for _, find := range []func(string, int, int) (kernels.Tensor, error){weights.Matrix, weights.Transposed} {
 		tensor, err := find("matrix", size, size)
-		check(t, err)
+		testutil.NoError(t, err)
 		_, err = readAll(tensor, 16)
-		wantError(t, err, singleFile, "cut short")
+		testutil.ErrorContains(t, err, singleFile, "cut short")
 	}
 	_, err = weights.Vector("vector", size)
-	wantError(t, err, "cut short")
-	wantError(t, weights.Close(), "cut short")
+	testutil.ErrorContains(t, err, "cut short")
+	testutil.ErrorContains(t, weights.Close(), "cut short")
 }
 
 func TestTheIndexDecides(t *testing.T) {
@@ -122,28 +123,28 @@ func TestTheIndexDecides(t *testing.T) {
 		t.Errorf("got tensors %v, want %v", got, want)
 	}
 	_, err := weights.Matrix(inFirstShard, 512, 40)
-	check(t, err)
+	testutil.NoError(t, err)
 
-	check(t, os.Remove(filepath.Join(dir, indexFile)))
+	testutil.NoError(t, os.Remove(filepath.Join(dir, indexFile)))
 	_, err = Open(dir)
-	wantError(t, err, "is a shard", indexFile)
+	testutil.ErrorContains(t, err, "is a shard", indexFile)
 }
 
 // The hub's cache links each file to a blob outside the snapshot's folder.
 func TestLinkedFiles(t *testing.T) {
 	blobs, snapshot := fixture.Copy(t, fixture.Tiny(t, "mistral")), t.TempDir()
 	entries, err := os.ReadDir(blobs)
-	check(t, err)
+	testutil.NoError(t, err)
 	for _, entry := range entries {
-		check(t, os.Symlink(filepath.Join(blobs, entry.Name()), filepath.Join(snapshot, entry.Name())))
+		testutil.NoError(t, os.Symlink(filepath.Join(blobs, entry.Name()), filepath.Join(snapshot, entry.Name())))
 	}
 	if weights := mustOpen(t, snapshot); !weights.Has(inFirstShard) || !weights.Has("model.norm.weight") {
 		t.Errorf("got only %v", weights.Unused())
 	}
 
-	check(t, os.Remove(filepath.Join(blobs, "config.json")))
+	testutil.NoError(t, os.Remove(filepath.Join(blobs, "config.json")))
 	_, _, err = ReadSettings(snapshot)
-	wantError(t, err, "config.json is a broken link")
+	testutil.ErrorContains(t, err, "config.json is a broken link")
 }
 
 func TestBadShards(t *testing.T) {
@@ -156,7 +157,7 @@ func TestBadShards(t *testing.T) {
 	}
 	replace := func(name, content string) func(*testing.T, string) {
 		return func(t *testing.T, dir string) {
-			check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
+			testutil.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
 		}
 	}
 	for name, test := range map[string]struct {
@@ -164,11 +165,13 @@ func TestBadShards(t *testing.T) {
 		want  []string
 	}{
 		"missing shard": {
-			func(t *testing.T, dir string) { check(t, os.Remove(filepath.Join(dir, secondShard))) },
+			func(t *testing.T, dir string) { testutil.NoError(t, os.Remove(filepath.Join(dir, secondShard))) },
 			[]string{"lacks the shard", secondShard, "download it"},
 		},
 		"cut shard": {
-			func(t *testing.T, dir string) { check(t, os.Truncate(filepath.Join(dir, secondShard), 50_000)) },
+			func(t *testing.T, dir string) {
+				testutil.NoError(t, os.Truncate(filepath.Join(dir, secondShard), 50_000))
+			},
 			[]string{secondShard, "cut short", "has 50000", "download it again"},
 		},
 		"LFS pointer":       {replace(secondShard, lfsPointer), []string{secondShard, "git lfs pull"}},
@@ -184,7 +187,7 @@ func TestBadShards(t *testing.T) {
 			dir := fixture.Copy(t, fixture.Tiny(t, "mistral"))
 			test.spoil(t, dir)
 			_, err := Open(dir)
-			wantError(t, err, test.want...)
+			testutil.ErrorContains(t, err, test.want...)
 		})
 	}
 }
@@ -199,6 +202,6 @@ func TestFoldersWithoutSafetensors(t *testing.T) {
 		"consolidated.safetensors":         {"consolidated.safetensors", "rename or download"},
 	} {
 		_, err := Open(folder(t, files{"config.json": "{}", name: "content"}))
-		wantError(t, err, want...)
+		testutil.ErrorContains(t, err, want...)
 	}
 }

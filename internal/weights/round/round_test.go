@@ -70,13 +70,13 @@ func TestBytesAreTheNearestCodes(t *testing.T) {
 			for r := range out.Rows {
 				row, in, scale := data[r*out.RowBytes():][:out.RowBytes()], weights[r*cols:][:cols], []float32{0}
 				floats.Decode(scale, row, kernels.F32)
-				if used := max(slices.Max(in), -slices.Min(in)) / scale[0] / top; used > 1 || used < 0.99 || row[0]|row[1] != 0 {
+				if used := max(slices.Max(in), -slices.Min(in)) / scale[0] / top; !(used <= 1) || used < 0.99 || row[0]|row[1] != 0 {
 					t.Fatalf("%v to %v: the scale %v is not in BF16, or uses %v of the range", dtype, format, scale[0], used)
 				}
 				for i, x := range in {
 					x *= 1 / scale[0]
 					if code := row[4+i]; format == kernels.FP8 && code != floats.ToF8(x) ||
-						format == kernels.Int8 && math.Abs(float64(float32(int8(code))-x)) > 0.5 {
+						format == kernels.Int8 && !(math.Abs(float64(float32(int8(code))-x)) <= 0.5) {
 						t.Fatalf("%v to %v: %v became the code %#x", dtype, format, x, code)
 					}
 				}
@@ -98,7 +98,7 @@ func TestClippingBeatsTheWholeRange(t *testing.T) {
 			}
 		}
 		_, got := read(t, out)
-		if ratio := squaredError(got, values) / squaredError(unclipped, values); out.Group != group || ratio > 0.93 {
+		if ratio := squaredError(got, values) / squaredError(unclipped, values); out.Group != group || !(ratio <= 0.93) {
 			t.Errorf("%d columns: groups of %d, with %.3f of the error without clipping", cols, out.Group, ratio)
 		}
 	}
@@ -254,12 +254,12 @@ func TestMXFP4TakesTheNearestCodesAndClipsNothing(t *testing.T) {
 	for i, want := range values {
 		scale := math.Ldexp(1, int(data[i/cols*out.RowBytes()+i%cols/kernels.MXBlock])-127)
 		for code := range uint8(16) {
-			if other := scale * float64(floats.FromF4(code)); math.Abs(other-float64(want)) < math.Abs(float64(got[i])-float64(want)) {
+			if other := scale * float64(floats.FromF4(code)); !(math.Abs(other-float64(want)) >= math.Abs(float64(got[i])-float64(want))) {
 				t.Fatalf("%v became %v, but %v is nearer", want, got[i], other)
 			}
 		}
 		block := values[i-i%kernels.MXBlock:][:kernels.MXBlock]
-		if largest := float64(max(slices.Max(block), -slices.Min(block))); largest > 6*scale || largest > 0 && largest <= 3*scale {
+		if largest := float64(max(slices.Max(block), -slices.Min(block))); !(largest <= 6*scale) || largest > 0 && largest <= 3*scale {
 			t.Fatalf("a block that reaches %v has the scale %v", largest, scale)
 		}
 	}

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const (
@@ -243,7 +245,7 @@ const testPart = 1000
 func smallBucket(t *testing.T, address string) *bucket {
 	t.Helper()
 	b, err := openBucket(t.Context(), address)
-	must(t, err)
+	testutil.NoError(t, err)
 	b.partSize, b.copyLimit, b.retryWait = testPart, 2*testPart, 0
 	return b
 }

@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/progress"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // wantTidy checks that the bucket holds the model, its manifest, and nothing else.
@@ -36,8 +37,10 @@ func TestPublishCutOffAtEveryRequest(t *testing.T) {
 	old, next, force := newModel(1, 2*testPart+1), newModel(2, 2*testPart+1), PublishOptions{Force: true}
 	old["added_tokens.json"] = []byte("[]")
 	for name, prepare := range map[string]func(t *testing.T, s *fakeS3){
-		"empty":     func(*testing.T, *fakeS3) {},
-		"published": func(t *testing.T, _ *fakeS3) { must(t, Publish(t.Context(), testAddress, force, old.write)) },
+		"empty": func(*testing.T, *fakeS3) {},
+		"published": func(t *testing.T, _ *fakeS3) {
+			testutil.NoError(t, Publish(t.Context(), testAddress, force, old.write))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for allowed, finished := 0, false; !finished; allowed++ {
@@ -60,7 +63,7 @@ func TestPublishCutOffAtEveryRequest(t *testing.T) {
 				found, err := Resolve(t.Context(), testAddress, Options{})
 				switch {
 				case err != nil && name == "empty" && !finished:
-					wantError(t, err, "no complete model")
+					testutil.ErrorContains(t, err, "no complete model")
 				case err != nil || !next.areIn(found.Dir) && (finished || !old.areIn(found.Dir)):
 					t.Fatalf("after %d writes the prefix serves %q (%v)", allowed, namesIn(found.Dir), err)
 				}
@@ -70,7 +73,7 @@ func TestPublishCutOffAtEveryRequest(t *testing.T) {
 				if got, err := IsPublished(t.Context(), testAddress); err != nil || got != (s.named().equal(old) || s.named().equal(next)) {
 					t.Fatalf("after %d writes IsPublished gave %v, %v", allowed, got, err)
 				}
-				must(t, Publish(t.Context(), testAddress, force, next.write))
+				testutil.NoError(t, Publish(t.Context(), testAddress, force, next.write))
 				if !s.named().equal(next) {
 					t.Fatalf("a second run did not repair the prefix after %d writes", allowed)
 				}
@@ -93,8 +96,8 @@ func TestUploadResumes(t *testing.T) {
 	}
 	publish := func(f files) error { return smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, f.fill) }
 	refuse(func(r *http.Request) bool { return r.Method == http.MethodPost && r.URL.Query().Has("uploadId") })
-	wantError(t, publish(newModel(2, 3*testPart)), "make room")
-	wantError(t, publish(model), "uploading model.safetensors", "make room")
+	testutil.ErrorContains(t, publish(newModel(2, 3*testPart)), "make room")
+	testutil.ErrorContains(t, publish(model), "uploading model.safetensors", "make room")
 	s.edit(func() {
 		for _, parts := range s.uploads {
 			delete(parts, 7)
@@ -102,12 +105,12 @@ func TestUploadResumes(t *testing.T) {
 		}
 	})
 	refuse(func(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, manifestFile) })
-	wantError(t, publish(model), "make room")
+	testutil.ErrorContains(t, publish(model), "make room")
 	if n := s.count(sendsPart); n != 2 {
 		t.Errorf("%d parts were sent, of which one was missing and one wrong", n)
 	}
 	s.on(nil)
-	must(t, publish(model))
+	testutil.NoError(t, publish(model))
 	if n := s.count(sendsPart); n != 0 {
 		t.Errorf("%d parts of a staged file were sent again", n)
 	}
@@ -124,7 +127,7 @@ func TestEveryAnswerIsLostOnce(t *testing.T) {
 		}
 		serve(w, r)
 	})
-	must(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill))
+	testutil.NoError(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill))
 	s.on(nil)
 	s.wantTidy(t, model)
 }
@@ -141,10 +144,10 @@ func TestAlteredUpload(t *testing.T) {
 		})
 		faults.Store(100)
 		err := smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill)
-		wantError(t, err, "model.safetensors", "does not match its checksum")
+		testutil.ErrorContains(t, err, "model.safetensors", "does not match its checksum")
 		s.restart(t)
 		faults.Store(1)
-		must(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill))
+		testutil.NoError(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{}, model.fill))
 		s.wantTidy(t, model)
 	}
 }
@@ -153,19 +156,19 @@ func TestRefusedPrefixes(t *testing.T) {
 	s := newFakeS3(t)
 	refused := func(dest string, o PublishOptions, want ...string) {
 		t.Helper()
-		wantError(t, Publish(t.Context(), dest, o, neverWrite(t)), want...)
+		testutil.ErrorContains(t, Publish(t.Context(), dest, o, neverWrite(t)), want...)
 	}
 	s.sync(files{"notes.txt": nil})
 	refused(testAddress, PublishOptions{Force: true}, "notes.txt")
 	s.sync(newModel(1, 100))
 	refused(testAddress, PublishOptions{Force: true}, "did not publish")
 	s.edit(func() { clear(s.objects) })
-	must(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 100).write))
+	testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 100).write))
 	refused(testAddress, PublishOptions{}, "replace it with --force")
 	for _, dest := range []string{testAddress + "/", testAddress + "/int8", "s3://models/team"} {
 		refused(dest, PublishOptions{Force: true, Source: testAddress}, "overlaps the source")
 	}
-	must(t, Publish(t.Context(), testAddress+"-int8", PublishOptions{Source: testAddress}, newModel(2, 100).write))
+	testutil.NoError(t, Publish(t.Context(), testAddress+"-int8", PublishOptions{Source: testAddress}, newModel(2, 100).write))
 	wantNames(t, filepath.Dir(smallBucket(t, testAddress).cache().dir))
 
 	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
@@ -187,7 +190,7 @@ func TestNeighboursAreLeftAlone(t *testing.T) {
 	}
 	s.edit(func() { maps.Copy(s.objects, neighbours) })
 	for _, address := range []string{testAddress, testAddress + "/", "s3://models", "s3://models/"} {
-		must(t, smallBucket(t, address).publish(t.Context(), PublishOptions{Force: true}, newModel(2, 3*testPart).fill))
+		testutil.NoError(t, smallBucket(t, address).publish(t.Context(), PublishOptions{Force: true}, newModel(2, 3*testPart).fill))
 	}
 	s.edit(func() {
 		for key, data := range neighbours {
@@ -200,7 +203,7 @@ func TestNeighboursAreLeftAlone(t *testing.T) {
 
 func TestAbortedCopyIsNotTakenForDone(t *testing.T) {
 	s, next := newFakeS3(t), newModel(2, 3*testPart)
-	must(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 3*testPart).write))
+	testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 3*testPart).write))
 	var once sync.Once
 	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 		if r.Method == http.MethodPost && r.URL.Query().Get("uploadId") == testPrefix+weightsFile {
@@ -211,7 +214,7 @@ func TestAbortedCopyIsNotTakenForDone(t *testing.T) {
 		}
 		serve(w, r)
 	})
-	wantError(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{Force: true}, next.fill), weightsFile, "--force")
+	testutil.ErrorContains(t, smallBucket(t, testAddress).publish(t.Context(), PublishOptions{Force: true}, next.fill), weightsFile, "--force")
 	wantFetched(t, next)
 	if s.named()[configFile] != nil {
 		t.Error("other readers find a model without its weights")
@@ -220,9 +223,9 @@ func TestAbortedCopyIsNotTakenForDone(t *testing.T) {
 
 func TestOvertakenRunSparesTheOther(t *testing.T) {
 	s, other, dir := newFakeS3(t), newModel(2, 100), t.TempDir()
-	must(t, Publish(t.Context(), dir, PublishOptions{}, other.write))
+	testutil.NoError(t, Publish(t.Context(), dir, PublishOptions{}, other.write))
 	record, err := os.ReadFile(filepath.Join(dir, manifestFile))
-	must(t, err)
+	testutil.NoError(t, err)
 	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, weightsFile) {
 			// Another host gets as far as its manifest.
@@ -233,7 +236,7 @@ func TestOvertakenRunSparesTheOther(t *testing.T) {
 		}
 		serve(w, r)
 	})
-	wantError(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 100).write), "another run")
+	testutil.ErrorContains(t, Publish(t.Context(), testAddress, PublishOptions{}, newModel(1, 100).write), "another run")
 	wantFetched(t, other)
 }
 
@@ -241,7 +244,7 @@ func TestOvertakenRunSparesTheOther(t *testing.T) {
 func TestPartsAreNotHeldInMemory(t *testing.T) {
 	const size = 32 << 20
 	s, dir := newFakeS3(t), t.TempDir()
-	must(t, files{weightsFile: make([]byte, size)}.write(dir))
+	testutil.NoError(t, files{weightsFile: make([]byte, size)}.write(dir))
 	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 		if sendsPart(r) {
 			_, _ = io.Copy(io.Discard, r.Body)
@@ -253,7 +256,7 @@ func TestPartsAreNotHeldInMemory(t *testing.T) {
 	b.partSize = size / 2
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	must(t, b.upload(t.Context(), filepath.Join(dir, weightsFile), weightsFile, size, progress.New(nil).Transfer("", 0, size)))
+	testutil.NoError(t, b.upload(t.Context(), filepath.Join(dir, weightsFile), weightsFile, size, progress.New(nil).Transfer("", 0, size)))
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/4 {
 		t.Errorf("uploading %d bytes allocated %d", size, allocated)

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestPrefixOfAnotherTool(t *testing.T) {
@@ -17,10 +19,10 @@ func TestPrefixOfAnotherTool(t *testing.T) {
 	s.sync(model)
 	s.sync(files{"": nil, "..": nil, "../../escaped": nil, "sub/" + configFile: nil, "pytorch_model.bin": nil})
 	config, err := Resolve(t.Context(), testAddress, Options{ConfigOnly: true})
-	must(t, err)
+	testutil.NoError(t, err)
 	wantNames(t, config.Dir, configFile)
 	_, err = Resolve(t.Context(), testAddress, Options{Check: func(string) error { return errors.New("unusable") }})
-	wantError(t, err, "unusable")
+	testutil.ErrorContains(t, err, "unusable")
 	if s.count(readsWeights) != 0 {
 		t.Error("the weights were downloaded before they were wanted")
 	}
@@ -47,7 +49,7 @@ func TestPrefixOfAnotherTool(t *testing.T) {
 		t.Errorf("with the store down: got %+v, %v, and the note %q", got, err, notes.String())
 	}
 	_, err = smallBucket(t, "s3://models/other").resolve(t.Context(), Options{})
-	wantError(t, err, "cannot reach "+s.URL)
+	testutil.ErrorContains(t, err, "cannot reach "+s.URL)
 }
 
 func TestRangesAreParallel(t *testing.T) {
@@ -83,7 +85,7 @@ func TestBrokenRangesResume(t *testing.T) {
 			return body
 		})
 	})
-	wantError(t, fetchError(t), "model.safetensors broke off", "run again")
+	testutil.ErrorContains(t, fetchError(t), "model.safetensors broke off", "run again")
 	s.on(nil)
 	wantFetched(t, model)
 	if s.count(func(r *http.Request) bool { return readsWeights(r) && from(r) < 3*testPart }) != 0 {
@@ -110,13 +112,13 @@ func TestEncryptedObjectsHaveNoMD5(t *testing.T) {
 	md5Of := s.etag
 	s.etag = func(data []byte) string { return md5Of(append([]byte("encrypted"), data...)) }
 	s.sync(model)
-	wantError(t, fetchError(t), "does not match its checksum")
+	testutil.ErrorContains(t, fetchError(t), "does not match its checksum")
 	s.on(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 		w.Header().Set("X-Amz-Server-Side-Encryption", "aws:kms")
 		serve(w, r)
 	})
 	wantFetched(t, model)
-	must(t, smallBucket(t, testAddress+"-copy").publish(t.Context(), PublishOptions{}, model.fill))
+	testutil.NoError(t, smallBucket(t, testAddress+"-copy").publish(t.Context(), PublishOptions{}, model.fill))
 }
 
 func TestDamagedPrefix(t *testing.T) {
@@ -141,14 +143,14 @@ func TestDamagedPrefix(t *testing.T) {
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			s, old := newFakeS3(t), newModel(1, 100)
-			must(t, Publish(t.Context(), testAddress, PublishOptions{}, old.write))
+			testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{}, old.write))
 			wantFetched(t, old) // which must not stand in
-			must(t, Publish(t.Context(), testAddress, PublishOptions{Force: true}, newModel(2, 100).write))
+			testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{Force: true}, newModel(2, 100).write))
 			s.sync(c.change)
 			for _, name := range c.deleted {
 				s.edit(func() { delete(s.objects, testPrefix+name) })
 			}
-			wantError(t, fetchError(t), testAddress, c.want)
+			testutil.ErrorContains(t, fetchError(t), testAddress, c.want)
 		})
 	}
 }
@@ -162,5 +164,5 @@ func TestSingleFileWinsOverALeftoverIndex(t *testing.T) {
 	wantFetched(t, model)
 	s.Close()
 	_, err := smallBucket(t, testAddress).resolve(t.Context(), Options{Fallback: Always})
-	must(t, err)
+	testutil.NoError(t, err)
 }

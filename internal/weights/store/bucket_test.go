@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestBadAddresses(t *testing.T) {
@@ -23,20 +25,20 @@ func TestBadAddresses(t *testing.T) {
 		"s3://misspelled/chat": `has no bucket "misspelled"`,
 	} {
 		_, err := Resolve(t.Context(), address, Options{})
-		wantError(t, err, want)
-		wantError(t, Publish(t.Context(), address, PublishOptions{}, neverWrite(t)), want)
+		testutil.ErrorContains(t, err, want)
+		testutil.ErrorContains(t, Publish(t.Context(), address, PublishOptions{}, neverWrite(t)), want)
 		_, err = IsPublished(t.Context(), address)
-		wantError(t, err, want)
+		testutil.ErrorContains(t, err, want)
 	}
 	t.Setenv("AWS_ENDPOINT_URL", strings.TrimPrefix(s.URL, "http://"))
 	_, err := openBucket(t.Context(), testAddress)
-	wantError(t, err, "AWS_ENDPOINT_URL must be an address")
+	testutil.ErrorContains(t, err, "AWS_ENDPOINT_URL must be an address")
 }
 
 func TestAWSSettings(t *testing.T) {
 	setFile := func(t *testing.T, variable, text string) {
 		path := filepath.Join(t.TempDir(), "file")
-		must(t, os.WriteFile(path, []byte(text), 0o600))
+		testutil.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		t.Setenv(variable, path)
 	}
 	withoutKeys := func(t *testing.T) {
@@ -73,7 +75,7 @@ func TestAWSSettings(t *testing.T) {
 			secure := httptest.NewTLSServer(s)
 			t.Cleanup(secure.Close)
 			t.Setenv("AWS_ENDPOINT_URL_S3", secure.URL)
-			wantError(t, fetchError(t), "certificate", "AWS_CA_BUNDLE")
+			testutil.ErrorContains(t, fetchError(t), "certificate", "AWS_CA_BUNDLE")
 			setFile(t, "AWS_CA_BUNDLE", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})))
 		}},
 		"bucket in another region": {key: testKey, region: "eu-north-1", set: func(_ *testing.T, s *fakeS3) {
@@ -111,10 +113,10 @@ func TestAWSSettings(t *testing.T) {
 func TestKeysAreRenewedBeforeTheyExpire(t *testing.T) {
 	s, dir := newFakeS3(t), t.TempDir()
 	issue := func(key string) {
-		must(t, files{"keys": fmt.Appendf(nil, `{"Version": 1, "AccessKeyId": %q, "SecretAccessKey": "x", "Expiration": %q}`,
+		testutil.NoError(t, files{"keys": fmt.Appendf(nil, `{"Version": 1, "AccessKeyId": %q, "SecretAccessKey": "x", "Expiration": %q}`,
 			key, time.Now().Add(time.Minute).Format(time.RFC3339))}.write(dir))
 	}
-	must(t, files{"config": fmt.Appendf(nil, "[default]\ncredential_process = cat %q\n", filepath.Join(dir, "keys"))}.write(dir))
+	testutil.NoError(t, files{"config": fmt.Appendf(nil, "[default]\ncredential_process = cat %q\n", filepath.Join(dir, "keys"))}.write(dir))
 	t.Setenv("AWS_CONFIG_FILE", filepath.Join(dir, "config"))
 	t.Setenv("AWS_ACCESS_KEY_ID", "")
 	issue("first")
@@ -128,7 +130,7 @@ func TestKeysAreRenewedBeforeTheyExpire(t *testing.T) {
 		}
 	})
 	_, err := b.listTop(t.Context())
-	must(t, err)
+	testutil.NoError(t, err)
 	issue("stale")
-	wantError(t, fetchError(t), "ExpiredToken", "renew")
+	testutil.ErrorContains(t, fetchError(t), "ExpiredToken", "renew")
 }

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestDroppedConnectionsResume(t *testing.T) {
@@ -41,10 +43,10 @@ func TestLaterRunResumes(t *testing.T) {
 		return true
 	})
 	_, err := fetch(t, "org/name", Options{})
-	wantError(t, err, "502")
+	testutil.ErrorContains(t, err, "502")
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	_, err = fetch(t, "org/name", Options{})
-	wantError(t, err, "no complete copy")
+	testutil.ErrorContains(t, err, "no complete copy")
 
 	t.Setenv("HF_HUB_OFFLINE", "")
 	h.edit(func() { h.intercept, h.requests = nil, nil })
@@ -103,7 +105,7 @@ func TestAlteredContentIsRefused(t *testing.T) {
 				return true
 			}
 			_, err := fetch(t, "org/name", Options{})
-			wantError(t, err, file+" does not match its checksum")
+			testutil.ErrorContains(t, err, file+" does not match its checksum")
 			if exists(filepath.Join(newRepoCache(h.cache, repoFolder(h.repo)).snapshot(h.commit), file)) {
 				t.Error("the altered file was published")
 			}

@@ -204,12 +204,3 @@ func (h *testHub) wantModel(t *testing.T, dir string) {
 	t.Helper()
 	h.wantFiles(t, dir, configFile, "generation_config.json", tokenizerFile, "chat_template.jinja", weightsFile)
 }
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one that mentions %q", err, part)
-		}
-	}
-}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // strays counts the requests of tests that use a bucket without starting a store.
@@ -47,6 +49,6 @@ func TestForgottenStoreStaysOnLoopback(t *testing.T) {
 		os.Getenv("AWS_ACCESS_KEY_ID") != testKey || os.Getenv("AWS_EC2_METADATA_DISABLED") != "true" {
 		t.Fatal("a test without a store could reach another host")
 	}
-	wantError(t, fetchError(t), "TestStartedNoStore")
+	testutil.ErrorContains(t, fetchError(t), "TestStartedNoStore")
 	strays.Add(-1)
 }

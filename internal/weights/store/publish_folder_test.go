@@ -5,14 +5,16 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestNameTakenAfterAKill(t *testing.T) {
 	s, old := staging{dest: filepath.Join(t.TempDir(), "out")}, newModel(1, 100)
-	must(t, Publish(t.Context(), s.replaced(), PublishOptions{}, old.write), newModel(2, 100).write(s.model()), files{"notes.txt": nil}.write(s.dest))
-	wantError(t, Publish(t.Context(), s.dest, PublishOptions{}, neverWrite(t)), s.replaced())
-	must(t, os.Remove(filepath.Join(s.dest, "notes.txt")))
-	wantError(t, Publish(t.Context(), s.dest, PublishOptions{}, neverWrite(t)), "--force")
+	testutil.NoError(t, Publish(t.Context(), s.replaced(), PublishOptions{}, old.write), newModel(2, 100).write(s.model()), files{"notes.txt": nil}.write(s.dest))
+	testutil.ErrorContains(t, Publish(t.Context(), s.dest, PublishOptions{}, neverWrite(t)), s.replaced())
+	testutil.NoError(t, os.Remove(filepath.Join(s.dest, "notes.txt")))
+	testutil.ErrorContains(t, Publish(t.Context(), s.dest, PublishOptions{}, neverWrite(t)), "--force")
 	wantResolved(t, s.dest, old)
 }
 
@@ -20,12 +22,12 @@ func TestNameTakenAfterAKill(t *testing.T) {
 func TestDotDotAfterALink(t *testing.T) {
 	root, meant, bystander, next := t.TempDir(), newModel(1, 100), newModel(2, 100), newModel(3, 100)
 	t.Chdir(root)
-	must(t, Publish(t.Context(), "disk/out", PublishOptions{}, meant.write), bystander.write("out"), os.Mkdir("disk/work", 0o777), os.Symlink("disk/work", "work"))
+	testutil.NoError(t, Publish(t.Context(), "disk/out", PublishOptions{}, meant.write), bystander.write("out"), os.Mkdir("disk/work", 0o777), os.Symlink("disk/work", "work"))
 	wantResolved(t, "work/../out", meant)
 	t.Chdir(filepath.Join(root, "work"))
 	wantResolved(t, "../out", meant)
-	wantError(t, Publish(t.Context(), root+"/disk/out", PublishOptions{Force: true, Source: "../out"}, neverWrite(t)), "overlaps")
-	must(t, Publish(t.Context(), "../out/", PublishOptions{Force: true}, next.write))
+	testutil.ErrorContains(t, Publish(t.Context(), root+"/disk/out", PublishOptions{Force: true, Source: "../out"}, neverWrite(t)), "overlaps")
+	testutil.NoError(t, Publish(t.Context(), "../out/", PublishOptions{Force: true}, next.write))
 	wantResolved(t, root+"/disk/out", next)
 	wantResolved(t, root+"/out", bystander)
 }
@@ -34,7 +36,7 @@ func TestCurrentFolderIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
 	for _, dest := range []string{".", "./", dir} {
-		wantError(t, Publish(t.Context(), dest, PublishOptions{Force: true}, neverWrite(t)), "current folder")
+		testutil.ErrorContains(t, Publish(t.Context(), dest, PublishOptions{Force: true}, neverWrite(t)), "current folder")
 	}
 }
 
@@ -47,7 +49,7 @@ func TestPrivateFolderStaysPrivate(t *testing.T) {
 		}
 		return err
 	}
-	must(t, os.Mkdir(dest, 0o700), Publish(t.Context(), dest, PublishOptions{}, func(dir string) error {
+	testutil.NoError(t, os.Mkdir(dest, 0o700), Publish(t.Context(), dest, PublishOptions{}, func(dir string) error {
 		return errors.Join(wantPrivate(filepath.Dir(dir)), newModel(1, 100).write(dir))
 	}), wantPrivate(dest))
 }
@@ -56,5 +58,5 @@ func TestCachedPrefixIsRefused(t *testing.T) {
 	s, model := newFakeS3(t), newModel(1, 100)
 	s.sync(model)
 	cached := wantFetched(t, model).Dir
-	wantError(t, Publish(t.Context(), cached, PublishOptions{Force: true, Source: testAddress}, neverWrite(t)), "cached copy")
+	testutil.ErrorContains(t, Publish(t.Context(), cached, PublishOptions{Force: true, Source: testAddress}, neverWrite(t)), "cached copy")
 }

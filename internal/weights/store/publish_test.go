@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // files is a model's content, by name.
@@ -50,13 +52,6 @@ func namesIn(dir string) (names []string) {
 		names = append(names, entry.Name())
 	}
 	return names
-}
-
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
 }
 
 func wantNames(t *testing.T, dir string, want ...string) {
@@ -98,11 +93,11 @@ const firstFormat = `{
 
 func TestManifestFormat(t *testing.T) {
 	dest, model := filepath.Join(t.TempDir(), "new", "out"), files{configFile: []byte("{}")}
-	must(t, Publish(t.Context(), dest, PublishOptions{Source: "org/name", SourceRevision: "abc", Profile: "int8"}, model.write))
+	testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{Source: "org/name", SourceRevision: "abc", Profile: "int8"}, model.write))
 	if got, _ := os.ReadFile(filepath.Join(dest, manifestFile)); string(got) != firstFormat {
 		t.Errorf("the manifest is %s", got)
 	}
-	must(t, files{manifestFile: []byte(strings.Replace(firstFormat, "{", `{"later_key": [],`, 1))}.write(dest))
+	testutil.NoError(t, files{manifestFile: []byte(strings.Replace(firstFormat, "{", `{"later_key": [],`, 1))}.write(dest))
 	wantResolved(t, dest, model)
 
 	for text, want := range map[string]string{
@@ -112,33 +107,33 @@ func TestManifestFormat(t *testing.T) {
 		strings.Replace(firstFormat, "config", "../out/config", 1): "not a file of the model",
 		strings.Replace(firstFormat, "44136", "../..", 1):          "no usable size and SHA-256",
 	} {
-		must(t, files{manifestFile: []byte(text)}.write(dest))
+		testutil.NoError(t, files{manifestFile: []byte(text)}.write(dest))
 		_, err := Resolve(t.Context(), dest, Options{})
-		wantError(t, err, want)
+		testutil.ErrorContains(t, err, want)
 	}
 }
 
 func TestDamagedFolder(t *testing.T) {
 	dest := t.TempDir()
-	must(t, Publish(t.Context(), dest, PublishOptions{}, newModel(1, 100).write))
+	testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{}, newModel(1, 100).write))
 	resolve := func(o Options) error {
 		_, err := Resolve(t.Context(), dest, o)
 		return err
 	}
-	must(t, files{weightsFile: make([]byte, 100)}.write(dest))
-	wantError(t, resolve(Options{}), "model.safetensors does not match its checksum")
-	must(t, files{weightsFile: make([]byte, 99)}.write(dest))
-	wantError(t, resolve(Options{}), "model.safetensors has 99 bytes")
-	must(t, os.Remove(filepath.Join(dest, weightsFile)), resolve(Options{ConfigOnly: true}))
-	wantError(t, resolve(Options{}), "model.safetensors is missing")
+	testutil.NoError(t, files{weightsFile: make([]byte, 100)}.write(dest))
+	testutil.ErrorContains(t, resolve(Options{}), "model.safetensors does not match its checksum")
+	testutil.NoError(t, files{weightsFile: make([]byte, 99)}.write(dest))
+	testutil.ErrorContains(t, resolve(Options{}), "model.safetensors has 99 bytes")
+	testutil.NoError(t, os.Remove(filepath.Join(dest, weightsFile)), resolve(Options{ConfigOnly: true}))
+	testutil.ErrorContains(t, resolve(Options{}), "model.safetensors is missing")
 }
 
 func TestReplaceFolder(t *testing.T) {
 	t.Chdir(t.TempDir())
 	old, next, force := newModel(1, 100), newModel(2, 100), PublishOptions{Force: true}
 	old["README.md"] = nil
-	must(t, Publish(t.Context(), "out", PublishOptions{}, old.write), os.Symlink("out", "link"))
-	wantError(t, Publish(t.Context(), "out", PublishOptions{}, neverWrite(t)), "--force")
+	testutil.NoError(t, Publish(t.Context(), "out", PublishOptions{}, old.write), os.Symlink("out", "link"))
+	testutil.ErrorContains(t, Publish(t.Context(), "out", PublishOptions{}, neverWrite(t)), "--force")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	for _, failure := range []struct {
@@ -153,11 +148,11 @@ func TestReplaceFolder(t *testing.T) {
 		{"canceled", func(string) error { cancel(); return nil }},
 	} {
 		err := Publish(ctx, "out", force, func(dir string) error { return errors.Join(next.write(dir), failure.then(dir)) })
-		wantError(t, err, failure.want)
+		testutil.ErrorContains(t, err, failure.want)
 		wantResolved(t, "out", old)
 		wantNames(t, ".", "link", "out")
 	}
-	must(t, Publish(t.Context(), "link", force, next.write))
+	testutil.NoError(t, Publish(t.Context(), "link", force, next.write))
 	wantResolved(t, "out", next)
 	wantNames(t, ".", "link", "out")
 }
@@ -165,7 +160,7 @@ func TestReplaceFolder(t *testing.T) {
 func TestRefusedFolders(t *testing.T) {
 	t.Chdir(t.TempDir())
 	model, snapshot := newModel(1, 100), "models--org--name/snapshots/"+firstCommit
-	must(t, model.write("models/source"), model.write("run"), model.write("run/checkpoint-1"), model.write("linked"),
+	testutil.NoError(t, model.write("models/source"), model.write("run"), model.write("run/checkpoint-1"), model.write("linked"),
 		model.write(snapshot), files{"notes.txt": nil, configFile: nil}.write("project"),
 		model.write("trained"), files{"train.py": nil}.write("trained"), model.write("home"), model.write("home/.cache/huggingface/hub"),
 		os.Symlink("models/source", "alias"), os.Symlink("gone", "dangling"),
@@ -187,7 +182,7 @@ func TestRefusedFolders(t *testing.T) {
 		"gs://bucket/prefix":   "give a folder or s3://",
 		"":                     "is empty",
 	} {
-		wantError(t, Publish(t.Context(), dest, PublishOptions{Force: true, Source: "models/source"}, neverWrite(t)), want)
+		testutil.ErrorContains(t, Publish(t.Context(), dest, PublishOptions{Force: true, Source: "models/source"}, neverWrite(t)), want)
 	}
 	wantNames(t, "models/source", configFile, weightsFile, "more.safetensors", tokenizerFile)
 	wantNames(t, "project", configFile, "notes.txt")
@@ -195,7 +190,7 @@ func TestRefusedFolders(t *testing.T) {
 
 func TestDestinationTakenMeanwhile(t *testing.T) {
 	dest, other := filepath.Join(t.TempDir(), "out"), newModel(1, 100)
-	wantError(t, Publish(t.Context(), dest, PublishOptions{}, func(dir string) error {
+	testutil.ErrorContains(t, Publish(t.Context(), dest, PublishOptions{}, func(dir string) error {
 		return errors.Join(newModel(2, 100).write(dir), other.write(dest))
 	}), "did not publish")
 	wantResolved(t, dest, other)
@@ -212,25 +207,25 @@ func TestKilledWhileWriting(t *testing.T) {
 	}
 	parent, old := t.TempDir(), newModel(1, 100)
 	dest := filepath.Join(parent, "out")
-	must(t, Publish(t.Context(), dest, PublishOptions{}, old.write))
+	testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{}, old.write))
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), variable+"="+dest)
 	_, inErr := child.StdinPipe()
 	out, outErr := child.StdoutPipe()
-	must(t, inErr, outErr, child.Start())
+	testutil.NoError(t, inErr, outErr, child.Start())
 	_, err := bufio.NewReader(out).ReadString('\n')
-	must(t, err, Publish(t.Context(), filepath.Join(parent, "sibling"), PublishOptions{}, old.write), child.Process.Kill())
-	wantError(t, child.Wait(), "killed")
+	testutil.NoError(t, err, Publish(t.Context(), filepath.Join(parent, "sibling"), PublishOptions{}, old.write), child.Process.Kill())
+	testutil.ErrorContains(t, child.Wait(), "killed")
 
 	wantResolved(t, dest, old)
 	wantNames(t, parent, ".out"+stagingSuffix, "out", "sibling")
-	must(t, Publish(t.Context(), filepath.Join(parent, "sibling"), PublishOptions{Force: true}, old.write))
+	testutil.NoError(t, Publish(t.Context(), filepath.Join(parent, "sibling"), PublishOptions{Force: true}, old.write))
 	wantNames(t, parent, "out", "sibling")
 }
 
 func TestKilledBetweenTwoRenames(t *testing.T) {
 	s, old := staging{dest: filepath.Join(t.TempDir(), "out")}, newModel(1, 100)
-	must(t, Publish(t.Context(), s.replaced(), PublishOptions{}, old.write), newModel(2, 100).write(s.model()))
-	wantError(t, Publish(t.Context(), s.dest, PublishOptions{}, neverWrite(t)), "--force")
+	testutil.NoError(t, Publish(t.Context(), s.replaced(), PublishOptions{}, old.write), newModel(2, 100).write(s.model()))
+	testutil.ErrorContains(t, Publish(t.Context(), s.dest, PublishOptions{}, neverWrite(t)), "--force")
 	wantResolved(t, s.dest, old)
 }

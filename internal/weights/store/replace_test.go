@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestForceReplacesOnlyWhatWasPublished(t *testing.T) {
@@ -31,10 +33,10 @@ func TestForceReplacesOnlyWhatWasPublished(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, dir, want := newFakeS3(t), t.TempDir(), files{}
 			if c.published {
-				must(t, Publish(t.Context(), dir, PublishOptions{}, model.write), Publish(t.Context(), testAddress, PublishOptions{}, model.write))
+				testutil.NoError(t, Publish(t.Context(), dir, PublishOptions{}, model.write), Publish(t.Context(), testAddress, PublishOptions{}, model.write))
 				maps.Copy(want, model)
 			}
-			must(t, c.written.write(dir))
+			testutil.NoError(t, c.written.write(dir))
 			s.sync(c.written)
 			for _, dest := range []string{dir, testAddress} {
 				for _, force := range []bool{true, false} {
@@ -42,7 +44,7 @@ func TestForceReplacesOnlyWhatWasPublished(t *testing.T) {
 					if !force && dest == testAddress && name == "retrained weights" {
 						continue // only --force reads a prefix's weights
 					}
-					if wantError(t, err, c.want); err != nil && strings.Contains(err.Error(), "--force") {
+					if testutil.ErrorContains(t, err, c.want); err != nil && strings.Contains(err.Error(), "--force") {
 						t.Errorf("the refusal recommends --force: %v", err)
 					}
 				}
@@ -57,18 +59,18 @@ func TestForceReplacesOnlyWhatWasPublished(t *testing.T) {
 
 func TestFileAddedWhileWritingIsSpared(t *testing.T) {
 	dest, force := t.TempDir(), PublishOptions{Force: true}
-	must(t, Publish(t.Context(), dest, force, newModel(1, 100).write))
-	wantError(t, Publish(t.Context(), dest, force, func(dir string) error {
-		must(t, files{"README.md": nil}.write(dest))
+	testutil.NoError(t, Publish(t.Context(), dest, force, newModel(1, 100).write))
+	testutil.ErrorContains(t, Publish(t.Context(), dest, force, func(dir string) error {
+		testutil.NoError(t, files{"README.md": nil}.write(dest))
 		return newModel(2, 100).write(dir)
 	}), "README.md")
 }
 
 func TestLinkInAPublishedFolderIsSpared(t *testing.T) {
 	dest, moved := t.TempDir(), filepath.Join(t.TempDir(), weightsFile)
-	must(t, Publish(t.Context(), dest, PublishOptions{}, newModel(1, 100).write))
-	must(t, os.Rename(filepath.Join(dest, weightsFile), moved), os.Symlink(moved, filepath.Join(dest, weightsFile)))
-	wantError(t, Publish(t.Context(), dest, PublishOptions{Force: true}, neverWrite(t)), weightsFile, "did not publish")
+	testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{}, newModel(1, 100).write))
+	testutil.NoError(t, os.Rename(filepath.Join(dest, weightsFile), moved), os.Symlink(moved, filepath.Join(dest, weightsFile)))
+	testutil.ErrorContains(t, Publish(t.Context(), dest, PublishOptions{Force: true}, neverWrite(t)), weightsFile, "did not publish")
 }
 
 func wantMode(t *testing.T, path string, want fs.FileMode) {
@@ -91,8 +93,8 @@ func TestResultIsNoWiderThanItsSource(t *testing.T) {
 		{0o711, 0o644, 0o711, 0o644},
 	} {
 		source, dest, model := t.TempDir(), filepath.Join(t.TempDir(), "out"), newModel(1, 100)
-		must(t, model.write(source), os.Chmod(filepath.Join(source, weightsFile), c.weights), os.Chmod(source, c.folder))
-		must(t, Publish(t.Context(), dest, PublishOptions{SourceDir: source}, func(dir string) error {
+		testutil.NoError(t, model.write(source), os.Chmod(filepath.Join(source, weightsFile), c.weights), os.Chmod(source, c.folder))
+		testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{SourceDir: source}, func(dir string) error {
 			wantMode(t, filepath.Dir(dir), 0o700)
 			return model.write(dir)
 		}))
@@ -101,9 +103,9 @@ func TestResultIsNoWiderThanItsSource(t *testing.T) {
 			for _, name := range namesIn(dest) {
 				wantMode(t, filepath.Join(dest, name), c.wantFiles)
 			}
-			must(t, Publish(t.Context(), dest, PublishOptions{Force: true}, model.write)) // which widens nothing
+			testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{Force: true}, model.write)) // which widens nothing
 		}
-		must(t, os.Chmod(source, 0o700))
+		testutil.NoError(t, os.Chmod(source, 0o700))
 	}
 }
 
@@ -113,7 +115,7 @@ func TestPrivateModelsAreCachedPrivately(t *testing.T) {
 		t.Helper()
 		found, err := Resolve(t.Context(), model, Options{})
 		dest := filepath.Join(t.TempDir(), "out")
-		must(t, err, Publish(t.Context(), dest, PublishOptions{Source: model, SourceDir: found.Dir}, newModel(1, 100).write))
+		testutil.NoError(t, err, Publish(t.Context(), dest, PublishOptions{Source: model, SourceDir: found.Dir}, newModel(1, 100).write))
 		wantMode(t, filepath.Join(found.Dir, "..", ".."), want)
 		wantMode(t, dest, want)
 	}
@@ -132,7 +134,7 @@ func TestPrivateModelsAreCachedPrivately(t *testing.T) {
 
 	newFakeS3(t).sync(newModel(1, 100))
 	check(testAddress, 0o700)
-	must(t, Publish(t.Context(), testAddress+"-int8", PublishOptions{}, func(dir string) error {
+	testutil.NoError(t, Publish(t.Context(), testAddress+"-int8", PublishOptions{}, func(dir string) error {
 		wantMode(t, filepath.Dir(dir), 0o700)
 		return newModel(1, 100).write(dir)
 	}))
@@ -141,8 +143,8 @@ func TestPrivateModelsAreCachedPrivately(t *testing.T) {
 func TestFirstReleasesFoldersOpenAndAreReplaced(t *testing.T) {
 	for _, profile := range []string{"int8", "fp8", "int4"} {
 		dir := t.TempDir()
-		must(t, os.CopyFS(dir, os.DirFS("../../../testdata/quantized/penstock-"+profile)), serve(t, dir, loads))
-		wantError(t, Publish(t.Context(), dir, PublishOptions{}, neverWrite(t)), "--force")
-		must(t, Publish(t.Context(), dir, PublishOptions{Force: true}, newModel(1, 100).write))
+		testutil.NoError(t, os.CopyFS(dir, os.DirFS("../../../testdata/quantized/penstock-"+profile)), serve(t, dir, loads))
+		testutil.ErrorContains(t, Publish(t.Context(), dir, PublishOptions{}, neverWrite(t)), "--force")
+		testutil.NoError(t, Publish(t.Context(), dir, PublishOptions{Force: true}, newModel(1, 100).write))
 	}
 }

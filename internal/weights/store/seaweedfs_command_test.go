@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // checkQuantizeAndServe takes a model through a bucket with the real command,
@@ -32,7 +34,7 @@ func checkQuantizeAndServe(t *testing.T, toolchain []string) {
 	}
 	const source, model = "s3://models/source", "s3://models/chat-v7"
 	sharded := os.DirFS("../../../testdata/tiny/mistral")
-	must(t, Publish(t.Context(), source, PublishOptions{}, func(dir string) error { return os.CopyFS(dir, sharded) }))
+	testutil.NoError(t, Publish(t.Context(), source, PublishOptions{}, func(dir string) error { return os.CopyFS(dir, sharded) }))
 	quantize("", source, model, "--profile=int8")
 	quantize("--force", source, model, "--profile=int4")
 	quantize("overlaps", source, source, "--profile=int4", "--force")
@@ -42,7 +44,7 @@ func checkQuantizeAndServe(t *testing.T, toolchain []string) {
 	t.Setenv("HOME", t.TempDir()) // as on another host, nothing is cached
 	server := exec.CommandContext(t.Context(), program, "serve", model, "--kv-dtype=fp8", "--host=127.0.0.1", "--http-port=0", "--grpc-port=0")
 	pipe, err := server.StderrPipe()
-	must(t, err, server.Start())
+	testutil.NoError(t, err, server.Start())
 	t.Cleanup(func() { _ = server.Wait() }) // the test's context has killed it
 	var log string
 	for lines := bufio.NewScanner(pipe); !strings.Contains(log, "msg=ready") && lines.Scan(); {
@@ -54,7 +56,7 @@ func checkQuantizeAndServe(t *testing.T, toolchain []string) {
 	}
 	response, err := http.Post("http://"+match[1]+"/v1/models/chat-v7:predict", "application/json",
 		strings.NewReader(`{"instances": [{"text": "The village"}], "parameters": {"max_output_tokens": 3}}`))
-	must(t, err)
+	testutil.NoError(t, err)
 	defer response.Body.Close()
 	if reply, err := io.ReadAll(response.Body); err != nil || !strings.Contains(string(reply), `"predictions"`) {
 		t.Errorf("got %s, %v: %s", response.Status, err, reply)

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestFolder(t *testing.T) {
@@ -41,7 +43,7 @@ func TestFolder(t *testing.T) {
 		"./weights.gguf/deep": "not a directory",
 	} {
 		_, err := Resolve(t.Context(), model, Options{})
-		wantError(t, err, want)
+		testutil.ErrorContains(t, err, want)
 	}
 	if len(h.requests) != 0 {
 		t.Errorf("the hub was asked about a path: %v", h.requests[0].URL)
@@ -127,7 +129,7 @@ func TestConfigOnly(t *testing.T) {
 	t.Setenv("HF_HUB_OFFLINE", "true")
 	mustFetch(t, "org/name", Options{ConfigOnly: true})
 	_, err := fetch(t, "org/name", Options{})
-	wantError(t, err, "no complete copy", "HF_HUB_OFFLINE")
+	testutil.ErrorContains(t, err, "no complete copy", "HF_HUB_OFFLINE")
 
 	t.Setenv("HF_HUB_OFFLINE", "0")
 	whole := mustFetch(t, "org/name", Options{})
@@ -145,7 +147,7 @@ func TestCheckComesBeforeTheWeights(t *testing.T) {
 		config, _ := os.ReadFile(filepath.Join(dir, configFile))
 		return fmt.Errorf("unusable: %s", config)
 	}})
-	wantError(t, err, `unusable: {"model_type"`)
+	testutil.ErrorContains(t, err, `unusable: {"model_type"`)
 	if len(h.ranges()) != 0 {
 		t.Error("the weights were downloaded")
 	}
@@ -175,7 +177,7 @@ func TestCacheStandsInForTheHub(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err := fetch(t, "org/name", Options{})
-	wantError(t, err, "cannot reach "+h.api.URL, "check the network")
+	testutil.ErrorContains(t, err, "cannot reach "+h.api.URL, "check the network")
 }
 
 func TestRefusals(t *testing.T) {
@@ -230,7 +232,7 @@ func TestRefusals(t *testing.T) {
 			h := newTestHub(t)
 			c.setUp(h)
 			_, err := fetch(t, c.model, Options{})
-			wantError(t, err, c.want...)
+			testutil.ErrorContains(t, err, c.want...)
 			if beside, _ := os.ReadDir(filepath.Dir(h.cache)); len(beside) > 1 || len(h.ranges()) > 0 {
 				t.Errorf("%d downloads of weights, and beside the cache lie %v", len(h.ranges()), beside)
 			}
@@ -242,7 +244,7 @@ func TestUnwritableCache(t *testing.T) {
 	newTestHub(t)
 	t.Setenv("HF_HOME", os.DevNull)
 	_, err := fetch(t, "org/name", Options{})
-	wantError(t, err, "cannot write to the model cache", "HF_HOME")
+	testutil.ErrorContains(t, err, "cannot write to the model cache", "HF_HOME")
 }
 
 func TestTokenGoesOnlyToTheHub(t *testing.T) {
@@ -292,5 +294,5 @@ func TestSettings(t *testing.T) {
 	}
 	t.Setenv("HF_ENDPOINT", "mirror.example")
 	_, err := readSettings()
-	wantError(t, err, "HF_ENDPOINT", "https://")
+	testutil.ErrorContains(t, err, "HF_ENDPOINT", "https://")
 }

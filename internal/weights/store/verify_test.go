@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 // harms are what a crash or a full disk does to a file.
@@ -25,7 +27,7 @@ var harms = map[string]func(data []byte) []byte{
 func harm(t *testing.T, path string, change func([]byte) []byte) {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err, os.WriteFile(path, change(data), 0o666))
+	testutil.NoError(t, err, os.WriteFile(path, change(data), 0o666))
 }
 
 // serve resolves and loads a model as a server does.
@@ -42,9 +44,9 @@ func loads() error { return nil }
 func wantRefusedByAll(t *testing.T, model string, want ...string) {
 	t.Helper()
 	_, err := Resolve(t.Context(), model, Options{})
-	wantError(t, err, want...)
-	wantError(t, serve(t, model, loads), want...)
-	wantError(t, serve(t, model, func() error { return errors.New("a symptom") }), want...)
+	testutil.ErrorContains(t, err, want...)
+	testutil.ErrorContains(t, serve(t, model, loads), want...)
+	testutil.ErrorContains(t, serve(t, model, func() error { return errors.New("a symptom") }), want...)
 }
 
 func TestDamageIsRefusedAndDownloadedAgain(t *testing.T) {
@@ -59,7 +61,7 @@ func TestDamageIsRefusedAndDownloadedAgain(t *testing.T) {
 		"mirror": func(t *testing.T) string { return hub(t).mirror("1-2", false, nil).repo },
 		"published prefix": func(t *testing.T) string {
 			newFakeS3(t)
-			must(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
+			testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
 			return testAddress
 		},
 		"synced prefix": func(t *testing.T) string { newFakeS3(t).sync(model); return testAddress },
@@ -73,7 +75,7 @@ func TestDamageIsRefusedAndDownloadedAgain(t *testing.T) {
 		t.Run(source, func(t *testing.T) {
 			name := prepare(t)
 			found, err := Resolve(t.Context(), name, Options{})
-			must(t, err)
+			testutil.NoError(t, err)
 			for _, file := range namesIn(found.Dir) {
 				for _, change := range harms {
 					harm(t, filepath.Join(found.Dir, file), change)
@@ -84,7 +86,7 @@ func TestDamageIsRefusedAndDownloadedAgain(t *testing.T) {
 					t.Setenv("HF_HUB_OFFLINE", "")
 
 					_, err = Resolve(t.Context(), name, Options{Repair: true})
-					must(t, err, serve(t, name, loads))
+					testutil.NoError(t, err, serve(t, name, loads))
 					wantResolved(t, name, model)
 				}
 			}
@@ -97,7 +99,7 @@ func TestDamagedPublishedFolderIsRefused(t *testing.T) {
 	for file := range model {
 		for _, change := range harms {
 			dest := t.TempDir()
-			must(t, Publish(t.Context(), dest, PublishOptions{}, model.write), serve(t, dest, loads))
+			testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{}, model.write), serve(t, dest, loads))
 			harm(t, filepath.Join(dest, file), change)
 			wantRefusedByAll(t, dest, file, manifestFile)
 		}
@@ -115,7 +117,7 @@ func TestDamagedBlobIsNotTakenIntoANewCommit(t *testing.T) {
 func TestLostBlobIsNotAnAbsentTemplate(t *testing.T) {
 	h := newTestHub(t)
 	blob, err := filepath.EvalSymlinks(filepath.Join(mustFetch(t, h.repo, Options{}).Dir, "chat_template.jinja"))
-	must(t, err, os.Remove(blob))
+	testutil.NoError(t, err, os.Remove(blob))
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	wantRefusedByAll(t, h.repo, "chat_template.jinja is missing")
 }
@@ -123,9 +125,9 @@ func TestLostBlobIsNotAnAbsentTemplate(t *testing.T) {
 func TestRepairSparesAFileThatSomebodyPutThere(t *testing.T) {
 	h := newTestHub(t)
 	dir, edited := mustFetch(t, h.repo, Options{}).Dir, files{configFile: []byte("edited")}
-	must(t, os.Remove(filepath.Join(dir, configFile)), edited.write(dir))
+	testutil.NoError(t, os.Remove(filepath.Join(dir, configFile)), edited.write(dir))
 	_, err := fetch(t, h.repo, Options{Repair: true})
-	wantError(t, err, configFile, "move it out")
+	testutil.ErrorContains(t, err, configFile, "move it out")
 	if got, _ := os.ReadFile(filepath.Join(dir, configFile)); string(got) != "edited" {
 		t.Errorf("the file became %s", got)
 	}
@@ -133,9 +135,9 @@ func TestRepairSparesAFileThatSomebodyPutThere(t *testing.T) {
 
 func TestFolderReplacedWhileLoading(t *testing.T) {
 	dest, model := t.TempDir(), newModel(1, 100)
-	must(t, Publish(t.Context(), dest, PublishOptions{}, model.write))
+	testutil.NoError(t, Publish(t.Context(), dest, PublishOptions{}, model.write))
 	model[configFile] = []byte("{}") // so the weights' checksum still holds
-	wantError(t, serve(t, dest, func() error { return Publish(t.Context(), dest, PublishOptions{Force: true}, model.write) }), "replaced")
+	testutil.ErrorContains(t, serve(t, dest, func() error { return Publish(t.Context(), dest, PublishOptions{Force: true}, model.write) }), "replaced")
 }
 
 func TestOnlyServingFallsBack(t *testing.T) {
@@ -145,7 +147,7 @@ func TestOnlyServingFallsBack(t *testing.T) {
 		t.Helper()
 		for _, o := range []Options{{}, {Repair: true}, {Fallback: IfUnreachable}, {Fallback: Always}} {
 			if got, err := fetch(t, h.repo, o); o.Fallback < needed {
-				wantError(t, err, cause, old.Dir)
+				testutil.ErrorContains(t, err, cause, old.Dir)
 			} else if got != old {
 				t.Errorf("%+v gave %+v, %v", o, got, err)
 			}
@@ -166,7 +168,7 @@ func TestOnlyServingDoesWithoutTheStore(t *testing.T) {
 	s.sync(model)
 	cached := wantFetched(t, model).Dir
 	s.Close()
-	wantError(t, fetchError(t), "cannot reach", cached)
+	testutil.ErrorContains(t, fetchError(t), "cannot reach", cached)
 }
 
 func TestAdapterReachesTheCheck(t *testing.T) {
@@ -192,7 +194,7 @@ func TestAdapterReachesTheCheck(t *testing.T) {
 		},
 		"published prefix": func(t *testing.T) string {
 			s := newFakeS3(t)
-			must(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
+			testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
 			wantFetched(t, model)
 			s.sync(adapter)
 			return testAddress
@@ -201,17 +203,17 @@ func TestAdapterReachesTheCheck(t *testing.T) {
 		t.Run(source, func(t *testing.T) {
 			name := prepare(t)
 			config, err := Resolve(t.Context(), name, Options{ConfigOnly: true})
-			must(t, err)
-			wantError(t, refuseAdapter(config.Dir), "an adapter")
+			testutil.NoError(t, err)
+			testutil.ErrorContains(t, refuseAdapter(config.Dir), "an adapter")
 			_, err = Resolve(t.Context(), name, Options{Check: refuseAdapter, Fallback: Always})
-			wantError(t, err, "an adapter")
+			testutil.ErrorContains(t, err, "an adapter")
 		})
 	}
 }
 
 func TestTemplateAddedToAPublishedPrefixIsFetched(t *testing.T) {
 	s, model := newFakeS3(t), newModel(1, 100)
-	must(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
+	testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
 	before := wantFetched(t, model)
 	model["chat_template.jinja"] = []byte("added")
 	s.sync(model)
@@ -279,7 +281,7 @@ func TestMirrorWithItsOwnETags(t *testing.T) {
 				for _, data := range wrong {
 					h.edit(func() { h.mirror(etag, listsHashes, files{file: data}) })
 					_, err := fetch(t, h.repo, Options{Repair: true})
-					wantError(t, err, file, "HF_ENDPOINT")
+					testutil.ErrorContains(t, err, file, "HF_ENDPOINT")
 				}
 			}
 			h.edit(func() { h.mirror(etag, listsHashes, nil) })
@@ -291,7 +293,7 @@ func TestMirrorWithItsOwnETags(t *testing.T) {
 func TestWrongBytesCachedUnderAMirrorsETag(t *testing.T) {
 	h := newTestHub(t).mirror("5f3a-1b", true, nil)
 	cache := newRepoCache(h.cache, repoFolder(h.repo))
-	must(t, files{"5f3a-1b": make([]byte, len(h.files[weightsFile]))}.write(cache.blob("")), cache.link(h.commit, weightsFile, "5f3a-1b"))
+	testutil.NoError(t, files{"5f3a-1b": make([]byte, len(h.files[weightsFile]))}.write(cache.blob("")), cache.link(h.commit, weightsFile, "5f3a-1b"))
 	wantRefusedByAll(t, h.repo, "model.safetensors does not match its checksum")
 	h.wantModel(t, mustFetch(t, h.repo, Options{Repair: true}).Dir)
 }
@@ -300,10 +302,10 @@ func TestDefaultTemplateInASubfolderIsNotLost(t *testing.T) {
 	s, dir := newFakeS3(t), t.TempDir()
 	s.sync(newModel(1, 100))
 	s.sync(files{defaultTemplate: nil})
-	wantError(t, fetchError(t), defaultTemplate, "move")
-	must(t, files{"default.jinja": nil}.write(filepath.Join(dir, templateFolder)))
+	testutil.ErrorContains(t, fetchError(t), defaultTemplate, "move")
+	testutil.NoError(t, files{"default.jinja": nil}.write(filepath.Join(dir, templateFolder)))
 	_, err := ModelFiles(dir)
-	wantError(t, err, defaultTemplate, "move")
+	testutil.ErrorContains(t, err, defaultTemplate, "move")
 }
 
 func TestArchitectureIsCheckedFirst(t *testing.T) {
@@ -313,13 +315,13 @@ func TestArchitectureIsCheckedFirst(t *testing.T) {
 	t.Setenv("HF_ENDPOINT", h.api.URL)
 	for _, model := range []string{h.repo, testAddress, t.TempDir()} {
 		_, err := Resolve(t.Context(), model, o)
-		wantError(t, err, "unsupported")
+		testutil.ErrorContains(t, err, "unsupported")
 	}
 }
 
 func TestPrefixOverwrittenUnderItsManifest(t *testing.T) {
 	s, model := newFakeS3(t), newModel(1, 100)
-	must(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
+	testutil.NoError(t, Publish(t.Context(), testAddress, PublishOptions{}, model.write))
 	wantFetched(t, model)
 	s.sync(files{weightsFile: newModel(2, 100)[weightsFile]})
 	wantRefusedByAll(t, testAddress, "model.safetensors does not match its checksum")
