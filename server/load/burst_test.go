@@ -2,7 +2,6 @@ package load
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -22,8 +21,6 @@ import (
 )
 
 const burstSize = 3600
-
-var waiting = flag.Int("waiting", 200, "how many requests TestAWaitingRequestIsSmall sends")
 
 func TestABurstOfStreamsCompletes(t *testing.T) {
 	if refused := burst(t, engine.Options{}); refused > 0 {
@@ -120,8 +117,10 @@ func probe(c *apiclient.Client) error {
 	return err
 }
 
-// Each request has a chat7 prompt's bytes, and a connection of its own.
-func TestAWaitingRequestIsSmall(t *testing.T) {
+func TestAWaitingRequestIsSmall(t *testing.T) { checkWaitingRequests(t, 200) }
+
+// checkWaitingRequests gives each request a chat7 prompt's bytes, and a connection of its own.
+func checkWaitingRequests(t *testing.T, waiting int) {
 	const limit = 100_000
 	prose := string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))
 	prompt := strings.ToValidUTF8(strings.Repeat(prose, 1+6000/len(prose))[:6000], "")
@@ -142,10 +141,10 @@ func TestAWaitingRequestIsSmall(t *testing.T) {
 				return p.memory()
 			}
 			before := add(20)
-			after := add(*waiting)
-			live, held := (after.Live-before.Live)/int64(*waiting), (after.Held-before.Held)/int64(*waiting)
+			after := add(waiting)
+			live, held := (after.Live-before.Live)/int64(waiting), (after.Held-before.Held)/int64(waiting)
 			t.Logf("a waiting request takes %d bytes, or %d with its share of the heap's gaps", live, held)
-			if live > limit || *waiting >= burstSize && held > limit { // among few, the gaps are mostly chance
+			if live > limit || waiting >= burstSize && held > limit { // among few, the gaps are mostly chance
 				t.Errorf("that is above %d", limit)
 			}
 		})

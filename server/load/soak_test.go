@@ -111,6 +111,13 @@ func TestSoak(t *testing.T) {
 	testutil.WaitFor(t, fmt.Sprint("no more than ", goroutines, " goroutines"), func() bool { return runtime.NumGoroutine() <= goroutines })
 	now := liveHeap()
 	t.Logf("%d requests: %v; the heap went from %d to %d bytes", s.sent, s.seen, heap, now)
+	for _, outcome := range []string{
+		"plain as alone", "invalid as alone", "poisoned as alone", "cancelled and cut off", "stalled and cut off", "refused", "failed with the device",
+	} {
+		if s.seen[outcome] == 0 {
+			t.Errorf("no request was %s", outcome)
+		}
+	}
 	if now > heap+leeway {
 		t.Error("the heap has grown")
 	}
