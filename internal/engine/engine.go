@@ -10,7 +10,6 @@ import (
 // Engine serves one model. It is safe for concurrent use.
 type Engine struct {
 	info   Info
-	labels Labels
 	limits limits
 	text   text
 	queue  *queue
@@ -29,9 +28,9 @@ type Info struct {
 	KVType            string // "f16" or "fp8"
 	Reasoning         reasoning.Format
 	Vocabulary        int
-	Labels            int // of a sequence classifier; zero for a model that generates text
-	Context           int // the most tokens in a prompt and one choice's output together
-	UsualOutput       int // see [Options.UsualOutput]
+	Labels            model.Labels // empty unless the task is Classify
+	Context           int          // the most tokens in a prompt and one choice's output together
+	UsualOutput       int          // see [Options.UsualOutput]
 	Pages, PageSize   int
 	WeightBytes       int64
 	PageBytes         int64

@@ -107,11 +107,11 @@ func checkRoles(dir string, o Options) error {
 		return fmt.Errorf("reward_max_input_tokens is %d, but the reward model's context is %d tokens: lower it or leave it out",
 			o.Reward.MaxInputTokens, config.Context)
 	}
-	_, err = o.Reward.label(LabelsOf(config))
+	_, err = o.Reward.label(config.Labels)
 	return err
 }
 
-func (o *RewardOptions) label(labels Labels) (int, error) {
+func (o *RewardOptions) label(labels model.Labels) (int, error) {
 	label, err := labels.Choose(o.Label)
 	if err != nil {
 		return 0, fmt.Errorf("reward_label (or --reward-label) %w", err)
@@ -168,7 +168,6 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, UsualOutput: o.UsualOutput,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
-		labels: LabelsOf(config),
 		limits: limits{usualOutput: o.UsualOutput, vocabulary: config.Vocabulary, padToken: config.PadToken, task: config.Task, pool: pool, schedule: scheduler.Config{
 			Pages: spec.Pages, PageSize: spec.PageSize,
 			StepTokens: o.MaxBatchTokens, StepPrompts: o.PrefillBatch, StepSequences: o.DecodeBatch,
@@ -179,7 +178,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	}
 	l := &loop{
 		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
-		runner: runner, forward: m.Forward, task: config.Task, labels: config.Labels, runsAhead: room.RunsAhead,
+		runner: runner, forward: m.Forward, task: config.Task, labels: len(config.Labels.Names), runsAhead: room.RunsAhead,
 		endTokens:    m.text.endTokens(config.EndTokens, config.Vocabulary),
 		queueTimeout: o.QueueTimeout, onStep: o.OnStep,
 	}
@@ -201,7 +200,7 @@ func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) 
 		return nil, nil, errors.New("its share of the memory holds fewer tokens than reward_max_input_tokens: " +
 			"lower that, free some memory, or quantize the models")
 	}
-	label, err := o.label(e.labels)
+	label, err := o.label(e.info.Labels)
 	if err != nil {
 		return nil, nil, err
 	}

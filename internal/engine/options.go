@@ -58,7 +58,7 @@ type RewardOptions struct {
 	Dir       string
 	Format    kernels.Format
 	Formatter formatter.Config
-	Label     string // see [Labels.Choose]
+	Label     string // see [model.Labels.Choose]
 	// MaxInputTokens is the model's context unless set.
 	MaxInputTokens int
 	OnStep         func(tokens int)

@@ -129,7 +129,7 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]Reward, Summa
 	}
 	rewards := make([]Reward, len(inputs))
 	for i, logits := range events[0].Logits {
-		rewards[i] = Reward{s.engine.labels.Values(logits)[s.label], inputs[i].Text, inputs[i].Partial}
+		rewards[i] = Reward{s.engine.info.Labels.Values(logits)[s.label], inputs[i].Text, inputs[i].Partial}
 	}
 	return rewards, summary
 }

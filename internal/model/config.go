@@ -32,13 +32,7 @@ type Config struct {
 	// Attention has an entry for each layer.
 	Attention []Attention
 
-	// Labels counts a sequence classifier's logits. It is zero for a model that generates text.
-	Labels int
-	// LabelNames has an entry for each logit: LABEL_0 and so on, where config.json names none.
-	LabelNames []string
-	// Logits become probabilities by a softmax, unless each has a sigmoid of its own (MultiLabel) or
-	// is a value as it stands (Regression).
-	MultiLabel, Regression bool
+	Labels Labels // empty unless the task is Classify
 	// A classifier reads its input at the last token that is not PadToken, which is -1 if there is none.
 	PadToken int32
 

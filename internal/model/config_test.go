@@ -157,8 +157,8 @@ func TestEndTokens(t *testing.T) {
 }
 
 func TestLabels(t *testing.T) {
-	if c := mustRead(t, "gpt2", `, "id2label": {"0": "a"}`); c.Labels != 0 || c.LabelNames != nil {
-		t.Errorf("a generator has %d labels, %q", c.Labels, c.LabelNames)
+	if c := mustRead(t, "gpt2", `, "id2label": {"0": "a"}`); c.Task != Generate || c.Labels.Names != nil {
+		t.Errorf("a generator has task %d, labels %q", c.Task, c.Labels.Names)
 	}
 	for fields, want := range map[string][]string{
 		``:                         {"LABEL_0", "LABEL_1"},
@@ -171,8 +171,8 @@ func TestLabels(t *testing.T) {
 		`, "id2label": {"0": "LABEL_0", "1": "LABEL_1"}, "label2id": {"safe": 0, "unsafe": 1}`: {"safe", "unsafe"},
 		`, "id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0, "LABEL_1": 1}`:             {"LABEL_0"},
 	} {
-		if c := mustRead(t, "gpt2", classifier+fields); c.Labels != len(want) || !slices.Equal(c.LabelNames, want) {
-			t.Errorf("%s: got %d labels, %q", fields, c.Labels, c.LabelNames)
+		if c := mustRead(t, "gpt2", classifier+fields); c.Task != Classify || !slices.Equal(c.Labels.Names, want) {
+			t.Errorf("%s: got task %d, labels %q", fields, c.Task, c.Labels.Names)
 		}
 	}
 }
@@ -191,7 +191,7 @@ func TestClassifierSettings(t *testing.T) {
 		`, "problem_type": "regression", "pad_token_id": 50256`:               {regression: true, pad: 50256},
 		`, "pad_token_id": 50257`:                                             {pad: -1},
 	} {
-		if c := mustRead(t, "gpt2", classifier+fields); (read{c.MultiLabel, c.Regression, c.PadToken}) != want {
+		if c := mustRead(t, "gpt2", classifier+fields); (read{c.Labels.multiLabel, c.Labels.regression, c.PadToken}) != want {
 			t.Errorf("%s: got %+v", fields, c)
 		}
 	}

@@ -28,7 +28,7 @@ func usualNames(c *Config) names {
 	return n
 }
 
-func logitWidth(c *Config) int { return cmp.Or(c.Labels, c.Vocabulary) }
+func logitWidth(c *Config) int { return cmp.Or(len(c.Labels.Names), c.Vocabulary) }
 
 // addModel plans the whole model.
 func (p *plan) addModel(n names) {

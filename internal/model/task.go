@@ -1,9 +1,6 @@
 package model
 
 import (
-	"cmp"
-	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
@@ -53,54 +50,9 @@ func refuseCustomClass(s *checkpoint.Settings, auto, usual string) {
 
 func (c *Config) readClassifier(s *checkpoint.Settings) {
 	c.Task, c.TiedHead = Classify, false
-	c.LabelNames = readLabels(s)
-	c.Labels = len(c.LabelNames)
-	const single, multiple, regression = "single_label_classification", "multi_label_classification", "regression"
-	problem := s.Choice("problem_type", single, single, multiple, regression)
-	c.MultiLabel, c.Regression = problem == multiple, problem == regression
+	c.Labels = readLabels(s)
 	// An id outside the vocabulary equals no token. Some configs use -1 for none.
 	if id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary {
 		c.PadToken = int32(id)
 	}
 }
-
-// readLabels names a classifier's logits. As in transformers, a num_labels that disagrees with the
-// names replaces them.
-func readLabels(s *checkpoint.Settings) []string {
-	byID, byName := s.Object("id2label"), s.Object("label2id")
-	names := make([]string, s.Size("num_labels", cmp.Or(len(byID.Keys()), len(byName.Keys()), 2), maxLabels))
-	unnamed := true
-	if len(byID.Keys()) == len(names) {
-		for id := range names {
-			key := strconv.Itoa(id)
-			switch name := byID.Value(key).(type) {
-			case string, float64, bool: // data sets often have numbers for labels
-				names[id] = fmt.Sprint(name)
-			default:
-				byID.MustBe(key, "a label's name, since labels are numbered from 0")
-			}
-			unnamed = unnamed && names[id] == defaultLabel(id)
-		}
-	}
-	if !unnamed {
-		return names
-	}
-	for id := range names {
-		names[id] = defaultLabel(id)
-	}
-	// Training scripts that set only label2id leave transformers' own names in id2label.
-	named := map[int]string{}
-	for _, name := range byName.Keys() {
-		if id, err := strconv.Atoi(fmt.Sprint(byName.Value(name))); err == nil && id >= 0 && id < len(names) {
-			named[id] = name
-		}
-	}
-	if len(named) == len(names) && len(named) == len(byName.Keys()) {
-		for id, name := range named {
-			names[id] = name
-		}
-	}
-	return names
-}
-
-func defaultLabel(id int) string { return "LABEL_" + strconv.Itoa(id) }

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
@@ -144,7 +143,7 @@ func (a *artifact) readConfig(dir string) (err error) {
 		if a.config.Task == model.Generate {
 			return fmt.Errorf("reward_model is %s, which generates text: give a sequence classifier", a.source)
 		}
-		if _, err := engine.LabelsOf(a.config).Choose(a.label); err != nil {
+		if _, err := a.config.Labels.Choose(a.label); err != nil {
 			return fmt.Errorf("reward_label %w", err)
 		}
 	}

@@ -32,11 +32,11 @@ func (s *v2Settings) outputs(m *serving.Model) []v2Output {
 		return data
 	}}
 	if m.Classifies() {
-		logits := v2Output{tensorSpec{"logits", typeFP32, shape{varies, int64(m.Info.Labels)}}, m.Label == nil, allLogits}
+		logits := v2Output{tensorSpec{"logits", typeFP32, shape{varies, int64(len(m.Info.Labels.Names))}}, m.Label == nil, allLogits}
 		if m.Label == nil {
 			return []v2Output{logits, inputTokens}
 		}
-		score := func(c *v2Choice) any { return float32(m.Engine.Labels().Values(c.logits)[*m.Label]) }
+		score := func(c *v2Choice) any { return float32(m.Info.Labels.Values(c.logits)[*m.Label]) }
 		return []v2Output{{spec("score", typeFP32), true, eachChoice(score)}, logits, inputTokens}
 	}
 	return []v2Output{

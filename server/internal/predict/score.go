@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -14,7 +15,7 @@ import (
 // scorePredictor is the [predictor] of a sequence classifier.
 type scorePredictor struct {
 	*predictCall
-	labels engine.Labels
+	labels model.Labels
 	label  *int // nil if the predictions have no score
 }
 
@@ -36,7 +37,7 @@ func newScorePredictor(c *predictCall, request *penstockv1.PredictRequest) (_ pr
 	if candidates > wire.MaxInputs {
 		return nil, wire.Invalid("instances", "have more than %d candidates in all; send fewer at a time", wire.MaxInputs)
 	}
-	p := scorePredictor{c, m.Engine.Labels(), m.Label}
+	p := scorePredictor{c, m.Info.Labels, m.Label}
 	if name := request.GetRewardLabel(); name != "" || p.label == nil && candidates > 0 {
 		label, err := p.labels.Choose(name)
 		if err != nil {

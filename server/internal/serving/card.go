@@ -39,7 +39,7 @@ func (s *Models) Card(m *Model, name string) Card {
 		Name: name, Ready: true, ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
 		Context: m.Info.Context, Vocabulary: m.Info.Vocabulary, Architecture: m.Info.Architecture,
 		Revision: m.Revision, Version: m.Version, Profile: m.Info.Profile, KVType: m.Info.KVType,
-		Labels: m.Engine.Labels().Names, RewardModel: cmp.Or(m.RewardName, client.Public(m.Submission.RewardURL)),
+		Labels: m.Info.Labels.Names, RewardModel: cmp.Or(m.RewardName, client.Public(m.Submission.RewardURL)),
 		Device: m.Info.Device, Hardware: m.Info.DeviceDescription, Replicas: len(m.replicas.All), Build: s.build,
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/model"
 )
 
 // engineMetrics are the histograms of one engine.
@@ -13,9 +14,9 @@ type engineMetrics struct {
 
 // newEngineMetrics registers the metrics of a model's engine.
 func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, revision, version string) *engineMetrics {
-	model := e.Info()
-	labels := prometheus.Labels{"role": "generator", "device": model.Device}
-	if model.Labels > 0 {
+	served := e.Info()
+	labels := prometheus.Labels{"role": "generator", "device": served.Device}
+	if served.Task == model.Classify {
 		labels["role"] = "reward"
 	}
 	registry = prometheus.WrapRegistererWith(labels, registry)
@@ -24,7 +25,7 @@ func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, re
 		Name: "info", Help: "The build and the weights. Always 1.",
 		ConstLabels: prometheus.Labels{
 			"version": version, "model": name, "revision": revision,
-			"profile": model.Profile, "architecture": model.Architecture,
+			"profile": served.Profile, "architecture": served.Architecture,
 		},
 	})
 	info.Set(1)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -58,7 +59,7 @@ func (s *Models) Set(m Loaded) (err error) {
 	if served.Classifies() { // it is both the submission's model and a reward model
 		served.Format = m.Submission.RewardFormatter.Over(served.Format)
 		served.Defaults.MaxInputTokens = cmp.Or(m.Submission.RewardMaxInputTokens, served.Defaults.MaxInputTokens)
-		if label, err := m.Engine.Labels().Choose(string(m.Submission.RewardLabel)); err == nil {
+		if label, err := served.Info.Labels.Choose(string(m.Submission.RewardLabel)); err == nil {
 			served.Label = &label
 		} else if m.Submission.RewardLabel != "" {
 			return fmt.Errorf("reward_label (or --reward-label) %w", err)
@@ -86,7 +87,7 @@ func (s *Models) Set(m Loaded) (err error) {
 	return nil
 }
 
-func (m *Model) Classifies() bool { return m.Info.Labels > 0 }
+func (m *Model) Classifies() bool { return m.Info.Task == model.Classify }
 
 // checkDefaults refuses those with which even the shortest request would fail.
 func (m *Model) checkDefaults() error {

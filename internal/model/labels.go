@@ -1,23 +1,72 @@
-package engine
+package model
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 )
 
 // Labels are what a sequence classifier's logits stand for.
 type Labels struct {
-	Names                  []string
+	// Names has an entry for each logit: LABEL_0 and so on, where config.json names none.
+	Names []string
+	// Logits become probabilities by a softmax, unless each has a sigmoid of its own (multiLabel) or
+	// is a value as it stands (regression).
 	multiLabel, regression bool
 }
 
-// LabelsOf gives those of a model that need not be loaded.
-func LabelsOf(c *model.Config) Labels { return Labels{c.LabelNames, c.MultiLabel, c.Regression} }
+func readLabels(s *checkpoint.Settings) Labels {
+	const single, multiple, regression = "single_label_classification", "multi_label_classification", "regression"
+	names := readLabelNames(s)
+	problem := s.Choice("problem_type", single, single, multiple, regression)
+	return Labels{Names: names, multiLabel: problem == multiple, regression: problem == regression}
+}
+
+// readLabelNames names a classifier's logits. As in transformers, a num_labels that disagrees with the
+// names replaces them.
+func readLabelNames(s *checkpoint.Settings) []string {
+	byID, byName := s.Object("id2label"), s.Object("label2id")
+	names := make([]string, s.Size("num_labels", cmp.Or(len(byID.Keys()), len(byName.Keys()), 2), maxLabels))
+	unnamed := true
+	if len(byID.Keys()) == len(names) {
+		for id := range names {
+			key := strconv.Itoa(id)
+			switch name := byID.Value(key).(type) {
+			case string, float64, bool: // data sets often have numbers for labels
+				names[id] = fmt.Sprint(name)
+			default:
+				byID.MustBe(key, "a label's name, since labels are numbered from 0")
+			}
+			unnamed = unnamed && names[id] == defaultLabel(id)
+		}
+	}
+	if !unnamed {
+		return names
+	}
+	for id := range names {
+		names[id] = defaultLabel(id)
+	}
+	// Training scripts that set only label2id leave transformers' own names in id2label.
+	named := map[int]string{}
+	for _, name := range byName.Keys() {
+		if id, err := strconv.Atoi(fmt.Sprint(byName.Value(name))); err == nil && id >= 0 && id < len(names) {
+			named[id] = name
+		}
+	}
+	if len(named) == len(names) && len(named) == len(byName.Keys()) {
+		for id, name := range named {
+			names[id] = name
+		}
+	}
+	return names
+}
+
+func defaultLabel(id int) string { return "LABEL_" + strconv.Itoa(id) }
 
 // Choose finds the label that gives the score, by name or number. With no name given, that is the only
 // label, or the second of two unnamed ones: for any others, a guess could reward the worst reply. An
@@ -71,6 +120,3 @@ func (l Labels) Values(logits []float32) []float64 {
 	}
 	return values
 }
-
-// Labels are empty for a model that generates text.
-func (e *Engine) Labels() Labels { return e.labels }
