@@ -19,6 +19,9 @@ import (
 // keeps weights and activations in BF16. The simulator gives up to 0.027, and hardware rounds differently.
 const bf16Tolerance = 0.05
 
+// bf16WorstTolerance bounds that of any one token.
+const bf16WorstTolerance = 0.5
+
 // nearTie is the gap between two tokens' logprobs that an error of that size in each can close.
 const nearTie = 2 * bf16Tolerance
 
@@ -33,11 +36,7 @@ func openOnGPU(t *testing.T, dir string, o Options) *sequence {
 
 func wantCloseInBF16(t *testing.T, what string, got, want []float32) {
 	t.Helper()
-	difference := meanDifference(t, got, want)
-	t.Logf("%s: mean difference %.5f", what, difference)
-	if !(difference <= bf16Tolerance) {
-		t.Errorf("%s: the mean difference is above %v", what, bf16Tolerance)
-	}
+	wantWithin(t, what, got, want, bf16Tolerance, bf16WorstTolerance)
 }
 
 // wantGreedy wants each generated token to be the reference's best after those before it, or nearly tied with that.

@@ -13,11 +13,11 @@ import (
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
-// tolerance bounds the mean difference from transformers' logprobs. What remains is the rounding
-// of keys and values to 16 bits.
-const tolerance = 0.005
+// tolerance bounds the mean difference from transformers' logprobs, and worstTolerance that of any
+// one token. What remains is the rounding of keys and values to 16 bits.
+const tolerance, worstTolerance = 0.005, 0.05
 
-// roundedActivations bounds it where the CPU multiplies with integer weights, in 8 bits.
+// roundedActivations bounds the mean where the CPU multiplies with integer weights, in 8 bits.
 const roundedActivations = 0.06
 
 // withConfig copies a tiny model, and edits its config.json.
@@ -176,10 +176,19 @@ func meanDifference(t testing.TB, got, want []float32) float64 {
 
 func wantClose(t testing.TB, what string, got, want []float32) {
 	t.Helper()
-	difference := meanDifference(t, got, want)
-	t.Logf("%s: mean difference %.5f", what, difference)
-	if !(difference <= tolerance) {
-		t.Errorf("%s: the mean difference is above %v", what, tolerance)
+	wantWithin(t, what, got, want, tolerance, worstTolerance)
+}
+
+// wantWithin bounds the mean difference and the worst, since one wrong token hardly moves the mean.
+func wantWithin(t testing.TB, what string, got, want []float32, meanLimit, worstLimit float64) {
+	t.Helper()
+	mean, worst := meanDifference(t, got, want), 0.0
+	for i := range got {
+		worst = max(worst, math.Abs(float64(got[i]-want[i])))
+	}
+	t.Logf("%s: mean difference %.5f, worst %.5f", what, mean, worst)
+	if !(mean <= meanLimit && worst <= worstLimit) {
+		t.Errorf("%s: the limits are a mean of %v and a worst of %v", what, meanLimit, worstLimit)
 	}
 }
 

@@ -18,7 +18,7 @@ func TestRealModels(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir, want := fixture.Real(t, hubName), fixture.ReadReference(t, name)
 			if revision := filepath.Base(dir); revision != want.Revision {
-				t.Logf("the hub gave revision %s; testdata/make_real.py last saw %s", revision, want.Revision)
+				t.Fatalf("the fixture gave revision %s, but testdata/make_real.py made the reference from %s", revision, want.Revision)
 			}
 			if !slices.Equal(encodeProse(t, dir), want.Tokens) {
 				t.Error("the prose has other token ids than transformers gives it")
