@@ -75,7 +75,7 @@ func (p *plan) addPositions(n names) {
 func (p *plan) addLayer(l *layer, n names, index int) {
 	c := p.model.config
 	l.attention = kernels.Attention{Layer: index, Scale: c.Attention[index].Scale, Window: c.Attention[index].Window}
-	p.products = append(p.products, nil)
+	p.matmuls = append(p.matmuls, nil)
 	c.layout.addLayer(p, l, n.prefix, index)
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// linear describes layers that read the same input.
+// linear describes linear layers that read the same input, such as the query, key and value projections.
 type linear struct {
 	inputs     int
 	bias       bool
@@ -26,10 +26,10 @@ type part struct {
 // linear plans one matrix that fuses the parts.
 func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) kernels.MatrixSpec {
 	spec := kernels.MatrixSpec{Activation: l.activation}
-	var product Product
+	var matmul Matmul
 	for _, part := range parts {
 		tensor := p.weights(l, part)
-		product, spec.Parts = append(product, Linear{part.name, tensor}), append(spec.Parts, tensor)
+		matmul, spec.Parts = append(matmul, Linear{part.name, tensor}), append(spec.Parts, tensor)
 		if l.bias {
 			spec.Bias = append(spec.Bias, p.values(part.name+".bias", part.outputs)...)
 		}
@@ -37,10 +37,10 @@ func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) kernels.Matr
 	if p.err != nil {
 		return spec
 	}
-	layer := &p.products[len(p.products)-1]
-	*layer = append(*layer, product)
+	layer := &p.matmuls[len(p.matmuls)-1]
+	*layer = append(*layer, matmul)
 
-	spec.Format = p.convert(spec.Parts, product)
+	spec.Format = p.convert(spec.Parts, matmul)
 	spec.Arithmetic = p.arithmeticFor(spec.Format)
 	if err := spec.Validate(); err != nil {
 		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", parts[0].name, err)
@@ -49,8 +49,8 @@ func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) kernels.Matr
 	return spec
 }
 
-// widened is a tensor as floats of a type, with an error for a weight that overflows it.
-func widened(name string, t kernels.Tensor, dtype kernels.DType) kernels.Tensor {
+// dequantized converts a tensor to floats of a type. Reading it fails if a weight overflows that type.
+func dequantized(name string, t kernels.Tensor, dtype kernels.DType) kernels.Tensor {
 	out := round.Floats(t, dtype)
 	read := out.Read
 	out.Read = func(dst []byte, first int) error {
@@ -84,19 +84,19 @@ func (p *plan) codes(layer string, rows, cols int) (kernels.Tensor, bool) {
 }
 
 // convert readies the parts of one matrix for a backend, and gives the format to hold them in.
-func (p *plan) convert(parts []kernels.Tensor, product Product) kernels.Format {
+func (p *plan) convert(parts []kernels.Tensor, matmul Matmul) kernels.Format {
 	first := parts[0]
 	isCodes := func(t kernels.Tensor) bool { return t.DType.Format() != kernels.AsStored }
 	differs := func(t kernels.Tensor) bool { return t.DType != first.DType || t.Group != first.Group }
 	switch quantized := slices.ContainsFunc(parts, isCodes); {
 	case quantized && slices.ContainsFunc(parts, differs):
-		// Only floats can hold parts that a checkpoint quantized in different ways, or not at all.
+		// A matrix has one format, so parts that the checkpoint stores in different ways all become floats.
 		dtype := kernels.F16
 		if slices.ContainsFunc(parts, func(t kernels.Tensor) bool { return t.DType == kernels.F32 }) {
 			dtype = kernels.F32
 		}
 		for i := range parts {
-			parts[i] = widened(product[i].Name, parts[i], dtype)
+			parts[i] = dequantized(matmul[i].Name, parts[i], dtype)
 		}
 	case !quantized && p.format == kernels.Int8:
 		return kernels.Int8 // which backends round to as they pack

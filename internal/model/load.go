@@ -14,7 +14,7 @@ import (
 // Options say how to load a model.
 type Options struct {
 	// Format applies to the layers' matrices, unless the checkpoint has quantized them. Either way the
-	// head and a tied embedding are then held in Int8, except in GPT-2 and classifiers.
+	// head and a tied embedding are then held in Int8, unless the family or the task needs them precise.
 	// Experts take only Int4, which makes them MXFP4.
 	Format kernels.Format
 	// Arithmetic applies to the layers' matrices that can use it. At least one must.
@@ -85,7 +85,7 @@ func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (names, er
 	return n, p.err
 }
 
-// isRecomputed reports the buffers that old versions of transformers saved beside the weights.
+// isRecomputed reports the constant buffers, such as masks, that old versions of transformers saved beside the weights.
 func isRecomputed(name string) bool {
 	return strings.HasSuffix(name, ".rotary_emb.inv_freq") ||
 		strings.HasSuffix(name, ".attn.bias") || strings.HasSuffix(name, ".attn.masked_bias")

@@ -12,8 +12,8 @@ import (
 // ErrNoRoom is wrapped by the error for weights that the device is too small for.
 var ErrNoRoom = errors.New("the model's weights do not fit")
 
-// source gives tensors by name, if they have the shape asked for.
-type source interface {
+// tensorSource gives tensors by name, if they have the shape asked for. It is a checkpoint, or random weights.
+type tensorSource interface {
 	Matrix(name string, rows, cols int) (kernels.Tensor, error)
 	Transposed(name string, rows, cols int) (kernels.Tensor, error)
 	Vector(name string, length int) ([]float32, error)
@@ -22,23 +22,23 @@ type source interface {
 	CacheScales(attention string) (key, value float32, err error)
 }
 
-// plan finds a model's tensors now and loads them later, so that a bad checkpoint is refused
-// before the slow part. Each method names the field of the model that run will fill.
+// plan loads a model in two passes, so that a bad checkpoint is refused before the slow part. Its methods
+// find and check a tensor at once, and queue a step that loads it into dst. Then run takes the steps.
 type plan struct {
 	backend kernels.Backend
 	device  kernels.Device // before the model loads
-	source  source
+	source  tensorSource
 	format  kernels.Format // that layers of floats are converted to
 	model   *Model
 	steps   []func() error
-	bytes   int64 // that the matrices will take, but for padding
+	bytes   int64 // that the matrices will take on the device, not counting padding
 	err     error // the first tensor that was not as expected
 
 	arithmetic   kernels.Arithmetic
 	layerFormats []kernels.Format // of the matrices so far, with repeats
 
-	products   [][]Product // of each layer, as stored
-	foundCodes bool
+	matmuls    [][]Matmul // of each layer, as stored
+	foundCodes bool       // some tensor is stored quantized
 }
 
 func (p *plan) then(step func() error) { p.steps = append(p.steps, step) }
@@ -101,6 +101,7 @@ func (p *plan) rowBytes(spec kernels.MatrixSpec) int {
 	return t.RowBytes()
 }
 
+// cacheScales reads the FP8 KV cache scales that a quantized checkpoint may have.
 func (p *plan) cacheScales(dst *kernels.Attention, name string) {
 	if p.model.config.Quantization.Method != "" {
 		var err error

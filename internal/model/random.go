@@ -44,7 +44,7 @@ func (r *randomWeights) floats(name string, rows, cols int) kernels.Tensor {
 	return cutFrom(r.pool(cols), poolStarts, kernels.BF16.Size(), name, t)
 }
 
-// Codes finds the layers, if they are to be in a format that backends don't round to themselves.
+// Codes gives a layer already quantized if the format is FP8 or Int4. Backends round to Int8 themselves.
 func (r *randomWeights) Codes(_ checkpoint.Quantization, name string, rows, cols int) (kernels.Tensor, bool, error) {
 	if isHead := !strings.Contains(name, "."); isHead || r.format != kernels.FP8 && r.format != kernels.Int4 {
 		return kernels.Tensor{}, false, nil
@@ -65,7 +65,7 @@ func (r *randomWeights) Experts(q checkpoint.Quantization, name string, count, r
 	return tensors, err
 }
 
-// codes stands in for a tensor that is being rounded, with a pool of its first rows.
+// codes avoids quantizing all of t: it quantizes the first rows once, as a pool to cut every row from.
 func (r *randomWeights) codes(name string, t kernels.Tensor) (_ kernels.Tensor, err error) {
 	kind := codeKind{t.DType, t.Cols}
 	if r.codePools[kind] == nil {
@@ -77,7 +77,7 @@ func (r *randomWeights) codes(name string, t kernels.Tensor) (_ kernels.Tensor, 
 
 func (r *randomWeights) CacheScales(string) (key, value float32, err error) { return 0, 0, nil }
 
-// cutFrom takes a tensor's rows from some starts in a pool, which are step bytes apart.
+// cutFrom makes t read each row from a random offset in the pool: one of starts offsets, step bytes apart.
 func cutFrom(pool []byte, starts uint64, step int, name string, t kernels.Tensor) kernels.Tensor {
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
@@ -107,7 +107,7 @@ func (r *randomWeights) Vector(name string, length int) ([]float32, error) {
 	return values, nil
 }
 
-// pool has a variance of 1/cols, so that a product keeps the scale of its input.
+// pool has a variance of 1/cols, so that a matmul keeps the scale of its input.
 func (r *randomWeights) pool(cols int) []byte {
 	if r.pools[cols] == nil {
 		random := rand.New(rand.NewPCG(0, uint64(cols)))

@@ -13,17 +13,17 @@ import (
 // none is loaded.
 type Source struct {
 	Config *Config
-	// Layers lists each layer's matrix products, in the order they run.
-	Layers [][]Product
-	// Others are the tensors that the model uses besides.
+	// Layers lists each layer's matmuls, in the order they run.
+	Layers [][]Matmul
+	// Others are the rest of the tensors that the model uses.
 	Others []checkpoint.Raw
 
 	weights *checkpoint.Weights
 	names   names
 }
 
-// Product is the linear layers that read one input.
-type Product []Linear
+// Matmul is the linear layers that read one input, and so are fused into one matrix.
+type Matmul []Linear
 
 // Linear is a module's name and its weights, with a row for each output however they are stored.
 type Linear struct {
@@ -52,11 +52,11 @@ func OpenSource(dir string) (*Source, error) {
 	if err != nil {
 		return nil, errors.Join(err, weights.Close())
 	}
-	s := &Source{Config: config, Layers: p.products, weights: weights, names: names}
+	s := &Source{Config: config, Layers: p.matmuls, weights: weights, names: names}
 	linear := map[string]bool{}
 	for _, layer := range s.Layers {
-		for _, product := range layer {
-			for _, l := range product {
+		for _, matmul := range layer {
+			for _, l := range matmul {
 				linear[l.Name+".weight"] = true
 			}
 		}
@@ -72,8 +72,8 @@ func OpenSource(dir string) (*Source, error) {
 // Close ends all reading. An error means that what was read can't be trusted.
 func (s *Source) Close() error { return s.weights.Close() }
 
-// LoadLayer makes a model of one layer, to be run with [Model.Trace]. The first layer takes tokens,
-// and no residuals. For any other a token is the number of a row in residuals, its input.
+// LoadLayer makes a model of one layer, to be run with [Model.Trace]. Layer 0 embeds tokens as usual,
+// and ignores residuals. Any other has residuals in place of the embedding, so a token is an index of its rows.
 func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float32, maxRows int) (*Model, error) {
 	config := *s.Config
 	config.Layers = 1
@@ -98,7 +98,7 @@ func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float
 }
 
 // Trace runs a step whose every row is an output, without the head. It exports the input of each
-// product, and then the residuals.
+// matmul, and then the residuals.
 func (m *Model) Trace(ops kernels.Ops) {
 	m.runLayers(tracingOps{ops})
 	ops.Export(m.buffers.selectedResidual.Slice(0, ops.Outputs()))

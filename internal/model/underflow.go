@@ -8,8 +8,9 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// scaleTinyKV plans the scales of a layer whose weights keep its keys or values so small that an F16
-// cache would lose their digits. They come from upper bounds, and so can't cause an overflow.
+// scaleTinyKV guards an F16 cache against underflow. If a layer's weights prove that its keys or values
+// are always below 1, they are scaled up before they are stored. The scales come from upper bounds, so
+// they can't cause an overflow. norm names the norm that feeds qkv.
 func (p *plan) scaleTinyKV(l *layer, norm string, qkv kernels.MatrixSpec) {
 	c := p.model.config
 	gains, shifts := p.values(norm+".weight", c.Hidden), make([]float32, c.Hidden)

@@ -46,13 +46,13 @@ func (c *calibrator) run(ctx context.Context, dir string) (err error) {
 	const roundingCost = 8
 	bar := progress.Start(c.Progress, fmt.Sprintf("calibrating on %d tokens", tokens), len(c.source.Layers)*(len(c.windows)+roundingCost), "")
 	defer bar.Finish()
-	for index, products := range c.source.Layers {
+	for index, matmuls := range c.source.Layers {
 		hessians, err := c.runLayer(ctx, index, bar.Advance)
 		if err != nil {
 			return err
 		}
-		for i, product := range products {
-			if err := c.roundProduct(ctx, product, hessians[i]); err != nil {
+		for i, matmul := range matmuls {
+			if err := c.roundMatmul(ctx, matmul, hessians[i]); err != nil {
 				return err
 			}
 		}
@@ -62,7 +62,7 @@ func (c *calibrator) run(ctx context.Context, dir string) (err error) {
 	return nil
 }
 
-// runLayer advances the residuals, and sums the inputs of each product that can be held in 4 bits.
+// runLayer advances the residuals, and sums the inputs of each matmul that can be held in 4 bits.
 func (c *calibrator) runLayer(ctx context.Context, index int, done func(int)) (hessians []*round.Hessian, err error) {
 	backend, err := c.Calibration.OpenBackend()
 	if err != nil {
@@ -77,10 +77,10 @@ func (c *calibrator) runLayer(ctx context.Context, index int, done func(int)) (h
 	if err != nil {
 		return nil, err
 	}
-	products := c.source.Layers[index]
-	hessians = make([]*round.Hessian, len(products))
-	for i, product := range products {
-		if width := product[0].Cols; round.Group(width) > 0 {
+	matmuls := c.source.Layers[index]
+	hessians = make([]*round.Hessian, len(matmuls))
+	for i, matmul := range matmuls {
+		if width := matmul[0].Cols; round.Group(width) > 0 {
 			hessians[i] = round.NewHessian(width, c.Threads)
 		}
 	}
@@ -97,11 +97,11 @@ func (c *calibrator) runLayer(ctx context.Context, index int, done func(int)) (h
 			return nil, err
 		}
 		values := result.Values
-		for i, product := range products {
+		for i, matmul := range matmuls {
 			if hessians[i] != nil {
-				hessians[i].Add(values[:rows*product[0].Cols])
+				hessians[i].Add(values[:rows*matmul[0].Cols])
 			}
-			values = values[rows*product[0].Cols:]
+			values = values[rows*matmul[0].Cols:]
 		}
 		copy(c.residuals[first*c.source.Config.Hidden:], values)
 		first += rows
@@ -110,17 +110,17 @@ func (c *calibrator) runLayer(ctx context.Context, index int, done func(int)) (h
 	return hessians, nil
 }
 
-func (c *calibrator) roundProduct(ctx context.Context, product model.Product, hessian *round.Hessian) error {
+func (c *calibrator) roundMatmul(ctx context.Context, matmul model.Matmul, hessian *round.Hessian) error {
 	convert := func(t kernels.Tensor) kernels.Tensor { return round.Nearest(t, c.Format) }
 	if hessian != nil {
 		feedback, err := hessian.Factor()
 		if err != nil {
-			return fmt.Errorf("%s: %w", product[0].Name, err)
+			return fmt.Errorf("%s: %w", matmul[0].Name, err)
 		}
 		convert = feedback.Round
 	}
 	var layers []model.Linear
-	for _, l := range product {
+	for _, l := range matmul {
 		layers = append(layers, model.Linear{Name: l.Name, Tensor: convert(l.Tensor)})
 	}
 	return c.writer.write(ctx, layers, nil, func(int) {})

@@ -39,9 +39,9 @@ func Write(ctx context.Context, dest, dir string, o Options) (err error) {
 	o.Threads = cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
 
 	var layers []model.Linear
-	for _, products := range source.Layers {
-		for _, product := range products {
-			for _, l := range product {
+	for _, matmuls := range source.Layers {
+		for _, matmul := range matmuls {
+			for _, l := range matmul {
 				layers = append(layers, model.Linear{Name: l.Name, Tensor: round.Nearest(l.Tensor, o.Format)})
 			}
 		}

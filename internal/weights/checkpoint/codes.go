@@ -13,8 +13,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Codes finds the weights of a linear layer, if they are stored quantized. Whatever the layout,
-// reading gives the same rows of codes, exactly.
+// Codes finds the weights of a linear layer, if they are stored quantized. Whatever the stored layout,
+// the tensor reads as rows in the format that [kernels.Tensor] describes, with nothing rounded.
 func (w *Weights) Codes(q Quantization, name string, rows, cols int) (t kernels.Tensor, found bool, err error) {
 	l := &quantizedLayer{weights: w, Quantization: q, name: name, Tensor: kernels.Tensor{Rows: rows, Cols: cols}}
 	switch {
@@ -67,7 +67,7 @@ func (w *Weights) CacheScales(attention string) (key, value float32, err error) 
 	return key, value, err
 }
 
-// skip accounts for any tensors of a module that make no difference here.
+// skip marks some of a module's tensors as used, if they exist, without reading them.
 func (w *Weights) skip(module string, names ...string) {
 	for _, name := range names {
 		if tensor := w.tensors[module+"."+name]; tensor != nil {
@@ -76,8 +76,8 @@ func (w *Weights) skip(module string, names ...string) {
 	}
 }
 
-// quantizedLayer gathers the tensors that make up one matrix. A layout's function fills it in, and
-// as with settings, the first fault is remembered.
+// quantizedLayer gathers the tensors that make up one matrix. The function for its layout, in
+// layouts.go, fills it in. Its methods keep their first error in err.
 type quantizedLayer struct {
 	kernels.Tensor
 	Quantization
@@ -92,7 +92,7 @@ type quantizedLayer struct {
 	storedGroup int // a multiple of Group, or the whole row
 
 	parts    []*stored
-	scales   *stored // one of them
+	scales   *stored // the part that holds the scales
 	rowsRead atomic.Int64
 }
 
@@ -134,8 +134,9 @@ func (l *quantizedLayer) useScales(part string, down, across int, shape ...int) 
 	}
 }
 
-// useGroups makes it a layer of 4 bits, whose scales tensor counts a row's groups along an axis.
-// A stored group that no backend takes is repeated as smaller ones.
+// useGroups marks the layer as 4-bit, and gives the number of groups in a row, which is the length of an
+// axis of its scales. Backends take groups of 32, 64 or 128, so a stored group of any other size is
+// split into several that repeat its scale.
 func (l *quantizedLayer) useGroups(scales string, axis int) (count int) {
 	count = 1
 	if shape := l.describe(scales).Shape; len(shape) == 2 {
@@ -166,14 +167,14 @@ func (l *quantizedLayer) holdsOnly(part string, value byte) bool {
 	return l.holds(part, func(data []byte) bool { return bytes.Count(data, []byte{value}) == len(data) })
 }
 
-// skipZeros accounts for a tensor that some libraries save though it holds nothing.
+// skipZeros marks a tensor as used if it is all zeros. Some libraries save such placeholders.
 func (l *quantizedLayer) skipZeros(part string) {
 	if l.holdsOnly(part, 0) {
 		l.weights.skip(l.name, part)
 	}
 }
 
-// checkOrder refuses a list of each column's group, unless it is what goes without saying.
+// checkOrder refuses act-order: a g_idx tensor whose groups are not runs of consecutive columns.
 func (l *quantizedLayer) checkOrder(part string) {
 	if l.describe(part).DType == "" {
 		return
@@ -211,7 +212,7 @@ func (l *quantizedLayer) read(dst []byte, first int) error {
 			err = l.parts[0].errHolds("NaN")
 		}
 	}
-	// In most layouts every strip touches every page, so they are released only after the last.
+	// In most layouts any read touches every mapped page, so pages are released only after the last row.
 	if l.rowsRead.Add(int64(count)) >= int64(l.Rows) {
 		for _, part := range l.parts {
 			part.file.release(part.Offsets[0], part.Offsets[1])

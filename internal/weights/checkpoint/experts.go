@@ -7,8 +7,9 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Experts finds a projection of count experts, each with rows outputs and cols inputs. The tensor
-// holds several parts, whose outputs alternate. Each comes back with one expert's rows after another's.
+// Experts finds a projection of count experts, each with rows outputs and cols inputs. The stored tensor
+// may fuse several parts, such as gate and up, whose outputs alternate. The result has a tensor for each
+// part, which stacks the experts' rows.
 func (w *Weights) Experts(q Quantization, name string, count, rows, cols, parts int) ([]kernels.Tensor, error) {
 	tensors := make([]kernels.Tensor, parts)
 	if q.Method != mxfp4 || !w.Has(name+"_blocks") {

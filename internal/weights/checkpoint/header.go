@@ -25,7 +25,7 @@ type entry struct {
 	Offsets [2]int `json:"data_offsets"`
 }
 
-// parseHeader lists the tensors in a safetensors file. They are sure to fill the rest of it.
+// parseHeader lists the tensors in a safetensors file. It checks that they exactly fill the rest of it.
 func parseHeader(file []byte) (map[string]entry, error) {
 	if isLFSPointer(file) {
 		return nil, errLFSPointer
@@ -93,7 +93,7 @@ func parseEntries(header []byte) (map[string]entry, error) {
 	return entries, nil
 }
 
-// checkSize holds a tensor's shape to its offsets.
+// checkSize checks that a tensor's shape and type agree with its offsets.
 func (e entry) checkSize() error {
 	const maxBytes = 1 << 50
 	from, to := e.Offsets[0], e.Offsets[1]

@@ -10,8 +10,8 @@ import (
 // Every layout packs 4-bit fields eight to a little-endian word, lowest first.
 func nibble(words []byte, word, field int) byte { return words[4*word+field/2] >> (field % 2 * 4) & 15 }
 
-// findCompressed reads compressed-tensors, whose codes lie as kernels.Tensor has them. Packed
-// fields are offset by half their range, and zero points are packed down the rows.
+// findCompressed reads compressed-tensors, which stores a row for each output, as [kernels.Tensor] does.
+// Packed fields are offset by half their range. A word of zero points holds those of eight rows.
 func (l *quantizedLayer) findCompressed() {
 	const plain, packed, scales, zeros = "weight", "weight_packed", "weight_scale", "weight_zero_point"
 	l.weights.skip(l.name, "weight_shape", "input_scale", "input_zero_point", "output_scale", "output_zero_point")
@@ -66,7 +66,7 @@ func (l *quantizedLayer) findTransposed(field [8]int) {
 	groups, width := l.useGroups("scales", 0), ceilDiv(l.Rows, 8)
 	l.useScales("scales", 1, l.Rows, groups, l.Rows)
 	points := l.words("qzeros", groups, width)
-	// GPTQ's first format stores one less than the zero point, in which zero wraps round.
+	// GPTQ's first format stores each zero point minus one, modulo 16.
 	l.zero = func(row, group int) byte {
 		return (nibble(points, group*width+row/8, field[row%8]) + l.zeroOffset) & 15
 	}
@@ -111,7 +111,7 @@ func (l *quantizedLayer) findAWQ() {
 	}
 }
 
-// transposeNibbles mirrors 8 × 8 fields by swapping quarters, then their quarters, then theirs.
+// transposeNibbles transposes 8 × 8 fields by swapping the off-diagonal blocks: 4 × 4, then 2 × 2, then 1 × 1.
 func transposeNibbles(square *[8]uint32) {
 	swap := func(i, j, shift int, mask uint32) {
 		differences := (square[i]>>shift ^ square[j]) & mask

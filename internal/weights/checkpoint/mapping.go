@@ -72,8 +72,8 @@ func (m *mapping) release(from, to int) {
 	_ = unix.Madvise(m.data[from:to], unix.MADV_DONTNEED) // only advice: close frees them anyway
 }
 
-// close also reports a file that was written to, since a mapping shows the new bytes, and a cut
-// inside the last page read, which gives zeros instead of a fault.
+// close reports a file that changed while it was mapped, in the two ways that cause no fault: a write
+// shows through the mapping, and a truncation within a page reads as zeros.
 func (m *mapping) close() error {
 	var now unix.Stat_t
 	err := unix.Fstat(int(m.file.Fd()), &now)
@@ -86,8 +86,8 @@ func (m *mapping) close() error {
 	return errors.Join(err, unix.Munmap(m.data), m.file.Close())
 }
 
-// written also catches a copy that puts the modification time back, by a change time that no new
-// link, owner or mode explains.
+// written reports whether a file's contents may have changed. A copy can restore the modification time,
+// so a new change time counts too, unless a new link, owner or mode explains it.
 func written(before, now unix.Stat_t) bool {
 	explained := now.Nlink != before.Nlink || now.Mode != before.Mode || now.Uid != before.Uid || now.Gid != before.Gid
 	return now.Size != before.Size || now.Mtim != before.Mtim || now.Ctim != before.Ctim && !explained

@@ -20,7 +20,7 @@ const (
 const requantize = "use another release of the model, or make one from the unquantized model with `penstock quantize`"
 
 // Quantization says how a checkpoint's layers are quantized. It is zero if they are not.
-// Which layers are, and to what, is left for their tensors to show.
+// Each layer's own tensors show whether it is quantized, and in what format.
 type Quantization struct {
 	Method string
 	// Format is the narrowest that any layer is held in.
@@ -31,10 +31,10 @@ type Quantization struct {
 	zeroOffset byte  // to add to a stored zero point
 }
 
-// addQuantizeConfig stands in for quantization_config with the file that early GPTQ models have.
-func addQuantizeConfig(model *Settings, dir string) error {
+// addQuantizeConfig fills in a missing quantization_config from quantize_config.json, which early GPTQ models have.
+func addQuantizeConfig(config *Settings, dir string) error {
 	file, err := readSettingsFile(filepath.Join(dir, "quantize_config.json"))
-	if errors.Is(err, fs.ErrNotExist) || model.Given("quantization_config") || model.Empty() {
+	if errors.Is(err, fs.ErrNotExist) || config.Given("quantization_config") || config.Empty() {
 		return nil
 	}
 	if err != nil || file.Empty() {
@@ -43,14 +43,15 @@ func addQuantizeConfig(model *Settings, dir string) error {
 	if !file.Given("quant_method") {
 		file.values["quant_method"] = gptq
 	}
-	model.values["quantization_config"] = file.values
+	config.values["quantization_config"] = file.values
 	return nil
 }
 
-func ReadQuantization(model *Settings) (q Quantization) {
-	s := model.Object("quantization_config")
+// ReadQuantization reads config.json's quantization_config, and refuses a layout that [Weights] can't read.
+func ReadQuantization(config *Settings) (q Quantization) {
+	s := config.Object("quantization_config")
 	if s.Empty() {
-		s = model.Object("compression_config") // as llm-compressor's first releases called it
+		s = config.Object("compression_config") // as llm-compressor's first releases called it
 	}
 	if s.Empty() {
 		return q
@@ -63,7 +64,7 @@ func ReadQuantization(model *Settings) (q Quantization) {
 			refuse(s, key, "bitsandbytes")
 		}
 	}
-	if s.Given("adapter") { // GPTQModel's, which makes up for the rounding
+	if s.Given("adapter") { // GPTQModel's low-rank correction of the rounding error
 		refuse(s, "adapter", "an adapter")
 	}
 	switch q.Method = s.Choice("quant_method", "", CompressedTensors, awq, gptq, mxfp4); q.Method {

@@ -11,8 +11,8 @@ type RoPEDefaults struct {
 	Scaling map[string]any // as rope_scaling would spell it; nil for none
 }
 
-// ReadRoPE finds the angle per position for each pair of a head's dimensions, and gives the factor
-// by which rotating also lengthens a head.
+// ReadRoPE gives RoPE's angle per position for each pair of a head's dimensions. The gain is what YaRN
+// multiplies rotated queries and keys by, and otherwise 1.
 //
 // transformers 4 writes rope_theta and rope_scaling; transformers 5 writes rope_parameters, with
 // theta inside. A rope_scaling that isn't empty wins, and so does a theta inside the object.
@@ -59,7 +59,7 @@ func ReadRoPE(s *Settings, headSize, context int, defaults RoPEDefaults) (freque
 	return frequencies, gain
 }
 
-// yarnScaling is like llama3Scaling, but blends by a pair's index rather than by its turns.
+// yarnScaling is like llama3Scaling, but its ramp is linear in a pair's index, not in its frequency.
 func yarnScaling(rope *Settings, factor, theta float64, headSize, originalContext int) func(frequency float64) float64 {
 	if theta <= 1 {
 		rope.Failf("rope_theta is %v; with yarn it must be above 1", theta)

@@ -44,8 +44,10 @@ func ParseSettings(file string, data []byte) (*Settings, error) {
 	return &Settings{file: file, values: values, failure: new(error)}, nil
 }
 
+// Err is the first failure, in this object or in any other of its file.
 func (s *Settings) Err() error { return *s.failure }
 
+// Failf records a failure, unless there already is one.
 func (s *Settings) Failf(format string, args ...any) {
 	if *s.failure == nil {
 		*s.failure = fmt.Errorf("%s: %s", s.file, fmt.Sprintf(format, args...))
@@ -56,9 +58,10 @@ func (s *Settings) MustBe(key, want string) {
 	s.Failf("%s is %s; it must be %s", s.Path(key), s.show(key), want)
 }
 
+// Path names a key for a message, with the objects that it is nested in.
 func (s *Settings) Path(key string) string { return s.prefix + key }
 
-// show spells a key's value for a message.
+// show formats a key's value for a message.
 func (s *Settings) show(key string) string {
 	if s.Absent(key) {
 		return "missing"
@@ -103,6 +106,7 @@ func (s *Settings) Integer(key string, fallback, low, high int) int {
 	return fallback
 }
 
+// Size reads a whole number from 1 to limit.
 func (s *Settings) Size(key string, fallback, limit int) int {
 	return s.Integer(key, fallback, 1, limit)
 }

@@ -27,7 +27,7 @@ func parseDType(name string) (kernels.DType, bool) {
 	return 0, false
 }
 
-// find holds a tensor to some types, and to the shape that the configuration implies.
+// find checks that a tensor has one of the types and the shape, and marks it as used.
 func (w *Weights) find(name string, dtypes []string, shape []int) (*stored, error) {
 	tensor := w.tensors[name]
 	if tensor == nil {
@@ -112,8 +112,9 @@ func (w *Weights) Transposed(name string, rows, cols int) (kernels.Tensor, error
 	return tensor.transposed(dtype, 1, rows, cols, 0, 1), nil
 }
 
-// transposed takes one of the parts whose columns alternate in count matrices, and stacks its
-// transposes, each rows × cols. One Read must stay within one matrix.
+// transposed reads a tensor of count matrices, each cols × (rows × parts). From each it takes every
+// parts-th column, starting at part, and transposes them to rows × cols. The result stacks those
+// matrices, and one Read must stay within one of them.
 func (t *stored) transposed(dtype kernels.DType, count, rows, cols, part, parts int) kernels.Tensor {
 	size, matrixBytes := dtype.Size(), len(t.bytes())/count
 	rowsRead := make([]atomic.Int64, count)
@@ -122,7 +123,7 @@ func (t *stored) transposed(dtype kernels.DType, count, rows, cols, part, parts 
 		start := matrix * matrixBytes
 		source := t.bytes()[start+(first%rows*parts+part)*size:]
 		err := t.file.read(func() { copyColumns(dst, cols*size, strip, source, parts, rows*parts, cols, size) })
-		// Every strip touches every page, so they are released only after the last.
+		// Any read touches all of a matrix's mapped pages, so they are released only after its last row.
 		if rowsRead[matrix].Add(int64(strip)) >= int64(rows) {
 			t.file.release(t.Offsets[0]+start, t.Offsets[0]+start+matrixBytes)
 		}
@@ -139,8 +140,8 @@ func (t *stored) copyTo(dst []byte, offset int, dtype kernels.DType) error {
 	return t.checked(dst, dtype, err)
 }
 
-// checked gives the error of reading some floats, or else one for any that no weight can be.
-// They are still in the processor's cache, so it costs little.
+// checked gives err, or else an error if the floats just read hold a NaN or an impossibly large number.
+// They are still in the processor's cache, so the check costs little.
 func (t *stored) checked(data []byte, dtype kernels.DType, err error) error {
 	if err != nil {
 		return err
