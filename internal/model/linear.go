@@ -25,8 +25,13 @@ type part struct {
 
 // linear plans one matrix that fuses the parts.
 func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) kernels.MatrixSpec {
-	spec := kernels.MatrixSpec{Activation: l.activation}
-	var matmul Matmul
+	spec, matmul := p.findLinear(l, parts...)
+	return p.fuse(dst, spec, matmul)
+}
+
+// findLinear gives the parts' weights and biases as they are stored.
+func (p *plan) findLinear(l linear, parts ...part) (spec kernels.MatrixSpec, matmul Matmul) {
+	spec.Activation = l.activation
 	for _, part := range parts {
 		tensor := p.weights(l, part)
 		matmul, spec.Parts = append(matmul, Linear{part.name, tensor}), append(spec.Parts, tensor)
@@ -34,6 +39,11 @@ func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) kernels.Matr
 			spec.Bias = append(spec.Bias, p.values(part.name+".bias", part.outputs)...)
 		}
 	}
+	return spec, matmul
+}
+
+// fuse plans the loading of a layer's matrix, in its format. It gives the spec that the backend will get.
+func (p *plan) fuse(dst *kernels.Matrix, spec kernels.MatrixSpec, matmul Matmul) kernels.MatrixSpec {
 	if p.err != nil {
 		return spec
 	}
@@ -43,9 +53,9 @@ func (p *plan) linear(dst *kernels.Matrix, l linear, parts ...part) kernels.Matr
 	spec.Format = p.convert(spec.Parts, matmul)
 	spec.Arithmetic = p.arithmeticFor(spec.Format)
 	if err := spec.Validate(); err != nil {
-		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", parts[0].name, err)
+		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", matmul[0].Name, err)
 	}
-	p.matrix(dst, parts[0].name, spec)
+	p.matrix(dst, matmul[0].Name, spec)
 	return spec
 }
 
