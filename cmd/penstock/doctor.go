@@ -2,8 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -62,9 +60,7 @@ func (c *doctorCommand) Run() error {
 	if err != nil {
 		d.Error = err.Error()
 	}
-	text, jsonErr := json.Marshal(d, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
-	fmt.Fprintf(cli.Stdout, "%s\n", text)
-	return errors.Join(err, jsonErr)
+	return errors.Join(err, printJSON(d))
 }
 
 // examine tests the devices. It writes each result to w at once, in case the next device hangs.

@@ -63,11 +63,7 @@ func (c *evalCommand) Run() (err error) {
 		return err
 	}
 	if c.JSON {
-		data, err := report.JSON()
-		if err == nil {
-			_, err = fmt.Fprintf(cli.Stdout, "%s\n", data)
-		}
-		return err
+		return printJSON(report)
 	}
 	return printReport(report)
 }

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/cli"
 )
 
@@ -14,4 +17,13 @@ type clientFlags struct {
 
 func (f clientFlags) access() bench.Access {
 	return bench.Access{Model: f.Model, APIKey: string(f.APIKey), CAFile: f.TLSCA}
+}
+
+// printJSON prints a command's report for --json.
+func printJSON(report any) error {
+	text, err := textfile.MarshalReport(report)
+	if err == nil {
+		fmt.Fprintf(cli.Stdout, "%s\n", text)
+	}
+	return err
 }

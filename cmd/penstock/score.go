@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
@@ -46,11 +47,7 @@ func (c *scoreCommand) Run() error {
 	switch {
 	case report.Scored == 0:
 	case c.JSON:
-		text, err := report.JSON()
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(cli.Stdout, "%s\n", text)
+		err = cmp.Or(err, printJSON(report))
 	default:
 		fmt.Fprintln(cli.Stdout, report)
 	}

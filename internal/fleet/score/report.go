@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"math"
 	"strings"
-
-	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
 // Report is an evaluation's figures, over the conversations that were scored.
@@ -142,6 +140,3 @@ func (r Report) String() string {
 	fmt.Fprintf(&b, "These results are %s, by the judge %q: %v.", labelling, r.Judge, r.Rule)
 	return b.String()
 }
-
-// JSON has null for a figure that is infinite.
-func (r Report) JSON() ([]byte, error) { return textfile.MarshalReport(r) }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
@@ -38,7 +39,7 @@ func TestComparison(t *testing.T) {
 		"Elo difference +191", "model-labelled", "its logit is at least 0")
 	testutil.Contains(t, summarize(mixed, Rule{LowerIsBetter: true}).String(), "pass           0.3750", "1 won, 2 tied, 5 lost", "Elo difference -191", "at most 0")
 
-	text, err := summarize(pairs(1, 0, 1, 0), Rule{}).JSON()
+	text, err := textfile.MarshalReport(summarize(pairs(1, 0, 1, 0), Rule{}))
 	if err != nil {
 		t.Fatal(err)
 	}

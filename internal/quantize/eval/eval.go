@@ -8,8 +8,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/penstock-llm/penstock/internal/base/textfile"
-
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -44,9 +42,6 @@ type Report struct {
 	Perplexity float64     `json:"perplexity"`
 	Against    *Comparison `json:"reference,omitzero"` // nil without a reference
 }
-
-// JSON has null for a figure that is infinite.
-func (r Report) JSON() ([]byte, error) { return textfile.MarshalReport(r) }
 
 // Comparison holds means over the predicted tokens.
 type Comparison struct {
