@@ -10,7 +10,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -60,21 +63,34 @@ func TestEveryRouteNeedsTheKey(t *testing.T) {
 	}
 }
 
+// services are those that a locked server's reflection lists.
+func (h *harness) services(t *testing.T) (services []protoreflect.ServiceDescriptor) {
+	ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer "+testKey)
+	stream := testutil.Must(grpc_reflection_v1.NewServerReflectionClient(h.Conn).ServerReflectionInfo(ctx))
+	testutil.NoError(t, stream.Send(&grpc_reflection_v1.ServerReflectionRequest{MessageRequest: &grpc_reflection_v1.ServerReflectionRequest_ListServices{}}))
+	for _, service := range testutil.Must(stream.Recv()).GetListServicesResponse().GetService() {
+		found := testutil.Must(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service.GetName())))
+		services = append(services, found.(protoreflect.ServiceDescriptor))
+	}
+	return services
+}
+
 func TestEveryRPCNeedsTheKey(t *testing.T) {
 	h := locked(t, fixture.Tiny(t, "llama"))
 	public := []string{"Check", "Watch", "List", "ServerLive", "ServerReady", "ModelReady"}
 	walked := 0
-	for service, info := range h.server.grpc.GetServiceInfo() {
-		for _, method := range info.Methods {
+	for _, service := range h.services(t) {
+		for i := range service.Methods().Len() {
+			method := string(service.Methods().Get(i).Name())
 			walked++
 			for header, opens := range authorizations {
 				ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", header)
-				stream := testutil.Must(h.Conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+service+"/"+method.Name))
+				stream := testutil.Must(h.Conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+string(service.FullName())+"/"+method))
 				_ = stream.SendMsg(&emptypb.Empty{}) // a refusal may come first
 				_ = stream.CloseSend()
 				err := stream.RecvMsg(&emptypb.Empty{})
-				if (status.Code(err) == codes.Unauthenticated) == (opens || slices.Contains(public, method.Name)) {
-					t.Errorf("%s/%s with %q gave %v", service, method.Name, header, err)
+				if (status.Code(err) == codes.Unauthenticated) == (opens || slices.Contains(public, method)) {
+					t.Errorf("%s/%s with %q gave %v", service.FullName(), method, header, err)
 				}
 			}
 		}

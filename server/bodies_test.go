@@ -60,5 +60,5 @@ func TestCompressedMessages(t *testing.T) {
 	testutil.Equal(t, status.Code(err), codes.ResourceExhausted, "a large message")
 	_, err = h.v2RPC().ModelReady(t.Context(), &inference.ModelReadyRequest{Name: strings.Repeat("a", call.ChunkBytes)}, zipped)
 	testutil.Equal(t, status.Code(err), codes.ResourceExhausted, "a large probe")
-	testutil.WaitFor(t, "the messages to be released", func() bool { return h.server.admission.Held() == 0 })
+	testutil.WaitFor(t, "the messages to be released", func() bool { return h.bytesHeld() == 0 })
 }

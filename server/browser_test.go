@@ -32,7 +32,7 @@ func (h *harness) browse(t *testing.T, method, path, headers string) apiclient.R
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return apiclient.Response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
+	return apiclient.Response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // seeminglyExposed listens on loopback, but its listeners report the address of every interface.

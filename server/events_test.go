@@ -30,7 +30,7 @@ func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
 				t.Fatal(err)
 			}
 			h.gate.open()
-			apiclient.CompletionsStream.Read(apiclient.Response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}).Says(t, "red fox runs", "stop")
+			apiclient.CompletionsStream.Read(apiclient.Response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}).Says(t, "red fox runs", "stop")
 			_ = reply.Body.Close()
 		}
 		_ = conn.Close()

@@ -261,7 +261,7 @@ func TestCompressedBodies(t *testing.T) {
 	apiclient.Completions.Read(send(completionsPath, "br", zip(body))).Invalid(t, "Content-Encoding must be gzip")
 	apiclient.Completions.Read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", wire.MaxRequestBytes)))).
 		Fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
-	testutil.WaitFor(t, "the bodies to be released", func() bool { return h.server.admission.Held() == 0 })
+	testutil.WaitFor(t, "the bodies to be released", func() bool { return h.bytesHeld() == 0 })
 }
 
 func TestAnUnknownModelIsRefusedInTheCallersForm(t *testing.T) {

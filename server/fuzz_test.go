@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -27,15 +26,16 @@ func fuzzRoute(f *testing.F, path string, seeds ...string) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		w := httptest.NewRecorder()
-		h.server.http.ServeHTTP(w, httptest.NewRequest(http.MethodPost, path, bytes.NewReader(body)))
-		switch reply := (apiclient.Response{http.StatusOK, w.Header(), w.Body.Bytes()}); {
-		case w.Code >= http.StatusInternalServerError:
-			t.Fatalf("status %d: %s", w.Code, w.Body)
-		case w.Header().Get("Content-Type") == "text/event-stream":
+		reply := h.Post(path, bytes.NewReader(body))
+		status := reply.Status
+		reply.Status = http.StatusOK // so that an error's body is parsed too
+		switch {
+		case status >= http.StatusInternalServerError:
+			t.Fatalf("status %d: %s", status, reply.Body)
+		case reply.Header.Get("Content-Type") == "text/event-stream":
 			apiclient.ChatStream.Read(reply).OK(t)
-		case parse[obj](t, reply)["error"] != nil != (w.Code != http.StatusOK):
-			t.Fatalf("status %d with the body %s", w.Code, w.Body)
+		case parse[obj](t, reply)["error"] != nil != (status != http.StatusOK):
+			t.Fatalf("status %d with the body %s", status, reply.Body)
 		}
 	})
 }

@@ -62,7 +62,10 @@ func listenWith(t testing.TB, o Options) *harness {
 func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) dialect) *harness {
 	t.Helper()
 	h := &harness{network: n}
-	o.Names, o.Version, o.Logger = []string{apiclient.Model, "alias"}, "v-test", cmp.Or(o.Logger, slog.New(slog.NewJSONHandler(&h.log, nil)))
+	if o.Names == nil {
+		o.Names = []string{apiclient.Model, "alias"}
+	}
+	o.Version, o.Logger = "v-test", cmp.Or(o.Logger, slog.New(slog.NewJSONHandler(&h.log, nil)))
 	h.server = newServer(o, func(models *serving.Models) (watched []dialect) {
 		for _, d := range allDialects(models) {
 			watched = append(watched, watchedDialect{d, h})
@@ -382,3 +385,6 @@ func ids(n, seed int) []int64 {
 	}
 	return prompt
 }
+
+// bytesHeld is those of open requests' bodies, which no route or metric shows.
+func (h *harness) bytesHeld() int64 { return h.server.admission.Held() }

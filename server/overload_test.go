@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -25,6 +26,9 @@ import (
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/grpcserve"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -55,7 +59,7 @@ func (c rawClient) reply(t *testing.T) apiclient.Response {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return apiclient.Response{reply.StatusCode, reply.Header, testutil.Must(io.ReadAll(reply.Body))}
+	return apiclient.Response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // endless serves a model whose replies are long enough to fill any buffer.
@@ -117,7 +121,7 @@ func TestAnUnreadReplyIsDroppedWithItsConnection(t *testing.T) {
 			defer reply.Body.Close()
 			time.Sleep(defaultClientTimeout + time.Second)
 			testutil.Equal(t, h.metric(t, `penstock_requests_total{code="CANCELLED"}`), 1, "cancelled")
-			testutil.Equal(t, h.server.admission.Held(), 0, "bytes held")
+			testutil.Equal(t, h.bytesHeld(), 0, "bytes held")
 			if got, err := io.ReadAll(reply.Body); err == nil {
 				t.Errorf("%s kept all %d bytes for its client", method, len(got))
 			}
@@ -156,7 +160,7 @@ func TestSlowSendersTimeOut(t *testing.T) {
 			testutil.Equal(t, h.rawRPC(t, sent), fmt.Sprint(int(codes.DeadlineExceeded)), "gRPC status")
 		}
 		testutil.Equal(t, h.rawRPC(t, []byte{0, 255, 255, 255, 255}), fmt.Sprint(int(codes.ResourceExhausted)), "a message that is only claimed")
-		testutil.WaitFor(t, "their bytes to be released", func() bool { return h.server.admission.Held() == 0 })
+		testutil.WaitFor(t, "their bytes to be released", func() bool { return h.bytesHeld() == 0 })
 	})
 }
 
@@ -218,7 +222,7 @@ func TestRequestBytesAreBounded(t *testing.T) {
 	for _, c := range hogs {
 		c.post(t, "/v1/completions", "", hogged+len(body), strings.Repeat(" ", hogged))
 	}
-	testutil.WaitFor(t, "the bytes to arrive", func() bool { return h.server.admission.Held() == 2*hogged })
+	testutil.WaitFor(t, "the bytes to arrive", func() bool { return h.bytesHeld() == 2*hogged })
 
 	for _, p := range apiclient.AllProtocols {
 		r := h.Ask(t, p, strings.Repeat("a", 2*call.ChunkBytes), nil).Fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
@@ -229,24 +233,39 @@ func TestRequestBytesAreBounded(t *testing.T) {
 		testutil.Must(io.WriteString(c, body))
 		testutil.Equal(t, c.reply(t).Status, http.StatusOK, "status")
 	}
-	testutil.WaitFor(t, "the bytes to be released", func() bool { return h.server.admission.Held() == 0 })
+	testutil.WaitFor(t, "the bytes to be released", func() bool { return h.bytesHeld() == 0 })
+}
+
+// slowParser is a dialect that takes until done to parse a body.
+type slowParser struct{ begun, done chan struct{} }
+
+func (slowParser) Services() []grpcserve.Service { return nil }
+
+func (d slowParser) Routes() []httpserve.Route {
+	return []httpserve.Route{httpserve.Post("/slow", "slow", func(w *httpserve.Exchange, r *http.Request) error {
+		_, err := w.ReadBody(r)
+		d.begun <- struct{}{}
+		<-d.done
+		return err
+	})}
 }
 
 func TestOnlySoManyParseAtOnce(t *testing.T) {
-	h := endless(t, Options{})
-	var parsing []*call.Call
+	parser := slowParser{make(chan struct{}), make(chan struct{})}
+	h := listenOn(t, Options{}, loopback{}, func(*serving.Models) dialect { return parser }).load(t, endlessModel(t), engine.Options{})
+	var parsing sync.WaitGroup
+	defer parsing.Wait()
+	finishParsing := sync.OnceFunc(func() { close(parser.done) })
+	defer finishParsing()
 	for range runtime.GOMAXPROCS(0) {
-		c := h.server.observer.NewCall("", "slow parser", call.Work)
-		testutil.NoError(t, c.Reservation.AcquireSlot(t.Context()))
-		parsing = append(parsing, c)
+		parsing.Go(func() { h.Post("/slow", "{}") })
+		<-parser.begun
 	}
 	waiting := []<-chan apiclient.Result{h.Start(t.Context(), apiclient.Chat, "", "go", obj{"max_tokens": 1}), h.Start(t.Context(), apiclient.PredictRPC, "", "go", obj{"max_tokens": 1})}
 	h.checkProbes(t, true, true)
 	h.Ask(t, apiclient.Completions, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).OK(t)
 	testutil.Equal(t, h.engine.Stats().GeneratedTokens, int64(1), "tokens of the large request alone")
-	for _, c := range parsing {
-		c.Reservation.ReleaseSlot()
-	}
+	finishParsing()
 	for _, done := range waiting {
 		(<-done).OK(t)
 	}

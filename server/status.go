@@ -53,7 +53,7 @@ func (d statusRoutes) readiness(w *httpserve.Exchange, _ *http.Request) error {
 }
 
 // listModels fails until the model is ready, because load generators poll it to know when to start.
-func (d statusRoutes) listModels(w *httpserve.Exchange, r *http.Request) error {
+func (d statusRoutes) listModels(w *httpserve.Exchange, _ *http.Request) error {
 	m, err := d.models.Accept(w.Call, "")
 	if err != nil {
 		return err

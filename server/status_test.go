@@ -33,12 +33,8 @@ func TestModels(t *testing.T) {
 }
 
 func TestNamesAreDistinctText(t *testing.T) {
-	s := New(Options{Names: []string{"caf\xe9", "alias", "alias"}})
-	if err := s.SetModel(Model{Engine: scripted(t, "hi").engine}); err != nil {
-		t.Fatal(err)
-	}
-	testutil.Equal(t, s.models.Names(), []string{"caf\uFFFD", "alias"}, "names")
-	testutil.NoError(t, s.Shutdown(t.Context()))
+	h := listenWith(t, Options{Names: []string{"caf\xe9", "alias", "alias"}}).load(t, endlessModel(t), engine.Options{})
+	testutil.Equal(t, parse[obj](t, h.Get("/v1/models"))["models"], any([]any{"caf\uFFFD", "alias"}), "names")
 }
 
 func TestUnknownRoutesAndMethods(t *testing.T) {

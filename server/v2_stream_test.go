@@ -75,7 +75,7 @@ func TestV2RequestsShareAStream(t *testing.T) {
 	}
 	testutil.Equal(t, []float64{h.metric(t, `penstock_requests_total{code="OK"}`), h.metric(t, `penstock_requests_total{code="INVALID_REQUEST"}`)}, []float64{requests, 1}, "counted")
 	testutil.Equal(t, strings.Count(h.log.String(), "ModelStreamInfer"), requests+1, "logged")
-	testutil.Equal(t, h.server.admission.Held(), 0, "bytes held")
+	testutil.Equal(t, h.bytesHeld(), 0, "bytes held")
 	for i := range requests {
 		joined(t, answers[strconv.Itoa(i)].ok(t)).SameAs(t, h.Ask(t, apiclient.Completions, "Hi", sampling(i)))
 	}
@@ -89,9 +89,9 @@ func TestV2StreamBoundsItsRequests(t *testing.T) {
 		sendOn(t, stream, strconv.Itoa(i), asking("Hi", obj{"max_tokens": 1}))
 	}
 	h.waitQueued(t, maxStreamRequests)
-	held := h.server.admission.Held()
+	held := h.bytesHeld()
 	sendOn(t, stream, "bad", asking("Hi", obj{"top_p": 2}))
-	testutil.WaitFor(t, "the next request to be read", func() bool { return h.server.admission.Held() > held })
+	testutil.WaitFor(t, "the next request to be read", func() bool { return h.bytesHeld() > held })
 	h.Get("/health") // time enough to refuse it, had it been started
 	testutil.Equal(t, strings.Contains(h.log.String(), "INVALID_REQUEST"), false, "refused while the stream is full")
 	h.gate.open()

@@ -25,6 +25,7 @@ func (r Result) OK(t *testing.T) Result {
 	return r
 }
 
+// Says checks for success, and for the first choice's text and finish reason.
 func (r Result) Says(t *testing.T, text, finish string) Result {
 	t.Helper()
 	r.OK(t)
@@ -48,6 +49,7 @@ func (r Result) Fails(t *testing.T, code string, httpStatus int, rpcCode codes.C
 	return r
 }
 
+// Invalid checks for INVALID_REQUEST.
 func (r Result) Invalid(t *testing.T, mentions ...string) Result {
 	t.Helper()
 	return r.Fails(t, "INVALID_REQUEST", http.StatusBadRequest, codes.InvalidArgument, mentions...)
@@ -70,6 +72,7 @@ func (r Result) SameAs(t *testing.T, want Result) {
 	}
 }
 
+// NotReady checks for NOT_READY, as a reply or at the end of a stream.
 func (r Result) NotReady(t *testing.T, why string) {
 	t.Helper()
 	status := http.StatusServiceUnavailable
@@ -79,12 +82,13 @@ func (r Result) NotReady(t *testing.T, why string) {
 	r.Fails(t, "NOT_READY", status, codes.Unavailable, why)
 }
 
+// TooLong checks for CONTEXT_TOO_LONG.
 func (r Result) TooLong(t *testing.T, mentions ...string) {
 	t.Helper()
 	r.Fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, mentions...)
 }
 
-// Reasons checks every choice.
+// Reasons checks the reasoning, the answer and the finish reason of every choice.
 func (r Result) Reasons(t *testing.T, reasoning, answer, finish string) Result {
 	t.Helper()
 	for _, c := range r.OK(t).Choices {

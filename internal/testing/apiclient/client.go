@@ -84,15 +84,18 @@ func (c *Client) Do(ctx context.Context, method, path string, body any, header h
 	return Response{reply.StatusCode, reply.Header, data}, err
 }
 
+// Get panics if no reply comes.
 func (c *Client) Get(path string) Response {
 	return testutil.Must(c.Do(context.Background(), http.MethodGet, path, nil, nil))
 }
 
+// Post panics if no reply comes.
 func (c *Client) Post(path string, body any) Response {
 	return testutil.Must(c.Do(context.Background(), http.MethodPost, path, body, nil))
 }
 
-func (c *Client) Ask(t *testing.T, p Protocol, prompt any, parameters object) Result {
+// Ask ends the test if the reply is not well formed.
+func (c *Client) Ask(t *testing.T, p Protocol, prompt any, parameters Object) Result {
 	t.Helper()
 	r := c.Send(context.Background(), p, "", prompt, parameters)
 	if r.Err != nil {
@@ -102,13 +105,14 @@ func (c *Client) Ask(t *testing.T, p Protocol, prompt any, parameters object) Re
 }
 
 // Start asks in the background.
-func (c *Client) Start(ctx context.Context, p Protocol, id string, prompt any, parameters object) <-chan Result {
+func (c *Client) Start(ctx context.Context, p Protocol, id string, prompt any, parameters Object) <-chan Result {
 	done := make(chan Result, 1)
 	go func() { done <- c.Send(ctx, p, id, prompt, parameters) }()
 	return done
 }
 
-func (c *Client) Send(ctx context.Context, p Protocol, id string, prompt any, parameters object) Result {
+// Send asks with a request id, which may be empty. The prompt is a string or ids.
+func (c *Client) Send(ctx context.Context, p Protocol, id string, prompt any, parameters Object) Result {
 	path, body := p.Request(prompt, parameters)
 	if p.GRPC {
 		request := &penstockv1.PredictRequest{Name: Model}
@@ -124,6 +128,7 @@ func (c *Client) Send(ctx context.Context, p Protocol, id string, prompt any, pa
 	return p.Read(reply)
 }
 
+// CallRPC sends a message as it is.
 func (c *Client) CallRPC(ctx context.Context, p Protocol, request *penstockv1.PredictRequest) Result {
 	r := Result{Protocol: p}
 	client, header := penstockv1.NewInferenceClient(c.Conn), metadata.MD{}

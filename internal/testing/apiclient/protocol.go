@@ -8,7 +8,8 @@ import (
 // Model is the name that requests ask for.
 const Model = "org/tiny:1.5"
 
-type object = map[string]any
+// Object is a JSON object.
+type Object = map[string]any
 
 // Protocol is one way to ask for a reply. Tests spell parameters as the OpenAI routes do.
 type Protocol struct {
@@ -17,6 +18,7 @@ type Protocol struct {
 	Stream             bool
 }
 
+// The protocols, and sets of them.
 var (
 	Completions       = Protocol{Name: "completions", OpenAI: true}
 	CompletionsStream = Protocol{Name: "completions SSE", OpenAI: true, Stream: true}
@@ -32,6 +34,7 @@ var (
 	AllProtocols = append([]Protocol{Chat, ChatStream}, IDProtocols...)
 )
 
+// PredictPath is the predict route of [Model].
 const PredictPath = "/v1/models/" + Model + ":predict"
 
 // FieldName gives a parameter's name on the protocol.
@@ -43,43 +46,45 @@ func (p Protocol) FieldName(name string) string {
 }
 
 // Logprobs adds to parameters the request for logprobs with that many alternatives.
-func (p Protocol) Logprobs(alternatives int, parameters object) object {
+func (p Protocol) Logprobs(alternatives int, parameters Object) Object {
 	if p.Chat {
-		return With(parameters, object{"logprobs": true, "top_logprobs": alternatives})
+		return With(parameters, Object{"logprobs": true, "top_logprobs": alternatives})
 	}
-	return With(parameters, object{"logprobs": alternatives})
+	return With(parameters, Object{"logprobs": alternatives})
 }
 
-func With(base, more object) object {
-	both := object{}
+// With is base overridden by more. It changes neither.
+func With(base, more Object) Object {
+	both := Object{}
 	maps.Copy(both, base)
 	maps.Copy(both, more)
 	return both
 }
 
-func UserSays(content any) []object { return []object{{"role": "user", "content": content}} }
+// UserSays is a chat of one message.
+func UserSays(content any) []Object { return []Object{{"role": "user", "content": content}} }
 
 // Request builds the path and body for a prompt, which is a string or ids.
-func (p Protocol) Request(prompt any, parameters object) (path string, body object) {
+func (p Protocol) Request(prompt any, parameters Object) (path string, body Object) {
 	if p.OpenAI {
-		body = With(object{"model": Model, "return_token_ids": true, "stream": p.Stream, "stream_options": object{"include_usage": true}}, parameters)
+		body = With(Object{"model": Model, "return_token_ids": true, "stream": p.Stream, "stream_options": Object{"include_usage": true}}, parameters)
 		if p.Chat {
-			return "/v1/chat/completions", With(object{"messages": UserSays(prompt)}, body)
+			return "/v1/chat/completions", With(Object{"messages": UserSays(prompt)}, body)
 		}
-		return "/v1/completions", With(object{"prompt": prompt}, body)
+		return "/v1/completions", With(Object{"prompt": prompt}, body)
 	}
-	instance, spelled := object{"input_ids": prompt}, object{}
+	instance, spelled := Object{"input_ids": prompt}, Object{}
 	if _, isText := prompt.(string); isText {
-		instance = object{"text": prompt}
+		instance = Object{"text": prompt}
 	}
 	for name, value := range parameters {
 		spelled[p.FieldName(name)] = value
 	}
-	return PredictPath, object{"instances": []object{instance}, "parameters": spelled}
+	return PredictPath, Object{"instances": []Object{instance}, "parameters": spelled}
 }
 
 // WithLogprobs asks for logprobs where the protocol has them.
-func (p Protocol) WithLogprobs(parameters object) object {
+func (p Protocol) WithLogprobs(parameters Object) Object {
 	if p.OpenAI {
 		return p.Logprobs(2, parameters)
 	}

@@ -39,6 +39,7 @@ type Result struct {
 	ReasoningTokens                          int
 }
 
+// Choice is one choice or prediction, with its text in the chunks that it came in.
 type Choice struct {
 	Chunks    []string
 	Reasoning string
@@ -47,8 +48,10 @@ type Choice struct {
 	Logprobs  []float64 // NaN for null
 }
 
+// Text is the chunks together.
 func (c Choice) Text() string { return strings.Join(c.Chunks, "") }
 
+// Texts has the text of each choice.
 func (r Result) Texts() (texts []string) {
 	for _, c := range r.Choices {
 		texts = append(texts, c.Text())
@@ -56,6 +59,7 @@ func (r Result) Texts() (texts []string) {
 	return texts
 }
 
+// Choice gives the choice at an index, adding empty ones up to it.
 func (r *Result) Choice(index int) *Choice {
 	for len(r.Choices) <= index {
 		r.Choices = append(r.Choices, Choice{})
@@ -148,12 +152,14 @@ type openAITurn struct {
 	Reasoning string `json:"reasoning_content"`
 }
 
+// ChatCandidate is a token in a chat reply's logprobs.
 type ChatCandidate struct {
 	Token   string  `json:"token"`
 	Logprob float32 `json:"logprob"`
 	Bytes   []int   `json:"bytes"`
 }
 
+// OpenAIReply has every member of a reply, a chunk or an error of the OpenAI routes.
 type OpenAIReply struct {
 	ID          string `json:"id"`
 	Object      string `json:"object"`
