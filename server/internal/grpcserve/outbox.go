@@ -15,33 +15,33 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
 
-// outbox knows how much of a stream's messages gRPC has yet to write. gRPC doesn't say, but it frees
-// each of a message's buffers once that is written, so they are lent to it in pieces that report back.
+// outbox counts the bytes of a stream's messages that gRPC has yet to write. gRPC has no API for that,
+// but it frees each of a message's buffers once it is written, so it is given chunks that count their freeing.
 type outbox struct {
 	held  atomic.Int64  // bytes, counted for each reference
 	freed chan struct{} // holds a value if held may have fallen since it was last taken
 }
 
 // lend gives an encoded message in the form that [outboxCodec] passes on.
-func (o *outbox) lend(message []byte) (pieces mem.BufferSlice) {
+func (o *outbox) lend(message []byte) (chunks mem.BufferSlice) {
 	for data := range slices.Chunk(message, call.ChunkBytes) {
-		pieces = append(pieces, &piece{data, o})
+		chunks = append(chunks, &chunk{data, o})
 	}
-	pieces.Ref()
-	return pieces
+	chunks.Ref()
+	return chunks
 }
 
-// isLarge is false of a backlog of small messages, which gRPC itself bounds.
+// isLarge says that more is unwritten than gRPC lets small messages queue up to.
 func (o *outbox) isLarge() bool { return o.held.Load() > 4*call.ChunkBytes }
 
-type piece struct {
+type chunk struct {
 	mem.SliceBuffer
 	outbox *outbox
 }
 
-func (p *piece) Ref() { p.outbox.held.Add(int64(p.Len())) }
+func (p *chunk) Ref() { p.outbox.held.Add(int64(p.Len())) }
 
-func (p *piece) Free() {
+func (p *chunk) Free() {
 	p.outbox.held.Add(-int64(p.Len()))
 	select {
 	case p.outbox.freed <- struct{}{}:
@@ -49,14 +49,14 @@ func (p *piece) Free() {
 	}
 }
 
-// outboxCodec is protobuf's, for messages that are encoded already.
+// outboxCodec is protobuf's codec, except that it sends the chunks of a message that is encoded already.
 type outboxCodec struct{ encoding.CodecV2 }
 
 func newOutboxCodec() outboxCodec { return outboxCodec{encoding.GetCodecV2(proto.Name)} }
 
-func (outboxCodec) Marshal(pieces any) (mem.BufferSlice, error) { return pieces.(mem.BufferSlice), nil }
+func (outboxCodec) Marshal(chunks any) (mem.BufferSlice, error) { return chunks.(mem.BufferSlice), nil }
 
-// closable credentials note each connection in its peer, which is the only way from an RPC to it.
+// closable credentials keep each connection in its peer's AuthInfo: gRPC gives an RPC no other way to reach it.
 type closable struct {
 	credentials.TransportCredentials
 }

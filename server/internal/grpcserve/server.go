@@ -3,23 +3,17 @@
 package grpcserve
 
 import (
-	"cmp"
-	"context"
 	"crypto/tls"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/encoding"
 	_ "google.golang.org/grpc/encoding/gzip" // or gRPC refuses a compressed call before we see it
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/status"
 
-	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -94,84 +88,4 @@ func serverOptions(o Options) []grpc.ServerOption {
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: call.IdleTimeout, Time: 2 * o.ClientTimeout, Timeout: o.ClientTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: leastPingInterval, PermitWithoutStream: true}),
 	}
-}
-
-// registrar puts [Server.serveRPC] around every method. An interceptor would come too late for a
-// unary one, whose message has been read by then, key or no key.
-type registrar struct {
-	*Server
-	kindOf func(method string) call.Kind
-}
-
-func (r registrar) RegisterService(service *grpc.ServiceDesc, implementation any) {
-	wrapped := *service
-	wrapped.Methods, wrapped.Streams = nil, nil
-	add := func(method grpc.StreamDesc) {
-		name, kind, served := "/"+service.ServiceName+"/"+method.StreamName, r.kindOf(method.StreamName), method
-		served.Handler = func(_ any, stream grpc.ServerStream) error {
-			return r.serveRPC(name, kind, method, implementation, stream)
-		}
-		wrapped.Streams = append(wrapped.Streams, served)
-	}
-	for _, method := range service.Streams {
-		add(method)
-	}
-	for _, method := range service.Methods {
-		add(grpc.StreamDesc{StreamName: method.MethodName, Handler: func(implementation any, stream grpc.ServerStream) error {
-			reply, err := method.Handler(implementation, stream.Context(), stream.RecvMsg, nil)
-			if err != nil {
-				return err
-			}
-			return call.Cancelled(stream.SendMsg(reply))
-		}})
-	}
-	r.Server.RegisterService(&wrapped, implementation)
-}
-
-func (s *Server) serveRPC(name string, kind call.Kind, method grpc.StreamDesc, implementation any, stream grpc.ServerStream) error {
-	header := func(name string) string {
-		if values := metadata.ValueFromIncomingContext(stream.Context(), name); len(values) > 0 {
-			return values[0]
-		}
-		return ""
-	}
-	c := s.options.Observer.NewCall(header(requestid.Header), name, kind)
-
-	// Only returning ends a wait on the stream, so the handler has a goroutine of its own.
-	ended := make(chan error, 1)
-	end := func(err error) {
-		select {
-		case ended <- err:
-		default:
-		}
-	}
-	giveUp := func(err error) { end(grpcError(call.Classify(stream.Context(), err, c.ID))) }
-	go func() {
-		var theirs error
-		failed := c.Run(stream.Context(), func(ctx context.Context) error {
-			// A compressed reply would be a copy, which the outbox could not follow.
-			if err := cmp.Or(grpc.SetSendCompressor(ctx, encoding.Identity), grpc.SetHeader(ctx, metadata.Pairs(requestid.Header, c.ID))); err != nil {
-				return call.Cancelled(err)
-			}
-			if err := s.options.Key.Check(c, header("authorization")); err != nil {
-				return err
-			}
-			bounded := &rpcStream{
-				ServerStream: stream, call: c, manyRequests: method.ClientStreams, timeout: s.options.ClientTimeout, giveUp: giveUp,
-				outbox: outbox{freed: make(chan struct{}, 1)},
-			}
-			bounded.ctx = context.WithValue(ctx, streamKey{}, bounded)
-			err := cmp.Or(method.Handler(implementation, bounded), bounded.flush())
-			// The statuses of gRPC's own services are part of their protocols.
-			if _, isStatus := status.FromError(err); isStatus && c.Kind != call.Work {
-				theirs, err = err, nil
-			}
-			return err
-		})
-		if failed != nil {
-			theirs = grpcError(failed)
-		}
-		end(theirs)
-	}()
-	return <-ended
 }

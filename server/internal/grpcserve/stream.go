@@ -21,7 +21,7 @@ type rpcStream struct {
 	grpc.ServerStream
 	ctx          context.Context // holds the call, and this stream
 	call         *call.Call
-	manyRequests bool // then it may be idle between them
+	manyRequests bool // the client streams, and may be idle between its messages
 
 	timeout time.Duration
 	// giveUp ends the RPC with an error, whatever its handler waits for.
@@ -32,7 +32,7 @@ type rpcStream struct {
 
 func (s *rpcStream) Context() context.Context { return s.ctx }
 
-// arm starts a timer that gives up, or starts it again.
+// arm starts or restarts a timer that ends the RPC with why's error after the client timeout.
 func (s *rpcStream) arm(timer **time.Timer, why func() error) {
 	if *timer == nil {
 		*timer = time.AfterFunc(s.timeout, func() {
@@ -47,7 +47,7 @@ func (s *rpcStream) arm(timer **time.Timer, why func() error) {
 }
 
 func (s *rpcStream) SendMsg(message any) error {
-	if !s.manyRequests { // whose lease belongs to the goroutine that receives
+	if !s.manyRequests { // otherwise the reservation belongs to the goroutine that receives
 		s.call.Reservation.ReleaseSlot()
 	}
 	data, err := proto.Marshal(message.(proto.Message))
@@ -59,7 +59,7 @@ func (s *rpcStream) SendMsg(message any) error {
 	if err := s.ServerStream.SendMsg(s.outbox.lend(data)); err != nil || len(data) <= call.ChunkBytes {
 		return err
 	}
-	return s.flush() // or the next message would give a slow client one timeout for all of this one
+	return s.flush() // or a slow client would have only one timeout to take all of a large message
 }
 
 type streamKey struct{}
@@ -98,10 +98,8 @@ type transportStream interface {
 
 func (s *rpcStream) RecvMsg(message any) error {
 	s.call.Reservation.Release() // the message before has been dealt with
-	from, ok := grpc.ServerTransportStreamFromContext(s.ctx).(transportStream)
-	if !ok { // a program may link a gRPC whose streams differ
-		return s.ServerStream.RecvMsg(message)
-	}
+	// With a grpc-go whose streams differ this panics, and fails the RPC rather than read without bounds.
+	from := grpc.ServerTransportStreamFromContext(s.ctx).(transportStream)
 	expect := func() { s.arm(&s.receiving, call.ErrSlowBody) }
 	if !s.manyRequests {
 		expect()

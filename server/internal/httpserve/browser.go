@@ -66,7 +66,7 @@ func (o origins) check(r *http.Request, exposed bool) error {
 	return call.Errorf(call.CodeForbidden, "without an API key, web pages from elsewhere are refused; to let this one in, start the server with --cors-origin %.200q", origin)
 }
 
-// isBrowser goes by the Referer too, since a page may rename its browser. PowerShell only borrows the name.
+// isBrowser goes by the Referer too, since a page can change its User-Agent. PowerShell claims to be Mozilla, and is not.
 func isBrowser(r *http.Request) bool {
 	return r.Referer() != "" || strings.HasPrefix(r.UserAgent(), "Mozilla/") && !strings.Contains(r.UserAgent(), "PowerShell")
 }

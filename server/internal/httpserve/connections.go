@@ -19,8 +19,8 @@ const (
 	crowdedFor = time.Second
 )
 
-// connections makes room when the process runs out of descriptors, so that those who wait in the
-// kernel's backlog, probes among them, get their turn.
+// connections closes idle ones when the process runs out of file descriptors, so that new ones, probes
+// among them, don't wait in the kernel's backlog for good.
 type connections struct {
 	logger       *slog.Logger
 	writeTimeout time.Duration
@@ -39,7 +39,7 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 
 func (c *connections) crowded() bool { return time.Now().UnixNano() < c.crowdedUntil.Load() }
 
-func (c *connections) makeRoom() {
+func (c *connections) closeIdle() {
 	if !c.crowded() {
 		c.logger.Warn("out of file descriptors, so new connections wait: raise the limit (ulimit -n)")
 	}
@@ -51,7 +51,7 @@ func (c *connections) makeRoom() {
 	}
 }
 
-// listener outlasts a shortage of descriptors.
+// listener waits out a shortage of file descriptors, where a plain one would fail.
 type listener struct {
 	net.Listener
 	connections *connections
@@ -63,32 +63,33 @@ func (l listener) Accept() (net.Conn, error) {
 		if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
 			return conn, err
 		}
-		l.connections.makeRoom()
+		l.connections.closeIdle()
 		time.Sleep(acceptPause)
 	}
 }
 
-// impatientListener's connections fail when their client takes no data for a while.
-type impatientListener struct{ listener }
+// timeoutListener's connections fail when their client takes no data for a while.
+type timeoutListener struct{ listener }
 
-func (l impatientListener) Accept() (net.Conn, error) {
+func (l timeoutListener) Accept() (net.Conn, error) {
 	conn, err := l.listener.Accept()
 	if err != nil {
 		return nil, err
 	}
 	_ = conn.SetWriteDeadline(time.Now()) // a write must never be without one
-	return impatientConn{conn, l.connections.writeTimeout}, nil
+	return timeoutConn{conn, l.connections.writeTimeout}, nil
 }
 
-type impatientConn struct {
+type timeoutConn struct {
 	net.Conn
 	timeout time.Duration
 }
 
-// Write tries several times within the timeout, because the kernel wakes a writer only once much of
-// its buffer is free, and a slow client is not a stalled one. The first try is under an earlier
-// write's deadline, which saves setting one for each token.
-func (c impatientConn) Write(p []byte) (written int, err error) {
+// Write fails only if a whole timeout passes with no byte taken. It waits a tenth of that at a time:
+// the kernel wakes a writer only once much of its buffer is free, so one long wait would mistake a
+// slow client for a stalled one. The first try keeps the previous deadline, which saves setting one
+// for each token.
+func (c timeoutConn) Write(p []byte) (written int, err error) {
 	const tries = 10
 	for fruitless := 0; fruitless <= tries; fruitless++ {
 		var n int
@@ -106,10 +107,10 @@ func (c impatientConn) Write(p []byte) (written int, err error) {
 }
 
 // SetWriteDeadline keeps net/http from clearing Write's own.
-func (impatientConn) SetWriteDeadline(time.Time) error { return nil }
+func (timeoutConn) SetWriteDeadline(time.Time) error { return nil }
 
 // CloseWrite lets net/http end a reply before it closes a connection with unread data.
-func (c impatientConn) CloseWrite() error {
+func (c timeoutConn) CloseWrite() error {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}

@@ -16,7 +16,7 @@ func TestASlowReaderIsNotCutOff(t *testing.T) {
 		server, client := net.Pipe()
 		sent := make(chan error, 1)
 		go func() {
-			_, err := impatientConn{server, timeout}.Write(make([]byte, 40))
+			_, err := timeoutConn{server, timeout}.Write(make([]byte, 40))
 			sent <- cmp.Or(err, server.Close())
 		}()
 		for range 40 {

@@ -75,7 +75,7 @@ func (s *Server) Serve(l net.Listener) error {
 	if address, ok := l.Addr().(*net.TCPAddr); ok {
 		s.exposed.Store(!address.IP.IsLoopback())
 	}
-	l = impatientListener{listener{l, s.connections}}
+	l = timeoutListener{listener{l, s.connections}}
 	if s.options.TLS != nil {
 		config := s.options.TLS.Clone()
 		config.NextProtos = []string{"http/1.1"} // under HTTP/2, a stalled stream would not stall its connection

@@ -24,7 +24,7 @@ func decodeInferRequest(received *wireRequest) (*inference.ModelInferRequest, er
 	kind := message.ProtoReflect().Descriptor()
 	if _, values := wire.MeasureProto(data, kind); values > maxWireValues {
 		id := kind.Fields().ByName("id").Number()
-		for number, value := range wire.WireFields(data) {
+		for number, value := range wire.ProtoFields(data) {
 			if number == id && len(value) <= maxV2IDBytes && utf8.Valid(value) {
 				message.Id = string(value)
 			}

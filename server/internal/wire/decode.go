@@ -15,11 +15,11 @@ import (
 	"github.com/penstock-llm/penstock/internal/params"
 )
 
-// FieldError is a decoder's objection to a value. It continues a sentence that starts with the
-// field's name.
+// FieldError is a decoder's objection to a value, such as "must be a list". [DecodeJSON] puts the
+// field's name before it.
 type FieldError string
 
-func (c FieldError) Error() string { return string(c) }
+func (e FieldError) Error() string { return string(e) }
 
 // DecodeJSON decodes a request's body into v. Its errors are for the caller, and name the field.
 // An escaped lone surrogate, which is half of an emoji that a client cut, becomes U+FFFD.
@@ -82,7 +82,7 @@ func DecodeList(dec *jsontext.Decoder, limit int, item func() error) error {
 	return err
 }
 
-// DecodeBounded is [decodeList] for items that need no check of their own.
+// DecodeBounded is [DecodeList] for items that need no check of their own.
 func DecodeBounded[T any](dec *jsontext.Decoder, limit int, list *[]T) error {
 	return DecodeList(dec, limit, func() error {
 		*list = append(*list, *new(T))
@@ -98,6 +98,7 @@ func RefuseValue(dec *jsontext.Decoder, why FieldError) error {
 	return &json.SemanticError{JSONPointer: dec.StackPointer(), Err: why}
 }
 
+// TooMany objects to a list or an object that is longer than limit.
 func TooMany(limit int) FieldError {
 	return FieldError(fmt.Sprintf("has more than the limit of %d entries", limit))
 }
@@ -123,8 +124,8 @@ func explain(body []byte, err error) error {
 		return err
 	}
 	field := fieldPath(semantic.JSONPointer)
-	if c, ok := errors.AsType[FieldError](err); ok {
-		return Invalid(field, "%s", c)
+	if objection, ok := errors.AsType[FieldError](err); ok {
+		return Invalid(field, "%s", objection)
 	}
 	switch {
 	case errors.Is(err, json.ErrUnknownName):
@@ -152,7 +153,7 @@ func describe(t reflect.Type) string {
 	}
 }
 
-// fieldPath spells /messages/0/role as messages[0].role.
+// fieldPath writes /messages/0/role as messages[0].role.
 func fieldPath(pointer jsontext.Pointer) string {
 	var path strings.Builder
 	for step := range pointer.Tokens() {
@@ -171,4 +172,5 @@ func fieldPath(pointer jsontext.Pointer) string {
 // OrTrue is the value of an option that is on by default.
 func OrTrue(option *bool) bool { return option == nil || *option }
 
+// IsTrue is the value of an option that is off by default.
 func IsTrue(option *bool) bool { return option != nil && *option }

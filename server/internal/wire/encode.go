@@ -16,7 +16,7 @@ func AppendJSON(dst []byte, v any) ([]byte, error) {
 	return buffer.Bytes(), err
 }
 
-// AppendString is [appendJSON] for a string, without its allocations.
+// AppendString is [AppendJSON] for a string, without its allocations.
 func AppendString(dst []byte, s string) []byte {
 	dst, _ = jsontext.AppendQuote(dst, s) // its one error reports that it wrote U+FFFD
 	return dst
@@ -37,12 +37,13 @@ func AppendIDs(dst []byte, tokens []engine.Token) []byte {
 // Object is a JSON object that keeps its order.
 type Object[T any] []Member[T]
 
-// Member is an alias, so that go vet lets other packages leave out the names of its fields.
+// Member is one of an [Object]'s. As an alias of a struct, it needs no field names in other packages' literals.
 type Member[T any] = struct {
 	Name  string
 	Value T
 }
 
+// MarshalJSONTo writes the members in their order.
 func (o Object[T]) MarshalJSONTo(enc *jsontext.Encoder) error {
 	if err := enc.WriteToken(jsontext.BeginObject); err != nil {
 		return err

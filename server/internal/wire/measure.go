@@ -18,6 +18,7 @@ const (
 	maxValues  = 1 << 21 // numbers too
 )
 
+// measureJSON scans bytes by hand: a loop over a jsontext.Decoder's tokens takes four to five times as long.
 func measureJSON(body []byte) error {
 	var members [maxDepth + 1]int // of the open objects
 	depth, entries, values := 0, 0, 0
@@ -69,7 +70,7 @@ func errTooManyValues() error {
 // MeasureProto counts a message's entries and values, or stops once those are past maxValues. No
 // message here contains its own type.
 func MeasureProto(data []byte, kind protoreflect.MessageDescriptor) (entries, values int) {
-	for number, value := range WireFields(data) {
+	for number, value := range ProtoFields(data) {
 		if value != nil {
 			entries++
 		}
@@ -92,8 +93,8 @@ func MeasureProto(data []byte, kind protoreflect.MessageDescriptor) (entries, va
 	return entries, values
 }
 
-// WireFields yields each field's number, with its bytes if it has a length. It stops at a malformed one.
-func WireFields(data []byte) iter.Seq2[protowire.Number, []byte] {
+// ProtoFields yields each field's number, with its bytes if it has a length. It stops at a malformed one.
+func ProtoFields(data []byte) iter.Seq2[protowire.Number, []byte] {
 	return func(yield func(protowire.Number, []byte) bool) {
 		for len(data) > 0 {
 			number, wireType, size := protowire.ConsumeField(data)

@@ -1,0 +1,108 @@
+package grpcserve
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/server/internal/call"
+)
+
+// registrar makes a call of every method's RPCs. An interceptor would come too late for a unary
+// method: gRPC has read its message by then, even if the caller has no key.
+type registrar struct {
+	*Server
+	kindOf func(method string) call.Kind
+}
+
+// RegisterService registers unary methods as streams, whose handlers do their own reading.
+func (r registrar) RegisterService(service *grpc.ServiceDesc, implementation any) {
+	streams := slices.Clone(service.Streams)
+	for _, unary := range service.Methods {
+		streams = append(streams, asStream(unary))
+	}
+	for i, stream := range streams {
+		m := method{r.Server, stream, "/" + service.ServiceName + "/" + stream.StreamName, r.kindOf(stream.StreamName)}
+		streams[i].Handler = m.serve
+	}
+	wrapped := *service
+	wrapped.Methods, wrapped.Streams = nil, streams
+	r.Server.RegisterService(&wrapped, implementation)
+}
+
+func asStream(unary grpc.MethodDesc) grpc.StreamDesc {
+	return grpc.StreamDesc{StreamName: unary.MethodName, Handler: func(implementation any, stream grpc.ServerStream) error {
+		reply, err := unary.Handler(implementation, stream.Context(), stream.RecvMsg, nil)
+		if err != nil {
+			return err
+		}
+		return call.Cancelled(stream.SendMsg(reply))
+	}}
+}
+
+type method struct {
+	server *Server
+	grpc.StreamDesc
+	route string
+	kind  call.Kind
+}
+
+// serve runs the method on a goroutine of its own, and returns when that ends or the client times out.
+// gRPC has no deadline for one read or write: only returning from here interrupts it.
+func (m method) serve(implementation any, stream grpc.ServerStream) error {
+	ctx := stream.Context()
+	c := m.server.options.Observer.NewCall(header(ctx, requestid.Header), m.route, m.kind)
+	ended := make(chan error, 1)
+	end := func(err error) {
+		select {
+		case ended <- err:
+		default:
+		}
+	}
+	bounded := &rpcStream{
+		ServerStream: stream, call: c, manyRequests: m.ClientStreams, timeout: m.server.options.ClientTimeout,
+		giveUp: func(err error) { end(grpcError(call.Classify(ctx, err, c.ID))) },
+		outbox: outbox{freed: make(chan struct{}, 1)},
+	}
+	go func() { end(m.run(ctx, implementation, bounded)) }()
+	return <-ended
+}
+
+// run returns the RPC's status.
+func (m method) run(ctx context.Context, implementation any, stream *rpcStream) (ownStatus error) {
+	c := stream.call
+	failed := c.Run(ctx, func(ctx context.Context) error {
+		// A compressed reply would be a copy, which the outbox could not follow.
+		if err := cmp.Or(grpc.SetSendCompressor(ctx, encoding.Identity), grpc.SetHeader(ctx, metadata.Pairs(requestid.Header, c.ID))); err != nil {
+			return call.Cancelled(err)
+		}
+		if err := m.server.options.Key.Check(c, header(ctx, "authorization")); err != nil {
+			return err
+		}
+		stream.ctx = context.WithValue(ctx, streamKey{}, stream)
+		err := m.Handler(implementation, stream)
+		err = cmp.Or(err, stream.flush()) // what was sent before a failure is still due
+		// The statuses of gRPC's own services are part of their protocols, and pass as they are.
+		if _, isStatus := status.FromError(err); isStatus && c.Kind != call.Work {
+			ownStatus, err = err, nil
+		}
+		return err
+	})
+	if failed != nil {
+		return grpcError(failed)
+	}
+	return ownStatus
+}
+
+func header(ctx context.Context, name string) string {
+	if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
