@@ -26,9 +26,9 @@ type Device struct {
 	FreeMemory int64
 	// KVBudget is how many of them KV pages take by default.
 	KVBudget int64
-	// RunsAhead says that Submit returns before the step has run, so that it pays to submit the
+	// Overlap says that Submit returns before the step has run, so that it pays to submit the
 	// next step before collecting this one.
-	RunsAhead bool
+	Overlap bool
 	// BF16 says that it rounds F32 and F16 weights, and buffers that are not precise, to BF16.
 	BF16 bool
 	// Arithmetics are those that a matrix of each format may ask for, besides [Auto].
@@ -112,8 +112,8 @@ type Ops interface {
 	// Select copies the rows that the batch's Outputs name from in to out. In a later MoE, buffers of
 	// Outputs rows must hold the outputs, so that a backend can tell which rows only round them up.
 	Select(out, in Buffer)
-	// Sample makes the batch's draws for outputs first to first+logits.Rows, leaving logits as is.
-	Sample(logits Buffer, first int)
+	// SampleLogits makes the batch's samples for outputs first to first+logits.Rows, leaving logits as is.
+	SampleLogits(logits Buffer, first int)
 	// Export appends the rows to the result's Values.
 	Export(rows Buffer)
 }

@@ -5,21 +5,21 @@ type Batch struct {
 	// Copies happen first, in order.
 	Copies []PageCopy
 	Tokens []int32
-	// Carries replace tokens that the host has not seen yet.
-	Carries []Carry
+	// Placeholders replace tokens that the host has not seen yet.
+	Placeholders []Placeholder
 	// Groups cover the rows in order, without gaps.
 	Groups []Group
 	// Outputs are the rows that need logits, ascending.
 	Outputs []int32
-	// Draws are ordered by Output.
-	Draws []Draw
+	// Samples are ordered by Output.
+	Samples []Sample
 }
 
 // PageCopy copies a page's keys and values in every layer.
 type PageCopy struct{ From, To int32 }
 
-// Carry makes a row's token the one that a draw of the runner's previous step picked.
-type Carry struct{ Row, Draw int32 }
+// Placeholder makes a row's token the one that a sample of the runner's previous step picked.
+type Placeholder struct{ Row, Sample int32 }
 
 // Group is the sequences that share a prefix, which attention reads once for all of them.
 type Group struct {
@@ -37,24 +37,24 @@ type Branch struct {
 	Pages []int32
 }
 
-// Draw picks one token from one output's logits. Several draws may use the same output.
-type Draw struct {
+// Sample picks one token from one output's logits. Several samples may use the same output.
+type Sample struct {
 	Output int32 // index into the batch's Outputs
 	// Sampling is nil to pick Token, which scores a token that is already known.
 	Sampling *Sampling
 	Token    int32
-	// Key is all the draw's randomness: see [DrawKey].
+	// Key is all the sample's randomness: see [SampleKey].
 	Key uint64
 	// Prompt and Generated are the tokens that penalties count. If the output's row is carried,
 	// its token counts as generated too, and must not be listed.
 	Prompt, Generated []int32
 	// Banned tokens are never picked, unless every token is.
 	Banned []int32
-	// Alternatives is how many of the likeliest tokens to report.
-	Alternatives int
+	// TopLogprobs is how many of the likeliest tokens to report.
+	TopLogprobs int
 }
 
-// Sampling shapes the distribution of a draw. The fields apply in order, and must be finite.
+// Sampling shapes the distribution of a sample. The fields apply in order, and must be finite.
 // A filter keeps the best token, and keeps all tokens that tie with one it keeps.
 type Sampling struct {
 	Bias []Bias // each token at most once
@@ -79,9 +79,9 @@ type Bias struct {
 	Value float32
 }
 
-// DrawKey derives a draw's randomness from what identifies it in a request, so that neither
+// SampleKey derives a sample's randomness from what identifies it in a request, so that neither
 // batching nor recomputation changes a reply.
-func DrawKey(seed uint64, choice, position int) uint64 {
+func SampleKey(seed uint64, choice, position int) uint64 {
 	return splitMix(splitMix(splitMix(seed)+uint64(choice)) + uint64(position))
 }
 
@@ -94,16 +94,16 @@ func splitMix(x uint64) uint64 {
 
 // Result is what a step gives back to the host.
 type Result struct {
-	Picks  []Pick    // one for each draw
-	Values []float32 // the exported rows, one after another
+	Tokens []SampledToken // one for each sample
+	Values []float32      // the exported rows, one after another
 }
 
-// Pick is the outcome of a draw. Logprobs are the model's own, before any [Sampling]; if the
+// SampledToken is the outcome of a sample. Logprobs are the model's own, before any [Sampling]; if the
 // logits were not finite the token is still a valid id, and its Logprob is NaN or infinite.
-type Pick struct {
+type SampledToken struct {
 	Candidate
-	// Alternatives are the likeliest tokens, best first, and the lowest id first among equals.
-	Alternatives []Candidate
+	// TopLogprobs are the likeliest tokens, best first, and the lowest id first among equals.
+	TopLogprobs []Candidate
 }
 
 // Candidate is a token and its log-probability.

@@ -24,7 +24,7 @@ func (p *planner) admit() {
 			return
 		}
 		if g.queue == &p.waiting {
-			g.cachedTokens = g.trunk.computed
+			g.cachedTokens = g.prefix.computed
 			p.totals.CachedTokens += int64(g.cachedTokens)
 			p.next.Started = append(p.next.Started, g)
 		}
@@ -54,10 +54,10 @@ func (s *Scheduler) reserve(g *Group, owed int) bool {
 	}
 	g.reserved = generated + min(s.config.ReserveTokens, g.request.MaxTokens-generated)
 
-	trunk := &g.trunk
-	trunk.pages, trunk.published = s.pool.Match(trunk.pages, kvcache.Root(g.request.Salt), trunk.tokens[:g.cacheable()])
-	trunk.computed = len(trunk.pages) * s.config.PageSize
-	shortage, fits := s.config.fit(g.shape(g.reserved), max(0, s.pool.Free()-owed)+len(trunk.pages))
+	prefix := &g.prefix
+	prefix.pages, prefix.published = s.pool.Match(prefix.pages, kvcache.Root(g.request.Salt), prefix.tokens[:g.cacheable()])
+	prefix.computed = len(prefix.pages) * s.config.PageSize
+	shortage, fits := s.config.fit(g.shape(g.reserved), max(0, s.pool.Free()-owed)+len(prefix.pages))
 	if !fits {
 		s.shortage = shortage
 		s.unreserve(g)
@@ -67,15 +67,15 @@ func (s *Scheduler) reserve(g *Group, owed int) bool {
 
 // unreserve returns a group's prefix to the cache, where it is now the last to be evicted.
 func (s *Scheduler) unreserve(g *Group) {
-	reusable := g.trunk.pages[:0]
-	s.evict(g, &g.trunk)
-	g.trunk.pages = reusable
+	reusable := g.prefix.pages[:0]
+	s.evict(g, &g.prefix)
+	g.prefix.pages = reusable
 }
 
 // owed counts the pages that are set aside for a running group, but that it has not taken yet.
 func (s *Scheduler) owed(g *Group) int {
 	if !g.forked {
-		return s.config.pagesFor(g.shape(g.reserved)) - len(g.trunk.pages)
+		return s.config.pagesFor(g.shape(g.reserved)) - len(g.prefix.pages)
 	}
 	owed := 0
 	for i := range g.branches {

@@ -13,13 +13,13 @@ type Request struct {
 	Prompt   []int32
 	Branches int // at least one
 	// Suffixes are nil, or the known tokens with which each branch continues the prompt. They need
-	// a MaxTokens of at least one, and exclude ScorePrompt.
+	// a MaxTokens of at least one, and exclude PromptLogprobs.
 	Suffixes [][]int32
-	// MaxTokens is how many each branch generates. A classifier asks for one: the draw marks the
+	// MaxTokens is how many each branch generates. A classifier asks for one: the sample marks the
 	// row whose logits it wants.
 	MaxTokens int
-	// ScorePrompt asks for a draw that scores each of the prompt's tokens but the first.
-	ScorePrompt bool
+	// PromptLogprobs asks for a sample that scores each of the prompt's tokens but the first.
+	PromptLogprobs bool
 	// Salt decides whose cached pages the group can find, and who can find its own.
 	Salt kvcache.Salt
 }
@@ -33,11 +33,11 @@ func (r Request) Shape() Shape {
 	return shape
 }
 
-// Group is a shared prefix, the trunk, and branches that each continue it with tokens of their own.
-// The trunk is computed first. Then the group forks, and its branches share the trunk's pages.
+// Group is a shared prefix, the prefix, and branches that each continue it with tokens of their own.
+// The prefix is computed first. Then the group forks, and its branches share the prefix's pages.
 type Group struct {
 	request  Request
-	trunk    sequence
+	prefix   sequence
 	branches []sequence
 	live     int // branches that have not ended
 
@@ -47,22 +47,22 @@ type Group struct {
 	cachedTokens int
 	reserved     int  // output tokens of each branch that have pages set aside
 	scored       int  // the prompt's leading rows that need no more scoring
-	drawn        bool // the first tokens that follow the trunk's last row, if any do
+	sampled      bool // the first tokens that follow the prefix's last row, if any do
 	forked       bool
 	turn         int // the branch that goes first, when a step can't hold them all
 	lastStep     int // number of the last step that it ran in
 }
 
-// sequence is a trunk or a branch. The gap between its known and computed positions is its work.
+// sequence is a prefix or a branch. The gap between its known and computed positions is its work.
 type sequence struct {
 	// tokens start at position base, a page boundary. A branch's start with those of the prompt
 	// that don't fill a page.
 	base   int
 	tokens []int32
 	input  int // a branch's positions before its first generated token
-	// pending counts tokens that steps in flight are drawing, and draw is the last one's index there.
+	// pending counts tokens that steps in flight are sampling, and sample is the last one's index there.
 	pending int
-	draw    int32
+	sample  int32
 
 	computed  int // positions planned so far, those in flight included
 	pages     []int32
@@ -73,7 +73,7 @@ type sequence struct {
 func (q *sequence) known() int { return q.base + len(q.tokens) + q.pending }
 func (q *sequence) gap() int   { return q.known() - q.computed }
 
-// generated counts a branch's drawn tokens, pending ones included.
+// generated counts a branch's sampled tokens, pending ones included.
 func (q *sequence) generated() int { return q.known() - q.input }
 
 // between returns the tokens at the positions from to to.
@@ -81,8 +81,8 @@ func (q *sequence) between(from, to int) []int32 { return q.tokens[from-q.base :
 
 func newGroup(r Request, pageSize int) *Group {
 	g := &Group{request: r, branches: make([]sequence, r.Branches), live: r.Branches}
-	g.trunk.tokens = r.Prompt[:min(len(r.Prompt), positions(len(r.Prompt), r.MaxTokens))]
-	if !r.ScorePrompt {
+	g.prefix.tokens = r.Prompt[:min(len(r.Prompt), positions(len(r.Prompt), r.MaxTokens))]
+	if !r.PromptLogprobs {
 		g.scored = len(r.Prompt) - 1
 	}
 	base := len(r.Prompt) / pageSize * pageSize
@@ -93,7 +93,7 @@ func newGroup(r Request, pageSize int) *Group {
 		}
 		g.branches[i] = sequence{base: base, tokens: tokens, input: base + len(tokens), published: kvcache.Root(r.Salt)}
 	}
-	g.drawn = !slices.ContainsFunc(g.branches, func(q sequence) bool { return q.input == len(r.Prompt) })
+	g.sampled = !slices.ContainsFunc(g.branches, func(q sequence) bool { return q.input == len(r.Prompt) })
 	return g
 }
 
@@ -135,15 +135,15 @@ func (g *Group) width() int {
 // forks reports whether the branches have rows of their own.
 func (g *Group) forks() bool { return g.request.Suffixes != nil || g.request.MaxTokens > 1 }
 
-// wantsMore reports whether a branch has yet to draw its last token.
+// wantsMore reports whether a branch has yet to sample its last token.
 func (g *Group) wantsMore(branch *sequence) bool {
 	return !branch.ended && branch.generated() < g.request.MaxTokens
 }
 
-// cacheable counts the trunk's leading positions whose logits nobody needs.
+// cacheable counts the prefix's leading positions whose logits nobody needs.
 func (g *Group) cacheable() int {
-	if g.drawn {
-		return len(g.trunk.tokens)
+	if g.sampled {
+		return len(g.prefix.tokens)
 	}
 	return g.scored
 }

@@ -54,9 +54,9 @@ func (g *Group) decodes() int {
 	return count
 }
 
-// forkIfReady hands the trunk's pages to the branches, once earlier steps have all its rows.
+// forkIfReady hands the prefix's pages to the branches, once earlier steps have all its rows.
 func (s *Scheduler) forkIfReady(g *Group) {
-	if g.forked || g.trunk.gap() > 0 || !g.forks() {
+	if g.forked || g.prefix.gap() > 0 || !g.forks() {
 		return
 	}
 	g.forked = true
@@ -64,23 +64,23 @@ func (s *Scheduler) forkIfReady(g *Group) {
 	output := max(g.reserved, min(g.request.MaxTokens, tableTokens))
 	for i := range g.branches {
 		if branch := &g.branches[i]; !branch.ended {
-			branch.pages = s.pool.Share(make([]int32, 0, s.config.pagesOf(branch.input, output)), g.trunk.pages)
-			branch.computed = g.trunk.computed
+			branch.pages = s.pool.Share(make([]int32, 0, s.config.pagesOf(branch.input, output)), g.prefix.pages)
+			branch.computed = g.prefix.computed
 			s.recoverBranch(g, branch, shared)
 		}
 	}
-	// The trunk lets go of a partly filled page, so that the last branch to write needs no copy.
-	s.release(g, g.trunk.pages[shared:], 0)
-	g.trunk.pages = g.trunk.pages[:shared]
+	// The prefix lets go of a partly filled page, so that the last branch to write needs no copy.
+	s.release(g, g.prefix.pages[shared:], 0)
+	g.prefix.pages = g.prefix.pages[:shared]
 }
 
 // recoverBranch takes what the prefix cache has of a branch: its suffix, or its tokens before preemption.
 func (s *Scheduler) recoverBranch(g *Group, branch *sequence, shared int) {
-	if g.trunk.published.Pages() < shared || branch.gap() <= 1 {
+	if g.prefix.published.Pages() < shared || branch.gap() <= 1 {
 		return
 	}
 	allButLast := branch.between(branch.base, branch.known()-1)
-	pages, prefix := s.pool.Match(slices.Clip(branch.pages[:shared]), g.trunk.published, allButLast)
+	pages, prefix := s.pool.Match(slices.Clip(branch.pages[:shared]), g.prefix.published, allButLast)
 	if len(pages) > shared {
 		s.release(g, branch.pages[shared:], 0)
 		found := len(pages)*s.config.PageSize - branch.computed
@@ -103,28 +103,28 @@ func (p *planner) place(g *Group) {
 	if g.forked {
 		p.placeBranches(g)
 	} else {
-		p.placeTrunk(g)
+		p.placePrefix(g)
 	}
 }
 
-func (p *planner) placeTrunk(g *Group) {
-	trunk, prompt := &g.trunk, g.request.Prompt
-	rowOfPositionZero := len(p.next.Tokens) - trunk.computed
-	rows := min(trunk.gap(), p.room()-p.decodes)
-	if !p.run(g, trunk, rows) {
+func (p *planner) placePrefix(g *Group) {
+	prefix, prompt := &g.prefix, g.request.Prompt
+	rowOfPositionZero := len(p.next.Tokens) - prefix.computed
+	rows := min(prefix.gap(), p.room()-p.decodes)
+	if !p.run(g, prefix, rows) {
 		return
 	}
 	p.prompts++
 	p.totals.PrefillTokens += int64(rows)
-	for ; g.scored < min(trunk.computed, len(prompt)-1); g.scored++ {
+	for ; g.scored < min(prefix.computed, len(prompt)-1); g.scored++ {
 		output := p.next.output(rowOfPositionZero + g.scored)
-		p.next.Draws = append(p.next.Draws, Draw{Group: g, Output: output, Scores: true, Token: prompt[g.scored+1]})
+		p.next.Samples = append(p.next.Samples, Sample{Group: g, Output: output, PromptLogprob: true, Token: prompt[g.scored+1]})
 	}
-	if trunk.computed == len(prompt) && !g.drawn {
-		g.drawn = true
+	if prefix.computed == len(prompt) && !g.sampled {
+		g.sampled = true
 		for i := range g.branches {
 			if g.branches[i].input == len(prompt) {
-				p.draw(g, i)
+				p.sample(g, i)
 			}
 		}
 	}
@@ -154,7 +154,7 @@ func (p *planner) placeBranches(g *Group) {
 			if branch.generated() > 0 {
 				rows-- // the last row is a decode
 			}
-			p.draw(g, i)
+			p.sample(g, i)
 		}
 		p.totals.PrefillTokens += int64(rows)
 	}
@@ -168,7 +168,7 @@ func (p *planner) run(g *Group, q *sequence, rows int) bool {
 	}
 	step := p.next
 	if q.pending > 0 {
-		step.Carries = append(step.Carries, Carry{Row: int32(len(step.Tokens)), Draw: q.draw})
+		step.Placeholders = append(step.Placeholders, Placeholder{Row: int32(len(step.Tokens)), Sample: q.sample})
 		step.Tokens = append(step.Tokens, 0)
 	} else {
 		step.Tokens = append(step.Tokens, q.between(from, to)...)
@@ -205,19 +205,19 @@ func (s *Scheduler) preempt(g *Group) {
 	for i := range g.branches {
 		s.evict(g, &g.branches[i])
 	}
-	s.evict(g, &g.trunk)
+	s.evict(g, &g.prefix)
 	g.forked = false
 	g.moveTo(&s.preempted)
 	s.totals.Preemptions++
 }
 
-// draw picks a branch's next token from the step's last row so far.
-func (p *planner) draw(g *Group, i int) {
+// sample picks a branch's next token from the step's last row so far.
+func (p *planner) sample(g *Group, i int) {
 	step, branch := p.next, &g.branches[i]
-	step.Draws = append(step.Draws, Draw{
+	step.Samples = append(step.Samples, Sample{
 		Group: g, Output: step.output(len(step.Tokens) - 1), Branch: i,
 		Index: branch.generated(), Generated: branch.tokens[branch.input-branch.base:],
 	})
 	branch.pending++
-	branch.draw = int32(len(step.Draws) - 1)
+	branch.sample = int32(len(step.Samples) - 1)
 }

@@ -44,7 +44,7 @@ func (c *client) input(branch int) []int32 {
 // flight is a step that the device has run, and that is not committed.
 type flight struct {
 	picked []int32
-	values []uint64 // of each draw's row
+	values []uint64 // of each sample's row
 	pages  []int32
 }
 
@@ -122,17 +122,17 @@ func (s *simulation) oldest() *Group {
 
 func (s *simulation) arrive() {
 	r := s.random
-	tokens := func(count int) (drawn []int32) {
+	tokens := func(count int) (sampled []int32) {
 		for range count {
-			drawn = append(drawn, int32(r.IntN(6)/5))
+			sampled = append(sampled, int32(r.IntN(6)/5))
 		}
-		return drawn
+		return sampled
 	}
 	c := &client{Request: Request{
-		Prompt: tokens(1 + r.IntN(12)), Branches: 1 + r.IntN(2)*r.IntN(5), MaxTokens: r.IntN(20), ScorePrompt: r.IntN(4) == 0,
+		Prompt: tokens(1 + r.IntN(12)), Branches: 1 + r.IntN(2)*r.IntN(5), MaxTokens: r.IntN(20), PromptLogprobs: r.IntN(4) == 0,
 	}}
 	if r.IntN(3) == 0 { // mostly as a classifier asks, and sometimes with nothing in common
-		c.Prompt, c.MaxTokens, c.ScorePrompt = c.Prompt[1:], 1+r.IntN(2)*c.MaxTokens, false
+		c.Prompt, c.MaxTokens, c.PromptLogprobs = c.Prompt[1:], 1+r.IntN(2)*c.MaxTokens, false
 		for range c.Branches {
 			c.Suffixes = append(c.Suffixes, tokens(max(r.IntN(2)*r.IntN(10), 1-len(c.Prompt))))
 		}
@@ -161,7 +161,7 @@ func (s *simulation) plan() bool {
 	}
 	prompts := 0
 	for _, run := range step.Runs {
-		if run.sequence == &run.Group.trunk {
+		if run.sequence == &run.Group.prefix {
 			prompts++
 		}
 	}
@@ -181,8 +181,8 @@ func (s *simulation) execute(step *Step) (f flight) {
 		f.pages = append(f.pages, c.From)
 	}
 	tokens := slices.Clone(step.Tokens)
-	for _, carry := range step.Carries {
-		tokens[carry.Row] = s.last.picked[carry.Draw]
+	for _, carry := range step.Placeholders {
+		tokens[carry.Row] = s.last.picked[carry.Sample]
 	}
 	var values []uint64
 	for i, run := range step.Runs {
@@ -203,9 +203,9 @@ func (s *simulation) execute(step *Step) (f flight) {
 			value = *slot
 		}
 	}
-	for _, draw := range step.Draws {
-		value := values[step.Outputs[draw.Output]]
-		f.values, f.picked = append(f.values, value), append(f.picked, pick(value, draw.Branch))
+	for _, sample := range step.Samples {
+		value := values[step.Outputs[sample.Output]]
+		f.values, f.picked = append(f.values, value), append(f.picked, pick(value, sample.Branch))
 	}
 	return f
 }
@@ -217,27 +217,27 @@ func tokenAt(run Run, position int) int32 {
 	return run.sequence.between(position, position+1)[0]
 }
 
-// commit holds each draw to the value of the tokens that its client has seen.
+// commit holds each sample to the value of the tokens that its client has seen.
 func (s *simulation) commit() {
 	f := s.flights[0]
 	s.flights = s.flights[1:]
-	for i, draw := range s.Commit(f.picked).Draws {
-		c := s.clients[draw.Group]
-		switch output := &c.outputs[draw.Branch]; {
-		case c.aborted || !draw.Scores && c.stopped[draw.Branch]:
-		case draw.Scores:
-			if c.scored++; draw.Token != c.Prompt[c.scored] || f.values[i] != chainOf(c.Prompt[:c.scored]) {
-				s.Fatalf("token %d of the prompt was scored by %+v", c.scored, draw)
+	for i, sample := range s.Commit(f.picked).Samples {
+		c := s.clients[sample.Group]
+		switch output := &c.outputs[sample.Branch]; {
+		case c.aborted || !sample.PromptLogprob && c.stopped[sample.Branch]:
+		case sample.PromptLogprob:
+			if c.scored++; sample.Token != c.Prompt[c.scored] || f.values[i] != chainOf(c.Prompt[:c.scored]) {
+				s.Fatalf("token %d of the prompt was scored by %+v", c.scored, sample)
 			}
 		default:
-			if draw.Index != len(*output) || f.values[i] != chainOf(c.input(draw.Branch), *output) ||
-				len(draw.Generated) < draw.Index-1 || !slices.Equal(draw.Generated, (*output)[:len(draw.Generated)]) {
-				s.Fatalf("the token after %v was drawn by %+v", *output, draw)
+			if sample.Index != len(*output) || f.values[i] != chainOf(c.input(sample.Branch), *output) ||
+				len(sample.Generated) < sample.Index-1 || !slices.Equal(sample.Generated, (*output)[:len(sample.Generated)]) {
+				s.Fatalf("the token after %v was sampled by %+v", *output, sample)
 			}
 			*output = append(*output, f.picked[i])
 			if s.random.IntN(25) == 0 {
-				c.stopped[draw.Branch] = true
-				s.Stop(c.group, draw.Branch)
+				c.stopped[sample.Branch] = true
+				s.Stop(c.group, sample.Branch)
 			}
 		}
 	}
@@ -249,7 +249,7 @@ func (s *simulation) checkPages() {
 	var held []int32
 	for _, c := range s.order {
 		before := len(held)
-		held = append(held, c.group.trunk.pages...)
+		held = append(held, c.group.prefix.pages...)
 		for _, branch := range c.group.branches {
 			held = append(held, branch.pages...)
 		}
@@ -279,7 +279,7 @@ func (s *simulation) checkComplete() {
 		if c.aborted {
 			continue
 		}
-		if c.ScorePrompt && c.scored != len(c.Prompt)-1 || !c.ScorePrompt && c.scored > 0 {
+		if c.PromptLogprobs && c.scored != len(c.Prompt)-1 || !c.PromptLogprobs && c.scored > 0 {
 			s.Fatalf("%d tokens were scored for %+v", c.scored, c.Request)
 		}
 		for i, output := range c.outputs {

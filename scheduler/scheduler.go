@@ -61,14 +61,14 @@ func (s *Scheduler) Add(r Request) (*Group, error) {
 		return nil, err
 	}
 	g := newGroup(r, s.config.PageSize)
-	if r.MaxTokens > 0 || g.scored < len(g.trunk.tokens) {
+	if r.MaxTokens > 0 || g.scored < len(g.prefix.tokens) {
 		g.moveTo(&s.waiting)
 	}
 	return g, nil
 }
 
 // Commit records that the oldest step in flight has run and picked these tokens, one for each of
-// its draws. It returns that step, which is valid until the next plan.
+// its samples. It returns that step, which is valid until the next plan.
 func (s *Scheduler) Commit(picked []int32) *Step {
 	s.committed++
 	step := s.step(s.committed)
@@ -78,17 +78,17 @@ func (s *Scheduler) Commit(picked []int32) *Step {
 	for _, run := range step.Runs {
 		s.commitRun(run)
 	}
-	for i, draw := range step.Draws {
-		g := draw.Group
-		branch := &g.branches[draw.Branch]
-		if draw.Scores || branch.ended {
+	for i, sample := range step.Samples {
+		g := sample.Group
+		branch := &g.branches[sample.Branch]
+		if sample.PromptLogprob || branch.ended {
 			continue
 		}
 		branch.tokens = append(branch.tokens, picked[i])
 		branch.pending--
 		s.totals.GeneratedTokens++
-		if draw.Index+1 == g.request.MaxTokens {
-			s.Stop(g, draw.Branch)
+		if sample.Index+1 == g.request.MaxTokens {
+			s.Stop(g, sample.Branch)
 		}
 	}
 	return step
@@ -100,8 +100,8 @@ func (s *Scheduler) commitRun(run Run) {
 		return
 	}
 	if !s.config.NoPrefixCache {
-		if q.published.Pages() < g.trunk.published.Pages() {
-			q.published = g.trunk.published // a branch may fork before the trunk is committed
+		if q.published.Pages() < g.prefix.published.Pages() {
+			q.published = g.prefix.published // a branch may fork before the prefix is committed
 		}
 		q.published = s.pool.Publish(q.pages, q.published, q.between(q.published.Pages()*s.config.PageSize, end))
 	}
@@ -111,7 +111,7 @@ func (s *Scheduler) commitRun(run Run) {
 }
 
 // Stop ends a branch, if it has not ended. The group is done when its last branch ends.
-// Steps in flight may still hold draws for it, which the caller ignores.
+// Steps in flight may still hold samples for it, which the caller ignores.
 func (s *Scheduler) Stop(g *Group, branch int) {
 	q := &g.branches[branch]
 	if q.ended {
@@ -120,8 +120,8 @@ func (s *Scheduler) Stop(g *Group, branch int) {
 	q.ended = true
 	s.evict(g, q)
 	if g.live--; g.live == 0 {
-		g.trunk.ended = true
-		s.evict(g, &g.trunk)
+		g.prefix.ended = true
+		s.evict(g, &g.prefix)
 		g.moveTo(nil)
 	}
 }

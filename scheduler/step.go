@@ -8,22 +8,22 @@ type Step struct {
 	Started []*Group
 
 	// Copies happen before any row is computed.
-	Copies  []kvcache.Copy
-	Tokens  []int32
-	Carries []Carry
+	Copies       []kvcache.Copy
+	Tokens       []int32
+	Placeholders []Placeholder
 	// Runs cover the rows in order. Those of one group are adjacent.
 	Runs []Run
 	// Outputs are the rows that need logits, ascending.
 	Outputs []int32
-	// Draws are ordered by Output.
-	Draws []Draw
+	// Samples are ordered by Output.
+	Samples []Sample
 
 	// releases are tables that were given up while this step, the last to use them, was in flight.
 	releases [][]int32
 }
 
-// Carry makes a row's token the one that a draw of the previous step, not yet committed, picks.
-type Carry struct{ Row, Draw int32 }
+// Placeholder makes a row's token the one that a sample of the previous step, not yet committed, picks.
+type Placeholder struct{ Row, Sample int32 }
 
 // Run is consecutive rows that continue one sequence.
 type Run struct {
@@ -38,14 +38,14 @@ type Run struct {
 	sequence *sequence
 }
 
-// Draw takes one token from one output's logits: it picks a branch's next token or, if Scores is
+// Sample takes one token from one output's logits: it picks a branch's next token or, if PromptLogprob is
 // set, gives the probability of the prompt's next token.
-type Draw struct {
+type Sample struct {
 	Group  *Group
 	Output int32 // index into the step's Outputs
 
-	Scores bool
-	Token  int32 // to score
+	PromptLogprob bool
+	Token         int32 // to score
 
 	Branch int
 	// Index counts the branch's tokens before this one. Generated lists them, but for a carried one.
@@ -55,8 +55,8 @@ type Draw struct {
 
 // reset empties the step but keeps its memory, without keeping ended groups alive.
 func (s *Step) reset() {
-	s.Started, s.Runs, s.Draws, s.releases = emptied(s.Started), emptied(s.Runs), emptied(s.Draws), emptied(s.releases)
-	s.Copies, s.Tokens, s.Carries, s.Outputs = s.Copies[:0], s.Tokens[:0], s.Carries[:0], s.Outputs[:0]
+	s.Started, s.Runs, s.Samples, s.releases = emptied(s.Started), emptied(s.Runs), emptied(s.Samples), emptied(s.releases)
+	s.Copies, s.Tokens, s.Placeholders, s.Outputs = s.Copies[:0], s.Tokens[:0], s.Placeholders[:0], s.Outputs[:0]
 }
 
 func emptied[T any](items []T) []T {

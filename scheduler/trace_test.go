@@ -89,7 +89,7 @@ func (tr *tracer) do(t *testing.T, words []string) {
 	case "add":
 		r := Request{
 			Prompt:   counting(arg("first", 100*len(tr.groups)), arg("prompt", 1)),
-			Branches: arg("n", 1), MaxTokens: arg("max", 1), ScorePrompt: arg("score", 0) == 1,
+			Branches: arg("n", 1), MaxTokens: arg("max", 1), PromptLogprobs: arg("score", 0) == 1,
 		}
 		for _, word := range words {
 			var length int
@@ -164,37 +164,37 @@ func (tr *tracer) name(run Run) string {
 	return tr.names[run.Group]
 }
 
-// notes describes the carries and draws of the rows from to to.
+// notes describes the carries and samples of the rows from to to.
 func notes(step *Step, from, to int32) (text string) {
-	for _, carry := range step.Carries {
+	for _, carry := range step.Placeholders {
 		if carry.Row == from {
-			text += fmt.Sprintf(", carries draw %d", carry.Draw)
+			text += fmt.Sprintf(", placeholder for sample %d", carry.Sample)
 		}
 	}
 	var scored []int32
-	drawn := 0
-	for _, draw := range step.Draws {
-		switch row := step.Outputs[draw.Output]; {
+	sampled := 0
+	for _, sample := range step.Samples {
+		switch row := step.Outputs[sample.Output]; {
 		case row < from || row >= to:
-		case draw.Scores:
-			scored = append(scored, draw.Token)
+		case sample.PromptLogprob:
+			scored = append(scored, sample.Token)
 		default:
-			drawn++
+			sampled++
 		}
 	}
 	if scored != nil {
 		text += fmt.Sprintf(", scores %v", scored)
 	}
-	if drawn > 0 {
-		text += fmt.Sprintf(", draws %d", drawn)
+	if sampled > 0 {
+		text += fmt.Sprintf(", samples %d", sampled)
 	}
 	return text
 }
 
 func (tr *tracer) commit() {
 	var picked []int32
-	for _, draw := range tr.step(tr.committed + 1).Draws {
-		picked = append(picked, int32(1000+draw.Branch))
+	for _, sample := range tr.step(tr.committed + 1).Samples {
+		picked = append(picked, int32(1000+sample.Branch))
 	}
 	tr.Commit(picked)
 }

@@ -11,16 +11,16 @@ import (
 // batchFor puts a step in the backend's terms, in memory that the next call reuses.
 func (l *loop) batchFor(step *scheduler.Step) *kernels.Batch {
 	b := &l.batch
-	clear(b.Draws) // they point into jobs that may have ended
+	clear(b.Samples) // they point into jobs that may have ended
 	*b = kernels.Batch{
 		Tokens: step.Tokens, Outputs: step.Outputs,
-		Copies: b.Copies[:0], Carries: b.Carries[:0], Groups: b.Groups[:0], Draws: b.Draws[:0],
+		Copies: b.Copies[:0], Placeholders: b.Placeholders[:0], Groups: b.Groups[:0], Samples: b.Samples[:0],
 	}
 	for _, c := range step.Copies {
 		b.Copies = append(b.Copies, kernels.PageCopy(c))
 	}
-	for _, c := range step.Carries {
-		b.Carries = append(b.Carries, kernels.Carry(c))
+	for _, c := range step.Placeholders {
+		b.Placeholders = append(b.Placeholders, kernels.Placeholder(c))
 	}
 
 	l.branches = slices.Grow(l.branches[:0], len(step.Runs))
@@ -36,23 +36,23 @@ func (l *loop) batchFor(step *scheduler.Step) *kernels.Batch {
 	if l.task == model.Classify { // its outputs' logits are exported instead
 		return b
 	}
-	for i := range step.Draws {
-		b.Draws = append(b.Draws, l.drawFor(&step.Draws[i]))
+	for i := range step.Samples {
+		b.Samples = append(b.Samples, l.sampleFor(&step.Samples[i]))
 	}
 	return b
 }
 
-func (l *loop) drawFor(d *scheduler.Draw) kernels.Draw {
+func (l *loop) sampleFor(d *scheduler.Sample) kernels.Sample {
 	j := l.jobs[d.Group]
-	draw := kernels.Draw{Output: d.Output, Alternatives: j.alternatives}
-	if d.Scores {
-		draw.Token = d.Token
-		return draw
+	sample := kernels.Sample{Output: d.Output, TopLogprobs: j.alternatives}
+	if d.PromptLogprob {
+		sample.Token = d.Token
+		return sample
 	}
-	draw.Sampling, draw.Prompt, draw.Generated = &j.sampling, j.Prompt, d.Generated
-	draw.Key = kernels.DrawKey(uint64(j.seed), d.Branch, d.Index)
+	sample.Sampling, sample.Prompt, sample.Generated = &j.sampling, j.Prompt, d.Generated
+	sample.Key = kernels.SampleKey(uint64(j.seed), d.Branch, d.Index)
 	if d.Index < j.minTokens {
-		draw.Banned = l.endTokens.of(j)
+		sample.Banned = l.endTokens.of(j)
 	}
-	return draw
+	return sample
 }

@@ -84,7 +84,7 @@ func commonPrefix(inputs [][]int32) []int32 {
 // reads: picked has a zero for every row that a step can hold.
 func (l *loop) commitScores(result *kernels.Result) *scheduler.Step {
 	step := l.scheduler.Commit(l.picked)
-	for _, draw := range step.Draws {
+	for _, draw := range step.Samples {
 		logits := result.Values[int(draw.Output)*l.labels:][:l.labels]
 		switch j := l.jobs[draw.Group]; {
 		case j == nil:

@@ -75,7 +75,7 @@ func (s setup) solo(requests []Request) []outcome {
 }
 
 func sameToken(a, b Token) bool {
-	return a.Candidate == b.Candidate && slices.Equal(a.Alternatives, b.Alternatives)
+	return a.Candidate == b.Candidate && slices.Equal(a.TopLogprobs, b.TopLogprobs)
 }
 
 func sameChoice(a, b Delta) bool {
@@ -245,8 +245,8 @@ func TestPromptLogprobsAreTheModelsOwn(t *testing.T) {
 		t.Errorf("the prompt's scores are %v and %v", got[0].scores, got[1].scores)
 	}
 	token := got[1].choices[0].Tokens[0]
-	if token.Candidate != token.Alternatives[0] || token.Logprob >= 0 || math.IsInf(float64(token.Logprob), 0) ||
-		len(token.Alternatives) != 5 || !slices.Equal(token.Alternatives, got[0].choices[0].Tokens[0].Alternatives) {
+	if token.Candidate != token.TopLogprobs[0] || token.Logprob >= 0 || math.IsInf(float64(token.Logprob), 0) ||
+		len(token.TopLogprobs) != 5 || !slices.Equal(token.TopLogprobs, got[0].choices[0].Tokens[0].TopLogprobs) {
 		t.Errorf("got %v, beside %v", token, got[0].choices[0].Tokens[0])
 	}
 }

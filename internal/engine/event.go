@@ -36,7 +36,7 @@ type Delta struct {
 }
 
 // Token is a token with the model's own logprob, and the alternatives that the request asked for.
-type Token = kernels.Pick
+type Token = kernels.SampledToken
 
 // FinishReason says why a choice ended.
 type FinishReason string

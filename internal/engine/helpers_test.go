@@ -32,7 +32,7 @@ type riggedRunner struct {
 
 func (r *rig) Device() kernels.Device {
 	device := r.Backend.Device()
-	device.RunsAhead = r.runsAhead
+	device.Overlap = r.runsAhead
 	if r.budget != 0 {
 		device.KVBudget = r.budget
 	}

@@ -16,7 +16,7 @@ func TestALongPromptLeavesStreamsATokenInEveryStep(t *testing.T) {
 		t.Run(fmt.Sprint("runsAhead=", runsAhead), func(t *testing.T) {
 			var draws, rows []int
 			backend := &rig{Backend: ref.New(), runsAhead: runsAhead, onSubmit: func(b *kernels.Batch) error {
-				ofStream := slices.DeleteFunc(slices.Clone(b.Draws), func(d kernels.Draw) bool { return len(d.Prompt) > 2 })
+				ofStream := slices.DeleteFunc(slices.Clone(b.Samples), func(d kernels.Sample) bool { return len(d.Prompt) > 2 })
 				draws, rows = append(draws, len(ofStream)), append(rows, len(b.Tokens))
 				return nil
 			}}

@@ -54,7 +54,7 @@ func newJob(o order, t *text, stops *tokenizer.Stops) *job {
 		return j
 	}
 	j.choices = make([]choice, o.Branches)
-	if o.ScorePrompt {
+	if o.PromptLogprobs {
 		j.scores = []Token{} // not nil, even if the prompt is one token
 	}
 	for i := range j.choices {

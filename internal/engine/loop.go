@@ -20,7 +20,7 @@ type loop struct {
 	forward      func(kernels.Ops)
 	task         model.Task
 	labels       int // a classifier's logits for each input
-	runsAhead    bool
+	overlap      bool
 	endTokens    endTokens
 	queueTimeout time.Duration
 	onStep       func(tokens int)
@@ -96,7 +96,7 @@ func (l *loop) advance() error {
 			return fmt.Errorf("the device failed to start a step: %w", err)
 		}
 	}
-	if inFlight := l.scheduler.InFlight(); inFlight == 0 || inFlight == 1 && step != nil && l.runsAhead {
+	if inFlight := l.scheduler.InFlight(); inFlight == 0 || inFlight == 1 && step != nil && l.overlap {
 		return nil
 	}
 	return l.collect()
@@ -157,41 +157,41 @@ func (l *loop) collect() error {
 
 func (l *loop) commitTokens(result *kernels.Result) *scheduler.Step {
 	l.picked = l.picked[:0]
-	for _, pick := range result.Picks {
-		l.picked = append(l.picked, pick.Token)
+	for _, sampled := range result.Tokens {
+		l.picked = append(l.picked, sampled.Token)
 	}
 	step := l.scheduler.Commit(l.picked)
-	for i := range step.Draws {
-		l.deliver(&step.Draws[i], result.Picks[i])
+	for i := range step.Samples {
+		l.deliver(&step.Samples[i], result.Tokens[i])
 	}
 	return step
 }
 
-// deliver gives a draw's token to its job, unless it was drawn ahead for something that has ended.
-func (l *loop) deliver(draw *scheduler.Draw, token Token) {
-	j := l.jobs[draw.Group]
-	if j == nil || !draw.Scores && j.choices[draw.Branch].finish != "" {
+// deliver gives a sample's token to its job, unless it was sampled ahead for something that has ended.
+func (l *loop) deliver(sample *scheduler.Sample, token Token) {
+	j := l.jobs[sample.Group]
+	if j == nil || !sample.PromptLogprob && j.choices[sample.Branch].finish != "" {
 		return
 	}
-	token.Alternatives = slices.Clone(token.Alternatives)
+	token.TopLogprobs = slices.Clone(token.TopLogprobs)
 	switch {
-	case notFinite(token.Logprob) || slices.ContainsFunc(token.Alternatives, func(c kernels.Candidate) bool { return notFinite(c.Logprob) }):
+	case notFinite(token.Logprob) || slices.ContainsFunc(token.TopLogprobs, func(c kernels.Candidate) bool { return notFinite(c.Logprob) }):
 		l.end(j, errNotFinite())
-	case draw.Scores:
+	case sample.PromptLogprob:
 		j.scores = append(j.scores, token)
-	case l.generate(j, draw, token):
-		l.scheduler.Stop(draw.Group, draw.Branch)
+	case l.generate(j, sample, token):
+		l.scheduler.Stop(sample.Group, sample.Branch)
 	}
 }
 
 // generate touches only the job, so a panic in it is no reason to give up the device.
-func (l *loop) generate(j *job, draw *scheduler.Draw, token Token) (finished bool) {
+func (l *loop) generate(j *job, sample *scheduler.Sample, token Token) (finished bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			l.end(j, panicked(cause))
 		}
 	}()
-	return j.generate(draw.Branch, draw.Index, token, slices.Contains(l.endTokens.of(j), token.Token))
+	return j.generate(sample.Branch, sample.Index, token, slices.Contains(l.endTokens.of(j), token.Token))
 }
 
 func notFinite(x float32) bool { return math.IsNaN(float64(x)) || math.IsInf(float64(x), 0) }

@@ -64,7 +64,7 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 		return nil, err
 	}
 	e.scorer, e.reward = o.Scorer, local
-	if o.WarmUp && room.RunsAhead {
+	if o.WarmUp && room.Overlap {
 		if err := e.warmUp(); err != nil {
 			return nil, err
 		}
@@ -178,7 +178,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	}
 	l := &loop{
 		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
-		runner: runner, forward: m.Forward, task: config.Task, labels: len(config.Labels.Names), runsAhead: room.RunsAhead,
+		runner: runner, forward: m.Forward, task: config.Task, labels: len(config.Labels.Names), overlap: room.Overlap,
 		endTokens:    m.text.endTokens(config.EndTokens, config.Vocabulary),
 		queueTimeout: o.QueueTimeout, onStep: o.OnStep,
 	}

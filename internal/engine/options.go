@@ -84,7 +84,7 @@ const (
 // withDefaults checks the options, and fills in those that don't depend on the model.
 func (o Options) withDefaults(device kernels.Device) (Options, error) {
 	batchTokens, decodeBatch := 512, 256
-	if device.RunsAhead {
+	if device.Overlap {
 		batchTokens, decodeBatch = 8192, 1024
 	}
 	for _, option := range []struct {

@@ -231,7 +231,7 @@ func TestLogitsThatAreNotFiniteFailOnlyTheirRequest(t *testing.T) {
 		steps := 0
 		e := open(t, &rig{Backend: ref.New(), runsAhead: runsAhead, onCollect: func(result *kernels.Result) error {
 			if steps++; steps == 3 {
-				result.Picks[0].Logprob = float32(math.NaN())
+				result.Tokens[0].Logprob = float32(math.NaN())
 			}
 			return nil
 		}}, fixture.Tiny(t, "llama"), Options{})

@@ -75,7 +75,7 @@ func (l limits) validate(r *Request) (order, *Error) {
 	if err != nil {
 		return order{}, err
 	}
-	group := scheduler.Request{Prompt: prompt, Branches: branches, MaxTokens: maxTokens, ScorePrompt: r.PromptLogprobs, Salt: r.salt()}
+	group := scheduler.Request{Prompt: prompt, Branches: branches, MaxTokens: maxTokens, PromptLogprobs: r.PromptLogprobs, Salt: r.salt()}
 	return order{
 		Request:      group,
 		parts:        []scheduler.Request{group},

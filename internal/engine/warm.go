@@ -46,7 +46,7 @@ func (l *loop) rehearse(steps ...*kernels.Batch) error {
 	return nil
 }
 
-// warmPrefill has the most draws, each with a penalty on every token of the prompt. That takes
+// warmPrefill has the most samples, each with a penalty on every token of the prompt. That takes
 // little time, but as much scratch memory as a busy server's steps.
 func (l limits) warmPrefill() *kernels.Batch {
 	rows, pageSize := min(warmPrompt, l.schedule.StepTokens, l.pool.context), l.schedule.PageSize
@@ -56,7 +56,7 @@ func (l limits) warmPrefill() *kernels.Batch {
 	}
 	if l.task == model.Generate {
 		penalised := &kernels.Sampling{RepetitionPenalty: 1.1, TopP: 1}
-		b.Draws = slices.Repeat([]kernels.Draw{{Sampling: penalised, Prompt: b.Tokens}}, params.MaxChoices)
+		b.Samples = slices.Repeat([]kernels.Sample{{Sampling: penalised, Prompt: b.Tokens}}, params.MaxChoices)
 	}
 	return b
 }
@@ -69,7 +69,7 @@ func (l limits) warmDecodes() (steps []*kernels.Batch) {
 		b := &kernels.Batch{Tokens: countTo(width, l.vocabulary), Outputs: countTo(width, width)}
 		for _, row := range b.Outputs {
 			b.Groups = append(b.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{row}}}})
-			b.Draws = append(b.Draws, kernels.Draw{Output: row})
+			b.Samples = append(b.Samples, kernels.Sample{Output: row})
 		}
 		if steps = append(steps, b, b); width == widest {
 			break

@@ -14,7 +14,7 @@ import (
 func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	decodes := 0
 	backend := &rig{Backend: onGPU(t, "", kernels.AsStored).backend, runsAhead: true, onSubmit: func(b *kernels.Batch) error {
-		if len(b.Tokens) == len(b.Draws) {
+		if len(b.Tokens) == len(b.Samples) {
 			decodes++
 		}
 		return nil

@@ -46,10 +46,10 @@ func wantGreedy(t *testing.T, dir string, prompt, generated []int32) {
 	batch := reference.batch(tokens[:len(tokens)-1], 0)
 	for i, token := range generated {
 		batch.Outputs = append(batch.Outputs, int32(len(prompt)-1+i))
-		batch.Draws = append(batch.Draws, kernels.Draw{Output: int32(i), Token: token, Alternatives: 1})
+		batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(i), Token: token, TopLogprobs: 1})
 	}
-	for i, pick := range reference.run(batch, reference.model.Forward).Picks {
-		if best := pick.Alternatives[0]; !(best.Logprob-pick.Logprob <= nearTie) {
+	for i, pick := range reference.run(batch, reference.model.Forward).Tokens {
+		if best := pick.TopLogprobs[0]; !(best.Logprob-pick.Logprob <= nearTie) {
 			t.Errorf("token %d is %v, and the reference's best is %v", i, pick.Candidate, best)
 		}
 	}
@@ -175,13 +175,13 @@ func TestCUDAExportsNoPadding(t *testing.T) {
 	batch := &kernels.Batch{Tokens: []int32{5, 6, 7}, Outputs: []int32{0, 1, 2}}
 	for _, row := range batch.Outputs {
 		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{row}}}})
-		batch.Draws = append(batch.Draws, kernels.Draw{Output: row, Token: 9})
+		batch.Samples = append(batch.Samples, kernels.Sample{Output: row, Token: 9})
 	}
 	logits := slices.Clone(s.run(batch, s.model.ForwardLogits).Values)
 	if len(logits) != len(batch.Outputs)*vocabulary {
 		t.Fatalf("got %d logits for %d outputs", len(logits), len(batch.Outputs))
 	}
-	for i, pick := range s.run(batch, s.model.Forward).Picks {
+	for i, pick := range s.run(batch, s.model.Forward).Tokens {
 		if want := logSoftmax(logits[i*vocabulary:][:vocabulary], 9); !(math.Abs(float64(pick.Logprob-want)) < 1e-4) {
 			t.Errorf("output %d has a logprob of %v, and its exported logits give %v", i, pick.Logprob, want)
 		}

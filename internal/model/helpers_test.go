@@ -138,9 +138,9 @@ func (s *sequence) score(tokens []int32, position, step int) (logprobs []float32
 		batch := s.batch(tokens[position:min(position+step, len(tokens)-1)], position)
 		for row := range int32(len(batch.Tokens)) {
 			batch.Outputs = append(batch.Outputs, row)
-			batch.Draws = append(batch.Draws, kernels.Draw{Output: row, Token: tokens[position+int(row)+1]})
+			batch.Samples = append(batch.Samples, kernels.Sample{Output: row, Token: tokens[position+int(row)+1]})
 		}
-		for _, pick := range s.run(batch, s.model.Forward).Picks {
+		for _, pick := range s.run(batch, s.model.Forward).Tokens {
 			logprobs = append(logprobs, pick.Logprob)
 		}
 	}
@@ -155,8 +155,8 @@ func (s *sequence) generate(prompt []int32, count int) (generated []int32) {
 	greedy := &kernels.Sampling{RepetitionPenalty: 1, TopP: 1}
 	for input, position := prompt, 0; len(generated) < count; {
 		batch := s.batch(input, position)
-		batch.Outputs, batch.Draws = []int32{int32(len(input) - 1)}, []kernels.Draw{{Sampling: greedy}}
-		token := s.run(batch, s.model.Forward).Picks[0].Token
+		batch.Outputs, batch.Samples = []int32{int32(len(input) - 1)}, []kernels.Sample{{Sampling: greedy}}
+		token := s.run(batch, s.model.Forward).Tokens[0].Token
 		generated, position, input = append(generated, token), position+len(input), []int32{token}
 	}
 	return generated

@@ -96,7 +96,7 @@ func (p *plan) addBuffers() {
 	// A row of logits is as wide as the vocabulary, so a whole prompt's would take gigabytes. But
 	// each pass reads the head again, which a GPU's wide decode steps would notice.
 	headRows := 64
-	if p.device.RunsAhead {
+	if p.device.Overlap {
 		headRows = 256
 	}
 	p.buffer(&b.logits, kernels.BufferSpec{Rows: min(p.model.maxRows, headRows), Width: logitWidth(c), Precise: true})

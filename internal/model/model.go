@@ -72,7 +72,7 @@ func (m *Model) RunnerSpec() kernels.RunnerSpec {
 }
 
 // Forward runs a step, and makes the batch's draws.
-func (m *Model) Forward(ops kernels.Ops) { m.forward(ops, kernels.Ops.Sample) }
+func (m *Model) Forward(ops kernels.Ops) { m.forward(ops, kernels.Ops.SampleLogits) }
 
 // ForwardLogits runs a step, and exports the logits of the batch's outputs: for a sequence
 // classifier, one for each label.

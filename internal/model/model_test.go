@@ -107,12 +107,12 @@ func TestOnlyOutputsGetLogits(t *testing.T) {
 			batch := s.batch(tokens[skipped:255], skipped)
 			for row := range int32(len(batch.Tokens)) {
 				if row%3 != 0 {
-					batch.Draws = append(batch.Draws, kernels.Draw{Output: int32(len(batch.Outputs)), Token: tokens[skipped+row+1]})
+					batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(len(batch.Outputs)), Token: tokens[skipped+row+1]})
 					batch.Outputs = append(batch.Outputs, row)
 				}
 			}
 			logits := slices.Clone(s.run(batch, s.model.ForwardLogits).Values)
-			picks := s.run(batch, s.model.Forward).Picks
+			picks := s.run(batch, s.model.Forward).Tokens
 			if len(logits) != len(batch.Outputs)*vocabulary {
 				t.Fatalf("got %d logits for %d outputs", len(logits), len(batch.Outputs))
 			}
@@ -120,7 +120,7 @@ func TestOnlyOutputsGetLogits(t *testing.T) {
 			oneByOne := open(t, backend, dir, Options{MaxRows: 256}).score(tokens, 0, 1)
 			var exported, sampled, want []float32
 			for i, row := range batch.Outputs {
-				exported = append(exported, logSoftmax(logits[i*vocabulary:][:vocabulary], batch.Draws[i].Token))
+				exported = append(exported, logSoftmax(logits[i*vocabulary:][:vocabulary], batch.Samples[i].Token))
 				sampled = append(sampled, picks[i].Logprob)
 				want = append(want, oneByOne[skipped+row])
 			}
@@ -147,7 +147,7 @@ func (*tally) RotateStore(kernels.Buffer, kernels.Attention)        {}
 func (*tally) Attend(_, _ kernels.Buffer, _ kernels.Attention)      {}
 func (*tally) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)        {}
 func (*tally) Select(_, _ kernels.Buffer)                           {}
-func (*tally) Sample(kernels.Buffer, int)                           {}
+func (*tally) SampleLogits(kernels.Buffer, int)                     {}
 func (*tally) Export(kernels.Buffer)                                {}
 
 func TestForwardDoesNoNeedlessWork(t *testing.T) {

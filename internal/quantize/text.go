@@ -86,7 +86,7 @@ func (c *calibrator) generate(ctx context.Context, dir string, start []int32, le
 	}
 
 	for i := range maxWindows {
-		token := kernels.DrawKey(seed, i, -1) % uint64(c.source.Config.Vocabulary)
+		token := kernels.SampleKey(seed, i, -1) % uint64(c.source.Config.Vocabulary)
 		windows = append(windows, append(slices.Clone(start), int32(token)))
 	}
 	sampling := &kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}
@@ -99,13 +99,13 @@ func (c *calibrator) generate(ctx context.Context, dir string, start []int32, le
 			for i, window := range some {
 				batch.Tokens = append(batch.Tokens, window[position])
 				batch.Groups = append(batch.Groups, continuing(i, position, 1))
-				batch.Draws = append(batch.Draws, kernels.Draw{Output: int32(i), Sampling: sampling, Key: kernels.DrawKey(seed, first+i, position)})
+				batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(i), Sampling: sampling, Key: kernels.SampleKey(seed, first+i, position)})
 			}
 			result, err := step(ctx, runner, batch, m.Forward)
 			if err != nil {
 				return nil, err
 			}
-			for i, pick := range result.Picks {
+			for i, pick := range result.Tokens {
 				if position >= len(start) {
 					some[i] = append(some[i], pick.Token)
 				}

@@ -313,9 +313,9 @@ func BenchmarkSample(b *testing.B) {
 			runner, batch := plainStep(backend, rows)
 			for i := range int32(rows) {
 				batch.Outputs = append(batch.Outputs, i)
-				batch.Draws = append(batch.Draws, kernels.Draw{Output: i, Sampling: sampling, Key: uint64(i)})
+				batch.Samples = append(batch.Samples, kernels.Sample{Output: i, Sampling: sampling, Key: uint64(i)})
 			}
-			timeStep(b, backend, runner, batch, vocabulary, func(ops kernels.Ops, logits kernels.Buffer) { ops.Sample(logits, 0) })
+			timeStep(b, backend, runner, batch, vocabulary, func(ops kernels.Ops, logits kernels.Buffer) { ops.SampleLogits(logits, 0) })
 			reportRates(b, 0, 4*rows*vocabulary)
 		})
 	}

@@ -199,24 +199,24 @@ typedef struct {
 
 typedef struct {
   int row;
-  bool sampled;       // otherwise picked.token is given
+  bool sampled;       // otherwise result.token is given
   float temperature;  // zero is greedy
   int top_k;
   float top_p, min_p;
   uint64_t key;
   int first_edit, edits;
-  int first_alternative, alternatives;
-  token_value picked;
-} draw;
+  int first_top_logprob, top_logprobs;
+  token_value result;
+} sample;
 
 enum { SAMPLE_SCRATCH = 3 };  // rows of logits for each thread
 
-// A task for each draw.
+// A task for each sample.
 typedef struct {
   buffer logits;
-  draw *draws;
+  sample *samples;
   const token_value *edits;
-  token_value *alternatives;
+  token_value *top_logprobs;
   float *scratch;
 } sample_job;
 

@@ -78,7 +78,7 @@ INLINE uvec mix(uvec x) {
 
 // The reference backend's race: the token with the least exponential variate over weight wins.
 // A variate -log(1 - u) is at least u, which rules out nearly every token without a logarithm.
-static int32_t race(const shortlist *s, uint64_t key) {
+static int32_t gumbel_max(const shortlist *s, uint64_t key) {
   int32_t winner = 0;
   double soonest = INFINITY;
   for (int i = 0; i < s->count; i += LANES) {
@@ -105,24 +105,24 @@ static int32_t first_best(const shortlist *s) {
 // Variates span a ratio of under e^27, so a token this far below the best can never win.
 #define HOPELESS_LOG_WEIGHT -27.0f
 
-static int32_t choose(shortlist *s, const draw *d) {
-  if (d->temperature == 0 || !isfinite(s->top)) return first_best(s);
-  s->sharpness = LOG2_E / d->temperature;
-  s->floor = larger(s->top + d->temperature * HOPELESS_LOG_WEIGHT, -0x1p126f);
-  float min_p_floor = s->top + d->temperature * logf(d->min_p);
+static int32_t choose(shortlist *s, const sample *request) {
+  if (request->temperature == 0 || !isfinite(s->top)) return first_best(s);
+  s->sharpness = LOG2_E / request->temperature;
+  s->floor = larger(s->top + request->temperature * HOPELESS_LOG_WEIGHT, -0x1p126f);
+  float min_p_floor = s->top + request->temperature * logf(request->min_p);
   // Min-p applies last, but only top-p can tell, and it is the cheapest way to shorten the list.
-  float floor = d->top_p < 1 ? s->floor : min_p_floor;
-  raise_floor(s, d->top_k > 0 ? larger(floor_under_best(s, d->top_k), floor) : floor);
-  if (d->top_k > 0 && d->top_k < count_from(s, s->floor)) keep_best(s, count_from, d->top_k);
-  if (d->top_p < 1) {
-    keep_best(s, weight_from, d->top_p * weight_from(s, s->floor));
+  float floor = request->top_p < 1 ? s->floor : min_p_floor;
+  raise_floor(s, request->top_k > 0 ? larger(floor_under_best(s, request->top_k), floor) : floor);
+  if (request->top_k > 0 && request->top_k < count_from(s, s->floor)) keep_best(s, count_from, request->top_k);
+  if (request->top_p < 1) {
+    keep_best(s, weight_from, request->top_p * weight_from(s, s->floor));
     raise_floor(s, min_p_floor);
   }
-  return race(s, d->key);
+  return gumbel_max(s, request->key);
 }
 
 // Insertion into a short sorted list, which most vectors of logits never reach.
-static void find_alternatives(token_value *best, int wanted, const shortlist *s) {
+static void find_top_logprobs(token_value *best, int wanted, const shortlist *s) {
   int found = 0;
   for (int i = 0; i < s->count; i += LANES) {
     unsigned lanes = found < wanted ? (1u << min(s->count - i, LANES)) - 1
@@ -139,27 +139,27 @@ static void find_alternatives(token_value *best, int wanted, const shortlist *s)
 
 static void sample_task(const void *argument, int task, int thread) {
   const sample_job *job = argument;
-  draw *d = &job->draws[task];
-  const float *logits = row_of(job->logits, d->row);
+  sample *request = &job->samples[task];
+  const float *logits = row_of(job->logits, request->row);
   int vocabulary = job->logits.width;
   shortlist s = {.logits = logits, .count = vocabulary, .top = largest_of(logits, vocabulary), .sharpness = LOG2_E};
   float top = s.top, log_total = logf(weight_from(&s, -INFINITY));
 
-  if (d->alternatives > 0) {
-    token_value *best = job->alternatives + d->first_alternative;
-    find_alternatives(best, d->alternatives, &s);
-    for (int i = 0; i < d->alternatives; i++) best[i].value = best[i].value - top - log_total;
+  if (request->top_logprobs > 0) {
+    token_value *best = job->top_logprobs + request->first_top_logprob;
+    find_top_logprobs(best, request->top_logprobs, &s);
+    for (int i = 0; i < request->top_logprobs; i++) best[i].value = best[i].value - top - log_total;
   }
-  if (d->sampled) {
+  if (request->sampled) {
     float *scratch = job->scratch + thread * SAMPLE_SCRATCH * job->logits.stride;
     s.spare_logits = scratch + job->logits.stride;
     s.spare_ids = (int32_t *)(scratch + 2 * job->logits.stride);
-    if (d->edits > 0) {
+    if (request->edits > 0) {
       s.logits = memcpy(scratch, logits, vocabulary * sizeof *logits);
-      for (int i = d->first_edit; i < d->first_edit + d->edits; i++) scratch[job->edits[i].token] = job->edits[i].value;
+      for (int i = request->first_edit; i < request->first_edit + request->edits; i++) scratch[job->edits[i].token] = job->edits[i].value;
       s.top = largest_of(scratch, vocabulary);
     }
-    d->picked.token = choose(&s, d);
+    request->result.token = choose(&s, request);
   }
-  d->picked.value = logits[d->picked.token] - top - log_total;
+  request->result.value = logits[request->result.token] - top - log_total;
 }

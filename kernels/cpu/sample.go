@@ -12,56 +12,56 @@ import (
 
 // samplingPlan is reused between calls. Edits and candidates are laid out as C's token_value.
 type samplingPlan struct {
-	draws        []C.draw
-	edits        []host.Edit
-	alternatives []kernels.Candidate
+	samples     []C.sample
+	edits       []host.Edit
+	topLogprobs []kernels.Candidate
 }
 
-func (r *runner) Sample(logits kernels.Buffer, first int) {
-	from, to := r.DrawsFor(first, logits.Rows)
+func (r *runner) SampleLogits(logits kernels.Buffer, first int) {
+	from, to := r.SamplesFor(first, logits.Rows)
 	plan := &r.sampling
-	plan.draws, plan.edits, plan.alternatives = plan.draws[:0], plan.edits[:0], plan.alternatives[:0]
+	plan.samples, plan.edits, plan.topLogprobs = plan.samples[:0], plan.edits[:0], plan.topLogprobs[:0]
 	for i := from; i < to; i++ {
-		r.planDraw(&r.Batch.Draws[i], logits, first)
+		r.planSample(&r.Batch.Samples[i], logits, first)
 	}
 	job := C.sample_job{
 		logits:       describe(logits, logits.Rows, logits.Width),
-		draws:        pin[C.draw](&r.pinner, plan.draws),
+		samples:      pin[C.sample](&r.pinner, plan.samples),
 		edits:        pin[C.token_value](&r.pinner, plan.edits),
-		alternatives: pin[C.token_value](&r.pinner, plan.alternatives),
+		top_logprobs: pin[C.token_value](&r.pinner, plan.topLogprobs),
 	}
 	scratch, ok := r.takeScratch(4 * r.backend.threads * C.SAMPLE_SCRATCH * int(job.logits.stride))
 	if !ok {
 		return
 	}
 	job.scratch = start[C.float](scratch)
-	run(r.backend, r.backend.set.sample, &job, len(plan.draws))
+	run(r.backend, r.backend.set.sample, &job, len(plan.samples))
 
-	for i, draw := range plan.draws {
-		pick := kernels.Pick{Candidate: kernels.Candidate{Token: int32(draw.picked.token), Logprob: float32(draw.picked.value)}}
-		if draw.alternatives > 0 {
-			pick.Alternatives = slices.Clone(plan.alternatives[draw.first_alternative:][:draw.alternatives])
+	for i, sample := range plan.samples {
+		token := kernels.SampledToken{Candidate: kernels.Candidate{Token: int32(sample.result.token), Logprob: float32(sample.result.value)}}
+		if sample.top_logprobs > 0 {
+			token.TopLogprobs = slices.Clone(plan.topLogprobs[sample.first_top_logprob:][:sample.top_logprobs])
 		}
-		r.Result.Picks[from+i] = pick
+		r.Result.Tokens[from+i] = token
 	}
 }
 
-func (r *runner) planDraw(draw *kernels.Draw, logits kernels.Buffer, first int) {
-	plan, index := &r.sampling, int(draw.Output)-first
-	alternatives := min(draw.Alternatives, logits.Width)
-	planned := C.draw{
+func (r *runner) planSample(sample *kernels.Sample, logits kernels.Buffer, first int) {
+	plan, index := &r.sampling, int(sample.Output)-first
+	topLogprobs := min(sample.TopLogprobs, logits.Width)
+	planned := C.sample{
 		row:               C.int(index),
 		first_edit:        C.int(len(plan.edits)),
-		first_alternative: C.int(len(plan.alternatives)),
-		alternatives:      C.int(alternatives),
+		first_top_logprob: C.int(len(plan.topLogprobs)),
+		top_logprobs:      C.int(topLogprobs),
 	}
-	plan.alternatives = append(plan.alternatives, make([]kernels.Candidate, alternatives)...)
-	if sampling := draw.Sampling; sampling == nil {
-		expect(draw.Token >= 0 && int(draw.Token) < logits.Width, "a scored token is outside the vocabulary")
-		planned.picked.token = C.int32_t(draw.Token)
+	plan.topLogprobs = append(plan.topLogprobs, make([]kernels.Candidate, topLogprobs)...)
+	if sampling := sample.Sampling; sampling == nil {
+		expect(sample.Token >= 0 && int(sample.Token) < logits.Width, "a scored token is outside the vocabulary")
+		planned.result.token = C.int32_t(sample.Token)
 	} else {
-		plan.edits = r.AppendEdits(plan.edits, draw, row(logits, index))
-		planned.sampled, planned.key = true, C.uint64_t(draw.Key)
+		plan.edits = r.AppendEdits(plan.edits, sample, row(logits, index))
+		planned.sampled, planned.key = true, C.uint64_t(sample.Key)
 		planned.edits = C.int(len(plan.edits)) - planned.first_edit
 		planned.top_k = C.int(min(sampling.TopK, logits.Width))
 		planned.top_p, planned.min_p = C.float(sampling.TopP), C.float(sampling.MinP)
@@ -69,5 +69,5 @@ func (r *runner) planDraw(draw *kernels.Draw, logits kernels.Buffer, first int) 
 			planned.temperature = C.float(sampling.Temperature)
 		}
 	}
-	plan.draws = append(plan.draws, planned)
+	plan.samples = append(plan.samples, planned)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
-// drawFrom makes the draws from one row of logits.
-func drawFrom(t *testing.T, backend kernels.Backend, logits []float32, draws []kernels.Draw) []kernels.Pick {
+// sampleFrom makes the samples from one row of logits.
+func sampleFrom(t *testing.T, backend kernels.Backend, logits []float32, samples []kernels.Sample) []kernels.SampledToken {
 	t.Helper()
 	table := must(backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{{
 		Rows: 1, Cols: len(logits),
@@ -20,14 +20,14 @@ func drawFrom(t *testing.T, backend kernels.Backend, logits []float32, draws []k
 	buffer := must(backend.NewBuffer(kernels.BufferSpec{Rows: 1, Width: len(logits), Precise: true}))
 	runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 2, PageSize: 1, Pages: 1, MaxRows: 1}))
 	batch := &kernels.Batch{
-		Tokens: []int32{0}, Outputs: []int32{0}, Draws: draws,
+		Tokens: []int32{0}, Outputs: []int32{0}, Samples: samples,
 		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{0}}}}},
 	}
 	must(0, runner.Submit(batch, func(ops kernels.Ops) {
 		ops.Embed(buffer, table, nil)
-		ops.Sample(buffer, 0)
+		ops.SampleLogits(buffer, 0)
 	}))
-	return must(runner.Collect()).Picks
+	return must(runner.Collect()).Tokens
 }
 
 func must[T any](value T, err error) T {
@@ -44,7 +44,7 @@ func eachBackend(t *testing.T, test func(*testing.T, kernels.Backend)) {
 	}
 }
 
-func TestDrawnFrequenciesFollowTheExactDistribution(t *testing.T) {
+func TestSampledFrequenciesFollowTheExactDistribution(t *testing.T) {
 	// The logits are the logarithms of these, so each case's weights can be worked out by hand.
 	weights := []float64{4, 16, 1, 9, 25, 0.25}
 	logits := make([]float32, len(weights))
@@ -72,17 +72,17 @@ func TestDrawnFrequenciesFollowTheExactDistribution(t *testing.T) {
 	eachBackend(t, func(t *testing.T, backend kernels.Backend) {
 		const count = 60000
 		for name, c := range cases {
-			draws := make([]kernels.Draw, count)
-			for i := range draws {
+			samples := make([]kernels.Sample, count)
+			for i := range samples {
 				// Neighbouring seeds, choices and positions must all be independent.
-				key := kernels.DrawKey(uint64(i%30), i/30%20, i/600)
-				draws[i] = kernels.Draw{Sampling: &c.sampling, Key: key, Prompt: []int32{0, 5}, Generated: []int32{4, 4}}
+				key := kernels.SampleKey(uint64(i%30), i/30%20, i/600)
+				samples[i] = kernels.Sample{Sampling: &c.sampling, Key: key, Prompt: []int32{0, 5}, Generated: []int32{4, 4}}
 			}
 			seen := make([]float64, len(weights))
-			for _, pick := range drawFrom(t, backend, logits, draws) {
-				seen[pick.Token]++
-				if want := math.Log(weights[pick.Token] / 55.25); math.Abs(float64(pick.Logprob)-want) > 1e-5 {
-					t.Fatalf("%s: token %d has logprob %v, want the model's own %v", name, pick.Token, pick.Logprob, want)
+			for _, sampled := range sampleFrom(t, backend, logits, samples) {
+				seen[sampled.Token]++
+				if want := math.Log(weights[sampled.Token] / 55.25); math.Abs(float64(sampled.Logprob)-want) > 1e-5 {
+					t.Fatalf("%s: token %d has logprob %v, want the model's own %v", name, sampled.Token, sampled.Logprob, want)
 				}
 			}
 			var total float64
@@ -92,7 +92,7 @@ func TestDrawnFrequenciesFollowTheExactDistribution(t *testing.T) {
 			for token, weight := range c.want {
 				p := weight / total
 				if math.Abs(seen[token]-count*p) > 4*math.Sqrt(count*p*(1-p)) {
-					t.Errorf("%s: token %d was drawn %v times, over four deviations from %.0f", name, token, seen[token], count*p)
+					t.Errorf("%s: token %d was sampled %v times, over four deviations from %.0f", name, token, seen[token], count*p)
 				}
 			}
 		}
@@ -103,13 +103,13 @@ func TestBrokenLogitsGiveAValidTokenAndNoFiniteLogprob(t *testing.T) {
 	nan, inf := float32(math.NaN()), float32(math.Inf(1))
 	eachBackend(t, func(t *testing.T, backend kernels.Backend) {
 		for _, logits := range [][]float32{{1, nan, 2}, {1, inf, 2}, {-inf, -inf, -inf}, slices.Repeat([]float32{nan}, 40)} {
-			for _, pick := range drawFrom(t, backend, logits, []kernels.Draw{
-				{Sampling: &kernels.Sampling{RepetitionPenalty: 1, TopP: 1}, Alternatives: 2},
+			for _, sampled := range sampleFrom(t, backend, logits, []kernels.Sample{
+				{Sampling: &kernels.Sampling{RepetitionPenalty: 1, TopP: 1}, TopLogprobs: 2},
 				{Sampling: &kernels.Sampling{RepetitionPenalty: 2, Temperature: 1, TopK: 2, TopP: 0.5}, Prompt: []int32{1}},
 			}) {
-				logprob := float64(pick.Logprob)
-				if pick.Token < 0 || int(pick.Token) >= len(logits) || !math.IsNaN(logprob) && !math.IsInf(logprob, 0) {
-					t.Errorf("%v gave %+v", logits, pick)
+				logprob := float64(sampled.Logprob)
+				if sampled.Token < 0 || int(sampled.Token) >= len(logits) || !math.IsNaN(logprob) && !math.IsInf(logprob, 0) {
+					t.Errorf("%v gave %+v", logits, sampled)
 				}
 			}
 		}

@@ -84,7 +84,7 @@ func (t timedOps) attentionWork(window int) Operation {
 	}
 }
 
-func (t timedOps) Sample(logits kernels.Buffer, first int) {
+func (t timedOps) SampleLogits(logits kernels.Buffer, first int) {
 	defer t.report(Operation{Name: "sample"}, time.Now())
-	t.runner.Sample(logits, first)
+	t.runner.SampleLogits(logits, first)
 }

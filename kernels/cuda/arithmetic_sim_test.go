@@ -112,9 +112,9 @@ func TestRoundingInTheKernelBeforeChangesNoBit(t *testing.T) {
 	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
 		// One token for each of many sequences, so that a graph's merge of attention is there too.
 		c, batch := openCountedIn(t, countedShape(t, 2, 128), format, kernels.Auto, Options{}), firstTokens(260)
-		run := func(forward func(kernels.Ops)) ([]kernels.Pick, int) {
+		run := func(forward func(kernels.Ops)) ([]kernels.SampledToken, int) {
 			libcuda.TakeStats(0)
-			return slices.Clone(step(c.runner, batch, forward).Picks), libcuda.TakeStats(0).Kernels["quantize_inputs"].Runs
+			return slices.Clone(step(c.runner, batch, forward).Tokens), libcuda.TakeStats(0).Kernels["quantize_inputs"].Runs
 		}
 		got, fewer := run(c.model.Forward)
 		want, more := run(func(kernels.Ops) { c.model.Forward(unfused{c.runner}) })

@@ -55,6 +55,6 @@ func (b *backend) Device() kernels.Device {
 		Name: b.name(), PCIAddress: c.pci,
 		Description: fmt.Sprintf("%s, sm_%d%d, %d multiprocessors, %d MiB, CUDA %d.%d driver, %s",
 			c.name, c.major, c.minor, c.multiprocessors, c.memory>>20, driver.Version()/1000, driver.Version()%1000/10, lt),
-		FreeMemory: free, KVBudget: max(free-headroom, 0), RunsAhead: true, BF16: true, Arithmetics: c.arithmetics(),
+		FreeMemory: free, KVBudget: max(free-headroom, 0), Overlap: true, BF16: true, Arithmetics: c.arithmetics(),
 	}
 }

@@ -126,7 +126,7 @@ func TestEmbeddingBeyond32BitIndices(t *testing.T) {
 func sampleRows(logits kernels.Buffer, table kernels.Matrix) func(kernels.Ops) {
 	return func(ops kernels.Ops) {
 		ops.Embed(logits.Slice(0, ops.Rows()), table, nil)
-		ops.Sample(logits.Slice(0, ops.Outputs()), 0)
+		ops.SampleLogits(logits.Slice(0, ops.Outputs()), 0)
 	}
 }
 
@@ -136,17 +136,17 @@ func TestCarriesSurviveBufferGrowth(t *testing.T) {
 		table := tableOf(b, vocabulary, vocabulary, func(row, col int) float32 { return float32((row*11 + col*7) % vocabulary) })
 		forward := sampleRows(must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true})), table)
 		runner, batch := plainRunner(b), plainBatch(3)
-		greedy := kernels.Draw{Sampling: &kernels.Sampling{RepetitionPenalty: 2, TopP: 1}, Alternatives: 200}
+		greedy := kernels.Sample{Sampling: &kernels.Sampling{RepetitionPenalty: 2, TopP: 1}, TopLogprobs: 200}
 		for i := range int32(vocabulary / 2) {
 			greedy.Prompt = append(greedy.Prompt, 2*i)
 		}
-		batch.Draws = []kernels.Draw{greedy}
+		batch.Samples = []kernels.Sample{greedy}
 		must(0, runner.Submit(batch, forward))
-		batch.Carries, batch.Draws = []kernels.Carry{{}}, slices.Repeat(batch.Draws, 250)
+		batch.Placeholders, batch.Samples = []kernels.Placeholder{{}}, slices.Repeat(batch.Samples, 250)
 		must(0, runner.Submit(batch, forward))
 		for range 2 {
-			for _, pick := range must(runner.Collect()).Picks {
-				tokens = append(tokens, pick.Token, int32(len(pick.Alternatives)), pick.Alternatives[vocabulary-1].Token)
+			for _, pick := range must(runner.Collect()).Tokens {
+				tokens = append(tokens, pick.Token, int32(len(pick.TopLogprobs)), pick.TopLogprobs[vocabulary-1].Token)
 			}
 		}
 		return tokens
@@ -164,11 +164,11 @@ func TestLogitsThatAreNotFiniteGiveValidTokens(t *testing.T) {
 	batch := plainBatch(0, 1, 2, 3)
 	for _, output := range batch.Outputs {
 		sampling := &kernels.Sampling{RepetitionPenalty: 2, Temperature: 1, TopK: 3, TopP: 0.5}
-		batch.Draws = append(batch.Draws, kernels.Draw{Output: output, Sampling: sampling, Prompt: []int32{5}, Alternatives: 3})
+		batch.Samples = append(batch.Samples, kernels.Sample{Output: output, Sampling: sampling, Prompt: []int32{5}, TopLogprobs: 3})
 	}
 	logits := must(b.NewBuffer(kernels.BufferSpec{Rows: len(rows), Width: vocabulary, Precise: true}))
-	for i, pick := range step(plainRunner(b), batch, sampleRows(logits, table)).Picks {
-		for _, c := range append(pick.Alternatives, pick.Candidate) {
+	for i, pick := range step(plainRunner(b), batch, sampleRows(logits, table)).Tokens {
+		for _, c := range append(pick.TopLogprobs, pick.Candidate) {
 			if c.Token < 0 || c.Token >= vocabulary || math.Abs(float64(c.Logprob)) < math.MaxFloat32 {
 				t.Errorf("logits of %v gave %+v", rows[i], pick)
 			}

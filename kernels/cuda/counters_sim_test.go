@@ -106,7 +106,7 @@ func chatBatch(groups, branches, rows int) *kernels.Batch {
 			pages := slices.Concat(shared, take(ceilDiv(countedTail+rows, countedPage)))
 			group.Branches = append(group.Branches, kernels.Branch{Position: countedPrompt + countedTail, Rows: rows, Pages: pages})
 			batch.Tokens = append(batch.Tokens, make([]int32, rows)...)
-			batch.Draws = append(batch.Draws, kernels.Draw{Output: int32(len(batch.Outputs)), Sampling: sampling})
+			batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(len(batch.Outputs)), Sampling: sampling})
 			batch.Outputs = append(batch.Outputs, int32(len(batch.Tokens)-1))
 		}
 		batch.Groups = append(batch.Groups, group)
@@ -223,12 +223,12 @@ func TestWideDecodeStepsCaptureCuBLASLt(t *testing.T) {
 		branch := &batch.Groups[0].Branches[i]
 		branch.Position, branch.Pages = 0, []int32{int32(i)}
 	}
-	first := slices.Clone(step(c.runner, batch, c.model.Forward).Picks)
+	first := slices.Clone(step(c.runner, batch, c.model.Forward).Tokens)
 	stats := c.stats(batch, 0)
 	if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Kernels[libcuda.MatmulKernel].Runs != 4 {
 		t.Errorf("%d graph launches, %d others, %d matmuls by cuBLASLt", stats.GraphLaunches, stats.EagerLaunches, stats.Kernels[libcuda.MatmulKernel].Runs)
 	}
-	for i, pick := range step(c.runner, batch, c.model.Forward).Picks {
+	for i, pick := range step(c.runner, batch, c.model.Forward).Tokens {
 		if pick.Candidate != first[i].Candidate {
 			t.Fatalf("the graph picked %+v, and the same kernels without it %+v", pick, first[i])
 		}

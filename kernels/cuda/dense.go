@@ -57,14 +57,14 @@ func (r *runner) growEditedLogits(stride int) error {
 	return r.backend.grow(&r.editedLogits, r.backend.gpu.multiprocessors*stride*kernels.F32.Size())
 }
 
-func (r *runner) Sample(logits kernels.Buffer, first int) {
+func (r *runner) SampleLogits(logits kernels.Buffer, first int) {
 	expect(first >= 0 && first+logits.Rows <= r.outputs, "logits must belong to outputs")
-	expect(int(r.description.highestToken) < logits.Width, "a draw's tokens must be in the vocabulary")
+	expect(int(r.description.highestToken) < logits.Width, "a sample's tokens must be in the vocabulary")
 	x, k, multiprocessors := viewOf(logits, kernels.F32), r.backend.kernels.sample, r.backend.gpu.multiprocessors
 	r.fail(r.growEditedLogits(x.stride))
 	r.flight.vocabulary = logits.Width
 
-	const forks = 16 // blocks for the draws of a single output, where a group's branches start
+	const forks = 16 // blocks for the samples of a single output, where a group's branches start
 	l := k.over(min(max(logits.Rows, forks), multiprocessors), 1)
 	if logits.Width <= 8<<10 {
 		l.threads = 128

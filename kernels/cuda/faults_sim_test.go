@@ -144,7 +144,7 @@ func serveTiny(t *testing.T) (err error) {
 		return err
 	}
 	batch := plainBatch(1)
-	batch.Draws = []kernels.Draw{{}}
+	batch.Samples = []kernels.Sample{{}}
 	for i := 0; i < 4 && err == nil; i++ {
 		if err = runner.Submit(batch, m.Forward); err == nil && i > 0 {
 			_, err = runner.Collect()

@@ -14,15 +14,15 @@ import (
 )
 
 // flight is the host's side of one step, from Submit to Collect. Its pinned memory is the
-// device's until landed.
+// device's until done.
 type flight struct {
 	upload, download []byte
-	landed           cu.Event
+	done             cu.Event
 
-	candidates   []byte  // the start of download
-	alternatives []int32 // how many each draw asked for
-	vocabulary   int
-	exports      []export
+	candidates  []byte  // the start of download
+	topLogprobs []int32 // how many each sample asked for
+	vocabulary  int
+	exports     []export
 
 	// With [Options.OnKernel], a timer is recorded before each run and after the last.
 	runs   []KernelRun
@@ -40,9 +40,9 @@ type export struct {
 
 // prepare makes room for what the recorded step gives back.
 func (f *flight) prepare(b *backend, d *description) error {
-	f.alternatives = f.alternatives[:0]
-	for _, draw := range d.draws {
-		f.alternatives = append(f.alternatives, draw.alternatives)
+	f.topLogprobs = f.topLogprobs[:0]
+	for _, sample := range d.samples {
+		f.topLogprobs = append(f.topLogprobs, sample.topLogprobs)
 	}
 	bytes := d.results * candidateBytes
 	for _, e := range f.exports {
@@ -90,11 +90,11 @@ func (f *flight) reportRuns(report func(KernelRun)) error {
 
 func (f *flight) unpack(result *kernels.Result) {
 	candidates := unsafe.Slice((*kernels.Candidate)(unsafe.Pointer(unsafe.SliceData(f.candidates))), len(f.candidates)/candidateBytes)
-	rest := candidates[len(f.alternatives):]
-	for i, asked := range f.alternatives {
-		result.Picks[i] = kernels.Pick{Candidate: candidates[i]}
+	rest := candidates[len(f.topLogprobs):]
+	for i, asked := range f.topLogprobs {
+		result.Tokens[i] = kernels.SampledToken{Candidate: candidates[i]}
 		if asked > 0 {
-			result.Picks[i].Alternatives, rest = slices.Clone(rest[:min(int(asked), f.vocabulary)]), rest[asked:]
+			result.Tokens[i].TopLogprobs, rest = slices.Clone(rest[:min(int(asked), f.vocabulary)]), rest[asked:]
 		}
 	}
 	for _, e := range f.exports {

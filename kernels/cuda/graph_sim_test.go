@@ -43,7 +43,7 @@ func newDecoding(t *testing.T, config libcuda.Config) *decoding {
 
 // firstTokens is a step that a graph can hold: the first token of each of some sequences.
 func firstTokens(sequences int) *kernels.Batch {
-	batch := &kernels.Batch{Draws: make([]kernels.Draw, sequences)}
+	batch := &kernels.Batch{Samples: make([]kernels.Sample, sequences)}
 	for i := range int32(sequences) {
 		batch.Tokens, batch.Outputs = append(batch.Tokens, 10+i), append(batch.Outputs, i)
 		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{i}}}})
@@ -54,10 +54,10 @@ func firstTokens(sequences int) *kernels.Batch {
 // repeat runs a step until any graph for it is captured, and wants the same picks each time. It gives the last's stats.
 func (d *decoding) repeat(runner, sequences int) libcuda.Stats {
 	d.Helper()
-	var first []kernels.Pick
+	var first []kernels.SampledToken
 	for i := range 4 {
 		libcuda.TakeStats(0)
-		if picks := step(d.runners[runner], firstTokens(sequences), d.model.Forward).Picks; i == 0 {
+		if picks := step(d.runners[runner], firstTokens(sequences), d.model.Forward).Tokens; i == 0 {
 			first = slices.Clone(picks)
 		} else if !reflect.DeepEqual(picks, first) {
 			d.Errorf("step %d picked %+v, and the first %+v", i, picks, first)

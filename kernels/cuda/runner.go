@@ -42,7 +42,7 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 	return r, b.within(func() (err error) {
 		b.own(r.dropGraphs)
 		for i := range r.flights {
-			if r.flights[i].landed, err = b.newEvent(sleepingEvent); err != nil {
+			if r.flights[i].done, err = b.newEvent(sleepingEvent); err != nil {
 				return err
 			}
 		}
@@ -80,7 +80,7 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 		r.bucket = exact.rounded(r.Spec.MaxRows)
 	}
 	d.describeRows(&r.Step, r.rows)
-	d.describeDraws(&r.Step, r.outputs)
+	d.describeSamples(&r.Step, r.outputs)
 	lastPicks, planned := r.results.address, len(r.attention.plans)
 	if err := r.plan(batch); err != nil {
 		return err
@@ -114,7 +114,7 @@ func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
 	if r.replayable {
 		run = r.replay
 	}
-	return cmp.Or(run(), b.copyOut(f.candidates, r.results.address), f.landed.Record(b.stream))
+	return cmp.Or(run(), b.copyOut(f.candidates, r.results.address), f.done.Record(b.stream))
 }
 
 // plan completes the step's description with its attention, and makes room for it and its results.
@@ -186,7 +186,7 @@ func (r *runner) Collect() (*kernels.Result, error) {
 	f := &r.flights[r.collected%len(r.flights)]
 	r.collected++
 	err = r.backend.step(func() error {
-		if err := f.landed.Synchronize(); err != nil {
+		if err := f.done.Synchronize(); err != nil {
 			return err
 		}
 		return f.reportRuns(r.backend.options.OnKernel)

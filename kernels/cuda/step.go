@@ -15,19 +15,19 @@ import (
 
 type row struct{ token, position, slot, carried int32 }
 
-type output struct{ row, firstDraw int32 }
+type output struct{ row, firstSample int32 }
 
 type piece struct{ firstRow, rows, begin, end, pages, earliest, latest, part int32 }
 
 type parts struct{ first, count int32 }
 
-type draw struct {
+type sample struct {
 	keyLow, keyHigh                                      uint32
 	output, token, topK                                  int32
 	temperature, topP, minP                              float32
 	repetitionPenalty, frequencyPenalty, presencePenalty float32
 	carriedRow, firstMention, mentions                   int32
-	firstAlternative, alternatives                       int32
+	firstTopLogprob, topLogprobs                         int32
 }
 
 const candidateBytes = 8
@@ -36,10 +36,10 @@ const candidateBytes = 8
 type description struct {
 	rows     []row
 	outputs  []output
-	draws    []draw
+	samples  []sample
 	mentions []host.Mention
 
-	results      int   // candidates that the draws give
+	results      int   // candidates that the samples give
 	highestToken int32 // that they name
 	encoded      []byte
 }
@@ -50,36 +50,36 @@ func (d *description) describeRows(step *host.Step, rows int) {
 	for i, token := range step.Batch.Tokens {
 		d.rows = append(d.rows, row{token: token, position: step.Positions[i], slot: step.Slots[i], carried: -1})
 	}
-	for _, carry := range step.Batch.Carries {
-		d.rows[carry.Row].token, d.rows[carry.Row].carried = 0, carry.Draw
+	for _, carry := range step.Batch.Placeholders {
+		d.rows[carry.Row].token, d.rows[carry.Row].carried = 0, carry.Sample
 	}
 	for len(d.rows) < rows {
 		d.rows = append(d.rows, row{slot: -1, carried: -1})
 	}
 }
 
-// describeDraws pads the step with outputs that have none.
-func (d *description) describeDraws(step *host.Step, outputs int) {
+// describeSamples pads the step with outputs that have none.
+func (d *description) describeSamples(step *host.Step, outputs int) {
 	batch := step.Batch
-	d.outputs, d.draws, d.mentions, d.results, d.highestToken = d.outputs[:0], d.draws[:0], d.mentions[:0], len(batch.Draws), 0
+	d.outputs, d.samples, d.mentions, d.results, d.highestToken = d.outputs[:0], d.samples[:0], d.mentions[:0], len(batch.Samples), 0
 	for i := range outputs + 1 {
-		listed := output{firstDraw: int32(len(d.draws))}
+		listed := output{firstSample: int32(len(d.samples))}
 		if i < len(batch.Outputs) {
 			listed.row = batch.Outputs[i]
 		}
 		d.outputs = append(d.outputs, listed)
-		for next := len(d.draws); next < len(batch.Draws) && int(batch.Draws[next].Output) == i; next++ {
-			d.draws = append(d.draws, d.describeDraw(step, &batch.Draws[next]))
+		for next := len(d.samples); next < len(batch.Samples) && int(batch.Samples[next].Output) == i; next++ {
+			d.samples = append(d.samples, d.describeSample(step, &batch.Samples[next]))
 		}
 	}
 }
 
-func (d *description) describeDraw(step *host.Step, from *kernels.Draw) draw {
-	to := draw{output: from.Output, token: from.Token, firstAlternative: int32(d.results), alternatives: int32(from.Alternatives)}
-	d.results += from.Alternatives
+func (d *description) describeSample(step *host.Step, from *kernels.Sample) sample {
+	to := sample{output: from.Output, token: from.Token, firstTopLogprob: int32(d.results), topLogprobs: int32(from.TopLogprobs)}
+	d.results += from.TopLogprobs
 	s := from.Sampling
 	if s == nil {
-		expect(from.Token >= 0, "a draw's tokens must be in the vocabulary")
+		expect(from.Token >= 0, "a sample's tokens must be in the vocabulary")
 		d.highestToken = max(d.highestToken, from.Token)
 		return to
 	}
@@ -121,7 +121,7 @@ func (d *description) encode(batch *kernels.Batch, plans []*planner) []byte {
 		}
 	}
 	put(realRowsAt, len(batch.Tokens), len(batch.Outputs))
-	putLists(8, listOf(d.outputs), listOf(batch.Copies), listOf(d.draws), listOf(d.mentions))
+	putLists(8, listOf(d.outputs), listOf(batch.Copies), listOf(d.samples), listOf(d.mentions))
 	copy(d.encoded[stepBytes:], bytesOf(d.rows))
 	for i, p := range plans {
 		putLists(d.planAt(i), listOf(p.pieces[decode]), listOf(p.pieces[prefill]), listOf(p.pages), listOf(p.rowParts))

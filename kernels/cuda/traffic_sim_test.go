@@ -36,12 +36,12 @@ func TestSamplingMakesFewPasses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			batch := plainBatch(0)
 			for key := range uint64(draws) {
-				batch.Draws = append(batch.Draws, kernels.Draw{Sampling: &c.sampling, Key: key, Prompt: []int32{3}})
+				batch.Samples = append(batch.Samples, kernels.Sample{Sampling: &c.sampling, Key: key, Prompt: []int32{3}})
 			}
-			picks := func(b kernels.Backend) []kernels.Pick {
+			picks := func(b kernels.Backend) []kernels.SampledToken {
 				table := tableOf(b, 1, vocabulary, func(_, token int) float32 { return c.logits[token] })
 				logits := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true}))
-				return step(plainRunner(b), batch, sampleRows(logits, table)).Picks
+				return step(plainRunner(b), batch, sampleRows(logits, table)).Tokens
 			}
 			b := openUntested(t)
 			libcuda.TakeStats(0)
@@ -94,7 +94,7 @@ func TestAttentionIsSharedOutWithinItsWindow(t *testing.T) {
 }
 
 func withoutDraws(batch *kernels.Batch) *kernels.Batch {
-	batch.Outputs, batch.Draws = nil, nil
+	batch.Outputs, batch.Samples = nil, nil
 	return batch
 }
 

@@ -8,34 +8,34 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-func (r *runner) Sample(logits kernels.Buffer, first int) {
-	from, to := r.DrawsFor(first, logits.Rows)
+func (r *runner) SampleLogits(logits kernels.Buffer, first int) {
+	from, to := r.SamplesFor(first, logits.Rows)
 	for i := from; i < to; i++ {
-		draw := &r.Batch.Draws[i]
-		stored := row(logits, int(draw.Output)-first)
+		sample := &r.Batch.Samples[i]
+		stored := row(logits, int(sample.Output)-first)
 		raw := make([]float64, len(stored))
 		for token, logit := range stored {
 			raw[token] = float64(logit)
 		}
-		token := draw.Token
-		if draw.Sampling != nil {
+		token := sample.Token
+		if sample.Sampling != nil {
 			edited := slices.Clone(raw)
-			for _, edit := range r.AppendEdits(nil, draw, stored) {
+			for _, edit := range r.AppendEdits(nil, sample, stored) {
 				edited[edit.Token] = float64(edit.Logit)
 			}
-			token = choose(edited, draw.Sampling, draw.Key)
+			token = choose(edited, sample.Sampling, sample.Key)
 		}
 		total := logSumExp(raw)
 		candidate := func(token int32) kernels.Candidate {
 			return kernels.Candidate{Token: token, Logprob: float32(raw[token] - total)}
 		}
-		pick := kernels.Pick{Candidate: candidate(token)}
-		if draw.Alternatives > 0 {
-			for _, token := range rank(raw)[:min(draw.Alternatives, len(raw))] {
-				pick.Alternatives = append(pick.Alternatives, candidate(token))
+		sampled := kernels.SampledToken{Candidate: candidate(token)}
+		if sample.TopLogprobs > 0 {
+			for _, token := range rank(raw)[:min(sample.TopLogprobs, len(raw))] {
+				sampled.TopLogprobs = append(sampled.TopLogprobs, candidate(token))
 			}
 		}
-		r.Result.Picks[i] = pick
+		r.Result.Tokens[i] = sampled
 	}
 }
 
@@ -77,7 +77,7 @@ func choose(logits []float64, sampling *kernels.Sampling, key uint64) int32 {
 		}
 	}
 	// A race: each token's time is exponential with its weight as the rate, so the first to arrive
-	// is drawn in proportion to its weight.
+	// is sampled in proportion to its weight.
 	winner, soonest := best, math.Inf(1)
 	for _, token := range kept {
 		arrival := exponential(key, token) / weight(token)
@@ -88,7 +88,7 @@ func choose(logits []float64, sampling *kernels.Sampling, key uint64) int32 {
 	return winner
 }
 
-// exponential is a token's standard exponential variate in a draw. All backends use this same
+// exponential is a token's standard exponential variate in a sample. All backends use this same
 // function, so a seed means the same on each.
 func exponential(key uint64, token int32) float64 {
 	hash := mix(mix(uint32(token)^uint32(key)) + uint32(key>>32))

@@ -20,7 +20,7 @@ func (n nothing) Bytes() int64 { return 0 }
 func (n nothing) Len() int     { return int(n) }
 
 func (paced) Device() kernels.Device {
-	return kernels.Device{Name: "paced", FreeMemory: math.MaxInt64, KVBudget: 1 << 40, RunsAhead: true}
+	return kernels.Device{Name: "paced", FreeMemory: math.MaxInt64, KVBudget: 1 << 40, Overlap: true}
 }
 
 func (paced) LoadMatrix(kernels.MatrixSpec) (kernels.Matrix, error)    { return nothing(0), nil }
@@ -48,12 +48,12 @@ func (r *pacedRunner) Submit(batch *kernels.Batch, _ func(kernels.Ops)) error {
 	slot := r.submitted % 2
 	r.submitted++
 	r.ends[slot] = time.Now().Add(max(0, time.Until(r.ends[1-slot])) + r.step)
-	picks := r.results[slot].Picks[:0]
-	for i := range batch.Draws {
-		token := firstText + batch.Draws[i].Key%uint64(r.vocabulary-firstText)
-		picks = append(picks, kernels.Pick{Candidate: kernels.Candidate{Token: int32(token), Logprob: -1}})
+	picks := r.results[slot].Tokens[:0]
+	for i := range batch.Samples {
+		token := firstText + batch.Samples[i].Key%uint64(r.vocabulary-firstText)
+		picks = append(picks, kernels.SampledToken{Candidate: kernels.Candidate{Token: int32(token), Logprob: -1}})
 	}
-	r.results[slot].Picks = picks
+	r.results[slot].Tokens = picks
 	return nil
 }
 
@@ -79,7 +79,7 @@ type faulty struct {
 
 func (f faulty) Device() kernels.Device {
 	device := f.Backend.Device()
-	device.RunsAhead = f.runsAhead
+	device.Overlap = f.runsAhead
 	return device
 }
 
@@ -100,7 +100,7 @@ func (r *faultyRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) e
 		<-r.faults.open
 	}
 	var poisoned []int
-	for i, draw := range batch.Draws {
+	for i, draw := range batch.Samples {
 		if draw.Sampling != nil && draw.Sampling.Temperature == poison && len(draw.Generated) >= 2 {
 			poisoned = append(poisoned, i)
 		}
@@ -115,7 +115,7 @@ func (r *faultyRunner) Collect() (*kernels.Result, error) {
 		return nil, errors.Join(err, errInjected)
 	}
 	for _, i := range r.poisoned[0] {
-		result.Picks[i].Logprob = float32(math.NaN())
+		result.Tokens[i].Logprob = float32(math.NaN())
 	}
 	r.poisoned = r.poisoned[1:]
 	return result, nil

@@ -70,7 +70,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 				b.Copies = nil
 			}
 		}}},
-		{"step/carry", "is off by", faulty{batch: func(b *kernels.Batch) { b.Carries = nil }}},
+		{"step/carry", "is off by", faulty{batch: func(b *kernels.Batch) { b.Placeholders = nil }}},
 	} {
 		c.fault.Backend = ref.New()
 		var err error

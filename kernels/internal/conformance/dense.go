@@ -231,21 +231,21 @@ func stepChecks() []Check {
 		forward := func(ops kernels.Ops) {
 			ops.Embed(all, logitsOf, nil)
 			ops.Select(selected, all)
-			ops.Sample(selected, 0)
+			ops.SampleLogits(selected, 0)
 			ops.Export(selected)
 		}
 		// Rewarding repetition makes the second step pick the carried token, if it is counted.
 		repeat := &kernels.Sampling{RepetitionPenalty: 1, PresencePenalty: -20, TopP: 1}
 		batch := plainBatch(5)
-		batch.Outputs, batch.Draws = []int32{1, 4}, []kernels.Draw{{Output: 0, Sampling: repeat}, {Output: 1, Sampling: repeat}}
+		batch.Outputs, batch.Samples = []int32{1, 4}, []kernels.Sample{{Output: 0, Sampling: repeat}, {Output: 1, Sampling: repeat}}
 		must(0, r.plain.Submit(batch, forward))
-		batch.Carries = []kernels.Carry{{Row: 1, Draw: 1}, {Row: 4, Draw: 0}}
+		batch.Placeholders = []kernels.Placeholder{{Row: 1, Sample: 1}, {Row: 4, Sample: 0}}
 		must(0, r.plain.Submit(batch, forward))
 
 		var rows [][]float32
 		for range 2 {
 			result := must(r.plain.Collect())
-			rows = append(rows, slices.Clone(result.Values), []float32{float32(result.Picks[0].Token), float32(result.Picks[1].Token)})
+			rows = append(rows, slices.Clone(result.Values), []float32{float32(result.Tokens[0].Token), float32(result.Tokens[1].Token)})
 		}
 		return rows
 	}}, {"step/decode", rounding, repeatedDecode}}
@@ -259,7 +259,7 @@ func repeatedDecode(r *rig) (rows [][]float32) {
 	forward := func(ops kernels.Ops) {
 		ops.Embed(all.Slice(0, ops.Rows()), logitsOf, nil)
 		ops.Select(selected.Slice(0, ops.Outputs()), all)
-		ops.Sample(selected.Slice(0, ops.Outputs()), 0)
+		ops.SampleLogits(selected.Slice(0, ops.Outputs()), 0)
 	}
 	sampling := &kernels.Sampling{RepetitionPenalty: 2, FrequencyPenalty: -1, Temperature: 1, TopP: 1}
 	for step := range 5 {
@@ -267,12 +267,12 @@ func repeatedDecode(r *rig) (rows [][]float32) {
 		batch := &kernels.Batch{Tokens: countTo(count), Outputs: countTo(count)}
 		for i := range int32(count) {
 			batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Position: step, Rows: 1, Pages: []int32{i}}}})
-			batch.Draws = append(batch.Draws, kernels.Draw{Output: i, Sampling: sampling, Key: r.random.Uint64(), Generated: countTo(vocabulary / 2)})
+			batch.Samples = append(batch.Samples, kernels.Sample{Output: i, Sampling: sampling, Key: r.random.Uint64(), Generated: countTo(vocabulary / 2)})
 			if step > 0 && i > 0 {
-				batch.Carries = append(batch.Carries, kernels.Carry{Row: i, Draw: i - 1})
+				batch.Placeholders = append(batch.Placeholders, kernels.Placeholder{Row: i, Sample: i - 1})
 			}
 		}
-		rows = append(rows, rowsOf(r.step(r.plain, batch, forward).Picks)...)
+		rows = append(rows, rowsOf(r.step(r.plain, batch, forward).Tokens)...)
 	}
 	return rows
 }

@@ -40,34 +40,34 @@ func samplingChecks() (checks []Check) {
 
 func samplingCheck(name string, vocabulary int) Check {
 	return Check{fmt.Sprintf("sample/%s, vocabulary %d", name, vocabulary), rounding, func(r *rig) [][]float32 {
-		return drawMany(r, vocabulary, samplings()[name])
+		return sampleMany(r, vocabulary, samplings()[name])
 	}}
 }
 
-func drawMany(r *rig, vocabulary int, sampling *kernels.Sampling) (rows [][]float32) {
-	const outputs, drawsEach = 3, 8
+func sampleMany(r *rig, vocabulary int, sampling *kernels.Sampling) (rows [][]float32) {
+	const outputs, samplesEach = 3, 8
 	values := r.normal(outputs*vocabulary, 2)
 	for i := range vocabulary {
 		values[i] = float32(math.Round(float64(values[i]))) // ties
 	}
 	logits, batch := r.buffer(values, vocabulary, precise), plainBatch(outputs)
 	batch.Outputs = countTo(outputs)
-	for i := range outputs * drawsEach {
-		batch.Draws = append(batch.Draws, kernels.Draw{
-			Output: int32(i / drawsEach), Sampling: sampling, Token: int32(r.random.IntN(vocabulary)), Key: r.random.Uint64(),
-			Prompt: []int32{0, 2, 2}, Generated: []int32{2, 3, 3, 5}, Banned: []int32{6}[:i%2], Alternatives: i % 3 * 10,
+	for i := range outputs * samplesEach {
+		batch.Samples = append(batch.Samples, kernels.Sample{
+			Output: int32(i / samplesEach), Sampling: sampling, Token: int32(r.random.IntN(vocabulary)), Key: r.random.Uint64(),
+			Prompt: []int32{0, 2, 2}, Generated: []int32{2, 3, 3, 5}, Banned: []int32{6}[:i%2], TopLogprobs: i % 3 * 10,
 		})
 	}
 	result := r.step(r.plain, batch, func(ops kernels.Ops) {
-		ops.Sample(logits.Slice(0, 1), 0)
-		ops.Sample(logits.Slice(1, outputs), 1)
+		ops.SampleLogits(logits.Slice(0, 1), 0)
+		ops.SampleLogits(logits.Slice(1, outputs), 1)
 	})
-	return append(rowsOf(result.Picks), r.read(logits)...)
+	return append(rowsOf(result.Tokens), r.read(logits)...)
 }
 
-func rowsOf(picks []kernels.Pick) (rows [][]float32) {
-	for _, pick := range picks {
-		for _, candidate := range append([]kernels.Candidate{pick.Candidate}, pick.Alternatives...) {
+func rowsOf(tokens []kernels.SampledToken) (rows [][]float32) {
+	for _, sampled := range tokens {
+		for _, candidate := range append([]kernels.Candidate{sampled.Candidate}, sampled.TopLogprobs...) {
 			rows = append(rows, []float32{float32(candidate.Token)}, []float32{candidate.Logprob})
 		}
 	}

@@ -16,7 +16,7 @@ type Edit struct {
 // maxLogit bounds an edited logit, so that extreme penalties leave differences finite.
 const maxLogit = 1e30
 
-// Mention is what a draw's bias, penalties and bans have to say about one token.
+// Mention is what a sample's bias, penalties and bans have to say about one token.
 type Mention struct {
 	Token          int32
 	Bias           float32 // minus infinity if it is banned
@@ -24,7 +24,7 @@ type Mention struct {
 	TimesGenerated int32
 }
 
-// mentions gathers one draw's in time proportional to their number.
+// mentions gathers one sample's in time proportional to their number.
 type mentions struct {
 	list  []Mention
 	index []int32 // by token: its place in list plus one, or zero
@@ -45,10 +45,10 @@ func penalises(s *kernels.Sampling) bool {
 	return s.RepetitionPenalty != 1 || s.FrequencyPenalty != 0 || s.PresencePenalty != 0
 }
 
-// Mentions lists the tokens whose logits a sampling draw changes, each once, but leaves out the
+// Mentions lists the tokens whose logits a sampling sample changes, each once, but leaves out the
 // carried one: see [Step.PenalisedCarry]. The list is valid until the next call.
-func (s *Step) Mentions(draw *kernels.Draw) []Mention {
-	m, sampling := &s.mentions, draw.Sampling
+func (s *Step) Mentions(sample *kernels.Sample) []Mention {
+	m, sampling := &s.mentions, sample.Sampling
 	for _, last := range m.list {
 		m.index[last.Token] = 0
 	}
@@ -56,38 +56,38 @@ func (s *Step) Mentions(draw *kernels.Draw) []Mention {
 	for _, bias := range sampling.Bias {
 		m.of(bias.Token).Bias = bias.Value
 	}
-	for _, token := range draw.Banned {
+	for _, token := range sample.Banned {
 		m.of(token).Bias = float32(math.Inf(-1))
 	}
 	if sampling.RepetitionPenalty != 1 {
-		for _, token := range draw.Prompt {
+		for _, token := range sample.Prompt {
 			m.of(token).InPrompt = 1
 		}
 	}
 	if penalises(sampling) {
-		for _, token := range draw.Generated {
+		for _, token := range sample.Generated {
 			m.of(token).TimesGenerated++
 		}
 	}
 	return m.list
 }
 
-// PenalisedCarry gives the row whose carried token a sampling draw counts as generated, or -1.
-func (s *Step) PenalisedCarry(draw *kernels.Draw) int32 {
-	if row := s.Batch.Outputs[draw.Output]; s.carried[row] && penalises(draw.Sampling) {
+// PenalisedCarry gives the row whose carried token a sampling sample counts as generated, or -1.
+func (s *Step) PenalisedCarry(sample *kernels.Sample) int32 {
+	if row := s.Batch.Outputs[sample.Output]; s.carried[row] && penalises(sample.Sampling) {
 		return row
 	}
 	return -1
 }
 
-// AppendEdits appends the logits that a draw's bias, penalties and bans change, each token once.
-func (s *Step) AppendEdits(edits []Edit, draw *kernels.Draw, logits []float32) []Edit {
-	s.Mentions(draw)
-	if row := s.PenalisedCarry(draw); row >= 0 {
+// AppendEdits appends the logits that a sample's bias, penalties and bans change, each token once.
+func (s *Step) AppendEdits(edits []Edit, sample *kernels.Sample, logits []float32) []Edit {
+	s.Mentions(sample)
+	if row := s.PenalisedCarry(sample); row >= 0 {
 		s.mentions.of(s.Tokens[row]).TimesGenerated++
 	}
 	for _, mention := range s.mentions.list {
-		edits = append(edits, Edit{mention.Token, mention.apply(logits[mention.Token], draw.Sampling)})
+		edits = append(edits, Edit{mention.Token, mention.apply(logits[mention.Token], sample.Sampling)})
 	}
 	return edits
 }

@@ -17,7 +17,7 @@ func validBatch() *kernels.Batch {
 			{Position: 7, Rows: 2, Pages: []int32{3, 0, 2}},
 		}}},
 		Outputs: []int32{0, 2},
-		Draws:   []kernels.Draw{{Output: 0}, {Output: 1}},
+		Samples: []kernels.Sample{{Output: 0}, {Output: 1}},
 	}
 }
 
@@ -25,14 +25,14 @@ func newStep() *Step { return &Step{Spec: kernels.RunnerSpec{PageSize: 4, Pages:
 
 func TestMalformedBatchesAreRefused(t *testing.T) {
 	for complaint, spoil := range map[string]func(*kernels.Batch){
-		"cannot carry":     func(b *kernels.Batch) { b.Carries = []kernels.Carry{{}} },
-		"don't fit":        func(b *kernels.Batch) { b.Groups[0].Branches[0].Position = 8 },
-		"outside the pool": func(b *kernels.Batch) { b.Groups[0].Branches[1].Pages[2] = 4 },
-		"shared pages":     func(b *kernels.Batch) { b.Groups[0].Branches[1].Pages[0] = 2 },
-		"2 tokens":         func(b *kernels.Batch) { b.Tokens = b.Tokens[:2] },
-		"cannot copy":      func(b *kernels.Batch) { b.Copies = []kernels.PageCopy{{From: -1}} },
-		"output row":       func(b *kernels.Batch) { b.Outputs[1] = 0 },
-		"a draw's output":  func(b *kernels.Batch) { b.Draws[1].Output = 2 },
+		"cannot carry":      func(b *kernels.Batch) { b.Placeholders = []kernels.Placeholder{{}} },
+		"don't fit":         func(b *kernels.Batch) { b.Groups[0].Branches[0].Position = 8 },
+		"outside the pool":  func(b *kernels.Batch) { b.Groups[0].Branches[1].Pages[2] = 4 },
+		"shared pages":      func(b *kernels.Batch) { b.Groups[0].Branches[1].Pages[0] = 2 },
+		"2 tokens":          func(b *kernels.Batch) { b.Tokens = b.Tokens[:2] },
+		"cannot copy":       func(b *kernels.Batch) { b.Copies = []kernels.PageCopy{{From: -1}} },
+		"output row":        func(b *kernels.Batch) { b.Outputs[1] = 0 },
+		"a sample's output": func(b *kernels.Batch) { b.Samples[1].Output = 2 },
 	} {
 		batch := validBatch()
 		spoil(batch)
@@ -59,12 +59,12 @@ func TestEdits(t *testing.T) {
 	if err := step.Begin(batch); err != nil {
 		t.Fatal(err)
 	}
-	step.Result.Picks[1].Token = 5
-	batch.Carries = []kernels.Carry{{Row: 0, Draw: 1}}
+	step.Result.Tokens[1].Token = 5
+	batch.Placeholders = []kernels.Placeholder{{Row: 0, Sample: 1}}
 	if err := step.Begin(batch); err != nil {
 		t.Fatal(err)
 	}
-	draw := &kernels.Draw{
+	sample := &kernels.Sample{
 		Sampling: &kernels.Sampling{
 			Bias:              []kernels.Bias{{Token: 0, Value: 1}, {Token: 1, Value: -8}},
 			RepetitionPenalty: 2, FrequencyPenalty: 0.5, PresencePenalty: 0.25,
@@ -81,7 +81,7 @@ func TestEdits(t *testing.T) {
 	}
 	for range 2 {
 		got := map[int32]float32{}
-		for _, edit := range step.AppendEdits(nil, draw, []float32{4, 4, 4, 4, 4, 4, 4}) {
+		for _, edit := range step.AppendEdits(nil, sample, []float32{4, 4, 4, 4, 4, 4, 4}) {
 			got[edit.Token] = edit.Logit
 		}
 		if !maps.Equal(got, want) {

@@ -37,7 +37,7 @@ func (s *Step) Begin(batch *kernels.Batch) error {
 		return fmt.Errorf("malformed batch: %w", err)
 	}
 	s.Result = &s.results[s.submitted%2]
-	s.Result.Picks = slices.Grow(s.Result.Picks[:0], len(batch.Draws))[:len(batch.Draws)]
+	s.Result.Tokens = slices.Grow(s.Result.Tokens[:0], len(batch.Samples))[:len(batch.Samples)]
 	s.Result.Values = s.Result.Values[:0]
 	s.submitted++
 	return nil
@@ -46,12 +46,12 @@ func (s *Step) Begin(batch *kernels.Batch) error {
 func (s *Step) fillTokens() error {
 	s.Tokens = append(s.Tokens[:0], s.Batch.Tokens...)
 	s.carried = append(s.carried[:0], make([]bool, len(s.Tokens))...)
-	previous := s.results[(s.submitted+1)%2].Picks
-	for _, carry := range s.Batch.Carries {
-		if outside(carry.Row, len(s.Tokens)) || outside(carry.Draw, len(previous)) {
-			return fmt.Errorf("cannot carry draw %d to row %d", carry.Draw, carry.Row)
+	previous := s.results[(s.submitted+1)%2].Tokens
+	for _, carry := range s.Batch.Placeholders {
+		if outside(carry.Row, len(s.Tokens)) || outside(carry.Sample, len(previous)) {
+			return fmt.Errorf("cannot carry sample %d to row %d", carry.Sample, carry.Row)
 		}
-		s.Tokens[carry.Row], s.carried[carry.Row] = previous[carry.Draw].Token, true
+		s.Tokens[carry.Row], s.carried[carry.Row] = previous[carry.Sample].Token, true
 	}
 	return nil
 }
@@ -95,9 +95,9 @@ func (s *Step) checkReferences() error {
 			return fmt.Errorf("output row %d is out of range or out of order", row)
 		}
 	}
-	for i, draw := range s.Batch.Draws {
-		if outside(draw.Output, len(s.Batch.Outputs)) || i > 0 && draw.Output < s.Batch.Draws[i-1].Output {
-			return fmt.Errorf("a draw's output %d is out of range or out of order", draw.Output)
+	for i, sample := range s.Batch.Samples {
+		if outside(sample.Output, len(s.Batch.Outputs)) || i > 0 && sample.Output < s.Batch.Samples[i-1].Output {
+			return fmt.Errorf("a sample's output %d is out of range or out of order", sample.Output)
 		}
 	}
 	return nil
@@ -137,10 +137,10 @@ func (s *Step) CacheScales(layer kernels.Attention) (key, value float32) {
 	return cmp.Or(layer.KeyScale, 1), cmp.Or(layer.ValueScale, 1)
 }
 
-// DrawsFor returns the range of the batch's draws that use count outputs, starting at first.
-func (s *Step) DrawsFor(first, count int) (from, to int) {
-	byOutput := func(draw kernels.Draw, output int) int { return int(draw.Output) - output }
-	from, _ = slices.BinarySearchFunc(s.Batch.Draws, first, byOutput)
-	to, _ = slices.BinarySearchFunc(s.Batch.Draws, first+count, byOutput)
+// SamplesFor returns the range of the batch's samples that use count outputs, starting at first.
+func (s *Step) SamplesFor(first, count int) (from, to int) {
+	byOutput := func(sample kernels.Sample, output int) int { return int(sample.Output) - output }
+	from, _ = slices.BinarySearchFunc(s.Batch.Samples, first, byOutput)
+	to, _ = slices.BinarySearchFunc(s.Batch.Samples, first+count, byOutput)
 	return from, to
 }

@@ -113,7 +113,7 @@ func tritonLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) string {
 	list := make([]wire.Object[entry], len(tokens))
 	for i, token := range tokens {
 		list[i] = wire.Object[entry]{describe(token.Candidate, nil)}
-		for place, alternative := range token.Alternatives {
+		for place, alternative := range token.TopLogprobs {
 			if alternative.Token == token.Token {
 				list[i][0].Value.Rank = new(place + 1)
 			} else {

@@ -40,7 +40,7 @@ func newChatLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) chatLogprobs
 	content := make([]chatToken, len(tokens))
 	for i, token := range tokens {
 		content[i].chatCandidate = describe(token.Candidate)
-		for _, alternative := range token.Alternatives {
+		for _, alternative := range token.TopLogprobs {
 			content[i].Alternatives = append(content[i].Alternatives, describe(alternative))
 		}
 	}
@@ -68,7 +68,7 @@ func (l *completionLogprobs) add(id int32, score *engine.Token, offset int) {
 	// Best first, then the token itself if it is not among them. Of two tokens with one name,
 	// the likelier has the key.
 	var top wire.Object[float32]
-	for _, candidate := range append(slices.Clip(score.Alternatives), score.Candidate) {
+	for _, candidate := range append(slices.Clip(score.TopLogprobs), score.Candidate) {
 		name := serving.TokenName(l.tokenizer.Piece(candidate.Token))
 		if !slices.ContainsFunc(top, func(m wire.Member[float32]) bool { return m.Name == name }) {
 			top = append(top, wire.Member[float32]{name, candidate.Logprob})
