@@ -282,8 +282,10 @@ func TestTokenizerInfo(t *testing.T) {
 
 func TestGreedyBestOfGeneratesAndScoresOne(t *testing.T) {
 	scorer := &notingScorer{}
-	h := serveSubmission(t, fixture.Tiny(t, "llama"), engine.Options{Scorer: scorer, NoPrefixCache: true},
-		submission.Submission{GenerationParams: params.Generation{BestOf: new(int64(7)), MaxOutputTokens: new(int64(6)), IgnoreEOS: new(true)}})
+	h := listen(t)
+	h.ranking.scorer = scorer
+	h.submission.GenerationParams = params.Generation{BestOf: new(int64(7)), MaxOutputTokens: new(int64(6)), IgnoreEOS: new(true)}
+	h.load(t, fixture.Tiny(t, "llama"), engine.Options{NoPrefixCache: true})
 	for _, p := range apiclient.OpenAIProtocols {
 		want := h.Ask(t, p, "go", obj{"temperature": 0, "best_of": 1}).OK(t).Texts()[0]
 		for _, greedy := range []obj{{"temperature": 0}, {"temperature": 1e-6}, {"top_k": 1}, {"top_p": 0}, {"top_p": 1e-9}, {"min_p": 1}} {

@@ -17,10 +17,12 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
@@ -37,8 +39,9 @@ type harness struct {
 	*apiclient.Client
 	server *Server
 	engine *engine.Engine
-	// submission is for load.
+	// submission and ranking are for load.
 	submission submission.Submission
+	ranking    ranking
 	gate       gate
 	log        logBuffer
 	network    network
@@ -46,6 +49,13 @@ type harness struct {
 		sync.Mutex
 		ctx context.Context
 	}
+}
+
+// ranking is a scorer, or else how to read the engine's own reward model.
+type ranking struct {
+	scorer frontend.Scorer
+	format formatter.Config
+	label  string
 }
 
 // listen starts a server that has no model yet.
@@ -160,7 +170,10 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 			t.Error(err)
 		}
 	})
-	if err := h.server.SetModel(Model{Engine: h.engine, Revision: "abc123", RewardName: "judge", Submission: h.submission}); err != nil {
+	if o.Reward != nil {
+		h.ranking.scorer = testutil.Must(frontend.NewLocalScorer(h.engine, h.ranking.format, h.ranking.label))
+	}
+	if err := h.server.SetModel(Model{Engine: h.engine, Scorer: h.ranking.scorer, Revision: "abc123", RewardName: "judge", Submission: h.submission}); err != nil {
 		t.Fatal(err)
 	}
 	return h
@@ -169,7 +182,14 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 // serve starts a ready server. When the test ends, it must still answer and hold no page.
 func serve(t *testing.T, dir string, o engine.Options) *harness {
 	t.Helper()
-	h := listen(t).load(t, dir, o)
+	return serveRanked(t, dir, o, ranking{})
+}
+
+func serveRanked(t *testing.T, dir string, o engine.Options, r ranking) *harness {
+	t.Helper()
+	h := listen(t)
+	h.ranking = r
+	h.load(t, dir, o)
 	t.Cleanup(func() {
 		h.gate.open()
 		h.checkHealthy(t)
@@ -388,3 +408,11 @@ func ids(n, seed int) []int64 {
 
 // bytesHeld is those of open requests' bodies, which no route or metric shows.
 func (h *harness) bytesHeld() int64 { return h.server.admission.Held() }
+
+// widen gives tokens as the wire has them.
+func widen(tokens []int32) (ids []int64) {
+	for _, token := range tokens {
+		ids = append(ids, int64(token))
+	}
+	return ids
+}

@@ -13,7 +13,7 @@ import (
 // Predict answers the JSON body of a predict call as the route would. It needs no listener.
 func (s *Server) Predict(ctx context.Context, body []byte) (reply []byte, err error) {
 	err = s.callInProcess(ctx, func(ctx context.Context) error {
-		reply, err = predict.New(s.models).AnswerJSON(ctx, body)
+		reply, err = predict.New(s.models).AnswerJSON(ctx, "", body)
 		return err
 	})
 	return reply, err

@@ -114,10 +114,15 @@ func (panicking) Services() []grpcserve.Service { return nil }
 func (d panicking) Routes() []httpserve.Route {
 	return []httpserve.Route{httpserve.Get("/panic", "panic", func(w *httpserve.Exchange, r *http.Request) error {
 		m := testutil.Must(d.models.Accept(w.Call, ""))
-		request := engine.Request{Prompt: ids(4, 0), IgnoreEOS: true, Stream: true}
-		return d.models.Generate(r.Context(), m, []engine.Request{request, request}, nil) // delivering to nil panics
+		in := serving.Input{IDs: ids(4, 0)}
+		return m.Run(r.Context(), &serving.Request{Inputs: []serving.Input{in, in}, IgnoreEOS: new(true), Stream: new(true)}, nilSink{})
 	})}
 }
+
+// nilSink panics at its first event.
+type nilSink struct{ serving.Sink }
+
+func (nilSink) Begin([]serving.Prompt) {}
 
 func TestPanicEndsOnlyItsRequest(t *testing.T) {
 	h := listenOn(t, Options{}, loopback{}, func(models *serving.Models) dialect { return panicking{models} })

@@ -58,7 +58,7 @@ func TestChatStopsWhereTheTemplateEndsATurn(t *testing.T) {
 
 func TestARewardModelReadsAContinuedMessageWhole(t *testing.T) {
 	scorer := &notingScorer{}
-	h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: []string{" fox"}}), engine.Options{Scorer: scorer})
+	h := serveRanked(t, fixture.Scripted(t, fixture.Script{Pieces: []string{" fox"}}), engine.Options{}, ranking{scorer: scorer})
 	messages := append(apiclient.UserSays("a"), obj{"role": "assistant", "content": "A red"})
 	h.Ask(t, apiclient.Chat, nil, apiclient.With(greedy, obj{"messages": messages, "continue_final_message": true, "best_of": 2})).Says(t, " fox", "stop")
 	scorer.Lock()

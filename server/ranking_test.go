@@ -10,12 +10,12 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
-	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
 func editedClassifier(t *testing.T, name, key string, value any) string {
@@ -29,13 +29,12 @@ func editedClassifier(t *testing.T, name, key string, value any) string {
 
 func TestNamedLabelsAreChosenByName(t *testing.T) {
 	dir := editedClassifier(t, "llama2-2", "id2label", obj{"0": "safe", "1": "unsafe"})
-	judge := engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}
+	judge := engine.RewardOptions{Dir: dir}
 	const names = `"safe" (0), "unsafe" (1)`
-	if _, err := engine.Open(ref.New(), fixture.Tiny(t, "llama"), engine.Options{Reward: &judge}); !strings.Contains(fmt.Sprint(err), names) {
+	if err := frontend.CheckRoles(fixture.Tiny(t, "llama"), dir, &submission.Submission{}); !strings.Contains(fmt.Sprint(err), names) {
 		t.Fatalf("without a label: %v", err)
 	}
-	judge.Label = "safe"
-	local, alone := tiny(t, engine.Options{Reward: &judge, NoPrefixCache: true}), serve(t, dir, engine.Options{})
+	local, alone := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &judge, NoPrefixCache: true}, ranking{format: terseTurns().Config(), label: "safe"}), serve(t, dir, engine.Options{})
 	got := local.predictOne(t, obj{"text": "Hi"}, bestOfFive)
 	var safest float64
 	for _, candidate := range got["candidates"].([]any) {
@@ -58,7 +57,7 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 func TestARewardModelReadsItsChatTemplate(t *testing.T) {
 	dir := editedClassifier(t, "llama-1", "max_position_embeddings", 256)
 	alone := serve(t, dir, engine.Options{})
-	local := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: formatter.DefaultConfig()}, NoPrefixCache: true})
+	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &engine.RewardOptions{Dir: dir}, NoPrefixCache: true}, ranking{format: formatter.DefaultConfig()})
 	got := local.predictOne(t, talk("Kind", "Hi"), bestOfFive)
 	for _, c := range got["candidates"].([]any) {
 		messages := []obj{{"role": "system", "content": "Kind"}, {"role": "user", "content": "Hi"}, {"role": "assistant", "content": c.(obj)["text"]}}
@@ -79,7 +78,7 @@ func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
 
 func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 	dir := fixture.Classifier(t, "llama2-2").Dir
-	local := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: formatter.DefaultConfig()}, PageSize: 8})
+	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &engine.RewardOptions{Dir: dir}, PageSize: 8}, ranking{format: formatter.DefaultConfig()})
 	shared := serve(t, dir, engine.Options{PageSize: 8})
 	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, reward.Options{URL: shared.URL}): shared} {
 		var hit []bool

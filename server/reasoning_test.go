@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -24,14 +25,14 @@ var (
 
 const harmonyThought, harmonyAnswer = "Hm\né.", "Yes\nNo"
 
-func harmonyModel(t *testing.T, o engine.Options) *harness {
+func harmonyModel(t *testing.T, scorer frontend.Scorer) *harness {
 	t.Helper()
 	const end = 7 // which must not end a reply, whatever the files say
-	return serve(t, fixture.Scripted(t, fixture.Script{Pieces: harmonyPieces, Harmony: true, EndTokens: []int32{end}}), o)
+	return serveRanked(t, fixture.Scripted(t, fixture.Script{Pieces: harmonyPieces, Harmony: true, EndTokens: []int32{end}}), engine.Options{}, ranking{scorer: scorer})
 }
 
 func TestHarmony(t *testing.T) {
-	h := harmonyModel(t, engine.Options{})
+	h := harmonyModel(t, nil)
 	h.each(t, chatProtocols, func(t *testing.T, p apiclient.Protocol) {
 		ask := func(parameters obj) apiclient.Result {
 			return h.Ask(t, p, "go", apiclient.With(obj{"temperature": 0}, parameters))
@@ -71,7 +72,7 @@ func TestACallEndsAReply(t *testing.T) {
 
 // At this temperature a scripted model draws at random, and the bias makes much of that markers.
 func TestRandomOutputIsTheSameStreamed(t *testing.T) {
-	h := harmonyModel(t, engine.Options{})
+	h := harmonyModel(t, nil)
 	bias := obj{}
 	for _, id := range h.Ask(t, apiclient.Chat, "go", obj{"temperature": 0}).Choices[0].IDs {
 		bias[strconv.FormatInt(id, 10)] = 40
@@ -105,7 +106,7 @@ func TestThinking(t *testing.T) {
 }
 
 func TestReasoningEffort(t *testing.T) {
-	h := harmonyModel(t, engine.Options{})
+	h := harmonyModel(t, nil)
 	spell := func(request obj) string {
 		tokens := h.tokenize(t, apiclient.With(obj{"messages": apiclient.UserSays("")}, request))
 		text, _, _ := strings.Cut(parse[map[string]string](t, h.Post("/detokenize", obj{"tokens": tokens}))["prompt"], "<|start|>")
@@ -127,7 +128,7 @@ type notingScorer struct {
 	candidates []string
 }
 
-func (s *notingScorer) Score(_ context.Context, r engine.ScoreRequest) ([]engine.Reward, engine.Summary) {
+func (s *notingScorer) Score(_ context.Context, r frontend.ScoreRequest) ([]engine.Reward, engine.Summary) {
 	candidates := r.Candidates
 	s.Lock()
 	defer s.Unlock()
@@ -137,7 +138,7 @@ func (s *notingScorer) Score(_ context.Context, r engine.ScoreRequest) ([]engine
 
 func TestARewardModelReadsOnlyTheAnswer(t *testing.T) {
 	scorer := &notingScorer{}
-	h := harmonyModel(t, engine.Options{Scorer: scorer})
+	h := harmonyModel(t, scorer)
 	h.Ask(t, apiclient.ChatStream, "go", obj{"best_of": 2, "temperature": 0}).Reasons(t, harmonyThought, harmonyAnswer, "stop")
 	scorer.Lock()
 	defer scorer.Unlock()

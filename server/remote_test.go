@@ -23,7 +23,7 @@ func scoringAt(t *testing.T, o reward.Options) *harness {
 	t.Helper()
 	scorer := testutil.Must(reward.New(o))
 	t.Cleanup(scorer.Close)
-	return tiny(t, engine.Options{Scorer: scorer, NoPrefixCache: true})
+	return serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{NoPrefixCache: true}, ranking{scorer: scorer})
 }
 
 func TestRemoteScoresAreTheLocalOnes(t *testing.T) {

@@ -32,8 +32,8 @@ func terseTurns() submission.Formatter {
 // rewarded serves a generator and a reward model whose tokenizers differ.
 func rewarded(t *testing.T, maxInputTokens int) *harness {
 	t.Helper()
-	reward := &engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, Formatter: terseTurns().Config(), MaxInputTokens: maxInputTokens}
-	return tiny(t, engine.Options{Reward: reward, NoPrefixCache: true})
+	reward := &engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, MaxInputTokens: maxInputTokens}
+	return serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: reward, NoPrefixCache: true}, ranking{format: terseTurns().Config()})
 }
 
 func (h *harness) rewardMetric(t *testing.T, name string) float64 {

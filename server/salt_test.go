@@ -45,7 +45,7 @@ func TestSaltsReachClassifiersAndRewardModels(t *testing.T) {
 	})
 	wantSalted(t, "infer", judge.engine, func(salt obj) { judge.askV2(t.Context(), inferJSON, asking(saltedText, salt)).ok(t) })
 
-	local, remote := tiny(t, engine.Options{Reward: &engine.RewardOptions{Dir: dir, Formatter: terseTurns().Config()}}), scoringAt(t, reward.Options{URL: judge.URL})
+	local, remote := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &engine.RewardOptions{Dir: dir}}, ranking{format: terseTurns().Config()}), scoringAt(t, reward.Options{URL: judge.URL})
 	wantSalted(t, "local", local.engine.Reward(), func(salt obj) {
 		local.Ask(t, apiclient.Completions, saltedText, apiclient.With(salt, obj{"best_of": 2})).OK(t)
 	})

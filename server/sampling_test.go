@@ -44,7 +44,7 @@ func TestNonFiniteNumbers(t *testing.T) {
 
 func TestFiltersAtTheirLimits(t *testing.T) {
 	h, want := solo(t), fixture.ReadReference(t, "tiny-llama")
-	prompt, seeded := engine.IDs(want.Tokens[:want.PromptLength]), obj{"seed": 3, "max_tokens": 12}
+	prompt, seeded := widen(want.Tokens[:want.PromptLength]), obj{"seed": 3, "max_tokens": 12}
 	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
 		best, unfiltered := h.Ask(t, p, prompt, apiclient.With(seeded, greedy)).OK(t), h.Ask(t, p, prompt, seeded).OK(t)
 		if best.Choices[0].Text() == unfiltered.Choices[0].Text() {
@@ -167,7 +167,7 @@ func TestPenaltiesAndBiasReachTheSampler(t *testing.T) {
 
 func TestLogprobsAreTheModelsOwn(t *testing.T) {
 	h, want := tiny(t, engine.Options{}), fixture.ReadReference(t, "tiny-llama")
-	prompt := engine.IDs(want.Tokens[:want.PromptLength])
+	prompt := widen(want.Tokens[:want.PromptLength])
 	parameters := obj{"echo": true, "logprobs": 5, "top_k": 1, "temperature": 0.5}
 	first := h.Ask(t, apiclient.Completions, prompt, parameters).OK(t)
 	got := first.Choices[0].Logprobs

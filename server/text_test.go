@@ -46,11 +46,11 @@ func TestSentencePieceKeepsTheSpaceAfterThePrompt(t *testing.T) {
 
 func TestOneBOS(t *testing.T) {
 	h, want := tiny(t, engine.Options{}), fixture.ReadReference(t, "tiny-llama")
-	testutil.Equal(t, h.tokenize(t, obj{"messages": want.Chat}), engine.IDs(want.ChatTokens), "chat ids")
+	testutil.Equal(t, h.tokenize(t, obj{"messages": want.Chat}), widen(want.ChatTokens), "chat ids")
 	chat := h.Ask(t, apiclient.Chat, nil, obj{"messages": want.Chat, "max_tokens": 4, "temperature": 0})
-	chat.SameAs(t, h.Ask(t, apiclient.Completions, engine.IDs(want.ChatTokens), obj{"max_tokens": 4, "temperature": 0}))
+	chat.SameAs(t, h.Ask(t, apiclient.Completions, widen(want.ChatTokens), obj{"max_tokens": 4, "temperature": 0}))
 
-	prompt := engine.IDs(want.Tokens[:want.PromptLength])
+	prompt := widen(want.Tokens[:want.PromptLength])
 	text := parse[map[string]string](t, h.Post("/detokenize", obj{"tokens": prompt[1:]}))["prompt"]
 	testutil.Equal(t, h.tokenize(t, obj{"prompt": text}), prompt, "raw ids")
 	testutil.Equal(t, h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}), prompt[1:], "ids without BOS")
@@ -59,7 +59,7 @@ func TestOneBOS(t *testing.T) {
 		r.SameAs(t, h.Ask(t, p, prompt, greedy))
 		testutil.Equal(t, r.PromptTokens, len(prompt), "prompt tokens")
 		if p.OpenAI {
-			testutil.Equal(t, r.Choices[0].IDs, engine.IDs(want.Tokens[want.PromptLength:]), "reply")
+			testutil.Equal(t, r.Choices[0].IDs, widen(want.Tokens[want.PromptLength:]), "reply")
 		}
 	})
 }

@@ -88,13 +88,13 @@ func (b *benchmark) recordOperations(ctx context.Context, s shape, format kernel
 }
 
 func generate(ctx context.Context, e *engine.Engine, w bench.Workload) (time.Duration, error) {
-	prompt := make([]int64, w.InputTokens)
+	prompt := make([]int32, w.InputTokens)
 	for i := range prompt {
-		prompt[i] = int64(i % 256)
+		prompt[i] = int32(i % 256)
 	}
 	replies, err := e.Submit(ctx, engine.Request{
-		Prompt: prompt, BestOf: new(int64(w.BestOf)), MaxTokens: new(int64(w.OutputTokens)), IgnoreEOS: true,
-		Temperature: new(0.9), TopK: 80, MinP: 0.05,
+		Prompt: prompt, BestOf: new(int64(w.BestOf)), MaxOutputTokens: new(int64(w.OutputTokens)), IgnoreEOS: new(true),
+		Temperature: new(0.9), TopK: new(int64(80)), MinP: new(0.05),
 	})
 	if err != nil {
 		return 0, err

@@ -12,6 +12,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/cli/terminal"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 )
 
 // speaker streams its answer to a message, and remembers both. One that is interrupted stays in
@@ -75,7 +76,7 @@ func (c *chat) turn(ctx context.Context, message string) error {
 		fmt.Fprintln(os.Stderr, "penstock:", terminal.Safe(os.Stderr, err.Error()))
 		c.failed++
 	}
-	return errors.Join(c.engine.Err(), cli.Stdout.Err())
+	return errors.Join(frontend.Explain(c.engine.Err(), ""), cli.Stdout.Err())
 }
 
 // show writes a model's text to standard output.

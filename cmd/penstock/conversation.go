@@ -10,6 +10,8 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/cli/terminal"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
@@ -18,7 +20,9 @@ import (
 // conversation is a [speaker] that calls the engine, through the model's chat template unless it is raw.
 type conversation struct {
 	engine   *engine.Engine
-	settings engine.Request
+	encoder  frontend.Encoder
+	scorer   frontend.Scorer // nil without a reward model
+	settings params.Generation
 	raw      bool // each message is continued alone, without a template
 	system   []prompt.Message
 	history  []prompt.Message // pairs of a message and its reply
@@ -30,14 +34,16 @@ func (c *conversation) answer(ctx context.Context, message string) error {
 	if err != nil {
 		return err
 	}
-	request := c.settings
-	request.Prompt, request.Chat = engine.IDs(tokens), !c.raw
+	request := engine.Request{Prompt: tokens, Generation: c.settings, Stream: true}
+	var source *formatter.Source
 	if !c.raw {
-		request.Source = formatter.ChatSource(slices.Concat(c.system, c.history, []prompt.Message{asked}))
+		request.Chat, request.TurnStarts = true, c.encoder.Template.TurnStarts()
+		source = formatter.ChatSource(slices.Concat(c.system, c.history, []prompt.Message{asked}))
 	}
+	frontend.RankWith(c.scorer, &request, source, "")
 	replies, err := c.engine.Submit(ctx, request)
 	if err != nil {
-		return err
+		return frontend.Explain(err, "prompt")
 	}
 	if dropped > 0 {
 		fmt.Fprintf(os.Stderr, "(the context is full, so the %d oldest messages are forgotten)\n", dropped)
@@ -53,13 +59,13 @@ func (c *conversation) answer(ctx context.Context, message string) error {
 // fit builds the prompt, dropping the oldest messages until the context has space for a reply.
 func (c *conversation) fit(asked prompt.Message) (tokens []int32, dropped int, err error) {
 	if c.raw {
-		tokens, err = c.engine.Tokenizer().Encode(asked.Content, tokenizer.EncodeOptions{AddSpecial: true})
+		tokens, err = c.encoder.Tokenizer.Encode(asked.Content, tokenizer.EncodeOptions{AddSpecial: true})
 		return tokens, 0, err
 	}
-	budget := promptBudget(c.engine, c.settings.MaxTokens)
+	budget := promptBudget(c.engine, c.settings.MaxOutputTokens)
 	for ; ; dropped += 2 {
 		messages := slices.Concat(c.system, c.history[dropped:], []prompt.Message{asked})
-		tokens, err = c.engine.ChatPrompt(messages, prompt.RenderOptions{AddGenerationPrompt: true})
+		tokens, err = c.encoder.Chat(messages, prompt.RenderOptions{AddGenerationPrompt: true})
 		if err != nil || int64(len(tokens)) <= budget || dropped == len(c.history) {
 			return tokens, dropped, err
 		}
@@ -81,7 +87,7 @@ func stream(reply *engine.Reply, text *strings.Builder) error {
 	for {
 		for _, event := range reply.Next() {
 			if event.Summary != nil {
-				return event.Summary.Err
+				return frontend.Explain(event.Summary.Err, "prompt")
 			}
 			if event.Delta.Rejected {
 				continue

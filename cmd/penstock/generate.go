@@ -11,6 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/cli/terminal"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
@@ -92,9 +93,11 @@ func (c *generateCommand) newSpeaker(srv *server.Server, served server.Model) (s
 	if !c.Raw && c.Submission != "" {
 		fmt.Fprintln(os.Stderr, "This chat leaves out the submission's formatter. To go through it, add --bot-name NAME and --persona TEXT.")
 	}
-	templateErr := e.TemplateErr()
-	talk := &conversation{engine: e, settings: engine.NewRequest(settings), raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate)}
-	talk.settings.Stream = true
+	templateErr := e.Processor().TemplateErr
+	talk := &conversation{
+		engine: e, encoder: frontend.NewEncoder(e), scorer: served.Scorer, settings: settings,
+		raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate),
+	}
 	if templateErr != nil && !talk.raw {
 		return nil, fmt.Errorf("%w, or add --raw to do without it", templateErr)
 	}

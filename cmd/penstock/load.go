@@ -14,6 +14,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/loader/device"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
@@ -58,16 +59,16 @@ type loadedModel struct {
 // load fetches the models if need be, and starts an engine for them on each device. It adds to the
 // options what the submission says, and the server's metrics.
 func load(ctx context.Context, f cli.ModelFlags, s *submission.Submission, o engine.Options, gpu cuda.Options, srv *server.Server, fetch store.Options) (_ *loadedModel, err error) {
+	m := &loadedModel{Model: server.Model{Submission: *s}}
 	if s.RewardURL != "" {
 		remote := reward.Options{
 			URL: s.RewardURL, APIKey: string(f.RewardAPIKey), Timeout: f.RewardTimeout,
 			Formatter: s.RewardFormatter, MaxInputTokens: s.RewardMaxInputTokens, Label: string(s.RewardLabel),
 		}
-		if o.Scorer, err = reward.New(remote); err != nil {
+		if m.Scorer, err = reward.New(remote); err != nil {
 			return nil, err
 		}
 	}
-	m := &loadedModel{Model: server.Model{Submission: *s}}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, m.close())
@@ -91,7 +92,7 @@ func load(ctx context.Context, f cli.ModelFlags, s *submission.Submission, o eng
 		}
 		m.RewardName, m.RewardRevision = reward.Name, reward.Revision
 		o.Reward = &engine.RewardOptions{
-			Dir: reward.Dir, Format: s.RewardQuantize.Format(), Formatter: s.RewardFormatter.Config(), Label: string(s.RewardLabel),
+			Dir: reward.Dir, Format: s.RewardQuantize.Format(),
 			MaxInputTokens: int(*cmp.Or(s.RewardMaxInputTokens, new(int64))),
 		}
 	}
@@ -112,7 +113,12 @@ func load(ctx context.Context, f cli.ModelFlags, s *submission.Submission, o eng
 			return nil, err
 		}
 	}
-	return m, store.Load(ctx, func() error { return m.open(source.Dir, o, srv) }, source, reward)
+	return m, store.Load(ctx, func() error {
+		if err := frontend.CheckRoles(source.Dir, reward.Dir, s); err != nil {
+			return err
+		}
+		return m.open(source.Dir, o, srv)
+	}, source, reward)
 }
 
 // addFolderDefaults puts a generator's own settings below the submission's.
@@ -142,6 +148,9 @@ func (m *loadedModel) open(dir string, o engine.Options, srv *server.Server) err
 	}
 	err := loading.Wait()
 	m.Engine, m.Replicas = m.engines[0], m.engines[1:]
+	if err == nil && o.Reward != nil {
+		m.Scorer, err = frontend.NewLocalScorer(m.Engine, m.Submission.RewardFormatter.Config(), string(m.Submission.RewardLabel))
+	}
 	return err
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/weights/store"
@@ -95,11 +96,12 @@ func (c *serveCommand) serve(settings *submission.Submission, logger *slog.Logge
 		}
 		limitHeap(model.Engine, logger)
 		logReady(logger, names[0], model, time.Since(start))
-		if err := model.Engine.TemplateErr(); err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
+		if err := model.Engine.Processor().TemplateErr; err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
 			logger.Warn("chat requests will be refused", "error", err)
 		}
 		fmt.Fprintf(notes, "Try: %s\n", c.exampleRequest(httpListener.Addr(), names[0], model.Engine))
 		if err := watch(ctx, engine.NewReplicas(model.engines...).Err); err != nil {
+			err = frontend.Explain(err, "")
 			fail(failure{fmt.Errorf("the engine failed: %w", err)})
 		}
 		// Closing the model would wait for its step, which may be long or stuck. The exit frees it.

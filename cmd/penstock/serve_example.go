@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
@@ -39,7 +40,7 @@ func exampleCompletion(name string, e *engine.Engine) (path, body string) {
 	context := e.Info().Context
 
 	path, input := "/v1/chat/completions", fmt.Sprintf(`"messages": [{"role": "user", "content": %q}]`, question)
-	tokens, err := e.ChatPrompt([]prompt.Message{{Role: "user", Content: question}}, prompt.RenderOptions{AddGenerationPrompt: true})
+	tokens, err := frontend.NewEncoder(e).Chat([]prompt.Message{{Role: "user", Content: question}}, prompt.RenderOptions{AddGenerationPrompt: true})
 	if err != nil || context-len(tokens) < leastTokens {
 		path, input = "/v1/completions", fmt.Sprintf(`"prompt": %q`, opening)
 		tokens, _ = e.Tokenizer().Encode(opening, tokenizer.EncodeOptions{AddSpecial: true})

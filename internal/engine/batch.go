@@ -44,7 +44,7 @@ func (l *loop) batchFor(step *scheduler.Step) *kernels.Batch {
 
 func (l *loop) sampleFor(d *scheduler.Sample) kernels.Sample {
 	j := l.jobs[d.Group]
-	sample := kernels.Sample{Output: d.Output, TopLogprobs: j.alternatives}
+	sample := kernels.Sample{Output: d.Output, TopLogprobs: j.topLogprobs}
 	if d.PromptLogprob {
 		sample.Token = d.Token
 		return sample

@@ -8,29 +8,17 @@ import (
 	"github.com/penstock-llm/penstock/scheduler"
 )
 
-// classification is validate for a classifier. It makes the inputs one group, if the pool holds it.
-func (l limits) classification(r *Request) (order, *Error) {
-	prompts := [][]int64{r.Prompt}
-	if len(r.Inputs) > 0 {
-		prompts = nil
-		for _, input := range r.Inputs {
-			prompts = append(prompts, IDs(input))
-		}
+// classification validates a classifier's request. It makes the inputs one group, if the pool holds it.
+func (l limits) classification(r *Request) (*Validated, error) {
+	inputs := r.Inputs
+	if len(inputs) == 0 {
+		inputs = [][]int32{r.Prompt}
 	}
-	var o order
+	v := &Validated{}
 	var distinct [][]int32
-	for _, ids := range prompts {
-		input, err := l.prompt(ids)
-		if err != nil {
-			return order{}, err
-		}
-		if len(input) > l.pool.context && !l.pool.limitsContext {
-			return order{}, &Error{Code: CodeContextTooLong, Message: fmt.Sprintf(
-				"the input's %d tokens exceed the context of %d: shorten it, or set max_input_tokens%s", len(input), l.pool.context, l.pool.contextNote())}
-		}
-		if err := l.schedule.Fit(scheduler.Shape{Prompt: len(input), Branches: 1, Output: 1}, l.pool.pages); err != nil {
-			return order{}, &Error{Code: CodePagesFull, Cause: err, Message: fmt.Sprintf(
-				"the input's %d tokens can never fit (%v): shorten it, or start the server with more --kv-pages", len(input), err)}
+	for _, input := range inputs {
+		if err := l.checkInput(input); err != nil {
+			return nil, err
 		}
 		// transformers scores the last token that isn't padding, which those after it can't affect.
 		for len(input) > 1 && input[len(input)-1] == l.padToken {
@@ -40,17 +28,33 @@ func (l limits) classification(r *Request) (order, *Error) {
 		if branch < 0 {
 			branch, distinct = len(distinct), append(distinct, input)
 		}
-		o.branchOf = append(o.branchOf, branch)
+		v.branchOf = append(v.branchOf, branch)
 	}
 
-	o.Request = scheduler.Request{Prompt: commonPrefix(distinct), Branches: len(distinct), MaxTokens: 1, Salt: r.salt()}
+	v.Request = scheduler.Request{Prompt: sharedPrefix(distinct), Branches: len(distinct), MaxTokens: 1, Salt: r.salt()}
 	if len(distinct) > 1 {
 		for _, input := range distinct {
-			o.Suffixes = append(o.Suffixes, input[len(o.Prompt):])
+			v.Suffixes = append(v.Suffixes, input[len(v.Prompt):])
 		}
 	}
-	o.parts = l.split(o.Request)
-	return o, nil
+	v.parts = l.split(v.Request)
+	return v, nil
+}
+
+// checkInput holds one of a classifier's inputs to the vocabulary, the context and the pool.
+func (l limits) checkInput(input []int32) error {
+	if err := l.checkPrompt(input); err != nil {
+		return err
+	}
+	if len(input) > l.pool.context && !l.pool.limitsContext {
+		return &Error{Code: CodeContextTooLong, Fault: InputTooLong, Context: l.pool.context, Message: fmt.Sprintf(
+			"the input's %d tokens exceed the context of %d: shorten it", len(input), l.pool.context)}
+	}
+	if err := l.schedule.Fit(scheduler.Shape{Prompt: len(input), Branches: 1, Output: 1}, l.pool.pages); err != nil {
+		return &Error{Code: CodePagesFull, Fault: PoolTooSmall, Cause: err, Message: fmt.Sprintf(
+			"the input's %d tokens can never fit (%v): shorten it", len(input), err)}
+	}
+	return nil
 }
 
 // split divides a group that is too wide for the pool. Each branch fits alone.
@@ -68,7 +72,7 @@ func (l limits) split(whole scheduler.Request) (parts []scheduler.Request) {
 	}
 }
 
-func commonPrefix(inputs [][]int32) []int32 {
+func sharedPrefix(inputs [][]int32) []int32 {
 	prefix := inputs[0]
 	for _, input := range inputs[1:] {
 		same := 0

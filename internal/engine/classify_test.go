@@ -37,7 +37,7 @@ func farthest(got, want []float32) (distance float64) {
 
 func separately(inputs [][]int32) (requests []Request) {
 	for _, input := range inputs {
-		requests = append(requests, Request{Prompt: IDs(input)})
+		requests = append(requests, Request{Prompt: input})
 	}
 	return requests
 }
@@ -157,15 +157,17 @@ func TestClassifierRefusals(t *testing.T) {
 		mention string
 	}{
 		{Request{}, CodeInvalidRequest, "at least one token"},
-		{Request{Prompt: []int64{512}}, CodeInvalidRequest, "512"},
+		{Request{Prompt: []int32{512}}, CodeInvalidRequest, "512"},
 		{Request{Inputs: [][]int32{{1}, {}}}, CodeInvalidRequest, "at least one token"},
 		{Request{Prompt: ids(1, 65)}, CodeContextTooLong, "65 tokens exceed the context of 64"},
 	} {
-		if err := wantCode(t, e.Check(test.request), test.code); !strings.Contains(err.Error(), test.mention) {
+		_, err := e.Validate(test.request)
+		if err := wantCode(t, err, test.code); !strings.Contains(err.Error(), test.mention) {
 			t.Errorf("%q does not mention %q", err.Error(), test.mention)
 		}
 	}
-	wantCode(t, open(t, ref.New(), c.Dir, Options{KVPages: 2}).Check(Request{Inputs: c.Inputs}), CodePagesFull)
+	_, err := open(t, ref.New(), c.Dir, Options{KVPages: 2}).Validate(Request{Inputs: c.Inputs})
+	wantCode(t, err, CodePagesFull)
 }
 
 func TestAScoreThatIsNotFiniteIsAnError(t *testing.T) {

@@ -63,7 +63,7 @@ func (s setup) wantAsAlone(what string, requests []Request, got []outcome, meanL
 			continue
 		}
 		for _, choice := range got[i].choices {
-			r := sampled(slices.Concat(request.Prompt, IDs(tokenIDs(choice.Tokens))), 1, 0)
+			r := sampled(slices.Concat(request.Prompt, tokenIDs(choice.Tokens)), 1, 0)
 			r.PromptLogprobs = true
 			whole, replies = append(whole, []Request{r}), append(replies, slices.Concat(got[i].scores, choice.Tokens))
 		}
@@ -162,7 +162,7 @@ func TestCUDAGeneratorAndRewardModelShareTheGPU(t *testing.T) {
 		for _, event := range events[:len(events)-1] {
 			got := event.Delta.Reward
 			input, _ := onCPU.Tokenizer().Encode(got.Input, tokenizer.EncodeOptions{AddSpecial: true})
-			if want := onCPU.labels.Values(classify(t, onCPU, Request{Prompt: IDs(input)})[0])[e.scorer.(localScorer).label]; !(math.Abs(got.Score-want) <= gpuTolerance) {
+			if want := onCPU.labels.Values(classify(t, onCPU, Request{Prompt: input})[0])[0]; !(math.Abs(got.Score-want) <= gpuTolerance) {
 				t.Errorf("%q scored %v, and %v on the CPU", got.Input, got.Score, want)
 			}
 		}

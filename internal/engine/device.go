@@ -59,7 +59,7 @@ func (d *device) watch(limit time.Duration) {
 			last, still = now, -1
 		}
 	}
-	d.stick(fmt.Errorf("a step has not ended in the --stall-timeout of %v", limit))
+	d.stick(&StallError{limit})
 }
 
 func (d *device) serve() (err error) {

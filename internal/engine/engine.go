@@ -4,16 +4,17 @@ package engine
 
 import (
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/text/processor"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // Engine serves one model. It is safe for concurrent use.
 type Engine struct {
 	info   Info
 	limits limits
-	text   text
+	text   *processor.Processor
 	queue  *queue
-	scorer Scorer // nil unless a reward model ranks its choices
 	reward *Engine
 }
 
@@ -30,6 +31,7 @@ type Info struct {
 	Vocabulary        int
 	Labels            model.Labels // empty unless the task is Classify
 	Context           int          // the most tokens in a prompt and one choice's output together
+	PagesLimitContext bool         // more pages would allow a longer context
 	UsualOutput       int          // see [Options.UsualOutput]
 	Pages, PageSize   int
 	WeightBytes       int64
@@ -54,6 +56,12 @@ type Stats struct {
 
 // Info does not change.
 func (e *Engine) Info() Info { return e.info }
+
+// Processor has the model's tokenizer and chat template, which load beside its weights.
+func (e *Engine) Processor() *processor.Processor { return e.text }
+
+// Tokenizer is the model's.
+func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.Tokenizer }
 
 // Reward is the engine of the reward model that shares the device, or nil.
 func (e *Engine) Reward() *Engine { return e.reward }

@@ -96,16 +96,16 @@ func wantSame(t *testing.T, what string, got, want []outcome) {
 // mixed is a workload with every kind of request.
 func mixed() []Request {
 	penalised := sampled(ids(1, 8), 2, 20)
-	penalised.RepetitionPenalty, penalised.FrequencyPenalty, penalised.PresencePenalty = new(1.3), 1.5, 0.5
+	penalised.RepetitionPenalty, penalised.FrequencyPenalty, penalised.PresencePenalty = new(1.3), new(1.5), new(0.5)
 	penalised.Temperature, penalised.TopLogprobs, penalised.Stream = new(0.3), 2, true
 	scored := sampled(ids(2, 21), 1, 12)
 	scored.PromptLogprobs, scored.TopLogprobs = true, 3
 	greedy := sampled(ids(3, 17), 1, 24)
 	greedy.Temperature = new(0.0)
 	bestOf := sampled(ids(4, 13), 1, 10)
-	bestOf.BestOf, bestOf.TopK = new(int64(3)), 1<<32+1
+	bestOf.BestOf, bestOf.TopK = new(int64(3)), new(int64(1<<32+1))
 	stopping := sampled(ids(5, 3), 3, 14)
-	stopping.Stop, stopping.MinTokens, stopping.Stream = []string{"e", "t"}, 2, true
+	stopping.StoppingWords, stopping.MinOutputTokens, stopping.Stream = []string{"e", "t"}, new(int64(2)), true
 	onlyScored := sampled(ids(6, 9), 1, 0)
 	onlyScored.PromptLogprobs = true
 	return []Request{penalised, greedy, bestOf, scored, stopping, onlyScored, sampled(ids(7, 1), 4, 1)}
@@ -204,7 +204,7 @@ func TestSharedEqualsUnshared(t *testing.T) {
 		}
 		var whole []Request
 		for _, choice := range group[0].choices {
-			r := sampled(slices.Concat(prompt, IDs(tokenIDs(choice.Tokens))), 1, 0)
+			r := sampled(slices.Concat(prompt, tokenIDs(choice.Tokens)), 1, 0)
 			r.PromptLogprobs = true
 			whole = append(whole, r)
 		}
@@ -222,7 +222,7 @@ func TestLongOutputsInASmallPool(t *testing.T) {
 			var requests []Request
 			for i := range 4 {
 				r := sampled(ids(i, 8), n, maxTokens)
-				r.RepetitionPenalty, r.FrequencyPenalty, r.TopLogprobs, r.Stream = new(1.2), 0.4, 1, true
+				r.RepetitionPenalty, r.FrequencyPenalty, r.TopLogprobs, r.Stream = new(1.2), new(0.4), 1, true
 				requests = append(requests, r)
 			}
 			got, stats := s.run(Options{KVPages: 10, ReserveTokens: 4}, false, requests)
@@ -239,9 +239,9 @@ func TestPromptLogprobsAreTheModelsOwn(t *testing.T) {
 	plain := sampled(ids(1, 6), 1, 1)
 	plain.PromptLogprobs, plain.TopLogprobs = true, 5
 	shaped := plain
-	shaped.TopK, shaped.Temperature = 1, new(0.5)
+	shaped.TopK, shaped.Temperature = new(int64(1)), new(0.5)
 	got := generate(t, e, plain, shaped)
-	if !slices.Equal(IDs(tokenIDs(got[1].scores)), plain.Prompt[1:]) || !slices.EqualFunc(got[0].scores, got[1].scores, sameToken) {
+	if !slices.Equal(tokenIDs(got[1].scores), plain.Prompt[1:]) || !slices.EqualFunc(got[0].scores, got[1].scores, sameToken) {
 		t.Errorf("the prompt's scores are %v and %v", got[0].scores, got[1].scores)
 	}
 	token := got[1].choices[0].Tokens[0]

@@ -4,9 +4,10 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"time"
 )
 
-// Code names a kind of failure, spelled as on the wire.
+// Code names a kind of failure.
 type Code string
 
 // The codes that the engine gives.
@@ -21,45 +22,55 @@ const (
 	CodeInternal       Code = "INTERNAL"
 )
 
-// Field names a part of a [Request], as the predict route spells it.
-type Field string
+// Fault says what an [Error] is about, so that a caller can name the field or the setting to change.
+type Fault int
 
-// The fields that some route spells differently.
+// The faults. Most errors have none.
 const (
-	FieldPrompt      Field = "prompt"
-	FieldMaxTokens   Field = "max_output_tokens"
-	FieldMinTokens   Field = "min_output_tokens"
-	FieldTopLogprobs Field = "top_logprobs"
+	// BadPrompt has a message that continues a sentence which starts with the prompt's name.
+	BadPrompt Fault = iota + 1
+	// InputTooLong is a classifier's input that exceeds the context.
+	InputTooLong
+	// PoolTooSmall is a request that would not fit even in an empty KV cache.
+	PoolTooSmall
+	// LogitsNotFinite may be an overflow of the F16 KV cache.
+	LogitsNotFinite
 )
 
-// Error is every failure of a request.
+// Error is every failure of a request, but for one that its [ScoreFunc] reports.
 type Error struct {
-	Code Code
-	// Field is the part of the request at fault, if one is. Message then continues a sentence
-	// that starts with its name, so that a route can put its own spelling there.
-	Field   Field
+	Code    Code
+	Fault   Fault
 	Message string
-	// Index is the place of the request at fault among those submitted together.
-	Index int
+	// Context is the model's, in tokens, if the request exceeds it. Otherwise it is zero.
+	Context int
 	// Retryable says that the same request may succeed later.
 	Retryable bool
-	// Upstream marks the failure of a reward server. Whatever its code, the caller is told the message and the log has it.
-	Upstream bool
 	// Cause is the underlying error, such as the cache's out-of-pages error.
 	Cause error
 }
 
 func (e *Error) Error() string {
-	if e.Field != "" {
-		return fmt.Sprintf("%s %s", e.Field, e.Message)
+	if e.Fault == BadPrompt {
+		return "the prompt " + e.Message
 	}
 	return e.Message
 }
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-func invalid(field Field, format string, args ...any) *Error {
-	return &Error{Code: CodeInvalidRequest, Field: field, Message: fmt.Sprintf(format, args...)}
+// StallError is the failure of a device whose step outlasted [Options.StallTimeout].
+type StallError struct{ Timeout time.Duration }
+
+func (e *StallError) Error() string { return fmt.Sprintf("a step has not ended in %v", e.Timeout) }
+
+func badPrompt(format string, args ...any) *Error {
+	return &Error{Code: CodeInvalidRequest, Fault: BadPrompt, Message: fmt.Sprintf(format, args...)}
+}
+
+func errNotFinite() *Error {
+	return &Error{Code: CodeInternal, Fault: LogitsNotFinite,
+		Message: "the model's logits are not finite: its weights may be damaged, or its keys and values overflow the F16 KV cache"}
 }
 
 // panicked is for the deferred function that recovered, whose stack still shows the place.

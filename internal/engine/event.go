@@ -6,12 +6,12 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Event is one piece of a reply. Exactly one field is set. A request yields its Prompt (if asked
+// Event is one piece of a reply. Exactly one field is set. A request yields its PromptLogprobs (if asked
 // for) first, then Deltas, or from a classifier its Logits, and ends with exactly one Summary.
 type Event struct {
-	// Prompt scores the prompt's tokens after the first, which has no logprob.
-	Prompt []Token
-	Delta  *Delta
+	// PromptLogprobs has the prompt's tokens after the first, which has no logprob.
+	PromptLogprobs []Token
+	Delta          *Delta
 	// Logits has a row, with one for each label, for the prompt or for each of the request's Inputs.
 	Logits  [][]float32
 	Summary *Summary
@@ -35,13 +35,13 @@ type Delta struct {
 	Reward *Reward
 }
 
-// Token is a token with the model's own logprob, and the alternatives that the request asked for.
+// Token is a token with the model's own logprob, and the top logprobs that the request asked for.
 type Token = kernels.SampledToken
 
 // FinishReason says why a choice ended.
 type FinishReason string
 
-// The reasons, spelled as on the wire.
+// The reasons.
 const (
 	FinishStop   FinishReason = "stop"
 	FinishLength FinishReason = "length"
@@ -49,7 +49,7 @@ const (
 
 // Summary is a request's final event.
 type Summary struct {
-	// Err is nil on success. Otherwise it is an [*Error], and the counts are those reached.
+	// Err is nil on success. Otherwise it is an [*Error] or a [ScoreFunc]'s, and the counts are those reached.
 	Err error
 
 	Seed         int64

@@ -4,11 +4,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
@@ -24,19 +25,19 @@ func TestHowAChoiceEnds(t *testing.T) {
 		tokens  int
 	}{
 		"EOS":                   {fox, Request{}, "red fox runs", FinishStop, 5},
-		"EOS as the last token": {fox, Request{MaxTokens: new(int64(5))}, "red fox runs", FinishStop, 5},
+		"EOS as the last token": {fox, Request{MaxOutputTokens: new(int64(5))}, "red fox runs", FinishStop, 5},
 		"a declared end":        {declared, Request{}, "hi", FinishStop, 2},
-		"beside a stop word":    {declared, Request{Stop: []string{"zz"}}, "hi", FinishStop, 2},
-		"ends ignored":          {declared, Request{IgnoreEOS: true, MaxTokens: new(int64(5))}, "himorehi", FinishLength, 5},
-		"a stop word":           {fox, Request{Stop: []string{"fox"}}, "red ", FinishStop, 3},
-		"cut in a stop word":    {fox, Request{Stop: []string{"fox"}, MaxTokens: new(int64(2))}, "red fo", FinishLength, 2},
-		"EOS in a stop word":    {fox, Request{Stop: []string{"runs!"}}, "red fox runs", FinishStop, 5},
-		"a stop too early":      {fox, Request{Stop: []string{"fox", "un"}, MinTokens: 3}, "red fox r", FinishStop, 4},
+		"beside a stop word":    {declared, Request{StoppingWords: []string{"zz"}}, "hi", FinishStop, 2},
+		"ends ignored":          {declared, Request{IgnoreEOS: new(true), MaxOutputTokens: new(int64(5))}, "himorehi", FinishLength, 5},
+		"a stop word":           {fox, Request{StoppingWords: []string{"fox"}}, "red ", FinishStop, 3},
+		"cut in a stop word":    {fox, Request{StoppingWords: []string{"fox"}, MaxOutputTokens: new(int64(2))}, "red fo", FinishLength, 2},
+		"EOS in a stop word":    {fox, Request{StoppingWords: []string{"runs!"}}, "red fox runs", FinishStop, 5},
+		"a stop too early":      {fox, Request{StoppingWords: []string{"fox", "un"}, MinOutputTokens: new(int64(3))}, "red fox r", FinishStop, 4},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, runsAhead := range []bool{false, true} {
 				e := open(t, &rig{Backend: ref.New(), runsAhead: runsAhead}, fixture.Scripted(t, c.script), Options{})
-				c.request.Prompt, c.request.Temperature = []int64{1}, new(0.0)
+				c.request.Prompt, c.request.Temperature = []int32{1}, new(0.0)
 				streamed := c.request
 				streamed.Stream = true
 				for _, got := range generate(t, e, c.request, streamed) {
@@ -57,7 +58,7 @@ func TestHowAChoiceEnds(t *testing.T) {
 func TestTheTokenizersEOSEndsAChoice(t *testing.T) {
 	dir := fixture.Copy(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi", fixture.ID(7), "more"}}))
 	fixture.EditJSON(t, filepath.Join(dir, "tokenizer_config.json"), func(c map[string]any) { c["eos_token"] = "<|end|>" })
-	got := generate(t, open(t, ref.New(), dir, Options{}), Request{Prompt: []int64{1}, Temperature: new(0.0)})
+	got := generate(t, open(t, ref.New(), dir, Options{}), Request{Prompt: []int32{1}, Temperature: new(0.0)})
 	if text := got[0].choices[0].Text; text != "hi" {
 		t.Errorf("got %q", text)
 	}
@@ -66,7 +67,7 @@ func TestTheTokenizersEOSEndsAChoice(t *testing.T) {
 func TestMinTokensBansTheEnd(t *testing.T) {
 	e := open(t, ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), Options{})
 	for minTokens := range int64(4) {
-		r := Request{Prompt: []int64{1}, Temperature: new(0.0), MinTokens: minTokens, LogitBias: map[int64]float64{2: 100}}
+		r := Request{Prompt: []int32{1}, Temperature: new(0.0), MinOutputTokens: &minTokens, LogitBias: []kernels.Bias{{Token: 2, Value: 100}}}
 		if tokens := tokenIDs(generate(t, e, r)[0].choices[0].Tokens); slices.Index(tokens, 2) != int(minTokens) {
 			t.Errorf("a minimum of %d gave %v", minTokens, tokens)
 		}
@@ -86,14 +87,14 @@ func TestFiltersAtTheirLimits(t *testing.T) {
 	}
 	wantSame(t, "top_p 1", with(func(r *Request) { r.TopP = new(1.0) }), unfiltered)
 	for _, k := range []int64{-1, 513, 1<<32 + 1} {
-		wantSame(t, "no top_k", with(func(r *Request) { r.TopK = k }), unfiltered)
+		wantSame(t, "no top_k", with(func(r *Request) { r.TopK = &k }), unfiltered)
 	}
 	for _, tiny := range []float64{0, 1e-12, 1e-300} {
 		wantSame(t, "a tiny top_p", with(func(r *Request) { r.TopP = &tiny }), greedy)
 		wantSame(t, "a tiny temperature", with(func(r *Request) { r.Temperature = &tiny }), greedy)
 	}
-	wantSame(t, "min_p 1", with(func(r *Request) { r.MinP = 1 }), greedy)
-	wantSame(t, "top_k 1", with(func(r *Request) { r.TopK = 1 }), greedy)
+	wantSame(t, "min_p 1", with(func(r *Request) { r.MinP = new(1.0) }), greedy)
+	wantSame(t, "top_k 1", with(func(r *Request) { r.TopK = new(int64(1)) }), greedy)
 }
 
 func TestSeeds(t *testing.T) {
@@ -117,9 +118,9 @@ func TestSeeds(t *testing.T) {
 func TestBestOfRanksByMeanLogprob(t *testing.T) {
 	e := openTiny(t, Options{})
 	all := sampled(ids(1, 5), 6, 16)
-	all.Stop = []string{"e", "a"} // so that lengths differ
+	all.StoppingWords = []string{"e", "a"} // so that lengths differ
 	best := all
-	best.N, best.BestOf, best.Stream = new(int64(2)), all.N, true
+	best.N, best.BestOf, best.Stream = 2, new(int64(all.N)), true
 	got := generate(t, e, all, best)
 	mean := func(c Delta) (mean float64) {
 		for _, token := range c.Tokens {
@@ -171,33 +172,6 @@ func TestAGroupIsOneGroupOnTheDevice(t *testing.T) {
 	}
 }
 
-func TestChatPrompt(t *testing.T) {
-	hello := []prompt.Message{{Role: "user", Content: "hello"}}
-	dir := fixture.Copy(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}))
-	e := open(t, ref.New(), dir, Options{})
-	tokens, err := e.ChatPrompt(hello, prompt.RenderOptions{AddGenerationPrompt: true})
-	if err != nil || tokens[0] != 1 || slices.Contains(tokens[1:], 1) {
-		t.Errorf("got %v, %v; want one BOS", tokens, err)
-	}
-
-	wantRefusal := func(e *Engine, messages []prompt.Message, words string) {
-		t.Helper()
-		_, err := e.ChatPrompt(messages, prompt.RenderOptions{})
-		if got := wantCode(t, err, CodeInvalidRequest); got.Field != "messages" || !strings.Contains(got.Message, words) {
-			t.Errorf("got %v, want %q", err, words)
-		}
-		wantHealthy(t, e)
-	}
-	wantRefusal(e, nil, "empty")
-	wantRefusal(open(t, ref.New(), fixture.Tiny(t, "gpt2"), Options{}), hello, "has none")
-	for template, words := range map[string]string{"{{ raise_exception('no users') }}": "no users", "{% if %}": "unusable"} {
-		if err := os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(template), 0o644); err != nil {
-			t.Fatal(err)
-		}
-		wantRefusal(open(t, ref.New(), dir, Options{}), hello, words)
-	}
-}
-
 func TestRandomWeightsNeedOnlyTheConfig(t *testing.T) {
 	dir := t.TempDir()
 	config, err := os.ReadFile(filepath.Join(fixture.Tiny(t, "llama"), "config.json"))
@@ -211,11 +185,9 @@ func TestRandomWeightsNeedOnlyTheConfig(t *testing.T) {
 		t.Error("opened a folder with no weights")
 	}
 	e := open(t, ref.New(), dir, Options{RandomWeights: true})
-	tokens, err := e.ChatPrompt([]prompt.Message{{Role: "user", Content: "hi"}}, prompt.RenderOptions{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	if got := generate(t, e, sampled(IDs(tokens), 1, 8))[0]; got.choices[0].Text == "" {
+	parts := testutil.Must(e.Processor().Template.RenderParts([]prompt.Message{{Role: "user", Content: "hi"}}, prompt.RenderOptions{}))
+	tokens := testutil.Must(e.Tokenizer().EncodeParts(parts, tokenizer.EncodeOptions{}))
+	if got := generate(t, e, sampled(tokens, 1, 8))[0]; got.choices[0].Text == "" {
 		t.Errorf("got %+v", got)
 	}
 }

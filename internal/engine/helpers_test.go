@@ -81,17 +81,17 @@ func openTiny(t *testing.T, o Options) *Engine {
 }
 
 // ids returns an ordinary prompt, different for each seed.
-func ids(seed, count int) []int64 {
-	prompt := make([]int64, count)
+func ids(seed, count int) []int32 {
+	prompt := make([]int32, count)
 	for i := range prompt {
-		prompt[i] = int64(10 + (seed*131+i*i*7+i*seed)%480)
+		prompt[i] = int32(10 + (seed*131+i*i*7+i*seed)%480)
 	}
 	return prompt
 }
 
 // sampled is a seeded request that generates every token.
-func sampled(prompt []int64, n, maxTokens int64) Request {
-	return Request{Prompt: prompt, N: &n, MaxTokens: &maxTokens, Seed: new(int64(11)), IgnoreEOS: true}
+func sampled(prompt []int32, n, maxTokens int64) Request {
+	return Request{Prompt: prompt, N: int(n), MaxOutputTokens: &maxTokens, Seed: new(int64(11)), IgnoreEOS: new(true)}
 }
 
 // outcome is a reply with each choice's deltas joined.
@@ -114,8 +114,8 @@ func read(t *testing.T, reply *Reply) (o outcome) {
 			t.Fatalf("event %d of %d is %+v", i, len(events), event)
 		case last:
 			o.Summary = *event.Summary
-		case i == 0 && event.Prompt != nil:
-			o.scores = event.Prompt
+		case i == 0 && event.PromptLogprobs != nil:
+			o.scores = event.PromptLogprobs
 		default:
 			delta := event.Delta
 			for len(o.choices) <= delta.Choice {

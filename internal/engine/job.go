@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/text/processor"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/scheduler"
@@ -11,7 +12,7 @@ import (
 
 // job is a request on its way through the engine. Once it is queued, only the loop touches it.
 type job struct {
-	order
+	Validated
 	reply     *Reply
 	submitted time.Time
 	unwatch   func() bool // stops watching the caller's context
@@ -19,12 +20,12 @@ type job struct {
 	group       *scheduler.Group // of its first part
 	firstBranch int              // of that part, in the whole request
 
-	started bool
-	ended   bool
-	scores  []Token // of the prompt
-	choices []choice
-	logits  [][]float32 // a classifier's, for each branch
-	summary Summary
+	started        bool
+	ended          bool
+	promptLogprobs []Token // nil unless they were asked for, and once they are sent
+	choices        []choice
+	logits         [][]float32 // a classifier's, for each branch
+	summary        Summary
 
 	// judge ranks the choices, if a reward model is to.
 	judge func(candidates []string) ([]Reward, Summary)
@@ -47,26 +48,26 @@ type textStream interface {
 	Flush(dst []byte) []byte
 }
 
-func newJob(o order, t *text, stops *tokenizer.Stops) *job {
-	j := &job{order: o, reply: newReply(), summary: Summary{Seed: o.seed, PromptTokens: o.inputTokens()}}
-	if o.branchOf != nil {
-		j.logits = make([][]float32, o.Branches)
+func newJob(r *Validated, t *processor.Processor, stops *tokenizer.Stops) *job {
+	j := &job{Validated: *r, reply: newReply(), summary: Summary{Seed: r.seed, PromptTokens: r.inputTokens()}}
+	if r.branchOf != nil {
+		j.logits = make([][]float32, r.Branches)
 		return j
 	}
-	j.choices = make([]choice, o.Branches)
-	if o.PromptLogprobs {
-		j.scores = []Token{} // not nil, even if the prompt is one token
+	j.choices = make([]choice, r.Branches)
+	if r.PromptLogprobs {
+		j.promptLogprobs = []Token{} // not nil, even if the prompt is one token
 	}
 	for i := range j.choices {
-		c, stream := &j.choices[i], t.tokenizer.NewStream(o.Prompt, stops)
-		c.stream, stream.ShowSpecial = stream, o.showSpecial
-		if o.chat {
-			c.parser = t.markers.NewParser(o.Prompt, stream)
+		c, stream := &j.choices[i], t.Tokenizer.NewStream(r.Prompt, stops)
+		c.stream, stream.ShowSpecial = stream, r.showSpecial
+		if r.chat {
+			c.parser = t.Markers.NewParser(r.Prompt, stream)
 		}
 		if c.parser != nil {
 			c.stream = c.parser
 		}
-		if o.MaxTokens == 0 {
+		if r.MaxTokens == 0 {
 			c.finish = FinishLength
 		}
 	}
@@ -74,12 +75,22 @@ func newJob(o order, t *text, stops *tokenizer.Stops) *job {
 }
 
 // inputTokens counts the prompt once, and every suffix.
-func (o *order) inputTokens() int {
-	tokens := len(o.Prompt)
-	for _, suffix := range o.Suffixes {
+func (r *Validated) inputTokens() int {
+	tokens := len(r.Prompt)
+	for _, suffix := range r.Suffixes {
 		tokens += len(suffix)
 	}
 	return tokens
+}
+
+// endTokens end a reply to a raw prompt, and one in a chat.
+type endTokens struct{ raw, chat []int32 }
+
+func (e endTokens) of(j *job) []int32 {
+	if j.chat {
+		return e.chat
+	}
+	return e.raw
 }
 
 // streamedToken keeps a delta's parts together, since each place in memory costs a miss of the cache.
@@ -116,8 +127,8 @@ func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 		c.text = c.stream.Flush(c.text)
 	}
 	if j.streams {
-		if j.scores != nil {
-			j.reply.send(j.takeScores())
+		if j.promptLogprobs != nil {
+			j.reply.send(j.takePromptLogprobs())
 		}
 		streamed.delta = j.takeDelta(branch)
 		j.reply.send(Event{Delta: &streamed.delta})
@@ -125,9 +136,9 @@ func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 	return c.finish != ""
 }
 
-func (j *job) takeScores() Event {
-	event := Event{Prompt: j.scores}
-	j.scores = nil
+func (j *job) takePromptLogprobs() Event {
+	event := Event{PromptLogprobs: j.promptLogprobs}
+	j.promptLogprobs = nil
 	return event
 }
 
@@ -183,8 +194,8 @@ func (j *job) answer() {
 
 func (j *job) wholeReply() []Event {
 	events := make([]Event, 0, len(j.choices)+2)
-	if j.scores != nil {
-		events = append(events, j.takeScores())
+	if j.promptLogprobs != nil {
+		events = append(events, j.takePromptLogprobs())
 	}
 	if j.ranked {
 		slices.SortStableFunc(j.choices, bestFirst)

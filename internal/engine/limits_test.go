@@ -11,57 +11,28 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
 	"github.com/penstock-llm/penstock/kvcache"
 )
 
-func TestInvalidRequestsNameTheField(t *testing.T) {
+func TestABadPromptRefusesItsWholeCall(t *testing.T) {
 	e := openTiny(t, Options{})
-	bad := map[Field][]Request{
-		"n":                  {{N: new(int64(0))}, {N: new(int64(129))}, {N: new(int64(1<<32 + 1))}},
-		"best_of":            {{BestOf: new(int64(129))}, {N: new(int64(3)), BestOf: new(int64(2))}},
-		"top_k":              {{TopK: -2}},
-		FieldMaxTokens:       {{MaxTokens: new(int64(-1))}},
-		FieldMinTokens:       {{MinTokens: -1}, {MinTokens: 3, MaxTokens: new(int64(2))}},
-		FieldTopLogprobs:     {{TopLogprobs: -1}, {TopLogprobs: 513}},
-		FieldPrompt:          {{Prompt: []int64{}}},
-		"top_p":              {{TopP: new(1.5)}},
-		"min_p":              {{MinP: 1.5}},
-		"repetition_penalty": {{RepetitionPenalty: new(0.0)}, {RepetitionPenalty: new(1e-50)}},
-	}
-	add := func(field Field, r Request) { bad[field] = append(bad[field], r) }
-	for _, id := range []int64{-1, 512, 1 << 40} {
-		add(FieldPrompt, Request{Prompt: []int64{5, id}})
-		add("logit_bias", Request{LogitBias: map[int64]float64{id: 1}})
-	}
-	for _, x := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 1e39, -101} {
-		add("temperature", Request{Temperature: &x})
-		add("top_p", Request{TopP: &x})
-		add("min_p", Request{MinP: x})
-		add("repetition_penalty", Request{RepetitionPenalty: &x})
-		add("frequency_penalty", Request{FrequencyPenalty: x})
-		add("presence_penalty", Request{PresencePenalty: x})
-		add("logit_bias", Request{LogitBias: map[int64]float64{5: x}})
-	}
-	for field, requests := range bad {
-		for _, r := range requests {
-			if r.Prompt == nil {
-				r.Prompt = []int64{5}
-			}
-			_, err := e.Submit(t.Context(), sampled(ids(1, 3), 1, 1), r)
-			if got := wantCode(t, err, CodeInvalidRequest); got.Field != field || got.Index != 1 {
-				t.Errorf("%+v gave %+v, want the field %s", r, got, field)
-			}
-		}
+	for _, prompt := range [][]int32{{}, {5, -1}, {5, 512}} {
+		_, err := e.Submit(t.Context(), sampled(ids(1, 3), 1, 1), Request{Prompt: prompt})
+		testutil.Equal(t, wantCode(t, err, CodeInvalidRequest).Fault, BadPrompt)
 	}
 	if stats := e.Stats(); stats.Waiting != 0 || stats.PrefillTokens != 0 {
 		t.Errorf("the valid neighbours were queued: %+v", stats)
 	}
+}
 
+func TestTheEndsOfEachRangeAreFinite(t *testing.T) {
+	e := openTiny(t, Options{})
 	for _, x := range []float64{0.001, 1000} {
-		extreme := sampled([]int64{0, 511}, params.MaxChoices, 2)
-		extreme.LogitBias, extreme.TopLogprobs = map[int64]float64{0: 100, 511: -100}, params.MaxTopLogprobs
+		extreme := sampled([]int32{0, 511}, params.MaxChoices, 2)
+		extreme.LogitBias, extreme.TopLogprobs = []kernels.Bias{{Token: 0, Value: 100}, {Token: 511, Value: -100}}, params.MaxTopLogprobs
 		extreme.RepetitionPenalty, extreme.Temperature = &x, new(min(x*x*1e33, 1e38))
 		generate(t, e, extreme)
 	}
@@ -85,7 +56,7 @@ func TestPromptAndOutputMustFitTheContext(t *testing.T) {
 		}
 		for _, length := range []int{c.context - 1, c.context, c.context + 1} {
 			for _, maxTokens := range []*int64{new(int64(0)), new(int64(1)), new(int64(2)), new(int64(math.MaxInt64)), nil} {
-				r := Request{Prompt: ids(1, length), MaxTokens: maxTokens, IgnoreEOS: true}
+				r := Request{Prompt: ids(1, length), MaxOutputTokens: maxTokens, IgnoreEOS: new(true)}
 				if output := params.Or(maxTokens, 1); output > int64(c.context-length) {
 					_, err := e.Submit(t.Context(), r)
 					wantCode(t, err, c.code)
@@ -108,7 +79,7 @@ func TestAGroupTooBigForThePoolIsRefusedAndTheNextSucceeds(t *testing.T) {
 	}
 	fits := sampled(ids(1, 12), 3, 21)
 	unlimited := fits
-	unlimited.MaxTokens = nil
+	unlimited.MaxOutputTokens = nil
 	got := generate(t, e, fits, unlimited)
 	wantSame(t, "with no limit", got[1:], got[:1])
 	wantHealthy(t, e)
@@ -116,9 +87,9 @@ func TestAGroupTooBigForThePoolIsRefusedAndTheNextSucceeds(t *testing.T) {
 
 func TestACallsPromptsShareItsSettings(t *testing.T) {
 	r := sampled(ids(1, 2), 1, 1)
-	r.Stop, r.LogitBias = slices.Repeat([]string{strings.Repeat("a", params.MaxStopBytes)}, params.MaxStops), map[int64]float64{}
-	for id := range int64(512) {
-		r.LogitBias[id] = 1
+	r.StoppingWords = slices.Repeat([]string{strings.Repeat("a", params.MaxStopBytes)}, params.MaxStops)
+	for id := range int32(512) {
+		r.LogitBias = append(r.LogitBias, kernels.Bias{Token: id, Value: 1})
 	}
 	release := make(chan struct{})
 	defer close(release)

@@ -178,7 +178,7 @@ func (l *loop) deliver(sample *scheduler.Sample, token Token) {
 	case notFinite(token.Logprob) || slices.ContainsFunc(token.TopLogprobs, func(c kernels.Candidate) bool { return notFinite(c.Logprob) }):
 		l.end(j, errNotFinite())
 	case sample.PromptLogprob:
-		j.scores = append(j.scores, token)
+		j.promptLogprobs = append(j.promptLogprobs, token)
 	case l.generate(j, sample, token):
 		l.scheduler.Stop(sample.Group, sample.Branch)
 	}
@@ -195,11 +195,6 @@ func (l *loop) generate(j *job, sample *scheduler.Sample, token Token) (finished
 }
 
 func notFinite(x float32) bool { return math.IsNaN(float64(x)) || math.IsInf(float64(x), 0) }
-
-func errNotFinite() *Error {
-	return &Error{Code: CodeInternal, Message: "the model's logits are not finite: its weights may be damaged, or its keys and values " +
-		"overflow the F16 KV cache, in which case try --kv-dtype fp8, which scales them"}
-}
 
 // end takes a job out of the scheduler. Its summary waits for the next report.
 func (l *loop) end(j *job, err error) {

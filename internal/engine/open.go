@@ -8,6 +8,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/numa"
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/text/processor"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/scheduler"
 )
@@ -21,9 +22,6 @@ const rewardShare = 0.25
 func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	o, err := o.withDefaults(backend.Device())
 	if err != nil {
-		return nil, err
-	}
-	if err := checkRoles(dir, o); err != nil {
 		return nil, err
 	}
 	generator, err := load(backend, dir, o)
@@ -53,7 +51,7 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	d, room := newDevice(), backend.Device()
 	var local *Engine
 	if reward != nil {
-		if local, o.Scorer, err = reward.startScoring(d, room, o.Reward); err != nil {
+		if local, err = reward.startScoring(d, room, o.Reward); err != nil {
 			return nil, ofReward(err)
 		}
 		taken := int64(local.info.Pages) * local.info.PageBytes
@@ -63,7 +61,7 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.scorer, e.reward = o.Scorer, local
+	e.reward = local
 	if o.WarmUp && room.Overlap {
 		if err := e.warmUp(); err != nil {
 			return nil, err
@@ -81,49 +79,11 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 
 func ofReward(err error) error { return fmt.Errorf("the reward model: %w", err) }
 
-// checkRoles refuses a model in the other's place before any weights load.
-func checkRoles(dir string, o Options) error {
-	if o.Reward == nil && o.Scorer == nil {
-		return nil
-	}
-	config, err := model.ReadConfig(dir)
-	if err != nil {
-		return err
-	}
-	if config.Task == model.Classify {
-		return fmt.Errorf("%s is a sequence classifier, so it has no replies for a reward model to rank: "+
-			"serve a text generation model, or this one without a reward model", dir)
-	}
-	if o.Reward == nil {
-		return nil
-	}
-	switch config, err = model.ReadConfig(o.Reward.Dir); {
-	case err != nil:
-		return ofReward(err)
-	case config.Task == model.Generate:
-		return ofReward(fmt.Errorf("%s generates text, and gives no score: use a model whose config.json names "+
-			"a ...ForSequenceClassification under architectures", o.Reward.Dir))
-	case o.Reward.MaxInputTokens > config.Context:
-		return fmt.Errorf("reward_max_input_tokens is %d, but the reward model's context is %d tokens: lower it or leave it out",
-			o.Reward.MaxInputTokens, config.Context)
-	}
-	_, err = o.Reward.label(config.Labels)
-	return err
-}
-
-func (o *RewardOptions) label(labels model.Labels) (int, error) {
-	label, err := labels.Choose(o.Label)
-	if err != nil {
-		return 0, fmt.Errorf("reward_label (or --reward-label) %w", err)
-	}
-	return label, nil
-}
-
 // loaded is a model that has its weights, but no pages yet.
 type loaded struct {
 	*model.Model
 	backend kernels.Backend
-	text    text
+	text    *processor.Processor
 	options Options
 }
 
@@ -131,7 +91,11 @@ func load(backend kernels.Backend, dir string, o Options) (*loaded, error) {
 	m := &loaded{backend: backend, options: o}
 	var loading sync.WaitGroup
 	var err, textErr error
-	loading.Go(func() { m.text, textErr = loadText(dir, o.RandomWeights) })
+	if o.RandomWeights {
+		m.text = processor.Bytes()
+	} else {
+		loading.Go(func() { m.text, textErr = processor.Load(dir) })
+	}
 	m.Model, err = model.Load(backend, dir, model.Options{Format: o.Format, Arithmetic: o.Arithmetic, RandomWeights: o.RandomWeights, MaxRows: o.MaxBatchTokens})
 	loading.Wait()
 	return m, cmp.Or(err, textErr)
@@ -164,8 +128,8 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	e := &Engine{
 		info: Info{
 			Architecture: config.Architecture, Task: config.Task, Device: room.Name, DeviceDescription: room.Description,
-			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType(spec), Reasoning: m.text.markers.Format,
-			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, UsualOutput: o.UsualOutput,
+			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType(spec), Reasoning: m.text.Markers.Format,
+			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, PagesLimitContext: pool.limitsContext, UsualOutput: o.UsualOutput,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
 		limits: limits{usualOutput: o.UsualOutput, vocabulary: config.Vocabulary, padToken: config.PadToken, task: config.Task, pool: pool, schedule: scheduler.Config{
@@ -179,7 +143,10 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	l := &loop{
 		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
 		runner: runner, forward: m.Forward, task: config.Task, labels: len(config.Labels.Names), overlap: room.Overlap,
-		endTokens:    m.text.endTokens(config.EndTokens, config.Vocabulary),
+		endTokens: endTokens{
+			raw:  m.text.EndTokens(config.EndTokens, config.Vocabulary, false),
+			chat: m.text.EndTokens(config.EndTokens, config.Vocabulary, true),
+		},
 		queueTimeout: o.QueueTimeout, onStep: o.OnStep,
 	}
 	if config.Task == model.Classify {
@@ -190,22 +157,17 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 }
 
 // startScoring is start for a reward model beside a generator.
-func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) (*Engine, Scorer, error) {
+func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) (*Engine, error) {
 	room.KVBudget = int64(float64(room.KVBudget) * rewardShare)
 	e, err := m.start(d, room, cmp.Or(o.MaxInputTokens, m.Config().Context))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if e.info.Context < o.MaxInputTokens {
-		return nil, nil, errors.New("its share of the memory holds fewer tokens than reward_max_input_tokens: " +
+		return nil, errors.New("its share of the memory holds fewer tokens than reward_max_input_tokens: " +
 			"lower that, free some memory, or quantize the models")
 	}
-	label, err := o.label(e.info.Labels)
-	if err != nil {
-		return nil, nil, err
-	}
-	f, err := e.NewFormatter(o.Formatter)
-	return e, localScorer{e, f, label}, err
+	return e, nil
 }
 
 func kvType(spec kernels.RunnerSpec) string {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -47,18 +46,14 @@ type Options struct {
 	// OnStep is told the size of each step that has run. It must not block.
 	OnStep func(tokens int)
 
-	// Reward loads a second model, which ranks a request's choices.
+	// Reward loads a classifier on the same device, for a [ScoreFunc] to use.
 	Reward *RewardOptions
-	// Scorer ranks them instead, with a model that is elsewhere.
-	Scorer Scorer
 }
 
 // RewardOptions describe a reward model that shares a generator's device and its other options.
 type RewardOptions struct {
-	Dir       string
-	Format    kernels.Format
-	Formatter formatter.Config
-	Label     string // see [model.Labels.Choose]
+	Dir    string
+	Format kernels.Format
 	// MaxInputTokens is the model's context unless set.
 	MaxInputTokens int
 	OnStep         func(tokens int)
@@ -70,7 +65,7 @@ func (o Options) forReward() Options {
 	o.FP8Cache = false // its pages are few, and close scores decide between replies
 	// A request that was worth generating should not then be refused for a short queue.
 	o.MaxQueue = max(o.MaxQueue, defaultQueue)
-	o.Reward, o.Scorer = nil, nil
+	o.Reward = nil
 	return o
 }
 

@@ -29,7 +29,7 @@ func TestARewardModelWithHugeValuesScoresAlikeWithAnFP8Cache(t *testing.T) {
 	o.Reward.Dir = huge
 	beside := open(t, openCPU(t, 1), fixture.Tiny(t, "llama"), o).Reward()
 	for i, input := range c.Inputs {
-		score := func(e *Engine) float64 { return float64(classify(t, e, Request{Prompt: IDs(input)})[0][0]) }
+		score := func(e *Engine) float64 { return float64(classify(t, e, Request{Prompt: input})[0][0]) }
 		if got, want := score(alone), score(ordinary); got != want {
 			t.Errorf("by itself it scores %v, and the ordinary model %v", got, want)
 		}

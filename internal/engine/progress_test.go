@@ -93,7 +93,7 @@ func TestWhenCallersAreWoken(t *testing.T) {
 		streamed.Stream = true
 		start := time.Now()
 		replies := submit(t.Context(), t, e, streamed, whole, streamed)
-		if events := replies[0].Next(); events[0].Prompt == nil || time.Since(start) != time.Second {
+		if events := replies[0].Next(); events[0].PromptLogprobs == nil || time.Since(start) != time.Second {
 			t.Errorf("the stream began with %+v after %v", events, time.Since(start))
 		}
 		events := replies[1].Next()

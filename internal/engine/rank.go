@@ -4,27 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 
-	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/text/formatter"
-	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
-// Scorer is a reward model, wherever it runs. It is safe for concurrent use.
-type Scorer interface {
-	// Score gives a reward for each candidate reply, in order, unless the summary has an error.
-	Score(ctx context.Context, r ScoreRequest) ([]Reward, Summary)
-}
-
-// ScoreRequest is the replies to one request, and what they answer.
-type ScoreRequest struct {
-	Source     formatter.Source
-	Candidates []string
-	CacheSalt  string
-}
+// ScoreFunc gives a reward for each of the replies that an engine has generated, in order, unless the
+// summary has an error. It runs on a goroutine of its own.
+type ScoreFunc func(ctx context.Context, generator *Engine, candidates []string) ([]Reward, Summary)
 
 // Reward is a reward model's verdict on a candidate.
 type Reward struct {
@@ -33,17 +19,10 @@ type Reward struct {
 	Partial bool   // the candidate was too long to read whole
 }
 
-// judge binds the scorer to a request.
-func (e *Engine) judge(ctx context.Context, r *Request, prompt []int32) func([]string) ([]Reward, Summary) {
-	source, start, salt := r.Source, r.ReplyStart, r.CacheSalt
+// judge binds a request's scoring to its context.
+func (e *Engine) judge(ctx context.Context, score ScoreFunc) func([]string) ([]Reward, Summary) {
 	return func(candidates []string) ([]Reward, Summary) {
-		if source == nil {
-			source = &formatter.Source{Text: e.Tokenizer().Decode(prompt, tokenizer.DecodeOptions{SkipSpecial: true})}
-		}
-		for i := range candidates {
-			candidates[i] = start + candidates[i]
-		}
-		rewards, summary := e.scorer.Score(ctx, ScoreRequest{*source, candidates, salt})
+		rewards, summary := score(ctx, e, candidates)
 		if summary.Err != nil && ctx.Err() != nil {
 			summary.Err = cancelled(ctx)
 		}
@@ -78,64 +57,10 @@ func bestFirst(a, b choice) int {
 
 func (c *choice) flaw() int {
 	switch {
-	case !bytes.ContainsFunc(c.text, formatter.IsVisible):
+	case !bytes.ContainsFunc(c.text, tokenizer.IsVisible):
 		return 2
 	case c.reward != nil && c.reward.Partial:
 		return 1
 	}
 	return 0
-}
-
-// NewFormatter binds settings to the model. A classifier reads conversations through its chat
-// template, if it has one and the settings have none.
-func (e *Engine) NewFormatter(c formatter.Config) (*formatter.Formatter, error) {
-	switch err := e.text.templateErr; {
-	case e.info.Task == model.Generate || c.Custom || errors.Is(err, prompt.ErrNoTemplate):
-		return formatter.New(c, e.Tokenizer())
-	case err != nil:
-		return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", err)
-	}
-	return formatter.NewForChat(c, e.Tokenizer(), e.text.template)
-}
-
-// localScorer is a reward model on the generator's device.
-type localScorer struct {
-	engine    *Engine
-	formatter *formatter.Formatter
-	label     int
-}
-
-func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]Reward, Summary) {
-	inputs, err := s.formatter.Reward(r.Source, r.Candidates, s.engine.info.Context)
-	if _, tooSmall := errors.AsType[*formatter.BudgetError](err); tooSmall {
-		err = fmt.Errorf("reward_max_input_tokens is too low: %w", err)
-	}
-	if err != nil {
-		return nil, Summary{Err: blameReward(&Error{Code: CodeInvalidRequest, Message: err.Error(), Cause: err})}
-	}
-	request := Request{CacheSalt: r.CacheSalt}
-	for _, input := range inputs {
-		request.Inputs = append(request.Inputs, input.IDs)
-	}
-	replies, err := s.engine.Submit(ctx, request)
-	if err != nil {
-		return nil, Summary{Err: blameReward(err)}
-	}
-	events := replies[0].Next() // a classifier sends them all at once
-	summary := *events[len(events)-1].Summary
-	if summary.Err != nil {
-		summary.Err = blameReward(summary.Err)
-		return nil, summary
-	}
-	rewards := make([]Reward, len(inputs))
-	for i, logits := range events[0].Logits {
-		rewards[i] = Reward{s.engine.info.Labels.Values(logits)[s.label], inputs[i].Text, inputs[i].Partial}
-	}
-	return rewards, summary
-}
-
-// blameReward keeps a failure's code, and says whose it is.
-func blameReward(err error) error {
-	cause, _ := errors.AsType[*Error](err)
-	return &Error{Code: cause.Code, Retryable: cause.Retryable, Cause: cause, Message: ofReward(cause).Error()}
 }

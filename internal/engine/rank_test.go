@@ -10,21 +10,40 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
-	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
 func tinyReward(t *testing.T) *RewardOptions {
-	return &RewardOptions{Dir: fixture.Classifier(t, "gpt2-1").Dir, Formatter: formatter.DefaultConfig()}
+	return &RewardOptions{Dir: fixture.Classifier(t, "gpt2-1").Dir}
 }
 
 // bestOf asks for the best of several seeded replies to a raw text.
 func bestOf(candidates, maxTokens int64) Request {
 	r := sampled(ids(1, 12), 1, maxTokens)
-	r.BestOf, r.Source = &candidates, &formatter.Source{Text: "The water runs down"}
+	r.BestOf, r.Score = &candidates, scoreAfterOpening
 	return r
+}
+
+const opening = "The water runs down"
+
+// scoreAfterOpening has the generator's reward model read each candidate as the continuation of the opening.
+func scoreAfterOpening(ctx context.Context, generator *Engine, candidates []string) (rewards []Reward, _ Summary) {
+	var request Request
+	for _, text := range candidates {
+		request.Inputs = append(request.Inputs, testutil.Must(generator.Reward().Tokenizer().Encode(opening+text, tokenizer.EncodeOptions{AddSpecial: true})))
+	}
+	replies, err := generator.Reward().Submit(ctx, request)
+	if err != nil {
+		return nil, Summary{Err: err}
+	}
+	events := replies[0].Next()
+	for i, logits := range events[0].Logits {
+		rewards = append(rewards, Reward{Score: float64(logits[0]), Input: opening + candidates[i]})
+	}
+	return rewards, *events[len(events)-1].Summary
 }
 
 // deltas gives an unstreamed reply's choices as they arrive.
@@ -38,33 +57,27 @@ func deltas(t *testing.T, e *Engine, r Request) (choices []*Delta, summary *Summ
 	return choices, summary
 }
 
-type scorerFunc func(ctx context.Context, r ScoreRequest) ([]Reward, Summary)
-
-func (f scorerFunc) Score(ctx context.Context, r ScoreRequest) ([]Reward, Summary) {
-	return f(ctx, r)
-}
-
 func TestTheRewardModelRanksTheChoices(t *testing.T) {
 	for _, runsAhead := range []bool{false, true} {
 		reward := tinyReward(t)
 		e := open(t, &rig{Backend: openCPU(t, 1), runsAhead: runsAhead}, fixture.Tiny(t, "llama"), Options{Reward: reward})
 		alone := open(t, openCPU(t, 1), reward.Dir, Options{})
 		request := bestOf(7, 4)
-		request.N, request.Stream = new(int64(2)), true
+		request.N, request.Stream = 2, true
 		choices, summary := deltas(t, e, request)
 		if len(choices) != 7 || summary.Err != nil || summary.Scoring == nil {
 			t.Fatalf("got %d choices and %+v", len(choices), summary)
 		}
 		var inputs [][]int32
 		for i, c := range choices {
-			input, _ := alone.Tokenizer().Encode(request.Source.Text+c.Text, tokenizer.EncodeOptions{AddSpecial: true})
-			want := Reward{Score: float64(classify(t, alone, Request{Prompt: IDs(input)})[0][0]), Input: request.Source.Text + c.Text}
+			input, _ := alone.Tokenizer().Encode(opening+c.Text, tokenizer.EncodeOptions{AddSpecial: true})
+			want := Reward{Score: float64(classify(t, alone, Request{Prompt: input})[0][0]), Input: opening + c.Text}
 			if *c.Reward != want || c.Rejected != (i >= 2) || i > 0 && want.Score > choices[i-1].Reward.Score {
 				t.Errorf("choice %d is %+v with %+v, want %+v", i, c, c.Reward, want)
 			}
 			inputs = append(inputs, input)
 		}
-		shared := len(commonPrefix(inputs))
+		shared := len(sharedPrefix(inputs))
 		want := len(slices.Concat(inputs...)) - 6*shared
 		if got := e.Reward().Stats().PrefillTokens; shared < 3 || got != int64(want) || e.Stats().PrefillTokens != 12 {
 			t.Errorf("the reward model computed %d tokens, want %d; the generator has %+v", got, want, e.Stats())
@@ -80,34 +93,22 @@ func TestNothingIsScoredWithoutAChoice(t *testing.T) {
 	}
 }
 
-func TestARewardBudgetThatIsTooSmallIsNamed(t *testing.T) {
-	reward := tinyReward(t)
-	reward.MaxInputTokens = 1
-	request := ScoreRequest{Source: formatter.Source{Conversation: &formatter.Conversation{BotName: "Ada"}}, Candidates: []string{"a"}}
-	_, summary := openTiny(t, Options{Reward: reward}).scorer.Score(t.Context(), request)
-	if err := wantCode(t, summary.Err, CodeInvalidRequest); !strings.Contains(err.Message, "reward_max_input_tokens is too low") {
-		t.Errorf("got %q", err.Message)
-	}
-}
-
 func TestAnEmptyReplyWinsOnlyIfAllAreEmpty(t *testing.T) {
-	var sourceText string
-	shortest := scorerFunc(func(_ context.Context, r ScoreRequest) (rewards []Reward, _ Summary) {
-		sourceText = r.Source.Text
-		for _, text := range r.Candidates {
+	shortest := func(_ context.Context, _ *Engine, candidates []string) (rewards []Reward, _ Summary) {
+		for _, text := range candidates {
 			rewards = append(rewards, Reward{Score: -float64(len(text))})
 		}
 		return rewards, Summary{}
-	})
-	e := open(t, ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{"  ", "word"}}), Options{Scorer: shortest})
+	}
+	e := open(t, ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{"  ", "word"}}), Options{})
 	const eos, a = 2, 105
 	// The bias makes EOS as likely as the script, so that replies end after no, one or two tokens.
-	request := Request{Prompt: []int64{1, a}, BestOf: new(int64(32)), Seed: new(int64(1)), LogitBias: map[int64]float64{eos: 24}}
+	request := Request{Prompt: []int32{1, a}, BestOf: new(int64(32)), Seed: new(int64(1)), LogitBias: []kernels.Bias{{Token: eos, Value: 24}}, Score: shortest}
 	choices, _ := deltas(t, e, request)
-	if best, worst := choices[0].Text, choices[31].Text; best != "  word" || worst != "  " || sourceText != "a" {
-		t.Errorf("the best reply to %q is %q, and the worst %q", sourceText, best, worst)
+	if best, worst := choices[0].Text, choices[31].Text; best != "  word" || worst != "  " {
+		t.Errorf("the best reply is %q, and the worst %q", best, worst)
 	}
-	request.MaxTokens = new(int64(1))
+	request.MaxOutputTokens = new(int64(1))
 	if choices, _ := deltas(t, e, request); choices[0].Text != "" || choices[0].Reward == nil {
 		t.Errorf("among empty replies the best is %+v", choices[0])
 	}
@@ -117,7 +118,7 @@ func TestAnEmptyReplyLosesWithoutARewardModelToo(t *testing.T) {
 	e := open(t, ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{" \u200b"}}), Options{})
 	const a, b = 105, 106
 	// The bias makes the model's unlikeliest reply as frequent as its blank one.
-	request := Request{Prompt: []int64{1, a}, BestOf: new(int64(7)), MaxTokens: new(int64(1)), Seed: new(int64(1)), LogitBias: map[int64]float64{b: 24}}
+	request := Request{Prompt: []int32{1, a}, BestOf: new(int64(7)), MaxOutputTokens: new(int64(1)), Seed: new(int64(1)), LogitBias: []kernels.Bias{{Token: b, Value: 24}}}
 	if choices, _ := deltas(t, e, request); choices[0].Text != "b" || choices[6].Text != " \u200b" {
 		t.Errorf("the best reply is %q, and the worst %q", choices[0].Text, choices[6].Text)
 	}
@@ -141,11 +142,10 @@ func TestAScorersFailureIsTheRequests(t *testing.T) {
 		CodeInternal:  func() error { panic("a bug") },
 		CodeCancelled: func() error { cancel(); return errors.New("interrupted") },
 	} {
-		e := openTiny(t, Options{Scorer: scorerFunc(func(context.Context, ScoreRequest) ([]Reward, Summary) {
-			return nil, Summary{Err: score()}
-		})})
+		e, request := openTiny(t, Options{}), bestOf(3, 2)
+		request.Score = func(context.Context, *Engine, []string) ([]Reward, Summary) { return nil, Summary{Err: score()} }
 		caller := map[bool]context.Context{true: ctx, false: t.Context()}[code == CodeCancelled]
-		o := read(t, submit(caller, t, e, bestOf(3, 2))[0])
+		o := read(t, submit(caller, t, e, request)[0])
 		if wantCode(t, o.Err, code); len(o.choices) > 0 {
 			t.Errorf("%s came with the choices %+v", code, o.choices)
 		}
@@ -249,22 +249,10 @@ func TestOverloadWithSmallPools(t *testing.T) {
 	}
 }
 
-func TestModelsInTheWrongPlace(t *testing.T) {
-	generator, classifier := fixture.Tiny(t, "llama"), tinyReward(t).Dir
-	for want, test := range map[string]struct {
-		dir    string
-		reward RewardOptions
-	}{
-		generator + " generates text":               {generator, RewardOptions{Dir: generator}},
-		classifier + " is a sequence classifier":    {classifier, RewardOptions{Dir: classifier}},
-		"reward_max_input_tokens is 65":             {generator, RewardOptions{Dir: classifier, MaxInputTokens: 65}},
-		"fewer tokens than reward_max_input_tokens": {generator, RewardOptions{Dir: classifier, MaxInputTokens: 64}},
-	} {
-		_, err := Open(&rig{Backend: ref.New(), budget: 40_000}, test.dir, Options{PageSize: 8, Reward: &test.reward})
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
-	}
+func TestARewardModelsPoolMustHoldItsInputs(t *testing.T) {
+	reward := &RewardOptions{Dir: tinyReward(t).Dir, MaxInputTokens: 64}
+	_, err := Open(&rig{Backend: ref.New(), budget: 40_000}, fixture.Tiny(t, "llama"), Options{PageSize: 8, Reward: reward})
+	testutil.ErrorContains(t, err, "fewer tokens than reward_max_input_tokens")
 }
 
 func TestTheRewardModelSharesTheArithmeticIfItCan(t *testing.T) {

@@ -41,18 +41,16 @@ func (r *Replicas) Err() error {
 	return nil
 }
 
-// Submit is [Engine.Submit], with each request on the replica that suits it. After an error the
-// caller cancels ctx, since another replica may have taken its share.
-func (r *Replicas) Submit(ctx context.Context, requests ...Request) ([]*Reply, error) {
+// Enqueue queues requests that the first of All has validated, each on the replica that suits it.
+// Cancelling ctx ends those that are unfinished. After an error the caller must cancel it, since another
+// replica may have taken its share.
+func (r *Replicas) Enqueue(ctx context.Context, requests ...*Validated) ([]*Reply, error) {
 	if len(r.All) == 1 {
-		return r.All[0].Submit(ctx, requests...)
-	}
-	if err := r.All[0].Check(requests...); err != nil {
-		return nil, err
+		return r.All[0].enqueue(ctx, requests)
 	}
 	prefixes := make([][]uint64, len(requests))
 	for i := range requests {
-		prefixes[i] = r.prefixes(&requests[i])
+		prefixes[i] = r.prefixes(requests[i])
 	}
 
 	r.mutex.Lock()
@@ -72,25 +70,25 @@ func (r *Replicas) Submit(ctx context.Context, requests ...Request) ([]*Reply, e
 	}
 	replies := make([]*Reply, len(requests))
 	for chosen, share := range shares {
-		if err := r.submitShare(ctx, chosen, requests, share, replies); err != nil {
+		if err := r.enqueueShare(ctx, chosen, requests, share, replies); err != nil {
 			return nil, err
 		}
 	}
 	return replies, nil
 }
 
-// submitShare turns to the other replicas if the chosen one's queue is full.
-func (r *Replicas) submitShare(ctx context.Context, chosen int, requests []Request, share []int, replies []*Reply) (err error) {
+// enqueueShare turns to the other replicas if the chosen one's queue is full.
+func (r *Replicas) enqueueShare(ctx context.Context, chosen int, requests []*Validated, share []int, replies []*Reply) (err error) {
 	if len(share) == 0 {
 		return nil
 	}
-	var own []Request
+	var own []*Validated
 	for _, i := range share {
 		own = append(own, requests[i])
 	}
 	for next := range r.All {
 		var got []*Reply
-		got, err = r.All[(chosen+next)%len(r.All)].Submit(ctx, own...)
+		got, err = r.All[(chosen+next)%len(r.All)].enqueue(ctx, own)
 		for i, reply := range got {
 			replies[share[i]] = reply
 		}
@@ -123,17 +121,17 @@ func (r *Replicas) choose(prefixes []uint64, loads []int) int {
 
 // prefixes has a hash for each full page of a prompt, of its salt and all the tokens up to its end.
 // A collision can only choose a worse replica.
-func (r *Replicas) prefixes(request *Request) (hashes []uint64) {
+func (r *Replicas) prefixes(request *Validated) (hashes []uint64) {
 	schedule, prompt := r.All[0].limits.schedule, request.Prompt
 	if schedule.NoPrefixCache {
 		return nil
 	}
-	if len(request.Inputs) > 0 {
-		prompt = IDs(request.Inputs[0])
+	if len(request.Suffixes) > 0 {
+		prompt = slices.Concat(prompt, request.Suffixes[0])
 	}
 	var hash maphash.Hash
 	hash.SetSeed(r.seed)
-	maphash.WriteComparable(&hash, request.salt())
+	maphash.WriteComparable(&hash, request.Salt)
 	for i, token := range prompt {
 		if maphash.WriteComparable(&hash, token); (i+1)%schedule.PageSize == 0 {
 			hashes = append(hashes, hash.Sum64())

@@ -36,15 +36,19 @@ func heldReplicas(t *testing.T, a, b Options) *Replicas {
 // place submits prompts together, a page of one token for each of their letters, and names their devices.
 func place(t *testing.T, r *Replicas, prompts ...string) (devices string, err error) {
 	t.Helper()
-	var requests []Request
+	var requests []*Validated
 	for _, letters := range prompts {
-		request := Request{MaxTokens: new(int64(1))}
+		request := Request{MaxOutputTokens: new(int64(1))}
 		for _, letter := range letters {
-			request.Prompt = append(request.Prompt, slices.Repeat([]int64{int64(letter)}, r.All[0].info.PageSize)...)
+			request.Prompt = append(request.Prompt, slices.Repeat([]int32{letter}, r.All[0].info.PageSize)...)
 		}
-		requests = append(requests, request)
+		validated, err := r.All[0].Validate(request)
+		if err != nil {
+			return "", err
+		}
+		requests = append(requests, validated)
 	}
-	replies, err := r.Submit(context.Background(), requests...)
+	replies, err := r.Enqueue(context.Background(), requests...)
 	for _, reply := range replies {
 		devices += reply.Device
 	}
@@ -97,7 +101,7 @@ func TestAFullReplicaPassesRequestsOn(t *testing.T) {
 func TestTheSmallestPoolSetsTheLimits(t *testing.T) {
 	r := heldReplicas(t, Options{}, Options{KVPages: 2})
 	_, err := place(t, r, "p", "qrs")
-	if e, ok := errors.AsType[*Error](err); !ok || e.Code != CodePagesFull || e.Index != 1 {
+	if e, ok := errors.AsType[*Error](err); !ok || e.Code != CodePagesFull {
 		t.Errorf("got %v", err)
 	}
 	for _, e := range r.All {

@@ -10,25 +10,27 @@ import (
 
 // Submit validates requests and queues all of them, or none and returns an [*Error].
 // Cancelling ctx ends those that are unfinished with CANCELLED.
-func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, error) {
-	jobs, replies := make([]*job, len(requests)), make([]*Reply, len(requests))
-	var stops *tokenizer.Stops
-	for i := range requests {
-		order, err := e.limits.validate(&requests[i])
-		if err != nil {
-			err.Index = i
+func (e *Engine) Submit(ctx context.Context, requests ...Request) (_ []*Reply, err error) {
+	validated := make([]*Validated, len(requests))
+	for i, r := range requests {
+		if validated[i], err = e.Validate(r); err != nil {
 			return nil, err
 		}
-		// A call's prompts repeat its settings, and a copy for each would multiply its size by theirs.
-		if i == 0 || !slices.Equal(requests[i].Stop, requests[i-1].Stop) {
-			stops = tokenizer.NewStops(requests[i].Stop)
+	}
+	return e.enqueue(ctx, validated)
+}
+
+func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, error) {
+	jobs, replies := make([]*job, len(requests)), make([]*Reply, len(requests))
+	var stops *tokenizer.Stops
+	for i, r := range requests {
+		// A call's prompts have the same stop words, and a matcher for each would multiply its size by theirs.
+		if i == 0 || !slices.Equal(r.stopWords, requests[i-1].stopWords) {
+			stops = tokenizer.NewStops(r.stopWords)
 		}
-		if i > 0 && slices.Equal(order.sampling.Bias, jobs[i-1].sampling.Bias) {
-			order.sampling.Bias = jobs[i-1].sampling.Bias
-		}
-		jobs[i] = newJob(order, &e.text, stops.With(e.text.turnStarts(&requests[i])))
-		if e.scorer != nil && order.ranked && order.MaxTokens > 0 {
-			jobs[i].judge = e.judge(ctx, &requests[i], order.Prompt)
+		jobs[i] = newJob(r, e.text, stops.With(r.turnStarts))
+		if r.score != nil && r.ranked && r.MaxTokens > 0 {
+			jobs[i].judge = e.judge(ctx, r.score)
 		}
 		replies[i] = jobs[i].reply
 		replies[i].Device = e.info.Device
@@ -40,17 +42,6 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) ([]*Reply, err
 		return nil, err
 	}
 	return replies, nil
-}
-
-// Check validates requests as Submit does, and queues nothing.
-func (e *Engine) Check(requests ...Request) error {
-	for i := range requests {
-		if _, err := e.limits.validate(&requests[i]); err != nil {
-			err.Index = i
-			return err
-		}
-	}
-	return nil
 }
 
 // Reply is one request's mailbox. Events pile up in it, so a slow reader delays nobody else.

@@ -27,7 +27,7 @@ func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	// They end one by one, so steps have from 105 rows to 7. Penalties make the widest outgrow a cold runner's memory.
 	var requests []Request
 	for i := range int64(15) {
-		r := sampled(IDs(countTo(48, 48)), 7, 2+i)
+		r := sampled(countTo(48, 48), 7, 2+i)
 		r.Temperature, r.TopK, r.MinP, r.RepetitionPenalty = new(0.9), 80, 0.05, new(1.1)
 		requests = append(requests, r)
 	}

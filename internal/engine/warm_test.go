@@ -50,7 +50,7 @@ func TestWarmUpLeavesNoTrace(t *testing.T) {
 	if stats := e.Stats(); steps > 0 || stats != (Stats{PagesCapacity: e.Info().Pages}) {
 		t.Errorf("%d steps were reported, and %+v", steps, stats)
 	}
-	requests := append(mixed(), sampled(IDs(countTo(40, 40)), 1, 2)) // which starts as the warm-up's prompt does
+	requests := append(mixed(), sampled(countTo(40, 40), 1, 2)) // which starts as the warm-up's prompt does
 	got := generate(t, e, requests...)
 	if cached := e.Stats().CachedTokens; cached > 0 {
 		t.Errorf("%d tokens were cached", cached)

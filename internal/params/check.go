@@ -1,16 +1,9 @@
 package params
 
 import (
-	"cmp"
-	"math"
+	"maps"
+	"slices"
 )
-
-// Number gives the value of the named parameter, or its default if that is nil. It refuses a value
-// that is out of range with an [*Error].
-func Number[T int64 | float64](name string, value *T) (T, error) {
-	p := named(name)
-	return Or(value, T(p.byDefault)), within(p, value)
-}
 
 // within refuses NaN too.
 func within[T int64 | float64](p *parameter, value *T) error {
@@ -23,7 +16,7 @@ func within[T int64 | float64](p *parameter, value *T) error {
 	return fault(p.name(), "must be from %v to %v, not %v", p.least, p.most, *value)
 }
 
-func (v *Values) check() error {
+func (v *Values) checkRanges() error {
 	for i := range table {
 		if p := &table[i]; p.field != nil {
 			if err := p.check(p.field(v)); err != nil {
@@ -31,7 +24,7 @@ func (v *Values) check() error {
 			}
 		}
 	}
-	return CheckLengths(Or(v.MinOutputTokens, 0), v.MaxOutputTokens)
+	return nil
 }
 
 func (p *parameter) check(field any) error {
@@ -40,6 +33,12 @@ func (p *parameter) check(field any) error {
 		return within(p, *value)
 	case **float64:
 		return within(p, *value)
+	case *map[int64]float64:
+		for _, key := range slices.Sorted(maps.Keys(*value)) {
+			if err := within(p, new((*value)[key])); err != nil {
+				return err
+			}
+		}
 	case **string:
 		if size := len(Or(*value, "")); size > maxSaltBytes {
 			return fault(p.name(), "must be at most %d bytes, not %d", maxSaltBytes, size)
@@ -57,11 +56,13 @@ func (p *parameter) check(field any) error {
 	return nil
 }
 
-// CheckLengths refuses limits on the output that no reply could meet. The upper one may be nil.
-func CheckLengths(least int64, most *int64) error {
-	err := cmp.Or(within(named("max_output_tokens"), most), within(named("min_output_tokens"), &least))
-	if err == nil && least > Or(most, math.MaxInt64) {
-		return fault("min_output_tokens", "is %d, above the output limit of %d", least, *most)
+// checkCounts refuses parameters that are each in range, but that no reply could meet together.
+func (g Generation) checkCounts(n *int64) error {
+	if least, most := g.MinOutputTokens, g.MaxOutputTokens; least != nil && most != nil && *least > *most {
+		return fault("min_output_tokens", "is %d, above the output limit of %d", *least, *most)
 	}
-	return err
+	if n != nil && g.BestOf != nil && *g.BestOf < *n {
+		return fault("best_of", "must be from %d to %d, not %d", *n, MaxChoices, *g.BestOf)
+	}
+	return nil
 }

@@ -6,6 +6,7 @@
 package params
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,15 +16,16 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// FromProto relies on the generated struct, whose fields are tagged with their names.
-func FromProto(p *penstockv1.Parameters) Generation {
-	var v Values
-	for field, value := range reflect.ValueOf(p).Elem().Fields() {
+// FromProto reads the predict route's parameters, which may be nil. It relies on the generated struct,
+// whose fields are tagged with their names.
+func FromProto(p *penstockv1.Parameters) *Values {
+	v := &Values{prefix: "parameters."}
+	for field, value := range reflect.ValueOf(cmp.Or(p, &penstockv1.Parameters{})).Elem().Fields() {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
-			reflect.ValueOf(named(name).field(&v)).Elem().Set(value)
+			reflect.ValueOf(named(name).field(v)).Elem().Set(value)
 		}
 	}
-	return v.Generation
+	return v
 }
 
 // Over fills what g leaves unset from defaults. Its stopping words add to theirs, unless it has an
@@ -47,7 +49,7 @@ func (g Generation) Over(defaults Generation) Generation {
 
 // Check refuses, with an [*Error], what is out of range whatever the model.
 func (g Generation) Check() error {
-	return (&Values{Generation: g}).check()
+	return cmp.Or((&Values{Generation: g}).checkRanges(), g.checkCounts(nil))
 }
 
 // Sampling is what g asks of the sampler, with the table's defaults for what it leaves unset.

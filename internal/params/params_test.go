@@ -3,12 +3,14 @@ package params
 import (
 	"encoding/json/v2"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/kernels"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
@@ -21,7 +23,7 @@ func settle(t *testing.T, route Route, body string, defaults Generation) (v Valu
 	if err = v.Read(route, members); err == nil {
 		v.Generation, err = v.Settle(defaults)
 	}
-	v.spelled, v.doubts = nil, nil
+	v.paths, v.doubts = nil, nil
 	return v, err
 }
 
@@ -132,7 +134,7 @@ func TestFromProtoCarriesEveryField(t *testing.T) {
 	if err := json.Unmarshal([]byte(body), &want, json.MatchCaseInsensitiveNames(true), json.RejectUnknownMembers(true)); err != nil {
 		t.Fatal(err)
 	}
-	testutil.Equal(t, FromProto(&message), want, "parameters")
+	testutil.Equal(t, FromProto(&message).Generation, want, "parameters")
 }
 
 func folder(t *testing.T, config, generation string) string {
@@ -185,4 +187,46 @@ func TestReadFolder(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestValuesOutOfRangeAreRefusedByName(t *testing.T) {
+	n := func(x int64) *int64 { return &x }
+	bad := map[string][]Values{
+		"n":                  {{N: n(0)}, {N: n(129)}, {N: n(1<<32 + 1)}},
+		"best_of":            {{BestOf: n(129)}, {N: n(3), BestOf: n(2)}},
+		"top_k":              {{TopK: n(-2)}},
+		"max_tokens":         {{MaxOutputTokens: n(-1)}},
+		"min_tokens":         {{MinOutputTokens: n(-1)}, {MinOutputTokens: n(3), MaxOutputTokens: n(2)}, {MinOutputTokens: n(11)}},
+		"top_logprobs":       {{TopLogprobs: n(-1)}, {TopLogprobs: n(513)}},
+		"top_p":              {{TopP: new(1.5)}},
+		"min_p":              {{MinP: new(1.5)}},
+		"repetition_penalty": {{RepetitionPenalty: new(0.0)}, {RepetitionPenalty: new(1e-50)}},
+	}
+	add := func(field string, v Values) { bad[field] = append(bad[field], v) }
+	for _, x := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 1e39, -101} {
+		add("temperature", Values{Temperature: &x})
+		add("top_p", Values{TopP: &x})
+		add("min_p", Values{MinP: &x})
+		add("repetition_penalty", Values{RepetitionPenalty: &x})
+		add("frequency_penalty", Values{FrequencyPenalty: &x})
+		add("presence_penalty", Values{PresencePenalty: &x})
+		add("logit_bias", Values{LogitBias: map[int64]float64{5: x}})
+	}
+	for field, list := range bad {
+		for _, v := range list {
+			_, err := v.Settle(Generation{MaxOutputTokens: n(10)})
+			if fault, ok := errors.AsType[*Error](err); !ok || fault.Field != field {
+				t.Errorf("%+v gave %v, want the field %s", v, err, field)
+			}
+		}
+	}
+}
+
+func TestSampling(t *testing.T) {
+	testutil.Equal(t, Generation{TopK: new(int64(-1))}.Sampling(), kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}, "defaults")
+	g := Generation{
+		Temperature: new(0.1), TopK: new(int64(2)), TopP: new(0.3), MinP: new(0.4),
+		PresencePenalty: new(0.5), FrequencyPenalty: new(0.6), RepetitionPenalty: new(0.7),
+	}
+	testutil.Equal(t, g.Sampling(), kernels.Sampling{Temperature: 0.1, TopK: 2, TopP: 0.3, MinP: 0.4, PresencePenalty: 0.5, FrequencyPenalty: 0.6, RepetitionPenalty: 0.7})
 }

@@ -130,7 +130,7 @@ var table = []parameter{
 		use: func(s *kernels.Sampling, x float64) { s.RepetitionPenalty = float32(x) }},
 	{names: "cache_salt extra_key", routes: all, field: func(v *Values) any { return &v.CacheSalt }},
 
-	{names: "n n_cmpl", routes: dialects, field: func(v *Values) any { return &v.N }, least: 1, most: MaxChoices, byDefault: 1, neutral: "1"},
+	{names: "n n_cmpl", routes: dialects, field: func(v *Values) any { return &v.N }, least: 1, most: MaxChoices, neutral: "1"},
 	{names: "logit_bias", routes: dialects, field: func(v *Values) any { return &v.LogitBias }, least: -100, most: 100},
 	{names: "truncation_length num_ctx max_context_length", routes: dialects, field: func(v *Values) any { return &v.ClientContext },
 		least: 1, most: unbounded},
@@ -232,6 +232,9 @@ var table = []parameter{
 }
 
 const onChat = "send it at the top level of a chat request"
+
+// openAINames are those that OpenAI's clients know better than ours.
+var openAINames = map[string]string{"max_output_tokens": "max_tokens", "min_output_tokens": "min_tokens", "stopping_words": "stop"}
 
 // absent has the values by which a spelling's clients leave it unset.
 var absent = map[string]string{

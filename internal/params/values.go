@@ -23,8 +23,9 @@ type Values struct {
 	// Unknown has the paths of the first fields that we have never heard of.
 	Unknown []string
 
-	spelled map[string]string // the caller's path, by our name
-	doubts  []doubt
+	prefix string            // of every path, on a route that has one name for each parameter
+	paths  map[string]string // the caller's, by our name
+	doubts []doubt
 }
 
 // doubt is a value that may or may not ask for something, depending on the others.
@@ -42,8 +43,8 @@ const maxNesting = 3
 // Read takes the members of an object that its route has no use for itself. They override those
 // of an earlier call. An error is an [*Error].
 func (v *Values) Read(route Route, members Members) error {
-	if v.spelled == nil {
-		v.spelled = map[string]string{}
+	if v.paths == nil {
+		v.paths = map[string]string{}
 	}
 	r := reader{v, route, map[*parameter]string{}}
 	return r.object("", members, 0)
@@ -124,24 +125,26 @@ func (r reader) member(p *parameter, name, path string, text jsontext.Value) err
 		return fault(path, "disagrees with %s, which means the same; send only one", other)
 	}
 	field.Set(value.Elem())
-	r.seen[p], r.spelled[p.name()] = path, path
+	r.seen[p], r.paths[p.name()] = path, path
 	return nil
 }
 
-// Spell gives the path under which the caller sent a parameter, or else the name that OpenAI's clients know.
-func (v *Values) Spell(name string) string {
-	usual := map[string]string{"max_output_tokens": "max_tokens", "min_output_tokens": "min_tokens", "stopping_words": "stop"}
-	return cmp.Or(v.spelled[name], usual[name], name)
+// FieldName gives the path under which the caller sent a parameter, or else the one that its route knows best.
+func (v *Values) FieldName(name string) string {
+	if v.prefix != "" {
+		return v.prefix + name
+	}
+	return cmp.Or(v.paths[name], openAINames[name], name)
 }
 
-// Settle checks what has been read, and gives it over the defaults. An error is an [*Error].
+// Settle is the one check of a request's parameters. It gives them over the defaults. An error is an [*Error].
 func (v *Values) Settle(defaults Generation) (Generation, error) {
-	if err, ok := errors.AsType[*Error](v.check()); ok {
-		return Generation{}, &Error{v.Spell(err.Field), err.Message}
-	}
 	g := v.Over(defaults)
 	if v.N != nil && v.BestOf == nil && g.BestOf != nil { // a default best_of is no limit on n
 		g.BestOf = new(max(*v.N, *g.BestOf))
+	}
+	if err, ok := errors.AsType[*Error](cmp.Or(v.checkRanges(), g.checkCounts(v.N))); ok {
+		return Generation{}, &Error{v.FieldName(err.Field), err.Message}
 	}
 	for _, d := range v.doubts {
 		if !d.harmless(d.value, g) {
@@ -151,11 +154,16 @@ func (v *Values) Settle(defaults Generation) (Generation, error) {
 	return g, nil
 }
 
+// ForClassifier has only the parameters that a sequence classifier checks. It ignores the rest.
+func (v *Values) ForClassifier() *Values {
+	return &Values{MaxInputTokens: v.MaxInputTokens, Details: v.Details, CacheSalt: v.CacheSalt, prefix: v.prefix, paths: v.paths}
+}
+
 // CheckPrompt refuses a prompt that the caller has asked us to cut, and that we have not.
 func (v *Values) CheckPrompt(tokens int) error {
 	for _, name := range []string{"max_input_tokens", "truncation_length"} {
 		if limit := *named(name).field(v).(**int64); limit != nil && int64(tokens) > *limit {
-			return fault(v.Spell(name), "is %d, and the prompt has %d tokens, which are not cut here; raise it, or shorten the prompt", *limit, tokens)
+			return fault(v.FieldName(name), "is %d, and the prompt has %d tokens, which are not cut here; raise it, or shorten the prompt", *limit, tokens)
 		}
 	}
 	return nil

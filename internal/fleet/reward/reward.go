@@ -18,6 +18,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -74,8 +75,8 @@ func New(o Options) (*Client, error) {
 // Close drops the idle connections.
 func (c *Client) Close() { c.client.CloseIdleConnections() }
 
-// Score implements [engine.Scorer].
-func (c *Client) Score(ctx context.Context, r engine.ScoreRequest) ([]engine.Reward, engine.Summary) {
+// Score implements [frontend.Scorer].
+func (c *Client) Score(ctx context.Context, r frontend.ScoreRequest) ([]engine.Reward, engine.Summary) {
 	start := time.Now()
 	if c.options.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -172,7 +173,7 @@ func (c *Client) refusal(status int, body []byte) error {
 }
 
 func (c *Client) failure(code engine.Code, retryable bool, format string, args ...any) error {
-	return &engine.Error{
+	return &frontend.Error{
 		Code: code, Retryable: retryable, Upstream: true,
 		Message: fmt.Sprintf("the reward server at %s %s", c.host, fmt.Sprintf(format, args...)),
 	}

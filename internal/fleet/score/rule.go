@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // Rule says how scores are read.
@@ -48,7 +48,7 @@ const (
 
 func (v *verdict) tier() int {
 	switch {
-	case !strings.ContainsFunc(v.Reply, formatter.IsVisible):
+	case !strings.ContainsFunc(v.Reply, tokenizer.IsVisible):
 		return empty
 	case v.PartlyRead:
 		return partlyRead

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
@@ -14,9 +13,6 @@ type Source struct {
 	Conversation *Conversation
 	Text         string
 }
-
-// IsVisible reports whether r shows on a screen. A reply with no such character counts as empty.
-func IsVisible(r rune) bool { return unicode.IsGraphic(r) && !unicode.IsSpace(r) }
 
 // maxReplyReserve is the most tokens set aside for a reply when the context is first cut.
 const maxReplyReserve = 256

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
@@ -64,3 +65,6 @@ func compose(runes []rune) []rune {
 	}
 	return out
 }
+
+// IsVisible reports whether r shows on a screen. A reply with no such character counts as empty.
+func IsVisible(r rune) bool { return unicode.IsGraphic(r) && !unicode.IsSpace(r) }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -78,7 +79,7 @@ func (l *Reservation) add(bytes int64) error {
 		return nil
 	}
 	l.Release() // at once, or requests that arrive together could all be refused
-	return &engine.Error{Code: engine.CodeQueueFull, Retryable: true, Message: "the server holds too many bytes of requests: try again later"}
+	return &frontend.Error{Code: engine.CodeQueueFull, Retryable: true, Message: "the server holds too many bytes of requests: try again later"}
 }
 
 func (l *Reservation) AcquireSlot(ctx context.Context) error {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -32,11 +33,11 @@ const (
 )
 
 func Errorf(code engine.Code, format string, args ...any) error {
-	return &engine.Error{Code: code, Message: fmt.Sprintf(format, args...)}
+	return &frontend.Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
 func NotReady(why string) error {
-	return &engine.Error{Code: engine.CodeNotReady, Message: why, Retryable: true}
+	return &frontend.Error{Code: engine.CodeNotReady, Message: why, Retryable: true}
 }
 
 func ErrTooLarge() error {
@@ -61,11 +62,11 @@ func Classify(ctx context.Context, err error, id string) *Failure {
 	if fault, ok := errors.AsType[*params.Error](err); ok {
 		err = wire.Invalid(fault.Field, "%s", fault.Message)
 	}
-	known, isKnown := errors.AsType[*engine.Error](err)
+	known, isKnown := errors.AsType[*frontend.Error](err)
 	expired := errors.Is(ctx.Err(), context.DeadlineExceeded)
 	switch {
 	case isKnown && (known.Code != engine.CodeInternal || known.Upstream):
-		return &Failure{Code: known.Code, Field: string(known.Field), Message: known.Error(), Retryable: known.Retryable, expired: expired}
+		return &Failure{Code: known.Code, Field: known.Field, Message: known.Error(), Retryable: known.Retryable, expired: expired}
 	case !isKnown && ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		return &Failure{Code: engine.CodeCancelled, Message: "the request was cancelled", expired: expired}
 	}
@@ -77,7 +78,7 @@ func Cancelled(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &engine.Error{Code: engine.CodeCancelled, Message: "the connection was lost", Cause: err}
+	return &frontend.Error{Code: engine.CodeCancelled, Message: "the connection was lost", Cause: err}
 }
 
 // Statuses is the error table.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -32,7 +32,7 @@ func (l *Reservation) Inflate(body []byte, encoding string, limit int) (_ []byte
 	if err == nil {
 		body, err = l.Read(plain, limit, func() {})
 	}
-	if _, known := errors.AsType[*engine.Error](err); err != nil && !known {
+	if _, known := errors.AsType[*frontend.Error](err); err != nil && !known {
 		return nil, wire.Invalid("body", "is not the %s data that Content-Encoding says: %v", encoding, err)
 	}
 	return body, err

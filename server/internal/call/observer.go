@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 )
 
 // ObserverOptions configure an [Observer].
@@ -94,7 +95,7 @@ func (o *Observer) log(ctx context.Context, c *Call, code engine.Code, err error
 	if c.Totals.scoring > 0 {
 		attrs = append(attrs, milliseconds("scoring_ms", c.Totals.scoring))
 	}
-	if known, ok := errors.AsType[*engine.Error](err); code == engine.CodeInternal || ok && known.Upstream {
+	if known, ok := errors.AsType[*frontend.Error](err); code == engine.CodeInternal || ok && known.Upstream {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
 	o.options.Logger.LogAttrs(ctx, level, "request", attrs...)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -142,7 +143,7 @@ func (s *rpcStream) RecvMsg(message any) error {
 
 // unreadable blames the caller for a message that can't be read, unless it has left.
 func (s *rpcStream) unreadable(err error) error {
-	if _, known := errors.AsType[*engine.Error](err); known || err == nil {
+	if _, known := errors.AsType[*frontend.Error](err); known || err == nil {
 		return err
 	}
 	if s.ctx.Err() != nil {

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -58,7 +58,7 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 		limit = int(r.ContentLength)
 	}
 	body, err := e.Call.Reservation.Read(r.Body, limit, e.expectBody)
-	if _, known := errors.AsType[*engine.Error](err); known {
+	if _, known := errors.AsType[*frontend.Error](err); known {
 		return nil, err
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, call.ErrSlowBody()

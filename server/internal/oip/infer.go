@@ -1,9 +1,8 @@
 package oip
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"slices"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
@@ -48,77 +47,62 @@ func (d Dialect) infer(ctx context.Context, request *v2Request, send func(*v2Rep
 	if err != nil {
 		return err
 	}
-	reply := &v2Reply{model: m, settings: settings, send: send, promptTokens: make([]int, len(texts))}
+	reply := &v2Reply{model: m, settings: settings, send: send}
 	if reply.outputs, err = selectOutputs(settings.outputs(m), request.outputs); err != nil {
 		return err
 	}
-	// A generator reads text as on the completions route, and a classifier as on the predict route.
-	var common engine.Request
-	if m.Classifies() {
-		reply.choices = make([]v2Choice, len(texts))
-		settings.MaxInputTokens = cmp.Or(settings.MaxInputTokens, m.Defaults.MaxInputTokens)
-		common.CacheSalt = params.Or(cmp.Or(settings.CacheSalt, m.Defaults.CacheSalt), "")
-	} else if common, err = reply.prepareText(texts, request.canStream); err != nil {
-		return err
-	}
-
-	reader := m.UncutReader(m.Engine.ReadLimit())
-	requests := make([]engine.Request, len(texts))
-	for i := range texts {
-		in := serving.Input{Text: &texts[i]}
-		read, err := settings.ReadRaw(reader, in, reply.FieldName(engine.FieldPrompt, i))
-		if err != nil {
+	if !m.Classifies() {
+		if err := settings.checkReply(texts, request.canStream); err != nil {
 			return err
 		}
-		requests[i] = common
-		requests[i].Prompt, requests[i].Source = engine.IDs(read.IDs), in.Source()
-		if reply.promptTokens[i] = len(read.IDs); len(read.IDs) > m.Info.Context { // nothing is read after a prompt that can't fit
-			return serving.Respell(m.Engine.Check(requests[:i+1]...), reply, len(requests) > 1)
-		}
 	}
-	if err := d.models.Generate(ctx, m, requests, reply); err != nil {
+	inputs := make([]serving.Input, len(texts))
+	for i := range texts {
+		inputs[i].Text = &texts[i]
+	}
+	reply.settings.SetInputs(textInput, inputs)
+	// A generator reads text as on the completions route, and a classifier as on the predict route.
+	reply.settings.CutToDefault = m.Classifies()
+	if err := m.Run(ctx, &reply.settings.Request, reply); err != nil {
 		return err
 	}
 	reply.final = true
 	return send(reply)
 }
 
-// prepareText lays out a generator's choices, and gives the request without its prompt.
-func (r *v2Reply) prepareText(texts []string, canStream bool) (engine.Request, error) {
-	s := &r.settings
-	request, err := s.EngineRequest(r.model)
-	if err != nil {
-		return request, err
+// checkReply refuses settings whose reply the transport can't carry.
+func (s *v2Settings) checkReply(texts []string, canStream bool) error {
+	echoed := 0
+	for _, text := range texts {
+		echoed += len(text) * min(s.ChoicesPerPrompt(), params.MaxChoices)
 	}
-	perPrompt, echoed := s.ChoicesPerPrompt(), 0
-	r.choices = make([]v2Choice, len(texts)*perPrompt)
-	if s.echoes() {
-		for i := range r.choices {
-			r.choices[i].text = texts[i/perPrompt]
-			echoed += len(r.choices[i].text)
-		}
+	switch stream := wire.IsTrue(s.Stream); {
+	case stream && !canStream:
+		return wire.Invalid("stream", "must be false here; stream with generate_stream or ModelStreamInfer")
+	case stream && len(texts) > 1:
+		return wire.Invalid(textInput, "must hold one text when streaming; send a request for each")
+	case stream && s.echoes():
+		return wire.Invalid("exclude_input_in_output", "can't be false when streaming, nor echo true; leave them out")
+	case s.echoes() && echoed > maxEchoBytes:
+		return wire.Invalid("exclude_input_in_output", "must be true here: the copies of the prompts would be above %d MiB", maxEchoBytes>>20)
 	}
-	switch {
-	case request.Stream && !canStream:
-		err = wire.Invalid("stream", "must be false here; stream with generate_stream or ModelStreamInfer")
-	case request.Stream && len(texts) > 1:
-		err = wire.Invalid(textInput, "must hold one text when streaming; send a request for each")
-	case request.Stream && s.echoes():
-		err = wire.Invalid("exclude_input_in_output", "can't be false when streaming, nor echo true; leave them out")
-	case echoed > maxEchoBytes:
-		err = wire.Invalid("exclude_input_in_output", "must be true here: the copies of the prompts would be above %d MiB", maxEchoBytes>>20)
-	}
-	return request, err
+	return nil
 }
 
-func (r *v2Reply) FieldName(field engine.Field, index int) string {
-	switch {
-	case field == engine.FieldPrompt && len(r.promptTokens) > 1:
-		return fmt.Sprintf("%s[%d]", textInput, index)
-	case field == engine.FieldPrompt:
-		return textInput
+// Begin lays out the choices.
+func (r *v2Reply) Begin(prompts []serving.Prompt) {
+	for i, p := range prompts {
+		r.promptTokens = append(r.promptTokens, len(p.IDs))
+		var choice v2Choice
+		if r.settings.echoes() {
+			choice.text = *r.settings.Inputs[i].Text
+		}
+		count := r.settings.ChoicesPerPrompt()
+		if r.model.Classifies() {
+			count = 1
+		}
+		r.choices = append(r.choices, slices.Repeat([]v2Choice{choice}, count)...)
 	}
-	return r.settings.Spell(string(field))
 }
 
 func (r *v2Reply) Deliver(prompt int, events []engine.Event) error {

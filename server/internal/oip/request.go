@@ -92,7 +92,7 @@ func (p *v2Parameters) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return err
 }
 
-type v2Settings struct{ serving.Settings }
+type v2Settings struct{ serving.Request }
 
 // echoes says whether a reply starts with its prompt. As in Triton, a whole one does by default.
 func (s *v2Settings) echoes() bool {

@@ -21,7 +21,6 @@ import (
 type choiceFormat interface {
 	// names gives the start of the reply's id, and the "object" of a whole reply and of a chunk.
 	names() (idPrefix, whole, chunk string)
-	FieldName(field engine.Field, index int) string
 	hasLogprobs() bool
 	// opensEmpty says that a streamed choice starts with a chunk that has no token.
 	opensEmpty() bool
@@ -31,15 +30,15 @@ type choiceFormat interface {
 
 // choice is the state of one choice of a reply.
 type choice struct {
-	prompt  int            // index of its prompt
-	scores  []engine.Token // of the prompt's tokens after the first, if they were asked for
-	started bool           // some of it is written
-	offsets *offsets       // for the completions route's logprobs
-	usage   call.Totals    // so far, if every chunk tells it
-	whole   []byte         // its JSON, when not streaming
+	prompt         *serving.Prompt
+	promptLogprobs []engine.Token // if they were asked for
+	started        bool           // some of it is written
+	offsets        *offsets       // for the completions route's logprobs
+	usage          call.Totals    // so far, if every chunk tells it
+	whole          []byte         // its JSON, when not streaming
 }
 
-// choiceWriter is the [adapter] of the OpenAI routes. It appends JSON by hand,
+// choiceWriter is the [serving.Sink] of the OpenAI routes. It appends JSON by hand,
 // because a stream pays for it at every token.
 type choiceWriter struct {
 	choiceFormat
@@ -55,15 +54,11 @@ type choiceWriter struct {
 // eventBuffers are shared, since one of a stream's own would have left the processor's cache by its next token.
 var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// answerOpenAI runs one engine request for each prompt, and writes the reply or the stream.
-func (d Dialect) answerOpenAI(w *httpserve.Exchange, r *http.Request, m *serving.Model, request *openAIRequest, requests []engine.Request, format choiceFormat) error {
-	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.Version, len(requests))
-	for i := range cw.choices {
-		cw.choices[i].usage.PromptTokens = len(requests[i/cw.perPrompt].Prompt)
-	}
-	request.NameIgnored(w)
-	cw.reasons = requests[0].Chat && m.Info.Reasoning != reasoning.None
-	if err := d.models.Generate(r.Context(), m, requests, cw); err != nil {
+// answer runs a request, and writes the reply or the stream.
+func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model, request *openAIRequest, format choiceFormat) error {
+	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.Version)
+	cw.reasons = request.Inputs[0].Chat != nil && m.Info.Reasoning != reasoning.None
+	if err := m.Run(r.Context(), &request.Request, cw); err != nil {
 		return err
 	}
 	if wire.IsTrue(request.Stream) {
@@ -72,10 +67,8 @@ func (d Dialect) answerOpenAI(w *httpserve.Exchange, r *http.Request, m *serving
 	return cw.writeWhole()
 }
 
-func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choiceFormat, model, version string, prompts int) *choiceWriter {
+func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choiceFormat, model, version string) *choiceWriter {
 	cw := &choiceWriter{choiceFormat: format, w: w, request: request, perPrompt: request.ChoicesPerPrompt()}
-	cw.choices = make([]choice, prompts*cw.perPrompt)
-
 	idPrefix, kind, chunkKind := format.names()
 	if wire.IsTrue(request.Stream) {
 		cw.head, kind = []byte(httpserve.EventStart), chunkKind
@@ -85,15 +78,24 @@ func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choic
 	return cw
 }
 
+func (cw *choiceWriter) Begin(prompts []serving.Prompt) {
+	cw.request.NameIgnored(cw.w)
+	cw.choices = make([]choice, len(prompts)*cw.perPrompt)
+	for i := range cw.choices {
+		prompt := &prompts[i/cw.perPrompt]
+		cw.choices[i] = choice{prompt: prompt, usage: call.Totals{PromptTokens: len(prompt.IDs)}}
+	}
+}
+
 func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) (err error) {
 	first := prompt * cw.perPrompt
 	buffer := eventBuffers.Get().(*[]byte)
 	defer eventBuffers.Put(buffer)
 	*buffer = (*buffer)[:0]
 	for _, event := range events {
-		if event.Prompt != nil {
+		if event.PromptLogprobs != nil {
 			for i := range cw.perPrompt {
-				cw.choices[first+i].scores = event.Prompt
+				cw.choices[first+i].promptLogprobs = event.PromptLogprobs
 			}
 		}
 		d := event.Delta
@@ -140,7 +142,6 @@ func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) (_ [
 
 func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]byte, error) {
 	choice := &cw.choices[index]
-	choice.prompt = index / cw.perPrompt
 	dst = strconv.AppendInt(append(dst, `{"index":`...), int64(index), 10)
 	dst, err := cw.appendContent(append(dst, ','), choice, d)
 	if err != nil {

@@ -8,12 +8,14 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/kernels/ref"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
 )
 
 // countingWriter discards a reply, and counts what reaches the connection.
@@ -32,7 +34,9 @@ func (w *countingWriter) Flush() { w.flushes++ }
 func chatStreamTo(w http.ResponseWriter) *choiceWriter {
 	request := &chatRequest{}
 	request.Stream = new(true)
-	return newChoiceWriter(&httpserve.Exchange{ResponseWriter: w, Call: &call.Call{}}, &request.openAIRequest, &chatFormat{request: request}, "model", "", 1)
+	stream := newChoiceWriter(&httpserve.Exchange{ResponseWriter: w, Call: &call.Call{}}, &request.openAIRequest, &chatFormat{request: request}, "model", "")
+	stream.Begin(make([]serving.Prompt, 1))
+	return stream
 }
 
 func newChatStream() (*choiceWriter, *countingWriter, []engine.Event) {
@@ -74,8 +78,8 @@ func TestChannelsComeApartWhereverChunksFall(t *testing.T) {
 	}
 	e := testutil.Must(engine.Open(ref.New(), fixture.Scripted(t, fixture.Script{Pieces: pieces, Harmony: true, EndTokens: []int32{7}}), engine.Options{KVPages: 32}))
 	defer e.Close()
-	tokens := testutil.Must(e.ChatPrompt([]prompt.Message{{Role: "user"}}, prompt.RenderOptions{AddGenerationPrompt: true}))
-	reply := testutil.Must(e.Submit(t.Context(), engine.Request{Prompt: engine.IDs(tokens), Chat: true, Stream: true, Temperature: new(0.0)}))[0]
+	tokens := testutil.Must(frontend.NewEncoder(e).Chat([]prompt.Message{{Role: "user"}}, prompt.RenderOptions{AddGenerationPrompt: true}))
+	reply := testutil.Must(e.Submit(t.Context(), engine.Request{Prompt: tokens, Chat: true, Stream: true, Temperature: new(0.0)}))[0]
 	var events []engine.Event
 	for next := reply.Next(); next != nil; next = reply.Next() {
 		events = append(events, next...)

@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"fmt"
 	"net/http"
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
@@ -23,40 +21,17 @@ type completionRequest struct {
 }
 
 func (d Dialect) completions(w *httpserve.Exchange, r *http.Request) error {
-	body, err := w.ReadBody(r)
-	if err != nil {
-		return err
-	}
 	var request completionRequest
-	m, err := d.readOpenAI(r.Context(), body, params.Completions, &request, &request.openAIRequest)
-	if err != nil {
-		return err
-	}
-	common, err := request.EngineRequest(m)
+	m, err := d.readGeneration(w, r, params.Completions, &request, &request.openAIRequest)
 	if err != nil {
 		return err
 	}
 	if len(request.Prompts) == 0 {
 		return wire.Invalid("prompt", "must have at least one text or token id")
 	}
-	common.PromptLogprobs = request.TopLogprobs != nil && wire.IsTrue(request.Echo)
-
-	format := &completionFormat{request: &request, tokenizer: m.Engine.Tokenizer(), inputs: make([]formatter.Input, len(request.Prompts))}
-	requests := make([]engine.Request, len(request.Prompts))
-	reader := m.UncutReader(m.Engine.ReadLimit())
-	for i, p := range request.Prompts {
-		field := format.FieldName(engine.FieldPrompt, i)
-		if format.inputs[i], err = request.ReadRaw(reader, p, field); err != nil {
-			return err
-		}
-		requests[i] = common
-		requests[i].Prompt = engine.IDs(format.inputs[i].IDs)
-		requests[i].Source = p.Source()
-		if len(requests[i].Prompt) > m.Info.Context { // nothing is read after a prompt that can't fit
-			return serving.Respell(m.Engine.Check(requests[:i+1]...), &choiceWriter{choiceFormat: format}, len(requests) > 1)
-		}
-	}
-	return d.answerOpenAI(w, r, m, &request.openAIRequest, requests, format)
+	request.SetInputs("prompt", request.Prompts)
+	request.PromptLogprobs = request.TopLogprobs != nil && wire.IsTrue(request.Echo)
+	return d.answer(w, r, m, &request.openAIRequest, &completionFormat{request: &request, tokenizer: m.Encoder.Tokenizer})
 }
 
 // prompts is a string, a list of ids, or a list of strings and lists of ids.
@@ -95,18 +70,10 @@ func startsWithNumber(unread []byte) bool {
 type completionFormat struct {
 	request   *completionRequest
 	tokenizer *tokenizer.Tokenizer
-	inputs    []formatter.Input
 }
 
 func (f *completionFormat) names() (idPrefix, whole, chunk string) {
 	return "cmpl-", "text_completion", "text_completion"
-}
-
-func (f *completionFormat) FieldName(field engine.Field, index int) string {
-	if field == engine.FieldPrompt && len(f.inputs) > 1 {
-		return fmt.Sprintf("prompt[%d]", index)
-	}
-	return f.request.Spell(string(field))
 }
 
 func (f *completionFormat) hasLogprobs() bool { return f.request.TopLogprobs != nil }
@@ -114,7 +81,7 @@ func (f *completionFormat) hasLogprobs() bool { return f.request.TopLogprobs != 
 func (f *completionFormat) opensEmpty() bool { return false }
 
 func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
-	in, echo := &f.inputs[choice.prompt], ""
+	in, echo := choice.prompt, ""
 	if !choice.started && wire.IsTrue(f.request.Echo) {
 		echo = in.Text
 	}
@@ -128,7 +95,7 @@ func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.D
 		choice.offsets = newOffsets(f.tokenizer, in.IDs, utf8.RuneCountInString(echo))
 		choice.offsets.stream.ShowSpecial = !wire.OrTrue(f.request.SkipSpecialTokens)
 		if wire.IsTrue(f.request.Echo) {
-			logprobs.addPrompt(echo, in.IDs, choice.scores)
+			logprobs.addPrompt(echo, in.IDs, choice.promptLogprobs)
 		}
 	}
 	for i := range d.Tokens {

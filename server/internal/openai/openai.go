@@ -66,9 +66,9 @@ func ErrorBody(_ *http.Request, f *call.Failure) any {
 
 // openAIRequest is what the bodies of the OpenAI routes have in common.
 type openAIRequest struct {
-	Model            string         `json:"model"`
-	Others           params.Members `json:",embed"`
-	serving.Settings `json:"-"`
+	Model           string         `json:"model"`
+	Others          params.Members `json:",embed"`
+	serving.Request `json:"-"`
 }
 
 // readOpenAI decodes a body into request, of which common is a part, and accepts the call.
@@ -80,4 +80,17 @@ func (d Dialect) readOpenAI(ctx context.Context, body []byte, route params.Route
 		return nil, err
 	}
 	return d.models.Accept(call.From(ctx), common.Model)
+}
+
+// readGeneration is readOpenAI for a route that generates text.
+func (d Dialect) readGeneration(w *httpserve.Exchange, r *http.Request, route params.Route, request any, common *openAIRequest) (*serving.Model, error) {
+	body, err := w.ReadBody(r)
+	if err != nil {
+		return nil, err
+	}
+	m, err := d.readOpenAI(r.Context(), body, route, request, common)
+	if err == nil && m.Classifies() {
+		return nil, wire.Invalid("model", "is a sequence classifier, which generates no text; get its scores from the predict route")
+	}
+	return m, err
 }

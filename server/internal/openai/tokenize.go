@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"cmp"
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
@@ -15,11 +14,6 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// maxTokenized is the most tokens that /tokenize gives, unless the context is longer still.
-const maxTokenized = 1 << 20
-
-func tokenizeLimit(m *serving.Model) int { return max(maxTokenized, m.Engine.ReadLimit()) }
-
 func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 	body, err := w.ReadBody(r)
 	if err != nil {
@@ -31,29 +25,29 @@ func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 	if err := wire.DecodeJSON(body, &form); err != nil {
 		return err
 	}
-	tokenize := d.tokenizeText
+	decode := d.decodeText
 	if form.Messages != nil {
-		tokenize = d.tokenizeChat
+		decode = d.decodeChat
 	}
-	tokens, settings, err := tokenize(r.Context(), body)
+	m, request, err := decode(r.Context(), body)
 	if err != nil {
 		return err
 	}
-	settings.NameIgnored(w)
+	tokens, err := m.Tokenize(request)
+	if err != nil {
+		return err
+	}
+	request.NameIgnored(w)
 	return w.WriteJSON(http.StatusOK, wire.Object[any]{{"tokens", tokens}, {"count", len(tokens)}})
 }
 
-func (d Dialect) tokenizeChat(ctx context.Context, body []byte) ([]int32, *serving.Settings, error) {
+func (d Dialect) decodeChat(ctx context.Context, body []byte) (*serving.Model, *serving.Request, error) {
 	var request chatRequest
 	m, err := d.readOpenAI(ctx, body, params.Chat, &request, &request.openAIRequest)
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, err := request.Settle(m.Defaults); err != nil {
-		return nil, nil, err
-	}
-	tokens, _, err := request.prompt(m, tokenizeLimit(m))
-	return tokens, &request.Settings, err
+	return m, &request.Request, request.readMessages(m)
 }
 
 type tokenizeRequest struct {
@@ -66,41 +60,31 @@ type tokenizeRequest struct {
 	ChatHistory []*penstockv1.Turn `json:"chat_history"`
 }
 
-func (d Dialect) tokenizeText(ctx context.Context, body []byte) ([]int32, *serving.Settings, error) {
+func (d Dialect) decodeText(ctx context.Context, body []byte) (*serving.Model, *serving.Request, error) {
 	var request tokenizeRequest
 	m, err := d.readOpenAI(ctx, body, params.Completions, &request, &request.openAIRequest, wire.WithDecoders(json.UnmarshalFromFunc(serving.DecodeTurns)))
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, err := request.Settle(m.Defaults); err != nil {
-		return nil, nil, err
-	}
-	tokens, err := request.tokens(m)
-	return tokens, &request.Settings, err
+	return m, &request.Request, request.readInput()
 }
 
-func (r *tokenizeRequest) tokens(m *serving.Model) ([]int32, error) {
+// readInput takes a text as the completions route would, and a conversation as the predict route would.
+func (r *tokenizeRequest) readInput() error {
 	instance := &penstockv1.Instance{BotName: r.BotName, UserName: r.UserName, Memory: r.Memory, ChatHistory: r.ChatHistory}
-	reader := m.UncutReader(tokenizeLimit(m))
 	switch {
 	case r.Prompt == nil && !serving.IsConversation(instance):
-		return nil, wire.Invalid("prompt", "or messages or a conversation must be given, and only one of them")
+		return wire.Invalid("prompt", "or messages or a conversation must be given, and only one of them")
 	case !serving.IsConversation(instance):
-		in, err := r.ReadRaw(reader, serving.Input{Text: r.Prompt}, "prompt")
-		return in.IDs, err
+		r.Inputs = []serving.Input{{Field: "prompt", Text: r.Prompt}}
+		return nil
 	case !wire.OrTrue(r.AddSpecialTokens):
-		return nil, wire.Invalid(r.Spell("add_special_tokens"), "can't be false for a conversation; leave it out")
+		return wire.Invalid(r.FieldName("add_special_tokens"), "can't be false for a conversation; leave it out")
 	}
 	instance.Prompt = r.Prompt
 	conversation, err := serving.ConversationOf(instance, "")
-	if err != nil {
-		return nil, err
-	}
-	if err := reader.CutTo(cmp.Or(r.MaxInputTokens, m.Defaults.MaxInputTokens), "max_input_tokens"); err != nil {
-		return nil, err
-	}
-	in, err := reader.Read(serving.Input{Conversation: conversation}, "the conversation")
-	return in.IDs, err
+	r.Inputs, r.CutToDefault = []serving.Input{{Field: "the conversation", Conversation: conversation}}, true
+	return err
 }
 
 func (d Dialect) detokenize(w *httpserve.Exchange, r *http.Request) error {
@@ -119,12 +103,12 @@ func (d Dialect) detokenize(w *httpserve.Exchange, r *http.Request) error {
 	if request.Tokens == nil {
 		return wire.Invalid("tokens", "is required")
 	}
-	tokens, err := m.Narrow(request.Tokens, "tokens")
+	tokens, err := m.Tokens(request.Tokens, "tokens")
 	if err != nil {
 		return err
 	}
 	request.NameIgnored(w)
-	text := m.Engine.Tokenizer().Decode(tokens, tokenizer.DecodeOptions{SkipSpecial: wire.IsTrue(request.SkipSpecialTokens)})
+	text := m.Encoder.Tokenizer.Decode(tokens, tokenizer.DecodeOptions{SkipSpecial: wire.IsTrue(request.SkipSpecialTokens)})
 	return w.WriteJSON(http.StatusOK, map[string]string{"prompt": text})
 }
 
@@ -134,7 +118,10 @@ func (d Dialect) describeTokenizer(w *httpserve.Exchange, r *http.Request) error
 	if err != nil {
 		return err
 	}
-	special := m.Engine.Tokenizer().SpecialTokens()
+	special, template := m.Encoder.Tokenizer.SpecialTokens(), ""
+	if m.Encoder.Template != nil {
+		template = m.Encoder.Template.Source()
+	}
 	orNull := func(text string) any {
 		if text == "" {
 			return nil
@@ -143,6 +130,6 @@ func (d Dialect) describeTokenizer(w *httpserve.Exchange, r *http.Request) error
 	}
 	return w.WriteJSON(http.StatusOK, wire.Object[any]{
 		{"bos_token", orNull(special["bos_token"])}, {"eos_token", orNull(special["eos_token"])}, {"pad_token", orNull(special["pad_token"])},
-		{"chat_template", orNull(m.Engine.ChatTemplate())}, {"model_max_length", m.Info.Context},
+		{"chat_template", orNull(template)}, {"model_max_length", m.Info.Context},
 	})
 }

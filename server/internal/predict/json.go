@@ -1,20 +1,13 @@
 package predict
 
 import (
-	"bytes"
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"errors"
-	"io"
 	"net/http"
 
-	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -23,103 +16,38 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// newGateway returns the predict route: grpc-gateway, calling the gRPC service in process.
-func (d Dialect) newGateway() httpserve.Handler {
-	mux := runtime.NewServeMux(
-		runtime.WithMarshalerOption(runtime.MIMEWildcard, marshaler{}),
-		runtime.WithDisablePathLengthFallback(),
-		runtime.WithDisableHTTPMethodOverride(),
-		runtime.WithIncomingHeaderMatcher(func(string) (string, bool) { return "", false }),
-		runtime.WithRoutingErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, _ int) {
-			w.(*gatewayWriter).err = w.(*gatewayWriter).NoRoute(r)
-		}),
-		runtime.WithErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, _ *http.Request, err error) {
-			// The service's errors come as they are. A status is the gateway's word on a bad request.
-			if st, ok := status.FromError(err); ok {
-				err = call.Errorf(engine.CodeInvalidRequest, "%s", st.Message())
-			}
-			w.(*gatewayWriter).err = err
-		}),
-	)
-	// Registering in process uses no context, and has no way to fail.
-	_ = penstockv1.RegisterInferenceHandlerServer(context.Background(), mux, d)
-
-	return func(w *httpserve.Exchange, r *http.Request) error {
-		// Reading first keeps the gateway from turning "too large" into "invalid".
-		body, err := w.ReadBody(r)
-		if err != nil {
-			return err
-		}
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		writer := &gatewayWriter{Exchange: w}
-		mux.ServeHTTP(writer, r)
-		return writer.err
+// serveHTTP answers the predict route. Its JSON is KServe's: unlike protobuf's own, it takes a string for
+// an instance and answers it with a string, writes 64-bit integers as numbers, and has errors that name the field.
+func (d Dialect) serveHTTP(w *httpserve.Exchange, r *http.Request) error {
+	body, err := w.ReadBody(r)
+	if err != nil {
+		return err
 	}
+	reply, err := d.AnswerJSON(r.Context(), r.PathValue(httpserve.ModelParameter), body)
+	if err != nil {
+		return err
+	}
+	return w.WriteBody(http.StatusOK, httpserve.JSONType, reply)
 }
 
-// gatewayWriter carries a failure out of grpc-gateway, whose handlers return nothing.
-type gatewayWriter struct {
-	*httpserve.Exchange
-	err error
-}
-
-// AnswerJSON answers the body of a predict call as the route would.
-func (d Dialect) AnswerJSON(ctx context.Context, body []byte) ([]byte, error) {
+// AnswerJSON answers the body of a predict call to the named model, or for no name to the main one.
+func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) ([]byte, error) {
 	if len(body) > wire.MaxRequestBytes {
 		return nil, call.ErrTooLarge()
 	}
+	// The generated structs are tagged with the fields' names, and an optional field is a pointer.
 	var request penstockv1.PredictRequest
-	if err := (marshaler{}).Unmarshal(body, &request); err != nil {
+	err := wire.DecodeJSON(body, &request, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
+		wire.WithDecoders(json.UnmarshalFromFunc(decodeInstances), json.UnmarshalFromFunc(decodeParameters), json.UnmarshalFromFunc(serving.DecodeTurns)))
+	if err != nil {
 		return nil, err
 	}
-	request.Name = "" // as on the route, where the path decides
+	request.Name = name
 	response, err := d.Predict(ctx, &request)
 	if err != nil {
 		return nil, err
 	}
-	return marshaler{}.Marshal(response)
-}
-
-// marshaler is KServe's JSON for the typed messages. Unlike protobuf's own, it takes a string for
-// an instance and answers it with a string, writes 64-bit integers as numbers, and has errors that
-// name the field.
-type marshaler struct{}
-
-func (marshaler) ContentType(any) string { return httpserve.JSONType }
-
-// Unmarshal relies on the generated structs: they are tagged with the fields' names, and an
-// optional field is a pointer.
-func (marshaler) Unmarshal(body []byte, v any) error {
-	return wire.DecodeJSON(body, v, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
-		wire.WithDecoders(json.UnmarshalFromFunc(decodeInstances), json.UnmarshalFromFunc(decodeParameters), json.UnmarshalFromFunc(serving.DecodeTurns)))
-}
-
-func (m marshaler) NewDecoder(r io.Reader) runtime.Decoder {
-	return runtime.DecoderFunc(func(v any) error {
-		body, err := io.ReadAll(r)
-		if err != nil {
-			return err
-		}
-		return m.Unmarshal(body, v)
-	})
-}
-
-func (marshaler) Marshal(v any) ([]byte, error) {
-	message, ok := v.(proto.Message)
-	if !ok {
-		return nil, errors.New("the gateway can only write protobuf messages")
-	}
-	return wire.AppendJSON(nil, wireMessage{message.ProtoReflect()})
-}
-
-func (m marshaler) NewEncoder(w io.Writer) runtime.Encoder {
-	return runtime.EncoderFunc(func(v any) error {
-		body, err := m.Marshal(v)
-		if err == nil {
-			_, err = w.Write(body)
-		}
-		return err
-	})
+	return wire.AppendJSON(nil, wireMessage{response.ProtoReflect()})
 }
 
 func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) error {

@@ -4,14 +4,12 @@ package predict
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -21,7 +19,7 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// Dialect is the service penstock.v1.Inference, for gRPC callers and the gateway alike.
+// Dialect is the service penstock.v1.Inference, for gRPC callers and HTTP callers alike.
 type Dialect struct {
 	penstockv1.UnimplementedInferenceServer
 	models *serving.Models
@@ -30,13 +28,12 @@ type Dialect struct {
 // New returns the dialect.
 func New(models *serving.Models) Dialect { return Dialect{models: models} }
 
-// Routes are the dialect's HTTP routes.
+// Routes are the dialect's HTTP routes. The first two are those of proto/gateway.yaml.
 func (d Dialect) Routes() []httpserve.Route {
-	gateway := d.newGateway()
 	return []httpserve.Route{
-		httpserve.Post("/v1/models/{model}:predict", "predict", gateway),
-		httpserve.Post("/models/{model}/predict", "predict", gateway),
-		httpserve.Post("/models/predict", "predict", gateway),
+		httpserve.Post("/v1/models/{model}:predict", "predict", d.serveHTTP),
+		httpserve.Post("/models/{model}/predict", "predict", d.serveHTTP),
+		httpserve.Post("/models/predict", "predict", d.serveHTTP),
 	}
 }
 
@@ -56,87 +53,53 @@ func (d Dialect) Generate(request *penstockv1.PredictRequest, stream grpc.Server
 	return err
 }
 
-// predictCall is what generating and scoring have in common.
-type predictCall struct {
-	instances
-	reader      *serving.Reader
-	settings    engine.Request // of every instance
-	details     bool
-	send        func(*penstockv1.GenerateResponse) error // nil unless streaming
-	predictions []*penstockv1.Prediction
-}
-
-// predictor is an [adapter] that also builds its requests.
-type predictor interface {
-	serving.Sink
-	request(index int, in serving.Input) (engine.Request, error)
-}
-
 // Answer answers a request, and streams it too if send is not nil.
-func (d Dialect) Answer(ctx context.Context, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) (*penstockv1.PredictResponse, error) {
-	m, err := d.models.Accept(call.From(ctx), request.GetName())
+func (d Dialect) Answer(ctx context.Context, message *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) (*penstockv1.PredictResponse, error) {
+	m, err := d.models.Accept(call.From(ctx), message.GetName())
 	if err != nil {
 		return nil, err
 	}
-	c, err := newPredictCall(m, request, send)
+	request, err := decode(message)
 	if err != nil {
 		return nil, err
 	}
-	newPredictor := newTextPredictor
+	request.Stream = new(send != nil)
+	r := &reply{request: request, version: m.Version, details: wire.IsTrue(cmp.Or(request.Details, m.Defaults.Details)), send: send}
+	for _, instance := range message.GetInstances() {
+		r.predictions = append(r.predictions, &penstockv1.Prediction{Shorthand: instance.GetShorthand()})
+	}
+	var sink serving.Sink
 	if m.Classifies() {
-		newPredictor = newScorePredictor
+		sink, err = newScoreSink(r, m, message)
+	} else {
+		sink, err = newTextSink(r, message)
 	}
-	p, err := newPredictor(c, request)
 	if err != nil {
 		return nil, err
 	}
-
-	var requests []engine.Request
-	for i := range c.instances {
-		in, err := c.input(i)
-		if err != nil {
-			return nil, err
-		}
-		r, err := p.request(i, in)
-		if err != nil {
-			return nil, err
-		}
-		requests = append(requests, r)
-		// Templates can multiply a body's size, so nothing is read after an input that can't fit.
-		if len(r.Prompt) > m.Info.Context {
-			return nil, serving.Respell(m.Engine.Check(requests...), p, len(c.instances) > 1)
-		}
-	}
-	return &penstockv1.PredictResponse{Predictions: c.predictions, Version: m.Version}, d.models.Generate(ctx, m, requests, p)
+	return &penstockv1.PredictResponse{Predictions: r.predictions, Version: m.Version}, m.Run(ctx, request, sink)
 }
 
-// newPredictCall checks what the engine never sees.
-func newPredictCall(m *serving.Model, request *penstockv1.PredictRequest, send func(*penstockv1.GenerateResponse) error) (*predictCall, error) {
-	list, parameters := request.GetInstances(), cmp.Or(request.GetParameters(), &penstockv1.Parameters{})
-	switch {
-	case len(list) == 0:
+// decode reads what a message means to any model.
+func decode(message *penstockv1.PredictRequest) (*serving.Request, error) {
+	switch count := len(message.GetInstances()); {
+	case count == 0:
 		return nil, wire.Invalid("instances", "must list at least one input")
-	case len(list) > wire.MaxInputs:
+	case count > wire.MaxInputs:
 		return nil, wire.Invalid("instances", "%s", wire.TooMany(wire.MaxInputs))
 	}
-	if path, found := findUnknown(request.ProtoReflect()); found {
+	if path, found := findUnknown(message.ProtoReflect()); found {
 		return nil, wire.Invalid(cmp.Or(strings.TrimPrefix(path, "."), "message"), "has a field that this version of the server does not know")
 	}
-	own := params.FromProto(parameters)
-	if m.Classifies() { // it ignores the rest
-		own = params.Generation{MaxInputTokens: own.MaxInputTokens, Details: own.Details, CacheSalt: own.CacheSalt}
+	request := &serving.Request{Values: *params.FromProto(message.GetParameters()), CutToDefault: true}
+	for i, instance := range message.GetInstances() {
+		in, err := inputOf(instance, instanceField(i))
+		if err != nil {
+			return nil, err
+		}
+		request.Inputs = append(request.Inputs, in)
 	}
-	if fault, ok := errors.AsType[*params.Error](own.Check()); ok {
-		return nil, wire.Invalid("parameters."+fault.Field, "%s", fault.Message)
-	}
-	g := own.Over(m.Defaults)
-	reader, err := m.NewReader(g.MaxInputTokens, "parameters.max_input_tokens")
-	c := &predictCall{instances: list, reader: reader, settings: engine.NewRequest(g), details: params.Or(g.Details, false), send: send}
-	c.settings.Stream = send != nil
-	for _, instance := range list {
-		c.predictions = append(c.predictions, &penstockv1.Prediction{Shorthand: instance.GetShorthand()})
-	}
-	return c, err
+	return request, nil
 }
 
 // findUnknown looks, at any depth, for a field from a newer version of the protocol. The path is
@@ -164,12 +127,29 @@ func findUnknown(message protoreflect.Message) (path string, found bool) {
 	return path, found
 }
 
-// read gives an instance's prompt, and notes it in the prediction.
-func (c *predictCall) read(index int, in serving.Input) (prompt []int64, err error) {
-	read, err := c.reader.Read(in, c.FieldName(engine.FieldPrompt, index))
-	c.predictions[index].TruncatedTokens = int32(read.Truncated)
-	if c.details {
-		c.predictions[index].ModelInput = &read.Text
+// reply is what the sinks of a generator and of a classifier have in common.
+type reply struct {
+	request     *serving.Request
+	version     string
+	details     bool
+	send        func(*penstockv1.GenerateResponse) error // nil unless streaming
+	predictions []*penstockv1.Prediction
+}
+
+// Begin notes in each prediction what the model reads.
+func (r *reply) Begin(prompts []serving.Prompt) {
+	for i, p := range prompts {
+		prediction := r.predictions[i]
+		prediction.TruncatedTokens = int32(p.Truncated)
+		if r.details && len(p.Candidates) == 0 {
+			prediction.ModelInput = new(p.Text)
+		}
+		for _, input := range p.Candidates {
+			candidate := &penstockv1.Candidate{PartlyRead: partlyRead(input.Partial)}
+			if r.details {
+				candidate.RewardInput = new(input.Text)
+			}
+			prediction.Candidates = append(prediction.Candidates, candidate)
+		}
 	}
-	return engine.IDs(read.IDs), err
 }

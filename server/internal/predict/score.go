@@ -1,8 +1,6 @@
 package predict
 
 import (
-	"cmp"
-
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
@@ -12,33 +10,26 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// scorePredictor is the [predictor] of a sequence classifier.
-type scorePredictor struct {
-	*predictCall
+// scoreSink is the [serving.Sink] for a sequence classifier.
+type scoreSink struct {
+	*reply
 	labels model.Labels
 	label  *int // nil if the predictions have no score
 }
 
-func newScorePredictor(c *predictCall, request *penstockv1.PredictRequest) (_ predictor, err error) {
-	m := c.reader.Model
-	if format := request.GetRewardFormatter(); format != nil {
-		if c.reader.Formatter, err = m.Engine.NewFormatter(formatterOf(format).Over(m.Format)); err != nil {
+// newScoreSink reads the fields that are only for a classifier.
+func newScoreSink(r *reply, m *serving.Model, message *penstockv1.PredictRequest) (_ serving.Sink, err error) {
+	if format := message.GetRewardFormatter(); format != nil {
+		if r.request.Formatter, err = m.Encoder.NewFormatter(formatterOf(format).Over(m.Format)); err != nil {
 			return nil, wire.Invalid("reward_formatter", "is not valid: %.500v", err)
 		}
-		c.reader.Formatter = c.reader.Formatter.ForCall(c.reader.Limit)
 	}
-	candidates := 0
-	for i, instance := range c.instances {
-		if len(instance.GetCandidates()) > params.MaxChoices {
-			return nil, wire.Invalid(instanceField(i)+".candidates", "%s", wire.TooMany(params.MaxChoices))
-		}
-		candidates += len(instance.GetCandidates())
+	candidates, err := countCandidates(r.request.Inputs)
+	if err != nil {
+		return nil, err
 	}
-	if candidates > wire.MaxInputs {
-		return nil, wire.Invalid("instances", "have more than %d candidates in all; send fewer at a time", wire.MaxInputs)
-	}
-	p := scorePredictor{c, m.Info.Labels, m.Label}
-	if name := request.GetRewardLabel(); name != "" || p.label == nil && candidates > 0 {
+	p := scoreSink{r, m.Info.Labels, m.Label}
+	if name := message.GetRewardLabel(); name != "" || p.label == nil && candidates > 0 {
 		label, err := p.labels.Choose(name)
 		if err != nil {
 			return nil, wire.Invalid("reward_label", "%v", err)
@@ -48,30 +39,25 @@ func newScorePredictor(c *predictCall, request *penstockv1.PredictRequest) (_ pr
 	return p, nil
 }
 
-func (p scorePredictor) request(index int, in serving.Input) (r engine.Request, err error) {
-	prediction, candidates := p.predictions[index], p.instances[index].GetCandidates()
-	r.CacheSalt = p.settings.CacheSalt
-	if len(candidates) == 0 {
-		r.Prompt, err = p.read(index, in)
-		return r, err
-	}
-	source := in.Source()
-	if source == nil {
-		return r, wire.Invalid(instanceField(index)+".candidates", "must reply to text or a conversation, not to input_ids")
-	}
-	inputs, err := p.reader.Formatter.Reward(*source, candidates, min(p.reader.Budget, p.reader.Model.Info.Context))
-	for _, input := range inputs {
-		candidate := &penstockv1.Candidate{PartlyRead: partlyRead(input.Partial)}
-		if p.details {
-			candidate.RewardInput = &input.Text
+// countCandidates refuses too many, and those that have no text to reply to.
+func countCandidates(inputs []serving.Input) (count int, _ error) {
+	for i, in := range inputs {
+		switch {
+		case len(in.Candidates) > params.MaxChoices:
+			return 0, wire.Invalid(instanceField(i)+".candidates", "%s", wire.TooMany(params.MaxChoices))
+		case len(in.Candidates) > 0 && len(in.IDs) > 0:
+			return 0, wire.Invalid(instanceField(i)+".candidates", "must reply to text or a conversation, not to input_ids")
 		}
-		r.Inputs, prediction.Candidates = append(r.Inputs, input.IDs), append(prediction.Candidates, candidate)
+		count += len(in.Candidates)
 	}
-	return r, cmp.Or(p.reader.Blame(err, instanceField(index)), p.reader.Count(inputs...))
+	if count > wire.MaxInputs {
+		return 0, wire.Invalid("instances", "have more than %d candidates in all; send fewer at a time", wire.MaxInputs)
+	}
+	return count, nil
 }
 
 // Deliver gets a request's scores and its summary together.
-func (p scorePredictor) Deliver(index int, events []engine.Event) error {
+func (p scoreSink) Deliver(index int, events []engine.Event) error {
 	prediction, logits := p.predictions[index], events[0].Logits
 	prediction.InputTokens = int32(events[1].Summary.PromptTokens)
 	for i, candidate := range prediction.GetCandidates() {
@@ -83,10 +69,10 @@ func (p scorePredictor) Deliver(index int, events []engine.Event) error {
 	if p.send == nil {
 		return nil
 	}
-	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Prediction: prediction, Version: p.reader.Model.Version}))
+	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Prediction: prediction, Version: p.version}))
 }
 
-func (p scorePredictor) describe(prediction *penstockv1.Prediction, logits []float32) {
+func (p scoreSink) describe(prediction *penstockv1.Prediction, logits []float32) {
 	values := p.labels.Values(logits)
 	if p.label != nil {
 		prediction.Score = &values[*p.label]

@@ -10,47 +10,38 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// textPredictor is the [predictor] of a model that generates text.
-type textPredictor struct {
-	*predictCall
+// textSink is the [serving.Sink] for a model that generates text.
+type textSink struct {
+	*reply
 	texts []strings.Builder
 }
 
-func newTextPredictor(c *predictCall, request *penstockv1.PredictRequest) (predictor, error) {
+// newTextSink refuses the fields that only a classifier reads.
+func newTextSink(r *reply, message *penstockv1.PredictRequest) (serving.Sink, error) {
 	const needsClassifier = "is for a sequence classifier, and this model generates text"
-	for i, instance := range c.instances {
+	for i, instance := range message.GetInstances() {
 		if len(instance.GetCandidates()) > 0 {
 			return nil, wire.Invalid(instanceField(i)+".candidates", needsClassifier)
 		}
 	}
-	if request.GetRewardFormatter() != nil {
+	if message.GetRewardFormatter() != nil {
 		return nil, wire.Invalid("reward_formatter", needsClassifier)
 	}
-	if request.GetRewardLabel() != "" {
+	if message.GetRewardLabel() != "" {
 		return nil, wire.Invalid("reward_label", needsClassifier)
 	}
-	return &textPredictor{c, make([]strings.Builder, len(c.instances))}, nil
-}
-
-func (p *textPredictor) request(index int, in serving.Input) (r engine.Request, err error) {
-	r = p.settings
-	r.Source = in.Source()
-	if in.Conversation != nil {
-		r.TurnStarts = p.reader.Formatter.TurnStarts(*in.Conversation)
-	}
-	r.Prompt, err = p.read(index, in)
-	return r, err
+	return &textSink{r, make([]strings.Builder, len(r.predictions))}, nil
 }
 
 // shown is a reply as its caller gets it. As the reply grows, so does this, which lets it stream.
-func (p *textPredictor) shown(index int, text string) string {
-	if serving.IsConversation(p.instances[index]) {
+func (p *textSink) shown(index int, text string) string {
+	if p.request.Inputs[index].Conversation != nil {
 		return strings.TrimSpace(text)
 	}
 	return text
 }
 
-func (p *textPredictor) Deliver(index int, events []engine.Event) error {
+func (p *textSink) Deliver(index int, events []engine.Event) error {
 	prediction := p.predictions[index]
 	sent := len(prediction.Text)
 	var finished *penstockv1.Prediction
@@ -65,10 +56,10 @@ func (p *textPredictor) Deliver(index int, events []engine.Event) error {
 	if p.send == nil || len(prediction.Text) == sent && finished == nil {
 		return nil
 	}
-	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Text: prediction.Text[sent:], Prediction: finished, Version: p.reader.Model.Version}))
+	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Text: prediction.Text[sent:], Prediction: finished, Version: p.version}))
 }
 
-func (p *textPredictor) add(index int, d *engine.Delta) {
+func (p *textSink) add(index int, d *engine.Delta) {
 	prediction := p.predictions[index]
 	text, tokens := d.Text, int32(len(d.Tokens))
 	if !d.Rejected {

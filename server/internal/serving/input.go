@@ -6,33 +6,23 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// Input is a prompt as a caller gave it: text, a conversation, or else ids.
-type Input struct {
-	Text         *string
-	Conversation *formatter.Conversation
-	IDs          []int64
+// Prompt is an input as the model reads it.
+type Prompt struct {
+	formatter.Input
+	// Candidates replace it if the input has any. Each is the input followed by one of them.
+	Candidates []formatter.Input
 }
 
-// Source is what a reward model reads of the input. It is nil for ids.
-func (in Input) Source() *formatter.Source {
-	switch {
-	case in.Text != nil:
-		return &formatter.Source{Text: *in.Text}
-	case in.Conversation != nil:
-		return &formatter.Source{Conversation: in.Conversation}
-	}
-	return nil
-}
-
-// Narrow checks ids that the server itself must read, before the engine sees them or without it.
-func (m *Model) Narrow(ids []int64, field string) ([]int32, error) {
+// Tokens checks the ids that came in the named field against the vocabulary.
+func (m *Model) Tokens(ids []int64, field string) ([]int32, error) {
 	tokens := make([]int32, len(ids))
 	for i, id := range ids {
 		if id < 0 || id >= int64(m.Info.Vocabulary) {
@@ -43,89 +33,96 @@ func (m *Model) Narrow(ids []int64, field string) ([]int32, error) {
 	return tokens, nil
 }
 
+// maxTokenized is the most tokens that [Model.Tokenize] gives, unless the context is longer still.
+const maxTokenized = 1 << 20
+
+// Tokenize gives the prompt of a request's first input, and runs nothing.
+func (m *Model) Tokenize(request *Request) ([]int32, error) {
+	if _, err := request.Settle(m.Defaults); err != nil {
+		return nil, err
+	}
+	p, err := m.newReader(request, max(maxTokenized, m.Encoder.Limit)).read(request.Inputs[0])
+	return p.IDs, err
+}
+
 // maxCallTokens bounds the prompts of one call together, which templates can make far longer than its body.
 const maxCallTokens = 4 << 20
 
-// Reader turns the inputs of one call into what the model reads.
-type Reader struct {
-	Model       *Model
-	Formatter   *formatter.Formatter
-	Budget      int
-	budgetField string
-	Limit       int // an input of more tokens is refused, unless the budget cuts it to fewer
-	tokens      int // read so far
+// reader turns the inputs of one request into prompts.
+type reader struct {
+	model     *Model
+	params    params.Values
+	encoder   frontend.Encoder
+	formatter *formatter.Formatter
+	budget    int // the tokens to which an input is cut
+	tokens    int // read so far
 }
 
-func (m *Model) UncutReader(limit int) *Reader {
-	return &Reader{Model: m, Formatter: m.formatter.ForCall(limit), Budget: formatter.NoLimit, Limit: limit}
-}
-
-// NewReader cuts inputs to the budget that came in the named field, if there is one.
-func (m *Model) NewReader(budget *int64, field string) (*Reader, error) {
-	r := m.UncutReader(m.Engine.ReadLimit())
-	return r, r.CutTo(budget, field)
-}
-
-func (r *Reader) CutTo(budget *int64, field string) error {
-	if budget == nil {
-		return nil
+// newReader refuses an input of more than limit tokens, unless max_input_tokens cuts it to fewer.
+func (m *Model) newReader(request *Request, limit int) *reader {
+	r := &reader{model: m, params: request.Values, encoder: m.Encoder, formatter: cmp.Or(request.Formatter, m.formatter).ForCall(limit)}
+	if request.CutToDefault {
+		r.params.MaxInputTokens = cmp.Or(request.MaxInputTokens, m.Defaults.MaxInputTokens)
 	}
-	if *budget < 1 {
-		return wire.Invalid(field, "must be at least 1, not %d; leave it out to cut nothing", *budget)
-	}
-	r.Budget, r.budgetField = int(min(*budget, formatter.NoLimit)), field
-	return nil
+	r.encoder.Limit = limit
+	r.budget = int(min(params.Or(r.params.MaxInputTokens, formatter.NoLimit), formatter.NoLimit))
+	return r
 }
 
-// Read takes an input that came in the named field.
-func (r *Reader) Read(in Input, field string) (read formatter.Input, err error) {
+func (r *reader) read(in Input) (Prompt, error) {
+	p, err := r.encode(in)
+	if err != nil {
+		return p, r.blame(err, in.Field)
+	}
+	r.tokens += len(p.IDs)
+	for _, candidate := range p.Candidates {
+		r.tokens += len(candidate.IDs)
+	}
+	if most := max(maxCallTokens, r.encoder.Limit); r.tokens > most {
+		return p, call.Errorf(call.CodeTooLarge, "the inputs have more than %d tokens together; send fewer at a time", most)
+	}
+	// A prompt that is past the context is left to the engine, whose refusal clients know.
+	if in.Conversation != nil || len(p.IDs) > r.model.Info.Context {
+		return p, nil
+	}
+	return p, r.params.CheckPrompt(len(p.IDs))
+}
+
+func (r *reader) encode(in Input) (p Prompt, err error) {
 	switch {
+	case len(in.Candidates) > 0:
+		source, _ := in.source()
+		p.Candidates, err = r.formatter.Reward(*source, in.Candidates, min(r.budget, r.model.Info.Context))
+	case in.Chat != nil:
+		p.IDs, err = r.encoder.Chat(in.Chat.Messages, in.Chat.RenderOptions)
+	case in.Text != nil && !wire.OrTrue(r.params.AddSpecialTokens): // such a text is never cut
+		p.Text = *in.Text
+		p.IDs, err = r.encoder.Tokenizer.Encode(p.Text, tokenizer.EncodeOptions{Limit: r.encoder.Limit})
 	case in.Text != nil:
-		read, err = r.Formatter.Text(*in.Text, r.Budget)
-	case in.Conversation != nil && r.Model.Classifies():
-		read, err = r.Formatter.Transcript(*in.Conversation, r.Budget)
+		p.Input, err = r.formatter.Text(*in.Text, r.budget)
+	case in.Conversation != nil && r.model.Classifies():
+		p.Input, err = r.formatter.Transcript(*in.Conversation, r.budget)
 	case in.Conversation != nil:
-		read, err = r.Formatter.Conversation(*in.Conversation, r.Budget)
+		p.Input, err = r.formatter.Conversation(*in.Conversation, r.budget)
 	default:
-		var tokens []int32
-		if tokens, err = r.Model.Narrow(in.IDs, field); err != nil {
-			return read, err
+		if p.IDs, err = r.model.Tokens(in.IDs, in.Field); err == nil {
+			p.Input, err = r.formatter.Tokens(p.IDs, r.budget)
 		}
-		read, err = r.Formatter.Tokens(tokens, r.Budget)
 	}
-	return read, cmp.Or(r.Blame(err, field), r.Count(read))
+	return p, err
 }
 
-// readRaw is read for text or ids that are not to be cut.
-func (r *Reader) readRaw(in Input, field string, addSpecial bool) (formatter.Input, error) {
-	if in.Text == nil || addSpecial {
-		return r.Read(in, field)
-	}
-	ids, err := r.Model.Engine.Tokenizer().Encode(*in.Text, tokenizer.EncodeOptions{Limit: r.Limit})
-	read := formatter.Input{IDs: ids, Text: *in.Text}
-	return read, cmp.Or(r.Blame(err, field), r.Count(read))
-}
-
-func (r *Reader) Count(inputs ...formatter.Input) error {
-	for _, in := range inputs {
-		r.tokens += len(in.IDs)
-	}
-	if most := max(maxCallTokens, r.Limit); r.tokens > most {
-		return call.Errorf(call.CodeTooLarge, "the inputs have more than %d tokens together; send fewer at a time", most)
-	}
-	return nil
-}
-
-// Blame makes a formatter's error the caller's.
-func (r *Reader) Blame(err error, field string) error {
+// blame words a formatter's or a tokenizer's error for the caller.
+func (r *reader) blame(err error, field string) error {
+	_, worded := errors.AsType[*frontend.Error](err)
 	_, overBudget := errors.AsType[*formatter.BudgetError](err)
 	switch {
-	case err == nil:
-		return nil
+	case worded:
+		return err
 	case overBudget:
-		return wire.Invalid(r.budgetField, "is too low for %s: %v", field, err)
+		return wire.Invalid(r.params.FieldName("max_input_tokens"), "is too low for %s: %v", field, err)
 	case errors.Is(err, tokenizer.ErrTooLong):
-		return r.Model.Engine.TooLong(engine.Field(field), r.Limit)
+		return r.encoder.TooLong(field, r.encoder.Limit)
 	case errors.Is(err, formatter.ErrChatTemplate):
 		return wire.Invalid(field, "can't be scored: %v", err)
 	case errors.Is(err, formatter.ErrTooMuchWork):

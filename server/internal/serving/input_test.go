@@ -18,9 +18,9 @@ func TestACallsTokensAreBounded(t *testing.T) {
 	models := NewModels(nil, "", slog.New(slog.DiscardHandler), prometheus.NewRegistry())
 	testutil.NoError(t, models.Set(Loaded{Engine: e}))
 
-	r := models.model.Load().UncutReader(100)
+	r := models.model.Load().newReader(&Request{}, 100)
 	r.tokens = maxCallTokens - 3
-	testutil.Must(r.Read(Input{Text: new("ab")}, "prompt"))
-	_, err := r.Read(Input{Text: new("a")}, "prompt")
+	testutil.Must(r.read(Input{Text: new("ab")}))
+	_, err := r.read(Input{Text: new("a")})
 	testutil.ErrorContains(t, err, "more than 4194304 tokens together")
 }

@@ -2,12 +2,14 @@ package serving
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
@@ -19,6 +21,8 @@ type Loaded struct {
 	Engine *engine.Engine
 	// Replicas are further engines of the same model, on other devices.
 	Replicas []*engine.Engine
+	// Scorer ranks the candidates of best_of. If it is nil, their mean logprob does.
+	Scorer frontend.Scorer
 	// Revision identifies the weights, and may be empty.
 	Revision string
 	// RewardName and RewardRevision describe the engine's reward model, if it has one.
@@ -36,6 +40,7 @@ type Model struct {
 	created int64 // Unix time
 	Version string
 
+	Encoder   frontend.Encoder
 	Defaults  params.Generation
 	Format    formatter.Config
 	formatter *formatter.Formatter
@@ -44,6 +49,7 @@ type Model struct {
 
 	replicas               *engine.Replicas
 	metrics, rewardMetrics map[string]*engineMetrics // by device
+	aborted                context.Context           // see [Models.Abort]
 }
 
 // Set makes the server ready, unless the submission doesn't suit the model. Call it once; the
@@ -53,19 +59,19 @@ func (s *Models) Set(m Loaded) (err error) {
 	m.Engine = replicas.All[0] // whose limits hold for all
 	served := &Model{
 		replicas: replicas, metrics: map[string]*engineMetrics{}, rewardMetrics: map[string]*engineMetrics{},
-		Loaded: m, Info: m.Engine.Info(), created: time.Now().Unix(),
+		Loaded: m, Info: m.Engine.Info(), created: time.Now().Unix(), Encoder: frontend.NewEncoder(m.Engine), aborted: s.aborted,
 		Defaults: m.Submission.GenerationParams, Format: m.Submission.Formatter.Config(),
 	}
 	if served.Classifies() { // it is both the submission's model and a reward model
 		served.Format = m.Submission.RewardFormatter.Over(served.Format)
 		served.Defaults.MaxInputTokens = cmp.Or(m.Submission.RewardMaxInputTokens, served.Defaults.MaxInputTokens)
-		if label, err := served.Info.Labels.Choose(string(m.Submission.RewardLabel)); err == nil {
+		if label, err := frontend.ChooseLabel(served.Info.Labels, string(m.Submission.RewardLabel)); err == nil {
 			served.Label = &label
 		} else if m.Submission.RewardLabel != "" {
-			return fmt.Errorf("reward_label (or --reward-label) %w", err)
+			return err
 		}
 	}
-	if served.formatter, err = m.Engine.NewFormatter(served.Format); err != nil {
+	if served.formatter, err = served.Encoder.NewFormatter(served.Format); err != nil {
 		return err
 	}
 	if err := served.checkDefaults(); err != nil {
@@ -91,11 +97,8 @@ func (m *Model) Classifies() bool { return m.Info.Task == model.Classify }
 
 // checkDefaults refuses those with which even the shortest request would fail.
 func (m *Model) checkDefaults() error {
-	reader, err := m.NewReader(m.Defaults.MaxInputTokens, "max_input_tokens")
-	if err != nil {
-		return err
-	}
-	if _, err := reader.Read(Input{Conversation: &formatter.Conversation{BotName: "A"}}, "any conversation"); err != nil {
+	shortest := Input{Field: "any conversation", Conversation: &formatter.Conversation{BotName: "A"}}
+	if _, err := m.newReader(&Request{CutToDefault: true}, m.Encoder.Limit).read(shortest); err != nil {
 		return err
 	}
 	return m.checkPromptOf(1)
@@ -103,9 +106,8 @@ func (m *Model) checkDefaults() error {
 
 // checkPromptOf tries the defaults with a prompt of a given length.
 func (m *Model) checkPromptOf(tokens int64) error {
-	request := engine.NewRequest(m.Defaults)
-	request.Prompt = make([]int64, tokens)
-	return m.Engine.Check(request)
+	_, err := m.Engine.Validate(engine.Request{Prompt: make([]int32, tokens), Generation: m.Defaults})
+	return frontend.Explain(err, "prompt")
 }
 
 // warnOfDefaults logs those that are valid, but can't do what they were meant to.

@@ -2,63 +2,88 @@ package serving
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/server/internal/call"
-	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// Settings are the parameters of a call on the OpenAI or the V2 routes.
-type Settings struct{ params.Values }
-
-// EngineRequest is the request without its prompt.
-func (s *Settings) EngineRequest(m *Model) (engine.Request, error) {
-	if m.Classifies() {
-		return engine.Request{}, wire.Invalid("model", "is a sequence classifier, which generates no text; get its scores from the predict route")
-	}
-	g, err := s.Settle(m.Defaults)
-	request := engine.NewRequest(g)
-	request.N, request.LogitBias, request.TopLogprobs = s.N, s.LogitBias, params.Or(s.TopLogprobs, 0)
-	request.Stream, request.ShowSpecial = wire.IsTrue(s.Stream), !wire.OrTrue(s.SkipSpecialTokens)
-	return request, err
+// Request is what every dialect decodes a call to: inputs that share their parameters.
+type Request struct {
+	Inputs []Input
+	// Values are the caller's own, not yet checked. They know the dialect's name for each parameter.
+	params.Values
+	// CutToDefault lets the submission's max_input_tokens cut the inputs, if the caller gave none.
+	CutToDefault bool
+	// PromptLogprobs asks for the logprobs of the inputs' own tokens.
+	PromptLogprobs bool
+	// Formatter, unless nil, replaces the model's.
+	Formatter *formatter.Formatter
 }
 
-func (s *Settings) ChoicesPerPrompt() int { return int(params.Or(s.N, 1)) }
-
-// ReadRaw reads a prompt that only the request's own max_input_tokens cuts.
-func (s *Settings) ReadRaw(r *Reader, in Input, field string) (read formatter.Input, err error) {
-	if err := r.CutTo(s.MaxInputTokens, s.Spell("max_input_tokens")); err != nil {
-		return read, err
-	}
-	if read, err = r.readRaw(in, field, wire.OrTrue(s.AddSpecialTokens)); err != nil {
-		return read, err
-	}
-	return read, s.CheckPrompt(r.Model, read.IDs)
+// Input is a prompt as a caller gave it: text, a conversation, a chat, or else token ids.
+type Input struct {
+	Field        string // its name in the dialect, for errors
+	Text         *string
+	Conversation *formatter.Conversation
+	Chat         *Chat
+	IDs          []int64 // as wide as on the wire, until [Model.Tokens] has checked them
+	// Candidates are replies to the text or the conversation, for a classifier to score.
+	Candidates []string
 }
 
-// CheckPrompt leaves a prompt that is past the context to the engine, whose refusal clients know.
-func (s *Settings) CheckPrompt(m *Model, ids []int32) error {
-	if len(ids) > m.Info.Context {
-		return nil
-	}
-	return s.Values.CheckPrompt(len(ids))
+// Chat is what the model's chat template is applied to.
+type Chat struct {
+	Messages []prompt.Message
+	prompt.RenderOptions
 }
 
-// Ignored is the value of the [ignoredHeader]. It is short and plain, whatever the names.
-func (s *Settings) Ignored() string {
+// source is what a reward model reads of the input, which is nil for ids. replyStart is the part of the
+// reply that a chat's last message already has.
+func (in Input) source() (_ *formatter.Source, replyStart string) {
+	switch {
+	case in.Text != nil:
+		return &formatter.Source{Text: *in.Text}, ""
+	case in.Conversation != nil:
+		return &formatter.Source{Conversation: in.Conversation}, ""
+	case in.Chat == nil:
+		return nil, ""
+	}
+	messages := in.Chat.Messages
+	if last := len(messages) - 1; in.Chat.ContinueFinalMessage && messages[last].Role == "assistant" {
+		return formatter.ChatSource(messages[:last]), messages[last].Content
+	}
+	return formatter.ChatSource(messages), ""
+}
+
+// SetInputs takes inputs that came in one field. If there are several, each is named by its index.
+func (r *Request) SetInputs(field string, inputs []Input) {
+	r.Inputs = inputs
+	for i := range inputs {
+		if inputs[i].Field = field; len(inputs) > 1 {
+			inputs[i].Field = fmt.Sprintf("%s[%d]", field, i)
+		}
+	}
+}
+
+// ChoicesPerPrompt is within its range by the time a [Sink] begins.
+func (r *Request) ChoicesPerPrompt() int { return int(params.Or(r.N, 1)) }
+
+// Ignored is the value of the [call.IgnoredHeader]. It is short and plain, whatever the names.
+func (r *Request) Ignored() string {
 	const longest, longestName = 1024, 64
 	var names []string
 	size := 0
-	for _, name := range s.Unknown {
-		name = strings.Map(func(r rune) rune {
-			if r <= ' ' || r > '~' || strings.ContainsRune(`,"\`, r) {
+	for _, name := range r.Unknown {
+		name = strings.Map(func(c rune) rune {
+			if c <= ' ' || c > '~' || strings.ContainsRune(`,"\`, c) {
 				return '?'
 			}
-			return r
+			return c
 		}, cmp.Or(name[:min(len(name), longestName)], " "))
 		if size += len(name) + len(", "); size > longest || len(names) == params.MaxUnknown-1 {
 			names = append(names, "...")
@@ -69,8 +94,9 @@ func (s *Settings) Ignored() string {
 	return strings.Join(names, ", ")
 }
 
-func (s *Settings) NameIgnored(w http.ResponseWriter) {
-	if len(s.Unknown) > 0 {
-		w.Header().Set(call.IgnoredHeader, s.Ignored())
+// NameIgnored sets that header, if the request has fields that we have never heard of.
+func (r *Request) NameIgnored(w http.ResponseWriter) {
+	if len(r.Unknown) > 0 {
+		w.Header().Set(call.IgnoredHeader, r.Ignored())
 	}
 }

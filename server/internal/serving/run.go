@@ -2,34 +2,44 @@ package serving
 
 import (
 	"context"
-	"errors"
 	"iter"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
 
-// Sink is one protocol's view of the engine requests of one call.
+// Sink encodes the reply to a [Request] in a dialect.
 type Sink interface {
-	// FieldName names a field of the index'th request as the protocol does.
-	FieldName(field engine.Field, index int) string
-	// Deliver takes the events that the index'th request has waiting. Failures are not delivered.
+	// Begin gets the prompts once the whole request is known to be valid.
+	Begin(prompts []Prompt)
+	// Deliver takes the events that the index'th input has waiting. Failures are not delivered.
 	Deliver(index int, events []engine.Event) error
 }
 
-// Generate runs requests to their end. The first failure cancels the rest, and is returned.
-func (s *Models) Generate(ctx context.Context, m *Model, requests []engine.Request, to Sink) error {
-	c := call.From(ctx)
+// Run is the one way to the engine. It checks a request, reads its inputs, queues all of them or none,
+// and feeds their events to the sink until they end. The first failure cancels the rest, and is returned.
+func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
+	prompts, validated, err := m.prepare(r)
+	if err != nil {
+		return err
+	}
+	to.Begin(prompts)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-
-	replies, err := m.replicas.Submit(ctx, requests...)
+	c := call.From(ctx)
+	replies, err := m.replicas.Enqueue(ctx, validated...)
 	c.Reservation.ReleaseSlot()
-	if err != nil {
-		return Respell(err, to, len(requests) > 1)
+	if err == nil {
+		err = m.relay(c, replies, to, cancel)
 	}
+	return frontend.Explain(err, "")
+}
+
+// relay feeds the replies to the sink, and counts them. It cancels them at the first failure.
+func (m *Model) relay(c *call.Call, replies []*engine.Reply, to Sink, cancel func()) (err error) {
 	// Cancelling would wait for the step that is running, which can be long.
-	defer context.AfterFunc(s.aborted, func() {
+	defer context.AfterFunc(m.aborted, func() {
 		for _, reply := range replies {
 			reply.Abandon(call.NotReady("the server shut down before the request finished; send it to another replica"))
 		}
@@ -61,23 +71,6 @@ func (s *Models) Generate(ctx context.Context, m *Model, requests []engine.Reque
 		}
 	}
 	return err
-}
-
-// Respell puts the protocol's name for the field at fault into a validation error. Among several
-// inputs, it says which one does not fit.
-func Respell(err error, to Sink, several bool) error {
-	e, ok := errors.AsType[*engine.Error](err)
-	if !ok {
-		return err
-	}
-	respelled := *e
-	switch {
-	case e.Field != "":
-		respelled.Field = engine.Field(to.FieldName(e.Field, e.Index))
-	case several && (e.Code == engine.CodeContextTooLong || e.Code == engine.CodePagesFull):
-		respelled.Field, respelled.Message = engine.Field(to.FieldName(engine.FieldPrompt, e.Index)), "does not fit: "+e.Message
-	}
-	return &respelled
 }
 
 // merge yields the events of all replies as they come, each batch with its reply's index.

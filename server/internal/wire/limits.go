@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
 )
 
 // Limits on one request, in every dialect.
@@ -17,5 +18,5 @@ const (
 
 // Invalid blames a field. The message continues a sentence that starts with the field's name.
 func Invalid(field, format string, args ...any) error {
-	return &engine.Error{Code: engine.CodeInvalidRequest, Field: engine.Field(field), Message: fmt.Sprintf(format, args...)}
+	return &frontend.Error{Code: engine.CodeInvalidRequest, Field: field, Message: fmt.Sprintf(format, args...)}
 }

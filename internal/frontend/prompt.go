@@ -1,0 +1,89 @@
+// Package frontend is the engine as its callers need it, whether they are the server's routes or
+// `penstock generate`. The engine takes tokens and reports faults in its own terms. This package renders
+// chats to tokens, writes what a reward model reads, and words errors with fields' and flags' names.
+package frontend
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/processor"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+)
+
+// maxChatBytes bounds a chat once it is rendered.
+const maxChatBytes = 32 << 20
+
+// Encoder turns text into one model's prompts. It is safe for concurrent use.
+type Encoder struct {
+	*processor.Processor
+	// Limit is how many tokens of an input are worth counting. It is past the context, so that an
+	// input that is only somewhat too long can be told by how much.
+	Limit int
+
+	info engine.Info
+}
+
+// NewEncoder takes what it needs from the engine, and does not keep it.
+func NewEncoder(e *engine.Engine) Encoder {
+	return Encoder{Processor: e.Processor(), Limit: max(2*e.Info().Context, 1<<14), info: e.Info()}
+}
+
+// Chat renders messages with the model's template, and tokenizes them. An error is an [*Error].
+func (e Encoder) Chat(messages []prompt.Message, o prompt.RenderOptions) ([]int32, error) {
+	const field = "messages"
+	switch err := e.TemplateErr; {
+	case len(messages) == 0:
+		return nil, invalid(field, "must not be empty")
+	case errors.Is(err, prompt.ErrNoTemplate):
+		return nil, invalid(field, "need a chat template, and this model has none: send a plain prompt instead")
+	case err != nil:
+		return nil, invalid(field, "need a chat template, and this model's is unusable, so send a plain prompt instead: %v", err)
+	}
+	o.MaxBytes = min(e.Tokenizer.MaxBytes(e.Limit), maxChatBytes)
+	parts, err := e.Template.RenderParts(messages, o)
+	if errors.Is(err, prompt.ErrTooLong) {
+		return nil, e.TooLong(field, min(e.Limit, o.MaxBytes/e.Tokenizer.MaxBytes(1)))
+	}
+	if fault, ok := errors.AsType[*prompt.MessageError](err); ok {
+		return nil, invalid(fault.Path(field), "%s", fault.Cause)
+	}
+	if err != nil {
+		return nil, invalid(field, "were refused by the model's chat template: %v", err)
+	}
+	tokens, err := e.Tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.Limit})
+	if errors.Is(err, tokenizer.ErrTooLong) {
+		return nil, e.TooLong(field, e.Limit)
+	}
+	if err != nil {
+		return nil, invalid(field, "could not be tokenized: %v", err)
+	}
+	return tokens, nil
+}
+
+// TooLong refuses an input that was found to have more than limit tokens, and was read no further.
+func (e Encoder) TooLong(field string, limit int) error {
+	err := &Error{Code: engine.CodeContextTooLong, Field: field, Message: fmt.Sprintf("has more than %d tokens: shorten it", limit)}
+	if e.info.PagesLimitContext {
+		err.Code = engine.CodePagesFull
+		err.Message += fmt.Sprintf(", or start the server with more than %d --kv-pages", e.info.Pages)
+	}
+	err.Message += contextNote(e.info.Context)
+	return err
+}
+
+// NewFormatter binds settings to the model. A classifier reads conversations through its chat
+// template, if it has one and the settings have none.
+func (e Encoder) NewFormatter(c formatter.Config) (*formatter.Formatter, error) {
+	switch err := e.TemplateErr; {
+	case e.info.Task == model.Generate || c.Custom || errors.Is(err, prompt.ErrNoTemplate):
+		return formatter.New(c, e.Tokenizer)
+	case err != nil:
+		return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", err)
+	}
+	return formatter.NewForChat(c, e.Tokenizer, e.Template)
+}

@@ -1,0 +1,142 @@
+package frontend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+)
+
+// Scorer is a reward model, wherever it runs. It is safe for concurrent use.
+type Scorer interface {
+	// Score gives a reward for each candidate reply, in order, unless the summary has an error.
+	Score(ctx context.Context, r ScoreRequest) ([]engine.Reward, engine.Summary)
+}
+
+// ScoreRequest is the replies to one request, and what they answer.
+type ScoreRequest struct {
+	Source     formatter.Source
+	Candidates []string
+	CacheSalt  string
+	// Generator is the replica that wrote the replies.
+	Generator *engine.Engine
+}
+
+// RankWith has the scorer, unless it is nil, rank a request's choices. source is what they reply to; if
+// it is nil, that is the text of the prompt. replyStart is the part of the reply that the prompt has.
+func RankWith(scorer Scorer, r *engine.Request, source *formatter.Source, replyStart string) {
+	if scorer == nil {
+		return
+	}
+	prompt, salt := r.Prompt, params.Or(r.CacheSalt, "")
+	r.Score = func(ctx context.Context, generator *engine.Engine, candidates []string) ([]engine.Reward, engine.Summary) {
+		if source == nil {
+			source = &formatter.Source{Text: generator.Tokenizer().Decode(prompt, tokenizer.DecodeOptions{SkipSpecial: true})}
+		}
+		for i := range candidates {
+			candidates[i] = replyStart + candidates[i]
+		}
+		return scorer.Score(ctx, ScoreRequest{*source, candidates, salt, generator})
+	}
+}
+
+// localScorer uses the reward model that shares each generator's device.
+type localScorer struct {
+	formatter *formatter.Formatter
+	label     int
+}
+
+// NewLocalScorer returns the scorer for a generator that was opened with a reward model, and for its
+// replicas. For the label, see [model.Labels.Choose].
+func NewLocalScorer(generator *engine.Engine, format formatter.Config, label string) (_ Scorer, err error) {
+	var s localScorer
+	if s.label, err = ChooseLabel(generator.Reward().Info().Labels, label); err == nil {
+		s.formatter, err = NewEncoder(generator.Reward()).NewFormatter(format)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the reward model: %w", err)
+	}
+	return s, nil
+}
+
+// ChooseLabel is [model.Labels.Choose] for the label that a submission or a flag names.
+func ChooseLabel(labels model.Labels, name string) (int, error) {
+	label, err := labels.Choose(name)
+	if err != nil {
+		return 0, fmt.Errorf("reward_label (or --reward-label) %w", err)
+	}
+	return label, nil
+}
+
+func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward, engine.Summary) {
+	reward := r.Generator.Reward()
+	inputs, err := s.formatter.Reward(r.Source, r.Candidates, reward.Info().Context)
+	if _, tooSmall := errors.AsType[*formatter.BudgetError](err); tooSmall {
+		err = fmt.Errorf("reward_max_input_tokens is too low: %w", err)
+	}
+	if err != nil {
+		return nil, engine.Summary{Err: blameReward(&Error{Code: engine.CodeInvalidRequest, Message: err.Error(), Cause: err})}
+	}
+	request := engine.Request{CacheSalt: &r.CacheSalt}
+	for _, input := range inputs {
+		request.Inputs = append(request.Inputs, input.IDs)
+	}
+	replies, err := reward.Submit(ctx, request)
+	if err != nil {
+		return nil, engine.Summary{Err: blameReward(err)}
+	}
+	events := replies[0].Next() // a classifier sends them all at once
+	summary := *events[len(events)-1].Summary
+	if summary.Err != nil {
+		summary.Err = blameReward(summary.Err)
+		return nil, summary
+	}
+	rewards := make([]engine.Reward, len(inputs))
+	for i, logits := range events[0].Logits {
+		rewards[i] = engine.Reward{Score: reward.Info().Labels.Values(logits)[s.label], Input: inputs[i].Text, Partial: inputs[i].Partial}
+	}
+	return rewards, summary
+}
+
+// blameReward keeps a failure's code, and says whose it is.
+func blameReward(err error) error {
+	cause, _ := errors.AsType[*Error](Explain(err, "prompt"))
+	return &Error{Code: cause.Code, Retryable: cause.Retryable, Cause: cause, Message: "the reward model: " + cause.Error()}
+}
+
+// CheckRoles refuses, before any weights load, a model that is in the other's place. rewardDir is the
+// folder of the submission's reward_model, if it has one.
+func CheckRoles(dir, rewardDir string, s *submission.Submission) error {
+	if rewardDir == "" && s.RewardURL == "" {
+		return nil
+	}
+	config, err := model.ReadConfig(dir)
+	if err != nil {
+		return err
+	}
+	if config.Task == model.Classify {
+		return fmt.Errorf("%s is a sequence classifier, so it has no replies for a reward model to rank: "+
+			"serve a text generation model, or this one without a reward model", dir)
+	}
+	if rewardDir == "" {
+		return nil
+	}
+	switch config, err = model.ReadConfig(rewardDir); {
+	case err != nil:
+		return fmt.Errorf("the reward model: %w", err)
+	case config.Task == model.Generate:
+		return fmt.Errorf("the reward model: %s generates text, and gives no score: use a model whose config.json names "+
+			"a ...ForSequenceClassification under architectures", rewardDir)
+	case params.Or(s.RewardMaxInputTokens, 0) > int64(config.Context):
+		return fmt.Errorf("reward_max_input_tokens is %d, but the reward model's context is %d tokens: lower it or leave it out",
+			*s.RewardMaxInputTokens, config.Context)
+	}
+	_, err = ChooseLabel(config.Labels, string(s.RewardLabel))
+	return err
+}
