@@ -23,9 +23,12 @@ func open(t testing.TB, set instructionSet, threads int) kernels.Backend {
 }
 
 func TestConformance(t *testing.T) {
-	for _, set := range instructionSets() {
+	for i, set := range instructionSets() {
 		for _, threads := range []int{1, 3} {
 			t.Run(fmt.Sprintf("%s, %d threads", nameOf(set), threads), func(t *testing.T) {
+				if testing.Short() && (i > 0 || threads == 1) {
+					t.Skip("-short checks only the fastest instruction set, on several threads")
+				}
 				for _, check := range conformance.Checks() {
 					t.Run(check.Name, func(t *testing.T) {
 						if err := check.Run(open(t, set, threads)); err != nil {
