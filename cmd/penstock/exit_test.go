@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -54,6 +55,10 @@ func TestLostOutputIsAFailure(t *testing.T) {
 
 func TestSIGHUPDrainsUnlessItIsIgnored(t *testing.T) {
 	t.Parallel()
+	// Under nohup the server would inherit an ignored SIGHUP. A signal that is handled here is reset in a child.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
 	s := startServing(t, penstock(t, "serve", longContext(t), "--kv-pages=4000", "--drain-timeout=0"))
 	s.await("msg=ready")
 	_, read := s.send("POST", "/v1/completions", `{"prompt": "hi", "max_tokens": 1000, "ignore_eos": true, "stream": true}`)
