@@ -110,7 +110,7 @@ func TestLlama3Frequencies(t *testing.T) {
 		"low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}`).Frequencies
 	for i, frequency := range plain {
 		kept := min(max((8192*float64(frequency)/(2*math.Pi)-1)/3, 0), 1)
-		if want := float64(frequency) * ((1-kept)/8 + kept); math.Abs(float64(scaled[i])/want-1) > 1e-6 {
+		if want := float64(frequency) * ((1-kept)/8 + kept); !(math.Abs(float64(scaled[i])/want-1) <= 1e-6) {
 			t.Errorf("frequency %d is %v, want %v", i, scaled[i], want)
 		}
 	}
@@ -123,12 +123,12 @@ func TestGPTOSSDefaults(t *testing.T) {
 	if want := []int{36, 2880, 64, 8, 64, 128, 4, 128, 0, 128}; !slices.Equal(got, want) || c.Epsilon != 1e-5 || c.layout.(gptOSS).activationLimit != 7 {
 		t.Errorf("got %+v", c)
 	}
-	if want := 1.346574 * 1.346574 / 8; math.Abs(float64(c.Attention[0].Scale)/want-1) > 1e-6 {
+	if want := 1.346574 * 1.346574 / 8; !(math.Abs(float64(c.Attention[0].Scale)/want-1) <= 1e-6) {
 		t.Errorf("the scale is %v, want %v", c.Attention[0].Scale, want)
 	}
 	for i, frequency := range c.Frequencies {
 		slowed := min(max((float64(i)-8.092779)/(17.398025-8.092779), 0), 1)
-		if want := math.Pow(150000, -float64(i)/32) * (1 - slowed + slowed/32); math.Abs(float64(frequency)/want-1) > 1e-5 {
+		if want := math.Pow(150000, -float64(i)/32) * (1 - slowed + slowed/32); !(math.Abs(float64(frequency)/want-1) <= 1e-5) {
 			t.Errorf("frequency %d is %v, want %v", i, frequency, want)
 		}
 	}

@@ -15,26 +15,27 @@ import (
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 )
 
 func TestAFoldersAddressFollowsItsModelAndProfile(t *testing.T) {
 	address := func(dir string, profile submission.Profile) string {
 		a := artifact{source: dir, format: profile.Format()}
-		must(t, a.identify(t.Context()))
+		testutil.NoError(t, a.identify(t.Context()))
 		return a.address()
 	}
 	first, dir := address(fixture.Tiny(t, "llama"), "int8"), fixture.Copy(t, fixture.Tiny(t, "llama"))
-	must(t, os.WriteFile(filepath.Join(dir, "submission.json"), nil, 0o600))
+	testutil.NoError(t, os.WriteFile(filepath.Join(dir, "submission.json"), nil, 0o600))
 	if address(dir, "int8") != first || address(dir, "fp8") == first {
 		t.Error("the address depends on the folder's place or other files, or not on the profile")
 	}
 	a := artifact{source: dir}
-	must(t, a.identify(t.Context()))
+	testutil.NoError(t, a.identify(t.Context()))
 	weights, err := os.ReadFile(filepath.Join(dir, "model.safetensors"))
-	must(t, err)
+	testutil.NoError(t, err)
 	weights[len(weights)-2]++
-	must(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), weights, 0o600))
+	testutil.NoError(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), weights, 0o600))
 	if address(dir, "int8") == first {
 		t.Error("one changed weight kept the address")
 	}
@@ -46,7 +47,7 @@ func TestAFoldersAddressFollowsItsModelAndProfile(t *testing.T) {
 func TestAShardThatWouldNotBeHashedIsRefused(t *testing.T) {
 	for shard, refused := range map[string]bool{"./a.safetensors": false, "weights/a.safetensors": true, "a.bin": true} {
 		dir := t.TempDir()
-		must(t, os.WriteFile(filepath.Join(dir, "model.safetensors.index.json"), fmt.Appendf(nil, `{"weight_map": {"w": %q}}`, shard), 0o600))
+		testutil.NoError(t, os.WriteFile(filepath.Join(dir, "model.safetensors.index.json"), fmt.Appendf(nil, `{"weight_map": {"w": %q}}`, shard), 0o600))
 		if _, err := digestFolder(t.Context(), dir); (err != nil) != refused {
 			t.Errorf("%s gave %v", shard, err)
 		}
@@ -56,9 +57,9 @@ func TestAShardThatWouldNotBeHashedIsRefused(t *testing.T) {
 func TestACopyHoldsOnlyWhatCanBePublished(t *testing.T) {
 	source := fixture.Copy(t, fixture.Tiny(t, "llama"))
 	for _, stray := range []string{"diffusion.safetensors.index.json", "model (1).safetensors", "train.py"} {
-		must(t, os.WriteFile(filepath.Join(source, stray), nil, 0o600))
+		testutil.NoError(t, os.WriteFile(filepath.Join(source, stray), nil, 0o600))
 	}
-	must(t, store.Publish(t.Context(), filepath.Join(t.TempDir(), "copy"), store.PublishOptions{},
+	testutil.NoError(t, store.Publish(t.Context(), filepath.Join(t.TempDir(), "copy"), store.PublishOptions{},
 		func(dir string) error { return copyModel(t.Context(), dir, source) }))
 }
 
@@ -70,8 +71,8 @@ func TestEveryProfileIsWritten(t *testing.T) {
 	} {
 		for _, profile := range names {
 			a, dir := artifact{source: source, format: profile.Format()}, t.TempDir()
-			must(t, a.identify(t.Context()))
-			must(t, a.write(t.Context(), dir, nil))
+			testutil.NoError(t, a.identify(t.Context()))
+			testutil.NoError(t, a.write(t.Context(), dir, nil))
 			if config, err := model.ReadConfig(dir); err != nil || config.Quantization.Format != profile.Format() {
 				t.Errorf("%s in %s: got %+v, %v", source, profile, config, err)
 			}
@@ -99,12 +100,12 @@ func TestAMovedBranchIsNeverTakenFromTheCache(t *testing.T) {
 	addresses, a := map[string]bool{}, artifact{source: "org/name"}
 	for _, digit := range []string{"a", "b"} {
 		commit.Store(strings.Repeat(digit, 40))
-		must(t, a.identify(t.Context()))
-		must(t, a.write(t.Context(), t.TempDir(), nil))
+		testutil.NoError(t, a.identify(t.Context()))
+		testutil.NoError(t, a.write(t.Context(), t.TempDir(), nil))
 		addresses[a.address()] = true
 	}
 	pinned := artifact{source: "org/name@" + strings.Repeat("b", 40)}
-	must(t, pinned.identifyOffline(t.Context()))
+	testutil.NoError(t, pinned.identifyOffline(t.Context()))
 	if len(addresses) != 2 || pinned.address() != a.address() {
 		t.Errorf("two commits gave %v, and the second, pinned, %s", addresses, pinned.address())
 	}

@@ -6,6 +6,8 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestAPasswordInTheCandidatesURLIsUsedButNotShown(t *testing.T) {
@@ -13,7 +15,7 @@ func TestAPasswordInTheCandidatesURLIsUsedButNotShown(t *testing.T) {
 	defer server.Close()
 	r := run{Cluster: &Cluster{Service: Service{Name: "chat"}}, http: server.Client()}
 	got, err := r.awaitRoute(t.Context(), strings.Replace(server.URL, "//", "//me:sesame@", 1))
-	must(t, err)
+	testutil.NoError(t, err)
 	if !strings.Contains(got.url, "sesame") || strings.Contains(got.shown, "sesame") || !strings.HasSuffix(got.shown, "/chat-candidate:predict") {
 		t.Errorf("got %+v", got)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -14,49 +13,34 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
 	"github.com/penstock-llm/penstock/internal/submission"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 const shippable = "model: org/name\ndeploy:\n  image: penstock:1\n  storage: s3://b/p\n"
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	for _, err := range errs {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
-func write(t *testing.T, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "s.yaml")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-	return path
-}
-
 func readSubmission(t *testing.T, text string) *submission.Submission {
 	t.Helper()
-	s, err := preflight.Read(write(t, text))
-	must(t, err)
+	s, err := preflight.Read(testutil.TempFile(t, "s.yaml", text))
+	testutil.NoError(t, err)
 	return s
 }
 
 // render reads the manifests back as kubectl would.
 func render(t *testing.T, text string) (settings, service object, err error) {
 	t.Helper()
-	read, err := preflight.Read(write(t, text))
+	read, err := preflight.Read(testutil.TempFile(t, "s.yaml", text))
 	if err != nil {
 		return settings, service, err
 	}
 	s, err := NewService(read, "models")
-	must(t, err)
+	testutil.NoError(t, err)
 	var out bytes.Buffer
 	if err := s.Render(t.Context(), &out); err != nil {
 		return settings, service, err
 	}
 	_, documents, _ := strings.Cut(out.String(), "---\n")
 	decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(documents))
-	must(t, decoder.Decode(&settings), decoder.Decode(&service))
+	testutil.NoError(t, decoder.Decode(&settings), decoder.Decode(&service))
 	return settings, service, nil
 }
 
@@ -81,7 +65,7 @@ func TestPodFollowsTheSubmission(t *testing.T) {
 		"prometheus_url: http://p\n  queue_depth: 7":        {"penstock_requests_waiting", "serverAddress:http://p] target:map[type:Value value:7]"},
 	} {
 		_, service, err := render(t, shippable+"  "+keys)
-		must(t, err)
+		testutil.NoError(t, err)
 		pod, _ := podOf(service)
 		for _, want := range wants {
 			if got := fmt.Sprint(pod); !strings.Contains(got, want) {
@@ -94,9 +78,9 @@ func TestPodFollowsTheSubmission(t *testing.T) {
 func TestAutoscalingIsAsInTheExample(t *testing.T) {
 	text, err := os.ReadFile("../../../deploy/inferenceservice.yaml")
 	var example object
-	must(t, err, yaml.Unmarshal(text, &example.Object))
+	testutil.NoError(t, err, yaml.Unmarshal(text, &example.Object))
 	_, service, err := render(t, shippable+"  prometheus_url: http://prometheus.monitoring.svc:9090\nname: chat\nreward_model: org/reward")
-	must(t, err)
+	testutil.NoError(t, err)
 	pod, _ := podOf(service)
 	if want := example.Object["spec"].(fields)["predictor"].(fields)["autoScaling"]; want == nil || !reflect.DeepEqual(pod["autoScaling"], want) {
 		t.Errorf("got %v, want %v", pod["autoScaling"], want)
@@ -108,7 +92,7 @@ func TestTextStaysText(t *testing.T) {
 	flags := `["--reward-label", ` + strings.ReplaceAll(words[1:], `", "`, `", "--reward-label", "`)
 	text := shippable + "  serve_args: " + flags + "\n  node_selector: {a: 'true', b: 1}\nname: Org/Name {{x}}\ngeneration_params: {stopping_words: " + words + "}"
 	settings, service, err := render(t, text)
-	must(t, err)
+	testutil.NoError(t, err)
 	want, got := readSubmission(t, text), readSubmission(t, settings.Object["data"].(fields)[settingsKey].(string))
 	if got.Name != want.Name || !reflect.DeepEqual(got.GenerationParams, want.GenerationParams) {
 		t.Errorf("the pod reads %+v, want %+v", got, want)

@@ -10,17 +10,19 @@ import (
 	"testing"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestTheLiveServiceIsPutBackThroughAnOutage(t *testing.T) {
 	s, err := NewService(readSubmission(t, shippable), "models")
-	must(t, err)
+	testutil.NoError(t, err)
 	version := func(name string) release {
 		return release{name, s.newObject("v1", "ConfigMap", name, live, name), s.newObject("serving.kserve.io/v1beta1", "InferenceService", s.Name, live, name)}
 	}
 	before, next := version("old").service, version("new")
 	stored, err := before.MarshalJSON()
-	must(t, err)
+	testutil.NoError(t, err)
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	var mu sync.Mutex
@@ -45,7 +47,7 @@ func TestTheLiveServiceIsPutBackThroughAnOutage(t *testing.T) {
 	}))
 	defer api.Close()
 	c, err := s.Connect(&rest.Config{Host: api.URL})
-	must(t, err)
+	testutil.NoError(t, err)
 	err = c.promote(ctx, before, next, nil, 0, func(string) {})
 	mu.Lock()
 	defer mu.Unlock()

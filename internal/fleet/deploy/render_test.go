@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestRenderPassesOn(t *testing.T) {
@@ -28,7 +29,7 @@ func TestRenderPassesOn(t *testing.T) {
 			"storageUris:[map[mountPath:/mnt/models/generator uri:gs://b/c]]", "claimName:m ", "subPath:a/r]", `"reward_model": "/mnt/volumes/reward"`},
 	} {
 		settings, service, err := render(t, text)
-		must(t, err)
+		testutil.NoError(t, err)
 		got := fmt.Sprint(settings.Object["data"].(fields)[settingsKey], service.Object)
 		for _, want := range wants {
 			if want, absent := strings.CutPrefix(want, "!"); strings.Contains(got, want) == absent {
@@ -42,7 +43,7 @@ func TestLabelsAndAnnotationsArePartOfTheVersion(t *testing.T) {
 	seen := map[string]bool{}
 	for _, keys := range []string{"", "labels: {a: b}", "labels: {a: c}", "annotations: {a: b}", "no_auth: true"} {
 		_, service, err := render(t, shippable+"  "+keys)
-		must(t, err)
+		testutil.NoError(t, err)
 		if seen[versionOf(&service)] {
 			t.Errorf("%q keeps an earlier version", keys)
 		}

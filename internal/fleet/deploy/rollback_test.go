@@ -3,11 +3,13 @@ package deploy
 import (
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestRollbackSaysWhichSettingsNeedTheirImage(t *testing.T) {
 	settings, service, err := render(t, shippable)
-	must(t, err)
+	testutil.NoError(t, err)
 	stored := release{"v1", &settings, &service}
 	for text, want := range map[string]string{
 		`{"generation_params": {"stopping_words": ["\\n"]}}`: "",
