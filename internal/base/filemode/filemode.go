@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
@@ -66,10 +67,8 @@ func (l Limit) narrow(path string, lacks fs.FileMode) {
 
 // deniedTo gives the group's bits if an input is restricted to a different group, and otherwise none.
 func (l Limit) deniedTo(group int) fs.FileMode {
-	for _, allowed := range l.groups {
-		if allowed != group {
-			return groupBits
-		}
+	if slices.ContainsFunc(l.groups, func(allowed int) bool { return allowed != group }) {
+		return groupBits
 	}
 	return 0
 }

@@ -4,34 +4,19 @@ package numa
 import (
 	"io/fs"
 	"path"
-	"strconv"
 	"strings"
-)
 
-// maxCPUs is the size of the kernel's usual affinity mask.
-const maxCPUs = 1024
+	"k8s.io/utils/cpuset"
+)
 
 // CPUs lists the processors of a PCI device's node, given the root of sysfs. It is empty where the
 // machine doesn't say, as with one node or in many virtual machines.
-func CPUs(sysfs fs.FS, pciAddress string) (cpus []int) {
+func CPUs(sysfs fs.FS, pciAddress string) []int {
 	read := func(name string) string {
 		data, _ := fs.ReadFile(sysfs, name)
 		return strings.TrimSpace(string(data))
 	}
 	node := read(path.Join("bus/pci/devices", pciAddress, "numa_node"))
-	for span := range strings.SplitSeq(read(path.Join("devices/system/node", "node"+node, "cpulist")), ",") {
-		from, to, isRange := strings.Cut(span, "-")
-		if !isRange {
-			to = from
-		}
-		first, firstErr := strconv.Atoi(from)
-		last, lastErr := strconv.Atoi(to)
-		if firstErr != nil || lastErr != nil {
-			return nil
-		}
-		for cpu := first; cpu <= min(last, maxCPUs-1); cpu++ {
-			cpus = append(cpus, cpu)
-		}
-	}
-	return cpus
+	cpus, _ := cpuset.Parse(read(path.Join("devices/system/node", "node"+node, "cpulist"))) // empty after an error
+	return cpus.List()
 }

@@ -41,7 +41,7 @@ func affinityAfter(cpus []int) unix.CPUSet {
 func TestPin(t *testing.T) {
 	allowed := affinityAfter(nil)
 	var inside, outside int
-	for cpu := range maxCPUs {
+	for cpu := range 1024 { // the size of a CPUSet
 		if allowed.IsSet(cpu) {
 			inside = cpu
 		} else {
