@@ -17,7 +17,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// copyFiles writes JSON and templates in UTF-8, which is all that transformers reads.
+// copyFiles copies the files that quantizing doesn't change. JSON and templates become UTF-8, which is all that
+// transformers reads.
 func copyFiles(dest, dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -47,8 +48,8 @@ func copyFiles(dest, dir string) error {
 	return copyNamedTemplates(dest, dir)
 }
 
-// copyNamedTemplates lists a folder of templates in tokenizer_config.json, which means the same to
-// transformers, since a published model has no subfolders.
+// copyNamedTemplates moves a subfolder of chat templates into a list in tokenizer_config.json, since a published model
+// has no subfolders. transformers reads both forms alike.
 func copyNamedTemplates(dest, dir string) error {
 	const usual, config = "chat_template.jinja", "tokenizer_config.json"
 	files := store.NamedTemplates(dir)
@@ -100,8 +101,8 @@ func copyWithKey(dest, dir, name, key string, value any) error {
 	return os.WriteFile(filepath.Join(dest, name), append(data, '\n'), 0o644)
 }
 
-// conv1DStatus is none that compressed-tensors knows, so transformers refuses the folder. It cannot
-// quantize GPT-2's Conv1D layers, and would otherwise make up their weights.
+// conv1DStatus is a status that compressed-tensors doesn't know, so that transformers refuses the folder. It can't load
+// GPT-2's Conv1D layers quantized, and would otherwise give them random weights.
 const conv1DStatus = "compressed-with-conv1d-as-linear"
 
 type quantizationConfig struct {
@@ -143,7 +144,8 @@ func schemeOf(t kernels.Tensor) *scheme {
 	}
 }
 
-// describe gives a scheme for each way that layers are stored, since at 4 bits that follows their width.
+// describe gives config.json's quantization_config. It may have several schemes, since a 4-bit layer's group size
+// depends on its width.
 func describe(layers []model.Linear, c *model.Config) quantizationConfig {
 	config := quantizationConfig{
 		Method: checkpoint.CompressedTensors, Status: "compressed", Ignore: []string{"lm_head"}, Schemes: map[string]*scheme{},

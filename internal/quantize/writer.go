@@ -32,7 +32,7 @@ type writer struct {
 	file    *os.File
 	starts  map[string]int // in the file, of each tensor
 	threads int
-	room    sync.Pool
+	buffers sync.Pool
 }
 
 // entry is a tensor in the header.
@@ -70,7 +70,7 @@ func entriesOf(l model.Linear) []entry {
 	}
 }
 
-// newWriter reads none of the tensors.
+// newWriter creates the file and writes its header. It reads no tensor.
 func newWriter(path string, layers []model.Linear, others []checkpoint.Raw, threads int) (*writer, error) {
 	var entries []entry
 	for _, t := range others {
@@ -98,7 +98,7 @@ func newWriter(path string, layers []model.Linear, others []checkpoint.Raw, thre
 	}
 	header = append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
 
-	w := &writer{starts: map[string]int{}, threads: threads, room: sync.Pool{New: func() any { return new([]byte) }}}
+	w := &writer{starts: map[string]int{}, threads: threads, buffers: sync.Pool{New: func() any { return new([]byte) }}}
 	for _, e := range entries {
 		w.starts[e.name] = len(header) + e.Offsets[0]
 	}
@@ -127,14 +127,14 @@ func (w *writer) write(ctx context.Context, layers []model.Linear, others []chec
 		step := max(1, stripWeights/t.Cols/stripRowUnit) * stripRowUnit
 		for first := 0; first < t.Rows && running.Err() == nil; first += step {
 			workers.Go(func() error {
-				rows, room := min(step, t.Rows-first), w.room.Get().(*[]byte)
-				defer w.room.Put(room)
+				rows, buffer := min(step, t.Rows-first), w.buffers.Get().(*[]byte)
+				defer w.buffers.Put(buffer)
 				defer done(rows * t.Cols)
-				*room = slices.Grow((*room)[:0], rows*t.RowBytes())[:rows*t.RowBytes()]
-				if err := t.Read(*room, first); err != nil {
+				*buffer = slices.Grow((*buffer)[:0], rows*t.RowBytes())[:rows*t.RowBytes()]
+				if err := t.Read(*buffer, first); err != nil {
 					return fmt.Errorf("tensor %s: %w", name, err)
 				}
-				return store(*room, first)
+				return store(*buffer, first)
 			})
 		}
 	}
@@ -152,7 +152,8 @@ func (w *writer) put(name string, offset int, data []byte) error {
 	return err
 }
 
-// putCodes takes rows of codes apart, in place.
+// putCodes writes a strip of quantized rows as the file's separate tensors of codes, scales and zero points. It
+// overwrites strip.
 func (w *writer) putCodes(l model.Linear, strip []byte, first int) error {
 	rows, codeBytes := len(strip)/l.RowBytes(), l.Cols*l.DType.Bits()/8
 	groups, leading := l.Cols/cmp.Or(l.Group, l.Cols), make([]float32, l.ScaleBytes()/4)

@@ -29,14 +29,14 @@ const (
 	volumeScheme   = "pvc://"
 )
 
-// artifact is a model as the pods fetch it.
+// artifact is a model as it is stored for the pods to fetch: a source in a profile.
 type artifact struct {
 	role, source, storage string
 	format                kernels.Format
 	atLoad                kernels.Format // what serve_args have the pods convert it to
 	label                 string         // of a reward model
-	ranked                bool           // a reward model is to score its replies
-	// lengths must fit its context. They are in tokens, by key.
+	ranked                bool           // a reward model will rank its replies
+	// lengths are settings in tokens that must fit its context, by their keys in the submission.
 	lengths map[string]int64
 	// revision is a hub's commit, or a digest of a folder or a prefix. It is empty until it is identified.
 	revision string
@@ -80,14 +80,15 @@ func (s Service) artifacts() ([]*artifact, error) {
 	return models, nil
 }
 
-// isInPlace is true of the addresses that only the cluster can read. The pods get what is there.
+// isInPlace is true of an address that only the cluster can read. Nothing is uploaded there: the pods use what it
+// holds.
 func isInPlace(address string) bool {
 	return strings.HasPrefix(address, volumeScheme) || strings.HasPrefix(address, "gs://")
 }
 
 func (a *artifact) inPlace() bool { return isInPlace(a.source) }
 
-// key gives the submission's key for the model, or for its quantize.
+// key gives this model's key in the submission for "model" or "quantize".
 func (a *artifact) key(name string) string {
 	if a.role == "reward" {
 		return "reward_" + name
@@ -95,7 +96,7 @@ func (a *artifact) key(name string) string {
 	return name
 }
 
-// check contacts nothing.
+// check refuses what can be found wrong without the network.
 func (a *artifact) check() error {
 	if a.inPlace() {
 		return preflight.CheckAddress(a.key("model"), a.source)
@@ -126,7 +127,7 @@ func (a *artifact) checkFormats(source kernels.Format) error {
 	return nil
 }
 
-// readConfig refuses a model that can't play its role in its profile.
+// readConfig refuses a model that doesn't suit its role, its profile or the submission's lengths.
 func (a *artifact) readConfig(dir string) (err error) {
 	if a.config, err = model.ReadConfig(dir); err != nil {
 		return fmt.Errorf("%s: %w", a.key("model"), err)
@@ -152,7 +153,8 @@ func (a *artifact) readConfig(dir string) (err error) {
 
 func (a *artifact) profile() string { return a.format.String() }
 
-// address ends in a hash of fixed length, since KServe fetches every key that starts with it.
+// address is where the pods fetch it. It ends in a hash of fixed length, so that it is no prefix of another model's:
+// KServe fetches every key that starts with it.
 func (a *artifact) address() string {
 	if a.inPlace() {
 		return strings.TrimSuffix(a.source, "/")
@@ -197,8 +199,7 @@ func (a *artifact) identify(ctx context.Context) error {
 	return a.readConfig(found.Dir)
 }
 
-// eachModelFile goes in the order of the names, past what else a folder may hold, such as the
-// submission or other formats' weights. Reading stops when the context ends.
+// eachModelFile calls use for each of [store.ModelFiles], in order. A read fails once the context has ended.
 func eachModelFile(ctx context.Context, dir string, use func(name string, content io.Reader) error) error {
 	names, err := store.ModelFiles(dir)
 	if err != nil {

@@ -46,7 +46,7 @@ func (c *Corpus) add(d document) {
 // Empty says whether there is nothing to read.
 func (c Corpus) Empty() bool { return len(c.documents) == 0 }
 
-// jsonStart is an object's first key, even in the wrong quotes, so that a slip isn't taken for prose.
+// jsonStart matches an object's first key, even in the wrong quotes, so that faulty JSON isn't read as prose.
 var jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*["'“]`)
 
 // Read takes a file for JSON if it is named or starts as such. In prose, every kind of line ending

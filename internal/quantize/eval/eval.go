@@ -110,7 +110,7 @@ func (t tokenized) targets() (count int) {
 	return count
 }
 
-// prepare finds every fault that it can before any weights are loaded.
+// prepare tokenizes the text for each model, and makes every check that needs no weights.
 func prepare(text corpus.Corpus, subjects []Subject, o Options) (tokenized, error) {
 	c := tokenized{window: cmp.Or(o.Window, defaultWindow)}
 	for i, s := range subjects {

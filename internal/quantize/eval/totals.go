@@ -12,7 +12,7 @@ type totals struct {
 	agreed int
 }
 
-// addWindow runs the models in step, so that neither's logits have to be kept.
+// addWindow runs the models side by side, a few rows at a time, so that no more logits than those are held.
 func (t *totals) addWindow(scorers []*scorer, inputs, targets []int32) error {
 	for position := 0; position < len(inputs); position += stepRows {
 		end := min(position+stepRows, len(inputs))
