@@ -13,35 +13,41 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// ChunkBytes is how much of a body must arrive within the client timeout. A body of one piece is
-// small: large ones can take neither its room nor its turn.
+// ChunkBytes is how much of a body must arrive within each client timeout. A body of at most this size
+// counts as small. Small ones have a quarter of the memory and their own parse slots to themselves, so
+// that large ones can't starve them.
 const ChunkBytes = 64 << 10
 
-// Admission bounds what requests cost before the engine's queue does: the bytes of their bodies, and
-// how many are being parsed and tokenized, which takes many times those bytes.
+// Admission bounds what requests cost before they reach the engine's queue: the bytes of their bodies,
+// and how many are being parsed and tokenized at once, which takes many times those bytes.
 type Admission struct {
 	capacity     int64
 	held         atomic.Int64
-	small, large chan struct{} // hold a value for each call whose turn it is
+	small, large chan struct{} // the parse slots, with a value for each that is taken
 }
 
+// NewAdmission takes the most bytes that all open requests' bodies may hold together.
 func NewAdmission(capacity int64) *Admission {
 	cores := runtime.GOMAXPROCS(0)
-	// A turn with the largest body takes about ten times its size.
+	// Parsing the largest body takes about ten times its size.
 	large := max(1, min(cores/2, int(capacity/(8*wire.MaxRequestBytes))))
 	return &Admission{capacity: capacity, small: make(chan struct{}, cores), large: make(chan struct{}, large)}
 }
 
-// Reservation is one request's share of an intake. The zero lease, a probe's, is under no bound.
+// Held is the bytes of all open requests' bodies.
+func (a *Admission) Held() int64 { return a.held.Load() }
+
+// Reservation is what one call holds of an [Admission]: its body's bytes, and for a while a parse slot.
+// The zero value, which a probe has, is under no bound.
 type Reservation struct {
 	admission *Admission
 	bytes     int64
 	slot      chan struct{}
 }
 
-// Read takes a body of at most limit bytes, counting them as they arrive, so that a length that is
-// only claimed holds nothing. It calls expect before each piece.
-func (l *Reservation) Read(from io.Reader, limit int, expect func()) ([]byte, error) {
+// Read takes a body of at most limit bytes. It reserves them as they arrive, so that a length that is only
+// claimed holds nothing. It calls expect before each [ChunkBytes], for the transport to renew its deadline.
+func (r *Reservation) Read(from io.Reader, limit int, expect func()) ([]byte, error) {
 	var body []byte
 	for due := 0; ; {
 		if len(body) >= due {
@@ -55,7 +61,7 @@ func (l *Reservation) Read(from io.Reader, limit int, expect func()) ([]byte, er
 		if body = body[:len(body)+n]; len(body) > limit {
 			return nil, ErrTooLarge()
 		}
-		if err := l.add(int64(n)); err != nil {
+		if err := r.add(int64(n)); err != nil {
 			return nil, err
 		}
 		if errors.Is(err, io.EOF) {
@@ -66,57 +72,56 @@ func (l *Reservation) Read(from io.Reader, limit int, expect func()) ([]byte, er
 	}
 }
 
-func (l *Reservation) add(bytes int64) error {
-	if l.admission == nil {
+func (r *Reservation) add(bytes int64) error {
+	if r.admission == nil {
 		return nil
 	}
-	l.bytes += bytes
-	room := l.admission.capacity
-	if l.bytes > ChunkBytes {
-		room -= room / 4
+	r.bytes += bytes
+	limit := r.admission.capacity
+	if r.bytes > ChunkBytes {
+		limit -= limit / 4
 	}
-	if l.admission.held.Add(bytes) <= room {
+	if r.admission.held.Add(bytes) <= limit {
 		return nil
 	}
-	l.Release() // at once, or requests that arrive together could all be refused
+	r.Release() // at once, or requests that arrive together could all be refused
 	return &frontend.Error{Code: engine.CodeQueueFull, Retryable: true, Message: "the server holds too many bytes of requests: try again later"}
 }
 
-func (l *Reservation) AcquireSlot(ctx context.Context) error {
-	if l.admission == nil {
+// AcquireSlot waits for a parse slot that suits the size of the body.
+func (r *Reservation) AcquireSlot(ctx context.Context) error {
+	if r.admission == nil {
 		return nil
 	}
-	turn := l.admission.small
-	if l.bytes > ChunkBytes {
-		turn = l.admission.large
+	slots := r.admission.small
+	if r.bytes > ChunkBytes {
+		slots = r.admission.large
 	}
 	select {
-	case turn <- struct{}{}:
-		l.slot = turn
+	case slots <- struct{}{}:
+		r.slot = slots
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// ReleaseSlot must come before the call waits for anything: the engine, or its client.
-func (l *Reservation) ReleaseSlot() {
-	if l.slot != nil {
-		<-l.slot
-		l.slot = nil
+// ReleaseSlot frees the parse slot, if one is held. Call it before waiting for the engine or the client.
+func (r *Reservation) ReleaseSlot() {
+	if r.slot != nil {
+		<-r.slot
+		r.slot = nil
 	}
 }
 
-func (l *Reservation) Release() {
-	l.ReleaseSlot()
-	if l.bytes > 0 {
-		l.admission.held.Add(-l.bytes)
-		l.bytes = 0
+// Release frees the bytes and the parse slot.
+func (r *Reservation) Release() {
+	r.ReleaseSlot()
+	if r.bytes > 0 {
+		r.admission.held.Add(-r.bytes)
+		r.bytes = 0
 	}
 }
 
-// Bytes is how many the lease holds.
-func (l *Reservation) Bytes() int64 { return l.bytes }
-
-// Held is the bytes of all open requests' bodies.
-func (a *Admission) Held() int64 { return a.held.Load() }
+// Bytes is how many are reserved.
+func (r *Reservation) Bytes() int64 { return r.bytes }

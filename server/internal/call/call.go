@@ -84,6 +84,7 @@ type Totals struct {
 	queued, firstToken, scoring              time.Duration
 }
 
+// Add counts an engine request that has ended.
 func (t *Totals) Add(s *engine.Summary) {
 	t.inputs++
 	t.PromptTokens += s.PromptTokens

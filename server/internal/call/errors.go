@@ -27,23 +27,28 @@ const (
 )
 
 const (
+	// RetryAfterSeconds is the delay that goes with a retryable failure.
 	RetryAfterSeconds = 1
 	// statusClientClosed is nginx's status for a caller that left. It is rarely seen by anyone.
 	statusClientClosed = 499
 )
 
+// Errorf is an error whose message is for the caller.
 func Errorf(code engine.Code, format string, args ...any) error {
 	return &frontend.Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
+// NotReady tells the caller to try again, later or elsewhere.
 func NotReady(why string) error {
 	return &frontend.Error{Code: engine.CodeNotReady, Message: why, Retryable: true}
 }
 
+// ErrTooLarge refuses a body above [wire.MaxRequestBytes].
 func ErrTooLarge() error {
 	return Errorf(CodeTooLarge, "the request is above the limit of %d MiB; send fewer or shorter inputs", wire.MaxRequestBytes>>20)
 }
 
+// ErrSlowBody refuses a body that missed the client timeout.
 func ErrSlowBody() error {
 	return Errorf(codeSlowBody, "the request's body stopped arriving, or came too slowly; send it again")
 }
@@ -81,7 +86,7 @@ func Cancelled(err error) error {
 	return &frontend.Error{Code: engine.CodeCancelled, Message: "the connection was lost", Cause: err}
 }
 
-// Statuses is the error table.
+// Statuses gives the failure's HTTP status and gRPC code.
 func (f *Failure) Statuses() (int, codes.Code) {
 	switch f.Code {
 	case engine.CodeInvalidRequest, engine.CodeContextTooLong:

@@ -14,7 +14,7 @@ import (
 )
 
 // Inflate holds a compressed body to the same bounds as any other, once it is decompressed.
-func (l *Reservation) Inflate(body []byte, encoding string, limit int) (_ []byte, err error) {
+func (r *Reservation) Inflate(body []byte, encoding string, limit int) (_ []byte, err error) {
 	var plain io.Reader
 	switch strings.ToLower(encoding) {
 	case "", "identity":
@@ -30,7 +30,7 @@ func (l *Reservation) Inflate(body []byte, encoding string, limit int) (_ []byte
 		return nil, wire.Invalid("Content-Encoding", "must be gzip or deflate, not %.40q", encoding)
 	}
 	if err == nil {
-		body, err = l.Read(plain, limit, func() {})
+		body, err = r.Read(plain, limit, func() {})
 	}
 	if _, known := errors.AsType[*frontend.Error](err); err != nil && !known {
 		return nil, wire.Invalid("body", "is not the %s data that Content-Encoding says: %v", encoding, err)

@@ -17,7 +17,7 @@ func NewKey(secret string) *Key {
 	return new(Key(sha256.Sum256([]byte(secret))))
 }
 
-// Check takes the value of a call's Authorization header.
+// Check refuses a call whose Authorization header lacks the key. A probe needs none.
 func (k *Key) Check(c *Call, authorization string) error {
 	if k == nil || c.Kind == Probe {
 		return nil

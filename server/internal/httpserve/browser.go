@@ -38,8 +38,8 @@ func (o origins) share(reply http.Header, r *http.Request, exposedHeaders string
 	return true
 }
 
-// check refuses what a browser sends for a page from elsewhere. Other clients pass, whatever their
-// Host. An exposed server can't know its own names, so there any Host counts as one.
+// check refuses a request that a browser sent for a web page that is not allowed. Other clients pass.
+// A server that is exposed beyond loopback can't know its own names, so it takes any Host for one of them.
 func (o origins) check(r *http.Request, exposed bool) error {
 	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
 	switch {

@@ -15,7 +15,8 @@ import (
 // maxDiscardBytes is how much of an unwanted body is read so that its sender sees the reply.
 const maxDiscardBytes = 8 * wire.MaxRequestBytes
 
-// Exchange is the [http.ResponseWriter] that handlers get. It decides what becomes of the connection.
+// Exchange is the [http.ResponseWriter] that handlers get. It reads the body within the call's bounds,
+// writes the reply, and decides whether the connection is kept.
 type Exchange struct {
 	http.ResponseWriter
 	Call *call.Call
@@ -29,6 +30,7 @@ type Exchange struct {
 // Unwrap is for [http.ResponseController].
 func (e *Exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 
+// WriteHeader frees the parse slot, and closes the connection after this reply if it should not be reused.
 func (e *Exchange) WriteHeader(status int) {
 	e.begun = true
 	e.Call.Reservation.ReleaseSlot()
@@ -48,7 +50,7 @@ func (e *Exchange) Write(p []byte) (int, error) {
 	return e.ResponseWriter.Write(p)
 }
 
-// ReadBody returns a request's whole body, once it is the call's turn.
+// ReadBody returns a request's whole body, decompressed, once the call holds a parse slot.
 func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if r.ContentLength > wire.MaxRequestBytes {
 		return nil, call.ErrTooLarge()
@@ -74,7 +76,7 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	return body, e.Call.Reservation.AcquireSlot(r.Context())
 }
 
-// expectBody gives the client its time for the next piece.
+// expectBody gives the client one timeout to send the next chunk of its body.
 func (e *Exchange) expectBody() {
 	_ = http.NewResponseController(e).SetReadDeadline(time.Now().Add(e.server.options.ClientTimeout))
 }
@@ -87,6 +89,3 @@ func (e *Exchange) discard(body io.Reader) {
 		_, _ = io.CopyN(io.Discard, body, maxDiscardBytes)
 	}
 }
-
-// NoRoute is the error for a path that no route has.
-func (e *Exchange) NoRoute(r *http.Request) error { return e.server.options.NoRoute(r) }

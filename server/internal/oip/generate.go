@@ -18,8 +18,8 @@ func (d Dialect) generateWhole(w *httpserve.Exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return d.infer(r.Context(), request, func(reply *v2Reply) error {
-		reply.settings.NameIgnored(w)
+	return d.infer(r.Context(), request, func(reply *sink) error {
+		reply.request.NameIgnored(w)
 		return w.WriteJSON(http.StatusOK, flatten(request, reply))
 	})
 }
@@ -31,9 +31,9 @@ func (d Dialect) generateStream(w *httpserve.Exchange, r *http.Request) error {
 	}
 	request.canStream, request.streamByDefault = true, true
 	var event []byte
-	return d.infer(r.Context(), request, func(reply *v2Reply) (err error) {
+	return d.infer(r.Context(), request, func(reply *sink) (err error) {
 		if event == nil {
-			reply.settings.NameIgnored(w)
+			reply.request.NameIgnored(w)
 		}
 		if event, err = wire.AppendJSON(append(event[:0], httpserve.EventStart...), flatten(request, reply)); err != nil {
 			return err
@@ -43,7 +43,7 @@ func (d Dialect) generateStream(w *httpserve.Exchange, r *http.Request) error {
 }
 
 // readGenerate reads a body in which, as in Triton, a setting may be among the parameters or beside them.
-func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*v2Request, error) {
+func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*inferRequest, error) {
 	body, err := w.ReadBody(r)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*v2Reques
 	var known struct {
 		ID         string          `json:"id"`
 		Text       *string         `json:"text_input"`
-		Parameters v2Parameters    `json:"parameters"`
+		Parameters parameterObject `json:"parameters"`
 		Sampling   *jsontext.Value `json:"sampling_parameters"`
 		Others     params.Members  `json:",embed"`
 	}
@@ -65,7 +65,7 @@ func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*v2Reques
 		known.Sampling = &sampling
 		delete(known.Parameters, samplingParameters)
 	}
-	request := &v2Request{v2Target: d.targetOf(r), id: known.ID, parameters: []params.Members{known.Others, known.Parameters}}
+	request := &inferRequest{target: d.targetOf(r), id: known.ID, parameters: []params.Members{known.Others, known.Parameters}}
 	addText := func(name, text string) {
 		request.inputs = append(request.inputs, inputTensor{tensor: tensor{tensorSpec{name, typeBytes, shape{1}}, elements{text}}})
 	}
@@ -83,11 +83,11 @@ func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*v2Reques
 }
 
 // flatten makes each output a member: its one element, or else a list of them.
-func flatten(request *v2Request, reply *v2Reply) (body wire.Object[any]) {
+func flatten(request *inferRequest, reply *sink) (body wire.Object[any]) {
 	if request.id != "" {
 		body = wire.Object[any]{{"id", request.id}}
 	}
-	body = append(body, wire.Object[any]{{"model_name", request.name}, {"model_version", v2Version}, {versionParameter, reply.model.Version}}...)
+	body = append(body, wire.Object[any]{{"model_name", request.name}, {"model_version", modelVersion}, {versionParameter, reply.model.Version}}...)
 	add := func(name string, data elements) {
 		if len(data) == 1 {
 			body = append(body, wire.Member[any]{name, data[0]})
@@ -98,7 +98,7 @@ func flatten(request *v2Request, reply *v2Reply) (body wire.Object[any]) {
 	for _, output := range reply.outputs {
 		add(output.Name, output.data(reply))
 	}
-	if wire.IsTrue(reply.settings.Details) && !reply.model.Classifies() {
+	if wire.IsTrue(reply.request.Details) && !reply.model.Classifies() {
 		add("details", eachChoice(reply.details)(reply))
 	}
 	return body
@@ -119,13 +119,13 @@ type detailToken struct {
 	Special bool    `json:"special"`
 }
 
-func (r *v2Reply) details(c *v2Choice) any {
-	t := r.model.Engine.Tokenizer()
+func (s *sink) details(c *choice) any {
+	t := s.model.Engine.Tokenizer()
 	var d generateDetails
 	for _, token := range c.tokens {
 		d.Tokens = append(d.Tokens, detailToken{token.Token, serving.TokenName(t.Piece(token.Token)), token.Logprob, isSpecial(t, token.Token)})
 	}
-	if wire.IsTrue(r.settings.Stream) && len(d.Tokens) > 0 {
+	if wire.IsTrue(s.request.Stream) && len(d.Tokens) > 0 {
 		d.Latest = &d.Tokens[len(d.Tokens)-1]
 	}
 	switch {

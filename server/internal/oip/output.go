@@ -12,53 +12,51 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// v2Output is one of a model's outputs.
-type v2Output struct {
+// modelOutput is one of a model's outputs.
+type modelOutput struct {
 	tensorSpec
 	// byDefault says whether a request that names no outputs gets it.
 	byDefault bool
-	data      func(*v2Reply) elements
+	data      func(*sink) elements
 }
 
-// outputsOf lists a model's outputs, as a request with no settings would get them.
-func outputsOf(m *serving.Model) []v2Output { return (&v2Settings{}).outputs(m) }
-
-func (s *v2Settings) outputs(m *serving.Model) []v2Output {
+// outputsOf lists a model's outputs. The request decides only which of them are given by default.
+func outputsOf(m *serving.Model, request *serving.Request) []modelOutput {
 	spec := func(name, datatype string) tensorSpec { return tensorSpec{name, datatype, shape{varies}} }
-	inputTokens := v2Output{spec("num_input_tokens", typeUint32), wire.IsTrue(s.ReturnNumInputTokens), func(r *v2Reply) (data elements) {
+	inputTokens := modelOutput{spec("num_input_tokens", typeUint32), wire.IsTrue(request.ReturnNumInputTokens), func(r *sink) (data elements) {
 		for _, count := range r.promptTokens {
 			data = append(data, uint32(count))
 		}
 		return data
 	}}
 	if m.Classifies() {
-		logits := v2Output{tensorSpec{"logits", typeFP32, shape{varies, int64(len(m.Info.Labels.Names))}}, m.Label == nil, allLogits}
+		logits := modelOutput{tensorSpec{"logits", typeFP32, shape{varies, int64(len(m.Info.Labels.Names))}}, m.Label == nil, allLogits}
 		if m.Label == nil {
-			return []v2Output{logits, inputTokens}
+			return []modelOutput{logits, inputTokens}
 		}
-		score := func(c *v2Choice) any { return float32(m.Info.Labels.Values(c.logits)[*m.Label]) }
-		return []v2Output{{spec("score", typeFP32), true, eachChoice(score)}, logits, inputTokens}
+		score := func(c *choice) any { return float32(m.Info.Labels.Values(c.logits)[*m.Label]) }
+		return []modelOutput{{spec("score", typeFP32), true, eachChoice(score)}, logits, inputTokens}
 	}
-	return []v2Output{
-		{spec("text_output", typeBytes), true, eachChoice(func(c *v2Choice) any { return c.text })},
+	return []modelOutput{
+		{spec("text_output", typeBytes), true, eachChoice(func(c *choice) any { return c.text })},
 		// Triton's backend prints Python's None for a choice that goes on.
-		{spec("finish_reason", typeBytes), wire.IsTrue(s.ReturnFinishReason), eachChoice(func(c *v2Choice) any { return cmp.Or(string(c.finish), "None") })},
-		{spec("cumulative_logprob", typeFP32), wire.IsTrue(s.ReturnCumulativeLogprob), eachChoice(func(c *v2Choice) any { return float32(c.logprob) })},
-		{spec("logprobs", typeBytes), wire.IsTrue(s.ReturnLogprobs), eachChoice(func(c *v2Choice) any { return tritonLogprobs(m.Engine.Tokenizer(), c.tokens) })},
+		{spec("finish_reason", typeBytes), wire.IsTrue(request.ReturnFinishReason), eachChoice(func(c *choice) any { return cmp.Or(string(c.finish), "None") })},
+		{spec("cumulative_logprob", typeFP32), wire.IsTrue(request.ReturnCumulativeLogprob), eachChoice(func(c *choice) any { return float32(c.logprob) })},
+		{spec("logprobs", typeBytes), wire.IsTrue(request.ReturnLogprobs), eachChoice(func(c *choice) any { return tritonLogprobs(m.Engine.Tokenizer(), c.tokens) })},
 		inputTokens,
-		{spec("num_output_tokens", typeUint32), wire.IsTrue(s.ReturnNumOutputTokens), eachChoice(func(c *v2Choice) any { return uint32(len(c.tokens)) })},
+		{spec("num_output_tokens", typeUint32), wire.IsTrue(request.ReturnNumOutputTokens), eachChoice(func(c *choice) any { return uint32(len(c.tokens)) })},
 		// Each is a JSON list, because choices differ in length and a tensor's rows can't.
-		{spec("token_ids", typeBytes), wire.IsTrue(s.ReturnTokenIDs), eachChoice(func(c *v2Choice) any { return string(wire.AppendIDs(nil, c.tokens)) })},
+		{spec("token_ids", typeBytes), wire.IsTrue(request.ReturnTokenIDs), eachChoice(func(c *choice) any { return string(wire.AppendIDs(nil, c.tokens)) })},
 	}
 }
 
 // selectOutputs gives those named, in that order, or with no names the default ones.
-func selectOutputs(all []v2Output, names []string) (selected []v2Output, err error) {
+func selectOutputs(all []modelOutput, names []string) (selected []modelOutput, err error) {
 	if len(names) == 0 {
-		return slices.DeleteFunc(all, func(o v2Output) bool { return !o.byDefault }), nil
+		return slices.DeleteFunc(all, func(o modelOutput) bool { return !o.byDefault }), nil
 	}
 	for i, name := range names {
-		index := slices.IndexFunc(all, func(o v2Output) bool { return o.Name == name })
+		index := slices.IndexFunc(all, func(o modelOutput) bool { return o.Name == name })
 		switch {
 		case index < 0:
 			return nil, wire.Invalid("outputs", "has %.80q, which is not an output; the model's metadata lists them", name)
@@ -70,7 +68,7 @@ func selectOutputs(all []v2Output, names []string) (selected []v2Output, err err
 	return selected, nil
 }
 
-func (o v2Output) tensor(r *v2Reply) tensor {
+func (o modelOutput) tensor(r *sink) tensor {
 	t := tensor{o.tensorSpec, o.data(r)}
 	t.Shape = slices.Clone(t.Shape)
 	t.Shape[0] = int64(len(t.Data))
@@ -80,8 +78,8 @@ func (o v2Output) tensor(r *v2Reply) tensor {
 	return t
 }
 
-func eachChoice(value func(*v2Choice) any) func(*v2Reply) elements {
-	return func(r *v2Reply) elements {
+func eachChoice(value func(*choice) any) func(*sink) elements {
+	return func(r *sink) elements {
 		data := make(elements, len(r.choices))
 		for i := range r.choices {
 			data[i] = value(&r.choices[i])
@@ -90,7 +88,7 @@ func eachChoice(value func(*v2Choice) any) func(*v2Reply) elements {
 	}
 }
 
-func allLogits(r *v2Reply) (data elements) {
+func allLogits(r *sink) (data elements) {
 	for _, c := range r.choices {
 		for _, logit := range c.logits {
 			data = append(data, logit)

@@ -13,8 +13,8 @@ import (
 
 const (
 	maxParameters = 256
-	// maxV2IDBytes bounds an id, which every response of a stream repeats.
-	maxV2IDBytes = 1024
+	// maxIDBytes bounds an id, which every response of a stream repeats.
+	maxIDBytes = 1024
 )
 
 const (
@@ -22,8 +22,8 @@ const (
 	samplingParameters = "sampling_parameters"
 )
 
-// v2Inputs are a generator's. A classifier reads the first, and ignores the others.
-var v2Inputs = []tensorSpec{
+// modelInputs are a generator's. A classifier reads the first, and ignores the others.
+var modelInputs = []tensorSpec{
 	{textInput, typeBytes, shape{varies}},
 	{samplingParameters, typeBytes, shape{1}},
 	{"stream", typeBool, shape{1}},
@@ -36,9 +36,9 @@ var v2Inputs = []tensorSpec{
 	{"return_token_ids", typeBool, shape{1}},
 }
 
-// v2Request is a request of any transport.
-type v2Request struct {
-	v2Target
+// inferRequest is a request as REST and gRPC both give it: tensors and parameters, not yet checked.
+type inferRequest struct {
+	target
 	id     string
 	inputs []inputTensor
 	// parameters are objects, each of which overrides those before it.
@@ -50,22 +50,22 @@ type v2Request struct {
 	streamByDefault bool
 }
 
-// strayMembers are those of a tensor that we have no use for.
+// strayMembers are those of a tensor that the server has no use for. They are refused if they ask for something.
 type strayMembers struct {
 	prefix  string
 	members params.Members
 }
 
-func (r *v2Request) addStray(prefix string, members params.Members) {
+func (r *inferRequest) addStray(prefix string, members params.Members) {
 	if len(members) > 0 {
 		r.strays = append(r.strays, strayMembers{prefix, members})
 	}
 }
 
-// v2Parameters are the members of a JSON object.
-type v2Parameters params.Members
+// parameterObject are the members of a JSON object.
+type parameterObject params.Members
 
-func (p *v2Parameters) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+func (p *parameterObject) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	switch dec.PeekKind() {
 	case jsontext.KindNull:
 		return dec.SkipValue()
@@ -73,7 +73,7 @@ func (p *v2Parameters) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	default:
 		return wire.RefuseValue(dec, "must be an object")
 	}
-	*p = v2Parameters{}
+	*p = parameterObject{}
 	_, err := dec.ReadToken()
 	for err == nil && dec.PeekKind() != jsontext.KindEndObject {
 		if len(*p) == maxParameters {
@@ -92,26 +92,48 @@ func (p *v2Parameters) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return err
 }
 
-type v2Settings struct{ serving.Request }
-
 // echoes says whether a reply starts with its prompt. As in Triton, a whole one does by default.
-func (s *v2Settings) echoes() bool {
+func echoes(r *serving.Request) bool {
 	switch {
-	case s.ExcludeInput != nil:
-		return !*s.ExcludeInput
-	case s.Echo != nil:
-		return *s.Echo
+	case r.ExcludeInput != nil:
+		return !*r.ExcludeInput
+	case r.Echo != nil:
+		return *r.Echo
 	}
-	return !wire.IsTrue(s.Stream)
+	return !wire.IsTrue(r.Stream)
 }
 
-// read gives the prompts and the settings. Of those, the BOOL inputs override sampling_parameters,
-// which overrides the request's parameters.
-func (r *v2Request) read() (texts []string, settings v2Settings, err error) {
-	if len(r.id) > maxV2IDBytes {
-		return nil, settings, wire.Invalid("id", "is above the limit of %d bytes", maxV2IDBytes)
+// decode gives the request in no dialect. The BOOL inputs override sampling_parameters, which
+// overrides the request's parameters.
+func (r *inferRequest) decode() (*serving.Request, error) {
+	if len(r.id) > maxIDBytes {
+		return nil, wire.Invalid("id", "is above the limit of %d bytes", maxIDBytes)
 	}
-	var sampling v2Parameters
+	texts, overrides, err := r.readInputs()
+	if err != nil {
+		return nil, err
+	}
+	decoded := &serving.Request{}
+	decoded.SetInputs(textInput, texts)
+	for _, stray := range r.strays {
+		unknown, err := params.Stray(stray.prefix, stray.members)
+		if err != nil {
+			return nil, err
+		}
+		decoded.Unknown = append(decoded.Unknown, unknown...)
+	}
+	decoded.Stream = &r.streamByDefault
+	for _, members := range append(r.parameters, overrides...) {
+		if err := decoded.Read(params.V2, members); err != nil {
+			return nil, err
+		}
+	}
+	return decoded, nil
+}
+
+// readInputs gives the texts, and the parameters that came as tensors.
+func (r *inferRequest) readInputs() (texts []serving.Input, parameters []params.Members, _ error) {
+	var sampling parameterObject
 	flags := params.Members{}
 	for i, in := range r.inputs {
 		data, err := in.read()
@@ -121,7 +143,7 @@ func (r *v2Request) read() (texts []string, settings v2Settings, err error) {
 			err = wire.Invalid(in.Name, "is given twice")
 		case in.Name == textInput:
 			for _, text := range data {
-				texts = append(texts, text.(string))
+				texts = append(texts, serving.Input{Text: new(text.(string))})
 			}
 		case in.Name == samplingParameters:
 			sampling, err = decodeSamplingParameters(data[0].(string))
@@ -129,30 +151,16 @@ func (r *v2Request) read() (texts []string, settings v2Settings, err error) {
 			flags[in.Name], err = wire.AppendJSON(nil, data[0])
 		}
 		if err != nil {
-			return nil, settings, err
+			return nil, nil, err
 		}
 	}
 	if len(texts) == 0 {
-		return nil, settings, wire.Invalid(textInput, "is required")
+		return nil, nil, wire.Invalid(textInput, "is required")
 	}
-
-	for _, stray := range r.strays {
-		unknown, err := params.Stray(stray.prefix, stray.members)
-		if err != nil {
-			return nil, settings, err
-		}
-		settings.Unknown = append(settings.Unknown, unknown...)
-	}
-	settings.Stream = &r.streamByDefault
-	for _, members := range append(r.parameters, sampling, flags) {
-		if err := settings.Read(params.V2, members); err != nil {
-			return nil, settings, err
-		}
-	}
-	return texts, settings, nil
+	return texts, []params.Members{sampling, flags}, nil
 }
 
-func decodeSamplingParameters(text string) (p v2Parameters, err error) {
+func decodeSamplingParameters(text string) (p parameterObject, err error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, nil
 	}

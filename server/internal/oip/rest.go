@@ -17,7 +17,7 @@ const jsonLengthHeader = "Inference-Header-Content-Length"
 
 type restRequest struct {
 	ID         string                 `json:"id"`
-	Parameters v2Parameters           `json:"parameters"`
+	Parameters parameterObject        `json:"parameters"`
 	Inputs     tensorList[restTensor] `json:"inputs"`
 	Outputs    tensorList[restOutput] `json:"outputs"`
 	Others     params.Members         `json:",embed"`
@@ -61,7 +61,7 @@ func (d Dialect) inferREST(w *httpserve.Exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	request := &v2Request{v2Target: d.targetOf(r), id: body.ID, parameters: []params.Members{body.Others, body.Parameters}}
+	request := &inferRequest{target: d.targetOf(r), id: body.ID, parameters: []params.Members{body.Others, body.Parameters}}
 	if request.inputs, err = body.takeInputs(raw); err != nil {
 		return err
 	}
@@ -74,10 +74,10 @@ func (d Dialect) inferREST(w *httpserve.Exchange, r *http.Request) error {
 		request.addStray(fmt.Sprintf("outputs[%d].", i), output.Others)
 		request.addStray(fmt.Sprintf("outputs[%d].parameters.", i), output.Parameters.Others)
 	}
-	return d.infer(r.Context(), request, func(reply *v2Reply) error {
-		reply.settings.NameIgnored(w)
+	return d.infer(r.Context(), request, func(reply *sink) error {
+		reply.request.NameIgnored(w)
 		return body.answer(w, restResponse{
-			Model: request.name, Version: v2Version, ID: cmp.Or(body.ID, w.Call.ID),
+			Model: request.name, Version: modelVersion, ID: cmp.Or(body.ID, w.Call.ID),
 			Parameters: wire.Object[any]{{versionParameter, reply.model.Version}},
 		}, reply.tensors())
 	})

@@ -121,11 +121,11 @@ type inputTensor struct {
 
 // read checks an input against the model's, and returns its elements.
 func (t inputTensor) read() (elements, error) {
-	index := slices.IndexFunc(v2Inputs, func(s tensorSpec) bool { return s.Name == t.Name })
+	index := slices.IndexFunc(modelInputs, func(s tensorSpec) bool { return s.Name == t.Name })
 	if index < 0 {
 		return nil, wire.Invalid("inputs", "has %.80q, which is not an input; the model's metadata lists them", t.Name)
 	}
-	spec, limit, holds := v2Inputs[index], 1, "one element"
+	spec, limit, holds := modelInputs[index], 1, "one element"
 	if spec.Shape[0] == varies {
 		limit, holds = wire.MaxInputs, fmt.Sprintf("from 1 to %d elements", wire.MaxInputs)
 	}

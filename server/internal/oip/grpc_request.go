@@ -1,0 +1,100 @@
+package oip
+
+import (
+	"fmt"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/proto/inference"
+	"github.com/penstock-llm/penstock/server/internal/wire"
+)
+
+// maxWireValues is far above what a request within the other limits has.
+const maxWireValues = 16 * wire.MaxInputs
+
+// rawRequest is a ModelInferRequest that is not yet decoded: an Empty keeps all fields as unknown ones.
+// Decoding it later lets the request's own call refuse it, where a failed receive would end a whole stream.
+type rawRequest = emptypb.Empty
+
+// decodeInferRequest gives a message even when it fails, with the id if it found one.
+func decodeInferRequest(received *rawRequest) (*inference.ModelInferRequest, error) {
+	message, data := &inference.ModelInferRequest{}, received.ProtoReflect().GetUnknown()
+	kind := message.ProtoReflect().Descriptor()
+	if _, values := wire.MeasureProto(data, kind); values > maxWireValues {
+		id := kind.Fields().ByName("id").Number()
+		for number, value := range wire.ProtoFields(data) {
+			if number == id && len(value) <= maxIDBytes && utf8.Valid(value) {
+				message.Id = string(value)
+			}
+		}
+		return message, wire.Invalid("message", "has more than %d values; the limits are %d tensors, %d texts and %d parameters",
+			maxWireValues, maxTensors, wire.MaxInputs, maxParameters)
+	}
+	if err := proto.Unmarshal(data, message); err != nil {
+		return message, wire.Invalid("message", "could not be read: %v", err)
+	}
+	return message, nil
+}
+
+func requestOf(message *inference.ModelInferRequest) (*inferRequest, error) {
+	inputs, raw := message.GetInputs(), message.GetRawInputContents()
+	switch {
+	case len(inputs) > maxTensors:
+		return nil, wire.Invalid("inputs", "%s", wire.TooMany(maxTensors))
+	case len(message.GetOutputs()) > maxTensors:
+		return nil, wire.Invalid("outputs", "%s", wire.TooMany(maxTensors))
+	case len(message.GetParameters()) > maxParameters:
+		return nil, wire.Invalid("parameters", "%s", wire.TooMany(maxParameters))
+	case len(raw) > 0 && len(raw) != len(inputs):
+		return nil, wire.Invalid("raw_input_contents", "has %d entries for %d inputs; give one for each, or none", len(raw), len(inputs))
+	}
+	request := &inferRequest{target: target{message.GetModelName(), message.GetModelVersion()}, id: message.GetId()}
+	for i, in := range inputs {
+		t := inputTensor{tensor: tensor{tensorSpec: tensorSpec{in.GetName(), in.GetDatatype(), in.GetShape()}}}
+		if t.binary = len(raw) > 0; t.binary {
+			t.raw = raw[i]
+		}
+		texts, flags := in.GetContents().GetBytesContents(), in.GetContents().GetBoolContents()
+		if len(texts)+len(flags) > wire.MaxInputs {
+			return nil, wire.Invalid(fmt.Sprintf("inputs[%d].contents", i), "%s", wire.TooMany(wire.MaxInputs))
+		}
+		for _, text := range texts {
+			t.Data = append(t.Data, string(text))
+		}
+		for _, flag := range flags {
+			t.Data = append(t.Data, flag)
+		}
+		request.inputs = append(request.inputs, t)
+		request.addStray(fmt.Sprintf("inputs[%d].parameters.", i), membersOf(in.GetParameters()))
+	}
+	for i, output := range message.GetOutputs() {
+		request.outputs = append(request.outputs, output.GetName())
+		request.addStray(fmt.Sprintf("outputs[%d].parameters.", i), membersOf(output.GetParameters()))
+	}
+	request.parameters = []params.Members{membersOf(message.GetParameters())}
+	return request, nil
+}
+
+// membersOf gives parameters as JSON, which is the one form that the parameter table reads.
+func membersOf(parameters map[string]*inference.InferParameter) params.Members {
+	members := params.Members{}
+	for key, parameter := range parameters {
+		var err error
+		if members[key], err = wire.AppendJSON(nil, valueOf(parameter)); err != nil {
+			members[key] = []byte("1e999") // JSON has no other way to write what is not finite
+		}
+	}
+	return members
+}
+
+// valueOf gives whichever field of a parameter is set, or nil.
+func valueOf(parameter *inference.InferParameter) any {
+	m := parameter.ProtoReflect()
+	if field := m.WhichOneof(m.Descriptor().Oneofs().Get(0)); field != nil {
+		return m.Get(field).Interface()
+	}
+	return nil
+}
