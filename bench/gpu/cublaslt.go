@@ -20,8 +20,8 @@ type cublasLt struct {
 	added bool
 }
 
-// exposeCuBLASLt finds each major version that the backend can use, and puts on the library path
-// those that are off it. It takes both, since the driver's version decides between them.
+// exposeCuBLASLt finds each major version that the backend can use, and adds to the library path
+// those that the loader would miss. Both are added, since the driver's version decides which is used.
 func exposeCuBLASLt(ctx context.Context, python string) (map[string]cublasLt, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
@@ -47,7 +47,7 @@ var cachedCuBLASLt = regexp.MustCompile(`=> (/.*)/libcublasLt\.so`)
 // loaderFolders are those in which the loader would find cuBLASLt, in its order.
 func loaderFolders(ctx context.Context) []string {
 	folders := filepath.SplitList(os.Getenv(libraryPath))
-	cache, _ := exec.CommandContext(ctx, "/sbin/ldconfig", "-p").Output() // a host need not have it
+	cache, _ := exec.CommandContext(ctx, "/sbin/ldconfig", "-p").Output() // a host need not have ldconfig
 	for _, match := range cachedCuBLASLt.FindAllStringSubmatch(string(cache), -1) {
 		folders = append(folders, match[1])
 	}
@@ -57,7 +57,7 @@ func loaderFolders(ctx context.Context) []string {
 // privateFolders are patterns for where pip, conda and the CUDA toolkit keep their libraries.
 func privateFolders(ctx context.Context, python string) []string {
 	var folders []string
-	roots, _ := exec.CommandContext(ctx, python, "-c", `import sys; print(sys.prefix, *sys.path, sep="\n")`).Output() // nor this
+	roots, _ := exec.CommandContext(ctx, python, "-c", `import sys; print(sys.prefix, *sys.path, sep="\n")`).Output() // a host need not have Python
 	for root := range strings.Lines(string(roots)) {
 		if root = strings.TrimSpace(root); root != "" {
 			folders = append(folders, root+"/nvidia/*/lib", root+"/torch/lib", root+"/lib")

@@ -14,7 +14,7 @@ import (
 const device = "--device=cuda:0"
 
 func (b *bundle) doctor(ctx context.Context, log logPart) (err error) {
-	b.report.Doctor, err = b.examine(ctx, log)
+	b.report.Doctor, err = b.runDoctor(ctx, log)
 	if _, gpu, found := strings.Cut(b.report.Doctor, "\ncuda:0: "); found && !strings.HasPrefix(gpu, statusFailed) {
 		b.report.Hardware, _, _ = strings.Cut(gpu, "\n")
 		b.noteCuBLASLt(b.report.Hardware)
@@ -25,8 +25,8 @@ func (b *bundle) doctor(ctx context.Context, log logPart) (err error) {
 	return err
 }
 
-// examine gives what `penstock doctor` prints, and notes the self-test's verdict.
-func (b *bundle) examine(ctx context.Context, log logPart) (string, error) {
+// runDoctor gives what `penstock doctor` prints, and notes the self-test's verdict.
+func (b *bundle) runDoctor(ctx context.Context, log logPart) (string, error) {
 	var output strings.Builder
 	command := exec.CommandContext(ctx, b.program("penstock"), "doctor", device)
 	command.Stdout, log = io.MultiWriter(&output, log), log.rest()
@@ -37,8 +37,9 @@ func (b *bundle) examine(ctx context.Context, log logPart) (string, error) {
 	return output.String(), err
 }
 
-// despiteSelfTest tries again if the work is the first to find a fault, as when the stage doctor was left out.
-func (b *bundle) despiteSelfTest(run work) work {
+// retryAfterSelfTest runs the work again if it was the first to fail the self-test, as when the stage doctor was
+// left out. The second run skips the self-test.
+func (b *bundle) retryAfterSelfTest(run work) work {
 	return func(ctx context.Context, log logPart) error {
 		known := b.report.SelfTest == statusFailed
 		err := run(ctx, log)

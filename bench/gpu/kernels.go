@@ -38,7 +38,7 @@ func (b *bundle) profileKernels(t trial) work {
 	}
 }
 
-// parseLines reads a JSON value from each line. A child prints one as it has it, so that its failure loses few.
+// parseLines reads a JSON value from each line. A child prints each as soon as it can, so a crash loses only the rest.
 func parseLines[T any](text []byte) ([]T, error) {
 	var values []T
 	for line := range bytes.Lines(text) {
@@ -141,8 +141,8 @@ func (t *tally) take() []kernelShare {
 	return sums
 }
 
-// shares completes the sums, and puts the costliest first. A kernel is as near to the peak as
-// the resource of which it uses more.
+// shares adds each kernel's share of the time and of the peak, and puts the costliest first. The peak
+// is that of bandwidth or of arithmetic, whichever the kernel comes nearer to.
 func shares(sums []kernelShare, peak cuda.Peak) []kernelShare {
 	total := 0.0
 	for _, k := range sums {

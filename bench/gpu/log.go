@@ -15,7 +15,7 @@ import (
 
 const logName = "log.txt"
 
-// logPart is the run's one log, from some place on.
+// logPart is the run's log from an offset to its end.
 type logPart struct {
 	*os.File
 	start int64
@@ -39,16 +39,16 @@ func (l logPart) text() string {
 
 // lastLines leaves out a stack trace, which would hide the message before it.
 func (l logPart) lastLines() string {
-	const most = 6
+	const limit = 6
 	text, _, _ := strings.Cut(l.text(), "\ngoroutine ")
 	lines := slices.Collect(strings.Lines(text))
-	if len(lines) <= most {
+	if len(lines) <= limit {
 		return text
 	}
-	return strings.Join(lines[len(lines)-most:], "") + "(the rest is in " + logName + ")"
+	return strings.Join(lines[len(lines)-limit:], "") + "(the rest is in " + logName + ")"
 }
 
-// execute runs a program, with the log as the outputs that it hasn't been given.
+// execute runs a program. Its stdout and stderr go to the log, unless they are already set.
 func execute(command *exec.Cmd, log logPart) error {
 	log = log.rest()
 	if command.Stdout == nil {

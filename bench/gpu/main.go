@@ -57,16 +57,16 @@ type bundle struct {
 	ProfileKernels string `hidden:""`
 	NoSelfTest     bool   `hidden:""`
 
-	// floodWorkload is whole, as the flags have yet to shorten it.
+	// floodWorkload is the full workload, before the flags shorten it.
 	floodWorkload bench.Workload
 	report        report
-	// end is that of the run's time, and due is when the running stage should finish.
+	// end is the deadline of the whole run, and due is when the running stage should finish.
 	end, due time.Time
 	// scratch is a folder that lasts for the run.
 	scratch string
 	// cublasLts are the copies of cuBLASLt by major version.
 	cublasLts map[string]cublasLt
-	// hostEnvironment is as it was before any of them was put on the library path.
+	// hostEnvironment is the environment before any of them was added to the library path.
 	hostEnvironment []string
 }
 

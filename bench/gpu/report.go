@@ -171,7 +171,7 @@ func (r *report) problems() (problems []string) {
 	return problems
 }
 
-// markFigures covers those that were measured before a fault showed, too.
+// markFigures flags every figure if the self-test has failed, including those measured before it did.
 func (r *report) markFigures() {
 	r.FailedSelfTest = r.SelfTest == statusFailed
 	for _, s := range r.Serving {
@@ -189,9 +189,13 @@ func (r *report) save(folder string) error {
 	if err != nil {
 		return err
 	}
-	err = cmp.Or(os.MkdirAll(folder, 0o777),
-		os.WriteFile(filepath.Join(folder, "report.json"), append(data, '\n'), 0o666),
-		os.WriteFile(filepath.Join(folder, "report.txt"), []byte(r.text()), 0o666))
+	err = os.MkdirAll(folder, 0o777)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(folder, "report.json"), append(data, '\n'), 0o666)
+	}
+	if err == nil {
+		err = os.WriteFile(filepath.Join(folder, "report.txt"), []byte(r.text()), 0o666)
+	}
 	if err != nil {
 		return fmt.Errorf("cannot write the report: %w; choose another folder with --out", err)
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// errReported is a failure that the summary has explained, and nothing may follow the summary.
+// errReported is a failure that the summary has explained. It is not printed, so that the summary ends the output.
 var errReported = errors.New("see the summary")
 
 func (b *bundle) run(ctx context.Context) error {
@@ -64,7 +64,7 @@ func (b *bundle) runStages(ctx context.Context, stages []stage, log logPart) {
 		b.report.Stages[i] = stages[i].attempt(ctx, limit, log)
 		fmt.Fprintln(os.Stderr, b.report.Stages[i].Status)
 		b.report.Tuned = keptChoices()
-		_ = b.report.save(b.Out) // the last one's error is reported, after the figures have been printed
+		_ = b.report.save(b.Out) // run saves it once more, and reports that error after printing the figures
 	}
 	if ctx.Err() != nil {
 		b.report.CutShort = context.Cause(ctx).Error()

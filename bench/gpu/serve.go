@@ -14,8 +14,8 @@ import (
 // serve times a real server from the outside.
 func (b *bundle) serve(t trial) work {
 	return func(ctx context.Context, log logPart) error {
-		if t.needless != nil {
-			return skipped{t.needless}
+		if t.skipReason != nil {
+			return skipped{t.skipReason}
 		}
 		result := &serveResult{Name: t.name, setting: t.setting(), SelfTested: b.report.SelfTest != statusFailed}
 		flags, err := b.serverFlags(t, result.SelfTested)

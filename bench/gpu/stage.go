@@ -22,13 +22,13 @@ type stage struct {
 
 type work func(ctx context.Context, log logPart) error
 
-// skipped is the error of a stage that this host lacks the means for.
+// skipped is the error of a stage that this host cannot run.
 type skipped struct{ error }
 
 // stages has the most valuable first, for a run that is cut short.
 func (b *bundle) stages() []stage {
 	timed := func(name string, seconds int, run work) stage {
-		return stage{name, seconds, b.despiteSelfTest(b.despiteTuning(name, run))}
+		return stage{name, seconds, b.retryAfterSelfTest(b.retryUntuned(name, run))}
 	}
 	serve := func(t trial, seconds int) stage { return timed("serve-"+t.name, seconds, b.serve(t)) }
 	profile := func(t trial, seconds int) stage { return timed("kernels-"+t.name, seconds, b.profileKernels(t)) }
@@ -62,8 +62,8 @@ func (b *bundle) chosenStages() ([]stage, error) {
 	return slices.DeleteFunc(stages, func(s stage) bool { return len(b.Stages) > 0 && !slices.Contains(b.Stages, s.name) }), nil
 }
 
-// leastLimit allows for a cold disk, from which cuBLASLt alone can take most of a minute to load.
-const leastLimit = time.Minute
+// minLimit allows for a cold disk, from which cuBLASLt alone can take most of a minute to load.
+const minLimit = time.Minute
 
 // allowance gives the time that the first stage should aim at, and the limit at which it has failed.
 // Spare time is shared out. A shortage falls on the last stages, which matter least.
@@ -73,10 +73,10 @@ func allowance(left time.Duration, stages []stage) (aim, limit time.Duration) {
 		total += s.seconds
 	}
 	aim = max(left/time.Duration(total), time.Second) * time.Duration(stages[0].seconds)
-	return min(aim, left), max(2*aim, leastLimit)
+	return min(aim, left), max(2*aim, minLimit)
 }
 
-// attempt takes the context of the whole run.
+// attempt runs the stage within its own limit. whole is the context of the whole run.
 func (s stage) attempt(whole context.Context, limit time.Duration, log logPart) stageResult {
 	ctx, cancel := context.WithTimeoutCause(whole, limit,
 		fmt.Errorf("it ran past its limit of %v; run it alone with --stages %s, or raise --time-limit", limit.Round(time.Second), s.name))

@@ -97,7 +97,7 @@ func TestAFaultThatAServerFindsSendsForDoctor(t *testing.T) {
 	const fault = "cuda:0 (L40S) failed the self-test of %s, and will not serve: it is wrong\\n"
 	b := withProgram(t, "penstock", "printf '"+fault+"' embed 'route, sample'; exit 1")
 	var verdicts []string
-	err := b.despiteSelfTest(func(ctx context.Context, log logPart) error {
+	err := b.retryAfterSelfTest(func(ctx context.Context, log logPart) error {
 		if verdicts = append(verdicts, b.report.SelfTest); b.report.SelfTest == statusFailed {
 			return nil
 		}
@@ -128,7 +128,7 @@ echo '{"choices": [{"product": "9x9", "rows": 8, "method": "a wide tile", "micro
 func TestAStageWhoseTuningFailsRunsUntuned(t *testing.T) {
 	b := withProgram(t, "penstock", "")
 	b.Tune = "auto"
-	err := b.despiteTuning("serve-fp8", func(ctx context.Context, log logPart) error {
+	err := b.retryUntuned("serve-fp8", func(ctx context.Context, log logPart) error {
 		return shell(`[ `+b.Tune+` = off ] || { echo "penstock: tuning cuda:0: a crash; `+cuda.TuningRemedy+`"; exit 1; }`)(ctx, log)
 	})(t.Context(), newLog(t))
 	if err != nil || b.Tune != "auto" {

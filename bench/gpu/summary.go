@@ -12,32 +12,32 @@ func (r *report) summary() string {
 	var all strings.Builder
 	for _, section := range []struct {
 		write func(io.Writer)
-		most  int // bytes
+		limit int // bytes
 	}{
 		{r.writeHeading, 900}, {r.writeFigures, 3000}, {r.writeCostliestKernels, 1400},
 		{r.writeStageTable, 900}, {r.writeFaults, 1200}, {r.writeReasons, 1800}, {r.writeVerdict, 700},
 	} {
 		var text strings.Builder
 		section.write(&text)
-		all.WriteString(firstLines(text.String(), section.most))
+		all.WriteString(firstLines(text.String(), section.limit))
 	}
 	return all.String()
 }
 
-func firstLines(text string, most int) string {
+func firstLines(text string, limit int) string {
 	const mark = "  (more above)\n"
-	if len(text) <= most {
+	if len(text) <= limit {
 		return text
 	}
-	return text[:strings.LastIndexByte(text[:most-len(mark)], '\n')+1] + mark
+	return text[:strings.LastIndexByte(text[:limit-len(mark)], '\n')+1] + mark
 }
 
 // shorten makes one line of a text.
-func shorten(text string, most int) string {
-	if text = strings.Join(strings.Fields(text), " "); len(text) <= most {
+func shorten(text string, limit int) string {
+	if text = strings.Join(strings.Fields(text), " "); len(text) <= limit {
 		return text
 	}
-	return strings.ToValidUTF8(text[:most-3], "") + "..."
+	return strings.ToValidUTF8(text[:limit-3], "") + "..."
 }
 
 func (r *report) writeHeading(w io.Writer) {

@@ -14,7 +14,7 @@ import (
 // which only a new process can replace.
 const restartsVariable = "PENSTOCK_TEST_RESTARTS"
 
-// tests runs those in a compiled Go test that match a pattern, and none of the exceptions. After a
+// tests runs a test binary's tests that match pattern but none of except. After a
 // crash it starts the program again, for the tests that are left.
 func (b *bundle) tests(program, pattern string, except ...string) work {
 	return func(ctx context.Context, log logPart) error {
@@ -49,11 +49,11 @@ func (b *bundle) tests(program, pattern string, except ...string) work {
 }
 
 func nameSome(names []string) string {
-	const most = 3
-	if len(names) <= most {
+	const limit = 3
+	if len(names) <= limit {
 		return strings.Join(names, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }
 
 // unframed drops the control characters with which a test marks its output for test2json.

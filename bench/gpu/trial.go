@@ -23,10 +23,10 @@ type trial struct {
 	workload        bench.Workload
 	concurrency     []int
 	warmups, rounds int // of requests from each client of the server
-	// shapeFlags is set if only some GPUs have room for it.
+	// shapeFlags, if set, lets a GPU that is too small skip the trial. It names the flags that choose a smaller model.
 	shapeFlags string
-	// needless says why the flags leave it nothing to show.
-	needless error
+	// skipReason is set if the flags make the trial pointless.
+	skipReason error
 }
 
 func (b *bundle) chat(format kernels.Format) trial {
@@ -48,12 +48,12 @@ func (b *bundle) int4InBF16() trial {
 	t := b.chat(kernels.Int4)
 	t.name, t.activations, t.rounds = "int4-bf16", kernels.InBF16, (b.Rounds+1)/2
 	if b.Activations == kernels.InBF16 {
-		t.needless = errors.New("with --activations bf16 it is the same as serve-int4")
+		t.skipReason = errors.New("with --activations bf16 it is the same as serve-int4")
 	}
 	return t
 }
 
-// rankedTurns has twice the rounds, since a turn costs more when the history's cut moves. An ongoing
+// rankedTurns has twice the rounds, since a turn costs more when its history's truncation point moves. An ongoing
 // conversation has its own warm-up.
 func (b *bundle) rankedTurns() trial {
 	t := b.chat(b.RankedQuantize.Format())
@@ -66,7 +66,7 @@ func (b *bundle) rankedTurns() trial {
 		Profile: b.RewardQuantize.Format().String(), InputTokens: b.RewardTokens,
 	}
 	if b.BestOf == 1 {
-		t.needless = errors.New("with --best-of 1 there is nothing to rank")
+		t.skipReason = errors.New("with --best-of 1 there is nothing to rank")
 	}
 	return t
 }
@@ -93,7 +93,7 @@ func (t trial) setting() setting {
 	return setting{Shape: filepath.Base(t.folder), Profile: t.format.String(), Activations: t.activations.String(), Reward: t.reward, Workload: t.workload}
 }
 
-// skipIfUnsuited takes the error of another process that was to load the model.
+// skipIfUnsuited turns a child's failure to load the model into a skip, if the cause is the GPU's size or arithmetic.
 func (t trial) skipIfUnsuited(err error) error {
 	if err == nil {
 		return nil

@@ -36,8 +36,8 @@ func keptChoices() (all []cuda.Choice) {
 	return all
 }
 
-// despiteTuning tries again with the fixed rules if tuning fails, as it may on a kernel that the model would never use.
-func (b *bundle) despiteTuning(name string, run work) work {
+// retryUntuned tries again with the fixed rules if tuning fails, as it may on a kernel that the model would never use.
+func (b *bundle) retryUntuned(name string, run work) work {
 	return func(ctx context.Context, log logPart) error {
 		err := run(ctx, log)
 		if err == nil || !strings.Contains(err.Error(), cuda.TuningRemedy) {

@@ -48,7 +48,7 @@ func (p testProgress) read(output string) (running string) {
 	return ""
 }
 
-// blame fails the test that was running at a crash. It says whether a restart would get further.
+// blame fails the test that was running at a crash. It returns whether a restart would get further.
 func (p testProgress) blame(name string) bool {
 	if name == "" || p.crashed[name] {
 		return false

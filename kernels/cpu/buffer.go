@@ -35,7 +35,7 @@ func row(buffer kernels.Buffer, i int) []float32 {
 	return s.values[buffer.Slice(i, i+1).First*s.stride:][:buffer.Width]
 }
 
-// describe hands a buffer to C, which trusts its shape.
+// describe converts a buffer for C, which does not check its shape.
 func describe(buffer kernels.Buffer, rows, width int) C.buffer {
 	expect(buffer.Rows == rows && buffer.Width == width, "a buffer has the wrong shape")
 	if rows == 0 {
@@ -49,9 +49,9 @@ func describe(buffer kernels.Buffer, rows, width int) C.buffer {
 	}
 }
 
-// expect stops a caller's bug in Go, where it can be recovered from, before it reaches C.
-func expect(condition bool, complaint string) {
+// expect turns a caller's bug into a Go panic, which can be recovered, before it can crash in C.
+func expect(condition bool, message string) {
 	if !condition {
-		panic("cpu: " + complaint)
+		panic("cpu: " + message)
 	}
 }

@@ -77,8 +77,8 @@ func newBackend(options Options, set instructionSet) (*backend, error) {
 	return &backend{set: set, threads: threads, pool: pool, onOperation: options.OnOperation}, nil
 }
 
-// kvPerThread bounds the default pool, which the prefix cache goes on to fill. A step that attends
-// to this much on each thread is slow already, so running streams have little use for more.
+// kvPerThread bounds the default KV pool, since the prefix cache fills whatever it is given. A step that
+// attends to this many bytes on each thread is already slow, so running requests have little use for more.
 const kvPerThread = 1 << 30
 
 func (b *backend) Device() kernels.Device {
@@ -101,7 +101,7 @@ func run[Job any](b *backend, kernel C.task_fn, job *Job, tasks int) {
 	C.pool_run(b.pool, kernel, unsafe.Pointer(job), C.int(tasks))
 }
 
-// pin keeps a slice where it is until the pinner lets go, and returns its address, or nil if empty.
+// pin pins a slice for C and returns its address, or nil if it is empty.
 func pin[As, T any](pinner *runtime.Pinner, items []T) *As {
 	if len(items) == 0 {
 		return nil

@@ -46,8 +46,8 @@ func describeNorm(norm kernels.Norm, width int) C.norm {
 	}
 }
 
-// bandBytes is how much packed input goes through all the weights before the next does. It stays in
-// a core's L2 cache, or near it, beside the weights in use and those being fetched.
+// bandBytes is the size of a band: packed input rows that are multiplied by all the weights before the next
+// rows are. A band roughly fits a core's L2 cache, beside the weights in use and those being prefetched.
 const bandBytes = 512 << 10
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
@@ -102,8 +102,8 @@ func (b *backend) planMatmul(out, in C.buffer, m *matrix, scratch []byte) C.line
 	}
 }
 
-// suitsQuarters leaves out a matrix with too few tasks to share evenly, or whose threads would finish
-// their runs before they had got up to speed.
+// suitsQuarters says whether a one-row matmul should read four parts of m at once: see QUARTERS in jobs.h.
+// That needs enough tasks to share evenly, and enough bytes for each thread to reach full bandwidth.
 func (b *backend) suitsQuarters(m *matrix) bool {
 	const tasksPerThread, bytesPerThread = 4, 1 << 18
 	panels := int(m.c.panel_count)

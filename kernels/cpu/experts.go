@@ -10,11 +10,11 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// experts has two matrices for each expert. The first holds its gate too.
+// experts has two matrices for each expert. up holds both the gate and up projections.
 type experts struct {
 	up, down []matrix
 	topK     int
-	matmuls  []C.linear_job // room for one for each, outside Go's heap
+	matmuls  []C.linear_job // one for each expert, outside Go's heap
 }
 
 func (e *experts) Bytes() int64 { return int64(len(e.up)) * (e.up[0].bytes + e.down[0].bytes) }
@@ -52,12 +52,13 @@ func (b *backend) LoadExperts(spec kernels.ExpertsSpec) (kernels.Experts, error)
 	return e, nil
 }
 
-// moeBatch is one use of some experts. Each of a row's choices has a slot, and slots are in order of expert.
+// moeBatch is the scratch memory of one MoE operation. Each pair of a row and a chosen expert has a slot,
+// and slots are sorted by expert.
 type moeBatch struct {
 	slots         []int32   // [row][choice]
 	routerWeights []float32 // [row][choice]
 	rows          []int32   // by slot
-	firsts        []int32   // by expert, its first slot; and then the end
+	firsts        []int32   // each expert's first slot, followed by the number of slots
 	// values has a row for each slot: the activations and, once those are packed, the outputs.
 	values []float32
 	stride int
@@ -156,7 +157,7 @@ func (x *moeBatch) buffer(first, end, width int) C.buffer {
 	return C.buffer{data: (*C.float)(&x.values[first*x.stride]), stride: C.size_t(x.stride), rows: C.int(end - first), width: C.int(width)}
 }
 
-// plan gives a matmul for each expert that has slots, into those slots' values.
+// plan returns a matmul for each expert that has slots. It writes to those slots' values.
 func (x *moeBatch) plan(b *backend, matrices []matrix, jobs []C.linear_job, input func(first, end int) (C.buffer, []int32)) []C.linear_job {
 	matmuls, packed := jobs[:0], x.packed
 	for i := range matrices {

@@ -1,13 +1,13 @@
 // Exact integer matmuls without a dot instruction for bytes. See integers.h for what they must do.
 //
-// vpmaddubsw multiplies bytes, but saturates at 16 bits. That is room enough for 4-bit weights.
+// vpmaddubsw multiplies bytes, but saturates at 16 bits. That is enough for 4-bit weights.
 // 8-bit weights go through vpmaddwd instead, as 16-bit words, at half the rate.
 #pragma once
 
-#include "fetch.h"
+#include "prefetch.h"
 
-// A word of two 8-bit weights meets the even input as it is, and one shift gives the odd weight,
-// whose input is lowered by 256 × the even one to make up.
+// A word holds two 8-bit weights, as even + 256 × odd. The even input multiplies the whole word. A shift
+// gives the odd weight, whose input is lowered by 256 × the even input to cancel the excess.
 #define I8_INPUT_BYTES 2
 #define HAS_QUARTERS 1
 
@@ -69,7 +69,7 @@ INLINE void add_chunk(ivec sums[][2], int rows, int panels, const char *left, si
   do {
     UNROLLED for (int half = 0; half < 2; half++, left += 8, right += 4 * PANEL) {
       UNROLLED for (int p = 0; p < panels; p++) {
-        if (panels == QUARTERS) fetch_beyond(right + p * panel_bytes);
+        if (panels == QUARTERS) prefetch_beyond(right + p * panel_bytes);
         add_two_steps(sums + p * rows, rows, left, row_bytes, right + p * panel_bytes, type);
       }
     }

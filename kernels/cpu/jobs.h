@@ -12,7 +12,7 @@ typedef struct {
   const char *key, *name;  // in PENSTOCK_CPU_ISA, and for people
   int lanes;               // floats in a vector
   int tile_rows;           // most rows that one pass over a panel multiplies
-  int wide_rows;           // and over two integer panels; at most half as many, and maybe none
+  int wide_rows;           // the same for two integer panels at once: at most half as many, or zero
   bool quarters;           // whether it has matmuls that span QUARTERS
   int i8_input_bytes;      // of an input that is packed for I8 weights
   task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, rotate_store, attend, merge, sample, peak;
@@ -37,8 +37,8 @@ enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_F8, TYPE_U4, TYPE_MX4, TYPES
 enum { ACTIVATION_IDENTITY, ACTIVATION_GELU, ACTIVATION_SWIGLU, ACTIVATION_CLAMPED };
 
 // Inputs that are packed together, and that share a scale when rounded to 8 bits. Real models have
-// a few huge activations, which coarsen their neighbours: 128 would double the error they cause.
-// A chunk never spans two groups of 4-bit weights, so the smallest groups, and MX4, take short ones.
+// a few outliers, which cost their chunk precision: chunks of 128 would double that error.
+// A chunk never spans two groups of 4-bit weights, so groups of 32, and MX4, use SHORT_CHUNK.
 enum { CHUNK = 64, SHORT_CHUNK = 32 };
 
 // E4M3 numbers are widened by moving their bits into half precision, which divides them by this.
@@ -87,7 +87,7 @@ typedef struct {
 } embed_job;
 
 typedef struct {
-  const float *weight, *bias;  // no weight is no norm
+  const float *weight, *bias;  // a NULL weight skips the norm
   float epsilon;
   bool centered;
 } norm;
@@ -105,8 +105,8 @@ typedef struct {
   int32_t correction;  // cancels what I8_FLIP or MX_OFFSET adds to the weights, or each unit of a zero point
 } chunk_scale;
 
-// A lone row's matmul waits on memory, and on its own sums. Both go faster when it takes a panel from
-// each quarter of the matrix at once.
+// A one-row matmul is bound by memory, and by the latency of its few accumulators. Taking a panel from
+// each quarter of the matrix at once helps with both, and does not change the arithmetic.
 enum { QUARTERS = 4 };
 
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
@@ -133,8 +133,8 @@ typedef struct {
 // A task for each row of out, which is a weighted sum of rows of in.
 typedef struct {
   buffer out, in;
-  const int32_t *rows;  // [row of out][term]
-  const float *weights;  // likewise
+  const int32_t *rows;   // [row of out][term]
+  const float *weights;  // [row of out][term]
   int terms;
 } sum_experts_job;
 
@@ -220,12 +220,12 @@ typedef struct {
   float *scratch;
 } sample_job;
 
-enum { PEAK_READ, PEAK_READ_FETCHING, PEAK_READ_FOUR, PEAK_READ_EIGHT, PEAK_READS, PEAK_INT8, PEAK_INT4, PEAK_FLOAT };
+enum { PEAK_READ, PEAK_READ_PREFETCHING, PEAK_READ_FOUR, PEAK_READ_EIGHT, PEAK_READS, PEAK_INT8, PEAK_INT4, PEAK_FLOAT };
 
 // A task for each thread.
 typedef struct {
   int loop;
-  int seed;  // zero, which the compiler can't know
+  int seed;  // always zero, but the compiler can't fold it
   const char *memory;
   size_t size;   // of a task: bytes in whole pages, or rounds of products
   double *work;  // each task's bytes or operations

@@ -19,7 +19,7 @@ import (
 type matrix struct {
 	c    C.matrix
 	rows int
-	// outputs is the width of a matmul, which is half the rows under SwiGLU.
+	// outputs is the width of a matmul's result, which is half the rows under SwiGLU.
 	outputs int
 	bytes   int64
 }
@@ -78,7 +78,7 @@ func (b *backend) readStrips(strips *errgroup.Group, m *matrix, spec kernels.Mat
 	}
 }
 
-// layOut gives a matrix that lacks only its memory.
+// layOut computes a matrix's layout and size. place then gives it its memory.
 func (b *backend) layOut(spec kernels.MatrixSpec) matrix {
 	panelWidth, stored := 2*int(b.set.lanes), spec.Parts[0]
 	m := matrix{rows: spec.Rows(), outputs: spec.Rows()}
@@ -162,7 +162,7 @@ func (b *backend) LoadVector(values []float32) (kernels.Vector, error) {
 	return vector(view[float32](memory)), nil
 }
 
-// address is nil for no vector.
+// address returns nil for a nil vector.
 func address(v kernels.Vector, length int) *C.float {
 	if v == nil {
 		return nil

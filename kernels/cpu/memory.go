@@ -15,14 +15,14 @@ const (
 	mappingSize = 64 << 20
 )
 
-// arena hands out zeroed memory outside Go's heap, where the collector neither scans it nor doubles
-// it. Memory becomes resident only once it is touched.
+// arena hands out zeroed memory outside Go's heap, so that the collector doesn't count it when it
+// decides how far the heap may grow. Memory becomes resident only once it is touched.
 type arena struct {
 	mappings [][]byte
 	free     []byte
 }
 
-// allocate returns size bytes that start on a cache line. A cache line more may be read after them.
+// allocate returns size bytes that start on a cache line. It is safe to read one line past their end.
 func (a *arena) allocate(size int) ([]byte, error) {
 	padded := roundUp(size, cacheLine)
 	if padded+cacheLine > len(a.free) {
@@ -55,7 +55,7 @@ type scratch struct {
 	memory []byte
 }
 
-// take returns at least size bytes, with anything in them.
+// take returns at least size bytes, which are not cleared.
 func (s *scratch) take(size int) (memory []byte, err error) {
 	if size > len(s.memory) {
 		s.memory = nil
@@ -72,7 +72,7 @@ func view[T any](memory []byte) []T {
 	return unsafe.Slice(start[T](memory), len(memory)/int(unsafe.Sizeof(*new(T))))
 }
 
-// carve takes room for n of T, in whole cache lines, from the front of memory.
+// carve cuts a slice of n items off the front of memory, and leaves the rest aligned to a cache line.
 func carve[T any](memory *[]byte, n int) []T {
 	size := n * int(unsafe.Sizeof(*new(T)))
 	items := view[T]((*memory)[:size])

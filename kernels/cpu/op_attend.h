@@ -108,10 +108,10 @@ static void list_pieces(block *b, const kv_layer *kv, int from, int to) {
   }
 }
 
-// Multiplies tiles of near equal height, each of which fetches its share of what the next piece will read.
+// Multiplies tiles of near equal height, each of which prefetches its share of what the next piece will read.
 INLINE void multiply_piece(query_matmul matmul, int queries, const char *next, int type) {
   int tiles = ceil_div(queries, TILE_ROWS), rows = queries / tiles, taller = queries % tiles;
-  matmul.ahead = (lookahead){next, FETCH_STEPS * PANEL * type_size(type) / tiles};
+  matmul.ahead = (lookahead){next, PREFETCH_STEPS * PANEL * type_size(type) / tiles};
   for (int t = 0; t < tiles; t++) query_matmuls[type][rows + (t < taller)](&matmul);
 }
 

@@ -1,7 +1,7 @@
 // Linear layers: pack the input rows into tiles, then multiply each tile by each panel.
 #pragma once
 
-#include "fetch.h"
+#include "prefetch.h"
 #include "op_pack.h"
 #include "tile.h"
 
@@ -25,7 +25,7 @@ INLINE input_tile tile_of(const linear_job *job, int index) {
   };
 }
 
-// Rounds a chunk of inputs, of which n exist, to 8 bits, for weights of the type.
+// Quantizes a chunk of inputs to 8 bits, laid out for weights of the type. Inputs from n on count as zeros.
 INLINE chunk_scale quantize_chunk(char *out, const float *in, int chunk, int n, int type) {
   vec x[CHUNK / LANES], magnitudes = {0}, sum = {0};
   UNROLLED for (int i = 0; i < chunk / LANES; i++) {
@@ -51,7 +51,7 @@ static void pack_input_task(const void *argument, int task, int thread) {
   for (int r = 0; r < tile.rows; r++) {
     const float *in = row_of(job->in, job->rows ? job->rows[tile.first + r] : tile.first + r);
     for (int n = job->in.width, chunk = r; n > 0; n -= size, in += size, chunk += tile.rows) {
-      fetch_range(in + job->in.stride, CHUNK * sizeof *in);
+      prefetch_range(in + job->in.stride, CHUNK * sizeof *in);
       char *out = tile.packed + chunk * size * input_size(type);
       if (!is_integer(type)) {
         UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store((float *)out + k, v_load_first(in + k, n - k, 0));
@@ -79,14 +79,14 @@ INLINE void float_matmul(vec *out, int rows, int panels, input_tile tile, const 
   if (panels == QUARTERS) {
     for (size_t k = 0, steps = CACHE_LINE / stride; k < depth; k += steps, panel += CACHE_LINE) {
       UNROLLED for (int p = 0; p < panels; p++) {
-        fetch_beyond(panel + p * panel_bytes);
+        prefetch_beyond(panel + p * panel_bytes);
         multiply_floats(sums + p, 1, inputs + k, 0, panel + p * panel_bytes, stride, type, steps, NULL);
       }
     }
   } else {
     for (size_t k = 0; k < depth; k += CHUNK) {
       for (size_t half = k; half < k + CHUNK; half += CHUNK / 2) {
-        fetch_stream(&ahead);
+        prefetch_stream(&ahead);
         multiply_floats(sums, rows, inputs + k * rows + (half - k), CHUNK, panel + half * stride, stride, type, CHUNK / 2, NULL);
       }
     }
@@ -102,14 +102,14 @@ INLINE vec weight_scales(const char *header, int vector, int type) {
 
 // Sums stay integers for a chunk, and are then scaled into out.
 INLINE void integer_matmul(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type,
-                            int chunk, stream ahead) {
+                           int chunk, stream ahead) {
   size_t depth = m->depth, panel_bytes = panel_gap(m, panels) * m->panel_bytes, within_group = m->group - 1;
   const char *header = panel;
   if (type == TYPE_MX4) panel += depth / chunk * PANEL;
   clear_vectors(out, panels * rows * 2);
   for (size_t k = 0; k < depth; k += chunk, tile.scales += rows, panel += chunk * PANEL / (is_nibbles(type) ? 2 : 1)) {
     __asm__ volatile("" ::: "memory");  // or GCC tries to keep out in registers too, and spills it
-    if (panels != QUARTERS) fetch_stream(&ahead);
+    if (panels != QUARTERS) prefetch_stream(&ahead);
     if (type == TYPE_U4 && (k & within_group) == 0) header = panel, panel += GROUP_HEADER * PANEL;
     ivec sums[TILE_ROWS][2];
     const char *inputs = tile.packed + k * rows * input_size(type), *zeros = type == TYPE_U4 ? header + ZERO_POINTS : NULL;
@@ -155,8 +155,8 @@ enum { SHORT_U4 = TYPES, MATMUL_KINDS };
 
 #define DEFINE_MATMUL(kind, rows, panels, call)                                                                       \
   static void matmul_##kind##_##rows##x##panels(vec *out, const input_tile *tile, const char *panel, const matrix *m, \
-                                                 stream ahead) {                                                       \
-    call;                                                                                                              \
+                                                stream ahead) {                                                       \
+    call;                                                                                                             \
   }
 #define LIST_MATMUL(kind, rows, panels, call) [panels - 1][rows][kind] = matmul_##kind##_##rows##x##panels,
 #define DEFINE_MATMULS(rows) EACH_MATMUL(DEFINE_MATMUL, rows, 1)
@@ -186,10 +186,10 @@ INLINE vec clamped_swiglu(vec gate, vec up, vec limit) {
 
 INLINE int outputs_per_panel(const matrix *m) { return is_gated(m) ? LANES : PANEL; }
 
-// Outputs land in lines far apart, which can arrive while the matmul runs.
-INLINE void fetch_outputs(const linear_job *job, input_tile tile, int panel) {
+// A tile's output rows lie far apart, so their cache lines are prefetched while the matmul runs.
+INLINE void prefetch_outputs(const linear_job *job, input_tile tile, int panel) {
   int width = outputs_per_panel(&job->m);
-  for (int r = 0; r < tile.rows; r++) fetch_range(row_of(job->out, tile.first + r) + panel * width, job->span * width * sizeof(float));
+  for (int r = 0; r < tile.rows; r++) prefetch_range(row_of(job->out, tile.first + r) + panel * width, job->span * width * sizeof(float));
 }
 
 // Applies the weights' scales, the bias and the activation, and stores the tile's outputs.
@@ -231,17 +231,17 @@ static void linear_task(const void *argument, int task, int thread) {
   int first = part_start(band, job->bands, job->tiles), tiles = part_start(band + 1, job->bands, job->tiles) - first;
   const char *weights = m->panels + panel * m->panel_bytes;
   size_t bytes = job->span * m->panel_bytes;
-  // A lone tile fetches just ahead of itself. Several tiles each fetch a share of the next task's weights.
+  // A single tile prefetches just ahead of what it reads. Several tiles each prefetch a share of the next task's weights.
   const char *upcoming = tiles > 1 ? weights + bytes : weights;
-  int fetches = m->depth / m->chunk * (is_integer(m->encoding) ? 1 : 2), step = ceil_div(bytes / fetches, tiles);
-  fetch_range(m->scales + panel * PANEL, job->span * PANEL * sizeof(float));
-  fetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
+  int prefetches = m->depth / m->chunk * (is_integer(m->encoding) ? 1 : 2), step = ceil_div(bytes / prefetches, tiles);
+  prefetch_range(m->scales + panel * PANEL, job->span * PANEL * sizeof(float));
+  prefetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
   for (int i = 0; i < tiles; i++) {
     input_tile tile = tile_of(job, first + i);
     matmul_fn matmul = matmul_for(m, tile.rows, job->span);
-    fetch_outputs(job, tile, panel);
+    prefetch_outputs(job, tile, panel);
     vec sums[2 * TILE_ROWS];
-    matmul(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * fetches * step, step, tiles > 1 && step <= FETCH_BYTES));
+    matmul(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * prefetches * step, step, tiles > 1 && step <= PREFETCH_BYTES));
     for (int p = 0; p < job->span; p++) tile_epilogue(job, sums + p * 2 * tile.rows, tile, panel + p);
   }
 }

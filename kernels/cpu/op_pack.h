@@ -107,7 +107,7 @@ INLINE float pack_u4(const matrix *m, int column, const char *row, const char *c
   return 1 / factor + not_finite;
 }
 
-// A scale becomes the exponent's bits of half itself, since the codes are read doubled.
+// The kernels read each code doubled, so each scale is halved, by lowering its exponent by one.
 INLINE float pack_mx4(const matrix *m, int column, const char *row, const char *codes) {
   int blocks = m->inputs / SHORT_CHUNK, place = column % PANEL;
   char *panel = m->panels + column / PANEL * m->panel_bytes;

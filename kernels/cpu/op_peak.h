@@ -1,19 +1,19 @@
 // Loops that do nothing but read or multiply, to find the most that the processor can do of each.
 #pragma once
 
-#include "fetch.h"
+#include "prefetch.h"
 
-// Loads in order, with the kernels' own fetching, or from several places at once: which is fastest
+// Loads in order, with the kernels' own prefetching, or from several places at once: which is fastest
 // depends on the processor.
-INLINE ivec read_memory(const char *start, size_t bytes, int places, bool fetching) {
+INLINE ivec read_memory(const char *start, size_t bytes, int places, bool prefetching) {
   ivec any = {0};
-  stream ahead = stream_from(start, FETCH_BYTES, false);
-  for (size_t i = 0; i < bytes / places; i += FETCH_BYTES / places) {
-    if (fetching) fetch_stream(&ahead);
+  stream ahead = stream_from(start, PREFETCH_BYTES, false);
+  for (size_t i = 0; i < bytes / places; i += PREFETCH_BYTES / places) {
+    if (prefetching) prefetch_stream(&ahead);
     UNROLLED for (int place = 0; place < places; place++) {
       const char *from = start + place * (bytes / places) + i;
-      if (places > 1) fetch_range(from + FETCH_BYTES, FETCH_BYTES / places);
-      UNROLLED for (int k = 0; k < FETCH_BYTES / places; k += CACHE_LINE) any |= (ivec)v_load(from + k);
+      if (places > 1) prefetch_range(from + PREFETCH_BYTES, PREFETCH_BYTES / places);
+      UNROLLED for (int k = 0; k < PREFETCH_BYTES / places; k += CACHE_LINE) any |= (ivec)v_load(from + k);
     }
   }
   return any;
@@ -42,7 +42,7 @@ static void peak_task(const void *argument, int task, int thread) {
   double work = job->size;
   switch (job->loop) {
     case PEAK_READ: result = read_memory(memory, job->size, 1, false); break;
-    case PEAK_READ_FETCHING: result = read_memory(memory, job->size, 1, true); break;
+    case PEAK_READ_PREFETCHING: result = read_memory(memory, job->size, 1, true); break;
     case PEAK_READ_FOUR: result = read_memory(memory, job->size, 4, false); break;
     case PEAK_READ_EIGHT: result = read_memory(memory, job->size, 8, false); break;
     case PEAK_INT8: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_I8); break;

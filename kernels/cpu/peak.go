@@ -4,7 +4,7 @@ package cpu
 import "C"
 
 import (
-	"cmp"
+	"errors"
 	"runtime"
 	"time"
 )
@@ -27,7 +27,7 @@ func MeasurePeak(options Options) (Peak, error) {
 	// Far more than any cache holds, unless that would get a small container killed.
 	bytes := max(min(1<<30, b.Device().FreeMemory/2), 16<<20)
 	peak, err := b.measurePeak(int(bytes), 1<<20)
-	return peak, cmp.Or(err, b.Close())
+	return peak, errors.Join(err, b.Close())
 }
 
 func (b *backend) measurePeak(bytes, rounds int) (peak Peak, err error) {
@@ -41,7 +41,7 @@ func (b *backend) measurePeak(bytes, rounds int) (peak Peak, err error) {
 	}
 	// An odd number of pages, so that places which are read together fall in different cache sets.
 	share := ((bytes/b.threads/page - 1) | 1) * page
-	// The loops take turns, so that a busy moment spoils no one of them.
+	// The loops take turns, so that a burst of other load cannot spoil every run of one of them.
 	const turns = 5
 	for range turns {
 		for loop := range C.int(C.PEAK_READS) {
@@ -54,7 +54,7 @@ func (b *backend) measurePeak(bytes, rounds int) (peak Peak, err error) {
 	return peak, nil
 }
 
-// rate runs a loop once on each thread, and gives their work a second.
+// rate runs a loop once on each thread, and returns their total work per second.
 func (b *backend) rate(job C.peak_job) float64 {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()

@@ -1,4 +1,5 @@
-// A persistent pool of threads that run the tasks of one job at a time.
+// A persistent pool of threads that run the tasks of one job at a time. They are system threads, not
+// goroutines, and yield while they wait, so the server still gets a core on a small machine.
 #pragma once
 
 // A task function does one independent part of a job. Thread is below the pool's size, and picks

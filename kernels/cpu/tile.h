@@ -2,10 +2,10 @@
 // Callers pass constant heights, types and row strides, so that each case compiles to its own loop.
 #pragma once
 
-#include "fetch.h"
+#include "prefetch.h"
 
 // Steps that pass one cache line of half-precision panels.
-enum { FETCH_STEPS = CACHE_LINE / 2 / PANEL };
+enum { PREFETCH_STEPS = CACHE_LINE / 2 / PANEL };
 
 INLINE void multiply_step(vec sums[][2], int rows, const float *left, size_t left_stride, const char *right, int type) {
   vec first, second;
@@ -29,13 +29,13 @@ INLINE void multiply_step(vec sums[][2], int rows, const float *left, size_t lef
   }
 }
 
-// Adds left[rows][depth] × right[depth][PANEL] to sums. Unless ahead is NULL, every FETCH_STEPS fetch a line.
+// Adds left[rows][depth] × right[depth][PANEL] to sums. Unless ahead is NULL, every PREFETCH_STEPS prefetch a line.
 INLINE void multiply_floats(vec sums[][2], int rows, const float *left, size_t left_stride, const char *right,
                             size_t right_stride, int type, int depth, lookahead *ahead) {
   int k = 0;
-  _Pragma("GCC unroll 4") for (; k + FETCH_STEPS <= depth; k += FETCH_STEPS) {
-    if (ahead) fetch_line(ahead);
-    _Pragma("GCC unroll 4") for (int i = 0; i < FETCH_STEPS; i++, right += right_stride) {
+  _Pragma("GCC unroll 4") for (; k + PREFETCH_STEPS <= depth; k += PREFETCH_STEPS) {
+    if (ahead) prefetch_line(ahead);
+    _Pragma("GCC unroll 4") for (int i = 0; i < PREFETCH_STEPS; i++, right += right_stride) {
       multiply_step(sums, rows, left + k + i, left_stride, right, type);
     }
   }

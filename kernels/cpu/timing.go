@@ -7,7 +7,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Operation is one operation of a step, and for matmuls and attention the least work that it had to do.
+// Operation is one operation of a step, and for matmuls and attention the minimum traffic and arithmetic that it needed.
 type Operation struct {
 	Name string // a matmul's has its shape: "linear 576×3072"
 	// Decode says that every branch of the step had one row.

@@ -42,4 +42,4 @@ void choose_grids(grid *out, const float *in, const float *importance, int n, in
 
 // Adds factor × A × B to C, which is m × n. Element (i, j) of A is at a[i × a_down + j × a_across].
 void add_matmul(float *c, size_t c_down, const float *a, size_t a_down, size_t a_across,
-                 const float *b, size_t b_down, int m, int n, int depth, float factor);
+                const float *b, size_t b_down, int m, int n, int depth, float factor);

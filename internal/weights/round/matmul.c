@@ -22,7 +22,7 @@ INLINE void add_tile(float *c, size_t c_down, const float *a, const float *b, in
 }
 
 VECTORISED void add_matmul(float *c, size_t c_down, const float *a, size_t a_down, size_t a_across,
-                            const float *b, size_t b_down, int m, int n, int depth, float factor) {
+                           const float *b, size_t b_down, int m, int n, int depth, float factor) {
   _Alignas(64) float a_block[BLOCK_DEPTH][BLOCK_ROWS], b_block[BLOCK_DEPTH][TILE_COLS];
   for (int top = 0; top < m; top += BLOCK_ROWS) {
     for (int front = 0; front < depth; front += BLOCK_DEPTH) {

@@ -1,9 +1,9 @@
-// Rounds a matmul's inputs to 8 bits, in the kernel that makes them wherever that can be done.
+// Quantizes a matmul's inputs to 8-bit codes and their scales. The kernel that produces the inputs does this, if it can.
 #pragma once
 #include "reduce.cuh"
 
 // Codes lie in the order of ByteWeights. FP8 has a scale for each token, and int8 a table of
-// [group][token], padded like any row. A kernel that can write codes takes the first three of these
+// [group][token], padded like any row. A kernel that can write codes takes the first three fields
 // as its last arguments.
 struct Codes {
   u8* codes;  // null if none are wanted
@@ -12,7 +12,7 @@ struct Codes {
   int tokens = gridDim.x;
 
   // The whole block calls this, each thread with the largest of its share of a token's row.
-  INLINE float row_factor(u32 largest_bits, int token) const { return group_shift ? 0 : fit_row(largest_bits, MAX_E4M3, scales + token); }
+  INLINE float row_factor(u32 largest_bits, int token) const { return group_shift ? 0 : scale_row(largest_bits, MAX_E4M3, scales + token); }
 
   // The whole warp calls these, with successive columns in BF16 from the start of a group. Columns from stride on must be zeros.
   INLINE void store(uint4 packed, float row_factor, int token, int column, int stride) const {
@@ -33,14 +33,14 @@ struct Codes {
     interleave(eight_codes(x, code), token, column, stride);
   }
 
-  // Two lanes mix their codes, and each stores half.
+  // Two neighbouring lanes interleave their codes, and each stores half.
   INLINE void interleave(uint2 own, i64 token, int column, int stride) const {
     const bool odd = threadIdx.x % 2;
     const u32 other = __shfl_xor_sync(ALL_LANES, odd ? own.x : own.y, 1), first = odd ? other : own.x, second = odd ? own.y : other;
     if (column < stride) *(uint2*)(codes + token * stride + column) = {__byte_perm(first, second, 0x5140), __byte_perm(first, second, 0x7362)};
   }
 
-  // Rounds the block's row, of which source gives eight numbers from a column on. Until the row's
+  // Quantizes the block's row. source(column) gives eight of its numbers. Until the row's
   // scale is known, HELD of them wait in shared memory, and any more in spare.
   template <int HELD, class Source> INLINE void store_row(int stride, bf16* spare, Source source) const {
     __shared__ uint4 held[HELD / 8];

@@ -27,10 +27,10 @@ KERNEL(128) unpack_int4(uint4* __restrict__ out, const uint4* __restrict__ weigh
   }
 }
 
-// Takes a token for each blockIdx.x. The sums may lie in out, unless they are gated. Given
-// codes, a block takes a whole row, and writes only those.
+// blockIdx.x is the token. sums may be the same memory as out, except under SwiGLU. If codes is not
+// null, one block takes the whole row, and its result is the codes rather than out.
 KERNEL(512) matmul_epilogue(bf16* out, int out_stride, const float* scales, const float* token_scales, const float* bias, int activation,
-                           const bf16* sums, int features, u8* codes, float* code_scales, int codes_shift) {
+                            const bf16* sums, int features, u8* codes, float* code_scales, int codes_shift) {
   const Scaling scaling{scales, token_scales, bias};
   const auto scaled = [&](int feature) {
     return feature < features ? scaling(load(sums + i64(blockIdx.x) * features + feature), blockIdx.x, feature) : Eight{};

@@ -1,4 +1,4 @@
-// What follows a matmul: the scales, the bias and the activation.
+// The epilogue of a matmul: the scales, the bias and the activation.
 #pragma once
 #include "numbers.cuh"
 
@@ -9,7 +9,7 @@ enum Store { AS_BF16, AS_FLOAT, ADDED_TO_FLOAT };
 
 INLINE float times_sigmoid(float x, float of) { return __fdividef(x, 1 + fast_exp2(-LOG2_E * of)); }
 
-// Turns a token's raw matmuls with eight consecutive rows of weights into true ones.
+// Applies the scales and the bias to a token's sums for eight consecutive features.
 struct Scaling {
   const float *scales, *token_scales, *bias;  // each may be null
 
@@ -21,7 +21,7 @@ struct Scaling {
   }
 };
 
-// Each gate's row is followed by its partner's.
+// Gate and up features alternate.
 INLINE float4 swiglu(const Eight& x) {
   const auto gated = [&](int i) { return times_sigmoid(x[i], x[i]) * x[i + 1]; };
   return {gated(0), gated(2), gated(4), gated(6)};
@@ -39,7 +39,7 @@ struct Epilogue {
   Scaling scaling;
   int activation;
 
-  // Takes one token's matmuls with eight consecutive rows of weights.
+  // Takes one token's sums for eight consecutive features.
   INLINE void operator()(Eight x, i64 token, int feature) const {
     x = scaling(x, token, feature);
     if (activation == SWIGLU) return store_four(swiglu(x), token * out_stride + feature / 2);

@@ -1,10 +1,10 @@
-// One projection of all the experts. A block takes a tile of features for one run of an expert's
+// A grouped matmul: one projection of all the experts. A block takes a tile of features for one run of an expert's
 // choices, so an expert's weights are read once for each run, and not at all if it has none.
 #pragma once
 #include "linear.cuh"
 #include "routing.cuh"
 
-// What follows the matmul, for one expert. A gate's row is followed by its partner's.
+// The epilogue for one expert. Gate and up features alternate.
 struct ExpertEpilogue {
   bf16* out;
   const u32* choices;
@@ -40,23 +40,23 @@ template <int LEAST, int MOST, class Body> INLINE void with_narrowest(int tokens
   body(Width<LEAST>());
 }
 
-// Only a kernel with a single width may split its inputs. The grid has room for the most runs there could be.
-#define DEFINE_EXPERTS(format, Weights, LEAST, MOST, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB)                       \
-  KERNEL(128 * TOKEN_WARPS, TOKEN_WARPS == 1 ? 3 : 1) experts_##format##_##MOST##x##FEATURES(                        \
-      const Routing* routing, const u32* lists, int rows, bf16* out, const float* scales, const float* bias,         \
-      int gated, float limit, const bf16* in, u32 choices_per_input, const u8* weights, i64 expert_bytes,            \
-      int features, int inputs, float4* partials, u32* arrivals) {                                                   \
-    const u32 tiles = (features + FEATURES - 1) / FEATURES, tile = blockIdx.x % tiles;                               \
-    if (blockIdx.x / tiles >= routing->run_count) return;                                                            \
-    const Run run = routing->runs()[blockIdx.x / tiles];                                                             \
-    const int tokens = min(routing->list_lengths[run.expert] - run.first, MOST), first = run.expert * features;      \
-    const u32* choices = lists + run.expert * rows + run.first;                                                      \
-    const Matrix matrix{weights + run.expert * expert_bytes, nullptr, 0, features, inputs};                          \
-    const ExpertEpilogue epilogue{out, choices, scales ? scales + first : nullptr, bias + first, features, gated, limit};\
-    with_narrowest<LEAST, MOST>(tokens, [&](auto width) {                                                            \
-      Matmul<Weights, width.TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> matmul(                              \
-          matrix, tokens, 0, tile * FEATURES);                                                                       \
-      matmul.template accumulate<ListReader>(ListedRows{in, choices, choices_per_input});                           \
-      if (LEAST < MOST || gridDim.y == 1 || matmul.gather_splits(partials, arrivals)) matmul.write(epilogue);        \
-    });                                                                                                              \
+// Only a kernel with a single width may split its inputs. The grid covers the most runs there could be.
+#define DEFINE_EXPERTS(format, Weights, LEAST, MOST, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB)                            \
+  KERNEL(128 * TOKEN_WARPS, TOKEN_WARPS == 1 ? 3 : 1) experts_##format##_##MOST##x##FEATURES(                             \
+      const Routing* routing, const u32* lists, int rows, bf16* out, const float* scales, const float* bias,              \
+      int gated, float limit, const bf16* in, u32 choices_per_input, const u8* weights, i64 expert_bytes,                 \
+      int features, int inputs, float4* partials, u32* arrivals) {                                                        \
+    const u32 tiles = (features + FEATURES - 1) / FEATURES, tile = blockIdx.x % tiles;                                    \
+    if (blockIdx.x / tiles >= routing->run_count) return;                                                                 \
+    const Run run = routing->runs()[blockIdx.x / tiles];                                                                  \
+    const int tokens = min(routing->list_lengths[run.expert] - run.first, MOST), first = run.expert * features;           \
+    const u32* choices = lists + run.expert * rows + run.first;                                                           \
+    const Matrix matrix{weights + run.expert * expert_bytes, nullptr, 0, features, inputs};                               \
+    const ExpertEpilogue epilogue{out, choices, scales ? scales + first : nullptr, bias + first, features, gated, limit}; \
+    with_narrowest<LEAST, MOST>(tokens, [&](auto width) {                                                                 \
+      Matmul<Weights, width.TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> matmul(                                     \
+          matrix, tokens, 0, tile * FEATURES);                                                                            \
+      matmul.template accumulate<ListReader>(ListedRows{in, choices, choices_per_input});                                 \
+      if (LEAST < MOST || gridDim.y == 1 || matmul.reduce_split_k(partials, arrivals)) matmul.write(epilogue);            \
+    });                                                                                                                   \
   }

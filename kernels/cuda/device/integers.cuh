@@ -4,16 +4,16 @@
 // A warp holds its weights for one group of inputs and takes the tokens eight at a time, so the
 // group's integer sums are scaled as soon as they are made, and need no registers of their own.
 #pragma once
+#include "accumulators.cuh"
 #include "codes.cuh"
 #include "epilogue.cuh"
 #include "readers.cuh"
-#include "sums.cuh"
 
 // GROUP is the columns that are summed as integers: those that share a scale in 4-bit weights, or in
 // the inputs of 8-bit ones, whose own scales are applied at the end.
 template <int BITS, int GROUP, int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS, int SHARED_KIB>
-class IntegerMatmul : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS> {
-  using Base = Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS>;
+class IntegerMatmul : public Accumulators<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS> {
+  using Base = Accumulators<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS>;
   using Base::THREADS, Base::M, Base::N, Base::lane, Base::warp_feature, Base::warp_token;
   static constexpr int DEPTH = 128, INPUT_GROUP = BITS == 4 ? DEPTH : GROUP, STEPS = GROUP / 32;
   using WeightTile = Tile<FEATURES, DEPTH * BITS / 8>;
@@ -97,7 +97,7 @@ class IntegerMatmul : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS> 
   INLINE IntegerMatmul(int tokens, int features, int first_token, int first_feature) : Base{tokens, features, first_token, first_feature} {}
 
   INLINE void accumulate(const Matrix& m, const u8* in, const float* in_scales) {
-    const Split split((m.inputs + DEPTH - 1) / DEPTH);
+    const SplitK split((m.inputs + DEPTH - 1) / DEPTH);
     TileReader<WeightTile, THREADS> weights(m.weights, m.features, m.inputs / 8 * BITS, this->first_feature, split.first);
     TileReader<TokenTile, THREADS> inputs(in, this->tokens, m.inputs, this->first_token, split.first);
     WeightTable groups(m.groups, m.features, m.inputs, log2_of(GROUP), this->first_feature, split.first);
@@ -122,8 +122,8 @@ class IntegerMatmul : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS> 
     await_copies<0>();  // frees the ring for what follows
   }
 
-  // Rounds what the block has just written, for the next matmul. It must be a multiple of 128 columns.
-  INLINE void round_results(const Codes& codes, const bf16* out, int stride, int features_per_output) const {
+  // Quantizes what the block has just written, for the next matmul. It must be a multiple of 128 columns.
+  INLINE void quantize_results(const Codes& codes, const bf16* out, int stride, int features_per_output) const {
     constexpr int LANES = DEPTH / 8, PASS_TOKENS = THREADS / LANES, PASSES = TOKENS / PASS_TOKENS;
     const int token = this->first_token + threadIdx.x / LANES, end = (this->first_feature + FEATURES) / features_per_output;
     const auto columns_of = [&](int pass) { return token + pass * PASS_TOKENS < this->tokens ? stride : 0; };
@@ -145,15 +145,15 @@ class IntegerMatmul : public Sums<TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS> 
       void* out, int out_stride, int how, const float* scales, const float* in_scales, const float* bias,            \
       int activation, const u8* in, const void* weights, const u32* groups, int group_shift, int tokens,             \
       int features, int inputs, float4* partials, u32* arrivals, u8* codes, float* code_scales, int codes_shift) {   \
-    const uint2 tile = place_in_band((tokens + TOKENS - 1) / TOKENS, (features + FEATURES - 1) / FEATURES);          \
-    IntegerMatmul<BITS, GROUP, TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS, SHARED_KIB> matmul(                   \
+    const uint2 tile = swizzle_tiles((tokens + TOKENS - 1) / TOKENS, (features + FEATURES - 1) / FEATURES);          \
+    IntegerMatmul<BITS, GROUP, TOKENS, FEATURES, FEATURE_WARPS, TOKEN_WARPS, SHARED_KIB> matmul(                     \
         tokens, features, tile.x * TOKENS, tile.y * FEATURES);                                                       \
-    matmul.accumulate({weights, groups, group_shift, features, inputs}, in, in_scales);                             \
-    if (gridDim.y > 1 && !matmul.gather_splits(partials, arrivals)) return;                                         \
-    matmul.write(Epilogue{out, out_stride, how, {scales, nullptr, bias}, activation});                                \
+    matmul.accumulate({weights, groups, group_shift, features, inputs}, in, in_scales);                              \
+    if (gridDim.y > 1 && !matmul.reduce_split_k(partials, arrivals)) return;                                         \
+    matmul.write(Epilogue{out, out_stride, how, {scales, nullptr, bias}, activation});                               \
     if (TOKENS == 128 && codes) {                                                                                    \
       const Codes rounded{codes, code_scales, codes_shift, tokens};                                                  \
-      matmul.round_results(rounded, (bf16*)out, out_stride, activation == SWIGLU ? 2 : 1);                          \
+      matmul.quantize_results(rounded, (bf16*)out, out_stride, activation == SWIGLU ? 2 : 1);                        \
     }                                                                                                                \
   }
 

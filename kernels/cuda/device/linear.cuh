@@ -3,13 +3,13 @@
 // The weights are the 16-row operand and the tokens the 8-row one, so a batch of seven wastes
 // little. A block computes one tile of features × tokens, through a ring of stages in shared memory.
 #pragma once
+#include "accumulators.cuh"
 #include "epilogue.cuh"
 #include "readers.cuh"
-#include "sums.cuh"
 
 template <class Weights, int TOKENS, int FEATURES, int DEPTH, int TOKEN_WARPS, int SHARED_KIB>
-class Matmul : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
-  using Base = Sums<TOKENS, FEATURES, 4, TOKEN_WARPS>;
+class Matmul : public Accumulators<TOKENS, FEATURES, 4, TOKEN_WARPS> {
+  using Base = Accumulators<TOKENS, FEATURES, 4, TOKEN_WARPS>;
   using Base::THREADS, Base::M, Base::N, Base::lane, Base::warp_feature, Base::warp_token;
   using Input = typename Weights::Input;
   using WeightTiles = WeightReader<Weights, FEATURES, DEPTH, THREADS>;
@@ -48,7 +48,7 @@ class Matmul : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
       : Base{tokens, matrix.features, first_token, first_feature}, matrix(matrix) {}
 
   template <template <class, int> class TokenReader, class Rows> INLINE void accumulate(const Rows& in) {
-    const Split split((matrix.inputs + DEPTH - 1) / DEPTH);
+    const SplitK split((matrix.inputs + DEPTH - 1) / DEPTH);
     const int tiles = split.count;
     WeightTiles weight_reader(matrix, this->first_feature, split.first);
     TokenReader<TokenTile, THREADS> token_reader(in, this->tokens, matrix.inputs * sizeof(Input), this->first_token, split.first);
@@ -91,12 +91,12 @@ class Matmul : public Sums<TOKENS, FEATURES, 4, TOKEN_WARPS> {
       void* out, int out_stride, int how, const float* scales, const float* token_scales, const float* bias,         \
       int activation, const void* in, const void* weights, const u32* groups, int group_shift, int tokens,           \
       int features, int inputs, float4* partials, u32* arrivals) {                                                   \
-    const uint2 tile = place_in_band((tokens + TOKENS - 1) / TOKENS, (features + FEATURES - 1) / FEATURES);          \
-    Matmul<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> matmul(                                      \
+    const uint2 tile = swizzle_tiles((tokens + TOKENS - 1) / TOKENS, (features + FEATURES - 1) / FEATURES);          \
+    Matmul<Weights, TOKENS, FEATURES, DEPTH, TOKEN_WARPS, SHARED_KIB> matmul(                                        \
         {weights, groups, group_shift, features, inputs}, tokens, tile.x * TOKENS, tile.y * FEATURES);               \
-    matmul.accumulate<TileReader>(in);                                                                              \
-    if (gridDim.y == 1 || matmul.gather_splits(partials, arrivals)) {                                               \
-      matmul.write(Epilogue{out, out_stride, how, {scales, token_scales, bias}, activation});                         \
+    matmul.accumulate<TileReader>(in);                                                                               \
+    if (gridDim.y == 1 || matmul.reduce_split_k(partials, arrivals)) {                                               \
+      matmul.write(Epilogue{out, out_stride, how, {scales, token_scales, bias}, activation});                        \
     }                                                                                                                \
   }
 

@@ -1,5 +1,5 @@
 // Adds to the residual and normalises the sum. A block keeps its row in registers, 16 numbers to a
-// thread, so memory is crossed once. It can scale the matmul before it, and round for the one after.
+// thread, so memory is crossed once. It can also scale the previous matmul's output, and quantize the next one's input.
 #include "codes.cuh"
 #include "epilogue.cuh"
 

@@ -17,7 +17,7 @@ struct StoredRow {
   }
 };
 
-// Rows go row_step apart, which interleaves a gate with its partner. What rounding takes off goes
+// Rows go row_step apart, which interleaves gate and up. The rounding error goes
 // to remainder, unless that is null.
 KERNEL(128) pack_bf16(bf16* out, int stride, int row_step, const void* strip, int type, int columns, bf16* remainder) {
   const StoredRow stored{strip, type, columns};
@@ -36,7 +36,7 @@ KERNEL(128) pack_int8(u8* out, int stride, int row_step, const void* strip, int 
   const i64 row = i64(blockIdx.x) * row_step;
   u32 largest = 0;
   for (int column = 8 * threadIdx.x; column < stride; column += 8 * blockDim.x) largest = max(largest, stored(column).largest_bits());
-  const float factor = fit_row(largest, 127, scales + row);
+  const float factor = scale_row(largest, 127, scales + row);
 
   for (int column = 16 * threadIdx.x; column < stride; column += 16 * blockDim.x) {
     const Eight x[] = {stored(column), stored(column + 8)};

@@ -1,5 +1,5 @@
 // What timing needs: random operands, and the most that the device can read and multiply.
-// Zeros would flatter it, since they draw less power and so let the clock run faster.
+// Zeros would overstate it, since they draw less power and so let the clock run faster.
 #include "tiles.cuh"
 
 INLINE u32 scramble(u32 x) {

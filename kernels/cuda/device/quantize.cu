@@ -1,4 +1,4 @@
-// Rounds a matmul's inputs, where the kernel that made them could not.
+// Quantizes a matmul's inputs, where that could not be fused into the kernel that produced them.
 #include "codes.cuh"
 
 KERNEL(512) quantize_inputs(bf16* in, int stride, u8* codes, float* code_scales, int codes_shift) {

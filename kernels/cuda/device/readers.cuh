@@ -30,7 +30,7 @@ template <class T, int THREADS> class TileReader {
   }
 };
 
-// Rows that a list picks. Each entry is a row's number times the divisor, plus something less.
+// Rows that a list picks. An entry's row is the entry divided by the divisor, rounded down.
 struct ListedRows {
   const void* matrix;
   const u32* list;

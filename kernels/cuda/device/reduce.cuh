@@ -28,9 +28,9 @@ template <class T, class Op> INLINE T reduce_block(T x, Op op) {
   return reduce_lanes(lane < blockDim.x / 32 ? by_warp[lane] : T(0), op);
 }
 
-// Scales a block's row so that its largest magnitude becomes limit. It stores the scale that undoes
-// this, which shows any NaN, and gives the factor.
-INLINE float fit_row(u32 largest_bits, float limit, float* scale) {
+// Scales a block's row so that its largest magnitude becomes limit. It returns that factor, and stores its
+// inverse, which is NaN if the row has one.
+INLINE float scale_row(u32 largest_bits, float limit, float* scale) {
   const float largest = __uint_as_float(reduce_block(largest_bits, Largest()));
   if (threadIdx.x == 0) *scale = largest / limit;
   return largest == 0 ? 0 : limit / largest;

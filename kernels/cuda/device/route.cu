@@ -1,5 +1,5 @@
-// What comes before and after the experts' matmuls. Only the first *real_rows rows take part, unless
-// that is null: the others pad the step.
+// The top-k routing before the experts' matmuls, and the weighted sum after them. If real_rows is not
+// null, rows from *real_rows on are padding, and are skipped.
 #include "reduce.cuh"
 #include "routing.cuh"
 

@@ -8,7 +8,7 @@
 
 constexpr int MAX_EXPERTS = 512;
 
-// Each list has room for every row, and first counts from the start of the expert's own.
+// A run starts at index first of its expert's list. Each list is long enough for every row.
 struct alignas(8) Run { int expert, first; };
 
 // The counts are zero between one MoE layer and the next. experts.go knows their places.

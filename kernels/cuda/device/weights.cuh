@@ -40,7 +40,7 @@ struct PackedWeights {
   static INLINE void load(Loaded& w, u32 row) { load_matrices(w.upper, w.lower, row); }
 };
 
-// Each row has a scale, which is applied to the matmul. Within 16 columns, word t holds columns
+// Each row has a scale, which the epilogue applies. Within 16 columns, word t holds columns
 // 2t, 2t + 8, 2t + 1 and 2t + 9: what one lane needs, in the order that is cheapest to unpack.
 // In 8-bit arithmetic they go to the tensor cores as they are, and the inputs take the same order.
 template <class Code> struct ByteWeights : PackedWeights {
@@ -123,7 +123,7 @@ struct Int4Weights : NibbleWeights<Int4Weights> {
 // An E2M1 code becomes a BF16, 2^-126 times as large, when its sign is put at bit 15 and its other
 // bits at 6 to 8. The bits are dealt so that a shift does that for three codes of four, and an
 // integer product for the last. One multiplication then applies the block's scale and undoes the
-// 2^-126. That has room for scales up to 2; a row with larger ones leaves a factor for its matmul.
+// 2^-126. That fits scales up to 2; a row with larger ones leaves a factor for the epilogue.
 struct Mxfp4Weights : NibbleWeights<Mxfp4Weights> {
   struct Block {
     uint4 codes[16];

@@ -11,14 +11,14 @@ import (
 	"fmt"
 )
 
-// mostAlgorithms is how far down the heuristic's list a Choice can reach.
-const mostAlgorithms = 4
+// maxAlgorithms is how far down the heuristic's list a Choice can reach.
+const maxAlgorithms = 4
 
 // ErrNoAlgorithm says that the library works, but can't multiply matrices of some shape.
 var ErrNoAlgorithm = errors.New("cuBLASLt has no algorithm for it")
 
-// Choice names the Index'th algorithm that the heuristic lists for a shape if it has Rows rows, so that one timing
-// can serve a range of rows. The zero Choice is the first for the shape itself.
+// Choice names an algorithm by its Index in the heuristic's list for the same shape at Rows rows, so that one
+// timing can serve a range of rows. The zero Choice is the first for the shape itself.
 type Choice struct{ Rows, Index int }
 
 // listing is the heuristic's answer for a shape: its algorithms, best first, or an ErrNoAlgorithm.
@@ -53,8 +53,11 @@ func (l *Library) choose(shape Shape, d description, choice Choice) (C.algorithm
 		}
 	}
 	own, err := l.list(shape)
-	if err := cmp.Or(err, own.none); err != nil {
+	if err != nil {
 		return C.algorithm{}, err
+	}
+	if own.none != nil {
+		return C.algorithm{}, own.none
 	}
 	return own.algorithms[0], nil
 }
@@ -88,9 +91,9 @@ func (l *Library) list(shape Shape) (listing, error) {
 }
 
 func (l *Library) ask(d description) (listed listing, err error) {
-	var results [mostAlgorithms]C.heuristic_result
+	var results [maxAlgorithms]C.heuristic_result
 	var found C.int
-	status := C.get_heuristic(l.heuristic, l.handle, d.operation, d.weights, d.in, d.out, l.preference, mostAlgorithms, &results[0], &found)
+	status := C.get_heuristic(l.heuristic, l.handle, d.operation, d.weights, d.in, d.out, l.preference, maxAlgorithms, &results[0], &found)
 	if err := l.check("choose an algorithm", status); status == C.CUBLAS_STATUS_NOT_SUPPORTED {
 		return listing{none: fmt.Errorf("%w: %w", ErrNoAlgorithm, err)}, nil
 	} else if err != nil {

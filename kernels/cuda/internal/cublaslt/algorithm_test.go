@@ -43,7 +43,7 @@ func TestAChoiceRunsItsAlgorithmOrTheShapesFirst(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			r := newRig(t, withRows(c.rows))
 			r.choice = c.choice
-			for wrong := 1; wrong <= mostAlgorithms; wrong++ {
+			for wrong := 1; wrong <= maxAlgorithms; wrong++ {
 				t.Cleanup(libcuda.Inject(libcuda.Faults{WrongAlgorithm: wrong}))
 				r.ok(r.run())
 				if correct := r.correct(); correct == (wrong == c.want) {

@@ -22,7 +22,7 @@ type Shape struct {
 	FP8 bool
 }
 
-// Matmul is a matmul of one shape, with its algorithm chosen.
+// Matmul is a shape with its algorithm chosen, ready to run.
 type Matmul struct {
 	description
 	library   *Library

@@ -1,4 +1,4 @@
-// A block's share of a matmul: a tile of features × tokens in its warps' registers, and its way out.
+// A block's accumulators: a tile of features × tokens in its warps' registers, its split-K reduction and its output.
 #pragma once
 #include "tiles.cuh"
 
@@ -8,7 +8,7 @@ template <int COUNT, class Body> INLINE void unrolled(Body body) {
   body(COUNT - 1);
 }
 
-template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct Sums {
+template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct Accumulators {
   static constexpr int THREADS = 32 * FEATURE_WARPS * TOKEN_WARPS;
   static constexpr int WARP_FEATURES = FEATURES / FEATURE_WARPS, WARP_TOKENS = TOKENS / TOKEN_WARPS;
   static constexpr int M = WARP_FEATURES / 16, N = WARP_TOKENS / 8;
@@ -20,9 +20,9 @@ template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct S
 
   INLINE bool has_tokens(int n) const { return 8 * n < tokens - first_token - warp_token; }
 
-  // Every split leaves its sums in memory. The last to arrive adds them all, in their own order
-  // rather than that of arrival, and it alone returns true.
-  INLINE bool gather_splits(float4* partials, u32* arrivals) {
+  // Each split-K slice stores its partial sums. The last to finish adds them all, in slice order so
+  // that the result is deterministic, and it alone returns true.
+  INLINE bool reduce_split_k(float4* partials, u32* arrivals) {
     constexpr int SPLIT_SIZE = M * N * THREADS;
     partials += blockIdx.x * gridDim.y * SPLIT_SIZE + threadIdx.x;
     UNROLL for (int n = 0; n < N; n++) {
@@ -50,7 +50,7 @@ template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct S
     return true;
   }
 
-  // A warp transposes its sums through shared memory, so that a thread finishes eight adjacent features.
+  // A warp transposes its sums through shared memory, so that each thread's epilogue gets eight adjacent features.
   template <class Functor> INLINE void write(const Functor& epilogue) const {
     constexpr int STRIDE = WARP_FEATURES + 4, RUNS = WARP_FEATURES / 8;
     constexpr int PASS_TOKENS = WARP_TOKENS < 32 ? WARP_TOKENS : 32;
@@ -76,7 +76,7 @@ template <int TOKENS, int FEATURES, int FEATURE_WARPS, int TOKEN_WARPS> struct S
 
 // Gives a block's tile along the tokens and along the features. Blocks that run together cover a
 // band of tokens, whose activations then stay in the L2 cache.
-INLINE uint2 place_in_band(u32 token_tiles, u32 feature_tiles) {
+INLINE uint2 swizzle_tiles(u32 token_tiles, u32 feature_tiles) {
   constexpr u32 BAND = 8;
   const u32 band_start = blockIdx.x / (BAND * feature_tiles) * BAND, within = blockIdx.x % (BAND * feature_tiles);
   const u32 height = min(BAND, token_tiles - band_start);
@@ -85,8 +85,8 @@ INLINE uint2 place_in_band(u32 token_tiles, u32 feature_tiles) {
 
 // The tiles along the inputs that fall to this block. Where blocks are too few to fill the chip,
 // blockIdx.y splits them.
-struct Split {
+struct SplitK {
   int first, count;
 
-  INLINE Split(u32 tiles) : first(tiles * blockIdx.y / gridDim.y), count(tiles * (blockIdx.y + 1) / gridDim.y - first) {}
+  INLINE SplitK(u32 tiles) : first(tiles * blockIdx.y / gridDim.y), count(tiles * (blockIdx.y + 1) / gridDim.y - first) {}
 };
