@@ -1,4 +1,4 @@
-# The HTTP routes that grpc-gateway serves. "**" lets a model's name contain slashes.
+# The service's HTTP mapping, which the server's predict routes follow. "**" lets a model's name contain slashes.
 type: google.api.Service
 config_version: 3
 http:

@@ -19,7 +19,7 @@ type chatLogprobs struct {
 
 type chatToken struct {
 	chatCandidate
-	Alternatives []chatCandidate `json:"top_logprobs"`
+	TopLogprobs []chatCandidate `json:"top_logprobs"`
 }
 
 type chatCandidate struct {
@@ -40,8 +40,8 @@ func newChatLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) chatLogprobs
 	content := make([]chatToken, len(tokens))
 	for i, token := range tokens {
 		content[i].chatCandidate = describe(token.Candidate)
-		for _, alternative := range token.TopLogprobs {
-			content[i].Alternatives = append(content[i].Alternatives, describe(alternative))
+		for _, top := range token.TopLogprobs {
+			content[i].TopLogprobs = append(content[i].TopLogprobs, describe(top))
 		}
 	}
 	return chatLogprobs{content}
@@ -49,41 +49,41 @@ func newChatLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) chatLogprobs
 
 // completionLogprobs has an entry for each token in each of its lists.
 type completionLogprobs struct {
-	Tokens       []string                `json:"tokens"`
-	Logprobs     []*float32              `json:"token_logprobs"`
-	Alternatives []*wire.Object[float32] `json:"top_logprobs"`
-	Offsets      []int                   `json:"text_offset"`
+	Tokens      []string                `json:"tokens"`
+	Logprobs    []*float32              `json:"token_logprobs"`
+	TopLogprobs []*wire.Object[float32] `json:"top_logprobs"`
+	Offsets     []int                   `json:"text_offset"`
 
 	tokenizer *tokenizer.Tokenizer
 }
 
-// add appends a token. Its score is nil if it is a prompt's first.
-func (l *completionLogprobs) add(id int32, score *engine.Token, offset int) {
+// add appends a token. sampled has its logprobs, and is nil for a prompt's first.
+func (l *completionLogprobs) add(id int32, sampled *engine.Token, offset int) {
 	l.Tokens = append(l.Tokens, serving.TokenName(l.tokenizer.Piece(id)))
 	l.Offsets = append(l.Offsets, offset)
-	if score == nil {
-		l.Logprobs, l.Alternatives = append(l.Logprobs, nil), append(l.Alternatives, nil)
+	if sampled == nil {
+		l.Logprobs, l.TopLogprobs = append(l.Logprobs, nil), append(l.TopLogprobs, nil)
 		return
 	}
 	// Best first, then the token itself if it is not among them. Of two tokens with one name,
 	// the likelier has the key.
 	var top wire.Object[float32]
-	for _, candidate := range append(slices.Clip(score.TopLogprobs), score.Candidate) {
+	for _, candidate := range append(slices.Clip(sampled.TopLogprobs), sampled.Candidate) {
 		name := serving.TokenName(l.tokenizer.Piece(candidate.Token))
 		if !slices.ContainsFunc(top, func(m wire.Member[float32]) bool { return m.Name == name }) {
 			top = append(top, wire.Member[float32]{name, candidate.Logprob})
 		}
 	}
-	l.Logprobs, l.Alternatives = append(l.Logprobs, &score.Logprob), append(l.Alternatives, &top)
+	l.Logprobs, l.TopLogprobs = append(l.Logprobs, &sampled.Logprob), append(l.TopLogprobs, &top)
 }
 
-// addPrompt appends the tokens of an echoed text. All but the first have a score.
-func (l *completionLogprobs) addPrompt(text string, tokens []int32, scores []engine.Token) {
+// addPrompt appends the tokens of an echoed text. All but the first have logprobs.
+func (l *completionLogprobs) addPrompt(text string, tokens []int32, logprobs []engine.Token) {
 	offsets := newOffsets(l.tokenizer, nil, 0)
 	offsets.spelled = text
 	l.add(tokens[0], nil, offsets.next(tokens[0]))
-	for i := range scores {
-		l.add(scores[i].Token, &scores[i], offsets.next(scores[i].Token))
+	for i := range logprobs {
+		l.add(logprobs[i].Token, &logprobs[i], offsets.next(logprobs[i].Token))
 	}
 }
 

@@ -6,8 +6,11 @@ import (
 	"encoding/json/v2"
 	"net/http"
 
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -16,6 +19,9 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
+// gateway routes nothing. It only tells grpc-gateway to take a call's Grpc-Timeout, and none of its other headers.
+var gateway = runtime.NewServeMux(runtime.WithIncomingHeaderMatcher(func(string) (string, bool) { return "", false }))
+
 // serveHTTP answers the predict route. Its JSON is KServe's: unlike protobuf's own, it takes a string for
 // an instance and answers it with a string, writes 64-bit integers as numbers, and has errors that name the field.
 func (d Dialect) serveHTTP(w *httpserve.Exchange, r *http.Request) error {
@@ -23,7 +29,11 @@ func (d Dialect) serveHTTP(w *httpserve.Exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	reply, err := d.AnswerJSON(r.Context(), r.PathValue(httpserve.ModelParameter), body)
+	ctx, err := runtime.AnnotateIncomingContext(r.Context(), gateway, r, penstockv1.Inference_Predict_FullMethodName)
+	if err != nil {
+		return call.Errorf(engine.CodeInvalidRequest, "%s", status.Convert(err).Message())
+	}
+	reply, err := d.AnswerJSON(ctx, r.PathValue(httpserve.ModelParameter), body)
 	if err != nil {
 		return err
 	}

@@ -93,6 +93,7 @@ func (s *Models) Set(m Loaded) (err error) {
 	return nil
 }
 
+// Classifies is true of a sequence classifier, which scores its inputs and generates nothing.
 func (m *Model) Classifies() bool { return m.Info.Task == model.Classify }
 
 // checkDefaults refuses those with which even the shortest request would fail.
