@@ -162,7 +162,7 @@ func TestTurnsFindTheirPrefixCached(t *testing.T) {
 	cached, all := playTurns(t, 12, 40, nil)
 	share := sum(cached) / sum(all)
 	t.Logf("%.1f%% of the tokens of %d requests were cached", 100*share, len(all))
-	if share < 0.6 || slices.Max(all) > 1400 {
+	if !(share >= 0.6) || slices.Max(all) > 1400 {
 		t.Errorf("want 60%% cached, and no request above 1400 tokens; the longest has %d", slices.Max(all))
 	}
 

@@ -54,8 +54,8 @@ func TestAClassifierAlone(t *testing.T) {
 	for i, got := range h.predict(t, obj{"instances": list, "parameters": obj{"max_output_tokens": 1, "best_of": 1}}) {
 		logits := got["logits"].([]any)
 		low, high := logits[0].(float64), logits[1].(float64)
-		if len(got) != 4 || got["input_tokens"] != float64(len(c.Inputs[i])) || math.Abs(got["score"].(float64)-1/(1+math.Exp(low-high))) > 1e-9 ||
-			math.Abs(low-float64(c.Logits[i][0])) > 0.04 || math.Abs(high-float64(c.Logits[i][1])) > 0.04 {
+		if len(got) != 4 || got["input_tokens"] != float64(len(c.Inputs[i])) || !(math.Abs(got["score"].(float64)-1/(1+math.Exp(low-high))) <= 1e-9) ||
+			!(math.Abs(low-float64(c.Logits[i][0])) <= 0.04) || !(math.Abs(high-float64(c.Logits[i][1])) <= 0.04) {
 			t.Errorf("input %d: got %v, want the logits %v", i, got, c.Logits[i])
 		}
 	}

@@ -56,7 +56,7 @@ func joined(t *testing.T, responses []map[string][]any) apiclient.Result {
 			for _, logprob := range c.Logprobs {
 				sum += logprob
 			}
-			if got := outputs["cumulative_logprob"][i].(float64); math.Abs(got-sum) > 1e-4 {
+			if got := outputs["cumulative_logprob"][i].(float64); !(math.Abs(got-sum) <= 1e-4) {
 				t.Errorf("choice %d has the cumulative logprob %v, and its tokens' add up to %v", i, got, sum)
 			}
 		}

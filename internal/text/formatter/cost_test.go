@@ -2,7 +2,6 @@ package formatter
 
 import (
 	"errors"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -32,13 +31,13 @@ func TestWorkFollowsTheBudget(t *testing.T) {
 	f := testutil.Must(New(DefaultConfig(), tok))
 	for name, c := range huge(newWriter(t, 2)) {
 		t.Run(name, func(t *testing.T) {
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			in := testutil.Must(f.Conversation(c, budget))
-			checkInput(t, tok, in, budget, false)
-			checkInput(t, tok, testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a"}, budget))[0], budget, true)
-			runtime.ReadMemStats(&after)
-			if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 16<<20 || in.Truncated < 1<<20 {
+			var in Input
+			allocated := testutil.AllocatedBy(func() {
+				in = testutil.Must(f.Conversation(c, budget))
+				checkInput(t, tok, in, budget, false)
+				checkInput(t, tok, testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a"}, budget))[0], budget, true)
+			})
+			if allocated > 16<<20 || in.Truncated < 1<<20 {
 				t.Errorf("allocated %d bytes, and cut %d tokens", allocated, in.Truncated)
 			}
 		})

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -104,11 +104,9 @@ func TestAMultiplyingTemplateIsStoppedEarly(t *testing.T) {
 	template := mustCompile(t, `{% for m in messages %}{{ messages[0].content }}{{ m.content }}{% endfor %}`)
 	messages := make([]Message, 16384)
 	messages[0].Content = strings.Repeat("a", 1<<16) // a gigabyte in all
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	_, err := template.Render(messages, RenderOptions{MaxBytes: 1 << 20})
-	runtime.ReadMemStats(&after)
-	if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, ErrTooLong) || allocated > 32<<20 {
+	var err error
+	allocated := testutil.AllocatedBy(func() { _, err = template.Render(messages, RenderOptions{MaxBytes: 1 << 20}) })
+	if !errors.Is(err, ErrTooLong) || allocated > 32<<20 {
 		t.Errorf("got %v, having allocated %d bytes", err, allocated)
 	}
 	if got, err := template.Render(messages[:100], RenderOptions{MaxBytes: 101 << 16}); err != nil || len(got) != 101<<16 {

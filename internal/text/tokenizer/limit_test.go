@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestScannersMatchTheirExpressions(t *testing.T) {
@@ -104,14 +106,6 @@ func TestACacheStaysSmall(t *testing.T) {
 
 var endless = map[string]string{"word": "hi", "words": "hi ", "spaces": " ", "special tokens": "</s>", "digits": "1", "han": "漢"}
 
-func allocated(f func()) float64 {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	f()
-	runtime.ReadMemStats(&after)
-	return float64(after.TotalAlloc - before.TotalAlloc)
-}
-
 func TestLimit(t *testing.T) {
 	for _, tok := range []*Tokenizer{byteLevelSketch().build(t), sentencePieceSketch().build(t)} {
 		for name, unit := range endless {
@@ -125,8 +119,8 @@ func TestLimit(t *testing.T) {
 			}
 			var err error
 			text = strings.Repeat(text, 100)
-			if n := allocated(func() { _, err = tok.Encode(text, EncodeOptions{Limit: 1000}) }); !errors.Is(err, ErrTooLong) || n > 64<<10 {
-				t.Errorf("%s, far past the limit: got %v, having allocated %.0f bytes", name, err, n)
+			if n := testutil.AllocatedBy(func() { _, err = tok.Encode(text, EncodeOptions{Limit: 1000}) }); !errors.Is(err, ErrTooLong) || n > 64<<10 {
+				t.Errorf("%s, far past the limit: got %v, having allocated %d bytes", name, err, n)
 			}
 		}
 	}
@@ -142,8 +136,8 @@ func TestALongTextIsCountedInStretches(t *testing.T) {
 	}
 	var err error
 	marks := strings.Repeat("\u0301\u0323", 4<<20)
-	if n := allocated(func() { _, err = tok.Encode(marks, EncodeOptions{Limit: 10_000}) }); !errors.Is(err, ErrTooLong) || n > 8<<20 {
-		t.Errorf("got %v, having allocated %.0f bytes", err, n)
+	if n := testutil.AllocatedBy(func() { _, err = tok.Encode(marks, EncodeOptions{Limit: 10_000}) }); !errors.Is(err, ErrTooLong) || n > 8<<20 {
+		t.Errorf("got %v, having allocated %d bytes", err, n)
 	}
 }
 
@@ -165,7 +159,7 @@ func TestMemoryIsLinear(t *testing.T) {
 		for name, unit := range endless {
 			usual := strings.Repeat(unit, 6000/len(unit))
 			tenfold := strings.Repeat(usual, 10)
-			if ratio := allocated(func() { encode(t, tok, tenfold) }) / allocated(func() { encode(t, tok, usual) }); !(ratio <= 15) {
+			if ratio := float64(testutil.AllocatedBy(func() { encode(t, tok, tenfold) })) / float64(testutil.AllocatedBy(func() { encode(t, tok, usual) })); !(ratio <= 15) {
 				t.Errorf("ten times the %s take %.1f times the memory", name, ratio)
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -254,11 +253,10 @@ func TestPartsAreNotHeldInMemory(t *testing.T) {
 	})
 	b := smallBucket(t, testAddress)
 	b.partSize = size / 2
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	testutil.NoError(t, b.upload(t.Context(), filepath.Join(dir, weightsFile), weightsFile, size, progress.New(nil).Transfer("", 0, size)))
-	runtime.ReadMemStats(&after)
-	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/4 {
+	allocated := testutil.AllocatedBy(func() {
+		testutil.NoError(t, b.upload(t.Context(), filepath.Join(dir, weightsFile), weightsFile, size, progress.New(nil).Transfer("", 0, size)))
+	})
+	if allocated > size/4 {
 		t.Errorf("uploading %d bytes allocated %d", size, allocated)
 	}
 }
