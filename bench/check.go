@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,9 +63,7 @@ func Check(ctx context.Context, o CheckOptions) (Level, error) {
 		if reply.Failure != nil {
 			failure = reply.Failure
 		}
-		if firstFailure == nil {
-			firstFailure = failure
-		}
+		firstFailure = cmp.Or(firstFailure, failure)
 		if o.OnRequest != nil {
 			o.OnRequest(reply.Latency, failure)
 		}

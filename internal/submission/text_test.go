@@ -26,6 +26,7 @@ func TestWhatIsClearReadsAsTheCleanFile(t *testing.T) {
 			`{name: a, generation_params: {top_k: 1, stopping_words: ["</s>", "a#b", "”"]}, formatter: {memory_template: "P {memory}", response_template: "#"}}`},
 		{`formatter: {response_template: '{{{bot_name}}} {{x}} \text'}`, `{"formatter": {"response_template": "{{{bot_name}}} {{x}} \\text"}}`},
 		{"{\n\t\"model\": \"s3://a/b\", # c // d\n\t\"aliases\": [\"a // b\",],\n}", `{model: "s3://a/b", aliases: ["a // b"]}`},
+		{"\t{\"model\"\r\n\t:\"\\ud83e\\udd8a\\/\u2028\x7f\",\"gates\":{\"samples\":1E+1}}", `{model: "🦊/\L\x7f", gates: {samples: 10}}`},
 		{"name:\ta\t\n", "name: a"},
 		{"formatter:\n  prompt_template: # the default\ngeneration_params:\n  stopping_words: #none\ndeploy:\n  node_selector:\n    a: #any", "deploy: {node_selector: {}}"},
 		{"generation_params: {stopping_words: [”., ’s]}", `generation_params: {stopping_words: ["”.", "’s"]}`},
