@@ -41,19 +41,18 @@ func TestChat(t *testing.T) {
 		t.Errorf("got %v, %v; want one BOS", tokens, err)
 	}
 
-	wantRefusal := func(dir string, messages []prompt.Message, words string) {
+	wantRefusal := func(dir string, words string) {
 		t.Helper()
 		e := open(t, dir, engine.Options{})
-		_, err := NewEncoder(e).Chat(messages, prompt.RenderOptions{})
+		_, err := NewEncoder(e).Chat(hello, prompt.RenderOptions{})
 		wantInvalid(t, err, "messages", words)
 		events := testutil.Must(e.Submit(t.Context(), engine.Request{Prompt: []int32{1}, MaxOutputTokens: new(int64(2))}))[0].Next()
 		testutil.NoError(t, events[len(events)-1].Summary.Err)
 	}
-	wantRefusal(dir, nil, "empty")
-	wantRefusal(fixture.Tiny(t, "gpt2"), hello, "has none")
+	wantRefusal(fixture.Tiny(t, "gpt2"), "has none")
 	for template, words := range map[string]string{"{{ raise_exception('no users') }}": "no users", "{% if %}": "unusable"} {
 		testutil.WriteFile(t, filepath.Join(dir, "chat_template.jinja"), template)
-		wantRefusal(dir, hello, words)
+		wantRefusal(dir, words)
 	}
 }
 

@@ -33,12 +33,10 @@ func NewEncoder(e *engine.Engine) Encoder {
 	return Encoder{Processor: e.Processor(), Limit: max(2*e.Info().Context, 1<<14), info: e.Info()}
 }
 
-// Chat renders messages with the model's template, and tokenizes them. An error is an [*Error].
+// Chat renders one or more messages with the model's template, and tokenizes them. An error is an [*Error].
 func (e Encoder) Chat(messages []prompt.Message, o prompt.RenderOptions) ([]int32, error) {
 	const field = "messages"
 	switch err := e.TemplateErr; {
-	case len(messages) == 0:
-		return nil, invalid(field, "must not be empty")
 	case errors.Is(err, prompt.ErrNoTemplate):
 		return nil, invalid(field, "need a chat template, and this model has none: send a plain prompt instead")
 	case err != nil:

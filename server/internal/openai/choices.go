@@ -58,6 +58,7 @@ var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
 func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model, request *openAIRequest, format choiceFormat) error {
 	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.Version)
 	cw.reasons = request.Inputs[0].Chat != nil && m.Info.Reasoning != reasoning.None
+	request.NameIgnored(w)
 	if err := m.Run(r.Context(), &request.Request, cw); err != nil {
 		return err
 	}
@@ -79,7 +80,6 @@ func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choic
 }
 
 func (cw *choiceWriter) Begin(prompts []serving.Prompt) {
-	cw.request.NameIgnored(cw.w)
 	cw.choices = make([]choice, len(prompts)*cw.perPrompt)
 	for i := range cw.choices {
 		prompt := &prompts[i/cw.perPrompt]
