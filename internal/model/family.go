@@ -14,8 +14,8 @@ type family struct {
 	order     int // its place when a message lists the families
 	// transformers' classes are this followed by Model, ForSequenceClassification and so on.
 	classPrefix    string
-	generatorClass string
-	endTokens      []int // if the folder names none
+	generatorClass string // only if it is not the prefix and ForCausalLM
+	endTokens      []int  // if the folder names none
 	// read fills in the config's sizes and attention, and gives the layout of the tensors. It reports
 	// what it doesn't support through s. The config's Quantization has been read; its task has not.
 	read func(c *Config, s *checkpoint.Settings) layout
@@ -29,9 +29,11 @@ type layout interface {
 	addFinalNorm(p *plan, prefix string)
 }
 
+// families is in the order of messages, and does not change after init.
 var families []family
 
 func register(f family) {
+	f.generatorClass = cmp.Or(f.generatorClass, f.classPrefix+"ForCausalLM")
 	families = append(families, f)
 	slices.SortStableFunc(families, func(a, b family) int { return cmp.Compare(a.order, b.order) })
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func init() {
-	register(family{modelType: "gpt_oss", order: 6, classPrefix: "GptOss", generatorClass: "GptOssForCausalLM", read: readGPTOSS})
+	register(family{modelType: "gpt_oss", order: 6, classPrefix: "GptOss", read: readGPTOSS})
 }
 
 // readGPTOSS ignores hidden_act, as transformers does.

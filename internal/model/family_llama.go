@@ -3,10 +3,7 @@ package model
 import "github.com/penstock-llm/penstock/internal/weights/checkpoint"
 
 func init() {
-	register(family{
-		modelType: "llama", order: 1, classPrefix: "Llama", generatorClass: "LlamaForCausalLM",
-		endTokens: []int{2}, read: readLlama,
-	})
+	register(family{modelType: "llama", order: 1, classPrefix: "Llama", endTokens: []int{2}, read: readLlama})
 }
 
 func readLlama(c *Config, s *checkpoint.Settings) layout {

@@ -4,10 +4,7 @@ import "github.com/penstock-llm/penstock/internal/weights/checkpoint"
 
 // Mistral is Llama with a sliding window, and no biases.
 func init() {
-	register(family{
-		modelType: "mistral", order: 2, classPrefix: "Mistral", generatorClass: "MistralForCausalLM",
-		endTokens: []int{2}, read: readMistral,
-	})
+	register(family{modelType: "mistral", order: 2, classPrefix: "Mistral", endTokens: []int{2}, read: readMistral})
 }
 
 func readMistral(c *Config, s *checkpoint.Settings) layout {

@@ -4,7 +4,7 @@ import "github.com/penstock-llm/penstock/internal/weights/checkpoint"
 
 // Qwen2 is Llama with biases on queries, keys and values. Its later layers may have a sliding window.
 func init() {
-	register(family{modelType: "qwen2", order: 3, classPrefix: "Qwen2", generatorClass: "Qwen2ForCausalLM", read: readQwen2})
+	register(family{modelType: "qwen2", order: 3, classPrefix: "Qwen2", read: readQwen2})
 }
 
 func readQwen2(c *Config, s *checkpoint.Settings) layout {

@@ -4,7 +4,7 @@ import "github.com/penstock-llm/penstock/internal/weights/checkpoint"
 
 // Qwen3 is Qwen2 with norms on queries and keys, and with biases only if the config asks.
 func init() {
-	register(family{modelType: "qwen3", order: 4, classPrefix: "Qwen3", generatorClass: "Qwen3ForCausalLM", read: readQwen3})
+	register(family{modelType: "qwen3", order: 4, classPrefix: "Qwen3", read: readQwen3})
 }
 
 func readQwen3(c *Config, s *checkpoint.Settings) layout {

@@ -37,7 +37,7 @@ func (c *Config) readTask(s *checkpoint.Settings, f family) {
 }
 
 // refuseCustomClass fails if the publisher's code has a model of its own. A copy of the usual class
-// is passed over, as it is by transformers and vLLM.
+// is ignored, as it is by transformers and vLLM.
 func refuseCustomClass(s *checkpoint.Settings, auto, usual string) {
 	classes := s.Object("auto_map")
 	for _, class := range classes.Texts(auto) {

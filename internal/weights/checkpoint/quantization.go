@@ -108,7 +108,7 @@ func (q *Quantization) readGroups(s *Settings) {
 	// GPTQModel can give some layers settings of their own.
 	overrides := s.Object("dynamic")
 	for _, layers := range overrides.Keys() {
-		if _, isObject := overrides.values[layers].(map[string]any); isObject {
+		if overrides.isObject(layers) {
 			read(overrides.Object(layers), wholeRow)
 		}
 	}

@@ -24,8 +24,10 @@ func ReadRoPE(s *Settings, headSize, context int, defaults RoPEDefaults) (freque
 	if rope.Empty() && !s.Given("rope_parameters") {
 		rope.values = defaults.Scaling
 	}
-	if key, found := rope.nestedObject(); found {
-		rope.Failf("%s gives one kind of layer its own RoPE, which is not supported; use a model with one RoPE", rope.Path(key))
+	for _, key := range rope.Keys() {
+		if rope.isObject(key) {
+			rope.Failf("%s gives one kind of layer its own RoPE, which is not supported; use a model with one RoPE", rope.Path(key))
+		}
 	}
 	if part := rope.Positive("partial_rotary_factor", s.Positive("partial_rotary_factor", 1)); part != 1 {
 		s.Failf("partial_rotary_factor %v is not supported; use a model that rotates whole heads", part)

@@ -29,6 +29,7 @@ func readSettingsFile(path string) (*Settings, error) {
 	return ParseSettings(path, data)
 }
 
+// ParseSettings reads a JSON object as Python would. The file is named in messages.
 func ParseSettings(file string, data []byte) (*Settings, error) {
 	if isLFSPointer(data) {
 		return nil, fmt.Errorf("%s: %w", file, errLFSPointer)
@@ -54,6 +55,7 @@ func (s *Settings) Failf(format string, args ...any) {
 	}
 }
 
+// MustBe records that a key's value is not what is wanted.
 func (s *Settings) MustBe(key, want string) {
 	s.Failf("%s is %s; it must be %s", s.Path(key), s.show(key), want)
 }
@@ -73,11 +75,13 @@ func (s *Settings) show(key string) string {
 // Value is the key's value as JSON decoded it, or nil.
 func (s *Settings) Value(key string) any { return s.values[key] }
 
+// Empty reports an object with no keys.
 func (s *Settings) Empty() bool { return len(s.values) == 0 }
 
 // Given reports a key that is neither absent nor null.
 func (s *Settings) Given(key string) bool { return s.values[key] != nil }
 
+// Absent reports a key that is not there at all. A null key is present.
 func (s *Settings) Absent(key string) bool {
 	_, present := s.values[key]
 	return !present
@@ -95,6 +99,7 @@ func (s *Settings) Flag(key string, ifAbsent bool) bool {
 	return value
 }
 
+// Integer reads a whole number from low to high.
 func (s *Settings) Integer(key string, fallback, low, high int) int {
 	value, ok := asInteger(s.values[key])
 	if ok && value >= low && value <= high {
@@ -122,6 +127,7 @@ func (s *Settings) required(key string) float64 {
 	return value
 }
 
+// Positive reads a positive number.
 func (s *Settings) Positive(key string, fallback float64) float64 {
 	if !s.Given(key) {
 		return fallback
@@ -146,6 +152,7 @@ func (s *Settings) Integers(key string) []int {
 	return readList(s, key, "a whole number or a list of them", asInteger)
 }
 
+// Texts reads one string or a list of them.
 func (s *Settings) Texts(key string) []string {
 	return readList(s, key, "a list of strings", func(item any) (string, bool) {
 		text, ok := item.(string)
@@ -183,14 +190,10 @@ func (s *Settings) Object(key string) *Settings {
 	return &Settings{file: s.file, prefix: s.Path(key) + ".", values: values, failure: s.failure}
 }
 
+// Keys lists the object's keys in order.
 func (s *Settings) Keys() []string { return slices.Sorted(maps.Keys(s.values)) }
 
-// nestedObject finds a key whose value is an object.
-func (s *Settings) nestedObject() (key string, found bool) {
-	for _, key := range s.Keys() {
-		if _, ok := s.values[key].(map[string]any); ok {
-			return key, true
-		}
-	}
-	return "", false
+func (s *Settings) isObject(key string) bool {
+	_, ok := s.values[key].(map[string]any)
+	return ok
 }
