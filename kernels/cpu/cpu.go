@@ -39,7 +39,6 @@ type backend struct {
 	weights, working arena
 	// scratch serves whichever operation is running.
 	scratch scratch
-	strips  stripPool
 
 	onOperation func(Operation)
 }
@@ -47,14 +46,6 @@ type backend struct {
 // New starts a backend with the widest instructions that the processor has, or with those that the
 // environment's PENSTOCK_CPU_ISA names: avx512, avx2, neon or portable.
 func New(options Options) (kernels.Backend, error) {
-	b, err := newChosen(options)
-	if err != nil {
-		return nil, err
-	}
-	return b, nil
-}
-
-func newChosen(options Options) (*backend, error) {
 	set, err := chooseInstructionSet()
 	if err != nil {
 		return nil, err
@@ -62,7 +53,7 @@ func newChosen(options Options) (*backend, error) {
 	return newBackend(options, set)
 }
 
-func newBackend(options Options, set instructionSet) (*backend, error) {
+func newBackend(options Options, set instructionSet) (kernels.Backend, error) {
 	threads := options.Threads
 	if threads < 0 || threads > maxThreads {
 		return nil, fmt.Errorf("cannot use %d threads: choose from 1 to %d, or 0 for all cores", threads, maxThreads)

@@ -54,6 +54,9 @@ func (b *backend) loadMatrices(specs ...kernels.MatrixSpec) ([]matrix, error) {
 	return matrices, strips.Wait()
 }
 
+// stripPool recycles the buffers that weights pass through while loading.
+var stripPool = sync.Pool{New: func() any { return new([]byte) }}
+
 func (b *backend) readStrips(strips *errgroup.Group, m *matrix, spec kernels.MatrixSpec) {
 	// A strip is small enough to stay in the cache between reading and packing.
 	const stripBytes = 256 << 10
@@ -65,8 +68,9 @@ func (b *backend) readStrips(strips *errgroup.Group, m *matrix, spec kernels.Mat
 		for first := 0; first < part.Rows; first += stripRows {
 			row, rows := rowsBefore+first, min(stripRows, part.Rows-first)
 			strips.Go(func() error {
-				strip := b.strips.get(rows * rowBytes)
-				defer b.strips.pool.Put(strip)
+				strip := stripPool.Get().(*[]byte)
+				defer stripPool.Put(strip)
+				*strip = slices.Grow((*strip)[:0], rows*rowBytes)[:rows*rowBytes]
 				if err := part.Read(*strip, first); err != nil {
 					return fmt.Errorf("reading weights: %w", err)
 				}
@@ -135,18 +139,6 @@ func (b *backend) packStrip(m *matrix, spec kernels.MatrixSpec, strip []byte, fi
 		job.bias = pin[C.float](&pinner, spec.Bias[firstRow:])
 	}
 	run(b, b.set.pack, &job, 1)
-}
-
-// stripPool recycles the buffers that weights pass through while loading.
-type stripPool struct{ pool sync.Pool }
-
-func (p *stripPool) get(size int) *[]byte {
-	strip, _ := p.pool.Get().(*[]byte)
-	if strip == nil || cap(*strip) < size {
-		return new(make([]byte, size))
-	}
-	*strip = (*strip)[:size]
-	return strip
 }
 
 type vector []float32

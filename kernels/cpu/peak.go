@@ -20,13 +20,13 @@ type Peak struct {
 
 // MeasurePeak takes about a second, and needs up to 1 GiB of memory while it runs.
 func MeasurePeak(options Options) (Peak, error) {
-	b, err := newChosen(options)
+	b, err := New(options)
 	if err != nil {
 		return Peak{}, err
 	}
 	// Far more than any cache holds, unless that would get a small container killed.
 	bytes := max(min(1<<30, b.Device().FreeMemory/2), 16<<20)
-	peak, err := b.measurePeak(int(bytes), 1<<20)
+	peak, err := b.(*backend).measurePeak(int(bytes), 1<<20)
 	return peak, errors.Join(err, b.Close())
 }
 

@@ -6,6 +6,8 @@ import "fmt"
 
 var errNotBuilt = fmt.Errorf("%w: this build has no CUDA backend; build it with `make build CUDA=1`", ErrNoGPU)
 
-func count() (int, error) { return 0, errNotBuilt }
+// Count fails with [ErrNoGPU] in this build.
+func Count() (int, error) { return 0, errNotBuilt }
 
-func openTested(Options) (Backend, error) { return nil, errNotBuilt }
+// New fails with [ErrNoGPU] in this build.
+func New(Options) (Backend, error) { return nil, errNotBuilt }

@@ -45,7 +45,8 @@ type backend struct {
 	onLaunch func(name string)
 }
 
-func count() (int, error) {
+// Count returns the number of GPUs, which is at least one unless there is an error.
+func Count() (int, error) {
 	if err := driver.Open(); errors.Is(err, driver.ErrNoGPU) {
 		return 0, noGPU{err}
 	} else if err != nil {
@@ -60,7 +61,7 @@ type noGPU struct{ error }
 func (noGPU) Is(target error) bool { return target == ErrNoGPU }
 
 func open(o Options) (*backend, error) {
-	count, err := count()
+	count, err := Count()
 	if err != nil {
 		return nil, err
 	}

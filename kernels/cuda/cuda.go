@@ -65,9 +65,3 @@ type Peak struct {
 	Bytes      float64 // read from its memory
 	Operations float64 // multiplications and additions of BF16
 }
-
-// Count gives the number of GPUs, which is at least one unless there is an error.
-func Count() (int, error) { return count() }
-
-// New opens a GPU, after a self-test that compares every kernel with the reference. Its error names any that fails.
-func New(o Options) (Backend, error) { return openTested(o) }

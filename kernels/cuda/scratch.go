@@ -9,20 +9,18 @@ type matmulScratch struct {
 	unpacked, gated growableBuffer
 }
 
-// scratchSize is the bytes that some matmuls need in each of those buffers.
-type scratchSize struct{ codes, unpacked, gated int }
-
-func (s *scratchSize) include(p problem, rows int, how method) {
-	s.codes = max(s.codes, p.codesBytes(rows))
-	if how.kernel == nil {
-		s.unpacked, s.gated = max(s.unpacked, p.unpackedBytes()), max(s.gated, p.gateUpBytes(rows))
+// reserveScratch grows each buffer once, to the most that any workload needs. That wastes less than
+// growing it matmul by matmul.
+func (b *backend) reserveScratch(workloads []*workload) error {
+	var codes, unpacked, gated int
+	for _, w := range workloads {
+		codes = max(codes, w.codesBytes(w.maxRows))
+		if b.methodFor(w.problem, w.maxRows).kernel == nil {
+			unpacked, gated = max(unpacked, w.unpackedBytes()), max(gated, w.gateUpBytes(w.maxRows))
+		}
 	}
-}
-
-// reserveScratch grows each buffer once, which wastes less than growing it matmul by matmul.
-func (b *backend) reserveScratch(size scratchSize) error {
 	s := &b.scratch
-	for r, bytes := range map[*growableBuffer]int{&s.codes[0]: size.codes, &s.codes[1]: size.codes, &s.unpacked: size.unpacked, &s.gated: size.gated} {
+	for r, bytes := range map[*growableBuffer]int{&s.codes[0]: codes, &s.codes[1]: codes, &s.unpacked: unpacked, &s.gated: gated} {
 		if err := b.growScratch(r, bytes); err != nil {
 			return err
 		}

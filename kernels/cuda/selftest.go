@@ -10,7 +10,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
 
-func openTested(o Options) (Backend, error) {
+// New opens a GPU, after a self-test that compares every kernel with the reference. Its error names any that fails.
+func New(o Options) (Backend, error) {
 	report := o.OnKernel
 	o.OnKernel = nil // keeps the self-test out of profiles, and lets it use graphs
 	b, err := open(o)

@@ -19,7 +19,7 @@ type workload struct {
 }
 
 // benchRows is the number of rows at which the problem's methods are compared.
-func (d *workload) benchRows() int { return min(d.maxRows, d.bucket) }
+func (w *workload) benchRows() int { return min(w.maxRows, w.bucket) }
 
 // traceMatmuls finds the matmuls that steps of up to maxRows issue, in the order in which to tune them.
 func (b *backend) traceMatmuls(maxRows int, forwards []func(kernels.Ops)) []*workload {
@@ -53,16 +53,16 @@ type tracer struct {
 func (s *tracer) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, y := weights.(*matrix), view(out)
 	p := s.backend.problemOf(m, out.Rows, y.precise())
-	i := slices.IndexFunc(s.workloads, func(d *workload) bool { return d.problem == p })
+	i := slices.IndexFunc(s.workloads, func(w *workload) bool { return w.problem == p })
 	if i < 0 {
 		i, s.workloads = len(s.workloads), append(s.workloads, &workload{problem: p})
 	}
-	d := s.workloads[i]
-	if out.Rows > d.maxRows {
-		d.maxRows, d.out, d.in = out.Rows, y, view(in)
+	w := s.workloads[i]
+	if out.Rows > w.maxRows {
+		w.maxRows, w.out, w.in = out.Rows, y, view(in)
 	}
-	if !slices.Contains(d.matrices, m) {
-		d.matrices = append(d.matrices, m)
+	if !slices.Contains(w.matrices, m) {
+		w.matrices = append(w.matrices, m)
 	}
 }
 

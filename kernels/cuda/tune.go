@@ -32,11 +32,7 @@ func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
 			return fmt.Errorf("tuning %s: %w", b.name(), err)
 		}
 	}
-	var size scratchSize
-	for _, d := range workloads {
-		size.include(d.problem, d.maxRows, b.methodFor(d.problem, d.maxRows))
-	}
-	return b.within(func() error { return b.reserveScratch(size) })
+	return b.within(func() error { return b.reserveScratch(workloads) })
 }
 
 // tuner is the state of one call of Tune.
@@ -56,16 +52,16 @@ func (b *backend) tuneAll(workloads []*workload) error {
 		b.options.Logger.Warn("the tuner's choices are unusable, and will be made again", "file", t.file.path, "cause", err)
 	}
 	out := b.options.Tuning.Progress
-	if !slices.ContainsFunc(workloads, func(d *workload) bool { return t.file.find(d) == nil }) {
+	if !slices.ContainsFunc(workloads, func(w *workload) bool { return t.file.find(w) == nil }) {
 		out = nil // a restart only checks them
 	}
 	bar := progress.Start(out, "Tuning "+b.name(), len(workloads), "products")
 	defer bar.Finish()
 
 	t.deadline = b.clock.now().Add(tuningTime)
-	for _, d := range workloads {
-		if err := b.temporarily(func() error { return b.within(func() error { return t.tuneProblem(d) }) }); err != nil {
-			return fmt.Errorf("%v, %d rows: %w", d.problem, d.benchRows(), err)
+	for _, w := range workloads {
+		if err := b.temporarily(func() error { return b.within(func() error { return t.tuneProblem(w) }) }); err != nil {
+			return fmt.Errorf("%v, %d rows: %w", w.problem, w.benchRows(), err)
 		}
 		bar.Advance(1)
 	}
@@ -81,22 +77,22 @@ func (b *backend) tuneAll(workloads []*workload) error {
 }
 
 // tuneProblem uses the file's choice for a problem if it still passes its check, and otherwise times the candidates.
-func (t *tuner) tuneProblem(d *workload) error {
-	kept, rule := t.file.find(d), t.untunedMethod(d.problem, d.benchRows())
+func (t *tuner) tuneProblem(w *workload) error {
+	kept, rule := t.file.find(w), t.untunedMethod(w.problem, w.benchRows())
 	outOfTime := kept == nil && !t.clock.now().Before(t.deadline) || kept != nil && kept.Method == untimed
 	ruleFailed := slices.ContainsFunc(t.dropped, func(m method) bool { return m.kernel == rule.kernel })
 	if outOfTime && !ruleFailed {
 		t.untimed++
 		if kept == nil {
-			t.file.keep(d, Choice{Method: untimed}) // so that a restart computes the same bits
+			t.file.keep(w, Choice{Method: untimed}) // so that a restart computes the same bits
 		}
 		return nil
 	}
-	candidates, err := t.candidates(d.problem, d.benchRows())
+	candidates, err := t.candidates(w.problem, w.benchRows())
 	if err != nil {
 		return err
 	}
-	trial, err := t.newTrial(d)
+	trial, err := t.newTrial(w)
 	if err != nil {
 		return err
 	}
@@ -173,4 +169,4 @@ func (t *tuner) drop(trial *trial, m method, cause error) error {
 	return nil
 }
 
-func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+func microseconds(w time.Duration) float64 { return float64(w) / float64(time.Microsecond) }

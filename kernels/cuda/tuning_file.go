@@ -125,17 +125,17 @@ func (f *tuningFile) write() error {
 }
 
 // find returns nil if there is no choice.
-func (f *tuningFile) find(d *workload) *Choice {
-	matmul := d.String()
-	if i := slices.IndexFunc(f.Choices, func(c Choice) bool { return c.Matmul == matmul && c.Rows == d.benchRows() }); i >= 0 {
+func (f *tuningFile) find(w *workload) *Choice {
+	matmul := w.String()
+	if i := slices.IndexFunc(f.Choices, func(c Choice) bool { return c.Matmul == matmul && c.Rows == w.benchRows() }); i >= 0 {
 		return &f.Choices[i]
 	}
 	return nil
 }
 
-func (f *tuningFile) keep(d *workload, c Choice) {
-	c.Matmul, c.Rows, f.changed = d.String(), d.benchRows(), true
-	if old := f.find(d); old != nil {
+func (f *tuningFile) keep(w *workload, c Choice) {
+	c.Matmul, c.Rows, f.changed = w.String(), w.benchRows(), true
+	if old := f.find(w); old != nil {
 		*old = c
 	} else {
 		f.Choices = append(f.Choices, c)

@@ -22,7 +22,7 @@ type block struct {
 	counters  Counters
 	deadline  int64   // for counters.WarpInstructions
 	votes     int     // the threads whose predicate was true at a bar.red
-	tiles     [3]tile // room for the operands of an mma
+	tiles     [3]tile // scratch for the operands of an mma
 }
 
 var idleBlocks = sync.Pool{New: func() any { return new(block) }}

@@ -18,7 +18,7 @@ const (
 	poison = 0xff
 )
 
-// Memory is one device's global memory. Only the pages that were written take up room, and the rest read as 0xFF.
+// Memory is one device's global memory. Only the pages that were written take host memory, and the rest read as 0xFF.
 // It is safe for concurrent use: calls, and the kernels that run on it, take turns.
 type Memory struct {
 	mu          sync.Mutex
@@ -96,7 +96,7 @@ func (m *Memory) Write(address uint64, src []byte) error {
 	})
 }
 
-// Fill sets size bytes to value. Whole pages take up no room.
+// Fill sets size bytes to value. Whole pages take no host memory.
 func (m *Memory) Fill(address uint64, size int64, value byte) error {
 	return m.eachPage(address, uint64(size), func(a *allocation, offset, n uint64) {
 		if m.uniform[value] == nil {

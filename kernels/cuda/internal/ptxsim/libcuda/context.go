@@ -68,9 +68,15 @@ func with[T object](handle uintptr, body func(*context, T) error) int32 {
 	})
 }
 
-// destroy is the whole of a driver call that only gives up a handle.
-func destroy[T object](handle uintptr) int32 {
-	return with(handle, func(c *context, _ T) error { delete(c.objects, handle); return nil })
+// destroy is the whole of a library's call that only gives up a handle.
+func destroy[T object](library *statuses, handle uintptr) int32 {
+	return callIn(library, func(c *context) error {
+		_, err := find[T](c, handle)
+		if err == nil {
+			delete(c.objects, handle)
+		}
+		return err
+	})
 }
 
 // streams lists every stream, the null one first.

@@ -50,27 +50,6 @@ type ltPreference struct {
 
 func (*ltPreference) kind() string { return "cuBLASLt preference" }
 
-// ltCall runs the body of a cuBLASLt call.
-func ltCall(body func(*context) error) int32 {
-	mu.Lock()
-	defer mu.Unlock()
-	c, err := currentContext()
-	if err == nil {
-		err = body(c)
-	}
-	return ltStatuses.report(err)
-}
-
-func ltDestroy[T object](handle uintptr) int32 {
-	return ltCall(func(c *context) error {
-		_, err := find[T](c, handle)
-		if err == nil {
-			delete(c.objects, handle)
-		}
-		return err
-	})
-}
-
 // readAttribute reads a value whose size must be exactly that of its attribute.
 func readAttribute[T int8 | uint32 | uint64](into *T, value unsafe.Pointer, size uintptr) error {
 	if size != unsafe.Sizeof(*into) {
@@ -99,7 +78,7 @@ func sim_cublasLtDestroy(handle uintptr) int32 {
 	if status := ltCall((*context).synchronize); status != 0 {
 		return status
 	}
-	return ltDestroy[*ltHandle](handle)
+	return destroy[*ltHandle](ltStatuses, handle)
 }
 
 //export sim_cublasLtMatmulDescCreate
@@ -152,7 +131,9 @@ func (o *ltOperation) setFastAccumulation(value unsafe.Pointer, size uintptr) er
 }
 
 //export sim_cublasLtMatmulDescDestroy
-func sim_cublasLtMatmulDescDestroy(handle uintptr) int32 { return ltDestroy[*ltOperation](handle) }
+func sim_cublasLtMatmulDescDestroy(handle uintptr) int32 {
+	return destroy[*ltOperation](ltStatuses, handle)
+}
 
 //export sim_cublasLtMatrixLayoutCreate
 func sim_cublasLtMatrixLayoutCreate(handle *uintptr, dataType int32, rows, columns, leading int) int32 {
@@ -169,7 +150,9 @@ func sim_cublasLtMatrixLayoutCreate(handle *uintptr, dataType int32, rows, colum
 }
 
 //export sim_cublasLtMatrixLayoutDestroy
-func sim_cublasLtMatrixLayoutDestroy(handle uintptr) int32 { return ltDestroy[*ltLayout](handle) }
+func sim_cublasLtMatrixLayoutDestroy(handle uintptr) int32 {
+	return destroy[*ltLayout](ltStatuses, handle)
+}
 
 //export sim_cublasLtMatmulPreferenceCreate
 func sim_cublasLtMatmulPreferenceCreate(handle *uintptr) int32 {
@@ -203,5 +186,5 @@ func sim_cublasLtMatmulPreferenceSetAttribute(handle uintptr, attribute int32, v
 
 //export sim_cublasLtMatmulPreferenceDestroy
 func sim_cublasLtMatmulPreferenceDestroy(handle uintptr) int32 {
-	return ltDestroy[*ltPreference](handle)
+	return destroy[*ltPreference](ltStatuses, handle)
 }

@@ -162,7 +162,7 @@ func sim_cuGraphLaunch(handle, streamHandle uintptr) int32 {
 }
 
 //export sim_cuGraphDestroy
-func sim_cuGraphDestroy(handle uintptr) int32 { return destroy[*graph](handle) }
+func sim_cuGraphDestroy(handle uintptr) int32 { return destroy[*graph](driverStatuses, handle) }
 
 //export sim_cuGraphExecDestroy
 func sim_cuGraphExecDestroy(handle uintptr) int32 {

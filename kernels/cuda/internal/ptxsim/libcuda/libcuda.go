@@ -71,15 +71,18 @@ func call(body func() error) int32 {
 	return driverStatuses.report(body())
 }
 
-// inContext runs the body of a driver call that needs a working context.
-func inContext(body func(*context) error) int32 {
-	return call(func() error {
-		c, err := currentContext()
-		if err != nil {
-			return err
-		}
-		return body(c)
-	})
+// inContext and ltCall run the body of a driver or a cuBLASLt call that needs a working context.
+func inContext(body func(*context) error) int32 { return callIn(driverStatuses, body) }
+func ltCall(body func(*context) error) int32    { return callIn(ltStatuses, body) }
+
+func callIn(library *statuses, body func(*context) error) int32 {
+	mu.Lock()
+	defer mu.Unlock()
+	c, err := currentContext()
+	if err == nil {
+		err = body(c)
+	}
+	return library.report(err)
 }
 
 func newHandle() uintptr {

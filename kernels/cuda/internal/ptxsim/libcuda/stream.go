@@ -136,7 +136,7 @@ func sim_cuEventCreate(handle *uintptr, flags uint32) int32 {
 }
 
 //export sim_cuEventDestroy_v2
-func sim_cuEventDestroy_v2(handle uintptr) int32 { return destroy[*event](handle) }
+func sim_cuEventDestroy_v2(handle uintptr) int32 { return destroy[*event](driverStatuses, handle) }
 
 //export sim_cuEventRecord
 func sim_cuEventRecord(handle, streamHandle uintptr) int32 {

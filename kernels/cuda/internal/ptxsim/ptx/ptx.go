@@ -25,7 +25,7 @@ type Register struct {
 	Offset int // in bytes, among a warp's registers
 }
 
-// WarpBytes is the room that a value of so many bits takes up for the 32 lanes of a warp.
+// WarpBytes is the bytes that a value of so many bits takes for the 32 lanes of a warp.
 func WarpBytes(bits int) int { return bits * 32 / 8 }
 
 // Instruction is one statement. Vectors are flattened into its operands, of which the first Results are written.
