@@ -1,5 +1,3 @@
-// Package cpu is the backend for the host's processor. Go lays out memory and cuts each operation
-// into tasks; C kernels, compiled for each instruction set, run them on a pool of threads.
 package cpu
 
 /*

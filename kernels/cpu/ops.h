@@ -1,7 +1,4 @@
 // Every kernel, compiled once for each instruction set.
-//
-// A row's arithmetic never depends on the rows beside it, on how a prompt was cut into steps, or on
-// the number of threads. Results are therefore identical to the bit however requests are batched.
 #pragma once
 
 #include "op_attend.h"

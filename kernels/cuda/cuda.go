@@ -1,5 +1,3 @@
-// Package cuda is the backend for NVIDIA GPUs of compute capability 8.0 and later. It needs the
-// build tag cuda, and at run time only the driver. The kernels' source is in the device folder.
 package cuda
 
 import (

@@ -1,13 +1,3 @@
-// Package ptxsim runs PTX kernels on the CPU, for tests. It computes what a GPU would, counts memory traffic, and
-// reports as a Fault the mistakes that a GPU would punish only sometimes, such as a missing barrier.
-//
-// A warp executes each instruction for its 32 lanes at once, and runs until the next barrier before another warp
-// gets a turn. Registers and memory start out as NaN, so that using an unwritten value spoils the result.
-//
-// It says nothing about time, and does not model ptxas, races or weak ordering in global memory, the payloads of
-// NaNs, or the last bits of approximate instructions and of tensor-core sums.
-//
-// To add an instruction, add a rule to the table in the file for its kind, op_*.go.
 package ptxsim
 
 import (

@@ -1,0 +1,18 @@
+// Package cpu is the backend for the host's processor. Go lays out memory and cuts each operation
+// into tasks (jobs.h), and C kernels run them on a pool of threads (pool.c).
+//
+// The kernels, op_*.h, are written once over the vector layer of vector.h. Each isa_*.c defines that
+// layer for one instruction set, and compiles its own copy of them. No row's arithmetic depends on
+// the other rows or on the number of threads, so one set gives the same bits however work is batched.
+//
+// Weights are packed at load into panels, in the order in which a matmul reads them. Floats and FP8
+// are widened in registers and multiplied in float32. For int8, 4-bit and MXFP4 weights the inputs are
+// quantized to 8 bits in chunks, and each chunk's sum is an exact integer.
+//
+// To add an instruction set, write an isa_*.c, and list it in jobs.h and isa.go. To add a weight
+// format, lay it out in load.go, pack it in op_pack.h and multiply it in op_linear.h.
+//
+// The tests compare every set that the machine has with package ref, and `make integration-cpu` runs the
+// other architecture's under qemu, which has no AVX-512. The NEON kernels have run only emulated.
+// `go test -run '^$' -bench .` reports each operation's GB/s and GOPS.
+package cpu
