@@ -8,6 +8,9 @@ import (
 	"github.com/penstock-llm/penstock/scheduler"
 )
 
+// classifierOutputs is how many output rows a classifier asks the scheduler for in each branch: its last.
+const classifierOutputs = 1
+
 // classification validates a classifier's request. It makes the inputs one group, if the pool holds it.
 func (l limits) classification(r *Request) (*Validated, error) {
 	inputs := r.Inputs
@@ -31,7 +34,7 @@ func (l limits) classification(r *Request) (*Validated, error) {
 		v.branchOf = append(v.branchOf, branch)
 	}
 
-	v.Request = scheduler.Request{Prompt: sharedPrefix(distinct), Branches: len(distinct), MaxTokens: 1, Salt: r.salt()}
+	v.Request = scheduler.Request{Prompt: sharedPrefix(distinct), Branches: len(distinct), MaxTokens: classifierOutputs, Salt: r.salt()}
 	if len(distinct) > 1 {
 		for _, input := range distinct {
 			v.Suffixes = append(v.Suffixes, input[len(v.Prompt):])
@@ -50,7 +53,7 @@ func (l limits) checkInput(input []int32) error {
 		return &Error{Code: CodeContextTooLong, Fault: InputTooLong, Context: l.pool.context, Message: fmt.Sprintf(
 			"the input's %d tokens exceed the context of %d: shorten it", len(input), l.pool.context)}
 	}
-	if err := l.schedule.Fit(scheduler.Shape{Prompt: len(input), Branches: 1, Output: 1}, l.pool.pages); err != nil {
+	if err := l.schedule.Fit(scheduler.Shape{Prompt: len(input), Branches: 1, Output: classifierOutputs}, l.pool.pages); err != nil {
 		return &Error{Code: CodePagesFull, Fault: PoolTooSmall, Cause: err, Message: fmt.Sprintf(
 			"the input's %d tokens can never fit (%v): shorten it", len(input), err)}
 	}

@@ -113,7 +113,7 @@ func (d Dialect) detokenize(w *httpserve.Exchange, r *http.Request) error {
 }
 
 // describeTokenizer gives what lm-eval needs to work through /tokenize, as vLLM does.
-func (d Dialect) describeTokenizer(w *httpserve.Exchange, r *http.Request) error {
+func (d Dialect) describeTokenizer(w *httpserve.Exchange, _ *http.Request) error {
 	m, err := d.models.Accept(w.Call, "")
 	if err != nil {
 		return err
