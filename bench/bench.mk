@@ -12,7 +12,7 @@ IK_LLAMA_CPP ?=
 GGUF_FILES := $(if $(LLAMA_CPP)$(LLAMA_CPP_AVX2)$(IK_LLAMA_CPP),$(foreach format,int8 int4,$(SHAPES:%=.tools/gguf/%.$(format).gguf)))
 
 .PHONY: bench
-bench: build-server $(GGUF_FILES) ## Time the CPU against its floor and peers (SECTIONS=, LLAMA_CPP=folder, IK_LLAMA_CPP=folder; see docs/configuration.md)
+bench: build-server $(GGUF_FILES) ## Time the CPU against its floor and peers (SECTIONS=, LLAMA_CPP=folder, IK_LLAMA_CPP=folder; see CONTRIBUTING.md)
 	go run ./bench/compare --sections "$(SECTIONS)" --repeats $(REPEATS) --threads $(THREADS) --chart "$(CHART)" \
 		--llama-cpp "$(LLAMA_CPP)" --llama-cpp-avx2 "$(LLAMA_CPP_AVX2)" --ik-llama-cpp "$(IK_LLAMA_CPP)" \
 		--real-model $(DEFAULT_MODEL) $(ARGS) $(SHAPES:%=bench/shapes/%)

@@ -1,4 +1,4 @@
-# Build it from the repository's root: make image, or see docs/container.md.
+# Build it from the repository's root: make image, or see docs/deployment.md.
 
 # Debian, with Go on the PATH.
 ARG BUILD_IMAGE=docker.io/library/golang:1.27-bookworm

@@ -10,7 +10,7 @@ DEBOOTSTRAP_IMAGE := localhost/penstock-build
 
 .PHONY: image image-base image-test
 
-image: ## Build the container image (IMAGE=name:tag, IMAGE_TARGET=slim; see docs/container.md)
+image: ## Build the container image (IMAGE=name:tag, IMAGE_TARGET=slim; see docs/deployment.md)
 	@test -n "$(IMAGE_BUILDER)" || { echo "Building the image needs a running Docker engine, podman or buildah." >&2; exit 1; }
 	BUILDAH_LAYERS=true $(IMAGE_BUILDER) build --file deploy/Dockerfile --target $(IMAGE_TARGET) --tag "$(IMAGE)" --build-arg "VERSION=$(VERSION)" \
 		$(foreach base,BUILD_IMAGE RUNTIME_IMAGE,$(if $($(base)),--build-arg "$(base)=$($(base))")) $(IMAGE_FLAGS) .

@@ -1,4 +1,4 @@
-"""Runs MLPerf LoadGen against a penstock server: token ids in, greedy token ids out. See docs/clients.md."""
+"""Runs MLPerf LoadGen against a penstock server: token ids in, greedy token ids out. See docs/api.md."""
 
 import argparse
 import array
