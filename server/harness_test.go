@@ -18,6 +18,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
@@ -161,7 +162,6 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 	t.Helper()
 	backend := testutil.Must(cpu.New(cpu.Options{Threads: 1}))
 	o.PageSize, o.KVPages = cmp.Or(o.PageSize, 8), cmp.Or(o.KVPages, 256)
-	o = h.server.ObserveSteps("cpu", o)
 	h.engine = testutil.Must(engine.Open(gatedBackend{backend, &h.gate}, dir, o))
 	t.Cleanup(func() {
 		h.gate.open()
@@ -173,9 +173,9 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 	if o.Reward != nil {
 		h.ranking.scorer = testutil.Must(frontend.NewLocalScorer(h.engine, h.ranking.format, h.ranking.label))
 	}
-	if err := h.server.SetModel(Model{Engine: h.engine, Scorer: h.ranking.scorer, Revision: "abc123", RewardName: "judge", Submission: h.submission}); err != nil {
-		t.Fatal(err)
-	}
+	m := &loader.Model{Engines: []*engine.Engine{h.engine}, Scorer: h.ranking.scorer, Submission: h.submission}
+	m.Source.Revision, m.Reward.Name = "abc123", "judge"
+	testutil.NoError(t, h.server.SetModel(m))
 	return h
 }
 

@@ -42,7 +42,8 @@ const (
 
 // Options configure a [Server].
 type Options struct {
-	// Names are those the model answers to. The first is the main one, by default "model".
+	// Names are those the model answers to. The first is the main one. By default they are the
+	// submission's name and aliases, or else the hub name or the folder's.
 	Names []string
 	// Version names the build.
 	Version string
@@ -71,9 +72,11 @@ type Server struct {
 	observer  *call.Observer
 	http      *httpserve.Server
 	grpc      *grpcserve.Server
+	logger    *slog.Logger
+	released  sync.Once
 }
 
-// New returns a server that answers "not ready" until [Server.SetModel].
+// New returns a server that answers "not ready" until [Server.Open].
 func New(o Options) *Server { return newServer(o, allDialects) }
 
 func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
@@ -83,6 +86,7 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	metrics := prometheus.WrapRegistererWithPrefix("penstock_", registry)
 
 	s := &Server{
+		logger:    logger,
 		models:    serving.NewModels(o.Names, o.Version, logger, metrics),
 		admission: call.NewAdmission(max(cmp.Or(o.RequestMemory, defaultRequestMemory), 2*wire.MaxRequestBytes)),
 	}
@@ -96,7 +100,7 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 		routes, services = append(routes, d.Routes()...), append(services, d.Services()...)
 	}
 	s.http = httpserve.New(httpserve.Options{
-		Routes: routes, NoRoute: errNoRoute, Errors: errorBody, ModelNames: s.models.Names(), Draining: s.models.Draining,
+		Routes: routes, NoRoute: errNoRoute, Errors: errorBody, ModelNames: s.models.Names, Draining: s.models.Draining,
 		Observer: s.observer, Logger: logger, Key: key, Origins: o.CORSOrigins, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	s.grpc = grpcserve.New(grpcserve.Options{
@@ -131,12 +135,13 @@ func (s *Server) Serve(httpListener, grpcListener net.Listener) error {
 	return both.Wait()
 }
 
-// Shutdown fails readiness, refuses new work and waits for accepted work, then closes the
-// listeners. If ctx ends first, what is left fails with NOT_READY and ctx's error is returned.
+// Shutdown fails readiness, refuses new work and waits for accepted work, then closes the listeners
+// and releases the model. If ctx ends first, what is left fails with NOT_READY and ctx's error is returned.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.models.Drain()
 	s.grpc.RefreshHealth()
 
+	defer s.release(ctx)
 	defer s.disconnect()
 	if waitFor(ctx, s.models.Wait) {
 		return nil

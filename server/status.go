@@ -36,14 +36,14 @@ func (d statusRoutes) routes() []httpserve.Route {
 }
 
 func (d statusRoutes) root(w *httpserve.Exchange, _ *http.Request) error {
-	if !d.models.Alive() {
+	if d.models.Err() != nil {
 		return w.WriteProbe(false, wire.Object[any]{{"status", "failed"}})
 	}
 	return w.WriteProbe(true, wire.Object[any]{{"status", "alive"}})
 }
 
 func (d statusRoutes) liveness(w *httpserve.Exchange, _ *http.Request) error {
-	alive := d.models.Alive()
+	alive := d.models.Err() == nil
 	return w.WriteProbe(alive, wire.Object[any]{{"live", alive}})
 }
 

@@ -16,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
@@ -106,7 +107,7 @@ func serveUntilExit(gpu cuda.Backend, t trial) (url string, err error) {
 		return "", err
 	}
 	s := server.New(server.Options{})
-	if err := s.SetModel(server.Model{Engine: e}); err != nil {
+	if err := s.SetModel(&loader.Model{Engines: []*engine.Engine{e}}); err != nil {
 		return "", err
 	}
 	go func() { _ = s.Serve(httpListener, grpcListener) }() // if this fails, so do the requests

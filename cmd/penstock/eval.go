@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/quantize/eval"
 	"github.com/penstock-llm/penstock/internal/submission"
@@ -69,7 +70,7 @@ func (c *evalCommand) Run() (err error) {
 }
 
 func findSubject(model string, profile submission.Profile) (*eval.Subject, error) {
-	found, err := resolve(context.Background(), model, store.Options{Progress: os.Stderr})
+	found, err := loader.Resolve(context.Background(), model, store.Options{Progress: os.Stderr})
 	if err != nil {
 		return nil, err
 	}

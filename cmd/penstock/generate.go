@@ -10,13 +10,12 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/cli/terminal"
-	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/weights/store"
-	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -46,11 +45,16 @@ func (c *generateCommand) Run() (err error) {
 	if err := c.checkFlags(); err != nil {
 		return err
 	}
-	settings, err := settle(c.ModelFlags, c.Model, "")
+	settings, err := readSubmission(c.ModelFlags)
 	if err != nil {
 		return err
 	}
 	settings.GenerationParams = c.Parameters.Over(settings.GenerationParams)
+	options := modelOptions(c.Model, c.ModelFlags, os.Stderr)
+	options.MaxContext, options.NoWarmUp, options.QueueTimeout, options.StallTimeout = int(c.MaxContext), true, timeout(0), timeout(0)
+	if options, err = loader.Settle(options, settings, store.IfUnreachable); err != nil {
+		return err
+	}
 	var request requestFile
 	if c.Request != "" {
 		if request, err = readRequest(c.Request); err != nil {
@@ -58,31 +62,30 @@ func (c *generateCommand) Run() (err error) {
 		}
 	}
 	srv := server.New(server.Options{Version: version})
-	fetch := store.Options{Progress: os.Stderr, Fallback: store.IfUnreachable}
-	model, err := load(context.Background(), c.ModelFlags, settings, engine.Options{MaxContext: int(c.MaxContext)}, cuda.Options{}, srv, fetch)
+	served, err := loader.Load(context.Background(), options, nil)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, model.close()) }()
+	defer func() { err = errors.Join(err, served.Close()) }()
 	if c.Request != "" {
-		return request.replay(srv, model.Model)
+		return request.replay(srv, served)
 	}
-	speaker, err := c.newSpeaker(srv, model.Model)
+	speaker, err := c.newSpeaker(srv, served)
 	if err != nil {
 		return err
 	}
 	if c.Prompt != nil {
 		return speaker.answer(context.Background(), *c.Prompt)
 	}
-	talk := &chat{speaker: speaker, engine: model.Engine}
+	talk := &chat{speaker: speaker, engine: served.Engines[0]}
 	if terminal.Is(os.Stdin) {
 		return talk.onTerminal(os.Stdin)
 	}
 	return talk.overLines(os.Stdin)
 }
 
-func (c *generateCommand) newSpeaker(srv *server.Server, served server.Model) (speaker, error) {
-	e, settings := served.Engine, served.Submission.GenerationParams
+func (c *generateCommand) newSpeaker(srv *server.Server, served *loader.Model) (speaker, error) {
+	e, settings := served.Engines[0], served.Submission.GenerationParams
 	if e.Info().Task == model.Classify {
 		return nil, errors.New("the model is a sequence classifier, which generates no text; get its scores with --request")
 	}

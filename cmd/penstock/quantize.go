@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/loader/device"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/quantize"
@@ -43,7 +44,7 @@ func (c *quantizeCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	source, err := resolve(ctx, c.Model, store.Options{Progress: os.Stderr})
+	source, err := loader.Resolve(ctx, c.Model, store.Options{Progress: os.Stderr})
 	if err != nil {
 		return err
 	}

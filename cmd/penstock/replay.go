@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"github.com/penstock-llm/penstock/internal/base/textfile"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/server"
 )
 
@@ -39,7 +40,7 @@ func readRequest(path string) (r requestFile, err error) {
 }
 
 // replay prints what the predict route would answer.
-func (r requestFile) replay(srv *server.Server, model server.Model) error {
+func (r requestFile) replay(srv *server.Server, model *loader.Model) error {
 	if err := srv.SetModel(model); err != nil {
 		return err
 	}

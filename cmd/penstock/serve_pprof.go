@@ -12,7 +12,7 @@ import (
 // servePprof listens on loopback whatever --host says, since profiles need no key. The command
 // line, which may hold one, is left out. It serves until the process ends.
 func servePprof(port uint16, srv *server.Server, logger *slog.Logger) error {
-	listener, err := listen("127.0.0.1", port, "--pprof-port")
+	listener, err := openPort("127.0.0.1", port, "--pprof-port")
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"io"
-	"log/slog"
 	"math"
 	"net"
 	"net/http"
@@ -21,7 +20,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
-	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 	"github.com/penstock-llm/penstock/server"
@@ -43,20 +41,18 @@ func serveHere(t *testing.T, args ...string) caller {
 	parsed, err := newParser().Parse(append([]string{"serve"}, args...))
 	check(err)
 	c := parsed.Selected().Target.Addr().Interface().(*serveCommand)
-	settings, err := settle(c.ModelFlags, c.Model, "")
+	_, options, err := c.settle(io.Discard)
 	check(err)
-	srv := server.New(server.Options{Names: []string{"real"}, Logger: slog.New(slog.DiscardHandler), ClientTimeout: c.ClientTimeout})
-	model, err := load(t.Context(), c.ModelFlags, settings, c.engineOptions(), cuda.Options{}, srv, store.Options{})
-	check(err)
-	check(srv.SetModel(model.Model))
+	srv := server.New(server.Options{Names: []string{"real"}, ClientTimeout: c.ClientTimeout})
+	check(srv.Open(t.Context(), options))
 	var listeners [2]net.Listener
 	for i := range listeners {
-		listeners[i], err = listen(c.Host, 0, "port")
+		listeners[i], err = openPort(c.Host, 0, "port")
 		check(err)
 	}
 	served := make(chan error)
 	go func() { served <- srv.Serve(listeners[0], listeners[1]) }()
-	t.Cleanup(func() { check(errors.Join(srv.Shutdown(context.Background()), <-served, model.close())) })
+	t.Cleanup(func() { check(errors.Join(srv.Shutdown(context.Background()), <-served)) })
 
 	return func(path string, body object, reply any) {
 		t.Helper()

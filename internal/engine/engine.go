@@ -80,6 +80,9 @@ func (e *Engine) Stats() Stats {
 	}
 }
 
+// OnStep has observe told the size of each later step, once it has run. observe must not block.
+func (e *Engine) OnStep(observe func(tokens int)) { e.queue.onStep.Store(&observe) }
+
 // Err is nil unless the device has failed, after which the engine refuses every request.
 func (e *Engine) Err() error { return e.queue.err() }
 

@@ -165,7 +165,8 @@ func TestAGroupIsOneGroupOnTheDevice(t *testing.T) {
 		groups = append(groups, b.Groups...)
 		return nil
 	}}
-	e := open(t, device, fixture.Tiny(t, "llama"), Options{OnStep: func(tokens int) { steps = append(steps, tokens) }})
+	e := open(t, device, fixture.Tiny(t, "llama"), Options{})
+	e.OnStep(func(tokens int) { steps = append(steps, tokens) })
 	generate(t, e, sampled(ids(1, 20), 7, 3))
 	if !slices.Equal(steps, []int{20, 7, 7}) || len(groups) != 3 || groups[2].SharedPages != 2 || len(groups[2].Branches) != 7 {
 		t.Errorf("steps of %v tokens had the groups %+v", steps, groups)

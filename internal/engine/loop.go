@@ -23,7 +23,6 @@ type loop struct {
 	overlap      bool
 	endTokens    endTokens
 	queueTimeout time.Duration
-	onStep       func(tokens int)
 
 	jobs map[*scheduler.Group]*job
 	// left the queue, and ended, since the last report.
@@ -148,8 +147,8 @@ func (l *loop) collect() error {
 			l.finishPart(j)
 		}
 	}
-	if l.onStep != nil {
-		l.onStep(len(step.Tokens))
+	if observe := l.queue.onStep.Load(); observe != nil {
+		(*observe)(len(step.Tokens))
 	}
 	l.report()
 	return nil

@@ -147,7 +147,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 			raw:  m.text.EndTokens(config.EndTokens, config.Vocabulary, false),
 			chat: m.text.EndTokens(config.EndTokens, config.Vocabulary, true),
 		},
-		queueTimeout: o.QueueTimeout, onStep: o.OnStep,
+		queueTimeout: o.QueueTimeout,
 	}
 	if config.Task == model.Classify {
 		l.forward, l.picked = m.ForwardLogits, make([]int32, o.MaxBatchTokens)

@@ -43,8 +43,6 @@ type Options struct {
 
 	// CPUs are those that the device's thread should stay on. Nil is any.
 	CPUs []int
-	// OnStep is told the size of each step that has run. It must not block.
-	OnStep func(tokens int)
 
 	// Reward loads a classifier on the same device, for a [ScoreFunc] to use.
 	Reward *RewardOptions
@@ -56,12 +54,11 @@ type RewardOptions struct {
 	Format kernels.Format
 	// MaxInputTokens is the model's context unless set.
 	MaxInputTokens int
-	OnStep         func(tokens int)
 }
 
 // forReward gives the options of the reward model's engine.
 func (o Options) forReward() Options {
-	o.Format, o.OnStep, o.KVPages, o.MaxContext = o.Reward.Format, o.Reward.OnStep, 0, 0
+	o.Format, o.KVPages, o.MaxContext = o.Reward.Format, 0, 0
 	o.FP8Cache = false // its pages are few, and close scores decide between replies
 	// A request that was worth generating should not then be refused for a short queue.
 	o.MaxQueue = max(o.MaxQueue, defaultQueue)

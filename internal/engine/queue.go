@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/penstock-llm/penstock/scheduler"
@@ -15,6 +16,7 @@ import (
 type queue struct {
 	places int
 	device *device
+	onStep atomic.Pointer[func(tokens int)]
 
 	mutex sync.Mutex
 	inbox inbox

@@ -160,8 +160,9 @@ func TestModelsTakeTurns(t *testing.T) {
 		queued := make(chan struct{})
 		backend := &rig{Backend: ref.New(), runsAhead: runsAhead, onSubmit: func(*kernels.Batch) error { <-queued; return nil }}
 		reward := tinyReward(t)
-		reward.OnStep = func(int) { steps = append(steps, 'r') }
-		e := open(t, backend, fixture.Tiny(t, "llama"), Options{Reward: reward, MaxBatchTokens: 4, OnStep: func(int) { steps = append(steps, 'g') }})
+		e := open(t, backend, fixture.Tiny(t, "llama"), Options{Reward: reward, MaxBatchTokens: 4})
+		e.OnStep(func(int) { steps = append(steps, 'g') })
+		e.Reward().OnStep(func(int) { steps = append(steps, 'r') })
 		generating := submit(t.Context(), t, e, sampled(ids(1, 2), 1, 30))
 		scoring := submit(t.Context(), t, e.Reward(), Request{Prompt: ids(2, 60)})
 		close(queued)
@@ -194,8 +195,8 @@ func TestClosingEndsARequestThatIsBeingScored(t *testing.T) {
 	scoring, closing := make(chan struct{}), make(chan struct{})
 	reward := tinyReward(t)
 	pause := sync.OnceFunc(func() { close(scoring); <-closing })
-	reward.OnStep = func(int) { pause() }
 	e := openTiny(t, Options{Reward: reward, MaxBatchTokens: 2})
+	e.Reward().OnStep(func(int) { pause() })
 	reply := submit(t.Context(), t, e, bestOf(2, 2))[0]
 	<-scoring
 	e.queue.close()
@@ -221,8 +222,8 @@ func TestOverloadWithSmallPools(t *testing.T) {
 	for _, runsAhead := range []bool{false, true} {
 		doomed, cancel := context.WithCancel(t.Context())
 		reward := tinyReward(t)
-		reward.OnStep = func(int) { cancel() }
 		e := open(t, &rig{Backend: openCPU(t, 1), runsAhead: runsAhead, budget: 80_000}, fixture.Tiny(t, "llama"), Options{Reward: reward, KVPages: 40})
+		e.Reward().OnStep(func(int) { cancel() })
 		if pages := e.Reward().Info().Pages; pages >= 12 {
 			t.Fatalf("the reward model's %d pages hold a whole group", pages)
 		}

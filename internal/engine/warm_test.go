@@ -46,7 +46,8 @@ func TestWarmUpKeepsWithinTheLimits(t *testing.T) {
 func TestWarmUpLeavesNoTrace(t *testing.T) {
 	dir, backend := fixture.Tiny(t, "llama"), &rig{Backend: openCPU(t, 1), runsAhead: true}
 	steps := 0
-	e := open(t, backend, dir, Options{WarmUp: true, OnStep: func(int) { steps++ }})
+	e := open(t, backend, dir, Options{WarmUp: true})
+	e.OnStep(func(int) { steps++ })
 	if stats := e.Stats(); steps > 0 || stats != (Stats{PagesCapacity: e.Info().Pages}) {
 		t.Errorf("%d steps were reported, and %+v", steps, stats)
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -46,8 +47,8 @@ type setup struct {
 func (s setup) serve(backend kernels.Backend) running {
 	s.server.Names = []string{apiclient.Model}
 	front := server.New(s.server)
-	e := testutil.Must(engine.Open(backend, s.dir, front.ObserveSteps(backend.Device().Name, s.engine)))
-	check(front.SetModel(server.Model{Engine: e}))
+	e := testutil.Must(engine.Open(backend, s.dir, s.engine))
+	check(front.SetModel(&loader.Model{Engines: []*engine.Engine{e}}))
 	httpListener, grpcListener := testutil.Must(net.Listen("tcp", "127.0.0.1:0")), testutil.Must(net.Listen("tcp", "127.0.0.1:0"))
 	if s.smallBuffers {
 		httpListener = smallBufferListener{httpListener}
@@ -58,7 +59,6 @@ func (s setup) serve(backend kernels.Backend) running {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		err := cmp.Or(front.Shutdown(ctx), <-served)
-		e.Close()
 		return cmp.Or(err, backend.Close())
 	}}
 }

@@ -25,7 +25,7 @@ type Options struct {
 	// Errors is the format for such a path, and for a route that has none of its own.
 	Errors ErrorFormat
 	// ModelNames may appear in paths, with whatever slashes they have.
-	ModelNames []string
+	ModelNames func() []string
 	// Draining is true once connections should not be kept alive.
 	Draining func() bool
 
@@ -103,7 +103,7 @@ func (s *Server) Close() error { return s.http.Close() }
 
 // ServeHTTP makes a call of a request.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	tidied := tidy(r.URL, s.options.ModelNames)
+	tidied := tidy(r.URL, s.options.ModelNames())
 	route, model, found := s.routes.find(r.Method, r.URL.Path)
 	preflight := s.options.Origins.share(w.Header(), r, s.exposedHeaders)
 	kind := route.Kind

@@ -35,7 +35,7 @@ func (d Dialect) Services() []grpcserve.Service {
 }
 
 func (s *inferenceService) ServerLive(_ context.Context, _ *inference.ServerLiveRequest) (*inference.ServerLiveResponse, error) {
-	return &inference.ServerLiveResponse{Live: s.models.Alive()}, nil
+	return &inference.ServerLiveResponse{Live: s.models.Err() == nil}, nil
 }
 
 func (s *inferenceService) ServerReady(_ context.Context, _ *inference.ServerReadyRequest) (*inference.ServerReadyResponse, error) {

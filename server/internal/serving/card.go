@@ -38,8 +38,8 @@ func (s *Models) Card(m *Model, name string) Card {
 	return Card{
 		Name: name, Ready: true, ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
 		Context: m.Info.Context, Vocabulary: m.Info.Vocabulary, Architecture: m.Info.Architecture,
-		Revision: m.Revision, Version: m.Version, Profile: m.Info.Profile, KVType: m.Info.KVType,
-		Labels: m.Info.Labels.Names, RewardModel: cmp.Or(m.RewardName, client.Public(m.Submission.RewardURL)),
+		Revision: m.Source.Revision, Version: m.Version, Profile: m.Info.Profile, KVType: m.Info.KVType,
+		Labels: m.Info.Labels.Names, RewardModel: cmp.Or(m.Reward.Name, client.Public(m.Submission.RewardURL)),
 		Device: m.Info.Device, Hardware: m.Info.DeviceDescription, Replicas: len(m.replicas.All), Build: s.build,
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -16,7 +17,7 @@ func TestACallsTokensAreBounded(t *testing.T) {
 	e := testutil.Must(engine.Open(ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), engine.Options{KVPages: 32}))
 	defer e.Close()
 	models := NewModels(nil, "", slog.New(slog.DiscardHandler), prometheus.NewRegistry())
-	testutil.NoError(t, models.Set(Loaded{Engine: e}))
+	testutil.NoError(t, models.Set(&loader.Model{Engines: []*engine.Engine{e}}))
 
 	r := models.model.Load().newReader(&Request{}, 100)
 	r.tokens = maxCallTokens - 3

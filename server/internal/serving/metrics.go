@@ -9,7 +9,7 @@ import (
 
 // engineMetrics are the histograms of one engine.
 type engineMetrics struct {
-	queueTime, firstToken, perToken, requestTime, stepTokens prometheus.Histogram
+	queueTime, firstToken, perToken, requestTime prometheus.Histogram
 }
 
 // newEngineMetrics registers the metrics of a model's engine.
@@ -37,13 +37,15 @@ func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, re
 		return h
 	}
 	seconds := []float64{.001, .0025, .005, .01, .02, .035, .05, .075, .1, .25, .5, 1, 2, 3.5, 5, 10, 30, 60, 120, 300}
-	return &engineMetrics{
+	m := &engineMetrics{
 		queueTime:   histogram("queue_time_seconds", "Time from submission to admission.", seconds),
 		firstToken:  histogram("time_to_first_token_seconds", "Time from submission to the first token.", seconds),
 		perToken:    histogram("time_per_token_seconds", "A request's mean time between tokens.", seconds),
 		requestTime: histogram("request_time_seconds", "Time from submission to a successful end.", seconds),
-		stepTokens:  histogram("tokens_per_step", "Tokens computed in one step.", prometheus.ExponentialBuckets(1, 2, 15)),
 	}
+	stepTokens := histogram("tokens_per_step", "Tokens computed in one step.", prometheus.ExponentialBuckets(1, 2, 15))
+	e.OnStep(func(tokens int) { stepTokens.Observe(float64(tokens)) })
+	return m
 }
 
 // observe records a finished engine request whose longest choice had the given length.

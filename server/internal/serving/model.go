@@ -5,37 +5,22 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
-// Loaded is a model as it was loaded.
-type Loaded struct {
-	Engine *engine.Engine
-	// Replicas are further engines of the same model, on other devices.
-	Replicas []*engine.Engine
-	// Scorer ranks the candidates of best_of. If it is nil, their mean logprob does.
-	Scorer frontend.Scorer
-	// Revision identifies the weights, and may be empty.
-	Revision string
-	// RewardName and RewardRevision describe the engine's reward model, if it has one.
-	RewardName, RewardRevision string
-	// Identity and RewardIdentity are hashes of the models' files, from which the version is made.
-	Identity, RewardIdentity string
-	// Submission gives the formatter, and defaults for requests.
-	Submission submission.Submission
-}
-
 // Model is a model and what the server derives from it once.
 type Model struct {
-	Loaded
+	*loader.Model
+	// Engine is the replica with the fewest pages, whose limits hold for all.
+	Engine  *engine.Engine
+	names   []string
 	Info    engine.Info
 	created int64 // Unix time
 	Version string
@@ -52,45 +37,31 @@ type Model struct {
 	aborted                context.Context           // see [Models.Abort]
 }
 
-// Set makes the server ready, unless the submission doesn't suit the model. Call it once; the
-// caller closes the engine after Shutdown.
-func (s *Models) Set(m Loaded) (err error) {
-	replicas := engine.NewReplicas(append([]*engine.Engine{m.Engine}, m.Replicas...)...)
-	m.Engine = replicas.All[0] // whose limits hold for all
-	served := &Model{
+func newModel(loaded *loader.Model) (_ *Model, err error) {
+	replicas, settings := engine.NewReplicas(loaded.Engines...), loaded.Submission
+	e := replicas.All[0]
+	m := &Model{
+		Model: loaded, Engine: e, Info: e.Info(), created: time.Now().Unix(),
+		Encoder: frontend.NewEncoder(e), Defaults: settings.GenerationParams, Format: settings.Formatter.Config(),
 		replicas: replicas, metrics: map[string]*engineMetrics{}, rewardMetrics: map[string]*engineMetrics{},
-		Loaded: m, Info: m.Engine.Info(), created: time.Now().Unix(), Encoder: frontend.NewEncoder(m.Engine), aborted: s.aborted,
-		Defaults: m.Submission.GenerationParams, Format: m.Submission.Formatter.Config(),
 	}
-	if served.Classifies() { // it is both the submission's model and a reward model
-		served.Format = m.Submission.RewardFormatter.Over(served.Format)
-		served.Defaults.MaxInputTokens = cmp.Or(m.Submission.RewardMaxInputTokens, served.Defaults.MaxInputTokens)
-		if label, err := frontend.ChooseLabel(served.Info.Labels, string(m.Submission.RewardLabel)); err == nil {
-			served.Label = &label
-		} else if m.Submission.RewardLabel != "" {
-			return err
+	if m.Classifies() { // it is both the submission's model and a reward model
+		m.Format = settings.RewardFormatter.Over(m.Format)
+		m.Defaults.MaxInputTokens = cmp.Or(settings.RewardMaxInputTokens, m.Defaults.MaxInputTokens)
+		if label, err := frontend.ChooseLabel(m.Info.Labels, string(settings.RewardLabel)); err == nil {
+			m.Label = &label
+		} else if settings.RewardLabel != "" {
+			return nil, err
 		}
 	}
-	if served.formatter, err = served.Encoder.NewFormatter(served.Format); err != nil {
-		return err
+	if m.formatter, err = m.Encoder.NewFormatter(m.Format); err != nil {
+		return nil, err
 	}
-	if err := served.checkDefaults(); err != nil {
-		return fmt.Errorf("in the submission's generation_params, %w", err)
+	if err := m.checkDefaults(); err != nil {
+		return nil, fmt.Errorf("in the submission's generation_params, %w", err)
 	}
-	if served.Version, err = served.hashVersion(); err != nil {
-		return err
-	}
-	served.warnOfDefaults(s.logger)
-
-	for _, e := range replicas.All {
-		device := e.Info().Device
-		served.metrics[device] = newEngineMetrics(s.metrics, e, s.names[0], m.Revision, s.build)
-		if reward := e.Reward(); reward != nil {
-			served.rewardMetrics[device] = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.RewardName, "\uFFFD"), m.RewardRevision, s.build)
-		}
-	}
-	s.model.Store(served)
-	return nil
+	m.Version, err = m.hashVersion()
+	return m, err
 }
 
 // Classifies is true of a sequence classifier, which scores its inputs and generates nothing.
@@ -118,22 +89,4 @@ func (m *Model) warnOfDefaults(logger *slog.Logger) {
 			logger.Warn("long inputs will be refused, not cut: lower max_input_tokens", "max_input_tokens", *limit, "error", err)
 		}
 	}
-}
-
-// ObserveSteps gives options with which an engine on the named device reports its steps' sizes.
-func (s *Models) ObserveSteps(device string, o engine.Options) engine.Options {
-	o.OnStep = func(tokens int) {
-		if m := s.model.Load(); m != nil {
-			m.metrics[device].stepTokens.Observe(float64(tokens))
-		}
-	}
-	if o.Reward != nil {
-		o.Reward = new(*o.Reward)
-		o.Reward.OnStep = func(tokens int) {
-			if m := s.model.Load(); m != nil {
-				m.rewardMetrics[device].stepTokens.Observe(float64(tokens))
-			}
-		}
-	}
-	return o
 }

@@ -2,7 +2,9 @@
 package serving
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
@@ -11,13 +13,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
+
+const defaultName = "model"
 
 // Models are what a server serves, and the calls that it has accepted for them. So far there is one
 // model, under one or more names. The methods are safe for concurrent use.
 type Models struct {
-	names   []string
+	names   []string // nil to take the model's own
 	build   string
 	logger  *slog.Logger
 	metrics prometheus.Registerer
@@ -35,22 +40,83 @@ type Models struct {
 
 // NewModels returns models that are not ready until [Models.Set]. The build names the server's release.
 func NewModels(names []string, build string, logger *slog.Logger, metrics prometheus.Registerer) *Models {
-	s := &Models{build: build, logger: logger, metrics: metrics}
-	for _, name := range names {
-		// A folder's name can be any bytes, and a metric's label cannot.
-		if name = strings.ToValidUTF8(name, "\uFFFD"); !slices.Contains(s.names, name) {
-			s.names = append(s.names, name)
-		}
-	}
-	if len(s.names) == 0 {
-		s.names = []string{"model"}
-	}
+	s := &Models{names: cleanNames(names), build: build, logger: logger, metrics: metrics}
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	return s
 }
 
+func cleanNames(given []string) (names []string) {
+	for _, name := range given {
+		// A folder's name can be any bytes, and a metric's label cannot.
+		if name = strings.ToValidUTF8(name, "\uFFFD"); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // Names are those that the model answers to. The first is the main one.
-func (s *Models) Names() []string { return s.names }
+func (s *Models) Names() []string {
+	if m := s.model.Load(); m != nil {
+		return m.names
+	}
+	if s.names == nil {
+		return []string{defaultName}
+	}
+	return s.names
+}
+
+// CanSet is nil unless [Models.Set] would refuse any model.
+func (s *Models) CanSet() error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.canSetLocked()
+}
+
+func (s *Models) canSetLocked() error {
+	switch {
+	case s.draining:
+		return errors.New("the server has been shut down")
+	case s.model.Load() != nil:
+		return errors.New("the server has a model already: make another server for a second")
+	}
+	return nil
+}
+
+// Set makes the server ready, unless the submission doesn't suit the model.
+func (s *Models) Set(loaded *loader.Model) error {
+	m, err := newModel(loaded)
+	if err != nil {
+		return err
+	}
+	m.warnOfDefaults(s.logger)
+	if m.aborted, m.names = s.aborted, s.names; m.names == nil {
+		m.names = cleanNames(append([]string{cmp.Or(m.Submission.Name, m.Source.Name, defaultName)}, m.Submission.Aliases...))
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.canSetLocked(); err != nil {
+		return err
+	}
+	for _, e := range m.Engines {
+		device := e.Info().Device
+		m.metrics[device] = newEngineMetrics(s.metrics, e, m.names[0], m.Source.Revision, s.build)
+		if reward := e.Reward(); reward != nil {
+			m.rewardMetrics[device] = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.Reward.Name, "\uFFFD"), m.Reward.Revision, s.build)
+		}
+	}
+	s.model.Store(m)
+	return nil
+}
+
+// Loaded is nil until [Models.Set].
+func (s *Models) Loaded() *loader.Model {
+	if m := s.model.Load(); m != nil {
+		return m.Model
+	}
+	return nil
+}
 
 // Build names the server's release.
 func (s *Models) Build() string { return s.build }
@@ -83,10 +149,12 @@ func (s *Models) Draining() bool {
 	return s.draining
 }
 
-// Alive is false once a device has failed or a step is stuck, which only a restart mends.
-func (s *Models) Alive() bool {
-	m := s.model.Load()
-	return m == nil || m.replicas.Err() == nil
+// Err is nil unless a device has failed or a step is stuck, which only a restart mends.
+func (s *Models) Err() error {
+	if m := s.model.Load(); m != nil {
+		return m.replicas.Err()
+	}
+	return nil
 }
 
 // Unready says why new work is refused, or is nil.
@@ -102,7 +170,7 @@ func (s *Models) unreadyLocked() error {
 		return call.NotReady("the server is shutting down; send the request to another replica")
 	case s.model.Load() == nil:
 		return call.NotReady("the model is still loading; retry when /health answers 200")
-	case !s.Alive():
+	case s.Err() != nil:
 		return call.NotReady("the device has failed; the server must be restarted")
 	}
 	return nil
@@ -110,8 +178,9 @@ func (s *Models) unreadyLocked() error {
 
 // Accept returns the named model, or the main one for no name. [Models.Wait] then waits for the call.
 func (s *Models) Accept(c *call.Call, name string) (*Model, error) {
-	if name != "" && !slices.Contains(s.names, name) {
-		return nil, call.Errorf(call.CodeModelNotFound, "there is no model %.200q here; this server has %q", name, s.names)
+	named := s.names != nil || s.model.Load() != nil // until then, any name may prove right
+	if name != "" && named && !slices.Contains(s.Names(), name) {
+		return nil, call.Errorf(call.CodeModelNotFound, "there is no model %.200q here; this server has %q", name, s.Names())
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()

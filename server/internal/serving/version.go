@@ -15,7 +15,7 @@ func (m *Model) hashVersion() (string, error) {
 	// What is not cleared counts, so that a new setting can't be forgotten.
 	settings := m.Submission
 	settings.Name, settings.Aliases, settings.Deploy, settings.Gates = "", nil, submission.Deploy{}, submission.Gates{}
-	settings.Model, settings.Quantize, settings.RewardModel, settings.RewardQuantize = m.Identity, "", m.RewardIdentity, ""
+	settings.Model, settings.Quantize, settings.RewardModel, settings.RewardQuantize = m.Source.Hash, "", m.Reward.Hash, ""
 	settings.RewardURL, settings.GenerationParams = client.Public(m.Submission.RewardURL), m.Defaults
 	encoded, err := settings.Encode()
 	for _, e := range []*engine.Engine{m.Engine, m.Engine.Reward()} {

@@ -1,0 +1,121 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/loader"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
+)
+
+// OpenOptions name a model and say how to run it. Model or Submission is required:
+//
+//	OpenOptions{Model: "org/name", Device: "auto", Quantize: "int8"}
+//	OpenOptions{Submission: "chat.yaml"}
+//
+// The other fields follow the flags of `penstock serve`: see [loader.Options].
+type OpenOptions loader.Options
+
+// Open downloads a model if need be, loads it, and makes the server ready. [Server.Serve] may already
+// be running, and then answers probes meanwhile. [Server.Shutdown] releases the model.
+//
+// A server has one model. After an error nothing is held, and Open may be called again.
+func (s *Server) Open(ctx context.Context, o OpenOptions) error {
+	if err := s.models.CanSet(); err != nil {
+		return err
+	}
+	start := time.Now()
+	m, err := s.load(ctx, o)
+	if err != nil {
+		return err
+	}
+	if err := s.SetModel(m); err != nil {
+		return errors.Join(err, m.Close())
+	}
+	s.logReady(m, time.Since(start))
+	return nil
+}
+
+// load returns as soon as ctx ends. Reading weights can't be interrupted, so it then goes on in the
+// background, and its result is released.
+func (s *Server) load(ctx context.Context, o OpenOptions) (*loader.Model, error) {
+	var m *loader.Model
+	var err error
+	loaded := make(chan struct{})
+	go func() {
+		m, err = loader.Load(ctx, loader.Options(o), s.logger)
+		select {
+		case loaded <- struct{}{}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = m.Close() // nobody is left to tell
+			}
+		}
+	}()
+	select {
+	case <-loaded:
+		return m, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// SetModel is the second half of [Server.Open], for penstock's own commands, which load models themselves.
+func (s *Server) SetModel(m *loader.Model) error {
+	defer s.grpc.RefreshHealth()
+	return s.models.Set(m)
+}
+
+// Model is what the server serves, or nil. Like [Server.SetModel], it is for penstock's own commands.
+func (s *Server) Model() *loader.Model { return s.models.Loaded() }
+
+// Err is nil unless a device has failed or a step is stuck, after which the server refuses every request.
+func (s *Server) Err() error { return frontend.Explain(s.models.Err(), "") }
+
+func (s *Server) logReady(m *loader.Model, elapsed time.Duration) {
+	name, first := s.models.Names()[0], m.Engines[0]
+	if reward := first.Reward(); reward != nil {
+		s.logger.Info("reward model", describe(m.Reward.Name, reward.Info())...)
+	}
+	for _, replica := range m.Engines[1:] {
+		s.logger.Info("replica", describe(name, replica.Info())...)
+	}
+	s.logger.Info("ready", append(describe(name, first.Info()), "seconds", elapsed.Round(time.Millisecond).Seconds())...)
+	if err := first.Processor().TemplateErr; err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
+		s.logger.Warn("chat requests will be refused", "error", err)
+	}
+}
+
+func describe(name string, info engine.Info) []any {
+	fields := []any{"model", name, "architecture", info.Architecture, "profile", info.Profile}
+	if info.Device != "cpu" {
+		fields = append(fields, "activations", info.Activations)
+	}
+	return append(fields,
+		"device", info.Device, "hardware", info.DeviceDescription, "weight_bytes", info.WeightBytes,
+		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "kv_dtype", info.KVType, "context", info.Context)
+}
+
+// release closes the model. That waits for any step that is running, which may be long or stuck, so it
+// goes on in the background once ctx has ended or the device has failed.
+func (s *Server) release(ctx context.Context) {
+	m := s.models.Loaded()
+	if m == nil {
+		return
+	}
+	closeOnce := func() {
+		s.released.Do(func() {
+			if err := m.Close(); err != nil {
+				s.logger.Warn("the model was not released cleanly", "error", err)
+			}
+		})
+	}
+	if s.Err() != nil {
+		go closeOnce()
+		return
+	}
+	waitFor(ctx, closeOnce)
+}
