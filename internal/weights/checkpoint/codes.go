@@ -110,7 +110,7 @@ func (l *quantizedLayer) describe(part string) entry {
 
 // use gives the bytes of one of the layer's tensors.
 func (l *quantizedLayer) use(part string, dtypes []string, shape ...int) []byte {
-	tensor, err := l.weights.find(l.name+"."+part, dtypes, shape)
+	tensor, err := l.weights.find(l.name+"."+part, dtypes, shape...)
 	if l.err = cmp.Or(l.err, err); err != nil {
 		return nil
 	}
@@ -125,7 +125,7 @@ func (l *quantizedLayer) words(part string, shape ...int) []byte {
 // useScales takes the scale of a row's group from index row×down + group×across.
 func (l *quantizedLayer) useScales(part string, down, across int, shape ...int) {
 	data := l.use(part, floatTypes, shape...)
-	dtype, _ := parseDType(l.describe(part).DType)
+	dtype := floatDTypes[l.describe(part).DType]
 	l.scales = l.weights.tensors[l.name+"."+part]
 	l.scale = func(row, group int) float32 {
 		var scale [1]float32

@@ -13,15 +13,15 @@ import (
 func (w *Weights) Experts(q Quantization, name string, count, rows, cols, parts int) ([]kernels.Tensor, error) {
 	tensors := make([]kernels.Tensor, parts)
 	if q.Method != mxfp4 || !w.Has(name+"_blocks") {
-		tensor, dtype, err := w.use(name, count, cols, parts*rows)
+		tensor, err := w.find(name, floatTypes, count, cols, parts*rows)
 		for part := 0; err == nil && part < parts; part++ {
-			tensors[part] = tensor.transposed(dtype, count, rows, cols, part, parts)
+			tensors[part] = tensor.transposed(count, rows, cols, part, parts)
 		}
 		return tensors, err
 	}
 	shape := []int{count, parts * rows, cols / kernels.MXBlock, kernels.MXBlock / 2}
-	blocks, blocksErr := w.find(name+"_blocks", []string{"U8"}, shape)
-	scales, scalesErr := w.find(name+"_scales", []string{"U8"}, shape[:3])
+	blocks, blocksErr := w.find(name+"_blocks", []string{"U8"}, shape...)
+	scales, scalesErr := w.find(name+"_scales", []string{"U8"}, shape[:3]...)
 	for part := range tensors {
 		t := kernels.Tensor{DType: kernels.MX4, Rows: count * rows, Cols: cols}
 		t.Read = func(dst []byte, first int) error {

@@ -67,7 +67,7 @@ func FuzzHeader(f *testing.F) {
 		}
 		for name, e := range entries {
 			data := file[e.Offsets[0]:e.Offsets[1]:len(file)]
-			if dtype, ok := parseDType(e.DType); ok {
+			if dtype, ok := floatDTypes[e.DType]; ok {
 				size := float64(dtype.Size())
 				for _, length := range e.Shape {
 					size *= float64(length)

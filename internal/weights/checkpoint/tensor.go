@@ -16,19 +16,13 @@ const (
 	mismatch = "check that config.json and the weights are of the same model, and complete"
 )
 
-var floatTypes = []string{"BF16", "F16", "F32"}
-
-func parseDType(name string) (kernels.DType, bool) {
-	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
-		if dtype.String() == name {
-			return dtype, true
-		}
-	}
-	return 0, false
-}
+var (
+	floatDTypes = map[string]kernels.DType{"BF16": kernels.BF16, "F16": kernels.F16, "F32": kernels.F32}
+	floatTypes  = slices.Sorted(maps.Keys(floatDTypes))
+)
 
 // find checks that a tensor has one of the types and the shape, and marks it as used.
-func (w *Weights) find(name string, dtypes []string, shape []int) (*stored, error) {
+func (w *Weights) find(name string, dtypes []string, shape ...int) (*stored, error) {
 	tensor := w.tensors[name]
 	if tensor == nil {
 		return nil, fmt.Errorf("%s: tensor %s is missing; %s", w.dir, name, mismatch)
@@ -44,45 +38,35 @@ func (w *Weights) find(name string, dtypes []string, shape []int) (*stored, erro
 	return tensor, nil
 }
 
-// use finds a tensor of floats.
-func (w *Weights) use(name string, shape ...int) (*stored, kernels.DType, error) {
-	tensor, err := w.find(name, floatTypes, shape)
-	if err != nil {
-		return nil, 0, err
-	}
-	dtype, _ := parseDType(tensor.DType)
-	return tensor, dtype, nil
-}
-
 // Vector reads a tensor of one dimension.
 func (w *Weights) Vector(name string, length int) ([]float32, error) { return w.values(name, length) }
 
 func (w *Weights) values(name string, shape ...int) ([]float32, error) {
-	tensor, dtype, err := w.use(name, shape...)
+	tensor, err := w.find(name, floatTypes, shape...)
 	if err != nil {
 		return nil, err
 	}
 	raw := make([]byte, len(tensor.bytes()))
-	if err := tensor.copyTo(raw, 0, dtype); err != nil {
+	if err := tensor.copyTo(raw, 0); err != nil {
 		return nil, err
 	}
-	values := make([]float32, len(raw)/dtype.Size())
-	floats.Decode(values, raw, dtype)
+	values := make([]float32, len(raw)/tensor.dtype.Size())
+	floats.Decode(values, raw, tensor.dtype)
 	return values, nil
 }
 
 // Matrix finds a tensor of two dimensions. Reading its rows releases their mapped pages.
 func (w *Weights) Matrix(name string, rows, cols int) (kernels.Tensor, error) {
-	tensor, dtype, err := w.use(name, rows, cols)
+	tensor, err := w.find(name, floatTypes, rows, cols)
 	if err != nil {
 		return kernels.Tensor{}, err
 	}
-	return tensor.inRows(dtype, cols), nil
+	return tensor.inRows(cols), nil
 }
 
-func (t *stored) inRows(dtype kernels.DType, cols int) kernels.Tensor {
-	read := func(dst []byte, first int) error { return t.copyTo(dst, first*cols*dtype.Size(), dtype) }
-	return kernels.Tensor{DType: dtype, Rows: len(t.bytes()) / dtype.Size() / cols, Cols: cols, Read: read}
+func (t *stored) inRows(cols int) kernels.Tensor {
+	read := func(dst []byte, first int) error { return t.copyTo(dst, first*cols*t.dtype.Size()) }
+	return kernels.Tensor{DType: t.dtype, Rows: len(t.bytes()) / t.dtype.Size() / cols, Cols: cols, Read: read}
 }
 
 // Raw is a tensor of floats, for copying. Its rows run along its last dimension.
@@ -96,8 +80,8 @@ type Raw struct {
 func (w *Weights) Used() (used []Raw) {
 	for _, name := range slices.Sorted(maps.Keys(w.tensors)) {
 		tensor := w.tensors[name]
-		if dtype, isFloat := parseDType(tensor.DType); tensor.used && isFloat && len(tensor.Shape) > 0 {
-			used = append(used, Raw{name, tensor.Shape, tensor.inRows(dtype, tensor.Shape[len(tensor.Shape)-1])})
+		if tensor.used && slices.Contains(floatTypes, tensor.DType) && len(tensor.Shape) > 0 {
+			used = append(used, Raw{name, tensor.Shape, tensor.inRows(tensor.Shape[len(tensor.Shape)-1])})
 		}
 	}
 	return used
@@ -105,18 +89,18 @@ func (w *Weights) Used() (used []Raw) {
 
 // Transposed is Matrix for a tensor that is stored as cols × rows, as GPT-2's layers are.
 func (w *Weights) Transposed(name string, rows, cols int) (kernels.Tensor, error) {
-	tensor, dtype, err := w.use(name, cols, rows)
+	tensor, err := w.find(name, floatTypes, cols, rows)
 	if err != nil {
 		return kernels.Tensor{}, err
 	}
-	return tensor.transposed(dtype, 1, rows, cols, 0, 1), nil
+	return tensor.transposed(1, rows, cols, 0, 1), nil
 }
 
 // transposed reads a tensor of count matrices, each cols × (rows × parts). From each it takes every
 // parts-th column, starting at part, and transposes them to rows × cols. The result stacks those
 // matrices, and one Read must stay within one of them.
-func (t *stored) transposed(dtype kernels.DType, count, rows, cols, part, parts int) kernels.Tensor {
-	size, matrixBytes := dtype.Size(), len(t.bytes())/count
+func (t *stored) transposed(count, rows, cols, part, parts int) kernels.Tensor {
+	size, matrixBytes := t.dtype.Size(), len(t.bytes())/count
 	rowsRead := make([]atomic.Int64, count)
 	read := func(dst []byte, first int) error {
 		matrix, strip := first/rows, len(dst)/(cols*size)
@@ -127,26 +111,26 @@ func (t *stored) transposed(dtype kernels.DType, count, rows, cols, part, parts 
 		if rowsRead[matrix].Add(int64(strip)) >= int64(rows) {
 			t.file.release(t.Offsets[0]+start, t.Offsets[0]+start+matrixBytes)
 		}
-		return t.checked(dst, dtype, err)
+		return t.checked(dst, err)
 	}
-	return kernels.Tensor{DType: dtype, Rows: count * rows, Cols: cols, Read: read}
+	return kernels.Tensor{DType: t.dtype, Rows: count * rows, Cols: cols, Read: read}
 }
 
 func (t *stored) bytes() []byte { return t.file.data[t.Offsets[0]:t.Offsets[1]:t.Offsets[1]] }
 
-func (t *stored) copyTo(dst []byte, offset int, dtype kernels.DType) error {
+func (t *stored) copyTo(dst []byte, offset int) error {
 	err := t.file.read(func() { copy(dst, t.bytes()[offset:offset+len(dst)]) })
 	t.file.release(t.Offsets[0]+offset, t.Offsets[0]+offset+len(dst))
-	return t.checked(dst, dtype, err)
+	return t.checked(dst, err)
 }
 
 // checked gives err, or else an error if the floats just read hold a NaN or an impossibly large number.
 // They are still in the processor's cache, so the check costs little.
-func (t *stored) checked(data []byte, dtype kernels.DType, err error) error {
+func (t *stored) checked(data []byte, err error) error {
 	if err != nil {
 		return err
 	}
-	if x, found := floats.FindImpossible(data, dtype); found {
+	if x, found := floats.FindImpossible(data, t.dtype); found {
 		return t.errHolds(x)
 	}
 	return nil

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 const (
@@ -24,9 +26,10 @@ type Weights struct {
 // stored is a tensor in a mapped file.
 type stored struct {
 	entry
-	name string
-	file *mapping
-	used bool
+	dtype kernels.DType // if it is one of floatTypes
+	name  string
+	file  *mapping
+	used  bool
 }
 
 // Open maps model.safetensors or, without it, the shards that the index names, and checks their
@@ -107,7 +110,7 @@ func (w *Weights) addFile(name string, index map[string]string) error {
 	}
 	for tensor, e := range entries {
 		if shard, listed := index[tensor]; !listed || shard == name {
-			w.tensors[tensor] = &stored{entry: e, name: tensor, file: file}
+			w.tensors[tensor] = &stored{entry: e, dtype: floatDTypes[e.DType], name: tensor, file: file}
 		}
 	}
 	return nil
