@@ -26,8 +26,7 @@ type Device struct {
 	FreeMemory int64
 	// KVBudget is how many of them KV pages take by default.
 	KVBudget int64
-	// Overlap says that Submit returns before the step has run, so that it pays to submit the
-	// next step before collecting this one.
+	// Overlap says that a runner only queues a step, so that overlap scheduling pays: see [Runner].
 	Overlap bool
 	// BF16 says that it rounds F32 and F16 weights, and buffers that are not precise, to BF16.
 	BF16 bool
@@ -42,49 +41,11 @@ type Tuner interface {
 	Tune(maxRows int, forwards ...func(Ops)) error
 }
 
-// RunnerSpec gives the attention geometry of one model and the size of its page pool.
-type RunnerSpec struct {
-	Layers   int
-	Heads    int
-	KVHeads  int
-	HeadSize int
-	// Frequencies holds RoPE's HeadSize/2 angles per position, or nil for no rotation.
-	// Dimension i is paired with i+HeadSize/2.
-	Frequencies []float32
-	PageSize    int // tokens in a page
-	Pages       int
-	MaxRows     int // tokens in a step
-	// FP8Cache stores keys and values in E4M3 rather than F16. E4M3 saturates. A number beyond F16
-	// counts as its token's NaN, and so may a query's, whatever the cache.
-	FP8Cache bool
-}
-
-// PageBytes is the size of one page: keys and values for every layer, in heads that may be padded
-// to a multiple of 16 bytes.
-func (s RunnerSpec) PageBytes() int64 {
-	headBytes := 2 * s.HeadSize
-	if s.FP8Cache {
-		headBytes = s.HeadSize
-	}
-	return int64(s.Layers) * int64(s.KVHeads) * int64((headBytes+15)&^15) * int64(s.PageSize) * 2
-}
-
-// Runner runs one model's steps in order. Every backend accepts two uncollected steps.
-type Runner interface {
-	// Submit queues a step, and keeps no reference to the batch. The operations that forward
-	// issues must depend only on [Ops.Rows] and [Ops.Outputs], so that a backend may record them
-	// once and replay them for later batches. It may call forward more than once.
-	Submit(batch *Batch, forward func(Ops)) error
-	// Collect waits for the oldest uncollected step. The result is valid until the next call of
-	// either method.
-	Collect() (*Result, error)
-}
-
 // Ops are the operations of one step. Each works on all the rows of the buffers it is given.
 // Residuals, scores and logits are precise buffers. Embed, Select, Export and the output of Linear take
 // either kind, and all other buffers are not precise.
 // A matmul's result, unless precise, is good for only one use if that is the very next operation.
-// A device failure surfaces in Submit or Collect; mismatched shapes are a bug, and may panic.
+// A device failure surfaces in a method of [Runner]; mismatched shapes are a bug, and may panic.
 type Ops interface {
 	// Rows and Outputs count the batch's Tokens and Outputs. A backend may round them up,
 	// unless the step exports.
@@ -112,7 +73,7 @@ type Ops interface {
 	// Select copies the rows that the batch's Outputs name from in to out. In a later MoE, buffers of
 	// Outputs rows must hold the outputs, so that a backend can tell which rows only round them up.
 	Select(out, in Buffer)
-	// SampleLogits makes the batch's samples for outputs first to first+logits.Rows, leaving logits as is.
+	// SampleLogits answers the step's samples for outputs first to first+logits.Rows, leaving logits as is.
 	SampleLogits(logits Buffer, first int)
 	// Export appends the rows to the result's Values.
 	Export(rows Buffer)

@@ -24,7 +24,7 @@ func (e *OutOfPagesError) Error() string {
 	return fmt.Sprintf("out of KV cache pages: %d needed, %d free, %d in total", e.Needed, e.Free, e.Total)
 }
 
-// Copy asks the device to copy a page before anything is written to the new one.
+// Copy is a copy-on-write: the device must fill page To from page From. The zero Copy is none.
 type Copy struct{ From, To int32 }
 
 // Pool hands out pages. Every operation takes constant time for each page that it touches.
@@ -86,27 +86,25 @@ func (p *Pool) Missing(table []int32, from, to int) int {
 }
 
 // Extend makes the positions from to to writable, in a table that holds those before them, and
-// returns the table. If from lies in a page that others share, the table gets a page of its own in
-// that place, and the copy that fills it is appended to copies.
+// returns the table. If from lies in a page that others share, the table gets a copy of that page.
 // With too few free pages it changes nothing, and the error is an [*OutOfPagesError].
-func (p *Pool) Extend(table []int32, from, to int, copies *[]Copy) ([]int32, error) {
+func (p *Pool) Extend(table []int32, from, to int) (extended []int32, copied Copy, err error) {
 	missing := p.Missing(table, from, to)
 	if missing == 0 {
-		return table, nil
+		return table, Copy{}, nil
 	}
 	if missing > p.Free() {
-		return table, &OutOfPagesError{Needed: missing, Free: p.Free(), Total: p.total}
+		return table, Copy{}, &OutOfPagesError{Needed: missing, Free: p.Free(), Total: p.total}
 	}
 	if last := from / p.pageSize; p.IsShared(table, last) {
-		shared := table[last]
-		table[last] = p.allocate()
-		p.pages[shared].references--
-		*copies = append(*copies, Copy{From: shared, To: table[last]})
+		copied = Copy{From: table[last], To: p.allocate()}
+		table[last] = copied.To
+		p.pages[copied.From].references--
 	}
 	for len(table)*p.pageSize < to {
 		table = append(table, p.allocate())
 	}
-	return table, nil
+	return table, copied, nil
 }
 
 // Share appends the pages of from to table, as one more holder of each.

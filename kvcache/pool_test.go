@@ -12,7 +12,7 @@ func fill(t *testing.T, pool *Pool, tokens ...int32) (table []int32, hits int) {
 	t.Helper()
 	table, prefix := pool.Match(nil, Prefix{}, tokens)
 	hits = len(table)
-	table, err := pool.Extend(table, 2*hits, len(tokens), new([]Copy))
+	table, _, err := pool.Extend(table, 2*hits, len(tokens))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,13 +45,12 @@ func wantCounts(t *testing.T, pool *Pool, used, cached, free int) {
 func TestOutOfPagesChangesNothing(t *testing.T) {
 	pool := New(Options{Pages: 3, PageSize: 2})
 	table, _ := fill(t, pool, 1, 2, 3)
-	var copies []Copy
-	fork, err := pool.Extend(pool.Share(nil, table), 3, 5, &copies)
+	fork, copied, err := pool.Extend(pool.Share(nil, table), 3, 5)
 	if got, ok := errors.AsType[*OutOfPagesError](err); !ok || *got != (OutOfPagesError{Needed: 2, Free: 1, Total: 3}) {
 		t.Fatalf("got %v", err)
 	}
-	if !slices.Equal(fork, table) || len(copies) > 0 {
-		t.Errorf("the table is %v after the copies %v, want %v", fork, copies, table)
+	if !slices.Equal(fork, table) || copied != (Copy{}) {
+		t.Errorf("the table is %v after the copy %v, want %v", fork, copied, table)
 	}
 	wantCounts(t, pool, 2, 0, 1)
 }
@@ -62,13 +61,13 @@ func TestASharedLastPageIsCopiedForAllButItsLastWriter(t *testing.T) {
 	tables := [][]int32{first, pool.Share(nil, first), pool.Share(nil, first)}
 	var copies []Copy
 	for i, want := range [][]int32{{0, 2}, {0, 3}, {0, 1}} {
-		table, err := pool.Extend(tables[i], 3, 4, &copies)
+		table, copied, err := pool.Extend(tables[i], 3, 4)
 		if err != nil || !slices.Equal(table, want) {
 			t.Fatalf("writer %d has %v (%v), want %v", i, table, err, want)
 		}
-		tables[i] = table
+		tables[i], copies = table, append(copies, copied)
 	}
-	if want := []Copy{{1, 2}, {1, 3}}; !slices.Equal(copies, want) {
+	if want := []Copy{{1, 2}, {1, 3}, {}}; !slices.Equal(copies, want) {
 		t.Errorf("copies are %v, want %v", copies, want)
 	}
 	for _, table := range tables {
@@ -131,7 +130,7 @@ func TestARecycledPageDoesNotInheritChildren(t *testing.T) {
 
 func TestADuplicateReplacesTheOlderPageAndKeepsItsChildren(t *testing.T) {
 	pool := New(Options{Pages: 8, PageSize: 2})
-	duplicate, _ := pool.Extend(nil, 0, 4, new([]Copy))
+	duplicate, _, _ := pool.Extend(nil, 0, 4)
 	cache(t, pool, 1, 2, 3, 4)
 	pool.Publish(duplicate, Prefix{}, []int32{1, 2, 5, 6})
 	pool.Release(duplicate)
@@ -147,7 +146,7 @@ func TestAMatchedPageIsNotEvicted(t *testing.T) {
 		t.Fatalf("%d pages were cached", hits)
 	}
 	wantCounts(t, pool, 2, 0, 0)
-	if _, err := pool.Extend(nil, 0, 1, new([]Copy)); err == nil {
+	if _, _, err := pool.Extend(nil, 0, 1); err == nil {
 		t.Error("a page in use was handed out")
 	}
 }

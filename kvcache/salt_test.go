@@ -4,7 +4,7 @@ import "testing"
 
 func TestSaltsShareNoPagesEvenIfHashesCollide(t *testing.T) {
 	pool, tokens := New(Options{Pages: 4, PageSize: 2}), []int32{1, 2, 3, 4}
-	table, err := pool.Extend(nil, 0, len(tokens), new([]Copy))
+	table, _, err := pool.Extend(nil, 0, len(tokens))
 	if err != nil {
 		t.Fatal(err)
 	}

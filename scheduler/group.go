@@ -103,6 +103,12 @@ func (g *Group) Done() bool { return g.queue == nil }
 // CachedTokens counts the prompt's tokens that were found in the prefix cache when it started.
 func (g *Group) CachedTokens() int { return g.cachedTokens }
 
+// Generated lists a branch's tokens from the steps that have been committed. The caller must not change them.
+func (g *Group) Generated(branch int) []int32 {
+	q := &g.branches[branch]
+	return q.tokens[q.input-q.base:]
+}
+
 // moveTo puts the group at the back of a queue, or of none.
 func (g *Group) moveTo(queue *list.List) {
 	if g.queue != nil {

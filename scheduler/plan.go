@@ -1,6 +1,10 @@
 package scheduler
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/penstock-llm/penstock/kernels"
+)
 
 // tableTokens is how much output a branch's page table has room for, so that plans need not grow it.
 const tableTokens = 4096
@@ -168,14 +172,12 @@ func (p *planner) run(g *Group, q *sequence, rows int) bool {
 	}
 	step := p.next
 	if q.pending > 0 {
-		step.Placeholders = append(step.Placeholders, Placeholder{Row: int32(len(step.Tokens)), Sample: q.sample})
+		step.Placeholders = append(step.Placeholders, kernels.Placeholder{Row: int32(len(step.Tokens)), Sample: q.sample})
 		step.Tokens = append(step.Tokens, 0)
 	} else {
 		step.Tokens = append(step.Tokens, q.between(from, to)...)
 	}
-	step.Runs = append(step.Runs, Run{
-		Group: g, Position: from, Rows: rows, Pages: q.pages, SharedPages: q.base / p.config.PageSize, sequence: q,
-	})
+	step.add(Run{g, q, to}, kernels.Branch{Position: from, Rows: rows, Pages: q.pages}, q.base/p.config.PageSize)
 	q.computed, g.lastStep = to, p.planned+1
 	return true
 }
@@ -184,8 +186,12 @@ func (p *planner) run(g *Group, q *sequence, rows int) bool {
 // the step yet. The youngest has nobody to preempt, and waits; the oldest fits the pool alone.
 func (p *planner) extend(g *Group, q *sequence, to int) bool {
 	for {
-		var err error
-		if q.pages, err = p.pool.Extend(q.pages, q.computed, to, &p.next.Copies); err == nil {
+		pages, copied, err := p.pool.Extend(q.pages, q.computed, to)
+		if err == nil {
+			q.pages = pages
+			if copied.From != copied.To {
+				p.next.Copies = append(p.next.Copies, kernels.PageCopy(copied))
+			}
 			return true
 		}
 		youngest := groupAt(p.running.Back())
@@ -211,13 +217,10 @@ func (s *Scheduler) preempt(g *Group) {
 	s.totals.Preemptions++
 }
 
-// sample picks a branch's next token from the step's last row so far.
+// sample asks for a branch's next token, from the row that was added last.
 func (p *planner) sample(g *Group, i int) {
 	step, branch := p.next, &g.branches[i]
-	step.Samples = append(step.Samples, Sample{
-		Group: g, Output: step.output(len(step.Tokens) - 1), Branch: i,
-		Index: branch.generated(), Generated: branch.tokens[branch.input-branch.base:],
-	})
+	step.Samples = append(step.Samples, Sample{Group: g, Output: step.output(len(step.Tokens) - 1), Branch: i, Index: branch.generated()})
 	branch.pending++
 	branch.sample = int32(len(step.Samples) - 1)
 }

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 // chain is the fake device's key and value for a token: a hash of it and all before it.
@@ -20,8 +22,8 @@ func chainOf(tokens ...[]int32) (value uint64) {
 	return value
 }
 
-// pick is the fake model. Its few tokens make sequences meet in the prefix cache.
-func pick(value uint64, branch int) int32 { return int32(chain(value, int32(branch/2)) >> 8 % 2) }
+// nextToken is the fake model. Its few tokens make sequences meet in the prefix cache.
+func nextToken(value uint64, branch int) int32 { return int32(chain(value, int32(branch/2)) >> 8 % 2) }
 
 // client is what one group's caller has seen.
 type client struct {
@@ -41,9 +43,9 @@ func (c *client) input(branch int) []int32 {
 	return slices.Concat(c.Prompt, c.Suffixes[branch])
 }
 
-// flight is a step that the device has run, and that is not committed.
-type flight struct {
-	picked []int32
+// inFlightStep is a step that the device has run, and that is not committed.
+type inFlightStep struct {
+	tokens []int32
 	values []uint64 // of each sample's row
 	pages  []int32
 }
@@ -51,20 +53,20 @@ type flight struct {
 type simulation struct {
 	*testing.T
 	*Scheduler
-	random  *rand.Rand
-	memory  []uint64
-	clients map[*Group]*client
-	order   []*client
-	flights []flight
-	last    flight
+	random   *rand.Rand
+	memory   []uint64
+	clients  map[*Group]*client
+	order    []*client
+	inFlight []inFlightStep
+	last     inFlightStep
 }
 
 func TestRandomWorkloads(t *testing.T) {
-	for _, ahead := range []bool{false, true} {
-		t.Run(fmt.Sprint("ahead=", ahead), func(t *testing.T) {
+	for _, overlap := range []bool{false, true} {
+		t.Run(fmt.Sprint("overlap=", overlap), func(t *testing.T) {
 			var sum Totals
 			for seed := range uint64(500) {
-				totals := simulate(t, seed, ahead)
+				totals := simulate(t, seed, overlap)
 				sum.Preemptions += totals.Preemptions
 				sum.CachedTokens += totals.CachedTokens
 			}
@@ -75,7 +77,7 @@ func TestRandomWorkloads(t *testing.T) {
 	}
 }
 
-func simulate(t *testing.T, seed uint64, ahead bool) Totals {
+func simulate(t *testing.T, seed uint64, overlap bool) Totals {
 	defer func() {
 		if t.Failed() {
 			t.Log("seed", seed)
@@ -102,7 +104,7 @@ func simulate(t *testing.T, seed uint64, ahead bool) Totals {
 		}
 		planned := s.plan()
 		s.checkPages()
-		if s.InFlight() > 1 || s.InFlight() == 1 && (!ahead || !planned) {
+		if s.InFlight() > 1 || s.InFlight() == 1 && (!overlap || !planned) {
 			s.commit()
 			s.checkPages()
 		}
@@ -169,27 +171,30 @@ func (s *simulation) plan() bool {
 		s.Fatalf("a step has %d tokens, %d sequences and %d prompts, in %+v", len(step.Tokens), len(step.Runs), prompts, c)
 	}
 	s.last = s.execute(step)
-	s.flights = append(s.flights, s.last)
+	s.inFlight = append(s.inFlight, s.last)
 	return true
 }
 
 // execute is the device. Each row's value depends on everything that its run's pages hold before it.
-func (s *simulation) execute(step *Step) (f flight) {
+func (s *simulation) execute(step *Step) (f inFlightStep) {
 	size := s.config.PageSize
 	for _, c := range step.Copies {
 		copy(s.memory[int(c.To)*size:][:size], s.memory[int(c.From)*size:])
 		f.pages = append(f.pages, c.From)
 	}
 	tokens := slices.Clone(step.Tokens)
-	for _, carry := range step.Placeholders {
-		tokens[carry.Row] = s.last.picked[carry.Sample]
+	for _, placeholder := range step.Placeholders {
+		tokens[placeholder.Row] = s.last.tokens[placeholder.Sample]
 	}
 	var values []uint64
-	for i, run := range step.Runs {
-		if run.SharedPages*size > run.Position || i > 0 && step.Runs[i-1].Group == run.Group &&
-			!slices.Equal(step.Runs[i-1].Pages[:step.Runs[i-1].SharedPages], run.Pages[:run.SharedPages]) {
-			s.Fatalf("the run %+v does not share its pages", run)
+	for _, group := range step.Groups {
+		for _, branch := range group.Branches {
+			if shared := group.SharedPages; shared*size > branch.Position || !slices.Equal(group.Branches[0].Pages[:shared], branch.Pages[:shared]) {
+				s.Fatalf("the branch %+v does not share %d pages", branch, shared)
+			}
 		}
+	}
+	for i, run := range branchesOf(step) {
 		f.pages = append(f.pages, run.Pages...)
 		var value uint64
 		for position := range run.Position + run.Rows {
@@ -197,7 +202,7 @@ func (s *simulation) execute(step *Step) (f flight) {
 			if position >= run.Position {
 				*slot = chain(value, tokens[len(values)])
 				values = append(values, *slot)
-			} else if *slot != chain(value, tokenAt(run, position)) {
+			} else if *slot != chain(value, tokenAt(step.Runs[i], position)) {
 				s.Fatalf("position %d of the run %+v holds another sequence's value", position, run)
 			}
 			value = *slot
@@ -205,9 +210,16 @@ func (s *simulation) execute(step *Step) (f flight) {
 	}
 	for _, sample := range step.Samples {
 		value := values[step.Outputs[sample.Output]]
-		f.values, f.picked = append(f.values, value), append(f.picked, pick(value, sample.Branch))
+		f.values, f.tokens = append(f.values, value), append(f.tokens, nextToken(value, sample.Branch))
 	}
 	return f
+}
+
+func branchesOf(step *Step) (branches []kernels.Branch) {
+	for _, group := range step.Groups {
+		branches = append(branches, group.Branches...)
+	}
+	return branches
 }
 
 func tokenAt(run Run, position int) int32 {
@@ -219,9 +231,9 @@ func tokenAt(run Run, position int) int32 {
 
 // commit holds each sample to the value of the tokens that its client has seen.
 func (s *simulation) commit() {
-	f := s.flights[0]
-	s.flights = s.flights[1:]
-	for i, sample := range s.Commit(f.picked).Samples {
+	f := s.inFlight[0]
+	s.inFlight = s.inFlight[1:]
+	for i, sample := range s.Commit(f.tokens).Samples {
 		c := s.clients[sample.Group]
 		switch output := &c.outputs[sample.Branch]; {
 		case c.aborted || !sample.PromptLogprob && c.stopped[sample.Branch]:
@@ -230,14 +242,16 @@ func (s *simulation) commit() {
 				s.Fatalf("token %d of the prompt was scored by %+v", c.scored, sample)
 			}
 		default:
-			if sample.Index != len(*output) || f.values[i] != chainOf(c.input(sample.Branch), *output) ||
-				len(sample.Generated) < sample.Index-1 || !slices.Equal(sample.Generated, (*output)[:len(sample.Generated)]) {
+			if sample.Index != len(*output) || f.values[i] != chainOf(c.input(sample.Branch), *output) {
 				s.Fatalf("the token after %v was sampled by %+v", *output, sample)
 			}
-			*output = append(*output, f.picked[i])
+			*output = append(*output, f.tokens[i])
 			if s.random.IntN(25) == 0 {
 				c.stopped[sample.Branch] = true
 				s.Stop(c.group, sample.Branch)
+			}
+			if generated := c.group.Generated(sample.Branch); !slices.Equal(generated, *output) {
+				s.Fatalf("the branch has generated %v, and says %v", *output, generated)
 			}
 		}
 	}
@@ -265,7 +279,7 @@ func (s *simulation) checkPages() {
 	if stats := s.Stats(); stats.PagesUsed != len(held) || stats.PagesUsed+stats.PagesCached > s.config.Pages {
 		s.Fatalf("%d pages are held, and the pool says %+v", len(held), stats)
 	}
-	for _, f := range s.flights {
+	for _, f := range s.inFlight {
 		for _, page := range f.pages {
 			if _, found := slices.BinarySearch(held, page); !found {
 				s.Fatalf("page %d was freed while a step in flight uses it", page)

@@ -67,9 +67,9 @@ func (s *Scheduler) Add(r Request) (*Group, error) {
 	return g, nil
 }
 
-// Commit records that the oldest step in flight has run and picked these tokens, one for each of
+// Commit records that the oldest step in flight has run and sampled these tokens, one for each of
 // its samples. It returns that step, which is valid until the next plan.
-func (s *Scheduler) Commit(picked []int32) *Step {
+func (s *Scheduler) Commit(tokens []int32) *Step {
 	s.committed++
 	step := s.step(s.committed)
 	for _, table := range step.releases {
@@ -84,7 +84,7 @@ func (s *Scheduler) Commit(picked []int32) *Step {
 		if sample.PromptLogprob || branch.ended {
 			continue
 		}
-		branch.tokens = append(branch.tokens, picked[i])
+		branch.tokens = append(branch.tokens, tokens[i])
 		branch.pending--
 		s.totals.GeneratedTokens++
 		if sample.Index+1 == g.request.MaxTokens {
@@ -95,7 +95,7 @@ func (s *Scheduler) Commit(picked []int32) *Step {
 }
 
 func (s *Scheduler) commitRun(run Run) {
-	g, q, end := run.Group, run.sequence, run.Position+run.Rows
+	g, q, end := run.Group, run.sequence, run.end
 	if q.ended {
 		return
 	}

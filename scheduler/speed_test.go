@@ -9,25 +9,25 @@ import (
 )
 
 // flood has 900 sequences decoding, and others waiting for a place.
-func flood(tb testing.TB, waiting int) (s *Scheduler, picked []int32) {
+func flood(tb testing.TB, waiting int) (s *Scheduler, tokens []int32) {
 	s = New(Config{Pages: 1 << 16, PageSize: 32, StepTokens: 8192, StepPrompts: 64, StepSequences: 900, ReserveTokens: 256})
 	for i := range 900 + waiting {
 		if _, err := s.Add(Request{Prompt: counting(i, 128), Branches: 1, MaxTokens: 1000}); err != nil {
 			tb.Fatal(err)
 		}
 	}
-	picked = make([]int32, 900)
+	tokens = make([]int32, 900)
 	for range 10 {
 		s.Plan()
 		s.Plan()
-		s.Commit(picked)
-		s.Commit(picked)
+		s.Commit(tokens)
+		s.Commit(tokens)
 	}
-	return s, picked
+	return s, tokens
 }
 
 // planningAllocations runs steps, and counts what their plans allocate.
-func planningAllocations(s *Scheduler, picked []int32, steps int) (allocations uint64) {
+func planningAllocations(s *Scheduler, tokens []int32, steps int) (allocations uint64) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	runtime.GC()
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // the collector allocates too
@@ -37,14 +37,14 @@ func planningAllocations(s *Scheduler, picked []int32, steps int) (allocations u
 		s.Plan()
 		runtime.ReadMemStats(&after)
 		allocations += after.Mallocs - before.Mallocs
-		s.Commit(picked)
+		s.Commit(tokens)
 	}
 	return allocations
 }
 
 func TestPlanningDecodesDoesNotAllocate(t *testing.T) {
-	s, picked := flood(t, 100)
-	if allocations := planningAllocations(s, picked, 400); allocations > 0 || s.Stats().Running != len(picked) {
+	s, tokens := flood(t, 100)
+	if allocations := planningAllocations(s, tokens, 400); allocations > 0 || s.Stats().Running != len(tokens) {
 		t.Errorf("plans that outgrew the reserved pages made %d allocations: %+v", allocations, s.Stats())
 	}
 }
@@ -65,7 +65,7 @@ func TestWaitingForPagesDoesNotAllocate(t *testing.T) {
 func BenchmarkStepOf900Sequences(b *testing.B) {
 	for _, waiting := range []int{0, 100, 10000} {
 		b.Run(fmt.Sprint("waiting=", waiting), func(b *testing.B) {
-			s, picked := flood(b, waiting)
+			s, tokens := flood(b, waiting)
 			var planning time.Duration
 			for b.Loop() {
 				if s.planned == 1000 {
@@ -76,11 +76,11 @@ func BenchmarkStepOf900Sequences(b *testing.B) {
 				start := time.Now()
 				s.Plan()
 				planning += time.Since(start)
-				s.Commit(picked)
+				s.Commit(tokens)
 			}
 			b.ReportMetric(float64(planning.Microseconds())/float64(b.N), "µs/plan")
 			s, _ = flood(b, waiting)
-			b.ReportMetric(float64(planningAllocations(s, picked, 900))/900, "allocs/plan")
+			b.ReportMetric(float64(planningAllocations(s, tokens, 900))/900, "allocs/plan")
 		})
 	}
 }

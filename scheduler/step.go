@@ -1,62 +1,50 @@
 package scheduler
 
-import "github.com/penstock-llm/penstock/kvcache"
+import "github.com/penstock-llm/penstock/kernels"
 
-// Step is one pass through the model, as plain data. Each token to compute is a row.
+// Step is one pass through the model: the batch that a runner takes, and whose rows those are.
 type Step struct {
+	// Batch is valid until the next plan.
+	kernels.Batch
 	// Started are the groups that left the queue for this step, and had never run before.
 	Started []*Group
-
-	// Copies happen before any row is computed.
-	Copies       []kvcache.Copy
-	Tokens       []int32
-	Placeholders []Placeholder
-	// Runs cover the rows in order. Those of one group are adjacent.
+	// Runs has an entry for each of the batch's branches, in order.
 	Runs []Run
-	// Outputs are the rows that need logits, ascending.
-	Outputs []int32
 	// Samples are ordered by Output.
 	Samples []Sample
 
-	// releases are tables that were given up while this step, the last to use them, was in flight.
+	branches []kernels.Branch // the memory behind the batch's groups
+	// releases are page tables to release at this step's commit: it is the last that uses them.
 	releases [][]int32
 }
 
-// Placeholder makes a row's token the one that a sample of the previous step, not yet committed, picks.
-type Placeholder struct{ Row, Sample int32 }
-
-// Run is consecutive rows that continue one sequence.
+// Run says which sequence one of a batch's branches continues.
 type Run struct {
 	Group    *Group
-	Position int // of its first row
-	Rows     int
-	// Pages holds the sequence through its last row. It is valid until the next plan.
-	Pages []int32
-	// SharedPages counts the leading pages that all the group's runs in the step have in common.
-	SharedPages int
-
 	sequence *sequence
+	end      int // the position after its last row
 }
 
-// Sample takes one token from one output's logits: it picks a branch's next token or, if PromptLogprob is
-// set, gives the probability of the prompt's next token.
+// Sample says what one output's logits are for: a branch's next token or, if PromptLogprob is set,
+// the logprob of the prompt's next token.
 type Sample struct {
 	Group  *Group
-	Output int32 // index into the step's Outputs
+	Output int32 // index into the batch's Outputs
 
 	PromptLogprob bool
-	Token         int32 // to score
+	Token         int32 // the prompt's next
 
 	Branch int
-	// Index counts the branch's tokens before this one. Generated lists them, but for a carried one.
-	Index     int
-	Generated []int32
+	Index  int // counts the tokens that the branch generates before this one
 }
 
 // reset empties the step but keeps its memory, without keeping ended groups alive.
 func (s *Step) reset() {
-	s.Started, s.Runs, s.Samples, s.releases = emptied(s.Started), emptied(s.Runs), emptied(s.Samples), emptied(s.releases)
-	s.Copies, s.Tokens, s.Placeholders, s.Outputs = s.Copies[:0], s.Tokens[:0], s.Placeholders[:0], s.Outputs[:0]
+	s.Batch = kernels.Batch{
+		Copies: s.Copies[:0], Tokens: s.Tokens[:0], Placeholders: s.Placeholders[:0], Groups: s.Groups[:0], Outputs: s.Outputs[:0],
+	}
+	s.Started, s.Runs, s.Samples = emptied(s.Started), emptied(s.Runs), emptied(s.Samples)
+	s.branches, s.releases = emptied(s.branches), emptied(s.releases)
 }
 
 func emptied[T any](items []T) []T {
@@ -64,7 +52,18 @@ func emptied[T any](items []T) []T {
 	return items[:0]
 }
 
-// output asks for the logits of a row that is not before any asked for so far.
+// add appends a run and its branch to the step. The runs of one group must be added together.
+func (s *Step) add(run Run, branch kernels.Branch, sharedPages int) {
+	if len(s.Runs) == 0 || s.Runs[len(s.Runs)-1].Group != run.Group {
+		s.Groups = append(s.Groups, kernels.Group{SharedPages: sharedPages})
+	}
+	group := &s.Groups[len(s.Groups)-1]
+	first := len(s.branches) - len(group.Branches)
+	s.Runs, s.branches = append(s.Runs, run), append(s.branches, branch)
+	group.Branches = s.branches[first:]
+}
+
+// output asks for a row's logits, and returns its index among the outputs. Rows must come in order.
 func (s *Step) output(row int) int32 {
 	if last := len(s.Outputs) - 1; last < 0 || s.Outputs[last] != int32(row) {
 		s.Outputs = append(s.Outputs, int32(row))

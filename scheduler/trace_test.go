@@ -145,8 +145,8 @@ func (tr *tracer) plan() bool {
 		tr.printf("  copy page %d to %d", c.From, c.To)
 	}
 	row := int32(0)
-	for _, run := range step.Runs {
-		tr.printf("  %s %d-%d in %v%s", tr.name(run), run.Position, run.Position+run.Rows-1, run.Pages, notes(step, row, row+int32(run.Rows)))
+	for i, run := range branchesOf(step) {
+		tr.printf("  %s %d-%d in %v%s", tr.name(step.Runs[i]), run.Position, run.Position+run.Rows-1, run.Pages, notes(step, row, row+int32(run.Rows)))
 		row += int32(run.Rows)
 	}
 	if err := tr.Shortage(); err != nil {
@@ -164,11 +164,11 @@ func (tr *tracer) name(run Run) string {
 	return tr.names[run.Group]
 }
 
-// notes describes the carries and samples of the rows from to to.
+// notes describes the placeholders and samples of the rows from to to.
 func notes(step *Step, from, to int32) (text string) {
-	for _, carry := range step.Placeholders {
-		if carry.Row == from {
-			text += fmt.Sprintf(", placeholder for sample %d", carry.Sample)
+	for _, placeholder := range step.Placeholders {
+		if placeholder.Row == from {
+			text += fmt.Sprintf(", placeholder for sample %d", placeholder.Sample)
 		}
 	}
 	var scored []int32
@@ -192,9 +192,9 @@ func notes(step *Step, from, to int32) (text string) {
 }
 
 func (tr *tracer) commit() {
-	var picked []int32
+	var tokens []int32
 	for _, sample := range tr.step(tr.committed + 1).Samples {
-		picked = append(picked, int32(1000+sample.Branch))
+		tokens = append(tokens, int32(1000+sample.Branch))
 	}
-	tr.Commit(picked)
+	tr.Commit(tokens)
 }

@@ -373,11 +373,11 @@ type gatedRunner struct {
 	gate *gate
 }
 
-func (r gatedRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+func (r gatedRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	if err := r.gate.pass(batch); err != nil {
 		return err
 	}
-	return r.Runner.Submit(batch, forward)
+	return r.Runner.Forward(batch, body)
 }
 
 func (h *harness) version(t *testing.T) string {

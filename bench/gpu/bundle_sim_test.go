@@ -110,7 +110,7 @@ func TestCUDABundle(t *testing.T) {
 	t.Run("with an illegal address", func(t *testing.T) {
 		t.Parallel()
 		r, _, status := runBundle(t, script, []string{"PTXSIM_STRAY_WRITE_KERNEL=add_norm"},
-			"--stages=conformance", "--kernel-tests=^TestConformance$/^(embed|norm|step)|^TestCarries")
+			"--stages=conformance", "--kernel-tests=^TestConformance$/^(embed|norm|step)|^TestPlaceholders")
 		wantEnd(t, r, status, 1, "FAILED")
 		tests := r.Tests[0]
 		if tests.Restarts < 2 || tests.Restarts != len(tests.Failures) || tests.Passed == 0 ||

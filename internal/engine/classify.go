@@ -87,18 +87,18 @@ func sharedPrefix(inputs [][]int32) []int32 {
 	return prefix
 }
 
-// commitScores gives each draw the logits of its row. The scheduler is told of tokens that nobody
-// reads: picked has a zero for every row that a step can hold.
+// commitScores gives each sample the logits of its row. The scheduler is told of tokens that nobody
+// reads: l.tokens has a zero for every row that a step can hold.
 func (l *loop) commitScores(result *kernels.Result) *scheduler.Step {
-	step := l.scheduler.Commit(l.picked)
-	for _, draw := range step.Samples {
-		logits := result.Values[int(draw.Output)*l.labels:][:l.labels]
-		switch j := l.jobs[draw.Group]; {
+	step := l.scheduler.Commit(l.tokens)
+	for _, sample := range step.Samples {
+		logits := result.Values[int(sample.Output)*l.labels:][:l.labels]
+		switch j := l.jobs[sample.Group]; {
 		case j == nil:
 		case slices.ContainsFunc(logits, notFinite):
 			l.end(j, errNotFinite())
 		default:
-			j.logits[j.firstBranch+draw.Branch] = slices.Clone(logits)
+			j.logits[j.firstBranch+sample.Branch] = slices.Clone(logits)
 		}
 	}
 	return step

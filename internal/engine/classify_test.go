@@ -73,7 +73,7 @@ func checkClassifier(t *testing.T, backend kernels.Backend, name string, toleran
 func TestClassifiersMatchTransformers(t *testing.T) {
 	for _, name := range fixture.ClassifierNames() {
 		t.Run(name+"/cpu", func(t *testing.T) { checkClassifier(t, openCPU(t, 1), name, hostTolerance) })
-		t.Run(name+"/ref running ahead", func(t *testing.T) { checkClassifier(t, &rig{Backend: ref.New(), runsAhead: true}, name, hostTolerance) })
+		t.Run(name+"/ref running ahead", func(t *testing.T) { checkClassifier(t, &rig{Backend: ref.New(), overlap: true}, name, hostTolerance) })
 	}
 }
 
@@ -131,8 +131,8 @@ func TestAGroupTooWideForThePoolIsScoredInParts(t *testing.T) {
 	inputs = append(inputs, inputs[3])
 	roomy := open(t, ref.New(), c.Dir, Options{})
 	want := classify(t, roomy, Request{Inputs: inputs})
-	for _, runsAhead := range []bool{false, true} {
-		e := open(t, &rig{Backend: ref.New(), runsAhead: runsAhead}, c.Dir, Options{KVPages: 8})
+	for _, overlap := range []bool{false, true} {
+		e := open(t, &rig{Backend: ref.New(), overlap: overlap}, c.Dir, Options{KVPages: 8})
 		got := classify(t, e, Request{Inputs: inputs})
 		if computed := e.Stats().PrefillTokens; computed != roomy.Stats().PrefillTokens {
 			t.Errorf("the parts computed %d tokens, and one group %d", computed, roomy.Stats().PrefillTokens)

@@ -54,10 +54,10 @@ func openCPU(t *testing.T, threads int) kernels.Backend {
 }
 
 // run gives each wave of requests in turn to a new engine.
-func (s setup) run(o Options, runsAhead bool, waves ...[]Request) (outcomes []outcome, stats Stats) {
+func (s setup) run(o Options, overlap bool, waves ...[]Request) (outcomes []outcome, stats Stats) {
 	s.Helper()
 	o.Format = s.format
-	e := open(s.T, &rig{Backend: s.backend, runsAhead: runsAhead}, s.dir, o)
+	e := open(s.T, &rig{Backend: s.backend, overlap: overlap}, s.dir, o)
 	defer e.Close()
 	for _, wave := range waves {
 		outcomes = append(outcomes, generate(s.T, e, wave...)...)
@@ -115,19 +115,19 @@ func TestSchedulingNeverChangesAReply(t *testing.T) {
 	eachSetup(t, kindsOfAttention(), func(s setup) {
 		want := s.solo(mixed())
 		for _, c := range []struct {
-			name      string
-			options   Options
-			runsAhead bool
-			preempts  bool
+			name     string
+			options  Options
+			overlap  bool
+			preempts bool
 		}{
 			{name: "batched"},
 			{name: "chunked", options: Options{MaxBatchTokens: 5}},
-			{name: "narrow", options: Options{DecodeBatch: 2, PrefillBatch: 1}, runsAhead: true},
-			{name: "running ahead", runsAhead: true},
+			{name: "narrow", options: Options{DecodeBatch: 2, PrefillBatch: 1}, overlap: true},
+			{name: "running ahead", overlap: true},
 			{name: "preempted", options: Options{KVPages: 8, ReserveTokens: 1, MaxBatchTokens: 9}, preempts: true},
-			{name: "preempted ahead", options: Options{KVPages: 8, ReserveTokens: 1, NoPrefixCache: true}, runsAhead: true, preempts: true},
+			{name: "preempted ahead", options: Options{KVPages: 8, ReserveTokens: 1, NoPrefixCache: true}, overlap: true, preempts: true},
 		} {
-			got, stats := s.run(c.options, c.runsAhead, mixed())
+			got, stats := s.run(c.options, c.overlap, mixed())
 			wantSame(s.T, c.name, got, want)
 			if c.preempts != (stats.Preemptions > 0) {
 				s.Errorf("%s: %d preemptions", c.name, stats.Preemptions)

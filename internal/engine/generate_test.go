@@ -35,8 +35,8 @@ func TestHowAChoiceEnds(t *testing.T) {
 		"a stop too early":      {fox, Request{StoppingWords: []string{"fox", "un"}, MinOutputTokens: new(int64(3))}, "red fox r", FinishStop, 4},
 	} {
 		t.Run(name, func(t *testing.T) {
-			for _, runsAhead := range []bool{false, true} {
-				e := open(t, &rig{Backend: ref.New(), runsAhead: runsAhead}, fixture.Scripted(t, c.script), Options{})
+			for _, overlap := range []bool{false, true} {
+				e := open(t, &rig{Backend: ref.New(), overlap: overlap}, fixture.Scripted(t, c.script), Options{})
 				c.request.Prompt, c.request.Temperature = []int32{1}, new(0.0)
 				streamed := c.request
 				streamed.Stream = true
@@ -161,7 +161,7 @@ func TestNoOutput(t *testing.T) {
 func TestAGroupIsOneGroupOnTheDevice(t *testing.T) {
 	var groups []kernels.Group
 	var steps []int
-	device := &rig{Backend: ref.New(), onSubmit: func(b *kernels.Batch) error {
+	device := &rig{Backend: ref.New(), onForward: func(b *kernels.Batch) error {
 		groups = append(groups, b.Groups...)
 		return nil
 	}}

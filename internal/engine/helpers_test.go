@@ -18,10 +18,11 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // rig is a backend that a test can watch and interfere with.
 type rig struct {
 	kernels.Backend
-	runsAhead bool
-	budget    int64 // replaces the device's, unless zero
-	// onSubmit and onCollect run on the engine's goroutine, and their errors are the device's.
-	onSubmit  func(*kernels.Batch) error
+	overlap bool
+	budget  int64 // replaces the device's, unless zero
+	// These run on the engine's goroutine, and their errors are the device's.
+	onForward func(*kernels.Batch) error
+	onSample  func([]kernels.Sample) error
 	onCollect func(*kernels.Result) error
 }
 
@@ -32,7 +33,7 @@ type riggedRunner struct {
 
 func (r *rig) Device() kernels.Device {
 	device := r.Backend.Device()
-	device.Overlap = r.runsAhead
+	device.Overlap = r.overlap
 	if r.budget != 0 {
 		device.KVBudget = r.budget
 	}
@@ -44,13 +45,22 @@ func (r *rig) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 	return riggedRunner{runner, r}, err
 }
 
-func (r riggedRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
-	if r.rig.onSubmit != nil {
-		if err := r.rig.onSubmit(batch); err != nil {
+func (r riggedRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
+	if r.rig.onForward != nil {
+		if err := r.rig.onForward(batch); err != nil {
 			return err
 		}
 	}
-	return r.Runner.Submit(batch, forward)
+	return r.Runner.Forward(batch, body)
+}
+
+func (r riggedRunner) Sample(samples []kernels.Sample, head func(kernels.Ops)) error {
+	if r.rig.onSample != nil {
+		if err := r.rig.onSample(samples); err != nil {
+			return err
+		}
+	}
+	return r.Runner.Sample(samples, head)
 }
 
 func (r riggedRunner) Collect() (*kernels.Result, error) {

@@ -93,7 +93,7 @@ func TestACallsPromptsShareItsSettings(t *testing.T) {
 	}
 	release := make(chan struct{})
 	defer close(release)
-	stalled := &rig{Backend: ref.New(), onSubmit: func(*kernels.Batch) error { <-release; return nil }}
+	stalled := &rig{Backend: ref.New(), onForward: func(*kernels.Batch) error { <-release; return nil }}
 	e := open(t, stalled, fixture.Tiny(t, "llama"), Options{DecodeBatch: 1})
 	heap := func() int64 {
 		var stats runtime.MemStats

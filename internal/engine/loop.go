@@ -17,7 +17,7 @@ type loop struct {
 	queue        *queue
 	scheduler    *scheduler.Scheduler
 	runner       kernels.Runner
-	forward      func(kernels.Ops)
+	body, head   func(kernels.Ops)
 	task         model.Task
 	labels       int // a classifier's logits for each input
 	overlap      bool
@@ -29,9 +29,8 @@ type loop struct {
 	left, ended []*job
 
 	// These are reused from step to step.
-	batch    kernels.Batch
-	branches []kernels.Branch
-	picked   []int32
+	samples []kernels.Sample
+	tokens  []int32
 }
 
 func (l *loop) idle() bool { return len(l.jobs) == 0 && l.scheduler.InFlight() == 0 }
@@ -82,8 +81,10 @@ func (l *loop) finishPart(j *job) {
 	l.schedule(j)
 }
 
-// advance submits a step and collects one: the same, or on a device that runs ahead the one before.
+// advance starts a step, and collects one. With overlap scheduling it collects the step before, while the
+// device runs the new step's layers, so the new step's samples are built from the newest tokens either way.
 func (l *loop) advance() error {
+	previous := l.scheduler.InFlight() > 0
 	step := l.scheduler.Plan()
 	if step != nil {
 		l.start(step.Started)
@@ -91,11 +92,22 @@ func (l *loop) advance() error {
 	l.expire()
 	l.report()
 	if step != nil {
-		if err := l.runner.Submit(l.batchFor(step), l.forward); err != nil {
+		if err := l.runner.Forward(&step.Batch, l.body); err != nil {
 			return fmt.Errorf("the device failed to start a step: %w", err)
 		}
 	}
-	if inFlight := l.scheduler.InFlight(); inFlight == 0 || inFlight == 1 && step != nil && l.overlap {
+	if previous {
+		if err := l.collect(); err != nil {
+			return err
+		}
+	}
+	if step == nil {
+		return nil
+	}
+	if err := l.runner.Sample(l.samplesFor(step), l.head); err != nil {
+		return fmt.Errorf("the device failed to start a step: %w", err)
+	}
+	if l.overlap {
 		return nil
 	}
 	return l.collect()
@@ -155,21 +167,21 @@ func (l *loop) collect() error {
 }
 
 func (l *loop) commitTokens(result *kernels.Result) *scheduler.Step {
-	l.picked = l.picked[:0]
+	l.tokens = l.tokens[:0]
 	for _, sampled := range result.Tokens {
-		l.picked = append(l.picked, sampled.Token)
+		l.tokens = append(l.tokens, sampled.Token)
 	}
-	step := l.scheduler.Commit(l.picked)
+	step := l.scheduler.Commit(l.tokens)
 	for i := range step.Samples {
 		l.deliver(&step.Samples[i], result.Tokens[i])
 	}
 	return step
 }
 
-// deliver gives a sample's token to its job, unless it was sampled ahead for something that has ended.
+// deliver gives a sample's token to its job, if that still wants it.
 func (l *loop) deliver(sample *scheduler.Sample, token Token) {
-	j := l.jobs[sample.Group]
-	if j == nil || !sample.PromptLogprob && j.choices[sample.Branch].finish != "" {
+	j := l.jobFor(sample)
+	if j == nil {
 		return
 	}
 	token.TopLogprobs = slices.Clone(token.TopLogprobs)

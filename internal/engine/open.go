@@ -29,12 +29,12 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 		return nil, err
 	}
 	var reward *loaded
-	forwards := []func(kernels.Ops){generator.Forward}
+	forwards := []func(kernels.Ops){generator.Forward, generator.Sample}
 	if o.Reward != nil {
 		if reward, err = loadReward(backend, o.Reward.Dir, o.forReward()); err != nil {
 			return nil, ofReward(err)
 		}
-		forwards = append(forwards, reward.Forward)
+		forwards = append(forwards, reward.Forward, reward.ExportLogits)
 	}
 	if tuner, ok := backend.(kernels.Tuner); ok {
 		if err := tuner.Tune(o.MaxBatchTokens, forwards...); err != nil {
@@ -142,7 +142,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	}
 	l := &loop{
 		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
-		runner: runner, forward: m.Forward, task: config.Task, labels: len(config.Labels.Names), overlap: room.Overlap,
+		runner: runner, body: m.Forward, head: m.Sample, task: config.Task, labels: len(config.Labels.Names), overlap: room.Overlap,
 		endTokens: endTokens{
 			raw:  m.text.EndTokens(config.EndTokens, config.Vocabulary, false),
 			chat: m.text.EndTokens(config.EndTokens, config.Vocabulary, true),
@@ -150,7 +150,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 		queueTimeout: o.QueueTimeout,
 	}
 	if config.Task == model.Classify {
-		l.forward, l.picked = m.ForwardLogits, make([]int32, o.MaxBatchTokens)
+		l.head, l.tokens = m.ExportLogits, make([]int32, o.MaxBatchTokens)
 	}
 	d.loops = append(d.loops, l)
 	return e, nil

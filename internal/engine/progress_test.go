@@ -20,10 +20,10 @@ import (
 func onSlowDevice(t *testing.T, o Options, test func(*testing.T, *Engine)) {
 	dir := fixture.Copy(t, fixture.Tiny(t, "llama"))
 	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(c map[string]any) { c["max_position_embeddings"] = 4096 })
-	for _, runsAhead := range []bool{false, true} {
-		t.Run(fmt.Sprint("ahead=", runsAhead), func(t *testing.T) {
+	for _, overlap := range []bool{false, true} {
+		t.Run(fmt.Sprint("ahead=", overlap), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				test(t, open(t, &rig{Backend: ref.New(), runsAhead: runsAhead, onCollect: func(*kernels.Result) error {
+				test(t, open(t, &rig{Backend: ref.New(), overlap: overlap, onCollect: func(*kernels.Result) error {
 					time.Sleep(time.Second)
 					return nil
 				}}, dir, o))
@@ -182,9 +182,10 @@ func TestCloseAnswersEveryRequest(t *testing.T) {
 func TestADeviceFailureFailsEveryRequest(t *testing.T) {
 	lost := errors.New("the device fell off the bus")
 	for name, device := range map[string]*rig{
-		"submit":  {onSubmit: func(*kernels.Batch) error { return lost }},
-		"collect": {onCollect: func(*kernels.Result) error { return lost }, runsAhead: true},
-		"panic":   {onSubmit: func(*kernels.Batch) error { panic(lost) }},
+		"sample":  {onSample: func([]kernels.Sample) error { return lost }},
+		"forward": {onForward: func(*kernels.Batch) error { return lost }},
+		"collect": {onCollect: func(*kernels.Result) error { return lost }, overlap: true},
+		"panic":   {onForward: func(*kernels.Batch) error { panic(lost) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			device.Backend = ref.New()
@@ -207,9 +208,9 @@ func TestAPanicInAJobFailsOnlyThatJob(t *testing.T) {
 		"decoding":  func(j *job) { j.choices[0].stream = nil },
 		"answering": func(j *job) { j.logits, j.branchOf = [][]float32{}, []int{0} },
 	} {
-		for _, runsAhead := range []bool{false, true} {
+		for _, overlap := range []bool{false, true} {
 			var e *Engine
-			e = open(t, &rig{Backend: ref.New(), runsAhead: runsAhead, onSubmit: func(*kernels.Batch) error {
+			e = open(t, &rig{Backend: ref.New(), overlap: overlap, onForward: func(*kernels.Batch) error {
 				for _, j := range e.queue.device.loops[0].jobs {
 					if j.Branches == 2 {
 						damage(j)
@@ -227,9 +228,9 @@ func TestAPanicInAJobFailsOnlyThatJob(t *testing.T) {
 }
 
 func TestLogitsThatAreNotFiniteFailOnlyTheirRequest(t *testing.T) {
-	for _, runsAhead := range []bool{false, true} {
+	for _, overlap := range []bool{false, true} {
 		steps := 0
-		e := open(t, &rig{Backend: ref.New(), runsAhead: runsAhead, onCollect: func(result *kernels.Result) error {
+		e := open(t, &rig{Backend: ref.New(), overlap: overlap, onCollect: func(result *kernels.Result) error {
 			if steps++; steps == 3 {
 				result.Tokens[0].Logprob = float32(math.NaN())
 			}

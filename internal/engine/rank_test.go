@@ -58,9 +58,9 @@ func deltas(t *testing.T, e *Engine, r Request) (choices []*Delta, summary *Summ
 }
 
 func TestTheRewardModelRanksTheChoices(t *testing.T) {
-	for _, runsAhead := range []bool{false, true} {
+	for _, overlap := range []bool{false, true} {
 		reward := tinyReward(t)
-		e := open(t, &rig{Backend: openCPU(t, 1), runsAhead: runsAhead}, fixture.Tiny(t, "llama"), Options{Reward: reward})
+		e := open(t, &rig{Backend: openCPU(t, 1), overlap: overlap}, fixture.Tiny(t, "llama"), Options{Reward: reward})
 		alone := open(t, openCPU(t, 1), reward.Dir, Options{})
 		request := bestOf(7, 4)
 		request.N, request.Stream = 2, true
@@ -155,10 +155,10 @@ func TestAScorersFailureIsTheRequests(t *testing.T) {
 
 // TestModelsTakeTurns leaves its record unguarded, so the race detector sees any second goroutine.
 func TestModelsTakeTurns(t *testing.T) {
-	for _, runsAhead := range []bool{false, true} {
+	for _, overlap := range []bool{false, true} {
 		var steps []byte
 		queued := make(chan struct{})
-		backend := &rig{Backend: ref.New(), runsAhead: runsAhead, onSubmit: func(*kernels.Batch) error { <-queued; return nil }}
+		backend := &rig{Backend: ref.New(), overlap: overlap, onForward: func(*kernels.Batch) error { <-queued; return nil }}
 		reward := tinyReward(t)
 		e := open(t, backend, fixture.Tiny(t, "llama"), Options{Reward: reward, MaxBatchTokens: 4})
 		e.OnStep(func(int) { steps = append(steps, 'g') })
@@ -219,10 +219,10 @@ func TestPoolsShareTheBudget(t *testing.T) {
 // TestOverloadWithSmallPools has groups wider than the reward model's pool, and cancels a third of
 // them once scoring has begun.
 func TestOverloadWithSmallPools(t *testing.T) {
-	for _, runsAhead := range []bool{false, true} {
+	for _, overlap := range []bool{false, true} {
 		doomed, cancel := context.WithCancel(t.Context())
 		reward := tinyReward(t)
-		e := open(t, &rig{Backend: openCPU(t, 1), runsAhead: runsAhead, budget: 80_000}, fixture.Tiny(t, "llama"), Options{Reward: reward, KVPages: 40})
+		e := open(t, &rig{Backend: openCPU(t, 1), overlap: overlap, budget: 80_000}, fixture.Tiny(t, "llama"), Options{Reward: reward, KVPages: 40})
 		e.Reward().OnStep(func(int) { cancel() })
 		if pages := e.Reward().Info().Pages; pages >= 12 {
 			t.Fatalf("the reward model's %d pages hold a whole group", pages)

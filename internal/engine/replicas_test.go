@@ -30,7 +30,7 @@ func heldReplicas(t *testing.T, a, b Options) *Replicas {
 		return nil
 	}
 	dir := fixture.Tiny(t, "llama")
-	return NewReplicas(open(t, renamed{&rig{Backend: ref.New(), onSubmit: hold}, "a"}, dir, a), open(t, renamed{&rig{Backend: ref.New(), onSubmit: hold}, "b"}, dir, b))
+	return NewReplicas(open(t, renamed{&rig{Backend: ref.New(), onForward: hold}, "a"}, dir, a), open(t, renamed{&rig{Backend: ref.New(), onForward: hold}, "b"}, dir, b))
 }
 
 // place submits prompts together, a page of one token for each of their letters, and names their devices.

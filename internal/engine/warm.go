@@ -15,6 +15,11 @@ const warmPrompt = 2048
 // warmWidths are the sizes of the warm-up's decode steps. Wider ones are rare, and slow to run.
 var warmWidths = []int{1, 2, 4, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128}
 
+type warmStep struct {
+	kernels.Batch
+	samples []kernels.Sample
+}
+
 // warmUp runs made-up steps, so that a backend does its one-off work before the first request: it may
 // load kernels, choose among them, and record a step that comes twice. They bypass the scheduler, to
 // which the pages that they write are still free.
@@ -22,24 +27,20 @@ func (e *Engine) warmUp() error {
 	// The prefills come first, since a backend that needs more scratch memory forgets what it has recorded.
 	loops := e.queue.device.loops
 	if e.reward != nil {
-		if err := loops[0].rehearse(e.reward.limits.warmPrefill()); err != nil {
+		if err := loops[0].runWarmSteps(e.reward.limits.warmPrefill()); err != nil {
 			return ofReward(err)
 		}
 	}
-	steps := []*kernels.Batch{e.limits.warmPrefill()}
+	steps := []warmStep{e.limits.warmPrefill()}
 	if e.info.Task == model.Generate {
 		steps = append(steps, e.limits.warmDecodes()...)
 	}
-	return loops[len(loops)-1].rehearse(steps...)
+	return loops[len(loops)-1].runWarmSteps(steps...)
 }
 
-func (l *loop) rehearse(steps ...*kernels.Batch) error {
+func (l *loop) runWarmSteps(steps ...warmStep) error {
 	for _, step := range steps {
-		err := l.runner.Submit(step, l.forward)
-		if err == nil {
-			_, err = l.runner.Collect()
-		}
-		if err != nil {
+		if _, err := kernels.RunStep(l.runner, &step.Batch, l.body, step.samples, l.head); err != nil {
 			return fmt.Errorf("the device failed while warming up: %w", err)
 		}
 	}
@@ -48,28 +49,28 @@ func (l *loop) rehearse(steps ...*kernels.Batch) error {
 
 // warmPrefill has the most samples, each with a penalty on every token of the prompt. That takes
 // little time, but as much scratch memory as a busy server's steps.
-func (l limits) warmPrefill() *kernels.Batch {
+func (l limits) warmPrefill() warmStep {
 	rows, pageSize := min(warmPrompt, l.schedule.StepTokens, l.pool.context), l.schedule.PageSize
 	branch := kernels.Branch{Rows: rows, Pages: countTo((rows+pageSize-1)/pageSize, l.pool.pages)}
-	b := &kernels.Batch{
+	b := warmStep{Batch: kernels.Batch{
 		Tokens: countTo(rows, l.vocabulary), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}, Outputs: []int32{int32(rows - 1)},
-	}
+	}}
 	if l.task == model.Generate {
 		penalised := &kernels.Sampling{RepetitionPenalty: 1.1, TopP: 1}
-		b.Samples = slices.Repeat([]kernels.Sample{{Sampling: penalised, Prompt: b.Tokens}}, params.MaxChoices)
+		b.samples = slices.Repeat([]kernels.Sample{{Sampling: penalised, Prompt: b.Tokens}}, params.MaxChoices)
 	}
 	return b
 }
 
 // warmDecodes has each width twice, up to the widest that the limits allow. A row is a sequence in a page of its own.
-func (l limits) warmDecodes() (steps []*kernels.Batch) {
+func (l limits) warmDecodes() (steps []warmStep) {
 	widest := min(l.schedule.StepSequences, l.schedule.StepTokens, l.pool.pages)
 	for _, width := range warmWidths {
 		width = min(width, widest)
-		b := &kernels.Batch{Tokens: countTo(width, l.vocabulary), Outputs: countTo(width, width)}
+		b := warmStep{Batch: kernels.Batch{Tokens: countTo(width, l.vocabulary), Outputs: countTo(width, width)}}
 		for _, row := range b.Outputs {
 			b.Groups = append(b.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{row}}}})
-			b.Samples = append(b.Samples, kernels.Sample{Output: row})
+			b.samples = append(b.samples, kernels.Sample{Output: row})
 		}
 		if steps = append(steps, b, b); width == widest {
 			break

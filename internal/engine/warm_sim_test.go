@@ -13,8 +13,8 @@ import (
 
 func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	decodes := 0
-	backend := &rig{Backend: onGPU(t, "", kernels.AsStored).backend, runsAhead: true, onSubmit: func(b *kernels.Batch) error {
-		if len(b.Tokens) == len(b.Samples) {
+	backend := &rig{Backend: onGPU(t, "", kernels.AsStored).backend, overlap: true, onForward: func(b *kernels.Batch) error {
+		if len(b.Tokens) == len(b.Outputs) {
 			decodes++
 		}
 		return nil
@@ -33,7 +33,8 @@ func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	}
 	requests[0].N, requests[0].BestOf = nil, requests[0].N
 	generate(t, e, requests...)
-	if stats := cuda.TakeSimStats(0); stats.Captures != 0 || stats.GraphLaunches != decodes || decodes < len(requests) {
+	// A step has a graph for its body, and one for its head.
+	if stats := cuda.TakeSimStats(0); stats.Captures != 0 || stats.GraphLaunches != 2*decodes || decodes < len(requests) {
 		t.Errorf("%d decode steps took %d captures and %d graph launches", decodes, stats.Captures, stats.GraphLaunches)
 	}
 

@@ -29,22 +29,22 @@ func TestWarmUpKeepsWithinTheLimits(t *testing.T) {
 		if c.dir == "" {
 			c.dir = fixture.Tiny(t, "gpt2") // whose table of positions ends with its context
 		}
-		for runsAhead, want := range map[bool][]int{true: c.want, false: nil} {
+		for overlap, want := range map[bool][]int{true: c.want, false: nil} {
 			var got []int
 			c.o.WarmUp = true
-			open(t, &rig{Backend: ref.New(), runsAhead: runsAhead, onSubmit: func(b *kernels.Batch) error {
+			open(t, &rig{Backend: ref.New(), overlap: overlap, onForward: func(b *kernels.Batch) error {
 				got = append(got, len(b.Tokens))
 				return nil
 			}}, c.dir, c.o)
 			if !slices.Equal(got, want) {
-				t.Errorf("%+v, running ahead %t: the steps have %v rows, want %v", c.o, runsAhead, got, want)
+				t.Errorf("%+v, running ahead %t: the steps have %v rows, want %v", c.o, overlap, got, want)
 			}
 		}
 	}
 }
 
 func TestWarmUpLeavesNoTrace(t *testing.T) {
-	dir, backend := fixture.Tiny(t, "llama"), &rig{Backend: openCPU(t, 1), runsAhead: true}
+	dir, backend := fixture.Tiny(t, "llama"), &rig{Backend: openCPU(t, 1), overlap: true}
 	steps := 0
 	e := open(t, backend, dir, Options{WarmUp: true})
 	e.OnStep(func(int) { steps++ })
@@ -71,11 +71,11 @@ func TestDeviceFailureWhileWarmingUp(t *testing.T) {
 					}
 					return nil
 				}
-				backend := &rig{Backend: ref.New(), runsAhead: true}
+				backend := &rig{Backend: ref.New(), overlap: true}
 				if late {
 					backend.onCollect = func(*kernels.Result) error { return fail() }
 				} else {
-					backend.onSubmit = func(*kernels.Batch) error { return fail() }
+					backend.onForward = func(*kernels.Batch) error { return fail() }
 				}
 				_, err := Open(backend, fixture.Tiny(t, "llama"), Options{WarmUp: true, MaxBatchTokens: 8, Reward: tinyReward(t)})
 				if !errors.Is(err, fault) || strings.Contains(err.Error(), "the reward model") != (failing == 0) {

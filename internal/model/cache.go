@@ -62,10 +62,7 @@ func (m *Model) runSample(backend kernels.Backend, fp8 bool) ([]float32, error) 
 		tokens[i] = int32((i + i*i*i*m.config.Vocabulary/(sampleTokens*sampleTokens*sampleTokens)) % m.config.Vocabulary)
 	}
 	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: len(tokens), Pages: []int32{0}}}}}}
-	if err := runner.Submit(batch, func(ops kernels.Ops) { m.runLayers(exportingQKV{ops}) }); err != nil {
-		return nil, err
-	}
-	result, err := runner.Collect()
+	result, err := kernels.RunStep(runner, batch, func(ops kernels.Ops) { m.Forward(exportingQKV{ops}) }, nil, nil)
 	if err != nil {
 		return nil, err
 	}

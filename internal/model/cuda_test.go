@@ -44,13 +44,14 @@ func wantGreedy(t *testing.T, dir string, prompt, generated []int32) {
 	t.Helper()
 	reference, tokens := openTiny(t, "ref", dir), slices.Concat(prompt, generated)
 	batch := reference.batch(tokens[:len(tokens)-1], 0)
+	var samples []kernels.Sample
 	for i, token := range generated {
 		batch.Outputs = append(batch.Outputs, int32(len(prompt)-1+i))
-		batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(i), Token: token, TopLogprobs: 1})
+		samples = append(samples, kernels.Sample{Output: int32(i), Token: token, TopLogprobs: 1})
 	}
-	for i, pick := range reference.run(batch, reference.model.Forward).Tokens {
-		if best := pick.TopLogprobs[0]; !(best.Logprob-pick.Logprob <= nearTie) {
-			t.Errorf("token %d is %v, and the reference's best is %v", i, pick.Candidate, best)
+	for i, sampled := range reference.sample(batch, samples...) {
+		if best := sampled.TopLogprobs[0]; !(best.Logprob-sampled.Logprob <= nearTie) {
+			t.Errorf("token %d is %v, and the reference's best is %v", i, sampled.Candidate, best)
 		}
 	}
 }
@@ -173,17 +174,18 @@ func TestCUDAExportsNoPadding(t *testing.T) {
 	const vocabulary = 512
 	s := openOnGPU(t, fixture.Tiny(t, "llama"), Options{MaxRows: 64})
 	batch := &kernels.Batch{Tokens: []int32{5, 6, 7}, Outputs: []int32{0, 1, 2}}
+	var samples []kernels.Sample
 	for _, row := range batch.Outputs {
 		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{row}}}})
-		batch.Samples = append(batch.Samples, kernels.Sample{Output: row, Token: 9})
+		samples = append(samples, kernels.Sample{Output: row, Token: 9})
 	}
-	logits := slices.Clone(s.run(batch, s.model.ForwardLogits).Values)
+	logits := slices.Clone(s.logits(batch))
 	if len(logits) != len(batch.Outputs)*vocabulary {
 		t.Fatalf("got %d logits for %d outputs", len(logits), len(batch.Outputs))
 	}
-	for i, pick := range s.run(batch, s.model.Forward).Tokens {
-		if want := logSoftmax(logits[i*vocabulary:][:vocabulary], 9); !(math.Abs(float64(pick.Logprob-want)) < 1e-4) {
-			t.Errorf("output %d has a logprob of %v, and its exported logits give %v", i, pick.Logprob, want)
+	for i, sampled := range s.sample(batch, samples...) {
+		if want := logSoftmax(logits[i*vocabulary:][:vocabulary], 9); !(math.Abs(float64(sampled.Logprob-want)) < 1e-4) {
+			t.Errorf("output %d has a logprob of %v, and its exported logits give %v", i, sampled.Logprob, want)
 		}
 	}
 }

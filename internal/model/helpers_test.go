@@ -123,12 +123,20 @@ func (s *sequence) batch(tokens []int32, position int) *kernels.Batch {
 	return &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
 }
 
-func (s *sequence) run(batch *kernels.Batch, forward func(kernels.Ops)) *kernels.Result {
+// run runs a step without the head.
+func (s *sequence) run(batch *kernels.Batch, body func(kernels.Ops)) *kernels.Result {
 	s.t.Helper()
-	if err := s.runner.Submit(batch, forward); err != nil {
-		s.t.Fatal(err)
-	}
-	return must(s.runner.Collect())(s.t)
+	return must(kernels.RunStep(s.runner, batch, body, nil, nil))(s.t)
+}
+
+func (s *sequence) sample(batch *kernels.Batch, samples ...kernels.Sample) []kernels.SampledToken {
+	s.t.Helper()
+	return must(kernels.RunStep(s.runner, batch, s.model.Forward, samples, s.model.Sample))(s.t).Tokens
+}
+
+func (s *sequence) logits(batch *kernels.Batch) []float32 {
+	s.t.Helper()
+	return must(kernels.RunStep(s.runner, batch, s.model.Forward, nil, s.model.ExportLogits))(s.t).Values
 }
 
 // score runs the tokens from position on, step at a time, and gives the logprob of each successor.
@@ -136,12 +144,13 @@ func (s *sequence) score(tokens []int32, position, step int) (logprobs []float32
 	s.t.Helper()
 	for ; position < len(tokens)-1; position += step {
 		batch := s.batch(tokens[position:min(position+step, len(tokens)-1)], position)
+		var samples []kernels.Sample
 		for row := range int32(len(batch.Tokens)) {
 			batch.Outputs = append(batch.Outputs, row)
-			batch.Samples = append(batch.Samples, kernels.Sample{Output: row, Token: tokens[position+int(row)+1]})
+			samples = append(samples, kernels.Sample{Output: row, Token: tokens[position+int(row)+1]})
 		}
-		for _, pick := range s.run(batch, s.model.Forward).Tokens {
-			logprobs = append(logprobs, pick.Logprob)
+		for _, sampled := range s.sample(batch, samples...) {
+			logprobs = append(logprobs, sampled.Logprob)
 		}
 	}
 	return logprobs
@@ -155,8 +164,8 @@ func (s *sequence) generate(prompt []int32, count int) (generated []int32) {
 	greedy := &kernels.Sampling{RepetitionPenalty: 1, TopP: 1}
 	for input, position := prompt, 0; len(generated) < count; {
 		batch := s.batch(input, position)
-		batch.Outputs, batch.Samples = []int32{int32(len(input) - 1)}, []kernels.Sample{{Sampling: greedy}}
-		token := s.run(batch, s.model.Forward).Tokens[0].Token
+		batch.Outputs = []int32{int32(len(input) - 1)}
+		token := s.sample(batch, kernels.Sample{Sampling: greedy})[0].Token
 		generated, position, input = append(generated, token), position+len(input), []int32{token}
 	}
 	return generated

@@ -71,28 +71,28 @@ func (m *Model) RunnerSpec() kernels.RunnerSpec {
 	}
 }
 
-// Forward runs a step, and makes the batch's draws.
-func (m *Model) Forward(ops kernels.Ops) { m.forward(ops, kernels.Ops.SampleLogits) }
+// Sample is the head of a step that generates: it answers the step's samples.
+func (m *Model) Sample(ops kernels.Ops) { m.runHead(ops, kernels.Ops.SampleLogits) }
 
-// ForwardLogits runs a step, and exports the logits of the batch's outputs: for a sequence
-// classifier, one for each label.
-func (m *Model) ForwardLogits(ops kernels.Ops) {
-	m.forward(ops, func(ops kernels.Ops, logits kernels.Buffer, _ int) { ops.Export(logits) })
+// ExportLogits is the head of a step that wants its outputs' logits: for a sequence classifier, one
+// for each label.
+func (m *Model) ExportLogits(ops kernels.Ops) {
+	m.runHead(ops, func(ops kernels.Ops, logits kernels.Buffer, _ int) { ops.Export(logits) })
 }
 
-// forward hands the logits to finish a few outputs at a time, with the index of the first.
-func (m *Model) forward(ops kernels.Ops, finish func(ops kernels.Ops, logits kernels.Buffer, first int)) {
-	m.runLayers(ops)
+// runHead hands the logits to use a few outputs at a time, with the index of the first.
+func (m *Model) runHead(ops kernels.Ops, use func(ops kernels.Ops, logits kernels.Buffer, first int)) {
 	b, outputs := &m.buffers, ops.Outputs()
 	for first := 0; first < outputs; first += b.logits.Rows {
 		logits := b.logits.Slice(0, min(b.logits.Rows, outputs-first))
 		ops.Linear(logits, b.normed.Slice(first, first+logits.Rows), m.head)
-		finish(ops, logits, first)
+		use(ops, logits, first)
 	}
 }
 
-// runLayers leaves a row for each output in selectedResidual, and its final norm in normed.
-func (m *Model) runLayers(ops kernels.Ops) {
+// Forward is the body of a step: every layer. It leaves a row for each output in selectedResidual,
+// and that row's final norm in normed, for the head.
+func (m *Model) Forward(ops kernels.Ops) {
 	b := &m.buffers
 	rows, outputs := ops.Rows(), ops.Outputs()
 	residual, normed := b.residual.Slice(0, rows), b.normed.Slice(0, rows)

@@ -101,18 +101,19 @@ func TestOnlyOutputsGetLogits(t *testing.T) {
 		t.Run(backend, func(t *testing.T) {
 			// A step without outputs, then one whose outputs have gaps and take the head three passes.
 			s := open(t, backend, dir, Options{MaxRows: 256})
-			if result := s.run(s.batch(tokens[:skipped], 0), s.model.ForwardLogits); len(result.Values) != 0 {
-				t.Fatalf("a step without outputs gave %d logits", len(result.Values))
+			if logits := s.logits(s.batch(tokens[:skipped], 0)); len(logits) != 0 {
+				t.Fatalf("a step without outputs gave %d logits", len(logits))
 			}
 			batch := s.batch(tokens[skipped:255], skipped)
+			var samples []kernels.Sample
 			for row := range int32(len(batch.Tokens)) {
 				if row%3 != 0 {
-					batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(len(batch.Outputs)), Token: tokens[skipped+row+1]})
+					samples = append(samples, kernels.Sample{Output: int32(len(batch.Outputs)), Token: tokens[skipped+row+1]})
 					batch.Outputs = append(batch.Outputs, row)
 				}
 			}
-			logits := slices.Clone(s.run(batch, s.model.ForwardLogits).Values)
-			picks := s.run(batch, s.model.Forward).Tokens
+			logits := slices.Clone(s.logits(batch))
+			results := s.sample(batch, samples...)
 			if len(logits) != len(batch.Outputs)*vocabulary {
 				t.Fatalf("got %d logits for %d outputs", len(logits), len(batch.Outputs))
 			}
@@ -120,8 +121,8 @@ func TestOnlyOutputsGetLogits(t *testing.T) {
 			oneByOne := open(t, backend, dir, Options{MaxRows: 256}).score(tokens, 0, 1)
 			var exported, sampled, want []float32
 			for i, row := range batch.Outputs {
-				exported = append(exported, logSoftmax(logits[i*vocabulary:][:vocabulary], batch.Samples[i].Token))
-				sampled = append(sampled, picks[i].Logprob)
+				exported = append(exported, logSoftmax(logits[i*vocabulary:][:vocabulary], samples[i].Token))
+				sampled = append(sampled, results[i].Logprob)
 				want = append(want, oneByOne[skipped+row])
 			}
 			wantClose(t, "exported", exported, want)
@@ -161,6 +162,7 @@ func TestForwardDoesNoNeedlessWork(t *testing.T) {
 		allocations := testing.AllocsPerRun(5, func() {
 			ops.products = ops.products[:0]
 			model.Forward(ops)
+			model.Sample(ops)
 		})
 		if !slices.Equal(ops.products, want) || allocations != 0 {
 			t.Errorf("%d outputs: products of %v rows and %v allocations, want %v and none", outputs, ops.products, allocations, want)

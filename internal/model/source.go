@@ -100,7 +100,7 @@ func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float
 // Trace runs a step whose every row is an output, without the head. It exports the input of each
 // matmul, and then the residuals.
 func (m *Model) Trace(ops kernels.Ops) {
-	m.runLayers(tracingOps{ops})
+	m.Forward(tracingOps{ops})
 	ops.Export(m.buffers.selectedResidual.Slice(0, ops.Outputs()))
 }
 

@@ -87,12 +87,15 @@ func (c *calibrator) runLayer(ctx context.Context, index int, done func(int)) (h
 
 	first := 0
 	for _, window := range c.windows {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		rows := len(window)
 		if index > 0 {
 			window = countFrom(first, rows)
 		}
 		batch := &kernels.Batch{Tokens: window, Groups: []kernels.Group{continuing(0, 0, rows)}, Outputs: countFrom(0, rows)}
-		result, err := step(ctx, runner, batch, layer.Trace)
+		result, err := kernels.RunStep(runner, batch, layer.Trace, nil, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -142,16 +145,6 @@ func newRunner(backend kernels.Backend, m *model.Model, windows int) (kernels.Ru
 func continuing(window, position, rows int) kernels.Group {
 	pages := countFrom(window*windowPages, (position+rows-1)/pageSize+1)
 	return kernels.Group{Branches: []kernels.Branch{{Position: position, Rows: rows, Pages: pages}}}
-}
-
-func step(ctx context.Context, runner kernels.Runner, batch *kernels.Batch, forward func(kernels.Ops)) (*kernels.Result, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if err := runner.Submit(batch, forward); err != nil {
-		return nil, err
-	}
-	return runner.Collect()
 }
 
 func countFrom(first, count int) []int32 {

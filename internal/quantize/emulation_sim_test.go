@@ -43,12 +43,11 @@ func TestCUDARoundsAsItsEmulationDoes(t *testing.T) {
 		in, out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width})), testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: outputs}))
 		runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: pageSize, Pages: windowPages, MaxRows: rows}))
 		batch := &kernels.Batch{Tokens: countFrom(0, rows), Groups: []kernels.Group{continuing(0, 0, rows)}}
-		results := slices.Clone(testutil.Must(step(t.Context(), runner, batch, func(ops kernels.Ops) {
+		results := slices.Clone(testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) {
 			ops.Embed(in, table, nil)
 			ops.Linear(out, in, weights)
 			ops.Export(out)
-		})).
-			Values)
+		}, nil, nil)).Values)
 		roundToBF16(results) // as the next product would
 		return results
 	}

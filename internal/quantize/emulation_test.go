@@ -133,8 +133,12 @@ type emulatedRunner struct {
 	emulation emulation
 }
 
-func (r emulatedRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
-	return r.Runner.Submit(batch, func(ops kernels.Ops) { forward(emulatedOps{ops, r.emulation}) })
+func (r emulatedRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
+	return r.Runner.Forward(batch, func(ops kernels.Ops) { body(emulatedOps{ops, r.emulation}) })
+}
+
+func (r emulatedRunner) Sample(samples []kernels.Sample, head func(kernels.Ops)) error {
+	return r.Runner.Sample(samples, func(ops kernels.Ops) { head(emulatedOps{ops, r.emulation}) })
 }
 
 type emulatedOps struct {

@@ -50,7 +50,7 @@ func logits(t *testing.T, dir string, format kernels.Format, tokens []int32) []f
 	backend := ref.New()
 	m := testutil.Must(model.Load(backend, dir, model.Options{Format: format, MaxRows: len(tokens)}))
 	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{continuing(0, 0, len(tokens))}, Outputs: countFrom(0, len(tokens))}
-	return testutil.Must(step(t.Context(), testutil.Must(newRunner(backend, m, 1)), batch, m.ForwardLogits)).Values
+	return testutil.Must(kernels.RunStep(testutil.Must(newRunner(backend, m, 1)), batch, m.Forward, nil, m.ExportLogits)).Values
 }
 
 func distance(a, b []float32) (mean float64) {

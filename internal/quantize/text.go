@@ -95,19 +95,23 @@ func (c *calibrator) generate(ctx context.Context, dir string, start []int32, le
 	for first := 0; first < maxWindows; first += together {
 		some := windows[first : first+together]
 		for position := range length - 1 {
+			if err := ctx.Err(); err != nil {
+				return nil, err
+			}
 			batch := &kernels.Batch{Outputs: countFrom(0, together)}
+			var samples []kernels.Sample
 			for i, window := range some {
 				batch.Tokens = append(batch.Tokens, window[position])
 				batch.Groups = append(batch.Groups, continuing(i, position, 1))
-				batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(i), Sampling: sampling, Key: kernels.SampleKey(seed, first+i, position)})
+				samples = append(samples, kernels.Sample{Output: int32(i), Sampling: sampling, Key: kernels.SampleKey(seed, first+i, position)})
 			}
-			result, err := step(ctx, runner, batch, m.Forward)
+			result, err := kernels.RunStep(runner, batch, m.Forward, samples, m.Sample)
 			if err != nil {
 				return nil, err
 			}
-			for i, pick := range result.Tokens {
+			for i, sampled := range result.Tokens {
 				if position >= len(start) {
-					some[i] = append(some[i], pick.Token)
+					some[i] = append(some[i], sampled.Token)
 				}
 			}
 			bar.Advance(together)

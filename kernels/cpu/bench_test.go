@@ -67,21 +67,23 @@ func (w weightType) experts(count, chosen, hidden, inner int) kernels.ExpertsSpe
 // openChosen heeds PENSTOCK_CPU_ISA, so that each instruction set can be timed.
 func openChosen(b *testing.B) kernels.Backend { return open(b, must(chooseInstructionSet()), 0) }
 
-// timeStep fills a buffer with a random row for each token, and then times forward on it.
-func timeStep(b *testing.B, backend kernels.Backend, runner kernels.Runner, batch *kernels.Batch, width int, forward func(kernels.Ops, kernels.Buffer)) {
+// randomRows fills a buffer with a random row for each token.
+func randomRows(backend kernels.Backend, runner kernels.Runner, batch *kernels.Batch, width int) kernels.Buffer {
 	rows := len(batch.Tokens)
 	in := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
 	table := must(backend.LoadMatrix(bf16.random(rows, width)))
 	for i := range batch.Tokens {
 		batch.Tokens[i] = int32(i)
 	}
-	step := func(forward func(kernels.Ops)) {
-		must(0, runner.Submit(batch, forward))
-		must(runner.Collect())
-	}
-	step(func(ops kernels.Ops) { ops.Embed(in, table, nil) })
+	must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { ops.Embed(in, table, nil) }, nil, nil))
+	return in
+}
+
+// timeStep times body on random rows.
+func timeStep(b *testing.B, backend kernels.Backend, runner kernels.Runner, batch *kernels.Batch, width int, body func(kernels.Ops, kernels.Buffer)) {
+	in := randomRows(backend, runner, batch, width)
 	for b.Loop() {
-		step(func(ops kernels.Ops) { forward(ops, in) })
+		must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { body(ops, in) }, nil, nil))
 	}
 }
 
@@ -186,8 +188,7 @@ func BenchmarkAttend(b *testing.B) {
 				for page := range int32(spec.Pages) {
 					touch.Copies = append(touch.Copies, kernels.PageCopy{From: (page + 1) % int32(spec.Pages), To: page})
 				}
-				must(0, runner.Submit(touch, func(kernels.Ops) {}))
-				must(runner.Collect())
+				must(kernels.RunStep(runner, touch, func(kernels.Ops) {}, nil, nil))
 
 				group := kernels.Group{}
 				if c.branches > 1 {
@@ -311,11 +312,15 @@ func BenchmarkSample(b *testing.B) {
 			const rows, vocabulary = 7, 49152
 			backend := openChosen(b)
 			runner, batch := plainStep(backend, rows)
+			var samples []kernels.Sample
 			for i := range int32(rows) {
 				batch.Outputs = append(batch.Outputs, i)
-				batch.Samples = append(batch.Samples, kernels.Sample{Output: i, Sampling: sampling, Key: uint64(i)})
+				samples = append(samples, kernels.Sample{Output: i, Sampling: sampling, Key: uint64(i)})
 			}
-			timeStep(b, backend, runner, batch, vocabulary, func(ops kernels.Ops, logits kernels.Buffer) { ops.SampleLogits(logits, 0) })
+			logits := randomRows(backend, runner, batch, vocabulary)
+			for b.Loop() {
+				must(kernels.RunStep(runner, batch, func(kernels.Ops) {}, samples, func(ops kernels.Ops) { ops.SampleLogits(logits, 0) }))
+			}
 			reportRates(b, 0, 4*rows*vocabulary)
 		})
 	}

@@ -61,7 +61,7 @@ func TestAWindowsTasksDoNotGrowWithTheContext(t *testing.T) {
 	const pageSize, position = 64, 1<<16 + 5
 	r := must(open(t, instructionSets()[0], 2).NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 8, KVHeads: 1, HeadSize: 64, PageSize: pageSize, Pages: 1, MaxRows: 1}))
 	branch := kernels.Branch{Position: position, Rows: 1, Pages: make([]int32, position/pageSize+1)}
-	must(0, r.Submit(&kernels.Batch{Tokens: []int32{0}, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}, func(kernels.Ops) {
+	must(0, r.Forward(&kernels.Batch{Tokens: []int32{0}, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}, func(kernels.Ops) {
 		for window, want := range map[int]int{0: 257, 6: 1, 7: 2, 128: 2} {
 			if got := r.(*runner).splits(window); got != want {
 				t.Errorf("a window of %d makes %d tasks, want %d", window, got, want)
@@ -78,7 +78,7 @@ func TestAttentionScratchDoesNotGrowWithTheContext(t *testing.T) {
 	out := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
 	branch := kernels.Branch{Position: position, Rows: rows, Pages: make([]int32, position/rows+1)}
 	batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
-	must(0, runner.Submit(batch, func(ops kernels.Ops) { ops.Attend(out, qkv, kernels.Attention{Window: 1}) }))
+	must(0, runner.Forward(batch, func(ops kernels.Ops) { ops.Attend(out, qkv, kernels.Attention{Window: 1}) }))
 	if bytes := len(b.(*backend).scratch.memory); bytes > 256<<20 {
 		t.Errorf("attention took %d MiB of scratch", bytes>>20)
 	}

@@ -34,14 +34,13 @@ func newMoERig(backend kernels.Backend, spec kernels.ExpertsSpec, rows int) *moe
 
 // moe works in batches of the given height.
 func (m *moeRig) moe(height int) []float32 {
-	must(0, m.runner.Submit(m.batch, func(ops kernels.Ops) {
+	return must(kernels.RunStep(m.runner, m.batch, func(ops kernels.Ops) {
 		for from := 0; from < m.in.Rows; from += height {
 			to := min(from+height, m.in.Rows)
 			ops.MoE(m.out.Slice(from, to), m.in.Slice(from, to), m.scores.Slice(from, to), m.experts)
 		}
 		ops.Export(m.out)
-	}))
-	return must(m.runner.Collect()).Values
+	}, nil, nil)).Values
 }
 
 func TestMoEDoesNotDependOnBatchingOrThreads(t *testing.T) {
@@ -95,7 +94,7 @@ func TestMXFP4StaysPacked(t *testing.T) {
 
 func TestMoEDoesNotAllocate(t *testing.T) {
 	m := newMoERig(open(t, instructionSets()[0], 2), mx4.experts(5, 3, 64, 32), 7)
-	must(0, m.runner.Submit(m.batch, func(ops kernels.Ops) {
+	must(0, m.runner.Forward(m.batch, func(ops kernels.Ops) {
 		if n := testing.AllocsPerRun(10, func() { ops.MoE(m.out, m.in, m.scores, m.experts) }); n > 0 {
 			t.Errorf("%g allocations", n)
 		}

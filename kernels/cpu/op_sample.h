@@ -76,7 +76,7 @@ INLINE uvec mix(uvec x) {
   return x ^ x >> 16;
 }
 
-// The reference backend's race: the token with the least exponential variate over weight wins.
+// Gumbel-max, as in the reference backend: the token with the least exponential variate over weight wins.
 // A variate -log(1 - u) is at least u, which rules out nearly every token without a logarithm.
 static int32_t gumbel_max(const shortlist *s, uint64_t key) {
   int32_t winner = 0;

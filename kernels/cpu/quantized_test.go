@@ -19,15 +19,14 @@ func multiply(backend kernels.Backend, inputs, weights kernels.MatrixSpec, heigh
 	for i := range batch.Tokens {
 		batch.Tokens[i] = int32(i)
 	}
-	must(0, runner.Submit(batch, func(ops kernels.Ops) {
+	return must(kernels.RunStep(runner, batch, func(ops kernels.Ops) {
 		ops.Embed(in, table, nil)
 		for from := 0; from < rows; from += height {
 			to := min(from+height, rows)
 			ops.Linear(out.Slice(from, to), in.Slice(from, to), matrix)
 		}
 		ops.Export(out)
-	}))
-	return must(runner.Collect()).Values
+	}, nil, nil)).Values
 }
 
 func TestMatmulsDoNotDependOnBatchingOrThreads(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels/internal/host"
 )
 
-// runner computes a step during Submit, and is that step's [kernels.Ops].
+// runner computes a step during Forward and Sample, and is that step's [kernels.Ops].
 type runner struct {
 	host.Step
 	backend *backend
@@ -51,19 +51,30 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 // headBytes is the size of one head's keys and values in a page.
 func (r *runner) headBytes() int { return 2 * r.Spec.PageSize * r.Spec.HeadSize * r.cacheType.Size() }
 
-func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
-	if err := r.Begin(batch); err != nil {
+func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
+	if err := r.BeginForward(batch); err != nil {
 		return err
 	}
-	defer r.pinner.Unpin()
 	for _, c := range batch.Copies {
 		copy(r.page(c.To), r.page(c.From))
 	}
 	r.planAttention()
+	return r.compute(body)
+}
+
+func (r *runner) Sample(samples []kernels.Sample, head func(kernels.Ops)) error {
+	if err := r.BeginSample(samples); err != nil {
+		return err
+	}
+	return r.compute(head)
+}
+
+func (r *runner) compute(operations func(kernels.Ops)) error {
+	defer r.pinner.Unpin()
 	if r.backend.onOperation != nil {
-		forward(timedOps{r})
+		operations(timedOps{r})
 	} else {
-		forward(r)
+		operations(r)
 	}
 	return r.err
 }

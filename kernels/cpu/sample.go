@@ -22,7 +22,7 @@ func (r *runner) SampleLogits(logits kernels.Buffer, first int) {
 	plan := &r.sampling
 	plan.samples, plan.edits, plan.topLogprobs = plan.samples[:0], plan.edits[:0], plan.topLogprobs[:0]
 	for i := from; i < to; i++ {
-		r.planSample(&r.Batch.Samples[i], logits, first)
+		r.planSample(&r.Samples[i], logits, first)
 	}
 	job := C.sample_job{
 		logits:       describe(logits, logits.Rows, logits.Width),

@@ -41,11 +41,10 @@ func TestOperationsAreReportedWithTheirWork(t *testing.T) {
 		}}, 0, 6 + 6, pageSize + 2 + 2},
 	} {
 		got = nil
-		must(0, runner.Submit(&kernels.Batch{Tokens: make([]int32, 2), Groups: []kernels.Group{c.group}}, func(ops kernels.Ops) {
+		must(kernels.RunStep(runner, &kernels.Batch{Tokens: make([]int32, 2), Groups: []kernels.Group{c.group}}, func(ops kernels.Ops) {
 			ops.Attend(attended, qkv, kernels.Attention{Window: c.window})
 			ops.Linear(out, attended, weights)
-		}))
-		must(runner.Collect())
+		}, nil, nil))
 		decode := len(c.group.Branches) == 2
 		want := []Operation{
 			{Name: "attend", Decode: decode, Bytes: float64(c.tokens * 2 * 2 * size), Operations: float64(c.pairs * 4 * size)},

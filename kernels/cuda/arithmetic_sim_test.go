@@ -42,7 +42,7 @@ func TestAutoArithmetic(t *testing.T) {
 // layerLaunches counts the kernels of one more layer in a step.
 func layerLaunches(t *testing.T, format kernels.Format, batch *kernels.Batch) (count int) {
 	c, listed := openCounted(t, 3, format, Options{}), []string{}
-	must(0, c.runner.Submit(batch, func(ops kernels.Ops) {
+	must(0, c.runner.Forward(batch, func(ops kernels.Ops) {
 		c.model.Forward(ops)
 		listed = listed[:0]
 		for _, l := range c.runner.launches {
@@ -78,7 +78,7 @@ func TestInt8HalvesThePrefillsTensorInstructions(t *testing.T) {
 	const rows = 384
 	prefill := func(format kernels.Format, arithmetic kernels.Arithmetic) (instructions int64) {
 		c := openCountedIn(t, countedShape(t, 2, 512), format, arithmetic, Options{}) // whole tiles, as at real widths
-		batch := withoutDraws(chatBatch(1, 1, rows))
+		batch := withoutOutputs(chatBatch(1, 1, rows))
 		batch.Groups[0].SharedPages, batch.Groups[0].Branches[0].Position = 0, 0
 		for name, k := range c.stats(batch, 0).Kernels {
 			if strings.HasPrefix(name, "linear") {
@@ -112,15 +112,15 @@ func TestRoundingInTheKernelBeforeChangesNoBit(t *testing.T) {
 	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
 		// One token for each of many sequences, so that a graph's merge of attention is there too.
 		c, batch := openCountedIn(t, countedShape(t, 2, 128), format, kernels.Auto, Options{}), firstTokens(260)
-		run := func(forward func(kernels.Ops)) ([]kernels.SampledToken, int) {
+		run := func(body func(kernels.Ops)) ([]kernels.SampledToken, int) {
 			libcuda.TakeStats(0)
-			return slices.Clone(step(c.runner, batch, forward).Tokens), libcuda.TakeStats(0).Kernels["quantize_inputs"].Runs
+			return slices.Clone(must(kernels.RunStep(c.runner, batch, body, samplesOf(batch), c.model.Sample)).Tokens), libcuda.TakeStats(0).Kernels["quantize_inputs"].Runs
 		}
 		got, fewer := run(c.model.Forward)
 		want, more := run(func(kernels.Ops) { c.model.Forward(unfused{c.runner}) })
 		// The last layer's selected rows have no kernel that could round them.
 		if !reflect.DeepEqual(got, want) || more != 8 || fewer != 1 {
-			t.Errorf("%v: equal picks: %t, after %d launches to round against %d", format, reflect.DeepEqual(got, want), fewer, more)
+			t.Errorf("%v: equal sampled: %t, after %d launches to round against %d", format, reflect.DeepEqual(got, want), fewer, more)
 		}
 	}
 }
@@ -131,11 +131,14 @@ func TestStepsNeedNoMemoryAfterTune(t *testing.T) {
 		reserved := c.scratch
 		for _, rows := range []int{7, 70, 512} {
 			// Recording is what grows it, so the launches needn't run.
-			must(0, c.runner.Submit(chatBatch(1, 1, rows), func(ops kernels.Ops) {
-				c.model.Forward(ops)
-				c.runner.launches = nil
-			}))
-			must(c.runner.Collect())
+			onlyRecord := func(operations func(kernels.Ops)) func(kernels.Ops) {
+				return func(ops kernels.Ops) {
+					operations(ops)
+					c.runner.launches = nil
+				}
+			}
+			batch := chatBatch(1, 1, rows)
+			must(kernels.RunStep(c.runner, batch, onlyRecord(c.model.Forward), samplesOf(batch), onlyRecord(c.model.Sample)))
 		}
 		if c.scratch != reserved {
 			t.Errorf("%v: the scratch memory grew from %+v to %+v", format, reserved, c.scratch)
@@ -144,7 +147,13 @@ func TestStepsNeedNoMemoryAfterTune(t *testing.T) {
 }
 
 func TestCuBLASLtErrors(t *testing.T) {
-	wide := func(c *counted) error { return c.runner.Submit(chatBatch(1, 1, 130), c.model.Forward) }
+	wide := func(c *counted) error {
+		batch := chatBatch(1, 1, 130)
+		if err := c.runner.Forward(batch, c.model.Forward); err != nil {
+			return err
+		}
+		return c.runner.Sample(samplesOf(batch), c.model.Sample)
+	}
 	t.Run("no algorithm is logged once for each shape", func(t *testing.T) {
 		t.Cleanup(libcuda.Inject(libcuda.Faults{NoAlgorithms: true}))
 		var log strings.Builder

@@ -97,7 +97,15 @@ func (r *runner) layerCache(layer int) address {
 func (r *runner) copyPages() launch {
 	k, chunks := r.backend.kernels.copyPages, r.layerPageBytes()/16
 	return k.over(ceilDiv(chunks, k.threads), r.Spec.Layers).fewerThreads(chunks).with(
-		r.uploaded.address, r.attention.cache, integer(r.Spec.Pages*chunks), integer(chunks))
+		r.uploadedBatch.address, r.attention.cache, integer(r.Spec.Pages*chunks), integer(chunks))
+}
+
+// beginStep fills in the placeholders from the previous step's results, and works out the rows' rotations.
+func (r *runner) beginStep() {
+	a, pairs := &r.attention, len(r.Spec.Frequencies)
+	r.record(r.backend.kernels.beginStep.over(r.rows, 1).fewerThreads(max(pairs, 1)).with(
+		r.uploadedBatch.address, r.results.address, a.rotations, a.frequencies, integer(pairs),
+	), work{bytes: r.rows * pairs * 8})
 }
 
 func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
@@ -110,7 +118,7 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	raw, lanes := r.takeScaling(x, qkv.Rows), a.headSize/16
 	threads := (s.Heads + s.KVHeads) * lanes
 	r.record(k.over(qkv.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
-		r.uploaded.address, x.address, integer(x.stride), a.queries, r.layerCache(layer.Layer),
+		r.uploadedBatch.address, x.address, integer(x.stride), a.queries, r.layerCache(layer.Layer),
 		integer(s.Heads), integer(s.KVHeads), integer(s.HeadSize), integer(s.PageSize), integer(lanes), a.rotations,
 		addressOf(layer.QueryNorm.Weight, s.HeadSize), float(layer.QueryNorm.Epsilon),
 		addressOf(layer.KeyNorm.Weight, s.HeadSize), float(layer.KeyNorm.Epsilon), float(1/keyScale), float(1/valueScale),
@@ -126,7 +134,7 @@ func (r *runner) planFor(window int) (*planner, address) {
 		i, a.plans = len(a.plans), append(a.plans, new(a.planner))
 		a.plans[i].window = window
 	}
-	return a.plans[i], r.uploaded.address + address(r.description.planAt(i))
+	return a.plans[i], r.uploadedBatch.address + address(r.batch.planAt(i))
 }
 
 func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
@@ -144,13 +152,13 @@ func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
 			blocks = k.slots + out.Rows*s.KVHeads
 		}
 		r.record(k.over(blocks, 1).with(
-			r.uploaded.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize), integer(s.KVHeads),
+			r.uploadedBatch.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize), integer(s.KVHeads),
 			integer(s.PageSize), a.queries, r.layerCache(layer.Layer), integer(window), float(layer.Scale*keyScale), float(valueScale),
 		), work{bytes: plan.keys[kind] * r.layerPageBytes() / s.PageSize, operations: 4 * plan.scores[kind] * out.Width})
 	}
 	if r.replayable || plan.parts > 0 {
 		r.record(r.backend.kernels.mergeAttention.byColumns(out.Rows, s.Heads*a.headStride).with(
-			r.uploaded.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize),
+			r.uploadedBatch.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize),
 		).withoutCodes(), work{bytes: plan.parts * s.Heads * recordBytes(a.headStride)})
 		if s.HeadSize == a.headStride {
 			r.latest = producer{out: y.address, rows: out.Rows, byColumns: true}

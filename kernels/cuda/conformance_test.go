@@ -54,7 +54,7 @@ func (f farPages) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 	return farRunner{runner, int32(first)}, err
 }
 
-func (f farRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+func (f farRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	moved := kernels.Batch{Tokens: batch.Tokens}
 	for _, c := range batch.Copies {
 		moved.Copies = append(moved.Copies, kernels.PageCopy{From: c.From + f.first, To: c.To + f.first})
@@ -69,7 +69,7 @@ func (f farRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error
 		}
 		moved.Groups = append(moved.Groups, group)
 	}
-	return f.Runner.Submit(&moved, forward)
+	return f.Runner.Forward(&moved, body)
 }
 
 func needMemory(t *testing.T, b *backend, bytes int64) {
@@ -123,35 +123,36 @@ func TestEmbeddingBeyond32BitIndices(t *testing.T) {
 	}
 }
 
-func sampleRows(logits kernels.Buffer, table kernels.Matrix) func(kernels.Ops) {
-	return func(ops kernels.Ops) {
-		ops.Embed(logits.Slice(0, ops.Rows()), table, nil)
-		ops.SampleLogits(logits.Slice(0, ops.Outputs()), 0)
-	}
+// tableModel has a row of logits for each token.
+func tableModel(logits kernels.Buffer, table kernels.Matrix) (body, head func(kernels.Ops)) {
+	body = func(ops kernels.Ops) { ops.Embed(logits.Slice(0, ops.Rows()), table, nil) }
+	head = func(ops kernels.Ops) { ops.SampleLogits(logits.Slice(0, ops.Outputs()), 0) }
+	return body, head
 }
 
-func TestCarriesSurviveBufferGrowth(t *testing.T) {
+func TestPlaceholdersSurviveGrowingBuffers(t *testing.T) {
 	const vocabulary = 30
-	picks := func(b kernels.Backend) (tokens []int32) {
+	sampled := func(b kernels.Backend) (tokens []int32) {
 		table := tableOf(b, vocabulary, vocabulary, func(row, col int) float32 { return float32((row*11 + col*7) % vocabulary) })
-		forward := sampleRows(must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true})), table)
+		body, head := tableModel(must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true})), table)
 		runner, batch := plainRunner(b), plainBatch(3)
 		greedy := kernels.Sample{Sampling: &kernels.Sampling{RepetitionPenalty: 2, TopP: 1}, TopLogprobs: 200}
 		for i := range int32(vocabulary / 2) {
 			greedy.Prompt = append(greedy.Prompt, 2*i)
 		}
-		batch.Samples = []kernels.Sample{greedy}
-		must(0, runner.Submit(batch, forward))
-		batch.Placeholders, batch.Samples = []kernels.Placeholder{{}}, slices.Repeat(batch.Samples, 250)
-		must(0, runner.Submit(batch, forward))
+		for _, samples := range []int{1, 250} {
+			must(0, runner.Forward(batch, body))
+			must(0, runner.Sample(slices.Repeat([]kernels.Sample{greedy}, samples), head))
+			batch.Placeholders = []kernels.Placeholder{{}}
+		}
 		for range 2 {
-			for _, pick := range must(runner.Collect()).Tokens {
-				tokens = append(tokens, pick.Token, int32(len(pick.TopLogprobs)), pick.TopLogprobs[vocabulary-1].Token)
+			for _, token := range must(runner.Collect()).Tokens {
+				tokens = append(tokens, token.Token, int32(len(token.TopLogprobs)), token.TopLogprobs[vocabulary-1].Token)
 			}
 		}
 		return tokens
 	}
-	if got, want := picks(openUntested(t)), picks(ref.New()); !slices.Equal(got, want) {
+	if got, want := sampled(openUntested(t)), sampled(ref.New()); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
@@ -162,15 +163,17 @@ func TestLogitsThatAreNotFiniteGiveValidTokens(t *testing.T) {
 	rows := [][2]float32{{nan, nan}, {nan, 1}, {inf, 1}, {-inf, -inf}} // one token's logit, and the others'
 	table := tableOf(b, len(rows), vocabulary, func(row, col int) float32 { return rows[row][min(col^5, 1)] })
 	batch := plainBatch(0, 1, 2, 3)
+	var samples []kernels.Sample
 	for _, output := range batch.Outputs {
 		sampling := &kernels.Sampling{RepetitionPenalty: 2, Temperature: 1, TopK: 3, TopP: 0.5}
-		batch.Samples = append(batch.Samples, kernels.Sample{Output: output, Sampling: sampling, Prompt: []int32{5}, TopLogprobs: 3})
+		samples = append(samples, kernels.Sample{Output: output, Sampling: sampling, Prompt: []int32{5}, TopLogprobs: 3})
 	}
 	logits := must(b.NewBuffer(kernels.BufferSpec{Rows: len(rows), Width: vocabulary, Precise: true}))
-	for i, pick := range step(plainRunner(b), batch, sampleRows(logits, table)).Tokens {
-		for _, c := range append(pick.TopLogprobs, pick.Candidate) {
+	body, head := tableModel(logits, table)
+	for i, token := range must(kernels.RunStep(plainRunner(b), batch, body, samples, head)).Tokens {
+		for _, c := range append(token.TopLogprobs, token.Candidate) {
 			if c.Token < 0 || c.Token >= vocabulary || math.Abs(float64(c.Logprob)) < math.MaxFloat32 {
-				t.Errorf("logits of %v gave %+v", rows[i], pick)
+				t.Errorf("logits of %v gave %+v", rows[i], token)
 			}
 		}
 	}

@@ -81,7 +81,7 @@ func openCountedIn(t *testing.T, dir string, format kernels.Format, arithmetic k
 	c := &counted{backend: openUntested(t)}
 	c.options = o
 	c.model = must(model.Load(c, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: 512}))
-	must(0, c.Tune(512, c.model.Forward))
+	must(0, c.Tune(512, c.model.Forward, c.model.Sample))
 	spec := c.model.RunnerSpec()
 	spec.PageSize, spec.Pages, spec.FP8Cache = countedPage, 1024, format == kernels.FP8
 	c.runner = must(c.NewRunner(spec)).(*runner)
@@ -98,7 +98,6 @@ func chatBatch(groups, branches, rows int) *kernels.Batch {
 		}
 		return pages
 	}
-	sampling := &kernels.Sampling{RepetitionPenalty: 1, Temperature: 0.9, TopK: 80, TopP: 1, MinP: 0.05}
 	for range groups {
 		group := kernels.Group{SharedPages: countedPrompt / countedPage}
 		shared := take(group.SharedPages)
@@ -106,7 +105,6 @@ func chatBatch(groups, branches, rows int) *kernels.Batch {
 			pages := slices.Concat(shared, take(ceilDiv(countedTail+rows, countedPage)))
 			group.Branches = append(group.Branches, kernels.Branch{Position: countedPrompt + countedTail, Rows: rows, Pages: pages})
 			batch.Tokens = append(batch.Tokens, make([]int32, rows)...)
-			batch.Samples = append(batch.Samples, kernels.Sample{Output: int32(len(batch.Outputs)), Sampling: sampling})
 			batch.Outputs = append(batch.Outputs, int32(len(batch.Tokens)-1))
 		}
 		batch.Groups = append(batch.Groups, group)
@@ -114,13 +112,36 @@ func chatBatch(groups, branches, rows int) *kernels.Batch {
 	return batch
 }
 
+// samplesOf has a chat's sample for each output.
+func samplesOf(batch *kernels.Batch) (samples []kernels.Sample) {
+	sampling := &kernels.Sampling{RepetitionPenalty: 1, Temperature: 0.9, TopK: 80, TopP: 1, MinP: 0.05}
+	for output := range int32(len(batch.Outputs)) {
+		samples = append(samples, kernels.Sample{Output: output, Sampling: sampling})
+	}
+	return samples
+}
+
+// queue starts a step that samples each output.
+func queue(r kernels.Runner, m *model.Model, batch *kernels.Batch) {
+	must(0, r.Forward(batch, m.Forward))
+	must(0, r.Sample(samplesOf(batch), m.Sample))
+}
+
+func generate(r kernels.Runner, m *model.Model, batch *kernels.Batch) *kernels.Result {
+	queue(r, m, batch)
+	return must(r.Collect())
+}
+
+// graphsPerStep are those of a decode step: its body's and its head's.
+const graphsPerStep = 2
+
 // stats are those of a step that follows some others like it.
 func (c *counted) stats(batch *kernels.Batch, after int) libcuda.Stats {
 	for range after {
-		step(c.runner, batch, c.model.Forward)
+		generate(c.runner, c.model, batch)
 	}
 	libcuda.TakeStats(0)
-	step(c.runner, batch, c.model.Forward)
+	generate(c.runner, c.model, batch)
 	return libcuda.TakeStats(0)
 }
 
@@ -155,7 +176,7 @@ func TestDecodeStepsWasteNothing(t *testing.T) {
 				c := openCounted(t, 1, format, Options{})
 				stats := c.stats(chatBatch(size.groups, size.branches, 1), 2)
 				total := stats.Total()
-				if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Captures != 0 || stats.Waits != 1 {
+				if stats.GraphLaunches != graphsPerStep || stats.EagerLaunches != 0 || stats.Captures != 0 || stats.Waits != 1 {
 					t.Errorf("%d graph launches, %d others, %d captures and %d waits", stats.GraphLaunches, stats.EagerLaunches, stats.Captures, stats.Waits)
 				}
 				if want := int64(size.groups * size.branches * candidateBytes); stats.BytesToHost != want {
@@ -223,29 +244,41 @@ func TestWideDecodeStepsCaptureCuBLASLt(t *testing.T) {
 		branch := &batch.Groups[0].Branches[i]
 		branch.Position, branch.Pages = 0, []int32{int32(i)}
 	}
-	first := slices.Clone(step(c.runner, batch, c.model.Forward).Tokens)
+	first := slices.Clone(generate(c.runner, c.model, batch).Tokens)
 	stats := c.stats(batch, 0)
-	if stats.GraphLaunches != 1 || stats.EagerLaunches != 0 || stats.Kernels[libcuda.MatmulKernel].Runs != 4 {
+	if stats.GraphLaunches != graphsPerStep || stats.EagerLaunches != 0 || stats.Kernels[libcuda.MatmulKernel].Runs != 4 {
 		t.Errorf("%d graph launches, %d others, %d matmuls by cuBLASLt", stats.GraphLaunches, stats.EagerLaunches, stats.Kernels[libcuda.MatmulKernel].Runs)
 	}
-	for i, pick := range step(c.runner, batch, c.model.Forward).Tokens {
-		if pick.Candidate != first[i].Candidate {
-			t.Fatalf("the graph picked %+v, and the same kernels without it %+v", pick, first[i])
+	for i, token := range generate(c.runner, c.model, batch).Tokens {
+		if token.Candidate != first[i].Candidate {
+			t.Fatalf("the graph sampled %+v, and the same kernels without it %+v", token, first[i])
 		}
 	}
 }
 
-func TestSubmitDoesNotWait(t *testing.T) {
+func TestOnlyCollectWaits(t *testing.T) {
 	c, batch := openCounted(t, 1, kernels.AsStored, Options{}), chatBatch(1, 2, 1)
 	libcuda.TakeStats(0)
-	must(0, c.runner.Submit(batch, c.model.Forward))
-	must(0, c.runner.Submit(batch, c.model.Forward))
+	queue(c.runner, c.model, batch)
+	queue(c.runner, c.model, batch)
 	if stats := libcuda.TakeStats(0); stats.Waits != 0 || stats.Total().Runs != 0 {
 		t.Errorf("%d waits and %d kernels before any Collect", stats.Waits, stats.Total().Runs)
 	}
 	must(c.runner.Collect())
 	if samples := libcuda.TakeStats(0).Kernels["sample"].Runs; samples != 1 {
 		t.Errorf("collecting the first step waited for %d", samples)
+	}
+}
+
+func TestCollectLeavesTheNextBodyRunning(t *testing.T) {
+	c, batch := openCounted(t, 1, kernels.AsStored, Options{}), chatBatch(1, 2, 1)
+	queue(c.runner, c.model, batch)
+	must(0, c.runner.Forward(batch, c.model.Forward))
+	libcuda.TakeStats(0)
+	must(c.runner.Collect())
+	must(0, c.runner.Sample(samplesOf(batch), c.model.Sample))
+	if stats := libcuda.TakeStats(0); stats.Waits != 1 || stats.Kernels["embed"].Runs != 1 {
+		t.Errorf("%d waits, for %d bodies", stats.Waits, stats.Kernels["embed"].Runs)
 	}
 }
 

@@ -11,14 +11,14 @@ func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
 		byPosition = positions.(*matrix)
 		expect(out.Width == byPosition.cols, "an embedding's tables must be equally wide")
 	}
-	for _, row := range r.description.rows[:out.Rows] {
+	for _, row := range r.batch.rows[:out.Rows] {
 		expect(row.token >= 0 && int(row.token) < byToken.rows, "a token must be in the vocabulary")
 		expect(positions == nil || int(row.position) < byPosition.rows, "a position must be in its table")
 	}
 	expect(max(byToken.format, byPosition.format) <= kernels.Int8, "an embedding is held as stored or in int8")
 	y := view(out)
 	r.record(r.backend.kernels.embed.over(out.Rows, 1).fewerThreads(y.stride/8).with(
-		r.uploaded.address, y.address, boolean(y.precise()), integer(y.stride), byToken.weights, byToken.scales, byPosition.weights, byPosition.scales,
+		r.uploadedBatch.address, y.address, boolean(y.precise()), integer(y.stride), byToken.weights, byToken.scales, byPosition.weights, byPosition.scales,
 	), work{bytes: out.Rows * (byToken.rowBytes() + y.rowBytes())})
 }
 
@@ -48,7 +48,7 @@ func (r *runner) Select(out, in kernels.Buffer) {
 	x, chunks := viewOf(in, y.dtype), y.rowBytes()/16
 	expect(out.Rows <= r.outputs && in.Rows >= r.Step.Rows() && in.Width == out.Width, "selected rows must fit their buffers")
 	r.selected = true
-	r.record(r.backend.kernels.selectRows.over(out.Rows, 1).fewerThreads(chunks).with(r.uploaded.address, y.address, x.address, integer(chunks)),
+	r.record(r.backend.kernels.selectRows.over(out.Rows, 1).fewerThreads(chunks).with(r.uploadedBatch.address, y.address, x.address, integer(chunks)),
 		work{bytes: 2 * out.Rows * y.rowBytes()})
 }
 
@@ -59,21 +59,21 @@ func (r *runner) growEditedLogits(stride int) error {
 
 func (r *runner) SampleLogits(logits kernels.Buffer, first int) {
 	expect(first >= 0 && first+logits.Rows <= r.outputs, "logits must belong to outputs")
-	expect(int(r.description.highestToken) < logits.Width, "a sample's tokens must be in the vocabulary")
+	expect(int(r.samples.highestToken) < logits.Width, "a sample's tokens must be in the vocabulary")
 	x, k, multiprocessors := viewOf(logits, kernels.F32), r.backend.kernels.sample, r.backend.gpu.multiprocessors
 	r.fail(r.growEditedLogits(x.stride))
-	r.flight.vocabulary = logits.Width
+	r.step.vocabulary = logits.Width
 
 	const forks = 16 // blocks for the samples of a single output, where a group's branches start
 	l := k.over(min(max(logits.Rows, forks), multiprocessors), 1)
 	if logits.Width <= 8<<10 {
 		l.threads = 128
 	}
-	r.record(l.with(r.uploaded.address, r.results.address, x.address, integer(logits.Width), integer(x.stride),
+	r.record(l.with(r.uploadedSamples.address, r.results.address, x.address, integer(logits.Width), integer(x.stride),
 		integer(first), integer(logits.Rows), r.editedLogits.address), work{bytes: logits.Rows * x.rowBytes()})
 }
 
 func (r *runner) Export(rows kernels.Buffer) {
 	r.latest = producer{} // which must now write its results whole
-	r.flight.exports = append(r.flight.exports, export{activations: view(rows), rows: rows.Rows, width: rows.Width, after: len(r.launches)})
+	r.pass.exports = append(r.pass.exports, export{activations: view(rows), rows: rows.Rows, width: rows.Width, after: len(r.launches)})
 }

@@ -137,9 +137,9 @@ func (r *runner) MoE(out, in, scores kernels.Buffer, weights kernels.Experts) {
 func (r *runner) realRows(rows int) address {
 	switch {
 	case r.replayable && r.selected && rows == r.outputs:
-		return r.uploaded.address + realOutputsAt
+		return r.uploadedBatch.address + realOutputsAt
 	case r.replayable && rows == r.rows:
-		return r.uploaded.address + realRowsAt
+		return r.uploadedBatch.address + realRowsAt
 	}
 	return 0
 }
@@ -177,7 +177,7 @@ func (r *runner) profileChosen(e *experts) {
 	if r.backend.options.OnKernel == nil {
 		return
 	}
-	f, next := r.flight, len(r.launches)
+	f, next := r.pass, len(r.launches)
 	lengths := activations{address: e.routing, stride: e.count, dtype: kernels.F32}
 	f.exports = append(f.exports, export{activations: lengths, rows: 1, after: next, profile: func(lengths []byte) {
 		for length := range slices.Chunk(lengths, 4) {

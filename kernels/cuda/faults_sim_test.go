@@ -144,13 +144,15 @@ func serveTiny(t *testing.T) (err error) {
 		return err
 	}
 	batch := plainBatch(1)
-	batch.Samples = []kernels.Sample{{}}
 	for i := 0; i < 4 && err == nil; i++ {
-		if err = runner.Submit(batch, m.Forward); err == nil && i > 0 {
+		if err = runner.Forward(batch, m.Forward); err == nil && i > 0 {
 			_, err = runner.Collect()
 		}
+		if err == nil {
+			err = runner.Sample([]kernels.Sample{{}}, m.Sample)
+		}
 	}
-	if err != nil && runner.Submit(batch, m.Forward) == nil {
+	if err != nil && runner.Forward(batch, m.Forward) == nil {
 		t.Errorf("a step was accepted after %v", err)
 	}
 	return err

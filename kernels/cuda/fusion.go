@@ -35,7 +35,7 @@ func (r *runner) takeScaling(x activations, rows int) scaling {
 		return scaling{}
 	}
 	r.launches = r.launches[:len(r.launches)-1]
-	r.flight.runs = r.flight.runs[:min(len(r.flight.runs), len(r.launches))]
+	r.pass.runs = r.pass.runs[:min(len(r.pass.runs), len(r.launches))]
 	return taken
 }
 

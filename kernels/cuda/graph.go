@@ -13,7 +13,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
 )
 
-// bucket is the size of a step, which is all that a graph depends on.
+// bucket is the size of a pass, which is all that a graph depends on. A head has only outputs.
 type bucket struct{ rows, outputs int }
 
 // rounded keeps the graphs few. It never crosses into a larger tile, so the padding is nearly free.

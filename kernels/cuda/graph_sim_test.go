@@ -43,7 +43,7 @@ func newDecoding(t *testing.T, config libcuda.Config) *decoding {
 
 // firstTokens is a step that a graph can hold: the first token of each of some sequences.
 func firstTokens(sequences int) *kernels.Batch {
-	batch := &kernels.Batch{Samples: make([]kernels.Sample, sequences)}
+	batch := &kernels.Batch{}
 	for i := range int32(sequences) {
 		batch.Tokens, batch.Outputs = append(batch.Tokens, 10+i), append(batch.Outputs, i)
 		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{i}}}})
@@ -51,16 +51,16 @@ func firstTokens(sequences int) *kernels.Batch {
 	return batch
 }
 
-// repeat runs a step until any graph for it is captured, and wants the same picks each time. It gives the last's stats.
+// repeat runs a step until any graph for it is captured, and wants the same sampled each time. It gives the last's stats.
 func (d *decoding) repeat(runner, sequences int) libcuda.Stats {
 	d.Helper()
 	var first []kernels.SampledToken
 	for i := range 4 {
 		libcuda.TakeStats(0)
-		if picks := step(d.runners[runner], firstTokens(sequences), d.model.Forward).Tokens; i == 0 {
-			first = slices.Clone(picks)
-		} else if !reflect.DeepEqual(picks, first) {
-			d.Errorf("step %d picked %+v, and the first %+v", i, picks, first)
+		if sampled := generate(d.runners[runner], d.model, firstTokens(sequences)).Tokens; i == 0 {
+			first = slices.Clone(sampled)
+		} else if !reflect.DeepEqual(sampled, first) {
+			d.Errorf("step %d sampled %+v, and the first %+v", i, sampled, first)
 		}
 	}
 	return libcuda.TakeStats(0)
@@ -68,7 +68,7 @@ func (d *decoding) repeat(runner, sequences int) libcuda.Stats {
 
 func (d *decoding) wantGraph(runner, sequences int, want bool) {
 	d.Helper()
-	if stats := d.repeat(runner, sequences); (stats.GraphLaunches == 1) != want || (stats.EagerLaunches == 0) != want || stats.Captures > 0 {
+	if stats := d.repeat(runner, sequences); (stats.GraphLaunches == graphsPerStep) != want || (stats.EagerLaunches == 0) != want || stats.Captures > 0 {
 		d.Errorf("%d sequences took %d graph launches, %d others and %d captures", sequences, stats.GraphLaunches, stats.EagerLaunches, stats.Captures)
 	}
 }
@@ -98,7 +98,7 @@ func TestGraphsTakeMemoryByDriverAndLaunch(t *testing.T) {
 	for version, nodeBytes := range map[int]int64{12020: 64 << 10, 12040: 4 << 10} {
 		t.Run(strconv.Itoa(version), func(t *testing.T) {
 			d := newDecoding(t, libcuda.Config{DriverVersion: version})
-			step(d.runners[0], firstTokens(1), d.model.Forward)
+			generate(d.runners[0], d.model, firstTokens(1))
 			before := d.free()
 			nodes := int64(d.repeat(0, 1).Total().Runs)
 			if taken := before - d.free(); taken != nodes*nodeBytes || d.log.Len() > 0 {
@@ -137,7 +137,7 @@ func TestGraphsGiveWayToAnotherRunner(t *testing.T) {
 	d.wantGraph(0, 1, true)
 	d.leave(0)
 	// The graph is still running when the other runner's first step needs room.
-	must(0, d.runners[0].Submit(firstTokens(1), d.model.Forward))
+	queue(d.runners[0], d.model, firstTokens(1))
 	d.wantGraph(1, 2, false)
 	must(d.runners[0].Collect())
 	d.wantGraph(0, 1, false)

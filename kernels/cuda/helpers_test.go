@@ -61,7 +61,7 @@ func plainBatch(tokens ...int32) *kernels.Batch {
 	return batch
 }
 
-func step(r kernels.Runner, batch *kernels.Batch, forward func(kernels.Ops)) *kernels.Result {
-	must(0, r.Submit(batch, forward))
-	return must(r.Collect())
+// step runs a step that has no head.
+func step(r kernels.Runner, batch *kernels.Batch, body func(kernels.Ops)) *kernels.Result {
+	return must(kernels.RunStep(r, batch, body, nil, nil))
 }

@@ -13,16 +13,21 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// flight is the host's side of one step, from Submit to Collect. Its pinned memory is the
-// device's until done.
-type flight struct {
-	upload, download []byte
-	done             cu.Event
+// inFlightStep is the host's side of one step, from Forward to Collect. The device may use its
+// pinned memory until done.
+type inFlightStep struct {
+	body, head pass
+	done       cu.Event
 
-	candidates  []byte  // the start of download
+	results     []byte  // pinned: a Candidate for each sample, and then their top logprobs
 	topLogprobs []int32 // how many each sample asked for
 	vocabulary  int
-	exports     []export
+}
+
+// pass is one half of a step: the launches of Forward, or those of Sample.
+type pass struct {
+	upload, download []byte // pinned
+	exports          []export
 
 	// With [Options.OnKernel], a timer is recorded before each run and after the last.
 	runs   []KernelRun
@@ -38,47 +43,39 @@ type export struct {
 	profile func([]byte)
 }
 
-// prepare makes room for what the recorded step gives back.
-func (f *flight) prepare(b *backend, d *description) error {
-	f.topLogprobs = f.topLogprobs[:0]
-	for _, sample := range d.samples {
-		f.topLogprobs = append(f.topLogprobs, sample.topLogprobs)
-	}
-	bytes := d.results * candidateBytes
-	for _, e := range f.exports {
+// prepare makes the memory and the timers that the recorded launches need.
+func (p *pass) prepare(b *backend) error {
+	bytes := 0
+	for _, e := range p.exports {
 		bytes += e.rows * e.rowBytes()
 	}
-	if err := b.growPinned(&f.download, bytes); err != nil {
+	if err := b.growPinned(&p.download, bytes); err != nil {
 		return err
 	}
-	rest := f.download
-	take := func(bytes int) (taken []byte) {
-		taken, rest = rest[:bytes], rest[bytes:]
-		return taken
-	}
-	f.candidates = take(d.results * candidateBytes)
-	for i, e := range f.exports {
-		f.exports[i].pinned = take(e.rows * e.rowBytes())
+	rest := p.download
+	for i, e := range p.exports {
+		size := e.rows * e.rowBytes()
+		p.exports[i].pinned, rest = rest[:size], rest[size:]
 	}
 
-	for len(f.runs) > 0 && len(f.timers) <= len(f.runs) {
+	for len(p.runs) > 0 && len(p.timers) <= len(p.runs) {
 		timer, err := b.newEvent(cu.DefaultEvent)
 		if err != nil {
 			return err
 		}
-		f.timers = append(f.timers, timer)
+		p.timers = append(p.timers, timer)
 	}
 	return nil
 }
 
-func (f *flight) reportRuns(report func(KernelRun)) error {
-	for _, e := range f.exports {
+func (p *pass) reportRuns(report func(KernelRun)) error {
+	for _, e := range p.exports {
 		if e.profile != nil {
 			e.profile(e.pinned)
 		}
 	}
-	for i, run := range f.runs {
-		milliseconds, err := f.timers[i].Elapsed(f.timers[i+1])
+	for i, run := range p.runs {
+		milliseconds, err := p.timers[i].Elapsed(p.timers[i+1])
 		if err != nil {
 			return err
 		}
@@ -88,21 +85,36 @@ func (f *flight) reportRuns(report func(KernelRun)) error {
 	return nil
 }
 
-func (f *flight) unpack(result *kernels.Result) {
-	candidates := unsafe.Slice((*kernels.Candidate)(unsafe.Pointer(unsafe.SliceData(f.candidates))), len(f.candidates)/candidateBytes)
-	rest := candidates[len(f.topLogprobs):]
-	for i, asked := range f.topLogprobs {
+func (p *pass) appendExports(values []float32) []float32 {
+	for _, e := range p.exports {
+		values = slices.Grow(values, e.rows*e.width)
+		for row := range slices.Chunk(e.pinned, e.rowBytes()) {
+			start := len(values)
+			values = values[:start+e.width]
+			floats.Decode(values[start:], row, e.dtype)
+		}
+	}
+	return values
+}
+
+func (s *inFlightStep) wait(report func(KernelRun)) error {
+	if err := s.done.Synchronize(); err != nil {
+		return err
+	}
+	if err := s.body.reportRuns(report); err != nil {
+		return err
+	}
+	return s.head.reportRuns(report)
+}
+
+func (s *inFlightStep) unpack(result *kernels.Result) {
+	candidates := unsafe.Slice((*kernels.Candidate)(unsafe.Pointer(unsafe.SliceData(s.results))), len(s.results)/candidateBytes)
+	rest := candidates[len(s.topLogprobs):]
+	for i, asked := range s.topLogprobs {
 		result.Tokens[i] = kernels.SampledToken{Candidate: candidates[i]}
 		if asked > 0 {
-			result.Tokens[i].TopLogprobs, rest = slices.Clone(rest[:min(int(asked), f.vocabulary)]), rest[asked:]
+			result.Tokens[i].TopLogprobs, rest = slices.Clone(rest[:min(int(asked), s.vocabulary)]), rest[asked:]
 		}
 	}
-	for _, e := range f.exports {
-		result.Values = slices.Grow(result.Values, e.rows*e.width)
-		for row := range slices.Chunk(e.pinned, e.rowBytes()) {
-			start := len(result.Values)
-			result.Values = result.Values[:start+e.width]
-			floats.Decode(result.Values[start:], row, e.dtype)
-		}
-	}
+	result.Values = s.head.appendExports(s.body.appendExports(result.Values))
 }

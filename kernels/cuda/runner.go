@@ -12,7 +12,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels/internal/host"
 )
 
-// runner turns a step into one upload, a list of launches and one download, and waits for none of them.
+// runner queues a step as two passes, the body and the head. Each is one upload and a list of
+// launches, and one download follows them. Only Collect waits.
 type runner struct {
 	host.Step
 	backend   *backend
@@ -20,31 +21,37 @@ type runner struct {
 	graphs    map[bucket]*graph
 
 	// Steps follow each other on the stream, so they share these.
-	uploaded, results, editedLogits growableBuffer
+	uploadedBatch, uploadedSamples, results, editedLogits growableBuffer
 
-	flights              [2]flight
-	submitted, collected int
+	inFlight [2]inFlightStep
 
-	// The step being submitted.
+	// The step being queued.
+	step    *inFlightStep
+	batch   batchUpload
+	samples sampleUpload
+
+	// The pass being recorded.
+	pass *pass
 	bucket
-	replayable  bool
-	flight      *flight
-	description description
-	launches    []launch
-	latest      producer
-	turn        int  // of the rooms for rounded inputs
-	selected    bool // its outputs, so that later buffers have their rows
-	err         error
+	replayable bool // it is padded to its bucket, and may run as a graph
+	launches   []launch
+	latest     producer
+	turn       int  // which of the two buffers for rounded inputs was used last
+	selected   bool // Select has run, so later buffers have a row for each output
+	err        error
 }
 
 func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 	r := &runner{Step: host.Step{Spec: spec}, backend: b, graphs: map[bucket]*graph{}}
 	return r, b.within(func() (err error) {
 		b.own(r.dropGraphs)
-		for i := range r.flights {
-			if r.flights[i].done, err = b.newEvent(sleepingEvent); err != nil {
+		for i := range r.inFlight {
+			if r.inFlight[i].done, err = b.newEvent(sleepingEvent); err != nil {
 				return err
 			}
+		}
+		if err = b.grow(&r.results, 0); err != nil { // every body has its address, to fill in placeholders
+			return err
 		}
 		// Whatever is large is made now, so that memory can't run out on the first request.
 		if err = r.growEditedLogits(b.widestPrecise); err != nil {
@@ -63,84 +70,125 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 func (r *runner) Rows() int    { return r.rows }
 func (r *runner) Outputs() int { return r.outputs }
 
-func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
-	if err := r.Begin(batch); err != nil {
+func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
+	if err := r.BeginForward(batch); err != nil {
 		return err
 	}
-	r.flight = &r.flights[r.submitted%len(r.flights)]
-	r.submitted++
-	return r.backend.step(func() error { return r.submit(batch, forward) })
+	r.step = &r.inFlight[(r.Forwarded-1)%len(r.inFlight)]
+	return r.backend.step(func() error { return r.queueBody(batch, body) })
 }
 
-func (r *runner) submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
-	b, d, f := r.backend, &r.description, r.flight
+func (r *runner) queueBody(batch *kernels.Batch, body func(kernels.Ops)) error {
 	exact := bucket{len(batch.Tokens), len(batch.Outputs)}
-	r.bucket, r.replayable = exact, r.IsDecode() && b.options.OnKernel == nil
+	r.pass, r.bucket, r.replayable = &r.step.body, exact, r.IsDecode() && r.backend.options.OnKernel == nil
 	if r.replayable {
 		r.bucket = exact.rounded(r.Spec.MaxRows)
 	}
-	d.describeRows(&r.Step, r.rows)
-	d.describeSamples(&r.Step, r.outputs)
-	lastPicks, planned := r.results.address, len(r.attention.plans)
-	if err := r.plan(batch); err != nil {
-		return err
+	r.batch.describe(&r.Step, r.bucket)
+	record := func(ops kernels.Ops) {
+		r.beginStep()
+		body(ops)
 	}
-	r.recordStep(forward, lastPicks)
-	// Only the operations say what the layers' windows are, so a model's first step is recorded twice.
-	if len(r.attention.plans) > planned {
-		if err := r.plan(batch); err != nil {
+	for planned := -1; planned < len(r.attention.plans); { // only the operations say what the layers' windows are
+		planned = len(r.attention.plans)
+		for _, p := range r.attention.plans {
+			p.plan(batch.Groups, r.batch.rows)
+		}
+		if err := r.stage(&r.uploadedBatch, r.batch.encode(batch, r.attention.plans)); err != nil {
 			return err
 		}
-		r.recordStep(forward, lastPicks)
+		if err := r.recordPass(record, exact); err != nil {
+			return err
+		}
 	}
-	if len(f.exports) > 0 && r.replayable { // the rows that pad a graph must not be exported
-		r.bucket, r.replayable = exact, false
-		r.recordStep(forward, lastPicks)
-	}
-	if err := cmp.Or(r.err, f.prepare(b, d)); err != nil {
-		return err
-	}
-
-	copy(f.upload, d.encoded)
-	if err := b.copyIn(r.uploaded.address, f.upload); err != nil {
+	if err := r.backend.copyIn(r.uploadedBatch.address, r.pass.upload); err != nil {
 		return err
 	}
 	if len(batch.Copies) > 0 {
-		if err := b.issue(new(r.copyPages())); err != nil {
+		if err := r.backend.issue(new(r.copyPages())); err != nil {
 			return err
 		}
 	}
-	run := r.issueAll
-	if r.replayable {
-		run = r.replay
-	}
-	return cmp.Or(run(), b.copyOut(f.candidates, r.results.address), f.done.Record(b.stream))
+	return r.issuePass()
 }
 
-// plan completes the step's description with its attention, and makes room for it and its results.
-func (r *runner) plan(batch *kernels.Batch) error {
-	b, d := r.backend, &r.description
-	for _, p := range r.attention.plans {
-		p.plan(batch.Groups, d.rows)
+func (r *runner) Sample(samples []kernels.Sample, head func(kernels.Ops)) error {
+	if err := r.BeginSample(samples); err != nil {
+		return err
 	}
-	bytes := len(d.encode(batch, r.attention.plans))
-	if bytes > math.MaxInt32 {
-		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", bytes/1e6)
-	}
-	return cmp.Or(b.grow(&r.uploaded, bytes), b.grow(&r.results, d.results*candidateBytes), b.growPinned(&r.flight.upload, bytes))
+	return r.backend.step(func() error {
+		if err := r.queueHead(head); err != nil {
+			return err
+		}
+		if err := r.backend.copyOut(r.step.results, r.results.address); err != nil {
+			return err
+		}
+		return r.step.done.Record(r.backend.stream)
+	})
 }
 
-func (r *runner) recordStep(forward func(kernels.Ops), lastPicks address) {
-	r.launches, r.flight.runs, r.flight.exports, r.flight.vocabulary = r.launches[:0], r.flight.runs[:0], r.flight.exports[:0], 0
-	r.selected, r.turn = false, 0
-	a, pairs := &r.attention, len(r.Spec.Frequencies)
-	r.record(r.backend.kernels.beginStep.over(r.rows, 1).fewerThreads(max(pairs, 1)).with(
-		r.uploaded.address, cmp.Or(lastPicks, r.results.address), a.rotations, a.frequencies, integer(pairs),
-	), work{bytes: r.rows * pairs * 8})
-	forward(r)
+func (r *runner) queueHead(head func(kernels.Ops)) error {
+	b, s := r.backend, r.step
+	r.pass, r.rows = &s.head, 0 // so that one graph serves every body with as many outputs
+	r.samples.describe(&r.Step, r.outputs)
+	s.topLogprobs = s.topLogprobs[:0]
+	for _, sample := range r.samples.samples {
+		s.topLogprobs = append(s.topLogprobs, sample.topLogprobs)
+	}
+	resultBytes := r.samples.results * candidateBytes
+	if err := b.grow(&r.results, resultBytes); err != nil {
+		return err
+	}
+	if err := b.growPinned(&s.results, resultBytes); err != nil {
+		return err
+	}
+	if err := r.stage(&r.uploadedSamples, r.samples.encode()); err != nil {
+		return err
+	}
+	if err := r.recordPass(head, bucket{outputs: r.Step.Outputs()}); err != nil {
+		return err
+	}
+	if len(r.launches) == 0 { // nothing reads the samples
+		return r.issueAll()
+	}
+	if err := b.copyIn(r.uploadedSamples.address, r.pass.upload); err != nil {
+		return err
+	}
+	return r.issuePass()
 }
 
-// record adds a launch to the step, unless it has no blocks.
+// stage puts the pass's upload in pinned memory, and grows its destination, whose address the launches take.
+func (r *runner) stage(destination *growableBuffer, encoded []byte) error {
+	if len(encoded) > math.MaxInt32 {
+		return fmt.Errorf("a step takes %d MB to describe: raise --page-size, or lower --decode-batch", len(encoded)/1e6)
+	}
+	if err := r.backend.grow(destination, len(encoded)); err != nil {
+		return err
+	}
+	if err := r.backend.growPinned(&r.pass.upload, len(encoded)); err != nil {
+		return err
+	}
+	copy(r.pass.upload, encoded)
+	return nil
+}
+
+// recordPass lists the launches of some operations. If they export, it starts again at the exact size,
+// since the rows that pad a graph must not be exported.
+func (r *runner) recordPass(operations func(kernels.Ops), exact bucket) error {
+	r.launches, r.pass.runs, r.pass.exports = r.launches[:0], r.pass.runs[:0], r.pass.exports[:0]
+	r.latest, r.selected, r.turn = producer{}, false, 0
+	operations(r)
+	if len(r.pass.exports) > 0 && r.replayable {
+		r.bucket, r.replayable = exact, false
+		return r.recordPass(operations, exact)
+	}
+	if r.err != nil {
+		return r.err
+	}
+	return r.pass.prepare(r.backend)
+}
+
+// record adds a launch to the pass, unless it has no blocks.
 func (r *runner) record(l launch, w work) {
 	r.latest = producer{}
 	if l.matmul == nil && slices.Contains(l.grid[:], 0) {
@@ -148,24 +196,31 @@ func (r *runner) record(l launch, w work) {
 	}
 	r.launches = append(r.launches, l)
 	if r.backend.options.OnKernel != nil {
-		r.flight.runs = append(r.flight.runs, KernelRun{Name: l.name(), Bytes: float64(w.bytes), Operations: float64(w.operations)})
+		r.pass.runs = append(r.pass.runs, KernelRun{Name: l.name(), Bytes: float64(w.bytes), Operations: float64(w.operations)})
 	}
 }
 
 func (r *runner) fail(err error) { r.err = cmp.Or(r.err, err) }
 
+func (r *runner) issuePass() error {
+	if r.replayable {
+		return r.replay()
+	}
+	return r.issueAll()
+}
+
 // issueAll queues the launches one by one, with the exports and timers that lie between them.
 func (r *runner) issueAll() error {
-	b, f := r.backend, r.flight
-	exports := f.exports
+	b, p := r.backend, r.pass
+	exports := p.exports
 	for i := 0; ; i++ {
 		for ; len(exports) > 0 && exports[0].after == i; exports = exports[1:] {
 			if err := b.copyOut(exports[0].pinned, exports[0].address); err != nil {
 				return err
 			}
 		}
-		if len(f.runs) > 0 {
-			if err := f.timers[i].Record(b.stream); err != nil {
+		if len(p.runs) > 0 {
+			if err := p.timers[i].Record(b.stream); err != nil {
 				return err
 			}
 		}
@@ -179,21 +234,14 @@ func (r *runner) issueAll() error {
 }
 
 func (r *runner) Collect() (*kernels.Result, error) {
+	s := &r.inFlight[r.Collected%len(r.inFlight)]
 	result, err := r.Step.Collect()
 	if err != nil {
 		return nil, err
 	}
-	f := &r.flights[r.collected%len(r.flights)]
-	r.collected++
-	err = r.backend.step(func() error {
-		if err := f.done.Synchronize(); err != nil {
-			return err
-		}
-		return f.reportRuns(r.backend.options.OnKernel)
-	})
-	if err != nil {
+	if err := r.backend.step(func() error { return s.wait(r.backend.options.OnKernel) }); err != nil {
 		return nil, err
 	}
-	f.unpack(result)
+	s.unpack(result)
 	return result, nil
 }

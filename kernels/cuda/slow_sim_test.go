@@ -75,7 +75,7 @@ func TestSlowGPTOSSFitsAnH100(t *testing.T) {
 	b := openUntested(t)
 	opened := b.Device().FreeMemory
 	m := must(model.Load(unread{b}, "../../bench/shapes/gpt-oss-120b", model.Options{RandomWeights: true, MaxRows: 8192}))
-	must(0, b.Tune(8192, m.Forward))
+	must(0, b.Tune(8192, m.Forward, m.Sample))
 	loaded, spec := b.Device(), m.RunnerSpec()
 	spec.PageSize = pageSize
 	spec.Pages = int(loaded.KVBudget / spec.PageBytes())

@@ -13,7 +13,7 @@ import (
 )
 
 func TestSamplingMakesFewPasses(t *testing.T) {
-	const vocabulary, draws = 32 << 10, 2
+	const vocabulary, count = 32 << 10, 2
 	random, spread := rand.New(rand.NewPCG(1, 2)), make([]float32, vocabulary)
 	for i := range spread {
 		spread[i] = float32(math.Round(random.NormFloat64()*16) / 16) // which BF16 holds exactly
@@ -34,28 +34,29 @@ func TestSamplingMakesFewPasses(t *testing.T) {
 		"too many ties":   {chat, make([]float32, vocabulary), 6},
 	} {
 		t.Run(name, func(t *testing.T) {
-			batch := plainBatch(0)
-			for key := range uint64(draws) {
-				batch.Samples = append(batch.Samples, kernels.Sample{Sampling: &c.sampling, Key: key, Prompt: []int32{3}})
+			var samples []kernels.Sample
+			for key := range uint64(count) {
+				samples = append(samples, kernels.Sample{Sampling: &c.sampling, Key: key, Prompt: []int32{3}})
 			}
-			picks := func(b kernels.Backend) []kernels.SampledToken {
+			sampled := func(b kernels.Backend) []kernels.SampledToken {
 				table := tableOf(b, 1, vocabulary, func(_, token int) float32 { return c.logits[token] })
 				logits := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true}))
-				return step(plainRunner(b), batch, sampleRows(logits, table)).Tokens
+				body, head := tableModel(logits, table)
+				return must(kernels.RunStep(plainRunner(b), plainBatch(0), body, samples, head)).Tokens
 			}
 			b := openUntested(t)
 			libcuda.TakeStats(0)
-			got, want := picks(b), picks(ref.New())
+			got, want := sampled(b), sampled(ref.New())
 			for i := range want {
 				if got[i].Token != want[i].Token || !(math.Abs(float64(got[i].Logprob-want[i].Logprob)) < 1e-4) {
-					t.Errorf("drew %+v, want %+v", got[i], want[i])
+					t.Errorf("sampled %+v, want %+v", got[i], want[i])
 				}
 			}
-			var wide int64 // the narrow loads are of the draw's settings
+			var wide int64 // the narrow loads are of the sample's settings
 			for _, traffic := range libcuda.TakeStats(0).Kernels["sample"].Global {
 				wide += traffic.Loaded - traffic.LoadedNarrow
 			}
-			if passes := float64(wide) / (4 * vocabulary * draws); passes != c.passes {
+			if passes := float64(wide) / (4 * vocabulary * count); passes != c.passes {
 				t.Errorf("the logits were read %.2f times, want %v", passes, c.passes)
 			}
 		})
@@ -79,7 +80,7 @@ func TestAttentionIsSharedOutWithinItsWindow(t *testing.T) {
 		attended := must(c.NewBuffer(kernels.BufferSpec{Rows: branches, Width: spec.Heads * spec.HeadSize}))
 		must(0, c.within(func() error { return c.clear(a.queries, branches*attended.Width*2) }))
 		libcuda.TakeStats(0)
-		step(c.runner, withoutDraws(chatBatch(1, branches, 1)), func(ops kernels.Ops) {
+		step(c.runner, withoutOutputs(chatBatch(1, branches, 1)), func(ops kernels.Ops) {
 			ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Scale: 1, Window: window})
 		})
 		total := libcuda.TakeStats(0).Total()
@@ -93,8 +94,8 @@ func TestAttentionIsSharedOutWithinItsWindow(t *testing.T) {
 	}
 }
 
-func withoutDraws(batch *kernels.Batch) *kernels.Batch {
-	batch.Outputs, batch.Samples = nil, nil
+func withoutOutputs(batch *kernels.Batch) *kernels.Batch {
+	batch.Outputs = nil
 	return batch
 }
 
@@ -102,7 +103,7 @@ func TestEachLayerIsPlannedForItsOwnWindow(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
 	const streams, length, window = 3, countedPrompt + countedTail + 1, 128
 	c := openCounted(t, 2, kernels.AsStored, Options{})
-	spec, a, batch := c.runner.Spec, &c.runner.attention, withoutDraws(chatBatch(streams, 1, 1))
+	spec, a, batch := c.runner.Spec, &c.runner.attention, withoutOutputs(chatBatch(streams, 1, 1))
 	attended := must(c.NewBuffer(kernels.BufferSpec{Rows: 4, Width: spec.Heads * spec.HeadSize}))
 	must(0, c.within(func() error { return c.clear(a.queries, attended.Rows*attended.Width*2) }))
 	replayed := func(windows ...int) libcuda.KernelStats {

@@ -43,7 +43,7 @@ func (b *backend) newTrial(d *workload) (*trial, error) {
 	rows := d.benchRows()
 	t := &trial{
 		workload: d, backend: b, tokens: conformance.Spread(checkedTokens, rows),
-		runner: &runner{backend: b, flight: &flight{}, graphs: map[bucket]*graph{}},
+		runner: &runner{backend: b, pass: &pass{}, graphs: map[bucket]*graph{}},
 	}
 	b.own(func() error { return b.clear(d.in.address, rows*d.in.rowBytes()) })
 	b.own(func() error { return b.clear(d.out.address, rows*d.out.rowBytes()) })
@@ -55,7 +55,7 @@ func (b *backend) newTrial(d *workload) (*trial, error) {
 
 // run issues what has been recorded, without a profile's timers.
 func (t *trial) run(issue func() error) error {
-	t.runner.flight.runs = nil
+	t.runner.pass.runs = nil
 	if t.runner.err != nil {
 		return t.runner.err
 	}

@@ -295,7 +295,8 @@ func TestEveryKindOfModelIsTuned(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		d := loadTuned(t, t.TempDir(), nil, 1, plainMatmul())
-		err := d.Tune(3, must(model.Load(d, dir, model.Options{MaxRows: 3})).Forward)
+		m := must(model.Load(d, dir, model.Options{MaxRows: 3}))
+		err := d.Tune(3, m.Forward, m.Sample)
 		if _, choices, _ := d.KeptChoices(); err != nil || d.log.Len() > 0 || len(choices) < 3 {
 			t.Errorf("%s gave %v and %v, and logged %q", filepath.Base(dir), choices, err, &d.log)
 		}
@@ -317,7 +318,7 @@ func wantEveryCandidateRight(t *testing.T, dir string, maxRows int, format kerne
 	b := openUntested(t)
 	b.options.Tuning = &Tuning{}
 	m := must(model.Load(b, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: maxRows}))
-	for _, d := range b.traceMatmuls(maxRows, []func(kernels.Ops){m.Forward}) {
+	for _, d := range b.traceMatmuls(maxRows, []func(kernels.Ops){m.Forward, m.Sample}) {
 		must(0, b.temporarily(func() error {
 			return b.within(func() error {
 				candidates := must(b.candidates(d.problem, d.benchRows()))

@@ -13,9 +13,7 @@ import (
 // These are the structures of step.cuh, which explains them. Its PageCopy and Candidate are those
 // of package kernels, and its Mention is that of package host.
 
-type row struct{ token, position, slot, carried int32 }
-
-type output struct{ row, firstSample int32 }
+type row struct{ token, position, slot, placeholder int32 }
 
 type piece struct{ firstRow, rows, begin, end, pages, earliest, latest, part int32 }
 
@@ -26,61 +24,91 @@ type sample struct {
 	output, token, topK                                  int32
 	temperature, topP, minP                              float32
 	repetitionPenalty, frequencyPenalty, presencePenalty float32
-	carriedRow, firstMention, mentions                   int32
+	firstMention, mentions                               int32
 	firstTopLogprob, topLogprobs                         int32
 }
 
-const candidateBytes = 8
+// The sizes of step.cuh's structures, and where a Step has its counts of real rows and outputs.
+const (
+	listBytes, candidateBytes = 8, 8
+	stepBytes                 = 8 + 2*listBytes
+	planBytes                 = 4 * listBytes
+	samplesBytes              = 3 * listBytes
+	realRowsAt, realOutputsAt = 0, 4
+)
 
-// description is a batch as the kernels read it, but for the plans of its attention.
-type description struct {
-	rows     []row
-	outputs  []output
-	samples  []sample
-	mentions []host.Mention
-
-	results      int   // candidates that the samples give
-	highestToken int32 // that they name
-	encoded      []byte
+// batchUpload is a batch as the kernels read it: step.cuh's Step.
+type batchUpload struct {
+	rows    []row
+	outputs []int32
+	encoder
 }
 
-// describeRows pads the step with rows that store nothing and attend to nothing.
-func (d *description) describeRows(step *host.Step, rows int) {
-	d.rows = d.rows[:0]
+// describe pads the batch to a size, with rows that store nothing and attend to nothing, and outputs of row 0.
+func (u *batchUpload) describe(step *host.Step, size bucket) {
+	u.rows = u.rows[:0]
 	for i, token := range step.Batch.Tokens {
-		d.rows = append(d.rows, row{token: token, position: step.Positions[i], slot: step.Slots[i], carried: -1})
+		u.rows = append(u.rows, row{token: token, position: step.Positions[i], slot: step.Slots[i], placeholder: -1})
 	}
-	for _, carry := range step.Batch.Placeholders {
-		d.rows[carry.Row].token, d.rows[carry.Row].carried = 0, carry.Sample
+	for _, p := range step.Batch.Placeholders {
+		u.rows[p.Row].token, u.rows[p.Row].placeholder = 0, p.Sample
 	}
-	for len(d.rows) < rows {
-		d.rows = append(d.rows, row{slot: -1, carried: -1})
+	for len(u.rows) < size.rows {
+		u.rows = append(u.rows, row{slot: -1, placeholder: -1})
 	}
-}
-
-// describeSamples pads the step with outputs that have none.
-func (d *description) describeSamples(step *host.Step, outputs int) {
-	batch := step.Batch
-	d.outputs, d.samples, d.mentions, d.results, d.highestToken = d.outputs[:0], d.samples[:0], d.mentions[:0], len(batch.Samples), 0
-	for i := range outputs + 1 {
-		listed := output{firstSample: int32(len(d.samples))}
-		if i < len(batch.Outputs) {
-			listed.row = batch.Outputs[i]
-		}
-		d.outputs = append(d.outputs, listed)
-		for next := len(d.samples); next < len(batch.Samples) && int(batch.Samples[next].Output) == i; next++ {
-			d.samples = append(d.samples, d.describeSample(step, &batch.Samples[next]))
-		}
+	u.outputs = append(u.outputs[:0], step.Batch.Outputs...)
+	for len(u.outputs) < size.outputs {
+		u.outputs = append(u.outputs, 0)
 	}
 }
 
-func (d *description) describeSample(step *host.Step, from *kernels.Sample) sample {
-	to := sample{output: from.Output, token: from.Token, firstTopLogprob: int32(d.results), topLogprobs: int32(from.TopLogprobs)}
-	d.results += from.TopLogprobs
+// planAt is where a plan lies in the upload, which depends only on its bucket.
+func (u *batchUpload) planAt(index int) int {
+	return stepBytes + len(bytesOf(u.rows)) + index*planBytes
+}
+
+// encode lays out the Step, the rows and the Plans, and then the lists that those point to.
+func (u *batchUpload) encode(batch *kernels.Batch, plans []*planner) []byte {
+	u.start(u.planAt(len(plans)))
+	u.putPair(realRowsAt, len(batch.Tokens), len(batch.Outputs))
+	u.putLists(stepBytes-2*listBytes, listOf(u.outputs), listOf(batch.Copies))
+	copy(u.encoded[stepBytes:], bytesOf(u.rows))
+	for i, p := range plans {
+		u.putLists(u.planAt(i), listOf(p.pieces[decode]), listOf(p.pieces[prefill]), listOf(p.pages), listOf(p.rowParts))
+	}
+	return u.encoded
+}
+
+// sampleUpload is a step's samples as the kernel reads them: step.cuh's Samples.
+type sampleUpload struct {
+	firstSamples []int32
+	samples      []sample
+	mentions     []host.Mention
+
+	results      int   // the Candidates that come back
+	highestToken int32 // among those that the samples name
+	encoder
+}
+
+// describe pads the step with outputs that have no samples.
+func (u *sampleUpload) describe(step *host.Step, outputs int) {
+	u.firstSamples, u.samples, u.mentions = u.firstSamples[:0], u.samples[:0], u.mentions[:0]
+	u.results, u.highestToken = len(step.Samples), 0
+	for output := range int32(outputs + 1) {
+		u.firstSamples = append(u.firstSamples, int32(len(u.samples)))
+		for next := len(u.samples); next < len(step.Samples) && step.Samples[next].Output == output; next++ {
+			u.samples = append(u.samples, u.describeSample(step, &step.Samples[next]))
+		}
+	}
+}
+
+func (u *sampleUpload) describeSample(step *host.Step, from *kernels.Sample) sample {
+	to := sample{output: from.Output, token: from.Token, firstTopLogprob: int32(u.results), topLogprobs: int32(from.TopLogprobs)}
+	u.results += from.TopLogprobs
 	s := from.Sampling
 	if s == nil {
 		expect(from.Token >= 0, "a sample's tokens must be in the vocabulary")
-		d.highestToken = max(d.highestToken, from.Token)
+		u.highestToken = max(u.highestToken, from.Token)
 		return to
 	}
 	to.token, to.keyLow, to.keyHigh = -1, uint32(from.Key), uint32(from.Key>>32)
@@ -90,43 +118,37 @@ func (d *description) describeSample(step *host.Step, from *kernels.Sample) samp
 	}
 	to.repetitionPenalty, to.frequencyPenalty, to.presencePenalty = s.RepetitionPenalty, s.FrequencyPenalty, s.PresencePenalty
 	mentions := step.Mentions(from)
-	to.carriedRow, to.firstMention, to.mentions = step.PenalisedCarry(from), int32(len(d.mentions)), int32(len(mentions))
-	d.mentions = append(d.mentions, mentions...)
+	to.firstMention, to.mentions = int32(len(u.mentions)), int32(len(mentions))
+	u.mentions = append(u.mentions, mentions...)
 	for _, mention := range mentions {
-		d.highestToken = max(d.highestToken, mention.Token)
+		u.highestToken = max(u.highestToken, mention.Token)
 	}
 	return to
 }
 
-// The sizes of a Step and a Plan, and where the former has its counts of real rows and outputs.
-const (
-	stepBytes, planBytes      = 8 + 4*8, 4 * 8
-	realRowsAt, realOutputsAt = 0, 4
-)
-
-// planAt is where a plan lies in the encoded step, which depends only on its bucket.
-func (d *description) planAt(index int) int {
-	return stepBytes + len(bytesOf(d.rows)) + index*planBytes
+func (u *sampleUpload) encode() []byte {
+	u.start(samplesBytes)
+	u.putLists(0, listOf(u.firstSamples), listOf(u.samples), listOf(u.mentions))
+	return u.encoded
 }
 
-// encode lays out step.cuh's Step, the rows and the Plans, and then the lists that those point to.
-func (d *description) encode(batch *kernels.Batch, plans []*planner) []byte {
-	size := d.planAt(len(plans))
-	d.encoded = slices.Grow(d.encoded[:0], size)[:size]
-	put := func(at, first, second int) { copy(d.encoded[at:], bytesOf([]int32{int32(first), int32(second)})) }
-	putLists := func(at int, lists ...list) {
-		for i, l := range lists {
-			put(at+8*i, len(d.encoded), l.count)
-			d.encoded = append(d.encoded, l.bytes...)
-		}
+// encoder builds an upload: a part of fixed layout, and then the lists that it points to.
+type encoder struct{ encoded []byte }
+
+func (e *encoder) start(fixedBytes int) {
+	e.encoded = slices.Grow(e.encoded[:0], fixedBytes)[:fixedBytes]
+}
+
+func (e *encoder) putPair(at, first, second int) {
+	copy(e.encoded[at:], bytesOf([]int32{int32(first), int32(second)}))
+}
+
+// putLists appends some lists, and writes their offsets and counts as consecutive Lists.
+func (e *encoder) putLists(at int, lists ...list) {
+	for i, l := range lists {
+		e.putPair(at+i*listBytes, len(e.encoded), l.count)
+		e.encoded = append(e.encoded, l.bytes...)
 	}
-	put(realRowsAt, len(batch.Tokens), len(batch.Outputs))
-	putLists(8, listOf(d.outputs), listOf(batch.Copies), listOf(d.samples), listOf(d.mentions))
-	copy(d.encoded[stepBytes:], bytesOf(d.rows))
-	for i, p := range plans {
-		putLists(d.planAt(i), listOf(p.pieces[decode]), listOf(p.pieces[prefill]), listOf(p.pages), listOf(p.rowParts))
-	}
-	return d.encoded
 }
 
 type list struct {

@@ -95,13 +95,21 @@ func (backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 	return &runner{Step: host.Step{Spec: spec}, pages: map[int32][]float32{}}, nil
 }
 
-func (r *runner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
-	if err := r.Begin(batch); err != nil {
+func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
+	if err := r.BeginForward(batch); err != nil {
 		return err
 	}
 	for _, c := range batch.Copies {
 		copy(r.page(c.To), r.page(c.From))
 	}
-	forward(r)
+	body(r)
+	return nil
+}
+
+func (r *runner) Sample(samples []kernels.Sample, head func(kernels.Ops)) error {
+	if err := r.BeginSample(samples); err != nil {
+		return err
+	}
+	head(r)
 	return nil
 }

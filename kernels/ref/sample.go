@@ -11,7 +11,7 @@ import (
 func (r *runner) SampleLogits(logits kernels.Buffer, first int) {
 	from, to := r.SamplesFor(first, logits.Rows)
 	for i := from; i < to; i++ {
-		sample := &r.Batch.Samples[i]
+		sample := &r.Samples[i]
 		stored := row(logits, int(sample.Output)-first)
 		raw := make([]float64, len(stored))
 		for token, logit := range stored {
@@ -76,13 +76,13 @@ func choose(logits []float64, sampling *kernels.Sampling, key uint64) int32 {
 			}
 		}
 	}
-	// A race: each token's time is exponential with its weight as the rate, so the first to arrive
-	// is sampled in proportion to its weight.
-	winner, soonest := best, math.Inf(1)
+	// The Gumbel-max trick, without its logarithms: give each token an exponential variate, and the
+	// least variate over weight falls to a token in proportion to its weight.
+	winner, least := best, math.Inf(1)
 	for _, token := range kept {
-		arrival := exponential(key, token) / weight(token)
-		if weight(token) >= float64(sampling.MinP) && arrival < soonest {
-			winner, soonest = token, arrival
+		score := exponential(key, token) / weight(token)
+		if weight(token) >= float64(sampling.MinP) && score < least {
+			winner, least = token, score
 		}
 	}
 	return winner

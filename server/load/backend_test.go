@@ -8,7 +8,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// paced stands in for a GPU: it runs ahead, takes a fixed time over a step, and does no arithmetic.
+// paced stands in for a GPU: it overlaps steps, takes a fixed time over a step, and does no arithmetic.
 type paced struct {
 	step       time.Duration
 	vocabulary int
@@ -38,22 +38,26 @@ func (p paced) NewRunner(kernels.RunnerSpec) (kernels.Runner, error) {
 
 type pacedRunner struct {
 	paced
-	submitted, collected int
-	results              [2]kernels.Result
-	ends                 [2]time.Time
+	sampled, collected int
+	results            [2]kernels.Result
+	ends               [2]time.Time
 }
 
-func (r *pacedRunner) Submit(batch *kernels.Batch, _ func(kernels.Ops)) error {
-	const firstText = 300 // past the special tokens and single bytes, so that each token is an event
-	slot := r.submitted % 2
-	r.submitted++
+func (r *pacedRunner) Forward(*kernels.Batch, func(kernels.Ops)) error {
+	slot := r.sampled % 2
 	r.ends[slot] = time.Now().Add(max(0, time.Until(r.ends[1-slot])) + r.step)
-	picks := r.results[slot].Tokens[:0]
-	for i := range batch.Samples {
-		token := firstText + batch.Samples[i].Key%uint64(r.vocabulary-firstText)
-		picks = append(picks, kernels.SampledToken{Candidate: kernels.Candidate{Token: int32(token), Logprob: -1}})
+	return nil
+}
+
+func (r *pacedRunner) Sample(samples []kernels.Sample, _ func(kernels.Ops)) error {
+	const firstText = 300 // past the special tokens and single bytes, so that each token is an event
+	result := &r.results[r.sampled%2]
+	r.sampled++
+	result.Tokens = result.Tokens[:0]
+	for i := range samples {
+		token := firstText + samples[i].Key%uint64(r.vocabulary-firstText)
+		result.Tokens = append(result.Tokens, kernels.SampledToken{Candidate: kernels.Candidate{Token: int32(token), Logprob: -1}})
 	}
-	r.results[slot].Tokens = picks
 	return nil
 }
 
@@ -72,14 +76,14 @@ var errInjected = errors.New("an injected failure")
 // faulty is a real backend that a test interferes with.
 type faulty struct {
 	kernels.Backend
-	runsAhead bool
-	failAt    int             // the step that fails, unless zero
-	open      <-chan struct{} // if not nil, no step runs until it is closed
+	overlap bool
+	failAt  int             // the step that fails, unless zero
+	open    <-chan struct{} // if not nil, no step runs until it is closed
 }
 
 func (f faulty) Device() kernels.Device {
 	device := f.Backend.Device()
-	device.Overlap = f.runsAhead
+	device.Overlap = f.overlap
 	return device
 }
 
@@ -92,21 +96,25 @@ type faultyRunner struct {
 	kernels.Runner
 	faults   faulty
 	steps    int
-	poisoned [][]int // the draws of each step in flight
+	poisoned [][]int // the samples of each step in flight
 }
 
-func (r *faultyRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+func (r *faultyRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	if r.faults.open != nil {
 		<-r.faults.open
 	}
+	return r.Runner.Forward(batch, body)
+}
+
+func (r *faultyRunner) Sample(samples []kernels.Sample, head func(kernels.Ops)) error {
 	var poisoned []int
-	for i, draw := range batch.Samples {
-		if draw.Sampling != nil && draw.Sampling.Temperature == poison && len(draw.Generated) >= 2 {
+	for i, sample := range samples {
+		if sample.Sampling != nil && sample.Sampling.Temperature == poison && len(sample.Generated) >= 2 {
 			poisoned = append(poisoned, i)
 		}
 	}
 	r.poisoned = append(r.poisoned, poisoned)
-	return r.Runner.Submit(batch, forward)
+	return r.Runner.Sample(samples, head)
 }
 
 func (r *faultyRunner) Collect() (*kernels.Result, error) {

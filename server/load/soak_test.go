@@ -87,7 +87,7 @@ func TestSoak(t *testing.T) {
 	alone := setup{dir: starved.dir, engine: engine.Options{PageSize: 8, KVPages: 48, NoPrefixCache: true}}
 	s.solo = dial(t, alone.start(t, faulty{}).addresses)
 	starved.server = server.Options{Logger: slog.New(&s.log), ClientTimeout: 2 * time.Second}
-	lasting := []running{starved.start(t, faulty{}), starved.start(t, faulty{runsAhead: true})}
+	lasting := []running{starved.start(t, faulty{}), starved.start(t, faulty{overlap: true})}
 
 	var goroutines int
 	var heap uint64
@@ -95,7 +95,7 @@ func TestSoak(t *testing.T) {
 		trials := s.trials(t, round%16 < 2) // stalls take seconds
 		t.Run("lasting", func(t *testing.T) { s.play(t, lasting[round%2], trials, false) })
 		t.Run("failing", func(t *testing.T) {
-			r := starved.start(t, faulty{runsAhead: round%2 == 0, failAt: 1 + s.IntN(100)})
+			r := starved.start(t, faulty{overlap: round%2 == 0, failAt: 1 + s.IntN(100)})
 			s.play(t, r, slices.DeleteFunc(trials, func(x trial) bool { return x.fate == stalled }), true)
 			if r.engine.Err() == nil {
 				t.Error("the device did not fail")

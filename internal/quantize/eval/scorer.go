@@ -89,10 +89,7 @@ func (s *scorer) logits(tokens []int32, position int) ([][]float32, error) {
 		Groups:  []kernels.Group{{Branches: []kernels.Branch{branch}}},
 		Outputs: s.outputs[:len(tokens)],
 	}
-	if err := s.runner.Submit(&batch, s.model.ForwardLogits); err != nil {
-		return nil, err
-	}
-	result, err := s.runner.Collect()
+	result, err := kernels.RunStep(s.runner, &batch, s.model.Forward, nil, s.model.ExportLogits)
 	if err != nil {
 		return nil, err
 	}

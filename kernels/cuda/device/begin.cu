@@ -1,10 +1,10 @@
 // What precedes a step's operations.
 #include "step.cuh"
 
-// Fills in the carried tokens, and works out each row's rotations once for all heads and layers.
-KERNEL(128) begin_step(Step* step, const Candidate* last_picks, float* rotations, const float* frequencies, int pairs) {
+// Fills in the placeholder tokens, and works out each row's rotations once for all heads and layers.
+KERNEL(128) begin_step(Step* step, const Candidate* previous_results, float* rotations, const float* frequencies, int pairs) {
   Row& row = step->rows()[blockIdx.x];
-  if (threadIdx.x == 0 && row.carried >= 0) row.token = last_picks[row.carried].token;
+  if (threadIdx.x == 0 && row.placeholder >= 0) row.token = previous_results[row.placeholder].token;
   if (threadIdx.x >= pairs) return;
 
   // The angle is rounded to float32, as in transformers. The hardware's sine is exact enough only

@@ -1,15 +1,14 @@
-// A step's description, which the host uploads in one copy. The kernels read everything that varies
-// from it, so one graph serves every batch of a size. step.go has the same structures.
+// A step's description, which the host uploads in two copies: a Step for the body, and Samples for the
+// head. The kernels read everything that varies from those, so one graph serves every batch of a size.
+// upload.go has the same structures.
 #pragma once
 #include "numbers.cuh"
 
 struct Row {
   int token, position;
-  int slot;     // page × page size + offset, or -1 for a row that only pads the step
-  int carried;  // the draw of the last step that picked the token, or -1
+  int slot;         // page × page size + offset, or -1 for a row that only pads the step
+  int placeholder;  // the sample of the previous step that gives the token, or -1
 };
-
-struct Output { int row, first_draw; };
 
 struct PageCopy { int from, to; };
 
@@ -26,32 +25,36 @@ struct Piece {
 // A row's partial results of attention, if it has more than one.
 struct Parts { int first, count; };
 
-struct Draw {
+struct Sample {
   u32 key_low, key_high;
   int output;
   int token;  // to score, or -1 to sample
   int top_k;
   float temperature, top_p, min_p;  // a temperature of zero is greedy
   float repetition_penalty, frequency_penalty, presence_penalty;
-  int carried_row;  // whose token counts as generated too, or -1
   int first_mention, mentions;
-  int first_alternative, alternatives;  // in the step's results
+  int first_top_logprob, top_logprobs;  // in the step's results
 };
 
-// What a draw knows about one token. A banned token's bias is minus infinity.
+// What a sample knows about one token. A banned token's bias is minus infinity.
 struct Mention {
   int token;
   float bias;
   int in_prompt, times_generated;
 };
 
-// A step's results are one of these for each draw, and then the alternatives.
+// A step's results are one of these for each sample, and then their top logprobs.
 struct alignas(8) Candidate {
   int token;
   float logprob;
 };
 
 template <class T> struct List { int offset, count; };
+
+// The start of an upload, from which its lists' offsets count.
+struct Upload {
+  template <class T> INLINE const T* operator[](List<T> list) const { return (const T*)((const u8*)this + list.offset); }
+};
 
 // The attention of the layers that have one window. The plans follow the step's rows.
 struct Plan {
@@ -60,13 +63,16 @@ struct Plan {
   List<Parts> parts;  // by row
 };
 
-struct Step {
+struct Step : Upload {
   int real_rows, real_outputs;  // the rest only pad the step
-  List<Output> outputs;  // with one more at the end, for its first_draw
+  List<int> outputs;  // their rows
   List<PageCopy> copies;
-  List<Draw> draws;
-  List<Mention> mentions;
 
   INLINE Row* rows() const { return (Row*)(this + 1); }
-  template <class T> INLINE const T* operator[](List<T> list) const { return (const T*)((const u8*)this + list.offset); }
+};
+
+struct Samples : Upload {
+  List<int> first_samples;  // of each output, and then the number of samples
+  List<Sample> samples;
+  List<Mention> mentions;
 };

@@ -25,12 +25,12 @@ type faultyRunner struct {
 	fault faulty
 }
 
-func (f faultyRunner) Submit(batch *kernels.Batch, forward func(kernels.Ops)) error {
+func (f faultyRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	if f.fault.batch != nil {
 		f.fault.batch(batch)
-		return f.Runner.Submit(batch, forward)
+		return f.Runner.Forward(batch, body)
 	}
-	return f.Runner.Submit(batch, func(ops kernels.Ops) { forward(f.fault.ops(ops)) })
+	return f.Runner.Forward(batch, func(ops kernels.Ops) { body(f.fault.ops(ops)) })
 }
 
 type wideWindow struct{ kernels.Ops }
@@ -70,7 +70,7 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 				b.Copies = nil
 			}
 		}}},
-		{"step/carry", "is off by", faulty{batch: func(b *kernels.Batch) { b.Placeholders = nil }}},
+		{"step/overlap", "is off by", faulty{batch: func(b *kernels.Batch) { b.Placeholders = nil }}},
 	} {
 		c.fault.Backend = ref.New()
 		var err error

@@ -135,9 +135,9 @@ func (r *rig) read(buffer kernels.Buffer) [][]float32 {
 	return slices.Collect(slices.Chunk(slices.Clone(result.Values), buffer.Width))
 }
 
-func (r *rig) step(runner kernels.Runner, batch *kernels.Batch, forward func(kernels.Ops)) *kernels.Result {
-	must(0, runner.Submit(batch, forward))
-	return must(runner.Collect())
+// step runs a step that has no head.
+func (r *rig) step(runner kernels.Runner, batch *kernels.Batch, body func(kernels.Ops)) *kernels.Result {
+	return must(kernels.RunStep(runner, batch, body, nil, nil))
 }
 
 // plainBatch is one sequence whose tokens count up from zero.

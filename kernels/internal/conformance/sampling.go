@@ -52,16 +52,17 @@ func sampleMany(r *rig, vocabulary int, sampling *kernels.Sampling) (rows [][]fl
 	}
 	logits, batch := r.buffer(values, vocabulary, precise), plainBatch(outputs)
 	batch.Outputs = countTo(outputs)
+	var samples []kernels.Sample
 	for i := range outputs * samplesEach {
-		batch.Samples = append(batch.Samples, kernels.Sample{
+		samples = append(samples, kernels.Sample{
 			Output: int32(i / samplesEach), Sampling: sampling, Token: int32(r.random.IntN(vocabulary)), Key: r.random.Uint64(),
 			Prompt: []int32{0, 2, 2}, Generated: []int32{2, 3, 3, 5}, Banned: []int32{6}[:i%2], TopLogprobs: i % 3 * 10,
 		})
 	}
-	result := r.step(r.plain, batch, func(ops kernels.Ops) {
+	result := must(kernels.RunStep(r.plain, batch, func(kernels.Ops) {}, samples, func(ops kernels.Ops) {
 		ops.SampleLogits(logits.Slice(0, 1), 0)
 		ops.SampleLogits(logits.Slice(1, outputs), 1)
-	})
+	}))
 	return append(rowsOf(result.Tokens), r.read(logits)...)
 }
 

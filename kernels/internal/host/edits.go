@@ -24,7 +24,7 @@ type Mention struct {
 	TimesGenerated int32
 }
 
-// mentions gathers one sample's in time proportional to their number.
+// mentions gathers those of one sample, in time proportional to their number.
 type mentions struct {
 	list  []Mention
 	index []int32 // by token: its place in list plus one, or zero
@@ -41,12 +41,7 @@ func (m *mentions) of(token int32) *Mention {
 	return &m.list[m.index[token]-1]
 }
 
-func penalises(s *kernels.Sampling) bool {
-	return s.RepetitionPenalty != 1 || s.FrequencyPenalty != 0 || s.PresencePenalty != 0
-}
-
-// Mentions lists the tokens whose logits a sampling sample changes, each once, but leaves out the
-// carried one: see [Step.PenalisedCarry]. The list is valid until the next call.
+// Mentions lists the tokens whose logits a sample changes, each once. The list is valid until the next call.
 func (s *Step) Mentions(sample *kernels.Sample) []Mention {
 	m, sampling := &s.mentions, sample.Sampling
 	for _, last := range m.list {
@@ -64,7 +59,7 @@ func (s *Step) Mentions(sample *kernels.Sample) []Mention {
 			m.of(token).InPrompt = 1
 		}
 	}
-	if penalises(sampling) {
+	if sampling.RepetitionPenalty != 1 || sampling.FrequencyPenalty != 0 || sampling.PresencePenalty != 0 {
 		for _, token := range sample.Generated {
 			m.of(token).TimesGenerated++
 		}
@@ -72,21 +67,9 @@ func (s *Step) Mentions(sample *kernels.Sample) []Mention {
 	return m.list
 }
 
-// PenalisedCarry gives the row whose carried token a sampling sample counts as generated, or -1.
-func (s *Step) PenalisedCarry(sample *kernels.Sample) int32 {
-	if row := s.Batch.Outputs[sample.Output]; s.carried[row] && penalises(sample.Sampling) {
-		return row
-	}
-	return -1
-}
-
 // AppendEdits appends the logits that a sample's bias, penalties and bans change, each token once.
 func (s *Step) AppendEdits(edits []Edit, sample *kernels.Sample, logits []float32) []Edit {
-	s.Mentions(sample)
-	if row := s.PenalisedCarry(sample); row >= 0 {
-		s.mentions.of(s.Tokens[row]).TimesGenerated++
-	}
-	for _, mention := range s.mentions.list {
+	for _, mention := range s.Mentions(sample) {
 		edits = append(edits, Edit{mention.Token, mention.apply(logits[mention.Token], sample.Sampling)})
 	}
 	return edits

@@ -10,48 +10,67 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Step is the batch that a runner is working on, spelled out row by row. It also keeps the results
-// that wait to be collected.
+// Step is the step that a runner is working on, spelled out row by row. It checks the step, so that
+// no kernel has to, and keeps the results that wait to be collected.
 type Step struct {
-	Spec  kernels.RunnerSpec
-	Batch *kernels.Batch
+	Spec    kernels.RunnerSpec
+	Batch   *kernels.Batch
+	Samples []kernels.Sample
 
-	Tokens    []int32 // with the carries filled in, if the last step's picks have been
+	Tokens    []int32 // with the placeholders filled in, on a backend that has run the previous step
 	Positions []int32
 	Slots     []int32 // page × PageSize + offset: where a row's key and value go
 	Result    *kernels.Result
 
-	carried              []bool
-	results              [2]kernels.Result
-	submitted, collected int
-	mentions             mentions
+	// These count the steps that have reached each stage.
+	Forwarded, Sampled, Collected int
+
+	results  [2]kernels.Result
+	mentions mentions
 }
 
-// Begin checks a batch, so that no kernel has to, and makes it the current one.
-func (s *Step) Begin(batch *kernels.Batch) error {
-	if s.submitted-s.collected == len(s.results) {
+// BeginForward starts a step.
+func (s *Step) BeginForward(batch *kernels.Batch) error {
+	switch {
+	case s.Sampled < s.Forwarded:
+		return errors.New("the previous step has not been sampled")
+	case s.Forwarded-s.Collected == len(s.results):
 		return errors.New("two steps are already waiting to be collected")
 	}
-	s.Batch = batch
+	s.Batch, s.Samples = batch, nil
 	if err := errors.Join(s.fillTokens(), s.fillPositions(), s.checkReferences()); err != nil {
 		return fmt.Errorf("malformed batch: %w", err)
 	}
-	s.Result = &s.results[s.submitted%2]
-	s.Result.Tokens = slices.Grow(s.Result.Tokens[:0], len(batch.Samples))[:len(batch.Samples)]
+	s.Result = &s.results[s.Forwarded%2]
 	s.Result.Values = s.Result.Values[:0]
-	s.submitted++
+	s.Forwarded++
+	return nil
+}
+
+// BeginSample starts the step's second half.
+func (s *Step) BeginSample(samples []kernels.Sample) error {
+	if s.Sampled == s.Forwarded {
+		return errors.New("no step is waiting to be sampled")
+	}
+	for i := range samples {
+		if output := samples[i].Output; outside(output, s.Outputs()) || i > 0 && output < samples[i-1].Output {
+			return fmt.Errorf("a sample's output %d is out of range or out of order", output)
+		}
+	}
+	s.Samples = samples
+	s.Result.Tokens = slices.Grow(s.Result.Tokens[:0], len(samples))[:len(samples)]
+	s.Sampled++
 	return nil
 }
 
 func (s *Step) fillTokens() error {
 	s.Tokens = append(s.Tokens[:0], s.Batch.Tokens...)
-	s.carried = append(s.carried[:0], make([]bool, len(s.Tokens))...)
-	previous := s.results[(s.submitted+1)%2].Tokens
-	for _, carry := range s.Batch.Placeholders {
-		if outside(carry.Row, len(s.Tokens)) || outside(carry.Sample, len(previous)) {
-			return fmt.Errorf("cannot carry sample %d to row %d", carry.Sample, carry.Row)
+	previous := s.results[(s.Forwarded+1)%2].Tokens
+	for _, p := range s.Batch.Placeholders {
+		if outside(p.Row, len(s.Tokens)) || outside(p.Sample, len(previous)) {
+			return fmt.Errorf("cannot fill row %d from sample %d", p.Row, p.Sample)
 		}
-		s.Tokens[carry.Row], s.carried[carry.Row] = previous[carry.Sample].Token, true
+		s.Tokens[p.Row] = previous[p.Sample].Token
 	}
 	return nil
 }
@@ -95,11 +114,6 @@ func (s *Step) checkReferences() error {
 			return fmt.Errorf("output row %d is out of range or out of order", row)
 		}
 	}
-	for i, sample := range s.Batch.Samples {
-		if outside(sample.Output, len(s.Batch.Outputs)) || i > 0 && sample.Output < s.Batch.Samples[i-1].Output {
-			return fmt.Errorf("a sample's output %d is out of range or out of order", sample.Output)
-		}
-	}
 	return nil
 }
 
@@ -107,11 +121,11 @@ func outside(index int32, length int) bool { return index < 0 || int(index) >= l
 
 // Collect implements [kernels.Runner].
 func (s *Step) Collect() (*kernels.Result, error) {
-	if s.collected == s.submitted {
+	if s.Collected == s.Sampled {
 		return nil, errors.New("no step is waiting to be collected")
 	}
-	s.collected++
-	return &s.results[(s.collected-1)%2], nil
+	s.Collected++
+	return &s.results[(s.Collected-1)%2], nil
 }
 
 // Rows implements [kernels.Ops].
@@ -137,10 +151,10 @@ func (s *Step) CacheScales(layer kernels.Attention) (key, value float32) {
 	return cmp.Or(layer.KeyScale, 1), cmp.Or(layer.ValueScale, 1)
 }
 
-// SamplesFor returns the range of the batch's samples that use count outputs, starting at first.
+// SamplesFor returns the range of the samples that use count outputs, starting at first.
 func (s *Step) SamplesFor(first, count int) (from, to int) {
 	byOutput := func(sample kernels.Sample, output int) int { return int(sample.Output) - output }
-	from, _ = slices.BinarySearchFunc(s.Batch.Samples, first, byOutput)
-	to, _ = slices.BinarySearchFunc(s.Batch.Samples, first+count, byOutput)
+	from, _ = slices.BinarySearchFunc(s.Samples, first, byOutput)
+	to, _ = slices.BinarySearchFunc(s.Samples, first+count, byOutput)
 	return from, to
 }
