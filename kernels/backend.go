@@ -87,13 +87,12 @@ type Norm struct {
 	Centered bool
 }
 
-// Attention holds what differs between a model's attention layers.
+// Attention holds one attention layer's weights and scales.
 type Attention struct {
+	// Layer is its index in the [RunnerSpec], which has its geometry.
 	Layer int
 	// Scale multiplies the dot product of a query and a key.
 	Scale float32
-	// Window is how many positions a query sees, its own included. Zero is all of them.
-	Window int
 	// Sinks, unless nil, has a logit for each query head. It joins the softmax unscaled, and has no value.
 	Sinks Vector
 	// QueryNorm and KeyNorm apply to each head before rotation, if they have a Weight.

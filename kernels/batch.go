@@ -13,16 +13,16 @@ type Batch struct {
 	Outputs []int32
 }
 
-// PageCopy copies a page's keys and values in every layer.
-type PageCopy struct{ From, To int32 }
+// PageCopy copies a page's keys and values in every layer of one [CacheGroup].
+type PageCopy struct{ Cache, From, To int32 }
 
 // Placeholder tells the device to fill in a row's token from a sample of the runner's previous step.
 type Placeholder struct{ Row, Sample int32 }
 
 // Group is the sequences that share a prefix, which attention reads once for all of them.
 type Group struct {
-	// SharedPages counts the leading pages that every branch has in common. They are full, and
-	// lie before every branch's first row.
+	// SharedPages counts the leading pages that every branch has in common, in each table. They
+	// are full, and lie before every branch's first row.
 	SharedPages int
 	Branches    []Branch
 }
@@ -31,6 +31,9 @@ type Group struct {
 type Branch struct {
 	Position int // of its first row
 	Rows     int
-	// Pages holds the whole sequence, from position 0 through its last row.
-	Pages []int32
+	// Tables has the sequence's pages in each [CacheGroup].
+	Tables []PageTable
 }
+
+// PageTable lists a sequence's pages in one pool, from position 0 through its last row.
+type PageTable []int32

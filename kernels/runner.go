@@ -1,30 +1,71 @@
 package kernels
 
-// RunnerSpec gives the attention geometry of one model and the size of its page pool.
+import "slices"
+
+// RunnerSpec gives the attention geometry of one model, and the size of its KV cache.
 type RunnerSpec struct {
-	Layers   int
-	Heads    int
-	KVHeads  int
-	HeadSize int
-	// Frequencies holds RoPE's HeadSize/2 angles per position, or nil for no rotation.
-	// Dimension i is paired with i+HeadSize/2.
-	Frequencies []float32
-	PageSize    int // tokens in a page
-	Pages       int
-	MaxRows     int // tokens in a step
+	Layers   []LayerSpec
+	PageSize int // tokens in a page
+	Pages    int // in each cache group's pool
+	MaxRows  int // tokens in a step
 	// FP8Cache stores keys and values in E4M3 rather than F16. E4M3 saturates. A number beyond F16
 	// counts as its token's NaN, and so may a query's, whatever the cache.
 	FP8Cache bool
 }
 
-// PageBytes is the size of one page: keys and values for every layer, in heads that may be padded
-// to a multiple of 16 bytes.
-func (s RunnerSpec) PageBytes() int64 {
-	headBytes := 2 * s.HeadSize
-	if s.FP8Cache {
-		headBytes = s.HeadSize
+// LayerSpec is the geometry of one attention layer.
+type LayerSpec struct {
+	Heads, KVHeads, HeadSize int
+	// Window is how many positions a query sees, its own included. Zero is all of them.
+	Window int
+	// Frequencies holds RoPE's HeadSize/2 angles per position, or nil for no rotation.
+	// Dimension i is paired with i+HeadSize/2, and a frequency of zero leaves its pair alone.
+	Frequencies []float32
+}
+
+// CacheGroup is the layers that have one shape and window. They share a pool of pages, and a
+// sequence has a page table for each group.
+type CacheGroup struct {
+	Layers                           []int
+	Heads, KVHeads, HeadSize, Window int
+}
+
+// CacheGroups lists the groups in the order of their first layers. A [Batch] uses that order too.
+func (s RunnerSpec) CacheGroups() (groups []CacheGroup) {
+	for i, l := range s.Layers {
+		index := slices.IndexFunc(groups, func(g CacheGroup) bool {
+			return g.Heads == l.Heads && g.KVHeads == l.KVHeads && g.HeadSize == l.HeadSize && g.Window == l.Window
+		})
+		if index < 0 {
+			index = len(groups)
+			groups = append(groups, CacheGroup{Heads: l.Heads, KVHeads: l.KVHeads, HeadSize: l.HeadSize, Window: l.Window})
+		}
+		groups[index].Layers = append(groups[index].Layers, i)
 	}
-	return int64(s.Layers) * int64(s.KVHeads) * int64((headBytes+15)&^15) * int64(s.PageSize) * 2
+	return groups
+}
+
+// SameTables gives the page tables of a sequence that has the same page numbers in every cache group.
+func (s RunnerSpec) SameTables(pages PageTable) []PageTable {
+	return slices.Repeat([]PageTable{pages}, len(s.CacheGroups()))
+}
+
+// LayerPageBytes is the size of one layer's keys and values in a page of its group, in heads that
+// may be padded to a multiple of 16 bytes.
+func (s RunnerSpec) LayerPageBytes(g CacheGroup) int {
+	headBytes := 2 * g.HeadSize
+	if s.FP8Cache {
+		headBytes = g.HeadSize
+	}
+	return 2 * s.PageSize * g.KVHeads * ((headBytes + 15) &^ 15)
+}
+
+// PageBytes is the size of PageSize tokens' keys and values in every layer: a page of each cache group.
+func (s RunnerSpec) PageBytes() (bytes int64) {
+	for _, g := range s.CacheGroups() {
+		bytes += int64(len(g.Layers)) * int64(s.LayerPageBytes(g))
+	}
+	return bytes
 }
 
 // Runner runs one model's steps in order. A step is a Forward, a Sample and a Collect.

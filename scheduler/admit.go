@@ -65,7 +65,7 @@ func (s *Scheduler) reserve(g *Group, owed int) bool {
 	return fits
 }
 
-// unreserve returns a group's prefix to the cache, where it is now the last to be evicted.
+// unreserve undoes reserve. The pages go back to the cache, as its most recently used.
 func (s *Scheduler) unreserve(g *Group) {
 	reusable := g.prefix.pages[:0]
 	s.evict(g, &g.prefix)

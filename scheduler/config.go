@@ -10,6 +10,9 @@ import (
 type Config struct {
 	Pages    int
 	PageSize int
+	// CacheGroups counts the model's pools of pages. Every group keeps a sequence's every position, so
+	// the pools fill alike, and one page number stands for that page in each of them.
+	CacheGroups int
 
 	StepTokens    int
 	StepPrompts   int

@@ -15,10 +15,10 @@ type Request struct {
 	// Suffixes are nil, or the known tokens with which each branch continues the prompt. They need
 	// a MaxTokens of at least one, and exclude PromptLogprobs.
 	Suffixes [][]int32
-	// MaxTokens is how many each branch generates. A classifier asks for one: the sample marks the
-	// row whose logits it wants.
+	// MaxTokens is how many each branch generates. A classifier asks for one, which makes each
+	// branch's last row an output, and ignores the token.
 	MaxTokens int
-	// PromptLogprobs asks for a sample that scores each of the prompt's tokens but the first.
+	// PromptLogprobs asks for the logprob of each of the prompt's tokens but the first.
 	PromptLogprobs bool
 	// Salt decides whose cached pages the group can find, and who can find its own.
 	Salt kvcache.Salt
@@ -33,7 +33,7 @@ func (r Request) Shape() Shape {
 	return shape
 }
 
-// Group is a shared prefix, the prefix, and branches that each continue it with tokens of their own.
+// Group is a shared prefix, and branches that each continue it with tokens of their own.
 // The prefix is computed first. Then the group forks, and its branches share the prefix's pages.
 type Group struct {
 	request  Request
@@ -46,21 +46,21 @@ type Group struct {
 
 	cachedTokens int
 	reserved     int  // output tokens of each branch that have pages set aside
-	scored       int  // the prompt's leading rows that need no more scoring
-	sampled      bool // the first tokens that follow the prefix's last row, if any do
+	scored       int  // the prompt's leading rows that have no logprob left to give
+	sampled      bool // the prefix's last row has no first tokens left to give
 	forked       bool
 	turn         int // the branch that goes first, when a step can't hold them all
 	lastStep     int // number of the last step that it ran in
 }
 
-// sequence is a prefix or a branch. The gap between its known and computed positions is its work.
+// sequence is a shared prefix or a branch. The gap between its known and computed positions is its work.
 type sequence struct {
 	// tokens start at position base, a page boundary. A branch's start with those of the prompt
 	// that don't fill a page.
 	base   int
 	tokens []int32
 	input  int // a branch's positions before its first generated token
-	// pending counts tokens that steps in flight are sampling, and sample is the last one's index there.
+	// pending counts the tokens that steps in flight will give, and sample is the newest one's index in its step.
 	pending int
 	sample  int32
 
@@ -130,7 +130,7 @@ func (g *Group) shape(output int) Shape {
 	return shape
 }
 
-// width counts the places that the group takes in a step.
+// width counts the sequences that the group can have in a step.
 func (g *Group) width() int {
 	if !g.forks() {
 		return 1
@@ -146,7 +146,7 @@ func (g *Group) wantsMore(branch *sequence) bool {
 	return !branch.ended && branch.generated() < g.request.MaxTokens
 }
 
-// cacheable counts the prefix's leading positions whose logits nobody needs.
+// cacheable counts the prefix's leading positions that may come from the cache, as nobody needs their logits.
 func (g *Group) cacheable() int {
 	if g.sampled {
 		return len(g.prefix.tokens)

@@ -95,7 +95,7 @@ func (s *Scheduler) recoverBranch(g *Group, branch *sequence, shared int) {
 	}
 }
 
-// room counts the rows that one more run could have.
+// room counts the rows that the step has left for one more sequence.
 func (p *planner) room() int {
 	if len(p.next.Runs) == p.config.StepSequences {
 		return 0
@@ -177,20 +177,21 @@ func (p *planner) run(g *Group, q *sequence, rows int) bool {
 	} else {
 		step.Tokens = append(step.Tokens, q.between(from, to)...)
 	}
-	step.add(Run{g, q, to}, kernels.Branch{Position: from, Rows: rows, Pages: q.pages}, q.base/p.config.PageSize)
+	branch := kernels.Branch{Position: from, Rows: rows, Tables: step.tablesOf(q, p.config.CacheGroups)}
+	step.add(Run{g, q, to}, branch, q.base/p.config.PageSize)
 	q.computed, g.lastStep = to, p.planned+1
 	return true
 }
 
-// extend finds pages for a sequence's next rows, at the cost of younger groups, which are not in
-// the step yet. The youngest has nobody to preempt, and waits; the oldest fits the pool alone.
+// extend finds pages for a sequence's next rows. If there are too few it preempts younger groups, which
+// are not in the step yet. The youngest group waits instead. The oldest always fits the pool alone.
 func (p *planner) extend(g *Group, q *sequence, to int) bool {
 	for {
 		pages, copied, err := p.pool.Extend(q.pages, q.computed, to)
 		if err == nil {
 			q.pages = pages
 			if copied.From != copied.To {
-				p.next.Copies = append(p.next.Copies, kernels.PageCopy(copied))
+				p.next.addCopy(copied, p.config.CacheGroups)
 			}
 			return true
 		}

@@ -54,7 +54,7 @@ type simulation struct {
 	*testing.T
 	*Scheduler
 	random   *rand.Rand
-	memory   []uint64
+	memory   [2][]uint64 // by cache group
 	clients  map[*Group]*client
 	order    []*client
 	inFlight []inFlightStep
@@ -85,13 +85,16 @@ func simulate(t *testing.T, seed uint64, overlap bool) Totals {
 	}()
 	r := rand.New(rand.NewPCG(seed, 0))
 	config := Config{
-		Pages: 4 + r.IntN(30), PageSize: 1 + r.IntN(4),
+		Pages: 4 + r.IntN(30), PageSize: 1 + r.IntN(4), CacheGroups: 1 + int(seed%2),
 		StepTokens: 1 + r.IntN(24), StepPrompts: 1 + r.IntN(4), StepSequences: 1 + r.IntN(12),
 		ReserveTokens: []int{1, 1, 3, 256}[r.IntN(4)], NoPrefixCache: r.IntN(5) == 0,
 	}
 	s := &simulation{
 		T: t, Scheduler: New(config), random: r,
-		memory: make([]uint64, config.Pages*config.PageSize), clients: map[*Group]*client{},
+		clients: map[*Group]*client{},
+	}
+	for cache := range config.CacheGroups {
+		s.memory[cache] = make([]uint64, config.Pages*config.PageSize)
 	}
 	for arrivals := 20; arrivals > 0 || s.oldest() != nil || s.InFlight() > 0; {
 		for ; arrivals > 0 && r.IntN(2) == 0; arrivals-- {
@@ -179,7 +182,7 @@ func (s *simulation) plan() bool {
 func (s *simulation) execute(step *Step) (f inFlightStep) {
 	size := s.config.PageSize
 	for _, c := range step.Copies {
-		copy(s.memory[int(c.To)*size:][:size], s.memory[int(c.From)*size:])
+		copy(s.memory[c.Cache][int(c.To)*size:][:size], s.memory[c.Cache][int(c.From)*size:])
 		f.pages = append(f.pages, c.From)
 	}
 	tokens := slices.Clone(step.Tokens)
@@ -187,25 +190,10 @@ func (s *simulation) execute(step *Step) (f inFlightStep) {
 		tokens[placeholder.Row] = s.last.tokens[placeholder.Sample]
 	}
 	var values []uint64
-	for _, group := range step.Groups {
-		for _, branch := range group.Branches {
-			if shared := group.SharedPages; shared*size > branch.Position || !slices.Equal(group.Branches[0].Pages[:shared], branch.Pages[:shared]) {
-				s.Fatalf("the branch %+v does not share %d pages", branch, shared)
-			}
-		}
-	}
-	for i, run := range branchesOf(step) {
-		f.pages = append(f.pages, run.Pages...)
-		var value uint64
-		for position := range run.Position + run.Rows {
-			slot := &s.memory[int(run.Pages[position/size])*size+position%size]
-			if position >= run.Position {
-				*slot = chain(value, tokens[len(values)])
-				values = append(values, *slot)
-			} else if *slot != chain(value, tokenAt(step.Runs[i], position)) {
-				s.Fatalf("position %d of the run %+v holds another sequence's value", position, run)
-			}
-			value = *slot
+	for cache := range s.config.CacheGroups {
+		values = s.attend(step, tokens, cache)
+		for _, branch := range branchesOf(step) {
+			f.pages = append(f.pages, branch.Tables[cache]...)
 		}
 	}
 	for _, sample := range step.Samples {
@@ -213,6 +201,33 @@ func (s *simulation) execute(step *Step) (f inFlightStep) {
 		f.values, f.tokens = append(f.values, value), append(f.tokens, nextToken(value, sample.Branch))
 	}
 	return f
+}
+
+// attend stores the step's rows in one cache group, and gives their values.
+func (s *simulation) attend(step *Step, tokens []int32, cache int) (values []uint64) {
+	size := s.config.PageSize
+	for _, group := range step.Groups {
+		for _, branch := range group.Branches {
+			shared := group.SharedPages
+			if shared*size > branch.Position || !slices.Equal(group.Branches[0].Tables[cache][:shared], branch.Tables[cache][:shared]) {
+				s.Fatalf("the branch %+v does not share %d pages", branch, shared)
+			}
+		}
+	}
+	for i, branch := range branchesOf(step) {
+		var value uint64
+		for position := range branch.Position + branch.Rows {
+			slot := &s.memory[cache][int(branch.Tables[cache][position/size])*size+position%size]
+			if position >= branch.Position {
+				*slot = chain(value, tokens[len(values)])
+				values = append(values, *slot)
+			} else if *slot != chain(value, tokenAt(step.Runs[i], position)) {
+				s.Fatalf("position %d of the branch %+v holds another sequence's value", position, branch)
+			}
+			value = *slot
+		}
+	}
+	return values
 }
 
 func branchesOf(step *Step) (branches []kernels.Branch) {

@@ -5,7 +5,8 @@
 // those gaps, decodes first. That one rule gives continuous batching, chunked prefill, prefix reuse
 // and recomputation after preemption.
 //
-// The caller alternates [Scheduler.Plan] and [Scheduler.Commit], and may plan one step ahead.
+// The caller alternates [Scheduler.Plan] and [Scheduler.Commit]. For overlap scheduling it may
+// plan a second step before it commits the first: tokens that are not known yet become placeholders.
 package scheduler
 
 import (
@@ -133,16 +134,17 @@ func (s *Scheduler) Cancel(g *Group) {
 	}
 }
 
-// evict takes a sequence's pages, and so all that it has computed.
+// evict releases a sequence's pages, so that it has computed nothing.
 func (s *Scheduler) evict(g *Group, q *sequence) {
 	s.release(g, q.pages, q.computed/s.config.PageSize)
 	q.pages, q.computed, q.published = nil, 0, kvcache.Root(g.request.Salt)
 }
 
-// release gives up a group's table, whose first pages are full, once no step in flight can use it.
+// release gives up one of a group's tables, once no step in flight can use it. full counts its full pages.
 func (s *Scheduler) release(g *Group, table []int32, full int) {
-	// Only siblings share a partly filled page, and the last of them answers for it. Held any longer
-	// here, it would be copied by a step that outlasts the hold.
+	// A partly filled page that a sibling still holds is released at once, since the sibling keeps it alive.
+	// If the release waited, the sibling would find the page shared, and copy it in a later step. That
+	// step could still be in flight when the page was freed.
 	if s.pool.IsShared(table, full) {
 		s.pool.Release(table[full:])
 		table = table[:full]

@@ -10,7 +10,7 @@ import (
 
 // flood has 900 sequences decoding, and others waiting for a place.
 func flood(tb testing.TB, waiting int) (s *Scheduler, tokens []int32) {
-	s = New(Config{Pages: 1 << 16, PageSize: 32, StepTokens: 8192, StepPrompts: 64, StepSequences: 900, ReserveTokens: 256})
+	s = New(Config{Pages: 1 << 16, PageSize: 32, CacheGroups: 2, StepTokens: 8192, StepPrompts: 64, StepSequences: 900, ReserveTokens: 256})
 	for i := range 900 + waiting {
 		if _, err := s.Add(Request{Prompt: counting(i, 128), Branches: 1, MaxTokens: 1000}); err != nil {
 			tb.Fatal(err)
@@ -50,7 +50,7 @@ func TestPlanningDecodesDoesNotAllocate(t *testing.T) {
 }
 
 func TestWaitingForPagesDoesNotAllocate(t *testing.T) {
-	s := New(Config{Pages: 8, PageSize: 32, StepTokens: 64, StepPrompts: 4, StepSequences: 4, ReserveTokens: 256})
+	s := New(Config{Pages: 8, PageSize: 32, CacheGroups: 2, StepTokens: 64, StepPrompts: 4, StepSequences: 4, ReserveTokens: 256})
 	for i := range 2 {
 		if _, err := s.Add(Request{Prompt: counting(i, 40), Branches: 1, MaxTokens: 200}); err != nil {
 			t.Fatal(err)

@@ -1,6 +1,9 @@
 package scheduler
 
-import "github.com/penstock-llm/penstock/kernels"
+import (
+	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kvcache"
+)
 
 // Step is one pass through the model: the batch that a runner takes, and whose rows those are.
 type Step struct {
@@ -13,7 +16,9 @@ type Step struct {
 	// Samples are ordered by Output.
 	Samples []Sample
 
-	branches []kernels.Branch // the memory behind the batch's groups
+	// These are the memory behind the batch's groups.
+	branches []kernels.Branch
+	tables   []kernels.PageTable
 	// releases are page tables to release at this step's commit: it is the last that uses them.
 	releases [][]int32
 }
@@ -44,7 +49,7 @@ func (s *Step) reset() {
 		Copies: s.Copies[:0], Tokens: s.Tokens[:0], Placeholders: s.Placeholders[:0], Groups: s.Groups[:0], Outputs: s.Outputs[:0],
 	}
 	s.Started, s.Runs, s.Samples = emptied(s.Started), emptied(s.Runs), emptied(s.Samples)
-	s.branches, s.releases = emptied(s.branches), emptied(s.releases)
+	s.branches, s.tables, s.releases = emptied(s.branches), emptied(s.tables), emptied(s.releases)
 }
 
 func emptied[T any](items []T) []T {
@@ -61,6 +66,21 @@ func (s *Step) add(run Run, branch kernels.Branch, sharedPages int) {
 	first := len(s.branches) - len(group.Branches)
 	s.Runs, s.branches = append(s.Runs, run), append(s.branches, branch)
 	group.Branches = s.branches[first:]
+}
+
+// tablesOf lists a sequence's pages as its table in each cache group.
+func (s *Step) tablesOf(q *sequence, cacheGroups int) []kernels.PageTable {
+	for range cacheGroups {
+		s.tables = append(s.tables, q.pages)
+	}
+	return s.tables[len(s.tables)-cacheGroups:]
+}
+
+// addCopy has a page copied in each cache group.
+func (s *Step) addCopy(c kvcache.Copy, cacheGroups int) {
+	for cache := range int32(cacheGroups) {
+		s.Copies = append(s.Copies, kernels.PageCopy{Cache: cache, From: c.From, To: c.To})
+	}
 }
 
 // output asks for a row's logits, and returns its index among the outputs. Rows must come in order.

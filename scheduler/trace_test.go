@@ -83,7 +83,7 @@ func (tr *tracer) do(t *testing.T, words []string) {
 	case "#":
 	case "new":
 		tr.Scheduler = New(Config{
-			Pages: arg("pages", 32), PageSize: arg("page", 4), ReserveTokens: arg("reserve", 256),
+			Pages: arg("pages", 32), PageSize: arg("page", 4), CacheGroups: 1, ReserveTokens: arg("reserve", 256),
 			StepTokens: arg("tokens", 64), StepPrompts: arg("prompts", 64), StepSequences: arg("sequences", 64),
 		})
 	case "add":
@@ -146,7 +146,7 @@ func (tr *tracer) plan() bool {
 	}
 	row := int32(0)
 	for i, run := range branchesOf(step) {
-		tr.printf("  %s %d-%d in %v%s", tr.name(step.Runs[i]), run.Position, run.Position+run.Rows-1, run.Pages, notes(step, row, row+int32(run.Rows)))
+		tr.printf("  %s %d-%d in %v%s", tr.name(step.Runs[i]), run.Position, run.Position+run.Rows-1, run.Tables[0], notes(step, row, row+int32(run.Rows)))
 		row += int32(run.Rows)
 	}
 	if err := tr.Shortage(); err != nil {

@@ -73,7 +73,7 @@ func checkClassifier(t *testing.T, backend kernels.Backend, name string, toleran
 func TestClassifiersMatchTransformers(t *testing.T) {
 	for _, name := range fixture.ClassifierNames() {
 		t.Run(name+"/cpu", func(t *testing.T) { checkClassifier(t, openCPU(t, 1), name, hostTolerance) })
-		t.Run(name+"/ref running ahead", func(t *testing.T) { checkClassifier(t, &rig{Backend: ref.New(), overlap: true}, name, hostTolerance) })
+		t.Run(name+"/ref overlap", func(t *testing.T) { checkClassifier(t, &rig{Backend: ref.New(), overlap: true}, name, hostTolerance) })
 	}
 }
 

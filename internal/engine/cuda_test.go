@@ -52,7 +52,7 @@ const (
 )
 
 // wantAsAlone holds replies to the scores of the same tokens, each sequence computed cold
-// and alone. A GPU's sums depend on the batch in their last bits, which can tip a draw, so equal
+// and alone. A GPU's sums depend on the batch in their last bits, which can tip a sample, so equal
 // tokens can't be demanded. But a wrong page, position or token changes the scores far more.
 func (s setup) wantAsAlone(what string, requests []Request, got []outcome, meanLimit float64) {
 	s.Helper()
@@ -126,7 +126,7 @@ func TestCUDASharedAndCachedEqualCold(t *testing.T) {
 }
 
 // With one request at a time the batches are the same, so the replies are too, to the last bit.
-func TestCUDAGraphsAndRunningAheadChangeNothing(t *testing.T) {
+func TestCUDAGraphsAndOverlapChangeNothing(t *testing.T) {
 	eager, err := cuda.New(cuda.Options{OnKernel: func(cuda.KernelRun) {}})
 	if err != nil {
 		t.Fatal(err)
@@ -136,9 +136,9 @@ func TestCUDAGraphsAndRunningAheadChangeNothing(t *testing.T) {
 	for _, name := range kindsOfAttention() {
 		dir := fixture.Tiny(t, name)
 		want, _ := setup{t, eager, dir, kernels.AsStored}.run(small(Options{}), false, oneByOne...)
-		for _, ahead := range []bool{false, true} {
-			got, _ := onGPU(t, dir, kernels.AsStored).run(small(Options{}), ahead, oneByOne...)
-			wantSame(t, fmt.Sprintf("%s, running ahead %t", name, ahead), got, want)
+		for _, overlap := range []bool{false, true} {
+			got, _ := onGPU(t, dir, kernels.AsStored).run(small(Options{}), overlap, oneByOne...)
+			wantSame(t, fmt.Sprintf("%s, overlap %t", name, overlap), got, want)
 		}
 	}
 }

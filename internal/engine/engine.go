@@ -39,7 +39,7 @@ type Info struct {
 }
 
 // Stats is an engine's state and what it has done. It includes every request whose summary has been
-// sent, except that a device that runs ahead may free such a request's pages one step later.
+// sent, except that a device with overlap scheduling may free such a request's pages one step later.
 type Stats struct {
 	Running int
 	Waiting int // to start, or to resume after preemption
@@ -69,7 +69,7 @@ func (e *Engine) Reward() *Engine { return e.reward }
 // Stats is cheap, and never waits for the device.
 func (e *Engine) Stats() Stats {
 	state, waiting := e.queue.snapshot()
-	if e.info.Task == model.Classify { // its draws are scores
+	if e.info.Task == model.Classify { // its samples only mark rows
 		state.GeneratedTokens = 0
 	}
 	return Stats{

@@ -123,9 +123,9 @@ func TestSchedulingNeverChangesAReply(t *testing.T) {
 			{name: "batched"},
 			{name: "chunked", options: Options{MaxBatchTokens: 5}},
 			{name: "narrow", options: Options{DecodeBatch: 2, PrefillBatch: 1}, overlap: true},
-			{name: "running ahead", overlap: true},
+			{name: "overlap", overlap: true},
 			{name: "preempted", options: Options{KVPages: 8, ReserveTokens: 1, MaxBatchTokens: 9}, preempts: true},
-			{name: "preempted ahead", options: Options{KVPages: 8, ReserveTokens: 1, NoPrefixCache: true}, overlap: true, preempts: true},
+			{name: "preempted with overlap", options: Options{KVPages: 8, ReserveTokens: 1, NoPrefixCache: true}, overlap: true, preempts: true},
 		} {
 			got, stats := s.run(c.options, c.overlap, mixed())
 			wantSame(s.T, c.name, got, want)

@@ -133,7 +133,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
 		limits: limits{usualOutput: o.UsualOutput, vocabulary: config.Vocabulary, padToken: config.PadToken, task: config.Task, pool: pool, schedule: scheduler.Config{
-			Pages: spec.Pages, PageSize: spec.PageSize,
+			Pages: spec.Pages, PageSize: spec.PageSize, CacheGroups: len(spec.CacheGroups()),
 			StepTokens: o.MaxBatchTokens, StepPrompts: o.PrefillBatch, StepSequences: o.DecodeBatch,
 			ReserveTokens: o.ReserveTokens, NoPrefixCache: o.NoPrefixCache,
 		}},

@@ -20,7 +20,7 @@ type Options struct {
 	// RandomWeights needs only the folder's config.json: bytes stand in for the tokenizer.
 	RandomWeights bool
 	NoPrefixCache bool
-	// WarmUp has Open run some steps on a device that runs ahead, whose first are far slower than the rest.
+	// WarmUp has Open run some steps on a device with overlap scheduling, whose first are far slower than the rest.
 	WarmUp bool
 
 	KVPages    int // what the device can spare, up to what could be of use
@@ -29,8 +29,8 @@ type Options struct {
 	// UsualOutput ends a reply that has no limit of its own, if the context does not first. Zero is no limit.
 	UsualOutput int
 
-	MaxBatchTokens int // tokens in a step: 512, or 8192 on a device that runs ahead
-	DecodeBatch    int // sequences in a step: 256, or 1024 on a device that runs ahead
+	MaxBatchTokens int // tokens in a step: 512, or 8192 on a device with overlap scheduling
+	DecodeBatch    int // sequences in a step: 256, or 1024 on a device with overlap scheduling
 	PrefillBatch   int // prompts in a step: DecodeBatch
 	// ReserveTokens is how much of each choice's output must have pages before a request starts: 256.
 	// Longer outputs grow, and preempt younger requests if the pages run out.

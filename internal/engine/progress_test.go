@@ -16,12 +16,12 @@ import (
 )
 
 // onSlowDevice runs a test on a fake clock, by which each step takes a second.
-// It runs with and without run-ahead, on a model whose context is 4096.
+// It runs with and without overlap, on a model whose context is 4096.
 func onSlowDevice(t *testing.T, o Options, test func(*testing.T, *Engine)) {
 	dir := fixture.Copy(t, fixture.Tiny(t, "llama"))
 	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(c map[string]any) { c["max_position_embeddings"] = 4096 })
 	for _, overlap := range []bool{false, true} {
-		t.Run(fmt.Sprint("ahead=", overlap), func(t *testing.T) {
+		t.Run(fmt.Sprint("overlap=", overlap), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				test(t, open(t, &rig{Backend: ref.New(), overlap: overlap, onCollect: func(*kernels.Result) error {
 					time.Sleep(time.Second)

@@ -51,7 +51,7 @@ func (l *loop) runWarmSteps(steps ...warmStep) error {
 // little time, but as much scratch memory as a busy server's steps.
 func (l limits) warmPrefill() warmStep {
 	rows, pageSize := min(warmPrompt, l.schedule.StepTokens, l.pool.context), l.schedule.PageSize
-	branch := kernels.Branch{Rows: rows, Pages: countTo((rows+pageSize-1)/pageSize, l.pool.pages)}
+	branch := kernels.Branch{Rows: rows, Tables: l.sameTables(countTo((rows+pageSize-1)/pageSize, l.pool.pages)...)}
 	b := warmStep{Batch: kernels.Batch{
 		Tokens: countTo(rows, l.vocabulary), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}, Outputs: []int32{int32(rows - 1)},
 	}}
@@ -69,7 +69,7 @@ func (l limits) warmDecodes() (steps []warmStep) {
 		width = min(width, widest)
 		b := warmStep{Batch: kernels.Batch{Tokens: countTo(width, l.vocabulary), Outputs: countTo(width, width)}}
 		for _, row := range b.Outputs {
-			b.Groups = append(b.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{row}}}})
+			b.Groups = append(b.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Tables: l.sameTables(row)}}})
 			b.samples = append(b.samples, kernels.Sample{Output: row})
 		}
 		if steps = append(steps, b, b); width == widest {
@@ -77,6 +77,10 @@ func (l limits) warmDecodes() (steps []warmStep) {
 		}
 	}
 	return steps
+}
+
+func (l limits) sameTables(pages ...int32) []kernels.PageTable {
+	return slices.Repeat([]kernels.PageTable{pages}, l.schedule.CacheGroups)
 }
 
 // countTo gives n numbers from zero, and starts again at limit.

@@ -37,7 +37,7 @@ func TestWarmUpKeepsWithinTheLimits(t *testing.T) {
 				return nil
 			}}, c.dir, c.o)
 			if !slices.Equal(got, want) {
-				t.Errorf("%+v, running ahead %t: the steps have %v rows, want %v", c.o, overlap, got, want)
+				t.Errorf("%+v, overlap %t: the steps have %v rows, want %v", c.o, overlap, got, want)
 			}
 		}
 	}

@@ -61,7 +61,8 @@ func (m *Model) runSample(backend kernels.Backend, fp8 bool) ([]float32, error) 
 	for i := range tokens {
 		tokens[i] = int32((i + i*i*i*m.config.Vocabulary/(sampleTokens*sampleTokens*sampleTokens)) % m.config.Vocabulary)
 	}
-	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: len(tokens), Pages: []int32{0}}}}}}
+	branch := kernels.Branch{Rows: len(tokens), Tables: spec.SameTables([]int32{0})}
+	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
 	result, err := kernels.RunStep(runner, batch, func(ops kernels.Ops) { m.Forward(exportingQKV{ops}) }, nil, nil)
 	if err != nil {
 		return nil, err

@@ -176,7 +176,7 @@ func TestCUDAExportsNoPadding(t *testing.T) {
 	batch := &kernels.Batch{Tokens: []int32{5, 6, 7}, Outputs: []int32{0, 1, 2}}
 	var samples []kernels.Sample
 	for _, row := range batch.Outputs {
-		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{row}}}})
+		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Tables: []kernels.PageTable{{row}}}}})
 		samples = append(samples, kernels.Sample{Output: row, Token: 9})
 	}
 	logits := slices.Clone(s.logits(batch))

@@ -119,7 +119,7 @@ func openTiny(t testing.TB, backend, dir string) *sequence {
 
 // batch holds tokens at a position, with no outputs.
 func (s *sequence) batch(tokens []int32, position int) *kernels.Batch {
-	branch := kernels.Branch{Position: position, Rows: len(tokens), Pages: s.pages[:(position+len(tokens)-1)/pageSize+1]}
+	branch := kernels.Branch{Position: position, Rows: len(tokens), Tables: s.model.RunnerSpec().SameTables(s.pages[:(position+len(tokens)-1)/pageSize+1])}
 	return &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
 }
 

@@ -74,7 +74,7 @@ func (p *plan) addPositions(n names) {
 
 func (p *plan) addLayer(l *layer, n names, index int) {
 	c := p.model.config
-	l.attention = kernels.Attention{Layer: index, Scale: c.Attention[index].Scale, Window: c.Attention[index].Window}
+	l.attention = kernels.Attention{Layer: index, Scale: c.Attention[index].Scale}
 	p.matmuls = append(p.matmuls, nil)
 	c.layout.addLayer(p, l, n.prefix, index)
 }

@@ -64,11 +64,13 @@ func (m *Model) WeightBytes() int64 { return m.weightBytes }
 // RunnerSpec describes a runner for the model. The caller adds PageSize and Pages, and may add
 // FP8Cache after [Model.MeasureCacheScales].
 func (m *Model) RunnerSpec() kernels.RunnerSpec {
-	c := m.config
-	return kernels.RunnerSpec{
-		Layers: c.Layers, Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize,
-		Frequencies: c.Frequencies, MaxRows: m.maxRows,
+	c, spec := m.config, kernels.RunnerSpec{MaxRows: m.maxRows}
+	for _, a := range c.Attention {
+		spec.Layers = append(spec.Layers, kernels.LayerSpec{
+			Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize, Window: a.Window, Frequencies: c.Frequencies,
+		})
 	}
+	return spec
 }
 
 // Sample is the head of a step that generates: it answers the step's samples.

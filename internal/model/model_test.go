@@ -59,7 +59,7 @@ func TestTinyModelsExposeMistakes(t *testing.T) {
 				mistake(m, &m.layers[0])
 				return newSequence(t, device, m)
 			}
-			exposed("mask", with(func(_ *Model, l *layer) { l.attention.Window = cmp.Or(l.attention.Window, 31) + 1 }))
+			exposed("mask", with(func(m *Model, _ *layer) { m.config.Attention[0].Window = cmp.Or(m.config.Attention[0].Window, 31) + 1 }))
 			exposed("scale", with(func(_ *Model, l *layer) { l.attention.Scale *= 1.2 }))
 			exposed("layer's norm", with(func(_ *Model, l *layer) { l.mlpNorm.Weight = l.attentionNorm.Weight }))
 			if name == "gpt-oss" {

@@ -91,7 +91,7 @@ func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float
 		p.matrix(&m.embedding, "the layer's input", kernels.MatrixSpec{Parts: []kernels.Tensor{rows}})
 	}
 	p.addLayer(&m.layers[0], s.names, index)
-	m.layers[0].attention.Layer = 0
+	m.layers[0].attention.Layer, config.Attention = 0, config.Attention[index:index+1]
 	config.layout.addFinalNorm(p, s.names.prefix)
 	p.addBuffers()
 	return p.run()

@@ -94,7 +94,7 @@ func (c *calibrator) runLayer(ctx context.Context, index int, done func(int)) (h
 		if index > 0 {
 			window = countFrom(first, rows)
 		}
-		batch := &kernels.Batch{Tokens: window, Groups: []kernels.Group{continuing(0, 0, rows)}, Outputs: countFrom(0, rows)}
+		batch := &kernels.Batch{Tokens: window, Groups: []kernels.Group{continuing(layer.RunnerSpec(), 0, 0, rows)}, Outputs: countFrom(0, rows)}
 		result, err := kernels.RunStep(runner, batch, layer.Trace, nil, nil)
 		if err != nil {
 			return nil, err
@@ -142,9 +142,9 @@ func newRunner(backend kernels.Backend, m *model.Model, windows int) (kernels.Ru
 }
 
 // continuing adds rows to one of those windows.
-func continuing(window, position, rows int) kernels.Group {
+func continuing(spec kernels.RunnerSpec, window, position, rows int) kernels.Group {
 	pages := countFrom(window*windowPages, (position+rows-1)/pageSize+1)
-	return kernels.Group{Branches: []kernels.Branch{{Position: position, Rows: rows, Pages: pages}}}
+	return kernels.Group{Branches: []kernels.Branch{{Position: position, Rows: rows, Tables: spec.SameTables(pages)}}}
 }
 
 func countFrom(first, count int) []int32 {

@@ -41,8 +41,8 @@ func TestCUDARoundsAsItsEmulationDoes(t *testing.T) {
 		}))
 
 		in, out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width})), testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: outputs}))
-		runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: pageSize, Pages: windowPages, MaxRows: rows}))
-		batch := &kernels.Batch{Tokens: countFrom(0, rows), Groups: []kernels.Group{continuing(0, 0, rows)}}
+		runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: rows}))
+		batch := &kernels.Batch{Tokens: countFrom(0, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: rows}}}}}
 		results := slices.Clone(testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) {
 			ops.Embed(in, table, nil)
 			ops.Linear(out, in, weights)

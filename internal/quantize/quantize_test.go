@@ -49,7 +49,7 @@ func logits(t *testing.T, dir string, format kernels.Format, tokens []int32) []f
 	t.Helper()
 	backend := ref.New()
 	m := testutil.Must(model.Load(backend, dir, model.Options{Format: format, MaxRows: len(tokens)}))
-	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{continuing(0, 0, len(tokens))}, Outputs: countFrom(0, len(tokens))}
+	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{continuing(m.RunnerSpec(), 0, 0, len(tokens))}, Outputs: countFrom(0, len(tokens))}
 	return testutil.Must(kernels.RunStep(testutil.Must(newRunner(backend, m, 1)), batch, m.Forward, nil, m.ExportLogits)).Values
 }
 

@@ -89,7 +89,7 @@ func (c *calibrator) generate(ctx context.Context, dir string, start []int32, le
 		token := kernels.SampleKey(seed, i, -1) % uint64(c.source.Config.Vocabulary)
 		windows = append(windows, append(slices.Clone(start), int32(token)))
 	}
-	sampling := &kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}
+	spec, sampling := m.RunnerSpec(), &kernels.Sampling{RepetitionPenalty: 1, Temperature: 1, TopP: 1}
 	bar := progress.Start(c.Progress, "writing calibration text, before calibrating", maxWindows*(length-1), "")
 	defer bar.Finish()
 	for first := 0; first < maxWindows; first += together {
@@ -102,7 +102,7 @@ func (c *calibrator) generate(ctx context.Context, dir string, start []int32, le
 			var samples []kernels.Sample
 			for i, window := range some {
 				batch.Tokens = append(batch.Tokens, window[position])
-				batch.Groups = append(batch.Groups, continuing(i, position, 1))
+				batch.Groups = append(batch.Groups, continuing(spec, i, position, 1))
 				samples = append(samples, kernels.Sample{Output: int32(i), Sampling: sampling, Key: kernels.SampleKey(seed, first+i, position)})
 			}
 			result, err := kernels.RunStep(runner, batch, m.Forward, samples, m.Sample)

@@ -96,10 +96,10 @@ func reportRates(b *testing.B, multiplies, bytes int) {
 }
 
 func plainStep(backend kernels.Backend, rows int) (kernels.Runner, *kernels.Batch) {
-	spec := kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 2, PageSize: rows, Pages: 1, MaxRows: rows}
+	spec := kernels.RunnerSpec{PageSize: 1, MaxRows: rows}
 	return must(backend.NewRunner(spec)), &kernels.Batch{
 		Tokens: make([]int32, rows),
-		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: rows, Pages: []int32{0}}}}},
+		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: rows}}}},
 	}
 }
 
@@ -172,17 +172,23 @@ func BenchmarkLoadExperts(b *testing.B) {
 
 func BenchmarkAttend(b *testing.B) {
 	const shared, tail, pageSize = 43, 2, 32
-	for _, spec := range []kernels.RunnerSpec{
-		{Layers: 120, Heads: 9, KVHeads: 3, HeadSize: 64},
-		{Layers: 48, Heads: 32, KVHeads: 8, HeadSize: 64},
-		{Layers: 24, Heads: 32, KVHeads: 8, HeadSize: 128},
-		{Layers: 48, Heads: 32, KVHeads: 8, HeadSize: 64, FP8Cache: true},
-		{Layers: 24, Heads: 32, KVHeads: 8, HeadSize: 128, FP8Cache: true},
+	for _, shape := range []struct {
+		layers, heads, kvHeads, headSize int
+		fp8                              bool
+	}{
+		{120, 9, 3, 64, false},
+		{48, 32, 8, 64, false},
+		{24, 32, 8, 128, false},
+		{48, 32, 8, 64, true},
+		{24, 32, 8, 128, true},
 	} {
 		for _, c := range []struct{ branches, rows int }{{1, 1}, {7, 1}, {1, 512}} {
-			b.Run(fmt.Sprintf("%dx%d/fp8=%t/%dbranches/%drows", spec.Heads, spec.HeadSize, spec.FP8Cache, c.branches, c.rows), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%dx%d/fp8=%t/%dbranches/%drows", shape.heads, shape.headSize, shape.fp8, c.branches, c.rows), func(b *testing.B) {
 				backend, rows := openChosen(b), c.branches*c.rows
-				spec.PageSize, spec.Pages, spec.MaxRows = pageSize, shared+tail*c.branches, rows
+				spec := kernels.RunnerSpec{
+					Layers:   slices.Repeat([]kernels.LayerSpec{{Heads: shape.heads, KVHeads: shape.kvHeads, HeadSize: shape.headSize}}, shape.layers),
+					PageSize: pageSize, Pages: shared + tail*c.branches, MaxRows: rows, FP8Cache: shape.fp8,
+				}
 				runner := must(backend.NewRunner(spec))
 				touch := &kernels.Batch{}
 				for page := range int32(spec.Pages) {
@@ -195,21 +201,21 @@ func BenchmarkAttend(b *testing.B) {
 					group.SharedPages = shared
 				}
 				for i := range c.branches {
-					branch := kernels.Branch{Position: (shared+tail)*pageSize - c.rows, Rows: c.rows}
+					branch := kernels.Branch{Position: (shared+tail)*pageSize - c.rows, Rows: c.rows, Tables: spec.SameTables(nil)}
 					for page := range shared + tail {
-						branch.Pages = append(branch.Pages, int32(page+page/shared*i*tail))
+						branch.Tables[0] = append(branch.Tables[0], int32(page+page/shared*i*tail))
 					}
 					group.Branches = append(group.Branches, branch)
 				}
-				out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: spec.Heads * spec.HeadSize}))
+				out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: shape.heads * shape.headSize}))
 				batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{group}}
-				timeStep(b, backend, runner, batch, (spec.Heads+2*spec.KVHeads)*spec.HeadSize, func(ops kernels.Ops, qkv kernels.Buffer) {
-					for i := range spec.Layers {
+				timeStep(b, backend, runner, batch, (shape.heads+2*shape.kvHeads)*shape.headSize, func(ops kernels.Ops, qkv kernels.Buffer) {
+					for i := range shape.layers {
 						ops.Attend(out, qkv, kernels.Attention{Layer: i, Scale: 0.1})
 					}
 				})
 				visible := (shared+tail)*pageSize - c.rows/2
-				reportRates(b, spec.Layers*rows*spec.Heads*2*spec.HeadSize*visible, spec.Pages*int(spec.PageBytes()))
+				reportRates(b, shape.layers*rows*shape.heads*2*shape.headSize*visible, spec.Pages*int(spec.PageBytes()))
 			})
 		}
 	}
@@ -222,13 +228,13 @@ func BenchmarkWindow(b *testing.B) {
 		for _, position := range []int{1 << 10, 1 << 17} {
 			b.Run(fmt.Sprintf("%drows/at%d", rows, position), func(b *testing.B) {
 				backend := openChosen(b)
-				runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: heads, KVHeads: kvHeads, HeadSize: size, PageSize: pageSize, Pages: 1, MaxRows: rows}))
-				branch := kernels.Branch{Position: position - rows, Rows: rows, Pages: make([]int32, position/pageSize)}
+				runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: []kernels.LayerSpec{{Heads: heads, KVHeads: kvHeads, HeadSize: size, Window: 128}}, PageSize: pageSize, Pages: 1, MaxRows: rows}))
+				branch := kernels.Branch{Position: position - rows, Rows: rows, Tables: []kernels.PageTable{make([]int32, position/pageSize)}}
 				batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
 				out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
 				timeStep(b, backend, runner, batch, (heads+2*kvHeads)*size, func(ops kernels.Ops, qkv kernels.Buffer) {
 					for range 12 {
-						ops.Attend(out, qkv, kernels.Attention{Scale: 0.1, Window: 128})
+						ops.Attend(out, qkv, kernels.Attention{Scale: 0.1})
 					}
 				})
 			})
@@ -268,13 +274,13 @@ func BenchmarkAddNorm(b *testing.B) {
 func BenchmarkRotateStore(b *testing.B) {
 	const layers, heads, kvHeads, size, pageSize = 16, 32, 8, 64, 32
 	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
-		branch := kernels.Branch{Rows: rows}
+		branch := kernels.Branch{Rows: rows, Tables: []kernels.PageTable{nil}}
 		for page := range int32(ceilDiv(rows, pageSize)) {
-			branch.Pages = append(branch.Pages, page)
+			branch.Tables[0] = append(branch.Tables[0], page)
 		}
 		runner := must(backend.NewRunner(kernels.RunnerSpec{
-			Layers: layers, Heads: heads, KVHeads: kvHeads, HeadSize: size, Frequencies: slices.Repeat([]float32{0.1}, size/2),
-			PageSize: pageSize, Pages: len(branch.Pages), MaxRows: rows,
+			Layers:   slices.Repeat([]kernels.LayerSpec{{Heads: heads, KVHeads: kvHeads, HeadSize: size, Frequencies: slices.Repeat([]float32{0.1}, size/2)}}, layers),
+			PageSize: pageSize, Pages: len(branch.Tables[0]), MaxRows: rows,
 		}))
 		batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
 		timeStep(b, backend, runner, batch, (heads+2*kvHeads)*size, func(ops kernels.Ops, qkv kernels.Buffer) {

@@ -59,26 +59,27 @@ func TestTheDefaultPoolSuitsTheThreads(t *testing.T) {
 
 func TestAWindowsTasksDoNotGrowWithTheContext(t *testing.T) {
 	const pageSize, position = 64, 1<<16 + 5
-	r := must(open(t, instructionSets()[0], 2).NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 8, KVHeads: 1, HeadSize: 64, PageSize: pageSize, Pages: 1, MaxRows: 1}))
-	branch := kernels.Branch{Position: position, Rows: 1, Pages: make([]int32, position/pageSize+1)}
-	must(0, r.Forward(&kernels.Batch{Tokens: []int32{0}, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}, func(kernels.Ops) {
-		for window, want := range map[int]int{0: 257, 6: 1, 7: 2, 128: 2} {
-			if got := r.(*runner).splits(window); got != want {
-				t.Errorf("a window of %d makes %d tasks, want %d", window, got, want)
-			}
+	b := open(t, instructionSets()[0], 2)
+	branch := kernels.Branch{Position: position, Rows: 1, Tables: []kernels.PageTable{make([]int32, position/pageSize+1)}}
+	for window, want := range map[int]int{0: 257, 6: 1, 7: 2, 128: 2} {
+		layers := []kernels.LayerSpec{{Heads: 8, KVHeads: 1, HeadSize: 64, Window: window}}
+		r := must(b.NewRunner(kernels.RunnerSpec{Layers: layers, PageSize: pageSize, Pages: 1, MaxRows: 1})).(*runner)
+		must(0, r.Forward(&kernels.Batch{Tokens: []int32{0}, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}, func(kernels.Ops) {}))
+		if got := r.splits(&r.caches[0]); got != want {
+			t.Errorf("a window of %d makes %d tasks, want %d", window, got, want)
 		}
-	}))
+	}
 }
 
 func TestAttentionScratchDoesNotGrowWithTheContext(t *testing.T) {
 	const threads, rows, heads, size, position = 16, 64, 8, 64, 1 << 20
 	b := open(t, instructionSets()[0], threads)
-	runner := must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: heads, KVHeads: 1, HeadSize: size, PageSize: rows, Pages: 1, MaxRows: rows}))
+	runner := must(b.NewRunner(kernels.RunnerSpec{Layers: []kernels.LayerSpec{{Heads: heads, KVHeads: 1, HeadSize: size, Window: 1}}, PageSize: rows, Pages: 1, MaxRows: rows}))
 	qkv := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: (heads + 2) * size}))
 	out := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
-	branch := kernels.Branch{Position: position, Rows: rows, Pages: make([]int32, position/rows+1)}
+	branch := kernels.Branch{Position: position, Rows: rows, Tables: []kernels.PageTable{make([]int32, position/rows+1)}}
 	batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
-	must(0, runner.Forward(batch, func(ops kernels.Ops) { ops.Attend(out, qkv, kernels.Attention{Window: 1}) }))
+	must(0, runner.Forward(batch, func(ops kernels.Ops) { ops.Attend(out, qkv, kernels.Attention{}) }))
 	if bytes := len(b.(*backend).scratch.memory); bytes > 256<<20 {
 		t.Errorf("attention took %d MiB of scratch", bytes>>20)
 	}

@@ -149,8 +149,8 @@ func TestCodesStaySmallInMemory(t *testing.T) {
 				t.Errorf("%s: %v takes %.2f bits a weight", nameOf(set), w, bits)
 			}
 		}
-		spec := kernels.RunnerSpec{Layers: 3, KVHeads: 1, Heads: 1, HeadSize: 64, PageSize: 32, Pages: 5, MaxRows: 1, FP8Cache: true}
-		if got, want := len(must(b.NewRunner(spec)).(*runner).pages), spec.Pages*int(spec.PageBytes()); got != want {
+		spec := kernels.RunnerSpec{Layers: slices.Repeat([]kernels.LayerSpec{{Heads: 1, KVHeads: 1, HeadSize: 64}}, 3), PageSize: 32, Pages: 5, MaxRows: 1, FP8Cache: true}
+		if got, want := len(must(b.NewRunner(spec)).(*runner).caches[0].pages), spec.Pages*int(spec.PageBytes()); got != want {
 			t.Errorf("%s: the FP8 cache takes %d bytes, want %d", nameOf(set), got, want)
 		}
 	}

@@ -17,48 +17,64 @@ type runner struct {
 	host.Step
 	backend *backend
 
-	pages     []byte // [page][layer][KV head]
-	pageBytes int
+	caches    []cacheGroup
 	cacheType kernels.DType
 
-	attention attentionPlan
+	rotations []rotationTable // for each RoPE
 	sampling  samplingPlan
 	pinner    runtime.Pinner // holds the step's slices still for C
 	err       error          // from the step's operations
 }
 
-func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
-	if spec.HeadSize > C.MAX_HEAD_SIZE {
-		return nil, fmt.Errorf("head size %d is above the %d that the CPU backend supports", spec.HeadSize, C.MAX_HEAD_SIZE)
-	}
+// cacheGroup is one group's pool of pages, and its plan for the step.
+type cacheGroup struct {
+	kernels.CacheGroup
+	pages     []byte // [page][layer][KV head]
+	pageBytes int
+	headBytes int // of one head's keys and values in a page
+	plan      attentionPlan
+}
+
+func (c *cacheGroup) page(id int32) []byte { return c.pages[int(id)*c.pageBytes:][:c.pageBytes] }
+
+func (b *backend) NewRunner(spec kernels.RunnerSpec) (_ kernels.Runner, err error) {
 	if spec.Pages > math.MaxInt32/spec.PageSize {
 		return nil, fmt.Errorf("%d pages of %d tokens are more than 2^31 tokens: ask for fewer", spec.Pages, spec.PageSize)
 	}
-	r := &runner{Step: host.Step{Spec: spec}, backend: b, cacheType: kernels.F16}
+	r := &runner{Step: host.NewStep(spec), backend: b, cacheType: kernels.F16}
+	r.rotations = make([]rotationTable, len(r.RoPEs))
 	if spec.FP8Cache {
 		r.cacheType = kernels.F8
 	}
-	// An odd number of heads, so that one head's pages spread over the cache's sets.
-	r.pageBytes = (spec.Layers*spec.KVHeads | 1) * r.headBytes()
-	pages, err := b.working.allocate(spec.Pages * r.pageBytes)
-	if err != nil {
-		return nil, fmt.Errorf("allocating %d KV pages: %w", spec.Pages, err)
+	for _, group := range r.Caches {
+		if group.HeadSize > C.MAX_HEAD_SIZE {
+			return nil, fmt.Errorf("head size %d is above the %d that the CPU backend supports", group.HeadSize, C.MAX_HEAD_SIZE)
+		}
+		c := cacheGroup{CacheGroup: group, headBytes: 2 * spec.PageSize * group.HeadSize * r.cacheType.Size()}
+		// An odd number of heads, so that one head's pages spread over the processor's cache sets.
+		c.pageBytes = (len(group.Layers)*group.KVHeads | 1) * c.headBytes
+		if c.pages, err = b.working.allocate(spec.Pages * c.pageBytes); err != nil {
+			return nil, fmt.Errorf("allocating %d KV pages: %w", spec.Pages, err)
+		}
+		r.caches = append(r.caches, c)
 	}
-	r.pages = pages
 	return r, nil
 }
-
-// headBytes is the size of one head's keys and values in a page.
-func (r *runner) headBytes() int { return 2 * r.Spec.PageSize * r.Spec.HeadSize * r.cacheType.Size() }
 
 func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	if err := r.BeginForward(batch); err != nil {
 		return err
 	}
 	for _, c := range batch.Copies {
-		copy(r.page(c.To), r.page(c.From))
+		cache := &r.caches[c.Cache]
+		copy(cache.page(c.To), cache.page(c.From))
 	}
-	r.planAttention()
+	for cache := range r.caches {
+		r.planAttention(cache)
+	}
+	for rope := range r.RoPEs {
+		r.planRotations(rope)
+	}
 	return r.compute(body)
 }
 
@@ -78,8 +94,6 @@ func (r *runner) compute(operations func(kernels.Ops)) error {
 	}
 	return r.err
 }
-
-func (r *runner) page(id int32) []byte { return r.pages[int(id)*r.pageBytes:][:r.pageBytes] }
 
 // takeScratch reports false, and fails the step, if there is no memory.
 func (r *runner) takeScratch(size int) ([]byte, bool) {

@@ -18,10 +18,10 @@ func sampleFrom(t *testing.T, backend kernels.Backend, logits []float32, samples
 		Read: func(dst []byte, _ int) error { floats.Encode(dst, logits, kernels.F32); return nil },
 	}}}))
 	buffer := must(backend.NewBuffer(kernels.BufferSpec{Rows: 1, Width: len(logits), Precise: true}))
-	runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 2, PageSize: 1, Pages: 1, MaxRows: 1}))
+	runner := must(backend.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: 1}))
 	batch := &kernels.Batch{
 		Tokens: []int32{0}, Outputs: []int32{0},
-		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{0}}}}},
+		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: 1}}}},
 	}
 	body := func(ops kernels.Ops) { ops.Embed(buffer, table, nil) }
 	return must(kernels.RunStep(runner, batch, body, samples, func(ops kernels.Ops) { ops.SampleLogits(buffer, 0) })).Tokens

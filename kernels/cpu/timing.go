@@ -61,26 +61,26 @@ func (t timedOps) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 }
 
 func (t timedOps) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
-	defer t.report(t.attentionWork(layer.Window), time.Now())
+	defer t.report(t.attentionWork(t.cacheOf(layer)), time.Now())
 	t.runner.Attend(out, qkv, layer)
 }
 
-func (t timedOps) attentionWork(window int) Operation {
+func (t timedOps) attentionWork(c *cacheGroup) Operation {
 	pairs, tokens := 0, 0
 	for _, position := range t.Positions {
-		pairs += int(position) + 1 - firstSeen(int(position), window)
+		pairs += int(position) + 1 - firstSeen(int(position), c.Window)
 	}
 	for _, group := range t.Batch.Groups {
 		read := 0 // by an earlier branch
 		for _, branch := range group.Branches {
-			tokens += branch.Position + branch.Rows - max(firstSeen(branch.Position, window), read)
+			tokens += branch.Position + branch.Rows - max(firstSeen(branch.Position, c.Window), read)
 			read = group.SharedPages * t.Spec.PageSize
 		}
 	}
 	return Operation{
 		Name:       "attend",
-		Bytes:      float64(tokens * t.Spec.KVHeads * t.headBytes() / t.Spec.PageSize),
-		Operations: 4 * float64(pairs*t.Spec.Heads*t.Spec.HeadSize),
+		Bytes:      float64(tokens * c.KVHeads * c.headBytes / t.Spec.PageSize),
+		Operations: 4 * float64(pairs*c.Heads*c.HeadSize),
 	}
 }
 

@@ -24,7 +24,6 @@ func TestOperationsAreReportedWithTheirWork(t *testing.T) {
 		got = append(got, op)
 	}}))
 	defer func() { must(0, backend.Close()) }()
-	runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: size, PageSize: pageSize, Pages: 3, MaxRows: 2}))
 	buffer := func(width int) kernels.Buffer {
 		return must(backend.NewBuffer(kernels.BufferSpec{Rows: 2, Width: width}))
 	}
@@ -34,15 +33,17 @@ func TestOperationsAreReportedWithTheirWork(t *testing.T) {
 		group                 kernels.Group
 		window, pairs, tokens int
 	}{
-		{kernels.Group{Branches: []kernels.Branch{{Position: 1, Rows: 2, Pages: []int32{0}}}}, 0, 2 + 3, 3},
-		{kernels.Group{Branches: []kernels.Branch{{Position: 2, Rows: 2, Pages: []int32{0}}}}, 2, 2 + 2, 3},
+		{kernels.Group{Branches: []kernels.Branch{{Position: 1, Rows: 2, Tables: []kernels.PageTable{{0}}}}}, 0, 2 + 3, 3},
+		{kernels.Group{Branches: []kernels.Branch{{Position: 2, Rows: 2, Tables: []kernels.PageTable{{0}}}}}, 2, 2 + 2, 3},
 		{kernels.Group{SharedPages: 1, Branches: []kernels.Branch{
-			{Position: 5, Rows: 1, Pages: []int32{0, 1}}, {Position: 5, Rows: 1, Pages: []int32{0, 2}},
+			{Position: 5, Rows: 1, Tables: []kernels.PageTable{{0, 1}}}, {Position: 5, Rows: 1, Tables: []kernels.PageTable{{0, 2}}},
 		}}, 0, 6 + 6, pageSize + 2 + 2},
 	} {
 		got = nil
+		layers := []kernels.LayerSpec{{Heads: 1, KVHeads: 1, HeadSize: size, Window: c.window}}
+		runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: layers, PageSize: pageSize, Pages: 3, MaxRows: 2}))
 		must(kernels.RunStep(runner, &kernels.Batch{Tokens: make([]int32, 2), Groups: []kernels.Group{c.group}}, func(ops kernels.Ops) {
-			ops.Attend(attended, qkv, kernels.Attention{Window: c.window})
+			ops.Attend(attended, qkv, kernels.Attention{})
 			ops.Linear(out, attended, weights)
 		}, nil, nil))
 		decode := len(c.group.Branches) == 2

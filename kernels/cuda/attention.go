@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/host"
 )
 
 // headSizes have kernels of their own. A smaller head takes the next.
@@ -40,127 +41,160 @@ func recordBytes(headStride int) int { return 4 * (headStride + 4) }
 // attention is a runner's memory for it. heads.cuh has the layouts.
 type attention struct {
 	rotateStore *kernel
-	kernels     [len(attentionKinds)]*kernel
-	headSize    int // of the kernels
-	headStride  int // in partial results
-	// plans has a copy of planner for each window that a layer has had.
-	planner planner
-	plans   []*planner
-
-	cache, queries, partials address
-	frequencies, rotations   address // zero without RoPE
+	caches      []cacheGroup
+	ropes       []rope
+	// Each layer overwrites these.
+	queries, partials address
 }
 
-func (b *backend) newAttention(spec kernels.RunnerSpec) (a attention, err error) {
-	size := slices.IndexFunc(headSizes[:], func(size int) bool { return spec.HeadSize <= size })
-	switch sharing := spec.Heads / spec.KVHeads; {
-	case size < 0:
-		return a, fmt.Errorf("the model's heads have %d dimensions, and CUDA takes up to %d", spec.HeadSize, slices.Max(headSizes[:]))
-	case sharing > blockQueries(decode, spec.HeadSize):
-		return a, fmt.Errorf("%d of the model's heads share each KV head, and CUDA takes up to %d", sharing, blockQueries(decode, spec.HeadSize))
-	case spec.Pages*spec.KVHeads*2*spec.PageSize > math.MaxInt32:
-		return a, fmt.Errorf("CUDA takes up to %d pages of this size: lower --kv-pages", math.MaxInt32/(spec.KVHeads*2*spec.PageSize))
-	}
-	set := &b.kernels.f16Cache
+// cacheGroup is one group's pool of pages, its kernels, and its plan for the step.
+type cacheGroup struct {
+	kernels.CacheGroup
+	// pages has each layer's part of every page together, which suits the TLB.
+	pages          address
+	layerPageBytes int
+
+	attend         [len(attentionKinds)]*kernel
+	kernelHeadSize int
+	headStride     int // in partial results
+	plan           planner
+}
+
+// rope serves the layers that have the same frequencies. It is zero if they don't rotate.
+type rope struct {
+	pairs                  int
+	frequencies, rotations address
+}
+
+func (b *backend) newAttention(layout host.Layout) (a attention, err error) {
+	spec, set := layout.Spec, &b.kernels.f16Cache
 	if spec.FP8Cache {
 		set = &b.kernels.fp8Cache
 	}
-	a = attention{rotateStore: set.rotateStore, kernels: set.attend[size], headSize: headSizes[size], headStride: roundUp(spec.HeadSize, 8)}
-	a.planner = newPlanner(spec, a.kernels[decode].slots, a.kernels[prefill].slots)
-	if a.frequencies, err = b.sendFloats(spec.Frequencies); err != nil {
-		return a, err
+	a.rotateStore = set.rotateStore
+	queryBytes, partialBytes := 0, 0
+	for _, group := range layout.Caches {
+		c, err := b.newCacheGroup(spec, group, set.attend)
+		if err != nil {
+			return a, err
+		}
+		a.caches = append(a.caches, c)
+		queryBytes = max(queryBytes, spec.MaxRows*c.Heads*padded(c.HeadSize)*2)
+		partialBytes = max(partialBytes, c.plan.maxPartials()*c.Heads*recordBytes(c.headStride))
 	}
-	for _, part := range []struct {
-		memory *address
-		bytes  int
-	}{
-		{&a.queries, spec.MaxRows * spec.Heads * padded(spec.HeadSize) * 2},
-		{&a.partials, a.planner.mostParts() * spec.Heads * recordBytes(a.headStride)},
-		{&a.rotations, spec.MaxRows * len(spec.Frequencies) * 2 * 4},
-		{&a.cache, spec.Pages * int(spec.PageBytes())},
-	} {
-		if part.bytes > 0 && err == nil {
-			*part.memory, err = b.allocate(part.bytes)
+	a.ropes = make([]rope, max(len(layout.RoPEs), 1)) // even without layers, beginStep fills in placeholders
+	for i, frequencies := range layout.RoPEs {
+		if a.ropes[i], err = b.newRoPE(frequencies, spec.MaxRows); err != nil {
+			return a, err
 		}
 	}
+	if a.queries, err = b.allocate(queryBytes); err != nil {
+		return a, err
+	}
+	a.partials, err = b.allocate(partialBytes)
 	return a, err
 }
 
-// layerPageBytes is one layer's part of a page. Each layer's pages lie together, which suits the TLB.
-func (r *runner) layerPageBytes() int { return int(r.Spec.PageBytes()) / r.Spec.Layers }
-
-func (r *runner) layerCache(layer int) address {
-	expect(layer >= 0 && layer < r.Spec.Layers, "a layer must be one of the runner's")
-	return r.attention.cache + address(layer*r.Spec.Pages*r.layerPageBytes())
+func (b *backend) newCacheGroup(spec kernels.RunnerSpec, g kernels.CacheGroup, attend [len(headSizes)][len(attentionKinds)]*kernel) (c cacheGroup, err error) {
+	size := slices.IndexFunc(headSizes[:], func(size int) bool { return g.HeadSize <= size })
+	switch sharing := g.Heads / g.KVHeads; {
+	case size < 0:
+		return c, fmt.Errorf("the model's heads have %d dimensions, and CUDA takes up to %d", g.HeadSize, slices.Max(headSizes[:]))
+	case sharing > blockQueries(decode, g.HeadSize):
+		return c, fmt.Errorf("%d of the model's heads share each KV head, and CUDA takes up to %d", sharing, blockQueries(decode, g.HeadSize))
+	case spec.Pages*g.KVHeads*2*spec.PageSize > math.MaxInt32:
+		return c, fmt.Errorf("CUDA takes up to %d pages of this size: lower --kv-pages", math.MaxInt32/(g.KVHeads*2*spec.PageSize))
+	}
+	c = cacheGroup{
+		CacheGroup: g, layerPageBytes: spec.LayerPageBytes(g),
+		attend: attend[size], kernelHeadSize: headSizes[size], headStride: roundUp(g.HeadSize, 8),
+		plan: newPlanner(spec, g, attend[size][decode].slots, attend[size][prefill].slots),
+	}
+	c.pages, err = b.allocate(len(g.Layers) * spec.Pages * c.layerPageBytes)
+	return c, err
 }
 
-func (r *runner) copyPages() launch {
-	k, chunks := r.backend.kernels.copyPages, r.layerPageBytes()/16
-	return k.over(ceilDiv(chunks, k.threads), r.Spec.Layers).fewerThreads(chunks).with(
-		r.uploadedBatch.address, r.attention.cache, integer(r.Spec.Pages*chunks), integer(chunks))
+func (b *backend) newRoPE(frequencies []float32, maxRows int) (r rope, err error) {
+	if r.pairs = len(frequencies); r.pairs == 0 {
+		return r, nil
+	}
+	if r.frequencies, err = b.sendFloats(frequencies); err != nil {
+		return r, err
+	}
+	r.rotations, err = b.allocate(maxRows * r.pairs * 2 * 4)
+	return r, err
+}
+
+// locate gives a layer's place in the layout, its cache group, and the start of its own keys and values.
+func (r *runner) locate(layer kernels.Attention) (host.Layer, *cacheGroup, address) {
+	place := r.Layers[layer.Layer]
+	c := &r.attention.caches[place.Cache]
+	return place, c, c.pages + address(place.Index*r.Spec.Pages*c.layerPageBytes)
+}
+
+// copyPages queues the batch's copies, with a launch for each cache group.
+func (r *runner) copyPages() error {
+	for i := range r.attention.caches {
+		c, k := &r.attention.caches[i], r.backend.kernels.copyPages
+		chunks := c.layerPageBytes / 16
+		l := k.over(ceilDiv(chunks, k.threads), len(c.Layers)).fewerThreads(chunks).with(
+			r.uploadedBatch.address, integer(i), c.pages, integer(r.Spec.Pages*chunks), integer(chunks))
+		if err := r.backend.issue(&l); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // beginStep fills in the placeholders from the previous step's results, and works out the rows' rotations.
 func (r *runner) beginStep() {
-	a, pairs := &r.attention, len(r.Spec.Frequencies)
-	r.record(r.backend.kernels.beginStep.over(r.rows, 1).fewerThreads(max(pairs, 1)).with(
-		r.uploadedBatch.address, r.results.address, a.rotations, a.frequencies, integer(pairs),
-	), work{bytes: r.rows * pairs * 8})
+	for _, rope := range r.attention.ropes {
+		r.record(r.backend.kernels.beginStep.over(r.rows, 1).fewerThreads(max(rope.pairs, 1)).with(
+			r.uploadedBatch.address, r.results.address, rope.rotations, rope.frequencies, integer(rope.pairs),
+		), work{bytes: r.rows * rope.pairs * 8})
+	}
 }
 
 func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
-	s, a, k, x := &r.Spec, &r.attention, r.attention.rotateStore, viewOf(qkv, kernels.BF16)
-	expect(qkv.Rows <= r.rows && qkv.Width == (s.Heads+2*s.KVHeads)*s.HeadSize, "qkv must fit the runner")
+	place, c, pages := r.locate(layer)
+	a, k, x := &r.attention, r.attention.rotateStore, viewOf(qkv, kernels.BF16)
+	expect(qkv.Rows <= r.rows && qkv.Width == (c.Heads+2*c.KVHeads)*c.HeadSize, "qkv must fit the runner")
 	for _, norm := range []*kernels.Norm{&layer.QueryNorm, &layer.KeyNorm} {
 		expect(!norm.Centered && norm.Bias == nil, "heads take only RMS normalisation")
 	}
 	keyScale, valueScale := r.CacheScales(layer)
-	raw, lanes := r.takeScaling(x, qkv.Rows), a.headSize/16
-	threads := (s.Heads + s.KVHeads) * lanes
+	raw, lanes := r.takeScaling(x, qkv.Rows), c.kernelHeadSize/16
+	threads := (c.Heads + c.KVHeads) * lanes
 	r.record(k.over(qkv.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
-		r.uploadedBatch.address, x.address, integer(x.stride), a.queries, r.layerCache(layer.Layer),
-		integer(s.Heads), integer(s.KVHeads), integer(s.HeadSize), integer(s.PageSize), integer(lanes), a.rotations,
-		addressOf(layer.QueryNorm.Weight, s.HeadSize), float(layer.QueryNorm.Epsilon),
-		addressOf(layer.KeyNorm.Weight, s.HeadSize), float(layer.KeyNorm.Epsilon), float(1/keyScale), float(1/valueScale),
+		r.uploadedBatch.address+address(r.batch.slotsAt(place.Cache)), x.address, integer(x.stride), a.queries, pages,
+		integer(c.Heads), integer(c.KVHeads), integer(c.HeadSize), integer(r.Spec.PageSize), integer(lanes), a.ropes[place.RoPE].rotations,
+		addressOf(layer.QueryNorm.Weight, c.HeadSize), float(layer.QueryNorm.Epsilon),
+		addressOf(layer.KeyNorm.Weight, c.HeadSize), float(layer.KeyNorm.Epsilon), float(1/keyScale), float(1/valueScale),
 		raw.scales, raw.tokenScales, raw.bias,
 	), work{bytes: 2 * qkv.Rows * x.rowBytes()})
 }
 
-// planFor gives the plan for a window, and its place in the step. A new one is empty until the step is planned again.
-func (r *runner) planFor(window int) (*planner, address) {
-	a := &r.attention
-	i := slices.IndexFunc(a.plans, func(p *planner) bool { return p.window == window })
-	if i < 0 {
-		i, a.plans = len(a.plans), append(a.plans, new(a.planner))
-		a.plans[i].window = window
-	}
-	return a.plans[i], r.uploadedBatch.address + address(r.batch.planAt(i))
-}
-
 func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
-	s, a, y, sinks := &r.Spec, &r.attention, viewOf(out, kernels.BF16), addressOf(layer.Sinks, r.Spec.Heads)
-	expect(out.Rows >= r.Step.Rows() && out.Rows <= r.rows && out.Width == s.Heads*s.HeadSize, "attention's output must fit the runner")
+	place, c, pages := r.locate(layer)
+	a, y, sinks := &r.attention, viewOf(out, kernels.BF16), addressOf(layer.Sinks, c.Heads)
+	expect(out.Rows >= r.Step.Rows() && out.Rows <= r.rows && out.Width == c.Heads*c.HeadSize, "attention's output must fit the runner")
 	keyScale, valueScale := r.CacheScales(layer)
-	window := math.MaxInt32
-	if layer.Window > 0 {
-		window = min(window, layer.Window)
-	}
-	plan, uploadedPlan := r.planFor(window)
-	for kind, k := range a.kernels {
-		blocks := len(plan.pieces[kind]) * s.KVHeads
+	plan, uploadedPlan := &c.plan, r.uploadedBatch.address+address(r.batch.planAt(place.Cache))
+	for kind, k := range c.attend {
+		blocks := len(plan.splits[kind]) * c.KVHeads
 		if r.replayable && kind == decode { // a graph's grid can't follow the batch
-			blocks = k.slots + out.Rows*s.KVHeads
+			blocks = k.slots + out.Rows*c.KVHeads
 		}
 		r.record(k.over(blocks, 1).with(
-			r.uploadedBatch.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize), integer(s.KVHeads),
-			integer(s.PageSize), a.queries, r.layerCache(layer.Layer), integer(window), float(layer.Scale*keyScale), float(valueScale),
-		), work{bytes: plan.keys[kind] * r.layerPageBytes() / s.PageSize, operations: 4 * plan.scores[kind] * out.Width})
+			r.uploadedBatch.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(c.Heads), integer(c.HeadSize), integer(c.KVHeads),
+			integer(r.Spec.PageSize), a.queries, pages, integer(plan.window), float(layer.Scale*keyScale), float(valueScale),
+		), work{bytes: plan.keys[kind] * c.layerPageBytes / r.Spec.PageSize, operations: 4 * plan.scores[kind] * out.Width})
 	}
-	if r.replayable || plan.parts > 0 {
-		r.record(r.backend.kernels.mergeAttention.byColumns(out.Rows, s.Heads*a.headStride).with(
-			r.uploadedBatch.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(s.Heads), integer(s.HeadSize),
-		).withoutCodes(), work{bytes: plan.parts * s.Heads * recordBytes(a.headStride)})
-		if s.HeadSize == a.headStride {
+	if r.replayable || plan.partials > 0 {
+		r.record(r.backend.kernels.mergeAttention.byColumns(out.Rows, c.Heads*c.headStride).with(
+			r.uploadedBatch.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(c.Heads), integer(c.HeadSize),
+		).withoutCodes(), work{bytes: plan.partials * c.Heads * recordBytes(c.headStride)})
+		if c.HeadSize == c.headStride {
 			r.latest = producer{out: y.address, rows: out.Rows, byColumns: true}
 		}
 	}

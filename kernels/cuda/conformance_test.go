@@ -45,10 +45,10 @@ type farRunner struct {
 }
 
 func (f farPages) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
-	if spec.Layers == 1 { // it does no attention
+	if len(spec.Layers) == 0 {
 		return f.Backend.NewRunner(spec)
 	}
-	first := 1<<33/(spec.PageBytes()/int64(spec.Layers)) + 1
+	first := 1<<33/(spec.PageBytes()/int64(len(spec.Layers))) + 1
 	spec.Pages += int(first)
 	runner, err := f.Backend.NewRunner(spec)
 	return farRunner{runner, int32(first)}, err
@@ -57,15 +57,18 @@ func (f farPages) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 func (f farRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	moved := kernels.Batch{Tokens: batch.Tokens}
 	for _, c := range batch.Copies {
-		moved.Copies = append(moved.Copies, kernels.PageCopy{From: c.From + f.first, To: c.To + f.first})
+		moved.Copies = append(moved.Copies, kernels.PageCopy{Cache: c.Cache, From: c.From + f.first, To: c.To + f.first})
 	}
 	for _, group := range batch.Groups {
 		group.Branches = slices.Clone(group.Branches)
 		for i, branch := range group.Branches {
-			group.Branches[i].Pages = nil
-			for _, page := range branch.Pages {
-				group.Branches[i].Pages = append(group.Branches[i].Pages, page+f.first)
+			tables := make([]kernels.PageTable, len(branch.Tables))
+			for cache, pages := range branch.Tables {
+				for _, page := range pages {
+					tables[cache] = append(tables[cache], page+f.first)
+				}
 			}
+			group.Branches[i].Tables = tables
 		}
 		moved.Groups = append(moved.Groups, group)
 	}
@@ -181,13 +184,14 @@ func TestLogitsThatAreNotFiniteGiveValidTokens(t *testing.T) {
 
 func TestImpossibleRunnersAreRefused(t *testing.T) {
 	b := openUntested(t)
-	for complaint, spec := range map[string]kernels.RunnerSpec{
-		"264 dimensions":          {Heads: 1, HeadSize: 264, Pages: 1},
-		"65 of the model's heads": {Heads: 65, HeadSize: 64, Pages: 1},
-		"lower --kv-pages":        {Heads: 1, HeadSize: 8, Pages: 1 << 26},
-		"MB more are needed":      {Heads: 1, HeadSize: 256, Pages: 1 << 24},
+	for complaint, c := range map[string]struct{ heads, headSize, pages int }{
+		"264 dimensions":          {1, 264, 1},
+		"65 of the model's heads": {65, 64, 1},
+		"lower --kv-pages":        {1, 8, 1 << 26},
+		"MB more are needed":      {1, 256, 1 << 24},
 	} {
-		spec.Layers, spec.KVHeads, spec.PageSize, spec.MaxRows = 8, 1, 32, 8
+		layers := slices.Repeat([]kernels.LayerSpec{{Heads: c.heads, KVHeads: 1, HeadSize: c.headSize}}, 8)
+		spec := kernels.RunnerSpec{Layers: layers, PageSize: 32, Pages: c.pages, MaxRows: 8}
 		if _, err := b.NewRunner(spec); err == nil || !strings.Contains(err.Error(), complaint) {
 			t.Errorf("got %v, want an error with %q", err, complaint)
 		}

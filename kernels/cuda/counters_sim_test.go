@@ -84,9 +84,15 @@ func openCountedIn(t *testing.T, dir string, format kernels.Format, arithmetic k
 	must(0, c.Tune(512, c.model.Forward, c.model.Sample))
 	spec := c.model.RunnerSpec()
 	spec.PageSize, spec.Pages, spec.FP8Cache = countedPage, 1024, format == kernels.FP8
-	c.runner = must(c.NewRunner(spec)).(*runner)
-	must(0, c.within(func() error { return c.clear(c.runner.attention.cache, spec.Pages*int(spec.PageBytes())) }))
+	c.openRunner(spec)
 	return c
+}
+
+func (c *counted) openRunner(spec kernels.RunnerSpec) {
+	c.runner = must(c.NewRunner(spec)).(*runner)
+	for _, g := range c.runner.attention.caches {
+		must(0, c.within(func() error { return c.clear(g.pages, len(g.Layers)*spec.Pages*g.layerPageBytes) }))
+	}
 }
 
 // chatBatch has groups whose branches each add rows to a shared prompt and a tail of their own.
@@ -103,7 +109,7 @@ func chatBatch(groups, branches, rows int) *kernels.Batch {
 		shared := take(group.SharedPages)
 		for range branches {
 			pages := slices.Concat(shared, take(ceilDiv(countedTail+rows, countedPage)))
-			group.Branches = append(group.Branches, kernels.Branch{Position: countedPrompt + countedTail, Rows: rows, Pages: pages})
+			group.Branches = append(group.Branches, kernels.Branch{Position: countedPrompt + countedTail, Rows: rows, Tables: []kernels.PageTable{pages}})
 			batch.Tokens = append(batch.Tokens, make([]int32, rows)...)
 			batch.Outputs = append(batch.Outputs, int32(len(batch.Tokens)-1))
 		}
@@ -147,7 +153,7 @@ func (c *counted) stats(batch *kernels.Batch, after int) libcuda.Stats {
 
 // wantCleanMainLoops checks how the weights and the cache get to the tensor cores.
 func (c *counted) wantCleanMainLoops(t *testing.T, stats libcuda.Stats) {
-	streamed := []address{c.runner.attention.cache}
+	streamed := []address{c.runner.attention.caches[0].pages}
 	for _, m := range c.matrices {
 		streamed = append(streamed, m.weights, m.groups)
 	}
@@ -193,7 +199,7 @@ func TestDecodeStepsWasteNothing(t *testing.T) {
 				}
 				tokenBytes := int(c.runner.Spec.PageBytes()) / countedPage
 				tails := size.groups * size.branches * (countedTail + 1) * tokenBytes
-				shared := float64(int(total.Global[c.runner.attention.cache].Loaded)-tails) / float64(size.groups*countedPrompt*tokenBytes)
+				shared := float64(int(total.Global[c.runner.attention.caches[0].pages].Loaded)-tails) / float64(size.groups*countedPrompt*tokenBytes)
 				if shared < 1 || shared > 1.25 {
 					t.Errorf("the shared pages were loaded %.3f times", shared)
 				}
@@ -242,7 +248,7 @@ func TestWideDecodeStepsCaptureCuBLASLt(t *testing.T) {
 	batch.Groups[0].SharedPages = 0
 	for i := range batch.Groups[0].Branches {
 		branch := &batch.Groups[0].Branches[i]
-		branch.Position, branch.Pages = 0, []int32{int32(i)}
+		branch.Position, branch.Tables[0] = 0, []int32{int32(i)}
 	}
 	first := slices.Clone(generate(c.runner, c.model, batch).Tokens)
 	stats := c.stats(batch, 0)
@@ -292,7 +298,7 @@ func TestProfilesAccountForTheTraffic(t *testing.T) {
 	if runs != stats.Total().Runs {
 		t.Errorf("%d kernels were reported, and %d ran", runs, stats.Total().Runs)
 	}
-	if got, want := claimed["attend_f16_decode_128"], stats.Total().Global[c.runner.attention.cache].Loaded; got != float64(want) {
+	if got, want := claimed["attend_f16_decode_128"], stats.Total().Global[c.runner.attention.caches[0].pages].Loaded; got != float64(want) {
 		t.Errorf("attention claims %.0f bytes, and read %d of the cache", got, want)
 	}
 	moved := 0.0

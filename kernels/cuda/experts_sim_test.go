@@ -39,7 +39,7 @@ func newMoEStep(b *backend, dtype kernels.DType, hidden int, onlyOutputs bool) m
 		return must(b.NewBuffer(kernels.BufferSpec{Rows: maxRows, Width: width, Precise: precise}))
 	}
 	in, out, all, selected := buffer(hidden, false), buffer(hidden, false), buffer(count, true), buffer(count, true)
-	runner := must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: 1, Pages: 1, MaxRows: maxRows}))
+	runner := must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: maxRows}))
 	return moeStep{e.(*experts), runner, func(ops kernels.Ops) {
 		scores := all.Slice(0, ops.Rows())
 		if ops.Embed(scores, table, nil); onlyOutputs {
@@ -56,7 +56,7 @@ func decodeBatch(rowsByToken ...int) *kernels.Batch {
 	for token, rows := range rowsByToken {
 		for range rows {
 			batch.Outputs, batch.Tokens = append(batch.Outputs, int32(len(batch.Tokens))), append(batch.Tokens, int32(token))
-			batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{0}}}})
+			batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1}}})
 		}
 	}
 	return batch

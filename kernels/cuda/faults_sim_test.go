@@ -143,7 +143,7 @@ func serveTiny(t *testing.T) (err error) {
 	if err != nil {
 		return err
 	}
-	batch := plainBatch(1)
+	batch := firstTokens(1)
 	for i := 0; i < 4 && err == nil; i++ {
 		if err = runner.Forward(batch, m.Forward); err == nil && i > 0 {
 			_, err = runner.Collect()

@@ -46,7 +46,7 @@ func firstTokens(sequences int) *kernels.Batch {
 	batch := &kernels.Batch{}
 	for i := range int32(sequences) {
 		batch.Tokens, batch.Outputs = append(batch.Tokens, 10+i), append(batch.Outputs, i)
-		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{i}}}})
+		batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Tables: []kernels.PageTable{{i}}}}})
 	}
 	return batch
 }

@@ -49,12 +49,12 @@ func tableOf(b kernels.Backend, rows, cols int, value func(row, col int) float32
 
 // plainRunner is for steps without attention.
 func plainRunner(b kernels.Backend) kernels.Runner {
-	return must(b.NewRunner(kernels.RunnerSpec{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 8, PageSize: 64, Pages: 1, MaxRows: 64}))
+	return must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: 64}))
 }
 
 // plainBatch is one sequence, whose rows are all outputs.
 func plainBatch(tokens ...int32) *kernels.Batch {
-	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: len(tokens), Pages: []int32{0}}}}}}
+	batch := &kernels.Batch{Tokens: tokens, Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: len(tokens)}}}}}
 	for row := range int32(len(tokens)) {
 		batch.Outputs = append(batch.Outputs, row)
 	}

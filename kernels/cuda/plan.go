@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -12,62 +13,64 @@ import (
 const (
 	// keyTile is how many positions the attention kernels take at a time.
 	keyTile = 64
-	// leastPiece keeps a piece's partial result small beside the keys that it reads.
-	leastPiece = 2 * keyTile
+	// minSplit keeps a split's partial result small beside the keys that it reads.
+	minSplit = 2 * keyTile
 )
 
-// planner cuts a step's attention into pieces, once for all the layers that have one window. The rows of
-// a group's short branches take their shared pages together, and long ranges are split until they fill the GPU.
+// planner cuts a step's attention into KV splits, once for all the layers of a cache group. A span is
+// some rows over a range of positions: the shared pages for a group's short branches together, and then
+// each branch's own. Long spans are split until they fill the GPU, and their partial results merged.
 type planner struct {
 	pageSize int
-	// By kind: the rows that fit a block, and the pieces that the GPU runs at once.
+	// By kind: the rows that fit a block, and the splits that the GPU runs at once.
 	blockRows, slots [len(attentionKinds)]int
-	// mostSharing bounds the rows that read shared pages together, and so the partial results.
-	mostSharing int
-	// window is how many positions a row sees. Older ones get no piece.
+	// maxSharing bounds the rows that read shared pages together, and so the partial results.
+	maxSharing int
+	// window is how many positions a row sees. Older ones get no split.
 	window int
 
-	spans, pieces [len(attentionKinds)][]piece // before and after splitting
+	spans, splits [len(attentionKinds)][]kvSplit // before and after splitting
 	pages         []int32
-	rowParts      []parts
-	parts         int // partial results, each of a whole row
+	rowPartials   []rowPartials
+	partials      int // partial results, each of a whole row
 	// By kind, for profiles: the positions read, and those times their rows.
 	keys, scores [len(attentionKinds)]int
 }
 
-func newPlanner(spec kernels.RunnerSpec, decodeBlocks, prefillBlocks int) planner {
-	p := planner{pageSize: spec.PageSize, mostSharing: min(spec.MaxRows, 2048)}
+func newPlanner(spec kernels.RunnerSpec, g kernels.CacheGroup, decodeBlocks, prefillBlocks int) planner {
+	p := planner{pageSize: spec.PageSize, maxSharing: min(spec.MaxRows, 2048), window: min(cmp.Or(g.Window, math.MaxInt32), math.MaxInt32)}
 	for kind, blocks := range []int{decode: decodeBlocks, prefill: prefillBlocks} {
-		p.blockRows[kind] = blockQueries(kind, spec.HeadSize) / (spec.Heads / spec.KVHeads)
-		p.slots[kind] = max(blocks/spec.KVHeads, 1)
+		p.blockRows[kind] = blockQueries(kind, g.HeadSize) / (g.Heads / g.KVHeads)
+		p.slots[kind] = max(blocks/g.KVHeads, 1)
 	}
 	return p
 }
 
-// mostParts bounds parts: a sharing row has two, and the spans that are split make at most two pieces a slot.
-func (p *planner) mostParts() int {
-	return 2 * (p.mostSharing + p.slots[decode]*p.blockRows[decode] + p.slots[prefill]*p.blockRows[prefill])
+// maxPartials bounds the partial results: a row that reads shared pages has two, and splitting spans
+// makes at most two splits for each slot.
+func (p *planner) maxPartials() int {
+	return 2 * (p.maxSharing + p.slots[decode]*p.blockRows[decode] + p.slots[prefill]*p.blockRows[prefill])
 }
 
-func (p *planner) plan(groups []kernels.Group, rows []row) {
+func (p *planner) plan(groups []kernels.Group, cache int, rows []row) {
 	p.pages, p.spans[decode], p.spans[prefill] = p.pages[:0], p.spans[decode][:0], p.spans[prefill][:0]
-	p.rowParts = append(p.rowParts[:0], make([]parts, len(rows))...)
+	p.rowPartials = append(p.rowPartials[:0], make([]rowPartials, len(rows))...)
 	next, sharing := 0, 0
 	for _, group := range groups {
 		for branches := group.Branches; len(branches) > 0; {
-			run, runRows := p.shortRun(branches, p.mostSharing-sharing)
+			run, runRows := p.shortRun(branches, p.maxSharing-sharing)
 			shared := 0
 			if len(run) > 1 && group.SharedPages > 0 {
 				shared, sharing = group.SharedPages, sharing+runRows
 				earliest := slices.MinFunc(run, func(a, b kernels.Branch) int { return cmp.Compare(a.Position, b.Position) }).Position
-				p.addSpans(decode, rows, next, runRows, run[0].Pages, p.oldestSeen(earliest), shared*p.pageSize)
+				p.addSpans(decode, rows, next, runRows, run[0].Tables[cache], p.oldestSeen(earliest), shared*p.pageSize)
 			}
 			for _, branch := range run {
 				kind := decode
 				if branch.Rows > p.blockRows[decode] {
 					kind = prefill
 				}
-				p.addSpans(kind, rows, next, branch.Rows, branch.Pages, max(shared*p.pageSize, p.oldestSeen(branch.Position)), branch.Position+branch.Rows)
+				p.addSpans(kind, rows, next, branch.Rows, branch.Tables[cache], max(shared*p.pageSize, p.oldestSeen(branch.Position)), branch.Position+branch.Rows)
 				next += branch.Rows
 			}
 			branches = branches[len(run):]
@@ -75,7 +78,7 @@ func (p *planner) plan(groups []kernels.Group, rows []row) {
 	}
 	p.split(decode)
 	p.split(prefill)
-	p.placeParts()
+	p.placePartials()
 }
 
 func (p *planner) oldestSeen(position int) int { return max(position+1-p.window, 0) }
@@ -99,7 +102,7 @@ func (p *planner) addSpans(kind int, rows []row, first, count int, pages []int32
 	table := len(p.pages) - begin/p.pageSize
 	p.pages = append(p.pages, pages[begin/p.pageSize:ceilDiv(end, p.pageSize)]...)
 	for block := range slices.Chunk(rows[first:first+count], p.blockRows[kind]) {
-		span := piece{firstRow: int32(first), rows: int32(len(block)), begin: int32(begin), pages: int32(table), earliest: block[0].position}
+		span := kvSplit{firstRow: int32(first), rows: int32(len(block)), begin: int32(begin), pages: int32(table), earliest: block[0].position}
 		for _, row := range block {
 			span.earliest, span.latest = min(span.earliest, row.position), max(span.latest, row.position)
 		}
@@ -118,41 +121,41 @@ func (p *planner) split(kind int) {
 		p.keys[kind] += span.length()
 		p.scores[kind] += span.length() * int(span.rows)
 	}
-	longest := max(ceilDiv(p.keys[kind], p.slots[kind]), leastPiece)
-	pieces := p.pieces[kind][:0]
+	longest := max(ceilDiv(p.keys[kind], p.slots[kind]), minSplit)
+	splits := p.splits[kind][:0]
 	for _, span := range p.spans[kind] {
 		length := int32(roundUp(ceilDiv(span.length(), ceilDiv(span.length(), longest)), keyTile))
-		// The rows of a span have all had equally many parts before it.
-		covered := p.rowParts[span.firstRow:][:span.rows]
+		// The rows of a span have all had equally many partials before it.
+		covered := p.rowPartials[span.firstRow:][:span.rows]
 		next := span
-		for next.part = covered[0].count; next.begin < span.end; next.begin, next.part = next.end, next.part+1 {
+		for next.partial = covered[0].count; next.begin < span.end; next.begin, next.partial = next.end, next.partial+1 {
 			next.end = next.begin + min(length, span.end-next.begin)
-			pieces = append(pieces, next)
+			splits = append(splits, next)
 		}
 		for i := range covered {
-			covered[i].count = next.part
+			covered[i].count = next.partial
 		}
 	}
-	// Blocks start in order, so the short pieces fill the gaps that the long ones leave.
-	slices.SortFunc(pieces, func(a, b piece) int { return cmp.Compare(b.length(), a.length()) })
-	p.pieces[kind] = pieces
+	// Blocks start in order, so the short splits fill the gaps that the long ones leave.
+	slices.SortFunc(splits, func(a, b kvSplit) int { return cmp.Compare(b.length(), a.length()) })
+	p.splits[kind] = splits
 }
 
-func (p *planner) placeParts() {
-	p.parts = 0
-	for i := range p.rowParts {
-		if row := &p.rowParts[i]; row.count > 1 {
-			row.first = int32(p.parts)
-			p.parts += int(row.count)
+func (p *planner) placePartials() {
+	p.partials = 0
+	for i := range p.rowPartials {
+		if row := &p.rowPartials[i]; row.count > 1 {
+			row.first = int32(p.partials)
+			p.partials += int(row.count)
 		}
 	}
-	for _, pieces := range p.pieces {
-		for i := range pieces {
-			if p.rowParts[pieces[i].firstRow].count == 1 {
-				pieces[i].part = -1
+	for _, splits := range p.splits {
+		for i := range splits {
+			if p.rowPartials[splits[i].firstRow].count == 1 {
+				splits[i].partial = -1
 			}
 		}
 	}
 }
 
-func (p piece) length() int { return int(p.end - p.begin) }
+func (p kvSplit) length() int { return int(p.end - p.begin) }

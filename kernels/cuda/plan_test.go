@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -25,10 +24,10 @@ func randomGroups(random *rand.Rand, pageSize int) (groups []kernels.Group, rows
 		shared := extend(nil, group.SharedPages)
 		for range 1 + random.IntN(1<<random.IntN(6)) {
 			b := kernels.Branch{Position: len(shared)*pageSize + random.IntN(1<<random.IntN(10)), Rows: 1 + random.IntN(1<<random.IntN(7))}
-			b.Pages = extend(shared, ceilDiv(b.Position+b.Rows, pageSize))
+			b.Tables = []kernels.PageTable{extend(shared, ceilDiv(b.Position+b.Rows, pageSize))}
 			group.Branches = append(group.Branches, b)
 			for i := range b.Rows {
-				rows, pagesOf = append(rows, row{position: int32(b.Position + i)}), append(pagesOf, b.Pages)
+				rows, pagesOf = append(rows, row{position: int32(b.Position + i)}), append(pagesOf, b.Tables[0])
 			}
 		}
 		groups = append(groups, group)
@@ -39,52 +38,53 @@ func randomGroups(random *rand.Rand, pageSize int) (groups []kernels.Group, rows
 func TestPlansCoverEachPositionOnce(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		spec := kernels.RunnerSpec{KVHeads: 1 + random.IntN(8), HeadSize: 64 << random.IntN(3), PageSize: 1 + random.IntN(50)}
-		spec.Heads = spec.KVHeads * (1 + random.IntN(1<<random.IntN(7)))
+		cache := kernels.CacheGroup{KVHeads: 1 + random.IntN(8), HeadSize: 64 << random.IntN(3)}
+		spec := kernels.RunnerSpec{PageSize: 1 + random.IntN(50)}
+		cache.Heads = cache.KVHeads * (1 + random.IntN(1<<random.IntN(7)))
 		groups, rows, pagesOf := randomGroups(random, spec.PageSize)
 		spec.MaxRows = len(rows)
-		p := newPlanner(spec, 1+random.IntN(400), 1+random.IntN(200))
-		p.mostSharing >>= random.IntN(3)
-		if p.window = math.MaxInt32; seed%2 == 0 {
+		p := newPlanner(spec, cache, 1+random.IntN(400), 1+random.IntN(200))
+		p.maxSharing >>= random.IntN(3)
+		if seed%2 == 0 {
 			p.window = 1 + random.IntN(1<<random.IntN(12))
 		}
-		p.plan(groups, rows)
-		if p.parts > p.mostParts() {
-			t.Fatalf("seed %d: %d partial results, with room for %d", seed, p.parts, p.mostParts())
+		p.plan(groups, 0, rows)
+		if p.partials > p.maxPartials() {
+			t.Fatalf("seed %d: %d partial results, with room for %d", seed, p.partials, p.maxPartials())
 		}
 
-		byRow := make([][]piece, len(rows))
-		for kind, pieces := range p.pieces {
-			for _, piece := range pieces {
-				if int(piece.rows) > p.blockRows[kind] {
-					t.Fatalf("seed %d: %+v does not fit a block", seed, piece)
+		byRow := make([][]kvSplit, len(rows))
+		for kind, splits := range p.splits {
+			for _, split := range splits {
+				if int(split.rows) > p.blockRows[kind] {
+					t.Fatalf("seed %d: %+v does not fit a block", seed, split)
 				}
-				if kind == prefill && int(piece.earliest-piece.begin) >= p.window {
-					t.Fatalf("seed %d: %+v starts before a window of %d", seed, piece, p.window)
+				if kind == prefill && int(split.earliest-split.begin) >= p.window {
+					t.Fatalf("seed %d: %+v starts before a window of %d", seed, split, p.window)
 				}
-				for i := piece.firstRow; i < piece.firstRow+piece.rows; i++ {
-					byRow[i] = append(byRow[i], piece)
+				for i := split.firstRow; i < split.firstRow+split.rows; i++ {
+					byRow[i] = append(byRow[i], split)
 				}
 			}
 		}
-		for i, pieces := range byRow {
-			slices.SortFunc(pieces, func(a, b piece) int { return int(a.begin - b.begin) })
+		for i, splits := range byRow {
+			slices.SortFunc(splits, func(a, b kvSplit) int { return int(a.begin - b.begin) })
 			reached, position, size := int32(0), rows[i].position, int32(spec.PageSize)
 			oldest := int32(max(int(position)+1-p.window, 0)) // a gap before this does no harm
-			for part, piece := range pieces {
-				if len(pieces) == 1 {
-					part = -1
+			for partial, split := range splits {
+				if len(splits) == 1 {
+					partial = -1
 				}
-				first, end := piece.begin/size, (piece.end-1)/size+1
-				if piece.begin < reached || piece.begin > max(reached, oldest) || int(piece.part) != part ||
-					position < piece.earliest || position > piece.latest ||
-					!slices.Equal(p.pages[piece.pages+first:piece.pages+end], pagesOf[i][first:end]) {
-					t.Fatalf("seed %d: row %d at %d has pieces %+v", seed, i, position, pieces)
+				first, end := split.begin/size, (split.end-1)/size+1
+				if split.begin < reached || split.begin > max(reached, oldest) || int(split.partial) != partial ||
+					position < split.earliest || position > split.latest ||
+					!slices.Equal(p.pages[split.pages+first:split.pages+end], pagesOf[i][first:end]) {
+					t.Fatalf("seed %d: row %d at %d has splits %+v", seed, i, position, splits)
 				}
-				reached = piece.end
+				reached = split.end
 			}
-			if reached <= position || int(p.rowParts[i].count) != len(pieces) {
-				t.Fatalf("seed %d: row %+v has pieces %+v", seed, rows[i], pieces)
+			if reached <= position || int(p.rowPartials[i].count) != len(splits) {
+				t.Fatalf("seed %d: row %+v has splits %+v", seed, rows[i], splits)
 			}
 		}
 	}

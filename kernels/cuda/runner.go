@@ -42,7 +42,7 @@ type runner struct {
 }
 
 func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
-	r := &runner{Step: host.Step{Spec: spec}, backend: b, graphs: map[bucket]*graph{}}
+	r := &runner{Step: host.NewStep(spec), backend: b, graphs: map[bucket]*graph{}}
 	return r, b.within(func() (err error) {
 		b.own(r.dropGraphs)
 		for i := range r.inFlight {
@@ -57,7 +57,7 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 		if err = r.growEditedLogits(b.widestPrecise); err != nil {
 			return err
 		}
-		if r.attention, err = b.newAttention(spec); err != nil {
+		if r.attention, err = b.newAttention(r.Layout); err != nil {
 			return err
 		}
 		if free, err := b.freeMemory(); err == nil && free < servingReserve {
@@ -85,27 +85,20 @@ func (r *runner) queueBody(batch *kernels.Batch, body func(kernels.Ops)) error {
 		r.bucket = exact.rounded(r.Spec.MaxRows)
 	}
 	r.batch.describe(&r.Step, r.bucket)
-	record := func(ops kernels.Ops) {
-		r.beginStep()
-		body(ops)
+	for i := range r.attention.caches {
+		r.attention.caches[i].plan.plan(batch.Groups, i, r.batch.rows)
 	}
-	for planned := -1; planned < len(r.attention.plans); { // only the operations say what the layers' windows are
-		planned = len(r.attention.plans)
-		for _, p := range r.attention.plans {
-			p.plan(batch.Groups, r.batch.rows)
-		}
-		if err := r.stage(&r.uploadedBatch, r.batch.encode(batch, r.attention.plans)); err != nil {
-			return err
-		}
-		if err := r.recordPass(record, exact); err != nil {
-			return err
-		}
+	if err := r.stage(&r.uploadedBatch, r.batch.encode(&r.Step, r.attention.caches)); err != nil {
+		return err
+	}
+	if err := r.recordPass(func(ops kernels.Ops) { r.beginStep(); body(ops) }, exact); err != nil {
+		return err
 	}
 	if err := r.backend.copyIn(r.uploadedBatch.address, r.pass.upload); err != nil {
 		return err
 	}
 	if len(batch.Copies) > 0 {
-		if err := r.backend.issue(new(r.copyPages())); err != nil {
+		if err := r.copyPages(); err != nil {
 			return err
 		}
 	}

@@ -66,8 +66,8 @@ func TestSamplingMakesFewPasses(t *testing.T) {
 func TestAttentionIsSharedOutWithinItsWindow(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
 	const branches, tail = 7, countedTail + 1
-	for window, want := range map[int]struct{ parts, positions int }{
-		200: {3 * branches, 200 - tail + branches*tail}, // two pieces of the prompt, and the tail
+	for window, want := range map[int]struct{ partials, positions int }{
+		200: {3 * branches, 200 - tail + branches*tail}, // two splits of the prompt, and the tail
 		30:  {0, branches * 30},
 	} {
 		claimed := 0.0
@@ -76,22 +76,33 @@ func TestAttentionIsSharedOutWithinItsWindow(t *testing.T) {
 				claimed += run.Bytes
 			}
 		}})
-		spec, a := c.runner.Spec, &c.runner.attention
-		attended := must(c.NewBuffer(kernels.BufferSpec{Rows: branches, Width: spec.Heads * spec.HeadSize}))
+		c.setWindows(window)
+		a := &c.runner.attention
+		cache := a.caches[0]
+		attended := must(c.NewBuffer(kernels.BufferSpec{Rows: branches, Width: cache.Heads * cache.HeadSize}))
 		must(0, c.within(func() error { return c.clear(a.queries, branches*attended.Width*2) }))
 		libcuda.TakeStats(0)
 		step(c.runner, withoutOutputs(chatBatch(1, branches, 1)), func(ops kernels.Ops) {
-			ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Scale: 1, Window: window})
+			ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Scale: 1})
 		})
 		total := libcuda.TakeStats(0).Total()
-		if parts := int(total.Global[a.partials].Stored) / (spec.Heads * (4*spec.HeadSize + 8)); parts != want.parts {
-			t.Errorf("window %d: %d partial results, want %d", window, parts, want.parts)
+		if partials := int(total.Global[a.partials].Stored) / (cache.Heads * (4*cache.HeadSize + 8)); partials != want.partials {
+			t.Errorf("window %d: %d partial results, want %d", window, partials, want.partials)
 		}
-		bytes := int64(want.positions) * spec.PageBytes() / countedPage
-		if loaded := total.Global[a.cache].Loaded; loaded != bytes || claimed != float64(bytes) {
+		bytes := int64(want.positions) * int64(cache.layerPageBytes) / countedPage
+		if loaded := total.Global[cache.pages].Loaded; loaded != bytes || claimed != float64(bytes) {
 			t.Errorf("window %d: %d bytes of the cache were read and %.0f planned, want %d", window, loaded, claimed, bytes)
 		}
 	}
+}
+
+// setWindows replaces the runner with one whose layers have these windows.
+func (c *counted) setWindows(windows ...int) {
+	spec := c.runner.Spec
+	for i, window := range windows {
+		spec.Layers[i].Window = window
+	}
+	c.openRunner(spec)
 }
 
 func withoutOutputs(batch *kernels.Batch) *kernels.Batch {
@@ -103,15 +114,20 @@ func TestEachLayerIsPlannedForItsOwnWindow(t *testing.T) {
 	t.Cleanup(libcuda.Configure(likeH100))
 	const streams, length, window = 3, countedPrompt + countedTail + 1, 128
 	c := openCounted(t, 2, kernels.AsStored, Options{})
-	spec, a, batch := c.runner.Spec, &c.runner.attention, withoutOutputs(chatBatch(streams, 1, 1))
-	attended := must(c.NewBuffer(kernels.BufferSpec{Rows: 4, Width: spec.Heads * spec.HeadSize}))
+	c.setWindows(window, 0)
+	a, batch := &c.runner.attention, withoutOutputs(chatBatch(streams, 1, 1))
+	for _, group := range batch.Groups {
+		group.Branches[0].Tables = c.runner.Spec.SameTables(group.Branches[0].Tables[0])
+	}
+	cache := a.caches[0]
+	attended := must(c.NewBuffer(kernels.BufferSpec{Rows: 4, Width: cache.Heads * cache.HeadSize}))
 	must(0, c.within(func() error { return c.clear(a.queries, attended.Rows*attended.Width*2) }))
-	replayed := func(windows ...int) libcuda.KernelStats {
+	replayed := func(layers ...int) libcuda.KernelStats {
 		for range 3 {
 			libcuda.TakeStats(0)
 			step(c.runner, batch, func(ops kernels.Ops) {
-				for i, window := range windows {
-					ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Layer: i, Scale: 1, Window: window})
+				for _, i := range layers {
+					ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Layer: i, Scale: 1})
 				}
 			})
 		}
@@ -121,8 +137,9 @@ func TestEachLayerIsPlannedForItsOwnWindow(t *testing.T) {
 		}
 		return stats.Total()
 	}
-	narrow, full, both := replayed(window), replayed(0), replayed(window, 0)
-	if loaded, want := both.Global[a.cache].Loaded, int64(streams*(window+length)*c.runner.layerPageBytes()/countedPage); loaded != want {
+	narrow, full, both := replayed(0), replayed(1), replayed(0, 1)
+	loaded := both.Global[a.caches[0].pages].Loaded + both.Global[a.caches[1].pages].Loaded
+	if want := int64(streams * (window + length) * cache.layerPageBytes / countedPage); loaded != want {
 		t.Errorf("%d bytes of the cache were read, want %d", loaded, want)
 	}
 	if got, want := both.Global[a.partials].Stored, full.Global[a.partials].Stored; got != want || want == 0 {

@@ -13,11 +13,11 @@ import (
 // These are the structures of step.cuh, which explains them. Its PageCopy and Candidate are those
 // of package kernels, and its Mention is that of package host.
 
-type row struct{ token, position, slot, placeholder int32 }
+type row struct{ token, position, placeholder int32 }
 
-type piece struct{ firstRow, rows, begin, end, pages, earliest, latest, part int32 }
+type kvSplit struct{ firstRow, rows, begin, end, pages, earliest, latest, partial int32 }
 
-type parts struct{ first, count int32 }
+type rowPartials struct{ first, count int32 }
 
 type sample struct {
 	keyLow, keyHigh                                      uint32
@@ -44,17 +44,17 @@ type batchUpload struct {
 	encoder
 }
 
-// describe pads the batch to a size, with rows that store nothing and attend to nothing, and outputs of row 0.
+// describe pads the batch to a size, with rows that attend to nothing, and outputs of row 0.
 func (u *batchUpload) describe(step *host.Step, size bucket) {
 	u.rows = u.rows[:0]
 	for i, token := range step.Batch.Tokens {
-		u.rows = append(u.rows, row{token: token, position: step.Positions[i], slot: step.Slots[i], placeholder: -1})
+		u.rows = append(u.rows, row{token: token, position: step.Positions[i], placeholder: -1})
 	}
 	for _, p := range step.Batch.Placeholders {
 		u.rows[p.Row].token, u.rows[p.Row].placeholder = 0, p.Sample
 	}
 	for len(u.rows) < size.rows {
-		u.rows = append(u.rows, row{slot: -1, placeholder: -1})
+		u.rows = append(u.rows, row{placeholder: -1})
 	}
 	u.outputs = append(u.outputs[:0], step.Batch.Outputs...)
 	for len(u.outputs) < size.outputs {
@@ -62,19 +62,27 @@ func (u *batchUpload) describe(step *host.Step, size bucket) {
 	}
 }
 
-// planAt is where a plan lies in the upload, which depends only on its bucket.
-func (u *batchUpload) planAt(index int) int {
-	return stepBytes + len(bytesOf(u.rows)) + index*planBytes
+// planAt is where a cache group's Plan lies in the upload, and slotsAt where its rows' slots do.
+// Both depend only on the bucket.
+func (u *batchUpload) planAt(cache int) int {
+	return stepBytes + len(bytesOf(u.rows)) + cache*(planBytes+4*len(u.rows))
 }
 
-// encode lays out the Step, the rows and the Plans, and then the lists that those point to.
-func (u *batchUpload) encode(batch *kernels.Batch, plans []*planner) []byte {
-	u.start(u.planAt(len(plans)))
-	u.putPair(realRowsAt, len(batch.Tokens), len(batch.Outputs))
-	u.putLists(stepBytes-2*listBytes, listOf(u.outputs), listOf(batch.Copies))
+func (u *batchUpload) slotsAt(cache int) int { return u.planAt(cache) + planBytes }
+
+// encode lays out the Step, the rows, and each cache group's Plan and slots. The lists follow.
+func (u *batchUpload) encode(step *host.Step, caches []cacheGroup) []byte {
+	u.start(u.planAt(len(caches)))
+	u.putPair(realRowsAt, step.Rows(), step.Outputs())
+	u.putLists(stepBytes-2*listBytes, listOf(u.outputs), listOf(step.Batch.Copies))
 	copy(u.encoded[stepBytes:], bytesOf(u.rows))
-	for i, p := range plans {
-		u.putLists(u.planAt(i), listOf(p.pieces[decode]), listOf(p.pieces[prefill]), listOf(p.pages), listOf(p.rowParts))
+	for i := range caches {
+		slots := u.encoded[u.slotsAt(i):u.planAt(i+1)]
+		for at := copy(slots, bytesOf(step.Slots[i])); at < len(slots); at++ {
+			slots[at] = 0xff // a slot of -1, for a row that only pads the step
+		}
+		p := &caches[i].plan
+		u.putLists(u.planAt(i), listOf(p.splits[decode]), listOf(p.splits[prefill]), listOf(p.pages), listOf(p.rowPartials))
 	}
 	return u.encoded
 }

@@ -8,40 +8,41 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-func (r *runner) page(id int32) []float32 {
+func (r *runner) page(id pageID) []float32 {
 	if r.pages[id] == nil {
-		r.pages[id] = make([]float32, r.Spec.Layers*r.Spec.PageSize*2*r.Spec.KVHeads*r.Spec.HeadSize)
+		g := r.Caches[id.cache]
+		r.pages[id] = make([]float32, len(g.Layers)*r.Spec.PageSize*2*g.KVHeads*g.HeadSize)
 	}
 	return r.pages[id]
 }
 
 // stored returns one token's key heads, followed by its value heads.
 func (r *runner) stored(layer int, page int32, offset int) []float32 {
-	width := 2 * r.Spec.KVHeads * r.Spec.HeadSize
-	return r.page(page)[(layer*r.Spec.PageSize+offset)*width:][:width]
+	spec, place := r.Spec.Layers[layer], r.Layers[layer]
+	width := 2 * spec.KVHeads * spec.HeadSize
+	return r.page(pageID{int32(place.Cache), page})[(place.Index*r.Spec.PageSize+offset)*width:][:width]
 }
 
-func (r *runner) head(heads []float32, index int) []float32 {
-	return heads[index*r.Spec.HeadSize:][:r.Spec.HeadSize]
-}
+func headOf(heads []float32, index, size int) []float32 { return heads[index*size:][:size] }
 
 func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
+	spec, slots := r.Spec.Layers[layer.Layer], r.Slots[r.Layers[layer.Layer].Cache]
 	keyScale, valueScale := r.CacheScales(layer)
 	for i := range qkv.Rows {
 		heads := row(qkv, i)
-		for h := range r.Spec.Heads + r.Spec.KVHeads {
-			head, norm := r.head(heads, h), layer.QueryNorm
-			if h >= r.Spec.Heads {
+		for h := range spec.Heads + spec.KVHeads {
+			head, norm := headOf(heads, h, spec.HeadSize), layer.QueryNorm
+			if h >= spec.Heads {
 				norm = layer.KeyNorm
 			}
 			if norm.Weight != nil {
 				normalize(head, head, norm)
 			}
-			rotate(head, r.Positions[i], r.Spec.Frequencies)
+			rotate(head, r.Positions[i], spec.Frequencies)
 		}
 		size := int32(r.Spec.PageSize)
-		stored := r.stored(layer.Layer, r.Slots[i]/size, int(r.Slots[i]%size))
-		for j, x := range heads[r.Spec.Heads*r.Spec.HeadSize:] {
+		stored := r.stored(layer.Layer, slots[i]/size, int(slots[i]%size))
+		for j, x := range heads[spec.Heads*spec.HeadSize:] {
 			scale := keyScale
 			if j >= len(stored)/2 {
 				scale = valueScale
@@ -71,19 +72,20 @@ func rotate(head []float32, position int32, frequencies []float32) {
 }
 
 func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	spec, cache := r.Spec.Layers[layer.Layer], r.Layers[layer.Layer].Cache
 	i := 0
 	for _, group := range r.Batch.Groups {
 		for _, branch := range group.Branches {
 			for range branch.Rows {
 				var visible [][]float32
 				for position := range int(r.Positions[i]) + 1 {
-					if layer.Window == 0 || position > int(r.Positions[i])-layer.Window {
-						page := branch.Pages[position/r.Spec.PageSize]
+					if spec.Window == 0 || position > int(r.Positions[i])-spec.Window {
+						page := branch.Tables[cache][position/r.Spec.PageSize]
 						visible = append(visible, r.stored(layer.Layer, page, position%r.Spec.PageSize))
 					}
 				}
-				for h := range r.Spec.Heads {
-					r.attendHead(r.head(row(out, i), h), r.head(row(qkv, i), h), visible, h, layer)
+				for h := range spec.Heads {
+					r.attendHead(headOf(row(out, i), h, spec.HeadSize), headOf(row(qkv, i), h, spec.HeadSize), visible, h, layer)
 				}
 				i++
 			}
@@ -92,10 +94,11 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 }
 
 func (r *runner) attendHead(out, query []float32, visible [][]float32, head int, layer kernels.Attention) {
-	kvHead := head / (r.Spec.Heads / r.Spec.KVHeads)
+	spec := r.Spec.Layers[layer.Layer]
+	kvHead := head / (spec.Heads / spec.KVHeads)
 	scores := make([]float64, len(visible))
 	for t, stored := range visible {
-		scores[t] = dot(query, r.head(stored, kvHead)) * float64(layer.Scale)
+		scores[t] = dot(query, headOf(stored, kvHead, spec.HeadSize)) * float64(layer.Scale)
 	}
 	if layer.Sinks != nil {
 		scores = append(scores, float64(layer.Sinks.(vector)[head]))
@@ -104,7 +107,7 @@ func (r *runner) attendHead(out, query []float32, visible [][]float32, head int,
 	sum := make([]float64, len(out))
 	for t, stored := range visible {
 		weight := math.Exp(scores[t] - total)
-		for d, value := range r.head(stored, r.Spec.KVHeads+kvHead) {
+		for d, value := range headOf(stored, spec.KVHeads+kvHead, spec.HeadSize) {
 			sum[d] += weight * float64(value)
 		}
 	}

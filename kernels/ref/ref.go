@@ -88,11 +88,13 @@ func row(buffer kernels.Buffer, i int) []float32 {
 type runner struct {
 	host.Step
 	// pages are made on first use, each laid out as [layer][offset][keys, values][head][dimension].
-	pages map[int32][]float32
+	pages map[pageID][]float32
 }
 
+type pageID struct{ cache, page int32 }
+
 func (backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
-	return &runner{Step: host.Step{Spec: spec}, pages: map[int32][]float32{}}, nil
+	return &runner{Step: host.NewStep(spec), pages: map[pageID][]float32{}}, nil
 }
 
 func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
@@ -100,7 +102,7 @@ func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 		return err
 	}
 	for _, c := range batch.Copies {
-		copy(r.page(c.To), r.page(c.From))
+		copy(r.page(pageID{c.Cache, c.To}), r.page(pageID{c.Cache, c.From}))
 	}
 	body(r)
 	return nil

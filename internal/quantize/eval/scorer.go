@@ -58,7 +58,7 @@ type scorer struct {
 	dir     string
 	model   *model.Model
 	runner  kernels.Runner
-	pages   []int32
+	tables  []kernels.PageTable
 	outputs []int32
 }
 
@@ -78,12 +78,12 @@ func newScorer(backend kernels.Backend, s Subject, window int) (*scorer, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &scorer{dir: s.Dir, model: m, runner: runner, pages: upTo(spec.Pages), outputs: upTo(stepRows)}, nil
+	return &scorer{dir: s.Dir, model: m, runner: runner, tables: spec.SameTables(upTo(spec.Pages)), outputs: upTo(stepRows)}, nil
 }
 
 // logits continues the window at position, and gives a row for each token, valid until the next call.
 func (s *scorer) logits(tokens []int32, position int) ([][]float32, error) {
-	branch := kernels.Branch{Position: position, Rows: len(tokens), Pages: s.pages[:pagesFor(position+len(tokens))]}
+	branch := kernels.Branch{Position: position, Rows: len(tokens), Tables: s.tables}
 	batch := kernels.Batch{
 		Tokens:  tokens,
 		Groups:  []kernels.Group{{Branches: []kernels.Branch{branch}}},

@@ -1,7 +1,7 @@
 // Paged attention after FlashAttention-2: tiles of keys and values stream through shared memory,
 // and each warp keeps a running softmax for 16 queries in registers.
 //
-// A block takes one Piece for one KV head. Its queries are the piece's rows times the heads that
+// A block takes one KVSplit for one KV head. Its queries are the split's rows times the heads that
 // share that KV head, so a group's branches read their shared pages once between them. Where the
 // queries are too few for every warp, the warps divide each tile's keys instead.
 #pragma once
@@ -40,8 +40,8 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
   static constexpr int HELD_STEPS = SIZE <= 128 ? SIZE / 16 : 4;
 
   const Layer& layer;
-  const Piece& piece;
-  const int kv_head, sharing = layer.heads.count / layer.heads.kv_count, query_count = piece.rows * sharing;
+  const KVSplit& split;
+  const int kv_head, sharing = layer.heads.count / layer.heads.kv_count, query_count = split.rows * sharing;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_query = warp / KEY_WARPS * 16, warp_key = warp % KEY_WARPS * WARP_KEYS;
 
@@ -53,7 +53,7 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
   float top[2] = {-INF, -INF}, mass[2] = {};
 
   INLINE int stride() const { return layer.heads.template stride<Cached>(); }
-  INLINE int row_of(u32 query) const { return piece.first_row + query / sharing; }
+  INLINE int row_of(u32 query) const { return split.first_row + query / sharing; }
   INLINE int head_of(u32 query) const { return kv_head * sharing + query % sharing; }
 
   INLINE FragmentA read_queries(int step) const {
@@ -84,12 +84,12 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
   INLINE u32 own_key(int tile_start) const { return tile_start + warp * COPIED_KEYS + lane % COPIED_KEYS; }
 
   INLINE int find_page(const int* pages, int tile_start) const {
-    return __ldg(pages + min(own_key(tile_start), piece.end - 1) / layer.heads.page_size);
+    return __ldg(pages + min(own_key(tile_start), split.end - 1) / layer.heads.page_size);
   }
 
   INLINE void copy_tile(u32 stage, int tile_start, int page) const {
     const u32 own = own_key(tile_start);
-    const int found = own < piece.end ? layer.heads.key_index(page, kv_head, own % layer.heads.page_size) : -1;
+    const int found = own < split.end ? layer.heads.key_index(page, kv_head, own % layer.heads.page_size) : -1;
     const int chunk = lane % KeyTile::CHUNKS;
     UNROLL for (int first = 0; first < COPIED_KEYS; first += 32 / KeyTile::CHUNKS) {
       const int row = first + lane / KeyTile::CHUNKS, index = __shfl_sync(ALL_LANES, found, row);
@@ -135,7 +135,7 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
       UNROLL for (int i = 0; i < 4; i++) {
         const int key = tile_start + warp_key + 8 * n + lane % 4 * 2 + i % 2;
         const u32 age = position[i / 2] - key;  // huge for a key that lies ahead
-        if (key >= piece.end || age >= layer.window) scores[n].at[i] = -INF;
+        if (key >= split.end || age >= layer.window) scores[n].at[i] = -INF;
       }
     }
   }
@@ -201,31 +201,31 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
       const int first = query / 16 * 16 * KEY_WARPS + query % 16, row = row_of(query), head = head_of(query);
       Partial result = staged.read(first, dimension);
       UNROLL for (int other = 1; other < KEY_WARPS; other++) result.absorb(staged.read(first + 16 * other, dimension));
-      if (piece.part < 0) {
+      if (split.partial < 0) {
         result.write_result(layer.out + i64(row) * layer.out_stride, layer.heads, head, dimension, layer.sinks);
       } else {
-        layer.partials.write(((*layer.step)[layer.plan->parts][row].first + piece.part) * layer.heads.count + head, dimension, result);
+        layer.partials.write(((*layer.step)[layer.plan->partials][row].first + split.partial) * layer.heads.count + head, dimension, result);
       }
     }
-    __syncthreads();  // before the next piece's tiles arrive
+    __syncthreads();  // before the next split's tiles arrive
   }
 
  public:
-  INLINE Attention(const Layer& layer, const Piece& piece, int kv_head) : layer(layer), piece(piece), kv_head(kv_head) {}
+  INLINE Attention(const Layer& layer, const KVSplit& split, int kv_head) : layer(layer), split(split), kv_head(kv_head) {}
 
   INLINE void run() {
-    const int* pages = (*layer.step)[layer.plan->pages] + piece.pages;
-    const int begin = max(piece.begin, piece.earliest + 1 - layer.window);
+    const int* pages = (*layer.step)[layer.plan->pages] + split.pages;
+    const int begin = max(split.begin, split.earliest + 1 - layer.window);
     // Every query sees every key in this range, so its tiles need no mask.
-    const int clear_begin = piece.latest + 1 - layer.window, clear_end = min(piece.end, piece.earliest + 1);
+    const int clear_begin = split.latest + 1 - layer.window, clear_end = min(split.end, split.earliest + 1);
 
     u32 stage = 0;
     copy_tile(shared_address(), begin, find_page(pages, begin));
     int page = find_page(pages, begin + KEYS);  // a tile ahead of its copy, to hide the page table's latency
     find_queries();
-    _Pragma("unroll 1") for (int start = begin; start < piece.end; start += KEYS, stage ^= STAGE_BYTES) {
+    _Pragma("unroll 1") for (int start = begin; start < split.end; start += KEYS, stage ^= STAGE_BYTES) {
       await_copies<0>();
-      if (start + KEYS < piece.end) copy_tile(shared_address() + (stage ^ STAGE_BYTES), start + KEYS, page);
+      if (start + KEYS < split.end) copy_tile(shared_address() + (stage ^ STAGE_BYTES), start + KEYS, page);
       page = find_page(pages, start + 2 * KEYS);
       if (warp_query >= query_count) continue;
 
@@ -240,23 +240,23 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
   }
 };
 
-// The grid is fixed and the number of pieces is not, so blocks take them in turn.
-template <class Cached, int SIZE, int WARPS> INLINE void attend(const Layer& layer, List<Piece> pieces) {
+// The grid is fixed and the number of splits is not, so blocks take them in turn.
+template <class Cached, int SIZE, int WARPS> INLINE void attend(const Layer& layer, List<KVSplit> splits) {
   const u32 kv_count = layer.heads.kv_count;
-  for (u32 task = blockIdx.x; task < pieces.count * kv_count; task += gridDim.x) {
-    const Piece piece = (*layer.step)[pieces][task / kv_count];
-    const int kv_head = task % kv_count, queries = piece.rows * (layer.heads.count / kv_count);
+  for (u32 task = blockIdx.x; task < splits.count * kv_count; task += gridDim.x) {
+    const KVSplit split = (*layer.step)[splits][task / kv_count];
+    const int kv_head = task % kv_count, queries = split.rows * (layer.heads.count / kv_count);
     if constexpr (WARPS == 4 && SIZE <= 128) {
       if (queries <= 16) {
-        Attention<Cached, SIZE, WARPS, 4>(layer, piece, kv_head).run();
+        Attention<Cached, SIZE, WARPS, 4>(layer, split, kv_head).run();
         continue;
       }
       if (queries <= 32) {
-        Attention<Cached, SIZE, WARPS, 2>(layer, piece, kv_head).run();
+        Attention<Cached, SIZE, WARPS, 2>(layer, split, kv_head).run();
         continue;
       }
     }
-    Attention<Cached, SIZE, WARPS, 1>(layer, piece, kv_head).run();
+    Attention<Cached, SIZE, WARPS, 1>(layer, split, kv_head).run();
   }
 }
 
@@ -269,7 +269,7 @@ template <class Cached, int SIZE, int WARPS> INLINE void attend(const Layer& lay
     const Heads heads{head_count, kv_count, head_size, page_size};                                                   \
     attend<Cached, SIZE, WARPS>({step, plan, out, out_stride, queries, cache, {records, heads.stride<f16>()}, sinks, \
                                  heads, window, score_scale * (WIDENING * LOG2_E), value_scale * WIDENING},          \
-                                plan->kind##_pieces);                                                                \
+                                plan->kind##_splits);                                                                \
   }
 
 // The largest head, the warps, and the blocks that must fit a multiprocessor's registers.

@@ -1,7 +1,8 @@
 // What precedes a step's operations.
 #include "step.cuh"
 
-// Fills in the placeholder tokens, and works out each row's rotations once for all heads and layers.
+// Fills in the placeholder tokens, and works out each row's rotations once for all the
+// layers that have these frequencies.
 KERNEL(128) begin_step(Step* step, const Candidate* previous_results, float* rotations, const float* frequencies, int pairs) {
   Row& row = step->rows()[blockIdx.x];
   if (threadIdx.x == 0 && row.placeholder >= 0) row.token = previous_results[row.placeholder].token;
@@ -18,12 +19,12 @@ KERNEL(128) begin_step(Step* step, const Candidate* previous_results, float* rot
 }
 
 // A thread has the same place in every page, so the copies happen in order without any barrier.
-KERNEL(256) copy_pages(const Step* step, uint4* cache, i64 layer_chunks, int page_chunks) {
+KERNEL(256) copy_pages(const Step* step, int cache_group, uint4* cache, i64 layer_chunks, int page_chunks) {
   const int chunk = blockIdx.x * blockDim.x + threadIdx.x;
   if (chunk >= page_chunks) return;
   uint4* place = cache + blockIdx.y * layer_chunks + chunk;
   for (int i = 0; i < step->copies.count; i++) {
     const PageCopy copy = (*step)[step->copies][i];
-    place[i64(copy.to) * page_chunks] = place[i64(copy.from) * page_chunks];
+    if (copy.cache == cache_group) place[i64(copy.to) * page_chunks] = place[i64(copy.from) * page_chunks];
   }
 }

@@ -18,7 +18,7 @@ struct Partial {
     top = higher;
   }
 
-  // Each query's parts end here once, so this is where its sink counts. The result stays in sum.
+  // Each query's partials end here once, so this is where its sink counts. The result stays in sum.
   INLINE void write_result(bf16* row, const Heads& heads, int head, int dimension, const float* sinks) {
     if (sinks) absorb({{}, sinks[head] * LOG2_E, 1});
     sum *= __fdividef(1, mass);
@@ -27,7 +27,7 @@ struct Partial {
   }
 };
 
-// Partial results in memory, a record for each part and head: the sums, then top and mass.
+// Partial results in memory, a record for each partial and head: the sums, then top and mass.
 struct Partials {
   float* records;
   int stride;  // of a head, which a record exceeds by 4

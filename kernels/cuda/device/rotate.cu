@@ -3,7 +3,6 @@
 #include "epilogue.cuh"
 #include "heads.cuh"
 #include "reduce.cuh"
-#include "step.cuh"
 
 constexpr float MAX_F16 = 65504;
 
@@ -40,19 +39,19 @@ struct HeadShare {
 };
 
 #define PARAMETERS(Cached)                                                                                       \
-  const Step *step, const bf16 *__restrict__ qkv, int qkv_stride, f16 *__restrict__ queries,                     \
+  const int *slots, const bf16 *__restrict__ qkv, int qkv_stride, f16 *__restrict__ queries,                     \
       Cached *__restrict__ cache, int head_count, int kv_count, int head_size, int page_size, int lanes,         \
       const float *__restrict__ rotations, const float *query_gain, float query_epsilon, const float *key_gain, \
       float key_epsilon, float key_factor, float value_factor, const float *scales, const float *token_scales, \
       const float *bias
 #define ARGUMENTS                                                                                               \
-  step, qkv, qkv_stride, queries, cache, head_count, kv_count, head_size, page_size, lanes, rotations, query_gain, \
+  slots, qkv, qkv_stride, queries, cache, head_count, kv_count, head_size, page_size, lanes, rotations, query_gain, \
       query_epsilon, key_gain, key_epsilon, key_factor, value_factor, scales, token_scales, bias
 
 template <class Cached> INLINE void rotate_store(PARAMETERS(Cached)) {
   const Heads heads{head_count, kv_count, head_size, page_size};
   const i64 row = blockIdx.x;
-  const int slot = step->rows()[row].slot;
+  const int slot = slots[row];
   if (slot < 0) return;
 
   // Spare lanes repeat the last head, so that the warp stays whole for its reductions.

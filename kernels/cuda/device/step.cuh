@@ -6,24 +6,23 @@
 
 struct Row {
   int token, position;
-  int slot;         // page × page size + offset, or -1 for a row that only pads the step
   int placeholder;  // the sample of the previous step that gives the token, or -1
 };
 
-struct PageCopy { int from, to; };
+struct PageCopy { int cache, from, to; };
 
 // One block's attention, for each KV head: some consecutive rows over some consecutive positions.
-struct Piece {
+struct KVSplit {
   int first_row, rows;
   int begin, end;
   int pages;     // where in the plan's pages position 0 would be
   int earliest;  // the lowest position among the rows
   int latest;    // and the highest
-  int part;      // which of the rows' partial results this is, or -1 for their whole result
+  int partial;   // which of the rows' partial results this is, or -1 for their whole result
 };
 
 // A row's partial results of attention, if it has more than one.
-struct Parts { int first, count; };
+struct RowPartials { int first, count; };
 
 struct Sample {
   u32 key_low, key_high;
@@ -56,11 +55,12 @@ struct Upload {
   template <class T> INLINE const T* operator[](List<T> list) const { return (const T*)((const u8*)this + list.offset); }
 };
 
-// The attention of the layers that have one window. The plans follow the step's rows.
+// The attention of one cache group. The plans follow the step's rows, and after each comes a slot for
+// every row: page × page size + offset, or -1 for a row that only pads the step.
 struct Plan {
-  List<Piece> decode_pieces, prefill_pieces;
+  List<KVSplit> decode_splits, prefill_splits;
   List<int> pages;
-  List<Parts> parts;  // by row
+  List<RowPartials> partials;  // by row
 };
 
 struct Step : Upload {

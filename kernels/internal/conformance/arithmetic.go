@@ -105,7 +105,7 @@ func (c layerCase) checkWith(e encoding, heads, kvHeads int) Check {
 		in, norm := r.buffer(r.normal(c.rows*hidden, 1), hidden, ordinary), r.norm(hidden, false)
 		qkv, attended, delta, normed, inner := buffer(a.width), buffer(hidden), buffer(hidden), buffer(hidden), buffer(c.inner)
 		afterAttention, afterMLP, afterNorm := zeros(), zeros(), buffer(hidden)
-		batch := &kernels.Batch{Tokens: countTo(c.rows), Groups: []kernels.Group{{Branches: []kernels.Branch{a.grow(&sequence{}, c.rows).Branch}}}}
+		batch := &kernels.Batch{Tokens: countTo(c.rows), Groups: []kernels.Group{a.group(a.grow(&sequence{}, c.rows))}}
 		r.step(a.runner, batch, func(ops kernels.Ops) {
 			ops.Linear(qkv, in, toQKV)
 			ops.RotateStore(qkv, a.layers[0])

@@ -33,7 +33,7 @@ func attentionChecks() (checks []Check) {
 		checks = append(checks, c.check())
 	}
 	nan := float32(math.NaN())
-	return append(checks, farPositions(), wideDecode(),
+	return append(checks, farPositions(), wideDecode(), cacheGroups(false), cacheGroups(true),
 		Check{"attention/FP8 saturates", halfRounding, saturation},
 		Check{"attention/NaN, fp8:false", exact, func(r *rig) [][]float32 { return confinedNaN(r, false, nan, 5, -6) }},
 		Check{"attention/NaN, fp8:true", exact, func(r *rig) [][]float32 { return confinedNaN(r, true, nan, 5, -6) }},
@@ -52,12 +52,47 @@ func saturation(r *rig) [][]float32 {
 	return a.step(values, nil, []*sequence{a.grow(&sequence{}, 1)})
 }
 
-func (c attentionCase) check() Check {
-	tolerance := halfRounding
+func (c attentionCase) tolerance() float64 {
 	if c.fp8 {
-		tolerance = fp8Flips
+		return fp8Flips
 	}
-	return Check{fmt.Sprintf("attention/%+v", c), tolerance, c.run}
+	return halfRounding
+}
+
+func (c attentionCase) check() Check {
+	return Check{fmt.Sprintf("attention/%+v", c), c.tolerance(), func(r *rig) [][]float32 { return c.run(r, c.layers()...) }}
+}
+
+// cacheGroups alternates layers of two KV shapes and windows. Those of one group differ in RoPE.
+func cacheGroups(fp8 bool) Check {
+	c := attentionCase{pageSize: 16, prompt: 150, branches: 3, normalize: true, fp8: fp8}
+	partial := append(frequencies(32, 1e6), make([]float32, 48)...)
+	return Check{fmt.Sprintf("attention/cache groups, fp8:%t", fp8), c.tolerance(), func(r *rig) [][]float32 {
+		return c.run(r,
+			kernels.LayerSpec{Heads: 4, KVHeads: 2, HeadSize: 40, Window: 24, Frequencies: frequencies(40, 1e4)},
+			kernels.LayerSpec{Heads: 3, KVHeads: 1, HeadSize: 128, Frequencies: partial},
+			kernels.LayerSpec{Heads: 4, KVHeads: 2, HeadSize: 40, Window: 24},
+			kernels.LayerSpec{Heads: 3, KVHeads: 1, HeadSize: 128, Frequencies: frequencies(128, 100)},
+		)
+	}}
+}
+
+func frequencies(headSize int, theta float64) (angles []float32) {
+	for i := 0; i < headSize; i += 2 {
+		angles = append(angles, float32(math.Pow(theta, -float64(i)/float64(headSize))))
+	}
+	return angles
+}
+
+// layers are one that sees every position, and one with the case's window.
+func (c attentionCase) layers() []kernels.LayerSpec {
+	full := kernels.LayerSpec{Heads: c.heads, KVHeads: c.kvHeads, HeadSize: c.headSize}
+	if c.rotate {
+		full.Frequencies = frequencies(c.headSize, 1e4)
+	}
+	windowed := full
+	windowed.Window = c.window
+	return []kernels.LayerSpec{full, windowed}
 }
 
 // confinedNaN gives one token a bad number, which must be NaN in the rows that see it and no others.
@@ -81,12 +116,12 @@ func confinedNaN(r *rig, fp8 bool, bad float32, columns ...int) (isNaN [][]float
 }
 
 // run prefills a prompt in chunks, forks it, and continues the branches beside another sequence.
-func (c attentionCase) run(r *rig) (rows [][]float32) {
-	a := c.start(r, (c.prompt+100)/c.pageSize+c.branches*(20/c.pageSize+2)+4)
+func (c attentionCase) run(r *rig, layers ...kernels.LayerSpec) (rows [][]float32) {
+	a := c.startWith(r, (c.prompt+100)/c.pageSize+c.branches*(20/c.pageSize+2)+4, layers...)
 	step := func(copies []kernels.PageCopy, groups ...[]*sequence) {
 		count := 0
 		for _, s := range slices.Concat(groups...) {
-			count += s.Rows
+			count += s.rows
 		}
 		rows = append(rows, a.step(r.normal(count*a.width, 1), copies, groups...)...)
 	}
@@ -97,9 +132,9 @@ func (c attentionCase) run(r *rig) (rows [][]float32) {
 	var copies []kernels.PageCopy
 	branches, shared := make([]*sequence, c.branches), c.prompt/c.pageSize
 	for i := range branches {
-		branch := &sequence{Branch: kernels.Branch{Position: c.prompt, Pages: slices.Clone(prompt.Pages[:shared])}, shared: shared}
-		if branches[i] = a.grow(branch, 1); shared < len(prompt.Pages) {
-			copies = append(copies, kernels.PageCopy{From: prompt.Pages[shared], To: branch.Pages[shared]})
+		branch := &sequence{position: c.prompt, pages: slices.Clone(prompt.pages[:shared]), shared: shared}
+		if branches[i] = a.grow(branch, 1); shared < len(prompt.pages) {
+			copies = append(copies, a.copies(prompt.pages[shared], branch.pages[shared])...)
 		}
 	}
 	step(copies, branches)
@@ -112,103 +147,5 @@ func (c attentionCase) run(r *rig) (rows [][]float32) {
 	}
 	step(nil, branches[1:], []*sequence{a.grow(other, 30)})
 	step(nil, branches[:1])
-	return rows
-}
-
-type sequence struct {
-	kernels.Branch
-	shared int
-}
-
-type attentionRig struct {
-	*rig
-	runner          kernels.Runner
-	layers          []kernels.Attention
-	free            []int32
-	pageSize        int
-	width, outWidth int
-}
-
-func (c attentionCase) start(r *rig, pages int) *attentionRig {
-	spec := kernels.RunnerSpec{
-		Layers: 2, Heads: c.heads, KVHeads: c.kvHeads, HeadSize: c.headSize, PageSize: c.pageSize, Pages: pages, MaxRows: plainRows,
-		FP8Cache: c.fp8,
-	}
-	for i := 0; c.rotate && i < c.headSize; i += 2 {
-		spec.Frequencies = append(spec.Frequencies, float32(math.Pow(1e4, -float64(i)/float64(c.headSize))))
-	}
-	a := &attentionRig{
-		rig: r, runner: must(r.backend.NewRunner(spec)), free: countTo(pages), pageSize: c.pageSize,
-		width: (c.heads + 2*c.kvHeads) * c.headSize, outWidth: c.heads * c.headSize,
-	}
-	for i := range spec.Layers {
-		layer := kernels.Attention{Layer: i, Scale: float32(float64(1+i) / math.Sqrt(float64(c.headSize))), Window: c.window * i}
-		layer.KeyScale, layer.ValueScale = 0.03*float32(i), 0.7*float32(i)
-		layer.F16KeyScale, layer.F16ValueScale = 0.25*float32(i), 0.125*float32(i)
-		if c.normalize {
-			layer.QueryNorm, layer.KeyNorm = r.norm(c.headSize, false), r.norm(c.headSize, false)
-		}
-		if c.sinks {
-			sinks := r.normal(c.heads, 4)
-			sinks[0] = 100 * float32(1-2*i) // whose exponential is beyond float32
-			layer.Sinks = must(r.backend.LoadVector(sinks))
-		}
-		a.layers = append(a.layers, layer)
-	}
-	a.poison(pages)
-	r.random.Shuffle(pages, func(i, j int) { a.free[i], a.free[j] = a.free[j], a.free[i] })
-	return a
-}
-
-// poison fills every page with NaN, so that using a token that was never stored shows.
-func (a *attentionRig) poison(pages int) {
-	qkv := a.buffer(slices.Repeat([]float32{float32(math.NaN())}, a.pageSize*a.width), a.width, ordinary)
-	a.rig.step(a.runner, &kernels.Batch{
-		Tokens: make([]int32, a.pageSize),
-		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: a.pageSize, Pages: []int32{0}}}}},
-	}, func(ops kernels.Ops) {
-		for _, layer := range a.layers {
-			ops.RotateStore(qkv, layer)
-		}
-	})
-	copies := &kernels.Batch{}
-	for _, page := range countTo(pages)[1:] {
-		copies.Copies = append(copies.Copies, kernels.PageCopy{From: 0, To: page})
-	}
-	a.rig.step(a.runner, copies, func(kernels.Ops) {})
-}
-
-// grow moves a sequence on to its next rows.
-func (a *attentionRig) grow(s *sequence, rows int) *sequence {
-	s.Position, s.Rows = s.Position+s.Rows, rows
-	for len(s.Pages)*a.pageSize < s.Position+rows {
-		s.Pages, a.free = append(s.Pages, a.free[0]), a.free[1:]
-	}
-	return s
-}
-
-func (a *attentionRig) step(values []float32, copies []kernels.PageCopy, groups ...[]*sequence) (rows [][]float32) {
-	batch := &kernels.Batch{Copies: copies, Tokens: make([]int32, len(values)/a.width)}
-	for _, sequences := range groups {
-		group := kernels.Group{SharedPages: sequences[0].shared}
-		for _, s := range sequences {
-			group.Branches = append(group.Branches, s.Branch)
-		}
-		batch.Groups = append(batch.Groups, group)
-	}
-	var inputs, outputs []kernels.Buffer
-	for range a.layers {
-		inputs, outputs = append(inputs, a.buffer(values, a.width, ordinary)), append(outputs, a.output(len(batch.Tokens), a.outWidth, ordinary))
-		slices.Reverse(values) // so that the layers differ
-	}
-	a.rig.step(a.runner, batch, func(ops kernels.Ops) {
-		for i, layer := range a.layers {
-			ops.RotateStore(inputs[i], layer)
-			ops.Attend(outputs[i], inputs[i], layer)
-		}
-	})
-	for _, out := range outputs {
-		rows = append(rows, a.read(out)...)
-	}
 	return rows
 }

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,11 +12,18 @@ import (
 // faulty is the reference with a planted fault.
 type faulty struct {
 	kernels.Backend
+	layer func(*kernels.LayerSpec)
 	batch func(*kernels.Batch)
 	ops   func(kernels.Ops) kernels.Ops
 }
 
 func (f faulty) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
+	if f.layer != nil {
+		spec.Layers = slices.Clone(spec.Layers)
+		for i := range spec.Layers {
+			f.layer(&spec.Layers[i])
+		}
+	}
 	runner, err := f.Backend.NewRunner(spec)
 	return faultyRunner{runner, f}, err
 }
@@ -28,18 +36,33 @@ type faultyRunner struct {
 func (f faultyRunner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	if f.fault.batch != nil {
 		f.fault.batch(batch)
+	}
+	if f.fault.ops == nil {
 		return f.Runner.Forward(batch, body)
 	}
 	return f.Runner.Forward(batch, func(ops kernels.Ops) { body(f.fault.ops(ops)) })
 }
 
-type wideWindow struct{ kernels.Ops }
-
-func (w wideWindow) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
-	if layer.Window > 0 {
-		layer.Window++
+func widenWindow(l *kernels.LayerSpec) {
+	if l.Window > 0 {
+		l.Window++
 	}
-	w.Ops.Attend(out, qkv, layer)
+}
+
+func rotateAlways(l *kernels.LayerSpec) {
+	if l.Frequencies == nil {
+		l.Frequencies = frequencies(l.HeadSize, 1e4)
+	}
+}
+
+func useFirstTable(b *kernels.Batch) {
+	for _, group := range b.Groups {
+		for _, branch := range group.Branches {
+			for cache := range branch.Tables {
+				branch.Tables[cache] = branch.Tables[0]
+			}
+		}
+	}
 }
 
 type sinkless struct{ kernels.Ops }
@@ -62,7 +85,9 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 		check, complaint string
 		fault            faulty
 	}{
-		{"window:5", "is off by", faulty{ops: func(ops kernels.Ops) kernels.Ops { return wideWindow{ops} }}},
+		{"window:5", "is off by", faulty{layer: widenWindow}},
+		{"cache groups", "is off by", faulty{layer: rotateAlways}},
+		{"cache groups", "is off by", faulty{batch: useFirstTable}},
 		{"sinks:true", "is off by", faulty{ops: func(ops kernels.Ops) kernels.Ops { return sinkless{ops} }}},
 		{"linear/F32, 70", "outside its buffer", faulty{ops: func(ops kernels.Ops) kernels.Ops { return overrun{ops} }}},
 		{"window:5", "NaN", faulty{batch: func(b *kernels.Batch) {

@@ -196,9 +196,9 @@ func reroutedDecode(e encoding) Check {
 		}
 		for range 4 {
 			batch := &kernels.Batch{}
-			for _, page := range countTo(rows) {
+			for range rows {
 				batch.Tokens = append(batch.Tokens, int32(r.random.IntN(vocabulary)))
-				batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Pages: []int32{page}}}})
+				batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1}}})
 			}
 			r.step(r.plain, batch, forward)
 			results = append(results, r.read(out)...)

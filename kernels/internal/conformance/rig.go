@@ -54,9 +54,7 @@ func (c Check) results(r *rig) (rows [][]float32, err error) {
 			err = failed.error
 		}
 	}()
-	r.plain = must(r.backend.NewRunner(kernels.RunnerSpec{
-		Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 64, PageSize: 32, Pages: plainRows / 32, MaxRows: plainRows,
-	}))
+	r.plain = must(r.backend.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: plainRows}))
 	rows = c.run(r)
 	for _, buffer := range r.guarded {
 		all := r.read(buffer)
@@ -144,7 +142,7 @@ func (r *rig) step(runner kernels.Runner, batch *kernels.Batch, body func(kernel
 func plainBatch(rows int) *kernels.Batch {
 	return &kernels.Batch{
 		Tokens: countTo(rows),
-		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: rows, Pages: countTo(plainRows / 32)}}}},
+		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: rows}}}},
 	}
 }
 

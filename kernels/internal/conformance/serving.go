@@ -11,11 +11,10 @@ import (
 func farPositions() Check {
 	const start, window, pageSize = 100000, 100, 50
 	return Check{"attention/far positions", halfRounding, func(r *rig) [][]float32 {
-		a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: pageSize, rotate: true}.start(r, 4)
-		for i := range a.layers {
-			a.layers[i].Window = window
-		}
-		s := &sequence{Branch: kernels.Branch{Position: start, Pages: slices.Repeat(a.free[:1], start/pageSize)}}
+		c := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: pageSize, window: window, rotate: true}
+		windowed := c.layers()[1]
+		a := c.startWith(r, 4, windowed, windowed)
+		s := &sequence{position: start, pages: slices.Repeat(a.free[:1], start/pageSize)}
 		a.free = a.free[1:]
 		a.step(r.normal(window*a.width, 1), nil, []*sequence{a.grow(s, window)}) // these see poison
 		return a.step(r.normal(2*a.width, 1), nil, []*sequence{a.grow(s, 2)})
@@ -42,9 +41,9 @@ func wideDecode() Check {
 			batch := &kernels.Batch{}
 			for i := 0; i < rows; i += 2 {
 				first, second := a.grow(&sequences[i], 1), a.grow(&sequences[i+1], 1)
-				group := kernels.Group{SharedPages: min(step, 1), Branches: []kernels.Branch{first.Branch, second.Branch}}
-				copy(second.Pages[:group.SharedPages], first.Pages)
-				batch.Groups = append(batch.Groups, group)
+				first.shared = min(step, 1)
+				copy(second.pages[:first.shared], first.pages)
+				batch.Groups = append(batch.Groups, a.group(first, second))
 				batch.Tokens = append(batch.Tokens, int32(r.random.IntN(rows)), int32(r.random.IntN(rows)))
 			}
 			r.step(a.runner, batch, forward)

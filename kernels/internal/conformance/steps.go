@@ -65,7 +65,7 @@ func repeatedDecode(r *rig) (rows [][]float32) {
 		batch := &kernels.Batch{Tokens: countTo(count), Outputs: countTo(count)}
 		var samples []kernels.Sample
 		for i := range int32(count) {
-			batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Position: step, Rows: 1, Pages: []int32{i}}}})
+			batch.Groups = append(batch.Groups, kernels.Group{Branches: []kernels.Branch{{Position: step, Rows: 1}}})
 			samples = append(samples, kernels.Sample{Output: i, Sampling: sampling, Key: r.random.Uint64(), Generated: countTo(vocabulary / 2)})
 			if step > 0 && i > 0 {
 				batch.Placeholders = append(batch.Placeholders, kernels.Placeholder{Row: i, Sample: i - 1})

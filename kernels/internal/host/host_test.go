@@ -15,21 +15,25 @@ func validBatch() *kernels.Batch {
 	return &kernels.Batch{
 		Tokens: []int32{7, 8, 9},
 		Groups: []kernels.Group{{SharedPages: 1, Branches: []kernels.Branch{
-			{Position: 4, Rows: 1, Pages: []int32{3, 1}},
-			{Position: 7, Rows: 2, Pages: []int32{3, 0, 2}},
+			{Position: 4, Rows: 1, Tables: []kernels.PageTable{{3, 1}, {3, 1}}},
+			{Position: 7, Rows: 2, Tables: []kernels.PageTable{{3, 0, 2}, {3, 0, 2}}},
 		}}},
 		Outputs: []int32{0, 2},
 	}
 }
 
-func newStep() *Step { return &Step{Spec: kernels.RunnerSpec{PageSize: 4, Pages: 4, MaxRows: 3}} }
+func newStep() *Step {
+	return new(NewStep(kernels.RunnerSpec{Layers: []kernels.LayerSpec{{}, {Window: 2}}, PageSize: 4, Pages: 4, MaxRows: 3}))
+}
 
 func TestMalformedBatchesAreRefused(t *testing.T) {
 	for message, spoil := range map[string]func(*kernels.Batch){
 		"cannot fill":      func(b *kernels.Batch) { b.Placeholders = []kernels.Placeholder{{}} },
 		"don't fit":        func(b *kernels.Batch) { b.Groups[0].Branches[0].Position = 8 },
-		"outside the pool": func(b *kernels.Batch) { b.Groups[0].Branches[1].Pages[2] = 4 },
-		"shared pages":     func(b *kernels.Batch) { b.Groups[0].Branches[1].Pages[0] = 2 },
+		"outside the pool": func(b *kernels.Batch) { b.Groups[0].Branches[1].Tables[1][2] = 4 },
+		"shared pages":     func(b *kernels.Batch) { b.Groups[0].Branches[1].Tables[1][0] = 2 },
+		"0 page tables":    func(b *kernels.Batch) { b.Groups[0].Branches[1].Tables = nil },
+		"cache group 2":    func(b *kernels.Batch) { b.Copies = []kernels.PageCopy{{Cache: 2}} },
 		"2 tokens":         func(b *kernels.Batch) { b.Tokens = b.Tokens[:2] },
 		"cannot copy":      func(b *kernels.Batch) { b.Copies = []kernels.PageCopy{{From: -1}} },
 		"output row":       func(b *kernels.Batch) { b.Outputs[1] = 0 },

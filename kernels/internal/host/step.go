@@ -13,13 +13,13 @@ import (
 // Step is the step that a runner is working on, spelled out row by row. It checks the step, so that
 // no kernel has to, and keeps the results that wait to be collected.
 type Step struct {
-	Spec    kernels.RunnerSpec
+	Layout
 	Batch   *kernels.Batch
 	Samples []kernels.Sample
 
 	Tokens    []int32 // with the placeholders filled in, on a backend that has run the previous step
 	Positions []int32
-	Slots     []int32 // page × PageSize + offset: where a row's key and value go
+	Slots     [][]int32 // by cache group, page × PageSize + offset: where a row's key and value go
 	Result    *kernels.Result
 
 	// These count the steps that have reached each stage.
@@ -27,6 +27,12 @@ type Step struct {
 
 	results  [2]kernels.Result
 	mentions mentions
+}
+
+// NewStep is ready for a runner's first step.
+func NewStep(spec kernels.RunnerSpec) Step {
+	layout := newLayout(spec)
+	return Step{Layout: layout, Slots: make([][]int32, len(layout.Caches))}
 }
 
 // BeginForward starts a step.
@@ -76,24 +82,22 @@ func (s *Step) fillTokens() error {
 }
 
 func (s *Step) fillPositions() error {
-	s.Positions, s.Slots = s.Positions[:0], s.Slots[:0]
-	size := s.Spec.PageSize
+	s.Positions = s.Positions[:0]
+	for cache := range s.Slots {
+		s.Slots[cache] = s.Slots[cache][:0]
+	}
 	for _, group := range s.Batch.Groups {
 		for _, branch := range group.Branches {
-			end := branch.Position + branch.Rows
-			if branch.Rows < 1 || group.SharedPages < 0 || branch.Position < group.SharedPages*size || end > len(branch.Pages)*size {
-				return fmt.Errorf("positions %d to %d don't fit %d pages, %d of them shared",
-					branch.Position, end, len(branch.Pages), group.SharedPages)
+			if branch.Rows < 1 || len(branch.Tables) != len(s.Caches) {
+				return fmt.Errorf("a branch has %d rows, and %d page tables for %d cache groups", branch.Rows, len(branch.Tables), len(s.Caches))
 			}
-			if slices.ContainsFunc(branch.Pages, func(page int32) bool { return outside(page, s.Spec.Pages) }) {
-				return fmt.Errorf("a page of %v is outside the pool of %d", branch.Pages, s.Spec.Pages)
+			for cache := range s.Caches {
+				if err := s.appendSlots(cache, group, branch); err != nil {
+					return err
+				}
 			}
-			if !slices.Equal(branch.Pages[:group.SharedPages], group.Branches[0].Pages[:group.SharedPages]) {
-				return errors.New("a group's shared pages differ between its branches")
-			}
-			for position := branch.Position; position < end; position++ {
-				s.Positions = append(s.Positions, int32(position))
-				s.Slots = append(s.Slots, branch.Pages[position/size]*int32(size)+int32(position%size))
+			for row := range branch.Rows {
+				s.Positions = append(s.Positions, int32(branch.Position+row))
 			}
 		}
 	}
@@ -103,10 +107,26 @@ func (s *Step) fillPositions() error {
 	return nil
 }
 
+func (s *Step) appendSlots(cache int, group kernels.Group, branch kernels.Branch) error {
+	pages, shared, size, end := branch.Tables[cache], group.SharedPages, s.Spec.PageSize, branch.Position+branch.Rows
+	switch {
+	case shared < 0 || branch.Position < shared*size || end > len(pages)*size:
+		return fmt.Errorf("positions %d to %d don't fit %d pages, %d of them shared", branch.Position, end, len(pages), shared)
+	case slices.ContainsFunc(pages, func(page int32) bool { return outside(page, s.Spec.Pages) }):
+		return fmt.Errorf("a page of %v is outside the pool of %d", pages, s.Spec.Pages)
+	case !slices.Equal(pages[:shared], group.Branches[0].Tables[cache][:shared]):
+		return errors.New("a group's shared pages differ between its branches")
+	}
+	for position := branch.Position; position < end; position++ {
+		s.Slots[cache] = append(s.Slots[cache], pages[position/size]*int32(size)+int32(position%size))
+	}
+	return nil
+}
+
 func (s *Step) checkReferences() error {
 	for _, c := range s.Batch.Copies {
-		if outside(c.From, s.Spec.Pages) || outside(c.To, s.Spec.Pages) {
-			return fmt.Errorf("cannot copy page %d to %d in a pool of %d", c.From, c.To, s.Spec.Pages)
+		if outside(c.Cache, len(s.Caches)) || outside(c.From, s.Spec.Pages) || outside(c.To, s.Spec.Pages) {
+			return fmt.Errorf("cannot copy page %d to %d in cache group %d, a pool of %d", c.From, c.To, c.Cache, s.Spec.Pages)
 		}
 	}
 	for i, row := range s.Batch.Outputs {
