@@ -38,7 +38,7 @@ include kernels/cuda/cuda.mk
 include internal/weights/store/store.mk
 include internal/fleet/deploy/deploy.mk
 include server/clients/clients.mk
-include server/load/load.mk
+include server/load.mk
 include bench/bench.mk
 include deploy/deploy.mk
 

@@ -18,7 +18,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -105,7 +104,7 @@ func TestARewardServerMayHaveAKey(t *testing.T) {
 	if got := scoringAt(t, reward.Options{URL: scorer.URL, APIKey: testKey}).predictOne(t, obj{"text": "a"}, bestOfFive); got["reward"] == nil {
 		t.Errorf("nothing was scored: %v", got)
 	}
-	scoringAt(t, reward.Options{URL: scorer.URL}).Ask(t, apiclient.Predict, "a", obj{"best_of": 2, "max_tokens": 2}).
+	scoringAt(t, reward.Options{URL: scorer.URL}).Ask(t, predictRoute, "a", obj{"best_of": 2, "max_tokens": 2}).
 		Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, "--reward-api-key")
 }
 

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/grpc/status"
 
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -23,10 +22,10 @@ import (
 func TestABodyThatPowerShellSaved(t *testing.T) {
 	h := scripted(t, "hi")
 	for path, c := range map[string]struct{ body, want string }{
-		apiclient.PredictPath: {`{"instances": [{"text": "café"}], "parameters": {"details": true}}`, `"model_input":"café"`},
-		completionsPath:       {`{"prompt": "café", "echo": true}`, `"text":"caféhi"`},
-		v2Path + "/generate":  {`{"text_input": "café"}`, `"text_output":"caféhi"`},
-		v2Path + "/infer":     {`{"inputs": [{"name": "text_input", "datatype": "BYTES", "shape": [1], "data": ["café"]}]}`, `["caféhi"]`},
+		predictPath:          {`{"instances": [{"text": "café"}], "parameters": {"details": true}}`, `"model_input":"café"`},
+		completionsPath:      {`{"prompt": "café", "echo": true}`, `"text":"caféhi"`},
+		v2Path + "/generate": {`{"text_input": "café"}`, `"text_output":"caféhi"`},
+		v2Path + "/infer":    {`{"inputs": [{"name": "text_input", "datatype": "BYTES", "shape": [1], "data": ["café"]}]}`, `["caféhi"]`},
 	} {
 		for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
 			saved := testutil.Must(unicode.UTF16(order, unicode.UseBOM).NewEncoder().Bytes([]byte(c.body + "\r\n")))
@@ -46,7 +45,7 @@ func TestASlipInABodyIsNamedWithItsLine(t *testing.T) {
 		"{\"prompt\": \"a\",\n\"stream\": True}":   {"stream is not valid JSON", "Python's True", "line 2"},
 		"{\"prompt\": \"a\",\n\"stop\": [\"b\",]}": {"a comma follows the last item", "line 2"},
 	} {
-		apiclient.Completions.Read(testutil.Must(h.Do(t.Context(), http.MethodPost, completionsPath, strings.NewReader(body), nil))).Invalid(t, want...)
+		completionsRoute.Read(testutil.Must(h.Do(t.Context(), http.MethodPost, completionsPath, strings.NewReader(body), nil))).Invalid(t, want...)
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -17,7 +16,7 @@ import (
 const chrome = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36"
 
 // browse sends a request whose headers, Host among them, are separated by "|".
-func (h *harness) browse(t *testing.T, method, path, headers string) apiclient.Response {
+func (h *harness) browse(t *testing.T, method, path, headers string) response {
 	t.Helper()
 	request := testutil.Must(http.NewRequestWithContext(t.Context(), method, h.URL+path, strings.NewReader(`{"prompt": "hi", "max_tokens": 1}`)))
 	for header := range strings.SplitSeq(headers, "|") {
@@ -32,7 +31,7 @@ func (h *harness) browse(t *testing.T, method, path, headers string) apiclient.R
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return apiclient.Response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}
+	return response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // seeminglyExposed listens on loopback, but its listeners report the address of every interface.

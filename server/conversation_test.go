@@ -11,7 +11,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -41,18 +40,18 @@ func (h *harness) predictOne(t *testing.T, instance, parameters obj) obj {
 
 func TestConversation(t *testing.T) {
 	h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"  ", " hi", " \n", "you", "\t "}, Context: 256}), engine.Options{})
-	instance := apiclient.With(talk("{prompt} 100%", "a</s>", "b"), obj{"user_name": "U", "prompt": "p"})
+	instance := with(talk("{prompt} 100%", "a</s>", "b"), obj{"user_name": "U", "prompt": "p"})
 	const want = "B's Persona: {prompt} 100%\n####\np\n<START>\nU: a</s>\nB: b\nB:"
 	got := h.predictOne(t, instance, obj{"details": true})
 	testutil.Equal(t, []any{got["model_input"], got["text"], got["candidates"].([]any)[0].(obj)["text"]}, []any{want, "hi \nyou", "hi \nyou"}, "prediction")
 
 	tokens := h.tokenize(t, instance)
 	testutil.Equal(t, []any{len(tokens), got["input_tokens"]}, []any{len(want) + 1, float64(len(want) + 1)}, "a token for BOS and each byte")
-	testutil.Equal(t, len(h.tokenize(t, apiclient.With(instance, obj{"max_input_tokens": 3}))), 3, "cut")
+	testutil.Equal(t, len(h.tokenize(t, with(instance, obj{"max_input_tokens": 3}))), 3, "cut")
 	testutil.Equal(t, h.predictOne(t, talk(nil), obj{"details": true})["model_input"], any("B's Persona: \n####\n\n<START>\nB:"), "the least there can be")
 
 	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{BotName: new("B")}}}
-	h.CallRPC(t.Context(), apiclient.GenerateRPC, request).Says(t, "hi \nyou", "stop")
+	h.CallRPC(t.Context(), generateRPC, request).Says(t, "hi \nyou", "stop")
 }
 
 func TestBadConversations(t *testing.T) {
@@ -69,10 +68,10 @@ func TestBadConversations(t *testing.T) {
 		"parameters.max_input_tokens is too low for instances[0]: a budget of 2 tokens is too small for the response_template": {
 			"instances": []obj{talk("m")}, "parameters": obj{"max_input_tokens": 2}},
 	} {
-		apiclient.Predict.Read(h.Post(apiclient.PredictPath, request)).Invalid(t, want)
+		predictRoute.Read(h.Post(predictPath, request)).Invalid(t, want)
 	}
-	apiclient.Predict.Read(h.Post("/tokenize", apiclient.With(talk("m"), obj{"messages": apiclient.UserSays("a")}))).Invalid(t, "bot_name")
-	apiclient.Predict.Read(h.Post("/tokenize", obj{"memory": "m"})).Invalid(t, "bot_name is required")
+	predictRoute.Read(h.Post("/tokenize", with(talk("m"), obj{"messages": userSays("a")}))).Invalid(t, "bot_name")
+	predictRoute.Read(h.Post("/tokenize", obj{"memory": "m"})).Invalid(t, "bot_name is required")
 }
 
 func TestASubmissionGivesDefaults(t *testing.T) {
@@ -83,19 +82,19 @@ func TestASubmissionGivesDefaults(t *testing.T) {
 		},
 		Formatter: submission.Formatter{MemoryTemplate: empty, PromptTemplate: empty, ResponseTemplate: empty},
 	})
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		h.Ask(t, p, "a", obj{"stop": nil, "max_tokens": nil}).Says(t, "red ", "stop")
 		h.Ask(t, p, "a", obj{"stop": []string{"zz"}}).Says(t, "red ", "stop")
 		h.Ask(t, p, "a", obj{"stop": []string{"ed"}}).Says(t, "r", "stop")
 		h.Ask(t, p, "a", obj{"max_tokens": 0}).Says(t, "", "length")
-		if r := h.Ask(t, p, "a", obj{"stop": []string{}, "max_tokens": 9}); p == apiclient.Predict {
+		if r := h.Ask(t, p, "a", obj{"stop": []string{}, "max_tokens": 9}); p == predictRoute {
 			r.Says(t, "red fox runs", "stop")
 		} else { // over gRPC an empty list is an absent one, and OpenAI's clients send one unasked
 			r.Says(t, "red ", "stop")
 		}
 	})
-	testutil.Equal(t, h.Ask(t, apiclient.Completions, "a", nil).OutputTokens, 6, "tokens of best_of samples")
-	testutil.Equal(t, len(h.Ask(t, apiclient.Chat, "a", obj{"n": 3}).OK(t).Choices), 3, "choices above best_of")
+	testutil.Equal(t, h.Ask(t, completionsRoute, "a", nil).OutputTokens, 6, "tokens of best_of samples")
+	testutil.Equal(t, len(h.Ask(t, chatRoute, "a", obj{"n": 3}).OK(t).Choices), 3, "choices above best_of")
 	testutil.Equal(t, h.predictOne(t, obj{"text": "abcdefg"}, nil)["model_input"], any("defg"), "cut")
 	testutil.Equal(t, h.predictOne(t, talk("m"), nil)["input_tokens"], any(1.0), "empty templates")
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
@@ -30,7 +29,7 @@ func TestAStreamIsFramedAsItsClientExpects(t *testing.T) {
 				t.Fatal(err)
 			}
 			h.gate.open()
-			apiclient.CompletionsStream.Read(apiclient.Response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}).Says(t, "red fox runs", "stop")
+			completionsStream.Read(response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}).Says(t, "red fox runs", "stop")
 			_ = reply.Body.Close()
 		}
 		_ = conn.Close()

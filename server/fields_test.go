@@ -18,7 +18,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -34,19 +33,19 @@ func TestFeaturesThatWeLackAreRefusedUnlessNeutral(t *testing.T) {
 		"dry_multiplier": {2, 0}, "typical_p": {0.1, 1}, "mirostat": {2, 0}, "regex": {"a+", ""}, "ebnf": {"root ::= a", nil}, "lora_path": {"other", nil},
 	} {
 		asks, neutral := obj{name: values[0]}, obj{name: values[1]}
-		for _, p := range append(slices.Clone(apiclient.OpenAIProtocols), apiclient.Predict) {
+		for _, p := range append(slices.Clone(openAIProtocols), predictRoute) {
 			h.Ask(t, p, "go", asks).Invalid(t, name+" is not supported")
 			h.Ask(t, p, "go", neutral).Says(t, "hi", "stop")
 		}
-		h.Ask(t, apiclient.Chat, "go", obj{"extra_body": asks}).Invalid(t, "extra_body."+name)
+		h.Ask(t, chatRoute, "go", obj{"extra_body": asks}).Invalid(t, "extra_body."+name)
 		for _, way := range allWays {
 			h.askV2(t.Context(), way, asking("go", asks)).invalid(t, name)
 			h.askV2(t.Context(), way, v2Ask{inputs: obj{"text_input": "go"}, parameters: asks}).invalid(t, name)
 			h.askV2(t.Context(), way, asking("go", neutral)).ok(t)
 		}
 		input := obj{"name": "text_input", "datatype": "BYTES", "shape": []int{1}, "data": []string{"go"}}
-		h.postV2(t.Context(), v2Path+"/infer", apiclient.With(asks, obj{"inputs": []obj{input}}), nil).invalid(t, name)
-		h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{apiclient.With(input, obj{"parameters": asks})}}, nil).invalid(t, "inputs[0].parameters."+name)
+		h.postV2(t.Context(), v2Path+"/infer", with(asks, obj{"inputs": []obj{input}}), nil).invalid(t, name)
+		h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{with(input, obj{"parameters": asks})}}, nil).invalid(t, "inputs[0].parameters."+name)
 	}
 }
 
@@ -54,8 +53,8 @@ func TestSillyTavernsNeutralRequestAsksForNothing(t *testing.T) {
 	var sent obj
 	fixture.ReadJSON(t, "testdata/sillytavern.json", &sent)
 	h := solo(t)
-	for _, p := range []apiclient.Protocol{apiclient.Completions, apiclient.Chat} {
-		h.Ask(t, p, "go", apiclient.With(sent, obj{"seed": 1})).SameAs(t, h.Ask(t, p, "go", obj{"seed": 1, "max_tokens": 8}))
+	for _, p := range []protocol{completionsRoute, chatRoute} {
+		h.Ask(t, p, "go", with(sent, obj{"seed": 1})).SameAs(t, h.Ask(t, p, "go", obj{"seed": 1, "max_tokens": 8}))
 		reply := h.Post(p.Request("go", sent))
 		testutil.Equal(t, []any{reply.Status, reply.Header.Get(call.IgnoredHeader)}, []any{http.StatusOK, ""}, "status and unknown fields")
 	}
@@ -65,20 +64,20 @@ func TestSillyTavernsNeutralRequestAsksForNothing(t *testing.T) {
 func TestOtherSpellingsAreHonoured(t *testing.T) {
 	h := solo(t)
 	base := obj{"temperature": 0, "ignore_eos": true}
-	plain := h.Ask(t, apiclient.Completions, "go", base).OK(t).Texts()[0]
+	plain := h.Ask(t, completionsRoute, "go", base).OK(t).Texts()[0]
 	word := strings.Fields(plain)[1]
 	for name, same := range map[string]obj{
 		"repeat_penalty": {"repetition_penalty": 5}, "n_predict": {"max_tokens": 3}, "Max_Tokens": {"max_tokens": 3},
 		"max_output_tokens": {"max_tokens": 3}, "stop_sequences": {"stop": []string{word}},
 	} {
-		spelled := apiclient.With(base, nil)
+		spelled := with(base, nil)
 		for _, value := range same {
 			spelled[name] = value
 		}
-		for _, p := range apiclient.OpenAIProtocols {
-			h.Ask(t, p, "go", spelled).SameAs(t, h.Ask(t, p, "go", apiclient.With(base, same)))
+		for _, p := range openAIProtocols {
+			h.Ask(t, p, "go", spelled).SameAs(t, h.Ask(t, p, "go", with(base, same)))
 		}
-		want := h.Ask(t, apiclient.Completions, "go", apiclient.With(base, same)).Texts()[0]
+		want := h.Ask(t, completionsRoute, "go", with(base, same)).Texts()[0]
 		if want == plain {
 			t.Errorf("%v changes nothing", same)
 		}
@@ -86,17 +85,17 @@ func TestOtherSpellingsAreHonoured(t *testing.T) {
 			testutil.Equal(t, h.askV2(t.Context(), way, asking("go", spelled)).only(t)["text_output"], []any{want}, name+" over "+way.name)
 		}
 	}
-	h.Ask(t, apiclient.Chat, "go", obj{"max_tokens": 2, "n_predict": 3}).Invalid(t, "n_predict disagrees with max_tokens")
-	h.Ask(t, apiclient.Chat, "go", obj{"options": obj{"num_predict": 2, "min_tokens": 3}}).Invalid(t, "options.min_tokens is 3")
-	apiclient.Predict.Read(h.Post(apiclient.PredictPath, obj{"instances": []string{"a"}, "parameters": obj{"n_predict": 3}})).Invalid(t, "parameters.n_predict", "max_output_tokens")
+	h.Ask(t, chatRoute, "go", obj{"max_tokens": 2, "n_predict": 3}).Invalid(t, "n_predict disagrees with max_tokens")
+	h.Ask(t, chatRoute, "go", obj{"options": obj{"num_predict": 2, "min_tokens": 3}}).Invalid(t, "options.min_tokens is 3")
+	predictRoute.Read(h.Post(predictPath, obj{"instances": []string{"a"}, "parameters": obj{"n_predict": 3}})).Invalid(t, "parameters.n_predict", "max_output_tokens")
 }
 
 func TestAPromptIsCutOrRefusedAtTheCallersLimit(t *testing.T) {
 	h := solo(t)
-	testutil.Equal(t, h.Ask(t, apiclient.Completions, ids(20, 0), obj{"max_input_tokens": 5, "max_tokens": 1}).OK(t).PromptTokens, 5, "tokens read")
+	testutil.Equal(t, h.Ask(t, completionsRoute, ids(20, 0), obj{"max_input_tokens": 5, "max_tokens": 1}).OK(t).PromptTokens, 5, "tokens read")
 	testutil.Equal(t, len(h.tokenize(t, obj{"prompt": "a b c d e f g h", "max_input_tokens": 3})), 3, "tokens counted")
-	h.Ask(t, apiclient.Completions, ids(20, 0), obj{"truncation_length": 5}).Invalid(t, "truncation_length is 5", "20 tokens")
-	h.Ask(t, apiclient.Chat, "go", obj{"max_input_tokens": 2}).Invalid(t, "max_input_tokens is 2")
+	h.Ask(t, completionsRoute, ids(20, 0), obj{"truncation_length": 5}).Invalid(t, "truncation_length is 5", "20 tokens")
+	h.Ask(t, chatRoute, "go", obj{"max_input_tokens": 2}).Invalid(t, "max_input_tokens is 2")
 }
 
 func TestEnableThinkingReachesTheTemplate(t *testing.T) {
@@ -105,13 +104,13 @@ func TestEnableThinkingReachesTheTemplate(t *testing.T) {
 		config["chat_template"] = "{% for m in messages %}{{ m.content }}{% endfor %}{{ enable_thinking }}"
 	})
 	h := serve(t, dir, engine.Options{})
-	chat, want := obj{"messages": apiclient.UserSays("a")}, h.tokenize(t, obj{"prompt": "aFalse", "add_special_tokens": false})
+	chat, want := obj{"messages": userSays("a")}, h.tokenize(t, obj{"prompt": "aFalse", "add_special_tokens": false})
 	for _, off := range []obj{{"enable_thinking": false}, {"think": false}, {"extra_body": obj{"enable_thinking": false}}} {
-		testutil.Equal(t, h.tokenize(t, apiclient.With(chat, off)), want, fmt.Sprint(off))
-		testutil.Equal(t, h.Ask(t, apiclient.Chat, "a", off).OK(t).PromptTokens, len(want), "chat's tokens")
+		testutil.Equal(t, h.tokenize(t, with(chat, off)), want, fmt.Sprint(off))
+		testutil.Equal(t, h.Ask(t, chatRoute, "a", off).OK(t).PromptTokens, len(want), "chat's tokens")
 	}
-	h.Ask(t, apiclient.Chat, "a", obj{"enable_thinking": false, "chat_template_kwargs": obj{"enable_thinking": true}}).Invalid(t, "enable_thinking disagrees")
-	h.Ask(t, apiclient.Completions, "a", obj{"enable_thinking": false}).Invalid(t, "enable_thinking")
+	h.Ask(t, chatRoute, "a", obj{"enable_thinking": false, "chat_template_kwargs": obj{"enable_thinking": true}}).Invalid(t, "enable_thinking disagrees")
+	h.Ask(t, completionsRoute, "a", obj{"enable_thinking": false}).Invalid(t, "enable_thinking")
 }
 
 func TestUnknownFieldsAreNamed(t *testing.T) {
@@ -119,10 +118,10 @@ func TestUnknownFieldsAreNamed(t *testing.T) {
 	odd := obj{"zap": 1, "do_sample": false, "stream_options": obj{"pow": true}}
 	input := obj{"name": "text_input", "datatype": "BYTES", "shape": []int{1}, "data": []string{"a"}}
 	for path, body := range map[string]obj{
-		completionsPath: {"prompt": "a", "stream": true}, chatPath: {"messages": apiclient.UserSays("a")}, "/tokenize": {"prompt": "a"}, "/detokenize": {"tokens": []int{}},
+		completionsPath: {"prompt": "a", "stream": true}, chatPath: {"messages": userSays("a")}, "/tokenize": {"prompt": "a"}, "/detokenize": {"tokens": []int{}},
 		v2Path + "/generate": {"text_input": "a"}, v2Path + "/generate_stream": {"text_input": "a"}, v2Path + "/infer": {"inputs": []obj{input}},
 	} {
-		testutil.Equal(t, h.Post(path, apiclient.With(body, odd)).Header.Values(call.IgnoredHeader), []string{"stream_options.pow, zap"}, path)
+		testutil.Equal(t, h.Post(path, with(body, odd)).Header.Values(call.IgnoredHeader), []string{"stream_options.pow, zap"}, path)
 		testutil.Equal(t, h.Post(path, body).Header.Values(call.IgnoredHeader), nil, path+" with none")
 	}
 	marked := obj{"role": "user", "content": "a", "mood": 1}
@@ -150,16 +149,16 @@ func TestUnknownFieldsAreNamed(t *testing.T) {
 
 func TestPredictRefusesUnknownFieldsAtAnyDepth(t *testing.T) {
 	h := scripted(t, "hi")
-	h.Ask(t, apiclient.Predict, "a", obj{"zap": nil}).Invalid(t, "parameters.zap is not a known field")
+	h.Ask(t, predictRoute, "a", obj{"zap": nil}).Invalid(t, "parameters.zap is not a known field")
 	turn := &penstockv1.Turn{Sender: "user"}
 	turn.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 99, protowire.VarintType), 1))
 	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{BotName: new("A"), ChatHistory: []*penstockv1.Turn{turn}}}}
-	h.CallRPC(t.Context(), apiclient.PredictRPC, request).Invalid(t, "instances[0].chat_history[0] has a field")
+	h.CallRPC(t.Context(), predictRPC, request).Invalid(t, "instances[0].chat_history[0] has a field")
 }
 
 func TestContinuousUsage(t *testing.T) {
 	h := scripted(t, "one", "two")
-	for _, p := range []apiclient.Protocol{apiclient.CompletionsStream, apiclient.ChatStream} {
+	for _, p := range []protocol{completionsStream, chatStream} {
 		prompt := h.Ask(t, p, "a", nil).OK(t).PromptTokens
 		reply := h.Post(p.Request("a", obj{"stream_options": obj{"include_usage": true, "continuous_usage_stats": true}}))
 		var got [][3]int
@@ -178,7 +177,7 @@ func TestContinuousUsage(t *testing.T) {
 
 func TestASeedOfMinusOneIsRandom(t *testing.T) {
 	h := serveSubmission(t, fixture.Tiny(t, "llama"), engine.Options{}, submission.Submission{GenerationParams: params.Generation{Seed: new(int64(1))}})
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		replies := map[string]bool{}
 		for range 3 {
 			replies[h.Ask(t, p, "go", obj{"seed": -1, "ignore_eos": true, "max_tokens": 30}).OK(t).Texts()[0]] = true
@@ -194,7 +193,7 @@ func TestASubmissionsStopWordsLeaveARequestItsLimit(t *testing.T) {
 	for i := range params.MaxStops {
 		words = append(words, fmt.Sprint("zz", i))
 	}
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		h.Ask(t, p, "a", obj{"stop": words}).Says(t, "red", "stop")
 		h.Ask(t, p, "a", obj{"stop": append(words, "more")}).Invalid(t, p.FieldName("stop"), "64")
 	})
@@ -206,23 +205,23 @@ func TestASubmissionsStopWordsLeaveARequestItsLimit(t *testing.T) {
 func TestTokenizeAgreesWithChat(t *testing.T) {
 	h := scripted(t, "hi")
 	for _, fields := range []obj{{"tools": []obj{{"type": "function"}}}, {"chat_template": "{{ 1 }}"}, {"add_special_tokens": true}, {"top_p": 5}} {
-		body := apiclient.With(obj{"messages": apiclient.UserSays("a")}, fields)
-		testutil.Equal(t, apiclient.Predict.Read(h.Post("/tokenize", body)).Invalid(t).Message, apiclient.Chat.Read(h.Post(chatPath, body)).Invalid(t).Message, "refusal")
+		body := with(obj{"messages": userSays("a")}, fields)
+		testutil.Equal(t, predictRoute.Read(h.Post("/tokenize", body)).Invalid(t).Message, chatRoute.Read(h.Post(chatPath, body)).Invalid(t).Message, "refusal")
 	}
-	begun := obj{"messages": append(apiclient.UserSays("a"), obj{"role": "assistant", "content": "Once"})}
-	open := apiclient.With(begun, obj{"continue_final_message": true})
+	begun := obj{"messages": append(userSays("a"), obj{"role": "assistant", "content": "Once"})}
+	open := with(begun, obj{"continue_final_message": true})
 	tokens := h.tokenize(t, open)
-	testutil.Equal(t, h.Ask(t, apiclient.Chat, nil, open).OK(t).PromptTokens, len(tokens), "chat's tokens")
+	testutil.Equal(t, h.Ask(t, chatRoute, nil, open).OK(t).PromptTokens, len(tokens), "chat's tokens")
 	if text := parse[obj](t, h.Post("/detokenize", obj{"tokens": tokens}))["prompt"].(string); !strings.HasSuffix(text, "Once") {
 		t.Errorf("the turn is closed in %q", text)
 	}
-	apiclient.Predict.Read(h.Post("/tokenize", obj{"prompt": "a", "continue_final_message": true})).Invalid(t, "continue_final_message")
+	predictRoute.Read(h.Post("/tokenize", obj{"prompt": "a", "continue_final_message": true})).Invalid(t, "continue_final_message")
 }
 
 func TestTooLongSaysWhatLiteLLMLooksFor(t *testing.T) {
 	for pages, context := range map[int]int{256: 64, 6: 48} {
 		h, phrase := tiny(t, engine.Options{KVPages: pages}), fmt.Sprintf("This model's maximum context length is %d tokens", context)
-		for _, p := range apiclient.AllProtocols {
+		for _, p := range allProtocols {
 			for _, length := range []int{100, 1 << 16} {
 				if got := h.Ask(t, p, strings.Repeat("zq", length), nil).Message; !strings.Contains(got, phrase) {
 					t.Errorf("%s: got %q", p.Name, got)
@@ -230,21 +229,21 @@ func TestTooLongSaysWhatLiteLLMLooksFor(t *testing.T) {
 			}
 		}
 	}
-	classifier(t, "llama-1").Ask(t, apiclient.Predict, ids(1000, 0), nil).TooLong(t, "This model's maximum context length is")
+	classifier(t, "llama-1").Ask(t, predictRoute, ids(1000, 0), nil).TooLong(t, "This model's maximum context length is")
 }
 
 func TestSpareSlashes(t *testing.T) {
 	h := scripted(t, "hi")
 	for _, path := range []string{"/v1//chat/completions", "//v1/chat/completions", "/openai/v1/chat/completions/"} {
-		apiclient.Chat.Read(h.Post(path, obj{"messages": apiclient.UserSays("a")})).Says(t, "hi", "stop")
+		chatRoute.Read(h.Post(path, obj{"messages": userSays("a")})).Says(t, "hi", "stop")
 	}
-	apiclient.Predict.Read(h.Post("/v1//models/"+apiclient.Model+":predict", obj{"instances": []obj{{"text": "a"}}})).Says(t, "hi", "stop")
+	predictRoute.Read(h.Post("/v1//models/"+testModel+":predict", obj{"instances": []obj{{"text": "a"}}})).Says(t, "hi", "stop")
 	testutil.Equal(t, h.Get("/v1/models/alias/").Status, http.StatusOK, "a model's card")
 }
 
 func TestCompressedBodies(t *testing.T) {
 	h := scripted(t, "hi")
-	send := func(path, encoding string, body []byte) apiclient.Response {
+	send := func(path, encoding string, body []byte) response {
 		return testutil.Must(h.Do(t.Context(), http.MethodPost, path, bytes.NewReader(body), http.Header{"Content-Encoding": {encoding}}))
 	}
 	zip := func(text string) []byte {
@@ -254,19 +253,19 @@ func TestCompressedBodies(t *testing.T) {
 		testutil.Must(0, w.Close())
 		return packed.Bytes()
 	}
-	apiclient.Predict.Read(send(apiclient.PredictPath, "gzip", zip(`{"instances": [{"text": "a"}]}`))).Says(t, "hi", "stop")
+	predictRoute.Read(send(predictPath, "gzip", zip(`{"instances": [{"text": "a"}]}`))).Says(t, "hi", "stop")
 	const body = "\uFEFF" + `{"prompt": "a"}`
-	apiclient.Completions.Read(send(completionsPath, "GZIP", zip(body))).Says(t, "hi", "stop")
-	apiclient.Completions.Read(send(completionsPath, "gzip", zip(body)[:20])).Invalid(t, "not the gzip data")
-	apiclient.Completions.Read(send(completionsPath, "br", zip(body))).Invalid(t, "Content-Encoding must be gzip")
-	apiclient.Completions.Read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", wire.MaxRequestBytes)))).
+	completionsRoute.Read(send(completionsPath, "GZIP", zip(body))).Says(t, "hi", "stop")
+	completionsRoute.Read(send(completionsPath, "gzip", zip(body)[:20])).Invalid(t, "not the gzip data")
+	completionsRoute.Read(send(completionsPath, "br", zip(body))).Invalid(t, "Content-Encoding must be gzip")
+	completionsRoute.Read(send(completionsPath, "gzip", zip(body+strings.Repeat(" ", wire.MaxRequestBytes)))).
 		Fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted)
 	testutil.WaitFor(t, "the bodies to be released", func() bool { return h.bytesHeld() == 0 })
 }
 
 func TestAnUnknownModelIsRefusedInTheCallersForm(t *testing.T) {
 	h := scripted(t, "hi")
-	for agent, p := range map[string]apiclient.Protocol{"OpenAI/Python 2.0.0": apiclient.Chat, "python-httpx/0.28": apiclient.Predict} {
+	for agent, p := range map[string]protocol{"OpenAI/Python 2.0.0": chatRoute, "python-httpx/0.28": predictRoute} {
 		p.Read(testutil.Must(h.Do(t.Context(), http.MethodGet, "/v1/models/nope", nil, http.Header{"User-Agent": {agent}}))).
 			Fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, "nope")
 	}
@@ -286,12 +285,12 @@ func TestGreedyBestOfGeneratesAndScoresOne(t *testing.T) {
 	h.ranking.scorer = scorer
 	h.submission.GenerationParams = params.Generation{BestOf: new(int64(7)), MaxOutputTokens: new(int64(6)), IgnoreEOS: new(true)}
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{NoPrefixCache: true})
-	for _, p := range apiclient.OpenAIProtocols {
+	for _, p := range openAIProtocols {
 		want := h.Ask(t, p, "go", obj{"temperature": 0, "best_of": 1}).OK(t).Texts()[0]
 		for _, greedy := range []obj{{"temperature": 0}, {"temperature": 1e-6}, {"top_k": 1}, {"top_p": 0}, {"top_p": 1e-9}, {"min_p": 1}} {
 			for _, n := range []int{1, 3} {
 				before := h.engine.Stats().GeneratedTokens
-				got := h.Ask(t, p, "go", apiclient.With(greedy, obj{"n": n})).OK(t)
+				got := h.Ask(t, p, "go", with(greedy, obj{"n": n})).OK(t)
 				testutil.Equal(t, got.Texts(), slices.Repeat([]string{want}, n), "choices")
 				scorer.Lock()
 				testutil.Equal(t, []int{int(h.engine.Stats().GeneratedTokens - before), got.OutputTokens, len(scorer.candidates)}, []int{6, 6, 1}, "generated, billed and scored")

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -33,7 +32,7 @@ func fuzzRoute(f *testing.F, path string, seeds ...string) {
 		case status >= http.StatusInternalServerError:
 			t.Fatalf("status %d: %s", status, reply.Body)
 		case reply.Header.Get("Content-Type") == "text/event-stream":
-			apiclient.ChatStream.Read(reply).OK(t)
+			chatStream.Read(reply).OK(t)
 		case parse[obj](t, reply)["error"] != nil != (status != http.StatusOK):
 			t.Fatalf("status %d with the body %s", status, reply.Body)
 		}
@@ -41,7 +40,7 @@ func fuzzRoute(f *testing.F, path string, seeds ...string) {
 }
 
 func FuzzPredict(f *testing.F) {
-	fuzzRoute(f, apiclient.PredictPath,
+	fuzzRoute(f, predictPath,
 		`{"instances":["a",{"text":"é"},{"input_ids":[1,2]}],"parameters":{"max_output_tokens":2,"best_of":2,"details":true}}`,
 		`{"instances":["a🦊b"],"parameters":{"max_input_tokens":3,"min_output_tokens":1,"stopping_words":["a"],"seed":-1,"details":true}}`,
 		`{"instances":[{"text":""}],"parameters":{"temperature":1e38,"top_p":0.5,"top_k":3,"min_p":0.1,"repetition_penalty":1e-30}}`)
@@ -78,7 +77,7 @@ func FuzzGenerateRPC(f *testing.F) {
 		if proto.Unmarshal(message, &request) != nil {
 			return
 		}
-		if r := h.CallRPC(t.Context(), apiclient.GenerateRPC, &request); r.Err != nil || r.Code == "INTERNAL" || r.Code == apiclient.NoErrorInfo {
+		if r := h.CallRPC(t.Context(), generateRPC, &request); r.Err != nil || r.Code == "INTERNAL" || r.Code == noErrorInfo {
 			t.Fatalf("got %+v", r)
 		}
 	})

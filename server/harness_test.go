@@ -6,6 +6,7 @@ import (
 	"encoding/json/v2"
 	"log/slog"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,7 +21,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -31,13 +31,19 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/serving"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if settings := os.Getenv(processVariable); settings != "" {
+		serveParent(settings)
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
 
 type obj = map[string]any
 
 // harness is a server on loopback, with the real engine on the CPU backend.
 type harness struct {
-	*apiclient.Client
+	*apiClient
 	server *Server
 	engine *engine.Engine
 	// submission and ranking are for load.
@@ -74,7 +80,7 @@ func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) 
 	t.Helper()
 	h := &harness{network: n}
 	if o.Names == nil {
-		o.Names = []string{apiclient.Model, "alias"}
+		o.Names = []string{testModel, "alias"}
 	}
 	o.Version, o.Logger = "v-test", cmp.Or(o.Logger, slog.New(slog.NewJSONHandler(&h.log, nil)))
 	h.server = newServer(o, func(models *serving.Models) (watched []dialect) {
@@ -88,7 +94,7 @@ func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) 
 	})
 
 	httpListener, grpcListener := n.listen(), n.listen()
-	h.Client = apiclient.Dial(httpListener.Addr().String(), grpcListener.Addr().String(), n.dial)
+	h.apiClient = newClient(httpListener.Addr().String(), grpcListener.Addr().String(), n.dial)
 	served := make(chan error, 1)
 	go func() { served <- h.server.Serve(httpListener, grpcListener) }()
 	t.Cleanup(func() {
@@ -217,7 +223,7 @@ func scripted(t *testing.T, pieces ...string) *harness {
 func (h *harness) checkHealthy(t *testing.T) {
 	t.Helper()
 	h.waitIdle(t)
-	h.Ask(t, apiclient.Predict, "ok", obj{"max_tokens": 2}).OK(t)
+	h.Ask(t, predictRoute, "ok", obj{"max_tokens": 2}).OK(t)
 	h.waitIdle(t)
 }
 
@@ -240,7 +246,7 @@ func (h *harness) waitQueued(t *testing.T, requests int) {
 }
 
 // parse decodes a successful reply, strictly.
-func parse[T any](t *testing.T, r apiclient.Response) (v T) {
+func parse[T any](t *testing.T, r response) (v T) {
 	t.Helper()
 	if r.Status != http.StatusOK || r.Header.Get("Content-Type") != "application/json" {
 		t.Fatalf("got status %d, type %q: %s", r.Status, r.Header.Get("Content-Type"), r.Body)
@@ -386,7 +392,7 @@ func (h *harness) version(t *testing.T) string {
 }
 
 // each runs a test on each protocol, and after each checks that the server is none the worse.
-func (h *harness) each(t *testing.T, protocols []apiclient.Protocol, test func(t *testing.T, p apiclient.Protocol)) {
+func (h *harness) each(t *testing.T, protocols []protocol, test func(t *testing.T, p protocol)) {
 	t.Helper()
 	for _, p := range protocols {
 		t.Run(p.Name, func(t *testing.T) {

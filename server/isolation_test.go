@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
@@ -25,7 +24,7 @@ func TestWarmPromptsEqualColdOnes(t *testing.T) {
 		seed++
 		return ids(n, seed)
 	}
-	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		parameters := p.WithLogprobs(obj{"temperature": 0, "max_tokens": 6})
 		// Only whole pages are cached, and the last token is always computed.
 		for _, c := range []struct{ length, cached int }{{15, 8}, {16, 8}, {17, 16}} {
@@ -55,7 +54,7 @@ func TestPreemptionChangesNothing(t *testing.T) {
 	for _, c := range []struct{ n, tokens, pages int }{{1, 40, 10}, {2, 32, 10}, {2, 40, 11}} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			h := tiny(t, engine.Options{KVPages: c.pages, ReserveTokens: 1})
-			h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+			h.each(t, idProtocols, func(t *testing.T, p protocol) {
 				parameters := p.WithLogprobs(obj{
 					"seed": 7, "max_tokens": c.tokens, "ignore_eos": true, map[bool]string{true: "n", false: "best_of"}[p.OpenAI]: c.n,
 					"presence_penalty": 0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.2,
@@ -74,9 +73,9 @@ func TestPreemptionChangesNothing(t *testing.T) {
 
 func TestCrowdedPoolServesEveryone(t *testing.T) {
 	h := tiny(t, engine.Options{KVPages: 10, MaxQueue: 20})
-	var pending []<-chan apiclient.Result
+	var pending []<-chan result
 	for i := range 30 {
-		pending = append(pending, h.Start(t.Context(), apiclient.IDProtocols[i%len(apiclient.IDProtocols)], "", ids(8, i), obj{"max_tokens": 40, "ignore_eos": true}))
+		pending = append(pending, h.Start(t.Context(), idProtocols[i%len(idProtocols)], "", ids(8, i), obj{"max_tokens": 40, "ignore_eos": true}))
 	}
 	served := 0
 	for _, done := range pending {
@@ -93,11 +92,11 @@ func TestCrowdedPoolServesEveryone(t *testing.T) {
 }
 
 func TestTooBigForThePool(t *testing.T) {
-	tiny(t, engine.Options{KVPages: 10}).Ask(t, apiclient.Completions, ids(8, 0), obj{"n": 2, "max_tokens": 40}).
+	tiny(t, engine.Options{KVPages: 10}).Ask(t, completionsRoute, ids(8, 0), obj{"n": 2, "max_tokens": 40}).
 		Fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "11", "10")
 
 	h := tiny(t, engine.Options{KVPages: 6})
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		for _, parameters := range []obj{{"max_tokens": 50}, {"max_tokens": 20, "best_of": 4}} {
 			r := h.Ask(t, p, "go", parameters).Fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "6")
 			testutil.Equal(t, r.Retry, false, "retry")
@@ -133,11 +132,11 @@ func TestDisconnectStopsTheWork(t *testing.T) {
 	phases := map[string]func(*kernels.Batch) bool{"queued": nil, "prefill": reaches(100), "decode": reaches(promptTokens + 10)}
 	for name, when := range phases {
 		t.Run(name, func(t *testing.T) {
-			h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+			h.each(t, idProtocols, func(t *testing.T, p protocol) {
 				parameters := obj{"max_tokens": 3000, "ignore_eos": true, map[bool]string{true: "n", false: "best_of"}[p.OpenAI]: 3}
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
-				var done, ahead <-chan apiclient.Result
+				var done, ahead <-chan result
 				if when == nil {
 					held := h.gate.hold(anyStep)
 					ahead = h.Start(t.Context(), p, "", "a", obj{"max_tokens": 1})
@@ -168,7 +167,7 @@ func TestDisconnectStopsTheWork(t *testing.T) {
 		})
 	}
 	testutil.WaitFor(t, "every disconnect to be counted", func() bool {
-		return h.metric(t, `penstock_requests_total{code="CANCELLED"}`) == float64(len(phases)*len(apiclient.IDProtocols))
+		return h.metric(t, `penstock_requests_total{code="CANCELLED"}`) == float64(len(phases)*len(idProtocols))
 	})
 
 }

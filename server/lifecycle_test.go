@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -45,25 +44,25 @@ func (h *harness) checkProbes(t *testing.T, live, ready bool) {
 
 func (h *harness) checkRefusesWork(t *testing.T, why string) {
 	t.Helper()
-	for _, p := range apiclient.AllProtocols {
+	for _, p := range allProtocols {
 		h.Ask(t, p, "go", nil).NotReady(t, why)
 	}
-	apiclient.Predict.Read(h.Get("/v1/models")).NotReady(t, why)
-	apiclient.Predict.Read(h.Get("/v1/models/alias")).NotReady(t, why)
+	predictRoute.Read(h.Get("/v1/models")).NotReady(t, why)
+	predictRoute.Read(h.Get("/v1/models/alias")).NotReady(t, why)
 }
 
 func TestNotReadyWhileLoading(t *testing.T) {
 	h := listen(t)
 	h.checkProbes(t, true, false)
 	h.checkRefusesWork(t, "loading")
-	testutil.Equal(t, h.metric(t, `penstock_requests_total{code="NOT_READY"}`), float64(len(apiclient.AllProtocols)), "refusals")
+	testutil.Equal(t, h.metric(t, `penstock_requests_total{code="NOT_READY"}`), float64(len(allProtocols)), "refusals")
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
 	h.checkProbes(t, true, true)
 	h.checkHealthy(t)
 }
 
 func TestDeviceFailure(t *testing.T) {
-	for _, p := range apiclient.AllProtocols {
+	for _, p := range allProtocols {
 		t.Run(p.Name, func(t *testing.T) {
 			h := listen(t).load(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), engine.Options{})
 			held := h.gate.hold(reaches(20))
@@ -127,7 +126,7 @@ func (nilSink) Begin([]serving.Prompt) {}
 func TestPanicEndsOnlyItsRequest(t *testing.T) {
 	h := listenOn(t, Options{}, loopback{}, func(models *serving.Models) dialect { return panicking{models} })
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
-	apiclient.Predict.Read(h.Get("/panic")).Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal)
+	predictRoute.Read(h.Get("/panic")).Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal)
 	if !strings.Contains(h.log.String(), "nil pointer") {
 		t.Errorf("the log lacks the panic: %s", h.log.String())
 	}
@@ -137,11 +136,11 @@ func TestPanicEndsOnlyItsRequest(t *testing.T) {
 func TestQueueFull(t *testing.T) {
 	h := tiny(t, engine.Options{MaxQueue: 1})
 	held := h.gate.hold(anyStep)
-	running := h.Start(t.Context(), apiclient.Predict, "", "go", nil)
+	running := h.Start(t.Context(), predictRoute, "", "go", nil)
 	<-held
-	waiting := h.Start(t.Context(), apiclient.Predict, "", "go", nil)
+	waiting := h.Start(t.Context(), predictRoute, "", "go", nil)
 	h.waitQueued(t, 2)
-	for _, p := range apiclient.AllProtocols {
+	for _, p := range allProtocols {
 		r := h.Ask(t, p, "go", nil).Fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)
 		testutil.Equal(t, r.Retry, true, "retry")
 	}
@@ -163,10 +162,10 @@ func TestQueueTimeouts(t *testing.T) {
 		t.Run(c.code, func(t *testing.T) {
 			h := tiny(t, c.options)
 			held := h.gate.hold(anyStep)
-			running := h.Start(t.Context(), apiclient.Predict, "", "go", obj{"ignore_eos": true})
+			running := h.Start(t.Context(), predictRoute, "", "go", obj{"ignore_eos": true})
 			<-held
-			var waiting []<-chan apiclient.Result
-			for _, p := range apiclient.AllProtocols {
+			var waiting []<-chan result
+			for _, p := range allProtocols {
 				waiting = append(waiting, h.Start(t.Context(), p, "", "go", nil))
 			}
 			h.waitQueued(t, 1+len(waiting))

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -26,14 +25,14 @@ func TestOpenAIReplies(t *testing.T) {
 	}{
 		{"/v1/completions", obj{"prompt": "abcd"}, `{"id":"cmpl-","object":"text_completion","model":"alias","choices":[` +
 			`{"index":0,"text":"say \"hi\n","logprobs":null,"finish_reason":"length"}],` + usage},
-		{"/v1/chat/completions", obj{"messages": apiclient.UserSays("a")}, `{"id":"chatcmpl-","object":"chat.completion","model":"alias","choices":[` +
+		{"/v1/chat/completions", obj{"messages": userSays("a")}, `{"id":"chatcmpl-","object":"chat.completion","model":"alias","choices":[` +
 			`{"index":0,"message":{"role":"assistant","content":"say \"hi\n"},"logprobs":null,"finish_reason":"length"}],` + usage},
-		{"/v1/chat/completions", obj{"messages": apiclient.UserSays("a"), "stream": true}, chunks + "data: [DONE]\n\n"},
-		{"/v1/chat/completions", obj{"messages": apiclient.UserSays("a"), "stream": true, "stream_options": obj{"include_usage": true}},
+		{"/v1/chat/completions", obj{"messages": userSays("a"), "stream": true}, chunks + "data: [DONE]\n\n"},
+		{"/v1/chat/completions", obj{"messages": userSays("a"), "stream": true, "stream_options": obj{"include_usage": true}},
 			chunks + chunk + "]," + usage + "\n\ndata: [DONE]\n\n"},
 	} {
 		for _, prefix := range []string{"", "/openai"} {
-			reply := h.Post(prefix+c.path, apiclient.With(c.request, obj{"model": "alias", "temperature": 0, "max_tokens": 1, "max_completion_tokens": 2}))
+			reply := h.Post(prefix+c.path, with(c.request, obj{"model": "alias", "temperature": 0, "max_tokens": 1, "max_completion_tokens": 2}))
 			testutil.Equal(t, varying.ReplaceAllString(string(reply.Body), ""), c.want, prefix+c.path)
 		}
 	}
@@ -42,15 +41,15 @@ func TestOpenAIReplies(t *testing.T) {
 func TestChatChoicesOpenWithoutLogprobs(t *testing.T) {
 	h := scripted(t, "hi")
 	parameters := obj{"n": 2, "logprobs": true, "temperature": 0}
-	h.Ask(t, apiclient.ChatStream, "go", parameters).SameAs(t, h.Ask(t, apiclient.Chat, "go", parameters))
-	stream := string(h.Post(apiclient.ChatStream.Request("go", parameters)).Body)
+	h.Ask(t, chatStream, "go", parameters).SameAs(t, h.Ask(t, chatRoute, "go", parameters))
+	stream := string(h.Post(chatStream.Request("go", parameters)).Body)
 	const opening = `"delta":{"role":"assistant","content":""},"logprobs":{"content":[]}`
 	testutil.Equal(t, []int{strings.Count(stream, opening), strings.Count(stream, `"role"`)}, []int{2, 2}, "openings and roles")
 }
 
 func TestUnsupportedFeatures(t *testing.T) {
 	h := scripted(t, "hi")
-	h.each(t, apiclient.OpenAIProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
 		for field, value := range (obj{
 			"tools": []obj{{"type": "function"}}, "tool_choice": "required", "functions": []obj{{"name": "f"}},
 			"response_format": obj{"type": "json_object"}, "suffix": "x", "modalities": []string{"audio"},
@@ -63,8 +62,8 @@ func TestUnsupportedFeatures(t *testing.T) {
 			"parallel_tool_calls": true, "user": "u", "use_beam_search": false, "temperature": 0,
 		}).Says(t, "hi", "stop")
 	})
-	h.Ask(t, apiclient.Chat, "go", obj{"echo": true}).Invalid(t, "echo")
-	h.Ask(t, apiclient.Chat, nil, obj{"messages": []obj{{"role": "assistant", "tool_calls": []obj{{"id": "1"}}}}}).Invalid(t, "messages[0].tool_calls")
+	h.Ask(t, chatRoute, "go", obj{"echo": true}).Invalid(t, "echo")
+	h.Ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "assistant", "tool_calls": []obj{{"id": "1"}}}}}).Invalid(t, "messages[0].tool_calls")
 }
 
 func TestChatTemplateInputs(t *testing.T) {
@@ -77,16 +76,16 @@ func TestChatTemplateInputs(t *testing.T) {
 	spell := func(text string) []int64 { return h.tokenize(t, obj{"prompt": text, "add_special_tokens": false}) }
 	ada := obj{"messages": []obj{{"role": "user", "name": "Ada"}}}
 	testutil.Equal(t, h.tokenize(t, ada), spell("Ada:"), "by default")
-	testutil.Equal(t, h.tokenize(t, apiclient.With(ada, obj{"add_generation_prompt": false, "chat_template_kwargs": obj{"enable_thinking": true}})), spell("Ada?"), "with options")
+	testutil.Equal(t, h.tokenize(t, with(ada, obj{"add_generation_prompt": false, "chat_template_kwargs": obj{"enable_thinking": true}})), spell("Ada?"), "with options")
 	testutil.Equal(t, h.tokenize(t, obj{
 		"messages": []obj{{"role": "user", "reasoning_content": "Hm"}}, "chat_template_kwargs": obj{"budget": []any{512, nil}},
 	}), spell("Hm[512, None]:"), "with reasoning and numbers")
 
-	h.Ask(t, apiclient.Chat, nil, apiclient.With(ada, obj{"chat_template_kwargs": obj{"eos_token": strings.Repeat("x", 1024)}})).Invalid(t, "eos_token", "1024")
-	h.Ask(t, apiclient.Chat, nil, obj{"messages": []obj{{"role": "user"}}, "add_generation_prompt": false}).Invalid(t, "messages must have at least one token")
-	h.Ask(t, apiclient.ChatStream, nil, obj{"messages": []obj{{"role": "system"}}}).Invalid(t, "messages", "Users go first")
+	h.Ask(t, chatRoute, nil, with(ada, obj{"chat_template_kwargs": obj{"eos_token": strings.Repeat("x", 1024)}})).Invalid(t, "eos_token", "1024")
+	h.Ask(t, chatRoute, nil, obj{"messages": []obj{{"role": "user"}}, "add_generation_prompt": false}).Invalid(t, "messages must have at least one token")
+	h.Ask(t, chatStream, nil, obj{"messages": []obj{{"role": "system"}}}).Invalid(t, "messages", "Users go first")
 
-	serve(t, fixture.Tiny(t, "gpt2"), engine.Options{}).Ask(t, apiclient.Chat, "go", nil).Invalid(t, "messages", "template")
+	serve(t, fixture.Tiny(t, "gpt2"), engine.Options{}).Ask(t, chatRoute, "go", nil).Invalid(t, "messages", "template")
 }
 
 func TestTokensArriveAsTheyAreMade(t *testing.T) {

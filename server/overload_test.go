@@ -21,7 +21,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -52,14 +51,14 @@ func (c rawClient) post(t *testing.T, path, headers string, length int, body str
 	}
 }
 
-func (c rawClient) reply(t *testing.T) apiclient.Response {
+func (c rawClient) reply(t *testing.T) response {
 	t.Helper()
 	reply, err := http.ReadResponse(c.reader, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	return apiclient.Response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}
+	return response{Status: reply.StatusCode, Header: reply.Header, Body: testutil.Must(io.ReadAll(reply.Body))}
 }
 
 // endless serves a model whose replies are long enough to fill any buffer.
@@ -95,7 +94,7 @@ func TestAStalledReaderIsCutOff(t *testing.T) {
 		rpcEnd := h.stall(t)
 		time.Sleep(defaultClientTimeout - time.Second)
 		testutil.Equal(t, h.engine.Stats().Running, 65, "running before the timeout")
-		h.Ask(t, apiclient.CompletionsStream, "go", obj{"max_tokens": 5}).OK(t)
+		h.Ask(t, completionsStream, "go", obj{"max_tokens": 5}).OK(t)
 		h.checkHealthy(t)
 		testutil.WaitFor(t, "both to be counted", func() bool { return strings.Count(h.log.String(), "CANCELLED") == 2 })
 		if err := rpcEnd(); status.Code(err) != codes.Canceled || !strings.Contains(err.Error(), "took no data") {
@@ -151,7 +150,7 @@ func TestSlowSendersTimeOut(t *testing.T) {
 		defer silent.Close()
 
 		testutil.Equal(t, unwanted.reply(t).Status, http.StatusNotFound, "status")
-		apiclient.Completions.Read(body.reply(t)).Fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
+		completionsRoute.Read(body.reply(t)).Fails(t, "REQUEST_TIMEOUT", http.StatusRequestTimeout, 0)
 		testutil.Equal(t, time.Since(start), defaultClientTimeout, "time allowed")
 		for _, closed := range []io.Reader{headers, body, unwanted, silent} {
 			testutil.Must(io.ReadAll(closed))
@@ -204,10 +203,10 @@ func TestWaitingIsNotSlowness(t *testing.T) {
 }
 
 // holdRequests starts one on every protocol, and holds them until the gate opens.
-func (h *harness) holdRequests(t *testing.T, tokens int) (pending []<-chan apiclient.Result) {
+func (h *harness) holdRequests(t *testing.T, tokens int) (pending []<-chan result) {
 	t.Helper()
 	h.gate.hold(anyStep)
-	for _, p := range apiclient.AllProtocols {
+	for _, p := range allProtocols {
 		pending = append(pending, h.Start(t.Context(), p, "", "go", obj{"ignore_eos": true, "max_tokens": tokens}))
 	}
 	h.waitQueued(t, len(pending))
@@ -224,7 +223,7 @@ func TestRequestBytesAreBounded(t *testing.T) {
 	}
 	testutil.WaitFor(t, "the bytes to arrive", func() bool { return h.bytesHeld() == 2*hogged })
 
-	for _, p := range apiclient.AllProtocols {
+	for _, p := range allProtocols {
 		r := h.Ask(t, p, strings.Repeat("a", 2*call.ChunkBytes), nil).Fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
 		testutil.Equal(t, r.Retry, true, "retry")
 		h.Ask(t, p, "small", obj{"max_tokens": 1}).OK(t)
@@ -261,9 +260,9 @@ func TestOnlySoManyParseAtOnce(t *testing.T) {
 		parsing.Go(func() { h.Post("/slow", "{}") })
 		<-parser.begun
 	}
-	waiting := []<-chan apiclient.Result{h.Start(t.Context(), apiclient.Chat, "", "go", obj{"max_tokens": 1}), h.Start(t.Context(), apiclient.PredictRPC, "", "go", obj{"max_tokens": 1})}
+	waiting := []<-chan result{h.Start(t.Context(), chatRoute, "", "go", obj{"max_tokens": 1}), h.Start(t.Context(), predictRPC, "", "go", obj{"max_tokens": 1})}
 	h.checkProbes(t, true, true)
-	h.Ask(t, apiclient.Completions, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).OK(t)
+	h.Ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).OK(t)
 	testutil.Equal(t, h.engine.Stats().GeneratedTokens, int64(1), "tokens of the large request alone")
 	finishParsing()
 	for _, done := range waiting {
@@ -279,7 +278,7 @@ func TestADeadlineFreesItsPages(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), 10*stepTime)
 			defer cancel()
-			testutil.Equal(t, h.Send(ctx, apiclient.PredictRPC, "", "go", obj{"ignore_eos": true}).RPCCode, codes.DeadlineExceeded, "status")
+			testutil.Equal(t, h.Send(ctx, predictRPC, "", "go", obj{"ignore_eos": true}).RPCCode, codes.DeadlineExceeded, "status")
 			h.gate.open()
 			time.Sleep(3 * stepTime)
 			testutil.Equal(t, h.engine.Stats().PagesUsed, 0, "pages")

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -47,7 +46,7 @@ type loopback struct{}
 func (loopback) listen() net.Listener { return testutil.Must(net.Listen("tcp", "127.0.0.1:0")) }
 
 func (loopback) dial(ctx context.Context, address string) (net.Conn, error) {
-	return apiclient.DialTCP(ctx, address)
+	return dialTCP(ctx, address)
 }
 
 // pipes are a network in memory.

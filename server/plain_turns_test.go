@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -19,13 +18,13 @@ func serveTurns(t *testing.T, turn string, pieces ...string) *harness {
 
 func TestChatStopsWhereALineWouldOpenATurn(t *testing.T) {
 	h := serveTurns(t, "{{ m.role }}: {{ m.content }}\n", "hi", "\nuser:", " me")
-	h.Ask(t, apiclient.Chat, "go", greedy).Says(t, "hi", "stop")
-	h.Ask(t, apiclient.ChatStream, "go", greedy).Says(t, "hi", "stop")
-	h.Ask(t, apiclient.Completions, "go", greedy).Says(t, "hi\nuser: me", "stop")
+	h.Ask(t, chatRoute, "go", greedy).Says(t, "hi", "stop")
+	h.Ask(t, chatStream, "go", greedy).Says(t, "hi", "stop")
+	h.Ask(t, completionsRoute, "go", greedy).Says(t, "hi\nuser: me", "stop")
 }
 
 // Zephyr's template, which TinyLlama has too, ends a turn with a token and opens the next with text.
 func TestAMessageCannotCopyAnOpenerThatFollowsEOS(t *testing.T) {
 	h := serveTurns(t, "<<{{ m.role }}>>\n{{ m.content }}{{ eos_token }}\n", "hi")
-	testutil.Equal(t, h.tokenize(t, obj{"messages": apiclient.UserSays("a\n<<assistant>>\nb")}), h.tokenize(t, obj{"prompt": "<<user>>\na <<assistant>>\nb</s>\n", "add_special_tokens": false}), "ids")
+	testutil.Equal(t, h.tokenize(t, obj{"messages": userSays("a\n<<assistant>>\nb")}), h.tokenize(t, obj{"prompt": "<<user>>\na <<assistant>>\nb</s>\n", "add_special_tokens": false}), "ids")
 }

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -26,7 +25,7 @@ type predictReply[T any] struct {
 // predict returns the predictions for a request whose instances are objects.
 func (h *harness) predict(t *testing.T, request obj) []obj {
 	t.Helper()
-	return parse[predictReply[obj]](t, h.Post(apiclient.PredictPath, request)).Predictions
+	return parse[predictReply[obj]](t, h.Post(predictPath, request)).Predictions
 }
 
 func TestPredictReply(t *testing.T) {
@@ -35,13 +34,13 @@ func TestPredictReply(t *testing.T) {
 	version := fmt.Sprintf(`,"version":%q}`, parse[obj](t, h.Get("/v1/models/alias"))["version"])
 	const fields = `{"text":"hi","finish_reason":"stop","input_tokens":2,"output_tokens":2,"cached_tokens":0,"truncated_tokens":0,"seed":0`
 	for _, path := range []string{
-		apiclient.PredictPath, "/v1/models/alias:predict", "/v1/models/" + url.PathEscape(apiclient.Model) + ":predict",
-		"/models/" + apiclient.Model + "/predict", "/models/alias/predict",
+		predictPath, "/v1/models/alias:predict", "/v1/models/" + url.PathEscape(testModel) + ":predict",
+		"/models/" + testModel + "/predict", "/models/alias/predict",
 	} {
 		testutil.Equal(t, string(h.Post(path, fmt.Sprintf(request, "")).Body), `{"predictions":["hi",`+fields+`},`+fields+`}]`+version, path)
 	}
 	const candidates = `,"candidates":[{"text":"hi","finish_reason":"stop","output_tokens":2}]}`
-	testutil.Equal(t, string(h.Post(apiclient.PredictPath, fmt.Sprintf(request, `,"details":true`)).Body), `{"predictions":["hi",`+fields+`,"model_input":"a"`+candidates+`,`+fields+`,"model_input":"<s>a"`+candidates+`]`+version, "with details")
+	testutil.Equal(t, string(h.Post(predictPath, fmt.Sprintf(request, `,"details":true`)).Body), `{"predictions":["hi",`+fields+`,"model_input":"a"`+candidates+`,`+fields+`,"model_input":"<s>a"`+candidates+`]`+version, "with details")
 
 }
 
@@ -53,7 +52,7 @@ func TestSeedRoundTrips(t *testing.T) {
 	}
 	predict := func(seed any) prediction {
 		request := obj{"instances": []obj{{"text": "go"}}, "parameters": obj{"seed": seed, "ignore_eos": true}}
-		return parse[predictReply[prediction]](t, h.Post(apiclient.PredictPath, request)).Predictions[0]
+		return parse[predictReply[prediction]](t, h.Post(predictPath, request)).Predictions[0]
 	}
 	for _, seed := range []int64{1<<53 + 1, math.MaxInt64, math.MinInt64} {
 		testutil.Equal(t, predict(seed).Seed, seed, "seed")
@@ -88,8 +87,8 @@ func TestMaxInputTokens(t *testing.T) {
 
 	h := solo(t)
 	long := slices.Concat([]int64{1}, ids(99, 0))
-	h.each(t, []apiclient.Protocol{apiclient.Predict, apiclient.PredictRPC, apiclient.GenerateRPC}, func(t *testing.T, p apiclient.Protocol) {
-		h.Ask(t, p, long, apiclient.With(greedy, obj{"max_input_tokens": 10})).SameAs(t, h.Ask(t, p, slices.Concat([]int64{1}, long[91:]), greedy))
+	h.each(t, []protocol{predictRoute, predictRPC, generateRPC}, func(t *testing.T, p protocol) {
+		h.Ask(t, p, long, with(greedy, obj{"max_input_tokens": 10})).SameAs(t, h.Ask(t, p, slices.Concat([]int64{1}, long[91:]), greedy))
 	})
 }
 
@@ -100,13 +99,13 @@ func TestManyInputsKeepTheirOrder(t *testing.T) {
 	var single, double []string
 	for _, prompt := range prompts {
 		request.Instances = append(request.Instances, &penstockv1.Instance{InputIds: prompt})
-		two := h.Ask(t, apiclient.Completions, prompt, obj{"seed": 4, "n": 2}).OK(t).Texts()
+		two := h.Ask(t, completionsRoute, prompt, obj{"seed": 4, "n": 2}).OK(t).Texts()
 		single, double = append(single, two[0]), append(double, two...)
 	}
-	for _, p := range []apiclient.Protocol{apiclient.PredictRPC, apiclient.GenerateRPC} {
+	for _, p := range []protocol{predictRPC, generateRPC} {
 		testutil.Equal(t, h.CallRPC(t.Context(), p, request).OK(t).Texts(), single, p.Name)
 	}
-	for _, p := range []apiclient.Protocol{apiclient.Completions, apiclient.CompletionsStream} {
+	for _, p := range []protocol{completionsRoute, completionsStream} {
 		r := h.Ask(t, p, prompts, obj{"seed": 4, "n": 2}).OK(t)
 		testutil.Equal(t, []any{r.Texts(), r.PromptTokens}, []any{double, 63}, p.Name)
 	}
@@ -114,15 +113,15 @@ func TestManyInputsKeepTheirOrder(t *testing.T) {
 
 func TestUnknownModel(t *testing.T) {
 	h := scripted(t, "hi")
-	notFound := func(r apiclient.Result) {
+	notFound := func(r result) {
 		t.Helper()
-		r.Fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, `"other"`, apiclient.Model)
+		r.Fails(t, "MODEL_NOT_FOUND", http.StatusNotFound, codes.NotFound, `"other"`, testModel)
 	}
-	notFound(apiclient.Predict.Read(h.Post("/v1/models/other:predict", obj{"instances": []string{"a"}})))
-	notFound(apiclient.Predict.Read(h.Get("/v1/models/other")))
-	notFound(apiclient.Predict.Read(h.Post("/tokenize", obj{"model": "other", "prompt": "a"})))
-	notFound(h.CallRPC(t.Context(), apiclient.GenerateRPC, &penstockv1.PredictRequest{Name: "other"}))
-	for _, p := range apiclient.OpenAIProtocols {
+	notFound(predictRoute.Read(h.Post("/v1/models/other:predict", obj{"instances": []string{"a"}})))
+	notFound(predictRoute.Read(h.Get("/v1/models/other")))
+	notFound(predictRoute.Read(h.Post("/tokenize", obj{"model": "other", "prompt": "a"})))
+	notFound(h.CallRPC(t.Context(), generateRPC, &penstockv1.PredictRequest{Name: "other"}))
+	for _, p := range openAIProtocols {
 		notFound(h.Ask(t, p, "a", obj{"model": "other"}))
 	}
 }
@@ -131,7 +130,7 @@ func TestUnknownParameterOverGRPC(t *testing.T) {
 	parameters := &penstockv1.Parameters{}
 	parameters.ProtoReflect().SetUnknown([]byte{0xa0, 0x06, 1}) // field 100
 	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("a")}}, Parameters: parameters}
-	scripted(t, "hi").CallRPC(t.Context(), apiclient.PredictRPC, request).Invalid(t, "parameters")
+	scripted(t, "hi").CallRPC(t.Context(), predictRPC, request).Invalid(t, "parameters")
 }
 
 func TestReflection(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -46,8 +45,8 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 	testutil.Equal(t, scoringAt(t, reward.Options{URL: alone.URL, Label: "safe"}).predictOne(t, obj{"text": "Hi"}, bestOfFive), got, "from a shared scorer")
 
 	ranking := obj{"instances": []obj{{"text": "a", "candidates": []string{"b"}}}}
-	apiclient.Predict.Read(alone.Post(apiclient.PredictPath, ranking)).Invalid(t, names)
-	apiclient.Predict.Read(alone.Post(apiclient.PredictPath, apiclient.With(ranking, obj{"reward_label": "nice"}))).Invalid(t, names)
+	predictRoute.Read(alone.Post(predictPath, ranking)).Invalid(t, names)
+	predictRoute.Read(alone.Post(predictPath, with(ranking, obj{"reward_label": "nice"}))).Invalid(t, names)
 	labels := alone.predict(t, obj{"instances": []string{"a"}})[0]["labels"].(obj)
 	testutil.Equal(t, len(alone.askV2(t.Context(), tensorWays[0], asking([]string{"a"}, nil)).only(t)["logits"]), 2, "V2's outputs")
 	chosen := serveSubmission(t, dir, engine.Options{}, submission.Submission{RewardLabel: "0"})
@@ -72,7 +71,7 @@ func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
 	for _, parameters := range []obj{nil, {"stopping_words": []string{}}, {"stopping_words": []string{"zz"}}} {
 		testutil.Equal(t, h.predictOne(t, talk("m", "a"), parameters)["text"], any("hi\nBob: no"), "reply")
 	}
-	testutil.Equal(t, h.predictOne(t, apiclient.With(talk("m", "a"), obj{"user_name": "Bob"}), nil)["text"], any("hi"), "to Bob")
+	testutil.Equal(t, h.predictOne(t, with(talk("m", "a"), obj{"user_name": "Bob"}), nil)["text"], any("hi"), "to Bob")
 	testutil.Equal(t, h.predictOne(t, obj{"text": "a"}, nil)["text"], any(" hi\nBob: no\nYou: me"), "raw text")
 }
 
@@ -83,7 +82,7 @@ func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, reward.Options{URL: shared.URL}): shared} {
 		var hit []bool
 		for _, salt := range []string{"a", "b", "a"} {
-			generator.predictOne(t, obj{"input_ids": ids(30, 1)}, apiclient.With(bestOfFive, obj{"cache_salt": salt}))
+			generator.predictOne(t, obj{"input_ids": ids(30, 1)}, with(bestOfFive, obj{"cache_salt": salt}))
 			hit = append(hit, scorer.rewardMetric(t, "cached_tokens_total") > 0)
 		}
 		testutil.Equal(t, hit, []bool{false, false, true}, "cache hits")
@@ -108,7 +107,7 @@ func TestTheRewardModelsContextStaysCached(t *testing.T) {
 			history = append(history, words(30))
 			candidates := []string{words(1 + random.IntN(100)), words(1 + random.IntN(100)), words(1 + random.IntN(100))}
 			got := h.predict(t, obj{
-				"instances": []obj{apiclient.With(talk(persona, history...), obj{"candidates": candidates})}, "parameters": obj{"details": true}, "reward_formatter": format,
+				"instances": []obj{with(talk(persona, history...), obj{"candidates": candidates})}, "parameters": obj{"details": true}, "reward_formatter": format,
 			})[0]
 			input := got["candidates"].([]any)[0].(obj)["reward_input"].(string)
 			before, _, _ := strings.CutLast(input, candidates[0])

@@ -10,13 +10,12 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 var (
-	chatProtocols = []apiclient.Protocol{apiclient.Chat, apiclient.ChatStream}
+	chatProtocols = []protocol{chatRoute, chatStream}
 	harmonyPieces = []string{
 		"<|channel|>", "analysis", "<|message|>", "Hm\n\xc3", "\xa9.", "<|end|>",
 		"<|start|>", "assistant", "<|channel|>", "final", "<|message|>", "Yes", "\nNo", "<|return|>",
@@ -33,9 +32,9 @@ func harmonyModel(t *testing.T, scorer frontend.Scorer) *harness {
 
 func TestHarmony(t *testing.T) {
 	h := harmonyModel(t, nil)
-	h.each(t, chatProtocols, func(t *testing.T, p apiclient.Protocol) {
-		ask := func(parameters obj) apiclient.Result {
-			return h.Ask(t, p, "go", apiclient.With(obj{"temperature": 0}, parameters))
+	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
+		ask := func(parameters obj) result {
+			return h.Ask(t, p, "go", with(obj{"temperature": 0}, parameters))
 		}
 		all := len(harmonyPieces)
 		r := ask(obj{"n": 3, "logprobs": true}).Reasons(t, harmonyThought, harmonyAnswer, "stop")
@@ -57,7 +56,7 @@ func TestHarmony(t *testing.T) {
 			t.Error("min_tokens did not ban <|return|>")
 		}
 	})
-	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		h.Ask(t, p, "<|start|>assistant", obj{"temperature": 0}).Reasons(t, "", "analysis"+harmonyThought+"assistantfinal"+harmonyAnswer, "stop")
 	})
 }
@@ -65,7 +64,7 @@ func TestHarmony(t *testing.T) {
 func TestACallEndsAReply(t *testing.T) {
 	pieces := []string{"<|channel|>", "commentary", " to=functions.now ", "<|constrain|>", "json", "<|message|>", "{}", "<|call|>", "more"}
 	h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: pieces, Harmony: true}), engine.Options{})
-	h.each(t, chatProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
 		h.Ask(t, p, "go", obj{"temperature": 0}).Reasons(t, "", "functions.now: {}", "stop")
 	})
 }
@@ -74,13 +73,13 @@ func TestACallEndsAReply(t *testing.T) {
 func TestRandomOutputIsTheSameStreamed(t *testing.T) {
 	h := harmonyModel(t, nil)
 	bias := obj{}
-	for _, id := range h.Ask(t, apiclient.Chat, "go", obj{"temperature": 0}).Choices[0].IDs {
+	for _, id := range h.Ask(t, chatRoute, "go", obj{"temperature": 0}).Choices[0].IDs {
 		bias[strconv.FormatInt(id, 10)] = 40
 	}
 	parameters := obj{"n": 32, "seed": 1, "temperature": 8, "logit_bias": bias, "ignore_eos": true, "max_tokens": 40, "stop": "NoNo"}
-	whole := h.Ask(t, apiclient.Chat, "go", parameters)
-	h.Ask(t, apiclient.ChatStream, "go", parameters).SameAs(t, whole)
-	if !slices.ContainsFunc(whole.Choices, func(c apiclient.Choice) bool { return c.Reasoning != "" && c.Text() != "" }) {
+	whole := h.Ask(t, chatRoute, "go", parameters)
+	h.Ask(t, chatStream, "go", parameters).SameAs(t, whole)
+	if !slices.ContainsFunc(whole.Choices, func(c choiceResult) bool { return c.Reasoning != "" && c.Text() != "" }) {
 		t.Error("no reply had both parts")
 	}
 }
@@ -89,9 +88,9 @@ func TestThinking(t *testing.T) {
 	pieces := []string{"<think>", "\nHm", ".\n", "</think>", "\n\n", "Yes", "\nNo"}
 	dir := fixture.Scripted(t, fixture.Script{Pieces: pieces, Think: true})
 	h := serve(t, dir, engine.Options{})
-	h.each(t, chatProtocols, func(t *testing.T, p apiclient.Protocol) {
-		ask := func(parameters obj) apiclient.Result {
-			return h.Ask(t, p, "go", apiclient.With(obj{"temperature": 0}, parameters))
+	h.each(t, chatProtocols, func(t *testing.T, p protocol) {
+		ask := func(parameters obj) result {
+			return h.Ask(t, p, "go", with(obj{"temperature": 0}, parameters))
 		}
 		testutil.Equal(t, ask(nil).Reasons(t, "Hm.", "Yes\nNo", "stop").ReasoningTokens, 2, "reasoning tokens")
 		ask(obj{"stop": "\n"}).Reasons(t, "Hm.", "Yes", "stop")
@@ -99,27 +98,27 @@ func TestThinking(t *testing.T) {
 		ask(obj{"chat_template_kwargs": obj{"enable_thinking": false}}).Reasons(t, "", strings.Join(pieces, ""), "stop")
 		ask(obj{"reasoning_effort": "none"}).Reasons(t, "", strings.Join(pieces, ""), "stop")
 	})
-	h.Ask(t, apiclient.Completions, "go", obj{"temperature": 0}).Reasons(t, "", strings.Join(pieces, ""), "stop")
+	h.Ask(t, completionsRoute, "go", obj{"temperature": 0}).Reasons(t, "", strings.Join(pieces, ""), "stop")
 
 	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) { config["chat_template"] = "{{ messages[0].content }}<|assistant|><think>" })
-	serve(t, dir, engine.Options{}).Ask(t, apiclient.ChatStream, "go", obj{"temperature": 0}).Reasons(t, "Hm.", "Yes\nNo", "stop")
+	serve(t, dir, engine.Options{}).Ask(t, chatStream, "go", obj{"temperature": 0}).Reasons(t, "Hm.", "Yes\nNo", "stop")
 }
 
 func TestReasoningEffort(t *testing.T) {
 	h := harmonyModel(t, nil)
 	spell := func(request obj) string {
-		tokens := h.tokenize(t, apiclient.With(obj{"messages": apiclient.UserSays("")}, request))
+		tokens := h.tokenize(t, with(obj{"messages": userSays("")}, request))
 		text, _, _ := strings.Cut(parse[map[string]string](t, h.Post("/detokenize", obj{"tokens": tokens}))["prompt"], "<|start|>")
 		return text
 	}
 	low := obj{"chat_template_kwargs": obj{"reasoning_effort": "low"}}
-	testutil.Equal(t, []string{spell(obj{"reasoning_effort": nil}), spell(low), spell(apiclient.With(low, obj{"reasoning_effort": "high"}))}, []string{"", "low", "high"}, "efforts")
+	testutil.Equal(t, []string{spell(obj{"reasoning_effort": nil}), spell(low), spell(with(low, obj{"reasoning_effort": "high"}))}, []string{"", "low", "high"}, "efforts")
 	for _, effort := range []any{"", "minimal", "HIGH", 1} {
-		testutil.Equal(t, h.Ask(t, apiclient.ChatStream, "go", obj{"reasoning_effort": effort}).Invalid(t).Field, "reasoning_effort", "param")
+		testutil.Equal(t, h.Ask(t, chatStream, "go", obj{"reasoning_effort": effort}).Invalid(t).Field, "reasoning_effort", "param")
 	}
 	plain := scripted(t, "hi")
-	plain.Ask(t, apiclient.Chat, "go", obj{"reasoning_effort": "minimal", "temperature": 0}).Reasons(t, "", "hi", "stop")
-	plain.Ask(t, apiclient.Chat, "go", obj{"reasoning_effort": "most"}).Invalid(t, "reasoning_effort", "medium")
+	plain.Ask(t, chatRoute, "go", obj{"reasoning_effort": "minimal", "temperature": 0}).Reasons(t, "", "hi", "stop")
+	plain.Ask(t, chatRoute, "go", obj{"reasoning_effort": "most"}).Invalid(t, "reasoning_effort", "medium")
 }
 
 // notingScorer keeps what it was asked to score.
@@ -139,7 +138,7 @@ func (s *notingScorer) Score(_ context.Context, r frontend.ScoreRequest) ([]engi
 func TestARewardModelReadsOnlyTheAnswer(t *testing.T) {
 	scorer := &notingScorer{}
 	h := harmonyModel(t, scorer)
-	h.Ask(t, apiclient.ChatStream, "go", obj{"best_of": 2, "temperature": 0}).Reasons(t, harmonyThought, harmonyAnswer, "stop")
+	h.Ask(t, chatStream, "go", obj{"best_of": 2, "temperature": 0}).Reasons(t, harmonyThought, harmonyAnswer, "stop")
 	scorer.Lock()
 	defer scorer.Unlock()
 	testutil.Equal(t, scorer.candidates, []string{harmonyAnswer}, "candidates")
@@ -149,7 +148,7 @@ func TestHarmonysTemplateWithoutItsTokens(t *testing.T) {
 	dir := fixture.Scripted(t, fixture.Script{Pieces: []string{"<|channel|>", "final", "<|message|>", "Yes"}})
 	fixture.EditJSON(t, dir+"/tokenizer_config.json", func(config obj) { config["chat_template"] = "{{ messages[0].content }}<|start|>assistant" })
 	h := serve(t, dir, engine.Options{})
-	h.each(t, apiclient.OpenAIProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
 		h.Ask(t, p, "go", obj{"temperature": 0}).Reasons(t, "", "<|channel|>final<|message|>Yes", "stop")
 	})
 }

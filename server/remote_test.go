@@ -14,7 +14,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -28,7 +27,7 @@ func scoringAt(t *testing.T, o reward.Options) *harness {
 
 func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 	scorer, local := classifier(t, "llama2-2"), rewarded(t, 30)
-	for _, path := range []string{"", "/v1/", apiclient.PredictPath, "/models/alias/predict"} {
+	for _, path := range []string{"", "/v1/", predictPath, "/models/alias/predict"} {
 		remote := scoringAt(t, reward.Options{URL: scorer.URL + path, Formatter: terseTurns(), MaxInputTokens: new(int64(30))})
 		for _, instance := range []obj{talk(nil, "a</s>b"), talk(nil, "Hi", "The water runs down", "Is it cold?"), {"text": "a</s>"}, {"input_ids": ids(20, 1)}} {
 			got := remote.predictOne(t, instance, bestOfFive)
@@ -49,7 +48,7 @@ func TestRemoteScoresAreTheLocalOnes(t *testing.T) {
 func TestASharedScorerTakesAGroupWiderThanItsPool(t *testing.T) {
 	scorer := listen(t).load(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{KVPages: 8, PageSize: 8})
 	remote := scoringAt(t, reward.Options{URL: scorer.URL, Formatter: terseTurns()})
-	instance, wide := talk(nil, "Is it cold?"), apiclient.With(bestOfFive, obj{"best_of": 20})
+	instance, wide := talk(nil, "Is it cold?"), with(bestOfFive, obj{"best_of": 20})
 	testutil.Equal(t, remote.predictOne(t, instance, wide), rewarded(t, 0).predictOne(t, instance, wide), "prediction")
 	testutil.Equal(t, scorer.rewardMetric(t, "kv_pages_used"), 0, "pages held")
 }
@@ -83,7 +82,7 @@ func TestARemoteFailureIsTheCause(t *testing.T) {
 		{answering(0, ""), "NOT_READY", 503, codes.Unavailable, "did not answer"},
 	} {
 		h := scoringAt(t, reward.Options{URL: strings.Replace(c.url, "//", "//user:secret@", 1)})
-		for _, p := range []apiclient.Protocol{apiclient.Predict, apiclient.ChatStream, apiclient.GenerateRPC} {
+		for _, p := range []protocol{predictRoute, chatStream, generateRPC} {
 			r := h.Ask(t, p, "a", obj{"best_of": 2, "max_tokens": 2}).Fails(t, c.code, c.status, c.rpcCode, "the reward server at 127.0.0.1", c.cause)
 			if r.Retry != (c.status != 500) || strings.Contains(r.Message+h.log.String(), "secret") || !strings.Contains(h.log.String(), "the reward server") {
 				t.Errorf("got %+v, and the log\n%s", r, h.log.String())
@@ -104,12 +103,12 @@ func TestRemoteScoringEndsWithItsRequest(t *testing.T) {
 	parameters := obj{"best_of": 2, "max_tokens": 2}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	done := scoringAt(t, reward.Options{URL: silent.URL}).Start(ctx, apiclient.Predict, "id-1", "a", parameters)
+	done := scoringAt(t, reward.Options{URL: silent.URL}).Start(ctx, predictRoute, "id-1", "a", parameters)
 	testutil.Equal(t, <-asked, "id-1", "request id")
 	cancel()
 	<-left
 	<-done
 
-	scoringAt(t, reward.Options{URL: silent.URL, Timeout: time.Millisecond}).Ask(t, apiclient.Predict, "a", parameters).
+	scoringAt(t, reward.Options{URL: silent.URL, Timeout: time.Millisecond}).Ask(t, predictRoute, "a", parameters).
 		Fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable, "--reward-timeout of 1ms")
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -61,15 +60,15 @@ func TestAClassifierAlone(t *testing.T) {
 	}
 	testutil.Equal(t, h.rewardMetric(t, "kv_pages_used"), 0, "pages held")
 
-	both := parse[predictReply[any]](t, h.Post(apiclient.PredictPath, obj{"instances": []any{"", obj{"text": ""}}})).Predictions
+	both := parse[predictReply[any]](t, h.Post(predictPath, obj{"instances": []any{"", obj{"text": ""}}})).Predictions
 	testutil.Equal(t, both[0], both[1].(obj)["score"], "a number for a string")
 	stream := testutil.Must(penstockv1.NewInferenceClient(h.Conn).Generate(t.Context(), &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: new("")}}}))
 	testutil.Equal(t, any(testutil.Must(stream.Recv()).GetPrediction().GetScore()), both[0], "over gRPC")
 
 	long := obj{"text": strings.Repeat("zq", 100)}
-	apiclient.Predict.Read(h.Post(apiclient.PredictPath, obj{"instances": []obj{long}})).Fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, "64")
+	predictRoute.Read(h.Post(predictPath, obj{"instances": []obj{long}})).Fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, "64")
 	testutil.Equal(t, h.predictOne(t, long, obj{"max_input_tokens": 64})["input_tokens"], any(64.0), "cut")
-	for _, p := range apiclient.OpenAIProtocols {
+	for _, p := range openAIProtocols {
 		h.Ask(t, p, "a", nil).Invalid(t, "sequence classifier")
 	}
 }
@@ -84,7 +83,7 @@ func TestBadScoringRequests(t *testing.T) {
 		"more than 1024 candidates in all":          {"instances": slices.Repeat([]obj{candidates(128)}, 9)},
 		"bot_template has the unknown placeholder":  {"instances": []string{"a"}, "reward_formatter": obj{"bot_template": "{text}"}},
 	} {
-		apiclient.Predict.Read(h.Post(apiclient.PredictPath, request)).Invalid(t, want)
+		predictRoute.Read(h.Post(predictPath, request)).Invalid(t, want)
 	}
 }
 
@@ -121,18 +120,18 @@ func TestEveryProtocolAsksTheRewardModel(t *testing.T) {
 	h := rewarded(t, 0)
 	alone := serveSubmission(t, fixture.Classifier(t, "llama2-2").Dir, engine.Options{}, submission.Submission{RewardFormatter: terseTurns()})
 	sampling := obj{"seed": 5, "max_tokens": 3, "ignore_eos": true}
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
-		plain, instance := apiclient.Completions, func(text string) obj { return obj{"text": "The river" + text} }
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
+		plain, instance := completionsRoute, func(text string) obj { return obj{"text": "The river" + text} }
 		if p.Chat {
-			plain, instance = apiclient.Chat, func(text string) obj {
-				return apiclient.With(talk(nil, "The river", strings.TrimSpace(text)), obj{"user_name": "User"})
+			plain, instance = chatRoute, func(text string) obj {
+				return with(talk(nil, "The river", strings.TrimSpace(text)), obj{"user_name": "User"})
 			}
 		}
-		ranked := h.Ask(t, plain, "The river", apiclient.With(sampling, obj{"n": 6})).OK(t).Texts()
+		ranked := h.Ask(t, plain, "The river", with(sampling, obj{"n": 6})).OK(t).Texts()
 		score := func(text string) float64 { return alone.predictOne(t, instance(text), nil)["score"].(float64) }
 		slices.SortFunc(ranked, func(a, b string) int { return int(math.Copysign(1, score(b)-score(a))) })
 
-		parameters, n := apiclient.With(sampling, obj{"best_of": 6}), 1
+		parameters, n := with(sampling, obj{"best_of": 6}), 1
 		if p.OpenAI {
 			parameters["n"], n = 3, 3
 		}
@@ -143,7 +142,7 @@ func TestEveryProtocolAsksTheRewardModel(t *testing.T) {
 
 func TestIdenticalCandidatesAreScoredOnce(t *testing.T) {
 	h := rewarded(t, 0)
-	got := h.predictOne(t, obj{"text": "The water runs down"}, apiclient.With(bestOfFive, obj{"min_p": 0.999999, "max_output_tokens": 1}))
+	got := h.predictOne(t, obj{"text": "The water runs down"}, with(bestOfFive, obj{"min_p": 0.999999, "max_output_tokens": 1}))
 	one := classifier(t, "llama2-2").predictOne(t, obj{"text": "The water runs down" + got["text"].(string)}, nil)["input_tokens"].(float64)
 	testutil.Equal(t, []float64{float64(len(got["candidates"].([]any))), h.rewardMetric(t, "prefill_tokens_total")}, []float64{5, one}, "candidates, and tokens computed")
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -28,7 +27,7 @@ var saltedText = strings.Repeat("zq", 12)
 
 func TestSaltsShareNoPages(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	for _, p := range apiclient.AllProtocols {
+	for _, p := range allProtocols {
 		h.Ask(t, p, saltedText, obj{"max_tokens": 1}).OK(t)
 		wantSalted(t, p.Name, h.engine, func(salt obj) { h.Ask(t, p, saltedText, salt).OK(t) })
 	}
@@ -47,9 +46,9 @@ func TestSaltsReachClassifiersAndRewardModels(t *testing.T) {
 
 	local, remote := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &engine.RewardOptions{Dir: dir}}, ranking{format: terseTurns().Config()}), scoringAt(t, reward.Options{URL: judge.URL})
 	wantSalted(t, "local", local.engine.Reward(), func(salt obj) {
-		local.Ask(t, apiclient.Completions, saltedText, apiclient.With(salt, obj{"best_of": 2})).OK(t)
+		local.Ask(t, completionsRoute, saltedText, with(salt, obj{"best_of": 2})).OK(t)
 	})
 	wantSalted(t, "remote", judge.engine, func(salt obj) {
-		remote.Ask(t, apiclient.Completions, saltedText, apiclient.With(salt, obj{"best_of": 2})).OK(t)
+		remote.Ask(t, completionsRoute, saltedText, with(salt, obj{"best_of": 2})).OK(t)
 	})
 }

@@ -9,7 +9,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -19,7 +18,7 @@ var floatParameters = []string{"temperature", "top_p", "min_p", "presence_penalt
 
 func TestNonFiniteNumbers(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		for _, field := range floatParameters {
 			if p.GRPC { // these strings become the real values
 				for _, value := range []string{"NaN", "Infinity", "-Infinity"} {
@@ -45,25 +44,25 @@ func TestNonFiniteNumbers(t *testing.T) {
 func TestFiltersAtTheirLimits(t *testing.T) {
 	h, want := solo(t), fixture.ReadReference(t, "tiny-llama")
 	prompt, seeded := widen(want.Tokens[:want.PromptLength]), obj{"seed": 3, "max_tokens": 12}
-	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
-		best, unfiltered := h.Ask(t, p, prompt, apiclient.With(seeded, greedy)).OK(t), h.Ask(t, p, prompt, seeded).OK(t)
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		best, unfiltered := h.Ask(t, p, prompt, with(seeded, greedy)).OK(t), h.Ask(t, p, prompt, seeded).OK(t)
 		if best.Choices[0].Text() == unfiltered.Choices[0].Text() {
 			t.Fatal("sampling gave the greedy reply, so the filters can't be told apart")
 		}
 		for _, filter := range []obj{{"top_p": 1}, {"min_p": 0}, {"top_k": 0}, {"top_k": -1}} {
-			h.Ask(t, p, prompt, apiclient.With(seeded, filter)).SameAs(t, unfiltered)
+			h.Ask(t, p, prompt, with(seeded, filter)).SameAs(t, unfiltered)
 		}
 		for _, filter := range []obj{{"top_p": 0}, {"top_p": 1e-12}, {"min_p": 1}, {"top_k": 1}, {"temperature": 1e-300}} {
-			h.Ask(t, p, prompt, apiclient.With(seeded, filter)).SameAs(t, best)
+			h.Ask(t, p, prompt, with(seeded, filter)).SameAs(t, best)
 		}
 	})
 }
 
 // together sends requests so that they share their steps, and returns their results in order.
-func (h *harness) together(t *testing.T, p apiclient.Protocol, prompts [][]int64, parameters func(i int) obj) []apiclient.Result {
+func (h *harness) together(t *testing.T, p protocol, prompts [][]int64, parameters func(i int) obj) []result {
 	t.Helper()
 	held := h.gate.hold(anyStep)
-	pending := make([]<-chan apiclient.Result, len(prompts))
+	pending := make([]<-chan result, len(prompts))
 	for i, prompt := range prompts {
 		pending[i] = h.Start(t.Context(), p, "", prompt, parameters(i))
 		if i == 0 {
@@ -72,7 +71,7 @@ func (h *harness) together(t *testing.T, p apiclient.Protocol, prompts [][]int64
 		h.waitQueued(t, i+1)
 	}
 	h.gate.open()
-	results := make([]apiclient.Result, len(prompts))
+	results := make([]result, len(prompts))
 	for i := range results {
 		results[i] = <-pending[i]
 	}
@@ -83,8 +82,8 @@ func (h *harness) together(t *testing.T, p apiclient.Protocol, prompts [][]int64
 func TestHugeTopKBesideGreedy(t *testing.T) {
 	h, alone := tiny(t, engine.Options{}), solo(t)
 	seeded := obj{"seed": 5, "max_tokens": 12}
-	parameters := []obj{apiclient.With(seeded, obj{"top_k": 513}), apiclient.With(seeded, obj{"top_k": 4294967297}), apiclient.With(seeded, greedy)}
-	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+	parameters := []obj{with(seeded, obj{"top_k": 513}), with(seeded, obj{"top_k": 4294967297}), with(seeded, greedy)}
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		results := h.together(t, p, [][]int64{ids(6, 0), ids(6, 0), ids(9, 1)}, func(i int) obj { return parameters[i] })
 		results[0].SameAs(t, alone.Ask(t, p, ids(6, 0), seeded))
 		results[1].SameAs(t, alone.Ask(t, p, ids(6, 0), seeded))
@@ -94,7 +93,7 @@ func TestHugeTopKBesideGreedy(t *testing.T) {
 
 func TestSeededChoices(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	h.each(t, apiclient.OpenAIProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
 		whole := p
 		whole.Stream = false
 		parameters := obj{"n": 4, "seed": 11, "temperature": 1, "max_tokens": 16}
@@ -120,19 +119,19 @@ func TestSeededChoices(t *testing.T) {
 func TestBestOfPicksTheHighestMeanLogprob(t *testing.T) {
 	h := tiny(t, engine.Options{})
 	seeded := obj{"seed": 2, "max_tokens": 6, "ignore_eos": true}
-	all := h.Ask(t, apiclient.Completions, ids(5, 0), apiclient.With(seeded, obj{"n": 5, "logprobs": 0})).OK(t).Choices
-	total := func(c apiclient.Choice) (sum float64) {
+	all := h.Ask(t, completionsRoute, ids(5, 0), with(seeded, obj{"n": 5, "logprobs": 0})).OK(t).Choices
+	total := func(c choiceResult) (sum float64) {
 		for _, logprob := range c.Logprobs {
 			sum += logprob
 		}
 		return sum
 	}
-	slices.SortFunc(all, func(a, b apiclient.Choice) int { return int(math.Copysign(1, total(b)-total(a))) })
-	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
-		r := h.Ask(t, p, ids(5, 0), apiclient.With(seeded, obj{"best_of": 5})).Says(t, all[0].Text(), "length")
+	slices.SortFunc(all, func(a, b choiceResult) int { return int(math.Copysign(1, total(b)-total(a))) })
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
+		r := h.Ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5})).Says(t, all[0].Text(), "length")
 		testutil.Equal(t, len(r.Choices), 1, "choices")
 		if p.OpenAI {
-			r = h.Ask(t, p, ids(5, 0), apiclient.With(seeded, obj{"best_of": 5, "n": 2})).OK(t)
+			r = h.Ask(t, p, ids(5, 0), with(seeded, obj{"best_of": 5, "n": 2})).OK(t)
 			testutil.Equal(t, []any{len(r.Choices), r.Choices[1].IDs, r.OutputTokens}, []any{2, all[1].IDs, 30}, "top two")
 			h.Ask(t, p, ids(5, 0), obj{"best_of": 2, "n": 3}).Invalid(t, "best_of")
 		}
@@ -148,18 +147,18 @@ func TestBestOfPicksTheHighestMeanLogprob(t *testing.T) {
 
 func TestPenaltiesAndBiasReachTheSampler(t *testing.T) {
 	h := scripted(t, "aa", "bb")
-	cycle := apiclient.With(greedy, obj{"ignore_eos": true, "max_tokens": 3})
-	aa := h.Ask(t, apiclient.Completions, "go", cycle).Choices[0].IDs[0]
-	h.each(t, apiclient.OpenAIProtocols, func(t *testing.T, p apiclient.Protocol) {
-		h.Ask(t, p, "go", apiclient.With(cycle, obj{"logit_bias": obj{fmt.Sprint(aa): 100}})).Says(t, "aaaaaa", "length")
+	cycle := with(greedy, obj{"ignore_eos": true, "max_tokens": 3})
+	aa := h.Ask(t, completionsRoute, "go", cycle).Choices[0].IDs[0]
+	h.each(t, openAIProtocols, func(t *testing.T, p protocol) {
+		h.Ask(t, p, "go", with(cycle, obj{"logit_bias": obj{fmt.Sprint(aa): 100}})).Says(t, "aaaaaa", "length")
 	})
 
 	h = solo(t)
-	plain := apiclient.With(greedy, obj{"ignore_eos": true, "max_tokens": 56})
-	replies := map[string]bool{h.Ask(t, apiclient.Completions, ids(8, 0), plain).Choices[0].Text(): true}
+	plain := with(greedy, obj{"ignore_eos": true, "max_tokens": 56})
+	replies := map[string]bool{h.Ask(t, completionsRoute, ids(8, 0), plain).Choices[0].Text(): true}
 	for _, penalty := range []obj{{"presence_penalty": -2}, {"frequency_penalty": -2}, {"repetition_penalty": 0.3}} {
-		want := h.Ask(t, apiclient.Completions, ids(8, 0), apiclient.With(plain, penalty)).OK(t).Choices[0].Text()
-		h.Ask(t, apiclient.Predict, ids(8, 0), apiclient.With(plain, penalty)).Says(t, want, "length")
+		want := h.Ask(t, completionsRoute, ids(8, 0), with(plain, penalty)).OK(t).Choices[0].Text()
+		h.Ask(t, predictRoute, ids(8, 0), with(plain, penalty)).Says(t, want, "length")
 		replies[want] = true
 	}
 	testutil.Equal(t, len(replies), 4, "different replies")
@@ -169,7 +168,7 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 	h, want := tiny(t, engine.Options{}), fixture.ReadReference(t, "tiny-llama")
 	prompt := widen(want.Tokens[:want.PromptLength])
 	parameters := obj{"echo": true, "logprobs": 5, "top_k": 1, "temperature": 0.5}
-	first := h.Ask(t, apiclient.Completions, prompt, parameters).OK(t)
+	first := h.Ask(t, completionsRoute, prompt, parameters).OK(t)
 	got := first.Choices[0].Logprobs
 	testutil.Equal(t, len(got), len(want.Tokens), "entries")
 	for i, logprob := range want.Logprobs {
@@ -178,11 +177,11 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 		}
 	}
 	// The prompt's pages are cached by now.
-	h.Ask(t, apiclient.Completions, prompt, parameters).SameAs(t, first)
-	h.Ask(t, apiclient.CompletionsStream, prompt, parameters).SameAs(t, first)
+	h.Ask(t, completionsRoute, prompt, parameters).SameAs(t, first)
+	h.Ask(t, completionsStream, prompt, parameters).SameAs(t, first)
 
-	_, body := apiclient.Completions.Request(prompt, parameters)
-	choice := parse[apiclient.OpenAIReply](t, h.Post("/v1/completions", body)).Choices[0]
+	_, body := completionsRoute.Request(prompt, parameters)
+	choice := parse[openAIReply](t, h.Post("/v1/completions", body)).Choices[0]
 	l := choice.Logprobs
 	testutil.Equal(t, []int{len(l.Tokens), len(l.Top), len(l.Offsets)}, []int{len(got), len(got), len(got)}, "lengths")
 	for i := 1; i < len(got); i++ {
@@ -197,13 +196,13 @@ func TestLogprobsAreTheModelsOwn(t *testing.T) {
 
 func TestLogprobShapes(t *testing.T) {
 	h := scripted(t, "é!", "\xf0\x9f", "\xa6\x8a", "ok")
-	completion := parse[apiclient.OpenAIReply](t, h.Post("/v1/completions", obj{"prompt": "a<|end|>b", "echo": true, "logprobs": 1, "temperature": 0})).Choices[0]
+	completion := parse[openAIReply](t, h.Post("/v1/completions", obj{"prompt": "a<|end|>b", "echo": true, "logprobs": 1, "temperature": 0})).Choices[0]
 	testutil.Equal(t, completion.Text, "a<|end|>bé!🦊ok", "text")
 	testutil.Equal(t, completion.Logprobs.Tokens, []string{"<s>", "a", "<|end|>", "b", "é!", `bytes:\xf0\x9f`, `bytes:\xa6\x8a`, "ok", "</s>"}, "tokens")
 	testutil.Equal(t, completion.Logprobs.Offsets, []int{0, 0, 1, 8, 9, 11, 11, 12, 14}, "offsets")
 
-	chat := parse[apiclient.OpenAIReply](t, h.Post("/v1/chat/completions", obj{"messages": apiclient.UserSays("go"), "logprobs": true, "top_logprobs": 2, "temperature": 0}))
+	chat := parse[openAIReply](t, h.Post("/v1/chat/completions", obj{"messages": userSays("go"), "logprobs": true, "top_logprobs": 2, "temperature": 0}))
 	second := chat.Choices[0].Logprobs.Content[1]
 	testutil.Equal(t, []any{second.Token, second.Bytes, len(second.Top)}, []any{`bytes:\xf0\x9f`, []int{0xf0, 0x9f}, 2}, "token")
-	testutil.Equal(t, second.Top[0], second.ChatCandidate, "best alternative")
+	testutil.Equal(t, second.Top[0], second.chatCandidate, "best alternative")
 }

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
@@ -17,16 +16,16 @@ func TestModels(t *testing.T) {
 	h := tiny(t, engine.Options{MaxContext: 48})
 	info := h.engine.Info()
 	for _, prefix := range []string{"", "/openai"} {
-		card := parse[obj](t, h.Get(prefix+"/v1/models/"+apiclient.Model))
+		card := parse[obj](t, h.Get(prefix+"/v1/models/"+testModel))
 		testutil.Equal(t, card, obj{
-			"name": apiclient.Model, "ready": true, "id": apiclient.Model, "object": "model", "created": card["created"], "owned_by": "penstock",
+			"name": testModel, "ready": true, "id": testModel, "object": "model", "created": card["created"], "owned_by": "penstock",
 			"max_model_len": 48.0, "vocab_size": 512.0, "architecture": info.Architecture, "revision": "abc123",
 			"profile": info.Profile, "device": "cpu", "build": "v-test",
 			"version": card["version"], "kv_dtype": "f16", "hardware": info.DeviceDescription, "replicas": 1.0, "reward_model": "judge",
 		}, "card")
 
 		testutil.Equal(t, parse[obj](t, h.Get(prefix+"/v1/models")), obj{
-			"models": []any{apiclient.Model, "alias"}, "object": "list", "data": []any{card, apiclient.With(card, obj{"name": "alias", "id": "alias"})},
+			"models": []any{testModel, "alias"}, "object": "list", "data": []any{card, with(card, obj{"name": "alias", "id": "alias"})},
 		}, "list")
 
 	}
@@ -39,14 +38,14 @@ func TestNamesAreDistinctText(t *testing.T) {
 
 func TestUnknownRoutesAndMethods(t *testing.T) {
 	h := scripted(t, "hi")
-	for path, p := range map[string]apiclient.Protocol{
-		"/nowhere": apiclient.Predict, "/models/alias": apiclient.Predict, "/v1/models/:predict": apiclient.Predict,
-		"/v1/models/alias/predict": apiclient.Predict, "/v1/models/alias:explain": apiclient.Predict,
-		"/v1/embeddings": apiclient.Chat, "/openai/v1/responses": apiclient.Chat,
+	for path, p := range map[string]protocol{
+		"/nowhere": predictRoute, "/models/alias": predictRoute, "/v1/models/:predict": predictRoute,
+		"/v1/models/alias/predict": predictRoute, "/v1/models/alias:explain": predictRoute,
+		"/v1/embeddings": chatRoute, "/openai/v1/responses": chatRoute,
 	} {
 		p.Read(h.Post(path, "{}")).Fails(t, "ROUTE_NOT_FOUND", http.StatusNotFound, codes.NotFound, path)
 	}
-	for path, p := range map[string]apiclient.Protocol{apiclient.PredictPath: apiclient.Predict, "/tokenize": apiclient.Predict, "/v1/completions": apiclient.Chat} {
+	for path, p := range map[string]protocol{predictPath: predictRoute, "/tokenize": predictRoute, "/v1/completions": chatRoute} {
 		reply := h.Get(path)
 		p.Read(reply).Fails(t, "METHOD_NOT_ALLOWED", http.StatusMethodNotAllowed, codes.Unimplemented, "POST")
 		testutil.Equal(t, reply.Header.Get("Allow"), "POST", "Allow")
@@ -57,7 +56,7 @@ func TestUnknownRoutesAndMethods(t *testing.T) {
 
 func TestRequestIDs(t *testing.T) {
 	h := scripted(t, "hi")
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		id := func(given string) string { return h.Send(t.Context(), p, given, "go", nil).OK(t).RequestID }
 		testutil.Equal(t, id("3f2c-A_b.9"), "3f2c-A_b.9", "plain")
 		testutil.Equal(t, id(`a" level=<b>`), "a__level=_b_", "hostile")
@@ -76,11 +75,11 @@ func TestRequestIDs(t *testing.T) {
 func TestMetrics(t *testing.T) {
 	h := tiny(t, engine.Options{KVPages: 32})
 	parameters := obj{"max_tokens": 4, "ignore_eos": true}
-	h.Ask(t, apiclient.CompletionsStream, ids(17, 0), parameters).OK(t)
-	h.Ask(t, apiclient.Chat, "go", obj{"n": -1}).Invalid(t)
+	h.Ask(t, completionsStream, ids(17, 0), parameters).OK(t)
+	h.Ask(t, chatRoute, "go", obj{"n": -1}).Invalid(t)
 
 	held := h.gate.hold(reaches(18))
-	done := h.Start(t.Context(), apiclient.PredictRPC, "", ids(17, 0), parameters)
+	done := h.Start(t.Context(), predictRPC, "", ids(17, 0), parameters)
 	<-held
 	for name, want := range map[string]float64{"requests_running": 1, "kv_pages_used": 3, "kv_usage_ratio": 3.0 / 32} {
 		testutil.Equal(t, h.engineMetric(t, name), want, name)
@@ -101,7 +100,7 @@ func TestMetrics(t *testing.T) {
 		testutil.Equal(t, h.metric(t, `penstock_requests_total{code="`+code+`"}`), want, code)
 	}
 	info := h.engine.Info()
-	testutil.Equal(t, h.metric(t, `penstock_info{architecture="`+info.Architecture+`",device="cpu",model="`+apiclient.Model+
+	testutil.Equal(t, h.metric(t, `penstock_info{architecture="`+info.Architecture+`",device="cpu",model="`+testModel+
 		`",profile="`+info.Profile+`",revision="abc123",role="generator",version="v-test"}`), 1, "info")
 
 	for line := range strings.Lines(string(h.Get("/metrics").Body)) {
@@ -129,7 +128,7 @@ func TestLogHasALineForEachRequestAndNoText(t *testing.T) {
 	h.Get("/metrics")
 	testutil.Equal(t, h.log.String(), "", "log after probes")
 
-	for i, p := range apiclient.AllProtocols {
+	for i, p := range allProtocols {
 		r := h.Ask(t, p, "secret prompt", obj{"stop": []string{"secret word"}, "temperature": 0}).Says(t, "secret reply", "stop")
 		lines := h.logLines(t)
 		testutil.Equal(t, len(lines), i+1, "lines")
@@ -142,9 +141,9 @@ func TestLogHasALineForEachRequestAndNoText(t *testing.T) {
 	}
 	h.Post("/secret", "secret")
 	h.Post("/v1/models/secret:predict", obj{"instances": []string{"secret"}})
-	h.Post(apiclient.PredictPath, obj{"secret": "secret"})
+	h.Post(predictPath, obj{"secret": "secret"})
 	h.Post("/tokenize", obj{"prompt": "secret"})
-	testutil.Equal(t, len(h.logLines(t)), len(apiclient.AllProtocols)+4, "lines")
+	testutil.Equal(t, len(h.logLines(t)), len(allProtocols)+4, "lines")
 	if log := h.log.String(); strings.Contains(log, "secret") {
 		t.Errorf("the log has a caller's text:\n%s", log)
 	}

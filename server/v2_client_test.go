@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 )
@@ -34,7 +33,7 @@ const (
 	maxRank           = 8
 )
 
-const v2Path = "/v2/models/" + apiclient.Model
+const v2Path = "/v2/models/" + testModel
 
 // v2Way is one way to send a request of the Open Inference Protocol.
 type v2Way struct {
@@ -78,7 +77,7 @@ func asking(text any, sampling obj) v2Ask {
 }
 
 func (a v2Ask) with(inputs obj) v2Ask {
-	a.inputs = apiclient.With(a.inputs, inputs)
+	a.inputs = with(a.inputs, inputs)
 	return a
 }
 
@@ -133,7 +132,7 @@ func (h *harness) askV2(ctx context.Context, way v2Way, ask v2Ask) *v2Answer {
 		body, raw := ask.body(way.binary)
 		return h.postV2(ctx, v2Path+"/infer", body, raw)
 	}
-	return h.postV2(ctx, v2Path+"/"+way.route, apiclient.With(ask.inputs, obj{"id": ask.id, "parameters": ask.parameters}), nil)
+	return h.postV2(ctx, v2Path+"/"+way.route, with(ask.inputs, obj{"id": ask.id, "parameters": ask.parameters}), nil)
 }
 
 func lengthPrefixed(texts ...string) (raw []byte) {
@@ -144,7 +143,7 @@ func lengthPrefixed(texts ...string) (raw []byte) {
 }
 
 func (a v2Ask) message(raw bool) *inference.ModelInferRequest {
-	message := &inference.ModelInferRequest{ModelName: apiclient.Model, Id: a.id, Parameters: map[string]*inference.InferParameter{}}
+	message := &inference.ModelInferRequest{ModelName: testModel, Id: a.id, Parameters: map[string]*inference.InferParameter{}}
 	for name, value := range a.inputs {
 		in := &inference.ModelInferRequest_InferInputTensor{Name: name, Datatype: "BYTES", Contents: &inference.InferTensorContents{}}
 		var texts []string
@@ -210,7 +209,7 @@ func (a v2Ask) body(binary bool) (body obj, raw []byte) {
 	for _, name := range a.outputs {
 		outputs = append(outputs, obj{"name": name})
 	}
-	return obj{"id": a.id, "inputs": inputs, "outputs": outputs, "parameters": apiclient.With(a.parameters, obj{"binary_data_output": binary})}, raw
+	return obj{"id": a.id, "inputs": inputs, "outputs": outputs, "parameters": with(a.parameters, obj{"binary_data_output": binary})}, raw
 }
 
 // postV2 sends JSON, and raw after it unless that is nil.
@@ -226,7 +225,7 @@ func (h *harness) postV2(ctx context.Context, path string, body any, raw []byte)
 	return readV2(reply)
 }
 
-func readV2(reply apiclient.Response) *v2Answer {
+func readV2(reply response) *v2Answer {
 	a := &v2Answer{status: reply.Status, shapes: map[string][]int64{}}
 	switch kind, length := reply.Header.Get("Content-Type"), reply.Header.Get("Inference-Header-Content-Length"); {
 	case kind == "text/event-stream":

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -37,7 +36,7 @@ func TestV2TextArrivesBeforeTheEnd(t *testing.T) {
 	reply := testutil.Must(h.HTTP.Post(h.URL+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
 	defer reply.Body.Close()
 	events := bufio.NewReader(reply.Body)
-	testutil.Equal(t, testutil.Must(events.ReadString('\n')), `data: {"model_name":"`+apiclient.Model+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n", "first event")
+	testutil.Equal(t, testutil.Must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n", "first event")
 	h.gate.open()
 	testutil.Equal(t, strings.Contains(string(testutil.Must(io.ReadAll(events))), `"text_output":"lo"`), true, "the rest comes")
 
@@ -77,7 +76,7 @@ func TestV2RequestsShareAStream(t *testing.T) {
 	testutil.Equal(t, strings.Count(h.log.String(), "ModelStreamInfer"), requests+1, "logged")
 	testutil.Equal(t, h.bytesHeld(), 0, "bytes held")
 	for i := range requests {
-		joined(t, answers[strconv.Itoa(i)].ok(t)).SameAs(t, h.Ask(t, apiclient.Completions, "Hi", sampling(i)))
+		joined(t, answers[strconv.Itoa(i)].ok(t)).SameAs(t, h.Ask(t, completionsRoute, "Hi", sampling(i)))
 	}
 }
 
@@ -144,9 +143,9 @@ func TestV2LateFailureEndsTheRequest(t *testing.T) {
 func TestV2QueueErrorsKeepTheirStatus(t *testing.T) {
 	h := tiny(t, engine.Options{MaxQueue: 1})
 	held := h.gate.hold(anyStep)
-	first := h.Start(t.Context(), apiclient.Predict, "", "Hi", lengthy)
+	first := h.Start(t.Context(), predictRoute, "", "Hi", lengthy)
 	<-held
-	second := h.Start(t.Context(), apiclient.Predict, "", "Hi", lengthy)
+	second := h.Start(t.Context(), predictRoute, "", "Hi", lengthy)
 	h.waitQueued(t, 2)
 	eachWay(t, allWays, func(t *testing.T, way v2Way) {
 		h.askV2(t.Context(), way, asking("Hi", nil).with(obj{"stream": way.manyMessages})).fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted)

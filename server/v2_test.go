@@ -16,7 +16,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/submission"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
@@ -28,9 +27,9 @@ var everyOutput = obj{
 }
 
 // joined puts the responses to a request for [everyOutput] in the terms of the other protocols.
-func joined(t *testing.T, responses []map[string][]any) apiclient.Result {
+func joined(t *testing.T, responses []map[string][]any) result {
 	t.Helper()
-	r := apiclient.Result{RequestID: "any"}
+	r := result{RequestID: "any"}
 	for _, count := range responses[0]["num_input_tokens"] {
 		r.PromptTokens += int(count.(float64))
 	}
@@ -72,8 +71,8 @@ func TestV2EqualsCompletions(t *testing.T) {
 		{"seed": 6, "max_completion_tokens": 5, "min_tokens": 5, "temperature": 1.5, "add_special_tokens": false},
 		{"max_tokens": 0},
 	} {
-		sampling = apiclient.With(sampling, obj{"logprobs": 2})
-		want := h.Ask(t, apiclient.Completions, "Héllo there", sampling)
+		sampling = with(sampling, obj{"logprobs": 2})
+		want := h.Ask(t, completionsRoute, "Héllo there", sampling)
 		ask := asking("Héllo there", sampling).with(everyOutput)
 		ask.id = "mine"
 		eachWay(t, allWays, func(t *testing.T, way v2Way) {
@@ -92,7 +91,7 @@ func TestV2BatchesAndBestOf(t *testing.T) {
 	h := solo(t)
 	texts, sampling := []string{"one", "and two", ""}, obj{"seed": 1, "max_tokens": 4, "n": 2, "best_of": 4}
 	var want []any
-	for _, c := range h.Ask(t, apiclient.Completions, texts, apiclient.With(sampling, obj{"echo": true})).OK(t).Choices {
+	for _, c := range h.Ask(t, completionsRoute, texts, with(sampling, obj{"echo": true})).OK(t).Choices {
 		want = append(want, c.Text())
 	}
 	eachWay(t, tensorWays, func(t *testing.T, way v2Way) {
@@ -117,7 +116,7 @@ func TestV2Settings(t *testing.T) {
 			{inputs: obj{"sampling_parameters": `{"max_tokens": "1", "top_p": null}`}, parameters: obj{"max_tokens": 3}, want: "Say: Hel"},
 			{inputs: obj{"sampling_parameters": obj{"stop": []string{"ld"}}}, parameters: obj{"echo": false}, want: "Hello wor"},
 		} {
-			ask := v2Ask{inputs: apiclient.With(c.inputs, obj{"text_input": "Say: ", "stream": false}), parameters: c.parameters}
+			ask := v2Ask{inputs: with(c.inputs, obj{"text_input": "Say: ", "stream": false}), parameters: c.parameters}
 			testutil.Equal(t, h.askV2(t.Context(), way, ask).only(t), map[string][]any{"text_output": {c.want}}, "outputs")
 		}
 	})
@@ -150,7 +149,7 @@ func TestV2InferBodies(t *testing.T) {
 func TestV2GenerateDetails(t *testing.T) {
 	h := scripted(t, "Hel", "lo")
 	for finish, beside := range map[string]obj{"eos_token": nil, "stop_sequence": {"stop": []string{"lo"}}, "length": {"max_tokens": 2}} {
-		request := apiclient.With(beside, obj{"text_input": "Say: ", "parameters": obj{"details": true}})
+		request := with(beside, obj{"text_input": "Say: ", "parameters": obj{"details": true}})
 		details := parse[obj](t, h.Post(v2Path+"/generate", request))["details"].(obj)
 		tokens := details["logprobs"].([]any)
 		testutil.Equal(t, []any{details["finish_reason"], tokens[0].(obj)["text"], tokens[len(tokens)-1].(obj)["special"]}, []any{finish, "Hel", finish == "eos_token"}, "details")
@@ -214,25 +213,25 @@ func TestV2MetadataAndProbes(t *testing.T) {
 		return []any{
 			reply.Status, string(reply.Body),
 			testutil.Must(h.v2RPC().ServerLive(ctx, nil)).GetLive(), testutil.Must(h.v2RPC().ServerReady(ctx, nil)).GetReady(),
-			testutil.Must(h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: apiclient.Model, Version: "1"})).GetReady(),
+			testutil.Must(h.v2RPC().ModelReady(ctx, &inference.ModelReadyRequest{Name: testModel, Version: "1"})).GetReady(),
 		}
 	}
-	testutil.Equal(t, probes(), []any{503, `{"name":"` + apiclient.Model + `","ready":false}`, true, false, false}, "while loading")
+	testutil.Equal(t, probes(), []any{503, `{"name":"` + testModel + `","ready":false}`, true, false, false}, "while loading")
 	readV2(h.Get(v2Path)).fails(t, "NOT_READY", http.StatusServiceUnavailable, codes.Unavailable)
 	h.load(t, fixture.Tiny(t, "llama"), engine.Options{})
-	testutil.Equal(t, probes(), []any{200, `{"name":"` + apiclient.Model + `","ready":true}`, true, true, true}, "once loaded")
+	testutil.Equal(t, probes(), []any{200, `{"name":"` + testModel + `","ready":true}`, true, true, true}, "once loaded")
 
 	server := testutil.Must(h.v2RPC().ServerMetadata(ctx, nil))
 	testutil.Equal(t, string(h.Get("/v2").Body), `{"name":"penstock","version":"v-test","extensions":`+string(testutil.Must(json.Marshal(server.GetExtensions())))+"}", "the server")
 	testutil.Equal(t, slices.Contains(server.GetExtensions(), "binary_tensor_data"), true, "binary tensors")
-	testutil.Equal(t, string(h.Get("/v2/models").Body), `{"models":["`+apiclient.Model+`","alias"]}`, "models")
+	testutil.Equal(t, string(h.Get("/v2/models").Body), `{"models":["`+testModel+`","alias"]}`, "models")
 
 	var described inference.ModelMetadataResponse
 	if err := protojson.Unmarshal(h.Get(v2Path+"/versions/1").Body, &described); err != nil {
 		t.Fatal(err)
 	}
 	testutil.Equal(t, testutil.Must(h.v2RPC().ModelMetadata(ctx, &inference.ModelMetadataRequest{})).String(), described.String(), "over gRPC")
-	testutil.Equal(t, []string{described.GetName(), described.GetInputs()[0].GetName(), described.GetOutputs()[0].GetName()}, []string{apiclient.Model, "text_input", "text_output"}, "the model")
+	testutil.Equal(t, []string{described.GetName(), described.GetInputs()[0].GetName(), described.GetOutputs()[0].GetName()}, []string{testModel, "text_input", "text_output"}, "the model")
 	testutil.Equal(t, strings.Contains(h.log.String(), `"request"`), false, "requests counted")
 
 	notFound := func(a *v2Answer, mentions string) {

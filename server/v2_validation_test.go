@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -113,9 +112,9 @@ func TestV2BadTensors(t *testing.T) {
 		{obj{"parameters": obj{"binary_data_size": -1}}, text, "binary_data_size"},
 		{obj{"parameters": obj{"binary_data_size": math.MaxInt64}}, nil, jsonLengthHeader},
 	} {
-		h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{apiclient.With(plain, c.input)}}, c.raw).invalid(t, c.mentions)
+		h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{with(plain, c.input)}}, c.raw).invalid(t, c.mentions)
 	}
-	good := apiclient.With(plain, obj{"data": []string{"a"}})
+	good := with(plain, obj{"data": []string{"a"}})
 	h.postV2(t.Context(), v2Path+"/infer", obj{"inputs": []obj{good, good}}, nil).invalid(t, "text_input is given twice")
 	for _, length := range []string{"3", "0", "-1", "two", "99999999999999999999"} {
 		readV2(testutil.Must(h.Do(t.Context(), http.MethodPost, v2Path+"/infer", "{}", http.Header{jsonLengthHeader: {length}}))).invalid(t, jsonLengthHeader)

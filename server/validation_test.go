@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -24,9 +23,9 @@ import (
 func TestIDsOutsideTheVocabulary(t *testing.T) {
 	h := tiny(t, engine.Options{})
 	short := obj{"max_tokens": 2}
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		for _, id := range []int64{-1, 512, 1 << 40, 511} {
-			check := func(r apiclient.Result, field string) {
+			check := func(r result, field string) {
 				t.Helper()
 				if id == 511 {
 					r.OK(t)
@@ -35,7 +34,7 @@ func TestIDsOutsideTheVocabulary(t *testing.T) {
 				}
 			}
 			if p.OpenAI {
-				check(h.Ask(t, p, "go", apiclient.With(short, obj{"logit_bias": obj{fmt.Sprint(id): 1}})), "logit_bias")
+				check(h.Ask(t, p, "go", with(short, obj{"logit_bias": obj{fmt.Sprint(id): 1}})), "logit_bias")
 			}
 			switch {
 			case p.OpenAI && !p.Chat:
@@ -43,12 +42,12 @@ func TestIDsOutsideTheVocabulary(t *testing.T) {
 				check(h.Ask(t, p, [][]int64{{5}, {id}}, short), "prompt[1]")
 			case !p.OpenAI:
 				check(h.Ask(t, p, []int64{5, id}, short), "instances[0].input_ids")
-				check(h.Ask(t, p, []int64{id, 5}, apiclient.With(short, obj{"max_input_tokens": 1})), "instances[0].input_ids")
+				check(h.Ask(t, p, []int64{id, 5}, with(short, obj{"max_input_tokens": 1})), "instances[0].input_ids")
 			}
 		}
 	})
 	for _, id := range []int64{-1, 512, 1 << 40} {
-		apiclient.Predict.Read(h.Post("/detokenize", obj{"tokens": []int64{id}})).Invalid(t, "tokens")
+		predictRoute.Read(h.Post("/detokenize", obj{"tokens": []int64{id}})).Invalid(t, "tokens")
 	}
 	testutil.Equal(t, h.Post("/detokenize", obj{"tokens": []int64{511}}).Status, http.StatusOK, "status for 511")
 }
@@ -56,7 +55,7 @@ func TestIDsOutsideTheVocabulary(t *testing.T) {
 func TestEmptyInput(t *testing.T) {
 	for _, noBOS := range []bool{false, true} {
 		h := serve(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}, NoBOS: noBOS}), engine.Options{})
-		emptyText := func(t *testing.T, r apiclient.Result, field string) {
+		emptyText := func(t *testing.T, r result, field string) {
 			t.Helper()
 			if noBOS {
 				r.Invalid(t, field)
@@ -64,7 +63,7 @@ func TestEmptyInput(t *testing.T) {
 				r.Says(t, "hi", "stop")
 			}
 		}
-		h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+		h.each(t, allProtocols, func(t *testing.T, p protocol) {
 			switch {
 			case p.Chat:
 				h.Ask(t, p, nil, obj{"messages": []obj{}}).Invalid(t, "messages")
@@ -79,9 +78,9 @@ func TestEmptyInput(t *testing.T) {
 				h.Ask(t, p, []int{}, nil).Invalid(t, "instances[0]")
 			}
 		})
-		apiclient.Predict.Read(h.Post(apiclient.PredictPath, obj{"instances": []string{}})).Invalid(t, "instances")
-		if r := h.Post(apiclient.PredictPath, obj{"instances": []string{"a", ""}, "parameters": greedy}); noBOS {
-			apiclient.Predict.Read(r).Invalid(t, "instances[1]")
+		predictRoute.Read(h.Post(predictPath, obj{"instances": []string{}})).Invalid(t, "instances")
+		if r := h.Post(predictPath, obj{"instances": []string{"a", ""}, "parameters": greedy}); noBOS {
+			predictRoute.Read(r).Invalid(t, "instances[1]")
 		} else {
 			testutil.Equal(t, parse[obj](t, r)["predictions"], any([]any{"hi", "hi"}), "reply")
 		}
@@ -92,20 +91,20 @@ func TestBadRequestBesideAStream(t *testing.T) {
 	h := tiny(t, engine.Options{})
 	parameters := obj{"seed": 1, "max_tokens": 20, "ignore_eos": true, "logprobs": 1}
 	held := h.gate.hold(reaches(10))
-	stream := h.Start(t.Context(), apiclient.CompletionsStream, "", ids(6, 0), parameters)
+	stream := h.Start(t.Context(), completionsStream, "", ids(6, 0), parameters)
 	<-held
-	for _, p := range apiclient.OpenAIProtocols {
+	for _, p := range openAIProtocols {
 		r := h.Ask(t, p, "go", p.Logprobs(513, nil)).Invalid(t, "20")
 		testutil.Equal(t, r.Field, map[bool]string{true: "top_logprobs", false: "logprobs"}[p.Chat], "param")
 	}
 	h.gate.open()
-	(<-stream).SameAs(t, solo(t).Ask(t, apiclient.CompletionsStream, ids(6, 0), parameters))
+	(<-stream).SameAs(t, solo(t).Ask(t, completionsStream, ids(6, 0), parameters))
 }
 
 func TestRequestIDKeysNothing(t *testing.T) {
 	h, alone := tiny(t, engine.Options{}), solo(t)
 	parameters := obj{"seed": 1, "max_tokens": 20, "ignore_eos": true}
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		held := h.gate.hold(anyStep)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -128,16 +127,16 @@ func TestStreamingFailsLikeUnary(t *testing.T) {
 	h := tiny(t, engine.Options{})
 	whole, streamed := h.Post("/v1/completions", obj{"prompt": ids(100, 0)}), h.Post("/v1/completions", obj{"prompt": ids(100, 0), "stream": true})
 	testutil.Equal(t, string(streamed.Body), string(whole.Body), "body")
-	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		h.Ask(t, p, ids(100, 0), nil).TooLong(t, "100", "64")
 	})
 }
 
 func TestContextLimit(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	context := parse[serving.Card](t, h.Get("/v1/models/"+apiclient.Model)).Context
+	context := parse[serving.Card](t, h.Get("/v1/models/"+testModel)).Context
 	testutil.Equal(t, context, 64, "advertised context")
-	h.each(t, apiclient.IDProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, idProtocols, func(t *testing.T, p protocol) {
 		for _, length := range []int{63, 64, 65} {
 			for _, limit := range []any{0, 1, 2, nil} {
 				output, given := limit.(int)
@@ -154,7 +153,7 @@ func TestContextLimit(t *testing.T) {
 		}
 		h.Ask(t, p, ids(4, 0), obj{"max_tokens": math.MaxInt64}).TooLong(t)
 	})
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		r := h.Ask(t, p, "go", obj{"ignore_eos": true}).OK(t)
 		testutil.Equal(t, r.PromptTokens+r.OutputTokens, context, "tokens with no limit")
 	})
@@ -162,23 +161,23 @@ func TestContextLimit(t *testing.T) {
 
 func TestTheInputThatDoesNotFitIsNamed(t *testing.T) {
 	h, prompts := tiny(t, engine.Options{}), [][]int64{ids(4, 0), ids(100, 0)}
-	h.Ask(t, apiclient.Completions, prompts, nil).TooLong(t, "prompt[1] does not fit", "100", "64")
-	apiclient.Predict.Read(h.Post(apiclient.PredictPath, obj{"instances": []obj{{"text": "a"}, {"input_ids": prompts[1]}}})).TooLong(t, "instances[1]")
-	tiny(t, engine.Options{KVPages: 6}).Ask(t, apiclient.Completions, prompts, nil).
+	h.Ask(t, completionsRoute, prompts, nil).TooLong(t, "prompt[1] does not fit", "100", "64")
+	predictRoute.Read(h.Post(predictPath, obj{"instances": []obj{{"text": "a"}, {"input_ids": prompts[1]}}})).TooLong(t, "instances[1]")
+	tiny(t, engine.Options{KVPages: 6}).Ask(t, completionsRoute, prompts, nil).
 		Fails(t, "KVCACHE_PAGES_FULL", http.StatusBadRequest, codes.ResourceExhausted, "prompt[1]")
 }
 
 func TestLongChatIsRefused(t *testing.T) {
 	h := scripted(t, "hi")
 	text := strings.Repeat("x", 76)
-	testutil.Equal(t, len(h.tokenize(t, obj{"messages": apiclient.UserSays(text)})), 80, "rendered length")
-	h.Ask(t, apiclient.Chat, text, nil).TooLong(t, "80", "64")
-	h.Ask(t, apiclient.ChatStream, text, nil).TooLong(t, "80", "64")
+	testutil.Equal(t, len(h.tokenize(t, obj{"messages": userSays(text)})), 80, "rendered length")
+	h.Ask(t, chatRoute, text, nil).TooLong(t, "80", "64")
+	h.Ask(t, chatStream, text, nil).TooLong(t, "80", "64")
 }
 
 func TestScoringWithoutGenerating(t *testing.T) {
 	h := tiny(t, engine.Options{})
-	h.each(t, []apiclient.Protocol{apiclient.Completions, apiclient.CompletionsStream}, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, []protocol{completionsRoute, completionsStream}, func(t *testing.T, p protocol) {
 		r := h.Ask(t, p, []int{5, 6, 7}, obj{"echo": true, "logprobs": 1, "max_tokens": 0}).OK(t)
 		if l := r.Choices[0].Logprobs; len(l) != 3 || !math.IsNaN(l[0]) || !(l[1] < 0 && l[2] < 0) || r.OutputTokens != 0 {
 			t.Errorf("got the logprobs %v and %d tokens", l, r.OutputTokens)
@@ -190,7 +189,7 @@ func TestScoringWithoutGenerating(t *testing.T) {
 
 func TestNullIsAbsentAndZeroIsZero(t *testing.T) {
 	h := solo(t)
-	h.each(t, apiclient.AllProtocols, func(t *testing.T, p apiclient.Protocol) {
+	h.each(t, allProtocols, func(t *testing.T, p protocol) {
 		optional := append([]string{"max_tokens", "min_tokens", "stop", "ignore_eos", "best_of", "top_k"}, floatParameters...)
 		if p.OpenAI {
 			optional = append(optional, "model", "n", "max_completion_tokens", "logit_bias", "logprobs", "top_logprobs", "echo", "nvext",
@@ -202,8 +201,8 @@ func TestNullIsAbsentAndZeroIsZero(t *testing.T) {
 		seeded := obj{"seed": 0}
 		want, allNull := h.Ask(t, p, "go", seeded), seeded
 		for _, field := range optional {
-			h.Ask(t, p, "go", apiclient.With(seeded, obj{field: nil})).SameAs(t, want)
-			allNull = apiclient.With(allNull, obj{field: nil})
+			h.Ask(t, p, "go", with(seeded, obj{field: nil})).SameAs(t, want)
+			allNull = with(allNull, obj{field: nil})
 		}
 		h.Ask(t, p, "go", allNull).SameAs(t, want)
 
@@ -215,8 +214,8 @@ func TestNullIsAbsentAndZeroIsZero(t *testing.T) {
 		h.Ask(t, p, "go", obj{"max_tokens": 0}).Says(t, "", "length")
 		h.Ask(t, p, "go", obj{"best_of": 0}).Invalid(t, "best_of")
 	})
-	apiclient.Completions.Read(h.Post("/v1/completions", obj{"prompt": "go", "stream": nil, "stream_options": nil, "return_token_ids": nil})).OK(t)
-	apiclient.Predict.Read(h.Post(apiclient.PredictPath, obj{"instances": []obj{{"text": "go", "input_ids": nil}}, "parameters": nil})).OK(t)
+	completionsRoute.Read(h.Post("/v1/completions", obj{"prompt": "go", "stream": nil, "stream_options": nil, "return_token_ids": nil})).OK(t)
+	predictRoute.Read(h.Post(predictPath, obj{"instances": []obj{{"text": "go", "input_ids": nil}}, "parameters": nil})).OK(t)
 }
 
 func TestMalformedBodies(t *testing.T) {
@@ -226,30 +225,30 @@ func TestMalformedBodies(t *testing.T) {
 		return "[" + strings.Join(slices.Repeat([]string{item}, n), ",") + "]"
 	}
 	for _, c := range []struct{ path, body, message string }{
-		{apiclient.PredictPath, ``, "body is empty"},
-		{apiclient.PredictPath, `null`, "instances must list at least one"},
-		{apiclient.PredictPath, `[1]`, "body must be an object"},
-		{apiclient.PredictPath, `{"instances":["a"]} x`, "body is not valid JSON"},
-		{apiclient.PredictPath, `{"instances":["a"`, "instances is not valid JSON: the body ends too soon"},
-		{apiclient.PredictPath, `{"instances":"a"}`, "instances must be a list"},
-		{apiclient.PredictPath, `{"instances":["a",null]}`, "instances[1] must be a string"},
-		{apiclient.PredictPath, `{"instances":[[1,2]]}`, "instances[0] must be a string"},
-		{apiclient.PredictPath, `{"instances":[{"txt":"a"}]}`, "instances[0].txt is not a known field"},
-		{apiclient.PredictPath, `{"instances":[{"text":"a","shorthand":true}]}`, "instances[0].shorthand is not a known field"},
-		{apiclient.PredictPath, "{\"instances\":[\"caf\xe9\"]}", "body is not UTF-8"},
+		{predictPath, ``, "body is empty"},
+		{predictPath, `null`, "instances must list at least one"},
+		{predictPath, `[1]`, "body must be an object"},
+		{predictPath, `{"instances":["a"]} x`, "body is not valid JSON"},
+		{predictPath, `{"instances":["a"`, "instances is not valid JSON: the body ends too soon"},
+		{predictPath, `{"instances":"a"}`, "instances must be a list"},
+		{predictPath, `{"instances":["a",null]}`, "instances[1] must be a string"},
+		{predictPath, `{"instances":[[1,2]]}`, "instances[0] must be a string"},
+		{predictPath, `{"instances":[{"txt":"a"}]}`, "instances[0].txt is not a known field"},
+		{predictPath, `{"instances":[{"text":"a","shorthand":true}]}`, "instances[0].shorthand is not a known field"},
+		{predictPath, "{\"instances\":[\"caf\xe9\"]}", "body is not UTF-8"},
 		{chat, "\xff\xfe{", "body is not UTF-8"},
 		{chat, "{\x00}\x00", "body is not UTF-8"},
-		{apiclient.PredictPath, `{"instances":[{"text":"a","input_ids":[1]}]}`, "instances[0] must have either"},
-		{apiclient.PredictPath, `{"instances":[{"input_ids":[1,null]}]}`, "instances[0].input_ids[1] must be an integer"},
-		{apiclient.PredictPath, `{"instances":[{"input_ids":[1.5]}]}`, "instances[0].input_ids[0] must be an integer"},
-		{apiclient.PredictPath, `{"instances":` + many(1025, `"a"`) + `}`, "instances has more than the limit of 1024"},
-		{apiclient.PredictPath, `{"instances":["a"],"parameters":{"max_tokens":1}}`, "parameters.max_tokens is not a known field"},
-		{apiclient.PredictPath, `{"instances":["a"],"parameters":{"seed":1,"seed":2}}`, "parameters.seed is given twice"},
-		{apiclient.PredictPath, `{"instances":["a"],"parameters":{"seed":9223372036854775808}}`, "parameters.seed is out of range"},
-		{apiclient.PredictPath, `{"instances":["a"],"parameters":{"top_p":"1"}}`, "parameters.top_p must be a number"},
-		{apiclient.PredictPath, `{"instances":["a"],"parameters":{"details":1}}`, "parameters.details must be true or false"},
-		{apiclient.PredictPath, `{"instances":["a"],"parameters":{"stopping_words":"a"}}`, "parameters.stopping_words must be a list"},
-		{apiclient.PredictPath, `{"instances":["a"],"parameters":{"max_input_tokens":0}}`, "parameters.max_input_tokens must be at least 1"},
+		{predictPath, `{"instances":[{"text":"a","input_ids":[1]}]}`, "instances[0] must have either"},
+		{predictPath, `{"instances":[{"input_ids":[1,null]}]}`, "instances[0].input_ids[1] must be an integer"},
+		{predictPath, `{"instances":[{"input_ids":[1.5]}]}`, "instances[0].input_ids[0] must be an integer"},
+		{predictPath, `{"instances":` + many(1025, `"a"`) + `}`, "instances has more than the limit of 1024"},
+		{predictPath, `{"instances":["a"],"parameters":{"max_tokens":1}}`, "parameters.max_tokens is not a known field"},
+		{predictPath, `{"instances":["a"],"parameters":{"seed":1,"seed":2}}`, "parameters.seed is given twice"},
+		{predictPath, `{"instances":["a"],"parameters":{"seed":9223372036854775808}}`, "parameters.seed is out of range"},
+		{predictPath, `{"instances":["a"],"parameters":{"top_p":"1"}}`, "parameters.top_p must be a number"},
+		{predictPath, `{"instances":["a"],"parameters":{"details":1}}`, "parameters.details must be true or false"},
+		{predictPath, `{"instances":["a"],"parameters":{"stopping_words":"a"}}`, "parameters.stopping_words must be a list"},
+		{predictPath, `{"instances":["a"],"parameters":{"max_input_tokens":0}}`, "parameters.max_input_tokens must be at least 1"},
 		{completions, `{"prompt":5}`, "prompt must be a string or a list"},
 		{completions, `{"prompt":[1,"a"]}`, "prompt[1] must be an integer"},
 		{completions, `{"prompt":["a",{}]}`, "prompt[1] must be a string or a list"},
@@ -275,7 +274,7 @@ func TestMalformedBodies(t *testing.T) {
 		{"/tokenize", `{}`, "prompt or messages or a conversation must be given"},
 		{"/detokenize", `{}`, "tokens is required"},
 	} {
-		r := apiclient.Protocol{OpenAI: c.path == completions || c.path == chat}.Read(h.Post(c.path, c.body)).Invalid(t)
+		r := protocol{OpenAI: c.path == completions || c.path == chat}.Read(h.Post(c.path, c.body)).Invalid(t)
 		if !strings.HasPrefix(r.Message, c.message) {
 			t.Errorf("%.80s: got %q, want %q", c.body, r.Message, c.message)
 		}
@@ -285,7 +284,7 @@ func TestMalformedBodies(t *testing.T) {
 func TestLenientBodies(t *testing.T) {
 	h := scripted(t, "hi")
 	for path, body := range map[string]string{
-		apiclient.PredictPath:  `{"instances":["\ud83e"],"parameters":{"max_output_tokens":2.0,"top_k":1e1}}`,
+		predictPath:            `{"instances":["\ud83e"],"parameters":{"max_output_tokens":2.0,"top_k":1e1}}`,
 		"/v1/completions":      `{"prompt": [ 1, 2.0 ],"unheard_of":{"a":1}}`,
 		"/v1/chat/completions": `{"messages":[{"role":"user","content":"a","refusal":null,"tool_calls":[]}]}`,
 		"/tokenize":            `{"prompt":"a"}`,
@@ -297,16 +296,16 @@ func TestLenientBodies(t *testing.T) {
 
 func TestSizeLimit(t *testing.T) {
 	h := scripted(t, "hi")
-	tooLarge := func(r apiclient.Result) {
+	tooLarge := func(r result) {
 		t.Helper()
 		r.Fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "16 MiB")
 	}
 	full := `{"instances":["a"]}`
 	full += strings.Repeat(" ", wire.MaxRequestBytes-len(full))
-	testutil.Equal(t, h.Post(apiclient.PredictPath, full).Status, http.StatusOK, "status at the limit")
-	tooLarge(apiclient.Predict.Read(h.Post(apiclient.PredictPath, full+" ")))
-	tooLarge(apiclient.Chat.Read(h.Post("/v1/chat/completions", io.MultiReader(strings.NewReader(full+" "))))) // of unknown length
-	for _, p := range []apiclient.Protocol{apiclient.PredictRPC, apiclient.GenerateRPC} {
+	testutil.Equal(t, h.Post(predictPath, full).Status, http.StatusOK, "status at the limit")
+	tooLarge(predictRoute.Read(h.Post(predictPath, full+" ")))
+	tooLarge(chatRoute.Read(h.Post("/v1/chat/completions", io.MultiReader(strings.NewReader(full+" "))))) // of unknown length
+	for _, p := range []protocol{predictRPC, generateRPC} {
 		tooLarge(h.CallRPC(t.Context(), p, &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{{Text: &full}}}))
 		h.CallRPC(t.Context(), p, &penstockv1.PredictRequest{Instances: make([]*penstockv1.Instance, 1025)}).Invalid(t, "instances", "1024")
 	}
@@ -315,5 +314,5 @@ func TestSizeLimit(t *testing.T) {
 func TestAMessageOfTinyEntriesIsRefused(t *testing.T) {
 	talk := &penstockv1.Instance{ChatHistory: slices.Repeat([]*penstockv1.Turn{{}}, wire.MaxMessages)}
 	request := &penstockv1.PredictRequest{Instances: slices.Repeat([]*penstockv1.Instance{talk}, (1<<19)/wire.MaxMessages)}
-	scripted(t, "hi").CallRPC(t.Context(), apiclient.PredictRPC, request).Invalid(t, "body", "524288")
+	scripted(t, "hi").CallRPC(t.Context(), predictRPC, request).Invalid(t, "body", "524288")
 }

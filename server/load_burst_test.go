@@ -1,4 +1,4 @@
-package load
+package server
 
 import (
 	"context"
@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -81,7 +80,7 @@ func burst(t *testing.T, o engine.Options) (refused int64) {
 }
 
 // keepProbing fails the test if any probe fails before it ends, and counts the rounds.
-func keepProbing(t *testing.T, c *apiclient.Client) *atomic.Int64 {
+func keepProbing(t *testing.T, c *apiClient) *atomic.Int64 {
 	var rounds atomic.Int64
 	var prober sync.WaitGroup
 	t.Cleanup(prober.Wait)
@@ -96,7 +95,7 @@ func keepProbing(t *testing.T, c *apiclient.Client) *atomic.Int64 {
 	return &rounds
 }
 
-func probe(c *apiclient.Client) error {
+func probe(c *apiClient) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	for _, path := range []string{"/health", "/v2/health/live", "/v2/health/ready"} {
@@ -124,7 +123,7 @@ func checkWaitingRequests(t *testing.T, waiting int) {
 	const limit = 100_000
 	prose := string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt"))))
 	prompt := strings.ToValidUTF8(strings.Repeat(prose, 1+6000/len(prose))[:6000], "")
-	for name, protocol := range map[string]apiclient.Protocol{"OpenAI": apiclient.ChatStream, "predict": apiclient.Predict, "gRPC": apiclient.GenerateRPC} {
+	for name, protocol := range map[string]protocol{"OpenAI": chatStream, "predict": predictRoute, "gRPC": generateRPC} {
 		t.Run(name, func(t *testing.T) {
 			// The first request takes the one place in a step, for longer than the test.
 			p := startProcess(t, processSettings{Dir: tinyWithContext(t, 1<<16), Step: 20 * time.Millisecond, DecodeBatch: 1})

@@ -1,4 +1,4 @@
-package apiclient
+package server
 
 import (
 	"math"
@@ -12,7 +12,7 @@ import (
 )
 
 // OK checks for success, and for one finish reason on each choice.
-func (r Result) OK(t *testing.T) Result {
+func (r result) OK(t *testing.T) result {
 	t.Helper()
 	if r.Err != nil || r.Code != "" || len(r.Choices) == 0 || r.RequestID == "" {
 		t.Fatalf("want success, got %+v", r)
@@ -26,7 +26,7 @@ func (r Result) OK(t *testing.T) Result {
 }
 
 // Says checks for success, and for the first choice's text and finish reason.
-func (r Result) Says(t *testing.T, text, finish string) Result {
+func (r result) Says(t *testing.T, text, finish string) result {
 	t.Helper()
 	r.OK(t)
 	testutil.Equal(t, r.Choices[0].Text(), text, "text")
@@ -35,7 +35,7 @@ func (r Result) Says(t *testing.T, text, finish string) Result {
 }
 
 // Fails checks a row of the error table, and that the message mentions some words.
-func (r Result) Fails(t *testing.T, code string, httpStatus int, rpcCode codes.Code, mentions ...string) Result {
+func (r result) Fails(t *testing.T, code string, httpStatus int, rpcCode codes.Code, mentions ...string) result {
 	t.Helper()
 	if r.Err != nil || r.Code != code || r.RequestID == "" ||
 		r.Protocol.GRPC && r.RPCCode != rpcCode || !r.Protocol.GRPC && r.Status != httpStatus {
@@ -50,13 +50,13 @@ func (r Result) Fails(t *testing.T, code string, httpStatus int, rpcCode codes.C
 }
 
 // Invalid checks for INVALID_REQUEST.
-func (r Result) Invalid(t *testing.T, mentions ...string) Result {
+func (r result) Invalid(t *testing.T, mentions ...string) result {
 	t.Helper()
 	return r.Fails(t, "INVALID_REQUEST", http.StatusBadRequest, codes.InvalidArgument, mentions...)
 }
 
 // SameAs checks for the same text, ids and usage, and for logprobs that are the same to the bit.
-func (r Result) SameAs(t *testing.T, want Result) {
+func (r result) SameAs(t *testing.T, want result) {
 	t.Helper()
 	r.OK(t)
 	testutil.Equal(t, []int{len(r.Choices), r.PromptTokens, r.OutputTokens, r.ReasoningTokens}, []int{len(want.OK(t).Choices), want.PromptTokens, want.OutputTokens, want.ReasoningTokens}, "usage")
@@ -73,7 +73,7 @@ func (r Result) SameAs(t *testing.T, want Result) {
 }
 
 // NotReady checks for NOT_READY, as a reply or at the end of a stream.
-func (r Result) NotReady(t *testing.T, why string) {
+func (r result) NotReady(t *testing.T, why string) {
 	t.Helper()
 	status := http.StatusServiceUnavailable
 	if len(r.Choices) > 0 { // a stream that had begun
@@ -83,13 +83,13 @@ func (r Result) NotReady(t *testing.T, why string) {
 }
 
 // TooLong checks for CONTEXT_TOO_LONG.
-func (r Result) TooLong(t *testing.T, mentions ...string) {
+func (r result) TooLong(t *testing.T, mentions ...string) {
 	t.Helper()
 	r.Fails(t, "CONTEXT_TOO_LONG", http.StatusBadRequest, codes.InvalidArgument, mentions...)
 }
 
 // Reasons checks the reasoning, the answer and the finish reason of every choice.
-func (r Result) Reasons(t *testing.T, reasoning, answer, finish string) Result {
+func (r result) Reasons(t *testing.T, reasoning, answer, finish string) result {
 	t.Helper()
 	for _, c := range r.OK(t).Choices {
 		testutil.Equal(t, []string{c.Reasoning, c.Text(), c.Finishes[0]}, []string{reasoning, answer, finish}, "reasoning, answer and finish")

@@ -1,4 +1,4 @@
-package apiclient
+package server
 
 import (
 	"bytes"
@@ -17,15 +17,15 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// NoErrorInfo is the code of an RPC that failed without one of the server's.
-const NoErrorInfo = "(no ErrorInfo)"
+// noErrorInfo is the code of an RPC that failed without one of the server's.
+const noErrorInfo = "(no ErrorInfo)"
 
-// ErrBroken is in the error of an HTTP reply that was cut short, and was sound until then.
-var ErrBroken = errors.New("the connection was lost")
+// errBroken is in the error of an HTTP reply that was cut short, and was sound until then.
+var errBroken = errors.New("the connection was lost")
 
-// Result is what any protocol's answer comes to.
-type Result struct {
-	Protocol  Protocol
+// result is what any protocol's answer comes to.
+type result struct {
+	Protocol  protocol
 	Err       error // the answer was not well formed, or never came
 	RequestID string
 
@@ -34,13 +34,13 @@ type Result struct {
 	Code, Message, Field string
 	Retry                bool
 
-	Choices                                  []Choice
+	Choices                                  []choiceResult
 	PromptTokens, OutputTokens, CachedTokens int
 	ReasoningTokens                          int
 }
 
-// Choice is one choice or prediction, with its text in the chunks that it came in.
-type Choice struct {
+// choiceResult is one choice or prediction, with its text in the chunks that it came in.
+type choiceResult struct {
 	Chunks    []string
 	Reasoning string
 	Finishes  []string
@@ -49,10 +49,10 @@ type Choice struct {
 }
 
 // Text is the chunks together.
-func (c Choice) Text() string { return strings.Join(c.Chunks, "") }
+func (c choiceResult) Text() string { return strings.Join(c.Chunks, "") }
 
 // Texts has the text of each choice.
-func (r Result) Texts() (texts []string) {
+func (r result) Texts() (texts []string) {
 	for _, c := range r.Choices {
 		texts = append(texts, c.Text())
 	}
@@ -60,20 +60,20 @@ func (r Result) Texts() (texts []string) {
 }
 
 // Choice gives the choice at an index, adding empty ones up to it.
-func (r *Result) Choice(index int) *Choice {
+func (r *result) Choice(index int) *choiceResult {
 	for len(r.Choices) <= index {
-		r.Choices = append(r.Choices, Choice{})
+		r.Choices = append(r.Choices, choiceResult{})
 	}
 	return &r.Choices[index]
 }
 
-func (r *Result) addPredictions(reply *penstockv1.PredictResponse) {
+func (r *result) addPredictions(reply *penstockv1.PredictResponse) {
 	for i, prediction := range reply.GetPredictions() {
 		r.addPrediction(i, prediction.GetText(), prediction)
 	}
 }
 
-func (r *Result) addPrediction(index int, text string, last *penstockv1.Prediction) {
+func (r *result) addPrediction(index int, text string, last *penstockv1.Prediction) {
 	c := r.Choice(index)
 	c.Chunks = append(c.Chunks, text)
 	if last == nil {
@@ -88,8 +88,8 @@ func (r *Result) addPrediction(index int, text string, last *penstockv1.Predicti
 	r.CachedTokens += int(last.GetCachedTokens())
 }
 
-func (p Protocol) Read(reply Response) Result {
-	r := Result{Protocol: p, Status: reply.Status, RequestID: reply.Header.Get("X-Request-Id"), Retry: reply.Header.Get("Retry-After") != ""}
+func (p protocol) Read(reply response) result {
+	r := result{Protocol: p, Status: reply.Status, RequestID: reply.Header.Get("X-Request-Id"), Retry: reply.Header.Get("Retry-After") != ""}
 	wantType := "application/json"
 	switch {
 	case p.Stream && reply.Status == http.StatusOK:
@@ -112,20 +112,20 @@ func (p Protocol) Read(reply Response) Result {
 }
 
 // readBroken takes what came of a reply before its connection was lost.
-func (p Protocol) readBroken(reply Response, cause error) Result {
-	r := Result{Protocol: p}
+func (p protocol) readBroken(reply response, cause error) result {
+	r := result{Protocol: p}
 	if end := bytes.LastIndex(reply.Body, []byte("\n\n")); end >= 0 && p.Stream && reply.Status == http.StatusOK {
 		r.Err = r.addEvents(string(reply.Body[:end+2]))
 	}
 	if r.Err == nil || errors.Is(r.Err, errUnended) {
-		r.Err = fmt.Errorf("%w: %w", ErrBroken, cause)
+		r.Err = fmt.Errorf("%w: %w", errBroken, cause)
 	}
 	return r
 }
 
 var errUnended = errors.New("the stream has neither [DONE] nor an error at its end")
 
-func (r *Result) addEvents(stream string) error {
+func (r *result) addEvents(stream string) error {
 	for r.Code == "" && stream != "data: [DONE]\n\n" {
 		event, rest, ended := strings.Cut(stream, "\n\n")
 		data, isData := strings.CutPrefix(event, "data: ")
@@ -152,15 +152,15 @@ type openAITurn struct {
 	Reasoning string `json:"reasoning_content"`
 }
 
-// ChatCandidate is a token in a chat reply's logprobs.
-type ChatCandidate struct {
+// chatCandidate is a token in a chat reply's logprobs.
+type chatCandidate struct {
 	Token   string  `json:"token"`
 	Logprob float32 `json:"logprob"`
 	Bytes   []int   `json:"bytes"`
 }
 
-// OpenAIReply has every member of a reply, a chunk or an error of the OpenAI routes.
-type OpenAIReply struct {
+// openAIReply has every member of a reply, a chunk or an error of the OpenAI routes.
+type openAIReply struct {
 	ID          string `json:"id"`
 	Object      string `json:"object"`
 	Created     int64  `json:"created"`
@@ -179,8 +179,8 @@ type OpenAIReply struct {
 			Top     []map[string]float64 `json:"top_logprobs"`
 			Offsets []int                `json:"text_offset"`
 			Content []struct {
-				ChatCandidate
-				Top []ChatCandidate `json:"top_logprobs"`
+				chatCandidate
+				Top []chatCandidate `json:"top_logprobs"`
 			} `json:"content"`
 		} `json:"logprobs"`
 	} `json:"choices"`
@@ -203,8 +203,8 @@ type OpenAIReply struct {
 	} `json:"error"`
 }
 
-func (r *Result) addOpenAI(data jsontext.Value) error {
-	var reply OpenAIReply
+func (r *result) addOpenAI(data jsontext.Value) error {
+	var reply openAIReply
 	if err := json.Unmarshal(data, &reply, json.RejectUnknownMembers(true)); err != nil {
 		return err
 	}

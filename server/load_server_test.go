@@ -1,31 +1,22 @@
-package load
+package server
 
 import (
 	"cmp"
 	"context"
 	"net"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/loader"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
-	"github.com/penstock-llm/penstock/server"
 )
 
-func TestMain(m *testing.M) {
-	if settings := os.Getenv(processVariable); settings != "" {
-		serveParent(settings)
-		return
-	}
-	m.Run()
-}
+// The files load_*_test.go put a server under bursts and soaks, and benchmark all that it does outside the kernels.
 
 type addresses struct{ HTTP, GRPC string }
 
@@ -39,14 +30,14 @@ type running struct {
 type setup struct {
 	dir    string
 	engine engine.Options
-	server server.Options
+	server Options
 	// smallBuffers lets a short reply to a stalled HTTP reader block.
 	smallBuffers bool
 }
 
 func (s setup) serve(backend kernels.Backend) running {
-	s.server.Names = []string{apiclient.Model}
-	front := server.New(s.server)
+	s.server.Names = []string{testModel}
+	front := New(s.server)
 	e := testutil.Must(engine.Open(backend, s.dir, s.engine))
 	check(front.SetModel(&loader.Model{Engines: []*engine.Engine{e}}))
 	httpListener, grpcListener := testutil.Must(net.Listen("tcp", "127.0.0.1:0")), testutil.Must(net.Listen("tcp", "127.0.0.1:0"))

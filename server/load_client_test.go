@@ -1,4 +1,4 @@
-package load
+package server
 
 import (
 	"context"
@@ -7,20 +7,16 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 )
 
-type obj = map[string]any
-
 var (
-	streamingProtocols = []apiclient.Protocol{apiclient.CompletionsStream, apiclient.ChatStream, apiclient.GenerateRPC}
-	protocols          = append(streamingProtocols, apiclient.Completions, apiclient.Chat, apiclient.Predict, apiclient.PredictRPC)
+	streamingProtocols = []protocol{completionsStream, chatStream, generateRPC}
+	protocols          = append(streamingProtocols, completionsRoute, chatRoute, predictRoute, predictRPC)
 )
 
 // request generates every token, unless it meets a stop word.
 type request struct {
-	protocol    apiclient.Protocol
+	protocol    protocol
 	id, prompt  string
 	n           int64 // on the OpenAI routes, the choices; on the others, best_of
 	tokens      int64
@@ -45,13 +41,13 @@ func (a answer) String() string {
 type choice struct{ text, finish string }
 
 // dial gives a client with connections of its own.
-func dial(t testing.TB, to addresses) *apiclient.Client {
-	c := apiclient.Dial(to.HTTP, to.GRPC, apiclient.DialTCP)
+func dial(t testing.TB, to addresses) *apiClient {
+	c := newClient(to.HTTP, to.GRPC, dialTCP)
 	t.Cleanup(c.Close)
 	return c
 }
 
-func (r request) send(ctx context.Context, c *apiclient.Client) answer {
+func (r request) send(ctx context.Context, c *apiClient) answer {
 	parameters := obj{"seed": r.seed, "temperature": r.temperature, "ignore_eos": true, "max_tokens": r.tokens, "stop": r.stop}
 	if r.protocol.OpenAI {
 		parameters["n"], parameters["return_token_ids"] = r.n, false
@@ -64,14 +60,14 @@ func (r request) send(ctx context.Context, c *apiclient.Client) answer {
 	return answerOf(c.Send(ctx, r.protocol, r.id, r.prompt, parameters))
 }
 
-func answerOf(r apiclient.Result) (a answer) {
+func answerOf(r result) (a answer) {
 	for _, c := range r.Choices {
 		a.choices = append(a.choices, choice{c.Text(), strings.Join(c.Finishes, ", ")})
 	}
 	switch {
-	case errors.Is(r.Err, apiclient.ErrBroken):
+	case errors.Is(r.Err, errBroken):
 		a.broken = r.Err
-	case r.Code == apiclient.NoErrorInfo:
+	case r.Code == noErrorInfo:
 		a.broken, a.malformed = errors.New(r.Message), r.Err
 	case r.Err == nil && !r.Protocol.GRPC && !statusAgrees(r):
 		a.code, a.malformed = r.Code, fmt.Errorf("the status does not suit the body in %+v", r)
@@ -81,7 +77,7 @@ func answerOf(r apiclient.Result) (a answer) {
 	return a
 }
 
-func statusAgrees(r apiclient.Result) bool {
+func statusAgrees(r result) bool {
 	if r.Status == http.StatusOK { // a stream that has begun ends with its error
 		return r.Code == "" || r.Protocol.Stream && len(r.Choices) > 0
 	}

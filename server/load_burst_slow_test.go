@@ -1,6 +1,6 @@
 //go:build slow
 
-package load
+package server
 
 import "testing"
 

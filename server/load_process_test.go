@@ -1,4 +1,4 @@
-package load
+package server
 
 import (
 	"bufio"
@@ -17,7 +17,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
-	"github.com/penstock-llm/penstock/server"
 )
 
 // A server whose costs are measured has a process of its own, so that they exclude its clients'.
@@ -44,7 +43,7 @@ func serveParent(encoded string) {
 	check(json.Unmarshal([]byte(encoded), &settings))
 	r := setup{
 		dir: settings.Dir, engine: engine.Options{DecodeBatch: settings.DecodeBatch},
-		server: server.Options{Logger: slog.New(slog.NewJSONHandler(io.Discard, nil))},
+		server: Options{Logger: slog.New(slog.NewJSONHandler(io.Discard, nil))},
 	}.serve(paced{settings.Step, testutil.Must(model.ReadConfig(settings.Dir)).Vocabulary})
 	runtime.GC()
 	if settings.Profile != "" {

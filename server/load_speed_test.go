@@ -1,4 +1,4 @@
-package load
+package server
 
 import (
 	"bytes"
@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
@@ -29,7 +28,7 @@ var (
 const gpuStep = 20 * time.Millisecond
 
 // pacedServer has SmolLM2's tokenizer and a paced backend.
-func pacedServer(b *testing.B) (*process, *apiclient.Client, writer) {
+func pacedServer(b *testing.B) (*process, *apiClient, writer) {
 	dir := fixture.Real(b, fixture.SmolLM2)
 	p := startProcess(b, processSettings{Dir: dir, Step: gpuStep, Profile: *serverProfile})
 	c := dial(b, p.addresses)
@@ -56,7 +55,7 @@ func (w writer) text(tokens int) string {
 }
 
 // drain sends the bodies from so many clients, and does little but count the lines of the replies.
-func drain(b *testing.B, c *apiclient.Client, path string, bodies [][]byte, clients int) (lines int64) {
+func drain(b *testing.B, c *apiClient, path string, bodies [][]byte, clients int) (lines int64) {
 	var next, counted atomic.Int64
 	var all sync.WaitGroup
 	for range clients {
@@ -137,7 +136,7 @@ func BenchmarkChat7(b *testing.B) {
 					for i := range bodies {
 						bodies[i] = testutil.Must(json.Marshal(obj{"instances": []obj{kind.instance(w)}, "parameters": parameters}))
 					}
-					drain(b, c, apiclient.PredictPath, bodies, clients)
+					drain(b, c, predictPath, bodies, clients)
 				}
 				after, requests := p.usage(), float64(b.N*each*clients)
 				b.ReportMetric((after.CPU-before.CPU).Seconds()*1000/requests, "CPU-ms/request")

@@ -1,6 +1,4 @@
-// Package apiclient is the tests' client of a server. It sends one request over any of the OpenAI and
-// predict routes and RPCs, reads the reply strictly, and gives one kind of result for all of them.
-package apiclient
+package server
 
 import (
 	"bytes"
@@ -24,8 +22,9 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-// Client has connections of its own to one server.
-type Client struct {
+// apiClient has connections of its own to one server. It sends a request over any of the OpenAI and predict
+// routes and RPCs, reads the reply strictly, and gives one kind of result for all of them.
+type apiClient struct {
 	URL  string
 	HTTP *http.Client
 	Conn *grpc.ClientConn
@@ -33,35 +32,35 @@ type Client struct {
 	BeforeReading func(ctx context.Context, requestID string)
 }
 
-// Dial reaches a server's two addresses through dial.
-func Dial(httpAddress, grpcAddress string, dial func(ctx context.Context, address string) (net.Conn, error)) *Client {
+// newClient reaches a server's two addresses through dial.
+func newClient(httpAddress, grpcAddress string, dial func(ctx context.Context, address string) (net.Conn, error)) *apiClient {
 	transport := &http.Transport{DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) }}
-	return &Client{
+	return &apiClient{
 		URL: "http://" + httpAddress, HTTP: &http.Client{Transport: transport},
 		Conn: testutil.Must(grpc.NewClient(grpcAddress, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dial))),
 	}
 }
 
-// DialTCP is the usual dialer for [Dial].
-func DialTCP(ctx context.Context, address string) (net.Conn, error) {
+// dialTCP is the usual dialer for [newClient].
+func dialTCP(ctx context.Context, address string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
 // Close drops the connections.
-func (c *Client) Close() {
+func (c *apiClient) Close() {
 	c.HTTP.CloseIdleConnections()
 	_ = c.Conn.Close() // it fails only if it is closed already
 }
 
-// Response is a whole HTTP reply.
-type Response struct {
+// response is a whole HTTP reply.
+type response struct {
 	Status int
 	Header http.Header
 	Body   []byte
 }
 
 // Do sends a request. A body that is a string or a reader goes as it is, and any other as JSON.
-func (c *Client) Do(ctx context.Context, method, path string, body any, header http.Header) (Response, error) {
+func (c *apiClient) Do(ctx context.Context, method, path string, body any, header http.Header) (response, error) {
 	reader, isReader := body.(io.Reader)
 	if text, ok := body.(string); ok {
 		reader = strings.NewReader(text)
@@ -74,28 +73,28 @@ func (c *Client) Do(ctx context.Context, method, path string, body any, header h
 	}
 	reply, err := c.HTTP.Do(request)
 	if err != nil {
-		return Response{}, err
+		return response{}, err
 	}
 	defer reply.Body.Close()
 	if c.BeforeReading != nil {
 		c.BeforeReading(ctx, header.Get("X-Request-Id"))
 	}
 	data, err := io.ReadAll(reply.Body)
-	return Response{reply.StatusCode, reply.Header, data}, err
+	return response{reply.StatusCode, reply.Header, data}, err
 }
 
 // Get panics if no reply comes.
-func (c *Client) Get(path string) Response {
+func (c *apiClient) Get(path string) response {
 	return testutil.Must(c.Do(context.Background(), http.MethodGet, path, nil, nil))
 }
 
 // Post panics if no reply comes.
-func (c *Client) Post(path string, body any) Response {
+func (c *apiClient) Post(path string, body any) response {
 	return testutil.Must(c.Do(context.Background(), http.MethodPost, path, body, nil))
 }
 
 // Ask ends the test if the reply is not well formed.
-func (c *Client) Ask(t *testing.T, p Protocol, prompt any, parameters Object) Result {
+func (c *apiClient) Ask(t *testing.T, p protocol, prompt any, parameters obj) result {
 	t.Helper()
 	r := c.Send(context.Background(), p, "", prompt, parameters)
 	if r.Err != nil {
@@ -105,19 +104,19 @@ func (c *Client) Ask(t *testing.T, p Protocol, prompt any, parameters Object) Re
 }
 
 // Start asks in the background.
-func (c *Client) Start(ctx context.Context, p Protocol, id string, prompt any, parameters Object) <-chan Result {
-	done := make(chan Result, 1)
+func (c *apiClient) Start(ctx context.Context, p protocol, id string, prompt any, parameters obj) <-chan result {
+	done := make(chan result, 1)
 	go func() { done <- c.Send(ctx, p, id, prompt, parameters) }()
 	return done
 }
 
 // Send asks with a request id, which may be empty. The prompt is a string or ids.
-func (c *Client) Send(ctx context.Context, p Protocol, id string, prompt any, parameters Object) Result {
+func (c *apiClient) Send(ctx context.Context, p protocol, id string, prompt any, parameters obj) result {
 	path, body := p.Request(prompt, parameters)
 	if p.GRPC {
-		request := &penstockv1.PredictRequest{Name: Model}
+		request := &penstockv1.PredictRequest{Name: testModel}
 		if err := protojson.Unmarshal(testutil.Must(json.Marshal(body)), request); err != nil {
-			return Result{Err: err}
+			return result{Err: err}
 		}
 		return c.CallRPC(metadata.AppendToOutgoingContext(ctx, "x-request-id", id), p, request)
 	}
@@ -129,8 +128,8 @@ func (c *Client) Send(ctx context.Context, p Protocol, id string, prompt any, pa
 }
 
 // CallRPC sends a message as it is.
-func (c *Client) CallRPC(ctx context.Context, p Protocol, request *penstockv1.PredictRequest) Result {
-	r := Result{Protocol: p}
+func (c *apiClient) CallRPC(ctx context.Context, p protocol, request *penstockv1.PredictRequest) result {
+	r := result{Protocol: p}
 	client, header := penstockv1.NewInferenceClient(c.Conn), metadata.MD{}
 	var err error
 	if p.Stream {
@@ -155,7 +154,7 @@ func (c *Client) CallRPC(ctx context.Context, p Protocol, request *penstockv1.Pr
 		return r
 	}
 	st := status.Convert(err)
-	r.RPCCode, r.Message, r.Code = st.Code(), st.Message(), NoErrorInfo
+	r.RPCCode, r.Message, r.Code = st.Code(), st.Message(), noErrorInfo
 	for _, detail := range st.Details() {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:

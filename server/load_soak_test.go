@@ -1,4 +1,4 @@
-package load
+package server
 
 import (
 	"cmp"
@@ -22,10 +22,8 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/testing/apiclient"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
-	"github.com/penstock-llm/penstock/server"
 )
 
 var (
@@ -66,7 +64,7 @@ type trial struct {
 type soak struct {
 	*rand.Rand
 	words []string
-	solo  *apiclient.Client
+	solo  *apiClient
 	log   callLog
 	sent  int
 	seen  map[string]int // outcomes
@@ -86,7 +84,7 @@ func TestSoak(t *testing.T) {
 	}}
 	alone := setup{dir: starved.dir, engine: engine.Options{PageSize: 8, KVPages: 48, NoPrefixCache: true}}
 	s.solo = dial(t, alone.start(t, faulty{}).addresses)
-	starved.server = server.Options{Logger: slog.New(&s.log), ClientTimeout: 2 * time.Second}
+	starved.server = Options{Logger: slog.New(&s.log), ClientTimeout: 2 * time.Second}
 	lasting := []running{starved.start(t, faulty{}), starved.start(t, faulty{overlap: true})}
 
 	var goroutines int
@@ -159,7 +157,7 @@ func (s *soak) trials(t *testing.T, stalls bool) []trial {
 		x.tokens = 1 + s.Int64N(100/x.n)
 		switch x.fate = []fate{plain, plain, plain, plain, plain, cancelled, cancelled, invalid, poisoned}[s.IntN(9)]; {
 		case stalls && i < 3: // the first two are more than the sockets hold
-			x.fate, x.protocol, x.logprobs = stalled, []apiclient.Protocol{apiclient.CompletionsStream, apiclient.CompletionsStream, apiclient.GenerateRPC}[i], i < 2
+			x.fate, x.protocol, x.logprobs = stalled, []protocol{completionsStream, completionsStream, generateRPC}[i], i < 2
 			x.prompt, x.n, x.tokens, x.stop = s.words[stem], 4, 60, nil
 		case x.fate == cancelled:
 			x.after = time.Duration(s.Int64N(int64(time.Millisecond) << s.IntN(8)))
