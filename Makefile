@@ -187,7 +187,7 @@ dist: build ## Make a release archive in dist/
 	rm -r "dist/$$name"; \
 	echo "dist/$$name.tar.gz"
 
-gpu-bundle: kernels ## Pack the checks and benchmarks for a GPU host into dist/ (see docs/gpu-bundle.md)
+gpu-bundle: kernels ## Pack the checks and benchmarks for a GPU host into dist/ (see docs/gpu.md)
 	$(CUDA_ENV) bash bench/gpu/pack.sh "$(VERSION)" dist cuda -trimpath
 
 clean: ## Remove what was built and the installed tools; downloaded models stay

@@ -1,5 +1,5 @@
 // Command gpu is the GPU bundle's program: it runs every check and benchmark on a host that has
-// only an NVIDIA driver, and writes one report. See docs/gpu-bundle.md.
+// only an NVIDIA driver, and writes one report. See docs/gpu.md.
 package main
 
 import (

@@ -19,7 +19,7 @@ go test -c -tags "$tags" "${flags[@]}" ./internal/model ./internal/engine
 go test -c -tags "$tags,slow" "${flags[@]}" ./kernels/cuda
 # The tests find testdata beside go.mod.
 cp -R go.mod testdata LICENSE bench/shapes bench/gpu/baseline.py "$root"
-cp docs/gpu-bundle.md "$root/README.md"
+cp docs/gpu.md "$root/README.md"
 install -m 755 bench/gpu/run.sh "$root"
 # The manual's commands expect to find one bundle.
 rm -f "$folder"/penstock-gpu-bundle-*.tar.xz
