@@ -3,7 +3,7 @@
 // With the tag sim too, it runs on the simulator in internal/ptxsim.
 //
 // An operation runs nothing: it records launches (runner.go), and may fuse its work into the launch
-// before it (fusion.go). All that varies between batches is uploaded as data (step.go), so a decode
+// before it (fusion.go). All that varies between batches is uploaded as data (upload.go), so a decode
 // step's launches depend only on its padded size, and are replayed as a CUDA graph (graph.go).
 // Attention is planned on the host, in KV splits (plan.go).
 //
