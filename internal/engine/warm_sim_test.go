@@ -28,10 +28,10 @@ func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	var requests []Request
 	for i := range int64(15) {
 		r := sampled(countTo(48, 48), 7, 2+i)
-		r.Temperature, r.TopK, r.MinP, r.RepetitionPenalty = new(0.9), 80, 0.05, new(1.1)
+		r.Temperature, r.TopK, r.MinP, r.RepetitionPenalty = new(0.9), new(int64(80)), new(0.05), new(1.1)
 		requests = append(requests, r)
 	}
-	requests[0].N, requests[0].BestOf = nil, requests[0].N
+	requests[0].N, requests[0].BestOf = 0, new(int64(requests[0].N))
 	generate(t, e, requests...)
 	// A step has a graph for its body, and one for its head.
 	if stats := cuda.TakeSimStats(0); stats.Captures != 0 || stats.GraphLaunches != 2*decodes || decodes < len(requests) {

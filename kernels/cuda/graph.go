@@ -48,7 +48,10 @@ func (r *runner) replay() error {
 	b, g := r.backend, r.graphs[r.bucket]
 	if g == nil || !slices.Equal(g.launches, r.launches) {
 		r.graphs[r.bucket] = &graph{launches: slices.Clone(r.launches)}
-		return cmp.Or(b.dropGraph(g), r.issueAll())
+		if err := b.dropGraph(g); err != nil {
+			return err
+		}
+		return r.issueAll()
 	}
 	if g.plain {
 		return r.issueAll()
@@ -86,7 +89,10 @@ func (r *runner) capture(g *graph) error {
 // doWithout launches a graph's kernels one by one, now and from now on.
 func (r *runner) doWithout(g *graph, cause error) error {
 	g.plain = true
-	if err := cmp.Or(r.backend.dropGraph(g), r.issueAll()); err != nil {
+	if err := r.backend.dropGraph(g); err != nil {
+		return err
+	}
+	if err := r.issueAll(); err != nil {
 		return err
 	}
 	r.backend.warnOfGraphs(cause)
@@ -106,7 +112,10 @@ func (b *backend) evictingGraphs(allocate func() error) error {
 		}
 	}
 	// A running graph keeps its memory.
-	if err := cmp.Or(b.stream.Synchronize(), allocate()); err != nil {
+	if err := b.stream.Synchronize(); err != nil {
+		return err
+	}
+	if err := allocate(); err != nil {
 		return err
 	}
 	b.warnOfGraphs(short)
