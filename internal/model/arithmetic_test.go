@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
@@ -39,7 +40,7 @@ func TestUnusableArithmeticIsRefusedBeforeLoading(t *testing.T) {
 		backend := recording{ref.New(), map[kernels.Arithmetic]int{}}
 		c.o.MaxRows = 8
 		_, err := Load(backend, c.dir, c.o)
-		wantError(t, err, "--activations "+c.o.Arithmetic.String(), c.weights+" weights on ref")
+		testutil.ErrorContains(t, err, "--activations "+c.o.Arithmetic.String(), c.weights+" weights on ref")
 		if !errors.Is(err, ErrArithmetic) || !strings.HasSuffix(err.Error(), "; use "+c.usable) || len(backend.loaded) > 0 {
 			t.Errorf("%+v: got %v after loading %v; want it to offer %s", c.o, err, backend.loaded, c.usable)
 		}
@@ -50,7 +51,7 @@ func TestArithmeticReachesOnlyTheLayers(t *testing.T) {
 	dir, tokens := fixture.Tiny(t, "llama"), fixture.ReadReference(t, "tiny-llama").Tokens
 	for format, arithmetic := range map[kernels.Format]kernels.Arithmetic{kernels.Int8: kernels.InInt8, kernels.FP8: kernels.InFP8, kernels.Int4: kernels.InInt8} {
 		backend := recording{ref.New(), map[kernels.Arithmetic]int{}}
-		m := must(Load(backend, dir, Options{Format: format, Arithmetic: arithmetic, MaxRows: 64}))(t)
+		m := testutil.Must(Load(backend, dir, Options{Format: format, Arithmetic: arithmetic, MaxRows: 64}))
 		if products, tables := 4*len(m.layers), 2; backend.loaded[arithmetic] != products || backend.loaded[kernels.Auto] != tables {
 			t.Errorf("%v: the matrices asked for %v", format, backend.loaded)
 		}

@@ -7,12 +7,13 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 func measured(t *testing.T, device kernels.Backend, dir string, o Options) *Model {
 	t.Helper()
-	m := must(Load(device, dir, o))(t)
+	m := testutil.Must(Load(device, dir, o))
 	if err := m.MeasureCacheScales(device); err != nil {
 		t.Fatal(err)
 	}
@@ -38,11 +39,11 @@ func fp8CacheError(t *testing.T, device kernels.Backend, m *Model, tokens []int3
 // checkMeasuredScales wants huge and tiny keys and values to lose no more than ordinary ones do with a scale of 1.
 func checkMeasuredScales(t *testing.T, device kernels.Backend, name string) {
 	tokens, o := fixture.ReadReference(t, "tiny-"+name).Tokens, Options{MaxRows: 64}
-	ordinary := fp8CacheError(t, device, must(Load(device, fixture.Tiny(t, name), o))(t), tokens)
+	ordinary := fp8CacheError(t, device, testutil.Must(Load(device, fixture.Tiny(t, name), o)), tokens)
 	for _, factor := range []float32{0x1p11, 0x1p-11} {
 		dir := fixture.Rescaled(t, name, factor)
 		with := fp8CacheError(t, device, measured(t, device, dir, o), tokens)
-		without := fp8CacheError(t, device, must(Load(device, dir, o))(t), tokens)
+		without := fp8CacheError(t, device, testutil.Must(Load(device, dir, o)), tokens)
 		t.Logf("%s times %v: mean difference %.4f, or %.4f unmeasured; ordinarily %.4f", name, factor, with, without, ordinary)
 		if !(with <= 1.25*ordinary && without > 3*ordinary) {
 			t.Errorf("%s times %v: measuring should make it as good as ordinary, and be needed", name, factor)
@@ -99,5 +100,5 @@ func TestScalesOfExtremeNumbers(t *testing.T) {
 		}
 	})
 	device := newBackend(t, "cpu")
-	wantError(t, must(Load(device, dir, Options{MaxRows: 8}))(t).MeasureCacheScales(device), "layer 0", "not finite")
+	testutil.ErrorContains(t, testutil.Must(Load(device, dir, Options{MaxRows: 8})).MeasureCacheScales(device), "layer 0", "not finite")
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 )
 
@@ -32,7 +33,7 @@ func configJSON(architecture, fields string) string {
 
 func mustRead(t *testing.T, architecture, fields string) *Config {
 	t.Helper()
-	return must(ReadConfig(folder(t, files{"config.json": configJSON(architecture, fields)})))(t)
+	return testutil.Must(ReadConfig(folder(t, files{"config.json": configJSON(architecture, fields)})))
 }
 
 // The values are those of transformers' configuration classes.
@@ -118,7 +119,7 @@ func TestLlama3Frequencies(t *testing.T) {
 
 // transformers' defaults are gpt-oss-120b, whose YaRN ramp runs from 8.092779 to 17.398025.
 func TestGPTOSSDefaults(t *testing.T) {
-	c := must(ReadConfig(folder(t, files{"config.json": configJSON("gpt_oss", "")})))(t)
+	c := testutil.Must(ReadConfig(folder(t, files{"config.json": configJSON("gpt_oss", "")})))
 	got := []int{c.Layers, c.Hidden, c.Heads, c.KVHeads, c.HeadSize, c.Experts, c.ChosenExperts, c.Attention[0].Window, c.Attention[1].Window, c.Attention[34].Window}
 	if want := []int{36, 2880, 64, 8, 64, 128, 4, 128, 0, 128}; !slices.Equal(got, want) || c.Epsilon != 1e-5 || c.layout.(gptOSS).activationLimit != 7 {
 		t.Errorf("got %+v", c)
@@ -147,9 +148,10 @@ func TestEndTokens(t *testing.T) {
 		{`, "eos_token_id": null`, `{}`, nil},
 		{`, "eos_token_id": [-1, 4, 32000, 4294967297]`, `{}`, []int32{4}},
 	} {
-		got := must(ReadConfig(folder(t, files{
+		got := testutil.Must(ReadConfig(folder(t, files{
 			"config.json": bom + configJSON("llama", test.config), "generation_config.json": bom + test.generation,
-		})))(t)
+		})))
+
 		if !slices.Equal(got.EndTokens, test.want) {
 			t.Errorf("%+v: got %v", test, got.EndTokens)
 		}
@@ -274,7 +276,7 @@ var refusedConfigs = []struct{ architecture, fields, want string }{
 func TestRefusedConfigs(t *testing.T) {
 	for _, test := range refusedConfigs {
 		_, err := ReadConfig(folder(t, files{"config.json": configJSON(test.architecture, test.fields)}))
-		wantError(t, err, "config.json", test.want)
+		testutil.ErrorContains(t, err, "config.json", test.want)
 	}
 }
 
@@ -301,15 +303,15 @@ func TestFoldersWithoutAUsableConfig(t *testing.T) {
 		{files{"config.json": good, "generation_config.json": `{"eos_token_id": [true]}`}, []string{"generation_config.json", "eos_token_id"}},
 	} {
 		_, err := ReadConfig(folder(t, test.contents))
-		wantError(t, err, test.want...)
+		testutil.ErrorContains(t, err, test.want...)
 	}
 	_, err := ReadConfig(filepath.Join(fixture.Tiny(t, "llama"), "config.json"))
-	wantError(t, err, "is not a folder")
+	testutil.ErrorContains(t, err, "is not a folder")
 }
 
 func FuzzConfig(f *testing.F) {
 	for _, name := range fixture.TinyNames() {
-		data := must(os.ReadFile(filepath.Join(fixture.Tiny(f, name), "config.json")))(f)
+		data := testutil.Must(os.ReadFile(filepath.Join(fixture.Tiny(f, name), "config.json")))
 		f.Add(data)
 	}
 	for _, test := range refusedConfigs {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
@@ -30,8 +31,8 @@ var gpu = sync.OnceValues(func() (cuda.Backend, error) { return cuda.New(cuda.Op
 
 func openOnGPU(t *testing.T, dir string, o Options) *sequence {
 	t.Helper()
-	device := must(gpu())(t)
-	return newSequence(t, device, must(Load(device, dir, o))(t))
+	device := testutil.Must(gpu())
+	return newSequence(t, device, testutil.Must(Load(device, dir, o)))
 }
 
 func wantCloseInBF16(t *testing.T, what string, got, want []float32) {
@@ -95,7 +96,7 @@ func TestCUDAInt8MatchesTheReference(t *testing.T) {
 func TestCUDAMeasuresCacheScalesWhateverTheRows(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		scales := func(rows int) []float32 {
-			return scalesOf(measured(t, must(gpu())(t), fixture.Tiny(t, name), Options{MaxRows: rows}))
+			return scalesOf(measured(t, testutil.Must(gpu()), fixture.Tiny(t, name), Options{MaxRows: rows}))
 		}
 		if few, many := scales(2), scales(64); !slices.Equal(few, many) || slices.Contains(few, 0) {
 			t.Errorf("%s has the scales %v for steps of 2 rows, and %v for 64", name, few, many)
@@ -107,7 +108,7 @@ func TestCUDAMeasuresCacheScalesWhateverTheRows(t *testing.T) {
 func scoreQuantized(t *testing.T, device kernels.Backend, dir string, arithmetic kernels.Arithmetic, fp8Cache bool) []float32 {
 	t.Helper()
 	const prompt = 40
-	m, tokens := must(Load(device, dir, Options{MaxRows: 64, Arithmetic: arithmetic}))(t), readQuantizedReferences(t)["awq"].Tokens
+	m, tokens := testutil.Must(Load(device, dir, Options{MaxRows: 64, Arithmetic: arithmetic})), readQuantizedReferences(t)["awq"].Tokens
 	spec := m.RunnerSpec()
 	spec.FP8Cache = fp8Cache
 	s := newSequenceWith(t, device, m, spec)
@@ -117,7 +118,7 @@ func scoreQuantized(t *testing.T, device kernels.Backend, dir string, arithmetic
 func wantAsOnTheReference(t *testing.T, dir string, arithmetic kernels.Arithmetic, fp8Cache bool, limit float64) {
 	t.Helper()
 	difference := meanDifference(t,
-		scoreQuantized(t, must(gpu())(t), dir, arithmetic, fp8Cache), scoreQuantized(t, newBackend(t, "ref"), dir, kernels.Auto, fp8Cache))
+		scoreQuantized(t, testutil.Must(gpu()), dir, arithmetic, fp8Cache), scoreQuantized(t, newBackend(t, "ref"), dir, kernels.Auto, fp8Cache))
 	if t.Logf("%s in %v: mean difference %.5f", filepath.Base(dir), arithmetic, difference); !(difference <= limit) {
 		t.Errorf("%s: the mean difference is above %v", dir, limit)
 	}
@@ -132,7 +133,7 @@ func TestCUDAQuantizedCheckpointsMatchTheReference(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		for arithmetic, limit := range limits {
-			if _, err := Load(must(gpu())(t), dir, Options{MaxRows: 1, Arithmetic: arithmetic}); arithmetic == kernels.InBF16 || !errors.Is(err, ErrArithmetic) {
+			if _, err := Load(testutil.Must(gpu()), dir, Options{MaxRows: 1, Arithmetic: arithmetic}); arithmetic == kernels.InBF16 || !errors.Is(err, ErrArithmetic) {
 				wantAsOnTheReference(t, dir, arithmetic, false, limit)
 			}
 		}
@@ -156,7 +157,7 @@ func TestCUDAFP8CacheMatchesTheReference(t *testing.T) {
 }
 
 func TestCUDAMeasuredScales(t *testing.T) {
-	device, o := must(gpu())(t), Options{MaxRows: 64}
+	device, o := testutil.Must(gpu()), Options{MaxRows: 64}
 	for _, name := range []string{"llama", "qwen3"} {
 		checkMeasuredScales(t, device, name)
 	}

@@ -8,21 +8,22 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 func TestCUDADamagedWeightsAreRefusedByTensor(t *testing.T) {
-	checkDamageIsNamed(t, must(gpu())(t), fixture.Tiny(t, "llama"), kernels.AsStored)
+	checkDamageIsNamed(t, testutil.Must(gpu()), fixture.Tiny(t, "llama"), kernels.AsStored)
 }
 
 func TestCUDAOverflowOfF16NeverGivesOtherTokens(t *testing.T) {
-	device := must(gpu())(t)
+	device := testutil.Must(gpu())
 	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
 		checkOverflow(t, device, "llama", format)
 	}
 
 	// Queries are F16 there, whatever the cache.
-	m := must(Load(device, fixture.Rescaled(t, "llama", 0x1p-17), Options{MaxRows: 8}))(t)
+	m := testutil.Must(Load(device, fixture.Rescaled(t, "llama", 0x1p-17), Options{MaxRows: 8}))
 	for _, fp8 := range []bool{false, true} {
 		spec := m.RunnerSpec()
 		spec.FP8Cache = fp8

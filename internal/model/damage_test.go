@@ -15,6 +15,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -25,7 +26,7 @@ func checkDamageIsNamed(t *testing.T, backend kernels.Backend, source string, fo
 	dir, sound := fixture.Copy(t, source), tensors{}
 	path := filepath.Join(dir, "model.safetensors")
 	fixture.EditTensors(t, path, func(all tensors) { maps.Copy(sound, all) })
-	must(Load(backend, dir, Options{Format: format, MaxRows: 1}))(t)
+	testutil.Must(Load(backend, dir, Options{Format: format, MaxRows: 1}))
 	bad := []float64{math.Inf(1), math.NaN(), math.Inf(-1), math.MaxFloat32}
 	for i, name := range slices.Sorted(maps.Keys(sound)) {
 		tensor := sound[name]
@@ -40,12 +41,12 @@ func checkDamageIsNamed(t *testing.T, backend kernels.Backend, source string, fo
 		damaged[name] = tensor
 		fixture.WriteTensors(t, path, damaged)
 		_, err := Load(backend, dir, Options{Format: format, MaxRows: 1})
-		wantError(t, err, name)
+		testutil.ErrorContains(t, err, name)
 	}
 }
 
 func TestWeightsThatAreNotFiniteAreRefusedByTensor(t *testing.T) {
-	dirs := must(filepath.Glob(fixture.Testdata(t, "quantized", "*", "model.safetensors")))(t)
+	dirs := testutil.Must(filepath.Glob(fixture.Testdata(t, "quantized", "*", "model.safetensors")))
 	for i := range dirs {
 		dirs[i] = filepath.Dir(dirs[i])
 	}
@@ -70,7 +71,7 @@ func TestAWeightThatOverflowsBesideQuantizedNeighboursIsRefused(t *testing.T) {
 		delete(all, layer+".weight_scale")
 	})
 	_, err := Load(newBackend(t, "cpu"), dir, Options{MaxRows: 1})
-	wantError(t, err, layer, "too large for F16")
+	testutil.ErrorContains(t, err, layer, "too large for F16")
 }
 
 func TestUndeclaredQuantizationIsNamed(t *testing.T) {
@@ -78,13 +79,13 @@ func TestUndeclaredQuantizationIsNamed(t *testing.T) {
 		dir := fixture.Copy(t, fixture.Testdata(t, "quantized", name))
 		fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config map[string]any) { delete(config, "quantization_config") })
 		_, err := Load(newBackend(t, "ref"), dir, Options{MaxRows: 1})
-		wantError(t, err, "no quantization_config", want)
+		testutil.ErrorContains(t, err, "no quantization_config", want)
 	}
 }
 
 func overwriteEnd(t *testing.T, path string) error {
-	file := must(os.OpenFile(path, os.O_WRONLY, 0))(t)
-	_, err := file.WriteAt(make([]byte, 64), must(file.Stat())(t).Size()-64)
+	file := testutil.Must(os.OpenFile(path, os.O_WRONLY, 0))
+	_, err := file.WriteAt(make([]byte, 64), testutil.Must(file.Stat()).Size()-64)
 	return errors.Join(err, file.Close())
 }
 
@@ -110,7 +111,7 @@ func TestFileChangedWhileLoading(t *testing.T) {
 			backend.before = sync.OnceFunc(func() { changeErr = errors.Join(changeErr, test.change(filepath.Join(dir, shard))) })
 			_, err := Load(backend, dir, Options{MaxRows: 8})
 			if test.fails {
-				wantError(t, err, shard, "overwritten while loading")
+				testutil.ErrorContains(t, err, shard, "overwritten while loading")
 			}
 			if changeErr != nil || err != nil && !test.fails {
 				t.Error(changeErr, err)
@@ -122,7 +123,7 @@ func TestFileChangedWhileLoading(t *testing.T) {
 func TestFileChangedAfterLoadingChangesNothing(t *testing.T) {
 	dir, want := fixture.Copy(t, fixture.Tiny(t, "llama")), fixture.ReadReference(t, "tiny-llama")
 	s, path := openTiny(t, "cpu", dir), filepath.Join(dir, "model.safetensors")
-	if err := os.WriteFile(path, make([]byte, must(os.Stat(path))(t).Size()), 0o644); err != nil {
+	if err := os.WriteFile(path, make([]byte, testutil.Must(os.Stat(path)).Size()), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	wantClose(t, "afterwards", s.prefill(want.Tokens), want.Logprobs)

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -39,7 +40,7 @@ func TestAProfileConvertsOnlyAttentionBesideMXFP4(t *testing.T) {
 	const none, i8 = kernels.AsStored, kernels.Int8
 	for _, format := range []kernels.Format{none, i8, kernels.FP8, kernels.Int4} {
 		backend := newSpy(t)
-		m := must(Load(backend, fixture.Tiny(t, fixture.TinyMXFP4), Options{Format: format, MaxRows: 8}))(t)
+		m := testutil.Must(Load(backend, fixture.Tiny(t, fixture.TinyMXFP4), Options{Format: format, MaxRows: 8}))
 		var held []kernels.Format
 		for _, matrix := range []kernels.Matrix{m.head, m.embedding, m.layers[0].qkv, m.layers[0].output, m.layers[0].mlp.(*moe).router} {
 			held = append(held, backend.formats[matrix])
@@ -81,12 +82,12 @@ func TestBadExpertsAreRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := Load(newBackend(t, "cpu"), test.dir, Options{Format: test.format, MaxRows: 8})
-			wantError(t, err, test.want...)
+			testutil.ErrorContains(t, err, test.want...)
 		})
 	}
 	for _, name := range []string{"gpt-oss", packed} {
 		_, err := OpenSource(fixture.Tiny(t, name))
-		wantError(t, err, "has experts", "--quantize int4")
+		testutil.ErrorContains(t, err, "has experts", "--quantize int4")
 	}
 }
 
@@ -94,7 +95,7 @@ func TestTheLargestShapeIsRefusedWithItsSize(t *testing.T) {
 	backend := newSpy(t)
 	_, err := Load(cramped{backend, 40e9}, fixture.Testdata(t, "..", "bench", "shapes", "gpt-oss-120b"), Options{RandomWeights: true, MaxRows: 8})
 	// 60,914 MB of experts and 159 of their biases; 1,911 of attention, 27 of routers, 1,158 of embedding and 580 of head.
-	wantError(t, err, "need 64749 MB", "40000 MB free")
+	testutil.ErrorContains(t, err, "need 64749 MB", "40000 MB free")
 	if len(backend.formats) > 0 {
 		t.Errorf("%d matrices were loaded first", len(backend.formats))
 	}
@@ -106,8 +107,8 @@ func TestTheEstimateOfMemoryCountsExperts(t *testing.T) {
 		load := func(free int64) (*Model, error) {
 			return Load(cramped{newBackend(t, "cpu"), free}, dir, Options{RandomWeights: true, MaxRows: 8})
 		}
-		taken := must(load(math.MaxInt64))(t).WeightBytes()
-		must(load(taken))(t)
+		taken := testutil.Must(load(math.MaxInt64)).WeightBytes()
+		testutil.Must(load(taken))
 		if _, err := load(taken * 9 / 10); !errors.Is(err, ErrNoRoom) || strings.Contains(err.Error(), "--quantize int4") != remedy {
 			t.Errorf("%s in too little memory gave %v", name, err)
 		}
@@ -125,7 +126,7 @@ func (r scoreExporter) MoE(out, in, scores kernels.Buffer, experts kernels.Exper
 // A benchmark whose tokens all chose the same experts would read too little.
 func TestRandomWeightsSpreadTokensOverTheExperts(t *testing.T) {
 	const layers, count, streams, length = 24, 32, 32, 16
-	config := must(os.ReadFile(filepath.Join(fixture.Tiny(t, fixture.TinyMXFP4), "config.json")))(t)
+	config := testutil.Must(os.ReadFile(filepath.Join(fixture.Tiny(t, fixture.TinyMXFP4), "config.json")))
 	dir := configOnly(t, config)
 	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(c map[string]any) {
 		c["num_hidden_layers"], c["num_local_experts"], c["hidden_size"], c["intermediate_size"], c["swiglu_limit"] = layers, count, 128, 128, 7

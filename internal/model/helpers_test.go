@@ -4,10 +4,10 @@ import (
 	"maps"
 	"math"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -39,37 +39,17 @@ type tensors = map[string]fixture.Tensor
 func withTensors(t testing.TB, name string, edit func(tensors)) string {
 	t.Helper()
 	dir := fixture.Copy(t, fixture.Tiny(t, name))
-	for _, path := range must(filepath.Glob(filepath.Join(dir, "*.safetensors")))(t) {
+	for _, path := range testutil.Must(filepath.Glob(filepath.Join(dir, "*.safetensors"))) {
 		fixture.EditTensors(t, path, edit)
 	}
 	return dir
-}
-
-// must unwraps a result: must(f())(t).
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
 }
 
 func newBackend(t testing.TB, name string) kernels.Backend {
 	t.Helper()
 	backend := ref.New()
 	if name == "cpu" {
-		backend = must(cpu.New(cpu.Options{}))(t)
+		backend = testutil.Must(cpu.New(cpu.Options{}))
 	}
 	t.Cleanup(func() {
 		if err := backend.Close(); err != nil {
@@ -93,7 +73,7 @@ const pageSize = 8
 func open(t testing.TB, backend, dir string, o Options) *sequence {
 	t.Helper()
 	device := newBackend(t, backend)
-	return newSequence(t, device, must(Load(device, dir, o))(t))
+	return newSequence(t, device, testutil.Must(Load(device, dir, o)))
 }
 
 func newSequence(t testing.TB, device kernels.Backend, model *Model) *sequence {
@@ -105,7 +85,7 @@ func newSequenceWith(t testing.TB, device kernels.Backend, model *Model, spec ke
 	t.Helper()
 	s := &sequence{t: t, model: model}
 	spec.PageSize, spec.Pages = pageSize, spec.MaxRows/pageSize+1
-	s.runner = must(device.NewRunner(spec))(t)
+	s.runner = testutil.Must(device.NewRunner(spec))
 	for page := range spec.Pages {
 		s.pages = append(s.pages, int32(page))
 	}
@@ -126,17 +106,17 @@ func (s *sequence) batch(tokens []int32, position int) *kernels.Batch {
 // run runs a step without the head.
 func (s *sequence) run(batch *kernels.Batch, body func(kernels.Ops)) *kernels.Result {
 	s.t.Helper()
-	return must(kernels.RunStep(s.runner, batch, body, nil, nil))(s.t)
+	return testutil.Must(kernels.RunStep(s.runner, batch, body, nil, nil))
 }
 
 func (s *sequence) sample(batch *kernels.Batch, samples ...kernels.Sample) []kernels.SampledToken {
 	s.t.Helper()
-	return must(kernels.RunStep(s.runner, batch, s.model.Forward, samples, s.model.Sample))(s.t).Tokens
+	return testutil.Must(kernels.RunStep(s.runner, batch, s.model.Forward, samples, s.model.Sample)).Tokens
 }
 
 func (s *sequence) logits(batch *kernels.Batch) []float32 {
 	s.t.Helper()
-	return must(kernels.RunStep(s.runner, batch, s.model.Forward, nil, s.model.ExportLogits))(s.t).Values
+	return testutil.Must(kernels.RunStep(s.runner, batch, s.model.Forward, nil, s.model.ExportLogits)).Values
 }
 
 // score runs the tokens from position on, step at a time, and gives the logprob of each successor.

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -111,7 +112,7 @@ func TestBadCheckpointsAreRefusedBeforeLoading(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			backend := newSpy(t)
 			_, err := Load(backend, test.dir, Options{MaxRows: 8})
-			wantError(t, err, test.want...)
+			testutil.ErrorContains(t, err, test.want...)
 			if len(backend.formats) > 0 {
 				t.Errorf("%d matrices were loaded first", len(backend.formats))
 			}
@@ -143,14 +144,14 @@ func TestWeightsMustFitTheDevice(t *testing.T) {
 
 func TestStepsMustHaveRows(t *testing.T) {
 	_, err := Load(newBackend(t, "ref"), fixture.Tiny(t, "llama"), Options{})
-	wantError(t, err, "at least one token")
+	testutil.ErrorContains(t, err, "at least one token")
 }
 
 func TestFileCutWhileLoading(t *testing.T) {
 	for _, name := range []string{"llama", "gpt2"} {
 		path := filepath.Join(fixture.Copy(t, fixture.Tiny(t, name)), "model.safetensors")
 		// Losing only the last byte causes no fault: it reads as zero.
-		for _, size := range []int64{must(os.Stat(path))(t).Size() - 1, 100} {
+		for _, size := range []int64{testutil.Must(os.Stat(path)).Size() - 1, 100} {
 			dir, backend := fixture.Copy(t, filepath.Dir(path)), newSpy(t)
 			backend.before = func() {
 				if err := os.Truncate(filepath.Join(dir, "model.safetensors"), size); err != nil {
@@ -158,7 +159,7 @@ func TestFileCutWhileLoading(t *testing.T) {
 				}
 			}
 			_, err := Load(backend, dir, Options{MaxRows: 8})
-			wantError(t, err, "model.safetensors", "cut short", "try again")
+			testutil.ErrorContains(t, err, "model.safetensors", "cut short", "try again")
 		}
 	}
 }
@@ -167,7 +168,7 @@ func TestWhatInt8Covers(t *testing.T) {
 	for name, tied := range map[string]bool{"llama": false, "llama3": true, "gpt2": true} {
 		t.Run(name, func(t *testing.T) {
 			backend := newSpy(t)
-			m := must(Load(backend, fixture.Tiny(t, name), Options{Format: kernels.Int8, MaxRows: 8}))(t)
+			m := testutil.Must(Load(backend, fixture.Tiny(t, name), Options{Format: kernels.Int8, MaxRows: 8}))
 			var matrixBytes int64
 			for matrix, format := range backend.formats {
 				kept := matrix == m.positions || matrix == m.embedding && name != "llama3"
@@ -200,7 +201,7 @@ func TestRandomWeights(t *testing.T) {
 	dirs := map[string]string{"deep": configOnly(t, []byte(`{"model_type": "llama", "vocab_size": 512,
 		"num_hidden_layers": 80, "hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 2}`))}
 	for _, name := range []string{"llama2", "qwen3", "gpt2"} {
-		dirs[name] = configOnly(t, must(os.ReadFile(filepath.Join(fixture.Tiny(t, name), "config.json")))(t))
+		dirs[name] = configOnly(t, testutil.Must(os.ReadFile(filepath.Join(fixture.Tiny(t, name), "config.json"))))
 	}
 	tokens := fixture.ReadReference(t, "tiny-llama").Tokens
 	for name, dir := range dirs {
@@ -222,7 +223,7 @@ func TestRandomRowsDoNotDependOnTheStrips(t *testing.T) {
 	random := newRandomWeights(kernels.AsStored)
 	read := func(name string, first, rows int) []byte {
 		strip := make([]byte, rows*16*2)
-		if err := must(random.Matrix(name, 10, 16))(t).Read(strip, first); err != nil {
+		if err := testutil.Must(random.Matrix(name, 10, 16)).Read(strip, first); err != nil {
 			t.Fatal(err)
 		}
 		return strip
@@ -239,8 +240,8 @@ func BenchmarkLoad(b *testing.B) {
 	load := func(b *testing.B, dir string, o Options) {
 		o.Format, o.MaxRows = kernels.Int8, 512
 		for b.Loop() {
-			backend := must(cpu.New(cpu.Options{}))(b)
-			must(Load(backend, dir, o))(b)
+			backend := testutil.Must(cpu.New(cpu.Options{}))
+			testutil.Must(Load(backend, dir, o))
 			if err := backend.Close(); err != nil {
 				b.Fatal(err)
 			}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -55,7 +56,7 @@ func TestTinyModelsExposeMistakes(t *testing.T) {
 			}
 			with := func(mistake func(*Model, *layer)) *sequence { // in the first layer alone
 				device := newBackend(t, "cpu")
-				m := must(Load(device, fixture.Tiny(t, name), Options{MaxRows: 64}))(t)
+				m := testutil.Must(Load(device, fixture.Tiny(t, name), Options{MaxRows: 64}))
 				mistake(m, &m.layers[0])
 				return newSequence(t, device, m)
 			}
@@ -152,7 +153,7 @@ func (*tally) SampleLogits(kernels.Buffer, int)                     {}
 func (*tally) Export(kernels.Buffer)                                {}
 
 func TestForwardDoesNoNeedlessWork(t *testing.T) {
-	model := must(Load(newBackend(t, "ref"), fixture.Tiny(t, "llama"), Options{MaxRows: 100}))(t)
+	model := testutil.Must(Load(newBackend(t, "ref"), fixture.Tiny(t, "llama"), Options{MaxRows: 100}))
 	for outputs, want := range map[int][]int{
 		0:  {90, 90, 90, 90, 90},
 		1:  {90, 90, 90, 90, 90, 1, 1, 1, 1},

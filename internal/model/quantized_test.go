@@ -12,6 +12,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -29,7 +30,7 @@ func readQuantizedReferences(t *testing.T) (references map[string]scored) {
 
 func TestQuantizedCheckpointsAgreeWithTheirLibraries(t *testing.T) {
 	references := readQuantizedReferences(t)
-	for _, dir := range must(filepath.Glob(fixture.Testdata(t, "quantized", "*")))(t) {
+	for _, dir := range testutil.Must(filepath.Glob(fixture.Testdata(t, "quantized", "*"))) {
 		name := filepath.Base(dir)
 		t.Run(name, func(t *testing.T) {
 			want := references[name]
@@ -82,7 +83,7 @@ func TestScalesMayBeNegativeOrInAnotherShard(t *testing.T) {
 		}
 	})
 	fixture.WriteTensors(t, filepath.Join(sharded, "2.safetensors"), scales)
-	listing := must(json.Marshal(map[string]any{"weight_map": index}))(t)
+	listing := testutil.Must(json.Marshal(map[string]any{"weight_map": index}))
 	if err := errors.Join(os.Rename(single, filepath.Join(sharded, "1.safetensors")), os.WriteFile(single+".index.json", listing, 0o644)); err != nil {
 		t.Fatal(err)
 	}
@@ -94,7 +95,7 @@ func TestScalesMayBeNegativeOrInAnotherShard(t *testing.T) {
 func TestALeftOverQuantizationConfigIsRefused(t *testing.T) {
 	dir := withConfig(t, "llama", map[string]any{"quantization_config": map[string]any{"quant_method": "gptq"}})
 	_, err := Load(newBackend(t, "ref"), dir, Options{MaxRows: 8})
-	wantError(t, err, "no layer", "quantization_config")
+	testutil.ErrorContains(t, err, "no layer", "quantization_config")
 }
 
 func TestFormatsInMemory(t *testing.T) {
@@ -118,7 +119,7 @@ func TestFormatsInMemory(t *testing.T) {
 	} {
 		backend := newSpy(t)
 		test.o.MaxRows = 8
-		m := must(Load(backend, test.dir, test.o))(t)
+		m := testutil.Must(Load(backend, test.dir, test.o))
 		var held []kernels.Format
 		mlp := m.layers[0].mlp.(*denseMLP)
 		for _, matrix := range []kernels.Matrix{m.head, m.embedding, m.layers[0].qkv, m.layers[0].output, mlp.up, mlp.down} {
@@ -152,12 +153,12 @@ func TestQuantizingAtLoadStaysClose(t *testing.T) {
 
 func TestQuantizingAtLoadRefusesWhatItCannotRound(t *testing.T) {
 	_, err := Load(newBackend(t, "ref"), fixture.Testdata(t, "quantized", "awq"), Options{Format: kernels.FP8, MaxRows: 8})
-	wantError(t, err, "already quantized (awq, int4)", "fp8")
+	testutil.ErrorContains(t, err, "already quantized (awq, int4)", "fp8")
 
 	dir := withTensors(t, "qwen3", func(all tensors) { copy(all["model.layers.1.mlp.down_proj.weight"].Data[70:], []byte{0xc0, 0x7f}) })
 	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
 		_, err = Load(newBackend(t, "cpu"), dir, Options{Format: format, MaxRows: 8})
-		wantError(t, err, "model.layers.1.mlp.down_proj", "NaN")
+		testutil.ErrorContains(t, err, "model.layers.1.mlp.down_proj", "NaN")
 	}
 }
 
@@ -167,7 +168,7 @@ func TestTheEstimateOfMemoryFollowsTheFormat(t *testing.T) {
 		load := func(free int64) (*Model, error) {
 			return Load(cramped{newBackend(t, "cpu"), free}, dir, Options{Format: format, RandomWeights: true, MaxRows: 8})
 		}
-		taken := must(load(math.MaxInt64))(t).WeightBytes()
+		taken := testutil.Must(load(math.MaxInt64)).WeightBytes()
 		if _, err := load(taken); err != nil {
 			t.Errorf("%v: %v", format, err)
 		}
@@ -186,7 +187,7 @@ func TestCacheScalesComeFromTheCheckpoint(t *testing.T) {
 		all["model.layers.0.self_attn.v_scale"] = fixture.NewTensor(kernels.F32, []float32{float32(math.NaN())})
 	})
 	_, err := Load(newBackend(t, "ref"), dir, Options{MaxRows: 8})
-	wantError(t, err, "v_scale", "NaN")
+	testutil.ErrorContains(t, err, "v_scale", "NaN")
 }
 
 func TestLayersOneAtATimeMakeTheWholeModel(t *testing.T) {
@@ -202,9 +203,9 @@ func TestLayersOneAtATimeMakeTheWholeModel(t *testing.T) {
 			values := s.run(batch, s.model.Trace).Values
 			return values[len(values)-len(rows)*s.model.config.Hidden:]
 		}
-		source, backend := must(OpenSource(dir))(t), newBackend(t, "ref")
-		first := residualsOf(newSequence(t, backend, must(source.LoadLayer(backend, 0, nil, 64))(t)), tokens)
-		second := residualsOf(newSequence(t, backend, must(source.LoadLayer(backend, 1, first, 64))(t)), rows)
+		source, backend := testutil.Must(OpenSource(dir)), newBackend(t, "ref")
+		first := residualsOf(newSequence(t, backend, testutil.Must(source.LoadLayer(backend, 0, nil, 64))), tokens)
+		second := residualsOf(newSequence(t, backend, testutil.Must(source.LoadLayer(backend, 1, first, 64))), rows)
 		if !slices.Equal(second, residualsOf(openTiny(t, "ref", dir), tokens)) || source.Close() != nil {
 			t.Errorf("%s: the residuals differ", name)
 		}

@@ -6,23 +6,24 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 func loadTokenizer(t *testing.T, dir string) *tokenizer.Tokenizer {
 	t.Helper()
-	return must(tokenizer.Load(dir))(t)
+	return testutil.Must(tokenizer.Load(dir))
 }
 
 func encode(t *testing.T, text *tokenizer.Tokenizer, raw string) []int32 {
 	t.Helper()
-	return must(text.Encode(raw, tokenizer.EncodeOptions{AddSpecial: true}))(t)
+	return testutil.Must(text.Encode(raw, tokenizer.EncodeOptions{AddSpecial: true}))
 }
 
 func encodeProse(t *testing.T, dir string) []int32 {
 	t.Helper()
-	return encode(t, loadTokenizer(t, dir), string(must(os.ReadFile(fixture.Testdata(t, "prose.txt")))(t)))
+	return encode(t, loadTokenizer(t, dir), string(testutil.Must(os.ReadFile(fixture.Testdata(t, "prose.txt")))))
 }
 
 func checkChatPrompt(t *testing.T, dir string, want fixture.Reference) {
@@ -31,13 +32,13 @@ func checkChatPrompt(t *testing.T, dir string, want fixture.Reference) {
 		return
 	}
 	text := loadTokenizer(t, dir)
-	template := must(prompt.LoadTemplate(dir, text))(t)
+	template := testutil.Must(prompt.LoadTemplate(dir, text))
 	var messages []prompt.Message
 	for _, m := range want.Chat {
 		messages = append(messages, prompt.Message{Role: m["role"], Content: m["content"]})
 	}
-	rendered := must(template.Render(messages, prompt.RenderOptions{AddGenerationPrompt: true}))(t)
-	if got := must(text.Encode(rendered, tokenizer.EncodeOptions{}))(t); !slices.Equal(got, want.ChatTokens) {
+	rendered := testutil.Must(template.Render(messages, prompt.RenderOptions{AddGenerationPrompt: true}))
+	if got := testutil.Must(text.Encode(rendered, tokenizer.EncodeOptions{})); !slices.Equal(got, want.ChatTokens) {
 		t.Errorf("the chat prompt %q has ids %v, want %v", rendered, got, want.ChatTokens)
 	}
 }

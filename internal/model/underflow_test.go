@@ -6,6 +6,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -39,7 +40,7 @@ func TestKeysAndValuesBelowF16KeepTheirDigits(t *testing.T) {
 
 func TestOrdinaryKeysAndValuesAreNotScaled(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
-		m := must(Load(newBackend(t, "ref"), fixture.Tiny(t, name), Options{MaxRows: 1}))(t)
+		m := testutil.Must(Load(newBackend(t, "ref"), fixture.Tiny(t, name), Options{MaxRows: 1}))
 		if slices.ContainsFunc(m.layers, func(l layer) bool { return l.attention.F16KeyScale != 0 || l.attention.F16ValueScale != 0 }) {
 			t.Errorf("%s has scales for an F16 cache", name)
 		}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -65,17 +66,19 @@ func (w weightType) experts(count, chosen, hidden, inner int) kernels.ExpertsSpe
 }
 
 // openChosen heeds PENSTOCK_CPU_ISA, so that each instruction set can be timed.
-func openChosen(b *testing.B) kernels.Backend { return open(b, must(chooseInstructionSet()), 0) }
+func openChosen(b *testing.B) kernels.Backend {
+	return open(b, testutil.Must(chooseInstructionSet()), 0)
+}
 
 // randomRows fills a buffer with a random row for each token.
 func randomRows(backend kernels.Backend, runner kernels.Runner, batch *kernels.Batch, width int) kernels.Buffer {
 	rows := len(batch.Tokens)
-	in := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
-	table := must(backend.LoadMatrix(bf16.random(rows, width)))
+	in := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
+	table := testutil.Must(backend.LoadMatrix(bf16.random(rows, width)))
 	for i := range batch.Tokens {
 		batch.Tokens[i] = int32(i)
 	}
-	must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { ops.Embed(in, table, nil) }, nil, nil))
+	testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { ops.Embed(in, table, nil) }, nil, nil))
 	return in
 }
 
@@ -83,7 +86,7 @@ func randomRows(backend kernels.Backend, runner kernels.Runner, batch *kernels.B
 func timeStep(b *testing.B, backend kernels.Backend, runner kernels.Runner, batch *kernels.Batch, width int, body func(kernels.Ops, kernels.Buffer)) {
 	in := randomRows(backend, runner, batch, width)
 	for b.Loop() {
-		must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { body(ops, in) }, nil, nil))
+		testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { body(ops, in) }, nil, nil))
 	}
 }
 
@@ -97,7 +100,7 @@ func reportRates(b *testing.B, multiplies, bytes int) {
 
 func plainStep(backend kernels.Backend, rows int) (kernels.Runner, *kernels.Batch) {
 	spec := kernels.RunnerSpec{PageSize: 1, MaxRows: rows}
-	return must(backend.NewRunner(spec)), &kernels.Batch{
+	return testutil.Must(backend.NewRunner(spec)), &kernels.Batch{
 		Tokens: make([]int32, rows),
 		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: rows}}}},
 	}
@@ -117,10 +120,10 @@ func BenchmarkLinear(b *testing.B) {
 					var matrices []kernels.Matrix
 					bytes := 0
 					for bytes < 256<<20 {
-						matrices = append(matrices, must(backend.LoadMatrix(spec)))
+						matrices = append(matrices, testutil.Must(backend.LoadMatrix(spec)))
 						bytes += int(matrices[0].Bytes())
 					}
-					out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: shape[1]}))
+					out := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: shape[1]}))
 					runner, batch := plainStep(backend, rows)
 					timeStep(b, backend, runner, batch, shape[0], func(ops kernels.Ops, in kernels.Buffer) {
 						for _, m := range matrices {
@@ -138,15 +141,15 @@ func BenchmarkLinear(b *testing.B) {
 func BenchmarkMoE(b *testing.B) {
 	const count, chosen, width = 32, 4, 2880
 	var work Operation
-	backend := must(New(Options{OnOperation: func(op Operation) {
+	backend := testutil.Must(New(Options{OnOperation: func(op Operation) {
 		work.Bytes, work.Operations = work.Bytes+op.Bytes, work.Operations+op.Operations
 	}}))
 	defer backend.Close()
-	experts, random := must(backend.LoadExperts(mx4.experts(count, chosen, width, width))), rand.New(rand.NewPCG(1, 2))
+	experts, random := testutil.Must(backend.LoadExperts(mx4.experts(count, chosen, width, width))), rand.New(rand.NewPCG(1, 2))
 	for _, rows := range []int{1, 7, 56, 512} {
 		b.Run(fmt.Sprintf("%drows", rows), func(b *testing.B) {
-			out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
-			scores := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: count, Precise: true}))
+			out := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
+			scores := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: count, Precise: true}))
 			runner, batch := plainStep(backend, rows)
 			work = Operation{}
 			timeStep(b, backend, runner, batch, width, func(ops kernels.Ops, in kernels.Buffer) {
@@ -163,9 +166,9 @@ func BenchmarkMoE(b *testing.B) {
 func BenchmarkLoadExperts(b *testing.B) {
 	spec, bytes := mx4.experts(32, 4, 2880, 2880), 0
 	for b.Loop() {
-		backend := must(New(Options{}))
-		bytes = int(must(backend.LoadExperts(spec)).Bytes())
-		must(0, backend.Close())
+		backend := testutil.Must(New(Options{}))
+		bytes = int(testutil.Must(backend.LoadExperts(spec)).Bytes())
+		testutil.Must(0, backend.Close())
 	}
 	reportRates(b, 0, bytes)
 }
@@ -189,12 +192,12 @@ func BenchmarkAttend(b *testing.B) {
 					Layers:   slices.Repeat([]kernels.LayerSpec{{Heads: shape.heads, KVHeads: shape.kvHeads, HeadSize: shape.headSize}}, shape.layers),
 					PageSize: pageSize, Pages: shared + tail*c.branches, MaxRows: rows, FP8Cache: shape.fp8,
 				}
-				runner := must(backend.NewRunner(spec))
+				runner := testutil.Must(backend.NewRunner(spec))
 				touch := &kernels.Batch{}
 				for page := range int32(spec.Pages) {
 					touch.Copies = append(touch.Copies, kernels.PageCopy{From: (page + 1) % int32(spec.Pages), To: page})
 				}
-				must(kernels.RunStep(runner, touch, func(kernels.Ops) {}, nil, nil))
+				testutil.Must(kernels.RunStep(runner, touch, func(kernels.Ops) {}, nil, nil))
 
 				group := kernels.Group{}
 				if c.branches > 1 {
@@ -207,7 +210,7 @@ func BenchmarkAttend(b *testing.B) {
 					}
 					group.Branches = append(group.Branches, branch)
 				}
-				out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: shape.heads * shape.headSize}))
+				out := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: shape.heads * shape.headSize}))
 				batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{group}}
 				timeStep(b, backend, runner, batch, (shape.heads+2*shape.kvHeads)*shape.headSize, func(ops kernels.Ops, qkv kernels.Buffer) {
 					for i := range shape.layers {
@@ -228,10 +231,10 @@ func BenchmarkWindow(b *testing.B) {
 		for _, position := range []int{1 << 10, 1 << 17} {
 			b.Run(fmt.Sprintf("%drows/at%d", rows, position), func(b *testing.B) {
 				backend := openChosen(b)
-				runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: []kernels.LayerSpec{{Heads: heads, KVHeads: kvHeads, HeadSize: size, Window: 128}}, PageSize: pageSize, Pages: 1, MaxRows: rows}))
+				runner := testutil.Must(backend.NewRunner(kernels.RunnerSpec{Layers: []kernels.LayerSpec{{Heads: heads, KVHeads: kvHeads, HeadSize: size, Window: 128}}, PageSize: pageSize, Pages: 1, MaxRows: rows}))
 				branch := kernels.Branch{Position: position - rows, Rows: rows, Tables: []kernels.PageTable{make([]int32, position/pageSize)}}
 				batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
-				out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
+				out := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
 				timeStep(b, backend, runner, batch, (heads+2*kvHeads)*size, func(ops kernels.Ops, qkv kernels.Buffer) {
 					for range 12 {
 						ops.Attend(out, qkv, kernels.Attention{Scale: 0.1})
@@ -253,7 +256,7 @@ const hidden = 2048
 
 func BenchmarkEmbed(b *testing.B) {
 	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
-		table := must(backend.LoadMatrix(weightType{dtype: kernels.I8}.random(rows, hidden)))
+		table := testutil.Must(backend.LoadMatrix(weightType{dtype: kernels.I8}.random(rows, hidden)))
 		runner, batch := plainStep(backend, rows)
 		timeStep(b, backend, runner, batch, hidden, func(ops kernels.Ops, out kernels.Buffer) { ops.Embed(out, table, nil) })
 		reportRates(b, 0, (1+4)*rows*hidden)
@@ -263,8 +266,8 @@ func BenchmarkEmbed(b *testing.B) {
 func BenchmarkAddNorm(b *testing.B) {
 	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
 		spec := kernels.BufferSpec{Rows: rows, Width: hidden}
-		out, delta := must(backend.NewBuffer(spec)), must(backend.NewBuffer(spec))
-		norm := kernels.Norm{Weight: must(backend.LoadVector(slices.Repeat([]float32{1}, hidden))), Epsilon: 1e-5}
+		out, delta := testutil.Must(backend.NewBuffer(spec)), testutil.Must(backend.NewBuffer(spec))
+		norm := kernels.Norm{Weight: testutil.Must(backend.LoadVector(slices.Repeat([]float32{1}, hidden))), Epsilon: 1e-5}
 		runner, batch := plainStep(backend, rows)
 		timeStep(b, backend, runner, batch, hidden, func(ops kernels.Ops, residual kernels.Buffer) { ops.AddNorm(out, residual, delta, norm) })
 		reportRates(b, 0, 4*4*rows*hidden) // two rows read, and two written
@@ -278,7 +281,7 @@ func BenchmarkRotateStore(b *testing.B) {
 		for page := range int32(ceilDiv(rows, pageSize)) {
 			branch.Tables[0] = append(branch.Tables[0], page)
 		}
-		runner := must(backend.NewRunner(kernels.RunnerSpec{
+		runner := testutil.Must(backend.NewRunner(kernels.RunnerSpec{
 			Layers:   slices.Repeat([]kernels.LayerSpec{{Heads: heads, KVHeads: kvHeads, HeadSize: size, Frequencies: slices.Repeat([]float32{0.1}, size/2)}}, layers),
 			PageSize: pageSize, Pages: len(branch.Tables[0]), MaxRows: rows,
 		}))
@@ -294,7 +297,7 @@ func BenchmarkRotateStore(b *testing.B) {
 
 func BenchmarkSelectAndExport(b *testing.B) {
 	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
-		out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: hidden}))
+		out := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: hidden}))
 		runner, batch := plainStep(backend, rows)
 		for i := range int32(rows) {
 			batch.Outputs = append(batch.Outputs, i)
@@ -325,7 +328,7 @@ func BenchmarkSample(b *testing.B) {
 			}
 			logits := randomRows(backend, runner, batch, vocabulary)
 			for b.Loop() {
-				must(kernels.RunStep(runner, batch, func(kernels.Ops) {}, samples, func(ops kernels.Ops) { ops.SampleLogits(logits, 0) }))
+				testutil.Must(kernels.RunStep(runner, batch, func(kernels.Ops) {}, samples, func(ops kernels.Ops) { ops.SampleLogits(logits, 0) }))
 			}
 			reportRates(b, 0, 4*rows*vocabulary)
 		})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
@@ -63,8 +64,8 @@ func TestAWindowsTasksDoNotGrowWithTheContext(t *testing.T) {
 	branch := kernels.Branch{Position: position, Rows: 1, Tables: []kernels.PageTable{make([]int32, position/pageSize+1)}}
 	for window, want := range map[int]int{0: 257, 6: 1, 7: 2, 128: 2} {
 		layers := []kernels.LayerSpec{{Heads: 8, KVHeads: 1, HeadSize: 64, Window: window}}
-		r := must(b.NewRunner(kernels.RunnerSpec{Layers: layers, PageSize: pageSize, Pages: 1, MaxRows: 1})).(*runner)
-		must(0, r.Forward(&kernels.Batch{Tokens: []int32{0}, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}, func(kernels.Ops) {}))
+		r := testutil.Must(b.NewRunner(kernels.RunnerSpec{Layers: layers, PageSize: pageSize, Pages: 1, MaxRows: 1})).(*runner)
+		testutil.Must(0, r.Forward(&kernels.Batch{Tokens: []int32{0}, Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}, func(kernels.Ops) {}))
 		if got := r.splits(&r.caches[0]); got != want {
 			t.Errorf("a window of %d makes %d tasks, want %d", window, got, want)
 		}
@@ -74,12 +75,12 @@ func TestAWindowsTasksDoNotGrowWithTheContext(t *testing.T) {
 func TestAttentionScratchDoesNotGrowWithTheContext(t *testing.T) {
 	const threads, rows, heads, size, position = 16, 64, 8, 64, 1 << 20
 	b := open(t, instructionSets()[0], threads)
-	runner := must(b.NewRunner(kernels.RunnerSpec{Layers: []kernels.LayerSpec{{Heads: heads, KVHeads: 1, HeadSize: size, Window: 1}}, PageSize: rows, Pages: 1, MaxRows: rows}))
-	qkv := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: (heads + 2) * size}))
-	out := must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
+	runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{Layers: []kernels.LayerSpec{{Heads: heads, KVHeads: 1, HeadSize: size, Window: 1}}, PageSize: rows, Pages: 1, MaxRows: rows}))
+	qkv := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: (heads + 2) * size}))
+	out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: rows, Width: heads * size}))
 	branch := kernels.Branch{Position: position, Rows: rows, Tables: []kernels.PageTable{make([]int32, position/rows+1)}}
 	batch := &kernels.Batch{Tokens: make([]int32, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}}
-	must(0, runner.Forward(batch, func(ops kernels.Ops) { ops.Attend(out, qkv, kernels.Attention{}) }))
+	testutil.Must(0, runner.Forward(batch, func(ops kernels.Ops) { ops.Attend(out, qkv, kernels.Attention{}) }))
 	if bytes := len(b.(*backend).scratch.memory); bytes > 256<<20 {
 		t.Errorf("attention took %d MiB of scratch", bytes>>20)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -21,20 +22,20 @@ type moeRig struct {
 func newMoERig(backend kernels.Backend, spec kernels.ExpertsSpec, rows int) *moeRig {
 	random := rand.New(rand.NewPCG(3, 4))
 	buffer := func(width int) kernels.Buffer {
-		b := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
+		b := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
 		for i := range rows * width {
 			row(b, i/width)[i%width] = float32(random.NormFloat64())
 		}
 		return b
 	}
-	m := &moeRig{experts: must(backend.LoadExperts(spec)), out: buffer(spec.Up.Cols), in: buffer(spec.Up.Cols), scores: buffer(spec.Count)}
+	m := &moeRig{experts: testutil.Must(backend.LoadExperts(spec)), out: buffer(spec.Up.Cols), in: buffer(spec.Up.Cols), scores: buffer(spec.Count)}
 	m.runner, m.batch = plainStep(backend, rows)
 	return m
 }
 
 // moe works in batches of the given height.
 func (m *moeRig) moe(height int) []float32 {
-	return must(kernels.RunStep(m.runner, m.batch, func(ops kernels.Ops) {
+	return testutil.Must(kernels.RunStep(m.runner, m.batch, func(ops kernels.Ops) {
 		for from := 0; from < m.in.Rows; from += height {
 			to := min(from+height, m.in.Rows)
 			ops.MoE(m.out.Slice(from, to), m.in.Slice(from, to), m.scores.Slice(from, to), m.experts)
@@ -85,7 +86,7 @@ func TestExtremeMXFP4DoesNotOverflow(t *testing.T) {
 func TestMXFP4StaysPacked(t *testing.T) {
 	const hidden, inner = 2880, 2880
 	for _, set := range instructionSets() {
-		experts := must(open(t, set, 2).LoadExperts(mx4.experts(1, 1, hidden, inner)))
+		experts := testutil.Must(open(t, set, 2).LoadExperts(mx4.experts(1, 1, hidden, inner)))
 		if bits := float64(8*experts.Bytes()) / (3 * hidden * inner); bits > 4.28 {
 			t.Errorf("%s: %.3f bits a weight", nameOf(set), bits)
 		}
@@ -94,7 +95,7 @@ func TestMXFP4StaysPacked(t *testing.T) {
 
 func TestMoEDoesNotAllocate(t *testing.T) {
 	m := newMoERig(open(t, instructionSets()[0], 2), mx4.experts(5, 3, 64, 32), 7)
-	must(0, m.runner.Forward(m.batch, func(ops kernels.Ops) {
+	testutil.Must(0, m.runner.Forward(m.batch, func(ops kernels.Ops) {
 		if n := testing.AllocsPerRun(10, func() { ops.MoE(m.out, m.in, m.scores, m.experts) }); n > 0 {
 			t.Errorf("%g allocations", n)
 		}
@@ -104,8 +105,8 @@ func TestMoEDoesNotAllocate(t *testing.T) {
 func TestOnlyChosenExpertsAreReported(t *testing.T) {
 	const count, chosen, hidden, inner, rows = 8, 2, 64, 32, 3
 	var got Operation
-	backend := must(New(Options{Threads: 1, OnOperation: func(op Operation) { got = op }}))
-	defer func() { must(0, backend.Close()) }()
+	backend := testutil.Must(New(Options{Threads: 1, OnOperation: func(op Operation) { got = op }}))
+	defer func() { testutil.Must(0, backend.Close()) }()
 	m := newMoERig(backend, mx4.experts(count, chosen, hidden, inner), rows)
 	for i := range rows {
 		row(m.scores, i)[i], row(m.scores, i)[i+1] = 9, 9

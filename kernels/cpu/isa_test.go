@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 var wantSets = flag.String("sets", "", "the instruction sets that the processor is known to have, fastest first, named as subtests are")
@@ -32,11 +34,11 @@ func TestTheEnvironmentForcesAnInstructionSet(t *testing.T) {
 	}
 	for key, set := range fastest {
 		t.Setenv(isaVariable, key)
-		backend := must(New(Options{Threads: 1}))
+		backend := testutil.Must(New(Options{Threads: 1}))
 		if got := backend.Device().Description; !strings.HasPrefix(got, nameOf(set)+",") {
 			t.Errorf("%q gives %s, want %s", key, got, nameOf(set))
 		}
-		must(0, backend.Close())
+		testutil.Must(0, backend.Close())
 	}
 
 	foreign := "neon"

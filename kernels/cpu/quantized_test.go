@@ -6,20 +6,21 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 // multiply gives the matmul of each row of inputs, in batches of the given height.
 func multiply(backend kernels.Backend, inputs, weights kernels.MatrixSpec, height int) []float32 {
 	rows := inputs.Rows()
-	table, matrix := must(backend.LoadMatrix(inputs)), must(backend.LoadMatrix(weights))
-	in := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: inputs.Parts[0].Cols}))
-	out := must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: weights.Rows(), Precise: true}))
+	table, matrix := testutil.Must(backend.LoadMatrix(inputs)), testutil.Must(backend.LoadMatrix(weights))
+	in := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: inputs.Parts[0].Cols}))
+	out := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: weights.Rows(), Precise: true}))
 	runner, batch := plainStep(backend, rows)
 	for i := range batch.Tokens {
 		batch.Tokens[i] = int32(i)
 	}
-	return must(kernels.RunStep(runner, batch, func(ops kernels.Ops) {
+	return testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) {
 		ops.Embed(in, table, nil)
 		for from := 0; from < rows; from += height {
 			to := min(from+height, rows)
@@ -145,12 +146,12 @@ func TestCodesStaySmallInMemory(t *testing.T) {
 			if w.group > 0 {
 				limit += 24 / float64(w.group)
 			}
-			if bits := float64(8*must(b.LoadMatrix(w.random(rows, cols))).Bytes()) / (rows * cols); bits > limit {
+			if bits := float64(8*testutil.Must(b.LoadMatrix(w.random(rows, cols))).Bytes()) / (rows * cols); bits > limit {
 				t.Errorf("%s: %v takes %.2f bits a weight", nameOf(set), w, bits)
 			}
 		}
 		spec := kernels.RunnerSpec{Layers: slices.Repeat([]kernels.LayerSpec{{Heads: 1, KVHeads: 1, HeadSize: 64}}, 3), PageSize: 32, Pages: 5, MaxRows: 1, FP8Cache: true}
-		if got, want := len(must(b.NewRunner(spec)).(*runner).caches[0].pages), spec.Pages*int(spec.PageBytes()); got != want {
+		if got, want := len(testutil.Must(b.NewRunner(spec)).(*runner).caches[0].pages), spec.Pages*int(spec.PageBytes()); got != want {
 			t.Errorf("%s: the FP8 cache takes %d bytes, want %d", nameOf(set), got, want)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
@@ -13,25 +14,18 @@ import (
 // sampleFrom makes the samples from one row of logits.
 func sampleFrom(t *testing.T, backend kernels.Backend, logits []float32, samples []kernels.Sample) []kernels.SampledToken {
 	t.Helper()
-	table := must(backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{{
+	table := testutil.Must(backend.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{{
 		Rows: 1, Cols: len(logits),
 		Read: func(dst []byte, _ int) error { floats.Encode(dst, logits, kernels.F32); return nil },
 	}}}))
-	buffer := must(backend.NewBuffer(kernels.BufferSpec{Rows: 1, Width: len(logits), Precise: true}))
-	runner := must(backend.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: 1}))
+	buffer := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: 1, Width: len(logits), Precise: true}))
+	runner := testutil.Must(backend.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: 1}))
 	batch := &kernels.Batch{
 		Tokens: []int32{0}, Outputs: []int32{0},
 		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: 1}}}},
 	}
 	body := func(ops kernels.Ops) { ops.Embed(buffer, table, nil) }
-	return must(kernels.RunStep(runner, batch, body, samples, func(ops kernels.Ops) { ops.SampleLogits(buffer, 0) })).Tokens
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	return testutil.Must(kernels.RunStep(runner, batch, body, samples, func(ops kernels.Ops) { ops.SampleLogits(buffer, 0) })).Tokens
 }
 
 func eachBackend(t *testing.T, test func(*testing.T, kernels.Backend)) {
@@ -88,7 +82,7 @@ func TestSampledFrequenciesFollowTheExactDistribution(t *testing.T) {
 			}
 			for token, weight := range c.want {
 				p := weight / total
-				if math.Abs(seen[token]-count*p) > 4*math.Sqrt(count*p*(1-p)) {
+				if !(math.Abs(seen[token]-count*p) <= 4*math.Sqrt(count*p*(1-p))) {
 					t.Errorf("%s: token %d was sampled %v times, over four deviations from %.0f", name, token, seen[token], count*p)
 				}
 			}

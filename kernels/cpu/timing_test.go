@@ -4,12 +4,13 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 func TestEveryPeakIsMeasured(t *testing.T) {
 	for _, set := range instructionSets() {
-		peak := must(open(t, set, 3).(*backend).measurePeak(1<<20, 10))
+		peak := testutil.Must(open(t, set, 3).(*backend).measurePeak(1<<20, 10))
 		if !(min(peak.Bytes, peak.Int8, peak.Int4, peak.Float) > 0) {
 			t.Errorf("%s: %+v", nameOf(set), peak)
 		}
@@ -19,15 +20,15 @@ func TestEveryPeakIsMeasured(t *testing.T) {
 func TestOperationsAreReportedWithTheirWork(t *testing.T) {
 	const size, outputs, pageSize = 64, 32, 4
 	var got []Operation
-	backend := must(New(Options{Threads: 1, OnOperation: func(op Operation) {
+	backend := testutil.Must(New(Options{Threads: 1, OnOperation: func(op Operation) {
 		op.Time = 0
 		got = append(got, op)
 	}}))
-	defer func() { must(0, backend.Close()) }()
+	defer func() { testutil.Must(0, backend.Close()) }()
 	buffer := func(width int) kernels.Buffer {
-		return must(backend.NewBuffer(kernels.BufferSpec{Rows: 2, Width: width}))
+		return testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: 2, Width: width}))
 	}
-	qkv, attended, out, weights := buffer(3*size), buffer(size), buffer(outputs), must(backend.LoadMatrix(bf16.random(outputs, size)))
+	qkv, attended, out, weights := buffer(3*size), buffer(size), buffer(outputs), testutil.Must(backend.LoadMatrix(bf16.random(outputs, size)))
 
 	for _, c := range []struct {
 		group                 kernels.Group
@@ -41,8 +42,8 @@ func TestOperationsAreReportedWithTheirWork(t *testing.T) {
 	} {
 		got = nil
 		layers := []kernels.LayerSpec{{Heads: 1, KVHeads: 1, HeadSize: size, Window: c.window}}
-		runner := must(backend.NewRunner(kernels.RunnerSpec{Layers: layers, PageSize: pageSize, Pages: 3, MaxRows: 2}))
-		must(kernels.RunStep(runner, &kernels.Batch{Tokens: make([]int32, 2), Groups: []kernels.Group{c.group}}, func(ops kernels.Ops) {
+		runner := testutil.Must(backend.NewRunner(kernels.RunnerSpec{Layers: layers, PageSize: pageSize, Pages: 3, MaxRows: 2}))
+		testutil.Must(kernels.RunStep(runner, &kernels.Batch{Tokens: make([]int32, 2), Groups: []kernels.Group{c.group}}, func(ops kernels.Ops) {
 			ops.Attend(attended, qkv, kernels.Attention{})
 			ops.Linear(out, attended, weights)
 		}, nil, nil))

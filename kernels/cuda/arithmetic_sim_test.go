@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
@@ -42,7 +43,7 @@ func TestAutoArithmetic(t *testing.T) {
 // layerLaunches counts the kernels of one more layer in a step.
 func layerLaunches(t *testing.T, format kernels.Format, batch *kernels.Batch) (count int) {
 	c, listed := openCounted(t, 3, format, Options{}), []string{}
-	must(0, c.runner.Forward(batch, func(ops kernels.Ops) {
+	testutil.Must(0, c.runner.Forward(batch, func(ops kernels.Ops) {
 		c.model.Forward(ops)
 		listed = listed[:0]
 		for _, l := range c.runner.launches {
@@ -114,7 +115,7 @@ func TestRoundingInTheKernelBeforeChangesNoBit(t *testing.T) {
 		c, batch := openCountedIn(t, countedShape(t, 2, 128), format, kernels.Auto, Options{}), firstTokens(260)
 		run := func(body func(kernels.Ops)) ([]kernels.SampledToken, int) {
 			libcuda.TakeStats(0)
-			return slices.Clone(must(kernels.RunStep(c.runner, batch, body, samplesOf(batch), c.model.Sample)).Tokens), libcuda.TakeStats(0).Kernels["quantize_inputs"].Runs
+			return slices.Clone(testutil.Must(kernels.RunStep(c.runner, batch, body, samplesOf(batch), c.model.Sample)).Tokens), libcuda.TakeStats(0).Kernels["quantize_inputs"].Runs
 		}
 		got, fewer := run(c.model.Forward)
 		want, more := run(func(kernels.Ops) { c.model.Forward(unfused{c.runner}) })
@@ -138,7 +139,7 @@ func TestStepsNeedNoMemoryAfterTune(t *testing.T) {
 				}
 			}
 			batch := chatBatch(1, 1, rows)
-			must(kernels.RunStep(c.runner, batch, onlyRecord(c.model.Forward), samplesOf(batch), onlyRecord(c.model.Sample)))
+			testutil.Must(kernels.RunStep(c.runner, batch, onlyRecord(c.model.Forward), samplesOf(batch), onlyRecord(c.model.Sample)))
 		}
 		if c.scratch != reserved {
 			t.Errorf("%v: the scratch memory grew from %+v to %+v", format, reserved, c.scratch)
@@ -158,8 +159,8 @@ func TestCuBLASLtErrors(t *testing.T) {
 		t.Cleanup(libcuda.Inject(libcuda.Faults{NoAlgorithms: true}))
 		var log strings.Builder
 		c := openCounted(t, 2, kernels.AsStored, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
-		must(0, wide(c))
-		must(0, wide(c))
+		testutil.Must(0, wide(c))
+		testutil.Must(0, wide(c))
 		if lines := strings.Count(log.String(), "cuBLASLt refuses"); lines != 3 {
 			t.Errorf("want a line for each of 3 shapes:\n%s", &log)
 		}
@@ -167,7 +168,7 @@ func TestCuBLASLtErrors(t *testing.T) {
 	t.Run("others fail the step", func(t *testing.T) {
 		t.Cleanup(libcuda.Configure(libcuda.Config{}))
 		libcuda.Inject(libcuda.Faults{FailHeuristic: true})
-		wantError(t, wide(openCounted(t, 1, kernels.AsStored, Options{})), "cuBLASLt could not choose an algorithm")
+		testutil.ErrorContains(t, wide(openCounted(t, 1, kernels.AsStored, Options{})), "cuBLASLt could not choose an algorithm")
 	})
 }
 
@@ -175,7 +176,7 @@ func TestMissingCuBLASLtIsNotedWhereItMatters(t *testing.T) {
 	for capability, want := range map[int]bool{89: false, 90: true} {
 		var log strings.Builder
 		restore := libcuda.Configure(libcuda.Config{Capability: capability, NoCuBLASLt: true})
-		must(0, must(open(Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})).Close())
+		testutil.Must(0, testutil.Must(open(Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})).Close())
 		restore()
 		if strings.Contains(log.String(), "without cuBLASLt") != want {
 			t.Errorf("sm_%d logged %q", capability, &log)

@@ -6,13 +6,14 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/memory"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
 
 func TestOlderDriversLeaveMoreForGraphs(t *testing.T) {
 	budget := func(version int, bytes int64) int64 {
 		defer libcuda.Configure(libcuda.Config{DriverVersion: version, Memory: bytes})()
-		b := must(open(Options{}))
+		b := testutil.Must(open(Options{}))
 		defer b.Close()
 		return b.Device().KVBudget
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -98,9 +99,9 @@ func tallMatrix(t *testing.T, b *backend, format kernels.Format) (m *matrix, val
 		}
 		return float32((row*7+col)%255 - 127) // which both formats hold exactly
 	}
-	must(0, b.within(func() error {
-		m = must(b.newMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{{Rows: first + lastRows, Cols: cols}}, Format: format}))
-		must(0, b.clear(m.weights, m.rows*m.rowBytes()))
+	testutil.Must(0, b.within(func() error {
+		m = testutil.Must(b.newMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{{Rows: first + lastRows, Cols: cols}}, Format: format}))
+		testutil.Must(0, b.clear(m.weights, m.rows*m.rowBytes()))
 		return b.packPart(m, tensorOf(lastRows, cols, func(row, col int) float32 { return value(first+row, col) }), first, 1)
 	}))
 	return m, value
@@ -112,7 +113,7 @@ func TestEmbeddingBeyond32BitIndices(t *testing.T) {
 			b := openUntested(t)
 			m, value := tallMatrix(t, b, format)
 			tokens := []int32{0, 1 << 19, int32(m.rows - 1)}
-			out := must(b.NewBuffer(kernels.BufferSpec{Rows: len(tokens), Width: m.cols}))
+			out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: len(tokens), Width: m.cols}))
 			values := step(plainRunner(b), plainBatch(tokens...), func(ops kernels.Ops) {
 				ops.Embed(out, m, nil)
 				ops.Export(out)
@@ -137,19 +138,19 @@ func TestPlaceholdersSurviveGrowingBuffers(t *testing.T) {
 	const vocabulary = 30
 	sampled := func(b kernels.Backend) (tokens []int32) {
 		table := tableOf(b, vocabulary, vocabulary, func(row, col int) float32 { return float32((row*11 + col*7) % vocabulary) })
-		body, head := tableModel(must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true})), table)
+		body, head := tableModel(testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true})), table)
 		runner, batch := plainRunner(b), plainBatch(3)
 		greedy := kernels.Sample{Sampling: &kernels.Sampling{RepetitionPenalty: 2, TopP: 1}, TopLogprobs: 200}
 		for i := range int32(vocabulary / 2) {
 			greedy.Prompt = append(greedy.Prompt, 2*i)
 		}
 		for _, samples := range []int{1, 250} {
-			must(0, runner.Forward(batch, body))
-			must(0, runner.Sample(slices.Repeat([]kernels.Sample{greedy}, samples), head))
+			testutil.Must(0, runner.Forward(batch, body))
+			testutil.Must(0, runner.Sample(slices.Repeat([]kernels.Sample{greedy}, samples), head))
 			batch.Placeholders = []kernels.Placeholder{{}}
 		}
 		for range 2 {
-			for _, token := range must(runner.Collect()).Tokens {
+			for _, token := range testutil.Must(runner.Collect()).Tokens {
 				tokens = append(tokens, token.Token, int32(len(token.TopLogprobs)), token.TopLogprobs[vocabulary-1].Token)
 			}
 		}
@@ -171,9 +172,9 @@ func TestLogitsThatAreNotFiniteGiveValidTokens(t *testing.T) {
 		sampling := &kernels.Sampling{RepetitionPenalty: 2, Temperature: 1, TopK: 3, TopP: 0.5}
 		samples = append(samples, kernels.Sample{Output: output, Sampling: sampling, Prompt: []int32{5}, TopLogprobs: 3})
 	}
-	logits := must(b.NewBuffer(kernels.BufferSpec{Rows: len(rows), Width: vocabulary, Precise: true}))
+	logits := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: len(rows), Width: vocabulary, Precise: true}))
 	body, head := tableModel(logits, table)
-	for i, token := range must(kernels.RunStep(plainRunner(b), batch, body, samples, head)).Tokens {
+	for i, token := range testutil.Must(kernels.RunStep(plainRunner(b), batch, body, samples, head)).Tokens {
 		for _, c := range append(token.TopLogprobs, token.Candidate) {
 			if c.Token < 0 || c.Token >= vocabulary || math.Abs(float64(c.Logprob)) < math.MaxFloat32 {
 				t.Errorf("logits of %v gave %+v", rows[i], token)
@@ -201,7 +202,7 @@ func TestImpossibleRunnersAreRefused(t *testing.T) {
 func TestPeakIsMeasured(t *testing.T) {
 	b := openUntested(t)
 	owned := len(b.owned)
-	if peak := must(b.MeasurePeak()); !(peak.Bytes > 0 && peak.Operations > 0) || math.IsInf(peak.Bytes+peak.Operations, 0) {
+	if peak := testutil.Must(b.MeasurePeak()); !(peak.Bytes > 0 && peak.Operations > 0) || math.IsInf(peak.Bytes+peak.Operations, 0) {
 		t.Errorf("the peak is %+v", peak)
 	}
 	if len(b.owned) != owned {

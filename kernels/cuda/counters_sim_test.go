@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
@@ -73,15 +74,15 @@ func countedShape(t *testing.T, layers, hidden int) string {
 	config := fmt.Sprintf(`{"architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_hidden_layers": %d, "vocab_size": 512,
 		"hidden_size": %d, "intermediate_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 128,
 		"max_position_embeddings": 4096, "tie_word_embeddings": false}`, layers, hidden)
-	must(0, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o644))
+	testutil.Must(0, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o644))
 	return dir
 }
 
 func openCountedIn(t *testing.T, dir string, format kernels.Format, arithmetic kernels.Arithmetic, o Options) *counted {
 	c := &counted{backend: openUntested(t)}
 	c.options = o
-	c.model = must(model.Load(c, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: 512}))
-	must(0, c.Tune(512, c.model.Forward, c.model.Sample))
+	c.model = testutil.Must(model.Load(c, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: 512}))
+	testutil.Must(0, c.Tune(512, c.model.Forward, c.model.Sample))
 	spec := c.model.RunnerSpec()
 	spec.PageSize, spec.Pages, spec.FP8Cache = countedPage, 1024, format == kernels.FP8
 	c.openRunner(spec)
@@ -89,9 +90,9 @@ func openCountedIn(t *testing.T, dir string, format kernels.Format, arithmetic k
 }
 
 func (c *counted) openRunner(spec kernels.RunnerSpec) {
-	c.runner = must(c.NewRunner(spec)).(*runner)
+	c.runner = testutil.Must(c.NewRunner(spec)).(*runner)
 	for _, g := range c.runner.attention.caches {
-		must(0, c.within(func() error { return c.clear(g.pages, len(g.Layers)*spec.Pages*g.layerPageBytes) }))
+		testutil.Must(0, c.within(func() error { return c.clear(g.pages, len(g.Layers)*spec.Pages*g.layerPageBytes) }))
 	}
 }
 
@@ -129,13 +130,13 @@ func samplesOf(batch *kernels.Batch) (samples []kernels.Sample) {
 
 // queue starts a step that samples each output.
 func queue(r kernels.Runner, m *model.Model, batch *kernels.Batch) {
-	must(0, r.Forward(batch, m.Forward))
-	must(0, r.Sample(samplesOf(batch), m.Sample))
+	testutil.Must(0, r.Forward(batch, m.Forward))
+	testutil.Must(0, r.Sample(samplesOf(batch), m.Sample))
 }
 
 func generate(r kernels.Runner, m *model.Model, batch *kernels.Batch) *kernels.Result {
 	queue(r, m, batch)
-	return must(r.Collect())
+	return testutil.Must(r.Collect())
 }
 
 // graphsPerStep are those of a decode step: its body's and its head's.
@@ -192,7 +193,7 @@ func TestDecodeStepsWasteNothing(t *testing.T) {
 				worst := 0.0
 				for i, m := range c.matrices {
 					times := float64(total.Global[m.weights].Loaded+total.Global[m.groups].Loaded) / float64(m.rows*(m.rowBytes()+m.groupBytes()))
-					if isEmbedding := i == 1; times > 1.05 || times < 1 && !isEmbedding {
+					if isEmbedding := i == 1; !(times <= 1.05) || times < 1 && !isEmbedding {
 						t.Errorf("the %d × %d weights were loaded %.3f times", m.rows, m.cols, times)
 					}
 					worst = max(worst, times)
@@ -200,7 +201,7 @@ func TestDecodeStepsWasteNothing(t *testing.T) {
 				tokenBytes := int(c.runner.Spec.PageBytes()) / countedPage
 				tails := size.groups * size.branches * (countedTail + 1) * tokenBytes
 				shared := float64(int(total.Global[c.runner.attention.caches[0].pages].Loaded)-tails) / float64(size.groups*countedPrompt*tokenBytes)
-				if shared < 1 || shared > 1.25 {
+				if shared < 1 || !(shared <= 1.25) {
 					t.Errorf("the shared pages were loaded %.3f times", shared)
 				}
 				t.Logf("weights loaded %.3f times, shared pages %.3f times; %d kernels", worst, shared, total.Runs)
@@ -270,7 +271,7 @@ func TestOnlyCollectWaits(t *testing.T) {
 	if stats := libcuda.TakeStats(0); stats.Waits != 0 || stats.Total().Runs != 0 {
 		t.Errorf("%d waits and %d kernels before any Collect", stats.Waits, stats.Total().Runs)
 	}
-	must(c.runner.Collect())
+	testutil.Must(c.runner.Collect())
 	if samples := libcuda.TakeStats(0).Kernels["sample"].Runs; samples != 1 {
 		t.Errorf("collecting the first step waited for %d", samples)
 	}
@@ -279,10 +280,10 @@ func TestOnlyCollectWaits(t *testing.T) {
 func TestCollectLeavesTheNextBodyRunning(t *testing.T) {
 	c, batch := openCounted(t, 1, kernels.AsStored, Options{}), chatBatch(1, 2, 1)
 	queue(c.runner, c.model, batch)
-	must(0, c.runner.Forward(batch, c.model.Forward))
+	testutil.Must(0, c.runner.Forward(batch, c.model.Forward))
 	libcuda.TakeStats(0)
-	must(c.runner.Collect())
-	must(0, c.runner.Sample(samplesOf(batch), c.model.Sample))
+	testutil.Must(c.runner.Collect())
+	testutil.Must(0, c.runner.Sample(samplesOf(batch), c.model.Sample))
 	if stats := libcuda.TakeStats(0); stats.Waits != 1 || stats.Kernels["embed"].Runs != 1 {
 		t.Errorf("%d waits, for %d bodies", stats.Waits, stats.Kernels["embed"].Runs)
 	}
@@ -305,7 +306,7 @@ func TestProfilesAccountForTheTraffic(t *testing.T) {
 	for _, traffic := range stats.Kernels["linear_bf16_8x64"].Global {
 		moved += float64(traffic.Loaded + traffic.Stored)
 	}
-	if got := claimed["linear_bf16_8x64"]; got > moved || got < 0.75*moved {
+	if got := claimed["linear_bf16_8x64"]; !(got <= moved) || got < 0.75*moved {
 		t.Errorf("the matmuls claim %.0f bytes, and moved %.0f", got, moved)
 	}
 }

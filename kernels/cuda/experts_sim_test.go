@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
@@ -33,13 +34,13 @@ func zeroExperts(dtype kernels.DType, count, hidden, inner, maxRows int) kernels
 // newMoEStep routes all the rows or, as a model's last layer does, only the outputs.
 func newMoEStep(b *backend, dtype kernels.DType, hidden int, onlyOutputs bool) moeStep {
 	const count, inner, maxRows = 12, 96, 256
-	e := must(b.LoadExperts(zeroExperts(dtype, count, hidden, inner, maxRows)))
+	e := testutil.Must(b.LoadExperts(zeroExperts(dtype, count, hidden, inner, maxRows)))
 	table := tableOf(b, count, count, func(token, expert int) float32 { return float32(boolean(expert == token || expert == token+1)) })
 	buffer := func(width int, precise bool) kernels.Buffer {
-		return must(b.NewBuffer(kernels.BufferSpec{Rows: maxRows, Width: width, Precise: precise}))
+		return testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: maxRows, Width: width, Precise: precise}))
 	}
 	in, out, all, selected := buffer(hidden, false), buffer(hidden, false), buffer(count, true), buffer(count, true)
-	runner := must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: maxRows}))
+	runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: maxRows}))
 	return moeStep{e.(*experts), runner, func(ops kernels.Ops) {
 		scores := all.Slice(0, ops.Rows())
 		if ops.Embed(scores, table, nil); onlyOutputs {
@@ -135,12 +136,12 @@ func TestProfilesAccountForTheChosenExperts(t *testing.T) {
 func TestExpertsStayPackedAndShareTheirScratch(t *testing.T) {
 	const count, hidden, inner = 3, 2880, 32
 	b, spec := openUntested(t), zeroExperts(kernels.MX4, count, hidden, inner, 8192)
-	first := must(b.LoadExperts(spec))
+	first := testutil.Must(b.LoadExperts(spec))
 	if want := int64(count * (3*hidden*inner*17/32 + 8*(2*inner+hidden))); first.Bytes() != want {
 		t.Errorf("they take %d bytes, want %d: 4.25 bits a weight, and a bias and a factor for each row", first.Bytes(), want)
 	}
 	free := b.Device().FreeMemory
-	must(b.LoadExperts(spec))
+	testutil.Must(b.LoadExperts(spec))
 	if taken := free - b.Device().FreeMemory; taken > first.Bytes()*101/100 {
 		t.Errorf("a second layer took %d bytes, and its weights have %d", taken, first.Bytes())
 	}

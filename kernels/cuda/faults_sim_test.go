@@ -14,18 +14,10 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
 
 func wantNothingLeft(t *testing.T) {
 	t.Helper()
@@ -36,8 +28,8 @@ func wantNothingLeft(t *testing.T) {
 
 // shippedKernels lists those that can touch a reply.
 func shippedKernels() (names []string) {
-	for _, path := range must(filepath.Glob("compiled/*.ptx")) {
-		for _, entry := range regexp.MustCompile(`\.entry (\w+)`).FindAllSubmatch(must(os.ReadFile(path)), -1) {
+	for _, path := range testutil.Must(filepath.Glob("compiled/*.ptx")) {
+		for _, entry := range regexp.MustCompile(`\.entry (\w+)`).FindAllSubmatch(testutil.Must(os.ReadFile(path)), -1) {
 			if name := string(entry[1]); !strings.HasPrefix(name, "peak_") && name != "fill_random" {
 				names = append(names, name)
 			}
@@ -48,7 +40,7 @@ func shippedKernels() (names []string) {
 
 func TestSelfTestRunsEveryKernel(t *testing.T) {
 	t.Cleanup(libcuda.Configure(libcuda.Config{}))
-	b := must(New(Options{}))
+	b := testutil.Must(New(Options{}))
 	stats := libcuda.TakeStats(0)
 	got, want := slices.Sorted(maps.Keys(stats.Kernels)), append(shippedKernels(), libcuda.MatmulKernel)
 	want = slices.Sorted(slices.Values(want))
@@ -56,7 +48,7 @@ func TestSelfTestRunsEveryKernel(t *testing.T) {
 		t.Errorf("it launched %d graphs and ran %v, want %v", stats.GraphLaunches, got, want)
 	}
 	tested := len(libcuda.Allocations(0))
-	must(0, b.Close())
+	testutil.Must(0, b.Close())
 	wantNothingLeft(t)
 	if openUntested(t); len(libcuda.Allocations(0)) != tested {
 		t.Error("the self-test kept some of its memory")
@@ -71,7 +63,7 @@ func wantSelfTestFailure(t *testing.T, faults libcuda.Faults, name string) {
 		t.Fatal("the self-test passed")
 	}
 	if name == "begin_step" { // every check runs it, and the first ones need nothing of it
-		wantError(t, err, "also ran", name)
+		testutil.ErrorContains(t, err, "also ran", name)
 		return
 	}
 	suspects, _, _ := strings.Cut(err.Error(), "and will not serve")
@@ -119,7 +111,7 @@ func TestUnusableMachinesAreExplained(t *testing.T) {
 		restore := libcuda.Configure(c.config)
 		_, err := New(Options{Device: c.device})
 		restore()
-		wantError(t, err, c.parts...)
+		testutil.ErrorContains(t, err, c.parts...)
 		if errors.Is(err, ErrNoGPU) != c.noGPU {
 			t.Errorf("%v: ErrNoGPU should be %t", err, c.noGPU)
 		}
@@ -171,7 +163,7 @@ func TestAnyAllocationMayFail(t *testing.T) {
 			}
 			return
 		}
-		wantError(t, err, "memory", " MB")
+		testutil.ErrorContains(t, err, "memory", " MB")
 	}
 }
 
@@ -179,15 +171,15 @@ func TestDeviceFailuresSurface(t *testing.T) {
 	for _, faults := range []libcuda.Faults{{FailKernelAt: 1}, {FailKernelAt: 30}, {FailKernelAt: 60}, {FailGraphAt: 2}} {
 		restore := libcuda.Configure(libcuda.Config{})
 		libcuda.Inject(faults)
-		wantError(t, serveTiny(t), "CUDA_ERROR_LAUNCH_FAILED")
+		testutil.ErrorContains(t, serveTiny(t), "CUDA_ERROR_LAUNCH_FAILED")
 		restore()
 	}
 }
 
 func TestEveryCubinIsThereWithoutSpills(t *testing.T) {
-	for _, path := range must(filepath.Glob("compiled/*.ptx")) {
-		base, ptx := strings.TrimSuffix(path, ".ptx"), string(must(os.ReadFile(path)))
-		fatbin, log := string(must(compiled.ReadFile(base+".fatbin"))), string(must(os.ReadFile(base+".log")))
+	for _, path := range testutil.Must(filepath.Glob("compiled/*.ptx")) {
+		base, ptx := strings.TrimSuffix(path, ".ptx"), string(testutil.Must(os.ReadFile(path)))
+		fatbin, log := string(testutil.Must(compiled.ReadFile(base+".fatbin"))), string(testutil.Must(os.ReadFile(base+".log")))
 		entries, targets := strings.Count(ptx, ".entry "), []string{"80", "86", "89", "90", "100", "120"}
 		if strings.Contains(ptx, ".target sm_89") {
 			targets = targets[2:]

@@ -12,6 +12,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
@@ -32,11 +33,11 @@ func newDecoding(t *testing.T, config libcuda.Config) *decoding {
 	t.Cleanup(func() { wantNothingLeft(t) })
 	d := &decoding{T: t, backend: openUntested(t)}
 	d.backend.options.Logger = slog.New(slog.NewTextHandler(&d.log, nil))
-	d.model = must(model.Load(d.backend, fixture.Tiny(t, "llama"), model.Options{MaxRows: mostSequences}))
+	d.model = testutil.Must(model.Load(d.backend, fixture.Tiny(t, "llama"), model.Options{MaxRows: mostSequences}))
 	spec := d.model.RunnerSpec()
 	spec.PageSize, spec.Pages = 8, mostSequences
 	for i := range d.runners {
-		d.runners[i] = must(d.backend.NewRunner(spec))
+		d.runners[i] = testutil.Must(d.backend.NewRunner(spec))
 	}
 	return d
 }
@@ -89,7 +90,7 @@ func (d *decoding) leave(bytes int64) {
 			if unit == 1<<20 {
 				spare = unit
 			}
-			must(0, d.backend.within(func() error { _, err := d.backend.allocate(int(spare / unit * unit)); return err }))
+			testutil.Must(0, d.backend.within(func() error { _, err := d.backend.allocate(int(spare / unit * unit)); return err }))
 		}
 	}
 }
@@ -139,7 +140,7 @@ func TestGraphsGiveWayToAnotherRunner(t *testing.T) {
 	// The graph is still running when the other runner's first step needs room.
 	queue(d.runners[0], d.model, firstTokens(1))
 	d.wantGraph(1, 2, false)
-	must(d.runners[0].Collect())
+	testutil.Must(d.runners[0].Collect())
 	d.wantGraph(0, 1, false)
 	d.wantOneWarning("CUDA_ERROR_OUT_OF_MEMORY")
 }
@@ -149,7 +150,7 @@ func TestGraphsComeBackAfterGivingWay(t *testing.T) {
 	d.wantGraph(0, 1, true)
 	for _, pinned := range []bool{false, true} {
 		libcuda.Inject(libcuda.Faults{OutOfMemoryAt: 1})
-		must(0, d.backend.within(func() error {
+		testutil.Must(0, d.backend.within(func() error {
 			if pinned {
 				return d.backend.growPinned(new([]byte), 1)
 			}

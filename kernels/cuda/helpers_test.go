@@ -6,15 +6,9 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // openUntested opens the first GPU, or the simulator's, without the self-test.
 func openUntested(t testing.TB) *backend {
@@ -44,12 +38,12 @@ func tensorOf(rows, cols int, value func(row, col int) float32) kernels.Tensor {
 }
 
 func tableOf(b kernels.Backend, rows, cols int, value func(row, col int) float32) kernels.Matrix {
-	return must(b.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{tensorOf(rows, cols, value)}}))
+	return testutil.Must(b.LoadMatrix(kernels.MatrixSpec{Parts: []kernels.Tensor{tensorOf(rows, cols, value)}}))
 }
 
 // plainRunner is for steps without attention.
 func plainRunner(b kernels.Backend) kernels.Runner {
-	return must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: 64}))
+	return testutil.Must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: 64}))
 }
 
 // plainBatch is one sequence, whose rows are all outputs.
@@ -63,5 +57,5 @@ func plainBatch(tokens ...int32) *kernels.Batch {
 
 // step runs a step that has no head.
 func step(r kernels.Runner, batch *kernels.Batch, body func(kernels.Ops)) *kernels.Result {
-	return must(kernels.RunStep(r, batch, body, nil, nil))
+	return testutil.Must(kernels.RunStep(r, batch, body, nil, nil))
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -17,10 +18,10 @@ func TestRandomRowsAreNearlyNormal(t *testing.T) {
 	b := openUntested(t)
 	fill := func(seed int) []float32 {
 		values := make([]float32, rows*stride)
-		must(0, b.within(func() error {
-			memory, pinned := must(b.allocate(2*len(values))), must(b.allocatePinned(2*len(values)))
+		testutil.Must(0, b.within(func() error {
+			memory, pinned := testutil.Must(b.allocate(2*len(values))), testutil.Must(b.allocatePinned(2*len(values)))
 			l := b.kernels.fillRandom.over(rows, 1).with(memory, width, stride, integer(seed))
-			must(0, cmp.Or(b.issue(&l), b.copyOut(pinned, memory), b.stream.Synchronize()))
+			testutil.Must(0, cmp.Or(b.issue(&l), b.copyOut(pinned, memory), b.stream.Synchronize()))
 			floats.Decode(values, pinned, kernels.BF16)
 			return nil
 		}))

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
@@ -17,7 +18,7 @@ func init() { mostWeightsToPrefill = 4096 * 5120 }
 
 func TestSlowConformanceOnEachGPU(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, b *backend) {
-		must(0, b.selfTest())
+		testutil.Must(0, b.selfTest())
 		runChecks(t, b, b, allChecks(b))
 	})
 }
@@ -74,12 +75,12 @@ func TestSlowGPTOSSFitsAnH100(t *testing.T) {
 	t.Cleanup(libcuda.Configure(h100))
 	b := openUntested(t)
 	opened := b.Device().FreeMemory
-	m := must(model.Load(unread{b}, "../../bench/shapes/gpt-oss-120b", model.Options{RandomWeights: true, MaxRows: 8192}))
-	must(0, b.Tune(8192, m.Forward, m.Sample))
+	m := testutil.Must(model.Load(unread{b}, "../../bench/shapes/gpt-oss-120b", model.Options{RandomWeights: true, MaxRows: 8192}))
+	testutil.Must(0, b.Tune(8192, m.Forward, m.Sample))
 	loaded, spec := b.Device(), m.RunnerSpec()
 	spec.PageSize = pageSize
 	spec.Pages = int(loaded.KVBudget / spec.PageBytes())
-	must(b.NewRunner(spec))
+	testutil.Must(b.NewRunner(spec))
 	pages, left, streams := int64(spec.Pages)*spec.PageBytes(), b.Device().FreeMemory, spec.Pages/ceilDiv(streamTokens, pageSize)
 	t.Logf("MB: backend %d, weights %d, experts' scratch %d, activations %d, %d pages %d, runner %d, left %d; %d streams",
 		(memory-opened)/1e6, m.WeightBytes()/1e6, b.expertScratch.bytes/1e6, b.bufferBytes/1e6, spec.Pages, pages/1e6,

@@ -6,6 +6,7 @@ import (
 	"math"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/internal/conformance"
 )
@@ -22,8 +23,8 @@ func TestSlowMatmulBeyond32BitIndices(t *testing.T) {
 	m, value := tallMatrix(t, b, kernels.AsStored)
 	const chosen = 1234 // the one input that is not zero
 	table := tableOf(b, 1, m.cols, func(_, col int) float32 { return float32(1 - min(col^chosen, 1)) })
-	in := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.cols}))
-	out := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.rows, Precise: true}))
+	in := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.cols}))
+	out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.rows, Precise: true}))
 	values := step(plainRunner(b), plainBatch(0), func(ops kernels.Ops) {
 		ops.Embed(in, table, nil)
 		ops.Linear(out, in, m)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -40,9 +41,9 @@ func TestSamplingMakesFewPasses(t *testing.T) {
 			}
 			sampled := func(b kernels.Backend) []kernels.SampledToken {
 				table := tableOf(b, 1, vocabulary, func(_, token int) float32 { return c.logits[token] })
-				logits := must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true}))
+				logits := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: vocabulary, Precise: true}))
 				body, head := tableModel(logits, table)
-				return must(kernels.RunStep(plainRunner(b), plainBatch(0), body, samples, head)).Tokens
+				return testutil.Must(kernels.RunStep(plainRunner(b), plainBatch(0), body, samples, head)).Tokens
 			}
 			b := openUntested(t)
 			libcuda.TakeStats(0)
@@ -79,8 +80,8 @@ func TestAttentionIsSharedOutWithinItsWindow(t *testing.T) {
 		c.setWindows(window)
 		a := &c.runner.attention
 		cache := a.caches[0]
-		attended := must(c.NewBuffer(kernels.BufferSpec{Rows: branches, Width: cache.Heads * cache.HeadSize}))
-		must(0, c.within(func() error { return c.clear(a.queries, branches*attended.Width*2) }))
+		attended := testutil.Must(c.NewBuffer(kernels.BufferSpec{Rows: branches, Width: cache.Heads * cache.HeadSize}))
+		testutil.Must(0, c.within(func() error { return c.clear(a.queries, branches*attended.Width*2) }))
 		libcuda.TakeStats(0)
 		step(c.runner, withoutOutputs(chatBatch(1, branches, 1)), func(ops kernels.Ops) {
 			ops.Attend(attended, kernels.Buffer{}, kernels.Attention{Scale: 1})
@@ -120,8 +121,8 @@ func TestEachLayerIsPlannedForItsOwnWindow(t *testing.T) {
 		group.Branches[0].Tables = c.runner.Spec.SameTables(group.Branches[0].Tables[0])
 	}
 	cache := a.caches[0]
-	attended := must(c.NewBuffer(kernels.BufferSpec{Rows: 4, Width: cache.Heads * cache.HeadSize}))
-	must(0, c.within(func() error { return c.clear(a.queries, attended.Rows*attended.Width*2) }))
+	attended := testutil.Must(c.NewBuffer(kernels.BufferSpec{Rows: 4, Width: cache.Heads * cache.HeadSize}))
+	testutil.Must(0, c.within(func() error { return c.clear(a.queries, attended.Rows*attended.Width*2) }))
 	replayed := func(layers ...int) libcuda.KernelStats {
 		for range 3 {
 			libcuda.TakeStats(0)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/libcuda"
 )
@@ -61,9 +62,9 @@ func loadTuned(t *testing.T, folder string, times map[string]time.Duration, rows
 	d := &tuned{backend: openUntested(t), script: &scriptedClock{times: times}, rows: rows}
 	d.clock, d.options.Logger = d.script, slog.New(slog.NewTextHandler(&d.log, nil))
 	d.options.Tuning = &Tuning{Folder: folder, Progress: &d.progress}
-	d.matrix = must(d.LoadMatrix(spec))
-	d.in = must(d.NewBuffer(kernels.BufferSpec{Rows: rows, Width: spec.Parts[0].Cols}))
-	d.out = must(d.NewBuffer(kernels.BufferSpec{Rows: rows, Width: d.matrix.(*matrix).outputs()}))
+	d.matrix = testutil.Must(d.LoadMatrix(spec))
+	d.in = testutil.Must(d.NewBuffer(kernels.BufferSpec{Rows: rows, Width: spec.Parts[0].Cols}))
+	d.out = testutil.Must(d.NewBuffer(kernels.BufferSpec{Rows: rows, Width: d.matrix.(*matrix).outputs()}))
 	return d
 }
 
@@ -73,7 +74,7 @@ func plainMatmul() kernels.MatrixSpec {
 
 func startTuned(t *testing.T, folder string, times map[string]time.Duration) *tuned {
 	d := loadTuned(t, folder, times, 8, plainMatmul())
-	must(0, d.tune())
+	testutil.Must(0, d.tune())
 	return d
 }
 
@@ -100,7 +101,7 @@ func (d *tuned) want(t *testing.T, method string, logged ...string) {
 func TestTheFastestIsChosenAndUsed(t *testing.T) {
 	d := loadTuned(t, t.TempDir(), rivalWins, 8, plainMatmul())
 	before := libcuda.Allocations(0)
-	must(0, d.tune())
+	testutil.Must(0, d.tune())
 	d.want(t, rival)
 	if !strings.Contains(d.progress.String(), "Tuning cuda:0") || !maps.Equal(before, libcuda.Allocations(0)) {
 		t.Errorf("it showed %q, and has %v allocated in place of %v", &d.progress, libcuda.Allocations(0), before)
@@ -133,7 +134,7 @@ func TestARestartTimesNothing(t *testing.T) {
 	}
 
 	other := loadTuned(t, folder, nil, 8, kernels.MatrixSpec{Parts: []kernels.Tensor{tensorOf(20, 32, wavy)}, Activation: kernels.GELU})
-	must(0, other.tune())
+	testutil.Must(0, other.tune())
 	_, got, err := d.KeptChoices()
 	want := []Choice{{"70x1030 bf16 in bf16", 8, rival, 1, 1000}, {"20x32 bf16 in bf16, GELU", 8, "linear_bf16_8x64", 1000, 1000}}
 	if err != nil || !slices.Equal(got, want) {
@@ -156,7 +157,7 @@ func TestEachSetupHasItsOwnChoices(t *testing.T) {
 func TestAnUnusableFileIsMadeAgain(t *testing.T) {
 	folder := t.TempDir()
 	path, _, _ := startTuned(t, folder, rivalWins).KeptChoices()
-	good := must(os.ReadFile(path))
+	good := testutil.Must(os.ReadFile(path))
 	edited := func(from, to string) []byte { return bytes.Replace(good, []byte(from), []byte(to), 1) }
 	for name, content := range map[string][]byte{
 		"empty": nil, "half": good[:len(good)/2], "zeros": make([]byte, len(good)), "null": []byte("null"),
@@ -165,9 +166,9 @@ func TestAnUnusableFileIsMadeAgain(t *testing.T) {
 		"a kernel of other weights": edited(rival, "linear_int8_8x64"), "too many splits": edited("3 splits", "300 splits"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			must(0, os.WriteFile(path, content, 0o644))
+			testutil.Must(0, os.WriteFile(path, content, 0o644))
 			d := startTuned(t, folder, rivalWins)
-			if got := must(os.ReadFile(path)); d.method(8) != rival || !bytes.Equal(got, good) {
+			if got := testutil.Must(os.ReadFile(path)); d.method(8) != rival || !bytes.Equal(got, good) {
 				t.Errorf("it chose %s, and left\n%s", d.method(8), got)
 			}
 		})
@@ -177,7 +178,7 @@ func TestAnUnusableFileIsMadeAgain(t *testing.T) {
 func TestTuningWorksWithoutAFolderToWrite(t *testing.T) {
 	// Permissions don't stop root, but a file in the folder's place does.
 	file := filepath.Join(t.TempDir(), "file")
-	must(0, os.WriteFile(file, nil, 0o644))
+	testutil.Must(0, os.WriteFile(file, nil, 0o644))
 	for _, folder := range []string{file, ""} {
 		d := startTuned(t, folder, rivalWins)
 		if d.want(t, rival, "can't be kept", "HF_HOME"); strings.Count(d.log.String(), "\n") != 1 {
@@ -208,13 +209,13 @@ func TestTuningStopsInTime(t *testing.T) {
 	times := map[string]time.Duration{rival: time.Microsecond}
 	d := loadTuned(t, folder, times, 16, plainMatmul())
 	d.script.tick = tuningTime
-	must(0, d.tune())
+	testutil.Must(0, d.tune())
 	const untunedFor16 = "linear_bf16_16x64 in 2 splits"
 	if d.want(t, untunedFor16, "ran out of time", "products=1"); d.method(8) != rival {
 		t.Errorf("the first matmul has %s", d.method(8))
 	}
 	again := loadTuned(t, folder, times, 16, plainMatmul())
-	must(0, again.tune())
+	testutil.Must(0, again.tune())
 	again.want(t, untunedFor16, "ran out of time") // so its bits are the same
 }
 
@@ -222,7 +223,7 @@ func TestADroppedKernelIsNotLeftToTheRules(t *testing.T) {
 	t.Cleanup(libcuda.Inject(libcuda.Faults{BreakKernel: "linear_bf16_16x64"}))
 	d := loadTuned(t, t.TempDir(), rivalWins, 16, plainMatmul())
 	d.script.tick = tuningTime
-	must(0, d.tune())
+	testutil.Must(0, d.tune())
 	d.want(t, "linear_bf16_8x64", "dropped")
 }
 
@@ -264,16 +265,16 @@ func TestBadCandidatesAreDropped(t *testing.T) {
 func TestTuningFailsIfNothingWorks(t *testing.T) {
 	d := loadTuned(t, t.TempDir(), nil, 3, plainMatmul())
 	m := d.matrix.(*matrix)
-	must(0, d.within(func() error { return d.clear(m.weights, m.rowBytes()) })) // as if it had been loaded wrongly
-	wantError(t, d.tune(), "70x1030", "no kernel gives the right result", "--tune off")
+	testutil.Must(0, d.within(func() error { return d.clear(m.weights, m.rowBytes()) })) // as if it had been loaded wrongly
+	testutil.ErrorContains(t, d.tune(), "70x1030", "no kernel gives the right result", "--tune off")
 	d.options.SkipSelfTest = true // as when a wrong kernel is only to be timed
-	must(0, d.tune())
+	testutil.Must(0, d.tune())
 }
 
 func TestDamagedWeightsAreNotBlamedOnTheKernels(t *testing.T) {
 	damaged := tensorOf(70, 64, func(row, col int) float32 { return wavy(row, col) / float32(row^5) })
 	err := loadTuned(t, t.TempDir(), nil, 3, kernels.MatrixSpec{Parts: []kernels.Tensor{damaged}}).tune()
-	if wantError(t, err, "70x64", "weights may be damaged"); strings.Contains(err.Error(), "--tune") {
+	if testutil.ErrorContains(t, err, "70x64", "weights may be damaged"); strings.Contains(err.Error(), "--tune") {
 		t.Errorf("it advises serving them: %v", err)
 	}
 }
@@ -282,7 +283,7 @@ func TestTheRulesStayInChargeIfTheyWin(t *testing.T) {
 	folder := t.TempDir()
 	for range 2 {
 		d := loadTuned(t, folder, nil, 130, plainMatmul())
-		if must(0, d.tune()); len(d.tuned) > 0 || d.method(130) != "cuBLASLt algorithm 0" {
+		if testutil.Must(0, d.tune()); len(d.tuned) > 0 || d.method(130) != "cuBLASLt algorithm 0" {
 			t.Errorf("it fixed the methods %v", d.tuned)
 		}
 	}
@@ -295,7 +296,7 @@ func TestEveryKindOfModelIsTuned(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		d := loadTuned(t, t.TempDir(), nil, 1, plainMatmul())
-		m := must(model.Load(d, dir, model.Options{MaxRows: 3}))
+		m := testutil.Must(model.Load(d, dir, model.Options{MaxRows: 3}))
 		err := d.Tune(3, m.Forward, m.Sample)
 		if _, choices, _ := d.KeptChoices(); err != nil || d.log.Len() > 0 || len(choices) < 3 {
 			t.Errorf("%s gave %v and %v, and logged %q", filepath.Base(dir), choices, err, &d.log)
@@ -305,25 +306,25 @@ func TestEveryKindOfModelIsTuned(t *testing.T) {
 
 func TestACrashWhileTuningNamesItsKernel(t *testing.T) {
 	t.Cleanup(libcuda.Configure(libcuda.Config{}))
-	b := must(open(Options{Tuning: &Tuning{}}))
+	b := testutil.Must(open(Options{Tuning: &Tuning{}}))
 	defer b.Close()
-	d := &tuned{backend: b, rows: 8, matrix: must(b.LoadMatrix(plainMatmul()))}
-	d.in, d.out = must(b.NewBuffer(kernels.BufferSpec{Rows: 8, Width: 1030})), must(b.NewBuffer(kernels.BufferSpec{Rows: 8, Width: 70}))
+	d := &tuned{backend: b, rows: 8, matrix: testutil.Must(b.LoadMatrix(plainMatmul()))}
+	d.in, d.out = testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 8, Width: 1030})), testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 8, Width: 70}))
 	libcuda.Inject(libcuda.Faults{FailGraphAt: 1})
-	wantError(t, d.tune(), untunedFor8, "CUDA_ERROR_LAUNCH_FAILED", "--tune off")
+	testutil.ErrorContains(t, d.tune(), untunedFor8, "CUDA_ERROR_LAUNCH_FAILED", "--tune off")
 }
 
 // wantEveryCandidateRight goes beyond the tuner, which checks only the winners, and only at the rows that it timed.
 func wantEveryCandidateRight(t *testing.T, dir string, maxRows int, format kernels.Format, arithmetic kernels.Arithmetic) {
 	b := openUntested(t)
 	b.options.Tuning = &Tuning{}
-	m := must(model.Load(b, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: maxRows}))
+	m := testutil.Must(model.Load(b, dir, model.Options{Format: format, Arithmetic: arithmetic, RandomWeights: true, MaxRows: maxRows}))
 	for _, d := range b.traceMatmuls(maxRows, []func(kernels.Ops){m.Forward, m.Sample}) {
-		must(0, b.temporarily(func() error {
+		testutil.Must(0, b.temporarily(func() error {
 			return b.within(func() error {
-				candidates := must(b.candidates(d.problem, d.benchRows()))
+				candidates := testutil.Must(b.candidates(d.problem, d.benchRows()))
 				d.maxRows = d.benchRows() - 3
-				trial := must(b.newTrial(d))
+				trial := testutil.Must(b.newTrial(d))
 				for _, how := range candidates {
 					if err := trial.check(how); err != nil {
 						t.Errorf("%v, %d rows, %v: %v", d.problem, d.maxRows, how, err)
