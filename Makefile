@@ -182,7 +182,7 @@ install: build ## Install penstock and penstockctl into PREFIX/bin (PREFIX=/usr/
 dist: build ## Make a release archive in dist/
 	@name=penstock-$(VERSION)-$$(go env GOOS)-$$(go env GOARCH)$(if $(WITH_CUDA),-cuda); \
 	rm -rf "dist/$$name"; mkdir -p "dist/$$name"; \
-	cp -R bin/penstock bin/penstockctl README.md CHANGELOG.md LICENSE docs examples "dist/$$name"; \
+	cp -R bin/penstock bin/penstockctl README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples "dist/$$name"; \
 	tar -C dist -czf "dist/$$name.tar.gz" "$$name"; \
 	rm -r "dist/$$name"; \
 	echo "dist/$$name.tar.gz"
