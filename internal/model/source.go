@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
@@ -54,20 +55,15 @@ func OpenSource(dir string) (*Source, error) {
 	}
 	s := &Source{Config: config, Layers: p.matmuls, weights: weights, names: names}
 	linear := map[string]bool{}
-	for _, layer := range s.Layers {
-		for _, matmul := range layer {
-			for _, l := range matmul {
-				linear[l.Name+".weight"] = true
-			}
-		}
+	for _, l := range s.Linears() {
+		linear[l.Name+".weight"] = true
 	}
-	for _, tensor := range weights.Used() {
-		if !linear[tensor.Name] {
-			s.Others = append(s.Others, tensor)
-		}
-	}
+	s.Others = slices.DeleteFunc(weights.Used(), func(t checkpoint.Raw) bool { return linear[t.Name] })
 	return s, nil
 }
+
+// Linears lists the linear layers of every matmul, in order.
+func (s *Source) Linears() []Linear { return slices.Concat(slices.Concat(s.Layers...)...) }
 
 // Close ends all reading. An error means that what was read can't be trusted.
 func (s *Source) Close() error { return s.weights.Close() }

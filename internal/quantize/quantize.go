@@ -38,13 +38,9 @@ func Write(ctx context.Context, dest, dir string, o Options) (err error) {
 	defer func() { err = cmp.Or(err, source.Close()) }()
 	o.Threads = cmp.Or(o.Threads, runtime.GOMAXPROCS(0))
 
-	var layers []model.Linear
-	for _, matmuls := range source.Layers {
-		for _, matmul := range matmuls {
-			for _, l := range matmul {
-				layers = append(layers, model.Linear{Name: l.Name, Tensor: round.Nearest(l.Tensor, o.Format)})
-			}
-		}
+	layers := source.Linears()
+	for i, l := range layers {
+		layers[i].Tensor = round.Nearest(l.Tensor, o.Format)
 	}
 	scheme := describe(layers, source.Config)
 	if err := cmp.Or(copyWithKey(dest, dir, "config.json", "quantization_config", scheme), copyFiles(dest, dir)); err != nil {
