@@ -20,8 +20,8 @@ import (
 // keeps weights and activations in BF16. The simulator gives up to 0.027, and hardware rounds differently.
 const bf16Tolerance = 0.05
 
-// bf16WorstTolerance bounds that of any one token.
-const bf16WorstTolerance = 0.5
+// bf16WorstTolerance bounds any one token's difference. The simulator gives up to 0.14.
+const bf16WorstTolerance = 0.4
 
 // nearTie is the gap between two tokens' logprobs that an error of that size in each can close.
 const nearTie = 2 * bf16Tolerance
