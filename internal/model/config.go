@@ -27,8 +27,6 @@ type Config struct {
 	Experts, ChosenExperts int
 
 	Epsilon float32 // of every norm
-	// Frequencies holds RoPE's HeadSize/2 angles per position. It is nil for learned positions.
-	Frequencies []float32
 	// Attention has an entry for each layer.
 	Attention []Attention
 
@@ -53,6 +51,8 @@ type Config struct {
 type Attention struct {
 	Scale  float32 // of a query's dot product with a key
 	Window int     // positions that a query sees, its own included; zero is all
+	// Frequencies holds RoPE's HeadSize/2 angles per position, or nil for no rotation. Layers may share one list.
+	Frequencies []float32
 }
 
 // ReadConfig reads the folder's config.json and, if there is one, generation_config.json.

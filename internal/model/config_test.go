@@ -40,10 +40,11 @@ func mustRead(t *testing.T, architecture, fields string) *Config {
 func TestDefaults(t *testing.T) {
 	large := func(c Config, window int) Config {
 		c.Layers, c.Hidden, c.Heads, c.HeadSize, c.Epsilon = 32, 4096, 32, 128, 1e-6
-		c.Attention = slices.Repeat([]Attention{{Scale: float32(1 / math.Sqrt(128)), Window: window}}, 32)
+		layer := Attention{Scale: float32(1 / math.Sqrt(128)), Window: window}
 		for i := range 64 {
-			c.Frequencies = append(c.Frequencies, float32(math.Pow(10000, -float64(i)/64)))
+			layer.Frequencies = append(layer.Frequencies, float32(math.Pow(10000, -float64(i)/64)))
 		}
+		c.Attention = slices.Repeat([]Attention{layer}, 32)
 		return c
 	}
 	for _, want := range []Config{
@@ -106,9 +107,9 @@ func TestSettingsThatChangeNothing(t *testing.T) {
 
 // Llama 3.1's own settings: wavelengths under 2048 stay, those over 8192 stretch eightfold.
 func TestLlama3Frequencies(t *testing.T) {
-	plain := mustRead(t, "llama", `, "rope_theta": 500000`).Frequencies
+	plain := mustRead(t, "llama", `, "rope_theta": 500000`).Attention[0].Frequencies
 	scaled := mustRead(t, "llama", `, "rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 8,
-		"low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}`).Frequencies
+		"low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192}`).Attention[0].Frequencies
 	for i, frequency := range plain {
 		kept := min(max((8192*float64(frequency)/(2*math.Pi)-1)/3, 0), 1)
 		if want := float64(frequency) * ((1-kept)/8 + kept); !(math.Abs(float64(scaled[i])/want-1) <= 1e-6) {
@@ -127,7 +128,7 @@ func TestGPTOSSDefaults(t *testing.T) {
 	if want := 1.346574 * 1.346574 / 8; !(math.Abs(float64(c.Attention[0].Scale)/want-1) <= 1e-6) {
 		t.Errorf("the scale is %v, want %v", c.Attention[0].Scale, want)
 	}
-	for i, frequency := range c.Frequencies {
+	for i, frequency := range c.Attention[0].Frequencies {
 		slowed := min(max((float64(i)-8.092779)/(17.398025-8.092779), 0), 1)
 		if want := math.Pow(150000, -float64(i)/32) * (1 - slowed + slowed/32); !(math.Abs(float64(frequency)/want-1) <= 1e-5) {
 			t.Errorf("frequency %d is %v, want %v", i, frequency, want)
@@ -328,10 +329,10 @@ func FuzzConfig(f *testing.F) {
 		}
 		if min(c.Vocabulary, c.Context, c.Layers, c.Hidden, c.Intermediate, c.Heads, c.KVHeads, c.HeadSize) < 1 ||
 			c.Heads%c.KVHeads != 0 || len(c.Attention) != c.Layers ||
-			c.Architecture != "gpt2" && 2*len(c.Frequencies) != c.HeadSize {
+			c.Architecture != "gpt2" && 2*len(c.Attention[0].Frequencies) != c.HeadSize {
 			t.Fatalf("accepted inconsistent sizes: %+v", c)
 		}
-		for _, number := range append(c.Frequencies, c.Epsilon, c.Attention[0].Scale) {
+		for _, number := range append(c.Attention[0].Frequencies, c.Epsilon, c.Attention[0].Scale) {
 			if !(number > 0 && number <= math.MaxFloat32) {
 				t.Fatalf("accepted %v in %+v", number, c)
 			}

@@ -74,9 +74,8 @@ func (c *Config) readDecoder(s *checkpoint.Settings, defaults decoderDefaults) {
 	c.readHeads(s, defaults)
 
 	frequencies, gain := checkpoint.ReadRoPE(s, c.HeadSize, c.Context, defaults.rope)
-	c.Frequencies = frequencies
 	// RoPE's gain multiplies both queries and keys, so its square can join the attention scale.
-	c.Attention = slices.Repeat([]Attention{{Scale: c.usualScale() * float32(gain*gain)}}, c.Layers)
+	c.Attention = slices.Repeat([]Attention{{Scale: c.usualScale() * float32(gain*gain), Frequencies: frequencies}}, c.Layers)
 }
 
 func (c *Config) readHeads(s *checkpoint.Settings, defaults decoderDefaults) {

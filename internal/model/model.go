@@ -5,16 +5,14 @@
 // names and the blocks that it makes of them. The rest is shared:
 //
 //   - family.go is the registry, and says what a family provides. decoder.go serves those like Llama.
-//   - config.go and task.go describe a model in the same terms for every family.
+//   - config.go, task.go and labels.go describe a model in the same terms for every family.
 //   - load.go, layout.go, plan.go and linear.go find and check every tensor, and then load them.
 //     random.go makes up tensors instead, and source.go hands them to a quantizer.
 //   - model.go and mlp.go are the forward pass.
 //   - cache.go and underflow.go choose the scales of the KV cache.
 package model
 
-import (
-	"github.com/penstock-llm/penstock/kernels"
-)
+import "github.com/penstock-llm/penstock/kernels"
 
 // Model is a decoder-only transformer on one backend. It runs one step at a time.
 type Model struct {
@@ -67,7 +65,7 @@ func (m *Model) RunnerSpec() kernels.RunnerSpec {
 	c, spec := m.config, kernels.RunnerSpec{MaxRows: m.maxRows}
 	for _, a := range c.Attention {
 		spec.Layers = append(spec.Layers, kernels.LayerSpec{
-			Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize, Window: a.Window, Frequencies: c.Frequencies,
+			Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize, Window: a.Window, Frequencies: a.Frequencies,
 		})
 	}
 	return spec

@@ -81,13 +81,13 @@ func TestTinyModelsExposeMistakes(t *testing.T) {
 				return
 			}
 			exposed("positions a tenth too far", with(func(m *Model, _ *layer) {
-				for i := range m.config.Frequencies {
-					m.config.Frequencies[i] *= 1.1
+				for i := range m.config.Attention[0].Frequencies {
+					m.config.Attention[0].Frequencies[i] *= 1.1
 				}
 			}))
 			exposed("theta doubled", with(func(m *Model, _ *layer) {
-				for i := range m.config.Frequencies {
-					m.config.Frequencies[i] *= float32(math.Exp2(-float64(2*i) / float64(m.config.HeadSize)))
+				for i := range m.config.Attention[0].Frequencies {
+					m.config.Attention[0].Frequencies[i] *= float32(math.Exp2(-float64(2*i) / float64(m.config.HeadSize)))
 				}
 			}))
 		})
