@@ -83,7 +83,7 @@ func TestUndeclaredQuantizationIsNamed(t *testing.T) {
 	}
 }
 
-func overwriteEnd(t *testing.T, path string) error {
+func overwriteEnd(path string) error {
 	file := testutil.Must(os.OpenFile(path, os.O_WRONLY, 0))
 	_, err := file.WriteAt(make([]byte, 64), testutil.Must(file.Stat()).Size()-64)
 	return errors.Join(err, file.Close())
@@ -95,10 +95,10 @@ func TestFileChangedWhileLoading(t *testing.T) {
 		change func(path string) error
 		fails  bool
 	}{
-		"overwritten": {func(path string) error { return overwriteEnd(t, path) }, true},
+		"overwritten": {overwriteEnd, true},
 		"overwritten, keeping its time": {func(path string) error {
 			time.Sleep(20 * time.Millisecond) // file times move in ticks
-			return errors.Join(overwriteEnd(t, path), os.Chtimes(path, saved, saved))
+			return errors.Join(overwriteEnd(path), os.Chtimes(path, saved, saved))
 		}, true},
 		"linked":         {func(path string) error { return os.Link(path, path+".kept") }, false},
 		"made read-only": {func(path string) error { return os.Chmod(path, 0o400) }, false},
