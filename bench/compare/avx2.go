@@ -31,7 +31,7 @@ func (b *benchmark) timeAVX2(ctx context.Context, shapes []shape) error {
 	fmt.Println("\nWith AVX2 forced:")
 	narrow := *b
 	narrow.LlamaCpp, narrow.IKLlamaCpp, narrow.Chart = b.LlamaCppAVX2, "", ""
-	if err := forEach((*benchmark).timeChat7)(&narrow, ctx, shapes); err != nil {
+	if err := forEach(inIntegerFormats((*benchmark).timeChat7))(&narrow, ctx, shapes); err != nil {
 		return err
 	}
 	return forEach((*benchmark).timeDecode)(&narrow, ctx, shapes)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/xml"
 	"errors"
@@ -12,33 +13,32 @@ import (
 
 func TestRaceAlternatesAndKeepsTheFastestFlags(t *testing.T) {
 	var order []string
-	timerFor := func(flags string) timer {
-		return func(context.Context) (timing, error) {
-			order = append(order, flags)
-			if flags == "broken" {
-				return timing{}, errors.New("unknown flag")
-			}
-			return timing{total: float64(len(flags))}, nil
+	timed := func(_ context.Context, flags string) (timing, error) {
+		flags = cmp.Or(flags, "ours")
+		order = append(order, flags)
+		if flags == "broken" {
+			return timing{}, errors.New("unknown flag")
 		}
+		return timing{total: float64(len(flags))}, nil
 	}
-	other := peer("peer", []string{"broken", "slower", "fast", "slowest"}, timerFor)
-	if err := (&benchmark{Repeats: 2}).runRounds(t.Context(), ours("penstock", timerFor("ours")), other); err != nil {
+	other := peer("peer", []string{"broken", "slower", "fast", "slowest"}, timed)
+	if err := (&benchmark{Repeats: 2}).runRounds(t.Context(), ours("penstock", timed), other); err != nil {
 		t.Fatal(err)
 	}
 	if got := strings.Join(order, " "); got != "ours broken slower fast slowest ours fast" || other.flags() != "fast" || !slices.Equal(other.totals, []float64{4, 4}) {
 		t.Errorf("ran %s, and kept %+v", got, other)
 	}
-	if err := (&benchmark{Repeats: 1}).runRounds(t.Context(), peer("peer", []string{"broken"}, timerFor)); err == nil || err.Error() != "peer: unknown flag" {
+	if err := (&benchmark{Repeats: 1}).runRounds(t.Context(), peer("peer", []string{"broken"}, timed)); err == nil || err.Error() != "peer: unknown flag" {
 		t.Errorf("a peer that never ran gave %v", err)
 	}
 }
 
 func TestOnlyPeersExhaustPatience(t *testing.T) {
-	slow := func(context.Context) (timing, error) {
+	slow := func(context.Context, string) (timing, error) {
 		time.Sleep(time.Millisecond)
 		return timing{}, nil
 	}
-	penstock, other := ours("penstock", slow), peer("peer", []string{""}, func(string) timer { return slow })
+	penstock, other := ours("penstock", slow), peer("peer", []string{""}, slow)
 	if err := (&benchmark{Repeats: 3, Patience: time.Microsecond}).runRounds(t.Context(), penstock, other); err != nil {
 		t.Fatal(err)
 	}

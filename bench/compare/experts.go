@@ -50,5 +50,5 @@ func (b *benchmark) timeExperts(ctx context.Context, _ []shape) error {
 	fmt.Printf("  %d samples   %6.1f tokens/s  %.1f\n", w.BestOf, median(samples), samples)
 	fmt.Printf("  prefill     %6.1f tokens/s  %.1f; of %d tokens\n", median(prompt), prompt, w.InputTokens)
 	fmt.Printf("  start-up    %6.1f s\n", srv.TimeToReady.Seconds())
-	return printMemory(ctx, srv)
+	return srv.printMemory()
 }

@@ -25,16 +25,14 @@ func (b *benchmark) peerEngines(s shape, format kernels.Format, w bench.Workload
 		if p.dir == "" || format == kernels.FP8 {
 			continue
 		}
-		peers = append(peers, peer(p.name, p.flagSets, func(flags string) timer {
+		peers = append(peers, peer(p.name, p.flagSets, func(ctx context.Context, flags string) (timing, error) {
 			flags = fmt.Sprintf("-npp %d -ntg %d -npl %d -pps %s", w.InputTokens, w.OutputTokens, w.BestOf, flags)
-			return func(ctx context.Context) (timing, error) {
-				output, err := b.peerCommand(ctx, filepath.Join(p.dir, batchedBench), s, format, flags).CombinedOutput()
-				var took timing
-				if err == nil {
-					took, err = parseBatchedBench(string(output))
-				}
-				return took, withOutput(err, output)
+			output, err := b.peerCommand(ctx, filepath.Join(p.dir, batchedBench), s, format, flags).CombinedOutput()
+			var took timing
+			if err == nil {
+				took, err = parseBatchedBench(string(output))
 			}
+			return took, withOutput(err, output)
 		}))
 	}
 	return peers

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -26,10 +25,10 @@ func (b *benchmark) timeLoad(ctx context.Context, s shape) error {
 		return err
 	}
 	defer srv.Stop()
-	contenders := []*contender{ours("penstock", func(ctx context.Context) (timing, error) { return b.perRequest(ctx, srv.URL()) })}
+	contenders := []*contender{ours("penstock", func(ctx context.Context, _ string) (timing, error) { return b.perRequest(ctx, srv.URL()) })}
 	if _, err := os.Stat(b.llamaServer()); b.LlamaCpp != "" && err == nil {
-		contenders = append(contenders, peer("llama-server", b.ServerFlags, func(flags string) timer {
-			return func(ctx context.Context) (timing, error) { return b.loadLlamaServer(ctx, s, flags) }
+		contenders = append(contenders, peer("llama-server", b.ServerFlags, func(ctx context.Context, flags string) (timing, error) {
+			return b.loadLlamaServer(ctx, s, flags)
 		}))
 	} else if b.LlamaCpp != "" {
 		fmt.Printf("  llama-server is left out: %v\n", err)
@@ -46,7 +45,7 @@ func (b *benchmark) timeLoad(ctx context.Context, s shape) error {
 
 // perRequest is the inverse of throughput.
 func (b *benchmark) perRequest(ctx context.Context, url string) (timing, error) {
-	level, err := serve.Measure(ctx, url+"/v1", bench.Chat7(), loadClients, b.LoadRequests)
+	level, err := serve.Measure(ctx, url+"/v1", bench.Chat7(), loadClients, b.LoadRequests, 0)
 	return timing{total: 1 / level.Throughput}, err
 }
 
@@ -76,8 +75,8 @@ func (b *benchmark) loadLlamaServer(ctx context.Context, s shape, flags string) 
 		close(ended)
 	}()
 
-	if err = awaitHealth(running, url, ended); err == nil {
-		if _, err = serve.Measure(ctx, url+"/v1", warmUp, 1, 1); err == nil {
+	if err = awaitHealth(url, ended); err == nil {
+		if _, err = serve.Measure(ctx, url+"/v1", warmUp, 1, 1, 0); err == nil {
 			took, err = b.perRequest(ctx, url)
 		}
 	}
@@ -86,9 +85,9 @@ func (b *benchmark) loadLlamaServer(ctx context.Context, s shape, flags string) 
 	return took, withOutput(err, log.Bytes())
 }
 
-func awaitHealth(ctx context.Context, url string, ended <-chan struct{}) error {
+func awaitHealth(url string, ended <-chan struct{}) error {
 	for {
-		if status, _, err := get(ctx, url+"/health"); err == nil && status == http.StatusOK {
+		if _, err := get(url + "/health"); err == nil {
 			return nil
 		}
 		select {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 type benchmark struct {
@@ -60,9 +61,9 @@ func readShape(dir string) (shape, error) {
 type section func(*benchmark, context.Context, []shape) error
 
 var sections = map[string]section{
-	"chat7":      forEach((*benchmark).timeChat7),
+	"chat7":      forEach(inIntegerFormats((*benchmark).timeChat7)),
 	"decode":     forEach((*benchmark).timeDecode),
-	"operations": forEach((*benchmark).timeOperations),
+	"operations": forEach(inIntegerFormats((*benchmark).timeOperations)),
 	"avx2":       (*benchmark).timeAVX2,
 	"load":       forEach((*benchmark).timeLoad),
 	"samples":    forEach((*benchmark).timeBestOf),
@@ -81,6 +82,16 @@ func forEach(measure func(*benchmark, context.Context, shape) error) section {
 	}
 }
 
+// inIntegerFormats measures in the formats that compare with the peers' Q8_0 and Q4_0.
+func inIntegerFormats(measure func(*benchmark, context.Context, shape, kernels.Format) error) func(*benchmark, context.Context, shape) error {
+	return func(b *benchmark, ctx context.Context, s shape) error {
+		if err := measure(b, ctx, s, kernels.Int8); err != nil {
+			return err
+		}
+		return measure(b, ctx, s, kernels.Int4)
+	}
+}
+
 func main() {
 	var b benchmark
 	command := kong.Parse(&b)
@@ -88,9 +99,7 @@ func main() {
 		command.Fatalf("--repeats must be at least 1, --load-requests at least %d, and --threads must not be negative", loadClients)
 	}
 	b.Threads = cmp.Or(b.Threads, runtime.GOMAXPROCS(0))
-	ctx := cli.UntilSignal()
-	err := b.run(ctx)
-	command.FatalIfErrorf(err)
+	command.FatalIfErrorf(b.run(cli.UntilSignal()))
 }
 
 // run goes on past a section that fails, since the others take minutes too.
@@ -157,10 +166,8 @@ func (b *benchmark) plan() (tasks []task, err error) {
 			return nil, fmt.Errorf("a peer's folder must hold its %s: %w", batchedBench, err)
 		}
 	}
-	if b.Chart != "" {
-		if _, err := os.Stat(filepath.Dir(b.Chart)); err != nil {
-			return nil, fmt.Errorf("the chart needs a folder that exists: %w", err)
-		}
+	if _, err := os.Stat(filepath.Dir(b.Chart)); err != nil {
+		return nil, fmt.Errorf("the chart needs a folder that exists: %w", err)
 	}
 	return tasks, nil
 }

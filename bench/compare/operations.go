@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/penstock-llm/penstock/bench"
@@ -16,34 +16,32 @@ import (
 )
 
 // timeOperations shows where one chat7 request's time goes, on an engine in this process.
-func (b *benchmark) timeOperations(ctx context.Context, s shape) error {
-	for _, format := range integerFormats {
-		fmt.Printf("\n%s, %s: time per operation in one chat7 request\n", s.name, format)
-		peak, err := b.runRoundsWithPeak(ctx)
-		if err != nil {
-			return err
-		}
-		operations, total, err := b.recordOperations(ctx, s, format)
-		if err != nil {
-			return err
-		}
-		fmt.Printf("  %-27s %8s %6s %7s %7s %s\n", "", "ms", "share", "GB/s", "GOPS", "of the nearer peak")
-		rest := total
-		for _, op := range operations {
-			arithmetic := floor.MatmulPeak(format, peak)
-			switch op.Name {
-			case "attend":
-				arithmetic = peak.Float
-			case "experts":
-				arithmetic = floor.MatmulPeak(kernels.MXFP4, peak)
-			case fmt.Sprintf("linear %d×%d", s.config.Hidden, s.config.Vocabulary): // the head
-				arithmetic = peak.Int8
-			}
-			printOperation(op, total, peak.Bytes, arithmetic)
-			rest -= op.Time
-		}
-		fmt.Printf("  %-27s %8.1f %5.1f%%\n", "outside the kernels", 1e3*rest.Seconds(), 100*rest.Seconds()/total.Seconds())
+func (b *benchmark) timeOperations(ctx context.Context, s shape, format kernels.Format) error {
+	fmt.Printf("\n%s, %s: time per operation in one chat7 request\n", s.name, format)
+	peak, err := b.runRoundsWithPeak(ctx)
+	if err != nil {
+		return err
 	}
+	operations, total, err := b.recordOperations(ctx, s, format)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("  %-27s %8s %6s %7s %7s %s\n", "", "ms", "share", "GB/s", "GOPS", "of the nearer peak")
+	rest := total
+	for _, op := range operations {
+		arithmetic := floor.MatmulPeak(format, peak)
+		switch op.Name {
+		case "attend":
+			arithmetic = peak.Float
+		case "experts":
+			arithmetic = floor.MatmulPeak(kernels.MXFP4, peak)
+		case fmt.Sprintf("linear %d×%d", s.config.Hidden, s.config.Vocabulary): // the head
+			arithmetic = peak.Int8
+		}
+		printOperation(op, total, peak.Bytes, arithmetic)
+		rest -= op.Time
+	}
+	fmt.Printf("  %-27s %8.1f %5.1f%%\n", "outside the kernels", 1e3*rest.Seconds(), 100*rest.Seconds()/total.Seconds())
 	return nil
 }
 
@@ -64,9 +62,18 @@ func printOperation(op cpu.Operation, total time.Duration, bandwidth, arithmetic
 }
 
 // recordOperations gives the sums for prefill and then for decode, the costliest first, and the request's time.
-func (b *benchmark) recordOperations(ctx context.Context, s shape, format kernels.Format) (sums []cpu.Operation, total time.Duration, err error) {
-	var t tally
-	backend, err := cpu.New(cpu.Options{Threads: b.Threads, OnOperation: t.add})
+func (b *benchmark) recordOperations(ctx context.Context, s shape, format kernels.Format) (_ []cpu.Operation, total time.Duration, err error) {
+	var warm atomic.Bool
+	var prefill, decode []cpu.Operation // the device's goroutine owns these until the engine is closed
+	backend, err := cpu.New(cpu.Options{Threads: b.Threads, OnOperation: func(op cpu.Operation) {
+		switch {
+		case !warm.Load():
+		case op.Decode:
+			decode = addOperation(decode, op)
+		default:
+			prefill = addOperation(prefill, op)
+		}
+	}})
 	if err != nil {
 		return nil, 0, err
 	}
@@ -75,16 +82,26 @@ func (b *benchmark) recordOperations(ctx context.Context, s shape, format kernel
 	if err != nil {
 		return nil, 0, err
 	}
-	defer e.Close()
-	if _, err := generate(ctx, e, warmUp); err != nil {
-		return nil, 0, err
+	if _, err = generate(ctx, e, warmUp); err == nil {
+		warm.Store(true)
+		total, err = generate(ctx, e, bench.Chat7())
 	}
-	t.take()
-	total, err = generate(ctx, e, bench.Chat7())
-	sums = t.take()
-	slices.SortFunc(sums, func(a, b cpu.Operation) int { return cmp.Compare(b.Time, a.Time) })
-	decodes := slices.DeleteFunc(slices.Clone(sums), func(op cpu.Operation) bool { return !op.Decode })
-	return append(slices.DeleteFunc(sums, func(op cpu.Operation) bool { return op.Decode }), decodes...), total, err
+	e.Close()
+	costliestFirst := func(a, b cpu.Operation) int { return cmp.Compare(b.Time, a.Time) }
+	slices.SortFunc(prefill, costliestFirst)
+	slices.SortFunc(decode, costliestFirst)
+	return append(prefill, decode...), total, err
+}
+
+// addOperation adds to the sum of the same name.
+func addOperation(sums []cpu.Operation, op cpu.Operation) []cpu.Operation {
+	i := slices.IndexFunc(sums, func(sum cpu.Operation) bool { return sum.Name == op.Name })
+	if i < 0 {
+		return append(sums, op)
+	}
+	sum := &sums[i]
+	sum.Time, sum.Bytes, sum.Operations = sum.Time+op.Time, sum.Bytes+op.Bytes, sum.Operations+op.Operations
+	return sums
 }
 
 func generate(ctx context.Context, e *engine.Engine, w bench.Workload) (time.Duration, error) {
@@ -106,30 +123,4 @@ func generate(ctx context.Context, e *engine.Engine, w bench.Workload) (time.Dur
 			}
 		}
 	}
-}
-
-// tally sums the operations of each name and phase.
-type tally struct {
-	mutex sync.Mutex
-	sums  []cpu.Operation
-}
-
-func (t *tally) add(op cpu.Operation) {
-	t.mutex.Lock()
-	defer t.mutex.Unlock()
-	i := slices.IndexFunc(t.sums, func(sum cpu.Operation) bool { return sum.Decode == op.Decode && sum.Name == op.Name })
-	if i < 0 {
-		t.sums = append(t.sums, op)
-		return
-	}
-	sum := &t.sums[i]
-	sum.Time, sum.Bytes, sum.Operations = sum.Time+op.Time, sum.Bytes+op.Bytes, sum.Operations+op.Operations
-}
-
-// take gives the sums, and starts them afresh.
-func (t *tally) take() (sums []cpu.Operation) {
-	t.mutex.Lock()
-	defer t.mutex.Unlock()
-	sums, t.sums = t.sums, nil
-	return sums
 }

@@ -14,38 +14,31 @@ import (
 // timing is in seconds. Prefill is part of the total, and zero where it is not known.
 type timing struct{ total, prefill float64 }
 
-type timer func(context.Context) (timing, error)
+// timer makes one run. Only a peer's takes flags.
+type timer func(ctx context.Context, flags string) (timing, error)
 
 // contender is one program or setting in a comparison.
 type contender struct {
 	name string
-	// settings are the flags to try. The first round tries them all, and later rounds use the fastest.
-	settings []setting
+	time timer
+	// flagSets are all tried in the first round, and later rounds use the fastest.
+	flagSets []string
 	isPeer   bool
 
 	totals, prefills []float64
 	tooSlow          bool // its first run took longer than --patience, so it is not repeated
 }
 
-type setting struct {
-	flags string
-	time  timer
-}
-
 func ours(name string, time timer) *contender {
-	return &contender{name: name, settings: []setting{{time: time}}}
+	return &contender{name: name, time: time, flagSets: []string{""}}
 }
 
-func peer(name string, flagSets []string, timerFor func(flags string) timer) *contender {
-	e := &contender{name: name, isPeer: true}
-	for _, flags := range flagSets {
-		e.settings = append(e.settings, setting{flags, timerFor(flags)})
-	}
-	return e
+func peer(name string, flagSets []string, time timer) *contender {
+	return &contender{name: name, time: time, flagSets: flagSets, isPeer: true}
 }
 
 func (e *contender) seconds() float64 { return median(e.totals) }
-func (e *contender) flags() string    { return e.settings[0].flags }
+func (e *contender) flags() string    { return e.flagSets[0] }
 
 // runRounds has the contenders take turns, so that a slow spell of the machine affects them all.
 func (b *benchmark) runRounds(ctx context.Context, contenders ...*contender) error {
@@ -64,26 +57,26 @@ func (b *benchmark) runRounds(ctx context.Context, contenders ...*contender) err
 	return nil
 }
 
-// run times each setting, and keeps the fastest. It fails only if all of them do.
+// run times each set of flags, and keeps the fastest. It fails only if all of them do.
 func (e *contender) run(ctx context.Context, patience time.Duration) (best timing, err error) {
-	candidates, failure := e.settings, errors.New("it has no flags to try")
-	e.settings = nil
-	for _, s := range candidates {
+	candidates, failure := e.flagSets, errors.New("it has no flags to try")
+	e.flagSets = nil
+	for _, flags := range candidates {
 		start := time.Now()
-		took, err := s.time(ctx)
+		took, err := e.time(ctx, flags)
 		switch {
 		case err != nil && len(candidates) > 1:
-			fmt.Fprintf(os.Stderr, "  (%s failed with %s)\n", e.name, s.flags)
+			fmt.Fprintf(os.Stderr, "  (%s failed with %s)\n", e.name, flags)
 		case len(candidates) > 1:
-			fmt.Fprintf(os.Stderr, "  (%s takes %.2f s with %s)\n", e.name, took.total, s.flags)
+			fmt.Fprintf(os.Stderr, "  (%s takes %.2f s with %s)\n", e.name, took.total, flags)
 		}
 		if err != nil {
 			failure = err
-		} else if e.settings == nil || took.total < best.total {
-			best, e.settings, e.tooSlow = took, []setting{s}, e.isPeer && patience > 0 && time.Since(start) > patience
+		} else if e.flagSets == nil || took.total < best.total {
+			best, e.flagSets, e.tooSlow = took, []string{flags}, e.isPeer && patience > 0 && time.Since(start) > patience
 		}
 	}
-	if e.settings == nil {
+	if e.flagSets == nil {
 		return best, failure
 	}
 	return best, nil
@@ -92,7 +85,7 @@ func (e *contender) run(ctx context.Context, patience time.Duration) (best timin
 // runRoundsWithPeak also measures the processor in each round, and prints and returns the medians.
 func (b *benchmark) runRoundsWithPeak(ctx context.Context, contenders ...*contender) (cpu.Peak, error) {
 	var bytes, int8s, int4s, floats []float64
-	processor := ours("the peaks", func(context.Context) (timing, error) {
+	processor := ours("the peaks", func(context.Context, string) (timing, error) {
 		p, err := cpu.MeasurePeak(cpu.Options{Threads: b.Threads})
 		bytes, int8s, int4s, floats = append(bytes, p.Bytes), append(int8s, p.Int8), append(int4s, p.Int4), append(floats, p.Float)
 		return timing{}, err

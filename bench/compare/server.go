@@ -1,12 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"slices"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -32,7 +33,7 @@ func (b *benchmark) serveShape(ctx context.Context, s shape, format kernels.Form
 	if err != nil {
 		return nil, err
 	}
-	if _, err := serve.Measure(ctx, srv.URL(), warmUp, 1, 1); err != nil {
+	if _, err := serve.Measure(ctx, srv.URL(), warmUp, 1, 1, 0); err != nil {
 		srv.Stop()
 		return nil, err
 	}
@@ -42,60 +43,43 @@ func (b *benchmark) serveShape(ctx context.Context, s shape, format kernels.Form
 // timer times a request as its client sees it. Its prefill is the server's own time to the first token.
 func (s *server) timer(w bench.Workload) timer {
 	const firstTokens = "penstock_time_to_first_token_seconds_sum"
-	return func(ctx context.Context) (timing, error) {
-		before, err := s.metrics(ctx, firstTokens)
-		if err != nil {
+	return func(ctx context.Context, _ string) (timing, error) {
+		before, beforeErr := s.metric(firstTokens)
+		level, err := serve.Measure(ctx, s.URL(), w, 1, 1, 0)
+		after, afterErr := s.metric(firstTokens)
+		if err := cmp.Or(beforeErr, err, afterErr); err != nil {
 			return timing{}, err
 		}
-		level, err := serve.Measure(ctx, s.URL(), w, 1, 1)
-		if err != nil {
-			return timing{}, err
-		}
-		after, err := s.metrics(ctx, firstTokens)
-		return timing{total: level.Mean, prefill: after - before}, err
+		return timing{total: level.Mean, prefill: after - before}, nil
 	}
 }
 
-// metrics adds up the series of these names.
-func (s *server) metrics(ctx context.Context, names ...string) (sum float64, err error) {
-	_, text, err := get(ctx, s.URL()+"/metrics")
-	if err != nil {
-		return 0, err
+// metric adds up the series whose names match a pattern.
+func (s *server) metric(pattern string) (sum float64, err error) {
+	text, err := get(s.URL() + "/metrics")
+	series := regexp.MustCompile(`(?m)^`+pattern+`(?:{.*})? (\S+)$`).FindAllStringSubmatch(text, -1)
+	if series == nil {
+		return 0, cmp.Or(err, fmt.Errorf("the server's metrics lack %s", pattern))
 	}
-	found := false
-	for line := range strings.Lines(text) {
-		if end := strings.IndexAny(line, "{ "); end > 0 && slices.Contains(names, line[:end]) {
-			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			if err != nil {
-				return 0, err
-			}
-			sum, found = sum+value, true
-		}
+	for _, match := range series {
+		value, parseErr := strconv.ParseFloat(match[1], 64)
+		sum, err = sum+value, cmp.Or(err, parseErr)
 	}
-	if !found {
-		return 0, fmt.Errorf("the server's metrics lack %s", names[0])
-	}
-	return sum, nil
+	return sum, err
 }
 
-func get(ctx context.Context, url string) (status int, body string, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+// get fetches a page from a child process. An interrupt kills that process, and so ends the request.
+func get(url string) (string, error) {
+	response, err := http.Get(url)
 	if err != nil {
-		return 0, "", err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, "", err
+		return "", err
 	}
 	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("%s answered %s", url, response.Status)
+	}
 	text, err := io.ReadAll(response.Body)
-	return response.StatusCode, string(text), err
-}
-
-func (s *server) peakResident() (bytes float64, known bool) {
-	field := procField(fmt.Sprintf("/proc/%d/status", s.ID()), "VmHWM")
-	kibibytes, err := strconv.ParseFloat(strings.TrimSuffix(field, " kB"), 64)
-	return kibibytes * 1024, err == nil
+	return string(text), err
 }
 
 // procField is the first value of a key in a file of "key: value" lines, or empty.
@@ -107,4 +91,28 @@ func procField(path, key string) string {
 		}
 	}
 	return ""
+}
+
+func (s *server) printMemory() error {
+	const allowance = 300e6 // what the server may hold beyond its weights and the KV pages that it touched
+	var kibibytes float64
+	if _, err := fmt.Sscan(procField(fmt.Sprintf("/proc/%d/status", s.ID()), "VmHWM"), &kibibytes); err != nil {
+		fmt.Println("  memory: not measured, since it is read from Linux's /proc")
+		return nil //nolint:nilerr // the other figures stand
+	}
+	// The few partly filled pages that were touched and freed are missed, which only makes the limit stricter.
+	pages, pagesErr := s.metric("penstock_kv_pages_(?:used|cached)")
+	capacity, capacityErr := s.metric("penstock_kv_pages_capacity")
+	if err := cmp.Or(pagesErr, capacityErr); err != nil {
+		return err
+	}
+	peak, weights, kv := 1024*kibibytes, s.WeightBytes, pages*s.PageBytes
+	limit, verdict := weights+kv+allowance, "within"
+	if peak > limit {
+		verdict = "ABOVE"
+	}
+	fmt.Printf("  memory: %.0f MB at its peak, %s %.0f MB: weights %.0f + KV pages touched %.0f + %.0f\n",
+		peak/1e6, verdict, limit/1e6, weights/1e6, kv/1e6, allowance/1e6)
+	fmt.Printf("  memory with the rest of the pool added: %.2f GiB\n", (peak+(capacity-pages)*s.PageBytes)/gibibyte)
+	return nil
 }

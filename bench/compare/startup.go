@@ -16,7 +16,7 @@ func (b *benchmark) timeStartUp(ctx context.Context, _ []shape) error {
 	fmt.Printf("\n%s, from its folder: process start to ready\n", model.Name)
 	var contenders []*contender
 	for _, profile := range []string{"int8", "none"} {
-		contenders = append(contenders, ours(profile, func(ctx context.Context) (timing, error) {
+		contenders = append(contenders, ours(profile, func(ctx context.Context, _ string) (timing, error) {
 			srv, err := b.startServer(ctx, model.Dir, "--quantize="+profile)
 			if err != nil {
 				return timing{}, err

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,13 +24,11 @@ func (b *bundle) baseline(ctx context.Context, log logPart) error {
 	if b.report.Simulated {
 		args = append(args, "--device=cpu")
 	}
-	var output bytes.Buffer
 	command := exec.CommandContext(ctx, python, args...)
-	command.Stdout, command.Env = &output, b.hostEnvironment // PyTorch must find its own libraries
-	runErr := execute(command, log)
-	if exit, ok := errors.AsType[*exec.ExitError](runErr); ok && exit.ExitCode() == exitUnavailable {
+	command.Env = b.hostEnvironment // PyTorch must find its own libraries
+	b.report.Baseline, err = collect[baselineResult](command, log)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitUnavailable {
 		return skipped{errors.New(log.lastLines())}
 	}
-	b.report.Baseline, err = parseLines[baselineResult](output.Bytes())
-	return cmp.Or(runErr, err)
+	return err
 }

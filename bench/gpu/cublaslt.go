@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,33 +13,27 @@ import (
 
 const libraryPath = "LD_LIBRARY_PATH"
 
-// cublasLt is a copy of cuBLASLt.
-type cublasLt struct {
-	path string
-	// added says that the loader would not have found it.
-	added bool
-}
-
 // exposeCuBLASLt finds each major version that the backend can use, and adds to the library path
 // those that the loader would miss. Both are added, since the driver's version decides which is used.
-func exposeCuBLASLt(ctx context.Context, python string) (map[string]cublasLt, error) {
+// It says where each version comes from.
+func exposeCuBLASLt(ctx context.Context, python string) (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	visible, hidden := loaderFolders(ctx), privateFolders(ctx, python)
-	cublasLts := map[string]cublasLt{}
+	origins := map[string]string{}
 	for _, major := range []string{"13", "12"} {
 		file := "libcublasLt.so." + major
 		if path := findFile(file, visible); path != "" {
-			cublasLts[major] = cublasLt{path: path}
+			origins[major] = path
 		} else if path := findFile(file, hidden); path != "" {
-			cublasLts[major] = cublasLt{path: path, added: true}
+			origins[major] = path + ", whose folder this run added to " + libraryPath
 			folders := append(filepath.SplitList(os.Getenv(libraryPath)), filepath.Dir(path))
 			if err := os.Setenv(libraryPath, strings.Join(folders, ":")); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return cublasLts, nil
+	return origins, nil
 }
 
 var cachedCuBLASLt = regexp.MustCompile(`=> (/.*)/libcublasLt\.so`)
@@ -84,20 +78,13 @@ var loadedCuBLASLt = regexp.MustCompile(`cuBLASLt (\d+)\.\d+|no cuBLASLt`)
 
 // noteCuBLASLt reports which copy is in use, given a text that holds the device's description.
 func (b *bundle) noteCuBLASLt(description string) {
-	match := loadedCuBLASLt.FindStringSubmatch(description)
-	if match == nil {
-		return
-	}
-	switch l := b.cublasLts[match[1]]; {
+	switch match := loadedCuBLASLt.FindStringSubmatch(description); {
+	case match == nil:
 	case match[1] == "":
 		b.report.CuBLASLt = "none that suits the driver was found, so penstock's own kernels did every product"
 	case b.report.Simulated:
 		b.report.CuBLASLt = "the simulator's stand-in"
-	case l.added:
-		b.report.CuBLASLt = fmt.Sprintf("%s from %s, whose folder this run added to %s", match[0], l.path, libraryPath)
-	case l.path != "":
-		b.report.CuBLASLt = fmt.Sprintf("%s from %s", match[0], l.path)
 	default:
-		b.report.CuBLASLt = match[0] + " from the loader's default folders"
+		b.report.CuBLASLt = match[0] + " from " + cmp.Or(b.cublasLts[match[1]], "the loader's default folders")
 	}
 }

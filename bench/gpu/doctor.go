@@ -13,8 +13,16 @@ import (
 // device is the only GPU in use. CUDA_VISIBLE_DEVICES chooses which that is.
 const device = "--device=cuda:0"
 
-func (b *bundle) doctor(ctx context.Context, log logPart) (err error) {
-	b.report.Doctor, err = b.runDoctor(ctx, log)
+// doctor keeps what `penstock doctor` prints, and notes the self-test's verdict.
+func (b *bundle) doctor(ctx context.Context, log logPart) error {
+	var output strings.Builder
+	command := exec.CommandContext(ctx, b.program("penstock"), "doctor", device)
+	command.Stdout, log = io.MultiWriter(&output, log), log.rest()
+	err := execute(command, log)
+	if b.report.noteFaults(log.text()); err == nil {
+		b.report.notePassedSelfTest()
+	}
+	b.report.Doctor = output.String()
 	if _, gpu, found := strings.Cut(b.report.Doctor, "\ncuda:0: "); found && !strings.HasPrefix(gpu, statusFailed) {
 		b.report.Hardware, _, _ = strings.Cut(gpu, "\n")
 		b.noteCuBLASLt(b.report.Hardware)
@@ -23,18 +31,6 @@ func (b *bundle) doctor(ctx context.Context, log logPart) (err error) {
 		return errors.New("the GPU failed its self-test") // the report lists the faults
 	}
 	return err
-}
-
-// runDoctor gives what `penstock doctor` prints, and notes the self-test's verdict.
-func (b *bundle) runDoctor(ctx context.Context, log logPart) (string, error) {
-	var output strings.Builder
-	command := exec.CommandContext(ctx, b.program("penstock"), "doctor", device)
-	command.Stdout, log = io.MultiWriter(&output, log), log.rest()
-	err := execute(command, log)
-	if b.report.noteFaults(log.text()); err == nil {
-		b.report.notePassedSelfTest()
-	}
-	return output.String(), err
 }
 
 // retryAfterSelfTest runs the work again if it was the first to fail the self-test, as when the stage doctor was

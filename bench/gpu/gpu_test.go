@@ -12,7 +12,7 @@ import (
 )
 
 func TestShares(t *testing.T) {
-	runs := &tally{}
+	runs := &tally{byName: map[string]kernelShare{}}
 	runs.add(cuda.KernelRun{Name: "warm-up", Time: time.Hour})
 	runs.take()
 	runs.add(cuda.KernelRun{Name: "decode", Time: time.Second, Bytes: 75, Operations: 100})

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
@@ -26,37 +26,20 @@ import (
 // profileKernels runs this program again, as printKernelProfile.
 func (b *bundle) profileKernels(t trial) work {
 	return func(ctx context.Context, log logPart) error {
-		var output bytes.Buffer
 		args := append(slices.Clone(os.Args[1:]), "--profile-kernels="+t.name, "--tune="+b.Tune, fmt.Sprint("--no-self-test=", b.report.SelfTest != statusNotRun))
-		command := exec.CommandContext(ctx, b.program("gpu"), args...)
-		command.Stdout = &output
-		runErr := t.skipIfUnsuited(execute(command, log))
-		profiles, err := parseLines[kernelProfile](output.Bytes())
+		profiles, err := collect[kernelProfile](exec.CommandContext(ctx, b.program("gpu"), args...), log)
 		if b.report.Kernels = append(b.report.Kernels, profiles...); len(profiles) > 0 {
 			b.report.notePassedSelfTest()
 		}
-		return cmp.Or(runErr, err)
+		return t.skipIfUnsuited(err)
 	}
-}
-
-// parseLines reads a JSON value from each line. A child prints each as soon as it can, so a crash loses only the rest.
-func parseLines[T any](text []byte) ([]T, error) {
-	var values []T
-	for line := range bytes.Lines(text) {
-		var value T
-		if err := json.Unmarshal(line, &value); err != nil {
-			return values, err
-		}
-		values = append(values, value)
-	}
-	return values, nil
 }
 
 // printKernelProfile serves the workload in this process, and prints a line of JSON for each concurrency.
 func (b *bundle) printKernelProfile(ctx context.Context) error {
 	trials := []trial{b.chat(kernels.AsStored), b.chat(kernels.Int8), b.chat(kernels.FP8), b.chat(kernels.Int4), b.floodKernels()}
 	t := trials[slices.IndexFunc(trials, func(t trial) bool { return t.name == b.ProfileKernels })]
-	runs := &tally{}
+	runs := &tally{byName: map[string]kernelShare{}}
 	options := cuda.Options{OnKernel: runs.add, SkipSelfTest: b.NoSelfTest, Logger: slog.Default()}
 	if b.Tune == "auto" {
 		options.Tuning = &cuda.Tuning{Folder: store.OwnFolder(), Progress: os.Stderr} // where the servers kept their choices
@@ -77,18 +60,16 @@ func (b *bundle) printKernelProfile(ctx context.Context) error {
 	if err := t.sendRounds(ctx, url, 1, 1); err != nil { // the warm-up
 		return err
 	}
+	lines := jsontext.NewEncoder(os.Stdout)
 	for _, concurrency := range t.concurrency {
 		runs.take()
 		if err := t.sendRounds(ctx, url, concurrency, 1); err != nil {
 			return err
 		}
-		line, err := json.Marshal(kernelProfile{
+		err := json.MarshalEncode(lines, kernelProfile{
 			Name: t.name, setting: t.setting(), Concurrency: concurrency, Tuned: !slices.Equal(keptChoices(), choices),
 			PeakBytes: peak.Bytes, PeakOperations: peak.Operations, Kernels: shares(runs.take(), peak),
 		})
-		if err == nil {
-			_, err = os.Stdout.Write(append(line, '\n'))
-		}
 		if err != nil {
 			return err
 		}
@@ -123,9 +104,6 @@ type tally struct {
 func (t *tally) add(run cuda.KernelRun) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if t.byName == nil {
-		t.byName = map[string]kernelShare{}
-	}
 	sum := t.byName[run.Name]
 	t.byName[run.Name] = kernelShare{
 		Name: run.Name, Launches: sum.Launches + 1, Seconds: sum.Seconds + run.Time.Seconds(),
@@ -138,7 +116,7 @@ func (t *tally) take() []kernelShare {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	sums := slices.Collect(maps.Values(t.byName))
-	t.byName = nil
+	clear(t.byName)
 	return sums
 }
 

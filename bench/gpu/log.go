@@ -1,6 +1,9 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json/v2"
 	"fmt"
 	"io"
 	"math"
@@ -65,4 +68,20 @@ func execute(command *exec.Cmd, log logPart) error {
 		return fmt.Errorf("%s: %w\n%s", filepath.Base(command.Path), err, log.lastLines())
 	}
 	return nil
+}
+
+// collect runs a program that prints a JSON value on each line. It prints each as soon as it can, so a crash loses only
+// the rest.
+func collect[T any](command *exec.Cmd, log logPart) (values []T, _ error) {
+	var output bytes.Buffer
+	command.Stdout = &output
+	runErr := execute(command, log)
+	for line := range bytes.Lines(output.Bytes()) {
+		var value T
+		if err := json.Unmarshal(line, &value); err != nil {
+			return values, cmp.Or(runErr, err)
+		}
+		values = append(values, value)
+	}
+	return values, runErr
 }

@@ -57,15 +57,13 @@ type bundle struct {
 	ProfileKernels string `hidden:""`
 	NoSelfTest     bool   `hidden:""`
 
-	// floodWorkload is the full workload, before the flags shorten it.
-	floodWorkload bench.Workload
-	report        report
+	report report
 	// end is the deadline of the whole run, and due is when the running stage should finish.
 	end, due time.Time
 	// scratch is a folder that lasts for the run.
 	scratch string
-	// cublasLts are the copies of cuBLASLt by major version.
-	cublasLts map[string]cublasLt
+	// cublasLts says where each major version of cuBLASLt was found.
+	cublasLts map[string]string
 	// hostEnvironment is the environment before any of them was added to the library path.
 	hostEnvironment []string
 }
@@ -73,18 +71,17 @@ type bundle struct {
 func main() {
 	chat7 := bench.Chat7()
 	flood, clients, _ := bench.NamedWorkload("flood") // which exists
-	b := bundle{floodWorkload: flood}
+	var b bundle
 	command := kong.Parse(&b, kong.Name("run.sh"), kong.Description("Check and measure penstock on this host's first GPU."), kong.Vars{
 		"input_tokens": fmt.Sprint(chat7.InputTokens), "output_tokens": fmt.Sprint(chat7.OutputTokens), "best_of": fmt.Sprint(chat7.BestOf),
 		"flood_input_tokens": fmt.Sprint(flood.InputTokens), "flood_output_tokens": fmt.Sprint(flood.OutputTokens), "flood_clients": fmt.Sprint(clients[0]),
 		"tune": either(simulated(), "off", "auto"),
 	})
-	ctx := cli.UntilSignal()
 	run := b.run
 	if b.ProfileKernels != "" {
 		run = b.printKernelProfile
 	}
-	err := run(ctx)
+	err := run(cli.UntilSignal())
 	if errors.Is(err, errReported) {
 		os.Exit(1)
 	}
@@ -95,11 +92,8 @@ func (b *bundle) Validate() error {
 	if len(b.Concurrency) == 0 || min(slices.Min(b.Concurrency), b.Rounds, b.InputTokens, b.OutputTokens, b.BestOf) < 1 || b.TimeLimit <= 0 {
 		return errors.New("--concurrency, --rounds, --input-tokens, --output-tokens, --best-of and --time-limit must be above 0")
 	}
-	if min(b.FloodClients, b.FloodInputTokens, b.FloodOutputTokens) < 1 {
-		return errors.New("--flood-clients, --flood-input-tokens and --flood-output-tokens must be above 0")
-	}
-	if b.RewardTokens < 1 {
-		return errors.New("--reward-tokens must be above 0")
+	if min(b.RewardTokens, b.FloodClients, b.FloodInputTokens, b.FloodOutputTokens) < 1 {
+		return errors.New("--reward-tokens, --flood-clients, --flood-input-tokens and --flood-output-tokens must be above 0")
 	}
 	for flag, shape := range map[string]string{"--shape": b.Shape, "--reward-shape": b.RewardShape, "--flood-shape": b.FloodShape} {
 		if _, err := os.Stat(filepath.Join(b.shapeFolder(shape), "config.json")); err != nil {

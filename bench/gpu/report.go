@@ -189,14 +189,10 @@ func (r *report) save(folder string) error {
 	if err != nil {
 		return err
 	}
-	err = os.MkdirAll(folder, 0o777)
-	if err == nil {
-		err = os.WriteFile(filepath.Join(folder, "report.json"), append(data, '\n'), 0o666)
-	}
-	if err == nil {
-		err = os.WriteFile(filepath.Join(folder, "report.txt"), []byte(r.text()), 0o666)
-	}
-	if err != nil {
+	folderErr := os.MkdirAll(folder, 0o777)
+	jsonErr := os.WriteFile(filepath.Join(folder, "report.json"), append(data, '\n'), 0o666)
+	textErr := os.WriteFile(filepath.Join(folder, "report.txt"), []byte(r.text()), 0o666)
+	if err := cmp.Or(folderErr, jsonErr, textErr); err != nil {
 		return fmt.Errorf("cannot write the report: %w; choose another folder with --out", err)
 	}
 	return nil

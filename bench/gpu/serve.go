@@ -38,7 +38,7 @@ func (b *bundle) serve(t trial) work {
 			if err := t.sendRounds(ctx, server.URL(), concurrency, t.warmups); err != nil { // this captures the graphs
 				return err
 			}
-			level, err := serve.MeasureWithin(ctx, server.URL(), t.workload, concurrency, concurrency*t.rounds, max(time.Until(due), 1))
+			level, err := serve.Measure(ctx, server.URL(), t.workload, concurrency, concurrency*t.rounds, max(time.Until(due), 1))
 			if err != nil {
 				return err
 			}

@@ -46,17 +46,8 @@ func (r *report) writeHeading(w io.Writer) {
 	if r.Hardware != "" {
 		fmt.Fprintln(w, shorten(r.Hardware, 150))
 	}
-	fmt.Fprintf(w, "Self-test: %s. Tuning: %s.\n", r.SelfTest, r.describeTuning())
-}
-
-func (r *report) describeTuning() string {
-	switch {
-	case r.Tune == "off":
-		return "off"
-	case len(r.Tuned) == 0:
-		return "no choices to show"
-	}
-	return "its choices are above"
+	choices := either(len(r.Tuned) == 0, "no choices to show", "its choices are above")
+	fmt.Fprintf(w, "Self-test: %s. Tuning: %s.\n", r.SelfTest, either(r.Tune == "off", "off", choices))
 }
 
 func (r *report) writeFigures(w io.Writer) {
@@ -99,7 +90,7 @@ func (r *report) writeCostliestKernels(w io.Writer) {
 func (r *report) writeStageTable(w io.Writer) {
 	fmt.Fprintln(w, "\nStages")
 	for _, s := range r.Stages {
-		fmt.Fprintln(w, s.line())
+		fmt.Fprintf(w, "  %-17s%-8s%6.1f s\n", s.Name, s.Status, s.Seconds)
 	}
 }
 

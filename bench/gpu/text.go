@@ -42,10 +42,6 @@ func (r *report) writeWarnings(w io.Writer) {
 	}
 }
 
-func (s stageResult) line() string {
-	return fmt.Sprintf("  %-17s%-8s%6.1f s", s.Name, s.Status, s.Seconds)
-}
-
 func (r *report) writeChecks(w io.Writer) {
 	for _, s := range r.Stages {
 		if s.Reason != "" {

@@ -73,7 +73,7 @@ func (b *bundle) rankedTurns() trial {
 
 // flood is shortened to one request from each client, and fewer tokens out.
 func (b *bundle) flood() trial {
-	workload := b.floodWorkload
+	workload, _, _ := bench.NamedWorkload("flood") // which exists
 	workload.InputTokens, workload.OutputTokens = b.FloodInputTokens, b.FloodOutputTokens
 	return trial{
 		name: "flood", folder: b.shapeFolder(b.FloodShape), activations: b.Activations,
@@ -119,6 +119,6 @@ func (t trial) sendRounds(ctx context.Context, url string, concurrency, rounds i
 	if rounds == 0 {
 		return nil
 	}
-	_, err := serve.Measure(ctx, url, t.workload, concurrency, concurrency*rounds)
+	_, err := serve.Measure(ctx, url, t.workload, concurrency, concurrency*rounds, 0)
 	return err
 }

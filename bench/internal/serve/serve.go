@@ -73,13 +73,9 @@ func (p *Process) Stop() {
 	_ = p.command.Wait()
 }
 
-// Measure is one level of `penstock profile`, at which no request may fail.
-func Measure(ctx context.Context, url string, w bench.Workload, clients, requests int) (bench.Level, error) {
-	return MeasureWithin(ctx, url, w, clients, requests, 0)
-}
-
-// MeasureWithin stops adding rounds of requests as it nears a limit, unless that is zero.
-func MeasureWithin(ctx context.Context, url string, w bench.Workload, clients, requests int, limit time.Duration) (bench.Level, error) {
+// Measure is one level of `penstock profile`, at which no request may fail. It stops adding rounds of requests as it
+// nears the limit, unless that is zero.
+func Measure(ctx context.Context, url string, w bench.Workload, clients, requests int, limit time.Duration) (bench.Level, error) {
 	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w, LevelTime: limit})
 	if err != nil {
 		return bench.Level{}, err
