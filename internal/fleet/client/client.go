@@ -36,16 +36,14 @@ type Options struct {
 type Client struct {
 	// URL has no password or query, so it can be stored. Model is empty for the server's default.
 	URL, Route, Model string
-	timeout           time.Duration
-	sender            sender
-	card              func(context.Context, *Card) error // nil if the URL gives no way to it
-	redactor          *strings.Replacer
-}
+	// Close drops the connections.
+	Close func()
 
-// A sender's error is a [*Failure] if the server answered.
-type sender interface {
-	send(context.Context, *penstockv1.PredictRequest, *Reply) error
-	close()
+	timeout  time.Duration
+	redactor *strings.Replacer
+	// send and card are the route's own. Their error is a [*Failure] if the server answered.
+	send func(context.Context, *penstockv1.PredictRequest, *Reply) error
+	card func(context.Context, *Card) error // nil if the URL gives no way to it
 }
 
 // New asks the server for its models only if the URL and the options leave the route or the model open.
@@ -96,16 +94,13 @@ func TLSConfig(caFile string) (*tls.Config, error) {
 // IsOpenAI is true of both OpenAI routes, where the server neither formats a conversation nor ranks.
 func IsOpenAI(route string) bool { return route == OpenAI || route == Chat }
 
-// Close drops the connections.
-func (c *Client) Close() { c.sender.close() }
-
 // Send takes a request with one instance. Under ignore_eos, a reply with fewer tokens than were
 // asked for is a failure: it would flatter the server.
 func (c *Client) Send(ctx context.Context, request *penstockv1.PredictRequest) Reply {
 	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
 	reply := Reply{start: time.Now()}
-	err := c.sender.send(ctx, request, &reply)
+	err := c.send(ctx, request, &reply)
 	reply.Latency = time.Since(reply.start)
 	if err == nil {
 		return reply
@@ -117,7 +112,7 @@ func (c *Client) Send(ctx context.Context, request *penstockv1.PredictRequest) R
 	return Reply{Failure: c.failure(err)}
 }
 
-// failure turns a sender's error into a [Failure] that is safe to print and to store.
+// failure turns a route's error into a [Failure] that is safe to print and to store.
 func (c *Client) failure(err error) *Failure {
 	failure, answered := errors.AsType[*Failure](err)
 	if !answered {

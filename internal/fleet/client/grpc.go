@@ -37,7 +37,7 @@ func (c *Client) useGRPC(address *url.URL, tlsConfig *tls.Config, o Options) err
 	conn, err := grpc.NewClient("dns:///"+address.Host, grpc.WithTransportCredentials(transport), grpc.WithDisableRetry(), grpc.WithDisableServiceConfig())
 	c.Route, c.Model = GRPC, cmp.Or(c.Model, strings.TrimPrefix(address.Path, "/"))
 	sender := grpcSender{conn, c.Model, o.APIKey, o.Stream}
-	c.sender, c.card = sender, sender.card
+	c.send, c.card, c.Close = sender.send, sender.card, func() { _ = conn.Close() }
 	return err
 }
 
@@ -59,8 +59,6 @@ func (s grpcSender) card(ctx context.Context, card *Card) error {
 	}
 	return nil
 }
-
-func (s grpcSender) close() { _ = s.conn.Close() }
 
 func (s grpcSender) send(ctx context.Context, request *penstockv1.PredictRequest, reply *Reply) error {
 	ctx = s.authorize(ctx)

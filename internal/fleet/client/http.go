@@ -38,6 +38,7 @@ func (c *Client) useHTTP(ctx context.Context, address *url.URL, tlsConfig *tls.C
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+	c.Close = client.CloseIdleConnections
 	at := func(path string) endpoint {
 		whole := *address
 		whole.Path = path
@@ -50,7 +51,7 @@ func (c *Client) useHTTP(ctx context.Context, address *url.URL, tlsConfig *tls.C
 		if o.Stream {
 			return errors.New("the predict route does not stream; give the OpenAI base URL, which ends in /v1, or a grpc:// URL")
 		}
-		c.Route, c.sender = Predict, predictSender{at(address.Path)}
+		c.Route, c.send = Predict, at(address.Path).predict
 		if card, standard := strings.CutSuffix(address.Path, ":predict"); standard {
 			c.card = cardAt(card)
 		} else if root, name, _ := strings.Cut(address.Path, "/models/"); strings.HasSuffix(name, "/predict") {
@@ -64,22 +65,27 @@ func (c *Client) useHTTP(ctx context.Context, address *url.URL, tlsConfig *tls.C
 	if !openAI {
 		base += "/v1"
 	}
-	var list modelList
+	var list struct {
+		Models []any `json:"models"` // names from KServe, but objects from llama-server
+		Data   []struct {
+			ID string `json:"id"`
+		} `json:"data"`
+	}
 	if !openAI || c.Model == "" {
 		ctx, cancel := c.withTimeout(ctx)
 		defer cancel()
 		err := at(base+"/models").call(ctx, nil, &list)
 		// An OpenAI server that answers, but keeps no list, may need no name either.
 		if _, answered := errors.AsType[*Failure](err); err != nil && (!answered || !openAI) {
-			client.CloseIdleConnections()
+			c.Close()
 			return fmt.Errorf("cannot list the models at %s: %w; check that the server is ready and that any --api-key and --tls-ca are right, "+
 				"or give its predict URL", c.URL, c.failure(err))
 		}
 	}
-	if name := list.kserveName(); name != "" && !openAI && !o.Stream {
+	if name, _ := append(list.Models, nil)[0].(string); name != "" && !openAI && !o.Stream {
 		c.Model = cmp.Or(c.Model, name)
-		c.Route, c.sender = Predict, predictSender{at(base + "/models/" + c.Model + ":predict")}
-		c.card = cardAt(base + "/models/" + c.Model)
+		model := base + "/models/" + c.Model
+		c.Route, c.send, c.card = Predict, at(model+":predict").predict, cardAt(model)
 		return nil
 	}
 	if c.Model == "" && len(list.Data) > 0 {
@@ -88,28 +94,12 @@ func (c *Client) useHTTP(ctx context.Context, address *url.URL, tlsConfig *tls.C
 	if c.Model != "" {
 		c.card = cardAt(base + "/models/" + c.Model)
 	}
-	c.Route, c.sender = OpenAI, openAISender{at(base + "/completions"), c.Model, o.Stream, false}
+	c.Route, c.send = OpenAI, openAISender{at(base + "/completions"), c.Model, o.Stream, false}.send
 	if strings.HasSuffix(address.Path, "/chat/completions") || o.PreferChat && !strings.HasSuffix(address.Path, "/completions") {
-		c.Route, c.sender = Chat, openAISender{at(base + "/chat/completions"), c.Model, o.Stream, true}
+		c.Route, c.send = Chat, openAISender{at(base + "/chat/completions"), c.Model, o.Stream, true}.send
 	}
 	return nil
 }
-
-type modelList struct {
-	Models []any `json:"models"` // names from KServe, but objects from llama-server
-	Data   []struct {
-		ID string `json:"id"`
-	} `json:"data"`
-}
-
-func (l modelList) kserveName() (name string) {
-	if len(l.Models) > 0 {
-		name, _ = l.Models[0].(string)
-	}
-	return name
-}
-
-func (e endpoint) close() { e.client.CloseIdleConnections() }
 
 // open posts a message, or gets the URL if that is nil. It returns the body of a 200.
 func (e endpoint) open(ctx context.Context, message any) (_ io.ReadCloser, err error) {
@@ -174,11 +164,9 @@ func parseError(cause string, body []byte) *Failure {
 	return fail(cause, "%s", cmp.Or(kserve, openAI, string(body), "an empty body"))
 }
 
-type predictSender struct{ endpoint }
-
-func (s predictSender) send(ctx context.Context, request *penstockv1.PredictRequest, reply *Reply) error {
+func (e endpoint) predict(ctx context.Context, request *penstockv1.PredictRequest, reply *Reply) error {
 	var response penstockv1.PredictResponse
-	if err := s.call(ctx, request, &response); err != nil {
+	if err := e.call(ctx, request, &response); err != nil {
 		return err
 	}
 	reply.Version = response.GetVersion()

@@ -3,10 +3,8 @@ package client
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json/v2"
-	"io"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -130,10 +128,7 @@ func (s openAISender) streamed(ctx context.Context, message completionRequest, r
 		return got, err
 	}
 	defer body.Close()
-	return readEvents(body, max(1, int(*cmp.Or(message.N, new(int64)))), reply)
-}
-
-func readEvents(body io.Reader, choices int, reply *Reply) (got tally, err error) {
+	choices := max(1, int(message.GetBestOf()))
 	lines := bufio.NewScanner(body)
 	lines.Buffer(nil, maxReplyBytes)
 	for lines.Scan() {

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/fleet/client"
-
 	"github.com/penstock-llm/penstock/internal/text/conversations"
 )
 

@@ -21,7 +21,19 @@ type judge struct {
 	rewardLabel *string // to send with each request, or nil for the server's own
 }
 
-func newJudge(ctx context.Context, r *remote, o Options) (j judge, err error) {
+// CheckJudge says, before there is a model to score, whether [Run] would refuse the judge.
+func CheckJudge(ctx context.Context, o Options) error {
+	ctx, disconnect := context.WithCancel(ctx)
+	defer disconnect()
+	_, err := connectJudge(ctx, o)
+	return err
+}
+
+func connectJudge(ctx context.Context, o Options) (j judge, _ error) {
+	r, err := connect(ctx, roleJudge, o.Judge, o)
+	if err != nil {
+		return j, err
+	}
 	j = judge{remote: r, labels: len(r.probed.GetLogits()), rule: Rule{LowerIsBetter: o.LowerIsBetter}}
 	switch label := strings.TrimSpace(o.JudgeLabel); {
 	case j.labels == 0:

@@ -37,6 +37,7 @@ type remote struct {
 }
 
 // connect tries an OpenAI server's chat route first, and then /completions, which is all that a base model has.
+// The connections last until ctx ends.
 func connect(ctx context.Context, role string, s Server, o Options) (*remote, error) {
 	r, err := connectRoute(ctx, role, s, o, true)
 	if isRefusal(err) && r.client.Route == client.Chat && !strings.HasSuffix(r.client.URL, "/chat/completions") {
@@ -45,23 +46,18 @@ func connect(ctx context.Context, role string, s Server, o Options) (*remote, er
 			return plain, nil
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return r, nil
+	return r, err
 }
 
-// connectRoute also returns the remote if its probe fails, closed, so that the caller can see which route was tried.
+// connectRoute also returns the remote if its probe fails, so that the caller can see which route was tried.
 func connectRoute(ctx context.Context, role string, s Server, o Options, chat bool) (*remote, error) {
 	c, err := client.New(ctx, client.Options{URL: s.URL, Model: s.Model, APIKey: s.APIKey, CAFile: s.CAFile, PreferChat: chat, Timeout: o.RequestTimeout})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %v", role, err) //nolint:errorlint // isRefusal must not see through it
 	}
+	context.AfterFunc(ctx, c.Close)
 	r := &remote{client: c, role: role, retries: o.Retries}
-	if err = r.probe(ctx); err != nil {
-		c.Close()
-	}
-	return r, err
+	return r, r.probe(ctx)
 }
 
 func probeRequest() *penstockv1.PredictRequest {
@@ -71,8 +67,7 @@ func probeRequest() *penstockv1.PredictRequest {
 	}
 }
 
-// probe learns what the server is. It doesn't retry a failed connection, which at the start most likely means a wrong
-// address.
+// probe learns what the server is.
 func (r *remote) probe(ctx context.Context) error {
 	const probeTokens = 16
 	request, openAI := probeRequest(), client.IsOpenAI(r.client.Route)
@@ -82,18 +77,13 @@ func (r *remote) probe(ctx context.Context) error {
 		}
 		request.Parameters = &penstockv1.Parameters{MaxOutputTokens: new(int64(probeTokens)), Temperature: new(0.0), Seed: new(int64(0))}
 	}
-	reply := r.client.Send(ctx, request)
-	if reply.Failure != nil && (reply.Failure.Cause == client.CauseConnection || reply.Failure.Permanent) {
-		return r.explain(reply.Failure)
+	reply, err := r.send(ctx, request)
+	if err != nil {
+		return err
 	}
-	var err error
-	if reply.Failure != nil {
-		reply, err = r.send(ctx, request)
-	}
-	if err == nil {
-		r.card, err = retry(ctx, r, func() (client.Card, *client.Failure) { return r.client.Card(ctx) })
-	}
-	if r.probed = reply.Prediction; !openAI || r.card.Version != "" && r.card.Version == reply.Version {
+	r.probed = reply.Prediction
+	r.card, err = retry(ctx, r, func() (client.Card, *client.Failure) { return r.client.Card(ctx) })
+	if !openAI || r.card.Version != "" && r.card.Version == reply.Version {
 		r.version = reply.Version
 	} else { // another server's system_fingerprint may identify only its build
 		sum := sha256.Sum256([]byte(reply.Version + "\n" + reply.Prediction.GetText()))
@@ -134,17 +124,15 @@ func (r *remote) send(ctx context.Context, request *penstockv1.PredictRequest) (
 func retry[T any](ctx context.Context, r *remote, attempt func() (T, *client.Failure)) (T, error) {
 	waits := &backoff.ExponentialBackOff{InitialInterval: 500 * time.Millisecond, Multiplier: 2, MaxInterval: 30 * time.Second, RandomizationFactor: 0.5}
 	return backoff.Retry(ctx, func() (T, error) {
-		switch result, failure := attempt(); {
-		case failure == nil:
+		result, failure := attempt()
+		if failure == nil {
 			return result, nil
-		case failure.Permanent:
-			return result, backoff.Permanent(r.explain(failure))
-		default:
-			return result, r.explain(failure)
 		}
+		err := fmt.Errorf("%s at %s failed with %w", r.role, r.client.URL, failure)
+		// If a server has never answered, a failed connection most likely means a wrong address.
+		if failure.Permanent || r.probed == nil && failure.Cause == client.CauseConnection {
+			err = backoff.Permanent(err)
+		}
+		return result, err
 	}, backoff.WithBackOff(waits), backoff.WithMaxTries(uint(r.retries)+1), backoff.WithMaxElapsedTime(0))
-}
-
-func (r *remote) explain(failure *client.Failure) error {
-	return fmt.Errorf("%s at %s failed with %w", r.role, r.client.URL, failure)
 }

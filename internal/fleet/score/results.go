@@ -77,7 +77,7 @@ func openResults(path string, in, unversioned inputs, mode fs.FileMode) (_ *resu
 		return nil, fmt.Errorf("cannot write the results: %w; choose a folder that exists and is writable", err)
 	}
 	if err := r.resume(in, unversioned, mode); err != nil {
-		r.close()
+		r.file.Close()
 		return nil, err
 	}
 	return r, nil
@@ -174,7 +174,7 @@ func (r *results) rewrite(data []byte, mode fs.FileMode) error {
 	if err != nil {
 		return fmt.Errorf("cannot write the results: %w", err)
 	}
-	r.close()
+	r.file.Close()
 	r.file = file
 	return r.lock(file)
 }
@@ -211,17 +211,14 @@ func (r *results) load(line []byte, in inputs) bool {
 }
 
 func (r *results) add(scored record) error {
-	if r.file != nil {
-		line, err := json.Marshal(scored, jsontext.AllowInvalidUTF8(true))
-		if err == nil {
-			err = r.write(append(line, '\n'))
-		}
-		if err != nil {
-			return err
-		}
+	line, err := json.Marshal(scored, jsontext.AllowInvalidUTF8(true))
+	if err == nil && r.file != nil {
+		err = r.write(append(line, '\n'))
 	}
-	r.records[scored.Conversation] = scored
-	return nil
+	if err == nil {
+		r.records[scored.Conversation] = scored
+	}
+	return err
 }
 
 // write writes nothing after a failure, so that a torn line can only be the last.
@@ -232,10 +229,4 @@ func (r *results) write(data []byte) error {
 		}
 	}
 	return r.broken
-}
-
-func (r *results) close() {
-	if r.file != nil {
-		r.file.Close()
-	}
 }

@@ -88,17 +88,18 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
+	ctx, disconnect := context.WithCancel(ctx)
+	defer disconnect()
 	s, err := connectAll(ctx, o)
 	if err != nil {
 		return Report{}, err
 	}
-	defer s.close()
 	inputs, unversioned := s.inputs(all)
 	results, err := openResults(o.Results, inputs, unversioned, filemode.Within(o.Conversations))
 	if err != nil {
 		return Report{}, err
 	}
-	defer results.close()
+	defer results.file.Close() // which a nil file allows
 	resumed := len(results.records)
 	if resumed > 0 {
 		progress.New(o.Progress).Note("resuming from %s, which has %d of the %d conversations", results.path, resumed, len(all))

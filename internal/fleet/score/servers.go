@@ -17,34 +17,15 @@ type servers struct {
 	outputTokens  int
 }
 
-func connectAll(ctx context.Context, o Options) (*servers, error) {
-	s := &servers{seed: o.Seed, outputTokens: o.OutputTokens}
-	var err error
+func connectAll(ctx context.Context, o Options) (s *servers, err error) {
+	s = &servers{seed: o.Seed, outputTokens: o.OutputTokens}
 	if s.model, err = connectGenerator(ctx, roleModel, o.Model, o); err == nil && o.Versus.URL != "" {
 		s.versus, err = connectGenerator(ctx, roleVersus, o.Versus, o)
 	}
 	if err == nil {
-		s.judge.remote, err = connect(ctx, roleJudge, o.Judge, o)
+		s.judge, err = connectJudge(ctx, o)
 	}
-	if err == nil {
-		s.judge, err = newJudge(ctx, s.judge.remote, o)
-	}
-	if err != nil {
-		s.close()
-		return nil, err
-	}
-	return s, nil
-}
-
-// CheckJudge says, before there is a model to score, whether [Run] would refuse the judge.
-func CheckJudge(ctx context.Context, o Options) error {
-	r, err := connect(ctx, roleJudge, o.Judge, o)
-	if err != nil {
-		return err
-	}
-	defer r.client.Close()
-	_, err = newJudge(ctx, r, o)
-	return err
+	return s, err
 }
 
 func connectGenerator(ctx context.Context, role string, s Server, o Options) (*remote, error) {
@@ -53,14 +34,6 @@ func connectGenerator(ctx context.Context, role string, s Server, o Options) (*r
 		err = fmt.Errorf("%s at %s is a classifier, and writes no replies; it can only be the judge", role, r.client.URL)
 	}
 	return r, err
-}
-
-func (s *servers) close() {
-	for _, r := range []*remote{s.model, s.versus, s.judge.remote} {
-		if r != nil {
-			r.client.Close()
-		}
-	}
 }
 
 func (s *servers) score(ctx context.Context, c *penstockv1.Instance, index int) (record, error) {
