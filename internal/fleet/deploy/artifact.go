@@ -43,17 +43,19 @@ type artifact struct {
 	config   *model.Config
 }
 
-// artifacts checks the submission, and lists the generator and any reward model.
+// artifacts checks for what only shipping needs, and lists the generator and any reward model.
 func (s Service) artifacts() ([]*artifact, error) {
-	if err := s.check(); err != nil {
-		return nil, err
-	}
 	sub, storage := s.submission, strings.TrimSuffix(s.submission.Deploy.Storage, "/")
-	models := []*artifact{{role: "generator", source: sub.Model, format: sub.Quantize.Format(), storage: storage}}
 	flags, _, err := preflight.ServeFlags(sub.Deploy)
-	if err != nil {
+	switch {
+	case sub.Model == "" && !isInPlace(sub.Deploy.Storage):
+		return nil, errors.New("the submission names no model: add a line such as `model: org/name`")
+	case sub.Deploy.Image == "":
+		return nil, errors.New("deploy.image is missing: name the penstock image that the cluster should pull")
+	case err != nil:
 		return nil, err
 	}
+	models := []*artifact{{role: "generator", source: sub.Model, format: sub.Quantize.Format(), storage: storage}}
 	models[0].atLoad, models[0].ranked = flags.Quantize.Format(), cmp.Or(sub.RewardModel, sub.RewardURL, flags.RewardURL) != ""
 	models[0].lengths = map[string]int64{
 		"--max-context in deploy.serve_args":  int64(flags.MaxContext),

@@ -81,9 +81,9 @@ func (r *run) checkKeyRequired(ctx context.Context, t target) error {
 	return nil
 }
 
-func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
+func (r *run) tryCandidate(ctx context.Context) error {
 	r.begin("start candidate")
-	trial, err := r.release(candidate, models)
+	trial, err := r.release(candidate, r.models)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 	if err := r.create(ctx, services, trial.service); err != nil {
 		return err
 	}
-	state, err := r.await(ctx, trial.service, r.Timeout, printWaits(r.Progress))
+	state, err := r.await(ctx, trial.service, r.Timeout, r.printWait)
 	if err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func (r *run) tryCandidate(ctx context.Context, models []*artifact) error {
 		return err
 	}
 	r.end(target.shown)
-	classifier := len(target.Labels) > 0 || models[0].config != nil && models[0].config.Task == model.Classify
+	classifier := len(target.Labels) > 0 || r.models[0].config != nil && r.models[0].config.Task == model.Classify
 	return r.confirmCandidate(ctx, r.passGates(ctx, target, classifier))
 }
 

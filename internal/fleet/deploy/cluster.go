@@ -131,11 +131,9 @@ func retryCleanup(step func() error) error {
 
 func explain(err error) error {
 	switch reason := apierrors.ReasonForError(err); {
-	case err == nil:
-		return nil
 	case reason == metav1.StatusReasonUnauthorized || reason == metav1.StatusReasonForbidden:
 		return fmt.Errorf("%w; check the kubeconfig's user, and the permissions in docs/deployment.md", err)
-	case reason == metav1.StatusReasonUnknown:
+	case reason == metav1.StatusReasonUnknown && err != nil:
 		return fmt.Errorf("%w; check that the cluster is up, and that --kubeconfig and --context name it", err)
 	}
 	return err

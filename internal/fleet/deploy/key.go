@@ -129,7 +129,7 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 }
 
 // resolveKey finds the key that the draft's pods will have, or prepares one for a new service.
-func (r *run) resolveKey(ctx context.Context, draft, before *object) error {
+func (r *run) resolveKey(ctx context.Context, draft *object) error {
 	pod, err := containerOf(draft)
 	if err != nil {
 		return err
@@ -151,7 +151,7 @@ func (r *run) resolveKey(ctx context.Context, draft, before *object) error {
 		return key.misspelt
 	default:
 		r.ownKey = true
-		if key, err = r.findOwnKey(ctx, before); err != nil {
+		if key, err = r.findOwnKey(ctx); err != nil {
 			return err
 		}
 	}
@@ -163,7 +163,7 @@ func (r *run) resolveKey(ctx context.Context, draft, before *object) error {
 
 // findOwnKey reads the key in the Secret that ship creates, or prepares that Secret. It never makes a key for a live
 // service, whose callers would be locked out.
-func (r *run) findOwnKey(ctx context.Context, before *object) (apiKey, error) {
+func (r *run) findOwnKey(ctx context.Context) (apiKey, error) {
 	secret, err := r.get(ctx, secrets, r.keyName())
 	switch {
 	case err != nil && !apierrors.IsForbidden(err):
@@ -174,7 +174,7 @@ func (r *run) findOwnKey(ctx context.Context, before *object) (apiKey, error) {
 			err = fmt.Errorf("secrets/%s has no %s: add the service's API key to it under that name", r.keyName(), preflight.KeyVariable)
 		}
 		return key, err
-	case before != nil:
+	case r.before != nil:
 		return apiKey{}, fmt.Errorf("%s is live, and the submission gives it no API key. Give its callers one, and store it with `%s`; "+
 			"or add `no_auth: true` under deploy, to let in anyone who can reach it", r.Name, r.howToMakeKey())
 	}

@@ -93,11 +93,7 @@ func (s Service) release(role string, models []*artifact) (release, error) {
 		return release{}, err
 	}
 	// The version is a hash of everything but the places where it appears itself.
-	unversioned, err := s.predictor(role, name, models)
-	if err != nil {
-		return release{}, err
-	}
-	spec, err := json.Marshal(unversioned, json.Deterministic(true))
+	spec, err := json.Marshal(s.predictor(role, name, models), json.Deterministic(true))
 	if err != nil {
 		return release{}, err
 	}
@@ -106,10 +102,7 @@ func (s Service) release(role string, models []*artifact) (release, error) {
 		parts = append(parts, fmt.Sprintf("%q %q", d.Labels, d.Annotations))
 	}
 	version := digest(parts...)[:versionDigits]
-	predictor, err := s.predictor(role, settingsName(name, version), models)
-	if err != nil {
-		return release{}, err
-	}
+	predictor := s.predictor(role, settingsName(name, version), models)
 	rec := record{Format: recordFormat, Annotations: s.annotations(role), Labels: d.Labels, Keyed: !d.NoAuth, Spec: fields{"predictor": predictor}}
 	for _, a := range models {
 		rec.Models = append(rec.Models, recordedModel{a.role, a.source, a.revision, a.profile(), a.address()})
@@ -201,11 +194,8 @@ func (s Service) scalesOnQueue(role string) bool {
 	return role == live && s.submission.Deploy.PrometheusURL != ""
 }
 
-func (s Service) predictor(role, settingsName string, models []*artifact) (fields, error) {
-	p, err := s.podSpec(settingsName, models)
-	if err != nil {
-		return nil, err
-	}
+func (s Service) predictor(role, settingsName string, models []*artifact) fields {
+	p := s.podSpec(settingsName, models)
 	least, most := preflight.Replicas(s.submission.Deploy)
 	if role == candidate {
 		least, most = 1, 1
@@ -222,7 +212,7 @@ func (s Service) predictor(role, settingsName string, models []*artifact) (field
 			s.scalingMetric("penstock_requests_running", params.Or(d.RunningRequests, defaultRunning)),
 		}}
 	}
-	return p, nil
+	return p
 }
 
 func (s Service) scalingMetric(gauge string, forEachPod int) fields {

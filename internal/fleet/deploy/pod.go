@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,13 +28,10 @@ type fields = map[string]any
 
 // podSpec defines its own container and uses no ServingRuntime. Nothing then has to be installed, and KServe doesn't
 // expand templates in its arguments.
-func (s Service) podSpec(settingsName string, models []*artifact) (fields, error) {
+func (s Service) podSpec(settingsName string, models []*artifact) fields {
 	d := s.submission.Deploy
-	resources, gpus, resourceErr := preflight.Resources(d)
-	flags, given, flagErr := preflight.ServeFlags(d)
-	if err := cmp.Or(resourceErr, flagErr); err != nil {
-		return nil, err
-	}
+	resources, gpus, _ := preflight.Resources(d) // [preflight.Read] has checked both
+	flags, given, _ := preflight.ServeFlags(d)
 	drain := flags.DrainTimeout
 	container := fields{
 		"name": "kserve-container", "image": d.Image, "args": serveArgs(d, given, gpus, drain), "resources": submission.Plain(resources),
@@ -82,7 +78,7 @@ func (s Service) podSpec(settingsName string, models []*artifact) (fields, error
 	setIf(d.Affinity != nil, pod, "affinity", d.Affinity)
 	setIf(len(d.ImagePullSecrets) > 0, pod, "imagePullSecrets", d.ImagePullSecrets)
 	setIf(d.ServiceAccount != "", pod, "serviceAccountName", d.ServiceAccount)
-	return pod, nil
+	return pod
 }
 
 // mountModels mounts a volume itself, since KServe's storageUris would leave out the folder on it.

@@ -16,12 +16,9 @@ import (
 // promote makes a release the live version in place of before, which is nil if there is none, and
 // waits for its pods. If that fails, before is put back.
 func (c *Cluster) promote(ctx context.Context, before *object, r release, previous []string, timeout time.Duration, onWait func(string)) error {
-	history, err := encodeHistory(previous)
-	if err != nil {
-		return err
-	}
-	annotate(r.service, historyAnnotation, history)
-	if err = c.apply(ctx, before, r); err == nil {
+	setPreviousVersions(r.service, previous)
+	err := c.apply(ctx, before, r)
+	if err == nil {
 		_, err = c.await(ctx, r.service, timeout, onWait)
 	}
 	if errors.Is(err, errConcurrentChange) { // the service is now someone else's version, which we must not undo
@@ -30,7 +27,7 @@ func (c *Cluster) promote(ctx context.Context, before *object, r release, previo
 	ctx = context.WithoutCancel(ctx)
 	if err != nil {
 		if restoreErr := retryCleanup(func() error { return c.restore(ctx, before, r.service) }); restoreErr != nil {
-			return &unrestoredError{err, restoreErr}
+			return fmt.Errorf("%w\nThe live service %w: %w\nSee `penstockctl status`, and use `penstockctl rollback` if it has changed", err, errUnrestored, restoreErr)
 		}
 	}
 	if pruneErr := c.prune(ctx); pruneErr != nil {
@@ -39,12 +36,8 @@ func (c *Cluster) promote(ctx context.Context, before *object, r release, previo
 	return err
 }
 
-// unrestoredError is the one failure that may leave the live service changed.
-type unrestoredError struct{ cause, restoring error }
-
-func (e *unrestoredError) Error() string {
-	return fmt.Sprintf("%v\nThe live service could not be put back: %v\nSee `penstockctl status`, and use `penstockctl rollback` if it has changed.", e.cause, e.restoring)
-}
+// errUnrestored is the one failure that may leave the live service changed.
+var errUnrestored = errors.New("could not be put back")
 
 func annotate(o *object, key, value string) {
 	o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{key: value}))

@@ -60,9 +60,9 @@ func previousVersions(service *object) ([]string, error) {
 	return h.Previous, err
 }
 
-func encodeHistory(previous []string) (string, error) {
-	data, err := json.Marshal(history{recordFormat, previous[:min(len(previous), maxHistory)]})
-	return string(data), err
+func setPreviousVersions(service *object, previous []string) {
+	data, _ := json.Marshal(history{recordFormat, previous[:min(len(previous), maxHistory)]}) // plain data
+	annotate(service, historyAnnotation, string(data))
 }
 
 func readStored(text, place string, into any) error {

@@ -42,7 +42,7 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	fmt.Fprint(o.Progress, target.imageWarning())
 	r := &run{Cluster: c, Options: o}
 	r.begin("rollback")
-	if err := c.promote(ctx, before, target, previous[1:], o.Timeout, printWaits(o.Progress)); err != nil {
+	if err := c.promote(ctx, before, target, previous[1:], o.Timeout, r.printWait); err != nil {
 		return r.failure(ctx, err)
 	}
 	result := fmt.Sprintf("%s went from version %s back to %s", c.Name, versionOf(before), target.version)

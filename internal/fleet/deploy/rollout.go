@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -141,7 +140,3 @@ func (c *Cluster) await(ctx context.Context, want *object, timeout time.Duration
 }
 
 var errConcurrentChange = errors.New("someone else changed or removed the service meanwhile; see `penstockctl status`, and run again when they have finished")
-
-func printWaits(progress io.Writer) func(string) {
-	return func(reason string) { fmt.Fprintln(progress, "waiting:", reason) }
-}

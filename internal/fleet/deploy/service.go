@@ -74,14 +74,3 @@ func objectName(name, namespace string) string {
 func digest(parts ...string) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
-
-// check asks for what only shipping needs. The rest was checked as the submission was read.
-func (s Service) check() error {
-	switch d := s.submission.Deploy; {
-	case s.submission.Model == "" && !isInPlace(d.Storage):
-		return errors.New("the submission names no model: add a line such as `model: org/name`")
-	case d.Image == "":
-		return errors.New("deploy.image is missing: name the penstock image that the cluster should pull")
-	}
-	return nil
-}

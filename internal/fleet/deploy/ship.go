@@ -41,6 +41,10 @@ type run struct {
 	stage   string
 	started time.Time
 	http    *http.Client
+	models  []*artifact
+	// before is the live service as the run found it, or nil, and previous is its history.
+	before   *object
+	previous []string
 	// newKey is the Secret to make, if the service needs one.
 	newKey *object
 }
@@ -51,9 +55,11 @@ func (r *run) end(result string) {
 	fmt.Fprintf(r.Out, "%-18s %7.1f s  %s\n", r.stage, time.Since(r.started).Seconds(), result)
 }
 
+func (r *run) printWait(reason string) { fmt.Fprintln(r.Progress, "waiting:", reason) }
+
 func (r *run) failure(ctx context.Context, err error) error {
 	what := fmt.Sprintf("the stage %q failed after %.1f s", r.stage, time.Since(r.started).Seconds())
-	if _, unrestored := errors.AsType[*unrestoredError](err); unrestored || errors.Is(err, errConcurrentChange) {
+	if errors.Is(err, errUnrestored) || errors.Is(err, errConcurrentChange) {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	if ctx.Err() != nil {
@@ -67,15 +73,15 @@ func (r *run) failure(ctx context.Context, err error) error {
 func (c *Cluster) Ship(ctx context.Context, o Options) error {
 	r := &run{Cluster: c, Options: o, id: rand.Text()}
 	r.begin("prepare")
-	models, before, err := r.prepare(ctx)
-	for i := 0; err == nil && i < len(models); i++ {
-		err = r.store(ctx, models[i])
+	err := r.prepare(ctx)
+	for i := 0; err == nil && i < len(r.models); i++ {
+		err = r.store(ctx, r.models[i])
 	}
 	if err != nil {
 		return r.failure(ctx, err)
 	}
-	if err = r.tryCandidate(ctx, models); err == nil {
-		err = r.updateLive(ctx, before, models)
+	if err = r.tryCandidate(ctx); err == nil {
+		err = r.updateLive(ctx)
 	}
 	if err != nil {
 		err = r.failure(ctx, err)
@@ -95,60 +101,54 @@ func (c *Cluster) Ship(ctx context.Context, o Options) error {
 	return nil
 }
 
-// prepare makes every check that it can before the slow stages. It also returns the live service, if there is one.
-func (r *run) prepare(ctx context.Context) (models []*artifact, before *object, err error) {
-	if models, err = r.artifacts(); err != nil {
-		return nil, nil, err
+// prepare makes every check that it can before the slow stages.
+func (r *run) prepare(ctx context.Context) (err error) {
+	if r.models, err = r.artifacts(); err != nil {
+		return err
 	}
-	draft, err := r.release(live, models)
-	if err != nil {
-		return nil, nil, err
-	}
-	if r.http, err = newHTTPClient(r.CAFile); err != nil {
-		return nil, nil, err
-	}
-	if err := r.checkScoring(ctx); err != nil {
-		return nil, nil, err
-	}
-	if _, err = r.getOwned(ctx, services, r.candidateName()); err != nil {
-		return nil, nil, err
-	}
-	if err = r.awaitRemoval(ctx, r.Name, r.Timeout); err != nil {
-		return nil, nil, err
-	}
-	if before, err = r.getOwned(ctx, services, r.Name); before != nil {
-		_, err = previousVersions(before)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := r.create(ctx, services, draft.service, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
-		return nil, nil, err
-	}
-	if err := r.resolveKey(ctx, draft.service, before); err != nil {
-		return nil, nil, err
-	}
-	r.end(r.Namespace + "/" + r.Name)
-	return models, before, nil
-}
-
-func (r *run) updateLive(ctx context.Context, before *object, models []*artifact) error {
-	r.begin("update live")
-	next, err := r.release(live, models)
+	draft, err := r.release(live, r.models)
 	if err != nil {
 		return err
 	}
-	var previous []string
-	if before != nil {
-		if previous, err = previousVersions(before); err != nil {
-			return err
-		}
-		if versionOf(before) != next.version {
-			previous = slices.Insert(previous, 0, versionOf(before))
-		}
+	if r.http, err = newHTTPClient(r.CAFile); err != nil {
+		return err
 	}
-	err = r.promote(ctx, before, next, previous, r.Timeout, func(reason string) {
-		printWaits(r.Progress)(reason)
+	if err := r.checkScoring(ctx); err != nil {
+		return err
+	}
+	if _, err = r.getOwned(ctx, services, r.candidateName()); err != nil {
+		return err
+	}
+	if err = r.awaitRemoval(ctx, r.Name, r.Timeout); err != nil {
+		return err
+	}
+	if r.before, err = r.getOwned(ctx, services, r.Name); r.before != nil {
+		r.previous, err = previousVersions(r.before)
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.create(ctx, services, draft.service, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	if err := r.resolveKey(ctx, draft.service); err != nil {
+		return err
+	}
+	r.end(r.Namespace + "/" + r.Name)
+	return nil
+}
+
+func (r *run) updateLive(ctx context.Context) error {
+	r.begin("update live")
+	next, err := r.release(live, r.models)
+	if err != nil {
+		return err
+	}
+	if r.before != nil && versionOf(r.before) != next.version {
+		r.previous = slices.Insert(r.previous, 0, versionOf(r.before))
+	}
+	err = r.promote(ctx, r.before, next, r.previous, r.Timeout, func(reason string) {
+		r.printWait(reason)
 		if strings.Contains(reason, "Unschedulable") { // the candidate may hold the last free GPU
 			_ = r.removeCandidate(ctx) // the last stage tries again, and reports
 		}

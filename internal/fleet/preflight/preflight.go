@@ -24,14 +24,14 @@ func Read(path string) (*submission.Submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Secrets come first, since the other errors quote values.
-	if err := cmp.Or(checkSecrets(s), checkDeploy(s), checkPod(s.Deploy), checkGates(s.Gates)); err != nil {
+	if !reflect.ValueOf(s.Deploy).IsZero() {
+		err = cmp.Or(checkSecrets(s), checkDeploy(s), checkPod(s.Deploy)) // secrets first, since the other errors quote values
+	}
+	if err := cmp.Or(err, checkGates(s.Gates)); err != nil {
 		return nil, textfile.InFile(path, err)
 	}
 	return s, nil
 }
-
-func isDeployed(s *submission.Submission) bool { return !reflect.ValueOf(s.Deploy).IsZero() }
 
 // addressPattern leaves out what KServe would read as a URL's query, or Kubernetes as a variable.
 var addressPattern = regexp.MustCompile(`^((s3|gs)://\w[\w.-]*|pvc://[a-z0-9][a-z0-9.-]*)(/[\w+=@-][\w.+=@-]*)*/?$`)
@@ -60,9 +60,6 @@ func Replicas(d submission.Deploy) (least, most int) {
 }
 
 func checkDeploy(s *submission.Submission) error {
-	if !isDeployed(s) {
-		return nil
-	}
 	d := s.Deploy
 	flags, _, err := ServeFlags(d)
 	switch least, most := Replicas(d); {

@@ -23,9 +23,6 @@ var (
 // checkSecrets refuses a secret that would be stored in a ConfigMap or a pod's spec, where anyone who may read those
 // would see it. Its errors quote no value.
 func checkSecrets(s *submission.Submission) error {
-	if !isDeployed(s) {
-		return nil
-	}
 	d := s.Deploy
 	if secretInURL.MatchString(s.RewardURL) {
 		return exposedSecret("reward_url", "PENSTOCK_REWARD_URL")
