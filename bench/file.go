@@ -45,7 +45,7 @@ var (
 	pageKind = kind{"report", renderPage, func(content []byte) bool {
 		return bytes.HasPrefix(content, []byte("<!DOCTYPE html>")) && bytes.Contains(content, []byte("<p>Measured by <code>penstock profile</code>."))
 	}}
-	chartKind = kind{"report", renderChart, func(content []byte) bool {
+	chartKind = kind{"report", func(s []Summary) ([]byte, error) { return renderChart(s), nil }, func(content []byte) bool {
 		return bytes.HasPrefix(content, []byte("<svg ")) && bytes.Contains(content, []byte(`aria-label="Latency against throughput"`))
 	}}
 )

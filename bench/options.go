@@ -96,13 +96,11 @@ func (o Options) validate() error {
 		return errors.New("only the random conversations of turns and ranked-turns can be ongoing, and only with a concurrency")
 	case o.Auto && o.LatencyTarget == 0:
 		return errors.New("an automatic sweep needs a latency target to stop at")
-	case o.ThinkTime > 0 && len(o.Rates) > 0 && !o.hasConversations():
+	case o.ThinkTime > 0 && len(o.Rates) > 0 && w.Turns == 0 && len(o.Conversations) == 0:
 		return errors.New("at a fixed rate only conversations have a think time; leave it out, or give concurrency instead")
 	}
 	return nil
 }
-
-func (o Options) hasConversations() bool { return o.Workload.Turns > 0 || len(o.Conversations) > 0 }
 
 // load is one level: a number of clients, or else a rate of arrivals.
 type load struct {

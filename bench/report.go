@@ -17,7 +17,22 @@ import (
 //go:embed report.html
 var pageSource string
 
-func renderChart(summaries []Summary) ([]byte, error) {
+var pageTemplate = template.Must(template.New("").Funcs(template.FuncMap{
+	"chart": func(all []Summary) template.HTML { return template.HTML(renderChart(all)) }, // which has escaped its text
+	"color": chart.Color, "figure": figure, "seconds": seconds,
+	"verdict": Summary.verdict, "differences": Differences, "route": DescribeRoute, "rows": Summary.rows, "label": Level.label,
+	"streams": func(s Summary) bool {
+		return slices.ContainsFunc(s.rows(), func(l *Level) bool { return l.Streaming != nil })
+	},
+	"perReply": func(l Level, tokens int) string {
+		if l.InputTokens == 0 || l.Samples <= l.Errors {
+			return "–"
+		}
+		return fmt.Sprintf("%.0f", float64(tokens)/float64(l.Samples-l.Errors))
+	},
+}).Parse(pageSource))
+
+func renderChart(summaries []Summary) []byte {
 	var all []chart.Series
 	var barEnds []string
 	note := "Labels give the clients, or the arrivals a second."
@@ -54,33 +69,12 @@ func renderChart(summaries []Summary) ([]byte, error) {
 		what, _, _ := strings.Cut(line, " (")
 		warnings = append(warnings, what+".")
 	}
-	return chart.SVG(all, note+failures, strings.Join(warnings, " ")), nil
+	return chart.SVG(all, note+failures, strings.Join(warnings, " "))
 }
 
 func renderPage(summaries []Summary) ([]byte, error) {
-	svg, err := renderChart(summaries)
-	if err != nil {
-		return nil, err
-	}
-	page, err := template.New("").Funcs(template.FuncMap{
-		"chart": func() template.HTML { return template.HTML(svg) }, // which has escaped its text
-		"color": chart.Color, "figure": figure, "seconds": seconds,
-		"verdict": Summary.verdict, "differences": Differences, "route": DescribeRoute, "rows": Summary.rows, "label": Level.label,
-		"streams": func(s Summary) bool {
-			return slices.ContainsFunc(s.rows(), func(l *Level) bool { return l.Streaming != nil })
-		},
-		"perReply": func(l Level, tokens int) string {
-			if l.InputTokens == 0 || l.Samples <= l.Errors {
-				return "–"
-			}
-			return fmt.Sprintf("%.0f", float64(tokens)/float64(l.Samples-l.Errors))
-		},
-	}).Parse(pageSource)
-	if err != nil {
-		return nil, err
-	}
 	var out bytes.Buffer
-	err = page.Execute(&out, distinct(summaries))
+	err := pageTemplate.Execute(&out, distinct(summaries))
 	return out.Bytes(), err
 }
 

@@ -43,11 +43,8 @@ type drawing struct {
 
 func draw(t *testing.T, summaries ...Summary) (d drawing, svg string) {
 	t.Helper()
-	data, err := renderChart(summaries)
-	if err == nil {
-		err = xml.Unmarshal(data, &d)
-	}
-	if err != nil {
+	data := renderChart(summaries)
+	if err := xml.Unmarshal(data, &d); err != nil {
 		t.Fatal(err)
 	}
 	return d, string(data)
