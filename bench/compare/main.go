@@ -18,7 +18,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/kernels"
 )
 
 type benchmark struct {
@@ -56,40 +55,6 @@ type shape struct {
 func readShape(dir string) (shape, error) {
 	config, err := model.ReadConfig(dir)
 	return shape{filepath.Base(dir), dir, config}, err
-}
-
-type section func(*benchmark, context.Context, []shape) error
-
-var sections = map[string]section{
-	"chat7":      forEach(inIntegerFormats((*benchmark).timeChat7)),
-	"decode":     forEach((*benchmark).timeDecode),
-	"operations": forEach(inIntegerFormats((*benchmark).timeOperations)),
-	"avx2":       (*benchmark).timeAVX2,
-	"load":       forEach((*benchmark).timeLoad),
-	"samples":    forEach((*benchmark).timeBestOf),
-	"experts":    (*benchmark).timeExperts,
-	"start-up":   (*benchmark).timeStartUp,
-}
-
-func forEach(measure func(*benchmark, context.Context, shape) error) section {
-	return func(b *benchmark, ctx context.Context, shapes []shape) error {
-		for _, s := range shapes {
-			if err := measure(b, ctx, s); err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-		}
-		return nil
-	}
-}
-
-// inIntegerFormats measures in the formats that compare with the peers' Q8_0 and Q4_0.
-func inIntegerFormats(measure func(*benchmark, context.Context, shape, kernels.Format) error) func(*benchmark, context.Context, shape) error {
-	return func(b *benchmark, ctx context.Context, s shape) error {
-		if err := measure(b, ctx, s, kernels.Int8); err != nil {
-			return err
-		}
-		return measure(b, ctx, s, kernels.Int4)
-	}
 }
 
 func main() {

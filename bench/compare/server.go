@@ -16,6 +16,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
+const gibibyte = 1 << 30
+
 // warmUp takes every path that chat7 does, briefly.
 var warmUp = bench.Workload{InputTokens: 64, OutputTokens: 2, BestOf: 7}
 

@@ -2,13 +2,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/url"
 	"os"
+	"time"
 
 	"github.com/alecthomas/kong"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/fleet/deploy"
+	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 // version is set by the linker: see the Makefile.
@@ -39,4 +47,132 @@ func untilSignal() context.Context {
 		fmt.Fprintln(os.Stderr, "Stopping. A second signal ends this at once, without cleaning up.")
 	})
 	return ctx
+}
+
+// serviceFlags say which service, in which cluster.
+type serviceFlags struct {
+	Submission string `arg:"" help:"The YAML or JSON file that describes the model."`
+
+	Kubeconfig string `placeholder:"FILE" help:"The kubeconfig (default: those in KUBECONFIG, then ~/.kube/config, then the pod's service account)."`
+	Context    string `placeholder:"NAME" help:"The kubeconfig's context (default: its current one)."`
+	Namespace  string `short:"n" placeholder:"NAME" help:"The namespace (default: deploy.namespace, then the context's)."`
+}
+
+func (f serviceFlags) kubeconfig() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.Kubeconfig
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.Context})
+}
+
+// reader is [preflight.Read] for a submission that is to be shipped, and [submission.ReadNames] for one that has been,
+// so that a mistake in the file can't block a rollback.
+type reader func(path string) (*submission.Submission, error)
+
+func (f serviceFlags) service(read reader) (deploy.Service, error) {
+	s, err := read(f.Submission)
+	if err != nil {
+		return deploy.Service{}, err
+	}
+	namespace := cmp.Or(f.Namespace, s.Deploy.Namespace)
+	if namespace == "" {
+		if namespace, _, err = f.kubeconfig().Namespace(); err != nil && !clientcmd.IsEmptyConfig(err) {
+			return deploy.Service{}, fmt.Errorf("cannot read the kubeconfig's namespace: %w", err)
+		}
+	}
+	return deploy.NewService(s, cmp.Or(namespace, "default"))
+}
+
+func (f serviceFlags) connect(read reader) (*deploy.Cluster, error) {
+	service, err := f.service(read)
+	if err != nil {
+		return nil, err
+	}
+	config, err := f.kubeconfig().ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no kubeconfig names a cluster; give --kubeconfig or --context, or set KUBECONFIG")
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	return service.Connect(config)
+}
+
+type renderCommand struct{ serviceFlags }
+
+func (c *renderCommand) Run(ctx context.Context) error {
+	service, err := c.service(preflight.Read)
+	if err != nil {
+		return err
+	}
+	return service.Render(ctx, cli.Stdout)
+}
+
+type waitFlags struct {
+	Timeout time.Duration `default:"30m" help:"Longest wait for the candidate's pod, and for the live pods; 0 is no limit."`
+}
+
+func (f waitFlags) Validate() error { return cli.CheckTimeout("--timeout", f.Timeout) }
+
+func (f waitFlags) options() deploy.Options {
+	return deploy.Options{Out: cli.Stdout, Progress: os.Stderr, Timeout: f.Timeout}
+}
+
+type shipCommand struct {
+	serviceFlags
+	waitFlags
+
+	CandidateURL string     `name:"candidate-url" placeholder:"URL" help:"Where this machine reaches the candidate, such as a port-forward (default: the URL in its status)."`
+	APIKey       cli.APIKey `name:"api-key" placeholder:"KEY" help:"The service's API key (default: read from its Secret, or made up for a new service)."`
+	JudgeAPIKey  cli.APIKey `name:"judge-api-key" placeholder:"KEY" help:"The API key of the server at gates.judge."`
+	TLSCA        string     `name:"tls-ca" placeholder:"FILE.pem" help:"Certificates to trust for the candidate and the judge, in place of the system's."`
+}
+
+func (c *shipCommand) Validate() error {
+	if u, err := url.Parse(c.CandidateURL); c.CandidateURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		return errors.New("--candidate-url: must be an address such as http://127.0.0.1:8080")
+	}
+	return c.waitFlags.Validate()
+}
+
+func (c *shipCommand) Run(ctx context.Context) error {
+	cluster, err := c.connect(preflight.Read)
+	if err != nil {
+		return err
+	}
+	o := c.options()
+	o.CandidateURL, o.CAFile = c.CandidateURL, c.TLSCA
+	o.APIKey, o.JudgeAPIKey = string(c.APIKey), string(c.JudgeAPIKey)
+	return cluster.Ship(ctx, o)
+}
+
+type statusCommand struct{ serviceFlags }
+
+func (c *statusCommand) Run(ctx context.Context) error {
+	cluster, err := c.connect(submission.ReadNames)
+	if err != nil {
+		return err
+	}
+	return cluster.Status(ctx, cli.Stdout)
+}
+
+type rollbackCommand struct {
+	serviceFlags
+	waitFlags
+}
+
+func (c *rollbackCommand) Run(ctx context.Context) error {
+	cluster, err := c.connect(submission.ReadNames)
+	if err != nil {
+		return err
+	}
+	return cluster.Rollback(ctx, c.options())
+}
+
+type teardownCommand struct{ serviceFlags }
+
+func (c *teardownCommand) Run(ctx context.Context) error {
+	cluster, err := c.connect(submission.ReadNames)
+	if err != nil {
+		return err
+	}
+	return cluster.Teardown(ctx, cli.Stdout)
 }
