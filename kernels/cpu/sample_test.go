@@ -72,7 +72,7 @@ func TestSampledFrequenciesFollowTheExactDistribution(t *testing.T) {
 			seen := make([]float64, len(weights))
 			for _, sampled := range sampleFrom(t, backend, logits, samples) {
 				seen[sampled.Token]++
-				if want := math.Log(weights[sampled.Token] / 55.25); math.Abs(float64(sampled.Logprob)-want) > 1e-5 {
+				if want := math.Log(weights[sampled.Token] / 55.25); !(math.Abs(float64(sampled.Logprob)-want) <= 1e-5) {
 					t.Fatalf("%s: token %d has logprob %v, want the model's own %v", name, sampled.Token, sampled.Logprob, want)
 				}
 			}
