@@ -136,6 +136,7 @@ func serveTiny(t *testing.T) (err error) {
 		return err
 	}
 	batch := firstTokens(1)
+	batch.Groups[0].Branches[0].Tables = spec.SameTables([]int32{0})
 	for i := 0; i < 4 && err == nil; i++ {
 		if err = runner.Forward(batch, m.Forward); err == nil && i > 0 {
 			_, err = runner.Collect()
