@@ -127,7 +127,10 @@ func TestStepsGoOnWithoutGraphMemory(t *testing.T) {
 
 func TestGraphsLeaveMemoryForTheDriver(t *testing.T) {
 	d := newDecoding(t, libcuda.Config{DriverVersion: 12020})
-	d.leave(graphFloor + 1<<20)
+	libcuda.TakeStats(0)
+	generate(d.runners[0], d.model, firstTokens(1))
+	nodes := int64(libcuda.TakeStats(0).Total().Runs)
+	d.leave(graphFloor + (nodes-1)*64<<10) // so that this step's last graph crosses the floor
 	d.wantGraph(0, 1, true)
 	d.wantGraph(0, 2, false)
 	d.wantOneWarning("MB of its memory are free")
