@@ -11,8 +11,8 @@ import (
 // classifierOutputs is how many output rows a classifier asks the scheduler for in each branch: its last.
 const classifierOutputs = 1
 
-// classification validates a classifier's request. It makes the inputs one group, if the pool holds it.
-func (l limits) classification(r *Request) (*Validated, error) {
+// validateClassification makes a classifier's inputs one group, if the pool holds it.
+func (e *Engine) validateClassification(r *Request) (*Validated, error) {
 	inputs := r.Inputs
 	if len(inputs) == 0 {
 		inputs = [][]int32{r.Prompt}
@@ -20,11 +20,11 @@ func (l limits) classification(r *Request) (*Validated, error) {
 	v := &Validated{}
 	var distinct [][]int32
 	for _, input := range inputs {
-		if err := l.checkInput(input); err != nil {
+		if err := e.checkInput(input); err != nil {
 			return nil, err
 		}
 		// transformers scores the last token that isn't padding, which those after it can't affect.
-		for len(input) > 1 && input[len(input)-1] == l.padToken {
+		for len(input) > 1 && input[len(input)-1] == e.padToken {
 			input = input[:len(input)-1]
 		}
 		branch := slices.IndexFunc(distinct, func(other []int32) bool { return slices.Equal(other, input) })
@@ -40,20 +40,20 @@ func (l limits) classification(r *Request) (*Validated, error) {
 			v.Suffixes = append(v.Suffixes, input[len(v.Prompt):])
 		}
 	}
-	v.parts = l.split(v.Request)
+	v.parts = e.split(v.Request)
 	return v, nil
 }
 
 // checkInput holds one of a classifier's inputs to the vocabulary, the context and the pool.
-func (l limits) checkInput(input []int32) error {
-	if err := l.checkPrompt(input); err != nil {
+func (e *Engine) checkInput(input []int32) error {
+	if err := e.checkPrompt(input); err != nil {
 		return err
 	}
-	if len(input) > l.pool.context && !l.pool.limitsContext {
-		return &Error{Code: CodeContextTooLong, Fault: InputTooLong, Context: l.pool.context, Message: fmt.Sprintf(
-			"the input's %d tokens exceed the context of %d: shorten it", len(input), l.pool.context)}
+	if len(input) > e.info.Context && !e.info.PagesLimitContext {
+		return &Error{Code: CodeContextTooLong, Fault: InputTooLong, Context: e.info.Context, Message: fmt.Sprintf(
+			"the input's %d tokens exceed the context of %d: shorten it", len(input), e.info.Context)}
 	}
-	if err := l.schedule.Fit(scheduler.Shape{Prompt: len(input), Branches: 1, Output: classifierOutputs}, l.pool.pages); err != nil {
+	if err := e.schedule.Fit(scheduler.Shape{Prompt: len(input), Branches: 1, Output: classifierOutputs}, e.info.Pages); err != nil {
 		return &Error{Code: CodePagesFull, Fault: PoolTooSmall, Cause: err, Message: fmt.Sprintf(
 			"the input's %d tokens can never fit (%v): shorten it", len(input), err)}
 	}
@@ -61,10 +61,10 @@ func (l limits) checkInput(input []int32) error {
 }
 
 // split divides a group that is too wide for the pool. Each branch fits alone.
-func (l limits) split(whole scheduler.Request) (parts []scheduler.Request) {
+func (e *Engine) split(whole scheduler.Request) (parts []scheduler.Request) {
 	for rest := whole; ; {
 		part := rest
-		for part.Branches > 1 && l.schedule.Fit(part.Shape(), l.pool.pages) != nil {
+		for part.Branches > 1 && e.schedule.Fit(part.Shape(), e.info.Pages) != nil {
 			part.Branches--
 			part.Suffixes = part.Suffixes[:part.Branches]
 		}

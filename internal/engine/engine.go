@@ -7,15 +7,17 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/processor"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+	"github.com/penstock-llm/penstock/scheduler"
 )
 
 // Engine serves one model. It is safe for concurrent use.
 type Engine struct {
-	info   Info
-	limits limits
-	text   *processor.Processor
-	queue  *queue
-	reward *Engine
+	info     Info
+	schedule scheduler.Config
+	padToken int32 // a classifier's, or -1
+	text     *processor.Processor
+	queue    *queue
+	reward   *Engine
 }
 
 // Info describes what an engine serves.
@@ -41,17 +43,8 @@ type Info struct {
 // Stats is an engine's state and what it has done. It includes every request whose summary has been
 // sent, except that a device with overlap scheduling may free such a request's pages one step later.
 type Stats struct {
-	Running int
-	Waiting int // to start, or to resume after preemption
-
-	PagesUsed     int // held by requests
-	PagesCached   int // held only by the prefix cache
-	PagesCapacity int
-
-	PrefillTokens   int64 // computed, those recomputed after preemption included
-	CachedTokens    int64
-	GeneratedTokens int64
-	Preemptions     int64
+	scheduler.Stats // whose Waiting includes the preempted
+	PagesCapacity   int
 }
 
 // Info does not change.
@@ -68,16 +61,11 @@ func (e *Engine) Reward() *Engine { return e.reward }
 
 // Stats is cheap, and never waits for the device.
 func (e *Engine) Stats() Stats {
-	state, waiting := e.queue.snapshot()
+	state := e.queue.stats()
 	if e.info.Task == model.Classify { // its samples only mark rows
 		state.GeneratedTokens = 0
 	}
-	return Stats{
-		Running: state.Running, Waiting: waiting + state.Preempted,
-		PagesUsed: state.PagesUsed, PagesCached: state.PagesCached, PagesCapacity: e.info.Pages,
-		PrefillTokens: state.PrefillTokens, CachedTokens: state.CachedTokens,
-		GeneratedTokens: state.GeneratedTokens, Preemptions: state.Preemptions,
-	}
+	return Stats{state, e.info.Pages}
 }
 
 // OnStep has observe told the size of each later step, once it has run. observe must not block.

@@ -52,10 +52,11 @@ type Summary struct {
 	// Err is nil on success. Otherwise it is an [*Error] or a [ScoreFunc]'s, and the counts are those reached.
 	Err error
 
-	Seed         int64
-	PromptTokens int
-	CachedTokens int // of the prompt, found in the prefix cache when first admitted
-	OutputTokens int // over all sampled choices, rejected ones included
+	Seed          int64
+	PromptTokens  int
+	CachedTokens  int // of the prompt, found in the prefix cache when first admitted
+	OutputTokens  int // over all sampled choices, rejected ones included
+	LongestChoice int // in tokens, which is how many steps the reply took
 	// ReasoningTokens are those of OutputTokens whose text went to [Delta.Reasoning].
 	ReasoningTokens int
 

@@ -1,10 +1,10 @@
 package engine
 
 import (
+	"context"
 	"slices"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/text/processor"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/scheduler"
@@ -13,9 +13,11 @@ import (
 // job is a request on its way through the engine. Once it is queued, only the loop touches it.
 type job struct {
 	Validated
+	ctx       context.Context // the caller's
+	engine    *Engine
 	reply     *Reply
 	submitted time.Time
-	unwatch   func() bool // stops watching the caller's context
+	unwatch   func() // stops watching the caller's context
 
 	group       *scheduler.Group // of its first part
 	firstBranch int              // of that part, in the whole request
@@ -26,9 +28,6 @@ type job struct {
 	choices        []choice
 	logits         [][]float32 // a classifier's, for each branch
 	summary        Summary
-
-	// judge ranks the choices, if a reward model is to.
-	judge func(candidates []string) ([]Reward, Summary)
 }
 
 // choice is what one branch has generated.
@@ -48,8 +47,8 @@ type textStream interface {
 	Flush(dst []byte) []byte
 }
 
-func newJob(r *Validated, t *processor.Processor, stops *tokenizer.Stops) *job {
-	j := &job{Validated: *r, reply: newReply(), summary: Summary{Seed: r.seed, PromptTokens: r.inputTokens()}}
+func (e *Engine) newJob(ctx context.Context, r *Validated, stops *tokenizer.Stops) *job {
+	j := &job{Validated: *r, ctx: ctx, engine: e, reply: newReply(e.info.Device), summary: Summary{Seed: r.seed, PromptTokens: r.inputTokens()}}
 	if r.branchOf != nil {
 		j.logits = make([][]float32, r.Branches)
 		return j
@@ -59,10 +58,10 @@ func newJob(r *Validated, t *processor.Processor, stops *tokenizer.Stops) *job {
 		j.promptLogprobs = []Token{} // not nil, even if the prompt is one token
 	}
 	for i := range j.choices {
-		c, stream := &j.choices[i], t.Tokenizer.NewStream(r.Prompt, stops)
-		c.stream, stream.ShowSpecial = stream, r.showSpecial
-		if r.chat {
-			c.parser = t.Markers.NewParser(r.Prompt, stream)
+		c, stream := &j.choices[i], e.text.Tokenizer.NewStream(r.Prompt, stops)
+		c.stream, stream.ShowSpecial = stream, r.asked.ShowSpecial
+		if r.asked.Chat {
+			c.parser = e.text.Markers.NewParser(r.Prompt, stream)
 		}
 		if c.parser != nil {
 			c.stream = c.parser
@@ -87,7 +86,7 @@ func (r *Validated) inputTokens() int {
 type endTokens struct{ raw, chat []int32 }
 
 func (e endTokens) of(j *job) []int32 {
-	if j.chat {
+	if j.asked.Chat {
 		return e.chat
 	}
 	return e.raw
@@ -105,6 +104,7 @@ func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 	if j.summary.OutputTokens++; j.summary.OutputTokens == 1 {
 		j.summary.FirstToken = time.Since(j.submitted)
 	}
+	j.summary.LongestChoice = max(j.summary.LongestChoice, index+1)
 	c := &j.choices[branch]
 	var streamed *streamedToken
 	if j.streams {
@@ -160,7 +160,7 @@ func (c *choice) meanLogprob() float64 { return c.logprob / float64(max(1, len(c
 func (j *job) conclude() {
 	j.unwatch()
 	j.summary.Total = time.Since(j.submitted)
-	if j.judge == nil || j.summary.Err != nil {
+	if scored := j.asked.Score != nil && j.ranked && j.MaxTokens > 0; !scored || j.summary.Err != nil {
 		j.answer()
 		return
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
@@ -118,19 +117,18 @@ func TestPoolSize(t *testing.T) {
 		want    poolSize
 		err     string
 	}{
-		"the budget":         {context: 8192, budget: 300_500, want: poolSize{pages: 300, context: 8192}},
-		"a small budget":     {context: 8192, budget: 100_000, want: poolSize{100, 3200, true}},
-		"a short context":    {context: 64, budget: 1 << 40, want: poolSize{pages: 512, context: 64}},
-		"tiny pages":         {context: 1 << 17, budget: 1 << 40, want: poolSize{pages: usefulPages, context: 1 << 17}},
-		"no memory":          {context: 64, budget: 999, err: "takes 1000 bytes, and the device has 999"},
-		"more than default":  {options: Options{KVPages: 20}, context: 64, budget: 10_000, want: poolSize{pages: 20, context: 64}},
-		"too many pages":     {options: Options{KVPages: 21}, context: 64, budget: 10_000, err: "which is 20 pages"},
-		"past the model":     {options: Options{MaxContext: 65}, context: 64, budget: 1 << 40, err: "context is 64"},
-		"past the pool":      {options: Options{MaxContext: 33, KVPages: 1}, context: 64, budget: 1 << 40, err: "needs 2 KV"},
-		"past the budget":    {options: Options{MaxContext: 33}, context: 64, budget: 1000, err: "there are 1"},
-		"a negative number":  {options: Options{PageSize: -1}, err: "--page-size"},
-		"an absurd number":   {options: Options{MaxBatchTokens: 1 << 40}, err: "--max-batch-tokens"},
-		"a negative timeout": {options: Options{QueueTimeout: -time.Second}, err: "--queue-timeout"},
+		"the budget":        {context: 8192, budget: 300_500, want: poolSize{pages: 300, context: 8192}},
+		"a small budget":    {context: 8192, budget: 100_000, want: poolSize{100, 3200, true}},
+		"a short context":   {context: 64, budget: 1 << 40, want: poolSize{pages: 512, context: 64}},
+		"tiny pages":        {context: 1 << 17, budget: 1 << 40, want: poolSize{pages: usefulPages, context: 1 << 17}},
+		"no memory":         {context: 64, budget: 999, err: "takes 1000 bytes, and the device has 999"},
+		"more than default": {options: Options{KVPages: 20}, context: 64, budget: 10_000, want: poolSize{pages: 20, context: 64}},
+		"too many pages":    {options: Options{KVPages: 21}, context: 64, budget: 10_000, err: "which is 20 pages"},
+		"past the model":    {options: Options{MaxContext: 65}, context: 64, budget: 1 << 40, err: "context is 64"},
+		"past the pool":     {options: Options{MaxContext: 33, KVPages: 1}, context: 64, budget: 1 << 40, err: "needs 2 KV"},
+		"past the budget":   {options: Options{MaxContext: 33}, context: 64, budget: 1000, err: "there are 1"},
+		"a negative number": {options: Options{PageSize: -1}, err: "--page-size"},
+		"an absurd number":  {options: Options{MaxBatchTokens: 1 << 40}, err: "--max-batch-tokens"},
 	} {
 		var got poolSize
 		o, err := c.options.withDefaults(ref.New().Device())

@@ -17,6 +17,9 @@ import (
 // input for a few steps, and a generator for as many as a reply has tokens.
 const rewardShare = 0.25
 
+// ErrRewardShare says that a reward model's pages can't hold [RewardOptions.MaxInputTokens].
+var ErrRewardShare = errors.New("its share of the memory holds fewer tokens than its longest input")
+
 // Open loads the model in a Hugging Face folder, and any reward model, and starts serving. The
 // caller closes the backend after the engine.
 func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
@@ -132,16 +135,17 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, PagesLimitContext: pool.limitsContext, UsualOutput: o.UsualOutput,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
-		limits: limits{usualOutput: o.UsualOutput, vocabulary: config.Vocabulary, padToken: config.PadToken, task: config.Task, pool: pool, schedule: scheduler.Config{
+		schedule: scheduler.Config{
 			Pages: spec.Pages, PageSize: spec.PageSize, CacheGroups: len(spec.CacheGroups()),
 			StepTokens: o.MaxBatchTokens, StepPrompts: o.PrefillBatch, StepSequences: o.DecodeBatch,
 			ReserveTokens: o.ReserveTokens, NoPrefixCache: o.NoPrefixCache,
-		}},
-		text:  m.text,
-		queue: &queue{places: o.MaxQueue, device: d},
+		},
+		padToken: config.PadToken,
+		text:     m.text,
+		queue:    &queue{places: o.MaxQueue, device: d},
 	}
 	l := &loop{
-		queue: e.queue, scheduler: scheduler.New(e.limits.schedule), jobs: map[*scheduler.Group]*job{},
+		queue: e.queue, scheduler: scheduler.New(e.schedule), jobs: map[*scheduler.Group]*job{},
 		runner: runner, body: m.Forward, head: m.Sample, task: config.Task, labels: len(config.Labels.Names), overlap: room.Overlap,
 		endTokens: endTokens{
 			raw:  m.text.EndTokens(config.EndTokens, config.Vocabulary, false),
@@ -164,8 +168,7 @@ func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) 
 		return nil, err
 	}
 	if e.info.Context < o.MaxInputTokens {
-		return nil, errors.New("its share of the memory holds fewer tokens than reward_max_input_tokens: " +
-			"lower that, free some memory, or quantize the models")
+		return nil, ErrRewardShare
 	}
 	return e, nil
 }

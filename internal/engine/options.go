@@ -99,9 +99,6 @@ func (o Options) withDefaults(device kernels.Device) (Options, error) {
 		*option.value = cmp.Or(*option.value, option.fallback)
 	}
 	o.PrefillBatch = cmp.Or(o.PrefillBatch, o.DecodeBatch)
-	if o.QueueTimeout < 0 {
-		return o, fmt.Errorf("--queue-timeout must be positive, or 0 for no limit, not %v", o.QueueTimeout)
-	}
 	return o, nil
 }
 

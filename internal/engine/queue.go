@@ -54,9 +54,9 @@ func (q *queue) push(ctx context.Context, jobs []*job) *Error {
 		j.submitted = now
 		caller := context.AfterFunc(ctx, func() { q.cancel(j, cancelled(ctx)) })
 		device := context.AfterFunc(q.device.stuck, func() { j.reply.Abandon(deviceFailed(context.Cause(q.device.stuck))) })
-		j.unwatch = func() bool {
+		j.unwatch = func() {
 			device()
-			return caller()
+			caller()
 		}
 	}
 	q.inbox.arrivals = append(q.inbox.arrivals, jobs...)
@@ -135,10 +135,13 @@ func (q *queue) stop(failure error) []*job {
 	return untaken
 }
 
-func (q *queue) snapshot() (state scheduler.Stats, requests int) {
+// stats counts as waiting every request that has yet to start, or to resume after preemption.
+func (q *queue) stats() scheduler.Stats {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	return q.state, q.requests
+	state := q.state
+	state.Waiting = q.requests + state.Preempted
+	return state
 }
 
 func (q *queue) err() error {

@@ -19,24 +19,16 @@ type Reward struct {
 	Partial bool   // the candidate was too long to read whole
 }
 
-// judge binds a request's scoring to its context.
-func (e *Engine) judge(ctx context.Context, score ScoreFunc) func([]string) ([]Reward, Summary) {
-	return func(candidates []string) ([]Reward, Summary) {
-		rewards, summary := score(ctx, e, candidates)
-		if summary.Err != nil && ctx.Err() != nil {
-			summary.Err = cancelled(ctx)
-		}
-		return rewards, summary
-	}
-}
-
 // collectRewards waits for the reward model, whose failure is the job's.
 func (j *job) collectRewards() {
 	candidates := make([]string, len(j.choices))
 	for i := range j.choices {
 		candidates[i] = string(j.choices[i].text)
 	}
-	rewards, scoring := j.judge(candidates)
+	rewards, scoring := j.asked.Score(j.ctx, j.engine, candidates)
+	if scoring.Err != nil && j.ctx.Err() != nil {
+		scoring.Err = cancelled(j.ctx)
+	}
 	j.summary.Scoring, j.summary.Err = &scoring, scoring.Err
 	for i := range rewards {
 		j.choices[i].reward = &rewards[i]

@@ -253,7 +253,7 @@ func TestOverloadWithSmallPools(t *testing.T) {
 func TestARewardModelsPoolMustHoldItsInputs(t *testing.T) {
 	reward := &RewardOptions{Dir: tinyReward(t).Dir, MaxInputTokens: 64}
 	_, err := Open(&rig{Backend: ref.New(), budget: 40_000}, fixture.Tiny(t, "llama"), Options{PageSize: 8, Reward: reward})
-	testutil.ErrorContains(t, err, "fewer tokens than reward_max_input_tokens")
+	testutil.ErrorContains(t, err, "the reward model: "+ErrRewardShare.Error())
 }
 
 func TestTheRewardModelSharesTheArithmeticIfItCan(t *testing.T) {

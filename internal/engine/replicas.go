@@ -122,7 +122,7 @@ func (r *Replicas) choose(prefixes []uint64, loads []int) int {
 // prefixes has a hash for each full page of a prompt, of its salt and all the tokens up to its end.
 // A collision can only choose a worse replica.
 func (r *Replicas) prefixes(request *Validated) (hashes []uint64) {
-	schedule, prompt := r.All[0].limits.schedule, request.Prompt
+	schedule, prompt := r.All[0].schedule, request.Prompt
 	if schedule.NoPrefixCache {
 		return nil
 	}

@@ -25,15 +25,11 @@ func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, 
 	var stops *tokenizer.Stops
 	for i, r := range requests {
 		// A call's prompts have the same stop words, and a matcher for each would multiply its size by theirs.
-		if i == 0 || !slices.Equal(r.stopWords, requests[i-1].stopWords) {
-			stops = tokenizer.NewStops(r.stopWords)
+		if i == 0 || !slices.Equal(r.asked.StoppingWords, requests[i-1].asked.StoppingWords) {
+			stops = tokenizer.NewStops(r.asked.StoppingWords)
 		}
-		jobs[i] = newJob(r, e.text, stops.With(r.turnStarts))
-		if r.score != nil && r.ranked && r.MaxTokens > 0 {
-			jobs[i].judge = e.judge(ctx, r.score)
-		}
+		jobs[i] = e.newJob(ctx, r, stops.With(r.asked.TurnStarts))
 		replies[i] = jobs[i].reply
-		replies[i].Device = e.info.Device
 	}
 	if ctx.Err() != nil {
 		return nil, cancelled(ctx)
@@ -54,8 +50,8 @@ type Reply struct {
 	ended   bool
 }
 
-func newReply() *Reply {
-	r := &Reply{}
+func newReply(device string) *Reply {
+	r := &Reply{Device: device}
 	r.arrived.L = &r.mutex
 	return r
 }

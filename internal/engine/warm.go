@@ -27,13 +27,13 @@ func (e *Engine) warmUp() error {
 	// The prefills come first, since a backend that needs more scratch memory forgets what it has recorded.
 	loops := e.queue.device.loops
 	if e.reward != nil {
-		if err := loops[0].runWarmSteps(e.reward.limits.warmPrefill()); err != nil {
+		if err := loops[0].runWarmSteps(e.reward.warmPrefill()); err != nil {
 			return ofReward(err)
 		}
 	}
-	steps := []warmStep{e.limits.warmPrefill()}
+	steps := []warmStep{e.warmPrefill()}
 	if e.info.Task == model.Generate {
-		steps = append(steps, e.limits.warmDecodes()...)
+		steps = append(steps, e.warmDecodes()...)
 	}
 	return loops[len(loops)-1].runWarmSteps(steps...)
 }
@@ -49,13 +49,13 @@ func (l *loop) runWarmSteps(steps ...warmStep) error {
 
 // warmPrefill has the most samples, each with a penalty on every token of the prompt. That takes
 // little time, but as much scratch memory as a busy server's steps.
-func (l limits) warmPrefill() warmStep {
-	rows, pageSize := min(warmPrompt, l.schedule.StepTokens, l.pool.context), l.schedule.PageSize
-	branch := kernels.Branch{Rows: rows, Tables: l.sameTables(countTo((rows+pageSize-1)/pageSize, l.pool.pages)...)}
+func (e *Engine) warmPrefill() warmStep {
+	rows, pageSize := min(warmPrompt, e.schedule.StepTokens, e.info.Context), e.schedule.PageSize
+	branch := kernels.Branch{Rows: rows, Tables: e.sameTables(countTo((rows+pageSize-1)/pageSize, e.info.Pages)...)}
 	b := warmStep{Batch: kernels.Batch{
-		Tokens: countTo(rows, l.vocabulary), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}, Outputs: []int32{int32(rows - 1)},
+		Tokens: countTo(rows, e.info.Vocabulary), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}, Outputs: []int32{int32(rows - 1)},
 	}}
-	if l.task == model.Generate {
+	if e.info.Task == model.Generate {
 		penalised := &kernels.Sampling{RepetitionPenalty: 1.1, TopP: 1}
 		b.samples = slices.Repeat([]kernels.Sample{{Sampling: penalised, Prompt: b.Tokens}}, params.MaxChoices)
 	}
@@ -63,13 +63,13 @@ func (l limits) warmPrefill() warmStep {
 }
 
 // warmDecodes has each width twice, up to the widest that the limits allow. A row is a sequence in a page of its own.
-func (l limits) warmDecodes() (steps []warmStep) {
-	widest := min(l.schedule.StepSequences, l.schedule.StepTokens, l.pool.pages)
+func (e *Engine) warmDecodes() (steps []warmStep) {
+	widest := min(e.schedule.StepSequences, e.schedule.StepTokens, e.info.Pages)
 	for _, width := range warmWidths {
 		width = min(width, widest)
-		b := warmStep{Batch: kernels.Batch{Tokens: countTo(width, l.vocabulary), Outputs: countTo(width, width)}}
+		b := warmStep{Batch: kernels.Batch{Tokens: countTo(width, e.info.Vocabulary), Outputs: countTo(width, width)}}
 		for _, row := range b.Outputs {
-			b.Groups = append(b.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Tables: l.sameTables(row)}}})
+			b.Groups = append(b.Groups, kernels.Group{Branches: []kernels.Branch{{Rows: 1, Tables: e.sameTables(row)}}})
 			b.samples = append(b.samples, kernels.Sample{Output: row})
 		}
 		if steps = append(steps, b, b); width == widest {
@@ -79,8 +79,8 @@ func (l limits) warmDecodes() (steps []warmStep) {
 	return steps
 }
 
-func (l limits) sameTables(pages ...int32) []kernels.PageTable {
-	return slices.Repeat([]kernels.PageTable{pages}, l.schedule.CacheGroups)
+func (e *Engine) sameTables(pages ...int32) []kernels.PageTable {
+	return slices.Repeat([]kernels.PageTable{pages}, e.schedule.CacheGroups)
 }
 
 // countTo gives n numbers from zero, and starts again at limit.

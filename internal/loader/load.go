@@ -157,6 +157,9 @@ func (m *Model) start(o engine.Options) error {
 		})
 	}
 	err := loading.Wait()
+	if errors.Is(err, engine.ErrRewardShare) {
+		return fmt.Errorf("%w: lower reward_max_input_tokens, free some memory, or quantize the models", err)
+	}
 	if err == nil && o.Reward != nil {
 		m.Scorer, err = frontend.NewLocalScorer(m.Engines[0], m.Submission.RewardFormatter.Config(), string(m.Submission.RewardLabel))
 	}
