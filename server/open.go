@@ -9,6 +9,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
+	"github.com/penstock-llm/penstock/server/internal/serving"
 )
 
 // OpenOptions name a model and say how to run it. Model or Submission is required:
@@ -22,11 +23,16 @@ type OpenOptions loader.Options
 // Open downloads a model if need be, loads it, and makes the server ready. [Server.Serve] may already
 // be running, and then answers probes meanwhile. [Server.Shutdown] releases the model.
 //
-// A server has one model. After an error nothing is held, and Open may be called again.
+// A server has one model. After an error Open may be called again. It returns as soon as ctx ends or
+// Shutdown is called; weights that are being read then are released in the background.
 func (s *Server) Open(ctx context.Context, o OpenOptions) error {
 	if err := s.models.CanSet(); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer s.models.OnDrain(func() { cancel(serving.ErrShutDown) })()
+
 	start := time.Now()
 	m, err := s.load(ctx, o)
 	if err != nil {
@@ -39,8 +45,7 @@ func (s *Server) Open(ctx context.Context, o OpenOptions) error {
 	return nil
 }
 
-// load returns as soon as ctx ends. Reading weights can't be interrupted, so it then goes on in the
-// background, and its result is released.
+// load does not wait past the end of ctx, though reading weights can't be interrupted.
 func (s *Server) load(ctx context.Context, o OpenOptions) (*loader.Model, error) {
 	var m *loader.Model
 	var err error

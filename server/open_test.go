@@ -3,9 +3,11 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -63,17 +65,37 @@ func TestShutdownReleasesTheModel(t *testing.T) {
 	testutil.ErrorContains(t, s.Open(t.Context(), o), "has been shut down")
 }
 
-func TestOpenEndsWithItsContext(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
+// stallHub points downloads at a hub that calls asked, and never answers.
+func stallHub(t *testing.T, asked func()) {
 	hub := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		cancel()
+		asked()
 		<-r.Context().Done()
 	}))
-	defer hub.Close()
+	t.Cleanup(hub.Close)
 	t.Setenv("HF_ENDPOINT", hub.URL)
 	t.Setenv("HF_HUB_CACHE", t.TempDir())
 	t.Setenv("HF_HUB_OFFLINE", "")
+}
 
+func TestShutdownEndsAnOpenThatIsDownloading(t *testing.T) {
+	s := newEmbedded(t)
+	stallHub(t, func() { _ = s.Shutdown(context.Background()) })
+	testutil.ErrorContains(t, s.Open(t.Context(), OpenOptions{Model: "org/name", Device: "cpu"}), "has been shut down")
+}
+
+func TestOfConcurrentOpensOneWins(t *testing.T) {
+	s, o := newEmbedded(t), OpenOptions{Model: fixture.Tiny(t, "llama"), Device: "cpu"}
+	results := make(chan error)
+	for range 2 {
+		go func() { results <- s.Open(t.Context(), o) }()
+	}
+	testutil.Equal(t, strings.Count(fmt.Sprint(errors.Join(<-results, <-results)), "has a model already"), 1, "refusals")
+	testutil.Must(s.Predict(t.Context(), []byte(`{"instances": ["a"], "parameters": {"max_output_tokens": 1}}`)))
+}
+
+func TestOpenEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	stallHub(t, cancel)
 	s := newEmbedded(t)
 	if err := s.Open(ctx, OpenOptions{Model: "org/name", Device: "cpu"}); !errors.Is(err, context.Canceled) || s.Model() != nil {
 		t.Errorf("Open gave %v, and the model %v", err, s.Model())

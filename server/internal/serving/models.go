@@ -29,18 +29,18 @@ type Models struct {
 
 	model atomic.Pointer[Model]
 
-	// mu orders accepting a call against the start of draining.
+	// mu orders accepting a call, and setting the model, against the start of draining.
 	mu       sync.RWMutex
-	draining bool
 	accepted sync.WaitGroup
-	// aborted ends when accepted calls have had all the time that a shutdown allows.
-	aborted context.Context
-	abort   context.CancelFunc
+	// serving ends when a shutdown begins, and aborted when accepted calls have had all the time that it allows.
+	serving, aborted context.Context
+	drain, abort     context.CancelFunc
 }
 
 // NewModels returns models that are not ready until [Models.Set]. The build names the server's release.
 func NewModels(names []string, build string, logger *slog.Logger, metrics prometheus.Registerer) *Models {
 	s := &Models{names: cleanNames(names), build: build, logger: logger, metrics: metrics}
+	s.serving, s.drain = context.WithCancel(context.Background())
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	return s
 }
@@ -66,17 +66,14 @@ func (s *Models) Names() []string {
 	return s.names
 }
 
+// ErrShutDown refuses a model after [Models.Drain].
+var ErrShutDown = errors.New("the server has been shut down")
+
 // CanSet is nil unless [Models.Set] would refuse any model.
 func (s *Models) CanSet() error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.canSetLocked()
-}
-
-func (s *Models) canSetLocked() error {
 	switch {
-	case s.draining:
-		return errors.New("the server has been shut down")
+	case s.Draining():
+		return ErrShutDown
 	case s.model.Load() != nil:
 		return errors.New("the server has a model already: make another server for a second")
 	}
@@ -96,7 +93,7 @@ func (s *Models) Set(loaded *loader.Model) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.canSetLocked(); err != nil {
+	if err := s.CanSet(); err != nil {
 		return err
 	}
 	for _, e := range m.Engines {
@@ -133,7 +130,7 @@ func (s *Models) Version() string {
 func (s *Models) Drain() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.draining = true
+	s.drain()
 }
 
 // Wait returns once every accepted call has ended.
@@ -143,11 +140,10 @@ func (s *Models) Wait() { s.accepted.Wait() }
 func (s *Models) Abort() { s.abort() }
 
 // Draining is true after [Models.Drain].
-func (s *Models) Draining() bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.draining
-}
+func (s *Models) Draining() bool { return s.serving.Err() != nil }
+
+// OnDrain runs f once [Models.Drain] is called, unless stop is called first.
+func (s *Models) OnDrain(f func()) (stop func() bool) { return context.AfterFunc(s.serving, f) }
 
 // Err is nil unless a device has failed or a step is stuck, which only a restart mends.
 func (s *Models) Err() error {
@@ -159,14 +155,8 @@ func (s *Models) Err() error {
 
 // Unready says why new work is refused, or is nil.
 func (s *Models) Unready() error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.unreadyLocked()
-}
-
-func (s *Models) unreadyLocked() error {
 	switch {
-	case s.draining:
+	case s.Draining():
 		return call.NotReady("the server is shutting down; send the request to another replica")
 	case s.model.Load() == nil:
 		return call.NotReady("the model is still loading; retry when /health answers 200")
@@ -184,7 +174,7 @@ func (s *Models) Accept(c *call.Call, name string) (*Model, error) {
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if err := s.unreadyLocked(); err != nil {
+	if err := s.Unready(); err != nil {
 		return nil, err
 	}
 	s.accepted.Add(1)
