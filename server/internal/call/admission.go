@@ -59,7 +59,7 @@ func (r *Reservation) Read(from io.Reader, limit int, expect func()) ([]byte, er
 		}
 		n, err := from.Read(body[len(body):cap(body)])
 		if body = body[:len(body)+n]; len(body) > limit {
-			return nil, ErrTooLarge()
+			return nil, ErrTooLarge
 		}
 		if err := r.add(int64(n)); err != nil {
 			return nil, err

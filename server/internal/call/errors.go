@@ -43,15 +43,11 @@ func NotReady(why string) error {
 	return &frontend.Error{Code: engine.CodeNotReady, Message: why, Retryable: true}
 }
 
-// ErrTooLarge refuses a body above [wire.MaxRequestBytes].
-func ErrTooLarge() error {
-	return Errorf(CodeTooLarge, "the request is above the limit of %d MiB; send fewer or shorter inputs", wire.MaxRequestBytes>>20)
-}
-
-// ErrSlowBody refuses a body that missed the client timeout.
-func ErrSlowBody() error {
-	return Errorf(codeSlowBody, "the request's body stopped arriving, or came too slowly; send it again")
-}
+// The refusals of a body that is above [wire.MaxRequestBytes], and of one that missed the client timeout.
+var (
+	ErrTooLarge = Errorf(CodeTooLarge, "the request is above the limit of %d MiB; send fewer or shorter inputs", wire.MaxRequestBytes>>20)
+	ErrSlowBody = Errorf(codeSlowBody, "the request's body stopped arriving, or came too slowly; send it again")
+)
 
 // Failure is an error as a caller is told it.
 type Failure struct {
@@ -86,38 +82,39 @@ func Cancelled(err error) error {
 	return &frontend.Error{Code: engine.CodeCancelled, Message: "the connection was lost", Cause: err}
 }
 
+// statuses has every code that a call can end with.
+var statuses = map[engine.Code]struct {
+	http int
+	grpc codes.Code
+}{
+	codeOK:                    {http.StatusOK, codes.OK},
+	engine.CodeInvalidRequest: {http.StatusBadRequest, codes.InvalidArgument},
+	engine.CodeContextTooLong: {http.StatusBadRequest, codes.InvalidArgument},
+	engine.CodePagesFull:      {http.StatusBadRequest, codes.ResourceExhausted},
+	engine.CodeQueueTimeout:   {http.StatusServiceUnavailable, codes.Unavailable},
+	engine.CodeNotReady:       {http.StatusServiceUnavailable, codes.Unavailable},
+	engine.CodeQueueFull:      {http.StatusTooManyRequests, codes.ResourceExhausted},
+	engine.CodeCancelled:      {statusClientClosed, codes.Canceled},
+	engine.CodeInternal:       {http.StatusInternalServerError, codes.Internal},
+	CodeTooLarge:              {http.StatusRequestEntityTooLarge, codes.ResourceExhausted},
+	codeSlowBody:              {http.StatusRequestTimeout, codes.DeadlineExceeded},
+	codeUnauthenticated:       {http.StatusUnauthorized, codes.Unauthenticated},
+	CodeForbidden:             {http.StatusForbidden, codes.PermissionDenied},
+	CodeModelNotFound:         {http.StatusNotFound, codes.NotFound},
+	CodeRouteNotFound:         {http.StatusNotFound, codes.NotFound},
+	CodeMethodNotAllowed:      {http.StatusMethodNotAllowed, codes.Unimplemented},
+}
+
 // Statuses gives the failure's HTTP status and gRPC code.
 func (f *Failure) Statuses() (int, codes.Code) {
-	switch f.Code {
-	case engine.CodeInvalidRequest, engine.CodeContextTooLong:
-		return http.StatusBadRequest, codes.InvalidArgument
-	case engine.CodePagesFull:
-		if f.Retryable {
-			return http.StatusServiceUnavailable, codes.ResourceExhausted
-		}
-		return http.StatusBadRequest, codes.ResourceExhausted
-	case engine.CodeQueueTimeout, engine.CodeNotReady:
-		return http.StatusServiceUnavailable, codes.Unavailable
-	case engine.CodeQueueFull:
-		return http.StatusTooManyRequests, codes.ResourceExhausted
-	case CodeTooLarge:
-		return http.StatusRequestEntityTooLarge, codes.ResourceExhausted
-	case codeSlowBody:
-		return http.StatusRequestTimeout, codes.DeadlineExceeded
-	case codeUnauthenticated:
-		return http.StatusUnauthorized, codes.Unauthenticated
-	case CodeForbidden:
-		return http.StatusForbidden, codes.PermissionDenied
-	case CodeModelNotFound, CodeRouteNotFound:
-		return http.StatusNotFound, codes.NotFound
-	case CodeMethodNotAllowed:
-		return http.StatusMethodNotAllowed, codes.Unimplemented
-	case engine.CodeCancelled:
-		if f.expired {
-			return statusClientClosed, codes.DeadlineExceeded
-		}
-		return statusClientClosed, codes.Canceled
-	default:
-		return http.StatusInternalServerError, codes.Internal
+	s, known := statuses[f.Code]
+	switch {
+	case !known:
+		s = statuses[engine.CodeInternal]
+	case f.Code == engine.CodePagesFull && f.Retryable:
+		s.http = http.StatusServiceUnavailable
+	case f.Code == engine.CodeCancelled && f.expired:
+		s.grpc = codes.DeadlineExceeded
 	}
+	return s.http, s.grpc
 }

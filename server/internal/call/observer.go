@@ -35,12 +35,7 @@ func NewObserver(o ObserverOptions) *Observer {
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "requests_total", Help: "Requests answered, by error code or OK.",
 	}, []string{"code"})
-	// A series that starts at zero shows its first increase.
-	for _, code := range []engine.Code{
-		codeOK, engine.CodeInvalidRequest, engine.CodeContextTooLong, engine.CodePagesFull, engine.CodeQueueTimeout,
-		engine.CodeQueueFull, engine.CodeNotReady, engine.CodeCancelled, engine.CodeInternal,
-		CodeTooLarge, codeSlowBody, codeUnauthenticated, CodeModelNotFound, CodeRouteNotFound, CodeMethodNotAllowed,
-	} {
+	for code := range statuses { // a series that starts at zero shows its first increase
 		requests.WithLabelValues(string(code))
 	}
 	o.Metrics.MustRegister(requests)
@@ -56,23 +51,17 @@ func (o *Observer) NewCall(id, route string, kind Kind) *Call {
 	return c
 }
 
+// record counts a call and writes its line. That has the message only of an internal error or a reward
+// server's: others can quote the caller.
 func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err error, took time.Duration) {
-	if code == engine.CodeInternal {
-		o.options.OnInternalError()
-	}
 	if c.Kind == Work {
 		o.requests.WithLabelValues(string(code)).Inc()
 	}
-	o.log(ctx, c, code, err, took)
-}
-
-// log writes a call's line. It has the message only of an internal error or a reward server's: others
-// can quote the caller.
-func (o *Observer) log(ctx context.Context, c *Call, code engine.Code, err error, took time.Duration) {
 	level := slog.LevelInfo
 	switch {
 	case code == engine.CodeInternal:
 		level = slog.LevelError
+		o.options.OnInternalError()
 	case c.Kind != Work:
 		level = slog.LevelDebug
 	}

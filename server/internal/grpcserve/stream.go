@@ -33,11 +33,11 @@ type rpcStream struct {
 
 func (s *rpcStream) Context() context.Context { return s.ctx }
 
-// arm starts or restarts a timer that ends the RPC with why's error after the client timeout.
-func (s *rpcStream) arm(timer **time.Timer, why func() error) {
+// arm starts or restarts a timer that ends the RPC with an error after the client timeout.
+func (s *rpcStream) arm(timer **time.Timer, why error) {
 	if *timer == nil {
 		*timer = time.AfterFunc(s.timeout, func() {
-			s.giveUp(why())
+			s.giveUp(why)
 			if s.outbox.isLarge() { // gRPC would keep it for as long as the connection lasts
 				hangUp(s.ctx)
 			}
@@ -85,9 +85,7 @@ func (s *rpcStream) flush() error {
 	return nil
 }
 
-func errStalledReader() error {
-	return call.Errorf(engine.CodeCancelled, "the client took no data for too long")
-}
+var errStalledReader = call.Errorf(engine.CodeCancelled, "the client took no data for too long")
 
 // transportStream is the stream under gRPC's own RecvMsg, which would buffer a whole message, for as long as
 // it takes, before anything could count or refuse it.
@@ -123,7 +121,7 @@ func (s *rpcStream) RecvMsg(message any) error {
 		limit = call.ChunkBytes
 	}
 	if size > limit {
-		return call.ErrTooLarge()
+		return call.ErrTooLarge
 	}
 	body, err := s.call.Reservation.Read(&messageReader{from, int(size)}, int(size), expect)
 	if err == nil && header[0] != 0 {

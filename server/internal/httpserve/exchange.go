@@ -1,6 +1,7 @@
 package httpserve
 
 import (
+	"encoding/json/v2"
 	"errors"
 	"io"
 	"net/http"
@@ -53,7 +54,7 @@ func (e *Exchange) Write(p []byte) (int, error) {
 // ReadBody returns a request's whole body, decompressed, once the call holds a parse slot.
 func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if r.ContentLength > wire.MaxRequestBytes {
-		return nil, call.ErrTooLarge()
+		return nil, call.ErrTooLarge
 	}
 	limit := wire.MaxRequestBytes
 	if r.ContentLength >= 0 {
@@ -63,7 +64,7 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if _, known := errors.AsType[*frontend.Error](err); known {
 		return nil, err
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, call.ErrSlowBody()
+		return nil, call.ErrSlowBody
 	} else if err != nil {
 		return nil, wire.Invalid("body", "could not be read: %v", err)
 	}
@@ -74,6 +75,15 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	return body, e.Call.Reservation.AcquireSlot(r.Context())
+}
+
+// ReadJSON decodes a request's body into v.
+func (e *Exchange) ReadJSON(r *http.Request, v any, options ...json.Options) error {
+	body, err := e.ReadBody(r)
+	if err != nil {
+		return err
+	}
+	return wire.DecodeJSON(body, v, options...)
 }
 
 // expectBody gives the client one timeout to send the next chunk of its body.

@@ -44,10 +44,6 @@ func (d Dialect) generateStream(w *httpserve.Exchange, r *http.Request) error {
 
 // readGenerate reads a body in which, as in Triton, a setting may be among the parameters or beside them.
 func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*inferRequest, error) {
-	body, err := w.ReadBody(r)
-	if err != nil {
-		return nil, err
-	}
 	var known struct {
 		ID         string          `json:"id"`
 		Text       *string         `json:"text_input"`
@@ -55,7 +51,7 @@ func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*inferReq
 		Sampling   *jsontext.Value `json:"sampling_parameters"`
 		Others     params.Members  `json:",embed"`
 	}
-	if err := wire.DecodeJSON(body, &known); err != nil {
+	if err := w.ReadJSON(r, &known); err != nil {
 		return nil, err
 	}
 	if len(known.Others) > maxParameters {

@@ -48,22 +48,11 @@ func (s *inferenceService) ModelReady(_ context.Context, request *inference.Mode
 }
 
 func (s *inferenceService) ServerMetadata(_ context.Context, _ *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
-	m := s.serverMetadata()
-	return &inference.ServerMetadataResponse{Name: m.Name, Version: m.Version, Extensions: m.Extensions}, nil
+	return &inference.ServerMetadataResponse{Name: serverName, Version: s.models.Build(), Extensions: extensions}, nil
 }
 
 func (s *inferenceService) ModelMetadata(ctx context.Context, request *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {
-	describe := func(specs []tensorSpec) (list []*inference.ModelMetadataResponse_TensorMetadata) {
-		for _, spec := range specs {
-			list = append(list, &inference.ModelMetadataResponse_TensorMetadata{Name: spec.Name, Datatype: spec.Datatype, Shape: spec.Shape})
-		}
-		return list
-	}
-	m, err := s.modelMetadata(call.From(ctx), target{request.GetName(), request.GetVersion()})
-	return &inference.ModelMetadataResponse{
-		Name: m.Name, Versions: m.Versions, Platform: m.Platform, Inputs: describe(m.Inputs), Outputs: describe(m.Outputs),
-		Properties: m.Properties,
-	}, err
+	return s.modelMetadata(call.From(ctx), target{request.GetName(), request.GetVersion()})
 }
 
 //nolint:revive // the order of the parameters is that of [grpc.MethodHandler]
@@ -72,16 +61,12 @@ func (s *inferenceService) modelInfer(_ any, ctx context.Context, receive func(a
 	if err := receive(&received); err != nil {
 		return nil, err
 	}
-	message, err := decodeInferRequest(&received)
-	if err != nil {
-		return nil, err
-	}
-	request, err := requestOf(message)
-	if err != nil {
+	request := &inferRequest{}
+	if err := request.readMessage(&received); err != nil {
 		return nil, err
 	}
 	err = s.infer(ctx, request, func(reply *sink) error {
-		response = s.response(message, reply)
+		response = s.response(request, reply)
 		if len(reply.request.Unknown) == 0 {
 			return nil
 		}
@@ -91,9 +76,9 @@ func (s *inferenceService) modelInfer(_ any, ctx context.Context, receive func(a
 }
 
 // response takes no reply for a request that failed.
-func (s *inferenceService) response(to *inference.ModelInferRequest, reply *sink) *inference.ModelInferResponse {
+func (s *inferenceService) response(to *inferRequest, reply *sink) *inference.ModelInferResponse {
 	response := &inference.ModelInferResponse{
-		ModelName: s.nameOf(target{name: to.GetModelName()}), ModelVersion: modelVersion, Id: to.GetId(),
+		ModelName: s.nameOf(to.target), ModelVersion: modelVersion, Id: to.id,
 		Parameters: map[string]*inference.InferParameter{},
 	}
 	if reply == nil {

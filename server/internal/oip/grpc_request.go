@@ -19,39 +19,40 @@ const maxWireValues = 16 * wire.MaxInputs
 // Decoding it later lets the request's own call refuse it, where a failed receive would end a whole stream.
 type rawRequest = emptypb.Empty
 
-// decodeInferRequest gives a message even when it fails, with the id if it found one.
-func decodeInferRequest(received *rawRequest) (*inference.ModelInferRequest, error) {
+// readMessage takes the message's id and its model's name even when it fails, if it finds them, for the refusal to repeat.
+func (r *inferRequest) readMessage(received *rawRequest) error {
 	message, data := &inference.ModelInferRequest{}, received.ProtoReflect().GetUnknown()
 	kind := message.ProtoReflect().Descriptor()
 	if _, values := wire.MeasureProto(data, kind); values > maxWireValues {
 		id := kind.Fields().ByName("id").Number()
 		for number, value := range wire.ProtoFields(data) {
 			if number == id && len(value) <= maxIDBytes && utf8.Valid(value) {
-				message.Id = string(value)
+				r.id = string(value)
 			}
 		}
-		return message, wire.Invalid("message", "has more than %d values; the limits are %d tensors, %d texts and %d parameters",
+		return wire.Invalid("message", "has more than %d values; the limits are %d tensors, %d texts and %d parameters",
 			maxWireValues, maxTensors, wire.MaxInputs, maxParameters)
 	}
-	if err := proto.Unmarshal(data, message); err != nil {
-		return message, wire.Invalid("message", "could not be read: %v", err)
+	err := proto.Unmarshal(data, message)
+	r.target, r.id = target{message.GetModelName(), message.GetModelVersion()}, message.GetId()
+	if err != nil {
+		return wire.Invalid("message", "could not be read: %v", err)
 	}
-	return message, nil
+	return r.readTensors(message)
 }
 
-func requestOf(message *inference.ModelInferRequest) (*inferRequest, error) {
+func (r *inferRequest) readTensors(message *inference.ModelInferRequest) error {
 	inputs, raw := message.GetInputs(), message.GetRawInputContents()
 	switch {
 	case len(inputs) > maxTensors:
-		return nil, wire.Invalid("inputs", "%s", wire.TooMany(maxTensors))
+		return wire.Invalid("inputs", "%s", wire.TooMany(maxTensors))
 	case len(message.GetOutputs()) > maxTensors:
-		return nil, wire.Invalid("outputs", "%s", wire.TooMany(maxTensors))
+		return wire.Invalid("outputs", "%s", wire.TooMany(maxTensors))
 	case len(message.GetParameters()) > maxParameters:
-		return nil, wire.Invalid("parameters", "%s", wire.TooMany(maxParameters))
+		return wire.Invalid("parameters", "%s", wire.TooMany(maxParameters))
 	case len(raw) > 0 && len(raw) != len(inputs):
-		return nil, wire.Invalid("raw_input_contents", "has %d entries for %d inputs; give one for each, or none", len(raw), len(inputs))
+		return wire.Invalid("raw_input_contents", "has %d entries for %d inputs; give one for each, or none", len(raw), len(inputs))
 	}
-	request := &inferRequest{target: target{message.GetModelName(), message.GetModelVersion()}, id: message.GetId()}
 	for i, in := range inputs {
 		t := inputTensor{tensor: tensor{tensorSpec: tensorSpec{in.GetName(), in.GetDatatype(), in.GetShape()}}}
 		if t.binary = len(raw) > 0; t.binary {
@@ -59,7 +60,7 @@ func requestOf(message *inference.ModelInferRequest) (*inferRequest, error) {
 		}
 		texts, flags := in.GetContents().GetBytesContents(), in.GetContents().GetBoolContents()
 		if len(texts)+len(flags) > wire.MaxInputs {
-			return nil, wire.Invalid(fmt.Sprintf("inputs[%d].contents", i), "%s", wire.TooMany(wire.MaxInputs))
+			return wire.Invalid(fmt.Sprintf("inputs[%d].contents", i), "%s", wire.TooMany(wire.MaxInputs))
 		}
 		for _, text := range texts {
 			t.Data = append(t.Data, string(text))
@@ -67,15 +68,19 @@ func requestOf(message *inference.ModelInferRequest) (*inferRequest, error) {
 		for _, flag := range flags {
 			t.Data = append(t.Data, flag)
 		}
-		request.inputs = append(request.inputs, t)
-		request.addStray(fmt.Sprintf("inputs[%d].parameters.", i), membersOf(in.GetParameters()))
+		r.inputs = append(r.inputs, t)
+		if err := r.addStrays(fmt.Sprintf("inputs[%d].", i), nil, membersOf(in.GetParameters())); err != nil {
+			return err
+		}
 	}
 	for i, output := range message.GetOutputs() {
-		request.outputs = append(request.outputs, output.GetName())
-		request.addStray(fmt.Sprintf("outputs[%d].parameters.", i), membersOf(output.GetParameters()))
+		r.outputs = append(r.outputs, output.GetName())
+		if err := r.addStrays(fmt.Sprintf("outputs[%d].", i), nil, membersOf(output.GetParameters())); err != nil {
+			return err
+		}
 	}
-	request.parameters = []params.Members{membersOf(message.GetParameters())}
-	return request, nil
+	r.parameters = []params.Members{membersOf(message.GetParameters())}
+	return nil
 }
 
 // membersOf gives parameters as JSON, which is the one form that the parameter table reads.

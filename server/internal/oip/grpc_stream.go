@@ -67,9 +67,9 @@ func (s *inferenceService) ModelStreamInfer(stream inference.GRPCInferenceServic
 }
 
 func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, received *rawRequest, send func(*inference.ModelStreamInferResponse) error) {
-	var message *inference.ModelInferRequest
+	request := &inferRequest{canStream: true}
 	respond := func(reply *sink, failure string) error {
-		response := s.response(message, reply)
+		response := s.response(request, reply)
 		response.Parameters[finalParameter] = &inference.InferParameter{
 			ParameterChoice: &inference.InferParameter_BoolParam{BoolParam: reply == nil || reply.final},
 		}
@@ -78,18 +78,13 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		}
 		return send(&inference.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: response})
 	}
-	failed := c.Run(ctx, func(ctx context.Context) (err error) {
+	failed := c.Run(ctx, func(ctx context.Context) error {
 		if err := c.Reservation.AcquireSlot(ctx); err != nil {
 			return err
 		}
-		if message, err = decodeInferRequest(received); err != nil {
+		if err := request.readMessage(received); err != nil {
 			return err
 		}
-		request, err := requestOf(message)
-		if err != nil {
-			return err
-		}
-		request.canStream = true
 		return s.infer(ctx, request, func(reply *sink) error { return respond(reply, "") })
 	})
 	if failed != nil {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/penstock-llm/penstock/proto/inference"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
@@ -27,46 +28,40 @@ func (d Dialect) showModelReady(w *httpserve.Exchange, r *http.Request) error {
 	return w.WriteProbe(ready, wire.Object[any]{{"name", target.name}, {"ready", ready}})
 }
 
-type serverMetadata struct {
-	Name       string   `json:"name"`
-	Version    string   `json:"version"`
-	Extensions []string `json:"extensions"`
-}
+const serverName = "penstock"
 
-func (d Dialect) serverMetadata() serverMetadata {
-	return serverMetadata{"penstock", d.models.Build(), []string{"binary_tensor_data", "generate", "parameters"}}
-}
+var extensions = []string{"binary_tensor_data", "generate", "parameters"}
 
 func (d Dialect) showServer(w *httpserve.Exchange, _ *http.Request) error {
-	return w.WriteJSON(http.StatusOK, d.serverMetadata())
+	return w.WriteJSON(http.StatusOK, wire.Object[any]{{"name", serverName}, {"version", d.models.Build()}, {"extensions", extensions}})
 }
 
 func (d Dialect) listModels(w *httpserve.Exchange, _ *http.Request) error {
 	return w.WriteJSON(http.StatusOK, wire.Object[any]{{"models", d.models.Names()}})
 }
 
-type modelMetadata struct {
-	Name       string            `json:"name"`
-	Versions   []string          `json:"versions"`
-	Platform   string            `json:"platform"`
-	Inputs     []tensorSpec      `json:"inputs"`
-	Outputs    []tensorSpec      `json:"outputs"`
-	Properties map[string]string `json:"properties"`
-}
-
-func (d Dialect) modelMetadata(c *call.Call, t target) (modelMetadata, error) {
+// modelMetadata serves REST too: the generated struct's JSON is the protocol's.
+func (d Dialect) modelMetadata(c *call.Call, t target) (*inference.ModelMetadataResponse, error) {
 	m, err := d.accept(c, t)
 	if err != nil {
-		return modelMetadata{}, err
+		return nil, err
 	}
-	described := modelMetadata{Name: d.nameOf(t), Versions: []string{modelVersion}, Platform: "penstock", Inputs: modelInputs, Properties: d.models.Card(m, d.nameOf(t)).Properties()}
+	name, inputs := d.nameOf(t), modelInputs
 	if m.Classifies() {
-		described.Inputs = modelInputs[:1]
+		inputs = inputs[:1]
+	}
+	described := &inference.ModelMetadataResponse{Name: name, Versions: []string{modelVersion}, Platform: serverName, Properties: d.models.Card(m, name).Properties()}
+	for _, input := range inputs {
+		described.Inputs = append(described.Inputs, input.metadata())
 	}
 	for _, output := range outputsOf(m, &serving.Request{}) {
-		described.Outputs = append(described.Outputs, output.tensorSpec)
+		described.Outputs = append(described.Outputs, output.metadata())
 	}
 	return described, nil
+}
+
+func (s tensorSpec) metadata() *inference.ModelMetadataResponse_TensorMetadata {
+	return &inference.ModelMetadataResponse_TensorMetadata{Name: s.Name, Datatype: s.Datatype, Shape: s.Shape}
 }
 
 func (d Dialect) showModel(w *httpserve.Exchange, r *http.Request) error {

@@ -68,16 +68,6 @@ func selectOutputs(all []modelOutput, names []string) (selected []modelOutput, e
 	return selected, nil
 }
 
-func (o modelOutput) tensor(r *sink) tensor {
-	t := tensor{o.tensorSpec, o.data(r)}
-	t.Shape = slices.Clone(t.Shape)
-	t.Shape[0] = int64(len(t.Data))
-	for _, size := range t.Shape[1:] {
-		t.Shape[0] /= size
-	}
-	return t
-}
-
 func eachChoice(value func(*choice) any) func(*sink) elements {
 	return func(r *sink) elements {
 		data := make(elements, len(r.choices))

@@ -1,6 +1,7 @@
 package oip
 
 import (
+	"cmp"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"slices"
@@ -43,53 +44,29 @@ type inferRequest struct {
 	inputs []inputTensor
 	// parameters are objects, each of which overrides those before it.
 	parameters []params.Members
-	strays     []strayMembers
+	unknown    []string // the paths of tensors' members that we have never heard of
 	outputs    []string // empty leaves the choice to the return_ inputs
 
 	canStream       bool // the transport can carry more than one response
 	streamByDefault bool
 }
 
-// strayMembers are those of a tensor that the server has no use for. They are refused if they ask for something.
-type strayMembers struct {
-	prefix  string
-	members params.Members
+// addStrays takes a tensor's members and parameters that the server has no use for. It refuses any that asks for something.
+func (r *inferRequest) addStrays(prefix string, members, parameters params.Members) error {
+	own, ownErr := params.Stray(prefix, members)
+	inner, innerErr := params.Stray(prefix+"parameters.", parameters)
+	r.unknown = slices.Concat(r.unknown, own, inner)
+	return cmp.Or(ownErr, innerErr)
 }
 
-func (r *inferRequest) addStray(prefix string, members params.Members) {
-	if len(members) > 0 {
-		r.strays = append(r.strays, strayMembers{prefix, members})
-	}
-}
-
-// parameterObject are the members of a JSON object.
+// parameterObject has the members of a JSON object, of which there may be only so many.
 type parameterObject params.Members
 
 func (p *parameterObject) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	switch dec.PeekKind() {
-	case jsontext.KindNull:
-		return dec.SkipValue()
-	case jsontext.KindBeginObject:
-	default:
-		return wire.RefuseValue(dec, "must be an object")
+	if err := json.UnmarshalDecode(dec, (*params.Members)(p)); err != nil || len(*p) <= maxParameters {
+		return err
 	}
-	*p = parameterObject{}
-	_, err := dec.ReadToken()
-	for err == nil && dec.PeekKind() != jsontext.KindEndObject {
-		if len(*p) == maxParameters {
-			return &json.SemanticError{JSONPointer: dec.StackPointer().Parent(), Err: wire.TooMany(maxParameters)}
-		}
-		var key string
-		var value jsontext.Value
-		if err = json.UnmarshalDecode(dec, &key); err == nil {
-			err = json.UnmarshalDecode(dec, &value)
-		}
-		(*p)[key] = value
-	}
-	if err == nil {
-		_, err = dec.ReadToken()
-	}
-	return err
+	return &json.SemanticError{JSONPointer: dec.StackPointer(), Err: wire.TooMany(maxParameters)}
 }
 
 // echoes says whether a reply starts with its prompt. As in Triton, a whole one does by default.
@@ -113,16 +90,8 @@ func (r *inferRequest) decode() (*serving.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	decoded := &serving.Request{}
+	decoded := &serving.Request{Stream: &r.streamByDefault, Unknown: r.unknown}
 	decoded.SetInputs(textInput, texts)
-	for _, stray := range r.strays {
-		unknown, err := params.Stray(stray.prefix, stray.members)
-		if err != nil {
-			return nil, err
-		}
-		decoded.Unknown = append(decoded.Unknown, unknown...)
-	}
-	decoded.Stream = &r.streamByDefault
 	for _, members := range append(r.parameters, overrides...) {
 		if err := decoded.Read(params.V2, members); err != nil {
 			return nil, err

@@ -66,13 +66,15 @@ func (d Dialect) inferREST(w *httpserve.Exchange, r *http.Request) error {
 		return err
 	}
 	for i, in := range body.Inputs {
-		request.addStray(fmt.Sprintf("inputs[%d].", i), in.Others)
-		request.addStray(fmt.Sprintf("inputs[%d].parameters.", i), in.Parameters.Others)
+		if err := request.addStrays(fmt.Sprintf("inputs[%d].", i), in.Others, in.Parameters.Others); err != nil {
+			return err
+		}
 	}
 	for i, output := range body.Outputs {
 		request.outputs = append(request.outputs, output.Name)
-		request.addStray(fmt.Sprintf("outputs[%d].", i), output.Others)
-		request.addStray(fmt.Sprintf("outputs[%d].parameters.", i), output.Parameters.Others)
+		if err := request.addStrays(fmt.Sprintf("outputs[%d].", i), output.Others, output.Parameters.Others); err != nil {
+			return err
+		}
 	}
 	return d.infer(r.Context(), request, func(reply *sink) error {
 		reply.request.NameIgnored(w)

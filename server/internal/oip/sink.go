@@ -79,7 +79,13 @@ func (s *sink) Deliver(prompt int, events []engine.Event) error {
 func (s *sink) tensors() []tensor {
 	tensors := make([]tensor, len(s.outputs))
 	for i, output := range s.outputs {
-		tensors[i] = output.tensor(s)
+		t := tensor{output.tensorSpec, output.data(s)}
+		t.Shape = slices.Clone(t.Shape)
+		t.Shape[0] = int64(len(t.Data))
+		for _, size := range t.Shape[1:] {
+			t.Shape[0] /= size
+		}
+		tensors[i] = t
 	}
 	return tensors
 }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -19,27 +18,20 @@ func (d Dialect) chat(w *httpserve.Exchange, r *http.Request) error {
 	if err := request.readMessages(m); err != nil {
 		return err
 	}
-	return d.answer(w, r, m, &request.openAIRequest, &chatFormat{request: &request, tokenizer: m.Encoder.Tokenizer})
+	return d.answer(w, r, m, &request.openAIRequest, chatFormat(wire.IsTrue(request.Logprobs)))
 }
 
-// chatFormat is the [choiceFormat] of the chat route.
-type chatFormat struct {
-	request   *chatRequest
-	tokenizer *tokenizer.Tokenizer
+func chatFormat(logprobs bool) choiceFormat {
+	return choiceFormat{
+		idPrefix: "chatcmpl-", wholeKind: "chat.completion", chunkKind: "chat.completion.chunk",
+		hasLogprobs: logprobs, appendContent: (*choiceWriter).appendMessage,
+		opensEmpty: logprobs, // OpenAI's Python client counts the logprobs of a choice's first chunk twice
+	}
 }
 
-func (f *chatFormat) names() (idPrefix, whole, chunk string) {
-	return "chatcmpl-", "chat.completion", "chat.completion.chunk"
-}
-
-func (f *chatFormat) hasLogprobs() bool { return wire.IsTrue(f.request.Logprobs) }
-
-// opensEmpty is for OpenAI's Python client, which counts the logprobs of a choice's first chunk twice.
-func (f *chatFormat) opensEmpty() bool { return f.hasLogprobs() }
-
-func (f *chatFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
+func (cw *choiceWriter) appendMessage(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
 	switch {
-	case !wire.IsTrue(f.request.Stream):
+	case !wire.IsTrue(cw.request.Stream):
 		dst = append(dst, `"message":{"role":"assistant",`...)
 	case !choice.started:
 		dst = append(dst, `"delta":{"role":"assistant",`...)
@@ -50,14 +42,14 @@ func (f *chatFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) 
 		dst = append(wire.AppendString(append(dst, `"reasoning_content":`...), d.Reasoning), ',')
 	}
 	// Some clients take any content, even an empty one, for the end of the reasoning.
-	if wire.IsTrue(f.request.Stream) && d.Reasoning != "" && d.Text == "" {
+	if wire.IsTrue(cw.request.Stream) && d.Reasoning != "" && d.Text == "" {
 		dst = append(dst, `"content":null`...)
 	} else {
 		dst = wire.AppendString(append(dst, `"content":`...), d.Text)
 	}
 	dst = append(dst, `},"logprobs":`...)
-	if !f.hasLogprobs() {
+	if !cw.hasLogprobs {
 		return append(dst, "null"...), nil
 	}
-	return wire.AppendJSON(dst, newChatLogprobs(f.tokenizer, d.Tokens))
+	return wire.AppendJSON(dst, newChatLogprobs(cw.tokenizer, d.Tokens))
 }

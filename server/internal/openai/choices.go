@@ -11,6 +11,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
@@ -18,14 +19,13 @@ import (
 )
 
 // choiceFormat is what differs between the replies of the two OpenAI routes.
-type choiceFormat interface {
-	// names gives the start of the reply's id, and the "object" of a whole reply and of a chunk.
-	names() (idPrefix, whole, chunk string)
-	hasLogprobs() bool
-	// opensEmpty says that a streamed choice starts with a chunk that has no token.
-	opensEmpty() bool
+type choiceFormat struct {
+	idPrefix             string
+	wholeKind, chunkKind string // the "object" of a whole reply, and of a chunk
+	hasLogprobs          bool
+	opensEmpty           bool // a streamed choice starts with a chunk that has no token
 	// appendContent appends the members that hold a delta's text and logprobs.
-	appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error)
+	appendContent func(cw *choiceWriter, dst []byte, choice *choice, d *engine.Delta) ([]byte, error)
 }
 
 // choice is the state of one choice of a reply.
@@ -42,8 +42,9 @@ type choice struct {
 // because a stream pays for it at every token.
 type choiceWriter struct {
 	choiceFormat
-	w       *httpserve.Exchange
-	request *openAIRequest
+	w         *httpserve.Exchange
+	request   *openAIRequest
+	tokenizer *tokenizer.Tokenizer
 
 	head      []byte // every chunk, and a whole reply, up to its first choice
 	perPrompt int
@@ -57,6 +58,7 @@ var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // answer runs a request, and writes the reply or the stream.
 func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model, request *openAIRequest, format choiceFormat) error {
 	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.Version)
+	cw.tokenizer = m.Encoder.Tokenizer
 	cw.reasons = request.Inputs[0].Chat != nil && m.Info.Reasoning != reasoning.None
 	request.NameIgnored(w)
 	if err := m.Run(r.Context(), &request.Request, cw); err != nil {
@@ -70,11 +72,11 @@ func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model
 
 func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choiceFormat, model, version string) *choiceWriter {
 	cw := &choiceWriter{choiceFormat: format, w: w, request: request, perPrompt: request.ChoicesPerPrompt()}
-	idPrefix, kind, chunkKind := format.names()
+	kind := format.wholeKind
 	if wire.IsTrue(request.Stream) {
-		cw.head, kind = []byte(httpserve.EventStart), chunkKind
+		cw.head, kind = []byte(httpserve.EventStart), format.chunkKind
 	}
-	cw.head = fmt.Appendf(cw.head, `{"id":"%s%s","object":"%s","created":%d,"system_fingerprint":"%s","model":`, idPrefix, rand.Text(), kind, time.Now().Unix(), version)
+	cw.head = fmt.Appendf(cw.head, `{"id":"%s%s","object":"%s","created":%d,"system_fingerprint":"%s","model":`, format.idPrefix, rand.Text(), kind, time.Now().Unix(), version)
 	cw.head = append(wire.AppendString(cw.head, model), `,"choices":[`...)
 	return cw
 }
@@ -107,7 +109,7 @@ func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) (err error) {
 		case !wire.IsTrue(cw.request.Stream): // then a delta is a whole choice
 			cw.choices[index].whole, err = cw.appendChoice(nil, index, d)
 		case d.Text != "" || d.Reasoning != "" || d.Finish != "" || !cw.choices[index].started || wire.IsTrue(cw.request.ReturnTokenIDs) ||
-			cw.hasLogprobs() || wire.IsTrue(cw.request.ContinuousUsage):
+			cw.hasLogprobs || wire.IsTrue(cw.request.ContinuousUsage):
 			*buffer, err = cw.appendChunk(*buffer, index, d)
 		}
 		if err != nil {
@@ -123,7 +125,7 @@ func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) (err error) {
 // appendChunk appends a delta's event, after the choice's opening one if that is due.
 func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) (_ []byte, err error) {
 	deltas := []*engine.Delta{d}
-	if !cw.choices[index].started && cw.opensEmpty() {
+	if !cw.choices[index].started && cw.opensEmpty {
 		deltas = []*engine.Delta{{}, d}
 	}
 	for _, d := range deltas {
@@ -143,7 +145,7 @@ func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) (_ [
 func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]byte, error) {
 	choice := &cw.choices[index]
 	dst = strconv.AppendInt(append(dst, `{"index":`...), int64(index), 10)
-	dst, err := cw.appendContent(append(dst, ','), choice, d)
+	dst, err := cw.appendContent(cw, append(dst, ','), choice, d)
 	if err != nil {
 		return nil, err
 	}

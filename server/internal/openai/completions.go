@@ -9,7 +9,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
-	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -31,7 +30,10 @@ func (d Dialect) completions(w *httpserve.Exchange, r *http.Request) error {
 	}
 	request.SetInputs("prompt", request.Prompts)
 	request.PromptLogprobs = request.TopLogprobs != nil && wire.IsTrue(request.Echo)
-	return d.answer(w, r, m, &request.openAIRequest, &completionFormat{request: &request, tokenizer: m.Encoder.Tokenizer})
+	return d.answer(w, r, m, &request.openAIRequest, choiceFormat{
+		idPrefix: "cmpl-", wholeKind: "text_completion", chunkKind: "text_completion",
+		hasLogprobs: request.TopLogprobs != nil, appendContent: (*choiceWriter).appendText,
+	})
 }
 
 // prompts is a string, a list of ids, or a list of strings and lists of ids.
@@ -66,35 +68,21 @@ func startsWithNumber(unread []byte) bool {
 	return jsontext.Value(items).Kind() == jsontext.KindNumber
 }
 
-// completionFormat is the [choiceFormat] of the completions route.
-type completionFormat struct {
-	request   *completionRequest
-	tokenizer *tokenizer.Tokenizer
-}
-
-func (f *completionFormat) names() (idPrefix, whole, chunk string) {
-	return "cmpl-", "text_completion", "text_completion"
-}
-
-func (f *completionFormat) hasLogprobs() bool { return f.request.TopLogprobs != nil }
-
-func (f *completionFormat) opensEmpty() bool { return false }
-
-func (f *completionFormat) appendContent(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
+func (cw *choiceWriter) appendText(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
 	in, echo := choice.prompt, ""
-	if !choice.started && wire.IsTrue(f.request.Echo) {
+	if !choice.started && wire.IsTrue(cw.request.Echo) {
 		echo = in.Text
 	}
 	dst = wire.AppendString(append(dst, `"text":`...), echo+d.Text)
-	if !f.hasLogprobs() {
+	if !cw.hasLogprobs {
 		return append(dst, `,"logprobs":null`...), nil
 	}
 
-	logprobs := completionLogprobs{tokenizer: f.tokenizer}
+	logprobs := completionLogprobs{tokenizer: cw.tokenizer}
 	if !choice.started {
-		choice.offsets = newOffsets(f.tokenizer, in.IDs, utf8.RuneCountInString(echo))
-		choice.offsets.stream.ShowSpecial = !wire.OrTrue(f.request.SkipSpecialTokens)
-		if wire.IsTrue(f.request.Echo) {
+		choice.offsets = newOffsets(cw.tokenizer, in.IDs, utf8.RuneCountInString(echo))
+		choice.offsets.stream.ShowSpecial = !wire.OrTrue(cw.request.SkipSpecialTokens)
+		if wire.IsTrue(cw.request.Echo) {
 			logprobs.addPrompt(echo, in.IDs, choice.promptLogprobs)
 		}
 	}

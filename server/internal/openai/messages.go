@@ -17,7 +17,7 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// chatRequest is the body of the chat route, and of /tokenize when that has messages.
+// chatRequest is the body of the chat route.
 type chatRequest struct {
 	openAIRequest
 	Messages             messages       `json:"messages"`

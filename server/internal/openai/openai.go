@@ -2,8 +2,6 @@
 package openai
 
 import (
-	"context"
-	"encoding/json/v2"
 	"net/http"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -71,24 +69,20 @@ type openAIRequest struct {
 	serving.Request `json:"-"`
 }
 
-// readOpenAI decodes a body into request, of which common is a part, and accepts the call.
-func (d Dialect) readOpenAI(ctx context.Context, body []byte, route params.Route, request any, common *openAIRequest, options ...json.Options) (*serving.Model, error) {
-	if err := wire.DecodeJSON(body, request, options...); err != nil {
+// accept reads a decoded request's parameters as a route does, and gives the model that it names.
+func (d Dialect) accept(w *httpserve.Exchange, route params.Route, request *openAIRequest) (*serving.Model, error) {
+	if err := request.Read(route, request.Others); err != nil {
 		return nil, err
 	}
-	if err := common.Read(route, common.Others); err != nil {
-		return nil, err
-	}
-	return d.models.Accept(call.From(ctx), common.Model)
+	return d.models.Accept(w.Call, request.Model)
 }
 
-// readGeneration is readOpenAI for a route that generates text.
+// readGeneration decodes the body of a route that generates text into request, of which common is a part.
 func (d Dialect) readGeneration(w *httpserve.Exchange, r *http.Request, route params.Route, request any, common *openAIRequest) (*serving.Model, error) {
-	body, err := w.ReadBody(r)
-	if err != nil {
+	if err := w.ReadJSON(r, request); err != nil {
 		return nil, err
 	}
-	m, err := d.readOpenAI(r.Context(), body, route, request, common)
+	m, err := d.accept(w, route, common)
 	if err == nil && m.Classifies() {
 		return nil, wire.Invalid("model", "is a sequence classifier, which generates no text; get its scores from the predict route")
 	}

@@ -1,8 +1,7 @@
 package openai
 
 import (
-	"context"
-	"encoding/json/jsontext"
+	"cmp"
 	"encoding/json/v2"
 	"net/http"
 
@@ -14,44 +13,9 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
-	body, err := w.ReadBody(r)
-	if err != nil {
-		return err
-	}
-	var form struct {
-		Messages *jsontext.Value `json:"messages"`
-	}
-	if err := wire.DecodeJSON(body, &form); err != nil {
-		return err
-	}
-	decode := d.decodeText
-	if form.Messages != nil {
-		decode = d.decodeChat
-	}
-	m, request, err := decode(r.Context(), body)
-	if err != nil {
-		return err
-	}
-	tokens, err := m.Tokenize(request)
-	if err != nil {
-		return err
-	}
-	request.NameIgnored(w)
-	return w.WriteJSON(http.StatusOK, wire.Object[any]{{"tokens", tokens}, {"count", len(tokens)}})
-}
-
-func (d Dialect) decodeChat(ctx context.Context, body []byte) (*serving.Model, *serving.Request, error) {
-	var request chatRequest
-	m, err := d.readOpenAI(ctx, body, params.Chat, &request, &request.openAIRequest)
-	if err != nil {
-		return nil, nil, err
-	}
-	return m, &request.Request, request.readMessages(m)
-}
-
+// tokenizeRequest has one input: messages, a prompt or a conversation.
 type tokenizeRequest struct {
-	openAIRequest
+	chatRequest
 	// Prompt is the scenario, if it is beside the fields of a conversation.
 	Prompt      *string            `json:"prompt"`
 	BotName     *string            `json:"bot_name"`
@@ -60,19 +24,41 @@ type tokenizeRequest struct {
 	ChatHistory []*penstockv1.Turn `json:"chat_history"`
 }
 
-func (d Dialect) decodeText(ctx context.Context, body []byte) (*serving.Model, *serving.Request, error) {
+func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 	var request tokenizeRequest
-	m, err := d.readOpenAI(ctx, body, params.Completions, &request, &request.openAIRequest, wire.WithDecoders(json.UnmarshalFromFunc(serving.DecodeTurns)))
-	if err != nil {
-		return nil, nil, err
+	if err := w.ReadJSON(r, &request, wire.WithDecoders(json.UnmarshalFromFunc(serving.DecodeTurns))); err != nil {
+		return err
 	}
-	return m, &request.Request, request.readInput()
+	route := params.Completions
+	if request.Messages != nil {
+		route = params.Chat
+	}
+	m, err := d.accept(w, route, &request.openAIRequest)
+	if err != nil {
+		return err
+	}
+	if err := request.readInput(m); err != nil {
+		return err
+	}
+	tokens, err := m.Tokenize(&request.Request)
+	if err != nil {
+		return err
+	}
+	request.NameIgnored(w)
+	return w.WriteJSON(http.StatusOK, wire.Object[any]{{"tokens", tokens}, {"count", len(tokens)}})
 }
 
-// readInput takes a text as the completions route would, and a conversation as the predict route would.
-func (r *tokenizeRequest) readInput() error {
+// readInput takes messages as the chat route would, a text as completions would, and a conversation as predict would.
+func (r *tokenizeRequest) readInput(m *serving.Model) error {
 	instance := &penstockv1.Instance{BotName: r.BotName, UserName: r.UserName, Memory: r.Memory, ChatHistory: r.ChatHistory}
+	otherText := cmp.Or(params.Or(r.Prompt, ""), instance.GetBotName(), instance.GetUserName(), instance.GetMemory())
 	switch {
+	case r.Messages != nil && (otherText != "" || len(r.ChatHistory) > 0):
+		return wire.Invalid("messages", "can't be given with prompt, bot_name, user_name, memory or chat_history; send one input")
+	case r.Messages != nil:
+		return r.readMessages(m)
+	case !wire.OrTrue(r.AddGenerationPrompt) || r.ContinueFinalMessage || params.Or(r.ReasoningEffort, "") != "" || len(r.Variables) > 0:
+		return wire.Invalid("messages", "are needed for add_generation_prompt, continue_final_message, reasoning_effort and chat_template_kwargs")
 	case r.Prompt == nil && !serving.IsConversation(instance):
 		return wire.Invalid("prompt", "or messages or a conversation must be given, and only one of them")
 	case !serving.IsConversation(instance):
@@ -88,15 +74,14 @@ func (r *tokenizeRequest) readInput() error {
 }
 
 func (d Dialect) detokenize(w *httpserve.Exchange, r *http.Request) error {
-	body, err := w.ReadBody(r)
-	if err != nil {
-		return err
-	}
 	var request struct {
 		openAIRequest
 		Tokens []int64 `json:"tokens"`
 	}
-	m, err := d.readOpenAI(r.Context(), body, params.Completions, &request, &request.openAIRequest)
+	if err := w.ReadJSON(r, &request); err != nil {
+		return err
+	}
+	m, err := d.accept(w, params.Completions, &request.openAIRequest)
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func (d Dialect) serveHTTP(w *httpserve.Exchange, r *http.Request) error {
 // AnswerJSON answers the body of a predict call to the named model, or for no name to the main one.
 func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) ([]byte, error) {
 	if len(body) > wire.MaxRequestBytes {
-		return nil, call.ErrTooLarge()
+		return nil, call.ErrTooLarge
 	}
 	// The generated structs are tagged with the fields' names, and an optional field is a pointer.
 	var request penstockv1.PredictRequest

@@ -29,7 +29,7 @@ func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, re
 		},
 	})
 	info.Set(1)
-	registry.MustRegister(info, newStatsCollector(e))
+	registry.MustRegister(info, statsCollector(e))
 
 	histogram := func(name, help string, buckets []float64) prometheus.Histogram {
 		h := prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
@@ -48,8 +48,8 @@ func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, re
 	return m
 }
 
-// observe records a finished engine request whose longest choice had the given length.
-func (m *engineMetrics) observe(s *engine.Summary, length int) {
+// observe records a finished engine request.
+func (m *engineMetrics) observe(s *engine.Summary) {
 	if s.Err == nil || s.Queued > 0 {
 		m.queueTime.Observe(s.Queued.Seconds())
 	}
@@ -60,63 +60,30 @@ func (m *engineMetrics) observe(s *engine.Summary, length int) {
 		return
 	}
 	m.requestTime.Observe(s.Total.Seconds())
-	if length > 1 {
-		m.perToken.Observe((s.Total - s.FirstToken).Seconds() / float64(length-1))
+	if s.LongestChoice > 1 {
+		m.perToken.Observe((s.Total - s.FirstToken).Seconds() / float64(s.LongestChoice-1))
 	}
 }
 
 // statsCollector reads an engine's gauges and counters at each scrape, all at one instant.
-type statsCollector struct {
-	engine *engine.Engine
-	stats  []stat
-}
-
-type stat struct {
-	desc *prometheus.Desc
-	kind prometheus.ValueType
-	read func(engine.Stats) float64
-}
-
-func newStatsCollector(e *engine.Engine) *statsCollector {
-	gauge := func(name, help string, read func(engine.Stats) float64) stat {
-		return stat{prometheus.NewDesc(name, help, nil, nil), prometheus.GaugeValue, read}
-	}
-	counter := func(name, help string, read func(engine.Stats) float64) stat {
-		return stat{prometheus.NewDesc(name, help, nil, nil), prometheus.CounterValue, read}
-	}
-	return &statsCollector{engine: e, stats: []stat{
-		gauge("requests_running", "Requests that are admitted.",
-			func(s engine.Stats) float64 { return float64(s.Running) }),
-		gauge("requests_waiting", "Requests in the queue.",
-			func(s engine.Stats) float64 { return float64(s.Waiting) }),
-		gauge("kv_pages_used", "KV pages held by live requests.",
-			func(s engine.Stats) float64 { return float64(s.PagesUsed) }),
-		gauge("kv_pages_cached", "KV pages that only the prefix cache holds.",
-			func(s engine.Stats) float64 { return float64(s.PagesCached) }),
-		gauge("kv_pages_capacity", "KV pages in the pool.",
-			func(s engine.Stats) float64 { return float64(s.PagesCapacity) }),
-		gauge("kv_usage_ratio", "Used KV pages as a fraction of the pool.",
-			func(s engine.Stats) float64 { return float64(s.PagesUsed) / float64(s.PagesCapacity) }),
-		counter("prefill_tokens_total", "Prompt tokens computed.",
-			func(s engine.Stats) float64 { return float64(s.PrefillTokens) }),
-		counter("cached_tokens_total", "Prompt tokens found in the prefix cache.",
-			func(s engine.Stats) float64 { return float64(s.CachedTokens) }),
-		counter("generated_tokens_total", "Tokens generated.",
-			func(s engine.Stats) float64 { return float64(s.GeneratedTokens) }),
-		counter("preemptions_total", "Times that a request gave up its pages, to be recomputed.",
-			func(s engine.Stats) float64 { return float64(s.Preemptions) }),
-	}}
-}
-
-func (c *statsCollector) Describe(descs chan<- *prometheus.Desc) {
-	for _, s := range c.stats {
-		descs <- s.desc
-	}
-}
-
-func (c *statsCollector) Collect(metrics chan<- prometheus.Metric) {
-	now := c.engine.Stats()
-	for _, s := range c.stats {
-		metrics <- prometheus.MustNewConstMetric(s.desc, s.kind, s.read(now))
+func statsCollector(e *engine.Engine) prometheus.CollectorFunc {
+	return func(metrics chan<- prometheus.Metric) {
+		gauge := func(name, help string, value float64) {
+			metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), prometheus.GaugeValue, value)
+		}
+		counter := func(name, help string, value int64) {
+			metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), prometheus.CounterValue, float64(value))
+		}
+		s := e.Stats()
+		gauge("requests_running", "Requests that are admitted.", float64(s.Running))
+		gauge("requests_waiting", "Requests in the queue.", float64(s.Waiting))
+		gauge("kv_pages_used", "KV pages held by live requests.", float64(s.PagesUsed))
+		gauge("kv_pages_cached", "KV pages that only the prefix cache holds.", float64(s.PagesCached))
+		gauge("kv_pages_capacity", "KV pages in the pool.", float64(s.PagesCapacity))
+		gauge("kv_usage_ratio", "Used KV pages as a fraction of the pool.", float64(s.PagesUsed)/float64(s.PagesCapacity))
+		counter("prefill_tokens_total", "Prompt tokens computed.", s.PrefillTokens)
+		counter("cached_tokens_total", "Prompt tokens found in the prefix cache.", s.CachedTokens)
+		counter("generated_tokens_total", "Tokens generated.", s.GeneratedTokens)
+		counter("preemptions_total", "Times that a request gave up its pages, to be recomputed.", s.Preemptions)
 	}
 }

@@ -44,16 +44,14 @@ func (m *Model) relay(c *call.Call, replies []*engine.Reply, to Sink, cancel fun
 			reply.Abandon(call.NotReady("the server shut down before the request finished; send it to another replica"))
 		}
 	})()
-	lengths := make([]choiceLengths, len(replies))
 	for index, events := range merge(replies) {
-		lengths[index].count(events)
 		var failed error
 		if summary := events[len(events)-1].Summary; summary != nil {
 			c.Totals.Add(summary)
 			device := replies[index].Device
-			m.metrics[device].observe(summary, lengths[index].longest)
+			m.metrics[device].observe(summary)
 			if reward := m.rewardMetrics[device]; summary.Scoring != nil && reward != nil {
-				reward.observe(summary.Scoring, 0)
+				reward.observe(summary.Scoring)
 			}
 			if failed = summary.Err; failed != nil {
 				events = events[:len(events)-1]
@@ -108,24 +106,6 @@ func merge(replies []*engine.Reply) iter.Seq2[int, []engine.Event] {
 			if !yield(b.index, b.events) {
 				return
 			}
-		}
-	}
-}
-
-// choiceLengths finds a request's longest choice, whose length is the number of steps it took.
-type choiceLengths struct {
-	tokens  []int
-	longest int
-}
-
-func (l *choiceLengths) count(events []engine.Event) {
-	for _, event := range events {
-		if d := event.Delta; d != nil {
-			for len(l.tokens) <= d.Choice {
-				l.tokens = append(l.tokens, 0)
-			}
-			l.tokens[d.Choice] += len(d.Tokens)
-			l.longest = max(l.longest, l.tokens[d.Choice])
 		}
 	}
 }
