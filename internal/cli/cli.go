@@ -2,11 +2,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"regexp"
+	"sync"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -59,4 +61,47 @@ func exit(name string, err error) {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 	}
 	os.Exit(exitFailure)
+}
+
+// Stdout takes every command's results. Once a write has failed, [Main] exits with 1 and gives the
+// cause, so a command need not check each one.
+var Stdout = &output{}
+
+type output struct {
+	mu  sync.Mutex
+	err error
+}
+
+// Write drops all that follows a failure, which would otherwise leave a hole in the results.
+func (o *output) Write(p []byte) (n int, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.err == nil {
+		if n, err = os.Stdout.Write(p); err != nil {
+			o.err = fmt.Errorf("the output is incomplete: %w", err)
+		}
+	}
+	return n, o.err
+}
+
+// Err is the error of the first write that failed.
+func (o *output) Err() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.err
+}
+
+// UntilSignal ends at the first Ctrl-C, SIGTERM or SIGHUP, which leaves time to clean up. A second
+// Ctrl-C or SIGTERM ends the process.
+func UntilSignal() context.Context {
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
+	context.AfterFunc(ctx, func() {
+		signal.Ignore(syscall.SIGHUP) // a terminal that closes may send two
+		stop()
+	})
+	return ctx
 }

@@ -6,10 +6,12 @@ package submission
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 // Submission is the whole file. A field's tag "yaml" gives its key, and "least" a number's minimum.
@@ -177,4 +179,25 @@ type Gates struct {
 	JudgeLabel         Literal  `yaml:"judge_label"` // a name or a number
 	JudgeThreshold     *float64 `yaml:"judge_threshold"`
 	JudgeLowerIsBetter *bool    `yaml:"judge_lower_is_better"`
+}
+
+// Profile names the format that a model's weights are converted to. Empty is none.
+type Profile string
+
+// Format is [kernels.AsStored] for none.
+func (p Profile) Format() kernels.Format {
+	for _, format := range []kernels.Format{kernels.Int8, kernels.FP8, kernels.Int4} {
+		if format.String() == string(p) {
+			return format
+		}
+	}
+	return kernels.AsStored
+}
+
+// Validate gives an error that continues a sentence that starts with the key or the flag.
+func (p Profile) Validate() error {
+	if p != "" && string(p) != p.Format().String() {
+		return fmt.Errorf("must be none, int8, fp8 or int4, not %q", p)
+	}
+	return nil
 }
