@@ -124,8 +124,8 @@ func (b *bucket) list(ctx context.Context, folder string) (map[string]object, er
 	}
 }
 
-// listTop lists the prefix itself. It must be the first request, because it switches the client to the bucket's region.
-func (b *bucket) listTop(ctx context.Context) (map[string]object, error) {
+// contents lists the prefix itself. It must be the first request, because it switches the client to the bucket's region.
+func (b *bucket) contents(ctx context.Context) (map[string]object, error) {
 	objects, err := b.list(ctx, "")
 	if permanent, ok := errors.AsType[permanentError](err); ok && permanent.region != "" && permanent.region != b.client.Options().Region {
 		b.client = s3.New(b.client.Options(), func(o *s3.Options) { o.Region = permanent.region })

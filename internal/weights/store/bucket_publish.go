@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -65,19 +64,15 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill writeFunc) 
 			return err
 		}
 	}
-	data, err := os.ReadFile(filepath.Join(stage.model(), manifestFile))
-	if err != nil {
-		return err
-	}
 	// The manifest is staged too, so that only a verified upload replaces the old one.
-	staged := fmt.Sprintf("%s%x", stagedFolder, sha256.Sum256(data))
-	if err := b.put(ctx, staged, data); err != nil {
+	staged := fmt.Sprintf("%s%x", stagedFolder, sha256.Sum256(m.text))
+	if err := b.put(ctx, staged, m.text); err != nil {
 		return err
 	}
-	if err := b.copy(ctx, staged, manifestFile, int64(len(data))); err != nil {
+	if err := b.copy(ctx, staged, manifestFile, int64(len(m.text))); err != nil {
 		return err
 	}
-	if err := b.copyToFinalNames(ctx, m, data, old.checked); errors.Is(err, errConcurrentPublish) {
+	if err := b.copyToFinalNames(ctx, m, old.checked); errors.Is(err, errConcurrentPublish) {
 		return err
 	} else if err != nil {
 		return fmt.Errorf("penstock can serve the new model, but other readers may not find it until "+
@@ -89,8 +84,6 @@ func (b *bucket) publish(ctx context.Context, o PublishOptions, fill writeFunc) 
 	return nil
 }
 
-func (b *bucket) contents(ctx context.Context) (map[string]object, error) { return b.listTop(ctx) }
-
 func (b *bucket) manifests(ctx context.Context, own object) (manifests []manifest, err error) {
 	objects, err := b.list(ctx, stagedFolder)
 	if err != nil {
@@ -101,11 +94,7 @@ func (b *bucket) manifests(ctx context.Context, own object) (manifests []manifes
 		if name != manifestFile && !strings.HasPrefix(name, replacedPrefix) {
 			continue
 		}
-		data, err := b.readManifest(ctx, listed)
-		if err != nil {
-			return nil, err
-		}
-		m, err := parseManifest(data)
+		m, err := b.readManifest(ctx, listed)
 		if err != nil {
 			return nil, err
 		}
@@ -116,13 +105,11 @@ func (b *bucket) manifests(ctx context.Context, own object) (manifests []manifes
 
 func (b *bucket) sha256(ctx context.Context, file object) (string, error) {
 	const step = 1 << 20 // small enough to arrive whole within a request's time
-	body := readAhead(ctx, 0, file.size, step, func(ctx context.Context, from, to int64) (io.ReadCloser, error) {
+	digest := sha256.New()
+	err := copyRanges(ctx, digest, 0, file.size, step, func(ctx context.Context, from, to int64) (io.ReadCloser, error) {
 		data, err := b.readBytes(ctx, file, from, to)
 		return io.NopCloser(bytes.NewReader(data)), err
 	})
-	defer body.Close()
-	digest := sha256.New()
-	_, err := io.Copy(digest, body)
 	return fmt.Sprintf("%x", digest.Sum(nil)), err
 }
 
@@ -166,15 +153,12 @@ func (b *bucket) stageFiles(ctx context.Context, dir string, m manifest, display
 	if staged, err = b.list(ctx, stagedFolder); err != nil {
 		return err
 	}
-	return m.checkSizes(func(name string) (int64, bool) {
-		found, ok := staged[m.Files[name].Checksum]
-		return found.size, ok
-	})
+	return m.checkSizes(func(name string) object { return staged[m.Files[name].Checksum] })
 }
 
 // copyToFinalNames makes the prefix a plain Hugging Face folder. It has no config.json in the meantime, so a
 // reader that knows nothing of manifests cannot load a mixture of two models.
-func (b *bucket) copyToFinalNames(ctx context.Context, m manifest, written []byte, old map[string]object) error {
+func (b *bucket) copyToFinalNames(ctx context.Context, m manifest, old map[string]object) error {
 	if err := b.remove(ctx, configFile); err != nil {
 		return err
 	}
@@ -194,7 +178,7 @@ func (b *bucket) copyToFinalNames(ctx context.Context, m manifest, written []byt
 	if err != nil {
 		return err
 	}
-	if err := b.checkCopied(ctx, m, written); err != nil {
+	if err := b.checkCopied(ctx, m); err != nil {
 		return err
 	}
 	return copyToName(ctx, configFile)
@@ -202,7 +186,7 @@ func (b *bucket) copyToFinalNames(ctx context.Context, m manifest, written []byt
 
 // checkCopied fails unless every file but config.json is in place, and the manifest is still the one that this run
 // wrote.
-func (b *bucket) checkCopied(ctx context.Context, m manifest, written []byte) error {
+func (b *bucket) checkCopied(ctx context.Context, m manifest) error {
 	named, err := b.list(ctx, "")
 	if err != nil {
 		return err
@@ -211,16 +195,13 @@ func (b *bucket) checkCopied(ctx context.Context, m manifest, written []byte) er
 	if !found {
 		return errConcurrentPublish
 	}
-	if current, err := b.readManifest(ctx, listed); err != nil {
+	if current, err := b.readBytes(ctx, listed, 0, min(listed.size, maxManifestBytes)); err != nil {
 		return err
-	} else if !bytes.Equal(current, written) {
+	} else if !bytes.Equal(current, m.text) {
 		return errConcurrentPublish
 	}
-	named[configFile] = object{size: m.Files[configFile].Size}
-	return m.checkSizes(func(name string) (int64, bool) {
-		file, found := named[name]
-		return file.size, found
-	})
+	named[configFile] = object{path: configFile, size: m.Files[configFile].Size}
+	return m.checkSizes(func(name string) object { return named[name] })
 }
 
 // clearStaged empties the staged folder, including what killed runs left there.

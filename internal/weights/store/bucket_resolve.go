@@ -29,7 +29,7 @@ const (
 var md5Pattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
 
 func (b *bucket) resolve(ctx context.Context, o Options) (Model, error) {
-	f := newFetcher(b.String(), b.cache(), b.settings, o)
+	f := newFetcher(b.String(), Name(b.String()), b.cache(), b.settings, o)
 	found, err := b.fetchLatest(ctx, &f)
 	return found, cannotGet(ctx, b.String(), err)
 }
@@ -37,9 +37,6 @@ func (b *bucket) resolve(ctx context.Context, o Options) (Model, error) {
 // fetchLatest downloads the prefix, and starts again if it changes meanwhile. It falls back to the cache only if the
 // store is unreachable: a prefix that is known to have changed must not serve its old model.
 func (b *bucket) fetchLatest(ctx context.Context, f *fetcher) (Model, error) {
-	at := func(commit string) Model {
-		return Model{Dir: f.cache.snapshot(commit), Name: Name(b.String()), Revision: commit}
-	}
 	for attempt := 1; ; attempt++ {
 		s, err := b.snapshot(ctx)
 		if err == nil {
@@ -47,11 +44,11 @@ func (b *bucket) fetchLatest(ctx context.Context, f *fetcher) (Model, error) {
 				err = s.source.(*prefixFiles).checkOverwritten(ctx, f.cache)
 			}
 			if err == nil {
-				return at(s.commit).deferChecks(f.deferred)
+				return f.at(s.commit).deferChecks(f.deferred)
 			}
 		} else if known := f.cache.commit(latestRef); attempt == 1 && isTransient(err) && known != "" &&
 			isComplete(f.cache.snapshot(known), f.options.ConfigOnly) {
-			return f.fallBackToCache(ctx, at(known), IfUnreachable, err)
+			return f.fallBackToCache(ctx, f.at(known), IfUnreachable, err)
 		}
 		if permanent, _ := errors.AsType[permanentError](err); !permanent.gone || attempt == maxAttempts {
 			return Model{}, err
@@ -69,7 +66,7 @@ type prefixFiles struct {
 // snapshot describes the prefix as it stands. Its commit is a digest of the manifest, or without one
 // of the listing, so files of different states never meet in one folder.
 func (b *bucket) snapshot(ctx context.Context) (snapshot, error) {
-	objects, err := b.listTop(ctx)
+	objects, err := b.contents(ctx)
 	if err != nil {
 		return snapshot{}, err
 	}
@@ -113,11 +110,7 @@ func digestListing(objects map[string]object) string {
 // file that is still staged is read from there, since its final name may still hold the previous model's.
 func (p *prefixFiles) followManifest(ctx context.Context) error {
 	self := p.objects[manifestFile]
-	data, err := p.readManifest(ctx, self)
-	if err != nil {
-		return err
-	}
-	m, err := parseManifest(data)
+	m, err := p.readManifest(ctx, self)
 	if err != nil {
 		return err
 	}
@@ -134,7 +127,7 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 		return permanentError{error: fmt.Errorf("its %s keeps changing; try again later", manifestFile), gone: true}
 	}
 	p.objects, p.sums = map[string]object{manifestFile: self}, maps.Clone(m.Files)
-	p.sums[manifestFile] = content{Size: self.size, Checksum: fmt.Sprintf("%x", sha256.Sum256(data))}
+	p.sums[manifestFile] = content{Size: self.size, Checksum: fmt.Sprintf("%x", sha256.Sum256(m.text))}
 	for name, file := range m.Files {
 		p.objects[name] = cmp.Or(staged[file.Checksum], named[name])
 	}
@@ -144,8 +137,7 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 			p.objects[name] = cmp.Or(p.objects[name], added)
 		}
 	}
-	err = m.checkSizes(func(name string) (int64, bool) { return p.objects[name].size, p.objects[name] != object{} })
-	if err != nil {
+	if err := m.checkSizes(func(name string) object { return p.objects[name] }); err != nil {
 		return fmt.Errorf("%w; unless its upload is under way, %s", err, mismatchRemedy)
 	}
 	return nil
@@ -172,8 +164,12 @@ func (p *prefixFiles) checkOverwritten(ctx context.Context, cache repoCache) err
 	return nil
 }
 
-func (b *bucket) readManifest(ctx context.Context, listed object) ([]byte, error) {
-	return b.readBytes(ctx, listed, 0, min(listed.size, maxManifestBytes))
+func (b *bucket) readManifest(ctx context.Context, listed object) (manifest, error) {
+	data, err := b.readBytes(ctx, listed, 0, min(listed.size, maxManifestBytes))
+	if err != nil {
+		return manifest{}, err
+	}
+	return parseManifest(data)
 }
 
 func (b *bucket) readBytes(ctx context.Context, listed object, from, to int64) ([]byte, error) {
@@ -219,9 +215,12 @@ func asMD5(etag string, encryption types.ServerSideEncryption) (sum string, ok b
 }
 
 func (p *prefixFiles) open(ctx context.Context, file remoteFile, offset int64) (io.ReadCloser, bool, error) {
-	return readAhead(ctx, offset, file.size, p.partSize, func(ctx context.Context, from, to int64) (io.ReadCloser, error) {
+	read := func(ctx context.Context, from, to int64) (io.ReadCloser, error) {
 		return p.readRange(ctx, p.objects[file.name], from, to)
-	}), true, nil
+	}
+	body, pipe := io.Pipe()
+	go func() { pipe.CloseWithError(copyRanges(ctx, pipe, offset, file.size, p.partSize, read)) }()
+	return body, true, nil
 }
 
 // readRange fails if the object has changed since it was listed.

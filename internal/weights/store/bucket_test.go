@@ -129,7 +129,7 @@ func TestKeysAreRenewedBeforeTheyExpire(t *testing.T) {
 			fail(w, http.StatusBadRequest, "ExpiredToken") // as Amazon does
 		}
 	})
-	_, err := b.listTop(t.Context())
+	_, err := b.contents(t.Context())
 	testutil.NoError(t, err)
 	issue("stale")
 	testutil.ErrorContains(t, fetchError(t), "ExpiredToken", "renew")

@@ -19,23 +19,30 @@ import (
 // verified; until then its bytes wait in a file that a later run resumes.
 func (f *fetcher) download(ctx context.Context, from source, file remoteFile) error {
 	blob := f.cache.blob(file.etag)
-	part, err := openPartial(ctx, blob+".incomplete", file)
+	if err := os.MkdirAll(filepath.Dir(blob), 0o777); err != nil {
+		return err
+	}
+	out, err := os.OpenFile(blob+".incomplete", os.O_CREATE|os.O_RDWR|os.O_APPEND, 0o666)
 	if err != nil {
 		return err
 	}
-	defer part.out.Close()
+	defer out.Close()
+	part := &partial{file: file, out: out, digest: newDigest(file.checksum(), file.size)}
+	if err := part.resume(ctx); err != nil {
+		return err
+	}
 	bar := f.progress.Transfer("downloading "+file.name, part.written, file.size)
 	defer bar.Finish()
 
 	if err := f.transferAll(ctx, from, part, bar); err != nil {
 		return err
 	}
-	if err := part.out.Sync(); err != nil {
+	if err := out.Sync(); err != nil {
 		return err
 	}
 	// A blob is named by its checksum even if the source gave none, so that later damage shows.
 	named := f.cache.blob(part.checksum())
-	if err := os.Rename(part.out.Name(), named); err != nil || named == blob {
+	if err := os.Rename(out.Name(), named); err != nil || named == blob {
 		return err
 	}
 	return symlink(named, blob)
@@ -110,49 +117,20 @@ type partial struct {
 	digest  hash.Hash
 }
 
-func openPartial(ctx context.Context, path string, file remoteFile) (*partial, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return nil, err
-	}
-	out, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR|os.O_APPEND, 0o666)
-	if err != nil {
-		return nil, err
-	}
-	part := &partial{file: file, out: out, digest: newDigest(file.checksum(), file.size)}
-	if err := part.resume(ctx); err != nil {
-		out.Close()
-		return nil, err
-	}
-	return part, nil
-}
-
 // resume hashes what an earlier run downloaded, which may be gigabytes.
-func (p *partial) resume(ctx context.Context) error {
-	buffer := make([]byte, 1<<20)
-	for ctx.Err() == nil {
-		n, err := p.out.Read(buffer)
-		p.count(buffer[:n])
-		switch {
-		case p.written > p.file.size:
-			return p.restart()
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		}
+func (p *partial) resume(ctx context.Context) (err error) {
+	defer context.AfterFunc(ctx, func() { p.out.Close() })()
+	if p.written, err = io.Copy(p.digest, io.LimitReader(p.out, p.file.size+1)); p.written > p.file.size {
+		err = p.restart()
 	}
-	return ctx.Err()
+	return cmp.Or(ctx.Err(), err)
 }
 
 func (p *partial) append(data []byte) error {
 	n, err := p.out.Write(data)
-	p.count(data[:n])
+	p.written += int64(n)
+	p.digest.Write(data[:n])
 	return err
-}
-
-func (p *partial) count(data []byte) {
-	p.written += int64(len(data))
-	p.digest.Write(data)
 }
 
 func (p *partial) restart() error {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -23,7 +22,7 @@ type source interface {
 	// listed is what the listing says of a file, which costs no request.
 	listed(name string) content
 	describe(ctx context.Context, commit, name string) (remoteFile, error)
-	// open reads from offset on, or from the start if the server cannot resume.
+	// open reads from offset on, or from the start if the server cannot resume. The caller closes body and ends ctx.
 	open(ctx context.Context, file remoteFile, offset int64) (body io.ReadCloser, resumed bool, err error)
 }
 
@@ -54,19 +53,21 @@ type snapshot struct {
 
 // fetcher brings snapshots into the cache.
 type fetcher struct {
-	cache                   repoCache
-	options                 Options
-	progress                *progress.Display
-	stallTimeout, retryWait time.Duration
-	model                   string      // as the user would name it
-	deferred                []fileCheck // the checks that Options.Overlap leaves to Load
+	settings
+	model    string // as the user would name it
+	name     string // as in [Model]
+	cache    repoCache
+	options  Options
+	progress *progress.Display
+	deferred []fileCheck // the checks that Options.Overlap leaves to Load
 }
 
-func newFetcher(model string, cache repoCache, s settings, o Options) fetcher {
-	return fetcher{
-		model: model, cache: cache, options: o, progress: progress.New(o.Progress),
-		stallTimeout: s.stallTimeout, retryWait: s.retryWait,
-	}
+func newFetcher(model, name string, cache repoCache, s settings, o Options) fetcher {
+	return fetcher{settings: s, model: model, name: name, cache: cache, options: o, progress: progress.New(o.Progress)}
+}
+
+func (f *fetcher) at(commit string) Model {
+	return Model{Dir: f.cache.snapshot(commit), Name: f.name, Revision: commit}
 }
 
 // cannotGet names the model in an error, if there is one. An interrupted fetch gives the context's error.

@@ -41,13 +41,13 @@ func smallFiles(configOnly bool) []string {
 
 var otherModelFiles = regexp.MustCompile(`^(.+\.safetensors|vocab\.json|merges\.txt|tokenizer\.model|tekken\.json|(LICENSE|NOTICE|USE_POLICY)(\.md|\.txt)?)$`)
 
-// IsModelFile is true of the weights, the configuration, the tokenizer, the chat template and the
+// isModelFile is true of the weights, the configuration, the tokenizer, the chat template and the
 // licence: what a copy of a model holds, and [Publish] accepts.
-func IsModelFile(name string) bool {
+func isModelFile(name string) bool {
 	return filePattern.MatchString(name) && (slices.Contains(smallFiles(false), name) || otherModelFiles.MatchString(name))
 }
 
-// ModelFiles names the files in a folder that [IsModelFile] accepts, in order. It refuses a folder
+// ModelFiles names the files in a folder that isModelFile accepts, in order. It refuses a folder
 // with weights or a template that would be loaded but are not among them.
 func ModelFiles(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir)
@@ -59,13 +59,13 @@ func ModelFiles(dir string) (names []string, err error) {
 	}
 	shards, _ := readShards(dir) // loading the model reports a damaged index
 	for _, shard := range shards {
-		if !IsModelFile(filepath.Clean(shard)) {
+		if !isModelFile(filepath.Clean(shard)) {
 			return nil, fmt.Errorf("%s names the shard %q, which cannot be shipped; put the shards beside it, "+
 				"with names like model-00001-of-00002.safetensors", filepath.Join(dir, indexFile), shard)
 		}
 	}
 	for _, entry := range entries {
-		if IsModelFile(entry.Name()) {
+		if isModelFile(entry.Name()) {
 			names = append(names, entry.Name())
 		}
 	}
@@ -82,15 +82,11 @@ func isWeights(name string) bool { return strings.HasSuffix(name, ".safetensors"
 
 // IsCompanion is true of the model's files that stay the same however its weights are stored.
 func IsCompanion(name string) bool {
-	return IsModelFile(name) && !isWeights(name) && !slices.Contains([]string{configFile, gptqFile, indexFile}, name)
+	return isModelFile(name) && !isWeights(name) && !slices.Contains([]string{configFile, gptqFile, indexFile}, name)
 }
 
-var metadataFiles = []string{manifestFile, ".gitattributes", "README", "README.md", "README.txt"}
-
-// isPublishable is true of the files that [Publish] accepts.
-func isPublishable(name string) bool {
-	return IsModelFile(name) || slices.Contains(metadataFiles, name)
-}
+// metadataFiles are what [Publish] accepts besides a model's own files.
+var metadataFiles = []string{manifestFile, "README", "README.md", "README.txt"}
 
 // checkServable explains why a repository with these files cannot be served.
 func checkServable(repo string, has func(file string) bool, configOnly bool) error {
@@ -147,11 +143,8 @@ func readShards(dir string) ([]string, error) {
 // downloaded before the weights, so they are not missing by accident.
 func isComplete(dir string, configOnly bool) bool {
 	has := func(file string) bool { return exists(filepath.Join(dir, file)) }
-	if checkServable(dir, has, configOnly) != nil {
-		return false
-	}
-	if configOnly {
-		return true
+	if err := checkServable(dir, has, configOnly); err != nil || configOnly {
+		return err == nil
 	}
 	shards, err := weightFiles(dir, has)
 	return err == nil && !slices.ContainsFunc(shards, func(shard string) bool { return !has(shard) })

@@ -14,7 +14,7 @@ type hubFetcher struct {
 
 func newHubFetcher(name hubName, s settings, o Options) *hubFetcher {
 	model := strings.TrimSuffix(name.repo+"@"+name.revision, "@main")
-	return &hubFetcher{newFetcher(model, newRepoCache(s.cacheDir, repoFolder(name.repo)), s, o), newHub(name, s)}
+	return &hubFetcher{newFetcher(model, name.repo, newRepoCache(s.cacheDir, repoFolder(name.repo)), s, o), newHub(name, s)}
 }
 
 func (f *hubFetcher) resolve(ctx context.Context) (Model, error) {
@@ -58,10 +58,6 @@ func (f *hubFetcher) fetchLatest(ctx context.Context, known string) (Model, erro
 		return Model{}, err
 	}
 	return f.fallBackToCache(ctx, f.at(known), needed, err)
-}
-
-func (f *hubFetcher) at(commit string) Model {
-	return Model{Dir: f.cache.snapshot(commit), Name: f.hub.name.repo, Revision: commit}
 }
 
 // list makes a single short attempt if there is a cached copy to fall back to, and otherwise retries.

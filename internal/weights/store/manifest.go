@@ -33,6 +33,8 @@ type manifest struct {
 	SourceRevision string             `json:"source_revision,omitempty"`
 	Profile        string             `json:"profile"`
 	Files          map[string]content `json:"files"`
+
+	text []byte // the file, byte for byte
 }
 
 // content is what a file is known to hold. A zero size or an empty checksum is unknown.
@@ -45,12 +47,12 @@ type content struct {
 func (m manifest) names() []string { return slices.Sorted(maps.Keys(m.Files)) }
 
 func parseManifest(data []byte) (manifest, error) {
+	m := manifest{text: data}
 	data, _ = textfile.Decode(data) // what is not text is reported as damaged below
 	if version := textfile.FormatVersion(data); version > manifestFormat {
 		return manifest{}, fmt.Errorf("%s has format version %d, and this release reads up to %d; upgrade penstock",
 			manifestFile, version, manifestFormat)
 	}
-	var m manifest
 	if json.Unmarshal(data, &m) != nil || m.Format < 1 || len(m.Files) == 0 {
 		return manifest{}, fmt.Errorf("%s is damaged; %s", manifestFile, mismatchRemedy)
 	}
@@ -66,13 +68,13 @@ func parseManifest(data []byte) (manifest, error) {
 }
 
 // checkSizes names a file that is missing, or has another size than was recorded.
-func (m manifest) checkSizes(sizeOf func(name string) (size int64, found bool)) error {
+func (m manifest) checkSizes(find func(name string) object) error {
 	for _, name := range m.names() {
-		switch size, found := sizeOf(name); {
-		case !found:
+		switch found := find(name); {
+		case found == object{}:
 			return fmt.Errorf("%s lists %s, which is missing", manifestFile, name)
-		case size != m.Files[name].Size:
-			return fmt.Errorf("%s has %d bytes where %s records %d", name, size, manifestFile, m.Files[name].Size)
+		case found.size != m.Files[name].Size:
+			return fmt.Errorf("%s has %d bytes where %s records %d", name, found.size, manifestFile, m.Files[name].Size)
 		}
 	}
 	return nil
@@ -88,27 +90,22 @@ func readManifestIn(dir string) (manifest, error) {
 
 // writeManifest describes the named files of dir, in dir.
 func writeManifest(ctx context.Context, dir string, names []string, o PublishOptions) (manifest, error) {
-	files, err := hashFiles(ctx, dir, names)
-	if err != nil {
-		return manifest{}, err
-	}
-	m := manifest{Format: manifestFormat, Source: o.Source, SourceRevision: o.SourceRevision, Profile: o.Profile, Files: files}
-	data, err := json.Marshal(m, json.Deterministic(true), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
-	if err != nil {
-		return manifest{}, err
-	}
-	return m, os.WriteFile(filepath.Join(dir, manifestFile), append(data, '\n'), 0o666)
-}
-
-func hashFiles(ctx context.Context, dir string, names []string) (map[string]content, error) {
 	hashed := make([]content, len(names))
 	err := inParallel(ctx, runtime.GOMAXPROCS(0), len(names), func(ctx context.Context, i int) (err error) {
 		hashed[i], err = hashFile(ctx, filepath.Join(dir, names[i]), "")
 		return err
 	})
-	files := make(map[string]content, len(names))
-	for i, name := range names {
-		files[name] = hashed[i]
+	if err != nil {
+		return manifest{}, err
 	}
-	return files, err
+	m := manifest{Format: manifestFormat, Source: o.Source, SourceRevision: o.SourceRevision, Profile: o.Profile, Files: map[string]content{}}
+	for i, name := range names {
+		m.Files[name] = hashed[i]
+	}
+	data, err := json.Marshal(m, json.Deterministic(true), jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return manifest{}, err
+	}
+	m.text = append(data, '\n')
+	return m, os.WriteFile(filepath.Join(dir, manifestFile), m.text, 0o666)
 }

@@ -68,7 +68,7 @@ func IsPublished(ctx context.Context, address string) (bool, error) {
 	var objects map[string]object
 	b, err := openBucket(ctx, address)
 	if err == nil {
-		objects, err = b.listTop(ctx)
+		objects, err = b.contents(ctx)
 	}
 	if err != nil {
 		return false, fmt.Errorf("cannot look into %s: %w", address, err)
@@ -87,7 +87,7 @@ func writtenFiles(dir string) ([]string, error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || !filePattern.MatchString(entry.Name()) || !isPublishable(entry.Name()) {
+		if !entry.Type().IsRegular() || !isModelFile(entry.Name()) && !slices.Contains(metadataFiles, entry.Name()) {
 			return nil, fmt.Errorf("the result holds %q, which is not a plain file of a model", entry.Name())
 		}
 		if entry.Name() != manifestFile { // one copied from the source is overwritten

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
-
 	"golang.org/x/sys/unix"
 )
 
