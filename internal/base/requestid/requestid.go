@@ -4,7 +4,7 @@ package requestid
 import (
 	"context"
 	"crypto/rand"
-	"strings"
+	"regexp"
 )
 
 // Header holds the id over HTTP and gRPC.
@@ -12,18 +12,14 @@ const Header = "X-Request-Id"
 
 const maxBytes = 128
 
+var unsafeCharacter = regexp.MustCompile(`[^\w.:/+=@-]`)
+
 // New is the id that a caller gave, cut down to what is safe in a header and a log, or else a random one.
 func New(given string) string {
-	id := strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("-_.:/+=@", r) {
-			return r
-		}
-		return '_'
-	}, given[:min(len(given), maxBytes)])
-	if id == "" {
+	if given == "" {
 		return rand.Text()
 	}
-	return id
+	return unsafeCharacter.ReplaceAllLiteralString(given[:min(len(given), maxBytes)], "_")
 }
 
 type key struct{}
