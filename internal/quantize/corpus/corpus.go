@@ -17,30 +17,23 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
 // Corpus is documents that a model reads one by one. Prose is a single one.
 type Corpus struct {
 	path      string
-	documents []document
-}
-
-type document struct {
-	text         string
-	conversation *formatter.Conversation // in place of text
-	line         int
+	documents []conversations.Conversation // one that has a Text is prose
 }
 
 // Of is a corpus of one text, or an empty one if the text is blank.
-func Of(text string) (c Corpus) {
-	c.add(document{text: text})
-	return c
+func Of(text string) Corpus {
+	return newCorpus("", []conversations.Conversation{{Instance: &penstockv1.Instance{Text: &text}}})
 }
 
-func (c *Corpus) add(d document) {
-	if d.conversation != nil || strings.TrimSpace(d.text) != "" {
-		c.documents = append(c.documents, d)
-	}
+func newCorpus(path string, entries []conversations.Conversation) Corpus {
+	isBlank := func(d conversations.Conversation) bool { return d.Text != nil && strings.TrimSpace(*d.Text) == "" }
+	return Corpus{path, slices.DeleteFunc(entries, isBlank)}
 }
 
 // Empty says whether there is nothing to read.
@@ -61,15 +54,7 @@ func Read(path string) (Corpus, error) {
 		return Of(string(text)), nil
 	}
 	entries, err := conversations.ParseWithTexts(path, text)
-	c := Corpus{path: path}
-	for _, entry := range entries {
-		d := document{text: entry.GetText(), line: entry.Line}
-		if entry.Text == nil {
-			d.conversation = conversations.FromInstance(entry.Instance)
-		}
-		c.add(d)
-	}
-	return c, err
+	return newCorpus(path, entries), err
 }
 
 // Head keeps about the first size bytes of text.
@@ -79,13 +64,13 @@ func (c Corpus) Head(size int) Corpus {
 		if size <= 0 {
 			break
 		}
-		d.text = d.text[:min(len(d.text), size)]
-		head.documents, size = append(head.documents, d), size-len(d.text)
-		if d.conversation != nil {
-			size -= len(d.conversation.Memory) + len(d.conversation.Prompt)
-			for _, turn := range d.conversation.History {
-				size -= len(turn.Text)
-			}
+		if len(d.GetText()) > size {
+			d.Instance = &penstockv1.Instance{Text: new(d.GetText()[:size])}
+		}
+		head.documents = append(head.documents, d)
+		size -= len(d.GetText()) + len(d.GetMemory()) + len(d.GetPrompt())
+		for _, turn := range d.ChatHistory {
+			size -= len(turn.Message)
 		}
 	}
 	return head
@@ -101,9 +86,9 @@ func (c Corpus) Tokens(dir string, t *tokenizer.Tokenizer, start []int32) iter.S
 			return
 		}
 		for _, d := range c.documents {
-			tokens, err := d.tokens(t, f, start)
-			if err != nil && d.line > 0 {
-				err = fmt.Errorf("%s, line %d: %w", c.path, d.line, err)
+			tokens, err := tokenize(d, t, f, start)
+			if err != nil && d.Line > 0 {
+				err = fmt.Errorf("%s, line %d: %w", c.path, d.Line, err)
 			}
 			if !yield(tokens, err) || err != nil {
 				return
@@ -114,7 +99,7 @@ func (c Corpus) Tokens(dir string, t *tokenizer.Tokenizer, start []int32) iter.S
 
 // formatter is nil if there is no conversation to format.
 func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Formatter, error) {
-	if !slices.ContainsFunc(c.documents, func(d document) bool { return d.conversation != nil }) {
+	if !slices.ContainsFunc(c.documents, func(d conversations.Conversation) bool { return d.Text == nil }) {
 		return nil, nil
 	}
 	chat, err := prompt.LoadTemplate(dir, t)
@@ -126,12 +111,12 @@ func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Format
 	return formatter.NewForChat(formatter.DefaultConfig(), t, chat)
 }
 
-func (d document) tokens(t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {
-	if d.conversation != nil {
+func tokenize(d conversations.Conversation, t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {
+	if d.Text == nil {
 		const uncut = 1 << 26 // tokens, which is more than the formatter will write
-		input, err := f.Transcript(*d.conversation, uncut)
+		input, err := f.Transcript(*conversations.FromInstance(d.Instance), uncut)
 		return input.IDs, err
 	}
-	tokens, err := t.Encode(d.text, tokenizer.EncodeOptions{})
+	tokens, err := t.Encode(*d.Text, tokenizer.EncodeOptions{})
 	return slices.Concat(start, tokens), err
 }
