@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 )
 
 // A sentinel replaces a message's content, to show whether and where a template writes that message. It is all digits,
@@ -38,7 +37,8 @@ func findSentinels(text string) map[int]bool {
 // because two real messages may have the same text.
 func (t *Template) checkNoneDropped(messages []Message, o RenderOptions) error {
 	shape := shapeOf(messages, o)
-	if t.safeShapes.has(shape) {
+	cached := &t.safeShapes[shape%uint64(len(t.safeShapes))]
+	if cached.Load() == shape {
 		return nil
 	}
 	marked := make([]Message, len(messages))
@@ -52,7 +52,7 @@ func (t *Template) checkNoneDropped(messages []Message, o RenderOptions) error {
 	}
 	text, err := t.Render(marked, o)
 	if err != nil {
-		return nil //nolint:nilerr //nolint:nilerr // the template rejects the sentinels' form, but accepted the real messages
+		return nil //nolint:nilerr // the template rejects the sentinels' form, but accepted the real messages
 	}
 	shown := findSentinels(text)
 	for i, m := range messages {
@@ -61,7 +61,7 @@ func (t *Template) checkNoneDropped(messages []Message, o RenderOptions) error {
 				"join it to another message, or send it as the user's", m.Role)}
 		}
 	}
-	t.safeShapes.add(shape)
+	cached.Store(shape)
 	return nil
 }
 
@@ -85,26 +85,4 @@ func shapeOf(messages []Message, o RenderOptions) uint64 {
 		maphash.WriteComparable(&h, [...]string{name, string(o.Variables[name])})
 	}
 	return h.Sum64()
-}
-
-// shapeSet caches checkNoneDropped's successes, to save most requests a second rendering. It is emptied when full.
-type shapeSet struct {
-	mu     sync.Mutex
-	shapes map[uint64]bool
-}
-
-func (s *shapeSet) has(shape uint64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.shapes[shape]
-}
-
-func (s *shapeSet) add(shape uint64) {
-	const capacity = 4096
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.shapes == nil || len(s.shapes) == capacity {
-		s.shapes = map[uint64]bool{}
-	}
-	s.shapes[shape] = true
 }

@@ -35,7 +35,7 @@ func (t *Template) renderMasked(messages []Message, o RenderOptions) ([]tokenize
 	}
 	parts, restored := t.masker.unmask(masked)
 	if err != nil || restored == text {
-		return parts, nil //nolint:nilerr //nolint:nilerr // some templates refuse a control token's spelling, which masking makes harmless
+		return parts, nil //nolint:nilerr // some templates refuse a control token's spelling, which masking makes harmless
 	}
 	// Masking changed what the template wrote. Prefer the unmasked text, if it has the same control tokens.
 	own, err := t.tokenizer.ControlIDs(parts...)

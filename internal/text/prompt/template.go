@@ -11,6 +11,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -58,7 +59,9 @@ type Template struct {
 	endTokens      []int32
 	turnPrefixes   TurnPrefixes
 
-	safeShapes shapeSet // shapes of conversation that are known to lose no message
+	// safeShapes caches the shapes of conversation that lose no message, which saves most requests a second rendering.
+	// A shape's hash chooses its slot.
+	safeShapes [4096]atomic.Uint64
 }
 
 // Plain returns a template of "role: content" lines, for a model that has no files of its own.
