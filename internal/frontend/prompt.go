@@ -77,11 +77,11 @@ func (e Encoder) TooLong(field string, limit int) error {
 // NewFormatter binds settings to the model. A classifier reads conversations through its chat
 // template, if it has one and the settings have none.
 func (e Encoder) NewFormatter(c formatter.Config) (*formatter.Formatter, error) {
-	switch err := e.TemplateErr; {
-	case e.info.Task == model.Generate || c.Custom || errors.Is(err, prompt.ErrNoTemplate):
-		return formatter.New(c, e.Tokenizer)
-	case err != nil:
-		return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", err)
+	if e.info.Task != model.Generate && !c.Custom {
+		if err := e.TemplateErr; err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
+			return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", err)
+		}
+		c.Chat = e.Template
 	}
-	return formatter.NewForChat(c, e.Tokenizer, e.Template)
+	return formatter.New(c, e.Tokenizer)
 }

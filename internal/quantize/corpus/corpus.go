@@ -103,12 +103,12 @@ func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Format
 		return nil, nil
 	}
 	chat, err := prompt.LoadTemplate(dir, t)
-	if errors.Is(err, prompt.ErrNoTemplate) {
-		return formatter.New(formatter.DefaultConfig(), t)
-	} else if err != nil {
+	if err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
 		return nil, err
 	}
-	return formatter.NewForChat(formatter.DefaultConfig(), t, chat)
+	config := formatter.DefaultConfig()
+	config.Chat = chat
+	return formatter.New(config, t)
 }
 
 func tokenize(d conversations.Conversation, t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {

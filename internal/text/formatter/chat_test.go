@@ -27,7 +27,9 @@ func withChatTemplate(t testing.TB, source string) *Formatter {
 		t.Fatal(err)
 	}
 	tok := testutil.Must(tokenizer.Load(dir))
-	return testutil.Must(NewForChat(DefaultConfig(), tok, testutil.Must(prompt.LoadTemplate(dir, tok))))
+	c := DefaultConfig()
+	c.Chat = testutil.Must(prompt.LoadTemplate(dir, tok))
+	return testutil.Must(New(c, tok))
 }
 
 func TestARewardModelReadsWhatItsChatTemplateWrites(t *testing.T) {

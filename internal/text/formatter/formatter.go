@@ -31,6 +31,8 @@ type Config struct {
 	ResponseTemplate string
 	// Custom says that the user set a template. If none is set, a reward model uses its chat template, if it has one.
 	Custom bool
+	// Chat, if set, writes conversations in place of the templates above, for a reward model that was trained on it.
+	Chat *prompt.Template
 	// KeepPrompt keeps the scenario as the persona is kept, so that history is cut first.
 	KeepPrompt bool
 	// TruncateByMessage drops history in whole messages only.
@@ -88,7 +90,7 @@ type Formatter struct {
 	memory, prompt, response *template
 	turns                    map[string]*template // by role
 	controls                 []string             // the control tokens that the templates spell
-	chat                     *prompt.Template     // if set, it writes conversations in place of the templates above
+	chat                     *prompt.Template     // see [Config.Chat]
 	keepPrompt, byMessage    bool
 	step                     *int
 
@@ -106,7 +108,7 @@ func (f *Formatter) ForCall(limit int) *Formatter {
 
 // New parses and checks the templates of c.
 func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
-	f := &Formatter{tokenizer: t, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage}
+	f := &Formatter{chat: c.Chat, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage}
 	var errs []error
 	parse := func(key, text, role string) *template {
 		elements, err := parseTemplate(key, text)
@@ -138,13 +140,4 @@ func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
 	f.tokenizer = t.WithControl(isSpelled)
 	f.controls = slices.DeleteFunc(f.tokenizer.ControlSpellings(), func(token string) bool { return !strings.Contains(all, token) })
 	return f, nil
-}
-
-// NewForChat is New for a reward model that was trained on what its chat template writes.
-func NewForChat(c Config, t *tokenizer.Tokenizer, chat *prompt.Template) (*Formatter, error) {
-	f, err := New(c, t)
-	if err == nil {
-		f.chat = chat
-	}
-	return f, err
 }
