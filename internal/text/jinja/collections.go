@@ -30,7 +30,8 @@ func collectionFilters() []*builtin {
 			if isString(v) {
 				return r.slice(v, nil, nil, -1)
 			}
-			list := r.list(reversed(r.items(v)))
+			list := r.list(slices.Clone(r.items(v)))
+			slices.Reverse(list.items)
 			return either[any](is[*generator](v), list, r.generate(func() iterator { return r.iterate(list) }))
 		}),
 		define(`join(d="", attribute=null)`, func(r *renderer, v any, a []any) string {

@@ -50,13 +50,6 @@ func output(e expression) statement {
 	}
 }
 
-func jump(isBreak bool) statement {
-	if isBreak {
-		return func(*scope) flow { return broken }
-	}
-	return func(*scope) flow { return continued }
-}
-
 func branches(tests []expression, bodies []statement) statement {
 	return func(s *scope) flow {
 		for i, test := range tests {

@@ -173,7 +173,8 @@ func (p *parser) statement(ends []string) statement {
 		if !p.inLoop {
 			fail("%s is outside a loop", tag)
 		}
-		return jump(tag == "break")
+		ending := either(tag == "break", broken, continued)
+		return func(*scope) flow { return ending }
 	case "autoescape", "block", "extends", "from", "import", "include":
 		unsupported("the tag %s", tag)
 	}

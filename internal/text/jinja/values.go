@@ -1,9 +1,6 @@
 package jinja
 
-import (
-	"slices"
-	"unicode/utf8"
-)
+import "unicode/utf8"
 
 // A value is nil, a bool, an int, a float64, a string, a *dict, a *function, a *loop, or one of these.
 type (
@@ -266,10 +263,4 @@ func (r *renderer) generate(start func() iterator) *generator {
 		}
 		return next()
 	}}
-}
-
-func reversed(items []any) []any {
-	items = slices.Clone(items)
-	slices.Reverse(items)
-	return items
 }

@@ -33,17 +33,13 @@ const (
 	afterSpace
 )
 
-func (p position) words() []string {
-	switch p {
-	case afterStart:
-		return []string{"assistant"}
-	case afterChannel:
-		return []string{analysis, "commentary", "final"}
-	case afterSpace:
-		return []string{"", recipientMark, "json", "code"}
-	default:
-		return []string{""}
-	}
+// wordsAt are the words that each position allows, besides a name.
+var wordsAt = [...][]string{
+	outside:        {""},
+	afterStart:     {"assistant"},
+	afterChannel:   {analysis, "commentary", "final"},
+	afterConstrain: {""},
+	afterSpace:     {"", recipientMark, "json", "code"},
 }
 
 // add reads a token, and reports whether the header is still valid.
@@ -78,7 +74,7 @@ func (h *header) addByte(b byte) bool {
 	if h.isName() {
 		return b > ' ' && b <= '~'
 	}
-	return slices.ContainsFunc(h.position.words(), func(word string) bool { return strings.HasPrefix(word, h.word) })
+	return slices.ContainsFunc(wordsAt[h.position], func(word string) bool { return strings.HasPrefix(word, h.word) })
 }
 
 // isName reports whether the word is a recipient or a content type, either of which may be any name.
@@ -88,7 +84,7 @@ func (h *header) isName() bool {
 
 // next ends the current word and moves to position p. It reports whether the word was a valid, complete one.
 func (h *header) next(p position) bool {
-	if !h.isName() && !slices.Contains(h.position.words(), h.word) {
+	if !h.isName() && !slices.Contains(wordsAt[h.position], h.word) {
 		return false
 	}
 	if h.position == afterChannel {

@@ -76,14 +76,15 @@ type Parser interface {
 
 // NewParser wraps answer, the stream that follows a chat prompt. It returns nil if the reply can have no reasoning.
 func (m *Markers) NewParser(prompt []int32, answer *tokenizer.Stream) Parser {
-	switch m.Format {
-	case Harmony:
-		return newHarmony(m.newOutputs(prompt, answer), prompt)
-	case Think:
-		return newThink(m.newOutputs(prompt, answer), prompt)
-	default:
+	if m.Format == None {
 		return nil
 	}
+	o := outputs{Markers: m, answer: answer, reasoning: m.tokenizer.NewStream(prompt, nil)}
+	o.reasoning.ShowSpecial = answer.ShowSpecial
+	if m.Format == Harmony {
+		return newHarmony(o, prompt)
+	}
+	return newThink(o, prompt)
 }
 
 // outputs are the two streams that a parser sends tokens to.
@@ -100,12 +101,6 @@ type outputs struct {
 type heldToken struct {
 	id      int32
 	mayStop bool
-}
-
-func (m *Markers) newOutputs(prompt []int32, answer *tokenizer.Stream) outputs {
-	reasoning := m.tokenizer.NewStream(prompt, nil)
-	reasoning.ShowSpecial = answer.ShowSpecial
-	return outputs{Markers: m, answer: answer, reasoning: reasoning}
 }
 
 func (o *outputs) reason(id int32) {

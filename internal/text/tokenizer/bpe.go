@@ -222,10 +222,8 @@ func (m *bpe) addCharacters(w *word) error {
 
 // addFallback adds the character as bytes, if each of them has a token.
 func (m *bpe) addFallback(w *word, character []byte) bool {
-	for _, b := range character {
-		if m.fallback[b] == noToken {
-			return false
-		}
+	if slices.ContainsFunc(character, func(b byte) bool { return m.fallback[b] == noToken }) {
+		return false
 	}
 	for _, b := range character {
 		w.add(m.fallback[b])

@@ -19,18 +19,6 @@ type decoder struct {
 	bareFirst bool   // the first token loses all its spaces
 }
 
-func newDecoder(s *stepSpec) (d decoder, err error) {
-	if s == nil {
-		return decoder{separator: " ", strip: " "}, nil
-	}
-	for _, step := range s.flatten() {
-		if err := d.add(step); err != nil {
-			return d, err
-		}
-	}
-	return d, nil
-}
-
 func (d *decoder) add(s *stepSpec) error {
 	untouched := !d.fused && !d.byteFallback // tokens are still as the vocabulary spells them
 	switch {

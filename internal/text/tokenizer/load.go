@@ -72,27 +72,20 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 	c.overrides.apply(&f, c.model)
 
 	t := &Tokenizer{eos: noToken}
-	for _, s := range f.Normalizer.flatten() {
-		n, err := newNormalizer(s)
-		if err != nil {
-			return nil, err
-		}
-		t.normalizers = append(t.normalizers, n)
+	if f.Decoder == nil {
+		t.decoder = decoder{separator: " ", strip: " "}
 	}
 	var pre preTokenizerChain
-	for _, s := range f.PreTokenizer.flatten() {
-		if err := pre.add(s); err != nil {
-			return nil, err
-		}
+	err := errors.Join(
+		f.Normalizer.each(t.addNormalizer),
+		f.PreTokenizer.each(pre.add),
+		f.PostProcessor.each(t.addPostProcessor),
+		f.Decoder.each(t.decoder.add),
+	)
+	if err != nil {
+		return nil, err
 	}
 	t.preTokenizers, t.splitsAtSpaces = pre.stages, pre.splitsAtSpaces()
-	var err error
-	if t.prefix, t.suffix, err = postProcessorIDs(f.PostProcessor); err != nil {
-		return nil, err
-	}
-	if t.decoder, err = newDecoder(f.Decoder); err != nil {
-		return nil, err
-	}
 	t.model = newBPE(f.Model, pre.byteLevel)
 	if err = t.model.readMerges(f.Model.Merges); err != nil {
 		return nil, err

@@ -20,12 +20,13 @@ func normalize(normalizers []normalizer, text string) (_ string, err error) {
 	return text, err
 }
 
-func newNormalizer(s *stepSpec) (normalizer, error) {
+func (t *Tokenizer) addNormalizer(s *stepSpec) error {
 	var rewrite func(string) string
 	switch s.Type {
 	case "Replace":
 		p, err := s.Pattern.build()
-		return func(text string) (string, error) { return p.replace(text, s.Content) }, err
+		t.normalizers = append(t.normalizers, func(text string) (string, error) { return p.replace(text, s.Content) })
+		return err
 	case "NFC":
 		rewrite = unicodeForm(norm.NFC, norm.NFD)
 	case "NFD":
@@ -41,9 +42,10 @@ func newNormalizer(s *stepSpec) (normalizer, error) {
 	case "Strip":
 		rewrite = s.strip
 	default:
-		return nil, unsupported("normalizer", s.Type, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace or Strip")
+		return unsupported("normalizer", s.Type, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace or Strip")
 	}
-	return func(text string) (string, error) { return rewrite(text), nil }, nil
+	t.normalizers = append(t.normalizers, func(text string) (string, error) { return rewrite(text), nil })
+	return nil
 }
 
 // lowercase is strings.ToLower, except for İ, the one capital whose lower case is two characters.

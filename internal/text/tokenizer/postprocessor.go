@@ -17,22 +17,17 @@ type templateProcessing struct {
 	} `json:"special_tokens"`
 }
 
-// postProcessorIDs returns the ids that go before and after a single text.
-func postProcessorIDs(spec *stepSpec) (prefix, suffix []int32, _ error) {
-	for _, s := range spec.flatten() {
-		switch s.Type {
-		case "ByteLevel": // changes only offsets
-		case "TemplateProcessing":
-			before, after, err := s.ids()
-			if err != nil {
-				return nil, nil, err
-			}
-			prefix, suffix = slices.Concat(before, prefix), slices.Concat(suffix, after)
-		default:
-			return nil, nil, unsupported("post-processor", s.Type, "ByteLevel or TemplateProcessing")
-		}
+// addPostProcessor puts a step's ids around those of the steps before it.
+func (t *Tokenizer) addPostProcessor(s *stepSpec) error {
+	switch s.Type {
+	case "ByteLevel": // changes only offsets
+		return nil
+	case "TemplateProcessing":
+		before, after, err := s.ids()
+		t.prefix, t.suffix = slices.Concat(before, t.prefix), slices.Concat(t.suffix, after)
+		return err
 	}
-	return prefix, suffix, nil
+	return unsupported("post-processor", s.Type, "ByteLevel or TemplateProcessing")
 }
 
 func (s templateProcessing) ids() (prefix, suffix []int32, err error) {

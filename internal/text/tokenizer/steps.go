@@ -48,6 +48,16 @@ func (s *stepSpec) flatten() (steps []*stepSpec) {
 	return steps
 }
 
+// each calls add with every step, up to the first error.
+func (s *stepSpec) each(add func(*stepSpec) error) error {
+	for _, step := range s.flatten() {
+		if err := add(step); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // find returns the first step of a type, or nil.
 func (s *stepSpec) find(kind string) *stepSpec {
 	for _, step := range s.flatten() {

@@ -68,12 +68,7 @@ func newStopMatcher(stops *Stops) stopMatcher {
 
 // mentions reports whether any word contains a special token's spelling.
 func (m *stopMatcher) mentions(spelling []byte) bool {
-	for i := range m.words {
-		if bytes.Contains(m.words[i].text, spelling) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(m.words, func(w stopWord) bool { return bytes.Contains(w.text, spelling) })
 }
 
 // scan reads more of the reply, and returns how many bytes at the reply's end to withhold. If a stop word is found, they
