@@ -39,13 +39,6 @@ func (c repoCache) blob(etag string) string       { return filepath.Join(c.dir, 
 func (c repoCache) snapshot(commit string) string { return filepath.Join(c.dir, "snapshots", commit) }
 func (c repoCache) ref(revision string) string    { return filepath.Join(c.dir, "refs", revision) }
 
-// parseSnapshotPath is the inverse of [repoCache.snapshot].
-func parseSnapshotPath(dir string) (repo, commit string, ok bool) {
-	snapshots, commit := filepath.Dir(dir), filepath.Base(dir)
-	repo, ok = strings.CutPrefix(filepath.Base(filepath.Dir(snapshots)), repoPrefix)
-	return strings.ReplaceAll(repo, "--", "/"), commit, ok && isSnapshot(dir)
-}
-
 func isSnapshot(dir string) bool {
 	return filepath.Base(filepath.Dir(dir)) == "snapshots" && commitPattern.MatchString(filepath.Base(dir))
 }

@@ -143,8 +143,11 @@ func readShards(dir string) ([]string, error) {
 // downloaded before the weights, so they are not missing by accident.
 func isComplete(dir string, configOnly bool) bool {
 	has := func(file string) bool { return exists(filepath.Join(dir, file)) }
-	if err := checkServable(dir, has, configOnly); err != nil || configOnly {
-		return err == nil
+	if checkServable(dir, has, configOnly) != nil {
+		return false
+	}
+	if configOnly {
+		return true
 	}
 	shards, err := weightFiles(dir, has)
 	return err == nil && !slices.ContainsFunc(shards, func(shard string) bool { return !has(shard) })

@@ -93,8 +93,9 @@ func folderModel(dir string) (Model, error) {
 	if err != nil {
 		return Model{}, err
 	}
-	if repo, commit, ok := parseSnapshotPath(dir); ok {
-		return Model{Dir: dir, Name: repo, Revision: commit}, nil
+	folder := filepath.Base(filepath.Dir(filepath.Dir(dir))) // of a snapshot, models--org--name
+	if repo, ok := strings.CutPrefix(folder, repoPrefix); ok && isSnapshot(dir) {
+		return Model{Dir: dir, Name: strings.ReplaceAll(repo, "--", "/"), Revision: filepath.Base(dir)}, nil
 	}
 	return Model{Dir: dir, Name: filepath.Base(dir)}, nil
 }
