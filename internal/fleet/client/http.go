@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	jsonv1 "encoding/json"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -106,7 +107,8 @@ func (e endpoint) open(ctx context.Context, message any) (_ io.ReadCloser, err e
 	method, body := http.MethodGet, []byte(nil)
 	if message != nil {
 		method = http.MethodPost
-		if body, err = json.Marshal(message, json.OmitZeroStructFields(true), lenient); err != nil {
+		// By default, omitempty would drop an optional field that is set to "".
+		if body, err = json.Marshal(message, json.OmitZeroStructFields(true), jsonv1.OmitEmptyWithLegacySemantics(true), lenient); err != nil {
 			return nil, err
 		}
 	}
