@@ -8,6 +8,8 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/cli"
@@ -122,4 +124,11 @@ func (c *serveCommand) drain(srv *server.Server, logger *slog.Logger) {
 	if err := srv.Shutdown(ctx); err != nil {
 		logger.Warn("some requests were cut short; raise --drain-timeout to let them finish", "error", err)
 	}
+}
+
+// impliesServe is true of a command line that starts with one of KServe's flags: a container's
+// arguments replace its default command.
+func impliesServe(args []string) bool {
+	flag, _, _ := strings.Cut(args[0], "=")
+	return slices.Contains([]string{"--model_name", "--model_dir", "--http_port", "--grpc_port"}, flag)
 }

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
+	"net/http/pprof"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/penstock-llm/penstock/server"
 )
@@ -84,4 +87,22 @@ func (c *serveCommand) tlsConfig() (*tls.Config, error) {
 		return nil, fmt.Errorf("--tls-cert and --tls-key must name a certificate and its key, as PEM files: %w", err)
 	}
 	return &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, nil
+}
+
+// servePprof listens on loopback whatever --host says, since profiles need no key. The command
+// line, which may hold one, is left out. It serves until the process ends.
+func servePprof(port uint16, srv *server.Server, logger *slog.Logger) error {
+	listener, err := openPort("127.0.0.1", port, "--pprof-port")
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	logger.Info("profiling", "url", "http://"+listener.Addr().String()+"/debug/pprof/")
+	go func() {
+		logger.Warn("profiling has stopped", "error", (&http.Server{Handler: srv.RefuseForeignPages(mux), ReadHeaderTimeout: time.Minute}).Serve(listener))
+	}()
+	return nil
 }

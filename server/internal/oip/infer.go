@@ -2,7 +2,9 @@ package oip
 
 import (
 	"context"
+	"slices"
 
+	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/serving"
@@ -55,4 +57,86 @@ func checkReply(r *serving.Request, canStream bool) error {
 		return wire.Invalid("exclude_input_in_output", "must be true here: the copies of the prompts would be above %d MiB", maxEchoBytes>>20)
 	}
 	return nil
+}
+
+// sink is the dialect's [serving.Sink]. It holds what is not yet sent.
+type sink struct {
+	model   *serving.Model
+	request *serving.Request
+	outputs []modelOutput
+	send    func(*sink) error
+
+	promptTokens []int
+	choices      []choice // by prompt, then by the engine's number
+	finished     int      // choices
+	final        bool     // this is the request's last response
+}
+
+type choice struct {
+	// text and tokens are those since the last response.
+	text      string
+	tokens    []engine.Token
+	finish    engine.FinishReason
+	logprob   float64 // of all its tokens
+	lastToken int32
+	logits    []float32 // a classifier's
+}
+
+// Begin lays out the choices.
+func (s *sink) Begin(prompts []serving.Prompt) {
+	for i, p := range prompts {
+		s.promptTokens = append(s.promptTokens, len(p.IDs))
+		var empty choice
+		if echoes(s.request) {
+			empty.text = *s.request.Inputs[i].Text
+		}
+		count := s.request.ChoicesPerPrompt()
+		if s.model.Classifies() {
+			count = 1
+		}
+		s.choices = append(s.choices, slices.Repeat([]choice{empty}, count)...)
+	}
+}
+
+// Deliver adds events to their choices, and sends what has gathered if the request streams.
+func (s *sink) Deliver(prompt int, events []engine.Event) error {
+	choices := s.choices[prompt*len(s.choices)/len(s.promptTokens):]
+	for _, event := range events {
+		if event.Logits != nil {
+			choices[0].logits = event.Logits[0]
+		}
+		if d := event.Delta; d != nil && !d.Rejected {
+			c := &choices[d.Choice]
+			c.text, c.tokens, c.finish = c.text+d.Text, append(c.tokens, d.Tokens...), d.Finish
+			for _, token := range d.Tokens {
+				c.logprob, c.lastToken = c.logprob+float64(token.Logprob), token.Token
+			}
+			if d.Finish != "" {
+				s.finished++
+			}
+		}
+	}
+	// The last of the text waits for the summary, to go in the final response.
+	if !wire.IsTrue(s.request.Stream) || s.model.Classifies() || s.finished == len(s.choices) {
+		return nil
+	}
+	err := s.send(s)
+	for i := range s.choices {
+		s.choices[i].text, s.choices[i].tokens = "", s.choices[i].tokens[:0]
+	}
+	return err
+}
+
+func (s *sink) tensors() []tensor {
+	tensors := make([]tensor, len(s.outputs))
+	for i, output := range s.outputs {
+		t := tensor{output.tensorSpec, output.data(s)}
+		t.Shape = slices.Clone(t.Shape)
+		t.Shape[0] = int64(len(t.Data))
+		for _, size := range t.Shape[1:] {
+			t.Shape[0] /= size
+		}
+		tensors[i] = t
+	}
+	return tensors
 }
