@@ -17,7 +17,8 @@ import (
 //	OpenOptions{Model: "org/name", Device: "auto", Quantize: "int8"}
 //	OpenOptions{Submission: "chat.yaml"}
 //
-// The other fields follow the flags of `penstock serve`: see [loader.Options].
+// The other fields are the flags of `penstock serve` in camel case, such as KVPages, MaxContext and
+// RewardModel, and a zero value takes the flag's default. [loader.Options] lists them.
 type OpenOptions loader.Options
 
 // Open downloads a model if need be, loads it, and makes the server ready. [Server.Serve] may already

@@ -38,7 +38,7 @@ type cancellation struct {
 	err *Error
 }
 
-func (q *queue) push(ctx context.Context, jobs []*job) *Error {
+func (q *queue) push(jobs []*job) *Error {
 	tokens := 0
 	for _, j := range jobs {
 		tokens += j.inputTokens()
@@ -52,7 +52,7 @@ func (q *queue) push(ctx context.Context, jobs []*job) *Error {
 	now := time.Now()
 	for _, j := range jobs {
 		j.submitted = now
-		caller := context.AfterFunc(ctx, func() { q.cancel(j, cancelled(ctx)) })
+		caller := context.AfterFunc(j.ctx, func() { q.cancel(j, cancelled(j.ctx)) })
 		device := context.AfterFunc(q.device.stuck, func() { j.reply.Abandon(deviceFailed(context.Cause(q.device.stuck))) })
 		j.unwatch = func() {
 			device()

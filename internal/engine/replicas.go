@@ -44,7 +44,7 @@ func (r *Replicas) Err() error {
 // Enqueue queues requests that the first of All has validated, each on the replica that suits it.
 // Cancelling ctx ends those that are unfinished. After an error the caller must cancel it, since another
 // replica may have taken its share.
-func (r *Replicas) Enqueue(ctx context.Context, requests ...*Validated) ([]*Reply, error) {
+func (r *Replicas) Enqueue(ctx context.Context, requests ...*Validated) (_ []*Reply, err error) {
 	if len(r.All) == 1 {
 		return r.All[0].enqueue(ctx, requests)
 	}
@@ -60,43 +60,35 @@ func (r *Replicas) Enqueue(ctx context.Context, requests ...*Validated) ([]*Repl
 		stats := e.Stats()
 		loads[i] = stats.Running + stats.Waiting
 	}
-	shares := make([][]int, len(r.All))
-	for i := range requests {
-		chosen := r.choose(prefixes[i], loads)
-		loads[chosen]++
-		r.uses[chosen]++
-		r.recent[chosen].add(prefixes[i])
-		shares[chosen] = append(shares[chosen], i)
+	chosen, shares := make([]int, len(requests)), make([][]*Validated, len(r.All))
+	for i, request := range requests {
+		c := r.choose(prefixes[i], loads)
+		loads[c]++
+		r.uses[c]++
+		r.recent[c].add(prefixes[i])
+		chosen[i], shares[c] = c, append(shares[c], request)
 	}
-	replies := make([]*Reply, len(requests))
-	for chosen, share := range shares {
-		if err := r.enqueueShare(ctx, chosen, requests, share, replies); err != nil {
-			return nil, err
+	queued, replies := make([][]*Reply, len(r.All)), make([]*Reply, len(requests))
+	for i, c := range chosen {
+		if queued[c] == nil { // a replica takes its whole share at once
+			if queued[c], err = r.enqueueShare(ctx, c, shares[c]); err != nil {
+				return nil, err
+			}
 		}
+		replies[i], queued[c] = queued[c][0], queued[c][1:]
 	}
 	return replies, nil
 }
 
 // enqueueShare turns to the other replicas if the chosen one's queue is full.
-func (r *Replicas) enqueueShare(ctx context.Context, chosen int, requests []*Validated, share []int, replies []*Reply) (err error) {
-	if len(share) == 0 {
-		return nil
-	}
-	var own []*Validated
-	for _, i := range share {
-		own = append(own, requests[i])
-	}
+func (r *Replicas) enqueueShare(ctx context.Context, chosen int, share []*Validated) (replies []*Reply, err error) {
 	for next := range r.All {
-		var got []*Reply
-		got, err = r.All[(chosen+next)%len(r.All)].enqueue(ctx, own)
-		for i, reply := range got {
-			replies[share[i]] = reply
-		}
+		replies, err = r.All[(chosen+next)%len(r.All)].enqueue(ctx, share)
 		if e, ok := errors.AsType[*Error](err); !ok || e.Code != CodeQueueFull {
 			break
 		}
 	}
-	return err
+	return replies, err
 }
 
 // choose takes the replica that holds most of a prompt, among those that are not much busier than

@@ -34,7 +34,7 @@ func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, 
 	if ctx.Err() != nil {
 		return nil, cancelled(ctx)
 	}
-	if err := e.queue.push(ctx, jobs); err != nil {
+	if err := e.queue.push(jobs); err != nil {
 		return nil, err
 	}
 	return replies, nil

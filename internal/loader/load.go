@@ -37,7 +37,6 @@ type Model struct {
 	Source, Reward Source
 
 	backends []kernels.Backend
-	remote   *reward.Client
 }
 
 // Source is where a model's files are.
@@ -64,14 +63,14 @@ func Load(ctx context.Context, o Options, logger *slog.Logger) (*Model, error) {
 func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err error) {
 	s, options := o.settings, o.forEngine()
 	if s.RewardURL != "" {
-		m.remote, err = reward.New(reward.Options{
+		remote, err := reward.New(reward.Options{
 			URL: s.RewardURL, APIKey: o.RewardAPIKey, Timeout: limit(o.RewardTimeout, time.Minute),
 			Formatter: s.RewardFormatter, MaxInputTokens: s.RewardMaxInputTokens, Label: string(s.RewardLabel),
 		})
 		if err != nil {
 			return err
 		}
-		m.Scorer = m.remote
+		m.Scorer = remote
 	}
 	if m.backends, err = o.openDevices(logger); err != nil {
 		return err
@@ -173,8 +172,8 @@ func (m *Model) Close() error {
 			e.Close()
 		}
 	}
-	if m.remote != nil {
-		m.remote.Close()
+	if remote, ok := m.Scorer.(*reward.Client); ok {
+		remote.Close()
 	}
 	return device.CloseAll(m.backends)
 }

@@ -52,7 +52,7 @@ type Client struct {
 	options   Options
 }
 
-// New returns a scorer for the engine's options. It connects when it is first used.
+// New returns a [frontend.Scorer]. It connects when it is first used.
 func New(o Options) (*Client, error) {
 	target, err := url.Parse(o.URL)
 	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
@@ -103,7 +103,7 @@ func (c *Client) Score(ctx context.Context, r frontend.ScoreRequest) ([]engine.R
 func (c *Client) score(ctx context.Context, request *penstockv1.PredictRequest, candidates int) ([]engine.Reward, error) {
 	status, body, err := c.post(ctx, request)
 	if err != nil {
-		return nil, c.failure(engine.CodeNotReady, true, "did not answer: %v", err)
+		return nil, c.failure(engine.CodeNotReady, "did not answer: %v", err)
 	}
 	if status != http.StatusOK {
 		return nil, c.refusal(status, body)
@@ -118,7 +118,7 @@ func (c *Client) score(ctx context.Context, request *penstockv1.PredictRequest, 
 		}
 	}
 	if len(rewards) != candidates {
-		return nil, c.failure(engine.CodeInternal, false, "did not score every candidate: check that it is a penstock that serves a reward model")
+		return nil, c.failure(engine.CodeInternal, "did not score every candidate: check that it is a penstock that serves a reward model")
 	}
 	return rewards, nil
 }
@@ -167,14 +167,14 @@ func (c *Client) refusal(status int, body []byte) error {
 	}
 	underLoad := []engine.Code{engine.CodeNotReady, engine.CodeQueueFull, engine.CodeQueueTimeout, engine.CodePagesFull}
 	if !slices.Contains(underLoad, reply.Code) {
-		return c.failure(engine.CodeInternal, false, "answered %d: %.500s", status, reply.Error)
+		reply.Code = engine.CodeInternal
 	}
-	return c.failure(reply.Code, true, "answered %d: %.500s", status, reply.Error)
+	return c.failure(reply.Code, "answered %d: %.500s", status, reply.Error)
 }
 
-func (c *Client) failure(code engine.Code, retryable bool, format string, args ...any) error {
+func (c *Client) failure(code engine.Code, format string, args ...any) error {
 	return &frontend.Error{
-		Code: code, Retryable: retryable, Upstream: true,
+		Code: code, Retryable: code != engine.CodeInternal, Upstream: true,
 		Message: fmt.Sprintf("the reward server at %s %s", c.host, fmt.Sprintf(format, args...)),
 	}
 }

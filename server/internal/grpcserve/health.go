@@ -11,31 +11,22 @@ import (
 // healthService is gRPC's health service, kept in step with the readiness probe.
 type healthService struct {
 	*health.Server
-	mu    sync.Mutex // so that an older verdict never replaces a newer one
-	ready func() bool
-	names []string // of the services that it knows; the empty one is the whole server
-}
-
-func newHealthService(o Options) *healthService {
-	h := &healthService{Server: health.NewServer(), ready: o.Ready, names: []string{""}}
-	for _, service := range o.Services {
-		if service.InHealth {
-			h.names = append(h.names, service.Description.ServiceName)
-		}
-	}
-	h.refresh()
-	return h
+	mu      sync.Mutex // so that an older verdict never replaces a newer one
+	options Options
 }
 
 func (h *healthService) refresh() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	status := grpc_health_v1.HealthCheckResponse_NOT_SERVING
-	if h.ready() {
+	if h.options.Ready() {
 		status = grpc_health_v1.HealthCheckResponse_SERVING
 	}
-	for _, name := range h.names {
-		h.SetServingStatus(name, status)
+	h.SetServingStatus("", status) // of the whole server
+	for _, service := range h.options.Services {
+		if service.InHealth {
+			h.SetServingStatus(service.Description.ServiceName, status)
+		}
 	}
 }
 

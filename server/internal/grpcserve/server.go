@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	_ "google.golang.org/grpc/encoding/gzip" // or gRPC refuses a compressed call before we see it
+	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
@@ -57,7 +58,8 @@ type Server struct {
 
 // New returns a server that is not yet listening.
 func New(o Options) *Server {
-	s := &Server{Server: grpc.NewServer(serverOptions(o)...), options: o, health: newHealthService(o)}
+	s := &Server{Server: grpc.NewServer(serverOptions(o)...), options: o, health: &healthService{Server: health.NewServer(), options: o}}
+	s.RefreshHealth()
 	for _, service := range o.Services {
 		kindOf := func(method string) call.Kind { return service.Kinds[method] }
 		registrar{s, kindOf}.RegisterService(service.Description, service.Implementation)
