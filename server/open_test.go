@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -100,4 +102,19 @@ func TestOpenEndsWithItsContext(t *testing.T) {
 	if err := s.Open(ctx, OpenOptions{Model: "org/name", Device: "cpu"}); !errors.Is(err, context.Canceled) || s.Model() != nil {
 		t.Errorf("Open gave %v, and the model %v", err, s.Model())
 	}
+}
+
+func TestOpenRanksWithARewardModelAndShutdownMayBeRepeated(t *testing.T) {
+	s := newEmbedded(t)
+	testutil.NoError(t, s.Open(t.Context(), OpenOptions{Model: fixture.Tiny(t, "llama"), RewardModel: fixture.Classifier(t, "llama-1").Dir, Device: "cpu"}))
+	body := []byte(`{"instances": [{"text": "a"}], "parameters": {"best_of": 2, "max_output_tokens": 2}}`)
+	testutil.Contains(t, string(testutil.Must(s.Predict(t.Context(), body))), `"reward":`)
+
+	var both errgroup.Group
+	for range 2 {
+		both.Go(func() error { return s.Shutdown(t.Context()) })
+	}
+	testutil.NoError(t, both.Wait())
+	_, err := s.Predict(t.Context(), body)
+	testutil.ErrorContains(t, err, "shutting down")
 }

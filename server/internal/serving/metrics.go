@@ -10,6 +10,7 @@ import (
 // engineMetrics are the histograms of one engine.
 type engineMetrics struct {
 	queueTime, firstToken, perToken, requestTime prometheus.Histogram
+	reward                                       *engineMetrics // of the reward model on the same device, or nil
 }
 
 // newEngineMetrics registers the metrics of a model's engine.
@@ -50,6 +51,9 @@ func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, re
 
 // observe records a finished engine request.
 func (m *engineMetrics) observe(s *engine.Summary) {
+	if m.reward != nil && s.Scoring != nil {
+		m.reward.observe(s.Scoring)
+	}
 	if s.Err == nil || s.Queued > 0 {
 		m.queueTime.Observe(s.Queued.Seconds())
 	}

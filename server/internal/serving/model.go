@@ -35,9 +35,9 @@ type Model struct {
 	// Label gives a classifier's score. It is nil if there is no telling which should.
 	Label *int
 
-	replicas               *engine.Replicas
-	metrics, rewardMetrics map[string]*engineMetrics // by device
-	aborted                context.Context           // see [Models.Abort]
+	replicas *engine.Replicas
+	metrics  map[string]*engineMetrics // by device
+	aborted  context.Context           // see [Models.Abort]
 }
 
 func newModel(loaded *loader.Model) (_ *Model, err error) {
@@ -46,7 +46,7 @@ func newModel(loaded *loader.Model) (_ *Model, err error) {
 	m := &Model{
 		Model: loaded, Engine: e, Info: e.Info(), created: time.Now().Unix(),
 		Encoder: frontend.NewEncoder(e), Defaults: settings.GenerationParams, Format: settings.Formatter.Config(),
-		replicas: replicas, metrics: map[string]*engineMetrics{}, rewardMetrics: map[string]*engineMetrics{},
+		replicas: replicas, metrics: map[string]*engineMetrics{},
 	}
 	if m.Classifies() { // it is both the submission's model and a reward model
 		m.Format = settings.RewardFormatter.Over(m.Format)

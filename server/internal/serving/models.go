@@ -97,11 +97,11 @@ func (s *Models) Set(loaded *loader.Model) error {
 		return err
 	}
 	for _, e := range m.Engines {
-		device := e.Info().Device
-		m.metrics[device] = newEngineMetrics(s.metrics, e, m.names[0], m.Source.Revision, s.build)
+		own := newEngineMetrics(s.metrics, e, m.names[0], m.Source.Revision, s.build)
 		if reward := e.Reward(); reward != nil {
-			m.rewardMetrics[device] = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.Reward.Name, "\uFFFD"), m.Reward.Revision, s.build)
+			own.reward = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.Reward.Name, "\uFFFD"), m.Reward.Revision, s.build)
 		}
+		m.metrics[e.Info().Device] = own
 	}
 	s.model.Store(m)
 	return nil

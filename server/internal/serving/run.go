@@ -48,11 +48,7 @@ func (m *Model) relay(c *call.Call, replies []*engine.Reply, to Sink, cancel fun
 		var failed error
 		if summary := events[len(events)-1].Summary; summary != nil {
 			c.Totals.Add(summary)
-			device := replies[index].Device
-			m.metrics[device].observe(summary)
-			if reward := m.rewardMetrics[device]; summary.Scoring != nil && reward != nil {
-				reward.observe(summary.Scoring)
-			}
+			m.metrics[replies[index].Device].observe(summary)
 			if failed = summary.Err; failed != nil {
 				events = events[:len(events)-1]
 			}
