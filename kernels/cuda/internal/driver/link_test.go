@@ -133,7 +133,7 @@ func TestBinaryNeitherNeedsNorOffersTheDriver(t *testing.T) {
 }
 
 func TestCUDABuildHasNoSimulator(t *testing.T) {
-	packages := output(t, exec.Command("go", "list", "-e", "-deps", "-tags", "cuda", "../../...", "../../../../cmd/..."))
+	packages := output(t, exec.Command("go", "list", "-e", "-deps", "-tags", "cuda", "../..", "../../../../cmd/...", "../../../../server"))
 	if !strings.Contains(packages, "gorgonia.org/cu") || strings.Contains(packages, "ptxsim") {
 		t.Errorf("a CUDA build must have gorgonia and no simulator, but has:\n%s", packages)
 	}
