@@ -11,12 +11,6 @@ import (
 	"slices"
 )
 
-// Options sizes a pool. Both numbers are positive.
-type Options struct {
-	Pages    int
-	PageSize int // tokens in a page
-}
-
 // OutOfPagesError reports that more pages were needed than were free.
 type OutOfPagesError struct{ Needed, Free, Total int }
 
@@ -50,14 +44,14 @@ type page struct {
 	tokens   []int32
 }
 
-// New returns a pool with every page free.
-func New(o Options) *Pool {
-	records := min(o.Pages, 1<<18) // room for any usual pool's, so that taking a page allocates nothing
+// New returns a pool of free pages, of pageSize tokens each. Both numbers are positive.
+func New(pages, pageSize int) *Pool {
+	records := min(pages, 1<<18) // room for any usual pool's, so that taking a page allocates nothing
 	return &Pool{
 		pages:    make([]page, 0, records),
 		empty:    make([]int32, 0, records),
-		total:    o.Pages,
-		pageSize: o.PageSize,
+		total:    pages,
+		pageSize: pageSize,
 		cached:   newLRU(records),
 		index:    map[uint64]int32{},
 		hash:     chainedHash(maphash.MakeSeed()),

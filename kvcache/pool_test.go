@@ -43,7 +43,7 @@ func wantCounts(t *testing.T, pool *Pool, used, cached, free int) {
 }
 
 func TestOutOfPagesChangesNothing(t *testing.T) {
-	pool := New(Options{Pages: 3, PageSize: 2})
+	pool := New(3, 2)
 	table, _ := fill(t, pool, 1, 2, 3)
 	fork, copied, err := pool.Extend(pool.Share(nil, table), 3, 5)
 	if got, ok := errors.AsType[*OutOfPagesError](err); !ok || *got != (OutOfPagesError{Needed: 2, Free: 1, Total: 3}) {
@@ -56,7 +56,7 @@ func TestOutOfPagesChangesNothing(t *testing.T) {
 }
 
 func TestASharedLastPageIsCopiedForAllButItsLastWriter(t *testing.T) {
-	pool := New(Options{Pages: 4, PageSize: 2})
+	pool := New(4, 2)
 	first, _ := fill(t, pool, 1, 2, 3)
 	tables := [][]int32{first, pool.Share(nil, first), pool.Share(nil, first)}
 	var copies []Copy
@@ -77,7 +77,7 @@ func TestASharedLastPageIsCopiedForAllButItsLastWriter(t *testing.T) {
 }
 
 func TestEmptyPagesGoFirstThenNewOnesThenCachedOnes(t *testing.T) {
-	pool := New(Options{Pages: 3, PageSize: 2})
+	pool := New(3, 2)
 	cache(t, pool, 1, 2, 3)
 	if table, _ := fill(t, pool, 4, 5, 6, 7, 8); !slices.Equal(table, []int32{1, 2, 0}) {
 		t.Errorf("got pages %v", table)
@@ -85,7 +85,7 @@ func TestEmptyPagesGoFirstThenNewOnesThenCachedOnes(t *testing.T) {
 }
 
 func TestEvictionTakesTheLeastRecentlyUsedTailFirst(t *testing.T) {
-	pool := New(Options{Pages: 4, PageSize: 2})
+	pool := New(4, 2)
 	cache(t, pool, 1, 2, 3, 4)
 	cache(t, pool, 5, 6, 7, 8)
 	wantHits(t, pool, 2, 1, 2, 3, 4)
@@ -95,7 +95,7 @@ func TestEvictionTakesTheLeastRecentlyUsedTailFirst(t *testing.T) {
 }
 
 func TestAPageMatchesOnlyAfterItsOwnPrefix(t *testing.T) {
-	pool := New(Options{Pages: 8, PageSize: 2})
+	pool := New(8, 2)
 	cache(t, pool, 1, 2, 3, 4)
 	cache(t, pool, 5, 6)
 	wantHits(t, pool, 1, 5, 6, 3, 4)
@@ -104,7 +104,7 @@ func TestAPageMatchesOnlyAfterItsOwnPrefix(t *testing.T) {
 }
 
 func TestCollisionsNeverMatch(t *testing.T) {
-	pool := New(Options{Pages: 8, PageSize: 2})
+	pool := New(8, 2)
 	pool.hash = func(_ uint64, tokens []int32) uint64 { return uint64(tokens[0]) }
 	cache(t, pool, 1, 2, 3, 4)
 	cache(t, pool, 5, 6)
@@ -118,7 +118,7 @@ func TestCollisionsNeverMatch(t *testing.T) {
 }
 
 func TestARecycledPageDoesNotInheritChildren(t *testing.T) {
-	pool := New(Options{Pages: 2, PageSize: 2})
+	pool := New(2, 2)
 	pool.hash = func(_ uint64, tokens []int32) uint64 { return uint64(tokens[0]) }
 	table, _ := fill(t, pool, 1, 2, 3, 4)
 	pool.Release(table[:1])
@@ -129,7 +129,7 @@ func TestARecycledPageDoesNotInheritChildren(t *testing.T) {
 }
 
 func TestADuplicateReplacesTheOlderPageAndKeepsItsChildren(t *testing.T) {
-	pool := New(Options{Pages: 8, PageSize: 2})
+	pool := New(8, 2)
 	duplicate, _, _ := pool.Extend(nil, 0, 4)
 	cache(t, pool, 1, 2, 3, 4)
 	pool.Publish(duplicate, Prefix{}, []int32{1, 2, 5, 6})
@@ -140,7 +140,7 @@ func TestADuplicateReplacesTheOlderPageAndKeepsItsChildren(t *testing.T) {
 }
 
 func TestAMatchedPageIsNotEvicted(t *testing.T) {
-	pool := New(Options{Pages: 2, PageSize: 2})
+	pool := New(2, 2)
 	cache(t, pool, 1, 2, 3, 4)
 	if _, hits := fill(t, pool, 1, 2, 3, 4); hits != 2 {
 		t.Fatalf("%d pages were cached", hits)

@@ -3,7 +3,7 @@ package kvcache
 import "testing"
 
 func TestSaltsShareNoPagesEvenIfHashesCollide(t *testing.T) {
-	pool, tokens := New(Options{Pages: 4, PageSize: 2}), []int32{1, 2, 3, 4}
+	pool, tokens := New(4, 2), []int32{1, 2, 3, 4}
 	table, _, err := pool.Extend(nil, 0, len(tokens))
 	if err != nil {
 		t.Fatal(err)

@@ -52,7 +52,7 @@ type Totals struct {
 
 // New returns an idle scheduler.
 func New(config Config) *Scheduler {
-	return &Scheduler{config: config, pool: kvcache.New(kvcache.Options{Pages: config.Pages, PageSize: config.PageSize})}
+	return &Scheduler{config: config, pool: kvcache.New(config.Pages, config.PageSize)}
 }
 
 // Add queues a group, unless it could never fit the pool: see [Config.Fit].
