@@ -154,7 +154,7 @@ func BenchmarkMoE(b *testing.B) {
 			work = Operation{}
 			timeStep(b, backend, runner, batch, width, func(ops kernels.Ops, in kernels.Buffer) {
 				for i := range rows * count {
-					row(scores, i/count)[i%count] = random.Float32()
+					Row(scores, i/count)[i%count] = random.Float32()
 				}
 				ops.MoE(out, in, scores, experts)
 			})

@@ -27,10 +27,8 @@ func (b *backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {
 	return kernels.Buffer{Storage: &storage{view[float32](memory), stride}, Rows: spec.Rows, Width: spec.Width}, nil
 }
 
-// Row is the memory of a buffer's row, for a wrapper that rounds activations between operations.
-func Row(buffer kernels.Buffer, i int) []float32 { return row(buffer, i) }
-
-func row(buffer kernels.Buffer, i int) []float32 {
+// Row is the memory of a buffer's row. A wrapper may use it to round activations between operations.
+func Row(buffer kernels.Buffer, i int) []float32 {
 	s := buffer.Storage.(*storage)
 	return s.values[buffer.Slice(i, i+1).First*s.stride:][:buffer.Width]
 }
@@ -42,7 +40,7 @@ func describe(buffer kernels.Buffer, rows, width int) C.buffer {
 		return C.buffer{}
 	}
 	return C.buffer{
-		data:   (*C.float)(unsafe.Pointer(&row(buffer, 0)[0])),
+		data:   (*C.float)(unsafe.Pointer(&Row(buffer, 0)[0])),
 		stride: C.size_t(buffer.Storage.(*storage).stride),
 		rows:   C.int(rows),
 		width:  C.int(width),

@@ -115,12 +115,12 @@ func matmulTasks(job *C.linear_job) int { return int(job.bands * job.m.panel_cou
 
 func (r *runner) Select(out, in kernels.Buffer) {
 	for i, from := range r.Batch.Outputs {
-		copy(row(out, i), row(in, int(from)))
+		copy(Row(out, i), Row(in, int(from)))
 	}
 }
 
 func (r *runner) Export(rows kernels.Buffer) {
 	for i := range rows.Rows {
-		r.Result.Values = append(r.Result.Values, row(rows, i)...)
+		r.Result.Values = append(r.Result.Values, Row(rows, i)...)
 	}
 }

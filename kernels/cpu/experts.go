@@ -115,7 +115,7 @@ func (r *runner) newMoEBatch(e *experts, rows int) (moeBatch, bool) {
 // route chooses each row's experts, and gives out the slots by a counting sort.
 func (x *moeBatch) route(scores kernels.Buffer, topK int) {
 	for i := range scores.Rows {
-		choose(x.slots[i*topK:][:topK], x.routerWeights[i*topK:][:topK], row(scores, i))
+		choose(x.slots[i*topK:][:topK], x.routerWeights[i*topK:][:topK], Row(scores, i))
 	}
 	clear(x.firsts)
 	for _, expert := range x.slots {

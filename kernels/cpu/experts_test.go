@@ -24,7 +24,7 @@ func newMoERig(backend kernels.Backend, spec kernels.ExpertsSpec, rows int) *moe
 	buffer := func(width int) kernels.Buffer {
 		b := testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: width}))
 		for i := range rows * width {
-			row(b, i/width)[i%width] = float32(random.NormFloat64())
+			Row(b, i/width)[i%width] = float32(random.NormFloat64())
 		}
 		return b
 	}
@@ -75,7 +75,7 @@ func TestExtremeMXFP4DoesNotOverflow(t *testing.T) {
 			spec.Limit, spec.GateBias, spec.UpBias = 0x1p20, slices.Repeat([]float32{gate}, width), slices.Repeat([]float32{float32(c.up)}, width)
 			spec.Down = constant(spec.Down, append([]byte{c.scale, c.scale, 0, 0}, slices.Repeat([]byte{c.codes}, width/2)...)).Parts[0]
 			m := newMoERig(backend, spec, 1)
-			clear(row(m.in, 0))
+			clear(Row(m.in, 0))
 			if got, want := float64(m.moe(1)[0]), width*gate*(c.up+1)*c.weight; !(math.Abs(got-want) <= 1e-6*math.Abs(want)) {
 				t.Errorf("%s, %+v: got %g, want %g", nameOf(set), c, got, want)
 			}
@@ -109,7 +109,7 @@ func TestOnlyChosenExpertsAreReported(t *testing.T) {
 	defer func() { testutil.Must(0, backend.Close()) }()
 	m := newMoERig(backend, mx4.experts(count, chosen, hidden, inner), rows)
 	for i := range rows {
-		row(m.scores, i)[i], row(m.scores, i)[i+1] = 9, 9
+		Row(m.scores, i)[i], Row(m.scores, i)[i+1] = 9, 9
 	}
 	m.moe(rows)
 	if want := (Operation{Name: "experts", Time: got.Time, Bytes: float64(m.experts.Bytes() / count * (rows + 1)), Operations: 2 * rows * chosen * 3 * hidden * inner}); got != want {

@@ -3,6 +3,7 @@ package cpu
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +14,8 @@ const (
 	hugePage  = 2 << 20
 	// Small allocations share a mapping, so that they share its huge pages.
 	mappingSize = 64 << 20
+	// adviseHugePages is MADV_HUGEPAGE, which package unix has only on Linux.
+	adviseHugePages = 0xe
 )
 
 // arena hands out zeroed memory outside Go's heap, so that the collector doesn't count it when it
@@ -26,9 +29,12 @@ type arena struct {
 func (a *arena) allocate(size int) ([]byte, error) {
 	padded := roundUp(size, cacheLine)
 	if padded+cacheLine > len(a.free) {
-		mapping, err := mapMemory(max(padded, mappingSize) + 2*hugePage)
+		mapping, err := unix.Mmap(-1, 0, max(padded, mappingSize)+2*hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 		if err != nil {
 			return nil, fmt.Errorf("the system refused %d MiB of memory: %w", ceilDiv(size, 1<<20), err)
+		}
+		if runtime.GOOS == "linux" { // huge pages are optional, but cut the TLB misses of streaming the weights
+			_ = unix.Madvise(mapping, adviseHugePages)
 		}
 		a.mappings = append(a.mappings, mapping)
 		a.free = mapping[-uintptr(unsafe.Pointer(&mapping[0]))%hugePage:]

@@ -60,7 +60,7 @@ func (r *runner) planSample(sample *kernels.Sample, logits kernels.Buffer, first
 		expect(sample.Token >= 0 && int(sample.Token) < logits.Width, "a scored token is outside the vocabulary")
 		planned.result.token = C.int32_t(sample.Token)
 	} else {
-		plan.edits = r.AppendEdits(plan.edits, sample, row(logits, index))
+		plan.edits = r.AppendEdits(plan.edits, sample, Row(logits, index))
 		planned.sampled, planned.key = true, C.uint64_t(sample.Key)
 		planned.edits = C.int(len(plan.edits)) - planned.first_edit
 		planned.top_k = C.int(min(sampling.TopK, logits.Width))

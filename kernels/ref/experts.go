@@ -19,16 +19,10 @@ func (backend) LoadExperts(spec kernels.ExpertsSpec) (kernels.Experts, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	gate, err := readRows(spec.Gate, spec.Count)
-	if err != nil {
-		return nil, err
-	}
-	up, err := readRows(spec.Up, spec.Count)
-	if err != nil {
-		return nil, err
-	}
-	down, err := readRows(spec.Down, spec.Count)
-	return &experts{spec, gate, up, down}, err
+	gate, gateErr := readRows(spec.Gate, spec.Count)
+	up, upErr := readRows(spec.Up, spec.Count)
+	down, downErr := readRows(spec.Down, spec.Count)
+	return &experts{spec, gate, up, down}, cmp.Or(gateErr, upErr, downErr)
 }
 
 func (r *runner) MoE(out, in, scores kernels.Buffer, weights kernels.Experts) {

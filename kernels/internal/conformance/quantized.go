@@ -122,9 +122,5 @@ func (r *rig) weights(rows, cols int, e encoding) kernels.Tensor {
 			}
 		}
 	}
-	t.Read = func(dst []byte, first int) error {
-		copy(dst, data[first*t.RowBytes():])
-		return nil
-	}
-	return t
+	return cycling(t, rows, data)
 }

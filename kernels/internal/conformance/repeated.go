@@ -19,7 +19,9 @@ func (c linearCase) repeatedCheck(e encoding) Check {
 		for _, rows := range c.parts {
 			part := r.weights(distinctRows, c.inputs, e)
 			if !r.reference {
-				part = repeatRows(part, rows)
+				stored := make([]byte, distinctRows*part.RowBytes())
+				must(0, part.Read(stored, 0))
+				part = cycling(part, rows, stored)
 			}
 			spec.Parts = append(spec.Parts, part)
 		}
@@ -48,15 +50,13 @@ func repeatTo[T any](items []T, length int) []T {
 	return slices.Repeat(items, length/len(items)+1)[:length]
 }
 
-func repeatRows(t kernels.Tensor, rows int) kernels.Tensor {
-	stored := make([]byte, t.Rows*t.RowBytes())
-	must(0, t.Read(stored, 0))
-	tall := t
-	tall.Rows, tall.Read = rows, func(dst []byte, first int) error {
-		for from := first % t.Rows * t.RowBytes(); len(dst) > 0; from = 0 {
-			dst = dst[copy(dst, stored[from:]):]
+// cycling gives a tensor like t of so many rows. It reads them from data, and starts again at its end.
+func cycling(t kernels.Tensor, rows int, data []byte) kernels.Tensor {
+	t.Rows, t.Read = rows, func(dst []byte, first int) error {
+		for from := first * t.RowBytes() % len(data); len(dst) > 0; from = 0 {
+			dst = dst[copy(dst, data[from:]):]
 		}
 		return nil
 	}
-	return tall
+	return t
 }

@@ -47,11 +47,7 @@ func SampleOf(spec kernels.MatrixSpec) (*Sample, error) {
 			}
 		}
 		first += part.Rows
-		part.Rows, part.Read = len(rows), func(dst []byte, first int) error {
-			copy(dst, data[first*rowBytes:])
-			return nil
-		}
-		s.spec.Parts = append(s.spec.Parts, part)
+		s.spec.Parts = append(s.spec.Parts, cycling(part, len(rows), data))
 	}
 	return s, nil
 }
