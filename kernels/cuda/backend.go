@@ -30,9 +30,10 @@ type backend struct {
 	// expertScratch is as large as any layer's experts need.
 	expertScratch growableBuffer
 
-	tuned   map[problem]method
-	samples map[shape]sampled
-	clock   clock
+	tuned     map[problem]method
+	samples   map[shape]sampled
+	clock     clock
+	stopwatch struct{ start, end cu.Event }
 
 	// The total size of the buffers so far, and the widest float32 one. Runners size their scratch memory by them.
 	bufferBytes, widestPrecise int
@@ -99,7 +100,7 @@ func (b *backend) start() error {
 			return err
 		}
 		b.own(b.stream.Destroy)
-		for _, step := range []func() error{b.loadKernels, b.makeLoader, b.makeSplitKScratch, b.openCuBLASLt} {
+		for _, step := range []func() error{b.loadKernels, b.makeLoader, b.makeStopwatch, b.makeSplitKScratch, b.openCuBLASLt} {
 			if err := step(); err != nil {
 				return err
 			}

@@ -9,35 +9,33 @@ import (
 	"gorgonia.org/cu"
 )
 
-// stopwatch times work on a stream, as the device sees it.
-type stopwatch struct {
-	stream     cu.Stream
-	start, end cu.Event
-}
-
-func (b *backend) newStopwatch() (stopwatch, error) {
-	start, err := b.newEvent(cu.DefaultEvent)
-	if err != nil {
-		return stopwatch{}, err
+func (b *backend) makeStopwatch() (err error) {
+	if b.stopwatch.start, err = b.newEvent(cu.DefaultEvent); err == nil {
+		b.stopwatch.end, err = b.newEvent(cu.DefaultEvent)
 	}
-	end, err := b.newEvent(cu.DefaultEvent)
-	return stopwatch{b.stream, start, end}, err
+	return err
 }
 
-func (w stopwatch) time(queue func() error) (time.Duration, error) {
-	if err := w.start.Record(w.stream); err != nil {
+// timeOnDevice gives how long some work takes on the stream, as the device sees it.
+func (b *backend) timeOnDevice(queue func() error) (time.Duration, error) {
+	start, end := b.stopwatch.start, b.stopwatch.end
+	if err := start.Record(b.stream); err != nil {
 		return 0, err
 	}
 	if err := queue(); err != nil {
 		return 0, err
 	}
-	if err := w.end.Record(w.stream); err != nil {
+	if err := end.Record(b.stream); err != nil {
 		return 0, err
 	}
-	if err := w.end.Synchronize(); err != nil {
+	if err := end.Synchronize(); err != nil {
 		return 0, err
 	}
-	milliseconds, err := w.start.Elapsed(w.end)
+	return between(start, end)
+}
+
+func between(start, end cu.Event) (time.Duration, error) {
+	milliseconds, err := start.Elapsed(end)
 	return time.Duration(milliseconds * float64(time.Millisecond)), err
 }
 
@@ -55,15 +53,12 @@ func (streamClock) now() time.Time { return time.Now() }
 
 func (c streamClock) measure(_ problem, _ method, queue func() error) (time.Duration, error) {
 	// The first run loads the kernels. The second captures their graph, which keeps launch overhead out of the later ones.
-	if err := queue(); err != nil {
-		return 0, err
-	}
 	const timedRuns = 3
-	watch, err := c.newStopwatch()
+	err := queue()
 	least := time.Duration(math.MaxInt64)
 	for run := 0; run <= timedRuns && err == nil; run++ {
 		var elapsed time.Duration
-		elapsed, err = watch.time(queue)
+		elapsed, err = c.timeOnDevice(queue)
 		least = min(least, elapsed)
 	}
 	return least, err

@@ -77,11 +77,7 @@ func (p problem) gateUpBytes(rows int) int {
 }
 
 func (p problem) cublasLtShape(rows int) cublaslt.Shape {
-	inputs, features := padded(p.cols), padded(p.rows)
-	return cublaslt.Shape{
-		Rows: rows, Outputs: features, Inputs: inputs, InStride: inputs, WeightStride: inputs, OutStride: features,
-		FP8: p.arithmetic == kernels.InFP8,
-	}
+	return cublaslt.Shape{Rows: rows, Outputs: padded(p.rows), Inputs: padded(p.cols), FP8: p.arithmetic == kernels.InFP8}
 }
 
 // cublasLtMatmul records a cuBLASLt call and its epilogue. It returns false if cuBLASLt has no algorithm for the shape.

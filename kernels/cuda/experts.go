@@ -95,16 +95,8 @@ func (b *backend) shareScratch(e *experts) error {
 	} {
 		*parts[i], bytes = address(bytes), roundUp(bytes+size, 256)
 	}
-	if before := b.expertScratch; bytes > before.bytes {
-		memory, err := b.allocate(bytes)
-		if err != nil {
-			return err
-		}
-		b.expertScratch = growableBuffer{memory, bytes}
-		b.own(func() error { // the self-test frees its memory long before Close
-			b.expertScratch = before
-			return nil
-		})
+	if err := b.growScratch(&b.expertScratch, bytes); err != nil {
+		return err
 	}
 	for _, part := range parts {
 		*part += b.expertScratch.address

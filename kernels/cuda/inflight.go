@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"slices"
-	"time"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -68,18 +67,16 @@ func (p *pass) prepare(b *backend) error {
 	return nil
 }
 
-func (p *pass) reportRuns(report func(KernelRun)) error {
+func (p *pass) reportRuns(report func(KernelRun)) (err error) {
 	for _, e := range p.exports {
 		if e.profile != nil {
 			e.profile(e.pinned)
 		}
 	}
 	for i, run := range p.runs {
-		milliseconds, err := p.timers[i].Elapsed(p.timers[i+1])
-		if err != nil {
+		if run.Time, err = between(p.timers[i], p.timers[i+1]); err != nil {
 			return err
 		}
-		run.Time = time.Duration(milliseconds * float64(time.Millisecond))
 		report(run)
 	}
 	return nil

@@ -52,7 +52,7 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 		return peak, err
 	}
 	ofCuBLASLt, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
-		matmul, err := b.cublasLt.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n, InStride: n, WeightStride: n, OutStride: n}, cublaslt.Choice{})
+		matmul, err := b.cublasLt.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n}, cublaslt.Choice{})
 		if err != nil {
 			return launch{}, 0, err
 		}
@@ -70,17 +70,13 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 // the best work per second at that size. Smaller sizes don't count, since they may fit a cache.
 func (b *backend) bestRate(size, largest int, task func(size int) (l launch, work int, err error)) (float64, error) {
 	const enough, repeats = 0.01, 5
-	watch, err := b.newStopwatch()
-	if err != nil {
-		return 0, err
-	}
 	best := 0.0
 	for timed := 0; timed < repeats; {
 		l, work, err := task(size)
 		if err != nil {
 			return 0, err
 		}
-		elapsed, err := watch.time(func() error { return b.issue(&l) })
+		elapsed, err := b.timeOnDevice(func() error { return b.issue(&l) })
 		if err != nil {
 			return 0, err
 		}

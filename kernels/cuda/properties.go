@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 
 	"gorgonia.org/cu"
@@ -18,17 +19,11 @@ type deviceProperties struct {
 }
 
 func describe(device cu.Device) (deviceProperties, error) {
-	name, err := device.Name()
-	if err != nil {
-		return deviceProperties{}, err
-	}
-	memory, err := device.TotalMem()
-	if err != nil {
-		return deviceProperties{}, err
-	}
+	name, nameErr := device.Name()
+	memory, memoryErr := device.TotalMem()
 	numbers, err := device.Attributes(cu.ComputeCapabilityMajor, cu.ComputeCapabilityMinor, cu.MultiprocessorCount,
 		cu.PciDomainID, cu.PciBusID, cu.PciDeviceID, cu.Integrated)
-	if err != nil {
+	if err := cmp.Or(nameErr, memoryErr, err); err != nil {
 		return deviceProperties{}, err
 	}
 	pci := fmt.Sprintf("%04x:%02x:%02x.0", numbers[3], numbers[4], numbers[5])

@@ -87,7 +87,7 @@ func (l *Library) list(shape Shape) (listing, error) {
 	if err == nil {
 		l.listings[shape] = listed
 	}
-	return listed, errors.Join(err, l.forget(&d))
+	return listed, err
 }
 
 func (l *Library) ask(d description) (listed listing, err error) {

@@ -21,11 +21,11 @@ import (
 )
 
 // No two sizes are equal, so that none can stand in for another.
-var ragged = Shape{Rows: 5, Outputs: 48, Inputs: 96, InStride: 112, WeightStride: 128, OutStride: 64}
+var ragged = Shape{Rows: 5, Outputs: 48, Inputs: 96}
 
 // Attributes and values from cublasLt.h, with which the tests undo what Open sets.
 const (
-	transposeA, transposeB          = 3, 4
+	transposeA                      = 3
 	fastAccumulation                = 25
 	workspaceLimit, reductionScheme = 1, 3
 	alignmentOfA                    = 5
@@ -91,16 +91,16 @@ func newRigOn(t *testing.T, config libcuda.Config, s Shape) *rig {
 		return numbers, address
 	}
 	var in, weights, out []float32
-	in, r.in = fill(s.Rows * s.InStride)
-	weights, r.weights = fill(s.Outputs * s.WeightStride)
-	out, r.out = fill(s.Rows * s.OutStride)
+	in, r.in = fill(s.Rows * s.Inputs)
+	weights, r.weights = fill(s.Outputs * s.Inputs)
+	out, r.out = fill(s.Rows * s.Outputs)
 	for row := range s.Rows {
 		for output := range s.Outputs {
 			var sum float32
 			for i := range s.Inputs {
-				sum += in[row*s.InStride+i] * weights[output*s.WeightStride+i]
+				sum += in[row*s.Inputs+i] * weights[output*s.Inputs+i]
 			}
-			out[row*s.OutStride+output] = sum
+			out[row*s.Outputs+output] = sum
 		}
 	}
 	r.want = encode(out)
@@ -115,7 +115,7 @@ func (r *rig) run() error {
 	return matmul.Run(r.stream, r.out, r.in, r.weights, r.workspace)
 }
 
-// correct says whether the output is right, with the gaps between its rows untouched.
+// correct says whether the output is right.
 func (r *rig) correct() bool {
 	got := must(driver.AllocPinned(len(r.want)))
 	r.ok(cu.MemcpyDtoHAsync(unsafe.Pointer(&got[0]), r.out, int64(len(got)), r.stream), r.stream.Synchronize())
@@ -143,7 +143,7 @@ func TestOnlyFastAccumulationTruncates(t *testing.T) {
 		truncating, fast bool
 		want             float32
 	}{{false, true, inputs - 2}, {true, false, inputs - 2}, {true, true, inputs - 32}} {
-		r := newRigOn(t, libcuda.Config{Truncating: c.truncating}, Shape{1, 16, inputs, inputs, inputs, 16, true})
+		r := newRigOn(t, libcuda.Config{Truncating: c.truncating}, Shape{1, 16, inputs, true})
 		if !c.fast {
 			r.ok(set(r.Library, r.setOperation, r.fp8, fastAccumulation, int8(0)))
 		}
@@ -176,13 +176,14 @@ func TestAPreparedMatmulCanBeCaptured(t *testing.T) {
 
 func TestCloseLeavesNothing(t *testing.T) {
 	r := newRig(t, ragged)
-	narrow := ragged
-	narrow.OutStride = 32
-	_, err := r.Prepare(narrow, Choice{})
-	r.expect(err, "leading dimension 32")
+	restore := libcuda.Inject(libcuda.Faults{FailHeuristic: true})
+	r.expect(r.run(), "failure of the heuristic")
+	restore()
+	ofLibrary := func(name string) bool { return strings.HasPrefix(name, "lt") }
+	before := libcuda.Live(0)
 	r.ok(r.run(), r.Close())
-	if live := libcuda.Live(0); slices.ContainsFunc(live, func(name string) bool { return strings.Contains(name, "cuBLASLt") }) {
-		t.Errorf("live: %q", live)
+	if live := libcuda.Live(0); !slices.ContainsFunc(before, ofLibrary) || slices.ContainsFunc(live, ofLibrary) {
+		t.Errorf("live before: %q; after: %q", before, live)
 	}
 }
 
@@ -205,7 +206,7 @@ func TestBrokenRulesAreCaught(t *testing.T) {
 		"not aligned to 256":           func(r *rig) { r.workspace += 128 },
 		"the algorithm needs":          func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint64(1<<30))) },
 		"accumulation is only for FP8": func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, fastAccumulation, int8(1))) },
-		"do not agree":                 func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, transposeA, uint32(0))) },
+		"needs A transposed":           func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, transposeA, uint32(0))) },
 		"out of bounds":                func(r *rig) { r.workspace = must(cu.MemAlloc(WorkspaceBytes / 2)) },
 		"overrun an allocation":        func(r *rig) { r.shape.Rows++ },
 		"memory, or was freed":         func(r *rig) { r.ok(r.stream.Synchronize(), cu.MemFree(r.weights-16)) },
@@ -224,11 +225,12 @@ func TestBrokenRulesAreCaught(t *testing.T) {
 	r := newRig(t, ragged)
 	r.expect(set(r.Library, r.setPreference, r.preference, workspaceLimit, uint32(0)), "has 8 bytes, but was given 4")
 	r.expect(set(r.Library, r.setOperation, r.fp8, fastAccumulation, uint32(1)), "has 1 bytes, but was given 4")
-	r.expect(set(r.Library, r.setOperation, r.fp8, fastAccumulation, int8(2)), "is 0 or 1")
+	r.ok(set(r.Library, r.setOperation, r.bf16, fastAccumulation, int8(2)))
+	r.expect(r.run(), "is 0 or 1")
 }
 
 func TestBrokenFP8RulesAreCaught(t *testing.T) {
-	r, fp8 := newRig(t, ragged), Shape{32, 32, 32, 32, 32, 32, true}
+	r, fp8 := newRig(t, ragged), Shape{32, 32, 32, true}
 	r.ok(set(r.Library, r.setOperation, r.fp8, transposeA, uint32(0)))
 	_, err := r.Prepare(fp8, Choice{})
 	r.expect(err, "needs A transposed")
@@ -240,12 +242,10 @@ func TestBrokenFP8RulesAreCaught(t *testing.T) {
 }
 
 func TestWrongNumbersCanBeHad(t *testing.T) {
-	square := Shape{32, 32, 32, 32, 32, 32, false}
+	square := Shape{32, 32, 32, false}
 	for name, plant := range map[string]func(*rig){
 		"injected":             func(r *rig) { r.Cleanup(libcuda.Inject(libcuda.Faults{CorruptCuBLASLt: true})) },
 		"sums reduced in BF16": func(r *rig) { r.ok(set(r.Library, r.setPreference, r.preference, reductionScheme, uint32(7))) },
-		"A not transposed":     func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, transposeA, uint32(0))) },
-		"B transposed":         func(r *rig) { r.ok(set(r.Library, r.setOperation, r.bf16, transposeB, uint32(1))) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, square)

@@ -9,6 +9,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/driver"
@@ -38,6 +39,7 @@ type Library struct {
 	bf16, fp8          C.object // operations
 	listings           map[Shape]listing
 	matmuls            map[request]*Matmul
+	owned              []func() C.int // each destroys an object that was made
 }
 
 // Open loads cuBLASLt for the current context.
@@ -98,10 +100,10 @@ func (f *functions) resolve(find driver.Symbols) error {
 // start makes the handle and the descriptors that matmuls share.
 func (l *Library) start() error {
 	err := errors.Join(
-		l.check("start", C.create(l.create, &l.handle)),
+		l.own("start", C.create(l.create, &l.handle), &l.handle, l.destroy),
 		l.makeOperation(&l.bf16),
 		l.makeOperation(&l.fp8),
-		l.check("make a preference", C.create(l.createPreference, &l.preference)),
+		l.own("make a preference", C.create(l.createPreference, &l.preference), &l.preference, l.destroyPreference),
 	)
 	if err != nil {
 		return err
@@ -123,7 +125,8 @@ func (l *Library) start() error {
 }
 
 func (l *Library) makeOperation(made *C.object) error {
-	if err := l.check("make an operation", C.create_operation(l.createOperation, made, C.CUBLAS_COMPUTE_32F, C.CUDA_R_32F)); err != nil {
+	status := C.create_operation(l.createOperation, made, C.CUBLAS_COMPUTE_32F, C.CUDA_R_32F)
+	if err := l.own("make an operation", status, made, l.destroyOperation); err != nil {
 		return err
 	}
 	return set(l, l.setOperation, *made, C.CUBLASLT_MATMUL_DESC_TRANSA, uint32(C.CUBLAS_OP_T))
@@ -145,26 +148,19 @@ func (l *Library) check(action string, status C.int) error {
 // Version gives the library's version, 120901 for 12.9.1.
 func (l *Library) Version() int { return int(C.get_version(l.getVersion)) }
 
-// Close destroys the library's handle and its matmuls. It waits for the device.
-func (l *Library) Close() error {
-	var errs []error
-	for _, matmul := range l.matmuls {
-		errs = append(errs, l.forget(&matmul.description))
+// own checks the status of a call that makes an object, and has Close destroy that object.
+func (l *Library) own(action string, status C.int, made *C.object, destroyer unsafe.Pointer) error {
+	if object := *made; status == C.CUBLAS_STATUS_SUCCESS {
+		l.owned = append(l.owned, func() C.int { return C.destroy(destroyer, object) })
 	}
-	clear(l.matmuls)
-	return errors.Join(errors.Join(errs...),
-		l.release(l.destroyPreference, &l.preference),
-		l.release(l.destroyOperation, &l.bf16),
-		l.release(l.destroyOperation, &l.fp8),
-		l.release(l.destroy, &l.handle))
+	return l.check(action, status)
 }
 
-// release destroys an object if it was made.
-func (l *Library) release(destroyer unsafe.Pointer, object *C.object) error {
-	if *object == 0 {
-		return nil
+// Close destroys the library's handle and its matmuls. It waits for the device.
+func (l *Library) Close() (err error) {
+	for _, destroy := range slices.Backward(l.owned) {
+		err = errors.Join(err, l.check("close", destroy()))
 	}
-	status := C.destroy(destroyer, *object)
-	*object = 0
-	return l.check("close", status)
+	l.owned = nil
+	return err
 }

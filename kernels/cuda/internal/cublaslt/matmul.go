@@ -14,10 +14,9 @@ import (
 )
 
 // Shape describes out[Rows, Outputs] = in[Rows, Inputs] x weights[Outputs, Inputs] transposed, all row-major BF16.
-// A stride is the elements from one row to the next. Everything but Rows is a multiple of 16.
+// Outputs and Inputs are multiples of 16.
 type Shape struct {
-	Rows, Outputs, Inputs             int
-	InStride, WeightStride, OutStride int
+	Rows, Outputs, Inputs int
 	// FP8 makes in and weights E4M3, with no scales and with fast accumulation. It needs compute capability 8.9.
 	FP8 bool
 }
@@ -57,10 +56,7 @@ func (l *Library) prepare(shape Shape, choice Choice) (*Matmul, error) {
 		return nil, err
 	}
 	algorithm, err := l.choose(shape, d, choice)
-	if err != nil {
-		return nil, errors.Join(err, l.forget(&d))
-	}
-	return &Matmul{d, l, algorithm}, nil
+	return &Matmul{d, l, algorithm}, err
 }
 
 // description is a shape in cuBLASLt's terms. It is column-major, and so sees each of our matrices transposed:
@@ -71,30 +67,23 @@ type description struct {
 }
 
 func (l *Library) describe(s Shape) (description, error) {
-	if min(s.Rows, s.Outputs, s.Inputs) <= 0 || (s.Outputs|s.Inputs|s.InStride|s.WeightStride|s.OutStride)%16 != 0 {
-		return description{}, errors.New("sizes must be positive, and widths and strides multiples of 16")
+	if min(s.Rows, s.Outputs, s.Inputs) <= 0 || (s.Outputs|s.Inputs)%16 != 0 {
+		return description{}, errors.New("sizes must be positive, and widths multiples of 16")
 	}
-	layout := func(made *C.object, dataType C.int, rows, width, stride int) error {
-		return l.check("describe a matrix",
-			C.create_layout(l.createLayout, made, dataType, C.uint64_t(width), C.uint64_t(rows), C.int64_t(stride)))
+	layout := func(made *C.object, dataType C.int, rows, width int) error {
+		status := C.create_layout(l.createLayout, made, dataType, C.uint64_t(width), C.uint64_t(rows), C.int64_t(width))
+		return l.own("describe a matrix", status, made, l.destroyLayout)
 	}
 	d, inputType := description{operation: l.bf16}, C.int(C.CUDA_R_16BF)
 	if s.FP8 {
 		d.operation, inputType = l.fp8, C.CUDA_R_8F_E4M3
 	}
 	err := errors.Join(
-		layout(&d.weights, inputType, s.Outputs, s.Inputs, s.WeightStride),
-		layout(&d.in, inputType, s.Rows, s.Inputs, s.InStride),
-		layout(&d.out, C.CUDA_R_16BF, s.Rows, s.Outputs, s.OutStride),
+		layout(&d.weights, inputType, s.Outputs, s.Inputs),
+		layout(&d.in, inputType, s.Rows, s.Inputs),
+		layout(&d.out, C.CUDA_R_16BF, s.Rows, s.Outputs),
 	)
-	if err != nil {
-		return description{}, errors.Join(err, l.forget(&d))
-	}
-	return d, nil
-}
-
-func (l *Library) forget(d *description) error {
-	return errors.Join(l.release(l.destroyLayout, &d.weights), l.release(l.destroyLayout, &d.in), l.release(l.destroyLayout, &d.out))
+	return d, err
 }
 
 // Run queues the matmul on the stream, and may be captured. The matrices are aligned to 16 bytes.

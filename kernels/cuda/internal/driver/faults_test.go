@@ -88,14 +88,16 @@ func TestContextMistakes(t *testing.T) {
 
 func TestIllegalCallsInvalidateACapture(t *testing.T) {
 	for name, illegal := range map[string]func(*rig) error{
-		"allocate":       func(*rig) error { return second(cu.MemAlloc(1)) },
-		"pin":            func(*rig) error { return second(AllocPinned(1)) },
-		"free":           func(r *rig) error { return cu.MemFree(r.numbers) },
-		"unpin":          func(r *rig) error { return FreePinned(r.pinned) },
-		"load":           func(*rig) error { return second(cu.LoadData(must(compileKernels()))) },
-		"wait":           func(r *rig) error { return r.stream.Synchronize() },
-		"wait elsewhere": func(*rig) error { return cu.NoStream.Synchronize() },
-		"wait for event": func(r *rig) error { return r.event.Synchronize() },
+		"allocate":        func(*rig) error { return second(cu.MemAlloc(1)) },
+		"pin":             func(*rig) error { return second(AllocPinned(1)) },
+		"free":            func(r *rig) error { return cu.MemFree(r.numbers) },
+		"unpin":           func(r *rig) error { return FreePinned(r.pinned) },
+		"fill":            func(r *rig) error { return cu.MemsetD8Async(r.numbers, 0, 1, r.stream) },
+		"load":            func(*rig) error { return second(cu.LoadData(must(compileKernels()))) },
+		"wait":            func(r *rig) error { return r.stream.Synchronize() },
+		"wait elsewhere":  func(*rig) error { return must(cu.MakeStream(cu.NonBlocking)).Synchronize() },
+		"record an event": func(r *rig) error { return r.event.Record(r.stream) },
+		"wait for event":  func(r *rig) error { return r.event.Synchronize() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -109,26 +111,19 @@ func TestIllegalCallsInvalidateACapture(t *testing.T) {
 	}
 }
 
-func TestAnEventRecordedDuringCaptureCannotBeWaitedFor(t *testing.T) {
-	r := newRig(t)
-	graph := must(Capture(r.stream, func() error { return r.event.Record(r.stream) }))
-	r.ok(graph.Launch(r.stream))
-	r.expect(r.event.Synchronize(), cu.CapturedEvent)
-}
-
 func TestUseAfterFree(t *testing.T) {
 	replayAfter := func(free func(*rig) error, code error, words string) func(*rig) {
 		return func(r *rig) {
-			graph := must(Capture(r.stream, r.roundTrip))
+			graph := must(Capture(r.stream, r.addOne))
 			r.ok(free(r), graph.Launch(r.stream))
 			r.expect(r.stream.Synchronize(), code, words)
 		}
 	}
 	runEach(t, map[string]func(*rig){
 		"handles": func(r *rig) {
-			graph, stream, event := must(Capture(r.stream, r.roundTrip)), r.stream, r.event
+			graph, stream, event := must(Capture(r.stream, r.addOne)), r.stream, r.event
 			r.ok(graph.Destroy(), r.module.Unload(), cu.DestroyEvent(&event))
-			r.expect(graph.Launch(r.stream), cu.InvalidHandle, "executable graph")
+			r.expect(graph.Launch(r.stream), cu.InvalidHandle, "executableGraph")
 			r.expect(r.addToAll(1), cu.InvalidHandle, "function")
 			r.expect(r.event.Record(r.stream), cu.InvalidHandle, "event")
 			r.ok(stream.Destroy())
@@ -140,17 +135,19 @@ func TestUseAfterFree(t *testing.T) {
 			r.expect(r.upload(), cu.InvalidValue, "freed")
 			r.expect(r.stream.Synchronize(), cu.IllegalAddress, "add")
 		},
-		"a graph's memory":        replayAfter(func(r *rig) error { return cu.MemFree(r.numbers) }, cu.IllegalAddress, "device memory was freed"),
-		"a graph's pinned buffer": replayAfter(func(r *rig) error { return FreePinned(r.pinned) }, cu.IllegalAddress, "pinned buffer was freed"),
-		"a graph's module":        replayAfter(func(r *rig) error { return r.module.Unload() }, cu.LaunchFailed, "module was unloaded"),
+		"a graph's memory": replayAfter(func(r *rig) error { return cu.MemFree(r.numbers) }, cu.IllegalAddress, "add"),
+		"a copy's memory": func(r *rig) {
+			r.ok(r.upload(), cu.MemFree(r.numbers))
+			r.expect(r.stream.Synchronize(), cu.IllegalAddress, "device memory was freed")
+		},
+		"a graph's module": replayAfter(func(r *rig) error { return r.module.Unload() }, cu.LaunchFailed, "module was unloaded"),
 	})
 }
 
 func TestCopyMistakes(t *testing.T) {
-	const poison = -1
 	runEach(t, map[string]func(*rig){
 		"not pinned": func(r *rig) {
-			r.pinned = make([]byte, bufferBytes)
+			r.pinned, r.results = make([]byte, bufferBytes), make([]byte, bufferBytes)
 			r.expect(r.upload(), cu.InvalidValue, "not pinned")
 			r.expect(r.download(), cu.InvalidValue, "not pinned")
 		},
@@ -160,12 +157,7 @@ func TestCopyMistakes(t *testing.T) {
 		},
 		"source reused": func(r *rig) {
 			r.ok(r.upload())
-			r.host()[9]++
-			r.expect(r.stream.Synchronize(), cu.LaunchFailed, "reused before the copy")
-		},
-		"a graph's source reused": func(r *rig) {
-			r.ok(must(Capture(r.stream, r.upload)).Launch(r.stream))
-			r.host()[9]++
+			words(r.pinned)[9]++
 			r.expect(r.stream.Synchronize(), cu.LaunchFailed, "reused before the copy")
 		},
 		"source freed": func(r *rig) {
@@ -173,18 +165,15 @@ func TestCopyMistakes(t *testing.T) {
 			r.expect(FreePinned(r.pinned), cu.InvalidValue, "freed before its copy")
 		},
 		"destination read early": func(r *rig) {
-			r.ok(r.download())
+			r.ok(r.roundTrip(), r.stream.Synchronize(), r.download())
 			r.expectFirst(poison)
 		},
 		"destination shared with a later copy": func(r *rig) {
-			r.ok(r.roundTrip(), r.event.Record(r.stream), r.download(), r.event.Synchronize())
-			r.expectFirst(poison)
+			r.ok(r.download())
+			r.expect(r.download(), cu.InvalidValue, "in use by an earlier copy")
 		},
-		"null stream not waited for": func(r *rig) {
-			r.ok(cu.MemsetD8Async(r.numbers, 0, bufferBytes, cu.NoStream), r.download(), r.stream.Synchronize())
-			r.expectFirst(poison)
-			r.ok(cu.NoStream.Synchronize(), r.download(), r.stream.Synchronize())
-			r.expectFirst(0)
+		"null stream": func(r *rig) {
+			r.expect(cu.MemsetD8Async(r.numbers, 0, bufferBytes, cu.NoStream), cu.InvalidHandle, "no live stream")
 		},
 	})
 }
@@ -204,7 +193,7 @@ func TestInjectedFaults(t *testing.T) {
 		},
 		"graph": func(r *rig) {
 			defer libcuda.Inject(libcuda.Faults{FailGraphAt: 2})()
-			graph := must(Capture(r.stream, r.roundTrip))
+			graph := must(Capture(r.stream, r.addOne))
 			r.ok(graph.Launch(r.stream), r.stream.Synchronize(), graph.Launch(r.stream))
 			r.expect(r.stream.Synchronize(), cu.LaunchFailed)
 		},

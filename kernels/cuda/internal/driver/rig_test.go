@@ -23,6 +23,7 @@ import (
 const (
 	threads     = 64
 	bufferBytes = 4 * threads
+	poison      = -1
 )
 
 var compileKernels = sync.OnceValues(func() (string, error) {
@@ -43,13 +44,13 @@ var compileKernels = sync.OnceValues(func() (string, error) {
 // rig is a thread in the context of a simulated device, with one of everything.
 type rig struct {
 	*testing.T
-	context      cu.CUContext
-	stream       cu.Stream
-	event        cu.Event
-	module       cu.Module
-	add, reverse cu.Function
-	numbers      cu.DevicePtr
-	pinned       []byte
+	context         cu.CUContext
+	stream          cu.Stream
+	event           cu.Event
+	module          cu.Module
+	add, reverse    cu.Function
+	numbers         cu.DevicePtr
+	pinned, results []byte // the source of uploads, and the destination of downloads
 }
 
 // must panics, and so fails the test, on an error in setting it up.
@@ -76,9 +77,9 @@ func newRig(t *testing.T) *rig {
 	r := enter(t, libcuda.Config{})
 	r.stream, r.event = must(cu.MakeStream(cu.NonBlocking)), must(cu.MakeEvent(cu.BlockingSyncEvent|cu.DisableTiming))
 	r.load()
-	r.numbers, r.pinned = must(cu.MemAlloc(bufferBytes)), must(AllocPinned(bufferBytes))
+	r.numbers, r.pinned, r.results = must(cu.MemAlloc(bufferBytes)), must(AllocPinned(bufferBytes)), must(AllocPinned(bufferBytes))
 	for i := range threads {
-		r.host()[i] = int32(i)
+		words(r.pinned)[i] = int32(i)
 	}
 	return r
 }
@@ -104,11 +105,11 @@ func (r *rig) expect(err, code error, words ...string) {
 	}
 }
 
-func (r *rig) host() []int32 { return unsafe.Slice((*int32)(unsafe.Pointer(&r.pinned[0])), threads) }
+func words(pinned []byte) []int32 { return unsafe.Slice((*int32)(unsafe.Pointer(&pinned[0])), threads) }
 
 func (r *rig) expectFirst(want int32) {
 	r.Helper()
-	if got := r.host()[0]; got != want {
+	if got := words(r.results)[0]; got != want {
 		r.Fatalf("the first number is %d, want %d", got, want)
 	}
 }
@@ -118,7 +119,7 @@ func (r *rig) upload() error {
 }
 
 func (r *rig) download() error {
-	return cu.MemcpyDtoHAsync(unsafe.Pointer(&r.pinned[0]), r.numbers, bufferBytes, r.stream)
+	return cu.MemcpyDtoHAsync(unsafe.Pointer(&r.results[0]), r.numbers, bufferBytes, r.stream)
 }
 
 func (r *rig) launch(f cu.Function, blocks, threads, shared int, slots ...uint64) error {
@@ -132,6 +133,8 @@ func (r *rig) launch(f cu.Function, blocks, threads, shared int, slots ...uint64
 func (r *rig) addToAll(amount int64) error {
 	return r.launch(r.add, 1, threads, 0, uint64(r.numbers), uint64(amount))
 }
+
+func (r *rig) addOne() error { return r.addToAll(1) }
 
 // roundTrip queues the addition of one to the pinned numbers.
 func (r *rig) roundTrip() error { return errors.Join(r.upload(), r.addToAll(1), r.download()) }

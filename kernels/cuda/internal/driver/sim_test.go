@@ -21,7 +21,7 @@ func TestKernelsAndCopiesRunInOrderAndAreCounted(t *testing.T) {
 	r := newRig(t)
 	r.ok(r.upload(), r.addToAll(-100), r.launch(r.reverse, 1, threads, 0, uint64(r.numbers)))
 	r.ok(r.download(), r.stream.Synchronize())
-	for i, got := range r.host() {
+	for i, got := range words(r.results) {
 		if want := int32(threads - 1 - i - 100); got != want {
 			t.Fatalf("number %d is %d, want %d", i, got, want)
 		}
@@ -39,7 +39,7 @@ func TestKernelsAndCopiesRunInOrderAndAreCounted(t *testing.T) {
 func TestAWaitRunsNoMoreThanItAsksFor(t *testing.T) {
 	r := newRig(t)
 	r.ok(r.roundTrip(), r.event.Record(r.stream), r.addToAll(1))
-	r.expectFirst(0)
+	r.expectFirst(poison)
 	r.ok(r.event.Synchronize())
 	r.expectFirst(1)
 	if runs := libcuda.TakeStats(0).Total().Runs; runs != 1 {
@@ -59,18 +59,16 @@ func TestEventsAreTimedOnceReached(t *testing.T) {
 	r.expect(second(start.Elapsed(r.event)), cu.InvalidHandle, "without timing")
 }
 
-func TestAGraphReadsItsSourceAtEachLaunch(t *testing.T) {
+func TestAGraphRunsAtEachLaunch(t *testing.T) {
 	r := newRig(t)
 	graph := must(Capture(r.stream, func() error {
 		// Other threads are free to allocate meanwhile.
-		return errors.Join(r.roundTrip(), elsewhere(func() error {
+		return errors.Join(r.addOne(), elsewhere(func() error {
 			return errors.Join(cu.SetCurrentContext(r.context), second(cu.MemAlloc(1)))
 		}))
 	}))
-	r.ok(r.stream.Synchronize())
-	r.expectFirst(0)
-	r.host()[0] = 40
-	r.ok(graph.Launch(r.stream), graph.Launch(r.stream), graph.Destroy(), r.stream.Synchronize())
+	words(r.pinned)[0] = 40
+	r.ok(r.upload(), graph.Launch(r.stream), graph.Launch(r.stream), graph.Destroy(), r.download(), r.stream.Synchronize())
 	r.expectFirst(42)
 	if stats := libcuda.TakeStats(0); stats.Captures != 1 || stats.GraphLaunches != 2 || stats.EagerLaunches != 0 || stats.Total().Runs != 2 {
 		t.Errorf("stats: %+v", stats)
@@ -127,7 +125,7 @@ func TestOccupancy(t *testing.T) {
 
 func TestLeaksAreListed(t *testing.T) {
 	r := newRig(t)
-	r.ok(r.stream.Destroy(), r.module.Unload(), cu.MemFree(r.numbers), FreePinned(r.pinned), FreePinned(nil))
+	r.ok(r.stream.Destroy(), r.module.Unload(), cu.MemFree(r.numbers), FreePinned(r.pinned), FreePinned(r.results))
 	if live := libcuda.Live(0); !slices.Equal(live, []string{"context", "event"}) {
 		t.Errorf("live: %q", live)
 	}
@@ -170,7 +168,7 @@ func TestEnvironmentSetsUpTheMachine(t *testing.T) {
 	} {
 		child := exec.Command(os.Args[0], "-test.run", t.Name())
 		child.Env = append(append(os.Environ(), inChild+"=1"), strings.Fields(variables)...)
-		if got, err := child.CombinedOutput(); err != nil || !strings.Contains(string(got), want) {
+		if got, err := child.CombinedOutput(); (err != nil) != strings.Contains(variables, "many") || !strings.Contains(string(got), want) {
 			t.Errorf("%s: want %q, got %v\n%s", variables, want, err, got)
 		}
 	}

@@ -6,7 +6,6 @@ package driver
 import "C"
 
 import (
-	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -19,9 +18,6 @@ func rawFunction(f cu.Function) C.CUfunction { return *(*C.CUfunction)(unsafe.Po
 
 // AllocPinned gives host memory that the current context can copy asynchronously. It is not zeroed.
 func AllocPinned(bytes int) ([]byte, error) {
-	if bytes <= 0 {
-		return nil, fmt.Errorf("cannot pin %d bytes: the size must be positive", bytes)
-	}
 	var start unsafe.Pointer
 	if err := check(C.cuMemHostAlloc(&start, C.size_t(bytes), 0)); err != nil {
 		return nil, err
@@ -29,11 +25,8 @@ func AllocPinned(bytes int) ([]byte, error) {
 	return unsafe.Slice((*byte)(start), bytes), nil
 }
 
-// FreePinned frees what AllocPinned gave, and does nothing for nil. No copy may still be using it.
+// FreePinned frees what AllocPinned gave. No copy may still be using it.
 func FreePinned(buffer []byte) error {
-	if buffer == nil {
-		return nil
-	}
 	return Explain(cu.MemFreeHost(unsafe.Pointer(unsafe.SliceData(buffer))))
 }
 

@@ -2,9 +2,6 @@ package ptxsim
 
 import "unsafe"
 
-// Generic addresses in this window, which lies below all global memory, mean the block's shared memory.
-const sharedWindow, sharedWindowBytes = 1 << 32, 1 << 24
-
 // places are where in the host's memory each lane's access lies. They have been checked for bounds and alignment.
 type places [warpSize]unsafe.Pointer
 
@@ -43,14 +40,12 @@ const (
 	writing
 )
 
-func (w *warp) address(o operand, lane int) uint64 { return w.get(o, lane) + uint64(o.displacement) }
-
 // locateGlobal finds and counts an access that must be aligned to its size. If lengths isn't nil, each lane touches
 // only so many of those bytes.
 func (w *warp) locateGlobal(at *places, o operand, active mask, size uint32, lengths *[warpSize]uint32, dir direction) {
 	var u *usedAllocation
 	for lane := range active.each {
-		address, length := w.address(o, lane), uint64(size)
+		address, length := w.get(o, lane)+uint64(o.displacement), uint64(size)
 		if lengths != nil {
 			length = uint64(lengths[lane])
 		}
@@ -104,30 +99,20 @@ func (w *warp) locateShared(at *places, addresses *[warpSize]uint32, o operand, 
 	*conflicts += bankConflicts(addresses, active, size)
 }
 
-// space is the modifier that names a state space, and is empty for a generic address.
+// space is the modifier that names a state space. The compiler resolves every generic address in our kernels.
 type space string
 
 const (
-	genericSpace space = ""
-	globalSpace  space = ".global"
-	sharedSpace  space = ".shared"
+	globalSpace space = ".global"
+	sharedSpace space = ".shared"
 )
 
 // locate finds the active lanes' accesses, and returns the lanes whose bytes are in shared memory.
 func (w *warp) locate(at *places, addresses *[warpSize]uint32, s space, o operand, size uint32, dir direction) (shared mask) {
-	switch s {
-	case sharedSpace:
-		shared = w.active
-	case genericSpace:
-		for lane := range w.active.each {
-			if w.address(o, lane)-sharedWindow < sharedWindowBytes {
-				shared |= 1 << lane
-			}
-		}
+	if s == globalSpace {
+		w.locateGlobal(at, o, w.active, size, nil, dir)
+		return 0
 	}
-	if shared != 0 {
-		w.locateShared(at, addresses, o, shared, size, &w.block.counters.BankConflicts.Other)
-	}
-	w.locateGlobal(at, o, w.active&^shared, size, nil, dir)
-	return shared
+	w.locateShared(at, addresses, o, w.active, size, &w.block.counters.BankConflicts.Other)
+	return w.active
 }

@@ -42,7 +42,7 @@ func (b *block) prepare(g *grid) {
 		w, registers := &b.warps[i], b.registers[i*words:][:words]
 		w.block, w.index, w.registers, w.scratch = b, i, unsafe.Pointer(&registers[0]), uint32(scratch)
 		if i > 0 {
-			constants := k.source.RegisterBytes / 8
+			constants := k.RegisterBytes / 8
 			copy(registers[constants:], b.registers[constants:words])
 			continue
 		}

@@ -8,7 +8,7 @@ import (
 func TestTraffic(t *testing.T) {
 	for body, want := range map[string]Traffic{ // for one thread
 		"ld.global.nc.v4.u32 {%r0, %r1, %r2, %r3}, [%line];":    {Loaded: 16},
-		"ld.v2.u32 {%r0, %r1}, [%line];":                        {Loaded: 8, LoadedNarrow: 8},
+		"ld.global.v2.u32 {%r0, %r1}, [%line];":                 {Loaded: 8, LoadedNarrow: 8},
 		"cp.async.cg.shared.global [%sline], [%line], 16;":      {Loaded: 16},
 		"cp.async.cg.shared.global [%sline], [%line], 16, 6;":   {Loaded: 6},
 		"cp.async.cg.shared.global [%sline], [%line], 16, 0;":   {},

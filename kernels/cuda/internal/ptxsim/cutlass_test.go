@@ -92,7 +92,7 @@ func (g gemm) kernel(t testing.TB, pattern, replacement string) *Kernel {
 	if pattern != "" {
 		source = regexp.MustCompile(pattern).ReplaceAllString(source, replacement)
 	}
-	return mustParse(t, source).Kernel(g.name)
+	return mustParse(t, source)[g.name]
 }
 
 // matmul is a launch on random matrices.
@@ -119,7 +119,7 @@ func (g gemm) prepare(t testing.TB, m, n, k int) *matmul {
 	p.a, p.b, p.d = aValues, bValues, p.memory.Alloc(int64(4*m*n))
 	p.launch = Launch{
 		Grid: [3]int{(m + 63) / 64, (n + 63) / 64, 1}, Block: [3]int{128, 1, 1}, SharedBytes: 3 * (64 + 64) * 64,
-		Args: [][]byte{encode(a), encode(b), encode(p.d), encode(int32(m)), encode(int32(n)), encode(int32(k))},
+		Args: []uint64{a, b, p.d, uint64(m), uint64(n), uint64(k)},
 	}
 	return p
 }

@@ -111,9 +111,9 @@ func (f form) fits(in *ptx.Instruction) bool {
 func (k *Kernel) decode(forms formCache) error {
 	var errs []error
 	failed := map[string]bool{}
-	k.code = make([]instruction, len(k.source.Instructions))
+	k.code = make([]instruction, len(k.Instructions))
 	for i := range k.code {
-		in := &k.source.Instructions[i]
+		in := &k.Instructions[i]
 		if err := k.decodeInto(&k.code[i], in, forms); err != nil && !failed[in.Opcode] {
 			failed[in.Opcode] = true
 			errs = append(errs, fmt.Errorf("%s, PTX line %d: %w; add it to kernels/cuda/internal/ptxsim", k.Name, in.Line, err))

@@ -16,7 +16,6 @@ const (
 	Deadlock     FaultKind = "deadlock"
 	MissingLanes FaultKind = "missing lanes"
 	Runaway      FaultKind = "runaway loop"
-	Trap         FaultKind = "trap"
 )
 
 // Fault is the error that Run returns.

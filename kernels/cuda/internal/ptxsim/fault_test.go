@@ -31,7 +31,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"last global word", "ld.global.u32 %r0, [%buffer+4092];", ""},
 		{"global load past the end", "ld.global.u32 %r0, [%buffer+4096];", OutOfBounds},
 		{"global store before the start", "st.global.u8 [%buffer+-1], 0;", OutOfBounds},
-		{"null pointer", "ld.u32 %r0, [0];", OutOfBounds},
+		{"null pointer", "ld.global.u32 %r0, [0];", OutOfBounds},
 		{"unset pointer", "ld.global.u8 %r0, [%d0];", OutOfBounds},
 		{"shared past the end", "ld.shared.u32 %r0, [dynamic+8192];", OutOfBounds},
 		{"shared before the start", "ld.shared.u32 %r0, [%sword+-4];", OutOfBounds},
@@ -81,7 +81,6 @@ func TestPlantedFaults(t *testing.T) {
 		{"lane outside its mask", "bar.warp.sync 0xffff;", MissingLanes},
 		{"matrices without a whole warp", split + "@%p0 ret;" + matrices, MissingLanes},
 		{"endless loop", "again: bra again;", Runaway},
-		{"trap", "trap;", Trap},
 	} {
 		t.Run(c.name, func(t *testing.T) { wantFault(t, execute(t, 2, 64, c.body).err, c.want) })
 	}
@@ -114,22 +113,23 @@ func TestUnwrittenValuesArePoison(t *testing.T) {
 }
 
 func TestBadLaunches(t *testing.T) {
-	kernel, one, pointer := mustParse(t, wrap("")).Kernel("test"), [3]int{1, 1, 1}, [][]byte{make([]byte, 8)}
+	kernel, one, pointer := mustParse(t, wrap(""))["test"], [3]int{1, 1, 1}, []uint64{0}
 	for name, c := range map[string]struct {
 		launch Launch
 		want   FaultKind
 	}{
-		"at the limits":   {Launch{one, [3]int{16, 8, 2}, maxShared, pointer, false}, ""},
-		"no argument":     {Launch{one, one, 0, nil, false}, BadArguments},
-		"narrow argument": {Launch{one, one, 0, [][]byte{make([]byte, 4)}, false}, BadArguments},
-		"over .maxntid":   {Launch{one, [3]int{129, 2, 1}, 0, pointer, false}, BadLaunch},
-		"empty grid":      {Launch{[3]int{1, 0, 1}, one, 0, pointer, false}, BadLaunch},
-		"tall grid":       {Launch{[3]int{1, 65536, 1}, one, 0, pointer, false}, BadLaunch},
-		"shared memory":   {Launch{one, one, maxShared + 1, pointer, false}, BadLaunch},
+		"at the limits":  {Launch{one, [3]int{16, 8, 2}, 0, pointer, false}, ""},
+		"no argument":    {Launch{one, one, 0, nil, false}, BadArguments},
+		"extra argument": {Launch{one, one, 0, []uint64{0, 0}, false}, BadArguments},
+		"over .maxntid":  {Launch{one, [3]int{129, 2, 1}, 0, pointer, false}, BadLaunch},
+		"empty grid":     {Launch{[3]int{1, 0, 1}, one, 0, pointer, false}, BadLaunch},
+		"tall grid":      {Launch{[3]int{1, 65536, 1}, one, 0, pointer, false}, BadLaunch},
 	} {
 		t.Run(name, func(t *testing.T) { wantFault(t, kernel.Run(NewMemory(0), c.launch, nil), c.want) })
 	}
-	unbounded := mustParse(t, ".entry test() {}").Kernel("test")
+	narrow := mustParse(t, ".entry test(.param .u32 n) {}")["test"]
+	wantFault(t, narrow.Check(Launch{Grid: one, Block: one, Args: []uint64{1 << 32}}), BadArguments)
+	unbounded := mustParse(t, ".entry test() {}")["test"]
 	wantFault(t, unbounded.Check(Launch{Grid: one, Block: [3]int{32, 32, 1}}), "")
 	wantFault(t, unbounded.Check(Launch{Grid: one, Block: [3]int{32, 33, 1}}), BadLaunch)
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func mustParse(t testing.TB, source string) *Module {
+func mustParse(t testing.TB, source string) Module {
 	t.Helper()
 	module, err := Parse(source)
 	if err != nil {
@@ -92,9 +92,9 @@ func executeAs(t *testing.T, launch Launch, body string) outcome {
 		words[i] = uint32(i)
 	}
 	buffer := upload(t, memory, encode(words))
-	launch.SharedBytes, launch.Args = sharedBytes, [][]byte{encode(buffer)}
+	launch.SharedBytes, launch.Args = sharedBytes, []uint64{buffer}
 	var o outcome
-	o.err = mustParse(t, wrap(body)).Kernel("test").Run(memory, launch, &o.counters)
+	o.err = mustParse(t, wrap(body))["test"].Run(memory, launch, &o.counters)
 	o.words, o.traffic = download[uint32](t, memory, buffer, len(words)), o.counters.Global[buffer]
 	return o
 }

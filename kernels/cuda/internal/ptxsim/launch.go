@@ -7,22 +7,17 @@ import (
 	"sync/atomic"
 )
 
-const (
-	maxThreads = 1024
-	// maxShared is the most that any GPU gives a block.
-	maxShared = 227 << 10
-	// parallelWork is the number of warp instructions above which a grid is spread over the CPU's cores.
-	parallelWork = 100_000
-)
+// parallelWork is the number of warp instructions above which a grid is spread over the CPU's cores.
+const parallelWork = 100_000
 
 var maxGrid, maxBlock = [3]int{1<<31 - 1, 65535, 65535}, [3]int{1024, 1024, 64}
 
 // Launch is the shape and arguments of one run of a kernel. The caller holds SharedBytes to its device's limit.
 type Launch struct {
 	Grid, Block [3]int
-	SharedBytes int // dynamic shared memory
-	Args        [][]byte
-	Truncating  bool // float mma drops low bits as hardware does, instead of rounding, and is slower
+	SharedBytes int      // dynamic shared memory
+	Args        []uint64 // each extended from its parameter's size
+	Truncating  bool     // float mma drops low bits as hardware does, instead of rounding, and is slower
 }
 
 func volume(shape [3]int) int { return shape[0] * shape[1] * shape[2] }
@@ -33,11 +28,11 @@ func (k *Kernel) Check(l Launch) error {
 		return &Fault{Kind: kind, Kernel: k.Name, Detail: fmt.Sprintf(format, args...)}
 	}
 	if len(l.Args) != len(k.ParamBytes) {
-		return refuse(BadArguments, "%d arguments for %d parameters", len(l.Args), len(k.ParamBytes))
+		return refuse(BadArguments, "it takes %d arguments, but was given %d", len(k.ParamBytes), len(l.Args))
 	}
 	for i, size := range k.ParamBytes {
-		if len(l.Args[i]) != size {
-			return refuse(BadArguments, "argument %d has %d bytes, and its parameter %d", i, len(l.Args[i]), size)
+		if fitsUnsigned, fitsSigned := l.Args[i]>>(8*size) == 0, int64(l.Args[i])>>(8*size-1) == -1; !fitsUnsigned && !fitsSigned {
+			return refuse(BadArguments, "argument %d has %d bytes, but was given %#x", i, size, l.Args[i])
 		}
 	}
 	for axis := range 3 {
@@ -48,9 +43,6 @@ func (k *Kernel) Check(l Launch) error {
 	if threads := volume(l.Block); threads > k.MaxThreads {
 		return refuse(BadLaunch, "%d threads in a block, over the limit of %d", threads, k.MaxThreads)
 	}
-	if l.SharedBytes < 0 || k.StaticShared+l.SharedBytes > maxShared {
-		return refuse(BadLaunch, "%d + %d bytes of shared memory, where the limit is %d", k.StaticShared, l.SharedBytes, maxShared)
-	}
 	return nil
 }
 
@@ -60,12 +52,7 @@ func (k *Kernel) Run(memory *Memory, l Launch, counters *Counters) error {
 	if err := k.Check(l); err != nil {
 		return err
 	}
-	memory.mu.Lock()
-	defer memory.mu.Unlock()
 	g := &grid{Launch: l, kernel: k, memory: memory, blocks: volume(l.Grid), counters: counters}
-	for i, param := range k.source.Params {
-		g.params = append(append(g.params, make([]byte, param.Offset-len(g.params))...), l.Args[i]...)
-	}
 	// Stepping by about the golden section of the grid visits every block once, and neighbours far apart.
 	for g.stride = g.blocks*5/8 + 1; gcd(g.stride, g.blocks) != 1; {
 		g.stride++
@@ -83,7 +70,6 @@ type grid struct {
 	Launch
 	kernel         *Kernel
 	memory         *Memory
-	params         []byte
 	blocks, stride int
 	turns          atomic.Int64 // how many blocks have been taken
 	helpers        sync.WaitGroup

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sort"
-	"sync"
 	"sync/atomic"
 )
 
@@ -19,9 +18,8 @@ const (
 )
 
 // Memory is one device's global memory. Only the pages that were written take host memory, and the rest read as 0xFF.
-// It is safe for concurrent use: calls, and the kernels that run on it, take turns.
+// Only Read may be called concurrently.
 type Memory struct {
-	mu          sync.Mutex
 	next        uint64
 	allocations []*allocation // by address
 	uniform     [256]*page    // by the byte that fills them
@@ -45,13 +43,11 @@ func uniformPage(value byte) *page {
 
 // NewMemory makes an empty memory whose addresses lie above base. They are never reused, so that a stale pointer faults.
 func NewMemory(base uint64) *Memory {
-	return &Memory{next: max(base, sharedWindow+sharedWindowBytes) + gapBytes}
+	return &Memory{next: base + gapBytes}
 }
 
 // Alloc returns the address of size new bytes, which is a multiple of 256.
 func (m *Memory) Alloc(size int64) uint64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	a := &allocation{base: alignUp(m.next, allocAlignment), size: uint64(size)}
 	a.pages = make([]atomic.Pointer[page], (a.size+pageBytes-1)/pageBytes)
 	m.allocations = append(m.allocations, a)
@@ -61,8 +57,6 @@ func (m *Memory) Alloc(size int64) uint64 {
 
 // Free releases the allocation that starts at address.
 func (m *Memory) Free(address uint64) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	i := m.below(address)
 	if i < 0 || m.allocations[i].base != address {
 		return fmt.Errorf("no allocation starts at %#x", address)
@@ -73,8 +67,6 @@ func (m *Memory) Free(address uint64) error {
 
 // Extent gives the start and size of the allocation that holds address.
 func (m *Memory) Extent(address uint64) (base uint64, size int64, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	a, err := m.find(address, 1)
 	if err != nil {
 		return 0, 0, err
@@ -115,8 +107,6 @@ func (m *Memory) eachPage(address, size uint64, visit func(a *allocation, offset
 	if size == 0 {
 		return nil
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	a, err := m.find(address, size)
 	if err != nil {
 		return err

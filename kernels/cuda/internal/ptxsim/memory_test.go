@@ -58,8 +58,8 @@ func TestKernelReachesFarIntoLazyMemory(t *testing.T) {
 		t.Fatal(err)
 	}
 	kernel := mustParse(t, wrap(`ld.global.u32 %r0, [%buffer]; ld.global.u32 %r1, [%buffer+106300440576];
-		sub.u32 %r0, %r1, %r0; st.global.u32 [%buffer+106300440580], %r0;`)).Kernel("test")
-	if err := kernel.Run(memory, Launch{Grid: [3]int{1, 1, 1}, Block: [3]int{1, 1, 1}, Args: [][]byte{encode(base)}}, nil); err != nil {
+		sub.u32 %r0, %r1, %r0; st.global.u32 [%buffer+106300440580], %r0;`))["test"]
+	if err := kernel.Run(memory, Launch{Grid: [3]int{1, 1, 1}, Block: [3]int{1, 1, 1}, Args: []uint64{base}}, nil); err != nil {
 		t.Fatal(err)
 	}
 	if got := download[uint32](t, memory, base+far, pageBytes/2); got[1] != 0x01010102 || got[pageBytes/4+1] != 0x01010101 {

@@ -6,7 +6,6 @@ func controlRules() []rule {
 	rules := []rule{
 		{`bra(.uni)?`, form{[]int{anyBits}, branch}},
 		{`ret`, form{nil, exit}},
-		{`trap`, form{nil, func(w *warp, _ *instruction) { w.fail(Trap, w.active.first(), "the kernel gave up") }}},
 		// Memory is sequentially consistent here, so a fence has nothing to do.
 		{`membar.(cta|gl)|fence.(sc|acq_rel).(cta|gpu)`, form{nil, func(*warp, *instruction) {}}},
 

@@ -20,8 +20,8 @@ func floatRules() []rule {
 		{`neg.f32`, unary(func(a uint32) uint32 { return a ^ signBit })},
 		{`abs.f32`, unary(func(a uint32) uint32 { return a &^ signBit })},
 		{`copysign.f32`, binary(func(sign, magnitude uint32) uint32 { return sign&signBit | magnitude&^signBit })},
-		{`min.f32`, binary(ignoringNaN(minimum))},
-		{`max.f32`, binary(ignoringNaN(maximum))},
+		{`min.f32`, binary(ignoringNaN(func(a, b float32) float32 { return min(a, b) }))},
+		{`max.f32`, binary(ignoringNaN(func(a, b float32) float32 { return max(a, b) }))},
 		{`fma.rn.bf16x2`, ternaryLoop(fusedMultiplyAddBF16)},
 	}
 	for opcodes, f := range map[string]func(float64) float64{
@@ -69,10 +69,6 @@ func divideQuickly(a, b float32) float32 {
 	}
 	return a / b
 }
-
-func minimum(a, b float32) float32 { return canonical(min(a, b)) }
-
-func maximum(a, b float32) float32 { return canonical(max(a, b)) }
 
 func ignoringNaN(f func(a, b float32) float32) func(a, b float32) float32 {
 	return func(a, b float32) float32 {

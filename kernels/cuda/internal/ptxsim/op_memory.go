@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim/ptx"
 )
 
 func memoryRules() []rule {
@@ -13,12 +15,8 @@ func memoryRules() []rule {
 		accessRules[uint16](`[bu]16`), accessRules[int16](`s16`),
 		accessRules[uint32](`[buf]32`), accessRules[int32](`s32`),
 		accessRules[uint64](`[bus]64`), copyRules(),
-		[]rule{
-			{`cvta(.to)?.global.u64`, unaryLoop(move[uint64])},
-			{`cvta.shared.u64`, unary(func(a uint64) uint64 { return a + sharedWindow })},
-			{`cvta.to.shared.u64`, unary(func(a uint64) uint64 { return a - sharedWindow })},
-		})
-	for _, s := range []space{genericSpace, globalSpace, sharedSpace} {
+		[]rule{{`cvta(.to)?.global.u64`, unaryLoop(move[uint64])}})
+	for _, s := range []space{globalSpace, sharedSpace} {
 		rules = append(rules,
 			rule{`atom` + string(s) + `.add.[us]32`, update(s, func(old, b uint32) uint32 { return old + b })},
 			rule{`atom` + string(s) + `.inc.u32`, update(s, increment)})
@@ -35,7 +33,7 @@ func accessRules[T integer](types string) (rules []rule) {
 			suffix = ".v" + strconv.Itoa(count) + suffix
 		}
 		rules = append(rules, rule{`ld.param` + suffix, form{bits, loadParam[T]}})
-		for _, s := range []space{genericSpace, globalSpace, sharedSpace} {
+		for _, s := range []space{globalSpace, sharedSpace} {
 			rules = append(rules,
 				rule{`ld(.volatile)?` + string(s) + cacheHints + suffix, form{bits, load[T](s)}},
 				rule{`st(.volatile)?` + string(s) + `(.c[gs])?` + suffix, form{bits, store[T](s)}})
@@ -59,7 +57,9 @@ func loadParam[T integer](w *warp, in *instruction) {
 	var at places
 	var addresses [warpSize]uint32
 	count := len(in.operands) - 1
-	w.locateIn(w.block.launch.params, "parameter", &at, &addresses, in.operands[count], w.active, uint32(count*bitsOf[T]()/8))
+	args := w.block.launch.Args
+	params := bytesAt(unsafe.Pointer(unsafe.SliceData(args)), uint32(len(args)*ptx.ParamSlot))
+	w.locateIn(params, "parameter", &at, &addresses, in.operands[count], w.active, uint32(count*bitsOf[T]()/8))
 	fetch[T](w, in.operands[:count], &at)
 }
 

@@ -1,7 +1,6 @@
 package ptxsim
 
 import (
-	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -148,10 +147,7 @@ func unpackF16(t *tile, low, high *[warpSize]uint32) {
 func unpackE4M3(shift int) unpacker {
 	var values [256]float32
 	for bits := range values {
-		// The same fields as a half's, but for an exponent that is biased by 8 less, and no infinities.
-		if values[bits] = floats.FromF16(uint16(bits&0x80<<8|bits&0x7f<<7)) * 0x1p8; bits&0x7f == 0x7f {
-			values[bits] = float32(math.NaN())
-		}
+		values[bits] = floats.FromF8(uint8(bits))
 	}
 	return func(t *tile, low, high *[warpSize]uint32) {
 		for lane := range uint(warpSize) {

@@ -53,10 +53,13 @@ func (s *sharedMemory) resize(size int) {
 }
 
 func (s *sharedMemory) reset() {
-	fillBytes(s.data, poison)
+	Poison(s.data)
 	fillBytes(s.grain, lineBytes)
 	s.barrier()
 }
+
+// Poison makes bytes read as if they had never been written.
+func Poison(b []byte) { fillBytes(b, poison) }
 
 func fillBytes(b []byte, value byte) {
 	if len(b) > 0 {

@@ -41,7 +41,7 @@ type path struct {
 func (w *warp) start() {
 	b, k := w.block, w.block.launch.kernel
 	w.code, w.active = k.code, allLanes
-	for _, r := range k.source.Unset {
+	for _, r := range k.Unset {
 		w.broadcast(operand{offset: uint32(r.Offset), bits: uint32(r.Bits)}, math.MaxUint64)
 	}
 	for _, s := range k.specials {
@@ -90,7 +90,7 @@ func (w *warp) choosePath() {
 		stuck := w.parked[0]
 		w.pc = stuck.pc + 1
 		w.fail(MissingLanes, stuck.lanes.first(), "lanes %#08x wait for others, which wait at PTX line %d",
-			stuck.lanes, w.block.launch.kernel.source.Instructions[w.parked[len(w.parked)-1].pc].Line)
+			stuck.lanes, w.block.launch.kernel.Instructions[w.parked[len(w.parked)-1].pc].Line)
 	}
 	w.path, w.yieldAt = w.parked[i], math.MaxInt
 	w.parked = slices.Delete(w.parked, i, i+1)
@@ -132,7 +132,7 @@ func (w *warp) gatherAll() bool {
 // fail abandons the block, blaming the current instruction.
 func (w *warp) fail(kind FaultKind, lane int, format string, args ...any) {
 	g := w.block.launch
-	in := &g.kernel.source.Instructions[w.pc-1]
+	in := &g.kernel.Instructions[w.pc-1]
 	panic(&Fault{
 		Kind: kind, Kernel: g.kernel.Name, Line: in.Line, Instruction: in.Text, Detail: fmt.Sprintf(format, args...),
 		Block: w.block.index, Thread: coordinates(w.index*warpSize+lane, g.Block),

@@ -26,8 +26,6 @@ func TestThreadsWorkingTogether(t *testing.T) {
 		{"a barrier laid out before the branch", odd + `@%p0 bra rare; st.shared.u32 [%sword], 1;
 			join: bar.sync 0; xor.b32 %r1, %sword, 132; ld.shared.u32 %r0, [%r1]; bra done;
 			rare: st.shared.u32 [%sword], 2; bra join; done:`, func(t int) int { return 2 - t%2 }},
-		{"generic addresses", odd + `cvt.u64.u32 %d0, %sword; cvta.shared.u64 %d0, %d0; st.u32 [%d0], 7;
-			selp.b64 %d0, %d0, %word, %p0; ld.u32 %r0, [%d0];`, func(t int) int { return t + t%2*(7-t) }},
 		{"a partial copy", `cp.async.cg.shared.global [%sline], [%buffer+2048], 16, 6; cp.async.wait_all;
 			ld.shared.v4.u32 {%r0, %r1, %r2, %r3}, [%sline]; add.u32 %r0, %r1, %r3;`, func(int) int { return 513 }},
 	} {
@@ -61,21 +59,21 @@ func TestParametersSharedVariablesAndCoordinates(t *testing.T) {
 	kernel := mustParse(t, `.target sm_89
 		.extern .shared .align 64 .b8 dynamic[];
 		.shared .align 4 .b8 unused[1000];
-		.entry test(.param .u16 small, .param .align 8 .b8 fields[16]) {
+		.entry test(.param .u16 small, .param .align 8 .b8 fields[8]) {
 			.reg .b32 %r<4>; .reg .b64 %d<2>; .shared .align 2 .b8 first[6]; .shared .f32 second;
 			mov.u32 %r0, %tid.z; mov.u32 %r1, %tid.y; mov.u32 %r2, %ctaid.z; mov.u32 %r3, %ctaid.y;
 			mad.lo.u32 %r0, %r0, 2, %r1; mad.lo.u32 %r2, %r2, 3, %r3; mad.lo.u32 %r0, %r2, 4, %r0;
-			mov.u64 %d0, fields; ld.param.u64 %d0, [%d0+8]; mad.wide.u32 %d1, %r0, 16, %d0;
+			mov.u64 %d0, fields; ld.param.u64 %d0, [%d0]; mad.wide.u32 %d1, %r0, 16, %d0;
 			ld.param.s16 %r0, [small]; mov.u32 %r1, first; mov.u32 %r2, second; mov.u32 %r3, dynamic;
 			st.global.v4.u32 [%d1], {%r0, %r1, %r2, %r3};
-		}`).Kernel("test")
-	if !slices.Equal(kernel.ParamBytes, []int{2, 16}) || kernel.StaticShared != 64 {
+		}`)["test"]
+	if !slices.Equal(kernel.ParamBytes, []int{2, 8}) || kernel.StaticShared != 64 {
 		t.Errorf("parameters %v, %d shared bytes", kernel.ParamBytes, kernel.StaticShared)
 	}
 	const threads = 6 * 4
 	memory := NewMemory(0)
 	out := memory.Alloc(16 * threads)
-	err := kernel.Run(memory, Launch{Grid: [3]int{1, 3, 2}, Block: [3]int{1, 2, 2}, Args: [][]byte{encode(int16(-5)), encode([]uint64{0, out})}}, nil)
+	err := kernel.Run(memory, Launch{Grid: [3]int{1, 3, 2}, Block: [3]int{1, 2, 2}, Args: []uint64{1<<64 - 5, out}}, nil)
 	if got := download[int32](t, memory, out, 4*threads); err != nil || !slices.Equal(got, slices.Repeat([]int32{-5, 0, 8, 64}, threads)) {
 		t.Errorf("got %v and %v", got, err)
 	}

@@ -4,7 +4,6 @@ package libcuda
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -89,7 +88,7 @@ func newMachine(config Config) *machine {
 		nodeBytes = 64 << 10
 	}
 	config.GraphNodeBytes = cmp.Or(config.GraphNodeBytes, nodeBytes)
-	m := &machine{config: config, current: map[thread]*context{}}
+	m := &machine{config: config, current: map[thread]*context{}, captures: map[thread]*capture{}}
 	for ordinal := range cmp.Or(config.Devices, 2) {
 		m.devices = append(m.devices, newDevice(ordinal))
 	}
@@ -98,7 +97,6 @@ func newMachine(config Config) *machine {
 
 // machineFromEnvironment makes the machine that a process starts with, so that a test can set up a whole server.
 func machineFromEnvironment() *machine {
-	var errs []error
 	number := func(name string, unset int) int {
 		text := os.Getenv(name)
 		if text == "" {
@@ -106,8 +104,7 @@ func machineFromEnvironment() *machine {
 		}
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 0 {
-			errs = append(errs, fmt.Errorf("%s is %q, but must be a whole number", name, text))
-			return unset
+			panic(fmt.Sprintf("%s is %q, but must be a whole number", name, text))
 		}
 		return n
 	}
@@ -117,9 +114,7 @@ func machineFromEnvironment() *machine {
 		SMs:           number("PTXSIM_SMS", 0),
 		Memory:        int64(number("PTXSIM_MEMORY_MIB", 0)) << 20,
 		DriverVersion: number("PTXSIM_DRIVER_VERSION", 0),
-		Integrated:    number("PTXSIM_INTEGRATED", 0) != 0,
 		NoCuBLASLt:    number("PTXSIM_NO_CUBLASLT", 0) != 0,
-		Truncating:    number("PTXSIM_TRUNCATING", 0) != 0,
 	})
 	m.faults = Faults{
 		FailGraphAt: number("PTXSIM_FAIL_AFTER_GRAPH_LAUNCHES", -1) + 1,
@@ -128,7 +123,6 @@ func machineFromEnvironment() *machine {
 	if kernel := os.Getenv("PTXSIM_STRAY_WRITE_KERNEL"); kernel != "" {
 		m.faults.RewritePTX = strayWrite(kernel)
 	}
-	m.setupErr = errors.Join(errs...)
 	return m
 }
 

@@ -7,6 +7,8 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"reflect"
+	"syscall"
 )
 
 // context is a device's primary context, from when it is first retained until it is last released.
@@ -14,16 +16,15 @@ type context struct {
 	*device
 	handle      uintptr
 	retained    int
-	failed      error // once work has failed, so does every call
-	objects     map[uintptr]object
+	failed      error            // once work has failed, so does every call
+	objects     map[uintptr]any  // anything that has a handle
 	allocations map[uint64]int64 // sizes by address
 	pinned      []*pinnedBuffer
-	nullStream  *stream
 	graphs      []*executableGraph // those that hold memory
 }
 
-// object is anything that has a handle.
-type object interface{ kind() string }
+// kindOf names an object for messages: "stream", "ltLayout".
+func kindOf(object any) string { return reflect.TypeOf(object).Elem().Name() }
 
 func currentContext() (*context, error) {
 	c := host.current[thisThread()]
@@ -37,29 +38,29 @@ func currentContext() (*context, error) {
 	}
 }
 
-func (c *context) add(o object) uintptr {
+func (c *context) add(o any) uintptr {
 	handle := newHandle()
 	c.objects[handle] = o
 	return handle
 }
 
 // find gives the object behind a handle, which must belong to this context.
-func find[T object](c *context, handle uintptr) (T, error) {
+func find[T any](c *context, handle uintptr) (T, error) {
 	found, ok := c.objects[handle].(T)
 	if ok {
 		return found, nil
 	}
 	for ordinal, d := range host.devices {
 		if d.primary != nil && d.primary != c && d.primary.objects[handle] != nil {
-			return found, invalidHandle.errorf("the %s belongs to another context, that of device %d", found.kind(), ordinal)
+			return found, invalidHandle.errorf("the %s belongs to another context, that of device %d", kindOf(found), ordinal)
 		}
 	}
-	return found, invalidHandle.errorf("%#x is no live %s: it was destroyed, or never made", handle, found.kind())
+	return found, invalidHandle.errorf("%#x is no live %s: it was destroyed, or never made", handle, kindOf(found))
 }
 
-// with runs the body of a driver call on one object.
-func with[T object](handle uintptr, body func(*context, T) error) int32 {
-	return inContext(func(c *context) error {
+// with runs the body of a library's call on one object.
+func with[T any](library *statuses, handle uintptr, body func(*context, T) error) int32 {
+	return callIn(library, func(c *context) error {
 		found, err := find[T](c, handle)
 		if err != nil {
 			return err
@@ -69,41 +70,20 @@ func with[T object](handle uintptr, body func(*context, T) error) int32 {
 }
 
 // destroy is the whole of a library's call that only gives up a handle.
-func destroy[T object](library *statuses, handle uintptr) int32 {
-	return callIn(library, func(c *context) error {
-		_, err := find[T](c, handle)
-		if err == nil {
-			delete(c.objects, handle)
-		}
-		return err
-	})
-}
-
-// streams lists every stream, the null one first.
-func (c *context) streams() []*stream {
-	all := []*stream{c.nullStream}
-	for _, o := range c.objects {
-		if s, ok := o.(*stream); ok {
-			all = append(all, s)
-		}
-	}
-	return all
+func destroy[T any](library *statuses, handle uintptr) int32 {
+	return with(library, handle, func(c *context, _ T) error { delete(c.objects, handle); return nil })
 }
 
 // synchronize waits for every stream.
 func (c *context) synchronize() error {
-	for _, s := range c.streams() {
-		if s.capture != nil {
-			return s.capture.invalidate("waiting for the whole context")
-		}
-	}
 	c.stats.Waits++
-	for _, s := range c.streams() {
-		if err := s.end().reach(); err != nil {
-			return err
+	err := forbidDuringCapture("waiting for the whole context")
+	for _, o := range c.objects {
+		if s, ok := o.(*stream); ok && err == nil {
+			err = s.end().reach()
 		}
 	}
-	return nil
+	return err
 }
 
 // close frees everything that the context still holds, and drops its queued work.
@@ -118,7 +98,7 @@ func (c *context) close() error {
 		errs = append(errs, c.memory.Free(address))
 	}
 	for _, buffer := range c.pinned {
-		errs = append(errs, buffer.free())
+		errs = append(errs, syscall.Munmap(buffer.data))
 	}
 	c.primary = nil
 	return errors.Join(errs...)
@@ -128,8 +108,7 @@ func (c *context) close() error {
 func sim_cuDevicePrimaryCtxRetain(handle *uintptr, ordinal int32) int32 {
 	return onDevice(ordinal, func(d *device) error {
 		if d.primary == nil {
-			d.primary = &context{device: d, handle: newHandle(), objects: map[uintptr]object{}, allocations: map[uint64]int64{}}
-			d.primary.nullStream = &stream{context: d.primary}
+			d.primary = &context{device: d, handle: newHandle(), objects: map[uintptr]any{}, allocations: map[uint64]int64{}}
 		}
 		d.primary.retained++
 		*handle = d.primary.handle

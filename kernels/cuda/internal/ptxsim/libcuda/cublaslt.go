@@ -13,9 +13,7 @@ const (
 	typeF32, typeBF16, typeE4M3 = 0, 14, 28
 	computeF32                  = 68
 
-	attributeTransposeA, attributeTransposeB = 3, 4
-	notTransposed, transposed                = 0, 1
-	attributeFastAccumulation                = 25
+	attributeTransposeA, attributeFastAccumulation = 3, 25
 
 	preferWorkspace, preferReductions  = 1, 3
 	preferAlignmentA, preferAlignmentD = 5, 8 // with B and C between them
@@ -27,19 +25,17 @@ const (
 
 type ltHandle struct{}
 
-func (*ltHandle) kind() string { return "cuBLASLt handle" }
-
-type ltOperation struct{ transposeA, transposeB, fastAccumulation bool }
-
-func (*ltOperation) kind() string { return "cuBLASLt operation" }
-
-// ltLayout is a column-major matrix of BF16 or E4M3: element (row, column) lies at row + column x leading.
-type ltLayout struct {
-	rows, columns, leading int
-	fp8                    bool
+// ltOperation has attributes that are 0 for off, or 1 for on.
+type ltOperation struct {
+	transposeA       uint32
+	fastAccumulation int8
 }
 
-func (*ltLayout) kind() string { return "cuBLASLt layout" }
+// ltLayout is a column-major matrix of BF16 or E4M3, with no gaps between its columns.
+type ltLayout struct {
+	rows, columns int
+	fp8           bool
+}
 
 // ltPreference is what the caller allows. The algorithm that it gets in return takes every one of those liberties.
 type ltPreference struct {
@@ -47,8 +43,6 @@ type ltPreference struct {
 	alignment  [4]uint32 // of A, B, C and D
 	reductions uint32
 }
-
-func (*ltPreference) kind() string { return "cuBLASLt preference" }
 
 // readAttribute reads a value whose size must be exactly that of its attribute.
 func readAttribute[T int8 | uint32 | uint64](into *T, value unsafe.Pointer, size uintptr) error {
@@ -94,40 +88,16 @@ func sim_cublasLtMatmulDescCreate(handle *uintptr, computeType, scaleType int32)
 
 //export sim_cublasLtMatmulDescSetAttribute
 func sim_cublasLtMatmulDescSetAttribute(handle uintptr, attribute int32, value unsafe.Pointer, size uintptr) int32 {
-	return ltCall(func(c *context) error {
-		operation, err := find[*ltOperation](c, handle)
-		if err != nil {
-			return err
-		}
-		if attribute == attributeFastAccumulation {
-			return operation.setFastAccumulation(value, size)
-		}
-		transpose := map[int32]*bool{attributeTransposeA: &operation.transposeA, attributeTransposeB: &operation.transposeB}[attribute]
-		if transpose == nil {
+	return with(ltStatuses, handle, func(_ *context, operation *ltOperation) error {
+		switch attribute {
+		case attributeTransposeA:
+			return readAttribute(&operation.transposeA, value, size)
+		case attributeFastAccumulation:
+			return readAttribute(&operation.fastAccumulation, value, size)
+		default:
 			return ltNotSupported.errorf("the simulator has no operation attribute %d", attribute)
 		}
-		var setting uint32
-		if err := readAttribute(&setting, value, size); err != nil {
-			return err
-		}
-		if setting != notTransposed && setting != transposed {
-			return ltInvalidValue.errorf("%d is no transposition of a real matrix", setting)
-		}
-		*transpose = setting == transposed
-		return nil
 	})
-}
-
-func (o *ltOperation) setFastAccumulation(value unsafe.Pointer, size uintptr) error {
-	var setting int8
-	if err := readAttribute(&setting, value, size); err != nil {
-		return err
-	}
-	if setting != 0 && setting != 1 {
-		return ltInvalidValue.errorf("fast accumulation is 0 or 1, not %d", setting)
-	}
-	o.fastAccumulation = setting == 1
-	return nil
 }
 
 //export sim_cublasLtMatmulDescDestroy
@@ -141,10 +111,10 @@ func sim_cublasLtMatrixLayoutCreate(handle *uintptr, dataType int32, rows, colum
 		if dataType != typeBF16 && dataType != typeE4M3 {
 			return ltNotSupported.errorf("the simulator has no matrices of type %d", dataType)
 		}
-		if rows <= 0 || columns <= 0 || leading < rows {
-			return ltInvalidValue.errorf("a column-major matrix of %d x %d cannot have leading dimension %d", rows, columns, leading)
+		if rows <= 0 || columns <= 0 || leading != rows {
+			return ltInvalidValue.errorf("the simulator has no matrix of %d x %d with leading dimension %d", rows, columns, leading)
 		}
-		*handle = c.add(&ltLayout{rows, columns, leading, dataType == typeE4M3})
+		*handle = c.add(&ltLayout{rows, columns, dataType == typeE4M3})
 		return nil
 	})
 }
@@ -167,11 +137,8 @@ func sim_cublasLtMatmulPreferenceCreate(handle *uintptr) int32 {
 
 //export sim_cublasLtMatmulPreferenceSetAttribute
 func sim_cublasLtMatmulPreferenceSetAttribute(handle uintptr, attribute int32, value unsafe.Pointer, size uintptr) int32 {
-	return ltCall(func(c *context) error {
-		preference, err := find[*ltPreference](c, handle)
+	return with(ltStatuses, handle, func(_ *context, preference *ltPreference) error {
 		switch {
-		case err != nil:
-			return err
 		case attribute == preferWorkspace:
 			return readAttribute(&preference.workspace, value, size)
 		case attribute == preferReductions:

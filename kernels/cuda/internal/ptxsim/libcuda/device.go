@@ -33,8 +33,6 @@ func newDevice(ordinal int) *device {
 	return &device{memory: ptxsim.NewMemory(uint64(ordinal+1) << 44), stats: Stats{Kernels: map[string]KernelStats{}}}
 }
 
-func (c Config) sharedPerBlock() int { return c.SharedPerSM - reservedShared }
-
 func onDevice(ordinal int32, body func(*device) error) int32 {
 	return call(func() error {
 		if ordinal < 0 || int(ordinal) >= len(host.devices) {
@@ -47,9 +45,6 @@ func onDevice(ordinal int32, body func(*device) error) int32 {
 //export sim_cuInit
 func sim_cuInit(_ uint32) int32 {
 	return call(func() error {
-		if host.setupErr != nil {
-			return failure{invalidValue, host.setupErr}
-		}
 		if len(host.devices) == 0 {
 			return noDevice.errorf("the simulated machine has no device")
 		}

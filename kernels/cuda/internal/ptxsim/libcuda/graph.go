@@ -26,13 +26,12 @@ func (stage GraphStage) allocate() error {
 
 // capture is a graph that a stream is still recording.
 type capture struct {
-	thread  thread
-	work    []work
+	kernels []task
 	invalid error
 }
 
-func (c *capture) record(w work) error {
-	c.work = append(c.work, w)
+func (c *capture) record(kernel task) error {
+	c.kernels = append(c.kernels, kernel)
 	if c.invalid == nil {
 		c.invalid = GraphCapture.allocate()
 	}
@@ -49,22 +48,13 @@ func (c *capture) invalidate(action string) error {
 
 // forbidDuringCapture refuses an action if this thread is capturing on any device.
 func forbidDuringCapture(action string) error {
-	for _, d := range host.devices {
-		if d.primary == nil {
-			continue
-		}
-		for _, s := range d.primary.streams() {
-			if s.capture != nil && s.capture.thread == thisThread() {
-				return s.capture.invalidate(action)
-			}
-		}
+	if c := host.captures[thisThread()]; c != nil {
+		return c.invalidate(action)
 	}
 	return nil
 }
 
-type graph struct{ work []work }
-
-func (*graph) kind() string { return "graph" }
+type graph struct{ kernels []task }
 
 // executableGraph holds device memory until it is destroyed and its last launch has finished.
 type executableGraph struct {
@@ -73,9 +63,7 @@ type executableGraph struct {
 	destroyed  bool
 }
 
-func (*executableGraph) kind() string { return "executable graph" }
-
-func (g *graph) bytes() int64 { return int64(len(g.work)) * host.config.GraphNodeBytes }
+func (g *graph) bytes() int64 { return int64(len(g.kernels)) * host.config.GraphNodeBytes }
 
 func (c *context) graphBytes() (held int64) {
 	c.graphs = slices.DeleteFunc(c.graphs, func(g *executableGraph) bool { return g.destroyed && g.lastLaunch.reached() })
@@ -87,16 +75,15 @@ func (c *context) graphBytes() (held int64) {
 
 //export sim_cuStreamBeginCapture_v2
 func sim_cuStreamBeginCapture_v2(handle uintptr, mode int32) int32 {
-	return onStream(handle, func(s *stream) error {
+	return with(driverStatuses, handle, func(_ *context, s *stream) error {
 		switch {
 		case mode != C.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL:
 			return notSupported.errorf("the simulator has only thread-local capture")
-		case s == s.nullStream:
-			return captureUnsupported.errorf("the null stream cannot be captured")
 		case s.capture != nil:
 			return illegalState.errorf("the stream is capturing already")
 		}
-		s.capture = &capture{thread: thisThread()}
+		s.capture = &capture{}
+		host.captures[thisThread()] = s.capture
 		return nil
 	})
 }
@@ -104,18 +91,16 @@ func sim_cuStreamBeginCapture_v2(handle uintptr, mode int32) int32 {
 //export sim_cuStreamEndCapture
 func sim_cuStreamEndCapture(streamHandle uintptr, handle *uintptr) int32 {
 	*handle = 0
-	return onStream(streamHandle, func(s *stream) error {
+	return with(driverStatuses, streamHandle, func(_ *context, s *stream) error {
 		ended := s.capture
-		if ended == nil {
-			return illegalState.errorf("the stream is not capturing")
-		}
-		if ended.thread != thisThread() {
-			return captureWrongThread.errorf("another thread began the capture")
+		if ended == nil || ended != host.captures[thisThread()] {
+			return illegalState.errorf("this thread began no capture of the stream")
 		}
 		s.capture = nil
+		delete(host.captures, thisThread())
 		if ended.invalid == nil {
 			s.stats.Captures++
-			*handle = s.add(&graph{ended.work})
+			*handle = s.add(&graph{ended.kernels})
 		}
 		return ended.invalid
 	})
@@ -123,12 +108,12 @@ func sim_cuStreamEndCapture(streamHandle uintptr, handle *uintptr) int32 {
 
 //export sim_cuGraphInstantiateWithFlags
 func sim_cuGraphInstantiateWithFlags(handle *uintptr, graphHandle uintptr, _ uint64) int32 {
-	return with(graphHandle, func(c *context, g *graph) error {
+	return with(driverStatuses, graphHandle, func(c *context, g *graph) error {
 		if err := GraphInstantiation.allocate(); err != nil {
 			return err
 		}
 		if free := c.freeBytes(); g.bytes() > free {
-			return outOfMemory.errorf("out of memory: a graph of %d nodes needs %d bytes, and %d are free", len(g.work), g.bytes(), free)
+			return outOfMemory.errorf("out of memory: a graph of %d nodes needs %d bytes, and %d are free", len(g.kernels), g.bytes(), free)
 		}
 		made := &executableGraph{graph: *g}
 		*handle, c.graphs = c.add(made), append(c.graphs, made)
@@ -138,13 +123,10 @@ func sim_cuGraphInstantiateWithFlags(handle *uintptr, graphHandle uintptr, _ uin
 
 //export sim_cuGraphLaunch
 func sim_cuGraphLaunch(handle, streamHandle uintptr) int32 {
-	return onStream(streamHandle, func(s *stream) error {
+	return with(driverStatuses, streamHandle, func(_ *context, s *stream) error {
 		g, err := find[*executableGraph](s.context, handle)
 		if err != nil {
 			return err
-		}
-		if s.capture != nil {
-			return s.capture.invalidate("launching a graph")
 		}
 		if err := GraphFirstLaunch.allocate(); err != nil && g.lastLaunch.stream == nil {
 			return err
@@ -153,11 +135,9 @@ func sim_cuGraphLaunch(handle, streamHandle uintptr) int32 {
 		if fires(&host.faults.FailGraphAt) {
 			s.queue = append(s.queue, func() error { return launchFailed.errorf("an injected failure of a graph") })
 		}
-		for _, w := range g.work {
-			s.queue = append(s.queue, w())
-		}
+		err = s.enqueue(g.kernels...)
 		g.lastLaunch = s.end()
-		return nil
+		return err
 	})
 }
 
@@ -166,7 +146,7 @@ func sim_cuGraphDestroy(handle uintptr) int32 { return destroy[*graph](driverSta
 
 //export sim_cuGraphExecDestroy
 func sim_cuGraphExecDestroy(handle uintptr) int32 {
-	return with(handle, func(c *context, g *executableGraph) error {
+	return with(driverStatuses, handle, func(c *context, g *executableGraph) error {
 		g.destroyed = true
 		delete(c.objects, handle)
 		return nil

@@ -6,7 +6,7 @@ package libcuda
 import "C"
 
 import (
-	"encoding/binary"
+	"slices"
 	"unsafe"
 
 	"github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
@@ -27,26 +27,7 @@ func takeSlots(list unsafe.Pointer) []uint64 {
 	if entries[0] == 0 {
 		return nil
 	}
-	return unsafe.Slice(*(**uint64)(list), count)
-}
-
-// arguments cuts each slot to its parameter's size.
-func (f *function) arguments(slots []uint64) ([][]byte, error) {
-	if len(slots) < len(f.ParamBytes) || len(slots) > max(len(f.ParamBytes), 1) {
-		return nil, invalidValue.errorf("%s takes %d arguments, but was given %d", f.Name, len(f.ParamBytes), len(slots))
-	}
-	args := make([][]byte, len(f.ParamBytes))
-	for i := range args {
-		slot, size := slots[i], f.ParamBytes[i]
-		if size > slotBytes {
-			return nil, invalidValue.errorf("%s: argument %d has %d bytes, but gorgonia passes only %d", f.Name, i, size, slotBytes)
-		}
-		if fitsUnsigned, fitsSigned := slot>>(8*size) == 0, int64(slot)>>(8*size-1) == -1; !fitsUnsigned && !fitsSigned {
-			return nil, invalidValue.errorf("%s: argument %d has %d bytes, but was given %#x", f.Name, i, size, slot)
-		}
-		args[i] = binary.LittleEndian.AppendUint64(nil, slot)[:size]
-	}
-	return args, nil
+	return slices.Clone(unsafe.Slice(*(**uint64)(list), count))
 }
 
 // launch submits a kernel, ours or cuBLASLt's.
@@ -54,10 +35,7 @@ func (s *stream) launch(name string, run func(*ptxsim.Counters) error) error {
 	if name == host.faults.RefuseKernel {
 		return outOfResources.errorf("an injected refusal of %s", name)
 	}
-	if s.capture == nil {
-		s.stats.EagerLaunches++
-	}
-	return s.submit(repeatable(func() error {
+	kernel := func() error {
 		if fires(&host.faults.FailKernelAt) {
 			return launchFailed.errorf("an injected failure of %s", name)
 		}
@@ -69,7 +47,12 @@ func (s *stream) launch(name string, run func(*ptxsim.Counters) error) error {
 		}
 		s.stats.Kernels[name] = stats
 		return err
-	}))
+	}
+	if s.capture != nil {
+		return s.capture.record(kernel)
+	}
+	s.stats.EagerLaunches++
+	return s.enqueue(kernel)
 }
 
 //export sim_cuLaunchKernel
@@ -77,7 +60,7 @@ func sim_cuLaunchKernel(handle uintptr, gridX, gridY, gridZ, blockX, blockY, blo
 	streamHandle uintptr, list, _ unsafe.Pointer,
 ) int32 {
 	slots := takeSlots(list)
-	return onStream(streamHandle, func(s *stream) error {
+	return with(driverStatuses, streamHandle, func(_ *context, s *stream) error {
 		f, err := find[*function](s.context, handle)
 		if err != nil {
 			return err
@@ -86,13 +69,11 @@ func sim_cuLaunchKernel(handle uintptr, gridX, gridY, gridZ, blockX, blockY, blo
 			Grid:        [3]int{int(gridX), int(gridY), int(gridZ)},
 			Block:       [3]int{int(blockX), int(blockY), int(blockZ)},
 			SharedBytes: int(shared),
+			Args:        slots,
 			Truncating:  host.config.Truncating,
 		}
 		if launch.SharedBytes > f.sharedLimit {
 			return invalidValue.errorf("%s asks for %d bytes of dynamic shared memory, but its limit is set to %d", f.Name, shared, f.sharedLimit)
-		}
-		if launch.Args, err = f.arguments(slots); err != nil {
-			return err
 		}
 		if err := f.Check(launch); err != nil {
 			return kernelFailure(err)

@@ -4,6 +4,7 @@
 //
 // Where a real driver may go either way, it takes the way that shows a mistake: queued work runs only when
 // something waits for it, and freeing waits for nothing. An error's description says what the mistake was.
+// It refuses what the backend never does, such as using the null stream or capturing anything but kernels.
 // Each function of the two libraries is exported to C under its own name with sim_ in front.
 package libcuda
 
@@ -41,9 +42,9 @@ var (
 type machine struct {
 	config   Config
 	faults   Faults
-	setupErr error // what cuInit reports
 	devices  []*device
 	current  map[thread]*context
+	captures map[thread]*capture // in progress
 }
 
 type thread int64

@@ -18,103 +18,75 @@ import (
 
 const bf16Bytes = 2
 
-// matrix is an operand as the matmul sees it, after any transposition. The steps are in elements.
+// matrix is an operand in device memory.
 type matrix struct {
-	address             uint64
-	rows, columns       int
-	rowStep, columnStep int
-	size                int // of an element: 1 for E4M3
+	*ltLayout
+	address uint64
 }
 
-func (l *ltLayout) matrix(transpose bool) matrix {
-	m := matrix{rows: l.rows, columns: l.columns, rowStep: 1, columnStep: l.leading, size: bf16Bytes}
-	if l.fp8 {
-		m.size = 1
+func (m matrix) columnBytes() int {
+	if m.fp8 {
+		return m.rows
 	}
-	if transpose {
-		return m.transpose()
-	}
-	return m
+	return m.rows * bf16Bytes
 }
 
-func (m matrix) transpose() matrix {
-	return matrix{m.address, m.columns, m.rows, m.columnStep, m.rowStep, m.size}
-}
+func (m matrix) column(i int) uint64 { return m.address + uint64(i*m.columnBytes()) }
 
-func (m matrix) at(row, column int) uint64 {
-	return m.address + uint64((row*m.rowStep+column*m.columnStep)*m.size)
-}
+func (m matrix) bytes() int64 { return int64(m.columns * m.columnBytes()) }
 
-// span is the bytes from the first element to the end of the last.
-func (m matrix) span() int64 { return int64(m.at(m.rows-1, m.columns-1)-m.address) + int64(m.size) }
-
-func (m matrix) bytes() int64 { return int64(m.rows * m.columns * m.size) }
-
-// readRow fills dst, by way of scratch.
-func (m matrix) readRow(memory *ptxsim.Memory, row int, dst []float32, scratch []byte) error {
-	together := 1
-	if m.columnStep == 1 {
-		together = m.columns
-	}
-	for column := 0; column < m.columns; column += together {
-		if err := memory.Read(scratch[column*m.size:][:together*m.size], m.at(row, column)); err != nil {
-			return err
-		}
-	}
-	if m.size == bf16Bytes {
+// readColumn fills dst, by way of scratch.
+func (m matrix) readColumn(memory *ptxsim.Memory, column int, dst []float32, scratch []byte) error {
+	err := memory.Read(scratch[:m.columnBytes()], m.column(column))
+	if !m.fp8 {
 		floats.Decode(dst, scratch, kernels.BF16)
-		return nil
+		return err
 	}
 	for i := range dst {
 		dst[i] = floats.FromF8(scratch[i])
 	}
-	return nil
+	return err
 }
 
-// matmul is d = alpha x a x b.
+// matmul is d = aᵀ × b, the only form that our binding asks for.
 type matmul struct {
 	a, b, d    matrix
-	alpha      float32
 	truncating bool
 	ltAlgorithm
 }
 
 // describeMatmul checks that the layouts of A, B, C and D make a matmul.
-func (c *context) describeMatmul(handle, operationHandle uintptr, layoutHandles [4]uintptr) (matmul, error) {
-	var layouts [4]*ltLayout
+func (c *context) describeMatmul(handle, operationHandle uintptr, layouts [4]uintptr) (matmul, error) {
 	_, handleErr := find[*ltHandle](c, handle)
 	operation, operationErr := find[*ltOperation](c, operationHandle)
-	errs := []error{handleErr, operationErr}
-	for i, layoutHandle := range layoutHandles {
-		layout, err := find[*ltLayout](c, layoutHandle)
-		layouts[i], errs = layout, append(errs, err)
-	}
-	if err := errors.Join(errs...); err != nil {
+	a, aErr := find[*ltLayout](c, layouts[0])
+	b, bErr := find[*ltLayout](c, layouts[1])
+	d, dErr := find[*ltLayout](c, layouts[3])
+	switch err := errors.Join(handleErr, operationErr, aErr, bErr, dErr); {
+	case err != nil:
 		return matmul{}, err
+	case operation.transposeA != 1 || layouts[2] != layouts[3]:
+		return matmul{}, ltNotSupported.errorf("the simulator needs A transposed, and C laid out as D")
+	case a.rows != b.rows || a.columns != d.rows || b.columns != d.columns:
+		return matmul{}, ltInvalidValue.errorf("A %+v, B %+v and D %+v do not agree", *a, *b, *d)
 	}
-	a, b, d := layouts[0].matrix(operation.transposeA), layouts[1].matrix(operation.transposeB), layouts[3].matrix(false)
-	if addend := layouts[2]; a.columns != b.rows || a.rows != d.rows || b.columns != d.columns || addend.rows != d.rows || addend.columns != d.columns {
-		return matmul{}, ltInvalidValue.errorf("op(A) of %d x %d, op(B) of %d x %d, C of %d x %d and D of %d x %d do not agree",
-			a.rows, a.columns, b.rows, b.columns, addend.rows, addend.columns, d.rows, d.columns)
-	}
-	return matmul{a: a, b: b, d: d, truncating: operation.fastAccumulation && host.config.Truncating}, checkFP8(operation, layouts)
+	p := matmul{a: matrix{ltLayout: a}, b: matrix{ltLayout: b}, d: matrix{ltLayout: d}}
+	p.truncating = operation.fastAccumulation == 1 && host.config.Truncating
+	return p, p.checkFP8(operation.fastAccumulation)
 }
 
 // checkFP8 holds a matmul with any E4M3 operand to the stricter rules for those.
-func checkFP8(operation *ltOperation, layouts [4]*ltLayout) error {
-	a, b, addend, d := layouts[0], layouts[1], layouts[2], layouts[3]
-	switch {
-	case a.fp8 != b.fp8 || addend.fp8 || d.fp8:
+func (p matmul) checkFP8(fastAccumulation int8) error {
+	switch fp8 := p.a.fp8; {
+	case p.b.fp8 != fp8 || p.d.fp8:
 		return ltNotSupported.errorf("the simulator takes E4M3 only for both A and B")
-	case !a.fp8 && operation.fastAccumulation:
+	case fastAccumulation != 0 && fastAccumulation != 1:
+		return ltInvalidValue.errorf("fast accumulation is 0 or 1, not %d", fastAccumulation)
+	case !fp8 && fastAccumulation == 1:
 		return ltNotSupported.errorf("fast accumulation is only for FP8")
-	case !a.fp8:
-		return nil
-	case host.config.Capability < 89:
+	case fp8 && host.config.Capability < 89:
 		return ltNotSupported.errorf("FP8 needs compute capability 8.9")
-	case !operation.transposeA || operation.transposeB:
-		return ltNotSupported.errorf("FP8 needs A transposed, and B not")
-	case (a.rows|a.leading|b.leading)%16 != 0 || (d.rows|d.leading|addend.leading)%8 != 0:
+	case fp8 && (p.a.columnBytes()|p.d.columnBytes())%16 != 0:
 		return ltNotSupported.errorf("FP8 needs every column to be a multiple of 16 bytes")
 	}
 	return nil
@@ -143,18 +115,18 @@ func sim_cublasLtMatmul(handle, operation uintptr, alpha *float32, a uint64, lay
 ) int32 {
 	return ltCall(func(c *context) error {
 		p, matmulErr := c.describeMatmul(handle, operation, [4]uintptr{layoutA, layoutB, layoutC, layoutD})
-		s, streamErr := c.stream(streamHandle)
+		s, streamErr := find[*stream](c, streamHandle)
 		if err := errors.Join(matmulErr, streamErr); err != nil {
 			return err
 		}
-		if *beta != 0 {
-			return ltNotSupported.errorf("the simulator needs a beta of zero")
+		if *alpha != 1 || *beta != 0 {
+			return ltNotSupported.errorf("the simulator needs an alpha of one, and a beta of zero")
 		}
 		algorithm := (*ltAlgorithm)(algorithmPointer)
 		if err := algorithm.check(p); err != nil {
 			return err
 		}
-		p.a.address, p.b.address, p.d.address, p.alpha, p.ltAlgorithm = a, b, d, *alpha, *algorithm
+		p.a.address, p.b.address, p.d.address, p.ltAlgorithm = a, b, d, *algorithm
 		if err := p.needs.checkAlignment([4]uint64{a, b, addend, d}, workspace, workspaceSize); err != nil {
 			return err
 		}
@@ -178,7 +150,7 @@ func sim_cublasLtMatmul(handle, operation uintptr, alpha *float32, a uint64, lay
 
 // count checks that a matrix lies in one allocation, and adds to that allocation's traffic.
 func (c *context) count(counters *ptxsim.Counters, m matrix, traffic ptxsim.Traffic) error {
-	if err := c.checkRange(m.address, m.span()); err != nil {
+	if err := c.checkRange(m.address, m.bytes()); err != nil {
 		return err
 	}
 	base, _, err := c.memory.Extent(m.address)
@@ -186,12 +158,12 @@ func (c *context) count(counters *ptxsim.Counters, m matrix, traffic ptxsim.Traf
 	return err
 }
 
-// compute holds all of b, but only a row of a to each worker, since a is the weights.
+// compute holds all of b, but only a column of a to each worker, since a is the weights.
 func (p matmul) compute(memory *ptxsim.Memory) error {
-	m, n, k := p.d.rows, p.d.columns, p.a.columns
+	m, n, k := p.d.rows, p.d.columns, p.a.rows
 	columns, scratch := make([]float32, n*k), make([]byte, max(m, k)*bf16Bytes)
 	for j := range n {
-		if err := p.b.transpose().readRow(memory, j, columns[j*k:][:k], scratch); err != nil {
+		if err := p.b.readColumn(memory, j, columns[j*k:][:k], scratch); err != nil {
 			return err
 		}
 	}
@@ -202,11 +174,11 @@ func (p matmul) compute(memory *ptxsim.Memory) error {
 		group.Go(func() error {
 			row, scratch := make([]float32, k), make([]byte, k*bf16Bytes)
 			for i := m * worker / workers; i < m*(worker+1)/workers; i++ {
-				if err := p.a.readRow(memory, i, row, scratch); err != nil {
+				if err := p.a.readColumn(memory, i, row, scratch); err != nil {
 					return err
 				}
 				for j := range n {
-					result[j*m+i] = p.alpha * p.splitSum(row, columns[j*k:][:k])
+					result[j*m+i] = p.splitSum(row, columns[j*k:][:k])
 				}
 			}
 			return nil
@@ -217,7 +189,7 @@ func (p matmul) compute(memory *ptxsim.Memory) error {
 	}
 	for j := range n {
 		floats.Encode(scratch, result[j*m:][:m], kernels.BF16)
-		if err := memory.Write(p.d.at(0, j), scratch[:m*bf16Bytes]); err != nil {
+		if err := memory.Write(p.d.column(j), scratch[:m*bf16Bytes]); err != nil {
 			return err
 		}
 	}

@@ -97,10 +97,10 @@ func sim_cuMemGetInfo_v2(free, total *int64) int32 {
 
 //export sim_cuMemsetD8Async
 func sim_cuMemsetD8Async(address uint64, value byte, size int64, handle uintptr) int32 {
-	return onStream(handle, func(s *stream) error {
+	return with(driverStatuses, handle, func(_ *context, s *stream) error {
 		if err := s.checkRange(address, size); err != nil {
 			return err
 		}
-		return s.submit(repeatable(func() error { return stale("a fill", s.memory.Fill(address, size, value)) }))
+		return s.enqueue(func() error { return stale("a fill", s.memory.Fill(address, size, value)) })
 	})
 }

@@ -8,21 +8,17 @@ import "C"
 import "github.com/penstock-llm/penstock/kernels/cuda/internal/ptxsim"
 
 // parsed spares tests that open many backends from parsing the same PTX each time.
-var parsed = map[string]*ptxsim.Module{}
+var parsed = map[string]ptxsim.Module{}
 
 type module struct {
-	code      *ptxsim.Module
+	code      ptxsim.Module
 	functions map[string]uintptr
 }
-
-func (*module) kind() string { return "module" }
 
 type function struct {
 	*ptxsim.Kernel
 	sharedLimit int // on its dynamic shared memory
 }
-
-func (*function) kind() string { return "function" }
 
 //export sim_cuModuleLoadData
 func sim_cuModuleLoadData(handle *uintptr, image *byte) int32 {
@@ -51,7 +47,7 @@ func sim_cuModuleLoadData(handle *uintptr, image *byte) int32 {
 
 //export sim_cuModuleUnload
 func sim_cuModuleUnload(handle uintptr) int32 {
-	return with(handle, func(c *context, m *module) error {
+	return with(driverStatuses, handle, func(c *context, m *module) error {
 		if err := forbidDuringCapture("unloading a module"); err != nil {
 			return err
 		}
@@ -65,9 +61,9 @@ func sim_cuModuleUnload(handle uintptr) int32 {
 
 //export sim_cuModuleGetFunction
 func sim_cuModuleGetFunction(handle *uintptr, moduleHandle uintptr, cName *C.char) int32 {
-	return with(moduleHandle, func(c *context, m *module) error {
+	return with(driverStatuses, moduleHandle, func(c *context, m *module) error {
 		name := C.GoString(cName)
-		kernel := m.code.Kernel(name)
+		kernel := m.code[name]
 		if kernel == nil {
 			return notFound.errorf("the module has no kernel %s", name)
 		}
@@ -81,11 +77,11 @@ func sim_cuModuleGetFunction(handle *uintptr, moduleHandle uintptr, cName *C.cha
 
 //export sim_cuFuncSetAttribute
 func sim_cuFuncSetAttribute(handle uintptr, attribute, value int32) int32 {
-	return with(handle, func(_ *context, f *function) error {
+	return with(driverStatuses, handle, func(_ *context, f *function) error {
 		if attribute != C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES {
 			return notSupported.errorf("the simulator has no function attribute %d", attribute)
 		}
-		if limit := host.config.sharedPerBlock(); value < 0 || f.StaticShared+int(value) > limit {
+		if limit := host.config.SharedPerSM - reservedShared; value < 0 || f.StaticShared+int(value) > limit {
 			return invalidValue.errorf("%s asks for %d static and %d dynamic bytes of shared memory, but a block may have %d",
 				f.Name, f.StaticShared, value, limit)
 		}
@@ -98,7 +94,7 @@ func sim_cuFuncSetAttribute(handle uintptr, attribute, value int32) int32 {
 //
 //export sim_cuOccupancyMaxActiveBlocksPerMultiprocessor
 func sim_cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks *int32, handle uintptr, threads int32, shared int) int32 {
-	return with(handle, func(_ *context, f *function) error {
+	return with(driverStatuses, handle, func(_ *context, f *function) error {
 		if threads <= 0 || shared < 0 {
 			return invalidValue.errorf("a block cannot have %d threads and %d bytes of shared memory", threads, shared)
 		}

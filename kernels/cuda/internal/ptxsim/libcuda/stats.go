@@ -78,7 +78,7 @@ func (c *context) holdings() []string {
 	var held []string
 	for _, object := range c.objects {
 		if _, partOfModule := object.(*function); !partOfModule {
-			held = append(held, object.kind())
+			held = append(held, kindOf(object))
 		}
 	}
 	for _, size := range c.allocations {

@@ -57,8 +57,6 @@ var (
 	notSupported       = driverStatuses.define(C.CUDA_ERROR_NOT_SUPPORTED, "CUDA_ERROR_NOT_SUPPORTED")
 	captureUnsupported = driverStatuses.define(C.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED")
 	captureInvalidated = driverStatuses.define(C.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED")
-	captureWrongThread = driverStatuses.define(C.CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD")
-	capturedEvent      = driverStatuses.define(C.CUDA_ERROR_CAPTURED_EVENT, "CUDA_ERROR_CAPTURED_EVENT")
 
 	ltStatuses = newStatuses(ltExecutionFailed)
 
@@ -111,23 +109,14 @@ func kernelFailure(err error) error {
 	}
 }
 
-// cStrings are never freed, since callers may keep them.
-var cStrings = map[string]*C.char{}
-
-func cString(text string) *C.char {
-	if cStrings[text] == nil {
-		cStrings[text] = C.CString(text)
-	}
-	return cStrings[text]
-}
-
+// describe never frees its text, since the caller may keep it.
 func describe(texts map[int32]string, code int32, out **C.char) int32 {
 	return call(func() error {
 		text, known := texts[code]
 		if !known {
 			return invalidValue.errorf("the simulator has no text for status %d", code)
 		}
-		*out = cString(text)
+		*out = C.CString(text)
 		return nil
 	})
 }
@@ -146,5 +135,5 @@ func sim_cuGetErrorString(code int32, description **C.char) int32 {
 func sim_cublasLtGetStatusName(code int32) *C.char {
 	mu.Lock()
 	defer mu.Unlock()
-	return cString(ltStatuses.names[code] + ": " + ltStatuses.causes[code])
+	return C.CString(ltStatuses.names[code] + ": " + ltStatuses.causes[code])
 }

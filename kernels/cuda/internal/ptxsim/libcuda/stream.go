@@ -7,24 +7,16 @@ import "C"
 
 import "time"
 
-// work is a kernel, a copy or the like. It is called each time it joins a stream, which a graph's work does at
-// every launch, and gives the task that does it.
-type work func() task
-
+// task is a kernel, a copy or the like.
 type task func() error
 
-// repeatable makes work of a task that notes nothing as it is queued.
-func repeatable(t task) work { return func() task { return t } }
-
-// stream is a queue of tasks. It never waits for the null stream, nor that for it.
+// stream is a queue of tasks. There is no null stream, since the backend must never use it.
 type stream struct {
 	*context
 	queue    []task
 	finished int
 	capture  *capture // nil unless it is capturing
 }
-
-func (*stream) kind() string { return "stream" }
 
 // position is a point in a stream: after so many tasks.
 type position struct {
@@ -48,30 +40,13 @@ func (p position) reach() error {
 	return nil
 }
 
-// submit queues work, or records it if the stream is capturing.
-func (s *stream) submit(w work) error {
+// enqueue adds tasks that no graph of ours holds: anything but a kernel.
+func (s *stream) enqueue(tasks ...task) error {
 	if s.capture != nil {
-		return s.capture.record(w)
+		return s.capture.invalidate("queueing anything but a kernel")
 	}
-	s.queue = append(s.queue, w())
+	s.queue = append(s.queue, tasks...)
 	return nil
-}
-
-func (c *context) stream(handle uintptr) (*stream, error) {
-	if handle == 0 {
-		return c.nullStream, nil
-	}
-	return find[*stream](c, handle)
-}
-
-func onStream(handle uintptr, body func(*stream) error) int32 {
-	return inContext(func(c *context) error {
-		s, err := c.stream(handle)
-		if err != nil {
-			return err
-		}
-		return body(s)
-	})
 }
 
 //export sim_cuStreamCreate
@@ -87,7 +62,7 @@ func sim_cuStreamCreate(handle *uintptr, flags uint32) int32 {
 
 //export sim_cuStreamDestroy_v2
 func sim_cuStreamDestroy_v2(handle uintptr) int32 {
-	return with(handle, func(c *context, s *stream) error {
+	return with(driverStatuses, handle, func(c *context, s *stream) error {
 		delete(c.objects, handle)
 		return s.end().reach() // its work still happens, and this is the last chance
 	})
@@ -95,10 +70,7 @@ func sim_cuStreamDestroy_v2(handle uintptr) int32 {
 
 //export sim_cuStreamSynchronize
 func sim_cuStreamSynchronize(handle uintptr) int32 {
-	return onStream(handle, func(s *stream) error {
-		if s.capture != nil {
-			return s.capture.invalidate("waiting for the stream")
-		}
+	return with(driverStatuses, handle, func(_ *context, s *stream) error {
 		if err := forbidDuringCapture("waiting for a stream"); err != nil {
 			return err
 		}
@@ -110,21 +82,7 @@ func sim_cuStreamSynchronize(handle uintptr) int32 {
 type event struct {
 	position // of its latest record
 	timed    bool
-	captured bool      // that record went into a graph
 	time     time.Time // the host's, when the stream got there
-}
-
-func (*event) kind() string { return "event" }
-
-// observable says whether the host may ask about the event.
-func (e *event) observable(action string) error {
-	if err := forbidDuringCapture(action); err != nil {
-		return err
-	}
-	if e.captured {
-		return capturedEvent.errorf("%s is illegal, since it was last recorded during capture", action)
-	}
-	return nil
 }
 
 //export sim_cuEventCreate
@@ -140,23 +98,21 @@ func sim_cuEventDestroy_v2(handle uintptr) int32 { return destroy[*event](driver
 
 //export sim_cuEventRecord
 func sim_cuEventRecord(handle, streamHandle uintptr) int32 {
-	return onStream(streamHandle, func(s *stream) error {
+	return with(driverStatuses, streamHandle, func(_ *context, s *stream) error {
 		e, err := find[*event](s.context, handle)
 		if err != nil {
 			return err
 		}
-		if e.captured = s.capture != nil; !e.captured {
-			s.queue = append(s.queue, func() error { e.time = time.Now(); return nil })
-			e.position = s.end()
-		}
-		return nil
+		err = s.enqueue(func() error { e.time = time.Now(); return nil })
+		e.position = s.end()
+		return err
 	})
 }
 
 //export sim_cuEventSynchronize
 func sim_cuEventSynchronize(handle uintptr) int32 {
-	return with(handle, func(c *context, e *event) error {
-		if err := e.observable("waiting for an event"); err != nil {
+	return with(driverStatuses, handle, func(c *context, e *event) error {
+		if err := forbidDuringCapture("waiting for an event"); err != nil {
 			return err
 		}
 		c.stats.Waits++
@@ -173,7 +129,7 @@ func sim_cuEventElapsedTime(milliseconds *float32, startHandle, endHandle uintpt
 			if err != nil {
 				return err
 			}
-			if err := e.observable("timing an event"); err != nil {
+			if err := forbidDuringCapture("timing an event"); err != nil {
 				return err
 			}
 			if !e.timed || e.stream == nil {

@@ -12,7 +12,7 @@ func Parse(source string) ([]*Kernel, error) {
 	s := &scanner{source: source, line: 1}
 	s.take()
 	var kernels []*Kernel
-	shared := map[string]Variable{}
+	shared := map[string]variable{}
 	for s.token != "" {
 		switch directive := s.take(); directive {
 		case ".version", ".target":
@@ -28,7 +28,7 @@ func Parse(source string) ([]*Kernel, error) {
 			s.expect(";")
 		case ".entry":
 			p := &parser{
-				scanner: s, kernel: &Kernel{Name: s.take()},
+				scanner: s, kernel: &Kernel{Name: s.take(), MaxThreads: 1024},
 				shared: maps.Clone(shared), offsets: map[string]int{}, labels: map[string]int{},
 			}
 			p.entry()
@@ -40,20 +40,23 @@ func Parse(source string) ([]*Kernel, error) {
 	return kernels, s.err
 }
 
+// variable is a parameter or a piece of shared memory, measured in bytes.
+type variable struct{ size, align int }
+
 // variable reads what follows .param or .shared. An array without a length has size zero.
-func (s *scanner) variable() (string, Variable) {
-	var v Variable
+func (s *scanner) variable() (string, variable) {
+	var v variable
 	if s.accept(".align") {
-		v.Align = int(s.number())
+		v.align = int(s.number())
 	}
-	v.Size = s.typeBits() / 8
-	v.Align = max(v.Align, v.Size, 1)
+	v.size = s.typeBits() / 8
+	v.align = max(v.align, v.size, 1)
 	name := s.take()
 	if s.accept("[") {
 		if s.token == "]" {
-			v.Size = 0
+			v.size = 0
 		} else {
-			v.Size *= int(s.number())
+			v.size *= int(s.number())
 		}
 		s.expect("]")
 	}
@@ -65,7 +68,7 @@ type parser struct {
 	*scanner
 	kernel  *Kernel
 	scopes  []map[string]*Register
-	shared  map[string]Variable
+	shared  map[string]variable
 	offsets map[string]int // of parameters, and of the shared variables that have been placed
 	labels  map[string]int
 	uses    []nameUse
@@ -79,12 +82,13 @@ type nameUse struct {
 
 func (p *parser) entry() {
 	p.expect("(")
-	for end := 0; p.before(")"); p.accept(",") {
+	for ; p.before(")"); p.accept(",") {
 		p.expect(".param")
 		name, v := p.variable()
-		v.Offset = alignUp(end, v.Align)
-		end = v.Offset + v.Size
-		p.offsets[name], p.kernel.Params = v.Offset, append(p.kernel.Params, v)
+		if v.size < 1 || v.size > ParamSlot {
+			p.failf("parameter %s has %d bytes, and gorgonia passes from 1 to %d", name, v.size, ParamSlot)
+		}
+		p.offsets[name], p.kernel.ParamBytes = len(p.kernel.ParamBytes)*ParamSlot, append(p.kernel.ParamBytes, v.size)
 	}
 	for p.before("{") {
 		switch directive := p.take(); directive {
@@ -231,12 +235,12 @@ func (p *parser) resolveNames() {
 		if _, placed := p.offsets[use.name]; !isShared || placed {
 			continue
 		}
-		if v.Size == 0 {
-			dynamicAlign = max(dynamicAlign, v.Align)
+		if v.size == 0 {
+			dynamicAlign = max(dynamicAlign, v.align)
 			continue
 		}
-		p.offsets[use.name] = alignUp(k.StaticShared, v.Align)
-		k.StaticShared = p.offsets[use.name] + v.Size
+		p.offsets[use.name] = alignUp(k.StaticShared, v.align)
+		k.StaticShared = p.offsets[use.name] + v.size
 	}
 	k.StaticShared = alignUp(k.StaticShared, dynamicAlign)
 

@@ -5,9 +5,9 @@ package ptx
 // Kernel is one .entry.
 type Kernel struct {
 	Name         string
-	MaxThreads   int // zero if not declared
-	Params       []Variable
-	StaticShared int // bytes, padded so that dynamic shared memory can follow
+	MaxThreads   int   // in a block: .maxntid, or else 1024
+	ParamBytes   []int // the size of each parameter
+	StaticShared int   // bytes, padded so that dynamic shared memory can follow
 	Instructions []Instruction
 
 	// RegisterBytes is the size of one warp's registers.
@@ -16,8 +16,8 @@ type Kernel struct {
 	Unset []*Register
 }
 
-// Variable is a parameter or a piece of shared memory, measured in bytes.
-type Variable struct{ Offset, Size, Align int }
+// ParamSlot is the bytes from one parameter to the next. gorgonia.org/cu can pass none that is larger.
+const ParamSlot = 8
 
 // Register is a named register. Those that are never needed at the same time may have the same Offset.
 type Register struct {
