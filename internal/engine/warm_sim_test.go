@@ -13,12 +13,18 @@ import (
 
 func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 	decodes := 0
-	backend := &rig{Backend: onGPU(t, "", kernels.AsStored).backend, overlap: true, onForward: func(b *kernels.Batch) error {
+	gpu := onGPU(t, "", kernels.AsStored).backend
+	watched := &rig{Backend: gpu, overlap: true, onForward: func(b *kernels.Batch) error {
 		if len(b.Tokens) == len(b.Outputs) {
 			decodes++
 		}
 		return nil
 	}}
+	// Tune reserves the matmuls' scratch memory. Without it, a long prefill would move that, and so outdate the graphs.
+	backend := struct {
+		*rig
+		kernels.Tuner
+	}{watched, gpu.(kernels.Tuner)}
 	dir := fixture.Tiny(t, "llama")
 	e := open(t, backend, dir, small(Options{WarmUp: true, Reward: tinyReward(t)}))
 	cuda.TakeSimStats(0)
