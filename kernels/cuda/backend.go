@@ -155,11 +155,11 @@ func (b *backend) release(kept int) error {
 }
 
 func (b *backend) Close() error {
-	err := b.release(0)
-	if b.failure != nil {
-		return nil // a failed context refuses every call with the error that was already reported
+	// A failed context refuses every call with the error that was already reported.
+	if err := b.release(0); b.failure == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 func (b *backend) name() string { return fmt.Sprintf("cuda:%d", b.options.Device) }
