@@ -120,6 +120,7 @@ func TestFailuresExplainThemselves(t *testing.T) {
 		{[]string{"serve", llama, "--no-self-test"}, exitUsage, "only with --random-weights"},
 		{[]string{"serve", llama, "--kv-pages=-1"}, exitUsage, "--kv-pages: must not be negative"},
 		{[]string{"serve", llama, "--drain-timeout=-1s"}, exitUsage, "--drain-timeout: must not be negative"},
+		{[]string{"serve", llama, "--queue-timeout=-1s"}, exitUsage, "--queue-timeout: must not be negative"},
 		{[]string{"serve", llama, "--host="}, exitUsage, "--host: must not be empty"},
 		{[]string{"serve", llama, "--name=a, "}, exitUsage, "--name: must not be empty"},
 		{[]string{"serve", llama, "--http-port=70000"}, exitUsage, "--http-port"},
