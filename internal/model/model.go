@@ -5,11 +5,11 @@
 // names and the blocks that it makes of them. The rest is shared:
 //
 //   - family.go is the registry, and says what a family provides. decoder.go serves those like Llama.
-//   - config.go, task.go and labels.go describe a model in the same terms for every family.
+//   - config.go and task.go describe a model in the same terms for every family.
 //   - load.go, layout.go, plan.go and linear.go find and check every tensor, and then load them.
 //     random.go makes up tensors instead, and source.go hands them to a quantizer.
-//   - model.go and mlp.go are the forward pass.
-//   - cache.go and underflow.go choose the scales of the KV cache.
+//   - model.go is the forward pass.
+//   - cache.go chooses the scales of the KV cache.
 package model
 
 import "github.com/penstock-llm/penstock/kernels"
@@ -126,4 +126,31 @@ func selectOutputs(ops kernels.Ops, room, in kernels.Buffer) kernels.Buffer {
 	out := room.Slice(0, ops.Outputs())
 	ops.Select(out, in)
 	return out
+}
+
+// mlp is the block that follows a layer's attention. A family chooses one of those here, or writes its own.
+type mlp interface {
+	// forward may overwrite inner, which is as wide as the config's Experts or else its Intermediate.
+	forward(ops kernels.Ops, out, in, inner kernels.Buffer)
+}
+
+type denseMLP struct {
+	up   kernels.Matrix // with its activation, and its gate if it has one
+	down kernels.Matrix
+}
+
+func (m *denseMLP) forward(ops kernels.Ops, out, in, inner kernels.Buffer) {
+	ops.Linear(inner, in, m.up)
+	ops.Linear(out, inner, m.down)
+}
+
+// moe is a mixture of experts.
+type moe struct {
+	router  kernels.Matrix
+	experts kernels.Experts
+}
+
+func (m *moe) forward(ops kernels.Ops, out, in, scores kernels.Buffer) {
+	ops.Linear(scores, in, m.router)
+	ops.MoE(out, in, scores, m.experts)
 }

@@ -1,6 +1,11 @@
 package model
 
 import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
@@ -55,4 +60,114 @@ func (c *Config) readClassifier(s *checkpoint.Settings) {
 	if id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary {
 		c.PadToken = int32(id)
 	}
+}
+
+// Labels are what a sequence classifier's logits stand for.
+type Labels struct {
+	// Names has an entry for each logit: LABEL_0 and so on, where config.json names none.
+	Names []string
+	// Logits become probabilities by a softmax, unless each has a sigmoid of its own (multiLabel) or
+	// is a value as it stands (regression).
+	multiLabel, regression bool
+}
+
+func readLabels(s *checkpoint.Settings) Labels {
+	const single, multiple, regression = "single_label_classification", "multi_label_classification", "regression"
+	names := readLabelNames(s)
+	problem := s.Choice("problem_type", single, single, multiple, regression)
+	return Labels{Names: names, multiLabel: problem == multiple, regression: problem == regression}
+}
+
+// readLabelNames names a classifier's logits. As in transformers, a num_labels that disagrees with the
+// names replaces them.
+func readLabelNames(s *checkpoint.Settings) []string {
+	byID, byName := s.Object("id2label"), s.Object("label2id")
+	names := make([]string, s.Size("num_labels", cmp.Or(len(byID.Keys()), len(byName.Keys()), 2), maxLabels))
+	unnamed := true
+	if len(byID.Keys()) == len(names) {
+		for id := range names {
+			key := strconv.Itoa(id)
+			switch name := byID.Value(key).(type) {
+			case string, float64, bool: // data sets often have numbers for labels
+				names[id] = fmt.Sprint(name)
+			default:
+				byID.MustBe(key, "a label's name, since labels are numbered from 0")
+			}
+			unnamed = unnamed && names[id] == defaultLabel(id)
+		}
+	}
+	if !unnamed {
+		return names
+	}
+	for id := range names {
+		names[id] = defaultLabel(id)
+	}
+	// Training scripts that set only label2id leave transformers' own names in id2label.
+	named := map[int]string{}
+	for _, name := range byName.Keys() {
+		if id, err := strconv.Atoi(fmt.Sprint(byName.Value(name))); err == nil && id >= 0 && id < len(names) {
+			named[id] = name
+		}
+	}
+	if len(named) == len(names) && len(named) == len(byName.Keys()) {
+		for id, name := range named {
+			names[id] = name
+		}
+	}
+	return names
+}
+
+func defaultLabel(id int) string { return "LABEL_" + strconv.Itoa(id) }
+
+// Choose finds the label that gives the score, by name or number. With no name given, that is the only
+// label, or the second of two unnamed ones: for any others, a guess could reward the worst reply. An
+// error's words follow the name of the setting.
+func (l Labels) Choose(name string) (int, error) {
+	name = strings.TrimSpace(name)
+	number, err := strconv.Atoi(name)
+	exact := slices.Index(l.Names, name)
+	folded := slices.IndexFunc(l.Names, func(other string) bool { return strings.EqualFold(other, name) })
+	switch {
+	case name == "" && len(l.Names) == 1:
+		return 0, nil
+	case name == "" && !l.multiLabel && !l.regression && slices.Equal(l.Names, []string{"LABEL_0", "LABEL_1"}):
+		return 1, nil
+	case name == "":
+		return 0, fmt.Errorf("is needed, to say which of the model's labels a good reply has: %s", l.list())
+	case exact >= 0:
+		return exact, nil
+	case folded >= 0:
+		return folded, nil
+	case err == nil && number >= 0 && number < len(l.Names):
+		return number, nil
+	}
+	return 0, fmt.Errorf("is %.100q, which is none of the model's labels: %s", name, l.list())
+}
+
+func (l Labels) list() string {
+	items := make([]string, len(l.Names))
+	for i, name := range l.Names {
+		items[i] = fmt.Sprintf("%q (%d)", name, i)
+	}
+	return strings.Join(items, ", ")
+}
+
+// Values gives each label's probability, as transformers' pipeline would. A single output, like those
+// of a regression, stays a logit.
+func (l Labels) Values(logits []float32) []float64 {
+	values := make([]float64, len(logits))
+	top, sum := float64(slices.Max(logits)), 0.0
+	for _, logit := range logits {
+		sum += math.Exp(float64(logit) - top)
+	}
+	for i, logit := range logits {
+		switch values[i] = float64(logit); {
+		case len(logits) == 1 || l.regression:
+		case l.multiLabel:
+			values[i] = 1 / (1 + math.Exp(-values[i]))
+		default:
+			values[i] = math.Exp(values[i]-top) / sum
+		}
+	}
+	return values
 }

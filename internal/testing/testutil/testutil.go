@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -124,4 +125,13 @@ func Build(t testing.TB, dir, name string, flags ...string) string {
 	args := append([]string{"build", "-ldflags=-w", "-o", program}, flags...)
 	Output(t, "go", append(args, "github.com/penstock-llm/penstock/cmd/"+name)...)
 	return program
+}
+
+// AllocatedBy is the bytes that the whole process allocates while work runs.
+func AllocatedBy(work func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
 }
