@@ -8,7 +8,7 @@ import (
 // The most experts that a layer may have, and that a row may go through.
 const (
 	MaxExperts = 512
-	MaxChosen  = 8
+	MaxTopK    = 8
 )
 
 // ExpertsSpec describes a mixture of gated MLPs. For an input x, an expert computes
@@ -33,8 +33,8 @@ type ExpertsSpec struct {
 func (s ExpertsSpec) Validate() error {
 	hidden, inner, dtype := s.Gate.Cols, s.Down.Cols, s.Gate.DType
 	switch {
-	case s.Count > MaxExperts || s.TopK < 1 || s.TopK > min(s.Count, MaxChosen):
-		return fmt.Errorf("choosing %d of %d experts is not supported: the most is %d of %d", s.TopK, s.Count, MaxChosen, MaxExperts)
+	case s.Count > MaxExperts || s.TopK < 1 || s.TopK > min(s.Count, MaxTopK):
+		return fmt.Errorf("choosing %d of %d experts is not supported: the most is %d of %d", s.TopK, s.Count, MaxTopK, MaxExperts)
 	case hidden < 1 || inner < 1 || s.MaxRows < 1:
 		return errors.New("the experts are empty")
 	case s.Up.DType != dtype || s.Down.DType != dtype:

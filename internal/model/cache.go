@@ -78,11 +78,6 @@ func (e exportingQKV) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	e.Ops.RotateStore(qkv, layer)
 }
 
-// normedBound is the most that a number can be after an RMS norm with these weights, and any rotation.
-func normedBound(weights []float32) float64 {
-	return math.Sqrt(float64(len(weights))) * largest(weights)
-}
-
 // largest is the greatest magnitude, or NaN if any is.
 func largest(values []float32) (most float64) {
 	for _, x := range values {
@@ -94,8 +89,7 @@ func largest(values []float32) (most float64) {
 // scaleFor brings limit within E4M3's range. It is a power of two, so that devices which round
 // differently nearly always agree, and far from float32's own limits.
 func scaleFor(limit float64) float32 {
-	const largestE4M3 = 448
-	_, exponent := math.Frexp(limit / largestE4M3)
+	_, exponent := math.Frexp(limit / floats.MaxF8)
 	return float32(math.Ldexp(1, min(max(exponent, -64), 64)))
 }
 
@@ -105,7 +99,7 @@ func scaleFor(limit float64) float32 {
 func (p *plan) scaleTinyKV(l *layer, norm string, qkv kernels.MatrixSpec) {
 	c := p.model.config
 	gains, shifts := p.values(norm+".weight", c.Hidden), make([]float32, c.Hidden)
-	if l.attentionNorm.Centered {
+	if c.layerNorms {
 		shifts = p.values(norm+".bias", c.Hidden)
 	}
 	p.then(func() error {

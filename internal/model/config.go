@@ -44,6 +44,7 @@ type Config struct {
 	EndTokens []int32
 
 	layout      layout
+	layerNorms  bool // norms subtract the mean and have a bias, unlike RMS norms
 	preciseHead bool // the head loses too much if it is rounded
 }
 

@@ -55,7 +55,7 @@ func TestDefaults(t *testing.T) {
 		{
 			Architecture: "gpt2", Vocabulary: 50257, Context: 1024, Layers: 12, Hidden: 768, Intermediate: 3072,
 			Heads: 12, KVHeads: 12, HeadSize: 64, Epsilon: 1e-5, Attention: slices.Repeat([]Attention{{Scale: 0.125}}, 12),
-			TiedHead: true, Conv1D: true, EndTokens: []int32{50256}, layout: gpt2{}, preciseHead: true,
+			TiedHead: true, Conv1D: true, EndTokens: []int32{50256}, layout: gpt2{}, layerNorms: true, preciseHead: true,
 		},
 	} {
 		want.PadToken = -1
@@ -201,7 +201,7 @@ func TestClassifierSettings(t *testing.T) {
 }
 
 var refusedConfigs = []struct{ architecture, fields, want string }{
-	{"gemma2", ``, `model_type is "gemma2", which is not supported; use a model with one of: llama, mistral, qwen2, qwen3, gpt2, gpt_oss`},
+	{"gemma2", ``, `model_type is "gemma2", which is not supported; use a model with one of: gpt2, gpt_oss, llama, mistral, qwen2, qwen3`},
 	{"llama", `, "model_type": null`, "model_type is null"},
 	{"llama", `, "architectures": ["LlamaForTokenClassification"]`, "LlamaForTokenClassification"},
 	{"gpt2", `, "architectures": ["LlamaForSequenceClassification"]`, "(GPT2LMHeadModel) or a reward model (GPT2ForSequenceClassification)"},

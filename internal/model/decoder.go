@@ -1,7 +1,7 @@
 package model
 
 import (
-	"fmt"
+	"math"
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
@@ -15,26 +15,28 @@ type decoder struct {
 	qkNorm                       bool // each head's query and key are normalised before rotation
 }
 
-func (decoder) names() names { return names{prefix: "model.", embedding: "model.embed_tokens.weight"} }
+func (decoder) names() names {
+	return names{prefix: "model.", embedding: "model.embed_tokens.weight", layers: "layers", finalNorm: "norm"}
+}
 
-func (d decoder) addLayer(p *plan, l *layer, prefix string, index int) {
-	name := fmt.Sprintf("%slayers.%d.", prefix, index)
+func (d decoder) addLayer(p *plan, l *layer, name string) {
 	d.addAttention(p, l, name)
-	p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", p.model.config.Hidden)
+	p.norm(&l.mlpNorm, name+"post_attention_layernorm", p.model.config.Hidden)
 	d.addMLP(p, l, name+"mlp.")
 }
 
 func (d decoder) addAttention(p *plan, l *layer, name string) {
 	c, attention := p.model.config, name+"self_attn."
 	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
-	p.rmsNorm(&l.attentionNorm, name+"input_layernorm", c.Hidden)
+	p.norm(&l.attentionNorm, name+"input_layernorm", c.Hidden)
 	qkv := p.linear(&l.qkv, linear{inputs: c.Hidden, bias: d.qkvBias},
 		part{attention + "q_proj", queries}, part{attention + "k_proj", keys}, part{attention + "v_proj", keys})
 	p.scaleTinyKV(l, name+"input_layernorm", qkv)
 	if d.qkNorm {
-		p.rmsNorm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
-		p.rmsNorm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
-		l.keyBound = normedBound(p.values(attention+"k_norm.weight", c.HeadSize))
+		p.norm(&l.attention.QueryNorm, attention+"q_norm", c.HeadSize)
+		p.norm(&l.attention.KeyNorm, attention+"k_norm", c.HeadSize)
+		// An RMS norm leaves a vector √HeadSize long before its weights, and rotation keeps its length.
+		l.keyBound = math.Sqrt(float64(c.HeadSize)) * largest(p.values(attention+"k_norm.weight", c.HeadSize))
 	}
 	p.cacheScales(&l.attention, name+"self_attn")
 	p.linear(&l.output, linear{inputs: queries, bias: d.outputBias}, part{attention + "o_proj", c.Hidden})
@@ -48,18 +50,14 @@ func (d decoder) addMLP(p *plan, l *layer, name string) {
 	l.mlp = mlp
 }
 
-func (decoder) addFinalNorm(p *plan, prefix string) {
-	p.rmsNorm(&p.model.finalNorm, prefix+"norm", p.model.config.Hidden)
-}
-
 // decoderDefaults are those of a family's configuration class in transformers.
 type decoderDefaults struct {
 	vocabulary, context, layers, hidden, intermediate, heads int
 
-	kvHeads, headSize int // zero derives them from the other sizes
-	epsilon           float64
-	rope              checkpoint.RoPEDefaults
-	tiedHead          bool
+	kvHeads, headSize  int // zero derives them from the other sizes
+	epsilon, ropeTheta float64
+	ropeScaling        map[string]any // as rope_scaling would spell it; nil for none
+	tiedHead           bool
 }
 
 // readDecoder reads the keys that the families like Llama share. It leaves every layer without a window.
@@ -73,7 +71,7 @@ func (c *Config) readDecoder(s *checkpoint.Settings, defaults decoderDefaults) {
 	c.TiedHead = s.Flag("tie_word_embeddings", defaults.tiedHead)
 	c.readHeads(s, defaults)
 
-	frequencies, gain := checkpoint.ReadRoPE(s, c.HeadSize, c.Context, defaults.rope)
+	frequencies, gain := checkpoint.ReadRoPE(s, c.HeadSize, c.Context, defaults.ropeTheta, defaults.ropeScaling)
 	// RoPE's gain multiplies both queries and keys, so its square can join the attention scale.
 	c.Attention = slices.Repeat([]Attention{{Scale: c.usualScale() * float32(gain*gain), Frequencies: frequencies}}, c.Layers)
 }

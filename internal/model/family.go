@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
@@ -11,7 +12,6 @@ import (
 // family_NAME.go, which registers it. Nothing else names a family.
 type family struct {
 	modelType string
-	order     int // its place when a message lists the families
 	// transformers' classes are this followed by Model, ForSequenceClassification and so on.
 	classPrefix    string
 	generatorClass string // only if it is not the prefix and ForCausalLM
@@ -21,21 +21,20 @@ type family struct {
 	read func(c *Config, s *checkpoint.Settings) layout
 }
 
-// layout knows a family's tensors, and plans the blocks that are made of them. A prefix is that of
-// [names], as the checkpoint has it. A family like Llama uses [decoder], or embeds it and replaces a method.
+// layout knows a family's tensors, and plans the blocks that are made of them. A family like Llama
+// uses [decoder], or embeds it and replaces a method.
 type layout interface {
 	names() names
-	addLayer(p *plan, l *layer, prefix string, index int)
-	addFinalNorm(p *plan, prefix string)
+	// addLayer plans the layer whose tensors' names start with name, such as "model.layers.3.".
+	addLayer(p *plan, l *layer, name string)
 }
 
-// families is in the order of messages, and does not change after init.
-var families []family
+// families are by model type, and do not change after init.
+var families = map[string]family{}
 
 func register(f family) {
 	f.generatorClass = cmp.Or(f.generatorClass, f.classPrefix+"ForCausalLM")
-	families = append(families, f)
-	slices.SortStableFunc(families, func(a, b family) int { return cmp.Compare(a.order, b.order) })
+	families[f.modelType] = f
 }
 
 // readFamily finds the family that model_type names.
@@ -43,13 +42,6 @@ func readFamily(s *checkpoint.Settings) (family, error) {
 	if s.Absent("model_type") {
 		s.Failf("model_type is missing, so this is not transformers' format; use the Hugging Face release of the model, not its original/ folder")
 	}
-	var modelTypes []string
-	for _, f := range families {
-		modelTypes = append(modelTypes, f.modelType)
-	}
-	modelType := s.Choice("model_type", "", modelTypes...)
-	if err := s.Err(); err != nil {
-		return family{}, err
-	}
-	return families[slices.Index(modelTypes, modelType)], nil
+	modelType := s.Choice("model_type", "", slices.Sorted(maps.Keys(families))...)
+	return families[modelType], s.Err()
 }

@@ -1,17 +1,12 @@
 package model
 
 import (
-	"fmt"
-
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
 func init() {
-	register(family{
-		modelType: "gpt2", order: 5, classPrefix: "GPT2", generatorClass: "GPT2LMHeadModel",
-		endTokens: []int{50256}, read: readGPT2,
-	})
+	register(family{modelType: "gpt2", classPrefix: "GPT2", generatorClass: "GPT2LMHeadModel", endTokens: []int{50256}, read: readGPT2})
 }
 
 func readGPT2(c *Config, s *checkpoint.Settings) layout {
@@ -36,7 +31,7 @@ func readGPT2(c *Config, s *checkpoint.Settings) layout {
 		s.Failf("add_cross_attention is not supported; use a decoder-only model")
 	}
 	c.readGPT2Scales(s)
-	c.Conv1D = true
+	c.Conv1D, c.layerNorms = true, true
 	// A few of the head's inputs are hundreds of times the rest, and meet tiny weights. In 8 bits that
 	// raises perplexity by a quarter, and even BF16 moves logprobs by 0.08.
 	c.preciseHead = true
@@ -61,19 +56,17 @@ func (c *Config) readGPT2Scales(s *checkpoint.Settings) {
 type gpt2 struct{}
 
 func (gpt2) names() names {
-	return names{prefix: "transformer.", embedding: "transformer.wte.weight", positions: "wpe.weight"}
+	return names{prefix: "transformer.", embedding: "transformer.wte.weight", positions: "wpe.weight", layers: "h", finalNorm: "ln_f"}
 }
 
-func (gpt2) addLayer(p *plan, l *layer, prefix string, index int) {
-	c, name, mlp := p.model.config, fmt.Sprintf("%sh.%d.", prefix, index), &denseMLP{}
-	p.layerNorm(&l.attentionNorm, name+"ln_1")
+func (gpt2) addLayer(p *plan, l *layer, name string) {
+	c, mlp := p.model.config, &denseMLP{}
+	p.norm(&l.attentionNorm, name+"ln_1", c.Hidden)
 	qkv := p.linear(&l.qkv, linear{inputs: c.Hidden, bias: true}, part{name + "attn.c_attn", 3 * c.Hidden})
 	p.scaleTinyKV(l, name+"ln_1", qkv)
 	p.linear(&l.output, linear{inputs: c.Hidden, bias: true}, part{name + "attn.c_proj", c.Hidden})
-	p.layerNorm(&l.mlpNorm, name+"ln_2")
+	p.norm(&l.mlpNorm, name+"ln_2", c.Hidden)
 	p.linear(&mlp.up, linear{inputs: c.Hidden, bias: true, activation: kernels.GELU}, part{name + "mlp.c_fc", c.Intermediate})
 	p.linear(&mlp.down, linear{inputs: c.Intermediate, bias: true}, part{name + "mlp.c_proj", c.Hidden})
 	l.mlp = mlp
 }
-
-func (gpt2) addFinalNorm(p *plan, prefix string) { p.layerNorm(&p.model.finalNorm, prefix+"ln_f") }

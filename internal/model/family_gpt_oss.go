@@ -11,7 +11,7 @@ import (
 )
 
 func init() {
-	register(family{modelType: "gpt_oss", order: 6, classPrefix: "GptOss", read: readGPTOSS})
+	register(family{modelType: "gpt_oss", classPrefix: "GptOss", read: readGPTOSS})
 }
 
 // readGPTOSS ignores hidden_act, as transformers does.
@@ -19,11 +19,11 @@ func readGPTOSS(c *Config, s *checkpoint.Settings) layout {
 	yarn := map[string]any{"rope_type": "yarn", "factor": 32.0, "truncate": false, "original_max_position_embeddings": 4096.0}
 	c.readDecoder(s, decoderDefaults{
 		vocabulary: 201088, context: 131072, layers: 36, hidden: 2880, intermediate: 2880, heads: 64, kvHeads: 8, headSize: 64,
-		epsilon: 1e-5, rope: checkpoint.RoPEDefaults{Theta: 150000, Scaling: yarn},
+		epsilon: 1e-5, ropeTheta: 150000, ropeScaling: yarn,
 	})
 	bias := s.Flag("attention_bias", true)
 	c.Experts = s.Size("num_experts", s.Size("num_local_experts", 128, kernels.MaxExperts), kernels.MaxExperts)
-	c.ChosenExperts = s.Size("num_experts_per_tok", 4, kernels.MaxChosen)
+	c.ChosenExperts = s.Size("num_experts_per_tok", 4, kernels.MaxTopK)
 	limit := s.Positive("swiglu_limit", 7)
 	if c.ChosenExperts > c.Experts {
 		s.Failf("num_experts_per_tok (%d) is above num_local_experts (%d); correct them", c.ChosenExperts, c.Experts)
@@ -44,11 +44,11 @@ type gptOSS struct {
 	activationLimit float32 // see [kernels.ExpertsSpec]
 }
 
-func (g gptOSS) addLayer(p *plan, l *layer, prefix string, index int) {
-	c, name := p.model.config, fmt.Sprintf("%slayers.%d.", prefix, index)
+func (g gptOSS) addLayer(p *plan, l *layer, name string) {
+	c := p.model.config
 	g.addAttention(p, l, name)
 	p.vector(&l.attention.Sinks, name+"self_attn.sinks", c.Heads)
-	p.rmsNorm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
+	p.norm(&l.mlpNorm, name+"post_attention_layernorm", c.Hidden)
 	g.addMoE(p, l, name+"mlp.")
 }
 

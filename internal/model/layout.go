@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -9,12 +10,13 @@ import (
 
 const headName = "lm_head.weight"
 
-// names are those of the tensors outside the layers. A family gives the usual ones, but for the head's,
+// names are those of the model's top-level modules. A family gives the usual ones, but for the head's,
 // and [findNames] adapts them to a checkpoint.
 type names struct {
 	prefix          string // of every tensor but the head
 	embedding, head string // whole names, which are equal if the two are tied
-	positions       string // what follows the prefix, if positions are learned
+	// These follow the prefix. positions is empty unless they are learned.
+	positions, layers, finalNorm string
 }
 
 func usualNames(c *Config) names {
@@ -41,12 +43,7 @@ func (p *plan) addModel(n names) {
 		p.table(&m.embedding, n.embedding, c.Vocabulary, kernels.MatrixSpec{})
 	}
 	p.addPositions(n)
-	m.layers = make([]layer, c.Layers)
-	for i := range m.layers {
-		p.addLayer(&m.layers[i], n, i)
-	}
-	c.layout.addFinalNorm(p, n.prefix)
-	p.addBuffers()
+	p.addLayers(n, 0)
 }
 
 func (p *plan) addHead(n names) {
@@ -72,11 +69,17 @@ func (p *plan) addPositions(n names) {
 	}
 }
 
-func (p *plan) addLayer(l *layer, n names, index int) {
-	c := p.model.config
-	l.attention = kernels.Attention{Layer: index, Scale: c.Attention[index].Scale}
-	p.matmuls = append(p.matmuls, nil)
-	c.layout.addLayer(p, l, n.prefix, index)
+// addLayers plans the config's layers, which are the checkpoint's from first on, and then the final norm and the buffers.
+func (p *plan) addLayers(n names, first int) {
+	m, c := p.model, p.model.config
+	m.layers = make([]layer, c.Layers)
+	for i := range m.layers {
+		m.layers[i].attention = kernels.Attention{Layer: i, Scale: c.Attention[i].Scale}
+		p.matmuls = append(p.matmuls, nil)
+		c.layout.addLayer(p, &m.layers[i], fmt.Sprintf("%s%s.%d.", n.prefix, n.layers, first+i))
+	}
+	p.norm(&m.finalNorm, n.prefix+n.finalNorm, c.Hidden)
+	p.addBuffers()
 }
 
 // bufferRows has room for any step, and for the one that measures an FP8 cache's scales.

@@ -53,7 +53,11 @@ func (p *plan) fuse(dst *kernels.Matrix, spec kernels.MatrixSpec, matmul Matmul)
 	*layer = append(*layer, matmul)
 
 	spec.Format = p.convert(spec.Parts, matmul)
-	spec.Arithmetic = p.arithmeticFor(spec.Format)
+	p.layerFormats = append(p.layerFormats, spec.Format)
+	// A checkpoint may mix formats, and the matrices that can't use the chosen arithmetic are left to the backend.
+	if slices.Contains(p.device.Arithmetics[spec.Format], p.arithmetic) {
+		spec.Arithmetic = p.arithmetic
+	}
 	if err := spec.Validate(); err != nil {
 		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", matmul[0].Name, err)
 	}
@@ -122,16 +126,6 @@ func (p *plan) convert(parts []kernels.Tensor, matmul Matmul) kernels.Format {
 
 // ErrArithmetic is wrapped by the error for an arithmetic that the device or the weights can't use.
 var ErrArithmetic = errors.New("--activations")
-
-// arithmeticFor gives the arithmetic of a layer's matrix. A checkpoint may mix formats, and the
-// matrices that can't use the chosen one are left to the backend.
-func (p *plan) arithmeticFor(format kernels.Format) kernels.Arithmetic {
-	p.layerFormats = append(p.layerFormats, format)
-	if slices.Contains(p.device.Arithmetics[format], p.arithmetic) {
-		return p.arithmetic
-	}
-	return kernels.Auto
-}
 
 // checkArithmetic refuses an arithmetic that none of the planned matrices can use.
 func (p *plan) checkArithmetic() error {

@@ -110,15 +110,12 @@ func (p *plan) cacheScales(dst *kernels.Attention, name string) {
 	}
 }
 
-func (p *plan) rmsNorm(dst *kernels.Norm, name string, width int) {
-	dst.Epsilon = p.model.config.Epsilon
+func (p *plan) norm(dst *kernels.Norm, name string, width int) {
+	dst.Epsilon, dst.Centered = p.model.config.Epsilon, p.model.config.layerNorms
 	p.vector(&dst.Weight, name+".weight", width)
-}
-
-func (p *plan) layerNorm(dst *kernels.Norm, name string) {
-	dst.Epsilon, dst.Centered = p.model.config.Epsilon, true
-	p.vector(&dst.Weight, name+".weight", p.model.config.Hidden)
-	p.vector(&dst.Bias, name+".bias", p.model.config.Hidden)
+	if dst.Centered {
+		p.vector(&dst.Bias, name+".bias", width)
+	}
 }
 
 func (p *plan) vector(dst *kernels.Vector, name string, length int) {

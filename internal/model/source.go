@@ -72,8 +72,8 @@ func (s *Source) Close() error { return s.weights.Close() }
 // and ignores residuals. Any other has residuals in place of the embedding, so a token is an index of its rows.
 func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float32, maxRows int) (*Model, error) {
 	config := *s.Config
-	config.Layers = 1
-	m := &Model{config: &config, maxRows: maxRows, layers: make([]layer, 1)}
+	config.Layers, config.Attention = 1, config.Attention[index:index+1]
+	m := &Model{config: &config, maxRows: maxRows}
 	p := &plan{backend: backend, device: backend.Device(), source: s.weights, model: m}
 	if index == 0 {
 		p.table(&m.embedding, s.names.embedding, config.Vocabulary, kernels.MatrixSpec{})
@@ -86,10 +86,7 @@ func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float
 		}
 		p.matrix(&m.embedding, "the layer's input", kernels.MatrixSpec{Parts: []kernels.Tensor{rows}})
 	}
-	p.addLayer(&m.layers[0], s.names, index)
-	m.layers[0].attention.Layer, config.Attention = 0, config.Attention[index:index+1]
-	config.layout.addFinalNorm(p, s.names.prefix)
-	p.addBuffers()
+	p.addLayers(s.names, index)
 	return p.run()
 }
 

@@ -54,8 +54,10 @@ func refuseCustomClass(s *checkpoint.Settings, auto, usual string) {
 }
 
 func (c *Config) readClassifier(s *checkpoint.Settings) {
-	c.Task, c.TiedHead = Classify, false
-	c.Labels = readLabels(s)
+	const single, multiple, regression = "single_label_classification", "multi_label_classification", "regression"
+	c.Task, c.TiedHead, c.Labels.Names = Classify, false, readLabelNames(s)
+	problem := s.Choice("problem_type", single, single, multiple, regression)
+	c.Labels.multiLabel, c.Labels.regression = problem == multiple, problem == regression
 	// An id outside the vocabulary equals no token. Some configs use -1 for none.
 	if id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary {
 		c.PadToken = int32(id)
@@ -69,13 +71,6 @@ type Labels struct {
 	// Logits become probabilities by a softmax, unless each has a sigmoid of its own (multiLabel) or
 	// is a value as it stands (regression).
 	multiLabel, regression bool
-}
-
-func readLabels(s *checkpoint.Settings) Labels {
-	const single, multiple, regression = "single_label_classification", "multi_label_classification", "regression"
-	names := readLabelNames(s)
-	problem := s.Choice("problem_type", single, single, multiple, regression)
-	return Labels{Names: names, multiLabel: problem == multiple, regression: problem == regression}
 }
 
 // readLabelNames names a classifier's logits. As in transformers, a num_labels that disagrees with the

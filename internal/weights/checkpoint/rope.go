@@ -5,24 +5,18 @@ import (
 	"math"
 )
 
-// RoPEDefaults are what a model family assumes when config.json is silent.
-type RoPEDefaults struct {
-	Theta   float64
-	Scaling map[string]any // as rope_scaling would spell it; nil for none
-}
-
 // ReadRoPE gives RoPE's angle per position for each pair of a head's dimensions. The gain is what YaRN
-// multiplies rotated queries and keys by, and otherwise 1.
+// multiplies rotated queries and keys by, and otherwise 1. The usual values apply if config.json is silent.
 //
 // transformers 4 writes rope_theta and rope_scaling; transformers 5 writes rope_parameters, with
 // theta inside. A rope_scaling that isn't empty wins, and so does a theta inside the object.
-func ReadRoPE(s *Settings, headSize, context int, defaults RoPEDefaults) (frequencies []float32, gain float64) {
+func ReadRoPE(s *Settings, headSize, context int, usualTheta float64, usualScaling map[string]any) (frequencies []float32, gain float64) {
 	rope := s.Object("rope_scaling")
 	if rope.Empty() {
 		rope = s.Object("rope_parameters")
 	}
 	if rope.Empty() && !s.Given("rope_parameters") {
-		rope.values = defaults.Scaling
+		rope.values = usualScaling
 	}
 	for _, key := range rope.Keys() {
 		if rope.isObject(key) {
@@ -32,7 +26,7 @@ func ReadRoPE(s *Settings, headSize, context int, defaults RoPEDefaults) (freque
 	if part := rope.Positive("partial_rotary_factor", s.Positive("partial_rotary_factor", 1)); part != 1 {
 		s.Failf("partial_rotary_factor %v is not supported; use a model that rotates whole heads", part)
 	}
-	theta := rope.Positive("rope_theta", s.Positive("rope_theta", defaults.Theta))
+	theta := rope.Positive("rope_theta", s.Positive("rope_theta", usualTheta))
 
 	typeKey := "rope_type"
 	if !rope.Given(typeKey) {
