@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
+	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -36,7 +37,7 @@ func (p *plan) findLinear(l linear, parts ...part) (spec kernels.MatrixSpec, mat
 	spec.Activation = l.activation
 	for _, part := range parts {
 		tensor := p.weights(l, part)
-		matmul, spec.Parts = append(matmul, Linear{part.name, tensor}), append(spec.Parts, tensor)
+		matmul, spec.Parts = append(matmul, checkpoint.Named{Name: part.name, Tensor: tensor}), append(spec.Parts, tensor)
 		if l.bias {
 			spec.Bias = append(spec.Bias, p.values(part.name+".bias", part.outputs)...)
 		}

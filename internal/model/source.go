@@ -17,20 +17,14 @@ type Source struct {
 	// Layers lists each layer's matmuls, in the order they run.
 	Layers [][]Matmul
 	// Others are the rest of the tensors that the model uses.
-	Others []checkpoint.Raw
+	Others []checkpoint.Named
 
 	weights *checkpoint.Weights
 	names   names
 }
 
 // Matmul is the linear layers that read one input, and so are fused into one matrix.
-type Matmul []Linear
-
-// Linear is a module's name and its weights, with a row for each output however they are stored.
-type Linear struct {
-	Name string
-	kernels.Tensor
-}
+type Matmul []checkpoint.Named
 
 // OpenSource refuses a folder that [Load] would, and one that is quantized or has experts.
 func OpenSource(dir string) (*Source, error) {
@@ -58,12 +52,12 @@ func OpenSource(dir string) (*Source, error) {
 	for _, l := range s.Linears() {
 		linear[l.Name+".weight"] = true
 	}
-	s.Others = slices.DeleteFunc(weights.Used(), func(t checkpoint.Raw) bool { return linear[t.Name] })
+	s.Others = slices.DeleteFunc(weights.Used(), func(t checkpoint.Named) bool { return linear[t.Name] })
 	return s, nil
 }
 
 // Linears lists the linear layers of every matmul, in order.
-func (s *Source) Linears() []Linear { return slices.Concat(slices.Concat(s.Layers...)...) }
+func (s *Source) Linears() []checkpoint.Named { return slices.Concat(slices.Concat(s.Layers...)...) }
 
 // Close ends all reading. An error means that what was read can't be trusted.
 func (s *Source) Close() error { return s.weights.Close() }

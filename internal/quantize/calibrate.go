@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"github.com/penstock-llm/penstock/internal/base/progress"
 	"github.com/penstock-llm/penstock/internal/model"
@@ -122,11 +123,11 @@ func (c *calibrator) roundMatmul(ctx context.Context, matmul model.Matmul, hessi
 		}
 		convert = feedback.Round
 	}
-	var layers []model.Linear
-	for _, l := range matmul {
-		layers = append(layers, model.Linear{Name: l.Name, Tensor: convert(l.Tensor)})
+	layers := slices.Clone(matmul)
+	for i, l := range layers {
+		layers[i].Tensor = convert(l.Tensor)
 	}
-	return c.writer.write(ctx, layers, nil, func(int) {})
+	return c.writer.write(ctx, layers, func(int) {})
 }
 
 const (

@@ -146,7 +146,7 @@ func schemeOf(t kernels.Tensor) *scheme {
 
 // describe gives config.json's quantization_config. It may have several schemes, since a 4-bit layer's group size
 // depends on its width.
-func describe(layers []model.Linear, c *model.Config) quantizationConfig {
+func describe(layers []checkpoint.Named, c *model.Config) quantizationConfig {
 	config := quantizationConfig{
 		Method: checkpoint.CompressedTensors, Status: "compressed", Ignore: []string{"lm_head"}, Schemes: map[string]*scheme{},
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/penstock-llm/penstock/internal/base/progress"
 	"github.com/penstock-llm/penstock/internal/model"
@@ -46,7 +47,8 @@ func Write(ctx context.Context, dest, dir string, o Options) (err error) {
 	if err := cmp.Or(copyWithKey(dest, dir, "config.json", "quantization_config", scheme), copyFiles(dest, dir)); err != nil {
 		return err
 	}
-	w, err := newWriter(filepath.Join(dest, "model.safetensors"), layers, source.Others, o.Threads)
+	tensors := slices.Concat(source.Others, layers)
+	w, err := newWriter(filepath.Join(dest, "model.safetensors"), tensors, o.Threads)
 	if err != nil {
 		return err
 	}
@@ -54,13 +56,13 @@ func Write(ctx context.Context, dest, dir string, o Options) (err error) {
 
 	if o.Calibration != nil {
 		// These come first, so that a NaN among them is found by name.
-		if err := w.write(ctx, nil, source.Others, func(int) {}); err != nil {
+		if err := w.write(ctx, source.Others, func(int) {}); err != nil {
 			return err
 		}
 		c := &calibrator{Options: o, source: source, writer: w}
 		return c.run(ctx, dir)
 	}
-	bar := progress.Start(o.Progress, "quantizing", countWeights(layers, source.Others), "")
+	bar := progress.Start(o.Progress, "quantizing", countWeights(tensors), "")
 	defer bar.Finish()
-	return w.write(ctx, layers, source.Others, bar.Advance)
+	return w.write(ctx, tensors, bar.Advance)
 }

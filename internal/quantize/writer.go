@@ -8,13 +8,12 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
-	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
+	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -32,7 +31,6 @@ type writer struct {
 	file    *os.File
 	starts  map[string]int // in the file, of each tensor
 	threads int
-	buffers sync.Pool
 }
 
 // entry is a tensor in the header.
@@ -53,11 +51,14 @@ const (
 	shapePart  = ".weight_shape"
 )
 
-func entriesOf(l model.Linear) []entry {
+// entriesOf gives the one entry for a tensor of floats, or those that stand for a layer of codes.
+func entriesOf(l checkpoint.Named) []entry {
 	part := func(suffix, dtype string, size int, shape ...int) entry {
 		return entry{name: l.Name + suffix, size: size, DType: dtype, Shape: shape}
 	}
 	switch l.DType {
+	case kernels.F32, kernels.F16, kernels.BF16:
+		return []entry{part("", l.DType.String(), l.DType.Size(), l.Shape...)}
 	case kernels.I8:
 		return []entry{part(bytesPart, "I8", 1, l.Rows, l.Cols), part(scalesPart, "BF16", 2, l.Rows, 1)}
 	case kernels.F8:
@@ -71,13 +72,10 @@ func entriesOf(l model.Linear) []entry {
 }
 
 // newWriter creates the file and writes its header. It reads no tensor.
-func newWriter(path string, layers []model.Linear, others []checkpoint.Raw, threads int) (*writer, error) {
+func newWriter(path string, tensors []checkpoint.Named, threads int) (*writer, error) {
 	var entries []entry
-	for _, t := range others {
-		entries = append(entries, entry{name: t.Name, size: t.DType.Size(), DType: t.DType.String(), Shape: t.Shape})
-	}
-	for _, l := range layers {
-		entries = append(entries, entriesOf(l)...)
+	for _, t := range tensors {
+		entries = append(entries, entriesOf(t)...)
 	}
 	// The format allows no gaps, so the widest types go first, which aligns them all.
 	slices.SortStableFunc(entries, func(a, b entry) int { return b.size - a.size })
@@ -98,7 +96,7 @@ func newWriter(path string, layers []model.Linear, others []checkpoint.Raw, thre
 	}
 	header = append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
 
-	w := &writer{starts: map[string]int{}, threads: threads, buffers: sync.Pool{New: func() any { return new([]byte) }}}
+	w := &writer{starts: map[string]int{}, threads: threads}
 	for _, e := range entries {
 		w.starts[e.name] = len(header) + e.Offsets[0]
 	}
@@ -109,42 +107,39 @@ func newWriter(path string, layers []model.Linear, others []checkpoint.Raw, thre
 	return w, err
 }
 
-func countWeights(layers []model.Linear, others []checkpoint.Raw) (count int) {
-	for _, l := range layers {
-		count += l.Rows * l.Cols
-	}
-	for _, t := range others {
+func countWeights(tensors []checkpoint.Named) (count int) {
+	for _, t := range tensors {
 		count += t.Rows * t.Cols
 	}
 	return count
 }
 
 // write stores layers of codes, and other tensors as they are. It reports each strip's weights to done.
-func (w *writer) write(ctx context.Context, layers []model.Linear, others []checkpoint.Raw, done func(weights int)) error {
+func (w *writer) write(ctx context.Context, tensors []checkpoint.Named, done func(weights int)) error {
 	workers, running := errgroup.WithContext(ctx)
 	workers.SetLimit(w.threads)
-	inStrips := func(name string, t kernels.Tensor, store func(strip []byte, first int) error) {
+	for _, t := range tensors {
 		step := max(1, stripWeights/t.Cols/stripRowUnit) * stripRowUnit
 		for first := 0; first < t.Rows && running.Err() == nil; first += step {
 			workers.Go(func() error {
-				rows, buffer := min(step, t.Rows-first), w.buffers.Get().(*[]byte)
-				defer w.buffers.Put(buffer)
+				rows := min(step, t.Rows-first)
 				defer done(rows * t.Cols)
-				*buffer = slices.Grow((*buffer)[:0], rows*t.RowBytes())[:rows*t.RowBytes()]
-				if err := t.Read(*buffer, first); err != nil {
-					return fmt.Errorf("tensor %s: %w", name, err)
-				}
-				return store(*buffer, first)
+				return w.writeStrip(t, first, rows)
 			})
 		}
 	}
-	for _, t := range others {
-		inStrips(t.Name, t.Tensor, func(strip []byte, first int) error { return w.put(t.Name, first*t.RowBytes(), strip) })
-	}
-	for _, l := range layers {
-		inStrips(l.Name+bytesPart, l.Tensor, func(strip []byte, first int) error { return w.putCodes(l, strip, first) })
-	}
 	return cmp.Or(workers.Wait(), ctx.Err())
+}
+
+func (w *writer) writeStrip(t checkpoint.Named, first, rows int) error {
+	name, store := t.Name, func(strip []byte) error { return w.put(t.Name, first*t.RowBytes(), strip) }
+	if t.DType.Format() != kernels.AsStored {
+		name, store = t.Name+bytesPart, func(strip []byte) error { return w.putCodes(t, strip, first) }
+	}
+	if err := round.WithStrip(t.Tensor, first, rows, store); err != nil {
+		return fmt.Errorf("tensor %s: %w", name, err)
+	}
+	return nil
 }
 
 func (w *writer) put(name string, offset int, data []byte) error {
@@ -154,7 +149,7 @@ func (w *writer) put(name string, offset int, data []byte) error {
 
 // putCodes writes a strip of quantized rows as the file's separate tensors of codes, scales and zero points. It
 // overwrites strip.
-func (w *writer) putCodes(l model.Linear, strip []byte, first int) error {
+func (w *writer) putCodes(l checkpoint.Named, strip []byte, first int) error {
 	rows, codeBytes := len(strip)/l.RowBytes(), l.Cols*l.DType.Bits()/8
 	groups, leading := l.Cols/cmp.Or(l.Group, l.Cols), make([]float32, l.ScaleBytes()/4)
 	scales, zeros := make([]byte, 2*rows*groups), make([]byte, 4*((rows+7)/8)*groups)

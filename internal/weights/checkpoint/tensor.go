@@ -69,19 +69,20 @@ func (t *stored) inRows(cols int) kernels.Tensor {
 	return kernels.Tensor{DType: t.dtype, Rows: len(t.bytes()) / t.dtype.Size() / cols, Cols: cols, Read: read}
 }
 
-// Raw is a tensor of floats, for copying. Its rows run along its last dimension.
-type Raw struct {
+// Named is a stored tensor, whose rows run along its last dimension. Or it is a linear layer's name and
+// weights, with a row for each output however they are stored, and no Shape.
+type Named struct {
 	Name  string
 	Shape []int
 	kernels.Tensor
 }
 
 // Used lists, in order, the vectors and matrices of floats that have been asked for.
-func (w *Weights) Used() (used []Raw) {
+func (w *Weights) Used() (used []Named) {
 	for _, name := range slices.Sorted(maps.Keys(w.tensors)) {
 		tensor := w.tensors[name]
 		if tensor.used && slices.Contains(floatTypes, tensor.DType) && len(tensor.Shape) > 0 {
-			used = append(used, Raw{name, tensor.Shape, tensor.inRows(tensor.Shape[len(tensor.Shape)-1])})
+			used = append(used, Named{name, tensor.Shape, tensor.inRows(tensor.Shape[len(tensor.Shape)-1])})
 		}
 	}
 	return used

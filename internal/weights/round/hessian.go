@@ -8,8 +8,8 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"sync"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // block is how many rows or columns are brought up to date by one large matmul.
@@ -109,18 +109,13 @@ func addMatmul(c, a, b view, rows, cols, depth int, factor float32) {
 
 // inBlocks shares the numbers below total between threads, size at a time.
 func inBlocks(total, size, threads int, work func(first, count int)) {
-	var taken atomic.Int64
-	var workers sync.WaitGroup
-	for range threads {
-		workers.Go(func() {
-			for {
-				first := int(taken.Add(int64(size))) - size
-				if first >= total {
-					return
-				}
-				work(first, min(size, total-first))
-			}
+	var workers errgroup.Group
+	workers.SetLimit(threads)
+	for first := 0; first < total; first += size {
+		workers.Go(func() error {
+			work(first, min(size, total-first))
+			return nil
 		})
 	}
-	workers.Wait()
+	_ = workers.Wait() // work can't fail
 }

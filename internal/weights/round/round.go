@@ -62,7 +62,7 @@ func Floats(t kernels.Tensor, dtype kernels.DType) kernels.Tensor {
 	out := kernels.Tensor{DType: dtype, Rows: t.Rows, Cols: t.Cols}
 	out.Read = func(dst []byte, first int) error {
 		rows := len(dst) / out.RowBytes()
-		return withStrip(t, first, rows, func(strip []byte) error {
+		return WithStrip(t, first, rows, func(strip []byte) error {
 			values := make([]float32, rows*t.Cols)
 			floats.DecodeRows(values, strip, t)
 			floats.Encode(dst, values, dtype)
@@ -74,7 +74,7 @@ func Floats(t kernels.Tensor, dtype kernels.DType) kernels.Tensor {
 
 // eachRow visits some rows of a tensor of floats, with their largest magnitude.
 func eachRow(t kernels.Tensor, first, rows int, visit func(i int, weights []float32, largest float32)) error {
-	return withStrip(t, first, rows, func(strip []byte) error {
+	return WithStrip(t, first, rows, func(strip []byte) error {
 		weights := make([]float32, t.Cols)
 		for i := range rows {
 			largest, err := widen(weights, strip[i*t.RowBytes():], t.DType)
@@ -89,8 +89,8 @@ func eachRow(t kernels.Tensor, first, rows int, visit func(i int, weights []floa
 
 var strips = sync.Pool{New: func() any { return new([]byte) }}
 
-// withStrip lends some rows as the tensor stores them.
-func withStrip(t kernels.Tensor, first, rows int, use func(strip []byte) error) error {
+// WithStrip lends some rows as the tensor stores them.
+func WithStrip(t kernels.Tensor, first, rows int, use func(strip []byte) error) error {
 	buffer, size := strips.Get().(*[]byte), rows*t.RowBytes()
 	defer strips.Put(buffer)
 	if len(*buffer) < size {
