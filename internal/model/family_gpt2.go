@@ -1,6 +1,8 @@
 package model
 
 import (
+	"slices"
+
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -39,16 +41,15 @@ func readGPT2(c *Config, s *checkpoint.Settings) layout {
 }
 
 func (c *Config) readGPT2Scales(s *checkpoint.Settings) {
-	c.Attention = make([]Attention, c.Layers)
-	for layer := range c.Attention {
-		scale := float32(1)
-		if s.Flag("scale_attn_weights", true) {
-			scale = c.usualScale()
+	scale := float32(1)
+	if s.Flag("scale_attn_weights", true) {
+		scale = c.usualScale()
+	}
+	c.Attention = slices.Repeat([]Attention{{Scale: scale}}, c.Layers)
+	if s.Flag("scale_attn_by_inverse_layer_idx", false) {
+		for layer := range c.Attention {
+			c.Attention[layer].Scale /= float32(layer + 1)
 		}
-		if s.Flag("scale_attn_by_inverse_layer_idx", false) {
-			scale /= float32(layer + 1)
-		}
-		c.Attention[layer].Scale = scale
 	}
 }
 

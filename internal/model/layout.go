@@ -33,21 +33,21 @@ func usualNames(c *Config) names {
 func logitWidth(c *Config) int { return cmp.Or(len(c.Labels.Names), c.Vocabulary) }
 
 // addModel plans the whole model.
-func (p *plan) addModel(n names) {
-	m, c := p.model, p.model.config
-	p.addHead(n)
+func (p *plan) addModel() {
+	m, c, n := p.model, p.model.config, p.names
+	p.addHead()
 	if n.head == n.embedding {
 		p.then(func() error { m.embedding = m.head; return nil })
 	} else {
 		// A lookup reads one row a token, so quantizing the table would cost accuracy for no speed.
 		p.table(&m.embedding, n.embedding, c.Vocabulary, kernels.MatrixSpec{})
 	}
-	p.addPositions(n)
-	p.addLayers(n, 0)
+	p.addPositions()
+	p.addLayers(0)
 }
 
-func (p *plan) addHead(n names) {
-	m, c := p.model, p.model.config
+func (p *plan) addHead() {
+	m, c, n := p.model, p.model.config, p.names
 	if n.head != n.embedding {
 		if codes, found := p.codes(strings.TrimSuffix(n.head, ".weight"), logitWidth(c), c.Hidden); found {
 			p.matrix(&m.head, n.head, kernels.MatrixSpec{Parts: []kernels.Tensor{codes}, Format: codes.DType.Format()})
@@ -63,15 +63,15 @@ func (p *plan) addHead(n names) {
 	p.table(&m.head, n.head, logitWidth(c), head)
 }
 
-func (p *plan) addPositions(n names) {
-	if n.positions != "" {
+func (p *plan) addPositions() {
+	if n := p.names; n.positions != "" {
 		p.table(&p.model.positions, n.prefix+n.positions, p.model.config.Context, kernels.MatrixSpec{})
 	}
 }
 
 // addLayers plans the config's layers, which are the checkpoint's from first on, and then the final norm and the buffers.
-func (p *plan) addLayers(n names, first int) {
-	m, c := p.model, p.model.config
+func (p *plan) addLayers(first int) {
+	m, c, n := p.model, p.model.config, p.names
 	m.layers = make([]layer, c.Layers)
 	for i := range m.layers {
 		m.layers[i].attention = kernels.Attention{Layer: i, Scale: c.Attention[i].Scale}

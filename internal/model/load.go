@@ -47,8 +47,8 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 			"serve it as it is, with the profile none, or give the unquantized model", dir, q.Method, q.Format, o.Format)
 	}
 	if o.RandomWeights {
-		p.source = newRandomWeights(p.format)
-		p.addModel(usualNames(config))
+		p.source, p.names = newRandomWeights(p.format), usualNames(config)
+		p.addModel()
 		return p.run()
 	}
 
@@ -56,7 +56,7 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = p.addCheckpoint(weights, dir); err == nil {
+	if err = p.addCheckpoint(weights, dir); err == nil {
 		_, err = p.run()
 	}
 	// A file that changed is the cause of whatever else went wrong.
@@ -67,22 +67,21 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 }
 
 // addCheckpoint plans the whole model, which must use every tensor.
-func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (names, error) {
-	n, err := findNames(p.model.config, weights)
-	if err != nil {
-		return n, err
+func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (err error) {
+	if p.names, err = findNames(p.model.config, weights); err != nil {
+		return err
 	}
 	p.source = weights
-	p.addModel(n)
+	p.addModel()
 	if extra := slices.DeleteFunc(weights.Unused(), isRecomputed); p.err == nil && len(extra) > 0 {
-		return n, fmt.Errorf("%s: tensor %q is unexpected (%d in all): the %s model in config.json has no use for it; "+
+		return fmt.Errorf("%s: tensor %q is unexpected (%d in all): the %s model in config.json has no use for it; "+
 			"check that config.json and the weights are of the same model", dir, extra[0], len(extra), p.model.config.Architecture)
 	}
 	if q := p.model.config.Quantization; p.err == nil && q.Format != kernels.AsStored && !p.foundCodes {
-		return n, fmt.Errorf("%s is said to be quantized (%s, %v), but no layer is; if it was merged or dequantized, "+
+		return fmt.Errorf("%s is said to be quantized (%s, %v), but no layer is; if it was merged or dequantized, "+
 			"remove quantization_config from config.json, and any quantize_config.json", dir, q.Method, q.Format)
 	}
-	return n, p.err
+	return p.err
 }
 
 // isRecomputed reports the constant buffers, such as masks, that old versions of transformers saved beside the weights.

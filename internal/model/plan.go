@@ -16,7 +16,7 @@ var ErrNoRoom = errors.New("the model's weights do not fit")
 type tensorSource interface {
 	Matrix(name string, rows, cols int) (kernels.Tensor, error)
 	Transposed(name string, rows, cols int) (kernels.Tensor, error)
-	Vector(name string, length int) ([]float32, error)
+	Values(name string, shape ...int) ([]float32, error)
 	Codes(q checkpoint.Quantization, layer string, rows, cols int) (t kernels.Tensor, found bool, err error)
 	Experts(q checkpoint.Quantization, name string, count, rows, cols, parts int) ([]kernels.Tensor, error)
 	CacheScales(attention string) (key, value float32, err error)
@@ -28,6 +28,7 @@ type plan struct {
 	backend kernels.Backend
 	device  kernels.Device // before the model loads
 	source  tensorSource
+	names   names
 	format  kernels.Format // that layers of floats are converted to
 	model   *Model
 	steps   []func() error
@@ -130,7 +131,7 @@ func (p *plan) vector(dst *kernels.Vector, name string, length int) {
 }
 
 func (p *plan) values(name string, length int) []float32 {
-	values, err := p.source.Vector(name, length)
+	values, err := p.source.Values(name, length)
 	p.err = cmp.Or(p.err, err)
 	return values
 }

@@ -4,6 +4,7 @@ import (
 	"hash/fnv"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -96,15 +97,12 @@ func (r *randomWeights) Transposed(name string, rows, cols int) (kernels.Tensor,
 	return r.Matrix(name, rows, cols)
 }
 
-// Vector gives norms and biases that change nothing.
-func (r *randomWeights) Vector(name string, length int) ([]float32, error) {
-	values := make([]float32, length)
+// Values gives norms and biases that change nothing. They have one dimension.
+func (r *randomWeights) Values(name string, shape ...int) ([]float32, error) {
 	if strings.HasSuffix(name, ".weight") {
-		for i := range values {
-			values[i] = 1
-		}
+		return slices.Repeat([]float32{1}, shape[0]), nil
 	}
-	return values, nil
+	return make([]float32, shape[0]), nil
 }
 
 // pool has a variance of 1/cols, so that a matmul keeps the scale of its input.

@@ -43,11 +43,10 @@ func OpenSource(dir string) (*Source, error) {
 		return nil, err
 	}
 	p := &plan{model: &Model{config: config}}
-	names, err := p.addCheckpoint(weights, dir)
-	if err != nil {
+	if err := p.addCheckpoint(weights, dir); err != nil {
 		return nil, errors.Join(err, weights.Close())
 	}
-	s := &Source{Config: config, Layers: p.matmuls, weights: weights, names: names}
+	s := &Source{Config: config, Layers: p.matmuls, weights: weights, names: p.names}
 	linear := map[string]bool{}
 	for _, l := range s.Linears() {
 		linear[l.Name+".weight"] = true
@@ -68,10 +67,10 @@ func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float
 	config := *s.Config
 	config.Layers, config.Attention = 1, config.Attention[index:index+1]
 	m := &Model{config: &config, maxRows: maxRows}
-	p := &plan{backend: backend, device: backend.Device(), source: s.weights, model: m}
+	p := &plan{backend: backend, device: backend.Device(), source: s.weights, names: s.names, model: m}
 	if index == 0 {
 		p.table(&m.embedding, s.names.embedding, config.Vocabulary, kernels.MatrixSpec{})
-		p.addPositions(s.names)
+		p.addPositions()
 	} else {
 		rows := kernels.Tensor{DType: kernels.F32, Rows: len(residuals) / config.Hidden, Cols: config.Hidden}
 		rows.Read = func(dst []byte, first int) error {
@@ -80,7 +79,7 @@ func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float
 		}
 		p.matrix(&m.embedding, "the layer's input", kernels.MatrixSpec{Parts: []kernels.Tensor{rows}})
 	}
-	p.addLayers(s.names, index)
+	p.addLayers(index)
 	return p.run()
 }
 

@@ -51,7 +51,7 @@ func (w *Weights) CacheScales(attention string) (key, value float32, err error) 
 		// Early releases of compressed-tensors kept them as the projections' output scales.
 		for _, name := range []string{attention + "." + kind + "_scale", attention + "." + kind + "_proj.output_scale"} {
 			if tensor := w.tensors[name]; tensor != nil {
-				scales, readErr := w.values(name, tensor.Shape...)
+				scales, readErr := w.Values(name, tensor.Shape...)
 				scale := slices.Max(append(scales, 0))
 				if !(scale == 0 || scale > 1e-30 && scale < 1e30) {
 					readErr = fmt.Errorf("%s: tensor %s holds the impossible scale %v; %s", w.dir, name, scale, requantize)

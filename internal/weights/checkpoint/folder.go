@@ -17,8 +17,10 @@ func ReadSettings(dir string) (config, generation *Settings, err error) {
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil, nil, fmt.Errorf("%s is not a folder; give the folder that holds config.json and the .safetensors files", dir)
 	}
-	if err := refuseAdapter(dir); err != nil {
-		return nil, nil, err
+	const adapter = "adapter_config.json" // by which transformers applies an adapter to the folder's model
+	if _, err := os.Lstat(filepath.Join(dir, adapter)); err == nil {
+		return nil, nil, fmt.Errorf("%s holds an adapter (%s), which is not supported; %s, or remove that file if the weights are already merged",
+			dir, adapter, mergeAdapter)
 	}
 	config, err = readSettingsFile(filepath.Join(dir, "config.json"))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -48,16 +50,6 @@ var errLFSPointer = errors.New("this is a Git LFS pointer, not the file itself; 
 
 func isLFSPointer(data []byte) bool {
 	return bytes.HasPrefix(data, []byte("version https://git-lfs"))
-}
-
-// refuseAdapter looks for the file by which transformers applies an adapter to the folder's model.
-func refuseAdapter(dir string) error {
-	const name = "adapter_config.json"
-	if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
-		return fmt.Errorf("%s holds an adapter (%s), which is not supported; %s, or remove that file if the weights are already merged",
-			dir, name, mergeAdapter)
-	}
-	return nil
 }
 
 // refuseOtherFiles fails on the settings that send transformers to files other than the usual ones.

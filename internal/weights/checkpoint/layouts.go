@@ -30,10 +30,9 @@ func (l *quantizedLayer) findCompressed() {
 		l.copyCodes = copyRows(l.words(packed, l.Rows, ceilDiv(l.Cols, 4)), 4*ceilDiv(l.Cols, 4), 0x80)
 	}
 
-	switch shape := l.describe(scales).Shape; {
-	case len(shape) == 0 || slices.Equal(shape, []int{1}) || slices.Equal(shape, []int{1, 1}):
+	if shape := l.describe(scales).Shape; len(shape) == 0 || slices.Equal(shape, []int{1}) || slices.Equal(shape, []int{1, 1}) {
 		l.useScales(scales, 0, 0, shape...)
-	default:
+	} else {
 		l.useScales(scales, groups, 1, l.Rows, groups)
 	}
 

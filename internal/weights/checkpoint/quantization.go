@@ -114,10 +114,10 @@ func (q *Quantization) readGroups(s *Settings) {
 	}
 }
 
-// wholeRow is the group_size of layers that have one scale for each output.
-const wholeRow = -1
-
-const maxGroup = 1 << 18
+const (
+	wholeRow = -1 // the group_size of layers that have one scale for each output
+	maxGroup = 1 << 18
+)
 
 func (q *Quantization) addGroup(s *Settings, fallback int) {
 	group := s.Integer("group_size", fallback, wholeRow, maxGroup)

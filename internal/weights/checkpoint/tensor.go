@@ -38,10 +38,8 @@ func (w *Weights) find(name string, dtypes []string, shape ...int) (*stored, err
 	return tensor, nil
 }
 
-// Vector reads a tensor of one dimension.
-func (w *Weights) Vector(name string, length int) ([]float32, error) { return w.values(name, length) }
-
-func (w *Weights) values(name string, shape ...int) ([]float32, error) {
+// Values reads a whole tensor, which should be small.
+func (w *Weights) Values(name string, shape ...int) ([]float32, error) {
 	tensor, err := w.find(name, floatTypes, shape...)
 	if err != nil {
 		return nil, err

@@ -121,14 +121,7 @@ func (w *Weights) Has(name string) bool { return w.tensors[name] != nil }
 
 // Unused lists, in order, the tensors that nothing has asked for.
 func (w *Weights) Unused() []string {
-	var names []string
-	for name, tensor := range w.tensors {
-		if !tensor.used {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(w.tensors)), func(name string) bool { return w.tensors[name].used })
 }
 
 // Close unmaps the files, after which no tensor may be read. An error means that what was read

@@ -78,7 +78,7 @@ func TestReadingTensors(t *testing.T) {
 			transposed, err := weights.Transposed("matrix", cols, rows)
 			testutil.NoError(t, err)
 			wantValues(transposed, flipped)
-			vector, err := weights.Vector("vector", 5)
+			vector, err := weights.Values("vector", 5)
 			testutil.NoError(t, err)
 			if !slices.Equal(vector, values[:5]) {
 				t.Errorf("got vector %v", vector)
@@ -105,7 +105,7 @@ func TestFileCutWhileMapped(t *testing.T) {
 		_, err = readAll(tensor, 16)
 		testutil.ErrorContains(t, err, singleFile, "cut short")
 	}
-	_, err = weights.Vector("vector", size)
+	_, err = weights.Values("vector", size)
 	testutil.ErrorContains(t, err, "cut short")
 	testutil.ErrorContains(t, weights.Close(), "cut short")
 }
