@@ -68,15 +68,19 @@ func (p *plan) fuse(dst *kernels.Matrix, spec kernels.MatrixSpec, matmul Matmul)
 
 // dequantized converts a tensor to floats of a type. Reading it fails if a weight overflows that type.
 func dequantized(name string, t kernels.Tensor, dtype kernels.DType) kernels.Tensor {
-	out := round.Floats(t, dtype)
-	read := out.Read
+	out := kernels.Tensor{DType: dtype, Rows: t.Rows, Cols: t.Cols}
 	out.Read = func(dst []byte, first int) error {
-		err := read(dst, first)
-		if _, found := floats.FindImpossible(dst, dtype); err == nil && found {
-			return fmt.Errorf("%s has a weight too large for %v, in which it is held because its neighbours are quantized differently; "+
-				"use a release that quantizes them alike", name, dtype)
-		}
-		return err
+		rows := len(dst) / out.RowBytes()
+		return round.WithStrip(t, first, rows, func(strip []byte) error {
+			values := make([]float32, rows*t.Cols)
+			floats.DecodeRows(values, strip, t)
+			floats.Encode(dst, values, dtype)
+			if _, found := floats.FindImpossible(dst, dtype); found {
+				return fmt.Errorf("%s has a weight too large for %v, in which it is held because its neighbours are quantized differently; "+
+					"use a release that quantizes them alike", name, dtype)
+			}
+			return nil
+		})
 	}
 	return out
 }

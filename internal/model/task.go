@@ -77,8 +77,11 @@ type Labels struct {
 // names replaces them.
 func readLabelNames(s *checkpoint.Settings) []string {
 	byID, byName := s.Object("id2label"), s.Object("label2id")
-	names := make([]string, s.Size("num_labels", cmp.Or(len(byID.Keys()), len(byName.Keys()), 2), maxLabels))
-	unnamed := true
+	defaults := make([]string, s.Size("num_labels", cmp.Or(len(byID.Keys()), len(byName.Keys()), 2), maxLabels))
+	for id := range defaults {
+		defaults[id] = "LABEL_" + strconv.Itoa(id)
+	}
+	names := slices.Clone(defaults)
 	if len(byID.Keys()) == len(names) {
 		for id := range names {
 			key := strconv.Itoa(id)
@@ -88,14 +91,10 @@ func readLabelNames(s *checkpoint.Settings) []string {
 			default:
 				byID.MustBe(key, "a label's name, since labels are numbered from 0")
 			}
-			unnamed = unnamed && names[id] == defaultLabel(id)
 		}
 	}
-	if !unnamed {
+	if !slices.Equal(names, defaults) {
 		return names
-	}
-	for id := range names {
-		names[id] = defaultLabel(id)
 	}
 	// Training scripts that set only label2id leave transformers' own names in id2label.
 	named := map[int]string{}
@@ -111,8 +110,6 @@ func readLabelNames(s *checkpoint.Settings) []string {
 	}
 	return names
 }
-
-func defaultLabel(id int) string { return "LABEL_" + strconv.Itoa(id) }
 
 // Choose finds the label that gives the score, by name or number. With no name given, that is the only
 // label, or the second of two unnamed ones: for any others, a guess could reward the worst reply. An

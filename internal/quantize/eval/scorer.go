@@ -74,7 +74,7 @@ func newScorer(backend kernels.Backend, s Subject, window int) (*scorer, error) 
 		}
 	}
 	spec := m.RunnerSpec()
-	spec.PageSize, spec.Pages, spec.FP8Cache = pageSize, pagesFor(window), s.FP8Cache
+	spec.PageSize, spec.Pages, spec.FP8Cache = pageSize, (window+pageSize-1)/pageSize, s.FP8Cache
 	runner, err := backend.NewRunner(spec)
 	if err != nil {
 		return nil, err
@@ -96,8 +96,6 @@ func (s *scorer) logits(tokens []int32, position int) ([][]float32, error) {
 	}
 	return slices.Collect(slices.Chunk(result.Values, s.model.Config().Vocabulary)), nil
 }
-
-func pagesFor(tokens int) int { return (tokens + pageSize - 1) / pageSize }
 
 func upTo(n int) []int32 {
 	numbers := make([]int32, n)

@@ -142,12 +142,14 @@ func (l *quantizedLayer) useGroups(scales string, axis int) (count int) {
 	if shape := l.describe(scales).Shape; len(shape) == 2 {
 		count = shape[axis]
 	}
-	group, found := l.groupFor(l.Cols, count)
+	sizes := append(slices.Clip(l.groups), l.Cols)
+	i := slices.IndexFunc(sizes, func(group int) bool { return ceilDiv(l.Cols, group) == count }) // the last group may be short
+	group := sizes[max(i, 0)]
 	l.DType, l.Group, l.storedGroup = kernels.U4, 128, group
 	for l.Cols%l.Group != 0 || group%l.Group != 0 {
 		l.Group /= 2
 	}
-	if !found {
+	if i < 0 {
 		l.failf(scales, "has %d scales for %d columns, which no group_size in config.json implies; %s", count, l.Cols, mismatch)
 	} else if l.Group < 32 {
 		l.failf(scales, "is for %d columns of 4 bits, and only multiples of 32 are supported; %s", l.Cols, requantize)

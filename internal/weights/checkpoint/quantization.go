@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -184,14 +183,6 @@ func (q *Quantization) readScheme(s *Settings) kernels.Format {
 		return kernels.FP8
 	}
 	return kernels.Int8
-}
-
-// groupFor finds the columns that share a scale, from the number of scales in a row. The last
-// group may be short.
-func (q Quantization) groupFor(cols, scales int) (group int, found bool) {
-	sizes := append(slices.Clip(q.groups), cols)
-	i := slices.IndexFunc(sizes, func(group int) bool { return ceilDiv(cols, group) == scales })
-	return sizes[max(i, 0)], i >= 0
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

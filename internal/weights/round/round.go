@@ -13,7 +13,6 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -58,29 +57,14 @@ func Nearest(t kernels.Tensor, format kernels.Format) kernels.Tensor {
 	return out
 }
 
-// Floats converts a tensor of any type to a type of float.
-func Floats(t kernels.Tensor, dtype kernels.DType) kernels.Tensor {
-	out := kernels.Tensor{DType: dtype, Rows: t.Rows, Cols: t.Cols}
-	out.Read = func(dst []byte, first int) error {
-		rows := len(dst) / out.RowBytes()
-		return WithStrip(t, first, rows, func(strip []byte) error {
-			values := make([]float32, rows*t.Cols)
-			floats.DecodeRows(values, strip, t)
-			floats.Encode(dst, values, dtype)
-			return nil
-		})
-	}
-	return out
-}
-
 // eachRow visits some rows of a tensor of floats, with their largest magnitude.
 func eachRow(t kernels.Tensor, first, rows int, visit func(i int, weights []float32, largest float32)) error {
 	return WithStrip(t, first, rows, func(strip []byte) error {
 		weights := make([]float32, t.Cols)
 		for i := range rows {
-			largest, err := widen(weights, strip[i*t.RowBytes():], t.DType)
-			if err != nil {
-				return err
+			largest := float32(C.widen(address(weights), unsafe.Pointer(&strip[i*t.RowBytes()]), C.int(t.DType), C.int(t.Cols)))
+			if !(largest <= math.MaxFloat32) {
+				return ErrNotFinite
 			}
 			visit(i, weights, largest)
 		}
@@ -101,14 +85,6 @@ func WithStrip(t kernels.Tensor, first, rows int, use func(strip []byte) error) 
 		return err
 	}
 	return use((*buffer)[:size])
-}
-
-func widen(dst []float32, stored []byte, dtype kernels.DType) (largest float32, err error) {
-	largest = float32(C.widen(address(dst), unsafe.Pointer(&stored[0]), C.int(dtype), C.int(len(dst))))
-	if !(largest <= math.MaxFloat32) {
-		return 0, ErrNotFinite
-	}
-	return largest, nil
 }
 
 func address(values []float32) *C.float { return (*C.float)(unsafe.SliceData(values)) }
