@@ -1,11 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"io"
+	"time"
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/cli"
+	"github.com/penstock-llm/penstock/internal/fleet/preflight"
+	"github.com/penstock-llm/penstock/internal/loader"
+	"github.com/penstock-llm/penstock/internal/submission"
 )
 
 // clientFlags are what a client may need beside a server's URL.
@@ -27,3 +33,35 @@ func printJSON(report any) error {
 	}
 	return err
 }
+
+// readSubmission gives an empty one if the flags name none.
+func readSubmission(f cli.ModelFlags) (*submission.Submission, error) {
+	if f.Submission == "" {
+		return &submission.Submission{}, nil
+	}
+	return preflight.Read(f.Submission)
+}
+
+// modelOptions are those that serve and generate share.
+func modelOptions(model string, f cli.ModelFlags, progress io.Writer) loader.Options {
+	return loader.Options{
+		Model: model, Submission: f.Submission, NoGenerationConfig: f.GenerationConfig == "none",
+		Device: string(f.Device), Threads: int(f.Threads), NoTune: f.Tune == "off",
+		Quantize: string(f.Quantize), Activations: f.Activations, FP8Cache: f.KVDType == "fp8",
+		RewardModel: f.RewardModel, RewardQuantize: string(f.RewardQuantize), RewardLabel: string(f.RewardLabel),
+		RewardURL: f.RewardURL, RewardAPIKey: string(f.RewardAPIKey), RewardTimeout: timeout(f.RewardTimeout),
+		Progress: progress,
+	}
+}
+
+func (c *serveCommand) openOptions(progress io.Writer) loader.Options {
+	o := modelOptions(c.Model, c.ModelFlags, progress)
+	o.KVPages, o.PageSize, o.MaxContext, o.NoPrefixCache = int(c.KVPages), int(c.PageSize), int(c.MaxContext), c.NoPrefixCache
+	o.MaxBatchTokens, o.PrefillBatch, o.DecodeBatch = int(c.MaxBatchTokens), int(c.PrefillBatch), int(c.DecodeBatch)
+	o.MaxQueue, o.QueueTimeout, o.StallTimeout = int(c.MaxQueue), timeout(c.QueueTimeout), timeout(c.StallTimeout)
+	o.RandomWeights, o.NoSelfTest, o.NoWarmUp = c.RandomWeights, c.NoSelfTest, !warmUp
+	return o
+}
+
+// timeout converts a flag's 0, which is no limit, to an option's negative value.
+func timeout(flag time.Duration) time.Duration { return cmp.Or(flag, -1) }

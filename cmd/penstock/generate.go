@@ -3,11 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/cli/terminal"
 	"github.com/penstock-llm/penstock/internal/frontend"
@@ -121,4 +125,42 @@ func (c *generateCommand) checkFlags() error {
 	}
 	flag := strings.NewReplacer("max_output_tokens", "max-tokens", "stopping_words", "stop", "_", "-")
 	return fmt.Errorf("--%s %s", flag.Replace(fault.Field), fault.Message)
+}
+
+const standardInput = "standard input"
+
+// requestFile holds the body of a predict call.
+type requestFile struct {
+	name string
+	body []byte
+}
+
+// readRequest reads a file, or standard input for "-". It checks the JSON's syntax, so that a typo fails before the
+// model is loaded.
+func readRequest(path string) (r requestFile, err error) {
+	if r.name = path; path == "-" {
+		r.name = standardInput
+		r.body, err = io.ReadAll(os.Stdin)
+	} else {
+		r.body, err = os.ReadFile(path)
+	}
+	if err != nil {
+		return r, fmt.Errorf("cannot read the request: %w", err)
+	}
+	if r.body, err = textfile.Decode(r.body); err == nil {
+		err = textfile.JSONError(r.body, json.Unmarshal(r.body, new(jsontext.Value), jsontext.AllowInvalidUTF8(true)))
+	}
+	return r, textfile.InFile(r.name, err)
+}
+
+// replay prints what the predict route would answer.
+func (r requestFile) replay(srv *server.Server, model *loader.Model) error {
+	if err := srv.SetModel(model); err != nil {
+		return err
+	}
+	reply, err := srv.Predict(context.Background(), r.body)
+	if err != nil {
+		return textfile.InFile(r.name, err)
+	}
+	return show(string(reply) + "\n")
 }

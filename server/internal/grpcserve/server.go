@@ -3,7 +3,9 @@
 package grpcserve
 
 import (
+	"context"
 	"crypto/tls"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -90,4 +92,31 @@ func serverOptions(o Options) []grpc.ServerOption {
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: call.IdleTimeout, Time: 2 * o.ClientTimeout, Timeout: o.ClientTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: leastPingInterval, PermitWithoutStream: true}),
 	}
+}
+
+// healthService is gRPC's health service, kept in step with the readiness probe.
+type healthService struct {
+	*health.Server
+	mu      sync.Mutex // so that an older verdict never replaces a newer one
+	options Options
+}
+
+func (h *healthService) refresh() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	status := grpc_health_v1.HealthCheckResponse_NOT_SERVING
+	if h.options.Ready() {
+		status = grpc_health_v1.HealthCheckResponse_SERVING
+	}
+	h.SetServingStatus("", status) // of the whole server
+	for _, service := range h.options.Services {
+		if service.InHealth {
+			h.SetServingStatus(service.Description.ServiceName, status)
+		}
+	}
+}
+
+func (h *healthService) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+	h.refresh()
+	return h.Server.Check(ctx, request)
 }
