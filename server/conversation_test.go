@@ -118,7 +118,7 @@ func TestDoubtfulDefaultsGetAWarning(t *testing.T) {
 // playTurns sends conversations that have a persona of 200 tokens and 100 more a turn, as a client
 // that keeps its last 50 messages. It gives the cached and all tokens of each request after a
 // conversation's first cut.
-func playTurns(t *testing.T, conversations, turns int, step *int) (cached, all []int) {
+func playTurns(t *testing.T, conversations, turns int, step *int64) (cached, all []int) {
 	dir := fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}, Context: 2048})
 	h := serveSubmission(t, dir, engine.Options{PageSize: 32}, submission.Submission{
 		GenerationParams: params.Generation{MaxInputTokens: new(int64(1400)), BestOf: new(int64(7))},
@@ -166,7 +166,7 @@ func TestTurnsFindTheirPrefixCached(t *testing.T) {
 	}
 
 	// With BOS and its template, the persona fills six pages.
-	if cached, _ = playTurns(t, 2, 20, new(0)); slices.Min(cached) != 192 || slices.Max(cached) > 224 {
+	if cached, _ = playTurns(t, 2, 20, new(int64(0))); slices.Min(cached) != 192 || slices.Max(cached) > 224 {
 		t.Errorf("with a step of 0, %v tokens were cached; want only the persona's", cached)
 	}
 }

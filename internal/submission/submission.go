@@ -5,7 +5,6 @@
 package submission
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -44,7 +43,7 @@ type Formatter struct {
 	ResponseTemplate  *Template `yaml:"response_template"`
 	KeepPrompt        *bool     `yaml:"keep_prompt"`
 	TruncateByMessage *bool     `yaml:"truncate_by_message"`
-	TruncationStep    *int      `yaml:"truncation_step" least:"0"`
+	TruncationStep    *int64    `yaml:"truncation_step" least:"0"`
 }
 
 // Template is text whose placeholders have been checked.
@@ -68,7 +67,9 @@ func (f Formatter) Over(c formatter.Config) formatter.Config {
 	override(&c.ResponseTemplate, f.ResponseTemplate)
 	c.KeepPrompt = params.Or(f.KeepPrompt, c.KeepPrompt)
 	c.TruncateByMessage = params.Or(f.TruncateByMessage, c.TruncateByMessage)
-	c.TruncationStep = cmp.Or(f.TruncationStep, c.TruncationStep)
+	if f.TruncationStep != nil {
+		c.TruncationStep = new(int(*f.TruncationStep))
+	}
 	return c
 }
 

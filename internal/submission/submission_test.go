@@ -37,7 +37,7 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 		Formatter: Formatter{
 			MemoryTemplate: new(Template("{bot_name}'s Persona: {memory}\n####\n")), PromptTemplate: new(Template("")), TruncateByMessage: new(true),
 		},
-		RewardFormatter: Formatter{TruncationStep: new(0)},
+		RewardFormatter: Formatter{TruncationStep: new(int64(0))},
 		Deploy: Deploy{
 			Namespace: "models", Image: "penstock:1", Storage: "s3://models/nemo-chat", GPUs: new(1), MinReplicas: new(0), MaxReplicas: new(4),
 			ServeArgs: []Literal{"--threads", "4"}, ServiceAccount: "models", NodeSelector: map[string]Literal{"example.com/gpu": "true"},

@@ -192,14 +192,10 @@ func instanceOf(source formatter.Source) *penstockv1.Instance {
 }
 
 func wireFormatter(f submission.Formatter) *penstockv1.Formatter {
-	wire := &penstockv1.Formatter{
+	return &penstockv1.Formatter{
 		MemoryTemplate: (*string)(f.MemoryTemplate), PromptTemplate: (*string)(f.PromptTemplate),
 		BotTemplate: (*string)(f.BotTemplate), UserTemplate: (*string)(f.UserTemplate),
 		ResponseTemplate: (*string)(f.ResponseTemplate), TruncateByMessage: f.TruncateByMessage,
-		SystemTemplate: (*string)(f.SystemTemplate), KeepPrompt: f.KeepPrompt,
+		SystemTemplate: (*string)(f.SystemTemplate), KeepPrompt: f.KeepPrompt, TruncationStep: f.TruncationStep,
 	}
-	if f.TruncationStep != nil {
-		wire.TruncationStep = new(int64(*f.TruncationStep))
-	}
-	return wire
 }

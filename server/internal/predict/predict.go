@@ -180,14 +180,10 @@ func inputOf(instance *penstockv1.Instance, field string) (in serving.Input, err
 }
 
 func formatterOf(f *penstockv1.Formatter) submission.Formatter {
-	settings := submission.Formatter{
+	return submission.Formatter{
 		MemoryTemplate: (*submission.Template)(f.MemoryTemplate), PromptTemplate: (*submission.Template)(f.PromptTemplate),
 		BotTemplate: (*submission.Template)(f.BotTemplate), UserTemplate: (*submission.Template)(f.UserTemplate),
 		ResponseTemplate: (*submission.Template)(f.ResponseTemplate), TruncateByMessage: f.TruncateByMessage,
-		SystemTemplate: (*submission.Template)(f.SystemTemplate), KeepPrompt: f.KeepPrompt,
+		SystemTemplate: (*submission.Template)(f.SystemTemplate), KeepPrompt: f.KeepPrompt, TruncationStep: f.TruncationStep,
 	}
-	if f.TruncationStep != nil {
-		settings.TruncationStep = new(int(f.GetTruncationStep()))
-	}
-	return settings
 }
