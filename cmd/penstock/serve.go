@@ -99,8 +99,6 @@ func (c *serveCommand) newLogger() (*slog.Logger, io.Writer) {
 
 // watch returns the first error of check, or nil when the context ends.
 func watch(ctx context.Context, check func() error) error {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
 	for {
 		if err := check(); err != nil {
 			return err
@@ -108,7 +106,7 @@ func watch(ctx context.Context, check func() error) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-ticker.C:
+		case <-time.After(time.Second):
 		}
 	}
 }

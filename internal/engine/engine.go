@@ -40,13 +40,6 @@ type Info struct {
 	PageBytes         int64
 }
 
-// Stats is an engine's state and what it has done. It includes every request whose summary has been
-// sent, except that a device with overlap scheduling may free such a request's pages one step later.
-type Stats struct {
-	scheduler.Stats // whose Waiting includes the preempted
-	PagesCapacity   int
-}
-
 // Info does not change.
 func (e *Engine) Info() Info { return e.info }
 
@@ -59,13 +52,14 @@ func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.Tokenizer }
 // Reward is the engine of the reward model that shares the device, or nil.
 func (e *Engine) Reward() *Engine { return e.reward }
 
-// Stats is cheap, and never waits for the device.
-func (e *Engine) Stats() Stats {
+// Stats is cheap, and never waits for the device. Its Waiting includes the preempted. It covers every request whose
+// summary has been sent, except that a device with overlap scheduling may free such a request's pages one step later.
+func (e *Engine) Stats() scheduler.Stats {
 	state := e.queue.stats()
 	if e.info.Task == model.Classify { // its samples only mark rows
 		state.GeneratedTokens = 0
 	}
-	return Stats{state, e.info.Pages}
+	return state
 }
 
 // OnStep has observe told the size of each later step, once it has run. observe must not block.

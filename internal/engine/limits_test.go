@@ -144,7 +144,7 @@ func TestPoolSize(t *testing.T) {
 func TestThePoolFollowsTheDevicesBudget(t *testing.T) {
 	pageBytes := openTiny(t, Options{}).Info().PageBytes
 	e := open(t, &rig{Backend: ref.New(), budget: 5*pageBytes + 1}, fixture.Tiny(t, "llama"), Options{})
-	if info := e.Info(); info.Pages != 5 || info.Context != 40 || e.Stats().PagesCapacity != 5 {
+	if info := e.Info(); info.Pages != 5 || info.Context != 40 {
 		t.Errorf("got %+v", info)
 	}
 }

@@ -128,10 +128,14 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 		return nil, fmt.Errorf("allocating %d KV cache pages of %d tokens: %w", spec.Pages, spec.PageSize, err)
 	}
 
+	kvType := "f16"
+	if o.FP8Cache {
+		kvType = "fp8"
+	}
 	e := &Engine{
 		info: Info{
 			Architecture: config.Architecture, Task: config.Task, Device: room.Name, DeviceDescription: room.Description,
-			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType(spec), Reasoning: m.text.Markers.Format,
+			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType, Reasoning: m.text.Markers.Format,
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, PagesLimitContext: pool.limitsContext, UsualOutput: o.UsualOutput,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
 		},
@@ -171,11 +175,4 @@ func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) 
 		return nil, ErrRewardShare
 	}
 	return e, nil
-}
-
-func kvType(spec kernels.RunnerSpec) string {
-	if spec.FP8Cache {
-		return "fp8"
-	}
-	return "f16"
 }

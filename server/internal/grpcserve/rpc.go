@@ -22,7 +22,8 @@ import (
 // method: gRPC has read its message by then, even if the caller has no key.
 type registrar struct {
 	*Server
-	kindOf func(method string) call.Kind
+	kind  call.Kind // of a method that is not in kinds
+	kinds map[string]call.Kind
 }
 
 // RegisterService registers unary methods as streams, whose handlers do their own reading.
@@ -32,7 +33,7 @@ func (r registrar) RegisterService(service *grpc.ServiceDesc, implementation any
 		streams = append(streams, asStream(unary))
 	}
 	for i, stream := range streams {
-		m := method{r.Server, stream, "/" + service.ServiceName + "/" + stream.StreamName, r.kindOf(stream.StreamName)}
+		m := method{r.Server, stream, "/" + service.ServiceName + "/" + stream.StreamName, cmp.Or(r.kinds[stream.StreamName], r.kind)}
 		streams[i].Handler = m.serve
 	}
 	wrapped := *service

@@ -55,24 +55,22 @@ type Options struct {
 type Server struct {
 	*grpc.Server
 	options Options
-	health  *healthService
+
+	health   *health.Server
+	healthMu sync.Mutex // so that an older verdict never replaces a newer one
 }
 
 // New returns a server that is not yet listening.
 func New(o Options) *Server {
-	s := &Server{Server: grpc.NewServer(serverOptions(o)...), options: o, health: &healthService{Server: health.NewServer(), options: o}}
+	s := &Server{Server: grpc.NewServer(serverOptions(o)...), options: o, health: health.NewServer()}
 	s.RefreshHealth()
 	for _, service := range o.Services {
-		kindOf := func(method string) call.Kind { return service.Kinds[method] }
-		registrar{s, kindOf}.RegisterService(service.Description, service.Implementation)
+		registrar{s, call.Work, service.Kinds}.RegisterService(service.Description, service.Implementation)
 	}
-	grpc_health_v1.RegisterHealthServer(registrar{s, func(string) call.Kind { return call.Probe }}, s.health)
-	reflection.Register(registrar{s, func(string) call.Kind { return call.Routine }})
+	grpc_health_v1.RegisterHealthServer(registrar{s, call.Probe, nil}, freshHealth{s.health, s.RefreshHealth})
+	reflection.Register(registrar{s, call.Routine, nil})
 	return s
 }
-
-// RefreshHealth tells those who watch the health service of any change in readiness.
-func (s *Server) RefreshHealth() { s.health.refresh() }
 
 func serverOptions(o Options) []grpc.ServerOption {
 	security := insecure.NewCredentials()
@@ -94,29 +92,29 @@ func serverOptions(o Options) []grpc.ServerOption {
 	}
 }
 
-// healthService is gRPC's health service, kept in step with the readiness probe.
-type healthService struct {
-	*health.Server
-	mu      sync.Mutex // so that an older verdict never replaces a newer one
-	options Options
-}
-
-func (h *healthService) refresh() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+// RefreshHealth tells those who watch the health service of any change in readiness.
+func (s *Server) RefreshHealth() {
+	s.healthMu.Lock()
+	defer s.healthMu.Unlock()
 	status := grpc_health_v1.HealthCheckResponse_NOT_SERVING
-	if h.options.Ready() {
+	if s.options.Ready() {
 		status = grpc_health_v1.HealthCheckResponse_SERVING
 	}
-	h.SetServingStatus("", status) // of the whole server
-	for _, service := range h.options.Services {
+	s.health.SetServingStatus("", status) // of the whole server
+	for _, service := range s.options.Services {
 		if service.InHealth {
-			h.SetServingStatus(service.Description.ServiceName, status)
+			s.health.SetServingStatus(service.Description.ServiceName, status)
 		}
 	}
 }
 
-func (h *healthService) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+// freshHealth is gRPC's health service, which refreshes its verdict before each check.
+type freshHealth struct {
+	*health.Server
+	refresh func()
+}
+
+func (h freshHealth) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
 	h.refresh()
 	return h.Server.Check(ctx, request)
 }

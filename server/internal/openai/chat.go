@@ -93,7 +93,7 @@ func (r *chatRequest) readMessages(m *serving.Model) error {
 	r.Unknown = append(r.Unknown, unknown...)
 	r.Inputs = []serving.Input{{Field: "messages", Chat: &serving.Chat{
 		Messages: turns, Variables: variables,
-		AddGenerationPrompt: wire.OrTrue(r.AddGenerationPrompt) && !r.ContinueFinalMessage, ContinueFinalMessage: r.ContinueFinalMessage,
+		AddGenerationPrompt: params.Or(r.AddGenerationPrompt, true) && !r.ContinueFinalMessage, ContinueFinalMessage: r.ContinueFinalMessage,
 	}}}
 	return err
 }

@@ -81,7 +81,7 @@ func (cw *choiceWriter) appendText(dst []byte, choice *choice, d *engine.Delta) 
 	logprobs := completionLogprobs{tokenizer: cw.tokenizer}
 	if !choice.started {
 		choice.offsets = newOffsets(cw.tokenizer, in.IDs, utf8.RuneCountInString(echo))
-		choice.offsets.stream.ShowSpecial = !wire.OrTrue(cw.request.SkipSpecialTokens)
+		choice.offsets.stream.ShowSpecial = !params.Or(cw.request.SkipSpecialTokens, true)
 		if wire.IsTrue(cw.request.Echo) {
 			logprobs.addPrompt(echo, in.IDs, choice.promptLogprobs)
 		}

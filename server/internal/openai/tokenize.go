@@ -57,14 +57,14 @@ func (r *tokenizeRequest) readInput(m *serving.Model) error {
 		return wire.Invalid("messages", "can't be given with prompt, bot_name, user_name, memory or chat_history; send one input")
 	case r.Messages != nil:
 		return r.readMessages(m)
-	case !wire.OrTrue(r.AddGenerationPrompt) || r.ContinueFinalMessage || params.Or(r.ReasoningEffort, "") != "" || len(r.Variables) > 0:
+	case !params.Or(r.AddGenerationPrompt, true) || r.ContinueFinalMessage || params.Or(r.ReasoningEffort, "") != "" || len(r.Variables) > 0:
 		return wire.Invalid("messages", "are needed for add_generation_prompt, continue_final_message, reasoning_effort and chat_template_kwargs")
 	case r.Prompt == nil && !serving.IsConversation(instance):
 		return wire.Invalid("prompt", "or messages or a conversation must be given, and only one of them")
 	case !serving.IsConversation(instance):
 		r.Inputs = []serving.Input{{Field: "prompt", Text: r.Prompt}}
 		return nil
-	case !wire.OrTrue(r.AddSpecialTokens):
+	case !params.Or(r.AddSpecialTokens, true):
 		return wire.Invalid(r.FieldName("add_special_tokens"), "can't be false for a conversation; leave it out")
 	}
 	instance.Prompt = r.Prompt

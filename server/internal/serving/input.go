@@ -95,7 +95,7 @@ func (r *reader) encode(in Input) (p Prompt, err error) {
 		p.Candidates, err = r.formatter.Reward(*source, in.Candidates, min(r.budget, r.model.Info.Context))
 	case in.Chat != nil:
 		p.IDs, err = r.encoder.Chat(in.Chat.Messages, in.Chat.RenderOptions)
-	case in.Text != nil && !wire.OrTrue(r.params.AddSpecialTokens): // such a text is never cut
+	case in.Text != nil && !params.Or(r.params.AddSpecialTokens, true): // such a text is never cut
 		p.Text = *in.Text
 		p.IDs, err = r.encoder.Tokenizer.Encode(p.Text, tokenizer.EncodeOptions{Limit: r.encoder.Limit})
 	case in.Text != nil:

@@ -78,13 +78,13 @@ func statsCollector(e *engine.Engine) prometheus.CollectorFunc {
 		counter := func(name, help string, value int64) {
 			metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), prometheus.CounterValue, float64(value))
 		}
-		s := e.Stats()
+		s, pages := e.Stats(), float64(e.Info().Pages)
 		gauge("requests_running", "Requests that are admitted.", float64(s.Running))
 		gauge("requests_waiting", "Requests in the queue.", float64(s.Waiting))
 		gauge("kv_pages_used", "KV pages held by live requests.", float64(s.PagesUsed))
 		gauge("kv_pages_cached", "KV pages that only the prefix cache holds.", float64(s.PagesCached))
-		gauge("kv_pages_capacity", "KV pages in the pool.", float64(s.PagesCapacity))
-		gauge("kv_usage_ratio", "Used KV pages as a fraction of the pool.", float64(s.PagesUsed)/float64(s.PagesCapacity))
+		gauge("kv_pages_capacity", "KV pages in the pool.", pages)
+		gauge("kv_usage_ratio", "Used KV pages as a fraction of the pool.", float64(s.PagesUsed)/pages)
 		counter("prefill_tokens_total", "Prompt tokens computed.", s.PrefillTokens)
 		counter("cached_tokens_total", "Prompt tokens found in the prefix cache.", s.CachedTokens)
 		counter("generated_tokens_total", "Tokens generated.", s.GeneratedTokens)

@@ -46,7 +46,7 @@ func (m *Model) settle(r *Request) (engine.Request, error) {
 	return engine.Request{
 		Generation: g, N: r.ChoicesPerPrompt(), LogitBias: bias,
 		TopLogprobs: int(params.Or(r.TopLogprobs, 0)), PromptLogprobs: r.PromptLogprobs,
-		Stream: wire.IsTrue(r.Stream), ShowSpecial: !wire.OrTrue(r.SkipSpecialTokens),
+		Stream: wire.IsTrue(r.Stream), ShowSpecial: !params.Or(r.SkipSpecialTokens, true),
 	}, err
 }
 

@@ -169,8 +169,5 @@ func fieldPath(pointer jsontext.Pointer) string {
 	return fmt.Sprintf("%.200s", strings.TrimPrefix(path.String(), "."))
 }
 
-// OrTrue is the value of an option that is on by default.
-func OrTrue(option *bool) bool { return option == nil || *option }
-
 // IsTrue is the value of an option that is off by default.
 func IsTrue(option *bool) bool { return option != nil && *option }
