@@ -57,12 +57,12 @@ func (s *Scheduler) reserve(g *Group, owed int) bool {
 	prefix := &g.prefix
 	prefix.pages, prefix.published = s.pool.Match(prefix.pages, kvcache.Root(g.request.Salt), prefix.tokens[:g.cacheable()])
 	prefix.computed = len(prefix.pages) * s.config.PageSize
-	shortage, fits := s.config.fit(g.shape(g.reserved), max(0, s.pool.Free()-owed)+len(prefix.pages))
-	if !fits {
-		s.shortage = shortage
+	needed, free := s.config.pagesFor(g.shape(g.reserved)), max(0, s.pool.Free()-owed)+len(prefix.pages)
+	if needed > free {
+		s.shortage = kvcache.OutOfPagesError{Needed: needed, Free: free, Total: s.config.Pages}
 		s.unreserve(g)
 	}
-	return fits
+	return needed <= free
 }
 
 // unreserve undoes reserve. The pages go back to the cache, as its most recently used.

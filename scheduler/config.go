@@ -34,16 +34,10 @@ type Shape struct {
 // Fit reports whether a group, with every branch at full length, fits in free pages.
 // If not, the error is a [*kvcache.OutOfPagesError].
 func (c Config) Fit(shape Shape, free int) error {
-	if shortage, fits := c.fit(shape, free); !fits {
-		return new(shortage)
+	if needed := c.pagesFor(shape); needed > free {
+		return &kvcache.OutOfPagesError{Needed: needed, Free: free, Total: c.Pages}
 	}
 	return nil
-}
-
-// fit is Fit without an allocation, for a queue that waits for pages step after step.
-func (c Config) fit(shape Shape, free int) (shortage kvcache.OutOfPagesError, fits bool) {
-	needed := c.pagesFor(shape)
-	return kvcache.OutOfPagesError{Needed: needed, Free: free, Total: c.Pages}, needed <= free
 }
 
 // LongestOutput is the most tokens, up to shape's own Output, with which it fits the whole pool.
