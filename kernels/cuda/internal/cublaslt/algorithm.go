@@ -83,29 +83,21 @@ func (l *Library) list(shape Shape) (listing, error) {
 	if err != nil {
 		return listing{}, err
 	}
-	listed, err := l.ask(d)
-	if err == nil {
-		l.listings[shape] = listed
-	}
-	return listed, err
-}
-
-func (l *Library) ask(d description) (listed listing, err error) {
 	var results [maxAlgorithms]C.heuristic_result
 	var found C.int
 	status := C.get_heuristic(l.heuristic, l.handle, d.operation, d.weights, d.in, d.out, l.preference, maxAlgorithms, &results[0], &found)
 	if err := l.check("choose an algorithm", status); status == C.CUBLAS_STATUS_NOT_SUPPORTED {
-		return listing{none: fmt.Errorf("%w: %w", ErrNoAlgorithm, err)}, nil
+		l.listings[shape] = listing{none: fmt.Errorf("%w: %w", ErrNoAlgorithm, err)}
+		return l.listings[shape], nil
 	} else if err != nil {
 		return listing{}, err
 	}
+	listed := listing{none: ErrNoAlgorithm}
 	for _, result := range results[:found] {
 		if result.state == C.CUBLAS_STATUS_SUCCESS {
-			listed.algorithms = append(listed.algorithms, result.algo)
+			listed = listing{algorithms: append(listed.algorithms, result.algo)}
 		}
 	}
-	if len(listed.algorithms) == 0 {
-		listed.none = ErrNoAlgorithm
-	}
+	l.listings[shape] = listed
 	return listed, nil
 }
