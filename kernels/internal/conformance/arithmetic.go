@@ -49,15 +49,13 @@ func ArithmeticChecks(device kernels.Device) (checks []Check) {
 func extremeInputs(e encoding) Check {
 	c := linearCase{nil, 384, []int{40}, true, kernels.Identity, precise}
 	return Check{fmt.Sprintf("linear/%v, extreme inputs", e), c.tolerance(e), func(r *rig) [][]float32 {
-		spec := kernels.MatrixSpec{Parts: []kernels.Tensor{r.weights(c.outputs(), c.inputs, e)}, Format: e.format, Arithmetic: e.arithmetic}
-		t, read := &spec.Parts[0], spec.Parts[0].Read
-		t.Read = func(dst []byte, first int) error {
-			err := read(dst, first)
-			for i := t.ScaleBytes(); first == 0 && i < t.RowBytes(); i++ { // the first row has only the extreme code
-				dst[i] = map[kernels.DType]byte{kernels.I8: 0x80, kernels.F8: 0xfe, kernels.U4: 0xff}[e.dtype]
+		extreme := map[kernels.DType]byte{kernels.I8: 0x80, kernels.F8: 0xfe, kernels.U4: 0xff}[e.dtype]
+		weights := edited(r.weights(c.outputs(), c.inputs, e), func(row int, _, codes []byte) {
+			if row == 0 {
+				copy(codes, slices.Repeat([]byte{extreme}, len(codes)))
 			}
-			return err
-		}
+		})
+		spec := kernels.MatrixSpec{Parts: []kernels.Tensor{weights}, Format: e.format, Arithmetic: e.arithmetic}
 		values := r.normal(7*c.inputs, 1)
 		rows := slices.Collect(slices.Chunk(values, c.inputs))
 		clear(rows[0])

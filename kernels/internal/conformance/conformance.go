@@ -43,12 +43,13 @@ const (
 
 // Run reports how the backend differs from the reference, if it does.
 func (c Check) Run(backend kernels.Backend) error {
-	tested := newRig(backend, backend.Device().BF16, false)
-	want, err := c.results(newRig(ref.New(), tested.bf16, true))
+	tested := &rig{backend: backend, bf16: backend.Device().BF16}
+	reference := &rig{backend: ref.New(), bf16: tested.bf16, reference: true}
+	want, err := reference.run(c.run)
 	if err != nil {
 		return fmt.Errorf("%s, on the reference: %w", c.Name, err)
 	}
-	got, err := c.results(tested)
+	got, err := tested.run(c.run)
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Name, err)
 	}

@@ -15,13 +15,9 @@ type encoding struct {
 	arithmetic kernels.Arithmetic
 }
 
-func encodings() (all []encoding) {
-	for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
-		for _, dtype := range []kernels.DType{kernels.F32, kernels.F16, kernels.BF16} {
-			all = append(all, encoding{dtype: dtype, format: format})
-		}
-	}
-	return all
+var floatEncodings = []encoding{
+	{dtype: kernels.F32}, {dtype: kernels.F16}, {dtype: kernels.BF16},
+	{dtype: kernels.F32, format: kernels.Int8}, {dtype: kernels.F16, format: kernels.Int8}, {dtype: kernels.BF16, format: kernels.Int8},
 }
 
 func (e encoding) in(arithmetic kernels.Arithmetic) encoding {
@@ -49,13 +45,6 @@ func (e encoding) tolerance() float64 {
 	}[e.format]
 }
 
-func embedChecks() (checks []Check) {
-	for _, e := range encodings() {
-		checks = append(checks, embedCheck(e))
-	}
-	return checks
-}
-
 func embedCheck(e encoding) Check {
 	return Check{fmt.Sprintf("embed/%v", e), exact, func(r *rig) [][]float32 {
 		const vocabulary, width = 77, 70
@@ -77,13 +66,6 @@ func embedCheck(e encoding) Check {
 		})
 		return slices.Concat(r.read(alone), r.read(positioned))
 	}}
-}
-
-func normChecks() (checks []Check) {
-	for _, width := range []int{5, 70, 576} {
-		checks = append(checks, normCheck(width, false), normCheck(width, true))
-	}
-	return checks
 }
 
 func normCheck(width int, centered bool) Check {
@@ -119,7 +101,7 @@ var (
 )
 
 func linearChecks() (checks []Check) {
-	for _, e := range encodings() {
+	for _, e := range floatEncodings {
 		for _, c := range []linearCase{
 			{everyTile, 70, []int{40, 9, 9}, true, kernels.Identity, precise},
 			{[]int{7, 45}, 576, []int{300}, false, kernels.Identity, precise},
@@ -152,9 +134,7 @@ func preciseWeights() Check {
 		weights := must(r.backend.LoadMatrix(kernels.MatrixSpec{
 			Parts: []kernels.Tensor{tensor(r.normal(outputs*inputs, 1), inputs, kernels.F32)}, Bias: r.normal(outputs, 1), Precise: true,
 		}))
-		in, out := r.buffer(r.normal(rows*inputs, 1), inputs, ordinary), r.output(rows, outputs, precise)
-		r.step(r.plain, plainBatch(rows), func(ops kernels.Ops) { ops.Linear(out, in, weights) })
-		return r.read(out)
+		return r.multiply(r.normal(rows*inputs, 1), weights, linearCase{inputs: inputs, parts: []int{outputs}, precise: true})
 	}}
 }
 

@@ -85,7 +85,7 @@ func farScales(e encoding, shift int) Check {
 	return Check{fmt.Sprintf("experts/%v, scales times 2^%d", e, shift), e.tolerance(), func(r *rig) [][]float32 {
 		spec, inputs := c.spec(r, e), r.eightBitInputs(rows*c.hidden)
 		for _, t := range []*kernels.Tensor{&spec.Gate, &spec.Up, &spec.Down} {
-			*t = withScales(*t, func(_ int, scales []byte) {
+			*t = edited(*t, func(_ int, scales, _ []byte) {
 				for i := range scales {
 					scales[i] += byte(shift)
 				}
@@ -113,7 +113,7 @@ func everyScale(e encoding) Check {
 				spec.UpBias[i] = 0x1p-20 - 1
 			}
 		}
-		spec.Down = withScales(spec.Down, func(row int, scales []byte) {
+		spec.Down = edited(spec.Down, func(row int, scales, _ []byte) {
 			scale := least + row/c.hidden
 			scales[0], scales[1] = byte(scale), byte(max(scale-2, least))
 		})
@@ -124,13 +124,14 @@ func everyScale(e encoding) Check {
 	}}
 }
 
-// withScales edits the scales of each row of MX4 as it is read.
-func withScales(t kernels.Tensor, edit func(row int, scales []byte)) kernels.Tensor {
+// edited changes each row of a quantized tensor as it is read.
+func edited(t kernels.Tensor, edit func(row int, scales, codes []byte)) kernels.Tensor {
 	read := t.Read
 	t.Read = func(dst []byte, first int) error {
 		err := read(dst, first)
 		for i := range len(dst) / t.RowBytes() {
-			edit(first+i, dst[i*t.RowBytes():][:t.ScaleBytes()])
+			row := dst[i*t.RowBytes():][:t.RowBytes()]
+			edit(first+i, row[:t.ScaleBytes()], row[t.ScaleBytes():])
 		}
 		return err
 	}

@@ -40,11 +40,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newRig(backend kernels.Backend, bf16, reference bool) *rig {
-	return &rig{backend: backend, random: rand.New(rand.NewPCG(1, 2)), bf16: bf16, reference: reference}
-}
-
-func (c Check) results(r *rig) (rows [][]float32, err error) {
+// run gives a check's results, or the first error of the backend.
+func (r *rig) run(check func(*rig) [][]float32) (rows [][]float32, err error) {
 	defer func() {
 		if recovered := recover(); recovered != nil {
 			failed, ok := recovered.(failure)
@@ -54,8 +51,9 @@ func (c Check) results(r *rig) (rows [][]float32, err error) {
 			err = failed.error
 		}
 	}()
+	r.random = rand.New(rand.NewPCG(1, 2))
 	r.plain = must(r.backend.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: plainRows}))
-	rows = c.run(r)
+	rows = check(r)
 	for _, buffer := range r.guarded {
 		all := r.read(buffer)
 		if slices.ContainsFunc(slices.Concat(all[0], all[len(all)-1]), func(x float32) bool { return x != guard }) {

@@ -60,12 +60,12 @@ func (s *Sample) Check(arithmetic kernels.Arithmetic, inputs, results [][]float3
 			got = append(got, row[column])
 		}
 	}
-	spec := s.spec
+	spec, reference := s.spec, &rig{backend: ref.New(), reference: true}
 	spec.Arithmetic = arithmetic
-	want, err := Check{run: func(r *rig) [][]float32 {
+	want, err := reference.run(func(r *rig) [][]float32 {
 		c := linearCase{inputs: spec.Parts[0].Cols, parts: []int{len(s.columns)}, precise: true}
 		return r.multiply(slices.Concat(inputs...), must(r.backend.LoadMatrix(spec)), c)
-	}}.results(newRig(ref.New(), false, true))
+	})
 	if err != nil {
 		return fmt.Errorf("on the reference: %w", err)
 	}

@@ -9,29 +9,28 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-func samplings() map[string]*kernels.Sampling {
-	bias := []kernels.Bias{{Token: 1, Value: 6}, {Token: 4, Value: -100}}
-	return map[string]*kernels.Sampling{
-		"scored":        nil,
-		"greedy":        {RepetitionPenalty: 1, TopP: 1},
-		"plain":         {RepetitionPenalty: 1, Temperature: 1, TopP: 1},
-		"chat":          {RepetitionPenalty: 1, Temperature: 0.9, TopK: 80, TopP: 1, MinP: 0.05},
-		"top-k":         {RepetitionPenalty: 1, Temperature: 3, TopK: 3, TopP: 1},
-		"top-p":         {RepetitionPenalty: 1, Temperature: 0.8, TopP: 0.7},
-		"all filters":   {RepetitionPenalty: 1, Temperature: 2, TopK: 40, TopP: 0.8, MinP: 0.4},
-		"top-p of zero": {RepetitionPenalty: 1, Temperature: 1},
-		"min-p of one":  {RepetitionPenalty: 1, Temperature: 1, TopP: 1, MinP: 1},
-		"cold":          {RepetitionPenalty: 1, Temperature: 2e-5, TopP: 0.9},
-		"hot":           {RepetitionPenalty: 1, Temperature: math.MaxFloat32, TopK: 4, TopP: 1},
-		"penalties":     {Bias: bias, RepetitionPenalty: 1.5, FrequencyPenalty: -1, PresencePenalty: -2, Temperature: 1, TopP: 1},
-		"tiny penalty":  {RepetitionPenalty: math.SmallestNonzeroFloat32, Temperature: 1, TopK: 1 << 40, TopP: 1},
-	}
+var bias = []kernels.Bias{{Token: 1, Value: 6}, {Token: 4, Value: -100}}
+
+var samplings = map[string]*kernels.Sampling{
+	"scored":        nil,
+	"greedy":        {RepetitionPenalty: 1, TopP: 1},
+	"plain":         {RepetitionPenalty: 1, Temperature: 1, TopP: 1},
+	"chat":          {RepetitionPenalty: 1, Temperature: 0.9, TopK: 80, TopP: 1, MinP: 0.05},
+	"top-k":         {RepetitionPenalty: 1, Temperature: 3, TopK: 3, TopP: 1},
+	"top-p":         {RepetitionPenalty: 1, Temperature: 0.8, TopP: 0.7},
+	"all filters":   {RepetitionPenalty: 1, Temperature: 2, TopK: 40, TopP: 0.8, MinP: 0.4},
+	"top-p of zero": {RepetitionPenalty: 1, Temperature: 1},
+	"min-p of one":  {RepetitionPenalty: 1, Temperature: 1, TopP: 1, MinP: 1},
+	"cold":          {RepetitionPenalty: 1, Temperature: 2e-5, TopP: 0.9},
+	"hot":           {RepetitionPenalty: 1, Temperature: math.MaxFloat32, TopK: 4, TopP: 1},
+	"penalties":     {Bias: bias, RepetitionPenalty: 1.5, FrequencyPenalty: -1, PresencePenalty: -2, Temperature: 1, TopP: 1},
+	"tiny penalty":  {RepetitionPenalty: math.SmallestNonzeroFloat32, Temperature: 1, TopK: 1 << 40, TopP: 1},
 }
 
 // samplingChecks demand the same tokens, which holds because every backend has the same noise.
 func samplingChecks() (checks []Check) {
 	for _, vocabulary := range []int{7, 517, 5003} {
-		for _, name := range slices.Sorted(maps.Keys(samplings())) {
+		for _, name := range slices.Sorted(maps.Keys(samplings)) {
 			checks = append(checks, samplingCheck(name, vocabulary))
 		}
 	}
@@ -40,7 +39,7 @@ func samplingChecks() (checks []Check) {
 
 func samplingCheck(name string, vocabulary int) Check {
 	return Check{fmt.Sprintf("sample/%s, vocabulary %d", name, vocabulary), rounding, func(r *rig) [][]float32 {
-		return sampleMany(r, vocabulary, samplings()[name])
+		return sampleMany(r, vocabulary, samplings[name])
 	}}
 }
 

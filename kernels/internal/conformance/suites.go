@@ -7,9 +7,14 @@ import (
 )
 
 // Checks lists the suite that every backend takes.
-func Checks() []Check {
-	return slices.Concat(embedChecks(), normChecks(), linearChecks(), quantizedChecks(), expertsChecks(),
-		attentionChecks(), stepChecks(), samplingChecks())
+func Checks() (checks []Check) {
+	for _, e := range floatEncodings {
+		checks = append(checks, embedCheck(e))
+	}
+	for _, width := range []int{5, 70, 576} {
+		checks = append(checks, normCheck(width, false), normCheck(width, true))
+	}
+	return slices.Concat(checks, linearChecks(), quantizedChecks(), expertsChecks(), attentionChecks(), stepChecks(), samplingChecks())
 }
 
 // Quick is small enough to run at start-up, and reaches every kernel of a GPU. Each check needs
