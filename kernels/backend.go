@@ -82,7 +82,7 @@ type Ops interface {
 // Norm is RMS normalisation or, when Centered, layer normalisation.
 type Norm struct {
 	Weight   Vector
-	Bias     Vector // nil for none
+	Bias     Vector // may be none
 	Epsilon  float32
 	Centered bool
 }
@@ -93,7 +93,7 @@ type Attention struct {
 	Layer int
 	// Scale multiplies the dot product of a query and a key.
 	Scale float32
-	// Sinks, unless nil, has a logit for each query head. It joins the softmax unscaled, and has no value.
+	// Sinks, if there are any, has a logit for each query head. It joins the softmax unscaled, and has no value.
 	Sinks Vector
 	// QueryNorm and KeyNorm apply to each head before rotation, if they have a Weight.
 	QueryNorm, KeyNorm Norm

@@ -177,7 +177,8 @@ type Matrix interface {
 	Bytes() int64
 }
 
-// Vector is a loaded list of numbers, such as a norm's weights.
-type Vector interface {
-	Len() int
+// Vector is a loaded list of numbers, such as a norm's weights. The zero Vector is none.
+type Vector struct {
+	Storage any // the backend's own
+	Len     int
 }

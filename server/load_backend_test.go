@@ -14,18 +14,17 @@ type paced struct {
 	vocabulary int
 }
 
-type nothing int
+type nothing struct{}
 
-func (n nothing) Bytes() int64 { return 0 }
-func (n nothing) Len() int     { return int(n) }
+func (nothing) Bytes() int64 { return 0 }
 
 func (paced) Device() kernels.Device {
 	return kernels.Device{Name: "paced", FreeMemory: math.MaxInt64, KVBudget: 1 << 40, Overlap: true}
 }
 
-func (paced) LoadMatrix(kernels.MatrixSpec) (kernels.Matrix, error)    { return nothing(0), nil }
-func (paced) LoadExperts(kernels.ExpertsSpec) (kernels.Experts, error) { return nothing(0), nil }
-func (paced) LoadVector(v []float32) (kernels.Vector, error)           { return nothing(len(v)), nil }
+func (paced) LoadMatrix(kernels.MatrixSpec) (kernels.Matrix, error)    { return nothing{}, nil }
+func (paced) LoadExperts(kernels.ExpertsSpec) (kernels.Experts, error) { return nothing{}, nil }
+func (paced) LoadVector([]float32) (kernels.Vector, error)             { return kernels.Vector{}, nil }
 func (paced) Close() error                                             { return nil }
 
 func (paced) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {

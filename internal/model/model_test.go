@@ -64,7 +64,7 @@ func TestTinyModelsExposeMistakes(t *testing.T) {
 			exposed("scale", with(func(_ *Model, l *layer) { l.attention.Scale *= 1.2 }))
 			exposed("layer's norm", with(func(_ *Model, l *layer) { l.mlpNorm.Weight = l.attentionNorm.Weight }))
 			if name == "gpt-oss" {
-				exposed("no sinks", with(func(_ *Model, l *layer) { l.attention.Sinks = nil }))
+				exposed("no sinks", with(func(_ *Model, l *layer) { l.attention.Sinks = kernels.Vector{} }))
 				exposed("router", with(func(m *Model, l *layer) { l.mlp.(*moe).router = m.layers[1].mlp.(*moe).router }))
 				exposed("limit", openTiny(t, "cpu", withConfig(t, name, map[string]any{"swiglu_limit": 3})))
 				exposed("one expert fewer", openTiny(t, "cpu", withConfig(t, name, map[string]any{"num_experts_per_tok": 3})))

@@ -11,6 +11,7 @@ package cpu
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"unsafe"
@@ -82,7 +83,7 @@ func (b *backend) Close() error {
 	}
 	C.pool_free(b.pool)
 	b.pool = nil
-	return unmapAll(&b.weights, &b.working, &b.scratch.arena)
+	return errors.Join(b.weights.unmap(), b.working.unmap(), b.scratch.arena.unmap())
 }
 
 // run does a job's tasks on the pool. Any Go memory that the job points to must be pinned.

@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 
@@ -141,24 +140,17 @@ func (b *backend) packStrip(m *matrix, spec kernels.MatrixSpec, strip []byte, fi
 	run(b, b.set.pack, &job, 1)
 }
 
-type vector []float32
-
-func (v vector) Len() int { return len(v) }
-
 func (b *backend) LoadVector(values []float32) (kernels.Vector, error) {
 	memory, err := b.working.allocate(4 * len(values))
-	if err != nil {
-		return nil, err
-	}
 	copy(view[float32](memory), values)
-	return vector(view[float32](memory)), nil
+	return kernels.Vector{Storage: start[C.float](memory), Len: len(values)}, err
 }
 
-// address returns nil for a nil vector.
+// address returns nil for the zero Vector.
 func address(v kernels.Vector, length int) *C.float {
-	if v == nil {
+	if v.Len == 0 {
 		return nil
 	}
-	expect(v.Len() == length, "a vector has the wrong length")
-	return (*C.float)(unsafe.Pointer(&v.(vector)[0]))
+	expect(v.Len == length, "a vector has the wrong length")
+	return v.Storage.(*C.float)
 }

@@ -44,14 +44,11 @@ func (a *arena) allocate(size int) ([]byte, error) {
 	return memory, nil
 }
 
-func unmapAll(arenas ...*arena) error {
-	var err error
-	for _, a := range arenas {
-		for _, mapping := range a.mappings {
-			err = errors.Join(err, unix.Munmap(mapping))
-		}
-		*a = arena{}
+func (a *arena) unmap() (err error) {
+	for _, mapping := range a.mappings {
+		err = errors.Join(err, unix.Munmap(mapping))
 	}
+	*a = arena{}
 	return err
 }
 
@@ -65,7 +62,7 @@ type scratch struct {
 func (s *scratch) take(size int) (memory []byte, err error) {
 	if size > len(s.memory) {
 		s.memory = nil
-		if err := unmapAll(&s.arena); err != nil {
+		if err := s.arena.unmap(); err != nil {
 			return nil, err
 		}
 		s.memory, err = s.arena.allocate(max(2*size, mappingSize))

@@ -66,14 +66,14 @@ type rope struct {
 	frequencies, rotations address
 }
 
-func (b *backend) newAttention(layout host.Layout) (a attention, err error) {
-	spec, set := layout.Spec, &b.kernels.f16Cache
+func (b *backend) newAttention(step *host.Step) (a attention, err error) {
+	spec, set := step.Spec, &b.kernels.f16Cache
 	if spec.FP8Cache {
 		set = &b.kernels.fp8Cache
 	}
 	a.rotateStore = set.rotateStore
 	queryBytes, partialBytes := 0, 0
-	for _, group := range layout.Caches {
+	for _, group := range step.Caches {
 		c, err := b.newCacheGroup(spec, group, set.attend)
 		if err != nil {
 			return a, err
@@ -82,8 +82,8 @@ func (b *backend) newAttention(layout host.Layout) (a attention, err error) {
 		queryBytes = max(queryBytes, spec.MaxRows*c.Heads*padded(c.HeadSize)*2)
 		partialBytes = max(partialBytes, c.plan.maxPartials()*c.Heads*recordBytes(c.headStride))
 	}
-	a.ropes = make([]rope, max(len(layout.RoPEs), 1)) // even without layers, beginStep fills in placeholders
-	for i, frequencies := range layout.RoPEs {
+	a.ropes = make([]rope, max(len(step.RoPEs), 1)) // even without layers, beginStep fills in placeholders
+	for i, frequencies := range step.RoPEs {
 		if a.ropes[i], err = b.newRoPE(frequencies, spec.MaxRows); err != nil {
 			return a, err
 		}
@@ -125,7 +125,7 @@ func (b *backend) newRoPE(frequencies []float32, maxRows int) (r rope, err error
 	return r, err
 }
 
-// locate gives a layer's place in the layout, its cache group, and the start of its own keys and values.
+// locate gives a layer's place in the step, its cache group, and the start of its own keys and values.
 func (r *runner) locate(layer kernels.Attention) (host.Layer, *cacheGroup, address) {
 	place := r.Layers[layer.Layer]
 	c := &r.attention.caches[place.Cache]
@@ -160,7 +160,7 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	a, k, x := &r.attention, r.attention.rotateStore, viewOf(qkv, kernels.BF16)
 	expect(qkv.Rows <= r.rows && qkv.Width == (c.Heads+2*c.KVHeads)*c.HeadSize, "qkv must fit the runner")
 	for _, norm := range []*kernels.Norm{&layer.QueryNorm, &layer.KeyNorm} {
-		expect(!norm.Centered && norm.Bias == nil, "heads take only RMS normalisation")
+		expect(!norm.Centered && norm.Bias.Len == 0, "heads take only RMS normalisation")
 	}
 	keyScale, valueScale := r.CacheScales(layer)
 	raw, lanes := r.takeScaling(x, qkv.Rows), c.kernelHeadSize/16

@@ -24,11 +24,14 @@ type backend struct {
 	kernels  kernelSet
 	loader   loader
 	splits   splitKScratch
-	graphs   graphSet
 	cublasLt *cublasLt // nil without cuBLASLt
 	scratch  matmulScratch
 	// expertScratch is as large as any layer's experts need.
 	expertScratch growableBuffer
+
+	// captured has the graphs of all the runners. They only save time, so they give way to any other use of memory.
+	captured       []*graph
+	warnedOfGraphs bool
 
 	tuned     map[problem]method
 	samples   map[shape]sampled

@@ -59,7 +59,7 @@ func (r *runner) growEditedLogits(stride int) error {
 
 func (r *runner) SampleLogits(logits kernels.Buffer, first int) {
 	expect(first >= 0 && first+logits.Rows <= r.outputs, "logits must belong to outputs")
-	expect(int(r.samples.highestToken) < logits.Width, "a sample's tokens must be in the vocabulary")
+	expect(int(r.step.sampling.highestToken) < logits.Width, "a sample's tokens must be in the vocabulary")
 	x, k, multiprocessors := viewOf(logits, kernels.F32), r.backend.kernels.sample, r.backend.gpu.multiprocessors
 	r.fail(r.growEditedLogits(x.stride))
 	r.step.vocabulary = logits.Width

@@ -36,12 +36,6 @@ type graph struct {
 	plain    bool // there was no room for its capture, so it isn't tried again
 }
 
-// graphSet has the captured graphs of all a backend's runners. They only save time, so they give way to any other use of memory.
-type graphSet struct {
-	captured []*graph
-	warned   bool
-}
-
 // replay runs the recorded launches as one. The first time they run one by one, which does
 // whatever setting up cuBLASLt would refuse to do during a capture.
 func (r *runner) replay() error {
@@ -82,7 +76,7 @@ func (r *runner) capture(g *graph) error {
 	if err != nil {
 		return err
 	}
-	g.captured, b.graphs.captured = &captured, append(b.graphs.captured, g)
+	g.captured, b.captured = &captured, append(b.captured, g)
 	return nil
 }
 
@@ -103,10 +97,10 @@ func (r *runner) doWithout(g *graph, cause error) error {
 // They are captured anew if there is room.
 func (b *backend) evictingGraphs(allocate func() error) error {
 	short := driver.Explain(allocate())
-	if !errors.Is(short, cu.OutOfMemory) || len(b.graphs.captured) == 0 {
+	if !errors.Is(short, cu.OutOfMemory) || len(b.captured) == 0 {
 		return short
 	}
-	for _, g := range slices.Clone(b.graphs.captured) {
+	for _, g := range slices.Clone(b.captured) {
 		if err := b.dropGraph(g); err != nil {
 			return err
 		}
@@ -123,8 +117,8 @@ func (b *backend) evictingGraphs(allocate func() error) error {
 }
 
 func (b *backend) warnOfGraphs(cause error) {
-	if !b.graphs.warned {
-		b.graphs.warned = true
+	if !b.warnedOfGraphs {
+		b.warnedOfGraphs = true
 		b.options.Logger.Warn("some steps will run without CUDA graphs, and more slowly; lower --kv-pages to leave them memory",
 			"device", b.name(), "cause", cause)
 	}
@@ -136,7 +130,7 @@ func (b *backend) dropGraph(g *graph) error {
 		return nil
 	}
 	captured := g.captured
-	g.captured, b.graphs.captured = nil, slices.DeleteFunc(b.graphs.captured, func(other *graph) bool { return other == g })
+	g.captured, b.captured = nil, slices.DeleteFunc(b.captured, func(other *graph) bool { return other == g })
 	return captured.Destroy()
 }
 

@@ -18,9 +18,9 @@ type inFlightStep struct {
 	body, head pass
 	done       cu.Event
 
-	results     []byte  // pinned: a Candidate for each sample, and then their top logprobs
-	topLogprobs []int32 // how many each sample asked for
-	vocabulary  int
+	sampling   sampleUpload
+	results    []byte // pinned: a Candidate for each sample, and then their top logprobs
+	vocabulary int
 }
 
 // pass is one half of a step: the launches of Forward, or those of Sample.
@@ -106,11 +106,10 @@ func (s *inFlightStep) wait(report func(KernelRun)) error {
 
 func (s *inFlightStep) unpack(result *kernels.Result) {
 	candidates := unsafe.Slice((*kernels.Candidate)(unsafe.Pointer(unsafe.SliceData(s.results))), len(s.results)/candidateBytes)
-	rest := candidates[len(s.topLogprobs):]
-	for i, asked := range s.topLogprobs {
+	for i, sample := range s.sampling.samples {
 		result.Tokens[i] = kernels.SampledToken{Candidate: candidates[i]}
-		if asked > 0 {
-			result.Tokens[i].TopLogprobs, rest = slices.Clone(rest[:min(int(asked), s.vocabulary)]), rest[asked:]
+		if sample.topLogprobs > 0 {
+			result.Tokens[i].TopLogprobs = slices.Clone(candidates[sample.firstTopLogprob:][:min(int(sample.topLogprobs), s.vocabulary)])
 		}
 	}
 	result.Values = s.head.appendExports(s.body.appendExports(result.Values))

@@ -13,20 +13,13 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-type vector struct {
-	address address
-	length  int
-}
-
-func (v vector) Len() int { return v.length }
-
-// addressOf returns zero for a nil vector.
+// addressOf returns zero for the zero Vector.
 func addressOf(v kernels.Vector, length int) address {
-	if v == nil {
+	if v.Len == 0 {
 		return 0
 	}
-	expect(v.Len() == length, "a vector must be as wide as its rows")
-	return v.(vector).address
+	expect(v.Len == length, "a vector must be as wide as its rows")
+	return v.Storage.(address)
 }
 
 // stripBytes is how much of a tensor crosses to the device at once.
@@ -88,9 +81,9 @@ func (b *backend) sendFloats(values []float32) (address, error) {
 }
 
 func (b *backend) LoadVector(values []float32) (kernels.Vector, error) {
-	v := vector{length: len(values)}
+	v := kernels.Vector{Len: len(values)}
 	err := b.within(func() (err error) {
-		v.address, err = b.sendFloats(values)
+		v.Storage, err = b.sendFloats(values)
 		return err
 	})
 	return v, err

@@ -9,20 +9,15 @@ import (
 )
 
 func (b *backend) MeasurePeak() (peak Peak, err error) {
-	err = b.temporarily(func() error {
-		return b.within(func() (err error) {
-			peak, err = b.measurePeak()
-			return err
-		})
-	})
+	err = b.temporarily(func() error { return b.within(func() error { return b.measurePeak(&peak) }) })
 	return peak, err
 }
 
-func (b *backend) measurePeak() (peak Peak, err error) {
+func (b *backend) measurePeak(peak *Peak) error {
 	const bytes = 1 << 30 // far more than any cache
 	memory, err := b.allocate(bytes)
 	if err != nil {
-		return peak, err
+		return err
 	}
 	// Only what a task is about to read is filled, since a simulated device would take minutes over it all.
 	filled := 0
@@ -41,7 +36,7 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 		return read.over(read.slots, 1).with(memory, memory, integer(size/16)), size, fill(size)
 	})
 	if err != nil {
-		return peak, err
+		return err
 	}
 	peak.Operations, err = b.bestRate(1, 1<<16, func(rounds int) (launch, int, error) {
 		const perRound = 8 * 2 * 16 * 8 * 16 // of a warp
@@ -49,7 +44,7 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 		return l, multiply.slots * multiply.threads / 32 * rounds * perRound, fill(64 * multiply.threads)
 	})
 	if err != nil || b.cublasLt == nil {
-		return peak, err
+		return err
 	}
 	ofCuBLASLt, err := b.bestRate(128, 8192, func(n int) (launch, int, error) {
 		matmul, err := b.cublasLt.Prepare(cublaslt.Shape{Rows: n, Outputs: n, Inputs: n}, cublaslt.Choice{})
@@ -60,10 +55,10 @@ func (b *backend) measurePeak() (peak Peak, err error) {
 		return launch{matmul: matmul}.with(memory+bytes/2, memory, memory+address(matrixBytes)), 2 * n * n * n, fill(2 * matrixBytes)
 	})
 	if errors.Is(err, cublaslt.ErrNoAlgorithm) {
-		return peak, nil
+		return nil
 	}
 	peak.Operations = max(peak.Operations, ofCuBLASLt)
-	return peak, err
+	return err
 }
 
 // bestRate doubles a task's size until it takes long enough to time or reaches largest, and returns

@@ -26,9 +26,8 @@ type runner struct {
 	inFlight [2]inFlightStep
 
 	// The step being queued.
-	step    *inFlightStep
-	batch   batchUpload
-	samples sampleUpload
+	step  *inFlightStep
+	batch batchUpload
 
 	// The pass being recorded.
 	pass *pass
@@ -57,7 +56,7 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (kernels.Runner, error) {
 		if err = r.growEditedLogits(b.widestPrecise); err != nil {
 			return err
 		}
-		if r.attention, err = b.newAttention(r.Layout); err != nil {
+		if r.attention, err = b.newAttention(&r.Step); err != nil {
 			return err
 		}
 		if free, err := b.freeMemory(); err == nil && free < servingReserve {
@@ -123,19 +122,15 @@ func (r *runner) Sample(samples []kernels.Sample, head func(kernels.Ops)) error 
 func (r *runner) queueHead(head func(kernels.Ops)) error {
 	b, s := r.backend, r.step
 	r.pass, r.rows = &s.head, 0 // so that one graph serves every body with as many outputs
-	r.samples.describe(&r.Step, r.outputs)
-	s.topLogprobs = s.topLogprobs[:0]
-	for _, sample := range r.samples.samples {
-		s.topLogprobs = append(s.topLogprobs, sample.topLogprobs)
-	}
-	resultBytes := r.samples.results * candidateBytes
+	s.sampling.describe(&r.Step, r.outputs)
+	resultBytes := s.sampling.results * candidateBytes
 	if err := b.grow(&r.results, resultBytes); err != nil {
 		return err
 	}
 	if err := b.growPinned(&s.results, resultBytes); err != nil {
 		return err
 	}
-	if err := r.stage(&r.uploadedSamples, r.samples.encode()); err != nil {
+	if err := r.stage(&r.uploadedSamples, s.sampling.encode()); err != nil {
 		return err
 	}
 	if err := r.recordPass(head, bucket{outputs: r.Step.Outputs()}); err != nil {

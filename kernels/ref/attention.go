@@ -35,7 +35,7 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 			if h >= spec.Heads {
 				norm = layer.KeyNorm
 			}
-			if norm.Weight != nil {
+			if norm.Weight.Len > 0 {
 				normalize(head, head, norm)
 			}
 			rotate(head, r.Positions[i], spec.Frequencies)
@@ -100,8 +100,8 @@ func (r *runner) attendHead(out, query []float32, visible [][]float32, head int,
 	for t, stored := range visible {
 		scores[t] = dot(query, headOf(stored, kvHead, spec.HeadSize)) * float64(layer.Scale)
 	}
-	if layer.Sinks != nil {
-		scores = append(scores, float64(layer.Sinks.(vector)[head]))
+	if layer.Sinks.Len > 0 {
+		scores = append(scores, float64(layer.Sinks.Storage.([]float32)[head]))
 	}
 	total := logSumExp(scores)
 	sum := make([]float64, len(out))

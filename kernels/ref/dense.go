@@ -37,10 +37,10 @@ func normalize(out, in []float32, norm kernels.Norm) {
 		variance += (float64(x) - mean) * (float64(x) - mean) / float64(len(in))
 	}
 	for i, x := range in {
-		out[i] = float32((float64(x)-mean)/math.Sqrt(variance+float64(norm.Epsilon))) * norm.Weight.(vector)[i]
+		out[i] = float32((float64(x)-mean)/math.Sqrt(variance+float64(norm.Epsilon))) * norm.Weight.Storage.([]float32)[i]
 	}
-	if norm.Bias != nil {
-		add(out, norm.Bias.(vector))
+	if norm.Bias.Len > 0 {
+		add(out, norm.Bias.Storage.([]float32))
 	}
 }
 

@@ -68,12 +68,8 @@ func readRows(t kernels.Tensor, strips int) ([][]float32, error) {
 	return slices.Collect(slices.Chunk(values, t.Cols)), nil
 }
 
-type vector []float32
-
-func (v vector) Len() int { return len(v) }
-
 func (backend) LoadVector(values []float32) (kernels.Vector, error) {
-	return vector(slices.Clone(values)), nil
+	return kernels.Vector{Storage: slices.Clone(values), Len: len(values)}, nil
 }
 
 func (backend) NewBuffer(spec kernels.BufferSpec) (kernels.Buffer, error) {

@@ -68,7 +68,7 @@ func useFirstTable(b *kernels.Batch) {
 type sinkless struct{ kernels.Ops }
 
 func (s sinkless) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
-	layer.Sinks = nil
+	layer.Sinks = kernels.Vector{}
 	s.Ops.Attend(out, qkv, layer)
 }
 

@@ -13,7 +13,12 @@ import (
 // Step is the step that a runner is working on, spelled out row by row. It checks the step, so that
 // no kernel has to, and keeps the results that wait to be collected.
 type Step struct {
-	Layout
+	Spec kernels.RunnerSpec
+	// Layers share cache groups and RoPEs, so that a step does the work for each only once.
+	Caches []kernels.CacheGroup
+	RoPEs  [][]float32 // the layers' distinct frequencies, nil included
+	Layers []Layer
+
 	Batch   *kernels.Batch
 	Samples []kernels.Sample
 
@@ -29,10 +34,27 @@ type Step struct {
 	mentions mentions
 }
 
+// Layer is a layer's place in a [Step]'s lists.
+type Layer struct {
+	Cache, RoPE int // indices into Caches and RoPEs
+	Index       int // among its cache group's layers
+}
+
 // NewStep is ready for a runner's first step.
 func NewStep(spec kernels.RunnerSpec) Step {
-	layout := newLayout(spec)
-	return Step{Layout: layout, Slots: make([][]int32, len(layout.Caches))}
+	caches := spec.CacheGroups()
+	s := Step{Spec: spec, Caches: caches, Layers: make([]Layer, len(spec.Layers)), Slots: make([][]int32, len(caches))}
+	for cache, group := range caches {
+		for index, layer := range group.Layers {
+			frequencies := spec.Layers[layer].Frequencies
+			rope := slices.IndexFunc(s.RoPEs, func(other []float32) bool { return slices.Equal(other, frequencies) })
+			if rope < 0 {
+				rope, s.RoPEs = len(s.RoPEs), append(s.RoPEs, frequencies)
+			}
+			s.Layers[layer] = Layer{Cache: cache, RoPE: rope, Index: index}
+		}
+	}
+	return s
 }
 
 // BeginForward starts a step.
