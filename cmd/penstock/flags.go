@@ -54,14 +54,5 @@ func modelOptions(model string, f cli.ModelFlags, progress io.Writer) loader.Opt
 	}
 }
 
-func (c *serveCommand) openOptions(progress io.Writer) loader.Options {
-	o := modelOptions(c.Model, c.ModelFlags, progress)
-	o.KVPages, o.PageSize, o.MaxContext, o.NoPrefixCache = int(c.KVPages), int(c.PageSize), int(c.MaxContext), c.NoPrefixCache
-	o.MaxBatchTokens, o.PrefillBatch, o.DecodeBatch = int(c.MaxBatchTokens), int(c.PrefillBatch), int(c.DecodeBatch)
-	o.MaxQueue, o.QueueTimeout, o.StallTimeout = int(c.MaxQueue), timeout(c.QueueTimeout), timeout(c.StallTimeout)
-	o.RandomWeights, o.NoSelfTest, o.NoWarmUp = c.RandomWeights, c.NoSelfTest, !warmUp
-	return o
-}
-
 // timeout converts a flag's 0, which is no limit, to an option's negative value.
 func timeout(flag time.Duration) time.Duration { return cmp.Or(flag, -1) }

@@ -68,6 +68,15 @@ func (c *serveCommand) settle(notes io.Writer) (*submission.Submission, server.O
 	return settings, server.OpenOptions(options), err
 }
 
+func (c *serveCommand) openOptions(progress io.Writer) loader.Options {
+	o := modelOptions(c.Model, c.ModelFlags, progress)
+	o.KVPages, o.PageSize, o.MaxContext, o.NoPrefixCache = int(c.KVPages), int(c.PageSize), int(c.MaxContext), c.NoPrefixCache
+	o.MaxBatchTokens, o.PrefillBatch, o.DecodeBatch = int(c.MaxBatchTokens), int(c.PrefillBatch), int(c.DecodeBatch)
+	o.MaxQueue, o.QueueTimeout, o.StallTimeout = int(c.MaxQueue), timeout(c.QueueTimeout), timeout(c.StallTimeout)
+	o.RandomWeights, o.NoSelfTest, o.NoWarmUp = c.RandomWeights, c.NoSelfTest, !warmUp
+	return o
+}
+
 // names has the main one first.
 func (c *serveCommand) names(settings *submission.Submission) []string {
 	names := c.Name

@@ -30,7 +30,7 @@ func buildElsewhere(t *testing.T, flags ...string) string {
 // wantServed runs the program, and checks its own call, a client's call and its exit.
 func wantServed(t *testing.T, program, device string) {
 	model := fixture.Scripted(t, fixture.Script{Pieces: []string{"there", " was"}})
-	command := exec.CommandContext(t.Context(), program, "-device="+device, "-http=127.0.0.1:0", "-grpc=127.0.0.1:0", model)
+	command := exec.CommandContext(t.Context(), program, "-device="+device, "-http=127.0.0.1:0", model)
 	command.Stderr = t.Output()
 	lines := bufio.NewScanner(testutil.Must(command.StdoutPipe()))
 	testutil.NoError(t, command.Start())

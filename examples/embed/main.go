@@ -18,43 +18,32 @@ import (
 
 func main() {
 	device := flag.String("device", "auto", "auto, cpu or cuda")
-	httpAddress := flag.String("http", "127.0.0.1:8080", "where to serve HTTP")
-	grpcAddress := flag.String("grpc", "127.0.0.1:8081", "where to serve gRPC")
+	address := flag.String("http", "127.0.0.1:8080", "where to serve HTTP")
 	flag.Parse()
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
+	ctx := context.Background()
 	s := server.New(server.Options{})
-	err := s.Open(ctx, server.OpenOptions{Model: flag.Arg(0), Device: *device, Quantize: "int8", Progress: os.Stderr})
-	if err == nil {
-		err = serve(ctx, s, *httpAddress, *grpcAddress)
-	}
-	// Shutdown lets accepted requests finish, and then releases the model.
-	if err := errors.Join(err, s.Shutdown(context.Background())); err != nil {
-		log.Fatal(err)
-	}
-}
+	check(s.Open(ctx, server.OpenOptions{Model: flag.Arg(0), Device: *device, Quantize: "int8", Progress: os.Stderr}))
 
-func serve(ctx context.Context, s *server.Server, httpAddress, grpcAddress string) error {
 	// The program itself can call the model, with no socket.
 	reply, err := s.Predict(ctx, []byte(`{"instances": ["Once upon a time"], "parameters": {"max_output_tokens": 8, "temperature": 0}}`))
-	if err != nil {
-		return err
-	}
+	check(err)
 	fmt.Printf("%s\n", reply)
 
-	httpListener, httpErr := net.Listen("tcp", httpAddress)
-	grpcListener, grpcErr := net.Listen("tcp", grpcAddress)
-	if err := errors.Join(httpErr, grpcErr); err != nil {
-		return err
-	}
+	interrupted, stop := signal.NotifyContext(ctx, os.Interrupt)
+	defer stop()
+	httpListener, httpErr := net.Listen("tcp", *address)
+	grpcListener, grpcErr := net.Listen("tcp", "127.0.0.1:0")
+	check(errors.Join(httpErr, grpcErr))
 	fmt.Printf("http://%s\n", httpListener.Addr())
-	failed := make(chan error, 1)
-	go func() { failed <- s.Serve(httpListener, grpcListener) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-		return nil
+	go func() { check(s.Serve(httpListener, grpcListener)) }()
+
+	<-interrupted.Done()
+	check(s.Shutdown(ctx)) // lets accepted requests finish, and releases the model
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
 	}
 }

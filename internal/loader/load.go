@@ -98,8 +98,8 @@ func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err e
 }
 
 func (o Options) openDevices(logger *slog.Logger) ([]kernels.Backend, error) {
-	name := device.Name(cmp.Or(o.Device, "auto"))
-	if err := name.Check(); err != nil {
+	var name device.Name
+	if err := name.UnmarshalText([]byte(cmp.Or(o.Device, "auto"))); err != nil {
 		return nil, err
 	}
 	gpu := cuda.Options{SkipSelfTest: o.NoSelfTest, Logger: logger}

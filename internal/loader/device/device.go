@@ -21,22 +21,17 @@ import (
 // Name says where to run: auto, cpu, cuda, cuda:N, cuda:N,M or cuda:all.
 type Name string
 
-// UnmarshalText checks a variable too, which kong would not pass to a Validate method.
+// UnmarshalText refuses a name that no machine could have.
 func (d *Name) UnmarshalText(text []byte) error {
 	*d = Name(text)
-	return d.Check()
-}
-
-// Check refuses a name that no machine could have.
-func (d Name) Check() error {
 	numbers := d.Numbers()
 	switch {
-	case d == "auto" || d == "cpu" || d == "cuda" || d == "cuda:all":
+	case slices.Contains([]Name{"auto", "cpu", "cuda", "cuda:all"}, *d):
 		return nil
 	case numbers == nil:
-		return fmt.Errorf("there is no device %q; use auto, cpu, cuda, cuda:N, a list such as cuda:0,1, or cuda:all", d)
+		return fmt.Errorf("there is no device %q; use auto, cpu, cuda, cuda:N, a list such as cuda:0,1, or cuda:all", text)
 	case len(slices.Compact(slices.Sorted(slices.Values(numbers)))) < len(numbers):
-		return fmt.Errorf("%q names a GPU twice; each runs one replica", d)
+		return fmt.Errorf("%q names a GPU twice; each runs one replica", text)
 	}
 	return nil
 }
