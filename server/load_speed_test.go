@@ -30,6 +30,7 @@ const gpuStep = 20 * time.Millisecond
 // pacedServer has SmolLM2's tokenizer and a paced backend.
 func pacedServer(b *testing.B) (*process, *apiClient, writer) {
 	dir := fixture.Real(b, fixture.SmolLM2)
+	http.DefaultClient.CloseIdleConnections() // to the hub, which TestMain would take for a leak
 	p := startProcess(b, processSettings{Dir: dir, Step: gpuStep, Profile: *serverProfile})
 	c := dial(b, p.addresses)
 	c.HTTP.Transport.(*http.Transport).MaxIdleConnsPerHost = burstSize
