@@ -91,10 +91,14 @@ func TestSoak(t *testing.T) {
 	var heap uint64
 	for round, start := 0, time.Now(); round < leastRounds || time.Since(start) < *soakFor; round++ {
 		trials := s.trials(t, round%16 < 2) // stalls take seconds
-		t.Run("lasting", func(t *testing.T) { s.play(t, lasting[round%2], trials, false) })
+		clients := roundClients
+		if round%16 == 1 { // all at once, to fill the queue however fast the machine is
+			clients = roundRequests
+		}
+		t.Run("lasting", func(t *testing.T) { s.play(t, lasting[round%2], trials, clients, false) })
 		t.Run("failing", func(t *testing.T) {
 			r := starved.start(t, faulty{overlap: round%2 == 0, failAt: 1 + s.IntN(100)})
-			s.play(t, r, slices.DeleteFunc(trials, func(x trial) bool { return x.fate == stalled }), true)
+			s.play(t, r, slices.DeleteFunc(trials, func(x trial) bool { return x.fate == stalled }), roundClients, true)
 			if r.engine.Err() == nil {
 				t.Error("the device did not fail")
 			}
@@ -179,7 +183,7 @@ func (s *soak) trials(t *testing.T, stalls bool) []trial {
 	return trials
 }
 
-func (s *soak) play(t *testing.T, r running, trials []trial, deviceFails bool) {
+func (s *soak) play(t *testing.T, r running, trials []trial, atOnce int, deviceFails bool) {
 	s.log.reset()
 	c, stalling := dial(t, r.addresses), dial(t, r.addresses)
 	stalling.HTTP.Transport.(*http.Transport).DialContext = dialSmallBuffer
@@ -188,7 +192,7 @@ func (s *soak) play(t *testing.T, r running, trials []trial, deviceFails bool) {
 			time.Sleep(5 * time.Millisecond)
 		}
 	}
-	answers, places := make([]answer, len(trials)), make(chan struct{}, roundClients)
+	answers, places := make([]answer, len(trials)), make(chan struct{}, atOnce)
 	var clients sync.WaitGroup
 	for i := range trials {
 		s.sent++
