@@ -22,7 +22,15 @@ func keyOf(set instructionSet) string  { return C.GoString(set.key) }
 
 // instructionSets lists those that this processor has, fastest first.
 func instructionSets() []instructionSet {
-	sets := []instructionSet{C.avx512_kernels(), C.avx2_kernels()}
+	var sets []instructionSet
+	if avx512 := C.avx512_kernels(); avx512 != nil && C.HAS_STAND_INS != 0 {
+		bf16 := *avx512
+		C.add_avx512bf16_kernels(&bf16)
+		amx := bf16
+		C.add_amx_kernels(&amx)
+		sets = append(sets, &amx, &bf16)
+	}
+	sets = append(sets, C.avx512_kernels(), C.avx2_kernels())
 	if features.ARM64.HasASIMDDP || runtime.GOOS == "darwin" { // every Mac with an Arm has it
 		sets = append(sets, C.neon_dot_kernels())
 	}

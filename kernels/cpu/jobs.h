@@ -18,12 +18,22 @@ typedef struct {
   task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, rotate_store, attend, merge, sample, peak;
 } instruction_set;
 
+// The build tag standins replaces the instructions of AMX, AVX-512 BF16 and AVX-VNNI with AVX-512's, for testing.
+#if defined(STAND_INS)
+enum { HAS_STAND_INS = 1 };
+#else
+enum { HAS_STAND_INS = 0 };
+#endif
+
 // Each returns NULL where the processor lacks the instructions, but see isa_neon_dot.c.
 const instruction_set *avx512_kernels(void);
 const instruction_set *avx2_kernels(void);
 const instruction_set *neon_dot_kernels(void);
 const instruction_set *neon_kernels(void);
 const instruction_set *portable_kernels(void);
+// These replace some of a set's kernels: AVX-512's with those of BF16, and those with AMX's.
+void add_avx512bf16_kernels(instruction_set *set);
+void add_amx_kernels(instruction_set *set);
 
 // Rows of float32 activations.
 typedef struct {

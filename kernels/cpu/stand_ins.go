@@ -1,0 +1,6 @@
+//go:build standins
+
+package cpu
+
+// #cgo CFLAGS: -DSTAND_INS
+import "C"
