@@ -1,72 +1,10 @@
-// Linear layers: pack the input rows into tiles, then multiply each tile by each panel.
+// Linear layers in vector registers: multiply each tile of packed inputs by each panel.
 #pragma once
 
+#include "epilogue.h"
+#include "operands.h"
 #include "prefetch.h"
-#include "op_pack.h"
 #include "tile.h"
-
-typedef struct {
-  int first, rows;
-  char *packed;
-  chunk_scale *scales;
-} input_tile;
-
-INLINE bool is_integer(int type) { return type == TYPE_I8 || is_nibbles(type); }
-
-INLINE size_t input_size(int type) { return type == TYPE_I8 ? I8_INPUT_BYTES : is_nibbles(type) ? 1 : sizeof(float); }
-
-INLINE input_tile tile_of(const linear_job *job, int index) {
-  size_t first = index * job->height + min(index, job->taller), inputs = first * job->m.depth;
-  return (input_tile){
-      .first = first,
-      .rows = job->height + (index < job->taller),
-      .packed = job->packed + inputs * input_size(job->m.encoding),
-      .scales = job->scales + (job->m.chunk == CHUNK ? inputs / CHUNK : inputs / SHORT_CHUNK),
-  };
-}
-
-// Quantizes a chunk of inputs to 8 bits, laid out for weights of the type. Inputs from n on count as zeros.
-INLINE chunk_scale quantize_chunk(char *out, const float *in, int chunk, int n, int type) {
-  vec x[CHUNK / LANES], magnitudes = {0}, sum = {0};
-  UNROLLED for (int i = 0; i < chunk / LANES; i++) {
-    x[i] = v_load_first(in + i * LANES, n - i * LANES, 0);
-    magnitudes = v_max(v_abs(x[i]), magnitudes);
-    sum += x[i];
-  }
-  float largest = v_largest(magnitudes), factor = int8_factor(largest);
-  ivec total = {0};
-  UNROLLED for (int i = 0; i < chunk / LANES; i++) {
-    ivec rounded = v_round(x[i] * factor);
-    store_inputs(out + i * LANES * input_size(type), rounded, type);
-    total += rounded;
-  }
-  if (v_has_nan(sum)) return (chunk_scale){.scale = NAN};
-  return (chunk_scale){.scale = largest * (1.0f / 127), .correction = correction_for(total, type)};
-}
-
-static void pack_input_task(const void *argument, int task, int thread) {
-  const linear_job *job = argument;
-  input_tile tile = tile_of(job, task);
-  int size = job->m.chunk, type = job->m.encoding;
-  for (int r = 0; r < tile.rows; r++) {
-    const float *in = row_of(job->in, job->rows ? job->rows[tile.first + r] : tile.first + r);
-    for (int n = job->in.width, chunk = r; n > 0; n -= size, in += size, chunk += tile.rows) {
-      prefetch_range(in + job->in.stride, CHUNK * sizeof *in);
-      char *out = tile.packed + chunk * size * input_size(type);
-      if (!is_integer(type)) {
-        UNROLLED for (int k = 0; k < CHUNK; k += LANES) v_store((float *)out + k, v_load_first(in + k, n - k, 0));
-      } else if (type == TYPE_MX4) {
-        tile.scales[chunk] = quantize_chunk(out, in, SHORT_CHUNK, SHORT_CHUNK, TYPE_MX4);
-      } else if (size == SHORT_CHUNK) {
-        tile.scales[chunk] = quantize_chunk(out, in, SHORT_CHUNK, SHORT_CHUNK, TYPE_U4);
-      } else if (n >= CHUNK) {  // its own case, so that it compiles without masks
-        tile.scales[chunk] = quantize_chunk(out, in, CHUNK, CHUNK, type);
-      } else {
-        tile.scales[chunk] = quantize_chunk(out, in, CHUNK, n, type);
-      }
-    }
-  }
-}
 
 // From each of a task's panels to the next.
 INLINE size_t panel_gap(const matrix *m, int panels) { return panels == QUARTERS ? m->panel_count / QUARTERS : 1; }
@@ -92,12 +30,6 @@ INLINE void float_matmul(vec *out, int rows, int panels, input_tile tile, const 
     }
   }
   UNROLLED for (int i = 0; i < panels * rows; i++) out[2 * i] = sums[i][0], out[2 * i + 1] = sums[i][1];
-}
-
-// One vector's scales, from those of a chunk's group.
-INLINE vec weight_scales(const char *header, int vector, int type) {
-  if (type == TYPE_MX4) return (vec)(v_load_bytes(header + vector * LANES) << 23);
-  return v_load_f16(header + vector * sizeof(vec) / 2);
 }
 
 // Sums stay integers for a chunk, and are then scaled into out.
@@ -172,44 +104,6 @@ static const matmul_fn matmuls[QUARTERS][TILE_ROWS + 1][MATMUL_KINDS] = {
 
 INLINE matmul_fn matmul_for(const matrix *m, int rows, int panels) {
   return matmuls[panels - 1][rows][m->encoding == TYPE_U4 && m->chunk == SHORT_CHUNK ? SHORT_U4 : m->encoding];
-}
-
-// x × sigmoid(y), which is SiLU when y is x.
-INLINE vec times_sigmoid(vec x, vec y) { return x / (1 + v_exp2(y * -LOG2_E)); }
-
-INLINE vec gelu(vec x) { return times_sigmoid(x, x * v_fma(x * x, v_splat(0.0713548163f), v_splat(1.59576912f))); }
-
-INLINE vec clamped_swiglu(vec gate, vec up, vec limit) {
-  gate = v_min(limit, gate);
-  return times_sigmoid(gate, gate * 1.702f) * (v_max(-limit, v_min(limit, up)) + 1);
-}
-
-INLINE int outputs_per_panel(const matrix *m) { return is_gated(m) ? LANES : PANEL; }
-
-// A tile's output rows lie far apart, so their cache lines are prefetched while the matmul runs.
-INLINE void prefetch_outputs(const linear_job *job, input_tile tile, int panel) {
-  int width = outputs_per_panel(&job->m);
-  for (int r = 0; r < tile.rows; r++) prefetch_range(row_of(job->out, tile.first + r) + panel * width, job->span * width * sizeof(float));
-}
-
-// Applies the weights' scales, the bias and the activation, and stores the tile's outputs.
-INLINE void tile_epilogue(const linear_job *job, const vec *sums, input_tile tile, int panel) {
-  const float *scales = job->m.scales + panel * PANEL, *bias = job->m.bias + panel * PANEL;
-  int activation = job->m.activation;
-  int column = panel * outputs_per_panel(&job->m), n = job->out.width - column;
-  for (int r = 0; r < tile.rows; r++) {
-    float *out = row_of(job->out, tile.first + r) + column;
-    vec first = v_fma(sums[2 * r], v_load(scales), v_load(bias));
-    vec second = v_fma(sums[2 * r + 1], v_load(scales + LANES), v_load(bias + LANES));
-    if (activation == ACTIVATION_SWIGLU) {
-      v_store_first(out, n, times_sigmoid(first, first) * second);
-    } else if (activation == ACTIVATION_CLAMPED) {
-      v_store_first(out, n, clamped_swiglu(first, second, v_splat(job->m.limit)));
-    } else {
-      v_store_first(out, n, activation == ACTIVATION_GELU ? gelu(first) : first);
-      v_store_first(out + LANES, n - LANES, activation == ACTIVATION_GELU ? gelu(second) : second);
-    }
-  }
 }
 
 INLINE void multiply_quarters(const linear_job *job, int panel) {

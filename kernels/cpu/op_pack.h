@@ -1,6 +1,8 @@
 // Moving rows into a matrix's panels at load, and back out of them for an embedding.
 #pragma once
 
+#include "operands.h"
+
 // Widens the first n numbers at p, and fills the other lanes with zeros.
 INLINE vec load_stored(const char *p, int n, int type) {
   char padded[sizeof(vec)];
@@ -16,17 +18,12 @@ INLINE vec load_stored(const char *p, int n, int type) {
   return (vec)(__builtin_convertvector(h, uvec) << 16);
 }
 
-INLINE bool is_gated(const matrix *m) { return m->activation == ACTIVATION_SWIGLU || m->activation == ACTIVATION_CLAMPED; }
-
 // Where an output's first weight lies, in types of whole bytes. Later ones follow at a stride of one row of the panel.
 INLINE char *column_start(const matrix *m, int column) {
   int place = column % PANEL;
   if (m->encoding == TYPE_BF16) place = place % LANES * 2 + place / LANES;
   return m->panels + column / PANEL * m->panel_bytes + place * (m->encoding == TYPE_I8 ? 4 : type_size(m->encoding));
 }
-
-// The factor that takes a largest magnitude to 127. Zeros and subnormals become zeros.
-INLINE float int8_factor(float largest) { return largest > 0x1p-120f ? 127 / largest : 0; }
 
 // I8_FLIP, for a weight in each lane.
 INLINE ivec i8_flips(void) { return (ivec)(I8_FLIP >> (uvec)(v_lane_numbers() % 4 * 8) & 0xff); }
@@ -80,8 +77,6 @@ INLINE void pack_nibbles(char *column, const char *codes, int n) {
     memcpy(column, &eight, 4);
   }
 }
-
-enum { ZERO_POINTS = 2 * PANEL };  // where they start in a group's header
 
 // The row's scale is the power of two that takes its groups' scales to the top of half precision's
 // range. An F16 or BF16 scale then stays exact, unless another in its row is 2^28 times as large.

@@ -6,6 +6,7 @@
 #include "op_moe.h"
 #include "op_norm.h"
 #include "op_pack.h"
+#include "op_pack_input.h"
 #include "op_peak.h"
 #include "op_rotate.h"
 #include "op_sample.h"
