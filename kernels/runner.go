@@ -11,6 +11,8 @@ type RunnerSpec struct {
 	// FP8Cache stores keys and values in E4M3 rather than F16. E4M3 saturates. A number beyond F16
 	// counts as its token's NaN, and so may a query's, whatever the cache.
 	FP8Cache bool
+	// BF16 lets a backend round queries, weights and a 16-bit cache to BF16, where that is faster.
+	BF16 bool
 }
 
 // LayerSpec is the geometry of one attention layer.

@@ -33,7 +33,7 @@ func (r *runner) planAttention(cache int) {
 			}
 			plan.pages = append(plan.pages, branch.Tables[cache]...)
 		}
-		r.planBlocks(plan, group, firstRow*perRow, (len(plan.tables)-firstRow)*perRow)
+		r.planBlocks(c, group, firstRow*perRow, (len(plan.tables)-firstRow)*perRow)
 	}
 	plan.rotate = C.rotate_job{slots: pin[C.int32_t](&r.pinner, r.Slots[cache])}
 	plan.attend = C.attend_job{
@@ -83,16 +83,15 @@ func (r *runner) stateBytes(c *cacheGroup, splits int) int {
 }
 
 // planBlocks cuts a group's queries into blocks of near equal size.
-func (r *runner) planBlocks(plan *attentionPlan, group kernels.Group, first, queries int) {
-	// Branches read their shared pages from memory, so as many as can go together. A prompt's rows
-	// find theirs in the L2 cache, and do better with scores that fit the L1.
+func (r *runner) planBlocks(c *cacheGroup, group kernels.Group, first, queries int) {
+	// Branches read their shared pages from memory, so as many as can go together.
 	size := C.BLOCK_QUERIES
 	if len(group.Branches) == 1 {
-		size = 28 - 28%int(r.backend.set.tile_rows)
+		size = int(c.methods.prompt_queries)
 	}
 	for blocks := ceilDiv(queries, size); blocks > 0; blocks-- {
 		count := queries / blocks
-		plan.blocks = append(plan.blocks, C.query_block{
+		c.plan.blocks = append(c.plan.blocks, C.query_block{
 			first: C.int32_t(first), count: C.int32_t(count), shared: C.int32_t(group.SharedPages * r.Spec.PageSize),
 		})
 		first, queries = first+count, queries-count
@@ -126,6 +125,7 @@ func (r *runner) describeLayer(layer kernels.Attention) C.kv_layer {
 	return C.kv_layer{
 		data:       start[C.char](c.pages[r.Layers[layer.Layer].Index*c.KVHeads*c.headBytes:]),
 		page_bytes: C.size_t(c.pageBytes),
+		head_bytes: C.size_t(c.headBytes),
 		_type:      C.int(r.cacheType),
 		page_size:  C.int(r.Spec.PageSize),
 		heads:      C.int(c.Heads),
@@ -147,7 +147,7 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	job.key_norm = describeNorm(layer.KeyNorm, c.HeadSize)
 	keyScale, valueScale := r.CacheScales(layer)
 	job.key_factor, job.value_factor = C.float(1/keyScale), C.float(1/valueScale)
-	run(r.backend, r.backend.set.rotate_store, &job, ceilDiv(r.Rows(), C.STORE_ROWS)*c.KVHeads)
+	run(r.backend, c.methods.rotate_store, &job, ceilDiv(r.Rows(), C.STORE_ROWS)*c.KVHeads)
 }
 
 func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
@@ -172,7 +172,7 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 		return
 	}
 	job.scratch, job.states = start[C.char](scratch), start[C.float](scratch[threadBytes:])
-	run(r.backend, r.backend.set.attend, &job, blocks*splits)
+	run(r.backend, c.methods.attend, &job, blocks*splits)
 	if splits > 1 {
 		run(r.backend, r.backend.set.merge, &job, blocks)
 	}

@@ -69,4 +69,15 @@ INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs) {
   return sum;
 }
 
+#define HAS_WORDS 1
+
+INLINE ivec v_dot_words(ivec sum, ivec a, ivec b) {
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+INLINE ivec v_pack_words(ivec first, ivec second) {
+  return (ivec)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), _mm512_packs_epi32((__m512i)first, (__m512i)second));
+}
+
 #include "integers.h"

@@ -4,12 +4,13 @@
 #if defined(__x86_64__)
 
 #include "avx512.h"
-#include "tiles.h"
+#include "op_attend_tiles.h"
 
 END_TARGET
 
 void add_amx_kernels(instruction_set *set) {
   set->key = "amx", set->name = "AMX";
+  set->bf16.attend = attend_tiles_task, set->bf16.multiple = PIECE_TOKENS, set->bf16.prompt_queries = TILE_QUERIES;
 }
 
 #else

@@ -12,6 +12,16 @@
 
 #include "avx2.h"
 #include "integers_avx2.h"
+
+#define HAS_WORDS 1
+
+// In assembly because GCC would reorder the additions, and run out of registers.
+INLINE ivec v_dot_words(ivec sum, ivec a, ivec b) {
+  ivec product;
+  __asm__("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(a), "x"(b));
+  return sum;
+}
+
 #include "ops.h"
 
 END_TARGET

@@ -8,6 +8,14 @@
 
 #include "pool.h"
 
+// How keys and values are kept and attended to. A set that lacks a kind of cache has NULL functions for it.
+typedef struct {
+  task_fn rotate_store, attend;
+  int multiple;        // that the sizes of a page and a head must be
+  int prompt_queries;  // in a block of one sequence's rows
+  int unit_bytes;      // that a token takes in a head, besides its key and value
+} cache_kernels;
+
 typedef struct {
   const char *key, *name;  // in PENSTOCK_CPU_ISA, and for people
   int lanes;               // floats in a vector
@@ -15,7 +23,8 @@ typedef struct {
   int wide_rows;           // the same for two integer panels at once: at most half as many, or zero
   bool quarters;           // whether it has matmuls that span QUARTERS
   int i8_input_bytes;      // of an input that is packed for I8 weights
-  task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, rotate_store, attend, merge, sample, peak;
+  task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, merge, sample, peak;
+  cache_kernels floats, words, bf16;
 } instruction_set;
 
 // The build tag standins replaces the instructions of AMX, AVX-512 BF16 and AVX-VNNI with AVX-512's, for testing.
@@ -150,12 +159,11 @@ typedef struct {
 
 enum { MAX_HEAD_SIZE = 256 };
 
-// One layer's share of the page pool. In a page, a head has its keys as [dimension][token] and
-// then its values as [token][dimension], so that each is the right side of a matmul.
+// One layer's share of the page pool. Each op_attend_*.h has its own layout for a head in a page.
 typedef struct {
   char *data;
-  size_t page_bytes;
-  int type;  // F16 or F8
+  size_t page_bytes, head_bytes;
+  int type;  // F8, or F16 for any cache of 16 bits
   int page_size, heads, kv_heads, head_size;
 } kv_layer;
 

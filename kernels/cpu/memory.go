@@ -25,10 +25,10 @@ type arena struct {
 	free     []byte
 }
 
-// allocate returns size bytes that start on a cache line. It is safe to read one line past their end.
+// allocate returns size bytes that start on a cache line. It is safe to read two lines past their end.
 func (a *arena) allocate(size int) ([]byte, error) {
 	padded := roundUp(size, cacheLine)
-	if padded+cacheLine > len(a.free) {
+	if padded+2*cacheLine > len(a.free) {
 		mapping, err := unix.Mmap(-1, 0, max(padded, mappingSize)+2*hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 		if err != nil {
 			return nil, fmt.Errorf("the system refused %d MiB of memory: %w", ceilDiv(size, 1<<20), err)

@@ -1,15 +1,21 @@
 // Every kernel, compiled once for each instruction set.
 #pragma once
 
-#include "op_attend.h"
+#include "op_attend_floats.h"
 #include "op_linear.h"
+#include "op_merge.h"
 #include "op_moe.h"
 #include "op_norm.h"
 #include "op_pack.h"
 #include "op_pack_input.h"
 #include "op_peak.h"
-#include "op_rotate.h"
 #include "op_sample.h"
+
+#if HAS_WORDS
+#include "op_attend_words.h"
+#else
+#define WORDS_CACHE {0}
+#endif
 
 static const instruction_set kernels = {
     .key = ISA_KEY,
@@ -26,9 +32,9 @@ static const instruction_set kernels = {
     .linear = linear_task,
     .grouped = grouped_task,
     .sum_experts = sum_experts_task,
-    .rotate_store = rotate_store_task,
-    .attend = attend_task,
     .merge = merge_task,
     .sample = sample_task,
     .peak = peak_task,
+    .floats = FLOATS_CACHE,
+    .words = WORDS_CACHE,
 };

@@ -32,6 +32,7 @@ type cacheGroup struct {
 	pages     []byte // [page][layer][KV head]
 	pageBytes int
 	headBytes int // of one head's keys and values in a page
+	methods   C.cache_kernels
 	plan      attentionPlan
 }
 
@@ -50,7 +51,8 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (_ kernels.Runner, err erro
 		if group.HeadSize > C.MAX_HEAD_SIZE {
 			return nil, fmt.Errorf("head size %d is above the %d that the CPU backend supports", group.HeadSize, C.MAX_HEAD_SIZE)
 		}
-		c := cacheGroup{CacheGroup: group, headBytes: 2 * spec.PageSize * group.HeadSize * r.cacheType.Size()}
+		c := cacheGroup{CacheGroup: group, methods: b.cacheKernels(spec, group.HeadSize)}
+		c.headBytes = spec.PageSize * (2*group.HeadSize*r.cacheType.Size() + int(c.methods.unit_bytes))
 		// An odd number of heads, so that one head's pages spread over the processor's cache sets.
 		c.pageBytes = (len(group.Layers)*group.KVHeads | 1) * c.headBytes
 		if c.pages, err = b.working.allocate(spec.Pages * c.pageBytes); err != nil {
@@ -59,6 +61,20 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (_ kernels.Runner, err erro
 		r.caches = append(r.caches, c)
 	}
 	return r, nil
+}
+
+// cacheKernels gives the fastest that the set has, the spec allows and the sizes suit.
+func (b *backend) cacheKernels(spec kernels.RunnerSpec, headSize int) C.cache_kernels {
+	suits := func(k C.cache_kernels) bool {
+		return k.attend != nil && !spec.FP8Cache && spec.PageSize%int(k.multiple) == 0 && headSize%int(k.multiple) == 0
+	}
+	switch {
+	case spec.BF16 && suits(b.set.bf16):
+		return b.set.bf16
+	case suits(b.set.words):
+		return b.set.words
+	}
+	return b.set.floats
 }
 
 func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {

@@ -12,6 +12,7 @@ type attentionCase struct {
 	heads, kvHeads, headSize, pageSize int
 	prompt, branches, window           int
 	rotate, normalize, fp8, sinks      bool
+	bf16                               bool // is allowed
 }
 
 func attentionChecks() (checks []Check) {
@@ -29,18 +30,35 @@ func attentionChecks() (checks []Check) {
 		{heads: 1, kvHeads: 1, headSize: 200, pageSize: 1, prompt: 90, branches: 3, fp8: true},
 		{heads: 8, kvHeads: 1, headSize: 64, pageSize: 32, prompt: 530, branches: 3, window: 128, rotate: true, sinks: true},
 		{heads: 6, kvHeads: 2, headSize: 10, pageSize: 8, prompt: 30, branches: 2, window: 5, fp8: true, sinks: true},
+		{heads: 3, kvHeads: 1, headSize: 22, pageSize: 2, prompt: 261, branches: 3, window: 37, rotate: true},
+		{heads: 9, kvHeads: 3, headSize: 64, pageSize: 32, prompt: 300, branches: 7, rotate: true, bf16: true},
+		{heads: 4, kvHeads: 1, headSize: 96, pageSize: 64, prompt: 253, branches: 19, window: 101, rotate: true, sinks: true, bf16: true},
+		{heads: 6, kvHeads: 2, headSize: 42, pageSize: 50, prompt: 262, branches: 4, window: 5, rotate: true, bf16: true},
 	} {
 		checks = append(checks, c.check())
 	}
 	nan := float32(math.NaN())
-	return append(checks, farPositions(), wideDecode(), cacheGroups(false), cacheGroups(true),
-		Check{"attention/FP8 saturates", halfRounding, saturation},
-		Check{"attention/NaN, fp8:false", exact, func(r *rig) [][]float32 { return confinedNaN(r, false, nan, 5, -6) }},
-		Check{"attention/NaN, fp8:true", exact, func(r *rig) [][]float32 { return confinedNaN(r, true, nan, 5, -6) }},
-		Check{"attention/a value overflows F16", exact, func(r *rig) [][]float32 { return confinedNaN(r, false, -0x1p16, 5, -6) }},
-		Check{"attention/a key overflows F16", exact, func(r *rig) [][]float32 { return confinedNaN(r, false, 0x1p16, 70) }},
-		Check{"attention/a value overflows F16 once scaled", exact, func(r *rig) [][]float32 { return confinedNaN(r, false, 0x1p14, 5) }},
-	)
+	for _, c := range []attentionCase{{pageSize: 8}, {pageSize: 7}, {pageSize: 32, bf16: true}} {
+		checks = append(checks, c.confinedNaN("NaN", nan, 5, -6), c.confinedNaN("a value overflows F16", -0x1p16, 5, -6),
+			c.confinedNaN("a key overflows F16", 0x1p16, 70), c.confinedNaN("a value overflows F16 once scaled", 0x1p14, 5))
+	}
+	return append(checks, farPositions(), wideDecode(), cacheGroups(false), cacheGroups(true), largestSums(),
+		Check{"attention/FP8 saturates", halfRounding, saturation}, attentionCase{pageSize: 8, fp8: true}.confinedNaN("NaN", nan, 5, -6))
+}
+
+// largestSums has queries that lie along their keys, and equal weights on equal values: the worst case for sums of integers.
+// The last rows are zeros, and then a single number in each head.
+func largestSums() Check {
+	const size, rows = 256, 260
+	return Check{"attention/largest sums", halfRounding, func(r *rig) [][]float32 {
+		a := attentionCase{heads: 1, kvHeads: 1, headSize: size, pageSize: 32}.start(r, 9)
+		values := slices.Repeat([]float32{-0.75}, rows*a.width)
+		clear(values[(rows-2)*a.width:])
+		for i := (rows - 1) * a.width; i < len(values); i += size {
+			values[i] = 12
+		}
+		return a.step(values, nil, []*sequence{a.grow(&sequence{}, rows)})[:rows]
+	}}
 }
 
 func saturation(r *rig) [][]float32 {
@@ -55,6 +73,9 @@ func saturation(r *rig) [][]float32 {
 func (c attentionCase) tolerance() float64 {
 	if c.fp8 {
 		return fp8Flips
+	}
+	if c.bf16 {
+		return bf16Attention
 	}
 	return halfRounding
 }
@@ -98,21 +119,25 @@ func (c attentionCase) layers() []kernels.LayerSpec {
 // confinedNaN gives one token a bad number, which must be NaN in the rows that see it and no others.
 // Earlier rows' pages go into the prefix cache, where they would fail other requests. Negative columns
 // count from the end of the row: a query's becomes a value's in the layer that reverses the numbers.
-func confinedNaN(r *rig, fp8 bool, bad float32, columns ...int) (isNaN [][]float32) {
+func (c attentionCase) confinedNaN(what string, bad float32, columns ...int) Check {
 	const rows, broken = 21, 10
-	a := attentionCase{heads: 1, kvHeads: 1, headSize: 64, pageSize: 8, window: 3, fp8: fp8}.start(r, 3)
-	values := r.normal(rows*a.width, 1)
-	for _, column := range columns {
-		values[broken*a.width+(column+a.width)%a.width] = bad
-	}
-	for _, row := range a.step(values, nil, []*sequence{a.grow(&sequence{}, rows)}) {
-		flag := float32(0)
-		if slices.ContainsFunc(row, func(x float32) bool { return math.IsNaN(float64(x)) }) {
-			flag = 1
+	c.heads, c.kvHeads, c.headSize, c.window = 1, 1, 64, 3
+	name := fmt.Sprintf("attention/%s, pages of %d, fp8:%t, bf16:%t", what, c.pageSize, c.fp8, c.bf16)
+	return Check{name, exact, func(r *rig) (isNaN [][]float32) {
+		a := c.start(r, 3)
+		values := r.normal(rows*a.width, 1)
+		for _, column := range columns {
+			values[broken*a.width+(column+a.width)%a.width] = bad
 		}
-		isNaN = append(isNaN, []float32{flag})
-	}
-	return isNaN
+		for _, row := range a.step(values, nil, []*sequence{a.grow(&sequence{}, rows)}) {
+			flag := float32(0)
+			if slices.ContainsFunc(row, func(x float32) bool { return math.IsNaN(float64(x)) }) {
+				flag = 1
+			}
+			isNaN = append(isNaN, []float32{flag})
+		}
+		return isNaN
+	}}
 }
 
 // run prefills a prompt in chunks, forks it, and continues the branches beside another sequence.

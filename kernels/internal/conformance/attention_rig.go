@@ -33,7 +33,7 @@ func (c attentionCase) start(r *rig, pages int) *attentionRig {
 }
 
 func (c attentionCase) startWith(r *rig, pages int, layers ...kernels.LayerSpec) *attentionRig {
-	spec := kernels.RunnerSpec{Layers: layers, PageSize: c.pageSize, Pages: pages, MaxRows: plainRows, FP8Cache: c.fp8}
+	spec := kernels.RunnerSpec{Layers: layers, PageSize: c.pageSize, Pages: pages, MaxRows: plainRows, FP8Cache: c.fp8, BF16: c.bf16}
 	a := &attentionRig{rig: r, spec: spec, cacheGroups: len(spec.CacheGroups()), runner: must(r.backend.NewRunner(spec)), free: countTo(pages)}
 	for i, l := range layers {
 		a.width, a.outWidth = max(a.width, qkvWidth(l)), max(a.outWidth, l.Heads*l.HeadSize)

@@ -33,6 +33,8 @@ const (
 	fp8Sums, fp8Depth = 3e-3, 5120
 	// fp8Flips allows for a key or value, stored in 4 significant bits, that rounds the other way.
 	fp8Flips = 2e-2
+	// bf16Attention allows for queries, keys, weights and values rounded to 8 significant bits, where a spec lets them be.
+	bf16Attention = 2e-2
 
 	// The least tolerances on a device that computes in BF16, unless a check is exact.
 	// tensorRounding allows for tensor cores, which truncate as they add.

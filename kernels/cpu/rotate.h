@@ -1,15 +1,15 @@
 // Rotary position embedding, and storing keys and values in their pages.
 #pragma once
 
-#include "op_norm.h"
+#include "norm.h"
 
 // The bytes of one token's key or value, for one head.
-INLINE size_t head_bytes(const kv_layer *kv) { return (size_t)kv->head_size * type_size(kv->type); }
-INLINE size_t values_offset(const kv_layer *kv) { return kv->page_size * head_bytes(kv); }
+INLINE size_t token_bytes(const kv_layer *kv) { return (size_t)kv->head_size * type_size(kv->type); }
+INLINE size_t values_offset(const kv_layer *kv) { return kv->page_size * token_bytes(kv); }
 
 // A head's keys in a page. Its values follow.
 INLINE char *keys_of(const kv_layer *kv, int page, int head) {
-  return kv->data + page * kv->page_bytes + head * 2 * values_offset(kv);
+  return kv->data + page * kv->page_bytes + head * kv->head_bytes;
 }
 
 static void normalize_and_rotate(float *head, int size, const norm *norm, const float *rotation) {
@@ -24,8 +24,10 @@ static void normalize_and_rotate(float *head, int size, const norm *norm, const 
   }
 }
 
-// E4M3 saturates, as its scales intend. An overflow of F16 becomes NaN, so that its request fails.
-// Returns whether the head has a NaN.
+// An overflow becomes NaN, so that its request fails.
+INLINE vec within_f16(vec x) { return v_select(v_abs(x) > 65504, v_splat(NAN), x); }
+
+// E4M3 saturates, as its scales intend. Returns whether the head has a NaN.
 INLINE bool narrow(char *out, const float *head, int size, float factor, int type) {
   vec sum = {0};
   for (int i = 0; i < size; i += LANES) {
@@ -34,7 +36,7 @@ INLINE bool narrow(char *out, const float *head, int size, float factor, int typ
       x = v_min(v_splat(448), v_max(v_splat(-448), x));
       v_store_f8(out + i, x);
     } else {
-      x = v_select(v_abs(x) > 65504, v_splat(NAN), x);
+      x = within_f16(x);
       v_store_f16(out + 2 * i, x);
     }
     sum += x;
@@ -42,23 +44,10 @@ INLINE bool narrow(char *out, const float *head, int size, float factor, int typ
   return v_has_nan(sum);
 }
 
-INLINE void store_token(const rotate_job *job, int slot, int head, const float *key, const float *value, int type) {
-  const kv_layer *kv = &job->kv;
-  char *keys = keys_of(kv, slot / kv->page_size, head), narrowed[2 * MAX_HEAD_SIZE];
-  size_t offset = slot % kv->page_size, page_size = kv->page_size, size = kv->head_size, bytes = type_size(type);
-  narrow(narrowed, key, size, job->key_factor, type);
-  for (size_t d = 0; d < size; d++) memcpy(keys + (d * page_size + offset) * bytes, narrowed + d * bytes, bytes);
-  if (narrow(narrowed, value, size, job->value_factor, type)) {
-    // Rows that don't see a token still multiply its value by zero. A NaN key reaches only those that do.
-    uint16_t nan = type == TYPE_F8 ? F8_NAN : F16_NAN;
-    memset(narrowed, 0, sizeof narrowed);
-    memcpy(keys + offset * bytes, &nan, bytes);
-  }
-  memcpy(keys + values_offset(kv) + offset * head_bytes(kv), narrowed, head_bytes(kv));
-}
+// Puts a token's key and value at an offset in the page that has these keys.
+typedef void (*store_fn)(const rotate_job *job, char *keys, size_t offset, const float *key, const float *value);
 
-static void rotate_store_task(const void *argument, int task, int thread) {
-  const rotate_job *job = argument;
+INLINE void rotate_store(const rotate_job *job, int task, store_fn store) {
   const kv_layer *kv = &job->kv;
   int size = kv->head_size, queries = kv->heads / kv->kv_heads;
   int head = task % kv->kv_heads, first = task / kv->kv_heads * STORE_ROWS;
@@ -70,10 +59,6 @@ static void rotate_store_task(const void *argument, int task, int thread) {
     }
     float *key = heads + (kv->heads + head) * size, *value = key + kv->kv_heads * size;
     normalize_and_rotate(key, size, &job->key_norm, rotation);
-    if (kv->type == TYPE_F8) {
-      store_token(job, job->slots[row], head, key, value, TYPE_F8);
-    } else {
-      store_token(job, job->slots[row], head, key, value, TYPE_F16);
-    }
+    store(job, keys_of(kv, job->slots[row] / kv->page_size, head), job->slots[row] % kv->page_size, key, value);
   }
 }
