@@ -1,20 +1,26 @@
 # `make bench`, and the random weights that it gives the peers. The top Makefile includes this.
 
 SHAPES ?= smollm2-135m llama-3.2-1b
-SECTIONS ?= chat7 decode operations avx2 load:$(firstword $(SHAPES)) samples experts start-up
+SECTIONS ?= chat7 decode ranked-turns operations load:$(firstword $(SHAPES)) samples experts start-up
 REPEATS ?= 3
 THREADS ?= 0
 CHART ?=
 LLAMA_CPP ?=
-LLAMA_CPP_AVX2 ?=
 IK_LLAMA_CPP ?=
+OPENVINO ?=
+BASELINE ?=
 
-GGUF_FILES := $(if $(LLAMA_CPP)$(LLAMA_CPP_AVX2)$(IK_LLAMA_CPP),$(foreach format,int8 int4,$(SHAPES:%=.tools/gguf/%.$(format).gguf)))
+PEER_MODELS := $(SHAPES:%=%.int8) $(SHAPES:%=%.int4)
+# ranked-turns needs the default model's shape, whatever SHAPES says.
+GGUF_FILES := $(if $(LLAMA_CPP)$(IK_LLAMA_CPP),$(PEER_MODELS:%=.tools/gguf/%.gguf) .tools/gguf/smollm2-135m.int8.gguf)
+OPENVINO_MODELS := $(if $(OPENVINO),$(PEER_MODELS:%=.tools/openvino/%))
+
+export OPENVINO_TELEMETRY_OPTOUT := 1
 
 .PHONY: bench
-bench: build-server $(GGUF_FILES) ## Time the CPU against its floor and peers (SECTIONS=, LLAMA_CPP=folder, IK_LLAMA_CPP=folder; see CONTRIBUTING.md)
+bench: build-server $(GGUF_FILES) $(OPENVINO_MODELS) ## Time the CPU against its floor and peers (SECTIONS=, LLAMA_CPP=folder, IK_LLAMA_CPP=folder, OPENVINO=python; see CONTRIBUTING.md)
 	go run ./bench/compare --sections "$(SECTIONS)" --repeats $(REPEATS) --threads $(THREADS) --chart "$(CHART)" \
-		--llama-cpp "$(LLAMA_CPP)" --llama-cpp-avx2 "$(LLAMA_CPP_AVX2)" --ik-llama-cpp "$(IK_LLAMA_CPP)" \
+		--llama-cpp "$(LLAMA_CPP)" --ik-llama-cpp "$(IK_LLAMA_CPP)" --openvino "$(OPENVINO)" --baseline "$(BASELINE)" \
 		--real-model $(DEFAULT_MODEL) $(ARGS) $(SHAPES:%=bench/shapes/%)
 
 define write-gguf
@@ -28,3 +34,15 @@ endef
 
 .tools/gguf/%.int4.gguf: bench/shapes/%/config.json bench/random_gguf.py | $(PYTHON_TOOLS)
 	$(call write-gguf,int4)
+
+define write-openvino
+@rm -rf $@ $@.tmp
+$(OPENVINO) bench/random_openvino.py $< $(1) $@.tmp
+@mv $@.tmp $@
+endef
+
+.tools/openvino/%.int8: bench/shapes/%/config.json bench/random_openvino.py
+	$(call write-openvino,int8)
+
+.tools/openvino/%.int4: bench/shapes/%/config.json bench/random_openvino.py
+	$(call write-openvino,int4)

@@ -51,6 +51,8 @@ type Options struct {
 	Progress io.Writer
 	// OnStart, if set, sees the summary before its first level.
 	OnStart func(Summary)
+	// OnPrediction, if set, sees each successful reply, with its details. Clients call it concurrently.
+	OnPrediction func(p *penstockv1.Prediction, latency time.Duration)
 	// OnLevel, if set, sees the summary after each level. Its error ends the sweep.
 	OnLevel func(Summary) error
 }

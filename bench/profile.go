@@ -36,7 +36,13 @@ func Profile(ctx context.Context, o Options) (Summary, error) {
 	if o.OnStart != nil {
 		o.OnStart(summary)
 	}
-	return sweep(ctx, o, summary, func(at *session) client.Reply { return script.record(at, c.Send(ctx, script.next(at))) })
+	return sweep(ctx, o, summary, func(at *session) client.Reply {
+		reply := script.record(at, c.Send(ctx, script.next(at)))
+		if o.OnPrediction != nil && reply.Failure == nil {
+			o.OnPrediction(reply.Prediction, reply.Latency)
+		}
+		return reply
+	})
 }
 
 // sweep adds the levels to a summary.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
@@ -51,6 +52,23 @@ func TestWinnersJoinTheHistory(t *testing.T) {
 		if want := fmt.Sprint("winner ", probes+call-1); turn > 0 && history[len(history)-2].GetMessage() != want {
 			t.Fatalf("turn %d follows %v, want %q", turn, history[len(history)-2], want)
 		}
+	}
+}
+
+func TestOnPredictionSeesTheDetailsOfSuccessfulReplies(t *testing.T) {
+	o := serve(t, kserveModels, func(call int, w http.ResponseWriter, r *http.Request) {
+		var request penstockv1.PredictRequest
+		if err := json.UnmarshalRead(r.Body, &request); err != nil || call == 1 {
+			w.WriteHeader(http.StatusInternalServerError)
+			return
+		}
+		fmt.Fprintf(w, `{"predictions": [{"finish_reason": "length", "output_tokens": 70, "model_input": "%d %v"}]}`, call, request.GetParameters().GetDetails())
+	})
+	var seen []string
+	o.Workload, o.Samples = Chat7(), 3
+	o.OnPrediction = func(p *penstockv1.Prediction, _ time.Duration) { seen = append(seen, p.GetModelInput()) }
+	if mustProfile(t, o); !slices.Equal(seen, []string{"0 true", "2 true"}) {
+		t.Errorf("it saw %q", seen)
 	}
 }
 

@@ -48,6 +48,9 @@ type session struct {
 
 func newScript(ctx context.Context, c *client.Client, o Options) (*script, error) {
 	s := &script{workload: o.Workload, parameters: o.Workload.parameters(), recorded: o.Conversations, route: c.Route, bytesPerToken: 4}
+	if o.OnPrediction != nil {
+		s.parameters.Details = new(true)
+	}
 	if s.workload.Ranked {
 		if err := checkRanking(ctx, c, s.workload); err != nil {
 			return nil, err

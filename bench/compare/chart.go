@@ -32,7 +32,6 @@ const (
 	panelWidth, margin    = 420.0, 24.0
 	nameWidth, longestBar = 92.0, 200.0
 	rowHeight, barHeight  = 22.0, 15.0
-	panelHeight           = 3*rowHeight + 44
 	headHeight            = 76.0
 )
 
@@ -48,6 +47,10 @@ const chartStyle = `<style>
 
 func (c chart) svg() []byte {
 	const title = "Seconds for the best of 7 replies of 70 tokens to a prompt of 1400"
+	var panelHeight float64
+	for _, p := range c.panels {
+		panelHeight = max(panelHeight, float64(len(p.contenders))*rowHeight+44)
+	}
 	width, height := 2*(panelWidth+margin), headHeight+float64((len(c.panels)+1)/2)*panelHeight+margin
 	var out canvas
 	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %[1]g %[2]g" width="%[1]g" height="%[2]g" role="img" `+
@@ -59,7 +62,7 @@ func (c chart) svg() []byte {
 	for i, p := range c.panels {
 		out.panel(margin+float64(i%2)*panelWidth, headHeight+float64(i/2)*panelHeight, p)
 	}
-	out.text(margin, height-16, `class="faint" font-size="11"`, c.note+". Random weights. For one request penstock's time includes HTTP and sampling, and the peers' does not.")
+	out.text(margin, height-16, `class="faint" font-size="11"`, c.note+". Random weights. For one request only penstock's time includes HTTP.")
 	return append(out.Bytes(), "</svg>\n"...)
 }
 

@@ -5,10 +5,14 @@ import (
 	"context"
 	"encoding/xml"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/kernels"
 )
 
 func TestRaceAlternatesAndKeepsTheFastestFlags(t *testing.T) {
@@ -33,20 +37,6 @@ func TestRaceAlternatesAndKeepsTheFastestFlags(t *testing.T) {
 	}
 }
 
-func TestOnlyPeersExhaustPatience(t *testing.T) {
-	slow := func(context.Context, string) (timing, error) {
-		time.Sleep(time.Millisecond)
-		return timing{}, nil
-	}
-	penstock, other := ours("penstock", slow), peer("peer", []string{""}, slow)
-	if err := (&benchmark{Repeats: 3, Patience: time.Microsecond}).runRounds(t.Context(), penstock, other); err != nil {
-		t.Fatal(err)
-	}
-	if len(penstock.totals) != 3 || len(other.totals) != 1 {
-		t.Errorf("penstock ran %d times, and the peer %d", len(penstock.totals), len(other.totals))
-	}
-}
-
 func TestParseBatchedBench(t *testing.T) {
 	const head = `1 2 3 4 5 6 7 8 9
 |    PP |     TG |    B |   N_KV |   T_PP s | S_PP t/s |   T_TG s | S_TG t/s |      T s |    S t/s |
@@ -68,10 +58,11 @@ func TestPlan(t *testing.T) {
 		t.Errorf("got %+v, %v", tasks, err)
 	}
 	for complaint, b := range map[string]benchmark{
-		`no section "chat8"`: {Sections: "chat7 chat8"},
-		"not in SHAPES":      {Sections: "load:llama-3.2-1b"},
-		batchedBench:         {IKLlamaCpp: t.TempDir()},
-		"the chart needs":    {Chart: "absent/chart.svg"},
+		`no section "chat8"`:       {Sections: "chat7 chat8"},
+		"not in SHAPES":            {Sections: "load:llama-3.2-1b"},
+		batchedBench:               {IKLlamaCpp: t.TempDir()},
+		"must each name a program": {OpenVINO: "absent/python"},
+		"the chart needs":          {Chart: "absent/chart.svg"},
 	} {
 		b.Shapes = shapes
 		if _, err := b.plan(); err == nil || !strings.Contains(err.Error(), complaint) {
@@ -93,5 +84,37 @@ func TestChartIsToScaleAndEscapesItsText(t *testing.T) {
 	}
 	if !slices.Contains(svg.Texts, "<a> & b") || !slices.Contains(svg.Texts, "8.00 s, 4.00×") || svg.Rects[2].Width != 4*svg.Rects[1].Width {
 		t.Errorf("the chart has %+v", svg)
+	}
+}
+
+func TestChartHasRoomForEveryPeer(t *testing.T) {
+	four := panel{contenders: slices.Repeat([]*contender{{totals: []float64{1}}}, 4)}
+	var svg struct {
+		Rects []struct {
+			Y float64 `xml:"y,attr"`
+		} `xml:"rect"`
+	}
+	if err := xml.Unmarshal(chart{panels: []panel{four, four, four}}.svg(), &svg); err != nil {
+		t.Fatal(err)
+	}
+	if last, below := svg.Rects[4].Y, svg.Rects[9].Y; below-last < 3*rowHeight {
+		t.Errorf("a panel's last bar is at %v, and the first below it at %v", last, below)
+	}
+}
+
+func TestOpenVINOIsAskedForTheWorkload(t *testing.T) {
+	python := filepath.Join(t.TempDir(), "python")
+	const script = `#!/bin/sh
+echo a warning >&2
+[ "$*" = "bench/time_openvino.py models/toy.int4 --threads 2 --input-tokens 1400 --output-tokens 70 --samples 7 A=b" ] && echo 6.5 4.0`
+	if err := os.WriteFile(python, []byte(script), 0o777); err != nil {
+		t.Fatal(err)
+	}
+	e := (&benchmark{OpenVINO: python, OpenVINODir: "models", Threads: 2}).openVINO(shape{name: "toy"}, kernels.Int4, bench.Chat7())
+	if got, err := e.time(t.Context(), "A=b"); err != nil || got != (timing{total: 6.5, prefill: 4}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := e.time(t.Context(), "unknown"); err == nil || !strings.Contains(err.Error(), "a warning") {
+		t.Errorf("a failure gave %v", err)
 	}
 }

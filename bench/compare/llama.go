@@ -1,13 +1,16 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/penstock-llm/penstock/bench"
 	"github.com/penstock-llm/penstock/kernels"
@@ -66,4 +69,63 @@ func withOutput(err error, output []byte) error {
 		return nil
 	}
 	return fmt.Errorf("%w\n%s", err, output[max(len(output)-1000, 0):])
+}
+
+func (b *benchmark) llamaServer() string { return filepath.Join(b.LlamaCpp, "llama-server") }
+
+// hasLlamaServer says so if llama.cpp's folder was given, but lacks it.
+func (b *benchmark) hasLlamaServer() bool {
+	if b.LlamaCpp == "" {
+		return false
+	}
+	_, err := os.Stat(b.llamaServer())
+	if err != nil {
+		fmt.Printf("  llama-server is left out: %v\n", err)
+	}
+	return err == nil
+}
+
+// withLlamaServer starts one afresh, so that no earlier run's prompts crowd its cache, and stops it after use.
+func (b *benchmark) withLlamaServer(ctx context.Context, s shape, flags string, use func(url string) error) error {
+	free, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return err
+	}
+	url, port := "http://"+free.Addr().String(), free.Addr().(*net.TCPAddr).Port
+	if err := free.Close(); err != nil {
+		return err
+	}
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	var log bytes.Buffer
+	command := b.peerCommand(running, b.llamaServer(), s, kernels.Int8, fmt.Sprintf("--host 127.0.0.1 --port %d %s", port, flags))
+	command.Stdout, command.Stderr = &log, &log
+	if err := command.Start(); err != nil {
+		return err
+	}
+	ended := make(chan struct{})
+	go func() {
+		_ = command.Wait() // its log says more
+		close(ended)
+	}()
+
+	if err = awaitHealth(url, ended); err == nil {
+		err = use(url)
+	}
+	stop()
+	<-ended
+	return withOutput(err, log.Bytes())
+}
+
+func awaitHealth(url string, ended <-chan struct{}) error {
+	for {
+		if _, err := get(url + "/health"); err == nil {
+			return nil
+		}
+		select {
+		case <-ended:
+			return errors.New("it ended before it was ready")
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -21,27 +22,31 @@ import (
 )
 
 type benchmark struct {
-	Shapes    []string `arg:"" type:"existingdir" help:"Folders that each hold a config.json."`
-	Sections  string   `required:"" help:"What to measure, separated by spaces. SECTION:SHAPE takes only that shape."`
-	Penstock  string   `default:"bin/penstock" help:"The server to time."`
-	GGUFDir   string   `name:"gguf-dir" default:".tools/gguf" help:"The folder that holds SHAPE.int8.gguf and SHAPE.int4.gguf."`
-	RealModel string   `required:"" help:"The model whose start-up is timed."`
-	Chart     string   `help:"An SVG file for the results of chat7 and load."`
+	Shapes      []string `arg:"" type:"existingdir" help:"Folders that each hold a config.json."`
+	Sections    string   `required:"" help:"What to measure, separated by spaces. SECTION:SHAPE takes only that shape."`
+	Penstock    string   `default:"bin/penstock" help:"The server to time."`
+	Baseline    string   `help:"Another build of penstock, to time beside it in ranked-turns."`
+	GGUFDir     string   `name:"gguf-dir" default:".tools/gguf" help:"The folder that holds SHAPE.int8.gguf and SHAPE.int4.gguf."`
+	OpenVINODir string   `name:"openvino-dir" default:".tools/openvino" help:"The folder that holds OpenVINO's SHAPE.int8 and SHAPE.int4."`
+	RealModel   string   `required:"" help:"The model for start-up and ranked-turns."`
+	RealShape   string   `default:"smollm2-135m" help:"The name of its shape, for llama-server."`
+	Chart       string   `help:"An SVG file for the results of chat7 and load."`
 
 	ExpertsShape string `default:"bench/shapes/gpt-oss-20b" help:"The shape for the experts section."`
 
-	Repeats      int           `default:"3" help:"Timed runs; their median is reported."`
-	Patience     time.Duration `help:"A peer's run that takes longer is not repeated (default: no limit)."`
-	Threads      int           `help:"Threads for every program (default: every core)."`
-	LoadRequests int           `default:"8" help:"Requests in each run of the load section."`
+	Repeats      int `default:"3" help:"Timed runs; their median is reported."`
+	Threads      int `help:"Threads for every program (default: every core)."`
+	LoadRequests int `default:"8" help:"Requests in each run of the load section."`
 
-	LlamaCpp     string `help:"The folder that holds llama.cpp's llama-batched-bench and llama-server."`
-	LlamaCppAVX2 string `name:"llama-cpp-avx2" help:"The same, built for AVX2 only."`
-	IKLlamaCpp   string `name:"ik-llama-cpp" help:"The folder that holds ik_llama.cpp's llama-batched-bench."`
+	LlamaCpp   string `help:"The folder that holds llama.cpp's llama-batched-bench and llama-server."`
+	IKLlamaCpp string `name:"ik-llama-cpp" help:"The folder that holds ik_llama.cpp's llama-batched-bench."`
+	OpenVINO   string `name:"openvino" help:"A Python that has openvino-genai."`
 
-	LlamaFlags  []string `sep:";" default:"-fa on -kvu -c 2048" help:"Settings for llama.cpp. Of several, separated by semicolons, the fastest is kept."`
-	IKFlags     []string `name:"ik-flags" sep:";" default:"-rtr -mqkv -ub 256 -ctk q8_0 -ctv q8_0 -c 2048" help:"The same for ik_llama.cpp."`
-	ServerFlags []string `sep:";" default:"-fa on -kvu -np 56 -c 16384 --cache-ram 0" help:"The same for llama-server."`
+	LlamaFlags    []string `sep:";" default:"-fa on -kvu -c 2048" help:"Settings for llama.cpp. Of several, separated by semicolons, the fastest is kept."`
+	IKFlags       []string `name:"ik-flags" sep:";" default:"-rtr -mqkv -ub 256 -ctk q8_0 -ctv q8_0 -c 2048" help:"The same for ik_llama.cpp."`
+	ServerFlags   []string `sep:";" default:"-fa on -kvu -np 56 -c 16384 --cache-ram 0" help:"The same for llama-server under load."`
+	TurnsFlags    []string `sep:";" default:"-fa on -kvu -np 7 -c 2048 --cache-ram 0 | -fa on -np 1 -c 1024 --cache-ram 0" help:"The same for ranked-turns: the generator's, a bar, and the scorer's."`
+	OpenVINOFlags []string `name:"openvino-flags" sep:";" default:"--batch-tokens 256" help:"The same for bench/time_openvino.py."`
 
 	chart chart
 }
@@ -78,10 +83,10 @@ func (b *benchmark) run(ctx context.Context) error {
 		return err
 	}
 	b.chart.note = cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH) + ", " + hardware
-	fmt.Printf("%s; random weights; figures are medians of the runs in brackets, which took turns\n", b.chart.note)
-	if b.LlamaCpp == "" && b.IKLlamaCpp == "" {
-		fmt.Println("To compare with peers, build them for this CPU with BLAS off, and name the folders of their programs:\n" +
-			"  make bench LLAMA_CPP=folder IK_LLAMA_CPP=folder")
+	fmt.Printf("%s; random weights unless a model is named; figures are medians of the runs in brackets, which took turns\n", b.chart.note)
+	if b.LlamaCpp == "" && b.IKLlamaCpp == "" && b.OpenVINO == "" {
+		fmt.Println("To compare with peers, build them for this CPU with BLAS off, and say where they are:\n" +
+			"  make bench LLAMA_CPP=folder IK_LLAMA_CPP=folder OPENVINO=python")
 	}
 	var failed []string
 	for _, t := range tasks {
@@ -126,9 +131,14 @@ func (b *benchmark) plan() (tasks []task, err error) {
 		}
 		tasks = append(tasks, task{name, chosen})
 	}
-	for _, dir := range []string{b.LlamaCpp, b.LlamaCppAVX2, b.IKLlamaCpp} {
+	for _, dir := range []string{b.LlamaCpp, b.IKLlamaCpp} {
 		if _, err := os.Stat(filepath.Join(dir, batchedBench)); dir != "" && err != nil {
 			return nil, fmt.Errorf("a peer's folder must hold its %s: %w", batchedBench, err)
+		}
+	}
+	for _, program := range []string{b.OpenVINO, b.Baseline} {
+		if _, err := exec.LookPath(program); program != "" && err != nil {
+			return nil, fmt.Errorf("OPENVINO and BASELINE must each name a program: %w", err)
 		}
 	}
 	if _, err := os.Stat(filepath.Dir(b.Chart)); err != nil {

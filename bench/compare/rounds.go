@@ -1,18 +1,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
 
 // timing is in seconds. Prefill is part of the total, and zero where it is not known.
-type timing struct{ total, prefill float64 }
+type timing struct {
+	total, prefill float64
+	promptTokens   float64 // that were computed in that time, if they were counted
+}
 
 // timer makes one run. Only a peer's takes flags.
 type timer func(ctx context.Context, flags string) (timing, error)
@@ -25,8 +28,7 @@ type contender struct {
 	flagSets []string
 	isPeer   bool
 
-	totals, prefills []float64
-	tooSlow          bool // its first run took longer than --patience, so it is not repeated
+	totals, prefills, promptTokens []float64
 }
 
 func ours(name string, time timer) *contender {
@@ -44,25 +46,22 @@ func (e *contender) flags() string    { return e.flagSets[0] }
 func (b *benchmark) runRounds(ctx context.Context, contenders ...*contender) error {
 	for range b.Repeats {
 		for _, e := range contenders {
-			if e.tooSlow {
-				continue
-			}
-			took, err := e.run(ctx, b.Patience)
+			took, err := e.run(ctx)
 			if err != nil {
 				return fmt.Errorf("%s: %w", e.name, err)
 			}
 			e.totals, e.prefills = append(e.totals, took.total), append(e.prefills, took.prefill)
+			e.promptTokens = append(e.promptTokens, took.promptTokens)
 		}
 	}
 	return nil
 }
 
 // run times each set of flags, and keeps the fastest. It fails only if all of them do.
-func (e *contender) run(ctx context.Context, patience time.Duration) (best timing, err error) {
+func (e *contender) run(ctx context.Context) (best timing, err error) {
 	candidates, failure := e.flagSets, errors.New("it has no flags to try")
 	e.flagSets = nil
 	for _, flags := range candidates {
-		start := time.Now()
 		took, err := e.time(ctx, flags)
 		switch {
 		case err != nil && len(candidates) > 1:
@@ -73,7 +72,7 @@ func (e *contender) run(ctx context.Context, patience time.Duration) (best timin
 		if err != nil {
 			failure = err
 		} else if e.flagSets == nil || took.total < best.total {
-			best, e.flagSets, e.tooSlow = took, []string{flags}, e.isPeer && patience > 0 && time.Since(start) > patience
+			best, e.flagSets = took, []string{flags}
 		}
 	}
 	if e.flagSets == nil {
@@ -96,6 +95,14 @@ func (b *benchmark) runRoundsWithPeak(ctx context.Context, contenders ...*conten
 	p := cpu.Peak{Bytes: median(bytes), Int8: median(int8s), Int4: median(int4s), Float: median(floats)}
 	fmt.Printf("  peaks: %.1f GB/s; %.0f GOPS in int8, %.0f in int4, %.0f in float32\n", p.Bytes/1e9, p.Int8/1e9, p.Int4/1e9, p.Float/1e9)
 	return p, nil
+}
+
+// printLead compares the first contender with the fastest of the others, if there are any.
+func printLead(contenders []*contender) {
+	if peers := contenders[1:]; len(peers) > 0 {
+		fastest := slices.MinFunc(peers, func(a, b *contender) int { return cmp.Compare(a.seconds(), b.seconds()) })
+		fmt.Printf("  %s is %.2f times as fast as the fastest peer, %s\n", contenders[0].name, fastest.seconds()/contenders[0].seconds(), fastest.name)
+	}
 }
 
 func median(values []float64) float64 {

@@ -16,14 +16,14 @@ import (
 type section func(*benchmark, context.Context, []shape) error
 
 var sections = map[string]section{
-	"chat7":      forEach(inIntegerFormats((*benchmark).timeChat7)),
-	"decode":     forEach((*benchmark).timeDecode),
-	"operations": forEach(inIntegerFormats((*benchmark).timeOperations)),
-	"avx2":       (*benchmark).timeAVX2,
-	"load":       forEach((*benchmark).timeLoad),
-	"samples":    forEach((*benchmark).timeBestOf),
-	"experts":    (*benchmark).timeExperts,
-	"start-up":   (*benchmark).timeStartUp,
+	"chat7":        forEach(inIntegerFormats((*benchmark).timeChat7)),
+	"decode":       forEach((*benchmark).timeDecode),
+	"operations":   forEach(inIntegerFormats((*benchmark).timeOperations)),
+	"ranked-turns": (*benchmark).timeRankedTurns,
+	"load":         forEach((*benchmark).timeLoad),
+	"samples":      forEach((*benchmark).timeBestOf),
+	"experts":      (*benchmark).timeExperts,
+	"start-up":     (*benchmark).timeStartUp,
 }
 
 func forEach(measure func(*benchmark, context.Context, shape) error) section {
@@ -56,6 +56,9 @@ func (b *benchmark) timeChat7(ctx context.Context, s shape, format kernels.Forma
 	defer srv.Stop()
 	w, model := bench.Chat7(), floor.Model{Config: s.config, Format: format}
 	contenders := append([]*contender{ours("penstock", srv.timer(w))}, b.peerEngines(s, format, w)...)
+	if b.OpenVINO != "" {
+		contenders = append(contenders, b.openVINO(s, format, w))
+	}
 	peak, err := b.runRoundsWithPeak(ctx, contenders...)
 	if err != nil {
 		return err
@@ -69,6 +72,7 @@ func (b *benchmark) timeChat7(ctx context.Context, s shape, format kernels.Forma
 			prefill, 100*model.PrefillMatmuls(w.InputTokens)/prefill/peak.Int8, e.totals, e.flags())
 	}
 	fmt.Printf("  %-12s %8.2f\n", "floor", least)
+	printLead(contenders)
 	if err := srv.printMemory(); err != nil {
 		return err
 	}
@@ -111,34 +115,6 @@ func (b *benchmark) timeDecode(ctx context.Context, s shape) error {
 		}
 	}
 	return nil
-}
-
-// timeAVX2 repeats chat7 and decode with AVX2 forced on the peaks, on penstock and on llama.cpp.
-func (b *benchmark) timeAVX2(ctx context.Context, shapes []shape) error {
-	const isaVariable = "PENSTOCK_CPU_ISA"
-	usual, err := b.describeKernels()
-	if err != nil {
-		return err
-	}
-	defer os.Setenv(isaVariable, os.Getenv(isaVariable))
-	if err := os.Setenv(isaVariable, "avx2"); err != nil {
-		return err
-	}
-	switch forced, err := b.describeKernels(); {
-	case err != nil:
-		fmt.Printf("\nAVX2 is left out: %v\n", err)
-		return nil
-	case forced == usual:
-		fmt.Println("\nAVX2 is in use already, so chat7 and decode are its comparison.")
-		return nil
-	}
-	fmt.Println("\nWith AVX2 forced:")
-	narrow := *b
-	narrow.LlamaCpp, narrow.IKLlamaCpp, narrow.Chart = b.LlamaCppAVX2, "", ""
-	if err := forEach(inIntegerFormats((*benchmark).timeChat7))(&narrow, ctx, shapes); err != nil {
-		return err
-	}
-	return forEach((*benchmark).timeDecode)(&narrow, ctx, shapes)
 }
 
 // describeKernels names the instruction set and the threads that a server would use.
@@ -225,7 +201,7 @@ func (b *benchmark) timeStartUp(ctx context.Context, _ []shape) error {
 	var contenders []*contender
 	for _, profile := range []string{"int8", "none"} {
 		contenders = append(contenders, ours(profile, func(ctx context.Context, _ string) (timing, error) {
-			srv, err := b.startServer(ctx, model.Dir, "--quantize="+profile)
+			srv, err := b.startServer(ctx, b.Penstock, model.Dir, "--quantize="+profile)
 			if err != nil {
 				return timing{}, err
 			}

@@ -24,14 +24,14 @@ var warmUp = bench.Workload{InputTokens: 64, OutputTokens: 2, BestOf: 7}
 // server adds this benchmark's measurements to a process.
 type server struct{ *serve.Process }
 
-func (b *benchmark) startServer(ctx context.Context, dir string, flags ...string) (*server, error) {
-	process, err := serve.Start(ctx, b.Penstock, dir, io.Discard, append(flags, "--device=cpu", "--threads="+strconv.Itoa(b.Threads))...)
+func (b *benchmark) startServer(ctx context.Context, program, dir string, flags ...string) (*server, error) {
+	process, err := serve.Start(ctx, program, dir, io.Discard, append(flags, "--device=cpu", "--threads="+strconv.Itoa(b.Threads))...)
 	return &server{process}, err
 }
 
 // serveShape gives a server of random weights that has been warmed up.
 func (b *benchmark) serveShape(ctx context.Context, s shape, format kernels.Format, flags ...string) (*server, error) {
-	srv, err := b.startServer(ctx, s.dir, append(flags, "--random-weights", "--quantize="+format.String())...)
+	srv, err := b.startServer(ctx, b.Penstock, s.dir, append(flags, "--random-weights", "--quantize="+format.String())...)
 	if err != nil {
 		return nil, err
 	}

@@ -76,13 +76,18 @@ func (p *Process) Stop() {
 // Measure is one level of `penstock profile`, at which no request may fail. It stops adding rounds of requests as it
 // nears the limit, unless that is zero.
 func Measure(ctx context.Context, url string, w bench.Workload, clients, requests int, limit time.Duration) (bench.Level, error) {
-	summary, err := bench.Profile(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w, LevelTime: limit})
+	return MeasureLevel(ctx, bench.Options{URL: url, Concurrency: []int{clients}, Samples: requests, Workload: w, LevelTime: limit})
+}
+
+// MeasureLevel is [Measure] for any options that have one level.
+func MeasureLevel(ctx context.Context, o bench.Options) (bench.Level, error) {
+	summary, err := bench.Profile(ctx, o)
 	if err != nil {
 		return bench.Level{}, err
 	}
 	level := summary.Levels[0]
 	if level.Errors > 0 {
-		return level, fmt.Errorf("%d of %d requests failed at concurrency %d: %v", level.Errors, level.Samples, clients, level.ErrorMessages)
+		return level, fmt.Errorf("%d of %d requests failed at concurrency %d: %v", level.Errors, level.Samples, level.Concurrency, level.ErrorMessages)
 	}
 	return level, nil
 }

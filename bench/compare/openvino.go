@@ -1,0 +1,29 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/penstock-llm/penstock/bench"
+	"github.com/penstock-llm/penstock/kernels"
+)
+
+// openVINO times OpenVINO GenAI's pipeline, which samples but does not speak HTTP.
+func (b *benchmark) openVINO(s shape, format kernels.Format, w bench.Workload) *contender {
+	return peer("OpenVINO", b.OpenVINOFlags, func(ctx context.Context, flags string) (took timing, err error) {
+		args := []string{"bench/time_openvino.py", filepath.Join(b.OpenVINODir, fmt.Sprintf("%s.%s", s.name, format))}
+		flags = fmt.Sprintf("--threads %d --input-tokens %d --output-tokens %d --samples %d %s", b.Threads, w.InputTokens, w.OutputTokens, w.BestOf, flags)
+		var log bytes.Buffer
+		command := exec.CommandContext(ctx, b.OpenVINO, append(args, strings.Fields(flags)...)...)
+		command.Stderr = &log
+		output, err := command.Output()
+		if err == nil {
+			_, err = fmt.Sscan(string(output), &took.total, &took.prefill)
+		}
+		return took, withOutput(err, append(output, log.Bytes()...))
+	})
+}
