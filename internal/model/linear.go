@@ -56,8 +56,8 @@ func (p *plan) fuse(dst *kernels.Matrix, spec kernels.MatrixSpec, matmul Matmul)
 	spec.Format = p.convert(spec.Parts, matmul)
 	p.layerFormats = append(p.layerFormats, spec.Format)
 	// A checkpoint may mix formats, and the matrices that can't use the chosen arithmetic are left to the backend.
-	if slices.Contains(p.device.Arithmetics[spec.Format], p.arithmetic) {
-		spec.Arithmetic = p.arithmetic
+	if slices.Contains(p.device.Arithmetics[spec.Format], p.model.arithmetic) {
+		spec.Arithmetic = p.model.arithmetic
 	}
 	if err := spec.Validate(); err != nil {
 		p.err = fmt.Errorf("%s can't be fused with its neighbours: %w; save the model with one type for all weights", matmul[0].Name, err)
@@ -146,7 +146,7 @@ func (p *plan) checkArithmetic() error {
 		weights = append(weights, p.model.format.String())
 	}
 	usable = slices.Compact(slices.Sorted(slices.Values(usable)))
-	if slices.Contains(usable, p.arithmetic) {
+	if slices.Contains(usable, p.model.arithmetic) {
 		return nil
 	}
 	var names []string
@@ -154,5 +154,5 @@ func (p *plan) checkArithmetic() error {
 		names = append(names, arithmetic.String())
 	}
 	return fmt.Errorf("%w %v can't be used with %s weights on %s (%s); use %s",
-		ErrArithmetic, p.arithmetic, strings.Join(weights, " and "), p.device.Name, p.device.Description, strings.Join(names, " or "))
+		ErrArithmetic, p.model.arithmetic, strings.Join(weights, " and "), p.device.Name, p.device.Description, strings.Join(names, " or "))
 }

@@ -35,8 +35,8 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{config: config, maxRows: o.MaxRows, format: cmp.Or(o.Format, config.Quantization.Format)}
-	p := &plan{backend: backend, device: backend.Device(), model: m, arithmetic: o.Arithmetic}
+	m := &Model{config: config, maxRows: o.MaxRows, format: cmp.Or(o.Format, config.Quantization.Format), arithmetic: o.Arithmetic}
+	p := &plan{backend: backend, device: backend.Device(), model: m}
 	switch q := config.Quantization; {
 	case q.Format == kernels.MXFP4: // which covers only the experts, so the rest can still be converted
 		m.format, p.format = q.Format, o.Format

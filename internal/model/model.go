@@ -19,6 +19,7 @@ type Model struct {
 	config      *Config
 	maxRows     int
 	format      kernels.Format
+	arithmetic  kernels.Arithmetic
 	weightBytes int64
 
 	embedding kernels.Matrix
@@ -63,6 +64,8 @@ func (m *Model) WeightBytes() int64 { return m.weightBytes }
 // FP8Cache after [Model.MeasureCacheScales].
 func (m *Model) RunnerSpec() kernels.RunnerSpec {
 	c, spec := m.config, kernels.RunnerSpec{MaxRows: m.maxRows}
+	// Beside the error of integer weights, that of BF16 is small.
+	spec.BF16 = m.format != kernels.AsStored && m.format != kernels.FP8 || m.arithmetic == kernels.InBF16
 	for _, a := range c.Attention {
 		spec.Layers = append(spec.Layers, kernels.LayerSpec{
 			Heads: c.Heads, KVHeads: c.KVHeads, HeadSize: c.HeadSize, Window: a.Window, Frequencies: a.Frequencies,

@@ -35,7 +35,6 @@ type plan struct {
 	bytes   int64 // that the matrices will take on the device, not counting padding
 	err     error // the first tensor that was not as expected
 
-	arithmetic   kernels.Arithmetic
 	layerFormats []kernels.Format // of the matrices so far, with repeats
 
 	matmuls    [][]Matmul // of each layer, as stored
