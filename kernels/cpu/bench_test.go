@@ -19,6 +19,7 @@ type weightType struct {
 
 var (
 	bf16        = weightType{dtype: kernels.BF16}
+	f32         = weightType{dtype: kernels.F32}
 	mx4         = weightType{dtype: kernels.MX4}
 	weightTypes = []weightType{bf16, {kernels.I8, 0}, {kernels.F8, 0}, {kernels.U4, 128}, {kernels.U4, 64}, {kernels.U4, 32}}
 )

@@ -74,6 +74,9 @@ const kvPerThread = 1 << 30
 func (b *backend) Device() kernels.Device {
 	device := host.Device("cpu", fmt.Sprintf("%s, %d threads", nameOf(b.set), b.threads))
 	device.KVBudget = min(device.KVBudget, int64(max(b.threads, 2))*kvPerThread)
+	if b.set.linear_bf16 != nil {
+		device.Arithmetics = map[kernels.Format][]kernels.Arithmetic{kernels.AsStored: {kernels.InBF16}}
+	}
 	return device
 }
 

@@ -48,7 +48,8 @@ func describeNorm(norm kernels.Norm, width int) C.norm {
 
 // bandBytes is the size of a band: packed input rows that are multiplied by all the weights before the next
 // rows are. A band roughly fits a core's L2 cache, beside the weights in use and those being prefetched.
-const bandBytes = 512 << 10
+// Every core with AMX has 2 MiB, and multiplies so fast that reading the weights once more would show.
+const bandBytes, amxBandBytes = 512 << 10, 1 << 20
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, b := weights.(*matrix), r.backend
@@ -57,8 +58,8 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 		return
 	}
 	job := b.planMatmul(describe(out, in.Rows, m.outputs), describe(in, in.Rows, int(m.c.inputs)), m, scratch)
-	run(b, b.set.pack_input, &job, packTasks(&job))
-	run(b, b.set.linear, &job, matmulTasks(&job))
+	run(b, job.pack, &job, packTasks(&job))
+	run(b, job.multiply, &job, matmulTasks(&job))
 }
 
 func (m *matrix) holdsIntegers() bool {
@@ -68,7 +69,9 @@ func (m *matrix) holdsIntegers() bool {
 // packedBytes is the size of rows of input once they are packed for m, without their scales.
 func (b *backend) packedBytes(m *matrix, rows int) int {
 	size := 1
-	if !m.holdsIntegers() {
+	if m.c.parts > 0 {
+		size = 2 * int(m.c.parts)
+	} else if !m.holdsIntegers() {
 		size = 4
 	} else if m.c.encoding == C.TYPE_I8 {
 		size = int(b.set.i8_input_bytes)
@@ -76,30 +79,62 @@ func (b *backend) packedBytes(m *matrix, rows int) int {
 	return rows * int(m.c.depth) * size
 }
 
+// matmulScratch has the scales after the inputs, for floats too: AMX reads a row past a tile that is shorter than the first.
 func (b *backend) matmulScratch(m *matrix, rows int) int {
 	return roundUp(b.packedBytes(m, rows)+rows*int(m.c.depth/m.c.chunk)*C.sizeof_chunk_scale, cacheLine)
 }
 
 func (b *backend) planMatmul(out, in C.buffer, m *matrix, scratch []byte) C.linear_job {
 	rows := int(out.rows)
-	tiles, span, packedBytes := ceilDiv(rows, int(b.set.tile_rows)), 1, b.packedBytes(m, rows)
-	if tiles > 1 && m.holdsIntegers() && b.set.wide_rows > 0 {
-		tiles, span = ceilDiv(rows, int(b.set.wide_rows)), 2
-	} else if rows == 1 && b.suitsQuarters(m) {
-		span = C.QUARTERS
+	method, packedBytes := b.methodFor(m, rows), b.packedBytes(m, rows)
+	tiles, bands := ceilDiv(rows, method.tileRows), ceilDiv(packedBytes, bandBytes)
+	if method.onAMX {
+		bands = max(ceilDiv(packedBytes, amxBandBytes), ceilDiv(tiles, C.AMX_BAND_TILES))
 	}
 	return C.linear_job{
-		out:    out,
-		in:     in,
-		m:      m.c,
-		packed: start[C.char](scratch),
-		scales: start[C.chunk_scale](scratch[packedBytes:]),
-		tiles:  C.int(tiles),
-		height: C.int(rows / max(tiles, 1)),
-		taller: C.int(rows % max(tiles, 1)),
-		bands:  C.int(min(ceilDiv(packedBytes, bandBytes), tiles)),
-		span:   C.int(span),
+		out:      out,
+		in:       in,
+		m:        m.c,
+		packed:   start[C.char](scratch),
+		scales:   start[C.chunk_scale](scratch[packedBytes:]),
+		tiles:    C.int(tiles),
+		height:   C.int(rows / max(tiles, 1)),
+		taller:   C.int(rows % max(tiles, 1)),
+		bands:    C.int(min(bands, tiles)),
+		span:     C.int(method.span),
+		pack:     method.pack,
+		multiply: method.multiply,
 	}
+}
+
+// matmulMethod is a matmul's kernels, and the most rows and panels that they take at once.
+type matmulMethod struct {
+	pack, multiply C.task_fn
+	tileRows, span int
+	onAMX          bool
+}
+
+// fewestAMXRows is where AMX starts to repay the widening of integer weights. Either way gives the same bits.
+const fewestAMXRows = 5
+
+func (b *backend) hasAMX() bool { return b.set.linear_amx != nil }
+
+func (b *backend) methodFor(m *matrix, rows int) matmulMethod {
+	method := matmulMethod{pack: b.set.pack_input, multiply: b.set.linear, tileRows: int(b.set.tile_rows), span: 1}
+	switch {
+	case m.c.parts > 0:
+		method.pack, method.multiply = b.set.pack_bf16, b.set.linear_bf16
+		if b.hasAMX() {
+			method.tileRows, method.onAMX = C.AMX_BF16_ROWS/int(m.c.parts), true
+		}
+	case m.holdsIntegers() && rows >= fewestAMXRows && b.hasAMX():
+		method.multiply, method.onAMX = b.set.linear_amx, true
+	case m.holdsIntegers() && rows > method.tileRows && b.set.wide_rows > 0:
+		method.tileRows, method.span = int(b.set.wide_rows), 2
+	case rows == 1 && b.suitsQuarters(m):
+		method.span = C.QUARTERS
+	}
+	return method
 }
 
 // suitsQuarters says whether a one-row matmul should read four parts of m at once: see QUARTERS in jobs.h.

@@ -175,15 +175,15 @@ func (x *moeBatch) plan(b *backend, matrices []matrix, jobs []C.linear_job, inpu
 
 // multiply packs all the matmuls' inputs in one job, and computes them all in another.
 func (x *moeBatch) multiply(b *backend, matmuls []C.linear_job) {
-	runAll := func(kernel C.task_fn, tasksOf func(*C.linear_job) int) {
+	runAll := func(packing C.bool, tasksOf func(*C.linear_job) int) {
 		tasks := 0
 		for i := range matmuls {
 			x.starts[i] = int32(tasks)
 			tasks += tasksOf(&matmuls[i])
 		}
-		job := C.grouped_job{run: kernel, matmuls: &matmuls[0], starts: (*C.int32_t)(&x.starts[0]), count: C.int(len(matmuls))}
+		job := C.grouped_job{packing: packing, matmuls: &matmuls[0], starts: (*C.int32_t)(&x.starts[0]), count: C.int(len(matmuls))}
 		run(b, b.set.grouped, &job, tasks)
 	}
-	runAll(b.set.pack_input, packTasks)
-	runAll(b.set.linear, matmulTasks)
+	runAll(true, packTasks)
+	runAll(false, matmulTasks)
 }

@@ -48,7 +48,7 @@ func TestMoEDoesNotDependOnBatchingOrThreads(t *testing.T) {
 	const rows = 41
 	for _, set := range instructionSets() {
 		for _, w := range []weightType{mx4, bf16} {
-			spec := w.experts(5, 3, 160, 96)
+			spec := w.experts(5, 3, 672, 96)
 			want := newMoERig(open(t, set, 1), spec, rows).moe(1)
 			for _, height := range []int{3, 7, 14, rows} {
 				if !slices.Equal(newMoERig(open(t, set, 3), spec, rows).moe(height), want) {

@@ -25,6 +25,8 @@ typedef struct {
   int i8_input_bytes;      // of an input that is packed for I8 weights
   task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, merge, sample, peak;
   cache_kernels floats, words, bf16;
+  // NULL in most sets: for BF16 weights with inputs in parts, and for integer weights with AMX.
+  task_fn pack_bf16, linear_bf16, linear_amx;
 } instruction_set;
 
 // The build tag standins replaces the instructions of AMX, AVX-512 BF16 and AVX-VNNI with AVX-512's, for testing.
@@ -70,6 +72,7 @@ enum { GROUP_HEADER = 3 };
 // the kernel reads it:
 //   F32, F16, F8  [input][output]
 //   BF16          [input][lane][vector], so that a shift and a mask widen both vectors
+//   BF16 in parts [input / 2][output][input % 2]
 //   I8            [input / 4][output][input % 4], with the instruction set's I8_FLIP applied
 //   U4            for each group, the outputs' scales, their zero points, and then
 //                 [input / 8][output][input % 4], with the later four inputs in the high halves
@@ -83,6 +86,7 @@ typedef struct {
   int inputs;
   int chunk, depth;  // depth is inputs, padded to whole chunks
   int group;         // in U4
+  int parts;         // BF16 numbers that stand for each input, where BF16 weights are not widened; or zero
   int encoding, activation;
   float limit;  // of ACTIVATION_CLAMPED
 } matrix;
@@ -128,22 +132,26 @@ typedef struct {
 // each quarter of the matrix at once helps with both, and does not change the arithmetic.
 enum { QUARTERS = 4 };
 
+// For AMX: the most rows in a tile of BF16 inputs, counting each part, and the most tiles in a band.
+enum { AMX_BF16_ROWS = 32, AMX_BAND_TILES = 40 };
+
 // The rows are cut into tiles of near equal size, and the tiles into bands that fit the cache.
-// pack_input has a task for each tile, and then linear one for each band and span.
+// pack has a task for each tile, and then multiply one for each band and span.
 typedef struct {
   buffer out, in;
   matrix m;
   const int32_t *rows;  // of in, for each row of out; or NULL for the same
-  char *packed;         // [tile][input / chunk][row][input % chunk]
+  char *packed;         // [tile][input / chunk][row][part][input % chunk]
   chunk_scale *scales;  // [tile][input / chunk][row]
   int tiles, bands;
   int height, taller;  // a tile's rows, and how many of the first tiles have one more
   int span;            // panels in a task: one, two of integers, or QUARTERS
+  task_fn pack, multiply;
 } linear_job;
 
 // Runs the tasks of several matmuls, one for each expert that has rows, as one job.
 typedef struct {
-  task_fn run;
+  bool packing;  // or multiplying
   const linear_job *matmuls;
   const int32_t *starts;  // each one's first task
   int count;

@@ -92,8 +92,12 @@ func (b *backend) layOut(spec kernels.MatrixSpec) matrix {
 	if spec.Format == kernels.Int8 {
 		encoding = kernels.I8
 	}
-	headerBytes := 0
+	headerBytes, parts := 0, 0
 	switch encoding {
+	case kernels.BF16:
+		if parts = b.bf16Parts(spec.Arithmetic); parts > 0 {
+			chunk = C.SHORT_CHUNK
+		}
 	case kernels.U4:
 		chunk, headerBytes = min(chunk, stored.Group), stored.Cols/stored.Group*C.GROUP_HEADER
 	case kernels.MX4:
@@ -109,10 +113,23 @@ func (b *backend) layOut(spec kernels.MatrixSpec) matrix {
 		depth:       C.int(depth),
 		chunk:       C.int(chunk),
 		group:       C.int(stored.Group),
+		parts:       C.int(parts),
 		encoding:    C.int(encoding),
 		activation:  C.int(spec.Activation),
 	}
 	return m
+}
+
+// bf16Parts is how many BF16 numbers stand for each input of BF16 weights, or zero if the weights are widened
+// instead. Two nearly keep float32's precision, but only AMX multiplies them faster than float32.
+func (b *backend) bf16Parts(arithmetic kernels.Arithmetic) int {
+	switch {
+	case b.set.linear_bf16 != nil && arithmetic == kernels.InBF16:
+		return 1
+	case b.hasAMX():
+		return 2
+	}
+	return 0
 }
 
 func (m *matrix) place(memory []byte) {

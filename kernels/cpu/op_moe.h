@@ -12,7 +12,8 @@ static void grouped_task(const void *argument, int task, int thread) {
       beyond = middle;
     }
   }
-  job->run(&job->matmuls[found], task - job->starts[found], thread);
+  const linear_job *matmul = &job->matmuls[found];
+  (job->packing ? matmul->pack : matmul->multiply)(matmul, task - job->starts[found], thread);
 }
 
 static void sum_experts_task(const void *argument, int row, int thread) {

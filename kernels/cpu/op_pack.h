@@ -18,10 +18,10 @@ INLINE vec load_stored(const char *p, int n, int type) {
   return (vec)(__builtin_convertvector(h, uvec) << 16);
 }
 
-// Where an output's first weight lies, in types of whole bytes. Later ones follow at a stride of one row of the panel.
+// Where an output's first weight lies, in types of whole bytes. Later ones follow as jobs.h says.
 INLINE char *column_start(const matrix *m, int column) {
   int place = column % PANEL;
-  if (m->encoding == TYPE_BF16) place = place % LANES * 2 + place / LANES;
+  if (m->encoding == TYPE_BF16) place = m->parts ? 2 * place : place % LANES * 2 + place / LANES;
   return m->panels + column / PANEL * m->panel_bytes + place * (m->encoding == TYPE_I8 ? 4 : type_size(m->encoding));
 }
 
@@ -115,6 +115,12 @@ INLINE void spread(char *column, const char *numbers, size_t n, size_t size) {
   for (size_t k = 0; k < n; k++) memcpy(column + k * PANEL * size, numbers + k * size, size);
 }
 
+// A last number without a partner keeps the panel's zero beside it.
+INLINE void spread_pairs(char *column, const char *numbers, size_t n) {
+  spread(column, numbers, n / 2, 4);
+  if (n % 2) memcpy(column + n / 2 * PANEL * 4, numbers + (n - 1) * 2, 2);
+}
+
 INLINE float pack_row(const pack_job *job, int column, const char *row) {
   const matrix *m = &job->m;
   const char *numbers = row + job->scale_bytes;
@@ -134,7 +140,11 @@ INLINE float pack_row(const pack_job *job, int column, const char *row) {
       spread(to, numbers, m->inputs, 4);
       return 1;
     default:
-      spread(to, numbers, m->inputs, 2);
+      if (m->parts) {
+        spread_pairs(to, numbers, m->inputs);
+      } else {
+        spread(to, numbers, m->inputs, 2);
+      }
       return 1;
   }
 }
@@ -166,7 +176,7 @@ INLINE vec unpack(const matrix *m, int column, size_t k) {
     if (m->encoding == TYPE_F32) {
       memcpy(stored + i * 4, from + i * 4 * PANEL, 4);
     } else {
-      memcpy(stored + i * 2, from + i * 2 * PANEL, 2);
+      memcpy(stored + i * 2, from + (m->parts ? i / 2 * 4 * PANEL + i % 2 * 2 : i * 2 * PANEL), 2);
     }
   }
   return load_stored(stored, LANES, m->encoding);

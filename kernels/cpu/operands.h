@@ -16,7 +16,7 @@ INLINE input_tile tile_of(const linear_job *job, int index) {
   return (input_tile){
       .first = first,
       .rows = job->height + (index < job->taller),
-      .packed = job->packed + inputs * input_size(job->m.encoding),
+      .packed = job->packed + inputs * (job->m.parts ? job->m.parts * sizeof(uint16_t) : input_size(job->m.encoding)),
       .scales = job->scales + (job->m.chunk == CHUNK ? inputs / CHUNK : inputs / SHORT_CHUNK),
   };
 }

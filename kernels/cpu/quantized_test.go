@@ -30,15 +30,42 @@ func multiply(backend kernels.Backend, inputs, weights kernels.MatrixSpec, heigh
 	}, nil, nil)).Values
 }
 
+// edgeHeights lie on either side of each limit of a tile.
+var edgeHeights = []int{3, 5, 7, 8, 9, 14, 15, 16, 17, 32, 33, 70}
+
+// raggedWidth is the least from the given one that the weights allow.
+func (w weightType) raggedWidth(least int) int { return roundUp(least, max(w.group, 1)) }
+
+// With AMX, single rows of integers are multiplied by AVX-512's kernels, so this also holds it to their bits.
 func TestMatmulsDoNotDependOnBatchingOrThreads(t *testing.T) {
-	const rows, width, outputs = 31, 384, 100
+	const rows, outputs = 70, 75
 	for _, set := range instructionSets() {
+		one, three := open(t, set, 1), open(t, set, 3)
 		for _, w := range weightTypes {
-			inputs, weights := bf16.random(rows, width), w.random(outputs, width)
-			want := multiply(open(t, set, 1), inputs, weights, 1)
-			for _, height := range []int{3, 7, 14, rows} {
-				if !slices.Equal(multiply(open(t, set, 3), inputs, weights, height), want) {
-					t.Errorf("%s, %v: batches of %d differ from single rows", nameOf(set), w, height)
+			for _, width := range []int{w.raggedWidth(21), w.raggedWidth(1331)} {
+				inputs, weights := f32.random(rows, width), w.random(outputs, width)
+				for _, weights.Arithmetic = range append(one.Device().Arithmetics[weights.Format], kernels.Auto) {
+					want := multiply(one, inputs, weights, 1)
+					for _, height := range edgeHeights {
+						if !slices.Equal(multiply(three, inputs, weights, height), want) {
+							t.Errorf("%s, %v in %v, %d inputs: batches of %d differ from single rows", nameOf(set), w, weights.Arithmetic, width, height)
+						}
+					}
+				}
+			}
+		}
+	}
+}
+
+// The first shape has too many tiles for one band of AMX's, and the second too many bytes for anyone's.
+func TestBandsChangeNothing(t *testing.T) {
+	for _, set := range instructionSets() {
+		backend := open(t, set, 3)
+		for _, w := range []weightType{bf16, {dtype: kernels.I8}} {
+			for _, c := range []struct{ rows, width int }{{1200, 64}, {260, 4100}} {
+				inputs, weights := f32.random(c.rows, c.width), w.random(20, c.width)
+				if !slices.Equal(multiply(backend, inputs, weights, c.rows), multiply(backend, inputs, weights, 4)) {
+					t.Errorf("%s, %v, %+v: one batch differs from many", nameOf(set), w, c)
 				}
 			}
 		}
@@ -53,7 +80,7 @@ func TestQuartersEqualWholePanels(t *testing.T) {
 			continue
 		}
 		b := open(t, set, 1).(*backend)
-		for _, w := range append(weightTypes, weightType{dtype: kernels.F16}, weightType{dtype: kernels.F32}) {
+		for _, w := range append(weightTypes, weightType{dtype: kernels.F16}, f32) {
 			inputs, weights := bf16.random(2, width), w.random(outputs, width)
 			if !b.suitsQuarters(new(b.layOut(weights))) || !slices.Equal(multiply(b, inputs, weights, 1), multiply(b, inputs, weights, 2)) {
 				t.Errorf("%s, %v: quarters are not used, or differ", nameOf(set), w)
