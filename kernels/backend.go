@@ -30,6 +30,9 @@ type Device struct {
 	Overlap bool
 	// BF16 says that it rounds F32 and F16 weights, and buffers that are not precise, to BF16.
 	BF16 bool
+	// ShortSums says that it sums [Int8] weights' products in 16 bits. Each 16 inputs then have a scale, which
+	// is raised until no pair's magnitudes total more than 127, and no eight's more than 251.
+	ShortSums bool
 	// Arithmetics are those that a matrix of each format may ask for, besides [Auto].
 	Arithmetics map[Format][]Arithmetic
 }

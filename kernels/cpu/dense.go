@@ -73,8 +73,6 @@ func (b *backend) packedBytes(m *matrix, rows int) int {
 		size = 2 * int(m.c.parts)
 	} else if !m.holdsIntegers() {
 		size = 4
-	} else if m.c.encoding == C.TYPE_I8 {
-		size = int(b.set.i8_input_bytes)
 	}
 	return rows * int(m.c.depth) * size
 }

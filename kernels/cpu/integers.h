@@ -5,11 +5,8 @@
 // which adds 128 to each, if v_dot_bytes takes them unsigned. Inputs are always signed.
 INLINE ivec v_dot_bytes(ivec sum, ivec weights, ivec inputs);
 
-#define I8_INPUT_BYTES 1
+#define I8_CHUNK 64
 #define HAS_QUARTERS 0  // their gain is measured only with AVX2
-
-// Packs a vector of rounded inputs, for weights of the type.
-INLINE void store_inputs(char *out, ivec x, int type) { v_store_bytes(out, x); }
 
 // A chunk's correction, from the sum of its vectors of inputs.
 INLINE int32_t correction_for(ivec totals, int type) {

@@ -1,31 +1,53 @@
 // Exact integer matmuls without a dot instruction for bytes. See integers.h for what they must do.
 //
-// vpmaddubsw multiplies bytes, but saturates at 16 bits. That is enough for 4-bit weights.
-// 8-bit weights go through vpmaddwd instead, as 16-bit words, at half the rate.
+// vpmaddubsw multiplies bytes, but gives 16-bit sums, and widening each would double the work. So each half
+// of a lane keeps its sum in a word for a whole chunk. With 4-bit weights that always fits. With 8-bit
+// weights a chunk is only 16 inputs, which are rounded coarsely enough for it to fit: see quantize_i8.
 #pragma once
 
 #include "prefetch.h"
 
-// A word holds two 8-bit weights, as even + 256 × odd. The even input multiplies the whole word. A shift
-// gives the odd weight, whose input is lowered by 256 × the even input to cancel the excess.
-#define I8_INPUT_BYTES 2
+#define I8_CHUNK 16
 #define HAS_QUARTERS 1
 
-INLINE void store_inputs(char *out, ivec x, int type) {
-  if (is_nibbles(type)) {
-    v_store_bytes(out, x);
-    return;
+INLINE vec neighbours_added(vec x) { return x + (vec)_mm256_permute_ps(x, 0xb1); }
+
+// Rounds two chunks of a row's inputs, of which n remain, and stores them that many rows apart.
+//
+// A word sums 8 products, which fits for any weights if its inputs' magnitudes total at most 255. vpmaddubsw
+// takes the weights raised by 128, and saturates unless each pair's total at most 128. Short chunks keep
+// outliers from their neighbours, which makes up for these limits.
+INLINE void quantize_i8(char *out, chunk_scale *scales, int rows, const float *in, int n) {
+  vec x[4], totals = {0}, largest = {0};  // the first chunk is in their low halves
+  UNROLLED for (int i = 0; i < 4; i += 2) {
+    vec first = v_load_first(in + 4 * i, n - 4 * i, 0), second = v_load_first(in + I8_CHUNK + 4 * i, n - I8_CHUNK - 4 * i, 0);
+    x[i] = _mm256_permute2f128_ps(first, second, 0x20), x[i + 1] = _mm256_permute2f128_ps(first, second, 0x31);
   }
-  __m256i lowered = _mm256_sub_epi32((__m256i)x, _mm256_slli_epi64((__m256i)x, 32 + 8));
-  __m256i evens_first = _mm256_shuffle_epi8(lowered, _mm256_set1_epi64x(0x0d0c050409080100));
-  _mm_storeu_si128((void *)out, _mm256_castsi256_si128(_mm256_permute4x64_epi64(evens_first, 0x08)));
+  UNROLLED for (int i = 0; i < 4; i++) {
+    vec pairs = neighbours_added(v_abs(x[i]));
+    totals += pairs, largest = v_max(pairs, largest);
+  }
+  // Rounding may add a half to each magnitude. A NaN or an infinity makes the scale NaN.
+  largest = v_max(totals * (127.0f / 251), largest);
+  largest = v_max(_mm256_permute_ps(largest, 0x4e), largest);
+  vec factor = v_select(largest > 0x1p-120f, 127 / largest, (vec){0}), not_finite = totals - totals;
+  vec scale = largest * (1.0f / 127) + not_finite + (vec)_mm256_permute_ps(not_finite, 0x4e);
+  __m256i rounded[4];
+  UNROLLED for (int i = 0; i < 4; i++) rounded[i] = (__m256i)v_round(x[i] * factor);
+  __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(rounded[0], rounded[1]), _mm256_packs_epi32(rounded[2], rounded[3]));
+  __m256i corrections = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+  corrections = _mm256_add_epi16(corrections, _mm256_shuffle_epi32(corrections, 0xb1));
+  corrections = _mm256_mullo_epi16(_mm256_add_epi16(corrections, _mm256_shuffle_epi32(corrections, 0x4e)), _mm256_set1_epi16(-128));
+  vec both = _mm256_unpacklo_ps(scale, (vec)corrections);
+  _mm256_storeu2_m128i((void *)(out + rows * I8_CHUNK), (void *)out, bytes);
+  _mm_storel_pi((void *)scales, _mm256_castps256_ps128(both));
+  _mm_storel_pi((void *)(scales + rows), _mm256_extractf128_ps(both, 1));
 }
 
-// For 4 bits it is two words, since each half of a lane has its own sum.
+// It is two words, since each half of a lane has its own sum.
 INLINE int32_t correction_for(ivec totals, int type) {
   __m128i four = _mm_add_epi32(_mm256_castsi256_si128((__m256i)totals), _mm256_extracti128_si256((__m256i)totals, 1));
   __v4si t = (__v4si)four;
-  if (type == TYPE_I8) return -128 * (t[0] + t[2]);
   t *= type == TYPE_MX4 ? -MX_OFFSET : -1;
   return (int32_t)((uint16_t)(t[0] + t[1]) | (uint32_t)(t[2] + t[3]) << 16);
 }
@@ -38,39 +60,33 @@ INLINE int32_t correction_for(ivec totals, int type) {
                    : "+x"(sums[r][0]), "+x"(sums[r][1]), [x] "+&x"(x), [product] "=&x"(product) \
                    : [first] "x"(first), [second] "x"(second))
 
-INLINE void add_step(ivec sums[][2], int rows, ivec first, ivec second, const char *left, size_t row_bytes, int type) {
+INLINE void add_step(ivec sums[][2], int rows, ivec first, ivec second, const char *left, size_t row_bytes) {
   UNROLLED for (int r = 0; r < rows; r++) {
     ivec x = v_splat_four(left + r * row_bytes), product;
-    if (type == TYPE_I8) {
-      MULTIPLY_ADD("vpmaddwd", "vpaddd");
-    } else {
-      MULTIPLY_ADD("vpmaddubsw", "vpaddw");
-    }
+    MULTIPLY_ADD("vpmaddubsw", "vpaddw");
   }
 }
 
-// Four inputs of I8, or eight of 4 bits.
+// Adds eight inputs.
 INLINE void add_two_steps(ivec sums[][2], int rows, const char *left, size_t row_bytes, const char *right, int type) {
-  const char *other = right + sizeof(vec);
-  if (type == TYPE_I8) {
-    __m256i first = (__m256i)v_load(right), second = (__m256i)v_load(other);
-    add_step(sums, rows, (ivec)first, (ivec)second, left, row_bytes, type);
-    add_step(sums, rows, (ivec)_mm256_srai_epi16(first, 8), (ivec)_mm256_srai_epi16(second, 8), left + 4, row_bytes, type);
-  } else {
-    add_step(sums, rows, v_load_nibbles(right, 0, type), v_load_nibbles(other, 0, type), left, row_bytes, type);
-    add_step(sums, rows, v_load_nibbles(right, 4, type), v_load_nibbles(other, 4, type), left + 4, row_bytes, type);
+  UNROLLED for (int step = 0; step < 2; step++) {
+    const char *from = type == TYPE_I8 ? right + step * 4 * PANEL : right;
+    ivec first = type == TYPE_I8 ? (ivec)v_load(from) : v_load_nibbles(from, 4 * step, type);
+    ivec second = type == TYPE_I8 ? (ivec)v_load(from + sizeof(vec)) : v_load_nibbles(from + sizeof(vec), 4 * step, type);
+    add_step(sums, rows, first, second, left + 4 * step, row_bytes);
   }
 }
 
-INLINE void add_chunk(ivec sums[][2], int rows, int panels, const char *left, size_t row_bytes, const char *right,
+INLINE void add_chunk(ivec sums[][2], int rows, int panels, const char *left, size_t chunk, const char *right,
                       size_t panel_bytes, int type) {
-  const char *end = left + row_bytes;
-  __asm__("" : "+r"(end));  // or GCC unrolls the whole loop, which is slower to decode
+  const char *end = left + chunk;
+  if (type != TYPE_I8) __asm__("" : "+r"(end));  // or GCC unrolls the whole loop, which is slower to decode
   do {
-    UNROLLED for (int half = 0; half < 2; half++, left += 8, right += 4 * PANEL) {
+    UNROLLED for (int half = 0; half < 2; half++, left += 8, right += (type == TYPE_I8 ? 8 : 4) * PANEL) {
       UNROLLED for (int p = 0; p < panels; p++) {
         if (panels == QUARTERS) prefetch_beyond(right + p * panel_bytes);
-        add_two_steps(sums + p * rows, rows, left, row_bytes, right + p * panel_bytes, type);
+        if (panels == QUARTERS && type == TYPE_I8) prefetch_beyond(right + p * panel_bytes + CACHE_LINE);
+        add_two_steps(sums + p * rows, rows, left, chunk, right + p * panel_bytes, type);
       }
     }
   } while (left != end);
@@ -90,15 +106,16 @@ INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, c
     ivec start = v_splat_int(scales[i % rows].correction);
     sums[i][0] = sums[i][1] = type == TYPE_U4 ? (ivec)_mm256_slli_epi16((__m256i)start, 3) : start;
   }
-  add_chunk(sums, rows, panels, left, type == TYPE_I8 ? I8_INPUT_BYTES * chunk : chunk, right, panel_bytes, type);
-  if (type == TYPE_I8) return;
+  add_chunk(sums, rows, panels, left, chunk, right, panel_bytes, type);
   static const ivec ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
   UNROLLED for (int p = 0; p < panels; p++, sums += rows) {
     ivec first = {0}, second = {0};
     if (type == TYPE_U4) first = words_from_eight(zeros + p * panel_bytes), second = words_from_eight(zeros + p * panel_bytes + LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
       __asm__ volatile("vpmaddwd %2, %0, %0; vpmaddwd %2, %1, %1" : "+x"(sums[r][0]), "+x"(sums[r][1]) : "m"(ones) : "memory");
-      if (type == TYPE_U4) add_step(sums + r, 1, first, second, (const char *)&scales[r].correction, 0, TYPE_I8);
+      if (type != TYPE_U4) continue;
+      ivec x = v_splat_int(scales[r].correction), product;
+      MULTIPLY_ADD("vpmaddwd", "vpaddd");
     }
   }
 }

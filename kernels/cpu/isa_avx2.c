@@ -7,8 +7,7 @@
 
 #define ISA_KEY "avx2"
 #define ISA_NAME "AVX2"
-// Two weights then read as the word (even + 128) + 256 × odd: see integers_avx2.h.
-#define I8_FLIP 0x00800080u
+#define I8_FLIP 0x80808080u
 
 #include "avx2.h"
 #include "integers_avx2.h"

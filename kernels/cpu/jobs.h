@@ -22,7 +22,7 @@ typedef struct {
   int tile_rows;           // most rows that one pass over a panel multiplies
   int wide_rows;           // the same for two integer panels at once: at most half as many, or zero
   bool quarters;           // whether it has matmuls that span QUARTERS
-  int i8_input_bytes;      // of an input that is packed for I8 weights
+  int i8_chunk;            // inputs that share a scale before I8 weights
   task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, merge, sample, peak;
   cache_kernels floats, words, bf16;
   // NULL in most sets: for BF16 weights with inputs in parts, and for integer weights with AMX.

@@ -98,12 +98,14 @@ func (b *backend) layOut(spec kernels.MatrixSpec) matrix {
 		if parts = b.bf16Parts(spec.Arithmetic); parts > 0 {
 			chunk = C.SHORT_CHUNK
 		}
+	case kernels.I8:
+		chunk = int(b.set.i8_chunk)
 	case kernels.U4:
 		chunk, headerBytes = min(chunk, stored.Group), stored.Cols/stored.Group*C.GROUP_HEADER
 	case kernels.MX4:
 		chunk, headerBytes = kernels.MXBlock, stored.Cols/kernels.MXBlock
 	}
-	panels, depth := roundUp(ceilDiv(m.rows, panelWidth), 2), roundUp(stored.Cols, chunk)
+	panels, depth := roundUp(ceilDiv(m.rows, panelWidth), 2), roundUp(stored.Cols, max(chunk, C.SHORT_CHUNK))
 	panelBytes, vectorBytes := panelWidth*(headerBytes+depth*encoding.Bits()/8), roundUp(4*panels*panelWidth, cacheLine)
 	m.bytes = int64(2*vectorBytes + panels*panelBytes)
 	m.c = C.matrix{

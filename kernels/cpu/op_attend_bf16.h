@@ -31,7 +31,7 @@ static void store_bf16(const rotate_job *job, char *keys, size_t offset, const f
 static void store_bf16_task(const void *argument, int task, int thread) { rotate_store(argument, task, store_bf16); }
 
 INLINE ivec add_pairs(ivec sums, ivec right, ivec left) { return (ivec)v_dot_bf16((vec)sums, right, left); }
-INLINE vec pair_scores(ivec sums, const query *q, const kv_layer *kv, const piece *p, int token) { return (vec)sums; }
+INLINE vec pair_scores(ivec sums, const query *q, const float *units) { return (vec)sums; }
 
 #include "pair_matmuls.h"
 

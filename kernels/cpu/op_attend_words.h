@@ -19,7 +19,6 @@ INLINE ivec v_pack_words(ivec first, ivec second);
 // Keeps units and their reciprocals finite.
 #define NEGLIGIBLE 0x1p-100f
 
-INLINE float *key_units(const kv_layer *kv, const char *keys) { return (float *)(keys + 2 * values_offset(kv)); }
 INLINE float *value_units(const kv_layer *kv, const char *keys) { return key_units(kv, keys) + kv->page_size; }
 
 // Rounds n numbers, in whole panels, to words of the given unit. It may do so in place.
@@ -76,9 +75,7 @@ static void store_words_task(const void *argument, int task, int thread) { rotat
 
 INLINE ivec add_pairs(ivec sums, ivec right, ivec left) { return v_dot_words(sums, right, left); }
 
-INLINE vec pair_scores(ivec sums, const query *q, const kv_layer *kv, const piece *p, int token) {
-  return v_from_int(sums) * v_load(key_units(kv, p->keys) + p->offset + token) * q->unit;
-}
+INLINE vec pair_scores(ivec sums, const query *q, const float *units) { return v_from_int(sums) * v_load(units) * q->unit; }
 
 #include "pair_matmuls.h"
 

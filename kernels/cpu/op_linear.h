@@ -9,6 +9,9 @@
 // From each of a task's panels to the next.
 INLINE size_t panel_gap(const matrix *m, int panels) { return panels == QUARTERS ? m->panel_count / QUARTERS : 1; }
 
+// Inputs that a matmul passes between prefetches.
+INLINE int prefetch_interval(int type, int chunk) { return type == TYPE_I8 ? CHUNK : is_nibbles(type) ? chunk : CHUNK / 2; }
+
 INLINE void float_matmul(vec *out, int rows, int panels, input_tile tile, const char *panel, const matrix *m, int type, stream ahead) {
   vec sums[TILE_ROWS][2];
   const float *inputs = (const float *)tile.packed;
@@ -41,7 +44,7 @@ INLINE void integer_matmul(vec *out, int rows, int panels, input_tile tile, cons
   clear_vectors(out, panels * rows * 2);
   for (size_t k = 0; k < depth; k += chunk, tile.scales += rows, panel += chunk * PANEL / (is_nibbles(type) ? 2 : 1)) {
     __asm__ volatile("" ::: "memory");  // or GCC tries to keep out in registers too, and spills it
-    if (panels != QUARTERS) prefetch_stream(&ahead);
+    if (panels != QUARTERS && k % prefetch_interval(type, chunk) == 0) prefetch_stream(&ahead);
     if (type == TYPE_U4 && (k & within_group) == 0) header = panel, panel += GROUP_HEADER * PANEL;
     ivec sums[TILE_ROWS][2];
     const char *inputs = tile.packed + k * rows * input_size(type), *zeros = type == TYPE_U4 ? header + ZERO_POINTS : NULL;
@@ -69,7 +72,7 @@ typedef void (*matmul_fn)(vec *out, const input_tile *tile, const char *panel, c
 enum { SHORT_U4 = TYPES, MATMUL_KINDS };
 
 #define EACH_INTEGER_MATMUL(X, rows, panels)                                                                 \
-  X(TYPE_I8, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_I8, CHUNK, ahead))        \
+  X(TYPE_I8, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_I8, I8_CHUNK, ahead))     \
   X(TYPE_U4, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_U4, CHUNK, ahead))        \
   X(SHORT_U4, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_U4, SHORT_CHUNK, ahead)) \
   X(TYPE_MX4, rows, panels, integer_matmul(out, rows, panels, *tile, panel, m, TYPE_MX4, SHORT_CHUNK, ahead))
@@ -127,7 +130,7 @@ static void linear_task(const void *argument, int task, int thread) {
   size_t bytes = job->span * m->panel_bytes;
   // A single tile prefetches just ahead of what it reads. Several tiles each prefetch a share of the next task's weights.
   const char *upcoming = tiles > 1 ? weights + bytes : weights;
-  int prefetches = m->depth / m->chunk * (is_integer(m->encoding) ? 1 : 2), step = ceil_div(bytes / prefetches, tiles);
+  int prefetches = ceil_div(m->depth, prefetch_interval(m->encoding, m->chunk)), step = ceil_div(bytes / prefetches, tiles);
   prefetch_range(m->scales + panel * PANEL, job->span * PANEL * sizeof(float));
   prefetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
   for (int i = 0; i < tiles; i++) {

@@ -16,7 +16,7 @@ INLINE chunk_scale quantize_chunk(char *out, const float *in, int chunk, int n, 
   ivec total = {0};
   UNROLLED for (int i = 0; i < chunk / LANES; i++) {
     ivec rounded = v_round(x[i] * factor);
-    store_inputs(out + i * LANES * input_size(type), rounded, type);
+    v_store_bytes(out + i * LANES, rounded);
     total += rounded;
   }
   if (v_has_nan(sum)) return (chunk_scale){.scale = NAN};
@@ -29,6 +29,18 @@ static void pack_input_task(const void *argument, int task, int thread) {
   int size = job->m.chunk, type = job->m.encoding;
   for (int r = 0; r < tile.rows; r++) {
     const float *in = row_of(job->in, job->rows ? job->rows[tile.first + r] : tile.first + r);
+#if I8_CHUNK < 64
+    for (int k = 0, chunk = r; type == TYPE_I8 && k < job->m.depth; k += 2 * I8_CHUNK, chunk += 2 * tile.rows) {
+      prefetch_range(in + job->in.stride + k, 2 * I8_CHUNK * sizeof *in);
+      int n = job->in.width - k;
+      if (n >= 2 * I8_CHUNK) {
+        quantize_i8(tile.packed + chunk * I8_CHUNK, tile.scales + chunk, tile.rows, in + k, 2 * I8_CHUNK);
+      } else {
+        quantize_i8(tile.packed + chunk * I8_CHUNK, tile.scales + chunk, tile.rows, in + k, n);
+      }
+    }
+    if (type == TYPE_I8) continue;
+#endif
     for (int n = job->in.width, chunk = r; n > 0; n -= size, in += size, chunk += tile.rows) {
       prefetch_range(in + job->in.stride, CHUNK * sizeof *in);
       char *out = tile.packed + chunk * size * input_size(type);

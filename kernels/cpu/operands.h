@@ -9,7 +9,7 @@ typedef struct {
 
 INLINE bool is_integer(int type) { return type == TYPE_I8 || is_nibbles(type); }
 
-INLINE size_t input_size(int type) { return type == TYPE_I8 ? I8_INPUT_BYTES : is_nibbles(type) ? 1 : sizeof(float); }
+INLINE size_t input_size(int type) { return is_integer(type) ? 1 : sizeof(float); }
 
 INLINE input_tile tile_of(const linear_job *job, int index) {
   size_t first = index * job->height + min(index, job->taller), inputs = first * job->m.depth;
@@ -17,7 +17,7 @@ INLINE input_tile tile_of(const linear_job *job, int index) {
       .first = first,
       .rows = job->height + (index < job->taller),
       .packed = job->packed + inputs * (job->m.parts ? job->m.parts * sizeof(uint16_t) : input_size(job->m.encoding)),
-      .scales = job->scales + (job->m.chunk == CHUNK ? inputs / CHUNK : inputs / SHORT_CHUNK),
+      .scales = job->scales + (inputs >> __builtin_ctz(job->m.chunk)),
   };
 }
 

@@ -1,6 +1,6 @@
 // Attention's two matmuls in vectors of pairs. The includer declares the arithmetic:
 //   ivec add_pairs(ivec sums, ivec right, ivec left), where the sums may be the bits of floats, and
-//   vec pair_scores(ivec sums, const query *q, const kv_layer *kv, const piece *p, int token).
+//   vec pair_scores(ivec sums, const query *q, const float *key_units).
 //
 // A tile of queries passes over a whole run of pieces. Reading keys prefetches their values, and reading
 // values prefetches the next segment's keys, so that memory is busy during both.
@@ -41,11 +41,10 @@ INLINE void tile_times_keys(const pair_tile *t, int rows) {
       ivec sums[TILE_ROWS][2];
       UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (ivec){0};
       multiply_pairs(sums, rows, q->vector, paired_keys(p) + token * PAIR_BYTES, kv->page_size * PAIR_BYTES, kv->head_size / 2, &ahead);
-      const piece here = *p;  // copies, which the stores can't be taken to change
-      const kv_layer layer = *kv;
+      const float *units = key_units(kv, p->keys) + p->offset + token;
+      float *out = q->scores + p->column + token;
       UNROLLED for (int i = 0; i < 2 * rows; i++) {
-        int at = token + i % 2 * LANES;
-        v_store(q[i / 2].scores + here.column + at, pair_scores(sums[i / 2][i % 2], &q[i / 2], &layer, &here, at));
+        v_store(out + i / 2 * QUERY_STRIDE + i % 2 * LANES, pair_scores(sums[i / 2][i % 2], &q[i / 2], units + i % 2 * LANES));
       }
     }
   }

@@ -16,6 +16,9 @@ INLINE void store_pairs(const kv_layer *kv, char *keys, size_t offset, const int
   }
 }
 
+// Only a cache of words has these.
+INLINE float *key_units(const kv_layer *kv, const char *keys) { return (float *)(keys + 2 * values_offset(kv)); }
+
 INLINE const char *paired_keys(const piece *p) { return p->keys + p->offset * PAIR_BYTES; }
 
 // A query's weights overwrite the first half of its scores. This is where those of an even column go.

@@ -1,7 +1,9 @@
 package cpu
 
 import (
+	"encoding/binary"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -123,10 +125,54 @@ func TestExtremeCodesDoNotOverflow(t *testing.T) {
 		} {
 			row := append(encode(c.scales...), slices.Repeat([]byte{c.codes}, width*c.dtype.Bits()/8)...)
 			weights := constant(kernels.Tensor{DType: c.dtype, Rows: 1, Cols: width, Group: width}, row)
-			for _, pair := range [][]float32{{127, 127}, {-127, -127}, {127, -127}, {-127, 127}} {
-				inputs := constant(kernels.Tensor{DType: kernels.F32, Rows: 1, Cols: width}, encode(slices.Repeat(pair, width/2)...))
-				if got, want := multiply(backend, inputs, weights, 1)[0], c.weight*(pair[0]+pair[1])*width/2; got != want {
-					t.Errorf("%s, %v: weights of %g and inputs of %g give %g, want %g", nameOf(set), c.dtype, c.weight, pair, got, want)
+			patterns := [][]float32{{127, 127}, {127, -127}}
+			if c.dtype == kernels.I8 && backend.Device().ShortSums { // the largest that it holds exactly
+				patterns = [][]float32{
+					{127, 0, 64, 63, 0, 124, 62, 62, 0, 0, 0, 0, 0, 0, 0, 0},
+					{64, 63, 31, 31, 21, 21, 31, 31, 21, 21, 31, 31, 20, 20, 32, 33},
+				}
+			}
+			for _, pattern := range patterns {
+				for _, sign := range []float32{1, -1} {
+					values, want := slices.Repeat(pattern, width/len(pattern)), float32(0)
+					for i := range values {
+						values[i] *= sign
+						want += c.weight * values[i]
+					}
+					inputs := constant(kernels.Tensor{DType: kernels.F32, Rows: 1, Cols: width}, encode(values...))
+					if got := multiply(backend, inputs, weights, 1)[0]; got != want {
+						t.Errorf("%s, %v: weights of %g and inputs of %g × %g give %g, want %g", nameOf(set), c.dtype, c.weight, sign, pattern, got, want)
+					}
+				}
+			}
+		}
+	}
+}
+
+// Inputs of one sign, some of which round up, before the largest weights. An overflow would be off by the whole sum.
+func TestRoundingUpDoesNotOverflow(t *testing.T) {
+	const rows, width = 4000, 16
+	random, values := rand.New(rand.NewPCG(1, 2)), make([]float32, rows*width)
+	for i := range values {
+		row := i / width
+		values[i] = float32(math.Pow(random.Float64(), float64(row%8)/2)) * float32(1-row/8%2*2)
+	}
+	inputs := kernels.Tensor{DType: kernels.F32, Rows: rows, Cols: width, Read: func(dst []byte, first int) error {
+		floats.Encode(dst, values[first*width:][:len(dst)/4], kernels.F32)
+		return nil
+	}}
+	for _, set := range instructionSets() {
+		for _, weight := range []int8{127, -128} {
+			row := append(binary.LittleEndian.AppendUint32(nil, math.Float32bits(1)), slices.Repeat([]byte{byte(weight)}, width)...)
+			weights := constant(kernels.Tensor{DType: kernels.I8, Rows: 1, Cols: width}, row)
+			for i, got := range multiply(open(t, set, 1), kernels.MatrixSpec{Parts: []kernels.Tensor{inputs}}, weights, rows) {
+				var want float64
+				for _, x := range values[i*width:][:width] {
+					want += float64(weight) * float64(x)
+				}
+				// Each input may be off by half a step, and no step is above 1/127 of their total.
+				if !(math.Abs(float64(got)-want) <= math.Abs(want)*width/2/127) {
+					t.Fatalf("%s: weights of %d and inputs of %g give %g, want %g", nameOf(set), weight, values[i*width:][:width], got, want)
 				}
 			}
 		}

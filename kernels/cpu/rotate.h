@@ -4,7 +4,7 @@
 #include "norm.h"
 
 // The bytes of one token's key or value, for one head.
-INLINE size_t token_bytes(const kv_layer *kv) { return (size_t)kv->head_size * type_size(kv->type); }
+INLINE size_t token_bytes(const kv_layer *kv) { return (size_t)kv->head_size * (kv->type == TYPE_F8 ? 1 : 2); }
 INLINE size_t values_offset(const kv_layer *kv) { return kv->page_size * token_bytes(kv); }
 
 // A head's keys in a page. Its values follow.

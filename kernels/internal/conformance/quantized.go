@@ -42,9 +42,7 @@ func (c linearCase) gatedCheck(e encoding) Check {
 			const step = 1.0 / 32
 			values := r.normal(count, deviation/step)
 			for i, x := range values {
-				if values[i] = step * min(max(float32(math.Round(float64(x))), -127), 127); i%c.inputs%32 == 0 {
-					values[i] = step * 127
-				}
+				values[i] = -step * r.exactInput(e, i%c.inputs, -min(max(float32(math.Round(float64(x))), -127), 127))
 			}
 			return values
 		})
@@ -80,18 +78,31 @@ func (c linearCase) exactCheck(e encoding) Check {
 			values := make([]float32, count)
 			for i := range values {
 				row, col := i/c.inputs, i%c.inputs
-				x, largest, scale := float32(r.random.IntN(255)-127), float32(127), col/128%4 // a scale for each block
+				x, scale := r.exactInput(e, col, float32(r.random.IntN(255)-127)), col/128%4 // a scale for each block
 				if e.format == kernels.FP8 {
-					x, largest, scale = floats.FromF8(r.finiteF8()), floats.MaxF8, row%4
-				}
-				if col%32 == 0 {
-					x = -largest
+					if x, scale = floats.FromF8(r.finiteF8()), row%4; col%32 == 0 {
+						x = -floats.MaxF8
+					}
 				}
 				values[i] = x * float32(int(1)<<scale)
 			}
 			return values
 		})
 	}}
+}
+
+// exactInput takes a whole number within ±127, and gives one that makes its column's scale 1.
+func (r *rig) exactInput(e encoding, col int, x float32) float32 {
+	short := r.shortSums && e.format == kernels.Int8
+	switch {
+	case col%32 == 0, short && col%16 == 0:
+		return -127
+	case short && col%16 == 1:
+		return 0
+	case short:
+		return float32(int(x) % 21)
+	}
+	return x
 }
 
 func (r *rig) finiteF8() uint8 { return uint8(r.random.IntN(0x7f) | r.random.IntN(2)<<7) }

@@ -19,6 +19,8 @@ type rig struct {
 	// bf16 says that the backend under test rounds to BF16. The inputs are then exact in it, on the
 	// reference too, and rounded says that some results are not.
 	bf16, rounded bool
+	// shortSums is that of the backend under test.
+	shortSums bool
 	// integers says that the check is of integer weights.
 	integers bool
 	// reference says that the backend is the reference, which may be spared some of the work.
