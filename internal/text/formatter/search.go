@@ -80,25 +80,47 @@ func (s *search) interpolate(low, high, limit int) int {
 	return low + int(min(max(math.Round(points), 1), float64(high-low-1)))
 }
 
+// anchorSteps is how many truncation steps below the limit an anchor may lie. By default that is the whole budget.
+const anchorSteps = 3
+
 // stable returns a point that the conversation's next requests are likely to choose too, so that they hit the prefix
-// cache. Among the points that fit and waste at most the truncation step, it takes the one of lowest hash; if there is
-// none, the highest that fits. As in content-defined chunking, a hash depends only on the text at the cut, so a point
-// keeps winning until it stops fitting or a lower hash comes into range.
+// cache. It fits and wastes at most the truncation step; if no point does, it is the highest that fits.
+//
+// The point of lowest hash is an anchor. As in content-defined chunking, a hash depends only on the text at the cut, so
+// the anchor stays until it stops fitting or a lower hash comes into range. As in a mod-minimizer, the cut is a whole
+// number of steps from the anchor, so that meanwhile it moves as seldom as it can: by a full step each time.
 func (s *search) stable(hash func(point int) uint64) int {
 	limit, step := s.truncator.limit, s.truncator.step
 	highest := s.highest(limit)
 	if step == 0 || s.at(highest).size < limit-step {
 		return highest
 	}
-	best, lowest := highest, uint64(math.MaxUint64)
-	for point, tooLow := highest, s.highest(limit-step-1); point > tooLow; point-- {
-		if h := hash(point); h < lowest {
-			best, lowest = point, h
+	tooLow := s.highest(limit - step - 1)
+	best := lowestHash(hash, s.highest(limit-anchorSteps*step), highest)
+	for best <= tooLow && best < highest {
+		next := s.highest(s.at(best).size + step + 1)
+		for next > best && hash(next) >= lastResort {
+			next--
 		}
+		if next <= best {
+			next = lowestHash(hash, tooLow, highest)
+		}
+		best = next
 	}
 	// More text can take fewer tokens, so even a point inside the range may have a size outside it.
 	if size := s.at(best).size; size > limit || size < limit-step {
 		return highest
+	}
+	return best
+}
+
+// lowestHash chooses among the points above low, up to high. Of equals, or of none, it takes the highest.
+func lowestHash(hash func(point int) uint64, low, high int) int {
+	best, lowest := high, uint64(math.MaxUint64)
+	for point := high; point > low; point-- {
+		if h := hash(point); h < lowest {
+			best, lowest = point, h
+		}
 	}
 	return best
 }
@@ -117,10 +139,12 @@ func hashText(text string) uint64 {
 }
 
 // hashBeforeTurn hashes the cut point before turns[0]. The later turns may not exist yet, so they fill only the low
-// bits, where they break ties between equal messages such as "go on".
+// bits, where they break ties between equal messages such as "go on". A missing one loses the tie.
 func hashBeforeTurn(turns []block) (hash uint64) {
 	const bits = 64 / hashedTurns
-	for i, turn := range turns[:min(len(turns), hashedTurns)] {
+	turns = turns[:min(len(turns), hashedTurns)]
+	hash = math.MaxUint64 >> (bits * len(turns))
+	for i, turn := range turns {
 		content := prefix(turn.value, hashedBytes) + suffix(turn.value, hashedBytes)
 		hash |= hashText(content) >> (64 - bits) << (64 - bits*(i+1))
 	}

@@ -67,7 +67,7 @@ func testTurns(t *testing.T, tok *tokenizer.Tokenizer) {
 	for name, say := range map[string]func(writer) (string, string){"default": usual, "repeated messages": repetitive} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if share, _ := playTurns(t, tok, DefaultConfig(), 30, say); !(share >= 0.6) {
+			if share, _ := playTurns(t, tok, DefaultConfig(), 30, say); !(share >= 2.0/3) {
 				t.Errorf("only %.1f%% of the tokens are cached", 100*share)
 			}
 		})
