@@ -127,6 +127,16 @@ func (p *Pool) Release(table []int32) {
 	}
 }
 
+// Discard releases a table, and takes out of the cache the pages that no other table holds.
+func (p *Pool) Discard(table []int32) {
+	p.Release(table)
+	for _, id := range table {
+		if page := &p.pages[id]; page.references == 0 && page.prefix != (Prefix{}) {
+			p.forget(id)
+		}
+	}
+}
+
 // IsShared reports whether table has an entry i, whose page another table holds too.
 func (p *Pool) IsShared(table []int32, i int) bool {
 	return i < len(table) && p.pages[table[i]].references > 1

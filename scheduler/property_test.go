@@ -105,6 +105,9 @@ func simulate(t *testing.T, seed uint64, overlap bool) Totals {
 			c.aborted = c.aborted || !c.group.Done()
 			s.Cancel(c.group)
 		}
+		if len(s.order) > 0 && r.IntN(10) == 0 {
+			s.prune(s.order[r.IntN(len(s.order))])
+		}
 		planned := s.plan()
 		s.checkPages()
 		if s.InFlight() > 1 || s.InFlight() == 1 && (!overlap || !planned) {
@@ -152,6 +155,16 @@ func (s *simulation) arrive() {
 	}
 	c.group, c.outputs, c.stopped = group, make([][]int32, c.Branches), make([]bool, c.Branches)
 	s.clients[group], s.order = c, append(s.order, c)
+}
+
+// prune rejects some of a client's branches, whatever state they are in.
+func (s *simulation) prune(c *client) {
+	var continuations [][]int32
+	for branch, output := range c.outputs {
+		continuations = append(continuations, slices.Concat(c.input(branch)[len(c.Prompt):], output))
+	}
+	n := s.random.IntN(c.Branches)
+	s.Prune(Ranking{Prompt: c.Prompt, Winners: continuations[:n], Losers: continuations[n:]})
 }
 
 // plan plans a step, checks its limits, and runs it.

@@ -53,7 +53,7 @@ func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.Tokenizer }
 func (e *Engine) Reward() *Engine { return e.reward }
 
 // Stats is cheap, and never waits for the device. Its Waiting includes the preempted. It covers every request whose
-// summary has been sent, except that a device with overlap scheduling may free such a request's pages one step later.
+// summary has been sent, except that its losers' pages, or with overlap scheduling any of its pages, may be freed a step later.
 func (e *Engine) Stats() scheduler.Stats {
 	state := e.queue.stats()
 	if e.info.Task == model.Classify { // its samples only mark rows

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
@@ -184,6 +183,7 @@ func (j *job) answer() {
 	switch {
 	case j.summary.Err != nil:
 	case j.logits != nil:
+		j.rankInputs()
 		events = []Event{{Logits: j.classified()}}
 	case !j.streams || j.MaxTokens == 0:
 		events = j.wholeReply()
@@ -198,7 +198,7 @@ func (j *job) wholeReply() []Event {
 		events = append(events, j.takePromptLogprobs())
 	}
 	if j.ranked {
-		slices.SortStableFunc(j.choices, bestFirst)
+		j.rankChoices()
 	}
 	for i := range j.choices {
 		delta := j.takeDelta(i)

@@ -56,6 +56,9 @@ func (l *loop) receive(news inbox) {
 	for _, c := range news.cancellations {
 		l.end(c.job, c.err)
 	}
+	for _, r := range news.rankings {
+		l.scheduler.Prune(r)
+	}
 }
 
 // schedule puts a job's first part at the back of the scheduler's queue.

@@ -30,6 +30,7 @@ type queue struct {
 type inbox struct {
 	arrivals      []*job
 	cancellations []cancellation
+	rankings      []scheduler.Ranking
 	closed        bool
 }
 
@@ -96,6 +97,14 @@ func (q *queue) cancel(j *job, err *Error) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	q.inbox.cancellations = append(q.inbox.cancellations, cancellation{j, err})
+	q.device.wake()
+}
+
+// prune has the loop drop the losers from its cache, before it plans for any later arrival.
+func (q *queue) prune(r scheduler.Ranking) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.inbox.rankings = append(q.inbox.rankings, r)
 	q.device.wake()
 }
 

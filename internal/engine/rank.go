@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+	"github.com/penstock-llm/penstock/scheduler"
 )
 
 // ScoreFunc gives a reward for each of the replies that an engine has generated, in order, unless the
@@ -33,6 +35,35 @@ func (j *job) collectRewards() {
 	for i := range rewards {
 		j.choices[i].reward = &rewards[i]
 	}
+}
+
+// rankChoices sorts the choices, and leaves in the prefix cache only those that return.
+func (j *job) rankChoices() {
+	slices.SortStableFunc(j.choices, bestFirst)
+	replies := make([][]int32, len(j.choices))
+	for i, c := range j.choices {
+		for _, token := range c.tokens {
+			replies[i] = append(replies[i], token.Token)
+		}
+	}
+	if len(replies) > j.n {
+		j.engine.queue.prune(scheduler.Ranking{Prompt: j.Prompt, Salt: j.Salt, Winners: replies[:j.n], Losers: replies[j.n:]})
+	}
+}
+
+// rankInputs leaves in the prefix cache only the best of a classifier's inputs, if they are rivals.
+func (j *job) rankInputs() {
+	if j.rankBy == nil || j.Suffixes == nil {
+		return
+	}
+	scores := make([]float64, len(j.logits))
+	for i, logits := range j.logits {
+		scores[i] = j.engine.info.Labels.Values(logits)[*j.rankBy]
+	}
+	best := slices.Index(scores, slices.Max(scores))
+	j.engine.queue.prune(scheduler.Ranking{
+		Prompt: j.Prompt, Salt: j.Salt, Winners: j.Suffixes[best : best+1], Losers: slices.Concat(j.Suffixes[:best], j.Suffixes[best+1:]),
+	})
 }
 
 // bestFirst orders choices by reward, or without rewards by mean logprob. Empty ones come last, and

@@ -85,6 +85,23 @@ func TestTheRewardModelRanksTheChoices(t *testing.T) {
 	}
 }
 
+// The pool holds both conversations and one turn's candidates, but not the losers of another turn too.
+func TestLosersPushNoConversationOutOfTheCache(t *testing.T) {
+	for _, overlap := range []bool{false, true} {
+		e := open(t, &rig{Backend: openCPU(t, 1), overlap: overlap}, fixture.Tiny(t, "llama"), Options{KVPages: 20})
+		turn := func(prompt []int32) []int32 {
+			request := bestOf(7, 17)
+			request.Prompt, request.Score = prompt, nil
+			choices, _ := deltas(t, e, request)
+			return slices.Concat(prompt, tokenIDs(choices[0].Tokens))
+		}
+		first := turn(ids(1, 16))
+		turn(ids(2, 16))
+		next := generate(t, e, sampled(first, 1, 1))[0]
+		testutil.Equal(t, next.CachedTokens, 32, "cached tokens of the prompt and the winner")
+	}
+}
+
 func TestNothingIsScoredWithoutAChoice(t *testing.T) {
 	e := openTiny(t, Options{Reward: tinyReward(t)})
 	generate(t, e, sampled(ids(1, 5), 3, 4), bestOf(1, 4), bestOf(3, 0))

@@ -13,8 +13,11 @@ import (
 type Request struct {
 	Prompt []int32
 	// Inputs replace Prompt for a classifier to score several that start alike. Their shared prefix is
-	// computed once, and so are equal ones. Of the fields below, a classifier reads only CacheSalt.
+	// computed once, and so are equal ones.
 	Inputs [][]int32
+	// RankBy, if the Inputs are rival replies, is the label that scores them. Only the best stays in the
+	// prefix cache. Of the fields below, a classifier reads only CacheSalt.
+	RankBy *int
 
 	// Generation must be within the ranges that package params checks. Unless it says otherwise, the
 	// seed is random, BestOf is N, and the output is as long as the context and the pool allow.

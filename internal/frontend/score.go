@@ -83,7 +83,7 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward
 	if err != nil {
 		return nil, engine.Summary{Err: blameReward(&Error{Code: engine.CodeInvalidRequest, Message: err.Error(), Cause: err})}
 	}
-	request := engine.Request{CacheSalt: &r.CacheSalt}
+	request := engine.Request{RankBy: &s.label, CacheSalt: &r.CacheSalt}
 	for _, input := range inputs {
 		request.Inputs = append(request.Inputs, input.IDs)
 	}

@@ -36,6 +36,7 @@ func newScoreSink(r *reply, m *serving.Model, message *penstockv1.PredictRequest
 		}
 		p.label = &label
 	}
+	r.request.Label = p.label
 	return p, nil
 }
 
