@@ -10,7 +10,7 @@ INLINE void bf16_matmul(vec *out, int rows, const char *inputs, const ivec *weig
   UNROLLED for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vec){0};
   for (int chunk = 0; chunk < chunks; chunk++, inputs += rows * sizeof(ivec)) {
     prefetch_stream(&ahead);
-    _Pragma("GCC unroll 2") for (int pair = 0; pair < SHORT_CHUNK / 2; pair++, weights += 2) {
+    ROLLED for (int pair = 0; pair < SHORT_CHUNK / 2; pair++, weights += 2) {
       UNROLLED for (int r = 0; r < rows; r++) {
         ivec x = v_splat_four(inputs + r * sizeof(ivec) + 4 * pair);
         sums[r][0] = v_dot_bf16(sums[r][0], x, weights[0]);
