@@ -4,6 +4,7 @@
 #include "epilogue.h"
 #include "operands.h"
 #include "prefetch.h"
+#include "share.h"
 #include "tile.h"
 
 // From each of a task's panels to the next.
@@ -124,21 +125,15 @@ static void linear_task(const void *argument, int task, int thread) {
     multiply_quarters(job, task);
     return;
   }
-  int tasks_per_band = m->panel_count / job->span, band = task / tasks_per_band, panel = task % tasks_per_band * job->span;
-  int first = part_start(band, job->bands, job->tiles), tiles = part_start(band + 1, job->bands, job->tiles) - first;
-  const char *weights = m->panels + panel * m->panel_bytes;
-  size_t bytes = job->span * m->panel_bytes;
-  // A single tile prefetches just ahead of what it reads. Several tiles each prefetch a share of the next task's weights.
-  const char *upcoming = tiles > 1 ? weights + bytes : weights;
-  int prefetches = ceil_div(m->depth, prefetch_interval(m->encoding, m->chunk)), step = ceil_div(bytes / prefetches, tiles);
-  prefetch_range(m->scales + panel * PANEL, job->span * PANEL * sizeof(float));
-  prefetch_range(m->bias + panel * PANEL, job->span * PANEL * sizeof(float));
-  for (int i = 0; i < tiles; i++) {
-    input_tile tile = tile_of(job, first + i);
+  task_share share = share_of(job, task);
+  int prefetches = ceil_div(m->depth, prefetch_interval(m->encoding, m->chunk));
+  stream ahead = weights_ahead(job, share, prefetches);
+  for (int i = 0; i < share.tiles; i++, ahead.position += (size_t)prefetches * ahead.step) {
+    input_tile tile = tile_of(job, share.first + i);
     matmul_fn matmul = matmul_for(m, tile.rows, job->span);
-    prefetch_outputs(job, tile, panel);
+    prefetch_outputs(job, tile, share.panel);
     vec sums[2 * TILE_ROWS];
-    matmul(sums, &tile, weights, m, stream_from(upcoming + (size_t)i * prefetches * step, step, tiles > 1 && step <= PREFETCH_BYTES));
-    for (int p = 0; p < job->span; p++) tile_epilogue(job, sums + p * 2 * tile.rows, tile, panel + p);
+    matmul(sums, &tile, share.weights, m, ahead);
+    for (int p = 0; p < job->span; p++) tile_epilogue(job, sums + p * 2 * tile.rows, tile, share.panel + p);
   }
 }

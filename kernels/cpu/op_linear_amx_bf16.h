@@ -68,10 +68,10 @@ static void linear_amx_bf16_task(const void *argument, int task, int thread) {
   vec sums[AMX_BF16_ROWS][2];
   waiting_rows waiting = {0};
   shape_bf16_tiles(tallest);
+  stream ahead = weights_ahead(job, share, chunks);
   for (int i = 0; i < share.tiles; i++) {
     input_tile tile = tile_of(job, share.first + i);
     const ivec *inputs = (const ivec *)tile.packed, *weights = (const ivec *)share.weights;
-    stream ahead = weights_ahead(job, share, i, chunks);
     prefetch_outputs(job, tile, share.panel);
     for (int chunk = 0; chunk < chunks; chunk++, inputs += tile.rows * parts, weights += SHORT_CHUNK) {
       prefetch_stream(&ahead);
