@@ -12,7 +12,7 @@ type Arithmetic uint8
 const (
 	// Auto leaves the choice to the backend, within what the matrix's [Format] allows.
 	Auto Arithmetic = iota
-	// InBF16 rounds no further than [Device.BF16] says.
+	// InBF16 rounds no further than to BF16, and may round less.
 	InBF16
 	// InInt8 has a scale for each [Format.InputGroup] inputs of a row.
 	InInt8

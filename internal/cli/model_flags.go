@@ -18,7 +18,7 @@ type DeviceFlags struct {
 	Quantize submission.Profile `placeholder:"PROFILE" help:"Convert the weights as they load: none (the default), int8, fp8 or int4."`
 	KVDType  string             `name:"kv-dtype" default:"auto" enum:"auto,fp8" help:"The KV cache's type: auto (16 bits), or fp8 for twice the pages."`
 
-	Activations kernels.Arithmetic `default:"auto" placeholder:"TYPE" help:"What a GPU multiplies quantized weights in: auto (the default: by card, profile and rows), bf16, int8 or fp8."`
+	Activations kernels.Arithmetic `default:"auto" placeholder:"TYPE" help:"What matmuls round their inputs to: auto (the default: by device, profile and rows), bf16, int8 or fp8. A processor takes only bf16, for unquantized weights, with AMX or AVX-512 BF16."`
 }
 
 // Open opens the first device that the flags name.
