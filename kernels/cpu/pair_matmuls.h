@@ -19,8 +19,10 @@ typedef struct {
 
 enum { STEP_BYTES = PANEL * PAIR_BYTES };
 
+// The loops that carry sums run at least once, or GCC keeps the sums in memory.
 INLINE void multiply_pairs(ivec sums[][2], int rows, const float *left, const char *right, size_t stride, int pairs, lookahead *ahead) {
-  _Pragma("GCC unroll 2") for (const float *end = left + pairs; left < end; left++, right += stride) {
+  const float *end = left + pairs;
+  do {
     UNROLLED for (int line = 0; line < STEP_BYTES; line += CACHE_LINE) __builtin_prefetch(ahead->next + line, 0, 2);
     ahead->next += ahead->step;
     ivec first = (ivec)v_load(right), second = (ivec)v_load(right + sizeof(vec));
@@ -29,7 +31,8 @@ INLINE void multiply_pairs(ivec sums[][2], int rows, const float *left, const ch
       sums[r][0] = add_pairs(sums[r][0], first, x);
       sums[r][1] = add_pairs(sums[r][1], second, x);
     }
-  }
+    right += stride;
+  } while (++left < end);
 }
 
 INLINE void tile_times_keys(const pair_tile *t, int rows) {
@@ -58,10 +61,11 @@ INLINE void tile_times_values(const pair_tile *t, int rows) {
     float *out = q->segment + STATE_HEADER + d;
     UNROLLED for (int i = 0; i < 2 * rows; i++) sums[i / 2][i % 2] = (ivec)v_load(out + i / 2 * QUERY_STRIDE + i % 2 * LANES);
     size_t prefetched = t->prefetch_start + d / PANEL * (PIECE_TOKENS / 2) * t->prefetch_step;
-    for (const piece *p = t->run.first; p < t->run.end; p++) {
+    const piece *p = t->run.first;
+    do {
       lookahead ahead = {p->later_keys + p->offset * token_bytes(kv) + prefetched, t->prefetch_step};
       multiply_pairs(sums, rows, paired_weights(q, p->column), values_of(p, kv) + d * PAIR_BYTES, kv->head_size * PAIR_BYTES, p->tokens / 2, &ahead);
-    }
+    } while (++p < t->run.end);
     UNROLLED for (int i = 0; i < 2 * rows; i++) v_store(out + i / 2 * QUERY_STRIDE + i % 2 * LANES, (vec)sums[i / 2][i % 2]);
   }
 }
