@@ -47,7 +47,7 @@ type Source struct {
 }
 
 // Load downloads what is not in the cache, and starts the engines. ctx ends a download, but not the
-// reading of weights. The logger, unless nil, is told what a GPU works around.
+// reading of weights. The logger, unless nil, is told what a device works around.
 func Load(ctx context.Context, o Options, logger *slog.Logger) (*Model, error) {
 	o, err := o.settled()
 	if err != nil {
@@ -106,7 +106,7 @@ func (o Options) openDevices(logger *slog.Logger) ([]kernels.Backend, error) {
 	if !o.NoTune {
 		gpu.Tuning = &cuda.Tuning{Folder: store.OwnFolder(), Progress: o.Progress}
 	}
-	return name.OpenAll(device.Options{CPU: cpu.Options{Threads: o.Threads}, GPU: gpu, Notes: o.Progress})
+	return name.OpenAll(device.Options{CPU: cpu.Options{Threads: o.Threads, Logger: logger}, GPU: gpu, Notes: o.Progress})
 }
 
 // fetch leaves the weights' checksums to [store.Load], which checks them while they load.

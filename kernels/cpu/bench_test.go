@@ -3,6 +3,7 @@ package cpu
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 
@@ -68,7 +69,7 @@ func (w weightType) experts(count, chosen, hidden, inner int) kernels.ExpertsSpe
 
 // openChosen heeds PENSTOCK_CPU_ISA, so that each instruction set can be timed.
 func openChosen(b *testing.B) kernels.Backend {
-	return open(b, testutil.Must(chooseInstructionSet()), 0)
+	return open(b, testutil.Must(chooseSet(candidates, os.Getenv(isaVariable), nil)), 0)
 }
 
 // randomRows fills a buffer with a random row for each token.

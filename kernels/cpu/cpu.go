@@ -13,6 +13,8 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"runtime"
 	"unsafe"
 
@@ -26,6 +28,8 @@ type Options struct {
 	Threads int
 	// OnOperation, if set, is told of each operation as it ends, on the goroutine that submitted the step.
 	OnOperation func(Operation)
+	// Logger, if set, is warned of an instruction set that the processor has and can't use, once in a process.
+	Logger *slog.Logger
 }
 
 const maxThreads = 1024
@@ -42,10 +46,10 @@ type backend struct {
 	onOperation func(Operation)
 }
 
-// New starts a backend with the widest instructions that the processor has, or with those that the
-// environment's PENSTOCK_CPU_ISA names: avx512, avx2, neon or portable.
+// New starts a backend with the best instruction set that the processor can use, or with the one that
+// the environment's PENSTOCK_CPU_ISA names.
 func New(options Options) (kernels.Backend, error) {
-	set, err := chooseInstructionSet()
+	set, err := chooseSet(candidates, os.Getenv(isaVariable), options.Logger)
 	if err != nil {
 		return nil, err
 	}

@@ -9,10 +9,12 @@
 // are widened in registers and multiplied in float32. For int8, 4-bit and MXFP4 weights the inputs are
 // quantized to 8 bits in chunks, and each chunk's sum is an exact integer.
 //
+// isa.go takes the first set, in a fixed order, that the processor has and that passes the check of check.go.
 // To add an instruction set, write an isa_*.c, and list it in jobs.h and isa.go. To add a weight
 // format, lay it out in load.go, pack it in op_pack.h and multiply it in op_linear.h.
 //
 // The tests compare every set that the machine has with package ref, and `make integration-cpu` runs the
 // other architecture's under qemu, which has no AVX-512. The NEON kernels have run only emulated.
+// `make test-stand-ins` runs AMX, AVX-512 BF16 and AVX-VNNI with AVX-512 standing in for their instructions.
 // `go test -run '^$' -bench .` reports each operation's GB/s and GOPS.
 package cpu

@@ -3,9 +3,6 @@
 
 #if defined(__x86_64__)
 
-#include <cpuid.h>
-
-#define ISA_KEY "avx2"
 #define ISA_NAME "AVX2"
 #define I8_FLIP 0x80808080u
 
@@ -25,11 +22,7 @@ INLINE ivec v_dot_words(ivec sum, ivec a, ivec b) {
 
 END_TARGET
 
-const instruction_set *avx2_kernels(void) {
-  unsigned eax, ebx, ecx, edx;
-  bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-  return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : NULL;
-}
+const instruction_set *avx2_kernels(void) { return &kernels; }
 
 #else
 

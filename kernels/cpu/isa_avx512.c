@@ -3,7 +3,6 @@
 
 #if defined(__x86_64__)
 
-#define ISA_KEY "avx512"
 #define ISA_NAME "AVX-512 VNNI"
 
 #include "avx512.h"
@@ -11,11 +10,7 @@
 
 END_TARGET
 
-const instruction_set *avx512_kernels(void) {
-  bool supported = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                   __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-  return supported ? &kernels : NULL;
-}
+const instruction_set *avx512_kernels(void) { return &kernels; }
 
 #else
 

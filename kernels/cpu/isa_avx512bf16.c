@@ -1,4 +1,4 @@
-// The kernels for AVX-512 BF16: AMD since Zen 4. The caller checks that the processor has it.
+// The kernels for AVX-512 BF16: AMD since Zen 4.
 #include "jobs.h"
 
 #if defined(__x86_64__)
@@ -7,11 +7,13 @@
 #include "op_attend_bf16.h"
 #include "op_linear_bf16.h"
 #include "op_pack_bf16.h"
+#include "op_peak_bf16.h"
 
 END_TARGET
 
 void add_avx512bf16_kernels(instruction_set *set) {
-  set->key = "avx512bf16", set->name = "AVX-512 BF16";
+  set->name = "AVX-512 BF16" STAND_IN_NOTE;
+  set->peak = peak_bf16_task;
   set->bf16 = (cache_kernels)BF16_CACHE;
   set->pack_bf16 = pack_bf16_task, set->linear_bf16 = linear_bf16_task;
 }

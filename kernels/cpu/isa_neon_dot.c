@@ -1,5 +1,4 @@
 // The kernels for Arm with the dot product of bytes: Graviton since 2, Grace, Ampere and Apple.
-// The caller checks that the processor has it.
 #include "jobs.h"
 
 #if defined(__aarch64__)

@@ -4,7 +4,6 @@
 
 #include "jobs.h"
 
-#define ISA_KEY "portable"
 #define ISA_NAME "portable"
 #define LANES 4
 #define TILE_ROWS 4

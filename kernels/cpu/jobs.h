@@ -17,7 +17,7 @@ typedef struct {
 } cache_kernels;
 
 typedef struct {
-  const char *key, *name;  // in PENSTOCK_CPU_ISA, and for people
+  const char *name;        // for people
   int lanes;               // floats in a vector
   int tile_rows;           // most rows that one pass over a panel multiplies
   int wide_rows;           // the same for two integer panels at once: at most half as many, or zero
@@ -32,12 +32,15 @@ typedef struct {
 // The build tag standins replaces the instructions of AMX, AVX-512 BF16 and AVX-VNNI with AVX-512's, for testing.
 #if defined(STAND_INS)
 enum { HAS_STAND_INS = 1 };
+#define STAND_IN_NOTE " stand-in"
 #else
 enum { HAS_STAND_INS = 0 };
+#define STAND_IN_NOTE ""
 #endif
 
-// Each returns NULL where the processor lacks the instructions, but see isa_neon_dot.c.
+// Each returns NULL on another architecture. isa.go knows whether the processor has the instructions.
 const instruction_set *avx512_kernels(void);
+const instruction_set *avxvnni_kernels(void);
 const instruction_set *avx2_kernels(void);
 const instruction_set *neon_dot_kernels(void);
 const instruction_set *neon_kernels(void);
@@ -246,7 +249,7 @@ typedef struct {
   float *scratch;
 } sample_job;
 
-enum { PEAK_READ, PEAK_READ_PREFETCHING, PEAK_READ_FOUR, PEAK_READ_EIGHT, PEAK_READS, PEAK_INT8, PEAK_INT4, PEAK_FLOAT };
+enum { PEAK_READ, PEAK_READ_PREFETCHING, PEAK_READ_FOUR, PEAK_READ_EIGHT, PEAK_READS, PEAK_INT8, PEAK_INT4, PEAK_FLOAT, PEAK_BF16 };
 
 // A task for each thread.
 typedef struct {
@@ -254,5 +257,5 @@ typedef struct {
   int seed;  // always zero, but the compiler can't fold it
   const char *memory;
   size_t size;   // of a task: bytes in whole pages, or rounds of products
-  double *work;  // each task's bytes or operations
+  double *work;  // each task's bytes or operations; zero if the set lacks the loop
 } peak_job;

@@ -5,7 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#define ISA_KEY "neon"
 #define LANES 4
 // 16 accumulators leave room in the 32 registers to load ahead.
 #define TILE_ROWS 8

@@ -47,7 +47,8 @@ static void peak_task(const void *argument, int task, int thread) {
     case PEAK_READ_EIGHT: result = read_memory(memory, job->size, 8, false); break;
     case PEAK_INT8: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_I8); break;
     case PEAK_INT4: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_U4); break;
-    default: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_F32);
+    case PEAK_FLOAT: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_F32); break;
+    default: work = 0;
   }
   volatile ivec kept __attribute__((unused)) = result;
   job->work[task] = work;

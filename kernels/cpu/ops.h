@@ -18,7 +18,6 @@
 #endif
 
 static const instruction_set kernels = {
-    .key = ISA_KEY,
     .name = ISA_NAME,
     .lanes = LANES,
     .tile_rows = TILE_ROWS,

@@ -14,26 +14,88 @@ type Peak struct {
 	Bytes float64 // read from memory
 	// Int8 and Int4 are multiplications and additions of such weights with 8-bit inputs.
 	Int8, Int4 float64
-	// Float is those of float32, in which attention and the other formats compute.
-	Float float64
+	// Float is those of float32, and BF16 is zero for an instruction set that has none of its own.
+	Float, BF16 float64
 }
 
-// MeasurePeak takes about a second, and needs up to 1 GiB of memory while it runs.
+// MeasurePeak measures the instruction set that [New] chooses. It takes about a second, and needs up
+// to 1 GiB of memory while it runs.
 func MeasurePeak(options Options) (Peak, error) {
-	b, err := New(options)
+	opened, err := New(options)
 	if err != nil {
 		return Peak{}, err
 	}
-	// Far more than any cache holds, unless that would get a small container killed.
-	bytes := max(min(1<<30, b.Device().FreeMemory/2), 16<<20)
-	peak, err := b.(*backend).measurePeak(int(bytes), 1<<20)
-	return peak, errors.Join(err, b.Close())
+	b := opened.(*backend)
+	peaks, err := b.measurePeaks(b.beyondCaches(), loopTime, b.set)
+	return peaks[0], errors.Join(err, b.Close())
 }
 
-func (b *backend) measurePeak(bytes, rounds int) (peak Peak, err error) {
+// SetReport describes an instruction set that the processor has.
+type SetReport struct {
+	Key, Name string // in PENSTOCK_CPU_ISA, and for people
+	Chosen    bool
+	// Fault says why the set can't be used. Its Peak is then zero.
+	Fault error
+	Peak  Peak
+}
+
+// Survey is [MeasurePeak] for every instruction set, best first, in the same time. They share one measure of memory.
+func Survey(options Options) ([]SetReport, error) {
+	opened, err := New(options)
+	if err != nil {
+		return nil, err
+	}
+	b := opened.(*backend)
+	reports, err := b.survey(presentOf(candidates), b.beyondCaches(), loopTime)
+	return reports, errors.Join(err, b.Close())
+}
+
+func (b *backend) survey(present []*candidate, bytes int, length time.Duration) (reports []SetReport, err error) {
+	var usable []instructionSet
+	for _, c := range present {
+		if c.vet() == nil {
+			usable = append(usable, c.set)
+		}
+	}
+	peaks, err := b.measurePeaks(bytes, length/time.Duration(len(usable)), usable...)
+	for _, c := range present {
+		report := SetReport{Key: c.key, Name: nameOf(c.set), Chosen: c.set == b.set, Fault: c.fault}
+		if c.fault == nil {
+			report.Peak, peaks = peaks[0], peaks[1:]
+		}
+		reports = append(reports, report)
+	}
+	return reports, err
+}
+
+// beyondCaches is far more bytes than any cache holds, unless that would get a small container killed.
+func (b *backend) beyondCaches() int { return int(max(min(1<<30, b.Device().FreeMemory/2), 16<<20)) }
+
+// loopTime is how long a run of an arithmetic loop should last.
+const loopTime = 6 * time.Millisecond
+
+// gauge is a loop, and the best rate that it has reached.
+type gauge struct {
+	kernel C.task_fn
+	job    C.peak_job
+	best   *float64
+}
+
+func arithmeticGauges(set instructionSet, peak *Peak) (gauges []gauge) {
+	const firstRounds = 1 << 10
+	for loop, best := range []*float64{C.PEAK_INT8: &peak.Int8, C.PEAK_INT4: &peak.Int4, C.PEAK_FLOAT: &peak.Float, C.PEAK_BF16: &peak.BF16} {
+		if best != nil {
+			gauges = append(gauges, gauge{set.peak, C.peak_job{loop: C.int(loop), size: firstRounds}, best})
+		}
+	}
+	return gauges
+}
+
+// memoryGauges has one for each way of reading.
+func (b *backend) memoryGauges(bytes int, best *float64) (gauges []gauge, err error) {
 	memory, err := b.working.allocate(bytes)
 	if err != nil {
-		return peak, err
+		return nil, err
 	}
 	const page = 4096
 	for i := 0; i < bytes; i += page {
@@ -41,26 +103,49 @@ func (b *backend) measurePeak(bytes, rounds int) (peak Peak, err error) {
 	}
 	// An odd number of pages, so that places which are read together fall in different cache sets.
 	share := ((bytes/b.threads/page - 1) | 1) * page
-	// The loops take turns, so that a burst of other load cannot spoil every run of one of them.
-	const turns = 5
-	for range turns {
-		for loop := range C.int(C.PEAK_READS) {
-			peak.Bytes = max(peak.Bytes, b.rate(C.peak_job{loop: loop, memory: start[C.char](memory), size: C.size_t(share)}))
-			peak.Int8 = max(peak.Int8, b.rate(C.peak_job{loop: C.PEAK_INT8, size: C.size_t(rounds)}))
-			peak.Int4 = max(peak.Int4, b.rate(C.peak_job{loop: C.PEAK_INT4, size: C.size_t(rounds)}))
-			peak.Float = max(peak.Float, b.rate(C.peak_job{loop: C.PEAK_FLOAT, size: C.size_t(rounds)}))
-		}
+	for loop := range C.int(C.PEAK_READS) {
+		gauges = append(gauges, gauge{b.set.peak, C.peak_job{loop: loop, memory: start[C.char](memory), size: C.size_t(share)}, best})
 	}
-	return peak, nil
+	return gauges, nil
 }
 
-// rate runs a loop once on each thread, and returns their total work per second.
-func (b *backend) rate(job C.peak_job) float64 {
+// measurePeaks gives a Peak for each set. Their speeds differ a thousandfold, so each arithmetic loop
+// grows until a run of it lasts for length.
+func (b *backend) measurePeaks(bytes int, length time.Duration, sets ...instructionSet) ([]Peak, error) {
+	peaks, bandwidth := make([]Peak, len(sets)), 0.0
+	reads, err := b.memoryGauges(bytes, &bandwidth)
+	if err != nil {
+		return peaks, err
+	}
+	var products []gauge
+	for i, set := range sets {
+		products = append(products, arithmeticGauges(set, &peaks[i])...)
+	}
+	// The loops take turns, so that a burst of other load cannot spoil every run of one of them.
+	const turns = 20
+	for turn := range turns {
+		b.runGauge(reads[turn%len(reads)])
+		for i, g := range products {
+			if b.runGauge(g) < length {
+				products[i].job.size *= 2
+			}
+		}
+	}
+	for i := range peaks {
+		peaks[i].Bytes = bandwidth
+	}
+	return peaks, nil
+}
+
+// runGauge runs a loop once on each thread, and says how long that took.
+func (b *backend) runGauge(g gauge) time.Duration {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
-	work := make([]float64, b.threads)
+	work, job := make([]float64, b.threads), g.job
 	job.work = pin[C.double](&pinner, work)
 	began := time.Now()
-	run(b, b.set.peak, &job, b.threads)
-	return work[0] * float64(b.threads) / time.Since(began).Seconds()
+	run(b, g.kernel, &job, b.threads)
+	took := time.Since(began)
+	*g.best = max(*g.best, work[0]*float64(b.threads)/max(took, 1).Seconds())
+	return took
 }

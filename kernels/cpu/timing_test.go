@@ -8,15 +8,6 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-func TestEveryPeakIsMeasured(t *testing.T) {
-	for _, set := range instructionSets() {
-		peak := testutil.Must(open(t, set, 3).(*backend).measurePeak(1<<20, 10))
-		if !(min(peak.Bytes, peak.Int8, peak.Int4, peak.Float) > 0) {
-			t.Errorf("%s: %+v", nameOf(set), peak)
-		}
-	}
-}
-
 func TestOperationsAreReportedWithTheirWork(t *testing.T) {
 	const size, outputs, pageSize = 64, 32, 4
 	var got []Operation

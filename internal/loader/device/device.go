@@ -53,7 +53,7 @@ func (d Name) Numbers() (numbers []int) {
 type Options struct {
 	CPU cpu.Options
 	GPU cuda.Options
-	// Notes is told what auto chose. Nil is silence.
+	// Notes is told what auto chose, and takes the warnings of a backend that has no logger. Nil is silence.
 	Notes io.Writer
 }
 
@@ -110,11 +110,12 @@ func CloseAll(backends []kernels.Backend) (err error) {
 
 // Open opens the first device of the name.
 func (d Name) Open(o Options) (kernels.Backend, error) {
+	notes := cmp.Or(o.Notes, io.Discard)
+	logger := slog.New(slog.NewTextHandler(notes, nil))
+	o.CPU.Logger, o.GPU.Logger = cmp.Or(o.CPU.Logger, logger), cmp.Or(o.GPU.Logger, logger)
 	if d == "cpu" {
 		return cpu.New(o.CPU)
 	}
-	notes := cmp.Or(o.Notes, io.Discard)
-	o.GPU.Logger = cmp.Or(o.GPU.Logger, slog.New(slog.NewTextHandler(notes, nil)))
 	if numbers := d.Numbers(); numbers != nil {
 		o.GPU.Device = numbers[0]
 	}

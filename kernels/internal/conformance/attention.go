@@ -154,14 +154,7 @@ func (c attentionCase) run(r *rig, layers ...kernels.LayerSpec) (rows [][]float3
 	step(nil, []*sequence{a.grow(prompt, c.prompt-17)})
 	step(nil, []*sequence{a.grow(other, 41)}, []*sequence{a.grow(prompt, 17)})
 
-	var copies []kernels.PageCopy
-	branches, shared := make([]*sequence, c.branches), c.prompt/c.pageSize
-	for i := range branches {
-		branch := &sequence{position: c.prompt, pages: slices.Clone(prompt.pages[:shared]), shared: shared}
-		if branches[i] = a.grow(branch, 1); shared < len(prompt.pages) {
-			copies = append(copies, a.copies(prompt.pages[shared], branch.pages[shared])...)
-		}
-	}
+	branches, copies := a.fork(prompt, c.branches)
 	step(copies, branches)
 	for i, branch := range branches {
 		a.grow(branch, 1+i*5%11) // as when candidates of different lengths are scored

@@ -111,6 +111,19 @@ func (a *attentionRig) grow(s *sequence, rows int) *sequence {
 	return s
 }
 
+// fork gives a prompt's branches their first row, and each a copy of its unfinished page.
+func (a *attentionRig) fork(prompt *sequence, count int) (branches []*sequence, copies []kernels.PageCopy) {
+	length := prompt.position + prompt.rows
+	shared := length / a.spec.PageSize
+	for range count {
+		branch := a.grow(&sequence{position: length, pages: slices.Clone(prompt.pages[:shared]), shared: shared}, 1)
+		if branches = append(branches, branch); shared < len(prompt.pages) {
+			copies = append(copies, a.copies(prompt.pages[shared], branch.pages[shared])...)
+		}
+	}
+	return branches, copies
+}
+
 // step runs every layer on values, which has a.width numbers for each row, and gives their outputs.
 func (a *attentionRig) step(values []float32, copies []kernels.PageCopy, groups ...[]*sequence) (results [][]float32) {
 	rows := len(values) / a.width

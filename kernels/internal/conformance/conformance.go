@@ -45,7 +45,8 @@ const (
 
 // Run reports how the backend differs from the reference, if it does.
 func (c Check) Run(backend kernels.Backend) error {
-	tested := &rig{backend: backend, bf16: backend.Device().BF16, shortSums: backend.Device().ShortSums}
+	device := backend.Device()
+	tested := &rig{backend: backend, bf16: device.BF16, shortSums: device.ShortSums}
 	reference := &rig{backend: ref.New(), bf16: tested.bf16, shortSums: tested.shortSums, reference: true}
 	want, err := reference.run(c.run)
 	if err != nil {

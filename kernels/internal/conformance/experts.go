@@ -28,7 +28,7 @@ func expertsChecks() (checks []Check) {
 			expertsCase{[]int{290}, 2, 1, 32, 288}.check(e),
 			confinedExpertsNaN(e), reroutedDecode(e))
 	}
-	checks = append(checks, exactDown(mx4), farScales(mx4, 40), everyScale(mx4))
+	checks = append(checks, expertsCase{everyTile, 3, 2, 96, 288}.exactDown(mx4), farScales(mx4, 40), everyScale(mx4))
 	for _, dtype := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
 		checks = append(checks, expertsCase{[]int{1, 33}, 5, 3, 70, 41}.check(encoding{dtype: dtype}))
 	}
@@ -59,9 +59,8 @@ func (r *rig) eightBitInputs(count int) []float32 {
 
 // exactDown leaves no rounding for a small mistake to hide behind. Its inputs are zeros, and its
 // biases make activations that 8 bits hold exactly: 64 times an integer of at most 127.
-func exactDown(e encoding) Check {
+func (c expertsCase) exactDown(e encoding) Check {
 	const limit = 126
-	c := expertsCase{everyTile, 3, 2, 96, 288}
 	return Check{fmt.Sprintf("experts/%v, exact activations", e), rounding, func(r *rig) (rows [][]float32) {
 		spec := c.spec(r, e)
 		spec.Limit = limit
