@@ -18,6 +18,6 @@ func TestBuildWithoutCUDA(t *testing.T) {
 
 	wantFailure(t, penstock(t, append(generate, "--device=cuda:all")...), why, "--device cpu")
 
-	testutil.Contains(t, mustRun(t, penstock(t, "doctor", "--device=auto")).stdout, "cpu: ", why)
+	testutil.Contains(t, mustRun(t, penstock(t, "doctor", "--device=auto")).stdout, "cpu: ", "(chosen): ", "portable", why)
 	testutil.Contains(t, wantFailure(t, penstock(t, "doctor", "--device=cuda"), why), "cpu: ")
 }

@@ -29,12 +29,27 @@ type diagnosis struct {
 	Error   string         `json:"error,omitzero"`
 }
 
+// cpuDiagnosis has the chosen instruction set's peaks, and then every set's.
 type cpuDiagnosis struct {
 	Description string  `json:"description"`
 	Bandwidth   float64 `json:"bytes_per_second,omitzero"`
-	Int8        float64 `json:"int8_operations_per_second,omitzero"`
-	Int4        float64 `json:"int4_operations_per_second,omitzero"`
-	Float32     float64 `json:"float32_operations_per_second,omitzero"`
+	cpuPeaks
+	Sets []setDiagnosis `json:"instruction_sets,omitzero"`
+}
+
+type cpuPeaks struct {
+	Int8    float64 `json:"int8_operations_per_second,omitzero"`
+	Int4    float64 `json:"int4_operations_per_second,omitzero"`
+	Float32 float64 `json:"float32_operations_per_second,omitzero"`
+	BF16    float64 `json:"bf16_operations_per_second,omitzero"`
+}
+
+type setDiagnosis struct {
+	Key    string `json:"key"`
+	Name   string `json:"name"`
+	Chosen bool   `json:"chosen"`
+	Fault  string `json:"fault,omitzero"`
+	cpuPeaks
 }
 
 type gpuDiagnosis struct {
@@ -94,14 +109,44 @@ func (d *diagnosis) examine(name device.Name, w io.Writer) error {
 }
 
 func (d *cpuDiagnosis) measure(w io.Writer) error {
-	peak, err := cpu.MeasurePeak(cpu.Options{})
+	reports, err := cpu.Survey(cpu.Options{})
 	if err != nil {
 		return fmt.Errorf("measuring the CPU: %w", err)
 	}
-	d.Bandwidth, d.Int8, d.Int4, d.Float32 = peak.Bytes, peak.Int8, peak.Int4, peak.Float
+	for _, r := range reports {
+		d.add(r)
+	}
 	fmt.Fprintf(w, "  bandwidth    %.1f GB/s\n", d.Bandwidth/1e9)
-	fmt.Fprintf(w, "  arithmetic   %.0f GOPS with 8-bit weights, %.0f with 4-bit, %.0f GFLOPS in float32\n", d.Int8/1e9, d.Int4/1e9, d.Float32/1e9)
+	for _, set := range d.Sets {
+		fmt.Fprintf(w, "  %-12s %s\n", set.Key, set)
+	}
 	return nil
+}
+
+func (d *cpuDiagnosis) add(r cpu.SetReport) {
+	set := setDiagnosis{Key: r.Key, Name: r.Name, Chosen: r.Chosen, cpuPeaks: cpuPeaks{r.Peak.Int8, r.Peak.Int4, r.Peak.Float, r.Peak.BF16}}
+	if r.Fault != nil {
+		set.Fault = r.Fault.Error()
+	}
+	if r.Chosen {
+		d.Bandwidth, d.cpuPeaks = r.Peak.Bytes, set.cpuPeaks
+	}
+	d.Sets = append(d.Sets, set)
+}
+
+func (d setDiagnosis) String() string {
+	if d.Fault != "" {
+		return fmt.Sprintf("%s can't be used, since %s", d.Name, d.Fault)
+	}
+	text := d.Name
+	if d.Chosen {
+		text += " (chosen)"
+	}
+	text += fmt.Sprintf(": %.0f GOPS with 8-bit weights, %.0f with 4-bit, %.0f GFLOPS in float32", d.Int8/1e9, d.Int4/1e9, d.Float32/1e9)
+	if d.BF16 > 0 {
+		text += fmt.Sprintf(", %.0f in BF16", d.BF16/1e9)
+	}
+	return text
 }
 
 func (d *gpuDiagnosis) examine(number int, w io.Writer) error {

@@ -114,6 +114,10 @@ func TestDoctorAsJSON(t *testing.T) {
 	if rate, _ := report.CPU["bytes_per_second"].(float64); err != nil || report.Version != 1 || rate <= 0 || report.GPUs == nil {
 		t.Errorf("%v in %s", err, stdout)
 	}
+	testutil.Contains(t, stdout, `"instruction_sets"`, `"key": "portable"`, `"chosen": true`)
+	if report.CPU["int8_operations_per_second"] == nil {
+		t.Errorf("the chosen set's peaks are missing from %s", stdout)
+	}
 	stdout = wantFailure(t, penstock(t, "doctor", "--json", "--device=cuda:999"))
 	if err := json.Unmarshal([]byte(stdout), &report); err != nil {
 		t.Error(err)
