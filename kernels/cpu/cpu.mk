@@ -1,5 +1,5 @@
-# The CPU kernels on processors that this machine is not, under Debian's qemu-user. `make test` has
-# already run every instruction set that it does have.
+# The CPU kernels on processors that this machine is not: with stand-ins for instructions that no emulator
+# has, and under Debian's qemu-user. `make test-cpu` runs every instruction set that it does have.
 ifeq ($(shell uname -m),x86_64)
 OTHER_GOARCH := arm64
 OTHER_MACHINE := aarch64
@@ -18,13 +18,22 @@ EMULATOR_PACKAGES := qemu-user gcc-$(subst _,-,$(OTHER_MACHINE))-linux-gnu libc6
 HAS_EMULATOR := hash qemu-$(OTHER_MACHINE) $(OTHER_CC) 2>/dev/null && test -f /usr/$(OTHER_MACHINE)-linux-gnu/include/stdio.h
 
 emulate = qemu-$(OTHER_MACHINE) -L /usr/$(OTHER_MACHINE)-linux-gnu -cpu $(1) $(OTHER_TESTS) -sets '$(2)' -test.skip '$(EMULATOR_SKIPS)' \
-	-test.run 'Detection|Extreme|Environment|GroupScales|BrokenLogits|Peak|Conformance/^$(firstword $(2)),_1_'
+	-test.run 'Detection|Extreme|Environment|GroupScales|BrokenLogits|Peak|PassesTheStartUp|Conformance/^$(firstword $(2)),_1_'
 
-.PHONY: integration-cpu slow-cpu emulator needs-emulator
+.PHONY: test-stand-ins lint-stand-ins integration-cpu slow-cpu emulator needs-emulator
 
+test: test-stand-ins
+lint: lint-stand-ins
 integration: integration-cpu
 needs-integration: needs-emulator
 slow: slow-cpu
+
+# From the package's folder, since only then does go test show why it skips them.
+test-stand-ins:
+	cd kernels/cpu && go test -tags standins -timeout 30m -only amx,avx512bf16,avxvnni
+
+lint-stand-ins: $(LINTER)
+	$(call vet-and-lint,standins,./kernels/cpu)
 
 # The reference takes minutes over the largest shapes when it is emulated.
 integration-cpu: EMULATOR_SKIPS := Conformance///(prompt:(253|300|5..)_|_(1100|8200|4160|4550|8320)_|_770\]|_20011|hidden:(288|1056)_|every_scale)
