@@ -7,7 +7,9 @@
 //
 // Weights are packed at load into panels, in the order in which a matmul reads them. Floats and FP8
 // are widened in registers and multiplied in float32. For int8, 4-bit and MXFP4 weights the inputs are
-// quantized to 8 bits in chunks, and each chunk's sum is an exact integer.
+// quantized to 8 bits in chunks, and each chunk's sum is an exact integer. AMX gives the same bits for
+// those as AVX-512 does. It multiplies BF16 weights as they are, by inputs cut into two BF16 parts, or
+// rounded to one if the matrix asks for [kernels.InBF16], which AVX-512 BF16 also offers.
 //
 // isa.go takes the first set, in a fixed order, that the processor has and that passes the check of check.go.
 // To add an instruction set, write an isa_*.c, and list it in jobs.h and isa.go. To add a weight
