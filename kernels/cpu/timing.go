@@ -79,7 +79,7 @@ func (t timedOps) attentionWork(c *cacheGroup) Operation {
 	}
 	return Operation{
 		Name:       "attend",
-		Bytes:      float64(tokens * c.KVHeads * c.headBytes / t.Spec.PageSize),
+		Bytes:      float64(tokens * c.KVHeads * 2 * c.HeadSize * t.cacheType.Size()),
 		Operations: 4 * float64(pairs*c.Heads*c.HeadSize),
 	}
 }
