@@ -40,6 +40,7 @@ typedef struct {
 } piece;
 
 typedef struct {
+  int32_t number;  // of the job's blocks, from 1. Go clears it, so that a thread's next task of the same block need not load it.
   query queries[BLOCK_QUERIES + 16];  // AMX works on 16 at a time, and may pass the last
   int count, shared, head;
   int from, to;           // the positions that any query sees
@@ -175,7 +176,8 @@ static void attend(const attend_job *job, int task, int thread, const attention_
   int size = job->kv.head_size, head = task / job->splits / job->block_count;
   query_block source = job->blocks[task / job->splits % job->block_count];
   block *b = (block *)(job->scratch + (size_t)thread * ATTEND_SCRATCH);
-  load_block(b, job, source, head, kernel);
+  if (b->number != task / job->splits + 1) load_block(b, job, source, head, kernel);
+  b->number = task / job->splits + 1;
   if (job->splits > 1) {
     int split = task % job->splits;
     attend_segment(b, &job->kv, b->from / SEGMENT + split, kernel);

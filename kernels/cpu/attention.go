@@ -171,6 +171,9 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	if !ok {
 		return
 	}
+	for thread := range r.backend.threads {
+		*start[int32](scratch[thread*C.ATTEND_SCRATCH:]) = 0 // no block is loaded
+	}
 	job.scratch, job.states = start[C.char](scratch), start[C.float](scratch[threadBytes:])
 	run(r.backend, c.methods.attend, &job, blocks*splits)
 	if splits > 1 {

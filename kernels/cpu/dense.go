@@ -53,14 +53,39 @@ const bandBytes, amxBandBytes = 512 << 10, 1 << 20
 
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, b := weights.(*matrix), r.backend
-	scratch, ok := r.takeScratch(b.matmulScratch(m, in.Rows))
+	inputBytes, spreadBytes := b.matmulScratch(m, in.Rows), b.spreadBytes(m, in.Rows)
+	scratch, ok := r.takeScratch(inputBytes + b.threads*spreadBytes)
 	if !ok {
 		return
 	}
 	job := b.planMatmul(describe(out, in.Rows, m.outputs), describe(in, in.Rows, int(m.c.inputs)), m, scratch)
+	if spreadBytes > 0 {
+		job.spread = start[C.char](scratch[inputBytes:])
+	}
 	run(b, job.pack, &job, packTasks(&job))
+	r.expectAfter(m)
 	run(b, job.multiply, &job, matmulTasks(&job))
 }
+
+// spreadBytes is a thread's room for a panel's 4-bit codes as bytes, or zero where spreading them doesn't pay.
+func (b *backend) spreadBytes(m *matrix, rows int) int {
+	const fewestRows = 48
+	if m.c.encoding != C.TYPE_U4 || rows < fewestRows || b.set.wide_rows > 0 {
+		return 0
+	}
+	return 2 * int(m.c.panel_bytes)
+}
+
+// expectAfter lets idle threads prefetch the next matrix. Every step multiplies the same ones in the same order.
+func (r *runner) expectAfter(m *matrix) {
+	if r.latest != nil {
+		r.latest.next = m
+	}
+	if r.latest = m; m.next != nil {
+		C.pool_expect(r.backend.pool, m.next.c.panels, m.next.c.panel_bytes*C.size_t(m.next.c.panel_count))
+	}
+}
+
 
 func (m *matrix) holdsIntegers() bool {
 	return m.c.encoding == C.TYPE_I8 || m.c.encoding == C.TYPE_U4 || m.c.encoding == C.TYPE_MX4

@@ -70,9 +70,9 @@ INLINE void add_step(ivec sums[][2], int rows, ivec first, ivec second, const ch
 // Adds eight inputs.
 INLINE void add_two_steps(ivec sums[][2], int rows, const char *left, size_t row_bytes, const char *right, int type) {
   UNROLLED for (int step = 0; step < 2; step++) {
-    const char *from = type == TYPE_I8 ? right + step * 4 * PANEL : right;
-    ivec first = type == TYPE_I8 ? (ivec)v_load(from) : v_load_nibbles(from, 4 * step, type);
-    ivec second = type == TYPE_I8 ? (ivec)v_load(from + sizeof(vec)) : v_load_nibbles(from + sizeof(vec), 4 * step, type);
+    const char *from = !is_nibbles(type) ? right + step * 4 * PANEL : right;
+    ivec first = !is_nibbles(type) ? (ivec)v_load(from) : v_load_nibbles(from, 4 * step, type);
+    ivec second = !is_nibbles(type) ? (ivec)v_load(from + sizeof(vec)) : v_load_nibbles(from + sizeof(vec), 4 * step, type);
     add_step(sums, rows, first, second, left + 4 * step, row_bytes);
   }
 }
@@ -80,9 +80,9 @@ INLINE void add_two_steps(ivec sums[][2], int rows, const char *left, size_t row
 INLINE void add_chunk(ivec sums[][2], int rows, int panels, const char *left, size_t chunk, const char *right,
                       size_t panel_bytes, int type) {
   const char *end = left + chunk;
-  if (type != TYPE_I8) __asm__("" : "+r"(end));  // or GCC unrolls the whole loop, which is slower to decode
+  if (chunk > I8_CHUNK) __asm__("" : "+r"(end));  // or GCC unrolls the whole loop, which is slower to decode
   do {
-    UNROLLED for (int half = 0; half < 2; half++, left += 8, right += (type == TYPE_I8 ? 8 : 4) * PANEL) {
+    UNROLLED for (int half = 0; half < 2; half++, left += 8, right += (!is_nibbles(type) ? 8 : 4) * PANEL) {
       UNROLLED for (int p = 0; p < panels; p++) {
         if (panels == QUARTERS) prefetch_beyond(right + p * panel_bytes);
         if (panels == QUARTERS && type == TYPE_I8) prefetch_beyond(right + p * panel_bytes + CACHE_LINE);
@@ -104,16 +104,16 @@ INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, c
   // about a zero point of 8. The true zero point is applied once the sums are 32 bits wide.
   UNROLLED for (int i = 0; i < panels * rows; i++) {
     ivec start = v_splat_int(scales[i % rows].correction);
-    sums[i][0] = sums[i][1] = type == TYPE_U4 ? (ivec)_mm256_slli_epi16((__m256i)start, 3) : start;
+    sums[i][0] = sums[i][1] = has_zero_points(type) ? (ivec)_mm256_slli_epi16((__m256i)start, 3) : start;
   }
   add_chunk(sums, rows, panels, left, chunk, right, panel_bytes, type);
   static const ivec ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
   UNROLLED for (int p = 0; p < panels; p++, sums += rows) {
     ivec first = {0}, second = {0};
-    if (type == TYPE_U4) first = words_from_eight(zeros + p * panel_bytes), second = words_from_eight(zeros + p * panel_bytes + LANES);
+    if (has_zero_points(type)) first = words_from_eight(zeros + p * panel_bytes), second = words_from_eight(zeros + p * panel_bytes + LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
       __asm__ volatile("vpmaddwd %2, %0, %0; vpmaddwd %2, %1, %1" : "+x"(sums[r][0]), "+x"(sums[r][1]) : "m"(ones) : "memory");
-      if (type != TYPE_U4) continue;
+      if (!has_zero_points(type)) continue;
       ivec x = v_splat_int(scales[r].correction), product;
       MULTIPLY_ADD("vpmaddwd", "vpaddd");
     }
@@ -122,7 +122,7 @@ INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, c
 
 // The peak leaves out the additions, which the processor could in principle do beside the products.
 INLINE ivec peak_step(ivec sum, ivec x, int type) {
-  return (ivec)(type == TYPE_I8 ? _mm256_madd_epi16((__m256i)sum, (__m256i)x) : _mm256_maddubs_epi16((__m256i)sum, (__m256i)x));
+  return (ivec)(!is_nibbles(type) ? _mm256_madd_epi16((__m256i)sum, (__m256i)x) : _mm256_maddubs_epi16((__m256i)sum, (__m256i)x));
 }
 
-INLINE int peak_step_products(int type) { return type == TYPE_I8 ? 2 * LANES : 4 * LANES; }
+INLINE int peak_step_products(int type) { return !is_nibbles(type) ? 2 * LANES : 4 * LANES; }

@@ -4,10 +4,10 @@
 #if defined(__x86_64__)
 
 #include "avx512.h"
-#include "op_attend_tiles.h"
+#include "op_attend_amx.h"
 #include "op_linear_amx.h"
 #include "op_linear_amx_bf16.h"
-#include "op_peak_tiles.h"
+#include "op_peak_amx.h"
 
 END_TARGET
 

@@ -150,6 +150,7 @@ typedef struct {
   int height, taller;  // a tile's rows, and how many of the first tiles have one more
   int span;            // panels in a task: one, two of integers, or QUARTERS
   task_fn pack, multiply;
+  char *spread;  // if not NULL, twice a panel's bytes for each thread, to hold U4 with a byte for each code
 } linear_job;
 
 // Runs the tasks of several matmuls, one for each expert that has rows, as one job.

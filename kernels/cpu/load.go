@@ -21,6 +21,8 @@ type matrix struct {
 	// outputs is the width of a matmul's result, which is half the rows under SwiGLU.
 	outputs int
 	bytes   int64
+	// next is the matrix that was multiplied after this one last time.
+	next *matrix
 }
 
 func (m *matrix) Bytes() int64 { return m.bytes }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "attend.h"
-#include "tile.h"
+#include "floats.h"
 
 INLINE void store_floats(const rotate_job *job, char *keys, size_t offset, const float *key, const float *value, int type) {
   const kv_layer *kv = &job->kv;

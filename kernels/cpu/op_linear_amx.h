@@ -10,7 +10,7 @@
 #include "epilogue.h"
 #include "share.h"
 #include "signed_block.h"
-#include "tiles.h"
+#include "amx.h"
 
 enum { LAG = 3 };
 

@@ -6,7 +6,7 @@
 
 #include "epilogue.h"
 #include "share.h"
-#include "tiles.h"
+#include "amx.h"
 
 // Rows whose epilogue has yet to run. It runs a row at a time among the next rows' products, which hide it.
 typedef struct {

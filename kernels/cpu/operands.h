@@ -7,7 +7,7 @@ typedef struct {
   chunk_scale *scales;
 } input_tile;
 
-INLINE bool is_integer(int type) { return type == TYPE_I8 || is_nibbles(type); }
+INLINE bool is_integer(int type) { return type == TYPE_I8 || is_nibbles(type) || type == TYPE_SPREAD_U4; }
 
 INLINE size_t input_size(int type) { return is_integer(type) ? 1 : sizeof(float); }
 

@@ -12,13 +12,19 @@
 // server's threads, on a small machine), and after about a millisecond goes to sleep.
 enum { SPINS = 1 << 10, YIELDS = 1 << 11, CACHE_LINE = 128 };
 
-// Each thread starts on its own run of tasks, so that it streams through memory, and then helps
-// the others with theirs. A thread that the system has paused therefore delays at most one task.
 typedef struct {
-  _Alignas(CACHE_LINE) atomic_int next;
+  _Alignas(8) int next;
   int end;
+} task_range;
+
+// Each thread starts on its own run of tasks, so that it streams through memory, and then takes the later
+// half of what another has left. A thread that the system has paused therefore delays at most one task.
+typedef struct {
+  _Alignas(CACHE_LINE) _Atomic task_range left;
   pool *pool;
   pthread_t thread;
+  const char *expected;  // as this thread last saw it
+  size_t prefetched;
 } worker;
 
 struct pool {
@@ -28,6 +34,9 @@ struct pool {
   const void *job;
   int threads;
   atomic_bool stopping;
+  // A thread may see one of these before the other, which only wastes some prefetches.
+  const char *_Atomic expected;
+  atomic_size_t expected_bytes;  // for each thread
 
   _Alignas(CACHE_LINE) atomic_int inside;
   atomic_int sleeping;
@@ -49,21 +58,51 @@ static void relax(unsigned attempt) {
 #endif
 }
 
+// Takes the first of a worker's tasks, or the later half. It gives none if there are none.
+static task_range take_tasks(worker *from, bool half) {
+  task_range left = atomic_load_explicit(&from->left, memory_order_relaxed);
+  while (left.next < left.end) {
+    int middle = half ? left.next + (left.end - left.next) / 2 : left.next + 1;
+    task_range earlier = {left.next, middle}, later = {middle, left.end};
+    if (atomic_compare_exchange_weak(&from->left, &left, half ? earlier : later)) return half ? later : earlier;
+  }
+  return left;
+}
+
 static void run_tasks(pool *p, int self) {
-  for (int i = 0; i < p->threads; i++) {
-    worker *owner = &p->workers[(self + i) % p->threads];
-    while (atomic_load_explicit(&owner->next, memory_order_relaxed) < owner->end) {
-      int task = atomic_fetch_add_explicit(&owner->next, 1, memory_order_relaxed);
-      if (task < owner->end) p->run(p->job, task, self);
+  worker *own = &p->workers[self];
+  for (int other = 1;;) {
+    for (task_range one; one = take_tasks(own, false), one.next < one.end;) p->run(p->job, one.next, self);
+    if (other == p->threads) return;
+    task_range taken = take_tasks(&p->workers[(self + other) % p->threads], true);
+    if (taken.next < taken.end) {
+      atomic_store(&own->left, taken);
+    } else {
+      other++;
     }
   }
 }
 
-static unsigned await_change(pool *p, unsigned seen) {
+// Between a decoding step's matmuls, memory would otherwise be idle. Returns false once the thread has what fits its L2 cache.
+static bool prefetch_expected(pool *p, worker *self) {
+  enum { LINE = 64, PAGE = 4096, PAGES = 8, MOST_BYTES = 256 << 10 };
+  const char *memory = atomic_load_explicit(&p->expected, memory_order_relaxed);
+  size_t share = atomic_load_explicit(&p->expected_bytes, memory_order_relaxed);
+  if (memory != self->expected) self->expected = memory, self->prefetched = 0;
+  size_t within = self->prefetched % (PAGES * PAGE), start = self->prefetched - within;
+  if (start >= share || start >= MOST_BYTES) return false;
+  // A line from each of several pages, for the reason in prefetch.h.
+  memory += (self - p->workers) * share + start + within / PAGES;
+  for (int i = 0; i < PAGES; i++) __builtin_prefetch(memory + i * PAGE, 0, 2);
+  self->prefetched += PAGES * LINE;
+  return true;
+}
+
+static unsigned await_change(pool *p, worker *self, unsigned seen) {
   unsigned epoch;
   for (unsigned attempt = 0; attempt < SPINS + YIELDS; attempt++) {
     if ((epoch = atomic_load(&p->epoch)) != seen) return epoch;
-    relax(attempt);
+    if (!prefetch_expected(p, self)) relax(attempt);
   }
   pthread_mutex_lock(&p->mutex);
   atomic_fetch_add(&p->sleeping, 1);
@@ -77,7 +116,7 @@ static void *work(void *argument) {
   worker *self = argument;
   pool *p = self->pool;
   for (unsigned epoch = 0;;) {
-    epoch = await_change(p, epoch);
+    epoch = await_change(p, self, epoch);
     if (atomic_load(&p->stopping)) return NULL;
     if (epoch % 2 == 0) continue;
     atomic_fetch_add(&p->inside, 1);
@@ -102,13 +141,18 @@ void pool_run(pool *p, task_fn run, const void *job, int tasks) {
   p->run = run;
   p->job = job;
   for (long long i = 0; i < p->threads; i++) {
-    atomic_store_explicit(&p->workers[i].next, (int)(i * tasks / p->threads), memory_order_relaxed);
-    p->workers[i].end = (int)((i + 1) * tasks / p->threads);
+    task_range share = {(int)(i * tasks / p->threads), (int)((i + 1) * tasks / p->threads)};
+    atomic_store_explicit(&p->workers[i].left, share, memory_order_relaxed);
   }
   announce(p);
   run_tasks(p, 0);
   atomic_fetch_add(&p->epoch, 1);
   for (unsigned attempt = 0; atomic_load(&p->inside) > 0; attempt++) relax(attempt);
+}
+
+void pool_expect(pool *p, const char *memory, size_t bytes) {
+  atomic_store_explicit(&p->expected_bytes, bytes / p->threads, memory_order_relaxed);
+  atomic_store_explicit(&p->expected, memory, memory_order_relaxed);
 }
 
 pool *pool_new(int threads) {

@@ -56,6 +56,9 @@ INLINE float larger(float a, float b) { return a > b ? a : b; }
 INLINE int part_start(int i, int parts, int total) { return (int)((int64_t)i * total / parts); }
 INLINE float *row_of(buffer b, int row) { return b.data + row * b.stride; }
 INLINE bool is_nibbles(int type) { return type == TYPE_U4 || type == TYPE_MX4; }
+// U4 whose codes have been spread to a byte each, in the order of I8.
+enum { TYPE_SPREAD_U4 = TYPES };
+INLINE bool has_zero_points(int type) { return type == TYPE_U4 || type == TYPE_SPREAD_U4; }
 // For types of whole bytes.
 INLINE size_t type_size(int type) { return type == TYPE_F32 ? 4 : type == TYPE_F16 || type == TYPE_BF16 ? 2 : 1; }
 

@@ -6,7 +6,7 @@
 
 #include "prefetch.h"
 #include "softmax_bf16.h"
-#include "tiles.h"
+#include "amx.h"
 
 enum { TILE_QUERIES = 2 * TILE_HEIGHT };
 

@@ -21,7 +21,7 @@ INLINE void set_shape(tile_shapes *shapes, int tile, int rows, int row_bytes) { 
 
 #if defined(STAND_INS)
 
-#include "stand_ins_tiles.h"
+#include "stand_ins_amx.h"
 
 #else
 

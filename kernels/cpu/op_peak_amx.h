@@ -1,7 +1,7 @@
 // The peaks of AMX: see op_peak.h.
 #pragma once
 
-#include "tiles.h"
+#include "amx.h"
 
 // Four sums are enough to hide a product's latency. They are tiles 0 to 3, and 4 to 7 are the factors.
 enum { PEAK_TILES = 4 };
