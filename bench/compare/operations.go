@@ -32,7 +32,7 @@ func (b *benchmark) timeOperations(ctx context.Context, s shape, format kernels.
 		arithmetic := floor.MatmulPeak(format, peak)
 		switch op.Name {
 		case "attend":
-			arithmetic = peak.Float
+			arithmetic = floor.AttentionPeak(peak)
 		case "experts":
 			arithmetic = floor.MatmulPeak(kernels.MXFP4, peak)
 		case fmt.Sprintf("linear %d×%d", s.config.Hidden, s.config.Vocabulary): // the head

@@ -83,17 +83,17 @@ func (e *contender) run(ctx context.Context) (best timing, err error) {
 
 // runRoundsWithPeak also measures the processor in each round, and prints and returns the medians.
 func (b *benchmark) runRoundsWithPeak(ctx context.Context, contenders ...*contender) (cpu.Peak, error) {
-	var bytes, int8s, int4s, floats []float64
+	var bytes, int8s, floats []float64
 	processor := ours("the peaks", func(context.Context, string) (timing, error) {
 		p, err := cpu.MeasurePeak(cpu.Options{Threads: b.Threads})
-		bytes, int8s, int4s, floats = append(bytes, p.Bytes), append(int8s, p.Int8), append(int4s, p.Int4), append(floats, p.Float)
+		bytes, int8s, floats = append(bytes, p.Bytes), append(int8s, p.Int8), append(floats, p.Float)
 		return timing{}, err
 	})
 	if err := b.runRounds(ctx, append([]*contender{processor}, contenders...)...); err != nil {
 		return cpu.Peak{}, err
 	}
-	p := cpu.Peak{Bytes: median(bytes), Int8: median(int8s), Int4: median(int4s), Float: median(floats)}
-	fmt.Printf("  peaks: %.1f GB/s; %.0f GOPS in int8, %.0f in int4, %.0f in float32\n", p.Bytes/1e9, p.Int8/1e9, p.Int4/1e9, p.Float/1e9)
+	p := cpu.Peak{Bytes: median(bytes), Int8: median(int8s), Float: median(floats)}
+	fmt.Printf("  peaks: %.1f GB/s; %.0f GOPS in int8, %.0f in float32\n", p.Bytes/1e9, p.Int8/1e9, p.Float/1e9)
 	return p, nil
 }
 

@@ -39,7 +39,6 @@ type cpuDiagnosis struct {
 
 type cpuPeaks struct {
 	Int8    float64 `json:"int8_operations_per_second,omitzero"`
-	Int4    float64 `json:"int4_operations_per_second,omitzero"`
 	Float32 float64 `json:"float32_operations_per_second,omitzero"`
 	BF16    float64 `json:"bf16_operations_per_second,omitzero"`
 }
@@ -124,7 +123,7 @@ func (d *cpuDiagnosis) measure(w io.Writer) error {
 }
 
 func (d *cpuDiagnosis) add(r cpu.SetReport) {
-	set := setDiagnosis{Key: r.Key, Name: r.Name, Chosen: r.Chosen, cpuPeaks: cpuPeaks{r.Peak.Int8, r.Peak.Int4, r.Peak.Float, r.Peak.BF16}}
+	set := setDiagnosis{Key: r.Key, Name: r.Name, Chosen: r.Chosen, cpuPeaks: cpuPeaks{r.Peak.Int8, r.Peak.Float, r.Peak.BF16}}
 	if r.Fault != nil {
 		set.Fault = r.Fault.Error()
 	}
@@ -142,7 +141,7 @@ func (d setDiagnosis) String() string {
 	if d.Chosen {
 		text += " (chosen)"
 	}
-	text += fmt.Sprintf(": %.0f GOPS with 8-bit weights, %.0f with 4-bit, %.0f GFLOPS in float32", d.Int8/1e9, d.Int4/1e9, d.Float32/1e9)
+	text += fmt.Sprintf(": %.0f GOPS in int8, %.0f GFLOPS in float32", d.Int8/1e9, d.Float32/1e9)
 	if d.BF16 > 0 {
 		text += fmt.Sprintf(", %.0f in BF16", d.BF16/1e9)
 	}

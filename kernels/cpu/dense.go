@@ -86,7 +86,6 @@ func (r *runner) expectAfter(m *matrix) {
 	}
 }
 
-
 func (m *matrix) holdsIntegers() bool {
 	return m.c.encoding == C.TYPE_I8 || m.c.encoding == C.TYPE_U4 || m.c.encoding == C.TYPE_MX4
 }

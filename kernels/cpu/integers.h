@@ -51,7 +51,6 @@ INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, c
   }
 }
 
-// The innermost step of those matmuls, and its multiplications, for measuring their peak.
+// The innermost step of those matmuls, for measuring their peak.
 // The sums serve as weights, so that the compiler can't take the products out of the loop.
-INLINE ivec peak_step(ivec sum, ivec x, int type) { return v_dot_bytes(sum, sum, x); }
-INLINE int peak_step_products(int type) { return 4 * LANES; }
+INLINE ivec peak_step(ivec sum, ivec x) { return v_dot_bytes(sum, sum, x); }

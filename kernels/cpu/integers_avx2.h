@@ -121,8 +121,4 @@ INLINE void multiply_integers(ivec sums[][2], int rows, int panels, int chunk, c
 }
 
 // The peak leaves out the additions, which the processor could in principle do beside the products.
-INLINE ivec peak_step(ivec sum, ivec x, int type) {
-  return (ivec)(!is_nibbles(type) ? _mm256_madd_epi16((__m256i)sum, (__m256i)x) : _mm256_maddubs_epi16((__m256i)sum, (__m256i)x));
-}
-
-INLINE int peak_step_products(int type) { return !is_nibbles(type) ? 2 * LANES : 4 * LANES; }
+INLINE ivec peak_step(ivec sum, ivec x) { return (ivec)_mm256_maddubs_epi16((__m256i)sum, (__m256i)x); }

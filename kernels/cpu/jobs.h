@@ -250,7 +250,7 @@ typedef struct {
   float *scratch;
 } sample_job;
 
-enum { PEAK_READ, PEAK_READ_PREFETCHING, PEAK_READ_FOUR, PEAK_READ_EIGHT, PEAK_READS, PEAK_INT8, PEAK_INT4, PEAK_FLOAT, PEAK_BF16 };
+enum { PEAK_READ, PEAK_READ_PREFETCHING, PEAK_READ_FOUR, PEAK_READ_EIGHT, PEAK_READS, PEAK_INT8, PEAK_FLOAT, PEAK_BF16 };
 
 // A task for each thread.
 typedef struct {

@@ -28,11 +28,11 @@ INLINE double multiply_repeatedly(ivec *result, ivec seed, size_t rounds, int ty
   ivec factor = (ivec)v_from_int(seed + 1);
   _Pragma("GCC unroll 4") for (size_t round = 0; round < rounds; round++) {
     UNROLLED for (int i = 0; i < PEAK_SUMS; i++) {
-      sums[i] = type == TYPE_F32 ? (ivec)v_fma((vec)sums[i], (vec)factor, (vec)factor) : peak_step(sums[i], factor, type);
+      sums[i] = type == TYPE_F32 ? (ivec)v_fma((vec)sums[i], (vec)factor, (vec)factor) : peak_step(sums[i], factor);
     }
   }
   UNROLLED for (int i = 0; i < PEAK_SUMS; i++) *result ^= sums[i];
-  return (double)rounds * PEAK_SUMS * (type == TYPE_F32 ? LANES : peak_step_products(type));
+  return (double)rounds * PEAK_SUMS * (type == TYPE_F32 ? LANES : 4 * LANES);
 }
 
 static void peak_task(const void *argument, int task, int thread) {
@@ -46,7 +46,6 @@ static void peak_task(const void *argument, int task, int thread) {
     case PEAK_READ_FOUR: result = read_memory(memory, job->size, 4, false); break;
     case PEAK_READ_EIGHT: result = read_memory(memory, job->size, 8, false); break;
     case PEAK_INT8: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_I8); break;
-    case PEAK_INT4: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_U4); break;
     case PEAK_FLOAT: work = 2 * multiply_repeatedly(&result, seed, job->size, TYPE_F32); break;
     default: work = 0;
   }

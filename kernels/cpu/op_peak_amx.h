@@ -40,8 +40,7 @@ INLINE double multiply_tiles_repeatedly(size_t rounds, bool bf16) {
 static void peak_tiles_task(const void *argument, int task, int thread) {
   const peak_job *job = argument;
   switch (job->loop) {
-    case PEAK_INT8:
-    case PEAK_INT4: job->work[task] = 2 * multiply_tiles_repeatedly(job->size, false); break;
+    case PEAK_INT8: job->work[task] = 2 * multiply_tiles_repeatedly(job->size, false); break;
     case PEAK_BF16: job->work[task] = 2 * multiply_tiles_repeatedly(job->size, true); break;
     default: avx512_kernels()->peak(argument, task, thread);
   }

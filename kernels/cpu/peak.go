@@ -12,8 +12,8 @@ import (
 // Peak is the most that the processor was seen to do in a second.
 type Peak struct {
 	Bytes float64 // read from memory
-	// Int8 and Int4 are multiplications and additions of such weights with 8-bit inputs.
-	Int8, Int4 float64
+	// Int8 is multiplications and additions of bytes, in which 8-bit and 4-bit weights compute.
+	Int8 float64
 	// Float is those of float32, and BF16 is zero for an instruction set that has none of its own.
 	Float, BF16 float64
 }
@@ -83,7 +83,7 @@ type gauge struct {
 
 func arithmeticGauges(set instructionSet, peak *Peak) (gauges []gauge) {
 	const firstRounds = 1 << 10
-	for loop, best := range []*float64{C.PEAK_INT8: &peak.Int8, C.PEAK_INT4: &peak.Int4, C.PEAK_FLOAT: &peak.Float, C.PEAK_BF16: &peak.BF16} {
+	for loop, best := range []*float64{C.PEAK_INT8: &peak.Int8, C.PEAK_FLOAT: &peak.Float, C.PEAK_BF16: &peak.BF16} {
 		if best != nil {
 			gauges = append(gauges, gauge{set.peak, C.peak_job{loop: C.int(loop), size: firstRounds}, best})
 		}

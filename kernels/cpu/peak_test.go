@@ -12,7 +12,7 @@ func TestEveryPeakIsMeasured(t *testing.T) {
 	for i, peak := range testutil.Must(open(t, sets[0], 3).(*backend).measurePeaks(1<<20, 0, sets...)) {
 		name := nameOf(sets[i])
 		hasBF16 := strings.Contains(name, "BF16") || strings.Contains(name, "AMX")
-		if !(min(peak.Bytes, peak.Int8, peak.Int4, peak.Float) > 0) || (peak.BF16 > 0) != hasBF16 {
+		if !(min(peak.Bytes, peak.Int8, peak.Float) > 0) || (peak.BF16 > 0) != hasBF16 {
 			t.Errorf("%s: %+v", name, peak)
 		}
 	}

@@ -20,7 +20,7 @@ type runner struct {
 	caches    []cacheGroup
 	cacheType kernels.DType
 
-	latest *matrix // that was multiplied
+	latest    *matrix         // that was multiplied
 	rotations []rotationTable // for each RoPE
 	sampling  samplingPlan
 	pinner    runtime.Pinner // holds the step's slices still for C

@@ -27,7 +27,7 @@ func (m Model) Seconds(w bench.Workload, peak cpu.Peak) float64 {
 			seen = min(in, float64(layer.Window))
 		}
 		pairs := seen * (in - seen/2)
-		seconds += 4 * pairs * float64(m.Heads*m.HeadSize) / peak.Float
+		seconds += 4 * pairs * float64(m.Heads*m.HeadSize) / AttentionPeak(peak)
 		keysAndValues += seen * float64(2*m.KVHeads*m.HeadSize*2)
 	}
 	return seconds + float64(w.OutputTokens)*(m.StepBytes()+keysAndValues)/peak.Bytes
@@ -65,11 +65,11 @@ func bytesOf(weights int, format kernels.Format) float64 {
 
 // MatmulPeak is the operations a second that bound a format's matmuls.
 func MatmulPeak(format kernels.Format, peak cpu.Peak) float64 {
-	switch format {
-	case kernels.Int8:
+	if format == kernels.Int8 || format == kernels.Int4 || format == kernels.MXFP4 {
 		return peak.Int8
-	case kernels.Int4, kernels.MXFP4:
-		return peak.Int4
 	}
 	return peak.Float
 }
+
+// AttentionPeak is that of 16-bit numbers, which multiply half as fast as bytes.
+func AttentionPeak(peak cpu.Peak) float64 { return max(peak.Int8/2, peak.Float) }

@@ -12,7 +12,7 @@ import (
 
 // The floors were calculated separately, for two cores of a Zen 5.
 func TestChat7(t *testing.T) {
-	peak := cpu.Peak{Bytes: 34.7e9, Int8: 1856e9, Int4: 1856e9, Float: 908e9}
+	peak := cpu.Peak{Bytes: 34.7e9, Int8: 1856e9, Float: 454e9}
 	for shape, want := range map[string]string{"smollm2-135m": "0.57 0.47", "llama-3.2-1b": "4.2 3.3"} {
 		config, err := model.ReadConfig("../../shapes/" + shape)
 		if err != nil {
