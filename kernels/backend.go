@@ -26,6 +26,8 @@ type Device struct {
 	FreeMemory int64
 	// KVBudget is how many of them KV pages take by default.
 	KVBudget int64
+	// KVScaleBytes is the most that a 16-bit cache adds for each token and KV head.
+	KVScaleBytes int
 	// Overlap says that a runner only queues a step, so that overlap scheduling pays: see [Runner].
 	Overlap bool
 	// BF16 says that it rounds F32 and F16 weights, and buffers that are not precise, to BF16.
@@ -35,6 +37,17 @@ type Device struct {
 	ShortSums bool
 	// Arithmetics are those that a matrix of each format may ask for, besides [Auto].
 	Arithmetics map[Format][]Arithmetic
+}
+
+// PageBytes is [RunnerSpec.PageBytes] with the scales that this device adds.
+func (d Device) PageBytes(s RunnerSpec) int64 {
+	bytes := s.PageBytes()
+	if !s.FP8Cache {
+		for _, layer := range s.Layers {
+			bytes += int64(s.PageSize * layer.KVHeads * d.KVScaleBytes)
+		}
+	}
+	return bytes
 }
 
 // Tuner is a backend that can choose among its kernels by timing them.

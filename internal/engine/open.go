@@ -118,7 +118,7 @@ func loadReward(backend kernels.Backend, dir string, o Options) (*loaded, error)
 func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, error) {
 	o, config, spec := m.options, m.Config(), m.RunnerSpec()
 	spec.PageSize, spec.FP8Cache = o.PageSize, o.FP8Cache
-	pool, err := o.sizePool(context, spec.PageBytes(), room)
+	pool, err := o.sizePool(context, room.PageBytes(spec), room)
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +137,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 			Architecture: config.Architecture, Task: config.Task, Device: room.Name, DeviceDescription: room.Description,
 			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType, Reasoning: m.text.Markers.Format,
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, PagesLimitContext: pool.limitsContext, UsualOutput: o.UsualOutput,
-			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: spec.PageBytes(),
+			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: room.PageBytes(spec),
 		},
 		schedule: scheduler.Config{
 			Pages: spec.Pages, PageSize: spec.PageSize, CacheGroups: len(spec.CacheGroups()),

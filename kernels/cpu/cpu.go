@@ -81,6 +81,7 @@ func (b *backend) Device() kernels.Device {
 	if b.set.linear_bf16 != nil {
 		device.Arithmetics = map[kernels.Format][]kernels.Arithmetic{kernels.AsStored: {kernels.InBF16}}
 	}
+	device.KVScaleBytes = int(b.set.words.unit_bytes)
 	device.ShortSums = b.set.i8_chunk < C.CHUNK
 	return device
 }

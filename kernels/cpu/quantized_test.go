@@ -223,9 +223,11 @@ func TestCodesStaySmallInMemory(t *testing.T) {
 				t.Errorf("%s: %v takes %.2f bits a weight", nameOf(set), w, bits)
 			}
 		}
-		spec := kernels.RunnerSpec{Layers: slices.Repeat([]kernels.LayerSpec{{Heads: 1, KVHeads: 1, HeadSize: 64}}, 3), PageSize: 32, Pages: 5, MaxRows: 1, FP8Cache: true}
-		if got, want := len(testutil.Must(b.NewRunner(spec)).(*runner).caches[0].pages), spec.Pages*int(spec.PageBytes()); got != want {
-			t.Errorf("%s: the FP8 cache takes %d bytes, want %d", nameOf(set), got, want)
+		for _, fp8 := range []bool{false, true} {
+			spec := kernels.RunnerSpec{Layers: slices.Repeat([]kernels.LayerSpec{{Heads: 1, KVHeads: 1, HeadSize: 64}}, 3), PageSize: 32, Pages: 5, MaxRows: 1, FP8Cache: fp8}
+			if got, want := len(testutil.Must(b.NewRunner(spec)).(*runner).caches[0].pages), spec.Pages*int(b.Device().PageBytes(spec)); got != want {
+				t.Errorf("%s, FP8 %t: the cache takes %d bytes, want %d", nameOf(set), fp8, got, want)
+			}
 		}
 	}
 }
