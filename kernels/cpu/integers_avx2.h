@@ -39,7 +39,8 @@ INLINE void quantize_i8(char *out, chunk_scale *scales, int rows, const float *i
   corrections = _mm256_add_epi16(corrections, _mm256_shuffle_epi32(corrections, 0xb1));
   corrections = _mm256_mullo_epi16(_mm256_add_epi16(corrections, _mm256_shuffle_epi32(corrections, 0x4e)), _mm256_set1_epi16(-128));
   vec both = _mm256_unpacklo_ps(scale, (vec)corrections);
-  _mm256_storeu2_m128i((void *)(out + rows * I8_CHUNK), (void *)out, bytes);
+  _mm_storeu_si128((void *)out, _mm256_castsi256_si128(bytes));
+  _mm_storeu_si128((void *)(out + rows * I8_CHUNK), _mm256_extracti128_si256(bytes, 1));
   _mm_storel_pi((void *)scales, _mm256_castps256_ps128(both));
   _mm_storel_pi((void *)(scales + rows), _mm256_extractf128_ps(both, 1));
 }

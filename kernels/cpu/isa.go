@@ -45,6 +45,9 @@ func detect() []*candidate {
 	if C.HAS_STAND_INS != 0 {
 		amx, bf16, avxVNNI, request = avx512, avx512, avx512, nil
 	}
+	if C.HAS_NEWER_SETS == 0 {
+		amx, bf16, avxVNNI = false, false, false
+	}
 	var amxKernels, bf16Kernels C.instruction_set
 	if bf16 {
 		bf16Kernels = *C.avx512_kernels()

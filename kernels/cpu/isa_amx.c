@@ -1,7 +1,7 @@
 // The kernels for AMX: Xeons since Sapphire Rapids.
 #include "jobs.h"
 
-#if defined(__x86_64__)
+#if HAS_NEWER_SETS
 
 #include "avx512.h"
 #include "op_attend_amx.h"

@@ -1,7 +1,7 @@
 // The kernels for AVX-512 BF16: AMD since Zen 4.
 #include "jobs.h"
 
-#if defined(__x86_64__)
+#if HAS_NEWER_SETS
 
 #include "avx512.h"
 #include "op_attend_bf16.h"

@@ -1,7 +1,7 @@
 // The kernels for AVX2 with AVX-VNNI: Intel since Alder Lake, where it has no AVX-512.
 #include "jobs.h"
 
-#if defined(__x86_64__)
+#if HAS_NEWER_SETS
 
 #define ISA_NAME "AVX-VNNI" STAND_IN_NOTE
 #define I8_FLIP 0x80808080u

@@ -29,6 +29,13 @@ typedef struct {
   task_fn pack_bf16, linear_bf16, linear_amx;
 } instruction_set;
 
+// Older compilers come with assemblers that lack AMX, AVX-512 BF16 or AVX-VNNI, and build without those sets.
+#if defined(__x86_64__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define HAS_NEWER_SETS 1
+#else
+#define HAS_NEWER_SETS 0
+#endif
+
 // The build tag standins replaces the instructions of AMX, AVX-512 BF16 and AVX-VNNI with AVX-512's, for testing.
 #if defined(STAND_INS)
 enum { HAS_STAND_INS = 1 };
