@@ -129,7 +129,7 @@ INLINE void multiply_block(vec totals[][TILE_ROWS][2], const linear_job *job, ta
 INLINE void multiply_panel(const linear_job *job, task_share share, int type, int chunk) {
   const matrix *m = &job->m;
   int chunks = m->depth / chunk, blocks = ceil_div(m->depth, BLOCK_INPUTS), step = ceil_div(m->panel_bytes / chunks, share.tiles + 1);
-  stream ahead = stream_from(share.weights + m->panel_bytes / blocks, step, share.tiles > 1 && step <= PREFETCH_BYTES);
+  stream ahead = stream_from(share.weights + m->panel_bytes / blocks, step, suits_order(share, step));
   signed_block block;
   vec totals[AMX_BAND_TILES][TILE_ROWS][2];
   shape_integer_tiles(tile_of(job, share.first).rows, chunk);

@@ -18,7 +18,7 @@ typedef struct {
 } task_range;
 
 // Each thread starts on its own run of tasks, so that it streams through memory, and then takes the later
-// half of what another has left. A thread that the system has paused therefore delays at most one task.
+// half of what another has left. So the others do most of the work of a thread that the system has paused.
 typedef struct {
   _Alignas(CACHE_LINE) _Atomic task_range left;
   pool *pool;
@@ -77,6 +77,7 @@ static void run_tasks(pool *p, int self) {
     task_range taken = take_tasks(&p->workers[(self + other) % p->threads], true);
     if (taken.next < taken.end) {
       atomic_store(&own->left, taken);
+      other = 1;
     } else {
       other++;
     }
@@ -167,11 +168,15 @@ pool *pool_new(int threads) {
   sigset_t all, original;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &original);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 1 << 20);  // AMX's matmuls take 100 KB, which is most of musl's default
   for (p->threads = 1; p->threads < threads; p->threads++) {
     worker *w = &p->workers[p->threads];
     w->pool = p;
-    if (pthread_create(&w->thread, NULL, work, w) != 0) break;
+    if (pthread_create(&w->thread, &attributes, work, w) != 0) break;
   }
+  pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &original, NULL);
 
   if (p->threads == threads) return p;

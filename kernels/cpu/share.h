@@ -19,11 +19,14 @@ INLINE task_share share_of(const linear_job *job, int task) {
   return (task_share){first, part_start(band + 1, job->bands, job->tiles) - first, panel, m->panels + panel * m->panel_bytes};
 }
 
+// Two tiles, as of a decoding step with short vectors, still need most of the bandwidth.
+INLINE bool suits_order(task_share share, int step) { return share.tiles > 2 && step <= PREFETCH_BYTES; }
+
 // Each tile calls prefetch_stream so many times. A single tile prefetches just ahead of what it reads.
 // Several tiles each prefetch a part of the next task's weights.
 INLINE stream weights_ahead(const linear_job *job, task_share share, int prefetches) {
   size_t bytes = job->span * job->m.panel_bytes;
   int step = ceil_div(bytes / prefetches, share.tiles);
   if (share.tiles == 1) return stream_from(share.weights, step, false);
-  return stream_from(share.weights + bytes, step, step <= PREFETCH_BYTES);
+  return stream_from(share.weights + bytes, step, suits_order(share, step));
 }

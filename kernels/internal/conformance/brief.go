@@ -7,7 +7,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Brief takes a few milliseconds, and reaches each kind of kernel in which a processor's instruction sets differ.
+// Brief takes about ten milliseconds, and reaches each kind of kernel in which a processor's instruction sets differ.
 func Brief(device kernels.Device) (checks []Check) {
 	heights, stored := []int{1, 7, 33}, encoding{dtype: kernels.BF16}
 	matmuls := []encoding{codes(kernels.I8, 0), codes(kernels.U4, 32), codes(kernels.U4, 128), stored}
@@ -19,6 +19,7 @@ func Brief(device kernels.Device) (checks []Check) {
 	}
 	checks = append(checks,
 		linearCase{[]int{15}, 704, []int{4}, false, kernels.Identity, precise}.exactCheck(codes(kernels.I8, 0)), // deep enough to be cut into blocks
+		linearCase{[]int{48}, 64, []int{4}, false, kernels.Identity, precise}.exactCheck(codes(kernels.U4, 64)), // tall enough to unpack the codes first
 		expertsCase{heights, 1, 1, 32, 64}.exactDown(codes(kernels.MX4, 0)))
 	for _, c := range []attentionCase{{}, {bf16: true}, {fp8: true}} {
 		checks = append(checks, c.briefCheck())
