@@ -90,10 +90,11 @@ func numberAfter(t *testing.T, text, label string) float64 {
 }
 
 func TestFP8Cache(t *testing.T) {
-	t.Setenv("PENSTOCK_CPU_ISA", "portable") // whose pages have no scales
 	model, sizes := fixture.Tiny(t, "qwen3"), map[string]float64{}
 	for _, dtype := range []string{"auto", "fp8"} {
-		sizes[dtype] = numberAfter(t, startServing(t, penstock(t, "serve", model, "--kv-dtype", dtype)).await("msg=ready"), "page_bytes=")
+		command := penstock(t, "serve", model, "--kv-dtype", dtype)
+		command.Env = append(command.Env, "PENSTOCK_CPU_ISA=portable") // whose pages have no scales
+		sizes[dtype] = numberAfter(t, startServing(t, command).await("msg=ready"), "page_bytes=")
 	}
 	if sizes["auto"] != 2*sizes["fp8"] {
 		t.Errorf("pages take %v bytes", sizes)
