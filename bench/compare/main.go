@@ -44,7 +44,7 @@ type benchmark struct {
 
 	LlamaFlags    []string `sep:";" default:"-fa on -ctk f32 -ctv f32 -kvu -c 2048" help:"Settings for llama.cpp. Of several, separated by semicolons, the fastest is kept."`
 	IKFlags       []string `name:"ik-flags" sep:";" default:"-rtr -mqkv -ub 256 -ctk q8_0 -ctv q8_0 -c 2048" help:"The same for ik_llama.cpp."`
-	ServerFlags   []string `sep:";" default:"-fa on -kvu -np 56 -c 16384 --cache-ram 0" help:"The same for llama-server under load."`
+	ServerFlags   []string `sep:";" default:"-fa on -kvu -np 56 -c 16384 --cache-ram 0;-fa on -ctk f32 -ctv f32 -kvu -np 56 -c 16384 --cache-ram 0" help:"The same for llama-server under load."`
 	TurnsFlags    []string `sep:";" default:"-fa off -ctk f32 -ctv f32 -kvu -np 7 -c 2048 --cache-ram 0 | -fa on -ctk f32 -ctv f32 -np 1 -c 1024 --cache-ram 0" help:"The same for ranked-turns: the generator's, a bar, and the scorer's."`
 	OpenVINOFlags []string `name:"openvino-flags" sep:";" default:"KV_CACHE_PRECISION=f16 DYNAMIC_QUANTIZATION_GROUP_SIZE=64;KV_CACHE_PRECISION=f16 DYNAMIC_QUANTIZATION_GROUP_SIZE=128" help:"The same for bench/time_openvino.py."`
 
