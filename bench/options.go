@@ -40,6 +40,8 @@ type Options struct {
 	Workload Workload
 	// Conversations, if any, are replayed turn by turn in place of the workload's random prompts.
 	Conversations []*penstockv1.Instance
+	// Seed, unless zero, fixes random text and the seeds of sampling, so that one client's conversations can be played again.
+	Seed uint64
 	// ThinkTime is a client's pause between a reply and its next request.
 	ThinkTime time.Duration
 

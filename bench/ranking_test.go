@@ -115,3 +115,35 @@ func TestUnrankedRepliesAreNotCounted(t *testing.T) {
 		t.Errorf("got %+v", l)
 	}
 }
+
+func TestASeedRepeatsTheMessagesAndTheSampling(t *testing.T) {
+	play := func(seed uint64) (messages []string, seeds []int64) {
+		requests := make(chan *penstockv1.PredictRequest, 100)
+		o := serve(t, kserveModels, func(call int, w http.ResponseWriter, r *http.Request) {
+			var request penstockv1.PredictRequest
+			if err := json.UnmarshalRead(r.Body, &request); err != nil {
+				t.Error(err)
+			}
+			if call >= probes {
+				requests <- &request
+			}
+			fmt.Fprint(w, `{"predictions": [{"text": "winner", "finish_reason": "length", "output_tokens": 70, "reward": 0}]}`)
+		})
+		o.Workload, _, _ = NamedWorkload("ranked-turns")
+		o.Samples, o.Seed = 2, seed
+		mustProfile(t, o)
+		for turn := range o.Samples {
+			request := <-requests
+			messages = append(messages, request.GetInstances()[0].GetChatHistory()[2*turn].GetMessage())
+			seeds = append(seeds, request.GetParameters().GetSeed())
+		}
+		return messages, seeds
+	}
+	for _, pair := range [][2]uint64{{1, 1}, {1, 2}, {0, 0}} {
+		messages, seeds := play(pair[0])
+		otherMessages, otherSeeds := play(pair[1])
+		testutil.Equal(t, slices.Equal(messages, otherMessages), pair == [2]uint64{1, 1}, fmt.Sprint("equal messages with ", pair))
+		testutil.Equal(t, slices.Equal(seeds, otherSeeds), pair[0] == pair[1], fmt.Sprint("equal sampling with ", pair))
+		testutil.Equal(t, slices.Equal(seeds, []int64{0, 0}), pair[0] == 0, fmt.Sprint("unseeded sampling with ", pair))
+	}
+}

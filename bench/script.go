@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -28,7 +29,7 @@ const chatTurnTokens = 3
 // script decides what each client says next.
 type script struct {
 	workload      Workload
-	parameters    *penstockv1.Parameters
+	details       bool
 	recorded      []*penstockv1.Instance
 	route         string
 	bytesPerToken float64
@@ -36,8 +37,9 @@ type script struct {
 	templateTokens, turnTokens int
 
 	mu      sync.Mutex
-	started int    // recorded conversations so far
-	tag     string // of this pass through them
+	random  *rand.Rand // nil without a seed
+	started int        // recorded conversations so far
+	tag     string     // of this pass through them
 }
 
 // session is one client's place in a conversation.
@@ -47,9 +49,10 @@ type session struct {
 }
 
 func newScript(ctx context.Context, c *client.Client, o Options) (*script, error) {
-	s := &script{workload: o.Workload, parameters: o.Workload.parameters(), recorded: o.Conversations, route: c.Route, bytesPerToken: 4}
-	if o.OnPrediction != nil {
-		s.parameters.Details = new(true)
+	s := &script{workload: o.Workload, recorded: o.Conversations, route: c.Route, bytesPerToken: 4}
+	s.details = o.OnPrediction != nil
+	if o.Seed != 0 {
+		s.random = rand.New(rand.NewPCG(o.Seed, 0))
 	}
 	if s.workload.Ranked {
 		if err := checkRanking(ctx, c, s.workload); err != nil {
@@ -98,9 +101,9 @@ func (s *script) calibrate(ctx context.Context, c *client.Client, sample string)
 func (s *script) next(at *session) *penstockv1.PredictRequest {
 	if len(s.recorded) == 0 && s.workload.Turns == 0 {
 		if s.route == client.Chat { // which takes no token ids
-			return requestFor(&penstockv1.Instance{Text: new(s.words(s.workload.InputTokens - s.templateTokens))}, s.parameters)
+			return requestFor(&penstockv1.Instance{Text: new(s.words(s.workload.InputTokens - s.templateTokens))}, s.parameters())
 		}
-		return requestFor(s.workload.randomPrompt(), s.parameters)
+		return requestFor(s.workload.randomPrompt(), s.parameters())
 	}
 	if at.conversation == nil || !at.advance() {
 		*at = session{conversation: s.nextConversation(), sent: 2 * s.earlierTurns()}
@@ -120,7 +123,28 @@ func (s *script) next(at *session) *penstockv1.PredictRequest {
 	case client.Chat:
 		instance = s.fit(instance)
 	}
-	return requestFor(instance, s.parameters)
+	return requestFor(instance, s.parameters())
+}
+
+func (s *script) parameters() *penstockv1.Parameters {
+	p := s.workload.parameters()
+	if s.details {
+		p.Details = new(true)
+	}
+	if s.random != nil {
+		p.Seed = new(int64(s.draw(math.MaxInt32)))
+	}
+	return p
+}
+
+// draw gives a random number below n.
+func (s *script) draw(n int) int {
+	if s.random == nil {
+		return rand.N(n)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.random.IntN(n)
 }
 
 // record adds a ranked reply to its session's conversation. After a failure, the scripted message stays in its place.
@@ -187,7 +211,7 @@ var commonWords = strings.Fields("the and for you not are all new was can has bu
 func (s *script) words(tokens int) string {
 	words := make([]string, max(1, int(float64(tokens)*s.bytesPerToken/4+0.5)))
 	for i := range words {
-		words[i] = commonWords[rand.N(len(commonWords))]
+		words[i] = commonWords[s.draw(len(commonWords))]
 	}
 	return strings.Join(words, " ")
 }

@@ -50,12 +50,13 @@ func writeRewardModel(dir, model string) error {
 	)
 }
 
-// randomHead is a safetensors file that holds score.weight.
+// randomHead is a safetensors file that holds score.weight, the same in every run.
 func randomHead(width int) []byte {
 	header := fmt.Sprintf(`%-128s`, fmt.Sprintf(`{"score.weight": {"dtype": "F32", "shape": [1, %d], "data_offsets": [0, %d]}}`, width, 4*width))
 	file := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+	random := rand.New(rand.NewPCG(1, 0))
 	for range width {
-		file = binary.LittleEndian.AppendUint32(file, math.Float32bits(float32(0.02*rand.NormFloat64())))
+		file = binary.LittleEndian.AppendUint32(file, math.Float32bits(float32(0.02*random.NormFloat64())))
 	}
 	return file
 }

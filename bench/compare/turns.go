@@ -35,13 +35,15 @@ func (b *benchmark) timeRankedTurns(ctx context.Context, _ []shape) error {
 
 	fmt.Printf("\n%s, int8, ranked by itself with a random head: the mean of turns %d to %d\n", model.Name, untimedTurns+1, untimedTurns+timedTurns)
 	var conversation []*penstockv1.Prediction
+	var round uint64 // seeds both builds' conversations
 	contenders := []*contender{ours("penstock", func(ctx context.Context, _ string) (took timing, err error) {
-		conversation, took, err = b.converse(ctx, b.Penstock, model.Dir, reward)
+		round++
+		conversation, took, err = b.converse(ctx, b.Penstock, model.Dir, reward, round)
 		return took, err
 	})}
 	if b.Baseline != "" {
 		contenders = append(contenders, ours("baseline", func(ctx context.Context, _ string) (took timing, err error) {
-			_, took, err = b.converse(ctx, b.Baseline, model.Dir, reward)
+			_, took, err = b.converse(ctx, b.Baseline, model.Dir, reward, round)
 			return took, err
 		}))
 	}
@@ -61,7 +63,7 @@ func (b *benchmark) timeRankedTurns(ctx context.Context, _ []shape) error {
 }
 
 // converse plays one conversation on a fresh server, and returns each turn's prediction, with its details.
-func (b *benchmark) converse(ctx context.Context, program, model, reward string) (conversation []*penstockv1.Prediction, _ timing, _ error) {
+func (b *benchmark) converse(ctx context.Context, program, model, reward string, seed uint64) (conversation []*penstockv1.Prediction, _ timing, _ error) {
 	srv, err := b.startServer(ctx, program, model, "--quantize=int8", "--submission="+filepath.Join(reward, submissionFile))
 	if err != nil {
 		return nil, timing{}, err
@@ -71,7 +73,7 @@ func (b *benchmark) converse(ctx context.Context, program, model, reward string)
 	var turns []timing
 	var computedBefore float64
 	var metricErr error
-	o := bench.Options{URL: srv.URL(), Workload: rankedTurns(), Concurrency: []int{1}, Samples: untimedTurns + timedTurns}
+	o := bench.Options{URL: srv.URL(), Workload: rankedTurns(), Concurrency: []int{1}, Samples: untimedTurns + timedTurns, Seed: seed}
 	o.OnPrediction = func(p *penstockv1.Prediction, latency time.Duration) {
 		computed, err := srv.metric("penstock_prefill_tokens_total")
 		conversation, turns = append(conversation, p), append(turns, timing{total: latency.Seconds(), promptTokens: computed - computedBefore})
