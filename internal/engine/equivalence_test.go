@@ -151,14 +151,15 @@ func TestLongSequencesNeverChangeAReply(t *testing.T) {
 		})
 		for _, format := range []kernels.Format{kernels.AsStored, kernels.Int8} {
 			t.Run(name+"/"+format.String(), func(t *testing.T) {
-				want := setup{t, openCPU(t, 1), dir, format}.solo(requests)
-				for _, threads := range []int{1, 2, 5} {
-					s := setup{t, openCPU(t, threads), dir, format}
-					for _, o := range []Options{
-						{PageSize: 32, MaxBatchTokens: 1024},
-						{PageSize: 50, MaxBatchTokens: 13}, // a page lies across each segment's end
-						{PageSize: 8, KVPages: 110, ReserveTokens: 1},
-					} {
+				for _, o := range []Options{
+					{PageSize: 32, MaxBatchTokens: 1024},
+					{PageSize: 50, MaxBatchTokens: 13}, // a page lies across each segment's end
+					{PageSize: 8, KVPages: 110, ReserveTokens: 1},
+				} {
+					// The page size can choose attention's arithmetic.
+					want, _ := setup{t, openCPU(t, 1), dir, format}.run(Options{PageSize: o.PageSize, NoPrefixCache: true}, false, slices.Collect(slices.Chunk(requests, 1))...)
+					for _, threads := range []int{1, 2, 5} {
+						s := setup{t, openCPU(t, threads), dir, format}
 						what := fmt.Sprintf("%d threads, pages of %d", threads, o.PageSize)
 						got, stats := s.run(o, false, requests[:3], requests[3:])
 						wantSame(t, what, got, want)
