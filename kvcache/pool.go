@@ -41,6 +41,7 @@ type page struct {
 	// prefix is the one that this page ends, and zero unless the page is in the index.
 	prefix   Prefix
 	parentID uint64
+	owner    Owner
 	tokens   []int32
 }
 
@@ -127,14 +128,15 @@ func (p *Pool) Release(table []int32) {
 	}
 }
 
-// Discard releases a table, and takes out of the cache the pages that no other table holds.
-func (p *Pool) Discard(table []int32) {
-	p.Release(table)
+// Discard releases a table, and takes the owner's own pages in it out of the cache. One that a step
+// in flight still holds is empty once that releases it.
+func (p *Pool) Discard(table []int32, owner Owner) {
 	for _, id := range table {
-		if page := &p.pages[id]; page.references == 0 && page.prefix != (Prefix{}) {
+		if owner != Nobody && p.pages[id].owner == owner {
 			p.forget(id)
 		}
 	}
+	p.Release(table)
 }
 
 // IsShared reports whether table has an entry i, whose page another table holds too.

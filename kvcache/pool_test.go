@@ -10,13 +10,13 @@ import (
 // many of its pages were cached.
 func fill(t *testing.T, pool *Pool, tokens ...int32) (table []int32, hits int) {
 	t.Helper()
-	table, prefix := pool.Match(nil, Prefix{}, tokens)
+	table, prefix := pool.Match(nil, Prefix{}, tokens, Nobody)
 	hits = len(table)
 	table, _, err := pool.Extend(table, 2*hits, len(tokens))
 	if err != nil {
 		t.Fatal(err)
 	}
-	pool.Publish(table, prefix, tokens[2*hits:])
+	pool.Publish(table, prefix, tokens[2*hits:], Nobody)
 	return table, hits
 }
 
@@ -28,7 +28,7 @@ func cache(t *testing.T, pool *Pool, tokens ...int32) {
 
 func wantHits(t *testing.T, pool *Pool, want int, tokens ...int32) {
 	t.Helper()
-	table, prefix := pool.Match(nil, Prefix{}, tokens)
+	table, prefix := pool.Match(nil, Prefix{}, tokens, Nobody)
 	if len(table) != want || prefix.Pages() != want {
 		t.Errorf("%v matched %d pages, want %d", tokens, len(table), want)
 	}
@@ -132,7 +132,7 @@ func TestADuplicateReplacesTheOlderPageAndKeepsItsChildren(t *testing.T) {
 	pool := New(8, 2)
 	duplicate, _, _ := pool.Extend(nil, 0, 4)
 	cache(t, pool, 1, 2, 3, 4)
-	pool.Publish(duplicate, Prefix{}, []int32{1, 2, 5, 6})
+	pool.Publish(duplicate, Prefix{}, []int32{1, 2, 5, 6}, Nobody)
 	pool.Release(duplicate)
 	wantCounts(t, pool, 0, 3, 8)
 	wantHits(t, pool, 2, 1, 2, 3, 4)

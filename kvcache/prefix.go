@@ -9,6 +9,12 @@ import (
 // Salt keeps sequences apart: they share pages only if their salts are equal.
 type Salt [2]uint64
 
+// Owner names a request. A cached page is its publisher's own, until another finds or publishes it too.
+type Owner uint64
+
+// Nobody owns the pages that can't be discarded.
+const Nobody Owner = 0
+
 // Prefix names the tokens in a sequence's leading full pages. The zero value is the root of the zero salt.
 type Prefix struct {
 	salt  Salt
@@ -26,7 +32,7 @@ func (p Prefix) Pages() int { return p.pages }
 
 // Match looks for the pages that continue prefix with tokens. It appends those it finds to table,
 // which holds the prefix, and returns the table and the longer prefix.
-func (p *Pool) Match(table []int32, prefix Prefix, tokens []int32) ([]int32, Prefix) {
+func (p *Pool) Match(table []int32, prefix Prefix, tokens []int32, by Owner) ([]int32, Prefix) {
 	for ; len(tokens) >= p.pageSize; tokens = tokens[p.pageSize:] {
 		next := tokens[:p.pageSize]
 		id, found := p.index[p.hash(prefix.hash, next)]
@@ -38,6 +44,7 @@ func (p *Pool) Match(table []int32, prefix Prefix, tokens []int32) ([]int32, Pre
 			p.cached.remove(id)
 		}
 		page.references++
+		page.owner = page.ownerWith(by)
 		table, prefix = append(table, id), page.prefix
 	}
 	return table, prefix
@@ -45,25 +52,26 @@ func (p *Pool) Match(table []int32, prefix Prefix, tokens []int32) ([]int32, Pre
 
 // Publish lets [Pool.Match] find the pages of table that follow prefix and are filled by tokens,
 // and returns the longer prefix. Their keys and values must be complete, and never change again.
-func (p *Pool) Publish(table []int32, prefix Prefix, tokens []int32) Prefix {
+func (p *Pool) Publish(table []int32, prefix Prefix, tokens []int32, by Owner) Prefix {
 	for ; len(tokens) >= p.pageSize; tokens = tokens[p.pageSize:] {
-		prefix = p.publish(table[prefix.pages], prefix, tokens[:p.pageSize])
+		prefix = p.publish(table[prefix.pages], prefix, tokens[:p.pageSize], by)
 	}
 	return prefix
 }
 
-func (p *Pool) publish(id int32, parent Prefix, tokens []int32) Prefix {
+func (p *Pool) publish(id int32, parent Prefix, tokens []int32, by Owner) Prefix {
 	p.lastID++
 	prefix := Prefix{salt: parent.salt, pages: parent.pages + 1, hash: p.hash(parent.hash, tokens), id: p.lastID}
 	// The newer page takes the older one's place. If they hold the same, it takes its children too.
 	if older, found := p.index[prefix.hash]; found {
 		if p.pages[older].continues(parent, tokens) {
-			prefix = p.pages[older].prefix
+			prefix, by = p.pages[older].prefix, p.pages[older].ownerWith(by)
 		}
 		p.forget(older)
 	}
 	page := &p.pages[id]
 	page.prefix, page.parentID, page.tokens = prefix, parent.id, append(page.tokens[:0], tokens...)
+	page.owner = by
 	p.index[prefix.hash] = id
 	return prefix
 }
@@ -72,7 +80,7 @@ func (p *Pool) publish(id int32, parent Prefix, tokens []int32) Prefix {
 func (p *Pool) forget(id int32) {
 	page := &p.pages[id]
 	delete(p.index, page.prefix.hash)
-	page.prefix = Prefix{}
+	page.prefix, page.owner = Prefix{}, Nobody
 	if page.references == 0 {
 		p.cached.remove(id)
 		p.empty = append(p.empty, id)
@@ -81,6 +89,14 @@ func (p *Pool) forget(id int32) {
 
 func (p *page) continues(parent Prefix, tokens []int32) bool {
 	return p.parentID == parent.id && p.prefix.salt == parent.salt && slices.Equal(p.tokens, tokens)
+}
+
+// ownerWith is the page's owner once user has it too.
+func (p *page) ownerWith(user Owner) Owner {
+	if p.owner != user {
+		return Nobody
+	}
+	return user
 }
 
 // chainedHash is seeded so that nobody can craft prompts that push others out of the index.

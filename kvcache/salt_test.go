@@ -8,9 +8,9 @@ func TestSaltsShareNoPagesEvenIfHashesCollide(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pool.Publish(table, Root(Salt{1, 2}), tokens)
+	pool.Publish(table, Root(Salt{1, 2}), tokens, Nobody)
 	for salt, want := range map[Salt]int{{1, 2}: 2, {2, 1}: 0, {1, 3}: 0, {}: 0} {
-		if found, _ := pool.Match(nil, Root(salt), tokens); len(found) != want {
+		if found, _ := pool.Match(nil, Root(salt), tokens, Nobody); len(found) != want {
 			t.Errorf("the salt %v found %d pages, want %d", salt, len(found), want)
 		}
 	}

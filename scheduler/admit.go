@@ -55,7 +55,7 @@ func (s *Scheduler) reserve(g *Group, owed int) bool {
 	g.reserved = generated + min(s.config.ReserveTokens, g.request.MaxTokens-generated)
 
 	prefix := &g.prefix
-	prefix.pages, prefix.published = s.pool.Match(prefix.pages, kvcache.Root(g.request.Salt), prefix.tokens[:g.cacheable()])
+	prefix.pages, prefix.published = s.pool.Match(prefix.pages, kvcache.Root(g.request.Salt), prefix.tokens[:g.cacheable()], g.request.Owner)
 	prefix.computed = len(prefix.pages) * s.config.PageSize
 	needed, free := s.config.pagesFor(g.shape(g.reserved)), max(0, s.pool.Free()-owed)+len(prefix.pages)
 	if needed > free {

@@ -22,6 +22,8 @@ type Request struct {
 	PromptLogprobs bool
 	// Salt decides whose cached pages the group can find, and who can find its own.
 	Salt kvcache.Salt
+	// Owner, which no other request has, lets [Scheduler.Prune] tell the group's own pages.
+	Owner kvcache.Owner
 }
 
 // Shape is the request's size with every branch at full length.

@@ -84,7 +84,7 @@ func (s *Scheduler) recoverBranch(g *Group, branch *sequence, shared int) {
 		return
 	}
 	allButLast := branch.between(branch.base, branch.known()-1)
-	pages, prefix := s.pool.Match(slices.Clip(branch.pages[:shared]), g.prefix.published, allButLast)
+	pages, prefix := s.pool.Match(slices.Clip(branch.pages[:shared]), g.prefix.published, allButLast, g.request.Owner)
 	if len(pages) > shared {
 		s.release(g, branch.pages[shared:], 0)
 		found := len(pages)*s.config.PageSize - branch.computed

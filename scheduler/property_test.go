@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kvcache"
 )
 
 // chain is the fake device's key and value for a token: a hash of it and all before it.
@@ -138,6 +139,7 @@ func (s *simulation) arrive() {
 	}
 	c := &client{Request: Request{
 		Prompt: tokens(1 + r.IntN(12)), Branches: 1 + r.IntN(2)*r.IntN(5), MaxTokens: r.IntN(20), PromptLogprobs: r.IntN(4) == 0,
+		Owner: kvcache.Owner(1 + len(s.order)),
 	}}
 	if r.IntN(3) == 0 { // mostly as a classifier asks, and sometimes with nothing in common
 		c.Prompt, c.MaxTokens, c.PromptLogprobs = c.Prompt[1:], 1+r.IntN(2)*c.MaxTokens, false
@@ -164,7 +166,7 @@ func (s *simulation) prune(c *client) {
 		continuations = append(continuations, slices.Concat(c.input(branch)[len(c.Prompt):], output))
 	}
 	n := s.random.IntN(c.Branches)
-	s.Prune(Ranking{Prompt: c.Prompt, Winners: continuations[:n], Losers: continuations[n:]})
+	s.Prune(Ranking{Prompt: c.Prompt, Owner: c.Owner, Winners: continuations[:n], Losers: continuations[n:]})
 }
 
 // plan plans a step, checks its limits, and runs it.

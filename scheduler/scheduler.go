@@ -104,7 +104,7 @@ func (s *Scheduler) commitRun(run Run) {
 		if q.published.Pages() < g.prefix.published.Pages() {
 			q.published = g.prefix.published // a branch may fork before the prefix is committed
 		}
-		q.published = s.pool.Publish(q.pages, q.published, q.between(q.published.Pages()*s.config.PageSize, end))
+		q.published = s.pool.Publish(q.pages, q.published, q.between(q.published.Pages()*s.config.PageSize, end), g.request.Owner)
 	}
 	if g.request.MaxTokens == 0 && end == q.known() {
 		s.Cancel(g)

@@ -92,12 +92,9 @@ func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 func TestOnlyTheWinnerStaysInTheRewardModelsCache(t *testing.T) {
 	dir := fixture.Classifier(t, "llama2-2").Dir
 	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &engine.RewardOptions{Dir: dir}, PageSize: 1}, ranking{format: formatter.DefaultConfig()})
-	shared, alone := serve(t, dir, engine.Options{PageSize: 1}), serve(t, dir, engine.Options{})
-	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, reward.Options{URL: shared.URL}): shared} {
-		winner := generator.predictOne(t, obj{"text": "Hi"}, bestOfFive)["candidates"].([]any)[0].(obj)
-		tokens := alone.predictOne(t, obj{"text": winner["reward_input"]}, nil)["input_tokens"]
-		testutil.WaitFor(t, "a page for each of the winner's tokens, and no more", func() bool { return scorer.rewardMetric(t, "kv_pages_cached") == tokens })
-	}
+	winner := local.predictOne(t, obj{"text": "Hi"}, bestOfFive)["candidates"].([]any)[0].(obj)
+	tokens := serve(t, dir, engine.Options{}).predictOne(t, obj{"text": winner["reward_input"]}, nil)["input_tokens"]
+	testutil.WaitFor(t, "a page for each of the winner's tokens, and no more", func() bool { return local.rewardMetric(t, "kv_pages_cached") == tokens })
 }
 
 // The shape is that of the ranked-turns workload, but the replies' lengths vary.

@@ -17,7 +17,7 @@ func (e *Engine) validateClassification(r *Request) (*Validated, error) {
 	if len(inputs) == 0 {
 		inputs = [][]int32{r.Prompt}
 	}
-	v := &Validated{rankBy: r.RankBy}
+	v := &Validated{rivals: r.Rivals}
 	var distinct [][]int32
 	for _, input := range inputs {
 		if err := e.checkInput(input); err != nil {

@@ -65,4 +65,7 @@ type Summary struct {
 
 	// Scoring is the reward model's part, which follows Total. It is nil if there was none.
 	Scoring *Summary
+
+	// rivals takes a classifier's job through a [ScoreFunc] to the generator, which knows the winners.
+	rivals *job
 }

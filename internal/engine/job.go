@@ -26,6 +26,7 @@ type job struct {
 	promptLogprobs []Token // nil unless they were asked for, and once they are sent
 	choices        []choice
 	logits         [][]float32 // a classifier's, for each branch
+	scorer         *job        // the reward model's, if it is to be pruned
 	summary        Summary
 }
 
@@ -39,6 +40,7 @@ type choice struct {
 	tokens  []Token
 	logprob float64 // summed over all its tokens
 	reward  *Reward
+	scored  []int32 // what the reward model read after the shared prefix, if it is to be pruned
 }
 
 type textStream interface {
@@ -183,7 +185,9 @@ func (j *job) answer() {
 	switch {
 	case j.summary.Err != nil:
 	case j.logits != nil:
-		j.rankInputs()
+		if j.rivals && j.Suffixes != nil {
+			j.summary.rivals = j
+		}
 		events = []Event{{Logits: j.classified()}}
 	case !j.streams || j.MaxTokens == 0:
 		events = j.wholeReply()

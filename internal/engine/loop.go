@@ -9,6 +9,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kvcache"
 	"github.com/penstock-llm/penstock/scheduler"
 )
 
@@ -24,7 +25,8 @@ type loop struct {
 	endTokens    endTokens
 	queueTimeout time.Duration
 
-	jobs map[*scheduler.Group]*job
+	jobs      map[*scheduler.Group]*job
+	lastOwner kvcache.Owner
 	// left the queue, and ended, since the last report.
 	left, ended []*job
 
@@ -51,6 +53,8 @@ func (l *loop) stop(failure error) {
 
 func (l *loop) receive(news inbox) {
 	for _, j := range news.arrivals {
+		l.lastOwner++
+		j.Owner = l.lastOwner
 		l.schedule(j)
 	}
 	for _, c := range news.cancellations {
@@ -63,7 +67,9 @@ func (l *loop) receive(news inbox) {
 
 // schedule puts a job's first part at the back of the scheduler's queue.
 func (l *loop) schedule(j *job) {
-	group, err := l.scheduler.Add(j.parts[0])
+	part := j.parts[0]
+	part.Owner = j.Owner
+	group, err := l.scheduler.Add(part)
 	if err != nil {
 		l.end(j, &Error{Code: CodePagesFull, Message: err.Error(), Cause: err})
 		return

@@ -31,39 +31,39 @@ func (j *job) collectRewards() {
 	if scoring.Err != nil && j.ctx.Err() != nil {
 		scoring.Err = cancelled(j.ctx)
 	}
+	if rivals := scoring.rivals; rivals != nil {
+		j.scorer, scoring.rivals = rivals, nil
+		for i, branch := range rivals.branchOf {
+			j.choices[i].scored = rivals.Suffixes[branch]
+		}
+	}
 	j.summary.Scoring, j.summary.Err = &scoring, scoring.Err
 	for i := range rewards {
 		j.choices[i].reward = &rewards[i]
 	}
 }
 
-// rankChoices sorts the choices, and leaves in the prefix cache only those that return.
+// rankChoices sorts the choices, and leaves in both models' prefix caches only those that return.
 func (j *job) rankChoices() {
 	slices.SortStableFunc(j.choices, bestFirst)
-	replies := make([][]int32, len(j.choices))
+	replies, scored := make([][]int32, len(j.choices)), make([][]int32, len(j.choices))
 	for i, c := range j.choices {
+		scored[i] = c.scored
 		for _, token := range c.tokens {
 			replies[i] = append(replies[i], token.Token)
 		}
 	}
-	if len(replies) > j.n {
-		j.engine.queue.prune(scheduler.Ranking{Prompt: j.Prompt, Salt: j.Salt, Winners: replies[:j.n], Losers: replies[j.n:]})
+	j.keepFirst(j.n, replies)
+	if j.scorer != nil {
+		j.scorer.keepFirst(j.n, scored)
 	}
 }
 
-// rankInputs leaves in the prefix cache only the best of a classifier's inputs, if they are rivals.
-func (j *job) rankInputs() {
-	if j.rankBy == nil || j.Suffixes == nil {
-		return
+// keepFirst prunes all but the first n continuations of the job's prompt.
+func (j *job) keepFirst(n int, continuations [][]int32) {
+	if len(continuations) > n {
+		j.engine.queue.prune(scheduler.Ranking{Prompt: j.Prompt, Salt: j.Salt, Owner: j.Owner, Winners: continuations[:n], Losers: continuations[n:]})
 	}
-	scores := make([]float64, len(j.logits))
-	for i, logits := range j.logits {
-		scores[i] = j.engine.info.Labels.Values(logits)[*j.rankBy]
-	}
-	best := slices.Index(scores, slices.Max(scores))
-	j.engine.queue.prune(scheduler.Ranking{
-		Prompt: j.Prompt, Salt: j.Salt, Winners: j.Suffixes[best : best+1], Losers: slices.Concat(j.Suffixes[:best], j.Suffixes[best+1:]),
-	})
 }
 
 // bestFirst orders choices by reward, or without rewards by mean logprob. Empty ones come last, and

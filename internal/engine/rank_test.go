@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -99,6 +100,22 @@ func TestLosersPushNoConversationOutOfTheCache(t *testing.T) {
 		turn(ids(2, 16))
 		next := generate(t, e, sampled(first, 1, 1))[0]
 		testutil.Equal(t, next.CachedTokens, 32, "cached tokens of the prompt and the winner")
+	}
+}
+
+func TestTheRewardModelKeepsTheRepliesThatReturn(t *testing.T) {
+	e := openTiny(t, Options{Reward: tinyReward(t), PageSize: 1})
+	inputs := [][]int32{{1, 2, 2}, {1, 3, 3}, {1, 4, 4}, {1, 5, 5}}
+	request := bestOf(4, 8)
+	request.N = 2
+	request.Score = func(ctx context.Context, _ *Engine, _ []string) ([]Reward, Summary) {
+		events := testutil.Must(e.Reward().Submit(ctx, Request{Inputs: inputs, Rivals: true}))[0].Next()
+		return []Reward{{Score: 9, Partial: true}, {Score: 2}, {Score: 1}, {Score: 3}}, *events[1].Summary
+	}
+	deltas(t, e, request)
+	for i, want := range []int{1, 3, 1, 3} {
+		_, summary := deltas(t, e.Reward(), Request{Prompt: append(inputs[i], 9)})
+		testutil.Equal(t, summary.CachedTokens, want, fmt.Sprint("cached tokens of input ", i))
 	}
 }
 

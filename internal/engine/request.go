@@ -15,9 +15,9 @@ type Request struct {
 	// Inputs replace Prompt for a classifier to score several that start alike. Their shared prefix is
 	// computed once, and so are equal ones.
 	Inputs [][]int32
-	// RankBy, if the Inputs are rival replies, is the label that scores them. Only the best stays in the
-	// prefix cache. Of the fields below, a classifier reads only CacheSalt.
-	RankBy *int
+	// Rivals says that the Inputs are a [ScoreFunc]'s candidates, in order, after one context. Only the
+	// generator's winners then stay in the prefix cache. Of the fields below, a classifier reads only CacheSalt.
+	Rivals bool
 
 	// Generation must be within the ranges that package params checks. Unless it says otherwise, the
 	// seed is random, BestOf is N, and the output is as long as the context and the pool allow.

@@ -26,7 +26,7 @@ type Validated struct {
 	streams     bool
 	// branchOf has, for each of a classifier's inputs, the branch that scores it.
 	branchOf []int
-	rankBy   *int
+	rivals   bool
 	// parts are the groups that have yet to run, one after another. Only a classifier has several.
 	parts []scheduler.Request
 }

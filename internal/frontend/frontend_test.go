@@ -102,6 +102,23 @@ func TestARewardBudgetThatIsTooSmallIsNamed(t *testing.T) {
 	wantInvalid(t, summary.Err, "", "reward_max_input_tokens is too low")
 }
 
+func TestTheContextStaysCachedWhenTheWinnerWasReadWithoutIt(t *testing.T) {
+	e := open(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &engine.RewardOptions{Dir: fixture.Classifier(t, "gpt2-1").Dir}})
+	scorer := testutil.Must(NewLocalScorer(e, formatter.DefaultConfig(), ""))
+	scored := ScoreRequest{Source: formatter.Source{Text: "The water runs down to the mill, and then on."}, Candidates: []string{"", strings.Repeat(" long", 99)}, Generator: e}
+	request := engine.Request{Prompt: []int32{1, 105}, Score: func(ctx context.Context, _ *engine.Engine, _ []string) ([]engine.Reward, engine.Summary) {
+		_, summary := scorer.Score(ctx, scored)
+		return []engine.Reward{{Score: 0}, {Score: 1}}, summary
+	}}
+	request.BestOf, request.MaxOutputTokens, request.Seed = new(int64(2)), new(int64(8)), new(int64(1))
+	testutil.Must(e.Submit(t.Context(), request))[0].Next()
+
+	scored.Candidates = []string{" Yes."}
+	if _, summary := scorer.Score(t.Context(), scored); summary.Err != nil || summary.CachedTokens < 8 {
+		t.Errorf("the next turn has %+v", summary)
+	}
+}
+
 func TestModelsInTheWrongPlace(t *testing.T) {
 	generator, classifier := fixture.Tiny(t, "llama"), fixture.Classifier(t, "gpt2-1").Dir
 	testutil.ErrorContains(t, CheckRoles(generator, generator, &submission.Submission{}), generator+" generates text")

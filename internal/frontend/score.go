@@ -83,9 +83,10 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward
 	if err != nil {
 		return nil, engine.Summary{Err: blameReward(&Error{Code: engine.CodeInvalidRequest, Message: err.Error(), Cause: err})}
 	}
-	request := engine.Request{RankBy: &s.label, CacheSalt: &r.CacheSalt}
+	request := engine.Request{Rivals: true, CacheSalt: &r.CacheSalt}
 	for _, input := range inputs {
 		request.Inputs = append(request.Inputs, input.IDs)
+		request.Rivals = request.Rivals && !input.Apart // or the losers alone might hold the context
 	}
 	replies, err := reward.Submit(ctx, request)
 	if err != nil {

@@ -64,6 +64,8 @@ type Input struct {
 	Truncated int
 	// Partial says that a reward model's input has only the start of the reply.
 	Partial bool
+	// Apart says that a reward model's input was fitted alone, so its context may differ from the other replies'.
+	Apart bool
 }
 
 // BudgetError reports a budget too small for what can't be cut.

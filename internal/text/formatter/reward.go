@@ -108,6 +108,7 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 		if len(inputs[i].IDs) == 0 {
 			inputs[i] = g.encode(rawDocument("\n"), 1).Input
 		}
+		inputs[i].Apart = !slices.Contains(sharing, i)
 	}
 	if g.err != nil {
 		return nil, g.err

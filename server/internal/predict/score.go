@@ -36,7 +36,6 @@ func newScoreSink(r *reply, m *serving.Model, message *penstockv1.PredictRequest
 		}
 		p.label = &label
 	}
-	r.request.Label = p.label
 	return p, nil
 }
 

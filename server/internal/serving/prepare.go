@@ -36,7 +36,7 @@ func (m *Model) prepare(r *Request) ([]Prompt, []*engine.Validated, error) {
 func (m *Model) settle(r *Request) (engine.Request, error) {
 	if m.Classifies() {
 		g, err := r.ForClassifier().Settle(m.Defaults)
-		return engine.Request{RankBy: r.Label, Generation: g}, err
+		return engine.Request{Generation: g}, err
 	}
 	g, err := r.Settle(m.Defaults)
 	if err != nil {

@@ -28,8 +28,6 @@ type Request struct {
 	PromptLogprobs bool
 	// Formatter, unless nil, replaces the model's.
 	Formatter *formatter.Formatter
-	// Label is the one by which a classifier scores the inputs' candidates.
-	Label *int
 }
 
 // Input is a prompt as a caller gave it: text, a conversation, a chat, or else token ids.
