@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/internal/engine"
 )
 
@@ -39,6 +40,7 @@ type Call struct {
 	ID          string // for the caller and the log: it keys nothing
 	route       string // from a fixed set, never the caller's path
 	Kind        Kind
+	Caller      share.Caller
 	Reservation Reservation
 	Totals      Totals
 
@@ -71,7 +73,7 @@ func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
 // Fork gives a call of its own to the message that a stream has just received, the number'th.
 // The new call takes over the message's reservation, and holds it until it ends.
 func (c *Call) Fork(number int) *Call {
-	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Reservation: c.Reservation, observer: c.observer}
+	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Caller: c.Caller, Reservation: c.Reservation, observer: c.observer}
 	c.Reservation = Reservation{admission: c.Reservation.admission}
 	return fork
 }

@@ -25,9 +25,9 @@ func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
 		return err
 	}
 	to.Begin(prompts)
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	c := call.From(ctx)
+	ctx, cancel := context.WithCancel(engine.WithCall(ctx, &engine.Call{Caller: c.Caller}))
+	defer cancel()
 	replies, err := m.replicas.Enqueue(ctx, validated...)
 	c.Reservation.ReleaseSlot()
 	if err == nil {
