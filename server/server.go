@@ -91,7 +91,7 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 		admission: call.NewAdmission(max(cmp.Or(o.RequestMemory, defaultRequestMemory), 2*wire.MaxRequestBytes)),
 	}
 	s.observer = call.NewObserver(call.ObserverOptions{
-		Logger: logger, Metrics: metrics, Admission: s.admission, Version: s.models.Version,
+		Logger: logger, Metrics: metrics, Admission: s.admission, Slots: call.NewSlots(cmp.Or(o.RequestMemory, defaultRequestMemory)), Version: s.models.Version,
 		OnInternalError: func() { s.grpc.RefreshHealth() },
 	})
 	routes := statusRoutes{s.models, registry}.routes()

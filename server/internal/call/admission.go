@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
-	"context"
 	"errors"
 	"io"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,35 +17,29 @@ import (
 )
 
 // ChunkBytes is how much of a body must arrive within each client timeout. A body of at most this size
-// counts as small. Small ones have a quarter of the memory and their own parse slots to themselves, so
+// counts as small. Small ones have a quarter of the memory to themselves, so
 // that large ones can't starve them.
 const ChunkBytes = 64 << 10
 
-// Admission bounds what requests cost before they reach the engine's queue: the bytes of their bodies,
-// and how many are being parsed and tokenized at once, which takes many times those bytes.
+// Admission bounds the bytes of requests' bodies.
 type Admission struct {
-	capacity     int64
-	held         atomic.Int64
-	small, large chan struct{} // the parse slots, with a value for each that is taken
+	capacity int64
+	held     atomic.Int64
 }
 
 // NewAdmission takes the most bytes that all open requests' bodies may hold together.
 func NewAdmission(capacity int64) *Admission {
-	cores := runtime.GOMAXPROCS(0)
-	// Parsing the largest body takes about ten times its size.
-	large := max(1, min(cores/2, int(capacity/(8*wire.MaxRequestBytes))))
-	return &Admission{capacity: capacity, small: make(chan struct{}, cores), large: make(chan struct{}, large)}
+	return &Admission{capacity: capacity}
 }
 
 // Held is the bytes of all open requests' bodies.
 func (a *Admission) Held() int64 { return a.held.Load() }
 
-// Reservation is what one call holds of an [Admission]: its body's bytes, and for a while a parse slot.
+// Reservation is what one call holds of an [Admission]: its body's bytes.
 // The zero value, which a probe has, is under no bound.
 type Reservation struct {
 	admission *Admission
 	bytes     int64
-	slot      chan struct{}
 }
 
 // Read takes a body of at most limit bytes. It reserves them as they arrive, so that a length that is only
@@ -93,35 +85,8 @@ func (r *Reservation) add(bytes int64) error {
 	return &frontend.Error{Code: engine.CodeQueueFull, Retryable: true, Message: "the server holds too many bytes of requests: try again later"}
 }
 
-// AcquireSlot waits for a parse slot that suits the size of the body.
-func (r *Reservation) AcquireSlot(ctx context.Context) error {
-	if r.admission == nil {
-		return nil
-	}
-	slots := r.admission.small
-	if r.bytes > ChunkBytes {
-		slots = r.admission.large
-	}
-	select {
-	case slots <- struct{}{}:
-		r.slot = slots
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// ReleaseSlot frees the parse slot, if one is held. Call it before waiting for the engine or the client.
-func (r *Reservation) ReleaseSlot() {
-	if r.slot != nil {
-		<-r.slot
-		r.slot = nil
-	}
-}
-
-// Release frees the bytes and the parse slot.
+// Release frees the bytes.
 func (r *Reservation) Release() {
-	r.ReleaseSlot()
 	if r.bytes > 0 {
 		r.admission.held.Add(-r.bytes)
 		r.bytes = 0

@@ -45,6 +45,7 @@ type Call struct {
 	Totals      Totals
 
 	observer *Observer
+	slot     chan struct{}
 	onEnd    []func()
 }
 
@@ -53,6 +54,7 @@ type Call struct {
 func (c *Call) Run(ctx context.Context, handle func(context.Context) error) *Failure {
 	start := time.Now()
 	err := contain(context.WithValue(requestid.With(ctx, c.ID), callKey{}, c), handle)
+	c.ReleaseSlot()
 	c.Reservation.Release()
 	code := codeOK
 	var failed *Failure
@@ -74,6 +76,7 @@ func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
 // The new call takes over the message's reservation, and holds it until it ends.
 func (c *Call) Fork(number int) *Call {
 	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Caller: c.Caller, Reservation: c.Reservation, observer: c.observer}
+	fork.slot, c.slot = c.slot, nil
 	c.Reservation = Reservation{admission: c.Reservation.admission}
 	return fork
 }

@@ -18,6 +18,7 @@ type ObserverOptions struct {
 	Logger    *slog.Logger
 	Metrics   prometheus.Registerer
 	Admission *Admission
+	Slots     *Slots
 	// Version is the served model's, for the log. It is empty while there is none.
 	Version func() string
 	// OnInternalError runs when a call ends with one, which may mean that the device has failed.

@@ -49,7 +49,7 @@ func (s *rpcStream) arm(timer **time.Timer, why error) {
 
 func (s *rpcStream) SendMsg(message any) error {
 	if !s.manyRequests { // otherwise the reservation belongs to the goroutine that receives
-		s.call.Reservation.ReleaseSlot()
+		s.call.ReleaseSlot()
 	}
 	data, err := proto.Marshal(message.(proto.Message))
 	if err != nil {
@@ -96,6 +96,7 @@ type transportStream interface {
 }
 
 func (s *rpcStream) RecvMsg(message any) error {
+	s.call.ReleaseSlot()
 	s.call.Reservation.Release() // the message before has been dealt with
 	// With a grpc-go whose streams differ this panics, and fails the RPC rather than read without bounds.
 	from := grpc.ServerTransportStreamFromContext(s.ctx).(transportStream)
@@ -129,12 +130,12 @@ func (s *rpcStream) RecvMsg(message any) error {
 	}
 	if err == nil {
 		s.receiving.Stop()
-		if err = s.call.Reservation.AcquireSlot(s.ctx); err == nil {
+		if err = s.call.AcquireSlot(s.ctx); err == nil {
 			err = wire.DecodeProto(body, message.(proto.Message))
 		}
 	}
 	if s.manyRequests {
-		s.call.Reservation.ReleaseSlot()
+		s.call.ReleaseSlot()
 	}
 	return s.unreadable(err)
 }

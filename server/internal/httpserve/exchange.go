@@ -34,7 +34,7 @@ func (e *Exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 // WriteHeader frees the parse slot, and closes the connection after this reply if it should not be reused.
 func (e *Exchange) WriteHeader(status int) {
 	e.begun = true
-	e.Call.Reservation.ReleaseSlot()
+	e.Call.ReleaseSlot()
 	if !e.bodyRead { // or net/http would wait for the body before it sends the reply
 		_ = http.NewResponseController(e).EnableFullDuplex()
 	}
@@ -74,7 +74,7 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if body, err = e.Call.Reservation.Inflate(body, r.Header.Get("Content-Encoding"), wire.MaxRequestBytes); err != nil {
 		return nil, err
 	}
-	return body, e.Call.Reservation.AcquireSlot(r.Context())
+	return body, e.Call.AcquireSlot(r.Context())
 }
 
 // ReadJSON decodes a request's body into v.

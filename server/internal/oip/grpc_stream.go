@@ -79,7 +79,7 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		return send(&inference.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: response})
 	}
 	failed := c.Run(ctx, func(ctx context.Context) error {
-		if err := c.Reservation.AcquireSlot(ctx); err != nil {
+		if err := c.AcquireSlot(ctx); err != nil {
 			return err
 		}
 		if err := request.readMessage(received); err != nil {

@@ -29,7 +29,7 @@ func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
 	ctx, cancel := context.WithCancel(engine.WithCall(ctx, &engine.Call{Caller: c.Caller}))
 	defer cancel()
 	replies, err := m.replicas.Enqueue(ctx, validated...)
-	c.Reservation.ReleaseSlot()
+	c.ReleaseSlot()
 	if err == nil {
 		err = m.relay(c, replies, to, cancel)
 	}
