@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
@@ -81,7 +82,7 @@ func New(o Options) *Server { return newServer(o, allDialects) }
 
 func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	logger := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	clientTimeout, key := cmp.Or(max(o.ClientTimeout, 0), defaultClientTimeout), call.NewKey(o.APIKey)
+	clientTimeout, ring := cmp.Or(max(o.ClientTimeout, 0), defaultClientTimeout), keys.NewRing(o.APIKey)
 	registry := prometheus.NewRegistry() // its own, so that a process can hold several servers
 	metrics := prometheus.WrapRegistererWithPrefix("penstock_", registry)
 
@@ -101,11 +102,11 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	}
 	s.http = httpserve.New(httpserve.Options{
 		Routes: routes, NoRoute: errNoRoute, Errors: errorBody, ModelNames: s.models.Names, Draining: s.models.Draining,
-		Observer: s.observer, Logger: logger, Key: key, Origins: o.CORSOrigins, TLS: o.TLS, ClientTimeout: clientTimeout,
+		Observer: s.observer, Logger: logger, Keys: ring, Origins: o.CORSOrigins, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	s.grpc = grpcserve.New(grpcserve.Options{
 		Services: services, Ready: func() bool { return s.models.Unready() == nil },
-		Observer: s.observer, Key: key, TLS: o.TLS, ClientTimeout: clientTimeout,
+		Observer: s.observer, Keys: ring, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	return s
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/keys"
 )
 
 // IgnoredHeader names, in a reply, the request's fields that the server has never heard of.
@@ -41,9 +42,11 @@ type Call struct {
 	route       string // from a fixed set, never the caller's path
 	Kind        Kind
 	Caller      share.Caller
+	Key         *keys.Key // nil if the caller has none
 	Reservation Reservation
 	Totals      Totals
 
+	ring     *keys.Ring
 	observer *Observer
 	slot     chan struct{}
 	onEnd    []func()
@@ -77,6 +80,7 @@ func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
 func (c *Call) Fork(number int) *Call {
 	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Caller: c.Caller, Reservation: c.Reservation, observer: c.observer}
 	fork.slot, c.slot = c.slot, nil
+	fork.Key, fork.ring = c.Key, c.ring
 	c.Reservation = Reservation{admission: c.Reservation.admission}
 	return fork
 }

@@ -2,33 +2,74 @@ package call
 
 import (
 	"crypto/sha256"
-	"crypto/subtle"
+	"encoding/hex"
+	"net/netip"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/share"
+	"github.com/penstock-llm/penstock/internal/keys"
 )
 
-// Key is the digest of an API key, so that comparing takes the same time whatever the length.
-type Key [sha256.Size]byte
+var (
+	errNoKey    = Errorf(codeUnauthenticated, `this server needs its API key: send the header "Authorization: Bearer KEY"`)
+	errWrongKey = Errorf(codeUnauthenticated, "the API key is wrong")
+)
 
-// NewKey is nil for an empty secret, which lets everyone in.
-func NewKey(secret string) *Key {
-	if secret == "" {
-		return nil
+// Identify sets the caller: the key in the Authorization header, or else the client's address. It refuses
+// a call that lacks a key, unless the call is a probe or the ring is nil.
+func (c *Call) Identify(ring *keys.Ring, authorization, remoteAddress string) error {
+	if ring != nil {
+		err := errNoKey
+		if scheme, secret, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {
+			err = c.useKey(ring, keys.DigestOf(strings.TrimSpace(secret)))
+		}
+		if err == nil || c.Kind != Probe {
+			return err
+		}
 	}
-	return new(Key(sha256.Sum256([]byte(secret))))
+	c.Caller = share.Caller{Name: clientOf(remoteAddress)}
+	return nil
 }
 
-// Check refuses a call whose Authorization header lacks the key. A probe needs none.
-func (k *Key) Check(c *Call, authorization string) error {
-	if k == nil || c.Kind == Probe {
+// Reidentify looks up the key of a forked call, which may have been changed or revoked since its stream began.
+func (c *Call) Reidentify() error {
+	if c.Key == nil {
 		return nil
 	}
-	scheme, token, _ := strings.Cut(authorization, " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return Errorf(codeUnauthenticated, `this server needs its API key: send the header "Authorization: Bearer KEY"`)
+	return c.useKey(c.ring, c.Key.Digest)
+}
+
+func (c *Call) useKey(ring *keys.Ring, digest keys.Digest) error {
+	if c.ring, c.Key = ring, ring.Find(digest); c.Key == nil {
+		return errWrongKey
 	}
-	given := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	if subtle.ConstantTimeCompare(given[:], k[:]) != 1 {
-		return Errorf(codeUnauthenticated, "the API key is wrong")
-	}
+	c.Caller = c.Key.Caller
 	return nil
+}
+
+// clientOf names whoever has an IP address and port. One client has a whole /64 of IPv6.
+func clientOf(remoteAddress string) string {
+	remote, err := netip.ParseAddrPort(remoteAddress)
+	if err != nil {
+		return "" // a Unix socket, say
+	}
+	ip := remote.Addr().Unmap()
+	if ip.Is4() {
+		return ip.String()
+	}
+	return netip.PrefixFrom(ip, 64).Masked().String()
+}
+
+// Salt binds a request's cache_salt, which may be nil, to the call's key. The result may be sent to a
+// reward server: it does not give the key's digest away.
+func (c *Call) Salt(given *string) *string {
+	if c.Key == nil {
+		return given
+	}
+	hash := sha256.New()
+	hash.Write(c.Key.Digest[:])
+	if given != nil {
+		hash.Write([]byte(*given))
+	}
+	return new(hex.EncodeToString(hash.Sum(nil)))
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -87,7 +88,8 @@ func (m method) run(ctx context.Context, implementation any, stream *rpcStream) 
 		if err := cmp.Or(grpc.SetSendCompressor(ctx, encoding.Identity), grpc.SetHeader(ctx, metadata.Pairs(requestid.Header, c.ID))); err != nil {
 			return call.Cancelled(err)
 		}
-		if err := m.server.options.Key.Check(c, header(ctx, "authorization")); err != nil {
+		client, _ := peer.FromContext(ctx)
+		if err := c.Identify(m.server.options.Keys, header(ctx, "authorization"), client.Addr.String()); err != nil {
 			return err
 		}
 		stream.ctx = context.WithValue(ctx, streamKey{}, stream)

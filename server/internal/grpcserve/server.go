@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -46,7 +47,7 @@ type Options struct {
 	Ready func() bool
 
 	Observer      *call.Observer
-	Key           *call.Key
+	Keys          *keys.Ring
 	TLS           *tls.Config
 	ClientTimeout time.Duration
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
 
@@ -31,7 +32,7 @@ type Options struct {
 
 	Observer      *call.Observer
 	Logger        *slog.Logger
-	Key           *call.Key
+	Keys          *keys.Ring
 	Origins       origins
 	TLS           *tls.Config
 	ClientTimeout time.Duration
@@ -139,14 +140,14 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// authorize checks the key or, on a server that has none, the web page that sent the request.
+// authorize identifies the caller. It checks the key or, on a server that has none, the web page that sent the request.
 func (s *Server) authorize(e *Exchange, r *http.Request) error {
-	if s.options.Key == nil {
+	if err := e.Call.Identify(s.options.Keys, r.Header.Get("Authorization"), r.RemoteAddr); err != nil {
+		e.Header().Set("WWW-Authenticate", "Bearer")
+		return err
+	}
+	if s.options.Keys == nil {
 		return s.options.Origins.check(r, s.exposed.Load())
 	}
-	err := s.options.Key.Check(e.Call, r.Header.Get("Authorization"))
-	if err != nil {
-		e.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	return err
+	return nil
 }

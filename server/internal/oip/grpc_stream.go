@@ -79,6 +79,9 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		return send(&inference.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: response})
 	}
 	failed := c.Run(ctx, func(ctx context.Context) error {
+		if err := c.Reidentify(); err != nil {
+			return err
+		}
 		if err := c.AcquireSlot(ctx); err != nil {
 			return err
 		}
