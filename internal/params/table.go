@@ -36,6 +36,7 @@ type Generation struct {
 	FrequencyPenalty  *float64 `yaml:"frequency_penalty" placeholder:"X" help:"Taken from a token's logit for each time it was generated."`
 	RepetitionPenalty *float64 `yaml:"repetition_penalty" placeholder:"X" help:"Above 1, discourages the prompt's and the reply's tokens."`
 	CacheSalt         *string  `yaml:"cache_salt" kong:"-"`
+	Priority          *int64   `yaml:"priority" kong:"-"`
 }
 
 // Extras are the parameters that only some routes have, and that a submission can't set.

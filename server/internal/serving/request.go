@@ -78,6 +78,10 @@ func (r *Request) SetInputs(field string, inputs []Input) {
 // ChoicesPerPrompt is within its range by the time a [Sink] begins.
 func (r *Request) ChoicesPerPrompt() int { return int(params.Or(r.N, 1)) }
 
+func (r *Request) priority(defaults params.Generation) int64 {
+	return params.Or(cmp.Or(r.Priority, defaults.Priority), 0)
+}
+
 // Ignored is the value of the [call.IgnoredHeader]. It is short and plain, whatever the names.
 func (r *Request) Ignored() string {
 	const longest, longestName = 1024, 64

@@ -26,7 +26,7 @@ func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
 	}
 	to.Begin(prompts)
 	c := call.From(ctx)
-	ctx, cancel := context.WithCancel(engine.WithCall(ctx, &engine.Call{Caller: c.Caller}))
+	ctx, cancel := context.WithCancel(engine.WithCall(ctx, &engine.Call{Caller: c.Caller, Priority: r.priority(m.Defaults)}))
 	defer cancel()
 	replies, err := m.replicas.Enqueue(ctx, validated...)
 	c.ReleaseSlot()
