@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"context"
 	"encoding/json/v2"
 	"flag"
 	"fmt"
@@ -50,7 +51,7 @@ func (w writer) text(tokens int) string {
 	for tokens > 0 {
 		word := " " + w.words[w.IntN(len(w.words))]
 		text.WriteString(word)
-		tokens -= len(testutil.Must(w.tokenizer.Encode(word, tokenizer.EncodeOptions{})))
+		tokens -= len(testutil.Must(w.tokenizer.Encode(context.Background(), word, tokenizer.EncodeOptions{})))
 	}
 	return text.String()[1:]
 }

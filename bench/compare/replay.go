@@ -37,7 +37,7 @@ func (b *benchmark) replayOnLlamaServers(ctx context.Context, model string, conv
 func replay(ctx context.Context, t *tokenizer.Tokenizer, conversation []*penstockv1.Prediction, generator, scorer string) (timing, error) {
 	var turns []timing
 	for _, p := range conversation {
-		inputs, err := inputsOf(t, p)
+		inputs, err := inputsOf(ctx, t, p)
 		if err != nil {
 			return timing{}, err
 		}
@@ -57,13 +57,13 @@ func replay(ctx context.Context, t *tokenizer.Tokenizer, conversation []*penstoc
 
 // inputsOf gives the generator's input, and then the reward model's. The winner's is last, so that the scorer still
 // holds it at the next turn.
-func inputsOf(t *tokenizer.Tokenizer, p *penstockv1.Prediction) (inputs [][]int32, err error) {
+func inputsOf(ctx context.Context, t *tokenizer.Tokenizer, p *penstockv1.Prediction) (inputs [][]int32, err error) {
 	texts := []string{p.GetModelInput()}
 	for _, candidate := range slices.Backward(p.GetCandidates()) {
 		texts = append(texts, candidate.GetRewardInput())
 	}
 	for _, text := range texts {
-		ids, err := t.Encode(text, tokenizer.EncodeOptions{AddSpecial: true})
+		ids, err := t.Encode(ctx, text, tokenizer.EncodeOptions{AddSpecial: true})
 		if err != nil {
 			return nil, err
 		}

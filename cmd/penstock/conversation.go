@@ -30,7 +30,7 @@ type conversation struct {
 
 func (c *conversation) answer(ctx context.Context, message string) error {
 	asked := prompt.Message{Role: "user", Content: message}
-	tokens, dropped, err := c.fit(asked)
+	tokens, dropped, err := c.fit(ctx, asked)
 	if err != nil {
 		return err
 	}
@@ -57,15 +57,15 @@ func (c *conversation) answer(ctx context.Context, message string) error {
 }
 
 // fit builds the prompt, dropping the oldest messages until the context has space for a reply.
-func (c *conversation) fit(asked prompt.Message) (tokens []int32, dropped int, err error) {
+func (c *conversation) fit(ctx context.Context, asked prompt.Message) (tokens []int32, dropped int, err error) {
 	if c.raw {
-		tokens, err = c.encoder.Tokenizer.Encode(asked.Content, tokenizer.EncodeOptions{AddSpecial: true})
+		tokens, err = c.encoder.Tokenizer.Encode(ctx, asked.Content, tokenizer.EncodeOptions{AddSpecial: true})
 		return tokens, 0, err
 	}
 	budget := promptBudget(c.engine, c.settings.MaxOutputTokens)
 	for ; ; dropped += 2 {
 		messages := slices.Concat(c.system, c.history[dropped:], []prompt.Message{asked})
-		tokens, err = c.encoder.Chat(messages, prompt.RenderOptions{AddGenerationPrompt: true})
+		tokens, err = c.encoder.Chat(ctx, messages, prompt.RenderOptions{AddGenerationPrompt: true})
 		if err != nil || int64(len(tokens)) <= budget || dropped == len(c.history) {
 			return tokens, dropped, err
 		}

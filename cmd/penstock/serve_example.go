@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json/jsontext"
 	"fmt"
 	"net"
@@ -37,17 +38,17 @@ func (c *serveCommand) exampleRequest(address net.Addr, name string, e *engine.E
 func exampleCompletion(name string, e *engine.Engine) (path, body string) {
 	const question, opening = "What is the capital of France?", "Once upon a time"
 	const leastTokens, mostTokens = 10, 60 // of the reply
-	context := e.Info().Context
+	ctx, room := context.Background(), e.Info().Context
 
 	path, input := "/v1/chat/completions", fmt.Sprintf(`"messages": [{"role": "user", "content": %q}]`, question)
-	tokens, err := frontend.NewEncoder(e).Chat([]prompt.Message{{Role: "user", Content: question}}, prompt.RenderOptions{AddGenerationPrompt: true})
-	if err != nil || context-len(tokens) < leastTokens {
+	tokens, err := frontend.NewEncoder(e).Chat(ctx, []prompt.Message{{Role: "user", Content: question}}, prompt.RenderOptions{AddGenerationPrompt: true})
+	if err != nil || room-len(tokens) < leastTokens {
 		path, input = "/v1/completions", fmt.Sprintf(`"prompt": %q`, opening)
-		tokens, _ = e.Tokenizer().Encode(opening, tokenizer.EncodeOptions{AddSpecial: true})
+		tokens, _ = e.Tokenizer().Encode(ctx, opening, tokenizer.EncodeOptions{AddSpecial: true})
 	}
 	quotedName, _ := jsontext.AppendQuote(nil, name) // invalid UTF-8 is replaced, and the JSON stays valid
 	return path, fmt.Sprintf(`{"model": %s, %s, "max_tokens": %d, "temperature": 0}`,
-		quotedName, input, max(min(mostTokens, context-len(tokens)), 0))
+		quotedName, input, max(min(mostTokens, room-len(tokens)), 0))
 }
 
 func shellQuote(word string) string {

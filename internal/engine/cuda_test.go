@@ -161,7 +161,7 @@ func TestCUDAGeneratorAndRewardModelShareTheGPU(t *testing.T) {
 		}
 		for _, event := range events[:len(events)-1] {
 			got := event.Delta.Reward
-			input, _ := onCPU.Tokenizer().Encode(got.Input, tokenizer.EncodeOptions{AddSpecial: true})
+			input, _ := onCPU.Tokenizer().Encode(t.Context(), got.Input, tokenizer.EncodeOptions{AddSpecial: true})
 			if want := onCPU.Info().Labels.Values(classify(t, onCPU, Request{Prompt: input})[0])[0]; !(math.Abs(got.Score-want) <= gpuTolerance) {
 				t.Errorf("%q scored %v, and %v on the CPU", got.Input, got.Score, want)
 			}

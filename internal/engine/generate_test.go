@@ -186,8 +186,8 @@ func TestRandomWeightsNeedOnlyTheConfig(t *testing.T) {
 		t.Error("opened a folder with no weights")
 	}
 	e := open(t, ref.New(), dir, Options{RandomWeights: true})
-	parts := testutil.Must(e.Processor().Template.RenderParts([]prompt.Message{{Role: "user", Content: "hi"}}, prompt.RenderOptions{}))
-	tokens := testutil.Must(e.Tokenizer().EncodeParts(parts, tokenizer.EncodeOptions{}))
+	parts := testutil.Must(e.Processor().Template.RenderParts(t.Context(), []prompt.Message{{Role: "user", Content: "hi"}}, prompt.RenderOptions{}))
+	tokens := testutil.Must(e.Tokenizer().EncodeParts(t.Context(), parts, tokenizer.EncodeOptions{}))
 	if got := generate(t, e, sampled(tokens, 1, 8))[0]; got.choices[0].Text == "" {
 		t.Errorf("got %+v", got)
 	}

@@ -34,7 +34,7 @@ const opening = "The water runs down"
 func scoreAfterOpening(ctx context.Context, generator *Engine, candidates []string) (rewards []Reward, _ Summary) {
 	var request Request
 	for _, text := range candidates {
-		request.Inputs = append(request.Inputs, testutil.Must(generator.Reward().Tokenizer().Encode(opening+text, tokenizer.EncodeOptions{AddSpecial: true})))
+		request.Inputs = append(request.Inputs, testutil.Must(generator.Reward().Tokenizer().Encode(context.Background(), opening+text, tokenizer.EncodeOptions{AddSpecial: true})))
 	}
 	replies, err := generator.Reward().Submit(ctx, request)
 	if err != nil {
@@ -71,7 +71,7 @@ func TestTheRewardModelRanksTheChoices(t *testing.T) {
 		}
 		var inputs [][]int32
 		for i, c := range choices {
-			input, _ := alone.Tokenizer().Encode(opening+c.Text, tokenizer.EncodeOptions{AddSpecial: true})
+			input, _ := alone.Tokenizer().Encode(t.Context(), opening+c.Text, tokenizer.EncodeOptions{AddSpecial: true})
 			want := Reward{Score: float64(classify(t, alone, Request{Prompt: input})[0][0]), Input: opening + c.Text}
 			if *c.Reward != want || c.Rejected != (i >= 2) || i > 0 && want.Score > choices[i-1].Reward.Score {
 				t.Errorf("choice %d is %+v with %+v, want %+v", i, c, c.Reward, want)

@@ -36,7 +36,7 @@ func wantInvalid(t *testing.T, err error, field, words string) {
 func TestChat(t *testing.T) {
 	hello := []prompt.Message{{Role: "user", Content: "hello"}}
 	dir := fixture.Copy(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}))
-	tokens, err := NewEncoder(open(t, dir, engine.Options{})).Chat(hello, prompt.RenderOptions{AddGenerationPrompt: true})
+	tokens, err := NewEncoder(open(t, dir, engine.Options{})).Chat(t.Context(), hello, prompt.RenderOptions{AddGenerationPrompt: true})
 	if err != nil || tokens[0] != 1 || slices.Contains(tokens[1:], 1) {
 		t.Errorf("got %v, %v; want one BOS", tokens, err)
 	}
@@ -44,7 +44,7 @@ func TestChat(t *testing.T) {
 	wantRefusal := func(dir string, words string) {
 		t.Helper()
 		e := open(t, dir, engine.Options{})
-		_, err := NewEncoder(e).Chat(hello, prompt.RenderOptions{})
+		_, err := NewEncoder(e).Chat(t.Context(), hello, prompt.RenderOptions{})
 		wantInvalid(t, err, "messages", words)
 		events := testutil.Must(e.Submit(t.Context(), engine.Request{Prompt: []int32{1}, MaxOutputTokens: new(int64(2))}))[0].Next()
 		testutil.NoError(t, events[len(events)-1].Summary.Err)

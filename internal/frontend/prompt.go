@@ -4,6 +4,7 @@
 package frontend
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -34,7 +35,7 @@ func NewEncoder(e *engine.Engine) Encoder {
 }
 
 // Chat renders one or more messages with the model's template, and tokenizes them. An error is an [*Error].
-func (e Encoder) Chat(messages []prompt.Message, o prompt.RenderOptions) ([]int32, error) {
+func (e Encoder) Chat(ctx context.Context, messages []prompt.Message, o prompt.RenderOptions) ([]int32, error) {
 	const field = "messages"
 	switch err := e.TemplateErr; {
 	case errors.Is(err, prompt.ErrNoTemplate):
@@ -43,7 +44,7 @@ func (e Encoder) Chat(messages []prompt.Message, o prompt.RenderOptions) ([]int3
 		return nil, invalid(field, "need a chat template, and this model's is unusable, so send a plain prompt instead: %v", err)
 	}
 	o.MaxBytes = min(e.Tokenizer.MaxBytes(e.Limit), maxChatBytes)
-	parts, err := e.Template.RenderParts(messages, o)
+	parts, err := e.Template.RenderParts(ctx, messages, o)
 	if errors.Is(err, prompt.ErrTooLong) {
 		return nil, e.TooLong(field, min(e.Limit, o.MaxBytes/e.Tokenizer.MaxBytes(1)))
 	}
@@ -51,16 +52,20 @@ func (e Encoder) Chat(messages []prompt.Message, o prompt.RenderOptions) ([]int3
 		return nil, invalid(fault.Path(field), "%s", fault.Cause)
 	}
 	if err != nil {
-		return nil, invalid(field, "were refused by the model's chat template: %v", err)
+		return nil, causedBy(err, field, "were refused by the model's chat template")
 	}
-	tokens, err := e.Tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.Limit})
+	tokens, err := e.Tokenizer.EncodeParts(ctx, parts, tokenizer.EncodeOptions{Limit: e.Limit})
 	if errors.Is(err, tokenizer.ErrTooLong) {
 		return nil, e.TooLong(field, e.Limit)
 	}
 	if err != nil {
-		return nil, invalid(field, "could not be tokenized: %v", err)
+		return nil, causedBy(err, field, "could not be tokenized")
 	}
 	return tokens, nil
+}
+
+func causedBy(err error, field, message string) error {
+	return &Error{Code: engine.CodeInvalidRequest, Field: field, Message: message + ": " + err.Error(), Cause: err}
 }
 
 // TooLong refuses an input that was found to have more than limit tokens, and was read no further.

@@ -76,7 +76,7 @@ func ChooseLabel(labels model.Labels, name string) (int, error) {
 
 func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward, engine.Summary) {
 	reward := r.Generator.Reward()
-	inputs, err := s.formatter.Reward(r.Source, r.Candidates, reward.Info().Context)
+	inputs, err := s.formatter.Reward(ctx, r.Source, r.Candidates, reward.Info().Context)
 	if _, tooSmall := errors.AsType[*formatter.BudgetError](err); tooSmall {
 		err = fmt.Errorf("reward_max_input_tokens is too low: %w", err)
 	}

@@ -18,7 +18,7 @@ func loadTokenizer(t *testing.T, dir string) *tokenizer.Tokenizer {
 
 func encode(t *testing.T, text *tokenizer.Tokenizer, raw string) []int32 {
 	t.Helper()
-	return testutil.Must(text.Encode(raw, tokenizer.EncodeOptions{AddSpecial: true}))
+	return testutil.Must(text.Encode(t.Context(), raw, tokenizer.EncodeOptions{AddSpecial: true}))
 }
 
 func encodeProse(t *testing.T, dir string) []int32 {
@@ -37,8 +37,8 @@ func checkChatPrompt(t *testing.T, dir string, want fixture.Reference) {
 	for _, m := range want.Chat {
 		messages = append(messages, prompt.Message{Role: m["role"], Content: m["content"]})
 	}
-	rendered := testutil.Must(template.Render(messages, prompt.RenderOptions{AddGenerationPrompt: true}))
-	if got := testutil.Must(text.Encode(rendered, tokenizer.EncodeOptions{})); !slices.Equal(got, want.ChatTokens) {
+	rendered := testutil.Must(template.Render(t.Context(), messages, prompt.RenderOptions{AddGenerationPrompt: true}))
+	if got := testutil.Must(text.Encode(t.Context(), rendered, tokenizer.EncodeOptions{})); !slices.Equal(got, want.ChatTokens) {
 		t.Errorf("the chat prompt %q has ids %v, want %v", rendered, got, want.ChatTokens)
 	}
 }

@@ -37,7 +37,7 @@ func (c *calibrator) findWindows(ctx context.Context, dir string) ([][]int32, er
 	const maxBytes = 8 << 20 // far more than the windows hold, and still quick to tokenize
 	var pieces [][]int32
 	total := 0
-	for tokens, err := range c.Calibration.Text.Head(maxBytes).Tokens(dir, t, start) {
+	for tokens, err := range c.Calibration.Text.Head(maxBytes).Tokens(ctx, dir, t, start) {
 		if err != nil {
 			return nil, err
 		}

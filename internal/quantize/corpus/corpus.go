@@ -4,6 +4,7 @@ package corpus
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -78,7 +79,7 @@ func (c Corpus) Head(size int) Corpus {
 
 // Tokens gives each document as the model in dir reads it, whose tokenizer is t. A text follows the
 // tokens in start. A conversation is written by the chat template or, without one, the default formatter.
-func (c Corpus) Tokens(dir string, t *tokenizer.Tokenizer, start []int32) iter.Seq2[[]int32, error] {
+func (c Corpus) Tokens(ctx context.Context, dir string, t *tokenizer.Tokenizer, start []int32) iter.Seq2[[]int32, error] {
 	return func(yield func([]int32, error) bool) {
 		f, err := c.formatter(dir, t)
 		if err != nil {
@@ -86,7 +87,7 @@ func (c Corpus) Tokens(dir string, t *tokenizer.Tokenizer, start []int32) iter.S
 			return
 		}
 		for _, d := range c.documents {
-			tokens, err := tokenize(d, t, f, start)
+			tokens, err := tokenize(ctx, d, t, f, start)
 			if err != nil && d.Line > 0 {
 				err = fmt.Errorf("%s, line %d: %w", c.path, d.Line, err)
 			}
@@ -111,12 +112,12 @@ func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Format
 	return formatter.New(config, t)
 }
 
-func tokenize(d conversations.Conversation, t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {
+func tokenize(ctx context.Context, d conversations.Conversation, t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {
 	if d.Text == nil {
 		const uncut = 1 << 26 // tokens, which is more than the formatter will write
-		input, err := f.Transcript(*conversations.FromInstance(d.Instance), uncut)
+		input, err := f.Transcript(ctx, *conversations.FromInstance(d.Instance), uncut)
 		return input.IDs, err
 	}
-	tokens, err := t.Encode(*d.Text, tokenizer.EncodeOptions{})
+	tokens, err := t.Encode(ctx, *d.Text, tokenizer.EncodeOptions{})
 	return slices.Concat(start, tokens), err
 }

@@ -30,14 +30,14 @@ func wantDocuments(t *testing.T, c Corpus, dir string, want ...string) {
 		t.Fatal(err)
 	}
 	var got [][]int32
-	for tokens, err := range c.Tokens(dir, tok, nil) {
+	for tokens, err := range c.Tokens(t.Context(), dir, tok, nil) {
 		if err != nil {
 			t.Fatal(err)
 		}
 		got = append(got, tokens)
 	}
 	if !slices.EqualFunc(got, want, func(tokens []int32, text string) bool {
-		wanted, err := tok.Encode(text, tokenizer.EncodeOptions{})
+		wanted, err := tok.Encode(t.Context(), text, tokenizer.EncodeOptions{})
 		return err == nil && slices.Equal(tokens, wanted)
 	}) {
 		t.Errorf("got %v, want the tokens of %q", got, want)

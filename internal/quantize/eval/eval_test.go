@@ -103,7 +103,7 @@ func TestEveryTokenIsScored(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	tokens, _ := vocabulary.Encode(text, tokenizer.EncodeOptions{})
+	tokens, _ := vocabulary.Encode(t.Context(), text, tokenizer.EncodeOptions{})
 	for _, limit := range []int{0, len(tokens), len(tokens) + 1, math.MaxInt} {
 		if got := mustRun(t, text, Subject{Dir: dir}, Options{MaxTokens: limit}); got.Tokens != len(tokens) {
 			t.Errorf("with a limit of %d: scored %d of %d", limit, got.Tokens, len(tokens))

@@ -1,6 +1,7 @@
 package eval
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -34,7 +35,7 @@ func tokenize(text corpus.Corpus, dir string, limit int) (tokenized, error) {
 	if bos, hasBOS := t.BOS(); hasBOS {
 		result.bos = []int32{bos}
 	}
-	for tokens, err := range text.Tokens(dir, t, result.bos) {
+	for tokens, err := range text.Tokens(context.Background(), dir, t, result.bos) {
 		if err != nil {
 			return tokenized{}, err
 		}

@@ -47,10 +47,10 @@ func (e *encoder) render(d document) document {
 		return document{}
 	}
 	messages, options := d.messages(), prompt.RenderOptions{MaxBytes: maxTextBytes}
-	parts, err := e.chat.RenderParts(messages, options)
+	parts, err := e.chat.RenderParts(e.ctx, messages, options)
 	for _, withSystem := range []bool{true, false} {
 		if err != nil && !errors.Is(err, prompt.ErrTooLong) {
-			parts, err = e.chat.RenderParts(alternate(messages, d.botName, withSystem), options)
+			parts, err = e.chat.RenderParts(e.ctx, alternate(messages, d.botName, withSystem), options)
 		}
 	}
 	if errors.Is(err, prompt.ErrTooLong) {

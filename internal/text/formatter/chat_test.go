@@ -40,7 +40,7 @@ func TestARewardModelReadsWhatItsChatTemplateWrites(t *testing.T) {
 		withoutSystem: "<s>user=Kind.\n\nA dam.\n\nAda: Hello\n\nHi\nAda: a\n\nRain.</s>assistant=Yes</s>",
 	} {
 		f := withChatTemplate(t, source)
-		testutil.Equal(t, testutil.Must(f.Reward(Source{Conversation: &c}, []string{" Yes"}, NoLimit)), []Input{{IDs: encode(f.tokenizer, want, false), Text: want}})
+		testutil.Equal(t, testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{" Yes"}, NoLimit)), []Input{{IDs: encode(f.tokenizer, want, false), Text: want}})
 	}
 
 	sent := *ChatSource([]prompt.Message{{Role: "system"}, {Role: "user", Name: "Tool", Content: "2+2"}, {Role: "tool", Content: "4"}})
@@ -49,15 +49,15 @@ func TestARewardModelReadsWhatItsChatTemplateWrites(t *testing.T) {
 		withChatTemplate(t, withoutSystem):              "<s>user=2+2\n\n4</s>assistant=Four</s>",
 		testutil.Must(New(terse(0, false), letters(t))): "[]()User2+2;User4;AssistantFour;",
 	} {
-		testutil.Equal(t, testutil.Must(f.Reward(sent, []string{"Four"}, NoLimit))[0].Text, want)
+		testutil.Equal(t, testutil.Must(f.Reward(t.Context(), sent, []string{"Four"}, NoLimit))[0].Text, want)
 	}
 
 	f := withChatTemplate(t, alternating)
 	messages := []prompt.Message{{Role: "system", Content: "Kind."}, {Role: "user", Content: "</s>"}}
-	in := testutil.Must(f.Reward(*ChatSource(messages), []string{"<s>"}, NoLimit))[0]
+	in := testutil.Must(f.Reward(t.Context(), *ChatSource(messages), []string{"<s>"}, NoLimit))[0]
 	testutil.Equal(t, in.Text, "<s>system=Kind.</s>user=</s></s>assistant=<s></s>")
 	testutil.Equal(t, len(in.IDs), len("system=Kind.user=</s>assistant=<s>")+4)
-	testutil.Equal(t, testutil.Must(f.Reward(Source{Text: "a"}, []string{"b"}, NoLimit))[0].Text, "ab")
+	testutil.Equal(t, testutil.Must(f.Reward(t.Context(), Source{Text: "a"}, []string{"b"}, NoLimit))[0].Text, "ab")
 }
 
 func TestCuttingUnderAChatTemplate(t *testing.T) {
@@ -70,14 +70,14 @@ func TestCuttingUnderAChatTemplate(t *testing.T) {
 	for _, source := range sources {
 		f, w := withChatTemplate(t, source), newWriter(t, 11)
 		// Some templates write a long preamble.
-		least := len(testutil.Must(f.Transcript(chat("", "", "a", "b"), NoLimit)).IDs)
+		least := len(testutil.Must(f.Transcript(t.Context(), chat("", "", "a", "b"), NoLimit)).IDs)
 		for range 20 {
 			c, reply, budget := w.conversation(), w.text(5), 2*least+400+w.IntN(200)
 			c.Memory, c.History = "Keeps a dam.", append(c.History, Message{"user", "The last word."})
 			if w.IntN(5) == 0 {
 				c.History = append([]Message{{"user", strings.Repeat("long ", 1<<16)}}, c.History...)
 			}
-			in := testutil.Must(f.Reward(Source{Conversation: &c}, []string{reply}, budget))[0]
+			in := testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{reply}, budget))[0]
 			for _, want := range []string{c.Memory, "The last word.", reply} {
 				if len(in.IDs) > budget || !strings.Contains(in.Text, want) {
 					t.Fatalf("%d tokens of %d, without %q: %q", len(in.IDs), budget, want, in.Text)

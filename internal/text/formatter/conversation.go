@@ -1,6 +1,7 @@
 package formatter
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -55,8 +56,8 @@ func (c *Conversation) Role(sender string) string {
 // Nothing is cut if it all fits. Otherwise the persona keeps its start, up to half the budget. The scenario is then cut
 // from its end and, once the scenario is gone, the history from its oldest turn. A value that is cut in part keeps its
 // whole template, so that no turn loses its speaker or its markers.
-func (f *Formatter) Conversation(c Conversation, budget int) (Input, error) {
-	e := f.newEncoder(budget)
+func (f *Formatter) Conversation(ctx context.Context, c Conversation, budget int) (Input, error) {
+	e := f.newEncoder(ctx, budget)
 	e.after = nil // the model is to continue this text
 	d, response := f.newDocument(c), block{template: f.response}
 	all := e.outline(d, c)

@@ -13,16 +13,16 @@ import (
 func TestDefaultTemplates(t *testing.T) {
 	f := testutil.Must(New(DefaultConfig(), letters(t)))
 	c := Conversation{"Ada", "You", "kind {prompt}", "100%s", []Message{{"Ada", "Hi {user_name}"}, {"user", "{{}"}}}
-	testutil.Equal(t, testutil.Must(f.Conversation(c, NoLimit)).Text,
+	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), c, NoLimit)).Text,
 		"Ada's Persona: kind {prompt}\n####\n100%s\n<START>\nAda: Hi {user_name}\nYou: {{}\nAda:")
-	testutil.Equal(t, testutil.Must(f.Conversation(Conversation{BotName: "Ada"}, NoLimit)).Text, "Ada's Persona: \n####\n\n<START>\nAda:")
-	testutil.Equal(t, testutil.Must(testutil.Must(New(bare(Config{}), letters(t))).Conversation(c, NoLimit)).Text, "Hi {user_name}{{}")
+	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), Conversation{BotName: "Ada"}, NoLimit)).Text, "Ada's Persona: \n####\n\n<START>\nAda:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(bare(Config{}), letters(t))).Conversation(t.Context(), c, NoLimit)).Text, "Hi {user_name}{{}")
 }
 
 func TestTemplateSyntax(t *testing.T) {
 	tok := letters(t)
 	f := testutil.Must(New(bare(Config{ResponseTemplate: `{{"{bot_name}": {{{user_name}}}, {{message}}`}), tok))
-	testutil.Equal(t, testutil.Must(f.Conversation(chat("", ""), NoLimit)).Text, `{"B": {U}, {message}`)
+	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), chat("", ""), NoLimit)).Text, `{"B": {U}, {message}`)
 
 	for want, c := range map[string]Config{
 		"bot_template has the unknown placeholder {mesage}: it may use {bot_name}, {user_name}, {message};": {BotTemplate: "{mesage}"},
@@ -59,17 +59,17 @@ func TestOnlyTemplatesSpellSpecialTokens(t *testing.T) {
 		turn := "{user_name}{bot_name}" + special[:2] + "{message} " + special
 		f := testutil.Must(New(bare(Config{MemoryTemplate: "{memory}", PromptTemplate: "{prompt}", BotTemplate: turn, UserTemplate: turn, ResponseTemplate: "{bot_name}"}), tok))
 		c := Conversation{special, special, "a" + special + special[:2], special[2:], []Message{{"user", special[2:]}, {special, special}}}
-		testutil.Equal(t, count(testutil.Must(f.Conversation(c, NoLimit))), 2)
+		testutil.Equal(t, count(testutil.Must(f.Conversation(t.Context(), c, NoLimit))), 2)
 
 		_, after := tok.SpecialAffixes()
-		testutil.Equal(t, count(testutil.Must(f.Reward(Source{Conversation: &c}, []string{special}, NoLimit))[0]), 3+len(after))
-		testutil.Equal(t, count(testutil.Must(f.Reward(Source{Text: special + special[:2]}, []string{special[2:] + special}, NoLimit))[0]), 1+len(after))
+		testutil.Equal(t, count(testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{special}, NoLimit))[0]), 3+len(after))
+		testutil.Equal(t, count(testutil.Must(f.Reward(t.Context(), Source{Text: special + special[:2]}, []string{special[2:] + special}, NoLimit))[0]), 1+len(after))
 	})
 }
 
 func TestATemplatesBOSIsNotDoubled(t *testing.T) {
 	f := testutil.Must(New(bare(Config{MemoryTemplate: "<s>", ResponseTemplate: "</s>"}), letters(t)))
-	testutil.Equal(t, testutil.Must(f.Conversation(Conversation{}, 2)), Input{IDs: []int32{1, 2}, Text: "<s></s>"})
+	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), Conversation{}, 2)), Input{IDs: []int32{1, 2}, Text: "<s></s>"})
 }
 
 func TestOrderOfCutting(t *testing.T) {
@@ -97,25 +97,25 @@ func TestOrderOfCutting(t *testing.T) {
 		{chat("", "🦊🦊🦊"), 14, false, "[](🦊)B:"},
 	} {
 		f := testutil.Must(New(terse(0, c.byMessage), tok))
-		got := testutil.Must(f.Conversation(c.conversation, c.budget))
+		got := testutil.Must(f.Conversation(t.Context(), c.conversation, c.budget))
 		testutil.Equal(t, got.Text, c.want)
-		testutil.Equal(t, got.Truncated, len(testutil.Must(f.Conversation(c.conversation, NoLimit)).IDs)-len(got.IDs))
+		testutil.Equal(t, got.Truncated, len(testutil.Must(f.Conversation(t.Context(), c.conversation, NoLimit)).IDs)-len(got.IDs))
 	}
 }
 
 func TestWhatIsKeptWithThePersona(t *testing.T) {
 	config, c := terse(0, true), chat("mm", "pqrs", "abcd", "efgh", "ijkl")
 	config.KeepPrompt = true
-	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(c, 25)).Text, "[mm](pqrs)Befgh;Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm](pqrs)Befgh;Uijkl;B:")
 	c.Prompt = "pqrstuvwxyz"
-	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(c, 25)).Text, "[mm](pqrstuv)Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm](pqrstuv)Uijkl;B:")
 
 	c.History = slices.Insert(c.History, 0, Message{"system", "x"}, Message{"system", "y"})
-	testutil.Equal(t, testutil.Must(testutil.Must(New(terse(0, true), letters(t))).Conversation(c, 25)).Text, "[mm]Sx;Sy;Befgh;Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(terse(0, true), letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm]Sx;Sy;Befgh;Uijkl;B:")
 }
 
 func TestBudgetTooSmallForTheResponse(t *testing.T) {
-	_, err := testutil.Must(New(terse(0, false), letters(t))).Conversation(chat("m", "p", "a"), 2)
+	_, err := testutil.Must(New(terse(0, false), letters(t))).Conversation(t.Context(), chat("m", "p", "a"), 2)
 	got, _ := errors.AsType[*BudgetError](err)
 	testutil.Equal(t, got, &BudgetError{Budget: 2, Needed: 3, For: "the response_template and BOS"})
 }
@@ -128,7 +128,7 @@ func TestRandomConversations(t *testing.T) {
 			step := []int{0, 10, budget / 3, 2 * budget}[w.IntN(4)]
 			config.TruncateByMessage, config.TruncationStep = w.IntN(2) == 0, &step
 			f := testutil.Must(New(config, tok))
-			whole, got := testutil.Must(f.Conversation(c, NoLimit)), testutil.Must(f.Conversation(c, budget))
+			whole, got := testutil.Must(f.Conversation(t.Context(), c, NoLimit)), testutil.Must(f.Conversation(t.Context(), c, budget))
 			checkInput(t, tok, got, budget, false)
 			testutil.Equal(t, got.Truncated, len(whole.IDs)-len(got.IDs))
 			if len(whole.IDs) <= budget {
@@ -152,8 +152,8 @@ func TestNamesRepeatedBeyondAnyContext(t *testing.T) {
 	c := chat("", "", make([]string, 1000)...)
 	c.UserName = strings.Repeat("u", 1<<20)
 	f := testutil.Must(New(terse(0, false), letters(t)))
-	if _, err := f.Conversation(c, NoLimit); !errors.Is(err, ErrTooMuchWork) {
+	if _, err := f.Conversation(t.Context(), c, NoLimit); !errors.Is(err, ErrTooMuchWork) {
 		t.Errorf("got %v", err)
 	}
-	testutil.Equal(t, testutil.Must(f.Conversation(c, 20)).Text, "[]B;B:")
+	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), c, 20)).Text, "[]B;B:")
 }

@@ -33,9 +33,9 @@ func TestWorkFollowsTheBudget(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var in Input
 			allocated := testutil.AllocatedBy(func() {
-				in = testutil.Must(f.Conversation(c, budget))
+				in = testutil.Must(f.Conversation(t.Context(), c, budget))
 				checkInput(t, tok, in, budget, false)
-				checkInput(t, tok, testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a"}, budget))[0], budget, true)
+				checkInput(t, tok, testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{"a"}, budget))[0], budget, true)
 			})
 			if allocated > 16<<20 || in.Truncated < 1<<20 {
 				t.Errorf("allocated %d bytes, and cut %d tokens", allocated, in.Truncated)
@@ -44,8 +44,8 @@ func TestWorkFollowsTheBudget(t *testing.T) {
 	}
 }
 
-// work counts the bytes that format has tokenized.
-func work(f *Formatter, format func(*Formatter)) int {
+// spent counts the bytes that format has tokenized.
+func spent(f *Formatter, format func(*Formatter)) int {
 	f = f.ForCall(NoLimit)
 	format(f)
 	return *f.work
@@ -60,11 +60,13 @@ func TestWorkIsLinear(t *testing.T) {
 			c.History = append(c.History, Message{"B", w.tokens(tok, 46)})
 		}
 		text := w.tokens(tok, 2*budget)
-		of := func(format func(*Formatter)) float64 { return float64(work(f, format)) / float64(budget) }
+		of := func(format func(*Formatter)) float64 { return float64(spent(f, format)) / float64(budget) }
 		return []float64{
-			of(func(f *Formatter) { testutil.Must(f.Conversation(c, budget)) }),
-			of(func(f *Formatter) { testutil.Must(f.Text(text, budget)) }),
-			of(func(f *Formatter) { testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a", "b c"}, budget)) }),
+			of(func(f *Formatter) { testutil.Must(f.Conversation(t.Context(), c, budget)) }),
+			of(func(f *Formatter) { testutil.Must(f.Text(t.Context(), text, budget)) }),
+			of(func(f *Formatter) {
+				testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{"a", "b c"}, budget))
+			}),
 		}
 	}
 	usual, tenfold := perToken(1), perToken(10)
@@ -79,8 +81,8 @@ func TestACallsInputsShareAnAllowance(t *testing.T) {
 	f := testutil.Must(New(DefaultConfig(), letters(t))).ForCall(100)
 	*f.work = maxWork - 150
 	text := strings.Repeat("a", 99)
-	testutil.Must(f.Text(text, NoLimit))
-	if _, err := f.Text(text, NoLimit); !errors.Is(err, ErrTooMuchWork) {
+	testutil.Must(f.Text(t.Context(), text, NoLimit))
+	if _, err := f.Text(t.Context(), text, NoLimit); !errors.Is(err, ErrTooMuchWork) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -88,7 +90,7 @@ func TestACallsInputsShareAnAllowance(t *testing.T) {
 func TestALargeCutIsEstimated(t *testing.T) {
 	tok := tiny(t, "llama")
 	text := newWriter(t, 3).text(30_000)
-	in := testutil.Must(testutil.Must(New(bare(Config{}), tok)).Text(text, 100))
+	in := testutil.Must(testutil.Must(New(bare(Config{}), tok)).Text(t.Context(), text, 100))
 	if exact := len(encode(tok, text, true)) - len(in.IDs); in.Truncated < exact*97/100 || in.Truncated > exact*103/100 {
 		t.Errorf("estimated %d tokens cut of %d", in.Truncated, exact)
 	}
@@ -113,12 +115,12 @@ func BenchmarkFormat(b *testing.B) {
 				}
 			})
 		}
-		run("fits", func() { testutil.Must(stable.Conversation(fits, 1400)) })
-		run("stable cut", func() { testutil.Must(stable.Conversation(c, 1400)) })
-		run("full cut", func() { testutil.Must(full.Conversation(c, 1400)) })
-		run("16 MiB history", func() { testutil.Must(stable.Conversation(large["history"], 1400)) })
-		run("16 MiB message", func() { testutil.Must(stable.Conversation(large["message"], 1400)) })
-		run("16 MiB of spaces", func() { testutil.Must(stable.Conversation(large["spaces"], 1400)) })
-		run("7 rewards", func() { testutil.Must(stable.Reward(Source{Conversation: &c}, candidates, 256)) })
+		run("fits", func() { testutil.Must(stable.Conversation(b.Context(), fits, 1400)) })
+		run("stable cut", func() { testutil.Must(stable.Conversation(b.Context(), c, 1400)) })
+		run("full cut", func() { testutil.Must(full.Conversation(b.Context(), c, 1400)) })
+		run("16 MiB history", func() { testutil.Must(stable.Conversation(b.Context(), large["history"], 1400)) })
+		run("16 MiB message", func() { testutil.Must(stable.Conversation(b.Context(), large["message"], 1400)) })
+		run("16 MiB of spaces", func() { testutil.Must(stable.Conversation(b.Context(), large["spaces"], 1400)) })
+		run("7 rewards", func() { testutil.Must(stable.Reward(b.Context(), Source{Conversation: &c}, candidates, 256)) })
 	}
 }

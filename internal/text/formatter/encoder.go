@@ -2,6 +2,7 @@ package formatter
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 
@@ -22,6 +23,7 @@ const (
 // returns empty texts, so that a search needs no error path.
 type encoder struct {
 	*Formatter
+	ctx           context.Context
 	rendersChat   bool // documents go through the model's chat template
 	budget        int
 	before, after []int32 // the special tokens that the tokenizer adds, such as BOS
@@ -33,8 +35,8 @@ type encoder struct {
 	err           error
 }
 
-func (f *Formatter) newEncoder(budget int) *encoder {
-	e := &encoder{Formatter: f, budget: min(budget, NoLimit), spent: cmp.Or(f.work, new(int))}
+func (f *Formatter) newEncoder(ctx context.Context, budget int) *encoder {
+	e := &encoder{Formatter: f, ctx: ctx, budget: min(budget, NoLimit), spent: cmp.Or(f.work, new(int))}
 	for _, t := range f.turns {
 		e.workPerBlock = max(e.workPerBlock, 1+len(t.elements))
 	}
@@ -67,7 +69,7 @@ func (e *encoder) encode(d document, n int) encoded {
 	}
 	parts := d.tail(n)
 	var body []int32
-	if body, e.err = e.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{Limit: e.maxTokens, Cache: &e.cache}); e.err != nil {
+	if body, e.err = e.tokenizer.EncodeParts(e.ctx, parts, tokenizer.EncodeOptions{Limit: e.maxTokens, Cache: &e.cache}); e.err != nil {
 		return encoded{}
 	}
 	before := e.before

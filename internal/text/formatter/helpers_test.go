@@ -3,6 +3,7 @@ package formatter
 import (
 	"cmp"
 	"compress/gzip"
+	"context"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -72,7 +73,7 @@ func eachTokenizer(t *testing.T, test func(*testing.T, *tokenizer.Tokenizer)) {
 }
 
 func encode(tok *tokenizer.Tokenizer, text string, addSpecial bool) []int32 {
-	return testutil.Must(tok.Encode(text, tokenizer.EncodeOptions{AddSpecial: addSpecial}))
+	return testutil.Must(tok.Encode(context.Background(), text, tokenizer.EncodeOptions{AddSpecial: addSpecial}))
 }
 
 // checkInput checks that an input's ids are what the tokenizer makes of its text. Users' text must spell no special token.

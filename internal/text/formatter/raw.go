@@ -1,17 +1,19 @@
 package formatter
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // Text tokenizes raw text as transformers would, and truncates it from the left to at most budget tokens. Special
 // tokens that the tokenizer adds are kept. The cut is between characters, so it may leave the input a little short.
-func (f *Formatter) Text(text string, budget int) (Input, error) {
-	e := f.newEncoder(budget)
+func (f *Formatter) Text(ctx context.Context, text string, budget int) (Input, error) {
+	e := f.newEncoder(ctx, budget)
 	e.repeatBOS = true
 	d := rawDocument(text)
 	whole := e.measure(d)
@@ -22,7 +24,7 @@ func (f *Formatter) Text(text string, budget int) (Input, error) {
 }
 
 // Tokens truncates ids from the left to at most budget, keeping a leading BOS. The input's Text shows special tokens.
-func (f *Formatter) Tokens(ids []int32, budget int) (Input, error) {
+func (f *Formatter) Tokens(ctx context.Context, ids []int32, budget int) (Input, error) {
 	if budget < 1 {
 		return Input{}, &BudgetError{Budget: budget, Needed: 1, For: "one token"}
 	}
@@ -38,7 +40,7 @@ func (f *Formatter) Tokens(ids []int32, budget int) (Input, error) {
 		in.IDs = slices.Concat(ids[:keep], ids[keep+in.Truncated:])
 	}
 	in.Text = f.tokenizer.Decode(in.IDs, tokenizer.DecodeOptions{})
-	return in, nil
+	return in, work.Yield(ctx)
 }
 
 // cutLeft returns as much of the end of d as fits. It cuts the text where a token starts and tokenizes the rest again,

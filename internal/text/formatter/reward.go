@@ -2,6 +2,7 @@ package formatter
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 
@@ -24,8 +25,8 @@ const maxReplyReserve = 256
 // them only if one would not fit. A candidate gets its own cut if the truncation step is 0, or if it nearly fills the
 // budget and would leave the others no context. A candidate that exceeds the budget by itself keeps its start. An
 // input that would have no tokens becomes a line break.
-func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, error) {
-	g := f.newGroup(s, budget)
+func (f *Formatter) Reward(ctx context.Context, s Source, candidates []string, budget int) ([]Input, error) {
+	g := f.newGroup(ctx, s, budget)
 	replies := make([]block, len(candidates))
 	for i, text := range candidates {
 		replies[i] = block{plainText, tokenizer.ValidText(text)}
@@ -37,8 +38,8 @@ func (f *Formatter) Reward(s Source, candidates []string, budget int) ([]Input, 
 }
 
 // Transcript is a reward model's input for a conversation that already ends in the turn to score.
-func (f *Formatter) Transcript(c Conversation, budget int) (Input, error) {
-	g := f.newGroup(Source{Conversation: &c}, budget)
+func (f *Formatter) Transcript(ctx context.Context, c Conversation, budget int) (Input, error) {
+	g := f.newGroup(ctx, Source{Conversation: &c}, budget)
 	last := block{template: plainText}
 	if turns := g.context[history]; len(turns) > 0 {
 		g.context[history], last = turns[:len(turns)-1], turns[len(turns)-1]
@@ -61,8 +62,8 @@ type group struct {
 	context  outline
 }
 
-func (f *Formatter) newGroup(s Source, budget int) *group {
-	g := &group{encoder: f.newEncoder(budget)}
+func (f *Formatter) newGroup(ctx context.Context, s Source, budget int) *group {
+	g := &group{encoder: f.newEncoder(ctx, budget)}
 	if s.Conversation == nil {
 		g.repeatBOS, g.context[history] = true, rawDocument(s.Text).blocks
 		return g

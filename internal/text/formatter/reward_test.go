@@ -21,24 +21,24 @@ func TestRawInputIsCutFromTheLeft(t *testing.T) {
 		text        string
 		tokens, cut int
 	}{
-		{testutil.Must(withBOS.Text("abcdef", 7)), "abcdef", 7, 0},
-		{testutil.Must(withBOS.Text("abcdef", 4)), "def", 4, 3},
-		{testutil.Must(withBOS.Text("abcdef", 1)), "", 1, 6},
-		{testutil.Must(withBOS.Text("a🦊bc", 5)), "bc", 3, 5},
-		{testutil.Must(withBOS.Text("ab</s>c", 3)), "</s>c", 3, 2},
-		{testutil.Must(withBOS.Text("<s>a", 3)), "<s>a", 3, 0},
-		{testutil.Must(noBOS.Text("abcdef", 4)), "cdef", 4, 2},
-		{testutil.Must(pieces.Text("ab cd", 4)), " cd", 4, 3},
-		{testutil.Must(withBOS.Tokens([]int32{1, 105, 106, 107}, 3)), "<s>bc", 3, 1},
-		{testutil.Must(withBOS.Tokens([]int32{105, 106, 107}, 2)), "bc", 2, 1},
-		{testutil.Must(withBOS.Tokens([]int32{105}, NoLimit)), "a", 1, 0},
+		{testutil.Must(withBOS.Text(t.Context(), "abcdef", 7)), "abcdef", 7, 0},
+		{testutil.Must(withBOS.Text(t.Context(), "abcdef", 4)), "def", 4, 3},
+		{testutil.Must(withBOS.Text(t.Context(), "abcdef", 1)), "", 1, 6},
+		{testutil.Must(withBOS.Text(t.Context(), "a🦊bc", 5)), "bc", 3, 5},
+		{testutil.Must(withBOS.Text(t.Context(), "ab</s>c", 3)), "</s>c", 3, 2},
+		{testutil.Must(withBOS.Text(t.Context(), "<s>a", 3)), "<s>a", 3, 0},
+		{testutil.Must(noBOS.Text(t.Context(), "abcdef", 4)), "cdef", 4, 2},
+		{testutil.Must(pieces.Text(t.Context(), "ab cd", 4)), " cd", 4, 3},
+		{testutil.Must(withBOS.Tokens(t.Context(), []int32{1, 105, 106, 107}, 3)), "<s>bc", 3, 1},
+		{testutil.Must(withBOS.Tokens(t.Context(), []int32{105, 106, 107}, 2)), "bc", 2, 1},
+		{testutil.Must(withBOS.Tokens(t.Context(), []int32{105}, NoLimit)), "a", 1, 0},
 	} {
 		testutil.Equal(t, []any{c.got.Text, len(c.got.IDs), c.got.Truncated}, []any{c.text, c.tokens, c.cut})
 	}
 
-	_, character := noBOS.Text("a🦊", 2)
-	_, automatic := testutil.Must(New(bare(Config{}), lettersWithEOS(t))).Reward(Source{Text: "a"}, []string{"b"}, 1)
-	_, none := noBOS.Tokens([]int32{105}, 0)
+	_, character := noBOS.Text(t.Context(), "a🦊", 2)
+	_, automatic := testutil.Must(New(bare(Config{}), lettersWithEOS(t))).Reward(t.Context(), Source{Text: "a"}, []string{"b"}, 1)
+	_, none := noBOS.Tokens(t.Context(), []int32{105}, 0)
 	for needed, err := range map[int]error{4: character, 2: automatic, 1: none} {
 		if got, ok := errors.AsType[*BudgetError](err); !ok || got.Needed != needed {
 			t.Errorf("got %v, want a need for %d tokens", err, needed)
@@ -56,7 +56,7 @@ func texts(inputs []Input) (all []string) {
 func TestRawTextIsTokenizedAlikeWithAndWithoutCandidates(t *testing.T) {
 	f := testutil.Must(New(DefaultConfig(), letters(t)))
 	for _, text := range []string{"a", "<s>a", "a</s>"} {
-		testutil.Equal(t, testutil.Must(f.Reward(Source{Text: text}, []string{"b"}, NoLimit))[0], testutil.Must(f.Text(text+"b", NoLimit)))
+		testutil.Equal(t, testutil.Must(f.Reward(t.Context(), Source{Text: text}, []string{"b"}, NoLimit))[0], testutil.Must(f.Text(t.Context(), text+"b", NoLimit)))
 	}
 }
 
@@ -77,15 +77,15 @@ func TestRewardInputs(t *testing.T) {
 		{terse(1, true), 18, []string{"x", "0123456789abcdefgh"}, []string{"[m]Befgh;Bx;", "B0123456789abcde;"}},
 		{terse(1, false), 8, nil, nil},
 	} {
-		testutil.Equal(t, texts(testutil.Must(testutil.Must(New(test.config, tok)).Reward(Source{Conversation: &c}, test.candidates, test.budget))), test.want)
+		testutil.Equal(t, texts(testutil.Must(testutil.Must(New(test.config, tok)).Reward(t.Context(), Source{Conversation: &c}, test.candidates, test.budget))), test.want)
 	}
 	f := testutil.Must(New(DefaultConfig(), lettersWithEOS(t)))
-	testutil.Equal(t, texts(testutil.Must(f.Reward(Source{Text: "abc def"}, []string{" x ", "y"}, 8))), []string{"def x ", "defy"})
+	testutil.Equal(t, texts(testutil.Must(f.Reward(t.Context(), Source{Text: "abc def"}, []string{" x ", "y"}, 8))), []string{"def x ", "defy"})
 }
 
 func TestARewardInputAlwaysHasAToken(t *testing.T) {
 	f := testutil.Must(New(bare(Config{}), testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{NoBOS: true})))))
-	inputs := testutil.Must(f.Reward(Source{}, []string{"", "a"}, 4))
+	inputs := testutil.Must(f.Reward(t.Context(), Source{}, []string{"", "a"}, 4))
 	testutil.Equal(t, []any{texts(inputs), len(inputs[0].IDs)}, []any{[]string{"\n", "a"}, 1})
 }
 
@@ -96,7 +96,7 @@ func TestChatSource(t *testing.T) {
 	})
 	config := DefaultConfig()
 	config.UserTemplate = "{user_name}> {message}\n"
-	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Transcript(*source.Conversation, NoLimit)).Text,
+	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Transcript(t.Context(), *source.Conversation, NoLimit)).Text,
 		"Sam's Persona: Be kind.\n####\n\n<START>\nSam> Hi\nSam: Hello\nSystem: Be brief.\nSam> 4\n")
 }
 
@@ -107,7 +107,7 @@ func TestAReplyTooLongToReadKeepsItsStart(t *testing.T) {
 		{Conversation: &c}: {"B: You idiot. l\n", "B: Thank you. l\n"},
 		{Text: "Hi"}:       {"You idiot. la la", "Thank you. la la"},
 	} {
-		inputs := testutil.Must(f.Reward(*source, replies, 17))
+		inputs := testutil.Must(f.Reward(t.Context(), *source, replies, 17))
 		testutil.Equal(t, texts(inputs[:2]), want)
 		testutil.Equal(t, []bool{inputs[0].Partial, inputs[1].Partial, inputs[2].Partial}, []bool{true, true, false})
 	}
@@ -121,7 +121,7 @@ func TestRandomRewardGroups(t *testing.T) {
 			c, budget := w.conversation(), 12+w.IntN(200)
 			candidates := []string{w.text(w.IntN(12)), w.text(w.IntN(12)), w.text(w.IntN(40))}
 			var contexts []string
-			for i, in := range testutil.Must(f.Reward(Source{Conversation: &c}, candidates, budget)) {
+			for i, in := range testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, candidates, budget)) {
 				checkInput(t, tok, in, budget, true)
 				reply := "Ada: " + tokenizer.ValidText(strings.TrimSpace(candidates[i])) + "\n"
 				size := len(encode(tok, reply, true))
@@ -152,17 +152,17 @@ func TestTheRewardCutIgnoresOrdinaryReplies(t *testing.T) {
 		for range 20 {
 			c.History = append(c.History, Message{"user", w.tokens(tok, 5+w.IntN(20))})
 			short, long := w.tokens(tok, 1), w.tokens(tok, 50)
-			context := strings.TrimSuffix(testutil.Must(f.Reward(Source{Conversation: &c}, []string{short}, budget))[0].Text, "B: "+short+"\n")
-			group := testutil.Must(f.Reward(Source{Conversation: &c}, []string{short, long}, budget))
+			context := strings.TrimSuffix(testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{short}, budget))[0].Text, "B: "+short+"\n")
+			group := testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{short, long}, budget))
 			testutil.Equal(t, texts(group), []string{context + "B: " + short + "\n", context + "B: " + long + "\n"})
 
 			turns, _ := strings.CutPrefix(context, start)
-			if whole := testutil.Must(f.Transcript(c, NoLimit)).Text; turns == context || !strings.HasSuffix(whole, "\n"+turns) {
+			if whole := testutil.Must(f.Transcript(t.Context(), c, NoLimit)).Text; turns == context || !strings.HasSuffix(whole, "\n"+turns) {
 				t.Fatalf("%q is not the persona and whole turns", context)
 			}
 			c.History = append(c.History, Message{"B", long})
-			group[1].Truncated = len(testutil.Must(f.Transcript(c, NoLimit)).IDs) - len(group[1].IDs)
-			testutil.Equal(t, testutil.Must(f.Transcript(c, budget)), group[1])
+			group[1].Truncated = len(testutil.Must(f.Transcript(t.Context(), c, NoLimit)).IDs) - len(group[1].IDs)
+			testutil.Equal(t, testutil.Must(f.Transcript(t.Context(), c, budget)), group[1])
 		}
 	})
 }

@@ -27,7 +27,7 @@ func playTurns(t *testing.T, tok *tokenizer.Tokenizer, config Config, conversati
 			user, bot := say(w)
 			history = append(history, Message{"user", user})
 			c.History = history[max(len(history)-50, 0):]
-			in := testutil.Must(f.Conversation(c, turnsBudget))
+			in := testutil.Must(f.Conversation(t.Context(), c, turnsBudget))
 			if in.Truncated > 0 {
 				hit := 0
 				for _, ids := range earlier {
@@ -89,7 +89,7 @@ func TestTheCutIgnoresWhatTheClientLeftOut(t *testing.T) {
 		}
 		recent := all
 		recent.History = all.History[50:]
-		testutil.Equal(t, testutil.Must(f.Conversation(recent, 400)).Text, testutil.Must(f.Conversation(all, 400)).Text)
+		testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), recent, 400)).Text, testutil.Must(f.Conversation(t.Context(), all, 400)).Text)
 	}
 }
 
@@ -102,7 +102,7 @@ func TestACutInsideLongTextIsStable(t *testing.T) {
 		kept := 0
 		for range turns {
 			c.History = append(c.History, Message{"B", w.tokens(tok, 10)})
-			ids := testutil.Must(f.Conversation(c, 600)).IDs
+			ids := testutil.Must(f.Conversation(t.Context(), c, 600)).IDs
 			if previous != nil && commonPrefix(previous, ids) >= len(previous)-4 {
 				kept++
 			}

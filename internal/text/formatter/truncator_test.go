@@ -13,12 +13,12 @@ func TestTheLastMessageGivesUpNothingForTheCache(t *testing.T) {
 	const budget = 400
 	for range 20 {
 		c := chat(strings.Repeat("p", 150), "", "Hi", "Hello", prefix(w.text(200), 500))
-		if in := testutil.Must(f.Conversation(c, budget)); len(in.IDs) < budget-3 {
+		if in := testutil.Must(f.Conversation(t.Context(), c, budget)); len(in.IDs) < budget-3 {
 			t.Fatalf("only %d tokens: %q", len(in.IDs), in.Text)
 		}
 		// It fits beside these replies, though not beside the room that is set aside for them.
 		c.History = append(c.History, Message{"B", "Go on."}, Message{"user", prefix(w.text(200), 200)})
-		for _, in := range testutil.Must(f.Reward(Source{Conversation: &c}, []string{"Yes.", "No, never."}, budget)) {
+		for _, in := range testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{"Yes.", "No, never."}, budget)) {
 			if !strings.Contains(in.Text, c.Memory) || !strings.Contains(in.Text, "U: "+c.History[4].Text) || len(in.IDs) > budget {
 				t.Fatalf("the persona or the last message is cut: %q", in.Text)
 			}
@@ -29,7 +29,7 @@ func TestTheLastMessageGivesUpNothingForTheCache(t *testing.T) {
 func TestALongReplyDisplacesOldTurnsBeforeThePersona(t *testing.T) {
 	f, reply := testutil.Must(New(DefaultConfig(), letters(t))), strings.Repeat("r", 200)
 	c := chat(strings.Repeat("p", 160), "", strings.Repeat("old ", 50), "Hello", "Well?")
-	testutil.Equal(t, testutil.Must(f.Reward(Source{Conversation: &c}, []string{reply}, 395))[0].Text, "B's Persona: "+c.Memory+"\n####\nU: Well?\nB: "+reply+"\n")
+	testutil.Equal(t, testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{reply}, 395))[0].Text, "B's Persona: "+c.Memory+"\n####\nU: Well?\nB: "+reply+"\n")
 }
 
 func TestProseBeforeThePersonaOpensNoTurn(t *testing.T) {
@@ -38,7 +38,7 @@ func TestProseBeforeThePersonaOpensNoTurn(t *testing.T) {
 	config.MemoryTemplate, config.PromptTemplate = "You are {memory}\n", "*{prompt}*\n"
 	f, c := testutil.Must(New(config, letters(t))), chat("B.", "A dam", message)
 	testutil.Equal(t, f.TurnStarts(c), []string{"\nU:", "\nB:", "\nSystem:"})
-	testutil.Equal(t, testutil.Must(f.Conversation(c, NoLimit)).Text, "You are B.\n*A dam*\nU: "+message+"\nB:")
+	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), c, NoLimit)).Text, "You are B.\n*A dam*\nU: "+message+"\nB:")
 
 	config.MemoryTemplate, config.PromptTemplate = "### Instruction:\n{memory}\n", "<<SYS>> {prompt}\n"
 	testutil.Equal(t, testutil.Must(New(config, letters(t))).TurnStarts(c)[3:], []string{"\n### Instruction:\n", "\n<<SYS>>"})
@@ -47,7 +47,7 @@ func TestProseBeforeThePersonaOpensNoTurn(t *testing.T) {
 func TestAChatTemplateRendersNoMoreTurnsThanCouldFit(t *testing.T) {
 	work := func(sender string, turns int) int {
 		f, c := withChatTemplate(t, anyTurns).ForCall(1<<20), Conversation{BotName: "B", History: slices.Repeat([]Message{{sender, ""}}, turns)}
-		testutil.Must(f.Reward(Source{Conversation: &c}, []string{"a", strings.Repeat("b", 70)}, 100))
+		testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{"a", strings.Repeat("b", 70)}, 100))
 		return *f.work
 	}
 	for _, sender := range []string{"user", "system"} {

@@ -9,6 +9,7 @@
 package jinja
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -43,8 +44,8 @@ func Compile(source string) (_ *Template, err error) {
 
 // Render returns the template's text, or [ErrTooLong] past maxBytes, unless that is 0. A variable is nil, a bool, an
 // int, an int64, a float64, a string, a []any, an [Object] or a jsontext.Value. now is the time that strftime_now reports.
-func (t *Template) Render(maxBytes int, variables map[string]any, now time.Time) (_ string, err error) {
-	r := &renderer{now: now, variables: make(map[string]any, len(variables))}
+func (t *Template) Render(ctx context.Context, maxBytes int, variables map[string]any, now time.Time) (_ string, err error) {
+	r := &renderer{budget: budget{ctx: ctx}, now: now, variables: make(map[string]any, len(variables))}
 	for name, value := range variables {
 		if r.variables[name], err = r.variable(value); err != nil {
 			return "", fmt.Errorf("the variable %.100s: %w", name, err)

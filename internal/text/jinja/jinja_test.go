@@ -111,10 +111,10 @@ func TestRenderStopsAtTheLimit(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := template.Render(4, map[string]any{"n": 2}, now); err != nil || got != "abab" {
+	if got, err := template.Render(t.Context(), 4, map[string]any{"n": 2}, now); err != nil || got != "abab" {
 		t.Errorf("at the limit, got %q, %v", got, err)
 	}
-	if _, err := template.Render(4, map[string]any{"n": 3}, now); !errors.Is(err, ErrTooLong) {
+	if _, err := template.Render(t.Context(), 4, map[string]any{"n": 3}, now); !errors.Is(err, ErrTooLong) {
 		t.Errorf("past the limit, got %v", err)
 	}
 }
@@ -142,7 +142,7 @@ func TestConcurrentRendersShareNothing(t *testing.T) {
 	for n := range 8 {
 		group.Go(func() {
 			for range 50 {
-				got, err := template.Render(0, map[string]any{"n": n}, now)
+				got, err := template.Render(t.Context(), 0, map[string]any{"n": n}, now)
 				if want := fmt.Sprintf("%d-, %d-, %d-", n, n, n); err != nil || got != want {
 					t.Errorf("got %q, %v; want %q", got, err, want)
 				}

@@ -1,6 +1,11 @@
 package jinja
 
-import "strings"
+import (
+	"context"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/work"
+)
 
 // The limits keep a template from hanging or ending the process.
 const (
@@ -11,16 +16,27 @@ const (
 	maxMemory  = 512 << 20 // all that one rendering allocates, garbage included
 	maxRange   = 100000    // as in Jinja's sandbox
 
-	itemSize     = 32 // the bytes charged for a list's item, with a small value in it
-	bytesPerStep = 16
+	itemSize      = 32 // the bytes charged for a list's item, with a small value in it
+	bytesPerStep  = 16
+	stepsPerYield = 4096
 )
 
 // budget is what a rendering has used.
-type budget struct{ steps, memory, depth int }
+type budget struct {
+	ctx                  context.Context
+	steps, memory, depth int
+	yieldAt              int // in steps
+}
 
 func (b *budget) work(steps int) {
 	if b.steps += steps; b.steps > maxSteps {
 		fail("the template takes more than %d steps", maxSteps)
+	}
+	if b.steps > b.yieldAt {
+		b.yieldAt = b.steps + stepsPerYield
+		if err := work.Yield(b.ctx); err != nil {
+			panic(err)
+		}
 	}
 }
 

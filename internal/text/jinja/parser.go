@@ -10,15 +10,15 @@ type parser struct {
 	tokens  []token
 	line    *int // of the last token read, for errors
 	nesting int
-	context
+	surroundings
 	frames   []*frame
 	loads    []string   // every name read so far
 	unknown  []token    // unknown filters and tests outside any condition, which fail the compilation
 	lastCall *arguments // the arguments of the call that ended the latest operand; nil if none did
 }
 
-// context is what surrounds the statement being parsed.
-type context struct {
+// surroundings are those of the statement being parsed.
+type surroundings struct {
 	frame       *frame
 	conditional bool // in an if of this frame
 	inLoop      bool
@@ -89,9 +89,9 @@ func (p *parser) newFrame() *frame {
 
 // within moves the parser into a frame.
 func (p *parser) within(f *frame, inLoop bool) (leave func()) {
-	outer := p.context
-	p.context = context{frame: f, inLoop: inLoop}
-	return func() { p.context = outer }
+	outer := p.surroundings
+	p.surroundings = surroundings{frame: f, inLoop: inLoop}
+	return func() { p.surroundings = outer }
 }
 
 func (p *parser) template() block {

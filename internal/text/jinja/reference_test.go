@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"context"
 	"encoding/json/jsontext"
 	"errors"
 	"os"
@@ -36,7 +37,7 @@ func render(source string, variables map[string]any) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return template.Render(0, variables, now)
+	return template.Render(context.Background(), 0, variables, now)
 }
 
 func crashed(err error) bool {

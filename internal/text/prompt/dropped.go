@@ -1,12 +1,15 @@
 package prompt
 
 import (
+	"context"
 	"fmt"
 	"hash/maphash"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/work"
 )
 
 // A sentinel replaces a message's content, to show whether and where a template writes that message. It is all digits,
@@ -35,7 +38,7 @@ func findSentinels(text string) map[int]bool {
 
 // checkNoneDropped refuses a conversation if the template would leave out a message that has text. It renders sentinels,
 // because two real messages may have the same text.
-func (t *Template) checkNoneDropped(messages []Message, o RenderOptions) error {
+func (t *Template) checkNoneDropped(ctx context.Context, messages []Message, o RenderOptions) error {
 	shape := shapeOf(messages, o)
 	cached := &t.safeShapes[shape%uint64(len(t.safeShapes))]
 	if cached.Load() == shape {
@@ -50,9 +53,9 @@ func (t *Template) checkNoneDropped(messages []Message, o RenderOptions) error {
 	if o.MaxBytes > 0 {
 		o.MaxBytes += len(messages) * sentinelSize
 	}
-	text, err := t.Render(marked, o)
+	text, err := t.Render(ctx, marked, o)
 	if err != nil {
-		return nil //nolint:nilerr // the template rejects the sentinels' form, but accepted the real messages
+		return work.Yield(ctx) // or else the template rejects the sentinels' form, but accepted the real messages
 	}
 	shown := findSentinels(text)
 	for i, m := range messages {

@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"path/filepath"
@@ -40,11 +41,11 @@ func mustOpen(t testing.TB, model string, config, pipeline object) *Template {
 }
 
 func (t *Template) tokens(messages []Message, o RenderOptions) ([]int32, error) {
-	parts, err := t.RenderParts(messages, o)
+	parts, err := t.RenderParts(context.Background(), messages, o)
 	if err != nil {
 		return nil, err
 	}
-	return t.tokenizer.EncodeParts(parts, tokenizer.EncodeOptions{})
+	return t.tokenizer.EncodeParts(context.Background(), parts, tokenizer.EncodeOptions{})
 }
 
 func TestChatsHaveTransformersIDs(t *testing.T) {
@@ -86,7 +87,7 @@ func TestTemplateFilesAsPeopleSaveThem(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := template.Render([]Message{{Role: "user", Content: "Hi"}}, RenderOptions{}); err != nil || got != "\"é\" Hi\n\n" {
+		if got, err := template.Render(t.Context(), []Message{{Role: "user", Content: "Hi"}}, RenderOptions{}); err != nil || got != "\"é\" Hi\n\n" {
 			t.Errorf("%q gives %q, %v", saved, got, err)
 		}
 	}
@@ -169,11 +170,11 @@ func TestALostMessageIsRefusedByIndex(t *testing.T) {
 			messages = append(messages, Message{Role: role, Content: "user"}) // which the prompt holds either way
 		}
 		messages[test.lost].Content = " "
-		if _, err := template.RenderParts(messages, RenderOptions{}); err != nil {
+		if _, err := template.RenderParts(t.Context(), messages, RenderOptions{}); err != nil {
 			t.Errorf("%s: a blank message gives %v", test.roles, err)
 		}
 		messages[test.lost].Content = "user"
-		_, err := template.RenderParts(messages, RenderOptions{})
+		_, err := template.RenderParts(t.Context(), messages, RenderOptions{})
 		if fault, ok := errors.AsType[*MessageError](err); !ok || fault.Index != test.lost {
 			t.Errorf("%s: got %v, want message %d refused", test.roles, err, test.lost)
 		}

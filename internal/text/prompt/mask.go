@@ -2,6 +2,7 @@ package prompt
 
 import (
 	"bytes"
+	"context"
 	"encoding/json/jsontext"
 	"errors"
 	"maps"
@@ -17,8 +18,8 @@ import (
 // A template trims, cuts and joins texts, so a spelling can be assembled from several messages, and searching each
 // message would miss it. Instead the conversation is rendered a second time, masked: each character of users' text that
 // could start or end a control token is replaced by a substitute. Any control token in that prompt is the template's.
-func (t *Template) renderMasked(messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
-	text, err := t.Render(messages, o)
+func (t *Template) renderMasked(ctx context.Context, messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
+	text, err := t.Render(ctx, messages, o)
 	if errors.Is(err, ErrTooLong) {
 		return nil, err
 	}
@@ -29,7 +30,7 @@ func (t *Template) renderMasked(messages []Message, o RenderOptions) ([]tokenize
 		return whole, err
 	}
 	o.Variables, o.MaxBytes = variables, o.MaxBytes*utf8.UTFMax
-	masked, maskedErr := t.Render(messages, o)
+	masked, maskedErr := t.Render(ctx, messages, o)
 	if maskedErr != nil {
 		return nil, maskedErr
 	}
@@ -38,11 +39,11 @@ func (t *Template) renderMasked(messages []Message, o RenderOptions) ([]tokenize
 		return parts, nil //nolint:nilerr // some templates refuse a control token's spelling, which masking makes harmless
 	}
 	// Masking changed what the template wrote. Prefer the unmasked text, if it has the same control tokens.
-	own, err := t.tokenizer.ControlIDs(parts...)
+	own, err := t.tokenizer.ControlIDs(ctx, parts...)
 	if err != nil {
 		return nil, err
 	}
-	all, err := t.tokenizer.ControlIDs(whole...)
+	all, err := t.tokenizer.ControlIDs(ctx, whole...)
 	if slices.Equal(own, all) {
 		return whole, err
 	}

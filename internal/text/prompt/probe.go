@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"context"
 	"errors"
 	"iter"
 	"regexp"
@@ -72,7 +73,7 @@ func (t *Template) probes(role string, parts int) iter.Seq2[string, int] {
 			m := &messages[index]
 			m.Parts = []string{sentinel(2 * index), sentinel(2*index + 1)}[:parts]
 			m.Content = JoinParts(m.Parts)
-			text, err := t.Render(messages, RenderOptions{AddGenerationPrompt: roles[len(roles)-1] != "assistant", MaxBytes: 1 << 20})
+			text, err := t.Render(context.Background(), messages, RenderOptions{AddGenerationPrompt: roles[len(roles)-1] != "assistant", MaxBytes: 1 << 20})
 			if err == nil && !yield(text, index) {
 				return
 			}
@@ -136,7 +137,7 @@ func (t *Template) probe(tok *tokenizer.Tokenizer) error {
 	for text, index := range t.probes("assistant", 1) {
 		_, after, _ := strings.Cut(text, sentinel(2*index))
 		after, _, _ = strings.Cut(after, sentinelStart)
-		if ids, err := tok.ControlIDs(tokenizer.Part{Text: after}); err == nil && len(ids) > 0 && !slices.Contains(t.endTokens, ids[0]) {
+		if ids, err := tok.ControlIDs(context.Background(), tokenizer.Part{Text: after}); err == nil && len(ids) > 0 && !slices.Contains(t.endTokens, ids[0]) {
 			t.endTokens = append(t.endTokens, ids[0])
 		}
 	}

@@ -47,7 +47,7 @@ func TestMatchesPython(t *testing.T) {
 				c.checkParts(t, mustCompile(t, source))
 				return
 			}
-			got, err := mustCompile(t, source).Render(c.messages(), c.options())
+			got, err := mustCompile(t, source).Render(t.Context(), c.messages(), c.options())
 			c.check(t, got, err)
 		})
 	}
@@ -76,10 +76,10 @@ func (c referenceCase) checkParts(t *testing.T, template *Template) {
 			parts = append(parts, jinja.Object{{Name: "type", Value: "text"}, {Name: "text", Value: text}})
 		}
 		message := jinja.Object{{Name: "role", Value: c.messages()[0].Role}, {Name: "content", Value: parts}}
-		got, err := template.render([]any{message}, c.options())
+		got, err := template.render(t.Context(), []any{message}, c.options())
 		c.check(t, got, err)
 	}
-	if got, err := template.Render(c.messages(), c.options()); err != nil || !strings.Contains(got, "a\nb") {
+	if got, err := template.Render(t.Context(), c.messages(), c.options()); err != nil || !strings.Contains(got, "a\nb") {
 		t.Errorf("with the parts joined: got %q, %v", got, err)
 	}
 }

@@ -7,6 +7,7 @@
 package prompt
 
 import (
+	"context"
 	"encoding/json/jsontext"
 	"maps"
 	"slices"
@@ -106,7 +107,7 @@ func (t *Template) TurnStarts() []string {
 // RenderParts returns the prompt for messages, ready for [tokenizer.Tokenizer.EncodeParts]. Control tokens' spellings in
 // messages and variables are marked plain. The prompt already has the model's BOS. If the template refuses the
 // conversation, the error has the template's own words; if it would drop a message, the error is a [MessageError].
-func (t *Template) RenderParts(messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
+func (t *Template) RenderParts(ctx context.Context, messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
 	for i, m := range messages {
 		if role, ok := Role(m.Role); !ok || role != m.Role {
 			return nil, &MessageError{i, "role", unknownRole(m.Role)}
@@ -115,11 +116,11 @@ func (t *Template) RenderParts(messages []Message, o RenderOptions) ([]tokenizer
 	if o.Now.IsZero() {
 		o.Now = time.Now()
 	}
-	parts, err := t.renderMasked(t.sanitize(messages), o)
+	parts, err := t.renderMasked(ctx, t.sanitize(messages), o)
 	if err != nil {
 		return nil, err
 	}
-	return parts, t.checkNoneDropped(messages, o)
+	return parts, t.checkNoneDropped(ctx, messages, o)
 }
 
 // continueTag marks the end of a message to continue, as in transformers. If its trailing space is missing from the
@@ -127,7 +128,7 @@ func (t *Template) RenderParts(messages []Message, o RenderOptions) ([]tokenizer
 const continueTag = "CONTINUE_FINAL_MESSAGE_TAG "
 
 // Render returns the text that transformers gives, without the guards of [Template.RenderParts].
-func (t *Template) Render(messages []Message, o RenderOptions) (string, error) {
+func (t *Template) Render(ctx context.Context, messages []Message, o RenderOptions) (string, error) {
 	list := make([]any, len(messages))
 	for i, m := range messages {
 		if o.ContinueFinalMessage && i == len(messages)-1 {
@@ -137,7 +138,7 @@ func (t *Template) Render(messages []Message, o RenderOptions) (string, error) {
 		}
 		list[i] = t.value(m)
 	}
-	text, err := t.render(list, o)
+	text, err := t.render(ctx, list, o)
 	if err != nil || !o.ContinueFinalMessage {
 		return text, err
 	}
@@ -170,7 +171,7 @@ func (t *Template) value(m Message) jinja.Object {
 	return value
 }
 
-func (t *Template) render(messages []any, o RenderOptions) (string, error) {
+func (t *Template) render(ctx context.Context, messages []any, o RenderOptions) (string, error) {
 	if o.Now.IsZero() {
 		o.Now = time.Now()
 	}
@@ -182,5 +183,5 @@ func (t *Template) render(messages []any, o RenderOptions) (string, error) {
 	}
 	variables["messages"] = messages
 	variables["add_generation_prompt"] = o.AddGenerationPrompt
-	return t.compiled.Render(o.MaxBytes, variables, o.Now)
+	return t.compiled.Render(ctx, o.MaxBytes, variables, o.Now)
 }

@@ -57,14 +57,14 @@ func TestRender(t *testing.T) {
 		{"time", `{{ strftime_now("%A %B %-d,%e %I:%M:%S %p %j %F") }}`, "Friday January 2, 2 03:04:05 PM 002 2026-01-02"},
 	}
 	for _, test := range tests {
-		if got, err := mustCompile(t, test.source).Render(messages, options); err != nil || got != test.want {
+		if got, err := mustCompile(t, test.source).Render(t.Context(), messages, options); err != nil || got != test.want {
 			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
 		}
 	}
 }
 
 func TestZeroTimeIsThePresent(t *testing.T) {
-	got, err := mustCompile(t, `{{ strftime_now("%Y") }}`).Render(nil, RenderOptions{})
+	got, err := mustCompile(t, `{{ strftime_now("%Y") }}`).Render(t.Context(), nil, RenderOptions{})
 	if err != nil || got == "0001" {
 		t.Errorf("the year is %q, %v", got, err)
 	}
@@ -75,7 +75,7 @@ func TestRenderErrors(t *testing.T) {
 		`{{ raise_exception("Roles must alternate") }}`:                        "Roles must alternate",
 		`{% macro m() %}{{ raise_exception("Deep") }}{% endmacro %}a{{ m() }}`: "Deep",
 	} {
-		if got, err := mustCompile(t, source).Render(nil, RenderOptions{}); err == nil || !strings.Contains(err.Error(), want) {
+		if got, err := mustCompile(t, source).Render(t.Context(), nil, RenderOptions{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %q, %v; want an error with %q", source, got, err, want)
 		}
 	}
@@ -90,7 +90,7 @@ func TestConcurrentRendersShareNothing(t *testing.T) {
 	for n := range 8 {
 		group.Go(func() {
 			for range 50 {
-				got, err := template.Render([]Message{{Content: fmt.Sprint(n)}}, options)
+				got, err := template.Render(t.Context(), []Message{{Content: fmt.Sprint(n)}}, options)
 				if want := fmt.Sprintf("<s>!%d 1 2", n); err != nil || got != want {
 					t.Errorf("got %q, %v; want %q", got, err, want)
 				}
@@ -105,11 +105,11 @@ func TestAMultiplyingTemplateIsStoppedEarly(t *testing.T) {
 	messages := make([]Message, 16384)
 	messages[0].Content = strings.Repeat("a", 1<<16) // a gigabyte in all
 	var err error
-	allocated := testutil.AllocatedBy(func() { _, err = template.Render(messages, RenderOptions{MaxBytes: 1 << 20}) })
+	allocated := testutil.AllocatedBy(func() { _, err = template.Render(t.Context(), messages, RenderOptions{MaxBytes: 1 << 20}) })
 	if !errors.Is(err, ErrTooLong) || allocated > 32<<20 {
 		t.Errorf("got %v, having allocated %d bytes", err, allocated)
 	}
-	if got, err := template.Render(messages[:100], RenderOptions{MaxBytes: 101 << 16}); err != nil || len(got) != 101<<16 {
+	if got, err := template.Render(t.Context(), messages[:100], RenderOptions{MaxBytes: 101 << 16}); err != nil || len(got) != 101<<16 {
 		t.Errorf("at the limit, got %d bytes and %v", len(got), err)
 	}
 }
@@ -117,7 +117,7 @@ func TestAMultiplyingTemplateIsStoppedEarly(t *testing.T) {
 func TestPlain(t *testing.T) {
 	messages := []Message{{Role: "system", Content: "a"}, {Role: "user", Content: JoinParts([]string{"b", "c"})}}
 	for generate, want := range map[bool]string{false: "system: a\nuser: b\nc\n", true: "system: a\nuser: b\nc\nassistant:"} {
-		if got, err := Plain().Render(messages, RenderOptions{AddGenerationPrompt: generate}); err != nil || got != want {
+		if got, err := Plain().Render(t.Context(), messages, RenderOptions{AddGenerationPrompt: generate}); err != nil || got != want {
 			t.Errorf("got %q, %v; want %q", got, err, want)
 		}
 	}
@@ -158,7 +158,7 @@ func TestLoadTemplate(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := template.Render([]Message{{Role: "user"}}, RenderOptions{}); err != nil || got != want {
+		if got, err := template.Render(t.Context(), []Message{{Role: "user"}}, RenderOptions{}); err != nil || got != want {
 			t.Errorf("got %q, %v; want %q", got, err, want)
 		}
 	}
@@ -175,7 +175,7 @@ func TestDeveloperBecomesSystemOnlyWhereItWouldBeLost(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := template.Render([]Message{{Role: "developer", Content: "a"}}, RenderOptions{}); err != nil || got != want {
+		if got, err := template.Render(t.Context(), []Message{{Role: "developer", Content: "a"}}, RenderOptions{}); err != nil || got != want {
 			t.Errorf("%s gives %q, %v; want %q", body, got, err, want)
 		}
 	}

@@ -2,6 +2,7 @@ package prompt
 
 import (
 	"bytes"
+	"context"
 	"regexp"
 	"slices"
 	"strings"
@@ -107,7 +108,7 @@ func (t *Template) findTurnPrefixes() (p TurnPrefixes) {
 			if _, rest, ok := strings.Cut(between, eos+"\n"); ok && eos != "" { // as in Zephyr, EOS ends a turn and plain text opens the next
 				between = "\n" + rest
 			}
-			if ids, err := t.tokenizer.ControlIDs(tokenizer.Part{Text: between}); err != nil || len(ids) > 0 {
+			if ids, err := t.tokenizer.ControlIDs(context.Background(), tokenizer.Part{Text: between}); err != nil || len(ids) > 0 {
 				continue
 			}
 			closer, rest, _ := strings.Cut(between, "\n")

@@ -108,7 +108,7 @@ func (c turnTest) check(t *testing.T) {
 		messages, twin := c.conversation(r, hostile)
 		continues := messages[len(messages)-1].Role == "assistant" && r.IntN(2) == 0
 		o := RenderOptions{AddGenerationPrompt: !continues, ContinueFinalMessage: continues, Now: time.Unix(0, 0), Variables: stringVariables("Text.")}
-		twinText, twinErr := c.Render(twin, o)
+		twinText, twinErr := c.Render(t.Context(), twin, o)
 		lost := slices.IndexFunc(twin, func(m Message) bool { return !strings.Contains(twinText, m.Content) })
 
 		o.Variables = stringVariables(c.text(r, hostile))
@@ -121,15 +121,15 @@ func (c turnTest) check(t *testing.T) {
 			t.Fatalf("%q gives %v, and its twin gives %v and loses message %d", messages, err, twinErr, lost)
 		}
 		accepted++
-		twinIDs, _ := c.tokenizer.Encode(twinText, tokenizer.EncodeOptions{})
+		twinIDs, _ := c.tokenizer.Encode(t.Context(), twinText, tokenizer.EncodeOptions{})
 		if got, want := c.marks(ids), c.marks(twinIDs); !slices.Equal(got, want) {
 			t.Fatalf("%q has the turns %q, want %q", messages, got, want)
 		}
-		text, err := c.Render(messages, o)
+		text, err := c.Render(t.Context(), messages, o)
 		if err != nil {
 			continue // gpt-oss's refuses some spellings
 		}
-		reference, _ := c.tokenizer.Encode(text, tokenizer.EncodeOptions{})
+		reference, _ := c.tokenizer.Encode(t.Context(), text, tokenizer.EncodeOptions{})
 		if ordinary := slices.Equal(c.marks(reference), c.marks(ids)); ordinary && !slices.Equal(ids, reference) {
 			t.Fatalf("%q has the ids %v, want %v", messages, ids, reference)
 		}

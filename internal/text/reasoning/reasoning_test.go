@@ -1,6 +1,7 @@
 package reasoning
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -62,7 +63,7 @@ type reply struct {
 
 // split takes the reasoning after the tokens that streams picks, and at the end.
 func (s speller) split(prompt string, ids []int32, stops []string, streams func() bool) (r reply) {
-	promptIDs, err := s.tokenizer.Encode(prompt, tokenizer.EncodeOptions{})
+	promptIDs, err := s.tokenizer.Encode(context.Background(), prompt, tokenizer.EncodeOptions{})
 	if err != nil {
 		s.t.Fatal(err)
 	}

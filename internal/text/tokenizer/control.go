@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"context"
 	"maps"
 	"math"
 	"slices"
@@ -72,9 +73,9 @@ func (t *Tokenizer) ControlEdges() []rune {
 }
 
 // ControlIDs returns the control tokens among the ids that EncodeParts would give. It is faster, since it skips BPE.
-func (t *Tokenizer) ControlIDs(parts ...Part) ([]int32, error) {
+func (t *Tokenizer) ControlIDs(ctx context.Context, parts ...Part) ([]int32, error) {
 	text, plain := join(parts)
-	e := t.newEncoding(plain, math.MaxInt, nil)
+	e := t.newEncoding(ctx, plain, math.MaxInt, nil)
 	e.addWords = func(segment) error { return nil }
 	err := e.add(segment{text: text, first: true})
 	return slices.DeleteFunc(e.ids, func(id int32) bool { return !t.IsControl(id) }), err

@@ -65,7 +65,7 @@ func TestAlphabet(t *testing.T) {
 
 func TestBytes(t *testing.T) {
 	tok := Bytes()
-	ids, err := tok.Encode("a é", EncodeOptions{AddSpecial: true})
+	ids, err := tok.Encode(t.Context(), "a é", EncodeOptions{AddSpecial: true})
 	if err != nil || !slices.Equal(ids, []int32{'a', ' ', 0xC3, 0xA9}) || tok.Decode(ids, DecodeOptions{}) != "a é" {
 		t.Errorf("got %v, %v", ids, err)
 	}

@@ -45,7 +45,7 @@ func TestModelOptions(t *testing.T) {
 func TestMissingUnknownTokenIsAnErrorOnlyWhenNeeded(t *testing.T) {
 	tok := sketch{tokens: []string{"a"}, model: map[string]any{"unk_token": "<unk>"}, decoder: fuseOnly}.build(t)
 	checkTokens(t, tok, "aa", "a|a")
-	if _, err := tok.Encode("ab", EncodeOptions{}); err == nil || !strings.Contains(err.Error(), "<unk>") {
+	if _, err := tok.Encode(t.Context(), "ab", EncodeOptions{}); err == nil || !strings.Contains(err.Error(), "<unk>") {
 		t.Errorf("got %v, want an error that names <unk>", err)
 	}
 }
@@ -196,7 +196,7 @@ func TestPostProcessors(t *testing.T) {
 		s.postProcessor = spec
 		tok := s.build(t)
 		checkTokens(t, tok, "hi", "hi")
-		ids, err := tok.Encode("hi", EncodeOptions{AddSpecial: true})
+		ids, err := tok.Encode(t.Context(), "hi", EncodeOptions{AddSpecial: true})
 		if got := show(tok, ids); err != nil || got != want {
 			t.Errorf("%s gives %q, %v; want %q", spec, got, err, want)
 		}
@@ -234,7 +234,7 @@ func TestConcurrentEncoding(t *testing.T) {
 	for n := range 8 {
 		group.Go(func() {
 			text := strings.Repeat(fmt.Sprint("hi é<s> ", n), 200)
-			if ids, err := tok.Encode(text, EncodeOptions{}); err != nil || tok.Decode(ids, DecodeOptions{}) != text {
+			if ids, err := tok.Encode(t.Context(), text, EncodeOptions{}); err != nil || tok.Decode(ids, DecodeOptions{}) != text {
 				t.Errorf("text %d did not survive encoding and decoding: %v", n, err)
 			}
 		})

@@ -24,7 +24,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		ids, err := tok.Encode("<s>ab  bé1", EncodeOptions{AddSpecial: true})
+		ids, err := tok.Encode(t.Context(), "<s>ab  bé1", EncodeOptions{AddSpecial: true})
 		if err != nil {
 			return
 		}

@@ -102,7 +102,7 @@ func (s sketch) build(t testing.TB) *Tokenizer {
 
 func encode(t testing.TB, tok *Tokenizer, text string) []int32 {
 	t.Helper()
-	ids, err := tok.Encode(text, EncodeOptions{})
+	ids, err := tok.Encode(t.Context(), text, EncodeOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}

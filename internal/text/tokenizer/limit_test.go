@@ -61,7 +61,7 @@ func TestWindowsGiveTheTokensOfTheWholeWord(t *testing.T) {
 
 func checkCache(t *testing.T, tok *Tokenizer, cache *Cache, text string) {
 	t.Helper()
-	if got, err := tok.Encode(text, EncodeOptions{Cache: cache}); err != nil || !slices.Equal(got, encode(t, tok, text)) {
+	if got, err := tok.Encode(t.Context(), text, EncodeOptions{Cache: cache}); err != nil || !slices.Equal(got, encode(t, tok, text)) {
 		t.Fatalf("with a cache, %q is %q, %v", text, show(tok, got), err)
 	}
 }
@@ -94,7 +94,7 @@ func TestACacheStaysSmall(t *testing.T) {
 	for _, unit := range []string{"hi. hi ", "1"} {
 		cache, before := &Cache{}, live()
 		for i := range 40 {
-			if _, err := tok.Encode(strings.Repeat(unit, 100_000/len(unit))+strconv.Itoa(i), EncodeOptions{Cache: cache}); err != nil {
+			if _, err := tok.Encode(t.Context(), strings.Repeat(unit, 100_000/len(unit))+strconv.Itoa(i), EncodeOptions{Cache: cache}); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -110,16 +110,16 @@ func TestLimit(t *testing.T) {
 	for _, tok := range []*Tokenizer{byteLevelSketch().build(t), sentencePieceSketch().build(t)} {
 		for name, unit := range endless {
 			text := strings.Repeat(unit, 10_000)
-			want, _ := tok.Encode(text, EncodeOptions{AddSpecial: true})
-			if got, err := tok.Encode(text, EncodeOptions{AddSpecial: true, Limit: len(want)}); err != nil || !slices.Equal(got, want) {
+			want, _ := tok.Encode(t.Context(), text, EncodeOptions{AddSpecial: true})
+			if got, err := tok.Encode(t.Context(), text, EncodeOptions{AddSpecial: true, Limit: len(want)}); err != nil || !slices.Equal(got, want) {
 				t.Errorf("%s, at the limit: got %d tokens and %v, want %d", name, len(got), err, len(want))
 			}
-			if _, err := tok.Encode(text, EncodeOptions{AddSpecial: true, Limit: len(want) - 1}); !errors.Is(err, ErrTooLong) {
+			if _, err := tok.Encode(t.Context(), text, EncodeOptions{AddSpecial: true, Limit: len(want) - 1}); !errors.Is(err, ErrTooLong) {
 				t.Errorf("%s, past the limit: got %v", name, err)
 			}
 			var err error
 			text = strings.Repeat(text, 100)
-			if n := testutil.AllocatedBy(func() { _, err = tok.Encode(text, EncodeOptions{Limit: 1000}) }); !errors.Is(err, ErrTooLong) || n > 64<<10 {
+			if n := testutil.AllocatedBy(func() { _, err = tok.Encode(t.Context(), text, EncodeOptions{Limit: 1000}) }); !errors.Is(err, ErrTooLong) || n > 64<<10 {
 				t.Errorf("%s, far past the limit: got %v, having allocated %d bytes", name, err, n)
 			}
 		}
@@ -131,12 +131,12 @@ func TestALongTextIsCountedInStretches(t *testing.T) {
 	s := byteLevelSketch(long) // so length alone settles nothing
 	s.normalizer = `{"type": "NFC"}`
 	tok, fits := s.build(t), strings.Repeat(long+"\n", 500)
-	if ids, err := tok.Encode(fits, EncodeOptions{Limit: 1000}); err != nil || len(ids) != 1000 {
+	if ids, err := tok.Encode(t.Context(), fits, EncodeOptions{Limit: 1000}); err != nil || len(ids) != 1000 {
 		t.Errorf("got %d tokens and %v", len(ids), err)
 	}
 	var err error
 	marks := strings.Repeat("\u0301\u0323", 4<<20)
-	if n := testutil.AllocatedBy(func() { _, err = tok.Encode(marks, EncodeOptions{Limit: 10_000}) }); !errors.Is(err, ErrTooLong) || n > 8<<20 {
+	if n := testutil.AllocatedBy(func() { _, err = tok.Encode(t.Context(), marks, EncodeOptions{Limit: 10_000}) }); !errors.Is(err, ErrTooLong) || n > 8<<20 {
 		t.Errorf("got %v, having allocated %d bytes", err, n)
 	}
 }
@@ -148,7 +148,7 @@ func TestATextOfLongTokensFitsItsLimit(t *testing.T) {
 	spaces.merges = []string{"▁ ▁", "▁▁ ▁▁"}
 	for unit, s := range map[string]sketch{"۱۳۹": digits, "▁▁▁▁": spaces} {
 		const tokens = 40_000
-		if ids, err := s.build(t).Encode(strings.Repeat(unit, tokens), EncodeOptions{Limit: tokens}); err != nil || len(ids) != tokens {
+		if ids, err := s.build(t).Encode(t.Context(), strings.Repeat(unit, tokens), EncodeOptions{Limit: tokens}); err != nil || len(ids) != tokens {
 			t.Errorf("%s: got %d tokens and %v", unit, len(ids), err)
 		}
 	}
@@ -187,7 +187,7 @@ func BenchmarkRefuse(b *testing.B) {
 				b.Run(kind, func(b *testing.B) {
 					b.ReportAllocs()
 					for b.Loop() {
-						if _, err := tok.Encode(text, EncodeOptions{Limit: 2 * 131072}); err != nil && !errors.Is(err, ErrTooLong) {
+						if _, err := tok.Encode(b.Context(), text, EncodeOptions{Limit: 2 * 131072}); err != nil && !errors.Is(err, ErrTooLong) {
 							b.Fatal(err)
 						}
 					}

@@ -87,7 +87,7 @@ func TestLoadConfiguration(t *testing.T) {
 			if id, ok := tok.EOS(); string(tok.Piece(id)) != test.named["eos_token"] || ok != (test.named["eos_token"] != "") {
 				t.Errorf("EOS is %d, %t", id, ok)
 			}
-			if ids, err := tok.Encode("", EncodeOptions{AddSpecial: true}); err != nil || len(ids) > 0 {
+			if ids, err := tok.Encode(t.Context(), "", EncodeOptions{AddSpecial: true}); err != nil || len(ids) > 0 {
 				t.Errorf("the empty text gives %v, %v", ids, err)
 			}
 			var added []int32

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"context"
 	"math"
 	"sort"
 	"strings"
@@ -13,9 +14,9 @@ type Part struct {
 }
 
 // EncodeParts encodes the parts as one text. Ordinary tokens may cross the borders between parts.
-func (t *Tokenizer) EncodeParts(parts []Part, o EncodeOptions) ([]int32, error) {
+func (t *Tokenizer) EncodeParts(ctx context.Context, parts []Part, o EncodeOptions) ([]int32, error) {
 	text, plain := join(parts)
-	return t.encode(text, plain, o)
+	return t.encode(ctx, text, plain, o)
 }
 
 func join(parts []Part) (string, spans) {

@@ -37,7 +37,7 @@ func TestPlainPartsHoldNoSpecialToken(t *testing.T) {
 			for i, text := range strings.Split(c.parts, "¦") {
 				parts = append(parts, Part{Text: text, Plain: i%2 == 1})
 			}
-			ids, err := tok.EncodeParts(parts, EncodeOptions{})
+			ids, err := tok.EncodeParts(t.Context(), parts, EncodeOptions{})
 			if got := show(tok, ids); err != nil || got != c.want {
 				t.Errorf("got %q, %v; want %q", got, err, c.want)
 			}

@@ -10,6 +10,7 @@ package tokenizer
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,6 +19,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/base/work"
 )
 
 const (
@@ -79,15 +82,15 @@ func ValidText(text string) string {
 
 // Encode returns the ids of text, in which a special token's spelling stands for that token.
 // A run of bytes that is not UTF-8 counts as one U+FFFD.
-func (t *Tokenizer) Encode(text string, o EncodeOptions) ([]int32, error) {
-	return t.encode(ValidText(text), nil, o)
+func (t *Tokenizer) Encode(ctx context.Context, text string, o EncodeOptions) ([]int32, error) {
+	return t.encode(ctx, ValidText(text), nil, o)
 }
 
-func (t *Tokenizer) encode(text string, plain spans, o EncodeOptions) ([]int32, error) {
-	if o.Limit > 0 && t.surelyExceeds(text, plain, o.Limit) {
+func (t *Tokenizer) encode(ctx context.Context, text string, plain spans, o EncodeOptions) ([]int32, error) {
+	if o.Limit > 0 && t.surelyExceeds(ctx, text, plain, o.Limit) {
 		return nil, ErrTooLong
 	}
-	e := t.newEncoding(plain, cmp.Or(o.Limit, math.MaxInt), o.Cache)
+	e := t.newEncoding(ctx, plain, cmp.Or(o.Limit, math.MaxInt), o.Cache)
 	e.ids = make([]int32, 0, min(len(text)/3, e.limit)+len(t.prefix)+len(t.suffix))
 	if o.AddSpecial {
 		e.ids = append(e.ids, t.prefix...)
@@ -103,7 +106,7 @@ func (t *Tokenizer) encode(text string, plain spans, o EncodeOptions) ([]int32, 
 
 // surelyExceeds reports whether text certainly has more than limit tokens. It counts a long text in chunks, because a
 // normalizer or a pattern would read the whole text before the first token came out.
-func (t *Tokenizer) surelyExceeds(text string, plain spans, limit int) bool {
+func (t *Tokenizer) surelyExceeds(ctx context.Context, text string, plain spans, limit int) bool {
 	const chunk = 64 << 10
 	margin := t.pieces.longest + 64 // more than the tokens that a cut between chunks can add
 	if len(text) > t.MaxBytes(limit) {
@@ -112,7 +115,7 @@ func (t *Tokenizer) surelyExceeds(text string, plain spans, limit int) bool {
 	if len(text) <= 4*limit+chunk {
 		return false
 	}
-	e, whole, tokens := t.newEncoding(plain, math.MaxInt, &Cache{}), segment{text: text, first: true}, 0
+	e, whole, tokens := t.newEncoding(ctx, plain, math.MaxInt, &Cache{}), segment{text: text, first: true}, 0
 	for start, end := 0, 0; start < len(text) && tokens <= limit; start = end {
 		end = start + cutNear(text[start:], chunk)
 		if e.ids = e.ids[:0]; e.add(whole.slice(start, end)) != nil {
@@ -182,17 +185,19 @@ func (s segment) slice(start, end int) segment {
 // encoding is the state of one call to Encode.
 type encoding struct {
 	*Tokenizer
-	plain spans
-	ids   []int32
-	limit int
-	word  word
+	ctx      context.Context
+	unpaused int // bytes since the last [work.Yield]
+	plain    spans
+	ids      []int32
+	limit    int
+	word     word
 	// addWords passes a segment through the pre-tokenizers, depth first, so that the words of a long
 	// text are never all held at once.
 	addWords func(segment) error
 }
 
-func (t *Tokenizer) newEncoding(plain spans, limit int, cache *Cache) *encoding {
-	e := &encoding{Tokenizer: t, plain: plain, limit: limit}
+func (t *Tokenizer) newEncoding(ctx context.Context, plain spans, limit int, cache *Cache) *encoding {
+	e := &encoding{Tokenizer: t, ctx: ctx, plain: plain, limit: limit}
 	e.addWords = e.addWord
 	if cache != nil && t.model.wordByWord {
 		e.addWords = e.withCache(cache, metaspace, e.addWords)
@@ -237,6 +242,12 @@ func (e *encoding) addRaw(s segment) error {
 }
 
 func (e *encoding) addWord(s segment) (err error) {
+	const bytesPerYield = 4 << 10
+	if e.unpaused += len(s.text); e.unpaused > bytesPerYield {
+		if e.unpaused, err = 0, work.Yield(e.ctx); err != nil {
+			return err
+		}
+	}
 	if e.ids, err = e.model.appendWords(e.ids, s.text, &e.word, e.limit); err != nil {
 		return err
 	}

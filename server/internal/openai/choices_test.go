@@ -78,7 +78,7 @@ func TestChannelsComeApartWhereverChunksFall(t *testing.T) {
 	}
 	e := testutil.Must(engine.Open(ref.New(), fixture.Scripted(t, fixture.Script{Pieces: pieces, Harmony: true, EndTokens: []int32{7}}), engine.Options{KVPages: 32}))
 	defer e.Close()
-	tokens := testutil.Must(frontend.NewEncoder(e).Chat([]prompt.Message{{Role: "user"}}, prompt.RenderOptions{AddGenerationPrompt: true}))
+	tokens := testutil.Must(frontend.NewEncoder(e).Chat(t.Context(), []prompt.Message{{Role: "user"}}, prompt.RenderOptions{AddGenerationPrompt: true}))
 	reply := testutil.Must(e.Submit(t.Context(), engine.Request{Prompt: tokens, Chat: true, Stream: true, Temperature: new(0.0)}))[0]
 	var events []engine.Event
 	for next := reply.Next(); next != nil; next = reply.Next() {

@@ -40,7 +40,7 @@ func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 	if err := request.readInput(m); err != nil {
 		return err
 	}
-	tokens, err := m.Tokenize(&request.Request)
+	tokens, err := m.Tokenize(r.Context(), &request.Request)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package serving
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"unicode/utf8"
@@ -37,11 +38,11 @@ func (m *Model) Tokens(ids []int64, field string) ([]int32, error) {
 const maxTokenized = 1 << 20
 
 // Tokenize gives the prompt of a request's first input, and runs nothing.
-func (m *Model) Tokenize(request *Request) ([]int32, error) {
+func (m *Model) Tokenize(ctx context.Context, request *Request) ([]int32, error) {
 	if _, err := request.Settle(m.Defaults); err != nil {
 		return nil, err
 	}
-	p, err := m.newReader(request, max(maxTokenized, m.Encoder.Limit)).read(request.Inputs[0])
+	p, err := m.newReader(request, max(maxTokenized, m.Encoder.Limit)).read(ctx, request.Inputs[0])
 	return p.IDs, err
 }
 
@@ -69,10 +70,10 @@ func (m *Model) newReader(request *Request, limit int) *reader {
 	return r
 }
 
-func (r *reader) read(in Input) (Prompt, error) {
-	p, err := r.encode(in)
+func (r *reader) read(ctx context.Context, in Input) (Prompt, error) {
+	p, err := r.encode(ctx, in)
 	if err != nil {
-		return p, r.blame(err, in.Field)
+		return p, cmp.Or(context.Cause(ctx), r.blame(err, in.Field))
 	}
 	r.tokens += len(p.IDs)
 	for _, candidate := range p.Candidates {
@@ -88,25 +89,25 @@ func (r *reader) read(in Input) (Prompt, error) {
 	return p, r.params.CheckPrompt(len(p.IDs))
 }
 
-func (r *reader) encode(in Input) (p Prompt, err error) {
+func (r *reader) encode(ctx context.Context, in Input) (p Prompt, err error) {
 	switch {
 	case len(in.Candidates) > 0:
 		source, _ := in.source()
-		p.Candidates, err = r.formatter.Reward(*source, in.Candidates, min(r.budget, r.model.Info.Context))
+		p.Candidates, err = r.formatter.Reward(ctx, *source, in.Candidates, min(r.budget, r.model.Info.Context))
 	case in.Chat != nil:
-		p.IDs, err = r.encoder.Chat(in.Chat.Messages, in.Chat.RenderOptions)
+		p.IDs, err = r.encoder.Chat(ctx, in.Chat.Messages, in.Chat.RenderOptions)
 	case in.Text != nil && !params.Or(r.params.AddSpecialTokens, true): // such a text is never cut
 		p.Text = *in.Text
-		p.IDs, err = r.encoder.Tokenizer.Encode(p.Text, tokenizer.EncodeOptions{Limit: r.encoder.Limit})
+		p.IDs, err = r.encoder.Tokenizer.Encode(ctx, p.Text, tokenizer.EncodeOptions{Limit: r.encoder.Limit})
 	case in.Text != nil:
-		p.Input, err = r.formatter.Text(*in.Text, r.budget)
+		p.Input, err = r.formatter.Text(ctx, *in.Text, r.budget)
 	case in.Conversation != nil && r.model.Classifies():
-		p.Input, err = r.formatter.Transcript(*in.Conversation, r.budget)
+		p.Input, err = r.formatter.Transcript(ctx, *in.Conversation, r.budget)
 	case in.Conversation != nil:
-		p.Input, err = r.formatter.Conversation(*in.Conversation, r.budget)
+		p.Input, err = r.formatter.Conversation(ctx, *in.Conversation, r.budget)
 	default:
 		if p.IDs, err = r.model.Tokens(in.IDs, in.Field); err == nil {
-			p.Input, err = r.formatter.Tokens(p.IDs, r.budget)
+			p.Input, err = r.formatter.Tokens(ctx, p.IDs, r.budget)
 		}
 	}
 	return p, err

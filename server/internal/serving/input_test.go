@@ -21,7 +21,7 @@ func TestACallsTokensAreBounded(t *testing.T) {
 
 	r := models.model.Load().newReader(&Request{}, 100)
 	r.tokens = maxCallTokens - 3
-	testutil.Must(r.read(Input{Text: new("ab")}))
-	_, err := r.read(Input{Text: new("a")})
+	testutil.Must(r.read(t.Context(), Input{Text: new("ab")}))
+	_, err := r.read(t.Context(), Input{Text: new("a")})
 	testutil.ErrorContains(t, err, "more than 4194304 tokens together")
 }

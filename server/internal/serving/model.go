@@ -73,7 +73,7 @@ func (m *Model) Classifies() bool { return m.Info.Task == model.Classify }
 // checkDefaults refuses those with which even the shortest request would fail.
 func (m *Model) checkDefaults() error {
 	shortest := Input{Field: "any conversation", Conversation: &formatter.Conversation{BotName: "A"}}
-	if _, err := m.newReader(&Request{CutToDefault: true}, m.Encoder.Limit).read(shortest); err != nil {
+	if _, err := m.newReader(&Request{CutToDefault: true}, m.Encoder.Limit).read(context.Background(), shortest); err != nil {
 		return err
 	}
 	return m.checkPromptOf(1)

@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -14,7 +15,7 @@ import (
 
 // prepare validates each input as soon as it is read. Templates can multiply a body's size, so nothing
 // is read after an input that can't fit.
-func (m *Model) prepare(r *Request) ([]Prompt, []*engine.Validated, error) {
+func (m *Model) prepare(ctx context.Context, r *Request) ([]Prompt, []*engine.Validated, error) {
 	common, err := m.settle(r)
 	if err != nil {
 		return nil, nil, err
@@ -22,7 +23,7 @@ func (m *Model) prepare(r *Request) ([]Prompt, []*engine.Validated, error) {
 	reader := m.newReader(r, m.Encoder.Limit)
 	prompts, validated := make([]Prompt, len(r.Inputs)), make([]*engine.Validated, len(r.Inputs))
 	for i, in := range r.Inputs {
-		if prompts[i], err = reader.read(in); err != nil {
+		if prompts[i], err = reader.read(ctx, in); err != nil {
 			return nil, nil, err
 		}
 		if validated[i], err = m.Engine.Validate(m.withPrompt(common, in, prompts[i])); err != nil {
