@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/frontend"},
 	{"internal/engine", "internal/submission", "internal/quantize"},
 	{"internal/model", "internal/params", "internal/text", "scheduler"},
-	{"internal/weights", "kvcache", "kernels/cpu", "kernels/cuda", "proto"},
+	{"internal/weights", "internal/keys", "kvcache", "kernels/cpu", "kernels/cuda", "proto"},
 	{"kernels/internal/conformance"},
 	{"kernels/ref"},
 	{"kernels/internal/host"},
