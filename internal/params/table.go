@@ -130,6 +130,7 @@ var table = []parameter{
 	{names: "repetition_penalty repeat_penalty rep_pen", routes: all, field: func(v *Values) any { return &v.RepetitionPenalty }, least: 0.001, most: 1000, byDefault: 1,
 		use: func(s *kernels.Sampling, x float64) { s.RepetitionPenalty = float32(x) }},
 	{names: "cache_salt extra_key", routes: all, field: func(v *Values) any { return &v.CacheSalt }},
+	{names: "priority", routes: all, field: func(v *Values) any { return &v.Priority }},
 
 	{names: "n n_cmpl", routes: dialects, field: func(v *Values) any { return &v.N }, least: 1, most: MaxChoices, neutral: "1"},
 	{names: "logit_bias", routes: dialects, field: func(v *Values) any { return &v.LogitBias }, least: -100, most: 100},
@@ -227,7 +228,7 @@ var table = []parameter{
 		"parallel_tool_calls guided_decoding_backend guided_whitespace_pattern grammar_retain_state truncation_side", neutral: anything},
 	// These change no reply. As in vLLM, the temperature decides whether to sample, and not do_sample.
 	{names: "do_sample model user metadata store service_tier safety_identifier prediction prompt_cache_key prompt_cache_retention " +
-		"include_obfuscation request_id priority timeout cache_prompt use_cache keep_alive n_keep num_keep id_slot genkey " +
+		"include_obfuscation request_id timeout cache_prompt use_cache keep_alive n_keep num_keep id_slot genkey " +
 		"max_tokens_second speculative_ngram spaces_between_special_tokens api_type api_server " +
 		"binary_data binary_data_size binary_data_output triton_enable_empty_final_response sequence_id sequence_start sequence_end content_type", neutral: anything},
 }

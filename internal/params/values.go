@@ -156,7 +156,7 @@ func (v *Values) Settle(defaults Generation) (Generation, error) {
 
 // ForClassifier has only the parameters that a sequence classifier checks. It ignores the rest.
 func (v *Values) ForClassifier() *Values {
-	return &Values{MaxInputTokens: v.MaxInputTokens, Details: v.Details, CacheSalt: v.CacheSalt, prefix: v.prefix, paths: v.paths}
+	return &Values{MaxInputTokens: v.MaxInputTokens, Details: v.Details, CacheSalt: v.CacheSalt, Priority: v.Priority, prefix: v.prefix, paths: v.paths}
 }
 
 // CheckPrompt refuses a prompt that the caller has asked us to cut, and that we have not.

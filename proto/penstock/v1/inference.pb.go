@@ -276,7 +276,7 @@ func (x *Turn) GetMessage() string {
 }
 
 // Parameters control generation. An unset field takes the submission's value or else its default,
-// and zero is zero. A sequence classifier reads only max_input_tokens, details and cache_salt.
+// and zero is zero. A sequence classifier reads only max_input_tokens, details, cache_salt and priority.
 type Parameters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By default, as many as the context and the KV pool allow.
@@ -302,8 +302,10 @@ type Parameters struct {
 	PresencePenalty   *float64 `protobuf:"fixed64,13,opt,name=presence_penalty,json=presencePenalty,proto3,oneof" json:"presence_penalty,omitempty"`
 	FrequencyPenalty  *float64 `protobuf:"fixed64,14,opt,name=frequency_penalty,json=frequencyPenalty,proto3,oneof" json:"frequency_penalty,omitempty"`
 	RepetitionPenalty *float64 `protobuf:"fixed64,15,opt,name=repetition_penalty,json=repetitionPenalty,proto3,oneof" json:"repetition_penalty,omitempty"`
-	// Requests share cached pages only if their salts are equal.
-	CacheSalt     *string `protobuf:"bytes,16,opt,name=cache_salt,json=cacheSalt,proto3,oneof" json:"cache_salt,omitempty"`
+	// Requests share cached pages only if their salts, and their API keys, are equal.
+	CacheSalt *string `protobuf:"bytes,16,opt,name=cache_salt,json=cacheSalt,proto3,oneof" json:"cache_salt,omitempty"`
+	// Among one caller's requests, the lower goes first. By default 0.
+	Priority      *int64 `protobuf:"varint,17,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -448,6 +450,13 @@ func (x *Parameters) GetCacheSalt() string {
 		return *x.CacheSalt
 	}
 	return ""
+}
+
+func (x *Parameters) GetPriority() int64 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
 }
 
 // Formatter has the keys of a submission's formatter.
@@ -972,7 +981,7 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\a_prompt\"8\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\xdd\x06\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x8b\a\n" +
 	"\n" +
 	"Parameters\x12/\n" +
 	"\x11max_output_tokens\x18\x01 \x01(\x03H\x00R\x0fmaxOutputTokens\x88\x01\x01\x12/\n" +
@@ -994,7 +1003,8 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x11frequency_penalty\x18\x0e \x01(\x01H\fR\x10frequencyPenalty\x88\x01\x01\x122\n" +
 	"\x12repetition_penalty\x18\x0f \x01(\x01H\rR\x11repetitionPenalty\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"cache_salt\x18\x10 \x01(\tH\x0eR\tcacheSalt\x88\x01\x01B\x14\n" +
+	"cache_salt\x18\x10 \x01(\tH\x0eR\tcacheSalt\x88\x01\x01\x12\x1f\n" +
+	"\bpriority\x18\x11 \x01(\x03H\x0fR\bpriority\x88\x01\x01B\x14\n" +
 	"\x12_max_output_tokensB\x14\n" +
 	"\x12_min_output_tokensB\x13\n" +
 	"\x11_max_input_tokensB\r\n" +
@@ -1011,7 +1021,8 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x11_presence_penaltyB\x14\n" +
 	"\x12_frequency_penaltyB\x15\n" +
 	"\x13_repetition_penaltyB\r\n" +
-	"\v_cache_salt\"\xd3\x04\n" +
+	"\v_cache_saltB\v\n" +
+	"\t_priority\"\xd3\x04\n" +
 	"\tFormatter\x12,\n" +
 	"\x0fmemory_template\x18\x01 \x01(\tH\x00R\x0ememoryTemplate\x88\x01\x01\x12,\n" +
 	"\x0fprompt_template\x18\x02 \x01(\tH\x01R\x0epromptTemplate\x88\x01\x01\x12&\n" +
