@@ -11,6 +11,8 @@ type Call struct {
 	Caller share.Caller
 	// Priority orders a caller's calls: the lower goes first.
 	Priority int64
+	// Memory may be nil.
+	Memory Memory
 }
 
 type callKey struct{}

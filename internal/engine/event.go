@@ -6,7 +6,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Event is one piece of a reply. Exactly one field is set. A request yields its PromptLogprobs (if asked
+// Event is one piece of a reply. Exactly one exported field is set. A request yields its PromptLogprobs (if asked
 // for) first, then Deltas, or from a classifier its Logits, and ends with exactly one Summary.
 type Event struct {
 	// PromptLogprobs has the prompt's tokens after the first, which has no logprob.
@@ -15,6 +15,8 @@ type Event struct {
 	// Logits has a row, with one for each label, for the prompt or for each of the request's Inputs.
 	Logits  [][]float32
 	Summary *Summary
+
+	charged int // see [Charged]
 }
 
 // Delta continues one choice. Joined, a choice's deltas are the same whether streamed or not.

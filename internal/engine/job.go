@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
@@ -16,15 +17,17 @@ type job struct {
 	engine    *Engine
 	reply     *Reply
 	submitted time.Time
-	unwatch   func() // stops watching the caller's context
+	unwatch   func()           // stops watching the caller's context
+	stops     *tokenizer.Stops // the call's, without the turn starts
+	account   account
 
 	group       *scheduler.Group // of its first part
 	firstBranch int              // of that part, in the whole request
 
 	started        bool
 	ended          bool
-	promptLogprobs []Token // nil unless they were asked for, and once they are sent
-	choices        []choice
+	promptLogprobs []Token     // nil unless they were asked for, and once they are sent
+	choices        []choice    // nil until it starts
 	logits         [][]float32 // a classifier's, for each branch
 	scorer         *job        // the reward model's, if it is to be pruned
 	summary        Summary
@@ -50,28 +53,36 @@ type textStream interface {
 
 func (e *Engine) newJob(ctx context.Context, r *Validated, stops *tokenizer.Stops) *job {
 	j := &job{Validated: *r, ctx: ctx, engine: e, reply: newReply(e.info.Device), summary: Summary{Seed: r.seed, PromptTokens: r.inputTokens()}}
+	j.stops, j.account.memory = stops, callOf(ctx).Memory
 	if r.branchOf != nil {
 		j.logits = make([][]float32, r.Branches)
-		return j
 	}
-	j.choices = make([]choice, r.Branches)
 	if r.PromptLogprobs {
 		j.promptLogprobs = []Token{} // not nil, even if the prompt is one token
 	}
+	j.account.chargeWork(r.inputBytes)
+	return j
+}
+
+// buildChoices is called when the job starts, so that a queued one is small however wide it is.
+func (j *job) buildChoices() {
+	if j.logits != nil || j.MaxTokens == 0 {
+		return
+	}
+	stopWords := len(j.asked.StoppingWords) + len(j.asked.TurnStarts)
+	j.account.chargeWork(j.Branches*(branchBytes+stopWords*stopWordBytes) + MatcherBytes(j.asked.TurnStarts))
+	text, stops := j.engine.text, j.stops.With(j.asked.TurnStarts)
+	j.choices = make([]choice, j.Branches)
 	for i := range j.choices {
-		c, stream := &j.choices[i], e.text.Tokenizer.NewStream(r.Prompt, stops)
-		c.stream, stream.ShowSpecial = stream, r.asked.ShowSpecial
-		if r.asked.Chat {
-			c.parser = e.text.Markers.NewParser(r.Prompt, stream)
+		c, stream := &j.choices[i], text.Tokenizer.NewStream(j.Prompt, stops)
+		c.stream, stream.ShowSpecial = stream, j.asked.ShowSpecial
+		if j.asked.Chat {
+			c.parser = text.Markers.NewParser(j.Prompt, stream)
 		}
 		if c.parser != nil {
 			c.stream = c.parser
 		}
-		if r.MaxTokens == 0 {
-			c.finish = FinishLength
-		}
 	}
-	return j
 }
 
 // inputTokens counts the prompt once, and every suffix.
@@ -107,11 +118,14 @@ func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 	}
 	j.summary.LongestChoice = max(j.summary.LongestChoice, index+1)
 	c := &j.choices[branch]
+	bytes := TokenBytes(len(token.TopLogprobs))
 	var streamed *streamedToken
 	if j.streams {
 		streamed = new(streamedToken)
 		c.text, c.tokens = streamed.text[:0], streamed.tokens[:0]
+		bytes += streamedTokenBytes - keptTokenBytes
 	}
+	textBefore := len(c.text)
 	c.tokens = append(c.tokens, token)
 	c.logprob += float64(token.Logprob)
 
@@ -127,12 +141,13 @@ func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 	if c.finish != "" {
 		c.text = c.stream.Flush(c.text)
 	}
+	j.account.chargeOutput(bytes + 2*(len(c.text)-textBefore)) // the text is copied to a string
 	if j.streams {
 		if j.promptLogprobs != nil {
 			j.reply.send(j.takePromptLogprobs())
 		}
 		streamed.delta = j.takeDelta(branch)
-		j.reply.send(Event{Delta: &streamed.delta})
+		j.reply.send(Event{Delta: &streamed.delta, charged: j.account.takeUnsent()})
 	}
 	return c.finish != ""
 }
@@ -193,10 +208,14 @@ func (j *job) answer() {
 		events = j.wholeReply()
 	}
 	summary := j.summary // a copy, which doesn't keep the job alive
-	j.reply.send(append(events, Event{Summary: &summary})...)
+	j.account.chargeWork(-j.account.working)
+	j.reply.send(append(events, Event{Summary: &summary, charged: j.account.takeUnsent()})...)
 }
 
 func (j *job) wholeReply() []Event {
+	if j.MaxTokens == 0 {
+		j.choices = slices.Repeat([]choice{{finish: FinishLength}}, j.Branches)
+	}
 	events := make([]Event, 0, len(j.choices)+2)
 	if j.promptLogprobs != nil {
 		events = append(events, j.takePromptLogprobs())

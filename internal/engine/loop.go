@@ -126,6 +126,7 @@ func (l *loop) start(groups []*scheduler.Group) {
 	for _, group := range groups {
 		if j := l.jobs[group]; !j.started {
 			j.started = true
+			j.buildChoices()
 			j.summary.Queued, j.summary.CachedTokens = time.Since(j.submitted), group.CachedTokens()
 			l.left = append(l.left, j)
 		}

@@ -40,6 +40,7 @@ func (j *job) collectRewards() {
 	j.summary.Scoring, j.summary.Err = &scoring, scoring.Err
 	for i := range rewards {
 		j.choices[i].reward = &rewards[i]
+		j.account.chargeOutput(len(rewards[i].Input))
 	}
 }
 

@@ -9,12 +9,15 @@ import (
 )
 
 // Submit validates requests and queues all of them, or none and returns an [*Error].
-// Cancelling ctx ends those that are unfinished with CANCELLED.
+// Cancelling ctx ends those that are unfinished with CANCELLED. Their Inputs count against its [Memory] until they end.
 func (e *Engine) Submit(ctx context.Context, requests ...Request) (_ []*Reply, err error) {
 	validated := make([]*Validated, len(requests))
 	for i, r := range requests {
 		if validated[i], err = e.Validate(r); err != nil {
 			return nil, err
+		}
+		for _, input := range r.Inputs {
+			validated[i].inputBytes += inputTokenBytes * len(input)
 		}
 	}
 	return e.enqueue(ctx, validated)
@@ -28,7 +31,7 @@ func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, 
 		if i == 0 || !slices.Equal(r.asked.StoppingWords, requests[i-1].asked.StoppingWords) {
 			stops = tokenizer.NewStops(r.asked.StoppingWords)
 		}
-		jobs[i] = e.newJob(ctx, r, stops.With(r.asked.TurnStarts))
+		jobs[i] = e.newJob(ctx, r, stops)
 		replies[i] = jobs[i].reply
 	}
 	if ctx.Err() != nil {

@@ -25,8 +25,9 @@ type Validated struct {
 	topLogprobs int
 	streams     bool
 	// branchOf has, for each of a classifier's inputs, the branch that scores it.
-	branchOf []int
-	rivals   bool
+	branchOf   []int
+	rivals     bool
+	inputBytes int // to charge for those inputs
 	// parts are the groups that have yet to run, one after another. Only a classifier has several.
 	parts []scheduler.Request
 }
