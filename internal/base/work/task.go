@@ -42,23 +42,19 @@ type task struct {
 }
 
 func (t *task) acquire(ctx context.Context) error {
-	t.err, t.used, t.longest = nil, 0, 0
 	if t.overdrawn() {
 		return ErrAllowance
 	}
-	return t.enterTier(ctx)
+	t.slot, t.used, t.longest = t.join(t.call.scheduler.tiers[t.tier]), 0, 0
+	t.err = t.resume(ctx)
+	return t.err
 }
 
 func (t *task) overdrawn() bool { return t.repeatable && time.Duration(t.call.used.Load()) > Allowance }
 
-// cost orders a caller's waiting tasks.
-func (t *task) cost() time.Duration {
-	return t.call.estimate() + time.Duration(t.call.used.Load())
-}
-
-func (t *task) enterTier(ctx context.Context) error {
-	t.slot = t.call.scheduler.tiers[t.tier].join(*t.call.caller, t.cost())
-	return t.resume(ctx)
+// join ranks the task among its caller's by the size of its call, and the time that the call has had.
+func (t *task) join(g *gate) *ticket {
+	return g.join(*t.call.caller, t.call.estimate()+time.Duration(t.call.used.Load()))
 }
 
 // resume waits for the slot that the task has asked for, and then for a core. After an error it holds neither.
@@ -68,7 +64,7 @@ func (t *task) resume(ctx context.Context) error {
 	err := s.await(ctx, t.slot)
 	if err == nil && t.tier > 0 {
 		previous := t.core
-		t.core = s.cores.join(*t.call.caller, t.cost())
+		t.core = t.join(s.cores)
 		previous.leave() // only now, so that the task competes for the next turn
 		err = s.await(ctx, t.core)
 	}
@@ -118,7 +114,7 @@ func (t *task) charge() {
 
 func (t *task) moveUp(ctx context.Context) error {
 	t.tier++
-	next := t.call.scheduler.tiers[t.tier].join(*t.call.caller, t.cost())
+	next := t.join(t.call.scheduler.tiers[t.tier])
 	if t.repeatable && !next.isGranted() {
 		next.leave()
 		return errPostponed

@@ -6,7 +6,8 @@
 // The others take turns on half of the cores, and leave the rest to the engine. Expensive work thus waits
 // only behind its like, and little of it is in progress at once.
 //
-// work.go has what the work itself calls, task.go moves it through the tiers, and gate.go picks among those who wait.
+// work.go has what the work itself calls, task.go moves it through the tiers, gate.go picks among those who
+// wait, and scheduler.go has the slots and notices one that is stuck.
 package work
 
 import (

@@ -2,8 +2,10 @@ package call
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"compress/zlib"
+	"context"
 	"errors"
 	"io"
 	"slices"
@@ -11,6 +13,7 @@ import (
 	"sync/atomic"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -97,15 +100,15 @@ func (r *Reservation) Release() {
 func (r *Reservation) Bytes() int64 { return r.bytes }
 
 // Inflate holds a compressed body to the same bounds as any other, once it is decompressed.
-func (r *Reservation) Inflate(body []byte, encoding string, limit int) (_ []byte, err error) {
+func (r *Reservation) Inflate(ctx context.Context, body []byte, encoding string, limit int) (_ []byte, err error) {
 	var plain io.Reader
 	switch strings.ToLower(encoding) {
 	case "", "identity":
 		return body, nil
 	case "gzip", "x-gzip":
-		plain, err = gzip.NewReader(bytes.NewReader(body))
+		plain, err = gzip.NewReader(work.Reader(ctx, bytes.NewReader(body)))
 	case "deflate":
-		plain, err = zlib.NewReader(bytes.NewReader(body))
+		plain, err = zlib.NewReader(work.Reader(ctx, bytes.NewReader(body)))
 	default:
 		if utf8.Valid(body) { // some clients name their character set here
 			return body, nil
@@ -113,10 +116,10 @@ func (r *Reservation) Inflate(body []byte, encoding string, limit int) (_ []byte
 		return nil, wire.Invalid("Content-Encoding", "must be gzip or deflate, not %.40q", encoding)
 	}
 	if err == nil {
-		body, err = r.Read(plain, limit, func() {})
+		body, err = r.Read(work.Reader(ctx, plain), limit, func() {})
 	}
 	if _, known := errors.AsType[*frontend.Error](err); err != nil && !known {
-		return nil, wire.Invalid("body", "is not the %s data that Content-Encoding says: %v", encoding, err)
+		return nil, cmp.Or(work.Yield(ctx), wire.Invalid("body", "is not the %s data that Content-Encoding says: %v", encoding, err))
 	}
 	return body, err
 }

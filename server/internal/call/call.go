@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/base/share"
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/keys"
 )
@@ -48,7 +49,7 @@ type Call struct {
 
 	ring     *keys.Ring
 	observer *Observer
-	slot     chan struct{}
+	work     *work.Call
 	onEnd    []func()
 }
 
@@ -56,6 +57,7 @@ type Call struct {
 // It returns the failure to send to the caller, if there is one.
 func (c *Call) Run(ctx context.Context, handle func(context.Context) error) *Failure {
 	start := time.Now()
+	ctx, c.work = c.observer.options.Slots.Begin(ctx, &c.Caller)
 	err := contain(context.WithValue(requestid.With(ctx, c.ID), callKey{}, c), handle)
 	c.ReleaseSlot()
 	c.Reservation.Release()
@@ -79,7 +81,6 @@ func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
 // The new call takes over the message's reservation, and holds it until it ends.
 func (c *Call) Fork(number int) *Call {
 	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Caller: c.Caller, Reservation: c.Reservation, observer: c.observer}
-	fork.slot, c.slot = c.slot, nil
 	fork.Key, fork.ring = c.Key, c.ring
 	c.Reservation = Reservation{admission: c.Reservation.admission}
 	return fork

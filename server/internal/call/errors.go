@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/params"
@@ -63,12 +64,15 @@ func Classify(ctx context.Context, err error, id string) *Failure {
 	if fault, ok := errors.AsType[*params.Error](err); ok {
 		err = wire.Invalid(fault.Field, "%s", fault.Message)
 	}
+	if errors.Is(err, work.ErrAllowance) {
+		err = Errorf(CodeTooLarge, "%v; send fewer or shorter inputs", work.ErrAllowance)
+	}
 	known, isKnown := errors.AsType[*frontend.Error](err)
 	expired := errors.Is(ctx.Err(), context.DeadlineExceeded)
 	switch {
 	case isKnown && (known.Code != engine.CodeInternal || known.Upstream):
 		return &Failure{Code: known.Code, Field: known.Field, Message: known.Error(), Retryable: known.Retryable, expired: expired}
-	case !isKnown && ctx.Err() != nil && errors.Is(err, ctx.Err()):
+	case !isKnown && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Cause(ctx))):
 		return &Failure{Code: engine.CodeCancelled, Message: "the request was cancelled", expired: expired}
 	}
 	return &Failure{Code: engine.CodeInternal, Message: "internal error; the server's log has the cause under request id " + id}

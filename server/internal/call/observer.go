@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
 )
@@ -18,7 +19,7 @@ type ObserverOptions struct {
 	Logger    *slog.Logger
 	Metrics   prometheus.Registerer
 	Admission *Admission
-	Slots     *Slots
+	Slots     *work.Scheduler
 	// Version is the served model's, for the log. It is empty while there is none.
 	Version func() string
 	// OnInternalError runs when a call ends with one, which may mean that the device has failed.

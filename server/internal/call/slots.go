@@ -4,45 +4,41 @@ import (
 	"context"
 	"runtime"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// Slots bound how many requests are being parsed and tokenized at once. Small bodies have their own, so
-// that large ones can't starve them.
-type Slots struct {
-	small, large chan struct{} // with a value for each that is taken
-}
-
 // NewSlots takes the most bytes that all open requests may hold together.
-func NewSlots(memory int64) *Slots {
-	cores := runtime.GOMAXPROCS(0)
-	// Parsing the largest body takes about ten times its size.
-	large := max(1, min(cores/2, int(memory/(8*wire.MaxRequestBytes))))
-	return &Slots{small: make(chan struct{}, cores), large: make(chan struct{}, large)}
+func NewSlots(memory int64) *work.Scheduler {
+	// The dearest work takes about ten times the size of the largest body.
+	return work.NewScheduler(runtime.GOMAXPROCS(0), int(memory/(8*wire.MaxRequestBytes)))
 }
 
-// AcquireSlot waits for a parse slot that suits the size of the body. A probe needs none.
-func (c *Call) AcquireSlot(ctx context.Context) error {
+// AcquireSlot waits for a slot in which to decode or encode that many bytes. A probe needs none.
+func (c *Call) AcquireSlot(ctx context.Context, bytes int) error {
 	if c.Kind == Probe {
 		return nil
 	}
-	slots := c.observer.options.Slots.small
-	if c.Reservation.Bytes() > ChunkBytes {
-		slots = c.observer.options.Slots.large
-	}
-	select {
-	case slots <- struct{}{}:
-		c.slot = slots
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return c.work.Acquire(ctx, bytes)
 }
 
-// ReleaseSlot frees the parse slot, if one is held. Call it before waiting for the engine or the client.
-func (c *Call) ReleaseSlot() {
-	if c.slot != nil {
-		<-c.slot
-		c.slot = nil
+// ReleaseSlot frees the slot, if one is held. Call it before waiting for the engine or the client.
+func (c *Call) ReleaseSlot() { c.work.Release() }
+
+// Do is [work.Do] for the goroutine that handles the call.
+func (c *Call) Do(ctx context.Context, f func(context.Context) error) error {
+	c.ReleaseSlot()
+	return work.Do(ctx, f)
+}
+
+// Unpack returns a body decompressed, once the call holds a slot in which to decode it.
+func (c *Call) Unpack(ctx context.Context, body []byte, encoding string, limit int) ([]byte, error) {
+	if err := c.AcquireSlot(ctx, len(body)); err != nil {
+		return nil, err
 	}
+	plain, err := c.Reservation.Inflate(ctx, body, encoding, limit)
+	if err != nil || len(plain) <= len(body) {
+		return plain, err
+	}
+	return plain, c.AcquireSlot(ctx, len(plain))
 }

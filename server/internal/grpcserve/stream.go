@@ -1,6 +1,7 @@
 package grpcserve
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -125,12 +127,13 @@ func (s *rpcStream) RecvMsg(message any) error {
 		return call.ErrTooLarge
 	}
 	body, err := s.call.Reservation.Read(&messageReader{from, int(size)}, int(size), expect)
-	if err == nil && header[0] != 0 {
-		body, err = s.call.Reservation.Inflate(body, from.RecvCompress(), int(limit))
+	compression := ""
+	if header[0] != 0 {
+		compression = from.RecvCompress()
 	}
 	if err == nil {
 		s.receiving.Stop()
-		if err = s.call.AcquireSlot(s.ctx); err == nil {
+		if body, err = s.call.Unpack(s.ctx, body, compression, int(limit)); err == nil {
 			err = wire.DecodeProto(body, message.(proto.Message))
 		}
 	}
@@ -140,15 +143,12 @@ func (s *rpcStream) RecvMsg(message any) error {
 	return s.unreadable(err)
 }
 
-// unreadable blames the caller for a message that can't be read, unless it has left.
+// unreadable blames the caller for a message that can't be read, unless it has left or its work was stopped.
 func (s *rpcStream) unreadable(err error) error {
 	if _, known := errors.AsType[*frontend.Error](err); known || err == nil {
 		return err
 	}
-	if s.ctx.Err() != nil {
-		return s.ctx.Err()
-	}
-	return wire.Invalid("message", "could not be read: %v", err)
+	return cmp.Or(work.Yield(s.ctx), wire.Invalid("message", "could not be read: %v", err))
 }
 
 // messageReader reads the rest of one message.

@@ -31,7 +31,7 @@ type Exchange struct {
 // Unwrap is for [http.ResponseController].
 func (e *Exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 
-// WriteHeader frees the parse slot, and closes the connection after this reply if it should not be reused.
+// WriteHeader frees the call's slot, and closes the connection after this reply if it should not be reused.
 func (e *Exchange) WriteHeader(status int) {
 	e.begun = true
 	e.Call.ReleaseSlot()
@@ -51,7 +51,7 @@ func (e *Exchange) Write(p []byte) (int, error) {
 	return e.ResponseWriter.Write(p)
 }
 
-// ReadBody returns a request's whole body, decompressed, once the call holds a parse slot.
+// ReadBody returns a request's whole body, decompressed, once the call holds a slot to decode it in.
 func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if r.ContentLength > wire.MaxRequestBytes {
 		return nil, call.ErrTooLarge
@@ -71,10 +71,7 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	e.bodyRead = true
 	// net/http reads on to notice a disconnect, and would take a timeout for one.
 	_ = http.NewResponseController(e).SetReadDeadline(time.Time{})
-	if body, err = e.Call.Reservation.Inflate(body, r.Header.Get("Content-Encoding"), wire.MaxRequestBytes); err != nil {
-		return nil, err
-	}
-	return body, e.Call.AcquireSlot(r.Context())
+	return e.Call.Unpack(r.Context(), body, r.Header.Get("Content-Encoding"), wire.MaxRequestBytes)
 }
 
 // ReadJSON decodes a request's body into v.
@@ -83,7 +80,7 @@ func (e *Exchange) ReadJSON(r *http.Request, v any, options ...json.Options) err
 	if err != nil {
 		return err
 	}
-	return wire.DecodeJSON(body, v, options...)
+	return wire.DecodeJSON(r.Context(), body, v, options...)
 }
 
 // expectBody gives the client one timeout to send the next chunk of its body.

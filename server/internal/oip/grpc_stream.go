@@ -82,7 +82,7 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		if err := c.Reidentify(); err != nil {
 			return err
 		}
-		if err := c.AcquireSlot(ctx); err != nil {
+		if err := c.AcquireSlot(ctx, int(c.Reservation.Bytes())); err != nil {
 			return err
 		}
 		if err := request.readMessage(received); err != nil {

@@ -20,7 +20,7 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	if err != nil {
 		return err
 	}
-	decoded, err := request.decode()
+	decoded, err := request.decode(ctx)
 	if err != nil {
 		return err
 	}

@@ -2,11 +2,13 @@ package oip
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"slices"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -82,11 +84,11 @@ func echoes(r *serving.Request) bool {
 
 // decode gives the request in no dialect. The BOOL inputs override sampling_parameters, which
 // overrides the request's parameters.
-func (r *inferRequest) decode() (*serving.Request, error) {
+func (r *inferRequest) decode(ctx context.Context) (*serving.Request, error) {
 	if len(r.id) > maxIDBytes {
 		return nil, wire.Invalid("id", "is above the limit of %d bytes", maxIDBytes)
 	}
-	texts, overrides, err := r.readInputs()
+	texts, overrides, err := r.readInputs(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +103,7 @@ func (r *inferRequest) decode() (*serving.Request, error) {
 }
 
 // readInputs gives the texts, and the parameters that came as tensors.
-func (r *inferRequest) readInputs() (texts []serving.Input, parameters []params.Members, _ error) {
+func (r *inferRequest) readInputs(ctx context.Context) (texts []serving.Input, parameters []params.Members, _ error) {
 	var sampling parameterObject
 	flags := params.Members{}
 	for i, in := range r.inputs {
@@ -115,7 +117,7 @@ func (r *inferRequest) readInputs() (texts []serving.Input, parameters []params.
 				texts = append(texts, serving.Input{Text: new(text.(string))})
 			}
 		case in.Name == samplingParameters:
-			sampling, err = decodeSamplingParameters(data[0].(string))
+			sampling, err = decodeSamplingParameters(ctx, data[0].(string))
 		default:
 			flags[in.Name], err = wire.AppendJSON(nil, data[0])
 		}
@@ -129,12 +131,12 @@ func (r *inferRequest) readInputs() (texts []serving.Input, parameters []params.
 	return texts, []params.Members{sampling, flags}, nil
 }
 
-func decodeSamplingParameters(text string) (p parameterObject, err error) {
+func decodeSamplingParameters(ctx context.Context, text string) (p parameterObject, err error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, nil
 	}
-	if err := wire.DecodeJSON([]byte(text), &p); err != nil {
-		return nil, wire.Invalid(samplingParameters, "must be a JSON object: %v", err)
+	if err := wire.DecodeJSON(ctx, []byte(text), &p); err != nil {
+		return nil, cmp.Or(work.Yield(ctx), wire.Invalid(samplingParameters, "must be a JSON object: %v", err))
 	}
 	return p, nil
 }

@@ -97,7 +97,7 @@ func readWithTensors(w *httpserve.Exchange, r *http.Request, v any) (raw []byte,
 			return nil, wire.Invalid(jsonLengthHeader, "must be the length of the JSON that starts the uncompressed body of %d bytes, not %.40q", len(body), header)
 		}
 	}
-	return body[end:], wire.DecodeJSON(body[:end], v)
+	return body[end:], wire.DecodeJSON(r.Context(), body[:end], v)
 }
 
 // takeInputs gives each binary input its share of raw.

@@ -47,7 +47,7 @@ func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) ([]by
 	}
 	// The generated structs are tagged with the fields' names, and an optional field is a pointer.
 	var request penstockv1.PredictRequest
-	err := wire.DecodeJSON(body, &request, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
+	err := wire.DecodeJSON(ctx, body, &request, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
 		wire.WithDecoders(json.UnmarshalFromFunc(decodeInstances), json.UnmarshalFromFunc(decodeParameters), json.UnmarshalFromFunc(serving.DecodeTurns)))
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -38,12 +39,16 @@ func (m *Model) Tokens(ids []int64, field string) ([]int32, error) {
 const maxTokenized = 1 << 20
 
 // Tokenize gives the prompt of a request's first input, and runs nothing.
-func (m *Model) Tokenize(ctx context.Context, request *Request) ([]int32, error) {
+func (m *Model) Tokenize(ctx context.Context, request *Request) (ids []int32, err error) {
 	if _, err := request.Settle(m.Defaults); err != nil {
 		return nil, err
 	}
-	p, err := m.newReader(request, max(maxTokenized, m.Encoder.Limit)).read(ctx, request.Inputs[0])
-	return p.IDs, err
+	err = call.From(ctx).Do(ctx, func(ctx context.Context) error {
+		p, err := m.newReader(request, max(maxTokenized, m.Encoder.Limit)).read(ctx, request.Inputs[0])
+		ids = p.IDs
+		return err
+	})
+	return ids, err
 }
 
 // maxCallTokens bounds the prompts of one call together, which templates can make far longer than its body.
@@ -73,7 +78,10 @@ func (m *Model) newReader(request *Request, limit int) *reader {
 func (r *reader) read(ctx context.Context, in Input) (Prompt, error) {
 	p, err := r.encode(ctx, in)
 	if err != nil {
-		return p, cmp.Or(context.Cause(ctx), r.blame(err, in.Field))
+		return p, r.blame(err, in.Field)
+	}
+	if err := work.Yield(ctx); err != nil {
+		return p, err
 	}
 	r.tokens += len(p.IDs)
 	for _, candidate := range p.Candidates {

@@ -10,16 +10,26 @@ import (
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// prepare validates each input as soon as it is read. Templates can multiply a body's size, so nothing
-// is read after an input that can't fit.
-func (m *Model) prepare(ctx context.Context, r *Request) ([]Prompt, []*engine.Validated, error) {
+// prepare checks the parameters once, and reads the inputs. It leaves the call without a slot.
+func (m *Model) prepare(ctx context.Context, r *Request) (prompts []Prompt, validated []*engine.Validated, _ error) {
 	common, err := m.settle(r)
 	if err != nil {
 		return nil, nil, err
 	}
+	err = call.From(ctx).Do(ctx, func(ctx context.Context) (err error) {
+		prompts, validated, err = m.readAll(ctx, r, common)
+		return err
+	})
+	return prompts, validated, err
+}
+
+// readAll validates each input as soon as it is read. Templates can multiply a body's size, so nothing
+// is read after an input that can't fit.
+func (m *Model) readAll(ctx context.Context, r *Request, common engine.Request) (_ []Prompt, _ []*engine.Validated, err error) {
 	reader := m.newReader(r, m.Encoder.Limit)
 	prompts, validated := make([]Prompt, len(r.Inputs)), make([]*engine.Validated, len(r.Inputs))
 	for i, in := range r.Inputs {

@@ -29,7 +29,6 @@ func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
 	ctx, cancel := context.WithCancel(engine.WithCall(ctx, &engine.Call{Caller: c.Caller, Priority: r.priority(m.Defaults)}))
 	defer cancel()
 	replies, err := m.replicas.Enqueue(ctx, validated...)
-	c.ReleaseSlot()
 	if err == nil {
 		err = m.relay(c, replies, to, cancel)
 	}

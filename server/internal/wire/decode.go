@@ -2,6 +2,8 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -12,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/base/textfile"
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/params"
 )
 
@@ -23,7 +26,7 @@ func (e FieldError) Error() string { return string(e) }
 
 // DecodeJSON decodes a request's body into v. Its errors are for the caller, and name the field.
 // An escaped lone surrogate, which is half of an emoji that a client cut, becomes U+FFFD.
-func DecodeJSON(body []byte, v any, options ...json.Options) error {
+func DecodeJSON(ctx context.Context, body []byte, v any, options ...json.Options) error {
 	body, err := textfile.Decode(body)
 	if err != nil || string(body) == "\uFFFD" { // which is all that curl -d leaves of UTF-16
 		return Invalid("body", "is not UTF-8 text: save it as UTF-8, or name its Content-Encoding if it is compressed. "+
@@ -36,10 +39,30 @@ func DecodeJSON(body []byte, v any, options ...json.Options) error {
 		return err
 	}
 	options = append([]json.Options{jsontext.AllowInvalidUTF8(true), json.MatchCaseInsensitiveNames(true), WithDecoders()}, options...)
-	if err := json.Unmarshal(body, v, options...); err != nil {
-		return explain(body, err)
+	if len(body) > unbrokenBytes {
+		options = append(options, withYields(ctx, options))
 	}
-	return nil
+	if err := json.Unmarshal(body, v, options...); err != nil {
+		return cmp.Or(work.Yield(ctx), explain(body, err))
+	}
+	return work.Yield(ctx)
+}
+
+// unbrokenBytes of JSON are decoded in about a millisecond.
+const unbrokenBytes = 16 << 10
+
+// withYields puts, before the decoders among the options, one that only calls [work.Yield] now and then.
+func withYields(ctx context.Context, options []json.Options) json.Options {
+	var due int64
+	yield := json.UnmarshalFromFunc(func(dec *jsontext.Decoder, _ any) error {
+		if dec.InputOffset() < due {
+			return errors.ErrUnsupported
+		}
+		due = dec.InputOffset() + unbrokenBytes
+		return cmp.Or(work.Yield(ctx), errors.ErrUnsupported)
+	})
+	decoders, _ := json.GetOption(json.JoinOptions(options...), json.WithUnmarshalers)
+	return json.WithUnmarshalers(json.JoinUnmarshalers(yield, decoders))
 }
 
 // WithDecoders adds a route's own decoders to those that every route has.

@@ -27,7 +27,7 @@ func TestAShapePastALimitIsRefusedUndecoded(t *testing.T) {
 	} {
 		body := []byte(`{"tools":` + value + "}")
 		var err error
-		spent := testutil.AllocatedBy(func() { err = DecodeJSON(body, new(any)) })
+		spent := testutil.AllocatedBy(func() { err = DecodeJSON(t.Context(), body, new(any)) })
 		if err == nil || !strings.Contains(err.Error(), want) || spent > 1<<20 {
 			t.Errorf("%.20s gave %v, and allocated %d bytes", value, err, spent)
 		}
@@ -36,7 +36,7 @@ func TestAShapePastALimitIsRefusedUndecoded(t *testing.T) {
 
 func TestTextIsNotShape(t *testing.T) {
 	deepest := strings.Repeat("[", maxDepth-1) + `"\\\"` + strings.Repeat("[", 100) + `\\"` + strings.Repeat("]", maxDepth-1)
-	testutil.NoError(t, DecodeJSON([]byte(`{"x":`+deepest+"}"), new(any)))
+	testutil.NoError(t, DecodeJSON(t.Context(), []byte(`{"x":`+deepest+"}"), new(any)))
 }
 
 func TestPackedNumbersAreCounted(t *testing.T) {
