@@ -23,7 +23,11 @@ func (c *Call) AcquireSlot(ctx context.Context, bytes int) error {
 }
 
 // ReleaseSlot frees the slot, if one is held. Call it before waiting for the engine or the client.
-func (c *Call) ReleaseSlot() { c.work.Release() }
+func (c *Call) ReleaseSlot() {
+	if c.work != nil { // until it runs, it has none
+		c.work.Release()
+	}
+}
 
 // Do is [work.Do] for the goroutine that handles the call.
 func (c *Call) Do(ctx context.Context, f func(context.Context) error) error {
