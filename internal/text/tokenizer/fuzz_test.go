@@ -1,9 +1,12 @@
 package tokenizer
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func FuzzParse(f *testing.F) {
@@ -20,21 +23,44 @@ func FuzzParse(f *testing.F) {
 		f.Add(s.json(f))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		tok, err := parse(data, config{})
-		if err != nil {
-			return
-		}
-		ids, err := tok.Encode(t.Context(), "<s>ab  bé1", EncodeOptions{AddSpecial: true})
-		if err != nil {
-			return
-		}
-		chunks, _ := run(tok.NewStream(nil, NewStops([]string{"<s>x"})), ids, 0)
-		for _, text := range append(chunks, tok.Decode(ids, DecodeOptions{})) {
-			if !utf8.ValidString(text) {
-				t.Errorf("decoded %q", text)
-			}
+		if tok, err := parse(data, config{}); err == nil {
+			checkDecodesToText(t, tok)
 		}
 	})
+}
+
+// FuzzSettings tries the files beside tokenizer.json.
+func FuzzSettings(f *testing.F) {
+	f.Add(`{"tokenizer_class": "LlamaTokenizerFast", "legacy": false, "add_prefix_space": true, "add_bos_token": true, "bos_token": "<s>",
+		"added_tokens_decoder": {"1": {"content": "b", "lstrip": true, "special": true}}, "chat_control_tokens": ["b"]}`, "{}", "{}", "{}")
+	f.Add(`{"bos_token": null, "extra_special_tokens": {"image_token": "é"}, "model_max_length": Infinity}`,
+		`{"model_type": "llama", "transformers_version": "4.57.1", "bos_token_id": 1, "eos_token_id": [2, 1]}`,
+		`{"eos_token": {"content": "</s>", "normalized": true}, "additional_special_tokens": ["ab"]}`, `{"ab": 300, " b": 301}`)
+	dir := f.TempDir()
+	testutil.WriteFile(f, filepath.Join(dir, "tokenizer.json"), string(sentencePieceSketch().json(f)))
+	f.Fuzz(func(t *testing.T, settings, model, special, added string) {
+		for name, text := range map[string]string{
+			"tokenizer_config.json": settings, "config.json": model, "special_tokens_map.json": special, "added_tokens.json": added,
+		} {
+			testutil.WriteFile(t, filepath.Join(dir, name), text)
+		}
+		if tok, err := Load(dir); err == nil {
+			checkDecodesToText(t, tok)
+		}
+	})
+}
+
+func checkDecodesToText(t *testing.T, tok *Tokenizer) {
+	ids, err := tok.Encode(t.Context(), "<s>ab  bé1", EncodeOptions{AddSpecial: true})
+	if err != nil {
+		return
+	}
+	chunks, _ := run(tok.NewStream(nil, NewStops([]string{"<s>x"})), ids, 0)
+	for _, text := range append(chunks, tok.Decode(ids, DecodeOptions{})) {
+		if !utf8.ValidString(text) {
+			t.Errorf("decoded %q", text)
+		}
+	}
 }
 
 func FuzzEncodeDecode(f *testing.F) {

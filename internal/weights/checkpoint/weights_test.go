@@ -130,6 +130,29 @@ func TestTheIndexDecides(t *testing.T) {
 	testutil.ErrorContains(t, err, "is a shard", indexFile)
 }
 
+// FuzzIndex wants an index to be refused, or to give every tensor that it names from the folder's own files.
+func FuzzIndex(f *testing.F) {
+	dir := f.TempDir()
+	for _, shard := range []string{"1", "2"} {
+		testutil.WriteFile(f, filepath.Join(dir, shard), safetensors(twoTensors("x"+shard, "[8, 16]"), 16))
+	}
+	f.Add(`{"metadata": {"total_size": 32}, "weight_map": {"x1": "1", "x2": "./2"}}`)
+	f.Add(`{"weight_map": {"x1": "2", "x2": "../1", "y": [1e400, null, NaN]}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		path := testutil.WriteFile(t, filepath.Join(dir, indexFile), text)
+		weights, err := Open(dir)
+		if err != nil {
+			return
+		}
+		for tensor, shard := range testutil.Must(readIndex(path)) {
+			if !weights.Has(tensor) || !slices.Contains([]string{"1", "2"}, filepath.Clean(shard)) {
+				t.Errorf("accepted %q in %q", tensor, shard)
+			}
+		}
+		testutil.NoError(t, weights.Close())
+	})
+}
+
 // The hub's cache links each file to a blob outside the snapshot's folder.
 func TestLinkedFiles(t *testing.T) {
 	blobs, snapshot := fixture.Copy(t, fixture.Tiny(t, "mistral")), t.TempDir()
