@@ -124,15 +124,15 @@ func (a *v2Answer) invalid(t *testing.T, mentions ...string) {
 	a.fails(t, "INVALID_REQUEST", http.StatusBadRequest, codes.InvalidArgument, mentions...)
 }
 
-func (h *harness) askV2(ctx context.Context, way v2Way, ask v2Ask) *v2Answer {
+func (c *apiClient) askV2(ctx context.Context, way v2Way, ask v2Ask) *v2Answer {
 	switch way.route {
 	case "":
-		return h.sendV2RPC(ctx, way, ask.message(way.binary))
+		return c.sendV2RPC(ctx, way, ask.message(way.binary))
 	case "infer":
 		body, raw := ask.body(way.binary)
-		return h.postV2(ctx, v2Path+"/infer", body, raw)
+		return c.postV2(ctx, v2Path+"/infer", body, raw)
 	}
-	return h.postV2(ctx, v2Path+"/"+way.route, with(ask.inputs, obj{"id": ask.id, "parameters": ask.parameters}), nil)
+	return c.postV2(ctx, v2Path+"/"+way.route, with(ask.inputs, obj{"id": ask.id, "parameters": ask.parameters}), nil)
 }
 
 func lengthPrefixed(texts ...string) (raw []byte) {
@@ -213,12 +213,12 @@ func (a v2Ask) body(binary bool) (body obj, raw []byte) {
 }
 
 // postV2 sends JSON, and raw after it unless that is nil.
-func (h *harness) postV2(ctx context.Context, path string, body any, raw []byte) *v2Answer {
+func (c *apiClient) postV2(ctx context.Context, path string, body any, raw []byte) *v2Answer {
 	text, header := testutil.Must(json.Marshal(body)), http.Header{}
 	if raw != nil {
 		header.Set("Inference-Header-Content-Length", strconv.Itoa(len(text)))
 	}
-	reply, err := h.Do(ctx, http.MethodPost, path, string(text)+string(raw), header)
+	reply, err := c.Do(ctx, http.MethodPost, path, string(text)+string(raw), header)
 	if err != nil {
 		return &v2Answer{err: err}
 	}
@@ -309,21 +309,21 @@ func parseRaw(datatype string, raw []byte) (data []any) {
 	return data
 }
 
-func (h *harness) v2RPC() inference.GRPCInferenceServiceClient {
-	return inference.NewGRPCInferenceServiceClient(h.Conn)
+func (c *apiClient) v2RPC() inference.GRPCInferenceServiceClient {
+	return inference.NewGRPCInferenceServiceClient(c.Conn)
 }
 
-func (h *harness) sendV2RPC(ctx context.Context, way v2Way, message *inference.ModelInferRequest) *v2Answer {
+func (c *apiClient) sendV2RPC(ctx context.Context, way v2Way, message *inference.ModelInferRequest) *v2Answer {
 	a := &v2Answer{shapes: map[string][]int64{}}
 	if !way.manyMessages {
-		reply, err := h.v2RPC().ModelInfer(ctx, message)
+		reply, err := c.v2RPC().ModelInfer(ctx, message)
 		if err != nil {
 			return refusal(err)
 		}
 		a.addMessage(reply)
 		return a
 	}
-	stream, err := h.v2RPC().ModelStreamInfer(ctx)
+	stream, err := c.v2RPC().ModelStreamInfer(ctx)
 	if err != nil {
 		return refusal(err)
 	}
