@@ -36,9 +36,9 @@ func TestASmallQueueAnswersOrRefuses(t *testing.T) {
 // burst sends streams all at once, and wants each to get its whole answer or QUEUE_FULL. The device
 // waits until all are open or one is refused, so that a fast machine can't serve them as they come.
 func burst(t *testing.T, o engine.Options) (refused int64) {
-	const kinds = 12 // four of each protocol
+	const kinds = 15 // three of each route
 	kind := func(i int) request {
-		return request{protocol: streamingProtocols[i%len(streamingProtocols)], prompt: fmt.Sprint("stream ", i%kinds), n: 1, tokens: 8, seed: int64(i % kinds), temperature: 1}
+		return request{route: streamingRoutes[i%len(streamingRoutes)], prompt: fmt.Sprint("stream ", i%kinds), n: 1, tokens: 8, seed: int64(i % kinds), temperature: 1}
 	}
 	s := setup{dir: fixture.Tiny(t, "llama"), engine: o}
 	var want [kinds]answer
@@ -133,7 +133,7 @@ func checkWaitingRequests(t *testing.T, waiting int) {
 			add := func(n int) usage {
 				for range n {
 					c := dial(t, p.addresses)
-					senders.Go(func() { request{protocol: protocol, prompt: prompt, n: 1, tokens: 30_000}.send(t.Context(), c) })
+					senders.Go(func() { request{route: protocol, prompt: prompt, n: 1, tokens: 30_000}.send(t.Context(), c) })
 				}
 				sent += n
 				testutil.WaitFor(t, "the requests to wait", func() bool { return p.usage().Waiting == sent-1 })

@@ -23,6 +23,7 @@ type addresses struct{ HTTP, GRPC string }
 // running is a server in this process.
 type running struct {
 	addresses
+	server *Server
 	engine *engine.Engine
 	stop   func() error
 }
@@ -46,7 +47,7 @@ func (s setup) serve(backend kernels.Backend) running {
 	}
 	served := make(chan error, 1)
 	go func() { served <- front.Serve(httpListener, grpcListener) }()
-	return running{addresses{httpListener.Addr().String(), grpcListener.Addr().String()}, e, func() error {
+	return running{addresses{httpListener.Addr().String(), grpcListener.Addr().String()}, front, e, func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		err := cmp.Or(front.Shutdown(ctx), <-served)
@@ -78,11 +79,10 @@ func (l smallBufferListener) Accept() (net.Conn, error) {
 
 func (r running) waitIdle(t testing.TB) {
 	t.Helper()
-	testutil.WaitFor(t, "every request to end and every page to be free", func() bool {
+	testutil.WaitFor(t, "every request to end, and to free its pages and memory", func() bool {
 		s := r.engine.Stats()
-		return s.Running+s.Waiting+s.PagesUsed == 0
+		return s.Running+s.Waiting+s.PagesUsed == 0 && r.server.admission.Held() == 0
 	})
-
 }
 
 // tinyWithContext is a tiny model that takes longer sequences.

@@ -154,14 +154,14 @@ func (s *soak) trials(t *testing.T, stalls bool) []trial {
 	for i := range trials {
 		x, stem := &trials[i], 20*s.IntN(4) // prompts that start alike meet in the prefix cache
 		x.request = request{
-			protocol: protocols[s.IntN(len(protocols))], prompt: strings.Join(s.words[stem:][:1+s.IntN(30)], " "),
+			route: routes[s.IntN(len(routes))], prompt: strings.Join(s.words[stem:][:1+s.IntN(30)], " "),
 			n: []int64{1, 1, 2, 3, 7}[s.IntN(5)], seed: s.Int64N(1 << 40), temperature: []float64{0, 1, 1.5}[s.IntN(3)],
 			stop: [][]string{nil, {"e"}, {"th", "zz"}}[s.IntN(3)],
 		}
 		x.tokens = 1 + s.Int64N(100/x.n)
 		switch x.fate = []fate{plain, plain, plain, plain, plain, cancelled, cancelled, invalid, poisoned}[s.IntN(9)]; {
-		case stalls && i < 3: // the first two are more than the sockets hold
-			x.fate, x.protocol, x.logprobs = stalled, []protocol{completionsStream, completionsStream, generateRPC}[i], i < 2
+		case stalls && i < 4: // the first two are more than the sockets hold
+			x.fate, x.route, x.logprobs = stalled, []route{completionsStream, generateEvents, generateRPC, inferStreamRPC}[i], i < 2
 			x.prompt, x.n, x.tokens, x.stop = s.words[stem], 4, 60, nil
 		case x.fate == cancelled:
 			x.after = time.Duration(s.Int64N(int64(time.Millisecond) << s.IntN(8)))
@@ -265,9 +265,9 @@ type callLog struct {
 	codes map[string][]string
 }
 
-func (l *callLog) Enabled(context.Context, slog.Level) bool { return true }
-func (l *callLog) WithAttrs([]slog.Attr) slog.Handler       { return l }
-func (l *callLog) WithGroup(string) slog.Handler            { return l }
+func (l *callLog) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+func (l *callLog) WithAttrs([]slog.Attr) slog.Handler               { return l }
+func (l *callLog) WithGroup(string) slog.Handler                    { return l }
 
 func (l *callLog) Handle(_ context.Context, record slog.Record) error {
 	values := map[string]string{}
@@ -276,7 +276,8 @@ func (l *callLog) Handle(_ context.Context, record slog.Record) error {
 	}
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	l.codes[values["id"]] = append(l.codes[values["id"]], values["code"])
+	id := strings.TrimSuffix(values["id"], "/1") // the only request on its ModelStreamInfer
+	l.codes[id] = append(l.codes[id], values["code"])
 	return nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -212,9 +213,15 @@ func (a v2Ask) body(binary bool) (body obj, raw []byte) {
 	return obj{"id": a.id, "inputs": inputs, "outputs": outputs, "parameters": with(a.parameters, obj{"binary_data_output": binary})}, raw
 }
 
+// requestIDIn gives the id that a context has for gRPC, so that it can name a request on any way.
+func requestIDIn(ctx context.Context) string {
+	sent, _ := metadata.FromOutgoingContext(ctx)
+	return strings.Join(sent.Get("x-request-id"), ",")
+}
+
 // postV2 sends JSON, and raw after it unless that is nil.
 func (c *apiClient) postV2(ctx context.Context, path string, body any, raw []byte) *v2Answer {
-	text, header := testutil.Must(json.Marshal(body)), http.Header{}
+	text, header := testutil.Must(json.Marshal(body)), http.Header{"X-Request-Id": {requestIDIn(ctx)}}
 	if raw != nil {
 		header.Set("Inference-Header-Content-Length", strconv.Itoa(len(text)))
 	}
@@ -328,6 +335,9 @@ func (c *apiClient) sendV2RPC(ctx context.Context, way v2Way, message *inference
 		return refusal(err)
 	}
 	_, _ = stream.Send(message), stream.CloseSend() // Recv has the cause of any failure
+	if c.BeforeReading != nil {
+		c.BeforeReading(ctx, requestIDIn(ctx))
+	}
 	answers, err := receiveFinals(stream, 1)
 	if err != nil {
 		return refusal(err)
@@ -375,7 +385,7 @@ func (a *v2Answer) addMessage(reply *inference.ModelInferResponse) {
 
 func refusal(err error) *v2Answer {
 	s := status.Convert(err)
-	a := &v2Answer{rpcCode: s.Code(), message: s.Message(), code: "(no ErrorInfo)"}
+	a := &v2Answer{rpcCode: s.Code(), message: s.Message(), code: noErrorInfo}
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok {
 			a.code = info.GetReason()
