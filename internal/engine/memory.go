@@ -5,7 +5,7 @@ import "unsafe"
 // Memory is told what the engine holds for a call as its requests run. It is safe for concurrent use.
 type Memory interface {
 	// Charge adds bytes or, if negative, gives them back. If they don't fit, it must cancel the call's context.
-	Charge(bytes int)
+	Charge(bytes int) error
 }
 
 // What the engine holds, with the slack of slices that grow.
@@ -51,7 +51,7 @@ type account struct {
 func (a *account) charge(part *int, bytes int) {
 	if a.memory != nil && bytes != 0 {
 		*part += bytes
-		a.memory.Charge(bytes)
+		_ = a.memory.Charge(bytes) // the job ends with its context
 	}
 }
 

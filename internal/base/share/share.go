@@ -74,15 +74,26 @@ func (p *Pool) NewClaim(caller Caller, giveWay func()) *Claim {
 }
 
 // Grow takes more, from other calls if need be. After an error it has taken nothing.
-func (c *Claim) Grow(amount int64) error {
-	losers, err := c.grow(amount)
+func (c *Claim) Grow(amount int64) error { return c.GrowOn(Terms{}, amount) }
+
+// Terms make a call that has yet to start take less than one that is under way.
+type Terms struct {
+	// Headroom is how much of the capacity must stay free.
+	Headroom int64
+	// Spared is the most that another call of the same caller may hold without giving way to this one.
+	Spared int64
+}
+
+// GrowOn is [Claim.Grow] on stricter terms.
+func (c *Claim) GrowOn(terms Terms, amount int64) error {
+	losers, err := c.grow(terms, amount)
 	for _, loser := range losers {
 		loser.giveWay()
 	}
 	return err
 }
 
-func (c *Claim) grow(amount int64) (losers []*Claim, _ error) {
+func (c *Claim) grow(terms Terms, amount int64) (losers []*Claim, _ error) {
 	p := c.pool
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -92,7 +103,7 @@ func (c *Claim) grow(amount int64) (losers []*Claim, _ error) {
 	case c.held+amount > p.capacity:
 		return nil, ErrTooLarge
 	}
-	limit := max(p.capacity, p.held) // an overdraft is not this call's to repay
+	limit := max(p.capacity-terms.Headroom, p.held) // an overdraft is not this call's to repay
 	c.add(amount)
 	if p.held <= limit {
 		return nil, nil
@@ -104,7 +115,7 @@ func (c *Claim) grow(amount int64) (losers []*Claim, _ error) {
 		}
 		return losers, nil
 	}
-	if largest := own.largest(); largest.held > c.held {
+	if largest := own.largest(); largest.held > max(c.held, terms.Spared) {
 		return []*Claim{largest.close()}, nil
 	}
 	c.add(-amount)

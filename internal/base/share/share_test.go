@@ -68,3 +68,18 @@ func TestAPoolHoldsWhatItsOpenClaimsHaveTaken(t *testing.T) {
 		}
 	}
 }
+
+func TestTermsKeepHeadroomAndSpareCallsOfLikeSize(t *testing.T) {
+	pool, gaveWay := NewPool(10), false
+	running := pool.NewClaim(Caller{}, func() { gaveWay = true })
+	newcomer := pool.NewClaim(Caller{}, nil)
+	if err := running.Grow(7); err != nil {
+		t.Fatal(err)
+	}
+	if err := newcomer.GrowOn(Terms{Headroom: 2, Spared: 7}, 2); !errors.Is(err, ErrFull) || gaveWay {
+		t.Errorf("beside a call that is spared: %v, and it gave way: %v", err, gaveWay)
+	}
+	if err := newcomer.GrowOn(Terms{Headroom: 2, Spared: 6}, 2); err != nil || !gaveWay {
+		t.Errorf("beside a larger call: %v, and it gave way: %v", err, gaveWay)
+	}
+}
