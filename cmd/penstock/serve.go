@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -22,13 +21,17 @@ import (
 type serveCommand struct{ cli.ServeFlags }
 
 func (c *serveCommand) Run() error {
-	logger, notes := c.newLogger()
-	err := c.serve(logger, notes)
-	if err != nil && c.LogFormat == "json" { // a collector might drop a plain line
-		logger.Error("failed", "error", err)
-		return cli.ErrLogged
+	log, notes := c.openLog()
+	defer log.Flush()
+	switch err := c.serve(log.Logger(), notes); {
+	case err == nil:
+		return nil
+	case c.LogFormat == "json": // a collector might drop a plain line
+		log.Logger().Error("failed", "error", err)
+	default:
+		fmt.Fprintln(notes, "penstock:", err)
 	}
-	return err
+	return cli.ErrLogged
 }
 
 func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
@@ -95,15 +98,6 @@ type failure struct{ error }
 func failureOf(ctx context.Context) error {
 	f, _ := errors.AsType[failure](context.Cause(ctx))
 	return f.error
-}
-
-// newLogger also gives a writer for lines meant for a person, which in a JSON log are records too.
-func (c *serveCommand) newLogger() (*slog.Logger, io.Writer) {
-	if c.LogFormat == "json" {
-		handler := slog.NewJSONHandler(os.Stderr, nil)
-		return slog.New(handler), slog.NewLogLogger(handler, slog.LevelInfo).Writer()
-	}
-	return slog.New(slog.NewTextHandler(os.Stderr, nil)), os.Stderr
 }
 
 // watch returns the first error of check, or nil when the context ends.

@@ -5,11 +5,11 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/vbauerster/cupwriter"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
@@ -18,6 +18,7 @@ import (
 // Display is an output that several bars share. Any goroutine may use it and its bars.
 type Display struct {
 	out      io.Writer
+	fd       int
 	terminal bool
 
 	mu   sync.Mutex
@@ -27,8 +28,12 @@ type Display struct {
 
 // New gives a display on out, which shows nothing if out is nil.
 func New(out io.Writer) *Display {
-	file, isFile := out.(*os.File)
-	return &Display{out: cmp.Or(out, io.Discard), terminal: isFile && term.IsTerminal(int(file.Fd()))}
+	d := &Display{out: cmp.Or(out, io.Discard)}
+	if file, isFile := out.(interface{ Fd() uintptr }); isFile {
+		d.fd = int(file.Fd())
+		d.terminal = term.IsTerminal(d.fd)
+	}
+	return d
 }
 
 // Note prints a line above any bars.
@@ -79,7 +84,9 @@ func (d *Display) start(b *Bar) *Bar {
 		return b
 	}
 	if d.open++; d.open == 1 {
-		d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithWidth(30), mpb.WithRefreshRate(250*time.Millisecond))
+		console := cupwriter.New(d.out, false)
+		console.SetTermFd(d.fd) // out may only wrap the file
+		d.bars = mpb.New(mpb.WithConsoleWriter(console), mpb.WithWidth(30), mpb.WithRefreshRate(250*time.Millisecond))
 	}
 	b.drawn = d.bars.AddBar(0, mpb.PrependDecorators(decor.Name(b.name, decor.WCSyncSpaceR)),
 		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return b.status() })))
