@@ -92,6 +92,7 @@ func listenOn(t testing.TB, o Options, n network, more ...func(*serving.Models) 
 		}
 		return watched
 	})
+	h.log.flush = h.server.flushLog
 
 	httpListener, grpcListener := n.listen(), n.listen()
 	h.apiClient = newClient(httpListener.Addr().String(), grpcListener.Addr().String(), n.dial)
@@ -285,8 +286,9 @@ func (h *harness) engineMetric(t *testing.T, name string) float64 {
 }
 
 type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
+	mu    sync.Mutex
+	text  strings.Builder
+	flush func()
 }
 
 func (l *logBuffer) Write(p []byte) (int, error) {
@@ -296,6 +298,7 @@ func (l *logBuffer) Write(p []byte) (int, error) {
 }
 
 func (l *logBuffer) String() string {
+	l.flush()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()

@@ -20,10 +20,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/penstock-llm/penstock/internal/base/logqueue"
 	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
@@ -48,11 +48,15 @@ type Options struct {
 	Names []string
 	// Version names the build.
 	Version string
-	// Logger gets a line for each request. Nil discards them.
+	// Logger gets a line for each request. Nil discards them. Its handler is called from a queue, without the
+	// request's context, and lines that it doesn't keep up with are dropped. [Server.Shutdown] gives it a second.
 	Logger *slog.Logger
-	// APIKey, unless empty, is the bearer token that every route and RPC needs, except the probes
-	// and the metrics.
+	// APIKey, unless empty, is a bearer token for an admin. A server with any key needs one on every
+	// route and RPC, except the probes and the metrics.
 	APIKey string
+	// APIKeys, unless empty, is the path of a YAML list of {name, key or key_sha256, weight, admin}, which
+	// [Server.Serve] reads again when it changes. If it is broken at first, Serve, Open and Err say why.
+	APIKeys string
 	// CORSOrigins are those whose web pages may call the server, each as a browser spells it, or "*"
 	// for any. A server without a key refuses pages from elsewhere.
 	CORSOrigins []string
@@ -73,7 +77,10 @@ type Server struct {
 	observer  *call.Observer
 	http      *httpserve.Server
 	grpc      *grpcserve.Server
+	keys      *keys.Ring
+	keysErr   error // of the file at the start
 	logger    *slog.Logger
+	flushLog  func()
 	released  sync.Once
 }
 
@@ -81,13 +88,18 @@ type Server struct {
 func New(o Options) *Server { return newServer(o, allDialects) }
 
 func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
-	logger := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	clientTimeout, ring := cmp.Or(max(o.ClientTimeout, 0), defaultClientTimeout), keys.NewRing(o.APIKey)
-	registry := prometheus.NewRegistry() // its own, so that a process can hold several servers
-	metrics := prometheus.WrapRegistererWithPrefix("penstock_", registry)
+	log, flushLog := queueFor(cmp.Or(o.Logger, slog.New(slog.DiscardHandler)))
+	logger := log.Logger()
+	clientTimeout := cmp.Or(max(o.ClientTimeout, 0), defaultClientTimeout)
+	ring, keysErr := keys.NewRing(o.APIKey, o.APIKeys)
+	registry := newRegistries(ring, log)
+	metrics := prefixed(registry.public)
 
 	s := &Server{
+		keys:      ring,
+		keysErr:   keysErr,
 		logger:    logger,
+		flushLog:  flushLog,
 		models:    serving.NewModels(o.Names, o.Version, logger, metrics),
 		admission: call.NewAdmission(max(cmp.Or(o.RequestMemory, defaultRequestMemory), 2*wire.MaxRequestBytes)),
 	}
@@ -111,6 +123,15 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	return s
 }
 
+// queueFor puts a queue before a logger. One that has a queue already keeps it, and its owner flushes it.
+func queueFor(logger *slog.Logger) (_ *logqueue.Queue, flush func()) {
+	if log := logqueue.Of(logger); log != nil {
+		return log, func() {}
+	}
+	log := logqueue.New(logger.Handler())
+	return log, log.Flush
+}
+
 // RefuseForeignPages guards a handler that listens on loopback and takes no key, as the server guards its own routes.
 func (s *Server) RefuseForeignPages(next http.Handler) http.Handler {
 	return s.http.RefuseForeignPages(next)
@@ -119,6 +140,13 @@ func (s *Server) RefuseForeignPages(next http.Handler) http.Handler {
 // Serve answers on both listeners until [Server.Shutdown], and then returns nil.
 // If one listener fails, it closes the other and returns the cause.
 func (s *Server) Serve(httpListener, grpcListener net.Listener) error {
+	if s.keysErr != nil {
+		return errors.Join(s.keysErr, httpListener.Close(), grpcListener.Close())
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go s.keys.Watch(ctx, s.logger)
+
 	var both errgroup.Group
 	both.Go(func() error {
 		if err := s.http.Serve(httpListener); err != nil {
@@ -142,6 +170,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.models.Drain()
 	s.grpc.RefreshHealth()
 
+	defer s.flushLog()
 	defer s.release(ctx)
 	defer s.disconnect()
 	if waitFor(ctx, s.models.Wait) {

@@ -3,9 +3,6 @@ package server
 import (
 	"net/http"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -14,20 +11,16 @@ import (
 // statusRoutes belong to no one dialect. The probes' bodies are those that KServe's client parses.
 type statusRoutes struct {
 	models  *serving.Models
-	metrics prometheus.Gatherer
+	metrics registries
 }
 
 func (d statusRoutes) routes() []httpserve.Route {
-	metrics := promhttp.HandlerFor(d.metrics, promhttp.HandlerOpts{DisableCompression: true})
 	return []httpserve.Route{
 		httpserve.Probe("/", "root", d.root),
 		httpserve.Probe("/health", "health", d.readiness),
 		httpserve.Probe("/v2/health/live", "live", d.liveness),
 		httpserve.Probe("/v2/health/ready", "ready", d.readiness),
-		httpserve.Probe("/metrics", "metrics", func(w *httpserve.Exchange, r *http.Request) error {
-			metrics.ServeHTTP(w, r)
-			return nil
-		}),
+		httpserve.Probe("/metrics", "metrics", d.metrics.serve),
 		httpserve.Get("/v1/models", "models", d.listModels),
 		httpserve.Get("/v1/models/{model}", "model", d.showModel),
 		httpserve.Get("/openai/v1/models", "models", d.listModels),

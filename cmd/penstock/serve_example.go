@@ -26,7 +26,7 @@ func (c *serveCommand) exampleRequest(address net.Addr, name string, e *engine.E
 		target.Host = fmt.Sprintf("localhost:%d", tcp.Port)
 	}
 	options := "-H 'Content-Type: application/json'"
-	if c.APIKey != "" { // the key itself stays out of the log
+	if c.HasKeys() { // the key itself stays out of the log
 		options += ` -H "Authorization: Bearer $PENSTOCK_API_KEY"`
 	}
 	if c.TLSCert != "" {

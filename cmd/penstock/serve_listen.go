@@ -24,6 +24,14 @@ func (c *serveCommand) listen(names []string, logger *slog.Logger, failed func(e
 	if err != nil {
 		return nil, nil, err
 	}
+	srv := server.New(server.Options{
+		Names: names, Version: version, Logger: logger,
+		APIKey: string(c.APIKey), APIKeys: string(c.APIKeys), CORSOrigins: c.corsOrigins(), TLS: security,
+		ClientTimeout: c.ClientTimeout, RequestMemory: c.requestMemory(),
+	})
+	if err := srv.Err(); err != nil {
+		return nil, nil, err
+	}
 	httpListener, err := openPort(host, c.HTTPPort, "--http-port")
 	if err != nil {
 		return nil, nil, err
@@ -32,11 +40,6 @@ func (c *serveCommand) listen(names []string, logger *slog.Logger, failed func(e
 	if err != nil {
 		return nil, nil, err
 	}
-	srv := server.New(server.Options{
-		Names: names, Version: version, Logger: logger,
-		APIKey: string(c.APIKey), CORSOrigins: c.corsOrigins(), TLS: security,
-		ClientTimeout: c.ClientTimeout, RequestMemory: c.requestMemory(),
-	})
 	go func() {
 		if err := srv.Serve(httpListener, grpcListener); err != nil {
 			failed(err)
@@ -63,8 +66,8 @@ func (c *serveCommand) listenAddress() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("--host: %w", err)
 	}
-	if !address.IP.IsLoopback() && c.APIKey == "" && !c.NoAuth {
-		return "", fmt.Errorf("--host %s accepts other machines, and there is no key: set PENSTOCK_API_KEY or --api-key, "+
+	if !address.IP.IsLoopback() && !c.HasKeys() && !c.NoAuth {
+		return "", fmt.Errorf("--host %s accepts other machines, and there is no key: set PENSTOCK_API_KEY, --api-key or --api-keys, "+
 			"or add --no-auth to let in anyone who can reach the ports", c.Host)
 	}
 	return address.String(), nil

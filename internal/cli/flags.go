@@ -4,30 +4,31 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/penstock-llm/penstock/internal/keys"
 )
 
 // APIKey is a flag that holds a bearer token.
 type APIKey string
 
-// unexpanded is what Kubernetes leaves of a variable that is not set, and Docker's --env-file of any.
-var unexpanded = regexp.MustCompile(`^\$(\(\w+\)|\{\w+\})$`)
-
-// UnmarshalText drops the newline that a secret's file often ends with. An empty key is more
-// likely an unset shell variable than a wish to let everyone in.
+// UnmarshalText is called by kong.
 func (k *APIKey) UnmarshalText(text []byte) error {
-	key := strings.TrimSpace(string(text))
-	if key == "" || strings.ContainsFunc(key, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsPrint(r) }) {
-		return errors.New("must be printable ASCII, and not empty")
+	secret, err := keys.Clean(string(text))
+	*k = APIKey(secret)
+	return err
+}
+
+// KeyFile is a flag that names a list of API keys.
+type KeyFile string
+
+// UnmarshalText refuses an empty name, with which an unset shell variable would let everyone in.
+func (f *KeyFile) UnmarshalText(text []byte) error {
+	if *f = KeyFile(text); *f == "" {
+		return errors.New("must name a file of keys")
 	}
-	if unexpanded.MatchString(key) {
-		return errors.New("is a variable's name, which anyone could guess: set that variable, or write the key itself")
-	}
-	*k = APIKey(key)
 	return nil
 }
 

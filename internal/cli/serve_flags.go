@@ -14,7 +14,7 @@ type ServeFlags struct {
 	Model string `arg:"" optional:"" help:"${model} A submission may name it instead."`
 
 	Name     []string `placeholder:"NAME" help:"The model's name in requests; repeat it for aliases (default: the hub name, or the folder's)."`
-	Host     string   `default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 accepts other machines, and needs --api-key or --no-auth."`
+	Host     string   `default:"127.0.0.1" help:"Address to listen on; 0.0.0.0 accepts other machines, and needs --api-key, --api-keys or --no-auth."`
 	HTTPPort uint16   `name:"http-port" aliases:"http_port" default:"8080" help:"HTTP port; 0 picks a free one."`
 	GRPCPort uint16   `name:"grpc-port" aliases:"grpc_port" default:"8081" help:"gRPC port; 0 picks a free one."`
 
@@ -67,11 +67,15 @@ func (c *ServeFlags) Validate() error {
 // accessFlags say who may call a server.
 type accessFlags struct {
 	APIKey     APIKey   `name:"api-key" guard:"" placeholder:"KEY" help:"A bearer token that every route and RPC then needs, except the probes and /metrics."`
+	APIKeys    KeyFile  `name:"api-keys" guard:"" placeholder:"FILE" help:"A YAML list of {name, key or key_sha256, weight, admin}, read again when it changes."`
 	NoAuth     bool     `help:"Let a server without a key listen beyond loopback, open to all who can reach it."`
 	CORSOrigin []Origin `name:"cors-origin" placeholder:"ORIGIN" help:"Let web pages from here call the server, such as https://chat.example.com; * allows any. Repeatable."`
 	TLSCert    PEMFile  `name:"tls-cert" and:"tls" placeholder:"FILE" help:"A PEM certificate chain: both ports then speak only TLS."`
 	TLSKey     PEMFile  `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's PEM private key."`
 }
+
+// HasKeys is true of a server that callers need a key for.
+func (f accessFlags) HasKeys() bool { return f.APIKey != "" || f.APIKeys != "" }
 
 // kserveFlags are the arguments that KServe's runtimes give a container, beside --http_port and --grpc_port.
 type kserveFlags struct {

@@ -18,17 +18,17 @@ var (
 // Identify sets the caller: the key in the Authorization header, or else the client's address. It refuses
 // a call that lacks a key, unless the call is a probe or the ring is nil.
 func (c *Call) Identify(ring *keys.Ring, authorization, remoteAddress string) error {
-	if ring != nil {
-		err := errNoKey
-		if scheme, secret, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {
-			err = c.useKey(ring, keys.DigestOf(strings.TrimSpace(secret)))
-		}
-		if err == nil || c.Kind != Probe {
-			return err
-		}
+	err := errNoKey
+	if scheme, secret, _ := strings.Cut(authorization, " "); ring != nil && strings.EqualFold(scheme, "Bearer") {
+		err = c.useKey(ring, keys.DigestOf(strings.TrimSpace(secret)))
 	}
-	c.Caller = share.Caller{Name: clientOf(remoteAddress)}
-	return nil
+	if c.Key == nil {
+		c.Caller = share.Caller{Name: clientOf(remoteAddress)}
+	}
+	if ring == nil || c.Kind == Probe {
+		return nil
+	}
+	return err
 }
 
 // Reidentify looks up the key of a forked call, which may have been changed or revoked since its stream began.

@@ -58,6 +58,9 @@ func (o *Observer) NewCall(id, route string, kind Kind) *Call {
 func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err error, took time.Duration) {
 	if c.Kind == Work {
 		o.requests.WithLabelValues(string(code)).Inc()
+		if c.Key != nil {
+			c.Key.Usage.Add(string(code), c.Totals.PromptTokens, c.Totals.OutputTokens)
+		}
 	}
 	level := slog.LevelInfo
 	switch {
@@ -73,6 +76,9 @@ func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err er
 	attrs := []slog.Attr{
 		slog.String("id", c.ID), slog.String("route", c.route), slog.String("code", string(code)),
 		milliseconds("total_ms", took),
+	}
+	if c.Caller.Name != "" {
+		attrs = append(attrs, slog.String("caller", c.Caller.Name))
 	}
 	if version := o.options.Version(); version != "" {
 		attrs = append(attrs, slog.String("version", version))
