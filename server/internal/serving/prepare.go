@@ -20,6 +20,7 @@ func (m *Model) prepare(ctx context.Context, r *Request) (prompts []Prompt, vali
 	if err != nil {
 		return nil, nil, err
 	}
+	common.CacheSalt = call.From(ctx).Salt(common.CacheSalt)
 	err = call.From(ctx).Do(ctx, func(ctx context.Context) (err error) {
 		prompts, validated, err = m.readAll(ctx, r, common)
 		return err
