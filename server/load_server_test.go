@@ -16,7 +16,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
 
-// The files load_*_test.go put a server under bursts and soaks, and benchmark all that it does outside the kernels.
+// The files load_*_test.go put a server under bursts, soaks and hostile inputs, and benchmark all that it does outside the kernels.
 
 type addresses struct{ HTTP, GRPC string }
 
