@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"log/slog"
 	"maps"
 	"os"
+	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +22,9 @@ const (
 	maxFileBytes = 16 << 20
 	pollInterval = 500 * time.Millisecond
 )
+
+// pathLike matches what may be quoted, since it is not the keys themselves, given in their file's place.
+var pathLike = regexp.MustCompile(`^([/.~][^\n]*|[^\n:]*\.\w{1,4})$`)
 
 // Ring has the keys in force. It is safe for concurrent use.
 type Ring struct {
@@ -44,7 +49,9 @@ func NewRing(secret, path string) (*Ring, error) {
 		r.replace(r.fixed)
 		return r, nil
 	}
-	r.first = read(path)
+	if r.first = read(path); r.first.err != nil && !pathLike.MatchString(path) {
+		return r, errors.New("--api-keys names no file that can be read: give the path of a list of keys, or give one key to --api-key")
+	}
 	return r, r.apply(r.first)
 }
 
