@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestServingBeyondLoopbackNeedsAKeyOrNoAuth(t *testing.T) {
@@ -65,4 +67,29 @@ func TestCORSOriginReachesTheServerAndItsProfiles(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAFileOfKeysGuardsTheServerOrStopsIt(t *testing.T) {
+	t.Parallel()
+	file := testutil.TempFile(t, "keys.yaml", "- name: chat\n  key: *sesame\n")
+	r := run(t, penstock(t, "serve", "./nowhere", "--api-keys", file, "--no-auth"))
+	if r.status != exitFailure || !strings.HasPrefix(r.stderr, "penstock: "+file+":2: ") || strings.Contains(r.stderr, "sesame") {
+		t.Errorf("a broken file gave %+v", r)
+	}
+	unset := penstock(t, "serve", "./nowhere")
+	unset.Env = append(unset.Env, "PENSTOCK_API_KEYS=")
+	testutil.Contains(t, run(t, unset).stderr, "PENSTOCK_API_KEYS is empty")
+	testutil.Contains(t, run(t, penstock(t, "serve", "./nowhere", "--api-keys=")).stderr, "must name a file")
+
+	command := penstock(t, "serve", scripted(t), "--host=0.0.0.0")
+	command.Env = append(command.Env, "PENSTOCK_API_KEYS="+testutil.WriteFile(t, file, "- {name: chat, key: sesame}"))
+	s := startServing(t, command)
+	testutil.Contains(t, s.await("Try: "), "Authorization: Bearer")
+	_, port, _ := net.SplitHostPort(s.http)
+	s.http = "localhost:" + port
+	s.want("GET", "/v1/models", "", http.StatusUnauthorized)
+	testutil.Contains(t, mustRun(t, penstock(t, "check", "http://"+s.http, "--requests=1", "--api-key=sesame")).stderr, "request 1 took")
+	s.await("caller=chat")
+	testutil.WriteFile(t, file, "")
+	testutil.Contains(t, s.await("last good one"), file, "empty")
 }

@@ -2,6 +2,7 @@ package progress
 
 import (
 	"io"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -52,7 +53,7 @@ func TestOnlyTransfersStayOnATerminal(t *testing.T) {
 	}
 	go func() {
 		defer terminal.Close()
-		display := New(terminal)
+		display := New(struct{ *os.File }{terminal}) // as a log's queue wraps it
 		first, second := display.Transfer("first", 0, 2e6), display.Transfer("second", 0, 3e6)
 		display.Note("between")
 		first.Set(2e6)
@@ -63,7 +64,7 @@ func TestOnlyTransfersStayOnATerminal(t *testing.T) {
 		Start(terminal, "counting", 3, "sheep").Finish()
 	}()
 	shown, _ := io.ReadAll(screen) // which ends in an error on Linux
-	for _, want := range []string{"between", "100% of 2.0 MB", "100% of 3.0 MB", "after"} {
+	for _, want := range []string{"between", "100% of 2.0 MB", "100% of 3.0 MB", "==]", "after"} {
 		if !strings.Contains(string(shown), want) {
 			t.Errorf("%q is not in %q", want, shown)
 		}
