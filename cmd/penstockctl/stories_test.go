@@ -110,7 +110,8 @@ func shipWithEachKey(t *testing.T, c *cluster, dir string) {
 	with := func(keys string) string {
 		return testutil.WriteFile(t, filepath.Join(dir, "keys.yaml"), "name: door"+small+"  "+keys)
 	}
-	for name, data := range map[string]string{"misspelt": "PENSTOK_API_KEY: sesame", "short": "api-key: sesame", "empty": "PENSTOCK_API_KEY: ''", "hub": "HF_TOKEN: sesame"} {
+	for name, data := range map[string]string{"misspelt": "PENSTOK_API_KEY: sesame", "short": "api-key: sesame", "empty": "PENSTOCK_API_KEY: ''", "hub": "HF_TOKEN: sesame",
+		"plural": "PENSTOCK_API_KEYS: sesame", "file": "PENSTOCK_API_KEYS: /keys.yaml"} {
 		c.add(t, secrets, fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: %s}, stringData: {%s}}`, name, data))
 	}
 	const fromShort = "env: [{name: PENSTOCK_API_KEY, valueFrom: {secretKeyRef: {name: short, key: %s}}}]"
@@ -118,6 +119,9 @@ func shipWithEachKey(t *testing.T, c *cluster, dir string) {
 		"env_from: [{secretRef: {name: misspelt}}]":              "PENSTOK_API_KEY.*must be named PENSTOCK_API_KEY",
 		"env_from: [{secretRef: {name: short}}]":                 "api-key.*must be named PENSTOCK_API_KEY",
 		"env_from: [{secretRef: {name: empty}}]":                 "secrets/empty.*not empty",
+		"env_from: [{secretRef: {name: plural}}]":                "secrets/plural.*absolute path",
+		"env_from: [{secretRef: {name: file}}]":                  "keys from a file.*--api-key",
+		"env_from: [{secretRef: {name: file}}]\n  no_auth: true": "no_auth.*remove one",
 		fmt.Sprintf(fromShort, "apikey"):                         `has only \["api-key"\]`,
 		"env_from: [{secretRef: {name: keys}}]\n  no_auth: true": "no_auth.*remove one",
 	} {
@@ -127,8 +131,16 @@ func shipWithEachKey(t *testing.T, c *cluster, dir string) {
 	// A Secret for something else leaves a new service in need of a key.
 	url := c.ctl(t, "ship", with("env_from: [{secretRef: {name: hub}}]"), "--api-key=chosen").want(t, true, `secrets/door-api-key.*predict +(\S+)`)[0]
 	wantStatus(t, url, "chosen", http.StatusOK)
+	// A file of keys adds to the one that callers have, and can then stand alone.
+	fromFile := "serve_args: [--api-keys, " + testutil.TempFile(t, "keys.yaml", "- {name: a, key: listed}") + "]"
+	c.ctl(t, "ship", with(fromFile)).want(t, true, `secrets/door-api-key`)
+	wantStatus(t, url, "chosen", http.StatusOK)
+	wantStatus(t, url, "listed", http.StatusOK)
 	c.ctl(t, "ship", with(fmt.Sprintf(fromShort, "api-key"))).want(t, true, `secrets/short -o jsonpath='\{.data.api-key\}'`)
 	wantStatus(t, url, "sesame", http.StatusOK)
+	c.ctl(t, "ship", with(fromFile), "--api-key=listed").want(t, true, "key +one of those in")
+	wantStatus(t, url, "listed", http.StatusOK)
+	wantStatus(t, url, "chosen", http.StatusUnauthorized)
 	c.ctl(t, "ship", with("no_auth: true")).want(t, true, "key +none")
 	wantStatus(t, url, "", http.StatusOK)
 	c.ctl(t, "rollback", with("")).want(t, true, `back to \w+\n`)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,9 +27,10 @@ func (s Service) howToMakeKey() string {
 	return fmt.Sprintf(`kubectl -n %s create secret generic %s --from-literal=%s="$(openssl rand -hex 16)"`, s.Namespace, s.keyName(), preflight.KeyVariable)
 }
 
-// mayGiveKey reports whether env or env_from could give the pods a key. Only the cluster can say whether they do.
+// mayGiveKey reports whether serve_args, env or env_from could give the pods a key. Only the cluster can say whether they do.
 func mayGiveKey(d submission.Deploy) bool {
-	return slices.ContainsFunc(d.Env, func(v submission.EnvVar) bool { return v.Name == preflight.KeyVariable }) ||
+	return preflight.HasKeyFile(d) ||
+		slices.ContainsFunc(d.Env, func(v submission.EnvVar) bool { return v.Name == preflight.KeyVariable }) ||
 		slices.ContainsFunc(d.EnvFrom, func(source submission.EnvSource) bool { return source.SecretRef != nil })
 }
 
@@ -50,11 +52,17 @@ func (c container) hasFlag(flag string) bool {
 	return slices.ContainsFunc(c.Args, func(arg string) bool { return arg == flag || strings.HasPrefix(arg, flag+"=") })
 }
 
+func (c container) namesKeyFile() bool {
+	return c.hasFlag("--api-keys") || slices.ContainsFunc(c.Env, func(v submission.EnvVar) bool { return v.Name == preflight.KeyFileVariable })
+}
+
 // apiKey is where a pod gets its key. Its zero value is nowhere.
 type apiKey struct {
 	source, entry string // such as secrets/keys, and the name in its data
 	value         string
 	unreadable    bool // the user may not see whether the source has it
+	// inFile is true if the pod reads a file of keys, which can't be seen from here. It is not set beside a value.
+	inFile bool
 	// misspelt tells of an entry that looks meant for the key, if there is none of the right name.
 	misspelt error
 }
@@ -83,6 +91,7 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 		}
 	}
 	var misspelt error
+	inFile := pod.namesKeyFile()
 	for _, l := range slices.Backward(lookups) {
 		resource, named := configMaps, cmp.Or(l.SecretRef, l.ConfigMapRef)
 		if l.SecretRef != nil {
@@ -103,13 +112,9 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 		case o == nil:
 			continue
 		}
-		data, _, _ := unstructured.NestedStringMap(o.Object, "data")
+		data := dataOf(o)
 		value, has := data[key.entry]
 		if has && strings.HasPrefix(preflight.KeyVariable, l.Prefix) {
-			if resource == secrets {
-				decoded, _ := base64.StdEncoding.DecodeString(value) // the API server has checked it
-				value = string(decoded)
-			}
 			if err := (*cli.APIKey)(&key.value).UnmarshalText([]byte(value)); err != nil {
 				return apiKey{}, keyError{fmt.Errorf("%s in %s %w", key.entry, key.source, err)}
 			}
@@ -118,14 +123,31 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 		if l.entry != "" {
 			return apiKey{}, keyError{fmt.Errorf("deploy.env takes the API key from %s in %s, which has only %q", key.entry, key.source, slices.Sorted(maps.Keys(data)))}
 		}
-		for name := range data {
-			if preflight.IsMisspeltKey(l.Prefix + name) {
+		for name, value := range data {
+			if l.Prefix+name == preflight.KeyFileVariable {
+				if err := preflight.CheckKeyFile(value); err != nil {
+					return apiKey{}, keyError{fmt.Errorf("%s in %s %w", name, key.source, err)}
+				}
+				inFile = true
+			} else if preflight.IsMisspeltKey(l.Prefix + name) {
 				misspelt = fmt.Errorf("%s gives the pods %s, which penstock doesn't read; the API key must be named %s", key.source, l.Prefix+name, preflight.KeyVariable)
 			}
 		}
 	}
-	found.misspelt = misspelt
+	found.misspelt, found.inFile = misspelt, inFile
 	return found, nil
+}
+
+// dataOf has the entries of a ConfigMap or a Secret.
+func dataOf(o *object) map[string]string {
+	data, _, _ := unstructured.NestedStringMap(o.Object, "data")
+	if o.GetKind() == "Secret" {
+		for name, value := range data {
+			decoded, _ := base64.StdEncoding.DecodeString(value) // the API server has checked it
+			data[name] = string(decoded)
+		}
+	}
+	return data
 }
 
 // resolveKey finds the key that the draft's pods will have, or prepares one for a new service.
@@ -143,10 +165,16 @@ func (r *run) resolveKey(ctx context.Context, draft *object) error {
 		return err
 	case noAuth && key.value != "":
 		return fmt.Errorf("%s gives the service a key, but deploy.no_auth says that it has none: remove one", key.source)
+	case noAuth && key.inFile:
+		return fmt.Errorf("deploy.env_from sets %s, but deploy.no_auth says that the service has no keys: remove one", preflight.KeyFileVariable)
 	case noAuth:
 		return nil
 	case key.source != "":
 		r.ownKey = false
+	case key.inFile && !r.usesOwnKey(ctx):
+		if r.ownKey = false; r.APIKey == "" {
+			return fmt.Errorf("the pods read their keys from a file, which can't be seen from here; give one of them in %s or --api-key, for the checks", preflight.KeyVariable)
+		}
 	case key.misspelt != nil:
 		return key.misspelt
 	default:
@@ -159,6 +187,17 @@ func (r *run) resolveKey(ctx context.Context, draft *object) error {
 		return fmt.Errorf("you may not read %s; give the service's key in %s or --api-key, or see the permissions in docs/deployment.md", key.source, preflight.KeyVariable)
 	}
 	return nil
+}
+
+// usesOwnKey is true if the live service's callers may have the key in the Secret that ship creates.
+func (r *run) usesOwnKey(ctx context.Context) bool {
+	if r.before == nil {
+		return false
+	}
+	pod, _ := containerOf(r.before) // one that can't be read has no key
+	key, err := r.findKey(ctx, pod)
+	_, gone := errors.AsType[keyError](err)
+	return key.source == secrets.Resource+"/"+r.keyName() || err != nil && !gone // in doubt, nobody is locked out
 }
 
 // findOwnKey reads the key in the Secret that ship creates, or prepares that Secret. It never makes a key for a live
@@ -224,6 +263,8 @@ func (c *Cluster) describeKey(ctx context.Context, service *object) string {
 		return "in the pods' arguments, in the open: move it to a Secret"
 	case err != nil:
 		return "unknown: " + err.Error()
+	case key.source == "" && key.inFile:
+		return "one of those in the pods' --api-keys file"
 	case key.source == "" || key.unreadable && pod.hasFlag("--no-auth"):
 		return "none: anyone who can reach the service may use it"
 	}

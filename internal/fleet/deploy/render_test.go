@@ -20,6 +20,7 @@ func TestRenderPassesOn(t *testing.T) {
 			"map[name:A value:1] map[name:HF_TOKEN valueFrom:map[secretKeyRef:map[key:k name:s]]]]", "STORAGE_URI", "chat-api-key"},
 		named + "image_pull_secrets: [a, {name: b}]":           {"imagePullSecrets:[map[name:a] map[name:b]]"},
 		named + "affinity: {nodeAffinity: {a: [{weight: 1}]}}": {"affinity:map[nodeAffinity:map[a:[map[weight:1]]]]"},
+		named + "serve_args: [--api-keys=/keys.yaml]":          {"--api-keys=/keys.yaml", "!chat-api-key", "!--no-auth"},
 		named + "serve_args: [--pprof-port, 6060]":             {"--pprof-port 6060"},
 
 		"model: org/name\nquantize: int8\n" + image + ", storage: pvc://models/chat}": {"STORAGE_URI value:pvc://models/chat]", `"quantize": "int8"`, "!UNRESOLVED"},

@@ -75,7 +75,7 @@ func checkEnv(d submission.Deploy) error {
 // IsMisspeltKey is true of a variable that was surely meant to hold the API key.
 func IsMisspeltKey(name string) bool {
 	bare := strings.NewReplacer("_", "", "-", "", ".", "").Replace(strings.ToUpper(name))
-	return name != KeyVariable && name != "PENSTOCK_TLS_KEY" &&
+	return name != KeyVariable && name != KeyFileVariable && name != "PENSTOCK_TLS_KEY" &&
 		(spelling.Nearest(name, []string{KeyVariable}) != "" || slices.Contains([]string{"APIKEY", "PENSTOCKKEY", "PENSTOCKTOKEN", "VLLMAPIKEY"}, bare))
 }
 

@@ -25,7 +25,7 @@ func Read(path string) (*submission.Submission, error) {
 		return nil, err
 	}
 	if !reflect.ValueOf(s.Deploy).IsZero() {
-		err = cmp.Or(checkSecrets(s), checkDeploy(s), checkPod(s.Deploy)) // secrets first, since the other errors quote values
+		err = cmp.Or(checkSecrets(s), checkKeyFiles(s.Deploy), checkDeploy(s), checkPod(s.Deploy)) // secrets first, since the other errors quote values
 	}
 	if err := cmp.Or(err, checkGates(s.Gates)); err != nil {
 		return nil, textfile.InFile(path, err)

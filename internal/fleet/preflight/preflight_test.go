@@ -28,6 +28,9 @@ func TestSecretsAreRefusedAndNotShown(t *testing.T) {
 		"deploy: {image: i}\nreward_url: https://u:sesame@h":             "reward_url has a secret",
 		"deploy: {image: i}\nreward_url: https://h/p?a=b&api_key=sesame": "reward_url has a secret",
 		"deploy: {env: {PENSTOCK_API_KEY: sesame}}":                      "--from-literal=PENSTOCK_API_KEY=",
+		"deploy: {serve_args: [--api-keys, sesame]}":                     "absolute path",
+		"deploy: {serve_args: ['--api-keys sesame']}":                    "absolute path",
+		"deploy: {env: {PENSTOCK_API_KEYS: '- key: sesame'}}":            "absolute path",
 		"deploy: {env: {HF_TOKEN: sesame}}":                              "--from-literal=HF_TOKEN=",
 		"deploy: {env: [{name: AWS_SECRET_ACCESS_KEY, value: sesame}]}":  "deploy.env[0]",
 		"deploy: {env: {HTTPS_PROXY: 'http://u:sesame@h'}}":              "--from-literal=HTTPS_PROXY=",
@@ -76,6 +79,7 @@ func TestFaultsAreRefusedByKey(t *testing.T) {
 		"deploy: {image_pull_secrets: ['']}":                            "image_pull_secrets[0]",
 
 		"deploy: {env: [{name: PENSTOCK_APIKEY, valueFrom: {secretKeyRef: {name: a, key: b}}}]}":                 "did you mean PENSTOCK_API_KEY?",
+		"deploy: {no_auth: true, serve_args: [--api-keys=/keys.yaml]}":                                           "no_auth",
 		"deploy: {no_auth: true, env: [{name: PENSTOCK_API_KEY, valueFrom: {secretKeyRef: {name: a, key: b}}}]}": "no_auth",
 	} {
 		if err := check(t, text); err == nil || !strings.Contains(err.Error(), want) {
@@ -90,6 +94,8 @@ func TestWhatIsHarmlessPasses(t *testing.T) {
 		"deploy: {gpus: 1}\ngates: {judge: 'https://u:pw@j', conversations: c, min_pass_rate: 1}", // and this on the one that ships
 		"deploy: {gpus: 1}\nmodel: org/name@v1\nreward_url: http://h/v1/models/a@b:predict",
 		"deploy: {storage: 's3://b/a@b', image: 'r/p@sha256:00', serve_args: [--max-batch-tokens, 8, --cors-origin, 'https://a.example']}",
+		"deploy: {serve_args: [--api-keys, /vault/secrets/keys]}",
+		"deploy: {env: {PENSTOCK_API_KEYS: /vault/secrets/keys}}",
 		"deploy: {env: {TOKENIZERS_PARALLELISM: no, AWS_ACCESS_KEY_ID: a, PENSTOCK_CPU_ISA: avx2}}",
 		"gates: {judge: 'http://j', conversations: c, min_pass_rate: 0, judge_label: safe}",
 	} {

@@ -17,6 +17,7 @@ const KeyVariable = "PENSTOCK_API_KEY"
 var (
 	secretInURL = regexp.MustCompile(`(?i)://[^/\s]*@|://\S*[?&][\w-]*(key|token|secret|password|sig|signature)=`)
 	// secretName matches the variables and flags that hold secrets. --tls-key is not one: it names a file.
+	// So does --api-keys, which [checkKeyFiles] checks.
 	secretName = regexp.MustCompile(`(?i)(^|[_-])((api|access|secret|private)[_-]?keys?|token|secret|password|passwd)$`)
 )
 
@@ -30,14 +31,14 @@ func checkSecrets(s *submission.Submission) error {
 	for i, arg := range d.ServeArgs {
 		flag, _, _ := strings.Cut(strings.ReplaceAll(string(arg), " ", "="), "=")
 		switch key := fmt.Sprintf("deploy.serve_args[%d]", i); {
-		case strings.HasPrefix(flag, "-") && secretName.MatchString(flag):
+		case strings.HasPrefix(flag, "-") && secretName.MatchString(flag) && flag != "--api-keys":
 			return exposedSecret(key, variableOf(flag))
 		case secretInURL.MatchString(string(arg)):
 			return exposedSecret(key, "PENSTOCK_REWARD_URL")
 		}
 	}
 	for i, v := range d.Env {
-		if v.Value != "" && (secretName.MatchString(v.Name) || secretInURL.MatchString(string(v.Value))) {
+		if v.Value != "" && v.Name != KeyFileVariable && (secretName.MatchString(v.Name) || secretInURL.MatchString(string(v.Value))) {
 			return exposedSecret(fmt.Sprintf("deploy.env[%d]", i), v.Name)
 		}
 	}
