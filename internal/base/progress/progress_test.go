@@ -64,7 +64,7 @@ func TestOnlyTransfersStayOnATerminal(t *testing.T) {
 		Start(terminal, "counting", 3, "sheep").Finish()
 	}()
 	shown, _ := io.ReadAll(screen) // which ends in an error on Linux
-	for _, want := range []string{"between", "100% of 2.0 MB", "100% of 3.0 MB", "==]", "after"} {
+	for _, want := range []string{"between", "100% of 2.0 MB", "100% of 3.0 MB", "=>]", "after"} {
 		if !strings.Contains(string(shown), want) {
 			t.Errorf("%q is not in %q", want, shown)
 		}
