@@ -113,7 +113,11 @@ func syntaxError(err error, text []byte) error {
 			fault.Cause += fmt.Sprintf(", in what starts on line %d", start)
 		}
 	}
-	fault.Cause += "; indent with plain spaces, and put a key that has symbols in straight quotes"
+	if bytes.Contains(text, []byte("```")) {
+		fault.Cause += "; remove Markdown's ``` lines"
+	} else {
+		fault.Cause += "; use plain spaces, not tabs or no-break ones, and put a key that has symbols in straight quotes"
+	}
 	return fault
 }
 
@@ -192,7 +196,7 @@ func (f field) read(k *Key, value *yaml.Node) error {
 
 func setName(k *Key, text string) error {
 	if !safeName.MatchString(text) {
-		return errors.New("must be 1 to 64 letters, digits, spaces or any of _.,:@+/&#'()-")
+		return errors.New("must be 1 to 64 letters, digits, plain spaces or any of _.,:@+/&#'()-")
 	}
 	address, _, _ := strings.Cut(text, "/")
 	if _, err := netip.ParseAddr(address); err == nil {
