@@ -19,7 +19,7 @@ const (
 
 	// preStopSeconds lets load balancers drop a pod before it starts to refuse requests.
 	preStopSeconds = 5
-	// exitSeconds covers the four seconds that the server may take to exit after its drain.
+	// exitSeconds covers the five seconds that the server may take to exit after its drain.
 	exitSeconds = 10
 )
 
