@@ -114,8 +114,7 @@ func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Format
 
 func tokenize(ctx context.Context, d conversations.Conversation, t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {
 	if d.Text == nil {
-		const uncut = 1 << 26 // tokens, which is more than the formatter will write
-		input, err := f.Transcript(ctx, *conversations.FromInstance(d.Instance), uncut)
+		input, err := f.Transcript(ctx, *conversations.FromInstance(d.Instance), formatter.NoLimit)
 		return input.IDs, err
 	}
 	tokens, err := t.Encode(ctx, *d.Text, tokenizer.EncodeOptions{})

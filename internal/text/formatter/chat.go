@@ -23,6 +23,7 @@ func ChatSource(messages []prompt.Message) *Source {
 			c.UserName = cmp.Or(m.Name, c.UserName)
 		}
 	}
+	partner := c.BotName + "'s partner" // the user's own name can't be the sender, since it may equal the bot's
 	for i, m := range messages {
 		switch {
 		case m.IsSystem() && i == 0 && m.Content != "": // an empty one stays a turn, which suppresses a template's default
@@ -33,8 +34,8 @@ func ChatSource(messages []prompt.Message) *Source {
 			c.History = append(c.History, Message{c.BotName, m.Content})
 		case m.Role == RoleTool:
 			c.History = append(c.History, Message{RoleTool, m.Content})
-		default: // the user's own name can't be the sender, since it may equal the bot's
-			c.History = append(c.History, Message{c.BotName + "'s partner", m.Content})
+		default:
+			c.History = append(c.History, Message{partner, m.Content})
 		}
 	}
 	return &Source{Conversation: c}
@@ -43,19 +44,24 @@ func ChatSource(messages []prompt.Message) *Source {
 // render writes d with the chat template. If the template refuses or drops a turn, render retries with alternating
 // roles, and then also without a system message.
 func (e *encoder) render(d document) document {
+	if e.bytes(d) > maxAddedBytes+d.valueBytes() && e.err == nil {
+		e.err = errAdded
+	}
 	if e.err != nil {
 		return document{}
 	}
-	messages, options := d.messages(), prompt.RenderOptions{MaxBytes: maxTextBytes}
+	messages, options := d.messages(), prompt.RenderOptions{MaxBytes: maxChatBytes}
 	parts, err := e.chat.RenderParts(e.ctx, messages, options)
 	for _, withSystem := range []bool{true, false} {
-		if err != nil && !errors.Is(err, prompt.ErrTooLong) {
+		if err != nil && !errors.Is(err, prompt.ErrTooLong) && e.meter.Err() == nil {
 			parts, err = e.chat.RenderParts(e.ctx, alternate(messages, d.botName, withSystem), options)
 		}
 	}
-	if errors.Is(err, prompt.ErrTooLong) {
-		e.err = ErrTooMuchWork
-	} else if err != nil {
+	switch {
+	case !e.spend(0):
+	case errors.Is(err, prompt.ErrTooLong):
+		e.err = errChat
+	case err != nil:
 		e.err = fmt.Errorf("%w: %w; write a reward_formatter to do without it", ErrChatTemplate, err)
 	}
 	written := document{blocks: make([]block, len(parts))}
@@ -82,7 +88,7 @@ func (d document) messages() (list []prompt.Message) {
 	if len(list) == 0 {
 		return merge(list, RoleUser, "")
 	}
-	return list
+	return joinMerged(list)
 }
 
 // alternate merges messages into what the strictest templates accept: an optional system message, then the user and
@@ -108,15 +114,26 @@ func alternate(messages []prompt.Message, botName string, withSystem bool) (list
 			list = merge(list, RoleUser, m.Content)
 		}
 	}
-	return list
+	return joinMerged(list)
 }
 
-// merge appends text to the last message if that message has this role, and otherwise starts a new message.
+// merge adds text to the last message if that message has this role, and otherwise starts a new message.
 func merge(list []prompt.Message, role, text string) []prompt.Message {
 	if len(list) == 0 || list[len(list)-1].Role != role {
 		return append(list, prompt.Message{Role: role, Content: text})
 	}
 	last := &list[len(list)-1]
-	last.Content = strings.Join(slices.DeleteFunc([]string{last.Content, text}, func(s string) bool { return s == "" }), "\n\n")
+	last.Parts = append(last.Parts, text)
+	return list
+}
+
+// joinMerged moves the texts that merge left in each message's Parts to its Content.
+func joinMerged(list []prompt.Message) []prompt.Message {
+	for i, m := range list {
+		if m.Parts != nil {
+			texts := slices.DeleteFunc(slices.Insert(m.Parts, 0, m.Content), func(s string) bool { return s == "" })
+			list[i] = prompt.Message{Role: m.Role, Content: strings.Join(texts, "\n\n")}
+		}
+	}
 	return list
 }

@@ -59,8 +59,8 @@ func (c *Conversation) Role(sender string) string {
 func (f *Formatter) Conversation(ctx context.Context, c Conversation, budget int) (Input, error) {
 	e := f.newEncoder(ctx, budget)
 	e.after = nil // the model is to continue this text
-	d, response := f.newDocument(c), block{template: f.response}
-	all := e.outline(d, c)
+	d, all := e.outline(c)
+	response := block{template: f.response}
 	all[ending] = []block{response}
 	whole := e.measure(d.with(all[:]...))
 	if whole.size <= e.budget {
@@ -68,7 +68,7 @@ func (f *Formatter) Conversation(ctx context.Context, c Conversation, budget int
 	}
 
 	cut := e.newTruncator(d, response, e.budget)
-	if cut.kept.size > e.budget {
+	if cut.kept.size > e.budget && e.err == nil {
 		what := "the response_template"
 		if len(cut.kept.IDs) > len(cut.kept.body) {
 			what += " and BOS"
@@ -92,14 +92,24 @@ const (
 	sections
 )
 
-func (f *Formatter) outline(d document, c Conversation) (o outline) {
-	o[persona] = []block{{f.memory, tokenizer.ValidText(c.Memory)}}
-	o[scenario] = []block{{f.prompt, tokenizer.ValidText(c.Prompt)}}
-	turns := make([]block, len(c.History))
-	for i, m := range c.History {
-		turns[i] = d.block(f.turns[c.Role(m.Sender)], tokenizer.ValidText(m.Text))
+// outline returns an empty document with the names of c, and the blocks of c.
+func (e *encoder) outline(c Conversation) (d document, o outline) {
+	if max(len(c.BotName), len(c.UserName)) > maxNameBytes {
+		e.err, c = errName, Conversation{}
+	}
+	names := len(c.BotName) + len(c.UserName)
+	e.spend(names*elementSteps + (len(c.Memory)+len(c.Prompt))*byteSteps)
+	d = e.newDocument(e.meter, c)
+	o[persona] = []block{{e.memory, tokenizer.ValidText(c.Memory)}}
+	o[scenario] = []block{{e.prompt, tokenizer.ValidText(c.Prompt)}}
+	turns := make([]block, 0, len(c.History))
+	for _, m := range c.History {
+		if !e.spend(hashSteps + names*byteSteps + len(m.Sender)*elementSteps) {
+			break
+		}
+		turns = append(turns, d.block(e.turns[c.Role(m.Sender)], tokenizer.ValidText(m.Text)))
 	}
 	first := max(slices.IndexFunc(turns, func(b block) bool { return b.template.role != RoleSystem }), 0)
 	o[instructions], o[history] = turns[:first], turns[first:]
-	return o
+	return d, o
 }

@@ -1,12 +1,13 @@
 package formatter
 
 import (
-	"errors"
+	"context"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // huge gives conversations of 16 MiB, by where the bulk is.
@@ -44,11 +45,11 @@ func TestWorkFollowsTheBudget(t *testing.T) {
 	}
 }
 
-// spent counts the bytes that format has tokenized.
-func spent(f *Formatter, format func(*Formatter)) int {
-	f = f.ForCall(NoLimit)
-	format(f)
-	return *f.work
+// spent counts the steps that format takes.
+func spent(t *testing.T, format func(context.Context)) int {
+	ctx, m := meter.Of(t.Context(), 0)
+	format(ctx)
+	return m.Spent()
 }
 
 func TestWorkIsLinear(t *testing.T) {
@@ -60,29 +61,30 @@ func TestWorkIsLinear(t *testing.T) {
 			c.History = append(c.History, Message{"B", w.tokens(tok, 46)})
 		}
 		text := w.tokens(tok, 2*budget)
-		of := func(format func(*Formatter)) float64 { return float64(spent(f, format)) / float64(budget) }
+		of := func(format func(context.Context)) float64 { return float64(spent(t, format)) / float64(budget) }
 		return []float64{
-			of(func(f *Formatter) { testutil.Must(f.Conversation(t.Context(), c, budget)) }),
-			of(func(f *Formatter) { testutil.Must(f.Text(t.Context(), text, budget)) }),
-			of(func(f *Formatter) {
-				testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{"a", "b c"}, budget))
+			of(func(ctx context.Context) { testutil.Must(f.Conversation(ctx, c, budget)) }),
+			of(func(ctx context.Context) { testutil.Must(f.Text(ctx, text, budget)) }),
+			of(func(ctx context.Context) {
+				testutil.Must(f.Reward(ctx, Source{Conversation: &c}, []string{"a", "b c"}, budget))
 			}),
 		}
 	}
 	usual, tenfold := perToken(1), perToken(10)
 	for i, kind := range []string{"a conversation", "text", "rewards"} {
 		if tenfold[i] > 1.5*usual[i] {
-			t.Errorf("%s: %.1f bytes are tokenized for each token of the budget, and %.1f at ten times the size", kind, usual[i], tenfold[i])
+			t.Errorf("%s: %.1f steps are taken for each token of the budget, and %.1f at ten times the size", kind, usual[i], tenfold[i])
 		}
 	}
 }
 
 func TestACallsInputsShareAnAllowance(t *testing.T) {
-	f := testutil.Must(New(DefaultConfig(), letters(t))).ForCall(100)
-	*f.work = maxWork - 150
-	text := strings.Repeat("a", 99)
-	testutil.Must(f.Text(t.Context(), text, NoLimit))
-	if _, err := f.Text(t.Context(), text, NoLimit); !errors.Is(err, ErrTooMuchWork) {
+	f := testutil.Must(New(DefaultConfig(), letters(t)))
+	text := strings.Repeat("a", 100_000)
+	one := spent(t, func(ctx context.Context) { testutil.Must(f.Text(ctx, text, NoLimit)) })
+	ctx := meter.WithLimit(one * 3 / 2).Attach(t.Context())
+	testutil.Must(f.Text(ctx, text, NoLimit))
+	if _, err := f.Text(ctx, text, NoLimit); !isLimit(err) {
 		t.Errorf("got %v", err)
 	}
 }

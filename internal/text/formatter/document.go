@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
@@ -16,6 +17,7 @@ type block struct {
 
 // document is a text as a list of blocks. It is written out only on demand, so that a long one is cheap to cut.
 type document struct {
+	meter             *meter.Meter
 	botName, userName string
 	prefixes          prompt.TurnPrefixes
 	turnTokens        []string // the control tokens that open or close a turn
@@ -59,18 +61,16 @@ func (d document) fill(b block, e element) tokenizer.Part {
 	return tokenizer.Part{Text: b.value, Plain: !e.raw}
 }
 
-func (d document) bytes() (n int) {
+func (d document) valueBytes() (n int) {
 	for _, b := range d.blocks {
-		for _, e := range b.template.elements {
-			n += len(d.fill(b, e).Text)
-		}
+		n += len(b.value)
 	}
 	return n
 }
 
-// tail writes out the whole characters among the last n bytes.
+// tail writes out the whole characters among the last n bytes. It gives up past maxParts.
 func (d document) tail(n int) (parts []tokenizer.Part) {
-	for i := len(d.blocks) - 1; i >= 0 && n > 0; i-- {
+	for i := len(d.blocks) - 1; i >= 0 && n > 0 && len(parts) <= maxParts; i-- {
 		for _, e := range slices.Backward(d.blocks[i].template.elements) {
 			part := d.fill(d.blocks[i], e)
 			part.Text, n = suffix(part.Text, n), max(n-len(part.Text), 0)

@@ -1,11 +1,11 @@
 package formatter
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -15,31 +15,26 @@ const (
 	exactBytesPerToken = 16
 	// margin bounds how many tokens a text can lose when text is put before it, and its first words merge differently.
 	margin = 64
-	// maxTextBytes is the longest text that is written out.
-	maxTextBytes = 32 << 20
 )
 
 // encoder tokenizes the versions of one input that truncation tries. It keeps its first error, and from then on
 // returns empty texts, so that a search needs no error path.
 type encoder struct {
 	*Formatter
+	meter         *meter.Meter
 	ctx           context.Context
 	rendersChat   bool // documents go through the model's chat template
 	budget        int
 	before, after []int32 // the special tokens that the tokenizer adds, such as BOS
 	repeatBOS     bool    // add BOS even to a text that starts with one, as transformers does
 	cache         tokenizer.Cache
-	maxTokens     int  // the read limit, if the budget is above it; otherwise 0
-	spent         *int // counts towards maxWork
-	workPerBlock  int
+	maxTokens     int // the read limit, if the budget is above it; otherwise 0
 	err           error
 }
 
 func (f *Formatter) newEncoder(ctx context.Context, budget int) *encoder {
-	e := &encoder{Formatter: f, ctx: ctx, budget: min(budget, NoLimit), spent: cmp.Or(f.work, new(int))}
-	for _, t := range f.turns {
-		e.workPerBlock = max(e.workPerBlock, 1+len(t.elements))
-	}
+	e := &encoder{Formatter: f, budget: min(budget, NoLimit)}
+	e.ctx, e.meter = meter.Of(ctx, likelyTokens(budget))
 	if e.budget > f.readLimit {
 		e.maxTokens = f.readLimit
 	}
@@ -54,20 +49,49 @@ type encoded struct {
 	size int     // len(IDs), or an estimate if the text is far over the budget; IDs is then nil
 }
 
-// encode tokenizes the last n bytes of d.
-func (e *encoder) encode(d document, n int) encoded {
-	*e.spent += n + e.workPerBlock*len(d.blocks)
+// spend reports whether the work may go on.
+func (e *encoder) spend(steps int) bool {
+	if e.err == nil {
+		e.err = e.meter.Spend(steps)
+	}
+	return e.err == nil
+}
+
+// bytes returns the length of d.
+func (e *encoder) bytes(d document) (n int) {
+	for _, b := range d.blocks {
+		if !e.spend(elementSteps * (1 + len(b.template.elements))) {
+			break
+		}
+		for _, element := range b.template.elements {
+			n += len(d.fill(b, element).Text)
+		}
+	}
+	return n
+}
+
+// write returns the last n bytes of d.
+func (e *encoder) write(d document, n int) (parts []tokenizer.Part) {
 	switch {
 	case e.err != nil:
 	case e.maxTokens > 0 && n > e.tokenizer.MaxBytes(e.maxTokens):
 		e.err = tokenizer.ErrTooLong
-	case n > maxTextBytes || *e.spent > maxWork:
-		e.err = ErrTooMuchWork
+	case n > maxAddedBytes && n > maxAddedBytes+d.valueBytes():
+		e.err = errAdded
+	default:
+		if parts = d.tail(n); len(parts) > maxParts {
+			e.err = errAdded
+		}
 	}
-	if e.err != nil {
+	return parts
+}
+
+// encode tokenizes the last n bytes of d.
+func (e *encoder) encode(d document, n int) encoded {
+	parts := e.write(d, n)
+	if !e.spend(n*byteSteps + len(parts)*partSteps) {
 		return encoded{}
 	}
-	parts := d.tail(n)
 	var body []int32
 	if body, e.err = e.tokenizer.EncodeParts(e.ctx, parts, tokenizer.EncodeOptions{Limit: e.maxTokens, Cache: &e.cache}); e.err != nil {
 		return encoded{}
@@ -82,6 +106,7 @@ func (e *encoder) encode(d document, n int) encoded {
 		text.WriteString(part.Text)
 	}
 	ids := slices.Concat(before, body, e.after)
+	body = ids[len(before):][:len(body)]
 	return encoded{Input{IDs: ids, Text: text.String()}, body, len(ids)}
 }
 
@@ -104,7 +129,7 @@ func (e *encoder) measure(d document) encoded {
 	if !e.rendersChat {
 		return e.measureWritten(d)
 	}
-	if d.bytes() > e.exactBytes() { // a chat template writes all or nothing, so try the values without it first
+	if e.bytes(d) > e.exactBytes() { // a chat template writes all or nothing, so try the values without it first
 		if t := e.measureWritten(d.valuesAlone()); t.size > e.budget+margin {
 			return encoded{size: t.size}
 		}
@@ -116,7 +141,7 @@ func (e *encoder) exactBytes() int { return max(exactBytes, exactBytesPerToken*e
 
 // measureWritten is measure without a chat template. It estimates a long text's size from the end that it tokenized.
 func (e *encoder) measureWritten(d document) encoded {
-	n := d.bytes()
+	n := e.bytes(d)
 	t, whole := e.encodeTail(d, n, e.exactBytes())
 	if whole || e.err != nil {
 		return t
@@ -126,7 +151,7 @@ func (e *encoder) measureWritten(d document) encoded {
 
 // finish returns the input for kept, which had whole tokens before it was cut.
 func (e *encoder) finish(kept encoded, whole int) (Input, error) {
-	if e.err != nil {
+	if !e.spend(0) {
 		return Input{}, e.err
 	}
 	kept.Truncated = whole - kept.size

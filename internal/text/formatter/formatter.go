@@ -3,10 +3,11 @@
 // A conversation becomes a document: a list of blocks, each a template (template.go) and its value. turns.go keeps a
 // message from forging a turn, and an encoder counts a document's tokens. If there are too many, a truncator adds back
 // one section at a time, with a search for each cut point. raw.go truncates raw text and ids, reward.go writes a reward
-// model's inputs, and chat.go converts to and from the messages of a chat template.
+// model's inputs, and chat.go converts to and from the messages of a chat template. limits.go bounds it all.
 package formatter
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -78,15 +79,8 @@ func (e *BudgetError) Error() string {
 	return fmt.Sprintf("a budget of %d tokens is too small for %s: raise it to at least %d", e.Budget, e.For, e.Needed)
 }
 
-// ErrTooMuchWork reports inputs that would take more than [maxWork] to format. Names and templates are repeated in
-// every turn, so a small request can expand beyond any model's context.
-var ErrTooMuchWork = errors.New("formatting would mean tokenizing over 32 MiB of text at once, or 128 MiB in all")
-
-// maxWork bounds one call's work: the bytes of every text that it tokenizes, plus the template elements that it fills.
-const maxWork = 128 << 20
-
-// Formatter is a Config bound to a tokenizer. It is safe for concurrent use, unless it came from
-// [Formatter.ForCall].
+// Formatter is a Config bound to a tokenizer. It is safe for concurrent use. Its work is charged to the [meter.Meter] of
+// a method's context, and an input that is past a limit fails with a [meter.LimitError].
 type Formatter struct {
 	tokenizer                *tokenizer.Tokenizer
 	memory, prompt, response *template
@@ -96,15 +90,14 @@ type Formatter struct {
 	keepPrompt, byMessage    bool
 	step                     *int
 
-	readLimit int  // ForCall's limit; 0 is none
-	work      *int // the call's work so far; nil if each input is counted alone
+	readLimit int // ForCall's limit; 0 is none
 }
 
-// ForCall returns a formatter whose inputs share one [maxWork]. An input of more than limit tokens fails with
-// [tokenizer.ErrTooLong], unless its budget cuts it to limit or fewer.
+// ForCall returns a formatter for which an input of more than limit tokens fails with [tokenizer.ErrTooLong],
+// unless its budget cuts it to limit or fewer.
 func (f *Formatter) ForCall(limit int) *Formatter {
 	bounded := *f
-	bounded.readLimit, bounded.work = limit, new(int)
+	bounded.readLimit = limit
 	return &bounded
 }
 
@@ -138,8 +131,11 @@ func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
 	}
 	// Fine-tunes often add their format's tokens without making them special, so users could otherwise spell them.
 	all := c.MemoryTemplate + c.PromptTemplate + c.BotTemplate + c.UserTemplate + c.SystemTemplate + c.ResponseTemplate
-	isSpelled := func(token string) bool { return strings.ContainsAny(token, "<[") && strings.Contains(all, token) }
-	f.tokenizer = t.WithControl(isSpelled)
-	f.controls = slices.DeleteFunc(f.tokenizer.ControlSpellings(), func(token string) bool { return !strings.Contains(all, token) })
+	spelled, err := t.Spelled(context.Background(), all)
+	if err != nil {
+		return nil, err
+	}
+	f.tokenizer = t.WithControl(func(token string) bool { return spelled[token] && strings.ContainsAny(token, "<[") })
+	f.controls = slices.DeleteFunc(f.tokenizer.ControlSpellings(), func(token string) bool { return !spelled[token] })
 	return f, nil
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/penstock-llm/penstock/internal/base/work"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -39,15 +39,19 @@ func (f *Formatter) Tokens(ctx context.Context, ids []int32, budget int) (Input,
 		}
 		in.IDs = slices.Concat(ids[:keep], ids[keep+in.Truncated:])
 	}
+	if err := f.tokenizer.CheckDecodable(in.IDs); err != nil {
+		return Input{}, err
+	}
 	in.Text = f.tokenizer.Decode(in.IDs, tokenizer.DecodeOptions{})
-	return in, work.Yield(ctx)
+	_, m := meter.Of(ctx, 0)
+	return in, m.Spend(len(in.IDs)*elementSteps + len(in.Text)*byteSteps)
 }
 
 // cutLeft returns as much of the end of d as fits. It cuts the text where a token starts and tokenizes the rest again,
 // so that the ids always match the text.
 func (e *encoder) cutLeft(d document) encoded {
 	const likelyBytesPerToken = 6
-	t, _ := e.encodeTail(d, d.bytes(), likelyBytesPerToken*(max(e.budget, 0)+margin))
+	t, _ := e.encodeTail(d, e.bytes(d), likelyBytesPerToken*(max(e.budget, 0)+margin))
 	for t.size > e.budget && e.err == nil {
 		if t.Text == "" {
 			e.err = &BudgetError{Budget: e.budget, Needed: max(t.size, 1), For: "the tokens that every input has"}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -26,6 +27,8 @@ const maxReplyReserve = 256
 // budget and would leave the others no context. A candidate that exceeds the budget by itself keeps its start. An
 // input that would have no tokens becomes a line break.
 func (f *Formatter) Reward(ctx context.Context, s Source, candidates []string, budget int) ([]Input, error) {
+	const candidatesPerBudget = 8 // they share a context, so each takes less work than the first
+	ctx, _ = meter.Of(ctx, likelyTokens(budget)*(1+len(candidates)/candidatesPerBudget))
 	g := f.newGroup(ctx, s, budget)
 	replies := make([]block, len(candidates))
 	for i, text := range candidates {
@@ -60,6 +63,7 @@ type group struct {
 	*encoder
 	document document
 	context  outline
+	held     int // the bytes of the inputs' texts
 }
 
 func (f *Formatter) newGroup(ctx context.Context, s Source, budget int) *group {
@@ -71,8 +75,7 @@ func (f *Formatter) newGroup(ctx context.Context, s Source, budget int) *group {
 	if g.rendersChat = f.chat != nil; g.rendersChat {
 		g.before, g.after = nil, nil // a chat template writes its own special tokens
 	}
-	g.document = f.newDocument(*s.Conversation)
-	g.context = f.outline(g.document, *s.Conversation)
+	g.document, g.context = g.outline(*s.Conversation)
 	if !g.rendersChat {
 		g.context[instructions] = slices.DeleteFunc(g.context[instructions], func(b block) bool { return b.value == "" })
 	}
@@ -94,7 +97,7 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 	for i, reply := range replies {
 		switch sizes[i] = g.with(outline{}, reply).size; {
 		case sizes[i] > g.budget:
-			inputs[i] = g.start(reply)
+			g.set(&inputs[i], g.start(reply))
 		case sizes[i] > g.budget-g.budget/4 || g.step != nil && *g.step == 0:
 			g.fit(inputs, replies, []int{i})
 		default:
@@ -111,10 +114,17 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 		}
 		inputs[i].Apart = !slices.Contains(sharing, i)
 	}
-	if g.err != nil {
+	if !g.spend(0) {
 		return nil, g.err
 	}
 	return inputs, nil
+}
+
+func (g *group) set(input *Input, to Input) {
+	if g.held += len(to.Text) - len(input.Text); g.held > maxGroupBytes && g.err == nil {
+		g.err = errGroup
+	}
+	*input = to
 }
 
 // fit writes inputs[i] for each i in which, all with the same context. which lists the longest reply first.
@@ -123,7 +133,7 @@ func (g *group) fit(inputs []Input, replies []block, which []int) {
 	tooLong := func(context outline) int {
 		for _, i := range which {
 			t := g.with(context, replies[i])
-			if inputs[i] = t.Input; t.size > g.budget {
+			if g.set(&inputs[i], t.Input); t.size > g.budget {
 				return t.size
 			}
 		}

@@ -17,25 +17,34 @@ type search struct {
 	last           int                     // the point that keeps everything
 	tokensPerPoint float64                 // a first guess
 	blocks         func(point int) []block // what the section holds when it is cut at point
-	measured       map[int]encoded
+	measured       map[int]encoded         // past maxMeasuredBytes, only their sizes
+	held           int
 }
 
 func (t *truncator) newSearch(section, last int, tokensPerPoint float64, blocks func(point int) []block) *search {
-	return &search{t, section, last, tokensPerPoint, blocks, map[int]encoded{0: t.kept}}
+	return &search{t, section, last, tokensPerPoint, blocks, map[int]encoded{0: t.kept}, 0}
 }
 
 // at returns the document as cut at point.
 func (s *search) at(point int) encoded {
 	if _, ok := s.measured[point]; !ok {
-		s.measured[point] = s.truncator.try(s.section, s.blocks(point))
+		t := s.truncator.try(s.section, s.blocks(point))
+		if s.held += len(t.Text); s.held > maxMeasuredBytes {
+			t = encoded{size: t.size}
+		}
+		s.measured[point] = t
 	}
 	return s.measured[point]
 }
 
 // cutAt ends the search, and gives the truncator the section as cut at point.
 func (s *search) cutAt(point int) {
-	if point > 0 {
-		s.truncator.outline[s.section], s.truncator.kept = s.blocks(point), s.at(point)
+	if point == 0 {
+		return
+	}
+	t := s.truncator
+	if t.outline[s.section], t.kept = s.blocks(point), s.at(point); t.kept.IDs == nil {
+		t.kept = t.try(s.section, t.outline[s.section])
 	}
 }
 
@@ -89,7 +98,13 @@ const anchorSteps = 3
 // The point of lowest hash is an anchor. As in content-defined chunking, a hash depends only on the text at the cut, so
 // the anchor stays until it stops fitting or a lower hash comes into range. As in a mod-minimizer, the cut is a whole
 // number of steps from the anchor, so that meanwhile it moves as seldom as it can: by a full step each time.
-func (s *search) stable(hash func(point int) uint64) int {
+func (s *search) stable(hashAt func(point int) uint64) int {
+	hash := func(point int) uint64 {
+		if !s.truncator.spend(hashSteps) {
+			return 0
+		}
+		return hashAt(point)
+	}
 	limit, step := s.truncator.limit, s.truncator.step
 	highest := s.highest(limit)
 	if step == 0 || s.at(highest).size < limit-step {
@@ -117,7 +132,7 @@ func (s *search) stable(hash func(point int) uint64) int {
 // lowestHash chooses among the points above low, up to high. Of equals, or of none, it takes the highest.
 func lowestHash(hash func(point int) uint64, low, high int) int {
 	best, lowest := high, uint64(math.MaxUint64)
-	for point := high; point > low; point-- {
+	for point := high; point > low && lowest > 0; point-- {
 		if h := hash(point); h < lowest {
 			best, lowest = point, h
 		}

@@ -1,6 +1,7 @@
 package formatter
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -47,8 +48,10 @@ func TestProseBeforeThePersonaOpensNoTurn(t *testing.T) {
 func TestAChatTemplateRendersNoMoreTurnsThanCouldFit(t *testing.T) {
 	work := func(sender string, turns int) int {
 		f, c := withChatTemplate(t, anyTurns).ForCall(1<<20), Conversation{BotName: "B", History: slices.Repeat([]Message{{sender, ""}}, turns)}
-		testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{"a", strings.Repeat("b", 70)}, 100))
-		return *f.work
+		reading := spent(t, func(ctx context.Context) { f.newGroup(ctx, Source{Conversation: &c}, 100) })
+		return spent(t, func(ctx context.Context) {
+			testutil.Must(f.Reward(ctx, Source{Conversation: &c}, []string{"a", strings.Repeat("b", 70)}, 100))
+		}) - reading
 	}
 	for _, sender := range []string{"user", "system"} {
 		if many, few := work(sender, 16000), work(sender, 200); many > few {

@@ -7,6 +7,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
@@ -16,19 +17,19 @@ const maxPrefixBytes = 256
 
 // TurnStarts are stop words that end a reply to c where another turn would open.
 func (f *Formatter) TurnStarts(c Conversation) []string {
-	d := f.newDocument(c)
+	d := f.newDocument(meter.New(0), c)
 	return append(d.turnTokens, d.prefixes.StopWords()...)
 }
 
 // newDocument returns an empty document with the names of c, changed if need be so that they can't open a turn.
-func (f *Formatter) newDocument(c Conversation) document {
-	d := document{botName: oneLine(tokenizer.ValidText(c.BotName)), userName: oneLine(tokenizer.ValidText(c.UserName))}
+func (f *Formatter) newDocument(m *meter.Meter, c Conversation) document {
+	d := document{meter: m, botName: oneLine(tokenizer.ValidText(c.BotName)), userName: oneLine(tokenizer.ValidText(c.UserName))}
 	if f.chat != nil {
 		return d
 	}
 	d.prefixes, d.turnTokens = f.turnPrefixes(d)
 	// Break up a name like "Ada: I agree. You". Only a prefix that ends in punctuation counts, so "Adam" is left alone.
-	name := prompt.BreakUp(d.userName, slices.DeleteFunc(slices.Concat(d.prefixes.Lines, d.prefixes.Inline), func(prefix string) bool {
+	name := prompt.BreakUp(m, d.userName, slices.DeleteFunc(slices.Concat(d.prefixes.Lines, d.prefixes.Inline), func(prefix string) bool {
 		last, _ := utf8.DecodeLastRuneInString(prefix)
 		return !unicode.IsPunct(last) || prefix == d.userName
 	}))
@@ -41,7 +42,7 @@ func (f *Formatter) newDocument(c Conversation) document {
 
 func oneLine(name string) string {
 	return strings.Map(func(r rune) rune {
-		if strings.ContainsRune(prompt.LineBreaks, r) {
+		if prompt.IsLineBreak(r) {
 			return ' '
 		}
 		return r
@@ -111,6 +112,9 @@ func (d document) block(t *template, text string) block {
 	if t.role == "" {
 		return block{t, text}
 	}
+	if d.meter.Spend(partSteps*len(t.elements)+len(text)) != nil {
+		return block{template: t}
+	}
 	before, after := d.around(t)
-	return block{t, d.prefixes.Sanitize(before, text, after)}
+	return block{t, d.prefixes.Sanitize(d.meter, before, text, after)}
 }

@@ -39,6 +39,7 @@ func missing(v, key any) undefined {
 }
 
 func (r *renderer) ownAttribute(v, key any) (any, bool) {
+	r.read(key)
 	name := toString(key)
 	refuse := func(names ...string) {
 		if slices.Contains(names, name) {
@@ -116,7 +117,7 @@ func (r *renderer) ownItem(v, key any) (any, bool) {
 	if !ok || !isString(v) && (!isSequence || !q.indexable()) {
 		return nil, false
 	}
-	r.read(v)
+	r.decode(v)
 	n := length(v)
 	if i < 0 {
 		i += n
@@ -158,7 +159,7 @@ func bound(v any, fallback, n, low, high int) int {
 func (r *renderer) slice(v, from, to, by any) any {
 	q, isSequence := v.(*sequence)
 	want(isString(v) || isSequence && q.indexable(), "a string or a list to slice", v)
-	r.read(v)
+	r.decode(v)
 	n, step := length(v), 1
 	if by != nil {
 		step = min(max(toInt(by), -n-1), n+1)

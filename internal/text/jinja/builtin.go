@@ -25,7 +25,7 @@ func (b *builtin) call(r *renderer, self any, args []any, keywords *dict) any {
 	if b.cheap {
 		return b.run(r, self, args, keywords)
 	}
-	r.work(len(args))
+	r.work(3 + len(args))
 	r.read(self)
 	for _, arg := range args {
 		r.read(arg)

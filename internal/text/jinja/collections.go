@@ -7,7 +7,10 @@ import (
 
 func collectionFilters() []*builtin {
 	return []*builtin{
-		define("length()", func(_ *renderer, v any, _ []any) int { return length(v) }),
+		define("length()", func(r *renderer, v any, _ []any) int {
+			r.decode(v)
+			return length(v)
+		}),
 		define("list()", func(r *renderer, v any, _ []any) any { return r.list(r.items(v)) }),
 		define("first()", func(r *renderer, v any, _ []any) any {
 			if s, ok := asString(v); ok {
@@ -85,6 +88,7 @@ const noItems = undefined("the sequence is empty")
 func (r *renderer) getter(path, fallback any, caseSensitive bool) func(any) any {
 	var keys []any
 	if s, ok := asString(path); ok {
+		r.scan(s, decodeSteps)
 		r.allocate(strings.Count(s, "."), itemSize)
 		keys = mapped(strings.Split(s, "."), key)
 	} else if path != nil {
@@ -99,6 +103,7 @@ func (r *renderer) getter(path, fallback any, caseSensitive bool) func(any) any 
 		}
 		if s, ok := asString(item); ok && !caseSensitive {
 			r.allocate(len(s), 1)
+			r.scan(s, casePrice(s))
 			return lower(s)
 		}
 		return item

@@ -36,6 +36,7 @@ func init() {
 		define("indent(width=4, first=false, blank=false)", indent),
 		define(`truncate(length=255, killwords=false, end="...", leeway=null)`, truncateFilter),
 		define("wordcount()", func(r *renderer, v any, _ []any) (n int) {
+			r.scan(r.str(v), lookupSteps)
 			for range strings.FieldsFuncSeq(r.str(v), func(c rune) bool { return c != '_' && !isAlphanumeric(c) }) {
 				n++
 			}
@@ -51,8 +52,8 @@ func init() {
 
 		define("abs()", func(_ *renderer, v any, _ []any) any { return signed(v, math.Signbit(toFloat(v))) }),
 		define("int(default=0, base=10)", parseInt),
-		define("float(default=0.0)", func(_ *renderer, v any, a []any) any {
-			f, ok := parseFloat(v)
+		define("float(default=0.0)", func(r *renderer, v any, a []any) any {
+			f, ok := r.parseFloat(v)
 			return either[any](ok, f, a[0])
 		}),
 		define(`round(precision=0, method="common")`, round),
@@ -71,8 +72,9 @@ func viaMethod(signature, method string) *builtin {
 func titleWords(r *renderer, v any, _ []any) string {
 	b := builder{r: r}
 	parts := func(c rune) bool { return isSpace(c) || strings.ContainsRune("-({[<", c) }
+	r.scan(r.str(v), lookupSteps)
 	for s := r.str(v); s != ""; {
-		r.work(4)
+		r.work(16)
 		first := substring(s, 0, 1)
 		rest := s[len(first):]
 		if s = rest; !every(parts)(first) {
@@ -93,6 +95,8 @@ func indent(r *renderer, v any, a []any) any {
 }
 
 func truncateFilter(r *renderer, v any, a []any) any {
+	r.decode(v)
+	r.decode(a[2])
 	limit, end, leeway := toInt(a[0]), toString(a[2]), toInt(either[any](a[3] == nil, 5, a[3]))
 	if limit < length(end) || leeway < 0 {
 		fail("truncate needs a length that holds its end, and a leeway that isn't negative")
@@ -111,6 +115,7 @@ func urlEncode(r *renderer, v any, _ []any) string {
 	quote := func(v any) string {
 		s := r.str(v)
 		r.allocate(len(s), 3)
+		r.scan(s, lookupSteps)
 		return url.QueryEscape(s)
 	}
 	if isString(v) || !isIterable(v) {
@@ -145,11 +150,12 @@ func numeral(s string) string {
 	}, strings.TrimSpace(s))
 }
 
-func parseFloat(v any) (float64, bool) {
+func (r *renderer) parseFloat(v any) (float64, bool) {
 	if isNumber(defined(v)) {
 		return toFloat(v), true
 	}
 	s, _ := asString(v)
+	r.scan(s, patternSteps)
 	if s = numeral(s); strings.HasSuffix(s, "nan") {
 		return math.NaN(), floatText.MatchString(s)
 	}
@@ -162,7 +168,7 @@ func parseInt(r *renderer, v any, a []any) any {
 		return n
 	}
 	if s, ok := asString(v); ok {
-		r.work(len(s))
+		r.scan(s, patternSteps)
 		s, base := numeral(s), toInt(a[1])
 		sign, unsigned := s[:len(s)-len(strings.TrimLeft(s, "+-"))], strings.TrimLeft(s, "+-")
 		if prefixed := map[string]int{"0b": 2, "0o": 8, "0x": 16}[substring(unsigned, 0, 2)]; prefixed > 0 && (base == 0 || base == prefixed) {
@@ -175,14 +181,15 @@ func parseInt(r *renderer, v any, a []any) any {
 			overflow()
 		}
 	}
-	f, ok := parseFloat(v)
+	f, ok := r.parseFloat(v)
 	if !ok || math.IsNaN(f) || math.IsInf(f, 0) && isString(v) {
 		return a[0]
 	}
 	return truncate(f)
 }
 
-func round(_ *renderer, v any, a []any) any {
+func round(r *renderer, v any, a []any) any {
+	r.spend(floatSteps(toFloat(v)))
 	f, places := toFloat(v), toInt(a[0])
 	if places < 0 || places > 15 {
 		unsupported("rounding to %d places", places)

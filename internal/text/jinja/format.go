@@ -25,8 +25,9 @@ var (
 // substitute replaces each match of a pattern with the result of text, which is given the match's groups.
 func (r *renderer) substitute(s string, pattern *regexp.Regexp, text func(groups []string) string) string {
 	b := builder{r: r}
-	r.work(len(s))
+	r.scan(s, patternSteps)
 	for groups := pattern.FindStringSubmatch(s); groups != nil; groups = pattern.FindStringSubmatch(s) {
+		r.work(40)
 		before, after, _ := strings.Cut(s, groups[0])
 		b.add(before, text(groups))
 		s = after
@@ -174,6 +175,7 @@ func (r *renderer) formatValue(v any, spec string) string {
 	if spec == "" {
 		return r.str(v)
 	}
+	r.scan(spec, patternSteps)
 	m := fieldSpec.FindStringSubmatch(spec)
 	if m == nil {
 		unsupported("the format %.40q", spec)
@@ -205,6 +207,7 @@ func (r *renderer) formatString(s string, l layout) string {
 }
 
 func (r *renderer) align(prefix, s string, l layout) string {
+	r.scan(s, 2*decodeSteps)
 	gap := max(l.width, length(prefix+s)) - length(prefix+s)
 	if l.align == "=" {
 		return prefix + r.pad(s, l.fill, gap, gap)
@@ -225,6 +228,7 @@ func (r *renderer) formatNumber(v any, l layout) string {
 		text = strings.TrimPrefix(strconv.FormatInt(int64(toInt(v)), base), "-")
 		prefix += either(l.alternate && base != 10, "0"+l.verb, "")
 	default:
+		r.spend(floatSteps(f) + l.precision*lookupSteps)
 		text = floatDigits(math.Abs(f), verb, l.precision)
 	}
 	if l.grouping != "" {
@@ -233,6 +237,12 @@ func (r *renderer) formatNumber(v any, l layout) string {
 		}
 	}
 	return r.align(prefix, either(verb == l.verb, text, strings.ToUpper(text)), l)
+}
+
+// floatSteps is the price of exact work on a float, which grows with its exponent.
+func floatSteps(f float64) int {
+	_, exponent := math.Frexp(f)
+	return 200 + 40*max(exponent, -exponent)
 }
 
 func floatDigits(f float64, verb string, precision int) string {

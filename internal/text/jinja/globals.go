@@ -8,7 +8,7 @@ import (
 )
 
 var globals = table(
-	define("raise_exception(message)", func(r *renderer, _ any, a []any) any { return fail("%s", r.str(a[0])) }),
+	define("raise_exception(message)", func(r *renderer, _ any, a []any) any { return fail("%.2000s", r.str(a[0])) }),
 	define("strftime_now(format)", strftimeNow),
 	variadic("range", makeRange),
 	variadic("dict", func(r *renderer, _ any, args []any, keywords *dict) any { return r.makeDict(args, keywords) }),
@@ -37,6 +37,7 @@ var globals = table(
 var directives = regexp.MustCompile(`(?s)%[-_^#0-9EO:]*.?`)
 
 func strftimeNow(r *renderer, _ any, a []any) string {
+	r.scan(toString(a[0]), patternSteps)
 	return directives.ReplaceAllStringFunc(toString(a[0]), func(directive string) string {
 		r.allocate(1, itemSize)
 		switch letter := directive[len(directive)-1:]; {

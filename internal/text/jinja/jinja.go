@@ -13,6 +13,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // Object is a dict given as a list, since a template's output shows the order of its keys.
@@ -44,13 +46,16 @@ func Compile(source string) (_ *Template, err error) {
 
 // Render returns the template's text, or [ErrTooLong] past maxBytes, unless that is 0. A variable is nil, a bool, an
 // int, an int64, a float64, a string, a []any, an [Object] or a jsontext.Value. now is the time that strftime_now reports.
+// The work is charged to the [meter.Meter] of ctx.
 func (t *Template) Render(ctx context.Context, maxBytes int, variables map[string]any, now time.Time) (_ string, err error) {
-	r := &renderer{budget: budget{ctx: ctx}, now: now, variables: make(map[string]any, len(variables))}
+	_, m := meter.Of(ctx, 0)
+	r := &renderer{budget: budget{meter: m, memoryLimit: maxMemory}, now: now, variables: make(map[string]any, len(variables))}
 	for name, value := range variables {
 		if r.variables[name], err = r.variable(value); err != nil {
 			return "", fmt.Errorf("the variable %.100s: %w", name, err)
 		}
 	}
+	r.memoryLimit = min(leastMemory+memoryPerByte*(r.memory+r.variableBytes), maxMemory)
 	defer catch(&err, &r.line)
 	r.out = &builder{r: r, limit: maxBytes}
 	t.root.run(t.root.open(&scope{renderer: r}))

@@ -61,6 +61,7 @@ func (e *encoder) value(v any, level int) {
 			e.value(entries[i].value, level+1)
 		})
 	default:
+		e.r.work(6)
 		e.add(jsonScalar(v))
 	}
 }

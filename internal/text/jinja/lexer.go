@@ -167,7 +167,11 @@ func (l *lexer) word() {
 	case '0' <= c && c <= '9':
 		l.number()
 	case startsName(c):
-		l.emit(nameToken, len(l.rest)-len(strings.TrimLeftFunc(l.rest, continuesName)), nil)
+		n := len(l.rest) - len(strings.TrimLeftFunc(l.rest, continuesName))
+		if n > maxName {
+			fail("a name is longer than %d bytes", maxName)
+		}
+		l.emit(nameToken, n, nil)
 	case strings.ContainsRune("+-*/%~[](){}<>=!.:|,", c):
 		switch l.rest[:min(2, len(l.rest))] {
 		case "//", "**", "==", "!=", "<=", ">=":

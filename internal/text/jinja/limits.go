@@ -1,50 +1,83 @@
 package jinja
 
 import (
-	"context"
+	"fmt"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/base/work"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // The limits keep a template from hanging or ending the process.
 const (
 	maxSource  = 1 << 20
-	maxNesting = 300       // of the source's tags and brackets
-	maxDepth   = 4000      // of calls, expressions and values while rendering
-	maxSteps   = 1 << 26   // a few seconds
-	maxMemory  = 512 << 20 // all that one rendering allocates, garbage included
-	maxRange   = 100000    // as in Jinja's sandbox
+	maxName    = 256
+	maxNesting = 300    // of the source's tags and brackets
+	maxDepth   = 4000   // of calls, expressions and values while rendering
+	maxRange   = 100000 // as in Jinja's sandbox
 
-	itemSize      = 32 // the bytes charged for a list's item, with a small value in it
-	bytesPerStep  = 16
-	stepsPerYield = 4096
+	// All that a rendering allocates, garbage included, may be leastMemory and memoryPerByte times the size of its
+	// variables, up to maxMemory.
+	leastMemory   = 16 << 20
+	memoryPerByte = 16
+	maxMemory     = 128 << 20
+
+	itemSize = 32 // the bytes charged for a list's item, with a small value in it
+)
+
+// The prices of rendering, in a [meter.Meter]'s steps.
+const (
+	operationSteps = 25
+	// For each byte of a string:
+	decodeSteps  = 6   // that is read a character at a time
+	lookupSteps  = 30  // whose characters are looked up in tables
+	patternSteps = 250 // that goes through a regular expression, or through several changes of case
+
+	// maxScanSteps bounds one pass over a string, which can't pause.
+	maxScanSteps = 50_000_000
 )
 
 // budget is what a rendering has used.
 type budget struct {
-	ctx                  context.Context
-	steps, memory, depth int
-	yieldAt              int // in steps
+	meter                      *meter.Meter
+	memory, memoryLimit, depth int
 }
 
-func (b *budget) work(steps int) {
-	if b.steps += steps; b.steps > maxSteps {
-		fail("the template takes more than %d steps", maxSteps)
-	}
-	if b.steps > b.yieldAt {
-		b.yieldAt = b.steps + stepsPerYield
-		if err := work.Yield(b.ctx); err != nil {
-			panic(err)
-		}
+func exceed(format string, args ...any) { panic(meter.LimitError(fmt.Sprintf(format, args...))) }
+
+func (b *budget) spend(steps int) {
+	if err := b.meter.Spend(steps); err != nil {
+		panic(err)
 	}
 }
 
-// read charges for scanning v, if v is a string.
+func (b *budget) work(operations int) { b.spend(operations * operationSteps) }
+
+// scan charges for a pass over s, at a price for each byte.
+func (b *budget) scan(s string, price int) {
+	if len(s)*price > maxScanSteps {
+		exceed("the template works on a string that is longer than the limit of %d bytes for that operation", maxScanSteps/price)
+	}
+	b.spend(len(s) * price)
+}
+
+// read charges for a quick pass over v, if v is a string.
 func (b *budget) read(v any) {
 	if s, ok := asString(v); ok {
-		b.work(len(s) / bytesPerStep)
+		b.scan(s, 1)
 	}
+}
+
+// decode charges for counting the characters of v, if v is a string.
+func (b *budget) decode(v any) {
+	if s, ok := asString(v); ok {
+		b.scan(s, either(isASCII(s), 2, decodeSteps))
+	}
+}
+
+// search charges for finding a string in s, which at worst compares it at many places, and returns that string.
+func (b *budget) search(s string, wanted any) string {
+	b.scan(s, 1+len(toString(wanted))/128)
+	return toString(wanted)
 }
 
 // allocate charges for count items of size bytes. Call it before allocating them.
@@ -52,16 +85,17 @@ func (b *budget) allocate(count, size int) {
 	if count <= 0 || size <= 0 {
 		return
 	}
-	if count > maxMemory || size > maxMemory || b.memory+count*size > maxMemory {
-		fail("the template makes more than %d MiB of values", maxMemory>>20)
+	if count > maxMemory || size > maxMemory || b.memory+count*size > b.memoryLimit {
+		exceed("the template makes more than the limit of %d MiB of values", b.memoryLimit>>20)
 	}
 	b.memory += count * size
+	b.spend(count * size)
 }
 
 func (b *budget) enter() {
 	b.work(1)
 	if b.depth++; b.depth > maxDepth {
-		fail("the template recurses too deeply")
+		exceed("the template recurses too deeply, past the limit of %d levels", maxDepth)
 	}
 }
 

@@ -1,5 +1,7 @@
 package jinja
 
+import "math"
+
 type forLoop struct {
 	target          assigner
 	loopSlot        int
@@ -76,7 +78,7 @@ func (l *loop) peek(n int) bool {
 }
 
 func (l *loop) remaining() int {
-	l.peek(maxSteps)
+	l.peek(math.MaxInt)
 	return len(l.ahead)
 }
 

@@ -17,6 +17,11 @@ func (r *renderer) operate(operator string, a, b any) any {
 	case operator == "~":
 		return r.concat(r.str(a), r.str(b))
 	case isNumber(a) && isNumber(b):
+		if operator == "**" {
+			r.work(500)
+		} else if (operator == "%" || operator == "//") && (is[float64](a) || is[float64](b)) {
+			r.spend(floatSteps(toFloat(a)) + floatSteps(toFloat(b)))
+		}
 		return arithmetic(operator, a, b)
 	case operator == "+" && is[string](a) && is[string](b):
 		return r.concat(a.(string), b.(string))
@@ -180,7 +185,7 @@ func (r *renderer) equal(a, b any) bool {
 	case string, markup:
 		s, _ := asString(a)
 		t, ok := asString(b)
-		r.work(min(len(s), len(t)) / (bytesPerStep * bytesPerStep))
+		r.spend(min(len(s), len(t)) / 8)
 		return ok && s == t
 	case bool, int, float64:
 		return isNumber(b) && r.hash(a) == r.hash(b)
@@ -246,8 +251,7 @@ func (r *renderer) order(a, b any) float64 {
 
 func (r *renderer) contains(container, v any) bool {
 	if s, ok := asString(container); ok {
-		r.read(container)
-		return strings.Contains(s, toString(v))
+		return strings.Contains(s, r.search(s, v))
 	}
 	if d, ok := container.(*dict); ok {
 		_, found := r.get(d, v)

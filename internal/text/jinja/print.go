@@ -20,6 +20,7 @@ func (r *renderer) str(v any) string {
 // repr is Python's function of that name.
 func (r *renderer) repr(v any) string {
 	b := builder{r: r}
+	r.work(2)
 	b.repr(v)
 	return b.String()
 }
@@ -35,6 +36,7 @@ func (b *builder) repr(v any) {
 	case int:
 		b.add(strconv.Itoa(v))
 	case float64:
+		b.r.work(8)
 		b.add(formatFloat(v))
 	case undefined:
 		b.add("Undefined")
@@ -101,9 +103,10 @@ func formatFloat(f float64) string {
 func (b *builder) escaped(s string, escape func(rune) string) {
 	done := 0
 	for i, c := range s {
+		b.r.spend(either(c < utf8.RuneSelf, decodeSteps, lookupSteps))
 		if text := escape(c); text != "" {
 			_, size := utf8.DecodeRuneInString(s[i:])
-			b.r.work(1)
+			b.r.work(6)
 			b.add(s[done:i], text)
 			done = i + size
 		}

@@ -5,11 +5,12 @@ import "time"
 // renderer is the state of one rendering.
 type renderer struct {
 	budget
-	variables map[string]any
-	now       time.Time
-	line      int
-	out       *builder
-	longest   *builder // see concat
+	variables     map[string]any
+	variableBytes int // of the strings among them
+	now           time.Time
+	line          int
+	out           *builder
+	longest       *builder // see concat
 }
 
 // frame lists the variables of a part of the template that has its own: the top level, or the body of a loop, a macro
@@ -76,6 +77,7 @@ func (f *frame) reset(s *scope) {
 
 func (v *slot) initial(s *scope) any {
 	if v.hops > 0 {
+		s.spend(v.hops)
 		for range v.hops {
 			s = s.parent
 		}

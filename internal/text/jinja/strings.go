@@ -25,24 +25,27 @@ func method[T any](signature string, run func(r *renderer, s string, a []any) T)
 	})
 }
 
-func simple[T any](name string, run func(string) T) *builtin {
+func simple[T any](name string, run func(string) T, price func(string) int) *builtin {
 	return method(name+"()", func(r *renderer, s string, _ []any) T {
-		r.work(len(s) / 2) // these look each character up
+		r.scan(s, price(s))
 		return run(s)
 	})
 }
+
+func lookups(string) int    { return lookupSteps }
+func recasing(s string) int { return either(isASCII(s), patternSteps/2, 2*patternSteps) }
 
 // This table refers to itself through the evaluator, so only an init can build it. The same goes for filters and tests.
 func init() {
 	const window = "(sub, start=null, end=null, /)"
 	stringMethods = table(
-		simple("lower", lower), simple("upper", upper), simple("casefold", casefold),
-		simple("capitalize", capitalize), simple("title", title), simple("swapcase", swapCase),
-		simple("islower", isLowerCase), simple("isupper", isUpperCase), simple("istitle", isTitleCase),
-		simple("isalpha", every(unicode.IsLetter)), simple("isalnum", every(isAlphanumeric)), simple("isspace", every(isSpace)),
-		simple("isdecimal", every(unicode.IsDigit)), simple("isdigit", isDigits), simple("isnumeric", isNumeric),
-		simple("isascii", isASCII), simple("isidentifier", isIdentifier),
-		simple("isprintable", func(s string) bool { return s == "" || every(unicode.IsPrint)(s) }),
+		simple("lower", lower, casePrice), simple("upper", upper, casePrice), simple("casefold", casefold, recasing),
+		simple("capitalize", capitalize, recasing), simple("title", title, recasing), simple("swapcase", swapCase, recasing),
+		simple("islower", isLowerCase, lookups), simple("isupper", isUpperCase, lookups), simple("istitle", isTitleCase, lookups),
+		simple("isalpha", every(unicode.IsLetter), lookups), simple("isalnum", every(isAlphanumeric), lookups), simple("isspace", every(isSpace), lookups),
+		simple("isdecimal", every(unicode.IsDigit), lookups), simple("isdigit", isDigits, lookups), simple("isnumeric", isNumeric, lookups),
+		simple("isascii", isASCII, lookups), simple("isidentifier", isIdentifier, lookups),
+		simple("isprintable", func(s string) bool { return s == "" || every(unicode.IsPrint)(s) }, lookups),
 
 		stripper("strip", strings.TrimFunc), stripper("lstrip", strings.TrimLeftFunc), stripper("rstrip", strings.TrimRightFunc),
 		method("removeprefix(prefix, /)", func(_ *renderer, s string, a []any) string { return strings.TrimPrefix(s, toString(a[0])) }),
@@ -51,19 +54,19 @@ func init() {
 		method("startswith"+window, affix(strings.HasPrefix)), method("endswith"+window, affix(strings.HasSuffix)),
 		method("find"+window, finder(strings.Index, false)), method("rfind"+window, finder(strings.LastIndex, false)),
 		method("index"+window, finder(strings.Index, true)), method("rindex"+window, finder(strings.LastIndex, true)),
-		method("count"+window, func(_ *renderer, s string, a []any) int {
-			part, _, ok := between(s, a[1], a[2])
-			return either(ok, strings.Count(part, toString(a[0])), 0)
+		method("count"+window, func(r *renderer, s string, a []any) int {
+			part, _, ok := r.between(s, a[1], a[2])
+			return either(ok, r.count(part, a[0]), 0)
 		}),
 
 		method("split(sep=null, maxsplit=-1)", splitter(false)), method("rsplit(sep=null, maxsplit=-1)", splitter(true)),
 		method("splitlines(keepends=false)", func(r *renderer, s string, a []any) []string { return r.lines(s, toInt(a[0]) != 0) }),
-		method("partition(sep, /)", func(_ *renderer, s string, a []any) [3]string {
-			before, after, found := strings.Cut(s, separator(a[0]))
+		method("partition(sep, /)", func(r *renderer, s string, a []any) [3]string {
+			before, after, found := strings.Cut(s, separator(r.search(s, a[0])))
 			return [3]string{before, either(found, toString(a[0]), ""), after}
 		}),
-		method("rpartition(sep, /)", func(_ *renderer, s string, a []any) [3]string {
-			before, after, found := strings.CutLast(s, separator(a[0]))
+		method("rpartition(sep, /)", func(r *renderer, s string, a []any) [3]string {
+			before, after, found := strings.CutLast(s, separator(r.search(s, a[0])))
 			return either(found, [3]string{before, toString(a[0]), after}, [3]string{"", "", s})
 		}),
 		method("join(iterable, /)", func(r *renderer, s string, a []any) string { return r.join(s, r.items(a[0]), toString) }),
@@ -90,21 +93,25 @@ func init() {
 func stripper(name string, trim func(string, func(rune) bool) string) *builtin {
 	return method(name+"(chars=null, /)", func(r *renderer, s string, a []any) string {
 		if a[0] == nil {
-			return trim(s, isSpace)
+			return trim(s, func(c rune) bool {
+				r.spend(decodeSteps)
+				return isSpace(c)
+			})
 		}
 		chars := toString(a[0])
 		return trim(s, func(c rune) bool {
-			r.read(a[0])
+			r.spend(lookupSteps + len(chars))
 			return strings.ContainsRune(chars, c)
 		})
 	})
 }
 
 // between returns s[start:end] and the resolved start. ok is false if the start is past the end.
-func between(s string, start, end any) (_ string, offset int, ok bool) {
+func (r *renderer) between(s string, start, end any) (_ string, offset int, ok bool) {
 	if start == nil && end == nil {
 		return s, 0, true
 	}
+	r.decode(s)
 	n := length(s)
 	from, to := bound(start, 0, n, 0, n+1), bound(end, n, n, 0, n)
 	return substring(s, from, to), from, from <= to
@@ -112,7 +119,7 @@ func between(s string, start, end any) (_ string, offset int, ok bool) {
 
 func affix(has func(s, affix string) bool) func(*renderer, string, []any) bool {
 	return func(r *renderer, s string, a []any) bool {
-		part, _, ok := between(s, a[1], a[2])
+		part, _, ok := r.between(s, a[1], a[2])
 		affixes := a[:1]
 		if typeName(a[0]) == tupleKind {
 			affixes = r.items(a[0])
@@ -125,9 +132,10 @@ func affix(has func(s, affix string) bool) func(*renderer, string, []any) bool {
 }
 
 func finder(index func(s, sub string) int, required bool) func(*renderer, string, []any) int {
-	return func(_ *renderer, s string, a []any) int {
-		part, offset, ok := between(s, a[1], a[2])
-		if i := index(part, toString(a[0])); ok && i >= 0 {
+	return func(r *renderer, s string, a []any) int {
+		part, offset, ok := r.between(s, a[1], a[2])
+		if i := index(part, r.search(part, a[0])); ok && i >= 0 {
+			r.decode(part[:i])
 			return offset + length(part[:i])
 		}
 		if required {
@@ -162,7 +170,10 @@ func splitter(fromRight bool) func(*renderer, string, []any) []string {
 	}
 	return func(r *renderer, s string, a []any) (parts []string) {
 		if a[0] == nil {
+			r.scan(s, decodeSteps)
 			s = either(fromRight, strings.TrimRightFunc, strings.TrimLeftFunc)(s, isSpace)
+		} else {
+			r.search(s, a[0])
 		}
 		for limit := toInt(a[1]); ; {
 			part, rest, found := cut(s, a[0])
@@ -183,6 +194,7 @@ func splitter(fromRight bool) func(*renderer, string, []any) []string {
 }
 
 func (r *renderer) lines(s string, keepEnds bool) (lines []string) {
+	r.scan(s, lookupSteps)
 	for s != "" {
 		end, size := strings.IndexAny(s, "\n\r\v\f\x1c\x1d\x1e\u0085\u2028\u2029"), 2
 		if end < 0 {
@@ -205,10 +217,15 @@ func (r *renderer) join(separator string, items []any, text func(any) string) st
 	return b.String()
 }
 
+func (r *renderer) count(s string, wanted any) int {
+	r.scan(s, 2) // each match restarts the search
+	return strings.Count(s, r.search(s, wanted))
+}
+
 func (r *renderer) replace(s, old, replacement string, limit int) string {
-	n := strings.Count(s, old)
+	n := r.count(s, old)
 	if n = either(limit < 0, n, min(n, limit)); n > 0 {
-		r.work(n)
+		r.scan(s, 1+n*operationSteps/max(len(s), 1))
 		r.allocate(len(s)+n*(len(replacement)-len(old)), 1)
 	}
 	return strings.Replace(s, old, replacement, n)
@@ -226,11 +243,13 @@ func padder(name string, left func(gap, width int) int) *builtin {
 
 func (r *renderer) pad(s, fill string, left, gap int) string {
 	r.allocate(len(s), 1)
+	r.decode(s)
 	return r.repeat(fill, left) + s + r.repeat(fill, gap-left)
 }
 
 func expandTabs(r *renderer, s string, a []any) string {
 	b, size, column := builder{r: r}, toInt(a[0]), 0
+	r.scan(s, 2*decodeSteps)
 	r.allocate(strings.Count(s, "\t"), itemSize)
 	for i, part := range strings.Split(s, "\t") {
 		if i > 0 && size > 0 {

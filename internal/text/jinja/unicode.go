@@ -32,7 +32,12 @@ func every(class func(rune) bool) func(string) bool {
 }
 
 func isASCII(s string) bool {
-	return !strings.ContainsFunc(s, func(c rune) bool { return c >= utf8.RuneSelf })
+	for i := range len(s) {
+		if s[i] >= utf8.RuneSelf {
+			return false
+		}
+	}
+	return true
 }
 
 func isIdentifier(s string) bool {
@@ -71,6 +76,9 @@ func isTitleCase(s string) bool {
 	}
 	return strings.ContainsFunc(s, isCased)
 }
+
+// casePrice is the price of each byte for lower and upper.
+func casePrice(s string) int { return either(isASCII(s), decodeSteps, lookupSteps) }
 
 func lower(s string) string {
 	if isASCII(s) {

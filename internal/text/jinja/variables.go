@@ -15,7 +15,10 @@ func (r *renderer) variable(v any) (_ any, err error) {
 
 func (r *renderer) fromGo(value any) any {
 	switch v := value.(type) {
-	case nil, bool, int, float64, string:
+	case nil, bool, int, float64:
+		return value
+	case string:
+		r.variableBytes += len(v)
 		return value
 	case int64:
 		return int(v)

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/base/work"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // A sentinel replaces a message's content, to show whether and where a template writes that message. It is all digits,
@@ -38,7 +38,7 @@ func findSentinels(text string) map[int]bool {
 
 // checkNoneDropped refuses a conversation if the template would leave out a message that has text. It renders sentinels,
 // because two real messages may have the same text.
-func (t *Template) checkNoneDropped(ctx context.Context, messages []Message, o RenderOptions) error {
+func (t *Template) checkNoneDropped(ctx context.Context, cost *meter.Meter, messages []Message, o RenderOptions) error {
 	shape := shapeOf(messages, o)
 	cached := &t.safeShapes[shape%uint64(len(t.safeShapes))]
 	if cached.Load() == shape {
@@ -54,8 +54,8 @@ func (t *Template) checkNoneDropped(ctx context.Context, messages []Message, o R
 		o.MaxBytes += len(messages) * sentinelSize
 	}
 	text, err := t.Render(ctx, marked, o)
-	if err != nil {
-		return work.Yield(ctx) // or else the template rejects the sentinels' form, but accepted the real messages
+	if cost.Spend(len(text)*characterSteps) != nil || err != nil {
+		return cost.Err() // or else the template rejects the sentinels' form, but accepted the real messages
 	}
 	shown := findSentinels(text)
 	for i, m := range messages {

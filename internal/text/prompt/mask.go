@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -18,14 +19,17 @@ import (
 // A template trims, cuts and joins texts, so a spelling can be assembled from several messages, and searching each
 // message would miss it. Instead the conversation is rendered a second time, masked: each character of users' text that
 // could start or end a control token is replaced by a substitute. Any control token in that prompt is the template's.
-func (t *Template) renderMasked(ctx context.Context, messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
+func (t *Template) renderMasked(ctx context.Context, m *meter.Meter, messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
 	text, err := t.Render(ctx, messages, o)
-	if errors.Is(err, ErrTooLong) {
+	if errors.Is(err, ErrTooLong) || m.Err() != nil {
 		return nil, err
 	}
 	whole := []tokenizer.Part{{Text: text}}
-	messages, inMessages := t.masker.messages(messages)
-	variables, inVariables := t.masker.variables(o.Variables)
+	messages, inMessages := t.masker.messages(m, messages)
+	variables, inVariables := t.masker.variables(m, o.Variables)
+	if m.Err() != nil {
+		return nil, m.Err()
+	}
 	if !inMessages && !inVariables {
 		return whole, err
 	}
@@ -34,7 +38,10 @@ func (t *Template) renderMasked(ctx context.Context, messages []Message, o Rende
 	if maskedErr != nil {
 		return nil, maskedErr
 	}
-	parts, restored := t.masker.unmask(masked)
+	parts, restored := t.masker.unmask(m, masked)
+	if m.Err() != nil {
+		return nil, m.Err()
+	}
 	if err != nil || restored == text {
 		return parts, nil //nolint:nilerr // some templates refuse a control token's spelling, which masking makes harmless
 	}
@@ -55,6 +62,13 @@ func (t *Template) renderMasked(ctx context.Context, messages []Message, o Rende
 const (
 	escape    = 0x100000
 	planeSize = 0x10000
+)
+
+// The prices of the guards, in a [meter.Meter]'s steps. Their results are void once the meter has an error.
+const (
+	characterSteps  = 6
+	substituteSteps = 100
+	partSteps       = 1000 // which bounds the memory of the parts
 )
 
 // innerTags appear inside the assistant's text and mark no turn. Templates search messages for them, so they are not
@@ -95,11 +109,14 @@ func (k *masker) hides(r rune) bool {
 	return r >= escape || k.others[r]
 }
 
-func (k *masker) mask(text string) string {
+func (k *masker) mask(m *meter.Meter, text string) string {
 	var masked []byte
 	done := 0
 	for at, r := range text {
-		if !k.hides(r) || at < done {
+		if m.Spend(characterSteps) != nil {
+			break
+		}
+		if !k.hides(r) || at < done || m.Spend(substituteSteps) != nil {
 			continue
 		}
 		masked = append(masked, text[done:at]...)
@@ -124,22 +141,22 @@ func appendSubstitute(dst []byte, r rune) []byte {
 }
 
 // field is mask, but it also breaks a text that could be the middle of a token, as in <|{{ message.name }}|>.
-func (k *masker) field(text string) string {
+func (k *masker) field(m *meter.Meter, text string) string {
 	inner := strings.TrimSpace(text)
-	if inner == "" || len(inner) > k.longest || !strings.Contains(k.spellings, strings.ToLower(inner)) {
-		return k.mask(text)
+	if inner == "" || len(inner) > k.longest || m.Spend(len(k.spellings)/4) != nil || !strings.Contains(k.spellings, strings.ToLower(inner)) {
+		return k.mask(m, text)
 	}
 	first, size := utf8.DecodeRuneInString(inner)
 	at := strings.Index(text, inner)
-	return text[:at] + string(appendSubstitute(nil, first)) + k.mask(text[at+size:])
+	return text[:at] + string(appendSubstitute(nil, first)) + k.mask(m, text[at+size:])
 }
 
-func (k *masker) messages(messages []Message) (masked []Message, changed bool) {
+func (k *masker) messages(cost *meter.Meter, messages []Message) (masked []Message, changed bool) {
 	masked = messages
 	for i, m := range messages {
-		hidden := Message{Role: m.Role, Name: k.field(m.Name), Reasoning: k.field(m.Reasoning), ToolCallID: k.field(m.ToolCallID)}
+		hidden := Message{Role: m.Role, Name: k.field(cost, m.Name), Reasoning: k.field(cost, m.Reasoning), ToolCallID: k.field(cost, m.ToolCallID)}
 		for _, part := range m.parts() {
-			hidden.Parts = append(hidden.Parts, k.field(part))
+			hidden.Parts = append(hidden.Parts, k.field(cost, part))
 		}
 		hidden.Content = JoinParts(hidden.Parts)
 		if hidden.Content == m.Content && hidden.Name == m.Name && hidden.Reasoning == m.Reasoning && hidden.ToolCallID == m.ToolCallID {
@@ -153,7 +170,7 @@ func (k *masker) messages(messages []Message) (masked []Message, changed bool) {
 	return masked, changed
 }
 
-func (k *masker) variables(variables map[string]jsontext.Value) (masked map[string]jsontext.Value, changed bool) {
+func (k *masker) variables(m *meter.Meter, variables map[string]jsontext.Value) (masked map[string]jsontext.Value, changed bool) {
 	masked = maps.Clone(variables)
 	for name, value := range variables {
 		var buffer bytes.Buffer
@@ -161,7 +178,7 @@ func (k *masker) variables(variables map[string]jsontext.Value) (masked map[stri
 		out := jsontext.NewEncoder(&buffer)
 		for token, err := in.ReadToken(); err == nil; token, err = in.ReadToken() {
 			if token.Kind() == jsontext.KindString {
-				hidden := k.mask(token.String())
+				hidden := k.mask(m, token.String())
 				token, changed = jsontext.String(hidden), changed || hidden != token.String()
 			}
 			if out.WriteToken(token) != nil {
@@ -175,13 +192,15 @@ func (k *masker) variables(variables map[string]jsontext.Value) (masked map[stri
 
 // unmask restores the characters, and puts them in plain parts. One plain part covers consecutive substitutes, unless
 // the template wrote a character between them that could start or end a control token.
-func (k *masker) unmask(masked string) (parts []tokenizer.Part, text string) {
+func (k *masker) unmask(m *meter.Meter, masked string) (parts []tokenizer.Part, text string) {
 	var restored strings.Builder
 	restored.Grow(len(masked))
 	var borders []int // where each Plain part starts and ends
 	open, escaped := false, false
 	for _, r := range masked {
 		switch {
+		case m.Spend(2*characterSteps) != nil:
+			return nil, ""
 		case r == escape && !escaped:
 			escaped = true
 		case r < escape && !escaped:
@@ -192,6 +211,7 @@ func (k *masker) unmask(masked string) (parts []tokenizer.Part, text string) {
 				r -= escape
 			}
 			if !open {
+				_ = m.Spend(partSteps) // the next character ends the loop
 				borders = append(borders, restored.Len(), 0)
 			}
 			restored.WriteRune(r)

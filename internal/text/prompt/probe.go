@@ -3,6 +3,7 @@ package prompt
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"regexp"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/text/jinja"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -56,6 +58,9 @@ var probeConversations = [][]string{
 	{"user", "assistant", "system", "user"},
 }
 
+// probeContext allows a hundred times the work that real templates do for a sample, and keeps loading quick.
+func probeContext() context.Context { return meter.WithLimit(10_000_000).Attach(context.Background()) }
+
 // probes renders each sample conversation that has the role, skipping those that the template refuses. It yields the
 // prompt and the index of the role's last message, whose parts are sentinel(2*index) and sentinel(2*index+1).
 func (t *Template) probes(role string, parts int) iter.Seq2[string, int] {
@@ -73,7 +78,7 @@ func (t *Template) probes(role string, parts int) iter.Seq2[string, int] {
 			m := &messages[index]
 			m.Parts = []string{sentinel(2 * index), sentinel(2*index + 1)}[:parts]
 			m.Content = JoinParts(m.Parts)
-			text, err := t.Render(context.Background(), messages, RenderOptions{AddGenerationPrompt: roles[len(roles)-1] != "assistant", MaxBytes: 1 << 20})
+			text, err := t.Render(probeContext(), messages, RenderOptions{AddGenerationPrompt: roles[len(roles)-1] != "assistant", MaxBytes: 1 << 20})
 			if err == nil && !yield(text, index) {
 				return
 			}
@@ -117,18 +122,23 @@ func (t *Template) findContentFormats() {
 
 // probe learns how the template writes a conversation, and makes control tokens in tok of those that mark turns.
 func (t *Template) probe(tok *tokenizer.Tokenizer) error {
+	if err := t.checkEnds(); err != nil {
+		return err
+	}
 	t.findContentFormats()
 	prompts := t.probePrompts()
 	if _, shown := t.formats["user"]; !shown && len(prompts) > 0 { // a template that refuses every probe may still accept real chats
 		return errors.New("leaves out the user's message")
 	}
-	all := strings.Join(prompts, "\n")
-	tok.MarkControl(func(spelling string) bool {
-		// No probe reaches some branches, such as those for tools, so their tags are found in the source.
-		return isMarkup(spelling) && (strings.Contains(all, spelling) || tagPattern.MatchString(spelling) && strings.Contains(t.source, spelling))
-	})
+	if err := t.markControl(tok, prompts); err != nil {
+		return fmt.Errorf("can't be searched for the tokenizer's added tokens: %w", err)
+	}
 	t.tokenizer = tok
-	if t.turnPrefixes = t.findTurnPrefixes(); len(t.turnPrefixes.Lines)+len(t.turnPrefixes.Inline) > 0 {
+	t.turnPrefixes = t.findTurnPrefixes()
+	if err := t.turnPrefixes.check(); err != nil {
+		return err
+	}
+	if t.turnPrefixes.count() > 0 {
 		// No token separates a message from the reply, so a <think> in a message would open the reply's reasoning.
 		tok.MarkControl(func(spelling string) bool { return slices.Contains(innerTags, spelling) })
 	}
@@ -137,9 +147,31 @@ func (t *Template) probe(tok *tokenizer.Tokenizer) error {
 	for text, index := range t.probes("assistant", 1) {
 		_, after, _ := strings.Cut(text, sentinel(2*index))
 		after, _, _ = strings.Cut(after, sentinelStart)
-		if ids, err := tok.ControlIDs(context.Background(), tokenizer.Part{Text: after}); err == nil && len(ids) > 0 && !slices.Contains(t.endTokens, ids[0]) {
+		if ids, err := tok.ControlIDs(probeContext(), tokenizer.Part{Text: after}); err == nil && len(ids) > 0 && !slices.Contains(t.endTokens, ids[0]) {
 			t.endTokens = append(t.endTokens, ids[0])
 		}
+	}
+	return nil
+}
+
+func (t *Template) markControl(tok *tokenizer.Tokenizer, prompts []string) error {
+	written, err := tok.Spelled(context.Background(), strings.Join(prompts, "\n"))
+	if err != nil {
+		return err
+	}
+	// No probe reaches some branches, such as those for tools, so their tags are found in the source.
+	inSource, err := tok.Spelled(context.Background(), t.source)
+	tok.MarkControl(func(spelling string) bool {
+		return (written[spelling] || inSource[spelling] && tagPattern.MatchString(spelling)) && isMarkup(spelling)
+	})
+	return err
+}
+
+// checkEnds refuses a template that is past a limit even for the shortest chat.
+func (t *Template) checkEnds() error {
+	_, err := t.Render(probeContext(), []Message{{Role: "user", Content: sentinel(0)}}, RenderOptions{AddGenerationPrompt: true})
+	if _, past := errors.AsType[meter.LimitError](err); past {
+		return fmt.Errorf("can't write even one short message: %w", err)
 	}
 	return nil
 }

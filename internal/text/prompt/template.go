@@ -17,6 +17,7 @@ import (
 	"unicode"
 
 	"github.com/penstock-llm/penstock/internal/text/jinja"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -107,6 +108,7 @@ func (t *Template) TurnStarts() []string {
 // RenderParts returns the prompt for messages, ready for [tokenizer.Tokenizer.EncodeParts]. Control tokens' spellings in
 // messages and variables are marked plain. The prompt already has the model's BOS. If the template refuses the
 // conversation, the error has the template's own words; if it would drop a message, the error is a [MessageError].
+// The work is charged to the [meter.Meter] of ctx.
 func (t *Template) RenderParts(ctx context.Context, messages []Message, o RenderOptions) ([]tokenizer.Part, error) {
 	for i, m := range messages {
 		if role, ok := Role(m.Role); !ok || role != m.Role {
@@ -116,11 +118,12 @@ func (t *Template) RenderParts(ctx context.Context, messages []Message, o Render
 	if o.Now.IsZero() {
 		o.Now = time.Now()
 	}
-	parts, err := t.renderMasked(ctx, t.sanitize(messages), o)
+	ctx, m := meter.Of(ctx, 0)
+	parts, err := t.renderMasked(ctx, m, t.sanitize(m, messages), o)
 	if err != nil {
 		return nil, err
 	}
-	return parts, t.checkNoneDropped(ctx, messages, o)
+	return parts, t.checkNoneDropped(ctx, m, messages, o)
 }
 
 // continueTag marks the end of a message to continue, as in transformers. If its trailing space is missing from the

@@ -2,7 +2,7 @@ package prompt
 
 import (
 	"bytes"
-	"context"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -20,8 +21,10 @@ type TurnPrefixes struct {
 	Inline []string // those that count anywhere, such as "[INST]"
 }
 
-// LineBreaks are the characters that end a line.
-const LineBreaks = "\n\r\v\f\u0085\u2028\u2029"
+// IsLineBreak reports whether r ends a line.
+func IsLineBreak(r rune) bool {
+	return '\n' <= r && r <= '\r' || r == '\u0085' || r == '\u2028' || r == '\u2029'
+}
 
 // Add adds a prefix, trimmed. It ignores an inline prefix so short that it would often match ordinary text.
 func (p *TurnPrefixes) Add(text string, inline bool) {
@@ -34,6 +37,8 @@ func (p *TurnPrefixes) Add(text string, inline bool) {
 	}
 }
 
+func (p TurnPrefixes) count() int { return len(p.Lines) + len(p.Inline) }
+
 // StopWords end a reply where it would open a turn.
 func (p TurnPrefixes) StopWords() []string {
 	words := slices.Clone(p.Inline)
@@ -44,24 +49,32 @@ func (p TurnPrefixes) StopWords() []string {
 }
 
 // Sanitize makes the smallest change to a message that keeps it from opening a turn. before and after are what the
-// template writes around the message.
-func (p TurnPrefixes) Sanitize(before, text, after string) string {
-	text = BreakUp(text, p.Inline)
+// template writes around the message. The result is void once m has an error.
+func (p TurnPrefixes) Sanitize(m *meter.Meter, before, text, after string) string {
+	text = BreakUp(m, text, p.Inline)
 	if len(p.Lines) == 0 {
 		return text
 	}
-	if strings.ContainsAny(text, LineBreaks) {
-		text = p.joinLines(text, after)
+	if strings.ContainsFunc(text, metered(m, IsLineBreak)) {
+		text = p.joinLines(m, text, after)
 	}
-	if (before == "" || strings.HasSuffix(before, "\n")) && p.starts([]byte(text+after)) {
+	if (before == "" || strings.HasSuffix(before, "\n")) && p.starts(m, []byte(text+after)) {
 		return " " + text // the line break is the template's, so it can't be removed
 	}
 	return text
 }
 
+// metered charges for each character that is tested.
+func metered(m *meter.Meter, is func(rune) bool) func(rune) bool {
+	return func(r rune) bool { return m.Spend(characterSteps) == nil && is(r) }
+}
+
 // BreakUp puts a space inside each occurrence of a prefix in text: "[INST]" becomes "[INST ]".
-func BreakUp(text string, prefixes []string) string {
+func BreakUp(m *meter.Meter, text string, prefixes []string) string {
 	for _, prefix := range prefixes {
+		if m.Spend(substituteSteps+len(text)*characterSteps/2) != nil {
+			break
+		}
 		_, size := utf8.DecodeLastRuneInString(prefix)
 		text = strings.ReplaceAll(text, prefix, prefix[:len(prefix)-size]+" "+prefix[len(prefix)-size:])
 	}
@@ -70,19 +83,20 @@ func BreakUp(text string, prefixes []string) string {
 
 // joinLines joins each line that would open a turn to the line before it. It works backwards, because two joined lines
 // may open a turn where neither did alone.
-func (p TurnPrefixes) joinLines(text, after string) string {
+func (p TurnPrefixes) joinLines(m *meter.Meter, text, after string) string {
 	buffer := []byte(text + after)
 	done := len(text) // buffer[done:] is finished; text shrinks to what is left to do
+	isBreak, isSpace := metered(m, IsLineBreak), metered(m, unicode.IsSpace)
 	put := func(s string) { done -= copy(buffer[done-len(s):], s) }
 	for {
-		at := strings.LastIndexAny(text, LineBreaks)
-		if at < 0 {
+		at := strings.LastIndexFunc(text, isBreak)
+		if m.Spend(substituteSteps) != nil || at < 0 {
 			put(text)
 			return string(buffer[done : len(buffer)-len(after)])
 		}
-		start, line := strings.TrimRightFunc(text[:at], unicode.IsSpace), strings.TrimLeftFunc(text[at:], unicode.IsSpace)
+		start, line := strings.TrimRightFunc(text[:at], isSpace), strings.TrimLeftFunc(text[at:], isSpace)
 		gap := text[len(start) : len(text)-len(line)]
-		if put(line); p.starts(buffer[done:]) {
+		if put(line); p.starts(m, buffer[done:]) {
 			gap = " "
 		}
 		put(gap)
@@ -91,24 +105,45 @@ func (p TurnPrefixes) joinLines(text, after string) string {
 }
 
 // starts reports whether line starts with a prefix. It compares in NFKC, since the tokenizer may normalize the text.
-func (p TurnPrefixes) starts(line []byte) bool {
+func (p TurnPrefixes) starts(m *meter.Meter, line []byte) bool {
 	return slices.ContainsFunc(p.Lines, func(prefix string) bool {
+		const normalizeSteps = 30 // for each byte
+		if len(line) == 0 || line[0] != prefix[0] && max(line[0], prefix[0]) < utf8.RuneSelf {
+			return false
+		}
 		start := line[:min(len(line), utf8.UTFMax*len(prefix))]
-		return bytes.HasPrefix(norm.NFKC.Bytes(start), []byte(norm.NFKC.String(prefix)))
+		return m.Spend((len(start)+len(prefix))*normalizeSteps) == nil && bytes.HasPrefix(norm.NFKC.Bytes(start), []byte(norm.NFKC.String(prefix)))
 	})
+}
+
+// A template's turn prefixes are bounded, because every message and every generated token is compared with them.
+const (
+	maxTurnPrefixes    = 32
+	maxTurnPrefixBytes = 1024
+)
+
+func (p TurnPrefixes) check() error {
+	if p.count() > maxTurnPrefixes || slices.ContainsFunc(slices.Concat(p.Lines, p.Inline), func(s string) bool { return len(s) > maxTurnPrefixBytes }) {
+		return fmt.Errorf("opens turns with more than the limit of %d texts, of %d bytes each", maxTurnPrefixes, maxTurnPrefixBytes)
+	}
+	return nil
 }
 
 var sentinelPattern = regexp.MustCompile(sentinelStart + `\d{7}`)
 
 // findTurnPrefixes collects the texts that the template writes between messages, where they hold no control token.
 func (t *Template) findTurnPrefixes() (p TurnPrefixes) {
+	ctx := probeContext()
 	eos, _ := t.defaults["eos_token"].(string)
 	for _, text := range t.probePrompts() {
 		for _, between := range sentinelPattern.Split(text, -1)[1:] {
+			if p.count() > maxTurnPrefixes {
+				return p
+			}
 			if _, rest, ok := strings.Cut(between, eos+"\n"); ok && eos != "" { // as in Zephyr, EOS ends a turn and plain text opens the next
 				between = "\n" + rest
 			}
-			if ids, err := t.tokenizer.ControlIDs(context.Background(), tokenizer.Part{Text: between}); err != nil || len(ids) > 0 {
+			if ids, err := t.tokenizer.ControlIDs(ctx, tokenizer.Part{Text: between}); err != nil || len(ids) > 0 {
 				continue
 			}
 			closer, rest, _ := strings.Cut(between, "\n")
@@ -123,15 +158,15 @@ func (t *Template) findTurnPrefixes() (p TurnPrefixes) {
 }
 
 // sanitize sanitizes every message except a first system message, which often holds example dialogue.
-func (t *Template) sanitize(messages []Message) []Message {
-	if len(t.turnPrefixes.Lines)+len(t.turnPrefixes.Inline) == 0 {
+func (t *Template) sanitize(cost *meter.Meter, messages []Message) []Message {
+	if t.turnPrefixes.count() == 0 {
 		return messages
 	}
 	messages = slices.Clone(messages)
 	for i := range messages {
 		if m := &messages[i]; i > 0 || !m.IsSystem() {
 			for _, text := range []*string{&m.Content, &m.Name, &m.Reasoning} {
-				*text = t.turnPrefixes.Sanitize("", *text, "")
+				*text = t.turnPrefixes.Sanitize(cost, "", *text, "")
 			}
 		}
 	}

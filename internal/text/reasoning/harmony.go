@@ -115,5 +115,3 @@ func (p *harmony) Flush(dst []byte) []byte {
 	}
 	return p.flush(dst)
 }
-
-func (p *harmony) TakeReasoning() (text string, tokens int) { return p.take(len(p.thought)) }

@@ -122,9 +122,8 @@ func (o *outputs) flush(dst []byte) []byte {
 	return o.answer.Flush(dst)
 }
 
-// take is TakeReasoning for the first n bytes.
-func (o *outputs) take(n int) (text string, tokens int) {
-	text, tokens = string(o.thought[:n]), o.thoughtTokens
-	o.thought, o.thoughtTokens = append(o.thought[:0], o.thought[n:]...), 0
+func (o *outputs) TakeReasoning() (text string, tokens int) {
+	text, tokens = string(o.thought), o.thoughtTokens
+	o.thought, o.thoughtTokens = o.thought[:0], 0
 	return text, tokens
 }

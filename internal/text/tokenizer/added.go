@@ -1,9 +1,12 @@
 package tokenizer
 
 import (
+	"context"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // addedToken is a token that is found by its spelling, before the rest of the text is split.
@@ -32,27 +35,43 @@ type trieEdge struct{ from, label int32 }
 
 // indexAddedTokens builds the matchers, which point into t.added.
 func (t *Tokenizer) indexAddedTokens() {
-	t.rawTokens, t.normalizedTokens = addedMatcher{}, addedMatcher{}
+	t.rawTokens, t.normalizedTokens, t.spellings = addedMatcher{}, addedMatcher{}, addedMatcher{}
 	for i := range t.added {
-		if token := &t.added[i]; token.Normalized {
-			t.normalizedTokens.add(token)
+		token := &t.added[i]
+		if t.spellings.add(token.spelling, token); token.Normalized {
+			t.normalizedTokens.add(token.Content, token)
 		} else {
-			t.rawTokens.add(token)
+			t.rawTokens.add(token.Content, token)
 		}
 	}
 }
 
-func (m *addedMatcher) add(token *addedToken) {
-	if token.Content == "" {
+// Spelled returns the set of the added tokens' spellings that occur in text.
+func (t *Tokenizer) Spelled(ctx context.Context, text string) (map[string]bool, error) {
+	_, m := meter.Of(ctx, 0)
+	spelled := map[string]bool{}
+	for at := range len(text) {
+		if !t.spellings.starts[text[at]] {
+			continue
+		}
+		if err := m.Spend(t.spellings.walk(text[at:], func(token *addedToken) { spelled[token.spelling] = true })); err != nil {
+			return nil, err
+		}
+	}
+	return spelled, nil
+}
+
+func (m *addedMatcher) add(text string, token *addedToken) {
+	if text == "" {
 		return
 	}
 	if m.edges == nil {
 		m.edges, m.tokens = map[trieEdge]int32{}, map[int32]*addedToken{}
 	}
-	m.starts[token.Content[0]] = true
+	m.starts[text[0]] = true
 	var node int32
-	for i := range len(token.Content) {
-		edge := trieEdge{node, int32(token.Content[i])}
+	for i := range len(text) {
+		edge := trieEdge{node, int32(text[i])}
 		if node = m.edges[edge]; node == 0 {
 			node = int32(len(m.edges) + 1)
 			m.edges[edge] = node
@@ -61,28 +80,43 @@ func (m *addedMatcher) add(token *addedToken) {
 	m.tokens[node] = token
 }
 
-// longest returns the longest token that text starts with, or nil. A control token must end within controlBytes.
-func (m *addedMatcher) longest(text string, controlBytes int) (token *addedToken) {
+// walk calls found with each token that text starts with, shortest first, and returns the steps that it took.
+func (m *addedMatcher) walk(text string, found func(*addedToken)) (steps int) {
 	var node int32
 	for i := range len(text) {
+		steps += 2 * lookupSteps
 		if node = m.edges[trieEdge{node, int32(text[i])}]; node == 0 {
 			break
 		}
-		if t := m.tokens[node]; t != nil && (i < controlBytes || !t.control) {
-			token = t
+		if token := m.tokens[node]; token != nil {
+			found(token)
 		}
 	}
-	return token
+	return steps
+}
+
+// longest returns the longest token that text starts with, or nil. A control token must end within controlBytes.
+func (m *addedMatcher) longest(text string, controlBytes int) (token *addedToken, steps int) {
+	steps = m.walk(text, func(t *addedToken) {
+		if len(t.Content) <= controlBytes || !t.control {
+			token = t
+		}
+	})
+	return token, steps
 }
 
 // split reports, in order, the added tokens in s and the non-empty text between them. It ignores a control token that
 // overlaps a plain span.
-func (m *addedMatcher) split(s segment, plain spans, onToken func(int32) error, onText func(segment) error) error {
+func (m *addedMatcher) split(cost *meter.Meter, s segment, plain spans, onToken func(int32) error, onText func(segment) error) error {
 	done := 0 // the text before this has been reported
 	for at := 0; at < len(s.text) && m.edges != nil; {
-		var token *addedToken
-		if m.starts[s.text[at]] {
-			token = m.longest(s.text[at:], plain.distance(s.offset+at))
+		if !m.starts[s.text[at]] {
+			at++
+			continue
+		}
+		token, steps := m.longest(s.text[at:], plain.distance(s.offset+at))
+		if err := cost.Spend(steps); err != nil {
+			return err
 		}
 		if token == nil {
 			at++

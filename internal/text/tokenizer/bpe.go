@@ -34,6 +34,8 @@ func (s modelSpec) validate() error {
 		return unsupported("option", "continuing_subword_prefix", "plain BPE")
 	case s.WordSuffix != "":
 		return unsupported("option", "end_of_word_suffix", "plain BPE")
+	case len(s.Unknown) > maxTokenBytes:
+		return tooLarge("the unk_token", maxTokenBytes, "bytes")
 	case len(s.Vocab.ids) == 0 || s.Merges.Kind() != '[':
 		return damaged(errors.New("the model lacks its vocab or its merges"))
 	}
@@ -169,6 +171,12 @@ func readMerge(d *jsontext.Decoder, buffer []byte) (joined []byte, cut int, err 
 
 // appendWord appends the tokens of text, using w as scratch space.
 func (m *bpe) appendWord(ids []int32, text string, w *word, limit int) ([]int32, error) {
+	if known, ok := w.cache.word(text); ok {
+		return append(ids, known...), w.meter.Spend(wordSteps + len(known)*scanSteps)
+	}
+	if err := w.meter.Spend(wordSteps + max(len(text)-firstWindow, 0)*longWordSteps); err != nil {
+		return nil, err
+	}
 	w.reset(text, m.byteLevel)
 	id := m.id(w.spelling)
 	if id != noToken && (m.ignoreMerges || m.whole[id].Load()) {
@@ -178,8 +186,14 @@ func (m *bpe) appendWord(ids []int32, text string, w *word, limit int) ([]int32,
 		return nil, err
 	}
 	start := len(ids)
-	if ids = w.appendMerged(ids, m.merges, firstWindow, limit); len(ids) == start+1 && ids[start] == id {
+	ids, err := w.appendMerged(ids, m.merges, firstWindow, limit)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(ids) == start+1 && ids[start] == id:
 		m.whole[id].Store(true)
+	case len(ids) <= limit:
+		w.cache.keepWord(text, ids[start:])
 	}
 	return ids, nil
 }
@@ -196,6 +210,8 @@ func (m *bpe) addCharacters(w *word) error {
 		var id int32
 		if r < alphabetEnd {
 			id = m.chars[r]
+		} else if err := w.meter.Spend(2 * lookupSteps); err != nil {
+			return err
 		} else {
 			id = m.id(character)
 		}

@@ -5,27 +5,46 @@ import (
 	"strings"
 )
 
-// Cache holds the ids of sentences, for encoding many texts that share most of their sentences. The zero value is
-// empty. It is not safe for concurrent use.
-type Cache struct {
-	sentences map[string][]int32
-	bytes     int
+// Cache holds the ids of sentences, for encoding many texts that share most of their sentences. It holds long words
+// too, for scripts in which it finds no sentences. The zero value is empty. It is not safe for concurrent use.
+type Cache struct{ sentences, words shelf }
+
+type shelf struct {
+	ids   map[string][]int32
+	bytes int
 }
 
-// maxCacheBytes has room for a few texts that fill a long context.
-const maxCacheBytes = 8 << 20
+const (
+	// maxShelfBytes has room for a few texts that fill a long context.
+	maxShelfBytes = 8 << 20
+	// A shorter word than leastWordBytes is merged about as fast as it is stored.
+	leastWordBytes = 12
+)
 
 // keep stores copies, since a slice would keep the whole text alive.
-func (c *Cache) keep(sentence string, ids []int32) {
+func (s *shelf) keep(text string, ids []int32) {
 	const entryBytes = 64
-	size := entryBytes + len(sentence) + 4*len(ids)
-	if c.bytes+size > maxCacheBytes {
+	size := entryBytes + len(text) + 4*len(ids)
+	if s.bytes+size > maxShelfBytes {
 		return
 	}
-	if c.sentences == nil {
-		c.sentences = map[string][]int32{}
+	if s.ids == nil {
+		s.ids = map[string][]int32{}
 	}
-	c.sentences[strings.Clone(sentence)], c.bytes = slices.Clone(ids), c.bytes+size
+	s.ids[strings.Clone(text)], s.bytes = slices.Clone(ids), s.bytes+size
+}
+
+func (c *Cache) word(text string) (ids []int32, ok bool) {
+	if c != nil && len(text) >= leastWordBytes {
+		ids, ok = c.words.ids[text]
+	}
+	return ids, ok
+}
+
+func (c *Cache) keepWord(text string, ids []int32) {
+	if c != nil && len(text) >= leastWordBytes {
+		c.words.keep(text, ids)
+	}
 }
 
 // withCache wraps add, which then encodes only the sentences that the cache lacks. That is valid only if the text before
@@ -35,7 +54,11 @@ func (e *encoding) withCache(cache *Cache, space string, add func(segment) error
 		for start := 0; start < len(s.text); {
 			sentence := s.slice(start, start+sentenceEnd(s.text[start:], space))
 			start += len(sentence.text)
-			if ids, ok := cache.sentences[sentence.text]; ok {
+			ids, ok := cache.sentences.ids[sentence.text]
+			if err := e.meter.Spend(wordSteps + (len(sentence.text)+len(ids))*copySteps); err != nil {
+				return err
+			}
+			if ok {
 				e.ids = append(e.ids, ids...)
 				continue
 			}
@@ -43,7 +66,7 @@ func (e *encoding) withCache(cache *Cache, space string, add func(segment) error
 			if err := add(sentence); err != nil {
 				return err
 			}
-			cache.keep(sentence.text, e.ids[first:])
+			cache.sentences.keep(sentence.text, e.ids[first:])
 		}
 		return e.checkLimit()
 	}

@@ -119,9 +119,10 @@ func (c *config) readSpecial(settings map[string]jsontext.Value) error {
 		}
 		maps.Copy(settings, roles)
 	}
-	roles := []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
+	usual := []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
+	roles := slices.Clone(usual)
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		if strings.HasSuffix(key, "_token") && !slices.Contains(roles, key) {
+		if strings.HasSuffix(key, "_token") && !slices.Contains(usual, key) {
 			roles = append(roles, key)
 		}
 	}
@@ -173,9 +174,12 @@ func (c *config) readAddedTokensFile(dir string) error {
 		return err
 	}
 	c.numbered = make(map[int32]addedToken, len(ids))
+	special := map[string]bool{}
+	for _, token := range c.special {
+		special[token.Content] = true
+	}
 	for content, id := range ids {
-		special := slices.ContainsFunc(c.special, func(t addedToken) bool { return t.Content == content })
-		c.numbered[id] = addedToken{Content: content, Special: special, Normalized: !special}
+		c.numbered[id] = addedToken{Content: content, Special: special[content], Normalized: !special[content]}
 	}
 	return nil
 }

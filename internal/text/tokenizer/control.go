@@ -1,14 +1,16 @@
 package tokenizer
 
 import (
+	"bytes"
 	"context"
-	"maps"
 	"math"
 	"slices"
 	"strings"
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // MarkControl makes a control token of each added token whose spelling satisfies is. Special tokens are control tokens
@@ -17,6 +19,7 @@ func (t *Tokenizer) MarkControl(is func(spelling string) bool) {
 	for i := range t.added {
 		token := &t.added[i]
 		if token.control = token.control || is(token.spelling); token.control {
+			t.control = append(t.control, make([]bool, max(int(token.id)+1-len(t.control), 0))...)
 			t.control[token.id] = true
 		}
 	}
@@ -28,14 +31,14 @@ func (t *Tokenizer) WithControl(is func(spelling string) bool) *Tokenizer {
 		return t
 	}
 	marked := *t
-	marked.added, marked.control = slices.Clone(t.added), maps.Clone(t.control)
+	marked.added, marked.control = slices.Clone(t.added), slices.Clone(t.control)
 	marked.indexAddedTokens()
 	marked.MarkControl(is)
 	return &marked
 }
 
 // IsControl reports whether a token is a control token.
-func (t *Tokenizer) IsControl(id int32) bool { return t.control[id] }
+func (t *Tokenizer) IsControl(id int32) bool { return uint(id) < uint(len(t.control)) && t.control[id] }
 
 // ControlSpellings lists the spellings of the control tokens.
 func (t *Tokenizer) ControlSpellings() (spellings []string) {
@@ -62,10 +65,13 @@ func (t *Tokenizer) ControlEdges() []rune {
 	if !normalized {
 		return edges
 	}
-	plain := strings.ToLower(string(edges))
+	plain := map[rune]bool{}
+	for _, r := range edges {
+		plain[unicode.ToLower(r)] = true
+	}
 	for r := range rune(math.MaxUint16) { // add those that a normalizer may turn into an edge, such as the full-width <
-		if strings.ContainsRune(plain, unicode.ToLower(r)) ||
-			strings.ContainsAny(string(norm.NFKD.PropertiesString(string(r)).Decomposition()), plain) {
+		if plain[unicode.ToLower(r)] ||
+			bytes.ContainsFunc(norm.NFKD.PropertiesString(string(r)).Decomposition(), func(part rune) bool { return plain[part] }) {
 			edges = append(edges, r)
 		}
 	}
@@ -75,7 +81,8 @@ func (t *Tokenizer) ControlEdges() []rune {
 // ControlIDs returns the control tokens among the ids that EncodeParts would give. It is faster, since it skips BPE.
 func (t *Tokenizer) ControlIDs(ctx context.Context, parts ...Part) ([]int32, error) {
 	text, plain := join(parts)
-	e := t.newEncoding(ctx, plain, math.MaxInt, nil)
+	_, m := meter.Of(ctx, 0)
+	e := t.newEncoding(m, plain, math.MaxInt, nil)
 	e.addWords = func(segment) error { return nil }
 	err := e.add(segment{text: text, first: true})
 	return slices.DeleteFunc(e.ids, func(id int32) bool { return !t.IsControl(id) }), err

@@ -46,11 +46,20 @@ func (d *decoder) add(s *stepSpec) error {
 	return nil
 }
 
-// appendPiece appends the bytes that a token stands for.
-func (d decoder) appendPiece(dst []byte, spelling string) ([]byte, kind) {
+// replace applies the replacements to a token's spelling.
+func (d decoder) replace(spelling string) (string, error) {
+	most := max(len(spelling), maxDecodedBytes)
 	for _, r := range d.replacements {
+		if grows := len(r[1]) - len(r[0]); grows > 0 && len(spelling)+grows*strings.Count(spelling, r[0]) > most {
+			return "", tooLarge("a token that the decoder lengthens", maxDecodedBytes, "bytes")
+		}
 		spelling = strings.ReplaceAll(spelling, r[0], r[1])
 	}
+	return spelling, nil
+}
+
+// appendPiece appends the bytes that a token stands for, given its spelling after the replacements.
+func (d decoder) appendPiece(dst []byte, spelling string) ([]byte, kind) {
 	if d.byteFallback && len(spelling) == len("<0x00>") && strings.HasPrefix(spelling, "<0x") && spelling[5] == '>' {
 		if out, err := hex.AppendDecode(dst, []byte(spelling[3:5])); err == nil {
 			return out, kindFallback

@@ -12,11 +12,12 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 func TestScannersMatchTheirExpressions(t *testing.T) {
 	matches := func(p pattern, text string) (found []span) {
-		if err := p(text, func(start, end int) error { found = append(found, span{start, end}); return nil }); err != nil {
+		if err := p(meter.New(0), text, func(start, end int) error { found = append(found, span{start, end}); return nil }); err != nil {
 			t.Fatal(err)
 		}
 		return found
@@ -46,13 +47,13 @@ func TestWindowsGiveTheTokensOfTheWholeWord(t *testing.T) {
 		for rank := range int32(30) {
 			merges[pair{random.Int32N(2 + rank/2), random.Int32N(2 + rank/2)}] = merge{random.Int32N(100)*30 + rank, 2 + rank}
 		}
-		var w word
+		w := word{meter: meter.New(0)}
 		for len(w.characters) < 300 {
 			w.characters = append(w.characters, slices.Repeat([]int32{random.Int32N(2)}, 1+random.IntN(1+random.IntN(40)))...)
 		}
-		want := w.appendMerged(nil, merges, len(w.characters), math.MaxInt)
+		want := testutil.Must(w.appendMerged(nil, merges, len(w.characters), math.MaxInt))
 		for _, window := range []int{2, 4, 9, 16, 50} {
-			if got := w.appendMerged(nil, merges, window, math.MaxInt); !slices.Equal(got, want) {
+			if got := testutil.Must(w.appendMerged(nil, merges, window, math.MaxInt)); !slices.Equal(got, want) {
 				t.Fatalf("windows of %d make %v of %v, want %v", window, got, w.characters, want)
 			}
 		}
@@ -98,8 +99,8 @@ func TestACacheStaysSmall(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if held := live() - before; held > maxCacheBytes*5/4 || len(cache.sentences) == 0 {
-			t.Errorf("%d sentences of %q hold %d bytes", len(cache.sentences), unit, held)
+		if held := live() - before; held > 2*maxShelfBytes*5/4 || len(cache.sentences.ids) == 0 {
+			t.Errorf("%d sentences of %q hold %d bytes", len(cache.sentences.ids), unit, held)
 		}
 	}
 }
@@ -136,7 +137,7 @@ func TestALongTextIsCountedInStretches(t *testing.T) {
 	}
 	var err error
 	marks := strings.Repeat("\u0301\u0323", 4<<20)
-	if n := testutil.AllocatedBy(func() { _, err = tok.Encode(t.Context(), marks, EncodeOptions{Limit: 10_000}) }); !errors.Is(err, ErrTooLong) || n > 8<<20 {
+	if n := testutil.AllocatedBy(func() { _, err = tok.Encode(t.Context(), marks, EncodeOptions{Limit: 10_000}) }); !errors.Is(err, errMarks) || n > 8<<20 {
 		t.Errorf("got %v, having allocated %d bytes", err, n)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/base/textfile"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // Load reads a model folder's tokenizer.json, and the special and added tokens that the
@@ -95,13 +96,16 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 	if err = t.register(added, c); err != nil {
 		return nil, err
 	}
-	t.pieces = newPieceTable(f.Model.Vocab.spellings, added, t.decoder)
+	if t.pieces, err = newPieceTable(f.Model.Vocab.spellings, added, t.decoder); err != nil {
+		return nil, err
+	}
 	return t, nil
 }
 
 // register makes Encode look for the added tokens. It normalizes the content of those that are matched after normalization.
 func (t *Tokenizer) register(added []addedToken, c config) (err error) {
-	t.added, t.control = added, map[int32]bool{}
+	t.added = added
+	m, size := meter.New(0), 0
 	for i := range added {
 		token := &added[i]
 		token.spelling, token.control = token.Content, token.Special
@@ -109,13 +113,20 @@ func (t *Tokenizer) register(added []addedToken, c config) (err error) {
 			t.eos = token.id
 		}
 		if token.Normalized {
-			if token.Content, err = normalize(t.normalizers, token.Content); err != nil {
-				return err
+			if token.Content, err = normalize(m, t.normalizers, token.Content); err != nil {
+				return fmt.Errorf("the added token %.40q: %w", token.spelling, err)
 			}
+		}
+		if size += max(len(token.Content), len(token.spelling)); size > maxAddedBytes {
+			return tooLarge("the list of added tokens", maxAddedBytes, "bytes")
 		}
 	}
 	t.indexAddedTokens()
-	t.MarkControl(func(spelling string) bool { return slices.Contains(c.control, spelling) })
+	control := slices.Sorted(slices.Values(c.control))
+	t.MarkControl(func(spelling string) bool {
+		_, found := slices.BinarySearch(control, spelling)
+		return found
+	})
 	return nil
 }
 

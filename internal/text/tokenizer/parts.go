@@ -5,6 +5,8 @@ import (
 	"math"
 	"sort"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // Part is a piece of a text to encode.
@@ -61,16 +63,16 @@ func (s spans) distance(offset int) int {
 
 // normalized maps the spans within raw to their offsets in raw's normalized text. A normalizer may add a prefix or join
 // characters, so each stretch is measured by how much it adds to the normalized stretch before it.
-func (s spans) normalized(raw segment, normalizers []normalizer) (moved spans, err error) {
+func (s spans) normalized(m *meter.Meter, raw segment, normalizers []normalizer) (moved spans, err error) {
 	previous, done, position := 0, 0, raw.offset
 	move := func(offset int) int {
 		to := min(max(offset-raw.offset, 0), len(raw.text))
 		var before, both string
 		if err == nil {
-			before, err = normalize(normalizers, raw.text[previous:done])
+			before, err = normalize(m, normalizers, raw.text[previous:done])
 		}
 		if err == nil {
-			both, err = normalize(normalizers, raw.text[previous:to])
+			both, err = normalize(m, normalizers, raw.text[previous:to])
 		}
 		previous, done, position = done, to, position+len(both)-len(before)
 		return position

@@ -1,16 +1,17 @@
 package tokenizer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/dlclark/regexp2/v2"
+	"github.com/penstock-llm/penstock/internal/text/meter"
+	"github.com/penstock-llm/penstock/internal/text/regex"
 )
 
 // pattern calls yield with the byte range of each match in text, which is valid UTF-8. It stops at yield's first error.
-type pattern func(text string, yield func(start, end int) error) error
+type pattern func(m *meter.Meter, text string, yield func(start, end int) error) error
 
 type patternSpec struct {
 	String string `json:"String"`
@@ -19,6 +20,8 @@ type patternSpec struct {
 
 func (s patternSpec) build() (pattern, error) {
 	switch {
+	case len(s.String) > maxTokenBytes:
+		return nil, tooLarge("a pattern's String", maxTokenBytes, "bytes")
 	case s.String != "":
 		return literalPattern(s.String), nil
 	case scanners[s.Regex] != nil:
@@ -30,7 +33,7 @@ func (s patternSpec) build() (pattern, error) {
 }
 
 func literalPattern(literal string) pattern {
-	return func(text string, yield func(start, end int) error) error {
+	return func(_ *meter.Meter, text string, yield func(start, end int) error) error {
 		for end := 0; ; {
 			i := strings.Index(text[end:], literal)
 			if i < 0 {
@@ -44,42 +47,25 @@ func literalPattern(literal string) pattern {
 	}
 }
 
-// regexPattern needs a backtracking engine, because the usual patterns look ahead.
 func regexPattern(expression string) (pattern, error) {
-	re, err := regexp2.Compile(expression, regexp2.Multiline) // as in Oniguruma, ^ and $ match at each line
+	re, err := regex.Compile(expression)
 	if err != nil {
 		return nil, fmt.Errorf("the tokenizer's regular expression is not supported: %w", err)
 	}
-	return func(text string, yield func(start, end int) error) error {
-		runes := []rune(text)
-		index, offset := 0, 0 // the same place, in runes and in bytes
-		advance := func(to int) int {
-			for ; index < to; index++ {
-				offset += utf8.RuneLen(runes[index])
-			}
-			return offset
-		}
-		var yieldErr error
-		err := re.FindRunesMatches(runes, 0, func(match regexp2.MatchView) bool {
-			start, length, _ := match.GroupRange(0)
-			yieldErr = yield(advance(start), advance(start+length))
-			return yieldErr == nil
-		})
-		return errors.Join(err, yieldErr)
-	}, nil
+	return re.Find, nil
 }
 
 // replace returns text with content in place of each match.
-func (p pattern) replace(text, content string) (string, error) {
+func (p pattern) replace(m *meter.Meter, text, content string) (string, error) {
 	var out strings.Builder
-	out.Grow(len(text))
+	out.Grow(len(text) + len(text)/2)
 	done := 0
-	err := p(text, func(start, end int) error {
+	err := p(m, text, func(start, end int) error {
 		out.WriteString(text[done:start])
 		out.WriteString(content)
 		done = end
-		return nil
+		return cmp.Or(checkGrowth(len(text), out.Len()), m.Spend(matchSteps+len(content)*copySteps))
 	})
 	out.WriteString(text[done:])
-	return out.String(), err
+	return out.String(), cmp.Or(err, m.Spend(len(text)*copySteps))
 }

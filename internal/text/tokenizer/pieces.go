@@ -1,8 +1,11 @@
 package tokenizer
 
 import (
+	"fmt"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 type kind uint8
@@ -25,7 +28,7 @@ type pieceTable struct {
 }
 
 // newPieceTable decodes the vocabulary and the added tokens. It overwrites spellings with the latter.
-func newPieceTable(spellings []string, added []addedToken, d decoder) pieceTable {
+func newPieceTable(spellings []string, added []addedToken, d decoder) (pieceTable, error) {
 	special := map[int32]bool{}
 	for _, token := range added {
 		for len(spellings) <= int(token.id) {
@@ -41,8 +44,14 @@ func newPieceTable(spellings []string, added []addedToken, d decoder) pieceTable
 			table.add(nil, kindAbsent)
 			continue
 		}
+		replaced, err := d.replace(spelling)
+		if err != nil {
+			return table, err
+		}
 		var k kind
-		piece, k = d.appendPiece(piece[:0], spelling)
+		if piece, k = d.appendPiece(piece[:0], replaced); len(piece) > maxTokenBytes {
+			return table, tooLarge(fmt.Sprintf("token %d", id), maxTokenBytes, "bytes")
+		}
 		if special[int32(id)] {
 			k = kindSpecial
 		}
@@ -51,7 +60,7 @@ func newPieceTable(spellings []string, added []addedToken, d decoder) pieceTable
 			table.longest = max(table.longest, len(spelling))
 		}
 	}
-	return table
+	return table, nil
 }
 
 func (p *pieceTable) add(piece []byte, k kind) {
@@ -77,6 +86,21 @@ func (p *pieceTable) get(id int32) ([]byte, kind) {
 func (t *Tokenizer) Piece(id int32) []byte {
 	piece, _ := t.pieces.get(id)
 	return piece
+}
+
+// maxDecodedText is as much as a request can hold. A list of ids can stand for a hundred times its own size.
+const maxDecodedText = 16 << 20
+
+// CheckDecodable returns a [meter.LimitError] for ids whose text is too long to be worth decoding.
+func (t *Tokenizer) CheckDecodable(ids []int32) error {
+	size := 0
+	for _, id := range ids {
+		size += len(t.Piece(id))
+	}
+	if size > maxDecodedText {
+		return meter.LimitError(fmt.Sprintf("the tokens spell more than the limit of %d MiB of text", maxDecodedText>>20))
+	}
+	return nil
 }
 
 // DecodeOptions adjusts Decode.

@@ -41,6 +41,9 @@ func (s templateProcessing) ids() (prefix, suffix []int32, err error) {
 		if !ok || slices.ContainsFunc(token.IDs, outOfRange) {
 			return nil, nil, damaged(fmt.Errorf("the post-processor has no valid id for %q", item.SpecialToken.Name))
 		}
+		if len(prefix)+len(suffix)+len(token.IDs) > maxAffixTokens {
+			return nil, nil, tooLarge("the post-processor's template", maxAffixTokens, "tokens")
+		}
 		if texts == 0 {
 			prefix = append(prefix, token.IDs...)
 		} else {

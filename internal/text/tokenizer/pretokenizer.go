@@ -1,9 +1,13 @@
 package tokenizer
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
+)
 
 // preTokenizer cuts a segment into smaller, non-empty ones, and may rewrite them.
-type preTokenizer func(s segment, emit func(segment) error) error
+type preTokenizer func(m *meter.Meter, s segment, emit func(segment) error) error
 
 // preTokenizerChain gathers the stages of the file's pre-tokenizers.
 type preTokenizerChain struct {
@@ -42,7 +46,7 @@ func (c *preTokenizerChain) splitsAtSpaces() bool {
 func (c *preTokenizerChain) addByteLevel(spec *stepSpec) error {
 	c.byteLevel = true
 	if trueOrAbsent(spec.AddPrefixSpace) {
-		c.stages = append(c.stages, func(s segment, emit func(segment) error) error {
+		c.stages = append(c.stages, func(_ *meter.Meter, s segment, emit func(segment) error) error {
 			s.text = withPrefix(s.text, " ")
 			return emit(s)
 		})
@@ -58,8 +62,11 @@ func (c *preTokenizerChain) addMetaspace(spec *stepSpec) error {
 	if err != nil {
 		return err
 	}
-	c.stages = append(c.stages, func(s segment, emit func(segment) error) error {
-		s.text = strings.ReplaceAll(s.text, " ", spec.Replacement)
+	spaces := literalPattern(" ")
+	c.stages = append(c.stages, func(m *meter.Meter, s segment, emit func(segment) error) (err error) {
+		if s.text, err = spaces.replace(m, s.text, spec.Replacement); err != nil {
+			return err
+		}
 		if scheme == "always" || scheme == "first" && s.first {
 			s.text = withPrefix(s.text, spec.Replacement)
 		}
@@ -125,9 +132,9 @@ func (c *preTokenizerChain) addSplit(spec patternSpec, b behavior, invert bool) 
 	if err != nil {
 		return err
 	}
-	c.stages = append(c.stages, func(s segment, emit func(segment) error) error {
-		cut := splitter{segment: s, behavior: b, emit: emit}
-		err := find(s.text, func(start, end int) error {
+	c.stages = append(c.stages, func(m *meter.Meter, s segment, emit func(segment) error) error {
+		cut := splitter{meter: m, segment: s, behavior: b, emit: emit}
+		err := find(m, s.text, func(start, end int) error {
 			if start > cut.end {
 				if err := cut.span(start, invert); err != nil {
 					return err
@@ -148,6 +155,7 @@ func (c *preTokenizerChain) addSplit(spec patternSpec, b behavior, invert bool) 
 
 // splitter groups the consecutive spans of a segment into words.
 type splitter struct {
+	meter      *meter.Meter
 	segment    segment
 	behavior   behavior
 	emit       func(segment) error
@@ -156,7 +164,7 @@ type splitter struct {
 }
 
 func (c *splitter) span(end int, delimiter bool) (err error) {
-	if !c.behavior.joins(c.delimiter, delimiter) {
+	if err = c.meter.Spend(matchSteps + (end-c.end)*scanSteps); err == nil && !c.behavior.joins(c.delimiter, delimiter) {
 		err = c.flush()
 		c.start = c.end
 	}

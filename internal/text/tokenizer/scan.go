@@ -5,6 +5,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // The commonest patterns. They are scanned by hand, which is several times faster than the
@@ -90,9 +92,15 @@ func endOfRun(text string, at int, c class) int {
 	}
 }
 
-func scanNumbers(text string, yield func(start, end int) error) error {
+func scanNumbers(m *meter.Meter, text string, yield func(start, end int) error) error {
 	for at, r := range text {
-		if r < utf8.RuneSelf && asciiClasses[r] != classNumber || !unicode.IsNumber(r) {
+		if r < utf8.RuneSelf && asciiClasses[r] != classNumber {
+			continue
+		}
+		if err := m.Spend(lookupSteps); err != nil {
+			return err
+		}
+		if !unicode.IsNumber(r) {
 			continue
 		}
 		if err := yield(at, at+utf8.RuneLen(r)); err != nil {
@@ -104,7 +112,7 @@ func scanNumbers(text string, yield func(start, end int) error) error {
 
 // scanWords returns a pattern whose matches cover the whole text. wordLength measures the match at the start of a text.
 func scanWords(wordLength func(text string) int) pattern {
-	return func(text string, yield func(start, end int) error) error {
+	return func(_ *meter.Meter, text string, yield func(start, end int) error) error {
 		for start := 0; start < len(text); {
 			end := start + wordLength(text[start:])
 			if err := yield(start, end); err != nil {

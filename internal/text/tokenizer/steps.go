@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"errors"
 	"slices"
+	"unicode/utf8"
 )
 
 // stepSpec is a normalizer, a pre-tokenizer, a post-processor or a decoder in tokenizer.json. Its type decides which
@@ -50,7 +51,11 @@ func (s *stepSpec) flatten() (steps []*stepSpec) {
 
 // each calls add with every step, up to the first error.
 func (s *stepSpec) each(add func(*stepSpec) error) error {
-	for _, step := range s.flatten() {
+	steps := s.flatten()
+	if len(steps) > maxSequence {
+		return tooLarge("a Sequence", maxSequence, "members")
+	}
+	for _, step := range steps {
 		if err := add(step); err != nil {
 			return err
 		}
@@ -70,8 +75,8 @@ func (s *stepSpec) find(kind string) *stepSpec {
 
 // metaspaceScheme returns "always", "first" or "never": which segments gain a leading space.
 func (s *stepSpec) metaspaceScheme() (string, error) {
-	if s.Replacement == "" {
-		return "", damaged(errors.New("a Metaspace has no replacement"))
+	if utf8.RuneCountInString(s.Replacement) != 1 {
+		return "", damaged(errors.New("a Metaspace has no replacement of one character"))
 	}
 	if !trueOrAbsent(s.AddPrefixSpace) {
 		return "never", nil

@@ -2,6 +2,7 @@
 //
 // [Load] reads that file (load.go, steps.go) and those beside it (config.go, overrides.go). Encoding then goes through
 // added.go, normalizer.go, pretokenizer.go (with pattern.go and scan.go), bpe.go (with word.go) and postprocessor.go.
+// limits.go has its prices, and the limits on the file.
 // Decoding looks each id up in pieces.go's table, and a [Stream] does so token by token, watching for stop words.
 //
 // A token's spelling is its text in tokenizer.json. A control token is an added token that users must not be able to
@@ -12,7 +13,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -20,7 +20,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/penstock-llm/penstock/internal/base/work"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 const (
@@ -42,10 +42,11 @@ type Tokenizer struct {
 	decoder decoder
 	pieces  pieceTable
 
-	added   []addedToken
-	control map[int32]bool
-	named   map[string]string // spellings by role, such as "eos_token"
-	eos     int32
+	added     []addedToken
+	spellings addedMatcher      // of all added tokens, before normalization
+	control   []bool            // by id; it may end early
+	named     map[string]string // spellings by role, such as "eos_token"
+	eos       int32
 }
 
 // EncodeOptions adjusts Encode.
@@ -81,22 +82,27 @@ func ValidText(text string) string {
 }
 
 // Encode returns the ids of text, in which a special token's spelling stands for that token.
-// A run of bytes that is not UTF-8 counts as one U+FFFD.
+// A run of bytes that is not UTF-8 counts as one U+FFFD. The work is charged to the [meter.Meter] of ctx.
 func (t *Tokenizer) Encode(ctx context.Context, text string, o EncodeOptions) ([]int32, error) {
 	return t.encode(ctx, ValidText(text), nil, o)
 }
 
 func (t *Tokenizer) encode(ctx context.Context, text string, plain spans, o EncodeOptions) ([]int32, error) {
-	if o.Limit > 0 && t.surelyExceeds(ctx, text, plain, o.Limit) {
+	likelyTokens := len(text) / 4
+	if o.Limit > 0 {
+		likelyTokens = 0 // the text may be far longer than its caller wants
+	}
+	_, m := meter.Of(ctx, likelyTokens)
+	if o.Limit > 0 && t.surelyExceeds(m, text, plain, o.Limit) {
 		return nil, ErrTooLong
 	}
-	e := t.newEncoding(ctx, plain, cmp.Or(o.Limit, math.MaxInt), o.Cache)
+	e := t.newEncoding(m, plain, cmp.Or(o.Limit, math.MaxInt), o.Cache)
 	e.ids = make([]int32, 0, min(len(text)/3, e.limit)+len(t.prefix)+len(t.suffix))
 	if o.AddSpecial {
 		e.ids = append(e.ids, t.prefix...)
 	}
 	if err := e.add(segment{text: text, first: true}); err != nil {
-		return nil, fmt.Errorf("tokenizing: %w", err)
+		return nil, err
 	}
 	if o.AddSpecial {
 		e.ids = append(e.ids, t.suffix...)
@@ -106,7 +112,7 @@ func (t *Tokenizer) encode(ctx context.Context, text string, plain spans, o Enco
 
 // surelyExceeds reports whether text certainly has more than limit tokens. It counts a long text in chunks, because a
 // normalizer or a pattern would read the whole text before the first token came out.
-func (t *Tokenizer) surelyExceeds(ctx context.Context, text string, plain spans, limit int) bool {
+func (t *Tokenizer) surelyExceeds(m *meter.Meter, text string, plain spans, limit int) bool {
 	const chunk = 64 << 10
 	margin := t.pieces.longest + 64 // more than the tokens that a cut between chunks can add
 	if len(text) > t.MaxBytes(limit) {
@@ -115,13 +121,16 @@ func (t *Tokenizer) surelyExceeds(ctx context.Context, text string, plain spans,
 	if len(text) <= 4*limit+chunk {
 		return false
 	}
-	e, whole, tokens := t.newEncoding(ctx, plain, math.MaxInt, &Cache{}), segment{text: text, first: true}, 0
+	e, whole, tokens := t.newEncoding(m, plain, math.MaxInt, &Cache{}), segment{text: text, first: true}, 0
 	for start, end := 0, 0; start < len(text) && tokens <= limit; start = end {
 		end = start + cutNear(text[start:], chunk)
 		if e.ids = e.ids[:0]; e.add(whole.slice(start, end)) != nil {
 			return false // encoding will report it
 		}
 		tokens += len(e.ids) - margin
+		if len(text) <= 8*limit && tokens*len(text) < limit*end { // it is likely to fit, so don't encode it twice
+			return false
+		}
 	}
 	return tokens > limit
 }
@@ -161,7 +170,7 @@ func (t *Tokenizer) EOS() (int32, bool) { return t.eos, t.eos != noToken }
 // AddedToken returns the id of an added token, special or not, that has this spelling.
 func (t *Tokenizer) AddedToken(spelling string) (int32, bool) {
 	for _, tokens := range []*addedMatcher{&t.rawTokens, &t.normalizedTokens} {
-		if token := tokens.longest(spelling, len(spelling)); token != nil && token.Content == spelling {
+		if token, _ := tokens.longest(spelling, len(spelling)); token != nil && token.Content == spelling {
 			return token.id, true
 		}
 	}
@@ -185,26 +194,26 @@ func (s segment) slice(start, end int) segment {
 // encoding is the state of one call to Encode.
 type encoding struct {
 	*Tokenizer
-	ctx      context.Context
-	unpaused int // bytes since the last [work.Yield]
-	plain    spans
-	ids      []int32
-	limit    int
-	word     word
+	meter *meter.Meter
+	plain spans
+	ids   []int32
+	limit int
+	word  word
 	// addWords passes a segment through the pre-tokenizers, depth first, so that the words of a long
 	// text are never all held at once.
 	addWords func(segment) error
 }
 
-func (t *Tokenizer) newEncoding(ctx context.Context, plain spans, limit int, cache *Cache) *encoding {
-	e := &encoding{Tokenizer: t, ctx: ctx, plain: plain, limit: limit}
+func (t *Tokenizer) newEncoding(m *meter.Meter, plain spans, limit int, cache *Cache) *encoding {
+	e := &encoding{Tokenizer: t, meter: m, plain: plain, limit: limit}
+	e.word.meter, e.word.cache = m, cache
 	e.addWords = e.addWord
 	if cache != nil && t.model.wordByWord {
 		e.addWords = e.withCache(cache, metaspace, e.addWords)
 	}
 	for _, stage := range slices.Backward(t.preTokenizers) {
 		next := e.addWords
-		e.addWords = func(s segment) error { return stage(s, next) }
+		e.addWords = func(s segment) error { return stage(m, s, next) }
 	}
 	if cache != nil && t.splitsAtSpaces && !t.model.wordByWord {
 		e.addWords = e.withCache(cache, " ", e.addWords)
@@ -212,7 +221,12 @@ func (t *Tokenizer) newEncoding(ctx context.Context, plain spans, limit int, cac
 	return e
 }
 
-func (e *encoding) add(s segment) error { return e.rawTokens.split(s, e.plain, e.addToken, e.addRaw) }
+func (e *encoding) add(s segment) error {
+	if err := e.meter.Spend(len(s.text) * copySteps); err != nil {
+		return err
+	}
+	return e.rawTokens.split(e.meter, s, e.plain, e.addToken, e.addRaw)
+}
 
 func (e *encoding) checkLimit() error {
 	if len(e.ids) > e.limit {
@@ -227,27 +241,21 @@ func (e *encoding) addToken(id int32) error {
 }
 
 func (e *encoding) addRaw(s segment) error {
-	text, err := normalize(e.normalizers, s.text)
+	text, err := normalize(e.meter, e.normalizers, s.text)
 	if err != nil {
 		return err
 	}
 	plain := e.plain
 	if text != s.text && len(e.normalizedTokens.tokens) > 0 {
-		if plain, err = plain.normalized(s, e.normalizers); err != nil {
+		if plain, err = plain.normalized(e.meter, s, e.normalizers); err != nil {
 			return err
 		}
 	}
 	s.text = text
-	return e.normalizedTokens.split(s, plain, e.addToken, e.addWords)
+	return e.normalizedTokens.split(e.meter, s, plain, e.addToken, e.addWords)
 }
 
 func (e *encoding) addWord(s segment) (err error) {
-	const bytesPerYield = 4 << 10
-	if e.unpaused += len(s.text); e.unpaused > bytesPerYield {
-		if e.unpaused, err = 0, work.Yield(e.ctx); err != nil {
-			return err
-		}
-	}
 	if e.ids, err = e.model.appendWords(e.ids, s.text, &e.word, e.limit); err != nil {
 		return err
 	}

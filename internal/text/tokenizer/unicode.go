@@ -2,28 +2,84 @@ package tokenizer
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // unicodeForm returns a function that normalizes to form; decomposed is NFD or NFKD, to match. The norm package inserts
 // a grapheme joiner after 30 combining marks, and the tokenizers library does not, so such text is redone rune by rune.
-func unicodeForm(form, decomposed norm.Form) func(string) string {
-	return func(text string) string {
+func unicodeForm(form, decomposed norm.Form) normalizer {
+	const changeSteps, redoSteps = 100, 700 // for each byte
+	return inStretches(decomposed, func(m *meter.Meter, text string) (string, error) {
+		if form.QuickSpanString(text) == len(text) {
+			return text, m.Spend(len(text) * scanSteps)
+		}
 		out := form.String(text)
 		if strings.Count(out, norm.GraphemeJoiner) == strings.Count(text, norm.GraphemeJoiner) {
-			return out
+			return out, m.Spend(len(text)*lookupSteps + changedBytes(text, out)*changeSteps)
 		}
 		runes := decompose(text, decomposed)
 		if form != decomposed {
 			runes = compose(runes)
 		}
-		return string(runes)
+		return string(runes), m.Spend(len(out) * redoSteps)
+	})
+}
+
+// changedBytes estimates how much of a text was rewritten.
+func changedBytes(before, after string) int {
+	if len(before) == len(after) && before != after {
+		return len(before)
 	}
+	return max(len(before)-len(after), len(after)-len(before))
+}
+
+const (
+	stretchBytes = 1 << 10
+	maxMarkBytes = 16 << 10
+)
+
+var errMarks = meter.LimitError(fmt.Sprintf("a character has more than the limit of %d KiB of combining marks", maxMarkBytes>>10))
+
+// inStretches applies n to a little of the text at a time, so that the work can pause. A stretch ends before a
+// character that, once decomposed, joins nothing before it.
+func inStretches(decomposed norm.Form, n normalizer) normalizer {
+	return func(m *meter.Meter, text string) (string, error) {
+		if len(text) <= stretchBytes {
+			return n(m, text)
+		}
+		var out strings.Builder
+		for rest := text; rest != ""; {
+			end := min(stretchBytes, len(rest))
+			for ; end < len(rest) && !startsAfresh(rest[end:], decomposed); end++ {
+				if end > stretchBytes+maxMarkBytes {
+					return "", errMarks
+				}
+			}
+			stretch, err := n(m, rest[:end])
+			out.Grow(len(stretch)) // doubles, which leaves less garbage than append
+			out.WriteString(stretch)
+			if err = cmp.Or(err, checkGrowth(len(text), out.Len())); err != nil {
+				return "", err
+			}
+			rest = rest[end:]
+		}
+		return out.String(), nil
+	}
+}
+
+func startsAfresh(text string, decomposed norm.Form) bool {
+	if parts := decomposed.PropertiesString(text).Decomposition(); parts != nil {
+		return norm.NFC.Properties(parts).BoundaryBefore()
+	}
+	return utf8.RuneStart(text[0]) && norm.NFC.PropertiesString(text).BoundaryBefore()
 }
 
 func combiningClass(r rune) uint8 { return norm.NFD.PropertiesString(string(r)).CCC() }

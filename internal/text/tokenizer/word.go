@@ -1,13 +1,19 @@
 package tokenizer
 
 import (
+	"fmt"
+	"math/bits"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 // word is a linked list of symbols being merged. A heap picks each merge, so that a word of n
 // characters takes n log n steps.
 type word struct {
+	meter      *meter.Meter
+	cache      *Cache // may be nil
 	spelling   []byte
 	characters []int32 // the ids that merging starts from
 	symbols    []symbol
@@ -46,16 +52,24 @@ func (w *word) add(id int32) {
 	}
 }
 
-// firstWindow is how many characters of a long word are merged at a time.
-const firstWindow = 4096
+const (
+	// firstWindow is how many characters of a long word are merged at a time. Real vocabularies need no more.
+	firstWindow = 4096
+	lastWindow  = 16 * firstWindow
+	// longWordSteps is paid in advance for each byte past the first window, which bounds the memory that a word takes.
+	longWordSteps = 60
+)
+
+var errWindow = meter.LimitError(fmt.Sprintf("a token depends on more than the limit of %d characters after it", lastWindow))
 
 // appendMerged appends the tokens of w.characters, and may stop once there are more than limit ids.
-func (w *word) appendMerged(ids []int32, merges map[pair]merge, window, limit int) []int32 {
-	for ; ; window *= 4 {
-		if merged, ok := w.appendByWindows(ids, merges, window, limit); ok {
-			return merged
+func (w *word) appendMerged(ids []int32, merges map[pair]merge, window, limit int) ([]int32, error) {
+	for ; window <= lastWindow; window *= 4 {
+		if merged, ok := w.appendByWindows(ids, merges, window, limit); ok || w.meter.Err() != nil {
+			return merged, w.meter.Err()
 		}
 	}
+	return nil, errWindow
 }
 
 // appendByWindows merges a word one window at a time, so that a huge word takes linear time and little memory.
@@ -68,10 +82,11 @@ func (w *word) appendByWindows(ids []int32, merges map[pair]merge, window, limit
 	overlap := int32(noToken)
 	for rest := w.characters; len(rest) > 0 && len(ids) <= limit; {
 		characters := rest[:min(window, len(rest))]
+		steps := len(characters) * copySteps
 		if !slices.Equal(characters, previous) { // a run of one character is merged only once
-			w.mergeAll(characters, merges)
+			steps += w.mergeAll(characters, merges)
 		}
-		if overlap != noToken && w.symbols[0].id != overlap {
+		if w.meter.Spend(steps) != nil || overlap != noToken && w.symbols[0].id != overlap {
 			return nil, false
 		}
 		at, last := 0, len(characters) == len(rest)
@@ -89,8 +104,10 @@ func (w *word) appendByWindows(ids []int32, merges map[pair]merge, window, limit
 	return ids, true
 }
 
-// mergeAll applies merges, the lowest rank and then the leftmost first, until none is left.
-func (w *word) mergeAll(characters []int32, merges map[pair]merge) {
+// mergeAll applies merges, the lowest rank and then the leftmost first, until none is left. It returns the steps that it took.
+func (w *word) mergeAll(characters []int32, merges map[pair]merge) (steps int) {
+	const levelSteps = 8 // of the heap
+	steps = len(characters) * 2 * lookupSteps
 	end := int32(len(characters))
 	w.symbols = slices.Grow(w.symbols[:0], len(characters))
 	for at := range end {
@@ -100,11 +117,13 @@ func (w *word) mergeAll(characters []int32, merges map[pair]merge) {
 		w.findMerge(at, merges)
 	}
 	for len(w.queue) > 0 {
+		steps += levelSteps * bits.Len(uint(len(w.queue)))
 		rank, at := w.queue.pop()
 		left := &w.symbols[at]
 		if left.merge.rank != rank {
 			continue // one of the pair has merged since this was queued
 		}
+		steps += 3 * lookupSteps
 		right := &w.symbols[left.next]
 		right.merge.rank = noRank
 		left.id, left.next = left.merge.id, right.next
@@ -116,6 +135,7 @@ func (w *word) mergeAll(characters []int32, merges map[pair]merge) {
 			w.findMerge(left.previous, merges)
 		}
 	}
+	return steps
 }
 
 func (w *word) findMerge(at int32, merges map[pair]merge) {

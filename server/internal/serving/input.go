@@ -11,6 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -51,17 +52,21 @@ func (m *Model) Tokenize(ctx context.Context, request *Request) (ids []int32, er
 	return ids, err
 }
 
-// maxCallTokens bounds the prompts of one call together, which templates can make far longer than its body.
-const maxCallTokens = 4 << 20
+// These bound the prompts of one call together, which templates can make far longer than its body.
+const (
+	maxCallTokens = 4 << 20
+	maxCallBytes  = 32 << 20
+)
 
 // reader turns the inputs of one request into prompts.
 type reader struct {
-	model     *Model
-	params    params.Values
-	encoder   frontend.Encoder
-	formatter *formatter.Formatter
-	budget    int // the tokens to which an input is cut
-	tokens    int // read so far
+	model         *Model
+	params        params.Values
+	encoder       frontend.Encoder
+	formatter     *formatter.Formatter
+	budget        int // the tokens to which an input is cut
+	meter         *meter.Meter
+	tokens, bytes int // read so far
 }
 
 // newReader refuses an input of more than limit tokens, unless max_input_tokens cuts it to fewer.
@@ -70,31 +75,42 @@ func (m *Model) newReader(request *Request, limit int) *reader {
 	if request.CutToDefault {
 		r.params.MaxInputTokens = cmp.Or(request.MaxInputTokens, m.Defaults.MaxInputTokens)
 	}
-	r.encoder.Limit = limit
+	r.encoder.Limit, r.meter = limit, meter.New(m.Info.Context)
 	r.budget = int(min(params.Or(r.params.MaxInputTokens, formatter.NoLimit), formatter.NoLimit))
 	return r
 }
 
 func (r *reader) read(ctx context.Context, in Input) (Prompt, error) {
-	p, err := r.encode(ctx, in)
+	p, err := r.encode(r.meter.Attach(ctx), in)
 	if err != nil {
 		return p, r.blame(err, in.Field)
 	}
 	if err := work.Yield(ctx); err != nil {
 		return p, err
 	}
-	r.tokens += len(p.IDs)
-	for _, candidate := range p.Candidates {
-		r.tokens += len(candidate.IDs)
-	}
-	if most := max(maxCallTokens, r.encoder.Limit); r.tokens > most {
-		return p, call.Errorf(call.CodeTooLarge, "the inputs have more than %d tokens together; send fewer at a time", most)
+	if err := r.count(p); err != nil {
+		return p, err
 	}
 	// A prompt that is past the context is left to the engine, whose refusal clients know.
 	if in.Conversation != nil || len(p.IDs) > r.model.Info.Context {
 		return p, nil
 	}
 	return p, r.params.CheckPrompt(len(p.IDs))
+}
+
+// count adds a prompt to the call's totals.
+func (r *reader) count(p Prompt) error {
+	for _, in := range append([]formatter.Input{p.Input}, p.Candidates...) {
+		r.tokens, r.bytes = r.tokens+len(in.IDs), r.bytes+len(in.Text)
+		r.meter.Refund(len(in.IDs))
+	}
+	if most := max(maxCallTokens, r.encoder.Limit); r.tokens > most {
+		return call.Errorf(call.CodeTooLarge, "the inputs have more than %d tokens together; send fewer at a time", most)
+	}
+	if r.bytes > maxCallBytes {
+		return call.Errorf(call.CodeTooLarge, "the inputs have more than %d MiB of text together; send fewer at a time", maxCallBytes>>20)
+	}
+	return nil
 }
 
 func (r *reader) encode(ctx context.Context, in Input) (p Prompt, err error) {
@@ -125,6 +141,7 @@ func (r *reader) encode(ctx context.Context, in Input) (p Prompt, err error) {
 func (r *reader) blame(err error, field string) error {
 	_, worded := errors.AsType[*frontend.Error](err)
 	_, overBudget := errors.AsType[*formatter.BudgetError](err)
+	_, pastLimit := errors.AsType[meter.LimitError](err)
 	switch {
 	case worded:
 		return err
@@ -134,8 +151,8 @@ func (r *reader) blame(err error, field string) error {
 		return r.encoder.TooLong(field, r.encoder.Limit)
 	case errors.Is(err, formatter.ErrChatTemplate):
 		return wire.Invalid(field, "can't be scored: %v", err)
-	case errors.Is(err, formatter.ErrTooMuchWork):
-		return call.Errorf(call.CodeTooLarge, "%v; send fewer or shorter inputs", err)
+	case pastLimit:
+		return call.Errorf(call.CodeTooLarge, "%s: %v; send fewer or shorter inputs", field, err)
 	}
 	return wire.Invalid(field, "could not be tokenized: %v", err)
 }
