@@ -22,6 +22,7 @@ var layers = [][]string{
 	{"server", "internal/cli"},
 	{"server/internal/*"}, // the dialects
 	{"server/internal/httpserve", "server/internal/grpcserve", "server/internal/serving"},
+	{"server/internal/conns"},
 	{"server/internal/call"},
 	{"server/internal/wire"},
 	{"internal/loader"},

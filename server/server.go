@@ -2,7 +2,7 @@
 //
 // It is the wiring of its internal packages, whose imports point one way:
 //
-//	server → dialects (predict, openai, oip) → transports (httpserve, grpcserve), serving → call → wire
+//	server → dialects (predict, openai, oip) → transports (httpserve, grpcserve), serving → conns → call → wire
 //
 // A transport makes a call of each request, and a dialect decodes it for serving and encodes the
 // engine's events. No dialect imports another, and nothing below this tree knows a wire format.
@@ -26,6 +26,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/logqueue"
 	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/conns"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
@@ -68,6 +69,8 @@ type Options struct {
 	// RequestMemory bounds the bytes of all open requests' bodies together: by default 256 MiB, and
 	// never less than the 32 MiB that the largest one needs.
 	RequestMemory int64
+
+	descriptors int // in place of the process's limit
 }
 
 // Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
@@ -112,13 +115,16 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	for _, d := range dialects(s.models) {
 		routes, services = append(routes, d.Routes()...), append(services, d.Services()...)
 	}
+	connections := conns.New(conns.Options{
+		Descriptors: cmp.Or(o.descriptors, conns.Descriptors()), Memory: 1 << 30, WriteTimeout: clientTimeout, Logger: logger, Metrics: metrics,
+	})
 	s.http = httpserve.New(httpserve.Options{
 		Routes: routes, NoRoute: errNoRoute, Errors: errorBody, ModelNames: s.models.Names, Draining: s.models.Draining,
-		Observer: s.observer, Logger: logger, Keys: ring, Origins: o.CORSOrigins, TLS: o.TLS, ClientTimeout: clientTimeout,
+		Observer: s.observer, Connections: connections, Logger: logger, Keys: ring, Origins: o.CORSOrigins, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	s.grpc = grpcserve.New(grpcserve.Options{
 		Services: services, Ready: func() bool { return s.models.Unready() == nil },
-		Observer: s.observer, Keys: ring, TLS: o.TLS, ClientTimeout: clientTimeout,
+		Observer: s.observer, Connections: connections, Keys: ring, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	return s
 }
@@ -156,7 +162,7 @@ func (s *Server) Serve(httpListener, grpcListener net.Listener) error {
 		return nil
 	})
 	both.Go(func() error {
-		if err := s.grpc.Serve(s.http.ShareDescriptors(grpcListener)); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+		if err := s.grpc.Serve(grpcListener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 			return errors.Join(fmt.Errorf("serving gRPC: %w", err), s.http.Close())
 		}
 		return nil

@@ -59,8 +59,11 @@ type Failure struct {
 	expired   bool // the caller's own deadline has passed
 }
 
-// Classify decides what the caller of request id learns of err.
+// Classify decides what the caller of request id learns of err. If the server has ended ctx, it learns why.
 func Classify(ctx context.Context, err error, id string) *Failure {
+	if cause, ok := errors.AsType[*frontend.Error](context.Cause(ctx)); ok {
+		err = cause
+	}
 	if fault, ok := errors.AsType[*params.Error](err); ok {
 		err = wire.Invalid(fault.Field, "%s", fault.Message)
 	}

@@ -31,6 +31,9 @@ func (c *Call) Identify(ring *keys.Ring, authorization, remoteAddress string) er
 	return err
 }
 
+// IsKeylessProbe says that the call was let in only because it is a probe.
+func (c *Call) IsKeylessProbe() bool { return c.Kind == Probe && c.Key == nil }
+
 // Reidentify looks up the key of a forked call, which may have been changed or revoked since its stream began.
 func (c *Call) Reidentify() error {
 	if c.Key == nil {

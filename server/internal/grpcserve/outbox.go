@@ -1,16 +1,12 @@
 package grpcserve
 
 import (
-	"context"
-	"net"
 	"slices"
 	"sync/atomic"
 
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/grpc/peer"
 
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
@@ -30,6 +26,8 @@ func (o *outbox) lend(message []byte) (chunks mem.BufferSlice) {
 	chunks.Ref()
 	return chunks
 }
+
+func (o *outbox) hasUnsent() bool { return o.held.Load() > 0 }
 
 // isLarge says that more is unwritten than gRPC lets small messages queue up to.
 func (o *outbox) isLarge() bool { return o.held.Load() > 4*call.ChunkBytes }
@@ -55,24 +53,3 @@ type outboxCodec struct{ encoding.CodecV2 }
 func newOutboxCodec() outboxCodec { return outboxCodec{encoding.GetCodecV2(proto.Name)} }
 
 func (outboxCodec) Marshal(chunks any) (mem.BufferSlice, error) { return chunks.(mem.BufferSlice), nil }
-
-// closable credentials keep each connection in its peer's AuthInfo: gRPC gives an RPC no other way to reach it.
-type closable struct {
-	credentials.TransportCredentials
-}
-
-type closablePeer struct {
-	credentials.AuthInfo
-	conn net.Conn
-}
-
-func (c closable) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
-	return conn, closablePeer{info, raw}, err
-}
-
-// hangUp closes an RPC's whole connection.
-func hangUp(ctx context.Context) {
-	caller, _ := peer.FromContext(ctx)
-	_ = caller.AuthInfo.(closablePeer).conn.Close() // it may be closed already
-}

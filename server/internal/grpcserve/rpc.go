@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -25,6 +24,8 @@ type registrar struct {
 	*Server
 	kind  call.Kind // of a method that is not in kinds
 	kinds map[string]call.Kind
+	// buffers is what gRPC may hold for each stream that no call is charged with.
+	buffers int64
 }
 
 // RegisterService registers unary methods as streams, whose handlers do their own reading.
@@ -34,7 +35,8 @@ func (r registrar) RegisterService(service *grpc.ServiceDesc, implementation any
 		streams = append(streams, asStream(unary))
 	}
 	for i, stream := range streams {
-		m := method{r.Server, stream, "/" + service.ServiceName + "/" + stream.StreamName, cmp.Or(r.kinds[stream.StreamName], r.kind)}
+		m := method{stream, cmp.Or(r.kinds[stream.StreamName], r.kind), r.buffers}
+		r.methods["/"+service.ServiceName+"/"+stream.StreamName] = m
 		streams[i].Handler = m.serve
 	}
 	wrapped := *service
@@ -53,31 +55,33 @@ func asStream(unary grpc.MethodDesc) grpc.StreamDesc {
 }
 
 type method struct {
-	server *Server
 	grpc.StreamDesc
-	route string
-	kind  call.Kind
+	kind    call.Kind
+	buffers int64
 }
 
-// serve runs the method on a goroutine of its own, and returns when that ends or the client times out.
+// serve runs the method on a goroutine of its own, and returns when that ends or is given up.
 // gRPC has no deadline for one read or write: only returning from here interrupts it.
-func (m method) serve(implementation any, stream grpc.ServerStream) error {
-	ctx := stream.Context()
-	c := m.server.options.Observer.NewCall(header(ctx, requestid.Header), m.route, m.kind)
+func (m method) serve(implementation any, raw grpc.ServerStream) (status error) {
+	ctx, cancel := context.WithCancelCause(raw.Context())
+	defer cancel(nil)
+	stream := streamOf(ctx)
+	stream.ServerStream = raw
 	ended := make(chan error, 1)
-	end := func(err error) {
-		select {
-		case ended <- err:
-		default:
-		}
+	go func() {
+		defer stream.use.Close()
+		ended <- m.run(ctx, implementation, stream)
+	}()
+	select {
+	case status = <-ended:
+	case why := <-stream.gaveUp:
+		cancel(why)
+		status = grpcError(call.Classify(ctx, why, stream.call.ID))
 	}
-	bounded := &rpcStream{
-		ServerStream: stream, call: c, manyRequests: m.ClientStreams, timeout: m.server.options.ClientTimeout,
-		giveUp: func(err error) { end(grpcError(call.Classify(ctx, err, c.ID))) },
-		outbox: outbox{freed: make(chan struct{}, 1)},
+	if status != nil && raw.Context().Err() == nil {
+		stream.abandon()
 	}
-	go func() { end(m.run(ctx, implementation, bounded)) }()
-	return <-ended
+	return status
 }
 
 // run returns the RPC's status.
@@ -88,11 +92,10 @@ func (m method) run(ctx context.Context, implementation any, stream *rpcStream) 
 		if err := cmp.Or(grpc.SetSendCompressor(ctx, encoding.Identity), grpc.SetHeader(ctx, metadata.Pairs(requestid.Header, c.ID))); err != nil {
 			return call.Cancelled(err)
 		}
-		client, _ := peer.FromContext(ctx)
-		if err := c.Identify(m.server.options.Keys, header(ctx, "authorization"), client.Addr.String()); err != nil {
-			return err
+		if stream.denied != nil {
+			return stream.denied
 		}
-		stream.ctx = context.WithValue(ctx, streamKey{}, stream)
+		stream.ctx = ctx
 		err := m.Handler(implementation, stream)
 		err = cmp.Or(err, stream.flush()) // what was sent before a failure is still due
 		// The statuses of gRPC's own services are part of their protocols, and pass as they are.

@@ -5,6 +5,7 @@ package grpcserve
 import (
 	"context"
 	"crypto/tls"
+	"net"
 	"sync"
 	"time"
 
@@ -19,13 +20,17 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/conns"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 const (
 	// maxStreams on one connection is far above the queue's default, so that a full queue refuses a
 	// call, as over HTTP, instead of its client holding it back.
-	maxStreams = 1 << 15
+	maxStreams   = 1 << 15
+	streamWindow = 2 * call.ChunkBytes
+	// readBufferBytes is held by each connection, however idle. Larger frames bypass it.
+	readBufferBytes = 2 << 10
 	// leastPingInterval is below that of any client library.
 	leastPingInterval = time.Second
 )
@@ -47,6 +52,7 @@ type Options struct {
 	Ready func() bool
 
 	Observer      *call.Observer
+	Connections   *conns.Count
 	Keys          *keys.Ring
 	TLS           *tls.Config
 	ClientTimeout time.Duration
@@ -56,6 +62,7 @@ type Options struct {
 type Server struct {
 	*grpc.Server
 	options Options
+	methods map[string]method // by full name
 
 	health   *health.Server
 	healthMu sync.Mutex // so that an older verdict never replaces a newer one
@@ -63,15 +70,19 @@ type Server struct {
 
 // New returns a server that is not yet listening.
 func New(o Options) *Server {
-	s := &Server{Server: grpc.NewServer(serverOptions(o)...), options: o, health: health.NewServer()}
+	s := &Server{options: o, methods: map[string]method{}, health: health.NewServer()}
+	s.Server = grpc.NewServer(append(serverOptions(o), grpc.InTapHandle(s.admit))...)
 	s.RefreshHealth()
 	for _, service := range o.Services {
-		registrar{s, call.Work, service.Kinds}.RegisterService(service.Description, service.Implementation)
+		registrar{Server: s, kind: call.Work, kinds: service.Kinds}.RegisterService(service.Description, service.Implementation)
 	}
-	grpc_health_v1.RegisterHealthServer(registrar{s, call.Probe, nil}, freshHealth{s.health, s.RefreshHealth})
-	reflection.Register(registrar{s, call.Routine, nil})
+	grpc_health_v1.RegisterHealthServer(registrar{Server: s, kind: call.Probe}, freshHealth{s.health, s.RefreshHealth})
+	reflection.Register(registrar{Server: s, kind: call.Routine, buffers: 2 * streamWindow})
 	return s
 }
+
+// Serve answers until the server is stopped.
+func (s *Server) Serve(l net.Listener) error { return s.Server.Serve(s.options.Connections.Listen(l)) }
 
 func serverOptions(o Options) []grpc.ServerOption {
 	security := insecure.NewCredentials()
@@ -79,14 +90,15 @@ func serverOptions(o Options) []grpc.ServerOption {
 		security = credentials.NewTLS(o.TLS)
 	}
 	return []grpc.ServerOption{
-		grpc.Creds(closable{security}),
+		grpc.Creds(counted{security}),
 		grpc.ForceServerCodecV2(newOutboxCodec()),
 		grpc.MaxRecvMsgSize(wire.MaxRequestBytes),
 		grpc.MaxHeaderListSize(call.MaxHeaderBytes),
 		grpc.MaxConcurrentStreams(maxStreams),
 		// Fixed windows bound what a client can send before its bytes are counted.
-		grpc.StaticStreamWindowSize(2 * call.ChunkBytes),
+		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(wire.MaxRequestBytes),
+		grpc.ReadBufferSize(readBufferBytes),
 		grpc.ConnectionTimeout(o.ClientTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: call.IdleTimeout, Time: 2 * o.ClientTimeout, Timeout: o.ClientTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: leastPingInterval, PermitWithoutStream: true}),

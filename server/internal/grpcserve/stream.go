@@ -16,6 +16,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/conns"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -26,24 +27,45 @@ type rpcStream struct {
 	call         *call.Call
 	manyRequests bool // the client streams, and may be idle between its messages
 
-	timeout time.Duration
-	// giveUp ends the RPC with an error, whatever its handler waits for.
-	giveUp             func(error)
+	denied error // its key's refusal
+
+	conn        *conns.Conn
+	use         *conns.Use
+	headerBytes int64
+
+	timeout            time.Duration
+	gaveUp             chan error
 	receiving, sending *time.Timer
-	outbox             outbox
+	outbox             *outbox
 }
 
+type streamKey struct{}
+
+func streamOf(ctx context.Context) *rpcStream { return ctx.Value(streamKey{}).(*rpcStream) }
+
 func (s *rpcStream) Context() context.Context { return s.ctx }
+
+// giveUp ends the RPC with an error, whatever its handler waits for. Any goroutine may call it.
+func (s *rpcStream) giveUp(why error) {
+	select {
+	case s.gaveUp <- why:
+	default:
+	}
+}
+
+// abandon deals with what a failed RPC has yet to send, which gRPC would keep for as long as the connection lasts.
+func (s *rpcStream) abandon() {
+	if s.outbox.isLarge() {
+		_ = s.conn.Close() // it may be closed already
+	} else {
+		s.conn.Abandon(statusBytes+s.headerBytes+s.outbox.held.Load(), s.outbox.hasUnsent)
+	}
+}
 
 // arm starts or restarts a timer that ends the RPC with an error after the client timeout.
 func (s *rpcStream) arm(timer **time.Timer, why error) {
 	if *timer == nil {
-		*timer = time.AfterFunc(s.timeout, func() {
-			s.giveUp(why)
-			if s.outbox.isLarge() { // gRPC would keep it for as long as the connection lasts
-				hangUp(s.ctx)
-			}
-		})
+		*timer = time.AfterFunc(s.timeout, func() { s.giveUp(why) })
 	} else {
 		(*timer).Reset(s.timeout)
 	}
@@ -59,29 +81,45 @@ func (s *rpcStream) SendMsg(message any) error {
 	}
 	s.arm(&s.sending, errStalledReader)
 	defer s.sending.Stop()
+	if s.outbox.held.Load() >= call.ChunkBytes { // gRPC queues no more than that
+		s.use.SetBlocked(true)
+		defer s.use.SetBlocked(false)
+	}
 	if err := s.ServerStream.SendMsg(s.outbox.lend(data)); err != nil || len(data) <= call.ChunkBytes {
 		return err
 	}
 	return s.flush() // or a slow client would have only one timeout to take all of a large message
 }
 
-type streamKey struct{}
+// BeginWork is for each request on a stream of many, whose connection counts as idle without one.
+func BeginWork(ctx context.Context) (end func(), err error) {
+	use := streamOf(ctx).use
+	return use.EndWork, use.BeginWork(ctx)
+}
+
+// Linger counts some bytes, and a goroutine, that wait outside any call to send on ctx's RPC. The RPC
+// ends if there are too many such.
+func Linger(ctx context.Context, bytes int64) (end func()) {
+	s := streamOf(ctx)
+	return s.conn.Keyed(s.call.Caller, bytes, s.giveUp).Close
+}
 
 // Flush waits until the client of ctx's RPC has taken every message sent to it.
-func Flush(ctx context.Context) error { return ctx.Value(streamKey{}).(*rpcStream).flush() }
+func Flush(ctx context.Context) error { return streamOf(ctx).flush() }
 
 // flush waits until gRPC has written every message, which its SendMsg only queues.
 func (s *rpcStream) flush() error {
-	for s.outbox.held.Load() > 0 {
+	for s.outbox.hasUnsent() {
 		s.arm(&s.sending, errStalledReader)
+		s.use.SetBlocked(true)
 		select {
 		case <-s.outbox.freed:
-			s.sending.Stop()
 		case <-s.ctx.Done():
-			s.sending.Stop()
-			if s.outbox.held.Load() > 0 {
-				return s.ctx.Err()
-			}
+		}
+		s.use.SetBlocked(false)
+		s.sending.Stop()
+		if s.ctx.Err() != nil && s.outbox.hasUnsent() {
+			return s.ctx.Err()
 		}
 	}
 	return nil
@@ -102,9 +140,8 @@ func (s *rpcStream) RecvMsg(message any) error {
 	s.call.Reservation.Release() // the message before has been dealt with
 	// With a grpc-go whose streams differ this panics, and fails the RPC rather than read without bounds.
 	from := grpc.ServerTransportStreamFromContext(s.ctx).(transportStream)
-	expect := func() { s.arm(&s.receiving, call.ErrSlowBody) }
 	if !s.manyRequests {
-		expect()
+		s.arm(&s.receiving, call.ErrSlowBody)
 	}
 	defer func() {
 		if s.receiving != nil {
@@ -126,13 +163,15 @@ func (s *rpcStream) RecvMsg(message any) error {
 	if size > limit {
 		return call.ErrTooLarge
 	}
-	body, err := s.call.Reservation.Read(&messageReader{from, int(size)}, int(size), expect)
+	body, err := s.call.Reservation.Read(&messageReader{from, int(size)}, int(size), s.expectMore)
 	compression := ""
 	if header[0] != 0 {
 		compression = from.RecvCompress()
 	}
 	if err == nil {
-		s.receiving.Stop()
+		err = s.received(from)
+	}
+	if err == nil {
 		if body, err = s.call.Unpack(s.ctx, body, compression, int(limit)); err == nil {
 			err = wire.DecodeProto(body, message.(proto.Message))
 		}
@@ -141,6 +180,34 @@ func (s *rpcStream) RecvMsg(message any) error {
 		s.call.ReleaseSlot()
 	}
 	return s.unreadable(err)
+}
+
+// expectMore gives the client one timeout to send the next chunk of its message.
+func (s *rpcStream) expectMore() {
+	s.arm(&s.receiving, call.ErrSlowBody)
+	if s.call.Kind != call.Probe {
+		s.use.SetUploading(true)
+	}
+}
+
+// received follows a whole message.
+func (s *rpcStream) received(from transportStream) error {
+	s.receiving.Stop()
+	if !s.manyRequests {
+		go s.refuseMore(from)
+	}
+	if s.call.Kind == call.Work {
+		return s.use.BeginWork(s.ctx)
+	}
+	s.use.SetUploading(false)
+	return nil
+}
+
+// refuseMore ends the RPC if anything follows its only message: gRPC would hold a whole window of it, uncounted.
+func (s *rpcStream) refuseMore(from transportStream) {
+	if from.ReadMessageHeader(make([]byte, 1)) == nil {
+		s.giveUp(wire.Invalid("message", "is followed by another, and this method takes only one"))
+	}
 }
 
 // unreadable blames the caller for a message that can't be read, unless it has left or its work was stopped.

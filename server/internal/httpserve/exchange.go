@@ -1,15 +1,18 @@
 package httpserve
 
 import (
+	"context"
 	"encoding/json/v2"
 	"errors"
 	"io"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/conns"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
@@ -23,9 +26,30 @@ type Exchange struct {
 	Call *call.Call
 
 	server    *Server
+	conn      *connection
+	use       *conns.Use
+	working   atomic.Bool
 	bodyRead  bool // to its end
 	begun     bool // the reply's headers are written
 	streaming bool // and they are those of an event stream
+}
+
+// count makes the request a use of its connection, and gives a context that ends if it has to give way.
+func (e *Exchange) count(r *http.Request, keyless bool) context.Context {
+	e.conn = r.Context().Value(connectionKey{}).(*connection)
+	ctx, cancel := context.WithCancelCause(r.Context())
+	giveWay := func(why error) {
+		cancel(why)
+		if !e.working.Load() { // it waits for its client, and nothing else would interrupt that
+			_ = e.conn.counted.Close()
+		}
+	}
+	if bytes := conns.HeaderBytes(r.Header) + int64(2*len(r.RequestURI)+len(r.Host)); keyless {
+		e.use = e.conn.counted.Keyless(bytes, giveWay)
+	} else {
+		e.use = e.conn.counted.Keyed(e.Call.Caller, bytes, giveWay)
+	}
+	return ctx
 }
 
 // Unwrap is for [http.ResponseController].
@@ -38,7 +62,7 @@ func (e *Exchange) WriteHeader(status int) {
 	if !e.bodyRead { // or net/http would wait for the body before it sends the reply
 		_ = http.NewResponseController(e).EnableFullDuplex()
 	}
-	if !e.bodyRead || e.server.connections.crowded() || e.server.options.Draining() {
+	if !e.bodyRead || e.server.options.Connections.Crowded() || e.server.options.Draining() {
 		e.Header().Set("Connection", "close")
 	}
 	e.ResponseWriter.WriteHeader(status)
@@ -60,7 +84,10 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if r.ContentLength >= 0 {
 		limit = int(r.ContentLength)
 	}
-	body, err := e.Call.Reservation.Read(r.Body, limit, e.expectBody)
+	body, err := e.Call.Reservation.Read(r.Body, limit, func() {
+		e.use.SetUploading(true)
+		e.expectBody()
+	})
 	if _, known := errors.AsType[*frontend.Error](err); known {
 		return nil, err
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -71,6 +98,10 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	e.bodyRead = true
 	// net/http reads on to notice a disconnect, and would take a timeout for one.
 	_ = http.NewResponseController(e).SetReadDeadline(time.Time{})
+	e.working.Store(true)
+	if err := e.use.BeginWork(r.Context()); err != nil {
+		return nil, err
+	}
 	return e.Call.Unpack(r.Context(), body, r.Header.Get("Content-Encoding"), wire.MaxRequestBytes)
 }
 
@@ -91,6 +122,7 @@ func (e *Exchange) expectBody() {
 // discard reads a body after its reply. Many clients send all before they read, and would
 // otherwise see a reset connection in place of the error.
 func (e *Exchange) discard(body io.Reader) {
+	e.use.SetUploading(false)
 	e.expectBody()
 	if http.NewResponseController(e).Flush() == nil {
 		_, _ = io.CopyN(io.Discard, body, maxDiscardBytes)

@@ -14,8 +14,10 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/conns"
 )
 
 // Options configure a [Server].
@@ -31,6 +33,7 @@ type Options struct {
 	Draining func() bool
 
 	Observer      *call.Observer
+	Connections   *conns.Count
 	Logger        *slog.Logger
 	Keys          *keys.Ring
 	Origins       origins
@@ -44,7 +47,6 @@ type Server struct {
 	routes         routes
 	exposedHeaders string // those of a reply that a web page may read
 	http           *http.Server
-	connections    *connections
 	exposed        atomic.Bool // it listens beyond loopback
 }
 
@@ -54,15 +56,12 @@ func New(o Options) *Server {
 	for _, r := range o.Routes {
 		exposedHeaders = append(exposedHeaders, r.ReplyHeaders...)
 	}
-	s := &Server{
-		options: o, routes: newRoutes(o.Routes), exposedHeaders: strings.Join(exposedHeaders, ", "),
-		connections: &connections{logger: o.Logger, writeTimeout: o.ClientTimeout},
-	}
+	s := &Server{options: o, routes: newRoutes(o.Routes), exposedHeaders: strings.Join(exposedHeaders, ", ")}
 	s.http = &http.Server{
 		Handler:           s,
 		MaxHeaderBytes:    call.MaxHeaderBytes,
 		ReadHeaderTimeout: o.ClientTimeout,
-		ConnState:         s.connections.track,
+		ConnContext:       withConnection,
 		IdleTimeout:       call.IdleTimeout,
 		ErrorLog:          slog.NewLogLogger(o.Logger.Handler(), slog.LevelWarn),
 		// "OPTIONS *" would be answered without the key.
@@ -76,21 +75,16 @@ func (s *Server) Serve(l net.Listener) error {
 	if address, ok := l.Addr().(*net.TCPAddr); ok {
 		s.exposed.Store(!address.IP.IsLoopback())
 	}
-	l = timeoutListener{listener{l, s.connections}}
-	if s.options.TLS != nil {
-		config := s.options.TLS.Clone()
+	config := s.options.TLS.Clone()
+	if config != nil {
 		config.NextProtos = []string{"http/1.1"} // under HTTP/2, a stalled stream would not stall its connection
-		l = tls.NewListener(l, config)
 	}
+	l = listener{s.options.Connections.Listen(l), config, share.NewPool(maxPipelinedBytes)}
 	if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil
 }
-
-// ShareDescriptors wraps another server's listener. When it runs out of file descriptors, it
-// closes this server's idle connections and waits, where it would have failed.
-func (s *Server) ShareDescriptors(l net.Listener) net.Listener { return listener{l, s.connections} }
 
 // Shutdown closes the listener, and the connections once their replies are written or ctx ends.
 func (s *Server) Shutdown(ctx context.Context) {
@@ -115,13 +109,19 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := s.options.Observer.NewCall(r.Header.Get(requestid.Header), route.Name, kind)
 	w.Header().Set(requestid.Header, c.ID)
 	e := &Exchange{ResponseWriter: w, Call: c, server: s, bodyRead: r.ContentLength == 0}
-	failed := c.Run(r.Context(), func(ctx context.Context) error {
+	var denied error
+	if !preflight {
+		denied = s.authorize(e, r)
+	}
+	ctx := e.count(r, preflight || denied != nil || c.IsKeylessProbe())
+	defer e.use.Close()
+	failed := c.Run(ctx, func(ctx context.Context) error {
 		if preflight { // which never has the key
 			e.WriteHeader(http.StatusNoContent)
 			return nil
 		}
-		if err := s.authorize(e, r); err != nil {
-			return err
+		if denied != nil {
+			return denied
 		}
 		if !found {
 			return s.options.NoRoute(r)

@@ -67,7 +67,7 @@ func (s *inferenceService) ModelStreamInfer(stream inference.GRPCInferenceServic
 }
 
 func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, received *rawRequest, send func(*inference.ModelStreamInferResponse) error) {
-	request := &inferRequest{canStream: true}
+	request, bytes := &inferRequest{canStream: true}, c.Reservation.Bytes()
 	respond := func(reply *sink, failure string) error {
 		response := s.response(request, reply)
 		response.Parameters[finalParameter] = &inference.InferParameter{
@@ -82,6 +82,11 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		if err := c.Reidentify(); err != nil {
 			return err
 		}
+		endWork, err := grpcserve.BeginWork(ctx)
+		if err != nil {
+			return err
+		}
+		defer endWork()
 		if err := c.AcquireSlot(ctx, int(c.Reservation.Bytes())); err != nil {
 			return err
 		}
@@ -91,6 +96,7 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		return s.infer(ctx, request, func(reply *sink) error { return respond(reply, "") })
 	})
 	if failed != nil {
+		defer grpcserve.Linger(ctx, bytes)()
 		_ = respond(nil, fmt.Sprintf("%s: %s", failed.Code, failed.Message)) // there is nobody left to tell if this fails
 	}
 }

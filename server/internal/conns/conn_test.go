@@ -1,4 +1,4 @@
-package httpserve
+package conns
 
 import (
 	"cmp"
@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
@@ -16,7 +18,7 @@ func TestASlowReaderIsNotCutOff(t *testing.T) {
 		server, client := net.Pipe()
 		sent := make(chan error, 1)
 		go func() {
-			_, err := timeoutConn{server, timeout}.Write(make([]byte, 40))
+			_, err := New(Options{WriteTimeout: timeout, Metrics: prometheus.NewRegistry()}).newConn(server).Write(make([]byte, 40))
 			sent <- cmp.Or(err, server.Close())
 		}()
 		for range 40 {

@@ -1,0 +1,185 @@
+package conns
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/base/share"
+)
+
+const (
+	// largeHeaderBytes is what a connection may send towards its next request before that counts.
+	largeHeaderBytes = 8 << 10
+	// writeTries is how many waits a write's timeout is cut into.
+	writeTries = 30
+)
+
+// Conn is a counted connection. Its writes fail when its client takes no data for a while.
+type Conn struct {
+	net.Conn
+	count  *Count
+	writes atomic.Int64 // twice those that have ended, and one more during one
+
+	mutex  sync.Mutex
+	closed bool
+	// The uses that have work, and how many of those wait for their reader. All do, while a write is stalled.
+	working  map[*Use]struct{}
+	blocked  int
+	stalled  bool
+	uploads  int          // the uses in the middle of a body
+	claim    *share.Claim // its place among the working connections
+	ousted   bool         // another caller has taken that place
+	room     *room        // where it has its seat, if anywhere
+	seat     *seat
+	preamble int   // the bytes that it has sent while idle, since its last request or reply
+	large    *seat // once those are many
+}
+
+func (c *Count) newConn(raw net.Conn) *Conn {
+	_ = raw.SetWriteDeadline(time.Now()) // a write must never be without one
+	c.open.Add(1)
+	conn := &Conn{Conn: raw, count: c, working: map[*Use]struct{}{}}
+	conn.change(func() {})
+	return conn
+}
+
+// change edits the connection's state, and then seats it by what it waits for.
+func (c *Conn) change(edit func()) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	edit()
+	if c.closed || len(c.working) == 0 {
+		if c.claim != nil {
+			c.claim.Close()
+		}
+		c.claim, c.ousted = nil, false
+	}
+	if room := c.waitsIn(); room != c.room {
+		c.moveTo(room)
+	}
+}
+
+func (c *Conn) waitsIn() *room {
+	switch works := len(c.working) > 0 && !c.ousted; {
+	case c.closed:
+		return nil
+	case works && (c.stalled || c.blocked == len(c.working)):
+		return c.count.unread
+	case works:
+		return nil
+	case c.uploads > 0:
+		return c.count.uploading
+	}
+	return c.count.idle
+}
+
+// moveTo puts the connection last in a room, which may be nil.
+func (c *Conn) moveTo(room *room) {
+	c.seat.leave()
+	if c.room, c.seat = room, nil; room != nil {
+		c.seat = room.enter(nil, 0, c.evict)
+	}
+}
+
+func (c *Conn) evict() {
+	if c.Close() == nil {
+		c.count.evictedConnections.Inc()
+	}
+}
+
+// Close may be called from any goroutine, and interrupts reads and writes.
+func (c *Conn) Close() error {
+	err := c.Conn.Close()
+	c.change(func() {
+		if !c.closed {
+			c.count.open.Add(-1)
+		}
+		c.closed = true
+		c.forgetPreamble()
+	})
+	return err
+}
+
+// Read counts what a transport gathers before there is a call to charge: headers, or a TLS handshake.
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.mutex.Lock()
+	if c.room == c.count.idle {
+		c.preamble += n
+	}
+	grown := c.preamble > largeHeaderBytes && c.large == nil
+	if grown {
+		c.large = c.count.largeHeaders.enter(nil, 1, c.evict)
+	}
+	c.mutex.Unlock()
+	if grown {
+		c.count.largeHeaders.trim()
+	}
+	return n, err
+}
+
+func (c *Conn) forgetPreamble() {
+	c.large.leave()
+	c.preamble, c.large = 0, nil
+}
+
+// Write fails only if a whole timeout passes with no byte taken. It waits a little of that at a time:
+// the kernel wakes a writer only once much of its buffer is free, so one long wait would mistake a
+// slow client for a stalled one. The first try keeps the previous deadline, which saves setting one
+// for each token.
+func (c *Conn) Write(p []byte) (written int, err error) {
+	c.writes.Add(1)
+	defer c.change(func() {
+		c.writes.Add(1)
+		c.stalled = false
+		c.forgetPreamble()
+	})
+	for fruitless := 0; fruitless <= writeTries; fruitless++ {
+		var n int
+		n, err = c.Conn.Write(p[written:])
+		if written += n; !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
+		if n > 0 {
+			fruitless = 0
+		}
+		c.change(func() { c.stalled = fruitless > 0 })
+		_ = c.Conn.SetWriteDeadline(time.Now().Add(c.count.options.WriteTimeout / writeTries)) // if it is closed, Write says so
+	}
+	_ = c.Close() // or each later write would wait as long
+	return written, err
+}
+
+// SetWriteDeadline keeps a transport from clearing Write's own.
+func (*Conn) SetWriteDeadline(time.Time) error { return nil }
+
+// SetDeadline is for reads alone, for the same reason.
+func (c *Conn) SetDeadline(t time.Time) error { return c.SetReadDeadline(t) }
+
+// CloseWrite lets net/http end a reply before it closes a connection with unread data.
+func (c *Conn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}
+
+// Abandon counts the bytes that a transport keeps for a stream that has ended, while it is unsent or the
+// current write is blocked. If that is still so when there are too many such, the connection closes.
+func (c *Conn) Abandon(bytes int64, unsent func() bool) {
+	write := c.writes.Load()
+	kept := func() bool { return unsent() || write%2 == 1 && c.writes.Load() == write }
+	if !kept() {
+		return
+	}
+	c.count.abandoned.enter(c, bytes, func() {
+		if kept() {
+			c.evict()
+		}
+	})
+	c.count.abandoned.trim()
+}

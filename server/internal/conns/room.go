@@ -1,0 +1,125 @@
+package conns
+
+import (
+	"container/list"
+	"sync"
+	"time"
+)
+
+// room holds things that wait for their clients. Unlike a share.Pool, it always has a place for a
+// newcomer: the owner with the most seats gives up its oldest.
+type room struct {
+	capacity int64
+
+	mutex  sync.Mutex
+	held   int64
+	seats  int
+	turns  int64
+	owners map[any]*list.List // of each one's seats, the oldest first
+}
+
+type seat struct {
+	owner   any
+	cost    int64
+	giveWay func()
+
+	room  *room
+	turn  int64
+	since time.Time
+	place *list.Element // nil once it has left
+}
+
+func newRoom(capacity int64) *room { return &room{capacity: capacity, owners: map[any]*list.List{}} }
+
+// enter takes a seat. The caller then calls [room.trim], with no lock held.
+func (r *room) enter(owner any, cost int64, giveWay func()) *seat {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if r.owners[owner] == nil {
+		r.owners[owner] = list.New()
+	}
+	r.held, r.seats, r.turns = r.held+cost, r.seats+1, r.turns+1
+	s := &seat{owner: owner, cost: cost, giveWay: giveWay, room: r, turn: r.turns, since: time.Now()}
+	s.place = r.owners[owner].PushBack(s)
+	return s
+}
+
+// leave does nothing for a seat that is nil or has given way.
+func (s *seat) leave() {
+	if s != nil {
+		s.room.mutex.Lock()
+		defer s.room.mutex.Unlock()
+		s.room.remove(s)
+	}
+}
+
+func (r *room) remove(s *seat) {
+	if s.place == nil {
+		return
+	}
+	seats := r.owners[s.owner]
+	if seats.Remove(s.place); seats.Len() == 0 {
+		delete(r.owners, s.owner)
+	}
+	r.held, r.seats, s.place = r.held-s.cost, r.seats-1, nil
+}
+
+// trim evicts until the room is within its capacity.
+func (r *room) trim() {
+	for again := true; again; {
+		again = r.evict(func() *seat {
+			if r.held <= r.capacity {
+				return nil
+			}
+			return r.next()
+		})
+	}
+}
+
+// evictAfter evicts the next in line if it has waited so long, and reports whether it did.
+func (r *room) evictAfter(wait time.Duration) bool {
+	return r.evict(func() *seat {
+		if s := r.next(); s != nil && time.Since(s.since) >= wait {
+			return s
+		}
+		return nil
+	})
+}
+
+func (r *room) evict(choose func() *seat) bool {
+	r.mutex.Lock()
+	loser := choose()
+	if loser == nil {
+		r.mutex.Unlock()
+		return false
+	}
+	r.remove(loser)
+	r.mutex.Unlock()
+	loser.giveWay()
+	return true
+}
+
+// next is the seat that would give way, or nil if there is none.
+func (r *room) next() (next *seat) {
+	most := 0
+	for _, seats := range r.owners {
+		if oldest := seats.Front().Value.(*seat); seats.Len() > most || seats.Len() == most && oldest.turn < next.turn {
+			next, most = oldest, seats.Len()
+		}
+	}
+	return next
+}
+
+// pressure says whether one more seat would push another out, and whether its owner has an even share of them already.
+func (r *room) pressure(owner any, cost int64) (full, hasShare bool) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	seats := r.owners[owner]
+	return r.held+cost > r.capacity, seats != nil && (seats.Len()+1)*len(r.owners) > r.seats
+}
+
+func (r *room) len() int {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.seats
+}

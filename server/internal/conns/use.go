@@ -1,0 +1,204 @@
+package conns
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/base/share"
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
+)
+
+const (
+	// patience is how long after connections run short new work waits for one, which lets a burst of
+	// short requests through. From then on it is refused at once, or probes would wait behind it.
+	patience = 500 * time.Millisecond
+	// stallGrace is how long a reader may pause without losing its connection to new work.
+	stallGrace = time.Second
+)
+
+// The refusals of a call that does no work.
+var (
+	ErrKeyless = tooMany(fmt.Sprintf("too many probes and calls without a key are open (the limit is %d)", maxKeyless))
+	errIdle    = tooMany("too many calls are open that wait for their clients, and this one had waited longest")
+)
+
+func tooMany(what string) error {
+	return &frontend.Error{Code: engine.CodeQueueFull, Retryable: true, Message: what + ": try again later"}
+}
+
+// Use is a request or a stream on a connection. It may have to give way whenever it has no work.
+// Its methods are safe for concurrent use.
+type Use struct {
+	conn    *Conn
+	caller  share.Caller
+	room    *room
+	cost    int64
+	giveWay func(error)
+
+	// The connection's mutex guards these.
+	calls                      int
+	blocked, uploading, closed bool
+	seat                       *seat
+}
+
+// HeaderBytes is about what a request's headers take once they are parsed.
+func HeaderBytes(header map[string][]string) (bytes int64) {
+	const perValue = 96
+	for name, values := range header {
+		for _, value := range values {
+			bytes += int64(len(name) + len(value) + perValue)
+		}
+	}
+	return bytes
+}
+
+// Keyless counts a probe, or a call that is being refused, with the bytes of its headers and buffers. It
+// leaves its connection idle. giveWay must end the call with the given error, and must not block.
+func (c *Conn) Keyless(bytes int64, giveWay func(error)) *Use {
+	return c.open(&Use{room: c.count.keyless, giveWay: giveWay}, bytes)
+}
+
+// Keyed is [Conn.Keyless] for a call that has been let in.
+func (c *Conn) Keyed(caller share.Caller, bytes int64, giveWay func(error)) *Use {
+	return c.open(&Use{room: c.count.waiting, caller: caller, giveWay: giveWay}, bytes)
+}
+
+func (c *Conn) open(u *Use, bytes int64) *Use {
+	u.conn, u.cost = c, callBytes+max(0, bytes-smallHeaderBytes)
+	u.change(c.forgetPreamble)
+	return u
+}
+
+// HasKeylessShare says that no more keyless calls fit, and that this connection has its share of them.
+func (c *Conn) HasKeylessShare() bool {
+	full, hasShare := c.count.keyless.pressure(c, callBytes)
+	return full && hasShare
+}
+
+// Crowded says that another use like this one would push one out.
+func (u *Use) Crowded() bool {
+	full, _ := u.room.pressure(nil, u.cost)
+	return full
+}
+
+// change edits the use's state. Unless it then has work, it is last in line to give way.
+func (u *Use) change(edit func()) {
+	u.conn.change(func() {
+		u.tally(-1)
+		edit()
+		u.tally(1)
+		u.seat.leave()
+		if u.seat = nil; u.calls == 0 && !u.closed {
+			u.seat = u.room.enter(u.owner(), u.cost, u.evict)
+		}
+	})
+	u.room.trim()
+}
+
+// tally adds the use to its connection's counts, or with -1 takes it out of them.
+func (u *Use) tally(sign int) {
+	c := u.conn
+	delete(c.working, u)
+	if u.closed {
+		return
+	}
+	if u.calls > 0 && sign > 0 {
+		c.working[u] = struct{}{}
+	}
+	if u.calls > 0 && u.blocked {
+		c.blocked += sign
+	}
+	if u.uploading {
+		c.uploads += sign
+	}
+}
+
+// owner is the connection for keyless calls: the kubelet may share its address with strangers, but not that.
+func (u *Use) owner() any {
+	if u.room == u.conn.count.keyless {
+		return u.conn
+	}
+	return u.caller.Name
+}
+
+func (u *Use) evict() {
+	u.conn.count.evictedCalls.Inc()
+	if u.room == u.conn.count.keyless {
+		u.giveWay(ErrKeyless)
+	} else {
+		u.giveWay(errIdle)
+	}
+}
+
+// Close ends the use, and any work that it has.
+func (u *Use) Close() { u.change(func() { u.closed = true }) }
+
+// SetUploading says whether more of a body is awaited. Each call counts as progress.
+func (u *Use) SetUploading(uploading bool) {
+	u.change(func() {
+		u.uploading = uploading
+		if u.conn.room == u.conn.count.uploading {
+			u.conn.moveTo(nil)
+		}
+	})
+}
+
+// SetBlocked says whether a reply waits for the client to read.
+func (u *Use) SetBlocked(blocked bool) { u.change(func() { u.blocked = blocked }) }
+
+// BeginWork is for a request that has arrived whole. It fails if its caller has its share of the working
+// connections, and otherwise lasts until [Use.EndWork] or [Use.Close].
+func (u *Use) BeginWork(ctx context.Context) error {
+	count := u.conn.count
+	u.change(func() { u.calls, u.uploading = u.calls+1, false })
+	for !u.conn.takePlace(u.caller) {
+		if count.unread.evictAfter(stallGrace) {
+			continue
+		}
+		if count.busy.note() >= patience || ctx.Err() != nil {
+			u.EndWork()
+			return count.errBusy()
+		}
+		time.Sleep(pause)
+	}
+	return nil
+}
+
+// EndWork undoes a [Use.BeginWork] that succeeded.
+func (u *Use) EndWork() { u.change(func() { u.calls-- }) }
+
+func (c *Count) errBusy() error {
+	return tooMany(fmt.Sprintf("all of the %d connections that may do work are busy, and this caller has its share", c.working.Capacity()))
+}
+
+// takePlace makes the connection one of those that work, if it is not one already and there is a place.
+func (c *Conn) takePlace(caller share.Caller) (taken bool) {
+	c.change(func() {
+		if taken = c.claim != nil || c.closed; taken {
+			return
+		}
+		var claim *share.Claim
+		claim = c.count.working.NewClaim(caller, func() { go c.oust(claim) }) // the winner holds its own mutex
+		if taken = claim.Grow(1) == nil; taken {
+			c.claim, c.ousted = claim, false
+		}
+	})
+	return taken
+}
+
+// oust ends the connection's work, for another caller's sake.
+func (c *Conn) oust(lost *share.Claim) {
+	var losers []*Use
+	c.change(func() {
+		if c.claim == lost {
+			c.claim, c.ousted, losers = nil, true, slices.Collect(maps.Keys(c.working))
+		}
+	})
+	for _, u := range losers {
+		u.giveWay(c.count.errBusy())
+	}
+}
