@@ -415,8 +415,8 @@ func ids(n, seed int) []int64 {
 	return prompt
 }
 
-// bytesHeld is those of open requests' bodies, which no route or metric shows.
-func (h *harness) bytesHeld() int64 { return h.server.admission.Held() }
+// bytesHeld is what open calls are charged.
+func (h *harness) bytesHeld() int64 { return h.server.budget.Held() }
 
 // widen gives tokens as the wire has them.
 func widen(tokens []int32) (ids []int64) {

@@ -8,12 +8,16 @@ import (
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/predict"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 // Predict answers the JSON body of a predict call as the route would. It needs no listener.
 func (s *Server) Predict(ctx context.Context, body []byte) (reply []byte, err error) {
 	err = s.callInProcess(ctx, func(ctx context.Context) error {
-		reply, err = predict.New(s.models).AnswerJSON(ctx, "", body)
+		answer, err := predict.New(s.models).AnswerJSON(ctx, "", body)
+		if err == nil {
+			reply, err = wire.AppendJSON(nil, answer)
+		}
 		return err
 	})
 	return reply, err

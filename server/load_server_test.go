@@ -81,7 +81,7 @@ func (r running) waitIdle(t testing.TB) {
 	t.Helper()
 	testutil.WaitFor(t, "every request to end, and to free its pages and memory", func() bool {
 		s := r.engine.Stats()
-		return s.Running+s.Waiting+s.PagesUsed == 0 && r.server.admission.Held() == 0
+		return s.Running+s.Waiting+s.PagesUsed == 0 && r.server.budget.Held() == 0
 	})
 }
 

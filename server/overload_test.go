@@ -28,7 +28,6 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
-	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 // rawClient sends and reads only what a test tells it to.
@@ -211,28 +210,6 @@ func (h *harness) holdRequests(t *testing.T, tokens int) (pending []<-chan resul
 	}
 	h.waitQueued(t, len(pending))
 	return pending
-}
-
-func TestRequestBytesAreBounded(t *testing.T) {
-	h := endless(t, Options{RequestMemory: 2 * wire.MaxRequestBytes})
-	const hogged = 12<<20 - 1000 // two of them fill the room of large requests
-	body := `{"prompt": "go", "max_tokens": 1}`
-	hogs := []rawClient{h.dial(t), h.dial(t)}
-	for _, c := range hogs {
-		c.post(t, "/v1/completions", "", hogged+len(body), strings.Repeat(" ", hogged))
-	}
-	testutil.WaitFor(t, "the bytes to arrive", func() bool { return h.bytesHeld() == 2*hogged })
-
-	for _, p := range allProtocols {
-		r := h.Ask(t, p, strings.Repeat("a", 2*call.ChunkBytes), nil).Fails(t, "QUEUE_FULL", http.StatusTooManyRequests, codes.ResourceExhausted, "bytes")
-		testutil.Equal(t, r.Retry, true, "retry")
-		h.Ask(t, p, "small", obj{"max_tokens": 1}).OK(t)
-	}
-	for _, c := range hogs {
-		testutil.Must(io.WriteString(c, body))
-		testutil.Equal(t, c.reply(t).Status, http.StatusOK, "status")
-	}
-	testutil.WaitFor(t, "the bytes to be released", func() bool { return h.bytesHeld() == 0 })
 }
 
 // slowParser is a dialect that takes until done to parse a body.

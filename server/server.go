@@ -30,16 +30,20 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
-	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 const (
 	defaultClientTimeout = 30 * time.Second
-	defaultRequestMemory = 256 << 20
 	// abortGrace is how long aborted calls get to write their errors.
 	abortGrace = 2 * time.Second
 	// farewell is how long the last replies get to reach their clients at shutdown.
 	farewell = time.Second
+)
+
+// The default [Options.RequestMemory], and the least, which has room for the largest body.
+const (
+	DefaultRequestMemory = 1 << 30
+	MinRequestMemory     = 256 << 20
 )
 
 // Options configure a [Server].
@@ -66,8 +70,8 @@ type Options struct {
 	// ClientTimeout is how long a client may take no data, or take to send its headers or the next
 	// 64 KiB of a body: by default 30 seconds.
 	ClientTimeout time.Duration
-	// RequestMemory bounds the bytes of all open requests' bodies together: by default 256 MiB, and
-	// never less than the 32 MiB that the largest one needs.
+	// RequestMemory is the budget, in bytes, for all that clients make the server hold, garbage included.
+	// It is raised to [MinRequestMemory].
 	RequestMemory int64
 
 	descriptors int // in place of the process's limit
@@ -75,16 +79,16 @@ type Options struct {
 
 // Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
 type Server struct {
-	models    *serving.Models
-	admission *call.Admission
-	observer  *call.Observer
-	http      *httpserve.Server
-	grpc      *grpcserve.Server
-	keys      *keys.Ring
-	keysErr   error // of the file at the start
-	logger    *slog.Logger
-	flushLog  func()
-	released  sync.Once
+	models   *serving.Models
+	budget   *call.Budget
+	observer *call.Observer
+	http     *httpserve.Server
+	grpc     *grpcserve.Server
+	keys     *keys.Ring
+	keysErr  error // of the file at the start
+	logger   *slog.Logger
+	flushLog func()
+	released sync.Once
 }
 
 // New returns a server that answers "not ready" until [Server.Open].
@@ -98,16 +102,17 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	registry := newRegistries(ring, log)
 	metrics := prefixed(registry.public)
 
+	memory := max(cmp.Or(o.RequestMemory, DefaultRequestMemory), MinRequestMemory)
 	s := &Server{
-		keys:      ring,
-		keysErr:   keysErr,
-		logger:    logger,
-		flushLog:  flushLog,
-		models:    serving.NewModels(o.Names, o.Version, logger, metrics),
-		admission: call.NewAdmission(max(cmp.Or(o.RequestMemory, defaultRequestMemory), 2*wire.MaxRequestBytes)),
+		keys:     ring,
+		keysErr:  keysErr,
+		logger:   logger,
+		flushLog: flushLog,
+		models:   serving.NewModels(o.Names, o.Version, logger, metrics),
+		budget:   call.NewBudget(memory, metrics),
 	}
 	s.observer = call.NewObserver(call.ObserverOptions{
-		Logger: logger, Metrics: metrics, Admission: s.admission, Slots: call.NewSlots(cmp.Or(o.RequestMemory, defaultRequestMemory)), Version: s.models.Version,
+		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: call.NewSlots(memory / 4), Version: s.models.Version,
 		OnInternalError: func() { s.grpc.RefreshHealth() },
 	})
 	routes := statusRoutes{s.models, registry}.routes()

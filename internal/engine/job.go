@@ -60,7 +60,7 @@ func (e *Engine) newJob(ctx context.Context, r *Validated, stops *tokenizer.Stop
 	if r.PromptLogprobs {
 		j.promptLogprobs = []Token{} // not nil, even if the prompt is one token
 	}
-	j.account.chargeWork(r.inputBytes)
+	j.account.chargeWork(r.inputBytes + lengthOf(r.asked.TurnStarts))
 	return j
 }
 

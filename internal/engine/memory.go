@@ -15,7 +15,7 @@ const (
 	// stopWordBytes is a choice's state for each stop word, and matcherBytes a matcher's for each byte of one.
 	stopWordBytes, matcherBytes = 8, 6
 	// keptTokenBytes is a token of a choice that will arrive whole, and streamedTokenBytes one in a mailbox.
-	keptTokenBytes, streamedTokenBytes = 48, 320
+	keptTokenBytes, streamedTokenBytes = 40, 320
 	// inputTokenBytes is a token of a reward model's input, with its text.
 	inputTokenBytes = 12
 )
@@ -25,10 +25,21 @@ func TokenBytes(topLogprobs int) int {
 	return keptTokenBytes + topLogprobs*int(unsafe.Sizeof(Token{}.Candidate))
 }
 
+// Bytes is what a delta holds, but for its reward.
+func (d *Delta) Bytes() int {
+	bytes := len(d.Text) + len(d.Reasoning)
+	if len(d.Tokens) > 0 {
+		bytes += len(d.Tokens) * TokenBytes(len(d.Tokens[0].TopLogprobs))
+	}
+	return bytes
+}
+
 // MatcherBytes is what it takes to look for stop words.
-func MatcherBytes(words []string) (bytes int) {
+func MatcherBytes(words []string) int { return matcherBytes * lengthOf(words) }
+
+func lengthOf(words []string) (bytes int) {
 	for _, word := range words {
-		bytes += matcherBytes * len(word)
+		bytes += len(word)
 	}
 	return bytes
 }

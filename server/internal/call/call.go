@@ -57,10 +57,12 @@ type Call struct {
 // It returns the failure to send to the caller, if there is one.
 func (c *Call) Run(ctx context.Context, handle func(context.Context) error) *Failure {
 	start := time.Now()
+	ctx = c.Reservation.begin(ctx, c)
+	defer c.Reservation.cancel(nil)
 	ctx, c.work = c.observer.options.Slots.Begin(ctx, &c.Caller)
 	err := contain(context.WithValue(requestid.With(ctx, c.ID), callKey{}, c), handle)
 	c.ReleaseSlot()
-	c.Reservation.Release()
+	c.Reservation.end()
 	code := codeOK
 	var failed *Failure
 	if err != nil {
@@ -80,9 +82,10 @@ func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
 // Fork gives a call of its own to the message that a stream has just received, the number'th.
 // The new call takes over the message's reservation, and holds it until it ends.
 func (c *Call) Fork(number int) *Call {
-	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Caller: c.Caller, Reservation: c.Reservation, observer: c.observer}
+	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Caller: c.Caller, observer: c.observer}
 	fork.Key, fork.ring = c.Key, c.ring
-	c.Reservation = Reservation{admission: c.Reservation.admission}
+	fork.Reservation.budget = c.Reservation.budget
+	c.Reservation.handOver(&fork.Reservation)
 	return fork
 }
 

@@ -16,10 +16,10 @@ import (
 
 // ObserverOptions configure an [Observer].
 type ObserverOptions struct {
-	Logger    *slog.Logger
-	Metrics   prometheus.Registerer
-	Admission *Admission
-	Slots     *work.Scheduler
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+	Budget  *Budget
+	Slots   *work.Scheduler
 	// Version is the served model's, for the log. It is empty while there is none.
 	Version func() string
 	// OnInternalError runs when a call ends with one, which may mean that the device has failed.
@@ -47,9 +47,7 @@ func NewObserver(o ObserverOptions) *Observer {
 // NewCall takes the id that the caller gave, if any.
 func (o *Observer) NewCall(id, route string, kind Kind) *Call {
 	c := &Call{ID: requestid.New(id), route: route, Kind: kind, observer: o}
-	if kind != Probe {
-		c.Reservation.admission = o.options.Admission
-	}
+	c.Reservation.budget = o.options.Budget
 	return c
 }
 

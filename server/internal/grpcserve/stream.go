@@ -85,7 +85,11 @@ func (s *rpcStream) SendMsg(message any) error {
 		s.use.SetBlocked(true)
 		defer s.use.SetBlocked(false)
 	}
-	if err := s.ServerStream.SendMsg(s.outbox.lend(data)); err != nil || len(data) <= call.ChunkBytes {
+	chunks, err := s.outbox.lend(data, &s.call.Reservation)
+	if err != nil {
+		return err
+	}
+	if err := s.ServerStream.SendMsg(chunks); err != nil || len(data) <= call.ChunkBytes {
 		return err
 	}
 	return s.flush() // or a slow client would have only one timeout to take all of a large message
@@ -173,7 +177,7 @@ func (s *rpcStream) RecvMsg(message any) error {
 	}
 	if err == nil {
 		if body, err = s.call.Unpack(s.ctx, body, compression, int(limit)); err == nil {
-			err = wire.DecodeProto(body, message.(proto.Message))
+			err = s.decode(body, message.(proto.Message))
 		}
 	}
 	if s.manyRequests {
@@ -208,6 +212,13 @@ func (s *rpcStream) refuseMore(from transportStream) {
 	if from.ReadMessageHeader(make([]byte, 1)) == nil {
 		s.giveUp(wire.Invalid("message", "is followed by another, and this method takes only one"))
 	}
+}
+
+func (s *rpcStream) decode(body []byte, into proto.Message) error {
+	if err := s.call.Reservation.AdmitDecoded(wire.ProtoBytes(body, into)); err != nil {
+		return err
+	}
+	return wire.DecodeProto(body, into)
 }
 
 // unreadable blames the caller for a message that can't be read, unless it has left or its work was stopped.

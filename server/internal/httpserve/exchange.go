@@ -25,6 +25,8 @@ type Exchange struct {
 	http.ResponseWriter
 	Call *call.Call
 
+	ctx       context.Context // the call's
+	pieces    pieces
 	server    *Server
 	conn      *connection
 	use       *conns.Use
@@ -44,7 +46,9 @@ func (e *Exchange) count(r *http.Request, keyless bool) context.Context {
 			_ = e.conn.counted.Close()
 		}
 	}
-	if bytes := conns.HeaderBytes(r.Header) + int64(2*len(r.RequestURI)+len(r.Host)); keyless {
+	bytes := conns.HeaderBytes(r.Header) + int64(2*len(r.RequestURI)+len(r.Host))
+	e.Call.Reservation.HeaderBytes = bytes
+	if keyless {
 		e.use = e.conn.counted.Keyless(bytes, giveWay)
 	} else {
 		e.use = e.conn.counted.Keyed(e.Call.Caller, bytes, giveWay)
@@ -59,6 +63,7 @@ func (e *Exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 func (e *Exchange) WriteHeader(status int) {
 	e.begun = true
 	e.Call.ReleaseSlot()
+	e.Call.Reservation.OnStall(func(error) { _ = e.conn.counted.Close() })
 	if !e.bodyRead { // or net/http would wait for the body before it sends the reply
 		_ = http.NewResponseController(e).EnableFullDuplex()
 	}
@@ -84,6 +89,7 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if r.ContentLength >= 0 {
 		limit = int(r.ContentLength)
 	}
+	e.Call.Reservation.OnStall(func(error) { _ = e.conn.SetReadDeadline(time.Now()) })
 	body, err := e.Call.Reservation.Read(r.Body, limit, func() {
 		e.use.SetUploading(true)
 		e.expectBody()
@@ -102,7 +108,10 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	if err := e.use.BeginWork(r.Context()); err != nil {
 		return nil, err
 	}
-	return e.Call.Unpack(r.Context(), body, r.Header.Get("Content-Encoding"), wire.MaxRequestBytes)
+	if body, err = e.Call.Unpack(r.Context(), body, r.Header.Get("Content-Encoding"), wire.MaxRequestBytes); err != nil {
+		return nil, err
+	}
+	return body, e.Call.Reservation.AdmitDecoded(wire.JSONBytes(body))
 }
 
 // ReadJSON decodes a request's body into v.

@@ -16,6 +16,10 @@ const (
 
 // WriteEvents sends server-sent events in one write, after the stream's headers if they are due.
 func (e *Exchange) WriteEvents(events []byte) error {
+	if len(events) == 0 {
+		e.Call.ReleaseSlot()
+		return e.Err()
+	}
 	if !e.streaming {
 		e.streaming = true
 		e.Header().Set("Content-Type", "text/event-stream")
@@ -23,8 +27,8 @@ func (e *Exchange) WriteEvents(events []byte) error {
 		e.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
 		e.WriteHeader(http.StatusOK)
 	}
-	if _, err := e.Write(events); err != nil {
-		return call.Cancelled(err)
+	if err := e.send(http.StatusOK, events); err != nil {
+		return err
 	}
 	return call.Cancelled(http.NewResponseController(e).Flush())
 }
@@ -41,13 +45,13 @@ func (e *Exchange) WriteJSON(status int, v any) error {
 	return e.WriteBody(status, JSONType, body)
 }
 
-// WriteBody sends a whole reply that is encoded already.
+// WriteBody sends a whole reply that is encoded already, or the rest of one.
 func (e *Exchange) WriteBody(status int, contentType string, body []byte) error {
-	e.Header().Set("Content-Type", contentType)
-	e.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	e.WriteHeader(status)
-	_, err := e.Write(body)
-	return call.Cancelled(err)
+	if !e.begun {
+		e.Header().Set("Content-Type", contentType)
+		e.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	}
+	return e.send(status, body)
 }
 
 // WriteProbe answers 200 if the probe passed, and otherwise 503.
@@ -60,6 +64,10 @@ func (e *Exchange) WriteProbe(passed bool, body wire.Object[any]) error {
 
 // writeFailure answers with a failure's body, or ends with it a stream that has begun.
 func (e *Exchange) writeFailure(f *call.Failure, body any) error {
+	if e.pieces.torn || e.begun && !e.streaming {
+		panic(http.ErrAbortHandler) // only a broken connection tells the client that its reply is not whole
+	}
+	e.pieces.failed = nil
 	if e.streaming {
 		event, err := wire.AppendJSON([]byte(EventStart), body)
 		if err != nil {

@@ -116,6 +116,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx := e.count(r, preflight || denied != nil || c.IsKeylessProbe())
 	defer e.use.Close()
 	failed := c.Run(ctx, func(ctx context.Context) error {
+		e.ctx = ctx
 		if preflight { // which never has the key
 			e.WriteHeader(http.StatusNoContent)
 			return nil

@@ -20,7 +20,7 @@ func (d Dialect) generateWhole(w *httpserve.Exchange, r *http.Request) error {
 	}
 	return d.infer(r.Context(), request, func(reply *sink) error {
 		reply.request.NameIgnored(w)
-		return w.WriteJSON(http.StatusOK, flatten(request, reply))
+		return w.WriteReply(flatten(request, reply))
 	})
 }
 
@@ -30,12 +30,14 @@ func (d Dialect) generateStream(w *httpserve.Exchange, r *http.Request) error {
 		return err
 	}
 	request.canStream, request.streamByDefault = true, true
-	var event []byte
-	return d.infer(r.Context(), request, func(reply *sink) (err error) {
-		if event == nil {
+	begun := false
+	return d.infer(r.Context(), request, func(reply *sink) error {
+		if !begun {
+			begun = true
 			reply.request.NameIgnored(w)
 		}
-		if event, err = wire.AppendJSON(append(event[:0], httpserve.EventStart...), flatten(request, reply)); err != nil {
+		event, err := wire.AppendJSON(append(make([]byte, 0, 256), httpserve.EventStart...), flatten(request, reply))
+		if err != nil {
 			return err
 		}
 		return w.WriteEvents(append(event, httpserve.EventEnd...))

@@ -22,6 +22,7 @@ type rawRequest = emptypb.Empty
 // readMessage takes the message's id and its model's name even when it fails, if it finds them, for the refusal to repeat.
 func (r *inferRequest) readMessage(received *rawRequest) error {
 	message, data := &inference.ModelInferRequest{}, received.ProtoReflect().GetUnknown()
+	received.Reset() // or it would last as long as the call
 	kind := message.ProtoReflect().Descriptor()
 	if _, values := wire.MeasureProto(data, kind); values > maxWireValues {
 		id := kind.Fields().ByName("id").Number()

@@ -24,7 +24,9 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	if err != nil {
 		return err
 	}
-	reply := &sink{model: m, request: decoded, send: send}
+	request.inputs, request.parameters = nil, nil // a second copy of the message
+	decoded.Echo = new(echoes(decoded))
+	reply := &sink{model: m, request: decoded, send: send, memory: &call.From(ctx).Reservation}
 	if reply.outputs, err = selectOutputs(outputsOf(m, decoded), request.outputs); err != nil {
 		return err
 	}
@@ -65,6 +67,8 @@ type sink struct {
 	request *serving.Request
 	outputs []modelOutput
 	send    func(*sink) error
+	memory  *call.Reservation
+	charged int // for the deltas that are not yet sent
 
 	promptTokens []int
 	choices      []choice // by prompt, then by the engine's number
@@ -101,11 +105,13 @@ func (s *sink) Begin(prompts []serving.Prompt) {
 // Deliver adds events to their choices, and sends what has gathered if the request streams.
 func (s *sink) Deliver(prompt int, events []engine.Event) error {
 	choices := s.choices[prompt*len(s.choices)/len(s.promptTokens):]
+	kept := 0
 	for _, event := range events {
 		if event.Logits != nil {
 			choices[0].logits = event.Logits[0]
 		}
 		if d := event.Delta; d != nil && !d.Rejected {
+			kept += d.Bytes() + s.encodedBytes(d)
 			c := &choices[d.Choice]
 			c.text, c.tokens, c.finish = c.text+d.Text, append(c.tokens, d.Tokens...), d.Finish
 			for _, token := range d.Tokens {
@@ -116,15 +122,39 @@ func (s *sink) Deliver(prompt int, events []engine.Event) error {
 			}
 		}
 	}
+	s.charged += kept
+	if err := s.memory.Charge(kept); err != nil {
+		return err
+	}
 	// The last of the text waits for the summary, to go in the final response.
 	if !wire.IsTrue(s.request.Stream) || s.model.Classifies() || s.finished == len(s.choices) {
 		return nil
 	}
 	err := s.send(s)
 	for i := range s.choices {
-		s.choices[i].text, s.choices[i].tokens = "", s.choices[i].tokens[:0]
+		s.choices[i].text, s.choices[i].tokens = "", nil
 	}
+	s.memory.Refund(s.charged)
+	s.charged = 0
 	return err
+}
+
+// encodedBytes is about what a delta adds to the tensors of a response.
+func (s *sink) encodedBytes(d *engine.Delta) int {
+	const idBytes, logprobBytes = 8, 96
+	perToken := 0
+	for _, output := range s.outputs {
+		switch output.Name {
+		case tokenIDsOutput:
+			perToken += idBytes
+		case logprobsOutput:
+			perToken += logprobBytes * (1 + int(params.Or(s.request.TopLogprobs, 0)))
+		}
+	}
+	if wire.IsTrue(s.request.Details) {
+		perToken += logprobBytes
+	}
+	return len(d.Text) + perToken*len(d.Tokens)
 }
 
 func (s *sink) tensors() []tensor {

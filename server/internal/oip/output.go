@@ -12,6 +12,12 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
+// The outputs that grow with a choice's tokens.
+const (
+	logprobsOutput = "logprobs"
+	tokenIDsOutput = "token_ids"
+)
+
 // modelOutput is one of a model's outputs.
 type modelOutput struct {
 	tensorSpec
@@ -42,11 +48,11 @@ func outputsOf(m *serving.Model, request *serving.Request) []modelOutput {
 		// Triton's backend prints Python's None for a choice that goes on.
 		{spec("finish_reason", typeBytes), wire.IsTrue(request.ReturnFinishReason), eachChoice(func(c *choice) any { return cmp.Or(string(c.finish), "None") })},
 		{spec("cumulative_logprob", typeFP32), wire.IsTrue(request.ReturnCumulativeLogprob), eachChoice(func(c *choice) any { return float32(c.logprob) })},
-		{spec("logprobs", typeBytes), wire.IsTrue(request.ReturnLogprobs), eachChoice(func(c *choice) any { return tritonLogprobs(m.Engine.Tokenizer(), c.tokens) })},
+		{spec(logprobsOutput, typeBytes), wire.IsTrue(request.ReturnLogprobs), eachChoice(func(c *choice) any { return tritonLogprobs(m.Engine.Tokenizer(), c.tokens) })},
 		inputTokens,
 		{spec("num_output_tokens", typeUint32), wire.IsTrue(request.ReturnNumOutputTokens), eachChoice(func(c *choice) any { return uint32(len(c.tokens)) })},
 		// Each is a JSON list, because choices differ in length and a tensor's rows can't.
-		{spec("token_ids", typeBytes), wire.IsTrue(request.ReturnTokenIDs), eachChoice(func(c *choice) any { return string(wire.AppendIDs(nil, c.tokens)) })},
+		{spec(tokenIDsOutput, typeBytes), wire.IsTrue(request.ReturnTokenIDs), eachChoice(func(c *choice) any { return string(wire.AppendIDs(nil, c.tokens)) })},
 	}
 }
 
@@ -98,17 +104,20 @@ func tritonLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) string {
 	describe := func(c kernels.Candidate, rank *int) wire.Member[entry] {
 		return wire.Member[entry]{strconv.Itoa(int(c.Token)), entry{c.Logprob, rank, serving.TokenName(t.Piece(c.Token))}}
 	}
-	list := make([]wire.Object[entry], len(tokens))
+	text := []byte{'['}
 	for i, token := range tokens {
-		list[i] = wire.Object[entry]{describe(token.Candidate, nil)}
+		entries := wire.Object[entry]{describe(token.Candidate, nil)}
 		for place, alternative := range token.TopLogprobs {
 			if alternative.Token == token.Token {
-				list[i][0].Value.Rank = new(place + 1)
+				entries[0].Value.Rank = new(place + 1)
 			} else {
-				list[i] = append(list[i], describe(alternative, new(place+1)))
+				entries = append(entries, describe(alternative, new(place+1)))
 			}
 		}
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text, _ = wire.AppendJSON(text, entries) // only a non-finite logprob could fail, and the engine delivers none
 	}
-	text, _ := wire.AppendJSON(nil, list) // only a non-finite logprob could fail, and the engine delivers none
-	return string(text)
+	return string(append(text, ']'))
 }

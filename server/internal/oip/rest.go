@@ -5,6 +5,7 @@ import (
 	"encoding/json/jsontext"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/penstock-llm/penstock/internal/params"
@@ -138,14 +139,14 @@ func (r *restRequest) answer(w *httpserve.Exchange, response restResponse, tenso
 		}
 		response.Outputs = append(response.Outputs, output)
 	}
+	if raw == nil {
+		return w.WriteReply(response)
+	}
 	body, err := wire.AppendJSON(nil, response)
 	if err != nil {
 		return err
 	}
-	contentType := httpserve.JSONType
-	if raw != nil {
-		w.Header().Set(jsonLengthHeader, strconv.Itoa(len(body)))
-		contentType = "application/octet-stream"
-	}
-	return w.WriteBody(http.StatusOK, contentType, append(body, raw...))
+	w.Header().Set(jsonLengthHeader, strconv.Itoa(len(body)))
+	defer w.Header().Del(jsonLengthHeader) // a refusal must not have it
+	return w.WriteBody(http.StatusOK, "application/octet-stream", slices.Concat(body, raw))
 }

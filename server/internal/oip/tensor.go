@@ -83,6 +83,12 @@ func (e *elements) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 
 // appendRaw appends the binary form: little-endian, and each string after its 32-bit length.
 func (e elements) appendRaw(dst []byte) []byte {
+	size := 4 * len(e)
+	for _, element := range e {
+		text, _ := element.(string)
+		size += len(text)
+	}
+	dst = slices.Grow(dst, size)
 	for _, element := range e {
 		switch value := element.(type) {
 		case string:

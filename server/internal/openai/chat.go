@@ -40,7 +40,7 @@ func chatFormat(logprobs bool) choiceFormat {
 	}
 }
 
-func (cw *choiceWriter) appendMessage(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
+func (cw *choiceWriter) appendMessage(dst []byte, choice *choice, d *engine.Delta) []byte {
 	switch {
 	case !wire.IsTrue(cw.request.Stream):
 		dst = append(dst, `"message":{"role":"assistant",`...)
@@ -60,9 +60,9 @@ func (cw *choiceWriter) appendMessage(dst []byte, choice *choice, d *engine.Delt
 	}
 	dst = append(dst, `},"logprobs":`...)
 	if !cw.hasLogprobs {
-		return append(dst, "null"...), nil
+		return append(dst, "null"...)
 	}
-	return wire.AppendJSON(dst, newChatLogprobs(cw.tokenizer, d.Tokens))
+	return cw.appendChatLogprobs(dst, d.Tokens)
 }
 
 // chatRequest is the body of the chat route.
@@ -89,6 +89,7 @@ func (r *chatRequest) readMessages(m *serving.Model) error {
 	if err != nil {
 		return err
 	}
+	r.Messages = nil // their maps take more than the turns
 	variables, err := r.variables(m.Info.Reasoning)
 	r.Unknown = append(r.Unknown, unknown...)
 	r.Inputs = []serving.Input{{Field: "messages", Chat: &serving.Chat{

@@ -12,7 +12,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
-	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -25,7 +24,7 @@ type choiceFormat struct {
 	hasLogprobs          bool
 	opensEmpty           bool // a streamed choice starts with a chunk that has no token
 	// appendContent appends the members that hold a delta's text and logprobs.
-	appendContent func(cw *choiceWriter, dst []byte, choice *choice, d *engine.Delta) ([]byte, error)
+	appendContent func(cw *choiceWriter, dst []byte, choice *choice, d *engine.Delta) []byte
 }
 
 // choice is the state of one choice of a reply.
@@ -34,12 +33,12 @@ type choice struct {
 	promptLogprobs []engine.Token // if they were asked for
 	started        bool           // some of it is written
 	offsets        *offsets       // for the completions route's logprobs
-	usage          call.Totals    // so far, if every chunk tells it
-	whole          []byte         // its JSON, when not streaming
+	outputTokens   int            // so far, if every chunk tells it
+	whole          *engine.Delta  // when not streaming
 }
 
 // choiceWriter is the [serving.Sink] of the OpenAI routes. It appends JSON by hand,
-// because a stream pays for it at every token.
+// because a stream pays for it at every token, and sends a long reply as it encodes it.
 type choiceWriter struct {
 	choiceFormat
 	w         *httpserve.Exchange
@@ -54,6 +53,9 @@ type choiceWriter struct {
 
 // eventBuffers are shared, since one of a stream's own would have left the processor's cache by its next token.
 var eventBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// maxPooledBytes is about twice a token's event with all its logprobs. Any stream may hold a buffer, uncharged.
+const maxPooledBytes = 4 << 10
 
 // answer runs a request, and writes the reply or the stream.
 func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model, request *openAIRequest, format choiceFormat) error {
@@ -84,88 +86,106 @@ func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choic
 func (cw *choiceWriter) Begin(prompts []serving.Prompt) {
 	cw.choices = make([]choice, len(prompts)*cw.perPrompt)
 	for i := range cw.choices {
-		prompt := &prompts[i/cw.perPrompt]
-		cw.choices[i] = choice{prompt: prompt, usage: call.Totals{PromptTokens: len(prompt.IDs)}}
+		cw.choices[i].prompt = &prompts[i/cw.perPrompt]
 	}
 }
 
-func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) (err error) {
+func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) error {
 	first := prompt * cw.perPrompt
-	buffer := eventBuffers.Get().(*[]byte)
-	defer eventBuffers.Put(buffer)
-	*buffer = (*buffer)[:0]
+	if logprobs := events[0].PromptLogprobs; logprobs != nil {
+		for i := range cw.perPrompt {
+			cw.choices[first+i].promptLogprobs = logprobs
+		}
+	}
+	if wire.IsTrue(cw.request.Stream) {
+		return cw.stream(first, events)
+	}
+	return cw.keep(first, events)
+}
+
+// keep takes deltas that are whole choices. They are smaller than their JSON.
+func (cw *choiceWriter) keep(first int, events []engine.Event) error {
+	bytes := 0
 	for _, event := range events {
-		if event.PromptLogprobs != nil {
-			for i := range cw.perPrompt {
-				cw.choices[first+i].promptLogprobs = event.PromptLogprobs
+		if d := event.Delta; d != nil && !d.Rejected {
+			if d.Reward = nil; !cw.hasLogprobs && !wire.IsTrue(cw.request.ReturnTokenIDs) {
+				d.Tokens = nil
 			}
-		}
-		d := event.Delta
-		if d == nil || d.Rejected {
-			continue
-		}
-		index := first + d.Choice
-		switch {
-		case !wire.IsTrue(cw.request.Stream): // then a delta is a whole choice
-			cw.choices[index].whole, err = cw.appendChoice(nil, index, d)
-		case d.Text != "" || d.Reasoning != "" || d.Finish != "" || !cw.choices[index].started || wire.IsTrue(cw.request.ReturnTokenIDs) ||
-			cw.hasLogprobs || wire.IsTrue(cw.request.ContinuousUsage):
-			*buffer, err = cw.appendChunk(*buffer, index, d)
-		}
-		if err != nil {
-			return err
+			cw.choices[first+d.Choice].whole = d
+			bytes += d.Bytes()
 		}
 	}
-	if len(*buffer) == 0 {
-		return nil
+	return cw.w.Call.Reservation.Charge(bytes)
+}
+
+func (cw *choiceWriter) stream(first int, events []engine.Event) error {
+	buffer := eventBuffers.Get().(*[]byte)
+	encoded := (*buffer)[:0]
+	for _, event := range events {
+		if d := event.Delta; d != nil && !d.Rejected && cw.isNews(first+d.Choice, d) && cw.w.Err() == nil {
+			encoded = cw.spill(cw.appendChunk(encoded, first+d.Choice, d))
+		}
 	}
-	return cw.w.WriteEvents(*buffer)
+	err := cw.w.WriteEvents(encoded)
+	if cap(encoded) <= maxPooledBytes {
+		*buffer = encoded
+	}
+	eventBuffers.Put(buffer)
+	return err
+}
+
+// isNews says whether a delta is worth a chunk.
+func (cw *choiceWriter) isNews(index int, d *engine.Delta) bool {
+	return d.Text != "" || d.Reasoning != "" || d.Finish != "" || !cw.choices[index].started ||
+		cw.hasLogprobs || wire.IsTrue(cw.request.ReturnTokenIDs) || wire.IsTrue(cw.request.ContinuousUsage)
+}
+
+// spill sends what is encoded if there is much of it, and returns the rest.
+func (cw *choiceWriter) spill(encoded []byte) []byte {
+	if wire.IsTrue(cw.request.Stream) {
+		return cw.w.SpillEvents(encoded)
+	}
+	return cw.w.SpillJSON(encoded)
 }
 
 // appendChunk appends a delta's event, after the choice's opening one if that is due.
-func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) (_ []byte, err error) {
-	deltas := []*engine.Delta{d}
-	if !cw.choices[index].started && cw.opensEmpty {
+func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) []byte {
+	choice, deltas := &cw.choices[index], []*engine.Delta{d}
+	if !choice.started && cw.opensEmpty {
 		deltas = []*engine.Delta{{}, d}
 	}
 	for _, d := range deltas {
-		if dst, err = cw.appendChoice(append(dst, cw.head...), index, d); err != nil {
-			return nil, err
-		}
-		if dst = append(dst, ']'); wire.IsTrue(cw.request.ContinuousUsage) {
-			usage := &cw.choices[index].usage
-			usage.OutputTokens += len(d.Tokens)
-			dst = append(appendCounts(dst, usage), '}')
+		dst = append(cw.appendChoice(append(dst, cw.head...), index, d), ']')
+		if wire.IsTrue(cw.request.ContinuousUsage) {
+			choice.outputTokens += len(d.Tokens)
+			dst = append(appendCounts(dst, len(choice.prompt.IDs), choice.outputTokens), '}')
 		}
 		dst = append(dst, "}"+httpserve.EventEnd...)
 	}
-	return dst, nil
+	return dst
 }
 
-func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) ([]byte, error) {
+func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) []byte {
 	choice := &cw.choices[index]
 	dst = strconv.AppendInt(append(dst, `{"index":`...), int64(index), 10)
-	dst, err := cw.appendContent(cw, append(dst, ','), choice, d)
-	if err != nil {
-		return nil, err
-	}
+	dst = cw.appendContent(cw, append(dst, ','), choice, d)
 	choice.started = true
 	if wire.IsTrue(cw.request.ReturnTokenIDs) {
 		dst = wire.AppendIDs(append(dst, `,"token_ids":`...), d.Tokens)
 	}
 	if d.Finish == "" {
-		return append(dst, `,"finish_reason":null}`...), nil
+		return append(dst, `,"finish_reason":null}`...)
 	}
-	return append(wire.AppendString(append(dst, `,"finish_reason":`...), string(d.Finish)), '}'), nil
+	return append(wire.AppendString(append(dst, `,"finish_reason":`...), string(d.Finish)), '}')
 }
 
 func (cw *choiceWriter) writeWhole() error {
 	body := cw.head
-	for i, choice := range cw.choices {
+	for i := 0; i < len(cw.choices) && cw.w.Err() == nil; i++ {
 		if i > 0 {
 			body = append(body, ',')
 		}
-		body = append(body, choice.whole...)
+		body = cw.spill(cw.appendChoice(body, i, cw.choices[i].whole))
 	}
 	return cw.w.WriteBody(http.StatusOK, httpserve.JSONType, cw.appendUsage(body))
 }
@@ -182,7 +202,7 @@ func (cw *choiceWriter) endStream() error {
 // appendUsage closes the list of choices, and then the reply.
 func (cw *choiceWriter) appendUsage(dst []byte) []byte {
 	t := &cw.w.Call.Totals
-	dst = fmt.Appendf(appendCounts(append(dst, ']'), t), `,"prompt_tokens_details":{"cached_tokens":%d}`, t.CachedTokens)
+	dst = fmt.Appendf(appendCounts(append(dst, ']'), t.PromptTokens, t.OutputTokens), `,"prompt_tokens_details":{"cached_tokens":%d}`, t.CachedTokens)
 	if cw.reasons {
 		dst = fmt.Appendf(dst, `,"completion_tokens_details":{"reasoning_tokens":%d}`, t.ReasoningTokens)
 	}
@@ -190,7 +210,6 @@ func (cw *choiceWriter) appendUsage(dst []byte) []byte {
 }
 
 // appendCounts leaves the usage open.
-func appendCounts(dst []byte, t *call.Totals) []byte {
-	return fmt.Appendf(dst, `,"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d`,
-		t.PromptTokens, t.OutputTokens, t.PromptTokens+t.OutputTokens)
+func appendCounts(dst []byte, prompt, output int) []byte {
+	return fmt.Appendf(dst, `,"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d`, prompt, output, prompt+output)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"net/http"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -68,27 +69,31 @@ func startsWithNumber(unread []byte) bool {
 	return jsontext.Value(items).Kind() == jsontext.KindNumber
 }
 
-func (cw *choiceWriter) appendText(dst []byte, choice *choice, d *engine.Delta) ([]byte, error) {
-	in, echo := choice.prompt, ""
-	if !choice.started && wire.IsTrue(cw.request.Echo) {
+func (cw *choiceWriter) appendText(dst []byte, choice *choice, d *engine.Delta) []byte {
+	in, echoes, echo := choice.prompt, !choice.started && wire.IsTrue(cw.request.Echo), ""
+	if echoes {
 		echo = in.Text
 	}
-	dst = wire.AppendString(append(dst, `"text":`...), echo+d.Text)
+	dst = append(wire.AppendString(append(dst, `"text":`...), echo+d.Text), `,"logprobs":`...)
 	if !cw.hasLogprobs {
-		return append(dst, `,"logprobs":null`...), nil
+		return append(dst, "null"...)
 	}
 
-	logprobs := completionLogprobs{tokenizer: cw.tokenizer}
 	if !choice.started {
 		choice.offsets = newOffsets(cw.tokenizer, in.IDs, utf8.RuneCountInString(echo))
 		choice.offsets.stream.ShowSpecial = !params.Or(cw.request.SkipSpecialTokens, true)
-		if wire.IsTrue(cw.request.Echo) {
-			logprobs.addPrompt(echo, in.IDs, choice.promptLogprobs)
+	}
+	tokens, echoed := d.Tokens, 0
+	var inEcho *offsets
+	if echoes {
+		tokens, echoed = slices.Concat([]engine.Token{{Token: in.IDs[0]}}, choice.promptLogprobs, tokens), len(in.IDs)
+		inEcho = newOffsets(cw.tokenizer, nil, 0)
+		inEcho.spelled = echo
+	}
+	return cw.appendCompletionLogprobs(dst, tokens, echoed, func(i int) int {
+		if i < echoed {
+			return inEcho.next(tokens[i].Token)
 		}
-	}
-	for i := range d.Tokens {
-		token := &d.Tokens[i]
-		logprobs.add(token.Token, token, choice.offsets.next(token.Token))
-	}
-	return wire.AppendJSON(append(dst, `,"logprobs":`...), &logprobs)
+		return choice.offsets.next(tokens[i].Token)
+	})
 }

@@ -2,89 +2,93 @@ package openai
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-type chatLogprobs struct {
-	Content []chatToken `json:"content"`
-}
-
-type chatToken struct {
-	chatCandidate
-	TopLogprobs []chatCandidate `json:"top_logprobs"`
-}
-
-type chatCandidate struct {
-	Token   string  `json:"token"`
-	Logprob float32 `json:"logprob"`
-	Bytes   []int   `json:"bytes"`
-}
-
-func newChatLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) chatLogprobs {
-	describe := func(c kernels.Candidate) chatCandidate {
-		piece := t.Piece(c.Token)
-		described := chatCandidate{Token: serving.TokenName(piece), Logprob: c.Logprob, Bytes: make([]int, len(piece))}
-		for i, b := range piece {
-			described.Bytes[i] = int(b)
+// appendList appends a JSON list of some items, and spills as it goes.
+func (cw *choiceWriter) appendList(dst []byte, items int, appendItem func(dst []byte, i int) []byte) []byte {
+	dst = append(dst, '[')
+	for i := 0; i < items && cw.w.Err() == nil; i++ {
+		if i > 0 {
+			dst = append(dst, ',')
 		}
-		return described
+		dst = cw.spill(appendItem(dst, i))
 	}
-	content := make([]chatToken, len(tokens))
-	for i, token := range tokens {
-		content[i].chatCandidate = describe(token.Candidate)
-		for _, top := range token.TopLogprobs {
-			content[i].TopLogprobs = append(content[i].TopLogprobs, describe(top))
-		}
-	}
-	return chatLogprobs{content}
+	return append(dst, ']')
 }
 
-// completionLogprobs has an entry for each token in each of its lists.
-type completionLogprobs struct {
-	Tokens      []string                `json:"tokens"`
-	Logprobs    []*float32              `json:"token_logprobs"`
-	TopLogprobs []*wire.Object[float32] `json:"top_logprobs"`
-	Offsets     []int                   `json:"text_offset"`
+func (cw *choiceWriter) nameOf(id int32) string { return serving.TokenName(cw.tokenizer.Piece(id)) }
 
-	tokenizer *tokenizer.Tokenizer
+func appendLogprob(dst []byte, logprob float32) []byte {
+	return jsontext.AppendFloat(dst, float64(logprob), 32)
 }
 
-// add appends a token. sampled has its logprobs, and is nil for a prompt's first.
-func (l *completionLogprobs) add(id int32, sampled *engine.Token, offset int) {
-	l.Tokens = append(l.Tokens, serving.TokenName(l.tokenizer.Piece(id)))
-	l.Offsets = append(l.Offsets, offset)
-	if sampled == nil {
-		l.Logprobs, l.TopLogprobs = append(l.Logprobs, nil), append(l.TopLogprobs, nil)
-		return
-	}
-	// Best first, then the token itself if it is not among them. Of two tokens with one name,
-	// the likelier has the key.
-	var top wire.Object[float32]
-	for _, candidate := range append(slices.Clip(sampled.TopLogprobs), sampled.Candidate) {
-		name := serving.TokenName(l.tokenizer.Piece(candidate.Token))
-		if !slices.ContainsFunc(top, func(m wire.Member[float32]) bool { return m.Name == name }) {
-			top = append(top, wire.Member[float32]{name, candidate.Logprob})
+func (cw *choiceWriter) appendChatLogprobs(dst []byte, tokens []engine.Token) []byte {
+	dst = cw.appendList(append(dst, `{"content":`...), len(tokens), func(dst []byte, i int) []byte {
+		top := tokens[i].TopLogprobs
+		dst = append(cw.appendCandidate(dst, tokens[i].Candidate), `,"top_logprobs":`...)
+		dst = cw.appendList(dst, len(top), func(dst []byte, i int) []byte { return append(cw.appendCandidate(dst, top[i]), '}') })
+		return append(dst, '}')
+	})
+	return append(dst, '}')
+}
+
+// appendCandidate leaves its object open.
+func (cw *choiceWriter) appendCandidate(dst []byte, c kernels.Candidate) []byte {
+	piece := cw.tokenizer.Piece(c.Token)
+	dst = wire.AppendString(append(dst, `{"token":`...), cw.nameOf(c.Token))
+	dst = appendLogprob(append(dst, `,"logprob":`...), c.Logprob)
+	return cw.appendList(append(dst, `,"bytes":`...), len(piece), func(dst []byte, i int) []byte {
+		return strconv.AppendUint(dst, uint64(piece[i]), 10)
+	})
+}
+
+// appendCompletionLogprobs has an entry for each token in each of its lists. The first few tokens may be those
+// of an echoed prompt, of which the very first has no logprobs.
+func (cw *choiceWriter) appendCompletionLogprobs(dst []byte, tokens []engine.Token, echoed int, offset func(i int) int) []byte {
+	orNull := func(appendItem func([]byte, *engine.Token) []byte) func([]byte, int) []byte {
+		return func(dst []byte, i int) []byte {
+			if i == 0 && echoed > 0 {
+				return append(dst, "null"...)
+			}
+			return appendItem(dst, &tokens[i])
 		}
 	}
-	l.Logprobs, l.TopLogprobs = append(l.Logprobs, &sampled.Logprob), append(l.TopLogprobs, &top)
+	dst = cw.appendList(append(dst, `{"tokens":`...), len(tokens), func(dst []byte, i int) []byte {
+		return wire.AppendString(dst, cw.nameOf(tokens[i].Token))
+	})
+	dst = cw.appendList(append(dst, `,"token_logprobs":`...), len(tokens), orNull(func(dst []byte, token *engine.Token) []byte {
+		return appendLogprob(dst, token.Logprob)
+	}))
+	dst = cw.appendList(append(dst, `,"top_logprobs":`...), len(tokens), orNull(cw.appendAlternatives))
+	dst = cw.appendList(append(dst, `,"text_offset":`...), len(tokens), func(dst []byte, i int) []byte {
+		return strconv.AppendInt(dst, int64(offset(i)), 10)
+	})
+	return append(dst, '}')
 }
 
-// addPrompt appends the tokens of an echoed text. All but the first have logprobs.
-func (l *completionLogprobs) addPrompt(text string, tokens []int32, logprobs []engine.Token) {
-	offsets := newOffsets(l.tokenizer, nil, 0)
-	offsets.spelled = text
-	l.add(tokens[0], nil, offsets.next(tokens[0]))
-	for i := range logprobs {
-		l.add(logprobs[i].Token, &logprobs[i], offsets.next(logprobs[i].Token))
+// appendAlternatives has the best first, then the token itself if it is not among them. Of two tokens with
+// one name, the likelier has the key.
+func (cw *choiceWriter) appendAlternatives(dst []byte, token *engine.Token) []byte {
+	names, separator := make([]string, 0, params.MaxTopLogprobs+1), byte('{')
+	for _, candidate := range append(slices.Clip(token.TopLogprobs), token.Candidate) {
+		if name := cw.nameOf(candidate.Token); !slices.Contains(names, name) {
+			dst = appendLogprob(append(wire.AppendString(append(dst, separator), name), ':'), candidate.Logprob)
+			names, separator = append(names, name), ','
+		}
 	}
+	return append(dst, '}')
 }
 
 // offsets finds where each token of a text starts, in characters.

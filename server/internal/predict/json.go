@@ -37,11 +37,11 @@ func (d Dialect) serveHTTP(w *httpserve.Exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return w.WriteBody(http.StatusOK, httpserve.JSONType, reply)
+	return w.WriteReply(reply)
 }
 
 // AnswerJSON answers the body of a predict call to the named model, or for no name to the main one.
-func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) ([]byte, error) {
+func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) (json.MarshalerTo, error) {
 	if len(body) > wire.MaxRequestBytes {
 		return nil, call.ErrTooLarge
 	}
@@ -57,7 +57,7 @@ func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) ([]by
 	if err != nil {
 		return nil, err
 	}
-	return wire.AppendJSON(nil, wireMessage{response.ProtoReflect()})
+	return wireMessage{response.ProtoReflect()}, nil
 }
 
 func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) error {

@@ -66,6 +66,7 @@ func (d Dialect) Answer(ctx context.Context, message *penstockv1.PredictRequest,
 	}
 	request.Stream = new(send != nil)
 	r := &reply{request: request, version: m.Version, details: wire.IsTrue(cmp.Or(request.Details, m.Defaults.Details)), send: send}
+	r.memory = &call.From(ctx).Reservation
 	for _, instance := range message.GetInstances() {
 		r.predictions = append(r.predictions, &penstockv1.Prediction{Shorthand: instance.GetShorthand()})
 	}
@@ -135,6 +136,7 @@ type reply struct {
 	details     bool
 	send        func(*penstockv1.GenerateResponse) error // nil unless streaming
 	predictions []*penstockv1.Prediction
+	memory      *call.Reservation
 }
 
 // Begin notes in each prediction what the model reads.

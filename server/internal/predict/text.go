@@ -43,15 +43,18 @@ func (p *textSink) shown(index int, text string) string {
 
 func (p *textSink) Deliver(index int, events []engine.Event) error {
 	prediction := p.predictions[index]
-	sent := len(prediction.Text)
+	sent, kept := len(prediction.Text), 0
 	var finished *penstockv1.Prediction
 	for _, event := range events {
 		if s := event.Summary; s != nil {
 			prediction.InputTokens, prediction.CachedTokens, prediction.Seed = int32(s.PromptTokens), int32(s.CachedTokens), s.Seed
 			finished = prediction
 		} else {
-			p.add(index, event.Delta)
+			kept += p.add(index, event.Delta)
 		}
+	}
+	if err := p.memory.Charge(kept); err != nil {
+		return err
 	}
 	if p.send == nil || len(prediction.Text) == sent && finished == nil {
 		return nil
@@ -59,23 +62,30 @@ func (p *textSink) Deliver(index int, events []engine.Event) error {
 	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Text: prediction.Text[sent:], Prediction: finished, Version: p.version}))
 }
 
-func (p *textSink) add(index int, d *engine.Delta) {
+// candidateBytes is a candidate without its texts.
+const candidateBytes = 192
+
+// add gives the bytes that it keeps.
+func (p *textSink) add(index int, d *engine.Delta) (kept int) {
 	prediction := p.predictions[index]
 	text, tokens := d.Text, int32(len(d.Tokens))
 	if !d.Rejected {
+		kept -= p.texts[index].Cap()
 		p.texts[index].WriteString(text)
+		kept += p.texts[index].Cap()
 		text, tokens = p.texts[index].String(), prediction.OutputTokens+tokens
 		prediction.Text, prediction.OutputTokens, prediction.FinishReason = p.shown(index, text), tokens, string(d.Finish)
 		if d.Reward != nil {
-			prediction.Reward = &d.Reward.Score
+			prediction.Reward = new(d.Reward.Score) // a copy, which keeps no reward input alive
 		}
 	}
 	if !p.details || d.Finish == "" {
-		return
+		return kept
 	}
 	candidate := &penstockv1.Candidate{Text: p.shown(index, text), FinishReason: string(d.Finish), OutputTokens: tokens}
 	if d.Reward != nil {
 		candidate.Reward, candidate.RewardInput, candidate.PartlyRead = &d.Reward.Score, &d.Reward.Input, partlyRead(d.Reward.Partial)
 	}
 	prediction.Candidates = append(prediction.Candidates, candidate)
+	return kept + candidateBytes + len(d.Text) + len(candidate.GetRewardInput())
 }

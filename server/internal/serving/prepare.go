@@ -57,7 +57,7 @@ func (m *Model) settle(r *Request) (engine.Request, error) {
 	bias, err := m.logitBias(r)
 	return engine.Request{
 		Generation: g, N: r.ChoicesPerPrompt(), LogitBias: bias,
-		TopLogprobs: int(params.Or(r.TopLogprobs, 0)), PromptLogprobs: r.PromptLogprobs,
+		TopLogprobs: r.topLogprobs(), PromptLogprobs: r.PromptLogprobs,
 		Stream: wire.IsTrue(r.Stream), ShowSpecial: !params.Or(r.SkipSpecialTokens, true),
 	}, err
 }

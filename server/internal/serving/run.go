@@ -3,6 +3,7 @@ package serving
 import (
 	"context"
 	"iter"
+	"slices"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
@@ -14,6 +15,7 @@ type Sink interface {
 	// Begin gets the prompts once the whole request is known to be valid.
 	Begin(prompts []Prompt)
 	// Deliver takes the events that the index'th input has waiting. Failures are not delivered.
+	// It charges the call for what it keeps of them.
 	Deliver(index int, events []engine.Event) error
 }
 
@@ -24,23 +26,29 @@ func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
 	if err != nil {
 		return err
 	}
-	to.Begin(prompts)
 	c := call.From(ctx)
-	ctx, cancel := context.WithCancel(engine.WithCall(ctx, &engine.Call{Caller: c.Caller, Priority: r.priority(m.Defaults)}))
+	if err := m.reserve(&c.Reservation, r, prompts, validated); err != nil {
+		return err
+	}
+	to.Begin(prompts)
+	ctx, cancel := context.WithCancel(engine.WithCall(ctx, &engine.Call{Caller: c.Caller, Priority: r.priority(m.Defaults), Memory: &c.Reservation}))
 	defer cancel()
 	replies, err := m.replicas.Enqueue(ctx, validated...)
 	if err == nil {
-		err = m.relay(c, replies, to, cancel)
+		err = m.relay(ctx, c, replies, to, cancel)
 	}
 	return frontend.Explain(err, "")
 }
 
 // relay feeds the replies to the sink, and counts them. It cancels them at the first failure.
-func (m *Model) relay(c *call.Call, replies []*engine.Reply, to Sink, cancel func()) (err error) {
+func (m *Model) relay(ctx context.Context, c *call.Call, replies []*engine.Reply, to Sink, cancel func()) (err error) {
 	// Cancelling would wait for the step that is running, which can be long.
 	defer context.AfterFunc(m.aborted, func() {
-		for _, reply := range replies {
-			reply.Abandon(call.NotReady("the server shut down before the request finished; send it to another replica"))
+		abandon(replies, call.NotReady("the server shut down before the request finished; send it to another replica"))
+	})()
+	defer context.AfterFunc(ctx, func() {
+		if gaveWay := c.Reservation.Err(); gaveWay != nil {
+			abandon(replies, gaveWay)
 		}
 	})()
 	for index, events := range merge(replies) {
@@ -53,8 +61,8 @@ func (m *Model) relay(c *call.Call, replies []*engine.Reply, to Sink, cancel fun
 			}
 		}
 		// After a failure the loop goes on only to count what the cancelled requests had done.
-		if err == nil && len(events) > 0 {
-			err = to.Deliver(index, events)
+		if err == nil {
+			err = deliver(&c.Reservation, to, index, events)
 		}
 		if err == nil {
 			err = failed
@@ -64,6 +72,29 @@ func (m *Model) relay(c *call.Call, replies []*engine.Reply, to Sink, cancel fun
 		}
 	}
 	return err
+}
+
+func abandon(replies []*engine.Reply, why error) {
+	for _, reply := range replies {
+		reply.Abandon(why)
+	}
+}
+
+// maxBatch is the most events that a sink gets at once. It is above those of a reply that arrives whole.
+const maxBatch = 256
+
+// deliver hands over a backlog in batches, and lets go of each.
+func deliver(memory *call.Reservation, to Sink, index int, events []engine.Event) error {
+	for batch := range slices.Chunk(events, maxBatch) {
+		if err := memory.Charge(-engine.Charged(batch)); err != nil {
+			return err
+		}
+		if err := to.Deliver(index, batch); err != nil {
+			return err
+		}
+		clear(batch)
+	}
+	return nil
 }
 
 // merge yields the events of all replies as they come, each batch with its reply's index.

@@ -35,7 +35,7 @@ func DecodeJSON(ctx context.Context, body []byte, v any, options ...json.Options
 	if len(bytes.TrimSpace(body)) == 0 {
 		return Invalid("body", "is empty; send a JSON object")
 	}
-	if err := measureJSON(body); err != nil {
+	if _, _, err := measureJSON(body); err != nil {
 		return err
 	}
 	options = append([]json.Options{jsontext.AllowInvalidUTF8(true), json.MatchCaseInsensitiveNames(true), WithDecoders()}, options...)

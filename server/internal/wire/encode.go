@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"io"
 	"strconv"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -12,8 +13,13 @@ import (
 // AppendJSON appends the encoding of v, with U+FFFD for any invalid UTF-8.
 func AppendJSON(dst []byte, v any) ([]byte, error) {
 	buffer := bytes.NewBuffer(dst)
-	err := json.MarshalWrite(buffer, v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	err := WriteJSON(buffer, v)
 	return buffer.Bytes(), err
+}
+
+// WriteJSON is [AppendJSON] for a writer, which gets the encoding a little at a time.
+func WriteJSON(w io.Writer, v any) error {
+	return json.MarshalWrite(w, v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 }
 
 // AppendString is [AppendJSON] for a string, without its allocations.

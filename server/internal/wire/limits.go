@@ -37,9 +37,9 @@ const (
 )
 
 // measureJSON scans bytes by hand: a loop over a jsontext.Decoder's tokens takes four to five times as long.
-func measureJSON(body []byte) error {
+func measureJSON(body []byte) (entries, values int, _ error) {
 	var members [maxDepth + 1]int // of the open objects
-	depth, entries, values := 0, 0, 0
+	depth := 0
 	for i := 0; i < len(body); i++ {
 		switch body[i] {
 		case '"':
@@ -47,23 +47,23 @@ func measureJSON(body []byte) error {
 			i = endOfString(body, i)
 		case '{', '[':
 			if depth++; depth > maxDepth {
-				return Invalid("body", "is nested more than the limit of %d levels", maxDepth)
+				return entries, values, Invalid("body", "is nested more than the limit of %d levels", maxDepth)
 			}
 			entries, members[depth] = entries+1, 0
 		case '}', ']':
 			depth = max(depth-1, 0)
 		case ':':
 			if members[depth]++; members[depth] > maxMembers {
-				return Invalid("body", "has an object of more than the limit of %d members", maxMembers)
+				return entries, values, Invalid("body", "has an object of more than the limit of %d members", maxMembers)
 			}
 		case ',':
 			values++
 		}
 		if entries > maxEntries || values > maxValues {
-			return errTooManyValues()
+			return entries, values, errTooManyValues()
 		}
 	}
-	return nil
+	return entries, values, nil
 }
 
 // endOfString finds the quote that closes the one at start.
