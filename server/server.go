@@ -121,7 +121,7 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 		routes, services = append(routes, d.Routes()...), append(services, d.Services()...)
 	}
 	connections := conns.New(conns.Options{
-		Descriptors: cmp.Or(o.descriptors, conns.Descriptors()), Memory: 1 << 30, WriteTimeout: clientTimeout, Logger: logger, Metrics: metrics,
+		Descriptors: cmp.Or(o.descriptors, conns.Descriptors()), Memory: memory, WriteTimeout: clientTimeout, Logger: logger, Metrics: metrics,
 	})
 	s.http = httpserve.New(httpserve.Options{
 		Routes: routes, NoRoute: errNoRoute, Errors: errorBody, ModelNames: s.models.Names, Draining: s.models.Draining,

@@ -51,7 +51,7 @@ func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
 		fail(failure{err}) // unless a signal or a listener ended ctx first
 		return errors.Join(failureOf(ctx), srv.Shutdown(context.Background()))
 	}
-	limitHeap(srv.Model().Engines[0], logger)
+	limitHeap(srv.Model().Engines[0], c.requestMemory(), logger)
 	fmt.Fprintf(notes, "Try: %s\n", c.exampleRequest(address, names[0], srv.Model().Engines[0]))
 	if err := watch(ctx, srv.Err); err != nil {
 		fail(failure{fmt.Errorf("the engine failed: %w", err)})

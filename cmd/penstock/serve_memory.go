@@ -3,33 +3,38 @@ package main
 import (
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/penstock-llm/penstock/internal/base/memory"
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/server"
 )
 
-// requestMemory is the bound on open requests' bodies: the flag's, or what a container can afford.
+// requestMemory is the budget for what clients make the server hold: the flag's, or what a container can afford.
 func (c *serveCommand) requestMemory() int64 {
+	bytes := min(server.DefaultRequestMemory, memory.Read().Limit/4)
 	if c.RequestMemory > 0 {
-		return min(int64(c.RequestMemory), 1<<30) << 20
+		bytes = min(int64(c.RequestMemory), 1<<30) << 20
 	}
-	return min(256<<20, memory.Read().Limit/16)
+	return max(bytes, server.MinRequestMemory)
 }
 
-// limitHeap makes the collector work harder before the container's limit ends the process.
-func limitHeap(e *engine.Engine, logger *slog.Logger) {
-	container := memory.Read().Limit
-	if container == memory.Unbounded || os.Getenv("GOMEMLIMIT") != "" {
+// limitHeap makes the collector work harder before garbage takes the process past its budget or its container's limit.
+func limitHeap(e *engine.Engine, budget int64, logger *slog.Logger) {
+	if os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
 	models := []engine.Info{e.Info()}
 	if reward := e.Reward(); reward != nil {
 		models = append(models, reward.Info())
 	}
-	limit := heapLimit(container, models)
+	var ready runtime.MemStats
+	runtime.ReadMemStats(&ready)
+	// The limit is soft, so it stays an eighth of the budget short.
+	limit := min(int64(ready.Sys-ready.HeapReleased)+budget-budget/8, heapLimit(memory.Read().Limit, models))
 	debug.SetMemoryLimit(limit)
-	logger.Info("memory limit", "container_bytes", container, "heap_bytes", limit)
+	logger.Info("memory limit", "request_bytes", budget, "heap_bytes", limit)
 }
 
 // heapLimit leaves room for what Go doesn't count: the CPU's weights and pages, and a fifth of the

@@ -36,7 +36,7 @@ type ServeFlags struct {
 	DrainTimeout  time.Duration `default:"30s" help:"How long accepted requests may take to finish at shutdown; 0 is no limit."`
 	StallTimeout  time.Duration `default:"2m" help:"Longest step before the device counts as failed; 0 is no limit."`
 	ClientTimeout time.Duration `default:"30s" help:"How long a client may take no data, or take over its headers or 64 KiB of a body."`
-	RequestMemory Count         `placeholder:"MIB" help:"Most MiB of open requests' bodies together (default: 256, or less in a small container)."`
+	RequestMemory Count         `placeholder:"MIB" help:"MiB of memory for all open requests, their replies and their connections (default: 1024, or less in a small container; at least 256)."`
 
 	PprofPort     *uint16 `name:"pprof-port" placeholder:"PORT" help:"Serve Go's profiles on this loopback port; 0 picks a free one."`
 	RandomWeights bool    `help:"For benchmarks: make up the weights, so that only config.json is needed."`

@@ -37,7 +37,7 @@ const (
 type Options struct {
 	// Descriptors is how many the process may have open.
 	Descriptors int
-	// Memory is the server's budget. Connections may take half as much, and idle calls an eighth.
+	// Memory is the server's budget. Connections may take three eighths of it, and idle calls a sixteenth.
 	Memory int64
 	// WriteTimeout is how long a client may take no data.
 	WriteTimeout time.Duration
@@ -76,12 +76,12 @@ type Count struct {
 // New registers the metrics.
 func New(o Options) *Count {
 	reserved := min(max(16, o.Descriptors/4), 512) // for files, and for connections to a reward server
-	limit := max(4, min(o.Descriptors-reserved, int(o.Memory/2/connectionBytes)))
+	limit := max(4, min(o.Descriptors-reserved, int(o.Memory/8*3/connectionBytes)))
 	spare := max(2, limit/16)
 	c := &Count{
 		options: o, limit: limit, spare: spare, door: make(chan struct{}, 1), working: share.NewPool(int64(limit - spare)),
 		idle: newRoom(0), uploading: newRoom(0), unread: newRoom(0), largeHeaders: newRoom(maxLargeHeaders),
-		keyless: newRoom(maxKeyless * callBytes), waiting: newRoom(o.Memory / 8), abandoned: newRoom(maxAbandonedBytes),
+		keyless: newRoom(maxKeyless * callBytes), waiting: newRoom(o.Memory / 16), abandoned: newRoom(maxAbandonedBytes),
 	}
 	c.register()
 	return c
