@@ -36,10 +36,11 @@ func (c *evalCommand) Validate() error {
 }
 
 func (c *evalCommand) Run() (err error) {
-	text, err := corpus.Read(c.Text)
+	text, err := corpus.Open(c.Text)
 	if err != nil {
 		return err
 	}
+	defer text.Close()
 	backend, err := c.Open(os.Stderr)
 	if err != nil {
 		return err

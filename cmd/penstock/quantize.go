@@ -44,6 +44,7 @@ func (c *quantizeCommand) Run() error {
 	if err != nil {
 		return err
 	}
+	defer text.Close()
 	source, err := loader.Resolve(ctx, c.Model, store.Options{Progress: os.Stderr})
 	if err != nil {
 		return err
@@ -76,7 +77,7 @@ func (c *quantizeCommand) readCalibration() (corpus.Corpus, error) {
 	if c.Calibration == "" {
 		return corpus.Corpus{}, nil
 	}
-	text, err := corpus.Read(c.Calibration)
+	text, err := corpus.Open(c.Calibration)
 	if err == nil && text.Empty() {
 		err = fmt.Errorf("%s is empty; give some pages of text like what the model will read, or leave out --calibration", c.Calibration)
 	}

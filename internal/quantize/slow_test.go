@@ -77,7 +77,7 @@ func TestSlowRealModelKeepsItsQuality(t *testing.T) {
 	dir, rival := fixture.Real(t, fixture.SmolLM2), filepath.Join(t.TempDir(), "q4_0")
 	testutil.Output(t, python(t), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
 	goRoot := strings.TrimSpace(testutil.Output(t, "go", "env", "GOROOT"))
-	text := testutil.Must(corpus.Read(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))
+	text := testutil.Must(corpus.Open(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))
 	open := func() (kernels.Backend, error) { return cpu.New(cpu.Options{}) }
 	// A subject that names an arithmetic gets a GPU's rounding.
 	measure := func(name string, subject eval.Subject, against *eval.Subject) eval.Report {

@@ -35,9 +35,13 @@ func (c *calibrator) findWindows(ctx context.Context, dir string) ([][]int32, er
 	}
 
 	const maxBytes = 8 << 20 // far more than the windows hold, and still quick to tokenize
+	text, _, err := c.Calibration.Text.Head(maxBytes)
+	if err != nil {
+		return nil, err
+	}
 	var pieces [][]int32
 	total := 0
-	for tokens, err := range c.Calibration.Text.Head(maxBytes).Tokens(ctx, dir, t, start) {
+	for tokens, err := range text.Tokens(ctx, dir, t, start) {
 		if err != nil {
 			return nil, err
 		}

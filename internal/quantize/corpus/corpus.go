@@ -3,17 +3,14 @@
 package corpus
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"path/filepath"
-	"regexp"
+	"os"
 	"slices"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/base/textfile"
 	"github.com/penstock-llm/penstock/internal/text/conversations"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
@@ -25,6 +22,8 @@ import (
 type Corpus struct {
 	path      string
 	documents []conversations.Conversation // one that has a Text is prose
+	opened    *os.File
+	rest      *file // nil unless the file may have more documents, which only [Corpus.Head] reads
 }
 
 // Of is a corpus of one text, or an empty one if the text is blank.
@@ -34,37 +33,30 @@ func Of(text string) Corpus {
 
 func newCorpus(path string, entries []conversations.Conversation) Corpus {
 	isBlank := func(d conversations.Conversation) bool { return d.Text != nil && strings.TrimSpace(*d.Text) == "" }
-	return Corpus{path, slices.DeleteFunc(entries, isBlank)}
+	return Corpus{path: path, documents: slices.DeleteFunc(entries, isBlank)}
 }
 
 // Empty says whether there is nothing to read.
 func (c Corpus) Empty() bool { return len(c.documents) == 0 }
 
-// jsonStart matches an object's first key, even in the wrong quotes, so that faulty JSON isn't read as prose.
-var jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*["'“]`)
-
-// Read takes a file for JSON if it is named or starts as such. In prose, every kind of line ending
-// becomes a newline, as in Python, so that it scores the same whichever system saved it.
-func Read(path string) (Corpus, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return Corpus{}, fmt.Errorf("cannot read the text: %w", err)
+// Head keeps about the first size bytes of text, and reads the file no further than that takes. whole says that
+// nothing was left out.
+func (c Corpus) Head(size int) (head Corpus, whole bool, err error) {
+	for {
+		head, whole = c.head(size)
+		if !whole || c.rest == nil {
+			return head, whole, nil
+		}
+		if c, err = c.rest.read(size); err != nil {
+			return Corpus{}, false, err
+		}
 	}
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	if !jsonStart.Match(text) && !slices.Contains([]string{".json", ".jsonl", ".ndjson"}, strings.ToLower(filepath.Ext(path))) {
-		return Of(string(text)), nil
-	}
-	entries, err := conversations.ParseWithTexts(path, text)
-	return newCorpus(path, entries), err
 }
 
-// Head keeps about the first size bytes of text.
-func (c Corpus) Head(size int) Corpus {
+// head is Head for the documents that have been read.
+func (c Corpus) head(size int) (_ Corpus, whole bool) {
 	head := Corpus{path: c.path}
 	for _, d := range c.documents {
-		if size <= 0 {
-			break
-		}
 		if len(d.GetText()) > size {
 			d.Instance = &penstockv1.Instance{Text: new(d.GetText()[:size])}
 		}
@@ -73,11 +65,14 @@ func (c Corpus) Head(size int) Corpus {
 		for _, turn := range d.ChatHistory {
 			size -= len(turn.Message)
 		}
+		if size <= 0 {
+			return head, false
+		}
 	}
-	return head
+	return head, true
 }
 
-// Tokens gives each document as the model in dir reads it, whose tokenizer is t. A text follows the
+// Tokens gives each document of a [Corpus.Head] as the model in dir reads it, whose tokenizer is t. A text follows the
 // tokens in start. A conversation is written by the chat template or, without one, the default formatter.
 func (c Corpus) Tokens(ctx context.Context, dir string, t *tokenizer.Tokenizer, start []int32) iter.Seq2[[]int32, error] {
 	return func(yield func([]int32, error) bool) {

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/internal/text/conversations"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -19,7 +21,9 @@ func read(t *testing.T, name, content string) (Corpus, error) {
 	if err := os.WriteFile(path, []byte(content), 0o666); err != nil {
 		t.Fatal(err)
 	}
-	return Read(path)
+	c, err := Open(path)
+	t.Cleanup(func() { testutil.NoError(t, c.Close()) })
+	return c, err
 }
 
 // wantDocuments compares tokens with those of the texts.
@@ -95,5 +99,44 @@ func TestHead(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantDocuments(t, c.Head(5), fixture.Tiny(t, "gpt2"), "abc", "de")
+	head, whole, err := c.Head(5)
+	if whole || err != nil {
+		t.Fatal(whole, err)
+	}
+	wantDocuments(t, head, fixture.Tiny(t, "gpt2"), "abc", "de")
+}
+
+func TestOnlyTheHeadIsRead(t *testing.T) {
+	texts := func(c Corpus) (list []string) {
+		for _, d := range c.documents {
+			list = append(list, d.GetText())
+		}
+		return list
+	}
+	const size, entry = firstBytes + 1000, `{"text": "` + "é🦊 and 漢字, with enough prose around them to fill a line" + `"}`
+	entries := strings.Repeat(entry+",\r\n", 5*firstBytes/len(entry))
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("a" + entries)
+	for name, content := range map[string]string{"prose": "a" + entries, "lines": entries, "list": "[" + entries + entry + "]", "UTF-16": utf16} {
+		all := testutil.Must(parse("text", []byte(content), true))
+		want, _ := all.head(size)
+		got, whole, err := testutil.Must(read(t, "text", content+"\x00\x00")).Head(size) // the end is not text
+		if err != nil || whole || !slices.Equal(texts(got), texts(want)) {
+			t.Errorf("%s: got %d documents, want %d; %v, %v", name, len(got.documents), len(want.documents), whole, err)
+		}
+	}
+}
+
+func TestAFileMayBeCutAnywhere(t *testing.T) {
+	const content = `[{"text": "é🦊\u00e9", "n": [1.5e3, true, null]},` + "\r\n" + `{"text": "漢"}, {"text": "c"}]`
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(content)
+	for _, content := range []string{content, utf16} {
+		all := testutil.Must(parse("a.json", []byte(content), true)).documents
+		for end := 8; end < len(content); end++ {
+			c, err := parse("a.json", []byte(content[:end]), false)
+			same := func(a, b conversations.Conversation) bool { return a.GetText() == b.GetText() && a.Line == b.Line }
+			if err != nil || !slices.EqualFunc(c.documents, all[:len(c.documents)], same) {
+				t.Errorf("%q gives %v, %v", content[:end], c.documents, err)
+			}
+		}
+	}
 }

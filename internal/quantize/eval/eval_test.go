@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/quantize/corpus"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
@@ -164,5 +165,20 @@ func TestRefusals(t *testing.T) {
 		if _, err := Run(ref.New(), corpus.Of(c.text), c.subject, c.o); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
+	}
+}
+
+func TestALimitGivesTheFirstTokensOfTheWholeText(t *testing.T) {
+	dir := fixture.Tiny(t, "llama")
+	text := corpus.Of(strings.Repeat(prose(t), 1+300_000/len(prose(t))))
+	all := testutil.Must(tokenize(text, dir, math.MaxInt)).documents[0]
+	for _, limit := range []int{1, 1024, 20_000, len(all) - 2, len(all) + 5} {
+		if got := testutil.Must(tokenize(text, dir, limit)).documents; len(got) != 1 || !slices.Equal(got[0], all[:min(limit+1, len(all))]) {
+			t.Errorf("a limit of %d gives other tokens", limit)
+		}
+	}
+	long := corpus.Of(strings.Repeat(prose(t), 32<<20/len(prose(t))))
+	if n := testutil.AllocatedBy(func() { testutil.Must(tokenize(long, dir, 1024)) }); n > 8<<20 {
+		t.Errorf("1024 tokens took %d bytes", n)
 	}
 }

@@ -3,6 +3,7 @@ package eval
 import (
 	"context"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 
@@ -35,24 +36,46 @@ func tokenize(text corpus.Corpus, dir string, limit int) (tokenized, error) {
 	if bos, hasBOS := t.BOS(); hasBOS {
 		result.bos = []int32{bos}
 	}
-	for tokens, err := range text.Tokens(context.Background(), dir, t, result.bos) {
+	const likelyBytesPerToken = 8
+	for size := min(limit, math.MaxInt/16)*likelyBytesPerToken + 64<<10; ; size *= 4 {
+		head, whole, err := text.Head(size)
 		if err != nil {
 			return tokenized{}, err
 		}
-		if len(tokens) < 2 {
-			continue
+		var enough bool
+		if result.documents, enough, err = take(head.Tokens(context.Background(), dir, t, result.bos), limit); err != nil {
+			return tokenized{}, err
 		}
-		if int(slices.Max(tokens)) >= config.Vocabulary {
-			return tokenized{}, fmt.Errorf("the text holds token %d, but the model in %s has only %d; "+
-				"check that its tokenizer.json is its own", slices.Max(tokens), dir, config.Vocabulary)
-		}
-		targets := min(len(tokens)-1, limit)
-		result.documents = append(result.documents, tokens[:targets+1])
-		if limit -= targets; limit == 0 {
-			break
+		if enough || whole {
+			return result, result.checkVocabulary(dir, config.Vocabulary)
 		}
 	}
-	return result, nil
+}
+
+// take keeps limit tokens to predict. They are enough only if more follow, since the last document may have been cut.
+func take(all iter.Seq2[[]int32, error], limit int) (documents [][]int32, enough bool, _ error) {
+	const margin = 256 // more than the tokens that a cut can change
+	for tokens, err := range all {
+		switch {
+		case limit <= 0:
+			return documents, true, nil
+		case err != nil:
+			return nil, false, err
+		case len(tokens) >= 2:
+			documents = append(documents, tokens[:min(len(tokens)-1, limit)+1])
+			limit -= len(tokens) - 1
+		}
+	}
+	return documents, limit <= -margin, nil
+}
+
+func (t tokenized) checkVocabulary(dir string, size int) error {
+	for _, tokens := range t.documents {
+		if id := slices.Max(tokens); int(id) >= size {
+			return fmt.Errorf("the text holds token %d, but the model in %s has only %d; check that its tokenizer.json is its own", id, dir, size)
+		}
+	}
+	return nil
 }
 
 // scorer runs one model over one window at a time, always in the same pages.

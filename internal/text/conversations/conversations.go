@@ -34,8 +34,9 @@ func Read(path string) ([]Conversation, error) {
 }
 
 // ParseWithTexts is like [Read], but takes the file's content, and also accepts entries of the form {"text": "…"}.
-func ParseWithTexts(path string, data []byte) ([]Conversation, error) {
-	return file{texts: true}.parse(path, data)
+// If whole is false, data is only the file's start, and the entry in which it ends is left out.
+func ParseWithTexts(path string, data []byte, whole bool) ([]Conversation, error) {
+	return file{texts: true, partial: !whole}.parse(path, data)
 }
 
 func (f file) parse(path string, data []byte) (_ []Conversation, err error) {
@@ -48,7 +49,7 @@ func (f file) parse(path string, data []byte) (_ []Conversation, err error) {
 	if err != nil {
 		return nil, textfile.InFile(path, err)
 	}
-	if len(f.conversations) == 0 {
+	if len(f.conversations) == 0 && !f.partial {
 		return nil, fmt.Errorf("%s holds no conversation; %s", path, conversationForm)
 	}
 	return f.conversations, nil
@@ -57,6 +58,7 @@ func (f file) parse(path string, data []byte) (_ []Conversation, err error) {
 type file struct {
 	text          []byte
 	texts         bool // entries of plain text are allowed
+	partial       bool // the file goes on
 	conversations []Conversation
 	// newlines is the number of line breaks in text[:counted].
 	newlines, counted int
@@ -70,7 +72,13 @@ func (f *file) skip(offset int) int {
 func (f *file) read() error {
 	for start := f.skip(0); start < len(f.text); {
 		value, err := jsontext.NewDecoder(bytes.NewBuffer(f.text[start:])).ReadValue()
-		if err != nil {
+		switch cut := f.partial && errors.Is(err, io.ErrUnexpectedEOF); {
+		case cut && f.text[start] == '[': // the list's whole entries are read as if they stood alone
+			start = f.skip(start + 1)
+			continue
+		case cut:
+			return nil
+		case err != nil:
 			return f.syntaxError(start, err)
 		}
 		if err := f.readValue(start, value); err != nil {
