@@ -34,14 +34,23 @@ const (
 
 // Role returns a sender's role. The bot's and the user's names take precedence over the usual words for a role, and an
 // unknown sender is the user.
-func (c *Conversation) Role(sender string) string {
-	is := func(name string) bool { return strings.EqualFold(strings.TrimSpace(sender), strings.TrimSpace(name)) }
+func (c *Conversation) Role(sender string) string { return c.speakers().role(sender) }
+
+// speakers are a conversation's names, which are trimmed once for all turns.
+type speakers struct{ exactBot, bot, user string }
+
+func (c *Conversation) speakers() speakers {
+	return speakers{c.BotName, strings.TrimSpace(c.BotName), strings.TrimSpace(c.UserName)}
+}
+
+func (s speakers) role(sender string) string {
+	is := func(name string) bool { return strings.EqualFold(strings.TrimSpace(sender), name) }
 	switch role, _ := prompt.Role(sender); {
-	case sender == c.BotName:
+	case sender == s.exactBot:
 		return RoleBot
-	case is(c.UserName):
+	case is(s.user):
 		return RoleUser
-	case is(c.BotName), role == RoleBot:
+	case is(s.bot), role == RoleBot:
 		return RoleBot
 	case role == RoleSystem, role == "developer":
 		return RoleSystem
@@ -94,20 +103,16 @@ const (
 
 // outline returns an empty document with the names of c, and the blocks of c.
 func (e *encoder) outline(c Conversation) (d document, o outline) {
-	if max(len(c.BotName), len(c.UserName)) > maxNameBytes {
-		e.err, c = errName, Conversation{}
-	}
-	names := len(c.BotName) + len(c.UserName)
-	e.spend(names*elementSteps + (len(c.Memory)+len(c.Prompt))*byteSteps)
+	e.spend((len(c.BotName)+len(c.UserName))*elementSteps + (len(c.Memory)+len(c.Prompt))*byteSteps)
 	d = e.newDocument(e.meter, c)
 	o[persona] = []block{{e.memory, tokenizer.ValidText(c.Memory)}}
 	o[scenario] = []block{{e.prompt, tokenizer.ValidText(c.Prompt)}}
-	turns := make([]block, 0, len(c.History))
+	turns, speakers := make([]block, 0, len(c.History)), c.speakers()
 	for _, m := range c.History {
-		if !e.spend(hashSteps + names*byteSteps + len(m.Sender)*elementSteps) {
+		if !e.spend(turnSteps + len(m.Sender)*elementSteps) {
 			break
 		}
-		turns = append(turns, d.block(e.turns[c.Role(m.Sender)], tokenizer.ValidText(m.Text)))
+		turns = append(turns, d.block(e.turns[speakers.role(m.Sender)], tokenizer.ValidText(m.Text)))
 	}
 	first := max(slices.IndexFunc(turns, func(b block) bool { return b.template.role != RoleSystem }), 0)
 	o[instructions], o[history] = turns[:first], turns[first:]

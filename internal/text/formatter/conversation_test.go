@@ -150,7 +150,7 @@ func TestRandomConversations(t *testing.T) {
 
 func TestNamesRepeatedBeyondAnyContext(t *testing.T) {
 	c := chat("", "", make([]string, 1000)...)
-	c.UserName = strings.Repeat("u", 30_000)
+	c.UserName = strings.Repeat("u", 1<<20)
 	f := testutil.Must(New(terse(0, false), letters(t)))
 	if _, err := f.Conversation(t.Context(), c, NoLimit); !errors.Is(err, errAdded) {
 		t.Errorf("got %v", err)

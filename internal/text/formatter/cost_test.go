@@ -2,12 +2,14 @@ package formatter
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/internal/text/meter"
+	"github.com/penstock-llm/penstock/internal/text/prompt"
 )
 
 // huge gives conversations of 16 MiB, by where the bulk is.
@@ -124,5 +126,44 @@ func BenchmarkFormat(b *testing.B) {
 		run("16 MiB message", func() { testutil.Must(stable.Conversation(b.Context(), large["message"], 1400)) })
 		run("16 MiB of spaces", func() { testutil.Must(stable.Conversation(b.Context(), large["spaces"], 1400)) })
 		run("7 rewards", func() { testutil.Must(stable.Reward(b.Context(), Source{Conversation: &c}, candidates, 256)) })
+	}
+}
+
+func TestCostlyConversationsStop(t *testing.T) {
+	f := testutil.Must(New(DefaultConfig(), letters(t)))
+	named := ChatSource(slices.Repeat([]prompt.Message{{Role: RoleBot, Name: strings.Repeat("B", 1<<20)}}, 100)).Conversation
+	for name, c := range map[string]Conversation{
+		"lines to sanitize": chat("", "", strings.Repeat("\né", 1<<20)),
+		"a name to compare": *named,
+		"cuts to hash":      chat("", "", strings.Repeat("a", 1<<20)),
+	} {
+		if _, err := f.Conversation(meter.WithLimit(50e6).Attach(t.Context()), c, 100_000); !isLimit(err) {
+			t.Errorf("%s: got %v", name, err)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		if _, err := f.Reward(ctx, Source{Conversation: &c}, []string{"a"}, 100_000); !errors.Is(err, context.Canceled) {
+			t.Errorf("%s, cancelled: got %v", name, err)
+		}
+	}
+}
+
+func TestALongTruncatedChatIsWithinTheLimit(t *testing.T) {
+	const budget = 128 << 10
+	tok, w := fullSize(t, "qwen2"), newWriter(t, 11)
+	var messages []string
+	for range 3000 { // of a script without spaces
+		messages = append(messages, strings.Map(func(r rune) rune { return '一' + r*37 }, w.text(10)))
+	}
+	in := testutil.Must(testutil.Must(New(DefaultConfig(), tok)).Conversation(t.Context(), chat("m", "p", messages...), budget))
+	if checkInput(t, tok, in, budget, false); in.Truncated == 0 || len(in.IDs) < budget*2/3 {
+		t.Errorf("kept %d tokens, and cut %d", len(in.IDs), in.Truncated)
+	}
+}
+
+func TestMergingTurnsTakesLinearMemory(t *testing.T) {
+	messages := slices.Repeat([]prompt.Message{{Role: RoleUser, Content: strings.Repeat("a", 100)}}, 10_000)
+	if n := testutil.AllocatedBy(func() { messages = alternate(messages, "B", true) }); n > 4<<20 || len(messages[0].Content) != 102*10_000-2 {
+		t.Errorf("%d bytes took %d", len(messages[0].Content), n)
 	}
 }

@@ -70,25 +70,27 @@ func (e *encoder) bytes(d document) (n int) {
 	return n
 }
 
-// write returns the last n bytes of d.
-func (e *encoder) write(d document, n int) (parts []tokenizer.Part) {
+// mayWrite reports whether n bytes of d are within the limits.
+func (e *encoder) mayWrite(d document, n int) bool {
 	switch {
 	case e.err != nil:
 	case e.maxTokens > 0 && n > e.tokenizer.MaxBytes(e.maxTokens):
 		e.err = tokenizer.ErrTooLong
 	case n > maxAddedBytes && n > maxAddedBytes+d.valueBytes():
 		e.err = errAdded
-	default:
-		if parts = d.tail(n); len(parts) > maxParts {
-			e.err = errAdded
-		}
 	}
-	return parts
+	return e.err == nil
 }
 
 // encode tokenizes the last n bytes of d.
 func (e *encoder) encode(d document, n int) encoded {
-	parts := e.write(d, n)
+	if !e.mayWrite(d, n) {
+		return encoded{}
+	}
+	parts := d.tail(n)
+	if len(parts) > maxParts {
+		e.err = errAdded
+	}
 	if !e.spend(n*byteSteps + len(parts)*partSteps) {
 		return encoded{}
 	}
@@ -113,6 +115,9 @@ func (e *encoder) encode(d document, n int) encoded {
 // encodeTail tokenizes ever longer ends of d, from first bytes up to n. It stops early, with whole false, at an end
 // that is certainly over the budget.
 func (e *encoder) encodeTail(d document, n, first int) (_ encoded, whole bool) {
+	if e.budget == NoLimit && !e.mayWrite(d, n) { // nothing will be cut, so no end is worth trying
+		return encoded{}, false
+	}
 	if e.maxTokens > 0 {
 		first = min(first, exactBytesPerToken*e.maxTokens)
 	}

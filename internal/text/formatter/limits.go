@@ -9,7 +9,6 @@ import (
 // Names and templates are repeated in every turn, and a context in every candidate, so a small request can expand
 // beyond any model's context.
 const (
-	maxNameBytes = 64 << 10
 	// maxAddedBytes and maxParts bound what names and templates add to one text.
 	maxAddedBytes = 4 << 20
 	maxParts      = 1 << 19
@@ -20,7 +19,6 @@ const (
 )
 
 var (
-	errName  = meter.LimitError(fmt.Sprintf("a name is longer than the limit of %d KiB", maxNameBytes>>10))
 	errAdded = meter.LimitError(fmt.Sprintf("names and templates add more than the limit of %d MiB, in %d pieces, to a conversation",
 		maxAddedBytes>>20, maxParts))
 	errChat  = meter.LimitError(fmt.Sprintf("the chat template writes more than the limit of %d MiB", maxChatBytes>>20))
@@ -32,6 +30,7 @@ const (
 	byteSteps    = 2
 	elementSteps = 10 // of a template, each time that it is counted
 	partSteps    = 60 // for an element that is written out
+	turnSteps    = 200
 	hashSteps    = 200
 )
 

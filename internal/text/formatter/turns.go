@@ -52,8 +52,9 @@ func oneLine(name string) string {
 // turnPrefixes finds the texts with which the templates open a turn, given the names in d. Those that start with a
 // control token are returned apart, as tokens: no message can spell one, so they need no sanitizing.
 func (f *Formatter) turnPrefixes(d document) (prefixes prompt.TurnPrefixes, tokens []string) {
+	names := d.botName + d.userName
 	add := func(text string, inline bool) {
-		if token := f.leadingToken(text); token == "" || strings.Contains(d.botName+d.userName, token) {
+		if token := f.leadingToken(text); token == "" || strings.Contains(names, token) {
 			prefixes.Add(text, inline)
 		} else if !slices.Contains(tokens, token) {
 			tokens = append(tokens, token)

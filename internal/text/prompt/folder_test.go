@@ -92,10 +92,12 @@ func TestTemplateFilesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	for saved, want := range map[string]string{
-		"":                                 "is empty",
-		"\r\n":                             "is empty",
-		utf16[2:]:                          ":1: the text is not UTF-8",
-		"a\n{{ messages }}\xe9":            ":2: the text is not UTF-8",
+		"":                      "is empty",
+		"\r\n":                  "is empty",
+		utf16[2:]:               ":1: the text is not UTF-8",
+		"a\n{{ messages }}\xe9": ":2: the text is not UTF-8",
+		"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}":                              "can't write even one short message",
+		"{% for i in range(99) %}{{ messages[0].content }}\nTurn {{ i }}:{% endfor %}": "limit of 32 texts",
 		"{{ .Prompt }}":                    "does not compile",
 		"{{ prompt }}":                     "leaves out the user's message",
 		"{{ messages[0].value }}":          "leaves out the user's message",

@@ -264,3 +264,18 @@ func TestEndTokens(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestARunOfNewlinesIsCountedAndNotHeld(t *testing.T) {
+	s := newSpeller(t, fixture.Script{Think: true})
+	p := s.NewParser(s.spell("<think>a", false), s.tokenizer.NewStream(nil, nil)).(*think)
+	for range 1000 {
+		p.Push(nil, s.spell("\n\n", false)[0], true)
+	}
+	if len(p.thought) > 0 {
+		t.Errorf("%d bytes are held, for each later token to pass over", len(p.thought))
+	}
+	p.Push(nil, s.spell(".\n", false)[0], true)
+	if text, tokens := p.TakeReasoning(); text != strings.Repeat("\n", 2000)+"." || tokens != 1001 {
+		t.Errorf("got %d bytes in %d tokens", len(text), tokens)
+	}
+}

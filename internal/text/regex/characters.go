@@ -102,3 +102,30 @@ func (c *class) lazy(least, most int, next matcher) matcher {
 		return false
 	}
 }
+
+// firstClass returns the class that a match of n starts with, if n plainly has one.
+func firstClass(n *syntax.RegexNode) *class {
+	switch {
+	case n.T == syntax.NtCapture || n.T == syntax.NtConcatenate || n.T == syntax.NtAtomic:
+		return firstClass(n.Children[0])
+	case n.T == syntax.NtOne || n.T == syntax.NtSet || (n.IsOneFamily() || n.IsSetFamily()) && n.M > 0:
+		return newClass(n)
+	}
+	return nil
+}
+
+// find skips ahead to a character of the class, or by as much as is worth one charge.
+func (c *class) find(s *search, at int) int {
+	start := at
+	for end := min(at+4096, len(s.text)); at < end; {
+		if b := s.text[at]; b < utf8.RuneSelf && !c.ascii[b] {
+			at++
+		} else if to, ok := c.accept(s, at); !ok {
+			at = to
+		} else {
+			break
+		}
+	}
+	s.spend(at - start)
+	return at
+}

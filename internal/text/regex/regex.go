@@ -14,38 +14,45 @@ import (
 )
 
 const (
-	maxExpressionBytes = 16 << 10
-	maxDepth           = 50_000 // of nodes in one match, each of which holds a few frames of the stack
-	nodeSteps          = 12
+	maxDepth  = 50_000 // of nodes in one match, each of which holds a few frames of the stack
+	nodeSteps = 12
+	// A search may take leastSteps, and stepsPerByte of its text. Real expressions need under a fifth of the latter.
+	leastSteps   = 100_000_000
+	stepsPerByte = 500
 )
 
-var errTooDeep = meter.LimitError(fmt.Sprintf("a match of the tokenizer's regular expression has more than the limit of %d parts", maxDepth))
+var (
+	errBacktracks = meter.LimitError(fmt.Sprintf("the tokenizer's regular expression backtracks for more than the limit of %d million steps, and %d for each byte",
+		leastSteps/1_000_000, stepsPerByte))
+	errTooDeep = meter.LimitError(fmt.Sprintf("a match of the tokenizer's regular expression has more than the limit of %d parts", maxDepth))
+)
 
 // Regex is safe for concurrent use.
 type Regex struct {
 	root  matcher
-	spans int // how many a search needs
+	first *class // of every match's first character; nil if that is not known
+	spans int    // how many a search needs
 }
 
 // Compile parses an expression in which, as in Oniguruma, ^ and $ match at each line.
 func Compile(expression string) (*Regex, error) {
-	if len(expression) > maxExpressionBytes {
-		return nil, fmt.Errorf("it is longer than %d KiB", maxExpressionBytes>>10)
-	}
 	tree, err := syntax.Parse(expression, syntax.ParseOptions{RegexOptions: syntax.Multiline})
 	if err != nil {
 		return nil, err
 	}
 	c := compiler{groups: map[int]int{}}
 	root := c.compile(tree.Root.Children[0], stop)
-	return &Regex{root, c.spans}, c.err
+	return &Regex{root, firstClass(tree.Root), c.spans}, c.err
 }
 
 // Find calls yield with the byte range of each match in text, which is valid UTF-8. It stops at the first error.
 func (r *Regex) Find(m *meter.Meter, text string, yield func(start, end int) error) error {
-	s := &search{meter: m, text: text, spans: make([]span, r.spans)}
+	s := &search{meter: m, text: text, left: leastSteps + stepsPerByte*len(text), spans: make([]span, r.spans)}
 	s.spend(100 + 4*r.spans)
 	for at := 0; at <= len(text) && s.err == nil; {
+		if r.first != nil {
+			at = r.first.find(s, at)
+		}
 		s.tried = at
 		clear(s.spans)
 		if s.spend(r.spans) && r.root(s, at) && s.err == nil {
@@ -67,6 +74,7 @@ type search struct {
 	text     string
 	spans    []span // one for each loop and each group
 	depth    int
+	left     int // steps
 	end      int // where [stop] was last reached
 	previous int // where the last match ended
 	tried    int // if this attempt fails, no match starts at or before it
@@ -78,7 +86,11 @@ type span struct{ count, start, end int }
 
 // spend reports whether the search may go on.
 func (s *search) spend(steps int) bool {
-	if s.err == nil {
+	switch s.left -= steps; {
+	case s.err != nil:
+	case s.left < 0:
+		s.err = errBacktracks
+	default:
 		s.err = s.meter.Spend(steps)
 	}
 	return s.err == nil

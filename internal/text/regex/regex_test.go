@@ -90,6 +90,12 @@ func TestRunawayMatchesFail(t *testing.T) {
 	}
 }
 
+func TestBacktrackingHasALimitOfItsOwn(t *testing.T) {
+	if _, err := find(testutil.Must(Compile(digitGroups)), meter.New(0), strings.Repeat("1", 60_000)+"a"); !errors.Is(err, errBacktracks) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAMatchEndsWithItsCaller(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -100,7 +106,7 @@ func TestAMatchEndsWithItsCaller(t *testing.T) {
 }
 
 func TestWhatIsLackingIsRefused(t *testing.T) {
-	for _, expression := range []string{`(a)?(?(1)b|c)`, `\X`, `(?i)(a)\1`, `(`, strings.Repeat("a", maxExpressionBytes+1)} {
+	for _, expression := range []string{`(a)?(?(1)b|c)`, `\X`, `(?i)(a)\1`, `(`} {
 		if _, err := Compile(expression); err == nil {
 			t.Errorf("%.40s compiles", expression)
 		}

@@ -11,6 +11,7 @@ const (
 	maxTokenBytes  = 1024    // which also bounds a [Stream]'s work for each token
 	maxAddedBytes  = 8 << 20 // of all added tokens
 	maxSequence    = 64
+	maxRegexBytes  = 16 << 10 // in one Sequence; some take long to parse
 	maxAffixTokens = 1024
 	// maxDecodedBytes is the longest that a decoder may make a token that was shorter.
 	maxDecodedBytes = 64

@@ -55,7 +55,11 @@ func (s *stepSpec) each(add func(*stepSpec) error) error {
 	if len(steps) > maxSequence {
 		return tooLarge("a Sequence", maxSequence, "members")
 	}
+	size := 0
 	for _, step := range steps {
+		if size += len(step.Pattern.Regex); size > maxRegexBytes {
+			return tooLarge("the text of the regular expressions", maxRegexBytes, "bytes")
+		}
 		if err := add(step); err != nil {
 			return err
 		}
