@@ -111,7 +111,7 @@ func stays(ctx context.Context, conn net.Conn) string {
 // posts is a request with the hostile caller's key.
 func posts(copies int, path string, body obj, then func(context.Context, net.Conn) string) []attack {
 	text := testutil.Must(json.Marshal(body))
-	request := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer hostile\r\nContent-Length: %d\r\n\r\n%s", path, len(text), text)
+	request := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer key-hostile\r\nContent-Length: %d\r\n\r\n%s", path, len(text), text)
 	return []attack{{copies: copies, bytes: request, then: then}}
 }
 

@@ -22,9 +22,6 @@ const (
 	allowedSteps = 10
 )
 
-// defaultBudget is that of --request-memory outside a small container.
-const defaultBudget = 256 << 20
-
 // BenchmarkNeighbours sends small requests beside each hostile input, with its key ("same") and with another ("other").
 // It reports what they take beyond their time alone, and the server's peak memory beyond its idle size, and fails past the bounds.
 func BenchmarkNeighbours(b *testing.B) {
@@ -44,17 +41,17 @@ func BenchmarkNeighbours(b *testing.B) {
 func (h hostility) measure(b *testing.B, p *program) {
 	const small = `{"prompt": "Hello there", "max_tokens": 4, "ignore_eos": true}`
 	neighbours := []*neighbour{
-		{name: "same", key: "hostile", path: completionsPath, body: small},
-		{name: "other", key: "other", path: completionsPath, body: small},
+		{name: "same", caller: "hostile", path: completionsPath, body: small},
+		{name: "other", caller: "other", path: completionsPath, body: small},
 	}
 	if h.tokenizes {
-		neighbours = append(neighbours, &neighbour{name: "80KB", key: "other", path: "/tokenize", body: `{"prompt": "` + strings.Repeat("the dam ", 10_000) + `"}`})
+		neighbours = append(neighbours, &neighbour{name: "80KB", caller: "other", path: "/tokenize", body: `{"prompt": "` + strings.Repeat("the dam ", 10_000) + `"}`})
 	}
 	for _, n := range neighbours {
 		n.timeAlone(b, p)
 	}
 	idle := p.memory("VmRSS")
-	allowed := p.pool + defaultBudget
+	allowed := p.pool + DefaultRequestMemory
 
 	lasts := *hostileFor
 	if h.slow {
@@ -107,10 +104,10 @@ var newcomer = &http.Client{Transport: &http.Transport{DisableKeepAlives: true},
 
 // neighbour sends one request again and again.
 type neighbour struct {
-	name, key, path, body string
-	alone                 timing
-	beside                []timing
-	failures              []error
+	name, caller, path, body string
+	alone                    timing
+	beside                   []timing
+	failures                 []error
 }
 
 // timing is one request, between two readings of the metrics. Its steps include those taken during the readings.
@@ -126,7 +123,7 @@ func (n *neighbour) ask(p *program) (timing, error) {
 	var took [3]time.Duration
 	for i, request := range [][2]string{{"/metrics"}, {n.path, n.body}, {"/metrics"}} {
 		start := time.Now()
-		reply, err := p.call(newcomer, n.key, request[0], request[1])
+		reply, err := p.call(newcomer, n.caller, request[0], request[1])
 		if err != nil {
 			return timing{}, err
 		}

@@ -22,12 +22,12 @@ import (
 
 var otherBuild = flag.String("penstock", "", "the program for BenchmarkNeighbours and BenchmarkWeights, in place of this tree's")
 
-// Each key is its caller's name.
+// Each key is its caller's name after "key-".
 const programKeys = `
-- {name: hostile, key: hostile}
-- {name: other, key: other}
-- {name: light, key: light, weight: 1}
-- {name: heavy, key: heavy, weight: 3}
+- {name: hostile, key: key-hostile}
+- {name: other, key: key-other}
+- {name: light, key: key-light, weight: 1}
+- {name: heavy, key: key-heavy, weight: 3}
 `
 
 // residentCap is where a program is killed, before it takes the machine's memory.
@@ -157,13 +157,13 @@ func (p *program) busy() bool {
 }
 
 // call gives the body of a successful reply. A request with no body is a GET.
-func (p *program) call(client *http.Client, key, path, body string) (string, error) {
+func (p *program) call(client *http.Client, caller, path, body string) (string, error) {
 	method := http.MethodPost
 	if body == "" {
 		method = http.MethodGet
 	}
 	c := apiClient{URL: "http://" + p.HTTP, HTTP: client}
-	reply, err := c.Do(context.Background(), method, path, body, http.Header{"Authorization": {"Bearer " + key}})
+	reply, err := c.Do(context.Background(), method, path, body, http.Header{"Authorization": {"Bearer key-" + caller}})
 	if err == nil && reply.Status != http.StatusOK {
 		err = fmt.Errorf("%s gave %d: %s", path, reply.Status, reply.Body)
 	}

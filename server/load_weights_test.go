@@ -60,7 +60,7 @@ func contend(b *testing.B, p *program, light, heavy demand) (ratio float64) {
 }
 
 // saturate keeps 400 sequences open until ctx ends, and counts the tokens of the requests that finish.
-func (d demand) saturate(ctx context.Context, b *testing.B, p *program, key string, clients *sync.WaitGroup) *atomic.Int64 {
+func (d demand) saturate(ctx context.Context, b *testing.B, p *program, caller string, clients *sync.WaitGroup) *atomic.Int64 {
 	const sequences = 400
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: sequences}}
 	b.Cleanup(client.CloseIdleConnections)
@@ -69,7 +69,7 @@ func (d demand) saturate(ctx context.Context, b *testing.B, p *program, key stri
 	for range sequences / d.n {
 		clients.Go(func() {
 			for ctx.Err() == nil {
-				if _, err := p.call(client, key, completionsPath, body); err != nil {
+				if _, err := p.call(client, caller, completionsPath, body); err != nil {
 					b.Error(err)
 					return
 				}
