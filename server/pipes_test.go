@@ -20,13 +20,18 @@ const stepTime = 250 * time.Millisecond
 // only while everything waits, so a timeout costs nothing, and a busy machine can't set one off.
 func onOwnClock(t *testing.T, test func(*testing.T, *harness), adjust ...func(*engine.Options)) {
 	t.Helper()
+	onOwnClockWith(t, Options{}, test, adjust...)
+}
+
+func onOwnClockWith(t *testing.T, options Options, test func(*testing.T, *harness), adjust ...func(*engine.Options)) {
+	t.Helper()
 	dir, o := endlessModel(t), engine.Options{KVPages: 1 << 14}
 	for _, adjust := range adjust {
 		adjust(&o)
 	}
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // gRPC's goroutines linger for some seconds
-		h := listenOn(t, Options{}, pipes{})
+		h := listenOn(t, options, pipes{})
 		h.gate.pace = stepTime
 		test(t, h.load(t, dir, o))
 	})

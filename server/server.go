@@ -74,7 +74,8 @@ type Options struct {
 	// It is raised to [MinRequestMemory].
 	RequestMemory int64
 
-	descriptors int // in place of the process's limit
+	descriptors int   // in place of the process's limit
+	callMemory  int64 // in place of RequestMemory, for the calls' part of it
 }
 
 // Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
@@ -109,7 +110,7 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 		logger:   logger,
 		flushLog: flushLog,
 		models:   serving.NewModels(o.Names, o.Version, logger, metrics),
-		budget:   call.NewBudget(memory, metrics),
+		budget:   call.NewBudget(cmp.Or(o.callMemory, memory), metrics),
 	}
 	s.observer = call.NewObserver(call.ObserverOptions{
 		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: call.NewSlots(memory / 4), Version: s.models.Version,

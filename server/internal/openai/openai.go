@@ -74,6 +74,7 @@ func (d Dialect) accept(w *httpserve.Exchange, route params.Route, request *open
 	if err := request.Read(route, request.Others); err != nil {
 		return nil, err
 	}
+	request.Others = nil // or they would last as long as the call
 	return d.models.Accept(w.Call, request.Model)
 }
 
