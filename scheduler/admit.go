@@ -1,87 +1,184 @@
 package scheduler
 
-import "github.com/penstock-llm/penstock/kvcache"
+import (
+	"cmp"
+	"math"
+	"slices"
 
-// admit fills the rest of the step from the queue. It goes strictly by age, so nothing starves.
+	"github.com/penstock-llm/penstock/kvcache"
+)
+
+// passersTried is how many callers one plan tries, after the one whose turn it is.
+const passersTried = 16
+
+// stalled is the first group that found too few pages. Until it has them, it is first in line.
+type stalled struct {
+	*Group
+	shortage kvcache.OutOfPagesError
+	starts   int // [Scheduler.starts] when it stalled: groups that started later have passed it
+}
+
+// admit starts waiting groups: the stalled one, then those of the callers that have had least, and once
+// such a caller can start nothing, whatever fits of some others'.
 func (p *planner) admit() {
-	p.shortage = kvcache.OutOfPagesError{}
-	if p.nextInLine() == nil {
-		return
+	if p.stalled.Group != nil {
+		p.try(p.stalled.Group)
 	}
-	width, owed := 0, 0
-	for g := range p.eachRunning {
-		width += g.width()
-		owed += p.owed(g)
+	for len(p.backlog) > 0 && p.startNext(p.backlog[0]) {
 	}
-	// Every running branch has a place in every step, unless one group alone is wider than that.
-	places := min(p.config.StepSequences, p.config.StepTokens)
-	for g := p.nextInLine(); g != nil; g = p.nextInLine() {
-		if !p.reserve(g, owed) {
+	for range min(passersTried, len(p.backlog)-1) {
+		if len(p.backlog) < 2 {
 			return
 		}
-		if width > 0 && width+g.width() > places || p.room() == 0 || p.prompts == p.config.StepPrompts || p.draining {
-			p.unreserve(g)
-			return
+		p.passer = p.passer%(len(p.backlog)-1) + 1
+		for c := p.backlog[p.passer]; c.waiting.Len() > 0 && p.startNext(c) && !p.isFull(); {
 		}
-		if g.queue == &p.waiting {
-			g.cachedTokens = g.prefix.computed
-			p.totals.CachedTokens += int64(g.cachedTokens)
-			p.next.Started = append(p.next.Started, g)
-		}
-		g.moveTo(&p.running)
-		p.forkIfReady(g)
-		p.place(g)
-		width += g.width()
-		owed += p.owed(g)
 	}
 }
 
-func (s *Scheduler) nextInLine() *Group {
-	if g := groupAt(s.preempted.Back()); g != nil {
-		return g
+// startNext starts one of a caller's most urgent groups, from the lane that holds least of those that can.
+func (p *planner) startNext(c *caller) bool {
+	urgent := int64(math.MaxInt64)
+	p.heads = emptied(p.heads)
+	for _, l := range c.lanes {
+		if len(l.waiting) > 0 {
+			p.heads, urgent = append(p.heads, l.waiting[0]), min(urgent, l.waiting[0].priority)
+		}
 	}
-	return s.OldestWaiting()
+	slices.SortFunc(p.heads, func(a, b *Group) int {
+		return cmp.Or(cmp.Compare(p.load(a.lane), p.load(b.lane)), cmp.Compare(a.arrival, b.arrival))
+	})
+	return slices.ContainsFunc(p.heads, func(g *Group) bool { return g.priority == urgent && g != p.stalled.Group && p.try(g) })
 }
 
-// reserve gives a group what the prefix cache has of its prompt, provided that the rest of it, and
-// the start of its output, fit beside the pages that running groups are owed. If not, it notes the shortage.
-func (s *Scheduler) reserve(g *Group, owed int) bool {
+// load is a lane's part of the batch or of the pool, whichever is greater.
+func (p *planner) load(l *lane) float64 {
+	return max(float64(l.width)/float64(p.config.places()), float64(l.pages)/float64(p.config.Pages))
+}
+
+// try starts a group, if the batch and the pool allow.
+func (p *planner) try(g *Group) bool {
+	if p.draining || !p.hasPlace(g) {
+		return false
+	}
+	if g.firstTried == 0 {
+		g.firstTried = p.starts + 1
+	}
+	if !p.mayPass(g) && !p.isOverdue(g) {
+		return false
+	}
+	for {
+		shortage := p.reserve(g)
+		if shortage.Needed == 0 {
+			p.start(g)
+			return true
+		}
+		if !p.displaceFor(g, shortage) {
+			p.stall(g, shortage)
+			return false
+		}
+	}
+}
+
+// isOverdue reports whether a group has been short of pages so long that it takes the stalled one's place.
+// Its caller's smaller groups might otherwise use up every turn.
+func (p *planner) isOverdue(g *Group) bool {
+	return p.starts-g.firstTried > patience*len(p.backlog) && g.firstTried < p.stalled.firstTried
+}
+
+func (p *planner) start(g *Group) {
+	if g.state == waiting {
+		g.cachedTokens = g.prefix.computed
+		p.totals.CachedTokens += int64(g.cachedTokens)
+	}
+	if g == p.stalled.Group {
+		p.stalled = stalled{}
+	}
+	p.starts++
+	g.start, g.firstTried = p.starts, 0
+	p.move(g, running)
+	p.count(g)
+}
+
+func (p *planner) stall(g *Group, shortage kvcache.OutOfPagesError) {
+	if !p.draining && (p.stalled.Group == nil || p.isOverdue(g)) {
+		p.stalled = stalled{Group: g, starts: p.starts}
+	}
+	if g == p.stalled.Group {
+		p.stalled.shortage = shortage
+	}
+}
+
+// isFull reports whether the running groups want all of a step.
+func (p *planner) isFull() bool {
+	return p.total.width >= p.config.places() || p.total.rows >= p.config.StepTokens
+}
+
+// hasPlace reports whether, in each of a step's limits, there is room for a group or else its lane has less
+// than its share. The others then get fewer rows, until some of their groups have ended.
+func (p *planner) hasPlace(g *Group) bool {
+	l, c, places := g.lane, p.config, p.config.places()
+	if l.running.Len() == 0 {
+		return p.runningLanes < places
+	}
+	share := l.caller.weight / p.weights / float64(len(l.caller.lanes))
+	isOwed := func(used, limit int) bool { return float64(used) < share*float64(limit) }
+	return l.width+g.width() <= places &&
+		(p.total.width+g.width() <= places || isOwed(l.width, places)) &&
+		(p.total.rows < c.StepTokens || isOwed(l.rows, c.StepTokens)) &&
+		(p.total.prompts < c.StepPrompts || isOwed(l.prompts, c.StepPrompts))
+}
+
+// mayPass reports whether a group may start before the stalled one. It may if that one's lane holds more
+// pages already, or if it has to wait anyway: for groups that were running when it stalled, or that run far
+// longer than this one. Those end, so the passing does too.
+func (p *planner) mayPass(g *Group) bool {
+	first := p.stalled
+	if first.Group == nil || first.Group == g {
+		return true
+	}
+	if ours, theirs := sides(g, first.Group); theirs.perWeight(first.lane.pages) > ours.perWeight(ours.pages) {
+		return true
+	}
+	left := p.config.Pages
+	for other := range p.eachRunning {
+		if other.start <= first.starts || classOf(other.request.MaxTokens) > classOf(g.request.MaxTokens) {
+			left -= other.pages
+		}
+	}
+	return first.shortage.Needed > left
+}
+
+// sides gives the parties that two groups compete as: their callers, or within a caller their lanes.
+func sides(a, b *Group) (_, _ *party) {
+	if a.lane.caller == b.lane.caller {
+		return &a.lane.party, &b.lane.party
+	}
+	return &a.lane.caller.party, &b.lane.caller.party
+}
+
+// reserve gives a group what the prefix cache has of its prompt, provided that the rest of it, and the
+// start of its output, fit beside the pages that running groups are owed. If not, it returns the shortage.
+func (p *planner) reserve(g *Group) kvcache.OutOfPagesError {
+	g.makeBranches(p.config.PageSize)
 	generated := 0
 	for i := range g.branches {
 		if branch := &g.branches[i]; !branch.ended {
 			generated = max(generated, branch.generated())
 		}
 	}
-	g.reserved = generated + min(s.config.ReserveTokens, g.request.MaxTokens-generated)
+	g.reserved = generated + min(p.config.ReserveTokens, g.request.MaxTokens-generated)
 
 	prefix := &g.prefix
-	prefix.pages, prefix.published = s.pool.Match(prefix.pages, kvcache.Root(g.request.Salt), prefix.tokens[:g.cacheable()], g.request.Owner)
-	prefix.computed = len(prefix.pages) * s.config.PageSize
-	needed, free := s.config.pagesFor(g.shape(g.reserved)), max(0, s.pool.Free()-owed)+len(prefix.pages)
-	if needed > free {
-		s.shortage = kvcache.OutOfPagesError{Needed: needed, Free: free, Total: s.config.Pages}
-		s.unreserve(g)
+	prefix.pages, prefix.published = p.pool.Match(prefix.pages, kvcache.Root(g.request.Salt), prefix.tokens[:g.cacheable()], g.request.Owner)
+	prefix.computed = len(prefix.pages) * p.config.PageSize
+	needed, free := p.config.pagesFor(g.shape(g.reserved)), max(0, p.pool.Free()-p.total.owed)+len(prefix.pages)
+	if needed <= free {
+		return kvcache.OutOfPagesError{}
 	}
-	return needed <= free
-}
-
-// unreserve undoes reserve. The pages go back to the cache, as its most recently used.
-func (s *Scheduler) unreserve(g *Group) {
-	reusable := g.prefix.pages[:0]
-	s.evict(g, &g.prefix)
-	g.prefix.pages = reusable
-}
-
-// owed counts the pages that are set aside for a running group, but that it has not taken yet.
-func (s *Scheduler) owed(g *Group) int {
-	if !g.forked {
-		return s.config.pagesFor(g.shape(g.reserved)) - len(g.prefix.pages)
-	}
-	owed := 0
-	for i := range g.branches {
-		if branch := &g.branches[i]; !branch.ended {
-			owed += s.pool.Missing(branch.pages, branch.computed, positions(branch.input, g.reserved))
-		}
-	}
-	return owed
+	// The pages go back to the cache, as its most recently used.
+	reusable := prefix.pages[:0]
+	p.evict(g, prefix)
+	prefix.pages = reusable
+	return kvcache.OutOfPagesError{Needed: needed, Free: free, Total: p.config.Pages}
 }

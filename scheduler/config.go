@@ -24,6 +24,9 @@ type Config struct {
 	NoPrefixCache bool
 }
 
+// places counts the sequences that a step can hold.
+func (c Config) places() int { return min(c.StepSequences, c.StepTokens) }
+
 // Shape is the size of a group: Branches continuations, of Output tokens each, of one Prompt.
 type Shape struct {
 	Prompt, Branches, Output int

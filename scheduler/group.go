@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"container/list"
 	"slices"
 
@@ -24,6 +25,19 @@ type Request struct {
 	Salt kvcache.Salt
 	// Owner, which no other request has, lets [Scheduler.Prune] tell the group's own pages.
 	Owner kvcache.Owner
+	Share
+}
+
+// usualOutput is the most of a branch's output that counts towards its size. A higher limit is seldom reached.
+const usualOutput = 1024
+
+// Size guesses how many rows the request will take.
+func (r Request) Size() int {
+	size := len(r.Prompt) + r.Branches*min(r.MaxTokens, usualOutput)
+	for _, suffix := range r.Suffixes {
+		size += len(suffix)
+	}
+	return size
 }
 
 // Shape is the request's size with every branch at full length.
@@ -40,11 +54,21 @@ func (r Request) Shape() Shape {
 type Group struct {
 	request  Request
 	prefix   sequence
-	branches []sequence
-	live     int // branches that have not ended
+	branches []sequence // nil while the group only waits
+	live     int        // branches that have not ended
 
-	queue *list.List // that holds the group; nil once it is done
-	place *list.Element
+	state state
+	lane  *lane
+	place *list.Element // among its lane's running groups, or its caller's waiting ones
+	index int           // among its lane's waiting ones
+	// These order a lane's waiting groups.
+	priority       int64
+	round, arrival int
+
+	start      int  // [Scheduler.starts] when it last started
+	firstTried int  // the start that it would have been, when it first had a place
+	pages      int  // its part of [usage.pages]
+	recovering bool // it has not got past where it was last preempted
 
 	cachedTokens int
 	reserved     int  // output tokens of each branch that have pages set aside
@@ -53,6 +77,21 @@ type Group struct {
 	forked       bool
 	turn         int // the branch that goes first, when a step can't hold them all
 	lastStep     int // number of the last step that it ran in
+}
+
+type state uint8
+
+const (
+	waiting state = iota
+	preempted
+	running
+	ended
+)
+
+func (g *Group) setIndex(i int) { g.index = i }
+
+func (g *Group) before(other *Group) bool {
+	return cmp.Or(cmp.Compare(g.priority, other.priority), cmp.Compare(g.round, other.round), cmp.Compare(g.arrival, other.arrival)) < 0
 }
 
 // sequence is a shared prefix or a branch. The gap between its known and computed positions is its work.
@@ -81,12 +120,22 @@ func (q *sequence) generated() int { return q.known() - q.input }
 // between returns the tokens at the positions from to to.
 func (q *sequence) between(from, to int) []int32 { return q.tokens[from-q.base : to-q.base] }
 
-func newGroup(r Request, pageSize int) *Group {
-	g := &Group{request: r, branches: make([]sequence, r.Branches), live: r.Branches}
+func newGroup(r Request) *Group {
+	g := &Group{request: r, live: r.Branches, state: ended}
 	g.prefix.tokens = r.Prompt[:min(len(r.Prompt), positions(len(r.Prompt), r.MaxTokens))]
 	if !r.PromptLogprobs {
 		g.scored = len(r.Prompt) - 1
 	}
+	return g
+}
+
+// makeBranches is put off until they are needed, since a queue can hold a million of them.
+func (g *Group) makeBranches(pageSize int) {
+	if g.branches != nil {
+		return
+	}
+	r := &g.request
+	g.branches = make([]sequence, r.Branches)
 	base := len(r.Prompt) / pageSize * pageSize
 	for i := range g.branches {
 		tokens := slices.Clip(r.Prompt[base:]) // so that a branch's first append copies them
@@ -96,29 +145,21 @@ func newGroup(r Request, pageSize int) *Group {
 		g.branches[i] = sequence{base: base, tokens: tokens, input: base + len(tokens), published: kvcache.Root(r.Salt)}
 	}
 	g.sampled = !slices.ContainsFunc(g.branches, func(q sequence) bool { return q.input == len(r.Prompt) })
-	return g
 }
 
 // Done reports whether the group needs no more steps.
-func (g *Group) Done() bool { return g.queue == nil }
+func (g *Group) Done() bool { return g.state == ended }
 
 // CachedTokens counts the prompt's tokens that were found in the prefix cache when it started.
 func (g *Group) CachedTokens() int { return g.cachedTokens }
 
 // Generated lists a branch's tokens from the steps that have been committed. The caller must not change them.
 func (g *Group) Generated(branch int) []int32 {
+	if g.branches == nil {
+		return nil
+	}
 	q := &g.branches[branch]
 	return q.tokens[q.input-q.base:]
-}
-
-// moveTo puts the group at the back of a queue, or of none.
-func (g *Group) moveTo(queue *list.List) {
-	if g.queue != nil {
-		g.queue.Remove(g.place)
-	}
-	if g.queue = queue; queue != nil {
-		g.place = queue.PushBack(g)
-	}
 }
 
 // shape is the size of what is left of the group, at a given length of output.

@@ -12,50 +12,70 @@ const tableTokens = 4096
 // planner builds one step.
 type planner struct {
 	*Scheduler
-	next *Step
-	// decodes counts the rows held back for branches, not yet placed, that need just one.
-	decodes int
-	prompts int
+	next    *Step
+	total   usage
+	prompts int // placed so far
+
+	// These are what is left of the quota of the lane that is being placed. decodes counts the rows
+	// held back for branches, not yet placed, that need just one.
+	sequences, rows, decodes int
 }
 
 // Plan returns the next step, or nil if nothing can run until a step is committed or a group added.
 // Its cost grows with the running groups, never with the queue. The step's memory is reused by a
 // plan after its commit.
 func (s *Scheduler) Plan() *Step {
-	if s.InFlight() == len(s.steps) || s.draining && s.InFlight() > 0 {
-		return nil
-	}
-	s.draining = false
-	p := planner{Scheduler: s, next: s.step(s.planned + 1)}
-	p.next.reset()
-
-	for g := range s.eachRunning {
-		s.forkIfReady(g)
-		p.decodes += g.decodes()
-	}
-	p.decodes = min(p.decodes, s.config.StepSequences)
-	for g := range s.eachRunning {
-		p.place(g)
-	}
-	p.decodes = 0
-	p.admit()
-
-	if len(p.next.Runs) == 0 {
-		return nil
-	}
-	s.planned++
-	return p.next
-}
-
-// decodes counts the branches that need just one row.
-func (g *Group) decodes() int {
-	count := 0
-	for i := range g.branches {
-		if branch := &g.branches[i]; g.forked && g.wantsMore(branch) && branch.gap() == 1 {
-			count++
+	for s.InFlight() == 0 || s.InFlight() < len(s.steps) && !s.draining && s.missing == 0 {
+		s.draining = false
+		p := planner{Scheduler: s, next: s.step(s.planned + 1)}
+		p.next.reset()
+		p.survey()
+		p.relieve()
+		p.admit()
+		p.setQuotas()
+		p.placeLanes()
+		if len(p.next.Runs) > 0 {
+			s.tick(len(p.next.Tokens))
+			s.planned++
+			return p.next
+		}
+		if s.missing == 0 {
+			break
 		}
 	}
-	return count
+	return nil
+}
+
+// placeLanes starts from another caller and lane in each step, since the first may take all of its prompts.
+func (p *planner) placeLanes() {
+	for i := range p.active {
+		c := p.active[(i+p.planned)%len(p.active)]
+		before := len(p.next.Tokens)
+		for j := range c.lanes {
+			p.placeLane(c.lanes[(j+p.planned/len(p.active))%len(c.lanes)])
+		}
+		c.served += c.perWeight(len(p.next.Tokens) - before)
+	}
+}
+
+// placeLane goes through a lane's groups in order. If its quota has too few places, they take turns.
+func (p *planner) placeLane(l *lane) {
+	p.sequences, p.rows = l.quota.sequences, l.quota.sequences+l.quota.rows
+	p.decodes = min(l.decodes, p.sequences)
+	if l.decodes < l.sequences { // the others must get somewhere too
+		p.decodes = max(0, min(p.decodes, p.rows-1))
+	}
+	place := l.running.Front()
+	for ; place != nil && p.room() > 0; place = place.Next() {
+		if g := groupAt(place); g.forked {
+			p.placeBranches(g)
+		} else if p.prompts < p.config.StepPrompts {
+			p.placePrefix(g)
+		}
+	}
+	for place != nil && p.sequences == 0 && l.running.Front() != place {
+		l.running.MoveToBack(l.running.Front())
+	}
 }
 
 // forkIfReady hands the prefix's pages to the branches, once earlier steps have all its rows.
@@ -95,20 +115,12 @@ func (s *Scheduler) recoverBranch(g *Group, branch *sequence, shared int) {
 	}
 }
 
-// room counts the rows that the step has left for one more sequence.
+// room counts the rows that the lane has left for one more sequence.
 func (p *planner) room() int {
-	if len(p.next.Runs) == p.config.StepSequences {
+	if p.sequences == 0 {
 		return 0
 	}
-	return p.config.StepTokens - len(p.next.Tokens)
-}
-
-func (p *planner) place(g *Group) {
-	if g.forked {
-		p.placeBranches(g)
-	} else {
-		p.placePrefix(g)
-	}
+	return p.rows
 }
 
 func (p *planner) placePrefix(g *Group) {
@@ -121,6 +133,7 @@ func (p *planner) placePrefix(g *Group) {
 	p.prompts++
 	p.totals.PrefillTokens += int64(rows)
 	for ; g.scored < min(prefix.computed, len(prompt)-1); g.scored++ {
+		g.recovering = false
 		output := p.next.output(rowOfPositionZero + g.scored)
 		p.next.Samples = append(p.next.Samples, Sample{Group: g, Output: output, PromptLogprob: true, Token: prompt[g.scored+1]})
 	}
@@ -167,10 +180,13 @@ func (p *planner) placeBranches(g *Group) {
 // run adds a sequence's next rows to the step, and reports whether it could.
 func (p *planner) run(g *Group, q *sequence, rows int) bool {
 	from, to := q.computed, q.computed+rows
-	if rows <= 0 || !p.extend(g, q, to) {
+	if rows <= 0 || !p.extend(q, to) {
 		return false
 	}
 	step := p.next
+	if g.lastStep == 0 {
+		step.Started = append(step.Started, g)
+	}
 	if q.pending > 0 {
 		step.Placeholders = append(step.Placeholders, kernels.Placeholder{Row: int32(len(step.Tokens)), Sample: q.sample})
 		step.Tokens = append(step.Tokens, 0)
@@ -180,48 +196,28 @@ func (p *planner) run(g *Group, q *sequence, rows int) bool {
 	branch := kernels.Branch{Position: from, Rows: rows, Tables: step.tablesOf(q, p.config.CacheGroups)}
 	step.add(Run{g, q, to}, branch, q.base/p.config.PageSize)
 	q.computed, g.lastStep = to, p.planned+1
+	p.sequences, p.rows = p.sequences-1, p.rows-rows
 	return true
 }
 
-// extend finds pages for a sequence's next rows. If there are too few it preempts younger groups, which
-// are not in the step yet. The youngest group waits instead. The oldest always fits the pool alone.
-func (p *planner) extend(g *Group, q *sequence, to int) bool {
-	for {
-		pages, copied, err := p.pool.Extend(q.pages, q.computed, to)
-		if err == nil {
-			q.pages = pages
-			if copied.From != copied.To {
-				p.next.addCopy(copied, p.config.CacheGroups)
-			}
-			return true
-		}
-		youngest := groupAt(p.running.Back())
-		if youngest == g {
-			return false
-		}
-		if p.InFlight() > 0 {
-			p.draining = true
-			return false
-		}
-		p.preempt(youngest)
+// extend finds pages for a sequence's next rows. If there are too few, the next plan frees some.
+func (p *planner) extend(q *sequence, to int) bool {
+	pages, copied, err := p.pool.Extend(q.pages, q.computed, to)
+	if err != nil {
+		p.missing += p.pool.Missing(q.pages, q.computed, to)
+		return false
 	}
-}
-
-// preempt takes a group's pages. It keeps its tokens, and recomputes them when it is admitted again.
-func (s *Scheduler) preempt(g *Group) {
-	for i := range g.branches {
-		s.evict(g, &g.branches[i])
+	if q.pages = pages; copied.From != copied.To {
+		p.next.addCopy(copied, p.config.CacheGroups)
 	}
-	s.evict(g, &g.prefix)
-	g.forked = false
-	g.moveTo(&s.preempted)
-	s.totals.Preemptions++
+	return true
 }
 
 // sample asks for a branch's next token, from the row that was added last.
 func (p *planner) sample(g *Group, i int) {
 	step, branch := p.next, &g.branches[i]
 	step.Samples = append(step.Samples, Sample{Group: g, Output: step.output(len(step.Tokens) - 1), Branch: i, Index: branch.generated()})
+	g.recovering = false
 	branch.pending++
 	branch.sample = int32(len(step.Samples) - 1)
 }

@@ -60,13 +60,15 @@ type simulation struct {
 	order    []*client
 	inFlight []inFlightStep
 	last     inFlightStep
+	// shared says that groups have callers, priorities and sizes of call. Otherwise all are in one lane.
+	shared bool
 }
 
 func TestRandomWorkloads(t *testing.T) {
 	for _, overlap := range []bool{false, true} {
 		t.Run(fmt.Sprint("overlap=", overlap), func(t *testing.T) {
 			var sum Totals
-			for seed := range uint64(500) {
+			for seed := range uint64(800) {
 				totals := simulate(t, seed, overlap)
 				sum.Preemptions += totals.Preemptions
 				sum.CachedTokens += totals.CachedTokens
@@ -91,13 +93,16 @@ func simulate(t *testing.T, seed uint64, overlap bool) Totals {
 		ReserveTokens: []int{1, 1, 3, 256}[r.IntN(4)], NoPrefixCache: r.IntN(5) == 0,
 	}
 	s := &simulation{
-		T: t, Scheduler: New(config), random: r,
+		T: t, Scheduler: New(config), random: r, shared: seed%4 > 1,
 		clients: map[*Group]*client{},
 	}
 	for cache := range config.CacheGroups {
 		s.memory[cache] = make([]uint64, config.Pages*config.PageSize)
 	}
 	for arrivals := 20; arrivals > 0 || s.oldest() != nil || s.InFlight() > 0; {
+		if s.planned > 20000 {
+			t.Fatalf("the groups never end: %+v", s.Stats())
+		}
 		for ; arrivals > 0 && r.IntN(2) == 0; arrivals-- {
 			s.arrive()
 		}
@@ -151,12 +156,20 @@ func (s *simulation) arrive() {
 	if c.Suffixes != nil {
 		c.MaxTokens = max(c.MaxTokens, 1)
 	}
+	if c.CallSize = 1 << 20; s.shared {
+		c.Share = randomShare(r)
+	}
 	group, err := s.Add(c.Request)
 	if err != nil {
 		return
 	}
 	c.group, c.outputs, c.stopped = group, make([][]int32, c.Branches), make([]bool, c.Branches)
 	s.clients[group], s.order = c, append(s.order, c)
+}
+
+func randomShare(r *rand.Rand) Share {
+	caller := r.IntN(3)
+	return Share{Caller: fmt.Sprint(caller), Weight: []float64{1, 3, 0.2}[caller], Priority: r.Int64N(2) * r.Int64N(3), CallSize: r.IntN(2) << r.IntN(12), Index: r.IntN(2)}
 }
 
 // prune rejects some of a client's branches, whatever state they are in.
@@ -173,8 +186,8 @@ func (s *simulation) prune(c *client) {
 func (s *simulation) plan() bool {
 	oldest, idle := s.oldest(), s.InFlight() == 0
 	step := s.Plan()
-	if idle && oldest != nil && (step == nil || step.Runs[0].Group != oldest) {
-		s.Fatal("the oldest group did not advance")
+	if idle && oldest != nil && step == nil {
+		s.Fatal("no group advanced")
 	}
 	if step == nil {
 		return false
@@ -297,7 +310,7 @@ func (s *simulation) checkPages() {
 		for _, branch := range c.group.branches {
 			held = append(held, branch.pages...)
 		}
-		if c.group.queue != &s.running && len(held) > before {
+		if c.group.state != running && len(held) > before {
 			s.Fatal("a group that is not running holds pages")
 		}
 	}
@@ -333,8 +346,8 @@ func (s *simulation) checkComplete() {
 		}
 	}
 	stats := s.Stats()
-	if stats.Running+stats.Preempted+stats.Waiting+stats.PagesUsed > 0 ||
-		s.config.ReserveTokens == 256 && stats.Preemptions > 0 || s.config.NoPrefixCache && stats.PagesCached > 0 {
+	if stats.Running+stats.Preempted+stats.Waiting+stats.PagesUsed+len(s.byName)+s.runningLanes > 0 ||
+		s.config.ReserveTokens == 256 && !s.shared && stats.Preemptions > 0 || s.config.NoPrefixCache && stats.PagesCached > 0 {
 		s.Fatalf("%+v ended with %+v", s.config, stats)
 	}
 }

@@ -5,13 +5,16 @@
 // those gaps, decodes first. That one rule gives continuous batching, chunked prefill, prefix reuse
 // and recomputation after preemption.
 //
-// The caller alternates [Scheduler.Plan] and [Scheduler.Commit]. For overlap scheduling it may
+// Callers share the steps and the pages by weight, and a caller's share is split evenly between its
+// lanes, one for each size of call. A plan surveys what each holds and wants (usage.go), starts waiting
+// groups (admit.go), takes pages back if it must (preempt.go), divides the step (divide.go), and
+// places the rows (plan.go).
+//
+// Its user alternates [Scheduler.Plan] and [Scheduler.Commit]. For overlap scheduling it may
 // plan a second step before it commits the first: tokens that are not known yet become placeholders.
 package scheduler
 
 import (
-	"container/list"
-
 	"github.com/penstock-llm/penstock/kvcache"
 )
 
@@ -20,17 +23,21 @@ type Scheduler struct {
 	config Config
 	pool   *kvcache.Pool
 
-	// Every running group is older than every preempted one, and those than every waiting one.
-	running   list.List // oldest first
-	preempted list.List // oldest last
-	waiting   list.List // oldest first
+	callers
+	starts  int // times that a group has started or resumed
+	stalled stalled
+	passer  int // the index in the backlog that was last tried out of turn
 
 	// Steps are numbered from 1, and those after committed through planned are in flight.
 	steps              [2]Step
 	planned, committed int
 	// draining holds planning back until nothing is in flight, which preemption requires.
 	draining bool
-	shortage kvcache.OutOfPagesError // zero if there is none
+	missing  int // pages that running groups wanted in the last plan, and did not get
+
+	// These are reused from plan to plan.
+	heads []*Group
+	bids  []bid
 
 	totals Totals
 }
@@ -52,7 +59,7 @@ type Totals struct {
 
 // New returns an idle scheduler.
 func New(config Config) *Scheduler {
-	return &Scheduler{config: config, pool: kvcache.New(config.Pages, config.PageSize)}
+	return &Scheduler{config: config, pool: kvcache.New(config.Pages, config.PageSize), callers: callers{byName: map[string]*caller{}}}
 }
 
 // Add queues a group, unless it could never fit the pool: see [Config.Fit].
@@ -61,9 +68,13 @@ func (s *Scheduler) Add(r Request) (*Group, error) {
 	if err := s.config.Fit(r.Shape(), s.config.Pages); err != nil {
 		return nil, err
 	}
-	g := newGroup(r, s.config.PageSize)
-	if r.MaxTokens > 0 || g.scored < len(g.prefix.tokens) {
-		g.moveTo(&s.waiting)
+	g := newGroup(r)
+	if r.MaxTokens == 0 && g.scored >= len(g.prefix.tokens) {
+		return g, nil
+	}
+	s.join(g)
+	if first := s.stalled.Group; first != nil && first.lane.caller == g.lane.caller && g.priority < first.priority {
+		s.stalled = stalled{}
 	}
 	return g, nil
 }
@@ -114,6 +125,7 @@ func (s *Scheduler) commitRun(run Run) {
 // Stop ends a branch, if it has not ended. The group is done when its last branch ends.
 // Steps in flight may still hold samples for it, which the caller ignores.
 func (s *Scheduler) Stop(g *Group, branch int) {
+	g.makeBranches(s.config.PageSize)
 	q := &g.branches[branch]
 	if q.ended {
 		return
@@ -121,9 +133,7 @@ func (s *Scheduler) Stop(g *Group, branch int) {
 	q.ended = true
 	s.evict(g, q)
 	if g.live--; g.live == 0 {
-		g.prefix.ended = true
-		s.evict(g, &g.prefix)
-		g.moveTo(nil)
+		s.end(g)
 	}
 }
 
@@ -131,6 +141,19 @@ func (s *Scheduler) Stop(g *Group, branch int) {
 func (s *Scheduler) Cancel(g *Group) {
 	for branch := range g.branches {
 		s.Stop(g, branch)
+	}
+	s.end(g)
+}
+
+func (s *Scheduler) end(g *Group) {
+	if g.Done() {
+		return
+	}
+	g.prefix.ended = true
+	s.evict(g, &g.prefix)
+	s.move(g, ended)
+	if g == s.stalled.Group {
+		s.stalled = stalled{}
 	}
 }
 
@@ -162,37 +185,19 @@ func (s *Scheduler) step(number int) *Step { return &s.steps[number%len(s.steps)
 // InFlight counts the steps that are planned but not committed.
 func (s *Scheduler) InFlight() int { return s.planned - s.committed }
 
-// OldestWaiting returns the oldest group that has not started, or nil.
-func (s *Scheduler) OldestWaiting() *Group { return groupAt(s.waiting.Front()) }
-
-// Shortage is the [*kvcache.OutOfPagesError] that held the queue up in the last plan, or nil if
-// something else did, or nothing.
+// Shortage is the [*kvcache.OutOfPagesError] that holds the queue up, or nil if something else does, or nothing.
 func (s *Scheduler) Shortage() error {
-	if s.shortage.Needed == 0 {
+	if s.stalled.Group == nil {
 		return nil
 	}
-	return new(s.shortage)
+	return new(s.stalled.shortage)
 }
 
 // Stats takes constant time.
 func (s *Scheduler) Stats() Stats {
 	return Stats{
-		Running: s.running.Len(), Preempted: s.preempted.Len(), Waiting: s.waiting.Len(),
+		Running: s.counts[running], Preempted: s.counts[preempted], Waiting: s.counts[waiting],
 		PagesUsed: s.pool.Used(), PagesCached: s.pool.Cached(),
 		Totals: s.totals,
-	}
-}
-
-func groupAt(place *list.Element) *Group {
-	if place == nil {
-		return nil
-	}
-	return place.Value.(*Group)
-}
-
-// eachRunning yields the running groups, oldest first. Younger ones may be preempted meanwhile.
-func (s *Scheduler) eachRunning(yield func(*Group) bool) {
-	for place := s.running.Front(); place != nil && yield(groupAt(place)); {
-		place = place.Next()
 	}
 }

@@ -9,7 +9,7 @@ import (
 type Step struct {
 	// Batch is valid until the next plan.
 	kernels.Batch
-	// Started are the groups that left the queue for this step, and had never run before.
+	// Started are the groups that have never run before.
 	Started []*Group
 	// Runs has an entry for each of the batch's branches, in order.
 	Runs []Run

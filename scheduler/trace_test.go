@@ -17,6 +17,7 @@ var rewrite = flag.Bool("rewrite", false, "replace the expected output in testda
 //	new pages=N page=N tokens=N prompts=N sequences=N reserve=N
 //	add NAME prompt=N first=N n=N max=N score=1    the prompt counts up from first
 //	    suffix=N suffix=N ...                      a branch for each, in place of n
+//	    call=N                                     its call's size; by default all are in one lane
 //	plan, commit, step [times=N]                   a step is a plan and its commit
 //	stop NAME branch=N, cancel NAME, stats
 //
@@ -90,6 +91,7 @@ func (tr *tracer) do(t *testing.T, words []string) {
 		r := Request{
 			Prompt:   counting(arg("first", 100*len(tr.groups)), arg("prompt", 1)),
 			Branches: arg("n", 1), MaxTokens: arg("max", 1), PromptLogprobs: arg("score", 0) == 1,
+			Share: Share{CallSize: arg("call", 1<<20)},
 		}
 		for _, word := range words {
 			var length int
@@ -150,7 +152,7 @@ func (tr *tracer) plan() bool {
 		row += int32(run.Rows)
 	}
 	if err := tr.Shortage(); err != nil {
-		tr.printf("  %s waits: %v", tr.names[tr.nextInLine()], err)
+		tr.printf("  %s waits: %v", tr.names[tr.stalled.Group], err)
 	}
 	return true
 }
