@@ -113,6 +113,11 @@ func (c *apiClient) Start(ctx context.Context, p protocol, id string, prompt any
 // Send asks with a request id, which may be empty. The prompt is a string or ids.
 func (c *apiClient) Send(ctx context.Context, p protocol, id string, prompt any, parameters obj) result {
 	path, body := p.Request(prompt, parameters)
+	return c.SendBody(ctx, p, id, path, body)
+}
+
+// SendBody sends what [protocol.Request] has built.
+func (c *apiClient) SendBody(ctx context.Context, p protocol, id, path string, body obj) result {
 	if p.GRPC {
 		request := &penstockv1.PredictRequest{Name: testModel}
 		if err := protojson.Unmarshal(testutil.Must(json.Marshal(body)), request); err != nil {

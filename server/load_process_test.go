@@ -17,7 +17,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
-	"github.com/penstock-llm/penstock/scheduler"
 )
 
 // A server whose costs are measured has a process of its own, so that they exclude its clients'.
@@ -36,7 +35,7 @@ type usage struct {
 	CPU time.Duration
 	// If they were asked for: the bytes of objects and stacks, and those that Go holds of the system's.
 	Live, Held int64
-	scheduler.Stats
+	engine.Stats
 }
 
 func serveParent(encoded string) {

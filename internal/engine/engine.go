@@ -52,9 +52,15 @@ func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.Tokenizer }
 // Reward is the engine of the reward model that shares the device, or nil.
 func (e *Engine) Reward() *Engine { return e.reward }
 
-// Stats is cheap, and never waits for the device. Its Waiting includes the preempted. It covers every request whose
+// Stats are the scheduler's, except that Waiting includes the preempted, and Running those that are Scoring.
+type Stats struct {
+	scheduler.Stats
+	Scoring int // requests whose replies wait for their rewards
+}
+
+// Stats is cheap, and never waits for the device. It covers every request whose
 // summary has been sent, except that its losers' pages, or with overlap scheduling any of its pages, may be freed a step later.
-func (e *Engine) Stats() scheduler.Stats {
+func (e *Engine) Stats() Stats {
 	state := e.queue.stats()
 	if e.info.Task == model.Classify { // its samples only mark rows
 		state.GeneratedTokens = 0

@@ -12,7 +12,6 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/kernels/ref"
-	"github.com/penstock-llm/penstock/scheduler"
 )
 
 // setup is a model on a backend. Neither backend's results depend on how rows are batched, so every
@@ -55,7 +54,7 @@ func openCPU(t *testing.T, threads int) kernels.Backend {
 }
 
 // run gives each wave of requests in turn to a new engine.
-func (s setup) run(o Options, overlap bool, waves ...[]Request) (outcomes []outcome, stats scheduler.Stats) {
+func (s setup) run(o Options, overlap bool, waves ...[]Request) (outcomes []outcome, stats Stats) {
 	s.Helper()
 	o.Format = s.format
 	e := open(s.T, &rig{Backend: s.backend, overlap: overlap}, s.dir, o)

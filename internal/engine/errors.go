@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"time"
@@ -78,6 +79,22 @@ func panicked(cause any) *Error {
 	return &Error{Code: CodeInternal, Message: fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())}
 }
 
+// timedOut names the shortage of pages that held the queue up, unless that is nil.
+func timedOut(limit time.Duration, shortage error) *Error {
+	if shortage == nil {
+		return &Error{Code: CodeQueueTimeout, Retryable: true, Message: fmt.Sprintf("the request waited more than %v for its turn: try again later", limit)}
+	}
+	return &Error{Code: CodePagesFull, Retryable: true, Cause: shortage, Message: fmt.Sprintf(
+		"the request waited more than %v in a queue that is %v: try again later", limit, shortage)}
+}
+
+// errGaveWay ends a call whose places in the queue another has taken.
+var errGaveWay = &Error{Code: CodeQueueFull, Retryable: true,
+	Message: "the queue is full, and this call had more than its share of it: try again later, or send fewer prompts at a time"}
+
 func cancelled(ctx context.Context) *Error {
+	if errors.Is(context.Cause(ctx), errGaveWay) {
+		return errGaveWay
+	}
 	return &Error{Code: CodeCancelled, Message: "the request was cancelled", Cause: context.Cause(ctx)}
 }

@@ -16,6 +16,7 @@ type job struct {
 	ctx       context.Context // the caller's
 	engine    *Engine
 	reply     *Reply
+	ticket    *ticket
 	submitted time.Time
 	unwatch   func()           // stops watching the caller's context
 	stops     *tokenizer.Stops // the call's, without the turn starts
@@ -180,6 +181,7 @@ func (j *job) conclude() {
 		j.answer()
 		return
 	}
+	j.engine.queue.countScoring(j, 1)
 	go func() {
 		defer j.containPanic()
 		j.collectRewards()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"fmt"
 	"maps"
 	"math"
@@ -27,6 +28,8 @@ type loop struct {
 
 	jobs      map[*scheduler.Group]*job
 	lastOwner kvcache.Owner
+	// unstarted has, oldest first, the jobs of each ticket that has had no turn yet.
+	unstarted list.List
 	// left the queue, and ended, since the last report.
 	left, ended []*job
 
@@ -52,10 +55,13 @@ func (l *loop) stop(failure error) {
 }
 
 func (l *loop) receive(news inbox) {
-	for _, j := range news.arrivals {
-		l.lastOwner++
-		j.Owner = l.lastOwner
-		l.schedule(j)
+	for _, jobs := range news.arrivals {
+		jobs[0].ticket.unstarted = l.unstarted.PushBack(jobs)
+		for _, j := range jobs {
+			l.lastOwner++
+			j.Owner = l.lastOwner
+			l.schedule(j)
+		}
 	}
 	for _, c := range news.cancellations {
 		l.end(c.job, c.err)
@@ -65,10 +71,10 @@ func (l *loop) receive(news inbox) {
 	}
 }
 
-// schedule puts a job's first part at the back of the scheduler's queue.
+// schedule puts a job's first part in the scheduler's queue.
 func (l *loop) schedule(j *job) {
 	part := j.parts[0]
-	part.Owner = j.Owner
+	part.Owner, part.Share = j.Owner, j.Share
 	group, err := l.scheduler.Add(part)
 	if err != nil {
 		l.end(j, &Error{Code: CodePagesFull, Message: err.Error(), Cause: err})
@@ -128,26 +134,34 @@ func (l *loop) start(groups []*scheduler.Group) {
 			j.started = true
 			j.buildChoices()
 			j.summary.Queued, j.summary.CachedTokens = time.Since(j.submitted), group.CachedTokens()
-			l.left = append(l.left, j)
+			l.leaveQueue(j)
 		}
 	}
 }
 
-// expire ends the jobs that have waited too long to start. It needs no timer: while a job waits,
-// steps run.
+func (l *loop) leaveQueue(j *job) {
+	l.left = append(l.left, j)
+	if t := j.ticket; t.unstarted != nil {
+		l.unstarted.Remove(t.unstarted)
+		t.unstarted = nil
+	}
+}
+
+// expire ends the calls that have waited too long to start. Once one of a call's prompts has started, the
+// others may be waiting for it, and have no limit. It needs no timer: while a job waits, steps run.
 func (l *loop) expire() {
-	for l.queueTimeout > 0 {
-		j := l.jobs[l.scheduler.OldestWaiting()]
-		if j == nil || j.started || time.Since(j.submitted) <= l.queueTimeout {
+	var err *Error
+	for l.queueTimeout > 0 && l.unstarted.Len() > 0 {
+		jobs := l.unstarted.Front().Value.([]*job)
+		if time.Since(jobs[0].submitted) <= l.queueTimeout {
 			return
 		}
-		err := &Error{Code: CodeQueueTimeout, Retryable: true, Message: fmt.Sprintf(
-			"the request waited more than %v for its turn: try again later", l.queueTimeout)}
-		if shortage := l.scheduler.Shortage(); shortage != nil {
-			err.Code, err.Cause = CodePagesFull, shortage
-			err.Message = fmt.Sprintf("the request waited more than %v in a queue that is %v: try again later", l.queueTimeout, shortage)
+		if err == nil { // once, since the shortage ends with the job that has it
+			err = timedOut(l.queueTimeout, l.scheduler.Shortage())
 		}
-		l.end(j, err)
+		for _, j := range jobs {
+			l.end(j, err)
+		}
 	}
 }
 
@@ -229,7 +243,7 @@ func (l *loop) end(j *job, err error) {
 	j.ended, j.summary.Err = true, err
 	l.ended = append(l.ended, j)
 	if !j.started {
-		l.left = append(l.left, j)
+		l.leaveQueue(j)
 	}
 }
 

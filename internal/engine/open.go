@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/penstock-llm/penstock/internal/base/numa"
+	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/text/processor"
 	"github.com/penstock-llm/penstock/kernels"
@@ -146,7 +147,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 		},
 		padToken: config.PadToken,
 		text:     m.text,
-		queue:    &queue{places: o.MaxQueue, device: d},
+		queue:    &queue{places: share.NewPool(int64(o.MaxQueue)), device: d},
 	}
 	l := &loop{
 		queue: e.queue, scheduler: scheduler.New(e.schedule), jobs: map[*scheduler.Group]*job{},

@@ -36,8 +36,8 @@ type Options struct {
 	// Longer outputs grow, and preempt younger requests if the pages run out.
 	ReserveTokens int
 
-	MaxQueue     int           // requests waiting to start: 8192, with 2048 prompt tokens for each
-	QueueTimeout time.Duration // zero is no limit
+	MaxQueue     int           // requests waiting to start, or to be ranked: 8192
+	QueueTimeout time.Duration // for the first of a call's requests to start; zero is no limit
 	// StallTimeout is how long one step may take before the device counts as failed. Zero is no limit.
 	StallTimeout time.Duration
 
@@ -60,15 +60,14 @@ type RewardOptions struct {
 func (o Options) forReward() Options {
 	o.Format, o.KVPages, o.MaxContext = o.Reward.Format, 0, 0
 	o.FP8Cache = false // its pages are few, and close scores decide between replies
-	// A request that was worth generating should not then be refused for a short queue.
-	o.MaxQueue = max(o.MaxQueue, defaultQueue)
+	// A request that was worth generating is not then refused. It holds a place in the generator's queue.
+	o.MaxQueue, o.QueueTimeout = math.MaxInt32, 0
 	o.Reward = nil
 	return o
 }
 
 const (
-	defaultQueue        = 8192
-	queueTokensPerPlace = 2048
+	defaultQueue = 8192
 	// usefulPages bounds the default pool, since even a tiny model's pages need records.
 	usefulPages = 1 << 18
 )

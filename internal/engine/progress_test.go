@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,13 +53,13 @@ func TestManyRequestsShareASmallPool(t *testing.T) {
 }
 
 func TestCancellationReleasesEverything(t *testing.T) {
-	for name, c := range map[string]struct{ promptTokens, n, steps int }{
-		"queued":     {8, 8, 1},
-		"in prefill": {200, 3, 2},
-		"in decode":  {8, 3, 5},
+	for name, c := range map[string]struct{ promptTokens, n, steps, places int }{
+		"queued":     {8, 8, 1, 1},
+		"in prefill": {200, 3, 2, 8},
+		"in decode":  {8, 3, 5, 8},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onSlowDevice(t, Options{MaxBatchTokens: 8}, func(t *testing.T, e *Engine) {
+			onSlowDevice(t, Options{MaxBatchTokens: 8, DecodeBatch: c.places}, func(t *testing.T, e *Engine) {
 				neighbour := sampled(ids(1, 4), 1, 20)
 				want := generate(t, e, neighbour)
 				survivor := submit(t.Context(), t, e, neighbour)[0]
@@ -109,7 +110,7 @@ func TestWhenCallersAreWoken(t *testing.T) {
 
 func TestTheQueueIsBounded(t *testing.T) {
 	onSlowDevice(t, Options{MaxQueue: 2, DecodeBatch: 1}, func(t *testing.T, e *Engine) {
-		short, long := sampled(ids(1, 4), 1, 5), sampled(ids(2, 4094), 1, 1)
+		short := sampled(ids(1, 4), 1, 5)
 		wantFull := func(retryable bool, requests ...Request) {
 			t.Helper()
 			if _, err := e.Submit(t.Context(), requests...); wantCode(t, err, CodeQueueFull).Retryable != retryable {
@@ -120,7 +121,6 @@ func TestTheQueueIsBounded(t *testing.T) {
 		replies := submit(t.Context(), t, e, short, short)
 		afterSteps(0)
 		wantFull(true, short, short)
-		wantFull(true, long)
 		replies = append(replies, submit(t.Context(), t, e, short)...)
 		wantFull(true, short)
 		if stats := e.Stats(); stats.Running != 1 || stats.Waiting != 2 {
@@ -140,7 +140,7 @@ func TestAQueueTimeoutSaysWhatItWaitedFor(t *testing.T) {
 		o.QueueTimeout = 3 * time.Second
 		onSlowDevice(t, o, func(t *testing.T, e *Engine) {
 			r := sampled(ids(1, 4), 1, 20)
-			replies := submit(t.Context(), t, e, r, r, r)
+			replies := slices.Concat(submit(t.Context(), t, e, r), submit(t.Context(), t, e, r), submit(t.Context(), t, e, r, r))
 			for _, reply := range replies[1:] {
 				if got := read(t, reply); !wantCode(t, got.Err, code).Retryable || got.Total != 4*time.Second {
 					t.Errorf("got %+v", got)
@@ -154,7 +154,9 @@ func TestAQueueTimeoutSaysWhatItWaitedFor(t *testing.T) {
 
 func TestAPreemptedRequestDoesNotTimeOut(t *testing.T) {
 	onSlowDevice(t, Options{KVPages: 4, ReserveTokens: 1, QueueTimeout: time.Second}, func(t *testing.T, e *Engine) {
-		generate(t, e, sampled(ids(1, 4), 1, 28), sampled(ids(2, 4), 1, 28))
+		first, second := submit(t.Context(), t, e, sampled(ids(1, 4), 1, 28))[0], submit(t.Context(), t, e, sampled(ids(2, 4), 1, 28))[0]
+		succeed(t, first)
+		succeed(t, second)
 		if e.Stats().Preemptions == 0 {
 			t.Error("nothing was preempted")
 		}

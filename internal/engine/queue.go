@@ -2,33 +2,49 @@ package engine
 
 import (
 	"cmp"
+	"container/list"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/scheduler"
 )
 
-// queue is all that callers and the loop share, replies aside. It bounds the requests that are
-// accepted but have not started, whether or not the loop has taken them yet.
+// queue is all that callers and the loop share, replies aside. It bounds the requests that wait: to
+// start, whether or not the loop has taken them yet, or to be ranked.
 type queue struct {
-	places int
+	places *share.Pool
 	device *device
 	onStep atomic.Pointer[func(tokens int)]
 
-	mutex sync.Mutex
-	inbox inbox
-	// requests and their prompts' tokens count against the bounds.
-	requests, tokens int
-	state            scheduler.Stats
-	failure          error
+	mutex              sync.Mutex
+	inbox              inbox
+	unstarted, scoring int
+	state              scheduler.Stats
+	failure            error
+}
+
+// ticket is what the jobs that were queued together have in common.
+type ticket struct {
+	places *share.Claim
+	// unstarted is its place in [loop.unstarted], until one of the jobs leaves the queue.
+	unstarted *list.Element
+}
+
+// newTicket also gives the jobs' context, which ends if they must give way.
+func (q *queue) newTicket(ctx context.Context, caller share.Caller) (context.Context, *ticket) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	return ctx, &ticket{places: q.places.NewClaim(caller, func() { cancel(errGaveWay) })}
 }
 
 // inbox is the news for the loop.
 type inbox struct {
-	arrivals      []*job
+	arrivals      [][]*job // by ticket
 	cancellations []cancellation
 	rankings      []scheduler.Ranking
 	closed        bool
@@ -39,17 +55,13 @@ type cancellation struct {
 	err *Error
 }
 
-func (q *queue) push(jobs []*job) *Error {
-	tokens := 0
-	for _, j := range jobs {
-		tokens += j.inputTokens()
-	}
+func (q *queue) push(t *ticket, jobs []*job) *Error {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	if err := q.refusal(len(jobs), tokens); err != nil {
+	if err := q.takePlaces(t, len(jobs)); err != nil || len(jobs) == 0 {
 		return err
 	}
-	q.requests, q.tokens = q.requests+len(jobs), q.tokens+tokens
+	q.unstarted += len(jobs)
 	now := time.Now()
 	for _, j := range jobs {
 		j.submitted = now
@@ -60,29 +72,36 @@ func (q *queue) push(jobs []*job) *Error {
 			caller()
 		}
 	}
-	q.inbox.arrivals = append(q.inbox.arrivals, jobs...)
+	q.inbox.arrivals = append(q.inbox.arrivals, jobs)
 	q.device.wake()
 	return nil
 }
 
-func (q *queue) refusal(requests, tokens int) *Error {
-	switch mostTokens := q.places * queueTokensPerPlace; {
-	case q.failed() != nil:
+func (q *queue) takePlaces(t *ticket, requests int) *Error {
+	if q.failed() != nil {
 		return &Error{Code: CodeNotReady, Message: "the device has failed", Retryable: true, Cause: q.failed()}
-	case q.inbox.closed:
+	}
+	if q.inbox.closed {
 		return shuttingDown()
-	case requests > q.places:
+	}
+	switch err := t.places.Grow(int64(requests)); {
+	case errors.Is(err, share.ErrTooLarge):
 		return &Error{Code: CodeQueueFull, Message: fmt.Sprintf(
-			"%d prompts at once exceed the queue's %d places: send fewer at a time", requests, q.places)}
-	case q.requests+requests > q.places:
+			"%d prompts at once exceed the queue's %d places: send fewer at a time", requests, q.places.Capacity())}
+	case err != nil:
 		return &Error{Code: CodeQueueFull, Retryable: true, Message: fmt.Sprintf(
-			"the queue is full, with %d requests in its %d places: try again later", q.requests, q.places)}
-	// An empty queue takes prompts of any length, or they could never run.
-	case q.requests > 0 && q.tokens+tokens > mostTokens:
-		return &Error{Code: CodeQueueFull, Retryable: true, Message: fmt.Sprintf(
-			"the queue holds %d prompt tokens, and %d more would pass its limit of %d: try again later", q.tokens, tokens, mostTokens)}
+			"the queue's %d places are full, and this call's %d would be more than its share: try again later", q.places.Capacity(), requests)}
 	}
 	return nil
+}
+
+// countScoring has a job that waits for its rewards hold a place. It is too late to refuse that job, but
+// a slow scorer then holds new ones back.
+func (q *queue) countScoring(j *job, change int) {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.scoring += change
+	j.ticket.places.Overdraw(int64(change))
 }
 
 func deviceFailed(cause error) *Error {
@@ -129,8 +148,9 @@ func (q *queue) report(state scheduler.Stats, left []*job) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	q.state = state
+	q.unstarted -= len(left)
 	for _, j := range left {
-		q.requests, q.tokens = q.requests-1, q.tokens-j.inputTokens()
+		j.ticket.places.Shrink(1)
 	}
 }
 
@@ -138,18 +158,17 @@ func (q *queue) report(state scheduler.Stats, left []*job) {
 func (q *queue) stop(failure error) []*job {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	untaken := q.inbox.arrivals
+	untaken := slices.Concat(q.inbox.arrivals...)
 	q.inbox, q.failure = inbox{closed: true}, failure
-	q.requests, q.tokens, q.state = 0, 0, scheduler.Stats{Totals: q.state.Totals}
+	q.unstarted, q.state = 0, scheduler.Stats{Totals: q.state.Totals}
 	return untaken
 }
 
-// stats counts as waiting every request that has yet to start, or to resume after preemption.
-func (q *queue) stats() scheduler.Stats {
+func (q *queue) stats() Stats {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	state := q.state
-	state.Waiting = q.requests + state.Preempted
+	state := Stats{Stats: q.state, Scoring: q.scoring}
+	state.Running, state.Waiting = state.Running+q.scoring, q.unstarted+state.Preempted
 	return state
 }
 

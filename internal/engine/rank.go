@@ -23,6 +23,7 @@ type Reward struct {
 
 // collectRewards waits for the reward model, whose failure is the job's.
 func (j *job) collectRewards() {
+	defer j.engine.queue.countScoring(j, -1)
 	candidates := make([]string, len(j.choices))
 	for i := range j.choices {
 		candidates[i] = string(j.choices[i].text)

@@ -48,6 +48,7 @@ func (r *Replicas) Enqueue(ctx context.Context, requests ...*Validated) (_ []*Re
 	if len(r.All) == 1 {
 		return r.All[0].enqueue(ctx, requests)
 	}
+	callOf(ctx).measure(requests)
 	prefixes := make([][]uint64, len(requests))
 	for i := range requests {
 		prefixes[i] = r.prefixes(requests[i])

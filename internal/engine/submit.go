@@ -24,6 +24,9 @@ func (e *Engine) Submit(ctx context.Context, requests ...Request) (_ []*Reply, e
 }
 
 func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, error) {
+	call := callOf(ctx)
+	call.measure(requests)
+	ctx, ticket := e.queue.newTicket(ctx, call.Caller)
 	jobs, replies := make([]*job, len(requests)), make([]*Reply, len(requests))
 	var stops *tokenizer.Stops
 	for i, r := range requests {
@@ -32,12 +35,13 @@ func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, 
 			stops = tokenizer.NewStops(r.asked.StoppingWords)
 		}
 		jobs[i] = e.newJob(ctx, r, stops)
+		jobs[i].ticket, jobs[i].Share = ticket, call.shareOf(i)
 		replies[i] = jobs[i].reply
 	}
 	if ctx.Err() != nil {
 		return nil, cancelled(ctx)
 	}
-	if err := e.queue.push(jobs); err != nil {
+	if err := e.queue.push(ticket, jobs); err != nil {
 		return nil, err
 	}
 	return replies, nil

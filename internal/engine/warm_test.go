@@ -10,7 +10,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/ref"
-	"github.com/penstock-llm/penstock/scheduler"
 )
 
 func TestWarmUpKeepsWithinTheLimits(t *testing.T) {
@@ -49,7 +48,7 @@ func TestWarmUpLeavesNoTrace(t *testing.T) {
 	steps := 0
 	e := open(t, backend, dir, Options{WarmUp: true})
 	e.OnStep(func(int) { steps++ })
-	if stats := e.Stats(); steps > 0 || stats != (scheduler.Stats{}) {
+	if stats := e.Stats(); steps > 0 || stats != (Stats{}) {
 		t.Errorf("%d steps were reported, and %+v", steps, stats)
 	}
 	requests := append(mixed(), sampled(countTo(40, 40), 1, 2)) // which starts as the warm-up's prompt does

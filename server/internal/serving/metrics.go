@@ -81,6 +81,7 @@ func statsCollector(e *engine.Engine) prometheus.CollectorFunc {
 		s, pages := e.Stats(), float64(e.Info().Pages)
 		gauge("requests_running", "Requests that are admitted.", float64(s.Running))
 		gauge("requests_waiting", "Requests in the queue.", float64(s.Waiting))
+		gauge("requests_scoring", "Running requests whose replies wait for a reward model.", float64(s.Scoring))
 		gauge("kv_pages_used", "KV pages held by live requests.", float64(s.PagesUsed))
 		gauge("kv_pages_cached", "KV pages that only the prefix cache holds.", float64(s.PagesCached))
 		gauge("kv_pages_capacity", "KV pages in the pool.", pages)
