@@ -21,6 +21,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -110,13 +111,20 @@ func rawPost(body string) string {
 	return fmt.Sprintf("POST /v1/completions HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 }
 
-func TestRunningOutOfDescriptors(t *testing.T) {
-	t.Parallel()
-	command := penstock(t, "serve", scripted(t))
-	shell := exec.Command("sh", "-c", `ulimit -n 40 && exec "$@"`, "sh")
+// serveWithDescriptors starts a server on which no client times out.
+func serveWithDescriptors(t *testing.T, limit int) *serving {
+	t.Helper()
+	command := penstock(t, "serve", scripted(t), "--client-timeout=1h")
+	shell := exec.Command("sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$@"`, limit), "sh")
 	command.Path, command.Args = shell.Path, append(shell.Args, command.Args...)
 	s := startServing(t, command)
 	s.await("msg=ready")
+	return s
+}
+
+func TestRunningOutOfDescriptors(t *testing.T) {
+	t.Parallel()
+	s := serveWithDescriptors(t, 40)
 
 	// No client closes its connection, and the first ones fill every descriptor with idle ones.
 	var conns []net.Conn
@@ -132,6 +140,23 @@ func TestRunningOutOfDescriptors(t *testing.T) {
 	}
 	s.await("out of file descriptors")
 	s.want("GET", "/health", "", http.StatusOK)
+}
+
+func TestSilentConnectionsCannotTakeEveryDescriptor(t *testing.T) {
+	t.Parallel()
+	s := serveWithDescriptors(t, 256)
+	for _, address := range []string{s.grpc, s.http} {
+		for range 260 {
+			conn := testutil.Must(net.Dial("tcp", address))
+			defer conn.Close()
+		}
+		s.want("GET", "/health", "", http.StatusOK)
+		s.want("POST", "/v1/completions", `{"prompt": "hi", "max_tokens": 1}`, http.StatusOK)
+		connection := testutil.Must(grpc.NewClient(s.grpc, grpc.WithTransportCredentials(insecure.NewCredentials())))
+		defer connection.Close()
+		testutil.Must(health.NewHealthClient(connection).Check(t.Context(), &health.HealthCheckRequest{}))
+	}
+	s.want("GET", "/metrics", "", http.StatusOK, "penstock_connections_capacity 192")
 }
 
 func TestAStalledReaderCannotDelayTheExit(t *testing.T) {

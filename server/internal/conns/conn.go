@@ -8,15 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/penstock-llm/penstock/internal/base/share"
 )
 
-const (
-	// largeHeaderBytes is what a connection may send towards its next request before that counts.
-	largeHeaderBytes = 8 << 10
-	// writeTries is how many waits a write's timeout is cut into.
-	writeTries = 30
-)
+// writeTries is how many waits a write's timeout is cut into.
+const writeTries = 30
 
 // Conn is a counted connection. Its writes fail when its client takes no data for a while.
 type Conn struct {
@@ -27,22 +25,25 @@ type Conn struct {
 	mutex  sync.Mutex
 	closed bool
 	// The uses that have work, and how many of those wait for their reader. All do, while a write is stalled.
-	working  map[*Use]struct{}
-	blocked  int
-	stalled  bool
-	uploads  int          // the uses in the middle of a body
-	claim    *share.Claim // its place among the working connections
-	ousted   bool         // another caller has taken that place
-	room     *room        // where it has its seat, if anywhere
-	seat     *seat
+	working map[*Use]struct{}
+	blocked int
+	stalled bool
+	uploads int          // the uses in the middle of a body
+	claim   *share.Claim // its place among the working connections
+	ousted  bool         // another caller has taken that place
+	room    *room        // where it has its seat, if anywhere
+	seat    *seat
+
 	preamble int   // the bytes that it has sent while idle, since its last request or reply
 	large    *seat // once those are many
+	trifles  *rate.Limiter
+	debt     int // the trifles beyond those that it is allowed
 }
 
 func (c *Count) newConn(raw net.Conn) *Conn {
 	_ = raw.SetWriteDeadline(time.Now()) // a write must never be without one
 	c.open.Add(1)
-	conn := &Conn{Conn: raw, count: c, working: map[*Use]struct{}{}}
+	conn := &Conn{Conn: raw, count: c, working: map[*Use]struct{}{}, trifles: rate.NewLimiter(ownTrifles, ownTrifles)}
 	conn.change(func() {})
 	return conn
 }
@@ -86,45 +87,26 @@ func (c *Conn) moveTo(room *room) {
 }
 
 func (c *Conn) evict() {
-	if c.Close() == nil {
+	if wasOpen, _ := c.close(); wasOpen {
 		c.count.evictedConnections.Inc()
 	}
 }
 
 // Close may be called from any goroutine, and interrupts reads and writes.
 func (c *Conn) Close() error {
-	err := c.Conn.Close()
-	c.change(func() {
-		if !c.closed {
-			c.count.open.Add(-1)
-		}
-		c.closed = true
-		c.forgetPreamble()
-	})
+	_, err := c.close()
 	return err
 }
 
-// Read counts what a transport gathers before there is a call to charge: headers, or a TLS handshake.
-func (c *Conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.mutex.Lock()
-	if c.room == c.count.idle {
-		c.preamble += n
+func (c *Conn) close() (wasOpen bool, err error) {
+	c.change(func() {
+		wasOpen, c.closed = !c.closed, true
+		c.forgetPreamble()
+	})
+	if err = c.Conn.Close(); wasOpen {
+		c.count.open.Add(-1)
 	}
-	grown := c.preamble > largeHeaderBytes && c.large == nil
-	if grown {
-		c.large = c.count.largeHeaders.enter(nil, 1, c.evict)
-	}
-	c.mutex.Unlock()
-	if grown {
-		c.count.largeHeaders.trim()
-	}
-	return n, err
-}
-
-func (c *Conn) forgetPreamble() {
-	c.large.leave()
-	c.preamble, c.large = 0, nil
+	return wasOpen, err
 }
 
 // Write fails only if a whole timeout passes with no byte taken. It waits a little of that at a time:
@@ -181,5 +163,5 @@ func (c *Conn) Abandon(bytes int64, unsent func() bool) {
 			c.evict()
 		}
 	})
-	c.count.abandoned.trim()
+	c.count.abandoned.trim(0)
 }

@@ -18,7 +18,7 @@ func TestASlowReaderIsNotCutOff(t *testing.T) {
 		server, client := net.Pipe()
 		sent := make(chan error, 1)
 		go func() {
-			_, err := New(Options{WriteTimeout: timeout, Metrics: prometheus.NewRegistry()}).newConn(server).Write(make([]byte, 40))
+			_, err := New(Options{WriteTimeout: timeout, Memory: 1 << 30, Metrics: prometheus.NewRegistry()}).newConn(server).Write(make([]byte, 40))
 			sent <- cmp.Or(err, server.Close())
 		}()
 		for range 40 {

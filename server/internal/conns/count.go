@@ -3,6 +3,7 @@
 //	count.go     the limits, and their metrics
 //	listener.go  which connection closes for a new one
 //	conn.go      a connection, and what it waits for
+//	read.go      what it may send that is not work
 //	use.go       a request or a stream on one
 //	room.go      the order in which those that wait give way
 package conns
@@ -15,29 +16,25 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
 	"github.com/penstock-llm/penstock/internal/base/share"
 )
 
+// About what things take, by which they are held to their parts of the memory.
 const (
-	// connectionBytes is about what an idle connection takes.
-	connectionBytes = 32 << 10
-	// callBytes is about what a call takes while it waits for its client, with up to smallHeaderBytes of headers.
-	callBytes        = 20 << 10
-	smallHeaderBytes = 2 << 10
-	// maxKeyless is how many calls may be open without a key, or fewer if their headers are large.
-	maxKeyless = 1024
-	// maxLargeHeaders is how many connections may be in the middle of large headers.
-	maxLargeHeaders = 128
-	// maxAbandonedBytes is what may be kept for the clients of streams that have ended.
-	maxAbandonedBytes = 16 << 20
+	connectionBytes  = 32 << 10
+	keylessCallBytes = 20 << 10 // or more, with large headers
+	preambleBytes    = 128 << 10
+	// maxKeylessCalls holds however much memory there is.
+	maxKeylessCalls = 1024
 )
 
 // Options configure a [Count].
 type Options struct {
 	// Descriptors is how many the process may have open.
 	Descriptors int
-	// Memory is the server's budget. Connections may take three eighths of it, and idle calls a sixteenth.
+	// Memory is the server's budget. Connections may take three eighths of it, and the rest that is counted here less than a fifth.
 	Memory int64
 	// WriteTimeout is how long a client may take no data.
 	WriteTimeout time.Duration
@@ -54,16 +51,20 @@ func Descriptors() int {
 
 // Count is of one server. Its methods are safe for concurrent use.
 type Count struct {
+	// Pipelined is for the bytes that clients send ahead of their replies.
+	Pipelined *share.Pool
+
 	options Options
 	// Of limit connections, spare may do no work, so that probes and refusals always get through.
 	limit, spare int
 	open         atomic.Int64
 	door         chan struct{} // holds a value while a listener makes room
 	working      *share.Pool
+	trifles      *rate.Limiter
 
 	// Connections, by what they wait for: a request, the rest of a body, or their reader.
 	idle, uploading, unread *room
-	largeHeaders            *room
+	preambles               *room // those in the middle of large headers
 	// Calls that do no work, and the unsent replies of those that have ended.
 	keyless, waiting, abandoned *room
 
@@ -80,8 +81,9 @@ func New(o Options) *Count {
 	spare := max(2, limit/16)
 	c := &Count{
 		options: o, limit: limit, spare: spare, door: make(chan struct{}, 1), working: share.NewPool(int64(limit - spare)),
-		idle: newRoom(0), uploading: newRoom(0), unread: newRoom(0), largeHeaders: newRoom(maxLargeHeaders),
-		keyless: newRoom(maxKeyless * callBytes), waiting: newRoom(o.Memory / 16), abandoned: newRoom(maxAbandonedBytes),
+		idle: newRoom(0), uploading: newRoom(0), unread: newRoom(0), preambles: newRoom(o.Memory / 32),
+		keyless: newRoom(min(maxKeylessCalls*keylessCallBytes, o.Memory/32)), waiting: newRoom(o.Memory / 16), abandoned: newRoom(o.Memory / 64),
+		Pipelined: share.NewPool(o.Memory / 32), trifles: rate.NewLimiter(sharedTrifles, sharedTrifles/2),
 	}
 	c.register()
 	return c

@@ -53,9 +53,9 @@ func (l *listener) Accept() (net.Conn, error) {
 // a body goes only if the idle are all new, and fewer: otherwise a flood of silent ones would end every upload.
 func (c *Count) makeRoom(waited time.Duration) {
 	switch {
-	case c.idle.evictAfter(grace):
-	case c.uploading.len() > c.idle.len() && c.uploading.evictAfter(grace):
-	case waited >= grace && c.idle.len() > c.spare && c.idle.evictAfter(0): // they keep themselves fresh with trifles
+	case c.idle.evictOne(grace):
+	case c.uploading.len() > c.idle.len() && c.uploading.evictOne(grace):
+	case waited >= grace && c.idle.len() > c.spare && c.idle.evictOne(0): // they keep themselves fresh with trifles
 	default:
 		if c.crowded.note() == 0 {
 			c.options.Logger.Warn("out of file descriptors or of memory for connections, so new ones wait: raise ulimit -n or --request-memory",

@@ -64,39 +64,36 @@ func (r *room) remove(s *seat) {
 	r.held, r.seats, s.place = r.held-s.cost, r.seats-1, nil
 }
 
-// trim evicts until the room is within its capacity.
-func (r *room) trim() {
+// trim evicts until the room is within its capacity, or the next in line has waited less than given.
+func (r *room) trim(wait time.Duration) {
 	for again := true; again; {
-		again = r.evict(func() *seat {
-			if r.held <= r.capacity {
-				return nil
-			}
-			return r.next()
-		})
+		again = r.evict(r.capacity, wait)
 	}
 }
 
-// evictAfter evicts the next in line if it has waited so long, and reports whether it did.
-func (r *room) evictAfter(wait time.Duration) bool {
-	return r.evict(func() *seat {
-		if s := r.next(); s != nil && time.Since(s.since) >= wait {
-			return s
-		}
-		return nil
-	})
+// evictOne reports whether the next in line had waited long enough to be evicted.
+func (r *room) evictOne(wait time.Duration) bool { return r.evict(-1, wait) }
+
+func (r *room) evict(above int64, wait time.Duration) bool {
+	loser := r.takeNext(above, wait)
+	if loser != nil {
+		loser.giveWay()
+	}
+	return loser != nil
 }
 
-func (r *room) evict(choose func() *seat) bool {
+func (r *room) takeNext(above int64, wait time.Duration) *seat {
 	r.mutex.Lock()
-	loser := choose()
-	if loser == nil {
-		r.mutex.Unlock()
-		return false
+	defer r.mutex.Unlock()
+	if r.held <= above {
+		return nil
 	}
-	r.remove(loser)
-	r.mutex.Unlock()
-	loser.giveWay()
-	return true
+	next := r.next()
+	if next == nil || time.Since(next.since) < wait {
+		return nil
+	}
+	r.remove(next)
+	return next
 }
 
 // next is the seat that would give way, or nil if there is none.

@@ -20,11 +20,12 @@ const (
 	stallGrace = time.Second
 )
 
-// The refusals of a call that does no work.
-var (
-	ErrKeyless = tooMany(fmt.Sprintf("too many probes and calls without a key are open (the limit is %d)", maxKeyless))
-	errIdle    = tooMany("too many calls are open that wait for their clients, and this one had waited longest")
-)
+var errIdle = tooMany("too many calls are open that wait for their clients, and this one had waited longest")
+
+// ErrKeyless is the refusal of a keyless call.
+func (c *Count) ErrKeyless() error {
+	return tooMany(fmt.Sprintf("probes and other calls without a key are at their limit of %d", c.keyless.capacity/keylessCallBytes))
+}
 
 func tooMany(what string) error {
 	return &frontend.Error{Code: engine.CodeQueueFull, Retryable: true, Message: what + ": try again later"}
@@ -36,13 +37,13 @@ type Use struct {
 	conn    *Conn
 	caller  share.Caller
 	room    *room
-	cost    int64
 	giveWay func(error)
 
 	// The connection's mutex guards these.
-	calls                      int
-	blocked, uploading, closed bool
-	seat                       *seat
+	cost                               int64
+	calls                              int
+	blocked, uploading, worked, closed bool
+	seat                               *seat
 }
 
 // HeaderBytes is about what a request's headers take once they are parsed.
@@ -56,32 +57,30 @@ func HeaderBytes(header map[string][]string) (bytes int64) {
 	return bytes
 }
 
-// Keyless counts a probe, or a call that is being refused, with the bytes of its headers and buffers. It
-// leaves its connection idle. giveWay must end the call with the given error, and must not block.
+// Keyless counts a probe, or a call that is being refused, as the bytes that it holds. It leaves its
+// connection idle. giveWay must end the call with the given error, and must not block.
 func (c *Conn) Keyless(bytes int64, giveWay func(error)) *Use {
-	return c.open(&Use{room: c.count.keyless, giveWay: giveWay}, bytes)
+	u := &Use{conn: c, room: c.count.keyless, cost: max(bytes, keylessCallBytes), giveWay: giveWay}
+	u.change(c.forgetPreamble)
+	return u
 }
 
 // Keyed is [Conn.Keyless] for a call that has been let in.
 func (c *Conn) Keyed(caller share.Caller, bytes int64, giveWay func(error)) *Use {
-	return c.open(&Use{room: c.count.waiting, caller: caller, giveWay: giveWay}, bytes)
-}
-
-func (c *Conn) open(u *Use, bytes int64) *Use {
-	u.conn, u.cost = c, callBytes+max(0, bytes-smallHeaderBytes)
+	u := &Use{conn: c, caller: caller, room: c.count.waiting, cost: bytes, giveWay: giveWay}
 	u.change(c.forgetPreamble)
 	return u
 }
 
 // HasKeylessShare says that no more keyless calls fit, and that this connection has its share of them.
 func (c *Conn) HasKeylessShare() bool {
-	full, hasShare := c.count.keyless.pressure(c, callBytes)
+	full, hasShare := c.count.keyless.pressure(c, keylessCallBytes)
 	return full && hasShare
 }
 
-// Crowded says that another use like this one would push one out.
+// Crowded says that another use might push one of its kind out.
 func (u *Use) Crowded() bool {
-	full, _ := u.room.pressure(nil, u.cost)
+	full, _ := u.room.pressure(nil, keylessCallBytes)
 	return full
 }
 
@@ -96,7 +95,7 @@ func (u *Use) change(edit func()) {
 			u.seat = u.room.enter(u.owner(), u.cost, u.evict)
 		}
 	})
-	u.room.trim()
+	u.room.trim(0)
 }
 
 // tally adds the use to its connection's counts, or with -1 takes it out of them.
@@ -128,14 +127,23 @@ func (u *Use) owner() any {
 func (u *Use) evict() {
 	u.conn.count.evictedCalls.Inc()
 	if u.room == u.conn.count.keyless {
-		u.giveWay(ErrKeyless)
+		u.giveWay(u.conn.count.ErrKeyless())
 	} else {
 		u.giveWay(errIdle)
 	}
 }
 
 // Close ends the use, and any work that it has.
-func (u *Use) Close() { u.change(func() { u.closed = true }) }
+func (u *Use) Close() {
+	u.change(func() {
+		if u.closed = true; !u.worked {
+			u.conn.addTrifle()
+		}
+	})
+}
+
+// Hold adds bytes that nothing else counts, until the use ends.
+func (u *Use) Hold(bytes int64) { u.change(func() { u.cost += bytes }) }
 
 // SetUploading says whether more of a body is awaited. Each call counts as progress.
 func (u *Use) SetUploading(uploading bool) {
@@ -154,9 +162,9 @@ func (u *Use) SetBlocked(blocked bool) { u.change(func() { u.blocked = blocked }
 // connections, and otherwise lasts until [Use.EndWork] or [Use.Close].
 func (u *Use) BeginWork(ctx context.Context) error {
 	count := u.conn.count
-	u.change(func() { u.calls, u.uploading = u.calls+1, false })
+	u.change(func() { u.calls, u.uploading, u.worked = u.calls+1, false, true })
 	for !u.conn.takePlace(u.caller) {
-		if count.unread.evictAfter(stallGrace) {
+		if count.unread.evictOne(stallGrace) {
 			continue
 		}
 		if count.busy.note() >= patience || ctx.Err() != nil {

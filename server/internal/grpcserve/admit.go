@@ -16,8 +16,11 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/conns"
 )
 
-// statusBytes is about what gRPC keeps of a stream, beside its headers, until its status is written.
-const statusBytes = 2 << 10
+// About what a stream takes beside its headers: while it is open, and then until its status is written.
+const (
+	streamBytes = 18 << 10
+	statusBytes = 2 << 10
+)
 
 // admit counts a stream as soon as its headers are read, before gRPC gives it a goroutine. It runs on
 // the goroutine that reads the connection.
@@ -28,8 +31,8 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 	if !known {
 		return ctx, refuse(conn, status.Errorf(codes.Unimplemented, "unknown method %.200q", info.FullMethodName))
 	}
-	if ctx.Err() != nil { // gRPC refuses it
-		return ctx, nil
+	if err := ctx.Err(); err != nil {
+		return ctx, refuse(conn, status.FromContextError(err).Err())
 	}
 	c := s.options.Observer.NewCall(header(ctx, requestid.Header), info.FullMethodName, m.kind)
 	stream := &rpcStream{
@@ -39,11 +42,11 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 	}
 	switch isShortProbe := stream.denied == nil && !m.ServerStreams; {
 	case stream.denied == nil && !c.IsKeylessProbe():
-		stream.use = conn.Keyed(c.Caller, headerBytes+m.buffers, stream.giveUp)
+		stream.use = conn.Keyed(c.Caller, streamBytes+headerBytes+m.buffers, stream.giveUp)
 	case isShortProbe || !conn.HasKeylessShare():
-		stream.use = conn.Keyless(headerBytes, stream.giveUp)
+		stream.use = conn.Keyless(streamBytes+headerBytes, stream.giveUp)
 	default:
-		return ctx, refuse(conn, grpcError(c.Run(ctx, func(context.Context) error { return cmp.Or(stream.denied, conns.ErrKeyless) })))
+		return ctx, refuse(conn, grpcError(c.Run(ctx, func(context.Context) error { return cmp.Or(stream.denied, s.options.Connections.ErrKeyless()) })))
 	}
 	if stream.use.Crowded() { // or a flood would start handlers faster than those that gave way can end
 		runtime.Gosched()
@@ -54,7 +57,7 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 // refuse counts a status that is sent with no handler.
 func refuse(conn *conns.Conn, status error) error {
 	conn.Abandon(statusBytes, func() bool { return false })
-	runtime.Gosched() // a flood of these never waits for anything
+	conn.Trifle()
 	return status
 }
 

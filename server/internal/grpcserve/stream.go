@@ -105,7 +105,7 @@ func BeginWork(ctx context.Context) (end func(), err error) {
 // ends if there are too many such.
 func Linger(ctx context.Context, bytes int64) (end func()) {
 	s := streamOf(ctx)
-	return s.conn.Keyed(s.call.Caller, bytes, s.giveUp).Close
+	return s.conn.Keyed(s.call.Caller, streamBytes+bytes, s.giveUp).Close
 }
 
 // Flush waits until the client of ctx's RPC has taken every message sent to it.
@@ -166,6 +166,9 @@ func (s *rpcStream) RecvMsg(message any) error {
 	}
 	if size > limit {
 		return call.ErrTooLarge
+	}
+	if s.call.Kind == call.Probe && size > 0 { // the budget leaves it out
+		s.use.Hold(2 * max(size, int64(header[0]&1)*limit))
 	}
 	body, err := s.call.Reservation.Read(&messageReader{from, int(size)}, int(size), s.expectMore)
 	compression := ""

@@ -12,11 +12,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/server/internal/conns"
-	"github.com/penstock-llm/penstock/server/internal/wire"
 )
-
-// maxPipelinedBytes is what all connections together may have sent ahead of their replies.
-const maxPipelinedBytes = 2 * wire.MaxRequestBytes
 
 // listener makes a [connection] of each [conns.Conn].
 type listener struct {

@@ -19,6 +19,9 @@ import (
 // maxDiscardBytes is how much of an unwanted body is read so that its sender sees the reply.
 const maxDiscardBytes = 8 * wire.MaxRequestBytes
 
+// requestBytes is about what a request takes, beside its connection and headers, until its body arrives.
+const requestBytes = 4 << 10
+
 // Exchange is the [http.ResponseWriter] that handlers get. It reads the body within the call's bounds,
 // writes the reply, and decides whether the connection is kept.
 type Exchange struct {
@@ -51,7 +54,7 @@ func (e *Exchange) count(r *http.Request, keyless bool) context.Context {
 	if keyless {
 		e.use = e.conn.counted.Keyless(bytes, giveWay)
 	} else {
-		e.use = e.conn.counted.Keyed(e.Call.Caller, bytes, giveWay)
+		e.use = e.conn.counted.Keyed(e.Call.Caller, requestBytes+bytes, giveWay)
 	}
 	return ctx
 }

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
-	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/conns"
@@ -79,7 +78,7 @@ func (s *Server) Serve(l net.Listener) error {
 	if config != nil {
 		config.NextProtos = []string{"http/1.1"} // under HTTP/2, a stalled stream would not stall its connection
 	}
-	l = listener{s.options.Connections.Listen(l), config, share.NewPool(maxPipelinedBytes)}
+	l = listener{s.options.Connections.Listen(l), config, s.options.Connections.Pipelined}
 	if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}

@@ -1,0 +1,63 @@
+package conns
+
+import "time"
+
+const (
+	// largePreamble is what a connection may send towards its next request before that counts. Parsed, tiny
+	// headers take forty times their size.
+	largePreamble = 512
+	// A trifle is a call that ends without doing work: a probe, or one that is refused or reset. A connection
+	// may make ownTrifles in a second. Beyond theirs, all connections together may make sharedTrifles.
+	ownTrifles, sharedTrifles = 64, 10_000
+)
+
+// Read holds back a flood of trifles, and counts what a transport gathers before there is a call to
+// charge: headers, or a TLS handshake.
+func (c *Conn) Read(p []byte) (int, error) {
+	for c.isInDebt() {
+		time.Sleep(10 * pause)
+	}
+	n, err := c.Conn.Read(p)
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.room == c.count.idle {
+		c.countPreamble(n)
+	}
+	return n, err
+}
+
+// Trifle counts a call that was refused before it had a [Use].
+func (c *Conn) Trifle() { c.change(c.addTrifle) }
+
+func (c *Conn) addTrifle() {
+	if !c.trifles.Allow() {
+		c.debt++
+	}
+}
+
+// isInDebt first pays what it can.
+func (c *Conn) isInDebt() bool {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for c.debt > 0 && c.count.trifles.Allow() {
+		c.debt--
+	}
+	return c.debt > 0 && !c.closed
+}
+
+// countPreamble gives a large one its grace: many that arrive together may all be about to end.
+func (c *Conn) countPreamble(bytes int) {
+	if c.preamble += bytes; c.preamble <= largePreamble || c.large != nil {
+		return
+	}
+	room := c.count.preambles
+	c.large = room.enter(nil, preambleBytes, c.evict)
+	if full, _ := room.pressure(nil, 0); full {
+		time.AfterFunc(grace, func() { room.trim(grace) })
+	}
+}
+
+func (c *Conn) forgetPreamble() {
+	c.large.leave()
+	c.preamble, c.large = 0, nil
+}
