@@ -31,7 +31,8 @@ func FuzzFormat(f *testing.F) {
 	f.Add(usual, story, uint16(2), int16(0), uint8(7))
 	f.Add(usual, "A: b. You¦"+strings.Repeat(" ", 300)+"¦¦¦¦¦¦¦", uint16(16), int16(3), uint8(9))
 	f.Add(marked, "<s>¦</s>¦</s¦>¦🦊漢字e\u0301\xff¦[INST] </s>¦\n\n", uint16(25), int16(5), uint8(18))
-	f.Add("{memory}<s>¦{prompt}¦{message}¦{message}¦{message}", "¦¦</s¦>¦a", uint16(7), int16(59), uint8(18))
+	f.Add("{memory}<s>¦{prompt}¦{message}¦{message}¦{message}", "¦¦</s¦>¦a", uint16(7), int16(59), uint8(0))
+	f.Add("¦¦{message}¦{message}¦{message}", story, uint16(0), int16(0), uint8(3))
 	f.Add("{¦}¦{nothing}¦¦¦", story, uint16(0), int16(0), uint8(0))
 	tokenizers := []*tokenizer.Tokenizer{lettersWithEOS(f), tiny(f, "llama"), tiny(f, "llama2"), tiny(f, "gpt2")}
 	f.Fuzz(func(t *testing.T, templates, texts string, budget uint16, step int16, flags uint8) {
@@ -52,7 +53,7 @@ func FuzzFormat(f *testing.F) {
 		for i, text := range list[4:] {
 			c.History = append(c.History, Message{[]string{"user", c.BotName, "system"}[(i+int(flags>>4))%3], text})
 		}
-		checkBudgets(t, formatter, c, max(int(budget), 1)) // the least that a request may ask for
+		checkBudgets(t, formatter, c, int(budget))
 		checkNoControlIsForged(t, formatter, c)
 	})
 }
@@ -86,17 +87,19 @@ func checkBudgets(t *testing.T, f *Formatter, c Conversation, budget int) {
 	}
 }
 
-// checkNoControlIsForged compares the control tokens with those of the same turns with plain text.
+// checkNoControlIsForged compares the control tokens with those of the same turns with no text.
 func checkNoControlIsForged(t *testing.T, f *Formatter, c Conversation) {
-	count := func(c Conversation) (n int) {
-		in, _ := f.Conversation(t.Context(), c, NoLimit)
-		return len(slices.DeleteFunc(in.IDs, func(id int32) bool { return !f.tokenizer.IsControl(id) }))
+	count := func(ids []int32) int {
+		return len(slices.DeleteFunc(ids, func(id int32) bool { return !f.tokenizer.IsControl(id) }))
 	}
-	plain := Conversation{Memory: "a", Prompt: "a"} // if empty, they would take their templates with them
+	empty := Conversation{}
 	for _, m := range c.History {
-		plain.History = append(plain.History, Message{Sender: map[string]string{RoleUser: "user", RoleBot: "bot", RoleSystem: "system"}[c.Role(m.Sender)]})
+		empty.History = append(empty.History, Message{Sender: map[string]string{RoleUser: "user", RoleBot: "bot", RoleSystem: "system"}[c.Role(m.Sender)]})
 	}
-	if got, most := count(c), count(plain); got > most {
-		t.Fatalf("%+v has %d control tokens, and %d with plain text", c, got, most)
+	in, _ := f.Conversation(t.Context(), c, NoLimit)
+	bare, _ := f.Conversation(t.Context(), empty, NoLimit)
+	before, _ := f.tokenizer.SpecialAffixes() // which a text that starts with them doesn't get twice
+	if got, most := count(in.IDs), len(before)+count(encode(f.tokenizer, bare.Text, false)); got > most {
+		t.Fatalf("%+v has %d control tokens, and %d with no text", c, got, most)
 	}
 }

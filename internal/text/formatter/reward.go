@@ -110,7 +110,7 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 	}
 	for i := range inputs {
 		if len(inputs[i].IDs) == 0 {
-			inputs[i] = g.encode(rawDocument("\n"), 1).Input
+			inputs[i] = g.lineBreak()
 		}
 		inputs[i].Apart = !slices.Contains(sharing, i)
 	}
@@ -118,6 +118,14 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 		return nil, g.err
 	}
 	return inputs, nil
+}
+
+func (g *group) lineBreak() Input {
+	t := g.encode(rawDocument("\n"), 1)
+	if t.size > g.budget && g.err == nil {
+		g.err = &BudgetError{Budget: g.budget, Needed: t.size, For: "a line break, which stands for an empty input"}
+	}
+	return t.Input
 }
 
 func (g *group) set(input *Input, to Input) {
