@@ -303,6 +303,31 @@ func TestAClosedConnectionIsNoticedWhateverWasSent(t *testing.T) {
 	})
 }
 
+func TestAClosedGRPCConnectionIsNoticed(t *testing.T) {
+	withAndWithoutTLS(t, func(t *testing.T, config *tls.Config) {
+		onPipes(t, Options{TLS: config}, func(t *testing.T, h *harness) {
+			for _, rpc := range []route{predictRPC, generateRPC, inferRawRPC, inferStreamRPC} {
+				var conn net.Conn
+				client := newClient("", h.Conn.Target(), func(ctx context.Context, address string) (_ net.Conn, err error) {
+					conn, err = h.network.dial(ctx, address)
+					return conn, err
+				})
+				held := h.gate.hold(anyStep)
+				go request{route: rpc, prompt: "go", n: 1, tokens: 2000}.send(t.Context(), client)
+				<-held
+				synctest.Wait()
+				testutil.Must(io.WriteString(conn, "\r\n")) // the start of a frame
+				testutil.NoError(t, conn.Close())
+				synctest.Wait()
+				testutil.Equal(t, h.latestContext().Err(), context.Canceled, "the call's context")
+				client.Close()
+				h.gate.open()
+				h.waitIdle(t)
+			}
+		})
+	})
+}
+
 // On a real socket, a close waits behind whatever the server has not read.
 func TestAClosedSocketIsNoticedBehindMoreJunkThanIsKept(t *testing.T) {
 	h := endless(t, Options{})

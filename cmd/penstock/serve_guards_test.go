@@ -156,7 +156,7 @@ func TestSilentConnectionsCannotTakeEveryDescriptor(t *testing.T) {
 		defer connection.Close()
 		testutil.Must(health.NewHealthClient(connection).Check(t.Context(), &health.HealthCheckRequest{}))
 	}
-	s.want("GET", "/metrics", "", http.StatusOK, "penstock_connections_capacity 192")
+	s.want("GET", "/metrics", "", http.StatusOK, "penstock_connections_capacity 171")
 }
 
 func TestAStalledReaderCannotDelayTheExit(t *testing.T) {

@@ -76,7 +76,7 @@ type Count struct {
 
 // New registers the metrics.
 func New(o Options) *Count {
-	reserved := min(max(16, o.Descriptors/4), 512) // for files, and for connections to a reward server
+	reserved := min(max(16, o.Descriptors/3), 512) // for files, and for connections to a reward server
 	limit := max(4, min(o.Descriptors-reserved, int(o.Memory/8*3/connectionBytes)))
 	spare := max(2, limit/16)
 	c := &Count{
