@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -19,6 +21,8 @@ func (e *Engine) validateClassification(r *Request) (*Validated, error) {
 	}
 	v := &Validated{rivals: r.Rivals}
 	var distinct [][]int32
+	var encoded []byte
+	branches := map[[sha256.Size]byte]int{} // comparing each pair would read a long context for every one
 	for _, input := range inputs {
 		if err := e.checkInput(input); err != nil {
 			return nil, err
@@ -27,11 +31,12 @@ func (e *Engine) validateClassification(r *Request) (*Validated, error) {
 		for len(input) > 1 && input[len(input)-1] == e.padToken {
 			input = input[:len(input)-1]
 		}
-		branch := slices.IndexFunc(distinct, func(other []int32) bool { return slices.Equal(other, input) })
-		if branch < 0 {
-			branch, distinct = len(distinct), append(distinct, input)
+		encoded, _ = binary.Append(encoded[:0], binary.LittleEndian, input) // it fails only for other types
+		digest := sha256.Sum256(encoded)
+		if _, seen := branches[digest]; !seen {
+			branches[digest], distinct = len(distinct), append(distinct, input)
 		}
-		v.branchOf = append(v.branchOf, branch)
+		v.branchOf = append(v.branchOf, branches[digest])
 	}
 
 	v.Request = scheduler.Request{Prompt: sharedPrefix(distinct), Branches: len(distinct), MaxTokens: classifierOutputs, Salt: r.salt()}
