@@ -7,6 +7,9 @@ import (
 	"github.com/penstock-llm/penstock/internal/engine"
 )
 
+// CodeTooLarge refuses a request that is past a limit on its size or its work.
+const CodeTooLarge engine.Code = "REQUEST_TOO_LARGE"
+
 // Error is a request's failure, as its caller is told it.
 type Error struct {
 	Code engine.Code

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -36,13 +38,20 @@ func RankWith(scorer Scorer, r *engine.Request, source *formatter.Source, replyS
 	}
 	prompt, salt := r.Prompt, params.Or(r.CacheSalt, "")
 	r.Score = func(ctx context.Context, generator *engine.Engine, candidates []string) ([]engine.Reward, engine.Summary) {
-		if source == nil {
-			source = &formatter.Source{Text: generator.Tokenizer().Decode(prompt, tokenizer.DecodeOptions{SkipSpecial: true})}
+		whole := make([]string, len(candidates))
+		err := work.Do(ctx, func(ctx context.Context) (err error) {
+			if source == nil {
+				source = &formatter.Source{Text: generator.Tokenizer().Decode(prompt, tokenizer.DecodeOptions{SkipSpecial: true})}
+			}
+			for i := 0; i < len(whole) && err == nil; i++ {
+				whole[i], err = replyStart+candidates[i], work.Yield(ctx)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, engine.Summary{Err: err}
 		}
-		for i := range candidates {
-			candidates[i] = replyStart + candidates[i]
-		}
-		return scorer.Score(ctx, ScoreRequest{*source, candidates, salt, generator})
+		return scorer.Score(ctx, ScoreRequest{*source, whole, salt, generator})
 	}
 }
 
@@ -50,12 +59,23 @@ func RankWith(scorer Scorer, r *engine.Request, source *formatter.Source, replyS
 type localScorer struct {
 	formatter *formatter.Formatter
 	label     int
+	context   int       // the reward model's
+	allowance allowance // nil if each prompt has its own
+}
+
+// ForCall returns a scorer whose prompts share one allowance for formatting. A reward server has its own limits.
+func ForCall(scorer Scorer) Scorer {
+	if local, ok := scorer.(localScorer); ok {
+		local.allowance = newAllowance(local.context)
+		return local
+	}
+	return scorer
 }
 
 // NewLocalScorer returns the scorer for a generator that was opened with a reward model, and for its
 // replicas. For the label, see [model.Labels.Choose].
 func NewLocalScorer(generator *engine.Engine, format formatter.Config, label string) (_ Scorer, err error) {
-	var s localScorer
+	s := localScorer{context: generator.Reward().Info().Context}
 	if s.label, err = ChooseLabel(generator.Reward().Info().Labels, label); err == nil {
 		s.formatter, err = NewEncoder(generator.Reward()).NewFormatter(format)
 	}
@@ -75,14 +95,14 @@ func ChooseLabel(labels model.Labels, name string) (int, error) {
 }
 
 func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward, engine.Summary) {
-	reward := r.Generator.Reward()
-	inputs, err := s.formatter.Reward(ctx, r.Source, r.Candidates, reward.Info().Context)
-	if _, tooSmall := errors.AsType[*formatter.BudgetError](err); tooSmall {
-		err = fmt.Errorf("reward_max_input_tokens is too low: %w", err)
+	if s.allowance == nil {
+		return ForCall(s).Score(ctx, r)
 	}
+	inputs, err := s.allowance.spend(ctx, func(ctx context.Context) ([]formatter.Input, error) { return s.write(ctx, r) })
 	if err != nil {
-		return nil, engine.Summary{Err: blameReward(&Error{Code: engine.CodeInvalidRequest, Message: err.Error(), Cause: err})}
+		return nil, engine.Summary{Err: err}
 	}
+	reward := r.Generator.Reward()
 	request := engine.Request{Rivals: true, CacheSalt: &r.CacheSalt}
 	for _, input := range inputs {
 		request.Inputs = append(request.Inputs, input.IDs)
@@ -103,6 +123,21 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward
 		rewards[i] = engine.Reward{Score: reward.Info().Labels.Values(logits)[s.label], Input: inputs[i].Text, Partial: inputs[i].Partial}
 	}
 	return rewards, summary
+}
+
+// write gives the reward model's input for each candidate.
+func (s localScorer) write(ctx context.Context, r ScoreRequest) ([]formatter.Input, error) {
+	inputs, err := s.formatter.Reward(ctx, r.Source, r.Candidates, s.context)
+	if _, pastLimit := errors.AsType[meter.LimitError](err); pastLimit {
+		return nil, blameReward(&Error{Code: CodeTooLarge, Message: err.Error() + "; send fewer or shorter inputs, or lower best_of", Cause: err})
+	}
+	if _, tooSmall := errors.AsType[*formatter.BudgetError](err); tooSmall {
+		err = fmt.Errorf("reward_max_input_tokens is too low: %w", err)
+	}
+	if err != nil {
+		return nil, blameReward(&Error{Code: engine.CodeInvalidRequest, Message: err.Error(), Cause: err})
+	}
+	return inputs, nil
 }
 
 // blameReward keeps a failure's code, and says whose it is.

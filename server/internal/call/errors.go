@@ -18,7 +18,7 @@ import (
 // The codes that arise before the engine is reached, and the one for success.
 const (
 	codeOK               engine.Code = "OK"
-	CodeTooLarge         engine.Code = "REQUEST_TOO_LARGE"
+	CodeTooLarge                     = frontend.CodeTooLarge
 	codeSlowBody         engine.Code = "REQUEST_TIMEOUT"
 	codeUnauthenticated  engine.Code = "UNAUTHENTICATED"
 	CodeForbidden        engine.Code = "FORBIDDEN"
