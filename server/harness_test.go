@@ -180,7 +180,7 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 	if o.Reward != nil {
 		h.ranking.scorer = testutil.Must(frontend.NewLocalScorer(h.engine, h.ranking.format, h.ranking.label))
 	}
-	m := &loader.Model{Engines: []*engine.Engine{h.engine}, Scorer: h.ranking.scorer, Submission: h.submission}
+	m := &loader.Model{Engines: []*engine.Engine{h.engine}, Scorer: h.ranking.scorer, Submission: h.submission, StallTimeout: o.StallTimeout}
 	m.Source.Revision, m.Reward.Name = "abc123", "judge"
 	testutil.NoError(t, h.server.SetModel(m))
 	return h

@@ -73,13 +73,17 @@ func (s *Server) load(ctx context.Context, o OpenOptions) (*loader.Model, error)
 // SetModel is the second half of [Server.Open], for penstock's own commands, which load models themselves.
 func (s *Server) SetModel(m *loader.Model) error {
 	defer s.grpc.RefreshHealth()
-	return s.models.Set(m)
+	if err := s.models.Set(m); err != nil {
+		return err
+	}
+	go s.models.Watch(s.grpc.RefreshHealth)
+	return nil
 }
 
 // Model is what the server serves, or nil. Like [Server.SetModel], it is for penstock's own commands.
 func (s *Server) Model() *loader.Model { return s.models.Loaded() }
 
-// Err is nil unless [Options.APIKeys] was refused, a device has failed or a step is stuck, after which
+// Err is nil unless [Options.APIKeys] was refused, a device has failed or work is stuck, after which
 // the server refuses every request.
 func (s *Server) Err() error { return cmp.Or(s.keysErr, frontend.Explain(s.models.Err(), "")) }
 

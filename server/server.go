@@ -104,16 +104,17 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	metrics := prefixed(registry.public)
 
 	memory := max(cmp.Or(o.RequestMemory, DefaultRequestMemory), MinRequestMemory)
+	slots := call.NewSlots(memory / 4)
 	s := &Server{
 		keys:     ring,
 		keysErr:  keysErr,
 		logger:   logger,
 		flushLog: flushLog,
-		models:   serving.NewModels(o.Names, o.Version, logger, metrics),
+		models:   serving.NewModels(o.Names, o.Version, slots, logger, metrics),
 		budget:   call.NewBudget(cmp.Or(o.callMemory, memory), metrics),
 	}
 	s.observer = call.NewObserver(call.ObserverOptions{
-		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: call.NewSlots(memory / 4), Version: s.models.Version,
+		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: slots, Version: s.models.Version,
 		OnInternalError: func() { s.grpc.RefreshHealth() },
 	})
 	routes := statusRoutes{s.models, registry}.routes()
@@ -129,7 +130,7 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 		Observer: s.observer, Connections: connections, Logger: logger, Keys: ring, Origins: o.CORSOrigins, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	s.grpc = grpcserve.New(grpcserve.Options{
-		Services: services, Ready: func() bool { return s.models.Unready() == nil },
+		Services: services, Ready: s.models.Ready,
 		Observer: s.observer, Connections: connections, Keys: ring, TLS: o.TLS, ClientTimeout: clientTimeout,
 	})
 	return s

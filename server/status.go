@@ -41,7 +41,7 @@ func (d statusRoutes) liveness(w *httpserve.Exchange, _ *http.Request) error {
 }
 
 func (d statusRoutes) readiness(w *httpserve.Exchange, _ *http.Request) error {
-	ready := d.models.Unready() == nil
+	ready := d.models.Ready()
 	return w.WriteProbe(ready, wire.Object[any]{{"ready", ready}})
 }
 

@@ -35,6 +35,8 @@ type Model struct {
 	// Submission gives the formatter, and defaults for requests.
 	Submission     submission.Submission
 	Source, Reward Source
+	// StallTimeout is how long a step, or other work on a request, may make no progress. Zero is no limit.
+	StallTimeout time.Duration
 
 	backends []kernels.Backend
 }
@@ -53,7 +55,7 @@ func Load(ctx context.Context, o Options, logger *slog.Logger) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Submission: *o.settings}
+	m := &Model{Submission: *o.settings, StallTimeout: o.forEngine().StallTimeout}
 	if err := m.load(ctx, o, logger); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}

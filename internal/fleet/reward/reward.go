@@ -1,4 +1,5 @@
 // Package reward is the client of reward_url: it has another penstock score a request's candidates.
+// watch.go notices when that server stops answering.
 package reward
 
 import (
@@ -14,9 +15,11 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/submission"
@@ -50,6 +53,10 @@ type Client struct {
 	client    *http.Client
 	url, host string
 	options   Options
+
+	// answers counts those of the server. It is silent while they are fewer than needed.
+	answers, needed atomic.Int64
+	missed          chan struct{} // has a value if a request went unanswered
 }
 
 // New returns a [frontend.Scorer]. It connects when it is first used.
@@ -63,13 +70,14 @@ func New(o Options) (*Client, error) {
 	if !strings.HasSuffix(target.Path, ":predict") && !strings.HasSuffix(target.Path, "/predict") {
 		target.Path = strings.TrimSuffix(target.Path, "/v1") + "/models/predict"
 	}
+	return &Client{client: newHTTPClient(), url: target.String(), host: target.Host, options: o, missed: make(chan struct{}, 1)}, nil
+}
+
+func newHTTPClient() *http.Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost, transport.MaxIdleConns = maxConnections, maxConnections, 0
-	return &Client{
-		// Conversations go only where the operator said.
-		client: &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
-		url:    target.String(), host: target.Host, options: o,
-	}, nil
+	// Conversations go only where the operator said.
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
 // Close drops the idle connections.
@@ -78,11 +86,44 @@ func (c *Client) Close() { c.client.CloseIdleConnections() }
 // Score implements [frontend.Scorer].
 func (c *Client) Score(ctx context.Context, r frontend.ScoreRequest) ([]engine.Reward, engine.Summary) {
 	start := time.Now()
-	if c.options.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, c.options.Timeout, fmt.Errorf("it took more than the --reward-timeout of %v", c.options.Timeout))
-		defer cancel()
+	rewards, err := c.score(ctx, c.client, c.options.Timeout, r)
+	return rewards, engine.Summary{Err: err, Total: time.Since(start)}
+}
+
+func (c *Client) score(ctx context.Context, connection *http.Client, timeout time.Duration, r frontend.ScoreRequest) (rewards []engine.Reward, err error) {
+	var body []byte
+	err = work.Do(ctx, func(context.Context) (err error) {
+		// An empty name or template differs from none, and json/v2's omitempty would leave it out.
+		body, err = json.Marshal(c.messageOf(r), jsonv1.OmitEmptyWithLegacySemantics(true), jsontext.AllowInvalidUTF8(true))
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
+	status, body, err := c.post(ctx, connection, timeout, body)
+	if err != nil {
+		c.note(0, engine.CodeNotReady)
+		return nil, c.failure(engine.CodeNotReady, "did not answer: %v", err)
+	}
+	if status != http.StatusOK {
+		code, message := readRefusal(status, body)
+		c.note(status, code)
+		return nil, c.failure(code, "answered %d: %.500s", status, message)
+	}
+	c.note(status, "")
+	err = work.Do(ctx, func(ctx context.Context) error {
+		if rewards = readRewards(work.Reader(ctx, bytes.NewReader(body))); len(rewards) != len(r.Candidates) {
+			return c.failure(engine.CodeInternal, "did not score every candidate: check that it is a penstock that serves a reward model")
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return rewards, nil
+}
+
+func (c *Client) messageOf(r frontend.ScoreRequest) *penstockv1.PredictRequest {
 	instance := instanceOf(r.Source)
 	instance.Candidates = r.Candidates
 	request := &penstockv1.PredictRequest{
@@ -96,38 +137,28 @@ func (c *Client) Score(ctx context.Context, r frontend.ScoreRequest) ([]engine.R
 	if c.options.Label != "" {
 		request.RewardLabel = &c.options.Label
 	}
-	rewards, err := c.score(ctx, request, len(r.Candidates))
-	return rewards, engine.Summary{Err: err, Total: time.Since(start)}
+	return request
 }
 
-func (c *Client) score(ctx context.Context, request *penstockv1.PredictRequest, candidates int) ([]engine.Reward, error) {
-	status, body, err := c.post(ctx, request)
-	if err != nil {
-		return nil, c.failure(engine.CodeNotReady, "did not answer: %v", err)
-	}
-	if status != http.StatusOK {
-		return nil, c.refusal(status, body)
-	}
+// readRewards gives none for what is not a reply.
+func readRewards(body io.Reader) (rewards []engine.Reward) {
 	var reply penstockv1.PredictResponse
-	var rewards []engine.Reward
-	if json.Unmarshal(body, &reply) == nil && len(reply.GetPredictions()) == 1 {
-		for _, candidate := range reply.GetPredictions()[0].GetCandidates() {
-			if candidate != nil && candidate.Reward != nil {
-				rewards = append(rewards, engine.Reward{Score: candidate.GetReward(), Input: candidate.GetRewardInput(), Partial: candidate.GetPartlyRead()})
-			}
+	if json.UnmarshalRead(body, &reply) != nil || len(reply.GetPredictions()) != 1 {
+		return nil
+	}
+	for _, candidate := range reply.GetPredictions()[0].GetCandidates() {
+		if candidate != nil && candidate.Reward != nil {
+			rewards = append(rewards, engine.Reward{Score: candidate.GetReward(), Input: candidate.GetRewardInput(), Partial: candidate.GetPartlyRead()})
 		}
 	}
-	if len(rewards) != candidates {
-		return nil, c.failure(engine.CodeInternal, "did not score every candidate: check that it is a penstock that serves a reward model")
-	}
-	return rewards, nil
+	return rewards
 }
 
-func (c *Client) post(ctx context.Context, message *penstockv1.PredictRequest) (status int, reply []byte, err error) {
-	// An empty name or template differs from none, and json/v2's omitempty would leave it out.
-	body, err := json.Marshal(message, jsonv1.OmitEmptyWithLegacySemantics(true), jsontext.AllowInvalidUTF8(true))
-	if err != nil {
-		return 0, nil, err
+func (c *Client) post(ctx context.Context, connection *http.Client, timeout time.Duration, body []byte) (status int, reply []byte, err error) {
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it took more than the --reward-timeout of %v", timeout))
+		defer cancel()
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(body))
 	if err != nil {
@@ -141,7 +172,7 @@ func (c *Client) post(ctx context.Context, message *penstockv1.PredictRequest) (
 	if id := requestid.From(ctx); id != "" {
 		request.Header.Set(requestid.Header, id)
 	}
-	response, err := c.client.Do(request)
+	response, err := connection.Do(request)
 	if err != nil {
 		return 0, nil, errors.Unwrap(err) // without the URL, which may hold a secret
 	}
@@ -150,26 +181,27 @@ func (c *Client) post(ctx context.Context, message *penstockv1.PredictRequest) (
 	return response.StatusCode, reply, err
 }
 
-// refusal passes on the codes of a server under load. Any other is not the caller's fault.
-func (c *Client) refusal(status int, body []byte) error {
+// readRefusal passes on the codes of a server, or of its proxy, under load. Any other is not the caller's fault.
+func readRefusal(status int, body []byte) (_ engine.Code, message string) {
 	var reply struct {
 		Error string      `json:"error"`
 		Code  engine.Code `json:"code"`
 	}
 	if json.Unmarshal(body, &reply) != nil || reply.Code == "" { // from a proxy
-		reply.Error, reply.Code = http.StatusText(status), engine.CodeInternal
-		if status > http.StatusNotImplemented {
-			reply.Code = engine.CodeNotReady
-		}
-	}
-	if reply.Code == "UNAUTHENTICATED" {
-		reply.Error = "give its key with --reward-api-key"
+		reply.Error = http.StatusText(status)
 	}
 	underLoad := []engine.Code{engine.CodeNotReady, engine.CodeQueueFull, engine.CodeQueueTimeout, engine.CodePagesFull}
-	if !slices.Contains(underLoad, reply.Code) {
-		reply.Code = engine.CodeInternal
+	switch {
+	case slices.Contains(underLoad, reply.Code):
+		return reply.Code, reply.Error
+	case status == http.StatusTooManyRequests:
+		return engine.CodeQueueFull, reply.Error
+	case status > http.StatusNotImplemented:
+		return engine.CodeNotReady, reply.Error
+	case reply.Code == "UNAUTHENTICATED":
+		return engine.CodeInternal, "give its key with --reward-api-key"
 	}
-	return c.failure(reply.Code, "answered %d: %.500s", status, reply.Error)
+	return engine.CodeInternal, reply.Error
 }
 
 func (c *Client) failure(code engine.Code, format string, args ...any) error {

@@ -39,7 +39,7 @@ func (s *inferenceService) ServerLive(_ context.Context, _ *inference.ServerLive
 }
 
 func (s *inferenceService) ServerReady(_ context.Context, _ *inference.ServerReadyRequest) (*inference.ServerReadyResponse, error) {
-	return &inference.ServerReadyResponse{Ready: s.models.Unready() == nil}, nil
+	return &inference.ServerReadyResponse{Ready: s.models.Ready()}, nil
 }
 
 func (s *inferenceService) ModelReady(_ context.Context, request *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {

@@ -76,7 +76,7 @@ func (d Dialect) modelReady(t target) (bool, error) {
 	if !slices.Contains(d.models.Names(), d.nameOf(t)) {
 		return false, call.Errorf(call.CodeModelNotFound, "there is no model %.200q here; GET /v2/models lists the names", t.name)
 	}
-	return d.models.Unready() == nil, t.checkVersion()
+	return d.models.Ready(), t.checkVersion()
 }
 
 func (d Dialect) showModelReady(w *httpserve.Exchange, r *http.Request) error {

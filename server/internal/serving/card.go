@@ -36,7 +36,7 @@ type Card struct {
 // Card describes a model under one of its names.
 func (s *Models) Card(m *Model, name string) Card {
 	return Card{
-		Name: name, Ready: true, ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
+		Name: name, Ready: s.Ready(), ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
 		Context: m.Info.Context, Vocabulary: m.Info.Vocabulary, Architecture: m.Info.Architecture,
 		Revision: m.Source.Revision, Version: m.Version, Profile: m.Info.Profile, KVType: m.Info.KVType,
 		Labels: m.Info.Labels.Names, RewardModel: cmp.Or(m.Reward.Name, client.Public(m.Submission.RewardURL)),

@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
@@ -16,7 +17,7 @@ import (
 func TestACallsTokensAreBounded(t *testing.T) {
 	e := testutil.Must(engine.Open(ref.New(), fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), engine.Options{KVPages: 32}))
 	defer e.Close()
-	models := NewModels(nil, "", slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	models := NewModels(nil, "", work.NewScheduler(1, 1), slog.New(slog.DiscardHandler), prometheus.NewRegistry())
 	testutil.NoError(t, models.Set(&loader.Model{Engines: []*engine.Engine{e}}))
 
 	r := models.model.Load().newReader(&Request{}, 100)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
@@ -24,6 +25,7 @@ const defaultName = "model"
 type Models struct {
 	names   []string // nil to take the model's own
 	build   string
+	slots   *work.Scheduler
 	logger  *slog.Logger
 	metrics prometheus.Registerer
 
@@ -38,8 +40,8 @@ type Models struct {
 }
 
 // NewModels returns models that are not ready until [Models.Set]. The build names the server's release.
-func NewModels(names []string, build string, logger *slog.Logger, metrics prometheus.Registerer) *Models {
-	s := &Models{names: cleanNames(names), build: build, logger: logger, metrics: metrics}
+func NewModels(names []string, build string, slots *work.Scheduler, logger *slog.Logger, metrics prometheus.Registerer) *Models {
+	s := &Models{names: cleanNames(names), build: build, slots: slots, logger: logger, metrics: metrics}
 	s.serving, s.drain = context.WithCancel(context.Background())
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	return s
@@ -145,27 +147,6 @@ func (s *Models) Draining() bool { return s.serving.Err() != nil }
 // OnDrain runs f once [Models.Drain] is called, unless stop is called first.
 func (s *Models) OnDrain(f func()) (stop func() bool) { return context.AfterFunc(s.serving, f) }
 
-// Err is nil unless a device has failed or a step is stuck, which only a restart mends.
-func (s *Models) Err() error {
-	if m := s.model.Load(); m != nil {
-		return m.replicas.Err()
-	}
-	return nil
-}
-
-// Unready says why new work is refused, or is nil.
-func (s *Models) Unready() error {
-	switch {
-	case s.Draining():
-		return call.NotReady("the server is shutting down; send the request to another replica")
-	case s.model.Load() == nil:
-		return call.NotReady("the model is still loading; retry when /health answers 200")
-	case s.Err() != nil:
-		return call.NotReady("the device has failed; the server must be restarted")
-	}
-	return nil
-}
-
 // Accept returns the named model, or the main one for no name. [Models.Wait] then waits for the call.
 func (s *Models) Accept(c *call.Call, name string) (*Model, error) {
 	named := s.names != nil || s.model.Load() != nil // until then, any name may prove right
@@ -174,7 +155,7 @@ func (s *Models) Accept(c *call.Call, name string) (*Model, error) {
 	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if err := s.Unready(); err != nil {
+	if err := s.refusal(); err != nil {
 		return nil, err
 	}
 	s.accepted.Add(1)

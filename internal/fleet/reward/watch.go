@@ -1,0 +1,82 @@
+package reward
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
+)
+
+const (
+	// quietTime is how long the server may go without answering anyone before it is probed.
+	quietTime = 5 * time.Second
+	// retryTime is between probes while they fail.
+	retryTime = time.Second
+	// longestProbe stands in for no timeout, and shortProbe keeps a lost probe from hiding a recovery.
+	longestProbe, shortProbe = time.Minute, 10 * time.Second
+)
+
+// Answering is false once [Client.Watch] has found that the server does not answer, until it answers anyone.
+func (c *Client) Answering() bool { return c.answers.Load() >= c.needed.Load() }
+
+// Watch probes the server until ctx ends: after a request that it did not answer, and whenever it has been
+// quiet. Only a probe can find it silent, since a request's failure may be the fault of its input.
+func (c *Client) Watch(ctx context.Context, logger *slog.Logger) {
+	connection := newHTTPClient() // its own, which callers' requests can't use up
+	defer connection.CloseIdleConnections()
+	for silent := false; ; {
+		answers, pause, missed := c.answers.Load(), quietTime, c.missed
+		if silent {
+			pause, missed = retryTime, nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-missed:
+			answers = c.answers.Load() // earlier ones say nothing
+		case <-time.After(pause):
+		}
+		var err error
+		if c.answers.Load() == answers {
+			err = c.probe(ctx, connection)
+		}
+		switch answered := c.answers.Load() > answers; {
+		case answered && silent:
+			silent = false
+			logger.Info("the reward server answers again")
+		case !answered && !silent && ctx.Err() == nil:
+			silent = true
+			c.needed.Store(answers + 1)
+			logger.Warn("not ready until the reward server answers", "error", err)
+		}
+	}
+}
+
+// probe has the least of texts scored. The server's own probes could pass while its scoring hangs.
+func (c *Client) probe(ctx context.Context, connection *http.Client) error {
+	timeout := cmp.Or(c.options.Timeout, longestProbe)
+	if !c.Answering() {
+		timeout = min(timeout, shortProbe)
+	}
+	_, err := c.score(ctx, connection, timeout, frontend.ScoreRequest{Source: formatter.Source{Text: "Hi"}, Candidates: []string{"!"}})
+	return err
+}
+
+// note records whether a request was answered. To be busy, or to refuse an input, is to answer.
+func (c *Client) note(status int, code engine.Code) {
+	switch {
+	case status == http.StatusOK, status == http.StatusBadRequest, status == http.StatusRequestEntityTooLarge,
+		code == engine.CodeQueueFull, code == engine.CodeQueueTimeout, code == engine.CodePagesFull:
+		c.answers.Add(1)
+	default:
+		select {
+		case c.missed <- struct{}{}:
+		default:
+		}
+	}
+}

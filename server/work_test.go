@@ -1,0 +1,181 @@
+package server
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json/v2"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/penstock-llm/penstock/internal/base/work"
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/server/internal/call"
+	"github.com/penstock-llm/penstock/server/internal/grpcserve"
+	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/serving"
+)
+
+// toil is a dialect, and a scorer, whose work never ends. On a test's own clock, sleeping stands for computing.
+type toil struct {
+	stride  time.Duration // between yields
+	started atomic.Int32  // pieces of work that have not returned
+}
+
+func (w *toil) Services() []grpcserve.Service { return nil }
+
+func (w *toil) Routes() []httpserve.Route {
+	return []httpserve.Route{httpserve.Post("/toil", "toil", func(e *httpserve.Exchange, r *http.Request) error {
+		if _, err := e.ReadBody(r); err != nil {
+			return err
+		}
+		return call.From(r.Context()).Do(r.Context(), w.run)
+	})}
+}
+
+func (w *toil) Score(ctx context.Context, _ frontend.ScoreRequest) ([]engine.Reward, engine.Summary) {
+	return nil, engine.Summary{Err: work.Do(ctx, w.run)}
+}
+
+func (w *toil) run(ctx context.Context) error {
+	w.started.Add(1)
+	defer w.started.Add(-1)
+	for work.Yield(ctx) == nil {
+		time.Sleep(w.stride)
+	}
+	return call.Errorf(engine.CodeInvalidRequest, "could not be tokenized")
+}
+
+const stallTimeout = 10 * time.Second
+
+// toiling runs a test on its own clock, where steps take no time.
+func toiling(t *testing.T, stride time.Duration, test func(*testing.T, *harness, *toil)) {
+	t.Helper()
+	dir := fixture.Tiny(t, "llama")
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // gRPC's goroutines linger for some seconds
+		w := &toil{stride: stride}
+		h := listenOn(t, Options{}, pipes{}, func(*serving.Models) dialect { return w })
+		h.ranking.scorer = w
+		test(t, h.load(t, dir, engine.Options{StallTimeout: stallTimeout}), w)
+	})
+}
+
+// flood starts calls that toil until stop, which waits for the server to notice.
+func (h *harness) flood(t *testing.T, calls int) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var clients sync.WaitGroup
+	for range calls {
+		clients.Go(func() { _, _ = h.Do(ctx, http.MethodPost, "/toil", strings.Repeat(" ", 4096), nil) })
+	}
+	synctest.Wait()
+	return func() {
+		cancel()
+		clients.Wait()
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// eachSmall calls test with a small request on every protocol.
+func (h *harness) eachSmall(t *testing.T, test func(name string, ask func())) {
+	for _, p := range allProtocols {
+		test(p.Name, func() { h.Ask(t, p, "go", obj{"max_tokens": 2}).OK(t) })
+	}
+	for _, way := range allWays {
+		test(way.name, func() { h.askV2(t.Context(), way, asking("go", obj{"max_tokens": 2})).ok(t) })
+	}
+	test("tokenize", func() { h.tokenize(t, obj{"prompt": "go"}) })
+}
+
+func TestSmallRequestsPassAFloodOfTheirOwnCallersWork(t *testing.T) {
+	toiling(t, time.Millisecond, func(t *testing.T, h *harness, w *toil) {
+		stop := h.flood(t, 300)
+		h.eachSmall(t, func(name string, ask func()) {
+			start := time.Now()
+			if ask(); time.Since(start) > 100*time.Millisecond {
+				t.Errorf("%s waited %v", name, time.Since(start))
+			}
+		})
+		time.Sleep(2 * stallTimeout)
+		h.checkProbes(t, true, true)
+		stop()
+		testutil.Equal(t, w.started.Load(), 0, "pieces of work after their callers left")
+	})
+}
+
+func TestScoringEndsWithTheCallsAllowance(t *testing.T) {
+	toiling(t, 100*time.Millisecond, func(t *testing.T, h *harness, _ *toil) {
+		ranked := obj{"best_of": 2, "max_tokens": 2}
+		for _, p := range allProtocols {
+			h.Ask(t, p, "go", ranked).Fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "limit of 60 seconds")
+		}
+		for _, way := range allWays {
+			h.askV2(t.Context(), way, asking("go", ranked)).fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "limit of 60 seconds")
+		}
+		h.checkProbes(t, true, true)
+	})
+}
+
+func TestADeadlineWhileWorkingIsACancellation(t *testing.T) {
+	toiling(t, time.Millisecond, func(t *testing.T, h *harness, _ *toil) {
+		defer h.flood(t, 300)()
+		_, body := predictRoute.Request("go", obj{"max_tokens": 2})
+		padded := strings.Repeat(" ", 1<<20) + string(testutil.Must(json.Marshal(body)))
+		time.Sleep(time.Second) // until the flood has reached the slots for its size
+		reply := testutil.Must(h.Do(t.Context(), http.MethodPost, predictPath, padded, http.Header{"Grpc-Timeout": {"1m"}}))
+		predictRoute.Read(reply).Fails(t, "CANCELLED", 499, codes.Canceled)
+	})
+}
+
+func TestCompressedBodiesWaitBehindCheapOnes(t *testing.T) {
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	testutil.Must(packer.Write([]byte(`{"prompt": "go"}` + strings.Repeat(" ", 4<<20))))
+	testutil.NoError(t, packer.Close())
+	toiling(t, time.Millisecond, func(t *testing.T, h *harness, _ *toil) {
+		stop := h.flood(t, 50)
+		time.Sleep(time.Second)
+		var status atomic.Int32
+		go func() {
+			status.Store(int32(testutil.Must(h.Do(t.Context(), http.MethodPost, "/tokenize", &packed, http.Header{"Content-Encoding": {"gzip"}})).Status))
+		}()
+		h.tokenize(t, obj{"prompt": "go"})
+		synctest.Wait()
+		testutil.Equal(t, status.Load(), 0, "its status while the dearer slots are taken")
+		stop()
+		testutil.Equal(t, status.Load(), http.StatusOK, "its status")
+	})
+}
+
+func TestABiasIsPreparedOnceForAllPrompts(t *testing.T) {
+	h := tiny(t, engine.Options{})
+	bias := obj{}
+	for id := range h.engine.Info().Vocabulary {
+		bias[strconv.Itoa(id)] = 1
+	}
+	prompts := make([][]int64, 256)
+	for i := range prompts {
+		prompts[i] = ids(1, i)
+	}
+	prompts[len(prompts)-1] = ids(1<<13, 0) // refused once the others are ready
+	spent := func(parameters obj) int64 {
+		return int64(testutil.AllocatedBy(func() {
+			testutil.Equal(t, h.Post("/v1/completions", with(obj{"prompt": prompts}, parameters)).Status, http.StatusBadRequest, "status")
+		}))
+	}
+	plain := spent(nil)
+	if more, aCopyEach := spent(obj{"logit_bias": bias})-plain, int64(8*len(bias)*len(prompts)); more > aCopyEach/2 {
+		t.Errorf("the bias took %d bytes, and a copy for each prompt is %d", more, aCopyEach)
+	}
+}
