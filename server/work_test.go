@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,12 +16,14 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
@@ -178,4 +181,48 @@ func TestABiasIsPreparedOnceForAllPrompts(t *testing.T) {
 	if more, aCopyEach := spent(obj{"logit_bias": bias})-plain, int64(8*len(bias)*len(prompts)); more > aCopyEach/2 {
 		t.Errorf("the bias took %d bytes, and a copy for each prompt is %d", more, aCopyEach)
 	}
+}
+
+// longWinded is a conversation whose user's name, repeated in every turn, is far longer than its body.
+func longWinded(nameBytes, turns int) obj {
+	return obj{"bot_name": "B", "user_name": strings.Repeat(" ", nameBytes), "chat_history": slices.Repeat([]obj{{"sender": "u", "message": ""}}, turns)}
+}
+
+// predictAll sends instances over the protocols that take several conversations.
+func (h *harness) predictAll(t *testing.T, instances []obj, parameters obj, check func(*testing.T, result)) {
+	body := obj{"instances": instances, "parameters": parameters}
+	message := &penstockv1.PredictRequest{}
+	testutil.NoError(t, protojson.Unmarshal(testutil.Must(json.Marshal(body)), message))
+	h.each(t, []protocol{predictRoute, predictRPC, generateRPC}, func(t *testing.T, p protocol) {
+		if p.GRPC {
+			check(t, h.CallRPC(t.Context(), p, message))
+		} else {
+			check(t, p.Read(h.Post(predictPath, body)))
+		}
+	})
+}
+
+func TestANameThatMultipliesABodyIsRefused(t *testing.T) {
+	h, conversation := tiny(t, engine.Options{}), longWinded(30_000, 1050)
+	refused := func(t *testing.T, r result) {
+		t.Helper()
+		if r.Code != "REQUEST_TOO_LARGE" && r.Code != "CONTEXT_TOO_LONG" || !strings.Contains(r.Message, "more than") {
+			t.Errorf("got %+v", r)
+		}
+	}
+	refused(t, predictRoute.Read(h.Post("/tokenize", conversation)))
+	h.predictAll(t, []obj{conversation}, nil, refused)
+}
+
+func TestACallsPromptsShareOneAllowanceForRanking(t *testing.T) {
+	format := terseTurns()
+	format.TruncationStep = new(int64) // each candidate is cut by itself, which is dearer
+	judge := &engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, MaxInputTokens: 16}
+	h := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: judge}, ranking{format: format.Config()})
+	parameters := obj{"best_of": 128, "max_input_tokens": 16, "max_output_tokens": 1, "seed": 1}
+	few := []obj{longWinded(900, 50)}
+	h.predictAll(t, few, parameters, func(t *testing.T, r result) { r.OK(t) })
+	h.predictAll(t, slices.Repeat(few, 64), parameters, func(t *testing.T, r result) {
+		r.Fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "the reward model", "limit of")
+	})
 }

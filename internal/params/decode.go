@@ -1,6 +1,8 @@
 package params
 
 import (
+	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -8,6 +10,8 @@ import (
 	"math"
 	"strconv"
 	"strings"
+
+	"github.com/penstock-llm/penstock/internal/base/work"
 )
 
 // Integer reads every digit of a JSON integer, and takes 70.0 for 70. An error continues a sentence
@@ -30,7 +34,7 @@ func Integer(value jsontext.Value) (int64, error) {
 }
 
 // decode fills one of the fields of [Values], and leaves it nil if the value is empty.
-func decode(path string, value jsontext.Value, field any) (err error) {
+func decode(ctx context.Context, path string, value jsontext.Value, field any) (err error) {
 	switch field := field.(type) {
 	case **int64:
 		*field = new(int64)
@@ -47,7 +51,7 @@ func decode(path string, value jsontext.Value, field any) (err error) {
 	case *[]string:
 		*field, err = words(path, value)
 	case *map[int64]float64:
-		*field, err = biases(path, value)
+		*field, err = biases(ctx, path, value)
 	}
 	return err
 }
@@ -102,7 +106,7 @@ func words(path string, value jsontext.Value) (words []string, _ error) {
 const maxBiases = 1 << 16
 
 // biases are OpenAI's object, or llama.cpp's list of [id, bias], in which false bans a token.
-func biases(path string, value jsontext.Value) (biases map[int64]float64, err error) {
+func biases(ctx context.Context, path string, value jsontext.Value) (biases map[int64]float64, err error) {
 	const want = "an object of token ids and numbers"
 	members := Members{}
 	if value.Kind() == jsontext.KindBeginArray {
@@ -112,7 +116,7 @@ func biases(path string, value jsontext.Value) (biases map[int64]float64, err er
 		}
 		for _, item := range list {
 			var pair [2]jsontext.Value
-			if err := unmarshal(path, item, &pair, want); err != nil {
+			if err := cmp.Or(work.Yield(ctx), unmarshal(path, item, &pair, want)); err != nil {
 				return nil, err
 			}
 			if pair[1].Kind() == jsontext.KindFalse {
@@ -127,6 +131,9 @@ func biases(path string, value jsontext.Value) (biases map[int64]float64, err er
 		biases = make(map[int64]float64, len(members))
 	}
 	for key, bias := range members {
+		if err := work.Yield(ctx); err != nil {
+			return nil, err
+		}
 		id, err := strconv.ParseInt(key, 10, 64)
 		if err != nil || strconv.FormatInt(id, 10) != key { // one spelling, so no id comes twice
 			return nil, fault(path, "has the key %.40q, which is not a token id", key)

@@ -2,6 +2,7 @@ package params
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
@@ -29,7 +30,7 @@ func ReadFolder(dir string) (Generation, error) {
 	}
 	maps.DeleteFunc(members, func(key string, _ jsontext.Value) bool { return !slices.Contains(folderKeys, key) })
 	var v Values
-	readErr := v.Read(Completions, members)
+	readErr := v.Read(context.Background(), Completions, members)
 	g, err := v.Settle(Generation{})
 	if fault, ok := errors.AsType[*Error](cmp.Or(readErr, err)); ok {
 		why, _, _ := strings.Cut(fault.Error(), ";") // the rest is advice for a request

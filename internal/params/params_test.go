@@ -1,6 +1,7 @@
 package params
 
 import (
+	"context"
 	"encoding/json/v2"
 	"errors"
 	"math"
@@ -20,7 +21,7 @@ func settle(t *testing.T, route Route, body string, defaults Generation) (v Valu
 	if err := json.Unmarshal([]byte(body), &members); err != nil {
 		t.Fatal(err)
 	}
-	if err = v.Read(route, members); err == nil {
+	if err = v.Read(context.Background(), route, members); err == nil {
 		v.Generation, err = v.Settle(defaults)
 	}
 	v.paths, v.doubts = nil, nil

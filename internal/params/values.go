@@ -2,6 +2,7 @@ package params
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/base/spelling"
+	"github.com/penstock-llm/penstock/internal/base/work"
 )
 
 // Members are those of a JSON object.
@@ -41,24 +43,28 @@ const MaxUnknown = 64
 const maxNesting = 3
 
 // Read takes the members of an object that its route has no use for itself. They override those
-// of an earlier call. An error is an [*Error].
-func (v *Values) Read(route Route, members Members) error {
+// of an earlier call. An error is an [*Error], or that of [work.Yield].
+func (v *Values) Read(ctx context.Context, route Route, members Members) error {
 	if v.paths == nil {
 		v.paths = map[string]string{}
 	}
-	r := reader{v, route, map[*parameter]string{}}
+	r := reader{v, ctx, route, map[*parameter]string{}}
 	return r.object("", members, 0)
 }
 
 // reader reads one object, and those within it.
 type reader struct {
 	*Values
+	ctx   context.Context
 	route Route
 	seen  map[*parameter]string
 }
 
 func (r reader) object(prefix string, members Members, depth int) error {
 	for _, name := range slices.Sorted(maps.Keys(members)) {
+		if err := work.Yield(r.ctx); err != nil {
+			return err
+		}
 		path, value := fmt.Sprintf("%s%.100s", prefix, name), members[name]
 		switch p := find(name, r.route); {
 		case value.Kind() == jsontext.KindNull:
@@ -118,7 +124,7 @@ func (r reader) member(p *parameter, name, path string, text jsontext.Value) err
 	case **string, *[]string:
 		bare = text
 	}
-	if err := decode(path, bare, value.Interface()); err != nil || value.Elem().IsNil() {
+	if err := decode(r.ctx, path, bare, value.Interface()); err != nil || value.Elem().IsNil() {
 		return err
 	}
 	if other, ok := r.seen[p]; ok && !reflect.DeepEqual(field.Interface(), value.Elem().Interface()) {
@@ -171,9 +177,12 @@ func (v *Values) CheckPrompt(tokens int) error {
 
 // Stray takes the members of an object in which no parameter is read. It refuses those that ask
 // for something, and gives the paths of the unknown ones.
-func Stray(prefix string, members Members) (unknown []string, err error) {
+func Stray(ctx context.Context, prefix string, members Members) (unknown []string, err error) {
 	var v Values
 	for _, name := range slices.Sorted(maps.Keys(members)) {
+		if err := work.Yield(ctx); err != nil {
+			return nil, err
+		}
 		path := fmt.Sprintf("%s%.100s", prefix, name)
 		switch p, value := find(name, Predict), simplify(members[name]); {
 		case p == nil && !slices.Contains(containers, spelling.Fold(name)):

@@ -2,6 +2,7 @@ package conversations
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -142,7 +143,7 @@ func extend(text *string, more ...string) *string {
 func addMessages(c *penstockv1.Instance, key string, list []prompt.Fields) error {
 	messages, names := make([]prompt.Message, len(list)), map[string]string{}
 	for i, fields := range list {
-		m, _, err := prompt.ReadMessage(i, fields)
+		m, _, err := prompt.ReadMessage(context.Background(), i, fields)
 		if fault, ok := errors.AsType[*prompt.MessageError](err); ok {
 			return fmt.Errorf("%s %s", fault.Path(key), fault.Cause)
 		}

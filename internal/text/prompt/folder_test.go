@@ -63,7 +63,7 @@ func TestChatsHaveTransformersIDs(t *testing.T) {
 		t.Run(c.Name, func(t *testing.T) {
 			var messages []Message
 			for i, fields := range c.Messages {
-				m, _, err := ReadMessage(i, fields)
+				m, _, err := ReadMessage(t.Context(), i, fields)
 				if err != nil {
 					t.Fatal(err)
 				}

@@ -1,6 +1,8 @@
 package prompt
 
 import (
+	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
@@ -8,18 +10,23 @@ import (
 	"slices"
 
 	"github.com/penstock-llm/penstock/internal/base/spelling"
+	"github.com/penstock-llm/penstock/internal/base/work"
 )
 
 // Fields are the members of a JSON object.
 type Fields = map[string]jsontext.Value
 
 // ReadMessage reads one message, as OpenAI's clients or ShareGPT's files write it, with keys in any case. unknown holds
-// the unrecognized fields, by their paths in the message. An error is a [MessageError] with the given index.
-func ReadMessage(index int, fields Fields) (m Message, unknown Fields, err error) {
-	r := reader{index: index}
+// the unrecognized fields, by their paths in the message. An error is a [MessageError] with the given index, or that of
+// [work.Yield].
+func ReadMessage(ctx context.Context, index int, fields Fields) (m Message, unknown Fields, err error) {
+	r := reader{ctx: ctx, index: index}
 	var role string
 	hasContent := false
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		if !r.goesOn() {
+			break
+		}
 		switch value := fields[key]; spelling.Fold(key) {
 		case "role", "from":
 			r.set(&role, key, r.text(key, value))
@@ -61,9 +68,16 @@ func ReadMessage(index int, fields Fields) (m Message, unknown Fields, err error
 // reader fills in a message, and keeps the first error.
 type reader struct {
 	Message
+	ctx     context.Context
 	index   int
 	unknown Fields
 	err     error
+}
+
+// goesOn is a checkpoint, and is false after any error.
+func (r *reader) goesOn() bool {
+	r.err = cmp.Or(r.err, work.Yield(r.ctx))
+	return r.err == nil
 }
 
 func (r *reader) fail(path, cause string) {
@@ -138,7 +152,7 @@ func (r *reader) content(path string, value jsontext.Value) {
 		r.fail(path, "must be a string or a list of text parts")
 	}
 	var texts, thoughts []string
-	for i := 0; i < len(list) && r.err == nil; i++ {
+	for i := 0; i < len(list) && r.goesOn(); i++ {
 		if text, thought := r.part(fmt.Sprintf("%s[%d]", path, i), list[i]); thought {
 			thoughts = append(thoughts, text)
 		} else {

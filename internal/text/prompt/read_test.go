@@ -28,11 +28,11 @@ func TestReadMessage(t *testing.T) {
 		if !decode([]byte(text), &fields) {
 			t.Fatalf("%s is not JSON", text)
 		}
-		if got, unknown, err := ReadMessage(0, fields); err != nil || len(unknown) > 0 || !reflect.DeepEqual(got, want) {
+		if got, unknown, err := ReadMessage(t.Context(), 0, fields); err != nil || len(unknown) > 0 || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s gives %q, %v, %v; want %q", text, got, unknown, err, want)
 		}
 	}
-	_, unknown, err := ReadMessage(0, variables(t, `{"role": "user", "id": 1, "content": [{"text": "a", "tone": 2}]}`))
+	_, unknown, err := ReadMessage(t.Context(), 0, variables(t, `{"role": "user", "id": 1, "content": [{"text": "a", "tone": 2}]}`))
 	if got := slices.Sorted(maps.Keys(unknown)); err != nil || !slices.Equal(got, []string{"content[0].tone", "id"}) {
 		t.Errorf("the unknown fields are %q, %v", got, err)
 	}
@@ -54,7 +54,7 @@ func TestReadMessageRefusesByName(t *testing.T) {
 		`{"role": "assistant", "content": "a", "prefix": true}`:        "prefix is not supported; set continue_final_message",
 		`{"role": "user", "name": 7}`:                                  "name must be a string",
 	} {
-		if _, _, err := ReadMessage(3, variables(t, text)); err == nil || !strings.HasPrefix(err.Error(), "messages[3]."+want) {
+		if _, _, err := ReadMessage(t.Context(), 3, variables(t, text)); err == nil || !strings.HasPrefix(err.Error(), "messages[3]."+want) {
 			t.Errorf("%s gives %v, want %q", text, err, want)
 		}
 	}

@@ -62,7 +62,7 @@ func (s *inferenceService) modelInfer(_ any, ctx context.Context, receive func(a
 		return nil, err
 	}
 	request := &inferRequest{}
-	if err := request.readMessage(&received); err != nil {
+	if err := request.readMessage(ctx, &received); err != nil {
 		return nil, err
 	}
 	err = s.infer(ctx, request, func(reply *sink) error {

@@ -1,6 +1,7 @@
 package oip
 
 import (
+	"context"
 	"fmt"
 	"unicode/utf8"
 
@@ -20,7 +21,7 @@ const maxWireValues = 16 * wire.MaxInputs
 type rawRequest = emptypb.Empty
 
 // readMessage takes the message's id and its model's name even when it fails, if it finds them, for the refusal to repeat.
-func (r *inferRequest) readMessage(received *rawRequest) error {
+func (r *inferRequest) readMessage(ctx context.Context, received *rawRequest) error {
 	message, data := &inference.ModelInferRequest{}, received.ProtoReflect().GetUnknown()
 	received.Reset() // or it would last as long as the call
 	kind := message.ProtoReflect().Descriptor()
@@ -39,10 +40,10 @@ func (r *inferRequest) readMessage(received *rawRequest) error {
 	if err != nil {
 		return wire.Invalid("message", "could not be read: %v", err)
 	}
-	return r.readTensors(message)
+	return r.readTensors(ctx, message)
 }
 
-func (r *inferRequest) readTensors(message *inference.ModelInferRequest) error {
+func (r *inferRequest) readTensors(ctx context.Context, message *inference.ModelInferRequest) error {
 	inputs, raw := message.GetInputs(), message.GetRawInputContents()
 	switch {
 	case len(inputs) > maxTensors:
@@ -70,13 +71,13 @@ func (r *inferRequest) readTensors(message *inference.ModelInferRequest) error {
 			t.Data = append(t.Data, flag)
 		}
 		r.inputs = append(r.inputs, t)
-		if err := r.addStrays(fmt.Sprintf("inputs[%d].", i), nil, membersOf(in.GetParameters())); err != nil {
+		if err := r.addStrays(ctx, fmt.Sprintf("inputs[%d].", i), nil, membersOf(in.GetParameters())); err != nil {
 			return err
 		}
 	}
 	for i, output := range message.GetOutputs() {
 		r.outputs = append(r.outputs, output.GetName())
-		if err := r.addStrays(fmt.Sprintf("outputs[%d].", i), nil, membersOf(output.GetParameters())); err != nil {
+		if err := r.addStrays(ctx, fmt.Sprintf("outputs[%d].", i), nil, membersOf(output.GetParameters())); err != nil {
 			return err
 		}
 	}

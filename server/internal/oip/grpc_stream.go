@@ -90,7 +90,7 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		if err := c.AcquireSlot(ctx, int(c.Reservation.Bytes())); err != nil {
 			return err
 		}
-		if err := request.readMessage(received); err != nil {
+		if err := request.readMessage(ctx, received); err != nil {
 			return err
 		}
 		return s.infer(ctx, request, func(reply *sink) error { return respond(reply, "") })

@@ -54,9 +54,9 @@ type inferRequest struct {
 }
 
 // addStrays takes a tensor's members and parameters that the server has no use for. It refuses any that asks for something.
-func (r *inferRequest) addStrays(prefix string, members, parameters params.Members) error {
-	own, ownErr := params.Stray(prefix, members)
-	inner, innerErr := params.Stray(prefix+"parameters.", parameters)
+func (r *inferRequest) addStrays(ctx context.Context, prefix string, members, parameters params.Members) error {
+	own, ownErr := params.Stray(ctx, prefix, members)
+	inner, innerErr := params.Stray(ctx, prefix+"parameters.", parameters)
 	r.unknown = slices.Concat(r.unknown, own, inner)
 	return cmp.Or(ownErr, innerErr)
 }
@@ -95,7 +95,7 @@ func (r *inferRequest) decode(ctx context.Context) (*serving.Request, error) {
 	decoded := &serving.Request{Stream: &r.streamByDefault, Unknown: r.unknown}
 	decoded.SetInputs(textInput, texts)
 	for _, members := range append(r.parameters, overrides...) {
-		if err := decoded.Read(params.V2, members); err != nil {
+		if err := decoded.Read(ctx, params.V2, members); err != nil {
 			return nil, err
 		}
 	}

@@ -67,13 +67,13 @@ func (d Dialect) inferREST(w *httpserve.Exchange, r *http.Request) error {
 		return err
 	}
 	for i, in := range body.Inputs {
-		if err := request.addStrays(fmt.Sprintf("inputs[%d].", i), in.Others, in.Parameters.Others); err != nil {
+		if err := request.addStrays(r.Context(), fmt.Sprintf("inputs[%d].", i), in.Others, in.Parameters.Others); err != nil {
 			return err
 		}
 	}
 	for i, output := range body.Outputs {
 		request.outputs = append(request.outputs, output.Name)
-		if err := request.addStrays(fmt.Sprintf("outputs[%d].", i), output.Others, output.Parameters.Others); err != nil {
+		if err := request.addStrays(r.Context(), fmt.Sprintf("outputs[%d].", i), output.Others, output.Parameters.Others); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -26,7 +27,7 @@ func (d Dialect) chat(w *httpserve.Exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := request.readMessages(m); err != nil {
+	if err := request.readMessages(r.Context(), m); err != nil {
 		return err
 	}
 	return d.answer(w, r, m, &request.openAIRequest, chatFormat(wire.IsTrue(request.Logprobs)))
@@ -76,7 +77,7 @@ type chatRequest struct {
 }
 
 // readMessages makes the messages, and the template's variables, the request's one input.
-func (r *chatRequest) readMessages(m *serving.Model) error {
+func (r *chatRequest) readMessages(ctx context.Context, m *serving.Model) error {
 	switch {
 	case params.Or(r.TopLogprobs, 0) > 0 && !wire.IsTrue(r.Logprobs):
 		return wire.Invalid("top_logprobs", "needs logprobs to be true, and is at most %d", params.MaxTopLogprobs)
@@ -85,7 +86,7 @@ func (r *chatRequest) readMessages(m *serving.Model) error {
 	case r.ContinueFinalMessage && wire.IsTrue(r.AddGenerationPrompt):
 		return wire.Invalid("continue_final_message", "keeps the last turn open, so add_generation_prompt must be false or left out")
 	}
-	turns, unknown, err := r.Messages.read()
+	turns, unknown, err := r.Messages.read(ctx)
 	if err != nil {
 		return err
 	}
@@ -99,8 +100,11 @@ func (r *chatRequest) readMessages(m *serving.Model) error {
 	return err
 }
 
-// maxVariableBytes is small because a template may loop over a variable, or repeat it for every message.
-const maxVariableBytes = 1024
+const (
+	maxVariables = 256
+	// maxVariableBytes is small because a template may loop over a variable, or repeat it for every message.
+	maxVariableBytes = 1024
+)
 
 // variables are chat_template_kwargs, with the fields that stand for some of them.
 func (r *chatRequest) variables(format reasoning.Format) (params.Members, error) {
@@ -135,6 +139,9 @@ func (r *chatRequest) variables(format reasoning.Format) (params.Members, error)
 }
 
 func checkVariables(variables params.Members) error {
+	if len(variables) > maxVariables {
+		return wire.Invalid("chat_template_kwargs", "%s", wire.TooMany(maxVariables))
+	}
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		field, value := fmt.Sprintf("chat_template_kwargs.%.100s", name), variables[name]
 		switch {
@@ -156,12 +163,14 @@ func (m *messages) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 }
 
 // read also gives the paths of the fields that we have never heard of.
-func (m messages) read() (turns []prompt.Message, unknown []string, _ error) {
+func (m messages) read(ctx context.Context) (turns []prompt.Message, unknown []string, _ error) {
 	paths := map[string]bool{}
 	for i, fields := range m {
-		message, strays, err := prompt.ReadMessage(i, fields)
+		message, strays, err := prompt.ReadMessage(ctx, i, fields)
 		if fault, ok := errors.AsType[*prompt.MessageError](err); ok {
 			return nil, nil, wire.Invalid(fault.Path("messages"), "%s", fault.Cause)
+		} else if err != nil {
+			return nil, nil, err
 		}
 		for path := range strays {
 			paths["messages[]."+path] = true

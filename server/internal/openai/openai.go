@@ -2,6 +2,7 @@
 package openai
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -70,12 +71,12 @@ type openAIRequest struct {
 }
 
 // accept reads a decoded request's parameters as a route does, and gives the model that it names.
-func (d Dialect) accept(w *httpserve.Exchange, route params.Route, request *openAIRequest) (*serving.Model, error) {
-	if err := request.Read(route, request.Others); err != nil {
+func (d Dialect) accept(ctx context.Context, route params.Route, request *openAIRequest) (*serving.Model, error) {
+	if err := request.Read(ctx, route, request.Others); err != nil {
 		return nil, err
 	}
 	request.Others = nil // or they would last as long as the call
-	return d.models.Accept(w.Call, request.Model)
+	return d.models.Accept(call.From(ctx), request.Model)
 }
 
 // readGeneration decodes the body of a route that generates text into request, of which common is a part.
@@ -83,7 +84,7 @@ func (d Dialect) readGeneration(w *httpserve.Exchange, r *http.Request, route pa
 	if err := w.ReadJSON(r, request); err != nil {
 		return nil, err
 	}
-	m, err := d.accept(w, route, common)
+	m, err := d.accept(r.Context(), route, common)
 	if err == nil && m.Classifies() {
 		return nil, wire.Invalid("model", "is a sequence classifier, which generates no text; get its scores from the predict route")
 	}

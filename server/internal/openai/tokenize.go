@@ -2,6 +2,7 @@ package openai
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/v2"
 	"net/http"
 
@@ -33,11 +34,11 @@ func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 	if request.Messages != nil {
 		route = params.Chat
 	}
-	m, err := d.accept(w, route, &request.openAIRequest)
+	m, err := d.accept(r.Context(), route, &request.openAIRequest)
 	if err != nil {
 		return err
 	}
-	if err := request.readInput(m); err != nil {
+	if err := request.readInput(r.Context(), m); err != nil {
 		return err
 	}
 	tokens, err := m.Tokenize(r.Context(), &request.Request)
@@ -52,14 +53,14 @@ func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 }
 
 // readInput takes messages as the chat route would, a text as completions would, and a conversation as predict would.
-func (r *tokenizeRequest) readInput(m *serving.Model) error {
+func (r *tokenizeRequest) readInput(ctx context.Context, m *serving.Model) error {
 	instance := &penstockv1.Instance{BotName: r.BotName, UserName: r.UserName, Memory: r.Memory, ChatHistory: r.ChatHistory}
 	otherText := cmp.Or(params.Or(r.Prompt, ""), instance.GetBotName(), instance.GetUserName(), instance.GetMemory())
 	switch {
 	case r.Messages != nil && (otherText != "" || len(r.ChatHistory) > 0):
 		return wire.Invalid("messages", "can't be given with prompt, bot_name, user_name, memory or chat_history; send one input")
 	case r.Messages != nil:
-		return r.readMessages(m)
+		return r.readMessages(ctx, m)
 	case !params.Or(r.AddGenerationPrompt, true) || r.ContinueFinalMessage || params.Or(r.ReasoningEffort, "") != "" || len(r.Variables) > 0:
 		return wire.Invalid("messages", "are needed for add_generation_prompt, continue_final_message, reasoning_effort and chat_template_kwargs")
 	case r.Prompt == nil && !serving.IsConversation(instance):
@@ -84,7 +85,7 @@ func (d Dialect) detokenize(w *httpserve.Exchange, r *http.Request) error {
 	if err := w.ReadJSON(r, &request); err != nil {
 		return err
 	}
-	m, err := d.accept(w, params.Completions, &request.openAIRequest)
+	m, err := d.accept(r.Context(), params.Completions, &request.openAIRequest)
 	if err != nil {
 		return err
 	}

@@ -47,8 +47,9 @@ func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) (json
 	}
 	// The generated structs are tagged with the fields' names, and an optional field is a pointer.
 	var request penstockv1.PredictRequest
+	parameters := json.UnmarshalFromFunc(func(dec *jsontext.Decoder, p *penstockv1.Parameters) error { return decodeParameters(ctx, dec, p) })
 	err := wire.DecodeJSON(ctx, body, &request, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
-		wire.WithDecoders(json.UnmarshalFromFunc(decodeInstances), json.UnmarshalFromFunc(decodeParameters), json.UnmarshalFromFunc(serving.DecodeTurns)))
+		wire.WithDecoders(json.UnmarshalFromFunc(decodeInstances), parameters, json.UnmarshalFromFunc(serving.DecodeTurns)))
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +80,7 @@ func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) e
 }
 
 // decodeParameters also accepts what other routes' clients send, if it asks for nothing.
-func decodeParameters(dec *jsontext.Decoder, parameters *penstockv1.Parameters) error {
+func decodeParameters(ctx context.Context, dec *jsontext.Decoder, parameters *penstockv1.Parameters) error {
 	given := struct {
 		*penstockv1.Parameters
 		Others params.Members `json:",embed"`
@@ -87,7 +88,7 @@ func decodeParameters(dec *jsontext.Decoder, parameters *penstockv1.Parameters) 
 	if err := json.UnmarshalDecode(dec, &given); err != nil {
 		return err
 	}
-	unknown, err := params.Stray("parameters.", given.Others)
+	unknown, err := params.Stray(ctx, "parameters.", given.Others)
 	if len(unknown) > 0 {
 		return &params.Error{Field: unknown[0], Message: "is not a known field"}
 	}
