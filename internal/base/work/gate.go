@@ -1,6 +1,7 @@
 package work
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -8,11 +9,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/share"
 )
 
-// oldestEvery is how often a caller's turn goes to its oldest ticket, so that none waits for ever.
-const oldestEvery = 4
-
 // gate lets a number of tickets through at once. The next is from the caller that has had the least
-// time for its weight. It is that caller's cheapest, and of equals the newest, which a backlog then can't delay.
+// time for its weight. That caller's tickets are picked in each of the [orders] in turn.
 type gate struct {
 	mutex    sync.Mutex
 	free     int
@@ -23,13 +21,21 @@ type gate struct {
 type account struct {
 	had     float64 // time, for its weight
 	turns   int
-	waiting []waiter // oldest first
+	waiting []waiter // as they joined
 }
 
 type waiter struct {
 	cost   time.Duration
+	call   int64 // its number
 	ticket *ticket
 }
+
+// orders let what is cheap, and what comes after a backlog, pass it. The last keeps any ticket from waiting for ever.
+var orders = [...]func(a, b waiter) int{cheapestFirst, newestFirst, cheapestFirst, asJoined}
+
+func cheapestFirst(a, b waiter) int { return cmp.Or(cmp.Compare(a.cost, b.cost), newestFirst(a, b)) }
+func newestFirst(a, b waiter) int   { return cmp.Compare(b.call, a.call) }
+func asJoined(_, _ waiter) int      { return 0 }
 
 // ticket is a place at a gate, and then a passage through it.
 type ticket struct {
@@ -42,7 +48,7 @@ type ticket struct {
 func newGate(width int) *gate { return &gate{free: width, accounts: map[string]*account{}} }
 
 // join does not wait. The ticket must leave, whether or not it was granted.
-func (g *gate) join(caller share.Caller, cost time.Duration) *ticket {
+func (g *gate) join(caller share.Caller, cost time.Duration, call int64) *ticket {
 	t := &ticket{gate: g, caller: caller, granted: make(chan struct{})}
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
@@ -52,7 +58,7 @@ func (g *gate) join(caller share.Caller, cost time.Duration) *ticket {
 		return t
 	}
 	a := g.account(caller)
-	a.waiting = append(a.waiting, waiter{cost, t})
+	a.waiting = append(a.waiting, waiter{cost, call, t})
 	return t
 }
 
@@ -91,7 +97,7 @@ func (t *ticket) leave() {
 	}
 	a := g.account(t.caller)
 	if !t.isGranted() {
-		a.waiting = slices.DeleteFunc(a.waiting, func(w waiter) bool { return w.ticket == t })
+		a.remove(t)
 		return
 	}
 	a.had += t.caller.PerWeight(int64(time.Since(t.since)))
@@ -118,15 +124,12 @@ func (g *gate) neediest() (neediest *account) {
 }
 
 func (a *account) take() *ticket {
-	next := 0
-	if a.turns++; a.turns%oldestEvery != 0 {
-		for i, w := range a.waiting {
-			if w.cost <= a.waiting[next].cost {
-				next = i
-			}
-		}
-	}
-	t := a.waiting[next].ticket
-	a.waiting = slices.Delete(a.waiting, next, next+1)
+	t := slices.MinFunc(a.waiting, orders[a.turns%len(orders)]).ticket
+	a.turns++
+	a.remove(t)
 	return t
+}
+
+func (a *account) remove(t *ticket) {
+	a.waiting = slices.DeleteFunc(a.waiting, func(w waiter) bool { return w.ticket == t })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,6 +12,7 @@ import (
 type Scheduler struct {
 	tiers [len(tierTimes)]*gate
 	cores *gate
+	calls atomic.Int64
 
 	mutex   sync.Mutex
 	running map[*task]struct{}

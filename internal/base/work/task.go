@@ -52,9 +52,13 @@ func (t *task) acquire(ctx context.Context) error {
 
 func (t *task) overdrawn() bool { return t.repeatable && time.Duration(t.call.used.Load()) > Allowance }
 
-// join ranks the task among its caller's by the size of its call, and the time that the call has had.
+// join goes by a call's size only until it has proved expensive. All of one tier then cost the same.
 func (t *task) join(g *gate) *ticket {
-	return g.join(*t.call.caller, t.call.estimate()+time.Duration(t.call.used.Load()))
+	cost := t.call.estimate()
+	if tier := max(t.tier, tierFor(time.Duration(t.call.used.Load()))); tier > 0 {
+		cost = tierTimes[tier]
+	}
+	return g.join(*t.call.caller, cost, t.call.number)
 }
 
 // resume waits for the slot that the task has asked for, and then for a core. After an error it holds neither.

@@ -29,7 +29,8 @@ var ErrAllowance = errors.New("preparing the request took more than the limit of
 type Call struct {
 	scheduler *Scheduler
 	caller    *share.Caller
-	own       task // between Acquire and Release
+	number    int64 // in the order of beginning
+	own       task  // between Acquire and Release
 
 	bytes atomic.Int64
 	used  atomic.Int64 // of the allowance
@@ -39,7 +40,7 @@ type taskKey struct{}
 
 // Begin gives a call, and the context for its work. caller is read whenever the call takes a slot.
 func (s *Scheduler) Begin(ctx context.Context, caller *share.Caller) (context.Context, *Call) {
-	c := &Call{scheduler: s, caller: caller}
+	c := &Call{scheduler: s, caller: caller, number: s.calls.Add(1)}
 	c.own.call = c
 	return context.WithValue(ctx, taskKey{}, &c.own), c
 }

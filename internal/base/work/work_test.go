@@ -67,10 +67,10 @@ func TestAFloodDoesNotDelayCheapWork(t *testing.T) {
 		after, cost time.Duration
 	}{
 		"smaller, amid the flood":      {"flood", 40_000, 0, stride},
-		"of equal size, after it":      {"flood", 100, time.Millisecond, stride},
+		"larger, after it":             {"flood", 10, time.Millisecond, stride},
 		"another's, amid it":           {"other", 10, 0, stride},
 		"another's, of middling cost":  {"other", 10, 2 * time.Second, 18 * time.Millisecond},
-		"its own, of middling cost":    {"flood", 100, 2 * time.Second, 10 * time.Millisecond},
+		"its own, of middling cost":    {"flood", 10, time.Millisecond, 5 * time.Millisecond},
 		"beside the largest of bodies": {"flood", 16 << 20, 0, stride},
 	} {
 		t.Run(name, func(t *testing.T) {
