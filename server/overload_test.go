@@ -239,7 +239,7 @@ func TestOnlySoManyParseAtOnce(t *testing.T) {
 	}
 	waiting := []<-chan result{h.Start(t.Context(), chatRoute, "", "go", obj{"max_tokens": 1}), h.Start(t.Context(), predictRPC, "", "go", obj{"max_tokens": 1})}
 	h.checkProbes(t, true, true)
-	h.Ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", call.ChunkBytes)}).OK(t)
+	h.Ask(t, completionsRoute, "go", obj{"max_tokens": 1, "user": strings.Repeat("a", 4*call.ChunkBytes)}).OK(t)
 	testutil.Equal(t, h.engine.Stats().GeneratedTokens, int64(1), "tokens of the large request alone")
 	finishParsing()
 	for _, done := range waiting {

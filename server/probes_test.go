@@ -46,7 +46,7 @@ func (h *harness) watchHealth(t *testing.T) (next func() bool) {
 func TestAStuckSlotFailsEveryProbe(t *testing.T) {
 	toiling(t, 2*stallTimeout, func(t *testing.T, h *harness, _ *toil) {
 		next := h.watchHealth(t)
-		defer h.flood(t, 1)()
+		defer h.startToil(t, 1)()
 		time.Sleep(stallTimeout * 9 / 10)
 		h.checkEveryProbe(t, true, true)
 		testutil.Equal(t, next(), false, "the next verdict")

@@ -75,8 +75,8 @@ func toiling(t *testing.T, stride time.Duration, test func(*testing.T, *harness,
 	})
 }
 
-// flood starts calls that toil until stop, which waits for the server to notice.
-func (h *harness) flood(t *testing.T, calls int) (stop func()) {
+// startToil starts calls that toil until stop, which waits for the server to notice.
+func (h *harness) startToil(t *testing.T, calls int) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
 	for range calls {
@@ -103,7 +103,7 @@ func (h *harness) eachSmall(t *testing.T, test func(name string, ask func())) {
 
 func TestSmallRequestsPassAFloodOfTheirOwnCallersWork(t *testing.T) {
 	toiling(t, time.Millisecond, func(t *testing.T, h *harness, w *toil) {
-		stop := h.flood(t, 300)
+		stop := h.startToil(t, 300)
 		h.eachSmall(t, func(name string, ask func()) {
 			start := time.Now()
 			if ask(); time.Since(start) > 100*time.Millisecond {
@@ -132,7 +132,7 @@ func TestScoringEndsWithTheCallsAllowance(t *testing.T) {
 
 func TestADeadlineWhileWorkingIsACancellation(t *testing.T) {
 	toiling(t, time.Millisecond, func(t *testing.T, h *harness, _ *toil) {
-		defer h.flood(t, 300)()
+		defer h.startToil(t, 300)()
 		_, body := predictRoute.Request("go", obj{"max_tokens": 2})
 		padded := strings.Repeat(" ", 1<<20) + string(testutil.Must(json.Marshal(body)))
 		time.Sleep(time.Second) // until the flood has reached the slots for its size
@@ -147,7 +147,7 @@ func TestCompressedBodiesWaitBehindCheapOnes(t *testing.T) {
 	testutil.Must(packer.Write([]byte(`{"prompt": "go"}` + strings.Repeat(" ", 4<<20))))
 	testutil.NoError(t, packer.Close())
 	toiling(t, time.Millisecond, func(t *testing.T, h *harness, _ *toil) {
-		stop := h.flood(t, 50)
+		stop := h.startToil(t, 50)
 		time.Sleep(time.Second)
 		var status atomic.Int32
 		go func() {
