@@ -34,7 +34,7 @@ type ServeFlags struct {
 	MaxQueue      Count         `default:"8192" help:"Most requests that may wait."`
 	QueueTimeout  time.Duration `default:"2m" help:"Longest wait in the queue; 0 is no limit."`
 	DrainTimeout  time.Duration `default:"30s" help:"How long accepted requests may take to finish at shutdown; 0 is no limit."`
-	StallTimeout  time.Duration `default:"2m" help:"Longest step before the device counts as failed; 0 is no limit."`
+	StallTimeout  time.Duration `default:"2m" help:"Longest step, or pause in other work on a request, before the server counts as failed; 0 is no limit."`
 	ClientTimeout time.Duration `default:"30s" help:"How long a client may take no data, or take over its headers or 64 KiB of a body."`
 	RequestMemory Count         `placeholder:"MIB" help:"MiB of memory for all open requests, their replies and their connections (default: 1024, or less in a small container; at least 256)."`
 
