@@ -27,18 +27,29 @@ type attack struct {
 // resendAfter is how long a sender waits, once it is answered or has left, before it starts again.
 const resendAfter = 250 * time.Millisecond
 
+// tally is of the attempts that ended one way.
+type tally struct {
+	count   int
+	slowest time.Duration
+}
+
+func (t tally) String() string {
+	return fmt.Sprintf("%d (within %.2f s)", t.count, t.slowest.Seconds())
+}
+
 // launch keeps the attacks up until ctx ends, and counts their outcomes.
-func launch(ctx context.Context, to addresses, attacks []attack) map[string]int {
-	outcomes := map[string]int{}
+func launch(ctx context.Context, to addresses, attacks []attack) map[string]tally {
+	outcomes := map[string]tally{}
 	var counting sync.Mutex
 	var senders sync.WaitGroup
 	for _, a := range attacks {
 		for range a.copies {
 			senders.Go(func() {
 				for ctx.Err() == nil {
+					start := time.Now()
 					outcome := a.send(ctx, to)
 					counting.Lock()
-					outcomes[outcome]++
+					outcomes[outcome] = tally{outcomes[outcome].count + 1, max(outcomes[outcome].slowest, time.Since(start))}
 					counting.Unlock()
 					pause(ctx, resendAfter)
 				}
