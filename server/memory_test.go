@@ -28,11 +28,6 @@ func (h *harness) waitNothingHeld(t *testing.T) {
 	testutil.WaitFor(t, "no memory to be held", func() bool { return h.metric(t, "penstock_request_memory_bytes") == 0 })
 }
 
-func (h *harness) waitLogged(t *testing.T, code string) {
-	t.Helper()
-	testutil.WaitFor(t, "a call to end with "+code, func() bool { return strings.Contains(h.log.String(), code) })
-}
-
 func (r result) neverFits(t *testing.T, limit string) {
 	t.Helper()
 	r.Fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, limit, "--request-memory")
@@ -145,7 +140,9 @@ func TestAnUnreadStreamCounts(t *testing.T) {
 		})
 	}
 	eachWay(t, streamingWays, func(t *testing.T, way v2Way) {
-		checkCutOff(t, func(ctx context.Context, h *harness) { h.askV2(ctx, way, asking("go", parameters).with(obj{"stream": true})) })
+		checkCutOff(t, func(ctx context.Context, h *harness) {
+			h.askV2(ctx, way, asking("go", parameters).with(obj{"stream": true}))
+		})
 	})
 }
 
