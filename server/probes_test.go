@@ -38,7 +38,9 @@ func (h *harness) checkEveryProbe(t *testing.T, live, ready bool) {
 func (h *harness) watchHealth(t *testing.T) (next func() bool) {
 	t.Helper()
 	stream := testutil.Must(grpc_health_v1.NewHealthClient(h.Conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{}))
-	next = func() bool { return testutil.Must(stream.Recv()).GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING }
+	next = func() bool {
+		return testutil.Must(stream.Recv()).GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING
+	}
 	testutil.Equal(t, next(), true, "the first verdict")
 	return next
 }
