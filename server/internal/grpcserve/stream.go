@@ -229,6 +229,9 @@ func (s *rpcStream) unreadable(err error) error {
 	if _, known := errors.AsType[*frontend.Error](err); known || err == nil {
 		return err
 	}
+	if s.ServerStream.Context().Err() != nil { // which ends a read, a moment before the call's own context
+		<-s.ctx.Done()
+	}
 	return cmp.Or(work.Yield(s.ctx), wire.Invalid("message", "could not be read: %v", err))
 }
 
