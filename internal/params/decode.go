@@ -1,6 +1,7 @@
 package params
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json/jsontext"
@@ -61,6 +62,14 @@ func unmarshal(path string, value jsontext.Value, to any, want string) error {
 		return fault(path, "must be %s", want)
 	}
 	return nil
+}
+
+// membersOf yields as it reads, since an object may have tens of thousands.
+func membersOf(ctx context.Context, path string, value jsontext.Value, want string) (members Members, _ error) {
+	if json.UnmarshalRead(work.Reader(ctx, bytes.NewReader(value)), &members, jsontext.AllowInvalidUTF8(true)) != nil {
+		return nil, cmp.Or(work.Yield(ctx), fault(path, "must be %s", want))
+	}
+	return members, nil
 }
 
 func number(path string, value jsontext.Value) (x float64, err error) {
@@ -124,7 +133,7 @@ func biases(ctx context.Context, path string, value jsontext.Value) (biases map[
 			}
 			members[string(pair[0])] = pair[1]
 		}
-	} else if err := unmarshal(path, value, &members, want); err != nil {
+	} else if members, err = membersOf(ctx, path, value, want); err != nil {
 		return nil, err
 	}
 	if len(members) > 0 {

@@ -78,8 +78,8 @@ func (r reader) object(prefix string, members Members, depth int) error {
 		case depth == maxNesting:
 			return fault(path, "is nested too deep; send its members at the top level")
 		case simplify(value) != nil:
-			var inner Members
-			if err := unmarshal(path, value, &inner, "an object"); err != nil {
+			inner, err := membersOf(r.ctx, path, value, "an object")
+			if err != nil {
 				return err
 			}
 			if err := r.object(path+".", inner, depth+1); err != nil {
