@@ -43,14 +43,21 @@ func (m *mentions) of(token int32) *Mention {
 
 // Mentions lists the tokens whose logits a sample changes, each once. The list is valid until the next call.
 func (s *Step) Mentions(sample *kernels.Sample) []Mention {
-	m, sampling := &s.mentions, sample.Sampling
+	m := &s.mentions
+	m.gather(sample)
+	for _, bias := range sample.Sampling.Bias {
+		m.of(bias.Token).Bias += bias.Value
+	}
+	return m.list
+}
+
+// gather starts again with a sample's bans and penalties.
+func (m *mentions) gather(sample *kernels.Sample) {
 	for _, last := range m.list {
 		m.index[last.Token] = 0
 	}
 	m.list = m.list[:0]
-	for _, bias := range sampling.Bias {
-		m.of(bias.Token).Bias = bias.Value
-	}
+	sampling := sample.Sampling
 	for _, token := range sample.Banned {
 		m.of(token).Bias = float32(math.Inf(-1))
 	}
@@ -64,12 +71,21 @@ func (s *Step) Mentions(sample *kernels.Sample) []Mention {
 			m.of(token).TimesGenerated++
 		}
 	}
-	return m.list
 }
 
 // AppendEdits appends the logits that a sample's bias, penalties and bans change, each token once.
 func (s *Step) AppendEdits(edits []Edit, sample *kernels.Sample, logits []float32) []Edit {
-	for _, mention := range s.Mentions(sample) {
+	m := &s.mentions
+	m.gather(sample)
+	// A bias can cover the vocabulary, so a token that has nothing else takes a short way.
+	for _, bias := range sample.Sampling.Bias {
+		if int(bias.Token) < len(m.index) && m.index[bias.Token] != 0 {
+			m.of(bias.Token).Bias += bias.Value
+		} else {
+			edits = append(edits, Edit{bias.Token, bounded(logits[bias.Token] + bias.Value)})
+		}
+	}
+	for _, mention := range m.list {
 		edits = append(edits, Edit{mention.Token, mention.apply(logits[mention.Token], sample.Sampling)})
 	}
 	return edits
@@ -90,5 +106,16 @@ func (m Mention) apply(logit float32, sampling *kernels.Sampling) float32 {
 	if m.TimesGenerated > 0 {
 		x -= float64(m.TimesGenerated)*float64(sampling.FrequencyPenalty) + float64(sampling.PresencePenalty)
 	}
-	return float32(min(max(x, -maxLogit), maxLogit))
+	return float32(bounded(x))
+}
+
+// bounded uses branches, which are far faster than min and max on floats.
+func bounded[F float32 | float64](logit F) F {
+	switch {
+	case logit > maxLogit:
+		return maxLogit
+	case logit < -maxLogit:
+		return -maxLogit
+	}
+	return logit
 }
