@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// quietTime is how long the server may go without answering anyone before it is probed.
-	quietTime = 5 * time.Second
 	// retryTime is between probes while they fail.
 	retryTime = time.Second
 	// longestProbe stands in for no timeout, and shortProbe keeps a lost probe from hiding a recovery.
@@ -24,37 +22,36 @@ const (
 // Answering is false once [Client.Watch] has found that the server does not answer, until it answers anyone.
 func (c *Client) Answering() bool { return c.answers.Load() >= c.needed.Load() }
 
-// Watch probes the server until ctx ends: after a request that it did not answer, and whenever it has been
-// quiet. Only a probe can find it silent, since a request's failure may be the fault of its input.
+// Watch probes the server after each request that it did not answer, until ctx ends. Only a probe can find
+// it silent, since a request's failure may be the fault of its input.
 func (c *Client) Watch(ctx context.Context, logger *slog.Logger) {
 	connection := newHTTPClient() // its own, which callers' requests can't use up
 	defer connection.CloseIdleConnections()
-	for silent := false; ; {
-		answers, pause, missed := c.answers.Load(), quietTime, c.missed
-		if silent {
-			pause, missed = retryTime, nil
-		}
+	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-missed:
-			answers = c.answers.Load() // earlier ones say nothing
-		case <-time.After(pause):
+		case <-c.missed:
 		}
-		var err error
-		if c.answers.Load() == answers {
-			err = c.probe(ctx, connection)
-		}
-		switch answered := c.answers.Load() > answers; {
-		case answered && silent:
-			silent = false
-			logger.Info("the reward server answers again")
-		case !answered && !silent && ctx.Err() == nil:
-			silent = true
+		answers := c.answers.Load()
+		if err := c.probe(ctx, connection); c.answers.Load() == answers && ctx.Err() == nil {
 			c.needed.Store(answers + 1)
 			logger.Warn("not ready until the reward server answers", "error", err)
+			c.awaitAnswer(ctx, connection, logger)
 		}
 	}
+}
+
+func (c *Client) awaitAnswer(ctx context.Context, connection *http.Client, logger *slog.Logger) {
+	for !c.Answering() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryTime):
+			_ = c.probe(ctx, connection) // it notes an answer
+		}
+	}
+	logger.Info("the reward server answers again")
 }
 
 // probe has the least of texts scored. The server's own probes could pass while its scoring hangs.
