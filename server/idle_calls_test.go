@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"io"
-	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -65,7 +64,7 @@ func (h *harness) flood(t *testing.T, key string, streams int, open func(context
 			}()
 		}
 	}
-	synctest.Wait()
+	time.Sleep(3 * time.Second)
 	return streams - int(refused.Load())
 }
 
@@ -127,6 +126,16 @@ func TestIdleStreamsGiveWay(t *testing.T) {
 	}
 }
 
+func TestABurstOfStreamsMaySendLate(t *testing.T) {
+	onPipes(t, Options{RequestMemory: MinRequestMemory}, func(t *testing.T, h *harness) {
+		for range 2 * mostIdle {
+			openStream(t.Context(), h.apiClient, penstockv1.Inference_Generate_FullMethodName)
+		}
+		time.Sleep(900 * time.Millisecond)
+		testutil.Equal(t, h.metric(t, "penstock_idle_calls_open"), 2*mostIdle+1, "calls, with this scrape")
+	})
+}
+
 func TestLargeHeadersCountTowardsTheCap(t *testing.T) {
 	onPipes(t, Options{RequestMemory: MinRequestMemory}, func(t *testing.T, h *harness) {
 		left := h.flood(t, "", 150, func(ctx context.Context, c *apiClient) grpc.ClientStream {
@@ -147,14 +156,16 @@ func TestNothingMayFollowAnOnlyMessage(t *testing.T) {
 
 func TestUnreadFailuresOnAStreamAreCounted(t *testing.T) {
 	onPipes(t, Options{RequestMemory: MinRequestMemory}, func(t *testing.T, h *harness) {
-		body, rest := io.Pipe()
-		defer rest.Close()
-		go func() { _, _ = rest.Write(make([]byte, 5*2*mostIdle)) }() // empty requests
-		reply := h.startRPC(t, inference.GRPCInferenceService_ModelStreamInfer_FullMethodName, body)
-		defer reply.Body.Close()
-		synctest.Wait()
-		testutil.Equal(t, h.metric(t, "penstock_idle_calls_open"), 1, "calls, with this scrape")
-		testutil.Equal(t, h.Get("/health").Status, http.StatusOK, "status")
+		for range 4 { // each with 1024 failures waiting, unless it is ended
+			body, rest := io.Pipe()
+			defer rest.Close()
+			go func() { _, _ = rest.Write(make([]byte, 5*2048)) }() // empty requests
+			defer h.startRPC(t, inference.GRPCInferenceService_ModelStreamInfer_FullMethodName, body).Body.Close()
+			synctest.Wait()
+		}
+		if open := h.metric(t, "penstock_idle_calls_open"); open < 1024 || open > 3*mostIdle {
+			t.Errorf("%v wait", open)
+		}
 	})
 }
 

@@ -163,5 +163,5 @@ func (c *Conn) Abandon(bytes int64, unsent func() bool) {
 			c.evict()
 		}
 	})
-	c.count.abandoned.trim(0)
+	c.count.abandoned.trim()
 }

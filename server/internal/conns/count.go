@@ -34,7 +34,7 @@ const (
 type Options struct {
 	// Descriptors is how many the process may have open.
 	Descriptors int
-	// Memory is the server's budget. Connections may take three eighths of it, and the rest that is counted here less than a fifth.
+	// Memory is the server's budget. Connections may take three eighths of it, and the rest that is counted here less than a fifth, but for short bursts.
 	Memory int64
 	// WriteTimeout is how long a client may take no data.
 	WriteTimeout time.Duration
@@ -81,8 +81,9 @@ func New(o Options) *Count {
 	spare := max(2, limit/16)
 	c := &Count{
 		options: o, limit: limit, spare: spare, door: make(chan struct{}, 1), working: share.NewPool(int64(limit - spare)),
-		idle: newRoom(0), uploading: newRoom(0), unread: newRoom(0), preambles: newRoom(o.Memory / 32),
-		keyless: newRoom(min(maxKeylessCalls*keylessCallBytes, o.Memory/32)), waiting: newRoom(o.Memory / 16), abandoned: newRoom(o.Memory / 64),
+		idle: newRoom(0), uploading: newRoom(0), unread: newRoom(0), preambles: newRoom(o.Memory/32).allowing(8, grace),
+		keyless: newRoom(min(maxKeylessCalls*keylessCallBytes, o.Memory/32)),
+		waiting: newRoom(o.Memory/16).allowing(2, stallGrace), abandoned: newRoom(o.Memory / 64),
 		Pipelined: share.NewPool(o.Memory / 32), trifles: rate.NewLimiter(sharedTrifles, sharedTrifles/2),
 	}
 	c.register()

@@ -18,10 +18,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 		time.Sleep(10 * pause)
 	}
 	n, err := c.Conn.Read(p)
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.room == c.count.idle {
-		c.countPreamble(n)
+	if c.addPreamble(n) {
+		c.count.preambles.trim()
 	}
 	return n, err
 }
@@ -45,16 +43,18 @@ func (c *Conn) isInDebt() bool {
 	return c.debt > 0 && !c.closed
 }
 
-// countPreamble gives a large one its grace: many that arrive together may all be about to end.
-func (c *Conn) countPreamble(bytes int) {
-	if c.preamble += bytes; c.preamble <= largePreamble || c.large != nil {
-		return
+// addPreamble reports whether that has made it large.
+func (c *Conn) addPreamble(bytes int) bool {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.room == c.count.idle {
+		c.preamble += bytes
 	}
-	room := c.count.preambles
-	c.large = room.enter(nil, preambleBytes, c.evict)
-	if full, _ := room.pressure(nil, 0); full {
-		time.AfterFunc(grace, func() { room.trim(grace) })
+	if c.preamble <= largePreamble || c.large != nil {
+		return false
 	}
+	c.large = c.count.preambles.enter(nil, preambleBytes, c.evict)
+	return true
 }
 
 func (c *Conn) forgetPreamble() {

@@ -9,9 +9,11 @@ import (
 // room holds things that wait for their clients. Unlike a share.Pool, it always has a place for a
 // newcomer: the owner with the most seats gives up its oldest.
 type room struct {
-	capacity int64
+	capacity, burst int64
+	grace           time.Duration // for how long a seat is new
 
 	mutex  sync.Mutex
+	due    bool // a timer will trim it
 	held   int64
 	seats  int
 	turns  int64
@@ -31,6 +33,12 @@ type seat struct {
 
 func newRoom(capacity int64) *room { return &room{capacity: capacity, owners: map[any]*list.List{}} }
 
+// allowing lets new seats exceed the capacity by some times as much.
+func (r *room) allowing(times int64, grace time.Duration) *room {
+	r.burst, r.grace = times*r.capacity, grace
+	return r
+}
+
 // enter takes a seat. The caller then calls [room.trim], with no lock held.
 func (r *room) enter(owner any, cost int64, giveWay func()) *seat {
 	r.mutex.Lock()
@@ -44,19 +52,21 @@ func (r *room) enter(owner any, cost int64, giveWay func()) *seat {
 	return s
 }
 
-// leave does nothing for a seat that is nil or has given way.
-func (s *seat) leave() {
-	if s != nil {
-		s.room.mutex.Lock()
-		defer s.room.mutex.Unlock()
-		s.room.remove(s)
+// leave reports whether the seat, which may be nil, had been evicted.
+func (s *seat) leave() (evicted bool) {
+	if s == nil {
+		return false
 	}
+	s.room.mutex.Lock()
+	defer s.room.mutex.Unlock()
+	if s.place == nil {
+		return true
+	}
+	s.room.remove(s)
+	return false
 }
 
 func (r *room) remove(s *seat) {
-	if s.place == nil {
-		return
-	}
 	seats := r.owners[s.owner]
 	if seats.Remove(s.place); seats.Len() == 0 {
 		delete(r.owners, s.owner)
@@ -64,11 +74,24 @@ func (r *room) remove(s *seat) {
 	r.held, r.seats, s.place = r.held-s.cost, r.seats-1, nil
 }
 
-// trim evicts until the room is within its capacity, or the next in line has waited less than given.
-func (r *room) trim(wait time.Duration) {
+// trim evicts until the room is within its capacity. Seats that are new may exceed that for a while, by the room's burst.
+func (r *room) trim() {
 	for again := true; again; {
-		again = r.evict(r.capacity, wait)
+		again = r.evict(r.capacity+r.burst, 0) || r.evict(r.capacity, r.grace)
 	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if r.held > r.capacity && !r.due {
+		r.due = true
+		time.AfterFunc(r.grace, r.trimAgain)
+	}
+}
+
+func (r *room) trimAgain() {
+	r.mutex.Lock()
+	r.due = false
+	r.mutex.Unlock()
+	r.trim()
 }
 
 // evictOne reports whether the next in line had waited long enough to be evicted.

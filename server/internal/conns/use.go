@@ -16,7 +16,7 @@ const (
 	// patience is how long after connections run short new work waits for one, which lets a burst of
 	// short requests through. From then on it is refused at once, or probes would wait behind it.
 	patience = 500 * time.Millisecond
-	// stallGrace is how long a reader may pause without losing its connection to new work.
+	// stallGrace is how long a client may pause in a call without losing its place to others.
 	stallGrace = time.Second
 )
 
@@ -40,10 +40,11 @@ type Use struct {
 	giveWay func(error)
 
 	// The connection's mutex guards these.
-	cost                               int64
-	calls                              int
-	blocked, uploading, worked, closed bool
-	seat                               *seat
+	cost                         int64
+	calls                        int
+	blocked, uploading, decoding bool
+	worked, evicted, closed      bool
+	seat                         *seat
 }
 
 // HeaderBytes is about what a request's headers take once they are parsed.
@@ -90,12 +91,12 @@ func (u *Use) change(edit func()) {
 		u.tally(-1)
 		edit()
 		u.tally(1)
-		u.seat.leave()
-		if u.seat = nil; u.calls == 0 && !u.closed {
+		u.evicted = u.seat.leave() || u.evicted
+		if u.seat = nil; u.calls == 0 && !u.decoding && !u.evicted && !u.closed {
 			u.seat = u.room.enter(u.owner(), u.cost, u.evict)
 		}
 	})
-	u.room.trim(0)
+	u.room.trim()
 }
 
 // tally adds the use to its connection's counts, or with -1 takes it out of them.
@@ -153,6 +154,11 @@ func (u *Use) SetUploading(uploading bool) {
 			u.conn.moveTo(nil)
 		}
 	})
+}
+
+// SetDecoding says whether a whole message waits for the server, and not the use for its client.
+func (u *Use) SetDecoding(decoding bool) {
+	u.change(func() { u.decoding, u.uploading = decoding, false })
 }
 
 // SetBlocked says whether a reply waits for the client to read.

@@ -185,6 +185,7 @@ func (s *rpcStream) RecvMsg(message any) error {
 	}
 	if s.manyRequests {
 		s.call.ReleaseSlot()
+		s.use.SetDecoding(false)
 	}
 	return s.unreadable(err)
 }
@@ -206,7 +207,7 @@ func (s *rpcStream) received(from transportStream) error {
 	if s.call.Kind == call.Work {
 		return s.use.BeginWork(s.ctx)
 	}
-	s.use.SetUploading(false)
+	s.use.SetDecoding(s.manyRequests)
 	return nil
 }
 

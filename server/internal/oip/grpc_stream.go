@@ -28,10 +28,10 @@ const finalParameter = "triton_final_response"
 func (s *inferenceService) ModelStreamInfer(stream inference.GRPCInferenceService_ModelStreamInferServer) error {
 	ctx := stream.Context()
 	carrier := call.From(ctx)
-	var sending sync.Mutex
+	sending := make(chan struct{}, 1) // holds a value during a send, which may wait long for the client
 	send := func(response *inference.ModelStreamInferResponse) error {
-		sending.Lock()
-		defer sending.Unlock()
+		sending <- struct{}{}
+		defer func() { <-sending }()
 		err := stream.Send(response)
 		if err == nil && response.GetInferResponse().GetParameters()[finalParameter].GetBoolParam() {
 			err = grpcserve.Flush(ctx) // Shutdown waits for the request only until this returns
