@@ -133,10 +133,14 @@ func checkWaitingRequests(t *testing.T, waiting int) {
 			add := func(n int) usage {
 				for range n {
 					c := dial(t, p.addresses)
-					senders.Go(func() { request{route: protocol, prompt: prompt, n: 1, tokens: 30_000}.send(t.Context(), c) })
+					senders.Go(func() {
+						if got := (request{route: protocol, prompt: prompt, n: 1, tokens: 30_000}).send(t.Context(), c); t.Context().Err() == nil {
+							t.Errorf("a request did not wait: %v", got)
+						}
+					})
 				}
 				sent += n
-				testutil.WaitFor(t, "the requests to wait", func() bool { return p.usage().Waiting == sent-1 })
+				testutil.WaitFor(t, "the requests to wait", func() bool { return p.usage().Waiting == sent-1 || t.Failed() })
 				return p.memory()
 			}
 			before := add(20)
