@@ -121,12 +121,22 @@ func (p *planner) hasPlace(g *Group) bool {
 	if l.running.Len() == 0 {
 		return p.runningLanes < places
 	}
-	share := l.caller.weight / p.weights / float64(len(l.caller.lanes))
+	share := p.shareOf(l.caller) / float64(len(l.caller.lanes))
 	isOwed := func(used, limit int) bool { return float64(used) < share*float64(limit) }
 	return l.width+g.width() <= places &&
 		(p.total.width+g.width() <= places || isOwed(l.width, places)) &&
 		(p.total.rows < c.StepTokens || isOwed(l.rows, c.StepTokens)) &&
 		(p.total.prompts < c.StepPrompts || isOwed(l.prompts, c.StepPrompts))
+}
+
+// shareOf is the part of a step that a caller is owed. One that has had more rows than its due, as long
+// prompts bring about, is owed no more than it holds.
+func (p *planner) shareOf(c *caller) float64 {
+	share := c.weight / p.weights
+	if c.served-p.clock > c.perWeight(p.config.StepTokens) {
+		return min(share, float64(c.width)/float64(p.config.places()))
+	}
+	return share
 }
 
 // mayPass reports whether a group may start before the stalled one. It may if that one's lane holds more

@@ -157,6 +157,8 @@ func TestCallersGetRowsByWeight(t *testing.T) {
 		"wide and narrow":  {usual(1 << 14), sender{n: 128, output: 500, keep: 4}, plain},
 		"narrow and wide":  {usual(1 << 14), plain, sender{n: 128, output: 500, keep: 4}},
 		"long and short":   {usual(1 << 14), sender{output: 2000, keep: 400}, plain},
+		"longer prompts":   {usual(1 << 14), sender{prompt: 100, output: 20, keep: 400}, sender{prompt: 4, output: 20, keep: 400}},
+		"shorter prompts":  {usual(1 << 14), sender{prompt: 4, output: 20, keep: 400}, sender{prompt: 100, output: 20, keep: 400}},
 		"prompts":          {usual(1 << 14), sender{prompt: 2000, output: 1, keep: 9}, sender{prompt: 100, output: 1, keep: 99}},
 	} {
 		c.light.Share, c.heavy.Share = Share{Caller: "light"}, Share{Caller: "heavy", Weight: 3}

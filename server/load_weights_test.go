@@ -20,7 +20,7 @@ func (d demand) generated() float64 { return float64(d.n * d.tokens) }
 func (d demand) all() float64       { return float64(d.prompt) + d.generated() }
 
 // BenchmarkWeights has two callers, of weights 1 and 3, each ask for more than the batch holds. It reports the ratio of
-// the tokens generated for them, and that with prompts included, and fails unless one of those is within a tenth of 3.
+// the tokens generated for them, and that with prompts included, and fails unless the latter is within a tenth of 3.
 func BenchmarkWeights(b *testing.B) {
 	path := buildProgram(b)
 	usual, long, wide, wordy := demand{4, 1, 20}, demand{4, 1, 60}, demand{4, 16, 20}, demand{100, 1, 20}
@@ -40,7 +40,7 @@ func BenchmarkWeights(b *testing.B) {
 				generated, all := contend(b, p, c.light, c.heavy)
 				b.ReportMetric(generated, "generated-ratio")
 				b.ReportMetric(all, "all-tokens-ratio")
-				if !(min(math.Abs(generated-3), math.Abs(all-3)) <= 0.3) {
+				if !(math.Abs(all-3) <= 0.3) {
 					b.Errorf("the ratio is %.2f, or %.2f with prompts", generated, all)
 				}
 				p.stop(b)
