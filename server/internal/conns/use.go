@@ -150,6 +150,7 @@ func (u *Use) Hold(bytes int64) { u.change(func() { u.cost += bytes }) }
 func (u *Use) SetUploading(uploading bool) {
 	u.change(func() {
 		u.uploading = uploading
+		u.conn.forgetPreamble() // what came before the handler started was the body
 		if u.conn.room == u.conn.count.uploading {
 			u.conn.moveTo(nil)
 		}
