@@ -117,26 +117,27 @@ func (p *planner) isFull() bool {
 // hasPlace reports whether, in each of a step's limits, there is room for a group or else its lane has less
 // than its share. The others then get fewer rows, until some of their groups have ended.
 func (p *planner) hasPlace(g *Group) bool {
-	l, c, places := g.lane, p.config, p.config.places()
+	l, c, places := g.lane, g.lane.caller, p.config.places()
 	if l.running.Len() == 0 {
 		return p.runningLanes < places
 	}
-	share := p.shareOf(l.caller) / float64(len(l.caller.lanes))
-	isOwed := func(used, limit int) bool { return float64(used) < share*float64(limit) }
+	share, free := c.weight/p.weights, places-p.total.width
+	if p.isAhead(c) { // it keeps what it holds, and leaves the free places to add up for a wider group
+		share = min(share, float64(c.width)/float64(places))
+		if p.stalled.Group == nil {
+			free = 0
+		}
+	}
+	isOwed := func(used, limit int) bool { return float64(used*len(c.lanes)) < share*float64(limit) }
 	return l.width+g.width() <= places &&
-		(p.total.width+g.width() <= places || isOwed(l.width, places)) &&
-		(p.total.rows < c.StepTokens || isOwed(l.rows, c.StepTokens)) &&
-		(p.total.prompts < c.StepPrompts || isOwed(l.prompts, c.StepPrompts))
+		(g.width() <= free || isOwed(l.width, places)) &&
+		(p.total.rows < p.config.StepTokens || isOwed(l.rows, p.config.StepTokens)) &&
+		(p.total.prompts < p.config.StepPrompts || isOwed(l.prompts, p.config.StepPrompts))
 }
 
-// shareOf is the part of a step that a caller is owed. One that has had more rows than its due, as long
-// prompts bring about, is owed no more than it holds.
-func (p *planner) shareOf(c *caller) float64 {
-	share := c.weight / p.weights
-	if c.served-p.clock > c.perWeight(p.config.StepTokens) {
-		return min(share, float64(c.width)/float64(p.config.places()))
-	}
-	return share
+// isAhead reports whether it is another caller's turn, and this one has had a step's rows more than its due.
+func (p *planner) isAhead(c *caller) bool {
+	return c != p.backlog[0] && c.served-p.clock > c.perWeight(p.config.StepTokens)
 }
 
 // mayPass reports whether a group may start before the stalled one. It may if that one's lane holds more

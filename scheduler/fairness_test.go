@@ -159,6 +159,7 @@ func TestCallersGetRowsByWeight(t *testing.T) {
 		"long and short":   {usual(1 << 14), sender{output: 2000, keep: 400}, plain},
 		"longer prompts":   {usual(1 << 14), sender{prompt: 100, output: 20, keep: 400}, sender{prompt: 4, output: 20, keep: 400}},
 		"shorter prompts":  {usual(1 << 14), sender{prompt: 4, output: 20, keep: 400}, sender{prompt: 100, output: 20, keep: 400}},
+		"short and wide":   {usual(1 << 14), sender{prompt: 4, output: 20, keep: 400}, sender{prompt: 4, n: 16, output: 20, keep: 25}},
 		"prompts":          {usual(1 << 14), sender{prompt: 2000, output: 1, keep: 9}, sender{prompt: 100, output: 1, keep: 99}},
 	} {
 		c.light.Share, c.heavy.Share = Share{Caller: "light"}, Share{Caller: "heavy", Weight: 3}
