@@ -114,7 +114,7 @@ type neighbour struct {
 type timing struct {
 	took, probe time.Duration
 	steps       int
-	// shared is whether the device was running others' requests. Only then can steps account for a delay.
+	// shared is whether the device ran others' requests. Only then can steps account for a delay.
 	shared bool
 }
 
@@ -134,7 +134,7 @@ func (n *neighbour) ask(p *program) (timing, error) {
 	rise := func(name string) float64 { return total(after, name) - total(before, name) }
 	return timing{
 		took: took[1], probe: max(took[0], took[2]), steps: int(rise("tokens_per_step_count")),
-		shared: total(after, "requests_running") > 0 && rise("tokens_per_step_sum") > neighboursTokens,
+		shared: rise("tokens_per_step_sum") > neighboursTokens,
 	}, nil
 }
 

@@ -83,7 +83,9 @@ func (h *harness) eachCarrier(t *testing.T, several bool, test func(t *testing.T
 	}
 }
 
-func longReplies(n int) obj { return obj{"best_of": n, "temperature": 1, "max_tokens": 40, "ignore_eos": true} }
+func longReplies(n int) obj {
+	return obj{"best_of": n, "temperature": 1, "max_tokens": 40, "ignore_eos": true}
+}
 
 // holdAfter lets so many steps pass, and stops the next.
 func (g *gate) holdAfter(steps int) <-chan struct{} {
