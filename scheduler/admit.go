@@ -18,37 +18,43 @@ type stalled struct {
 	starts   int // [Scheduler.starts] when it stalled: groups that started later have passed it
 }
 
-// admit starts waiting groups: the stalled one, then those of the callers that have had least, and once
-// such a caller can start nothing, whatever fits of some others'.
+// admit starts waiting groups. The stalled one is first, and then whichever caller has had least, until
+// that caller can start nothing. After that, some other callers may start what fits.
 func (p *planner) admit() {
 	if p.stalled.Group != nil {
 		p.try(p.stalled.Group)
 	}
-	for len(p.backlog) > 0 && p.startNext(p.backlog[0]) {
+	for started := true; started && len(p.backlog) > 0; {
+		started = p.startNext(p.backlog[0])
 	}
 	for range min(passersTried, len(p.backlog)-1) {
 		if len(p.backlog) < 2 {
 			return
 		}
 		p.passer = p.passer%(len(p.backlog)-1) + 1
-		for c := p.backlog[p.passer]; c.waiting.Len() > 0 && p.startNext(c) && !p.isFull(); {
+		c := p.backlog[p.passer]
+		for more := true; more; {
+			more = p.startNext(c) && !p.isFull()
 		}
 	}
 }
 
-// startNext starts one of a caller's most urgent groups, from the lane that holds least of those that can.
+// startNext starts the first group of one of a caller's lanes: the most urgent, and then from the lane that
+// holds least. While an urgent group waits, a less urgent one may start only in a lane with nothing running.
 func (p *planner) startNext(c *caller) bool {
 	urgent := int64(math.MaxInt64)
 	p.heads = emptied(p.heads)
 	for _, l := range c.lanes {
 		if len(l.waiting) > 0 {
-			p.heads, urgent = append(p.heads, l.waiting[0]), min(urgent, l.waiting[0].priority)
+			p.heads, urgent = append(p.heads, l.waiting[0]), min(urgent, l.waiting[0].request.Priority)
 		}
 	}
 	slices.SortFunc(p.heads, func(a, b *Group) int {
-		return cmp.Or(cmp.Compare(p.load(a.lane), p.load(b.lane)), cmp.Compare(a.arrival, b.arrival))
+		return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(p.load(a.lane), p.load(b.lane)), cmp.Compare(a.arrival, b.arrival))
 	})
-	return slices.ContainsFunc(p.heads, func(g *Group) bool { return g.priority == urgent && g != p.stalled.Group && p.try(g) })
+	return slices.ContainsFunc(p.heads, func(g *Group) bool {
+		return (g.priority <= urgent || g.lane.running.Len() == 0) && g != p.stalled.Group && p.try(g)
+	})
 }
 
 // load is a lane's part of the batch or of the pool, whichever is greater.
@@ -80,8 +86,8 @@ func (p *planner) try(g *Group) bool {
 	}
 }
 
-// isOverdue reports whether a group has been short of pages so long that it takes the stalled one's place.
-// Its caller's smaller groups might otherwise use up every turn.
+// isOverdue reports whether a group has waited for pages so long that it becomes the stalled one. Without
+// that, a large group could wait for ever while its caller's small ones take the caller's turns.
 func (p *planner) isOverdue(g *Group) bool {
 	return p.starts-g.firstTried > patience*len(p.backlog) && g.firstTried < p.stalled.firstTried
 }
@@ -103,6 +109,7 @@ func (p *planner) start(g *Group) {
 func (p *planner) stall(g *Group, shortage kvcache.OutOfPagesError) {
 	if !p.draining && (p.stalled.Group == nil || p.isOverdue(g)) {
 		p.stalled = stalled{Group: g, starts: p.starts}
+		clear(p.passed[:])
 	}
 	if g == p.stalled.Group {
 		p.stalled.shortage = shortage
@@ -122,7 +129,8 @@ func (p *planner) hasPlace(g *Group) bool {
 		return p.runningLanes < places
 	}
 	share, free := c.weight/p.weights, places-p.total.width
-	if p.isAhead(c) { // it keeps what it holds, and leaves the free places to add up for a wider group
+	if p.isAhead(c) {
+		// It may not grow. The free places are saved for the caller whose turn it is, unless that one lacks pages.
 		share = min(share, float64(c.width)/float64(places))
 		if p.stalled.Group == nil {
 			free = 0
@@ -140,24 +148,23 @@ func (p *planner) isAhead(c *caller) bool {
 	return c != p.backlog[0] && c.served-p.clock > c.perWeight(p.config.StepTokens)
 }
 
-// mayPass reports whether a group may start before the stalled one. It may if that one's lane holds more
-// pages already, or if it has to wait anyway: for groups that were running when it stalled, or that run far
-// longer than this one. Those end, so the passing does too.
+// mayPass reports whether a group may start before the stalled one. Each reason comes to an end, so the
+// stalled group does start.
 func (p *planner) mayPass(g *Group) bool {
 	first := p.stalled
 	if first.Group == nil || first.Group == g {
 		return true
 	}
-	if ours, theirs := sides(g, first.Group); theirs.perWeight(first.lane.pages) > ours.perWeight(ours.pages) {
+	ours, theirs := sides(g, first.Group)
+	if ours.pages == 0 && p.starts-first.starts < patience || ours.perWeight(ours.pages) < theirs.perWeight(first.lane.pages) {
 		return true
 	}
-	left := p.config.Pages
-	for other := range p.eachRunning {
-		if other.start <= first.starts || classOf(other.request.MaxTokens) > classOf(g.request.MaxTokens) {
-			left -= other.pages
-		}
+	// Would it be short even without the passers? Far longer ones than g don't count, since g ends before them.
+	free := p.config.Pages - p.total.pages
+	for _, pages := range p.passed[:classOf(g.request.MaxTokens)+1] {
+		free += pages
 	}
-	return first.shortage.Needed > left
+	return first.shortage.Needed > free
 }
 
 // sides gives the parties that two groups compete as: their callers, or within a caller their lanes.
@@ -180,9 +187,10 @@ func (p *planner) reserve(g *Group) kvcache.OutOfPagesError {
 	}
 	g.reserved = generated + min(p.config.ReserveTokens, g.request.MaxTokens-generated)
 
-	prefix := &g.prefix
+	prefix, used := &g.prefix, p.pool.Used()
 	prefix.pages, prefix.published = p.pool.Match(prefix.pages, kvcache.Root(g.request.Salt), prefix.tokens[:g.cacheable()], g.request.Owner)
 	prefix.computed = len(prefix.pages) * p.config.PageSize
+	g.borrowed = len(prefix.pages) - (p.pool.Used() - used)
 	needed, free := p.config.pagesFor(g.shape(g.reserved)), max(0, p.pool.Free()-p.total.owed)+len(prefix.pages)
 	if needed <= free {
 		return kvcache.OutOfPagesError{}

@@ -20,7 +20,7 @@ type Share struct {
 	CallSize, Index int
 }
 
-// patience is how many groups may overtake one, before it goes first whatever its priority or size.
+// patience is how many groups may overtake one, by priority or by size, before that is put a stop to.
 const patience = 100
 
 // party is a caller or a lane: one of those among whom something is divided.
@@ -45,7 +45,8 @@ type caller struct {
 
 	// served is the rows that it has had, per weight, on the scale of [callers.clock].
 	served float64
-	// rank orders the backlog. It is served, and the rows that the caller's pages will add to that.
+	// rank orders the backlog. It adds to served the tokens that the caller's pages hold, so that starting a
+	// group counts at once, before its rows have run.
 	rank  float64
 	index int // in the backlog
 }
@@ -66,8 +67,11 @@ type lane struct {
 	class   int
 	running list.List
 	waiting queue[*Group]
-	round   int // the latest in which a group has started
+	round   int    // the highest [Group.round] that has started
+	victim  *Group // the running one that would give up its pages first; set with usage.pages
 }
+
+const classes = bits.UintSize/2 + 1
 
 // classOf puts sizes together that are within a factor of four.
 func classOf(size int) int { return (bits.Len(uint(size)) + 1) / 2 }
@@ -175,7 +179,7 @@ func (all *callers) leaveRunning(g *Group) {
 	l, c := g.lane, g.lane.caller
 	if l.running.Remove(g.place); l.running.Len() == 0 {
 		all.runningLanes--
-		l.usage = usage{}
+		l.usage, l.victim = usage{}, nil
 	}
 	if c.running--; c.running == 0 {
 		all.active = without(all.active, c)
@@ -229,19 +233,6 @@ func (all *callers) tick(rows int) {
 	}
 	for _, c := range all.active { // what nobody else wanted is no debt
 		c.served = all.clock
-	}
-}
-
-// eachRunning yields the running groups.
-func (all *callers) eachRunning(yield func(*Group) bool) {
-	for _, c := range all.active {
-		for _, l := range c.lanes {
-			for place := l.running.Front(); place != nil; place = place.Next() {
-				if !yield(groupAt(place)) {
-					return
-				}
-			}
-		}
 	}
 }
 

@@ -114,17 +114,20 @@ func TestASmallGroupIsNotHeldUp(t *testing.T) {
 		config  Config
 		senders []sender
 	}{
-		"wide groups":                {usual(1 << 14), []sender{{Share: wide, n: 128, output: 2000, keep: 2}}},
-		"many prompts in a call":     {usual(1 << 14), []sender{{Share: wide, output: 2000, keep: 2000}}},
-		"many calls":                 {usual(1 << 14), []sender{{Share: hog, output: 2000, keep: 2000}}},
-		"many callers":               {usual(1 << 14), crowd},
-		"a heavy weight":             {usual(1 << 14), []sender{{Share: Share{Caller: "hog", Weight: 100}, output: 2000, keep: 500}}},
-		"long prompts":               {usual(1 << 13), []sender{{Share: hog, prompt: 100_000, output: 1, keep: 3}}},
-		"one prompt in a step":       {oneAtATime, []sender{{Share: hog, prompt: 100_000, output: 1, keep: 3}}},
-		"a full pool":                {usual(256), []sender{{Share: hog, output: 2000, keep: 100}}},
-		"a group that fills it":      {usual(256), []sender{{Share: hog, n: 32, output: 250, keep: 1}}},
-		"a group that waits for it":  {usual(256), []sender{{Share: hog, output: 2000, keep: 1}, {Share: hog, n: 32, output: 250, keep: 1}}},
-		"two callers with full pool": {usual(256), []sender{{Share: hog, output: 900, keep: 100}, {Share: Share{Caller: "b"}, prompt: 700, output: 900, keep: 100}}},
+		"wide groups":                   {usual(1 << 14), []sender{{Share: wide, n: 128, output: 2000, keep: 2}}},
+		"many prompts in a call":        {usual(1 << 14), []sender{{Share: wide, output: 2000, keep: 2000}}},
+		"many calls":                    {usual(1 << 14), []sender{{Share: hog, output: 2000, keep: 2000}}},
+		"many callers":                  {usual(1 << 14), crowd},
+		"an urgent call":                {usual(1 << 14), []sender{{Share: Share{Caller: "hog", Priority: -1}, output: 2000, keep: 600}}},
+		"a prompt that fills the pool":  {usual(1024), []sender{{Share: hog, prompt: 32760, output: 4, keep: 1}}},
+		"a less urgent group beside it": {usual(256), []sender{{Share: Share{Caller: "hog", Priority: 1}, output: 250, keep: 1}, {Share: hog, n: 31, output: 250, keep: 1}}},
+		"a heavy weight":                {usual(1 << 14), []sender{{Share: Share{Caller: "hog", Weight: 100}, output: 2000, keep: 500}}},
+		"long prompts":                  {usual(1 << 13), []sender{{Share: hog, prompt: 100_000, output: 1, keep: 3}}},
+		"one prompt in a step":          {oneAtATime, []sender{{Share: hog, prompt: 100_000, output: 1, keep: 3}}},
+		"a full pool":                   {usual(256), []sender{{Share: hog, output: 2000, keep: 100}}},
+		"a group that fills it":         {usual(256), []sender{{Share: hog, n: 32, output: 250, keep: 1}}},
+		"a group that waits for it":     {usual(256), []sender{{Share: hog, output: 2000, keep: 1}, {Share: hog, n: 32, output: 250, keep: 1}}},
+		"two callers with full pool":    {usual(256), []sender{{Share: hog, output: 900, keep: 100}, {Share: Share{Caller: "b"}, prompt: 700, output: 900, keep: 100}}},
 	} {
 		for _, caller := range []Share{c.senders[0].Share, {Caller: "other"}} {
 			eachMode(t, name+", from "+caller.Caller, c.config, c.senders, func(tr *traffic) {
@@ -192,6 +195,31 @@ func TestTheLowerPriorityStartsFirstWithinItsCaller(t *testing.T) {
 	})
 }
 
+func TestAPromotedGroupHoldsUpNoUrgentOne(t *testing.T) {
+	batch := sender{Share: Share{Priority: 10, CallSize: 1 << 20}, output: 2000, keep: 600}
+	eachMode(t, "a full lane", usual(1<<15), []sender{batch}, func(tr *traffic) {
+		for range patience + 10 {
+			if steps := tr.stepsFor(sender{prompt: 8, output: 4}, 100); steps > 14 {
+				tr.Fatalf("an urgent group took %d steps", steps)
+			}
+		}
+	})
+}
+
+func TestALongReplyMayPassForACallerWithNothingRunning(t *testing.T) {
+	eachMode(t, "a stalled group and its long passer", usual(256), nil, func(tr *traffic) {
+		for _, s := range []sender{{Share: hog, output: 20}, {Share: hog, n: 32, output: 250}, {Share: hog, output: 2000}} {
+			tr.send(&s)
+			tr.run(1)
+		}
+		tr.run(30)
+		g := tr.send(&sender{Share: Share{Caller: "other"}, prompt: 8, output: 2000})
+		if tr.run(3); g.lastStep == 0 {
+			tr.Errorf("it has not started: %+v", tr.Stats())
+		}
+	})
+}
+
 func TestCallsOfOneSizeTakeTurns(t *testing.T) {
 	eachMode(t, "one place", withPlaces(usual(64), 1), nil, func(tr *traffic) {
 		for i := range 50 {
@@ -209,8 +237,8 @@ func TestEveryRunningGroupOfACrowdedLaneAdvances(t *testing.T) {
 		tr.run(5)
 		tr.senders = append(tr.senders, &sender{Share: Share{Caller: "b", Weight: 3}, output: 500, keep: 16})
 		tr.run(50)
-		for g := range tr.eachRunning {
-			if g.lastStep < tr.planned-4 {
+		for g := range tr.senderOf {
+			if g.state == running && g.lastStep < tr.planned-4 {
 				tr.Errorf("a group last ran in step %d of %d", g.lastStep, tr.planned)
 			}
 		}
@@ -219,7 +247,7 @@ func TestEveryRunningGroupOfACrowdedLaneAdvances(t *testing.T) {
 
 // Whatever keeps arriving, and however large or unimportant a group is, it ends.
 func TestNoGroupStarves(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(200) {
 		r := rand.New(rand.NewPCG(seed, 1))
 		config := Config{
 			Pages: 8 + r.IntN(60), PageSize: 1 + r.IntN(4), CacheGroups: 1, NoPrefixCache: r.IntN(4) == 0,

@@ -65,10 +65,13 @@ type Group struct {
 	priority       int64
 	round, arrival int
 
-	start      int  // [Scheduler.starts] when it last started
-	firstTried int  // the start that it would have been, when it first had a place
-	pages      int  // its part of [usage.pages]
-	recovering bool // it has not got past where it was last preempted
+	start      int // [Scheduler.starts] when it last started
+	firstTried int // one more than [Scheduler.starts] when it first asked for pages; zero while it runs
+	pages      int // its part of [usage.pages]
+	borrowed   int // pages of its prompt that other groups held when it started, and that count as theirs
+	// A group is recovering from its preemption until it samples a token, or its prefix gets past preemptedAt.
+	recovering  bool
+	preemptedAt int
 
 	cachedTokens int
 	reserved     int  // output tokens of each branch that have pages set aside

@@ -12,8 +12,10 @@ const tableTokens = 4096
 // planner builds one step.
 type planner struct {
 	*Scheduler
-	next    *Step
-	total   usage
+	next  *Step
+	total usage
+	// passed has the pages of the groups that have passed the stalled one, by the class of their MaxTokens.
+	passed  [classes]int
 	prompts int // placed so far
 
 	// These are what is left of the quota of the lane that is being placed. decodes counts the rows
@@ -132,8 +134,8 @@ func (p *planner) placePrefix(g *Group) {
 	}
 	p.prompts++
 	p.totals.PrefillTokens += int64(rows)
+	g.recovering = g.recovering && prefix.computed <= g.preemptedAt
 	for ; g.scored < min(prefix.computed, len(prompt)-1); g.scored++ {
-		g.recovering = false
 		output := p.next.output(rowOfPositionZero + g.scored)
 		p.next.Samples = append(p.next.Samples, Sample{Group: g, Output: output, PromptLogprob: true, Token: prompt[g.scored+1]})
 	}

@@ -73,10 +73,15 @@ func (s *Scheduler) Add(r Request) (*Group, error) {
 		return g, nil
 	}
 	s.join(g)
-	if first := s.stalled.Group; first != nil && first.lane.caller == g.lane.caller && g.priority < first.priority {
+	if first := s.stalled.Group; first != nil && s.givesPrecedence(first, g) {
 		s.stalled = stalled{}
 	}
 	return g, nil
+}
+
+// givesPrecedence reports whether the stalled group lets a more urgent one of its caller's ask for pages first.
+func (s *Scheduler) givesPrecedence(first, g *Group) bool {
+	return first.lane.caller == g.lane.caller && g.priority < first.priority && s.starts-first.firstTried < patience
 }
 
 // Commit records that the oldest step in flight has run and sampled these tokens, one for each of

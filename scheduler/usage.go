@@ -21,10 +21,11 @@ func (u *usage) add(more usage) {
 // survey counts the usage of every lane and caller, and of them all.
 func (p *planner) survey() {
 	p.total = usage{}
+	clear(p.passed[:])
 	for _, c := range p.active {
 		c.usage = usage{}
 		for _, l := range c.lanes {
-			l.usage = usage{}
+			l.usage, l.victim = usage{}, nil
 			for place := l.running.Front(); place != nil; place = place.Next() {
 				p.measure(groupAt(place), &l.usage)
 			}
@@ -63,9 +64,19 @@ func (p *planner) measure(g *Group, u *usage) {
 		}
 	}
 	if len(p.backlog) > 0 || p.missing > 0 {
-		held, owed := p.pagesOf(g)
-		g.pages = held + owed
-		u.pages, u.owed = u.pages+g.pages, u.owed+owed
+		p.measurePages(g, u)
+	}
+}
+
+func (p *planner) measurePages(g *Group, u *usage) {
+	held, owed := p.pagesOf(g)
+	g.pages = held - g.borrowed + owed
+	u.pages, u.owed = u.pages+g.pages, u.owed+owed
+	if g.start > p.stalled.starts {
+		p.passed[classOf(g.request.MaxTokens)] += g.pages
+	}
+	if l := g.lane; l.victim == nil || givesWayInLane(g, l.victim) > 0 {
+		l.victim = g
 	}
 }
 
