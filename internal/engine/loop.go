@@ -156,7 +156,7 @@ func (l *loop) expire() {
 		if time.Since(jobs[0].submitted) <= l.queueTimeout {
 			return
 		}
-		if err == nil { // once, since the shortage ends with the job that has it
+		if err == nil { // ending the first job may clear the shortage that held the others up
 			err = timedOut(l.queueTimeout, l.scheduler.Shortage())
 		}
 		for _, j := range jobs {

@@ -135,6 +135,25 @@ func TestTheQueueIsBounded(t *testing.T) {
 	})
 }
 
+func TestASmallCallGetsIntoAQueueThatLargeOnesHaveFilled(t *testing.T) {
+	onSlowDevice(t, Options{MaxQueue: 16, DecodeBatch: 2}, func(t *testing.T, e *Engine) {
+		large, small := sampled(ids(1, 4), 2, 1000), sampled(ids(2, 4), 1, 2)
+		submit(t.Context(), t, e, large)
+		afterSteps(0)
+		for range 16 {
+			submit(t.Context(), t, e, large)
+		}
+		reply := submit(t.Context(), t, e, small)[0]
+		for _, r := range []Request{large, small} {
+			_, err := e.Submit(t.Context(), r)
+			wantCode(t, err, CodeQueueFull)
+		}
+		if got := succeed(t, reply); got.Total > 5*time.Second {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
 func TestAQueueTimeoutSaysWhatItWaitedFor(t *testing.T) {
 	for code, o := range map[Code]Options{CodePagesFull: {KVPages: 4}, CodeQueueTimeout: {DecodeBatch: 1}} {
 		o.QueueTimeout = 3 * time.Second

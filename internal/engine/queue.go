@@ -25,6 +25,7 @@ type queue struct {
 	mutex              sync.Mutex
 	inbox              inbox
 	unstarted, scoring int
+	size               int // of the unstarted together, as the scheduler counts it
 	state              scheduler.Stats
 	failure            error
 }
@@ -56,12 +57,13 @@ type cancellation struct {
 }
 
 func (q *queue) push(t *ticket, jobs []*job) *Error {
+	size := sizeOf(jobs)
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	if err := q.takePlaces(t, len(jobs)); err != nil || len(jobs) == 0 {
+	if err := q.takePlaces(t, len(jobs), size); err != nil || len(jobs) == 0 {
 		return err
 	}
-	q.unstarted += len(jobs)
+	q.unstarted, q.size = q.unstarted+len(jobs), q.size+size
 	now := time.Now()
 	for _, j := range jobs {
 		j.submitted = now
@@ -77,7 +79,7 @@ func (q *queue) push(t *ticket, jobs []*job) *Error {
 	return nil
 }
 
-func (q *queue) takePlaces(t *ticket, requests int) *Error {
+func (q *queue) takePlaces(t *ticket, requests, size int) *Error {
 	if q.failed() != nil {
 		return &Error{Code: CodeNotReady, Message: "the device has failed", Retryable: true, Cause: q.failed()}
 	}
@@ -88,11 +90,28 @@ func (q *queue) takePlaces(t *ticket, requests int) *Error {
 	case errors.Is(err, share.ErrTooLarge):
 		return &Error{Code: CodeQueueFull, Message: fmt.Sprintf(
 			"%d prompts at once exceed the queue's %d places: send fewer at a time", requests, q.places.Capacity())}
+	case err != nil && q.hasSpareFor(requests, size):
+		t.places.Overdraw(int64(requests))
 	case err != nil:
 		return &Error{Code: CodeQueueFull, Retryable: true, Message: fmt.Sprintf(
 			"the queue's %d places are full, and this call's %d would be more than its share: try again later", q.places.Capacity(), requests)}
 	}
 	return nil
+}
+
+// hasSpareFor lets a full queue grow by a sixteenth, for calls under a sixteenth of the size of its usual
+// request. When every call has one prompt, none is the largest by places, and so none gives way.
+func (q *queue) hasSpareFor(requests, size int) bool {
+	const part = 16
+	places := q.places.Capacity()
+	return size*part*q.unstarted < q.size && q.places.Held()+int64(requests) <= places+places/part
+}
+
+func sizeOf(jobs []*job) (size int) {
+	for _, j := range jobs {
+		size += j.Size()
+	}
+	return size
 }
 
 // countScoring has a job that waits for its rewards hold a place. It is too late to refuse that job, but
@@ -148,7 +167,7 @@ func (q *queue) report(state scheduler.Stats, left []*job) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	q.state = state
-	q.unstarted -= len(left)
+	q.unstarted, q.size = q.unstarted-len(left), q.size-sizeOf(left)
 	for _, j := range left {
 		j.ticket.places.Shrink(1)
 	}
@@ -160,7 +179,7 @@ func (q *queue) stop(failure error) []*job {
 	defer q.mutex.Unlock()
 	untaken := slices.Concat(q.inbox.arrivals...)
 	q.inbox, q.failure = inbox{closed: true}, failure
-	q.unstarted, q.state = 0, scheduler.Stats{Totals: q.state.Totals}
+	q.unstarted, q.size, q.state = 0, 0, scheduler.Stats{Totals: q.state.Totals}
 	return untaken
 }
 
