@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/scheduler"
@@ -18,8 +20,9 @@ type job struct {
 	reply     *Reply
 	ticket    *ticket
 	submitted time.Time
-	unwatch   func()           // stops watching the caller's context
-	stops     *tokenizer.Stops // the call's, without the turn starts
+	unwatch   func()              // stops watching the caller's context
+	stops     *tokenizer.Stops    // the call's, without the turn starts
+	scoring   *semaphore.Weighted // the call's, of [maxScoring]
 	account   account
 
 	group       *scheduler.Group // of its first part

@@ -1,6 +1,9 @@
 package engine
 
-import "unsafe"
+import (
+	"context"
+	"unsafe"
+)
 
 // Memory is told what the engine holds for a call as its requests run. It is safe for concurrent use.
 type Memory interface {
@@ -59,15 +62,28 @@ type account struct {
 	working, unsent int
 }
 
-func (a *account) charge(part *int, bytes int) {
-	if a.memory != nil && bytes != 0 {
-		*part += bytes
-		_ = a.memory.Charge(bytes) // the job ends with its context
+func (a *account) charge(part *int, bytes int) error {
+	if a.memory == nil || bytes == 0 {
+		return nil
 	}
+	*part += bytes
+	return a.memory.Charge(bytes)
 }
 
-func (a *account) chargeWork(bytes int)   { a.charge(&a.working, bytes) }
-func (a *account) chargeOutput(bytes int) { a.charge(&a.unsent, bytes) }
+// After a failure of these, the job ends with its context.
+func (a *account) chargeWork(bytes int)   { _ = a.charge(&a.working, bytes) }
+func (a *account) chargeOutput(bytes int) { _ = a.charge(&a.unsent, bytes) }
+
+type accountKey struct{}
+
+// Hold charges a call for bytes that its [ScoreFunc] is about to take, until that returns. Only the
+// function's own goroutine may call it. Under any other context it does nothing.
+func Hold(ctx context.Context, bytes int) error {
+	if a, ok := ctx.Value(accountKey{}).(*account); ok {
+		return a.charge(&a.working, bytes)
+	}
+	return nil
+}
 
 func (a *account) takeUnsent() int {
 	bytes := a.unsent

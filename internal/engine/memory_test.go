@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"sync"
 	"testing"
 
@@ -21,6 +22,32 @@ func (l *ledger) Charge(bytes int) error {
 	l.held += bytes
 	l.most = max(l.most, l.held)
 	return nil
+}
+
+func TestOnlyABatchOfACallsCandidatesIsScoredAtOnce(t *testing.T) {
+	const candidates, bytes = maxScoring / 2, 1 << 30
+	e := open(t, ref.New(), fixture.Tiny(t, "llama"), Options{})
+	var memory ledger
+	proceed := make(chan struct{})
+	r := bestOf(candidates, 1)
+	r.Score = func(ctx context.Context, _ *Engine, texts []string) ([]Reward, Summary) {
+		err := Hold(ctx, bytes)
+		<-proceed
+		return make([]Reward, len(texts)), Summary{Err: err}
+	}
+	replies := submit(WithCall(t.Context(), &Call{Memory: &memory}), t, e, r, r, r, r)
+	testutil.WaitFor(t, "all to wait for scores", func() bool {
+		memory.mutex.Lock()
+		held := memory.held
+		memory.mutex.Unlock()
+		return held > 2*bytes && e.Stats().Scoring == len(replies)
+	})
+	close(proceed)
+	for _, reply := range replies {
+		events := reply.Next()
+		testutil.NoError(t, events[len(events)-1].Summary.Err)
+	}
+	testutil.Equal(t, []int{memory.most / bytes, memory.held / bytes}, []int{2, 0}, "prompts scored at once, and at the end")
 }
 
 func TestAllThatIsChargedGoesWithTheEventsOrIsGivenBack(t *testing.T) {

@@ -14,6 +14,10 @@ import (
 // summary has an error. It runs on a goroutine of its own.
 type ScoreFunc func(ctx context.Context, generator *Engine, candidates []string) ([]Reward, Summary)
 
+// maxScoring is how many of a call's candidates are scored at once. That fills a batch, and the input
+// for each holds a copy of its context.
+const maxScoring = 256
+
 // Reward is a reward model's verdict on a candidate.
 type Reward struct {
 	Score   float64
@@ -24,11 +28,7 @@ type Reward struct {
 // collectRewards waits for the reward model, whose failure is the job's.
 func (j *job) collectRewards() {
 	defer j.engine.queue.countScoring(j, -1)
-	candidates := make([]string, len(j.choices))
-	for i := range j.choices {
-		candidates[i] = string(j.choices[i].text)
-	}
-	rewards, scoring := j.asked.Score(j.ctx, j.engine, candidates)
+	rewards, scoring := j.score()
 	if scoring.Err != nil && j.ctx.Err() != nil {
 		scoring.Err = cancelled(j.ctx)
 	}
@@ -43,6 +43,22 @@ func (j *job) collectRewards() {
 		j.choices[i].reward = &rewards[i]
 		j.account.chargeOutput(len(rewards[i].Input))
 	}
+}
+
+// score waits for a turn among the call's prompts, and then for the reward model.
+func (j *job) score() ([]Reward, Summary) {
+	turn := int64(min(len(j.choices), maxScoring))
+	if err := j.scoring.Acquire(j.ctx, turn); err != nil {
+		return nil, Summary{Err: err}
+	}
+	defer j.scoring.Release(turn)
+	held := &account{memory: j.account.memory}
+	defer func() { held.chargeWork(-held.working) }()
+	candidates := make([]string, len(j.choices))
+	for i := range j.choices {
+		candidates[i] = string(j.choices[i].text)
+	}
+	return j.asked.Score(context.WithValue(j.ctx, accountKey{}, held), j.engine, candidates)
 }
 
 // rankChoices sorts the choices, and leaves in both models' prefix caches only those that return.
