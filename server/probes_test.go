@@ -2,9 +2,11 @@ package server
 
 import (
 	"context"
+	"encoding/json/v2"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -18,6 +20,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
+	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
 // checkEveryProbe adds those of the Open Inference Protocol.
@@ -94,21 +97,29 @@ func TestNoSlotIsHeldWhileAReplyWaits(t *testing.T) {
 }
 
 // fickleScorer answers with a status of the test's choosing, and with 500 to a text that has "poison".
+// While it is mute, it scores nothing.
 type fickleScorer struct {
 	status, asked atomic.Int32
+	mute          atomic.Bool
 }
 
 func (s *fickleScorer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.asked.Add(1)
 	status := int(s.status.Load())
-	if body, _ := io.ReadAll(r.Body); strings.Contains(string(body), "poison") {
+	body, _ := io.ReadAll(r.Body)
+	if strings.Contains(string(body), "poison") {
 		status = http.StatusInternalServerError
 	}
 	if status == 0 {
 		panic(http.ErrAbortHandler)
 	}
 	w.WriteHeader(status)
-	_, _ = io.WriteString(w, `{"predictions": [{"candidates": [{"reward": 1}, {"reward": 2}]}]}`)
+	var request penstockv1.PredictRequest
+	reply := obj{}
+	if json.Unmarshal(body, &request) == nil && !s.mute.Load() {
+		reply["predictions"] = []obj{{"candidates": slices.Repeat([]obj{{"reward": 1}}, len(request.GetInstances()[0].GetCandidates()))}}
+	}
+	_ = json.MarshalWrite(w, reply)
 }
 
 func scoredBy(t *testing.T, scorer *fickleScorer, defaultBestOf int64) *harness {
@@ -137,6 +148,18 @@ func TestReadinessFollowsTheScorerThatDefaultRequestsNeed(t *testing.T) {
 		testutil.Equal(t, next(), true, "the verdict, with no traffic")
 		h.checkEveryProbe(t, true, true)
 	}
+}
+
+func TestAReplyWithoutScoresIsNoAnswer(t *testing.T) {
+	var scorer fickleScorer
+	h := scoredBy(t, &scorer, 2)
+	next := h.watchHealth(t)
+	scorer.status.Store(http.StatusOK)
+	scorer.mute.Store(true)
+	h.Ask(t, predictRoute, "go", obj{"max_tokens": 2}).Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, "did not score")
+	testutil.Equal(t, next(), false, "the verdict")
+	scorer.mute.Store(false)
+	testutil.Equal(t, next(), true, "the verdict, once it scores")
 }
 
 func TestABusyScorerOrABadInputLeavesTheServerReady(t *testing.T) {

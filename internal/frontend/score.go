@@ -38,6 +38,13 @@ func RankWith(scorer Scorer, r *engine.Request, source *formatter.Source, replyS
 	}
 	prompt, salt := r.Prompt, params.Or(r.CacheSalt, "")
 	r.Score = func(ctx context.Context, generator *engine.Engine, candidates []string) ([]engine.Reward, engine.Summary) {
+		bytes := 0
+		for _, candidate := range candidates {
+			bytes += len(replyStart) + len(candidate)
+		}
+		if err := engine.Hold(ctx, bytes); err != nil {
+			return nil, engine.Summary{Err: err}
+		}
 		whole := make([]string, len(candidates))
 		err := work.Do(ctx, func(ctx context.Context) (err error) {
 			if source == nil {

@@ -19,3 +19,18 @@ func (r reader) Read(p []byte) (int, error) {
 	}
 	return r.from.Read(p)
 }
+
+// Writer calls [Yield] before each write.
+func Writer(ctx context.Context, to io.Writer) io.Writer { return writer{ctx, to} }
+
+type writer struct {
+	ctx context.Context
+	to  io.Writer
+}
+
+func (w writer) Write(p []byte) (int, error) {
+	if err := Yield(w.ctx); err != nil {
+		return 0, err
+	}
+	return w.to.Write(p)
+}

@@ -1,5 +1,5 @@
 // Package reward is the client of reward_url: it has another penstock score a request's candidates.
-// watch.go notices when that server stops answering.
+// watch.go notices when that server stops answering, and buffer.go counts what is sent and received.
 package reward
 
 import (
@@ -91,16 +91,16 @@ func (c *Client) Score(ctx context.Context, r frontend.ScoreRequest) ([]engine.R
 }
 
 func (c *Client) score(ctx context.Context, connection *http.Client, timeout time.Duration, r frontend.ScoreRequest) (rewards []engine.Reward, err error) {
-	var body []byte
-	err = work.Do(ctx, func(context.Context) (err error) {
+	message := buffer{ctx: ctx}
+	err = work.Do(ctx, func(ctx context.Context) error {
+		message.data = message.data[:0]
 		// An empty name or template differs from none, and json/v2's omitempty would leave it out.
-		body, err = json.Marshal(c.messageOf(r), jsonv1.OmitEmptyWithLegacySemantics(true), jsontext.AllowInvalidUTF8(true))
-		return err
+		return json.MarshalWrite(work.Writer(ctx, &message), c.messageOf(r), jsonv1.OmitEmptyWithLegacySemantics(true), jsontext.AllowInvalidUTF8(true))
 	})
 	if err != nil {
 		return nil, err
 	}
-	status, body, err := c.post(ctx, connection, timeout, body)
+	status, body, err := c.post(ctx, connection, timeout, message.data)
 	if err != nil {
 		c.note(0, engine.CodeNotReady)
 		return nil, c.failure(engine.CodeNotReady, "did not answer: %v", err)
@@ -110,7 +110,9 @@ func (c *Client) score(ctx context.Context, connection *http.Client, timeout tim
 		c.note(status, code)
 		return nil, c.failure(code, "answered %d: %.500s", status, message)
 	}
-	c.note(status, "")
+	if err := engine.Hold(ctx, len(body)); err != nil { // for the inputs that it quotes
+		return nil, err
+	}
 	err = work.Do(ctx, func(ctx context.Context) error {
 		if rewards = readRewards(work.Reader(ctx, bytes.NewReader(body))); len(rewards) != len(r.Candidates) {
 			return c.failure(engine.CodeInternal, "did not score every candidate: check that it is a penstock that serves a reward model")
@@ -118,8 +120,10 @@ func (c *Client) score(ctx context.Context, connection *http.Client, timeout tim
 		return nil
 	})
 	if err != nil {
+		c.note(status, engine.CodeInternal)
 		return nil, err
 	}
+	c.note(status, "")
 	return rewards, nil
 }
 
@@ -154,7 +158,7 @@ func readRewards(body io.Reader) (rewards []engine.Reward) {
 	return rewards
 }
 
-func (c *Client) post(ctx context.Context, connection *http.Client, timeout time.Duration, body []byte) (status int, reply []byte, err error) {
+func (c *Client) post(ctx context.Context, connection *http.Client, timeout time.Duration, body []byte) (status int, _ []byte, err error) {
 	if timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it took more than the --reward-timeout of %v", timeout))
@@ -177,8 +181,9 @@ func (c *Client) post(ctx context.Context, connection *http.Client, timeout time
 		return 0, nil, errors.Unwrap(err) // without the URL, which may hold a secret
 	}
 	defer response.Body.Close()
-	reply, err = io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
-	return response.StatusCode, reply, err
+	reply := buffer{ctx: ctx}
+	_, err = io.Copy(&reply, io.LimitReader(response.Body, maxReplyBytes))
+	return response.StatusCode, reply.data, err
 }
 
 // readRefusal passes on the codes of a server, or of its proxy, under load. Any other is not the caller's fault.

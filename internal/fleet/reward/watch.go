@@ -64,10 +64,10 @@ func (c *Client) probe(ctx context.Context, connection *http.Client) error {
 	return err
 }
 
-// note records whether a request was answered. To be busy, or to refuse an input, is to answer.
+// note records whether a request was answered. The code is empty if it was scored. To be busy, or to refuse an input, is to answer.
 func (c *Client) note(status int, code engine.Code) {
 	switch {
-	case status == http.StatusOK, status == http.StatusBadRequest, status == http.StatusRequestEntityTooLarge,
+	case code == "", status == http.StatusBadRequest, status == http.StatusRequestEntityTooLarge,
 		code == engine.CodeQueueFull, code == engine.CodeQueueTimeout, code == engine.CodePagesFull:
 		c.answers.Add(1)
 	default:
