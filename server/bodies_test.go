@@ -2,6 +2,8 @@ package server
 
 import (
 	"bytes"
+	"encoding/base64"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"testing"
@@ -47,6 +49,14 @@ func TestASlipInABodyIsNamedWithItsLine(t *testing.T) {
 	} {
 		completionsRoute.Read(testutil.Must(h.Do(t.Context(), http.MethodPost, completionsPath, strings.NewReader(body), nil))).Invalid(t, want...)
 	}
+}
+
+func TestAStreamTakesAMessageWhoseTwoFormsAreAboveTheLimit(t *testing.T) {
+	noise := make([]byte, wire.MaxRequestBytes/2)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // it never fails
+	stream := testutil.Must(scripted(t, "hi").v2RPC().ModelStreamInfer(t.Context(), grpc.UseCompressor(gzip.Name)))
+	sendOn(t, stream, "large", asking(base64.StdEncoding.EncodeToString(noise), obj{"max_input_tokens": 8}))
+	testutil.Must(receiveFinals(stream, 1))["large"].ok(t)
 }
 
 func TestCompressedMessages(t *testing.T) {

@@ -193,10 +193,11 @@ func TestNewKeysApplyToNewCalls(t *testing.T) {
 
 	testutil.WriteFile(t, file, "- {name: chat, key: chat-sesame, weight: 5}")
 	testutil.WaitFor(t, "the file to be read", func() bool { return strings.Contains(h.log.String(), "reloaded") })
+	sendOn(t, stream, "after", asking("a", obj{"max_tokens": 1}))
 	h.gate.open()
 	testutil.Must(receiveFinals(stream, 1))["before"].ok(t)
-	sendOn(t, stream, "after", asking("a", obj{"max_tokens": 1}))
-	testutil.Must(receiveFinals(stream, 1))[""].fails(t, "UNAUTHENTICATED", http.StatusUnauthorized, codes.Unauthenticated)
+	_, ended := stream.Recv()
+	refusal(ended).fails(t, "UNAUTHENTICATED", http.StatusUnauthorized, codes.Unauthenticated)
 	for _, p := range allProtocols {
 		testutil.Equal(t, batch.Send(batchContext, p, "", "a", nil).Code, "UNAUTHENTICATED", p.Name)
 	}

@@ -39,7 +39,7 @@ func (s *inferenceService) ModelStreamInfer(stream inference.GRPCInferenceServic
 		return call.Cancelled(err)
 	}
 	var running sync.WaitGroup
-	defer running.Wait() // even a message that can't be read lets those before it finish
+	defer running.Wait() // even a message that is refused lets those before it finish
 
 	inFlight := semaphore.NewWeighted(wire.MaxRequestBytes)
 	for number := 1; ; number++ {
@@ -54,11 +54,16 @@ func (s *inferenceService) ModelStreamInfer(stream inference.GRPCInferenceServic
 			}
 			return err
 		}
-		share := max(carrier.Reservation.Bytes(), wire.MaxRequestBytes/maxStreamRequests)
+		// A compressed message counts in both its forms, which together may be above the limit.
+		share := min(max(carrier.Reservation.Bytes(), wire.MaxRequestBytes/maxStreamRequests), wire.MaxRequestBytes)
 		if err := inFlight.Acquire(ctx, share); err != nil {
 			return err
 		}
 		c := carrier.Fork(number)
+		if err := c.Reidentify(); err != nil {
+			carrier.Kind = call.Work
+			return err
+		}
 		running.Go(func() {
 			defer inFlight.Release(share)
 			s.answerOnStream(ctx, c, &received, send)
@@ -76,12 +81,10 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 		if reply != nil && reply.final && len(reply.request.Unknown) > 0 { // the stream's metadata is not one request's
 			response.Parameters[strings.ToLower(call.IgnoredHeader)] = stringParameter(reply.request.Ignored())
 		}
+		c.ReleaseSlot()
 		return send(&inference.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: response})
 	}
 	failed := c.Run(ctx, func(ctx context.Context) error {
-		if err := c.Reidentify(); err != nil {
-			return err
-		}
 		endWork, err := grpcserve.BeginWork(ctx)
 		if err != nil {
 			return err
