@@ -46,19 +46,50 @@ func TestAnEchoThatCouldNeverFitIsRefusedBeforeAnyWork(t *testing.T) {
 }
 
 func TestAReplyThatCouldNeverFitIsRefusedBeforeAnyWork(t *testing.T) {
-	h := endless(t, tight)
+	h := listenWith(t, tight).load(t, endlessModel(t), engine.Options{KVPages: 1 << 16})
 	for _, p := range []protocol{completionsRoute, chatRoute, predictRoute, predictRPC} {
-		h.Ask(t, p, "go", obj{"best_of": 128, "max_tokens": 500, "temperature": 1}).neverFits(t, "1 MiB")
+		h.Ask(t, p, "go", obj{"best_of": 128, "max_tokens": 4000, "temperature": 1}).neverFits(t, "1 MiB")
 	}
 	eachWay(t, allWays, func(t *testing.T, way v2Way) {
-		long := asking("go", obj{"n": 128, "max_tokens": 500})
+		long := asking("go", obj{"n": 128, "max_tokens": 4000})
+		logprobs := asking("go", obj{"n": 8, "max_tokens": 80, "logprobs": 20}).with(obj{"return_logprobs": true})
 		echo := asking(strings.Repeat("\x01", 2000), obj{"n": 128, "max_tokens": 1}).with(obj{"exclude_input_in_output": false})
-		for _, ask := range []v2Ask{long, echo} {
+		for _, ask := range []v2Ask{long, logprobs, echo} {
 			h.askV2(t.Context(), way, ask).fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "1 MiB")
 		}
 	})
 	testutil.Equal(t, h.gate.stepCount(), 0, "steps")
 	h.waitNothingHeld(t)
+}
+
+func TestEveryLargeEchoIsRefusedAsTooLarge(t *testing.T) {
+	h := endless(t, Options{})
+	echo := asking(slices.Repeat([]string{strings.Repeat("z", 4096)}, 129), obj{"n": 128, "max_tokens": 1}).with(obj{"exclude_input_in_output": false})
+	eachWay(t, tensorWays, func(t *testing.T, way v2Way) {
+		h.askV2(t.Context(), way, echo).fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "128 MiB")
+	})
+}
+
+func TestAV2ReplyIsRefusedBeforeAnyWorkOrArrives(t *testing.T) {
+	h := listenWith(t, tight).load(t, fixture.Tiny(t, "llama"), engine.Options{})
+	eachWay(t, tensorWays, func(t *testing.T, way v2Way) {
+		for n := 6; ; n++ {
+			steps := h.gate.stepCount()
+			sampling := obj{"n": n, "max_tokens": 32, "logprobs": 20, "ignore_eos": true, "seed": 1}
+			answer := h.askV2(t.Context(), way, asking("go", sampling).with(obj{"return_logprobs": true}))
+			if n > 6 && h.gate.stepCount() == steps {
+				answer.fails(t, "REQUEST_TOO_LARGE", http.StatusRequestEntityTooLarge, codes.ResourceExhausted, "1 MiB")
+				return
+			}
+			answer.ok(t)
+		}
+	})
+}
+
+func TestV2KeepsOnlyTheTextOfTokensThatNoOutputShows(t *testing.T) {
+	h := listenWith(t, tight).load(t, endlessModel(t), engine.Options{KVPages: 512})
+	ask := asking(slices.Repeat([]string{"go"}, 16), obj{"max_tokens": 1700, "ignore_eos": true}).with(obj{"return_num_output_tokens": true})
+	testutil.Equal(t, h.askV2(t.Context(), inferJSON, ask).only(t)["num_output_tokens"], slices.Repeat([]any{1700.0}, 16), "tokens")
 }
 
 func TestDetokenizingCountsTheTextOfItsIDs(t *testing.T) {
@@ -78,6 +109,7 @@ func TestWhatRealClientsAskForIsQueued(t *testing.T) {
 		{1, obj{"max_tokens": 250_000, "logprobs": 20}},
 		{1, obj{"max_tokens": 4096, "logprobs": 20, "n": 8}},
 		{1024, obj{"max_tokens": 2000}},
+		{1024, obj{"max_tokens": 4096, "return_token_ids": false}},
 	} {
 		h.gate.hold(anyStep)
 		ctx, leave := context.WithCancel(t.Context())

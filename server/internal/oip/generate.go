@@ -93,11 +93,11 @@ func flatten(request *inferRequest, reply *sink) (body wire.Object[any]) {
 			body = append(body, wire.Member[any]{name, data})
 		}
 	}
-	for _, output := range reply.outputs {
-		add(output.Name, output.data(reply))
+	for _, t := range reply.tensors {
+		add(t.Name, t.Data)
 	}
-	if wire.IsTrue(reply.request.Details) && !reply.model.Classifies() {
-		add("details", eachChoice(reply.details)(reply))
+	if reply.details != nil {
+		add("details", reply.details)
 	}
 	return body
 }
@@ -117,10 +117,10 @@ type detailToken struct {
 	Special bool    `json:"special"`
 }
 
-func (s *sink) details(c *choice) any {
+func (s *sink) detailsOf(c *choice) any {
 	t := s.model.Engine.Tokenizer()
 	var d generateDetails
-	for _, token := range c.tokens {
+	for _, token := range yielding(s.ctx, c.tokens) {
 		d.Tokens = append(d.Tokens, detailToken{token.Token, serving.TokenName(t.Piece(token.Token)), token.Logprob, isSpecial(t, token.Token)})
 	}
 	if wire.IsTrue(s.request.Stream) && len(d.Tokens) > 0 {

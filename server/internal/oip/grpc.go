@@ -85,7 +85,7 @@ func (s *inferenceService) response(to *inferRequest, reply *sink) *inference.Mo
 		return response
 	}
 	response.Parameters[versionParameter] = stringParameter(reply.model.Version)
-	for _, t := range reply.tensors() {
+	for _, t := range reply.tensors {
 		response.Outputs = append(response.Outputs, &inference.ModelInferResponse_InferOutputTensor{Name: t.Name, Datatype: t.Datatype, Shape: t.Shape})
 		response.RawOutputContents = append(response.RawOutputContents, t.Data.appendRaw(nil))
 	}

@@ -2,8 +2,10 @@ package oip
 
 import (
 	"context"
+	"iter"
 	"slices"
 
+	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/server/internal/call"
@@ -11,8 +13,8 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// maxEchoBytes bounds the copies of the prompts in a reply, which has one for every choice.
-const maxEchoBytes = 4 * wire.MaxRequestBytes
+// slotBytes is the size from which a response is built in a slot. A streamed token's is far below it.
+const slotBytes = 16 << 10
 
 // infer answers a request. It calls send once, or if the request streams, as text is generated.
 func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*sink) error) error {
@@ -26,7 +28,7 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	}
 	request.inputs, request.parameters = nil, nil // a second copy of the message
 	decoded.Echo = new(echoes(decoded))
-	reply := &sink{model: m, request: decoded, send: send, memory: &call.From(ctx).Reservation}
+	reply := &sink{ctx: ctx, call: call.From(ctx), model: m, request: decoded, send: send}
 	if reply.outputs, err = selectOutputs(outputsOf(m, decoded), request.outputs); err != nil {
 		return err
 	}
@@ -35,19 +37,18 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	} else if err := checkReply(decoded, request.canStream); err != nil {
 		return err
 	}
+	if encoded := reply.encodedTokenBytes(); encoded > 0 { // the transport may hold a second copy of it
+		decoded.KeptTokenBytes = engine.TokenBytes(int(params.Or(decoded.TopLogprobs, 0))) + 2*encoded
+	}
 	if err := m.Run(ctx, decoded, reply); err != nil {
 		return err
 	}
 	reply.final = true
-	return send(reply)
+	return reply.respond()
 }
 
 // checkReply refuses a request whose reply the transport can't carry.
 func checkReply(r *serving.Request, canStream bool) error {
-	echoed := 0
-	for _, in := range r.Inputs {
-		echoed += len(*in.Text) * min(r.ChoicesPerPrompt(), params.MaxChoices)
-	}
 	switch stream := wire.IsTrue(r.Stream); {
 	case stream && !canStream:
 		return wire.Invalid("stream", "must be false here; stream with generate_stream or ModelStreamInfer")
@@ -55,31 +56,36 @@ func checkReply(r *serving.Request, canStream bool) error {
 		return wire.Invalid(textInput, "must hold one text when streaming; send a request for each")
 	case stream && echoes(r):
 		return wire.Invalid("exclude_input_in_output", "can't be false when streaming, nor echo true; leave them out")
-	case echoes(r) && echoed > maxEchoBytes:
-		return wire.Invalid("exclude_input_in_output", "must be true here: the copies of the prompts would be above %d MiB", maxEchoBytes>>20)
 	}
 	return nil
 }
 
 // sink is the dialect's [serving.Sink]. It holds what is not yet sent.
 type sink struct {
+	ctx     context.Context
+	call    *call.Call
 	model   *serving.Model
 	request *serving.Request
 	outputs []modelOutput
 	send    func(*sink) error
-	memory  *call.Reservation
 	charged int // for the deltas that are not yet sent
+	echoed  int // the bytes of the prompts in all choices
 
 	promptTokens []int
 	choices      []choice // by prompt, then by the engine's number
 	finished     int      // choices
 	final        bool     // this is the request's last response
+
+	// tensors and details are the response that is being sent.
+	tensors []tensor
+	details elements
 }
 
 type choice struct {
-	// text and tokens are those since the last response.
+	// text, count and tokens are those since the last response.
 	text      string
-	tokens    []engine.Token
+	count     int
+	tokens    []engine.Token // if an output shows them
 	finish    engine.FinishReason
 	logprob   float64 // of all its tokens
 	lastToken int32
@@ -98,6 +104,7 @@ func (s *sink) Begin(prompts []serving.Prompt) {
 		if s.model.Classifies() {
 			count = 1
 		}
+		s.echoed += count * len(empty.text)
 		s.choices = append(s.choices, slices.Repeat([]choice{empty}, count)...)
 	}
 }
@@ -111,38 +118,45 @@ func (s *sink) Deliver(prompt int, events []engine.Event) error {
 			choices[0].logits = event.Logits[0]
 		}
 		if d := event.Delta; d != nil && !d.Rejected {
-			kept += d.Bytes() + s.encodedBytes(d)
-			c := &choices[d.Choice]
-			c.text, c.tokens, c.finish = c.text+d.Text, append(c.tokens, d.Tokens...), d.Finish
-			for _, token := range d.Tokens {
-				c.logprob, c.lastToken = c.logprob+float64(token.Logprob), token.Token
-			}
-			if d.Finish != "" {
-				s.finished++
-			}
+			kept += s.keep(&choices[d.Choice], d)
 		}
 	}
 	s.charged += kept
-	if err := s.memory.Charge(kept); err != nil {
+	if err := s.call.Reservation.Charge(kept); err != nil {
 		return err
 	}
 	// The last of the text waits for the summary, to go in the final response.
 	if !wire.IsTrue(s.request.Stream) || s.model.Classifies() || s.finished == len(s.choices) {
 		return nil
 	}
-	err := s.send(s)
+	err := s.respond()
 	for i := range s.choices {
-		s.choices[i].text, s.choices[i].tokens = "", nil
+		s.choices[i].text, s.choices[i].count, s.choices[i].tokens = "", 0, nil
 	}
-	s.memory.Refund(s.charged)
+	s.call.Reservation.Refund(s.charged)
 	s.charged = 0
 	return err
 }
 
-// encodedBytes is about what a delta adds to the tensors of a response.
-func (s *sink) encodedBytes(d *engine.Delta) int {
-	const idBytes, logprobBytes = 8, 96
-	perToken := 0
+// keep adds a delta to its choice, and returns what that takes here and in a response's tensors.
+func (s *sink) keep(c *choice, d *engine.Delta) (bytes int) {
+	c.text, c.count, c.finish = c.text+d.Text, c.count+len(d.Tokens), d.Finish
+	for _, token := range d.Tokens {
+		c.logprob, c.lastToken = c.logprob+float64(token.Logprob), token.Token
+	}
+	if d.Finish != "" {
+		s.finished++
+	}
+	if s.request.KeptTokenBytes == 0 {
+		return 2 * len(d.Text)
+	}
+	c.tokens = append(c.tokens, d.Tokens...)
+	return d.Bytes() + len(d.Text) + len(d.Tokens)*s.encodedTokenBytes()
+}
+
+// encodedTokenBytes is about what a token adds to the tensors of a response, beside its text.
+func (s *sink) encodedTokenBytes() (perToken int) {
+	const idBytes, logprobBytes = 8, 72
 	for _, output := range s.outputs {
 		switch output.Name {
 		case tokenIDsOutput:
@@ -154,10 +168,38 @@ func (s *sink) encodedBytes(d *engine.Delta) int {
 	if wire.IsTrue(s.request.Details) {
 		perToken += logprobBytes
 	}
-	return len(d.Text) + perToken*len(d.Tokens)
+	return perToken
 }
 
-func (s *sink) tensors() []tensor {
+// respond builds a response and sends it. The sender frees the slot before it waits for the client.
+func (s *sink) respond() error {
+	if bytes := s.charged + s.echoed; bytes >= slotBytes {
+		if err := s.call.AcquireSlot(s.ctx, bytes); err != nil {
+			return err
+		}
+	}
+	defer func() { s.tensors, s.details = nil, nil }()
+	if s.tensors = s.buildTensors(); wire.IsTrue(s.request.Details) && !s.model.Classifies() {
+		s.details = eachChoice(s.detailsOf)(s)
+	}
+	if err := work.Yield(s.ctx); err != nil { // they were cut short
+		return err
+	}
+	return s.send(s)
+}
+
+// yielding gives a list's elements until the call's work must stop.
+func yielding[T any](ctx context.Context, list []T) iter.Seq2[int, T] {
+	return func(yield func(int, T) bool) {
+		for i, element := range list {
+			if work.Yield(ctx) != nil || !yield(i, element) {
+				return
+			}
+		}
+	}
+}
+
+func (s *sink) buildTensors() []tensor {
 	tensors := make([]tensor, len(s.outputs))
 	for i, output := range s.outputs {
 		t := tensor{output.tensorSpec, output.data(s)}

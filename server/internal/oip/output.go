@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/penstock-llm/penstock/internal/engine"
-	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
@@ -48,9 +46,9 @@ func outputsOf(m *serving.Model, request *serving.Request) []modelOutput {
 		// Triton's backend prints Python's None for a choice that goes on.
 		{spec("finish_reason", typeBytes), wire.IsTrue(request.ReturnFinishReason), eachChoice(func(c *choice) any { return cmp.Or(string(c.finish), "None") })},
 		{spec("cumulative_logprob", typeFP32), wire.IsTrue(request.ReturnCumulativeLogprob), eachChoice(func(c *choice) any { return float32(c.logprob) })},
-		{spec(logprobsOutput, typeBytes), wire.IsTrue(request.ReturnLogprobs), eachChoice(func(c *choice) any { return tritonLogprobs(m.Engine.Tokenizer(), c.tokens) })},
+		{spec(logprobsOutput, typeBytes), wire.IsTrue(request.ReturnLogprobs), func(r *sink) elements { return eachChoice(r.tritonLogprobs)(r) }},
 		inputTokens,
-		{spec("num_output_tokens", typeUint32), wire.IsTrue(request.ReturnNumOutputTokens), eachChoice(func(c *choice) any { return uint32(len(c.tokens)) })},
+		{spec("num_output_tokens", typeUint32), wire.IsTrue(request.ReturnNumOutputTokens), eachChoice(func(c *choice) any { return uint32(c.count) })},
 		// Each is a JSON list, because choices differ in length and a tensor's rows can't.
 		{spec(tokenIDsOutput, typeBytes), wire.IsTrue(request.ReturnTokenIDs), eachChoice(func(c *choice) any { return string(wire.AppendIDs(nil, c.tokens)) })},
 	}
@@ -77,7 +75,7 @@ func selectOutputs(all []modelOutput, names []string) (selected []modelOutput, e
 func eachChoice(value func(*choice) any) func(*sink) elements {
 	return func(r *sink) elements {
 		data := make(elements, len(r.choices))
-		for i := range r.choices {
+		for i := range yielding(r.ctx, r.choices) {
 			data[i] = value(&r.choices[i])
 		}
 		return data
@@ -95,7 +93,8 @@ func allLogits(r *sink) (data elements) {
 
 // tritonLogprobs is a JSON list with an object for each token: by id, the token itself and then
 // its alternatives. Only those among the alternatives have a known rank.
-func tritonLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) string {
+func (s *sink) tritonLogprobs(c *choice) any {
+	t := s.model.Engine.Tokenizer()
 	type entry struct {
 		Logprob float32 `json:"logprob"`
 		Rank    *int    `json:"rank"`
@@ -105,7 +104,7 @@ func tritonLogprobs(t *tokenizer.Tokenizer, tokens []engine.Token) string {
 		return wire.Member[entry]{strconv.Itoa(int(c.Token)), entry{c.Logprob, rank, serving.TokenName(t.Piece(c.Token))}}
 	}
 	text := []byte{'['}
-	for i, token := range tokens {
+	for i, token := range yielding(s.ctx, c.tokens) {
 		entries := wire.Object[entry]{describe(token.Candidate, nil)}
 		for place, alternative := range token.TopLogprobs {
 			if alternative.Token == token.Token {

@@ -82,7 +82,7 @@ func (d Dialect) inferREST(w *httpserve.Exchange, r *http.Request) error {
 		return body.answer(w, restResponse{
 			Model: request.name, Version: modelVersion, ID: cmp.Or(body.ID, w.Call.ID),
 			Parameters: wire.Object[any]{{versionParameter, reply.model.Version}},
-		}, reply.tensors())
+		}, reply.tensors)
 	})
 }
 

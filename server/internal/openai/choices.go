@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
@@ -62,6 +63,9 @@ func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model
 	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.Version)
 	cw.tokenizer = m.Encoder.Tokenizer
 	cw.reasons = request.Inputs[0].Chat != nil && m.Info.Reasoning != reasoning.None
+	if format.hasLogprobs || wire.IsTrue(request.ReturnTokenIDs) {
+		request.KeptTokenBytes = engine.TokenBytes(int(params.Or(request.TopLogprobs, 0)))
+	}
 	request.NameIgnored(w)
 	if err := m.Run(r.Context(), &request.Request, cw); err != nil {
 		return err
@@ -108,7 +112,7 @@ func (cw *choiceWriter) keep(first int, events []engine.Event) error {
 	bytes := 0
 	for _, event := range events {
 		if d := event.Delta; d != nil && !d.Rejected {
-			if d.Reward = nil; !cw.hasLogprobs && !wire.IsTrue(cw.request.ReturnTokenIDs) {
+			if d.Reward = nil; cw.request.KeptTokenBytes == 0 {
 				d.Tokens = nil
 			}
 			cw.choices[first+d.Choice].whole = d

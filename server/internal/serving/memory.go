@@ -17,6 +17,8 @@ const (
 	idBytes = 5
 	// entryBytes is about the least that a token, or one of its alternatives, takes in a reply.
 	entryBytes = 32
+	// textBytes is about the text of a token.
+	textBytes = 4
 	// labelBytes is one of a classifier's logits and values in a reply.
 	labelBytes = 96
 )
@@ -55,22 +57,25 @@ func (m *Model) heldFor(r *Request, in Input, p Prompt) int {
 
 // replyBytes counts what every choice repeats, and the tokens that several choices ask to have kept until
 // all have ended. A lone choice's limit is often the whole context, which it rarely fills.
-func (m *Model) replyBytes(r *Request, prompts []Prompt, validated []*engine.Validated) int64 {
+func (m *Model) replyBytes(r *Request, prompts []Prompt, validated []*engine.Validated) (bytes int64) {
 	if m.Classifies() {
 		return 0
 	}
-	var echoed, tokens int64
+	entries, perToken := entryBytes*(1+r.topLogprobs()), textBytes
+	if r.KeptTokenBytes > 0 {
+		perToken += max(entries, r.KeptTokenBytes)
+	}
 	n := int64(r.ChoicesPerPrompt())
 	for i, p := range prompts {
-		echoed += n * int64(r.echoBytes(r.Inputs[i], p))
+		bytes += n * int64(r.echoBytes(r.Inputs[i], p))
 		if r.PromptLogprobs {
-			tokens += n * int64(len(p.IDs))
+			bytes += n * int64(len(p.IDs)) * int64(entries)
 		}
 		if v := validated[i]; r.MaxOutputTokens != nil && !wire.IsTrue(r.Stream) && len(prompts)*v.Branches > 1 {
-			tokens += int64(v.Branches) * int64(v.MaxTokens)
+			bytes += int64(v.Branches) * int64(v.MaxTokens) * int64(perToken)
 		}
 	}
-	return echoed + tokens*entryBytes*int64(1+r.topLogprobs())
+	return bytes
 }
 
 // echoBytes is one copy of an input in a reply, escaped as JSON.
