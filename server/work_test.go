@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json/v2"
 	"net/http"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,6 +100,24 @@ func (h *harness) eachSmall(t *testing.T, test func(name string, ask func())) {
 		test(way.name, func() { h.askV2(t.Context(), way, asking("go", obj{"max_tokens": 2})).ok(t) })
 	}
 	test("tokenize", func() { h.tokenize(t, obj{"prompt": "go"}) })
+}
+
+func TestALargeReplyTakesTurnsWithLongWork(t *testing.T) {
+	toiling(t, time.Millisecond, func(t *testing.T, h *harness, _ *toil) {
+		defer h.startToil(t, 8*runtime.GOMAXPROCS(0))()
+		time.Sleep(3 * time.Second) // by which all of it has proved long
+		start := time.Now()
+		reply := h.Post("/v1/completions", obj{"prompt": ids(60, 0), "n": 128, "echo": true, "logprobs": 20, "max_tokens": 0})
+		if took := time.Since(start); len(reply.Body) < 10*httpserve.PieceBytes || took > 500*time.Millisecond {
+			t.Errorf("%d bytes took %v", len(reply.Body), took)
+		}
+		for _, way := range tensorWays { // only a wait for a slot takes any time
+			start := time.Now()
+			sampling := obj{"n": 8, "max_tokens": 16, "logprobs": 20, "ignore_eos": true}
+			h.askV2(t.Context(), way, asking("go", sampling).with(obj{"return_logprobs": true})).ok(t)
+			testutil.Equal(t, time.Since(start) > 0, true, way.name+" waited for a slot")
+		}
+	})
 }
 
 func TestSmallRequestsPassAFloodOfTheirOwnCallersWork(t *testing.T) {

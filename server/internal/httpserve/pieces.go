@@ -17,7 +17,6 @@ const (
 
 // pieces is the state of a reply that is sent while it is encoded.
 type pieces struct {
-	sent   int
 	failed error // of the first piece that was not sent
 	torn   bool  // the client has part of an event, so no other may follow
 }
@@ -42,11 +41,11 @@ func (e *Exchange) SpillJSON(encoded []byte) []byte {
 	})
 }
 
-// spill then waits for a slot in which to encode more, behind the calls that have less to do.
+// spill then waits for a slot in which to encode the next piece. That is dear enough to wait behind small
+// requests, and cheap enough not to wait behind long work, as it would for every piece.
 func (e *Exchange) spill(piece []byte, send func([]byte) error) []byte {
 	if e.pieces.failed = send(piece); e.pieces.failed == nil {
-		e.pieces.sent += len(piece)
-		e.pieces.failed = e.Call.AcquireSlot(e.ctx, e.pieces.sent)
+		e.pieces.failed = e.Call.AcquireSlot(e.ctx, PieceBytes)
 	}
 	return piece[:0]
 }
