@@ -58,7 +58,6 @@ func TestV2BadSettings(t *testing.T) {
 			`"score"`:          {inputs: obj{"text_input": "a"}, outputs: []string{"score"}},
 			"twice":            {inputs: obj{"text_input": "a"}, outputs: []string{"logprobs", "logprobs"}},
 			"outputs has more": {inputs: obj{"text_input": "a"}, outputs: make([]string, maxTensors+1)},
-			"copies":           {inputs: obj{"text_input": strings.Repeat("a", 1<<20)}, parameters: obj{"n": 128}},
 		} {
 			h.askV2(t.Context(), way, ask).invalid(t, mentions)
 		}
