@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"context"
+	"math"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -54,8 +55,12 @@ func (t *Tokenizer) Spelled(ctx context.Context, text string) (map[string]bool, 
 		if !t.spellings.starts[text[at]] {
 			continue
 		}
-		if err := m.Spend(t.spellings.walk(text[at:], func(token *addedToken) { spelled[token.spelling] = true })); err != nil {
+		longest, steps := t.spellings.longest(text[at:], math.MaxInt)
+		if err := m.Spend(steps); err != nil {
 			return nil, err
+		}
+		if longest != nil && !spelled[longest.spelling] { // or else so are the tokens that it starts with
+			t.spellings.walk(longest.spelling, func(token *addedToken) { spelled[token.spelling] = true })
 		}
 	}
 	return spelled, nil

@@ -56,7 +56,8 @@ type bpe struct {
 	fallback     [256]int32 // ids of <0x00> to <0xFF>, for characters outside the vocabulary
 	unknown      string     // the token for a character that has no fallback either; if empty, the character is dropped
 	fuseUnknowns bool
-	wordByWord   bool // no token joins a word to the spaces after it, so words can be merged separately
+	wordByWord   bool      // words can be merged separately
+	joins        [256]bool // the bytes that a token has before a space, as in Gemma's ">▁</"; no word ends there
 }
 
 type pair struct{ left, right int32 }
@@ -78,21 +79,31 @@ func newBPE(s modelSpec, byteLevel bool) *bpe {
 		}
 	}
 	m.wordByWord = !byteLevel && !s.IgnoreMerges && s.Unknown != "" && m.id([]byte(metaspace)) != noToken &&
-		!slices.ContainsFunc(s.Vocab.spellings, func(spelling string) bool { return firstWord(spelling) != spelling })
+		!slices.ContainsFunc(s.Vocab.spellings, m.joinsStandIn)
+	for _, spelling := range s.Vocab.spellings {
+		for m.wordByWord && m.firstWord(spelling) != spelling {
+			m.joins[spelling[len(m.firstWord(spelling))-1]] = true
+		}
+	}
 	return m
 }
 
 // metaspace is how SentencePiece writes a space.
 const metaspace = "▁"
 
-// firstWord returns text up to the first space that follows something else.
-func firstWord(text string) string {
-	spaces := 0
-	for strings.HasPrefix(text[spaces:], metaspace) {
-		spaces += len(metaspace)
-	}
-	if end := strings.Index(text[spaces:], metaspace); end >= 0 {
-		return text[:spaces+end]
+// joinsStandIn reports whether a token may join a space to the unknown token or a fallback byte, which can stand for
+// any character.
+func (m *bpe) joinsStandIn(spelling string) bool {
+	return strings.Contains(spelling, metaspace) &&
+		(strings.Contains(spelling, m.unknown+metaspace) || strings.Contains(spelling, "<0x"))
+}
+
+// firstWord returns text up to the first space that follows something else, to which no token joins it.
+func (m *bpe) firstWord(text string) string {
+	for at := 1; at < len(text); at++ {
+		if strings.HasPrefix(text[at:], metaspace) && !m.joins[text[at-1]] && !strings.HasSuffix(text[:at], metaspace) {
+			return text[:at]
+		}
 	}
 	return text
 }
@@ -104,7 +115,7 @@ func (m *bpe) appendWords(ids []int32, text string, w *word, limit int) (_ []int
 		return m.appendWord(ids, text, w, limit)
 	}
 	for text != "" && err == nil && len(ids) <= limit {
-		first := firstWord(text)
+		first := m.firstWord(text)
 		ids, err = m.appendWord(ids, first, w, limit)
 		text = text[len(first):]
 	}

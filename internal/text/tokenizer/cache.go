@@ -52,7 +52,7 @@ func (c *Cache) keepWord(text string, ids []int32) {
 func (e *encoding) withCache(cache *Cache, space string, add func(segment) error) func(segment) error {
 	return func(s segment) error {
 		for start := 0; start < len(s.text); {
-			sentence := s.slice(start, start+sentenceEnd(s.text[start:], space))
+			sentence := s.slice(start, start+e.model.sentenceEnd(s.text[start:], space))
 			start += len(sentence.text)
 			ids, ok := cache.sentences.ids[sentence.text]
 			if err := e.meter.Spend(wordSteps + (len(sentence.text)+len(ids))*copySteps); err != nil {
@@ -72,15 +72,15 @@ func (e *encoding) withCache(cache *Cache, space string, add func(segment) error
 	}
 }
 
-// sentenceEnd returns the offset of the first space that follows a letter after a full stop or a line break. The choice
-// depends only on nearby text, so overlapping texts are divided into the same sentences.
-func sentenceEnd(text, space string) int {
+// sentenceEnd returns the offset of the first space that follows a letter after a full stop or a line break, and that no
+// token joins to it. The choice depends only on nearby text, so overlapping texts are divided into the same sentences.
+func (m *bpe) sentenceEnd(text, space string) int {
 	at := 0
 	for at < len(text) && text[at] != '\n' && text[at] != '.' {
 		at++
 	}
 	for at++; at < len(text); at++ {
-		if before := text[at-1] | 0x20; before >= 'a' && before <= 'z' && strings.HasPrefix(text[at:], space) {
+		if before := text[at-1] | 0x20; before >= 'a' && before <= 'z' && strings.HasPrefix(text[at:], space) && !m.joins[text[at-1]] {
 			return at
 		}
 	}

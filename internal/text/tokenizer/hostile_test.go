@@ -99,3 +99,26 @@ func TestLongWordsAreCached(t *testing.T) {
 		t.Errorf("the word takes %d steps, and then %d", first, second)
 	}
 }
+
+func TestATokenThatHoldsASpaceJoinsOnlyItsOwnWords(t *testing.T) {
+	for merge, wordByWord := range map[string]bool{"> ▁": true, "i ▁": true, "漢 ▁hi": true, "<0x31> ▁": false, "<unk> ▁": false} {
+		s := sentencePieceSketch(">", "漢")
+		s.merges = append([]string{merge, "▁ ▁"}, s.merges...)
+		s.model["byte_fallback"] = !strings.HasPrefix(merge, "<unk>")
+		tok, unsplit, cache := s.build(t), s.build(t), &Cache{}
+		testutil.Equal(t, tok.model.wordByWord, wordByWord, merge)
+		unsplit.model.wordByWord = false
+		random := rand.New(rand.NewPCG(9, 10))
+		for range 500 {
+			text := randomText(random, 20, "hi", "h", "i", " ", " ", ">", "漢", ".", "1")
+			testutil.Equal(t, encode(t, tok, text), encode(t, unsplit, text), text)
+			checkCache(t, tok, cache, text)
+		}
+	}
+}
+
+func TestSpelledFindsNestedTokens(t *testing.T) {
+	s := byteLevelSketch()
+	s.added = `[{"content": "a"}, {"content": "aa"}, {"content": "aab"}, {"content": "ab"}, {"content": "aaa"}]`
+	testutil.Equal(t, testutil.Must(s.build(t).Spelled(t.Context(), "aab aab")), map[string]bool{"a": true, "aa": true, "aab": true, "ab": true})
+}
