@@ -16,8 +16,9 @@ import (
 const (
 	maxDepth  = 50_000 // of nodes in one match, each of which holds a few frames of the stack
 	nodeSteps = 12
-	// A search may take leastSteps, and stepsPerByte of its text. Real expressions need under a fifth of the latter.
-	leastSteps   = 100_000_000
+	// A search may take leastSteps, and stepsPerByte of its text. Real expressions need under a fifth of the latter,
+	// but Command R's is quadratic in the digits of a number, and the former lets it read 10,000.
+	leastSteps   = 250_000_000
 	stepsPerByte = 500
 )
 

@@ -96,6 +96,11 @@ func TestBacktrackingHasALimitOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestALongNumberIsWithinTheLimit(t *testing.T) {
+	found := testutil.Must(find(testutil.Must(Compile(digitGroups)), meter.New(0), strings.Repeat("1", 10_000)))
+	testutil.Equal(t, len(found), 3334)
+}
+
 func TestAMatchEndsWithItsCaller(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
