@@ -87,8 +87,8 @@ func withLongTokens(t *testing.T) *harness {
 
 func TestTextOfLongTokensIsRefused(t *testing.T) {
 	h := withLongTokens(t)
-	const limit = "limit of 700 million steps"
-	spaces := strings.Repeat(" ", 12<<20)
+	const limit = "million steps" // /tokenize allows more of them
+	spaces := strings.Repeat(" ", 15<<20)
 	h.refusesEverywhere(t, spaces, limit)
 	h.postTooLarge(t, "/tokenize", obj{"prompt": spaces, "max_input_tokens": 1 << 19}, limit)
 	spelled := h.tokenize(t, obj{"prompt": spaces[:1024], "add_special_tokens": false})
@@ -134,4 +134,23 @@ func TestAnEndlessTemplateLeavesTheServerReady(t *testing.T) {
 	h.each(t, []protocol{chatRoute, chatStream}, func(t *testing.T, p protocol) {
 		h.Ask(t, p, "a", nil).Invalid(t, "can't write even one short message", "million steps")
 	})
+}
+
+// withDearLetter takes about 900 steps for the token "a", as the dearest real tokenizers do for one of Chinese.
+func withDearLetter(t *testing.T) *harness {
+	return withTokenizer(t, []string{"hi"}, func(file obj) {
+		nearMiss := obj{"id": len(file["model"].(obj)["vocab"].(obj)), "content": strings.Repeat("a", 17) + "b"}
+		file["added_tokens"] = append(file["added_tokens"].([]any), nearMiss)
+	})
+}
+
+func TestATruncatedBatchIsNotChargedForWhatItDrops(t *testing.T) {
+	texts := slices.Repeat([]string{strings.Repeat("a", 4000)}, 256)
+	body := obj{"instances": texts, "parameters": obj{"max_input_tokens": 4, "max_output_tokens": 1}}
+	testutil.Equal(t, withDearLetter(t).Post(predictPath, body).Status, http.StatusOK)
+}
+
+func TestTokenizeReachesItsLimitOfTokens(t *testing.T) {
+	ids := withDearLetter(t).tokenize(t, obj{"prompt": strings.Repeat("a", 1<<20), "add_special_tokens": false})
+	testutil.Equal(t, len(ids), 1<<20)
 }

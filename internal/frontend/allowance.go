@@ -18,8 +18,8 @@ func newAllowance(context int) allowance {
 	return a
 }
 
-// spend runs write in a slot, and charges for it once, however often it had to start.
-func (a allowance) spend(ctx context.Context, write func(context.Context) ([]formatter.Input, error)) (inputs []formatter.Input, _ error) {
+// spend runs write, which reads source, in a slot, and charges for it once, however often it had to start.
+func (a allowance) spend(ctx context.Context, source formatter.Source, write func(context.Context) ([]formatter.Input, error)) (inputs []formatter.Input, _ error) {
 	var before meter.Meter
 	select {
 	case before = <-a:
@@ -33,8 +33,6 @@ func (a allowance) spend(ctx context.Context, write func(context.Context) ([]for
 		inputs, err = write(after.Attach(ctx))
 		return err
 	})
-	for _, input := range inputs {
-		after.Refund(len(input.IDs))
-	}
+	after.Refund(0, source.Bytes())
 	return inputs, err
 }

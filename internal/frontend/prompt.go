@@ -81,12 +81,12 @@ func (e Encoder) TooLong(field string, limit int) error {
 
 // NewFormatter binds settings to the model. A classifier reads conversations through its chat
 // template, if it has one and the settings have none.
-func (e Encoder) NewFormatter(c formatter.Config) (*formatter.Formatter, error) {
+func (e Encoder) NewFormatter(ctx context.Context, c formatter.Config) (*formatter.Formatter, error) {
 	if e.info.Task != model.Generate && !c.Custom {
 		if err := e.TemplateErr; err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
 			return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", err)
 		}
 		c.Chat = e.Template
 	}
-	return formatter.New(c, e.Tokenizer)
+	return formatter.New(ctx, c, e.Tokenizer)
 }

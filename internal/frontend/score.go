@@ -84,7 +84,7 @@ func ForCall(scorer Scorer) Scorer {
 func NewLocalScorer(generator *engine.Engine, format formatter.Config, label string) (_ Scorer, err error) {
 	s := localScorer{context: generator.Reward().Info().Context}
 	if s.label, err = ChooseLabel(generator.Reward().Info().Labels, label); err == nil {
-		s.formatter, err = NewEncoder(generator.Reward()).NewFormatter(format)
+		s.formatter, err = NewEncoder(generator.Reward()).NewFormatter(context.Background(), format)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the reward model: %w", err)
@@ -105,7 +105,7 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward
 	if s.allowance == nil {
 		return ForCall(s).Score(ctx, r)
 	}
-	inputs, err := s.allowance.spend(ctx, func(ctx context.Context) ([]formatter.Input, error) { return s.write(ctx, r) })
+	inputs, err := s.allowance.spend(ctx, r.Source, func(ctx context.Context) ([]formatter.Input, error) { return s.write(ctx, r) })
 	if err != nil {
 		return nil, engine.Summary{Err: err}
 	}

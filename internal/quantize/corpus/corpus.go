@@ -76,7 +76,7 @@ func (c Corpus) head(size int) (_ Corpus, whole bool) {
 // tokens in start. A conversation is written by the chat template or, without one, the default formatter.
 func (c Corpus) Tokens(ctx context.Context, dir string, t *tokenizer.Tokenizer, start []int32) iter.Seq2[[]int32, error] {
 	return func(yield func([]int32, error) bool) {
-		f, err := c.formatter(dir, t)
+		f, err := c.formatter(ctx, dir, t)
 		if err != nil {
 			yield(nil, fmt.Errorf("%s: %w", dir, err))
 			return
@@ -94,7 +94,7 @@ func (c Corpus) Tokens(ctx context.Context, dir string, t *tokenizer.Tokenizer, 
 }
 
 // formatter is nil if there is no conversation to format.
-func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Formatter, error) {
+func (c Corpus) formatter(ctx context.Context, dir string, t *tokenizer.Tokenizer) (*formatter.Formatter, error) {
 	if !slices.ContainsFunc(c.documents, func(d conversations.Conversation) bool { return d.Text == nil }) {
 		return nil, nil
 	}
@@ -104,7 +104,7 @@ func (c Corpus) formatter(dir string, t *tokenizer.Tokenizer) (*formatter.Format
 	}
 	config := formatter.DefaultConfig()
 	config.Chat = chat
-	return formatter.New(config, t)
+	return formatter.New(ctx, config, t)
 }
 
 func tokenize(ctx context.Context, d conversations.Conversation, t *tokenizer.Tokenizer, f *formatter.Formatter, start []int32) ([]int32, error) {

@@ -29,7 +29,7 @@ func withChatTemplate(t testing.TB, source string) *Formatter {
 	tok := testutil.Must(tokenizer.Load(dir))
 	c := DefaultConfig()
 	c.Chat = testutil.Must(prompt.LoadTemplate(dir, tok))
-	return testutil.Must(New(c, tok))
+	return testutil.Must(New(t.Context(), c, tok))
 }
 
 func TestARewardModelReadsWhatItsChatTemplateWrites(t *testing.T) {
@@ -45,9 +45,9 @@ func TestARewardModelReadsWhatItsChatTemplateWrites(t *testing.T) {
 
 	sent := *ChatSource([]prompt.Message{{Role: "system"}, {Role: "user", Name: "Tool", Content: "2+2"}, {Role: "tool", Content: "4"}})
 	for f, want := range map[*Formatter]string{
-		withChatTemplate(t, anyTurns):                   "<s>system=</s>user=2+2</s>tool=4</s>assistant=Four</s>",
-		withChatTemplate(t, withoutSystem):              "<s>user=2+2\n\n4</s>assistant=Four</s>",
-		testutil.Must(New(terse(0, false), letters(t))): "[]()User2+2;User4;AssistantFour;",
+		withChatTemplate(t, anyTurns):                                "<s>system=</s>user=2+2</s>tool=4</s>assistant=Four</s>",
+		withChatTemplate(t, withoutSystem):                           "<s>user=2+2\n\n4</s>assistant=Four</s>",
+		testutil.Must(New(t.Context(), terse(0, false), letters(t))): "[]()User2+2;User4;AssistantFour;",
 	} {
 		testutil.Equal(t, testutil.Must(f.Reward(t.Context(), sent, []string{"Four"}, NoLimit))[0].Text, want)
 	}

@@ -76,6 +76,7 @@ func (f *Formatter) Conversation(ctx context.Context, c Conversation, budget int
 		return e.finish(whole, whole.size)
 	}
 
+	e.meter.Refund(0, Source{Conversation: &c}.Bytes()) // counting a long chat can take as many steps as cutting it
 	cut := e.newTruncator(d, response, e.budget)
 	if cut.kept.size > e.budget && e.err == nil {
 		what := "the response_template"

@@ -11,17 +11,17 @@ import (
 )
 
 func TestDefaultTemplates(t *testing.T) {
-	f := testutil.Must(New(DefaultConfig(), letters(t)))
+	f := testutil.Must(New(t.Context(), DefaultConfig(), letters(t)))
 	c := Conversation{"Ada", "You", "kind {prompt}", "100%s", []Message{{"Ada", "Hi {user_name}"}, {"user", "{{}"}}}
 	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), c, NoLimit)).Text,
 		"Ada's Persona: kind {prompt}\n####\n100%s\n<START>\nAda: Hi {user_name}\nYou: {{}\nAda:")
 	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), Conversation{BotName: "Ada"}, NoLimit)).Text, "Ada's Persona: \n####\n\n<START>\nAda:")
-	testutil.Equal(t, testutil.Must(testutil.Must(New(bare(Config{}), letters(t))).Conversation(t.Context(), c, NoLimit)).Text, "Hi {user_name}{{}")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(t.Context(), bare(Config{}), letters(t))).Conversation(t.Context(), c, NoLimit)).Text, "Hi {user_name}{{}")
 }
 
 func TestTemplateSyntax(t *testing.T) {
 	tok := letters(t)
-	f := testutil.Must(New(bare(Config{ResponseTemplate: `{{"{bot_name}": {{{user_name}}}, {{message}}`}), tok))
+	f := testutil.Must(New(t.Context(), bare(Config{ResponseTemplate: `{{"{bot_name}": {{{user_name}}}, {{message}}`}), tok))
 	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), chat("", ""), NoLimit)).Text, `{"B": {U}, {message}`)
 
 	for want, c := range map[string]Config{
@@ -35,7 +35,7 @@ func TestTemplateSyntax(t *testing.T) {
 		"system_template has no {message}":                                                                  {},
 		"truncation_step must not be negative":                                                              {TruncationStep: new(-1)},
 	} {
-		if _, err := New(c, tok); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := New(t.Context(), c, tok); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -57,7 +57,7 @@ func TestOnlyTemplatesSpellSpecialTokens(t *testing.T) {
 			return len(slices.DeleteFunc(in.IDs, func(other int32) bool { return other != id }))
 		}
 		turn := "{user_name}{bot_name}" + special[:2] + "{message} " + special
-		f := testutil.Must(New(bare(Config{MemoryTemplate: "{memory}", PromptTemplate: "{prompt}", BotTemplate: turn, UserTemplate: turn, ResponseTemplate: "{bot_name}"}), tok))
+		f := testutil.Must(New(t.Context(), bare(Config{MemoryTemplate: "{memory}", PromptTemplate: "{prompt}", BotTemplate: turn, UserTemplate: turn, ResponseTemplate: "{bot_name}"}), tok))
 		c := Conversation{special, special, "a" + special + special[:2], special[2:], []Message{{"user", special[2:]}, {special, special}}}
 		testutil.Equal(t, count(testutil.Must(f.Conversation(t.Context(), c, NoLimit))), 2)
 
@@ -68,7 +68,7 @@ func TestOnlyTemplatesSpellSpecialTokens(t *testing.T) {
 }
 
 func TestATemplatesBOSIsNotDoubled(t *testing.T) {
-	f := testutil.Must(New(bare(Config{MemoryTemplate: "<s>", ResponseTemplate: "</s>"}), letters(t)))
+	f := testutil.Must(New(t.Context(), bare(Config{MemoryTemplate: "<s>", ResponseTemplate: "</s>"}), letters(t)))
 	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), Conversation{}, 2)), Input{IDs: []int32{1, 2}, Text: "<s></s>"})
 }
 
@@ -96,7 +96,7 @@ func TestOrderOfCutting(t *testing.T) {
 		{chat("🦊🦊🦊", "", "🦊🦊🦊"), 18, false, "[🦊]U🦊;B:"},
 		{chat("", "🦊🦊🦊"), 14, false, "[](🦊)B:"},
 	} {
-		f := testutil.Must(New(terse(0, c.byMessage), tok))
+		f := testutil.Must(New(t.Context(), terse(0, c.byMessage), tok))
 		got := testutil.Must(f.Conversation(t.Context(), c.conversation, c.budget))
 		testutil.Equal(t, got.Text, c.want)
 		testutil.Equal(t, got.Truncated, len(testutil.Must(f.Conversation(t.Context(), c.conversation, NoLimit)).IDs)-len(got.IDs))
@@ -106,16 +106,16 @@ func TestOrderOfCutting(t *testing.T) {
 func TestWhatIsKeptWithThePersona(t *testing.T) {
 	config, c := terse(0, true), chat("mm", "pqrs", "abcd", "efgh", "ijkl")
 	config.KeepPrompt = true
-	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm](pqrs)Befgh;Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(t.Context(), config, letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm](pqrs)Befgh;Uijkl;B:")
 	c.Prompt = "pqrstuvwxyz"
-	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm](pqrstuv)Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(t.Context(), config, letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm](pqrstuv)Uijkl;B:")
 
 	c.History = slices.Insert(c.History, 0, Message{"system", "x"}, Message{"system", "y"})
-	testutil.Equal(t, testutil.Must(testutil.Must(New(terse(0, true), letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm]Sx;Sy;Befgh;Uijkl;B:")
+	testutil.Equal(t, testutil.Must(testutil.Must(New(t.Context(), terse(0, true), letters(t))).Conversation(t.Context(), c, 25)).Text, "[mm]Sx;Sy;Befgh;Uijkl;B:")
 }
 
 func TestBudgetTooSmallForTheResponse(t *testing.T) {
-	_, err := testutil.Must(New(terse(0, false), letters(t))).Conversation(t.Context(), chat("m", "p", "a"), 2)
+	_, err := testutil.Must(New(t.Context(), terse(0, false), letters(t))).Conversation(t.Context(), chat("m", "p", "a"), 2)
 	got, _ := errors.AsType[*BudgetError](err)
 	testutil.Equal(t, got, &BudgetError{Budget: 2, Needed: 3, For: "the response_template and BOS"})
 }
@@ -127,7 +127,7 @@ func TestRandomConversations(t *testing.T) {
 			config, c, budget := DefaultConfig(), w.conversation(), 8+w.IntN(300)
 			step := []int{0, 10, budget / 3, 2 * budget}[w.IntN(4)]
 			config.TruncateByMessage, config.TruncationStep = w.IntN(2) == 0, &step
-			f := testutil.Must(New(config, tok))
+			f := testutil.Must(New(t.Context(), config, tok))
 			whole, got := testutil.Must(f.Conversation(t.Context(), c, NoLimit)), testutil.Must(f.Conversation(t.Context(), c, budget))
 			checkInput(t, tok, got, budget, false)
 			testutil.Equal(t, got.Truncated, len(whole.IDs)-len(got.IDs))
@@ -151,7 +151,7 @@ func TestRandomConversations(t *testing.T) {
 func TestNamesRepeatedBeyondAnyContext(t *testing.T) {
 	c := chat("", "", make([]string, 1000)...)
 	c.UserName = strings.Repeat("u", 1<<20)
-	f := testutil.Must(New(terse(0, false), letters(t)))
+	f := testutil.Must(New(t.Context(), terse(0, false), letters(t)))
 	if _, err := f.Conversation(t.Context(), c, NoLimit); !errors.Is(err, errAdded) {
 		t.Errorf("got %v", err)
 	}

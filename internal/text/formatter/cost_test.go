@@ -31,7 +31,7 @@ func huge(w writer) map[string]Conversation {
 func TestWorkFollowsTheBudget(t *testing.T) {
 	const budget = 400
 	tok := tiny(t, "llama")
-	f := testutil.Must(New(DefaultConfig(), tok))
+	f := testutil.Must(New(t.Context(), DefaultConfig(), tok))
 	for name, c := range huge(newWriter(t, 2)) {
 		t.Run(name, func(t *testing.T) {
 			var in Input
@@ -56,7 +56,7 @@ func spent(t *testing.T, format func(context.Context)) int {
 
 func TestWorkIsLinear(t *testing.T) {
 	tok := tiny(t, "llama")
-	f, w := testutil.Must(New(DefaultConfig(), tok)), newWriter(t, 10)
+	f, w := testutil.Must(New(t.Context(), DefaultConfig(), tok)), newWriter(t, 10)
 	perToken := func(scale int) []float64 {
 		c, budget := chat(w.tokens(tok, 200*scale), w.tokens(tok, 50*scale)), 1400*scale
 		for range 50 * scale {
@@ -81,7 +81,7 @@ func TestWorkIsLinear(t *testing.T) {
 }
 
 func TestACallsInputsShareAnAllowance(t *testing.T) {
-	f := testutil.Must(New(DefaultConfig(), letters(t)))
+	f := testutil.Must(New(t.Context(), DefaultConfig(), letters(t)))
 	text := strings.Repeat("a", 100_000)
 	one := spent(t, func(ctx context.Context) { testutil.Must(f.Text(ctx, text, NoLimit)) })
 	ctx := meter.WithLimit(one * 3 / 2).Attach(t.Context())
@@ -94,7 +94,7 @@ func TestACallsInputsShareAnAllowance(t *testing.T) {
 func TestALargeCutIsEstimated(t *testing.T) {
 	tok := tiny(t, "llama")
 	text := newWriter(t, 3).text(30_000)
-	in := testutil.Must(testutil.Must(New(bare(Config{}), tok)).Text(t.Context(), text, 100))
+	in := testutil.Must(testutil.Must(New(t.Context(), bare(Config{}), tok)).Text(t.Context(), text, 100))
 	if exact := len(encode(tok, text, true)) - len(in.IDs); in.Truncated < exact*97/100 || in.Truncated > exact*103/100 {
 		t.Errorf("estimated %d tokens cut of %d", in.Truncated, exact)
 	}
@@ -110,7 +110,7 @@ func BenchmarkFormat(b *testing.B) {
 		}
 		fits, filling := c, DefaultConfig()
 		fits.History, filling.TruncationStep = c.History[:22], new(0)
-		stable, full, large := testutil.Must(New(DefaultConfig(), tok)), testutil.Must(New(filling, tok)), huge(w)
+		stable, full, large := testutil.Must(New(b.Context(), DefaultConfig(), tok)), testutil.Must(New(b.Context(), filling, tok)), huge(w)
 		candidates := strings.SplitN(w.tokens(tok, 70), " ", 7)
 		run := func(kind string, call func()) {
 			b.Run(name+"/"+kind, func(b *testing.B) {
@@ -130,7 +130,7 @@ func BenchmarkFormat(b *testing.B) {
 }
 
 func TestCostlyConversationsStop(t *testing.T) {
-	f := testutil.Must(New(DefaultConfig(), letters(t)))
+	f := testutil.Must(New(t.Context(), DefaultConfig(), letters(t)))
 	named := ChatSource(slices.Repeat([]prompt.Message{{Role: RoleBot, Name: strings.Repeat("B", 1<<20)}}, 100)).Conversation
 	for name, c := range map[string]Conversation{
 		"lines to sanitize": chat("", "", strings.Repeat("\né", 1<<20)),
@@ -155,7 +155,7 @@ func TestALongTruncatedChatIsWithinTheLimit(t *testing.T) {
 	for range 3000 { // of a script without spaces
 		messages = append(messages, strings.Map(func(r rune) rune { return '一' + r*37 }, w.text(10)))
 	}
-	in := testutil.Must(testutil.Must(New(DefaultConfig(), tok)).Conversation(t.Context(), chat("m", "p", messages...), budget))
+	in := testutil.Must(testutil.Must(New(t.Context(), DefaultConfig(), tok)).Conversation(t.Context(), chat("m", "p", messages...), budget))
 	if checkInput(t, tok, in, budget, false); in.Truncated == 0 || len(in.IDs) < budget*2/3 {
 		t.Errorf("kept %d tokens, and cut %d", len(in.IDs), in.Truncated)
 	}
@@ -166,4 +166,29 @@ func TestMergingTurnsTakesLinearMemory(t *testing.T) {
 	if n := testutil.AllocatedBy(func() { messages = alternate(messages, "B", true) }); n > 4<<20 || len(messages[0].Content) != 102*10_000-2 {
 		t.Errorf("%d bytes took %d", len(messages[0].Content), n)
 	}
+}
+
+func TestCandidatesPayForThemselves(t *testing.T) {
+	f, long := testutil.Must(New(t.Context(), DefaultConfig(), letters(t))), strings.Repeat("a", 10_000)
+	for text, candidate := range map[string]string{long: "b", "b": long} {
+		reward := func(ctx context.Context, n int) {
+			testutil.Must(f.Reward(ctx, Source{Text: text}, slices.Repeat([]string{candidate}, n), 32<<10))
+		}
+		one := spent(t, func(ctx context.Context) { reward(ctx, 1) })
+		reward(meter.WithLimit(2*one).Attach(t.Context()), 128)
+	}
+}
+
+func TestReadingTemplatesEndsWithTheCaller(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := New(ctx, bare(Config{MemoryTemplate: strings.Repeat("<", 65_000)}), letters(t)); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestCountingAChatLeavesTheLimitForCuttingIt(t *testing.T) {
+	f, c := testutil.Must(New(t.Context(), DefaultConfig(), letters(t))), chat("m", "p", strings.Repeat("a", 200_000))
+	format := func(ctx context.Context) { testutil.Must(f.Conversation(ctx, c, 100_000)) }
+	format(meter.WithLimit(spent(t, format) * 9 / 10).Attach(t.Context()))
 }

@@ -102,7 +102,7 @@ func (f *Formatter) ForCall(limit int) *Formatter {
 }
 
 // New parses and checks the templates of c.
-func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
+func New(ctx context.Context, c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
 	f := &Formatter{chat: c.Chat, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage}
 	var errs []error
 	parse := func(key, text, role string) *template {
@@ -131,7 +131,7 @@ func New(c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
 	}
 	// Fine-tunes often add their format's tokens without making them special, so users could otherwise spell them.
 	all := c.MemoryTemplate + c.PromptTemplate + c.BotTemplate + c.UserTemplate + c.SystemTemplate + c.ResponseTemplate
-	spelled, err := t.Spelled(context.Background(), all)
+	spelled, err := t.Spelled(ctx, all)
 	if err != nil {
 		return nil, err
 	}

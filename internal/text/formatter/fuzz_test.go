@@ -44,7 +44,7 @@ func FuzzFormat(f *testing.F) {
 		if step >= 0 {
 			config.TruncationStep = new(int(step))
 		}
-		formatter, err := New(config, tokenizers[flags&3])
+		formatter, err := New(t.Context(), config, tokenizers[flags&3])
 		if err != nil {
 			return
 		}

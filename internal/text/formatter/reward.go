@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/penstock-llm/penstock/internal/text/meter"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -14,6 +13,18 @@ import (
 type Source struct {
 	Conversation *Conversation
 	Text         string
+}
+
+// Bytes is the length of the source's texts, without the names that templates repeat.
+func (s Source) Bytes() int {
+	if s.Conversation == nil {
+		return len(s.Text)
+	}
+	n := len(s.Conversation.Memory) + len(s.Conversation.Prompt)
+	for _, message := range s.Conversation.History {
+		n += len(message.Text)
+	}
+	return n
 }
 
 // maxReplyReserve is the most tokens set aside for a reply when the context is first cut.
@@ -26,9 +37,9 @@ const maxReplyReserve = 256
 // them only if one would not fit. A candidate gets its own cut if the truncation step is 0, or if it nearly fills the
 // budget and would leave the others no context. A candidate that exceeds the budget by itself keeps its start. An
 // input that would have no tokens becomes a line break.
+//
+// The meter is refunded for each candidate as it is written, so the caller must not do that again.
 func (f *Formatter) Reward(ctx context.Context, s Source, candidates []string, budget int) ([]Input, error) {
-	const candidatesPerBudget = 8 // they share a context, so each takes less work than the first
-	ctx, _ = meter.Of(ctx, likelyTokens(budget)*(1+len(candidates)/candidatesPerBudget))
 	g := f.newGroup(ctx, s, budget)
 	replies := make([]block, len(candidates))
 	for i, text := range candidates {
@@ -95,7 +106,9 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 	inputs, sizes := make([]Input, len(replies)), make([]int, len(replies))
 	var sharing []int
 	for i, reply := range replies {
-		switch sizes[i] = g.with(outline{}, reply).size; {
+		sizes[i] = g.with(outline{}, reply).size
+		g.meter.Refund(0, len(reply.value))
+		switch {
 		case sizes[i] > g.budget:
 			g.set(&inputs[i], g.start(reply))
 		case sizes[i] > g.budget-g.budget/4 || g.step != nil && *g.step == 0:
@@ -132,6 +145,9 @@ func (g *group) set(input *Input, to Input) {
 	if g.held += len(to.Text) - len(input.Text); g.held > maxGroupBytes && g.err == nil {
 		g.err = errGroup
 	}
+	if input.IDs == nil {
+		g.meter.Refund(len(to.IDs), 0)
+	}
 	*input = to
 }
 
@@ -141,9 +157,10 @@ func (g *group) fit(inputs []Input, replies []block, which []int) {
 	tooLong := func(context outline) int {
 		for _, i := range which {
 			t := g.with(context, replies[i])
-			if g.set(&inputs[i], t.Input); t.size > g.budget {
+			if t.size > g.budget {
 				return t.size
 			}
+			g.set(&inputs[i], t.Input)
 		}
 		return 0
 	}

@@ -13,9 +13,9 @@ import (
 )
 
 func TestRawInputIsCutFromTheLeft(t *testing.T) {
-	withBOS := testutil.Must(New(bare(Config{}), letters(t)))
-	noBOS := testutil.Must(New(bare(Config{}), testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{NoBOS: true})))))
-	pieces := testutil.Must(New(bare(Config{}), testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{SentencePiece: true})))))
+	withBOS := testutil.Must(New(t.Context(), bare(Config{}), letters(t)))
+	noBOS := testutil.Must(New(t.Context(), bare(Config{}), testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{NoBOS: true})))))
+	pieces := testutil.Must(New(t.Context(), bare(Config{}), testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{SentencePiece: true})))))
 	for _, c := range []struct {
 		got         Input
 		text        string
@@ -37,7 +37,7 @@ func TestRawInputIsCutFromTheLeft(t *testing.T) {
 	}
 
 	_, character := noBOS.Text(t.Context(), "a🦊", 2)
-	_, automatic := testutil.Must(New(bare(Config{}), lettersWithEOS(t))).Reward(t.Context(), Source{Text: "a"}, []string{"b"}, 1)
+	_, automatic := testutil.Must(New(t.Context(), bare(Config{}), lettersWithEOS(t))).Reward(t.Context(), Source{Text: "a"}, []string{"b"}, 1)
 	_, none := noBOS.Tokens(t.Context(), []int32{105}, 0)
 	for needed, err := range map[int]error{4: character, 2: automatic, 1: none} {
 		if got, ok := errors.AsType[*BudgetError](err); !ok || got.Needed != needed {
@@ -54,7 +54,7 @@ func texts(inputs []Input) (all []string) {
 }
 
 func TestRawTextIsTokenizedAlikeWithAndWithoutCandidates(t *testing.T) {
-	f := testutil.Must(New(DefaultConfig(), letters(t)))
+	f := testutil.Must(New(t.Context(), DefaultConfig(), letters(t)))
 	for _, text := range []string{"a", "<s>a", "a</s>"} {
 		testutil.Equal(t, testutil.Must(f.Reward(t.Context(), Source{Text: text}, []string{"b"}, NoLimit))[0], testutil.Must(f.Text(t.Context(), text+"b", NoLimit)))
 	}
@@ -77,14 +77,14 @@ func TestRewardInputs(t *testing.T) {
 		{terse(1, true), 18, []string{"x", "0123456789abcdefgh"}, []string{"[m]Befgh;Bx;", "B0123456789abcde;"}},
 		{terse(1, false), 8, nil, nil},
 	} {
-		testutil.Equal(t, texts(testutil.Must(testutil.Must(New(test.config, tok)).Reward(t.Context(), Source{Conversation: &c}, test.candidates, test.budget))), test.want)
+		testutil.Equal(t, texts(testutil.Must(testutil.Must(New(t.Context(), test.config, tok)).Reward(t.Context(), Source{Conversation: &c}, test.candidates, test.budget))), test.want)
 	}
-	f := testutil.Must(New(DefaultConfig(), lettersWithEOS(t)))
+	f := testutil.Must(New(t.Context(), DefaultConfig(), lettersWithEOS(t)))
 	testutil.Equal(t, texts(testutil.Must(f.Reward(t.Context(), Source{Text: "abc def"}, []string{" x ", "y"}, 8))), []string{"def x ", "defy"})
 }
 
 func TestARewardInputAlwaysHasAToken(t *testing.T) {
-	f := testutil.Must(New(bare(Config{}), testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{NoBOS: true})))))
+	f := testutil.Must(New(t.Context(), bare(Config{}), testutil.Must(tokenizer.Load(fixture.Scripted(t, fixture.Script{NoBOS: true})))))
 	inputs := testutil.Must(f.Reward(t.Context(), Source{}, []string{"", "a"}, 4))
 	testutil.Equal(t, []any{texts(inputs), len(inputs[0].IDs)}, []any{[]string{"\n", "a"}, 1})
 }
@@ -96,12 +96,12 @@ func TestChatSource(t *testing.T) {
 	})
 	config := DefaultConfig()
 	config.UserTemplate = "{user_name}> {message}\n"
-	testutil.Equal(t, testutil.Must(testutil.Must(New(config, letters(t))).Transcript(t.Context(), *source.Conversation, NoLimit)).Text,
+	testutil.Equal(t, testutil.Must(testutil.Must(New(t.Context(), config, letters(t))).Transcript(t.Context(), *source.Conversation, NoLimit)).Text,
 		"Sam's Persona: Be kind.\n####\n\n<START>\nSam> Hi\nSam: Hello\nSystem: Be brief.\nSam> 4\n")
 }
 
 func TestAReplyTooLongToReadKeepsItsStart(t *testing.T) {
-	f, c, filler := testutil.Must(New(DefaultConfig(), letters(t))), chat("m", "p", "Hi"), strings.Repeat(" la", 50)
+	f, c, filler := testutil.Must(New(t.Context(), DefaultConfig(), letters(t))), chat("m", "p", "Hi"), strings.Repeat(" la", 50)
 	replies := []string{"You idiot." + filler, "Thank you." + filler, "Ok"}
 	for source, want := range map[*Source][]string{
 		{Conversation: &c}: {"B: You idiot. l\n", "B: Thank you. l\n"},
@@ -116,7 +116,7 @@ func TestAReplyTooLongToReadKeepsItsStart(t *testing.T) {
 func TestRandomRewardGroups(t *testing.T) {
 	eachTokenizer(t, func(t *testing.T, tok *tokenizer.Tokenizer) {
 		w := newWriter(t, 8, awkward...)
-		f := testutil.Must(New(DefaultConfig(), tok))
+		f := testutil.Must(New(t.Context(), DefaultConfig(), tok))
 		for range 60 {
 			c, budget := w.conversation(), 12+w.IntN(200)
 			candidates := []string{w.text(w.IntN(12)), w.text(w.IntN(12)), w.text(w.IntN(40))}
@@ -143,7 +143,7 @@ func TestRandomRewardGroups(t *testing.T) {
 func TestTheRewardCutIgnoresOrdinaryReplies(t *testing.T) {
 	eachTokenizer(t, func(t *testing.T, tok *tokenizer.Tokenizer) {
 		const budget = 256
-		f, w := testutil.Must(New(DefaultConfig(), tok)), newWriter(t, 9)
+		f, w := testutil.Must(New(t.Context(), DefaultConfig(), tok)), newWriter(t, 9)
 		c := chat(w.tokens(tok, 60), "")
 		start := "B's Persona: " + c.Memory + "\n####\n"
 		for range 10 {

@@ -16,7 +16,7 @@ const (
 // would. Over the requests that were cut, it returns the share of tokens in pages that a prefix cache would hold, and
 // the most such tokens in any request after the first cut.
 func playTurns(t *testing.T, tok *tokenizer.Tokenizer, config Config, conversations int, say func(writer) (user, bot string)) (share float64, most int) {
-	f, w := testutil.Must(New(config, tok)), newWriter(t, 5)
+	f, w := testutil.Must(New(t.Context(), config, tok)), newWriter(t, 5)
 	var cached, total, requests int
 	for range conversations {
 		c := chat(w.tokens(tok, 200), "")
@@ -81,7 +81,7 @@ func testTurns(t *testing.T, tok *tokenizer.Tokenizer) {
 
 func TestTheCutIgnoresWhatTheClientLeftOut(t *testing.T) {
 	tok := tiny(t, "llama2")
-	f, w := testutil.Must(New(DefaultConfig(), tok)), newWriter(t, 6)
+	f, w := testutil.Must(New(t.Context(), DefaultConfig(), tok)), newWriter(t, 6)
 	for range 30 {
 		all := chat(w.text(30), w.text(10))
 		for range 80 {
@@ -95,7 +95,7 @@ func TestTheCutIgnoresWhatTheClientLeftOut(t *testing.T) {
 
 func TestACutInsideLongTextIsStable(t *testing.T) {
 	tok := tiny(t, "llama")
-	f, w := testutil.Must(New(DefaultConfig(), tok)), newWriter(t, 7)
+	f, w := testutil.Must(New(t.Context(), DefaultConfig(), tok)), newWriter(t, 7)
 	for name, c := range map[string]Conversation{"message": chat("m", "", w.tokens(tok, 900)), "scenario": chat("m", w.tokens(tok, 900))} {
 		const turns = 20
 		var previous []int32

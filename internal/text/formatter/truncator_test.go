@@ -10,7 +10,7 @@ import (
 )
 
 func TestTheLastMessageGivesUpNothingForTheCache(t *testing.T) {
-	f, w := testutil.Must(New(DefaultConfig(), letters(t))), newWriter(t, 21)
+	f, w := testutil.Must(New(t.Context(), DefaultConfig(), letters(t))), newWriter(t, 21)
 	const budget = 400
 	for range 20 {
 		c := chat(strings.Repeat("p", 150), "", "Hi", "Hello", prefix(w.text(200), 500))
@@ -28,7 +28,7 @@ func TestTheLastMessageGivesUpNothingForTheCache(t *testing.T) {
 }
 
 func TestALongReplyDisplacesOldTurnsBeforeThePersona(t *testing.T) {
-	f, reply := testutil.Must(New(DefaultConfig(), letters(t))), strings.Repeat("r", 200)
+	f, reply := testutil.Must(New(t.Context(), DefaultConfig(), letters(t))), strings.Repeat("r", 200)
 	c := chat(strings.Repeat("p", 160), "", strings.Repeat("old ", 50), "Hello", "Well?")
 	testutil.Equal(t, testutil.Must(f.Reward(t.Context(), Source{Conversation: &c}, []string{reply}, 395))[0].Text, "B's Persona: "+c.Memory+"\n####\nU: Well?\nB: "+reply+"\n")
 }
@@ -37,12 +37,12 @@ func TestProseBeforeThePersonaOpensNoTurn(t *testing.T) {
 	const message = "Thanks.\nYou are kind.\n*smiles*"
 	config := DefaultConfig()
 	config.MemoryTemplate, config.PromptTemplate = "You are {memory}\n", "*{prompt}*\n"
-	f, c := testutil.Must(New(config, letters(t))), chat("B.", "A dam", message)
+	f, c := testutil.Must(New(t.Context(), config, letters(t))), chat("B.", "A dam", message)
 	testutil.Equal(t, f.TurnStarts(c), []string{"\nU:", "\nB:", "\nSystem:"})
 	testutil.Equal(t, testutil.Must(f.Conversation(t.Context(), c, NoLimit)).Text, "You are B.\n*A dam*\nU: "+message+"\nB:")
 
 	config.MemoryTemplate, config.PromptTemplate = "### Instruction:\n{memory}\n", "<<SYS>> {prompt}\n"
-	testutil.Equal(t, testutil.Must(New(config, letters(t))).TurnStarts(c)[3:], []string{"\n### Instruction:\n", "\n<<SYS>>"})
+	testutil.Equal(t, testutil.Must(New(t.Context(), config, letters(t))).TurnStarts(c)[3:], []string{"\n### Instruction:\n", "\n<<SYS>>"})
 }
 
 func TestAChatTemplateRendersNoMoreTurnsThanCouldFit(t *testing.T) {

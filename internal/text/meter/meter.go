@@ -11,8 +11,10 @@ import (
 
 const (
 	leastSteps = 700_000_000
-	// stepsPerToken is above what it takes to truncate a long chat in any script, which is the dearest real input.
+	// stepsPerToken is about what it takes to truncate a long chat, which is the dearest real input.
 	stepsPerToken = 4000
+	// stepsPerByte is above what it takes to count the tokens of prose, which truncation does to text that it then drops.
+	stepsPerByte  = 400
 	stepsPerYield = 200_000
 )
 
@@ -25,6 +27,7 @@ func (e LimitError) Error() string { return string(e) }
 type Meter struct {
 	ctx          context.Context
 	spent, limit int
+	refunded     int
 	checkAt      int // in steps spent
 	err          error
 }
@@ -66,7 +69,7 @@ func (m *Meter) Spend(steps int) error {
 func (m *Meter) check() error {
 	switch {
 	case m.err != nil:
-	case m.spent > m.limit:
+	case m.spent-m.refunded > m.limit:
 		m.err = LimitError(fmt.Sprintf("formatting and tokenizing take more than the limit of %d million steps", m.limit/1e6))
 	default:
 		m.err = work.Yield(m.ctx)
@@ -80,11 +83,11 @@ func (m *Meter) check() error {
 // Err returns the error that Spend has returned, if any.
 func (m *Meter) Err() error { return m.err }
 
-// Refund gives back the price of a finished input's tokens, so that a call may have many inputs.
-func (m *Meter) Refund(tokens int) {
-	steps := min(tokens*stepsPerToken, m.spent)
-	m.spent, m.checkAt = m.spent-steps, m.checkAt-steps
+// Refund gives back the price of the tokens that an input gave and of the bytes that it came as, so that a call may
+// have many inputs. It saves nothing up.
+func (m *Meter) Refund(tokens, bytes int) {
+	m.refunded = min(m.refunded+tokens*stepsPerToken+bytes*stepsPerByte, m.spent)
 }
 
-// Spent is the steps so far, less refunds.
+// Spent is the steps so far, refunded or not. It measures work without a clock.
 func (m *Meter) Spent() int { return m.spent }

@@ -16,7 +16,7 @@ func TestTheLimitIsNamedAndFinal(t *testing.T) {
 	if _, ok := errors.AsType[LimitError](err); !ok || !strings.Contains(err.Error(), "5 million steps") {
 		t.Fatalf("got %v", err)
 	}
-	if m.Refund(1e6); !errors.Is(m.Spend(0), err) {
+	if m.Refund(1e6, 0); !errors.Is(m.Spend(0), err) {
 		t.Error("the meter forgot its error")
 	}
 }
@@ -25,7 +25,7 @@ func TestRefundsAllowMoreInputsButSaveNothingUp(t *testing.T) {
 	m := WithLimit(1000 * stepsPerToken)
 	for range 10 {
 		testutil.Equal(t, m.Spend(1000*stepsPerToken), nil)
-		m.Refund(1e6)
+		m.Refund(1e6, 1e6)
 	}
 	if m.Spend(2000*stepsPerToken) == nil {
 		t.Error("one input took twice the limit")

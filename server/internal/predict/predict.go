@@ -72,7 +72,7 @@ func (d Dialect) Answer(ctx context.Context, message *penstockv1.PredictRequest,
 	}
 	var sink serving.Sink
 	if m.Classifies() {
-		sink, err = newScoreSink(r, m, message)
+		sink, err = newScoreSink(ctx, r, m, message)
 	} else {
 		sink, err = newTextSink(r, message)
 	}

@@ -1,9 +1,12 @@
 package predict
 
 import (
+	"context"
+
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/serving"
@@ -18,10 +21,10 @@ type scoreSink struct {
 }
 
 // newScoreSink reads the fields that are only for a classifier.
-func newScoreSink(r *reply, m *serving.Model, message *penstockv1.PredictRequest) (_ serving.Sink, err error) {
+func newScoreSink(ctx context.Context, r *reply, m *serving.Model, message *penstockv1.PredictRequest) (_ serving.Sink, err error) {
 	if format := message.GetRewardFormatter(); format != nil {
-		if r.request.Formatter, err = m.Encoder.NewFormatter(formatterOf(format).Over(m.Format)); err != nil {
-			return nil, wire.Invalid("reward_formatter", "is not valid: %.500v", err)
+		if r.request.Formatter, err = newFormatter(ctx, m, format); err != nil {
+			return nil, err
 		}
 	}
 	candidates, err := countCandidates(r.request.Inputs)
@@ -37,6 +40,17 @@ func newScoreSink(r *reply, m *serving.Model, message *penstockv1.PredictRequest
 		p.label = &label
 	}
 	return p, nil
+}
+
+// newFormatter works in a slot, since long templates take long to search for the tokenizer's added tokens.
+func newFormatter(ctx context.Context, m *serving.Model, format *penstockv1.Formatter) (f *formatter.Formatter, err error) {
+	err = call.From(ctx).Do(ctx, func(ctx context.Context) (err error) {
+		if f, err = m.Encoder.NewFormatter(ctx, formatterOf(format).Over(m.Format)); err != nil {
+			return wire.Invalid("reward_formatter", "is not valid: %.500v", err)
+		}
+		return nil
+	})
+	return f, err
 }
 
 // countCandidates refuses too many, and those that have no text to reply to.

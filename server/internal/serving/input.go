@@ -75,7 +75,8 @@ func (m *Model) newReader(request *Request, limit int) *reader {
 	if request.CutToDefault {
 		r.params.MaxInputTokens = cmp.Or(request.MaxInputTokens, m.Defaults.MaxInputTokens)
 	}
-	r.encoder.Limit, r.meter = limit, meter.New(m.Info.Context)
+	const countedPerCut = 4 // tokens that can be counted in the steps that it takes to truncate to one
+	r.encoder.Limit, r.meter = limit, meter.New(max(m.Info.Context, limit/countedPerCut))
 	r.budget = int(min(params.Or(r.params.MaxInputTokens, formatter.NoLimit), formatter.NoLimit))
 	return r
 }
@@ -88,6 +89,8 @@ func (r *reader) read(ctx context.Context, in Input) (Prompt, error) {
 	if err := work.Yield(ctx); err != nil {
 		return p, err
 	}
+	source, _ := in.source()
+	r.meter.Refund(len(p.IDs), cmp.Or(source, &formatter.Source{}).Bytes())
 	if err := r.count(p); err != nil {
 		return p, err
 	}
@@ -102,7 +105,6 @@ func (r *reader) read(ctx context.Context, in Input) (Prompt, error) {
 func (r *reader) count(p Prompt) error {
 	for _, in := range append([]formatter.Input{p.Input}, p.Candidates...) {
 		r.tokens, r.bytes = r.tokens+len(in.IDs), r.bytes+len(in.Text)
-		r.meter.Refund(len(in.IDs))
 	}
 	if most := max(maxCallTokens, r.encoder.Limit); r.tokens > most {
 		return call.Errorf(call.CodeTooLarge, "the inputs have more than %d tokens together; send fewer at a time", most)

@@ -57,7 +57,7 @@ func newModel(loaded *loader.Model) (_ *Model, err error) {
 			return nil, err
 		}
 	}
-	if m.formatter, err = m.Encoder.NewFormatter(m.Format); err != nil {
+	if m.formatter, err = m.Encoder.NewFormatter(context.Background(), m.Format); err != nil {
 		return nil, err
 	}
 	if err := m.checkDefaults(); err != nil {
