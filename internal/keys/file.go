@@ -34,7 +34,8 @@ var (
 
 	safeName = regexp.MustCompile(`^[\pL\pM\pN _.,:@+/&#'()-]{1,64}$`)
 	word     = regexp.MustCompile(`^[A-Za-z_-]{1,16}(256)?$`)
-	// placeholder is what a shell, envsubst, Helm or Jinja should have replaced.
+	// placeholder is what a shell, envsubst, Helm or Jinja should have replaced. It is wider than [unexpanded],
+	// since only a file has key_sha256 for a real key that looks like one.
 	placeholder = regexp.MustCompile(`\$\{.*\}|\$\(.*\)|\{\{.*\}\}|^\$[A-Za-z_]\w*$|^%\w+%$|^<.*>$`)
 	booleans    = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 )

@@ -114,3 +114,11 @@ func FuzzKeyFile(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyAFileRefusesAKeyThatLooksLikeAPlaceholder(t *testing.T) {
+	for _, secret := range []string{"$esame", "%sesame%", "<sesame>", "se$(a)me"} {
+		testutil.Equal(t, testutil.Must(Clean(secret)), secret)
+		_, err := parse([]byte("- {name: a, key: '"+secret+"'}"), nil)
+		testutil.ErrorContains(t, err, "key_sha256")
+	}
+}

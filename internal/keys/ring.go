@@ -23,8 +23,13 @@ const (
 	pollInterval = 500 * time.Millisecond
 )
 
-// pathLike matches what may be quoted, since it is not the keys themselves, given in their file's place.
-var pathLike = regexp.MustCompile(`^([/.~][^\n]*|[^\n:]*\.\w{1,4})$`)
+var fileName = regexp.MustCompile(`^[^\n:]*\.(ya?ml|json|txt)$`)
+
+// mayQuote is false of what may be keys, given in their file's place. One in base64 can start with a slash.
+func mayQuote(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil || fileName.MatchString(path)
+}
 
 // Ring has the keys in force. It is safe for concurrent use.
 type Ring struct {
@@ -49,7 +54,7 @@ func NewRing(secret, path string) (*Ring, error) {
 		r.replace(r.fixed)
 		return r, nil
 	}
-	if r.first = read(path); r.first.err != nil && !pathLike.MatchString(path) {
+	if r.first = read(path); r.first.err != nil && !mayQuote(path) {
 		return r, errors.New("--api-keys names no file that can be read: give the path of a list of keys, or give one key to --api-key")
 	}
 	return r, r.apply(r.first)

@@ -131,6 +131,7 @@ func TestAPipeIsReadOnce(t *testing.T) {
 func TestABrokenFileAtTheStartLetsNobodyIn(t *testing.T) {
 	for path, want := range map[string]string{
 		testutil.TempFile(t, "keys", ""): "keys: the list of keys is empty", "absent.yaml": "absent.yaml", t.TempDir(): "directory",
+		"/sesame/Zm9v+w==": "--api-key", ".sesame": "--api-key", "sesame.Zm9v": "--api-key", "/" + strings.Repeat("sesame", 50): "--api-key",
 		"sesame": "--api-key", entry: "--api-key", "[{name: a, key: sesame.1}]": "--api-key",
 	} {
 		ring, err := NewRing("fixed", path)
