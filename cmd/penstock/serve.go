@@ -23,7 +23,9 @@ type serveCommand struct{ cli.ServeFlags }
 func (c *serveCommand) Run() error {
 	log, notes := c.openLog()
 	defer log.Flush()
-	switch err := c.serve(log.Logger(), notes); {
+	err := c.serve(log.Logger(), notes)
+	log.Uncap()
+	switch {
 	case err == nil:
 		return nil
 	case c.LogFormat == "json": // a collector might drop a plain line

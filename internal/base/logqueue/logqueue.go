@@ -25,6 +25,7 @@ type Queue struct {
 	waiting           []line
 	lines, bytes      int // waiting, or taken and not yet written
 	dropped, reported int64
+	uncapped          bool
 	emptied           chan struct{} // nil unless the goroutine runs
 }
 
@@ -43,6 +44,13 @@ func (q *Queue) Dropped() int64 {
 	return q.dropped
 }
 
+// Uncap keeps all later lines, however full the queue is. It is for a process's last words.
+func (q *Queue) Uncap() {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.uncapped = true
+}
+
 // Flush waits until the lines are written, but at most a second.
 func (q *Queue) Flush() {
 	q.mutex.Lock()
@@ -59,7 +67,7 @@ func (q *Queue) Flush() {
 func (q *Queue) add(l line) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	if q.lines == maxLines || q.bytes+l.bytes > maxBytes {
+	if !q.uncapped && (q.lines == maxLines || q.bytes+l.bytes > maxBytes) {
 		q.dropped++
 		return
 	}

@@ -107,3 +107,19 @@ func TestTextAndRecordsStayInOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestLastWordsPassAFullQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unstuck := make(chan struct{})
+		s, q := newSink(func() error { <-unstuck; return nil })
+		for range maxLines + 1 {
+			q.Logger().Info("request")
+		}
+		q.Uncap()
+		q.Logger().Error("failed")
+		close(unstuck)
+		q.Flush()
+		testutil.Contains(t, strings.Join(s.lines[maxLines:], "\n"), "failed")
+		testutil.Equal(t, q.Dropped(), 1, "dropped")
+	})
+}
