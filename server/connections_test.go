@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json/v2"
@@ -15,12 +16,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	"github.com/penstock-llm/penstock/proto/inference"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+	"github.com/penstock-llm/penstock/server/internal/call"
 )
 
 // With fewDescriptors, a server takes fewConnections, of which fewWorking may do work.
@@ -182,6 +186,87 @@ func TestAFloodSparesUploadsAndNewConnections(t *testing.T) {
 	})
 }
 
+func TestABurstAtTheLimitMayPause(t *testing.T) {
+	const clients, pause = 6 * fewConnections, 400 * time.Millisecond // so the burst lasts for seconds
+	request := rawPost("/v1/completions", "", obj{"prompt": "go", "max_tokens": 1})
+	overHTTP := func(sentFirst int) func(*testing.T, *harness) error {
+		return func(t *testing.T, h *harness) error {
+			conn, err := h.network.dial(t.Context(), strings.TrimPrefix(h.URL, "http://"))
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			_, _ = io.WriteString(conn, request[:sentFirst]) // if it is closed, the read says so
+			time.Sleep(pause)
+			_, _ = io.WriteString(conn, request[sentFirst:])
+			_, err = conn.Read(make([]byte, 1))
+			return err
+		}
+	}
+	for name, ask := range map[string]func(*testing.T, *harness) error{
+		"in its headers": overHTTP(20), "in its body": overHTTP(len(request) - 1),
+		"before its message": func(t *testing.T, h *harness) error {
+			client, ctx := h.another(t, "")
+			defer client.Close()
+			stream, err := client.Conn.NewStream(ctx, &grpc.StreamDesc{}, inference.GRPCInferenceService_ServerMetadata_FullMethodName)
+			if err != nil {
+				return err
+			}
+			time.Sleep(pause)
+			return cmp.Or(stream.SendMsg(emptyMessage), stream.RecvMsg(&emptypb.Empty{}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onPipes(t, Options{descriptors: fewDescriptors}, func(t *testing.T, h *harness) {
+				failures := make(chan error, clients)
+				for range clients {
+					go func() { failures <- ask(t, h) }()
+				}
+				for range clients {
+					if err := <-failures; err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestAProbeWaitsOnceBehindManyThatStall(t *testing.T) {
+	for _, name := range []string{"a stalled body", "unfinished headers"} {
+		onPipes(t, Options{APIKey: testKey, descriptors: fewDescriptors}, func(t *testing.T, h *harness) {
+			for range 4 * fewConnections {
+				go holders()[name](t, h)
+			}
+			synctest.Wait()
+			start := time.Now()
+			testutil.Equal(t, h.Get("/health").Status, http.StatusOK, name)
+			if waited := time.Since(start); waited > 1500*time.Millisecond {
+				t.Errorf("behind %s, it took %v", name, waited)
+			}
+		})
+	}
+}
+
+func TestAProbeGetsPastUploadsThatNeverEnd(t *testing.T) {
+	onPipes(t, Options{descriptors: fewDescriptors}, func(t *testing.T, h *harness) {
+		for range fewConnections {
+			c := h.dial(t)
+			defer c.Close()
+			go func() {
+				_, err := io.WriteString(c, "POST /tokenize HTTP/1.1\r\nHost: test\r\nContent-Length: 4000000\r\n\r\n")
+				for ; err == nil; time.Sleep(300 * time.Millisecond) {
+					_, err = c.Write(make([]byte, call.ChunkBytes))
+				}
+			}()
+		}
+		synctest.Wait()
+		start := time.Now()
+		testutil.Equal(t, h.Get("/health").Status, http.StatusOK, "status")
+		testutil.Equal(t, time.Since(start), time.Second, "the wait")
+	})
+}
+
 func TestWhenEveryConnectionWorks(t *testing.T) {
 	for _, hogging := range streamingRoutes {
 		onPipes(t, Options{APIKeys: testutil.TempFile(t, "keys.yaml", threeKeys), descriptors: fewDescriptors}, func(t *testing.T, h *harness) {
@@ -256,6 +341,37 @@ func TestFewConnectionsMayHoldLargeHeaders(t *testing.T) {
 		c := h.dial(t)
 		testutil.Must(io.WriteString(c, large+"\r\n\r\n"))
 		testutil.Equal(t, c.reply(t).Status, http.StatusOK, "large headers that end")
+	})
+}
+
+func TestPipelinedHeadersCountAsAnyOthers(t *testing.T) {
+	for _, size := range []int{2 << 10, 60 << 10} { // within net/http's buffer, and beyond it
+		onPipes(t, Options{}, func(t *testing.T, h *harness) {
+			h.gate.hold(anyStep)
+			sent := rawPost("/v1/completions", "", obj{"prompt": "go", "max_tokens": 1}) + "GET /health HTTP/1.1\r\nCookie: " + strings.Repeat("a", size)
+			for range 300 {
+				c := h.dial(t)
+				testutil.Must(io.WriteString(c, sent))
+				go func() { _, _ = io.Copy(io.Discard, c) }()
+			}
+			synctest.Wait()
+			h.gate.open()
+			time.Sleep(time.Second)
+			testutil.Equal(t, h.metric(t, "penstock_connections_evicted_total"), 300-256, "closed")
+		})
+	}
+}
+
+func TestARefusedBodyIsNotTakenForHeaders(t *testing.T) {
+	onPipes(t, Options{APIKey: testKey}, func(t *testing.T, h *harness) {
+		for range 300 {
+			c := h.dial(t)
+			testutil.Must(io.WriteString(c, "POST /tokenize HTTP/1.1\r\nHost: test\r\nContent-Length: 20000\r\n\r\n"))
+			testutil.Equal(t, c.reply(t).Status, http.StatusUnauthorized, "status")
+			testutil.Must(c.Write(make([]byte, 2000)))
+		}
+		time.Sleep(time.Second)
+		testutil.Equal(t, h.metric(t, "penstock_connections_evicted_total"), 0, "closed")
 	})
 }
 

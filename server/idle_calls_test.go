@@ -178,6 +178,14 @@ func TestUnreadRefusalsEndTheirConnection(t *testing.T) {
 	})
 }
 
+func TestAStreamThatGetsNoHandlerFreesItsPlace(t *testing.T) {
+	onPipes(t, Options{}, func(t *testing.T, h *harness) {
+		say(t, h.network, h.Conn.Target(), string(watches(1, 10, [2]string{"grpc-encoding", "unknown"})[0].bytes))
+		synctest.Wait()
+		testutil.Equal(t, h.metric(t, "penstock_idle_calls_open"), 1, "calls, with this scrape")
+	})
+}
+
 func TestAFloodOfResetsIsHeldBack(t *testing.T) {
 	onPipes(t, Options{}, func(t *testing.T, h *harness) {
 		client, ctx := h.another(t, "")

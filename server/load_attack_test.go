@@ -127,16 +127,16 @@ func posts(copies int, path string, body obj, then func(context.Context, net.Con
 }
 
 // watches is gRPC connections that each open so many Health/Watch streams, with no key.
-func watches(copies, streams int) []attack {
+func watches(copies, streams int, moreFields ...[2]string) []attack {
 	const data, headers, settings, windowUpdate, endStream, endHeaders = 0, 1, 4, 8, 1, 4
 	out := []byte("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
 	frame := func(kind, flags byte, stream int, payload []byte) {
 		out = append(binary.BigEndian.AppendUint32(append(out, 0, 0, byte(len(payload)), kind, flags), uint32(stream)), payload...)
 	}
 	var block []byte // of HPACK literals
-	for _, field := range [][2]string{
+	for _, field := range append([][2]string{
 		{":method", "POST"}, {":scheme", "http"}, {":authority", "localhost"}, {":path", "/grpc.health.v1.Health/Watch"}, {"content-type", "application/grpc"},
-	} {
+	}, moreFields...) {
 		block = fmt.Appendf(block, "\x00%c%s%c%s", len(field[0]), field[0], len(field[1]), field[1])
 	}
 	frame(settings, 0, 0, nil)

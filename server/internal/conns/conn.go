@@ -29,6 +29,9 @@ type Conn struct {
 	blocked int
 	stalled bool
 	uploads int          // the uses in the middle of a body
+	bodies  int          // the uses that what it sends may be for
+	spoke   bool         // it has sent something
+	used    bool         // it has had a use
 	claim   *share.Claim // its place among the working connections
 	ousted  bool         // another caller has taken that place
 	room    *room        // where it has its seat, if anywhere
@@ -74,6 +77,8 @@ func (c *Conn) waitsIn() *room {
 		return nil
 	case c.uploads > 0:
 		return c.count.uploading
+	case c.spoke && !c.used:
+		return c.count.opening
 	}
 	return c.count.idle
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
@@ -26,5 +27,21 @@ func TestASlowReaderIsNotCutOff(t *testing.T) {
 			testutil.Equal(t, testutil.Must(client.Read(make([]byte, 1))), 1, "bytes")
 		}
 		testutil.NoError(t, <-sent)
+	})
+}
+
+// Over gRPC, a message is read whether or not its handler has started.
+func TestAMessageIsNotTakenForHeaders(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		count := New(Options{Memory: 1 << 30, Metrics: prometheus.NewRegistry()})
+		server, client := net.Pipe()
+		go func() { _, _ = client.Write(make([]byte, 12<<10)) }()
+		conn := count.newConn(server)
+		use := conn.Keyed(share.Caller{}, 0, nil)
+		testutil.Must(conn.Read(make([]byte, 6<<10)))
+		testutil.Equal(t, count.preambles.len(), 0, "large preambles beside a call")
+		use.Close()
+		testutil.Must(conn.Read(make([]byte, 6<<10)))
+		testutil.Equal(t, count.preambles.len(), 1, "large preambles after it")
 	})
 }

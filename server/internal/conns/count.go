@@ -62,14 +62,15 @@ type Count struct {
 	working      *share.Pool
 	trifles      *rate.Limiter
 
-	// Connections, by what they wait for: a request, the rest of a body, or their reader.
-	idle, uploading, unread *room
-	preambles               *room // those in the middle of large headers
+	// Connections, by what they wait for: a request, the rest of their first one or of a handshake, a body, or their reader.
+	idle, opening, uploading, unread *room
+	preambles                        *room // those in the middle of large headers
 	// Calls that do no work, and the unsent replies of those that have ended.
 	keyless, waiting, abandoned *room
 
 	// The times when a connection, and when work, found no place.
 	crowded, busy shortage
+	stalls        atomic.Int64 // the opening and uploading connections that were closed since it became crowded
 
 	evictedConnections, evictedCalls prometheus.Counter
 }
@@ -81,7 +82,7 @@ func New(o Options) *Count {
 	spare := max(2, limit/16)
 	c := &Count{
 		options: o, limit: limit, spare: spare, door: make(chan struct{}, 1), working: share.NewPool(int64(limit - spare)),
-		idle: newRoom(0), uploading: newRoom(0), unread: newRoom(0), preambles: newRoom(o.Memory/32).allowing(8, grace),
+		idle: newRoom(0), opening: newRoom(0), uploading: newRoom(0), unread: newRoom(0), preambles: newRoom(o.Memory/32).allowing(8, grace),
 		keyless: newRoom(min(maxKeylessCalls*keylessCallBytes, o.Memory/32)),
 		waiting: newRoom(o.Memory/16).allowing(2, stallGrace), abandoned: newRoom(o.Memory / 64),
 		Pipelined: share.NewPool(o.Memory / 32), trifles: rate.NewLimiter(sharedTrifles, sharedTrifles/2),

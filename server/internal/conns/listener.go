@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// grace is the least that a connection gets to send its request, however many others wait to be accepted.
+	// grace is how long a connection gets to begin its request while others wait to be accepted.
 	grace = 100 * time.Millisecond
 	pause = 2 * time.Millisecond
 )
@@ -49,18 +49,37 @@ func (l *listener) Accept() (net.Conn, error) {
 	return c.newConn(raw), nil
 }
 
-// makeRoom closes a connection, or else waits a moment. The longest idle goes first. One in the middle of
-// a body goes only if the idle are all new, and fewer: otherwise a flood of silent ones would end every upload.
+// makeRoom closes a connection, or else waits a moment. The idle go first. One in the middle of a body goes
+// only if the others are all new, and fewer: otherwise a flood of silent ones would end every upload.
 func (c *Count) makeRoom(waited time.Duration) {
 	switch {
+	case c.idle.evictOne(stallGrace):
+	case c.evictStalled(c.opening, waited):
 	case c.idle.evictOne(grace):
-	case c.uploading.len() > c.idle.len() && c.uploading.evictOne(grace):
+	case c.uploading.len() > c.idle.len()+c.opening.len() && c.evictStalled(c.uploading, waited):
 	case waited >= grace && c.idle.len() > c.spare && c.idle.evictOne(0): // they keep themselves fresh with trifles
 	default:
 		if c.crowded.note() == 0 {
+			c.stalls.Store(0)
 			c.options.Logger.Warn("out of file descriptors or of memory for connections, so new ones wait: raise ulimit -n or --request-memory",
 				"connections", c.open.Load(), "descriptors", c.options.Descriptors)
 		}
 		time.Sleep(pause)
 	}
+}
+
+// evictStalled closes a connection that has paused in a request. Once many have, the crowd is taken for a
+// flood and gets less time: a probe would otherwise wait a second for each roomful ahead of it.
+func (c *Count) evictStalled(r *room, waited time.Duration) (evicted bool) {
+	wait := stallGrace
+	if waited >= stallGrace { // they keep themselves fresh with a trickle
+		wait = 0
+		c.stalls.Store(int64(c.spare))
+	} else if c.Crowded() && c.stalls.Load() >= int64(c.spare) {
+		wait = grace
+	}
+	if evicted = r.evictOne(wait); evicted {
+		c.stalls.Add(1)
+	}
+	return evicted
 }

@@ -3,9 +3,9 @@ package conns
 import "time"
 
 const (
-	// largePreamble is what a connection may send towards its next request before that counts. Parsed, tiny
+	// LargePreamble is what a connection may send towards its next request before that counts. Parsed, tiny
 	// headers take forty times their size.
-	largePreamble = 512
+	LargePreamble = 512
 	// A trifle is a call that ends without doing work: a probe, or one that is refused or reset. A connection
 	// may make ownTrifles in a second. Beyond theirs, all connections together may make sharedTrifles.
 	ownTrifles, sharedTrifles = 64, 10_000
@@ -18,10 +18,15 @@ func (c *Conn) Read(p []byte) (int, error) {
 		time.Sleep(10 * pause)
 	}
 	n, err := c.Conn.Read(p)
-	if c.addPreamble(n) {
+	c.Received(n)
+	return n, err
+}
+
+// Received counts bytes as [Conn.Read] does. It is for those that were read earlier, and held back from the transport.
+func (c *Conn) Received(bytes int) {
+	if bytes > 0 && c.addPreamble(bytes) {
 		c.count.preambles.trim()
 	}
-	return n, err
 }
 
 // Trifle counts a call that was refused before it had a [Use].
@@ -44,17 +49,16 @@ func (c *Conn) isInDebt() bool {
 }
 
 // addPreamble reports whether that has made it large.
-func (c *Conn) addPreamble(bytes int) bool {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.room == c.count.idle {
-		c.preamble += bytes
-	}
-	if c.preamble <= largePreamble || c.large != nil {
-		return false
-	}
-	c.large = c.count.preambles.enter(nil, preambleBytes, c.evict)
-	return true
+func (c *Conn) addPreamble(bytes int) (large bool) {
+	c.change(func() {
+		if c.spoke = true; c.bodies == 0 && !c.closed {
+			c.preamble += bytes
+		}
+		if large = c.preamble > LargePreamble && c.large == nil; large {
+			c.large = c.count.preambles.enter(nil, preambleBytes, c.evict)
+		}
+	})
+	return large
 }
 
 func (c *Conn) forgetPreamble() {

@@ -43,6 +43,7 @@ type Use struct {
 	cost                         int64
 	calls                        int
 	blocked, uploading, decoding bool
+	hasBody                      bool // so what its connection sends is not taken for headers
 	worked, evicted, closed      bool
 	seat                         *seat
 }
@@ -62,15 +63,23 @@ func HeaderBytes(header map[string][]string) (bytes int64) {
 // connection idle. giveWay must end the call with the given error, and must not block.
 func (c *Conn) Keyless(bytes int64, giveWay func(error)) *Use {
 	u := &Use{conn: c, room: c.count.keyless, cost: max(bytes, keylessCallBytes), giveWay: giveWay}
-	u.change(c.forgetPreamble)
+	u.change(c.beginUse)
 	return u
 }
 
 // Keyed is [Conn.Keyless] for a call that has been let in.
 func (c *Conn) Keyed(caller share.Caller, bytes int64, giveWay func(error)) *Use {
 	u := &Use{conn: c, caller: caller, room: c.count.waiting, cost: bytes, giveWay: giveWay}
-	u.change(c.forgetPreamble)
+	u.change(func() {
+		c.beginUse()
+		u.hasBody = true
+	})
 	return u
+}
+
+func (c *Conn) beginUse() {
+	c.used = true
+	c.forgetPreamble()
 }
 
 // HasKeylessShare says that no more keyless calls fit, and that this connection has its share of them.
@@ -115,6 +124,9 @@ func (u *Use) tally(sign int) {
 	if u.uploading {
 		c.uploads += sign
 	}
+	if u.hasBody {
+		c.bodies += sign
+	}
 }
 
 // owner is the connection for keyless calls: the kubelet may share its address with strangers, but not that.
@@ -134,28 +146,31 @@ func (u *Use) evict() {
 	}
 }
 
-// Close ends the use, and any work that it has.
+// Close ends the use, and any work that it has. It may be called again.
 func (u *Use) Close() {
 	u.change(func() {
-		if u.closed = true; !u.worked {
+		if !u.closed && !u.worked {
 			u.conn.addTrifle()
 		}
+		u.closed = true
 	})
 }
 
 // Hold adds bytes that nothing else counts, until the use ends.
 func (u *Use) Hold(bytes int64) { u.change(func() { u.cost += bytes }) }
 
-// SetUploading says whether more of a body is awaited. Each call counts as progress.
-func (u *Use) SetUploading(uploading bool) {
+// ExpectBody says that more of a body is awaited. Each call counts as progress.
+func (u *Use) ExpectBody() {
 	u.change(func() {
-		u.uploading = uploading
-		u.conn.forgetPreamble() // what came before the handler started was the body
+		u.uploading = true
 		if u.conn.room == u.conn.count.uploading {
 			u.conn.moveTo(nil)
 		}
 	})
 }
+
+// DiscardBody says that the rest of a body is read and dropped, which leaves the connection idle.
+func (u *Use) DiscardBody() { u.change(func() { u.uploading, u.hasBody = false, true }) }
 
 // SetDecoding says whether a whole message waits for the server, and not the use for its client.
 func (u *Use) SetDecoding(decoding bool) {

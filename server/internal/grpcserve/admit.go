@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
+	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/conns"
 )
 
@@ -43,12 +44,16 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 	switch isShortProbe := stream.denied == nil && !m.ServerStreams; {
 	case stream.denied == nil && !c.IsKeylessProbe():
 		stream.use = conn.Keyed(c.Caller, streamBytes+headerBytes+m.buffers, stream.giveUp)
+		if m.kind != call.Probe {
+			stream.use.ExpectBody()
+		}
 	case isShortProbe || !conn.HasKeylessShare():
 		stream.use = conn.Keyless(streamBytes+headerBytes, stream.giveUp)
 	default:
 		return ctx, refuse(conn, grpcError(c.Run(ctx, func(context.Context) error { return cmp.Or(stream.denied, s.options.Connections.ErrKeyless()) })))
 	}
-	if stream.use.Crowded() { // or a flood would start handlers faster than those that gave way can end
+	stream.takeUse = context.AfterFunc(ctx, stream.use.Close) // gRPC may yet refuse the stream, and start no handler
+	if stream.use.Crowded() {                                 // or a flood would start handlers faster than those that gave way can end
 		runtime.Gosched()
 	}
 	return context.WithValue(ctx, streamKey{}, stream), nil

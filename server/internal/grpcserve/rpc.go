@@ -67,6 +67,7 @@ func (m method) serve(implementation any, raw grpc.ServerStream) (status error) 
 	defer cancel(nil)
 	stream := streamOf(ctx)
 	stream.ServerStream = raw
+	stream.takeUse()
 	stream.call.Reservation.HeaderBytes = stream.headerBytes
 	stream.call.Reservation.OnStall(stream.giveUp)
 	ended := make(chan error, 1)

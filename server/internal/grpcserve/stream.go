@@ -31,6 +31,7 @@ type rpcStream struct {
 
 	conn        *conns.Conn
 	use         *conns.Use
+	takeUse     func() bool // after which the handler must close it
 	headerBytes int64
 
 	timeout            time.Duration
@@ -194,7 +195,7 @@ func (s *rpcStream) RecvMsg(message any) error {
 func (s *rpcStream) expectMore() {
 	s.arm(&s.receiving, call.ErrSlowBody)
 	if s.call.Kind != call.Probe {
-		s.use.SetUploading(true)
+		s.use.ExpectBody()
 	}
 }
 

@@ -14,6 +14,9 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/conns"
 )
 
+// serverBufferBytes is the size of net/http's buffer. Longer reads bypass it, and end with their body.
+const serverBufferBytes = 4 << 10
+
 // listener makes a [connection] of each [conns.Conn].
 type listener struct {
 	net.Listener
@@ -82,7 +85,11 @@ func (c *connection) Read(p []byte) (int, error) {
 	if len(p) == 1 && !c.hasDeadline.Load() {
 		return 0, c.readAhead(p)
 	}
+	if len(p) <= serverBufferBytes { // what net/http buffers beyond a request is parsed with no read to count
+		p = p[:min(len(p), conns.LargePreamble)]
+	}
 	if n, err := c.takeAhead(p); n > 0 || err != nil {
+		c.counted.Received(n)
 		return n, err
 	}
 	return c.Conn.Read(p)

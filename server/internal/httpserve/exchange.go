@@ -94,7 +94,7 @@ func (e *Exchange) ReadBody(r *http.Request) ([]byte, error) {
 	}
 	e.Call.Reservation.OnStall(func(error) { _ = e.conn.SetReadDeadline(time.Now()) })
 	body, err := e.Call.Reservation.Read(r.Body, limit, func() {
-		e.use.SetUploading(true)
+		e.use.ExpectBody()
 		e.expectBody()
 	})
 	if _, known := errors.AsType[*frontend.Error](err); known {
@@ -134,7 +134,7 @@ func (e *Exchange) expectBody() {
 // discard reads a body after its reply. Many clients send all before they read, and would
 // otherwise see a reset connection in place of the error.
 func (e *Exchange) discard(body io.Reader) {
-	e.use.SetUploading(false)
+	e.use.DiscardBody()
 	e.expectBody()
 	if http.NewResponseController(e).Flush() == nil {
 		_, _ = io.CopyN(io.Discard, body, maxDiscardBytes)
