@@ -248,6 +248,20 @@ func TestAProbeWaitsOnceBehindManyThatStall(t *testing.T) {
 	}
 }
 
+func TestAnIdleGRPCConnectionGetsNoTimeToPause(t *testing.T) {
+	onPipes(t, Options{descriptors: fewDescriptors}, func(t *testing.T, h *harness) {
+		for range fewConnections {
+			say(t, h.network, h.Conn.Target(), string(watches(1, 0)[0].bytes))
+		}
+		synctest.Wait()
+		start := time.Now()
+		testutil.Equal(t, h.Get("/health").Status, http.StatusOK, "status")
+		if waited := time.Since(start); waited > allowedDelay {
+			t.Errorf("it took %v", waited)
+		}
+	})
+}
+
 func TestAProbeGetsPastUploadsThatNeverEnd(t *testing.T) {
 	onPipes(t, Options{descriptors: fewDescriptors}, func(t *testing.T, h *harness) {
 		for range fewConnections {

@@ -31,7 +31,7 @@ type Conn struct {
 	uploads int          // the uses in the middle of a body
 	bodies  int          // the uses that what it sends may be for
 	spoke   bool         // it has sent something
-	used    bool         // it has had a use
+	opened  bool         // it has had a use, or finished a handshake after which it may be idle
 	claim   *share.Claim // its place among the working connections
 	ousted  bool         // another caller has taken that place
 	room    *room        // where it has its seat, if anywhere
@@ -77,11 +77,14 @@ func (c *Conn) waitsIn() *room {
 		return nil
 	case c.uploads > 0:
 		return c.count.uploading
-	case c.spoke && !c.used:
+	case c.spoke && !c.opened:
 		return c.count.opening
 	}
 	return c.count.idle
 }
+
+// Opened says that what the connection sends from now on need not be the start of a request.
+func (c *Conn) Opened() { c.change(func() { c.opened = true }) }
 
 // moveTo puts the connection last in a room, which may be nil.
 func (c *Conn) moveTo(room *room) {

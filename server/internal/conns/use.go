@@ -78,7 +78,7 @@ func (c *Conn) Keyed(caller share.Caller, bytes int64, giveWay func(error)) *Use
 }
 
 func (c *Conn) beginUse() {
-	c.used = true
+	c.opened = true
 	c.forgetPreamble()
 }
 

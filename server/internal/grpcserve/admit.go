@@ -78,5 +78,7 @@ type countedPeer struct {
 
 func (c counted) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
-	return conn, countedPeer{info, raw.(*conns.Conn)}, err
+	counted := raw.(*conns.Conn)
+	counted.Opened()
+	return conn, countedPeer{info, counted}, err
 }
