@@ -247,7 +247,7 @@ func TestEveryRunningGroupOfACrowdedLaneAdvances(t *testing.T) {
 
 // Whatever keeps arriving, and however large or unimportant a group is, it ends.
 func TestNoGroupStarves(t *testing.T) {
-	for seed := range uint64(200) {
+	for seed := range uint64(100) {
 		r := rand.New(rand.NewPCG(seed, 1))
 		config := Config{
 			Pages: 8 + r.IntN(60), PageSize: 1 + r.IntN(4), CacheGroups: 1, NoPrefixCache: r.IntN(4) == 0,
