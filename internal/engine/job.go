@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/penstock-llm/penstock/internal/text/reasoning"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/scheduler"
@@ -20,9 +18,8 @@ type job struct {
 	reply     *Reply
 	ticket    *ticket
 	submitted time.Time
-	unwatch   func()              // stops watching the caller's context
-	stops     *tokenizer.Stops    // the call's, without the turn starts
-	scoring   *semaphore.Weighted // the call's, of [maxScoring]
+	unwatch   func()           // stops watching the caller's context
+	stops     *tokenizer.Stops // the call's, without the turn starts
 	account   account
 
 	group       *scheduler.Group // of its first part

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/penstock-llm/penstock/internal/base/share"
 	"github.com/penstock-llm/penstock/scheduler"
 )
@@ -32,7 +34,8 @@ type queue struct {
 
 // ticket is what the jobs that were queued together have in common.
 type ticket struct {
-	places *share.Claim
+	places  *share.Claim
+	scoring *semaphore.Weighted // of [maxScoring]
 	// unstarted is its place in [loop.unstarted], until one of the jobs leaves the queue.
 	unstarted *list.Element
 }
@@ -40,7 +43,7 @@ type ticket struct {
 // newTicket also gives the jobs' context, which ends if they must give way.
 func (q *queue) newTicket(ctx context.Context, caller share.Caller) (context.Context, *ticket) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	return ctx, &ticket{places: q.places.NewClaim(caller, func() { cancel(errGaveWay) })}
+	return ctx, &ticket{places: q.places.NewClaim(caller, func() { cancel(errGaveWay) }), scoring: semaphore.NewWeighted(maxScoring)}
 }
 
 // inbox is the news for the loop.

@@ -48,10 +48,10 @@ func (j *job) collectRewards() {
 // score waits for a turn among the call's prompts, and then for the reward model.
 func (j *job) score() ([]Reward, Summary) {
 	turn := int64(min(len(j.choices), maxScoring))
-	if err := j.scoring.Acquire(j.ctx, turn); err != nil {
+	if err := j.ticket.scoring.Acquire(j.ctx, turn); err != nil {
 		return nil, Summary{Err: err}
 	}
-	defer j.scoring.Release(turn)
+	defer j.ticket.scoring.Release(turn)
 	held := &account{memory: j.account.memory}
 	defer func() { held.chargeWork(-held.working) }()
 	candidates := make([]string, len(j.choices))

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -30,7 +28,6 @@ func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, 
 	call.measure(requests)
 	ctx, ticket := e.queue.newTicket(ctx, call.Caller)
 	jobs, replies := make([]*job, len(requests)), make([]*Reply, len(requests))
-	scoring := semaphore.NewWeighted(maxScoring)
 	var stops *tokenizer.Stops
 	for i, r := range requests {
 		// A call's prompts have the same stop words, and a matcher for each would multiply its size by theirs.
@@ -38,7 +35,7 @@ func (e *Engine) enqueue(ctx context.Context, requests []*Validated) ([]*Reply, 
 			stops = tokenizer.NewStops(r.asked.StoppingWords)
 		}
 		jobs[i] = e.newJob(ctx, r, stops)
-		jobs[i].ticket, jobs[i].Share, jobs[i].scoring = ticket, call.shareOf(i), scoring
+		jobs[i].ticket, jobs[i].Share = ticket, call.shareOf(i)
 		replies[i] = jobs[i].reply
 	}
 	if ctx.Err() != nil {

@@ -91,13 +91,17 @@ func (t *Tokenizer) Piece(id int32) []byte {
 // maxDecodedText is as much as a request can hold. A list of ids can stand for a hundred times its own size.
 const maxDecodedText = 16 << 20
 
+// DecodedBytes is the length of the ids' pieces together.
+func (t *Tokenizer) DecodedBytes(ids []int32) (bytes int) {
+	for _, id := range ids {
+		bytes += len(t.Piece(id))
+	}
+	return bytes
+}
+
 // CheckDecodable returns a [meter.LimitError] for ids whose text is too long to be worth decoding.
 func (t *Tokenizer) CheckDecodable(ids []int32) error {
-	size := 0
-	for _, id := range ids {
-		size += len(t.Piece(id))
-	}
-	if size > maxDecodedText {
+	if t.DecodedBytes(ids) > maxDecodedText {
 		return meter.LimitError(fmt.Sprintf("the tokens spell more than the limit of %d MiB of text", maxDecodedText>>20))
 	}
 	return nil

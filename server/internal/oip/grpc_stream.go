@@ -90,7 +90,7 @@ func (s *inferenceService) answerOnStream(ctx context.Context, c *call.Call, rec
 			return err
 		}
 		defer endWork()
-		if err := c.AcquireSlot(ctx, int(c.Reservation.Bytes())); err != nil {
+		if err := c.AcquireSlot(ctx, int(bytes)); err != nil {
 			return err
 		}
 		if err := request.readMessage(ctx, received); err != nil {

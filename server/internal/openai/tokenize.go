@@ -96,21 +96,13 @@ func (d Dialect) detokenize(w *httpserve.Exchange, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := w.Call.Reservation.Admit(decodingBytes(m.Encoder.Tokenizer, tokens)); err != nil {
+	const copies = 3 // of the text: as it grows, as a string, and as JSON
+	if err := w.Call.Reservation.Admit(copies * m.Encoder.Tokenizer.DecodedBytes(tokens)); err != nil {
 		return err
 	}
 	request.NameIgnored(w)
 	text := m.Encoder.Tokenizer.Decode(tokens, tokenizer.DecodeOptions{SkipSpecial: wire.IsTrue(request.SkipSpecialTokens)})
 	return w.WriteJSON(http.StatusOK, map[string]string{"prompt": text})
-}
-
-// decodingBytes is what it takes to decode tokens and to send their text, which may be far longer than their ids.
-func decodingBytes(t *tokenizer.Tokenizer, tokens []int32) (bytes int) {
-	const copies = 3 // as it grows, as a string, and as JSON
-	for _, id := range tokens {
-		bytes += copies * len(t.Piece(id))
-	}
-	return bytes
 }
 
 // describeTokenizer gives what lm-eval needs to work through /tokenize, as vLLM does.
