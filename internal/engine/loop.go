@@ -32,6 +32,7 @@ type loop struct {
 	unstarted list.List
 	// left the queue, and ended, since the last report.
 	left, ended []*job
+	received    int // jobs since the last report
 
 	// These are reused from step to step.
 	samples []kernels.Sample
@@ -57,6 +58,7 @@ func (l *loop) stop(failure error) {
 func (l *loop) receive(news inbox) {
 	for _, jobs := range news.arrivals {
 		jobs[0].ticket.unstarted = l.unstarted.PushBack(jobs)
+		l.received += len(jobs)
 		for _, j := range jobs {
 			l.lastOwner++
 			j.Owner = l.lastOwner
@@ -249,7 +251,8 @@ func (l *loop) end(j *job, err error) {
 
 // report publishes the statistics, and only then the summaries that they include.
 func (l *loop) report() {
-	l.queue.report(l.scheduler.Stats(), l.left)
+	l.queue.report(l.scheduler.Stats(), l.received, l.left)
+	l.received = 0
 	for _, j := range l.ended {
 		j.conclude()
 	}

@@ -154,6 +154,19 @@ func TestASmallCallGetsIntoAQueueThatLargeOnesHaveFilled(t *testing.T) {
 	})
 }
 
+func TestARequestThatIsAdmittedButHasHadNoRowCountsOnce(t *testing.T) {
+	onSlowDevice(t, Options{PrefillBatch: 1}, func(t *testing.T, e *Engine) {
+		submit(t.Context(), t, e, sampled(ids(1, 4), 1, 20))
+		afterSteps(0)
+		submit(t.Context(), t, e, sampled(ids(2, 4), 1, 4))
+		submit(t.Context(), t, e, sampled(ids(3, 4), 1, 1000))
+		afterSteps(1)
+		if stats := e.Stats(); stats.Running+stats.Waiting != 3 {
+			t.Errorf("got %+v", stats)
+		}
+	})
+}
+
 func TestAQueueTimeoutSaysWhatItWaitedFor(t *testing.T) {
 	for code, o := range map[Code]Options{CodePagesFull: {KVPages: 4}, CodeQueueTimeout: {DecodeBatch: 1}} {
 		o.QueueTimeout = 3 * time.Second

@@ -27,6 +27,7 @@ type queue struct {
 	mutex              sync.Mutex
 	inbox              inbox
 	unstarted, scoring int
+	unreported         int // jobs that state does not count yet
 	size               int // of the unstarted together, as the scheduler counts it
 	state              scheduler.Stats
 	failure            error
@@ -67,6 +68,7 @@ func (q *queue) push(t *ticket, jobs []*job) *Error {
 		return err
 	}
 	q.unstarted, q.size = q.unstarted+len(jobs), q.size+size
+	q.unreported += len(jobs)
 	now := time.Now()
 	for _, j := range jobs {
 		j.submitted = now
@@ -166,10 +168,10 @@ func (q *queue) take() inbox {
 }
 
 // report publishes the scheduler's state, and frees the places of jobs that have left the queue.
-func (q *queue) report(state scheduler.Stats, left []*job) {
+func (q *queue) report(state scheduler.Stats, received int, left []*job) {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	q.state = state
+	q.state, q.unreported = state, q.unreported-received
 	q.unstarted, q.size = q.unstarted-len(left), q.size-sizeOf(left)
 	for _, j := range left {
 		j.ticket.places.Shrink(1)
@@ -182,7 +184,7 @@ func (q *queue) stop(failure error) []*job {
 	defer q.mutex.Unlock()
 	untaken := slices.Concat(q.inbox.arrivals...)
 	q.inbox, q.failure = inbox{closed: true}, failure
-	q.unstarted, q.size, q.state = 0, 0, scheduler.Stats{Totals: q.state.Totals}
+	q.unstarted, q.unreported, q.size, q.state = 0, 0, 0, scheduler.Stats{Totals: q.state.Totals}
 	return untaken
 }
 
@@ -190,7 +192,7 @@ func (q *queue) stats() Stats {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
 	state := Stats{Stats: q.state, Scoring: q.scoring}
-	state.Running, state.Waiting = state.Running+q.scoring, q.unstarted+state.Preempted
+	state.Running, state.Waiting = state.Running+q.scoring, q.unreported+state.Waiting+state.Preempted
 	return state
 }
 
