@@ -89,10 +89,12 @@ func TestSoak(t *testing.T) {
 
 	var goroutines int
 	var heap uint64
-	for round, start := 0, time.Now(); round < leastRounds || time.Since(start) < *soakFor; round++ {
+	// A server can keep up with a round that comes all at once, so that is tried until the queue has been full.
+	wantsRefusal := func(round int) bool { return round > 0 && round < 4*leastRounds && s.seen["refused"] == 0 }
+	for round, start := 0, time.Now(); round < leastRounds || wantsRefusal(round) || time.Since(start) < *soakFor; round++ {
 		trials := s.trials(t, round%16 < 2) // stalls take seconds
 		clients := roundClients
-		if round%16 == 1 { // all at once, to fill the queue however fast the machine is
+		if round%16 == 1 || wantsRefusal(round) { // all at once, to fill the queue
 			clients = roundRequests
 		}
 		t.Run("lasting", func(t *testing.T) { s.play(t, lasting[round%2], trials, clients, false) })
