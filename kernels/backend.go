@@ -68,8 +68,9 @@ type Ops interface {
 	Rows() int
 	Outputs() int
 
-	// Embed writes each token's row of tokens, plus its position's row of positions if not nil.
-	Embed(out Buffer, tokens, positions Matrix)
+	// Embed writes each token's row of tokens, plus its position's row of positions and its type's row
+	// of types, where those are not nil. For types, see [Branch.Second].
+	Embed(out Buffer, tokens, positions, types Matrix)
 	// AddNorm adds delta to residual, and writes the normalised sum to out.
 	// The zero Buffer as delta adds nothing.
 	AddNorm(out, residual, delta Buffer, norm Norm)
@@ -80,15 +81,17 @@ type Ops interface {
 	// whose numbers are not finite spoils no other.
 	MoE(out, in, scores Buffer, experts Experts)
 	// RotateStore takes rows of query, key and value heads, in that order. It normalises and
-	// rotates the queries and keys, and stores keys and values in their pages. Afterwards qkv is
-	// good only for an Attend that comes before the next RotateStore.
+	// rotates the queries and keys, and stores keys and values in their pages, if the runner has any.
+	// Afterwards qkv is good only for an Attend that comes before the next RotateStore.
 	RotateStore(qkv Buffer, layer Attention)
-	// Attend writes causal attention of the queries in qkv over their stored keys and values.
-	// A token's NaN reaches only the rows that see that token.
+	// Attend writes the attention of the queries in qkv over their stored keys and values. It is causal,
+	// but see [RunnerSpec.Encoder]. A token's NaN reaches only the rows that see that token.
 	Attend(out, qkv Buffer, layer Attention)
 	// Select copies the rows that the batch's Outputs name from in to out. In a later MoE, buffers of
 	// Outputs rows must hold the outputs, so that a backend can tell which rows only round them up.
 	Select(out, in Buffer)
+	// Mean writes, for each of the batch's Outputs, the mean of its branch's rows of in. It is for encoders.
+	Mean(out, in Buffer)
 	// SampleLogits answers the step's samples for outputs first to first+logits.Rows, leaving logits as is.
 	SampleLogits(logits Buffer, first int)
 	// Export appends the rows to the result's Values.
@@ -101,6 +104,8 @@ type Norm struct {
 	Bias     Vector // may be none
 	Epsilon  float32
 	Centered bool
+	// Post has AddNorm replace the residual by the normalised sum, as BERT's layers do.
+	Post bool
 }
 
 // Attention holds one attention layer's weights and scales.

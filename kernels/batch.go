@@ -31,6 +31,9 @@ type Group struct {
 type Branch struct {
 	Position int // of its first row
 	Rows     int
+	// Second is the position at which an encoder's pair has its second text. Tokens from there on are of
+	// type 1, and all others of type 0. Zero is no second text.
+	Second int
 	// Tables has the sequence's pages in each [CacheGroup].
 	Tables []PageTable
 }

@@ -13,12 +13,18 @@ type RunnerSpec struct {
 	FP8Cache bool
 	// BF16 lets a backend round queries, weights and a 16-bit cache to BF16, where that is faster.
 	BF16 bool
+	// Encoder makes each branch a whole input, whose rows attend both ways. Nothing is kept from step to
+	// step: PageSize and Pages are zero, and branches start at position 0 and have no tables. Its layers
+	// have as many KV heads as heads, and no sinks, head norms or cache scales. Keys and values are held
+	// in at least BF16's precision.
+	Encoder bool
 }
 
 // LayerSpec is the geometry of one attention layer.
 type LayerSpec struct {
 	Heads, KVHeads, HeadSize int
 	// Window is how many positions a query sees, its own included. Zero is all of them.
+	// An encoder's query sees as far ahead as behind.
 	Window int
 	// Frequencies holds RoPE's HeadSize/2 angles per position, or nil for no rotation.
 	// Dimension i is paired with i+HeadSize/2, and a frequency of zero leaves its pair alone.

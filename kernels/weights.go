@@ -62,7 +62,20 @@ const (
 	GELU
 	// SwiGLU takes two parts of equal size, gate and up, and gives silu(gate) × up.
 	SwiGLU
+	// ExactGELU is x × Φ(x), which transformers calls gelu.
+	ExactGELU
+	// GeGLU is like SwiGLU, with ExactGELU for silu.
+	GeGLU
+	Tanh
+	ReLU
 )
+
+// Gated says that the activation takes two parts, and gives as many outputs as one of them has.
+func (a Activation) Gated() bool { return a == SwiGLU || a == GeGLU }
+
+func (a Activation) String() string {
+	return [...]string{"identity", "GELU", "SwiGLU", "exact GELU", "GeGLU", "tanh", "ReLU"}[a]
+}
 
 // Tensor is a row-major matrix that a backend reads a strip at a time, so that loading never
 // holds more than a few strips of the source.
@@ -162,8 +175,8 @@ func (s MatrixSpec) Validate() error {
 	if first.DType == U4 && (!slices.Contains([]int{32, 64, 128}, first.Group) || first.Cols%first.Group != 0) {
 		return fmt.Errorf("groups of %d don't suit %d columns of 4 bits", first.Group, first.Cols)
 	}
-	if s.Activation == SwiGLU && (len(s.Parts) != 2 || s.Parts[1].Rows != first.Rows) {
-		return errors.New("SwiGLU needs two parts of equal size")
+	if s.Activation.Gated() && (len(s.Parts) != 2 || s.Parts[1].Rows != first.Rows) {
+		return fmt.Errorf("%v needs two parts of equal size", s.Activation)
 	}
 	if s.Bias != nil && len(s.Bias) != s.Rows() {
 		return fmt.Errorf("a matrix of %d rows has %d biases", s.Rows(), len(s.Bias))

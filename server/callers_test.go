@@ -140,8 +140,8 @@ func TestKeysShareNoPagesOfClassifiersAndRewardModels(t *testing.T) {
 
 	local, _ := withKeys(t)
 	local.ranking.format = terseTurns().Config()
-	local.load(t, fixture.Tiny(t, "llama"), engine.Options{Reward: &engine.RewardOptions{Dir: dir}})
-	wantApart(t, "a local scorer", local.engine.Reward(), local.senders(t)[completionsRoute.Name], obj{"best_of": 2, "seed": 1})
+	local.load(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}})
+	wantApart(t, "a local scorer", local.engine.Rewards()[0], local.senders(t)[completionsRoute.Name], obj{"best_of": 2, "seed": 1})
 
 	scorer := testutil.Must(reward.New(reward.Options{URL: judge.URL, APIKey: "ops-sesame"}))
 	t.Cleanup(scorer.Close)

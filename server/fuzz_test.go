@@ -26,7 +26,7 @@ func fuzzServers(f *testing.F) map[bool]*harness {
 	generator := listenWith(f, quiet)
 	generator.submission.Formatter, generator.ranking.format = terseTurns(), terseTurns().Config()
 	return map[bool]*harness{
-		false: generator.load(f, fixture.Tiny(f, "llama"), engine.Options{MaxContext: 16, Reward: &engine.RewardOptions{Dir: judge}}),
+		false: generator.load(f, fixture.Tiny(f, "llama"), engine.Options{MaxContext: 16, Rewards: []engine.RewardOptions{{Dir: judge}}}),
 		true:  listenWith(f, quiet).load(f, judge, engine.Options{}),
 	}
 }

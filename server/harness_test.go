@@ -177,7 +177,7 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 			t.Error(err)
 		}
 	})
-	if o.Reward != nil {
+	if o.Rewards != nil {
 		h.ranking.scorer = testutil.Must(frontend.NewLocalScorer(h.engine, h.ranking.format, h.ranking.label))
 	}
 	m := &loader.Model{Engines: []*engine.Engine{h.engine}, Scorer: h.ranking.scorer, Submission: h.submission, StallTimeout: o.StallTimeout}

@@ -89,7 +89,7 @@ func (s *Server) Err() error { return cmp.Or(s.keysErr, frontend.Explain(s.model
 
 func (s *Server) logReady(m *loader.Model, elapsed time.Duration) {
 	name, first := s.models.Names()[0], m.Engines[0]
-	if reward := first.Reward(); reward != nil {
+	for _, reward := range first.Rewards() {
 		s.logger.Info("reward model", describe(m.Reward.Name, reward.Info())...)
 	}
 	for _, replica := range m.Engines[1:] {

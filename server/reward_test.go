@@ -31,8 +31,8 @@ func terseTurns() submission.Formatter {
 // rewarded serves a generator and a reward model whose tokenizers differ.
 func rewarded(t *testing.T, maxInputTokens int) *harness {
 	t.Helper()
-	reward := &engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, MaxInputTokens: maxInputTokens}
-	return serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Reward: reward, NoPrefixCache: true}, ranking{format: terseTurns().Config()})
+	reward := engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, MaxInputTokens: maxInputTokens}
+	return serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{reward}, NoPrefixCache: true}, ranking{format: terseTurns().Config()})
 }
 
 func (h *harness) rewardMetric(t *testing.T, name string) float64 {

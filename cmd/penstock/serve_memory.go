@@ -26,7 +26,7 @@ func limitHeap(e *engine.Engine, budget int64, logger *slog.Logger) {
 		return
 	}
 	models := []engine.Info{e.Info()}
-	if reward := e.Reward(); reward != nil {
+	for _, reward := range e.Rewards() {
 		models = append(models, reward.Info())
 	}
 	var ready runtime.MemStats

@@ -152,7 +152,7 @@ func TestCUDAClassifiersMatchTransformers(t *testing.T) {
 // The two models' steps interleave on one stream, and share its scratch memory.
 func TestCUDAGeneratorAndRewardModelShareTheGPU(t *testing.T) {
 	reward := tinyReward(t)
-	e := open(t, onGPU(t, "", kernels.AsStored).backend, fixture.Tiny(t, "llama"), small(Options{Reward: reward}))
+	e := open(t, onGPU(t, "", kernels.AsStored).backend, fixture.Tiny(t, "llama"), small(Options{Rewards: []RewardOptions{reward}}))
 	onCPU := open(t, openCPU(t, 1), reward.Dir, Options{})
 	for _, reply := range submit(t.Context(), t, e, bestOf(7, 2), bestOf(3, 9), bestOf(2, 14)) {
 		events := reply.Next()

@@ -17,13 +17,14 @@ type Engine struct {
 	padToken int32 // a classifier's, or -1
 	text     *processor.Processor
 	queue    *queue
-	reward   *Engine
+	rewards  []*Engine
 }
 
 // Info describes what an engine serves.
 type Info struct {
 	Architecture      string
 	Task              model.Task
+	Encoder           bool // it reads each input whole, and has no pages
 	Device            string
 	DeviceDescription string
 	Profile           string // of quantization: "none", "int8", "fp8", "int4" or "mxfp4"
@@ -49,8 +50,8 @@ func (e *Engine) Processor() *processor.Processor { return e.text }
 // Tokenizer is the model's.
 func (e *Engine) Tokenizer() *tokenizer.Tokenizer { return e.text.Tokenizer }
 
-// Reward is the engine of the reward model that shares the device, or nil.
-func (e *Engine) Reward() *Engine { return e.reward }
+// Rewards are the engines of the reward models that share the device, in the order of [Options.Rewards].
+func (e *Engine) Rewards() []*Engine { return e.rewards }
 
 // Stats are the scheduler's, except that Waiting includes the preempted, and Running those that are Scoring.
 type Stats struct {

@@ -51,7 +51,7 @@ func TestOnlyABatchOfACallsCandidatesIsScoredAtOnce(t *testing.T) {
 }
 
 func TestAllThatIsChargedGoesWithTheEventsOrIsGivenBack(t *testing.T) {
-	e := open(t, ref.New(), fixture.Tiny(t, "llama"), Options{Reward: tinyReward(t)})
+	e := open(t, ref.New(), fixture.Tiny(t, "llama"), Options{Rewards: []RewardOptions{tinyReward(t)}})
 	streamed := sampled(ids(1, 4), 3, 5)
 	streamed.Stream, streamed.TopLogprobs, streamed.TurnStarts = true, 4, []string{"\nYou:"}
 	for _, r := range []Request{sampled(ids(1, 4), 3, 5), streamed, bestOf(3, 5)} {

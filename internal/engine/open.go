@@ -32,13 +32,12 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	var reward *loaded
-	forwards := []func(kernels.Ops){generator.Forward, generator.Sample}
-	if o.Reward != nil {
-		if reward, err = loadReward(backend, o.Reward.Dir, o.forReward()); err != nil {
+	rewards, forwards := make([]*loaded, len(o.Rewards)), []func(kernels.Ops){generator.Forward, generator.Sample}
+	for i, r := range o.Rewards {
+		if rewards[i], err = loadReward(backend, r.Dir, o.forReward(r)); err != nil {
 			return nil, ofReward(err)
 		}
-		forwards = append(forwards, reward.Forward, reward.ExportLogits)
+		forwards = append(forwards, rewards[i].Forward, rewards[i].ExportLogits)
 	}
 	if tuner, ok := backend.(kernels.Tuner); ok {
 		if err := tuner.Tune(o.MaxBatchTokens, forwards...); err != nil {
@@ -53,19 +52,19 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 
 	// The pools share what all the weights have left.
 	d, room := newDevice(), backend.Device()
-	var local *Engine
-	if reward != nil {
-		if local, err = reward.startScoring(d, room, o.Reward); err != nil {
+	local := make([]*Engine, len(rewards))
+	for i, reward := range rewards {
+		if local[i], err = reward.startScoring(d, room, &o.Rewards[i]); err != nil {
 			return nil, ofReward(err)
 		}
-		taken := int64(local.info.Pages) * local.info.PageBytes
+		taken := int64(local[i].info.Pages) * local[i].info.PageBytes
 		room.FreeMemory, room.KVBudget = room.FreeMemory-taken, room.KVBudget-taken
 	}
 	e, err := generator.start(d, room, generator.Config().Context)
 	if err != nil {
 		return nil, err
 	}
-	e.reward = local
+	e.rewards = local
 	if o.WarmUp && room.Overlap {
 		if err := e.warmUp(); err != nil {
 			return nil, err
@@ -135,7 +134,7 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 	}
 	e := &Engine{
 		info: Info{
-			Architecture: config.Architecture, Task: config.Task, Device: room.Name, DeviceDescription: room.Description,
+			Architecture: config.Architecture, Task: config.Task, Encoder: config.Encoder, Device: room.Name, DeviceDescription: room.Description,
 			Profile: m.Format().String(), Activations: o.Arithmetic.String(), KVType: kvType, Reasoning: m.text.Markers.Format,
 			Vocabulary: config.Vocabulary, Labels: config.Labels, Context: pool.context, PagesLimitContext: pool.limitsContext, UsualOutput: o.UsualOutput,
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: room.PageBytes(spec),

@@ -44,25 +44,26 @@ type Options struct {
 	// CPUs are those that the device's thread should stay on. Nil is any.
 	CPUs []int
 
-	// Reward loads a classifier on the same device, for a [ScoreFunc] to use.
-	Reward *RewardOptions
+	// Rewards are classifiers to load on the same device, for a [ScoreFunc] to use.
+	Rewards []RewardOptions
 }
 
 // RewardOptions describe a reward model that shares a generator's device and its other options.
 type RewardOptions struct {
+	Name   string // for errors, which need none if it is the only scorer
 	Dir    string
 	Format kernels.Format
 	// MaxInputTokens is the model's context unless set.
 	MaxInputTokens int
 }
 
-// forReward gives the options of the reward model's engine.
-func (o Options) forReward() Options {
-	o.Format, o.KVPages, o.MaxContext = o.Reward.Format, 0, 0
+// forReward gives the options of a reward model's engine.
+func (o Options) forReward(r RewardOptions) Options {
+	o.Format, o.KVPages, o.MaxContext = r.Format, 0, 0
 	o.FP8Cache = false // its pages are few, and close scores decide between replies
 	// A request that was worth generating is not then refused. It holds a place in the generator's queue.
 	o.MaxQueue, o.QueueTimeout = math.MaxInt32, 0
-	o.Reward = nil
+	o.Rewards = nil
 	return o
 }
 

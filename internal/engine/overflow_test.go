@@ -25,9 +25,9 @@ func TestARewardModelWithHugeValuesScoresAlikeWithAnFP8Cache(t *testing.T) {
 	huge, o := fixture.Copy(t, c.Dir), Options{FP8Cache: true}
 	fixture.EditTensors(t, filepath.Join(huge, "model.safetensors"), fixture.Rescale("llama", 0x1p10))
 	alone, ordinary := open(t, openCPU(t, 1), huge, o), open(t, openCPU(t, 1), c.Dir, o)
-	o.Reward = tinyReward(t)
-	o.Reward.Dir = huge
-	beside := open(t, openCPU(t, 1), fixture.Tiny(t, "llama"), o).Reward()
+	o.Rewards = []RewardOptions{tinyReward(t)}
+	o.Rewards[0].Dir = huge
+	beside := open(t, openCPU(t, 1), fixture.Tiny(t, "llama"), o).Rewards()[0]
 	for i, input := range c.Inputs {
 		score := func(e *Engine) float64 { return float64(classify(t, e, Request{Prompt: input})[0][0]) }
 		if got, want := score(alone), score(ordinary); got != want {

@@ -17,8 +17,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels/ref"
 )
 
-func tinyReward(t *testing.T) *RewardOptions {
-	return &RewardOptions{Dir: fixture.Classifier(t, "gpt2-1").Dir}
+func tinyReward(t *testing.T) RewardOptions {
+	return RewardOptions{Dir: fixture.Classifier(t, "gpt2-1").Dir}
 }
 
 // bestOf asks for the best of several seeded replies to a raw text.
@@ -34,9 +34,9 @@ const opening = "The water runs down"
 func scoreAfterOpening(ctx context.Context, generator *Engine, candidates []string) (rewards []Reward, _ Summary) {
 	var request Request
 	for _, text := range candidates {
-		request.Inputs = append(request.Inputs, testutil.Must(generator.Reward().Tokenizer().Encode(context.Background(), opening+text, tokenizer.EncodeOptions{AddSpecial: true})))
+		request.Inputs = append(request.Inputs, testutil.Must(generator.Rewards()[0].Tokenizer().Encode(context.Background(), opening+text, tokenizer.EncodeOptions{AddSpecial: true})))
 	}
-	replies, err := generator.Reward().Submit(ctx, request)
+	replies, err := generator.Rewards()[0].Submit(ctx, request)
 	if err != nil {
 		return nil, Summary{Err: err}
 	}
@@ -61,7 +61,7 @@ func deltas(t *testing.T, e *Engine, r Request) (choices []*Delta, summary *Summ
 func TestTheRewardModelRanksTheChoices(t *testing.T) {
 	for _, overlap := range []bool{false, true} {
 		reward := tinyReward(t)
-		e := open(t, &rig{Backend: openCPU(t, 1), overlap: overlap}, fixture.Tiny(t, "llama"), Options{Reward: reward})
+		e := open(t, &rig{Backend: openCPU(t, 1), overlap: overlap}, fixture.Tiny(t, "llama"), Options{Rewards: []RewardOptions{reward}})
 		alone := open(t, openCPU(t, 1), reward.Dir, Options{})
 		request := bestOf(7, 4)
 		request.N, request.Stream = 2, true
@@ -80,7 +80,7 @@ func TestTheRewardModelRanksTheChoices(t *testing.T) {
 		}
 		shared := len(sharedPrefix(inputs))
 		want := len(slices.Concat(inputs...)) - 6*shared
-		if got := e.Reward().Stats().PrefillTokens; shared < 3 || got != int64(want) || e.Stats().PrefillTokens != 12 {
+		if got := e.Rewards()[0].Stats().PrefillTokens; shared < 3 || got != int64(want) || e.Stats().PrefillTokens != 12 {
 			t.Errorf("the reward model computed %d tokens, want %d; the generator has %+v", got, want, e.Stats())
 		}
 	}
@@ -104,25 +104,25 @@ func TestLosersPushNoConversationOutOfTheCache(t *testing.T) {
 }
 
 func TestTheRewardModelKeepsTheRepliesThatReturn(t *testing.T) {
-	e := openTiny(t, Options{Reward: tinyReward(t), PageSize: 1})
+	e := openTiny(t, Options{Rewards: []RewardOptions{tinyReward(t)}, PageSize: 1})
 	inputs := [][]int32{{1, 2, 2}, {1, 3, 3}, {1, 4, 4}, {1, 5, 5}}
 	request := bestOf(4, 8)
 	request.N = 2
 	request.Score = func(ctx context.Context, _ *Engine, _ []string) ([]Reward, Summary) {
-		events := testutil.Must(e.Reward().Submit(ctx, Request{Inputs: inputs, Rivals: true}))[0].Next()
+		events := testutil.Must(e.Rewards()[0].Submit(ctx, Request{Inputs: inputs, Rivals: true}))[0].Next()
 		return []Reward{{Score: 9, Partial: true}, {Score: 2}, {Score: 1}, {Score: 3}}, *events[1].Summary
 	}
 	deltas(t, e, request)
 	for i, want := range []int{1, 3, 1, 3} {
-		_, summary := deltas(t, e.Reward(), Request{Prompt: append(inputs[i], 9)})
+		_, summary := deltas(t, e.Rewards()[0], Request{Prompt: append(inputs[i], 9)})
 		testutil.Equal(t, summary.CachedTokens, want, fmt.Sprint("cached tokens of input ", i))
 	}
 }
 
 func TestNothingIsScoredWithoutAChoice(t *testing.T) {
-	e := openTiny(t, Options{Reward: tinyReward(t)})
+	e := openTiny(t, Options{Rewards: []RewardOptions{tinyReward(t)}})
 	generate(t, e, sampled(ids(1, 5), 3, 4), bestOf(1, 4), bestOf(3, 0))
-	if stats := e.Reward().Stats(); stats.PrefillTokens != 0 {
+	if stats := e.Rewards()[0].Stats(); stats.PrefillTokens != 0 {
 		t.Errorf("the reward model has %+v", stats)
 	}
 }
@@ -194,11 +194,11 @@ func TestModelsTakeTurns(t *testing.T) {
 		queued := make(chan struct{})
 		backend := &rig{Backend: ref.New(), overlap: overlap, onForward: func(*kernels.Batch) error { <-queued; return nil }}
 		reward := tinyReward(t)
-		e := open(t, backend, fixture.Tiny(t, "llama"), Options{Reward: reward, MaxBatchTokens: 4})
+		e := open(t, backend, fixture.Tiny(t, "llama"), Options{Rewards: []RewardOptions{reward}, MaxBatchTokens: 4})
 		e.OnStep(func(int) { steps = append(steps, 'g') })
-		e.Reward().OnStep(func(int) { steps = append(steps, 'r') })
+		e.Rewards()[0].OnStep(func(int) { steps = append(steps, 'r') })
 		generating := submit(t.Context(), t, e, sampled(ids(1, 2), 1, 30))
-		scoring := submit(t.Context(), t, e.Reward(), Request{Prompt: ids(2, 60)})
+		scoring := submit(t.Context(), t, e.Rewards()[0], Request{Prompt: ids(2, 60)})
 		close(queued)
 		succeed(t, generating[0])
 		scoring[0].Next()
@@ -217,11 +217,11 @@ func TestADeviceFailureFailsBothModels(t *testing.T) {
 		}
 		return nil
 	}}
-	e := open(t, backend, fixture.Tiny(t, "llama"), Options{Reward: tinyReward(t)})
+	e := open(t, backend, fixture.Tiny(t, "llama"), Options{Rewards: []RewardOptions{tinyReward(t)}})
 	err := read(t, submit(t.Context(), t, e, bestOf(3, 2))[0]).Err
 	e.Close()
-	if wantCode(t, err, CodeInternal); !errors.Is(err, lost) || !errors.Is(e.Err(), lost) || !errors.Is(e.Reward().Err(), lost) {
-		t.Errorf("got %v, and the engines have %v and %v", err, e.Err(), e.Reward().Err())
+	if wantCode(t, err, CodeInternal); !errors.Is(err, lost) || !errors.Is(e.Err(), lost) || !errors.Is(e.Rewards()[0].Err(), lost) {
+		t.Errorf("got %v, and the engines have %v and %v", err, e.Err(), e.Rewards()[0].Err())
 	}
 }
 
@@ -229,8 +229,8 @@ func TestClosingEndsARequestThatIsBeingScored(t *testing.T) {
 	scoring, closing := make(chan struct{}), make(chan struct{})
 	reward := tinyReward(t)
 	pause := sync.OnceFunc(func() { close(scoring); <-closing })
-	e := openTiny(t, Options{Reward: reward, MaxBatchTokens: 2})
-	e.Reward().OnStep(func(int) { pause() })
+	e := openTiny(t, Options{Rewards: []RewardOptions{reward}, MaxBatchTokens: 2})
+	e.Rewards()[0].OnStep(func(int) { pause() })
 	reply := submit(t.Context(), t, e, bestOf(2, 2))[0]
 	<-scoring
 	e.queue.close()
@@ -242,8 +242,8 @@ func TestPoolsShareTheBudget(t *testing.T) {
 	const budget = 400_000
 	reward := tinyReward(t)
 	reward.MaxInputTokens = 40
-	e := open(t, &rig{Backend: ref.New(), budget: budget}, fixture.Tiny(t, "llama"), Options{Reward: reward})
-	g, r := e.Info(), e.Reward().Info()
+	e := open(t, &rig{Backend: ref.New(), budget: budget}, fixture.Tiny(t, "llama"), Options{Rewards: []RewardOptions{reward}})
+	g, r := e.Info(), e.Rewards()[0].Info()
 	left := budget - int64(g.Pages)*g.PageBytes - int64(r.Pages)*r.PageBytes
 	if left < 0 || left >= g.PageBytes || int64(r.Pages) != budget/4/r.PageBytes || r.Context != 40 {
 		t.Errorf("the generator has %+v, and the reward model %+v", g, r)
@@ -256,9 +256,9 @@ func TestOverloadWithSmallPools(t *testing.T) {
 	for _, overlap := range []bool{false, true} {
 		doomed, cancel := context.WithCancel(t.Context())
 		reward := tinyReward(t)
-		e := open(t, &rig{Backend: openCPU(t, 1), overlap: overlap, budget: 80_000}, fixture.Tiny(t, "llama"), Options{Reward: reward, KVPages: 40})
-		e.Reward().OnStep(func(int) { cancel() })
-		if pages := e.Reward().Info().Pages; pages >= 12 {
+		e := open(t, &rig{Backend: openCPU(t, 1), overlap: overlap, budget: 80_000}, fixture.Tiny(t, "llama"), Options{Rewards: []RewardOptions{reward}, KVPages: 40})
+		e.Rewards()[0].OnStep(func(int) { cancel() })
+		if pages := e.Rewards()[0].Info().Pages; pages >= 12 {
 			t.Fatalf("the reward model's %d pages hold a whole group", pages)
 		}
 		var replies []*Reply
@@ -278,15 +278,15 @@ func TestOverloadWithSmallPools(t *testing.T) {
 		}
 		generate(t, e, bestOf(12, 6))
 		wantHealthy(t, e)
-		if s := e.Reward().Stats(); s.Running+s.Waiting+s.PagesUsed != 0 {
+		if s := e.Rewards()[0].Stats(); s.Running+s.Waiting+s.PagesUsed != 0 {
 			t.Errorf("afterwards the reward model has %+v", s)
 		}
 	}
 }
 
 func TestARewardModelsPoolMustHoldItsInputs(t *testing.T) {
-	reward := &RewardOptions{Dir: tinyReward(t).Dir, MaxInputTokens: 64}
-	_, err := Open(&rig{Backend: ref.New(), budget: 40_000}, fixture.Tiny(t, "llama"), Options{PageSize: 8, Reward: reward})
+	reward := RewardOptions{Dir: tinyReward(t).Dir, MaxInputTokens: 64}
+	_, err := Open(&rig{Backend: ref.New(), budget: 40_000}, fixture.Tiny(t, "llama"), Options{PageSize: 8, Rewards: []RewardOptions{reward}})
 	testutil.ErrorContains(t, err, "the reward model: "+ErrRewardShare.Error())
 }
 
@@ -294,15 +294,15 @@ func TestTheRewardModelSharesTheArithmeticIfItCan(t *testing.T) {
 	for format, want := range map[kernels.Format]string{kernels.Int8: "int8", kernels.FP8: "auto", kernels.AsStored: "auto"} {
 		reward := tinyReward(t)
 		reward.Format = format
-		e := openTiny(t, Options{Format: kernels.Int4, Arithmetic: kernels.InInt8, Reward: reward})
-		if got := e.Reward().Info().Activations; got != want || e.Info().Activations != "int8" {
+		e := openTiny(t, Options{Format: kernels.Int4, Arithmetic: kernels.InInt8, Rewards: []RewardOptions{reward}})
+		if got := e.Rewards()[0].Info().Activations; got != want || e.Info().Activations != "int8" {
 			t.Errorf("a reward model in %v multiplies in %s, and the generator in %s", format, got, e.Info().Activations)
 		}
 		generate(t, e, bestOf(2, 2))
 	}
 	reward := tinyReward(t)
 	reward.Format = kernels.Int8
-	if _, err := Open(ref.New(), fixture.Tiny(t, "llama"), Options{Arithmetic: kernels.InInt8, Reward: reward}); !errors.Is(err, model.ErrArithmetic) {
+	if _, err := Open(ref.New(), fixture.Tiny(t, "llama"), Options{Arithmetic: kernels.InInt8, Rewards: []RewardOptions{reward}}); !errors.Is(err, model.ErrArithmetic) {
 		t.Errorf("a generator that can't use it gave %v", err)
 	}
 }

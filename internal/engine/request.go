@@ -15,6 +15,8 @@ type Request struct {
 	// Inputs replace Prompt for a classifier to score several that start alike. Their shared prefix is
 	// computed once, and so are equal ones.
 	Inputs [][]int32
+	// Seconds is nil, or has for each of the Inputs its [kernels.Branch.Second].
+	Seconds []int
 	// Rivals says that the Inputs are a [ScoreFunc]'s candidates, in order, after one context. Only the
 	// generator's winners then stay in the prefix cache. Of the fields below, a classifier reads only CacheSalt.
 	Rivals bool

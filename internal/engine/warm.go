@@ -26,8 +26,8 @@ type warmStep struct {
 func (e *Engine) warmUp() error {
 	// The prefills come first, since a backend that needs more scratch memory forgets what it has recorded.
 	loops := e.queue.device.loops
-	if e.reward != nil {
-		if err := loops[0].runWarmSteps(e.reward.warmPrefill()); err != nil {
+	for i, reward := range e.rewards {
+		if err := loops[i].runWarmSteps(reward.warmPrefill()); err != nil {
 			return ofReward(err)
 		}
 	}

@@ -26,7 +26,7 @@ func TestCUDAWarmUpCapturesWhatAChatNeeds(t *testing.T) {
 		kernels.Tuner
 	}{watched, gpu.(kernels.Tuner)}
 	dir := fixture.Tiny(t, "llama")
-	e := open(t, backend, dir, small(Options{WarmUp: true, Reward: tinyReward(t)}))
+	e := open(t, backend, dir, small(Options{WarmUp: true, Rewards: []RewardOptions{tinyReward(t)}}))
 	cuda.TakeSimStats(0)
 	decodes = 0
 

@@ -23,7 +23,7 @@ func TestWarmUpKeepsWithinTheLimits(t *testing.T) {
 		{o: Options{KVPages: 3}, want: []int{24, 1, 1, 2, 2, 3, 3}},
 		{o: Options{MaxBatchTokens: 2}, want: []int{2, 1, 1, 2, 2}},
 		{o: Options{DecodeBatch: 5, MaxContext: 9}, want: []int{9, 1, 1, 2, 2, 4, 4, 5, 5}},
-		{o: Options{DecodeBatch: 1, MaxContext: 9, Reward: tinyReward(t)}, want: []int{64, 9, 1, 1}},
+		{o: Options{DecodeBatch: 1, MaxContext: 9, Rewards: []RewardOptions{tinyReward(t)}}, want: []int{64, 9, 1, 1}},
 		{dir: classifier, want: []int{64}},
 	} {
 		if c.dir == "" {
@@ -77,7 +77,7 @@ func TestDeviceFailureWhileWarmingUp(t *testing.T) {
 				} else {
 					backend.onForward = func(*kernels.Batch) error { return fail() }
 				}
-				_, err := Open(backend, fixture.Tiny(t, "llama"), Options{WarmUp: true, MaxBatchTokens: 8, Reward: tinyReward(t)})
+				_, err := Open(backend, fixture.Tiny(t, "llama"), Options{WarmUp: true, MaxBatchTokens: 8, Rewards: []RewardOptions{tinyReward(t)}})
 				if !errors.Is(err, fault) || strings.Contains(err.Error(), "the reward model") != (failing == 0) {
 					t.Errorf("got %v", err)
 				}

@@ -82,9 +82,9 @@ func ForCall(scorer Scorer) Scorer {
 // NewLocalScorer returns the scorer for a generator that was opened with a reward model, and for its
 // replicas. For the label, see [model.Labels.Choose].
 func NewLocalScorer(generator *engine.Engine, format formatter.Config, label string) (_ Scorer, err error) {
-	s := localScorer{context: generator.Reward().Info().Context}
-	if s.label, err = ChooseLabel(generator.Reward().Info().Labels, label); err == nil {
-		s.formatter, err = NewEncoder(generator.Reward()).NewFormatter(context.Background(), format)
+	s := localScorer{context: generator.Rewards()[0].Info().Context}
+	if s.label, err = ChooseLabel(generator.Rewards()[0].Info().Labels, label); err == nil {
+		s.formatter, err = NewEncoder(generator.Rewards()[0]).NewFormatter(context.Background(), format)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the reward model: %w", err)
@@ -109,7 +109,7 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward
 	if err != nil {
 		return nil, engine.Summary{Err: err}
 	}
-	reward := r.Generator.Reward()
+	reward := r.Generator.Rewards()[0]
 	request := engine.Request{Rivals: true, CacheSalt: &r.CacheSalt}
 	for _, input := range inputs {
 		request.Inputs = append(request.Inputs, input.IDs)

@@ -81,9 +81,9 @@ func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err e
 		if m.Reward, err = o.fetch(ctx, s.RewardModel); err != nil {
 			return fmt.Errorf("the reward model: %w", err)
 		}
-		options.Reward = &engine.RewardOptions{
+		options.Rewards = []engine.RewardOptions{{
 			Dir: m.Reward.Dir, Format: s.RewardQuantize.Format(), MaxInputTokens: int(params.Or(s.RewardMaxInputTokens, 0)),
-		}
+		}}
 	}
 	if m.Source, err = o.fetch(ctx, s.Model); err != nil {
 		return err
@@ -161,7 +161,7 @@ func (m *Model) start(o engine.Options) error {
 	if errors.Is(err, engine.ErrRewardShare) {
 		return fmt.Errorf("%w: lower reward_max_input_tokens, free some memory, or quantize the models", err)
 	}
-	if err == nil && o.Reward != nil {
+	if err == nil && o.Rewards != nil {
 		m.Scorer, err = frontend.NewLocalScorer(m.Engines[0], m.Submission.RewardFormatter.Config(), string(m.Submission.RewardLabel))
 	}
 	return err

@@ -13,6 +13,9 @@ import (
 type Config struct {
 	Architecture string // config.json's model_type
 	Task         Task
+	// Encoder says that attention goes both ways, so that an input is read whole and leaves no KV pages.
+	// Its output row is its first.
+	Encoder bool
 
 	Vocabulary   int // rows of the embedding, which may be more than the tokenizer has ids
 	Context      int

@@ -23,6 +23,8 @@ type Options struct {
 	RandomWeights bool
 	// MaxRows is the most tokens in a step.
 	MaxRows int
+	// MaxInput is the most tokens in an encoder's input, or zero for its context. A step has room for one such.
+	MaxInput int
 }
 
 // Load puts the model in a Hugging Face folder on a backend. It accounts for every tensor before
@@ -36,6 +38,9 @@ func Load(backend kernels.Backend, dir string, o Options) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{config: config, maxRows: o.MaxRows, format: cmp.Or(o.Format, config.Quantization.Format), arithmetic: o.Arithmetic}
+	if config.Encoder {
+		m.maxRows = max(m.maxRows, min(cmp.Or(o.MaxInput, config.Context), config.Context))
+	}
 	p := &plan{backend: backend, device: backend.Device(), model: m}
 	switch q := config.Quantization; {
 	case q.Format == kernels.MXFP4: // which covers only the experts, so the rest can still be converted

@@ -63,7 +63,7 @@ func (m *Model) WeightBytes() int64 { return m.weightBytes }
 // RunnerSpec describes a runner for the model. The caller adds PageSize and Pages, and may add
 // FP8Cache after [Model.MeasureCacheScales].
 func (m *Model) RunnerSpec() kernels.RunnerSpec {
-	c, spec := m.config, kernels.RunnerSpec{MaxRows: m.maxRows}
+	c, spec := m.config, kernels.RunnerSpec{MaxRows: m.maxRows, Encoder: m.config.Encoder}
 	// Beside the error of integer weights, that of BF16 is small.
 	spec.BF16 = m.format != kernels.AsStored && m.format != kernels.FP8 || m.arithmetic == kernels.InBF16
 	for _, a := range c.Attention {
@@ -102,7 +102,7 @@ func (m *Model) Forward(ops kernels.Ops) {
 	qkv, attended := b.qkv.Slice(0, rows), b.attended.Slice(0, rows)
 	var delta kernels.Buffer // what the last block adds to the residual; the next norm adds it
 
-	ops.Embed(residual, m.embedding, m.positions)
+	ops.Embed(residual, m.embedding, m.positions, nil)
 	for i := range m.layers {
 		layer, last := &m.layers[i], i == len(m.layers)-1
 		ops.AddNorm(normed, residual, delta, layer.attentionNorm)

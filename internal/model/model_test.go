@@ -143,14 +143,15 @@ func (o *tally) Outputs() int { return o.outputs }
 func (o *tally) Linear(out, _ kernels.Buffer, _ kernels.Matrix) {
 	o.products = append(o.products, out.Rows)
 }
-func (*tally) Embed(kernels.Buffer, kernels.Matrix, kernels.Matrix) {}
-func (*tally) AddNorm(_, _, _ kernels.Buffer, _ kernels.Norm)       {}
-func (*tally) RotateStore(kernels.Buffer, kernels.Attention)        {}
-func (*tally) Attend(_, _ kernels.Buffer, _ kernels.Attention)      {}
-func (*tally) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)        {}
-func (*tally) Select(_, _ kernels.Buffer)                           {}
-func (*tally) SampleLogits(kernels.Buffer, int)                     {}
-func (*tally) Export(kernels.Buffer)                                {}
+func (*tally) Embed(_ kernels.Buffer, _, _, _ kernels.Matrix)  {}
+func (*tally) Mean(_, _ kernels.Buffer)                        {}
+func (*tally) AddNorm(_, _, _ kernels.Buffer, _ kernels.Norm)  {}
+func (*tally) RotateStore(kernels.Buffer, kernels.Attention)   {}
+func (*tally) Attend(_, _ kernels.Buffer, _ kernels.Attention) {}
+func (*tally) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)   {}
+func (*tally) Select(_, _ kernels.Buffer)                      {}
+func (*tally) SampleLogits(kernels.Buffer, int)                {}
+func (*tally) Export(kernels.Buffer)                           {}
 
 func TestForwardDoesNoNeedlessWork(t *testing.T) {
 	model := testutil.Must(Load(newBackend(t, "ref"), fixture.Tiny(t, "llama"), Options{MaxRows: 100}))

@@ -44,7 +44,7 @@ func TestCUDARoundsAsItsEmulationDoes(t *testing.T) {
 		runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: rows}))
 		batch := &kernels.Batch{Tokens: countFrom(0, rows), Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: rows}}}}}
 		results := slices.Clone(testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) {
-			ops.Embed(in, table, nil)
+			ops.Embed(in, table, nil, nil)
 			ops.Linear(out, in, weights)
 			ops.Export(out)
 		}, nil, nil)).Values)

@@ -25,6 +25,10 @@ type Submission struct {
 	RewardURL            string  `yaml:"reward_url"`
 	RewardLabel          Literal `yaml:"reward_label"`
 	RewardMaxInputTokens *int64  `yaml:"reward_max_input_tokens" least:"1"`
+	// Rewards replaces the reward_ keys. [Submission.Scorers] gives either as a list.
+	Rewards []Reward `yaml:"rewards"`
+	// FallbackReply stands in for a reply whose candidates were all vetoed.
+	FallbackReply string `yaml:"fallback_reply"`
 
 	GenerationParams params.Generation `yaml:"generation_params"`
 	Formatter        Formatter         `yaml:"formatter"`

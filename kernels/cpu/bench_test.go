@@ -80,7 +80,7 @@ func randomRows(backend kernels.Backend, runner kernels.Runner, batch *kernels.B
 	for i := range batch.Tokens {
 		batch.Tokens[i] = int32(i)
 	}
-	testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { ops.Embed(in, table, nil) }, nil, nil))
+	testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) { ops.Embed(in, table, nil, nil) }, nil, nil))
 	return in
 }
 
@@ -260,7 +260,7 @@ func BenchmarkEmbed(b *testing.B) {
 	eachHeight(b, func(b *testing.B, backend kernels.Backend, rows int) {
 		table := testutil.Must(backend.LoadMatrix(weightType{dtype: kernels.I8}.random(rows, hidden)))
 		runner, batch := plainStep(backend, rows)
-		timeStep(b, backend, runner, batch, hidden, func(ops kernels.Ops, out kernels.Buffer) { ops.Embed(out, table, nil) })
+		timeStep(b, backend, runner, batch, hidden, func(ops kernels.Ops, out kernels.Buffer) { ops.Embed(out, table, nil, nil) })
 		reportRates(b, 0, (1+4)*rows*hidden)
 	})
 }

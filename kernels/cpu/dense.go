@@ -5,7 +5,7 @@ import "C"
 
 import "github.com/penstock-llm/penstock/kernels"
 
-func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
+func (r *runner) Embed(out kernels.Buffer, tokens, positions, types kernels.Matrix) {
 	r.embed(out, tokens.(*matrix), r.Tokens, false)
 	if positions != nil {
 		r.embed(out, positions.(*matrix), r.Positions, true)
@@ -181,3 +181,5 @@ func (r *runner) Export(rows kernels.Buffer) {
 		r.Result.Values = append(r.Result.Values, Row(rows, i)...)
 	}
 }
+
+func (r *runner) Mean(out, in kernels.Buffer) { panic("kernels: Mean is not written yet") }

@@ -23,7 +23,7 @@ func multiply(backend kernels.Backend, inputs, weights kernels.MatrixSpec, heigh
 		batch.Tokens[i] = int32(i)
 	}
 	return testutil.Must(kernels.RunStep(runner, batch, func(ops kernels.Ops) {
-		ops.Embed(in, table, nil)
+		ops.Embed(in, table, nil, nil)
 		for from := 0; from < rows; from += height {
 			to := min(from+height, rows)
 			ops.Linear(out.Slice(from, to), in.Slice(from, to), matrix)

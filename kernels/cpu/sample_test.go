@@ -24,7 +24,7 @@ func sampleFrom(t *testing.T, backend kernels.Backend, logits []float32, samples
 		Tokens: []int32{0}, Outputs: []int32{0},
 		Groups: []kernels.Group{{Branches: []kernels.Branch{{Rows: 1}}}},
 	}
-	body := func(ops kernels.Ops) { ops.Embed(buffer, table, nil) }
+	body := func(ops kernels.Ops) { ops.Embed(buffer, table, nil, nil) }
 	return testutil.Must(kernels.RunStep(runner, batch, body, samples, func(ops kernels.Ops) { ops.SampleLogits(buffer, 0) })).Tokens
 }
 

@@ -24,9 +24,9 @@ func (t timedOps) report(op Operation, began time.Time) {
 	t.backend.onOperation(op)
 }
 
-func (t timedOps) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
+func (t timedOps) Embed(out kernels.Buffer, tokens, positions, types kernels.Matrix) {
 	defer t.report(Operation{Name: "embed"}, time.Now())
-	t.runner.Embed(out, tokens, positions)
+	t.runner.Embed(out, tokens, positions, types)
 }
 
 func (t timedOps) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm) {

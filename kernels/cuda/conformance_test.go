@@ -115,7 +115,7 @@ func TestEmbeddingBeyond32BitIndices(t *testing.T) {
 			tokens := []int32{0, 1 << 19, int32(m.rows - 1)}
 			out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: len(tokens), Width: m.cols}))
 			values := step(plainRunner(b), plainBatch(tokens...), func(ops kernels.Ops) {
-				ops.Embed(out, m, nil)
+				ops.Embed(out, m, nil, nil)
 				ops.Export(out)
 			}).Values
 			for i := range len(tokens) * m.cols {
@@ -129,7 +129,7 @@ func TestEmbeddingBeyond32BitIndices(t *testing.T) {
 
 // tableModel has a row of logits for each token.
 func tableModel(logits kernels.Buffer, table kernels.Matrix) (body, head func(kernels.Ops)) {
-	body = func(ops kernels.Ops) { ops.Embed(logits.Slice(0, ops.Rows()), table, nil) }
+	body = func(ops kernels.Ops) { ops.Embed(logits.Slice(0, ops.Rows()), table, nil, nil) }
 	head = func(ops kernels.Ops) { ops.SampleLogits(logits.Slice(0, ops.Outputs()), 0) }
 	return body, head
 }

@@ -4,7 +4,7 @@ package cuda
 
 import "github.com/penstock-llm/penstock/kernels"
 
-func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
+func (r *runner) Embed(out kernels.Buffer, tokens, positions, types kernels.Matrix) {
 	byToken, byPosition := tokens.(*matrix), &matrix{}
 	expect(out.Rows <= r.rows && out.Width == byToken.cols, "an embedding's buffer must fit its table")
 	if positions != nil {
@@ -77,3 +77,5 @@ func (r *runner) Export(rows kernels.Buffer) {
 	r.latest = producer{} // which must now write its results whole
 	r.pass.exports = append(r.pass.exports, export{activations: view(rows), rows: rows.Rows, width: rows.Width, after: len(r.launches)})
 }
+
+func (r *runner) Mean(out, in kernels.Buffer) { panic("kernels: Mean is not written yet") }

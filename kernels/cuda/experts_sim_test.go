@@ -43,7 +43,7 @@ func newMoEStep(b *backend, dtype kernels.DType, hidden int, onlyOutputs bool) m
 	runner := testutil.Must(b.NewRunner(kernels.RunnerSpec{PageSize: 1, MaxRows: maxRows}))
 	return moeStep{e.(*experts), runner, func(ops kernels.Ops) {
 		scores := all.Slice(0, ops.Rows())
-		if ops.Embed(scores, table, nil); onlyOutputs {
+		if ops.Embed(scores, table, nil, nil); onlyOutputs {
 			ops.Select(selected.Slice(0, ops.Outputs()), scores)
 			scores = selected.Slice(0, ops.Outputs())
 		}

@@ -26,7 +26,7 @@ func TestSlowMatmulBeyond32BitIndices(t *testing.T) {
 	in := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.cols}))
 	out := testutil.Must(b.NewBuffer(kernels.BufferSpec{Rows: 1, Width: m.rows, Precise: true}))
 	values := step(plainRunner(b), plainBatch(0), func(ops kernels.Ops) {
-		ops.Embed(in, table, nil)
+		ops.Embed(in, table, nil, nil)
 		ops.Linear(out, in, m)
 		ops.Export(out)
 	}).Values

@@ -69,11 +69,13 @@ func (s *tracer) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 func (s *tracer) Rows() int    { return s.rows }
 func (s *tracer) Outputs() int { return s.rows }
 
-func (*tracer) Embed(kernels.Buffer, kernels.Matrix, kernels.Matrix) {}
-func (*tracer) AddNorm(_, _, _ kernels.Buffer, _ kernels.Norm)       {}
-func (*tracer) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)        {}
-func (*tracer) RotateStore(kernels.Buffer, kernels.Attention)        {}
-func (*tracer) Attend(_, _ kernels.Buffer, _ kernels.Attention)      {}
-func (*tracer) Select(_, _ kernels.Buffer)                           {}
-func (*tracer) SampleLogits(kernels.Buffer, int)                     {}
-func (*tracer) Export(kernels.Buffer)                                {}
+func (*tracer) Embed(_ kernels.Buffer, _, _, _ kernels.Matrix)  {}
+func (*tracer) AddNorm(_, _, _ kernels.Buffer, _ kernels.Norm)  {}
+func (*tracer) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)   {}
+func (*tracer) RotateStore(kernels.Buffer, kernels.Attention)   {}
+func (*tracer) Attend(_, _ kernels.Buffer, _ kernels.Attention) {}
+func (*tracer) Select(_, _ kernels.Buffer)                      {}
+func (*tracer) SampleLogits(kernels.Buffer, int)                {}
+func (*tracer) Export(kernels.Buffer)                           {}
+
+func (*tracer) Mean(_, _ kernels.Buffer) {}

@@ -40,6 +40,9 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 			}
 			rotate(head, r.Positions[i], spec.Frequencies)
 		}
+		if r.Spec.Encoder { // its keys and values stay in qkv
+			continue
+		}
 		size := int32(r.Spec.PageSize)
 		stored := r.stored(layer.Layer, slots[i]/size, int(slots[i]%size))
 		for j, x := range heads[spec.Heads*spec.HeadSize:] {
@@ -72,6 +75,10 @@ func rotate(head []float32, position int32, frequencies []float32) {
 }
 
 func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	if r.Spec.Encoder {
+		r.attendBothWays(out, qkv, layer)
+		return
+	}
 	spec, cache := r.Spec.Layers[layer.Layer], r.Layers[layer.Layer].Cache
 	i := 0
 	for _, group := range r.Batch.Groups {
@@ -89,6 +96,22 @@ func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 				}
 				i++
 			}
+		}
+	}
+}
+
+func (r *runner) attendBothWays(out, qkv kernels.Buffer, layer kernels.Attention) {
+	spec := r.Spec.Layers[layer.Layer]
+	for i := range r.Rows() {
+		input := r.InputOf(int32(i))
+		var visible [][]float32
+		for j := int(input.First); j < int(input.First+input.Rows); j++ {
+			if spec.Window == 0 || max(i-j, j-i) < spec.Window {
+				visible = append(visible, row(qkv, j)[spec.Heads*spec.HeadSize:])
+			}
+		}
+		for h := range spec.Heads {
+			r.attendHead(headOf(row(out, i), h, spec.HeadSize), headOf(row(qkv, i), h, spec.HeadSize), visible, h, layer)
 		}
 	}
 }

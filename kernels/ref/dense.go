@@ -8,11 +8,14 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-func (r *runner) Embed(out kernels.Buffer, tokens, positions kernels.Matrix) {
+func (r *runner) Embed(out kernels.Buffer, tokens, positions, types kernels.Matrix) {
 	for i := range out.Rows {
 		copy(row(out, i), tokens.(*matrix).rows[r.Tokens[i]])
 		if positions != nil {
 			add(row(out, i), positions.(*matrix).rows[r.Positions[i]])
+		}
+		if types != nil {
+			add(row(out, i), types.(*matrix).rows[r.Types[i]])
 		}
 	}
 }
@@ -23,6 +26,9 @@ func (r *runner) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm)
 			add(row(residual, i), row(delta, i))
 		}
 		normalize(row(out, i), row(residual, i), norm)
+		if norm.Post {
+			copy(row(residual, i), row(out, i))
+		}
 	}
 }
 
@@ -56,21 +62,47 @@ func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 			return dot(input, m.rows[j]) + float64(m.bias[j])
 		}
 		for j := range output {
-			x := linear(j)
-			switch m.activation {
-			case kernels.GELU:
-				x *= 0.5 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
-			case kernels.SwiGLU:
-				x = x / (1 + math.Exp(-x)) * linear(out.Width+j)
+			x := activate(m.activation, linear(j))
+			if m.activation.Gated() {
+				x *= linear(out.Width + j)
 			}
 			output[j] = float32(x)
 		}
 	}
 }
 
+func activate(activation kernels.Activation, x float64) float64 {
+	switch activation {
+	case kernels.GELU:
+		return x * 0.5 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
+	case kernels.SwiGLU:
+		return x / (1 + math.Exp(-x))
+	case kernels.ExactGELU, kernels.GeGLU:
+		return x * 0.5 * math.Erfc(-x/math.Sqrt2)
+	case kernels.Tanh:
+		return math.Tanh(x)
+	case kernels.ReLU:
+		return max(x, 0)
+	}
+	return x
+}
+
 func (r *runner) Select(out, in kernels.Buffer) {
 	for i, from := range r.Batch.Outputs {
 		copy(row(out, i), row(in, int(from)))
+	}
+}
+
+func (r *runner) Mean(out, in kernels.Buffer) {
+	for i, output := range r.Batch.Outputs {
+		input := r.InputOf(output)
+		for j := range out.Width {
+			var sum float64
+			for from := range input.Rows {
+				sum += float64(row(in, int(input.First+from))[j])
+			}
+			row(out, i)[j] = float32(sum / float64(input.Rows))
+		}
 	}
 }
 

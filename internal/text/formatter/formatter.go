@@ -41,7 +41,19 @@ type Config struct {
 	// TruncationStep is the most tokens of the budget that may go unused so that the conversation's next requests are
 	// cut at the same point, and hit the prefix cache. Nil means a third of the budget, and 0 always fills the budget.
 	TruncationStep *int
+	// Reading is what [Formatter.Reward] writes.
+	Reading Reading
 }
+
+// Reading is how much of an exchange a reward model reads. Empty is [ReadConversation].
+type Reading string
+
+// The readings.
+const (
+	ReadConversation Reading = "conversation"
+	ReadPair         Reading = "pair" // the last message and the reply, as a cross-encoder's two texts
+	ReadReply        Reading = "reply"
+)
 
 // DefaultConfig returns the settings of a submission that has none.
 func DefaultConfig() Config {
@@ -58,6 +70,8 @@ func DefaultConfig() Config {
 // Input is what a model reads.
 type Input struct {
 	IDs []int32
+	// Second is the index of a pair's first token of type 1, or zero if it has none.
+	Second int
 	// Text is exactly what was tokenized, without the special tokens that the tokenizer adds.
 	Text string
 	// Truncated is how many tokens were cut. It is exact for a text of up to 16 KiB, or 16 bytes for each token of the

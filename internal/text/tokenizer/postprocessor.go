@@ -5,6 +5,16 @@ import (
 	"slices"
 )
 
+// Pair has the special tokens that go before, between and after the two texts of a cross-encoder's input.
+type Pair struct {
+	Before, Between, After []int32
+	// Typed says that the second text and After are of token type 1.
+	Typed bool
+}
+
+// Pair is how this tokenizer joins two texts. The caller must not change its lists.
+func (t *Tokenizer) Pair() Pair { return Pair{Before: t.prefix, Between: t.suffix, After: t.suffix} }
+
 // templateProcessing is the post-processor that puts special tokens around a text.
 type templateProcessing struct {
 	Single []struct {

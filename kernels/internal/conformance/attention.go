@@ -193,7 +193,7 @@ func wideDecode() Check {
 		in, qkv, out := r.output(capacity, inputs, ordinary), r.output(capacity, a.width, ordinary), r.output(capacity, a.outWidth, ordinary)
 		forward := func(ops kernels.Ops) {
 			in, qkv := in.Slice(0, ops.Rows()), qkv.Slice(0, ops.Rows())
-			ops.Embed(in, table, nil)
+			ops.Embed(in, table, nil, nil)
 			ops.Linear(qkv, in, weights)
 			ops.RotateStore(qkv, a.layers[0])
 			ops.Attend(out.Slice(0, ops.Rows()), qkv, a.layers[0])

@@ -61,8 +61,8 @@ func embedCheck(e encoding) Check {
 		batch := plainBatch(vocabulary)
 		slices.Reverse(batch.Tokens)
 		r.step(r.plain, batch, func(ops kernels.Ops) {
-			ops.Embed(alone, tokens, nil)
-			ops.Embed(positioned, tokens, positions)
+			ops.Embed(alone, tokens, nil, nil)
+			ops.Embed(positioned, tokens, positions, nil)
 		})
 		return slices.Concat(r.read(alone), r.read(positioned))
 	}}

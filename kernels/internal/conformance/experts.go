@@ -190,8 +190,8 @@ func reroutedDecode(e encoding) Check {
 		experts, inputs, routing := c.load(r, e), r.table(r.normal(vocabulary*c.hidden, 1), c.hidden), r.table(c.scores(r, vocabulary), c.count)
 		in, scores, out := r.output(rows, c.hidden, ordinary), r.output(rows, c.count, precise), r.output(rows, c.hidden, ordinary)
 		forward := func(ops kernels.Ops) {
-			ops.Embed(in, inputs, nil)
-			ops.Embed(scores, routing, nil)
+			ops.Embed(in, inputs, nil, nil)
+			ops.Embed(scores, routing, nil, nil)
 			ops.MoE(out, in, scores, experts)
 		}
 		for range 4 {

@@ -116,7 +116,7 @@ func (r *rig) buffer(values []float32, width int, precise bool) kernels.Buffer {
 	for tokens := range slices.Chunk(countTo(rows+2), plainRows) {
 		batch, first := plainBatch(len(tokens)), int(tokens[0])
 		batch.Tokens = tokens
-		r.step(r.plain, batch, func(ops kernels.Ops) { ops.Embed(whole.Slice(first, first+len(tokens)), table, nil) })
+		r.step(r.plain, batch, func(ops kernels.Ops) { ops.Embed(whole.Slice(first, first+len(tokens)), table, nil, nil) })
 	}
 	r.guarded = append(r.guarded, whole)
 	return whole.Slice(1, rows+1)

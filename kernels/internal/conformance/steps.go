@@ -18,7 +18,7 @@ func overlappedSteps(r *rig) (rows [][]float32) {
 	logitsOf := r.table(r.normal(vocabulary*vocabulary, 1), vocabulary)
 	all, selected := r.output(5, vocabulary, precise), r.output(2, vocabulary, precise)
 	body := func(ops kernels.Ops) {
-		ops.Embed(all, logitsOf, nil)
+		ops.Embed(all, logitsOf, nil, nil)
 		ops.Select(selected, all)
 	}
 	head := func(ops kernels.Ops) {
@@ -55,7 +55,7 @@ func repeatedDecode(r *rig) (rows [][]float32) {
 	logitsOf := r.table(r.normal(vocabulary*vocabulary, 1), vocabulary)
 	all, selected := r.output(2*branches, vocabulary, precise), r.output(2*branches, vocabulary, precise)
 	body := func(ops kernels.Ops) {
-		ops.Embed(all.Slice(0, ops.Rows()), logitsOf, nil)
+		ops.Embed(all.Slice(0, ops.Rows()), logitsOf, nil, nil)
 		ops.Select(selected.Slice(0, ops.Outputs()), all)
 	}
 	head := func(ops kernels.Ops) { ops.SampleLogits(selected.Slice(0, ops.Outputs()), 0) }

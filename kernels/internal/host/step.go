@@ -24,7 +24,9 @@ type Step struct {
 
 	Tokens    []int32 // with the placeholders filled in, on a backend that has run the previous step
 	Positions []int32
+	Types     []int32   // see [kernels.Branch.Second]
 	Slots     [][]int32 // by cache group, page × PageSize + offset: where a row's key and value go
+	Inputs    []Span    // an encoder's branches, which have no slots
 	Result    *kernels.Result
 
 	// These count the steps that have reached each stage.
@@ -32,6 +34,15 @@ type Step struct {
 
 	results  [2]kernels.Result
 	mentions mentions
+}
+
+// Span is a run of a step's rows.
+type Span struct{ First, Rows int32 }
+
+// InputOf gives the input of an encoder's that has a row.
+func (s *Step) InputOf(row int32) Span {
+	i, _ := slices.BinarySearchFunc(s.Inputs, row, func(input Span, row int32) int { return int(input.First + input.Rows - 1 - row) })
+	return s.Inputs[i]
 }
 
 // Layer is a layer's place in a [Step]'s lists.
@@ -104,27 +115,46 @@ func (s *Step) fillTokens() error {
 }
 
 func (s *Step) fillPositions() error {
-	s.Positions = s.Positions[:0]
+	s.Positions, s.Types, s.Inputs = s.Positions[:0], s.Types[:0], s.Inputs[:0]
 	for cache := range s.Slots {
 		s.Slots[cache] = s.Slots[cache][:0]
 	}
 	for _, group := range s.Batch.Groups {
 		for _, branch := range group.Branches {
-			if branch.Rows < 1 || len(branch.Tables) != len(s.Caches) {
-				return fmt.Errorf("a branch has %d rows, and %d page tables for %d cache groups", branch.Rows, len(branch.Tables), len(s.Caches))
+			if err := s.place(group, branch); err != nil {
+				return err
 			}
-			for cache := range s.Caches {
-				if err := s.appendSlots(cache, group, branch); err != nil {
-					return err
+			for position := branch.Position; position < branch.Position+branch.Rows; position++ {
+				var tokenType int32
+				if branch.Second > 0 && position >= branch.Second {
+					tokenType = 1
 				}
-			}
-			for row := range branch.Rows {
-				s.Positions = append(s.Positions, int32(branch.Position+row))
+				s.Positions, s.Types = append(s.Positions, int32(position)), append(s.Types, tokenType)
 			}
 		}
 	}
 	if rows := len(s.Batch.Tokens); len(s.Positions) != rows || rows > s.Spec.MaxRows {
 		return fmt.Errorf("%d tokens in groups of %d rows, with room for %d", rows, len(s.Positions), s.Spec.MaxRows)
+	}
+	return nil
+}
+
+// place finds where the next branch's keys and values go.
+func (s *Step) place(group kernels.Group, branch kernels.Branch) error {
+	if s.Spec.Encoder {
+		if branch.Rows < 1 || branch.Position != 0 || len(branch.Tables) > 0 {
+			return fmt.Errorf("an encoder's input has %d rows from position %d, and %d page tables", branch.Rows, branch.Position, len(branch.Tables))
+		}
+		s.Inputs = append(s.Inputs, Span{int32(len(s.Positions)), int32(branch.Rows)})
+		return nil
+	}
+	if branch.Rows < 1 || len(branch.Tables) != len(s.Caches) {
+		return fmt.Errorf("a branch has %d rows, and %d page tables for %d cache groups", branch.Rows, len(branch.Tables), len(s.Caches))
+	}
+	for cache := range s.Caches {
+		if err := s.appendSlots(cache, group, branch); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -176,13 +206,13 @@ func (s *Step) Rows() int { return len(s.Tokens) }
 // Outputs implements [kernels.Ops].
 func (s *Step) Outputs() int { return len(s.Batch.Outputs) }
 
-// IsDecode says that every branch has one row.
+// IsDecode says that every branch continues its sequence by one row.
 func (s *Step) IsDecode() bool {
 	branches := 0
 	for _, group := range s.Batch.Groups {
 		branches += len(group.Branches)
 	}
-	return branches == len(s.Tokens) && branches > 0
+	return branches == len(s.Tokens) && branches > 0 && !s.Spec.Encoder
 }
 
 // CacheScales gives what a layer's stored keys and values must be multiplied by.

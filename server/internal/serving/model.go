@@ -103,7 +103,7 @@ func (m *Model) hashVersion() (string, error) {
 	settings.Model, settings.Quantize, settings.RewardModel, settings.RewardQuantize = m.Source.Hash, "", m.Reward.Hash, ""
 	settings.RewardURL, settings.GenerationParams = client.Public(m.Submission.RewardURL), m.Defaults
 	encoded, err := settings.Encode()
-	for _, e := range []*engine.Engine{m.Engine, m.Engine.Reward()} {
+	for _, e := range append([]*engine.Engine{m.Engine}, m.Engine.Rewards()...) {
 		if e != nil {
 			info := e.Info()
 			encoded = fmt.Appendln(encoded, info.Profile, info.Activations, info.KVType, info.UsualOutput)

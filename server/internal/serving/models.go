@@ -100,7 +100,7 @@ func (s *Models) Set(loaded *loader.Model) error {
 	}
 	for _, e := range m.Engines {
 		own := newEngineMetrics(s.metrics, e, m.names[0], m.Source.Revision, s.build)
-		if reward := e.Reward(); reward != nil {
+		for _, reward := range e.Rewards() {
 			own.reward = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.Reward.Name, "\uFFFD"), m.Reward.Revision, s.build)
 		}
 		m.metrics[e.Info().Device] = own
