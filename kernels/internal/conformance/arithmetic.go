@@ -90,7 +90,7 @@ func (c layerCase) checkWith(e encoding, heads, kvHeads int) Check {
 		a := attentionCase{heads: heads, kvHeads: kvHeads, headSize: c.headSize, pageSize: pageSize, rotate: true}.start(r, c.rows/pageSize+1)
 		a.layers[0].Scale = 0.1
 		hidden, upParts := a.outWidth, []int{c.inner}
-		if c.activation == kernels.SwiGLU {
+		if c.activation.Gated() {
 			upParts = append(upParts, c.inner)
 		}
 		toQKV := linearCase{inputs: hidden, parts: []int{a.width}, bias: true}.load(r, e)

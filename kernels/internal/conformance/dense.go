@@ -143,7 +143,7 @@ func (c linearCase) check(e encoding) Check {
 }
 
 func (c linearCase) name(e encoding) string {
-	return fmt.Sprintf("linear/%v, %d inputs, activation %d, rows %v", e, c.inputs, c.activation, c.heights)
+	return fmt.Sprintf("linear/%v, %d inputs, %v, rows %v", e, c.inputs, c.activation, c.heights)
 }
 
 // tolerance is tight if the arithmetic is named, since the reference then rounds the inputs alike.
@@ -159,14 +159,14 @@ func (c linearCase) tolerance(e encoding) float64 {
 
 func (c linearCase) fp8Sums() float64 {
 	tolerance := fp8Sums * max(1, float64(c.inputs)/fp8Depth)
-	if c.activation == kernels.SwiGLU { // it multiplies two sums, of which the gate counts up to twice
+	if c.activation.Gated() { // it multiplies two sums, of which the gate counts up to twice
 		return 3 * tolerance
 	}
 	return tolerance
 }
 
 func (c linearCase) outputs() int {
-	if c.activation == kernels.SwiGLU {
+	if c.activation.Gated() {
 		return c.parts[0]
 	}
 	total := 0

@@ -42,7 +42,7 @@ func SampleOf(spec kernels.MatrixSpec) (*Sample, error) {
 			if spec.Bias != nil {
 				s.spec.Bias = append(s.spec.Bias, spec.Bias[first+row])
 			}
-			if i == 0 || spec.Activation != kernels.SwiGLU {
+			if i == 0 || !spec.Activation.Gated() {
 				s.columns = append(s.columns, first+row)
 			}
 		}

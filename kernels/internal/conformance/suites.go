@@ -14,7 +14,7 @@ func Checks() (checks []Check) {
 	for _, width := range []int{5, 70, 576} {
 		checks = append(checks, normCheck(width, false), normCheck(width, true))
 	}
-	return slices.Concat(checks, linearChecks(), quantizedChecks(), expertsChecks(), attentionChecks(), stepChecks(), samplingChecks())
+	return slices.Concat(checks, linearChecks(), quantizedChecks(), expertsChecks(), attentionChecks(), encoderChecks(), stepChecks(), samplingChecks())
 }
 
 // Quick is small enough to run at start-up, and reaches every kernel of a GPU. Each check needs
