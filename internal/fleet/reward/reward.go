@@ -41,7 +41,8 @@ type Options struct {
 	APIKey string
 	// Timeout bounds the scoring of one group. Zero is no limit.
 	Timeout time.Duration
-	// Formatter, MaxInputTokens and Label override that server's own, where they are set.
+	// Input, Formatter, MaxInputTokens and Label override that server's own, where they are set.
+	Input          formatter.Reading
 	Formatter      submission.Formatter
 	MaxInputTokens *int64
 	Label          string
@@ -137,6 +138,9 @@ func (c *Client) messageOf(r frontend.ScoreRequest) *penstockv1.PredictRequest {
 	}
 	if r.CacheSalt != "" {
 		request.Parameters.CacheSalt = &r.CacheSalt
+	}
+	if c.options.Input != "" {
+		request.RewardInput = (*string)(&c.options.Input)
 	}
 	if c.options.Label != "" {
 		request.RewardLabel = &c.options.Label

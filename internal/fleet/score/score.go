@@ -18,6 +18,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/filemode"
 	"github.com/penstock-llm/penstock/internal/base/progress"
 	"github.com/penstock-llm/penstock/internal/text/conversations"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
 const (
@@ -45,6 +46,8 @@ type Options struct {
 	// JudgeLabel is the name or number of the label whose probability is the score. A judge whose labels
 	// have names needs one, unless its server has a reward_label.
 	JudgeLabel string
+	// JudgeInput is what the judge reads. Empty leaves that to its server.
+	JudgeInput formatter.Reading
 	// Threshold is the worst score that passes. Nil is 0.5 for a probability and 0 for a logit.
 	Threshold     *float64
 	LowerIsBetter bool

@@ -43,6 +43,9 @@ type Config struct {
 	TruncationStep *int
 	// Reading is what [Formatter.Reward] writes.
 	Reading Reading
+	// Encoder says that the model is one. Its inputs always have the tokenizer's special tokens around them and, since
+	// it caches nothing, its TruncationStep is 0 unless set.
+	Encoder bool
 }
 
 // Reading is how much of an exchange a reward model reads. Empty is [ReadConversation].
@@ -54,6 +57,14 @@ const (
 	ReadPair         Reading = "pair" // the last message and the reply, as a cross-encoder's two texts
 	ReadReply        Reading = "reply"
 )
+
+// Check refuses an unknown reading. An error's text is meant to follow the key.
+func (r Reading) Check() error {
+	if !slices.Contains([]Reading{"", ReadConversation, ReadPair, ReadReply}, r) {
+		return fmt.Errorf("must be %s, %s or %s, not %.40q", ReadConversation, ReadPair, ReadReply, r)
+	}
+	return nil
+}
 
 // DefaultConfig returns the settings of a submission that has none.
 func DefaultConfig() Config {

@@ -31,7 +31,10 @@ type PredictRequest struct {
 	// For a sequence classifier: overrides how it writes out conversations.
 	RewardFormatter *Formatter `protobuf:"bytes,4,opt,name=reward_formatter,json=rewardFormatter,proto3" json:"reward_formatter,omitempty"`
 	// For a sequence classifier: the name or number of the label whose probability is the score.
-	RewardLabel   *string `protobuf:"bytes,5,opt,name=reward_label,json=rewardLabel,proto3,oneof" json:"reward_label,omitempty"`
+	RewardLabel *string `protobuf:"bytes,5,opt,name=reward_label,json=rewardLabel,proto3,oneof" json:"reward_label,omitempty"`
+	// For a sequence classifier: what it reads of a conversation, or of a text with candidates. It is
+	// "conversation", "pair" (the last message and the reply) or "reply".
+	RewardInput   *string `protobuf:"bytes,6,opt,name=reward_input,json=rewardInput,proto3,oneof" json:"reward_input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -101,6 +104,13 @@ func (x *PredictRequest) GetRewardLabel() string {
 	return ""
 }
 
+func (x *PredictRequest) GetRewardInput() string {
+	if x != nil && x.RewardInput != nil {
+		return *x.RewardInput
+	}
+	return ""
+}
+
 // Instance is one input, given in exactly one form: text, token ids or a conversation.
 type Instance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -121,6 +131,9 @@ type Instance struct {
 	// For a sequence classifier: replies to the text or the conversation. Each is scored as it
 	// would be for best_of, and the input that they share is computed once.
 	Candidates []string `protobuf:"bytes,8,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	// For a sequence classifier: the second text of a pair, of which text is the first. In it, a
+	// special token's spelling is text.
+	TextPair *string `protobuf:"bytes,9,opt,name=text_pair,json=textPair,proto3,oneof" json:"text_pair,omitempty"`
 	// Set by the HTTP gateway for an instance that was a bare JSON string. Leave it unset.
 	Shorthand     bool `protobuf:"varint,15,opt,name=shorthand,proto3" json:"shorthand,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -211,6 +224,13 @@ func (x *Instance) GetCandidates() []string {
 		return x.Candidates
 	}
 	return nil
+}
+
+func (x *Instance) GetTextPair() string {
+	if x != nil && x.TextPair != nil {
+		return *x.TextPair
+	}
+	return ""
 }
 
 func (x *Instance) GetShorthand() bool {
@@ -951,7 +971,7 @@ var File_penstock_v1_inference_proto protoreflect.FileDescriptor
 
 const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\n" +
-	"\x1bpenstock/v1/inference.proto\x12\vpenstock.v1\"\x8e\x02\n" +
+	"\x1bpenstock/v1/inference.proto\x12\vpenstock.v1\"\xc7\x02\n" +
 	"\x0ePredictRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tinstances\x18\x02 \x03(\v2\x15.penstock.v1.InstanceR\tinstances\x127\n" +
@@ -959,8 +979,10 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"parameters\x18\x03 \x01(\v2\x17.penstock.v1.ParametersR\n" +
 	"parameters\x12A\n" +
 	"\x10reward_formatter\x18\x04 \x01(\v2\x16.penstock.v1.FormatterR\x0frewardFormatter\x12&\n" +
-	"\freward_label\x18\x05 \x01(\tH\x00R\vrewardLabel\x88\x01\x01B\x0f\n" +
-	"\r_reward_label\"\xea\x02\n" +
+	"\freward_label\x18\x05 \x01(\tH\x00R\vrewardLabel\x88\x01\x01\x12&\n" +
+	"\freward_input\x18\x06 \x01(\tH\x01R\vrewardInput\x88\x01\x01B\x0f\n" +
+	"\r_reward_labelB\x0f\n" +
+	"\r_reward_input\"\x9a\x03\n" +
 	"\bInstance\x12\x17\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x88\x01\x01\x12\x1b\n" +
 	"\tinput_ids\x18\x02 \x03(\x03R\binputIds\x12\x1e\n" +
@@ -971,14 +993,17 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\fchat_history\x18\a \x03(\v2\x11.penstock.v1.TurnR\vchatHistory\x12\x1e\n" +
 	"\n" +
 	"candidates\x18\b \x03(\tR\n" +
-	"candidates\x12\x1c\n" +
+	"candidates\x12 \n" +
+	"\ttext_pair\x18\t \x01(\tH\x05R\btextPair\x88\x01\x01\x12\x1c\n" +
 	"\tshorthand\x18\x0f \x01(\bR\tshorthandB\a\n" +
 	"\x05_textB\v\n" +
 	"\t_bot_nameB\f\n" +
 	"\n" +
 	"_user_nameB\t\n" +
 	"\a_memoryB\t\n" +
-	"\a_prompt\"8\n" +
+	"\a_promptB\f\n" +
+	"\n" +
+	"_text_pair\"8\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x8b\a\n" +
