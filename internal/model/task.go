@@ -144,6 +144,9 @@ func (l Labels) list() string {
 	return strings.Join(items, ", ")
 }
 
+// AreProbabilities is false if [Labels.Values] gives logits.
+func (l Labels) AreProbabilities() bool { return len(l.Names) > 1 && !l.regression }
+
 // Values gives each label's probability, as transformers' pipeline would. A single output, like those
 // of a regression, stays a logit.
 func (l Labels) Values(logits []float32) []float64 {

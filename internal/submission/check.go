@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
 // checker walks a document before the YAML library decodes it, for two reasons. The library's errors name Go types and
@@ -21,6 +23,15 @@ type checker struct {
 	// textErr is about the first text that is probably not what its author meant. The walk goes on, since [ReadNames]
 	// accepts such a file.
 	textErr error
+	lines   map[string]int // by path
+}
+
+// errorAtKey gives an error the line of a key or, if an alias wrote that, of the nearest one around it.
+func (c *checker) errorAtKey(path, format string, args ...any) error {
+	for path != "" && c.lines[path] == 0 {
+		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
+	}
+	return errorAt(c.lines[path], format, args...)
 }
 
 type visit struct {
@@ -61,6 +72,8 @@ func (c *checker) check(n *yaml.Node, p place) error {
 	}
 	expandShorthand(n, p)
 	switch kind := p.into.Kind(); {
+	case isNull(n) && n.Value == "" && p.tag.Get("blank") == "no":
+		return errorAt(n.Line, "%s has no value: give a number, or remove the key", p.path)
 	case isNull(n) || kind == reflect.Interface:
 		return nil
 	case kind == reflect.Struct || kind == reflect.Map:
@@ -96,6 +109,7 @@ func (c *checker) checkMapping(n *yaml.Node, p place) error {
 			if inner, err = p.child(key); err != nil {
 				return err
 			}
+			c.lines[inner.path] = key.Line
 			inner.python = n.Style == yaml.FlowStyle && key.Style == yaml.SingleQuotedStyle
 		} else if value.Kind == yaml.SequenceNode {
 			values = value.Content
@@ -122,6 +136,7 @@ func (c *checker) checkList(n *yaml.Node, p place) error {
 	}
 	for i, item := range n.Content {
 		inner := place{into: p.into.Elem(), path: fmt.Sprintf("%s[%d]", p.path, i), key: p.key, python: p.python}
+		c.lines[inner.path] = item.Line
 		if isNull(item) { // which the library would drop
 			return errorAt(item.Line, "%s is null: remove it, or put it in double quotes if it is text, such as one that starts with #", inner.path)
 		}
@@ -163,6 +178,10 @@ func checkText(n *yaml.Node, p place) error {
 	case is[Profile](p):
 		if err := Profile(n.Value).Validate(); err != nil {
 			return errorAt(n.Line, "%s %v", p.path, err)
+		}
+	case is[formatter.Reading](p):
+		if !slices.Contains([]formatter.Reading{formatter.ReadConversation, formatter.ReadPair, formatter.ReadReply}, formatter.Reading(n.Value)) {
+			return p.mismatch(n, "conversation, pair or reply")
 		}
 	}
 	return nil

@@ -26,7 +26,7 @@ func (p place) child(key *yaml.Node) (place, error) {
 		return inner, nil
 	}
 	for field := range p.into.Fields() {
-		if keyOf(field) == key.Value {
+		if field.IsExported() && keyOf(field) == key.Value {
 			inner.into, inner.tag = field.Type, field.Tag
 			return inner, nil
 		}
@@ -39,7 +39,10 @@ func suggest(key string, section reflect.Type) string {
 	if name, ok := params.Canonical(key); ok && section == reflect.TypeFor[params.Generation]() {
 		return fmt.Sprintf("did you mean %q?", name)
 	}
-	root := reflect.TypeFor[Submission]()
+	root, reward := reflect.TypeFor[Submission](), reflect.TypeFor[Reward]()
+	if name := strings.TrimPrefix(key, "reward_"); section == reward && slices.Contains(keysOf(reward), name) {
+		return fmt.Sprintf("did you mean %q?", name)
+	}
 	if slices.Contains(keysOf(root), key) {
 		return "it belongs at the top level"
 	}
@@ -49,6 +52,8 @@ func suggest(key string, section reflect.Type) string {
 		}
 	}
 	switch nearest := spelling.Nearest(key, keysOf(section)); {
+	case section == root && slices.Contains(keysOf(reward), key):
+		return "it belongs in an entry of rewards"
 	case strings.ContainsAny(key, ":="):
 		return "write `key: value`, with a space after the colon"
 	case key != "" && strings.Trim(key, "0123456789") == "":
@@ -63,7 +68,9 @@ func keyOf(field reflect.StructField) string { return field.Tag.Get("yaml") }
 
 func keysOf(section reflect.Type) (keys []string) {
 	for field := range section.Fields() {
-		keys = append(keys, keyOf(field))
+		if field.IsExported() {
+			keys = append(keys, keyOf(field))
+		}
 	}
 	return keys
 }

@@ -3,7 +3,6 @@ package submission
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -50,6 +49,9 @@ func load(path string, strict bool) (*Submission, error) {
 		return nil, textfile.InFile(path, err)
 	}
 	s.Model, s.RewardModel = resolve(dir, s.Model), resolve(dir, s.RewardModel)
+	for i, r := range s.Rewards {
+		s.Rewards[i].Model = resolve(dir, r.Model)
+	}
 	if file := resolve(dir, s.Gates.Conversations); file == "" || filepath.IsAbs(file) {
 		s.Gates.Conversations = file
 	} else {
@@ -71,7 +73,7 @@ func decode(data []byte, strict bool) (*Submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := checker{text: text, seen: map[visit]bool{}}
+	c := checker{text: text, seen: map[visit]bool{}, lines: map[string]int{}}
 	if err := c.check(root, place{into: reflect.TypeFor[Submission]()}); err != nil {
 		return nil, err
 	}
@@ -79,13 +81,10 @@ func decode(data []byte, strict bool) (*Submission, error) {
 	if err := root.Load(s, yaml.WithKnownFields()); err != nil || !strict {
 		return s, yamlError(err, text)
 	}
-	return s, cmp.Or(c.textErr, s.check())
+	return s, cmp.Or(c.textErr, c.checkRewards(s), s.check())
 }
 
 func (s *Submission) check() error {
-	if s.RewardModel != "" && s.RewardURL != "" {
-		return errors.New("reward_model and reward_url are both set: keep the one that should score")
-	}
 	if err := s.GenerationParams.Check(); err != nil {
 		return fmt.Errorf("generation_params.%w", err)
 	}

@@ -1,6 +1,14 @@
 package submission
 
 import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
@@ -12,8 +20,9 @@ type Reward struct {
 	URL   string `yaml:"url"`
 
 	Weight *float64 `yaml:"weight"` // 1 unless set
-	// Min vetoes a candidate that scores less, or that the scorer can't read whole.
-	Min *float64 `yaml:"min"`
+	// Min and Max veto a candidate that scores less or more, or that the scorer can't read whole.
+	Min *float64 `yaml:"min" blank:"no"`
+	Max *float64 `yaml:"max" blank:"no"`
 	// Optional lets the others rank if this one fails.
 	Optional bool `yaml:"optional"`
 
@@ -22,15 +31,97 @@ type Reward struct {
 	Quantize       Profile           `yaml:"quantize"`
 	MaxInputTokens *int64            `yaml:"max_input_tokens" least:"1"`
 	Formatter      Formatter         `yaml:"formatter"`
+
+	entry string // such as rewards[1], or empty if the reward_ keys wrote it
+}
+
+// Vetoes is true if it has a Min or a Max.
+func (r Reward) Vetoes() bool { return r.Min != nil || r.Max != nil }
+
+// Allows is true of a score that is within Min and Max.
+func (r Reward) Allows(score float64) bool {
+	return (r.Min == nil || score >= *r.Min) && (r.Max == nil || score <= *r.Max)
+}
+
+// Config says how its input is written.
+func (r Reward) Config() formatter.Config {
+	c := r.Formatter.Config()
+	c.Reading = r.Input
+	return c
+}
+
+// Listed is true of an entry of rewards, and false of what the reward_ keys or flags describe.
+func (r Reward) Listed() bool { return r.entry != "" }
+
+// Key spells a key as the user did: "label" is reward_label, or rewards[1].label.
+func (r Reward) Key(name string) string {
+	if r.Listed() {
+		return r.entry + "." + name
+	}
+	return "reward_" + name
 }
 
 // Scorers lists the rewards, each with a name of its own. The reward_ keys make a list of one.
 func (s *Submission) Scorers() []Reward {
-	if s.RewardModel == "" && s.RewardURL == "" {
-		return s.Rewards
+	if s.RewardModel != "" || s.RewardURL != "" {
+		return []Reward{{
+			Name: "reward", Model: s.RewardModel, URL: s.RewardURL, Label: s.RewardLabel,
+			Quantize: s.RewardQuantize, MaxInputTokens: s.RewardMaxInputTokens, Formatter: s.RewardFormatter,
+		}}
 	}
-	return []Reward{{
-		Name: "reward", Model: s.RewardModel, URL: s.RewardURL, Label: s.RewardLabel,
-		Quantize: s.RewardQuantize, MaxInputTokens: s.RewardMaxInputTokens, Formatter: s.RewardFormatter,
-	}}
+	list := slices.Clone(s.Rewards)
+	for i, r := range list {
+		name := r.Name
+		for n := 1; name == "" || r.Name == "" && indexOfName(list, name) >= 0; n++ {
+			if name = r.defaultName(); n > 1 {
+				name += fmt.Sprint("-", n)
+			}
+		}
+		list[i].Name, list[i].entry = name, fmt.Sprintf("rewards[%d]", i)
+	}
+	return list
+}
+
+// EditScorers changes the model, URL or profile of each of [Submission.Scorers], under the keys that the file has. A
+// list keeps the names that it had.
+func (s *Submission) EditScorers(edit func(i int, r *Reward)) {
+	list := s.Scorers()
+	for i := range list {
+		edit(i, &list[i])
+		if r := list[i]; !r.Listed() {
+			s.RewardModel, s.RewardURL, s.RewardQuantize = r.Model, r.URL, r.Quantize
+			return
+		}
+		list[i].entry = ""
+	}
+	s.Rewards = list
+}
+
+func indexOfName(list []Reward, name string) int {
+	return slices.IndexFunc(list, func(r Reward) bool { return r.Name == name })
+}
+
+// A name is a key in replies, a metric's label and a folder in a pod.
+const maxNameBytes = 60
+
+var notInName = regexp.MustCompile(`[^\w.-]+`)
+
+// defaultName is the last part of a model's name or address, or a server's host. Callers see it.
+func (r Reward) defaultName() string {
+	name, _, _ := strings.Cut(r.Model, "@")
+	if address := cmp.Or(r.URL, r.Model); strings.Contains(address, "://") {
+		u, err := url.Parse(address)
+		switch {
+		case err != nil:
+			name = ""
+		case r.URL != "" || strings.Trim(u.Path, "/") == "":
+			name = u.Hostname()
+		default:
+			name = u.Path
+		}
+	} else if path.IsAbs(r.Model) {
+		name = r.Model
+	}
+	name = strings.Trim(notInName.ReplaceAllString(path.Base(name), "-"), ".-")
+	return cmp.Or(name[:min(len(name), maxNameBytes-len("-99"))], "reward")
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// Submission is the whole file. A field's tag "yaml" gives its key, and "least" a number's minimum.
+// Submission is the whole file. A field's tag "yaml" gives its key, "least" a number's minimum, and "blank" whether a
+// key with nothing after it, as an unset variable in a template leaves one, may count as null.
 type Submission struct {
 	Name    string   `yaml:"name"`
 	Aliases []string `yaml:"aliases"`

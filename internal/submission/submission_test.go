@@ -144,7 +144,7 @@ func TestErrorsNameTheLineAndKey(t *testing.T) {
 		{"{}\n{}", ":2: not valid JSON: a second document"},
 		{"{\"name\": [", ":1: not valid JSON: it is cut short"},
 		{"formatter: &a {<<: *a}", ":1: merge-key: cyclic merge alias"},
-		{"reward_model: a\nreward_url: b", ": reward_model and reward_url are both set"},
+		{"reward_model: a\nreward_url: b", ":2: reward_model and reward_url are both set"},
 		{"# nothing\n", ": the submission is empty"},
 		{"null", ": the submission is empty"},
 	} {

@@ -53,8 +53,9 @@ func (c *checker) normalize(n *yaml.Node, p place) error {
 	if !is[Template](p) && !is[Literal](p) && n.Value != "\n" && c.isClipped(n) {
 		n.Value = strings.TrimSuffix(n.Value, "\n")
 	}
-	isParameter := strings.HasPrefix(p.path, "generation_params.")
-	if err := cmp.Or(checkTypography(n), c.checkLostText(n, p, isParameter)); err != nil || isNull(n) || !isParameter && !is[Template](p) {
+	isReply := p.path == "fallback_reply"
+	isVerbatim := isReply || strings.HasPrefix(p.path, "generation_params.")
+	if err := cmp.Or(checkTypography(n), c.checkLostText(n, p, isVerbatim)); err != nil || isNull(n) || !isVerbatim && !is[Template](p) {
 		return err
 	}
 	switch {
@@ -62,6 +63,8 @@ func (c *checker) normalize(n *yaml.Node, p place) error {
 		return fmt.Errorf("has a backslash, which YAML reads as an escape only in double quotes: write %.200q, or double the backslash there if it is text", unescape(n.Value))
 	case is[Template](p):
 		return checkTemplate(n, p)
+	case isReply && speakerPlaceholder.MatchString(n.Value):
+		return fmt.Errorf("is %q, but only templates have placeholders: write the name itself, or remove it", n.Value)
 	case speakerPlaceholder.MatchString(n.Value):
 		return fmt.Errorf("is %q, but only templates have placeholders: write the name itself, or remove it, since a conversation's reply ends before the next turn", n.Value)
 	}
@@ -94,7 +97,7 @@ func checkTypography(n *yaml.Node) error {
 }
 
 // checkLostText refuses unquoted text with a #, from which YAML drops the rest of the line as a comment.
-func (c *checker) checkLostText(n *yaml.Node, p place, isParameter bool) error {
+func (c *checker) checkLostText(n *yaml.Node, p place, isVerbatim bool) error {
 	if p.key == nil || n.Style != 0 || n.ShortTag() != tagString && n.Value != "" {
 		return nil
 	}
@@ -110,7 +113,7 @@ func (c *checker) checkLostText(n *yaml.Node, p place, isParameter bool) error {
 			comment = below
 		}
 	}
-	isText := is[Template](p) || isParameter && (is[string](p) || is[[]string](p)) || is[Literal](p) && n.Value == ""
+	isText := is[Template](p) || isVerbatim && (is[string](p) || is[[]string](p)) || is[Literal](p) && n.Value == ""
 	if comment == "" || isPlainComment || !isText {
 		return nil
 	}

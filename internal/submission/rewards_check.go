@@ -1,0 +1,110 @@
+package submission
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/internal/params"
+)
+
+// maxRewards bounds the work that each candidate costs.
+const maxRewards = 16
+
+var httpURL = regexp.MustCompile(`(?i)^https?://`)
+
+// checkRewards refuses what can be found wrong without the models.
+func (c *checker) checkRewards(s *Submission) error {
+	if s.RewardModel != "" && s.RewardURL != "" {
+		return c.errorAtKey("reward_url", "reward_model and reward_url are both set: keep the one that should score, or list both under rewards")
+	}
+	if len(s.Rewards) > maxRewards {
+		return c.errorAtKey("rewards", "rewards has %d entries, and may have %d", len(s.Rewards), maxRewards)
+	}
+	for field, value := range reflect.ValueOf(*s).Fields() {
+		if inner, ok := strings.CutPrefix(keyOf(field), "reward_"); ok && len(s.Rewards) > 0 && !value.IsZero() {
+			return c.errorAtKey(keyOf(field), "%s and rewards are both set: move it into an entry of rewards, as %s", keyOf(field), inner)
+		}
+	}
+	list := s.Scorers()
+	for i, r := range list[:len(s.Rewards)] {
+		key, problem := r.fault()
+		if first := indexOfName(list, r.Name); problem == "" && first < i {
+			key, problem = "name", fmt.Sprintf("is %q, as %s is: give each its own", r.Name, list[first].Key("name"))
+		}
+		if problem != "" {
+			path := strings.TrimSuffix(r.Key(key), ".")
+			return c.errorAtKey(path, "%s %s", path, problem)
+		}
+	}
+	if s.FallbackReply != "" && !slices.ContainsFunc(list, Reward.Vetoes) {
+		return c.errorAtKey("fallback_reply", "fallback_reply would never be used, since no entry of rewards has a min or a max: add one, or remove it")
+	}
+	return nil
+}
+
+// fault continues a sentence that starts with the key, or with the entry if the key is empty. It quotes no address,
+// which may hold a secret.
+func (r Reward) fault() (key, problem string) {
+	switch {
+	case r.Model == "" && r.URL == "":
+		return "", "has neither model nor url: name a classifier to load, or a server to call"
+	case r.Model != "" && r.URL != "":
+		return "", "has both model and url: keep the one that should score"
+	case httpURL.MatchString(r.Model):
+		return "model", "is a URL: write org/name for a model on the hub, or use the key url for a server"
+	case r.URL != "" && !httpURL.MatchString(r.URL):
+		return "url", "must start with http:// or https://, as in http://HOST:PORT/classify"
+	case r.URL != "" && r.Quantize != "":
+		return "quantize", "has no effect on a url: remove it, and quantize the model where it is served"
+	case len(r.Name) > maxNameBytes || notInName.MatchString(r.Name):
+		return "name", fmt.Sprintf("is %.80q: give up to %d letters a to z, digits and . _ -", r.Name, maxNameBytes)
+	case r.Optional && r.Vetoes():
+		return "optional", "can't go with min or max, since the veto would lapse whenever its scorer failed: remove one"
+	case r.Min != nil && !r.Allows(*r.Min):
+		return "min", fmt.Sprintf("is %v and max is %v, so every reply would be vetoed", *r.Min, *r.Max)
+	case r.Max != nil && r.Min == nil && r.Weight == nil:
+		return "max", "needs a weight, since the default of 1 would favour what it vetoes: write `weight: 0` only to veto, or a negative one"
+	case params.Or(r.Weight, 1) == 0 && !r.Vetoes():
+		return "weight", "is 0 and there is no min or max, so the entry has no effect: give it one of them, or remove it"
+	}
+	return "", ""
+}
+
+// CheckModel refuses a model that can't score as the reward asks. It needs no weights.
+func (r Reward) CheckModel(config *model.Config) error {
+	if config.Task == model.Generate {
+		return fmt.Errorf("%s is %s, which generates text, and gives no score: use a model whose config.json names "+
+			"a ...ForSequenceClassification under architectures", r.Key("model"), r.Model)
+	}
+	if tokens := params.Or(r.MaxInputTokens, 0); tokens > int64(config.Context) {
+		return fmt.Errorf("%s is %d, but the reward model's context is %d tokens: lower it or leave it out", r.Key("max_input_tokens"), tokens, config.Context)
+	}
+	label, err := config.Labels.Choose(string(r.Label))
+	switch {
+	case err != nil && r.Listed():
+		return fmt.Errorf("%s %w", r.Key("label"), err)
+	case err != nil:
+		return fmt.Errorf("reward_label (or --reward-label) %w", err)
+	case !config.Labels.AreProbabilities():
+		return nil
+	}
+	name := config.Labels.Names[label]
+	return cmp.Or(r.checkProbability("min", r.Min, name), r.checkProbability("max", r.Max, name))
+}
+
+func (r Reward) checkProbability(key string, bound *float64, label string) error {
+	if bound == nil || 0 < *bound && *bound < 1 {
+		return nil
+	}
+	vetoed := "no reply"
+	if (key == "min") == (*bound >= 1) {
+		vetoed = "every reply"
+	}
+	return fmt.Errorf("%s is %v, but the score is the probability of %q, so it would veto %s: give a number between 0 and 1, such as 0.5",
+		r.Key(key), *bound, label, vetoed)
+}
