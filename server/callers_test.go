@@ -139,7 +139,7 @@ func TestKeysShareNoPagesOfClassifiersAndRewardModels(t *testing.T) {
 	wantApart(t, "a classifier", judge.engine, judge.senders(t)[inferJSON.name], obj{"priority": 1})
 
 	local, _ := withKeys(t)
-	local.ranking.format = terseTurns().Config()
+	local.ranking.format = terseTurns()
 	local.load(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}})
 	wantApart(t, "a local scorer", local.engine.Rewards()[0], local.senders(t)[completionsRoute.Name], obj{"best_of": 2, "seed": 1})
 

@@ -24,7 +24,7 @@ import (
 func fuzzServers(f *testing.F) map[bool]*harness {
 	quiet, judge := Options{Logger: slog.New(slog.DiscardHandler)}, fixture.Classifier(f, "llama2-2").Dir
 	generator := listenWith(f, quiet)
-	generator.submission.Formatter, generator.ranking.format = terseTurns(), terseTurns().Config()
+	generator.submission.Formatter, generator.ranking.format = terseTurns(), terseTurns()
 	return map[bool]*harness{
 		false: generator.load(f, fixture.Tiny(f, "llama"), engine.Options{MaxContext: 16, Rewards: []engine.RewardOptions{{Dir: judge}}}),
 		true:  listenWith(f, quiet).load(f, judge, engine.Options{}),

@@ -23,7 +23,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
-	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/kernels"
 	"github.com/penstock-llm/penstock/kernels/cpu"
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
@@ -61,8 +60,10 @@ type harness struct {
 // ranking is a scorer, or else how to read the engine's own reward model.
 type ranking struct {
 	scorer frontend.Scorer
-	format formatter.Config
-	label  string
+	format submission.Formatter
+	label  submission.Literal
+	// blend replaces them. A part with no scorer has the engine's next reward model.
+	blend []frontend.Part
 }
 
 // listen starts a server that has no model yet.
@@ -177,11 +178,19 @@ func (h *harness) load(t testing.TB, dir string, o engine.Options) *harness {
 			t.Error(err)
 		}
 	})
-	if o.Rewards != nil {
-		h.ranking.scorer = testutil.Must(frontend.NewLocalScorer(h.engine, h.ranking.format, h.ranking.label))
+	m := &loader.Model{Engines: []*engine.Engine{h.engine}, Submission: h.submission, StallTimeout: o.StallTimeout}
+	m.Source.Revision = "abc123"
+	parts := slices.Clone(h.ranking.blend)
+	if r := h.ranking; parts == nil && (r.scorer != nil || o.Rewards != nil) {
+		parts = []frontend.Part{{Name: "reward", Formatter: r.format, Label: r.label, Scorer: r.scorer}}
 	}
-	m := &loader.Model{Engines: []*engine.Engine{h.engine}, Scorer: h.ranking.scorer, Submission: h.submission, StallTimeout: o.StallTimeout}
-	m.Source.Revision, m.Reward.Name = "abc123", "judge"
+	for i, part := range parts {
+		if part.Scorer == nil {
+			parts[i].Scorer = testutil.Must(frontend.NewLocalScorer(h.engine, len(m.Rewards), part.Reward))
+			m.Rewards = append(m.Rewards, loader.Source{Name: "judge"})
+		}
+	}
+	m.Blend = frontend.NewBlend(parts, h.submission.FallbackReply)
 	testutil.NoError(t, h.server.SetModel(m))
 	return h
 }

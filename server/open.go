@@ -89,8 +89,8 @@ func (s *Server) Err() error { return cmp.Or(s.keysErr, frontend.Explain(s.model
 
 func (s *Server) logReady(m *loader.Model, elapsed time.Duration) {
 	name, first := s.models.Names()[0], m.Engines[0]
-	for _, reward := range first.Rewards() {
-		s.logger.Info("reward model", describe(m.Reward.Name, reward.Info())...)
+	for i, reward := range first.Rewards() {
+		s.logger.Info("reward model", describe(m.Rewards[i].Name, reward.Info())...)
 	}
 	for _, replica := range m.Engines[1:] {
 		s.logger.Info("replica", describe(name, replica.Info())...)

@@ -14,7 +14,6 @@ import (
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
-	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
 func editedClassifier(t *testing.T, name, key string, value any) string {
@@ -33,7 +32,7 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 	if err := frontend.CheckRoles(fixture.Tiny(t, "llama"), dir, &submission.Submission{}); !strings.Contains(fmt.Sprint(err), names) {
 		t.Fatalf("without a label: %v", err)
 	}
-	local, alone := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{judge}, NoPrefixCache: true}, ranking{format: terseTurns().Config(), label: "safe"}), serve(t, dir, engine.Options{})
+	local, alone := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{judge}, NoPrefixCache: true}, ranking{format: terseTurns(), label: "safe"}), serve(t, dir, engine.Options{})
 	got := local.predictOne(t, obj{"text": "Hi"}, bestOfFive)
 	var safest float64
 	for _, candidate := range got["candidates"].([]any) {
@@ -56,7 +55,7 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 func TestARewardModelReadsItsChatTemplate(t *testing.T) {
 	dir := editedClassifier(t, "llama-1", "max_position_embeddings", 256)
 	alone := serve(t, dir, engine.Options{})
-	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}, NoPrefixCache: true}, ranking{format: formatter.DefaultConfig()})
+	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}, NoPrefixCache: true}, ranking{})
 	got := local.predictOne(t, talk("Kind", "Hi"), bestOfFive)
 	for _, c := range got["candidates"].([]any) {
 		messages := []obj{{"role": "system", "content": "Kind"}, {"role": "user", "content": "Hi"}, {"role": "assistant", "content": c.(obj)["text"]}}
@@ -77,7 +76,7 @@ func TestAReplyEndsWhereATurnWouldOpen(t *testing.T) {
 
 func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 	dir := fixture.Classifier(t, "llama2-2").Dir
-	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}, PageSize: 8}, ranking{format: formatter.DefaultConfig()})
+	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}, PageSize: 8}, ranking{})
 	shared := serve(t, dir, engine.Options{PageSize: 8})
 	for generator, scorer := range map[*harness]*harness{local: local, scoringAt(t, reward.Options{URL: shared.URL}): shared} {
 		var hit []bool
@@ -91,7 +90,7 @@ func TestSaltsPartTheRewardModelsCacheToo(t *testing.T) {
 
 func TestOnlyTheWinnerStaysInTheRewardModelsCache(t *testing.T) {
 	dir := fixture.Classifier(t, "llama2-2").Dir
-	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}, PageSize: 1}, ranking{format: formatter.DefaultConfig()})
+	local := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}, PageSize: 1}, ranking{})
 	winner := local.predictOne(t, obj{"text": "Hi"}, bestOfFive)["candidates"].([]any)[0].(obj)
 	tokens := serve(t, dir, engine.Options{}).predictOne(t, obj{"text": winner["reward_input"]}, nil)["input_tokens"]
 	testutil.WaitFor(t, "a page for each of the winner's tokens, and no more", func() bool { return local.rewardMetric(t, "kv_pages_cached") == tokens })

@@ -32,7 +32,7 @@ func terseTurns() submission.Formatter {
 func rewarded(t *testing.T, maxInputTokens int) *harness {
 	t.Helper()
 	reward := engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, MaxInputTokens: maxInputTokens}
-	return serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{reward}, NoPrefixCache: true}, ranking{format: terseTurns().Config()})
+	return serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{reward}, NoPrefixCache: true}, ranking{format: terseTurns()})
 }
 
 func (h *harness) rewardMetric(t *testing.T, name string) float64 {

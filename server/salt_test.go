@@ -44,7 +44,7 @@ func TestSaltsReachClassifiersAndRewardModels(t *testing.T) {
 	})
 	wantSalted(t, "infer", judge.engine, func(salt obj) { judge.askV2(t.Context(), inferJSON, asking(saltedText, salt)).ok(t) })
 
-	local, remote := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}}, ranking{format: terseTurns().Config()}), scoringAt(t, reward.Options{URL: judge.URL})
+	local, remote := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: dir}}}, ranking{format: terseTurns()}), scoringAt(t, reward.Options{URL: judge.URL})
 	wantSalted(t, "local", local.engine.Rewards()[0], func(salt obj) {
 		local.Ask(t, completionsRoute, saltedText, with(salt, obj{"best_of": 2})).OK(t)
 	})

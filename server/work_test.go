@@ -237,7 +237,7 @@ func TestACallsPromptsShareOneAllowanceForRanking(t *testing.T) {
 	format := terseTurns()
 	format.TruncationStep = new(int64) // each candidate is cut by itself, which is dearer
 	judge := engine.RewardOptions{Dir: fixture.Classifier(t, "llama2-2").Dir, MaxInputTokens: 16}
-	h := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{judge}}, ranking{format: format.Config()})
+	h := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{judge}}, ranking{format: format})
 	parameters := obj{"best_of": 128, "max_input_tokens": 16, "max_output_tokens": 1, "seed": 1}
 	few := []obj{longWinded(900, 50)}
 	h.predictAll(t, few, parameters, func(t *testing.T, r result) { r.OK(t) })

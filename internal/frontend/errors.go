@@ -17,6 +17,8 @@ type Error struct {
 	// a sentence that starts with that name.
 	Field   string
 	Message string
+	// Quote follows Message. It is what a reward server or a template said, which may repeat a candidate.
+	Quote string
 	// Retryable says that the same request may succeed later.
 	Retryable bool
 	// Upstream marks the failure of a reward server. Whatever its code, the caller is told the message and the log has it.
@@ -25,10 +27,14 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
+	text := e.Message
 	if e.Field != "" {
-		return e.Field + " " + e.Message
+		text = e.Field + " " + text
 	}
-	return e.Message
+	if e.Quote != "" {
+		text += ": " + e.Quote
+	}
+	return text
 }
 
 func (e *Error) Unwrap() error { return e.Cause }

@@ -98,13 +98,13 @@ func TestAScorerReadsTokenIDsAsText(t *testing.T) {
 func TestARewardBudgetThatIsTooSmallIsNamed(t *testing.T) {
 	e := open(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: fixture.Classifier(t, "gpt2-1").Dir, MaxInputTokens: 1}}})
 	request := ScoreRequest{Source: formatter.Source{Conversation: &formatter.Conversation{BotName: "Ada"}}, Candidates: []string{"a"}, Generator: e}
-	_, summary := testutil.Must(NewLocalScorer(e, formatter.DefaultConfig(), "")).Score(t.Context(), request)
+	_, summary := testutil.Must(NewLocalScorer(e, 0, submission.Reward{})).Score(t.Context(), request)
 	wantInvalid(t, summary.Err, "", "reward_max_input_tokens is too low")
 }
 
 func TestTheContextStaysCachedWhenTheWinnerWasReadWithoutIt(t *testing.T) {
 	e := open(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{{Dir: fixture.Classifier(t, "gpt2-1").Dir}}})
-	scorer := testutil.Must(NewLocalScorer(e, formatter.DefaultConfig(), ""))
+	scorer := testutil.Must(NewLocalScorer(e, 0, submission.Reward{}))
 	scored := ScoreRequest{Source: formatter.Source{Text: "The water runs down to the mill, and then on."}, Candidates: []string{"", strings.Repeat(" long", 99)}, Generator: e}
 	request := engine.Request{Prompt: []int32{1, 105}, Score: func(ctx context.Context, _ *engine.Engine, _ []string) ([]engine.Reward, engine.Summary) {
 		_, summary := scorer.Score(ctx, scored)

@@ -62,9 +62,10 @@ func RankWith(scorer Scorer, r *engine.Request, source *formatter.Source, replyS
 	}
 }
 
-// localScorer uses the reward model that shares each generator's device.
+// localScorer uses a reward model that shares each generator's device.
 type localScorer struct {
 	formatter *formatter.Formatter
+	index     int // among the generator's reward models
 	label     int
 	context   int       // the reward model's
 	allowance allowance // nil if each prompt has its own
@@ -79,17 +80,16 @@ func ForCall(scorer Scorer) Scorer {
 	return scorer
 }
 
-// NewLocalScorer returns the scorer for a generator that was opened with a reward model, and for its
-// replicas. For the label, see [model.Labels.Choose].
-func NewLocalScorer(generator *engine.Engine, format formatter.Config, label string) (_ Scorer, err error) {
-	s := localScorer{context: generator.Rewards()[0].Info().Context}
-	if s.label, err = ChooseLabel(generator.Rewards()[0].Info().Labels, label); err == nil {
-		s.formatter, err = NewEncoder(generator.Rewards()[0]).NewFormatter(context.Background(), format)
+// NewLocalScorer returns the scorer for the index'th of a generator's reward models, and of its replicas'.
+func NewLocalScorer(generator *engine.Engine, index int, r submission.Reward) (_ Scorer, err error) {
+	reward, format := generator.Rewards()[index], r.Formatter.Config()
+	format.Reading = r.Input
+	s := localScorer{index: index, context: reward.Info().Context}
+	if s.label, err = ChooseLabel(reward.Info().Labels, string(r.Label)); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return nil, fmt.Errorf("the reward model: %w", err)
-	}
-	return s, nil
+	s.formatter, err = NewEncoder(reward).NewFormatter(context.Background(), format)
+	return s, err
 }
 
 // ChooseLabel is [model.Labels.Choose] for the label that a submission or a flag names.
@@ -109,10 +109,10 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward
 	if err != nil {
 		return nil, engine.Summary{Err: err}
 	}
-	reward := r.Generator.Rewards()[0]
+	reward := r.Generator.Rewards()[s.index]
 	request := engine.Request{Rivals: true, CacheSalt: &r.CacheSalt}
 	for _, input := range inputs {
-		request.Inputs = append(request.Inputs, input.IDs)
+		request.Inputs, request.Seconds = append(request.Inputs, input.IDs), append(request.Seconds, input.Second)
 		request.Rivals = request.Rivals && !input.Apart // or the losers alone might hold the context
 	}
 	replies, err := reward.Submit(ctx, request)

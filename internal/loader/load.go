@@ -30,11 +30,13 @@ import (
 type Model struct {
 	// Engines has a replica for each device.
 	Engines []*engine.Engine
-	// Scorer ranks the candidates of best_of. If it is nil, their mean logprob does.
-	Scorer frontend.Scorer
+	// Blend ranks the candidates of best_of. If it is nil, their mean logprob does.
+	Blend *frontend.Blend
 	// Submission gives the formatter, and defaults for requests.
-	Submission     submission.Submission
-	Source, Reward Source
+	Submission submission.Submission
+	Source     Source
+	// Rewards are the local reward models, in the order of [engine.Engine.Rewards].
+	Rewards []Source
 	// StallTimeout is how long a step, or other work on a request, may make no progress. Zero is no limit.
 	StallTimeout time.Duration
 
@@ -72,17 +74,19 @@ func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err e
 		if err != nil {
 			return err
 		}
-		m.Scorer = remote
+		m.Blend = frontend.NewBlend([]frontend.Part{{Reward: s.Scorers()[0], Scorer: remote}}, s.FallbackReply)
 	}
 	if m.backends, err = o.openDevices(logger); err != nil {
 		return err
 	}
+	var judge Source
 	if s.RewardModel != "" {
-		if m.Reward, err = o.fetch(ctx, s.RewardModel); err != nil {
+		if judge, err = o.fetch(ctx, s.RewardModel); err != nil {
 			return fmt.Errorf("the reward model: %w", err)
 		}
+		m.Rewards = []Source{judge}
 		options.Rewards = []engine.RewardOptions{{
-			Dir: m.Reward.Dir, Format: s.RewardQuantize.Format(), MaxInputTokens: int(params.Or(s.RewardMaxInputTokens, 0)),
+			Dir: judge.Dir, Format: s.RewardQuantize.Format(), MaxInputTokens: int(params.Or(s.RewardMaxInputTokens, 0)),
 		}}
 	}
 	if m.Source, err = o.fetch(ctx, s.Model); err != nil {
@@ -96,7 +100,7 @@ func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err e
 			return err
 		}
 	}
-	return store.Load(ctx, func() error { return m.start(options) }, m.Source.Model, m.Reward.Model)
+	return store.Load(ctx, func() error { return m.start(options) }, m.Source.Model, judge.Model)
 }
 
 func (o Options) openDevices(logger *slog.Logger) ([]kernels.Backend, error) {
@@ -143,7 +147,11 @@ func (m *Model) addFolderDefaults() (usualOutput int, err error) {
 
 // start loads the replicas in parallel, each from a thread near its GPU.
 func (m *Model) start(o engine.Options) error {
-	if err := frontend.CheckRoles(m.Source.Dir, m.Reward.Dir, &m.Submission); err != nil {
+	var rewardDir string
+	if o.Rewards != nil {
+		rewardDir = o.Rewards[0].Dir
+	}
+	if err := frontend.CheckRoles(m.Source.Dir, rewardDir, &m.Submission); err != nil {
 		return err
 	}
 	m.Engines = make([]*engine.Engine, len(m.backends))
@@ -161,10 +169,15 @@ func (m *Model) start(o engine.Options) error {
 	if errors.Is(err, engine.ErrRewardShare) {
 		return fmt.Errorf("%w: lower reward_max_input_tokens, free some memory, or quantize the models", err)
 	}
-	if err == nil && o.Rewards != nil {
-		m.Scorer, err = frontend.NewLocalScorer(m.Engines[0], m.Submission.RewardFormatter.Config(), string(m.Submission.RewardLabel))
+	if err != nil || o.Rewards == nil {
+		return err
 	}
-	return err
+	part := frontend.Part{Reward: m.Submission.Scorers()[0]}
+	if part.Scorer, err = frontend.NewLocalScorer(m.Engines[0], 0, part.Reward); err != nil {
+		return fmt.Errorf("the reward model: %w", err)
+	}
+	m.Blend = frontend.NewBlend([]frontend.Part{part}, m.Submission.FallbackReply)
+	return nil
 }
 
 // Close waits for any step that is running, and frees the devices.
@@ -174,7 +187,7 @@ func (m *Model) Close() error {
 			e.Close()
 		}
 	}
-	if remote, ok := m.Scorer.(*reward.Client); ok {
+	if remote, ok := m.Blend.First().(*reward.Client); ok {
 		remote.Close()
 	}
 	return device.CloseAll(m.backends)

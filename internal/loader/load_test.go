@@ -21,8 +21,8 @@ func (b smallDevice) Device() kernels.Device {
 
 func TestARewardPoolThatIsTooSmallNamesTheSetting(t *testing.T) {
 	m := &Model{backends: []kernels.Backend{smallDevice{ref.New()}}}
-	m.Source.Dir, m.Reward.Dir = fixture.Tiny(t, "llama"), fixture.Classifier(t, "gpt2-1").Dir
-	err := m.start(engine.Options{PageSize: 8, Rewards: []engine.RewardOptions{{Dir: m.Reward.Dir, MaxInputTokens: 64}}})
+	m.Source.Dir = fixture.Tiny(t, "llama")
+	err := m.start(engine.Options{PageSize: 8, Rewards: []engine.RewardOptions{{Dir: fixture.Classifier(t, "gpt2-1").Dir, MaxInputTokens: 64}}})
 	testutil.ErrorContains(t, err, "fewer tokens than its longest input", "lower reward_max_input_tokens")
 	testutil.NoError(t, m.Close())
 }

@@ -1,9 +1,9 @@
 package serving
 
 import (
-	"cmp"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"strings"
 
 	"github.com/penstock-llm/penstock/internal/fleet/client"
 )
@@ -25,7 +25,7 @@ type Card struct {
 	Version      string   `json:"version"`
 	Profile      string   `json:"profile"`
 	KVType       string   `json:"kv_dtype"`
-	RewardModel  string   `json:"reward_model,omitzero"` // its name, or its server's address
+	RewardModel  string   `json:"reward_model,omitzero"` // each one's name, or its server's address
 	Labels       []string `json:"labels,omitzero"`       // of a classifier
 	Device       string   `json:"device"`
 	Hardware     string   `json:"hardware"`
@@ -39,9 +39,23 @@ func (s *Models) Card(m *Model, name string) Card {
 		Name: name, Ready: s.Ready(), ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
 		Context: m.Info.Context, Vocabulary: m.Info.Vocabulary, Architecture: m.Info.Architecture,
 		Revision: m.Source.Revision, Version: m.Version, Profile: m.Info.Profile, KVType: m.Info.KVType,
-		Labels: m.Info.Labels.Names, RewardModel: cmp.Or(m.Reward.Name, client.Public(m.Submission.RewardURL)),
+		Labels: m.Info.Labels.Names, RewardModel: m.rewardNames(),
 		Device: m.Info.Device, Hardware: m.Info.DeviceDescription, Replicas: len(m.replicas.All), Build: s.build,
 	}
+}
+
+// rewardNames lists the local reward models, and then the servers.
+func (m *Model) rewardNames() string {
+	var names []string
+	for _, source := range m.Rewards {
+		names = append(names, source.Name)
+	}
+	for _, r := range m.Submission.Scorers() {
+		if r.URL != "" {
+			names = append(names, client.Public(r.URL))
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // Properties are the card's texts and numbers, for V2's model metadata.

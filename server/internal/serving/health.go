@@ -44,7 +44,7 @@ func (s *Models) Ready() bool {
 
 // neededScorer is nil unless the default parameters have a reward server rank the replies.
 func (m *Model) neededScorer() *reward.Client {
-	if remote, ok := m.Scorer.(*reward.Client); ok && params.Or(m.Defaults.BestOf, 1) > 1 {
+	if remote, ok := m.Blend.First().(*reward.Client); ok && params.Or(m.Defaults.BestOf, 1) > 1 {
 		return remote
 	}
 	return nil

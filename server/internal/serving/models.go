@@ -100,8 +100,8 @@ func (s *Models) Set(loaded *loader.Model) error {
 	}
 	for _, e := range m.Engines {
 		own := newEngineMetrics(s.metrics, e, m.names[0], m.Source.Revision, s.build)
-		for _, reward := range e.Rewards() {
-			own.reward = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.Reward.Name, "\uFFFD"), m.Reward.Revision, s.build)
+		for i, reward := range e.Rewards() {
+			own.reward = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.Rewards[i].Name, "\uFFFD"), m.Rewards[i].Revision, s.build)
 		}
 		m.metrics[e.Info().Device] = own
 	}

@@ -31,7 +31,7 @@ func (m *Model) prepare(ctx context.Context, r *Request) (prompts []Prompt, vali
 // readAll validates each input as soon as it is read. Templates can multiply a body's size, so nothing
 // is read after an input that can't fit.
 func (m *Model) readAll(ctx context.Context, r *Request, common engine.Request) (_ []Prompt, _ []*engine.Validated, err error) {
-	reader, scorer := m.newReader(r, m.Encoder.Limit), frontend.ForCall(m.Scorer)
+	reader, scorer := m.newReader(r, m.Encoder.Limit), frontend.ForCall(m.Blend.First())
 	prompts, validated := make([]Prompt, len(r.Inputs)), make([]*engine.Validated, len(r.Inputs))
 	for i, in := range r.Inputs {
 		if prompts[i], err = reader.read(ctx, in); err != nil {

@@ -1,0 +1,39 @@
+package serving
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/penstock-llm/penstock/internal/submission"
+)
+
+// hashVersion covers what decides a reply, but not the names, paths, devices or limits that may
+// differ between the pods of a service.
+func (m *Model) hashVersion() (string, error) {
+	// What is not cleared counts, so that a new setting can't be forgotten.
+	settings := m.Submission
+	settings.Name, settings.Aliases, settings.Deploy, settings.Gates = "", nil, submission.Deploy{}, submission.Gates{}
+	settings.Model, settings.Quantize, settings.GenerationParams = m.Source.Hash, "", m.Defaults
+	settings.RewardModel, settings.RewardQuantize, settings.RewardURL = "", "", client.Public(settings.RewardURL)
+	settings.Rewards = slices.Clone(settings.Rewards)
+	local := m.Rewards
+	for i := range settings.Rewards {
+		r := &settings.Rewards[i]
+		if r.Name, r.Quantize, r.URL = "", "", client.Public(r.URL); r.Model != "" {
+			r.Model, local = local[0].Hash, local[1:]
+		}
+	}
+	if len(local) > 0 {
+		settings.RewardModel = local[0].Hash
+	}
+	encoded, err := settings.Encode()
+	for _, e := range append([]*engine.Engine{m.Engine}, m.Engine.Rewards()...) {
+		info := e.Info()
+		encoded = fmt.Appendln(encoded, info.Profile, info.Activations, info.KVType, info.UsualOutput)
+	}
+	sum := sha256.Sum256(encoded)
+	return fmt.Sprintf("%x", sum[:6]), err
+}
