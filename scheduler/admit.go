@@ -59,7 +59,7 @@ func (p *planner) startNext(c *caller) bool {
 
 // load is a lane's part of the batch or of the pool, whichever is greater.
 func (p *planner) load(l *lane) float64 {
-	return max(float64(l.width)/float64(p.config.places()), float64(l.pages)/float64(p.config.Pages))
+	return max(float64(l.width)/float64(p.config.places()), float64(l.pages)/float64(max(p.config.Pages, 1)))
 }
 
 // try starts a group, if the batch and the pool allow.

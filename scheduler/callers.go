@@ -35,6 +35,7 @@ func (p *party) perWeight(amount int) float64 { return float64(amount) / p.weigh
 
 // caller has the groups of one [Share.Caller], for as long as there are any.
 type caller struct {
+	firstLane int // counts the steps in which it was placed first
 	party
 	name    string
 	lanes   []*lane
@@ -226,13 +227,18 @@ func (all *callers) setRank(c *caller, rank float64) {
 }
 
 // tick moves the clock past a step of so many rows, which have been added to their callers' served.
-func (all *callers) tick(rows int) {
-	if len(all.backlog) > 0 {
-		all.clock = max(all.clock+float64(rows)/all.weights, all.backlog[0].served)
-		return
-	}
-	for _, c := range all.active { // what nobody else wanted is no debt
-		c.served = all.clock
+// With byTurns, running callers compete too: see [planner.leastServed].
+func (all *callers) tick(rows int, byTurns bool) {
+	next := all.clock + float64(rows)/all.weights
+	switch {
+	case len(all.backlog) > 0:
+		all.clock = max(next, all.backlog[0].served)
+	case byTurns:
+		all.clock = next
+	default:
+		for _, c := range all.active { // what nobody else wanted is no debt
+			c.served = all.clock
+		}
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"github.com/penstock-llm/penstock/kvcache"
 )
 
-// Config sizes the pool and limits a step. Every number is positive.
+// Config sizes the pool and limits a step. Every number is positive, but see Encoder.
 type Config struct {
 	Pages    int
 	PageSize int
@@ -22,6 +22,11 @@ type Config struct {
 	// group starts. Longer outputs take pages as they grow, and may cause preemption.
 	ReserveTokens int
 	NoPrefixCache bool
+
+	// Encoder says that the model reads each branch whole, in one step. Its groups have only suffixes, and
+	// take no pages, so Pages and CacheGroups are zero, and NoPrefixCache is set. A branch
+	// longer than StepTokens has a step to itself.
+	Encoder bool
 }
 
 // places counts the sequences that a step can hold.
@@ -53,6 +58,9 @@ func (c Config) LongestOutput(shape Shape) int {
 
 // pagesFor counts the prompt's full pages once, and the rest once for each branch that writes.
 func (c Config) pagesFor(shape Shape) int {
+	if c.Encoder {
+		return 0
+	}
 	shared := shape.Prompt / c.PageSize
 	if shape.Suffixes == nil {
 		writers := shape.Branches

@@ -16,8 +16,10 @@ type Request struct {
 	// Suffixes are nil, or the known tokens with which each branch continues the prompt. They need
 	// a MaxTokens of at least one, and exclude PromptLogprobs.
 	Suffixes [][]int32
+	// Seconds is nil, or has for each of an encoder's suffixes its [kernels.Branch.Second].
+	Seconds []int
 	// MaxTokens is how many each branch generates. A classifier asks for one, which makes each
-	// branch's last row an output, and ignores the token.
+	// branch's last row (an encoder's first) an output, and ignores the token.
 	MaxTokens int
 	// PromptLogprobs asks for the logprob of each of the prompt's tokens but the first.
 	PromptLogprobs bool

@@ -37,7 +37,7 @@ func (s *Scheduler) Plan() *Step {
 		p.setQuotas()
 		p.placeLanes()
 		if len(p.next.Runs) > 0 {
-			s.tick(len(p.next.Tokens))
+			s.tick(len(p.next.Tokens), s.config.Encoder)
 			s.planned++
 			return p.next
 		}
@@ -50,11 +50,18 @@ func (s *Scheduler) Plan() *Step {
 
 // placeLanes starts from another caller and lane in each step, since the first may take all of its prompts.
 func (p *planner) placeLanes() {
+	first := p.planned
+	if p.config.Encoder {
+		first = p.leastServed()
+	}
 	for i := range p.active {
-		c := p.active[(i+p.planned)%len(p.active)]
+		c := p.active[(first+i)%len(p.active)]
+		if i == 0 {
+			c.firstLane++
+		}
 		before := len(p.next.Tokens)
 		for j := range c.lanes {
-			p.placeLane(c.lanes[(j+p.planned/len(p.active))%len(c.lanes)])
+			p.placeLane(c.lanes[(c.firstLane+j)%len(c.lanes)])
 		}
 		c.served += c.perWeight(len(p.next.Tokens) - before)
 	}
@@ -69,9 +76,12 @@ func (p *planner) placeLane(l *lane) {
 	}
 	place := l.running.Front()
 	for ; place != nil && p.room() > 0; place = place.Next() {
-		if g := groupAt(place); g.forked {
+		switch g := groupAt(place); {
+		case p.config.Encoder:
+			p.placeInputs(g)
+		case g.forked:
 			p.placeBranches(g)
-		} else if p.prompts < p.config.StepPrompts {
+		case p.prompts < p.config.StepPrompts:
 			p.placePrefix(g)
 		}
 	}
@@ -143,7 +153,7 @@ func (p *planner) placePrefix(g *Group) {
 		g.sampled = true
 		for i := range g.branches {
 			if g.branches[i].input == len(prompt) {
-				p.sample(g, i)
+				p.sample(g, i, p.next.lastRow())
 			}
 		}
 	}
@@ -173,7 +183,7 @@ func (p *planner) placeBranches(g *Group) {
 			if branch.generated() > 0 {
 				rows-- // the last row is a decode
 			}
-			p.sample(g, i)
+			p.sample(g, i, p.next.lastRow())
 		}
 		p.totals.PrefillTokens += int64(rows)
 	}
@@ -181,11 +191,15 @@ func (p *planner) placeBranches(g *Group) {
 
 // run adds a sequence's next rows to the step, and reports whether it could.
 func (p *planner) run(g *Group, q *sequence, rows int) bool {
-	from, to := q.computed, q.computed+rows
-	if rows <= 0 || !p.extend(q, to) {
+	if rows <= 0 || !p.extend(q, q.computed+rows) {
 		return false
 	}
-	step := p.next
+	p.addRows(g, q, kernels.Branch{Position: q.computed, Rows: rows, Tables: p.next.tablesOf(q, p.config.CacheGroups)})
+	return true
+}
+
+func (p *planner) addRows(g *Group, q *sequence, branch kernels.Branch) {
+	step, from, to := p.next, q.computed, q.computed+branch.Rows
 	if g.lastStep == 0 {
 		step.Started = append(step.Started, g)
 	}
@@ -195,11 +209,9 @@ func (p *planner) run(g *Group, q *sequence, rows int) bool {
 	} else {
 		step.Tokens = append(step.Tokens, q.between(from, to)...)
 	}
-	branch := kernels.Branch{Position: from, Rows: rows, Tables: step.tablesOf(q, p.config.CacheGroups)}
 	step.add(Run{g, q, to}, branch, q.base/p.config.PageSize)
 	q.computed, g.lastStep = to, p.planned+1
-	p.sequences, p.rows = p.sequences-1, p.rows-rows
-	return true
+	p.sequences, p.rows = p.sequences-1, p.rows-branch.Rows
 }
 
 // extend finds pages for a sequence's next rows. If there are too few, the next plan frees some.
@@ -215,10 +227,10 @@ func (p *planner) extend(q *sequence, to int) bool {
 	return true
 }
 
-// sample asks for a branch's next token, from the row that was added last.
-func (p *planner) sample(g *Group, i int) {
+// sample asks for a branch's next token, from one of the rows that were added last.
+func (p *planner) sample(g *Group, i, row int) {
 	step, branch := p.next, &g.branches[i]
-	step.Samples = append(step.Samples, Sample{Group: g, Output: step.output(len(step.Tokens) - 1), Branch: i, Index: branch.generated()})
+	step.Samples = append(step.Samples, Sample{Group: g, Output: step.output(row), Branch: i, Index: branch.generated()})
 	g.recovering = false
 	branch.pending++
 	branch.sample = int32(len(step.Samples) - 1)

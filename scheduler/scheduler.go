@@ -8,7 +8,7 @@
 // Callers share the steps and the pages by weight, and a caller's share is split evenly between its
 // lanes, one for each size of call. A plan surveys what each holds and wants (usage.go), starts waiting
 // groups (admit.go), takes pages back if it must (preempt.go), divides the step (divide.go), and
-// places the rows (plan.go).
+// places the rows (plan.go), or an encoder's whole inputs (encoder.go).
 //
 // Its user alternates [Scheduler.Plan] and [Scheduler.Commit]. For overlap scheduling it may
 // plan a second step before it commits the first: tokens that are not known yet become placeholders.

@@ -83,6 +83,8 @@ func (s *Step) addCopy(c kvcache.Copy, cacheGroups int) {
 	}
 }
 
+func (s *Step) lastRow() int { return len(s.Tokens) - 1 }
+
 // output asks for a row's logits, and returns its index among the outputs. Rows must come in order.
 func (s *Step) output(row int) int32 {
 	if last := len(s.Outputs) - 1; last < 0 || s.Outputs[last] != int32(row) {

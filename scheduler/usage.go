@@ -63,7 +63,7 @@ func (p *planner) measure(g *Group, u *usage) {
 			}
 		}
 	}
-	if len(p.backlog) > 0 || p.missing > 0 {
+	if (len(p.backlog) > 0 || p.missing > 0) && !p.config.Encoder {
 		p.measurePages(g, u)
 	}
 }

@@ -10,37 +10,47 @@ import (
 	"github.com/penstock-llm/penstock/scheduler"
 )
 
-// classifierOutputs is how many output rows a classifier asks the scheduler for in each branch: its last.
+// classifierOutputs is how many output rows a classifier asks the scheduler for in each branch.
 const classifierOutputs = 1
 
-// validateClassification makes a classifier's inputs one group, if the pool holds it.
+// validateClassification makes a classifier's distinct inputs one group, if the pool holds it.
 func (e *Engine) validateClassification(r *Request) (*Validated, error) {
 	inputs := r.Inputs
 	if len(inputs) == 0 {
 		inputs = [][]int32{r.Prompt}
 	}
-	v := &Validated{rivals: r.Rivals}
+	v := &Validated{rivals: r.Rivals && !e.info.Encoder}
 	var distinct [][]int32
+	var seconds []int
 	var encoded []byte
-	branches := map[[sha256.Size]byte]int{} // comparing each pair would read a long context for every one
-	for _, input := range inputs {
+	type key struct {
+		digest [sha256.Size]byte // comparing each pair would read a long context for every one
+		second int
+	}
+	branches := map[key]int{}
+	for i, input := range inputs {
 		if err := e.checkInput(input); err != nil {
 			return nil, err
 		}
-		// transformers scores the last token that isn't padding, which those after it can't affect.
+		// In transformers, padding affects no score.
 		for len(input) > 1 && input[len(input)-1] == e.padToken {
 			input = input[:len(input)-1]
 		}
 		encoded, _ = binary.Append(encoded[:0], binary.LittleEndian, input) // it fails only for other types
-		digest := sha256.Sum256(encoded)
-		if _, seen := branches[digest]; !seen {
-			branches[digest], distinct = len(distinct), append(distinct, input)
+		k := key{digest: sha256.Sum256(encoded)}
+		if r.Seconds != nil {
+			k.second = r.Seconds[i]
 		}
-		v.branchOf = append(v.branchOf, branches[digest])
+		if _, seen := branches[k]; !seen {
+			branches[k], distinct, seconds = len(distinct), append(distinct, input), append(seconds, k.second)
+		}
+		v.branchOf = append(v.branchOf, branches[k])
 	}
 
-	v.Request = scheduler.Request{Prompt: sharedPrefix(distinct), Branches: len(distinct), MaxTokens: classifierOutputs, Salt: r.salt()}
-	if len(distinct) > 1 {
+	v.Request = scheduler.Request{Branches: len(distinct), MaxTokens: classifierOutputs, Salt: r.salt()}
+	if e.info.Encoder {
+		v.Suffixes, v.Seconds = distinct, seconds
+	} else if v.Prompt = sharedPrefix(distinct); len(distinct) > 1 {
 		for _, input := range distinct {
 			v.Suffixes = append(v.Suffixes, input[len(v.Prompt):])
 		}

@@ -29,7 +29,7 @@ type Info struct {
 	DeviceDescription string
 	Profile           string // of quantization: "none", "int8", "fp8", "int4" or "mxfp4"
 	Activations       string // the products' arithmetic: "auto", "bf16", "int8" or "fp8"
-	KVType            string // "f16" or "fp8"
+	KVType            string // "f16", "fp8", or an encoder's "none"
 	Reasoning         reasoning.Format
 	Vocabulary        int
 	Labels            model.Labels // empty unless the task is Classify

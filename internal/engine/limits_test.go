@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -133,7 +134,7 @@ func TestPoolSize(t *testing.T) {
 		var got poolSize
 		o, err := c.options.withDefaults(ref.New().Device())
 		if err == nil {
-			got, err = o.sizePool(c.context, pageBytes, kernels.Device{KVBudget: c.budget, FreeMemory: 2 * c.budget})
+			got, err = o.sizePool(&model.Config{Context: c.context}, pageBytes, kernels.Device{KVBudget: c.budget, FreeMemory: 2 * c.budget})
 		}
 		if got != c.want || (err == nil) != (c.err == "") || err != nil && !strings.Contains(err.Error(), c.err) {
 			t.Errorf("%s: got %+v, %v", name, got, err)

@@ -14,14 +14,7 @@ import (
 	"github.com/penstock-llm/penstock/scheduler"
 )
 
-// rewardShare is the most that a reward model's pages take of the memory for pages. It holds an
-// input for a few steps, and a generator for as many as a reply has tokens.
-const rewardShare = 0.25
-
-// ErrRewardShare says that a reward model's pages can't hold [RewardOptions.MaxInputTokens].
-var ErrRewardShare = errors.New("its share of the memory holds fewer tokens than its longest input")
-
-// Open loads the model in a Hugging Face folder, and any reward model, and starts serving. The
+// Open loads the model in a Hugging Face folder, and any reward models, and starts serving. The
 // caller closes the backend after the engine.
 func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	o, err := o.withDefaults(backend.Device())
@@ -32,41 +25,24 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	rewards, forwards := make([]*loaded, len(o.Rewards)), []func(kernels.Ops){generator.Forward, generator.Sample}
-	for i, r := range o.Rewards {
-		if rewards[i], err = loadReward(backend, r.Dir, o.forReward(r)); err != nil {
-			return nil, ofReward(err)
+	var rewards []*loaded
+	for _, r := range o.Rewards {
+		reward, err := loadReward(backend, r.Dir, o.forReward(r))
+		if err != nil {
+			return nil, withNeighbours(r.blame(err), generator, rewards)
 		}
-		forwards = append(forwards, rewards[i].Forward, rewards[i].ExportLogits)
+		rewards = append(rewards, reward)
 	}
-	if tuner, ok := backend.(kernels.Tuner); ok {
-		if err := tuner.Tune(o.MaxBatchTokens, forwards...); err != nil {
-			return nil, err
-		}
+	if err := generator.measure(rewards); err != nil {
+		return nil, err
 	}
-	if o.FP8Cache {
-		if err := generator.MeasureCacheScales(backend); err != nil {
-			return nil, err
-		}
-	}
-
-	// The pools share what all the weights have left.
-	d, room := newDevice(), backend.Device()
-	local := make([]*Engine, len(rewards))
-	for i, reward := range rewards {
-		if local[i], err = reward.startScoring(d, room, &o.Rewards[i]); err != nil {
-			return nil, ofReward(err)
-		}
-		taken := int64(local[i].info.Pages) * local[i].info.PageBytes
-		room.FreeMemory, room.KVBudget = room.FreeMemory-taken, room.KVBudget-taken
-	}
-	e, err := generator.start(d, room, generator.Config().Context)
+	d := newDevice()
+	e, err := generator.startBeside(rewards, d)
 	if err != nil {
 		return nil, err
 	}
-	e.rewards = local
-	if o.WarmUp && room.Overlap {
-		if err := e.warmUp(); err != nil {
+	if o.WarmUp && backend.Device().Overlap {
+		if err := e.warmUp(o.Rewards); err != nil {
 			return nil, err
 		}
 	}
@@ -79,8 +55,6 @@ func Open(backend kernels.Backend, dir string, o Options) (*Engine, error) {
 	}
 	return e, nil
 }
-
-func ofReward(err error) error { return fmt.Errorf("the reward model: %w", err) }
 
 // loaded is a model that has its weights, but no pages yet.
 type loaded struct {
@@ -99,7 +73,10 @@ func load(backend kernels.Backend, dir string, o Options) (*loaded, error) {
 	} else {
 		loading.Go(func() { m.text, textErr = processor.Load(dir) })
 	}
-	m.Model, err = model.Load(backend, dir, model.Options{Format: o.Format, Arithmetic: o.Arithmetic, RandomWeights: o.RandomWeights, MaxRows: o.MaxBatchTokens})
+	m.Model, err = model.Load(backend, dir, model.Options{
+		Format: o.Format, Arithmetic: o.Arithmetic, RandomWeights: o.RandomWeights,
+		MaxRows: o.MaxBatchTokens, MaxInput: cmp.Or(o.MaxContext, o.maxInput),
+	})
 	loading.Wait()
 	return m, cmp.Or(err, textErr)
 }
@@ -114,11 +91,63 @@ func loadReward(backend kernels.Backend, dir string, o Options) (*loaded, error)
 	return m, err
 }
 
+// measure chooses the kernels for all the models on the device, and the scales of an FP8 cache.
+func (m *loaded) measure(rewards []*loaded) error {
+	if tuner, ok := m.backend.(kernels.Tuner); ok {
+		forwards := []func(kernels.Ops){m.Forward, m.Sample}
+		for _, reward := range rewards {
+			forwards = append(forwards, reward.Forward, reward.ExportLogits)
+		}
+		if err := tuner.Tune(m.options.MaxBatchTokens, forwards...); err != nil {
+			return err
+		}
+	}
+	if m.options.FP8Cache && !m.Config().Encoder {
+		return m.MeasureCacheScales(m.backend)
+	}
+	return nil
+}
+
+// startBeside starts the reward models and then m, whose pool takes what they leave.
+func (m *loaded) startBeside(rewards []*loaded, d *device) (_ *Engine, err error) {
+	paged := 0
+	for _, reward := range rewards {
+		if !reward.Config().Encoder {
+			paged++
+		}
+	}
+	room, engines := m.backend.Device(), make([]*Engine, len(rewards))
+	budget := int64(float64(room.KVBudget) * rewardShare / float64(max(paged, 1)))
+	for i, reward := range rewards {
+		own := room
+		own.KVBudget = budget
+		if engines[i], err = reward.start(d, own); err != nil {
+			return nil, withNeighbours(m.options.Rewards[i].blame(err), m, rewards)
+		}
+		taken := int64(engines[i].info.Pages) * engines[i].info.PageBytes
+		room.FreeMemory, room.KVBudget = room.FreeMemory-taken, room.KVBudget-taken
+	}
+	e, err := m.start(d, room)
+	switch {
+	case err == nil:
+		e.rewards = engines
+	case len(rewards) > 0:
+		err = withNeighbours(fmt.Errorf("the generator: %w", err), m, rewards)
+	}
+	return e, err
+}
+
 // start gives the model its pages out of room, and its turn on the device.
-func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, error) {
+func (m *loaded) start(d *device, room kernels.Device) (*Engine, error) {
 	o, config, spec := m.options, m.Config(), m.RunnerSpec()
-	spec.PageSize, spec.FP8Cache = o.PageSize, o.FP8Cache
-	pool, err := o.sizePool(context, room.PageBytes(spec), room)
+	kvType, cacheGroups := "none", 0
+	if !config.Encoder {
+		spec.PageSize, spec.FP8Cache, cacheGroups = o.PageSize, o.FP8Cache, len(spec.CacheGroups())
+		if kvType = "f16"; o.FP8Cache {
+			kvType = "fp8"
+		}
+	}
+	pool, err := o.sizePool(config, room.PageBytes(spec), room)
 	if err != nil {
 		return nil, err
 	}
@@ -128,10 +157,6 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 		return nil, fmt.Errorf("allocating %d KV cache pages of %d tokens: %w", spec.Pages, spec.PageSize, err)
 	}
 
-	kvType := "f16"
-	if o.FP8Cache {
-		kvType = "fp8"
-	}
 	e := &Engine{
 		info: Info{
 			Architecture: config.Architecture, Task: config.Task, Encoder: config.Encoder, Device: room.Name, DeviceDescription: room.Description,
@@ -140,9 +165,9 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 			Pages: spec.Pages, PageSize: spec.PageSize, WeightBytes: m.WeightBytes(), PageBytes: room.PageBytes(spec),
 		},
 		schedule: scheduler.Config{
-			Pages: spec.Pages, PageSize: spec.PageSize, CacheGroups: len(spec.CacheGroups()),
+			Pages: spec.Pages, PageSize: o.PageSize, CacheGroups: cacheGroups,
 			StepTokens: o.MaxBatchTokens, StepPrompts: o.PrefillBatch, StepSequences: o.DecodeBatch,
-			ReserveTokens: o.ReserveTokens, NoPrefixCache: o.NoPrefixCache,
+			ReserveTokens: o.ReserveTokens, NoPrefixCache: o.NoPrefixCache || config.Encoder, Encoder: config.Encoder,
 		},
 		padToken: config.PadToken,
 		text:     m.text,
@@ -161,18 +186,5 @@ func (m *loaded) start(d *device, room kernels.Device, context int) (*Engine, er
 		l.head, l.tokens = m.ExportLogits, make([]int32, o.MaxBatchTokens)
 	}
 	d.loops = append(d.loops, l)
-	return e, nil
-}
-
-// startScoring is start for a reward model beside a generator.
-func (m *loaded) startScoring(d *device, room kernels.Device, o *RewardOptions) (*Engine, error) {
-	room.KVBudget = int64(float64(room.KVBudget) * rewardShare)
-	e, err := m.start(d, room, cmp.Or(o.MaxInputTokens, m.Config().Context))
-	if err != nil {
-		return nil, err
-	}
-	if e.info.Context < o.MaxInputTokens {
-		return nil, ErrRewardShare
-	}
 	return e, nil
 }

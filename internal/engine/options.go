@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -46,6 +45,8 @@ type Options struct {
 
 	// Rewards are classifiers to load on the same device, for a [ScoreFunc] to use.
 	Rewards []RewardOptions
+
+	maxInput int // a reward model's [RewardOptions.MaxInputTokens]
 }
 
 // RewardOptions describe a reward model that shares a generator's device and its other options.
@@ -57,9 +58,18 @@ type RewardOptions struct {
 	MaxInputTokens int
 }
 
+func (r RewardOptions) title() string {
+	if r.Name == "" {
+		return "the reward model"
+	}
+	return fmt.Sprintf("the reward model %q", r.Name)
+}
+
+func (r RewardOptions) blame(err error) error { return fmt.Errorf("%s: %w", r.title(), err) }
+
 // forReward gives the options of a reward model's engine.
 func (o Options) forReward(r RewardOptions) Options {
-	o.Format, o.KVPages, o.MaxContext = r.Format, 0, 0
+	o.Format, o.KVPages, o.MaxContext, o.maxInput = r.Format, 0, 0, r.MaxInputTokens
 	o.FP8Cache = false // its pages are few, and close scores decide between replies
 	// A request that was worth generating is not then refused. It holds a place in the generator's queue.
 	o.MaxQueue, o.QueueTimeout = math.MaxInt32, 0
@@ -67,11 +77,7 @@ func (o Options) forReward(r RewardOptions) Options {
 	return o
 }
 
-const (
-	defaultQueue = 8192
-	// usefulPages bounds the default pool, since even a tiny model's pages need records.
-	usefulPages = 1 << 18
-)
+const defaultQueue = 8192
 
 // withDefaults checks the options, and fills in those that don't depend on the model.
 func (o Options) withDefaults(device kernels.Device) (Options, error) {
@@ -100,35 +106,4 @@ func (o Options) withDefaults(device kernels.Device) (Options, error) {
 	}
 	o.PrefillBatch = cmp.Or(o.PrefillBatch, o.DecodeBatch)
 	return o, nil
-}
-
-// poolSize is the pool's pages and the context that follows from them.
-type poolSize struct {
-	pages, context int
-	// limitsContext says that more pages would allow a longer context.
-	limitsContext bool
-}
-
-func (o Options) sizePool(modelContext int, pageBytes int64, device kernels.Device) (poolSize, error) {
-	if o.MaxContext > modelContext {
-		return poolSize{}, fmt.Errorf("--max-context is %d, but the model's context is %d tokens: lower it or leave it out",
-			o.MaxContext, modelContext)
-	}
-	wanted := cmp.Or(o.MaxContext, modelContext)
-	contextPages := (wanted + o.PageSize - 1) / o.PageSize
-	affordable := int(device.FreeMemory / pageBytes)
-	useful := max(contextPages, min(contextPages*max(o.DecodeBatch, params.MaxChoices), usefulPages))
-	pages := cmp.Or(o.KVPages, min(int(device.KVBudget/pageBytes), useful))
-	switch {
-	case pages == 0:
-		return poolSize{}, fmt.Errorf("a KV cache page takes %d bytes, and the device has %d to spare: free some memory, or quantize the model",
-			pageBytes, device.KVBudget)
-	case pages > affordable:
-		return poolSize{}, fmt.Errorf("--kv-pages is %d, but the device has %d bytes free, which is %d pages of %d bytes: lower it or leave it out",
-			pages, device.FreeMemory, affordable, pageBytes)
-	case o.MaxContext > 0 && pages < contextPages:
-		return poolSize{}, fmt.Errorf("--max-context %d needs %d KV cache pages of %d tokens, and there are %d: lower it, or raise --kv-pages if memory allows",
-			o.MaxContext, contextPages, o.PageSize, pages)
-	}
-	return poolSize{pages: pages, context: min(wanted, pages*o.PageSize), limitsContext: pages < contextPages}, nil
 }

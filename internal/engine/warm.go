@@ -23,12 +23,12 @@ type warmStep struct {
 // warmUp runs made-up steps, so that a backend does its one-off work before the first request: it may
 // load kernels, choose among them, and record a step that comes twice. They bypass the scheduler, to
 // which the pages that they write are still free.
-func (e *Engine) warmUp() error {
+func (e *Engine) warmUp(rewards []RewardOptions) error {
 	// The prefills come first, since a backend that needs more scratch memory forgets what it has recorded.
 	loops := e.queue.device.loops
 	for i, reward := range e.rewards {
 		if err := loops[i].runWarmSteps(reward.warmPrefill()); err != nil {
-			return ofReward(err)
+			return rewards[i].blame(err)
 		}
 	}
 	steps := []warmStep{e.warmPrefill()}
@@ -51,7 +51,10 @@ func (l *loop) runWarmSteps(steps ...warmStep) error {
 // little time, but as much scratch memory as a busy server's steps.
 func (e *Engine) warmPrefill() warmStep {
 	rows, pageSize := min(warmPrompt, e.schedule.StepTokens, e.info.Context), e.schedule.PageSize
-	branch := kernels.Branch{Rows: rows, Tables: e.sameTables(countTo((rows+pageSize-1)/pageSize, e.info.Pages)...)}
+	branch := kernels.Branch{Rows: rows}
+	if !e.info.Encoder {
+		branch.Tables = e.sameTables(countTo((rows+pageSize-1)/pageSize, e.info.Pages)...)
+	}
 	b := warmStep{Batch: kernels.Batch{
 		Tokens: countTo(rows, e.info.Vocabulary), Groups: []kernels.Group{{Branches: []kernels.Branch{branch}}}, Outputs: []int32{int32(rows - 1)},
 	}}
