@@ -139,6 +139,10 @@ func (r *runner) describeQKV(c *cacheGroup, qkv kernels.Buffer) C.buffer {
 }
 
 func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
+	if r.Spec.Encoder {
+		r.rotateEncoder(qkv, layer)
+		return
+	}
 	c := r.cacheOf(layer)
 	job := c.plan.rotate
 	job.qkv, job.kv = r.describeQKV(c, qkv), r.describeLayer(layer)
@@ -151,6 +155,10 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 }
 
 func (r *runner) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
+	if r.Spec.Encoder {
+		r.attendEncoder(out, qkv, layer)
+		return
+	}
 	c := r.cacheOf(layer)
 	job := c.plan.attend
 	job.out, job.qkv = describe(out, r.Rows(), c.Heads*c.HeadSize), r.describeQKV(c, qkv)

@@ -50,6 +50,11 @@ INLINE ivec v_decode_mx(ivec codes) {
 INLINE ivec v_round(vec x) { return (ivec)_mm512_cvtps_epi32(x); }
 INLINE void v_store_bytes(void *p, ivec x) { _mm_storeu_si128(p, _mm512_cvtepi32_epi8((__m512i)x)); }
 
+INLINE void v_zip(vec a, vec b, vec *first, vec *second) {
+  ivec order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+  *first = _mm512_permutex2var_ps(a, (__m512i)order, b), *second = _mm512_permutex2var_ps(a, (__m512i)(order + LANES / 2), b);
+}
+
 INLINE vec v_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec v_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec v_min(vec a, vec b) { return _mm512_min_ps(a, b); }

@@ -10,6 +10,9 @@ func (r *runner) Embed(out kernels.Buffer, tokens, positions, types kernels.Matr
 	if positions != nil {
 		r.embed(out, positions.(*matrix), r.Positions, true)
 	}
+	if types != nil {
+		r.embed(out, types.(*matrix), r.Types, true)
+	}
 }
 
 func (r *runner) embed(out kernels.Buffer, table *matrix, ids []int32, accumulate bool) {
@@ -30,6 +33,7 @@ func (r *runner) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm)
 		out:      describe(out, out.Rows, out.Width),
 		residual: describe(residual, out.Rows, out.Width),
 		norm:     describeNorm(norm, out.Width),
+		post:     C.bool(norm.Post),
 	}
 	if delta.Storage != nil {
 		job.delta = describe(delta, out.Rows, out.Width)
@@ -181,5 +185,3 @@ func (r *runner) Export(rows kernels.Buffer) {
 		r.Result.Values = append(r.Result.Values, Row(rows, i)...)
 	}
 }
-
-func (r *runner) Mean(out, in kernels.Buffer) { panic("kernels: Mean is not written yet") }

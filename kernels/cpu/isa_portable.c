@@ -72,6 +72,10 @@ INLINE void v_store_bytes(void *p, ivec x) {
   for (int i = 0; i < LANES; i++) ((uint8_t *)p)[i] = (uint8_t)x[i];
 }
 
+INLINE void v_zip(vec a, vec b, vec *first, vec *second) {
+  *first = (vec){a[0], b[0], a[1], b[1]}, *second = (vec){a[2], b[2], a[3], b[3]};
+}
+
 INLINE vec v_fma(vec a, vec b, vec c) { return a * b + c; }
 INLINE vec v_max(vec a, vec b) { return v_select(a > b, a, b); }
 INLINE vec v_min(vec a, vec b) { return v_select(a < b, a, b); }

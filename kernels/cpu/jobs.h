@@ -24,6 +24,7 @@ typedef struct {
   bool quarters;           // whether it has matmuls that span QUARTERS
   int i8_chunk;            // inputs that share a scale before I8 weights
   task_fn pack, embed, add_norm, pack_input, linear, grouped, sum_experts, merge, sample, peak;
+  task_fn rotate_encoder, attend_encoder;
   cache_kernels floats, words, bf16;
   // NULL in most sets: for BF16 weights with inputs in parts, and for integer weights with AMX.
   task_fn pack_bf16, linear_bf16, linear_amx;
@@ -65,7 +66,16 @@ typedef struct {
 
 // These equal kernels.DType and kernels.Activation, which lacks the experts' clamped SwiGLU.
 enum { TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_I8, TYPE_F8, TYPE_U4, TYPE_MX4, TYPES };
-enum { ACTIVATION_IDENTITY, ACTIVATION_GELU, ACTIVATION_SWIGLU, ACTIVATION_CLAMPED };
+enum {
+  ACTIVATION_IDENTITY,
+  ACTIVATION_GELU,
+  ACTIVATION_SWIGLU,
+  ACTIVATION_EXACT_GELU,
+  ACTIVATION_GEGLU,
+  ACTIVATION_TANH,
+  ACTIVATION_RELU,
+  ACTIVATION_CLAMPED,
+};
 
 // Inputs that are packed together, and that share a scale when rounded to 8 bits. Real models have
 // a few outliers, which cost their chunk precision: chunks of 128 would double that error.
@@ -87,7 +97,7 @@ enum { GROUP_HEADER = 3 };
 //   U4            for each group, the outputs' scales, their zero points, and then
 //                 [input / 8][output][input % 4], with the later four inputs in the high halves
 //   MX4           all the scales, as [input / 32][output], and then codes as in U4
-// Under either SwiGLU a panel's first vector is from the gate, and its second from the up projection.
+// Under a gated activation a panel's first vector is from the gate, and its second from the up projection.
 typedef struct {
   char *panels;
   size_t panel_bytes;
@@ -108,7 +118,7 @@ typedef struct {
   size_t row_bytes, scale_bytes;
   const float *bias;  // for these rows, or NULL
   int source_type, first_row, rows;
-  int gate_rows;  // under SwiGLU
+  int gate_rows;  // under a gated activation
 } pack_job;
 
 // A task for each row.
@@ -130,6 +140,7 @@ enum { NORM_ROWS = 16 };  // in a task
 typedef struct {
   buffer out, residual, delta;
   norm norm;
+  bool post;  // the residual becomes the result
 } add_norm_job;
 
 // How one row's chunk of activations was rounded.
@@ -227,6 +238,25 @@ typedef struct {
   float *states;  // [KV head][split][query][state_stride]
   size_t state_stride;
 } attend_job;
+
+enum { ENCODER_QUERIES = 256 };  // most in a block
+
+// Rows of an encoder's that are queries together, and the rows of their input.
+typedef struct {
+  int32_t first, count;
+  int32_t input_first, input_end;
+} encoder_block;
+
+// rotate_encoder has a task for each row, and attend_encoder for each block and head.
+typedef struct {
+  buffer out, qkv;
+  int heads, head_size;
+  int reach;               // rows that a query sees on each side
+  float scale;             // of scores
+  const float *rotations;  // as in a rotate_job
+  const encoder_block *blocks;
+  char *scratch;  // ATTEND_SCRATCH bytes for each thread
+} encoder_job;
 
 // A token with a logit or a logprob.
 typedef struct {

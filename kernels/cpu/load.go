@@ -18,7 +18,7 @@ import (
 type matrix struct {
 	c    C.matrix
 	rows int
-	// outputs is the width of a matmul's result, which is half the rows under SwiGLU.
+	// outputs is the width of a matmul's result, which is half the rows under a gated activation.
 	outputs int
 	bytes   int64
 	// next is the matrix that was multiplied after this one last time.
@@ -87,7 +87,7 @@ func (b *backend) readStrips(strips *errgroup.Group, m *matrix, spec kernels.Mat
 func (b *backend) layOut(spec kernels.MatrixSpec) matrix {
 	panelWidth, stored := 2*int(b.set.lanes), spec.Parts[0]
 	m := matrix{rows: spec.Rows(), outputs: spec.Rows()}
-	if spec.Activation == kernels.SwiGLU {
+	if spec.Activation.Gated() {
 		m.outputs /= 2
 	}
 	encoding, chunk := stored.DType, C.CHUNK

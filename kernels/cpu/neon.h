@@ -40,6 +40,8 @@ INLINE void v_store_bytes(void *p, ivec x) {
   memcpy(p, &four, sizeof four);
 }
 
+INLINE void v_zip(vec a, vec b, vec *first, vec *second) { *first = vzip1q_f32(a, b), *second = vzip2q_f32(a, b); }
+
 INLINE vec v_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 // Arm's own maximum and minimum give NaN if either is.
 INLINE vec v_max(vec a, vec b) { return v_select(a > b, a, b); }

@@ -15,5 +15,6 @@ static void add_norm_task(const void *argument, int task, int thread) {
       }
     }
     normalize(row_of(job->out, row), sum, n, &job->norm);
+    if (job->post) memcpy(sum, row_of(job->out, row), n * sizeof *sum);
   }
 }

@@ -24,7 +24,9 @@ INLINE input_tile tile_of(const linear_job *job, int index) {
 // The factor that takes a largest magnitude to 127. Zeros and subnormals become zeros.
 INLINE float int8_factor(float largest) { return largest > 0x1p-120f ? 127 / largest : 0; }
 
-INLINE bool is_gated(const matrix *m) { return m->activation == ACTIVATION_SWIGLU || m->activation == ACTIVATION_CLAMPED; }
+INLINE bool is_gated(const matrix *m) {
+  return m->activation == ACTIVATION_SWIGLU || m->activation == ACTIVATION_GEGLU || m->activation == ACTIVATION_CLAMPED;
+}
 
 enum { ZERO_POINTS = 2 * PANEL };  // where they start in a group's header
 

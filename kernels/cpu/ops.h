@@ -1,6 +1,7 @@
 // Every kernel, compiled once for each instruction set.
 #pragma once
 
+#include "op_attend_encoder.h"
 #include "op_attend_floats.h"
 #include "op_linear.h"
 #include "op_merge.h"
@@ -34,6 +35,8 @@ static const instruction_set kernels = {
     .merge = merge_task,
     .sample = sample_task,
     .peak = peak_task,
+    .rotate_encoder = rotate_encoder_task,
+    .attend_encoder = attend_encoder_task,
     .floats = FLOATS_CACHE,
     .words = WORDS_CACHE,
 };

@@ -19,6 +19,7 @@ type runner struct {
 
 	caches    []cacheGroup
 	cacheType kernels.DType
+	blocks    []C.encoder_block // of an encoder, which has no caches
 
 	latest    *matrix         // that was multiplied
 	rotations []rotationTable // for each RoPE
@@ -40,7 +41,7 @@ type cacheGroup struct {
 func (c *cacheGroup) page(id int32) []byte { return c.pages[int(id)*c.pageBytes:][:c.pageBytes] }
 
 func (b *backend) NewRunner(spec kernels.RunnerSpec) (_ kernels.Runner, err error) {
-	if spec.Pages > math.MaxInt32/spec.PageSize {
+	if !spec.Encoder && spec.Pages > math.MaxInt32/spec.PageSize {
 		return nil, fmt.Errorf("%d pages of %d tokens are more than 2^31 tokens: ask for fewer", spec.Pages, spec.PageSize)
 	}
 	r := &runner{Step: host.NewStep(spec), backend: b, cacheType: kernels.F16}
@@ -51,6 +52,9 @@ func (b *backend) NewRunner(spec kernels.RunnerSpec) (_ kernels.Runner, err erro
 	for _, group := range r.Caches {
 		if group.HeadSize > C.MAX_HEAD_SIZE {
 			return nil, fmt.Errorf("head size %d is above the %d that the CPU backend supports", group.HeadSize, C.MAX_HEAD_SIZE)
+		}
+		if spec.Encoder {
+			continue
 		}
 		c := cacheGroup{CacheGroup: group, methods: b.cacheKernels(spec, group.HeadSize)}
 		c.headBytes = spec.PageSize * (2*group.HeadSize*r.cacheType.Size() + int(c.methods.unit_bytes))
@@ -89,6 +93,7 @@ func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	for cache := range r.caches {
 		r.planAttention(cache)
 	}
+	r.planEncoder()
 	for rope := range r.RoPEs {
 		r.planRotations(rope)
 	}

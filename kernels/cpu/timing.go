@@ -61,8 +61,22 @@ func (t timedOps) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 }
 
 func (t timedOps) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
-	defer t.report(t.attentionWork(t.cacheOf(layer)), time.Now())
+	if t.Spec.Encoder {
+		defer t.report(t.encoderWork(t.Spec.Layers[layer.Layer]), time.Now())
+	} else {
+		defer t.report(t.attentionWork(t.cacheOf(layer)), time.Now())
+	}
 	t.runner.Attend(out, qkv, layer)
+}
+
+func (t timedOps) encoderWork(spec kernels.LayerSpec) Operation {
+	pairs, width := 0, spec.Heads*spec.HeadSize
+	for _, input := range t.Inputs {
+		rows := int(input.Rows)
+		reach := min(t.reach(spec.Window), rows-1)
+		pairs += rows*(2*reach+1) - reach*(reach+1)
+	}
+	return Operation{Name: "attend", Bytes: float64(t.Rows() * 2 * width * 4), Operations: 4 * float64(pairs*width)}
 }
 
 func (t timedOps) attentionWork(c *cacheGroup) Operation {

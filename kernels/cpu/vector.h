@@ -38,6 +38,8 @@ INLINE ivec v_decode_mx(ivec codes);
 INLINE ivec v_round(vec x);
 // Stores each lane's low byte.
 INLINE void v_store_bytes(void *p, ivec x);
+// Gives a[0], b[0], a[1], b[1] and so on.
+INLINE void v_zip(vec a, vec b, vec *first, vec *second);
 INLINE vec v_fma(vec a, vec b, vec c);
 // Both give b if either is NaN.
 INLINE vec v_max(vec a, vec b);

@@ -1,0 +1,72 @@
+package cpu
+
+// #include "jobs.h"
+import "C"
+
+import "github.com/penstock-llm/penstock/kernels"
+
+// planEncoder cuts each input into blocks of queries. The cuts depend on its length alone, and so its bits do.
+func (r *runner) planEncoder() {
+	r.blocks = r.blocks[:0]
+	for _, input := range r.Inputs {
+		end := input.First + input.Rows
+		for first := input.First; first < end; first += C.ENCODER_QUERIES {
+			r.blocks = append(r.blocks, C.encoder_block{
+				first: C.int32_t(first), count: C.int32_t(min(end-first, C.ENCODER_QUERIES)),
+				input_first: C.int32_t(input.First), input_end: C.int32_t(end),
+			})
+		}
+	}
+}
+
+func (r *runner) describeEncoder(qkv kernels.Buffer, layer kernels.Attention) C.encoder_job {
+	spec := r.Spec.Layers[layer.Layer]
+	return C.encoder_job{
+		qkv:       describe(qkv, r.Rows(), 3*spec.Heads*spec.HeadSize),
+		heads:     C.int(spec.Heads),
+		head_size: C.int(spec.HeadSize),
+		reach:     C.int(r.reach(spec.Window)),
+		scale:     C.float(layer.Scale),
+		rotations: r.rotations[r.Layers[layer.Layer].RoPE].pinned,
+	}
+}
+
+// reach is how many rows a query sees on each side, within its input.
+func (r *runner) reach(window int) int {
+	if window == 0 {
+		return r.Rows()
+	}
+	return min(window-1, r.Rows())
+}
+
+func (r *runner) rotateEncoder(qkv kernels.Buffer, layer kernels.Attention) {
+	if job := r.describeEncoder(qkv, layer); job.rotations != nil {
+		run(r.backend, r.backend.set.rotate_encoder, &job, r.Rows())
+	}
+}
+
+func (r *runner) attendEncoder(out, qkv kernels.Buffer, layer kernels.Attention) {
+	scratch, ok := r.takeScratch(r.backend.threads * C.ATTEND_SCRATCH)
+	if !ok {
+		return
+	}
+	job := r.describeEncoder(qkv, layer)
+	job.out = describe(out, r.Rows(), qkv.Width/3)
+	job.blocks, job.scratch = pin[C.encoder_block](&r.pinner, r.blocks), start[C.char](scratch)
+	run(r.backend, r.backend.set.attend_encoder, &job, len(r.blocks)*int(job.heads))
+}
+
+func (r *runner) Mean(out, in kernels.Buffer) {
+	for i, output := range r.Batch.Outputs {
+		input, mean := r.InputOf(output), Row(out, i)
+		clear(mean)
+		for row := range input.Rows {
+			for j, x := range Row(in, int(input.First+row)) {
+				mean[j] += x
+			}
+		}
+		for j := range mean {
+			mean[j] /= float32(input.Rows)
+		}
+	}
+}
