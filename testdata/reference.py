@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 TESTDATA = Path(__file__).parent
 PROSE = (TESTDATA / "prose.txt").read_text(encoding="utf-8")
@@ -38,6 +38,24 @@ def chat(tokenizer: Any) -> dict[str, Any]:
         return {}
     tokens = tokenizer.apply_chat_template(CHAT, add_generation_prompt=True, return_dict=False)
     return {"chat": CHAT, "chat_tokens": tokens}
+
+
+def classify(folder: Path, texts: list[list[str]], context: int) -> dict[str, Any]:
+    """Gives an encoder's ids and logits for some texts and pairs of texts, each cut to the context."""
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    fields: dict[str, Any] = {"texts": [], "inputs": [], "seconds": [], "logits": []}
+    for parts in texts:
+        encoded = tokenizer(*parts, truncation=True, max_length=context, return_tensors="pt")
+        ids = encoded.input_ids[0].tolist()
+        types = encoded.token_type_ids[0].tolist() if "token_type_ids" in encoded else []
+        with torch.no_grad():
+            logits = model(**encoded).logits[0]
+        fields["texts"].append(parts if len(ids) < context else [])
+        fields["inputs"].append(ids)
+        fields["seconds"].append(types.index(1) if 1 in types else 0)
+        fields["logits"].append([round(float(value), 4) for value in logits])
+    return fields
 
 
 def write_json(path: Path, fields: dict[str, Any]) -> None:

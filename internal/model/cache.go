@@ -21,7 +21,7 @@ const (
 // MeasureCacheScales readies the model for an FP8 cache, by finding the scales that its checkpoint
 // lacks. It makes a small runner of its own, so that the result doesn't depend on the caller's.
 func (m *Model) MeasureCacheScales(backend kernels.Backend) error {
-	if !slices.ContainsFunc(m.layers, func(l layer) bool { return l.attention.KeyScale == 0 || l.attention.ValueScale == 0 }) {
+	if m.config.Encoder || !slices.ContainsFunc(m.layers, func(l layer) bool { return l.attention.KeyScale == 0 || l.attention.ValueScale == 0 }) {
 		return nil
 	}
 	qkv, err := m.runSample(backend, false)

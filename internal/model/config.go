@@ -34,7 +34,7 @@ type Config struct {
 	Attention []Attention
 
 	Labels Labels // empty unless the task is Classify
-	// A classifier reads its input at the last token that is not PadToken, which is -1 if there is none.
+	// A decoder that classifies reads its input at the last token that is not PadToken, which is -1 if there is none.
 	PadToken int32
 
 	TiedHead bool // the output head is the embedding
@@ -48,7 +48,12 @@ type Config struct {
 
 	layout      layout
 	layerNorms  bool // norms subtract the mean and have a bias, unlike RMS norms
+	noNormBias  bool // but these layer norms have none
 	preciseHead bool // the head loses too much if it is rounded
+
+	firstPosition int // the row of the table of positions that an input starts at
+	tokenTypes    int // rows in the table of them, if there is one
+	pooling       pooling
 }
 
 // Attention holds the settings that may differ between layers.
@@ -76,6 +81,9 @@ func newConfig(s, generation *checkpoint.Settings) (*Config, error) {
 	refuseUnsupported(s)
 	c := &Config{Architecture: f.modelType, Quantization: checkpoint.ReadQuantization(s)}
 	c.layout = f.read(c, s)
+	if s.Flag("is_causal", !c.Encoder) == c.Encoder && s.Given("is_causal") {
+		s.Failf("is_causal %v is not supported for %s; use a model without it", c.Encoder, f.modelType)
+	}
 	c.readTask(s, f)
 	// MXFP4 is only for experts, and is the only quantized layout that experts are read from.
 	if q := c.Quantization; q.Method != "" && (q.Format == kernels.MXFP4) != (c.Experts > 0) {
@@ -93,9 +101,6 @@ func newConfig(s, generation *checkpoint.Settings) (*Config, error) {
 
 // refuseUnsupported fails on the settings that change the arithmetic of any family.
 func refuseUnsupported(s *checkpoint.Settings) {
-	if s.Given("is_causal") && !s.Flag("is_causal", true) {
-		s.Failf("is_causal false is not supported; use a text generation model")
-	}
 	if !s.Object("per_layer_config").Empty() {
 		s.Failf("per_layer_config is not supported; use a model whose layers are all alike")
 	}
@@ -106,6 +111,14 @@ func refuseUnsupported(s *checkpoint.Settings) {
 		}
 	}
 }
+
+// aliasedSize reads a size that a family spells in its own way. transformers lets the usual spelling override that.
+func aliasedSize(s *checkpoint.Settings, key, usual string, fallback, limit int) int {
+	return s.Size(usual, s.Size(key, fallback, limit), limit)
+}
+
+// tanhGELUs are transformers' names for [kernels.GELU].
+var tanhGELUs = []string{"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"}
 
 // usualScale is the attention scale of most families.
 func (c *Config) usualScale() float32 { return float32(1 / math.Sqrt(float64(c.HeadSize))) }

@@ -201,7 +201,7 @@ func TestClassifierSettings(t *testing.T) {
 }
 
 var refusedConfigs = []struct{ architecture, fields, want string }{
-	{"gemma2", ``, `model_type is "gemma2", which is not supported; use a model with one of: gpt2, gpt_oss, llama, mistral, qwen2, qwen3`},
+	{"gemma2", ``, `model_type is "gemma2", which is not supported; use a model with one of: bert, distilbert, gpt2, gpt_oss, llama, mistral, modernbert, qwen2, qwen3, roberta, xlm-roberta`},
 	{"llama", `, "model_type": null`, "model_type is null"},
 	{"llama", `, "architectures": ["LlamaForTokenClassification"]`, "LlamaForTokenClassification"},
 	{"gpt2", `, "architectures": ["LlamaForSequenceClassification"]`, "(GPT2LMHeadModel) or a reward model (GPT2ForSequenceClassification)"},

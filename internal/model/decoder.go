@@ -19,7 +19,8 @@ func (decoder) names() names {
 	return names{prefix: "model.", embedding: "model.embed_tokens.weight", layers: "layers", finalNorm: "norm"}
 }
 
-func (d decoder) addLayer(p *plan, l *layer, name string) {
+func (d decoder) addLayer(p *plan, l *layer, index int) {
+	name := p.names.layer(index)
 	d.addAttention(p, l, name)
 	p.norm(&l.mlpNorm, name+"post_attention_layernorm", p.model.config.Hidden)
 	d.addMLP(p, l, name+"mlp.")
@@ -106,10 +107,12 @@ func readWindow(s *checkpoint.Settings, ifAbsent int) int {
 	return s.Size("sliding_window", 0, maxPositions)
 }
 
+// The kinds of layer in layer_types.
+const full, sliding = "full_attention", "sliding_attention"
+
 // readLayerTypes gives the window to the layers that layer_types calls sliding. Without that key,
 // slides chooses them.
 func (c *Config) readLayerTypes(s *checkpoint.Settings, window int, slides func(layer int) bool) {
-	const full, sliding = "full_attention", "sliding_attention"
 	if !s.Given("layer_types") {
 		for layer := range c.Layers {
 			if slides(layer) {

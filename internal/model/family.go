@@ -22,11 +22,11 @@ type family struct {
 }
 
 // layout knows a family's tensors, and plans the blocks that are made of them. A family like Llama
-// uses [decoder], or embeds it and replaces a method.
+// uses [decoder], or embeds it and replaces a method, and one like BERT uses [encoder].
 type layout interface {
 	names() names
-	// addLayer plans the layer whose tensors' names start with name, such as "model.layers.3.".
-	addLayer(p *plan, l *layer, name string)
+	// addLayer plans one of the checkpoint's layers. [names.layer] says how its tensors' names start.
+	addLayer(p *plan, l *layer, index int)
 }
 
 // families are by model type, and do not change after init.

@@ -12,15 +12,11 @@ func init() {
 }
 
 func readGPT2(c *Config, s *checkpoint.Settings) layout {
-	// transformers lets the Llama spelling of a size override GPT-2's own.
-	size := func(key, override string, fallback, limit int) int {
-		return s.Size(override, s.Size(key, fallback, limit), limit)
-	}
 	c.Vocabulary = s.Size("vocab_size", 50257, maxVocabulary)
-	c.Context = size("n_positions", "max_position_embeddings", 1024, maxPositions)
-	c.Layers = size("n_layer", "num_hidden_layers", 12, maxLayers)
-	c.Hidden = size("n_embd", "hidden_size", 768, maxWidth)
-	c.Heads = size("n_head", "num_attention_heads", 12, maxHeads)
+	c.Context = aliasedSize(s, "n_positions", "max_position_embeddings", 1024, maxPositions)
+	c.Layers = aliasedSize(s, "n_layer", "num_hidden_layers", 12, maxLayers)
+	c.Hidden = aliasedSize(s, "n_embd", "hidden_size", 768, maxWidth)
+	c.Heads = aliasedSize(s, "n_head", "num_attention_heads", 12, maxHeads)
 	c.Intermediate = s.Size("n_inner", 4*c.Hidden, maxWidth)
 	c.KVHeads, c.HeadSize = c.Heads, c.Hidden/c.Heads
 	if c.Hidden%c.Heads != 0 || c.HeadSize > maxHeadSize {
@@ -28,7 +24,7 @@ func readGPT2(c *Config, s *checkpoint.Settings) layout {
 	}
 	c.Epsilon = float32(s.Positive("layer_norm_epsilon", 1e-5))
 	c.TiedHead = s.Flag("tie_word_embeddings", true)
-	s.Choice("activation_function", "gelu_new", "gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate")
+	s.Choice("activation_function", "gelu_new", tanhGELUs...)
 	if s.Flag("add_cross_attention", false) {
 		s.Failf("add_cross_attention is not supported; use a decoder-only model")
 	}
@@ -60,7 +56,8 @@ func (gpt2) names() names {
 	return names{prefix: "transformer.", embedding: "transformer.wte.weight", positions: "wpe.weight", layers: "h", finalNorm: "ln_f"}
 }
 
-func (gpt2) addLayer(p *plan, l *layer, name string) {
+func (gpt2) addLayer(p *plan, l *layer, index int) {
+	name := p.names.layer(index)
 	c, mlp := p.model.config, &denseMLP{}
 	p.norm(&l.attentionNorm, name+"ln_1", c.Hidden)
 	qkv := p.linear(&l.qkv, linear{inputs: c.Hidden, bias: true}, part{name + "attn.c_attn", 3 * c.Hidden})

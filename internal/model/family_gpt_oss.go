@@ -44,7 +44,8 @@ type gptOSS struct {
 	activationLimit float32 // see [kernels.ExpertsSpec]
 }
 
-func (g gptOSS) addLayer(p *plan, l *layer, name string) {
+func (g gptOSS) addLayer(p *plan, l *layer, index int) {
+	name := p.names.layer(index)
 	c := p.model.config
 	g.addAttention(p, l, name)
 	p.vector(&l.attention.Sinks, name+"self_attn.sinks", c.Heads)

@@ -23,7 +23,12 @@ const roundedActivations = 0.06
 // withConfig copies a tiny model, and edits its config.json.
 func withConfig(t testing.TB, name string, set map[string]any, remove ...string) string {
 	t.Helper()
-	dir := fixture.Copy(t, fixture.Tiny(t, name))
+	return editConfig(t, fixture.Tiny(t, name), set, remove...)
+}
+
+func editConfig(t testing.TB, original string, set map[string]any, remove ...string) string {
+	t.Helper()
+	dir := fixture.Copy(t, original)
 	fixture.EditJSON(t, filepath.Join(dir, "config.json"), func(config map[string]any) {
 		maps.Copy(config, set)
 		for _, key := range remove {
@@ -38,7 +43,12 @@ type tensors = map[string]fixture.Tensor
 // withTensors copies a tiny model, and edits each of its safetensors files.
 func withTensors(t testing.TB, name string, edit func(tensors)) string {
 	t.Helper()
-	dir := fixture.Copy(t, fixture.Tiny(t, name))
+	return editTensors(t, fixture.Tiny(t, name), edit)
+}
+
+func editTensors(t testing.TB, original string, edit func(tensors)) string {
+	t.Helper()
+	dir := fixture.Copy(t, original)
 	for _, path := range testutil.Must(filepath.Glob(filepath.Join(dir, "*.safetensors"))) {
 		fixture.EditTensors(t, path, edit)
 	}

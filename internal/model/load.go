@@ -76,9 +76,12 @@ func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (err error
 	if p.names, err = findNames(p.model.config, weights); err != nil {
 		return err
 	}
+	if err := checkHead(p.model.config, p.names, weights); err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
 	p.source = weights
 	p.addModel()
-	if extra := slices.DeleteFunc(weights.Unused(), isRecomputed); p.err == nil && len(extra) > 0 {
+	if extra := slices.DeleteFunc(weights.Unused(), p.names.isNeedless); p.err == nil && len(extra) > 0 {
 		return fmt.Errorf("%s: tensor %q is unexpected (%d in all): the %s model in config.json has no use for it; "+
 			"check that config.json and the weights are of the same model", dir, extra[0], len(extra), p.model.config.Architecture)
 	}
@@ -89,17 +92,30 @@ func (p *plan) addCheckpoint(weights *checkpoint.Weights, dir string) (err error
 	return p.err
 }
 
-// isRecomputed reports the constant buffers, such as masks, that old versions of transformers saved beside the weights.
-func isRecomputed(name string) bool {
-	return strings.HasSuffix(name, ".rotary_emb.inv_freq") ||
-		strings.HasSuffix(name, ".attn.bias") || strings.HasSuffix(name, ".attn.masked_bias")
+// checkHead refuses a classifier whose weights are those of its base model.
+func checkHead(c *Config, n names, weights *checkpoint.Weights) error {
+	for _, module := range []string{strings.TrimSuffix(n.head, ".weight"), n.pooler} {
+		if c.Task == Classify && module != "" && !weights.HasModule(module) {
+			return fmt.Errorf("the model has no classification head: tensor %s.weight is missing; use one that was fine-tuned to classify", module)
+		}
+	}
+	return nil
+}
+
+// recomputed is how the names end of constant buffers, such as masks, that old versions of transformers saved beside the weights.
+var recomputed = []string{".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias", "embeddings.position_ids", "embeddings.token_type_ids"}
+
+// isNeedless reports a tensor that may go unused.
+func (n names) isNeedless(tensor string) bool {
+	return slices.ContainsFunc(recomputed, func(end string) bool { return strings.HasSuffix(tensor, end) }) ||
+		slices.ContainsFunc(n.leftovers, func(start string) bool { return strings.HasPrefix(strings.TrimPrefix(tensor, n.prefix), start) })
 }
 
 // findNames adapts the usual names to a checkpoint, as transformers does.
 func findNames(c *Config, weights *checkpoint.Weights) (names, error) {
 	n := usualNames(c)
 	if bare := strings.TrimPrefix(n.embedding, n.prefix); weights.Has(bare) {
-		n.prefix, n.embedding = "", bare
+		n.prefix, n.embedding, n.pooler = "", bare, strings.TrimPrefix(n.pooler, n.prefix)
 	}
 	if !c.TiedHead {
 		return n, nil

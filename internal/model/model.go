@@ -4,7 +4,8 @@
 // Each model family has one file, family_NAME.go, with its config's keys and defaults, its tensors'
 // names and the blocks that it makes of them. The rest is shared:
 //
-//   - family.go is the registry, and says what a family provides. decoder.go serves those like Llama.
+//   - family.go is the registry, and says what a family provides. decoder.go serves those like Llama,
+//     and encoder.go those like BERT.
 //   - config.go and task.go describe a model in the same terms for every family.
 //   - load.go, layout.go, plan.go and linear.go find and check every tensor, and then load them.
 //     random.go makes up tensors instead, and source.go hands them to a quantizer.
@@ -14,7 +15,7 @@ package model
 
 import "github.com/penstock-llm/penstock/kernels"
 
-// Model is a decoder-only transformer on one backend. It runs one step at a time.
+// Model is a transformer on one backend, either a decoder or an encoder. It runs one step at a time.
 type Model struct {
 	config      *Config
 	maxRows     int
@@ -24,13 +25,17 @@ type Model struct {
 
 	embedding kernels.Matrix
 	positions kernels.Matrix // nil with RoPE
+	types     kernels.Matrix // nil unless the two texts of a pair are told apart
 	layers    []layer
 	finalNorm kernels.Norm
+	pooler    *pooler // nil in a decoder
 	head      kernels.Matrix
 
 	buffers buffers
 }
 
+// layer has a norm before each of its two blocks. Where a family has them after, as BERT does, each
+// is the next block's norm, and replaces the residual.
 type layer struct {
 	attentionNorm kernels.Norm
 	qkv           kernels.Matrix
@@ -41,6 +46,11 @@ type layer struct {
 	mlp           mlp
 }
 
+type pooler struct {
+	dense kernels.Matrix // with its activation
+	norm  *kernels.Norm  // or nil
+}
+
 // buffers hold a step's activations.
 type buffers struct {
 	residual, normed, qkv, attended, delta kernels.Buffer
@@ -48,7 +58,8 @@ type buffers struct {
 	inner kernels.Buffer
 	// The rows of residual and attended that are outputs.
 	selectedResidual, selectedAttended kernels.Buffer
-	logits                             kernels.Buffer
+	// pooled is what the head reads. In a decoder it is normed.
+	pooled, logits kernels.Buffer
 }
 
 // Config describes the model. The caller must not change it.
@@ -88,13 +99,13 @@ func (m *Model) runHead(ops kernels.Ops, use func(ops kernels.Ops, logits kernel
 	b, outputs := &m.buffers, ops.Outputs()
 	for first := 0; first < outputs; first += b.logits.Rows {
 		logits := b.logits.Slice(0, min(b.logits.Rows, outputs-first))
-		ops.Linear(logits, b.normed.Slice(first, first+logits.Rows), m.head)
+		ops.Linear(logits, b.pooled.Slice(first, first+logits.Rows), m.head)
 		use(ops, logits, first)
 	}
 }
 
-// Forward is the body of a step: every layer. It leaves a row for each output in selectedResidual,
-// and that row's final norm in normed, for the head.
+// Forward is the body of a step: every layer, and an encoder's pooler. It leaves a row for each output
+// where the head reads it. Without a pooler, that is the final norm of a row in selectedResidual.
 func (m *Model) Forward(ops kernels.Ops) {
 	b := &m.buffers
 	rows, outputs := ops.Rows(), ops.Outputs()
@@ -102,7 +113,7 @@ func (m *Model) Forward(ops kernels.Ops) {
 	qkv, attended := b.qkv.Slice(0, rows), b.attended.Slice(0, rows)
 	var delta kernels.Buffer // what the last block adds to the residual; the next norm adds it
 
-	ops.Embed(residual, m.embedding, m.positions, nil)
+	ops.Embed(residual, m.embedding, m.positions, m.types)
 	for i := range m.layers {
 		layer, last := &m.layers[i], i == len(m.layers)-1
 		ops.AddNorm(normed, residual, delta, layer.attentionNorm)
@@ -112,7 +123,7 @@ func (m *Model) Forward(ops kernels.Ops) {
 			return
 		}
 		ops.Attend(attended, qkv, layer.attention)
-		if last { // every key and value is stored, so only the outputs still matter
+		if last && !m.config.pooling.mean { // no row reads another again, so only the outputs still matter
 			rows, normed = outputs, b.normed.Slice(0, outputs)
 			residual = selectOutputs(ops, b.selectedResidual, residual)
 			attended = selectOutputs(ops, b.selectedAttended, attended)
@@ -123,6 +134,27 @@ func (m *Model) Forward(ops kernels.Ops) {
 		layer.mlp.forward(ops, delta, normed, b.inner.Slice(0, rows))
 	}
 	ops.AddNorm(normed, residual, delta, m.finalNorm)
+	if m.pooler != nil {
+		m.pool(ops, normed)
+	}
+}
+
+// pool is the part of an encoder's classifier that comes before the head.
+func (m *Model) pool(ops kernels.Ops, in kernels.Buffer) {
+	b, outputs := &m.buffers, ops.Outputs()
+	if m.config.pooling.mean {
+		mean := b.selectedAttended.Slice(0, outputs)
+		ops.Mean(mean, in)
+		in = mean
+	}
+	pooled := b.pooled.Slice(0, outputs)
+	if m.pooler.norm == nil {
+		ops.Linear(pooled, in, m.pooler.dense)
+		return
+	}
+	dense := b.selectedResidual.Slice(0, outputs)
+	ops.Linear(dense, in, m.pooler.dense)
+	ops.AddNorm(pooled, dense, kernels.Buffer{}, *m.pooler.norm)
 }
 
 func selectOutputs(ops kernels.Ops, room, in kernels.Buffer) kernels.Buffer {

@@ -66,10 +66,14 @@ func (p *plan) run() (*Model, error) {
 
 // table plans a matrix with a row for each token, position, label or expert.
 func (p *plan) table(dst *kernels.Matrix, name string, rows int, spec kernels.MatrixSpec) {
+	spec.Parts = []kernels.Tensor{p.findTable(name, rows)}
+	p.matrix(dst, name, spec)
+}
+
+func (p *plan) findTable(name string, rows int) kernels.Tensor {
 	tensor, err := p.source.Matrix(name, rows, p.model.config.Hidden)
 	p.err = cmp.Or(p.err, err)
-	spec.Parts = []kernels.Tensor{tensor}
-	p.matrix(dst, name, spec)
+	return tensor
 }
 
 func (p *plan) matrix(dst *kernels.Matrix, name string, spec kernels.MatrixSpec) {
@@ -113,9 +117,15 @@ func (p *plan) cacheScales(dst *kernels.Attention, name string) {
 func (p *plan) norm(dst *kernels.Norm, name string, width int) {
 	dst.Epsilon, dst.Centered = p.model.config.Epsilon, p.model.config.layerNorms
 	p.vector(&dst.Weight, name+".weight", width)
-	if dst.Centered {
+	if dst.Centered && !p.model.config.noNormBias {
 		p.vector(&dst.Bias, name+".bias", width)
 	}
+}
+
+// postNorm plans a norm whose result replaces the residual.
+func (p *plan) postNorm(dst *kernels.Norm, name string) {
+	p.norm(dst, name, p.model.config.Hidden)
+	dst.Post = true
 }
 
 func (p *plan) vector(dst *kernels.Vector, name string, length int) {

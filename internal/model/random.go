@@ -47,7 +47,7 @@ func (r *randomWeights) floats(name string, rows, cols int) kernels.Tensor {
 
 // Codes gives a layer already quantized if the format is FP8 or Int4. Backends round to Int8 themselves.
 func (r *randomWeights) Codes(_ checkpoint.Quantization, name string, rows, cols int) (kernels.Tensor, bool, error) {
-	if isHead := !strings.Contains(name, "."); isHead || r.format != kernels.FP8 && r.format != kernels.Int4 {
+	if inLayer := strings.ContainsAny(name, "0123456789"); !inLayer || r.format != kernels.FP8 && r.format != kernels.Int4 {
 		return kernels.Tensor{}, false, nil
 	}
 	t, err := r.codes(name, round.Nearest(r.floats("", rows, cols), r.format))

@@ -66,6 +66,7 @@ func (s *Source) Close() error { return s.weights.Close() }
 func (s *Source) LoadLayer(backend kernels.Backend, index int, residuals []float32, maxRows int) (*Model, error) {
 	config := *s.Config
 	config.Layers, config.Attention = 1, config.Attention[index:index+1]
+	config.pooling = pooling{}
 	m := &Model{config: &config, maxRows: maxRows}
 	p := &plan{backend: backend, device: backend.Device(), source: s.weights, names: s.names, model: m}
 	if index == 0 {

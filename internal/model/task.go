@@ -25,10 +25,16 @@ const (
 func (c *Config) readTask(s *checkpoint.Settings, f family) {
 	c.PadToken = -1
 	classifier := f.classPrefix + "ForSequenceClassification"
+	if c.Encoder && len(s.Texts("architectures")) == 0 { // then the weights show whether it has the head
+		c.readClassifier(s)
+	}
 	for _, class := range s.Texts("architectures") {
 		switch {
 		case strings.EqualFold(class, classifier):
 			c.readClassifier(s)
+		case c.Encoder:
+			s.Failf("the model has no classification head that scores a whole text: architectures names %q; use one that was fine-tuned as %s",
+				class, classifier)
 		case !strings.EqualFold(class, f.generatorClass) && !strings.EqualFold(class, f.classPrefix+"Model"):
 			s.Failf("architectures names %q, which is not supported; use a text generation model (%s) or a reward model (%s)",
 				class, f.generatorClass, classifier)
@@ -59,7 +65,7 @@ func (c *Config) readClassifier(s *checkpoint.Settings) {
 	problem := s.Choice("problem_type", single, single, multiple, regression)
 	c.Labels.multiLabel, c.Labels.regression = problem == multiple, problem == regression
 	// An id outside the vocabulary equals no token. Some configs use -1 for none.
-	if id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary {
+	if id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary && !c.Encoder {
 		c.PadToken = int32(id)
 	}
 }

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"cmp"
+	"maps"
 	"math"
 )
 
@@ -18,6 +19,24 @@ func ReadRoPE(s *Settings, headSize, context int, usualTheta float64, usualScali
 	if rope.Empty() && !s.Given("rope_parameters") {
 		rope.values = usualScaling
 	}
+	return readRoPE(s, rope, headSize, context, s.Positive("rope_theta", usualTheta))
+}
+
+// ReadLayerRoPE is [ReadRoPE] for a family whose rope_parameters has an object for each kind of layer. A
+// rope_scaling applies to every kind.
+func ReadLayerRoPE(s *Settings, kind string, headSize, context int, usualTheta float64) (frequencies []float32, gain float64) {
+	kinds := s.Object("rope_parameters")
+	for _, key := range kinds.Keys() {
+		kinds.Object(key) // which fails on a setting that names no kind
+	}
+	rope, merged := kinds.Object(kind), map[string]any{}
+	maps.Copy(merged, rope.values)
+	maps.Copy(merged, s.Object("rope_scaling").values)
+	rope.values = merged
+	return readRoPE(s, rope, headSize, context, usualTheta)
+}
+
+func readRoPE(s, rope *Settings, headSize, context int, usualTheta float64) (frequencies []float32, gain float64) {
 	for _, key := range rope.Keys() {
 		if rope.isObject(key) {
 			rope.Failf("%s gives one kind of layer its own RoPE, which is not supported; use a model with one RoPE", rope.Path(key))
@@ -26,7 +45,7 @@ func ReadRoPE(s *Settings, headSize, context int, usualTheta float64, usualScali
 	if part := rope.Positive("partial_rotary_factor", s.Positive("partial_rotary_factor", 1)); part != 1 {
 		s.Failf("partial_rotary_factor %v is not supported; use a model that rotates whole heads", part)
 	}
-	theta := rope.Positive("rope_theta", s.Positive("rope_theta", usualTheta))
+	theta := rope.Positive("rope_theta", usualTheta)
 
 	typeKey := "rope_type"
 	if !rope.Given(typeKey) {

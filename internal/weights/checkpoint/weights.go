@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -43,7 +44,20 @@ func Open(dir string) (*Weights, error) {
 	if err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
+	w.respell()
 	return w, nil
+}
+
+// respell gives tensors their usual names. Old checkpoints have TensorFlow's for a norm's parts, and some
+// of TRL's have its wrapper's prefix.
+func (w *Weights) respell() {
+	old := strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
+	for name, tensor := range w.tensors {
+		if usual := old.Replace(strings.TrimPrefix(name, "pretrained_model.")); !w.Has(usual) {
+			w.tensors[usual] = tensor
+			delete(w.tensors, name)
+		}
+	}
 }
 
 func (w *Weights) addShards() error {
@@ -118,6 +132,11 @@ func (w *Weights) addFile(name string, index map[string]string) error {
 
 // Has reports whether there is a tensor of that name.
 func (w *Weights) Has(name string) bool { return w.tensors[name] != nil }
+
+// HasModule reports whether a module has weights, be they floats or codes.
+func (w *Weights) HasModule(name string) bool {
+	return w.Has(name+".weight") || w.Has(name+".weight_packed") || w.Has(name+".qweight")
+}
 
 // Unused lists, in order, the tensors that nothing has asked for.
 func (w *Weights) Unused() []string {
