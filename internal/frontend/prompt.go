@@ -88,5 +88,6 @@ func (e Encoder) NewFormatter(ctx context.Context, c formatter.Config) (*formatt
 		}
 		c.Chat = e.Template
 	}
+	c.Encoder = e.info.Encoder
 	return formatter.New(ctx, c, e.Tokenizer)
 }

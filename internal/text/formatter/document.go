@@ -2,6 +2,7 @@ package formatter
 
 import (
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/text/meter"
@@ -66,6 +67,15 @@ func (d document) valueBytes() (n int) {
 		n += len(b.value)
 	}
 	return n
+}
+
+// values joins the blocks' values.
+func (d document) values() string {
+	var text strings.Builder
+	for _, b := range d.blocks {
+		text.WriteString(b.value)
+	}
+	return text.String()
 }
 
 // tail writes out the whole characters among the last n bytes. It gives up past maxParts.

@@ -23,7 +23,8 @@ type encoder struct {
 	*Formatter
 	meter         *meter.Meter
 	ctx           context.Context
-	rendersChat   bool // documents go through the model's chat template
+	rendersChat   bool            // documents go through the model's chat template
+	pair          *tokenizer.Pair // if set, a document's last block is the second text of a pair
 	budget        int
 	before, after []int32 // the special tokens that the tokenizer adds, such as BOS
 	repeatBOS     bool    // add BOS even to a text that starts with one, as transformers does
@@ -102,15 +103,21 @@ func (e *encoder) encode(d document, n int) encoded {
 	if !e.repeatBOS && len(before) > 0 && len(body) > 0 && body[0] == before[0] {
 		before = nil
 	}
+	after := e.after
+	if e.rendersChat && endsWith(body, after) {
+		after = nil
+	}
 	var text strings.Builder
 	text.Grow(n)
 	for _, part := range parts {
 		text.WriteString(part.Text)
 	}
-	ids := slices.Concat(before, body, e.after)
+	ids := slices.Concat(before, body, after)
 	body = ids[len(before):][:len(body)]
 	return encoded{Input{IDs: ids, Text: text.String()}, body, len(ids)}
 }
+
+func endsWith(ids, end []int32) bool { return slices.Equal(ids[max(len(ids)-len(end), 0):], end) }
 
 // encodeTail tokenizes ever longer ends of d, from first bytes up to n. It stops early, with whole false, at an end
 // that is certainly over the budget.
@@ -131,6 +138,9 @@ func (e *encoder) encodeTail(d document, n, first int) (_ encoded, whole bool) {
 
 // measure counts the tokens of d, with work in proportion to the budget.
 func (e *encoder) measure(d document) encoded {
+	if e.pair != nil {
+		return e.measurePair(d)
+	}
 	if !e.rendersChat {
 		return e.measureWritten(d)
 	}

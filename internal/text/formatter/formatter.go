@@ -3,7 +3,8 @@
 // A conversation becomes a document: a list of blocks, each a template (template.go) and its value. turns.go keeps a
 // message from forging a turn, and an encoder counts a document's tokens. If there are too many, a truncator adds back
 // one section at a time, with a search for each cut point. raw.go truncates raw text and ids, reward.go writes a reward
-// model's inputs, and chat.go converts to and from the messages of a chat template. limits.go bounds it all.
+// model's inputs, reading.go joins pairs and finds what the model would miss of a reply, and chat.go converts to and from
+// the messages of a chat template. limits.go bounds it all.
 package formatter
 
 import (
@@ -48,24 +49,6 @@ type Config struct {
 	Encoder bool
 }
 
-// Reading is how much of an exchange a reward model reads. Empty is [ReadConversation].
-type Reading string
-
-// The readings.
-const (
-	ReadConversation Reading = "conversation"
-	ReadPair         Reading = "pair" // the last message and the reply, as a cross-encoder's two texts
-	ReadReply        Reading = "reply"
-)
-
-// Check refuses an unknown reading. An error's text is meant to follow the key.
-func (r Reading) Check() error {
-	if !slices.Contains([]Reading{"", ReadConversation, ReadPair, ReadReply}, r) {
-		return fmt.Errorf("must be %s, %s or %s, not %.40q", ReadConversation, ReadPair, ReadReply, r)
-	}
-	return nil
-}
-
 // DefaultConfig returns the settings of a submission that has none.
 func DefaultConfig() Config {
 	return Config{
@@ -83,12 +66,13 @@ type Input struct {
 	IDs []int32
 	// Second is the index of a pair's first token of type 1, or zero if it has none.
 	Second int
-	// Text is exactly what was tokenized, without the special tokens that the tokenizer adds.
+	// Text is exactly what was tokenized, without the special tokens that the tokenizer adds around it.
 	Text string
 	// Truncated is how many tokens were cut. It is exact for a text of up to 16 KiB, or 16 bytes for each token of the
 	// budget, and beyond that may be an estimate. [Formatter.Reward] leaves it 0.
 	Truncated int
-	// Partial says that a reward model's input has only the start of the reply.
+	// Partial says that a reward model's input lacks some of the reply, other than white space: the reply was cut, the
+	// chat template dropped a part, or the tokenizer has no tokens for some of its letters or digits.
 	Partial bool
 	// Apart says that a reward model's input was fitted alone, so its context may differ from the other replies'.
 	Apart bool
@@ -114,6 +98,9 @@ type Formatter struct {
 	chat                     *prompt.Template     // see [Config.Chat]
 	keepPrompt, byMessage    bool
 	step                     *int
+	reading                  Reading
+	forEncoder               bool
+	unknown                  int32 // the tokenizer's token for what it can't spell, or -1
 
 	readLimit int // ForCall's limit; 0 is none
 }
@@ -128,7 +115,7 @@ func (f *Formatter) ForCall(limit int) *Formatter {
 
 // New parses and checks the templates of c.
 func New(ctx context.Context, c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
-	f := &Formatter{chat: c.Chat, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage}
+	f := &Formatter{chat: c.Chat, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage, reading: c.Reading, forEncoder: c.Encoder, unknown: -1}
 	var errs []error
 	parse := func(key, text, role string) *template {
 		elements, err := parseTemplate(key, text)
@@ -150,6 +137,11 @@ func New(ctx context.Context, c Config, t *tokenizer.Tokenizer) (*Formatter, err
 		if f.step = new(*c.TruncationStep); *f.step < 0 {
 			errs = append(errs, fmt.Errorf("truncation_step must not be negative, but is %d", *f.step))
 		}
+	} else if c.Encoder {
+		f.step = new(0)
+	}
+	if id, ok := t.AddedToken(t.SpecialTokens()["unk_token"]); ok {
+		f.unknown = id
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err

@@ -47,6 +47,38 @@ func (f *Formatter) Tokens(ctx context.Context, ids []int32, budget int) (Input,
 	return in, m.Spend(len(in.IDs)*elementSteps + len(in.Text)*byteSteps)
 }
 
+// Start tokenizes raw text as transformers would, and keeps the first of its tokens, as [Formatter.FirstTokens] does.
+// The special tokens that the tokenizer adds count, and stay.
+func (f *Formatter) Start(ctx context.Context, text string, budget int) (Input, error) {
+	e := f.newEncoder(ctx, budget)
+	e.repeatBOS, text = true, tokenizer.ValidText(text)
+	for size := exactBytesPerToken * (e.budget + margin); ; size *= 4 {
+		start := prefix(text, size)
+		if t := e.encode(rawDocument(start), len(start)); e.err != nil {
+			return Input{}, e.err
+		} else if t.size > e.budget+margin || start == text {
+			return f.FirstTokens(e.ctx, t.IDs, budget)
+		}
+	}
+}
+
+// FirstTokens truncates ids from the right to at most budget, keeping the special tokens that close them.
+func (f *Formatter) FirstTokens(ctx context.Context, ids []int32, budget int) (Input, error) {
+	cut := max(len(ids)-budget, 0)
+	if cut > 0 {
+		before, after := f.tokenizer.SpecialAffixes()
+		if !endsWith(ids, after) {
+			after = nil
+		} else if needed := len(before) + len(after); budget < needed {
+			return Input{}, &BudgetError{Budget: budget, Needed: needed, For: "the tokens that every input has"}
+		}
+		ids = slices.Concat(ids[:budget-len(after)], after)
+	}
+	in, err := f.Tokens(ctx, ids, budget)
+	in.Truncated = cut
+	return in, err
+}
+
 // cutLeft returns as much of the end of d as fits. It cuts the text where a token starts and tokenizes the rest again,
 // so that the ids always match the text.
 func (e *encoder) cutLeft(d document) encoded {

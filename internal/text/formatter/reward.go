@@ -31,7 +31,8 @@ func (s Source) Bytes() int {
 const maxReplyReserve = 256
 
 // Reward returns a reward model's input for each candidate, in at most budget tokens: a conversation with the trimmed
-// candidate as the bot's last turn, or raw text followed by the candidate as it is.
+// candidate as the bot's last turn, or raw text followed by the candidate as it is. [ReadPair] has the last message, or
+// the raw text, and then the candidate, with no template. [ReadReply] has the candidate alone.
 //
 // The context is truncated as in [Formatter.Conversation], at one point for all candidates, and that point depends on
 // them only if one would not fit. A candidate gets its own cut if the truncation step is 0, or if it nearly fills the
@@ -43,30 +44,34 @@ func (f *Formatter) Reward(ctx context.Context, s Source, candidates []string, b
 	g := f.newGroup(ctx, s, budget)
 	replies := make([]block, len(candidates))
 	for i, text := range candidates {
-		replies[i] = block{plainText, tokenizer.ValidText(text)}
-		if s.Conversation != nil {
-			replies[i] = g.document.block(f.turns[RoleBot], tokenizer.ValidText(strings.TrimSpace(text)))
-		}
+		replies[i] = g.reply(text)
 	}
 	return g.inputs(replies)
 }
 
+// LeastBudgets gives, for each candidate, the least budget at which [Formatter.Reward] keeps it whole. Those above
+// limit may be estimates.
+func (f *Formatter) LeastBudgets(ctx context.Context, s Source, candidates []string, limit int) ([]int, error) {
+	g, sizes := f.newGroup(ctx, s, limit), make([]int, len(candidates))
+	for i, text := range candidates {
+		sizes[i] = g.with(outline{}, g.reply(text)).size
+	}
+	return sizes, g.err
+}
+
 // Transcript is a reward model's input for a conversation that already ends in the turn to score.
 func (f *Formatter) Transcript(ctx context.Context, c Conversation, budget int) (Input, error) {
+	if f.reading == ReadPair || f.reading == ReadReply {
+		earlier, last := c.withoutLast()
+		g := f.newGroup(ctx, Source{Conversation: earlier}, budget)
+		return g.single(g.reply(last))
+	}
 	g := f.newGroup(ctx, Source{Conversation: &c}, budget)
 	last := block{template: plainText}
 	if turns := g.context[history]; len(turns) > 0 {
 		g.context[history], last = turns[:len(turns)-1], turns[len(turns)-1]
 	}
-	whole := g.with(g.context, last)
-	if whole.size > 0 && whole.size <= g.budget {
-		return g.finish(whole, whole.size)
-	}
-	inputs, err := g.inputs([]block{last})
-	if err != nil {
-		return Input{}, err
-	}
-	return g.finish(encoded{Input: inputs[0], size: len(inputs[0].IDs)}, max(whole.size, len(inputs[0].IDs)))
+	return g.single(last)
 }
 
 // group writes the inputs for several replies to one context.
@@ -74,23 +79,56 @@ type group struct {
 	*encoder
 	document document
 	context  outline
-	held     int // the bytes of the inputs' texts
+	turn     *template // writes a reply
+	trims    bool      // a reply loses the white space around it
+	held     int       // the bytes of the inputs' texts
 }
 
 func (f *Formatter) newGroup(ctx context.Context, s Source, budget int) *group {
-	g := &group{encoder: f.newEncoder(ctx, budget)}
-	if s.Conversation == nil {
+	g := &group{encoder: f.newEncoder(ctx, budget), turn: plainText, trims: s.Conversation != nil}
+	switch {
+	case f.reading == ReadReply:
+	case f.reading == ReadPair:
+		g.pair, g.before, g.after = new(f.tokenizer.Pair()), nil, nil
+		g.context[history] = []block{s.lastMessage()}
+	case s.Conversation == nil:
 		g.repeatBOS, g.context[history] = true, rawDocument(s.Text).blocks
-		return g
+	default:
+		g.setConversation(*s.Conversation)
 	}
-	if g.rendersChat = f.chat != nil; g.rendersChat {
+	return g
+}
+
+func (g *group) setConversation(c Conversation) {
+	if g.rendersChat = g.chat != nil; g.rendersChat && !g.forEncoder {
 		g.before, g.after = nil, nil // a chat template writes its own special tokens
 	}
-	g.document, g.context = g.outline(*s.Conversation)
+	g.turn = g.turns[RoleBot]
+	g.document, g.context = g.outline(c)
 	if !g.rendersChat {
 		g.context[instructions] = slices.DeleteFunc(g.context[instructions], func(b block) bool { return b.value == "" })
 	}
-	return g
+}
+
+func (g *group) reply(text string) block {
+	if g.trims {
+		text = strings.TrimSpace(text)
+	}
+	return g.document.block(g.turn, tokenizer.ValidText(text))
+}
+
+// single writes the input for one reply, and counts the tokens that were cut.
+func (g *group) single(reply block) (Input, error) {
+	whole := g.with(g.context, reply)
+	if whole.size > 0 && whole.size <= g.budget {
+		whole.Partial = g.misses(whole.Input, g.context, reply)
+		return g.finish(whole, whole.size)
+	}
+	inputs, err := g.inputs([]block{reply})
+	if err != nil {
+		return Input{}, err
+	}
+	return g.finish(encoded{Input: inputs[0], size: len(inputs[0].IDs)}, max(whole.size, len(inputs[0].IDs)))
 }
 
 func (g *group) with(context outline, reply block) encoded {
@@ -123,7 +161,7 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 	}
 	for i := range inputs {
 		if len(inputs[i].IDs) == 0 {
-			inputs[i] = g.lineBreak()
+			inputs[i] = g.lineBreak(inputs[i].Partial)
 		}
 		inputs[i].Apart = !slices.Contains(sharing, i)
 	}
@@ -133,11 +171,12 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 	return inputs, nil
 }
 
-func (g *group) lineBreak() Input {
+func (g *group) lineBreak(partial bool) Input {
 	t := g.encode(rawDocument("\n"), 1)
 	if t.size > g.budget && g.err == nil {
 		g.err = &BudgetError{Budget: g.budget, Needed: t.size, For: "a line break, which stands for an empty input"}
 	}
+	t.Partial = partial
 	return t.Input
 }
 
@@ -160,6 +199,7 @@ func (g *group) fit(inputs []Input, replies []block, which []int) {
 			if t.size > g.budget {
 				return t.size
 			}
+			t.Partial = g.misses(t.Input, context, replies[i])
 			g.set(&inputs[i], t.Input)
 		}
 		return 0

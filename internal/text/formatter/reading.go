@@ -1,0 +1,133 @@
+package formatter
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/penstock-llm/penstock/internal/text/tokenizer"
+)
+
+// Reading is how much of an exchange a reward model reads. Empty is [ReadConversation].
+type Reading string
+
+// The readings.
+const (
+	ReadConversation Reading = "conversation"
+	ReadPair         Reading = "pair" // the last message and the reply, as a cross-encoder's two texts
+	ReadReply        Reading = "reply"
+)
+
+// Check refuses an unknown reading. An error's text is meant to follow the key.
+func (r Reading) Check() error {
+	if !slices.Contains([]Reading{"", ReadConversation, ReadPair, ReadReply}, r) {
+		return fmt.Errorf("must be %s, %s or %s, not %.40q", ReadConversation, ReadPair, ReadReply, r)
+	}
+	return nil
+}
+
+// WithReading returns a formatter that has another reading, unless r is empty.
+func (f *Formatter) WithReading(r Reading) *Formatter {
+	other := *f
+	other.reading = cmp.Or(r, f.reading)
+	return &other
+}
+
+// Pair is a classifier's input for two texts, whatever the formatter's reading. The first is raw text, and loses its
+// start before the second loses its end.
+func (f *Formatter) Pair(ctx context.Context, first, second string, budget int) (Input, error) {
+	paired := f.WithReading(ReadPair)
+	paired.step = new(0)
+	return paired.newGroup(ctx, Source{Text: first}, budget).single(block{plainText, tokenizer.ValidText(second)})
+}
+
+// lastMessage is the first text of a pair.
+func (s Source) lastMessage() block {
+	if s.Conversation == nil {
+		return rawDocument(s.Text).blocks[0]
+	}
+	_, last := s.Conversation.withoutLast()
+	return block{plainText, tokenizer.ValidText(last)}
+}
+
+// withoutLast splits off the last message, which is empty if there is none.
+func (c Conversation) withoutLast() (_ *Conversation, last string) {
+	if n := len(c.History); n > 0 {
+		c.History, last = c.History[:n-1], c.History[n-1].Text
+	}
+	return &c, last
+}
+
+// measurePair takes the last block of d for the second text, and the others for the first.
+func (e *encoder) measurePair(d document) encoded {
+	last := len(d.blocks) - 1
+	first, second := e.measureWritten(d.with(d.blocks[:last])), e.measureWritten(d.with(d.blocks[last:]))
+	size := len(e.pair.Before) + first.size + len(e.pair.Between) + second.size + len(e.pair.After)
+	if len(first.IDs) != first.size || len(second.IDs) != second.size {
+		return encoded{size: min(size, NoLimit)}
+	}
+	in := Input{
+		IDs:  slices.Concat(e.pair.Before, first.IDs, e.pair.Between, second.IDs, e.pair.After),
+		Text: first.Text + e.tokenizer.Decode(e.pair.Between, tokenizer.DecodeOptions{}) + second.Text,
+	}
+	if e.pair.Typed {
+		in.Second = size - second.size - len(e.pair.After)
+	}
+	return encoded{Input: in, size: size}
+}
+
+// misses reports whether an input that was written with the whole of a reply still keeps some of it from the model.
+func (g *group) misses(in Input, context outline, reply block) bool {
+	return g.rendersChat && g.dropped(in, context, reply) || g.unknownLetters(in, reply.value)
+}
+
+// dropped reports whether the chat template left out more of a reply than white space, as some do its reasoning.
+func (g *group) dropped(in Input, context outline, reply block) bool {
+	if !g.shows(in.Text, reply.value) {
+		return true
+	}
+	context[ending] = nil
+	if !g.shows(g.document.with(context[:]...).values(), reply.value) {
+		return false
+	}
+	// What was found may be the context's copy, so look for a reply that no turn has.
+	reply.value += fmt.Sprintf(" %x", hashText(in.Text))
+	context[ending] = []block{reply}
+	return !g.shows(g.render(g.document.with(context[:]...)).values(), reply.value)
+}
+
+// shows reports whether text contains part, white space aside.
+func (e *encoder) shows(text, part string) bool {
+	return strings.Contains(text, part) || e.spend((len(text)+len(part))*byteSteps) && strings.Contains(squeeze(text), squeeze(part))
+}
+
+func squeeze(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsSpace(r) {
+			return -1
+		}
+		return r
+	}, text)
+}
+
+// unknownLetters reports whether the tokenizer's unknown token stands for letters or digits of a reply. WordPiece makes
+// one of a whole word that is very long, or that has a single character outside its vocabulary.
+func (e *encoder) unknownLetters(in Input, reply string) bool {
+	if !slices.Contains(in.IDs, e.unknown) {
+		return false
+	}
+	known := slices.DeleteFunc(e.encode(document{blocks: []block{{plainText, reply}}}, len(reply)).body, func(id int32) bool { return id == e.unknown })
+	return countLetters(e.tokenizer.Decode(known, tokenizer.DecodeOptions{})) < countLetters(reply)
+}
+
+func countLetters(text string) (n int) {
+	for _, r := range text {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			n++
+		}
+	}
+	return n
+}
