@@ -11,38 +11,21 @@ import (
 	"unicode/utf8"
 )
 
-type modelSpec struct {
-	Type          string         `json:"type"` // absent in the oldest files
-	Vocab         vocabulary     `json:"vocab"`
-	Merges        jsontext.Value `json:"merges"`
-	Unknown       string         `json:"unk_token"`
-	FuseUnknown   bool           `json:"fuse_unk"`
-	ByteFallback  bool           `json:"byte_fallback"`
-	IgnoreMerges  bool           `json:"ignore_merges"`
-	Dropout       float64        `json:"dropout"`
-	SubwordPrefix string         `json:"continuing_subword_prefix"`
-	WordSuffix    string         `json:"end_of_word_suffix"`
-}
-
-func (s modelSpec) validate() error {
+func (s modelSpec) validateBPE() error {
 	switch {
-	case s.Type != "BPE" && s.Type != "":
-		return unsupported("model", s.Type, "BPE")
 	case s.Dropout != 0:
 		return unsupported("option", "dropout", "plain BPE")
 	case s.SubwordPrefix != "":
 		return unsupported("option", "continuing_subword_prefix", "plain BPE")
 	case s.WordSuffix != "":
 		return unsupported("option", "end_of_word_suffix", "plain BPE")
-	case len(s.Unknown) > maxTokenBytes:
-		return tooLarge("the unk_token", maxTokenBytes, "bytes")
-	case len(s.Vocab.ids) == 0 || s.Merges.Kind() != '[':
+	case s.Merges.Kind() != '[':
 		return damaged(errors.New("the model lacks its vocab or its merges"))
 	}
 	return nil
 }
 
-// bpe turns words into tokens.
+// bpe merges a word's characters into tokens.
 type bpe struct {
 	ids    map[string]int32
 	chars  [alphabetEnd]int32 // the ids of one-character tokens, by code point, to save a map look-up
@@ -66,17 +49,11 @@ type merge struct{ rank, id int32 }
 
 func newBPE(s modelSpec, byteLevel bool) *bpe {
 	m := &bpe{
-		ids: s.Vocab.ids, whole: make([]atomic.Bool, len(s.Vocab.spellings)),
+		ids: s.Vocab.ids, whole: make([]atomic.Bool, len(s.Vocab.spellings)), fallback: s.fallbackTokens(),
 		byteLevel: byteLevel, ignoreMerges: s.IgnoreMerges, unknown: s.Unknown, fuseUnknowns: s.FuseUnknown,
 	}
 	for r := range m.chars {
 		m.chars[r] = m.id(utf8.AppendRune(nil, rune(r)))
-	}
-	for b := range m.fallback {
-		m.fallback[b] = noToken
-		if s.ByteFallback {
-			m.fallback[b] = m.id(fmt.Appendf(nil, "<0x%02X>", b))
-		}
 	}
 	m.wordByWord = !byteLevel && !s.IgnoreMerges && s.Unknown != "" && m.id([]byte(metaspace)) != noToken &&
 		!slices.ContainsFunc(s.Vocab.spellings, m.joinsStandIn)
@@ -185,7 +162,7 @@ func (m *bpe) appendWord(ids []int32, text string, w *word, limit int) ([]int32,
 	if known, ok := w.cache.word(text); ok {
 		return append(ids, known...), w.meter.Spend(wordSteps + len(known)*scanSteps)
 	}
-	if err := w.meter.Spend(wordSteps + max(len(text)-firstWindow, 0)*longWordSteps); err != nil {
+	if err := w.begin(text); err != nil {
 		return nil, err
 	}
 	w.reset(text, m.byteLevel)

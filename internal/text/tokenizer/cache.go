@@ -52,7 +52,7 @@ func (c *Cache) keepWord(text string, ids []int32) {
 func (e *encoding) withCache(cache *Cache, space string, add func(segment) error) func(segment) error {
 	return func(s segment) error {
 		for start := 0; start < len(s.text); {
-			sentence := s.slice(start, start+e.model.sentenceEnd(s.text[start:], space))
+			sentence := s.slice(start, start+e.bpe.sentenceEnd(s.text[start:], space))
 			start += len(sentence.text)
 			ids, ok := cache.sentences.ids[sentence.text]
 			if err := e.meter.Spend(wordSteps + (len(sentence.text)+len(ids))*copySteps); err != nil {

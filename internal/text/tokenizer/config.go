@@ -13,8 +13,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/textfile"
 )
 
-// config is what the files beside tokenizer.json add to it. As in transformers 5, clean_up_tokenization_spaces is
-// ignored, and so are add_bos_token and add_eos_token, for which the post-processor decides.
+// config is what the files beside tokenizer.json add to it. As in transformers 5, add_bos_token and add_eos_token
+// are ignored, since the post-processor decides.
 type config struct {
 	numbered  map[int32]addedToken // added_tokens_decoder, or the older added_tokens.json
 	legacy    bool                 // numbered is from added_tokens.json, so tokenizer.json takes precedence
@@ -24,11 +24,14 @@ type config struct {
 	noBOS     bool                 // bos_token is null
 	overrides overrides
 	model     modelConfig
+	class     *encoderClass // nil for any other class
+	bert      bertSettings
 }
 
 // modelConfig is from config.json.
 type modelConfig struct {
 	Type    string `json:"model_type"`
+	Class   string `json:"tokenizer_class"`
 	Version string `json:"transformers_version"`
 	BOS     any    `json:"bos_token_id"`
 	EOS     any    `json:"eos_token_id"` // a number or a list
@@ -54,6 +57,14 @@ func readConfig(dir string) (config, error) {
 	}
 	if err := readOptional(dir, "config.json", &c.model); err != nil {
 		return config{}, err
+	}
+	if c.class = findEncoderClass(settings.Class, c.model); c.class != nil {
+		c.class.addDefaults(settings.Others)
+	}
+	if c.class == bertClass {
+		if err := readOptional(dir, "tokenizer_config.json", &c.bert); err != nil {
+			return config{}, err
+		}
 	}
 	if c.legacy {
 		var overrides map[string]jsontext.Value

@@ -38,7 +38,12 @@ func (t *Tokenizer) WithControl(is func(spelling string) bool) *Tokenizer {
 }
 
 // IsControl reports whether a token is a control token.
-func (t *Tokenizer) IsControl(id int32) bool { return uint(id) < uint(len(t.control)) && t.control[id] }
+func (t *Tokenizer) IsControl(id int32) bool { return t.control.has(id) }
+
+// idSet is indexed by id, and may end early.
+type idSet []bool
+
+func (s idSet) has(id int32) bool { return uint(id) < uint(len(s)) && s[id] }
 
 // ControlSpellings lists the spellings of the control tokens.
 func (t *Tokenizer) ControlSpellings() (spellings []string) {
@@ -78,7 +83,8 @@ func (t *Tokenizer) ControlEdges() []rune {
 	return edges
 }
 
-// ControlIDs returns the control tokens among the ids that EncodeParts would give. It is faster, since it skips BPE.
+// ControlIDs returns the control tokens among the ids that EncodeParts would give, but for unknown tokens. It is
+// faster, since it skips the model.
 func (t *Tokenizer) ControlIDs(ctx context.Context, parts ...Part) ([]int32, error) {
 	text, plain := join(parts)
 	_, m := meter.Of(ctx, 0)

@@ -14,6 +14,9 @@ type decoder struct {
 	byteFallback bool
 	fused        bool   // the chain so far has joined the tokens into one text
 	separator    string // goes before each token
+	continuing   string // a token that starts with this loses it, and has no separator
+	tidyTokens   bool   // each token loses the separator before its punctuation
+	tidyText     bool   // so does the whole text, except in a [Stream]
 
 	strip     string // removed once from the start of the text
 	bareFirst bool   // the first token loses all its spaces
@@ -35,13 +38,15 @@ func (d *decoder) add(s *stepSpec) error {
 		d.bareFirst = scheme != "never"
 	case s.Type == "ByteFallback" && untouched:
 		d.byteFallback = true
+	case s.Type == "WordPiece" && untouched && s.Prefix != "":
+		d.separator, d.strip, d.continuing, d.tidyTokens, d.fused = " ", " ", s.Prefix, trueOrAbsent(s.CleanUp), true
 	case s.Type == "Fuse":
 		d.fused = true
 	case s.Type == "Strip" && d.fused && d.strip == "" && (s.Start == 0 || s.Start == 1) && s.Stop == 0:
 		d.strip = strings.Repeat(s.Content, s.Start)
 	default:
 		return unsupported("decoder", s.Type,
-			"these, in this order: Replace of a string or Metaspace; ByteLevel or ByteFallback; Fuse; Strip of one leading character")
+			"these, in this order: Replace of a string or Metaspace; ByteLevel, ByteFallback or WordPiece; Fuse; Strip of one leading character")
 	}
 	return nil
 }
@@ -66,7 +71,7 @@ func (d decoder) appendPiece(dst []byte, spelling string) ([]byte, kind) {
 		}
 	}
 	if !d.byteLevel {
-		return append(append(dst, d.separator...), spelling...), kindText
+		return append(dst, d.separated(spelling)...), kindText
 	}
 	start := len(dst)
 	for _, r := range spelling {
@@ -77,6 +82,27 @@ func (d decoder) appendPiece(dst []byte, spelling string) ([]byte, kind) {
 		dst = append(dst, b)
 	}
 	return dst, kindText
+}
+
+// separated returns a token as it follows another.
+func (d decoder) separated(spelling string) string {
+	if rest, ok := strings.CutPrefix(spelling, d.continuing); ok && d.continuing != "" {
+		spelling = rest
+	} else {
+		spelling = d.separator + spelling
+	}
+	if d.tidyTokens {
+		return tidy(spelling)
+	}
+	return spelling
+}
+
+// tidy removes the spaces before punctuation and English contractions.
+func tidy(text string) string {
+	for _, spaced := range []string{" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"} {
+		text = strings.ReplaceAll(text, spaced, strings.TrimSpace(spaced))
+	}
+	return text
 }
 
 // firstPiece returns a token's bytes as they appear at the start of a text.

@@ -106,8 +106,8 @@ func TestATokenThatHoldsASpaceJoinsOnlyItsOwnWords(t *testing.T) {
 		s.merges = append([]string{merge, "▁ ▁"}, s.merges...)
 		s.model["byte_fallback"] = !strings.HasPrefix(merge, "<unk>")
 		tok, unsplit, cache := s.build(t), s.build(t), &Cache{}
-		testutil.Equal(t, tok.model.wordByWord, wordByWord, merge)
-		unsplit.model.wordByWord = false
+		testutil.Equal(t, tok.bpe.wordByWord, wordByWord, merge)
+		unsplit.bpe.wordByWord = false
 		random := rand.New(rand.NewPCG(9, 10))
 		for range 500 {
 			text := randomText(random, 20, "hi", "h", "i", " ", " ", ">", "漢", ".", "1")

@@ -25,6 +25,7 @@ func tooLarge(what string, limit int, unit string) error {
 const (
 	copySteps   = 2  // for each byte
 	scanSteps   = 4  // for each byte that a pattern or the cache passes over
+	trieSteps   = 15 // for each byte that a search of the vocabulary reads
 	lookupSteps = 20 // in a map, or in a table of Unicode
 	matchSteps  = 25
 	wordSteps   = 40

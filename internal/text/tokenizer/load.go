@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -14,14 +15,17 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
-// Load reads a model folder's tokenizer.json, and the special and added tokens that the
+// Load reads a model folder's tokenizer.json, or else BERT's vocab.txt, and the special and added tokens that the
 // configuration files beside it declare.
 func Load(dir string) (*Tokenizer, error) {
-	path := filepath.Join(dir, "tokenizer.json")
+	path, read := filepath.Join(dir, "tokenizer.json"), parse
 	data, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no tokenizer.json: copy the base model's, or write one with transformers: "+
-			"AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)", dir)
+		path, read = filepath.Join(dir, "vocab.txt"), parseVocabulary
+		data, err = textfile.Read(path)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no tokenizer.json or vocab.txt: copy the base model's, or %s", dir, writeTokenizer)
 	}
 	if err != nil {
 		return nil, err
@@ -30,12 +34,14 @@ func Load(dir string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := parse(data, c)
+	t, err := read(data, c)
 	if err != nil {
 		return nil, textfile.InFile(path, err)
 	}
 	return t, nil
 }
+
+const writeTokenizer = "write one with transformers: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"
 
 // Bytes returns a tokenizer for a model that has none. Ids 0 to 255 are bytes, and larger ids decode to letters, so
 // that whatever the model generates is text.
@@ -47,7 +53,8 @@ func Bytes() *Tokenizer {
 		ids[spellings[b]] = b
 		t.pieces.add([]byte{byte(b)}, kindText)
 	}
-	t.model = newBPE(modelSpec{Vocab: vocabulary{ids, spellings}}, true)
+	t.bpe = newBPE(modelSpec{Vocab: vocabulary{ids: ids, spellings: spellings}}, true)
+	t.model = t.bpe
 	return t
 }
 
@@ -67,10 +74,38 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 	if err := unmarshal(data, &f); err != nil {
 		return nil, explainUnreadable(data, err)
 	}
+	return f.build(c)
+}
+
+// parseVocabulary reads vocab.txt, which leaves the pipeline to the tokenizer's class.
+func parseVocabulary(data []byte, c config) (*Tokenizer, error) {
+	if c.class != bertClass {
+		return nil, fmt.Errorf("only BertTokenizer is read from this file alone, and the folder names %q: add a tokenizer.json, or %s",
+			cmp.Or(c.overrides.Class, c.model.Class, c.model.Type), writeTokenizer)
+	}
+	f := file{Model: modelSpec{Type: "WordPiece"}}
+	if err := f.Model.Vocab.readLines(string(data)); err != nil {
+		return nil, err
+	}
+	for _, role := range []string{"unk_token", "cls_token", "sep_token"} {
+		if _, ok := f.Model.Vocab.ids[c.named[role]]; !ok {
+			return nil, explainUnreadable(data, fmt.Errorf("no line is the %s %q", role, c.named[role]))
+		}
+	}
+	return f.build(c)
+}
+
+func (f *file) build(c config) (*Tokenizer, error) {
 	if err := f.Model.validate(); err != nil {
 		return nil, err
 	}
-	c.overrides.apply(&f, c.model)
+	added := c.addedTokens(f.AddedTokens, f.Model.Vocab.ids)
+	c.overrides.apply(f, c.model)
+	if c.class != nil {
+		if err := c.class.apply(f, c, added); err != nil {
+			return nil, err
+		}
+	}
 
 	t := &Tokenizer{eos: noToken}
 	if f.Decoder == nil {
@@ -87,11 +122,12 @@ func parse(data []byte, c config) (*Tokenizer, error) {
 		return nil, err
 	}
 	t.preTokenizers, t.splitsAtSpaces = pre.stages, pre.splitsAtSpaces()
-	t.model = newBPE(f.Model, pre.byteLevel)
-	if err = t.model.readMerges(f.Model.Merges); err != nil {
+	if err = t.setModel(f.Model, pre.byteLevel); err != nil {
 		return nil, err
 	}
-	added := c.addedTokens(f.AddedTokens, f.Model.Vocab.ids)
+	t.lossy = t.lossy || pre.lossy || t.bpe == nil
+	t.pair.Typed = t.pair.Typed && !c.bert.untyped()
+	t.decoder.tidyText = c.overrides.CleanUp && t.bpe == nil
 	t.named = c.spellings(added)
 	if err = t.register(added, c); err != nil {
 		return nil, err
@@ -146,8 +182,8 @@ func explainUnreadable(data []byte, err error) error {
 			Type string `json:"type"`
 		} `json:"model"`
 	}
-	if unmarshal(data, &f) == nil && f.Model.Type != "" && f.Model.Type != "BPE" {
-		return unsupported("model", f.Model.Type, "BPE")
+	if unmarshal(data, &f) == nil && f.Model.Type != "" && !slices.Contains(modelKinds, f.Model.Type) {
+		return unsupportedModel(f.Model.Type)
 	}
 	return damaged(err)
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func folder(t *testing.T, files map[string]string) string {
+func folder(t testing.TB, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
 	for name, content := range files {
@@ -138,8 +138,7 @@ func TestLoadExplainsBadFolders(t *testing.T) {
 func TestParseRefusesByName(t *testing.T) {
 	type model = map[string]any
 	for want, s := range map[string]sketch{
-		`model "Unigram"`:           {model: model{"type": "Unigram", "vocab": [][]any{{"a", -1.5}}}},
-		`model "WordPiece"`:         {model: model{"type": "WordPiece"}},
+		`model "WordLevel"`:         {model: model{"type": "WordLevel"}},
 		"dropout":                   {model: model{"dropout": 0.1}},
 		"continuing_subword_prefix": {model: model{"continuing_subword_prefix": "##"}},
 		"end_of_word_suffix":        {model: model{"end_of_word_suffix": "</w>"}},
@@ -150,15 +149,15 @@ func TestParseRefusesByName(t *testing.T) {
 		"is not two tokens":         {merges: []string{"a"}},
 		"more than two":             {model: model{"merges": [][]string{{"a", "a", "a"}}}},
 		"merge 0":                   {model: model{"merges": []int{1}}},
-		`normalizer "Precompiled"`:  {normalizer: `{"type": "Sequence", "normalizers": [{"type": "Precompiled"}]}`},
+		`normalizer "Nmt"`:          {normalizer: `{"type": "Sequence", "normalizers": [{"type": "Nmt"}]}`},
 		"neither a String":          {normalizer: `{"type": "Replace"}`},
-		`"BertPreTokenizer"`:        {preTokenizer: `{"type": "BertPreTokenizer"}`},
+		`"UnicodeScripts"`:          {preTokenizer: `{"type": "UnicodeScripts"}`},
 		"Digits after ByteLevel":    {preTokenizer: `{"type": "Sequence", "pretokenizers": [` + byteLevelJSON + `, {"type": "Digits"}]}`},
 		`behavior "Odd"`:            {preTokenizer: `{"type": "Split", "pattern": {"String": " "}, "behavior": "Odd"}`},
 		"regular expression":        {preTokenizer: `{"type": "Split", "pattern": {"Regex": "("}, "behavior": "Isolated"}`},
 		`prepend_scheme "odd"`:      {preTokenizer: `{"type": "Metaspace", "replacement": "_", "prepend_scheme": "odd"}`},
 		"no replacement":            {decoder: `{"type": "Metaspace"}`},
-		`"RobertaProcessing"`:       {postProcessor: `{"type": "RobertaProcessing"}`},
+		"its cls or its sep":        {postProcessor: `{"type": "RobertaProcessing"}`},
 		`no valid id for "x"`:       {postProcessor: `{"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "x"}}]}`},
 		"holds the text 0 times":    {postProcessor: `{"type": "TemplateProcessing"}`},
 		`decoder "CTC"`:             {decoder: `{"type": "CTC"}`},

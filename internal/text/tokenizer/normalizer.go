@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+	"golang.org/x/text/unicode/rangetable"
 
 	"github.com/penstock-llm/penstock/internal/text/meter"
 )
@@ -48,8 +50,20 @@ func (t *Tokenizer) addNormalizer(s *stepSpec) error {
 		n = func(_ *meter.Meter, text string) (string, error) { return s.Prepend + text, nil }
 	case "Strip":
 		n = s.strip
+	case "StripAccents":
+		n, t.lossy = dropMarks(unicode.M, unicode9), true
+	case "BertNormalizer":
+		t.normalizers, t.lossy = append(t.normalizers, s.normalizers()...), true
+		return nil
+	case "Precompiled":
+		characters, err := newCharacterMap(s.CharacterMap)
+		if err != nil {
+			return err
+		}
+		n, t.lossy = characters.normalize, true
 	default:
-		return unsupported("normalizer", s.Type, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace or Strip")
+		return unsupported("normalizer", s.Type,
+			"BertNormalizer, NFC, NFD, NFKC, NFKD, Lowercase, Precompiled, Prepend, Replace, Strip or StripAccents")
 	}
 	t.normalizers = append(t.normalizers, n)
 	return nil
@@ -58,6 +72,28 @@ func (t *Tokenizer) addNormalizer(s *stepSpec) error {
 // lowercase is strings.ToLower, except for İ, the one capital whose lower case is two characters.
 func lowercase(m *meter.Meter, text string) (string, error) {
 	return strings.ToLower(strings.ReplaceAll(text, "İ", "i\u0307")), m.Spend(len(text) * lookupSteps)
+}
+
+// dropped is what a character that is left out maps to.
+const dropped = -1
+
+func mapCharacters(to func(rune) rune) normalizer {
+	return inStretches(norm.NFD, func(m *meter.Meter, text string) (string, error) {
+		return strings.Map(to, text), m.Spend(len(text) * lookupSteps)
+	})
+}
+
+// unicode9 has the characters that the tokenizers library's StripAccents knows.
+var unicode9 = rangetable.Assigned("9.0.0")
+
+// dropMarks leaves out the known characters of a category.
+func dropMarks(category, known *unicode.RangeTable) normalizer {
+	return mapCharacters(func(r rune) rune {
+		if r >= utf8.RuneSelf && unicode.Is(category, r) && unicode.Is(known, r) {
+			return dropped
+		}
+		return r
+	})
 }
 
 func (s *stepSpec) strip(m *meter.Meter, text string) (string, error) {

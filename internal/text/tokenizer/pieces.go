@@ -138,7 +138,11 @@ func (t *Tokenizer) Decode(ids []int32, o DecodeOptions) string {
 		valid := characters.push(nil, text)
 		text = characters.flush(valid)
 	}
-	return strings.TrimPrefix(string(text), t.decoder.strip)
+	whole := strings.TrimPrefix(string(text), t.decoder.strip)
+	if t.decoder.tidyText {
+		return tidy(whole)
+	}
+	return whole
 }
 
 // appendFallbackRun follows the ByteFallback decoder: if a run of bytes is invalid, every byte of it becomes U+FFFD.

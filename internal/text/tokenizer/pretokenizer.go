@@ -2,6 +2,8 @@ package tokenizer
 
 import (
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/text/meter"
 )
@@ -13,6 +15,7 @@ type preTokenizer func(m *meter.Meter, s segment, emit func(segment) error) erro
 type preTokenizerChain struct {
 	stages    []preTokenizer
 	byteLevel bool // the BPE model maps bytes to the ByteLevel alphabet itself, which saves a string for each word
+	lossy     bool // a stage drops white space
 
 	wordStages, numberStages int // how many stages split by a known pattern for words, and for numbers
 }
@@ -33,8 +36,45 @@ func (c *preTokenizerChain) add(s *stepSpec) error {
 		return c.addByteLevel(s)
 	case "Metaspace":
 		return c.addMetaspace(s)
+	case "WhitespaceSplit":
+		c.stages, c.lossy = append(c.stages, splitWords(func(rune) bool { return false })), true
+		return nil
+	case "BertPreTokenizer":
+		c.stages, c.lossy = append(c.stages, splitWords(isBertPunctuation)), true
+		return nil
 	}
-	return unsupported("pre-tokenizer", s.Type, "ByteLevel, Digits, Metaspace or Split")
+	return unsupported("pre-tokenizer", s.Type, "BertPreTokenizer, ByteLevel, Digits, Metaspace, Split or WhitespaceSplit")
+}
+
+// splitWords cuts at white space, which it drops, and around each character that stands alone.
+func splitWords(alone func(rune) bool) preTokenizer {
+	return func(m *meter.Meter, s segment, emit func(segment) error) error {
+		start := 0
+		cut := func(end int) (err error) {
+			if start < end {
+				err = emit(s.slice(start, end))
+			}
+			start = end
+			return err
+		}
+		for at, r := range s.text {
+			size := utf8.RuneLen(r)
+			err := m.Spend(size * 2 * scanSteps)
+			switch {
+			case err != nil:
+			case unicode.IsSpace(r):
+				err, start = cut(at), at+size
+			case alone(r):
+				if err = cut(at); err == nil {
+					err = cut(at + size)
+				}
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return cut(len(s.text))
+	}
 }
 
 // splitsAtSpaces reports whether the stages are known to split between a letter and a space, and to split each side

@@ -107,15 +107,18 @@ func BenchmarkEncode(b *testing.B) {
 	}
 	for _, name := range cases.names() {
 		b.Run(name, func(b *testing.B) {
-			tok := parseReference(b, name)
-			for _, kind := range slices.Sorted(maps.Keys(texts)) {
-				b.Run(kind, func(b *testing.B) {
-					b.ReportAllocs()
-					b.SetBytes(int64(len(texts[kind])))
-					for b.Loop() {
-						encode(b, tok, texts[kind])
-					}
-				})
+			benchmarkTexts(b, parseReference(b, name), texts)
+		})
+	}
+}
+
+func benchmarkTexts(b *testing.B, tok *Tokenizer, texts map[string]string) {
+	for _, kind := range slices.Sorted(maps.Keys(texts)) {
+		b.Run(kind, func(b *testing.B) {
+			b.ReportAllocs()
+			b.SetBytes(int64(len(texts[kind])))
+			for b.Loop() {
+				encode(b, tok, texts[kind])
 			}
 		})
 	}

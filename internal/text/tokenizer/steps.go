@@ -32,6 +32,12 @@ type stepSpec struct {
 	Replacement      string      `json:"replacement"`       // Metaspace
 	PrependScheme    string      `json:"prepend_scheme"`
 	Split            *bool       `json:"split"`
+	CharacterMap     []byte      `json:"precompiled_charsmap"` // Precompiled
+	CLS              marker      `json:"cls"`                  // BertProcessing, RobertaProcessing
+	SEP              marker      `json:"sep"`
+	Prefix           string      `json:"prefix"` // the decoder WordPiece
+	CleanUp          *bool       `json:"cleanup"`
+	bertNormalizer
 	templateProcessing
 }
 

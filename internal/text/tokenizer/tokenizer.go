@@ -1,7 +1,8 @@
-// Package tokenizer encodes and decodes text with the BPE pipeline of a Hugging Face tokenizer.json.
+// Package tokenizer encodes and decodes text with the pipeline of a Hugging Face tokenizer.json.
 //
-// [Load] reads that file (load.go, steps.go) and those beside it (config.go, overrides.go). Encoding then goes through
-// added.go, normalizer.go, pretokenizer.go (with pattern.go and scan.go), bpe.go (with word.go) and postprocessor.go.
+// [Load] reads that file (load.go, steps.go) or vocab.txt, and those beside it (config.go, overrides.go, classes.go).
+// Encoding then goes through added.go, normalizer.go (with bert.go and precompiled.go), pretokenizer.go (with pattern.go
+// and scan.go), one model of bpe.go (with word.go), wordpiece.go and unigram.go, and postprocessor.go.
 // limits.go has its prices, and the limits on the file.
 // Decoding looks each id up in pieces.go's table, and a [Stream] does so token by token, watching for stop words.
 //
@@ -36,15 +37,18 @@ type Tokenizer struct {
 	normalizedTokens addedMatcher // found in the normalized text
 	preTokenizers    []preTokenizer
 	splitsAtSpaces   bool // see preTokenizerChain.splitsAtSpaces
-	model            *bpe
+	model            wordModel
+	bpe              *bpe    // the model, if it is BPE; only that is slow enough to need a [Cache]
 	prefix, suffix   []int32 // what the post-processor puts around the text
+	pair             Pair
+	lossy            bool // see [Tokenizer.Lossy]
 
 	decoder decoder
 	pieces  pieceTable
 
 	added     []addedToken
-	spellings addedMatcher      // of all added tokens, before normalization
-	control   []bool            // by id; it may end early
+	spellings addedMatcher // of all added tokens, before normalization
+	control   idSet
 	named     map[string]string // spellings by role, such as "eos_token"
 	eos       int32
 }
@@ -63,14 +67,29 @@ type EncodeOptions struct {
 // ErrTooLong reports a text of more tokens than [EncodeOptions.Limit].
 var ErrTooLong = errors.New("the text has too many tokens")
 
-// MaxBytes bounds the length of a text of so many tokens. It assumes, as holds for real vocabularies, that no character
-// is dropped and no run of characters fuses into one unknown token.
+// Lossy reports whether one token may stand for any amount of text, as with WordPiece, which drops white space and has
+// one token for an unknown word. The lengths of tokens' pieces then say nothing about that of their text.
+func (t *Tokenizer) Lossy() bool { return t.lossy }
+
+// MaxBytes bounds the length of a text of so many tokens. It is [math.MaxInt] if t is lossy. Otherwise it assumes, as
+// holds for real vocabularies, that no character is dropped and no run of characters fuses into one unknown token.
 func (t *Tokenizer) MaxBytes(tokens int) int {
 	const shrinkage = 4 // NFKC can make one byte of four
+	if t.lossy {
+		return math.MaxInt
+	}
 	if len(t.normalizers) > 0 {
 		return tokens * t.pieces.longest * shrinkage
 	}
 	return tokens * t.pieces.longest
+}
+
+// WordTokens is how many tokens a part of a word can have, when the whole word is one unknown token for being too long.
+func (t *Tokenizer) WordTokens() int {
+	if m, ok := t.model.(*wordPiece); ok {
+		return m.maxCharacters
+	}
+	return 0
 }
 
 // ValidText replaces each run of bytes that is not UTF-8 with one U+FFFD, as Encode does.
@@ -114,7 +133,7 @@ func (t *Tokenizer) encode(ctx context.Context, text string, plain spans, o Enco
 // normalizer or a pattern would read the whole text before the first token came out.
 func (t *Tokenizer) surelyExceeds(m *meter.Meter, text string, plain spans, limit int) bool {
 	const chunk = 64 << 10
-	margin := t.pieces.longest + 64 // more than the tokens that a cut between chunks can add
+	margin := t.pieces.longest + 64 + 2*t.WordTokens() // more than the tokens that a cut between chunks can add
 	if len(text) > t.MaxBytes(limit) {
 		return true
 	}
@@ -206,16 +225,19 @@ type encoding struct {
 
 func (t *Tokenizer) newEncoding(m *meter.Meter, plain spans, limit int, cache *Cache) *encoding {
 	e := &encoding{Tokenizer: t, meter: m, plain: plain, limit: limit}
-	e.word.meter, e.word.cache = m, cache
+	if t.bpe == nil {
+		cache = nil
+	}
+	e.word.meter, e.word.cache, e.word.control = m, cache, t.control
 	e.addWords = e.addWord
-	if cache != nil && t.model.wordByWord {
+	if cache != nil && t.bpe.wordByWord {
 		e.addWords = e.withCache(cache, metaspace, e.addWords)
 	}
 	for _, stage := range slices.Backward(t.preTokenizers) {
 		next := e.addWords
 		e.addWords = func(s segment) error { return stage(m, s, next) }
 	}
-	if cache != nil && t.splitsAtSpaces && !t.model.wordByWord {
+	if cache != nil && t.splitsAtSpaces && !t.bpe.wordByWord {
 		e.addWords = e.withCache(cache, " ", e.addWords)
 	}
 	return e

@@ -9,11 +9,14 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
-// word is a linked list of symbols being merged. A heap picks each merge, so that a word of n
-// characters takes n log n steps.
+// word is a model's scratch space. For BPE it is a linked list of symbols being merged. A heap picks each merge, so that
+// a word of n characters takes n log n steps.
 type word struct {
-	meter      *meter.Meter
-	cache      *Cache // may be nil
+	meter   *meter.Meter
+	cache   *Cache // may be nil
+	control idSet  // WordPiece and Unigram pass over these tokens, which their vocabularies list like any other
+	lattice lattice
+
 	spelling   []byte
 	characters []int32 // the ids that merging starts from
 	symbols    []symbol
@@ -27,6 +30,11 @@ type symbol struct {
 }
 
 const noRank = -1
+
+// begin pays for a word.
+func (w *word) begin(text string) error {
+	return w.meter.Spend(wordSteps + max(len(text)-firstWindow, 0)*longWordSteps)
+}
 
 func (w *word) reset(text string, byteLevel bool) {
 	w.spelling, w.characters = slices.Grow(w.spelling[:0], 2*len(text)), slices.Grow(w.characters[:0], len(text))
