@@ -10,7 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
-	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -29,7 +29,7 @@ func TestNamedLabelsAreChosenByName(t *testing.T) {
 	dir := editedClassifier(t, "llama2-2", "id2label", obj{"0": "safe", "1": "unsafe"})
 	judge := engine.RewardOptions{Dir: dir}
 	const names = `"safe" (0), "unsafe" (1)`
-	if err := frontend.CheckRoles(fixture.Tiny(t, "llama"), dir, &submission.Submission{}); !strings.Contains(fmt.Sprint(err), names) {
+	if err := (submission.Reward{}).CheckModel(testutil.Must(model.ReadConfig(dir))); !strings.Contains(fmt.Sprint(err), names) {
 		t.Fatalf("without a label: %v", err)
 	}
 	local, alone := serveRanked(t, fixture.Tiny(t, "llama"), engine.Options{Rewards: []engine.RewardOptions{judge}, NoPrefixCache: true}, ranking{format: terseTurns(), label: "safe"}), serve(t, dir, engine.Options{})

@@ -105,7 +105,7 @@ func TestBadSubmissionsExplainThemselves(t *testing.T) {
 		"maximum context length is 64":                 serve("generation_params: {max_output_tokens: 64}"),
 		"reward_max_input_tokens is 65":                serve("reward_max_input_tokens: 65\nreward_model: " + classifier),
 		"the reward URL is not an HTTP URL":            serve("reward_url: localhost"),
-		"the reward model: " + llama + " generates":    {"serve", llama, "--reward-model", llama},
+		"--reward-model) is " + llama + ", which":      {"serve", llama, "--reward-model", llama},
 		"the reward model: there is no folder":         {"serve", llama, "--reward-model=./nowhere"},
 		"--reward-quantize: must be none":              {"serve", llama, "--reward-model", classifier, "--reward-quantize=int3"},
 		"--reward-quantize needs --reward-model":       {"serve", llama, "--reward-quantize=int8"},

@@ -118,11 +118,3 @@ func TestTheContextStaysCachedWhenTheWinnerWasReadWithoutIt(t *testing.T) {
 		t.Errorf("the next turn has %+v", summary)
 	}
 }
-
-func TestModelsInTheWrongPlace(t *testing.T) {
-	generator, classifier := fixture.Tiny(t, "llama"), fixture.Classifier(t, "gpt2-1").Dir
-	testutil.ErrorContains(t, CheckRoles(generator, generator, &submission.Submission{}), generator+" generates text")
-	testutil.ErrorContains(t, CheckRoles(classifier, classifier, &submission.Submission{}), classifier+" is a sequence classifier")
-	testutil.ErrorContains(t, CheckRoles(classifier, "", &submission.Submission{RewardURL: "http://127.0.0.1:8090"}), classifier+" is a sequence classifier")
-	testutil.ErrorContains(t, CheckRoles(generator, classifier, &submission.Submission{RewardMaxInputTokens: new(int64(65))}), "reward_max_input_tokens is 65")
-}

@@ -152,34 +152,3 @@ func blameReward(err error) error {
 	cause, _ := errors.AsType[*Error](Explain(err, "prompt"))
 	return &Error{Code: cause.Code, Retryable: cause.Retryable, Cause: cause, Message: "the reward model: " + cause.Error()}
 }
-
-// CheckRoles refuses, before any weights load, a model that is in the other's place. rewardDir is the
-// folder of the submission's reward_model, if it has one.
-func CheckRoles(dir, rewardDir string, s *submission.Submission) error {
-	if rewardDir == "" && s.RewardURL == "" {
-		return nil
-	}
-	config, err := model.ReadConfig(dir)
-	if err != nil {
-		return err
-	}
-	if config.Task == model.Classify {
-		return fmt.Errorf("%s is a sequence classifier, so it has no replies for a reward model to rank: "+
-			"serve a text generation model, or this one without a reward model", dir)
-	}
-	if rewardDir == "" {
-		return nil
-	}
-	switch config, err = model.ReadConfig(rewardDir); {
-	case err != nil:
-		return fmt.Errorf("the reward model: %w", err)
-	case config.Task == model.Generate:
-		return fmt.Errorf("the reward model: %s generates text, and gives no score: use a model whose config.json names "+
-			"a ...ForSequenceClassification under architectures", rewardDir)
-	case params.Or(s.RewardMaxInputTokens, 0) > int64(config.Context):
-		return fmt.Errorf("reward_max_input_tokens is %d, but the reward model's context is %d tokens: lower it or leave it out",
-			*s.RewardMaxInputTokens, config.Context)
-	}
-	_, err = ChooseLabel(config.Labels, string(s.RewardLabel))
-	return err
-}

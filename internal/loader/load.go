@@ -26,7 +26,7 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cuda"
 )
 
-// Model is a model that is running, with its reward model if it has one.
+// Model is a model that is running, with its reward models.
 type Model struct {
 	// Engines has a replica for each device.
 	Engines []*engine.Engine
@@ -41,6 +41,7 @@ type Model struct {
 	StallTimeout time.Duration
 
 	backends []kernels.Backend
+	clients  map[string]*reward.Client // by the scorer's name
 }
 
 // Source is where a model's files are.
@@ -48,6 +49,8 @@ type Source struct {
 	store.Model
 	// Hash covers the files' content. A reply's version is made from it.
 	Hash string
+	// Scorers are those that use it, if it is a reward model.
+	Scorers []submission.Reward
 }
 
 // Load downloads what is not in the cache, and starts the engines. ctx ends a download, but not the
@@ -57,7 +60,7 @@ func Load(ctx context.Context, o Options, logger *slog.Logger) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Submission: *o.settings, StallTimeout: o.forEngine().StallTimeout}
+	m := &Model{Submission: *o.settings, StallTimeout: o.forEngine().StallTimeout, clients: map[string]*reward.Client{}}
 	if err := m.load(ctx, o, logger); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
@@ -65,32 +68,24 @@ func Load(ctx context.Context, o Options, logger *slog.Logger) (*Model, error) {
 }
 
 func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err error) {
-	s, options := o.settings, o.forEngine()
-	if s.RewardURL != "" {
-		remote, err := reward.New(reward.Options{
-			URL: s.RewardURL, APIKey: o.RewardAPIKey, Timeout: limit(o.RewardTimeout, time.Minute),
-			Formatter: s.RewardFormatter, MaxInputTokens: s.RewardMaxInputTokens, Label: string(s.RewardLabel),
-		})
-		if err != nil {
-			return err
-		}
-		m.Blend = frontend.NewBlend([]frontend.Part{{Reward: s.Scorers()[0], Scorer: remote}}, s.FallbackReply)
+	if err := m.connect(o); err != nil {
+		return err
 	}
 	if m.backends, err = o.openDevices(logger); err != nil {
 		return err
 	}
-	var judge Source
-	if s.RewardModel != "" {
-		if judge, err = o.fetch(ctx, s.RewardModel); err != nil {
-			return fmt.Errorf("the reward model: %w", err)
-		}
-		m.Rewards = []Source{judge}
-		options.Rewards = []engine.RewardOptions{{
-			Dir: judge.Dir, Format: s.RewardQuantize.Format(), MaxInputTokens: int(params.Or(s.RewardMaxInputTokens, 0)),
-		}}
-	}
-	if m.Source, err = o.fetch(ctx, s.Model); err != nil {
+	if err := m.fetchRewards(ctx, o); err != nil {
 		return err
+	}
+	if m.Source, err = o.fetch(ctx, m.Submission.Model); err != nil {
+		return err
+	}
+	if err := m.checkRanked(); err != nil {
+		return err
+	}
+	options, files := o.forEngine(), []store.Model{m.Source.Model}
+	for _, r := range m.Rewards {
+		options.Rewards, files = append(options.Rewards, r.asReward()), append(files, r.Model)
 	}
 	if o.RandomWeights {
 		m.Source.Hash += " with random weights"
@@ -100,7 +95,7 @@ func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err e
 			return err
 		}
 	}
-	return store.Load(ctx, func() error { return m.start(options) }, m.Source.Model, judge.Model)
+	return store.Load(ctx, func() error { return m.start(options) }, files...)
 }
 
 func (o Options) openDevices(logger *slog.Logger) ([]kernels.Backend, error) {
@@ -147,13 +142,6 @@ func (m *Model) addFolderDefaults() (usualOutput int, err error) {
 
 // start loads the replicas in parallel, each from a thread near its GPU.
 func (m *Model) start(o engine.Options) error {
-	var rewardDir string
-	if o.Rewards != nil {
-		rewardDir = o.Rewards[0].Dir
-	}
-	if err := frontend.CheckRoles(m.Source.Dir, rewardDir, &m.Submission); err != nil {
-		return err
-	}
 	m.Engines = make([]*engine.Engine, len(m.backends))
 	var loading errgroup.Group
 	for i, backend := range m.backends {
@@ -167,17 +155,16 @@ func (m *Model) start(o engine.Options) error {
 	}
 	err := loading.Wait()
 	if errors.Is(err, engine.ErrRewardShare) {
-		return fmt.Errorf("%w: lower reward_max_input_tokens, free some memory, or quantize the models", err)
+		key := "reward_max_input_tokens"
+		if len(m.Submission.Rewards) > 0 {
+			key = "its max_input_tokens"
+		}
+		return fmt.Errorf("%w: lower %s, free some memory, or quantize the models", err, key)
 	}
-	if err != nil || o.Rewards == nil {
-		return err
+	if err == nil {
+		m.Blend, err = m.blend()
 	}
-	part := frontend.Part{Reward: m.Submission.Scorers()[0]}
-	if part.Scorer, err = frontend.NewLocalScorer(m.Engines[0], 0, part.Reward); err != nil {
-		return fmt.Errorf("the reward model: %w", err)
-	}
-	m.Blend = frontend.NewBlend([]frontend.Part{part}, m.Submission.FallbackReply)
-	return nil
+	return err
 }
 
 // Close waits for any step that is running, and frees the devices.
@@ -187,8 +174,8 @@ func (m *Model) Close() error {
 			e.Close()
 		}
 	}
-	if remote, ok := m.Blend.First().(*reward.Client); ok {
-		remote.Close()
+	for _, client := range m.clients {
+		client.Close()
 	}
 	return device.CloseAll(m.backends)
 }

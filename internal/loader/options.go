@@ -54,8 +54,8 @@ type Options struct {
 // It lets a command see a submission before loading, though a pipe can be read only once.
 func Settle(o Options, s *submission.Submission, fallback store.Fallback) (Options, error) {
 	s.Model = cmp.Or(o.Model, s.Model)
-	if o.RewardModel != "" || o.RewardURL != "" {
-		s.RewardModel, s.RewardURL = o.RewardModel, o.RewardURL
+	if err := o.replaceScorers(s); err != nil {
+		return o, err
 	}
 	s.RewardLabel = cmp.Or(submission.Literal(o.RewardLabel), s.RewardLabel)
 	s.Quantize = cmp.Or(submission.Profile(o.Quantize), s.Quantize)
@@ -79,6 +79,24 @@ func Settle(o Options, s *submission.Submission, fallback store.Fallback) (Optio
 		return o, errors.New("--no-self-test: only with --random-weights, since a wrong kernel would spoil real replies")
 	}
 	return o, nil
+}
+
+// replaceScorers puts --reward-model or --reward-url in place of the submission's, unless that would drop a veto.
+func (o Options) replaceScorers(s *submission.Submission) error {
+	if o.RewardModel == "" && o.RewardURL == "" {
+		if len(s.Rewards) > 0 && (o.RewardLabel != "" || o.RewardQuantize != "") {
+			return fmt.Errorf("--reward-label and --reward-quantize can't go with the rewards in %s: write label or quantize in the list's entry", o.Submission)
+		}
+		return nil
+	}
+	for _, r := range s.Scorers() {
+		if r.Vetoes() {
+			return fmt.Errorf("--reward-model or --reward-url (or its variable) would replace the rewards in %s, and drop the veto of %s: "+
+				"remove the flag, and add its scorer to the list", o.Submission, r.Name)
+		}
+	}
+	s.RewardModel, s.RewardURL, s.Rewards = o.RewardModel, o.RewardURL, nil
+	return nil
 }
 
 // settled reads the submission, unless a command has.

@@ -180,8 +180,8 @@ func checkText(n *yaml.Node, p place) error {
 			return errorAt(n.Line, "%s %v", p.path, err)
 		}
 	case is[formatter.Reading](p):
-		if !slices.Contains([]formatter.Reading{formatter.ReadConversation, formatter.ReadPair, formatter.ReadReply}, formatter.Reading(n.Value)) {
-			return p.mismatch(n, "conversation, pair or reply")
+		if err := formatter.Reading(n.Value).Check(); err != nil {
+			return errorAt(n.Line, "%s %v", p.path, err)
 		}
 	}
 	return nil

@@ -53,6 +53,9 @@ func (r Reward) Config() formatter.Config {
 // Listed is true of an entry of rewards, and false of what the reward_ keys or flags describe.
 func (r Reward) Listed() bool { return r.entry != "" }
 
+// Entry is its place in the file, such as rewards[1], if it is listed.
+func (r Reward) Entry() string { return r.entry }
+
 // Key spells a key as the user did: "label" is reward_label, or rewards[1].label.
 func (r Reward) Key(name string) string {
 	if r.Listed() {
@@ -61,11 +64,16 @@ func (r Reward) Key(name string) string {
 	return "reward_" + name
 }
 
+// KeyVariable names the variable that holds the API key of a listed URL.
+func (r Reward) KeyVariable() string {
+	return "PENSTOCK_REWARD_" + strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(r.Name)) + "_API_KEY"
+}
+
 // Scorers lists the rewards, each with a name of its own. The reward_ keys make a list of one.
 func (s *Submission) Scorers() []Reward {
 	if s.RewardModel != "" || s.RewardURL != "" {
 		return []Reward{{
-			Name: "reward", Model: s.RewardModel, URL: s.RewardURL, Label: s.RewardLabel,
+			Name: "reward", Model: s.RewardModel, URL: s.RewardURL, Label: s.RewardLabel, Input: s.RewardInput,
 			Quantize: s.RewardQuantize, MaxInputTokens: s.RewardMaxInputTokens, Formatter: s.RewardFormatter,
 		}}
 	}
@@ -84,10 +92,10 @@ func (s *Submission) Scorers() []Reward {
 
 // EditScorers changes the model, URL or profile of each of [Submission.Scorers], under the keys that the file has. A
 // list keeps the names that it had.
-func (s *Submission) EditScorers(edit func(i int, r *Reward)) {
+func (s *Submission) EditScorers(edit func(*Reward)) {
 	list := s.Scorers()
 	for i := range list {
-		edit(i, &list[i])
+		edit(&list[i])
 		if r := list[i]; !r.Listed() {
 			s.RewardModel, s.RewardURL, s.RewardQuantize = r.Model, r.URL, r.Quantize
 			return

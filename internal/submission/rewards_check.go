@@ -79,22 +79,27 @@ func (r Reward) fault() (key, problem string) {
 func (r Reward) CheckModel(config *model.Config) error {
 	if config.Task == model.Generate {
 		return fmt.Errorf("%s is %s, which generates text, and gives no score: use a model whose config.json names "+
-			"a ...ForSequenceClassification under architectures", r.Key("model"), r.Model)
+			"a ...ForSequenceClassification under architectures", r.keyOrFlag("model"), r.Model)
 	}
 	if tokens := params.Or(r.MaxInputTokens, 0); tokens > int64(config.Context) {
 		return fmt.Errorf("%s is %d, but the reward model's context is %d tokens: lower it or leave it out", r.Key("max_input_tokens"), tokens, config.Context)
 	}
 	label, err := config.Labels.Choose(string(r.Label))
-	switch {
-	case err != nil && r.Listed():
-		return fmt.Errorf("%s %w", r.Key("label"), err)
-	case err != nil:
-		return fmt.Errorf("reward_label (or --reward-label) %w", err)
-	case !config.Labels.AreProbabilities():
+	if err != nil {
+		return fmt.Errorf("%s %w", r.keyOrFlag("label"), err)
+	}
+	if !config.Labels.AreProbabilities() {
 		return nil
 	}
 	name := config.Labels.Names[label]
 	return cmp.Or(r.checkProbability("min", r.Min, name), r.checkProbability("max", r.Max, name))
+}
+
+func (r Reward) keyOrFlag(name string) string {
+	if r.Listed() {
+		return r.Key(name)
+	}
+	return fmt.Sprintf("%s (or --reward-%s)", r.Key(name), name)
 }
 
 func (r Reward) checkProbability(key string, bound *float64, label string) error {

@@ -50,7 +50,7 @@ func TestTheRewardKeysAreAListOfOneAndKeepTheirSpelling(t *testing.T) {
 	s := read(t, "reward_model: org/a\nreward_label: good\nreward_quantize: int8")
 	testutil.Equal(t, s.Scorers(), []Reward{{Name: "reward", Model: "org/a", Label: "good", Quantize: "int8"}})
 	testutil.Equal(t, s.Scorers()[0].Key("label"), "reward_label")
-	s.EditScorers(func(_ int, r *Reward) { r.Model, r.Quantize = "/mnt/a", "" })
+	s.EditScorers(func(r *Reward) { r.Model, r.Quantize = "/mnt/a", "" })
 	testutil.Equal(t, string(testutil.Must(s.Encode())), "{\n  \"reward_label\": \"good\",\n  \"reward_model\": \"/mnt/a\"\n}\n")
 }
 
@@ -67,7 +67,7 @@ func TestDefaultNamesHoldNoPathOrSecretAndOutliveTheAddress(t *testing.T) {
 	want := []string{"tone", "tone-3", "tone-2", "caf-v2", "claim", "scorer", "reward", strings.Repeat("x", 57)}
 	testutil.Equal(t, namesOf(s), want)
 	edited := s
-	edited.EditScorers(func(_ int, r *Reward) { r.Model, r.URL = "/mnt/models/a", "" })
+	edited.EditScorers(func(r *Reward) { r.Model, r.URL = "/mnt/models/a", "" })
 	testutil.Equal(t, namesOf(read(t, string(testutil.Must(edited.Encode())))), want)
 	testutil.Equal(t, s.Rewards[0], Reward{Model: "org/tone@refs/pr/1"})
 }
@@ -95,7 +95,7 @@ func TestFaultyRewardsAreNamedByEntryKeyAndLine(t *testing.T) {
 		{first + "  min: .nan", ":3: rewards[0].min must be a number, not .nan"},
 		{first + "  min: 50%", `:3: rewards[0].min must be a number, not the text "50%"`},
 		{first + "  min:", ":3: rewards[0].min has no value"},
-		{first + "  input: pairs", `:3: rewards[0].input must be conversation, pair or reply, not the text "pairs"`},
+		{first + "  input: pairs", `:3: rewards[0].input must be conversation, pair or reply, not "pairs"`},
 		{first + "  quantize: int3", ":3: rewards[0].quantize must be none, int8"},
 		{first + "  name: a/b", `:3: rewards[0].name is "a/b"`},
 		{first + "  name: n\n- model: b\n  name: n", `:5: rewards[1].name is "n", as rewards[0].name is`},

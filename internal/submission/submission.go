@@ -26,6 +26,8 @@ type Submission struct {
 	RewardURL            string  `yaml:"reward_url"`
 	RewardLabel          Literal `yaml:"reward_label"`
 	RewardMaxInputTokens *int64  `yaml:"reward_max_input_tokens" least:"1"`
+
+	RewardInput formatter.Reading `yaml:"reward_input"`
 	// Rewards replaces the reward_ keys. [Submission.Scorers] gives either as a list.
 	Rewards []Reward `yaml:"rewards"`
 	// FallbackReply stands in for a reply whose candidates were all vetoed.
@@ -185,6 +187,8 @@ type Gates struct {
 	JudgeLabel         Literal  `yaml:"judge_label"` // a name or a number
 	JudgeThreshold     *float64 `yaml:"judge_threshold"`
 	JudgeLowerIsBetter *bool    `yaml:"judge_lower_is_better"`
+
+	JudgeInput formatter.Reading `yaml:"judge_input"`
 }
 
 // Profile names the format that a model's weights are converted to. Empty is none.

@@ -3,7 +3,6 @@ package serving
 import (
 	"crypto/sha256"
 	"fmt"
-	"slices"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/fleet/client"
@@ -17,18 +16,16 @@ func (m *Model) hashVersion() (string, error) {
 	settings := m.Submission
 	settings.Name, settings.Aliases, settings.Deploy, settings.Gates = "", nil, submission.Deploy{}, submission.Gates{}
 	settings.Model, settings.Quantize, settings.GenerationParams = m.Source.Hash, "", m.Defaults
-	settings.RewardModel, settings.RewardQuantize, settings.RewardURL = "", "", client.Public(settings.RewardURL)
-	settings.Rewards = slices.Clone(settings.Rewards)
-	local := m.Rewards
-	for i := range settings.Rewards {
-		r := &settings.Rewards[i]
-		if r.Name, r.Quantize, r.URL = "", "", client.Public(r.URL); r.Model != "" {
-			r.Model, local = local[0].Hash, local[1:]
+	hashes := map[string]string{}
+	for _, source := range m.Rewards {
+		for _, r := range source.Scorers {
+			hashes[r.Name] = source.Hash
 		}
 	}
-	if len(local) > 0 {
-		settings.RewardModel = local[0].Hash
-	}
+	settings.RewardQuantize = ""
+	settings.EditScorers(func(r *submission.Reward) {
+		r.Name, r.Model, r.URL, r.Quantize = "", hashes[r.Name], client.Public(r.URL), ""
+	})
 	encoded, err := settings.Encode()
 	for _, e := range append([]*engine.Engine{m.Engine}, m.Engine.Rewards()...) {
 		info := e.Info()
