@@ -17,6 +17,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/kernels"
 )
@@ -34,8 +35,9 @@ type artifact struct {
 	role, source, storage string
 	format                kernels.Format
 	atLoad                kernels.Format // what serve_args have the pods convert it to
-	label                 string         // of a reward model
 	ranked                bool           // a reward model will rank its replies
+	// scorers are those that use it, if it is a reward model.
+	scorers []submission.Reward
 	// lengths are settings in tokens that must fit its context, by their keys in the submission.
 	lengths map[string]int64
 	// revision is a hub's commit, or a digest of a folder or a prefix. It is empty until it is identified.
@@ -43,7 +45,7 @@ type artifact struct {
 	config   *model.Config
 }
 
-// artifacts checks for what only shipping needs, and lists the generator and any reward model.
+// artifacts checks for what only shipping needs, and lists the generator and then each reward model once.
 func (s Service) artifacts() ([]*artifact, error) {
 	sub, storage := s.submission, strings.TrimSuffix(s.submission.Deploy.Storage, "/")
 	flags, _, err := preflight.ServeFlags(sub.Deploy)
@@ -56,7 +58,7 @@ func (s Service) artifacts() ([]*artifact, error) {
 		return nil, err
 	}
 	models := []*artifact{{role: "generator", source: sub.Model, format: sub.Quantize.Format(), storage: storage}}
-	models[0].atLoad, models[0].ranked = flags.Quantize.Format(), cmp.Or(sub.RewardModel, sub.RewardURL, flags.RewardURL) != ""
+	models[0].atLoad, models[0].ranked = flags.Quantize.Format(), len(sub.Scorers()) > 0 || flags.RewardURL != ""
 	models[0].lengths = map[string]int64{
 		"--max-context in deploy.serve_args":  int64(flags.MaxContext),
 		"generation_params.max_output_tokens": params.Or(sub.GenerationParams.MaxOutputTokens, 0),
@@ -67,12 +69,17 @@ func (s Service) artifacts() ([]*artifact, error) {
 		}
 		models[0].source = storage
 	}
-	if sub.RewardModel != "" {
-		models = append(models, &artifact{
-			role: "reward", source: sub.RewardModel, format: sub.RewardQuantize.Format(), storage: storage,
-			atLoad: flags.RewardQuantize.Format(), label: string(cmp.Or(flags.RewardLabel, sub.RewardLabel)),
-			lengths: map[string]int64{"reward_max_input_tokens": params.Or(sub.RewardMaxInputTokens, 0)},
-		})
+	for _, r := range sub.Scorers() {
+		if r.Model == "" {
+			continue
+		}
+		a := artifactOf(models, r)
+		if a == nil {
+			a = &artifact{role: roleOf(r), source: r.Model, format: r.Quantize.Format(), storage: storage, atLoad: flags.RewardQuantize.Format()}
+			models = append(models, a)
+		}
+		r.Label = cmp.Or(flags.RewardLabel, r.Label)
+		a.scorers = append(a.scorers, r)
 	}
 	for _, a := range models {
 		if err := a.check(); err != nil {
@@ -80,6 +87,24 @@ func (s Service) artifacts() ([]*artifact, error) {
 		}
 	}
 	return models, nil
+}
+
+// artifactOf finds a scorer's model, or gives nil.
+func artifactOf(models []*artifact, r submission.Reward) *artifact {
+	for _, a := range models[1:] {
+		if a.source == r.Model && a.format == r.Quantize.Format() {
+			return a
+		}
+	}
+	return nil
+}
+
+// roleOf names a reward model's stages, its line in the status and its folder in a pod.
+func roleOf(r submission.Reward) string {
+	if r.Listed() {
+		return "reward-" + r.Name
+	}
+	return "reward"
 }
 
 // isInPlace is true of an address that only the cluster can read. Nothing is uploaded there: the pods use what it
@@ -92,8 +117,8 @@ func (a *artifact) inPlace() bool { return isInPlace(a.source) }
 
 // key gives this model's key in the submission for "model" or "quantize".
 func (a *artifact) key(name string) string {
-	if a.role == "reward" {
-		return "reward_" + name
+	if len(a.scorers) > 0 {
+		return a.scorers[0].Key(name)
 	}
 	return name
 }
@@ -142,12 +167,9 @@ func (a *artifact) readConfig(dir string) (err error) {
 			return fmt.Errorf("%s is %d, but the context of %s is %d tokens: lower it or leave it out", key, a.lengths[key], a.source, a.config.Context)
 		}
 	}
-	if a.role == "reward" {
-		if a.config.Task == model.Generate {
-			return fmt.Errorf("reward_model is %s, which generates text: give a sequence classifier", a.source)
-		}
-		if _, err := a.config.Labels.Choose(a.label); err != nil {
-			return fmt.Errorf("reward_label %w", err)
+	for _, r := range a.scorers {
+		if err := r.CheckModel(a.config); err != nil {
+			return err
 		}
 	}
 	return a.checkFormats(a.config.Quantization.Format)

@@ -96,8 +96,8 @@ func (r *run) scoring(modelURL string) score.Options {
 		Model:         score.Server{URL: modelURL, APIKey: r.APIKey, CAFile: r.CAFile},
 		Judge:         score.Server{URL: gates.Judge, APIKey: r.JudgeAPIKey, CAFile: r.CAFile},
 		Conversations: gates.Conversations, JudgeLabel: string(gates.JudgeLabel), Threshold: gates.JudgeThreshold,
-		LowerIsBetter: params.Or(gates.JudgeLowerIsBetter, false),
-		Retries:       score.DefaultRetries, RequestTimeout: replyTimeout, Progress: r.Progress,
+		LowerIsBetter: params.Or(gates.JudgeLowerIsBetter, false), JudgeInput: gates.JudgeInput,
+		Retries: score.DefaultRetries, RequestTimeout: replyTimeout, Progress: r.Progress,
 	}
 }
 

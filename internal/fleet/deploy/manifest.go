@@ -154,13 +154,19 @@ func (s Service) servedSettings(role string, models []*artifact) submission.Subm
 	if !models[0].inPlace() { // or the pod converts it
 		served.Quantize = ""
 	}
-	if len(models) == 1 || !models[1].inPlace() {
+	if len(models) == 1 {
 		served.RewardQuantize = ""
+	} else {
+		served.Model = models[0].mountPath()
 	}
+	served.EditScorers(func(r *submission.Reward) {
+		if a := artifactOf(models, *r); a != nil {
+			if r.Model = a.mountPath(); !a.inPlace() {
+				r.Quantize = ""
+			}
+		}
+	})
 	served.Deploy, served.Gates = submission.Deploy{}, submission.Gates{}
-	if len(models) > 1 {
-		served.Model, served.RewardModel = models[0].mountPath(), models[1].mountPath()
-	}
 	if role == candidate && !slices.Contains(served.Aliases, s.candidateName()) {
 		served.Aliases = append(slices.Clone(served.Aliases), s.candidateName())
 	}
@@ -217,7 +223,7 @@ func (s Service) predictor(role, settingsName string, models []*artifact) fields
 
 func (s Service) scalingMetric(gauge string, forEachPod int) fields {
 	role := "" // a classifier that is served alone has the role reward
-	if s.submission.RewardModel != "" {
+	if slices.ContainsFunc(s.submission.Scorers(), func(r submission.Reward) bool { return r.Model != "" }) {
 		role = `role="generator",` // or a request would count again for each reply that is scored
 	}
 	query := fmt.Sprintf(`sum(avg_over_time(%s{%snamespace=%q,pod=~"%s-predictor-.*"}[1m]))`, gauge, role, s.Namespace, s.Name)

@@ -63,7 +63,7 @@ func TestRenderRefusesWhatServeWould(t *testing.T) {
 		model(int8Folder) + "quantize: int4":                                     "quantize is int4, but",
 		model(int8Folder) + "  serve_args: [--quantize, int4]":                   "deploy.serve_args ask for int4",
 		shippable + "  serve_args: [--quantize=fp8]\nquantize: int8":             "deploy.serve_args ask for fp8",
-		shippable + "reward_model: " + llama:                                     "give a sequence classifier",
+		shippable + "reward_model: " + llama:                                     "which generates text",
 		model("https://example.com/a"):                                           "model: ",
 		shippable + "reward_label: safe\nreward_model: " + classifier:            "reward_label ",
 		model(llama) + "generation_params: {max_output_tokens: 65}":              "max_output_tokens is 65, but the context",

@@ -25,7 +25,7 @@ func Read(path string) (*submission.Submission, error) {
 		return nil, err
 	}
 	if !reflect.ValueOf(s.Deploy).IsZero() {
-		err = cmp.Or(checkSecrets(s), checkKeyFiles(s.Deploy), checkDeploy(s), checkPod(s.Deploy)) // secrets first, since the other errors quote values
+		err = cmp.Or(checkSecrets(s), checkKeyFiles(s.Deploy), checkRewards(s), checkDeploy(s), checkPod(s.Deploy)) // secrets first, since the other errors quote values
 	}
 	if err := cmp.Or(err, checkGates(s.Gates)); err != nil {
 		return nil, textfile.InFile(path, err)
@@ -61,12 +61,7 @@ func Replicas(d submission.Deploy) (least, most int) {
 
 func checkDeploy(s *submission.Submission) error {
 	d := s.Deploy
-	flags, _, err := ServeFlags(d)
 	switch least, most := Replicas(d); {
-	case err != nil:
-		return err
-	case flags.RewardQuantize != "" && s.RewardModel == "":
-		return errors.New("deploy.serve_args has --reward-quantize, but the submission has no reward_model")
 	case strings.ContainsAny(d.Image, " \t\r\n"):
 		return fmt.Errorf("deploy.image is %q: name the penstock image that the cluster should pull", d.Image)
 	case least > most:
@@ -78,7 +73,30 @@ func checkDeploy(s *submission.Submission) error {
 	}
 	return cmp.Or(
 		CheckAddress("deploy.storage", cmp.Or(d.Storage, "s3://unset")), CheckNamespace("deploy.namespace", cmp.Or(d.Namespace, "unset")),
-		checkURL("deploy.prometheus_url", d.PrometheusURL), checkURL("reward_url", s.RewardURL), checkURL("--reward-url in deploy.serve_args", flags.RewardURL))
+		checkURL("deploy.prometheus_url", d.PrometheusURL))
+}
+
+// checkRewards covers the scorers' URLs, and the pods' flags and variables that change the scorers.
+func checkRewards(s *submission.Submission) error {
+	flags, given, err := ServeFlags(s.Deploy)
+	if err != nil {
+		return err
+	}
+	for _, flag := range []string{"--reward-url", "--reward-label", "--reward-quantize"} {
+		inEnv := slices.ContainsFunc(s.Deploy.Env, func(v submission.EnvVar) bool { return v.Name == variableOf(flag) })
+		if len(s.Rewards) > 0 && (inEnv || slices.Contains(given, flag)) {
+			return fmt.Errorf("deploy sets %s or %s, which can't go with rewards: remove it, and write it in the list's entry", flag, variableOf(flag))
+		}
+	}
+	if flags.RewardQuantize != "" && s.RewardModel == "" {
+		return errors.New("deploy.serve_args has --reward-quantize, but the submission has no reward_model")
+	}
+	for _, r := range s.Scorers() {
+		if err := checkURL(r.Key("url"), r.URL); err != nil {
+			return err
+		}
+	}
+	return checkURL("--reward-url in deploy.serve_args", flags.RewardURL)
 }
 
 func checkGates(g submission.Gates) error {
@@ -87,7 +105,7 @@ func checkGates(g submission.Gates) error {
 		return fmt.Errorf("gates.min_pass_rate is %v: give a share from 0 to 1", *g.MinPassRate)
 	case (g.Judge == "") != (g.Conversations == ""):
 		return errors.New("gates.judge and gates.conversations go together: give both, or neither")
-	case g.Judge == "" && (g.MinPassRate != nil || g.JudgeLabel != "" || g.JudgeThreshold != nil || g.JudgeLowerIsBetter != nil):
+	case g.Judge == "" && (g.MinPassRate != nil || g.JudgeLabel != "" || g.JudgeInput != "" || g.JudgeThreshold != nil || g.JudgeLowerIsBetter != nil):
 		return errors.New("gates.min_pass_rate and the judge's settings need gates.judge, the URL of a served classifier")
 	case g.Judge != "" && g.MinPassRate == nil:
 		return errors.New("gates.judge needs gates.min_pass_rate, or any model would pass: add the share of replies that must, such as `min_pass_rate: 0.9`")

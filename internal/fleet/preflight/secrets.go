@@ -25,8 +25,14 @@ var (
 // would see it. Its errors quote no value.
 func checkSecrets(s *submission.Submission) error {
 	d := s.Deploy
-	if secretInURL.MatchString(s.RewardURL) {
-		return exposedSecret("reward_url", "PENSTOCK_REWARD_URL")
+	others := map[string]string{"model": s.Model, "deploy.image": d.Image, "deploy.storage": d.Storage, "deploy.prometheus_url": d.PrometheusURL}
+	for _, r := range s.Scorers() {
+		switch others[r.Key("model")] = r.Model; {
+		case secretInURL.MatchString(r.URL) && r.Listed():
+			return exposedSecret(r.Key("url"), r.KeyVariable())
+		case secretInURL.MatchString(r.URL):
+			return exposedSecret(r.Key("url"), "PENSTOCK_REWARD_URL")
+		}
 	}
 	for i, arg := range d.ServeArgs {
 		flag, _, _ := strings.Cut(strings.ReplaceAll(string(arg), " ", "="), "=")
@@ -42,7 +48,6 @@ func checkSecrets(s *submission.Submission) error {
 			return exposedSecret(fmt.Sprintf("deploy.env[%d]", i), v.Name)
 		}
 	}
-	others := map[string]string{"model": s.Model, "reward_model": s.RewardModel, "deploy.image": d.Image, "deploy.storage": d.Storage, "deploy.prometheus_url": d.PrometheusURL}
 	for name, value := range d.Annotations {
 		others["deploy.annotations."+name] = string(value)
 	}
