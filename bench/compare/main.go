@@ -28,25 +28,29 @@ type benchmark struct {
 	Baseline    string   `help:"Another build of penstock, to time beside it in ranked-turns."`
 	GGUFDir     string   `name:"gguf-dir" default:".tools/gguf" help:"The folder that holds SHAPE.int8.gguf and SHAPE.int4.gguf."`
 	OpenVINODir string   `name:"openvino-dir" default:".tools/openvino" help:"The folder that holds OpenVINO's SHAPE.int8 and SHAPE.int4."`
+	ONNXDir     string   `name:"onnx-dir" default:".tools/onnx" help:"The folder that holds ONNX Runtime's SHAPE."`
 	RealModel   string   `required:"" help:"The model for start-up and ranked-turns."`
 	RealShape   string   `default:"smollm2-135m" help:"The name of its shape, for llama-server."`
 	Chart       string   `help:"An SVG file for the results of chat7 and load."`
 
 	ExpertsShape string `default:"bench/shapes/gpt-oss-20b" help:"The shape for the experts section."`
+	EncoderShape string `default:"bench/shapes/minilm-l6" help:"The shape for the scoring section."`
 
 	Repeats      int `default:"3" help:"Timed runs; their median is reported."`
 	Threads      int `help:"Threads for every program (default: every core)."`
 	LoadRequests int `default:"8" help:"Requests in each run of the load section."`
 
-	LlamaCpp   string `help:"The folder that holds llama.cpp's llama-batched-bench and llama-server."`
-	IKLlamaCpp string `name:"ik-llama-cpp" help:"The folder that holds ik_llama.cpp's llama-batched-bench."`
-	OpenVINO   string `name:"openvino" help:"A Python that has openvino-genai."`
+	LlamaCpp    string `help:"The folder that holds llama.cpp's llama-batched-bench and llama-server."`
+	IKLlamaCpp  string `name:"ik-llama-cpp" help:"The folder that holds ik_llama.cpp's llama-batched-bench."`
+	OpenVINO    string `name:"openvino" help:"A Python that has openvino-genai."`
+	ONNXRuntime string `name:"onnxruntime" help:"A Python that has onnxruntime."`
 
 	LlamaFlags    []string `sep:";" default:"-fa on -ctk f32 -ctv f32 -kvu -c 2048" help:"Settings for llama.cpp. Of several, separated by semicolons, the fastest is kept."`
 	IKFlags       []string `name:"ik-flags" sep:";" default:"-rtr -mqkv -ub 256 -ctk q8_0 -ctv q8_0 -c 2048" help:"The same for ik_llama.cpp."`
 	ServerFlags   []string `sep:";" default:"-fa on -kvu -np 56 -c 16384 --cache-ram 0;-fa on -ctk f32 -ctv f32 -kvu -np 56 -c 16384 --cache-ram 0" help:"The same for llama-server under load."`
 	TurnsFlags    []string `sep:";" default:"-fa off -ctk f32 -ctv f32 -kvu -np 7 -c 2048 --cache-ram 0 | -fa on -ctk f32 -ctv f32 -np 1 -c 1024 --cache-ram 0" help:"The same for ranked-turns: the generator's, a bar, and the scorer's."`
 	OpenVINOFlags []string `name:"openvino-flags" sep:";" default:"KV_CACHE_PRECISION=f16 DYNAMIC_QUANTIZATION_GROUP_SIZE=64;KV_CACHE_PRECISION=f16 DYNAMIC_QUANTIZATION_GROUP_SIZE=128" help:"The same for bench/time_openvino.py."`
+	ONNXFlags     []string `name:"onnx-flags" sep:";" default:"fused.onnx --batch 1;fused.onnx --batch 2;fused.onnx --batch 7;plain.onnx --batch 1;plain.onnx --batch 7" help:"The same for bench/time_onnxruntime.py."`
 
 	chart chart
 }
@@ -84,9 +88,9 @@ func (b *benchmark) run(ctx context.Context) error {
 	}
 	b.chart.note = cmp.Or(procField("/proc/cpuinfo", "model name"), runtime.GOARCH) + ", " + hardware
 	fmt.Printf("%s; random weights unless a model is named; figures are medians of the runs in brackets, which took turns\n", b.chart.note)
-	if b.LlamaCpp == "" && b.IKLlamaCpp == "" && b.OpenVINO == "" {
+	if b.LlamaCpp == "" && b.IKLlamaCpp == "" && b.OpenVINO == "" && b.ONNXRuntime == "" {
 		fmt.Println("To compare with peers, build them for this CPU with BLAS off, and say where they are:\n" +
-			"  make bench LLAMA_CPP=folder IK_LLAMA_CPP=folder OPENVINO=python")
+			"  make bench LLAMA_CPP=folder IK_LLAMA_CPP=folder OPENVINO=python ONNXRUNTIME=python")
 	}
 	var failed []string
 	for _, t := range tasks {
@@ -136,9 +140,9 @@ func (b *benchmark) plan() (tasks []task, err error) {
 			return nil, fmt.Errorf("a peer's folder must hold its %s: %w", batchedBench, err)
 		}
 	}
-	for _, program := range []string{b.OpenVINO, b.Baseline} {
+	for _, program := range []string{b.OpenVINO, b.ONNXRuntime, b.Baseline} {
 		if _, err := exec.LookPath(program); program != "" && err != nil {
-			return nil, fmt.Errorf("OPENVINO and BASELINE must each name a program: %w", err)
+			return nil, fmt.Errorf("OPENVINO, ONNXRUNTIME and BASELINE must each name a program: %w", err)
 		}
 	}
 	if _, err := os.Stat(filepath.Dir(b.Chart)); err != nil {

@@ -20,6 +20,7 @@ var sections = map[string]section{
 	"decode":       forEach((*benchmark).timeDecode),
 	"operations":   forEach(inIntegerFormats((*benchmark).timeOperations)),
 	"ranked-turns": (*benchmark).timeRankedTurns,
+	"scoring":      (*benchmark).timeScoring,
 	"load":         forEach((*benchmark).timeLoad),
 	"samples":      forEach((*benchmark).timeBestOf),
 	"experts":      (*benchmark).timeExperts,

@@ -71,14 +71,15 @@ func (s *server) metric(pattern string) (sum float64, err error) {
 }
 
 // get fetches a page from a child process. An interrupt kills that process, and so ends the request.
-func get(url string) (string, error) {
-	response, err := http.Get(url)
+func get(url string) (string, error) { return readReply(http.Get(url)) }
+
+func readReply(response *http.Response, err error) (string, error) {
 	if err != nil {
 		return "", err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return "", fmt.Errorf("%s answered %s", url, response.Status)
+		return "", fmt.Errorf("%s answered %s", response.Request.URL, response.Status)
 	}
 	text, err := io.ReadAll(response.Body)
 	return string(text), err
