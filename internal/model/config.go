@@ -13,6 +13,9 @@ import (
 type Config struct {
 	Architecture string // config.json's model_type
 	Task         Task
+	// MayClassify says that the task is Generate only as far as config.json shows. The weights could not
+	// be read, and may have a value head.
+	MayClassify bool
 	// Encoder says that attention goes both ways, so that an input is read whole and leaves no KV pages.
 	// Its output row is its first.
 	Encoder bool
@@ -34,7 +37,7 @@ type Config struct {
 	Attention []Attention
 
 	Labels Labels // empty unless the task is Classify
-	// A decoder that classifies reads its input at the last token that is not PadToken, which is -1 if there is none.
+	// A classifier's input ends at the last token that is not PadToken, which is -1 if there is none.
 	PadToken int32
 
 	TiedHead bool // the output head is the embedding
@@ -49,6 +52,7 @@ type Config struct {
 	layout      layout
 	layerNorms  bool // norms subtract the mean and have a bias, unlike RMS norms
 	noNormBias  bool // but these layer norms have none
+	valueHead   bool // the classifier's head is TRL's
 	preciseHead bool // the head loses too much if it is rounded
 
 	firstPosition int // the row of the table of positions that an input starts at
@@ -64,13 +68,19 @@ type Attention struct {
 	Frequencies []float32
 }
 
-// ReadConfig reads the folder's config.json and, if there is one, generation_config.json.
+// ReadConfig reads the folder's config.json and, if there is one, generation_config.json. It also looks
+// at the names of a generator's tensors, for a value head.
 func ReadConfig(dir string) (*Config, error) {
 	s, generation, err := checkpoint.ReadSettings(dir)
 	if err != nil {
 		return nil, err
 	}
-	return newConfig(s, generation)
+	c, err := newConfig(s, generation)
+	if err != nil {
+		return nil, err
+	}
+	c.findValueHead(dir)
+	return c, nil
 }
 
 func newConfig(s, generation *checkpoint.Settings) (*Config, error) {

@@ -30,6 +30,8 @@ func usualNames(c *Config) names {
 	n := c.layout.names()
 	switch {
 	case c.Encoder:
+	case c.valueHead:
+		n.head, n.headBias, n.leftovers = valueHead+".weight", valueHead+".bias", []string{"lm_head."}
 	case c.TiedHead:
 		n.head = n.embedding
 	case c.Task == Classify:

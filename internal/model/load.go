@@ -117,6 +117,9 @@ func findNames(c *Config, weights *checkpoint.Weights) (names, error) {
 	if bare := strings.TrimPrefix(n.embedding, n.prefix); weights.Has(bare) {
 		n.prefix, n.embedding, n.pooler = "", bare, strings.TrimPrefix(n.pooler, n.prefix)
 	}
+	if c.valueHead && !weights.Has(n.embedding) && weights.Has(headName) { // tied, and saved under the other name
+		n.embedding = headName
+	}
 	if !c.TiedHead {
 		return n, nil
 	}

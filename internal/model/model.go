@@ -6,7 +6,7 @@
 //
 //   - family.go is the registry, and says what a family provides. decoder.go serves those like Llama,
 //     and encoder.go those like BERT.
-//   - config.go and task.go describe a model in the same terms for every family.
+//   - config.go, task.go and valuehead.go describe a model in the same terms for every family.
 //   - load.go, layout.go, plan.go and linear.go find and check every tensor, and then load them.
 //     random.go makes up tensors instead, and source.go hands them to a quantizer.
 //   - model.go is the forward pass.

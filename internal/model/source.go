@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
@@ -57,6 +58,20 @@ func OpenSource(dir string) (*Source, error) {
 
 // Linears lists the linear layers of every matmul, in order.
 func (s *Source) Linears() []checkpoint.Named { return slices.Concat(slices.Concat(s.Layers...)...) }
+
+// Heads names the linear modules outside the layers, which stay as they are.
+func (s *Source) Heads() []string {
+	head := strings.TrimSuffix(s.names.head, ".weight")
+	switch c := s.Config; {
+	case c.Encoder:
+		return []string{c.layout.names().pooler, head}
+	case c.valueHead:
+		return []string{"lm_head", head}
+	case c.Task == Classify:
+		return []string{head}
+	}
+	return []string{"lm_head"}
+}
 
 // Close ends all reading. An error means that what was read can't be trusted.
 func (s *Source) Close() error { return s.weights.Close() }

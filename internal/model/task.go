@@ -11,7 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/weights/checkpoint"
 )
 
-// Task is what a model does with its input. The class that config.json names decides it.
+// Task is what a model does with its input. The class that config.json names decides it, or else a value head.
 type Task int
 
 const (
@@ -65,7 +65,10 @@ func (c *Config) readClassifier(s *checkpoint.Settings) {
 	problem := s.Choice("problem_type", single, single, multiple, regression)
 	c.Labels.multiLabel, c.Labels.regression = problem == multiple, problem == regression
 	// An id outside the vocabulary equals no token. Some configs use -1 for none.
-	if id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions); id >= 0 && id < c.Vocabulary && !c.Encoder {
+	id := s.Integer("pad_token_id", -1, -maxPositions, maxPositions)
+	// An encoder reads the token that closes its input, even if that also serves as padding.
+	closes := c.Encoder && slices.Contains(append(s.Integers("eos_token_id"), s.Integers("sep_token_id")...), id)
+	if id >= 0 && id < c.Vocabulary && !closes {
 		c.PadToken = int32(id)
 	}
 }
