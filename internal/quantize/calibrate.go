@@ -135,17 +135,22 @@ const (
 	windowPages = windowTokens / pageSize
 )
 
-// newRunner has pages for some windows side by side.
+// newRunner has pages for some windows side by side, unless the model is an encoder.
 func newRunner(backend kernels.Backend, m *model.Model, windows int) (kernels.Runner, error) {
 	spec := m.RunnerSpec()
-	spec.PageSize, spec.Pages = pageSize, windows*windowPages
+	if !spec.Encoder {
+		spec.PageSize, spec.Pages = pageSize, windows*windowPages
+	}
 	return backend.NewRunner(spec)
 }
 
 // continuing adds rows to one of those windows.
 func continuing(spec kernels.RunnerSpec, window, position, rows int) kernels.Group {
-	pages := countFrom(window*windowPages, (position+rows-1)/pageSize+1)
-	return kernels.Group{Branches: []kernels.Branch{{Position: position, Rows: rows, Tables: spec.SameTables(pages)}}}
+	branch := kernels.Branch{Position: position, Rows: rows}
+	if !spec.Encoder {
+		branch.Tables = spec.SameTables(countFrom(window*windowPages, (position+rows-1)/pageSize+1))
+	}
+	return kernels.Group{Branches: []kernels.Branch{branch}}
 }
 
 func countFrom(first, count int) []int32 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -144,17 +145,22 @@ func schemeOf(t kernels.Tensor) *scheme {
 	}
 }
 
+var upToLayer = regexp.MustCompile(`^.*\.\d+\.`)
+
+// targetOf matches a module's namesakes in every layer. It starts at the layer's number, since BERT has
+// both output.dense and attention.output.dense.
+func targetOf(module string) string {
+	return `re:.*\.\d+\.` + regexp.QuoteMeta(upToLayer.ReplaceAllString(module, "")) + "$"
+}
+
 // describe gives config.json's quantization_config. It may have several schemes, since a 4-bit layer's group size
 // depends on its width.
-func describe(layers []checkpoint.Named, c *model.Config) quantizationConfig {
+func describe(layers []checkpoint.Named, source *model.Source) quantizationConfig {
 	config := quantizationConfig{
-		Method: checkpoint.CompressedTensors, Status: "compressed", Ignore: []string{"lm_head"}, Schemes: map[string]*scheme{},
+		Method: checkpoint.CompressedTensors, Status: "compressed", Ignore: source.Heads(), Schemes: map[string]*scheme{},
 	}
-	if c.Conv1D {
+	if source.Config.Conv1D {
 		config.Status = conv1DStatus
-	}
-	if c.Task == model.Classify {
-		config.Ignore = []string{"score"}
 	}
 	var schemes []*scheme
 	for _, l := range layers {
@@ -164,8 +170,7 @@ func describe(layers []checkpoint.Named, c *model.Config) quantizationConfig {
 		} else {
 			schemes = append(schemes, s)
 		}
-		path := strings.Split(l.Name, ".")
-		if target := `re:.*\.` + strings.Join(path[len(path)-2:], `\.`) + "$"; !slices.Contains(s.Targets, target) {
+		if target := targetOf(l.Name); !slices.Contains(s.Targets, target) {
 			s.Targets = append(s.Targets, target)
 		}
 	}

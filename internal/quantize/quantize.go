@@ -43,7 +43,7 @@ func Write(ctx context.Context, dest, dir string, o Options) (err error) {
 	for i, l := range layers {
 		layers[i].Tensor = round.Nearest(l.Tensor, o.Format)
 	}
-	scheme := describe(layers, source.Config)
+	scheme := describe(layers, source)
 	if err := cmp.Or(copyWithKey(dest, dir, "config.json", "quantization_config", scheme), copyFiles(dest, dir)); err != nil {
 		return err
 	}

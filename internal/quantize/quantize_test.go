@@ -67,9 +67,10 @@ func everyModel(t *testing.T) map[string]string {
 		dirs[name] = fixture.Tiny(t, name)
 	}
 	delete(dirs, "gpt-oss") // whose experts are refused
-	for _, name := range []string{"llama-2", "gpt2-1", "qwen3-1"} {
+	for _, name := range []string{"llama-2", "gpt2-1", "qwen3-1", "bert-2", "roberta-1", "distilbert-2", "modernbert-3"} {
 		dirs[name] = fixture.Classifier(t, name).Dir
 	}
+	dirs["value head"] = fixture.ValueHead(t, "llama").Dir
 	return dirs
 }
 

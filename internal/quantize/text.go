@@ -24,11 +24,14 @@ func (c *calibrator) findWindows(ctx context.Context, dir string) ([][]int32, er
 	if err != nil {
 		return nil, fmt.Errorf("%w; or add --no-calibration, which needs no tokenizer", err)
 	}
-	start, _ := t.SpecialAffixes()
-	length := min(windowTokens, c.source.Config.Context)
+	start, end := t.SpecialAffixes()
+	if !c.source.Config.Encoder { // a decoder's tokens never see those that close its input
+		end = nil
+	}
+	length := min(windowTokens, c.source.Config.Context) - len(end)
 	if length < len(start)+2 {
 		return nil, fmt.Errorf("a window of %d tokens, %d of them the tokenizer's own, has no room for calibration text; add --no-calibration",
-			length, len(start))
+			length+len(end), len(start)+len(end))
 	}
 	if c.Calibration.Text.Empty() {
 		return c.generate(ctx, dir, start, length)
@@ -48,7 +51,7 @@ func (c *calibrator) findWindows(ctx context.Context, dir string) ([][]int32, er
 		if len(tokens) <= len(start) {
 			continue
 		}
-		if id := slices.Max(slices.Concat(start, tokens)); int(id) >= c.source.Config.Vocabulary {
+		if id := slices.Max(slices.Concat(start, tokens, end)); int(id) >= c.source.Config.Vocabulary {
 			return nil, fmt.Errorf("the calibration text holds token %d, but the model has only %d; check that its tokenizer.json is its own",
 				id, c.source.Config.Vocabulary)
 		}
@@ -63,7 +66,7 @@ func (c *calibrator) findWindows(ctx context.Context, dir string) ([][]int32, er
 	}
 	windows := make([][]int32, min(len(pieces), len(pieces)*maxWindows*length/total))
 	for i := range windows {
-		windows[i] = pieces[i*len(pieces)/len(windows)]
+		windows[i] = slices.Concat(pieces[i*len(pieces)/len(windows)], end)
 	}
 	return windows, nil
 }

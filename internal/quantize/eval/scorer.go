@@ -26,7 +26,8 @@ func tokenize(text corpus.Corpus, dir string, limit int) (tokenized, error) {
 		return tokenized{}, err
 	}
 	if config.Task == model.Classify {
-		return tokenized{}, fmt.Errorf("the model in %s is a sequence classifier, which predicts no text; give a text generation model", dir)
+		return tokenized{}, fmt.Errorf("the model in %s is %s, which predicts no text, and eval measures only that; "+
+			"give a text generation model, or compare two classifiers' scores by serving each", dir, config.ClassifierKind())
 	}
 	t, err := tokenizer.Load(dir)
 	if err != nil {
