@@ -45,13 +45,15 @@ type attention struct {
 	ropes       []rope
 	// Each layer overwrites these.
 	queries, partials address
+	// scratch takes the place of an encoder's KV pages. It has a page of one position for each row of a step.
+	scratch address
 }
 
 // cacheGroup is one group's pool of pages, its kernels, and its plan for the step.
 type cacheGroup struct {
 	kernels.CacheGroup
 	// pages has each layer's part of every page together, which suits the TLB.
-	pages          address
+	pages          address // an encoder has none
 	layerPageBytes int
 
 	attend         [len(attentionKinds)]*kernel
@@ -68,11 +70,14 @@ type rope struct {
 
 func (b *backend) newAttention(step *host.Step) (a attention, err error) {
 	spec, set := step.Spec, &b.kernels.f16Cache
+	if spec.Encoder { // to describe its scratch
+		spec.PageSize, spec.Pages, spec.FP8Cache = 1, spec.MaxRows, false
+	}
 	if spec.FP8Cache {
 		set = &b.kernels.fp8Cache
 	}
 	a.rotateStore = set.rotateStore
-	queryBytes, partialBytes := 0, 0
+	queryBytes, partialBytes, scratchBytes := 0, 0, 0
 	for _, group := range step.Caches {
 		c, err := b.newCacheGroup(spec, group, set.attend)
 		if err != nil {
@@ -80,7 +85,11 @@ func (b *backend) newAttention(step *host.Step) (a attention, err error) {
 		}
 		a.caches = append(a.caches, c)
 		queryBytes = max(queryBytes, spec.MaxRows*c.Heads*padded(c.HeadSize)*2)
-		partialBytes = max(partialBytes, c.plan.maxPartials()*c.Heads*recordBytes(c.headStride))
+		if spec.Encoder {
+			scratchBytes = max(scratchBytes, spec.Pages*c.layerPageBytes)
+		} else {
+			partialBytes = max(partialBytes, c.plan.maxPartials()*c.Heads*recordBytes(c.headStride))
+		}
 	}
 	a.ropes = make([]rope, max(len(step.RoPEs), 1)) // even without layers, beginStep fills in placeholders
 	for i, frequencies := range step.RoPEs {
@@ -91,7 +100,11 @@ func (b *backend) newAttention(step *host.Step) (a attention, err error) {
 	if a.queries, err = b.allocate(queryBytes); err != nil {
 		return a, err
 	}
-	a.partials, err = b.allocate(partialBytes)
+	if spec.Encoder {
+		a.scratch, err = b.allocate(scratchBytes)
+	} else {
+		a.partials, err = b.allocate(partialBytes)
+	}
 	return a, err
 }
 
@@ -110,7 +123,9 @@ func (b *backend) newCacheGroup(spec kernels.RunnerSpec, g kernels.CacheGroup, a
 		attend: attend[size], kernelHeadSize: headSizes[size], headStride: roundUp(g.HeadSize, 8),
 		plan: newPlanner(spec, g, attend[size][decode].slots, attend[size][prefill].slots),
 	}
-	c.pages, err = b.allocate(len(g.Layers) * spec.Pages * c.layerPageBytes)
+	if !spec.Encoder {
+		c.pages, err = b.allocate(len(g.Layers) * spec.Pages * c.layerPageBytes)
+	}
 	return c, err
 }
 
@@ -129,6 +144,9 @@ func (b *backend) newRoPE(frequencies []float32, maxRows int) (r rope, err error
 func (r *runner) locate(layer kernels.Attention) (host.Layer, *cacheGroup, address) {
 	place := r.Layers[layer.Layer]
 	c := &r.attention.caches[place.Cache]
+	if r.Spec.Encoder {
+		return place, c, r.attention.scratch
+	}
 	return place, c, c.pages + address(place.Index*r.Spec.Pages*c.layerPageBytes)
 }
 
@@ -167,7 +185,7 @@ func (r *runner) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 	threads := (c.Heads + c.KVHeads) * lanes
 	r.record(k.over(qkv.Rows, ceilDiv(threads, k.threads)).fewerThreads(threads).with(
 		r.uploadedBatch.address+address(r.batch.slotsAt(place.Cache)), x.address, integer(x.stride), a.queries, pages,
-		integer(c.Heads), integer(c.KVHeads), integer(c.HeadSize), integer(r.Spec.PageSize), integer(lanes), a.ropes[place.RoPE].rotations,
+		integer(c.Heads), integer(c.KVHeads), integer(c.HeadSize), integer(c.plan.pageSize), integer(lanes), a.ropes[place.RoPE].rotations,
 		addressOf(layer.QueryNorm.Weight, c.HeadSize), float(layer.QueryNorm.Epsilon),
 		addressOf(layer.KeyNorm.Weight, c.HeadSize), float(layer.KeyNorm.Epsilon), float(1/keyScale), float(1/valueScale),
 		raw.scales, raw.tokenScales, raw.bias,
@@ -187,8 +205,8 @@ func (r *runner) Attend(out, _ kernels.Buffer, layer kernels.Attention) {
 		}
 		r.record(k.over(blocks, 1).with(
 			r.uploadedBatch.address, uploadedPlan, y.address, integer(y.stride), a.partials, sinks, integer(c.Heads), integer(c.HeadSize), integer(c.KVHeads),
-			integer(r.Spec.PageSize), a.queries, pages, integer(plan.window), float(layer.Scale*keyScale), float(valueScale),
-		), work{bytes: plan.keys[kind] * c.layerPageBytes / r.Spec.PageSize, operations: 4 * plan.scores[kind] * out.Width})
+			integer(plan.pageSize), a.queries, pages, integer(plan.window), integer(plan.ahead), float(layer.Scale*keyScale), float(valueScale),
+		), work{bytes: plan.keys[kind] * c.layerPageBytes / plan.pageSize, operations: 4 * plan.scores[kind] * out.Width})
 	}
 	if r.replayable || plan.partials > 0 {
 		r.record(r.backend.kernels.mergeAttention.byColumns(out.Rows, c.Heads*c.headStride).with(

@@ -67,10 +67,10 @@ func (p problem) unpackedBytes() int {
 	return 2 * padded(p.rows) * padded(p.cols)
 }
 
-// gateUpBytes is the scratch size for a SwiGLU matmul's raw output, which is twice as wide as its result.
+// gateUpBytes is the scratch size for a gated matmul's raw output, which is twice as wide as its result.
 // Any other matmul writes to the result's buffer, and its epilogue works in place.
 func (p problem) gateUpBytes(rows int) int {
-	if p.activation != kernels.SwiGLU {
+	if !p.activation.Gated() {
 		return 0
 	}
 	return 2 * rows * padded(p.rows)

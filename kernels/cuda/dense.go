@@ -5,21 +5,30 @@ package cuda
 import "github.com/penstock-llm/penstock/kernels"
 
 func (r *runner) Embed(out kernels.Buffer, tokens, positions, types kernels.Matrix) {
-	byToken, byPosition := tokens.(*matrix), &matrix{}
-	expect(out.Rows <= r.rows && out.Width == byToken.cols, "an embedding's buffer must fit its table")
-	if positions != nil {
-		byPosition = positions.(*matrix)
-		expect(out.Width == byPosition.cols, "an embedding's tables must be equally wide")
-	}
-	for _, row := range r.batch.rows[:out.Rows] {
+	byToken, byPosition, byType := embedding(tokens, out.Width), embedding(positions, out.Width), embedding(types, out.Width)
+	expect(out.Rows <= r.rows, "an embedding's buffer must fit the step")
+	expect(types == nil || r.Spec.Encoder, "only an encoder's tokens have types")
+	for i, row := range r.batch.rows[:out.Rows] {
 		expect(row.token >= 0 && int(row.token) < byToken.rows, "a token must be in the vocabulary")
 		expect(positions == nil || int(row.position) < byPosition.rows, "a position must be in its table")
+		expect(types == nil || int(r.Types[i]) < byType.rows, "a token's type must be in its table")
 	}
-	expect(max(byToken.format, byPosition.format) <= kernels.Int8, "an embedding is held as stored or in int8")
 	y := view(out)
 	r.record(r.backend.kernels.embed.over(out.Rows, 1).fewerThreads(y.stride/8).with(
-		r.uploadedBatch.address, y.address, boolean(y.precise()), integer(y.stride), byToken.weights, byToken.scales, byPosition.weights, byPosition.scales,
+		r.uploadedBatch.address, y.address, boolean(y.precise()), integer(y.stride),
+		byToken.weights, byToken.scales, byPosition.weights, byPosition.scales, byType.weights, byType.scales,
 	), work{bytes: out.Rows * (byToken.rowBytes() + y.rowBytes())})
+}
+
+// embedding returns the zero matrix for a table that is nil.
+func embedding(table kernels.Matrix, width int) matrix {
+	if table == nil {
+		return matrix{}
+	}
+	m := table.(*matrix)
+	expect(m.cols == width, "an embedding's buffer must fit its tables")
+	expect(m.format <= kernels.Int8, "an embedding is held as stored or in int8")
+	return *m
 }
 
 // normShare is how many numbers of a row each thread of add_norm holds.
@@ -38,7 +47,8 @@ func (r *runner) AddNorm(out, residual, delta kernels.Buffer, norm kernels.Norm)
 	}
 	r.record(k.over(out.Rows, 1).fewerThreads(y.stride/normShare).with(
 		y.address, sum.address, added.address, addressOf(norm.Weight, out.Width), addressOf(norm.Bias, out.Width),
-		integer(out.Width), integer(y.stride), float(norm.Epsilon), boolean(norm.Centered), s.scales, s.tokenScales, s.bias,
+		integer(out.Width), integer(y.stride), float(norm.Epsilon), boolean(norm.Centered), boolean(norm.Post),
+		s.scales, s.tokenScales, s.bias,
 	).withoutCodes(), work{bytes: out.Rows * rowBytes})
 	r.latest = producer{out: y.address, rows: out.Rows}
 }
@@ -50,6 +60,15 @@ func (r *runner) Select(out, in kernels.Buffer) {
 	r.selected = true
 	r.record(r.backend.kernels.selectRows.over(out.Rows, 1).fewerThreads(chunks).with(r.uploadedBatch.address, y.address, x.address, integer(chunks)),
 		work{bytes: 2 * out.Rows * y.rowBytes()})
+}
+
+func (r *runner) Mean(out, in kernels.Buffer) {
+	y, x, k := viewOf(out, kernels.BF16), viewOf(in, kernels.BF16), r.backend.kernels.meanRows
+	expect(r.Spec.Encoder, "only an encoder's rows have means")
+	expect(out.Rows <= r.outputs && in.Rows >= r.rows && in.Width == out.Width, "pooled rows must fit their buffers")
+	const warpColumns = 8
+	r.record(k.over(out.Rows, ceilDiv(y.stride/warpColumns, k.threads/32)).with(r.uploadedBatch.address, y.address, x.address, integer(y.stride)),
+		work{bytes: (r.rows + out.Rows) * y.rowBytes()})
 }
 
 // growEditedLogits makes a row for each block that samples.
@@ -77,5 +96,3 @@ func (r *runner) Export(rows kernels.Buffer) {
 	r.latest = producer{} // which must now write its results whole
 	r.pass.exports = append(r.pass.exports, export{activations: view(rows), rows: rows.Rows, width: rows.Width, after: len(r.launches)})
 }
-
-func (r *runner) Mean(out, in kernels.Buffer) { panic("kernels: Mean is not written yet") }

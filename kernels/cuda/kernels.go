@@ -29,7 +29,7 @@ type kernel struct {
 type kernelSet struct {
 	beginStep, copyPages, embed, selectRows, addNorm, mergeAttention, sample *kernel
 	packBF16, packInt8, packBytes, packInt4, packMXFP4, route, sumExperts    *kernel
-	quantizeInputs, epilogue                                                 *kernel
+	quantizeInputs, epilogue, meanRows                                       *kernel
 	peakRead, peakMultiply, fillRandom                                       *kernel
 
 	unpack [formats]*kernel
@@ -61,6 +61,7 @@ func (b *backend) loadKernels() error {
 		copyPages:      f.find("begin", "copy_pages", 256, 0),
 		embed:          f.find("embed", "embed", 256, 0),
 		selectRows:     f.find("select", "select_rows", 256, 0),
+		meanRows:       f.find("select", "mean_rows", 256, 0),
 		addNorm:        f.find("norm", "add_norm", 1024, 0),
 		mergeAttention: f.find("merge", "merge_attention", 512, 0),
 		sample:         f.find("sample", "sample", 1024, 0),

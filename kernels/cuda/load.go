@@ -115,7 +115,7 @@ func (b *backend) loadMatrix(spec kernels.MatrixSpec) (*matrix, error) {
 		first := 0
 		for i, part := range spec.Parts {
 			step := 1
-			if m.activation == kernels.SwiGLU { // gate and up rows alternate, so that one thread's epilogue has both
+			if m.activation.Gated() { // gate and up rows alternate, so that one thread's epilogue has both
 				first, step = i, 2
 			}
 			if err := b.packPart(m, part, first, step); err != nil {

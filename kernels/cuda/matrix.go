@@ -60,7 +60,7 @@ func (m *matrix) Bytes() int64 {
 
 // outputs is the width of a matmul's result.
 func (m *matrix) outputs() int {
-	if m.activation == kernels.SwiGLU {
+	if m.activation.Gated() {
 		return m.rows / 2
 	}
 	return m.rows
@@ -87,7 +87,7 @@ func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.activation == kernels.SwiGLU {
+	if m.activation.Gated() {
 		spec.Bias = interleave(spec.Bias)
 	}
 	if m.bias, err = b.sendFloats(spec.Bias); err != nil {

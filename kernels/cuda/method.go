@@ -29,8 +29,10 @@ func (b *backend) problemOf(m *matrix, rows int, precise bool) problem {
 // String leaves out the bucket. It names the problem in the tuner's file.
 func (p problem) String() string {
 	weights := [formats]string{kernels.AsStored: "bf16", kernels.Int8: "int8", kernels.FP8: "fp8", kernels.Int4: fmt.Sprint("int4/", p.group)}[p.format]
-	name := fmt.Sprintf("%dx%d %s in %v", p.rows, p.cols, weights, p.arithmetic) +
-		[...]string{kernels.GELU: ", GELU", kernels.SwiGLU: ", SwiGLU"}[p.activation]
+	name := fmt.Sprintf("%dx%d %s in %v", p.rows, p.cols, weights, p.arithmetic)
+	if p.activation != kernels.Identity {
+		name += ", " + p.activation.String()
+	}
 	if p.precise {
 		name += ", to float32"
 	}

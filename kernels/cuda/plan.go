@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/host"
 )
 
 const (
@@ -28,6 +29,8 @@ type planner struct {
 	maxSharing int
 	// window is how many positions a row sees. Older ones get no split.
 	window int
+	// ahead is how many of those follow the row's own, which in a decoder is none.
+	ahead int
 
 	spans, splits [len(attentionKinds)][]kvSplit // before and after splitting
 	pages         []int32
@@ -39,6 +42,10 @@ type planner struct {
 
 func newPlanner(spec kernels.RunnerSpec, g kernels.CacheGroup, decodeBlocks, prefillBlocks int) planner {
 	p := planner{pageSize: spec.PageSize, maxSharing: min(spec.MaxRows, 2048), window: min(cmp.Or(g.Window, math.MaxInt32), math.MaxInt32)}
+	if spec.Encoder {
+		p.ahead = min(p.window, spec.MaxRows) - 1
+		p.window = 2*p.ahead + 1
+	}
 	for kind, blocks := range []int{decode: decodeBlocks, prefill: prefillBlocks} {
 		p.blockRows[kind] = blockQueries(kind, g.HeadSize) / (g.Heads / g.KVHeads)
 		p.slots[kind] = max(blocks/g.KVHeads, 1)
@@ -66,11 +73,7 @@ func (p *planner) plan(groups []kernels.Group, cache int, rows []row) {
 				p.addSpans(decode, rows, next, runRows, run[0].Tables[cache], p.oldestSeen(earliest), shared*p.pageSize)
 			}
 			for _, branch := range run {
-				kind := decode
-				if branch.Rows > p.blockRows[decode] {
-					kind = prefill
-				}
-				p.addSpans(kind, rows, next, branch.Rows, branch.Tables[cache], max(shared*p.pageSize, p.oldestSeen(branch.Position)), branch.Position+branch.Rows)
+				p.addSpans(p.kindFor(branch.Rows), rows, next, branch.Rows, branch.Tables[cache], max(shared*p.pageSize, p.oldestSeen(branch.Position)), branch.Position+branch.Rows)
 				next += branch.Rows
 			}
 			branches = branches[len(run):]
@@ -81,7 +84,37 @@ func (p *planner) plan(groups []kernels.Group, cache int, rows []row) {
 	p.placePartials()
 }
 
-func (p *planner) oldestSeen(position int) int { return max(position+1-p.window, 0) }
+// planInputs is plan for an encoder, whose rows each have the page of their own number. Its spans are
+// never split, so an input's attention is summed in the same order whatever shares its step.
+func (p *planner) planInputs(inputs []host.Span) {
+	p.pages, p.splits[decode], p.splits[prefill] = p.pages[:0], p.splits[decode][:0], p.splits[prefill][:0]
+	for _, input := range inputs {
+		kind := p.kindFor(int(input.Rows))
+		for first, blockRows := int32(0), int32(p.blockRows[kind]); first < input.Rows; first += blockRows {
+			rows := min(blockRows, input.Rows-first)
+			p.splits[kind] = append(p.splits[kind], kvSplit{
+				firstRow: input.First + first, rows: rows, pages: input.First, earliest: first, latest: first + rows - 1, partial: -1,
+				begin: int32(p.oldestSeen(int(first))), end: min(first+rows+int32(p.ahead), input.Rows),
+			})
+		}
+		for row := range input.Rows {
+			p.pages = append(p.pages, input.First+row)
+		}
+	}
+	for kind, splits := range p.splits {
+		p.countWork(kind, splits)
+		longestFirst(splits)
+	}
+}
+
+func (p *planner) kindFor(rows int) int {
+	if rows > p.blockRows[decode] {
+		return prefill
+	}
+	return decode
+}
+
+func (p *planner) oldestSeen(position int) int { return max(position+p.ahead+1-p.window, 0) }
 
 // shortRun gives the leading branches that each fit a decode block, or else just the first.
 func (p *planner) shortRun(branches []kernels.Branch, maxRows int) (run []kernels.Branch, rows int) {
@@ -115,12 +148,16 @@ func (p *planner) addSpans(kind int, rows []row, first, count int, pages []int32
 	}
 }
 
-func (p *planner) split(kind int) {
+func (p *planner) countWork(kind int, spans []kvSplit) {
 	p.keys[kind], p.scores[kind] = 0, 0
-	for _, span := range p.spans[kind] {
+	for _, span := range spans {
 		p.keys[kind] += span.length()
 		p.scores[kind] += span.length() * int(span.rows)
 	}
+}
+
+func (p *planner) split(kind int) {
+	p.countWork(kind, p.spans[kind])
 	longest := max(ceilDiv(p.keys[kind], p.slots[kind]), minSplit)
 	splits := p.splits[kind][:0]
 	for _, span := range p.spans[kind] {
@@ -136,9 +173,13 @@ func (p *planner) split(kind int) {
 			covered[i].count = next.partial
 		}
 	}
-	// Blocks start in order, so the short splits fill the gaps that the long ones leave.
-	slices.SortFunc(splits, func(a, b kvSplit) int { return cmp.Compare(b.length(), a.length()) })
+	longestFirst(splits)
 	p.splits[kind] = splits
+}
+
+// longestFirst lets the short splits fill the gaps that the long ones leave, since blocks start in order.
+func longestFirst(splits []kvSplit) {
+	slices.SortFunc(splits, func(a, b kvSplit) int { return cmp.Compare(b.length(), a.length()) })
 }
 
 func (p *planner) placePartials() {

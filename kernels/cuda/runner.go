@@ -85,7 +85,11 @@ func (r *runner) queueBody(batch *kernels.Batch, body func(kernels.Ops)) error {
 	}
 	r.batch.describe(&r.Step, r.bucket)
 	for i := range r.attention.caches {
-		r.attention.caches[i].plan.plan(batch.Groups, i, r.batch.rows)
+		if p := &r.attention.caches[i].plan; r.Spec.Encoder {
+			p.planInputs(r.Inputs)
+		} else {
+			p.plan(batch.Groups, i, r.batch.rows)
+		}
 	}
 	if err := r.stage(&r.uploadedBatch, r.batch.encode(&r.Step, r.attention.caches)); err != nil {
 		return err

@@ -5,7 +5,7 @@ package cuda
 // matmulScratch is shared by every matmul of every model, since they follow each other on one stream.
 type matmulScratch struct {
 	codes [2]growableBuffer // quantized inputs
-	// For cuBLASLt, in BF16: unpacked weights, and a SwiGLU matmul's output before its epilogue.
+	// For cuBLASLt, in BF16: unpacked weights, and a gated matmul's output before its epilogue.
 	unpacked, gated growableBuffer
 }
 

@@ -75,7 +75,6 @@ func (*tracer) MoE(_, _, _ kernels.Buffer, _ kernels.Experts)   {}
 func (*tracer) RotateStore(kernels.Buffer, kernels.Attention)   {}
 func (*tracer) Attend(_, _ kernels.Buffer, _ kernels.Attention) {}
 func (*tracer) Select(_, _ kernels.Buffer)                      {}
+func (*tracer) Mean(_, _ kernels.Buffer)                        {}
 func (*tracer) SampleLogits(kernels.Buffer, int)                {}
 func (*tracer) Export(kernels.Buffer)                           {}
-
-func (*tracer) Mean(_, _ kernels.Buffer) {}

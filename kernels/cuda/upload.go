@@ -11,7 +11,7 @@ import (
 )
 
 // These are the structures of step.cuh, which explains them. Its PageCopy and Candidate are those
-// of package kernels, and its Mention is that of package host.
+// of package kernels, and its Mention and Span are those of package host.
 
 type row struct{ token, position, placeholder int32 }
 
@@ -31,7 +31,7 @@ type sample struct {
 // The sizes of step.cuh's structures, and where a Step has its counts of real rows and outputs.
 const (
 	listBytes, candidateBytes = 8, 8
-	stepBytes                 = 8 + 2*listBytes
+	stepBytes                 = 8 + 4*listBytes
 	planBytes                 = 4 * listBytes
 	samplesBytes              = 3 * listBytes
 	realRowsAt, realOutputsAt = 0, 4
@@ -41,6 +41,9 @@ const (
 type batchUpload struct {
 	rows    []row
 	outputs []int32
+	// Only an encoder has these.
+	types  []int32
+	inputs []host.Span
 	encoder
 }
 
@@ -60,6 +63,12 @@ func (u *batchUpload) describe(step *host.Step, size bucket) {
 	for len(u.outputs) < size.outputs {
 		u.outputs = append(u.outputs, 0)
 	}
+	if step.Spec.Encoder {
+		u.types, u.inputs = step.Types, u.inputs[:0]
+		for _, row := range step.Batch.Outputs {
+			u.inputs = append(u.inputs, step.InputOf(row))
+		}
+	}
 }
 
 // planAt is where a cache group's Plan lies in the upload, and slotsAt where its rows' slots do.
@@ -74,14 +83,17 @@ func (u *batchUpload) slotsAt(cache int) int { return u.planAt(cache) + planByte
 func (u *batchUpload) encode(step *host.Step, caches []cacheGroup) []byte {
 	u.start(u.planAt(len(caches)))
 	u.putPair(realRowsAt, step.Rows(), step.Outputs())
-	u.putLists(stepBytes-2*listBytes, listOf(u.outputs), listOf(step.Batch.Copies))
+	u.putLists(stepBytes-4*listBytes, listOf(u.outputs), listOf(step.Batch.Copies), listOf(u.types), listOf(u.inputs))
 	copy(u.encoded[stepBytes:], bytesOf(u.rows))
 	for i := range caches {
+		p, filled := &caches[i].plan, step.Slots[i]
+		if step.Spec.Encoder { // whose pages are one slot each
+			filled = p.pages
+		}
 		slots := u.encoded[u.slotsAt(i):u.planAt(i+1)]
-		for at := copy(slots, bytesOf(step.Slots[i])); at < len(slots); at++ {
+		for at := copy(slots, bytesOf(filled)); at < len(slots); at++ {
 			slots[at] = 0xff // a slot of -1, for a row that only pads the step
 		}
-		p := &caches[i].plan
 		u.putLists(u.planAt(i), listOf(p.splits[decode]), listOf(p.splits[prefill]), listOf(p.pages), listOf(p.rowPartials))
 	}
 	return u.encoded

@@ -21,6 +21,7 @@ struct Layer {
   const float* sinks;  // or null
   Heads heads;
   int window;   // positions that a query sees
+  int ahead;    // how many of those follow its own: none, except in an encoder
   float scale;  // of scores, for powers of two
   float value_scale;
 };
@@ -49,7 +50,7 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
   const u32* query_pairs[2];
   FragmentA queries[HELD_STEPS];
   FragmentSum sums[SIZE / 8] = {};
-  int position[2];
+  int last_seen[2];
   float top[2] = {-INF, -INF}, mass[2] = {};
 
   INLINE int stride() const { return layer.heads.template stride<Cached>(); }
@@ -75,7 +76,7 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
       const int query = min(warp_query + lane / 4 + 8 * half, query_count - 1);
       const i64 head = i64(row_of(query)) * layer.heads.count + head_of(query);
       query_pairs[half] = (const u32*)(layer.queries + head * stride()) + lane % 4 * (FP8 ? 2 : 1);
-      position[half] = layer.step->rows()[row_of(query)].position;
+      last_seen[half] = layer.step->rows()[row_of(query)].position + layer.ahead;
     }
     UNROLL for (int step = 0; step < HELD_STEPS; step++) queries[step] = read_queries(step);
   }
@@ -134,7 +135,7 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
     UNROLL for (int n = 0; n < WARP_KEYS / 8; n++) {
       UNROLL for (int i = 0; i < 4; i++) {
         const int key = tile_start + warp_key + 8 * n + lane % 4 * 2 + i % 2;
-        const u32 age = position[i / 2] - key;  // huge for a key that lies ahead
+        const u32 age = last_seen[i / 2] - key;  // huge for a key beyond that
         if (key >= split.end || age >= layer.window) scores[n].at[i] = -INF;
       }
     }
@@ -215,9 +216,10 @@ template <class Cached, int SIZE, int WARPS, int KEY_WARPS> class Attention {
 
   INLINE void run() {
     const int* pages = (*layer.step)[layer.plan->pages] + split.pages;
-    const int begin = max(split.begin, split.earliest + 1 - layer.window);
+    const int earliest = split.earliest + layer.ahead, latest = split.latest + layer.ahead;  // of the last positions seen
+    const int begin = max(split.begin, earliest + 1 - layer.window);
     // Every query sees every key in this range, so its tiles need no mask.
-    const int clear_begin = split.latest + 1 - layer.window, clear_end = min(split.end, split.earliest + 1);
+    const int clear_begin = latest + 1 - layer.window, clear_end = min(split.end, earliest + 1);
 
     u32 stage = 0;
     copy_tile(shared_address(), begin, find_page(pages, begin));
@@ -264,11 +266,11 @@ template <class Cached, int SIZE, int WARPS> INLINE void attend(const Layer& lay
   KERNEL(32 * WARPS, BLOCKS) attend_##name##_##kind##_##SIZE(                                                        \
       const Step* step, const Plan* plan, bf16* out, int out_stride, float* records, const float* sinks,             \
       int head_count, int head_size, int kv_count, int page_size, const f16* queries, const void* cache, int window, \
-      float score_scale, float value_scale) {                                                                        \
+      int ahead, float score_scale, float value_scale) {                                                             \
     constexpr float WIDENING = sizeof(Cached) == 1 ? 256 : 1; /* undoes odd_e4m3's change of bias */                 \
     const Heads heads{head_count, kv_count, head_size, page_size};                                                   \
     attend<Cached, SIZE, WARPS>({step, plan, out, out_stride, queries, cache, {records, heads.stride<f16>()}, sinks, \
-                                 heads, window, score_scale * (WIDENING * LOG2_E), value_scale * WIDENING},          \
+                                 heads, window, ahead, score_scale * (WIDENING * LOG2_E), value_scale * WIDENING},   \
                                 plan->kind##_splits);                                                                \
   }
 

@@ -27,17 +27,18 @@ KERNEL(128) unpack_int4(uint4* __restrict__ out, const uint4* __restrict__ weigh
   }
 }
 
-// blockIdx.x is the token. sums may be the same memory as out, except under SwiGLU. If codes is not
-// null, one block takes the whole row, and its result is the codes rather than out.
-KERNEL(512) matmul_epilogue(bf16* out, int out_stride, const float* scales, const float* token_scales, const float* bias, int activation,
-                            const bf16* sums, int features, u8* codes, float* code_scales, int codes_shift) {
+// blockIdx.x is the token. sums may be the same memory as out, unless the activation is gated. If codes is
+// not null, one block takes the whole row, and its result is the codes rather than out.
+KERNEL(512, 3) matmul_epilogue(bf16* out, int out_stride, const float* scales, const float* token_scales, const float* bias, int activation,
+                               const bf16* sums, int features, u8* codes, float* code_scales, int codes_shift) {
   const Scaling scaling{scales, token_scales, bias};
   const auto scaled = [&](int feature) {
     return feature < features ? scaling(load(sums + i64(blockIdx.x) * features + feature), blockIdx.x, feature) : Eight{};
   };
   const auto epilogue = [&](int column) -> Eight {
-    if (activation != SWIGLU) return activation == GELU ? gelu(scaled(column)) : scaled(column);
-    const float4 a = swiglu(scaled(2 * column)), b = swiglu(scaled(2 * column + 8));
+    const Eight x = scaled(is_gated(activation) ? 2 * column : column);
+    if (!is_gated(activation)) return activate(x, activation);
+    const float4 a = activate_gated(x, activation), b = activate_gated(scaled(2 * column + 8), activation);
     return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
   };
   bf16* row = out + i64(blockIdx.x) * out_stride;

@@ -1,4 +1,4 @@
-// Looks up each row's token, and perhaps its position. A table with scales holds int8.
+// Looks up each row's token, and perhaps its position and its type. A table with scales holds int8.
 #include "step.cuh"
 #include "weights.cuh"
 
@@ -11,11 +11,12 @@ INLINE Eight look_up(const void* table, const float* scales, i64 row, int stride
 }
 
 KERNEL(256) embed(const Step* step, void* out, int precise, int stride, const void* tokens, const float* token_scales,
-                  const void* positions, const float* position_scales) {
+                  const void* positions, const float* position_scales, const void* types, const float* type_scales) {
   const Row& row = step->rows()[blockIdx.x];
   for (int column = 8 * threadIdx.x; column < stride; column += 8 * blockDim.x) {
     Eight x = look_up(tokens, token_scales, row.token, stride, column);
     if (positions) x += look_up(positions, position_scales, row.position, stride, column);
+    if (types) x += look_up(types, type_scales, (*step)[step->types][blockIdx.x], stride, column);
     store_activations(out, precise, i64(blockIdx.x) * stride + column, x);
   }
 }

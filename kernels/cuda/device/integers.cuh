@@ -153,7 +153,7 @@ class IntegerMatmul : public Accumulators<TOKENS, FEATURES, FEATURE_WARPS, TOKEN
     matmul.write(Epilogue{out, out_stride, how, {scales, nullptr, bias}, activation});                               \
     if (TOKENS == 128 && codes) {                                                                                    \
       const Codes rounded{codes, code_scales, codes_shift, tokens};                                                  \
-      matmul.quantize_results(rounded, (bf16*)out, out_stride, activation == SWIGLU ? 2 : 1);                        \
+      matmul.quantize_results(rounded, (bf16*)out, out_stride, is_gated(activation) ? 2 : 1);                        \
     }                                                                                                                \
   }
 

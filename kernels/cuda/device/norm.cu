@@ -1,11 +1,12 @@
 // Adds to the residual and normalises the sum. A block keeps its row in registers, 16 numbers to a
 // thread, so memory is crossed once. It can also scale the previous matmul's output, and quantize the next one's input.
+// A post-norm leaves the normalised sum in the residual.
 #include "codes.cuh"
 #include "epilogue.cuh"
 
 KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, const bf16* __restrict__ delta,
                       const float* __restrict__ weight, const float* __restrict__ bias, int width, int stride, float epsilon, int centered,
-                      const float* delta_scales, const float* delta_token_scales, const float* delta_bias,
+                      int post, const float* delta_scales, const float* delta_token_scales, const float* delta_bias,
                       u8* codes, float* code_scales, int codes_shift) {
   const Scaling scaling{delta_scales, delta_token_scales, delta_bias};
   const i64 row = i64(blockIdx.x) * stride;
@@ -19,7 +20,7 @@ KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, cons
     gain[half] = load(weight + column);  // early, so that its latency hides behind the reduction
     if (delta) {
       x[half] += scaling(load(delta + row + column), blockIdx.x, column);
-      store(residual + row + column, x[half]);
+      if (!post) store(residual + row + column, x[half]);
     }
     UNROLL for (int i = 0; i < 8; i++) sum += x[half][i];
   }
@@ -40,6 +41,7 @@ KERNEL(1024) add_norm(bf16* __restrict__ out, float* __restrict__ residual, cons
     if (column >= stride) continue;
     const Eight shift = bias ? load(bias + column) : Eight{};
     UNROLL for (int i = 0; i < 8; i++) x[half][i] = x[half][i] * scale * gain[half][i] + shift[i];
+    if (post) store(residual + row + column, x[half]);
     *(uint4*)(out + row + column) = normed[half] = narrow_eight<bf16>(x[half]);
   }
   if (!codes) return;

@@ -9,6 +9,9 @@ struct Row {
   int placeholder;  // the sample of the previous step that gives the token, or -1
 };
 
+// A run of rows.
+struct Span { int first, rows; };
+
 struct PageCopy { int cache, from, to; };
 
 // One block's attention, for each KV head: some consecutive rows over some consecutive positions.
@@ -67,6 +70,9 @@ struct Step : Upload {
   int real_rows, real_outputs;  // the rest only pad the step
   List<int> outputs;  // their rows
   List<PageCopy> copies;
+  // Only an encoder's steps have these, and they are never padded.
+  List<int> types;    // by row
+  List<Span> inputs;  // by output
 
   INLINE Row* rows() const { return (Row*)(this + 1); }
 };

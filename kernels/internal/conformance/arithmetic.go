@@ -34,7 +34,7 @@ func ArithmeticChecks(device kernels.Device) (checks []Check) {
 			linearCase{[]int{7, 45, 300}, 33 * unit, []int{270}, false, kernels.Identity, precise}.check(e),
 			extremeInputs(e), afterNorm(e, 3*unit),
 			layerCase{5, 16, 3 * unit, kernels.SwiGLU}.check(e), layerCase{140, 32, 3 * unit, kernels.GELU}.check(e),
-			layerCase{270, 16, 5 * unit, kernels.SwiGLU}.check(e))
+			layerCase{270, 16, 5 * unit, kernels.SwiGLU}.check(e), layerCase{140, 16, 3 * unit, kernels.GeGLU}.check(e))
 	}
 	for _, e := range inEachArithmetic(device, codes(kernels.I8, 0), codes(kernels.F8, 0)) {
 		checks = append(checks, layerCase{140, 10, 50, kernels.SwiGLU}.check(e))

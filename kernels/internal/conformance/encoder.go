@@ -93,7 +93,7 @@ func (c encoderCase) confinedNaN() Check {
 // that using what it left shows.
 func (c encoderCase) run(r *rig, values []float32) [][]float32 {
 	layers := attentionCase{heads: c.heads, kvHeads: c.heads, headSize: c.headSize, window: c.window, rotate: c.rotate}.layers()
-	runner := must(r.backend.NewRunner(kernels.RunnerSpec{Layers: layers, MaxRows: plainRows, BF16: c.bf16, Encoder: true}))
+	runner := must(r.backend.NewRunner(kernels.RunnerSpec{Layers: layers, MaxRows: max(c.rows(), plainRows), BF16: c.bf16, Encoder: true}))
 	step := func(values []float32, lengths ...int) (results [][]float32) {
 		batch := encoderBatch(lengths...)
 		var inputs, outputs []kernels.Buffer

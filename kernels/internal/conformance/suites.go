@@ -64,11 +64,27 @@ func Quick(device kernels.Device) []Check {
 			checks = append(checks, layerCase{140, 16, 160, kernels.SwiGLU}.check(e))
 		}
 	}
-	return append(checks, farPositions(), wideDecode())
+	return append(append(checks, farPositions(), wideDecode()), quickEncoder()...)
 }
 
-// Wide is one layer and the sampler at Mistral-Nemo's widths, and gpt-oss's experts, attention and
-// sampler at theirs. Matmuls of up to mostWeights also take a whole prefill.
+// quickEncoder has what only encoders ask of those kernels. Each activation follows a GPU's own matmul, and then its library's.
+func quickEncoder() []Check {
+	checks := []Check{
+		typesCheck(), postNormCheck(70), meanCheck(70),
+		encoderCase{heads: 2, headSize: 32, window: 20, lengths: []int{3, 135}, rotate: true}.check(),
+	}
+	for _, c := range []linearCase{
+		{parts: []int{40}, activation: kernels.ExactGELU}, {parts: []int{120, 120}, activation: kernels.GeGLU},
+		{parts: []int{40}, activation: kernels.Tanh}, {parts: []int{40}, activation: kernels.ReLU},
+	} {
+		c.heights, c.inputs, c.bias = []int{3, 130}, 20, true
+		checks = append(checks, c.check(encoding{dtype: kernels.BF16}))
+	}
+	return checks
+}
+
+// Wide is one layer and the sampler at Mistral-Nemo's widths, gpt-oss's experts, attention and
+// sampler at theirs, and encoders' layers. Matmuls of up to mostWeights also take a whole prefill.
 func Wide(device kernels.Device, mostWeights int) []Check {
 	const hidden, heads, kvHeads, headSize, inner, vocabulary = 5120, 32, 8, 128, 14336, 131072
 	rows := []int{7, 105, 260}
@@ -98,8 +114,25 @@ func Wide(device kernels.Device, mostWeights int) []Check {
 	for _, e := range []encoding{codes(kernels.MX4, 0), {dtype: kernels.BF16}} {
 		checks = append(checks, expertsCase{[]int{1, 20, 280}, 4, 2, 2880, 2880}.check(e), expertsCase{[]int{1, 200}, 128, 4, 2880, 32}.check(e))
 	}
-	return append(checks, samplingCheck("chat", 201088),
+	checks = append(checks, samplingCheck("chat", 201088),
 		attentionCase{heads: 64, kvHeads: 8, headSize: 64, pageSize: 32, prompt: 600, branches: 7, window: 128, rotate: true, sinks: true}.check())
+	return append(checks, wideEncoders(device)...)
+}
+
+// wideEncoders has MiniLM's widths for seven replies of 256 tokens, and ModernBERT's, with one head over its longest input.
+func wideEncoders(device kernels.Device) []Check {
+	checks := []Check{
+		postNormCheck(768), meanCheck(768),
+		encoderCase{heads: 12, headSize: 32, window: 65, lengths: slices.Repeat([]int{256}, 7)}.check(),
+		encoderCase{heads: 12, headSize: 64, window: 65, lengths: []int{600, 1, 60}, rotate: true}.check(),
+		encoderCase{heads: 1, headSize: 64, window: 65, lengths: []int{5, 8192}, rotate: true}.check(),
+	}
+	for _, e := range inEachArithmetic(device, encoding{dtype: kernels.BF16}, codes(kernels.I8, 0), codes(kernels.F8, 0), codes(kernels.U4, 128)) {
+		checks = append(checks,
+			linearCase{[]int{7, 7 * 256}, 384, []int{1536}, true, kernels.ExactGELU, ordinary}.repeatedCheck(e),
+			linearCase{[]int{7, 600}, 768, []int{1152, 1152}, false, kernels.GeGLU, ordinary}.repeatedCheck(e))
+	}
+	return checks
 }
 
 // Deep has Mistral-Nemo's longest sums, for few outputs.
