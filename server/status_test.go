@@ -21,7 +21,7 @@ func TestModels(t *testing.T) {
 			"name": testModel, "ready": true, "id": testModel, "object": "model", "created": card["created"], "owned_by": "penstock",
 			"max_model_len": 48.0, "vocab_size": 512.0, "architecture": info.Architecture, "revision": "abc123",
 			"profile": info.Profile, "device": "cpu", "build": "v-test",
-			"version": card["version"], "kv_dtype": "f16", "hardware": info.DeviceDescription, "replicas": 1.0, "reward_model": "judge",
+			"version": card["version"], "kv_dtype": "f16", "hardware": info.DeviceDescription, "replicas": 1.0,
 		}, "card")
 
 		testutil.Equal(t, parse[obj](t, h.Get(prefix+"/v1/models")), obj{

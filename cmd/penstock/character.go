@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 	"github.com/penstock-llm/penstock/server"
@@ -49,9 +50,11 @@ func (c *character) answer(ctx context.Context, message string) error {
 		Parameters: &penstockv1.Parameters{MaxInputTokens: c.budget},
 	}
 	var text strings.Builder
+	var last *penstockv1.Prediction
 	wasCut := c.cut
 	err := c.server.Stream(ctx, request, func(piece *penstockv1.GenerateResponse) error {
-		c.cut = c.cut || piece.GetPrediction().GetTruncatedTokens() > 0
+		last = piece.GetPrediction()
+		c.cut = c.cut || last.GetTruncatedTokens() > 0
 		text.WriteString(piece.GetText())
 		return show(piece.GetText())
 	})
@@ -60,6 +63,12 @@ func (c *character) answer(ctx context.Context, message string) error {
 	}
 	c.history = append(history, &penstockv1.Turn{Sender: c.BotName, Message: text.String()})
 	err = cmp.Or(show("\n"), err)
+	if skipped := last.GetSkippedRewards(); len(skipped) > 0 {
+		fmt.Fprintf(os.Stderr, "(ranked without %s, which failed)\n", strings.Join(skipped, ", "))
+	}
+	if last.GetFinishReason() == string(engine.FinishFiltered) {
+		fmt.Fprintln(os.Stderr, vetoedNote)
+	}
 	if c.cut && !wasCut {
 		fmt.Fprintf(os.Stderr, "(the input is now cut to %d tokens, from its oldest text)\n", *c.budget)
 	}

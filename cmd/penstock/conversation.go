@@ -21,7 +21,7 @@ import (
 type conversation struct {
 	engine   *engine.Engine
 	encoder  frontend.Encoder
-	scorer   frontend.Scorer // nil without a reward model
+	blend    *frontend.Blend // nil without a reward model
 	settings params.Generation
 	raw      bool // each message is continued alone, without a template
 	system   []prompt.Message
@@ -40,7 +40,7 @@ func (c *conversation) answer(ctx context.Context, message string) error {
 		request.Chat, request.TurnStarts = true, c.encoder.Template.TurnStarts()
 		source = formatter.ChatSource(slices.Concat(c.system, c.history, []prompt.Message{asked}))
 	}
-	frontend.RankWith(c.scorer, &request, source, "")
+	c.blend.ForCall(frontend.View{}).Attach(&request, source, "")
 	replies, err := c.engine.Submit(ctx, request)
 	if err != nil {
 		return frontend.Explain(err, "prompt")
@@ -87,6 +87,7 @@ func stream(reply *engine.Reply, text *strings.Builder) error {
 	for {
 		for _, event := range reply.Next() {
 			if event.Summary != nil {
+				noteScoring(event.Summary)
 				return frontend.Explain(event.Summary.Err, "prompt")
 			}
 			if event.Delta.Rejected {
@@ -107,3 +108,18 @@ func stream(reply *engine.Reply, text *strings.Builder) error {
 		}
 	}
 }
+
+// noteScoring says why a reply may not be the one that was expected.
+func noteScoring(s *engine.Summary) {
+	if s.Err != nil {
+		return
+	}
+	if err := s.ScorerErr(); err != nil {
+		fmt.Fprintf(os.Stderr, "\n(%s)", terminal.Safe(os.Stderr, err.Error()))
+	}
+	if s.Candidates.Fallbacks > 0 {
+		fmt.Fprint(os.Stderr, "\n"+vetoedNote)
+	}
+}
+
+const vetoedNote = "(every candidate was vetoed, so the reply is the fallback_reply)"

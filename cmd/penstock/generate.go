@@ -102,7 +102,7 @@ func (c *generateCommand) newSpeaker(srv *server.Server, served *loader.Model) (
 	}
 	templateErr := e.Processor().TemplateErr
 	talk := &conversation{
-		engine: e, encoder: frontend.NewEncoder(e), scorer: served.Blend.First(), settings: settings,
+		engine: e, encoder: frontend.NewEncoder(e), blend: served.Blend, settings: settings,
 		raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate),
 	}
 	if templateErr != nil && !talk.raw {

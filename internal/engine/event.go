@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"time"
 
 	"github.com/penstock-llm/penstock/kernels"
@@ -28,14 +29,19 @@ type Delta struct {
 	Reasoning string
 	// Tokens are all that were generated, an end token or a stop word's tokens included.
 	Tokens []Token
+	// Withheld counts those that a [Veto] kept out of Tokens.
+	Withheld int
 	// Finish is set on a choice's last delta, and only there.
 	Finish FinishReason
-	// Rejected marks a candidate that best-of passed over. These come last, whole, and are
+	// Rejected marks a candidate that best-of passed over, or that was vetoed. These come last, whole, and are
 	// numbered from N in order of rank.
 	Rejected bool
-	// Reward is set if a reward model ranked the choices.
+	// Reward is set if the choice was scored.
 	Reward *Reward
 }
+
+// Generated counts its tokens, withheld or not.
+func (d *Delta) Generated() int { return len(d.Tokens) + d.Withheld }
 
 // Token is a token with the model's own logprob, and the top logprobs that the request asked for.
 type Token = kernels.SampledToken
@@ -47,6 +53,8 @@ type FinishReason string
 const (
 	FinishStop   FinishReason = "stop"
 	FinishLength FinishReason = "length"
+	// FinishFiltered marks a [Veto.Fallback].
+	FinishFiltered FinishReason = "content_filter"
 )
 
 // Summary is a request's final event.
@@ -65,9 +73,54 @@ type Summary struct {
 	// Times are from submission, and zero if never reached.
 	Queued, FirstToken, Total time.Duration
 
-	// Scoring is the reward model's part, which follows Total. It is nil if there was none.
+	// Candidates is zero unless the choices were ranked, or under a [Veto].
+	Candidates Tally
+	// Scoring is the [ScoreFunc]'s part, which follows Total. It is nil if there was none.
 	Scoring *Summary
+	// Scorers are the parts of a [ScoreFunc]'s own summary, if it has any.
+	Scorers []ScorerSummary
 
 	// rivals takes a classifier's job through a [ScoreFunc] to the generator, which knows the winners.
 	rivals *job
+}
+
+// Tally counts a request's candidates. One may count under several flaws.
+type Tally struct {
+	All, Vetoed, Empty, Duplicate int
+	CutOff                        int // by the limit on output
+	Fallbacks                     int // choices that no candidate was left for
+}
+
+// ScorerSummary is the work of one scorer. Its Err need not be the request's.
+type ScorerSummary struct {
+	Summary
+	Name string
+	// Model is the engine that scored, or nil if that is another server.
+	Model *Engine
+	// Skipped says that it failed, and that the others ranked without it.
+	Skipped bool
+}
+
+// Skipped names the scorers that a request was ranked without.
+func (s *Summary) Skipped() (names []string) {
+	if s.Scoring == nil {
+		return nil
+	}
+	for _, scorer := range s.Scoring.Scorers {
+		if scorer.Skipped {
+			names = append(names, scorer.Name)
+		}
+	}
+	return names
+}
+
+// ScorerErr joins the failures of a request's scorers, which it may have outlived.
+func (s *Summary) ScorerErr() (err error) {
+	if s.Scoring == nil {
+		return nil
+	}
+	for _, scorer := range s.Scoring.Scorers {
+		err = errors.Join(err, scorer.Err)
+	}
+	return err
 }

@@ -30,7 +30,7 @@ type job struct {
 	promptLogprobs []Token     // nil unless they were asked for, and once they are sent
 	choices        []choice    // nil until it starts
 	logits         [][]float32 // a classifier's, for each branch
-	scorer         *job        // the reward model's, if it is to be pruned
+	scorers        []*job      // the reward models', if they are to be pruned
 	summary        Summary
 }
 
@@ -44,7 +44,7 @@ type choice struct {
 	tokens  []Token
 	logprob float64 // summed over all its tokens
 	reward  *Reward
-	scored  []int32 // what the reward model read after the shared prefix, if it is to be pruned
+	branch  int // its place before ranking
 }
 
 type textStream interface {
@@ -76,7 +76,7 @@ func (j *job) buildChoices() {
 	j.choices = make([]choice, j.Branches)
 	for i := range j.choices {
 		c, stream := &j.choices[i], text.Tokenizer.NewStream(j.Prompt, stops)
-		c.stream, stream.ShowSpecial = stream, j.asked.ShowSpecial
+		c.branch, c.stream, stream.ShowSpecial = i, stream, j.asked.ShowSpecial
 		if j.asked.Chat {
 			c.parser = text.Markers.NewParser(j.Prompt, stream)
 		}
@@ -177,7 +177,7 @@ func (c *choice) meanLogprob() float64 { return c.logprob / float64(max(1, len(c
 func (j *job) conclude() {
 	j.unwatch()
 	j.summary.Total = time.Since(j.submitted)
-	if scored := j.asked.Score != nil && j.ranked && j.MaxTokens > 0; !scored || j.summary.Err != nil {
+	if scored := j.asked.Score != nil && j.judged() && j.MaxTokens > 0; !scored || j.summary.Err != nil {
 		j.answer()
 		return
 	}
@@ -218,21 +218,26 @@ func (j *job) wholeReply() []Event {
 	if j.MaxTokens == 0 {
 		j.choices = slices.Repeat([]choice{{finish: FinishLength}}, j.Branches)
 	}
-	events := make([]Event, 0, len(j.choices)+2)
+	if j.judged() && j.MaxTokens > 0 {
+		j.rankChoices()
+		j.summary.Candidates = tally(j.choices)
+	}
+	deltas := make([]Delta, len(j.choices))
+	for i := range deltas {
+		deltas[i] = j.takeDelta(i)
+	}
+	if j.asked.Veto != nil && j.MaxTokens > 0 {
+		deltas = j.enforceVeto(deltas)
+	}
+	for len(deltas) < j.n { // one greedy choice stands for all
+		deltas = append(deltas, deltas[0])
+	}
+	events := make([]Event, 0, len(deltas)+2)
 	if j.promptLogprobs != nil {
 		events = append(events, j.takePromptLogprobs())
 	}
-	if j.ranked {
-		j.rankChoices()
-	}
-	for i := range j.choices {
-		delta := j.takeDelta(i)
-		delta.Rejected = i >= j.n
-		events = append(events, Event{Delta: &delta})
-	}
-	for i := len(j.choices); i < j.n; i++ { // one greedy choice stands for all
-		delta := *events[len(events)-1].Delta
-		delta.Choice = i
+	for i, delta := range deltas { // a copy, so that a winner keeps no loser alive
+		delta.Choice, delta.Rejected = i, i >= j.n
 		events = append(events, Event{Delta: &delta})
 	}
 	return events

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -74,15 +75,23 @@ func (a *account) charge(part *int, bytes int) error {
 func (a *account) chargeWork(bytes int)   { _ = a.charge(&a.working, bytes) }
 func (a *account) chargeOutput(bytes int) { _ = a.charge(&a.unsent, bytes) }
 
-type accountKey struct{}
+// holding is what a [ScoreFunc] has charged.
+type holding struct {
+	memory Memory
+	bytes  atomic.Int64
+}
 
-// Hold charges a call for bytes that its [ScoreFunc] is about to take, until that returns. Only the
-// function's own goroutine may call it. Under any other context it does nothing.
+type holdingKey struct{}
+
+// Hold charges a call for bytes that its [ScoreFunc] is about to take, until that returns. Any goroutine
+// that the function waits for may call it. Under any other context it does nothing.
 func Hold(ctx context.Context, bytes int) error {
-	if a, ok := ctx.Value(accountKey{}).(*account); ok {
-		return a.charge(&a.working, bytes)
+	h, ok := ctx.Value(holdingKey{}).(*holding)
+	if !ok || h.memory == nil || bytes == 0 {
+		return nil
 	}
-	return nil
+	h.bytes.Add(int64(bytes))
+	return h.memory.Charge(bytes)
 }
 
 func (a *account) takeUnsent() int {

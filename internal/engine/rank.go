@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"unsafe"
 
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 	"github.com/penstock-llm/penstock/scheduler"
@@ -18,30 +19,48 @@ type ScoreFunc func(ctx context.Context, generator *Engine, candidates []string)
 // for each holds a copy of its context.
 const maxScoring = 256
 
-// Reward is a reward model's verdict on a candidate.
+// Reward is the verdict on a candidate.
 type Reward struct {
-	Score   float64
-	Input   string // the text that it read
-	Partial bool   // the candidate was too long to read whole
+	Score float64
+	// Unweighed says that there is no Score, since the scorers that have a weight gave none.
+	Unweighed bool
+	// Scores are those that Score was made from, and any others.
+	Scores  []NamedScore
+	Input   string // the text that was read
+	Partial bool   // the candidate could not be read whole
+	Vetoed  bool   // see [Veto]
 }
 
-// collectRewards waits for the reward model, whose failure is the job's.
+// NamedScore is one scorer's.
+type NamedScore struct {
+	Name  string
+	Score float64
+}
+
+// judged says that the choices are compared, or checked, before any is sent.
+func (j *job) judged() bool { return j.ranked || j.asked.Veto != nil }
+
+// collectRewards waits for the [ScoreFunc], whose failure is the job's.
 func (j *job) collectRewards() {
 	defer j.engine.queue.countScoring(j, -1)
 	rewards, scoring := j.score()
 	if scoring.Err != nil && j.ctx.Err() != nil {
 		scoring.Err = cancelled(j.ctx)
 	}
-	if rivals := scoring.rivals; rivals != nil {
-		j.scorer, scoring.rivals = rivals, nil
-		for i, branch := range rivals.branchOf {
-			j.choices[i].scored = rivals.Suffixes[branch]
-		}
-	}
+	j.takeRivals(&scoring)
 	j.summary.Scoring, j.summary.Err = &scoring, scoring.Err
 	for i := range rewards {
 		j.choices[i].reward = &rewards[i]
-		j.account.chargeOutput(len(rewards[i].Input))
+		j.account.chargeOutput(len(rewards[i].Input) + len(rewards[i].Scores)*int(unsafe.Sizeof(NamedScore{})))
+	}
+}
+
+func (j *job) takeRivals(scoring *Summary) {
+	if scoring.rivals != nil {
+		j.scorers, scoring.rivals = append(j.scorers, scoring.rivals), nil
+	}
+	for i := range scoring.Scorers {
+		j.takeRivals(&scoring.Scorers[i].Summary)
 	}
 }
 
@@ -52,28 +71,38 @@ func (j *job) score() ([]Reward, Summary) {
 		return nil, Summary{Err: err}
 	}
 	defer j.ticket.scoring.Release(turn)
-	held := &account{memory: j.account.memory}
-	defer func() { held.chargeWork(-held.working) }()
+	held := &holding{memory: j.account.memory}
+	ctx := context.WithValue(j.ctx, holdingKey{}, held)
+	defer func() { _ = Hold(ctx, -int(held.bytes.Load())) }() // after a failure, the job ends with its context
 	candidates := make([]string, len(j.choices))
 	for i := range j.choices {
 		candidates[i] = string(j.choices[i].text)
 	}
-	return j.asked.Score(context.WithValue(j.ctx, accountKey{}, held), j.engine, candidates)
+	return j.asked.Score(ctx, j.engine, candidates)
 }
 
-// rankChoices sorts the choices, and leaves in both models' prefix caches only those that return.
+// rankChoices sorts the choices, and leaves in every model's prefix cache only those that return.
 func (j *job) rankChoices() {
-	slices.SortStableFunc(j.choices, bestFirst)
-	replies, scored := make([][]int32, len(j.choices)), make([][]int32, len(j.choices))
+	if j.ranked {
+		slices.SortStableFunc(j.choices, bestFirst)
+	}
+	winners := j.n
+	if j.asked.Veto != nil {
+		winners = min(winners, putVetoedLast(j.choices))
+	}
+	replies := make([][]int32, len(j.choices))
 	for i, c := range j.choices {
-		scored[i] = c.scored
 		for _, token := range c.tokens {
 			replies[i] = append(replies[i], token.Token)
 		}
 	}
-	j.keepFirst(j.n, replies)
-	if j.scorer != nil {
-		j.scorer.keepFirst(j.n, scored)
+	j.keepFirst(winners, replies)
+	for _, scorer := range j.scorers {
+		inputs := make([][]int32, len(j.choices))
+		for i, c := range j.choices {
+			inputs[i] = scorer.Suffixes[scorer.branchOf[c.branch]]
+		}
+		scorer.keepFirst(winners, inputs)
 	}
 }
 
@@ -84,24 +113,44 @@ func (j *job) keepFirst(n int, continuations [][]int32) {
 	}
 }
 
-// bestFirst orders choices by reward, or without rewards by mean logprob. Empty ones come last, and
-// before them those that the reward model could not read whole.
+// bestFirst orders choices by reward, and then by mean logprob. Empty ones come last, and before them
+// those that a reward model could not read whole.
 func bestFirst(a, b choice) int {
-	if order := cmp.Compare(a.flaw(), b.flaw()); order != 0 {
-		return order
-	}
-	if a.reward == nil {
-		return cmp.Compare(b.meanLogprob(), a.meanLogprob())
-	}
-	return cmp.Compare(b.reward.Score, a.reward.Score)
+	return cmp.Or(cmp.Compare(a.flaw(), b.flaw()), cmp.Compare(b.score(), a.score()), cmp.Compare(b.meanLogprob(), a.meanLogprob()))
 }
+
+func (c *choice) score() float64 {
+	if c.reward == nil {
+		return 0
+	}
+	return c.reward.Score
+}
+
+func (c *choice) empty() bool { return !bytes.ContainsFunc(c.text, tokenizer.IsVisible) }
 
 func (c *choice) flaw() int {
 	switch {
-	case !bytes.ContainsFunc(c.text, tokenizer.IsVisible):
+	case c.empty():
 		return 2
 	case c.reward != nil && c.reward.Partial:
 		return 1
 	}
 	return 0
+}
+
+// tally leaves what a veto does to [job.enforceVeto].
+func tally(choices []choice) Tally {
+	t := Tally{All: len(choices)}
+	for i, c := range choices {
+		if c.empty() {
+			t.Empty++
+		}
+		if slices.ContainsFunc(choices[:i], func(other choice) bool { return bytes.Equal(c.text, other.text) }) {
+			t.Duplicate++
+		}
+		if c.finish == FinishLength {
+			t.CutOff++
+		}
+	}
+	return t
 }

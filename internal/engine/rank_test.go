@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -73,7 +74,7 @@ func TestTheRewardModelRanksTheChoices(t *testing.T) {
 		for i, c := range choices {
 			input, _ := alone.Tokenizer().Encode(t.Context(), opening+c.Text, tokenizer.EncodeOptions{AddSpecial: true})
 			want := Reward{Score: float64(classify(t, alone, Request{Prompt: input})[0][0]), Input: opening + c.Text}
-			if *c.Reward != want || c.Rejected != (i >= 2) || i > 0 && want.Score > choices[i-1].Reward.Score {
+			if !reflect.DeepEqual(*c.Reward, want) || c.Rejected != (i >= 2) || i > 0 && want.Score > choices[i-1].Reward.Score {
 				t.Errorf("choice %d is %+v with %+v, want %+v", i, c, c.Reward, want)
 			}
 			inputs = append(inputs, input)

@@ -28,6 +28,8 @@ type Request struct {
 	N int
 	// Score ranks those choices. Without it they are ranked by mean logprob.
 	Score ScoreFunc
+	// Veto, which needs Score, has every choice scored before any of it is sent.
+	Veto *Veto
 	// LogitBias has each token at most once, and only tokens of the vocabulary.
 	LogitBias []kernels.Bias
 
@@ -42,10 +44,13 @@ type Request struct {
 	TopLogprobs    int  // how many of the likeliest tokens to report with each token
 	PromptLogprobs bool // report the prompt's tokens too
 
-	// Stream delivers text as it is generated. Otherwise, and when BestOf exceeds N, each
+	// Stream delivers text as it is generated. Otherwise, and when BestOf exceeds N or there is a Veto, each
 	// returned choice arrives whole, so that the caller is woken only at the end.
 	Stream bool
 }
+
+// Ranks says that more choices are asked for than return.
+func (r *Request) Ranks() bool { return params.Or(r.BestOf, 0) > int64(max(r.N, 1)) }
 
 // salt is a digest, so that nobody can find another text with the same one.
 func (r *Request) salt() kvcache.Salt {

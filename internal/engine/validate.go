@@ -49,8 +49,7 @@ func (e *Engine) validateGeneration(r *Request) (*Validated, error) {
 	if sampling.TopK >= e.info.Vocabulary {
 		sampling.TopK = 0
 	}
-	branches := int(params.Or(r.BestOf, int64(n)))
-	ranked := branches > n
+	branches, ranked := int(params.Or(r.BestOf, int64(n))), r.Ranks()
 	if ranked && e.isGreedy(sampling) { // the candidates would all be equal
 		branches = 1
 	}
@@ -74,7 +73,7 @@ func (e *Engine) validateGeneration(r *Request) (*Validated, error) {
 		seed:        seed,
 		sampling:    sampling,
 		topLogprobs: min(r.TopLogprobs, e.info.Vocabulary),
-		streams:     r.Stream && !ranked,
+		streams:     r.Stream && !ranked && r.Veto == nil,
 	}, nil
 }
 

@@ -90,7 +90,7 @@ func TestAScorerReadsTokenIDsAsText(t *testing.T) {
 	e := open(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"hi"}}), engine.Options{})
 	request := engine.Request{Prompt: []int32{bos, a}}
 	var got ScoreRequest
-	RankWith(scorerFunc(func(r ScoreRequest) { got = r }), &request, nil, "")
+	NewBlend([]Part{{Scorer: scorerFunc(func(r ScoreRequest) { got = r })}}, "").ForCall(View{Details: true}).Attach(&request, nil, "")
 	request.Score(t.Context(), e, []string{"b"})
 	testutil.Equal(t, got.Source, formatter.Source{Text: "a"})
 }

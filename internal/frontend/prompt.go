@@ -1,6 +1,6 @@
 // Package frontend is the engine as its callers need it, whether they are the server's routes or
 // `penstock generate`. The engine takes tokens and reports faults in its own terms. This package renders
-// chats to tokens, writes what a reward model reads, and words errors with fields' and flags' names.
+// chats to tokens, writes what reward models read, blends their scores, and words errors with fields' and flags' names.
 package frontend
 
 import (

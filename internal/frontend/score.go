@@ -5,14 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
-	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/meter"
-	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
 // Scorer is a reward model, wherever it runs. It is safe for concurrent use.
@@ -30,65 +27,29 @@ type ScoreRequest struct {
 	Generator *engine.Engine
 }
 
-// RankWith has the scorer, unless it is nil, rank a request's choices. source is what they reply to; if
-// it is nil, that is the text of the prompt. replyStart is the part of the reply that the prompt has.
-func RankWith(scorer Scorer, r *engine.Request, source *formatter.Source, replyStart string) {
-	if scorer == nil {
-		return
-	}
-	prompt, salt := r.Prompt, params.Or(r.CacheSalt, "")
-	r.Score = func(ctx context.Context, generator *engine.Engine, candidates []string) ([]engine.Reward, engine.Summary) {
-		bytes := 0
-		for _, candidate := range candidates {
-			bytes += len(replyStart) + len(candidate)
-		}
-		if err := engine.Hold(ctx, bytes); err != nil {
-			return nil, engine.Summary{Err: err}
-		}
-		whole := make([]string, len(candidates))
-		err := work.Do(ctx, func(ctx context.Context) (err error) {
-			if source == nil {
-				source = &formatter.Source{Text: generator.Tokenizer().Decode(prompt, tokenizer.DecodeOptions{SkipSpecial: true})}
-			}
-			for i := 0; i < len(whole) && err == nil; i++ {
-				whole[i], err = replyStart+candidates[i], work.Yield(ctx)
-			}
-			return err
-		})
-		if err != nil {
-			return nil, engine.Summary{Err: err}
-		}
-		return scorer.Score(ctx, ScoreRequest{*source, whole, salt, generator})
-	}
-}
-
 // localScorer uses a reward model that shares each generator's device.
 type localScorer struct {
 	formatter *formatter.Formatter
 	index     int // among the generator's reward models
 	label     int
+	budgetKey string    // for errors
 	context   int       // the reward model's
 	allowance allowance // nil if each prompt has its own
 }
 
-// ForCall returns a scorer whose prompts share one allowance for formatting. A reward server has its own limits.
-func ForCall(scorer Scorer) Scorer {
-	if local, ok := scorer.(localScorer); ok {
-		local.allowance = newAllowance(local.context)
-		return local
-	}
-	return scorer
+func (s localScorer) forCall() localScorer {
+	s.allowance = newAllowance(s.context)
+	return s
 }
 
 // NewLocalScorer returns the scorer for the index'th of a generator's reward models, and of its replicas'.
 func NewLocalScorer(generator *engine.Engine, index int, r submission.Reward) (_ Scorer, err error) {
-	reward, format := generator.Rewards()[index], r.Formatter.Config()
-	format.Reading = r.Input
-	s := localScorer{index: index, context: reward.Info().Context}
+	reward := generator.Rewards()[index]
+	s := localScorer{index: index, budgetKey: r.Key("max_input_tokens"), context: reward.Info().Context}
 	if s.label, err = ChooseLabel(reward.Info().Labels, string(r.Label)); err != nil {
 		return nil, err
 	}
-	s.formatter, err = NewEncoder(reward).NewFormatter(context.Background(), format)
+	s.formatter, err = NewEncoder(reward).NewFormatter(context.Background(), r.Config())
 	return s, err
 }
 
@@ -103,7 +64,7 @@ func ChooseLabel(labels model.Labels, name string) (int, error) {
 
 func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward, engine.Summary) {
 	if s.allowance == nil {
-		return ForCall(s).Score(ctx, r)
+		return s.forCall().Score(ctx, r)
 	}
 	inputs, err := s.allowance.spend(ctx, r.Source, func(ctx context.Context) ([]formatter.Input, error) { return s.write(ctx, r) })
 	if err != nil {
@@ -139,10 +100,10 @@ func (s localScorer) write(ctx context.Context, r ScoreRequest) ([]formatter.Inp
 		return nil, blameReward(&Error{Code: CodeTooLarge, Message: err.Error() + "; send fewer or shorter inputs, or lower best_of", Cause: err})
 	}
 	if _, tooSmall := errors.AsType[*formatter.BudgetError](err); tooSmall {
-		err = fmt.Errorf("reward_max_input_tokens is too low: %w", err)
+		return nil, blameReward(&Error{Code: engine.CodeInvalidRequest, Message: s.budgetKey + " is too low: " + err.Error(), Cause: err})
 	}
 	if err != nil {
-		return nil, blameReward(&Error{Code: engine.CodeInvalidRequest, Message: err.Error(), Cause: err})
+		return nil, &Error{Code: engine.CodeInvalidRequest, Message: "the reward model", Quote: err.Error(), Cause: err}
 	}
 	return inputs, nil
 }

@@ -113,7 +113,7 @@ var table = []parameter{
 		field: func(v *Values) any { return &v.StoppingWords }},
 	{names: "ignore_eos ignore_eos_token bypass_eos", routes: all, field: func(v *Values) any { return &v.IgnoreEOS }},
 	{names: "best_of", routes: all, field: func(v *Values) any { return &v.BestOf }, least: 1, most: MaxChoices},
-	{names: "details", routes: Predict | V2, field: func(v *Values) any { return &v.Details }, neutral: "false"},
+	{names: "details", routes: all, field: func(v *Values) any { return &v.Details }, neutral: "false"},
 	{names: "seed sampler_seed sampling_seed random_seed", routes: all, field: func(v *Values) any { return &v.Seed }},
 	{names: "temperature temp", routes: all, field: func(v *Values) any { return &v.Temperature }, most: 1e38, byDefault: 1,
 		use: func(s *kernels.Sampling, x float64) { s.Temperature = float32(x) }},

@@ -65,6 +65,11 @@ func (m *Markers) EndTokens(declared []int32) []int32 {
 	return slices.DeleteFunc(append(declared, m.endReply, m.call), func(id int32) bool { return id == m.end || id == absent })
 }
 
+// OpensAnswer is true of the marker that ends reasoning, or a message's header.
+func (m *Markers) OpensAnswer(id int32) bool {
+	return m.Format == Think && id == m.endThink || m.Format == Harmony && id == m.message
+}
+
 // Parser replaces the [tokenizer.Stream] of one reply. Push and Flush return only the answer, so stop words never match
 // in the reasoning.
 type Parser interface {

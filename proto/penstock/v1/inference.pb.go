@@ -654,7 +654,7 @@ type Prediction struct {
 	Labels map[string]float64 `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// The exact continuation, less the stopping word. A conversation's is also trimmed of space.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// "stop" or "length".
+	// "stop", "length", or "content_filter" if every candidate was vetoed and the text is the fallback reply.
 	FinishReason string `protobuf:"bytes,2,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
 	// Tokens that the model read, after any cut.
 	InputTokens int32 `protobuf:"varint,3,opt,name=input_tokens,json=inputTokens,proto3" json:"input_tokens,omitempty"`
@@ -666,8 +666,12 @@ type Prediction struct {
 	TruncatedTokens int32 `protobuf:"varint,6,opt,name=truncated_tokens,json=truncatedTokens,proto3" json:"truncated_tokens,omitempty"`
 	// The seed that was used, so that the reply can be replayed.
 	Seed int64 `protobuf:"varint,7,opt,name=seed,proto3" json:"seed,omitempty"`
-	// The text's score, if a reward model chose it.
+	// The weighted sum of the text's scores, if it was scored.
 	Reward *float64 `protobuf:"fixed64,10,opt,name=reward,proto3,oneof" json:"reward,omitempty"`
+	// With details: each scorer's score, by its name.
+	Rewards map[string]float64 `protobuf:"bytes,14,rep,name=rewards,proto3" json:"rewards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The optional scorers that failed, and that the candidates were ranked without.
+	SkippedRewards []string `protobuf:"bytes,16,rep,name=skipped_rewards,json=skippedRewards,proto3" json:"skipped_rewards,omitempty"`
 	// With details: the text that the model read, without the automatic BOS.
 	ModelInput *string `protobuf:"bytes,8,opt,name=model_input,json=modelInput,proto3,oneof" json:"model_input,omitempty"`
 	// With details: every sample, best first. From a classifier: the instance's own, in order.
@@ -785,6 +789,20 @@ func (x *Prediction) GetReward() float64 {
 	return 0
 }
 
+func (x *Prediction) GetRewards() map[string]float64 {
+	if x != nil {
+		return x.Rewards
+	}
+	return nil
+}
+
+func (x *Prediction) GetSkippedRewards() []string {
+	if x != nil {
+		return x.SkippedRewards
+	}
+	return nil
+}
+
 func (x *Prediction) GetModelInput() string {
 	if x != nil && x.ModelInput != nil {
 		return *x.ModelInput
@@ -814,10 +832,14 @@ type Candidate struct {
 	OutputTokens int32                  `protobuf:"varint,3,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
 	// If it was scored.
 	Reward *float64 `protobuf:"fixed64,4,opt,name=reward,proto3,oneof" json:"reward,omitempty"`
-	// With details: the text that the reward model read, without the automatic BOS.
+	// With details: the text that the first scorer read, without the automatic BOS.
 	RewardInput *string `protobuf:"bytes,5,opt,name=reward_input,json=rewardInput,proto3,oneof" json:"reward_input,omitempty"`
 	// Set if the reward model could read only its start, so that it ranks below those read whole.
-	PartlyRead    *bool `protobuf:"varint,6,opt,name=partly_read,json=partlyRead,proto3,oneof" json:"partly_read,omitempty"`
+	PartlyRead *bool `protobuf:"varint,6,opt,name=partly_read,json=partlyRead,proto3,oneof" json:"partly_read,omitempty"`
+	// Each scorer's score, by its name.
+	Rewards map[string]float64 `protobuf:"bytes,7,rep,name=rewards,proto3" json:"rewards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Set if it could not win. Only an admin key then gets its text and reward_input.
+	Vetoed        *bool `protobuf:"varint,8,opt,name=vetoed,proto3,oneof" json:"vetoed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -890,6 +912,20 @@ func (x *Candidate) GetRewardInput() string {
 func (x *Candidate) GetPartlyRead() bool {
 	if x != nil && x.PartlyRead != nil {
 		return *x.PartlyRead
+	}
+	return false
+}
+
+func (x *Candidate) GetRewards() map[string]float64 {
+	if x != nil {
+		return x.Rewards
+	}
+	return nil
+}
+
+func (x *Candidate) GetVetoed() bool {
+	if x != nil && x.Vetoed != nil {
+		return *x.Vetoed
 	}
 	return false
 }
@@ -1070,7 +1106,7 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\f_keep_prompt\"f\n" +
 	"\x0fPredictResponse\x129\n" +
 	"\vpredictions\x18\x01 \x03(\v2\x17.penstock.v1.PredictionR\vpredictions\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xda\x04\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xff\x05\n" +
 	"\n" +
 	"Prediction\x12\x19\n" +
 	"\x05score\x18\v \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x16\n" +
@@ -1084,7 +1120,9 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x10truncated_tokens\x18\x06 \x01(\x05R\x0ftruncatedTokens\x12\x12\n" +
 	"\x04seed\x18\a \x01(\x03R\x04seed\x12\x1b\n" +
 	"\x06reward\x18\n" +
-	" \x01(\x01H\x01R\x06reward\x88\x01\x01\x12$\n" +
+	" \x01(\x01H\x01R\x06reward\x88\x01\x01\x12>\n" +
+	"\arewards\x18\x0e \x03(\v2$.penstock.v1.Prediction.RewardsEntryR\arewards\x12'\n" +
+	"\x0fskipped_rewards\x18\x10 \x03(\tR\x0eskippedRewards\x12$\n" +
 	"\vmodel_input\x18\b \x01(\tH\x02R\n" +
 	"modelInput\x88\x01\x01\x126\n" +
 	"\n" +
@@ -1093,10 +1131,13 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\tshorthand\x18\x0f \x01(\bR\tshorthand\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
+	"\fRewardsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\b\n" +
 	"\x06_scoreB\t\n" +
 	"\a_rewardB\x0e\n" +
-	"\f_model_input\"\x80\x02\n" +
+	"\f_model_input\"\xa3\x03\n" +
 	"\tCandidate\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rfinish_reason\x18\x02 \x01(\tR\ffinishReason\x12#\n" +
@@ -1104,10 +1145,16 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x06reward\x18\x04 \x01(\x01H\x00R\x06reward\x88\x01\x01\x12&\n" +
 	"\freward_input\x18\x05 \x01(\tH\x01R\vrewardInput\x88\x01\x01\x12$\n" +
 	"\vpartly_read\x18\x06 \x01(\bH\x02R\n" +
-	"partlyRead\x88\x01\x01B\t\n" +
+	"partlyRead\x88\x01\x01\x12=\n" +
+	"\arewards\x18\a \x03(\v2#.penstock.v1.Candidate.RewardsEntryR\arewards\x12\x1b\n" +
+	"\x06vetoed\x18\b \x01(\bH\x03R\x06vetoed\x88\x01\x01\x1a:\n" +
+	"\fRewardsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\t\n" +
 	"\a_rewardB\x0f\n" +
 	"\r_reward_inputB\x0e\n" +
-	"\f_partly_read\"\x8f\x01\n" +
+	"\f_partly_readB\t\n" +
+	"\a_vetoed\"\x8f\x01\n" +
 	"\x10GenerateResponse\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x127\n" +
@@ -1131,7 +1178,7 @@ func file_penstock_v1_inference_proto_rawDescGZIP() []byte {
 	return file_penstock_v1_inference_proto_rawDescData
 }
 
-var file_penstock_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_penstock_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_penstock_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),   // 0: penstock.v1.PredictRequest
 	(*Instance)(nil),         // 1: penstock.v1.Instance
@@ -1143,6 +1190,8 @@ var file_penstock_v1_inference_proto_goTypes = []any{
 	(*Candidate)(nil),        // 7: penstock.v1.Candidate
 	(*GenerateResponse)(nil), // 8: penstock.v1.GenerateResponse
 	nil,                      // 9: penstock.v1.Prediction.LabelsEntry
+	nil,                      // 10: penstock.v1.Prediction.RewardsEntry
+	nil,                      // 11: penstock.v1.Candidate.RewardsEntry
 }
 var file_penstock_v1_inference_proto_depIdxs = []int32{
 	1,  // 0: penstock.v1.PredictRequest.instances:type_name -> penstock.v1.Instance
@@ -1151,17 +1200,19 @@ var file_penstock_v1_inference_proto_depIdxs = []int32{
 	2,  // 3: penstock.v1.Instance.chat_history:type_name -> penstock.v1.Turn
 	6,  // 4: penstock.v1.PredictResponse.predictions:type_name -> penstock.v1.Prediction
 	9,  // 5: penstock.v1.Prediction.labels:type_name -> penstock.v1.Prediction.LabelsEntry
-	7,  // 6: penstock.v1.Prediction.candidates:type_name -> penstock.v1.Candidate
-	6,  // 7: penstock.v1.GenerateResponse.prediction:type_name -> penstock.v1.Prediction
-	0,  // 8: penstock.v1.Inference.Predict:input_type -> penstock.v1.PredictRequest
-	0,  // 9: penstock.v1.Inference.Generate:input_type -> penstock.v1.PredictRequest
-	5,  // 10: penstock.v1.Inference.Predict:output_type -> penstock.v1.PredictResponse
-	8,  // 11: penstock.v1.Inference.Generate:output_type -> penstock.v1.GenerateResponse
-	10, // [10:12] is the sub-list for method output_type
-	8,  // [8:10] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	10, // 6: penstock.v1.Prediction.rewards:type_name -> penstock.v1.Prediction.RewardsEntry
+	7,  // 7: penstock.v1.Prediction.candidates:type_name -> penstock.v1.Candidate
+	11, // 8: penstock.v1.Candidate.rewards:type_name -> penstock.v1.Candidate.RewardsEntry
+	6,  // 9: penstock.v1.GenerateResponse.prediction:type_name -> penstock.v1.Prediction
+	0,  // 10: penstock.v1.Inference.Predict:input_type -> penstock.v1.PredictRequest
+	0,  // 11: penstock.v1.Inference.Generate:input_type -> penstock.v1.PredictRequest
+	5,  // 12: penstock.v1.Inference.Predict:output_type -> penstock.v1.PredictResponse
+	8,  // 13: penstock.v1.Inference.Generate:output_type -> penstock.v1.GenerateResponse
+	12, // [12:14] is the sub-list for method output_type
+	10, // [10:12] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_penstock_v1_inference_proto_init() }
@@ -1181,7 +1232,7 @@ func file_penstock_v1_inference_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_penstock_v1_inference_proto_rawDesc), len(file_penstock_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
@@ -95,6 +96,10 @@ type Totals struct {
 	PromptTokens, CachedTokens, OutputTokens int
 	ReasoningTokens                          int
 	queued, firstToken, scoring              time.Duration
+	// Skipped names the optional scorers that any of them was ranked without.
+	Skipped           []string
+	vetoed, fallbacks int
+	scorerErr         error // the first that a request outlived
 }
 
 // Add counts an engine request that has ended.
@@ -106,6 +111,16 @@ func (t *Totals) Add(s *engine.Summary) {
 	t.ReasoningTokens += s.ReasoningTokens
 	t.queued = max(t.queued, s.Queued)
 	t.firstToken = max(t.firstToken, s.FirstToken)
+	for _, name := range s.Skipped() {
+		if !slices.Contains(t.Skipped, name) {
+			t.Skipped = append(t.Skipped, name)
+		}
+	}
+	t.vetoed += s.Candidates.Vetoed
+	t.fallbacks += s.Candidates.Fallbacks
+	if s.Err == nil && t.scorerErr == nil {
+		t.scorerErr = s.ScorerErr()
+	}
 	if s.Scoring != nil {
 		t.scoring = max(t.scoring, s.Scoring.Total)
 	}

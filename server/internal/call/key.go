@@ -31,6 +31,9 @@ func (c *Call) Identify(ring *keys.Ring, authorization, remoteAddress string) er
 	return err
 }
 
+// IsAdmin is false of every call to a server that has no keys.
+func (c *Call) IsAdmin() bool { return c.Key != nil && c.Key.Admin }
+
 // IsKeylessProbe says that the call was let in only because it is a probe.
 func (c *Call) IsKeylessProbe() bool { return c.Kind == Probe && c.Key == nil }
 

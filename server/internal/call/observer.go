@@ -65,6 +65,8 @@ func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err er
 	case code == engine.CodeInternal:
 		level = slog.LevelError
 		o.options.OnInternalError()
+	case c.Totals.scorerErr != nil:
+		level = slog.LevelWarn
 	case c.Kind != Work:
 		level = slog.LevelDebug
 	}
@@ -81,19 +83,30 @@ func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err er
 	if version := o.options.Version(); version != "" {
 		attrs = append(attrs, slog.String("version", version))
 	}
-	if t := c.Totals; t.inputs > 0 {
+	attrs = c.Totals.appendAttrs(attrs)
+	if known, ok := errors.AsType[*frontend.Error](err); code == engine.CodeInternal || ok && known.Upstream {
+		attrs = append(attrs, slog.String("error", err.Error()))
+	}
+	o.options.Logger.LogAttrs(ctx, level, "request", attrs...)
+}
+
+func (t *Totals) appendAttrs(attrs []slog.Attr) []slog.Attr {
+	if t.inputs > 0 {
 		attrs = append(attrs,
 			milliseconds("queue_ms", t.queued), milliseconds("first_token_ms", t.firstToken),
 			slog.Int("inputs", t.inputs), slog.Int("input_tokens", t.PromptTokens),
 			slog.Int("cached_tokens", t.CachedTokens), slog.Int("output_tokens", t.OutputTokens))
 	}
-	if c.Totals.scoring > 0 {
-		attrs = append(attrs, milliseconds("scoring_ms", c.Totals.scoring))
+	if t.scoring > 0 {
+		attrs = append(attrs, milliseconds("scoring_ms", t.scoring))
 	}
-	if known, ok := errors.AsType[*frontend.Error](err); code == engine.CodeInternal || ok && known.Upstream {
-		attrs = append(attrs, slog.String("error", err.Error()))
+	if t.vetoed > 0 {
+		attrs = append(attrs, slog.Int("vetoed", t.vetoed), slog.Int("fallbacks", t.fallbacks))
 	}
-	o.options.Logger.LogAttrs(ctx, level, "request", attrs...)
+	if t.scorerErr != nil {
+		attrs = append(attrs, slog.String("scorer_error", t.scorerErr.Error()))
+	}
+	return attrs
 }
 
 func milliseconds(key string, d time.Duration) slog.Attr {

@@ -80,14 +80,14 @@ func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*inferReq
 	return request, nil
 }
 
-// flatten makes each output a member: its one element, or else a list of them.
+// flatten makes each output a member: its one element, or else a list of them. Skipped scorers are always a list.
 func flatten(request *inferRequest, reply *sink) (body wire.Object[any]) {
 	if request.id != "" {
 		body = wire.Object[any]{{"id", request.id}}
 	}
 	body = append(body, wire.Object[any]{{"model_name", request.name}, {"model_version", modelVersion}, {versionParameter, reply.model.Version}}...)
 	add := func(name string, data elements) {
-		if len(data) == 1 {
+		if len(data) == 1 && name != skippedOutput {
 			body = append(body, wire.Member[any]{name, data[0]})
 		} else {
 			body = append(body, wire.Member[any]{name, data})

@@ -28,7 +28,7 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	}
 	request.inputs, request.parameters = nil, nil // a second copy of the message
 	decoded.Echo = new(echoes(decoded))
-	reply := &sink{ctx: ctx, call: call.From(ctx), model: m, request: decoded, send: send}
+	reply := &sink{ctx: ctx, call: call.From(ctx), model: m, request: decoded, named: len(request.outputs) > 0, send: send}
 	if reply.outputs, err = selectOutputs(outputsOf(m, decoded), request.outputs); err != nil {
 		return err
 	}
@@ -37,6 +37,7 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	} else if err := checkReply(decoded, request.canStream); err != nil {
 		return err
 	}
+	decoded.ShowsScores = slices.ContainsFunc(reply.outputs, func(o modelOutput) bool { return o.Name == rewardsOutput || o.Name == candidatesOutput })
 	if encoded := reply.encodedTokenBytes(); encoded > 0 { // the transport may hold a second copy of it
 		decoded.KeptTokenBytes = engine.TokenBytes(int(params.Or(decoded.TopLogprobs, 0))) + 2*encoded
 	}
@@ -62,19 +63,22 @@ func checkReply(r *serving.Request, canStream bool) error {
 
 // sink is the dialect's [serving.Sink]. It holds what is not yet sent.
 type sink struct {
-	ctx     context.Context
-	call    *call.Call
-	model   *serving.Model
-	request *serving.Request
-	outputs []modelOutput
-	send    func(*sink) error
-	charged int // for the deltas that are not yet sent
-	echoed  int // the bytes of the prompts in all choices
+	ctx      context.Context
+	call     *call.Call
+	model    *serving.Model
+	request  *serving.Request
+	outputs  []modelOutput
+	named    bool // the request named them, so it gets even an empty one
+	send     func(*sink) error
+	charged  int // for the deltas that are not yet sent
+	gathered int // for the candidates, which stay until the end
+	echoed   int // the bytes of the prompts in all choices
 
 	promptTokens []int
-	choices      []choice // by prompt, then by the engine's number
-	finished     int      // choices
-	final        bool     // this is the request's last response
+	choices      []choice             // by prompt, then by the engine's number
+	candidates   []serving.Candidates // by prompt, if an output shows scores
+	finished     int                  // choices
+	final        bool                 // this is the request's last response
 
 	// tensors and details are the response that is being sent.
 	tensors []tensor
@@ -89,14 +93,18 @@ type choice struct {
 	finish    engine.FinishReason
 	logprob   float64 // of all its tokens
 	lastToken int32
-	logits    []float32 // a classifier's
+	reward    *engine.Reward // if an output shows scores
+	logits    []float32      // a classifier's
 }
 
 // Begin lays out the choices.
 func (s *sink) Begin(prompts []serving.Prompt) {
+	if s.request.ShowsScores {
+		s.candidates = make([]serving.Candidates, len(prompts))
+	}
 	for i, p := range prompts {
 		s.promptTokens = append(s.promptTokens, len(p.IDs))
-		var empty choice
+		empty := choice{lastToken: -1}
 		if echoes(s.request) {
 			empty.text = *s.request.Inputs[i].Text
 		}
@@ -112,7 +120,7 @@ func (s *sink) Begin(prompts []serving.Prompt) {
 // Deliver adds events to their choices, and sends what has gathered if the request streams.
 func (s *sink) Deliver(prompt int, events []engine.Event) error {
 	choices := s.choices[prompt*len(s.choices)/len(s.promptTokens):]
-	kept := 0
+	kept, gathered := 0, 0
 	for _, event := range events {
 		if event.Logits != nil {
 			choices[0].logits = event.Logits[0]
@@ -120,9 +128,12 @@ func (s *sink) Deliver(prompt int, events []engine.Event) error {
 		if d := event.Delta; d != nil && !d.Rejected {
 			kept += s.keep(&choices[d.Choice], d)
 		}
+		if event.Delta != nil && s.candidates != nil {
+			gathered += 3 * s.candidates[prompt].Add(event.Delta) // with its tensor, and the transport's copy
+		}
 	}
-	s.charged += kept
-	if err := s.call.Reservation.Charge(kept); err != nil {
+	s.charged, s.gathered = s.charged+kept, s.gathered+gathered
+	if err := s.call.Reservation.Charge(kept + gathered); err != nil {
 		return err
 	}
 	// The last of the text waits for the summary, to go in the final response.
@@ -140,7 +151,10 @@ func (s *sink) Deliver(prompt int, events []engine.Event) error {
 
 // keep adds a delta to its choice, and returns what that takes here and in a response's tensors.
 func (s *sink) keep(c *choice, d *engine.Delta) (bytes int) {
-	c.text, c.count, c.finish = c.text+d.Text, c.count+len(d.Tokens), d.Finish
+	c.text, c.count, c.finish = c.text+d.Text, c.count+d.Generated(), d.Finish
+	if s.request.ShowsScores {
+		c.reward = d.Reward
+	}
 	for _, token := range d.Tokens {
 		c.logprob, c.lastToken = c.logprob+float64(token.Logprob), token.Token
 	}
@@ -171,9 +185,16 @@ func (s *sink) encodedTokenBytes() (perToken int) {
 	return perToken
 }
 
+func (s *sink) responseBytes() int {
+	if s.final {
+		return s.charged + s.echoed + s.gathered
+	}
+	return s.charged + s.echoed
+}
+
 // respond builds a response and sends it. The sender frees the slot before it waits for the client.
 func (s *sink) respond() error {
-	if bytes := s.charged + s.echoed; bytes >= slotBytes {
+	if bytes := s.responseBytes(); bytes >= slotBytes {
 		if err := s.call.AcquireSlot(s.ctx, bytes); err != nil {
 			return err
 		}
@@ -200,15 +221,18 @@ func yielding[T any](ctx context.Context, list []T) iter.Seq2[int, T] {
 }
 
 func (s *sink) buildTensors() []tensor {
-	tensors := make([]tensor, len(s.outputs))
-	for i, output := range s.outputs {
+	tensors := make([]tensor, 0, len(s.outputs))
+	for _, output := range s.outputs {
 		t := tensor{output.tensorSpec, output.data(s)}
+		if len(t.Data) == 0 && !s.named {
+			continue
+		}
 		t.Shape = slices.Clone(t.Shape)
 		t.Shape[0] = int64(len(t.Data))
 		for _, size := range t.Shape[1:] {
 			t.Shape[0] /= size
 		}
-		tensors[i] = t
+		tensors = append(tensors, t)
 	}
 	return tensors
 }

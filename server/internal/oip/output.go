@@ -41,17 +41,17 @@ func outputsOf(m *serving.Model, request *serving.Request) []modelOutput {
 		score := func(c *choice) any { return float32(m.Info.Labels.Values(c.logits)[*m.Label]) }
 		return []modelOutput{{spec("score", typeFP32), true, eachChoice(score)}, logits, inputTokens}
 	}
-	return []modelOutput{
+	return append([]modelOutput{
 		{spec("text_output", typeBytes), true, eachChoice(func(c *choice) any { return c.text })},
 		// Triton's backend prints Python's None for a choice that goes on.
-		{spec("finish_reason", typeBytes), wire.IsTrue(request.ReturnFinishReason), eachChoice(func(c *choice) any { return cmp.Or(string(c.finish), "None") })},
+		{spec("finish_reason", typeBytes), wire.IsTrue(request.ReturnFinishReason) || m.Blend.Vetoes(), eachChoice(func(c *choice) any { return cmp.Or(string(c.finish), "None") })},
 		{spec("cumulative_logprob", typeFP32), wire.IsTrue(request.ReturnCumulativeLogprob), eachChoice(func(c *choice) any { return float32(c.logprob) })},
 		{spec(logprobsOutput, typeBytes), wire.IsTrue(request.ReturnLogprobs), func(r *sink) elements { return eachChoice(r.tritonLogprobs)(r) }},
 		inputTokens,
 		{spec("num_output_tokens", typeUint32), wire.IsTrue(request.ReturnNumOutputTokens), eachChoice(func(c *choice) any { return uint32(c.count) })},
 		// Each is a JSON list, because choices differ in length and a tensor's rows can't.
 		{spec(tokenIDsOutput, typeBytes), wire.IsTrue(request.ReturnTokenIDs), eachChoice(func(c *choice) any { return string(wire.AppendIDs(nil, c.tokens)) })},
-	}
+	}, rankingOutputs(m, request)...)
 }
 
 // selectOutputs gives those named, in that order, or with no names the default ones.

@@ -46,10 +46,12 @@ type choiceWriter struct {
 	request   *openAIRequest
 	tokenizer *tokenizer.Tokenizer
 
-	head      []byte // every chunk, and a whole reply, up to its first choice
-	perPrompt int
-	choices   []choice // by prompt, then by the engine's number
-	reasons   bool     // its usage counts tokens of reasoning
+	head       []byte // every chunk, and a whole reply, up to its first choice
+	perPrompt  int
+	choices    []choice             // by prompt, then by the engine's number
+	reasons    bool                 // its usage counts tokens of reasoning
+	finished   int                  // choices of a stream
+	candidates []serving.Candidates // by prompt; nil without details
 }
 
 // eventBuffers are shared, since one of a stream's own would have left the processor's cache by its next token.
@@ -66,6 +68,7 @@ func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model
 	if format.hasLogprobs || wire.IsTrue(request.ReturnTokenIDs) {
 		request.KeptTokenBytes = engine.TokenBytes(int(params.Or(request.TopLogprobs, 0)))
 	}
+	request.ShowsScores = wire.IsTrue(request.Details)
 	request.NameIgnored(w)
 	if err := m.Run(r.Context(), &request.Request, cw); err != nil {
 		return err
@@ -92,6 +95,9 @@ func (cw *choiceWriter) Begin(prompts []serving.Prompt) {
 	for i := range cw.choices {
 		cw.choices[i].prompt = &prompts[i/cw.perPrompt]
 	}
+	if cw.request.ShowsScores {
+		cw.candidates = make([]serving.Candidates, len(prompts))
+	}
 }
 
 func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) error {
@@ -100,6 +106,9 @@ func (cw *choiceWriter) Deliver(prompt int, events []engine.Event) error {
 		for i := range cw.perPrompt {
 			cw.choices[first+i].promptLogprobs = logprobs
 		}
+	}
+	if err := cw.gather(prompt, events); err != nil {
+		return err
 	}
 	if wire.IsTrue(cw.request.Stream) {
 		return cw.stream(first, events)
@@ -112,7 +121,10 @@ func (cw *choiceWriter) keep(first int, events []engine.Event) error {
 	bytes := 0
 	for _, event := range events {
 		if d := event.Delta; d != nil && !d.Rejected {
-			if d.Reward = nil; cw.request.KeptTokenBytes == 0 {
+			if !cw.request.ShowsScores {
+				d.Reward = nil
+			}
+			if cw.request.KeptTokenBytes == 0 {
 				d.Tokens = nil
 			}
 			cw.choices[first+d.Choice].whole = d
@@ -161,8 +173,13 @@ func (cw *choiceWriter) appendChunk(dst []byte, index int, d *engine.Delta) []by
 	for _, d := range deltas {
 		dst = append(cw.appendChoice(append(dst, cw.head...), index, d), ']')
 		if wire.IsTrue(cw.request.ContinuousUsage) {
-			choice.outputTokens += len(d.Tokens)
+			choice.outputTokens += d.Generated()
 			dst = append(appendCounts(dst, len(choice.prompt.IDs), choice.outputTokens), '}')
+		}
+		if d.Finish != "" {
+			if cw.finished++; cw.finished == len(cw.choices) { // a chunk of their own would have no choice
+				dst = cw.appendRanking(dst)
+			}
 		}
 		dst = append(dst, "}"+httpserve.EventEnd...)
 	}
@@ -176,6 +193,9 @@ func (cw *choiceWriter) appendChoice(dst []byte, index int, d *engine.Delta) []b
 	choice.started = true
 	if wire.IsTrue(cw.request.ReturnTokenIDs) {
 		dst = wire.AppendIDs(append(dst, `,"token_ids":`...), d.Tokens)
+	}
+	if cw.request.ShowsScores {
+		dst = appendReward(dst, d.Reward)
 	}
 	if d.Finish == "" {
 		return append(dst, `,"finish_reason":null}`...)
@@ -191,22 +211,22 @@ func (cw *choiceWriter) writeWhole() error {
 		}
 		body = cw.spill(cw.appendChoice(body, i, cw.choices[i].whole))
 	}
-	return cw.w.WriteBody(http.StatusOK, httpserve.JSONType, cw.appendUsage(body))
+	return cw.w.WriteBody(http.StatusOK, httpserve.JSONType, cw.appendUsage(cw.appendRanking(append(body, ']'))))
 }
 
 // endStream sends the usage only on request: some clients fail on a chunk with no choices.
 func (cw *choiceWriter) endStream() error {
 	var events []byte
 	if wire.IsTrue(cw.request.IncludeUsage) {
-		events = append(cw.appendUsage(append(events, cw.head...)), httpserve.EventEnd...)
+		events = append(cw.appendUsage(append(append(events, cw.head...), ']')), httpserve.EventEnd...)
 	}
 	return cw.w.WriteEvents(append(events, httpserve.EventStart+"[DONE]"+httpserve.EventEnd...))
 }
 
-// appendUsage closes the list of choices, and then the reply.
+// appendUsage closes the reply.
 func (cw *choiceWriter) appendUsage(dst []byte) []byte {
 	t := &cw.w.Call.Totals
-	dst = fmt.Appendf(appendCounts(append(dst, ']'), t.PromptTokens, t.OutputTokens), `,"prompt_tokens_details":{"cached_tokens":%d}`, t.CachedTokens)
+	dst = fmt.Appendf(appendCounts(dst, t.PromptTokens, t.OutputTokens), `,"prompt_tokens_details":{"cached_tokens":%d}`, t.CachedTokens)
 	if cw.reasons {
 		dst = fmt.Appendf(dst, `,"completion_tokens_details":{"reasoning_tokens":%d}`, t.ReasoningTokens)
 	}

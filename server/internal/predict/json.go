@@ -8,7 +8,6 @@ import (
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/params"
@@ -58,7 +57,7 @@ func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) (json
 	if err != nil {
 		return nil, err
 	}
-	return wireMessage{response.ProtoReflect()}, nil
+	return serving.JSON(response), nil
 }
 
 func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) error {
@@ -93,49 +92,4 @@ func decodeParameters(ctx context.Context, dec *jsontext.Decoder, parameters *pe
 		return &params.Error{Field: unknown[0], Message: "is not a known field"}
 	}
 	return err
-}
-
-// wireMessage writes a message less its unset fields. Generated text comes with its zeros.
-type wireMessage struct{ protoreflect.Message }
-
-func (m wireMessage) MarshalJSONTo(enc *jsontext.Encoder) error {
-	if p, ok := m.Interface().(*penstockv1.Prediction); ok && p.GetShorthand() {
-		if p.Score != nil {
-			return enc.WriteToken(jsontext.Float(p.GetScore()))
-		}
-		return enc.WriteToken(jsontext.String(p.GetText()))
-	}
-	text, isText := m.Interface().(interface{ GetFinishReason() string })
-	zeros := isText && text.GetFinishReason() != ""
-	var members wire.Object[any]
-	fields := m.Descriptor().Fields()
-	for i := range fields.Len() {
-		field := fields.Get(i)
-		if field.Name() != "shorthand" && (m.Has(field) || zeros && !field.HasPresence() && field.Cardinality() != protoreflect.Repeated) {
-			members = append(members, wire.Member[any]{string(field.Name()), wireValue(m.Get(field))})
-		}
-	}
-	return members.MarshalJSONTo(enc)
-}
-
-func wireValue(v protoreflect.Value) any {
-	switch v := v.Interface().(type) {
-	case protoreflect.Message:
-		return wireMessage{v}
-	case protoreflect.Map:
-		members := map[string]any{}
-		v.Range(func(key protoreflect.MapKey, value protoreflect.Value) bool {
-			members[key.String()] = wireValue(value)
-			return true
-		})
-		return members
-	case protoreflect.List:
-		items := make([]any, v.Len())
-		for i := range items {
-			items[i] = wireValue(v.Get(i))
-		}
-		return items
-	default:
-		return v
-	}
 }

@@ -148,7 +148,7 @@ func (r *reply) Begin(prompts []serving.Prompt) {
 			prediction.ModelInput = new(p.Text)
 		}
 		for _, input := range p.Candidates {
-			candidate := &penstockv1.Candidate{PartlyRead: partlyRead(input.Partial)}
+			candidate := &penstockv1.Candidate{PartlyRead: serving.IfTrue(input.Partial)}
 			if r.details {
 				candidate.RewardInput = new(input.Text)
 			}

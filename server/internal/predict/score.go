@@ -103,11 +103,3 @@ func (p scoreSink) describe(prediction *penstockv1.Prediction, logits []float32)
 		}
 	}
 }
-
-// partlyRead is left out of a reply unless it is true.
-func partlyRead(partial bool) *bool {
-	if !partial {
-		return nil
-	}
-	return &partial
-}

@@ -13,7 +13,8 @@ import (
 // textSink is the [serving.Sink] for a model that generates text.
 type textSink struct {
 	*reply
-	texts []strings.Builder
+	texts      []strings.Builder
+	candidates []serving.Candidates
 }
 
 // newTextSink refuses the fields that only a classifier reads.
@@ -30,7 +31,8 @@ func newTextSink(r *reply, message *penstockv1.PredictRequest) (serving.Sink, er
 	if message.GetRewardLabel() != "" {
 		return nil, wire.Invalid("reward_label", needsClassifier)
 	}
-	return &textSink{r, make([]strings.Builder, len(r.predictions))}, nil
+	r.request.ShowsScores = r.details
+	return &textSink{r, make([]strings.Builder, len(r.predictions)), make([]serving.Candidates, len(r.predictions))}, nil
 }
 
 // shown is a reply as its caller gets it. As the reply grows, so does this, which lets it stream.
@@ -47,7 +49,7 @@ func (p *textSink) Deliver(index int, events []engine.Event) error {
 	var finished *penstockv1.Prediction
 	for _, event := range events {
 		if s := event.Summary; s != nil {
-			prediction.InputTokens, prediction.CachedTokens, prediction.Seed = int32(s.PromptTokens), int32(s.CachedTokens), s.Seed
+			p.finish(index, s)
 			finished = prediction
 		} else {
 			kept += p.add(index, event.Delta)
@@ -62,30 +64,30 @@ func (p *textSink) Deliver(index int, events []engine.Event) error {
 	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Text: prediction.Text[sent:], Prediction: finished, Version: p.version}))
 }
 
-// candidateBytes is a candidate without its texts.
-const candidateBytes = 192
-
 // add gives the bytes that it keeps.
 func (p *textSink) add(index int, d *engine.Delta) (kept int) {
-	prediction := p.predictions[index]
-	text, tokens := d.Text, int32(len(d.Tokens))
-	if !d.Rejected {
-		kept -= p.texts[index].Cap()
-		p.texts[index].WriteString(text)
-		kept += p.texts[index].Cap()
-		text, tokens = p.texts[index].String(), prediction.OutputTokens+tokens
-		prediction.Text, prediction.OutputTokens, prediction.FinishReason = p.shown(index, text), tokens, string(d.Finish)
-		if d.Reward != nil {
-			prediction.Reward = new(d.Reward.Score) // a copy, which keeps no reward input alive
-		}
+	if p.details {
+		kept = p.candidates[index].Add(d)
 	}
-	if !p.details || d.Finish == "" {
+	if d.Rejected {
 		return kept
 	}
-	candidate := &penstockv1.Candidate{Text: p.shown(index, text), FinishReason: string(d.Finish), OutputTokens: tokens}
-	if d.Reward != nil {
-		candidate.Reward, candidate.RewardInput, candidate.PartlyRead = &d.Reward.Score, &d.Reward.Input, partlyRead(d.Reward.Partial)
+	prediction, text := p.predictions[index], &p.texts[index]
+	kept -= text.Cap()
+	text.WriteString(d.Text)
+	prediction.Text, prediction.FinishReason, prediction.Reward = p.shown(index, text.String()), string(d.Finish), serving.Sum(d.Reward)
+	prediction.OutputTokens += int32(d.Generated())
+	if p.details {
+		prediction.Rewards = serving.Scores(d.Reward)
 	}
-	prediction.Candidates = append(prediction.Candidates, candidate)
-	return kept + candidateBytes + len(d.Text) + len(candidate.GetRewardInput())
+	return kept + text.Cap()
+}
+
+func (p *textSink) finish(index int, s *engine.Summary) {
+	prediction := p.predictions[index]
+	prediction.InputTokens, prediction.CachedTokens, prediction.Seed = int32(s.PromptTokens), int32(s.CachedTokens), s.Seed
+	prediction.SkippedRewards, prediction.Candidates = s.Skipped(), p.candidates[index].List()
+	for _, candidate := range prediction.GetCandidates() {
+		candidate.Text = p.shown(index, candidate.GetText())
+	}
 }

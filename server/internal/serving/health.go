@@ -2,9 +2,11 @@ package serving
 
 import (
 	"cmp"
+	"iter"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/fleet/reward"
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
@@ -38,16 +40,27 @@ func (s *Models) Ready() bool {
 	if s.refusal() != nil {
 		return false
 	}
-	remote := s.model.Load().neededScorer()
-	return remote == nil || remote.Answering()
+	for part, remote := range s.model.Load().rewardServers() {
+		if !part.Optional && !remote.Answering() {
+			return false
+		}
+	}
+	return true
 }
 
-// neededScorer is nil unless the default parameters have a reward server rank the replies.
-func (m *Model) neededScorer() *reward.Client {
-	if remote, ok := m.Blend.First().(*reward.Client); ok && params.Or(m.Defaults.BestOf, 1) > 1 {
-		return remote
+// rewardServers yields those that the default parameters wait for, and the optional ones.
+func (m *Model) rewardServers() iter.Seq2[frontend.Part, *reward.Client] {
+	return func(yield func(frontend.Part, *reward.Client) bool) {
+		if m.Blend == nil {
+			return
+		}
+		ranks := params.Or(m.Defaults.BestOf, 1) > 1
+		for _, part := range m.Blend.Parts {
+			if remote, ok := part.Scorer.(*reward.Client); ok && (part.Optional || part.Decides(ranks)) && !yield(part, remote) {
+				return
+			}
+		}
 	}
-	return nil
 }
 
 // Watch keeps the probes' verdicts true, and calls refresh often, from [Models.Set] until [Models.Drain].
@@ -56,8 +69,8 @@ func (s *Models) Watch(refresh func()) {
 	if m.StallTimeout > 0 {
 		go s.slots.Watch(s.serving, m.StallTimeout)
 	}
-	if remote := m.neededScorer(); remote != nil {
-		go remote.Watch(s.serving, s.logger)
+	for part, remote := range m.rewardServers() {
+		go remote.Watch(s.serving, s.logger.With("scorer", part.Name))
 	}
 	for tick := time.Tick(250 * time.Millisecond); ; {
 		select {

@@ -1,6 +1,8 @@
 package serving
 
 import (
+	"strings"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -10,7 +12,25 @@ import (
 // engineMetrics are the histograms of one engine.
 type engineMetrics struct {
 	queueTime, firstToken, perToken, requestTime prometheus.Histogram
-	reward                                       *engineMetrics // of the reward model on the same device, or nil
+	rewards                                      map[*engine.Engine]*engineMetrics // of the reward models on the same device
+}
+
+// newDeviceMetrics registers the metrics of one of a model's engines, and of its reward models. Several
+// of those are told apart by a label, which a registry needs on every series of a name.
+func (m *Model) newDeviceMetrics(registry prometheus.Registerer, e *engine.Engine, build string) *engineMetrics {
+	labelled := func(scorer string) prometheus.Registerer {
+		if len(e.Rewards()) < 2 {
+			return registry
+		}
+		return prometheus.WrapRegistererWith(prometheus.Labels{"scorer": scorer}, registry)
+	}
+	own := newEngineMetrics(labelled(""), e, m.names[0], m.Source.Revision, build)
+	own.rewards = map[*engine.Engine]*engineMetrics{}
+	for i, reward := range e.Rewards() {
+		source := m.Rewards[i]
+		own.rewards[reward] = newEngineMetrics(labelled(m.Blend.NameOfModel(i)), reward, strings.ToValidUTF8(source.Name, "\uFFFD"), source.Revision, build)
+	}
+	return own
 }
 
 // newEngineMetrics registers the metrics of a model's engine.
@@ -51,8 +71,12 @@ func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, re
 
 // observe records a finished engine request.
 func (m *engineMetrics) observe(s *engine.Summary) {
-	if m.reward != nil && s.Scoring != nil {
-		m.reward.observe(s.Scoring)
+	if s.Scoring != nil {
+		for _, scorer := range s.Scoring.Scorers {
+			if scorer.Model != nil {
+				m.rewards[scorer.Model].observe(&scorer.Summary)
+			}
+		}
 	}
 	if s.Err == nil || s.Queued > 0 {
 		m.queueTime.Observe(s.Queued.Seconds())
@@ -85,7 +109,7 @@ func statsCollector(e *engine.Engine) prometheus.CollectorFunc {
 		gauge("kv_pages_used", "KV pages held by live requests.", float64(s.PagesUsed))
 		gauge("kv_pages_cached", "KV pages that only the prefix cache holds.", float64(s.PagesCached))
 		gauge("kv_pages_capacity", "KV pages in the pool.", pages)
-		gauge("kv_usage_ratio", "Used KV pages as a fraction of the pool.", float64(s.PagesUsed)/pages)
+		gauge("kv_usage_ratio", "Used KV pages as a fraction of the pool.", float64(s.PagesUsed)/max(pages, 1)) // an encoder has none
 		counter("prefill_tokens_total", "Prompt tokens computed.", s.PrefillTokens)
 		counter("cached_tokens_total", "Prompt tokens found in the prefix cache.", s.CachedTokens)
 		counter("generated_tokens_total", "Tokens generated.", s.GeneratedTokens)

@@ -34,7 +34,8 @@ type Model struct {
 
 	replicas *engine.Replicas
 	metrics  map[string]*engineMetrics // by device
-	aborted  context.Context           // see [Models.Abort]
+	ranking  *rankingMetrics
+	aborted  context.Context // see [Models.Abort]
 }
 
 func newModel(loaded *loader.Model) (_ *Model, err error) {

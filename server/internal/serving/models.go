@@ -99,12 +99,9 @@ func (s *Models) Set(loaded *loader.Model) error {
 		return err
 	}
 	for _, e := range m.Engines {
-		own := newEngineMetrics(s.metrics, e, m.names[0], m.Source.Revision, s.build)
-		for i, reward := range e.Rewards() {
-			own.reward = newEngineMetrics(s.metrics, reward, strings.ToValidUTF8(m.Rewards[i].Name, "\uFFFD"), m.Rewards[i].Revision, s.build)
-		}
-		m.metrics[e.Info().Device] = own
+		m.metrics[e.Info().Device] = m.newDeviceMetrics(s.metrics, e, s.build)
 	}
+	m.ranking = newRankingMetrics(s.metrics, m.Blend)
 	s.model.Store(m)
 	return nil
 }

@@ -31,13 +31,13 @@ func (m *Model) prepare(ctx context.Context, r *Request) (prompts []Prompt, vali
 // readAll validates each input as soon as it is read. Templates can multiply a body's size, so nothing
 // is read after an input that can't fit.
 func (m *Model) readAll(ctx context.Context, r *Request, common engine.Request) (_ []Prompt, _ []*engine.Validated, err error) {
-	reader, scorer := m.newReader(r, m.Encoder.Limit), frontend.ForCall(m.Blend.First())
+	reader, judge := m.newReader(r, m.Encoder.Limit), m.Blend.ForCall(frontend.View{Details: r.ShowsScores, Admin: call.From(ctx).IsAdmin()})
 	prompts, validated := make([]Prompt, len(r.Inputs)), make([]*engine.Validated, len(r.Inputs))
 	for i, in := range r.Inputs {
 		if prompts[i], err = reader.read(ctx, in); err != nil {
 			return nil, nil, err
 		}
-		if validated[i], err = m.Engine.Validate(m.withPrompt(common, scorer, in, prompts[i])); err != nil {
+		if validated[i], err = m.Engine.Validate(m.withPrompt(common, judge, in, prompts[i])); err != nil {
 			return nil, nil, explainRefusal(err, in.Field, len(r.Inputs) > 1)
 		}
 	}
@@ -73,7 +73,7 @@ func (m *Model) logitBias(r *Request) (list []kernels.Bias, _ error) {
 }
 
 // withPrompt adds one input to what all of a request's have in common.
-func (m *Model) withPrompt(r engine.Request, scorer frontend.Scorer, in Input, p Prompt) engine.Request {
+func (m *Model) withPrompt(r engine.Request, judge *frontend.Judge, in Input, p Prompt) engine.Request {
 	r.Prompt = p.IDs
 	for _, candidate := range p.Candidates {
 		r.Inputs = append(r.Inputs, candidate.IDs)
@@ -87,7 +87,7 @@ func (m *Model) withPrompt(r engine.Request, scorer frontend.Scorer, in Input, p
 		r.TurnStarts = m.formatter.TurnStarts(*in.Conversation)
 	}
 	source, replyStart := in.source()
-	frontend.RankWith(scorer, &r, source, replyStart)
+	judge.Attach(&r, source, replyStart)
 	return r
 }
 

@@ -26,6 +26,8 @@ type Request struct {
 	CutToDefault bool
 	// PromptLogprobs asks for the logprobs of the inputs' own tokens.
 	PromptLogprobs bool
+	// ShowsScores says that the reply has each scorer's score, or the candidates.
+	ShowsScores bool
 	// KeptTokenBytes is what the reply holds for each generated token beside its text. It is zero if only the text is kept.
 	KeptTokenBytes int
 	// Formatter, unless nil, replaces the model's.

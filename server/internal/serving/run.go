@@ -7,6 +7,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/server/internal/call"
 )
 
@@ -56,6 +57,7 @@ func (m *Model) relay(ctx context.Context, c *call.Call, replies []*engine.Reply
 		if summary := events[len(events)-1].Summary; summary != nil {
 			c.Totals.Add(summary)
 			m.metrics[replies[index].Device].observe(summary)
+			m.ranking.observe(summary)
 			if failed = summary.Err; failed != nil {
 				events = events[:len(events)-1]
 			}
@@ -80,8 +82,9 @@ func abandon(replies []*engine.Reply, why error) {
 	}
 }
 
-// maxBatch is the most events that a sink gets at once. It is above those of a reply that arrives whole.
-const maxBatch = 256
+// maxBatch is the most events that a sink gets at once. It holds a reply that arrives whole: its prompt's
+// logprobs, its choices, as many vetoed candidates, and its summary.
+const maxBatch = 2*params.MaxChoices + 2
 
 // deliver hands over a backlog in batches, and lets go of each.
 func deliver(memory *call.Reservation, to Sink, index int, events []engine.Event) error {
