@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"slices"
@@ -46,8 +47,12 @@ type marker struct {
 
 // UnmarshalJSON reads a spelling and an id.
 func (m *marker) UnmarshalJSON(data []byte) error {
+	var fields [2]jsontext.Value
+	if err := unmarshal(data, &fields); err != nil {
+		return err
+	}
 	m.ok = true
-	return unmarshal(data, &[2]any{new(string), &m.id})
+	return unmarshal(fields[1], &m.id)
 }
 
 func (s *stepSpec) markerLayouts() (single, pair Pair, err error) {
