@@ -115,7 +115,7 @@ func (f *Formatter) ForCall(limit int) *Formatter {
 
 // New parses and checks the templates of c.
 func New(ctx context.Context, c Config, t *tokenizer.Tokenizer) (*Formatter, error) {
-	f := &Formatter{chat: c.Chat, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage, reading: c.Reading, forEncoder: c.Encoder, unknown: -1}
+	f := &Formatter{chat: c.Chat, keepPrompt: c.KeepPrompt, byMessage: c.TruncateByMessage, reading: c.Reading, forEncoder: c.Encoder, unknown: t.Unknown()}
 	var errs []error
 	parse := func(key, text, role string) *template {
 		elements, err := parseTemplate(key, text)
@@ -139,9 +139,6 @@ func New(ctx context.Context, c Config, t *tokenizer.Tokenizer) (*Formatter, err
 		}
 	} else if c.Encoder {
 		f.step = new(0)
-	}
-	if id, ok := t.AddedToken(t.SpecialTokens()["unk_token"]); ok {
-		f.unknown = id
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -73,7 +75,7 @@ func (e *encoder) measurePair(d document) encoded {
 		IDs:  slices.Concat(e.pair.Before, first.IDs, e.pair.Between, second.IDs, e.pair.After),
 		Text: first.Text + e.tokenizer.Decode(e.pair.Between, tokenizer.DecodeOptions{}) + second.Text,
 	}
-	if e.pair.Typed {
+	if e.pair.Typed && e.forEncoder {
 		in.Second = size - second.size - len(e.pair.After)
 	}
 	return encoded{Input: in, size: size}
@@ -123,8 +125,9 @@ func (e *encoder) unknownLetters(in Input, reply string) bool {
 	return countLetters(e.tokenizer.Decode(known, tokenizer.DecodeOptions{})) < countLetters(reply)
 }
 
+// countLetters decomposes them, as the tokenizer may have.
 func countLetters(text string) (n int) {
-	for _, r := range text {
+	for _, r := range norm.NFKD.String(text) {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) {
 			n++
 		}

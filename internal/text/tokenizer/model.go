@@ -89,3 +89,17 @@ func (s modelSpec) fallbackTokens() (ids [256]int32) {
 	}
 	return ids
 }
+
+// Unknown is the token that stands for text that the vocabulary can't spell, or -1 if there is none.
+func (t *Tokenizer) Unknown() int32 {
+	switch m := t.model.(type) {
+	case *wordPiece:
+		return m.unknown
+	case *unigram:
+		return m.unknown
+	}
+	if id, ok := t.bpe.ids[t.bpe.unknown]; ok && t.bpe.unknown != "" {
+		return id
+	}
+	return noToken
+}
