@@ -25,7 +25,7 @@ func (c *Client) Answering() bool { return c.answers.Load() >= c.needed.Load() }
 // Watch probes the server after each request that it did not answer, until ctx ends. Only a probe can find
 // it silent, since a request's failure may be the fault of its input.
 func (c *Client) Watch(ctx context.Context, logger *slog.Logger) {
-	connection := newHTTPClient() // its own, which callers' requests can't use up
+	connection := newHTTPClient(c.options.TLS) // its own, which callers' requests can't use up
 	defer connection.CloseIdleConnections()
 	for {
 		select {
@@ -36,7 +36,7 @@ func (c *Client) Watch(ctx context.Context, logger *slog.Logger) {
 		answers := c.answers.Load()
 		if err := c.probe(ctx, connection); c.answers.Load() == answers && ctx.Err() == nil {
 			c.needed.Store(answers + 1)
-			logger.Warn("not ready until the reward server answers", "error", err)
+			logger.Warn("the reward server does not answer", "error", err)
 			c.awaitAnswer(ctx, connection, logger)
 		}
 	}
