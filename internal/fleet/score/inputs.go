@@ -7,25 +7,26 @@ import (
 	"encoding/hex"
 	"encoding/json/v2"
 	"fmt"
-	"math"
 	"reflect"
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/fleet/client"
 	"github.com/penstock-llm/penstock/internal/text/conversations"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
 // inputs are what the stored replies and scores depend on. The threshold is not among them.
 type inputs struct {
-	Conversations  int       `json:"conversations"`
-	Digest         string    `json:"conversations_sha256"`
-	Model          identity  `json:"model"`
-	Versus         *identity `json:"versus"`
-	Judge          identity  `json:"judge"`
-	JudgeLabel     *int      `json:"judge_label"`
-	JudgeLabelName string    `json:"judge_label_name,omitempty"`
-	Seed           int64     `json:"seed"`
-	OutputTokens   int       `json:"output_tokens"`
+	Conversations  int               `json:"conversations"`
+	Digest         string            `json:"conversations_sha256"`
+	Model          identity          `json:"model"`
+	Versus         *identity         `json:"versus"`
+	Judge          identity          `json:"judge"`
+	JudgeLabel     *int              `json:"judge_label"`
+	JudgeLabelName string            `json:"judge_label_name,omitempty"`
+	JudgeInput     formatter.Reading `json:"judge_input,omitempty"`
+	Seed           int64             `json:"seed"`
+	OutputTokens   int               `json:"output_tokens"`
 }
 
 type identity struct {
@@ -72,19 +73,12 @@ func (in inputs) differences(was inputs) (list []string) {
 // inputs describes this evaluation twice: as a results file records it, and as a file without servers' versions would.
 func (s *servers) inputs(all []conversations.Conversation) (in, unversioned inputs) {
 	in = inputs{
-		Conversations: len(all), Digest: digest(all), Model: s.model.identity(), Judge: s.judge.identity(),
-		JudgeLabel: s.judge.rule.Label, JudgeLabelName: s.judge.rule.LabelName, Seed: s.seed, OutputTokens: s.outputTokens,
+		Conversations: len(all), Digest: digest(all), Model: s.model.identity(),
+		JudgeLabel: s.rule.Label, JudgeLabelName: s.rule.LabelName, JudgeInput: s.judgeInput, Seed: s.seed, OutputTokens: s.outputTokens,
 	}
 	unversioned = in
-	unversioned.Model, unversioned.Judge = s.model.unversioned(), s.judge.unversioned()
-	// Such a file's scores are a softmax, so it matches only a judge whose labels' values add up to 1.
-	total := 0.0
-	for _, value := range s.judge.probed.GetLabels() {
-		total += value
-	}
-	if in.JudgeLabel != nil && math.Abs(total-1) < 1e-6 {
-		unversioned.JudgeLabelName = ""
-	}
+	unversioned.Model = s.model.unversioned()
+	s.judge.describe(&in, &unversioned)
 	if s.versus != nil {
 		in.Versus, unversioned.Versus = new(s.versus.identity()), new(s.versus.unversioned())
 	}

@@ -6,35 +6,68 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/fleet/client"
+	"github.com/penstock-llm/penstock/internal/fleet/reward"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
 )
 
-type judge struct {
+// judge scores replies, on a penstock's own routes or on /classify.
+type judge interface {
+	// score has it read a reply to a conversation.
+	score(ctx context.Context, c *penstockv1.Instance, reply string) (*verdict, error)
+	// describe fills in what the scores depend on, as [servers.inputs] gives it twice.
+	describe(in, unversioned *inputs)
+}
+
+// penstockJudge is a judge on the predict route, or on gRPC.
+type penstockJudge struct {
 	*remote
-	labels      int
-	rule        Rule
-	rewardLabel *string // to send with each request, or nil for the server's own
+	labels                   int
+	rule                     Rule
+	rewardLabel, rewardInput *string // to send with each request, or nil for the server's own
 }
 
 // CheckJudge says, before there is a model to score, whether [Run] would refuse the judge.
 func CheckJudge(ctx context.Context, o Options) error {
 	ctx, disconnect := context.WithCancel(ctx)
 	defer disconnect()
-	_, err := connectJudge(ctx, o)
+	_, _, err := connectJudge(ctx, o)
 	return err
 }
 
-func connectJudge(ctx context.Context, o Options) (j judge, _ error) {
+func connectJudge(ctx context.Context, o Options) (j judge, rule Rule, err error) {
+	if err := o.JudgeInput.Check(); err != nil {
+		return nil, rule, fmt.Errorf("--judge-input %w", err)
+	}
+	connect := connectPenstockJudge
+	if reward.IsClassify(o.Judge.URL) {
+		connect = connectClassifyJudge
+	}
+	if j, rule, err = connect(ctx, o); err != nil {
+		return nil, rule, err
+	}
+	if rule.LowerIsBetter = o.LowerIsBetter; rule.probability {
+		rule.Threshold = 0.5
+	}
+	if t := o.Threshold; t != nil {
+		if rule.Threshold = *t; rule.probability && (*t < 0 || *t > 1) {
+			return nil, rule, fmt.Errorf("the judge's score is a probability, so the threshold must be from 0 to 1, not %g", *t)
+		}
+	}
+	return j, rule, nil
+}
+
+func connectPenstockJudge(ctx context.Context, o Options) (judge, Rule, error) {
 	r, err := connect(ctx, roleJudge, o.Judge, o)
 	if err != nil {
-		return j, err
+		return nil, Rule{}, err
 	}
-	j = judge{remote: r, labels: len(r.probed.GetLogits()), rule: Rule{LowerIsBetter: o.LowerIsBetter}}
+	j := &penstockJudge{remote: r, labels: len(r.probed.GetLogits())}
 	switch label := strings.TrimSpace(o.JudgeLabel); {
 	case j.labels == 0:
 		err = fmt.Errorf("the judge at %s generates text; serve a sequence classifier there", r.client.URL)
@@ -45,22 +78,36 @@ func connectJudge(ctx context.Context, o Options) (j judge, _ error) {
 	default:
 		err = j.chooseLabel(ctx, label)
 	}
-	if err != nil {
-		return j, err
+	if err == nil && o.JudgeInput != "" {
+		err = j.chooseInput(ctx, string(o.JudgeInput))
 	}
-	if j.rule.probability {
-		j.rule.Threshold = 0.5
+	return j, j.rule, err
+}
+
+func (j *penstockJudge) chooseInput(ctx context.Context, input string) error {
+	request := probeRequest()
+	j.rewardInput, request.RewardInput = &input, &input
+	_, err := j.predict(ctx, request)
+	if isRefusal(err) {
+		return fmt.Errorf("%w; upgrade its penstock, or do without --judge-input and gates.judge_input", err)
 	}
-	if t := o.Threshold; t != nil {
-		if j.rule.Threshold = *t; j.rule.probability && (*t < 0 || *t > 1) {
-			return j, fmt.Errorf("the judge's score is a probability, so the threshold must be from 0 to 1, not %g", *t)
-		}
+	return err
+}
+
+func (j *penstockJudge) describe(in, unversioned *inputs) {
+	in.Judge, unversioned.Judge = j.identity(), j.unversioned()
+	// A file without versions has scores that are a softmax, so it matches only a judge whose labels' values add up to 1.
+	total := 0.0
+	for _, value := range j.probed.GetLabels() {
+		total += value
 	}
-	return j, nil
+	if in.JudgeLabel != nil && math.Abs(total-1) < 1e-6 {
+		unversioned.JudgeLabelName = ""
+	}
 }
 
 // chooseLabel has the server interpret the label, and finds which one it chose by matching the score.
-func (j *judge) chooseLabel(ctx context.Context, label string) (err error) {
+func (j *penstockJudge) chooseLabel(ctx context.Context, label string) (err error) {
 	if label != "" {
 		j.rewardLabel = &label
 		request := probeRequest()
@@ -111,7 +158,7 @@ func labelNames(p *penstockv1.Prediction) []string {
 	return names
 }
 
-func (j judge) refuse(label string) error {
+func (j *penstockJudge) refuse(label string) error {
 	labels := fmt.Sprintf("its labels are 0 to %d", j.labels-1)
 	if names := labelNames(j.probed); len(names) > 0 {
 		labels += fmt.Sprintf(", named %q", names)
@@ -123,9 +170,9 @@ func (j judge) refuse(label string) error {
 }
 
 // score has the judge read the conversation with the reply as its last turn.
-func (j judge) score(ctx context.Context, c *penstockv1.Instance, reply string) (*verdict, error) {
+func (j *penstockJudge) score(ctx context.Context, c *penstockv1.Instance, reply string) (*verdict, error) {
 	answered := withHistory(c, append(slices.Clip(c.GetChatHistory()), &penstockv1.Turn{Sender: c.GetBotName(), Message: reply}))
-	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{answered}, RewardLabel: j.rewardLabel}
+	request := &penstockv1.PredictRequest{Instances: []*penstockv1.Instance{answered}, RewardLabel: j.rewardLabel, RewardInput: j.rewardInput}
 	prediction, err := j.predict(ctx, request)
 	// Truncation is asked for only after a refusal, since it would override a smaller limit of the judge's own.
 	if isRefusal(err) && j.card.Context > 0 {
@@ -141,10 +188,10 @@ func (j judge) score(ctx context.Context, c *penstockv1.Instance, reply string) 
 		return nil, fmt.Errorf("the judge at %s gave %d logits, but at first %d", j.client.URL, logits, j.labels)
 	case prediction.Score == nil:
 		return nil, fmt.Errorf("the judge at %s gave no score", j.client.URL)
-	case prediction.GetTruncatedTokens() == 0:
+	case prediction.GetTruncatedTokens() == 0 || v.PartlyRead:
 		return v, nil
 	}
-	// The input was truncated. The server says whether that cut the reply only if it is sent as a candidate.
+	// The input was truncated. An earlier release says whether that cut the reply only if it is sent as a candidate.
 	answered.ChatHistory, answered.Candidates = c.GetChatHistory(), []string{reply}
 	prediction, err = j.predict(ctx, request)
 	v.PartlyRead = slices.ContainsFunc(prediction.GetCandidates(), (*penstockv1.Candidate).GetPartlyRead)

@@ -119,11 +119,9 @@ func (r *remote) send(ctx context.Context, request *penstockv1.PredictRequest) (
 	})
 }
 
-// retry repeats a request unless the server has refused it. The waits double, and vary at random so
-// that clients which failed together don't return together.
+// retry is [repeat] for one of the server's requests.
 func retry[T any](ctx context.Context, r *remote, attempt func() (T, *client.Failure)) (T, error) {
-	waits := &backoff.ExponentialBackOff{InitialInterval: 500 * time.Millisecond, Multiplier: 2, MaxInterval: 30 * time.Second, RandomizationFactor: 0.5}
-	return backoff.Retry(ctx, func() (T, error) {
+	return repeat(ctx, r.retries, func() (T, error) {
 		result, failure := attempt()
 		if failure == nil {
 			return result, nil
@@ -134,5 +132,12 @@ func retry[T any](ctx context.Context, r *remote, attempt func() (T, *client.Fai
 			err = backoff.Permanent(err)
 		}
 		return result, err
-	}, backoff.WithBackOff(waits), backoff.WithMaxTries(uint(r.retries)+1), backoff.WithMaxElapsedTime(0))
+	})
+}
+
+// repeat tries again unless the error is permanent. The waits double, and vary at random so
+// that clients which failed together don't return together.
+func repeat[T any](ctx context.Context, retries int, attempt func() (T, error)) (T, error) {
+	waits := &backoff.ExponentialBackOff{InitialInterval: 500 * time.Millisecond, Multiplier: 2, MaxInterval: 30 * time.Second, RandomizationFactor: 0.5}
+	return backoff.Retry(ctx, attempt, backoff.WithBackOff(waits), backoff.WithMaxTries(uint(retries)+1), backoff.WithMaxElapsedTime(0))
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/base/filemode"
 	"github.com/penstock-llm/penstock/internal/base/progress"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 	"github.com/penstock-llm/penstock/internal/text/conversations"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
@@ -32,7 +33,7 @@ const (
 )
 
 // Server is a predict URL, http://HOST:PORT or grpc://HOST:PORT, and what it may need beside. Versus may also
-// be an OpenAI server.
+// be an OpenAI server, and Judge a URL that ends in /classify.
 type Server struct{ URL, Model, APIKey, CAFile string }
 
 // Options describe an evaluation. Versus is optional.
@@ -112,8 +113,8 @@ func Run(ctx context.Context, o Options) (Report, error) {
 
 	r := run{Options: o, servers: s, results: results}
 	err = r.scoreMissing(ctx, all)
-	report := summarize(results.records, s.judge.rule)
-	report.Conversations, report.Resumed, report.Judge, report.Results = len(all), resumed, cmp.Or(inputs.Judge.Name, s.judge.client.URL), results.path
+	report := summarize(results.records, s.rule)
+	report.Conversations, report.Resumed, report.Judge, report.Results = len(all), resumed, cmp.Or(inputs.Judge.Name, client.Public(o.Judge.URL)), results.path
 	if err != nil && results.path != "" && !errors.Is(err, errChanged) {
 		err = fmt.Errorf("%w\n%d of %d conversations are scored in %s; run the same command to go on", err, report.Scored, len(all), results.path)
 	}

@@ -13,17 +13,19 @@ import (
 type servers struct {
 	model, versus *remote // the second may be nil
 	judge         judge
+	judgeInput    formatter.Reading
+	rule          Rule
 	seed          int64
 	outputTokens  int
 }
 
 func connectAll(ctx context.Context, o Options) (s *servers, err error) {
-	s = &servers{seed: o.Seed, outputTokens: o.OutputTokens}
+	s = &servers{judgeInput: o.JudgeInput, seed: o.Seed, outputTokens: o.OutputTokens}
 	if s.model, err = connectGenerator(ctx, roleModel, o.Model, o); err == nil && o.Versus.URL != "" {
 		s.versus, err = connectGenerator(ctx, roleVersus, o.Versus, o)
 	}
 	if err == nil {
-		s.judge, err = connectJudge(ctx, o)
+		s.judge, s.rule, err = connectJudge(ctx, o)
 	}
 	return s, err
 }
