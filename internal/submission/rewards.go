@@ -65,8 +65,10 @@ func (r Reward) Key(name string) string {
 }
 
 // KeyVariable names the variable that holds the API key of a listed URL.
-func (r Reward) KeyVariable() string {
-	return "PENSTOCK_REWARD_" + strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(r.Name)) + "_API_KEY"
+func (r Reward) KeyVariable() string { return "PENSTOCK_REWARD_" + asVariable(r.Name) + "_API_KEY" }
+
+func asVariable(name string) string {
+	return strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(name))
 }
 
 // Scorers lists the rewards, each with a name of its own. The reward_ keys make a list of one.
@@ -105,8 +107,9 @@ func (s *Submission) EditScorers(edit func(*Reward)) {
 	s.Rewards = list
 }
 
+// indexOfName ignores case and punctuation, so that no two servers have one [Reward.KeyVariable].
 func indexOfName(list []Reward, name string) int {
-	return slices.IndexFunc(list, func(r Reward) bool { return r.Name == name })
+	return slices.IndexFunc(list, func(r Reward) bool { return asVariable(r.Name) == asVariable(name) })
 }
 
 // A name is a key in replies, a metric's label and a folder in a pod.

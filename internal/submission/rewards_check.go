@@ -10,6 +10,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/text/formatter"
 )
 
 // maxRewards bounds the work that each candidate costs.
@@ -31,10 +32,10 @@ func (c *checker) checkRewards(s *Submission) error {
 		}
 	}
 	list := s.Scorers()
-	for i, r := range list[:len(s.Rewards)] {
+	for i, r := range list {
 		key, problem := r.fault()
 		if first := indexOfName(list, r.Name); problem == "" && first < i {
-			key, problem = "name", fmt.Sprintf("is %q, as %s is: give each its own", r.Name, list[first].Key("name"))
+			key, problem = "name", fmt.Sprintf("is %q, and %s is %q: give each its own", r.Name, list[first].Key("name"), list[first].Name)
 		}
 		if problem != "" {
 			path := strings.TrimSuffix(r.Key(key), ".")
@@ -51,6 +52,10 @@ func (c *checker) checkRewards(s *Submission) error {
 // which may hold a secret.
 func (r Reward) fault() (key, problem string) {
 	switch {
+	case r.Formatter != Formatter{} && (r.Input == formatter.ReadPair || r.Input == formatter.ReadReply):
+		return "formatter", fmt.Sprintf("has no effect, since %s is %s: remove one", r.Key("input"), r.Input)
+	case !r.Listed(): // flags may yet replace its model
+		return "", ""
 	case r.Model == "" && r.URL == "":
 		return "", "has neither model nor url: name a classifier to load, or a server to call"
 	case r.Model != "" && r.URL != "":
