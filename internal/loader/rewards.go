@@ -119,8 +119,8 @@ func (m *Model) checkRanked() error {
 	}
 	config, err := model.ReadConfig(m.Source.Dir)
 	if err == nil && config.Task == model.Classify {
-		return fmt.Errorf("%s is a sequence classifier, so it has no replies for a reward model to rank: "+
-			"serve a text generation model, or this one without a reward model", m.Source.Dir)
+		return fmt.Errorf("%s is %s, so it has no replies for a reward model to rank: "+
+			"serve a text generation model, or this one without a reward model", m.Source.Dir, config.ClassifierKind())
 	}
 	return err
 }

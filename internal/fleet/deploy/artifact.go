@@ -160,7 +160,8 @@ func (a *artifact) readConfig(dir string) (err error) {
 		return fmt.Errorf("%s: %w", a.key("model"), err)
 	}
 	if a.ranked && a.config.Task == model.Classify {
-		return fmt.Errorf("model is %s, a sequence classifier, which has no replies to rank: give a model that generates text, or remove the reward model", a.source)
+		return fmt.Errorf("model is %s, %s, which has no replies to rank: give a model that generates text, or remove the reward model",
+			a.source, a.config.ClassifierKind())
 	}
 	for _, key := range slices.Sorted(maps.Keys(a.lengths)) {
 		if a.lengths[key] > int64(a.config.Context) {
@@ -168,7 +169,7 @@ func (a *artifact) readConfig(dir string) (err error) {
 		}
 	}
 	for _, r := range a.scorers {
-		if err := r.CheckModel(a.config); err != nil {
+		if err := r.CheckModel(a.config); err != nil && !a.config.MayClassify { // which the weights will settle
 			return err
 		}
 	}

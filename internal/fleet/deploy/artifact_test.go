@@ -80,9 +80,8 @@ func TestEveryProfileIsWritten(t *testing.T) {
 	}
 }
 
-func TestAMovedBranchIsNeverTakenFromTheCache(t *testing.T) {
-	var commit atomic.Value
-	dir := fixture.Tiny(t, "llama")
+// startHub serves a folder under every name, at the commit that is stored.
+func startHub(t *testing.T, dir string, commit *atomic.Value) *httptest.Server {
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, "/api/") {
 			fmt.Fprintf(w, `{"sha": %q, "siblings": [{"rfilename": "config.json"}, {"rfilename": "tokenizer.json"}, {"rfilename": "model.safetensors"}]}`, commit.Load())
@@ -93,10 +92,16 @@ func TestAMovedBranchIsNeverTakenFromTheCache(t *testing.T) {
 		w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(data)))
 		http.ServeFile(w, r, file)
 	}))
-	defer hub.Close()
+	t.Cleanup(hub.Close)
 	for name, value := range map[string]string{"HF_ENDPOINT": hub.URL, "HF_HOME": t.TempDir(), "HF_HUB_CACHE": t.TempDir(), "HF_HUB_OFFLINE": "", "HF_TOKEN": "test"} {
 		t.Setenv(name, value)
 	}
+	return hub
+}
+
+func TestAMovedBranchIsNeverTakenFromTheCache(t *testing.T) {
+	var commit atomic.Value
+	hub := startHub(t, fixture.Tiny(t, "llama"), &commit)
 	addresses, a := map[string]bool{}, artifact{source: "org/name"}
 	for _, digit := range []string{"a", "b"} {
 		commit.Store(strings.Repeat(digit, 40))

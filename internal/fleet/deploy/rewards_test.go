@@ -3,6 +3,7 @@ package deploy
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/submission"
@@ -65,6 +66,21 @@ func TestEveryEntryIsCheckedBeforeShipping(t *testing.T) {
 	} {
 		if _, _, err := render(t, shippable+text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "sesame") {
 			t.Errorf("%q gave %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestTheWeightsSettleWhetherAHubsModelCanScore(t *testing.T) {
+	for dir, scores := range map[string]bool{fixture.ValueHead(t, "llama").Dir: true, fixture.Tiny(t, "llama"): false} {
+		var commit atomic.Value
+		commit.Store(strings.Repeat("a", 40))
+		startHub(t, dir, &commit)
+		a := artifact{source: "org/name", scorers: []submission.Reward{{Model: "org/name"}}}
+		testutil.NoError(t, a.identify(t.Context()))
+		if err := a.write(t.Context(), t.TempDir(), nil); scores {
+			testutil.NoError(t, err)
+		} else {
+			testutil.ErrorContains(t, err, "org/name, which generates text")
 		}
 	}
 }

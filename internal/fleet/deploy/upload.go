@@ -63,6 +63,9 @@ func (a *artifact) write(ctx context.Context, dir string, progress io.Writer) er
 	if err != nil {
 		return err
 	}
+	if err := a.readConfig(source.Dir); err != nil { // a value head shows only in the weights
+		return err
+	}
 	if a.format == kernels.AsStored || a.format == a.config.Quantization.Format {
 		err = copyModel(ctx, dir, source.Dir)
 	} else {
