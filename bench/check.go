@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/fleet/client"
@@ -28,8 +29,8 @@ type CheckOptions struct {
 // greetings are short enough for any model's context.
 var greetings = []string{"Hello!", "Who are you?", "How are you?", "Any news?", "Tell a joke."}
 
-// Check sends a few short conversations, one at a time. It returns an error if any failed, and
-// either way the figures of those that were sent.
+// Check sends a few short conversations, one at a time. It returns an error if any failed or all
+// were vetoed, and either way the figures of those that were sent.
 func Check(ctx context.Context, o CheckOptions) (Level, error) {
 	if o.Requests < 1 || o.OutputTokens < 1 || o.RequestTimeout < 0 {
 		return Level{}, errors.New("requests and output tokens must each be at least 1, and the request timeout must not be negative")
@@ -71,6 +72,9 @@ func Check(ctx context.Context, o CheckOptions) (Level, error) {
 	level := summarize(load{clients: 1}, replies, time.Since(start))
 	if firstFailure != nil {
 		return level, fmt.Errorf("%d of %d requests to %s failed; the first with %w", level.Errors, level.Samples, c.URL, firstFailure)
+	}
+	if ctx.Err() == nil && !slices.ContainsFunc(replies, func(r client.Reply) bool { return !client.IsVetoed(r.Prediction) }) {
+		return level, fmt.Errorf("every reply from %s was vetoed: check that the scorers with a min or a max answer, and their labels and bounds", c.URL)
 	}
 	return level, ctx.Err()
 }

@@ -49,7 +49,7 @@ func (r *Reply) setPrediction(request *penstockv1.PredictRequest, predictions ..
 	r.Prediction = p
 	r.InputTokens, r.OutputTokens, r.CachedTokens = int(p.GetInputTokens()), int(p.GetOutputTokens()), int(p.GetCachedTokens())
 	switch {
-	case IsScore(p), len(request.GetInstances()[0].GetCandidates()) > 0:
+	case IsScore(p), IsVetoed(p), len(request.GetInstances()[0].GetCandidates()) > 0:
 	case p.GetFinishReason() == "" && r.OutputTokens == 0:
 		return fail(causeBadReply, "the prediction has neither a score nor a finish_reason")
 	case asked.GetIgnoreEos() && r.OutputTokens < int(asked.GetMaxOutputTokens()):
@@ -65,6 +65,9 @@ func (r *Reply) setPrediction(request *penstockv1.PredictRequest, predictions ..
 func IsScore(p *penstockv1.Prediction) bool {
 	return p != nil && (p.Score != nil || len(p.GetLogits()) > 0)
 }
+
+// IsVetoed is true of the reply that stands in for candidates that were all vetoed.
+func IsVetoed(p *penstockv1.Prediction) bool { return p.GetFinishReason() == "content_filter" }
 
 // CauseConnection is the cause when the server was not reached, or hung up.
 const CauseConnection = "connection"
