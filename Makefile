@@ -7,6 +7,8 @@ SHELL := bash
 MAKEFLAGS += --no-builtin-rules
 
 DEFAULT_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+RANKER := cross-encoder/ms-marco-MiniLM-L6-v2
+RANKED := examples/best-of-n/relevance.yaml
 MODEL ?= $(DEFAULT_MODEL)
 ARGS ?=
 VERSION = $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
@@ -70,15 +72,22 @@ SKIP_CUDA := @echo "Skipping the CUDA code: its toolchain needs Linux on x86-64 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-run: build-server ## Serve a small chat model at 8 bits, or MODEL=name-or-folder as stored (ARGS=flags)
+# $(call download,MODEL) is a command that succeeds once the model is in the cache.
+download = { HF_HUB_OFFLINE=1 bin/penstock download $(1) 2>/dev/null || bin/penstock download $(1); } >/dev/null
+
+run: build-server ## Serve a small chat model's best replies at 8 bits, or MODEL=name-or-folder as stored (ARGS=flags)
 ifeq ($(MODEL),$(DEFAULT_MODEL))
-	@HF_HUB_OFFLINE=1 bin/penstock download $(MODEL) >/dev/null 2>&1 || bin/penstock download $(MODEL) >/dev/null || { \
+	@$(call download,$(MODEL)) || { \
 		echo "The default model, $(MODEL), is not available. Serve another one, or a folder:"; \
 		echo "  make run MODEL=openai-community/gpt2"; \
 		echo "  make run MODEL=/path/to/model"; \
 		exit 1; } >&2
+	@ranking="--submission $(RANKED)"; $(call download,$(RANKER)) || { \
+		ranking=; echo "The classifier $(RANKER) is not available, so replies are not ranked." >&2; }; \
+	set -x; exec bin/penstock serve $(MODEL) --quantize int8 $$ranking $(ARGS)
+else
+	exec bin/penstock serve "$(MODEL)" $(ARGS)
 endif
-	exec bin/penstock serve "$(MODEL)" $(if $(filter $(DEFAULT_MODEL),$(MODEL)),--quantize int8) $(ARGS)
 
 BUILD_FOR_HOST = $(if $(WITH_CUDA),$(CUDA_ENV) $(BUILD) -tags cuda,$(BUILD))
 
