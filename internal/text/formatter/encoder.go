@@ -13,8 +13,6 @@ const (
 	// A text of up to exactBytes, or exactBytesPerToken for each token of the budget, is counted and not estimated.
 	exactBytes         = 16 << 10
 	exactBytesPerToken = 16
-	// margin bounds how many tokens a text can lose when text is put before it, and its first words merge differently.
-	margin = 64
 )
 
 // encoder tokenizes the versions of one input that truncation tries. It keeps its first error, and from then on
@@ -42,6 +40,9 @@ func (f *Formatter) newEncoder(ctx context.Context, budget int) *encoder {
 	e.before, e.after = f.tokenizer.SpecialAffixes()
 	return e
 }
+
+// margin bounds how many tokens a text can lose when text is put next to it, and the words there divide differently.
+func (e *encoder) margin() int { return 64 + e.tokenizer.WordTokens() }
 
 // encoded is a tokenized text.
 type encoded struct {
@@ -129,7 +130,7 @@ func (e *encoder) encodeTail(d document, n, first int) (_ encoded, whole bool) {
 		first = min(first, exactBytesPerToken*e.maxTokens)
 	}
 	for size := first; size < n && e.err == nil; size *= 4 {
-		if t := e.encode(d, size); t.size > e.budget+margin {
+		if t := e.encode(d, size); t.size > e.budget+e.margin() {
 			return t, false
 		}
 	}
@@ -145,7 +146,7 @@ func (e *encoder) measure(d document) encoded {
 		return e.measureWritten(d)
 	}
 	if e.bytes(d) > e.exactBytes() { // a chat template writes all or nothing, so try the values without it first
-		if t := e.measureWritten(d.valuesAlone()); t.size > e.budget+margin {
+		if t := e.measureWritten(d.valuesAlone()); t.size > e.budget+e.margin() {
 			return encoded{size: t.size}
 		}
 	}

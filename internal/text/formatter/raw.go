@@ -3,6 +3,7 @@ package formatter
 import (
 	"context"
 	"slices"
+	"sort"
 	"strings"
 	"unicode/utf8"
 
@@ -52,11 +53,11 @@ func (f *Formatter) Tokens(ctx context.Context, ids []int32, budget int) (Input,
 func (f *Formatter) Start(ctx context.Context, text string, budget int) (Input, error) {
 	e := f.newEncoder(ctx, budget)
 	e.repeatBOS, text = true, tokenizer.ValidText(text)
-	for size := exactBytesPerToken * (e.budget + margin); ; size *= 4 {
+	for size := exactBytesPerToken * (e.budget + e.margin()); ; size *= 4 {
 		start := prefix(text, size)
 		if t := e.encode(rawDocument(start), len(start)); e.err != nil {
 			return Input{}, e.err
-		} else if t.size > e.budget+margin || start == text {
+		} else if t.size > e.budget+e.margin() || start == text {
 			return f.FirstTokens(e.ctx, t.IDs, budget)
 		}
 	}
@@ -83,7 +84,10 @@ func (f *Formatter) FirstTokens(ctx context.Context, ids []int32, budget int) (I
 // so that the ids always match the text.
 func (e *encoder) cutLeft(d document) encoded {
 	const likelyBytesPerToken = 6
-	t, _ := e.encodeTail(d, e.bytes(d), likelyBytesPerToken*(max(e.budget, 0)+margin))
+	t, _ := e.encodeTail(d, e.bytes(d), likelyBytesPerToken*(max(e.budget, 0)+e.margin()))
+	if e.tokenizer.Lossy() && t.size > e.budget {
+		t = e.bisectLeft(d, len(t.Text))
+	}
 	for t.size > e.budget && e.err == nil {
 		if t.Text == "" {
 			e.err = &BudgetError{Budget: e.budget, Needed: max(t.size, 1), For: "the tokens that every input has"}
@@ -97,6 +101,16 @@ func (e *encoder) cutLeft(d document) encoded {
 		t = shorter
 	}
 	return t
+}
+
+// bisectLeft is for a tokenizer whose pieces don't say where its tokens start. The last tooMany bytes of d don't fit. It
+// returns an end that does, and would not with another character, or else the last character alone.
+func (e *encoder) bisectLeft(d document, tooMany int) encoded {
+	n := sort.Search(tooMany, func(n int) bool { return e.encode(d, n).size > e.budget })
+	if t := e.encode(d, max(n-1, 0)); t.Text != "" {
+		return t
+	}
+	return e.encode(d, n)
 }
 
 // bytesSpelling counts the bytes at the start of text that ids stand for, and at least one character. The count is too
