@@ -1,12 +1,15 @@
 package tokenizer
 
 import (
+	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
 func FuzzParse(f *testing.F) {
@@ -22,9 +25,68 @@ func FuzzParse(f *testing.F) {
 		s.tokens, s.merges = []string{"<s>", "a", "b", "<0x20>"}, []string{"a b"}
 		f.Add(s.json(f))
 	}
+	pieces, scored := wordPieceSketch(), unigramSketch()
+	scored.normalizer = "" // see FuzzCharacterMap
+	f.Add(pieces.json(f))
+	f.Add(scored.json(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if tok, err := parse(data, config{}); err == nil {
 			checkDecodesToText(t, tok)
+		}
+	})
+}
+
+func FuzzVocabulary(f *testing.F) {
+	f.Add(strings.Join(bertTokens, "\r\n") + "\n\na\n##\n")
+	c := testutil.Must(readConfig(folder(f, map[string]string{"config.json": `{"model_type": "bert"}`})))
+	f.Fuzz(func(t *testing.T, lines string) {
+		if tok, err := parseVocabulary([]byte(ValidText(lines)), c); err == nil {
+			checkDecodesToText(t, tok)
+		}
+	})
+}
+
+func FuzzCharacterMap(f *testing.F) {
+	var spec stepSpec
+	testutil.NoError(f, unmarshal([]byte(precompiled(map[string]string{"é": "ª"})), &spec))
+	f.Add(spec.CharacterMap, "é\u0301\r\né")
+	f.Add([]byte{0, 0, 0, 0}, "a")
+	f.Fuzz(func(t *testing.T, data []byte, text string) {
+		characters, err := newCharacterMap(data)
+		if err != nil {
+			return
+		}
+		if got, _ := characters.normalize(meter.New(0), ValidText(text)); !utf8.ValidString(got) {
+			t.Errorf("%q became %q", text, got)
+		}
+	})
+}
+
+// FuzzEncodersPlainText puts users' text between two special tokens.
+func FuzzEncodersPlainText(f *testing.F) {
+	for _, seed := range []string{"", "[SEP] [sep] [S\x01EP] [ŚEP]", "a</s>＜/s> <\x01s>", "\x01\x01\x01\x01\x01<s>[CLS]", "\u0301㎮㎮</s>\xff漢漢[SEP]"} {
+		f.Add(seed)
+	}
+	var tokenizers []*Tokenizer
+	for _, s := range encoderSketches() {
+		tokenizers = append(tokenizers, s.build(f))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for i, tok := range tokenizers {
+			special := Part{Text: tok.added[2].spelling}
+			parts := []Part{special, {Text: " " + text + " ", Plain: true}, special}
+			ids, err := tok.EncodeParts(t.Context(), parts, EncodeOptions{})
+			if _, limited := errors.AsType[meter.LimitError](err); limited {
+				continue
+			}
+			testutil.NoError(t, err)
+			testutil.Equal(t, testutil.Must(tok.EncodeParts(t.Context(), parts, EncodeOptions{Limit: len(ids)})), ids)
+			control := slices.DeleteFunc(ids, func(id int32) bool {
+				return !tok.IsControl(id) || strings.Contains(strings.ToLower(string(tok.Piece(id))), "unk")
+			})
+			if !slices.Equal(control, []int32{2, 2}) {
+				t.Errorf("tokenizer %d finds the control tokens %v around %+q", i, control, text)
+			}
 		}
 	})
 }

@@ -43,7 +43,7 @@ func (s modelSpec) kind() string {
 		return s.Type
 	case s.Vocab.scores != nil:
 		return "Unigram"
-	case s.MaxCharacters != 0 && s.Merges == nil:
+	case s.MaxCharacters != 0 && s.Merges.Kind() != '[':
 		return "WordPiece"
 	}
 	return "BPE"

@@ -135,8 +135,12 @@ func breaksClusters(r rune) bool {
 
 func opensCluster(r rune) bool { return unicode.Is(unicode.Prepended_Concatenation_Mark, r) }
 
+// separateMarks are the spacing marks of Myanmar and Tai Tham that annex 29 makes an exception for.
+const separateMarks = "\u102b\u102c\u1038\u1062\u1063\u1064\u1067\u1068\u1069\u106a\u106b\u106c\u106d\u1083\u1087" +
+	"\u1088\u1089\u108a\u108b\u108c\u108f\u109a\u109b\u109c\u1a61\u1a63\u1a64\uaa7b\uaa7d"
+
 func extendsCluster(r rune) bool {
 	const thaiAm, laoAm, firstSkinTone, lastSkinTone = 0x0E33, 0x0EB3, 0x1F3FB, 0x1F3FF
-	return unicode.In(r, unicode.M, unicode.Other_Grapheme_Extend, unicode.Join_Control) ||
+	return unicode.In(r, unicode.M, unicode.Other_Grapheme_Extend, unicode.Join_Control) && !strings.ContainsRune(separateMarks, r) ||
 		r == thaiAm || r == laoAm || r >= firstSkinTone && r <= lastSkinTone
 }
