@@ -18,19 +18,19 @@ import (
 	"github.com/penstock-llm/penstock/kernels"
 )
 
-// copyFiles copies the files that quantizing doesn't change. JSON and templates become UTF-8, which is all that
-// transformers reads.
+// copyFiles copies the files that quantizing doesn't change. JSON, templates and vocab.txt become UTF-8, which is
+// all that transformers reads.
 func copyFiles(dest, dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if !store.IsCompanion(entry.Name()) {
+		if !store.IsCompanion(dir, entry.Name()) {
 			continue
 		}
 		read := os.ReadFile
-		if extension := filepath.Ext(entry.Name()); extension == ".json" || extension == ".jinja" {
+		if extension := filepath.Ext(entry.Name()); extension == ".json" || extension == ".jinja" || entry.Name() == "vocab.txt" {
 			read = textfile.Read
 		}
 		data, err := read(filepath.Join(dir, entry.Name()))

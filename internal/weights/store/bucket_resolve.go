@@ -132,7 +132,8 @@ func (p *prefixFiles) followManifest(ctx context.Context) error {
 		p.objects[name] = cmp.Or(staged[file.Checksum], named[name])
 	}
 	_, unfinished := staged[m.Files[configFile].Checksum] // then other files may be the old model's
-	for _, name := range smallFiles(false) {
+	has := func(name string) bool { return cmp.Or(p.objects[name], named[name]) != object{} }
+	for _, name := range smallFiles(has, false) {
 		if added, found := named[name]; found && (!unfinished || name == adapterFile) {
 			p.objects[name] = cmp.Or(p.objects[name], added)
 		}

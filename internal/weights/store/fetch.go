@@ -93,7 +93,7 @@ func (f *fetcher) fetchSnapshot(ctx context.Context, s snapshot) (err error) {
 	if err := checkServable(s.place, s.has, true); err != nil {
 		return err
 	}
-	small := slices.DeleteFunc(smallFiles(configOnly), func(file string) bool { return !s.has(file) })
+	small := slices.DeleteFunc(smallFiles(s.has, configOnly), func(file string) bool { return !s.has(file) })
 	if !configOnly {
 		small = append(small, slices.DeleteFunc(slices.Clone(s.extras), isWeights)...)
 	}

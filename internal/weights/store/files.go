@@ -14,12 +14,13 @@ import (
 )
 
 const (
-	configFile    = "config.json"
-	adapterFile   = "adapter_config.json"
-	gptqFile      = "quantize_config.json"
-	tokenizerFile = "tokenizer.json"
-	indexFile     = "model.safetensors.index.json"
-	weightsFile   = "model.safetensors"
+	configFile     = "config.json"
+	adapterFile    = "adapter_config.json"
+	gptqFile       = "quantize_config.json"
+	tokenizerFile  = "tokenizer.json"
+	vocabularyFile = "vocab.txt" // BERT's; it is no part of a model that has a tokenizerFile
+	indexFile      = "model.safetensors.index.json"
+	weightsFile    = "model.safetensors"
 
 	// templateFolder holds a model's named chat templates, each as NAME.jinja.
 	templateFolder = "additional_chat_templates"
@@ -29,22 +30,30 @@ const (
 
 var errDefaultTemplate = fmt.Errorf("its chat template is %s, and a bucket's model has no subfolders; move that file to chat_template.jinja", defaultTemplate)
 
-// smallFiles lists the files besides the weights that affect a model's output.
-func smallFiles(configOnly bool) []string {
+// smallFiles lists the files besides the weights that affect a model's output, given which files it has.
+func smallFiles(has func(file string) bool, configOnly bool) []string {
 	files := []string{configFile, "generation_config.json", gptqFile, adapterFile}
 	if configOnly {
 		return files
+	}
+	if !has(tokenizerFile) {
+		files = append(files, vocabularyFile)
 	}
 	return append(files, tokenizerFile, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 		"chat_template.jinja", "chat_template.json", indexFile)
 }
 
+// inFolder tells which files a folder has.
+func inFolder(dir string) func(file string) bool {
+	return func(file string) bool { return exists(filepath.Join(dir, file)) }
+}
+
 var otherModelFiles = regexp.MustCompile(`^(.+\.safetensors|vocab\.json|merges\.txt|tokenizer\.model|tekken\.json|(LICENSE|NOTICE|USE_POLICY)(\.md|\.txt)?)$`)
 
 // isModelFile is true of the weights, the configuration, the tokenizer, the chat template and the
-// licence: what a copy of a model holds, and [Publish] accepts.
-func isModelFile(name string) bool {
-	return filePattern.MatchString(name) && (slices.Contains(smallFiles(false), name) || otherModelFiles.MatchString(name))
+// licence: what a copy of the model in dir holds, and [Publish] accepts.
+func isModelFile(dir, name string) bool {
+	return filePattern.MatchString(name) && (slices.Contains(smallFiles(inFolder(dir), false), name) || otherModelFiles.MatchString(name))
 }
 
 // ModelFiles names the files in a folder that isModelFile accepts, in order. It refuses a folder
@@ -59,13 +68,13 @@ func ModelFiles(dir string) (names []string, err error) {
 	}
 	shards, _ := readShards(dir) // loading the model reports a damaged index
 	for _, shard := range shards {
-		if !isModelFile(filepath.Clean(shard)) {
+		if !isModelFile(dir, filepath.Clean(shard)) {
 			return nil, fmt.Errorf("%s names the shard %q, which cannot be shipped; put the shards beside it, "+
 				"with names like model-00001-of-00002.safetensors", filepath.Join(dir, indexFile), shard)
 		}
 	}
 	for _, entry := range entries {
-		if isModelFile(entry.Name()) {
+		if isModelFile(dir, entry.Name()) {
 			names = append(names, entry.Name())
 		}
 	}
@@ -80,9 +89,9 @@ func NamedTemplates(dir string) []string {
 
 func isWeights(name string) bool { return strings.HasSuffix(name, ".safetensors") }
 
-// IsCompanion is true of the model's files that stay the same however its weights are stored.
-func IsCompanion(name string) bool {
-	return isModelFile(name) && !isWeights(name) && !slices.Contains([]string{configFile, gptqFile, indexFile}, name)
+// IsCompanion is true of the files of the model in dir that stay the same however its weights are stored.
+func IsCompanion(dir, name string) bool {
+	return isModelFile(dir, name) && !isWeights(name) && !slices.Contains([]string{configFile, gptqFile, indexFile}, name)
 }
 
 // metadataFiles are what [Publish] accepts besides a model's own files.
@@ -102,8 +111,8 @@ func checkServable(repo string, has func(file string) bool, configOnly bool) err
 	case !has(indexFile) && !has(weightsFile):
 		return fmt.Errorf("%s has no %s or %s, and no other weight format is read; "+
 			"choose a revision that has them, or %s", repo, weightsFile, indexFile, resave)
-	case !has(tokenizerFile):
-		return fmt.Errorf("%s has no %s; %s", repo, tokenizerFile, resave)
+	case !has(tokenizerFile) && !has(vocabularyFile):
+		return fmt.Errorf("%s has no %s or %s; %s", repo, tokenizerFile, vocabularyFile, resave)
 	}
 	return nil
 }
@@ -142,7 +151,7 @@ func readShards(dir string) ([]string, error) {
 // isComplete says whether a snapshot can be served without asking the hub. Optional files are
 // downloaded before the weights, so they are not missing by accident.
 func isComplete(dir string, configOnly bool) bool {
-	has := func(file string) bool { return exists(filepath.Join(dir, file)) }
+	has := inFolder(dir)
 	if checkServable(dir, has, configOnly) != nil {
 		return false
 	}

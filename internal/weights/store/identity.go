@@ -24,7 +24,7 @@ const (
 // Identity hashes the files that the model is loaded from, whatever folder they are in. Of a large file it reads only
 // samples, and adds the checksum in the manifest, or else the revision, or else the modification time.
 func (m Model) Identity() (string, error) {
-	weights, err := weightFiles(m.Dir, func(file string) bool { return exists(filepath.Join(m.Dir, file)) })
+	weights, err := weightFiles(m.Dir, inFolder(m.Dir))
 	if err != nil { // the loader also accepts shards in subfolders, and reports a bad index itself
 		beside, _ := fs.Glob(os.DirFS(m.Dir), "*.safetensors")
 		below, _ := fs.Glob(os.DirFS(m.Dir), "*/*.safetensors")
@@ -33,7 +33,7 @@ func (m Model) Identity() (string, error) {
 	published, _ := readManifestIn(m.Dir) // most folders have none
 
 	hash := sha256.New()
-	for _, name := range slices.Sorted(slices.Values(slices.Concat(smallFiles(false), weights, []string{defaultTemplate}))) {
+	for _, name := range slices.Sorted(slices.Values(slices.Concat(smallFiles(inFolder(m.Dir), false), weights, []string{defaultTemplate}))) {
 		sum, err := fileIdentity(filepath.Join(m.Dir, name), cmp.Or(published.Files[name].Checksum, m.Revision))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

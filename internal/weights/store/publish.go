@@ -87,7 +87,7 @@ func writtenFiles(dir string) ([]string, error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || !isModelFile(entry.Name()) && !slices.Contains(metadataFiles, entry.Name()) {
+		if !entry.Type().IsRegular() || !isModelFile(dir, entry.Name()) && !slices.Contains(metadataFiles, entry.Name()) {
 			return nil, fmt.Errorf("the result holds %q, which is not a plain file of a model", entry.Name())
 		}
 		if entry.Name() != manifestFile { // one copied from the source is overwritten

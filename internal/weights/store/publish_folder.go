@@ -59,7 +59,7 @@ func modelPaths(dirs ...string) (paths []string) {
 		}
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
-			if isModelFile(entry.Name()) {
+			if isModelFile(dir, entry.Name()) {
 				paths = append(paths, filepath.Join(dir, entry.Name()))
 			}
 		}

@@ -101,10 +101,10 @@ func (m Model) verify(ctx context.Context, o Options, source string) (Model, err
 		cached := content{Checksum: blobChecksum(filepath.Join(dir, manifestFile))}
 		return Model{}, cmp.Or(fileCheck{cached, dir, manifestFile, remedy}.check(ctx), err)
 	}
-	names := smallFiles(o.ConfigOnly)
+	names := smallFiles(inFolder(dir), o.ConfigOnly)
 	if !o.ConfigOnly {
 		// The loader reports a bad index.
-		shards, _ := weightFiles(dir, func(file string) bool { return exists(filepath.Join(dir, file)) })
+		shards, _ := weightFiles(dir, inFolder(dir))
 		names = slices.Concat(names, shards, published.names(), NamedTemplates(dir))
 	}
 	var now, later []fileCheck
