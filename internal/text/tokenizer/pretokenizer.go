@@ -104,7 +104,12 @@ func (c *preTokenizerChain) addMetaspace(spec *stepSpec) error {
 	}
 	spaces := literalPattern(" ")
 	c.stages = append(c.stages, func(m *meter.Meter, s segment, emit func(segment) error) (err error) {
-		if s.text, err = spaces.replace(m, s.text, spec.Replacement); err != nil {
+		if strings.Contains(s.text, " ") { // it has none after WhitespaceSplit
+			s.text, err = spaces.replace(m, s.text, spec.Replacement)
+		} else {
+			err = m.Spend(len(s.text) * copySteps)
+		}
+		if err != nil {
 			return err
 		}
 		if scheme == "always" || scheme == "first" && s.first {
@@ -112,10 +117,27 @@ func (c *preTokenizerChain) addMetaspace(spec *stepSpec) error {
 		}
 		return emit(s)
 	})
-	if !trueOrAbsent(spec.Split) {
-		return nil
+	if trueOrAbsent(spec.Split) {
+		c.stages = append(c.stages, splitBefore(spec.Replacement))
 	}
-	return c.addSplit(patternSpec{String: spec.Replacement}, mergedWithNext, false)
+	return nil
+}
+
+// splitBefore starts a word at each such character. Unlike a Split it allocates nothing, which matters when its
+// segments are single words already.
+func splitBefore(character string) preTokenizer {
+	return func(m *meter.Meter, s segment, emit func(segment) error) (err error) {
+		for start, end := 0, 0; start < len(s.text) && err == nil; start = end {
+			end = len(s.text)
+			if i := strings.Index(s.text[start+1:], character); i >= 0 {
+				end = start + 1 + i
+			}
+			if err = m.Spend(matchSteps + (end-start)*scanSteps); err == nil {
+				err = emit(s.slice(start, end))
+			}
+		}
+		return err
+	}
 }
 
 func withPrefix(text, prefix string) string {
