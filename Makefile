@@ -125,7 +125,7 @@ slow: build-sim ## Run the tests that are too long for CI; installs PyTorch
 
 integration: integration-models integration-data ## Run the tests that need real models, servers, clients or an emulator
 
-integration-models: ## Compare SmolLM2 and GPT-2 with transformers; downloads 820 MB
+integration-models: ## Compare SmolLM2, GPT-2 and two encoders with transformers; downloads 1.2 GB
 	PENSTOCK_TEST_MODELS=1 go test -timeout 30m -run '^TestRealModel' $(call packages-mentioning,^func TestRealModel)
 
 integration-data: ## Test full-size tokenizers and templates (PENSTOCK_TEST_DATA=folder of tokenizers/ and templates/)

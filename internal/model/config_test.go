@@ -58,7 +58,7 @@ func TestDefaults(t *testing.T) {
 			TiedHead: true, Conv1D: true, EndTokens: []int32{50256}, layout: gpt2{}, layerNorms: true, preciseHead: true,
 		},
 	} {
-		want.PadToken = -1
+		want.PadToken, want.MayClassify = -1, true
 		if got := mustRead(t, want.Architecture, ""); !reflect.DeepEqual(*got, want) {
 			t.Errorf("got  %+v\nwant %+v", *got, want)
 		}
@@ -311,8 +311,8 @@ func TestFoldersWithoutAUsableConfig(t *testing.T) {
 }
 
 func FuzzConfig(f *testing.F) {
-	for _, name := range fixture.TinyNames() {
-		data := testutil.Must(os.ReadFile(filepath.Join(fixture.Tiny(f, name), "config.json")))
+	for _, name := range slices.Concat(fixture.TinyNames(), fixture.EncoderNames()) {
+		data := testutil.Must(os.ReadFile(fixture.Testdata(f, "tiny", name, "config.json")))
 		f.Add(data)
 	}
 	for _, test := range refusedConfigs {
@@ -329,7 +329,7 @@ func FuzzConfig(f *testing.F) {
 		}
 		if min(c.Vocabulary, c.Context, c.Layers, c.Hidden, c.Intermediate, c.Heads, c.KVHeads, c.HeadSize) < 1 ||
 			c.Heads%c.KVHeads != 0 || len(c.Attention) != c.Layers ||
-			c.Architecture != "gpt2" && 2*len(c.Attention[0].Frequencies) != c.HeadSize {
+			c.layout.names().positions == "" && 2*len(c.Attention[0].Frequencies) != c.HeadSize {
 			t.Fatalf("accepted inconsistent sizes: %+v", c)
 		}
 		for _, number := range append(c.Attention[0].Frequencies, c.Epsilon, c.Attention[0].Scale) {

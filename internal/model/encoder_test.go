@@ -21,7 +21,7 @@ type encoderRun struct {
 }
 
 func openEncoder(device kernels.Backend, dir string, o Options) encoderRun {
-	o.MaxRows = max(o.MaxRows, 512)
+	o.MaxRows = 1024
 	m := testutil.Must(Load(device, dir, o))
 	return encoderRun{m, testutil.Must(device.NewRunner(m.RunnerSpec()))}
 }

@@ -43,6 +43,24 @@ func TestRealModels(t *testing.T) {
 	}
 }
 
+func TestRealModelEncoders(t *testing.T) {
+	for _, name := range []string{"minilm", "distilbert-sst2"} {
+		t.Run(name, func(t *testing.T) {
+			var want struct {
+				fixture.Classified
+				Model    string `json:"model"`
+				Revision string `json:"revision"`
+			}
+			fixture.ReadJSON(t, fixture.Testdata(t, "reference", name+".json"), &want)
+			want.Dir = fixture.Real(t, want.Model+"@"+want.Revision)
+			checkEncoderTexts(t, want.Classified)
+			wantLogits(t, "as stored", newBackend(t, "cpu"), want.Classified, logitTolerance)
+			got := openEncoder(newBackend(t, "cpu"), want.Dir, Options{Format: kernels.Int8}).logits(want.Inputs, want.Seconds)
+			wantWithin(t, "int8", got, slices.Concat(want.Logits...), 0.1, 0.3)
+		})
+	}
+}
+
 func scoreWindows(s *sequence, tokens []int32) (logprobs []float32) {
 	for part := range slices.Chunk(tokens, window) {
 		logprobs = append(logprobs, s.prefill(part)...)

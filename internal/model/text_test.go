@@ -43,6 +43,33 @@ func checkChatPrompt(t *testing.T, dir string, want fixture.Reference) {
 	}
 }
 
+// checkEncoderTexts wants transformers' ids and token types for each text or pair.
+func checkEncoderTexts(t *testing.T, c fixture.Classified) {
+	t.Helper()
+	text := loadTokenizer(t, c.Dir)
+	plain := func(raw string) []int32 {
+		return testutil.Must(text.Encode(t.Context(), raw, tokenizer.EncodeOptions{}))
+	}
+	for i, parts := range c.Texts {
+		switch pair := text.Pair(); len(parts) {
+		case 1:
+			testutil.Equal(t, encode(t, text, parts[0]), c.Inputs[i], parts[0])
+		case 2:
+			first := slices.Concat(pair.Before, plain(parts[0]), pair.Between)
+			testutil.Equal(t, slices.Concat(first, plain(parts[1]), pair.After), c.Inputs[i], parts[0])
+			if c.Seconds[i] > 0 && (!pair.Typed || len(first) != c.Seconds[i]) {
+				t.Errorf("%q has %d tokens first, by %+v, and transformers' second type starts at %d", parts, len(first), pair, c.Seconds[i])
+			}
+		}
+	}
+}
+
+func TestTinyEncodersTokenizersMatchTransformers(t *testing.T) {
+	for _, name := range fixture.EncoderNames() {
+		t.Run(name, func(t *testing.T) { checkEncoderTexts(t, fixture.Classifier(t, name+"-3")) })
+	}
+}
+
 func TestTinyTokenizersMatchTransformers(t *testing.T) {
 	for _, name := range fixture.TinyNames() {
 		t.Run(name, func(t *testing.T) {

@@ -5,13 +5,16 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
+	"github.com/penstock-llm/penstock/internal/weights/round"
 	"github.com/penstock-llm/penstock/kernels"
 )
 
@@ -82,5 +85,27 @@ func TestGPT2HasAStatusOfItsOwn(t *testing.T) {
 		if d := distance(logits(t, dest, kernels.AsStored, tokens), want); d != 0 {
 			t.Errorf("%v with the usual status differs by %v", format, d)
 		}
+	}
+}
+
+func TestEachOfAnEncodersModulesHasOneTarget(t *testing.T) {
+	source := testutil.Must(model.OpenSource(fixture.Classifier(t, "bert-1").Dir))
+	defer source.Close()
+	layers := source.Linears()
+	for i, l := range layers { // the MLP's output.dense has groups of 32, and attention's has 64
+		layers[i].Tensor = round.Nearest(l.Tensor, kernels.Int4)
+	}
+	config := describe(layers, source)
+	testutil.Equal(t, config.Ignore, []string{"bert.pooler.dense", "classifier"}, "what is ignored")
+	for _, l := range layers {
+		var groups []int
+		for _, s := range config.Schemes {
+			for _, target := range s.Targets {
+				if regexp.MustCompile(strings.TrimPrefix(target, "re:")).MatchString(l.Name) {
+					groups = append(groups, s.Weights.Group)
+				}
+			}
+		}
+		testutil.Equal(t, groups, []int{l.Group}, l.Name+"'s groups")
 	}
 }
