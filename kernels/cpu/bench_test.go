@@ -1,11 +1,14 @@
 package cpu
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/floats"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -244,6 +247,45 @@ func BenchmarkWindow(b *testing.B) {
 				})
 			})
 		}
+	}
+}
+
+// BenchmarkEncoder is a layer of MiniLM, on two inputs of 256 tokens. It reports each operation's best time.
+func BenchmarkEncoder(b *testing.B) {
+	const heads, size, inner, length = 12, 32, 1536, 256
+	const width, rows = heads * size, 2 * length
+	for _, weights := range []weightType{{dtype: kernels.I8}, f32} {
+		b.Run(weights.String(), func(b *testing.B) {
+			best := map[string]time.Duration{}
+			backend := testutil.Must(New(Options{OnOperation: func(op Operation) { best[op.Name] = min(cmp.Or(best[op.Name], op.Time), op.Time) }}))
+			defer backend.Close()
+			linear := func(inputs, outputs int, activation kernels.Activation) (kernels.Matrix, kernels.Buffer) {
+				spec := weights.random(outputs, inputs)
+				spec.Activation = activation
+				return testutil.Must(backend.LoadMatrix(spec)), testutil.Must(backend.NewBuffer(kernels.BufferSpec{Rows: rows, Width: outputs}))
+			}
+			toQKV, qkv := linear(width, 3*width, kernels.Identity)
+			output, delta := linear(width, width, kernels.Identity)
+			up, activated := linear(width, inner, kernels.ExactGELU)
+			down, x := linear(inner, width, kernels.Identity)
+			ones := testutil.Must(backend.LoadVector(slices.Repeat([]float32{1}, width)))
+			norm := kernels.Norm{Weight: ones, Bias: ones, Epsilon: 1e-12, Centered: true, Post: true}
+			table := testutil.Must(backend.LoadMatrix(weights.random(rows, width)))
+			runner, batch := encoderStep(backend, kernels.LayerSpec{Heads: heads, KVHeads: heads, HeadSize: size}, length, length)
+			timeStep(b, backend, runner, batch, width, func(ops kernels.Ops, residual kernels.Buffer) {
+				ops.Embed(residual, table, table, table)
+				ops.AddNorm(x, residual, delta, norm)
+				ops.Linear(qkv, x, toQKV)
+				ops.Attend(x, qkv, kernels.Attention{Scale: 1e-3})
+				ops.Linear(delta, x, output)
+				ops.AddNorm(x, residual, delta, norm)
+				ops.Linear(activated, x, up)
+				ops.Linear(delta, activated, down)
+			})
+			for name, took := range best {
+				b.ReportMetric(float64(took.Microseconds()), "µs/"+strings.TrimPrefix(name, "linear "))
+			}
+		})
 	}
 }
 
