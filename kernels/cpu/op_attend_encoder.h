@@ -37,8 +37,15 @@ typedef struct {
   float key_units[MAX_HEAD_SIZE], value_units[MAX_HEAD_SIZE];
 } key_segment;
 
+// The rows of a block that are yet to be prefetched: one head's results, and the next head's queries, keys and values.
+typedef struct {
+  const encoder_job *job;
+  int row, end, column;
+} rows_ahead;
+
 typedef struct {
   key_segment segment;
+  rows_ahead ahead;
   lanes operands[MAX_HEAD_SIZE], scores[ENCODER_KEYS];
   query_panel panels[ENCODER_QUERIES / PANEL];
 } encoder_scratch;
@@ -47,8 +54,9 @@ _Static_assert(sizeof(encoder_scratch) <= ATTEND_SCRATCH, "a block must fit its 
 
 #if HAS_WORDS
 
-INLINE vec add_products(vec sums, vec right, const float *left) { return (vec)v_dot_words((ivec)sums, (ivec)right, v_splat_four(left)); }
-INLINE vec sum_of_products(vec sums) { return v_from_int((ivec)sums); }
+typedef ivec products;
+
+INLINE products add_products(products sums, vec right, const float *left) { return v_dot_words(sums, (ivec)right, v_splat_four(left)); }
 
 // Rounds two vectors to words, side by side in each lane. The addition leaves a word in the low bits.
 INLINE vec paired_words(vec even, vec odd, vec factor) {
@@ -88,14 +96,15 @@ INLINE void copy_heads(key_segment *s, const float *const *keys, const float *co
 // Rounds one vector of each of n entries in place, given the sum and the largest of their magnitudes, and returns their unit.
 INLINE vec round_operands(lanes *x, int v, int n, vec sum, vec largest) {
   vec unit = v_max(largest * (1 / WORD_LIMIT), sum * (1 / WEIGHTS_LIMIT)), factor = 1 / unit;
-  _Pragma("GCC unroll 4") for (int i = 0; i < n; i += 2) x[i / 2][v] = paired_words(x[i][v], x[i + 1][v], factor);
+  _Pragma("GCC unroll 4") for (size_t i = 0; i < (size_t)n / 2; i++) x[i][v] = paired_words(x[2 * i][v], x[2 * i + 1][v], factor);
   return unit;
 }
 
 #else
 
-INLINE vec add_products(vec sums, vec right, const float *left) { return v_fma(v_splat(*left), right, sums); }
-INLINE vec sum_of_products(vec sums) { return sums; }
+typedef vec products;
+
+INLINE products add_products(products sums, vec right, const float *left) { return v_fma(v_splat(*left), right, sums); }
 
 INLINE void copy_heads(key_segment *s, const float *const *keys, const float *const *values, int count, int size) {
   for (int d = 0; d < s->width; d += LANES) {
@@ -132,9 +141,10 @@ static void load_segment(key_segment *s, const encoder_job *job, const float *fi
   copy_heads(s, keys, values, padded, size);
 }
 
-// Sets sums to left × right, where left's rows and steps lie so far apart. There is at least one step.
-INLINE void multiply_tile(lanes *sums, const float *left, size_t row_stride, size_t step_stride, lanes *right, int steps) {
-  UNROLLED for (int r = 0; r < ENCODER_TILE; r++) sums[r][0] = sums[r][1] = (vec){0};
+// Sets out to left × right, where left's rows and steps lie so far apart. There is at least one step.
+INLINE void multiply_tile(lanes *out, const float *left, size_t row_stride, size_t step_stride, lanes *right, int steps) {
+  products sums[ENCODER_TILE][2];
+  UNROLLED for (int r = 0; r < ENCODER_TILE; r++) sums[r][0] = sums[r][1] = (products){0};
   lanes *end = right + steps;
   do {
     UNROLLED for (int r = 0; r < ENCODER_TILE; r++) {
@@ -143,12 +153,24 @@ INLINE void multiply_tile(lanes *sums, const float *left, size_t row_stride, siz
     }
     left += step_stride;
   } while (++right < end);
+  UNROLLED for (int i = 0; i < 2 * ENCODER_TILE; i++) out[i / 2][i % 2] = __builtin_convertvector(sums[i / 2][i % 2], vec);
 }
 
 // The tokens of a segment that a panel of queries meets, in whole tiles.
 typedef struct {
   int from, to;
 } token_range;
+
+// A head's numbers lie a row apart, where the processor doesn't prefetch them.
+INLINE void prefetch_row(rows_ahead *ahead, int size) {
+  if (ahead->row == ahead->end) return;
+  const encoder_job *job = ahead->job;
+  const float *out = row_of(job->out, ahead->row) + ahead->column, *next = row_of(job->qkv, ahead->row++) + ahead->column + size;
+  for (int d = 0; d < size; d += CACHE_LINE / sizeof(float)) {
+    __builtin_prefetch(out + d, 0, 2);
+    UNROLLED for (int part = 0; part < 3; part++) __builtin_prefetch(next + part * job->out.width + d, 0, 2);
+  }
+}
 
 static void score_tokens(encoder_scratch *w, const query_panel *p, token_range range, int size) {
   const key_segment *s = &w->segment;
@@ -164,8 +186,9 @@ static void score_tokens(encoder_scratch *w, const query_panel *p, token_range r
   }
   for (int t = range.from; t < range.to; t += ENCODER_TILE) {
     lanes sums[ENCODER_TILE];
+    prefetch_row(&w->ahead, size);
     multiply_tile(sums, s->keys + t * stride, stride, 1, w->operands, steps);
-    UNROLLED for (int i = 0; i < 2 * ENCODER_TILE; i++) w->scores[t + i / 2][i % 2] = sum_of_products(sums[i / 2][i % 2]) * unit[i % 2];
+    UNROLLED for (int i = 0; i < 2 * ENCODER_TILE; i++) w->scores[t + i / 2][i % 2] = sums[i / 2][i % 2] * unit[i % 2];
   }
 }
 
@@ -205,7 +228,7 @@ static void weigh_tokens(encoder_scratch *w, query_panel *p, token_range range, 
     multiply_tile(sums, s->values + range.from / PER_LANE * s->width + d, 1, s->width, weights, count / PER_LANE);
     UNROLLED for (int i = 0; i < 2 * ENCODER_TILE; i++) {
       vec *sum = &p->sums[d + i / 2][i % 2];
-      *sum = v_fma(*sum, kept[i % 2], sum_of_products(sums[i / 2][i % 2]) * unit[i % 2] * s->value_units[d + i / 2]);
+      *sum = v_fma(*sum, kept[i % 2], sums[i / 2][i % 2] * unit[i % 2] * s->value_units[d + i / 2]);
     }
   }
 }
@@ -253,6 +276,7 @@ static void attend_encoder_task(const void *argument, int task, int thread) {
   encoder_block b = job->blocks[task / job->heads];
   int size = job->head_size, column = task % job->heads * size, reach = job->reach;
   for (int i = 0; i < b.count; i += PANEL) start_panel(&w->panels[i / PANEL], job, row_of(job->qkv, b.first + i) + column, b.count - i);
+  w->ahead = (rows_ahead){job, b.first, b.first + b.count, column};
   int end = min(b.first + b.count + reach, b.input_end);
   for (s->first = max(b.first - reach, b.input_first); s->first < end; s->first += ENCODER_KEYS) {
     s->count = min(end - s->first, ENCODER_KEYS);

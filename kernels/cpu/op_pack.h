@@ -167,19 +167,19 @@ static void pack_task(const void *argument, int task, int thread) {
 INLINE vec unpack(const matrix *m, int column, size_t k) {
   const char *from = column_start(m, column) + k * PANEL * type_size(m->encoding);
   if (m->encoding == TYPE_I8) {
-    ivec x = {0};
-    for (int i = 0; i < LANES; i++) x[i] = (int8_t)(from[i / 4 * 4 * PANEL + i % 4] ^ i8_flips()[i]);
-    return v_from_int(x) * m->scales[column];
+    uint32_t fours[LANES / 4];
+    UNROLLED for (int i = 0; i < LANES / 4; i++) memcpy(&fours[i], from + i * 4 * PANEL, 4), fours[i] ^= I8_FLIP ^ 0x80808080u;
+    return v_from_int(v_load_bytes(fours) - 128) * m->scales[column];
   }
-  char stored[sizeof(vec)];
-  for (int i = 0; i < LANES; i++) {
-    if (m->encoding == TYPE_F32) {
-      memcpy(stored + i * 4, from + i * 4 * PANEL, 4);
-    } else {
-      memcpy(stored + i * 2, from + (m->parts ? i / 2 * 4 * PANEL + i % 2 * 2 : i * 2 * PANEL), 2);
-    }
+  if (m->encoding == TYPE_F32) {
+    vec x = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) x[i] = float_at(from, i * PANEL);
+    return x;
   }
-  return load_stored(stored, LANES, m->encoding);
+  uint16_t halves[LANES];
+  size_t partner = m->parts ? 2 : 2 * PANEL;
+  UNROLLED for (int i = 0; i < LANES; i++) memcpy(&halves[i], from + i / 2 * 4 * PANEL + i % 2 * partner, 2);
+  return load_stored((const char *)halves, LANES, m->encoding);
 }
 
 static void embed_task(const void *argument, int row, int thread) {
