@@ -55,6 +55,10 @@ func describeNorm(norm kernels.Norm, width int) C.norm {
 // Every core with AMX has 2 MiB, and multiplies so fast that reading the weights once more would show.
 const bandBytes, amxBandBytes = 512 << 10, 1 << 20
 
+// A small matrix of int8 stays in the L2 cache, and its matmul waits for the outputs' memory instead. Short bands
+// write that nearly in order, and leave each thread the rows that it reads next.
+const smallMatrixBytes, shortBandRows = 640 << 10, 64
+
 func (r *runner) Linear(out, in kernels.Buffer, weights kernels.Matrix) {
 	m, b := weights.(*matrix), r.backend
 	inputBytes, spreadBytes := b.matmulScratch(m, in.Rows), b.spreadBytes(m, in.Rows)
@@ -116,6 +120,8 @@ func (b *backend) planMatmul(out, in C.buffer, m *matrix, scratch []byte) C.line
 	tiles, bands := ceilDiv(rows, method.tileRows), ceilDiv(packedBytes, bandBytes)
 	if method.onAMX {
 		bands = max(ceilDiv(packedBytes, amxBandBytes), ceilDiv(tiles, C.AMX_BAND_TILES))
+	} else if m.c.encoding == C.TYPE_I8 && m.bytes <= smallMatrixBytes {
+		bands = max(bands, rows/shortBandRows)
 	}
 	return C.linear_job{
 		out:      out,
