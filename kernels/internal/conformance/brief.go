@@ -24,7 +24,7 @@ func Brief(device kernels.Device) (checks []Check) {
 	for _, c := range []attentionCase{{}, {bf16: true}, {fp8: true}} {
 		checks = append(checks, c.briefCheck())
 	}
-	return checks
+	return append(checks, encoderCase{heads: 1, headSize: 18, window: 3, lengths: []int{3, 34}}.check())
 }
 
 // briefCheck prefills a prompt's last rows, and decodes a step of its branches. They lie just beyond
