@@ -122,6 +122,8 @@ type Attention struct {
 	KeyScale, ValueScale float32
 	// These are the same for an F16 cache.
 	F16KeyScale, F16ValueScale float32
+	// OnlyOutputs lets Attend leave all rows unwritten but those that the batch's Outputs name.
+	OnlyOutputs bool
 }
 
 // BufferSpec describes room for activations.

@@ -116,14 +116,16 @@ func (m *Model) Forward(ops kernels.Ops) {
 	ops.Embed(residual, m.embedding, m.positions, m.types)
 	for i := range m.layers {
 		layer, last := &m.layers[i], i == len(m.layers)-1
+		attention := layer.attention
+		attention.OnlyOutputs = last && !m.config.pooling.mean // no row reads another again
 		ops.AddNorm(normed, residual, delta, layer.attentionNorm)
 		ops.Linear(qkv, normed, layer.qkv)
-		ops.RotateStore(qkv, layer.attention)
+		ops.RotateStore(qkv, attention)
 		if last && outputs == 0 {
 			return
 		}
-		ops.Attend(attended, qkv, layer.attention)
-		if last && !m.config.pooling.mean { // no row reads another again, so only the outputs still matter
+		ops.Attend(attended, qkv, attention)
+		if attention.OnlyOutputs {
 			rows, normed = outputs, b.normed.Slice(0, outputs)
 			residual = selectOutputs(ops, b.selectedResidual, residual)
 			attended = selectOutputs(ops, b.selectedAttended, attended)

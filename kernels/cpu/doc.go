@@ -14,6 +14,8 @@
 //
 // attend.h cuts attention into pieces, and each op_attend_*.h multiplies them for one kind of KV cache:
 // 16-bit integers on x86, BF16 where the set has it and the runner allows it, and otherwise F16 or FP8.
+// An encoder has no cache: op_attend_encoder.h reads its rows as they lie, and multiplies 16-bit integers on x86
+// and float32 elsewhere. There a row's arithmetic depends on its whole input, and on no other.
 //
 // isa.go takes the first set, in a fixed order, that the processor has and that passes the check of check.go.
 // To add an instruction set, write an isa_*.c, and list it in jobs.h and isa.go. To add a weight

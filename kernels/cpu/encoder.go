@@ -5,18 +5,29 @@ import "C"
 
 import "github.com/penstock-llm/penstock/kernels"
 
-// planEncoder cuts each input into blocks of queries. The cuts depend on its length alone, and so its bits do.
-func (r *runner) planEncoder() {
+// planEncoder cuts each input into blocks of queries. The cuts depend on that input alone, and so its bits do.
+func (r *runner) planEncoder(onlyOutputs bool) []C.encoder_block {
 	r.blocks = r.blocks[:0]
-	for _, input := range r.Inputs {
+	add := func(first, most int32) {
+		input := r.InputOf(first)
 		end := input.First + input.Rows
-		for first := input.First; first < end; first += C.ENCODER_QUERIES {
-			r.blocks = append(r.blocks, C.encoder_block{
-				first: C.int32_t(first), count: C.int32_t(min(end-first, C.ENCODER_QUERIES)),
-				input_first: C.int32_t(input.First), input_end: C.int32_t(end),
-			})
+		r.blocks = append(r.blocks, C.encoder_block{
+			first: C.int32_t(first), count: C.int32_t(min(end-first, most)),
+			input_first: C.int32_t(input.First), input_end: C.int32_t(end),
+		})
+	}
+	if onlyOutputs {
+		for _, row := range r.Batch.Outputs {
+			add(row, 1)
+		}
+		return r.blocks
+	}
+	for _, input := range r.Inputs {
+		for row := input.First; row < input.First+input.Rows; row += C.ENCODER_QUERIES {
+			add(row, C.ENCODER_QUERIES)
 		}
 	}
+	return r.blocks
 }
 
 func (r *runner) describeEncoder(qkv kernels.Buffer, layer kernels.Attention) C.encoder_job {
@@ -50,10 +61,10 @@ func (r *runner) attendEncoder(out, qkv kernels.Buffer, layer kernels.Attention)
 	if !ok {
 		return
 	}
-	job := r.describeEncoder(qkv, layer)
+	job, blocks := r.describeEncoder(qkv, layer), r.planEncoder(layer.OnlyOutputs)
 	job.out = describe(out, r.Rows(), qkv.Width/3)
-	job.blocks, job.scratch = pin[C.encoder_block](&r.pinner, r.blocks), start[C.char](scratch)
-	run(r.backend, r.backend.set.attend_encoder, &job, len(r.blocks)*int(job.heads))
+	job.blocks, job.scratch = pin[C.encoder_block](&r.pinner, blocks), start[C.char](scratch)
+	run(r.backend, r.backend.set.attend_encoder, &job, len(blocks)*int(job.heads))
 }
 
 func (r *runner) Mean(out, in kernels.Buffer) {

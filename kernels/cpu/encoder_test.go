@@ -34,6 +34,10 @@ func encoderInput(layer kernels.LayerSpec, rows int) [][]float32 {
 
 // attendInputs gives the rows of one step's attention.
 func attendInputs(b kernels.Backend, layer kernels.LayerSpec, inputs ...[][]float32) [][]float32 {
+	return attendInputsAs(b, layer, kernels.Attention{Scale: 0.2}, inputs...)
+}
+
+func attendInputsAs(b kernels.Backend, layer kernels.LayerSpec, attention kernels.Attention, inputs ...[][]float32) [][]float32 {
 	var lengths []int
 	for _, input := range inputs {
 		lengths = append(lengths, len(input))
@@ -45,8 +49,8 @@ func attendInputs(b kernels.Backend, layer kernels.LayerSpec, inputs ...[][]floa
 		copy(Row(qkv, i), row)
 	}
 	return slices.Collect(slices.Chunk(testutil.Must(kernels.RunStep(r, batch, func(ops kernels.Ops) {
-		ops.RotateStore(qkv, kernels.Attention{})
-		ops.Attend(out, qkv, kernels.Attention{Scale: 0.2})
+		ops.RotateStore(qkv, attention)
+		ops.Attend(out, qkv, attention)
 		ops.Export(out)
 	}, nil, nil)).Values, out.Width))
 }
@@ -67,6 +71,23 @@ func TestAnEncodersInputDoesNotDependOnBatchingOrThreads(t *testing.T) {
 					t.Error("the inputs differ together")
 				}
 			})
+		}
+	}
+}
+
+func TestAnEncoderCanAttendForItsOutputsAlone(t *testing.T) {
+	layer := kernels.LayerSpec{Heads: 2, KVHeads: 2, HeadSize: 32}
+	inputs := [][][]float32{encoderInput(layer, 300), encoderInput(layer, 1), encoderInput(layer, 40)}
+	for _, set := range instructionSets() {
+		b := open(t, set, 2)
+		want := attendInputs(b, layer, inputs...)
+		for i, row := range want {
+			if i != 0 && i != 300 && i != 301 {
+				clear(row)
+			}
+		}
+		if !slices.EqualFunc(attendInputsAs(b, layer, kernels.Attention{Scale: 0.2, OnlyOutputs: true}, inputs...), want, slices.Equal) {
+			t.Errorf("%s: an output differs, or another row was computed", nameOf(set))
 		}
 	}
 }

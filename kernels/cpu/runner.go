@@ -93,7 +93,6 @@ func (r *runner) Forward(batch *kernels.Batch, body func(kernels.Ops)) error {
 	for cache := range r.caches {
 		r.planAttention(cache)
 	}
-	r.planEncoder()
 	for rope := range r.RoPEs {
 		r.planRotations(rope)
 	}

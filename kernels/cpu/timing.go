@@ -62,19 +62,20 @@ func (t timedOps) RotateStore(qkv kernels.Buffer, layer kernels.Attention) {
 
 func (t timedOps) Attend(out, qkv kernels.Buffer, layer kernels.Attention) {
 	if t.Spec.Encoder {
-		defer t.report(t.encoderWork(t.Spec.Layers[layer.Layer]), time.Now())
+		defer t.report(t.encoderWork(layer), time.Now())
 	} else {
 		defer t.report(t.attentionWork(t.cacheOf(layer)), time.Now())
 	}
 	t.runner.Attend(out, qkv, layer)
 }
 
-func (t timedOps) encoderWork(spec kernels.LayerSpec) Operation {
-	pairs, width := 0, spec.Heads*spec.HeadSize
-	for _, input := range t.Inputs {
-		rows := int(input.Rows)
-		reach := min(t.reach(spec.Window), rows-1)
-		pairs += rows*(2*reach+1) - reach*(reach+1)
+func (t timedOps) encoderWork(layer kernels.Attention) Operation {
+	spec := t.Spec.Layers[layer.Layer]
+	pairs, width, reach := 0, spec.Heads*spec.HeadSize, t.reach(spec.Window)
+	for _, b := range t.planEncoder(layer.OnlyOutputs) {
+		for row := int(b.first); row < int(b.first+b.count); row++ {
+			pairs += min(row+reach+1, int(b.input_end)) - max(row-reach, int(b.input_first))
+		}
 	}
 	return Operation{Name: "attend", Bytes: float64(t.Rows() * 2 * width * 4), Operations: 4 * float64(pairs*width)}
 }

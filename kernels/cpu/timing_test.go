@@ -48,3 +48,20 @@ func TestOperationsAreReportedWithTheirWork(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEncodersAttentionIsReportedWithItsWork(t *testing.T) {
+	const size = 8
+	var got Operation
+	backend := testutil.Must(New(Options{Threads: 1, OnOperation: func(op Operation) {
+		if op.Name == "attend" {
+			got = op
+		}
+	}}))
+	defer func() { testutil.Must(0, backend.Close()) }()
+	for window, pairs := range map[int]int{0: 4*4 + 1, 2: 2 + 3 + 3 + 2 + 1} {
+		layer := kernels.LayerSpec{Heads: 1, KVHeads: 1, HeadSize: size, Window: window}
+		if attendInputs(backend, layer, encoderInput(layer, 4), encoderInput(layer, 1)); got.Operations != float64(pairs*4*size) {
+			t.Errorf("with a window of %d, got %+v for %d pairs", window, got, pairs)
+		}
+	}
+}
