@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
@@ -180,6 +181,33 @@ func shipFromAVolume(t *testing.T, c *cluster, dir string) {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
 	c.tearDown(t, both)
+}
+
+func shipABlend(t *testing.T, c *cluster, dir string) {
+	testutil.NoError(t, os.CopyFS(dir+"/encoder", os.DirFS(fixture.Classifier(t, "bert-3").Dir)))
+	with := func(rewards string) string {
+		return testutil.WriteFile(t, filepath.Join(dir, "blend.yaml"), "name: blend"+strings.Replace(small, "48}", "48, best_of: 2}", 1)+rewards)
+	}
+	const blend = `rewards:
+- {model: ./encoder, quantize: int8, label: 0, input: pair}
+- {model: ./reward, weight: 0.5}
+- {name: safety, model: ./encoder, quantize: int8, label: 1, input: reply, weight: 0, max: %v}
+fallback_reply: Something else.`
+	url := c.ctl(t, "ship", with("reward_model: ./reward")).want(t, true, `predict +(\S+)`)[0]
+	wantReply := func(pattern string) {
+		t.Helper()
+		_, body := call(t, http.MethodPost, url, c.keyIn(t, "blend-api-key"), `{"instances": [{"text": "Hi"}], "parameters": {"details": true}}`)
+		result{output: body}.want(t, true, pattern)
+	}
+	shipped := c.ctl(t, "ship", with(fmt.Sprintf(blend, 0.999999)))
+	shipped.want(t, true, `upload reward-encoder +[\d.]+ s  s3://models/chat/int8-.*upload reward-reward[^\n]*already at.*\nreward-encoder [^\n]*profile int8`)
+	testutil.Equal(t, strings.Count(shipped.output, "upload reward"), 2)
+	wantReply(`"rewards":\{[^}]*"encoder":`)
+	c.ctl(t, "ship", with(fmt.Sprintf(blend, 1e-9))).want(t, false, `"check".*veto.*is as it was`)
+	c.ctl(t, "rollback", with("")).want(t, true, "back to")
+	c.ctl(t, "status", with("")).want(t, true, `\nreward +\S+ at`)
+	wantReply(`"reward":`)
+	c.tearDown(t, with(""))
 }
 
 // The stored files are what the first release's render made of the submissions beside them, which
