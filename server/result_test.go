@@ -167,12 +167,14 @@ type openAIReply struct {
 	Fingerprint string `json:"system_fingerprint"`
 	Model       string `json:"model"`
 	Choices     []struct {
-		Index    int        `json:"index"`
-		Text     string     `json:"text"`
-		Message  openAITurn `json:"message"`
-		Delta    openAITurn `json:"delta"`
-		IDs      []int64    `json:"token_ids"`
-		Finish   *string    `json:"finish_reason"`
+		Index    int                `json:"index"`
+		Text     string             `json:"text"`
+		Message  openAITurn         `json:"message"`
+		Delta    openAITurn         `json:"delta"`
+		IDs      []int64            `json:"token_ids"`
+		Reward   *float64           `json:"reward"`
+		Rewards  map[string]float64 `json:"rewards"`
+		Finish   *string            `json:"finish_reason"`
 		Logprobs struct {
 			Tokens  []string             `json:"tokens"`
 			Values  []*float64           `json:"token_logprobs"`
@@ -184,7 +186,9 @@ type openAIReply struct {
 			} `json:"content"`
 		} `json:"logprobs"`
 	} `json:"choices"`
-	Usage *struct {
+	Candidates []obj    `json:"candidates"`
+	Skipped    []string `json:"skipped_rewards"`
+	Usage      *struct {
 		Prompt     int `json:"prompt_tokens"`
 		Completion int `json:"completion_tokens"`
 		Total      int `json:"total_tokens"`
