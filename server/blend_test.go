@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -223,4 +224,12 @@ func TestEveryLocalDecoderDropsItsLosers(t *testing.T) {
 		testutil.WaitFor(t, "only the winner to be cached", func() bool { return judge.Stats().PagesCached == tokens })
 		testutil.Equal(t, judge.Stats().PrefillTokens > int64(tokens), true, "the losers had pages")
 	}
+}
+
+func TestALocalScoreThatIsNotFiniteIsNamed(t *testing.T) {
+	damaged := fixture.Copy(t, fixture.Classifier(t, "llama-1").Dir)
+	fixture.EditTensors(t, filepath.Join(damaged, "model.safetensors"), fixture.Rescale("llama", float32(math.NaN())))
+	h := serveRanked(t, harmfulModel(t), engine.Options{Rewards: []engine.RewardOptions{{Dir: damaged}}},
+		ranking{blend: []frontend.Part{{Name: "fun"}, {Name: "length", Scorer: byLength}}})
+	h.Ask(t, predictRoute, "go", obj{"best_of": 2}).Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, `the scorer "fun"`, "logit 0 is NaN")
 }

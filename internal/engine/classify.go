@@ -111,7 +111,7 @@ func (l *loop) commitScores(result *kernels.Result) *scheduler.Step {
 		switch j := l.jobs[sample.Group]; {
 		case j == nil:
 		case slices.ContainsFunc(logits, notFinite):
-			l.end(j, errNotFinite())
+			l.end(j, errScoreNotFinite(logits))
 		default:
 			j.logits[j.firstBranch+sample.Branch] = slices.Clone(logits)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 )
 
@@ -72,6 +73,13 @@ func badPrompt(format string, args ...any) *Error {
 func errNotFinite() *Error {
 	return &Error{Code: CodeInternal, Fault: LogitsNotFinite,
 		Message: "the model's logits are not finite: its weights may be damaged, or its keys and values overflow the F16 KV cache"}
+}
+
+// errScoreNotFinite names the first of a classifier's logits that is at fault.
+func errScoreNotFinite(logits []float32) *Error {
+	err, label := errNotFinite(), slices.IndexFunc(logits, notFinite)
+	err.Message = fmt.Sprintf("logit %d is %v, so %s", label, logits[label], err.Message)
+	return err
 }
 
 // panicked is for the deferred function that recovered, whose stack still shows the place.

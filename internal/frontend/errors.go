@@ -21,7 +21,8 @@ type Error struct {
 	Quote string
 	// Retryable says that the same request may succeed later.
 	Retryable bool
-	// Upstream marks the failure of a reward server. Whatever its code, the caller is told the message and the log has it.
+	// Upstream marks the failure of a reward server, or a score that is not finite.
+	// Whatever its code, the caller is told the message and the log has it.
 	Upstream bool
 	Cause    error
 }

@@ -110,6 +110,9 @@ func (s localScorer) write(ctx context.Context, r ScoreRequest) ([]formatter.Inp
 
 // blameReward keeps a failure's code, and says whose it is.
 func blameReward(err error) error {
+	if e, ok := errors.AsType[*engine.Error](err); ok && e.Fault == engine.LogitsNotFinite { // --kv-dtype would not help
+		return badScore("the reward model: %s", e.Message)
+	}
 	cause, _ := errors.AsType[*Error](Explain(err, "prompt"))
 	return &Error{Code: cause.Code, Retryable: cause.Retryable, Cause: cause, Message: "the reward model: " + cause.Error()}
 }
