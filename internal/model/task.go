@@ -156,6 +156,17 @@ func (l Labels) list() string {
 // AreProbabilities is false if [Labels.Values] gives logits.
 func (l Labels) AreProbabilities() bool { return len(l.Names) > 1 && !l.regression }
 
+// Activated is [Labels.Values], except that a single output becomes a probability too, unless it is a regression's.
+func (l Labels) Activated(logits []float32) []float64 {
+	values := l.Values(logits)
+	if len(values) == 1 && !l.regression {
+		values[0] = sigmoid(values[0])
+	}
+	return values
+}
+
+func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+
 // Values gives each label's probability, as transformers' pipeline would. A single output, like those
 // of a regression, stays a logit.
 func (l Labels) Values(logits []float32) []float64 {
@@ -168,7 +179,7 @@ func (l Labels) Values(logits []float32) []float64 {
 		switch values[i] = float64(logit); {
 		case len(logits) == 1 || l.regression:
 		case l.multiLabel:
-			values[i] = 1 / (1 + math.Exp(-values[i]))
+			values[i] = sigmoid(values[i])
 		default:
 			values[i] = math.Exp(values[i]-top) / sum
 		}

@@ -182,7 +182,7 @@ func (j *penstockJudge) score(ctx context.Context, c *penstockv1.Instance, reply
 	if err != nil {
 		return nil, err
 	}
-	v := &verdict{Reply: reply, Score: prediction.GetScore()}
+	v := &verdict{Reply: reply, Score: prediction.GetScore(), PartlyRead: prediction.GetPartlyRead()}
 	switch logits := len(prediction.GetLogits()); {
 	case logits != j.labels:
 		return nil, fmt.Errorf("the judge at %s gave %d logits, but at first %d", j.client.URL, logits, j.labels)

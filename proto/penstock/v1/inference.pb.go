@@ -652,6 +652,8 @@ type Prediction struct {
 	Logits []float64 `protobuf:"fixed64,12,rep,packed,name=logits,proto3" json:"logits,omitempty"`
 	// Each label's probability by its name, if there are several; a regression's are its logits.
 	Labels map[string]float64 `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Set if a classifier could not read all of a conversation's last turn, or of a pair's second text.
+	PartlyRead *bool `protobuf:"varint,17,opt,name=partly_read,json=partlyRead,proto3,oneof" json:"partly_read,omitempty"`
 	// The exact continuation, less the stopping word. A conversation's is also trimmed of space.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
 	// "stop", "length", or "content_filter" if every candidate was vetoed and the text is the fallback reply.
@@ -731,6 +733,13 @@ func (x *Prediction) GetLabels() map[string]float64 {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *Prediction) GetPartlyRead() bool {
+	if x != nil && x.PartlyRead != nil {
+		return *x.PartlyRead
+	}
+	return false
 }
 
 func (x *Prediction) GetText() string {
@@ -834,7 +843,7 @@ type Candidate struct {
 	Reward *float64 `protobuf:"fixed64,4,opt,name=reward,proto3,oneof" json:"reward,omitempty"`
 	// With details: the text that the first scorer read, without the automatic BOS.
 	RewardInput *string `protobuf:"bytes,5,opt,name=reward_input,json=rewardInput,proto3,oneof" json:"reward_input,omitempty"`
-	// Set if the reward model could read only its start, so that it ranks below those read whole.
+	// Set if a reward model could not read all of it, so that it ranks below those read whole.
 	PartlyRead *bool `protobuf:"varint,6,opt,name=partly_read,json=partlyRead,proto3,oneof" json:"partly_read,omitempty"`
 	// Each scorer's score, by its name.
 	Rewards map[string]float64 `protobuf:"bytes,7,rep,name=rewards,proto3" json:"rewards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
@@ -1106,12 +1115,14 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\f_keep_prompt\"f\n" +
 	"\x0fPredictResponse\x129\n" +
 	"\vpredictions\x18\x01 \x03(\v2\x17.penstock.v1.PredictionR\vpredictions\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xff\x05\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xb5\x06\n" +
 	"\n" +
 	"Prediction\x12\x19\n" +
 	"\x05score\x18\v \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x16\n" +
 	"\x06logits\x18\f \x03(\x01R\x06logits\x12;\n" +
-	"\x06labels\x18\r \x03(\v2#.penstock.v1.Prediction.LabelsEntryR\x06labels\x12\x12\n" +
+	"\x06labels\x18\r \x03(\v2#.penstock.v1.Prediction.LabelsEntryR\x06labels\x12$\n" +
+	"\vpartly_read\x18\x11 \x01(\bH\x01R\n" +
+	"partlyRead\x88\x01\x01\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rfinish_reason\x18\x02 \x01(\tR\ffinishReason\x12!\n" +
 	"\finput_tokens\x18\x03 \x01(\x05R\vinputTokens\x12#\n" +
@@ -1120,10 +1131,10 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x10truncated_tokens\x18\x06 \x01(\x05R\x0ftruncatedTokens\x12\x12\n" +
 	"\x04seed\x18\a \x01(\x03R\x04seed\x12\x1b\n" +
 	"\x06reward\x18\n" +
-	" \x01(\x01H\x01R\x06reward\x88\x01\x01\x12>\n" +
+	" \x01(\x01H\x02R\x06reward\x88\x01\x01\x12>\n" +
 	"\arewards\x18\x0e \x03(\v2$.penstock.v1.Prediction.RewardsEntryR\arewards\x12'\n" +
 	"\x0fskipped_rewards\x18\x10 \x03(\tR\x0eskippedRewards\x12$\n" +
-	"\vmodel_input\x18\b \x01(\tH\x02R\n" +
+	"\vmodel_input\x18\b \x01(\tH\x03R\n" +
 	"modelInput\x88\x01\x01\x126\n" +
 	"\n" +
 	"candidates\x18\t \x03(\v2\x16.penstock.v1.CandidateR\n" +
@@ -1135,7 +1146,8 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\fRewardsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\b\n" +
-	"\x06_scoreB\t\n" +
+	"\x06_scoreB\x0e\n" +
+	"\f_partly_readB\t\n" +
 	"\a_rewardB\x0e\n" +
 	"\f_model_input\"\xa3\x03\n" +
 	"\tCandidate\x12\x12\n" +

@@ -49,6 +49,7 @@ func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*inferReq
 	var known struct {
 		ID         string          `json:"id"`
 		Text       *string         `json:"text_input"`
+		TextPair   *string         `json:"text_pair"`
 		Parameters parameterObject `json:"parameters"`
 		Sampling   *jsontext.Value `json:"sampling_parameters"`
 		Others     params.Members  `json:",embed"`
@@ -69,6 +70,9 @@ func (d Dialect) readGenerate(w *httpserve.Exchange, r *http.Request) (*inferReq
 	}
 	if known.Text != nil {
 		addText(textInput, *known.Text)
+	}
+	if known.TextPair != nil {
+		addText(textPair, *known.TextPair)
 	}
 	if known.Sampling != nil {
 		var text string

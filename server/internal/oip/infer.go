@@ -34,6 +34,8 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	}
 	if m.Classifies() {
 		decoded.CutToDefault = true // as on the predict route; a generator cuts as the completions route does
+	} else if decoded.Inputs[0].TextPair != nil {
+		return wire.Invalid(textPair, "is for a sequence classifier, and this model generates text")
 	} else if err := checkReply(decoded, request.canStream); err != nil {
 		return err
 	}

@@ -106,12 +106,9 @@ func (d Dialect) modelMetadata(c *call.Call, t target) (*inference.ModelMetadata
 	if err != nil {
 		return nil, err
 	}
-	name, inputs := d.nameOf(t), modelInputs
-	if m.Classifies() {
-		inputs = inputs[:1]
-	}
+	name := d.nameOf(t)
 	described := &inference.ModelMetadataResponse{Name: name, Versions: []string{modelVersion}, Platform: serverName, Properties: d.models.Card(m, name).Properties()}
-	for _, input := range inputs {
+	for _, input := range inputsOf(m) {
 		described.Inputs = append(described.Inputs, input.metadata())
 	}
 	for _, output := range outputsOf(m, &serving.Request{}) {

@@ -22,12 +22,14 @@ const (
 
 const (
 	textInput          = "text_input"
+	textPair           = "text_pair"
 	samplingParameters = "sampling_parameters"
 )
 
-// modelInputs are a generator's. A classifier reads the first, and ignores the others.
+// modelInputs are all that a request may have. A classifier reads the first two, and ignores the others.
 var modelInputs = []tensorSpec{
 	{textInput, typeBytes, shape{varies}},
+	{textPair, typeBytes, shape{varies}},
 	{samplingParameters, typeBytes, shape{1}},
 	{"stream", typeBool, shape{1}},
 	{"exclude_input_in_output", typeBool, shape{1}},
@@ -37,6 +39,17 @@ var modelInputs = []tensorSpec{
 	{"return_num_input_tokens", typeBool, shape{1}},
 	{"return_num_output_tokens", typeBool, shape{1}},
 	{"return_token_ids", typeBool, shape{1}},
+}
+
+// inputsOf lists those that a model is meant to get.
+func inputsOf(m *serving.Model) []tensorSpec {
+	switch {
+	case m.Info.Encoder:
+		return modelInputs[:2]
+	case m.Classifies():
+		return modelInputs[:1]
+	}
+	return slices.Concat(modelInputs[:1], modelInputs[2:])
 }
 
 // inferRequest is a request as REST and gRPC both give it: tensors and parameters, not yet checked.
@@ -105,6 +118,7 @@ func (r *inferRequest) decode(ctx context.Context) (*serving.Request, error) {
 // readInputs gives the texts, and the parameters that came as tensors.
 func (r *inferRequest) readInputs(ctx context.Context) (texts []serving.Input, parameters []params.Members, _ error) {
 	var sampling parameterObject
+	var seconds elements
 	flags := params.Members{}
 	for i, in := range r.inputs {
 		data, err := in.read()
@@ -116,6 +130,8 @@ func (r *inferRequest) readInputs(ctx context.Context) (texts []serving.Input, p
 			for _, text := range data {
 				texts = append(texts, serving.Input{Text: new(text.(string))})
 			}
+		case in.Name == textPair:
+			seconds = data
 		case in.Name == samplingParameters:
 			sampling, err = decodeSamplingParameters(ctx, data[0].(string))
 		default:
@@ -127,6 +143,12 @@ func (r *inferRequest) readInputs(ctx context.Context) (texts []serving.Input, p
 	}
 	if len(texts) == 0 {
 		return nil, nil, wire.Invalid(textInput, "is required")
+	}
+	if seconds != nil && len(seconds) != len(texts) {
+		return nil, nil, wire.Invalid(textPair, "has %d texts, and needs one for each of the %d in %s", len(seconds), len(texts), textInput)
+	}
+	for i, second := range seconds {
+		texts[i].TextPair = new(second.(string))
 	}
 	return texts, []params.Members{sampling, flags}, nil
 }

@@ -1,4 +1,4 @@
-// Package openai is the dialect of OpenAI's completions and chat, with vLLM's routes for tokenizing.
+// Package openai is the dialect of OpenAI's completions and chat, with vLLM's routes for classifying and tokenizing.
 package openai
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-// Dialect answers OpenAI's routes, and those that vLLM adds for tokenizing.
+// Dialect answers OpenAI's routes, and those that vLLM adds for classifying and tokenizing.
 type Dialect struct{ models *serving.Models }
 
 // New returns the dialect.
@@ -27,6 +27,7 @@ func (d Dialect) Routes() []httpserve.Route {
 		httpserve.Post("/v1/chat/completions", "chat", d.chat),
 		httpserve.Post("/openai/v1/completions", "completions", d.completions),
 		httpserve.Post("/openai/v1/chat/completions", "chat", d.chat),
+		httpserve.Post("/classify", "classify", d.classify),
 	}
 	for i := range routes {
 		routes[i].Errors = ErrorBody
@@ -86,7 +87,7 @@ func (d Dialect) readGeneration(w *httpserve.Exchange, r *http.Request, route pa
 	}
 	m, err := d.accept(r.Context(), route, common)
 	if err == nil && m.Classifies() {
-		return nil, wire.Invalid("model", "is a sequence classifier, which generates no text; get its scores from the predict route")
+		return nil, wire.Invalid("model", "is a sequence classifier, which generates no text; get its scores from the predict route or /classify")
 	}
 	return m, err
 }

@@ -143,7 +143,7 @@ type reply struct {
 func (r *reply) Begin(prompts []serving.Prompt) {
 	for i, p := range prompts {
 		prediction := r.predictions[i]
-		prediction.TruncatedTokens = int32(p.Truncated)
+		prediction.TruncatedTokens, prediction.PartlyRead = int32(p.Truncated), serving.IfTrue(p.Partial)
 		if r.details && len(p.Candidates) == 0 {
 			prediction.ModelInput = new(p.Text)
 		}
@@ -167,15 +167,17 @@ func inputOf(instance *penstockv1.Instance, field string) (in serving.Input, err
 			forms++
 		}
 	}
-	in = serving.Input{Field: field, Text: instance.Text, IDs: instance.GetInputIds(), Candidates: instance.GetCandidates()}
+	in = serving.Input{Field: field, Text: instance.Text, IDs: instance.GetInputIds(), Candidates: instance.GetCandidates(), TextPair: instance.TextPair}
 	switch {
 	case forms != 1:
 		err = wire.Invalid(field, "must have either text, or at least one of input_ids, or a conversation, and only one of them")
+	case in.TextPair != nil && (in.Text == nil || len(in.Candidates) > 0):
+		err = wire.Invalid(field+".text_pair", "needs text, which is the first of the pair, and no candidates")
 	case serving.IsConversation(instance):
 		in.Conversation, err = serving.ConversationOf(instance, field+".")
 	case in.Text == nil:
 		in.Field += ".input_ids"
-	case !instance.GetShorthand() && len(in.Candidates) == 0: // otherwise there is no member that is alone at fault
+	case !instance.GetShorthand() && len(in.Candidates) == 0 && in.TextPair == nil: // otherwise there is no member that is alone at fault
 		in.Field += ".text"
 	}
 	return in, err

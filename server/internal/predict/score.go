@@ -27,6 +27,10 @@ func newScoreSink(ctx context.Context, r *reply, m *serving.Model, message *pens
 			return nil, err
 		}
 	}
+	r.request.Reading = formatter.Reading(message.GetRewardInput())
+	if err := r.request.Reading.Check(); err != nil {
+		return nil, wire.Invalid("reward_input", "%v", err)
+	}
 	candidates, err := countCandidates(r.request.Inputs)
 	if err != nil {
 		return nil, err

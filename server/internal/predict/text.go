@@ -24,9 +24,15 @@ func newTextSink(r *reply, message *penstockv1.PredictRequest) (serving.Sink, er
 		if len(instance.GetCandidates()) > 0 {
 			return nil, wire.Invalid(instanceField(i)+".candidates", needsClassifier)
 		}
+		if instance.TextPair != nil {
+			return nil, wire.Invalid(instanceField(i)+".text_pair", needsClassifier)
+		}
 	}
 	if message.GetRewardFormatter() != nil {
 		return nil, wire.Invalid("reward_formatter", needsClassifier)
+	}
+	if message.GetRewardInput() != "" {
+		return nil, wire.Invalid("reward_input", needsClassifier)
 	}
 	if message.GetRewardLabel() != "" {
 		return nil, wire.Invalid("reward_label", needsClassifier)

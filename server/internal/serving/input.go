@@ -65,13 +65,15 @@ type reader struct {
 	encoder       frontend.Encoder
 	formatter     *formatter.Formatter
 	budget        int // the tokens to which an input is cut
+	side          Side
 	meter         *meter.Meter
 	tokens, bytes int // read so far
 }
 
 // newReader refuses an input of more than limit tokens, unless max_input_tokens cuts it to fewer.
 func (m *Model) newReader(request *Request, limit int) *reader {
-	r := &reader{model: m, params: request.Values, encoder: m.Encoder, formatter: cmp.Or(request.Formatter, m.formatter).ForCall(limit)}
+	r := &reader{model: m, params: request.Values, encoder: m.Encoder, side: request.Truncation}
+	r.formatter = cmp.Or(request.Formatter, m.formatter).WithReading(request.Reading).ForCall(limit)
 	if request.CutToDefault {
 		r.params.MaxInputTokens = cmp.Or(request.MaxInputTokens, m.Defaults.MaxInputTokens)
 	}
@@ -82,7 +84,11 @@ func (m *Model) newReader(request *Request, limit int) *reader {
 }
 
 func (r *reader) read(ctx context.Context, in Input) (Prompt, error) {
-	p, err := r.encode(r.meter.Attach(ctx), in)
+	metered := r.meter.Attach(ctx)
+	p, err := r.encode(metered, in)
+	if err == nil && r.side != "" && len(p.IDs) > r.budget {
+		p.Input, err = r.cut(metered, p.IDs)
+	}
 	if err != nil {
 		return p, r.blame(err, in.Field)
 	}
@@ -91,6 +97,9 @@ func (r *reader) read(ctx context.Context, in Input) (Prompt, error) {
 	}
 	source, _ := in.source()
 	r.meter.Refund(len(p.IDs), cmp.Or(source, &formatter.Source{}).Bytes())
+	if in.TextPair != nil {
+		r.meter.Refund(0, len(*in.TextPair))
+	}
 	if err := r.count(p); err != nil {
 		return p, err
 	}
@@ -120,11 +129,15 @@ func (r *reader) encode(ctx context.Context, in Input) (p Prompt, err error) {
 	case len(in.Candidates) > 0:
 		source, _ := in.source()
 		p.Candidates, err = r.formatter.Reward(ctx, *source, in.Candidates, min(r.budget, r.model.Info.Context))
+	case in.TextPair != nil:
+		p.Input, err = r.formatter.Pair(ctx, *in.Text, *in.TextPair, r.budget)
 	case in.Chat != nil:
 		p.IDs, err = r.encoder.Chat(ctx, in.Chat.Messages, in.Chat.RenderOptions)
-	case in.Text != nil && !params.Or(r.params.AddSpecialTokens, true): // such a text is never cut
+	case in.Text != nil && !params.Or(r.params.AddSpecialTokens, true): // such a text is cut only once it is read
 		p.Text = *in.Text
 		p.IDs, err = r.encoder.Tokenizer.Encode(ctx, p.Text, tokenizer.EncodeOptions{Limit: r.encoder.Limit})
+	case in.Text != nil && r.side == Right:
+		p.Input, err = r.formatter.Start(ctx, *in.Text, r.budget)
 	case in.Text != nil:
 		p.Input, err = r.formatter.Text(ctx, *in.Text, r.budget)
 	case in.Conversation != nil && r.model.Classifies():
@@ -133,10 +146,17 @@ func (r *reader) encode(ctx context.Context, in Input) (p Prompt, err error) {
 		p.Input, err = r.formatter.Conversation(ctx, *in.Conversation, r.budget)
 	default:
 		if p.IDs, err = r.model.Tokens(in.IDs, in.Field); err == nil {
-			p.Input, err = r.formatter.Tokens(ctx, p.IDs, r.budget)
+			p.Input, err = r.cut(ctx, p.IDs)
 		}
 	}
 	return p, err
+}
+
+func (r *reader) cut(ctx context.Context, ids []int32) (formatter.Input, error) {
+	if r.side == Right {
+		return r.formatter.FirstTokens(ctx, ids, r.budget)
+	}
+	return r.formatter.Tokens(ctx, ids, r.budget)
 }
 
 // blame words a formatter's or a tokenizer's error for the caller.
@@ -147,6 +167,8 @@ func (r *reader) blame(err error, field string) error {
 	switch {
 	case worded:
 		return err
+	case overBudget && r.side != "":
+		return wire.Invalid("truncate_prompt_tokens", "is too low for %s: %v", field, err)
 	case overBudget:
 		return wire.Invalid(r.params.FieldName("max_input_tokens"), "is too low for %s: %v", field, err)
 	case errors.Is(err, tokenizer.ErrTooLong):

@@ -40,7 +40,7 @@ func (m *Model) reserve(memory *call.Reservation, r *Request, prompts []Prompt, 
 
 func (m *Model) heldFor(r *Request, in Input, p Prompt) int {
 	bytes := inputBytes + idBytes*len(p.IDs)
-	if in.Text == nil { // otherwise it is the body's
+	if in.Text == nil || in.TextPair != nil { // otherwise it is the body's
 		bytes += len(p.Text)
 	}
 	for _, candidate := range p.Candidates {

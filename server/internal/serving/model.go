@@ -48,6 +48,7 @@ func newModel(loaded *loader.Model) (_ *Model, err error) {
 	}
 	if m.Classifies() { // it is both the submission's model and a reward model
 		m.Format = settings.RewardFormatter.Over(m.Format)
+		m.Format.Reading = settings.RewardInput
 		m.Defaults.MaxInputTokens = cmp.Or(settings.RewardMaxInputTokens, m.Defaults.MaxInputTokens)
 		if label, err := frontend.ChooseLabel(m.Info.Labels, string(settings.RewardLabel)); err == nil {
 			m.Label = &label

@@ -75,8 +75,11 @@ func (m *Model) logitBias(r *Request) (list []kernels.Bias, _ error) {
 // withPrompt adds one input to what all of a request's have in common.
 func (m *Model) withPrompt(r engine.Request, judge *frontend.Judge, in Input, p Prompt) engine.Request {
 	r.Prompt = p.IDs
+	if p.Second > 0 {
+		r.Prompt, r.Inputs, r.Seconds = nil, [][]int32{p.IDs}, []int{p.Second}
+	}
 	for _, candidate := range p.Candidates {
-		r.Inputs = append(r.Inputs, candidate.IDs)
+		r.Inputs, r.Seconds = append(r.Inputs, candidate.IDs), append(r.Seconds, candidate.Second)
 	}
 	switch {
 	case m.Classifies():

@@ -32,7 +32,20 @@ type Request struct {
 	KeptTokenBytes int
 	// Formatter, unless nil, replaces the model's.
 	Formatter *formatter.Formatter
+	// Reading, unless empty, replaces a classifier's.
+	Reading formatter.Reading
+	// Truncation, if set, has max_input_tokens cut chats too, from that side. It came as truncate_prompt_tokens.
+	Truncation Side
 }
+
+// Side is the end of an input that is cut.
+type Side string
+
+// The sides.
+const (
+	Left  Side = "left"
+	Right Side = "right"
+)
 
 // Input is a prompt as a caller gave it: text, a conversation, a chat, or else token ids.
 type Input struct {
@@ -43,6 +56,8 @@ type Input struct {
 	IDs          []int64 // as wide as on the wire, until [Model.Tokens] has checked them
 	// Candidates are replies to the text or the conversation, for a classifier to score.
 	Candidates []string
+	// TextPair is the second of a classifier's two texts.
+	TextPair *string
 }
 
 // Chat is what the model's chat template is applied to.
