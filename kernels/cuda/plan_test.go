@@ -3,11 +3,13 @@
 package cuda
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"github.com/penstock-llm/penstock/kernels"
+	"github.com/penstock-llm/penstock/kernels/internal/host"
 )
 
 // randomGroups gives each page a number of its own, and says which pages each row sees.
@@ -86,6 +88,37 @@ func TestPlansCoverEachPositionOnce(t *testing.T) {
 			if reached <= position || int(p.rowPartials[i].count) != len(splits) {
 				t.Fatalf("seed %d: row %+v has splits %+v", seed, rows[i], splits)
 			}
+		}
+	}
+}
+
+func TestAnEncodersPlansCoverEachWindowOnce(t *testing.T) {
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var inputs []host.Span
+		spec := kernels.RunnerSpec{Encoder: true, PageSize: 1}
+		for range 1 + random.IntN(6) {
+			rows := 1 + random.IntN(1<<random.IntN(14))
+			inputs, spec.MaxRows = append(inputs, host.Span{First: int32(spec.MaxRows), Rows: int32(rows)}), spec.MaxRows+rows
+		}
+		cache := kernels.CacheGroup{Heads: 12, KVHeads: 12, HeadSize: 64 << random.IntN(3), Window: random.IntN(1 << random.IntN(15))}
+		p, reach := newPlanner(spec, cache, 300, 100), int32(cmp.Or(cache.Window, spec.MaxRows)-1)
+		p.planInputs(inputs[:1]) // which must leave nothing behind
+		p.planInputs(inputs)
+
+		step, next := host.Step{Inputs: inputs}, int32(0)
+		splits := slices.SortedFunc(slices.Values(slices.Concat(p.splits[:]...)), func(a, b kvSplit) int { return int(a.firstRow - b.firstRow) })
+		for _, split := range splits {
+			input := step.InputOf(next)
+			first, last := next-input.First, next+split.rows-1-input.First
+			want := kvSplit{next, split.rows, max(first-reach, 0), min(last+reach+1, input.Rows), input.First, first, last, -1}
+			if split != want || last >= input.Rows || p.pages[split.pages+last] != input.First+last {
+				t.Fatalf("seed %d: got %+v, want %+v", seed, split, want)
+			}
+			next += split.rows
+		}
+		if int(next) != spec.MaxRows || len(p.pages) != spec.MaxRows {
+			t.Fatalf("seed %d: %d of %d rows are planned, in %d pages", seed, next, spec.MaxRows, len(p.pages))
 		}
 	}
 }

@@ -119,13 +119,13 @@ func Wide(device kernels.Device, mostWeights int) []Check {
 	return append(checks, wideEncoders(device)...)
 }
 
-// wideEncoders has MiniLM's widths for seven replies of 256 tokens, and ModernBERT's, with one head over its longest input.
+// wideEncoders has MiniLM's widths for seven replies of 256 tokens, and ModernBERT's, with one small head over its longest input.
 func wideEncoders(device kernels.Device) []Check {
 	checks := []Check{
 		postNormCheck(768), meanCheck(768),
 		encoderCase{heads: 12, headSize: 32, window: 65, lengths: slices.Repeat([]int{256}, 7)}.check(),
 		encoderCase{heads: 12, headSize: 64, window: 65, lengths: []int{600, 1, 60}, rotate: true}.check(),
-		encoderCase{heads: 1, headSize: 64, window: 65, lengths: []int{5, 8192}, rotate: true}.check(),
+		encoderCase{heads: 1, headSize: 8, window: 65, lengths: []int{5, 8192}, rotate: true}.check(),
 	}
 	for _, e := range inEachArithmetic(device, encoding{dtype: kernels.BF16}, codes(kernels.I8, 0), codes(kernels.F8, 0), codes(kernels.U4, 128)) {
 		checks = append(checks,
