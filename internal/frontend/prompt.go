@@ -45,7 +45,7 @@ func (e Encoder) Chat(ctx context.Context, messages []prompt.Message, o prompt.R
 	}
 	o.MaxBytes = min(e.Tokenizer.MaxBytes(e.Limit), maxChatBytes)
 	parts, err := e.Template.RenderParts(ctx, messages, o)
-	if errors.Is(err, prompt.ErrTooLong) {
+	if errors.Is(err, prompt.ErrTooLong) && !e.Tokenizer.Lossy() { // or else its length says nothing of its tokens
 		return nil, e.TooLong(field, min(e.Limit, o.MaxBytes/e.Tokenizer.MaxBytes(1)))
 	}
 	if fault, ok := errors.AsType[*prompt.MessageError](err); ok {
