@@ -32,9 +32,7 @@ def main() -> None:
         torch.onnx.export(model, example, plain, input_names=INPUTS, dynamic_axes=axes, opset_version=17, dynamo=False)
         optimized = optimize_model(str(plain), "bert", config.num_attention_heads, config.hidden_size)
         if optimized.get_fused_operator_statistics()["Attention"] != config.num_hidden_layers:
-            sys.exit(
-                "ONNX Runtime did not fuse the attention of this version of transformers, so it would not be at its best"
-            )
+            sys.exit("ONNX Runtime can't fuse this transformers' attention, so it would not be at its best")
         optimized.save_model_to_file(str(fused))
         for path in (plain, fused):
             quantize_dynamic(
