@@ -5,14 +5,13 @@ pip install -r testdata/requirements.txt && python testdata/make_encoders.py
 
 import shutil
 import string
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import reference
 import torch
-from make_tiny import ABSENT, edit_config
+from make_tiny import ABSENT, score_variant
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
@@ -157,15 +156,8 @@ def randomise(model: Any) -> None:
         weight.data.copy_(values)
 
 
-def score_variant(folder: Path, edits: dict[str, Any]) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch:
-        variant = Path(shutil.copytree(folder, scratch, dirs_exist_ok=True))
-        edit_config(variant, edits)
-        return {
-            "set": {key: value for key, value in edits.items() if value is not ABSENT},
-            "remove": [key for key, value in edits.items() if value is ABSENT],
-            "logits": reference.classify(variant, TEXTS, CONTEXT)["logits"],
-        }
+def score(folder: Path) -> dict[str, Any]:
+    return {"logits": reference.classify(folder, TEXTS, CONTEXT)["logits"]}
 
 
 def make(name: str, tiny: Tiny) -> dict[str, Any]:
@@ -182,7 +174,7 @@ def make(name: str, tiny: Tiny) -> dict[str, Any]:
     model = AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
     randomise(model)
     model.to(tiny.dtype).save_pretrained(folder)
-    variants = {title: score_variant(folder, edits) for title, edits in tiny.variants.items()}
+    variants = {title: score_variant(folder, edits, score) for title, edits in tiny.variants.items()}
     return reference.classify(folder, TEXTS, CONTEXT) | {"variants": variants}
 
 

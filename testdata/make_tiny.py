@@ -7,6 +7,7 @@ import json
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -217,15 +218,14 @@ def rewrite_as_version4(folder: Path) -> None:
     edit_config(folder, edits | {"rope_scaling": None if rope["rope_type"] == "default" else rope})
 
 
-def score_variant(folder: Path, edits: dict[str, Any], tokens: list[int]) -> dict[str, Any]:
+def score_variant(folder: Path, edits: dict[str, Any], score: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         variant = Path(shutil.copytree(folder, scratch, dirs_exist_ok=True))
         edit_config(variant, edits)
         return {
             "set": {key: value for key, value in edits.items() if value is not ABSENT},
             "remove": [key for key, value in edits.items() if value is ABSENT],
-            "logprobs": reference.logprobs(reference.load(variant), tokens),
-        }
+        } | score(variant)
 
 
 def make(name: str, tiny: Tiny) -> None:
@@ -260,12 +260,11 @@ def make(name: str, tiny: Tiny) -> None:
     if tiny.architecture == "gpt_oss":
         tiny_experts.pack(folder, tokens)
 
-    fields = {
-        "tokens": tokens,
-        "prompt_length": PROMPT,
-        "logprobs": reference.logprobs(reference.load(folder), tokens),
-        "variants": {variant: score_variant(folder, edits, tokens) for variant, edits in tiny.variants.items()},
-    }
+    def score(saved: Path) -> dict[str, Any]:
+        return {"logprobs": reference.logprobs(reference.load(saved), tokens)}
+
+    variants = {variant: score_variant(folder, edits, score) for variant, edits in tiny.variants.items()}
+    fields = {"tokens": tokens, "prompt_length": PROMPT} | score(folder) | {"variants": variants}
     reference.write_json(reference.TESTDATA / "reference" / f"tiny-{name}.json", fields | reference.chat(tokenizer))
 
 
