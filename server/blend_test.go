@@ -227,9 +227,9 @@ func TestEveryLocalDecoderDropsItsLosers(t *testing.T) {
 }
 
 func TestALocalScoreThatIsNotFiniteIsNamed(t *testing.T) {
-	damaged := fixture.Copy(t, fixture.Classifier(t, "llama-1").Dir)
-	fixture.EditTensors(t, filepath.Join(damaged, "model.safetensors"), fixture.Rescale("llama", float32(math.NaN())))
-	h := serveRanked(t, harmfulModel(t), engine.Options{Rewards: []engine.RewardOptions{{Dir: damaged}}},
+	overflowing := fixture.Copy(t, fixture.Classifier(t, "llama-1").Dir)
+	fixture.EditTensors(t, filepath.Join(overflowing, "model.safetensors"), fixture.Rescale("llama", 0x1p20))
+	h := serveRanked(t, harmfulModel(t), engine.Options{Rewards: []engine.RewardOptions{{Dir: overflowing}}},
 		ranking{blend: []frontend.Part{{Name: "fun"}, {Name: "length", Scorer: byLength}}})
-	h.Ask(t, predictRoute, "go", obj{"best_of": 2}).Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, `the scorer "fun"`, "logit 0 is NaN")
+	h.Ask(t, predictRoute, "go", obj{"best_of": 2}).Fails(t, "INTERNAL", http.StatusInternalServerError, codes.Internal, `the scorer "fun"`, "logit 0 is ", "not finite")
 }

@@ -10,7 +10,7 @@ import (
 
 func TestGenerateObeysAVeto(t *testing.T) {
 	t.Parallel()
-	file := testutil.TempFile(t, "file", "fallback_reply: Pardon?\nrewards: [{min: 2, model: "+fixture.Classifier(t, "gpt2-2").Dir+"}]")
+	file := testutil.TempFile(t, "file", "fallback_reply: Pardon?\nrewards: [{min: 1e9, model: "+fixture.Classifier(t, "gpt2-1").Dir+"}]")
 	for want, args := range map[string][]string{
 		"Pardon?\n(every candidate was vetoed": {"hi", "--raw"},
 		"Pardon?\n(every candidate":            {"hi", "--bot-name=A"},
