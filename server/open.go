@@ -7,8 +7,11 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/loader"
+	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 )
@@ -92,6 +95,9 @@ func (s *Server) logReady(m *loader.Model, elapsed time.Duration) {
 	for i, reward := range first.Rewards() {
 		s.logger.Info("reward model", describe(m.Rewards[i].Name, reward.Info())...)
 	}
+	for _, r := range m.Submission.Scorers() {
+		s.logger.Info("scorer", describeScorer(r)...)
+	}
 	for _, replica := range m.Engines[1:] {
 		s.logger.Info("replica", describe(name, replica.Info())...)
 	}
@@ -106,9 +112,26 @@ func describe(name string, info engine.Info) []any {
 	if info.Device != "cpu" {
 		fields = append(fields, "activations", info.Activations)
 	}
-	return append(fields,
-		"device", info.Device, "hardware", info.DeviceDescription, "weight_bytes", info.WeightBytes,
-		"kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "kv_dtype", info.KVType, "context", info.Context)
+	fields = append(fields, "device", info.Device, "hardware", info.DeviceDescription, "weight_bytes", info.WeightBytes)
+	if !info.Encoder {
+		fields = append(fields, "kv_pages", info.Pages, "page_size", info.PageSize, "page_bytes", info.PageBytes, "kv_dtype", info.KVType)
+	}
+	return append(fields, "context", info.Context)
+}
+
+// describeScorer lets an operator see which vetoes are in force.
+func describeScorer(r submission.Reward) []any {
+	fields := []any{"name", r.Name, "weight", params.Or(r.Weight, 1)}
+	if r.URL != "" {
+		fields = append(fields, "url", client.Public(r.URL))
+	}
+	if r.Min != nil {
+		fields = append(fields, "min", *r.Min)
+	}
+	if r.Max != nil {
+		fields = append(fields, "max", *r.Max)
+	}
+	return fields
 }
 
 // release closes the model. That waits for any step that is running, which may be long or stuck, so it

@@ -65,6 +65,18 @@ func TestMakeRunRanksOrSaysWhyNot(t *testing.T) {
 	testutil.Contains(t, mustRun(t, makeRun(t, "ARGS=--help")).stderr, "cross-encoder/ms-marco-MiniLM-L6-v2 is not available, so replies are not ranked")
 }
 
+func TestTheLogListsTheScorersWithoutTheirSecrets(t *testing.T) {
+	t.Parallel()
+	file := testutil.TempFile(t, "s.yaml", fmt.Sprintf(`rewards:
+- {name: safety, model: %s, weight: 0, min: -1, max: 2}
+- {url: "http://me:sesame@127.0.0.1:1/classify?key=sesame", optional: true}`, fixture.Classifier(t, "bert-1").Dir))
+	s := startServing(t, penstock(t, "serve", fixture.Tiny(t, "llama"), "--submission", file))
+	testutil.Contains(t, s.await("msg=scorer"), "name=safety weight=0 min=-1 max=2")
+	if line := s.await("msg=scorer"); !strings.HasSuffix(line, "name=127.0.0.1 weight=1 url=http://127.0.0.1:1/classify") {
+		t.Errorf("got %s", line)
+	}
+}
+
 func TestTheExamplesAreValid(t *testing.T) {
 	for _, name := range []string{"relevance.yaml", "submission.yaml"} {
 		_, err := preflight.Read("../../examples/best-of-n/" + name)

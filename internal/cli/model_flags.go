@@ -37,7 +37,7 @@ type ModelFlags struct {
 	RewardModel    string             `xor:"reward" placeholder:"MODEL" help:"A sequence classifier that picks the best of best_of replies."`
 	RewardLabel    submission.Literal `placeholder:"LABEL" help:"The name or number of the classifier's label whose probability is the score."`
 	RewardQuantize submission.Profile `placeholder:"PROFILE" help:"As --quantize, for the reward model."`
-	RewardURL      string             `xor:"reward" name:"reward-url" placeholder:"URL" help:"Another penstock that serves the reward model."`
+	RewardURL      string             `xor:"reward" name:"reward-url" placeholder:"URL" help:"Another penstock that serves the reward model, or a URL that ends in /classify."`
 	RewardAPIKey   APIKey             `name:"reward-api-key" placeholder:"KEY" help:"The --api-key of the server at --reward-url."`
 	RewardTimeout  time.Duration      `default:"1m" help:"Longest wait for --reward-url to score a request; 0 is no limit."`
 }

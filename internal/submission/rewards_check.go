@@ -84,7 +84,7 @@ func (r Reward) fault() (key, problem string) {
 func (r Reward) CheckModel(config *model.Config) error {
 	if config.Task == model.Generate {
 		return fmt.Errorf("%s is %s, which generates text, and gives no score: use a model whose config.json names "+
-			"a ...ForSequenceClassification under architectures", r.keyOrFlag("model"), r.Model)
+			"a ...ForSequenceClassification under architectures, or whose weights have a value head", r.keyOrFlag("model"), r.Model)
 	}
 	if tokens := params.Or(r.MaxInputTokens, 0); tokens > int64(config.Context) {
 		return fmt.Errorf("%s is %d, but the reward model's context is %d tokens: lower it or leave it out", r.Key("max_input_tokens"), tokens, config.Context)
