@@ -49,9 +49,9 @@ func TestEveryCommandRefusesAnAdapter(t *testing.T) {
 }
 
 func TestEveryCommandNamesTheArchitectureBeforeTheTokenizer(t *testing.T) {
-	dir := withFile(t, t.TempDir(), "config.json", `{"model_type": "distilbert", "architectures": ["DistilBertForSequenceClassification"]}`)
+	dir := withFile(t, t.TempDir(), "config.json", `{"model_type": "deberta-v2", "architectures": ["DebertaV2ForSequenceClassification"]}`)
 	withFile(t, withFile(t, dir, "vocab.txt", "[PAD]\n"), "model.safetensors", "weights")
-	wantEveryCommandToRefuse(t, dir, dir, `model_type is "distilbert"`)
+	wantEveryCommandToRefuse(t, dir, dir, `model_type is "deberta-v2"`)
 }
 
 func TestEveryCommandNamesAnInfiniteWeight(t *testing.T) {
