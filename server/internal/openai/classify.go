@@ -34,11 +34,7 @@ func (d Dialect) classify(w *httpserve.Exchange, r *http.Request) error {
 	if err := w.ReadJSON(r, &request); err != nil {
 		return err
 	}
-	route := params.Completions
-	if request.Messages != nil {
-		route = params.Chat
-	}
-	m, err := d.accept(r.Context(), route, &request.openAIRequest)
+	m, err := d.accept(r.Context(), request.route(), &request.openAIRequest)
 	if err != nil {
 		return err
 	}

@@ -30,11 +30,7 @@ func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 	if err := w.ReadJSON(r, &request, wire.WithDecoders(json.UnmarshalFromFunc(serving.DecodeTurns))); err != nil {
 		return err
 	}
-	route := params.Completions
-	if request.Messages != nil {
-		route = params.Chat
-	}
-	m, err := d.accept(r.Context(), route, &request.openAIRequest)
+	m, err := d.accept(r.Context(), request.route(), &request.openAIRequest)
 	if err != nil {
 		return err
 	}
@@ -50,6 +46,14 @@ func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 	}
 	request.NameIgnored(w)
 	return w.WriteReply(wire.Object[any]{{"tokens", tokens}, {"count", len(tokens)}})
+}
+
+// route is the one whose parameters go with the input, where messages are optional.
+func (r *chatRequest) route() params.Route {
+	if r.Messages != nil {
+		return params.Chat
+	}
+	return params.Completions
 }
 
 // readInput takes messages as the chat route would, a text as completions would, and a conversation as predict would.
