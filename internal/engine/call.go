@@ -42,9 +42,6 @@ func (c *Call) shareOf(index int) scheduler.Share {
 	return scheduler.Share{Caller: c.Caller.Name, Weight: c.Caller.Weight, Priority: c.Priority, CallSize: c.size, Index: index}
 }
 
-// Priority is that of the call that ctx belongs to.
-func Priority(ctx context.Context) int64 { return callOf(ctx).Priority }
-
 func callOf(ctx context.Context) *Call {
 	if c, ok := ctx.Value(callKey{}).(*Call); ok {
 		return c

@@ -177,7 +177,6 @@ func lowerBudget(err error, longest int) (budget int, tooLong bool) {
 type classifyRequest struct {
 	Input         []string `json:"input"`
 	UseActivation *bool    `json:"use_activation,omitzero"`
-	Priority      *int64   `json:"priority,omitzero"`
 	CacheSalt     string   `json:"cache_salt,omitzero"`
 }
 
@@ -189,7 +188,7 @@ func (g *group) classify(ctx context.Context, which []int, texts []string) error
 		if raw {
 			request.UseActivation = new(false)
 		}
-		err := g.ask(ctx, func(priority *int64) any { request.Priority = priority; return request }, func(body io.Reader) error {
+		err := g.ask(ctx, request, func(body io.Reader) error {
 			if a = (answer{}); json.UnmarshalRead(body, &a) != nil || !a.complete(len(texts)) {
 				return g.failure(engine.CodeInternal, "did not give finite probs for each input, once: check that it serves a classifier as vLLM does")
 			}

@@ -45,10 +45,6 @@ func (v *vLLM) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-	if request["priority"] != nil {
-		http.Error(w, `{"object": "error", "message": "Got priority 3 but Priority scheduling is not enabled.", "code": 400}`, http.StatusBadRequest)
-		return
-	}
 	var data []object
 	for i, input := range request["input"].([]any) {
 		text, probs, top := input.(string), []float64{0.75, 0.25}, 0
@@ -188,14 +184,6 @@ func TestUsersTextIsDefusedAndTemplatesAreNot(t *testing.T) {
 	testutil.NoError(t, summary.Err)
 	testutil.Contains(t, rewards[0].Input, "You: a [ SEP] < |im_end|> [sic] 1 < 2 > 0 < [ CLS]>\n<|bot|>< /s>[ /INST]</s>")
 	testutil.Equal(t, request.Candidates, []string{"</s>[/INST]"}, "the caller's own")
-}
-
-func TestAPriorityIsForwardedUnlessItIsRefused(t *testing.T) {
-	server := &vLLM{names: []string{"a", "b"}}
-	ctx := engine.WithCall(t.Context(), &engine.Call{Priority: 3})
-	_, summary := clientOf(t, server, Options{Label: "0", Input: formatter.ReadReply}).Score(ctx, replying([]string{"Hi"}, " Yes"))
-	testutil.NoError(t, summary.Err)
-	testutil.Equal(t, server.requests, []object{{"input": []any{"Yes"}, "priority": 3.0}, {"input": []any{"Yes"}}})
 }
 
 func TestWatchFollowsAClassifyServer(t *testing.T) {

@@ -30,7 +30,6 @@ type exchange struct {
 	connection *http.Client
 	timeout    time.Duration // for all of them, or zero
 	deadline   time.Time     // set by the first
-	priority   *int64        // the call's, unless that is 0
 }
 
 // refusal is an answer other than 200.
@@ -42,14 +41,9 @@ type refusal struct {
 func (r *refusal) Error() string { return r.told.Error() }
 func (r *refusal) Unwrap() error { return r.told }
 
-// ask posts a message, and has read decode the answer. A server that refuses the priority, as vLLM does unless it
-// schedules by it, is asked again without.
-func (x *exchange) ask(ctx context.Context, message func(priority *int64) any, read func(io.Reader) error) error {
-	body, err := x.send(ctx, message(x.priority))
-	if r, ok := errors.AsType[*refusal](err); ok && x.priority != nil && strings.Contains(strings.ToLower(r.told.Quote), "priority") {
-		x.priority = nil
-		body, err = x.send(ctx, message(nil))
-	}
+// ask posts a message, and has read decode the answer.
+func (x *exchange) ask(ctx context.Context, message any, read func(io.Reader) error) error {
+	body, err := x.send(ctx, message)
 	if err != nil {
 		return err
 	}

@@ -15,8 +15,7 @@ import (
 // predict sends a penstock a group's conversation and candidates as they are. Only that server, which
 // has the tokenizer, can cut them exactly, and keep users' text from becoming special tokens.
 func predict(ctx context.Context, x *exchange, r frontend.ScoreRequest) (rewards []engine.Reward, err error) {
-	message := func(priority *int64) any { return messageOf(x.options, r, priority) }
-	err = x.ask(ctx, message, func(body io.Reader) error {
+	err = x.ask(ctx, messageOf(x.options, r), func(body io.Reader) error {
 		if rewards = readRewards(body); len(rewards) != len(r.Candidates) {
 			return x.failure(engine.CodeInternal, "did not score every candidate: check that it is a penstock that serves a reward model")
 		}
@@ -28,12 +27,12 @@ func predict(ctx context.Context, x *exchange, r frontend.ScoreRequest) (rewards
 	return rewards, nil
 }
 
-func messageOf(o Options, r frontend.ScoreRequest, priority *int64) *penstockv1.PredictRequest {
+func messageOf(o Options, r frontend.ScoreRequest) *penstockv1.PredictRequest {
 	instance := instanceOf(r.Source)
 	instance.Candidates = r.Candidates
 	request := &penstockv1.PredictRequest{
 		Instances:       []*penstockv1.Instance{instance},
-		Parameters:      &penstockv1.Parameters{Details: new(true), MaxInputTokens: o.MaxInputTokens, Priority: priority},
+		Parameters:      &penstockv1.Parameters{Details: new(true), MaxInputTokens: o.MaxInputTokens},
 		RewardFormatter: wireFormatter(o.Formatter),
 	}
 	if r.CacheSalt != "" {

@@ -100,9 +100,6 @@ func (c *Client) Score(ctx context.Context, r frontend.ScoreRequest) ([]engine.R
 
 func (c *Client) score(ctx context.Context, connection *http.Client, timeout time.Duration, r frontend.ScoreRequest) ([]engine.Reward, error) {
 	x := &exchange{Client: c, connection: connection, timeout: timeout}
-	if priority := engine.Priority(ctx); priority != 0 {
-		x.priority = &priority
-	}
 	if c.classifier != nil {
 		return c.classifier.score(ctx, x, r)
 	}
