@@ -125,8 +125,9 @@ slow: build-sim ## Run the tests that are too long for CI; installs PyTorch
 
 integration: integration-models integration-data ## Run the tests that need real models, servers, clients or an emulator
 
-integration-models: ## Compare SmolLM2, GPT-2 and two encoders with transformers; downloads 1.2 GB
-	PENSTOCK_TEST_MODELS=1 go test -timeout 30m -run '^TestRealModel' $(call packages-mentioning,^func TestRealModel)
+integration-models: ## Compare SmolLM2, GPT-2 and two encoders with transformers (downloads 1.2 GB), and with PENSTOCK_TEST_DATA eight tokenizers (25 MB)
+	PENSTOCK_TEST_MODELS=1 PENSTOCK_TEST_DATA="$(abspath $(PENSTOCK_TEST_DATA))" \
+		go test -timeout 30m -run '^TestRealModel' $(call packages-mentioning,^func TestRealModel)
 
 integration-data: ## Test full-size tokenizers and templates (PENSTOCK_TEST_DATA=folder of tokenizers/ and templates/)
 ifeq ($(PENSTOCK_TEST_DATA),)

@@ -1,76 +1,104 @@
 package tokenizer
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json/v2"
-	"errors"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/penstock-llm/penstock/internal/testing/fixture"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
-// folderCases holds a model's files, and what transformers' AutoTokenizer makes of some strings.
-type folderCases struct {
-	Files   map[string]string `json:"files"`
-	IDs     [][]int32         `json:"ids"` // with no special tokens added
-	Decoded []string          `json:"dec"`
-	Empty   []int32           `json:"empty"`   // the special tokens around one text
-	Pairs   [][]int32         `json:"pairs"`   // of each string and the next
-	Seconds []int             `json:"seconds"` // where token type 1 starts in each pair, or 0
+const stringsPerDigest = 150
+
+// publishedEncoder is what testdata/make_tokenizers.py recorded of transformers' AutoTokenizer.
+type publishedEncoder struct {
+	Empty   []int32             `json:"empty"`   // the special tokens around one text
+	Digests map[string][]string `json:"digests"` // by kind of answer, one for each range of strings
 }
 
-func (c folderCases) check(t *testing.T, texts []string) {
-	tok := testutil.Must(Load(folder(t, c.Files)))
-	testutil.Equal(t, testutil.Must(tok.Encode(t.Context(), "", EncodeOptions{AddSpecial: true})), c.Empty)
-	p := tok.Pair()
-	for i, text := range texts {
-		if got := encode(t, tok, text); !slices.Equal(got, c.IDs[i]) {
-			t.Errorf("Encode(%+q) = %v, want %v", text, got, c.IDs[i])
-		}
-		if got := tok.Decode(c.IDs[i], DecodeOptions{}); got != c.Decoded[i] {
-			t.Errorf("Decode(%v) = %+q, want %+q", c.IDs[i], got, c.Decoded[i])
-		}
-		first, second := slices.Concat(p.Before, c.IDs[i], p.Between), 0
-		if p.Typed {
-			second = len(first)
-		}
-		testutil.Equal(t, slices.Concat(first, c.IDs[(i+1)%len(texts)], p.After), c.Pairs[i], text)
-		testutil.Equal(t, second, c.Seconds[i], text)
-	}
-}
-
-func readEncoders(t testing.TB) (folders map[string]folderCases) {
+// publishedEncoders gives them by org/name@revision.
+func publishedEncoders(t testing.TB) (encoders map[string]publishedEncoder) {
 	t.Helper()
-	if _, err := os.Stat(filepath.Join(os.Getenv("PENSTOCK_TEST_DATA"), "tokenizers", "encoders.json.gz")); errors.Is(err, fs.ErrNotExist) {
-		t.Skip("needs encoders' tokenizers: set PENSTOCK_TEST_DATA to the folder that holds tokenizers/encoders.json.gz")
-	}
-	if err := json.Unmarshal(readReference(t, "encoders"), &folders); err != nil || len(folders) == 0 {
-		t.Fatalf("no cases: %v", err)
-	}
-	return folders
+	fixture.ReadJSON(t, fixture.Testdata(t, "reference", "tokenizers.json"), &encoders)
+	return encoders
 }
 
-func TestPublishedEncodersMatchTransformers(t *testing.T) {
-	folders, texts := readEncoders(t), readCases(t).Strings
-	for name, c := range folders {
-		t.Run(name, func(t *testing.T) { c.check(t, texts) })
+func shortName(model string) string {
+	name, _, _ := strings.Cut(path.Base(model), "@")
+	return name
+}
+
+func digests(rows [][]int32) (all []string) {
+	for chunk := range slices.Chunk(rows, stringsPerDigest) {
+		sum := sha256.Sum256(testutil.Must(json.Marshal(chunk)))
+		all = append(all, hex.EncodeToString(sum[:8]))
+	}
+	return all
+}
+
+func bytesOf(text string) (row []int32) {
+	for _, b := range []byte(text) {
+		row = append(row, int32(b))
+	}
+	return row
+}
+
+// answers gives, by kind, a row for each text. A pair is of a text and the next.
+func answers(t *testing.T, tok *Tokenizer, texts []string) map[string][][]int32 {
+	t.Helper()
+	rows, p := map[string][][]int32{}, tok.Pair()
+	for i, text := range texts {
+		ids := encode(t, tok, text)
+		first := slices.Concat(p.Before, ids, p.Between)
+		pair := slices.Concat(first, encode(t, tok, texts[(i+1)%len(texts)]), p.After)
+		types := make([]int32, len(pair))
+		for j := len(first); p.Typed && j < len(pair); j++ {
+			types[j] = 1
+		}
+		for kind, row := range map[string][]int32{
+			"strings": bytesOf(text), "ids": ids, "decodings": bytesOf(tok.Decode(ids, DecodeOptions{})), "pairs": pair, "types": types,
+		} {
+			rows[kind] = append(rows[kind], row)
+		}
+	}
+	return rows
+}
+
+func TestRealModelTokenizersMatchTransformers(t *testing.T) {
+	texts := readCases(t).Strings
+	for model, want := range publishedEncoders(t) {
+		t.Run(shortName(model), func(t *testing.T) {
+			tok := testutil.Must(Load(fixture.RealTokenizer(t, model)))
+			testutil.Equal(t, testutil.Must(tok.Encode(t.Context(), "", EncodeOptions{AddSpecial: true})), want.Empty)
+			rows := answers(t, tok, texts)
+			if !slices.Equal(digests(rows["strings"]), want.Digests["strings"]) {
+				t.Fatal("the digests are of other strings than those of cases.json.gz: run testdata/make_tokenizers.py")
+			}
+			for _, kind := range slices.Sorted(maps.Keys(rows)) {
+				for i, got := range digests(rows[kind]) {
+					if start := i * stringsPerDigest; got != want.Digests[kind][i] {
+						t.Errorf("the %s of strings %d to %d differ from transformers'", kind, start, min(start+stringsPerDigest, len(texts))-1)
+					}
+				}
+			}
+		})
 	}
 }
 
 func BenchmarkEncoders(b *testing.B) {
-	folders := readEncoders(b)
 	texts := map[string]string{"prose": readCases(b).Prose}
 	for kind, unit := range map[string]string{"word": "ab", "spaces": " ", "han": "漢字、", "accents": "Été à Sète "} {
 		texts["60kB-"+kind] = strings.Repeat(unit, 60_000/len(unit))
 	}
-	for _, name := range slices.Sorted(maps.Keys(folders)) {
-		b.Run(name, func(b *testing.B) {
-			dir := folder(b, folders[name].Files)
+	for _, model := range slices.Sorted(maps.Keys(publishedEncoders(b))) {
+		b.Run(shortName(model), func(b *testing.B) {
+			dir := fixture.RealTokenizer(b, model)
 			tok := testutil.Must(Load(dir))
 			b.Run("load", func(b *testing.B) {
 				for b.Loop() {
