@@ -44,7 +44,7 @@ func (b *bundle) stages() []stage {
 		{"conformance", 45, b.tests("cuda.test", b.KernelTests, "^TestSlow")},
 		{"fixtures", 10, b.tests("model.test", b.ModelTests)},
 		{"engine", 15, b.tests("engine.test", b.EngineTests)},
-		{"real-widths", 50, b.tests("cuda.test", b.WidthTests)},
+		{"real-widths", 60, b.tests("cuda.test", b.WidthTests)},
 		serve(bf16, 50), serve(b.flood(), 65), serve(b.int4InBF16(), 40), serve(w8, 45),
 		profile(bf16, 15), profile(b.floodKernels(), 35), profile(w8, 15),
 		{"transformers", 40, b.baseline},

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
+	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
 func TestSlowRealModelsOnCUDA(t *testing.T) {
@@ -16,5 +17,11 @@ func TestSlowRealModelsOnCUDA(t *testing.T) {
 			got := append(s.prefill(want.Tokens[:prompt+1]), s.score(want.Tokens[:prompt+decoded+1], prompt, 1)...)
 			wantCloseInBF16(t, "prefill, then decode", got, want.Logprobs[:len(got)])
 		})
+	}
+}
+
+func TestSlowRealEncodersOnCUDA(t *testing.T) {
+	for _, name := range realEncoders {
+		t.Run(name, func(t *testing.T) { wantLogits(t, name, testutil.Must(gpu()), realEncoder(t, name), 0.04) })
 	}
 }

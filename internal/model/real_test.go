@@ -43,18 +43,26 @@ func TestRealModels(t *testing.T) {
 	}
 }
 
+var realEncoders = []string{"minilm", "distilbert-sst2"}
+
+// realEncoder downloads one of realEncoders, and gives transformers' logits with it.
+func realEncoder(t *testing.T, name string) fixture.Classified {
+	var c struct {
+		fixture.Classified
+		Model    string `json:"model"`
+		Revision string `json:"revision"`
+	}
+	fixture.ReadJSON(t, fixture.Testdata(t, "reference", name+".json"), &c)
+	c.Dir = fixture.Real(t, c.Model+"@"+c.Revision)
+	return c.Classified
+}
+
 func TestRealModelEncoders(t *testing.T) {
-	for _, name := range []string{"minilm", "distilbert-sst2"} {
+	for _, name := range realEncoders {
 		t.Run(name, func(t *testing.T) {
-			var want struct {
-				fixture.Classified
-				Model    string `json:"model"`
-				Revision string `json:"revision"`
-			}
-			fixture.ReadJSON(t, fixture.Testdata(t, "reference", name+".json"), &want)
-			want.Dir = fixture.Real(t, want.Model+"@"+want.Revision)
-			checkEncoderTexts(t, want.Classified)
-			wantLogits(t, "as stored", newBackend(t, "cpu"), want.Classified, logitTolerance)
+			want := realEncoder(t, name)
+			checkEncoderTexts(t, want)
+			wantLogits(t, "as stored", newBackend(t, "cpu"), want, logitTolerance)
 			got := openEncoder(newBackend(t, "cpu"), want.Dir, Options{Format: kernels.Int8}).logits(want.Inputs, want.Seconds)
 			wantWithin(t, "int8", got, slices.Concat(want.Logits...), 0.1, 0.3)
 		})
