@@ -85,7 +85,9 @@ func needMemory(t *testing.T, b *backend, bytes int64) {
 func TestPagesBeyond32BitIndices(t *testing.T) {
 	b := openUntested(t)
 	needMemory(t, b, 17<<30)
-	runChecks(t, b, farPages{b}, checksNamed(b, "headSize:128", "headSize:40"))
+	runChecks(t, b, farPages{b}, slices.DeleteFunc(checksNamed(b, "headSize:128", "headSize:40"), func(c conformance.Check) bool {
+		return strings.HasPrefix(c.Name, "encoder/") // which has no pages
+	}))
 }
 
 // tallMatrix has over 2^31 numbers. They are zeros but in its last rows, which take several strips to load.

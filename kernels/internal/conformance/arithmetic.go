@@ -25,6 +25,7 @@ func ArithmeticChecks(device kernels.Device) (checks []Check) {
 		unit := cmp.Or(e.group, 70)
 		checks = append(checks,
 			linearCase{[]int{7, 130, 770}, unit, []int{150, 150}, true, kernels.SwiGLU, ordinary}.check(e),
+			linearCase{[]int{7, 130}, unit, []int{150, 150}, true, kernels.GeGLU, ordinary}.check(e),
 			linearCase{[]int{1, 33, 130}, 3 * unit, []int{275}, true, kernels.GELU, ordinary}.check(e))
 		if e.arithmetic == kernels.InBF16 { // which the suite's precise matmuls cover
 			continue

@@ -40,9 +40,12 @@ func activationChecks() (checks []Check) {
 	}
 	checks = append(checks, linearCase{[]int{7, 33}, 200, []int{101, 101}, true, kernels.GeGLU, precise}.check(encoding{dtype: kernels.F32}))
 	for _, e := range []encoding{{dtype: kernels.BF16}, codes(kernels.I8, 0), codes(kernels.F8, 0), codes(kernels.U4, 32)} {
-		checks = append(checks,
-			linearCase{[]int{3, 130}, 96, []int{75}, true, kernels.ExactGELU, ordinary}.check(e),
-			linearCase{[]int{3, 130}, 96, []int{50, 50}, false, kernels.GeGLU, ordinary}.gatedCheck(e))
+		gated := linearCase{[]int{3, 130}, 96, []int{50, 50}, false, kernels.GeGLU, ordinary}
+		// With more rows a GPU rounds the inputs to FP8, and the gate magnifies that. In [ArithmeticChecks] the reference does too.
+		if e.format == kernels.FP8 {
+			gated.heights = []int{3, 64}
+		}
+		checks = append(checks, linearCase{[]int{3, 130}, 96, []int{75}, true, kernels.ExactGELU, ordinary}.check(e), gated.gatedCheck(e))
 	}
 	return checks
 }
