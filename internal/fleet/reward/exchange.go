@@ -11,8 +11,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/base/requestid"
@@ -84,7 +84,7 @@ func (x *exchange) post(ctx context.Context, body []byte) (status int, _ []byte,
 	if x.timeout > 0 {
 		x.deadline = cmp.Or(x.deadline, time.Now().Add(x.timeout))
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadlineCause(ctx, x.deadline, fmt.Errorf("it took more than the --reward-timeout of %v", x.timeout))
+		ctx, cancel = context.WithDeadlineCause(ctx, x.deadline, fmt.Errorf("it took more than the %s of %v", x.options.TimeoutSetting, x.timeout))
 		defer cancel()
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, x.url, bytes.NewReader(body))
@@ -109,6 +109,8 @@ func (x *exchange) post(ctx context.Context, body []byte) (status int, _ []byte,
 	return response.StatusCode, reply.data, err
 }
 
+var unknownField = regexp.MustCompile(`(?s)^([\w.]{1,60}) is not a known field.*`)
+
 // refused passes on the codes of a server, or of its proxy, under load. Any other is not the caller's fault.
 func (x *exchange) refused(status int, body []byte) error {
 	theirs, said := readError(body)
@@ -121,9 +123,9 @@ func (x *exchange) refused(status int, body []byte) error {
 	case status > http.StatusNotImplemented:
 		code = engine.CodeNotReady
 	case status == http.StatusUnauthorized && said != "":
-		advice, said = ": give its key with --reward-api-key", ""
-	case strings.HasPrefix(said, "reward_input is not a known field"):
-		advice, said = ": its penstock is too old to take an input; upgrade it", ""
+		advice, said = ": give its key with "+x.options.KeySetting, ""
+	case unknownField.MatchString(said):
+		advice, said = unknownField.ReplaceAllString(said, ": its penstock is too old to take $1; upgrade it"), ""
 	}
 	x.note(status, code)
 	told := x.failure(code, "answered %d%s", status, advice)

@@ -16,7 +16,7 @@ import (
 // has the tokenizer, can cut them exactly, and keep users' text from becoming special tokens.
 func predict(ctx context.Context, x *exchange, r frontend.ScoreRequest) (rewards []engine.Reward, err error) {
 	err = x.ask(ctx, messageOf(x.options, r), func(body io.Reader) error {
-		if rewards = readRewards(body); len(rewards) != len(r.Candidates) {
+		if rewards = readRewards(body, r.Candidates); len(rewards) != len(r.Candidates) {
 			return x.failure(engine.CodeInternal, "did not score every candidate: check that it is a penstock that serves a reward model")
 		}
 		return nil
@@ -48,17 +48,24 @@ func messageOf(o Options, r frontend.ScoreRequest) *penstockv1.PredictRequest {
 }
 
 // readRewards gives none for what is not a reply.
-func readRewards(body io.Reader) (rewards []engine.Reward) {
+func readRewards(body io.Reader, sent []string) (rewards []engine.Reward) {
 	var reply penstockv1.PredictResponse
-	if json.UnmarshalRead(body, &reply) != nil || len(reply.GetPredictions()) != 1 {
+	if json.UnmarshalRead(body, &reply) != nil || len(reply.GetPredictions()) != 1 || len(reply.GetPredictions()[0].GetCandidates()) != len(sent) {
 		return nil
 	}
-	for _, candidate := range reply.GetPredictions()[0].GetCandidates() {
+	for i, candidate := range reply.GetPredictions()[0].GetCandidates() {
 		if candidate != nil && candidate.Reward != nil {
-			rewards = append(rewards, engine.Reward{Score: candidate.GetReward(), Input: candidate.GetRewardInput(), Partial: candidate.GetPartlyRead()})
+			rewards = append(rewards, engine.Reward{Score: candidate.GetReward(), Input: candidate.GetRewardInput(), Partial: PartlyRead(candidate, sent[i])})
 		}
 	}
 	return rewards
+}
+
+// PartlyRead is true if a penstock scored less than the whole of a reply. An earlier release doesn't say so, but its
+// details show what it read.
+func PartlyRead(scored *penstockv1.Candidate, reply string) bool {
+	read := scored.GetRewardInput()
+	return scored.GetPartlyRead() || read != "" && !formatter.Shows(read, reply)
 }
 
 func instanceOf(source formatter.Source) *penstockv1.Instance {

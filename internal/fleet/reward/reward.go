@@ -4,6 +4,7 @@
 package reward
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -32,6 +33,8 @@ type Options struct {
 	TLS *tls.Config
 	// Timeout bounds the scoring of one group. Zero is no limit.
 	Timeout time.Duration
+	// KeySetting and TimeoutSetting are what errors call those two, if not --reward-api-key and --reward-timeout.
+	KeySetting, TimeoutSetting string
 	// Input, Formatter, MaxInputTokens and Label override a penstock's own, where they are set. [New] refuses those that
 	// /classify can't honour.
 	Input          formatter.Reading
@@ -65,6 +68,7 @@ func New(o Options) (*Client, error) {
 		return nil, errors.New("the reward URL is not an HTTP URL; give one such as http://127.0.0.1:8090, " +
 			"http://127.0.0.1:8090/v1/models/NAME:predict or http://127.0.0.1:8000/classify")
 	}
+	o.KeySetting, o.TimeoutSetting = cmp.Or(o.KeySetting, "--reward-api-key"), cmp.Or(o.TimeoutSetting, "--reward-timeout")
 	c := &Client{client: newHTTPClient(o.TLS), host: target.Host, options: o, missed: make(chan struct{}, 1)}
 	switch target.Path = strings.TrimRight(target.Path, "/"); {
 	case IsClassify(o.URL):

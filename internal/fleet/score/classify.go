@@ -29,7 +29,10 @@ func connectClassifyJudge(ctx context.Context, o Options) (_ judge, rule Rule, _
 	if err != nil {
 		return nil, rule, err
 	}
-	c, err := reward.New(reward.Options{URL: o.Judge.URL, APIKey: o.Judge.APIKey, TLS: tlsConfig, Timeout: o.RequestTimeout, Input: o.JudgeInput, Label: o.JudgeLabel})
+	c, err := reward.New(reward.Options{
+		URL: o.Judge.URL, APIKey: o.Judge.APIKey, KeySetting: "--judge-api-key", TLS: tlsConfig,
+		Timeout: o.RequestTimeout, TimeoutSetting: "request timeout", Input: o.JudgeInput, Label: o.JudgeLabel,
+	})
 	if err != nil {
 		return nil, rule, fmt.Errorf("%s: %w", roleJudge, err)
 	}

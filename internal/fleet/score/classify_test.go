@@ -63,3 +63,18 @@ func TestAJudgesReadingIsSentAndIsOneOfTheInputs(t *testing.T) {
 	f.mustRun(t)
 	testutil.Contains(t, testutil.ReadFile(t, f.Results), `"partly_read":true`)
 }
+
+func TestAnEarlierJudgeShowsACutReplyOnlyInItsDetails(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(string(testutil.Must(io.ReadAll(r.Body))), `"details":true`) {
+			fmt.Fprint(w, `{"predictions": [{"candidates": [{"reward": 1, "reward_input": "456"}]}]}`)
+		} else {
+			fmt.Fprint(w, `{"predictions": [{"score": 1, "logits": [1], "truncated_tokens": 3}]}`)
+		}
+	}))
+	defer server.Close()
+	f := newFake(t, "123456", "456")
+	f.Versus, f.Judge.URL = Server{}, server.URL+"/models/predict"
+	f.mustRun(t)
+	testutil.Contains(t, testutil.ReadFile(t, f.Results), `{"reply":"123456","score":1,"partly_read":true}`, `{"reply":"456","score":1}`)
+}

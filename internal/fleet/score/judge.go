@@ -191,10 +191,12 @@ func (j *penstockJudge) score(ctx context.Context, c *penstockv1.Instance, reply
 	case prediction.GetTruncatedTokens() == 0 || v.PartlyRead:
 		return v, nil
 	}
-	// The input was truncated. An earlier release says whether that cut the reply only if it is sent as a candidate.
+	// The input was truncated. An earlier release shows whether that cut the reply only in a candidate's details.
 	answered.ChatHistory, answered.Candidates = c.GetChatHistory(), []string{reply}
+	request.Parameters = cmp.Or(request.Parameters, &penstockv1.Parameters{})
+	request.Parameters.Details = new(true)
 	prediction, err = j.predict(ctx, request)
-	v.PartlyRead = slices.ContainsFunc(prediction.GetCandidates(), (*penstockv1.Candidate).GetPartlyRead)
+	v.PartlyRead = slices.ContainsFunc(prediction.GetCandidates(), func(c *penstockv1.Candidate) bool { return reward.PartlyRead(c, reply) })
 	return v, err
 }
 

@@ -101,9 +101,14 @@ func (g *group) dropped(in Input, context outline, reply block) bool {
 	return !g.shows(g.render(g.document.with(context[:]...)).values(), reply.value)
 }
 
-// shows reports whether text contains part, white space aside.
+// shows is [Shows] within the meter.
 func (e *encoder) shows(text, part string) bool {
-	return strings.Contains(text, part) || e.spend((len(text)+len(part))*byteSteps) && strings.Contains(squeeze(text), squeeze(part))
+	return strings.Contains(text, part) || e.spend((len(text)+len(part))*byteSteps) && Shows(text, part)
+}
+
+// Shows reports whether text contains part, white space aside.
+func Shows(text, part string) bool {
+	return strings.Contains(text, part) || strings.Contains(squeeze(text), squeeze(part))
 }
 
 func squeeze(text string) string {
