@@ -204,7 +204,7 @@ fallback_reply: Something else.`
 	testutil.Equal(t, strings.Count(shipped.output, "upload reward"), 2)
 	wantReply(`"rewards":\{[^}]*"encoder":`)
 	c.ctl(t, "ship", with(fmt.Sprintf(blend, 1e-9))).want(t, false, `"check".*veto.*is as it was`)
-	c.ctl(t, "rollback", with("")).want(t, true, "back to")
+	c.ctl(t, "rollback", with("")).want(t, true, "no veto by safety.*back to")
 	c.ctl(t, "status", with("")).want(t, true, `\nreward +\S+ at`)
 	wantReply(`"reward":`)
 	c.tearDown(t, with(""))

@@ -19,11 +19,8 @@ import (
 // the line.
 func Read(path string) (*Submission, error) { return load(path, true) }
 
-// Check says why [Read] would refuse a file with this content.
-func Check(data []byte) error {
-	_, err := decode(data, true)
-	return err
-}
+// Parse is [Read] for a file's content. It leaves the names of folders as they are.
+func Parse(data []byte) (*Submission, error) { return decode(data, true) }
 
 // ReadNames reads only what identifies a deployed service, which an earlier release may have shipped under other rules.
 // Keys are still checked, since a misspelt one could lead to another service.

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -39,7 +41,11 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprint(o.Progress, target.imageWarning())
+	current, err := c.getOwned(ctx, configMaps, settingsName(c.Name, versionOf(before)))
+	if err != nil {
+		return err
+	}
+	fmt.Fprint(o.Progress, target.imageWarning(), target.vetoWarning(current))
 	r := &run{Cluster: c, Options: o}
 	r.begin("rollback")
 	if err := c.promote(ctx, before, target, previous[1:], o.Timeout, r.printWait); err != nil {
@@ -53,10 +59,41 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	return nil
 }
 
+func submissionIn(settings *object) (*submission.Submission, error) {
+	text, _, _ := unstructured.NestedString(settings.Object, "data", settingsKey)
+	return submission.Parse([]byte(text))
+}
+
+// vetoesIn names a version's scorers that veto. It has none if its settings are gone or can't be read.
+func vetoesIn(settings *object) (names []string) {
+	if settings == nil {
+		return nil
+	}
+	s, err := submissionIn(settings)
+	if err != nil {
+		return nil
+	}
+	for _, r := range s.Scorers() {
+		if r.Vetoes() {
+			names = append(names, r.Name)
+		}
+	}
+	return names
+}
+
+// vetoWarning is empty unless the version lacks a veto that the live settings have.
+func (r release) vetoWarning(live *object) string {
+	kept := vetoesIn(r.settings)
+	lost := slices.DeleteFunc(vetoesIn(live), func(name string) bool { return slices.Contains(kept, name) })
+	if len(lost) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("Version %s has no veto by %s, so callers will get replies that the live version withholds.\n", r.version, strings.Join(lost, ", "))
+}
+
 // imageWarning is empty unless the version has settings that only an earlier penstock accepts.
 func (r release) imageWarning() string {
-	settings, _, _ := unstructured.NestedString(r.settings.Object, "data", settingsKey)
-	refusal := submission.Check([]byte(settings))
+	_, refusal := submissionIn(r.settings)
 	if refusal == nil {
 		return ""
 	}

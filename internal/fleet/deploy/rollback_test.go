@@ -23,3 +23,16 @@ func TestRollbackSaysWhichSettingsNeedTheirImage(t *testing.T) {
 		}
 	}
 }
+
+func TestRollbackNamesTheVetoesThatItDrops(t *testing.T) {
+	with := func(keys string) *object {
+		settings, _, err := render(t, shippable+"rewards: [{url: 'http://tone', min: 0}, {url: 'http://safety', "+keys+"}]")
+		testutil.NoError(t, err)
+		return &settings
+	}
+	vetoing, ranking := with("min: 0.5"), with("weight: 1")
+	testutil.Contains(t, release{version: "v1", settings: ranking}.vetoWarning(vetoing), "v1 has no veto by safety,")
+	for _, live := range []*object{vetoing, ranking, nil} {
+		testutil.Equal(t, release{settings: vetoing}.vetoWarning(live), "")
+	}
+}
