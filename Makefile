@@ -8,7 +8,8 @@ MAKEFLAGS += --no-builtin-rules
 
 DEFAULT_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 RANKER := cross-encoder/ms-marco-MiniLM-L6-v2
-RANKED := examples/best-of-n/relevance.yaml
+# A flag overrides its variable, so the user's own submission has to be named here.
+RANKED := $(or $(PENSTOCK_SUBMISSION),examples/best-of-n/relevance.yaml)
 MODEL ?= $(DEFAULT_MODEL)
 ARGS ?=
 VERSION = $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
