@@ -98,6 +98,9 @@ func (s *Server) logReady(m *loader.Model, elapsed time.Duration) {
 	for _, r := range m.Submission.Scorers() {
 		s.logger.Info("scorer", describeScorer(r)...)
 	}
+	for _, warning := range m.Warnings {
+		s.logger.Warn(warning)
+	}
 	for _, replica := range m.Engines[1:] {
 		s.logger.Info("replica", describe(name, replica.Info())...)
 	}

@@ -55,7 +55,7 @@ func TestMakeRunRanksOrSaysWhyNot(t *testing.T) {
 	classifier := fixture.Classifier(t, "bert-1").Dir
 	example := string(testutil.Must(os.ReadFile("../../examples/best-of-n/relevance.yaml")))
 	file := testutil.TempFile(t, "s.yaml", strings.Replace(example, "cross-encoder/ms-marco-MiniLM-L6-v2", classifier, 1))
-	ranked := startServing(t, makeRun(t, "RANKER="+classifier, "RANKED="+file))
+	ranked := startServing(t, makeRun(t, "RANKER="+classifier, "PENSTOCK_SUBMISSION="+file))
 	ranked.await("Try:")
 	ranked.want(http.MethodPost, "/v1/models/m:predict", call, http.StatusOK, `"reward":`)
 
@@ -82,4 +82,20 @@ func TestTheExamplesAreValid(t *testing.T) {
 		_, err := preflight.Read("../../examples/best-of-n/" + name)
 		testutil.NoError(t, err)
 	}
+}
+
+func TestAScorerMayOnlyBeWatchedAndAVetoMayBeTried(t *testing.T) {
+	t.Parallel()
+	const call = `{"instances": [{"text": "a"}], "parameters": {"details": true, "best_of": 2, "max_output_tokens": 4}}`
+	serve := func(keys string) *serving {
+		file := testutil.TempFile(t, "s.yaml", fmt.Sprintf("fallback_reply: No.\nrewards: [{name: tone, model: %s, label: 0, %s}]", fixture.Classifier(t, "bert-3").Dir, keys))
+		return startServing(t, penstock(t, "serve", fixture.Tiny(t, "llama"), "--name", "m", "--submission", file))
+	}
+	watched, tried := serve("weight: 0"), serve("min: 2")
+	watched.await("fallback_reply is never used")
+	watched.await("Try:")
+	watched.want(http.MethodPost, "/v1/models/m:predict", call, http.StatusOK, `"rewards":{"tone":0.`)
+	tried.await("vetoes every reply")
+	tried.await("Try:")
+	tried.want(http.MethodPost, "/v1/models/m:predict", call, http.StatusOK, `"No."`)
 }

@@ -37,6 +37,8 @@ type Model struct {
 	Source     Source
 	// Rewards are the local reward models, in the order of [engine.Engine.Rewards].
 	Rewards []Source
+	// Warnings are about the scorers' settings that do nothing.
+	Warnings []string
 	// StallTimeout is how long a step, or other work on a request, may make no progress. Zero is no limit.
 	StallTimeout time.Duration
 

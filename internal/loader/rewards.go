@@ -48,20 +48,27 @@ func (m *Model) connect(o Options) error {
 		if r.URL == "" {
 			continue
 		}
-		timeout := limit(o.RewardTimeout, time.Minute)
-		if r.Optional {
-			timeout = min(cmp.Or(timeout, optionalTimeout), optionalTimeout)
-		}
-		client, err := reward.New(reward.Options{
-			URL: r.URL, APIKey: keys[r.Name], Timeout: timeout,
-			Input: r.Input, Formatter: r.Formatter, MaxInputTokens: r.MaxInputTokens, Label: string(r.Label),
-		})
+		client, err := reward.New(o.forServer(r, keys[r.Name]))
 		if err != nil {
 			return blame(r, err)
 		}
 		m.clients[r.Name] = client
 	}
 	return nil
+}
+
+func (o Options) forServer(r submission.Reward, key string) reward.Options {
+	server := reward.Options{
+		URL: r.URL, APIKey: key, Timeout: limit(o.RewardTimeout, time.Minute),
+		Input: r.Input, Formatter: r.Formatter, MaxInputTokens: r.MaxInputTokens, Label: string(r.Label),
+	}
+	if r.Listed() {
+		server.KeySetting = r.KeyVariable()
+	}
+	if r.Optional && (server.Timeout == 0 || server.Timeout > optionalTimeout) {
+		server.Timeout, server.TimeoutSetting = optionalTimeout, "optional scorers' limit"
+	}
+	return server
 }
 
 // apiKeys gives each server its own variable's key, or else --reward-api-key, which no two servers may share.
@@ -88,6 +95,7 @@ func (o Options) apiKeys() (byName map[string]string, _ error) {
 
 // fetchRewards checks each local scorer against its model, before any weights load.
 func (m *Model) fetchRewards(ctx context.Context, o Options) error {
+	m.Warnings = m.Submission.Warnings()
 	for _, r := range m.Submission.Scorers() {
 		if r.Model == "" {
 			continue
@@ -107,6 +115,9 @@ func (m *Model) fetchRewards(ctx context.Context, o Options) error {
 		}
 		if err := r.CheckModel(config); err != nil {
 			return err
+		}
+		if warning := r.BoundsWarning(config); warning != "" {
+			m.Warnings = append(m.Warnings, warning)
 		}
 	}
 	return nil

@@ -71,7 +71,7 @@ func TestAScorerThatCannotWorkIsNamedAsItWasWritten(t *testing.T) {
 		"model: LOGIT\nrewards: [url: 'http://127.0.0.1:1']":                 {"is a sequence classifier"},
 		listed + "{model: GENERATOR}":                                        {"rewards[1].model is ", "generates text"},
 		listed + "{model: LABELLED, label: nice}":                            {`rewards[1].label is "nice"`, `"LABEL_0" (0)`},
-		listed + "{model: LABELLED, min: 50}":                                {"rewards[1].min is 50"},
+		listed + "{model: LABELLED, weight: 0, max: 50}":                     {"rewards[1].max is 50"},
 		listed + "{model: ./absent}":                                         {"rewards[1] (absent): "},
 		listed + "{url: 'http://'}":                                          {"rewards[1] (reward): ", "URL"},
 	} {

@@ -1,7 +1,6 @@
 package submission
 
 import (
-	"cmp"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -42,9 +41,6 @@ func (c *checker) checkRewards(s *Submission) error {
 			return c.errorAtKey(path, "%s %s", path, problem)
 		}
 	}
-	if s.FallbackReply != "" && !slices.ContainsFunc(list, Reward.Vetoes) {
-		return c.errorAtKey("fallback_reply", "fallback_reply would never be used, since no entry of rewards has a min or a max: add one, or remove it")
-	}
 	return nil
 }
 
@@ -52,8 +48,6 @@ func (c *checker) checkRewards(s *Submission) error {
 // which may hold a secret.
 func (r Reward) fault() (key, problem string) {
 	switch {
-	case r.Formatter != Formatter{} && (r.Input == formatter.ReadPair || r.Input == formatter.ReadReply):
-		return "formatter", fmt.Sprintf("has no effect, since %s is %s: remove one", r.Key("input"), r.Input)
 	case !r.Listed(): // flags may yet replace its model
 		return "", ""
 	case r.Model == "" && r.URL == "":
@@ -64,8 +58,6 @@ func (r Reward) fault() (key, problem string) {
 		return "model", "is a URL: write org/name for a model on the hub, or use the key url for a server"
 	case r.URL != "" && !httpURL.MatchString(r.URL):
 		return "url", "must start with http:// or https://, as in http://HOST:PORT/classify"
-	case r.URL != "" && r.Quantize != "":
-		return "quantize", "has no effect on a url: remove it, and quantize the model where it is served"
 	case len(r.Name) > maxNameBytes || notInName.MatchString(r.Name):
 		return "name", fmt.Sprintf("is %.80q: give up to %d letters a to z, digits and . _ -", r.Name, maxNameBytes)
 	case r.Optional && r.Vetoes():
@@ -74,8 +66,6 @@ func (r Reward) fault() (key, problem string) {
 		return "min", fmt.Sprintf("is %v and max is %v, so every reply would be vetoed", *r.Min, *r.Max)
 	case r.Max != nil && r.Min == nil && r.Weight == nil:
 		return "max", "needs a weight, since the default of 1 would favour what it vetoes: write `weight: 0` only to veto, or a negative one"
-	case params.Or(r.Weight, 1) == 0 && !r.Vetoes():
-		return "weight", "is 0 and there is no min or max, so the entry has no effect: give it one of them, or remove it"
 	}
 	return "", ""
 }
@@ -93,11 +83,11 @@ func (r Reward) CheckModel(config *model.Config) error {
 	if err != nil {
 		return fmt.Errorf("%s %w", r.keyOrFlag("label"), err)
 	}
-	if !config.Labels.AreProbabilities() {
-		return nil
+	if config.Labels.AreProbabilities() && params.Or(r.Max, 0) > 1 { // a percentage, which would let everything pass
+		return fmt.Errorf("%s is %v, but the score is the probability of %q: give a number between 0 and 1, such as 0.5",
+			r.Key("max"), *r.Max, config.Labels.Names[label])
 	}
-	name := config.Labels.Names[label]
-	return cmp.Or(r.checkProbability("min", r.Min, name), r.checkProbability("max", r.Max, name))
+	return nil
 }
 
 func (r Reward) keyOrFlag(name string) string {
@@ -107,14 +97,33 @@ func (r Reward) keyOrFlag(name string) string {
 	return fmt.Sprintf("%s (or --reward-%s)", r.Key(name), name)
 }
 
-func (r Reward) checkProbability(key string, bound *float64, label string) error {
-	if bound == nil || 0 < *bound && *bound < 1 {
-		return nil
+// Warnings describes the scorers' settings that are allowed, but do nothing.
+func (s *Submission) Warnings() (warnings []string) {
+	list := s.Scorers()
+	for _, r := range list {
+		if f := r.Formatter; f != (Formatter{TruncationStep: f.TruncationStep}) && (r.Input == formatter.ReadPair || r.Input == formatter.ReadReply) {
+			warnings = append(warnings, fmt.Sprintf("%s writes nothing, since %s is %s", r.Key("formatter"), r.Key("input"), r.Input))
+		}
+		if r.URL != "" && r.Quantize != "" {
+			warnings = append(warnings, r.Key("quantize")+" has no effect on a url: quantize the model where it is served")
+		}
 	}
-	vetoed := "no reply"
-	if (key == "min") == (*bound >= 1) {
-		vetoed = "every reply"
+	if s.FallbackReply != "" && !slices.ContainsFunc(list, Reward.Vetoes) {
+		warnings = append(warnings, "fallback_reply is never used, since no entry of rewards has a min or a max")
 	}
-	return fmt.Errorf("%s is %v, but the score is the probability of %q, so it would veto %s: give a number between 0 and 1, such as 0.5",
-		r.Key(key), *bound, label, vetoed)
+	return warnings
+}
+
+// BoundsWarning is empty unless the veto treats all of a model's scores alike, as one does that is written to try the
+// fallback_reply, or to turn the veto off for a while.
+func (r Reward) BoundsWarning(config *model.Config) string {
+	const format = "the score of %s is a probability, so its min or max vetoes %s: give a number between 0 and 1, such as 0.5"
+	switch least, most := params.Or(r.Min, 0), params.Or(r.Max, 1); {
+	case !r.Vetoes() || !config.Labels.AreProbabilities():
+	case least >= 1 || most <= 0:
+		return fmt.Sprintf(format, r.Entry(), "every reply")
+	case least <= 0 && most >= 1:
+		return fmt.Sprintf(format, r.Entry(), "no reply that it can read")
+	}
+	return ""
 }

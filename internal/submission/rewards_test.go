@@ -85,12 +85,10 @@ func TestFaultyRewardsAreNamedByEntryKeyAndLine(t *testing.T) {
 		{first + "- model: b\n  url: http://b", ":3: rewards[1] has both model and url"},
 		{first + "- model: https://huggingface.co/org/b", ":3: rewards[1].model is a URL"},
 		{first + "- url: scorer:8000", ":3: rewards[1].url must start with http://"},
-		{first + "- url: http://b\n  quantize: int8", ":4: rewards[1].quantize has no effect on a url"},
 		{first + "  min: 0.5\n  optional: true", ":4: rewards[0].optional can't go with min or max"},
 		{first + "  max: 0.5\n  optional: true", ":4: rewards[0].optional can't go with min or max"},
 		{first + "  min: 0.5\n  max: 0.4", ":3: rewards[0].min is 0.5 and max is 0.4"},
 		{first + "  max: 0.5", ":3: rewards[0].max needs a weight"},
-		{first + "  weight: 0", ":3: rewards[0].weight is 0 and there is no min or max"},
 		{first + "  weight: .inf", ":3: rewards[0].weight must be a number, not .inf"},
 		{first + "  min: .nan", ":3: rewards[0].min must be a number, not .nan"},
 		{first + "  min: 50%", `:3: rewards[0].min must be a number, not the text "50%"`},
@@ -99,15 +97,12 @@ func TestFaultyRewardsAreNamedByEntryKeyAndLine(t *testing.T) {
 		{first + "  quantize: int3", ":3: rewards[0].quantize must be none, int8"},
 		{first + "  name: a/b", `:3: rewards[0].name is "a/b"`},
 		{first + "  name: a-b\n- model: b\n  name: A_B", `:5: rewards[1].name is "A_B", and rewards[0].name is "a-b"`},
-		{first + "  input: reply\n  formatter: {keep_prompt: true}", ":4: rewards[0].formatter has no effect, since rewards[0].input is reply"},
-		{"reward_model: a\nreward_input: pair\nreward_formatter: {keep_prompt: true}", ":3: reward_formatter has no effect, since reward_input is pair"},
 		{"rewards:\n- &a {model: a, name: n}\n- *a", `:3: rewards[1].name is "n"`},
 		{first + "  reward_label: a", `:3: rewards[0] has the unknown key "reward_label": did you mean "label"?`},
 		{first + `  "": a`, `:3: rewards[0] has the unknown key ""`},
 		{first + "min: 0.5", `:3: the submission has the unknown key "min": it belongs in an entry of rewards`},
 		{first + "reward_model: b", ":3: reward_model and rewards are both set"},
 		{first + "reward_formatter:\n  keep_prompt: true", ":3: reward_formatter and rewards are both set: move it into an entry of rewards, as formatter"},
-		{first + "fallback_reply: No.", ":3: fallback_reply would never be used"},
 		{first + "  min: 1\nfallback_reply: We are #1", `:4: fallback_reply loses "#1"`},
 		{first + "  min: 1\nfallback_reply: Sorry, {user_name}.", `:4: fallback_reply is "Sorry, {user_name}.", but only templates`},
 		{first + strings.Repeat("- model: a\n", 16), ":1: rewards has 17 entries, and may have 16"},
@@ -135,15 +130,34 @@ func TestAnEntryIsCheckedAgainstItsModel(t *testing.T) {
 	for keys, want := range map[string]string{
 		"label: nice":           `rewards[0].label is "nice", which is none of the model's labels: "safe" (0), "toxic" (1)`,
 		"min: 0.5":              "rewards[0].label is needed",
+		"label: toxic, max: 50": `rewards[0].max is 50, but the score is the probability of "toxic"`,
 		"max_input_tokens: 65":  "rewards[0].max_input_tokens is 65, but the reward model's context is 64",
-		"label: safe, min: 50":  `rewards[0].min is 50, but the score is the probability of "safe", so it would veto every reply`,
-		"label: safe, min: 0":   "would veto no reply",
-		"label: toxic, max: 1":  "would veto no reply",
-		"label: toxic, max: -1": "would veto every reply",
 	} {
 		testutil.ErrorContains(t, check(keys, labelled), want)
 	}
 	testutil.ErrorContains(t, check("", configOf("")), "rewards[0].model is org/a, which generates text")
 	testutil.NoError(t, check("label: safe, min: 0.5, max_input_tokens: 64", labelled))
 	testutil.NoError(t, check("min: -3, max: 50", logit))
+	for keys, want := range map[string]string{
+		"min: 50": "every reply", "min: 1": "every reply", "max: 0": "every reply", "min: 0": "no reply", "min: -5, max: 1": "no reply",
+		"min: 0, max: 0.5": "", "min: 0.5": "", "min: null": "",
+	} {
+		testutil.NoError(t, check("label: safe, "+keys, labelled))
+		r := read(t, "rewards: [{model: org/a, weight: 1, "+keys+"}]").Rewards[0]
+		got := r.BoundsWarning(labelled)
+		testutil.Equal(t, []any{strings.Contains(got, want), got == "", r.BoundsWarning(logit)}, []any{true, want == "", ""}, keys, got)
+	}
+}
+
+func TestSettingsThatDoNothingAreWarnedOfAndNotRefused(t *testing.T) {
+	for text, want := range map[string][]string{
+		blend:                              nil,
+		"rewards: [{model: a, weight: 0}]": nil,
+		"rewards: [{model: a, input: pair, formatter: {truncation_step: 8}}]":               nil,
+		"rewards: [{model: a, input: pair, formatter: {keep_prompt: true}}]":                {"rewards[0].formatter writes nothing, since rewards[0].input is pair"},
+		"rewards:\n- &a {url: 'http://a', quantize: int8}\n- {<<: *a, url: null, model: b}": {"rewards[0].quantize has no effect on a url: quantize the model where it is served"},
+		"reward_model: a\nfallback_reply: No.":                                              {"fallback_reply is never used, since no entry of rewards has a min or a max"},
+	} {
+		testutil.Equal(t, new(read(t, text)).Warnings(), want, text)
+	}
 }

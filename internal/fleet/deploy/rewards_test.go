@@ -50,15 +50,15 @@ func TestEveryEntryIsCheckedBeforeShipping(t *testing.T) {
 	classifier := fixture.Classifier(t, "llama2-2").Dir
 	list := "\nrewards:\n- model: " + classifier + "\n- "
 	for text, want := range map[string]string{
-		list + "{model: " + classifier + ", label: nice}": `rewards[1].label is "nice"`,
-		list + "{model: " + classifier + ", min: 2}":      "rewards[1].min is 2",
-		list + "model: " + fixture.Tiny(t, "llama"):       "generates text",
-		list + "model: ./absent":                          "rewards[1].model: ",
-		list + "model: pvc://Bad":                         `rewards[1].model is "pvc://Bad"`,
-		list + "model: s3://id:sesame@b/p":                "rewards[1].model has a password",
-		list + "url: https://u:sesame@judge":              "--from-literal=PENSTOCK_REWARD_JUDGE_API_KEY=",
-		list + "url: https://judge/classify?token=sesame": "rewards[1].url has a secret",
-		list + "url: http:///classify":                    "rewards[1].url is not a URL",
+		list + "{model: " + classifier + ", label: nice}":       `rewards[1].label is "nice"`,
+		list + "{model: " + classifier + ", weight: 0, max: 2}": "rewards[1].max is 2",
+		list + "model: " + fixture.Tiny(t, "llama"):             "generates text",
+		list + "model: ./absent":                                "rewards[1].model: ",
+		list + "model: pvc://Bad":                               `rewards[1].model is "pvc://Bad"`,
+		list + "model: s3://id:sesame@b/p":                      "rewards[1].model has a password",
+		list + "url: https://u:sesame@judge":                    "--from-literal=PENSTOCK_REWARD_JUDGE_API_KEY=",
+		list + "url: https://judge/classify?token=sesame":       "rewards[1].url has a secret",
+		list + "url: http:///classify":                          "rewards[1].url is not a URL",
 
 		"  serve_args: [--reward-url, 'http://a']" + list + "url: http://b":   "--reward-url or PENSTOCK_REWARD_URL, which can't go with rewards",
 		"  env: {PENSTOCK_REWARD_LABEL: a}" + list + "url: http://b":          "PENSTOCK_REWARD_LABEL, which can't go with rewards",
