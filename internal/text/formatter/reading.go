@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -121,19 +122,30 @@ func squeeze(text string) string {
 }
 
 // unknownLetters reports whether the tokenizer's unknown token stands for letters or digits of a reply. WordPiece makes
-// one of a whole word that is very long, or that has a single character outside its vocabulary.
+// one of a whole word that is very long, or that has a single character outside its vocabulary, and that word may start
+// before the reply does.
 func (e *encoder) unknownLetters(in Input, reply string) bool {
 	if !slices.Contains(in.IDs, e.unknown) {
 		return false
 	}
-	known := slices.DeleteFunc(e.encode(document{blocks: []block{{plainText, reply}}}, len(reply)).body, func(id int32) bool { return id == e.unknown })
-	return countLetters(e.tokenizer.Decode(known, tokenizer.DecodeOptions{})) < countLetters(reply)
+	before := in.Text[:max(strings.LastIndex(in.Text, reply), 0)]
+	before = before[strings.LastIndexByte(before, ' ')+1:]
+	return e.lostLetters(before+reply) > e.lostLetters(before)
 }
 
-// countLetters decomposes them, as the tokenizer may have.
+// lostLetters counts those of text that no token spells.
+func (e *encoder) lostLetters(text string) int {
+	known := slices.DeleteFunc(e.encode(document{blocks: []block{{plainText, text}}}, len(text)).body, func(id int32) bool { return id == e.unknown })
+	return countLetters(text) - countLetters(e.tokenizer.Decode(known, tokenizer.DecodeOptions{}))
+}
+
+// letterEmoji are the emoji that Unicode builds on a digit or a letter: keycaps, and the sign for information.
+var letterEmoji = regexp.MustCompile(`[0-9]\x{FE0F}?\x{20E3}|\x{2139}\x{FE0F}`)
+
+// countLetters decomposes them, as the tokenizer may have. Capitals in black squares or circles count, since they spell words.
 func countLetters(text string) (n int) {
-	for _, r := range norm.NFKD.String(text) {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+	for _, r := range norm.NFKD.String(letterEmoji.ReplaceAllString(text, "")) {
+		if unicode.In(r, unicode.Letter, unicode.Digit, unicode.Other_Uppercase) {
 			n++
 		}
 	}

@@ -138,7 +138,8 @@ func TestAnEncodersChatHasItsSpecialTokensOnce(t *testing.T) {
 
 func TestLettersThatBecomeTheUnknownTokenMakeAReplyPartial(t *testing.T) {
 	for name, partial := range map[string]map[string]bool{
-		"bert":        {"the water": false, "the 🦊 water": false, "the water🦊": true, strings.Repeat("a", 101): true, "the ภาษา": true},
+		"bert": {"the water": false, "the 🦊 water": false, "the water🦊": true, strings.Repeat("a", 101): true, "the ภาษา": true,
+			"1️⃣ the ℹ️ water": false, "1️⃣water": true, "the 🆆🅰🆃🅴🆁": true},
 		"xlm-roberta": {"the water🦊": false, "the ภาษา": true},
 		"roberta":     {"the water🦊 ภาษา": false},
 	} {
