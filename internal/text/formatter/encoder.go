@@ -24,6 +24,7 @@ type encoder struct {
 	rendersChat   bool            // documents go through the model's chat template
 	pair          *tokenizer.Pair // if set, a document's last block is the second text of a pair
 	budget        int
+	exactBytes    int     // a longer text's size may be an estimate
 	before, after []int32 // the special tokens that the tokenizer adds, such as BOS
 	repeatBOS     bool    // add BOS even to a text that starts with one, as transformers does
 	cache         tokenizer.Cache
@@ -34,6 +35,7 @@ type encoder struct {
 func (f *Formatter) newEncoder(ctx context.Context, budget int) *encoder {
 	e := &encoder{Formatter: f, budget: min(budget, NoLimit)}
 	e.ctx, e.meter = meter.Of(ctx, likelyTokens(budget))
+	e.exactBytes = max(exactBytes, exactBytesPerToken*e.budget)
 	if e.budget > f.readLimit {
 		e.maxTokens = f.readLimit
 	}
@@ -43,6 +45,12 @@ func (f *Formatter) newEncoder(ctx context.Context, budget int) *encoder {
 
 // margin bounds how many tokens a text can lose when text is put next to it, and the words there divide differently.
 func (e *encoder) margin() int { return 64 + e.tokenizer.WordTokens() }
+
+// likelyBytes is the length at which prose is certainly over the budget.
+func (e *encoder) likelyBytes() int {
+	const bytesPerToken = 6
+	return bytesPerToken * (max(e.budget, 0) + e.margin())
+}
 
 // encoded is a tokenized text.
 type encoded struct {
@@ -145,7 +153,7 @@ func (e *encoder) measure(d document) encoded {
 	if !e.rendersChat {
 		return e.measureWritten(d)
 	}
-	if e.bytes(d) > e.exactBytes() { // a chat template writes all or nothing, so try the values without it first
+	if e.bytes(d) > e.exactBytes { // a chat template writes all or nothing, so try the values without it first
 		if t := e.measureWritten(d.valuesAlone()); t.size > e.budget+e.margin() {
 			return encoded{size: t.size}
 		}
@@ -153,12 +161,10 @@ func (e *encoder) measure(d document) encoded {
 	return e.measureWritten(e.render(d))
 }
 
-func (e *encoder) exactBytes() int { return max(exactBytes, exactBytesPerToken*e.budget) }
-
 // measureWritten is measure without a chat template. It estimates a long text's size from the end that it tokenized.
 func (e *encoder) measureWritten(d document) encoded {
 	n := e.bytes(d)
-	t, whole := e.encodeTail(d, n, e.exactBytes())
+	t, whole := e.encodeTail(d, n, e.exactBytes)
 	if whole || e.err != nil {
 		return t
 	}

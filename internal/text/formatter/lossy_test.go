@@ -70,3 +70,45 @@ func TestTheEndOfALongWordIsNotTakenForALongText(t *testing.T) {
 		t.Errorf("kept %d of %d bytes, and counted %d tokens as cut", len(in.Text), len(text), in.Truncated)
 	}
 }
+
+// The first word of a reply may continue the last of a raw text, and share its unknown token.
+func TestAWordThatTheTextSwallowsMakesAReplyPartial(t *testing.T) {
+	f := forEncoder(t, "bert", ReadConversation)
+	for _, test := range []struct {
+		text, reply string
+		partial     bool
+	}{
+		{"the 🦊", "water", true},
+		{"the " + strings.Repeat("a", 98), "water", true},
+		{"the " + strings.Repeat("a", 5000), "water", true},
+		{"the 🦊\v" + strings.Repeat("\u200b", 500), "water", true},
+		{"the 🦊", " water", false},
+		{"the ภาษา", ", water", false},
+		{"🦊 the wa", "ter", false},
+	} {
+		testutil.Equal(t, rewardInput(t, f, Source{Text: test.text}, test.reply, 128).Partial, test.partial, test.text, test.reply)
+	}
+}
+
+func TestAnEncodersCandidatesShareTheCostOfTheirContext(t *testing.T) {
+	const budget = 512
+	f, w := forEncoder(t, "bert", ReadConversation), newWriter(t, 3)
+	long, candidates := w.text(10_000), make([]string, 128)
+	for i := range candidates {
+		candidates[i] = w.text(5 + w.IntN(20))
+	}
+	for name, s := range map[string]Source{"raw text": {Text: long + " "}, "a message": {Conversation: new(chat("m", "p", long))}} {
+		inputs, err := f.Reward(t.Context(), s, candidates, budget)
+		testutil.NoError(t, err)
+		for i := 0; i < len(inputs); i += 16 {
+			testutil.Equal(t, inputs[i], rewardInput(t, f, s, candidates[i], budget), name)
+		}
+	}
+}
+
+func TestAVeryLongWordIsCheapToCutBefore(t *testing.T) {
+	c := chat("m", "p", newWriter(t, 4).text(600)+strings.Repeat("f", 100_000))
+	if in := rewardInput(t, forEncoder(t, "bert", ReadConversation), Source{Conversation: &c}, "the water", 512); in.Partial {
+		t.Error("the reply is partial")
+	}
+}

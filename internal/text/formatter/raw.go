@@ -83,8 +83,7 @@ func (f *Formatter) FirstTokens(ctx context.Context, ids []int32, budget int) (I
 // cutLeft returns as much of the end of d as fits. It cuts the text where a token starts and tokenizes the rest again,
 // so that the ids always match the text.
 func (e *encoder) cutLeft(d document) encoded {
-	const likelyBytesPerToken = 6
-	t, _ := e.encodeTail(d, e.bytes(d), likelyBytesPerToken*(max(e.budget, 0)+e.margin()))
+	t, _ := e.encodeTail(d, e.bytes(d), e.likelyBytes())
 	if e.tokenizer.Lossy() && t.size > e.budget {
 		t = e.bisectLeft(d, len(t.Text))
 	}

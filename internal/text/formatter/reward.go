@@ -141,6 +141,9 @@ func (g *group) inputs(replies []block) ([]Input, error) {
 		first, later := g.context[instructions], g.context[history]
 		g.context[instructions], g.context[history] = first[:min(len(first), g.budget)], later[max(len(later)-g.budget, 0):]
 	}
+	if g.forEncoder { // it measures a long context for each reply, and needs only to know that it is too long
+		g.exactBytes = g.likelyBytes()
+	}
 	inputs, sizes := make([]Input, len(replies)), make([]int, len(replies))
 	var sharing []int
 	for i, reply := range replies {
@@ -209,11 +212,14 @@ func (g *group) fit(inputs []Input, replies []block, which []int) {
 		return
 	}
 	empty, limit := block{template: replies[which[0]].template}, g.budget
-	if g.step == nil || *g.step > 0 { // a fixed reserve ignores the replies, so the next turn cuts at the same point
+	reserves := g.step == nil || *g.step > 0
+	if reserves { // a fixed reserve ignores the replies, so the next turn cuts at the same point
 		limit -= min(g.budget/4, maxReplyReserve)
+	} else if g.forEncoder { // the one reply's own tokens, so that one cut is usually enough
+		limit -= g.with(outline{}, replies[which[0]]).size - g.with(outline{}, empty).size
 	}
 	cut := g.cut(empty, limit, whole)
-	if cut.cutLastMessage && limit < g.budget { // the last message may take all that the replies leave
+	if cut.cutLastMessage && reserves && limit < g.budget { // the last message may take all that the replies leave
 		cut = g.cut(empty, g.budget, whole)
 	}
 	for size := tooLong(cut.outline); size > 0; size = tooLong(cut.outline) { // this ends, since each reply fits with no context

@@ -36,7 +36,7 @@ func newWordPiece(s modelSpec) (*wordPiece, error) {
 
 // appendWords ignores the limit, since a word's last character can still make it one token.
 func (m *wordPiece) appendWords(ids []int32, text string, w *word, _ int) ([]int32, error) {
-	if err := w.begin(text); err != nil {
+	if err := w.meter.Spend(wordSteps); err != nil { // a long word takes no memory here
 		return nil, err
 	}
 	if len(text) > m.maxCharacters && utf8.RuneCountInString(text) > m.maxCharacters {
