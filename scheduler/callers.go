@@ -35,7 +35,6 @@ func (p *party) perWeight(amount int) float64 { return float64(amount) / p.weigh
 
 // caller has the groups of one [Share.Caller], for as long as there are any.
 type caller struct {
-	firstLane int // counts the steps in which it was placed first
 	party
 	name    string
 	lanes   []*lane
@@ -43,6 +42,7 @@ type caller struct {
 	waiting list.List // groups, the preempted and then the oldest first
 	// overtaken counts the more urgent groups that have started before the first of those.
 	overtaken int
+	firstLane int // counts the steps in which it was placed first
 
 	// served is the rows that it has had, per weight, on the scale of [callers.clock].
 	served float64
@@ -227,7 +227,7 @@ func (all *callers) setRank(c *caller, rank float64) {
 }
 
 // tick moves the clock past a step of so many rows, which have been added to their callers' served.
-// With byTurns, running callers compete too: see [planner.leastServed].
+// With byTurns, some running callers were left out of it, so they compete too: see [planner.leastServed].
 func (all *callers) tick(rows int, byTurns bool) {
 	next := all.clock + float64(rows)/all.weights
 	switch {

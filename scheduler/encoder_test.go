@@ -110,3 +110,24 @@ func TestALongInputIsNotStarvedByShortOnes(t *testing.T) {
 		}
 	}
 }
+
+// While every input runs at once, a caller that sends more than another takes nothing from it.
+func TestRowsThatNobodyElseWantedAreNoDebt(t *testing.T) {
+	s, tokens := newEncoder(64), make([]int32, 64)
+	for step := range 500 { // with a step always in flight, so that neither caller is forgotten
+		addInputs(s, Share{Caller: "large"}, 50)
+		addInputs(s, Share{Caller: "small"}, 2)
+		if s.Plan(); step > 0 {
+			s.Commit(tokens)
+		}
+	}
+	large := addInputs(s, Share{Caller: "large"}, 50)
+	addInputs(s, Share{Caller: "new"}, slices.Repeat([]int{50}, 100)...)
+	for step := 0; !large.Done(); step++ {
+		if step == 10 {
+			t.Fatal("an input has waited for 10 steps")
+		}
+		s.Plan()
+		s.Commit(tokens)
+	}
+}

@@ -37,7 +37,7 @@ func (s *Scheduler) Plan() *Step {
 		p.setQuotas()
 		p.placeLanes()
 		if len(p.next.Runs) > 0 {
-			s.tick(len(p.next.Tokens), s.config.Encoder)
+			s.tick(len(p.next.Tokens), s.config.Encoder && len(p.next.Tokens) < p.total.rows)
 			s.planned++
 			return p.next
 		}
