@@ -100,7 +100,7 @@ func (m *loaded) measure(rewards []*loaded) error {
 			return err
 		}
 	}
-	if m.options.FP8Cache && !m.Config().Encoder {
+	if m.options.FP8Cache {
 		return m.MeasureCacheScales(m.backend)
 	}
 	return nil

@@ -195,6 +195,15 @@ func TestEncodersWithNoHeadAreRefused(t *testing.T) {
 	}
 }
 
+func TestAnEncodersClassUnderAnotherName(t *testing.T) {
+	c := fixture.Classifier(t, "xlm-roberta-3")
+	c.Dir = editConfig(t, c.Dir, map[string]any{"architectures": []string{"RobertaForSequenceClassification"}})
+	wantLogits(t, "xlm-roberta", newBackend(t, "cpu"), c, logitTolerance)
+
+	_, err := ReadConfig(editConfig(t, c.Dir, map[string]any{"architectures": []string{"XLMRobertaForMultiLabelSequenceClassification"}}))
+	testutil.ErrorContains(t, err, "if it computes what XLMRobertaForSequenceClassification does")
+}
+
 func TestRefusedEncoderSettings(t *testing.T) {
 	for _, test := range []struct {
 		name, key string

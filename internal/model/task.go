@@ -32,6 +32,10 @@ func (c *Config) readTask(s *checkpoint.Settings, f family) {
 		switch {
 		case strings.EqualFold(class, classifier):
 			c.readClassifier(s)
+		case c.Encoder && strings.HasSuffix(classifier, class): // as XLM-RoBERTa's classifiers may name RoBERTa's
+			c.readClassifier(s)
+		case c.Encoder && strings.HasSuffix(class, "SequenceClassification"):
+			s.Failf("architectures names %q, which is not supported; if it computes what %s does, name that instead", class, classifier)
 		case c.Encoder:
 			s.Failf("the model has no classification head that scores a whole text: architectures names %q; use one that was fine-tuned as %s",
 				class, classifier)
