@@ -59,7 +59,7 @@ func New(ctx context.Context, o Options) (*Client, error) {
 	if strings.ContainsFunc(o.APIKey, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return nil, errors.New("the API key has a character that a header cannot carry; check it for a line break")
 	}
-	c := &Client{URL: Public(o.URL), Model: o.Model, timeout: o.Timeout, redactor: newRedactor(address, o.APIKey)}
+	c := &Client{URL: Public(o.URL), Model: o.Model, timeout: o.Timeout, redactor: NewRedactor(address, o.APIKey)}
 	switch address.Scheme {
 	case "http", "https":
 		err = c.useHTTP(ctx, address, tlsConfig, o)

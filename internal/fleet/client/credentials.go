@@ -31,8 +31,8 @@ func Public(text string) string {
 	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}).String()
 }
 
-// newRedactor hides credentials in an error that quotes the request, as many proxies' do.
-func newRedactor(address *url.URL, apiKey string) *strings.Replacer {
+// NewRedactor hides credentials in an error that quotes the request, as many proxies' do.
+func NewRedactor(address *url.URL, apiKey string) *strings.Replacer {
 	const shortestSecret = 6 // hiding the "1" of "?v=1" would garble every message
 	password, _ := address.User.Password()
 	var secrets []string

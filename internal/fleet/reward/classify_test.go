@@ -102,6 +102,7 @@ func TestLabelsAreNeverGuessed(t *testing.T) {
 		{named, "SAFE", []float64{0.75}, ""},
 		{named, "1", []float64{0.25}, ""},
 		{unnamed, "", []float64{0.25}, ""},
+		{[]string{"", ""}, "", []float64{0.25}, ""},
 		{unnamed, "LABEL_1", []float64{0.25}, ""},
 		{[]string{"LABEL_0"}, "", []float64{-2}, ""},
 		{named, "toxic", nil, `the label "toxic": its labels are 0 to 1, of which it has named "safe" (0); `},

@@ -130,7 +130,7 @@ func (x *exchange) refused(status int, body []byte) error {
 	x.note(status, code)
 	told := x.failure(code, "answered %d%s", status, advice)
 	if advice == "" {
-		told.Quote = fmt.Sprintf("%.500s", cmp.Or(said, http.StatusText(status)))
+		told.Quote = fmt.Sprintf("%.500s", cmp.Or(x.redactor.Replace(said), http.StatusText(status)))
 	}
 	return &refusal{told, status}
 }

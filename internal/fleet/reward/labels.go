@@ -1,6 +1,7 @@
 package reward
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -37,11 +38,12 @@ func (l *labels) learn(a answer) {
 	for _, r := range a.Data {
 		values := r.values()
 		top := slices.Index(values, slices.Max(values))
-		if len(l.names) != len(values) || r.Label != "" && l.names[top] != r.Label && (l.names[top] != "" || slices.Contains(l.names, r.Label)) {
+		name := cmp.Or(r.Label, defaultName(top)) // it is null if the model has no names
+		if len(l.names) != len(values) || l.names[top] != name && (l.names[top] != "" || slices.Contains(l.names, name)) {
 			l.names = make([]string, len(values))
 		}
-		if r.Label != "" && !slices.Contains(values[top+1:], values[top]) { // in a tie, either may be the one named
-			l.names[top] = r.Label
+		if !slices.Contains(values[top+1:], values[top]) { // in a tie, either may be the one named
+			l.names[top] = name
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
@@ -15,7 +16,7 @@ func penstockThatAnswers(t *testing.T, status int, body string, o Options) *Clie
 		fmt.Fprint(w, body)
 	}))
 	t.Cleanup(server.Close)
-	o.URL = server.URL
+	o.URL = server.URL + o.URL
 	c := testutil.Must(New(o))
 	t.Cleanup(c.Close)
 	return c
@@ -38,4 +39,12 @@ func TestARefusalSaysWhatToChange(t *testing.T) {
 	locked := penstockThatAnswers(t, http.StatusUnauthorized, `{"error": "Unauthorized"}`, Options{KeySetting: "--judge-api-key"})
 	_, err = scores(t, locked, "a")
 	testutil.ErrorContains(t, err, "give its key with --judge-api-key")
+}
+
+func TestAGatewayThatQuotesTheRequestShowsCallersNoKey(t *testing.T) {
+	const refusal = `{"error": {"message": "Bearer sesame may not use /classify?token=abracadabra", "code": 403}}`
+	_, err := scores(t, penstockThatAnswers(t, http.StatusForbidden, refusal, Options{URL: "/classify?token=abracadabra", APIKey: "sesame"}), "a")
+	if testutil.ErrorContains(t, err, "may not use"); strings.Contains(err.Error(), "sesame") || strings.Contains(err.Error(), "abracadabra") {
+		t.Errorf("a secret is in %q", err)
+	}
 }

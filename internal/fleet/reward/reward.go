@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/penstock-llm/penstock/internal/engine"
+	"github.com/penstock-llm/penstock/internal/fleet/client"
 	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
@@ -48,6 +49,7 @@ type Client struct {
 	client     *http.Client
 	url, host  string
 	options    Options
+	redactor   *strings.Replacer
 	classifier *classifier // nil on the predict route
 
 	// answers counts those of the server. It is silent while they are fewer than needed.
@@ -69,7 +71,7 @@ func New(o Options) (*Client, error) {
 			"http://127.0.0.1:8090/v1/models/NAME:predict or http://127.0.0.1:8000/classify")
 	}
 	o.KeySetting, o.TimeoutSetting = cmp.Or(o.KeySetting, "--reward-api-key"), cmp.Or(o.TimeoutSetting, "--reward-timeout")
-	c := &Client{client: newHTTPClient(o.TLS), host: target.Host, options: o, missed: make(chan struct{}, 1)}
+	c := &Client{client: newHTTPClient(o.TLS), host: target.Host, options: o, redactor: client.NewRedactor(target, o.APIKey), missed: make(chan struct{}, 1)}
 	switch target.Path = strings.TrimRight(target.Path, "/"); {
 	case IsClassify(o.URL):
 		if c.classifier, err = newClassifier(o); err != nil {
