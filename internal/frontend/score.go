@@ -12,6 +12,8 @@ import (
 	"github.com/penstock-llm/penstock/internal/text/meter"
 )
 
+const idBytes = 4
+
 // Scorer is a reward model, wherever it runs. It is safe for concurrent use.
 type Scorer interface {
 	// Score gives a reward for each candidate reply, in order, unless the summary has an error.
@@ -86,10 +88,12 @@ func (s localScorer) Score(ctx context.Context, r ScoreRequest) ([]engine.Reward
 		summary.Err = blameReward(summary.Err)
 		return nil, summary
 	}
-	rewards := make([]engine.Reward, len(inputs))
+	rewards, kept := make([]engine.Reward, len(inputs)), 0
 	for i, logits := range events[0].Logits {
 		rewards[i] = engine.Reward{Score: reward.Info().Labels.Values(logits)[s.label], Input: inputs[i].Text, Partial: inputs[i].Partial}
+		kept += len(inputs[i].Text) + idBytes*len(inputs[i].IDs)
 	}
+	summary.Err = engine.Hold(ctx, kept) // the engine's charge has ended, but the inputs wait for the slowest scorer
 	return rewards, summary
 }
 
