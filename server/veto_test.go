@@ -324,3 +324,18 @@ func TestReadinessFollowsAVetoAtBestOfOne(t *testing.T) {
 	h.Ask(t, predictRoute, "go", nil).Says(t, harm, "stop")
 	testutil.Equal(t, next(), true, "the verdict")
 }
+
+func TestTheLogTellsAnUnreadReplyFromAHarmfulOne(t *testing.T) {
+	h := listen(t).blended(t, harmfulModel(t), safety(rule(func(string) engine.Reward { return engine.Reward{Score: 1, Partial: true} })))
+	h.Ask(t, predictRoute, "go", obj{"best_of": 2}).Says(t, fallback, "content_filter")
+	testutil.Contains(t, h.log.String(), `"vetoed":2,"fallbacks":1,"partly_read":2`)
+}
+
+func TestAVetosServerListsItsLabels(t *testing.T) {
+	judge := listen(t).load(t, fixture.Classifier(t, "gpt2-1").Dir, engine.Options{})
+	client := testutil.Must(reward.New(reward.Options{URL: judge.URL, Label: "toxik"}))
+	t.Cleanup(client.Close)
+	h := listen(t).blended(t, harmfulModel(t), safety(client))
+	h.Ask(t, predictRoute, "go", nil).Says(t, fallback, "content_filter")
+	testutil.Contains(t, h.log.String(), "toxik", "LABEL_0")
+}

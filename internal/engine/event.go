@@ -87,6 +87,7 @@ type Summary struct {
 // Tally counts a request's candidates. One may count under several flaws.
 type Tally struct {
 	All, Vetoed, Empty, Duplicate int
+	PartlyRead                    int // by some scorer
 	CutOff                        int // by the limit on output
 	Fallbacks                     int // choices that no candidate was left for
 }

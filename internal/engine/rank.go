@@ -128,11 +128,13 @@ func (c *choice) score() float64 {
 
 func (c *choice) empty() bool { return !bytes.ContainsFunc(c.text, tokenizer.IsVisible) }
 
+func (c *choice) partlyRead() bool { return c.reward != nil && c.reward.Partial }
+
 func (c *choice) flaw() int {
 	switch {
 	case c.empty():
 		return 2
-	case c.reward != nil && c.reward.Partial:
+	case c.partlyRead():
 		return 1
 	}
 	return 0
@@ -147,6 +149,9 @@ func tally(choices []choice) Tally {
 		}
 		if slices.ContainsFunc(choices[:i], func(other choice) bool { return bytes.Equal(c.text, other.text) }) {
 			t.Duplicate++
+		}
+		if c.partlyRead() {
+			t.PartlyRead++
 		}
 		if c.finish == FinishLength {
 			t.CutOff++

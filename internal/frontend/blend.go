@@ -52,7 +52,7 @@ func (b *Blend) NameOfModel(index int) string {
 
 // View is what a caller is shown of the candidates.
 type View struct {
-	// Details has every scorer run, even one that can't change the reply.
+	// Details adds, wherever candidates are scored, the scorers that can't change the reply.
 	Details bool
 	// Admin adds to those details the text of vetoed candidates.
 	Admin bool

@@ -109,7 +109,11 @@ func (x *exchange) post(ctx context.Context, body []byte) (status int, _ []byte,
 	return response.StatusCode, reply.data, err
 }
 
-var unknownField = regexp.MustCompile(`(?s)^([\w.]{1,60}) is not a known field.*`)
+var (
+	unknownField = regexp.MustCompile(`(?s)^([\w.]{1,60}) is not a known field.*`)
+	// ourSetting starts a penstock's refusal of a scorer's setting, whatever the candidates were.
+	ourSetting = regexp.MustCompile(`^(reward_label|reward_formatter|parameters\.max_input_tokens)\b`)
+)
 
 // refused passes on the codes of a server, or of its proxy, under load. Any other is not the caller's fault.
 func (x *exchange) refused(status int, body []byte) error {
@@ -126,6 +130,8 @@ func (x *exchange) refused(status int, body []byte) error {
 		advice, said = ": give its key with "+x.options.KeySetting, ""
 	case unknownField.MatchString(said):
 		advice, said = unknownField.ReplaceAllString(said, ": its penstock is too old to take $1; upgrade it"), ""
+	case theirs == engine.CodeInvalidRequest && ourSetting.MatchString(said): // not a quote, which a veto would withhold
+		advice = fmt.Sprintf(": %.2000s", said)
 	}
 	x.note(status, code)
 	told := x.failure(code, "answered %d%s", status, advice)

@@ -97,9 +97,10 @@ type Totals struct {
 	ReasoningTokens                          int
 	queued, firstToken, scoring              time.Duration
 	// Skipped names the optional scorers that any of them was ranked without.
-	Skipped           []string
-	vetoed, fallbacks int
-	scorerErr         error // the first that a request outlived
+	Skipped []string
+	// ScorerErr is the first failure of a scorer that a request outlived.
+	ScorerErr                     error
+	vetoed, fallbacks, partlyRead int
 }
 
 // Add counts an engine request that has ended.
@@ -118,8 +119,9 @@ func (t *Totals) Add(s *engine.Summary) {
 	}
 	t.vetoed += s.Candidates.Vetoed
 	t.fallbacks += s.Candidates.Fallbacks
-	if s.Err == nil && t.scorerErr == nil {
-		t.scorerErr = s.ScorerErr()
+	t.partlyRead += s.Candidates.PartlyRead
+	if s.Err == nil && t.ScorerErr == nil {
+		t.ScorerErr = s.ScorerErr()
 	}
 	if s.Scoring != nil {
 		t.scoring = max(t.scoring, s.Scoring.Total)

@@ -65,7 +65,7 @@ func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err er
 	case code == engine.CodeInternal:
 		level = slog.LevelError
 		o.options.OnInternalError()
-	case c.Totals.scorerErr != nil:
+	case c.Totals.ScorerErr != nil:
 		level = slog.LevelWarn
 	case c.Kind != Work:
 		level = slog.LevelDebug
@@ -103,8 +103,11 @@ func (t *Totals) appendAttrs(attrs []slog.Attr) []slog.Attr {
 	if t.vetoed > 0 {
 		attrs = append(attrs, slog.Int("vetoed", t.vetoed), slog.Int("fallbacks", t.fallbacks))
 	}
-	if t.scorerErr != nil {
-		attrs = append(attrs, slog.String("scorer_error", t.scorerErr.Error()))
+	if t.partlyRead > 0 {
+		attrs = append(attrs, slog.Int("partly_read", t.partlyRead))
+	}
+	if t.ScorerErr != nil {
+		attrs = append(attrs, slog.String("scorer_error", t.ScorerErr.Error()))
 	}
 	return attrs
 }
