@@ -33,12 +33,16 @@ func (s *Server) Stream(ctx context.Context, request *penstockv1.PredictRequest,
 
 // callInProcess gives an internal error's cause, which callers over the network don't get.
 func (s *Server) callInProcess(ctx context.Context, handle func(context.Context) error) (err error) {
-	failed := s.observer.NewCall("", "predict", call.Work).Run(ctx, func(ctx context.Context) error {
+	c := s.observer.NewCall("", "predict", call.Work)
+	failed := c.Run(ctx, func(ctx context.Context) error {
 		err = handle(ctx)
 		return err
 	})
 	if failed != nil {
 		return cmp.Or(err, errors.New(failed.Message)) // a panic leaves no err
+	}
+	if c.Totals.ScorerErr != nil && s.onScorerError != nil {
+		s.onScorerError(c.Totals.ScorerErr)
 	}
 	return nil
 }

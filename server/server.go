@@ -56,6 +56,8 @@ type Options struct {
 	// Logger gets a line for each request. Nil discards them. Its handler is called from a queue, without the
 	// request's context, and lines that it doesn't keep up with are dropped. [Server.Shutdown] gives it a second.
 	Logger *slog.Logger
+	// OnScorerError, unless nil, is told of a scorer's failure that [Server.Predict] or [Server.Stream] outlived.
+	OnScorerError func(error)
 	// APIKey, unless empty, is a bearer token for an admin. A server with any key needs one on every
 	// route and RPC, except the probes and the metrics.
 	APIKey string
@@ -90,6 +92,8 @@ type Server struct {
 	logger   *slog.Logger
 	flushLog func()
 	released sync.Once
+
+	onScorerError func(error)
 }
 
 // New returns a server that answers "not ready" until [Server.Open].
@@ -112,6 +116,8 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 		flushLog: flushLog,
 		models:   serving.NewModels(o.Names, o.Version, slots, logger, metrics),
 		budget:   call.NewBudget(cmp.Or(o.callMemory, memory), metrics),
+
+		onScorerError: o.OnScorerError,
 	}
 	s.observer = call.NewObserver(call.ObserverOptions{
 		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: slots, Version: s.models.Version,

@@ -63,9 +63,6 @@ func (c *character) answer(ctx context.Context, message string) error {
 	}
 	c.history = append(history, &penstockv1.Turn{Sender: c.BotName, Message: text.String()})
 	err = cmp.Or(show("\n"), err)
-	if skipped := last.GetSkippedRewards(); len(skipped) > 0 {
-		fmt.Fprintf(os.Stderr, "(ranked without %s, which failed)\n", strings.Join(skipped, ", "))
-	}
 	if last.GetFinishReason() == string(engine.FinishFiltered) {
 		fmt.Fprintln(os.Stderr, vetoedNote)
 	}

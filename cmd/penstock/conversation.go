@@ -115,11 +115,16 @@ func noteScoring(s *engine.Summary) {
 		return
 	}
 	if err := s.ScorerErr(); err != nil {
-		fmt.Fprintf(os.Stderr, "\n(%s)", terminal.Safe(os.Stderr, err.Error()))
+		noteScorerError(err)
 	}
 	if s.Candidates.Fallbacks > 0 {
 		fmt.Fprint(os.Stderr, "\n"+vetoedNote)
 	}
+}
+
+// noteScorerError starts a line, since it may follow a reply's text.
+func noteScorerError(err error) {
+	fmt.Fprintf(os.Stderr, "\n(%s)\n", terminal.Safe(os.Stderr, err.Error()))
 }
 
 const vetoedNote = "(every candidate was vetoed, so the reply is the fallback_reply)"

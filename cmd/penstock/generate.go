@@ -65,7 +65,7 @@ func (c *generateCommand) Run() (err error) {
 			return err
 		}
 	}
-	srv := server.New(server.Options{Version: version})
+	srv := server.New(server.Options{Version: version, OnScorerError: noteScorerError})
 	served, err := loader.Load(context.Background(), options, nil)
 	if err != nil {
 		return err

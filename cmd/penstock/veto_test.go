@@ -1,6 +1,8 @@
 package main
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -21,5 +23,16 @@ func TestGenerateObeysAVeto(t *testing.T) {
 		if !strings.Contains(got, want) || strings.Contains(got, "fox") {
 			t.Errorf("%q gave %q", args, got)
 		}
+	}
+}
+
+func TestGenerateSaysWhyAVetoFailed(t *testing.T) {
+	t.Parallel()
+	down := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(down.Close)
+	file := testutil.TempFile(t, "file", `rewards: [{name: safety, min: 0.5, url: "`+down.URL+`"}]`)
+	for _, args := range [][]string{{"hi", "--raw"}, {"hi", "--bot-name=A"}, {"--request", testutil.TempFile(t, "file", conversationRequest)}} {
+		r := mustRun(t, penstock(t, append([]string{"generate", scripted(t), "--submission", file}, args...)...))
+		testutil.Contains(t, r.stderr, `the scorer "safety"`, "answered 404")
 	}
 }
