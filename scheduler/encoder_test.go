@@ -8,8 +8,10 @@ import (
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 )
 
-func newEncoder(stepTokens int) *Scheduler {
-	return New(Config{PageSize: 32, StepTokens: stepTokens, StepPrompts: 16, StepSequences: 16, ReserveTokens: 1, NoPrefixCache: true, Encoder: true})
+const encoderStep = 64
+
+func newEncoder() *Scheduler {
+	return New(Config{PageSize: 32, StepTokens: encoderStep, StepPrompts: 16, StepSequences: 16, ReserveTokens: 1, NoPrefixCache: true, Encoder: true})
 }
 
 // addInputs queues a group whose i'th input is the token i, repeated.
@@ -22,9 +24,8 @@ func addInputs(s *Scheduler, share Share, lengths ...int) *Group {
 }
 
 func TestAnEncodersInputsRunWholeAndOnce(t *testing.T) {
-	const stepTokens = 64
 	for seed := range uint64(40) {
-		random, s, inFlight := rand.New(rand.NewPCG(seed, 0)), newEncoder(stepTokens), 1+int(seed%2)
+		random, s, inFlight := rand.New(rand.NewPCG(seed, 0)), newEncoder(), 1+int(seed%2)
 		left := map[*Group][]int{} // the lengths of the inputs that have not run
 		for steps := 0; steps < 50 || len(left) > 0; steps++ {
 			if steps > 5000 {
@@ -44,16 +45,16 @@ func TestAnEncodersInputsRunWholeAndOnce(t *testing.T) {
 			step := s.Plan()
 			if step != nil {
 				checkInputs(t, step, left)
-				if len(step.Tokens) > stepTokens && len(step.Runs) > 1 {
+				if len(step.Tokens) > encoderStep && len(step.Runs) > 1 {
 					t.Fatalf("seed %d: a step has %d rows in %d inputs", seed, len(step.Tokens), len(step.Runs))
 				}
 			}
 			if s.InFlight() == inFlight || step == nil && s.InFlight() > 0 {
-				s.Commit(make([]int32, stepTokens))
+				s.Commit(make([]int32, encoderStep))
 			}
 		}
 		for s.InFlight() > 0 {
-			s.Commit(make([]int32, stepTokens))
+			s.Commit(make([]int32, encoderStep))
 		}
 		if stats := s.Stats(); stats.Running+stats.Waiting+stats.PagesUsed+stats.PagesCached != 0 {
 			t.Errorf("seed %d: afterwards %+v", seed, stats)
@@ -80,7 +81,7 @@ func checkInputs(t *testing.T, step *Step, left map[*Group][]int) {
 
 // Each step holds one input, so quotas alone would serve the two alike.
 func TestAnEncodersCallersTakeTurnsByWeight(t *testing.T) {
-	s, lengths := newEncoder(64), slices.Repeat([]int{50}, 400)
+	s, lengths := newEncoder(), slices.Repeat([]int{50}, 400)
 	light, heavy := addInputs(s, Share{Caller: "light", Weight: 1}, lengths...), addInputs(s, Share{Caller: "heavy", Weight: 3}, lengths...)
 	steps := map[*Group]int{}
 	for range 400 {
@@ -94,26 +95,27 @@ func TestAnEncodersCallersTakeTurnsByWeight(t *testing.T) {
 
 func TestALongInputIsNotStarvedByShortOnes(t *testing.T) {
 	for _, caller := range []string{"short", "long"} {
-		s := newEncoder(64)
+		s := newEncoder()
 		var long *Group
 		for step := 0; long == nil || !long.Done(); step++ {
-			if step == 20 {
+			switch step {
+			case 20:
 				long = addInputs(s, Share{Caller: caller}, 200)
-			} else if step == 30 {
+			case 30:
 				t.Fatalf("the long input of the caller %q has waited for 10 steps", caller)
 			}
 			for range 10 {
 				addInputs(s, Share{Caller: "short"}, 8)
 			}
 			s.Plan()
-			s.Commit(make([]int32, 64))
+			s.Commit(make([]int32, encoderStep))
 		}
 	}
 }
 
 // While every input runs at once, a caller that sends more than another takes nothing from it.
 func TestRowsThatNobodyElseWantedAreNoDebt(t *testing.T) {
-	s, tokens := newEncoder(64), make([]int32, 64)
+	s, tokens := newEncoder(), make([]int32, encoderStep)
 	for step := range 500 { // with a step always in flight, so that neither caller is forgotten
 		addInputs(s, Share{Caller: "large"}, 50)
 		addInputs(s, Share{Caller: "small"}, 2)
