@@ -16,6 +16,8 @@ type device struct {
 
 	// progress rises with each step, and is odd while the device waits for work.
 	progress atomic.Uint64
+	// extraSteps is how many more full steps' worth of rows the latest one has, as an encoder's long input may.
+	extraSteps atomic.Int64
 	// stuck ends, with a cause, when a step has taken too long.
 	stuck context.Context
 	stick context.CancelCauseFunc
@@ -43,13 +45,13 @@ func (d *device) run() {
 	}
 }
 
-// watch gives the device up if one step takes longer than limit. It counts ticks instead of reading
-// the clock, so that a process that was suspended is not taken for stuck.
+// watch gives the device up if one step takes longer than limit for each full step's rows. It counts ticks
+// instead of reading the clock, so that a process that was suspended is not taken for stuck.
 func (d *device) watch(limit time.Duration) {
 	const ticks = 10
 	ticker := time.NewTicker(max(limit/ticks, time.Millisecond))
 	defer ticker.Stop()
-	for last, still := uint64(0), 0; still < ticks; still++ {
+	for last, still := uint64(0), int64(0); still < ticks*(1+d.extraSteps.Load()); still++ {
 		select {
 		case <-d.stopped:
 			return

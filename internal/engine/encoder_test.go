@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
@@ -94,4 +96,19 @@ func TestModelsThatDoNotFitTogetherAreNamed(t *testing.T) {
 	_, err = Open(&crowded{ref.New(), all + 10}, dir, o)
 	testutil.ErrorContains(t, err, held+` and the reward model "safety"`)
 	testutil.ErrorContains(t, err, "too little for the generator: a KV cache page takes")
+}
+
+func TestALongInputHasLongerBeforeItCountsAsStuck(t *testing.T) {
+	dir := fixture.Classifier(t, "bert-1").Dir
+	for tokens, stuck := range map[int]bool{40: false, 20: true} {
+		synctest.Test(t, func(t *testing.T) {
+			slow := &rig{Backend: ref.New(), onForward: func(*kernels.Batch) error { time.Sleep(3 * time.Minute); return nil }}
+			e := testutil.Must(Open(slow, dir, Options{MaxBatchTokens: 10, StallTimeout: time.Minute}))
+			defer e.Close()
+			events := submit(t.Context(), t, e, Request{Prompt: ids(1, tokens)})[0].Next()
+			if err := events[len(events)-1].Summary.Err; (err != nil) != stuck {
+				t.Errorf("three minutes for %d tokens ended in %v", tokens, err)
+			}
+		})
+	}
 }

@@ -23,6 +23,7 @@ type loop struct {
 	task         model.Task
 	labels       int // a classifier's logits for each input
 	overlap      bool
+	stepTokens   int
 	endTokens    endTokens
 	queueTimeout time.Duration
 
@@ -105,6 +106,7 @@ func (l *loop) advance() error {
 	step := l.scheduler.Plan()
 	if step != nil {
 		l.start(step.Started)
+		l.queue.device.extraSteps.Store(int64((len(step.Tokens) - 1) / l.stepTokens))
 	}
 	l.expire()
 	l.report()

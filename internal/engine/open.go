@@ -193,7 +193,7 @@ func (m *loaded) start(d *device, room kernels.Device) (*Engine, error) {
 			raw:  m.text.EndTokens(config.EndTokens, config.Vocabulary, false),
 			chat: m.text.EndTokens(config.EndTokens, config.Vocabulary, true),
 		},
-		queueTimeout: o.QueueTimeout,
+		stepTokens: o.MaxBatchTokens, queueTimeout: o.QueueTimeout,
 	}
 	if config.Task == model.Classify {
 		l.head, l.tokens = m.ExportLogits, make([]int32, o.MaxBatchTokens)
