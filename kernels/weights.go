@@ -137,6 +137,9 @@ type MatrixSpec struct {
 	// Precise asks a device that computes in BF16 to keep twice its bits, if the weights have more.
 	// It holds for matmuls into precise buffers, with no activation, of weights kept as stored.
 	Precise bool
+	// BatchInvariant gives a row the same bits whatever other rows are multiplied with it. On a GPU that
+	// costs some speed, and the other backends always do so.
+	BatchInvariant bool
 }
 
 // Rows counts the rows of all the parts.

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/penstock-llm/penstock/internal/base/numa"
@@ -96,27 +94,16 @@ func loadReward(backend kernels.Backend, dir string, o Options) (*loaded, error)
 // measure chooses the kernels for all the models on the device, and the scales of an FP8 cache.
 func (m *loaded) measure(rewards []*loaded) error {
 	if tuner, ok := m.backend.(kernels.Tuner); ok {
-		if err := m.tune(tuner, rewards); err != nil {
+		forwards := []func(kernels.Ops){m.Forward, m.Sample}
+		for _, reward := range rewards {
+			forwards = append(forwards, reward.Forward, reward.ExportLogits)
+		}
+		if err := tuner.Tune(m.options.MaxBatchTokens, forwards...); err != nil {
 			return err
 		}
 	}
 	if m.options.FP8Cache {
 		return m.MeasureCacheScales(m.backend)
-	}
-	return nil
-}
-
-// tune takes the models by the most rows in their steps, which an encoder raises to hold its longest input.
-func (m *loaded) tune(tuner kernels.Tuner, rewards []*loaded) error {
-	forwards := map[int][]func(kernels.Ops){m.RunnerSpec().MaxRows: {m.Forward, m.Sample}}
-	for _, reward := range rewards {
-		rows := reward.RunnerSpec().MaxRows
-		forwards[rows] = append(forwards[rows], reward.Forward, reward.ExportLogits)
-	}
-	for _, rows := range slices.Sorted(maps.Keys(forwards)) {
-		if err := tuner.Tune(rows, forwards[rows]...); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -27,3 +27,21 @@ func TestCUDAQuantizedEncodersStayClose(t *testing.T) {
 		}
 	}
 }
+
+// Alone, most inputs would get other tiles and arithmetic than they do together.
+func TestCUDAAnEncodersScoreDoesNotDependOnItsBatch(t *testing.T) {
+	for name, options := range map[string][]Options{
+		"bert-3":       {{}, {Format: kernels.Int8}, {Format: kernels.Int4, Arithmetic: kernels.InInt8}},
+		"modernbert-3": {{Format: kernels.FP8}, {Format: kernels.FP8, Arithmetic: kernels.InFP8}},
+	} {
+		c := fixture.Classifier(t, name)
+		for _, o := range options {
+			e := openEncoder(testutil.Must(gpu()), c.Dir, o)
+			var alone []float32
+			for i := range c.Inputs {
+				alone = append(alone, e.logits(c.Inputs[i:i+1], c.Seconds[i:i+1])...)
+			}
+			testutil.Equal(t, e.logits(c.Inputs, c.Seconds), alone, fmt.Sprintf("%s, %v in %v", name, o.Format, o.Arithmetic))
+		}
+	}
+}

@@ -77,6 +77,7 @@ func (p *plan) findTable(name string, rows int) kernels.Tensor {
 }
 
 func (p *plan) matrix(dst *kernels.Matrix, name string, spec kernels.MatrixSpec) {
+	spec.BatchInvariant = p.model.config.Encoder // or other traffic could move a score across a veto's limit
 	p.bytes += int64(spec.Rows()) * int64(p.rowBytes(spec))
 	p.then(func() (err error) {
 		if *dst, err = p.backend.LoadMatrix(spec); err != nil {

@@ -35,12 +35,13 @@ func (c deviceProperties) autoArithmetic(format kernels.Format, rows int) kernel
 	return kernels.InBF16
 }
 
-// arithmeticOf keeps precise matmuls (the head, an MoE router) in BF16, unless the matrix asks for another type.
+// arithmeticOf keeps precise matmuls (the head, an MoE router) and batch-invariant ones in BF16,
+// unless the matrix asks for another type.
 func (c deviceProperties) arithmeticOf(m *matrix, rows int, precise bool) kernels.Arithmetic {
 	switch {
 	case m.arithmetic != kernels.Auto:
 		return m.arithmetic
-	case precise:
+	case precise, m.batchInvariant:
 		return kernels.InBF16
 	}
 	return c.autoArithmetic(m.format, rows)

@@ -24,10 +24,11 @@ type matrix struct {
 
 // shape is everything about a matrix that affects the speed of its matmuls.
 type shape struct {
-	rows, cols int
-	group      int // columns that share a scale, in 4-bit weights
-	format     kernels.Format
-	activation kernels.Activation
+	rows, cols     int
+	group          int // columns that share a scale, in 4-bit weights
+	format         kernels.Format
+	activation     kernels.Activation
+	batchInvariant bool
 }
 
 func (m *matrix) rowBytes() int {
@@ -69,7 +70,9 @@ func (m *matrix) outputs() int {
 // newMatrix allocates memory for a spec's weights, and zeroes its padding.
 func (b *backend) newMatrix(spec kernels.MatrixSpec) (m *matrix, err error) {
 	stored := spec.Parts[0]
-	m = &matrix{shape: shape{rows: spec.Rows(), cols: stored.Cols, format: spec.Format, activation: spec.Activation}, arithmetic: spec.Arithmetic}
+	m = &matrix{arithmetic: spec.Arithmetic, shape: shape{
+		rows: spec.Rows(), cols: stored.Cols, format: spec.Format, activation: spec.Activation, batchInvariant: spec.BatchInvariant,
+	}}
 	if m.weights, err = b.allocate(padded(m.rows) * m.rowBytes()); err != nil {
 		return nil, err
 	}

@@ -64,7 +64,13 @@ func (m method) String() string {
 	return m.kernel.name
 }
 
+// invariantRows chooses the one tile that a batch-invariant matmul uses for any number of rows.
+const invariantRows = 256
+
 func (b *backend) methodFor(p problem, rows int) method {
+	if p.batchInvariant {
+		return method{kernel: b.nativeMethod(p, invariantRows).kernel, splits: 1}
+	}
 	if tuned, found := b.tuned[p]; found {
 		return tuned
 	}

@@ -25,7 +25,8 @@ var errDamagedWeights = errors.New("no kernel gives numbers, so the model's weig
 func (b *backend) Tune(maxRows int, forwards ...func(kernels.Ops)) error {
 	workloads := b.traceMatmuls(maxRows, forwards)
 	if b.options.Tuning != nil {
-		if err := b.tuneAll(workloads); err != nil {
+		choices := slices.DeleteFunc(slices.Clone(workloads), func(w *workload) bool { return w.batchInvariant })
+		if err := b.tuneAll(choices); err != nil {
 			if !errors.Is(err, errDamagedWeights) {
 				err = fmt.Errorf("%w; %s", err, TuningRemedy)
 			}
