@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/model"
@@ -24,15 +23,13 @@ func packed(inputs ...[]int32) *kernels.Batch {
 	return batch
 }
 
-func TestEncodersAreTuned(t *testing.T) {
-	for name, activation := range map[string]string{"bert-1": "tanh", "distilbert-2": "ReLU", "modernbert-3": "GeGLU"} {
-		d := loadTuned(t, t.TempDir(), nil, 1, plainMatmul())
-		m := testutil.Must(model.Load(d, fixture.Classifier(t, name).Dir, model.Options{MaxRows: 3}))
-		err := d.Tune(3, m.Forward, m.ExportLogits)
-		_, choices, _ := d.KeptChoices()
-		if err != nil || d.log.Len() > 0 || !slices.ContainsFunc(choices, func(c Choice) bool { return strings.HasSuffix(c.Matmul, ", "+activation) }) {
-			t.Errorf("%s gave %v and %v, and logged %q", name, choices, err, &d.log)
-		}
+// A kernel for each number of rows would make a score depend on its batch.
+func TestEncodersAreNotTuned(t *testing.T) {
+	d := loadTuned(t, t.TempDir(), nil, 1, plainMatmul())
+	m := testutil.Must(model.Load(d, fixture.Classifier(t, "bert-1").Dir, model.Options{MaxRows: 3}))
+	err := d.Tune(3, m.Forward, m.ExportLogits)
+	if _, choices, _ := d.KeptChoices(); err != nil || d.log.Len() > 0 || len(choices) > 0 {
+		t.Errorf("got %v and %v, and logged %q", choices, err, &d.log)
 	}
 }
 

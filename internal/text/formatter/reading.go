@@ -133,6 +133,28 @@ func (e *encoder) unknownLetters(in Input, reply string) bool {
 	return e.lostLetters(before+reply) > e.lostLetters(before)
 }
 
+// legible puts a space between a word and an emoji, if the two would otherwise become one unknown token.
+func (e *encoder) legible(reply string) string {
+	if e.unknown < 0 || !strings.ContainsFunc(reply, isEmoji) || e.lostLetters(reply) == 0 {
+		return reply
+	}
+	var spaced strings.Builder
+	lastOfWord, lastOfEmoji := false, false
+	for _, r := range reply {
+		ofWord, ofEmoji := unicode.In(r, unicode.Letter, unicode.Digit), isEmoji(r)
+		if ofWord && lastOfEmoji || ofEmoji && lastOfWord {
+			spaced.WriteByte(' ')
+		}
+		if !unicode.In(r, unicode.Mark, unicode.Sk, unicode.Cf) { // accents, skin tones and joiners belong to what precedes them
+			lastOfWord, lastOfEmoji = ofWord, ofEmoji
+		}
+		spaced.WriteRune(r)
+	}
+	return spaced.String()
+}
+
+func isEmoji(r rune) bool { return unicode.Is(unicode.So, r) }
+
 // lostLetters counts those of text that no token spells.
 func (e *encoder) lostLetters(text string) int {
 	known := slices.DeleteFunc(e.encode(document{blocks: []block{{plainText, text}}}, len(text)).body, func(id int32) bool { return id == e.unknown })

@@ -138,7 +138,7 @@ func TestAnEncodersChatHasItsSpecialTokensOnce(t *testing.T) {
 
 func TestLettersThatBecomeTheUnknownTokenMakeAReplyPartial(t *testing.T) {
 	for name, partial := range map[string]map[string]bool{
-		"bert": {"the water": false, "the 🦊 water": false, "the water🦊": true, strings.Repeat("a", 101): true, "the ภาษา": true,
+		"bert": {"the water": false, "the 🦊 water": false, "the water🦊": false, "the waterภ🦊": true, strings.Repeat("a", 101): true, "the ภาษา": true,
 			"1️⃣ the ℹ️ water": false, "1️⃣water": true, "the 🆆🅰🆃🅴🆁": true},
 		"xlm-roberta": {"the water🦊": false, "the ภาษา": true},
 		"roberta":     {"the water🦊 ภาษา": false},
@@ -149,6 +149,15 @@ func TestLettersThatBecomeTheUnknownTokenMakeAReplyPartial(t *testing.T) {
 				testutil.Equal(t, rewardInput(t, forEncoder(t, name, reading), Source{Conversation: &c}, reply, 128).Partial, want, name, reply)
 			}
 		}
+	}
+}
+
+func TestAnEmojiHidesNoWord(t *testing.T) {
+	for _, c := range []struct{ model, reply, want string }{
+		{"bert", "the🦊🦊water❤️ the👍🏽", "the 🦊🦊 water ❤️ the 👍🏽"},
+		{"roberta", "the🦊water", "the🦊water"}, // which reads it as it is
+	} {
+		testutil.Equal(t, rewardInput(t, forEncoder(t, c.model, ReadReply), Source{}, c.reply, 128).Text, c.want)
 	}
 }
 

@@ -114,7 +114,7 @@ func (g *group) reply(text string) block {
 	if g.trims {
 		text = strings.TrimSpace(text)
 	}
-	return g.document.block(g.turn, tokenizer.ValidText(text))
+	return g.document.block(g.turn, g.legible(tokenizer.ValidText(text)))
 }
 
 // single writes the input for one reply, and counts the tokens that were cut.
