@@ -60,6 +60,18 @@ func TestAnEncoderPacksItsInputsAndKeepsNoPages(t *testing.T) {
 	wantCode(t, err, CodeContextTooLong)
 }
 
+// runnerless is a device that can't run a model.
+type runnerless struct{ kernels.Backend }
+
+func (runnerless) NewRunner(kernels.RunnerSpec) (kernels.Runner, error) {
+	return nil, errors.New("out of memory")
+}
+
+func TestAnEncoderThatCannotStartBlamesNoPages(t *testing.T) {
+	_, err := Open(runnerless{ref.New()}, fixture.Classifier(t, "bert-1").Dir, Options{MaxBatchTokens: 300})
+	testutil.Equal(t, fmt.Sprint(err), "preparing the encoder for steps of 300 tokens: out of memory", "the error")
+}
+
 // crowded is a device with room for only so many bytes of matrices.
 type crowded struct {
 	kernels.Backend

@@ -153,7 +153,9 @@ func (m *loaded) start(d *device, room kernels.Device) (*Engine, error) {
 	}
 	spec.Pages = pool.pages
 	runner, err := m.backend.NewRunner(spec)
-	if err != nil {
+	if err != nil && config.Encoder {
+		return nil, fmt.Errorf("preparing the encoder for steps of %d tokens: %w", spec.MaxRows, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("allocating %d KV cache pages of %d tokens: %w", spec.Pages, spec.PageSize, err)
 	}
 
