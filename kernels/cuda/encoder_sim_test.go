@@ -72,7 +72,7 @@ func TestAnEncodersStepsMayOverlap(t *testing.T) {
 	}
 }
 
-// The steps have equal rows, since those choose the matmuls' methods and arithmetic.
+// For a decoder, steps of these sizes would differ in their matmuls' tiles and arithmetic.
 func TestAnInputsNeighboursChangeNoBit(t *testing.T) {
 	for _, format := range allFormats {
 		b := openUntested(t)
@@ -81,6 +81,7 @@ func TestAnInputsNeighboursChangeNoBit(t *testing.T) {
 		logits := func(inputs ...[]int32) []float32 {
 			return slices.Clone(testutil.Must(kernels.RunStep(runner, packed(inputs...), m.Forward, nil, m.ExportLogits)).Values)
 		}
-		testutil.Equal(t, logits(other[:3], input, other[1:67])[1], logits(input, input[:39], other[:30])[0], format.String())
+		together := logits(other[:3], input, other[1:67])
+		testutil.Equal(t, together[:2], slices.Concat(logits(other[:3]), logits(input)), format.String())
 	}
 }
