@@ -175,9 +175,15 @@ func (m *loaded) start(d *device, room kernels.Device) (*Engine, error) {
 		text:     m.text,
 		queue:    &queue{places: share.NewPool(int64(o.MaxQueue)), device: d},
 	}
+	d.loops = append(d.loops, m.newLoop(e, runner, room.Overlap))
+	return e, nil
+}
+
+func (m *loaded) newLoop(e *Engine, runner kernels.Runner, overlap bool) *loop {
+	o, config := m.options, m.Config()
 	l := &loop{
 		queue: e.queue, scheduler: scheduler.New(e.schedule), jobs: map[*scheduler.Group]*job{},
-		runner: runner, body: m.Forward, head: m.Sample, task: config.Task, labels: len(config.Labels.Names), overlap: room.Overlap,
+		runner: runner, body: m.Forward, head: m.Sample, task: config.Task, labels: len(config.Labels.Names), overlap: overlap,
 		endTokens: endTokens{
 			raw:  m.text.EndTokens(config.EndTokens, config.Vocabulary, false),
 			chat: m.text.EndTokens(config.EndTokens, config.Vocabulary, true),
@@ -187,6 +193,5 @@ func (m *loaded) start(d *device, room kernels.Device) (*Engine, error) {
 	if config.Task == model.Classify {
 		l.head, l.tokens = m.ExportLogits, make([]int32, o.MaxBatchTokens)
 	}
-	d.loops = append(d.loops, l)
-	return e, nil
+	return l
 }
