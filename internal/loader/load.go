@@ -82,7 +82,11 @@ func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err e
 	if m.Source, err = o.fetch(ctx, m.Submission.Model); err != nil {
 		return err
 	}
-	if err := m.checkRanked(); err != nil {
+	config, err := model.ReadConfig(m.Source.Dir)
+	if err != nil {
+		return err
+	}
+	if err := m.checkRanked(config); err != nil {
 		return err
 	}
 	options, files := o.forEngine(), []store.Model{m.Source.Model}
@@ -92,7 +96,7 @@ func (m *Model) load(ctx context.Context, o Options, logger *slog.Logger) (err e
 	if o.RandomWeights {
 		m.Source.Hash += " with random weights"
 	}
-	if !o.NoGenerationConfig {
+	if !o.NoGenerationConfig && config.Task == model.Generate {
 		if options.UsualOutput, err = m.addFolderDefaults(); err != nil {
 			return err
 		}
@@ -133,9 +137,6 @@ func Resolve(ctx context.Context, name string, o store.Options) (store.Model, er
 // addFolderDefaults puts a generator's generation_config.json below the submission's defaults. Its output
 // limit is returned apart: unlike a submission's, it must not refuse a prompt that leaves less room.
 func (m *Model) addFolderDefaults() (usualOutput int, err error) {
-	if config, err := model.ReadConfig(m.Source.Dir); err != nil || config.Task == model.Classify {
-		return 0, err
-	}
 	defaults, err := params.ReadFolder(m.Source.Dir)
 	usualOutput, defaults.MaxOutputTokens = int(params.Or(defaults.MaxOutputTokens, 0)), nil
 	m.Submission.GenerationParams = m.Submission.GenerationParams.Over(defaults)

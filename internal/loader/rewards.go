@@ -124,16 +124,12 @@ func (m *Model) fetchRewards(ctx context.Context, o Options) error {
 }
 
 // checkRanked refuses scorers for a model that writes no replies.
-func (m *Model) checkRanked() error {
-	if len(m.Submission.Scorers()) == 0 {
-		return nil
-	}
-	config, err := model.ReadConfig(m.Source.Dir)
-	if err == nil && config.Task == model.Classify {
+func (m *Model) checkRanked(config *model.Config) error {
+	if len(m.Submission.Scorers()) > 0 && config.Task == model.Classify {
 		return fmt.Errorf("%s is %s, so it has no replies for a reward model to rank: "+
 			"serve a text generation model, or this one without a reward model", m.Source.Dir, config.ClassifierKind())
 	}
-	return err
+	return nil
 }
 
 func (s Source) asReward() engine.RewardOptions {
