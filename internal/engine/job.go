@@ -177,7 +177,7 @@ func (c *choice) meanLogprob() float64 { return c.logprob / float64(max(1, len(c
 func (j *job) conclude() {
 	j.unwatch()
 	j.summary.Total = time.Since(j.submitted)
-	if scored := j.asked.Score != nil && j.judged() && j.MaxTokens > 0; !scored || j.summary.Err != nil {
+	if j.asked.Score == nil || !j.judged() || j.summary.Err != nil {
 		j.answer()
 		return
 	}
@@ -218,7 +218,7 @@ func (j *job) wholeReply() []Event {
 	if j.MaxTokens == 0 {
 		j.choices = slices.Repeat([]choice{{finish: FinishLength}}, j.Branches)
 	}
-	if j.judged() && j.MaxTokens > 0 {
+	if j.judged() {
 		j.rankChoices()
 		j.summary.Candidates = tally(j.choices)
 	}
@@ -226,7 +226,7 @@ func (j *job) wholeReply() []Event {
 	for i := range deltas {
 		deltas[i] = j.takeDelta(i)
 	}
-	if j.asked.Veto != nil && j.MaxTokens > 0 {
+	if j.asked.Veto != nil && j.judged() {
 		deltas = j.enforceVeto(deltas)
 	}
 	for len(deltas) < j.n { // one greedy choice stands for all

@@ -37,8 +37,8 @@ type NamedScore struct {
 	Score float64
 }
 
-// judged says that the choices are compared, or checked, before any is sent.
-func (j *job) judged() bool { return j.ranked || j.asked.Veto != nil }
+// judged says that there are generated choices, which are compared or checked before any is sent.
+func (j *job) judged() bool { return j.MaxTokens > 0 && (j.ranked || j.asked.Veto != nil) }
 
 // collectRewards waits for the [ScoreFunc], whose failure is the job's.
 func (j *job) collectRewards() {
