@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"server/internal/conns"},
 	{"server/internal/call"},
 	{"server/internal/wire"},
-	{"internal/loader"},
+	{"internal/loader", "internal/feedback"},
 	{"internal/fleet/reward"},
 	{"internal/fleet/client"},
 	{"internal/frontend"},

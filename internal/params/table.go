@@ -47,6 +47,8 @@ type Extras struct {
 	ClientContext  *int64
 	TopLogprobs    *int64
 	EnableThinking *bool
+	// User and Variant choose among a submission's variants.
+	User, Variant *string
 
 	Logprobs, Echo, AddSpecialTokens, SkipSpecialTokens   *bool
 	Stream, IncludeUsage, ContinuousUsage, ReturnTokenIDs *bool
@@ -131,6 +133,8 @@ var table = []parameter{
 		use: func(s *kernels.Sampling, x float64) { s.RepetitionPenalty = float32(x) }},
 	{names: "cache_salt extra_key", routes: all, field: func(v *Values) any { return &v.CacheSalt }},
 	{names: "priority", routes: all, field: func(v *Values) any { return &v.Priority }},
+	{names: "user", routes: all, field: func(v *Values) any { return &v.User }},
+	{names: "variant", routes: all, field: func(v *Values) any { return &v.Variant }},
 
 	{names: "n n_cmpl", routes: dialects, field: func(v *Values) any { return &v.N }, least: 1, most: MaxChoices, neutral: "1"},
 	{names: "logit_bias", routes: dialects, field: func(v *Values) any { return &v.LogitBias }, least: -100, most: 100},
@@ -208,7 +212,7 @@ var table = []parameter{
 	{names: "response_format format", neutral: `false "text" {"type":"text"}`},
 
 	// Other weights, inputs and outputs.
-	{names: "lora_name lora_path lora lora_request lora_adapter adapter adapter_id variant chat_template template use_raw_prompt suffix reply_prefix " +
+	{names: "lora_name lora_path lora lora_request lora_adapter adapter adapter_id chat_template template use_raw_prompt suffix reply_prefix " +
 		"audio images image_data audio_data video_data input_ids prompt_token_ids prompt_embeds input_embeds " +
 		"truncate_prompt_tokens truncate auto_max_new_tokens thinking_token_budget thinking_budget thinking_budget_tokens max_thinking_tokens " +
 		"character context greeting user_bio name1 name2 continue_ instruction_template instruction_template_str chat_template_str", neutral: "false"},
@@ -228,7 +232,7 @@ var table = []parameter{
 		"dynatemp_low dynatemp_high dynatemp_exponent smoothing_curve adaptive_decay negative_prompt length_penalty early_stopping " +
 		"parallel_tool_calls guided_decoding_backend guided_whitespace_pattern grammar_retain_state truncation_side", neutral: anything},
 	// These change no reply. As in vLLM, the temperature decides whether to sample, and not do_sample.
-	{names: "do_sample model user metadata store service_tier safety_identifier prediction prompt_cache_key prompt_cache_retention " +
+	{names: "do_sample model metadata store service_tier safety_identifier prediction prompt_cache_key prompt_cache_retention " +
 		"include_obfuscation request_id timeout cache_prompt use_cache keep_alive n_keep num_keep id_slot genkey " +
 		"max_tokens_second speculative_ngram spaces_between_special_tokens api_type api_server " +
 		"binary_data binary_data_size binary_data_output triton_enable_empty_final_response sequence_id sequence_start sequence_end content_type", neutral: anything},

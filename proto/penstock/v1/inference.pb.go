@@ -325,7 +325,11 @@ type Parameters struct {
 	// Requests share cached pages only if their salts, and their API keys, are equal.
 	CacheSalt *string `protobuf:"bytes,16,opt,name=cache_salt,json=cacheSalt,proto3,oneof" json:"cache_salt,omitempty"`
 	// Among one caller's requests, the lower goes first. By default 0.
-	Priority      *int64 `protobuf:"varint,17,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	Priority *int64 `protobuf:"varint,17,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	// Whom the reply is for. A user always gets the same variant.
+	User *string `protobuf:"bytes,18,opt,name=user,proto3,oneof" json:"user,omitempty"`
+	// One of the submission's variants, in place of the user's.
+	Variant       *string `protobuf:"bytes,19,opt,name=variant,proto3,oneof" json:"variant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -479,6 +483,20 @@ func (x *Parameters) GetPriority() int64 {
 	return 0
 }
 
+func (x *Parameters) GetUser() string {
+	if x != nil && x.User != nil {
+		return *x.User
+	}
+	return ""
+}
+
+func (x *Parameters) GetVariant() string {
+	if x != nil && x.Variant != nil {
+		return *x.Variant
+	}
+	return ""
+}
+
 // Formatter has the keys of a submission's formatter.
 type Formatter struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
@@ -592,8 +610,12 @@ func (x *Formatter) GetKeepPrompt() bool {
 type PredictResponse struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Predictions []*Prediction          `protobuf:"bytes,1,rep,name=predictions,proto3" json:"predictions,omitempty"`
-	// A hash of the weights, the reward model and the settings that gave them.
-	Version       string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// A hash of the weights, the reward models, the settings and the variant that gave them.
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// What feedback calls this reply.
+	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	// Set if the submission has variants.
+	Variant       string `protobuf:"bytes,4,opt,name=variant,proto3" json:"variant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -642,6 +664,20 @@ func (x *PredictResponse) GetVersion() string {
 	return ""
 }
 
+func (x *PredictResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PredictResponse) GetVariant() string {
+	if x != nil {
+		return x.Variant
+	}
+	return ""
+}
+
 // Prediction answers one instance. A sequence classifier's has score, logits and input_tokens or,
 // for an instance with candidates, input_tokens and candidates.
 type Prediction struct {
@@ -678,6 +714,8 @@ type Prediction struct {
 	ModelInput *string `protobuf:"bytes,8,opt,name=model_input,json=modelInput,proto3,oneof" json:"model_input,omitempty"`
 	// With details: every sample, best first. From a classifier: the instance's own, in order.
 	Candidates []*Candidate `protobuf:"bytes,9,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	// With details: how long it took.
+	Timings *Timings `protobuf:"bytes,18,opt,name=timings,proto3" json:"timings,omitempty"`
 	// Copied from the instance. The HTTP gateway then writes a bare JSON value.
 	Shorthand     bool `protobuf:"varint,15,opt,name=shorthand,proto3" json:"shorthand,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -826,11 +864,88 @@ func (x *Prediction) GetCandidates() []*Candidate {
 	return nil
 }
 
+func (x *Prediction) GetTimings() *Timings {
+	if x != nil {
+		return x.Timings
+	}
+	return nil
+}
+
 func (x *Prediction) GetShorthand() bool {
 	if x != nil {
 		return x.Shorthand
 	}
 	return false
+}
+
+// Timings are in milliseconds. The first three follow each other, and scoring comes last.
+type Timings struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	QueueMs   *float64               `protobuf:"fixed64,1,opt,name=queue_ms,json=queueMs,proto3,oneof" json:"queue_ms,omitempty"`
+	PrefillMs *float64               `protobuf:"fixed64,2,opt,name=prefill_ms,json=prefillMs,proto3,oneof" json:"prefill_ms,omitempty"`
+	DecodeMs  *float64               `protobuf:"fixed64,3,opt,name=decode_ms,json=decodeMs,proto3,oneof" json:"decode_ms,omitempty"`
+	// If the candidates were scored.
+	ScoringMs     *float64 `protobuf:"fixed64,4,opt,name=scoring_ms,json=scoringMs,proto3,oneof" json:"scoring_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Timings) Reset() {
+	*x = Timings{}
+	mi := &file_penstock_v1_inference_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timings) ProtoMessage() {}
+
+func (x *Timings) ProtoReflect() protoreflect.Message {
+	mi := &file_penstock_v1_inference_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timings.ProtoReflect.Descriptor instead.
+func (*Timings) Descriptor() ([]byte, []int) {
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Timings) GetQueueMs() float64 {
+	if x != nil && x.QueueMs != nil {
+		return *x.QueueMs
+	}
+	return 0
+}
+
+func (x *Timings) GetPrefillMs() float64 {
+	if x != nil && x.PrefillMs != nil {
+		return *x.PrefillMs
+	}
+	return 0
+}
+
+func (x *Timings) GetDecodeMs() float64 {
+	if x != nil && x.DecodeMs != nil {
+		return *x.DecodeMs
+	}
+	return 0
+}
+
+func (x *Timings) GetScoringMs() float64 {
+	if x != nil && x.ScoringMs != nil {
+		return *x.ScoringMs
+	}
+	return 0
 }
 
 // Candidate is one of the best_of samples.
@@ -855,7 +970,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_penstock_v1_inference_proto_msgTypes[7]
+	mi := &file_penstock_v1_inference_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +982,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_penstock_v1_inference_proto_msgTypes[7]
+	mi := &file_penstock_v1_inference_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +995,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{7}
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Candidate) GetText() string {
@@ -950,13 +1065,15 @@ type GenerateResponse struct {
 	Prediction *Prediction `protobuf:"bytes,3,opt,name=prediction,proto3" json:"prediction,omitempty"`
 	// As in PredictResponse.
 	Version       string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	Id            string `protobuf:"bytes,5,opt,name=id,proto3" json:"id,omitempty"`
+	Variant       string `protobuf:"bytes,6,opt,name=variant,proto3" json:"variant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_penstock_v1_inference_proto_msgTypes[8]
+	mi := &file_penstock_v1_inference_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1085,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_penstock_v1_inference_proto_msgTypes[8]
+	mi := &file_penstock_v1_inference_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1098,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{8}
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GenerateResponse) GetIndex() int32 {
@@ -1010,6 +1127,146 @@ func (x *GenerateResponse) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *GenerateResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GenerateResponse) GetVariant() string {
+	if x != nil {
+		return x.Variant
+	}
+	return ""
+}
+
+// FeedbackRequest has either id and chosen, or winner and loser.
+type FeedbackRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A reply, and the position among its candidates of the one that the user preferred.
+	Id     string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Chosen *int32 `protobuf:"varint,2,opt,name=chosen,proto3,oneof" json:"chosen,omitempty"`
+	// The ids of two replies, of which the user preferred the first.
+	Winner string `protobuf:"bytes,3,opt,name=winner,proto3" json:"winner,omitempty"`
+	Loser  string `protobuf:"bytes,4,opt,name=loser,proto3" json:"loser,omitempty"`
+	// Says that the user liked those two equally.
+	Tie bool `protobuf:"varint,5,opt,name=tie,proto3" json:"tie,omitempty"`
+	// For a request with several inputs: the position of the one that is meant.
+	Input         int32 `protobuf:"varint,6,opt,name=input,proto3" json:"input,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FeedbackRequest) Reset() {
+	*x = FeedbackRequest{}
+	mi := &file_penstock_v1_inference_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FeedbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FeedbackRequest) ProtoMessage() {}
+
+func (x *FeedbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_penstock_v1_inference_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FeedbackRequest.ProtoReflect.Descriptor instead.
+func (*FeedbackRequest) Descriptor() ([]byte, []int) {
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *FeedbackRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *FeedbackRequest) GetChosen() int32 {
+	if x != nil && x.Chosen != nil {
+		return *x.Chosen
+	}
+	return 0
+}
+
+func (x *FeedbackRequest) GetWinner() string {
+	if x != nil {
+		return x.Winner
+	}
+	return ""
+}
+
+func (x *FeedbackRequest) GetLoser() string {
+	if x != nil {
+		return x.Loser
+	}
+	return ""
+}
+
+func (x *FeedbackRequest) GetTie() bool {
+	if x != nil {
+		return x.Tie
+	}
+	return false
+}
+
+func (x *FeedbackRequest) GetInput() int32 {
+	if x != nil {
+		return x.Input
+	}
+	return 0
+}
+
+// FeedbackResponse says that the feedback was taken. Its ids are not looked up.
+type FeedbackResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FeedbackResponse) Reset() {
+	*x = FeedbackResponse{}
+	mi := &file_penstock_v1_inference_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FeedbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FeedbackResponse) ProtoMessage() {}
+
+func (x *FeedbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_penstock_v1_inference_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FeedbackResponse.ProtoReflect.Descriptor instead.
+func (*FeedbackResponse) Descriptor() ([]byte, []int) {
+	return file_penstock_v1_inference_proto_rawDescGZIP(), []int{11}
 }
 
 var File_penstock_v1_inference_proto protoreflect.FileDescriptor
@@ -1051,7 +1308,7 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"_text_pair\"8\n" +
 	"\x04Turn\x12\x16\n" +
 	"\x06sender\x18\x01 \x01(\tR\x06sender\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x8b\a\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xd8\a\n" +
 	"\n" +
 	"Parameters\x12/\n" +
 	"\x11max_output_tokens\x18\x01 \x01(\x03H\x00R\x0fmaxOutputTokens\x88\x01\x01\x12/\n" +
@@ -1074,7 +1331,9 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x12repetition_penalty\x18\x0f \x01(\x01H\rR\x11repetitionPenalty\x88\x01\x01\x12\"\n" +
 	"\n" +
 	"cache_salt\x18\x10 \x01(\tH\x0eR\tcacheSalt\x88\x01\x01\x12\x1f\n" +
-	"\bpriority\x18\x11 \x01(\x03H\x0fR\bpriority\x88\x01\x01B\x14\n" +
+	"\bpriority\x18\x11 \x01(\x03H\x0fR\bpriority\x88\x01\x01\x12\x17\n" +
+	"\x04user\x18\x12 \x01(\tH\x10R\x04user\x88\x01\x01\x12\x1d\n" +
+	"\avariant\x18\x13 \x01(\tH\x11R\avariant\x88\x01\x01B\x14\n" +
 	"\x12_max_output_tokensB\x14\n" +
 	"\x12_min_output_tokensB\x13\n" +
 	"\x11_max_input_tokensB\r\n" +
@@ -1092,7 +1351,10 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x12_frequency_penaltyB\x15\n" +
 	"\x13_repetition_penaltyB\r\n" +
 	"\v_cache_saltB\v\n" +
-	"\t_priority\"\xd3\x04\n" +
+	"\t_priorityB\a\n" +
+	"\x05_userB\n" +
+	"\n" +
+	"\b_variant\"\xd3\x04\n" +
 	"\tFormatter\x12,\n" +
 	"\x0fmemory_template\x18\x01 \x01(\tH\x00R\x0ememoryTemplate\x88\x01\x01\x12,\n" +
 	"\x0fprompt_template\x18\x02 \x01(\tH\x01R\x0epromptTemplate\x88\x01\x01\x12&\n" +
@@ -1112,10 +1374,12 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x14_truncate_by_messageB\x12\n" +
 	"\x10_truncation_stepB\x12\n" +
 	"\x10_system_templateB\x0e\n" +
-	"\f_keep_prompt\"f\n" +
+	"\f_keep_prompt\"\x90\x01\n" +
 	"\x0fPredictResponse\x129\n" +
 	"\vpredictions\x18\x01 \x03(\v2\x17.penstock.v1.PredictionR\vpredictions\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xb5\x06\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\x12\x18\n" +
+	"\avariant\x18\x04 \x01(\tR\avariant\"\xe5\x06\n" +
 	"\n" +
 	"Prediction\x12\x19\n" +
 	"\x05score\x18\v \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x16\n" +
@@ -1138,7 +1402,8 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"modelInput\x88\x01\x01\x126\n" +
 	"\n" +
 	"candidates\x18\t \x03(\v2\x16.penstock.v1.CandidateR\n" +
-	"candidates\x12\x1c\n" +
+	"candidates\x12.\n" +
+	"\atimings\x18\x12 \x01(\v2\x14.penstock.v1.TimingsR\atimings\x12\x1c\n" +
 	"\tshorthand\x18\x0f \x01(\bR\tshorthand\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1149,7 +1414,19 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\x06_scoreB\x0e\n" +
 	"\f_partly_readB\t\n" +
 	"\a_rewardB\x0e\n" +
-	"\f_model_input\"\xa3\x03\n" +
+	"\f_model_input\"\xcc\x01\n" +
+	"\aTimings\x12\x1e\n" +
+	"\bqueue_ms\x18\x01 \x01(\x01H\x00R\aqueueMs\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"prefill_ms\x18\x02 \x01(\x01H\x01R\tprefillMs\x88\x01\x01\x12 \n" +
+	"\tdecode_ms\x18\x03 \x01(\x01H\x02R\bdecodeMs\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"scoring_ms\x18\x04 \x01(\x01H\x03R\tscoringMs\x88\x01\x01B\v\n" +
+	"\t_queue_msB\r\n" +
+	"\v_prefill_msB\f\n" +
+	"\n" +
+	"_decode_msB\r\n" +
+	"\v_scoring_ms\"\xa3\x03\n" +
 	"\tCandidate\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rfinish_reason\x18\x02 \x01(\tR\ffinishReason\x12#\n" +
@@ -1166,17 +1443,29 @@ const file_penstock_v1_inference_proto_rawDesc = "" +
 	"\a_rewardB\x0f\n" +
 	"\r_reward_inputB\x0e\n" +
 	"\f_partly_readB\t\n" +
-	"\a_vetoed\"\x8f\x01\n" +
+	"\a_vetoed\"\xb9\x01\n" +
 	"\x10GenerateResponse\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x127\n" +
 	"\n" +
 	"prediction\x18\x03 \x01(\v2\x17.penstock.v1.PredictionR\n" +
 	"prediction\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\tR\aversion2\x9b\x01\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\x12\x0e\n" +
+	"\x02id\x18\x05 \x01(\tR\x02id\x12\x18\n" +
+	"\avariant\x18\x06 \x01(\tR\avariant\"\x9f\x01\n" +
+	"\x0fFeedbackRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
+	"\x06chosen\x18\x02 \x01(\x05H\x00R\x06chosen\x88\x01\x01\x12\x16\n" +
+	"\x06winner\x18\x03 \x01(\tR\x06winner\x12\x14\n" +
+	"\x05loser\x18\x04 \x01(\tR\x05loser\x12\x10\n" +
+	"\x03tie\x18\x05 \x01(\bR\x03tie\x12\x14\n" +
+	"\x05input\x18\x06 \x01(\x05R\x05inputB\t\n" +
+	"\a_chosen\"\x12\n" +
+	"\x10FeedbackResponse2\xe4\x01\n" +
 	"\tInference\x12D\n" +
 	"\aPredict\x12\x1b.penstock.v1.PredictRequest\x1a\x1c.penstock.v1.PredictResponse\x12H\n" +
-	"\bGenerate\x12\x1b.penstock.v1.PredictRequest\x1a\x1d.penstock.v1.GenerateResponse0\x01B?Z=github.com/penstock-llm/penstock/proto/penstock/v1;penstockv1b\x06proto3"
+	"\bGenerate\x12\x1b.penstock.v1.PredictRequest\x1a\x1d.penstock.v1.GenerateResponse0\x01\x12G\n" +
+	"\bFeedback\x12\x1c.penstock.v1.FeedbackRequest\x1a\x1d.penstock.v1.FeedbackResponseB?Z=github.com/penstock-llm/penstock/proto/penstock/v1;penstockv1b\x06proto3"
 
 var (
 	file_penstock_v1_inference_proto_rawDescOnce sync.Once
@@ -1190,7 +1479,7 @@ func file_penstock_v1_inference_proto_rawDescGZIP() []byte {
 	return file_penstock_v1_inference_proto_rawDescData
 }
 
-var file_penstock_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_penstock_v1_inference_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_penstock_v1_inference_proto_goTypes = []any{
 	(*PredictRequest)(nil),   // 0: penstock.v1.PredictRequest
 	(*Instance)(nil),         // 1: penstock.v1.Instance
@@ -1199,11 +1488,14 @@ var file_penstock_v1_inference_proto_goTypes = []any{
 	(*Formatter)(nil),        // 4: penstock.v1.Formatter
 	(*PredictResponse)(nil),  // 5: penstock.v1.PredictResponse
 	(*Prediction)(nil),       // 6: penstock.v1.Prediction
-	(*Candidate)(nil),        // 7: penstock.v1.Candidate
-	(*GenerateResponse)(nil), // 8: penstock.v1.GenerateResponse
-	nil,                      // 9: penstock.v1.Prediction.LabelsEntry
-	nil,                      // 10: penstock.v1.Prediction.RewardsEntry
-	nil,                      // 11: penstock.v1.Candidate.RewardsEntry
+	(*Timings)(nil),          // 7: penstock.v1.Timings
+	(*Candidate)(nil),        // 8: penstock.v1.Candidate
+	(*GenerateResponse)(nil), // 9: penstock.v1.GenerateResponse
+	(*FeedbackRequest)(nil),  // 10: penstock.v1.FeedbackRequest
+	(*FeedbackResponse)(nil), // 11: penstock.v1.FeedbackResponse
+	nil,                      // 12: penstock.v1.Prediction.LabelsEntry
+	nil,                      // 13: penstock.v1.Prediction.RewardsEntry
+	nil,                      // 14: penstock.v1.Candidate.RewardsEntry
 }
 var file_penstock_v1_inference_proto_depIdxs = []int32{
 	1,  // 0: penstock.v1.PredictRequest.instances:type_name -> penstock.v1.Instance
@@ -1211,20 +1503,23 @@ var file_penstock_v1_inference_proto_depIdxs = []int32{
 	4,  // 2: penstock.v1.PredictRequest.reward_formatter:type_name -> penstock.v1.Formatter
 	2,  // 3: penstock.v1.Instance.chat_history:type_name -> penstock.v1.Turn
 	6,  // 4: penstock.v1.PredictResponse.predictions:type_name -> penstock.v1.Prediction
-	9,  // 5: penstock.v1.Prediction.labels:type_name -> penstock.v1.Prediction.LabelsEntry
-	10, // 6: penstock.v1.Prediction.rewards:type_name -> penstock.v1.Prediction.RewardsEntry
-	7,  // 7: penstock.v1.Prediction.candidates:type_name -> penstock.v1.Candidate
-	11, // 8: penstock.v1.Candidate.rewards:type_name -> penstock.v1.Candidate.RewardsEntry
-	6,  // 9: penstock.v1.GenerateResponse.prediction:type_name -> penstock.v1.Prediction
-	0,  // 10: penstock.v1.Inference.Predict:input_type -> penstock.v1.PredictRequest
-	0,  // 11: penstock.v1.Inference.Generate:input_type -> penstock.v1.PredictRequest
-	5,  // 12: penstock.v1.Inference.Predict:output_type -> penstock.v1.PredictResponse
-	8,  // 13: penstock.v1.Inference.Generate:output_type -> penstock.v1.GenerateResponse
-	12, // [12:14] is the sub-list for method output_type
-	10, // [10:12] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	12, // 5: penstock.v1.Prediction.labels:type_name -> penstock.v1.Prediction.LabelsEntry
+	13, // 6: penstock.v1.Prediction.rewards:type_name -> penstock.v1.Prediction.RewardsEntry
+	8,  // 7: penstock.v1.Prediction.candidates:type_name -> penstock.v1.Candidate
+	7,  // 8: penstock.v1.Prediction.timings:type_name -> penstock.v1.Timings
+	14, // 9: penstock.v1.Candidate.rewards:type_name -> penstock.v1.Candidate.RewardsEntry
+	6,  // 10: penstock.v1.GenerateResponse.prediction:type_name -> penstock.v1.Prediction
+	0,  // 11: penstock.v1.Inference.Predict:input_type -> penstock.v1.PredictRequest
+	0,  // 12: penstock.v1.Inference.Generate:input_type -> penstock.v1.PredictRequest
+	10, // 13: penstock.v1.Inference.Feedback:input_type -> penstock.v1.FeedbackRequest
+	5,  // 14: penstock.v1.Inference.Predict:output_type -> penstock.v1.PredictResponse
+	9,  // 15: penstock.v1.Inference.Generate:output_type -> penstock.v1.GenerateResponse
+	11, // 16: penstock.v1.Inference.Feedback:output_type -> penstock.v1.FeedbackResponse
+	14, // [14:17] is the sub-list for method output_type
+	11, // [11:14] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_penstock_v1_inference_proto_init() }
@@ -1238,13 +1533,15 @@ func file_penstock_v1_inference_proto_init() {
 	file_penstock_v1_inference_proto_msgTypes[4].OneofWrappers = []any{}
 	file_penstock_v1_inference_proto_msgTypes[6].OneofWrappers = []any{}
 	file_penstock_v1_inference_proto_msgTypes[7].OneofWrappers = []any{}
+	file_penstock_v1_inference_proto_msgTypes[8].OneofWrappers = []any{}
+	file_penstock_v1_inference_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_penstock_v1_inference_proto_rawDesc), len(file_penstock_v1_inference_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	Inference_Predict_FullMethodName  = "/penstock.v1.Inference/Predict"
 	Inference_Generate_FullMethodName = "/penstock.v1.Inference/Generate"
+	Inference_Feedback_FullMethodName = "/penstock.v1.Inference/Feedback"
 )
 
 // InferenceClient is the client API for Inference service.
@@ -34,6 +35,8 @@ type InferenceClient interface {
 	Predict(ctx context.Context, in *PredictRequest, opts ...grpc.CallOption) (*PredictResponse, error)
 	// Generate is Predict, with the text delivered as it is generated.
 	Generate(ctx context.Context, in *PredictRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GenerateResponse], error)
+	// Feedback records which reply a user preferred. Any server that shares the record takes it.
+	Feedback(ctx context.Context, in *FeedbackRequest, opts ...grpc.CallOption) (*FeedbackResponse, error)
 }
 
 type inferenceClient struct {
@@ -73,6 +76,16 @@ func (c *inferenceClient) Generate(ctx context.Context, in *PredictRequest, opts
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Inference_GenerateClient = grpc.ServerStreamingClient[GenerateResponse]
 
+func (c *inferenceClient) Feedback(ctx context.Context, in *FeedbackRequest, opts ...grpc.CallOption) (*FeedbackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FeedbackResponse)
+	err := c.cc.Invoke(ctx, Inference_Feedback_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // InferenceServer is the server API for Inference service.
 // All implementations must embed UnimplementedInferenceServer
 // for forward compatibility.
@@ -84,6 +97,8 @@ type InferenceServer interface {
 	Predict(context.Context, *PredictRequest) (*PredictResponse, error)
 	// Generate is Predict, with the text delivered as it is generated.
 	Generate(*PredictRequest, grpc.ServerStreamingServer[GenerateResponse]) error
+	// Feedback records which reply a user preferred. Any server that shares the record takes it.
+	Feedback(context.Context, *FeedbackRequest) (*FeedbackResponse, error)
 	mustEmbedUnimplementedInferenceServer()
 }
 
@@ -99,6 +114,9 @@ func (UnimplementedInferenceServer) Predict(context.Context, *PredictRequest) (*
 }
 func (UnimplementedInferenceServer) Generate(*PredictRequest, grpc.ServerStreamingServer[GenerateResponse]) error {
 	return status.Error(codes.Unimplemented, "method Generate not implemented")
+}
+func (UnimplementedInferenceServer) Feedback(context.Context, *FeedbackRequest) (*FeedbackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Feedback not implemented")
 }
 func (UnimplementedInferenceServer) mustEmbedUnimplementedInferenceServer() {}
 func (UnimplementedInferenceServer) testEmbeddedByValue()                   {}
@@ -150,6 +168,24 @@ func _Inference_Generate_Handler(srv interface{}, stream grpc.ServerStream) erro
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Inference_GenerateServer = grpc.ServerStreamingServer[GenerateResponse]
 
+func _Inference_Feedback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FeedbackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InferenceServer).Feedback(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Inference_Feedback_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InferenceServer).Feedback(ctx, req.(*FeedbackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Inference_ServiceDesc is the grpc.ServiceDesc for Inference service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +196,10 @@ var Inference_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Predict",
 			Handler:    _Inference_Predict_Handler,
+		},
+		{
+			MethodName: "Feedback",
+			Handler:    _Inference_Feedback_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

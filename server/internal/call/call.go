@@ -47,11 +47,19 @@ type Call struct {
 	Key         *keys.Key // nil if the caller has none
 	Reservation Reservation
 	Totals      Totals
+	Reply       Reply
 
 	ring     *keys.Ring
 	observer *Observer
 	work     *work.Call
 	onEnd    []func()
+}
+
+// Reply says what answered a call. It is zero until a model has accepted it.
+type Reply struct {
+	ID      string // made by the server, so that feedback can't be aimed at another's reply
+	Variant string // empty if the submission has none
+	Version string
 }
 
 // Run runs the call's handler, contains its panics, and logs and counts the outcome.

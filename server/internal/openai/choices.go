@@ -2,7 +2,6 @@ package openai
 
 import (
 	"cmp"
-	"crypto/rand"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -85,7 +84,8 @@ func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choic
 	if wire.IsTrue(request.Stream) {
 		cw.head, kind = []byte(httpserve.EventStart), format.chunkKind
 	}
-	cw.head = fmt.Appendf(cw.head, `{"id":"%s%s","object":"%s","created":%d,"system_fingerprint":"%s","model":`, format.idPrefix, rand.Text(), kind, time.Now().Unix(), version)
+	w.Call.Reply.ID = format.idPrefix + w.Call.Reply.ID
+	cw.head = fmt.Appendf(cw.head, `{"id":"%s","object":"%s","created":%d,"system_fingerprint":"%s","model":`, w.Call.Reply.ID, kind, time.Now().Unix(), version)
 	cw.head = append(wire.AppendString(cw.head, model), `,"choices":[`...)
 	return cw
 }

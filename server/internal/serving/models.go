@@ -4,6 +4,7 @@ package serving
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"slices"
@@ -157,5 +158,7 @@ func (s *Models) Accept(c *call.Call, name string) (*Model, error) {
 	}
 	s.accepted.Add(1)
 	c.OnEnd(s.accepted.Done)
-	return s.model.Load(), nil
+	m := s.model.Load()
+	c.Reply = call.Reply{ID: rand.Text(), Version: m.Version}
+	return m, nil
 }
