@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/penstock-llm/penstock/internal/cli"
@@ -49,19 +50,46 @@ func untilSignal() context.Context {
 	return ctx
 }
 
-// serviceFlags say which service, in which cluster.
-type serviceFlags struct {
-	Submission string `arg:"" help:"The YAML or JSON file that describes the model."`
-
+// clusterFlags say which namespace, in which cluster.
+type clusterFlags struct {
 	Kubeconfig string `placeholder:"FILE" help:"The kubeconfig (default: those in KUBECONFIG, then ~/.kube/config, then the pod's service account)."`
 	Context    string `placeholder:"NAME" help:"The kubeconfig's context (default: its current one)."`
 	Namespace  string `short:"n" placeholder:"NAME" help:"The namespace (default: deploy.namespace, then the context's)."`
 }
 
-func (f serviceFlags) kubeconfig() clientcmd.ClientConfig {
+func (f clusterFlags) kubeconfig() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.Kubeconfig
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.Context})
+}
+
+// namespace prefers the flag to what a submission says, and that to the context's.
+func (f clusterFlags) namespace(submitted string) (string, error) {
+	if namespace := cmp.Or(f.Namespace, submitted); namespace != "" {
+		return namespace, nil
+	}
+	namespace, _, err := f.kubeconfig().Namespace()
+	if err != nil && !clientcmd.IsEmptyConfig(err) {
+		return "", fmt.Errorf("cannot read the kubeconfig's namespace: %w", err)
+	}
+	return cmp.Or(namespace, "default"), nil
+}
+
+func (f clusterFlags) config() (*rest.Config, error) {
+	config, err := f.kubeconfig().ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no kubeconfig names a cluster; give --kubeconfig or --context, or set KUBECONFIG")
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+// serviceFlags say which service, in which cluster.
+type serviceFlags struct {
+	Submission string `arg:"" help:"The YAML or JSON file that describes the model."`
+
+	clusterFlags
 }
 
 // reader is [preflight.Read] for a submission that is to be shipped, and [submission.ReadNames] for one that has been,
@@ -73,13 +101,11 @@ func (f serviceFlags) service(read reader) (deploy.Service, error) {
 	if err != nil {
 		return deploy.Service{}, err
 	}
-	namespace := cmp.Or(f.Namespace, s.Deploy.Namespace)
-	if namespace == "" {
-		if namespace, _, err = f.kubeconfig().Namespace(); err != nil && !clientcmd.IsEmptyConfig(err) {
-			return deploy.Service{}, fmt.Errorf("cannot read the kubeconfig's namespace: %w", err)
-		}
+	namespace, err := f.namespace(s.Deploy.Namespace)
+	if err != nil {
+		return deploy.Service{}, err
 	}
-	return deploy.NewService(s, cmp.Or(namespace, "default"))
+	return deploy.NewService(s, namespace)
 }
 
 func (f serviceFlags) connect(read reader) (*deploy.Cluster, error) {
@@ -87,11 +113,9 @@ func (f serviceFlags) connect(read reader) (*deploy.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := f.kubeconfig().ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no kubeconfig names a cluster; give --kubeconfig or --context, or set KUBECONFIG")
-	} else if err != nil {
-		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	config, err := f.config()
+	if err != nil {
+		return nil, err
 	}
 	return service.Connect(config)
 }
