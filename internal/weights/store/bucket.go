@@ -127,11 +127,20 @@ func (b *bucket) list(ctx context.Context, folder string) (map[string]object, er
 // contents lists the prefix itself. It must be the first request, because it switches the client to the bucket's region.
 func (b *bucket) contents(ctx context.Context) (map[string]object, error) {
 	objects, err := b.list(ctx, "")
-	if permanent, ok := errors.AsType[permanentError](err); ok && permanent.region != "" && permanent.region != b.client.Options().Region {
-		b.client = s3.New(b.client.Options(), func(o *s3.Options) { o.Region = permanent.region })
+	if b.followRegion(err) {
 		return b.list(ctx, "")
 	}
 	return objects, err
+}
+
+// followRegion switches the client to the region that a refusal names, and reports whether that is another.
+func (b *bucket) followRegion(err error) bool {
+	permanent, _ := errors.AsType[permanentError](err)
+	if permanent.region == "" || permanent.region == b.client.Options().Region {
+		return false
+	}
+	b.client = s3.New(b.client.Options(), func(o *s3.Options) { o.Region = permanent.region })
+	return true
 }
 
 // request retries an S3 operation that has no body in either direction.

@@ -12,7 +12,7 @@ import (
 
 // CheckName refuses what is neither a folder, a hub name nor a bucket's address, without using the network.
 func CheckName(model string) error {
-	if strings.HasPrefix(model, bucketScheme) {
+	if IsBucket(model) {
 		if _, err := parseAddress(model); err != nil {
 			return fmt.Errorf("%s: %w", model, err)
 		}
@@ -38,7 +38,7 @@ func CheckName(model string) error {
 
 // Name is the name that [Resolve] would report, without using the network.
 func Name(model string) string {
-	if strings.HasPrefix(model, bucketScheme) {
+	if IsBucket(model) {
 		return path.Base(model)
 	}
 	if name, isName := parseName(model); isName && !exists(model) {

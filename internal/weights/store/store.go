@@ -57,7 +57,7 @@ type Model struct {
 // over a hub name that is spelled the same. Every file's size and checksum are verified, where
 // those are known.
 func Resolve(ctx context.Context, model string, o Options) (Model, error) {
-	if strings.HasPrefix(model, bucketScheme) {
+	if IsBucket(model) {
 		b, err := openBucket(ctx, model)
 		if err != nil {
 			return Model{}, fmt.Errorf("cannot get %s: %w", model, err)
