@@ -1,6 +1,7 @@
 package call
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -20,7 +21,7 @@ type ObserverOptions struct {
 	Metrics prometheus.Registerer
 	Budget  *Budget
 	Slots   *work.Scheduler
-	// Version is the served model's, for the log. It is empty while there is none.
+	// Version is the served model's, for the log of calls that it did not accept. It is empty while there is none.
 	Version func() string
 	// OnInternalError runs when a call ends with one, which may mean that the device has failed.
 	OnInternalError func()
@@ -80,8 +81,14 @@ func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err er
 	if c.Caller.Name != "" {
 		attrs = append(attrs, slog.String("caller", c.Caller.Name))
 	}
-	if version := o.options.Version(); version != "" {
+	if version := cmp.Or(c.Reply.Version, o.options.Version()); version != "" {
 		attrs = append(attrs, slog.String("version", version))
+	}
+	if c.Reply.Variant != "" {
+		attrs = append(attrs, slog.String("variant", c.Reply.Variant))
+	}
+	if c.Reply.ID != "" && c.Kind == Work {
+		attrs = append(attrs, slog.String("reply_id", c.Reply.ID))
 	}
 	attrs = c.Totals.appendAttrs(attrs)
 	if known, ok := errors.AsType[*frontend.Error](err); code == engine.CodeInternal || ok && known.Upstream {

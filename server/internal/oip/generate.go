@@ -89,7 +89,8 @@ func flatten(request *inferRequest, reply *sink) (body wire.Object[any]) {
 	if request.id != "" {
 		body = wire.Object[any]{{"id", request.id}}
 	}
-	body = append(body, wire.Object[any]{{"model_name", request.name}, {"model_version", modelVersion}, {versionParameter, reply.model.Version}}...)
+	body = append(body, wire.Object[any]{{"model_name", request.name}, {"model_version", modelVersion}}...)
+	body = append(body, reply.parameters()...)
 	add := func(name string, data elements) {
 		if len(data) == 1 && name != skippedOutput {
 			body = append(body, wire.Member[any]{name, data[0]})

@@ -84,7 +84,9 @@ func (s *inferenceService) response(to *inferRequest, reply *sink) *inference.Mo
 	if reply == nil {
 		return response
 	}
-	response.Parameters[versionParameter] = stringParameter(reply.model.Version)
+	for _, p := range reply.parameters() {
+		response.Parameters[p.Name] = stringParameter(p.Value.(string))
+	}
 	for _, t := range reply.tensors {
 		response.Outputs = append(response.Outputs, &inference.ModelInferResponse_InferOutputTensor{Name: t.Name, Datatype: t.Datatype, Shape: t.Shape})
 		response.RawOutputContents = append(response.RawOutputContents, t.Data.appendRaw(nil))

@@ -99,6 +99,16 @@ type choice struct {
 	logits    []float32      // a classifier's
 }
 
+// parameters say what answered. The protocol's own id is the caller's, and its model_version is always the same.
+func (s *sink) parameters() wire.Object[any] {
+	reply := s.call.Reply
+	list := wire.Object[any]{{"version", reply.Version}, {"reply_id", reply.ID}}
+	if reply.Variant != "" {
+		list = append(list, wire.Member[any]{"variant", reply.Variant})
+	}
+	return list
+}
+
 // Begin lays out the choices.
 func (s *sink) Begin(prompts []serving.Prompt) {
 	if s.request.ShowsScores {

@@ -15,12 +15,8 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-const (
-	// modelVersion is the protocol's one version of the model, which Triton's clients need to be a number.
-	modelVersion = "1"
-	// versionParameter has ours, in a reply.
-	versionParameter = "version"
-)
+// modelVersion is the protocol's one version of the model, which Triton's clients need to be a number.
+const modelVersion = "1"
 
 // Dialect answers the protocol over REST and gRPC.
 type Dialect struct{ models *serving.Models }

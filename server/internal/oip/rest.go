@@ -81,7 +81,7 @@ func (d Dialect) inferREST(w *httpserve.Exchange, r *http.Request) error {
 		reply.request.NameIgnored(w)
 		return body.answer(w, restResponse{
 			Model: request.name, Version: modelVersion, ID: cmp.Or(body.ID, w.Call.ID),
-			Parameters: wire.Object[any]{{versionParameter, reply.model.Version}},
+			Parameters: reply.parameters(),
 		}, reply.tensors)
 	})
 }

@@ -61,7 +61,7 @@ const maxPooledBytes = 4 << 10
 
 // answer runs a request, and writes the reply or the stream.
 func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model, request *openAIRequest, format choiceFormat) error {
-	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]), m.Version)
+	cw := newChoiceWriter(w, request, format, cmp.Or(request.Model, d.models.Names()[0]))
 	cw.tokenizer = m.Encoder.Tokenizer
 	cw.reasons = request.Inputs[0].Chat != nil && m.Info.Reasoning != reasoning.None
 	if format.hasLogprobs || wire.IsTrue(request.ReturnTokenIDs) {
@@ -78,15 +78,19 @@ func (d Dialect) answer(w *httpserve.Exchange, r *http.Request, m *serving.Model
 	return cw.writeWhole()
 }
 
-func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choiceFormat, model, version string) *choiceWriter {
+func newChoiceWriter(w *httpserve.Exchange, request *openAIRequest, format choiceFormat, model string) *choiceWriter {
 	cw := &choiceWriter{choiceFormat: format, w: w, request: request, perPrompt: request.ChoicesPerPrompt()}
 	kind := format.wholeKind
 	if wire.IsTrue(request.Stream) {
 		cw.head, kind = []byte(httpserve.EventStart), format.chunkKind
 	}
-	w.Call.Reply.ID = format.idPrefix + w.Call.Reply.ID
-	cw.head = fmt.Appendf(cw.head, `{"id":"%s","object":"%s","created":%d,"system_fingerprint":"%s","model":`, w.Call.Reply.ID, kind, time.Now().Unix(), version)
-	cw.head = append(wire.AppendString(cw.head, model), `,"choices":[`...)
+	reply := &w.Call.Reply
+	reply.ID = format.idPrefix + reply.ID
+	cw.head = fmt.Appendf(cw.head, `{"id":"%s","object":"%s","created":%d,"system_fingerprint":"%s"`, reply.ID, kind, time.Now().Unix(), reply.Version)
+	if reply.Variant != "" {
+		cw.head = appendMember(cw.head, "variant", reply.Variant)
+	}
+	cw.head = append(wire.AppendString(append(cw.head, `,"model":`...), model), `,"choices":[`...)
 	return cw
 }
 

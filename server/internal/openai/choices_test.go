@@ -34,7 +34,7 @@ func (w *countingWriter) Flush() { w.flushes++ }
 func chatStreamTo(w http.ResponseWriter) *choiceWriter {
 	request := &chatRequest{}
 	request.Stream = new(true)
-	stream := newChoiceWriter(&httpserve.Exchange{ResponseWriter: w, Call: &call.Call{}}, &request.openAIRequest, chatFormat(false), "model", "")
+	stream := newChoiceWriter(&httpserve.Exchange{ResponseWriter: w, Call: &call.Call{}}, &request.openAIRequest, chatFormat(false), "model")
 	stream.Begin(make([]serving.Prompt, 1))
 	return stream
 }

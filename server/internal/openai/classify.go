@@ -3,7 +3,6 @@ package openai
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"net/http"
 	"slices"
 	"time"
@@ -51,8 +50,9 @@ func (d Dialect) classify(w *httpserve.Exchange, r *http.Request) error {
 			return err
 		}
 	}
+	w.Call.Reply.ID = "classify-" + w.Call.Reply.ID
 	return w.WriteReply(wire.Object[any]{
-		{"id", "classify-" + rand.Text()}, {"object", "list"}, {"created", time.Now().Unix()}, {"model", cmp.Or(request.Model, d.models.Names()[0])},
+		{"id", w.Call.Reply.ID}, {"object", "list"}, {"created", time.Now().Unix()}, {"model", cmp.Or(request.Model, d.models.Names()[0])},
 		{"data", s.data}, {"labels", m.Info.Labels.Names}, {"version", m.Version},
 		{"usage", wire.Object[any]{{"prompt_tokens", s.tokens}, {"total_tokens", s.tokens}, {"completion_tokens", 0}, {"prompt_tokens_details", nil}}},
 	})

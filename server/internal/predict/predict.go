@@ -65,7 +65,7 @@ func (d Dialect) Answer(ctx context.Context, message *penstockv1.PredictRequest,
 		return nil, err
 	}
 	request.Stream = new(send != nil)
-	r := &reply{request: request, version: m.Version, details: wire.IsTrue(cmp.Or(request.Details, m.Defaults.Details)), send: send}
+	r := &reply{request: request, Reply: call.From(ctx).Reply, details: wire.IsTrue(cmp.Or(request.Details, m.Defaults.Details)), send: send}
 	r.memory = &call.From(ctx).Reservation
 	for _, instance := range message.GetInstances() {
 		r.predictions = append(r.predictions, &penstockv1.Prediction{Shorthand: instance.GetShorthand()})
@@ -79,7 +79,7 @@ func (d Dialect) Answer(ctx context.Context, message *penstockv1.PredictRequest,
 	if err != nil {
 		return nil, err
 	}
-	return &penstockv1.PredictResponse{Predictions: r.predictions, Version: m.Version}, m.Run(ctx, request, sink)
+	return &penstockv1.PredictResponse{Predictions: r.predictions, Id: r.ID, Variant: r.Variant, Version: r.Version}, m.Run(ctx, request, sink)
 }
 
 // decode reads what a message means to any model.
@@ -131,8 +131,8 @@ func findUnknown(message protoreflect.Message) (path string, found bool) {
 
 // reply is what the sinks of a generator and of a classifier have in common.
 type reply struct {
+	call.Reply
 	request     *serving.Request
-	version     string
 	details     bool
 	send        func(*penstockv1.GenerateResponse) error // nil unless streaming
 	predictions []*penstockv1.Prediction
@@ -155,6 +155,13 @@ func (r *reply) Begin(prompts []serving.Prompt) {
 			prediction.Candidates = append(prediction.Candidates, candidate)
 		}
 	}
+}
+
+// stream sends one instance's new text, and its prediction if that is finished.
+func (r *reply) stream(index int, text string, finished *penstockv1.Prediction) error {
+	return call.Cancelled(r.send(&penstockv1.GenerateResponse{
+		Index: int32(index), Text: text, Prediction: finished, Id: r.ID, Variant: r.Variant, Version: r.Version,
+	}))
 }
 
 func instanceField(index int) string { return fmt.Sprintf("instances[%d]", index) }

@@ -87,7 +87,7 @@ func (p scoreSink) Deliver(index int, events []engine.Event) error {
 	if p.send == nil {
 		return nil
 	}
-	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Prediction: prediction, Version: p.version}))
+	return p.stream(index, "", prediction)
 }
 
 func (p scoreSink) describe(prediction *penstockv1.Prediction, logits []float32) {

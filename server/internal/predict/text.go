@@ -5,7 +5,6 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
-	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -67,7 +66,7 @@ func (p *textSink) Deliver(index int, events []engine.Event) error {
 	if p.send == nil || len(prediction.Text) == sent && finished == nil {
 		return nil
 	}
-	return call.Cancelled(p.send(&penstockv1.GenerateResponse{Index: int32(index), Text: prediction.Text[sent:], Prediction: finished, Version: p.version}))
+	return p.stream(index, prediction.Text[sent:], finished)
 }
 
 // add gives the bytes that it keeps.

@@ -31,6 +31,15 @@ type Card struct {
 	Hardware     string   `json:"hardware"`
 	Replicas     int      `json:"replicas"`
 	Build        string   `json:"build"`
+
+	Variants []VariantCard `json:"variants,omitzero"`
+}
+
+// VariantCard describes one of a submission's variants.
+type VariantCard struct {
+	Name    string  `json:"name"`
+	Share   float64 `json:"share"` // of the users, from 0 to 1
+	Version string  `json:"version"`
 }
 
 // Card describes a model under one of its names.
