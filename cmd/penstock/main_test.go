@@ -82,7 +82,7 @@ func TestVersionAndHelp(t *testing.T) {
 
 func TestEveryFlagHasAVariableAndIsDocumented(t *testing.T) {
 	var manual []byte
-	for _, page := range []string{"configuration", "profiling"} {
+	for _, page := range []string{"configuration", "profiling", "feedback"} {
 		text, err := os.ReadFile("../../docs/" + page + ".md")
 		if err != nil {
 			t.Fatal(err)
