@@ -89,7 +89,7 @@ func (o Options) replaceScorers(s *submission.Submission) error {
 		}
 		return nil
 	}
-	for _, r := range s.Scorers() {
+	for _, r := range s.SharedScorers() {
 		if r.Vetoes() {
 			return fmt.Errorf("--reward-model or --reward-url (or its variable) would replace the rewards in %s, and drop the veto of %s: "+
 				"remove the flag, and add its scorer to the list", o.Submission, r.Name)

@@ -22,8 +22,9 @@ type checker struct {
 	seen map[visit]bool // aliases may repeat a node, or loop
 	// textErr is about the first text that is probably not what its author meant. The walk goes on, since [ReadNames]
 	// accepts such a file.
-	textErr error
-	lines   map[string]int // by path
+	textErr    error
+	lines      map[string]int // by path
+	formatters []formatterSection
 }
 
 // errorAtKey gives an error the line of a key or, if an alias wrote that, of the nearest one around it.
@@ -125,7 +126,7 @@ func (c *checker) checkMapping(n *yaml.Node, p place) error {
 	}
 	n.Content = kept
 	if is[Formatter](p) {
-		c.trimResponseTemplate(n)
+		c.formatters = append(c.formatters, formatterSection{n, p.path})
 	}
 	return nil
 }
@@ -147,7 +148,7 @@ func (c *checker) checkList(n *yaml.Node, p place) error {
 	return nil
 }
 
-// expandShorthand lets env be {NAME: value}, and a Secret for pulling images be just its name.
+// expandShorthand lets env be {NAME: value}, and a Secret for pulling images or a variant be just its name.
 func expandShorthand(n *yaml.Node, p place) {
 	word := func(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text, Line: n.Line} }
 	mapping := func(content ...*yaml.Node) *yaml.Node {
@@ -164,6 +165,8 @@ func expandShorthand(n *yaml.Node, p place) {
 		*n = list
 	case is[PullSecret](p) && n.Kind == yaml.ScalarNode:
 		*n = *mapping(word("name"), new(*n))
+	case is[Variant](p) && isNull(n):
+		*n = *mapping()
 	}
 }
 

@@ -24,7 +24,7 @@ func plain(v reflect.Value) any {
 	case reflect.Struct:
 		section := map[string]any{}
 		for field, value := range v.Fields() {
-			if !value.IsZero() {
+			if field.IsExported() && !value.IsZero() {
 				section[keyOf(field)] = plain(value)
 			}
 		}
@@ -35,6 +35,14 @@ func plain(v reflect.Value) any {
 			list[i] = plain(v.Index(i))
 		}
 		return list
+	case reflect.Map:
+		if variants, ok := reflect.TypeAssert[map[string]Variant](v); ok {
+			section := map[string]any{}
+			for name, variant := range variants {
+				section[name] = Plain(variant)
+			}
+			return section
+		}
 	}
 	if duration, ok := reflect.TypeAssert[time.Duration](v); ok {
 		return duration.String()

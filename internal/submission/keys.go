@@ -23,6 +23,9 @@ func (p place) child(key *yaml.Node) (place, error) {
 	inner := place{path: strings.TrimPrefix(p.path+"."+key.Value, "."), key: key}
 	if p.into.Kind() == reflect.Map {
 		inner.into = p.into.Elem()
+		if is[Variant](inner) {
+			key.Tag = tagString // a name may look like a number, or null
+		}
 		return inner, nil
 	}
 	for field := range p.into.Fields() {
@@ -30,6 +33,9 @@ func (p place) child(key *yaml.Node) (place, error) {
 			inner.into, inner.tag = field.Type, field.Tag
 			return inner, nil
 		}
+	}
+	if is[Variant](p) && key.Value == "adapter" {
+		return p, errorAt(key.Line, "%s is not supported, since this penstock serves no LoRA adapters: merge it into its model, and serve that on its own", inner.path)
 	}
 	return p, errorAt(key.Line, "%s has the unknown key %q: %s", p.name(), key.Value, suggest(key.Value, p.into))
 }
@@ -42,6 +48,16 @@ func suggest(key string, section reflect.Type) string {
 	root, reward := reflect.TypeFor[Submission](), reflect.TypeFor[Reward]()
 	if name := strings.TrimPrefix(key, "reward_"); section == reward && slices.Contains(keysOf(reward), name) {
 		return fmt.Sprintf("did you mean %q?", name)
+	}
+	switch isVariant := section == reflect.TypeFor[Variant](); {
+	case isVariant && slices.Contains([]string{"weight", "percent", "traffic"}, key):
+		return `did you mean "share"?`
+	case isVariant && strings.HasPrefix(key, "reward_"):
+		return "a variant lists its scorers under rewards"
+	case isVariant && slices.Contains(keysOf(root), key):
+		return "variants can't differ in it, so it belongs at the top level"
+	case key == "share":
+		return "it belongs under a variant's name, in variants"
 	}
 	if slices.Contains(keysOf(root), key) {
 		return "it belongs at the top level"

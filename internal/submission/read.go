@@ -46,8 +46,9 @@ func load(path string, strict bool) (*Submission, error) {
 		return nil, textfile.InFile(path, err)
 	}
 	s.Model, s.RewardModel = resolve(dir, s.Model), resolve(dir, s.RewardModel)
-	for i, r := range s.Rewards {
-		s.Rewards[i].Model = resolve(dir, r.Model)
+	resolveAll(dir, s.Rewards)
+	for _, v := range s.Variants {
+		resolveAll(dir, v.Rewards)
 	}
 	if file := resolve(dir, s.Gates.Conversations); file == "" || filepath.IsAbs(file) {
 		s.Gates.Conversations = file
@@ -74,11 +75,12 @@ func decode(data []byte, strict bool) (*Submission, error) {
 	if err := c.check(root, place{into: reflect.TypeFor[Submission]()}); err != nil {
 		return nil, err
 	}
+	c.trimResponseTemplates()
 	s := &Submission{}
 	if err := root.Load(s, yaml.WithKnownFields()); err != nil || !strict {
 		return s, yamlError(err, text)
 	}
-	return s, cmp.Or(c.textErr, c.checkRewards(s), s.check())
+	return s, cmp.Or(c.textErr, c.checkRewards(s), s.check(), c.checkVariants(s))
 }
 
 func (s *Submission) check() error {
@@ -120,6 +122,12 @@ func resolve(dir, model string) string {
 		return path
 	}
 	return model
+}
+
+func resolveAll(dir string, list []Reward) {
+	for i, r := range list {
+		list[i].Model = resolve(dir, r.Model)
+	}
 }
 
 func errorAt(line int, format string, args ...any) error {

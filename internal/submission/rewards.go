@@ -3,8 +3,11 @@ package submission
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"net/url"
 	"path"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,7 +35,16 @@ type Reward struct {
 	MaxInputTokens *int64            `yaml:"max_input_tokens" least:"1"`
 	Formatter      Formatter         `yaml:"formatter"`
 
-	entry string // such as rewards[1], or empty if the reward_ keys wrote it
+	entry   string // such as rewards[1], or empty if the reward_ keys wrote it
+	variant string // whose list it is in
+}
+
+// ID tells it from all the file's other scorers: its name, or VARIANT/NAME in a variant's list.
+func (r Reward) ID() string {
+	if r.variant == "" {
+		return r.Name
+	}
+	return r.variant + "/" + r.Name
 }
 
 // Vetoes is true if it has a Min or a Max.
@@ -71,40 +83,81 @@ func asVariable(name string) string {
 	return strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(name))
 }
 
-// Scorers lists the rewards, each with a name of its own. The reward_ keys make a list of one.
+// Scorers lists all that the file has: the submission's own, and then each variant's.
 func (s *Submission) Scorers() []Reward {
+	list := s.SharedScorers()
+	for _, name := range s.VariantNames() {
+		list = append(list, s.scorersOf(name)...)
+	}
+	return list
+}
+
+// SharedScorers lists the submission's own, each with a name. The reward_ keys make a list of one.
+func (s *Submission) SharedScorers() []Reward {
 	if s.RewardModel != "" || s.RewardURL != "" {
 		return []Reward{{
 			Name: "reward", Model: s.RewardModel, URL: s.RewardURL, Label: s.RewardLabel, Input: s.RewardInput,
 			Quantize: s.RewardQuantize, MaxInputTokens: s.RewardMaxInputTokens, Formatter: s.RewardFormatter,
 		}}
 	}
-	list := slices.Clone(s.Rewards)
+	return named(s.Rewards, "", nil)
+}
+
+// rewardKeys yields the fields that describe one scorer without a list.
+func (s *Submission) rewardKeys() iter.Seq2[string, reflect.Value] {
+	return func(yield func(string, reflect.Value) bool) {
+		for field, value := range reflect.ValueOf(s).Elem().Fields() {
+			if strings.HasPrefix(keyOf(field), "reward_") && !yield(keyOf(field), value) {
+				return
+			}
+		}
+	}
+}
+
+// named copies the list of a variant, or of none, and gives each entry its place and a name. One that it makes up is
+// neither another entry's nor a neighbour's.
+func named(entries []Reward, variant string, neighbours []Reward) []Reward {
+	list, prefix := slices.Clone(entries), ""
+	if variant != "" {
+		prefix = "variants." + variant + "."
+	}
 	for i, r := range list {
 		name := r.Name
-		for n := 1; name == "" || r.Name == "" && indexOfName(list, name) >= 0; n++ {
+		for n := 1; name == "" || r.Name == "" && max(indexOfName(list, name), indexOfName(neighbours, name)) >= 0; n++ {
 			if name = r.defaultName(); n > 1 {
 				name += fmt.Sprint("-", n)
 			}
 		}
-		list[i].Name, list[i].entry = name, fmt.Sprintf("rewards[%d]", i)
+		if list[i].Name = name; !r.Listed() { // those of [Submission.As] keep their places in the file
+			list[i].entry, list[i].variant = fmt.Sprintf("%srewards[%d]", prefix, i), variant
+		}
 	}
 	return list
 }
 
 // EditScorers changes the model, URL or profile of each of [Submission.Scorers], under the keys that the file has. A
-// list keeps the names that it had.
+// list keeps the names that it had. Copies of s stay as they were.
 func (s *Submission) EditScorers(edit func(*Reward)) {
-	list := s.Scorers()
+	variants := maps.Clone(s.Variants)
+	for _, name := range s.VariantNames() {
+		v := variants[name]
+		v.Rewards = edited(s.scorersOf(name), edit)
+		variants[name] = v
+	}
+	if list := edited(s.SharedScorers(), edit); s.RewardModel != "" || s.RewardURL != "" {
+		s.RewardModel, s.RewardURL, s.RewardQuantize = list[0].Model, list[0].URL, list[0].Quantize
+	} else {
+		s.Rewards = list
+	}
+	s.Variants = variants
+}
+
+func edited(list []Reward, edit func(*Reward)) []Reward {
 	for i := range list {
 		edit(&list[i])
-		if r := list[i]; !r.Listed() {
-			s.RewardModel, s.RewardURL, s.RewardQuantize = r.Model, r.URL, r.Quantize
-			return
-		}
-		list[i].entry = ""
+		list[i].entry, list[i].variant = "", ""
 	}
-	s.Rewards = list
+	return list
 }
 
 // indexOfName ignores case and punctuation, so that no two servers have one [Reward.KeyVariable].

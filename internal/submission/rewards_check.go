@@ -2,7 +2,6 @@ package submission
 
 import (
 	"fmt"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,15 +21,18 @@ func (c *checker) checkRewards(s *Submission) error {
 	if s.RewardModel != "" && s.RewardURL != "" {
 		return c.errorAtKey("reward_url", "reward_model and reward_url are both set: keep the one that should score, or list both under rewards")
 	}
-	if len(s.Rewards) > maxRewards {
-		return c.errorAtKey("rewards", "rewards has %d entries, and may have %d", len(s.Rewards), maxRewards)
-	}
-	for field, value := range reflect.ValueOf(*s).Fields() {
-		if inner, ok := strings.CutPrefix(keyOf(field), "reward_"); ok && len(s.Rewards) > 0 && !value.IsZero() {
-			return c.errorAtKey(keyOf(field), "%s and rewards are both set: move it into an entry of rewards, as %s", keyOf(field), inner)
+	for key, value := range s.rewardKeys() {
+		if len(s.Rewards) > 0 && !value.IsZero() {
+			return c.errorAtKey(key, "%s and rewards are both set: move it into an entry of rewards, as %s", key, strings.TrimPrefix(key, "reward_"))
 		}
 	}
-	list := s.Scorers()
+	return c.checkScorers("rewards", s.SharedScorers())
+}
+
+func (c *checker) checkScorers(path string, list []Reward) error {
+	if len(list) > maxRewards {
+		return c.errorAtKey(path, "%s has %d entries, and may have %d", path, len(list), maxRewards)
+	}
 	for i, r := range list {
 		key, problem := r.fault()
 		if first := indexOfName(list, r.Name); problem == "" && first < i {
@@ -97,7 +99,7 @@ func (r Reward) keyOrFlag(name string) string {
 	return fmt.Sprintf("%s (or --reward-%s)", r.Key(name), name)
 }
 
-// Warnings describes the scorers' settings that are allowed, but do nothing.
+// Warnings describes the settings of scorers and variants that are allowed, but probably not meant.
 func (s *Submission) Warnings() (warnings []string) {
 	list := s.Scorers()
 	for _, r := range list {
@@ -111,7 +113,7 @@ func (s *Submission) Warnings() (warnings []string) {
 	if s.FallbackReply != "" && !slices.ContainsFunc(list, Reward.Vetoes) {
 		warnings = append(warnings, "fallback_reply is never used, since no entry of rewards has a min or a max")
 	}
-	return warnings
+	return append(warnings, s.variantWarnings()...)
 }
 
 // BoundsWarning is empty unless the veto treats all of a model's scores alike, as one does that is written to try the

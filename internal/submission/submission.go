@@ -28,7 +28,7 @@ type Submission struct {
 	RewardMaxInputTokens *int64  `yaml:"reward_max_input_tokens" least:"1"`
 
 	RewardInput formatter.Reading `yaml:"reward_input"`
-	// Rewards replaces the reward_ keys. [Submission.Scorers] gives either as a list.
+	// Rewards replaces the reward_ keys. [Submission.SharedScorers] gives either as a list.
 	Rewards []Reward `yaml:"rewards"`
 	// FallbackReply stands in for a reply whose candidates were all vetoed.
 	FallbackReply string `yaml:"fallback_reply"`
@@ -36,8 +36,11 @@ type Submission struct {
 	GenerationParams params.Generation `yaml:"generation_params"`
 	Formatter        Formatter         `yaml:"formatter"`
 	RewardFormatter  Formatter         `yaml:"reward_formatter"`
-	Deploy           Deploy            `yaml:"deploy"`
-	Gates            Gates             `yaml:"gates"`
+	// Variants divide the users among them. [Submission.As] gives one's settings.
+	Variants map[string]Variant `yaml:"variants"`
+
+	Deploy Deploy `yaml:"deploy"`
+	Gates  Gates  `yaml:"gates"`
 }
 
 // Formatter holds the settings that differ from [formatter.DefaultConfig].

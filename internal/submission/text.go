@@ -34,6 +34,7 @@ var (
 		"char": "bot_name", "bot": "bot_name", "user": "user_name", "scenario": "prompt", "content": "message", "response": "message",
 		"system": "memory", "persona": "memory", "description": "memory", "personality": "memory",
 	}
+	inGenerationParams = regexp.MustCompile(`^(variants\..+\.)?generation_params\.`)
 	// plainComment matches a comment that could not be meant as a template or a stop word.
 	plainComment = regexp.MustCompile(`^# ?[a-z][^{\\]*$`)
 )
@@ -54,7 +55,7 @@ func (c *checker) normalize(n *yaml.Node, p place) error {
 		n.Value = strings.TrimSuffix(n.Value, "\n")
 	}
 	isReply := p.path == "fallback_reply"
-	isVerbatim := isReply || strings.HasPrefix(p.path, "generation_params.")
+	isVerbatim := isReply || inGenerationParams.MatchString(p.path)
 	if err := cmp.Or(checkTypography(n), c.checkLostText(n, p, isVerbatim)); err != nil || isNull(n) || !isVerbatim && !is[Template](p) {
 		return err
 	}
@@ -126,11 +127,33 @@ func (c *checker) isClipped(n *yaml.Node) bool {
 	return n.Style&blockStyles != 0 && !strings.HasSuffix(strings.TrimRight(header, " \t123456789"), "+")
 }
 
+type formatterSection struct {
+	node *yaml.Node
+	path string
+}
+
+// trimResponseTemplates waits for the whole file, since a variant's formatter lies over the submission's.
+func (c *checker) trimResponseTemplates() {
+	var shared Formatter
+	for _, section := range c.formatters {
+		if section.path == "formatter" {
+			_ = section.node.Load(&shared) // loading the whole file reports any error
+		}
+	}
+	for _, section := range c.formatters {
+		if strings.HasPrefix(section.path, "variants.") && !strings.HasSuffix(section.path, "].formatter") {
+			c.trimResponseTemplate(section.node, shared)
+		} else {
+			c.trimResponseTemplate(section.node, Formatter{})
+		}
+	}
+}
+
 // trimResponseTemplate drops a block's last newline from response_template, so that the reply starts on the speaker's
 // line. It keeps it if the bot's messages start on a new line too, as in ChatML.
-func (c *checker) trimResponseTemplate(section *yaml.Node) {
+func (c *checker) trimResponseTemplate(section *yaml.Node, below Formatter) {
 	var f Formatter
-	if section.Load(&f) != nil || strings.Contains(f.Config().BotTemplate, "\n{message}") {
+	if section.Load(&f) != nil || strings.Contains(f.filledFrom(below).Config().BotTemplate, "\n{message}") {
 		return
 	}
 	for pair := range slices.Chunk(section.Content, 2) {
