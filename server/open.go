@@ -31,7 +31,7 @@ type OpenOptions loader.Options
 // A server has one model. After an error Open may be called again. It returns as soon as ctx ends or
 // Shutdown is called; weights that are being read then are released in the background.
 func (s *Server) Open(ctx context.Context, o OpenOptions) error {
-	if err := cmp.Or(s.keysErr, s.models.CanSet()); err != nil {
+	if err := cmp.Or(s.optionsErr, s.models.CanSet()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -86,9 +86,9 @@ func (s *Server) SetModel(m *loader.Model) error {
 // Model is what the server serves, or nil. Like [Server.SetModel], it is for penstock's own commands.
 func (s *Server) Model() *loader.Model { return s.models.Loaded() }
 
-// Err is nil unless [Options.APIKeys] was refused, a device has failed or work is stuck, after which
+// Err is nil unless one of the [Options] was refused, a device has failed or work is stuck, after which
 // the server refuses every request.
-func (s *Server) Err() error { return cmp.Or(s.keysErr, frontend.Explain(s.models.Err(), "")) }
+func (s *Server) Err() error { return cmp.Or(s.optionsErr, frontend.Explain(s.models.Err(), "")) }
 
 func (s *Server) logReady(m *loader.Model, elapsed time.Duration) {
 	name, first := s.models.Names()[0], m.Engines[0]

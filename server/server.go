@@ -75,6 +75,11 @@ type Options struct {
 	// RequestMemory is the budget, in bytes, for all that clients make the server hold, garbage included.
 	// It is raised to [MinRequestMemory].
 	RequestMemory int64
+	// Record, unless empty, is a folder or an s3://bucket/prefix that gets lines of JSON for calls and feedback, the
+	// last of them at [Server.Shutdown]. If it is malformed, Serve, Open and Err say why.
+	Record string
+	// RecordShare is the part of the calls that is recorded, from 0 to 1. Nil is all.
+	RecordShare *float64
 
 	descriptors int   // in place of the process's limit
 	callMemory  int64 // in place of RequestMemory, for the calls' part of it
@@ -82,16 +87,16 @@ type Options struct {
 
 // Server answers on an HTTP and a gRPC listener. Its methods are safe for concurrent use.
 type Server struct {
-	models   *serving.Models
-	budget   *call.Budget
-	observer *call.Observer
-	http     *httpserve.Server
-	grpc     *grpcserve.Server
-	keys     *keys.Ring
-	keysErr  error // of the file at the start
-	logger   *slog.Logger
-	flushLog func()
-	released sync.Once
+	models     *serving.Models
+	budget     *call.Budget
+	observer   *call.Observer
+	http       *httpserve.Server
+	grpc       *grpcserve.Server
+	keys       *keys.Ring
+	optionsErr error
+	logger     *slog.Logger
+	flushLog   func()
+	released   sync.Once
 
 	onScorerError func(error)
 }
@@ -111,13 +116,15 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	slots := call.NewSlots(memory / 4)
 	s := &Server{
 		keys:     ring,
-		keysErr:  keysErr,
 		logger:   logger,
 		flushLog: flushLog,
 		models:   serving.NewModels(o.Names, o.Version, slots, logger, metrics),
 		budget:   call.NewBudget(cmp.Or(o.callMemory, memory), metrics),
 
 		onScorerError: o.OnScorerError,
+	}
+	if s.optionsErr = keysErr; keysErr == nil {
+		s.models.Recording, s.optionsErr = startRecording(o, logger, metrics)
 	}
 	s.observer = call.NewObserver(call.ObserverOptions{
 		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: slots, Version: s.models.Version,
@@ -159,8 +166,8 @@ func (s *Server) RefuseForeignPages(next http.Handler) http.Handler {
 // Serve answers on both listeners until [Server.Shutdown], and then returns nil.
 // If one listener fails, it closes the other and returns the cause.
 func (s *Server) Serve(httpListener, grpcListener net.Listener) error {
-	if s.keysErr != nil {
-		return errors.Join(s.keysErr, httpListener.Close(), grpcListener.Close())
+	if s.optionsErr != nil {
+		return errors.Join(s.optionsErr, httpListener.Close(), grpcListener.Close())
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
@@ -183,7 +190,7 @@ func (s *Server) Serve(httpListener, grpcListener net.Listener) error {
 	return both.Wait()
 }
 
-// Shutdown fails readiness, refuses new work and waits for accepted work, then closes the listeners
+// Shutdown fails readiness, refuses new work and waits for accepted work, then closes the listeners, flushes the record
 // and releases the model. If ctx ends first, what is left fails with NOT_READY and ctx's error is returned.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.models.Drain()
@@ -191,6 +198,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 	defer s.flushLog()
 	defer s.release(ctx)
+	defer s.endRecording()(ctx)
 	defer s.disconnect()
 	if waitFor(ctx, s.models.Wait) {
 		return nil

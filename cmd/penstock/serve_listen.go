@@ -27,7 +27,7 @@ func (c *serveCommand) listen(names []string, logger *slog.Logger, failed func(e
 	srv := server.New(server.Options{
 		Names: names, Version: version, Logger: logger,
 		APIKey: string(c.APIKey), APIKeys: string(c.APIKeys), CORSOrigins: c.corsOrigins(), TLS: security,
-		ClientTimeout: c.ClientTimeout, RequestMemory: c.requestMemory(),
+		ClientTimeout: c.ClientTimeout, RequestMemory: c.requestMemory(), Record: c.Record, RecordShare: c.RecordShare,
 	})
 	if err := srv.Err(); err != nil {
 		return nil, nil, err

@@ -38,6 +38,9 @@ type ServeFlags struct {
 	ClientTimeout time.Duration `default:"30s" help:"How long a client may take no data, or take over its headers or 64 KiB of a body."`
 	RequestMemory Count         `placeholder:"MIB" help:"MiB of memory for all open requests, their replies and their connections (default: 1024, or less in a small container; at least 256)."`
 
+	Record      string   `placeholder:"DIR|s3://…" help:"Keep inputs, candidates and feedback as JSONL in this folder or bucket."`
+	RecordShare *float64 `placeholder:"X" help:"Share of the calls that --record keeps, from 0 to 1 (default: 1)."`
+
 	PprofPort     *uint16 `name:"pprof-port" placeholder:"PORT" help:"Serve Go's profiles on this loopback port; 0 picks a free one."`
 	RandomWeights bool    `help:"For benchmarks: make up the weights, so that only config.json is needed."`
 	NoSelfTest    bool    `hidden:"" env:"-"` // for the GPU bundle, which reports on the kernels itself

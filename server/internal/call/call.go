@@ -85,6 +85,9 @@ func (c *Call) Run(ctx context.Context, handle func(context.Context) error) *Fai
 	return failed
 }
 
+// Route is the name that the log has for the call's route or RPC.
+func (c *Call) Route() string { return c.route }
+
 // OnEnd adds a function to run once the call is logged.
 func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
 

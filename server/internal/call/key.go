@@ -34,6 +34,14 @@ func (c *Call) Identify(ring *keys.Ring, authorization, remoteAddress string) er
 // IsAdmin is false of every call to a server that has no keys.
 func (c *Call) IsAdmin() bool { return c.Key != nil && c.Key.Admin }
 
+// KeyName is empty for a call without a key.
+func (c *Call) KeyName() string {
+	if c.Key == nil {
+		return ""
+	}
+	return c.Caller.Name
+}
+
 // IsKeylessProbe says that the call was let in only because it is a probe.
 func (c *Call) IsKeylessProbe() bool { return c.Kind == Probe && c.Key == nil }
 

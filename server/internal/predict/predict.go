@@ -35,6 +35,7 @@ func (d Dialect) Routes() []httpserve.Route {
 		httpserve.Post("/v1/models/{model}:predict", "predict", d.serveHTTP),
 		httpserve.Post("/models/{model}/predict", "predict", d.serveHTTP),
 		httpserve.Post("/models/predict", "predict", d.serveHTTP),
+		httpserve.Post("/v1/feedback", "feedback", d.serveFeedback),
 	}
 }
 

@@ -32,10 +32,11 @@ type Model struct {
 	// Label gives a classifier's score. It is nil if there is no telling which should.
 	Label *int
 
-	replicas *engine.Replicas
-	metrics  map[string]*engineMetrics // by device
-	ranking  *rankingMetrics
-	aborted  context.Context // see [Models.Abort]
+	replicas  *engine.Replicas
+	metrics   map[string]*engineMetrics // by device
+	ranking   *rankingMetrics
+	recording Recording
+	aborted   context.Context // see [Models.Abort]
 }
 
 func newModel(loaded *loader.Model) (_ *Model, err error) {

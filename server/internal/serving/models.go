@@ -24,6 +24,9 @@ const defaultName = "model"
 // Models are what a server serves, and the calls that it has accepted for them. So far there is one
 // model, under one or more names. The methods are safe for concurrent use.
 type Models struct {
+	// Recording is set before any call or model.
+	Recording Recording
+
 	names   []string // nil to take the model's own
 	build   string
 	slots   *work.Scheduler
@@ -90,6 +93,7 @@ func (s *Models) Set(loaded *loader.Model) error {
 		return err
 	}
 	m.warnOfDefaults(s.logger)
+	m.recording = s.Recording
 	if m.aborted, m.names = s.aborted, s.names; m.names == nil {
 		m.names = cleanNames(append([]string{cmp.Or(m.Submission.Name, m.Source.Name, defaultName)}, m.Submission.Aliases...))
 	}

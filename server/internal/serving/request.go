@@ -77,11 +77,16 @@ func (in Input) source() (_ *formatter.Source, replyStart string) {
 	case in.Chat == nil:
 		return nil, ""
 	}
-	messages := in.Chat.Messages
-	if last := len(messages) - 1; in.Chat.ContinueFinalMessage && messages[last].Role == "assistant" {
-		return formatter.ChatSource(messages[:last]), messages[last].Content
+	messages, replyStart := in.Chat.split()
+	return formatter.ChatSource(messages), replyStart
+}
+
+// split takes off a last message that the reply continues.
+func (c *Chat) split() (_ []prompt.Message, replyStart string) {
+	if last := len(c.Messages) - 1; c.ContinueFinalMessage && c.Messages[last].Role == "assistant" {
+		return c.Messages[:last], c.Messages[last].Content
 	}
-	return formatter.ChatSource(messages), ""
+	return c.Messages, ""
 }
 
 // SetInputs takes inputs that came in one field. If there are several, each is named by its index.

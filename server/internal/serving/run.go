@@ -23,6 +23,13 @@ type Sink interface {
 // Run is the one way to the engine. It checks a request, reads its inputs, queues all of them or none,
 // and feeds their events to the sink until they end. The first failure cancels the rest, and is returned.
 func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
+	if m.records() {
+		return m.runRecorded(ctx, r, to)
+	}
+	return m.run(ctx, r, to)
+}
+
+func (m *Model) run(ctx context.Context, r *Request, to Sink) error {
 	prompts, validated, err := m.prepare(ctx, r)
 	if err != nil {
 		return err
