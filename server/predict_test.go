@@ -22,10 +22,12 @@ type predictReply[T any] struct {
 	Version     string `json:"version"`
 }
 
-// predict returns the predictions for a request whose instances are objects.
+// predict returns the predictions for a request whose instances are objects, less their timings.
 func (h *harness) predict(t *testing.T, request obj) []obj {
 	t.Helper()
-	return parse[predictReply[obj]](t, h.Post(predictPath, request)).Predictions
+	reply := h.Post(predictPath, request)
+	reply.Body = []byte(testutil.Repeatable(string(reply.Body)))
+	return parse[predictReply[obj]](t, reply).Predictions
 }
 
 func TestPredictReply(t *testing.T) {
@@ -37,10 +39,10 @@ func TestPredictReply(t *testing.T) {
 		predictPath, "/v1/models/alias:predict", "/v1/models/" + url.PathEscape(testModel) + ":predict",
 		"/models/" + testModel + "/predict", "/models/alias/predict",
 	} {
-		testutil.Equal(t, string(h.Post(path, fmt.Sprintf(request, "")).Body), `{"predictions":["hi",`+fields+`},`+fields+`}]`+version, path)
+		testutil.Equal(t, testutil.Repeatable(string(h.Post(path, fmt.Sprintf(request, "")).Body)), `{"predictions":["hi",`+fields+`},`+fields+`}]`+version, path)
 	}
 	const candidates = `,"candidates":[{"text":"hi","finish_reason":"stop","output_tokens":2}]}`
-	testutil.Equal(t, string(h.Post(predictPath, fmt.Sprintf(request, `,"details":true`)).Body), `{"predictions":["hi",`+fields+`,"model_input":"a"`+candidates+`,`+fields+`,"model_input":"<s>a"`+candidates+`]`+version, "with details")
+	testutil.Equal(t, testutil.Repeatable(string(h.Post(predictPath, fmt.Sprintf(request, `,"details":true`)).Body)), `{"predictions":["hi",`+fields+`,"model_input":"a"`+candidates+`,`+fields+`,"model_input":"<s>a"`+candidates+`]`+version, "with details")
 
 }
 

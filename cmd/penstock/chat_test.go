@@ -180,7 +180,7 @@ func TestGenerateReadsTextAsWindowsSavesIt(t *testing.T) {
 	reply := func(input string, flags ...string) string {
 		command := penstock(t, append([]string{"generate", dir, "--seed=1", "--max-tokens=6"}, flags...)...)
 		command.Stdin = strings.NewReader(input)
-		return mustRun(t, command).stdout
+		return testutil.Repeatable(mustRun(t, command).stdout)
 	}
 	const request, messages = "{\"instances\": [{\"text\": \"café\"}],\n\"parameters\": {\"details\": true}}\n", "café\nthé\n"
 	want := reply(request, "--request=-")

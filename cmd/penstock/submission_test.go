@@ -33,7 +33,8 @@ func TestServeASubmission(t *testing.T) {
 	replay := penstock(t, "generate", "--submission", file, "--request", testutil.TempFile(t, "file", "\ufeff"+conversationRequest))
 	replayed := strings.TrimSuffix(mustRun(t, replay).stdout, "\n")
 	testutil.Contains(t, replayed, `"model_input":"\n<START>\nYou: Hi\nA:"`, `"reward":`, `You: Hi\n[`)
-	s.want("POST", "/v1/models/old:predict", conversationRequest, http.StatusOK, replayed)
+	_, read := s.send("POST", "/v1/models/old:predict", conversationRequest)
+	testutil.Equal(t, testutil.Repeatable(read()), testutil.Repeatable(replayed))
 }
 
 func TestFlagsOverrideTheSubmission(t *testing.T) {
@@ -65,7 +66,7 @@ func TestScoringThroughAnotherServer(t *testing.T) {
 	file, request := bestOfThree(t, ""), testutil.TempFile(t, "file", conversationRequest)
 	replay := func(flag string) string {
 		reply := mustRun(t, penstock(t, "generate", "--submission", file, "--request", request, flag)).stdout
-		predictions, _, _ := strings.Cut(reply, `"version":`) // which covers the reward model's address
+		predictions, _, _ := strings.Cut(testutil.Repeatable(reply), `"version":`) // which covers the reward model's address
 		return predictions
 	}
 	if remote, local := replay("--reward-url=http://"+scorer.http), replay("--reward-model="+dir); remote != local || !strings.Contains(local, "reward") {

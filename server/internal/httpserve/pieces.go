@@ -76,19 +76,29 @@ func (e *Exchange) send(status int, encoded []byte) error {
 // jsonBody gathers what an encoder writes, and spills it.
 type jsonBody struct {
 	exchange *Exchange
+	spill    func(*Exchange, []byte) []byte
 	encoded  []byte
 }
 
 func (b *jsonBody) Write(p []byte) (int, error) {
-	b.encoded = b.exchange.SpillJSON(append(b.encoded, p...))
+	b.encoded = b.spill(b.exchange, append(b.encoded, p...))
 	return len(p), b.exchange.Err()
 }
 
 // WriteReply is [Exchange.WriteJSON] for a success that may be large.
 func (e *Exchange) WriteReply(v any) error {
-	body := jsonBody{exchange: e}
+	body := jsonBody{exchange: e, spill: (*Exchange).SpillJSON}
 	if err := wire.WriteJSON(&body, v); err != nil {
 		return err
 	}
 	return e.WriteBody(http.StatusOK, JSONType, body.encoded)
+}
+
+// WriteEvent sends one server-sent event, which may be large.
+func (e *Exchange) WriteEvent(v any) error {
+	body := jsonBody{exchange: e, spill: (*Exchange).SpillEvents, encoded: []byte(EventStart)}
+	if err := wire.WriteJSON(&body, v); err != nil {
+		return err
+	}
+	return e.WriteEvents(append(body.encoded, EventEnd...))
 }

@@ -32,32 +32,52 @@ func (d Dialect) serveHTTP(w *httpserve.Exchange, r *http.Request) error {
 	if err != nil {
 		return call.Errorf(engine.CodeInvalidRequest, "%s", status.Convert(err).Message())
 	}
-	reply, err := d.AnswerJSON(ctx, r.PathValue(httpserve.ModelParameter), body)
+	request, err := decodeJSON(ctx, r.PathValue(httpserve.ModelParameter), body)
 	if err != nil {
 		return err
 	}
-	return w.WriteReply(reply)
+	if request.Stream {
+		_, err := d.Answer(ctx, &request.PredictRequest, func(event *penstockv1.GenerateResponse) error { return w.WriteEvent(serving.JSON(event)) })
+		return err
+	}
+	response, err := d.Predict(ctx, &request.PredictRequest)
+	if err != nil {
+		return err
+	}
+	return w.WriteReply(serving.JSON(response))
 }
 
 // AnswerJSON answers the body of a predict call to the named model, or for no name to the main one.
+// The answer is whole, even if the body asks for a stream.
 func (d Dialect) AnswerJSON(ctx context.Context, name string, body []byte) (json.MarshalerTo, error) {
-	if len(body) > wire.MaxRequestBytes {
-		return nil, call.ErrTooLarge
-	}
-	// The generated structs are tagged with the fields' names, and an optional field is a pointer.
-	var request penstockv1.PredictRequest
-	parameters := json.UnmarshalFromFunc(func(dec *jsontext.Decoder, p *penstockv1.Parameters) error { return decodeParameters(ctx, dec, p) })
-	err := wire.DecodeJSON(ctx, body, &request, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
-		wire.WithDecoders(json.UnmarshalFromFunc(decodeInstances), parameters, json.UnmarshalFromFunc(serving.DecodeTurns)))
+	request, err := decodeJSON(ctx, name, body)
 	if err != nil {
 		return nil, err
 	}
-	request.Name = name
-	response, err := d.Predict(ctx, &request)
+	response, err := d.Predict(ctx, &request.PredictRequest)
 	if err != nil {
 		return nil, err
 	}
 	return serving.JSON(response), nil
+}
+
+// jsonRequest is the route's body. The generated structs are tagged with the fields' names, and an optional field is a pointer.
+type jsonRequest struct {
+	penstockv1.PredictRequest
+	// Stream asks for what gRPC's Generate sends, as server-sent events.
+	Stream bool `json:"stream"`
+}
+
+func decodeJSON(ctx context.Context, name string, body []byte) (*jsonRequest, error) {
+	if len(body) > wire.MaxRequestBytes {
+		return nil, call.ErrTooLarge
+	}
+	var request jsonRequest
+	parameters := json.UnmarshalFromFunc(func(dec *jsontext.Decoder, p *penstockv1.Parameters) error { return decodeParameters(ctx, dec, p) })
+	err := wire.DecodeJSON(ctx, body, &request, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(false),
+		wire.WithDecoders(json.UnmarshalFromFunc(decodeInstances), parameters, json.UnmarshalFromFunc(serving.DecodeTurns)))
+	request.Name = name
+	return &request, err
 }
 
 func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) error {

@@ -95,4 +95,7 @@ func (p *textSink) finish(index int, s *engine.Summary) {
 	for _, candidate := range prediction.GetCandidates() {
 		candidate.Text = p.shown(index, candidate.GetText())
 	}
+	if p.details {
+		prediction.Timings = timingsOf(s)
+	}
 }

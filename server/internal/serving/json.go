@@ -14,7 +14,8 @@ import (
 // JSON writes a message as the predict route does.
 func JSON(m proto.Message) json.MarshalerTo { return wireMessage{m.ProtoReflect()} }
 
-// wireMessage writes a message less its unset fields. Generated text comes with its zeros.
+// wireMessage writes a message less its unset fields. Generated text comes with its zeros, and a stream's
+// event with its index and text.
 type wireMessage struct{ protoreflect.Message }
 
 func (m wireMessage) MarshalJSONTo(enc *jsontext.Encoder) error {
@@ -26,11 +27,13 @@ func (m wireMessage) MarshalJSONTo(enc *jsontext.Encoder) error {
 	}
 	text, isText := m.Interface().(interface{ GetFinishReason() string })
 	zeros := isText && text.GetFinishReason() != ""
+	_, isEvent := m.Interface().(*penstockv1.GenerateResponse)
 	var members wire.Object[any]
 	fields := m.Descriptor().Fields()
 	for i := range fields.Len() {
 		field := fields.Get(i)
-		if field.Name() != "shorthand" && (m.Has(field) || zeros && !field.HasPresence() && field.Cardinality() != protoreflect.Repeated) {
+		always := isEvent && (field.Name() == "index" || field.Name() == "text")
+		if field.Name() != "shorthand" && (always || m.Has(field) || zeros && !field.HasPresence() && field.Cardinality() != protoreflect.Repeated) {
 			members = append(members, wire.Member[any]{string(field.Name()), wireValue(m.Get(field))})
 		}
 	}
