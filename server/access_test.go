@@ -44,7 +44,7 @@ func locked(t *testing.T, dir string) *harness {
 
 func TestEveryRouteNeedsTheKey(t *testing.T) {
 	h := locked(t, fixture.Tiny(t, "llama"))
-	public := []string{"/", "/health", "/v2/health/live", "/v2/health/ready", "/metrics", "/v2/models/alias/ready"}
+	public := []string{"/", "/openapi.json", "/health", "/v2/health/live", "/v2/health/ready", "/metrics", "/v2/models/alias/ready"}
 	paths := append(allPaths(), "/nowhere", "//health", "/health/", "/debug/pprof/")
 	for _, path := range paths {
 		for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"} {

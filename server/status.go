@@ -3,7 +3,9 @@ package server
 import (
 	"net/http"
 
+	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
+	"github.com/penstock-llm/penstock/server/internal/openapi"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -21,6 +23,7 @@ func (d statusRoutes) routes() []httpserve.Route {
 		httpserve.Probe("/v2/health/live", "live", d.liveness),
 		httpserve.Probe("/v2/health/ready", "ready", d.readiness),
 		httpserve.Probe("/metrics", "metrics", d.metrics.serve),
+		httpserve.Probe("/openapi.json", "openapi", showDocument),
 		httpserve.Get("/v1/models", "models", d.listModels),
 		httpserve.Get("/v1/models/{model}", "model", d.showModel),
 		httpserve.Get("/openai/v1/models", "models", d.listModels),
@@ -65,4 +68,15 @@ func (d statusRoutes) showModel(w *httpserve.Exchange, r *http.Request) error {
 		return err
 	}
 	return w.WriteJSON(http.StatusOK, d.models.Card(m, name))
+}
+
+// showDocument charges nothing to the call, which needs no key and shares the bytes.
+func showDocument(w *httpserve.Exchange, _ *http.Request) error {
+	document, err := openapi.JSON()
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", httpserve.JSONType)
+	_, err = w.Write(document)
+	return call.Cancelled(err)
 }
