@@ -64,6 +64,9 @@ func (m *Model) parametersOf(r *Request) map[string]any {
 		"presence_penalty": g.PresencePenalty, "frequency_penalty": g.FrequencyPenalty, "repetition_penalty": g.RepetitionPenalty,
 	}
 	maps.DeleteFunc(all, func(_ string, value any) bool { return reflect.ValueOf(value).IsNil() })
+	if r.ShowsScores { // so the caller has seen every candidate
+		all["details"] = true
+	}
 	return all
 }
 
@@ -171,5 +174,6 @@ func recordedConversation(c *formatter.Conversation) *record.Conversation {
 	for i, turn := range c.History {
 		history[i] = record.Turn{Sender: turn.Sender, Message: turn.Text}
 	}
-	return &record.Conversation{BotName: c.BotName, UserName: c.UserName, Memory: c.Memory, Prompt: c.Prompt, History: history}
+	user := cmp.Or(c.UserName, formatter.DefaultUserName)
+	return &record.Conversation{BotName: c.BotName, UserName: user, Memory: c.Memory, Prompt: c.Prompt, History: history}
 }
