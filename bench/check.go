@@ -20,6 +20,8 @@ type CheckOptions struct {
 	Requests       int
 	// OutputTokens limits each reply. All else is left to the server's own settings.
 	OutputTokens int
+	// Variant, unless empty, is the one of the submission's that is asked.
+	Variant string
 	// OnStart, if set, is told the route, as [Summary] names it, before the first request.
 	OnStart func(route string)
 	// OnRequest, if set, sees each request's latency, or else why it failed.
@@ -55,7 +57,11 @@ func Check(ctx context.Context, o CheckOptions) (Level, error) {
 		case client.Chat:
 			instance = &penstockv1.Instance{Text: &greeting}
 		}
-		reply := c.Send(ctx, requestFor(instance, &penstockv1.Parameters{MaxOutputTokens: new(int64(o.OutputTokens))}))
+		parameters := &penstockv1.Parameters{MaxOutputTokens: new(int64(o.OutputTokens))}
+		if o.Variant != "" {
+			parameters.Variant = &o.Variant
+		}
+		reply := c.Send(ctx, requestFor(instance, parameters))
 		if ctx.Err() != nil {
 			break
 		}

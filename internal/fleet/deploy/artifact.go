@@ -63,6 +63,9 @@ func (s Service) artifacts() ([]*artifact, error) {
 		"--max-context in deploy.serve_args":  int64(flags.MaxContext),
 		"generation_params.max_output_tokens": params.Or(sub.GenerationParams.MaxOutputTokens, 0),
 	}
+	for name, v := range sub.Variants {
+		models[0].lengths["variants."+name+".generation_params.max_output_tokens"] = params.Or(v.GenerationParams.MaxOutputTokens, 0)
+	}
 	if isInPlace(storage) {
 		if isInPlace(sub.Model) && strings.TrimSuffix(sub.Model, "/") != storage {
 			return nil, errors.New("model and deploy.storage name two places for the weights: remove one")
@@ -75,10 +78,12 @@ func (s Service) artifacts() ([]*artifact, error) {
 		}
 		a := artifactOf(models, r)
 		if a == nil {
-			a = &artifact{role: roleOf(r), source: r.Model, format: r.Quantize.Format(), storage: storage, atLoad: flags.RewardQuantize.Format()}
+			a = &artifact{role: roleOf(r), source: r.Model, format: r.Quantize.Format(), storage: storage}
 			models = append(models, a)
 		}
-		r.Label = cmp.Or(flags.RewardLabel, r.Label)
+		if !r.Listed() { // the flags leave a variant's list alone
+			a.atLoad, r.Label = flags.RewardQuantize.Format(), cmp.Or(flags.RewardLabel, r.Label)
+		}
 		a.scorers = append(a.scorers, r)
 	}
 	for _, a := range models {
@@ -99,10 +104,11 @@ func artifactOf(models []*artifact, r submission.Reward) *artifact {
 	return nil
 }
 
-// roleOf names a reward model's stages, its line in the status and its folder in a pod.
+// roleOf names a reward model's stages, its line in the status and its folder in a pod. No scorer's name has a "+",
+// which sets off a variant's.
 func roleOf(r submission.Reward) string {
 	if r.Listed() {
-		return "reward-" + r.Name
+		return "reward-" + strings.Replace(r.ID(), "/", "+", 1)
 	}
 	return "reward"
 }

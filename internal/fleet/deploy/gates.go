@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,23 +32,51 @@ func (r *run) passGates(ctx context.Context, t target, classifier bool) error {
 		}
 		locked = ", and one without the key got 401"
 	}
-	level, err := bench.Check(ctx, bench.CheckOptions{
+	requests, err := r.check(ctx, bench.CheckOptions{
 		URL: t.url, Access: access, RequestTimeout: replyTimeout, Requests: checkRequests, OutputTokens: min(checkTokens, workload.OutputTokens),
 	})
 	if err != nil {
 		return err
 	}
-	r.end(fmt.Sprintf("%d requests succeeded%s", level.Samples, locked))
+	r.end(fmt.Sprintf("%d requests succeeded%s", requests, locked))
 	if err := r.profile(ctx, bench.Options{URL: t.url, Access: access, Workload: workload}); err != nil || r.submission.Gates.Judge == "" {
 		return err
 	}
 	return r.score(ctx, t)
 }
 
-// workload is the heaviest request that the submission allows. Sizes that it doesn't set are chat7's, cut to fit the
-// context.
+// check tries each variant, since a few requests that name none may miss the one that is broken.
+func (r *run) check(ctx context.Context, o bench.CheckOptions) (requests int, _ error) {
+	if len(r.submission.Variants) == 0 {
+		level, err := bench.Check(ctx, o)
+		return level.Samples, err
+	}
+	for _, o.Variant = range r.submission.VariantNames() {
+		level, err := bench.Check(ctx, o)
+		if err != nil {
+			return 0, fmt.Errorf("the variant %s: %w", o.Variant, err)
+		}
+		requests += level.Samples
+	}
+	return requests, nil
+}
+
+// workload is the heaviest request that the submission allows, which with variants is that of the one with the most tokens.
 func (r *run) workload(contextTokens int, classifier bool) bench.Workload {
-	p, usual := r.submission.GenerationParams, bench.Chat7()
+	if len(r.submission.Variants) == 0 {
+		return workloadOf(r.submission.GenerationParams, contextTokens, classifier)
+	}
+	var all []bench.Workload
+	for _, name := range r.submission.VariantNames() {
+		all = append(all, workloadOf(r.submission.As(name).GenerationParams, contextTokens, classifier))
+	}
+	tokens := func(w bench.Workload) int { return w.InputTokens + w.BestOf*w.OutputTokens }
+	return slices.MaxFunc(all, func(a, b bench.Workload) int { return tokens(a) - tokens(b) })
+}
+
+// workloadOf takes the sizes that are not set from chat7, cut to fit the context.
+func workloadOf(p params.Generation, contextTokens int, classifier bool) bench.Workload {
+	usual := bench.Chat7()
 	or := func(given *int64, otherwise int) int { return int(params.Or(given, int64(otherwise))) }
 	w := bench.Workload{OutputTokens: or(p.MaxOutputTokens, min(usual.OutputTokens, contextTokens/2)), BestOf: or(p.BestOf, 1)}
 	if classifier {
