@@ -118,7 +118,7 @@ func (c *Client) failure(err error) *Failure {
 	if !answered {
 		failure = fail(CauseConnection, "%v", err)
 	}
-	failure.Detail = printable(fmt.Sprintf("%.300s", c.redactor.Replace(failure.Detail)))
+	failure.Detail = Printable(fmt.Sprintf("%.300s", c.redactor.Replace(failure.Detail)))
 	return failure
 }
 

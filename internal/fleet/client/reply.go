@@ -90,8 +90,8 @@ func fail(cause, format string, args ...any) *Failure {
 	return &Failure{Cause: cause, Detail: fmt.Sprintf(format, args...)}
 }
 
-// printable keeps a server's text from moving a terminal's cursor.
-func printable(text string) string {
+// Printable keeps a server's text from moving a terminal's cursor.
+func Printable(text string) string {
 	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "\ufffd"), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
 }
 
