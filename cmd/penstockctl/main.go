@@ -27,10 +27,11 @@ type commandLine struct {
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 
 	Render   renderCommand   `cmd:"" help:"Print the manifests. It contacts nothing."`
-	Ship     shipCommand     `cmd:"" help:"Quantize, upload, hold a candidate to the gates, and update the live service."`
-	Status   statusCommand   `cmd:"" help:"Describe the live service, and fail unless it is ready."`
-	Rollback rollbackCommand `cmd:"" help:"Go back to the version that was shipped before."`
-	Teardown teardownCommand `cmd:"" help:"Delete the service, its history and the key that ship made. The stored models stay."`
+	Ship     shipCommand     `cmd:"" help:"Quantize, upload, hold a candidate to the gates, and update the live service or a canary."`
+	Promote  promoteCommand  `cmd:"" help:"Make the canary's version the live one, and remove the canary."`
+	Status   statusCommand   `cmd:"" help:"Describe the live service, its route and its canary, and fail unless they are ready."`
+	Rollback rollbackCommand `cmd:"" help:"Remove the canary or, if there is none, go back to the version that was shipped before."`
+	Teardown teardownCommand `cmd:"" help:"Delete the service, its history, its route, its canary and the key that ship made. The stored models stay."`
 }
 
 func main() {
@@ -144,10 +145,11 @@ type shipCommand struct {
 	serviceFlags
 	waitFlags
 
-	CandidateURL string     `name:"candidate-url" placeholder:"URL" help:"Where this machine reaches the candidate, such as a port-forward (default: the URL in its status)."`
-	APIKey       cli.APIKey `name:"api-key" placeholder:"KEY" help:"The service's API key (default: read from its Secret, or made up for a new service)."`
-	JudgeAPIKey  cli.APIKey `name:"judge-api-key" placeholder:"KEY" help:"The API key of the server at gates.judge."`
-	TLSCA        string     `name:"tls-ca" placeholder:"FILE.pem" help:"Certificates to trust for the candidate and the judge, in place of the system's."`
+	Canary       deploy.Percent `placeholder:"PERCENT" help:"Keep the live version, and send this one 1 to 99 percent of the traffic. It needs deploy.gateway."`
+	CandidateURL string         `name:"candidate-url" placeholder:"URL" help:"Where this machine reaches the candidate, such as a port-forward (default: the URL in its status)."`
+	APIKey       cli.APIKey     `name:"api-key" placeholder:"KEY" help:"The service's API key (default: read from its Secret, or made up for a new service)."`
+	JudgeAPIKey  cli.APIKey     `name:"judge-api-key" placeholder:"KEY" help:"The API key of the server at gates.judge."`
+	TLSCA        string         `name:"tls-ca" placeholder:"FILE.pem" help:"Certificates to trust for the candidate and the judge, in place of the system's."`
 }
 
 func (c *shipCommand) Validate() error {
@@ -163,9 +165,22 @@ func (c *shipCommand) Run(ctx context.Context) error {
 		return err
 	}
 	o := c.options()
-	o.CandidateURL, o.CAFile = c.CandidateURL, c.TLSCA
+	o.Canary, o.CandidateURL, o.CAFile = c.Canary, c.CandidateURL, c.TLSCA
 	o.APIKey, o.JudgeAPIKey = string(c.APIKey), string(c.JudgeAPIKey)
 	return cluster.Ship(ctx, o)
+}
+
+type promoteCommand struct {
+	serviceFlags
+	waitFlags
+}
+
+func (c *promoteCommand) Run(ctx context.Context) error {
+	cluster, err := c.connect(submission.ReadNames)
+	if err != nil {
+		return err
+	}
+	return cluster.Promote(ctx, c.options())
 }
 
 type statusCommand struct{ serviceFlags }

@@ -29,7 +29,7 @@ func ReadNames(path string) (*Submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Submission{Name: s.Name, Model: s.Model, Deploy: Deploy{Namespace: s.Deploy.Namespace, Storage: s.Deploy.Storage}}, nil
+	return &Submission{Name: s.Name, Model: s.Model, Deploy: Deploy{Namespace: s.Deploy.Namespace, Storage: s.Deploy.Storage, Gateway: s.Deploy.Gateway}}, nil
 }
 
 func load(path string, strict bool) (*Submission, error) {

@@ -110,6 +110,16 @@ type Deploy struct {
 	PrometheusURL   string `yaml:"prometheus_url"`
 	QueueDepth      *int   `yaml:"queue_depth" least:"1"`
 	RunningRequests *int   `yaml:"running_requests" least:"1"`
+	// Gateway gives the service a route, which a canary needs.
+	Gateway *Gateway `yaml:"gateway"`
+}
+
+// Gateway names a Gateway of Kubernetes' Gateway API, and the requests that the service takes from it.
+type Gateway struct {
+	Name      string   `yaml:"name"`
+	Namespace string   `yaml:"namespace"`
+	Listener  string   `yaml:"listener"`
+	Hostnames []string `yaml:"hostnames"`
 }
 
 // Literal is text that may look like a number or a boolean, kept as it was written.

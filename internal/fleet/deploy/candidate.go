@@ -87,8 +87,7 @@ func (r *run) tryCandidate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// An existing candidate was left by a killed run, or belongs to a concurrent one, which will notice and stop.
-	if _, err := r.remove(ctx, func(o *object) bool { return o.GetLabels()[roleLabel] == candidate }); err != nil {
+	if err := r.removeAnyCandidate(ctx); err != nil {
 		return err
 	}
 	if err := r.awaitRemoval(ctx, r.candidateName(), r.Timeout); err != nil {
@@ -141,6 +140,12 @@ func (r *run) confirmCandidate(ctx context.Context, gateErr error) error {
 }
 
 func (r *run) createdHere(o *object) bool { return o.GetAnnotations()[runAnnotation] == r.id }
+
+// removeAnyCandidate removes one that a killed run left, or that belongs to a concurrent run, which will notice and stop.
+func (r *run) removeAnyCandidate(ctx context.Context) error {
+	_, err := r.remove(ctx, func(o *object) bool { return o.GetLabels()[roleLabel] == candidate })
+	return err
+}
 
 func (r *run) removeCandidate(ctx context.Context) error {
 	_, err := r.remove(ctx, r.createdHere)

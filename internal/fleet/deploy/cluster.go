@@ -63,8 +63,8 @@ func (c *Cluster) getOwned(ctx context.Context, resource schema.GroupVersionReso
 	return o, err
 }
 
-func (c *Cluster) ourLabels() labels.Set {
-	return labels.Set{managerLabel: manager, serviceLabel: c.Name}
+func (s Service) ourLabels() labels.Set {
+	return labels.Set{managerLabel: manager, serviceLabel: s.Name}
 }
 
 // owns is false of an object that a controller created, although it inherits our labels.
@@ -82,8 +82,8 @@ func (c *Cluster) create(ctx context.Context, resource schema.GroupVersionResour
 	return explain(err)
 }
 
-func (c *Cluster) update(ctx context.Context, service *object) error {
-	_, err := c.api(services).Update(context.WithoutCancel(ctx), service, metav1.UpdateOptions{FieldValidation: metav1.FieldValidationStrict})
+func (c *Cluster) update(ctx context.Context, resource schema.GroupVersionResource, o *object) error {
+	_, err := c.api(resource).Update(context.WithoutCancel(ctx), o, metav1.UpdateOptions{FieldValidation: metav1.FieldValidationStrict})
 	return explain(err)
 }
 

@@ -22,11 +22,11 @@ type object = unstructured.Unstructured
 
 // These are stored in clusters, so later releases must go on reading them.
 const (
-	managerLabel, manager = preflight.ManagerLabel, "penstockctl"
-	serviceLabel          = "penstock/service"
-	versionLabel          = "penstock/version"
-	roleLabel             = "penstock/role"
-	live, candidate       = "live", "candidate"
+	managerLabel, manager   = preflight.ManagerLabel, "penstockctl"
+	serviceLabel            = "penstock/service"
+	versionLabel            = "penstock/version"
+	roleLabel               = "penstock/role"
+	live, candidate, canary = "live", "candidate", "canary"
 	// These list the labels and annotations that came from the submission, so that the next version removes only those.
 	labelsAnnotation, annotationsAnnotation = "penstock/labels", "penstock/annotations"
 
@@ -72,7 +72,11 @@ func (s Service) Render(ctx context.Context, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	for _, o := range []*object{r.settings, r.service} {
+	objects := []*object{r.settings, r.service}
+	if route := s.route(0); route != nil {
+		objects = append(objects, route)
+	}
+	for _, o := range objects {
 		document, err := yaml.Dump(o.Object, yaml.WithLineWidth(-1))
 		if err != nil {
 			return err
@@ -211,22 +215,28 @@ func (s Service) predictor(role, settingsName string, models []*artifact) fields
 		// No old pod stops until a new one is ready, so a version that cannot start costs no capacity.
 		"deploymentStrategy": fields{"type": "RollingUpdate", "rollingUpdate": fields{"maxUnavailable": 0, "maxSurge": "25%"}},
 	})
-	if d := s.submission.Deploy; s.scalesOnQueue(role) {
-		p["autoScaling"] = fields{"metrics": []fields{
-			s.scalingMetric("penstock_requests_waiting", params.Or(d.QueueDepth, defaultQueueDepth)),
-			// The queue is empty once there are enough pods. Without this they would then be removed.
-			s.scalingMetric("penstock_requests_running", params.Or(d.RunningRequests, defaultRunning)),
-		}}
+	if s.scalesOnQueue(role) {
+		p["autoScaling"] = s.autoScaling(s.Name)
 	}
 	return p
 }
 
-func (s Service) scalingMetric(gauge string, forEachPod int) fields {
+// autoScaling follows the pods of one InferenceService, so that a canary and the live service scale apart.
+func (s Service) autoScaling(service string) fields {
+	d := s.submission.Deploy
+	return fields{"metrics": []fields{
+		s.scalingMetric(service, "penstock_requests_waiting", params.Or(d.QueueDepth, defaultQueueDepth)),
+		// The queue is empty once there are enough pods. Without this they would then be removed.
+		s.scalingMetric(service, "penstock_requests_running", params.Or(d.RunningRequests, defaultRunning)),
+	}}
+}
+
+func (s Service) scalingMetric(service, gauge string, forEachPod int) fields {
 	role := "" // a classifier that is served alone has the role reward
 	if slices.ContainsFunc(s.submission.Scorers(), func(r submission.Reward) bool { return r.Model != "" }) {
 		role = `role="generator",` // or a request would count again for each reply that is scored
 	}
-	query := fmt.Sprintf(`sum(avg_over_time(%s{%snamespace=%q,pod=~"%s-predictor-.*"}[1m]))`, gauge, role, s.Namespace, s.Name)
+	query := fmt.Sprintf(`sum(avg_over_time(%s{%snamespace=%q,pod=~"%s-predictor-.*"}[1m]))`, gauge, role, s.Namespace, service)
 	return fields{"type": "External", "external": fields{
 		"metric": fields{"backend": "prometheus", "serverAddress": s.submission.Deploy.PrometheusURL, "query": query},
 		"target": fields{"type": "Value", "value": strconv.Itoa(forEachPod)},

@@ -2,111 +2,114 @@ package deploy
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/util/retry"
 )
 
-// promote makes a release the live version in place of before, which is nil if there is none, and
-// waits for its pods. If that fails, before is put back.
-func (c *Cluster) promote(ctx context.Context, before *object, r release, previous []string, timeout time.Duration, onWait func(string)) error {
-	setPreviousVersions(r.service, previous)
-	err := c.apply(ctx, before, r)
-	if err == nil {
-		_, err = c.await(ctx, r.service, timeout, onWait)
-	}
-	if errors.Is(err, errConcurrentChange) { // the service is now someone else's version, which we must not undo
+// Promote makes the canary's version the live one, and removes the canary. The route keeps its weights until the live
+// pods have rolled, so after a failure both services are as they were.
+func (c *Cluster) Promote(ctx context.Context, o Options) error {
+	r := &run{Cluster: c, Options: o}
+	next, err := r.preparePromotion(ctx)
+	if err != nil {
 		return err
 	}
-	ctx = context.WithoutCancel(ctx)
+	var gaveWay bool
+	r.begin("update live")
+	err = r.goLive(ctx, next, r.withoutCanary(r.traffic.route), func(ctx context.Context) error {
+		if err := r.withdrawCanary(ctx); err != nil || gaveWay {
+			return err
+		}
+		gaveWay = true
+		fmt.Fprintf(r.Progress, "Removed %s, to make room for the live pods.\n", r.canaryName())
+		return nil
+	})
+	switch {
+	case err != nil && gaveWay:
+		return fmt.Errorf("%w\nThe canary was removed to make room; `penstockctl ship --canary` brings it back", r.failure(ctx, err))
+	case err != nil:
+		return r.failure(ctx, err)
+	}
+	if err := r.endCanary(ctx); err != nil {
+		return err
+	}
+	r.summarize(ctx)
+	return nil
+}
+
+// preparePromotion gives the canary's version as a live release.
+func (r *run) preparePromotion(ctx context.Context) (next release, err error) {
+	if r.before, err = r.getLive(ctx); err != nil {
+		return next, err
+	}
+	if r.previous, err = previousVersions(r.before); err != nil {
+		return next, err
+	}
+	if r.traffic, err = r.findTraffic(ctx); err != nil {
+		return next, err
+	}
+	if r.traffic.canary == nil {
+		return next, fmt.Errorf("%s has no canary to promote, and version %s is live; `penstockctl ship --canary PERCENT` starts one", r.Name, versionOf(r.before))
+	}
+	version := versionOf(r.traffic.canary)
+	state, err := r.rolloutOf(ctx, r.traffic.canary)
 	if err != nil {
-		if restoreErr := retryCleanup(func() error { return c.restore(ctx, before, r.service) }); restoreErr != nil {
-			return fmt.Errorf("%w\nThe live service %w: %w\nSee `penstockctl status`, and use `penstockctl rollback` if it has changed", err, errUnrestored, restoreErr)
+		return next, err
+	}
+	if state.waitingFor != "" && version != versionOf(r.before) { // or an interrupted promotion is being finished
+		return next, fmt.Errorf("the canary is not ready: %s; wait for it, or remove it with `penstockctl rollback`", state.waitingFor)
+	}
+	return r.storedRelease(ctx, version)
+}
+
+// endCanary is the stage that follows a new live version, once the route has stopped naming the canary.
+func (r *run) endCanary(ctx context.Context) error {
+	if r.traffic.canary == nil {
+		return nil
+	}
+	r.begin("remove canary")
+	if err := r.removeCanary(ctx); err != nil {
+		return fmt.Errorf("the new version has all the traffic, but %s may remain; run this again: %w", r.canaryName(), err)
+	}
+	r.end(fmt.Sprintf("%s, version %s", r.canaryName(), versionOf(r.traffic.canary)))
+	return nil
+}
+
+// AbandonCanary sends all the traffic to the live service, and removes the canary if there is one.
+func (c *Cluster) AbandonCanary(ctx context.Context, o Options) (err error) {
+	r := &run{Cluster: c, Options: o}
+	if r.traffic, err = c.findTraffic(ctx); err != nil || !r.traffic.hasCanary() {
+		return err
+	}
+	r.begin("remove canary")
+	if err := r.withdrawCanary(ctx); err != nil {
+		return fmt.Errorf("%s stays, since it may still get traffic; run this again: %w", c.canaryName(), err)
+	}
+	r.end(fmt.Sprintf("%s is gone, and %s has all the traffic", c.canaryName(), c.Name))
+	return nil
+}
+
+// withdrawCanary does not put the route back after a failure: its caller wants less traffic on the canary, not more.
+func (r *run) withdrawCanary(ctx context.Context) error {
+	if r.traffic.route != nil {
+		if err := r.setRoute(ctx, r.withoutCanary(r.traffic.route), r.Timeout); err != nil {
+			return err
 		}
 	}
-	if pruneErr := c.prune(ctx); pruneErr != nil {
-		onWait("unused settings remain until the next ship: " + pruneErr.Error())
-	}
-	return err
+	return r.removeCanary(ctx)
 }
 
-// errUnrestored is the one failure that may leave the live service changed.
-var errUnrestored = errors.New("could not be put back")
-
-func annotate(o *object, key, value string) {
-	o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{key: value}))
-}
-
-func (c *Cluster) apply(ctx context.Context, before *object, r release) error {
-	settings, err := c.getOwned(ctx, configMaps, r.settings.GetName())
-	if err == nil && settings == nil {
-		err = c.create(ctx, configMaps, r.settings)
-	}
-	switch {
-	case err != nil:
-		return err
-	case before != nil:
-		return c.replace(ctx, before, r.service)
-	}
-	if err := c.create(ctx, services, r.service); !apierrors.IsAlreadyExists(err) {
-		return err
-	}
-	return errConcurrentChange
-}
-
-// replace changes the live service only if it still has the version of from. Labels and annotations
-// that others added stay.
-func (c *Cluster) replace(ctx context.Context, from, to *object) error {
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error { // the controller writes too
-		current, err := c.getOwned(ctx, services, c.Name)
+// removeCanary leaves alone a canary that another run has put in the place of the one that this run found.
+func (r *run) removeCanary(ctx context.Context) error {
+	found, ctx := r.traffic.canary, context.WithoutCancel(ctx)
+	time.Sleep(routeLag)
+	return retryCleanup(func() error {
+		_, err := r.remove(ctx, func(o *object) bool {
+			return found != nil && o.GetUID() == found.GetUID() && versionOf(o) == versionOf(found)
+		})
 		if err != nil {
 			return err
 		}
-		if current == nil || versionOf(current) != versionOf(from) {
-			return errConcurrentChange
-		}
-		kept, annotations := current.GetLabels(), current.GetAnnotations()
-		for name := range strings.SplitSeq(annotations[labelsAnnotation], ",") {
-			delete(kept, name)
-		}
-		current.SetLabels(labels.Merge(kept, to.GetLabels()))
-		for _, name := range append(strings.Split(annotations[annotationsAnnotation], ","), historyAnnotation, autoscalerAnnotation, labelsAnnotation, annotationsAnnotation) {
-			delete(annotations, name)
-		}
-		current.SetAnnotations(labels.Merge(annotations, to.GetAnnotations()))
-		current.Object["spec"] = to.Object["spec"]
-		return c.update(ctx, current)
+		return r.prune(ctx)
 	})
-}
-
-// restore puts before back in place of ours. It does nothing if ours never went live.
-func (c *Cluster) restore(ctx context.Context, before, ours *object) (err error) {
-	if before == nil {
-		_, err = c.remove(ctx, func(o *object) bool { return o.GetName() == c.Name && versionOf(o) == versionOf(ours) })
-	} else if err = c.replace(ctx, ours, before); errors.Is(err, errConcurrentChange) {
-		return nil
-	}
-	return err
-}
-
-// prune removes the settings of versions that are neither live nor in the history.
-func (c *Cluster) prune(ctx context.Context) error {
-	var kept []string
-	service, err := c.getOwned(ctx, services, c.Name)
-	if service != nil && service.GetDeletionTimestamp() == nil {
-		kept, err = previousVersions(service)
-		kept = append(kept, versionOf(service))
-	}
-	if err == nil {
-		_, err = c.remove(ctx, func(o *object) bool {
-			return o.GetKind() == "ConfigMap" && o.GetLabels()[roleLabel] == live && !slices.Contains(kept, versionOf(o))
-		})
-	}
-	return err
 }

@@ -13,12 +13,30 @@ import (
 	"github.com/penstock-llm/penstock/internal/submission"
 )
 
-// Rollback makes the previous version live again. The version that it replaces is not kept in the history.
+// Rollback undoes the last ship: it removes the canary if there is one, and otherwise makes the previous version live
+// again. The version that it replaces is not kept in the history.
 func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	before, err := c.getLive(ctx)
 	if err != nil {
 		return err
 	}
+	t, err := c.findTraffic(ctx)
+	if err != nil {
+		return err
+	}
+	if t.hasCanary() {
+		if err := c.AbandonCanary(ctx, o); err != nil {
+			return err
+		}
+		if t.canary == nil || versionOf(t.canary) != versionOf(before) { // or an interrupted promotion is still to be undone
+			fmt.Fprintf(o.Out, "Version %s stays live. Another rollback would go back from it.\n", versionOf(before))
+			return nil
+		}
+	}
+	return c.goBack(ctx, before, o)
+}
+
+func (c *Cluster) goBack(ctx context.Context, before *object, o Options) error {
 	previous, err := previousVersions(before)
 	if err != nil {
 		return err
@@ -26,14 +44,7 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	if len(previous) == 0 {
 		return fmt.Errorf("%s has no version before %s to go back to; ship another, or tear it down", c.Name, versionOf(before))
 	}
-	settings, err := c.getOwned(ctx, configMaps, settingsName(c.Name, previous[0]))
-	if err != nil {
-		return err
-	}
-	if settings == nil {
-		return fmt.Errorf("the ConfigMap %s, which held the previous version, is gone; ship that version's submission again", settingsName(c.Name, previous[0]))
-	}
-	target, err := c.releaseOf(c.Name, settings)
+	target, err := c.storedRelease(ctx, previous[0])
 	if err != nil {
 		return err
 	}
@@ -48,7 +59,8 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	fmt.Fprint(o.Progress, target.imageWarning(), target.vetoWarning(current))
 	r := &run{Cluster: c, Options: o}
 	r.begin("rollback")
-	if err := c.promote(ctx, before, target, previous[1:], o.Timeout, r.printWait); err != nil {
+	setPreviousVersions(target.service, previous[1:])
+	if err := c.rollOut(ctx, before, target, o.Timeout, r.printWait, func() error { return nil }); err != nil {
 		return r.failure(ctx, err)
 	}
 	result := fmt.Sprintf("%s went from version %s back to %s", c.Name, versionOf(before), target.version)
@@ -57,6 +69,18 @@ func (c *Cluster) Rollback(ctx context.Context, o Options) error {
 	}
 	r.end(result)
 	return nil
+}
+
+// storedRelease makes the live service of a version that has been shipped.
+func (c *Cluster) storedRelease(ctx context.Context, version string) (release, error) {
+	settings, err := c.getOwned(ctx, configMaps, settingsName(c.Name, version))
+	if err != nil {
+		return release{}, err
+	}
+	if settings == nil {
+		return release{}, fmt.Errorf("the ConfigMap %s, which held that version, is gone; ship its submission again", settingsName(c.Name, version))
+	}
+	return c.releaseOf(c.Name, settings)
 }
 
 func submissionIn(settings *object) (*submission.Submission, error) {

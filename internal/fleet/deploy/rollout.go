@@ -16,11 +16,16 @@ import (
 // status holds what is read of an InferenceService's status, or a pod's.
 type status struct {
 	URL, Phase, Reason, Message              string
-	Conditions                               []struct{ Type, Status, Reason, Message string }
+	Conditions                               []condition
 	InitContainerStatuses, ContainerStatuses []struct {
 		Name             string
 		State, LastState struct{ Waiting, Terminated *containerState }
 	}
+}
+
+type condition struct {
+	Type, Status, Reason, Message string
+	ObservedGeneration            int64
 }
 
 type containerState struct {

@@ -1,5 +1,6 @@
 // Package deploy takes a submission to a KServe InferenceService: it stores the weights, tries them
-// as a candidate, and only then changes the live service.
+// as a candidate, and only then changes the live service, or starts a canary beside it. With a
+// gateway it keeps an HTTPRoute, whose weights divide the traffic between the two.
 package deploy
 
 import (
@@ -22,6 +23,7 @@ import (
 type Service struct {
 	Name, Namespace string
 	submission      *submission.Submission
+	gateway         *submission.Gateway // or nil
 	// ownKey is true if the pods get their API key from the Secret that ship makes.
 	ownKey bool
 }
@@ -35,7 +37,7 @@ func NewService(s *submission.Submission, namespace string) (Service, error) {
 	if err := preflight.CheckNamespace("the namespace", namespace); err != nil {
 		return Service{}, err
 	}
-	service := Service{Namespace: namespace, submission: s, ownKey: !s.Deploy.NoAuth && !mayGiveKey(s.Deploy)}
+	service := Service{Namespace: namespace, submission: s, gateway: s.Deploy.Gateway, ownKey: !s.Deploy.NoAuth && !mayGiveKey(s.Deploy)}
 	service.Name = objectName(service.modelName(), namespace)
 	return service, nil
 }

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,13 +16,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Options adjust [Cluster.Ship]. [Cluster.Rollback] uses the first three.
+// Options adjust [Cluster.Ship]. The other commands use the first three.
 type Options struct {
 	// Out gets a line for each stage, and Progress what happens meanwhile.
 	Out, Progress io.Writer
 	// Timeout bounds each wait for pods. Zero is no limit.
 	Timeout time.Duration
 
+	// Canary makes the version a canary with this share, and leaves the live service as it is.
+	Canary Percent
 	// CandidateURL replaces the URL in the candidate's status.
 	CandidateURL string
 	// APIKey is by default the one that the pods get. A new service that has none is given it.
@@ -33,7 +36,7 @@ type Options struct {
 // runAnnotation tells this run's candidate from another's.
 const runAnnotation = "penstock/run"
 
-// run is the state of one ship or rollback, as it goes through its stages.
+// run is the state of one ship, promotion or rollback, as it goes through its stages.
 type run struct {
 	*Cluster
 	Options
@@ -45,6 +48,8 @@ type run struct {
 	// before is the live service as the run found it, or nil, and previous is its history.
 	before   *object
 	previous []string
+	// traffic is as the run found it.
+	traffic traffic
 	// newKey is the Secret to make, if the service needs one.
 	newKey *object
 }
@@ -68,8 +73,8 @@ func (r *run) failure(ctx context.Context, err error) error {
 	return fmt.Errorf("%s: %w\nThe live service is as it was", what, err)
 }
 
-// Ship stores the models, runs the gates on a candidate, and then updates the live service. After an error or an
-// interruption it leaves nothing behind but the stored models.
+// Ship stores the models, runs the gates on a candidate, and then updates the live service or the canary. After an
+// error or an interruption it leaves nothing behind but the stored models.
 func (c *Cluster) Ship(ctx context.Context, o Options) error {
 	r := &run{Cluster: c, Options: o, id: rand.Text()}
 	r.begin("prepare")
@@ -80,11 +85,10 @@ func (c *Cluster) Ship(ctx context.Context, o Options) error {
 	if err != nil {
 		return r.failure(ctx, err)
 	}
-	if err = r.tryCandidate(ctx); err == nil {
-		err = r.updateLive(ctx)
-	}
-	if err != nil {
+	if err = r.deliver(ctx); err != nil {
 		err = r.failure(ctx, err)
+	} else if o.Canary == 0 {
+		err = r.endCanary(ctx)
 	}
 	r.begin("remove candidate")
 	if removeErr := retryCleanup(func() error { return r.removeCandidate(ctx) }); removeErr != nil {
@@ -94,15 +98,15 @@ func (c *Cluster) Ship(ctx context.Context, o Options) error {
 	if err != nil {
 		return errors.Join(err, retryCleanup(func() error { return r.removeUnusedKey(ctx) }))
 	}
-	fmt.Fprintln(o.Out)
-	if _, err := c.describe(context.WithoutCancel(ctx), o.Out); err != nil { // the new version is live all the same
-		fmt.Fprintln(o.Progress, "The new version is live, but its status could not be read:", err)
-	}
+	r.summarize(ctx)
 	return nil
 }
 
 // prepare makes every check that it can before the slow stages.
 func (r *run) prepare(ctx context.Context) (err error) {
+	if r.Canary > 0 && r.gateway == nil {
+		return errNoGateway
+	}
 	if r.models, err = r.artifacts(); err != nil {
 		return err
 	}
@@ -119,6 +123,26 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if _, err = r.getOwned(ctx, services, r.candidateName()); err != nil {
 		return err
 	}
+	if err := cmp.Or(r.findLive(ctx), r.checkGateway(ctx)); err != nil {
+		return err
+	}
+	if err := r.create(ctx, services, draft.service, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	if err := r.resolveKey(ctx, draft.service); err != nil {
+		return err
+	}
+	if r.Canary > 0 {
+		if err := r.checkCanary(ctx); err != nil {
+			return err
+		}
+	}
+	r.end(r.Namespace + "/" + r.Name)
+	return nil
+}
+
+// findLive reads the live service, its route and its canary.
+func (r *run) findLive(ctx context.Context) (err error) {
 	if err = r.awaitRemoval(ctx, r.Name, r.Timeout); err != nil {
 		return err
 	}
@@ -128,33 +152,57 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := r.create(ctx, services, draft.service, metav1.DryRunAll); err != nil && !apierrors.IsAlreadyExists(err) {
-		return err
+	if r.Canary > 0 && r.before == nil {
+		return fmt.Errorf("a canary takes a share of a live service's traffic, and %s/%s is not deployed; "+
+			"ship without --canary first, or give the submission the live service's name", r.Namespace, r.Name)
 	}
-	if err := r.resolveKey(ctx, draft.service); err != nil {
-		return err
+	if r.traffic, err = r.findTraffic(ctx); r.traffic.hasCanary() && r.Canary == 0 {
+		fmt.Fprintf(r.Progress, "%s has a canary. Without --canary, this version takes all the traffic once it is live, and the canary is removed.\n", r.Name)
 	}
-	r.end(r.Namespace + "/" + r.Name)
-	return nil
+	return err
 }
 
-func (r *run) updateLive(ctx context.Context) error {
+// deliver takes the stored models through the gates to their callers.
+func (r *run) deliver(ctx context.Context) error {
+	if r.Canary > 0 {
+		return r.shipCanary(ctx)
+	}
+	if err := r.tryCandidate(ctx); err != nil {
+		return err
+	}
 	r.begin("update live")
 	next, err := r.release(live, r.models)
 	if err != nil {
 		return err
 	}
+	return r.goLive(ctx, next, r.route(0), r.removeCandidate)
+}
+
+// goLive updates the live service, its history and then its route.
+func (r *run) goLive(ctx context.Context, next release, route *object, freeGPUs func(context.Context) error) error {
 	if r.before != nil && versionOf(r.before) != next.version {
 		r.previous = slices.Insert(r.previous, 0, versionOf(r.before))
 	}
-	err = r.promote(ctx, r.before, next, r.previous, r.Timeout, func(reason string) {
-		r.printWait(reason)
-		if strings.Contains(reason, "Unschedulable") { // the candidate may hold the last free GPU
-			_ = r.removeCandidate(ctx) // the last stage tries again, and reports
-		}
-	})
-	if err == nil {
+	setPreviousVersions(next.service, r.previous)
+	return r.rollOut(ctx, r.before, next, r.Timeout, r.makeRoom(ctx, freeGPUs), func() error {
 		r.end("version " + next.version)
+		return r.reroute(ctx, route)
+	})
+}
+
+// makeRoom prints each reason to wait. If a pod can't be scheduled it removes what may hold the last free GPU.
+func (r *run) makeRoom(ctx context.Context, freeGPUs func(context.Context) error) func(string) {
+	return func(reason string) {
+		r.printWait(reason)
+		if strings.Contains(reason, "Unschedulable") {
+			_ = freeGPUs(ctx) // a later stage tries again, and reports
+		}
 	}
-	return err
+}
+
+func (r *run) summarize(ctx context.Context) {
+	fmt.Fprintln(r.Out)
+	if _, err := r.describe(context.WithoutCancel(ctx), r.Out); err != nil { // the new version is live all the same
+		fmt.Fprintln(r.Progress, "The new version is live, but its status could not be read:", err)
+	}
 }

@@ -17,7 +17,7 @@ func (c *Cluster) getLive(ctx context.Context) (*object, error) {
 	return service, err
 }
 
-// Status describes the service, and returns an error unless it is deployed and ready.
+// Status describes the service, and returns an error unless it is deployed and ready, with any route and canary.
 func (c *Cluster) Status(ctx context.Context, w io.Writer) error {
 	trial, err := c.get(ctx, services, c.candidateName())
 	if err != nil {
@@ -69,14 +69,55 @@ func (c *Cluster) describe(ctx context.Context, w io.Writer) (rollout, error) {
 		path := &url.URL{Path: "/v1/models/" + c.modelName() + ":predict"}
 		printField(w, "predict", strings.TrimRight(state.url, "/")+path.EscapedPath())
 	}
-	return state, nil
+	problem, err := c.describeTraffic(ctx, w, service)
+	state.waitingFor = cmp.Or(state.waitingFor, problem)
+	return state, err
+}
+
+// describeTraffic prints the route and the canary, and says what keeps either from serving.
+func (c *Cluster) describeTraffic(ctx context.Context, w io.Writer, service *object) (problem string, _ error) {
+	t, err := c.findTraffic(ctx)
+	if err != nil {
+		return "", err
+	}
+	if t.route != nil {
+		problem, _ = routeProblem(t.route)
+		printField(w, "route", c.describeRoute(t.route)+": "+cmp.Or(problem, "accepted"))
+	} else if c.gateway != nil {
+		printField(w, "route", "none: `penstockctl ship` makes it")
+	}
+	if !t.hasCanary() {
+		return problem, nil
+	}
+	if t.canary == nil {
+		printField(w, "canary", fmt.Sprintf("gone, but gets %d%% of the route's traffic: `penstockctl rollback` mends the route", t.percent))
+		return cmp.Or(problem, "its canary is gone"), nil
+	}
+	state, err := c.rolloutOf(ctx, t.canary)
+	if err != nil {
+		return "", err
+	}
+	printField(w, "canary", fmt.Sprintf("version %s gets %d%% of the route's traffic: %s", versionOf(t.canary), t.percent, cmp.Or(state.waitingFor, "ready")))
+	if versionOf(t.canary) == versionOf(service) {
+		printField(w, "promotion", "unfinished: `penstockctl promote` finishes it, and `penstockctl rollback` undoes it")
+	}
+	if state.waitingFor != "" && t.percent > 0 {
+		problem = cmp.Or(problem, "its canary: "+state.waitingFor)
+	}
+	return problem, nil
 }
 
 func printField(w io.Writer, name, value string) { fmt.Fprintf(w, "%-10s %s\n", name, value) }
 
-// Teardown deletes the service, its history, any candidate and the key that ship made. The stored models stay.
+// Teardown deletes the service, its history, its route, any canary or candidate, and the key that ship made. The
+// stored models stay.
 func (c *Cluster) Teardown(ctx context.Context, w io.Writer) error {
-	removed, err := c.remove(ctx, func(*object) bool { return true })
+	removed, err := c.removeRoute(ctx) // first, so that it never names a Service that is gone
+	if err != nil {
+		return err
+	}
+	rest, err := c.remove(ctx, func(*object) bool { return true })
+	removed = append(removed, rest...)
 	if err == nil {
 		var gone bool
 		if gone, err = c.removeKey(ctx, func(*object) bool { return true }); gone {

@@ -73,7 +73,7 @@ func checkDeploy(s *submission.Submission) error {
 	}
 	return cmp.Or(
 		CheckAddress("deploy.storage", cmp.Or(d.Storage, "s3://unset")), CheckNamespace("deploy.namespace", cmp.Or(d.Namespace, "unset")),
-		checkURL("deploy.prometheus_url", d.PrometheusURL))
+		checkURL("deploy.prometheus_url", d.PrometheusURL), checkGateway(d.Gateway))
 }
 
 // checkRewards covers the scorers' URLs, and the pods' flags and variables that change the scorers.

@@ -48,7 +48,7 @@ func TestTheLiveServiceIsPutBackThroughAnOutage(t *testing.T) {
 	defer api.Close()
 	c, err := s.Connect(&rest.Config{Host: api.URL})
 	testutil.NoError(t, err)
-	err = c.promote(ctx, before, next, nil, 0, func(string) {})
+	err = c.rollOut(ctx, before, next, 0, func(string) {}, func() error { return nil })
 	mu.Lock()
 	defer mu.Unlock()
 	if err == nil || writes != 2 || !strings.Contains(string(stored), `"penstock/version":"old"`) {
