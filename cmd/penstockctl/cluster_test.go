@@ -46,11 +46,7 @@ func always() bool { return true }
 // TestCluster is one story, since each step needs the cluster as the last one left it.
 func TestCluster(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
-	step := func(name string, f func(t *testing.T)) {
-		if !t.Run(name, f) {
-			t.FailNow()
-		}
-	}
+	step := func(name string, f func(t *testing.T)) { mustRun(t, name, f) }
 	testutil.NoError(t, os.CopyFS(dir+"/model", os.DirFS(fixture.Tiny(t, "mistral"))), os.CopyFS(dir+"/reward", os.DirFS(fixture.Classifier(t, "llama2-2").Dir)))
 	testutil.WriteFile(t, filepath.Join(dir, "chats.jsonl"), strings.Repeat(`{"bot_name": "Ada", "chat_history": [{"sender": "user", "message": "Hi"}]}`+"\n", 3))
 	c.add(t, secrets, fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {PENSTOCK_API_KEY: %q}}`, apiKey+"\n"))
@@ -226,6 +222,7 @@ func TestCluster(t *testing.T) {
 	step("the manual", func(t *testing.T) { shipAsInTheManual(t, c, dir) })
 	step("keys", func(t *testing.T) { shipWithEachKey(t, c, dir) })
 	step("volumes and metadata", func(t *testing.T) { shipFromAVolume(t, c, dir) })
+	step("a canary", func(t *testing.T) { shipACanary(t, c, dir) })
 	step("a blend with a veto", func(t *testing.T) { shipABlend(t, c, dir) })
 	step("the first release's history", func(t *testing.T) { rollBackToTheFirstRelease(t, c, artifact) })
 	step("someone else's service is left alone", func(t *testing.T) {

@@ -138,6 +138,11 @@ func call(t *testing.T, method, url, key, body string) (int, string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	testutil.NoError(t, err)
+	return send(t, request, key)
+}
+
+func send(t *testing.T, request *http.Request, key string) (int, string) {
+	t.Helper()
 	if key != "" {
 		request.Header.Set("Authorization", "Bearer "+key)
 	}

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -132,10 +133,14 @@ func installKServesDefinition(t *testing.T, client dynamic.Interface, resource s
 	defer file.Close()
 	text, err := gzip.NewReader(file)
 	testutil.NoError(t, err)
+	installDefinition(t, client, resource, text)
+}
+
+func installDefinition(t *testing.T, client dynamic.Interface, resource schema.GroupVersionResource, text io.Reader) {
 	var definition object
 	testutil.NoError(t, yaml.NewYAMLToJSONDecoder(text).Decode(&definition))
 	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	_, err = client.Resource(definitions).Create(t.Context(), &definition, strictly)
+	_, err := client.Resource(definitions).Create(t.Context(), &definition, strictly)
 	testutil.NoError(t, err)
 	testutil.Eventually(t, func() error {
 		_, err := client.Resource(resource).List(t.Context(), metav1.ListOptions{})

@@ -30,7 +30,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/testing/servers"
 )
 
-// standIn plays KServe's controller, the Deployment's, the kubelet and the gateway. It makes real Pod
+// standIn plays KServe's controller, the Deployment's, the kubelet and KServe's ingress. It makes real Pod
 // objects, and runs their commands as local processes. As in KServe, a service stays Ready through a
 // rolling update, and a finalizer delays its deletion.
 type standIn struct {
@@ -43,6 +43,8 @@ type standIn struct {
 	all      sync.WaitGroup
 	// fault, if set, may give a pod's status in place of starting it. It is asked until it gives none.
 	fault atomic.Pointer[func(service string) string]
+	// gateway is nil until a test installs the Gateway API.
+	gateway atomic.Pointer[standInGateway]
 }
 
 type standInService struct {
@@ -63,6 +65,9 @@ func (s *standIn) run(ctx context.Context) {
 		list, err := s.client.Resource(services).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: "penstock/version"})
 		for i := 0; err == nil && i < len(list.Items); i++ {
 			err = s.reconcile(ctx, &list.Items[i])
+		}
+		if g := s.gateway.Load(); g != nil && err == nil {
+			err = g.reconcile(ctx, s.endpoints(list.Items))
 		}
 		if err != nil && ctx.Err() == nil {
 			s.t.Errorf("the stand-in: %v", err)
