@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"server/internal/httpserve", "server/internal/grpcserve", "server/internal/serving"},
 	{"server/internal/conns"},
 	{"server/internal/call"},
-	{"server/internal/wire"},
+	{"server/internal/wire", "server/internal/tracing"},
 	{"internal/loader", "internal/feedback"},
 	{"internal/fleet/reward"},
 	{"internal/fleet/client"},

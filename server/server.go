@@ -2,7 +2,7 @@
 //
 // It is the wiring of its internal packages, whose imports point one way:
 //
-//	server → dialects (predict, openai, oip) → transports (httpserve, grpcserve), serving → conns → call → wire
+//	server → dialects (predict, openai, oip) → transports (httpserve, grpcserve), serving → conns → call → wire, tracing
 //
 // A transport makes a call of each request, and a dialect decodes it for serving and encodes the
 // engine's events. No dialect imports another, and nothing below this tree knows a wire format.
@@ -30,6 +30,7 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/grpcserve"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/serving"
+	"github.com/penstock-llm/penstock/server/internal/tracing"
 )
 
 const (
@@ -80,6 +81,8 @@ type Options struct {
 	Record string
 	// RecordShare is the part of the calls that is recorded, from 0 to 1. Nil is all.
 	RecordShare *float64
+	// Traces lets the standard OTEL_* variables turn OpenTelemetry traces on. [Server.Shutdown] gives the last spans a second.
+	Traces bool
 
 	descriptors int   // in place of the process's limit
 	callMemory  int64 // in place of RequestMemory, for the calls' part of it
@@ -90,6 +93,7 @@ type Server struct {
 	models     *serving.Models
 	budget     *call.Budget
 	observer   *call.Observer
+	tracer     *tracing.Tracer
 	http       *httpserve.Server
 	grpc       *grpcserve.Server
 	keys       *keys.Ring
@@ -126,8 +130,11 @@ func newServer(o Options, dialects func(*serving.Models) []dialect) *Server {
 	if s.optionsErr = keysErr; keysErr == nil {
 		s.models.Recording, s.optionsErr = startRecording(o, logger, metrics)
 	}
+	if o.Traces {
+		s.tracer = tracing.FromEnvironment(o.Version, logger)
+	}
 	s.observer = call.NewObserver(call.ObserverOptions{
-		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: slots, Version: s.models.Version,
+		Logger: logger, Metrics: metrics, Budget: s.budget, Slots: slots, Tracer: s.tracer, Version: s.models.Version,
 		OnInternalError: func() { s.grpc.RefreshHealth() },
 	})
 	routes := statusRoutes{s.models, registry}.routes()
@@ -211,12 +218,14 @@ func (s *Server) Shutdown(ctx context.Context) error {
 }
 
 // disconnect closes the listeners, and the connections once their replies are written or time is up.
+// Meanwhile the last spans go to their collector.
 func (s *Server) disconnect() {
 	ctx, cancel := context.WithTimeout(context.Background(), farewell)
 	defer cancel()
-	var both sync.WaitGroup
-	both.Go(func() { s.http.Shutdown(ctx) })
-	both.Go(func() {
+	var all sync.WaitGroup
+	all.Go(func() { s.tracer.Shutdown(ctx) })
+	all.Go(func() { s.http.Shutdown(ctx) })
+	all.Go(func() {
 		if !waitFor(ctx, s.grpc.GracefulStop) {
 			s.grpc.Stop()
 		}
@@ -224,7 +233,7 @@ func (s *Server) disconnect() {
 	// Closing a TLS connection writes to it, which a stalled client can hold up.
 	last, cancel := context.WithTimeout(context.Background(), 2*farewell)
 	defer cancel()
-	waitFor(last, both.Wait)
+	waitFor(last, all.Wait)
 }
 
 // waitFor runs wait, and reports whether it returned before ctx ended.

@@ -25,7 +25,7 @@ func (c *serveCommand) listen(names []string, logger *slog.Logger, failed func(e
 		return nil, nil, err
 	}
 	srv := server.New(server.Options{
-		Names: names, Version: version, Logger: logger,
+		Names: names, Version: version, Logger: logger, Traces: true,
 		APIKey: string(c.APIKey), APIKeys: string(c.APIKeys), CORSOrigins: c.corsOrigins(), TLS: security,
 		ClientTimeout: c.ClientTimeout, RequestMemory: c.requestMemory(), Record: c.Record, RecordShare: c.RecordShare,
 	})

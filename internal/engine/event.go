@@ -70,8 +70,12 @@ type Summary struct {
 	// ReasoningTokens are those of OutputTokens whose text went to [Delta.Reasoning].
 	ReasoningTokens int
 
+	// Submitted is zero if the reply was abandoned.
+	Submitted time.Time
 	// Times are from submission, and zero if never reached.
 	Queued, FirstToken, Total time.Duration
+	// Ranking is how long the request then waited for its [ScoreFunc].
+	Ranking time.Duration
 
 	// Candidates is zero unless the choices were ranked, or under a [Veto].
 	Candidates Tally

@@ -13,14 +13,13 @@ import (
 // job is a request on its way through the engine. Once it is queued, only the loop touches it.
 type job struct {
 	Validated
-	ctx       context.Context // the caller's
-	engine    *Engine
-	reply     *Reply
-	ticket    *ticket
-	submitted time.Time
-	unwatch   func()           // stops watching the caller's context
-	stops     *tokenizer.Stops // the call's, without the turn starts
-	account   account
+	ctx     context.Context // the caller's
+	engine  *Engine
+	reply   *Reply
+	ticket  *ticket
+	unwatch func()           // stops watching the caller's context
+	stops   *tokenizer.Stops // the call's, without the turn starts
+	account account
 
 	group       *scheduler.Group // of its first part
 	firstBranch int              // of that part, in the whole request
@@ -115,7 +114,7 @@ type streamedToken struct {
 // generate adds a choice's token at index, and reports whether the choice has finished.
 func (j *job) generate(branch, index int, token Token, isEnd bool) bool {
 	if j.summary.OutputTokens++; j.summary.OutputTokens == 1 {
-		j.summary.FirstToken = time.Since(j.submitted)
+		j.summary.FirstToken = time.Since(j.summary.Submitted)
 	}
 	j.summary.LongestChoice = max(j.summary.LongestChoice, index+1)
 	c := &j.choices[branch]
@@ -176,7 +175,7 @@ func (c *choice) meanLogprob() float64 { return c.logprob / float64(max(1, len(c
 // conclude answers a job that has left the scheduler. The loop must not touch it afterwards.
 func (j *job) conclude() {
 	j.unwatch()
-	j.summary.Total = time.Since(j.submitted)
+	j.summary.Total = time.Since(j.summary.Submitted)
 	if j.asked.Score == nil || !j.judged() || j.summary.Err != nil {
 		j.answer()
 		return

@@ -137,7 +137,7 @@ func (l *loop) start(groups []*scheduler.Group) {
 		if j := l.jobs[group]; !j.started {
 			j.started = true
 			j.buildChoices()
-			j.summary.Queued, j.summary.CachedTokens = time.Since(j.submitted), group.CachedTokens()
+			j.summary.Queued, j.summary.CachedTokens = time.Since(j.summary.Submitted), group.CachedTokens()
 			l.leaveQueue(j)
 		}
 	}
@@ -157,7 +157,7 @@ func (l *loop) expire() {
 	var err *Error
 	for l.queueTimeout > 0 && l.unstarted.Len() > 0 {
 		jobs := l.unstarted.Front().Value.([]*job)
-		if time.Since(jobs[0].submitted) <= l.queueTimeout {
+		if time.Since(jobs[0].summary.Submitted) <= l.queueTimeout {
 			return
 		}
 		if err == nil { // ending the first job may clear the shortage that held the others up

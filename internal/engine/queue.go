@@ -71,7 +71,7 @@ func (q *queue) push(t *ticket, jobs []*job) *Error {
 	q.unreported += len(jobs)
 	now := time.Now()
 	for _, j := range jobs {
-		j.submitted = now
+		j.summary.Submitted = now
 		caller := context.AfterFunc(j.ctx, func() { q.cancel(j, cancelled(j.ctx)) })
 		device := context.AfterFunc(q.device.stuck, func() { j.reply.Abandon(deviceFailed(context.Cause(q.device.stuck))) })
 		j.unwatch = func() {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
@@ -44,6 +45,7 @@ func (j *job) judged() bool { return j.MaxTokens > 0 && (j.ranked || j.asked.Vet
 func (j *job) collectRewards() {
 	defer j.engine.queue.countScoring(j, -1)
 	rewards, scoring := j.score()
+	j.summary.Ranking = time.Since(j.summary.Submitted) - j.summary.Total
 	if scoring.Err != nil && j.ctx.Err() != nil {
 		scoring.Err = cancelled(j.ctx)
 	}

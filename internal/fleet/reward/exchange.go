@@ -15,6 +15,8 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
@@ -99,6 +101,7 @@ func (x *exchange) post(ctx context.Context, body []byte) (status int, _ []byte,
 	if id := requestid.From(ctx); id != "" {
 		request.Header.Set(requestid.Header, id)
 	}
+	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(request.Header))
 	response, err := x.connection.Do(request)
 	if err != nil {
 		return 0, nil, errors.Unwrap(err) // without the URL, which may hold a secret

@@ -1,5 +1,5 @@
 // Package call is one HTTP request or RPC, in no protocol: its key, its share of the server's memory,
-// its id, its error, its log line and its count.
+// its id, its error, its log line, its count and its span.
 package call
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/keys"
+	"github.com/penstock-llm/penstock/server/internal/tracing"
 )
 
 // IgnoredHeader names, in a reply, the request's fields that the server has never heard of.
@@ -48,6 +49,8 @@ type Call struct {
 	Reservation Reservation
 	Totals      Totals
 	Reply       Reply
+	TraceParent string        // the caller's [tracing.Header]
+	Span        *tracing.Span // nil unless the call is traced
 
 	ring     *keys.Ring
 	observer *Observer
@@ -66,6 +69,9 @@ type Reply struct {
 // It returns the failure to send to the caller, if there is one.
 func (c *Call) Run(ctx context.Context, handle func(context.Context) error) *Failure {
 	start := time.Now()
+	if c.Kind == Work {
+		ctx, c.Span = c.observer.options.Tracer.Start(ctx, c.route, c.TraceParent)
+	}
 	ctx = c.Reservation.begin(ctx, c)
 	defer c.Reservation.cancel(nil)
 	ctx, c.work = c.observer.options.Slots.Begin(ctx, &c.Caller)
@@ -95,7 +101,7 @@ func (c *Call) OnEnd(hook func()) { c.onEnd = append(c.onEnd, hook) }
 // The new call takes over the message's reservation, and holds it until it ends.
 func (c *Call) Fork(number int) *Call {
 	fork := &Call{ID: fmt.Sprintf("%s/%d", c.ID, number), route: c.route, Caller: c.Caller, observer: c.observer}
-	fork.Key, fork.ring = c.Key, c.ring
+	fork.Key, fork.ring, fork.TraceParent = c.Key, c.ring, c.TraceParent
 	fork.Reservation.budget = c.Reservation.budget
 	c.Reservation.handOver(&fork.Reservation)
 	return fork
@@ -106,7 +112,7 @@ type Totals struct {
 	inputs                                   int
 	PromptTokens, CachedTokens, OutputTokens int
 	ReasoningTokens                          int
-	queued, firstToken, scoring              time.Duration
+	queued, firstToken, scoring, ranking     time.Duration
 	// Skipped names the optional scorers that any of them was ranked without.
 	Skipped []string
 	// ScorerErr is the first failure of a scorer that a request outlived.
@@ -123,6 +129,7 @@ func (t *Totals) Add(s *engine.Summary) {
 	t.ReasoningTokens += s.ReasoningTokens
 	t.queued = max(t.queued, s.Queued)
 	t.firstToken = max(t.firstToken, s.FirstToken)
+	t.ranking = max(t.ranking, s.Ranking)
 	for _, name := range s.Skipped() {
 		if !slices.Contains(t.Skipped, name) {
 			t.Skipped = append(t.Skipped, name)

@@ -13,6 +13,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/work"
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/frontend"
+	"github.com/penstock-llm/penstock/server/internal/tracing"
 )
 
 // ObserverOptions configure an [Observer].
@@ -21,19 +22,27 @@ type ObserverOptions struct {
 	Metrics prometheus.Registerer
 	Budget  *Budget
 	Slots   *work.Scheduler
+	Tracer  *tracing.Tracer // nil for no traces
 	// Version is the served model's, for the log of calls that it did not accept. It is empty while there is none.
 	Version func() string
 	// OnInternalError runs when a call ends with one, which may mean that the device has failed.
 	OnInternalError func()
 }
 
-// Observer starts a server's calls, and logs and counts each as it ends.
+// Observer starts a server's calls, and logs, counts and traces each as it ends.
 type Observer struct {
 	options  ObserverOptions
 	requests *prometheus.CounterVec
+	whole    *prometheus.HistogramVec
+	ranking  prometheus.Histogram
 }
 
-// NewObserver registers the count of requests.
+// SecondsBuckets are those of every histogram of times.
+func SecondsBuckets() []float64 {
+	return []float64{.001, .0025, .005, .01, .02, .035, .05, .075, .1, .25, .5, 1, 2, 3.5, 5, 10, 30, 60, 120, 300}
+}
+
+// NewObserver registers the count and the times of calls.
 func NewObserver(o ObserverOptions) *Observer {
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "requests_total", Help: "Requests answered, by error code or OK.",
@@ -41,8 +50,14 @@ func NewObserver(o ObserverOptions) *Observer {
 	for code := range statuses { // a series that starts at zero shows its first increase
 		requests.WithLabelValues(string(code))
 	}
-	o.Metrics.MustRegister(requests)
-	return &Observer{o, requests}
+	whole := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "call_seconds", Help: "Time from a call's headers to its end, whatever the outcome.", Buckets: SecondsBuckets(),
+	}, []string{"route"})
+	ranking := prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "scoring_seconds", Help: "Time that a call's candidates waited for their scores.", Buckets: SecondsBuckets(),
+	})
+	o.Metrics.MustRegister(requests, whole, ranking)
+	return &Observer{o, requests, whole, ranking}
 }
 
 // NewCall takes the id that the caller gave, if any.
@@ -52,15 +67,41 @@ func (o *Observer) NewCall(id, route string, kind Kind) *Call {
 	return c
 }
 
-// record counts a call and writes its line. That has the message only of an internal error or a reward
-// server's: others can quote the caller.
 func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err error, took time.Duration) {
-	if c.Kind == Work {
-		o.requests.WithLabelValues(string(code)).Inc()
-		if c.Key != nil {
-			c.Key.Usage.Add(string(code), c.Totals.PromptTokens, c.Totals.OutputTokens)
-		}
+	if c.Span != nil {
+		c.Span.End(c.outcome(code))
 	}
+	if c.Kind == Work {
+		o.count(c, code, took)
+	}
+	o.log(ctx, c, code, err, took)
+}
+
+func (c *Call) outcome(code engine.Code) tracing.Outcome {
+	o := tracing.Outcome{
+		ReplyID: c.Reply.ID, Variant: c.Reply.Variant, Version: c.Reply.Version,
+		InputTokens: c.Totals.PromptTokens, CachedTokens: c.Totals.CachedTokens, OutputTokens: c.Totals.OutputTokens,
+	}
+	if code != codeOK {
+		o.Failure = code
+	}
+	return o
+}
+
+func (o *Observer) count(c *Call, code engine.Code, took time.Duration) {
+	o.whole.WithLabelValues(c.route).Observe(took.Seconds())
+	if c.Totals.ranking > 0 {
+		o.ranking.Observe(c.Totals.ranking.Seconds())
+	}
+	o.requests.WithLabelValues(string(code)).Inc()
+	if c.Key != nil {
+		c.Key.Usage.Add(string(code), c.Totals.PromptTokens, c.Totals.OutputTokens)
+	}
+}
+
+// log writes a call's line. That has the message only of an internal error or a reward server's: others
+// can quote the caller.
+func (o *Observer) log(ctx context.Context, c *Call, code engine.Code, err error, took time.Duration) {
 	level := slog.LevelInfo
 	switch {
 	case code == engine.CodeInternal:
@@ -89,6 +130,9 @@ func (o *Observer) record(ctx context.Context, c *Call, code engine.Code, err er
 	}
 	if c.Reply.ID != "" && c.Kind == Work {
 		attrs = append(attrs, slog.String("reply_id", c.Reply.ID))
+	}
+	if c.Span != nil {
+		attrs = append(attrs, slog.String("trace_id", c.Span.TraceID()))
 	}
 	attrs = c.Totals.appendAttrs(attrs)
 	if known, ok := errors.AsType[*frontend.Error](err); code == engine.CodeInternal || ok && known.Upstream {

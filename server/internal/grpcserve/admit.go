@@ -15,6 +15,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/base/requestid"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/conns"
+	"github.com/penstock-llm/penstock/server/internal/tracing"
 )
 
 // About what a stream takes beside its headers: while it is open, and then until its status is written.
@@ -36,6 +37,7 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 		return ctx, refuse(conn, status.FromContextError(err).Err())
 	}
 	c := s.options.Observer.NewCall(header(ctx, requestid.Header), info.FullMethodName, m.kind)
+	c.TraceParent = header(ctx, tracing.Header)
 	stream := &rpcStream{
 		call: c, manyRequests: m.ClientStreams, timeout: s.options.ClientTimeout, conn: conn, headerBytes: headerBytes,
 		denied: c.Identify(s.options.Keys, header(ctx, "authorization"), client.Addr.String()),

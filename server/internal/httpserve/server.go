@@ -17,6 +17,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/keys"
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/conns"
+	"github.com/penstock-llm/penstock/server/internal/tracing"
 )
 
 // Options configure a [Server].
@@ -106,6 +107,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		kind = call.Routine
 	}
 	c := s.options.Observer.NewCall(r.Header.Get(requestid.Header), route.Name, kind)
+	c.TraceParent = r.Header.Get(tracing.Header)
 	w.Header().Set(requestid.Header, c.ID)
 	e := &Exchange{ResponseWriter: w, Call: c, server: s, bodyRead: r.ContentLength == 0}
 	var denied error

@@ -7,6 +7,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/engine"
 	"github.com/penstock-llm/penstock/internal/model"
+	"github.com/penstock-llm/penstock/server/internal/call"
 )
 
 // engineMetrics are the histograms of one engine.
@@ -57,7 +58,7 @@ func newEngineMetrics(registry prometheus.Registerer, e *engine.Engine, name, re
 		registry.MustRegister(h)
 		return h
 	}
-	seconds := []float64{.001, .0025, .005, .01, .02, .035, .05, .075, .1, .25, .5, 1, 2, 3.5, 5, 10, 30, 60, 120, 300}
+	seconds := call.SecondsBuckets()
 	m := &engineMetrics{
 		queueTime:   histogram("queue_time_seconds", "Time from submission to admission.", seconds),
 		firstToken:  histogram("time_to_first_token_seconds", "Time from submission to the first token.", seconds),

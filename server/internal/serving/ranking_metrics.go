@@ -11,6 +11,14 @@ import (
 type rankingMetrics struct {
 	all, vetoed, empty, duplicate, cutOff, fallbacks prometheus.Counter
 	skipped, failedVetoes                            *prometheus.CounterVec
+	rewards                                          *prometheus.HistogramVec
+}
+
+// rewardBuckets are fine where probabilities lie, and wider out where logits do.
+var rewardBuckets = []float64{
+	-32, -16, -12, -8, -6, -4, -3, -2, -1.5, -1, -.5, -.25,
+	0, .05, .1, .2, .3, .4, .5, .6, .7, .8, .9, .95, .99, 1,
+	1.5, 2, 3, 4, 6, 8, 12, 16, 32,
 }
 
 func newRankingMetrics(registry prometheus.Registerer, blend *frontend.Blend) *rankingMetrics {
@@ -29,7 +37,11 @@ func newRankingMetrics(registry prometheus.Registerer, blend *frontend.Blend) *r
 		fallbacks:    counter("fallbacks_total", "Choices that were the fallback reply."),
 		skipped:      counters("scorers_skipped_total", "Prompts that were ranked without an optional scorer, which failed.", "scorer"),
 		failedVetoes: counters("veto_failures_total", "Prompts with a candidate that was vetoed because the scorer failed.", "scorer"),
+		rewards: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "reward", Help: "Scores of the candidates that were chosen.", Buckets: rewardBuckets,
+		}, []string{"variant"}),
 	}
+	registry.MustRegister(m.rewards)
 	if blend == nil {
 		return m
 	}
@@ -41,6 +53,15 @@ func newRankingMetrics(registry prometheus.Registerer, blend *frontend.Blend) *r
 		}
 	}
 	return m
+}
+
+// observeWinners records the scores of the choices among events.
+func (m *rankingMetrics) observeWinners(variant string, events []engine.Event) {
+	for _, e := range events {
+		if d := e.Delta; d != nil && d.Reward != nil && !d.Rejected && !d.Reward.Unweighed {
+			m.rewards.WithLabelValues(variant).Observe(d.Reward.Score)
+		}
+	}
 }
 
 // observe records a finished engine request.

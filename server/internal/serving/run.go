@@ -30,11 +30,14 @@ func (m *Model) Run(ctx context.Context, r *Request, to Sink) error {
 }
 
 func (m *Model) run(ctx context.Context, r *Request, to Sink) error {
+	c := call.From(ctx)
+	if c.Span != nil {
+		c.Span.Describe(m.describe(r))
+	}
 	prompts, validated, err := m.prepare(ctx, r)
 	if err != nil {
 		return err
 	}
-	c := call.From(ctx)
 	if err := m.reserve(&c.Reservation, r, prompts, validated); err != nil {
 		return err
 	}
@@ -60,6 +63,10 @@ func (m *Model) relay(ctx context.Context, c *call.Call, replies []*engine.Reply
 		}
 	})()
 	for index, events := range merge(replies) {
+		m.ranking.observeWinners(c.Reply.Variant, events)
+		if c.Span != nil {
+			c.Span.Observe(ctx, index, events)
+		}
 		var failed error
 		if summary := events[len(events)-1].Summary; summary != nil {
 			c.Totals.Add(summary)
