@@ -44,7 +44,8 @@ func checkPod(d submission.Deploy) error {
 		return fmt.Errorf("deploy.image_pull_secrets[%d] must name a Secret, in lower case", i)
 	}
 	_, _, err := Resources(d)
-	return cmp.Or(err, checkEnv(d), checkMetadata("labels", d.Labels), checkMetadata("annotations", d.Annotations), checkMetadata("node_selector", d.NodeSelector))
+	return cmp.Or(err, checkEnv(d), checkRecord(d), checkCollector(d),
+		checkMetadata("labels", d.Labels), checkMetadata("annotations", d.Annotations), checkMetadata("node_selector", d.NodeSelector))
 }
 
 func checkEnv(d submission.Deploy) error {

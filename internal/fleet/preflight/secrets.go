@@ -19,6 +19,8 @@ var (
 	// secretName matches the variables and flags that hold secrets. --tls-key is not one: it names a file.
 	// So does --api-keys, which [checkKeyFiles] checks.
 	secretName = regexp.MustCompile(`(?i)(^|[_-])((api|access|secret|private)[_-]?keys?|token|secret|password|passwd)$`)
+	// secretHeader matches a list of headers for an OpenTelemetry collector, as NAME=VALUE, that has a credential.
+	secretHeader = regexp.MustCompile(`(?i)^OTEL_\w+_HEADERS=(.*,)?[^=]*(authorization|key|token|secret|password|honeycomb-team)\s*=`)
 )
 
 // checkSecrets refuses a secret that would be stored in a ConfigMap or a pod's spec, where anyone who may read those
@@ -44,7 +46,8 @@ func checkSecrets(s *submission.Submission) error {
 		}
 	}
 	for i, v := range d.Env {
-		if v.Value != "" && v.Name != KeyFileVariable && (secretName.MatchString(v.Name) || secretInURL.MatchString(string(v.Value))) {
+		inValue := secretInURL.MatchString(string(v.Value)) || isPlain(v) && secretHeader.MatchString(v.Name+"="+string(v.Value))
+		if v.Value != "" && v.Name != KeyFileVariable && (secretName.MatchString(v.Name) || inValue) {
 			return exposedSecret(fmt.Sprintf("deploy.env[%d]", i), v.Name)
 		}
 	}
