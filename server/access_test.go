@@ -51,7 +51,7 @@ func TestEveryRouteNeedsTheKey(t *testing.T) {
 			for header, opens := range authorizations {
 				got := testutil.Must(h.Do(t.Context(), method, path, "{}", http.Header{"Authorization": {header}}))
 				refused := got.Status == http.StatusUnauthorized
-				if refused == (opens || slices.Contains(public, path)) {
+				if refused == (opens || slices.Contains(public, path) || strings.HasPrefix(path, "/playground")) {
 					t.Errorf("%s %s with %q gave %d", method, path, header, got.Status)
 				}
 				if refused && method != "HEAD" {

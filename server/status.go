@@ -6,6 +6,7 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/call"
 	"github.com/penstock-llm/penstock/server/internal/httpserve"
 	"github.com/penstock-llm/penstock/server/internal/openapi"
+	"github.com/penstock-llm/penstock/server/internal/playground"
 	"github.com/penstock-llm/penstock/server/internal/serving"
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
@@ -17,7 +18,7 @@ type statusRoutes struct {
 }
 
 func (d statusRoutes) routes() []httpserve.Route {
-	return []httpserve.Route{
+	return append(playground.Routes(),
 		httpserve.Probe("/", "root", d.root),
 		httpserve.Probe("/health", "health", d.readiness),
 		httpserve.Probe("/v2/health/live", "live", d.liveness),
@@ -28,7 +29,7 @@ func (d statusRoutes) routes() []httpserve.Route {
 		httpserve.Get("/v1/models/{model}", "model", d.showModel),
 		httpserve.Get("/openai/v1/models", "models", d.listModels),
 		httpserve.Get("/openai/v1/models/{model}", "model", d.showModel),
-	}
+	)
 }
 
 func (d statusRoutes) root(w *httpserve.Exchange, _ *http.Request) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/loader"
+	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/server"
@@ -54,6 +55,9 @@ func (c *serveCommand) serve(logger *slog.Logger, notes io.Writer) error {
 		return errors.Join(failureOf(ctx), srv.Shutdown(context.Background()))
 	}
 	limitHeap(srv.Model().Engines[0], c.requestMemory(), logger)
+	if srv.Model().Engines[0].Info().Task == model.Generate {
+		fmt.Fprintf(notes, "Playground: %s\n", c.localURL(address, "/playground"))
+	}
 	fmt.Fprintf(notes, "Try: %s\n", c.exampleRequest(address, names[0], srv.Model().Engines[0]))
 	if err := watch(ctx, srv.Err); err != nil {
 		fail(failure{fmt.Errorf("the engine failed: %w", err)})

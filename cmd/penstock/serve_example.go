@@ -21,18 +21,23 @@ func (c *serveCommand) exampleRequest(address net.Addr, name string, e *engine.E
 	if e.Info().Task == model.Generate {
 		path, body = exampleCompletion(name, e)
 	}
-	target := url.URL{Scheme: "http", Host: address.String(), Path: path}
-	if tcp, ok := address.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
-		target.Host = fmt.Sprintf("localhost:%d", tcp.Port)
-	}
 	options := "-H 'Content-Type: application/json'"
 	if c.HasKeys() { // the key itself stays out of the log
 		options += ` -H "Authorization: Bearer $PENSTOCK_API_KEY"`
 	}
+	return fmt.Sprintf("curl %s %s -d %s", shellQuote(c.localURL(address, path)), options, shellQuote(body))
+}
+
+// localURL is where this machine finds one of the server's paths.
+func (c *serveCommand) localURL(address net.Addr, path string) string {
+	target := url.URL{Scheme: "http", Host: address.String(), Path: path}
+	if tcp, ok := address.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		target.Host = fmt.Sprintf("localhost:%d", tcp.Port)
+	}
 	if c.TLSCert != "" {
 		target.Scheme = "https"
 	}
-	return fmt.Sprintf("curl %s %s -d %s", shellQuote(target.String()), options, shellQuote(body))
+	return target.String()
 }
 
 func exampleCompletion(name string, e *engine.Engine) (path, body string) {

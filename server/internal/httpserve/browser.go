@@ -66,6 +66,15 @@ func (o origins) check(r *http.Request, exposed bool) error {
 	return call.Errorf(call.CodeForbidden, "without an API key, web pages from elsewhere are refused; to let this one in, start the server with --cors-origin %.200q", origin)
 }
 
+// asTyped makes a request that follows a link look as if the user had typed its address.
+func asTyped(r *http.Request) *http.Request {
+	if r.Header.Get("Sec-Fetch-Site") == "cross-site" && r.Header.Get("Sec-Fetch-Mode") == "navigate" {
+		r = r.Clone(r.Context())
+		r.Header.Set("Sec-Fetch-Site", "none")
+	}
+	return r
+}
+
 // isBrowser goes by the Referer too, since a page can change its User-Agent. PowerShell claims to be Mozilla, and is not.
 func isBrowser(r *http.Request) bool {
 	return r.Referer() != "" || strings.HasPrefix(r.UserAgent(), "Mozilla/") && !strings.Contains(r.UserAgent(), "PowerShell")

@@ -27,11 +27,20 @@ type Route struct {
 	Errors ErrorFormat
 	// ReplyHeaders are the route's own, which a web page may read.
 	ReplyHeaders []string
+
+	isPage bool
 }
 
 // Probe is a GET that needs no key.
 func Probe(path, name string, h Handler) Route {
 	return Route{Path: path, Name: name, Method: http.MethodGet, Kind: call.Probe, Handle: h}
+}
+
+// Page is a [Probe] for people, which a link on any site may open. So it must say nothing of this server, and refuse to be framed.
+func Page(path, name string, h Handler) Route {
+	page := Probe(path, name, h)
+	page.isPage = true
+	return page
 }
 
 // Get is a route that only describes the server or a model.

@@ -101,9 +101,12 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	tidied := tidy(r.URL, s.options.ModelNames())
 	route, model, found := s.routes.find(r.Method, r.URL.Path)
 	preflight := s.options.Origins.share(w.Header(), r, s.exposedHeaders)
+	if route.isPage {
+		r = asTyped(r)
+	}
 	kind := route.Kind
-	// Only a probe's exact path is open without the key, and a preflight is not counted.
-	if kind == call.Probe && tidied || kind == call.Work && preflight {
+	// But for a page, only a probe's exact path is open without the key, and a preflight is not counted.
+	if kind == call.Probe && tidied && !route.isPage || kind == call.Work && preflight {
 		kind = call.Routine
 	}
 	c := s.options.Observer.NewCall(r.Header.Get(requestid.Header), route.Name, kind)
