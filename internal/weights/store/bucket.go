@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -105,8 +106,15 @@ type object struct {
 
 // list gives the objects directly in a folder of the prefix, by name.
 func (b *bucket) list(ctx context.Context, folder string) (map[string]object, error) {
+	objects, err := b.listKeys(ctx, folder, new("/"))
+	maps.DeleteFunc(objects, func(name string, _ object) bool { return strings.Contains(name, "/") })
+	return objects, err
+}
+
+// listKeys goes into subfolders too if delimiter is nil.
+func (b *bucket) listKeys(ctx context.Context, folder string, delimiter *string) (map[string]object, error) {
 	objects := map[string]object{}
-	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(folder), Delimiter: new("/")}
+	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: b.key(folder), Delimiter: delimiter}
 	for {
 		page, err := request(ctx, b, b.metadataTimeout, b.client.ListObjectsV2, input)
 		if err != nil {
@@ -114,7 +122,7 @@ func (b *bucket) list(ctx context.Context, folder string) (map[string]object, er
 		}
 		for _, entry := range page.Contents {
 			name, inside := strings.CutPrefix(aws.ToString(entry.Key), *input.Prefix)
-			if size := aws.ToInt64(entry.Size); inside && size >= 0 && strings.Trim(name, ".") != "" && !strings.Contains(name, "/") {
+			if size := aws.ToInt64(entry.Size); inside && size >= 0 && strings.Trim(name, ".") != "" && !strings.HasSuffix(name, "/") {
 				objects[name] = object{path: folder + name, etag: aws.ToString(entry.ETag), size: size}
 			}
 		}

@@ -11,7 +11,7 @@ import (
 // IsBucket is true of a location that starts with s3://. [CheckName] says whether the rest is well formed.
 func IsBucket(location string) bool { return strings.HasPrefix(location, bucketScheme) }
 
-// Prefix is the objects directly under s3://bucket/prefix, for files that are not a model's. Only
+// Prefix is the objects under s3://bucket/prefix, for files that are not a model's. Only
 // [Prefix.Open] may run on several goroutines at once.
 type Prefix struct{ b *bucket }
 
@@ -31,9 +31,12 @@ type Object struct {
 	etag string
 }
 
-// List gives the objects in the order of their names.
+// List gives the objects, those in subfolders too, in the order of their names.
 func (p *Prefix) List(ctx context.Context) (list []Object, _ error) {
-	objects, err := p.b.contents(ctx)
+	objects, err := p.b.listKeys(ctx, "", nil)
+	if p.b.followRegion(err) {
+		objects, err = p.b.listKeys(ctx, "", nil)
+	}
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
 		list = append(list, Object{name, objects[name].size, objects[name].etag})
 	}
