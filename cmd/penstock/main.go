@@ -28,6 +28,7 @@ type commandLine struct {
 	Check    checkCommand    `cmd:"" help:"Send a running server a few requests, and fail if any does."`
 	Profile  profileCommand  `cmd:"" help:"Measure a running server's latency and throughput."`
 	Score    scoreCommand    `cmd:"" help:"Have a served classifier judge a served model's replies, alone or against another's."`
+	Export   exportCommand   `cmd:"" help:"Turn a record of users' choices into pairs to train on, or into votes."`
 	Rank     rankCommand     `cmd:"" help:"Rate models on the Elo scale by users' votes between them."`
 }
 

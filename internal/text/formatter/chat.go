@@ -41,6 +41,15 @@ func ChatSource(messages []prompt.Message) *Source {
 	return &Source{Conversation: c}
 }
 
+// Messages are what a reward model's chat template gets of c, before the reply, if nothing is cut.
+func (c *Conversation) Messages() []prompt.Message {
+	d, speakers := document{blocks: []block{{plainText, c.Memory}, {plainText, c.Prompt}}}, c.speakers()
+	for _, m := range c.History {
+		d.blocks = append(d.blocks, block{&template{role: speakers.role(m.Sender)}, m.Text})
+	}
+	return d.messages()
+}
+
 // render writes d with the chat template. If the template refuses or drops a turn, render retries with alternating
 // roles, and then also without a system message.
 func (e *encoder) render(d document) document {

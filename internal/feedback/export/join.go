@@ -1,0 +1,113 @@
+package export
+
+import (
+	"slices"
+	"strings"
+	"unique"
+
+	"github.com/penstock-llm/penstock/internal/feedback/record"
+	"github.com/penstock-llm/penstock/internal/feedback/votes"
+)
+
+// join takes the calls that the index names, in any order.
+type join struct {
+	*index
+	form   form
+	report *Report
+}
+
+// side is what a duel needs of a call.
+type side struct {
+	arm   unique.Handle[votes.Arm]
+	input uint64 // a hash
+	reply span   // in the spool; [noReply] if it was vetoed
+}
+
+func (j *join) take(c *record.Call) error {
+	r := j.reply(c.ID, c.Input)
+	if r.seen {
+		j.report.CopiedCalls++
+		return nil
+	}
+	if r.seen = true; r.hasChoice {
+		if err := j.note(j.choose(c, int(r.chosen))); err != nil {
+			return err
+		}
+	}
+	if r.duels == nil {
+		return nil
+	}
+	r.side.arm = unique.Make(c.Arm)
+	err := j.form.hold(c, &r.side)
+	for d := r.duels; d != nil && err == nil; d = d.next[d.position(r)] {
+		if d.complete() {
+			err = j.note(j.form.duel(c, &d.replies[d.winner].side, &d.replies[1-d.winner].side, d.tie))
+		}
+	}
+	return err
+}
+
+func (j *join) note(why Reason, err error) error {
+	if why == "" {
+		j.report.Used++
+	} else {
+		j.report.Unused[why]++
+	}
+	return err
+}
+
+func (j *join) choose(c *record.Call, chosen int) (Reason, error) {
+	switch {
+	case chosen < 0 || chosen >= len(c.Candidates):
+		return OutOfRange, nil
+	case c.Candidates[chosen].Vetoed:
+		return ChoseVetoed, nil
+	}
+	shown := shownOf(c, chosen)
+	var others []int
+	texts := []string{replyText(c, chosen)}
+	for _, i := range shown {
+		if text := replyText(c, i); !slices.Contains(texts, text) {
+			others, texts = append(others, i), append(texts, text)
+		}
+	}
+	if len(others) > 0 {
+		j.report.compare(c, chosen, shown)
+	}
+	return j.form.choice(c, chosen, others)
+}
+
+// shownOf lists the candidates whose text the caller got. One who chose beyond the reply must have had them all.
+func shownOf(c *record.Call, chosen int) (shown []int) {
+	all := c.Parameters["details"] == true || chosen >= c.Returned
+	for i, candidate := range c.Candidates {
+		if !candidate.Vetoed && (all || i < c.Returned) {
+			shown = append(shown, i)
+		}
+	}
+	return shown
+}
+
+// replyText is a candidate as a reward model reads it, which in a chat is trimmed.
+func replyText(c *record.Call, candidate int) string {
+	text := c.ReplyStart + c.Candidates[candidate].Text
+	if c.Text == nil {
+		return strings.TrimSpace(text)
+	}
+	return text
+}
+
+// finish counts the feedback whose calls never came.
+func (j *join) finish() {
+	j.report.Repeated = j.repeated
+	for _, r := range j.replies {
+		if r.hasChoice && !r.seen {
+			j.report.Unused[UnknownID]++
+		}
+	}
+	for _, d := range j.duels {
+		if !d.complete() {
+			j.report.Unused[UnknownID]++
+		}
+	}
+}

@@ -1,0 +1,28 @@
+package export
+
+import (
+	"github.com/penstock-llm/penstock/internal/feedback/record"
+	"github.com/penstock-llm/penstock/internal/feedback/votes"
+)
+
+// voteForm writes a vote for each duel between two arms. A vetoed reply counts, since the user judged its fallback.
+type voteForm struct{ output }
+
+func (voteForm) choice(*record.Call, int, []int) (Reason, error) { return WithinReply, nil }
+
+func (voteForm) hold(*record.Call, *side) error { return nil }
+
+// duel puts the arms in the order of their names, so that a side says nothing of the outcome.
+func (f voteForm) duel(_ *record.Call, winner, loser *side, tie bool) (Reason, error) {
+	if winner.arm == loser.arm {
+		return SameArm, nil
+	}
+	vote := votes.Vote{A: winner.arm.Value().String(), B: loser.arm.Value().String(), Winner: votes.A}
+	if vote.B < vote.A {
+		vote = votes.Vote{A: vote.B, B: vote.A, Winner: votes.B}
+	}
+	if tie {
+		vote.Winner = votes.Tie
+	}
+	return "", f.write(vote)
+}
