@@ -44,6 +44,7 @@ include server/clients/clients.mk
 include server/load.mk
 include bench/bench.mk
 include deploy/deploy.mk
+include deploy/monitoring.mk
 
 CUDA ?= $(if $(and $(CUDA_PLATFORM),$(NVIDIA_DRIVER)),1,0)
 ifeq ($(filter 0 1,$(CUDA)),)
@@ -192,7 +193,8 @@ install: build ## Install penstock and penstockctl into PREFIX/bin (PREFIX=/usr/
 
 dist: build ## Make a release archive in dist/
 	@name=penstock-$(VERSION)-$$(go env GOOS)-$$(go env GOARCH)$(if $(WITH_CUDA),-cuda); \
-	rm -rf "dist/$$name"; mkdir -p "dist/$$name"; \
+	rm -rf "dist/$$name"; mkdir -p "dist/$$name/deploy"; \
+	cp deploy/grafana.json deploy/alerts.yaml "dist/$$name/deploy"; \
 	cp -R bin/penstock bin/penstockctl README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples "dist/$$name"; \
 	tar -C dist -czf "dist/$$name.tar.gz" "$$name"; \
 	rm -r "dist/$$name"; \

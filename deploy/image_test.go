@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package deploy_test checks the container image.
+// Package deploy_test checks the container image, the dashboard and the alerts.
 package deploy_test
 
 import (
