@@ -29,7 +29,7 @@ func Profile(ctx context.Context, o Options) (Summary, error) {
 	defer c.Close()
 	summary.URL, summary.Route, summary.Model = c.URL, c.Route, c.Model
 	summary.Server, _ = c.Card(ctx) // a server that can't describe itself can still be measured
-	script, err := newScript(ctx, c, o)
+	script, err := newScript(ctx, c, o, summary.Server.Variants)
 	if err != nil {
 		return summary, err
 	}

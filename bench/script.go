@@ -32,6 +32,7 @@ type script struct {
 	details       bool
 	recorded      []*penstockv1.Instance
 	route         string
+	variants      []client.Variant // the server's
 	bytesPerToken float64
 	// On the chat route, the template adds these to a request's first message, and to each later one.
 	templateTokens, turnTokens int
@@ -45,17 +46,18 @@ type script struct {
 // session is one client's place in a conversation.
 type session struct {
 	conversation *penstockv1.Instance
-	sent         int // messages
+	sent         int     // messages
+	user         *string // keeps it on one of the server's variants, if there are any
 }
 
-func newScript(ctx context.Context, c *client.Client, o Options) (*script, error) {
-	s := &script{workload: o.Workload, recorded: o.Conversations, route: c.Route, bytesPerToken: 4}
+func newScript(ctx context.Context, c *client.Client, o Options, variants []client.Variant) (*script, error) {
+	s := &script{workload: o.Workload, recorded: o.Conversations, route: c.Route, variants: variants, bytesPerToken: 4}
 	s.details = o.OnPrediction != nil
 	if o.Seed != 0 {
 		s.random = rand.New(rand.NewPCG(o.Seed, 0))
 	}
 	if s.workload.Ranked {
-		if err := checkRanking(ctx, c, s.workload); err != nil {
+		if err := s.checkRanking(ctx, c); err != nil {
 			return nil, err
 		}
 	}
@@ -107,6 +109,9 @@ func (s *script) next(at *session) *penstockv1.PredictRequest {
 	}
 	if at.conversation == nil || !at.advance() {
 		*at = session{conversation: s.nextConversation(), sent: 2 * s.earlierTurns()}
+		if len(s.variants) > 0 {
+			at.user = new(fmt.Sprint("profile-", s.draw(math.MaxInt32)))
+		}
 		if !at.advance() {
 			at.sent = len(at.conversation.GetChatHistory()) // the user never speaks
 		}
@@ -123,7 +128,9 @@ func (s *script) next(at *session) *penstockv1.PredictRequest {
 	case client.Chat:
 		instance = s.fit(instance)
 	}
-	return requestFor(instance, s.parameters())
+	p := s.parameters()
+	p.User = at.user
+	return requestFor(instance, p)
 }
 
 func (s *script) parameters() *penstockv1.Parameters {
@@ -242,14 +249,29 @@ func isRanked(reply client.Reply) bool {
 	return reply.Prediction != nil && reply.Prediction.Reward != nil
 }
 
-// checkRanking sends one short request, so that a server which can't rank is refused before the first level.
-func checkRanking(ctx context.Context, c *client.Client, w Workload) error {
+// checkRanking sends a short request to each variant that has users, so that a server which can't rank is refused
+// before the first level.
+func (s *script) checkRanking(ctx context.Context, c *client.Client) error {
 	if client.IsOpenAI(c.Route) {
 		return errors.New("a ranked workload can't use the OpenAI route, where the client asks for every sample; " +
 			"give a predict URL or a grpc:// one, or use the workload turns")
 	}
-	short := Workload{InputTokens: w.InputTokens, OutputTokens: 1, BestOf: 2}
-	reply := c.Send(ctx, requestFor(&penstockv1.Instance{Text: new("Hello")}, short.parameters()))
+	p := Workload{InputTokens: s.workload.InputTokens, OutputTokens: 1, BestOf: 2}.parameters()
+	if len(s.variants) == 0 {
+		return checkRanked(ctx, c, p)
+	}
+	for _, v := range s.variants {
+		if p.Variant = &v.Name; v.Share > 0 {
+			if err := checkRanked(ctx, c, p); err != nil {
+				return fmt.Errorf("for the variant %q, %w", v.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func checkRanked(ctx context.Context, c *client.Client, p *penstockv1.Parameters) error {
+	reply := c.Send(ctx, requestFor(&penstockv1.Instance{Text: new("Hello")}, p))
 	switch {
 	case reply.Failure != nil:
 		return fmt.Errorf("the first request, which checks that replies are ranked, failed with %w", reply.Failure)

@@ -95,8 +95,13 @@ func (s *Server) logReady(m *loader.Model, elapsed time.Duration) {
 	for i, reward := range first.Rewards() {
 		s.logger.Info("reward model", describe(m.Rewards[i].Name, reward.Info())...)
 	}
-	for _, r := range m.Submission.Scorers() {
-		s.logger.Info("scorer", describeScorer(r)...)
+	for _, v := range s.models.Variants() {
+		s.logger.Info("variant", "name", v.Name, "share", v.Share, "version", v.Version)
+	}
+	for _, arm := range m.Arms() {
+		for _, r := range arm.Submission.Scorers() {
+			s.logger.Info("scorer", describeScorer(r, arm.Variant)...)
+		}
 	}
 	for _, warning := range m.Warnings {
 		s.logger.Warn(warning)
@@ -123,8 +128,11 @@ func describe(name string, info engine.Info) []any {
 }
 
 // describeScorer lets an operator see which vetoes are in force.
-func describeScorer(r submission.Reward) []any {
+func describeScorer(r submission.Reward, variant string) []any {
 	fields := []any{"name", r.Name, "weight", params.Or(r.Weight, 1)}
+	if variant != "" {
+		fields = append(fields, "variant", variant)
+	}
 	if r.URL != "" {
 		fields = append(fields, "url", client.Public(r.URL))
 	}

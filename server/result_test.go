@@ -165,6 +165,7 @@ type openAIReply struct {
 	Object      string `json:"object"`
 	Created     int64  `json:"created"`
 	Fingerprint string `json:"system_fingerprint"`
+	Variant     string `json:"variant"`
 	Model       string `json:"model"`
 	Choices     []struct {
 		Index    int                `json:"index"`

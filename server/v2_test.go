@@ -135,7 +135,7 @@ func TestV2InferBodies(t *testing.T) {
 		{"name": "exclude_input_in_output", "datatype": "BOOL", "shape": [1], "parameters": {"binary_data_size": 1}}],
 		"outputs": [{"name": "text_output"}, {"name": "finish_reason", "parameters": {"binary_data": false}}]}`
 	reply := testutil.Must(h.Do(t.Context(), http.MethodPost, "/v2/models/alias/versions/1/infer", head+"\x01", http.Header{jsonLengthHeader: {strconv.Itoa(len(head))}}))
-	want := `{"model_name":"alias","model_version":"1","id":"7","parameters":{"version":"` + h.version(t) + `"},"outputs":[` +
+	want := `{"model_name":"alias","model_version":"1","id":"7","parameters":{"version":"` + h.version(t) + `","reply_id":"` + h.lastCall(t)["reply_id"].(string) + `"},"outputs":[` +
 		`{"name":"text_output","datatype":"BYTES","shape":[1],"parameters":{"binary_data_size":9}},` +
 		`{"name":"finish_reason","datatype":"BYTES","shape":[1],"data":["stop"]}]}`
 	testutil.Equal(t, string(reply.Body), want+"\x05\x00\x00\x00Hello", "body")

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/penstock-llm/penstock/internal/base/textfile"
@@ -18,6 +19,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/loader"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
+	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/weights/store"
 	"github.com/penstock-llm/penstock/server"
@@ -30,6 +32,7 @@ type generateCommand struct {
 	Raw     bool   `xor:"input" help:"Continue the prompt as it is, without the model's chat template."`
 	System  string `xor:"input" placeholder:"TEXT" help:"A system message."`
 	Request string `xor:"input" placeholder:"FILE.json" help:"Answer the body of a predict call as the server would; - reads standard input."`
+	Variant string `placeholder:"NAME" help:"One of the submission's variants (default: that with the largest share or, with --request, the server's choice)."`
 
 	characterFlags
 	cli.ModelFlags
@@ -53,7 +56,10 @@ func (c *generateCommand) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	settings.GenerationParams = c.Parameters.Over(settings.GenerationParams)
+	if err := c.keepVariant(settings); err != nil {
+		return err
+	}
+	c.overrideParameters(settings)
 	options := modelOptions(c.Model, c.ModelFlags, os.Stderr)
 	options.MaxContext, options.NoWarmUp, options.QueueTimeout, options.StallTimeout = int(c.MaxContext), true, timeout(0), timeout(0)
 	if options, err = loader.Settle(options, settings, store.IfUnreachable); err != nil {
@@ -88,8 +94,38 @@ func (c *generateCommand) Run() (err error) {
 	return talk.overLines(os.Stdin)
 }
 
+// keepVariant removes the others, so that one answers a whole chat, and only its reward models load.
+func (c *generateCommand) keepVariant(s *submission.Submission) error {
+	name, names := c.Variant, s.VariantNames()
+	switch {
+	case name == "" && (len(names) == 0 || c.Request != ""):
+		return nil
+	case name == "":
+		name = slices.MaxFunc(names, func(a, b string) int { return cmp.Compare(s.ShareOf(a), s.ShareOf(b)) })
+		fmt.Fprintf(os.Stderr, "This is the variant %s. --variant picks one of %q.\n", name, names)
+	case len(names) == 0:
+		return errors.New("--variant needs a --submission that has variants")
+	case !slices.Contains(names, name):
+		return fmt.Errorf("--variant is %q, and must be one of %q", name, names)
+	}
+	kept := s.Variants[name]
+	kept.Share = nil
+	s.Variants = map[string]submission.Variant{name: kept}
+	return nil
+}
+
+// overrideParameters lays the flags over the submission's, and over each variant's.
+func (c *generateCommand) overrideParameters(s *submission.Submission) {
+	s.GenerationParams = c.Parameters.Over(s.GenerationParams)
+	for name, v := range s.Variants {
+		v.GenerationParams = c.Parameters.Over(v.GenerationParams)
+		s.Variants[name] = v
+	}
+}
+
 func (c *generateCommand) newSpeaker(srv *server.Server, served *loader.Model) (speaker, error) {
-	e, settings := served.Engines[0], served.Submission.GenerationParams
+	arm := served.Arms()[0]
+	e, settings := served.Engines[0], arm.Submission.GenerationParams
 	if e.Info().Task == model.Classify {
 		return nil, errors.New("the model is a sequence classifier, which generates no text; get its scores with --request")
 	}
@@ -102,7 +138,7 @@ func (c *generateCommand) newSpeaker(srv *server.Server, served *loader.Model) (
 	}
 	templateErr := e.Processor().TemplateErr
 	talk := &conversation{
-		engine: e, encoder: frontend.NewEncoder(e), blend: served.Blend, settings: settings,
+		engine: e, encoder: frontend.NewEncoder(e), blend: arm.Blend, settings: settings,
 		raw: c.Raw || errors.Is(templateErr, prompt.ErrNoTemplate),
 	}
 	if templateErr != nil && !talk.raw {

@@ -99,7 +99,8 @@ type Tally struct {
 // ScorerSummary is the work of one scorer. Its Err need not be the request's.
 type ScorerSummary struct {
 	Summary
-	Name string
+	// Name is the one that callers see, and ID tells it from other variants' scorers.
+	Name, ID string
 	// Model is the engine that scored, or nil if that is another server.
 	Model *Engine
 	// Skipped says that it failed, and that the others ranked without it.

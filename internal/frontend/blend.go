@@ -40,11 +40,19 @@ func (p Part) Decides(ranks bool) bool { return p.Vetoes() || ranks && p.weight(
 // Vetoes is true if any of its scorers can.
 func (b *Blend) Vetoes() bool { return b != nil && slices.ContainsFunc(b.Parts, Part.Vetoes) }
 
-// NameOfModel is that of the first part which the index'th of a generator's reward models scores for.
+// All is nil for no blend.
+func (b *Blend) All() []Part {
+	if b == nil {
+		return nil
+	}
+	return b.Parts
+}
+
+// NameOfModel is the ID of the first part which the index'th of a generator's reward models scores for.
 func (b *Blend) NameOfModel(index int) string {
 	for _, part := range b.Parts {
 		if local, ok := part.Scorer.(localScorer); ok && local.index == index {
-			return part.Name
+			return part.ID()
 		}
 	}
 	return ""

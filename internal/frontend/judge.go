@@ -54,7 +54,7 @@ func (j *Judge) score(ctx context.Context, r ScoreRequest, ranks bool) ([]engine
 
 // consult fills in an opinion, and returns a failure only if the request can't go on.
 func (j *Judge) consult(ctx context.Context, o *opinion, r ScoreRequest) error {
-	o.summary.Name = o.Name
+	o.summary.Name, o.summary.ID = o.Name, o.ID()
 	if local, ok := o.Scorer.(localScorer); ok {
 		o.summary.Model = r.Generator.Rewards()[local.index]
 	}

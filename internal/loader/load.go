@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -35,15 +36,21 @@ type Model struct {
 	// Submission gives the formatter, and defaults for requests.
 	Submission submission.Submission
 	Source     Source
+	// Variants are copies of the model with each one's Submission and Blend, by name. If there are any, only they
+	// may answer, and the model's own Blend just lists the scorers of all.
+	Variants []*Model
+	// Variant and Share are such a copy's name, and its fraction of the users.
+	Variant string
+	Share   float64
 	// Rewards are the local reward models, in the order of [engine.Engine.Rewards].
 	Rewards []Source
-	// Warnings are about the scorers' settings that do nothing.
+	// Warnings are about settings that are probably not meant.
 	Warnings []string
 	// StallTimeout is how long a step, or other work on a request, may make no progress. Zero is no limit.
 	StallTimeout time.Duration
 
 	backends []kernels.Backend
-	clients  map[string]*reward.Client // by the scorer's name
+	clients  map[string]*reward.Client // by the scorer's ID
 }
 
 // Source is where a model's files are.
@@ -159,13 +166,13 @@ func (m *Model) start(o engine.Options) error {
 	err := loading.Wait()
 	if errors.Is(err, engine.ErrRewardShare) {
 		key := "reward_max_input_tokens"
-		if len(m.Submission.Rewards) > 0 {
+		if slices.ContainsFunc(m.Submission.Scorers(), submission.Reward.Listed) {
 			key = "its max_input_tokens"
 		}
 		return fmt.Errorf("%w: lower %s, free some memory, or quantize the models", err, key)
 	}
 	if err == nil {
-		m.Blend, err = m.blend()
+		err = m.addBlends()
 	}
 	return err
 }

@@ -21,9 +21,9 @@ import (
 // optionalTimeout is the longest that a reply waits for a server that it can do without.
 const optionalTimeout = 5 * time.Second
 
-// rewardIndex finds a local scorer's model in [Model.Rewards], or gives -1. Scorers that differ only in what they read,
+// RewardIndex finds a local scorer's model in [Model.Rewards], or gives -1. Scorers that differ only in what they read,
 // or in their label, share one.
-func (m *Model) rewardIndex(r submission.Reward) int {
+func (m *Model) RewardIndex(r submission.Reward) int {
 	return slices.IndexFunc(m.Rewards, func(local Source) bool {
 		first := local.Scorers[0]
 		return first.Model == r.Model && first.Quantize.Format() == r.Quantize.Format() && params.Or(first.MaxInputTokens, 0) == params.Or(r.MaxInputTokens, 0)
@@ -44,15 +44,15 @@ func (m *Model) connect(o Options) error {
 	if err != nil {
 		return err
 	}
-	for _, r := range m.Submission.Scorers() {
+	for _, r := range m.Submission.UsedScorers() {
 		if r.URL == "" {
 			continue
 		}
-		client, err := reward.New(o.forServer(r, keys[r.Name]))
+		client, err := reward.New(o.forServer(r, keys[r.ID()]))
 		if err != nil {
 			return blame(r, err)
 		}
-		m.clients[r.Name] = client
+		m.clients[r.ID()] = client
 	}
 	return nil
 }
@@ -71,36 +71,37 @@ func (o Options) forServer(r submission.Reward, key string) reward.Options {
 	return server
 }
 
-// apiKeys gives each server its own variable's key, or else --reward-api-key, which no two servers may share.
-func (o Options) apiKeys() (byName map[string]string, _ error) {
-	byName = map[string]string{}
-	var holder string
-	for _, r := range o.settings.Scorers() {
-		if r.Listed() {
-			byName[r.Name] = strings.TrimSpace(os.Getenv(r.KeyVariable()))
+// apiKeys gives each server its name's variable, or else --reward-api-key. No key may go to two servers.
+func (o Options) apiKeys() (byID map[string]string, _ error) {
+	byID = map[string]string{}
+	holders := map[string]string{} // by the key's setting
+	for _, r := range o.settings.UsedScorers() {
+		setting, key := r.KeyVariable(), strings.TrimSpace(os.Getenv(r.KeyVariable()))
+		remedy := "give their scorers different names"
+		if !r.Listed() || key == "" {
+			setting, key, remedy = "--reward-api-key", o.RewardAPIKey, "remove it, and give each server's key in its own variable, such as "+r.KeyVariable()
 		}
 		address, err := url.Parse(r.URL)
-		if r.URL == "" || err != nil || byName[r.Name] != "" || o.RewardAPIKey == "" { // the client reports a bad URL
+		if r.URL == "" || err != nil || key == "" { // the client reports a bad URL
 			continue
 		}
 		server := address.Scheme + "://" + address.Host
-		if holder = cmp.Or(holder, server); server != holder {
-			return nil, fmt.Errorf("--reward-api-key would go to both %s and %s: remove it, and give each server's key in its own variable, such as %s",
-				holder, server, r.KeyVariable())
+		if holders[setting] = cmp.Or(holders[setting], server); server != holders[setting] {
+			return nil, fmt.Errorf("%s would go to both %s and %s: %s", setting, holders[setting], server, remedy)
 		}
-		byName[r.Name] = o.RewardAPIKey
+		byID[r.ID()] = key
 	}
-	return byName, nil
+	return byID, nil
 }
 
 // fetchRewards checks each local scorer against its model, before any weights load.
 func (m *Model) fetchRewards(ctx context.Context, o Options) error {
 	m.Warnings = m.Submission.Warnings()
-	for _, r := range m.Submission.Scorers() {
+	for _, r := range m.Submission.UsedScorers() {
 		if r.Model == "" {
 			continue
 		}
-		i := m.rewardIndex(r)
+		i := m.RewardIndex(r)
 		if i < 0 {
 			source, err := o.fetch(ctx, r.Model)
 			if err != nil {
@@ -136,7 +137,7 @@ func (s Source) asReward() engine.RewardOptions {
 	first := s.Scorers[0]
 	o := engine.RewardOptions{Dir: s.Dir, Format: first.Quantize.Format(), MaxInputTokens: int(params.Or(first.MaxInputTokens, 0))}
 	if first.Listed() {
-		o.Name = first.Name
+		o.Name = first.ID()
 	}
 	return o
 }
@@ -144,11 +145,11 @@ func (s Source) asReward() engine.RewardOptions {
 // blend joins the running models and the clients, in the submission's order.
 func (m *Model) blend() (_ *frontend.Blend, err error) {
 	var parts []frontend.Part
-	for _, r := range m.Submission.Scorers() {
+	for _, r := range m.Submission.UsedScorers() {
 		part := frontend.Part{Reward: r}
 		if r.URL != "" {
-			part.Scorer = m.clients[r.Name]
-		} else if part.Scorer, err = frontend.NewLocalScorer(m.Engines[0], m.rewardIndex(r), r); err != nil {
+			part.Scorer = m.clients[r.ID()]
+		} else if part.Scorer, err = frontend.NewLocalScorer(m.Engines[0], m.RewardIndex(r), r); err != nil {
 			return nil, blame(r, err)
 		}
 		parts = append(parts, part)

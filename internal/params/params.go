@@ -26,6 +26,9 @@ func FromProto(p *penstockv1.Parameters) *Values {
 			reflect.ValueOf(named(name).field(v)).Elem().Set(value)
 		}
 	}
+	if v.User != nil {
+		v.User = cutUser(*v.User)
+	}
 	return v
 }
 

@@ -133,8 +133,8 @@ var table = []parameter{
 		use: func(s *kernels.Sampling, x float64) { s.RepetitionPenalty = float32(x) }},
 	{names: "cache_salt extra_key", routes: all, field: func(v *Values) any { return &v.CacheSalt }},
 	{names: "priority", routes: all, field: func(v *Values) any { return &v.Priority }},
-	{names: "user", routes: all, field: func(v *Values) any { return &v.User }},
-	{names: "variant", routes: all, field: func(v *Values) any { return &v.Variant }},
+	{names: "user", routes: all, field: func(v *Values) any { return &v.User }, neutral: anything},
+	{names: "variant", routes: all, field: func(v *Values) any { return &v.Variant }, neutral: "false"},
 
 	{names: "n n_cmpl", routes: dialects, field: func(v *Values) any { return &v.N }, least: 1, most: MaxChoices, neutral: "1"},
 	{names: "logit_bias", routes: dialects, field: func(v *Values) any { return &v.LogitBias }, least: -100, most: 100},
@@ -246,7 +246,7 @@ var openAINames = map[string]string{"max_output_tokens": "max_tokens", "min_outp
 // absent has the values by which a spelling's clients leave it unset.
 var absent = map[string]string{
 	"npredict": negative, "numpredict": negative, "nprobs": "0", "toplogprobs": "0", "logprobs": "false",
-	"truncationlength": "0", "numctx": "0",
+	"truncationlength": "0", "numctx": "0", "variant": "false",
 }
 
 // containers are objects whose members are read as if they were beside them.

@@ -118,6 +118,11 @@ func (r reader) member(p *parameter, name, path string, text jsontext.Value) err
 		return nil
 	}
 
+	if p.field(r.Values) == &r.User { // no value is refused
+		r.User = UserOf(text)
+		return nil
+	}
+
 	field := reflect.ValueOf(p.field(r.Values)).Elem()
 	value := reflect.New(field.Type())
 	switch value.Interface().(type) {
@@ -187,7 +192,7 @@ func Stray(ctx context.Context, prefix string, members Members) (unknown []strin
 		switch p, value := find(name, Predict), simplify(members[name]); {
 		case p == nil && !slices.Contains(containers, spelling.Fold(name)):
 			v.note(path)
-		case p != nil && p.honouredOn(Predict) && isSet(members[name]):
+		case p != nil && p.honouredOn(Predict) && p.neutral != anything && isSet(members[name]):
 			return nil, fault(path, "is not a known field here; send %s among the request's parameters", p.name())
 		case value == nil || p != nil && isAmong(value, p.neutral):
 		case p == nil:

@@ -161,5 +161,6 @@ func TestGenerationParamsAreThePredictRoutes(t *testing.T) {
 	for i := range fields.Len() {
 		want = append(want, string(fields.Get(i).Name()))
 	}
-	testutil.Equal(t, slices.Sorted(slices.Values(keysOf(reflect.TypeFor[params.Generation]()))), slices.Sorted(slices.Values(want)))
+	keys := append(keysOf(reflect.TypeFor[params.Generation]()), "user", "variant") // which only a request has
+	testutil.Equal(t, slices.Sorted(slices.Values(keys)), slices.Sorted(slices.Values(want)))
 }

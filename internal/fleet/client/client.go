@@ -144,6 +144,16 @@ type Card struct {
 	Device       string `json:"device,omitzero"`
 	Hardware     string `json:"hardware,omitzero"`
 	Replicas     int    `json:"replicas,omitzero"`
+
+	// Variants, if there are any, have the versions that replies carry.
+	Variants []Variant `json:"variants,omitzero"`
+}
+
+// Variant is one of a model's.
+type Variant struct {
+	Name    string  `json:"name"`
+	Share   float64 `json:"share"` // of the users, from 0 to 1
+	Version string  `json:"version"`
 }
 
 // Card fetches the model's metadata. It is empty if the server, or a proxy on the way, offers none.

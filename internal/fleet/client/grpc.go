@@ -53,8 +53,10 @@ func (s grpcSender) card(ctx context.Context, card *Card) error {
 	if err != nil {
 		return grpcFailure(err)
 	}
+	variants := cmp.Or(model.GetProperties()["variants"], "null") // JSON within a text
+	delete(model.GetProperties(), "variants")
 	data, err := json.Marshal(model.GetProperties())
-	if err != nil || json.Unmarshal(data, card, json.StringifyNumbers(true)) != nil {
+	if err != nil || json.Unmarshal(data, card, json.StringifyNumbers(true)) != nil || json.Unmarshal([]byte(variants), &card.Variants) != nil {
 		return fail(causeBadReply, "the model's properties are not a penstock's")
 	}
 	return nil
@@ -69,7 +71,7 @@ func (s grpcSender) send(ctx context.Context, request *penstockv1.PredictRequest
 		if err != nil {
 			return grpcFailure(err)
 		}
-		reply.Version = response.GetVersion()
+		reply.Version, reply.Variant = response.GetVersion(), response.GetVariant()
 		return reply.setPrediction(request, response.GetPredictions()...)
 	}
 	stream, err := service.Generate(ctx, request)

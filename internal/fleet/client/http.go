@@ -171,6 +171,6 @@ func (e endpoint) predict(ctx context.Context, request *penstockv1.PredictReques
 	if err := e.call(ctx, request, &response); err != nil {
 		return err
 	}
-	reply.Version = response.GetVersion()
+	reply.Version, reply.Variant = response.GetVersion(), response.GetVariant()
 	return reply.setPrediction(request, response.GetPredictions()...)
 }

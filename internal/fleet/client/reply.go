@@ -17,6 +17,8 @@ type Reply struct {
 	Prediction *penstockv1.Prediction
 	// Version is the server's, or its system_fingerprint. It is empty in a stream.
 	Version string
+	// Variant is set by the predict route of a server that has some, but not in a stream.
+	Variant string
 	Latency time.Duration
 	// FirstToken is zero without streaming, and PerToken also if the tokens came in one piece.
 	FirstToken, PerToken time.Duration

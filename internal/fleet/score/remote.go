@@ -5,10 +5,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/penstock-llm/penstock/internal/base/progress"
 	"github.com/penstock-llm/penstock/internal/fleet/client"
@@ -28,8 +30,8 @@ type remote struct {
 	card    client.Card
 	// probed is its prediction for a short text, which shows whether it generates or classifies.
 	probed *penstockv1.Prediction
-	// version is set for a penstock, and every reply must then carry it. Any other server is identified by a
-	// fingerprint: a hash of its greedy reply to the probe.
+	// version is set for a penstock, and every reply must then carry it or a variant's. Any other server is
+	// identified by a fingerprint: a hash of its greedy reply to the probe.
 	version, fingerprint string
 	// remoteReward is the reward that its --reward-url server gives a probe, since the version doesn't cover that
 	// server.
@@ -83,9 +85,14 @@ func (r *remote) probe(ctx context.Context) error {
 	}
 	r.probed = reply.Prediction
 	r.card, err = retry(ctx, r, func() (client.Card, *client.Failure) { return r.client.Card(ctx) })
-	if !openAI || r.card.Version != "" && r.card.Version == reply.Version {
+	switch {
+	case len(r.card.Variants) > 0:
+		r.version = r.card.Version
+	case err == nil && reply.Variant != "":
+		return fmt.Errorf("%s at %s has variants, and this URL leads to no model card that lists them; give just http://HOST:PORT", r.role, r.client.URL)
+	case !openAI || r.card.Version != "" && r.card.Version == reply.Version:
 		r.version = reply.Version
-	} else { // another server's system_fingerprint may identify only its build
+	default: // another server's system_fingerprint may identify only its build
 		sum := sha256.Sum256([]byte(reply.Version + "\n" + reply.Prediction.GetText()))
 		r.fingerprint = fmt.Sprintf("reply-%x", sum[:6])
 	}
@@ -105,11 +112,26 @@ func (r *remote) probeReward(ctx context.Context) error {
 }
 
 func (r *remote) predict(ctx context.Context, request *penstockv1.PredictRequest) (*penstockv1.Prediction, error) {
+	if len(r.card.Variants) > 0 {
+		request = withUser(request)
+	}
 	reply, err := r.send(ctx, request)
-	if err == nil && r.fingerprint == "" && reply.Version != r.version {
+	if err == nil && r.fingerprint == "" && !r.hasVersion(reply.Version) {
 		return nil, fmt.Errorf("%s at %s: %w, from version %q to %q", r.role, r.client.URL, errChanged, r.version, reply.Version)
 	}
 	return reply.Prediction, err
+}
+
+// withUser makes each seed a user. So variants get their shares of the conversations, and the same ones in every run.
+func withUser(request *penstockv1.PredictRequest) *penstockv1.PredictRequest {
+	user := fmt.Sprint("score-", request.GetParameters().GetSeed())
+	request = proto.CloneOf(request)
+	proto.Merge(request, &penstockv1.PredictRequest{Parameters: &penstockv1.Parameters{User: &user}})
+	return request
+}
+
+func (r *remote) hasVersion(version string) bool {
+	return version == r.version || slices.ContainsFunc(r.card.Variants, func(v client.Variant) bool { return v.Version == version })
 }
 
 func (r *remote) send(ctx context.Context, request *penstockv1.PredictRequest) (client.Reply, error) {

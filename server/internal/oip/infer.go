@@ -26,6 +26,9 @@ func (d Dialect) infer(ctx context.Context, request *inferRequest, send func(*si
 	if err != nil {
 		return err
 	}
+	if m, err = m.Choose(call.From(ctx), decoded); err != nil {
+		return err
+	}
 	request.inputs, request.parameters = nil, nil // a second copy of the message
 	decoded.Echo = new(echoes(decoded))
 	reply := &sink{ctx: ctx, call: call.From(ctx), model: m, request: decoded, named: len(request.outputs) > 0, send: send}

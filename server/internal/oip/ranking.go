@@ -15,7 +15,7 @@ const (
 
 // rankingOutputs are those of a model that has scorers. They are empty until a request's last response.
 func rankingOutputs(m *serving.Model, request *serving.Request) []modelOutput {
-	if m.Blend == nil {
+	if !m.HasScorers() {
 		return nil
 	}
 	output := func(name string, byDefault bool, data func(*sink) elements) modelOutput {

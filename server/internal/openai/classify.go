@@ -51,11 +51,11 @@ func (d Dialect) classify(w *httpserve.Exchange, r *http.Request) error {
 		}
 	}
 	w.Call.Reply.ID = "classify-" + w.Call.Reply.ID
-	return w.WriteReply(wire.Object[any]{
+	return w.WriteReply(append(wire.Object[any]{
 		{"id", w.Call.Reply.ID}, {"object", "list"}, {"created", time.Now().Unix()}, {"model", cmp.Or(request.Model, d.models.Names()[0])},
-		{"data", s.data}, {"labels", m.Info.Labels.Names}, {"version", m.Version},
+		{"data", s.data}, {"labels", m.Info.Labels.Names},
 		{"usage", wire.Object[any]{{"prompt_tokens", s.tokens}, {"total_tokens", s.tokens}, {"completion_tokens", 0}, {"prompt_tokens_details", nil}}},
-	})
+	}, versionMembers(m)...))
 }
 
 // readInputs has the chat template write messages, if that is how the model reads a conversation.

@@ -71,13 +71,25 @@ type openAIRequest struct {
 	serving.Request `json:"-"`
 }
 
-// accept reads a decoded request's parameters as a route does, and gives the model that it names.
+// accept reads a decoded request's parameters as a route does, and gives the model that it names, as its variant has it.
 func (d Dialect) accept(ctx context.Context, route params.Route, request *openAIRequest) (*serving.Model, error) {
 	if err := request.Read(ctx, route, request.Others); err != nil {
 		return nil, err
 	}
 	request.Others = nil // or they would last as long as the call
-	return d.models.Accept(call.From(ctx), request.Model)
+	m, err := d.models.Accept(call.From(ctx), request.Model)
+	if err != nil {
+		return nil, err
+	}
+	return m.Choose(call.From(ctx), &request.Request)
+}
+
+// versionMembers say whose settings gave a reply.
+func versionMembers(m *serving.Model) wire.Object[any] {
+	if m.Variant == "" {
+		return wire.Object[any]{{"version", m.Version}}
+	}
+	return wire.Object[any]{{"version", m.Version}, {"variant", m.Variant}}
 }
 
 // readGeneration decodes the body of a route that generates text into request, of which common is a part.

@@ -45,7 +45,11 @@ func (d Dialect) tokenize(w *httpserve.Exchange, r *http.Request) error {
 		return err
 	}
 	request.NameIgnored(w)
-	return w.WriteReply(wire.Object[any]{{"tokens", tokens}, {"count", len(tokens)}})
+	reply := wire.Object[any]{{"tokens", tokens}, {"count", len(tokens)}}
+	if m.Variant != "" {
+		reply = append(reply, versionMembers(m)...)
+	}
+	return w.WriteReply(reply)
 }
 
 // route is the one whose parameters go with the input, where messages are optional.

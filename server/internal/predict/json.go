@@ -102,10 +102,17 @@ func decodeInstances(dec *jsontext.Decoder, instances *[]*penstockv1.Instance) e
 func decodeParameters(ctx context.Context, dec *jsontext.Decoder, parameters *penstockv1.Parameters) error {
 	given := struct {
 		*penstockv1.Parameters
-		Others params.Members `json:",embed"`
+		// As on the other routes, a user is any value, and a variant may be false.
+		User    jsontext.Value `json:"user"`
+		Variant jsontext.Value `json:"variant"`
+		Others  params.Members `json:",embed"`
 	}{Parameters: parameters}
 	if err := json.UnmarshalDecode(dec, &given); err != nil {
 		return err
+	}
+	parameters.User = params.UserOf(given.User)
+	if given.Variant != nil && given.Variant.Kind() != jsontext.KindFalse && json.Unmarshal(given.Variant, &parameters.Variant) != nil {
+		return &params.Error{Field: "parameters.variant", Message: "must be a string"}
 	}
 	unknown, err := params.Stray(ctx, "parameters.", given.Others)
 	if len(unknown) > 0 {

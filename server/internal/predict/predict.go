@@ -65,6 +65,9 @@ func (d Dialect) Answer(ctx context.Context, message *penstockv1.PredictRequest,
 	if err != nil {
 		return nil, err
 	}
+	if m, err = m.Choose(call.From(ctx), request); err != nil {
+		return nil, err
+	}
 	request.Stream = new(send != nil)
 	r := &reply{request: request, Reply: call.From(ctx).Reply, details: wire.IsTrue(cmp.Or(request.Details, m.Defaults.Details)), send: send}
 	r.memory = &call.From(ctx).Reservation

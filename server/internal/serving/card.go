@@ -32,14 +32,7 @@ type Card struct {
 	Replicas     int      `json:"replicas"`
 	Build        string   `json:"build"`
 
-	Variants []VariantCard `json:"variants,omitzero"`
-}
-
-// VariantCard describes one of a submission's variants.
-type VariantCard struct {
-	Name    string  `json:"name"`
-	Share   float64 `json:"share"` // of the users, from 0 to 1
-	Version string  `json:"version"`
+	Variants []client.Variant `json:"variants,omitzero"`
 }
 
 // Card describes a model under one of its names.
@@ -48,9 +41,19 @@ func (s *Models) Card(m *Model, name string) Card {
 		Name: name, Ready: s.Ready(), ID: name, Object: "model", Created: m.created, OwnedBy: "penstock",
 		Context: m.Info.Context, Vocabulary: m.Info.Vocabulary, Architecture: m.Info.Architecture,
 		Revision: m.Source.Revision, Version: m.Version, Profile: m.Info.Profile, KVType: m.Info.KVType,
-		Labels: m.Info.Labels.Names, RewardModel: m.rewardNames(),
+		Labels: m.Info.Labels.Names, RewardModel: m.rewardNames(), Variants: s.Variants(),
 		Device: m.Info.Device, Hardware: m.Info.DeviceDescription, Replicas: len(m.replicas.All), Build: s.build,
 	}
+}
+
+// Variants describes those of the model, which must have been set.
+func (s *Models) Variants() (cards []client.Variant) {
+	for _, a := range s.model.Load().arms {
+		if a.Variant != "" {
+			cards = append(cards, client.Variant{Name: a.Variant, Share: a.Share, Version: a.Version})
+		}
+	}
+	return cards
 }
 
 // rewardNames lists the local reward models, and then the servers.
@@ -59,7 +62,7 @@ func (m *Model) rewardNames() string {
 	for _, source := range m.Rewards {
 		names = append(names, source.Name)
 	}
-	for _, r := range m.Submission.Scorers() {
+	for _, r := range m.Submission.UsedScorers() {
 		if r.URL != "" {
 			names = append(names, client.Public(r.URL))
 		}
@@ -67,7 +70,7 @@ func (m *Model) rewardNames() string {
 	return strings.Join(names, ", ")
 }
 
-// Properties are the card's texts and numbers, for V2's model metadata.
+// Properties are the card's texts and numbers, and its variants as JSON, for V2's model metadata.
 func (c Card) Properties() map[string]string {
 	var members map[string]any
 	data, _ := json.Marshal(c, json.StringifyNumbers(true), jsontext.AllowInvalidUTF8(true)) // plain data
@@ -77,6 +80,10 @@ func (c Card) Properties() map[string]string {
 		if text, ok := value.(string); ok {
 			properties[key] = text
 		}
+	}
+	if c.Variants != nil {
+		list, _ := json.Marshal(c.Variants)
+		properties["variants"] = string(list)
 	}
 	return properties
 }

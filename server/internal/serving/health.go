@@ -48,16 +48,16 @@ func (s *Models) Ready() bool {
 	return true
 }
 
-// rewardServers yields those that the default parameters wait for, and the optional ones.
+// rewardServers yields those that the default parameters wait for, and the optional ones. A variant with no share
+// is no default. A server comes once for each variant that uses it.
 func (m *Model) rewardServers() iter.Seq2[frontend.Part, *reward.Client] {
 	return func(yield func(frontend.Part, *reward.Client) bool) {
-		if m.Blend == nil {
-			return
-		}
-		ranks := params.Or(m.Defaults.BestOf, 1) > 1
-		for _, part := range m.Blend.Parts {
-			if remote, ok := part.Scorer.(*reward.Client); ok && (part.Optional || part.Decides(ranks)) && !yield(part, remote) {
-				return
+		for _, a := range m.arms {
+			ranks, isDefault := params.Or(a.Defaults.BestOf, 1) > 1, a.Variant == "" || a.Share > 0
+			for _, part := range a.Blend.All() {
+				if remote, ok := part.Scorer.(*reward.Client); ok && (part.Optional || isDefault && part.Decides(ranks)) && !yield(part, remote) {
+					return
+				}
 			}
 		}
 	}
@@ -69,8 +69,12 @@ func (s *Models) Watch(refresh func()) {
 	if m.StallTimeout > 0 {
 		go s.slots.Watch(s.serving, m.StallTimeout)
 	}
+	servers := map[string]*reward.Client{}
 	for part, remote := range m.rewardServers() {
-		go remote.Watch(s.serving, s.logger.With("scorer", part.Name))
+		servers[part.ID()] = remote
+	}
+	for id, remote := range servers {
+		go remote.Watch(s.serving, s.logger.With("scorer", id))
 	}
 	for tick := time.Tick(250 * time.Millisecond); ; {
 		select {

@@ -17,20 +17,16 @@ import (
 
 // Model is a model and what the server derives from it once.
 type Model struct {
-	*loader.Model
+	// If it has variants, this has only the whole service's version and files until [Model.Choose].
+	arm
+	arms []arm // the variants, or else the one above
+
 	// Engine is the replica with the fewest pages, whose limits hold for all.
 	Engine  *engine.Engine
 	names   []string
 	Info    engine.Info
 	created int64 // Unix time
-	Version string
-
-	Encoder   frontend.Encoder
-	Defaults  params.Generation
-	Format    formatter.Config
-	formatter *formatter.Formatter
-	// Label gives a classifier's score. It is nil if there is no telling which should.
-	Label *int
+	Encoder frontend.Encoder
 
 	replicas  *engine.Replicas
 	metrics   map[string]*engineMetrics // by device
@@ -39,14 +35,44 @@ type Model struct {
 	aborted   context.Context // see [Models.Abort]
 }
 
-func newModel(loaded *loader.Model) (_ *Model, err error) {
-	replicas, settings := engine.NewReplicas(loaded.Engines...), loaded.Submission
+// arm is what differs between variants.
+type arm struct {
+	*loader.Model
+	Version string
+
+	Defaults  params.Generation
+	Format    formatter.Config
+	formatter *formatter.Formatter
+	// Label gives a classifier's score. It is nil if there is no telling which should.
+	Label *int
+}
+
+func newModel(loaded *loader.Model) (*Model, error) {
+	replicas := engine.NewReplicas(loaded.Engines...)
 	e := replicas.All[0]
 	m := &Model{
-		Model: loaded, Engine: e, Info: e.Info(), created: time.Now().Unix(),
-		Encoder: frontend.NewEncoder(e), Defaults: settings.GenerationParams, Format: settings.Formatter.Config(),
+		Engine: e, Info: e.Info(), created: time.Now().Unix(), Encoder: frontend.NewEncoder(e),
 		replicas: replicas, metrics: map[string]*engineMetrics{},
 	}
+	for _, own := range loaded.Arms() {
+		if err := m.setArm(own); err != nil {
+			if own.Variant != "" {
+				err = fmt.Errorf("the variant %s: %w", own.Variant, err)
+			}
+			return nil, err
+		}
+		m.arms = append(m.arms, m.arm)
+	}
+	if len(loaded.Variants) > 0 {
+		m.arm = arm{Model: loaded, Version: hashArms(m.arms), Label: m.Label}
+	}
+	return m, nil
+}
+
+// setArm gives the model an arm's settings, and checks them.
+func (m *Model) setArm(loaded *loader.Model) (err error) {
+	settings := loaded.Submission
+	m.arm = arm{Model: loaded, Defaults: settings.GenerationParams, Format: settings.Formatter.Config()}
 	if m.Classifies() { // it is both the submission's model and a reward model
 		m.Format = settings.RewardFormatter.Over(m.Format)
 		m.Format.Reading = settings.RewardInput
@@ -54,17 +80,17 @@ func newModel(loaded *loader.Model) (_ *Model, err error) {
 		if label, err := frontend.ChooseLabel(m.Info.Labels, string(settings.RewardLabel)); err == nil {
 			m.Label = &label
 		} else if settings.RewardLabel != "" {
-			return nil, err
+			return err
 		}
 	}
 	if m.formatter, err = m.Encoder.NewFormatter(context.Background(), m.Format); err != nil {
-		return nil, err
+		return err
 	}
 	if err := m.checkDefaults(); err != nil {
-		return nil, fmt.Errorf("in the submission's generation_params, %w", err)
+		return fmt.Errorf("in the submission's generation_params, %w", err)
 	}
 	m.Version, err = m.hashVersion()
-	return m, err
+	return err
 }
 
 // Classifies is true of a sequence classifier, which scores its inputs and generates nothing.
@@ -76,20 +102,25 @@ func (m *Model) checkDefaults() error {
 	if _, err := m.newReader(&Request{CutToDefault: true}, m.Encoder.Limit).read(context.Background(), shortest); err != nil {
 		return err
 	}
-	return m.checkPromptOf(1)
+	return m.checkPromptOf(1, m.Defaults)
 }
 
 // checkPromptOf tries the defaults with a prompt of a given length.
-func (m *Model) checkPromptOf(tokens int64) error {
-	_, err := m.Engine.Validate(engine.Request{Prompt: make([]int32, tokens), Generation: m.Defaults})
+func (m *Model) checkPromptOf(tokens int64, defaults params.Generation) error {
+	_, err := m.Engine.Validate(engine.Request{Prompt: make([]int32, tokens), Generation: defaults})
 	return frontend.Explain(err, "prompt")
 }
 
 // warnOfDefaults logs those that are valid, but can't do what they were meant to.
 func (m *Model) warnOfDefaults(logger *slog.Logger) {
-	if limit := m.Defaults.MaxInputTokens; limit != nil {
-		if err := m.checkPromptOf(min(*limit, int64(m.Info.Context)+1)); err != nil {
-			logger.Warn("long inputs will be refused, not cut: lower max_input_tokens", "max_input_tokens", *limit, "error", err)
+	for _, a := range m.arms {
+		limit := params.Or(a.Defaults.MaxInputTokens, 1)
+		if err := m.checkPromptOf(min(limit, int64(m.Info.Context)+1), a.Defaults); err != nil {
+			fields := []any{"max_input_tokens", limit, "error", err}
+			if a.Variant != "" {
+				fields = append(fields, "variant", a.Variant)
+			}
+			logger.Warn("long inputs will be refused, not cut: lower max_input_tokens", fields...)
 		}
 	}
 }

@@ -16,6 +16,9 @@ import (
 
 // prepare checks the parameters once, and reads the inputs. It leaves the call without a slot.
 func (m *Model) prepare(ctx context.Context, r *Request) (prompts []Prompt, validated []*engine.Validated, _ error) {
+	if len(m.Variants) > 0 {
+		return nil, nil, errors.New("no variant was chosen for the request")
+	}
 	common, err := m.settle(r)
 	if err != nil {
 		return nil, nil, err

@@ -47,9 +47,9 @@ func newRankingMetrics(registry prometheus.Registerer, blend *frontend.Blend) *r
 	}
 	for _, part := range blend.Parts { // a series that starts at zero shows its first increase
 		if part.Vetoes() {
-			m.failedVetoes.WithLabelValues(part.Name)
+			m.failedVetoes.WithLabelValues(part.ID())
 		} else if part.Optional {
-			m.skipped.WithLabelValues(part.Name)
+			m.skipped.WithLabelValues(part.ID())
 		}
 	}
 	return m
@@ -81,9 +81,9 @@ func (m *rankingMetrics) observe(s *engine.Summary) {
 	}
 	for _, scorer := range s.Scoring.Scorers {
 		if scorer.Skipped {
-			m.skipped.WithLabelValues(scorer.Name).Inc()
+			m.skipped.WithLabelValues(scorer.ID).Inc()
 		} else if scorer.Err != nil { // any other scorer's failure ends the request
-			m.failedVetoes.WithLabelValues(scorer.Name).Inc()
+			m.failedVetoes.WithLabelValues(scorer.ID).Inc()
 		}
 	}
 }
