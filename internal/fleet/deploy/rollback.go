@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -88,7 +89,7 @@ func submissionIn(settings *object) (*submission.Submission, error) {
 	return submission.Parse([]byte(text))
 }
 
-// vetoesIn names a version's scorers that veto. It has none if its settings are gone or can't be read.
+// vetoesIn gives the IDs of a version's scorers that veto. It has none if its settings are gone or can't be read.
 func vetoesIn(settings *object) (names []string) {
 	if settings == nil {
 		return nil
@@ -99,7 +100,7 @@ func vetoesIn(settings *object) (names []string) {
 	}
 	for _, r := range s.Scorers() {
 		if r.Vetoes() {
-			names = append(names, r.Name)
+			names = append(names, r.ID())
 		}
 	}
 	return names
@@ -108,7 +109,9 @@ func vetoesIn(settings *object) (names []string) {
 // vetoWarning is empty unless the version lacks a veto that the live settings have.
 func (r release) vetoWarning(live *object) string {
 	kept := vetoesIn(r.settings)
-	lost := slices.DeleteFunc(vetoesIn(live), func(name string) bool { return slices.Contains(kept, name) })
+	lost := slices.DeleteFunc(vetoesIn(live), func(id string) bool {
+		return slices.Contains(kept, id) || slices.Contains(kept, path.Base(id)) // the submission's own holds in every variant
+	})
 	if len(lost) == 0 {
 		return ""
 	}

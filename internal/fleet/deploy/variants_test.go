@@ -51,3 +51,16 @@ variants: {a: {}, b: {generation_params: {best_of: 8}}, c: {generation_params: {
 	r := run{Cluster: &Cluster{Service: Service{submission: s}}}
 	testutil.Equal(t, r.workload(4096, false), bench.Workload{InputTokens: 100, OutputTokens: 10, BestOf: 8})
 }
+
+func TestRollbackNamesAVariantsLostVeto(t *testing.T) {
+	const veto = "rewards: [{name: safety, url: 'http://s', weight: 0, max: 0.5}]"
+	const shared, inA, inB = veto, "variants: {a: {" + veto + "}, b: {}}", "variants: {a: {}, b: {" + veto + "}}"
+	for _, c := range []struct{ live, target, lost string }{{inA, inA, ""}, {inA, shared, ""}, {inA, inB, "a/safety"}, {shared, inA, "safety"}} {
+		now, _, nowErr := render(t, shippable+c.live)
+		target, _, targetErr := render(t, shippable+c.target)
+		testutil.NoError(t, nowErr, targetErr)
+		if got := (release{settings: &target}).vetoWarning(&now); (got == "") != (c.lost == "") || got != "" && !strings.Contains(got, "by "+c.lost+",") {
+			t.Errorf("from %s to %s: %q", c.live, c.target, got)
+		}
+	}
+}
