@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/penstock-llm/penstock/internal/cli"
 	"github.com/penstock-llm/penstock/internal/fleet/preflight"
@@ -93,10 +94,7 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 	var misspelt error
 	inFile := pod.namesKeyFile()
 	for _, l := range slices.Backward(lookups) {
-		resource, named := configMaps, cmp.Or(l.SecretRef, l.ConfigMapRef)
-		if l.SecretRef != nil {
-			resource = secrets
-		}
+		resource, named := resourceOf(l.EnvSource), cmp.Or(l.SecretRef, l.ConfigMapRef)
 		key := apiKey{source: resource.Resource + "/" + named.Name, entry: cmp.Or(l.entry, strings.TrimPrefix(preflight.KeyVariable, l.Prefix))}
 		o, err := c.get(ctx, resource, named.Name)
 		switch {
@@ -136,6 +134,13 @@ func (c *Cluster) findKey(ctx context.Context, pod container) (found apiKey, _ e
 	}
 	found.misspelt, found.inFile = misspelt, inFile
 	return found, nil
+}
+
+func resourceOf(source submission.EnvSource) schema.GroupVersionResource {
+	if source.SecretRef != nil {
+		return secrets
+	}
+	return configMaps
 }
 
 // dataOf has the entries of a ConfigMap or a Secret.

@@ -205,7 +205,7 @@ func (s Service) scalesOnQueue(role string) bool {
 }
 
 func (s Service) predictor(role, settingsName string, models []*artifact) fields {
-	p := s.podSpec(settingsName, models)
+	p := s.podSpec(role, settingsName, models)
 	least, most := preflight.Replicas(s.submission.Deploy)
 	if role == candidate {
 		least, most = 1, 1

@@ -19,7 +19,8 @@ const (
 
 	// preStopSeconds lets load balancers drop a pod before it starts to refuse requests.
 	preStopSeconds = 5
-	// exitSeconds covers the five seconds that the server may take to exit after its drain.
+	// exitSeconds covers the five seconds that the server may take to exit after its drain, in which it flushes its record
+	// and its traces.
 	exitSeconds = 10
 )
 
@@ -28,13 +29,13 @@ type fields = map[string]any
 
 // podSpec defines its own container and uses no ServingRuntime. Nothing then has to be installed, and KServe doesn't
 // expand templates in its arguments.
-func (s Service) podSpec(settingsName string, models []*artifact) fields {
+func (s Service) podSpec(role, settingsName string, models []*artifact) fields {
 	d := s.submission.Deploy
 	resources, gpus, _ := preflight.Resources(d) // [preflight.Read] has checked both
 	flags, given, _ := preflight.ServeFlags(d)
 	drain := flags.DrainTimeout
 	container := fields{
-		"name": "kserve-container", "image": d.Image, "args": serveArgs(d, given, gpus, drain), "resources": submission.Plain(resources),
+		"name": "kserve-container", "image": d.Image, "args": serveArgs(d, role, given, gpus, drain), "resources": submission.Plain(resources),
 		"ports": []fields{
 			{"name": "http", "containerPort": httpPort, "protocol": "TCP"},
 			{"name": "grpc", "containerPort": grpcPort, "protocol": "TCP"},
@@ -102,7 +103,7 @@ func mountModels(pod, container fields, models []*artifact) {
 	}
 }
 
-func serveArgs(d submission.Deploy, given []string, gpus int, drain time.Duration) []string {
+func serveArgs(d submission.Deploy, role string, given []string, gpus int, drain time.Duration) []string {
 	args := []string{
 		"serve", "--submission=" + settingsDir + "/" + settingsKey,
 		"--host=0.0.0.0", fmt.Sprint("--http-port=", httpPort), fmt.Sprint("--grpc-port=", grpcPort),
@@ -119,6 +120,9 @@ func serveArgs(d submission.Deploy, given []string, gpus int, drain time.Duratio
 	}
 	for _, arg := range d.ServeArgs {
 		args = append(args, strings.ReplaceAll(string(arg), "$", "$$")) // the kubelet expands $(VAR), and halves $$
+	}
+	if role == candidate && preflight.Records(d) { // its only calls are the gates'; of two such flags the last counts
+		args = append(args, "--record-share=0")
 	}
 	return args
 }

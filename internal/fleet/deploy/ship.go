@@ -132,6 +132,9 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if err := r.resolveKey(ctx, draft.service); err != nil {
 		return err
 	}
+	if err := r.checkBucketKeys(ctx); err != nil {
+		return err
+	}
 	if r.Canary > 0 {
 		if err := r.checkCanary(ctx); err != nil {
 			return err
