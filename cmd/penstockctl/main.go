@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"time"
 
@@ -31,6 +30,7 @@ type commandLine struct {
 	Promote  promoteCommand  `cmd:"" help:"Make the canary's version the live one, and remove the canary."`
 	Status   statusCommand   `cmd:"" help:"Describe the live service, its route and its canary, and fail unless they are ready."`
 	Rollback rollbackCommand `cmd:"" help:"Remove the canary or, if there is none, go back to the version that was shipped before."`
+	Retire   retireCommand   `cmd:"" help:"Remove the services and canaries that users' votes show to be clearly worse than a service that stays."`
 	Teardown teardownCommand `cmd:"" help:"Delete the service, its history, its route, its canary and the key that ship made. The stored models stay."`
 }
 
@@ -153,7 +153,7 @@ type shipCommand struct {
 }
 
 func (c *shipCommand) Validate() error {
-	if u, err := url.Parse(c.CandidateURL); c.CandidateURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+	if c.CandidateURL != "" && !isHTTP(c.CandidateURL) {
 		return errors.New("--candidate-url: must be an address such as http://127.0.0.1:8080")
 	}
 	return c.waitFlags.Validate()
