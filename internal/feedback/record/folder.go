@@ -64,8 +64,14 @@ func (f *folder) abandon() {
 	f.path = ""
 }
 
+// continues is false if the file is full or old, or if somebody else has removed or changed it.
+func (f *folder) continues() bool {
+	info, err := os.Lstat(f.path)
+	return err == nil && info.Size() == int64(f.size) && f.size < maxFileBytes && time.Since(f.started) < maxFileAge
+}
+
 func (f *folder) open() (*os.File, error) {
-	if f.path != "" && f.size < maxFileBytes && time.Since(f.started) < maxFileAge {
+	if f.continues() {
 		if file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|syscall.O_NOFOLLOW, 0); err == nil {
 			return file, nil
 		}

@@ -34,9 +34,10 @@ func newQueue(capacity int, l *losses) *queue {
 	return &queue{losses: l, free: capacity, grew: make(chan struct{}, 1)}
 }
 
-// add queues all of the lines or none.
-func add[Line any](q *queue, lines []Line) (err error) {
+// add queues all of the lines or none. They are known to take at least so many bytes.
+func add[Line any](q *queue, lines []Line, least int) error {
 	c := &claim{queue: q}
+	err := c.grow(least)
 	for i := 0; i < len(lines) && err == nil; i++ {
 		if err = json.MarshalWrite(c, lines[i], json.Deterministic(true), jsontext.AllowInvalidUTF8(true)); err == nil {
 			_, err = c.Write(newline)
@@ -53,18 +54,26 @@ var newline = []byte{'\n'}
 // claim takes a queue's room as lines are encoded, so that encoding stops as soon as they can't fit.
 type claim struct {
 	*queue
+	taken   int
 	encoded []byte
 }
 
-func (c *claim) Write(p []byte) (int, error) {
+func (c *claim) grow(size int) error {
 	c.mutex.Lock()
-	fits := len(c.encoded)+len(p) <= (c.free+len(c.encoded))/fairPart
-	if fits {
-		c.free -= len(p)
+	defer c.mutex.Unlock()
+	if size <= c.taken {
+		return nil
 	}
-	c.mutex.Unlock()
-	if !fits {
-		return 0, ErrFull
+	if size > (c.free+c.taken)/fairPart {
+		return ErrFull
+	}
+	c.free, c.taken = c.free+c.taken-size, size
+	return nil
+}
+
+func (c *claim) Write(p []byte) (int, error) {
+	if err := c.grow(len(c.encoded) + len(p)); err != nil {
+		return 0, err
 	}
 	c.encoded = append(c.encoded, p...)
 	return len(p), nil
@@ -74,13 +83,16 @@ func (c *claim) Write(p []byte) (int, error) {
 func (c *claim) settle(err error) error {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if c.closed {
-		err = ErrClosed
-	}
-	if err != nil {
-		c.free += len(c.encoded)
+	c.free += c.taken
+	switch {
+	case c.closed:
+		return ErrClosed
+	case errors.Is(err, ErrFull):
+		return ErrFull // without the encoder's wrapping
+	case err != nil || len(c.encoded) == 0:
 		return err
 	}
+	c.free -= len(c.encoded)
 	if last := len(c.batches) - 1; last < 0 || last == 0 && c.sealed || len(c.batches[last]) >= batchBytes {
 		c.batches = append(c.batches, c.encoded)
 	} else {

@@ -30,7 +30,7 @@ const (
 
 // The reasons that a [Writer] refuses lines.
 var (
-	ErrFull   = errors.New("the record's buffer has no room")
+	ErrFull   = errors.New("the record's buffer has no room: the store is not keeping up, or a request is too large")
 	ErrClosed = errors.New("the record is closed")
 )
 
@@ -103,10 +103,34 @@ func newWriter(logger *slog.Logger, metrics prometheus.Registerer, open func(Kin
 }
 
 // AddCalls takes all the lines of a request, or counts them all as lost.
-func (w *Writer) AddCalls(lines ...*Call) error { return add(w.calls, lines) }
+func (w *Writer) AddCalls(lines ...*Call) error {
+	texts := 0
+	for _, line := range lines {
+		texts += line.inputBytes()
+	}
+	return add(w.calls, lines, texts)
+}
+
+// inputBytes lets an input that is far too long be refused before the encoder copies it.
+func (c *Call) inputBytes() int {
+	bytes := len(c.User) + len(c.ReplyStart)
+	if c.Text != nil {
+		bytes += len(*c.Text)
+	}
+	for _, m := range c.Messages {
+		bytes += len(m.Name) + len(m.Content)
+	}
+	if talk := c.Conversation; talk != nil {
+		bytes += len(talk.BotName) + len(talk.UserName) + len(talk.Memory) + len(talk.Prompt)
+		for _, turn := range talk.History {
+			bytes += len(turn.Sender) + len(turn.Message)
+		}
+	}
+	return bytes
+}
 
 // AddChoice takes a line of feedback, or counts it as lost.
-func (w *Writer) AddChoice(line *Choice) error { return add(w.feedback, []*Choice{line}) }
+func (w *Writer) AddChoice(line *Choice) error { return add(w.feedback, []*Choice{line}, 0) }
 
 // Hurry has lines written as soon as they come, since the process is about to end.
 func (w *Writer) Hurry() { w.hurry() }

@@ -109,6 +109,7 @@ func TestSeaweedFS(t *testing.T) {
 		_, err := Resolve(t.Context(), b.String(), Options{})
 		testutil.ErrorContains(t, err, "model.safetensors does not match its checksum")
 	})
+	t.Run("plain objects", func(t *testing.T) { checkPrefix(t, "s3://models/record") })
 	t.Run("quantize and serve", func(t *testing.T) { checkQuantizeAndServe(t, toolchain) })
 	t.Run("access", func(t *testing.T) {
 		model := newModel(4, 100)

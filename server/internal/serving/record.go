@@ -174,6 +174,5 @@ func recordedConversation(c *formatter.Conversation) *record.Conversation {
 	for i, turn := range c.History {
 		history[i] = record.Turn{Sender: turn.Sender, Message: turn.Text}
 	}
-	user := cmp.Or(c.UserName, formatter.DefaultUserName)
-	return &record.Conversation{BotName: c.BotName, UserName: user, Memory: c.Memory, Prompt: c.Prompt, History: history}
+	return &record.Conversation{BotName: c.BotName, UserName: c.UserName, Memory: c.Memory, Prompt: c.Prompt, History: history}
 }
