@@ -29,6 +29,7 @@ type processSettings struct {
 	Step        time.Duration
 	DecodeBatch int
 	Profile     string // a file for a CPU profile
+	Record      string
 }
 
 type usage struct {
@@ -43,7 +44,7 @@ func serveParent(encoded string) {
 	check(json.Unmarshal([]byte(encoded), &settings))
 	r := setup{
 		dir: settings.Dir, engine: engine.Options{DecodeBatch: settings.DecodeBatch},
-		server: Options{Logger: slog.New(slog.NewJSONHandler(io.Discard, nil))},
+		server: Options{Logger: slog.New(slog.NewJSONHandler(io.Discard, nil)), Record: settings.Record},
 	}.serve(paced{settings.Step, testutil.Must(model.ReadConfig(settings.Dir)).Vocabulary})
 	runtime.GC()
 	if settings.Profile != "" {

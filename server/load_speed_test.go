@@ -30,9 +30,14 @@ const gpuStep = 20 * time.Millisecond
 
 // pacedServer has SmolLM2's tokenizer and a paced backend.
 func pacedServer(b *testing.B) (*process, *apiClient, writer) {
+	return pacedServerWith(b, processSettings{Step: gpuStep, Profile: *serverProfile})
+}
+
+func pacedServerWith(b *testing.B, settings processSettings) (*process, *apiClient, writer) {
 	dir := fixture.Real(b, fixture.SmolLM2)
 	http.DefaultClient.CloseIdleConnections() // to the hub, which TestMain would take for a leak
-	p := startProcess(b, processSettings{Dir: dir, Step: gpuStep, Profile: *serverProfile})
+	settings.Dir = dir
+	p := startProcess(b, settings)
 	c := dial(b, p.addresses)
 	c.HTTP.Transport.(*http.Transport).MaxIdleConnsPerHost = burstSize
 	words := strings.Fields(string(testutil.Must(os.ReadFile(fixture.Testdata(b, "prose.txt")))))
@@ -110,35 +115,41 @@ func BenchmarkStreams(b *testing.B) {
 	}
 }
 
-// BenchmarkChat7 gives the server's whole CPU time for a request: of 1400 tokens of text, or of a
-// conversation of 2600 that is cut to that. Steps cost CPU too, and a lone request has 71 to itself.
-func BenchmarkChat7(b *testing.B) {
+// chat7Bodies writes requests that differ from their first words on.
+func (w writer) chat7Bodies(n int, instance func(writer) obj) [][]byte {
 	parameters := obj{
 		"max_input_tokens": 1400, "best_of": 7, "max_output_tokens": 70, "ignore_eos": true,
 		"temperature": 0.9, "top_k": 80, "min_p": 0.05, "stopping_words": []string{"\nYou:", "<|im_start|>user"},
 	}
-	conversation := func(w writer) obj {
-		var history []obj
-		for i := range 50 {
-			history = append(history, obj{"sender": []string{"Ada", "user"}[i%2], "message": w.text(44)})
-		}
-		return obj{"bot_name": "Ada", "memory": w.text(200), "prompt": w.text(50), "chat_history": history}
+	bodies := make([][]byte, n)
+	for i := range bodies {
+		bodies[i] = testutil.Must(json.Marshal(obj{"instances": []obj{instance(w)}, "parameters": parameters}))
 	}
+	return bodies
+}
+
+func (w writer) conversation() obj {
+	var history []obj
+	for i := range 50 {
+		history = append(history, obj{"sender": []string{"Ada", "user"}[i%2], "message": w.text(44)})
+	}
+	return obj{"bot_name": "Ada", "memory": w.text(200), "prompt": w.text(50), "chat_history": history}
+}
+
+// BenchmarkChat7 gives the server's whole CPU time for a request: of 1400 tokens of text, or of a
+// conversation of 2600 that is cut to that. Steps cost CPU too, and a lone request has 71 to itself.
+func BenchmarkChat7(b *testing.B) {
 	for _, kind := range []struct {
 		name     string
 		instance func(writer) obj
-	}{{"text", func(w writer) obj { return obj{"text": w.text(1396)} }}, {"conversation", conversation}} {
+	}{{"text", func(w writer) obj { return obj{"text": w.text(1396)} }}, {"conversation", writer.conversation}} {
 		for _, clients := range []int{1, 15, 128} {
 			b.Run(fmt.Sprint(kind.name, "/clients=", clients), func(b *testing.B) {
 				const each = 3
 				p, c, w := pacedServer(b)
 				before := p.usage()
 				for b.Loop() {
-					bodies := make([][]byte, each*clients)
-					for i := range bodies {
-						bodies[i] = testutil.Must(json.Marshal(obj{"instances": []obj{kind.instance(w)}, "parameters": parameters}))
-					}
-					drain(b, c, predictPath, bodies, clients)
+					drain(b, c, predictPath, w.chat7Bodies(each*clients, kind.instance), clients)
 				}
 				after, requests := p.usage(), float64(b.N*each*clients)
 				b.ReportMetric((after.CPU-before.CPU).Seconds()*1000/requests, "CPU-ms/request")
