@@ -87,7 +87,7 @@ func (r *run) checkSameKey(ctx context.Context, draft *object) error {
 		return err
 	}
 	dropsFile := (livePod.namesKeyFile() || liveKey.inFile) && !pod.namesKeyFile() && !key.inFile
-	if dropsFile || livePod.hasFlag("--api-key") || cmp.Or(key.value, key.source) != cmp.Or(liveKey.value, liveKey.source) || pod.hasFlag("--no-auth") && liveKey.inFile {
+	if dropsFile || livePod.hasFlag("--api-key") || cmp.Or(key.value, key.source) != cmp.Or(liveKey.value, liveKey.source) {
 		return fmt.Errorf("a canary must take the same API keys as %s, since either may get a call; change the keys with a ship that has no --canary", r.Name)
 	}
 	return nil

@@ -111,6 +111,8 @@ func (c *Cluster) writeRoute(ctx context.Context, want *object) error {
 			return err
 		case want == nil:
 			return explain(c.api(routes).Delete(ctx, current.GetName(), *metav1.NewPreconditionDeleteOptions(string(current.GetUID()))))
+		case current == nil && want.GetUID() != "": // want was read from the cluster
+			return errConcurrentChange
 		case current == nil:
 			return c.create(ctx, routes, want)
 		case reflect.DeepEqual(current.Object["spec"], want.Object["spec"]):
