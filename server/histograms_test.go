@@ -31,5 +31,12 @@ func TestCallsAreTimedByRoute(t *testing.T) {
 func TestAFallbackHasNoReward(t *testing.T) {
 	h := listen(t).blended(t, harmfulModel(t), frontend.Part{Name: "reward", Scorer: always(2)}, safety(always(0)))
 	testutil.Equal(t, h.Ask(t, chatRoute, "go", bestOfThree).OK(t).Choices[0].Text(), fallback)
-	testutil.Equal(t, strings.Contains(string(h.Get("/metrics").Body), "penstock_reward_count"), false, "a reward was counted")
+	testutil.Equal(t, h.metric(t, `penstock_reward_count{variant=""}`), 0)
+}
+
+func TestRewardsAreCountedByVariant(t *testing.T) {
+	h := openFile(t, "rewards: [{name: taste, model: LOGIT, input: reply}]"+lengths)
+	reply := parse[obj](t, h.Post("/v1/completions", obj{"prompt": "go", "best_of": 2, "variant": "brief", "details": true}))
+	testutil.Equal[any](t, h.metric(t, `penstock_reward_sum{variant="brief"}`), reply["choices"].([]any)[0].(obj)["reward"])
+	testutil.Equal(t, h.metric(t, `penstock_reward_count{variant="control"}`), 0)
 }

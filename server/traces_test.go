@@ -89,6 +89,18 @@ func TestARankedChatIsTraced(t *testing.T) {
 	})
 }
 
+func TestASpanHasItsVariantsSettings(t *testing.T) {
+	var c collector
+	c.start(t, "http/protobuf")
+	h := listenWith(t, Options{Traces: true})
+	testutil.NoError(t, h.server.Open(t.Context(), OpenOptions{
+		Model: harmfulModel(t), Submission: testutil.TempFile(t, "s.yaml", lengths), Device: "cpu", Threads: 1, KVPages: 64,
+	}))
+	reply := parse[obj](t, h.Post("/v1/completions", obj{"prompt": "go", "variant": "hidden"}))
+	got := c.calls(t, h)[0].attrs
+	testutil.Equal(t, []any{got["penstock.variant"], got["penstock.version"], got["gen_ai.request.max_tokens"]}, []any{"hidden", reply["system_fingerprint"], 2})
+}
+
 func TestEveryProtocolHonoursTraceparent(t *testing.T) {
 	var c collector
 	c.start(t, "http/protobuf")

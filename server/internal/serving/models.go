@@ -107,6 +107,9 @@ func (s *Models) Set(loaded *loader.Model) error {
 		m.metrics[e.Info().Device] = m.newDeviceMetrics(s.metrics, e, s.build)
 	}
 	m.ranking = newRankingMetrics(s.metrics, m.Blend)
+	for _, a := range m.arms { // a series that starts at zero shows its first increase
+		m.ranking.rewards.WithLabelValues(a.Variant)
+	}
 	s.model.Store(m)
 	return nil
 }
