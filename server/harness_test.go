@@ -153,13 +153,17 @@ func (d watchedDialect) Services() []grpcserve.Service {
 	return services
 }
 
-// allPaths has a path for each route.
-func allPaths() (paths []string) {
+func allRoutes() []httpserve.Route {
 	routes := statusRoutes{}.routes()
 	for _, d := range allDialects(nil) {
 		routes = append(routes, d.Routes()...)
 	}
-	for _, r := range routes {
+	return routes
+}
+
+// allPaths has a path for each route.
+func allPaths() (paths []string) {
+	for _, r := range allRoutes() {
 		paths = append(paths, strings.Replace(r.Path, httpserve.ModelParameter, "alias", 1))
 	}
 	return paths

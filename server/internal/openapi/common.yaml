@@ -10,7 +10,7 @@ info:
     refused. The server also accepts other servers' spellings, which are not listed here, and bodies compressed with gzip or deflate.
 
     Replies may gain members, and an `x-extensible-enum` may gain values. The schema of a `text/event-stream` is that of each
-    event's `data`. A stream's headers wait for its first token, and a later error is its last event.
+    event, whose `data` is JSON. A stream's headers wait for its first token, and a later error is its last event.
 servers: [{url: /}]
 security: [{bearer: []}]
 tags:
@@ -102,7 +102,7 @@ components:
     Version: {type: string, description: "A hash of the weights, the reward models, the settings and the variant."}
     Variant: {type: string, description: "The variant that answered, if the submission has any."}
     FinishReason: {type: string, x-extensible-enum: [stop, length, content_filter], description: "`content_filter` marks a veto's fallback."}
-    TokenIDs: {type: array, items: {type: integer, minimum: 0}}
+    TokenIDs: {type: array, items: {type: integer, format: int32, minimum: 0}}
     Reward: {type: number, description: "The weighted sum of the text's scores, if it was scored."}
     Rewards: {type: object, additionalProperties: {type: number}, description: "Each scorer's score, by its name."}
     SkippedRewards: {type: array, items: {type: string}, description: "The optional scorers that failed, if any did."}

@@ -19,7 +19,7 @@ paths:
           headers: &ignored {X-Penstock-Ignored: {$ref: '#/components/headers/Ignored'}}
           content:
             application/json: {schema: {$ref: '#/components/schemas/Completion'}}
-            text/event-stream: {schema: {oneOf: [{$ref: '#/components/schemas/Completion'}, {$ref: '#/components/schemas/OpenAIError'}]}}
+            text/event-stream: {schema: {$ref: '#/components/schemas/CompletionEvent'}}
         default: {$ref: '#/components/responses/OpenAIError'}
   /v1/chat/completions:
     post: &chat
@@ -41,12 +41,76 @@ paths:
           headers: *ignored
           content:
             application/json: {schema: {$ref: '#/components/schemas/ChatCompletion'}}
-            text/event-stream: {schema: {oneOf: [{$ref: '#/components/schemas/ChatChunk'}, {$ref: '#/components/schemas/OpenAIError'}]}}
+            text/event-stream: {schema: {$ref: '#/components/schemas/ChatEvent'}}
         default: {$ref: '#/components/responses/OpenAIError'}
   /openai/v1/completions:
     post: {<<: *completions, operationId: createCompletionPrefixed, summary: "Continue texts, under KServe's prefix"}
   /openai/v1/chat/completions:
     post: {<<: *chat, operationId: createChatCompletionPrefixed, summary: "Reply to messages, under KServe's prefix"}
+
+  /classify:
+    post:
+      operationId: classify
+      tags: [vllm]
+      summary: Label texts with a sequence classifier
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/ClassifyRequest'}
+            examples: {classifier: {value: {input: [I loved it.]}}}
+      responses:
+        '200':
+          description: The labels of each input.
+          headers: *ignored
+          content: {application/json: {schema: {$ref: '#/components/schemas/ClassifyResponse'}}}
+        default: {$ref: '#/components/responses/OpenAIError'}
+  /tokenize:
+    post:
+      operationId: tokenize
+      tags: [vllm]
+      summary: Give the tokens that the model would read
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/TokenizeRequest'}
+            examples:
+              text: {value: {prompt: Hello world}}
+              messages: {value: {messages: [{role: user, content: Hello}]}}
+      responses:
+        '200':
+          description: The tokens, truncated as inference would.
+          headers: *ignored
+          content: {application/json: {schema: {$ref: '#/components/schemas/TokenizeResponse'}}}
+        default: {$ref: '#/components/responses/Error'}
+  /detokenize:
+    post:
+      operationId: detokenize
+      tags: [vllm]
+      summary: Give the text of tokens
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/DetokenizeRequest'}
+            examples: {tokens: {value: {tokens: [72, 105]}}}
+      responses:
+        '200':
+          description: The text.
+          headers: *ignored
+          content: {application/json: {schema: {$ref: '#/components/schemas/DetokenizeResponse'}}}
+        default: {$ref: '#/components/responses/Error'}
+  /tokenizer_info:
+    get:
+      operationId: describeTokenizer
+      tags: [vllm]
+      summary: Describe the tokenizer
+      responses:
+        '200':
+          description: What lm-eval needs.
+          content: {application/json: {schema: {$ref: '#/components/schemas/TokenizerInfo'}}}
+        default: {$ref: '#/components/responses/Error'}
 
 components:
   schemas:
@@ -68,20 +132,17 @@ components:
     ChatRequest:
       type: object
       required: [messages]
-      allOf: [{$ref: '#/components/schemas/Chat'}]
       properties:
-        model: {$ref: '#/components/schemas/ModelName'}
+        <<: &chatInput
+          model: {$ref: '#/components/schemas/ModelName'}
+          messages: {type: array, minItems: 1, items: {$ref: '#/components/schemas/Message'}}
+          add_generation_prompt: {type: boolean, description: "False omits the opening of the assistant's turn."}
+          continue_final_message: {type: boolean, description: The reply continues the last message.}
+          reasoning_effort: {type: string, enum: [none, minimal, low, medium, high, xhigh], description: "gpt-oss takes `low`, `medium` and `high`."}
+          chat_template_kwargs: {$ref: '#/components/schemas/TemplateVariables'}
         max_completion_tokens: {description: Replaces `max_tokens`.}
         stream_options: {$ref: '#/components/schemas/StreamOptions'}
-    Chat:
-      type: object
-      description: What the chat template renders.
-      properties:
-        messages: {type: array, minItems: 1, items: {$ref: '#/components/schemas/Message'}}
-        add_generation_prompt: {type: boolean, description: "False omits the opening of the assistant's turn."}
-        continue_final_message: {type: boolean, description: The reply continues the last message.}
-        reasoning_effort: {type: string, enum: [none, minimal, low, medium, high, xhigh], description: "gpt-oss takes `low`, `medium` and `high`."}
-        chat_template_kwargs: {type: object, additionalProperties: true, description: "The template's variables."}
+    TemplateVariables: {type: object, additionalProperties: true}
     Message:
       type: object
       required: [role]
@@ -120,6 +181,16 @@ components:
             items: {$ref: '#/components/schemas/Candidate'}
         object: {type: string, const: text_completion}
         choices: {type: array, items: {$ref: '#/components/schemas/CompletionChoice'}}
+    CompletionEvent:
+      type: object
+      required: [data]
+      properties:
+        data:
+          type: string
+          anyOf:
+            - {const: '[DONE]'}
+            - contentMediaType: application/json
+              contentSchema: {oneOf: [{$ref: '#/components/schemas/Completion'}, {$ref: '#/components/schemas/OpenAIError'}]}
     CompletionChoice:
       type: object
       required: [index, text, logprobs, finish_reason]
@@ -149,6 +220,16 @@ components:
         <<: *reply
         object: {type: string, const: chat.completion}
         choices: {type: array, items: {$ref: '#/components/schemas/ChatChoice'}}
+    ChatEvent:
+      type: object
+      required: [data]
+      properties:
+        data:
+          type: string
+          anyOf:
+            - {const: '[DONE]'}
+            - contentMediaType: application/json
+              contentSchema: {oneOf: [{$ref: '#/components/schemas/ChatChunk'}, {$ref: '#/components/schemas/OpenAIError'}]}
     ChatChunk:
       type: object
       required: *head
@@ -200,3 +281,79 @@ components:
         total_tokens: {type: integer}
         prompt_tokens_details: {type: [object, 'null'], properties: {cached_tokens: {type: integer}}}
         completion_tokens_details: {type: object, properties: {reasoning_tokens: {type: integer}}}
+
+    ClassifyRequest:
+      type: object
+      description: Exactly one of `input` and `messages`.
+      properties:
+        <<: *chatInput
+        input: {$ref: '#/components/schemas/Prompts'}
+        truncate_prompt_tokens: {type: integer, minimum: -1, description: "Keeps so many tokens, or with -1 the context's. Without it, a longer input is refused."}
+        truncation_side: {type: string, enum: [left, right], description: "`right`, the default, keeps the start."}
+        use_activation: {type: boolean, description: False gives logits in `probs`.}
+        add_special_tokens: &bos {type: boolean, description: False omits a text's BOS. A chat template writes its own.}
+        user: &user {type: string, description: A user always gets the same variant.}
+        variant: &variant {type: string, description: "One of the submission's variants, in place of the user's."}
+        cache_salt: {type: string}
+        priority: {type: integer, format: int64}
+    ClassifyResponse:
+      type: object
+      required: [id, object, created, model, data, labels, version, usage]
+      properties:
+        id: {type: string}
+        object: {type: string, const: list}
+        created: {type: integer, format: int64, description: Unix time.}
+        model: {type: string}
+        data: {type: array, items: {$ref: '#/components/schemas/Classification'}}
+        labels: {type: array, items: {type: string}, description: "All the names, in the order of `probs`."}
+        version: {$ref: '#/components/schemas/Version'}
+        variant: {$ref: '#/components/schemas/Variant'}
+        usage: {$ref: '#/components/schemas/Usage'}
+    Classification:
+      type: object
+      required: [index, label, probs, num_classes]
+      properties:
+        index: {type: integer}
+        label: {type: string, description: The likeliest.}
+        probs: {type: array, items: {type: number}}
+        num_classes: {type: integer}
+
+    TokenizeRequest:
+      type: object
+      description: Exactly one of `prompt`, `messages` and a conversation, which needs `bot_name`.
+      properties:
+        <<: *chatInput
+        prompt: {type: string, description: "A text, or a conversation's scenario."}
+        bot_name: {type: string}
+        user_name: {type: string}
+        memory: {type: string}
+        chat_history: {type: array, items: {$ref: '#/components/schemas/Turn'}}
+        max_input_tokens: {type: integer, minimum: 1}
+        add_special_tokens: *bos
+        user: *user
+        variant: *variant
+    TokenizeResponse:
+      type: object
+      required: [tokens, count]
+      properties:
+        tokens: {$ref: '#/components/schemas/TokenIDs'}
+        count: {type: integer}
+        version: {$ref: '#/components/schemas/Version', description: "The variant's, if the submission has any."}
+        variant: {$ref: '#/components/schemas/Variant'}
+    DetokenizeRequest:
+      type: object
+      required: [tokens]
+      properties:
+        model: {$ref: '#/components/schemas/ModelName'}
+        tokens: {$ref: '#/components/schemas/TokenIDs'}
+        skip_special_tokens: {type: boolean, description: True leaves special tokens out.}
+    DetokenizeResponse: {type: object, required: [prompt], properties: {prompt: {type: string}}}
+    TokenizerInfo:
+      type: object
+      required: [bos_token, eos_token, pad_token, chat_template, model_max_length]
+      properties:
+        bos_token: {type: [string, 'null']}
+        eos_token: {type: [string, 'null']}
+        pad_token: {type: [string, 'null']}
+        chat_template: {type: [string, 'null']}
+        model_max_length: {type: integer}

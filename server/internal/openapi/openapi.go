@@ -24,7 +24,7 @@ import (
 //go:embed *.yaml
 var files embed.FS
 
-var parts = []string{"common.yaml", "predict.yaml", "openai.yaml", "vllm.yaml", "v2.yaml", "server.yaml"}
+var parts = []string{"common.yaml", "predict.yaml", "openai.yaml", "v2.yaml", "server.yaml"}
 
 // parameterized are the schemas that have all of a route's generation parameters.
 var parameterized = map[string]params.Route{
@@ -108,7 +108,11 @@ func addCommonHeaders(path object) {
 	own, _ := path["parameters"].([]any)
 	delete(path, "parameters")
 	for method := range path {
-		at(path, method, "responses", "200", "headers", requestid.Header)["$ref"] = "#/components/headers/RequestID"
+		for _, response := range at(path, method, "responses") {
+			if response := response.(object); response["$ref"] == nil {
+				at(response, "headers", requestid.Header)["$ref"] = "#/components/headers/RequestID"
+			}
+		}
 	}
 	path["parameters"] = append(own, object{"$ref": "#/components/parameters/RequestID"}, object{"$ref": "#/components/parameters/Traceparent"})
 }

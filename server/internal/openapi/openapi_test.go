@@ -11,6 +11,7 @@ import (
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/testing/testutil"
 	penstockv1 "github.com/penstock-llm/penstock/proto/penstock/v1"
+	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
 func load() *openapi3.T { return testutil.Must(openapi3.NewLoader().LoadFromData(testutil.Must(JSON()))) }
@@ -38,6 +39,15 @@ func TestEveryMessageHasASchemaWithItsFields(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestLimitsAreTheServers(t *testing.T) {
+	schemas := load().Components.Schemas
+	feedback := schemas["FeedbackRequest"].Value.Properties
+	testutil.Equal(t, *schemas["PredictRequest"].Value.Properties["instances"].Value.MaxItems, wire.MaxInputs, "instances")
+	testutil.Equal(t, *schemas["Prompts"].Value.AnyOf[2].Value.MaxItems, wire.MaxInputs, "prompts")
+	testutil.Equal(t, *feedback["input"].Value.Max, wire.MaxInputs-1, "input")
+	testutil.Equal(t, *feedback["chosen"].Value.Max, params.MaxChoices-1, "chosen")
 }
 
 func TestParametersComeFromTheTable(t *testing.T) {

@@ -5,7 +5,7 @@ paths:
       operationId: predict
       tags: [predict]
       summary: Continue or score texts and conversations
-      description: If one instance fails, the request fails. Unlike the other routes, this one refuses unknown fields.
+      description: If one instance fails, the request fails. Unknown fields are refused.
       requestBody:
         required: true
         content:
@@ -29,7 +29,7 @@ paths:
           description: A prediction for each instance or, with `stream`, events with no `[DONE]`.
           content:
             application/json: {schema: {$ref: '#/components/schemas/PredictResponse'}}
-            text/event-stream: {schema: {oneOf: [{$ref: '#/components/schemas/GenerateResponse'}, {$ref: '#/components/schemas/Error'}]}}
+            text/event-stream: {schema: {$ref: '#/components/schemas/PredictEvent'}}
         default: {$ref: '#/components/responses/Error'}
   /models/{model}/predict:
     parameters: *model
@@ -54,7 +54,7 @@ paths:
         '200':
           description: It was taken. Its ids are not looked up.
           content: {application/json: {schema: {$ref: '#/components/schemas/FeedbackResponse'}}}
-        default: {$ref: '#/components/responses/Error'}
+        default: {$ref: '#/components/responses/OpenAIError'}
 
 components:
   schemas:
@@ -120,9 +120,16 @@ components:
           type: array
           description: An instance that was a bare string gets a bare text or score.
           items: &prediction {oneOf: [{type: string}, {type: number}, {$ref: '#/components/schemas/Prediction'}]}
+    PredictEvent:
+      type: object
+      required: [data]
+      properties:
+        data:
+          type: string
+          contentMediaType: application/json
+          contentSchema: {oneOf: [{$ref: '#/components/schemas/GenerateResponse'}, {$ref: '#/components/schemas/Error'}]}
     GenerateResponse:
       type: object
-      description: An event of a stream.
       required: [index, text, id, version]
       properties:
         <<: *reply
@@ -164,11 +171,12 @@ components:
     FeedbackRequest:
       type: object
       description: Either `id` and `chosen`, or `winner` and `loser`.
+      dependentRequired: {id: [chosen], chosen: [id], winner: [loser], loser: [winner]}
       properties:
-        id: {type: string, description: "A reply's id."}
-        chosen: {type: integer, format: int32, minimum: 0, description: "The position, among that reply's candidates, of the preferred one."}
-        winner: {type: string, description: The id of the preferred reply.}
-        loser: {type: string, description: The id of the other.}
+        id: &id {type: string, pattern: '^[A-Za-z0-9_-]{1,64}$', description: "A reply's id."}
+        chosen: {type: integer, minimum: 0, maximum: 127, description: "The position, among that reply's candidates, of the preferred one."}
+        winner: {<<: *id, description: The id of the preferred reply.}
+        loser: {<<: *id, description: The id of the other.}
         tie: {type: boolean, description: The user liked those two equally.}
-        input: {type: integer, format: int32, minimum: 0, description: "For a request with several inputs, the position of the one that is meant."}
+        input: {type: integer, minimum: 0, maximum: 1023, description: "For a request with several inputs, the position of the one that is meant."}
     FeedbackResponse: {type: object}

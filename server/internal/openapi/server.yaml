@@ -43,7 +43,7 @@ paths:
   /v2/health/live:
     get:
       <<: *keyless
-      operationId: v2Live
+      operationId: serverLive
       summary: Say whether the server is alive
       responses:
         '200': &live {description: It is., content: {application/json: {schema: {$ref: '#/components/schemas/Liveness'}}}}
@@ -59,10 +59,10 @@ paths:
         '503': {<<: *ready, description: "It is loading, stopping or failed, or its scorer is unreachable."}
         default: *error
   /v2/health/ready:
-    get: {<<: *health, operationId: v2Ready}
+    get: {<<: *health, operationId: serverReady}
   /v2/models/{model}/ready:
     parameters: *model
-    get: {<<: *health, operationId: v2ModelReady, summary: Say whether the model takes requests}
+    get: {<<: *health, operationId: modelReady, summary: Say whether the model takes requests}
   /metrics:
     get:
       <<: *keyless
@@ -80,6 +80,15 @@ paths:
       summary: Give a page to try the model in
       responses:
         '200': {description: It asks for a key if the server needs one., content: {text/html: {schema: {type: string}}}}
+        default: *error
+  /playground/{file}:
+    parameters: [{name: file, in: path, required: true, schema: {type: string}, example: style.css}]
+    get:
+      <<: *keyless
+      operationId: playgroundFile
+      summary: Give one of the page's files
+      responses:
+        '200': {description: Their names may change in any release., content: {text/css: {}, text/javascript: {}, image/svg+xml: {}}}
         default: *error
   /openapi.json:
     get:

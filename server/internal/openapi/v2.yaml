@@ -1,7 +1,7 @@
 paths:
   /v2:
     get:
-      operationId: v2DescribeServer
+      operationId: describeServer
       tags: [v2]
       summary: Describe the server
       responses:
@@ -9,7 +9,7 @@ paths:
         default: &error {$ref: '#/components/responses/Error'}
   /v2/models:
     get:
-      operationId: v2ListModels
+      operationId: listModelNames
       tags: [v2]
       summary: List the model's names
       responses:
@@ -18,7 +18,7 @@ paths:
   /v2/models/{model}:
     parameters: &model [{$ref: '#/components/parameters/Model'}]
     get:
-      operationId: v2DescribeModel
+      operationId: describeTensors
       tags: [v2]
       summary: Describe the model's tensors
       responses:
@@ -27,7 +27,7 @@ paths:
   /v2/models/{model}/infer:
     parameters: *model
     post:
-      operationId: v2Infer
+      operationId: infer
       tags: [v2]
       summary: Continue or score texts, as tensors
       description: >-
@@ -57,7 +57,7 @@ paths:
   /v2/models/{model}/generate:
     parameters: *model
     post:
-      operationId: v2Generate
+      operationId: generate
       tags: [v2]
       summary: Continue or score one text
       requestBody: &generate
@@ -75,7 +75,7 @@ paths:
   /v2/models/{model}/generate_stream:
     parameters: *model
     post:
-      operationId: v2GenerateStream
+      operationId: generateStream
       tags: [v2]
       summary: Stream the continuation of one text
       requestBody: *generate
@@ -83,7 +83,7 @@ paths:
         '200':
           description: Events that each cover the new tokens, with no `[DONE]`.
           headers: *ignored
-          content: {text/event-stream: {schema: {oneOf: [{$ref: '#/components/schemas/V2GenerateResponse'}, {$ref: '#/components/schemas/Error'}]}}}
+          content: {text/event-stream: {schema: {$ref: '#/components/schemas/V2Event'}}}
         default: *error
 
 components:
@@ -134,7 +134,7 @@ components:
           enum: [text_input, text_pair, sampling_parameters, stream, exclude_input_in_output, return_finish_reason, return_cumulative_logprob,
             return_logprobs, return_num_input_tokens, return_num_output_tokens, return_token_ids]
         datatype: {type: string, enum: [BYTES, BOOL]}
-        shape: {type: array, items: {type: integer, minimum: 1}}
+        shape: {type: array, items: {type: integer, format: int64, minimum: 1}, description: Its product is the number of elements.}
         data: {type: array, items: {type: [string, boolean]}}
         parameters: {$ref: '#/components/schemas/V2TensorParameters'}
     V2TensorParameters: {type: object, properties: {binary_data_size: {type: integer, minimum: 0}}}
@@ -184,6 +184,14 @@ components:
         text_pair: {type: string, description: For a classifier. The second text of a pair.}
         parameters: {$ref: '#/components/schemas/V2Parameters'}
         sampling_parameters: {oneOf: [{$ref: '#/components/schemas/V2Parameters'}, {type: string}], description: "Overrides the others: an object, or its JSON."}
+    V2Event:
+      type: object
+      required: [data]
+      properties:
+        data:
+          type: string
+          contentMediaType: application/json
+          contentSchema: {oneOf: [{$ref: '#/components/schemas/V2GenerateResponse'}, {$ref: '#/components/schemas/Error'}]}
     V2GenerateResponse:
       type: object
       description: Each output is a list if there are several choices.
