@@ -60,7 +60,7 @@ type Options struct {
 	// OnScorerError, unless nil, is told of a scorer's failure that [Server.Predict] or [Server.Stream] outlived.
 	OnScorerError func(error)
 	// APIKey, unless empty, is a bearer token for an admin. A server with any key needs one on every
-	// route and RPC, except the probes and the metrics.
+	// route and RPC, except the probes, the metrics, the playground and the OpenAPI document.
 	APIKey string
 	// APIKeys, unless empty, is the path of a YAML list of {name, key or key_sha256, weight, admin}, which
 	// [Server.Serve] reads again when it changes. If it is broken at first, Serve, Open and Err say why.

@@ -69,7 +69,7 @@ func (c *ServeFlags) Validate() error {
 
 // accessFlags say who may call a server.
 type accessFlags struct {
-	APIKey     APIKey   `name:"api-key" guard:"" placeholder:"KEY" help:"A bearer token that every route and RPC then needs, except the probes and /metrics."`
+	APIKey     APIKey   `name:"api-key" guard:"" placeholder:"KEY" help:"A bearer token that every route and RPC then needs, except the probes, /metrics, /playground and /openapi.json."`
 	APIKeys    KeyFile  `name:"api-keys" guard:"" placeholder:"FILE" help:"A YAML list of {name, key or key_sha256, weight, admin}, read again when it changes."`
 	NoAuth     bool     `help:"Let a server without a key listen beyond loopback, open to all who can reach it."`
 	CORSOrigin []Origin `name:"cors-origin" placeholder:"ORIGIN" help:"Let web pages from here call the server, such as https://chat.example.com; * allows any. Repeatable."`
