@@ -224,6 +224,7 @@ func TestCluster(t *testing.T) {
 	step("volumes and metadata", func(t *testing.T) { shipFromAVolume(t, c, dir) })
 	step("a canary", func(t *testing.T) { shipACanary(t, c, dir) })
 	step("a blend with a veto", func(t *testing.T) { shipABlend(t, c, dir) })
+	step("retire", func(t *testing.T) { retireTheLosers(t, c, dir) })
 	step("the first release's history", func(t *testing.T) { rollBackToTheFirstRelease(t, c, artifact) })
 	step("someone else's service is left alone", func(t *testing.T) {
 		c.add(t, services, `{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: chat}, spec: {predictor: {}}}`)

@@ -123,19 +123,9 @@ func (c *Cluster) servedName(ctx context.Context, service *object) (string, erro
 	return settings.Name, nil
 }
 
-// card is the part of a model's card that names its arms.
-type card struct {
-	Version  string `json:"version"`
-	Variants []struct {
-		Name    string  `json:"name"`
-		Share   float64 `json:"share"`
-		Version string  `json:"version"`
-	} `json:"variants"`
-}
-
 var errWrongKey = errors.New("it wants an API key, or another one; give it in " + preflight.KeyVariable + " or --api-key")
 
-func (r *retirement) fetchCard(ctx context.Context, base, name, key string) (c card, _ error) {
+func (r *retirement) fetchCard(ctx context.Context, base, name, key string) (c client.Card, _ error) {
 	address := strings.TrimRight(base, "/") + (&url.URL{Path: "/v1/models/" + name}).EscapedPath()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil || request.URL.Host == "" {
