@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"os"
 	"slices"
@@ -60,12 +61,12 @@ func (c *retireCommand) Run(ctx context.Context) error {
 	}
 	return deploy.Retire(ctx, config, namespace, deploy.RetireOptions{
 		Out: cli.Stdout, Ratings: ratings, MinVotes: c.MinVotes, URLs: c.URL, APIKey: string(c.APIKey), CAFile: c.TLSCA,
-		Confirm: func() bool { return c.Yes || terminal.Is(os.Stdin) && ask(ctx, "Go ahead?") },
+		Confirm: func() bool { return c.Yes || terminal.Is(os.Stdin) && ask(ctx, os.Stdin, "Go ahead?") },
 	})
 }
 
 // rate says why some arms have no rating, and fails if none has one.
-func rate(path string) ([]votes.Rating, error) {
+func rate(path string) (*votes.Ratings, error) {
 	tally, err := votes.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -88,15 +89,15 @@ func rate(path string) ([]votes.Rating, error) {
 		return nil, fmt.Errorf("the votes have names such as %.80q, which don't say what version was voted on; "+
 			"name each as SERVICE/VARIANT@VERSION, as `penstock export --as votes` does", ratings.Models[0].Name)
 	}
-	return ratings.Models, nil
+	return ratings, nil
 }
 
 // ask is true only if the answer is yes.
-func ask(ctx context.Context, question string) bool {
+func ask(ctx context.Context, keyboard io.Reader, question string) bool {
 	fmt.Fprint(os.Stderr, question, " [y/N] ")
 	answers := make(chan string, 1)
 	go func() { // a read of the terminal can't be interrupted
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		line, _ := bufio.NewReader(keyboard).ReadString('\n')
 		answers <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -42,6 +44,17 @@ func TestRetireExplainsVotesThatItCannotUse(t *testing.T) {
 		_, err := rate(testutil.TempFile(t, "votes.jsonl", text))
 		testutil.ErrorContains(t, err, want)
 	}
+}
+
+func TestOnlyYesConfirms(t *testing.T) {
+	for typed, want := range map[string]bool{"y\n": true, " Yes\r\n": true, "\n": false, "n\n": false, "yesterday\n": false, "": false} {
+		testutil.Equal(t, ask(t.Context(), strings.NewReader(typed), "?"), want)
+	}
+	silent, keyboard := io.Pipe()
+	defer keyboard.Close()
+	interrupted, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	testutil.Equal(t, ask(interrupted, silent, "?"), false)
 }
 
 // intercept gives the flag that sends penstockctl through a proxy of the API server. Before each request like
@@ -163,7 +176,7 @@ func (l *losers) quiet(t *testing.T) (text string) {
 
 func (l *losers) keepInDoubt(t *testing.T) {
 	votes := votesFile(t, l.goodA, l.weak, l.goodA, l.goodB)
-	l.unchanged(t, votes).want(t, true, `keep models/good\n.*set variants.b.share to 0.*remove models/org-weak-\w+\n  Org/Weak/default@\w+ is at \d+ .*`+
+	l.unchanged(t, votes).want(t, true, `keep models/good\n.*set variants.b.share to 0.*remove models/org-weak-\w+\n  Org/Weak/default@\w+ is rated \d+ .*`+
 		`clearly below good/a@.*its history and the key.*Nothing was removed.*--yes`)
 	l.unchanged(t, votes, "--yes", "-n", "other").want(t, false, "in other.*forbidden")
 	gone := httptest.NewServer(http.NotFoundHandler())
@@ -171,7 +184,7 @@ func (l *losers) keepInDoubt(t *testing.T) {
 	for want, args := range map[string][]string{
 		"200 votes, and --min-votes is 201":         {votes, "--min-votes=201"},
 		"other versions don't count":                {votesFile(t, l.goodA, "Org/Weak/default@old")},
-		"nothing that is live is clearly above":     {votesFile(t, "good/a@old", l.weak, "theirs/default@1", l.weak)},
+		"no live rival is above":                    {votesFile(t, "good/a@old", l.weak, "theirs/default@1", l.weak)},
 		"good/b@\\w+ has no rating":                 {votesFile(t, l.weak, l.goodA)},
 		"not judged.*404.*give --url good=URL":      {votes, "--url=good=" + gone.URL},
 		"not judged: it wants an API key.*api-key":  {votes, "--url=good=" + strings.Split(l.weakURL, "/v1/")[0]},

@@ -23,7 +23,7 @@ import (
 // RetireOptions adjust [Retire].
 type RetireOptions struct {
 	Out     io.Writer
-	Ratings []votes.Rating
+	Ratings *votes.Ratings
 	// MinVotes is what an arm needs before it is removed, or is the reason why another is.
 	MinVotes int
 	// Confirm is asked once the plan has been shown, if that removes anything.
@@ -94,7 +94,7 @@ func (r *retirement) plan(ctx context.Context) ([]verdict, error) {
 	for _, c := range contenders {
 		r.judged[c.name] = c
 	}
-	plan := decide(contenders, r.Ratings, r.MinVotes)
+	plan := decide(contenders, r.Ratings.Models, r.Ratings.Gap, r.MinVotes)
 	for _, mark := range marks {
 		name := markedService(&mark)
 		if !all[name].inUse() && !slices.ContainsFunc(plan, func(v verdict) bool { return v.service == name }) {

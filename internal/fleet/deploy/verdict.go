@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -37,32 +38,40 @@ type verdict struct {
 	reasons []string
 }
 
-// leader is the live arm whose interval starts highest among those on its scale. An arm that is clearly worse than any
-// other is clearly worse than the leader, and nothing is clearly better than a leader, so its service always stays.
-type leader struct {
-	votes.Rating
-	service string
-}
+// widen takes a 95% interval to a 99% one, since each arm is compared with several, and a removal is final.
+const widen = 2.575829 / 1.959964
+
+// gapFunc is [votes.Ratings.Gap]. Two arms' own intervals would not do: a third arm with few votes widens both.
+type gapFunc func(a, b string) (votes.Gap, bool)
 
 // standings judge arms by the ratings of the very versions that they run.
 type standings struct {
 	ratings  map[string]votes.Rating
-	leaders  map[int]leader // by group
+	gap      gapFunc
 	minVotes int
+	// leaders are the live arms that have enough votes, and that no other such arm clearly beats. So their services stay.
+	leaders []leader
 }
 
+type leader struct{ arm, service string }
+
 // decide gives a verdict for each service, in their order.
-func decide(services []contender, ratings []votes.Rating, minVotes int) (verdicts []verdict) {
-	s := standings{map[string]votes.Rating{}, map[int]leader{}, minVotes}
+func decide(services []contender, ratings []votes.Rating, gap gapFunc, minVotes int) (verdicts []verdict) {
+	s := standings{ratings: map[string]votes.Rating{}, gap: gap, minVotes: minVotes}
 	for _, r := range ratings {
 		s.ratings[r.Name] = r
 	}
+	var known []leader
 	for _, c := range services {
 		for _, arm := range c.arms {
-			r, rated := s.ratings[arm.String()]
-			if best, found := s.leaders[r.Group]; rated && r.Votes >= minVotes && (!found || r.Low > best.Low) {
-				s.leaders[r.Group] = leader{r, c.name}
+			if s.ratings[arm.String()].Votes >= minVotes {
+				known = append(known, leader{arm.String(), c.name})
 			}
+		}
+	}
+	for _, l := range known {
+		if _, lead := s.surestLead(known, l.arm); lead.Low <= 0 {
+			s.leaders = append(s.leaders, l)
 		}
 	}
 	for _, c := range services {
@@ -71,23 +80,29 @@ func decide(services []contender, ratings []votes.Rating, minVotes int) (verdict
 	return verdicts
 }
 
+// surestLead finds the rival whose lead over an arm has the 99% interval that starts highest. It gives zeros if none
+// is rated above the arm.
+func (s standings) surestLead(rivals []leader, arm string) (best leader, lead votes.Gap) {
+	for _, rival := range rivals {
+		if s.ratings[rival.arm].Elo <= s.ratings[arm].Elo {
+			continue
+		}
+		g, oneScale := s.gap(rival.arm, arm)
+		margin := widen * (g.High - g.Elo)
+		if oneScale && (best.arm == "" || g.Elo-margin > lead.Low) {
+			best, lead = rival, votes.Gap{Elo: g.Elo, Low: g.Elo - margin, High: g.Elo + margin}
+		}
+	}
+	return best, lead
+}
+
 func (s standings) judgeService(c contender) verdict {
 	own := s.judge(c, "")
 	v := verdict{service: c.name, outcome: stays, reasons: own.reasons}
-	if c.canary == nil && own.lost {
+	if c.canary != nil {
+		s.judgeCanary(&v, c, own)
+	} else if own.lost {
 		v.outcome, v.rivals = retired, own.rivals
-	} else if c.canary != nil {
-		trial := s.judge(*c.canary, "canary ")
-		switch v.reasons = append(v.reasons, trial.reasons...); {
-		case own.lost && trial.lost:
-			v.outcome, v.rivals = retired, slices.Concat(own.rivals, trial.rivals)
-		case own.lost:
-			v.reasons = append(v.reasons, "it stays for its canary's sake: promote or abandon that")
-		case trial.lost && s.outranks(*c.canary, c):
-			v.reasons = append(v.reasons, "the canary stays, since its users would go back to a version that is rated lower")
-		case trial.lost && c.doubt == "":
-			v.outcome, v.rivals = abandoned, trial.rivals
-		}
 	}
 	if !own.lost {
 		for _, variant := range own.losers {
@@ -95,6 +110,26 @@ func (s standings) judgeService(c contender) verdict {
 		}
 	}
 	return v
+}
+
+// judgeCanary completes the verdict on a service that has one. The canary is judged by the arms that it changes.
+func (s standings) judgeCanary(v *verdict, c contender, own judgement) {
+	changes := *c.canary
+	changes.arms = slices.DeleteFunc(slices.Clone(changes.arms), func(arm votes.Arm) bool { return slices.Contains(c.arms, arm) })
+	if len(changes.arms) == 0 {
+		changes.doubt = cmp.Or(changes.doubt, "it has the live service's versions, so votes can't tell them apart")
+	}
+	trial := s.judge(changes, "canary ")
+	switch v.reasons = append(v.reasons, trial.reasons...); {
+	case own.lost && trial.lost:
+		v.outcome, v.rivals = retired, slices.Concat(own.rivals, trial.rivals)
+	case own.lost:
+		v.reasons = append(v.reasons, "it stays for its canary's sake: `penstockctl promote` or `rollback` ends that trial")
+	case trial.lost && s.outranks(changes, c):
+		v.reasons = append(v.reasons, "the canary stays, since its users would go back to a version that is rated lower")
+	case trial.lost && c.doubt == "":
+		v.outcome, v.rivals = abandoned, trial.rivals
+	}
 }
 
 // judgement is what the votes say of one contender's arms.
@@ -118,24 +153,24 @@ func (s standings) judge(c contender, prefix string) (j judgement) {
 }
 
 // judgeArm names the service that is clearly better, if there is one.
-func (s standings) judgeArm(arm votes.Arm) (rival, reason string) {
+func (s standings) judgeArm(arm votes.Arm) (service, reason string) {
 	r, rated := s.ratings[arm.String()]
-	best, found := s.leaders[r.Group]
 	switch {
 	case !rated:
 		return "", "has no rating" + s.otherVersions(arm)
 	case r.Votes < s.minVotes:
 		return "", fmt.Sprintf("has %d votes, and --min-votes is %d", r.Votes, s.minVotes)
-	case !found || best.Name == r.Name:
-		return "", fmt.Sprintf("is at %s, and nothing that is live is clearly above it", describeRating(r))
-	case r.High < best.Low:
-		return best.service, fmt.Sprintf("is at %s, clearly below %s at %s", describeRating(r), best.Name, describeRating(best.Rating))
 	}
-	return "", fmt.Sprintf("is at %s, not clearly below %s at %s", describeRating(r), best.Name, describeRating(best.Rating))
-}
-
-func describeRating(r votes.Rating) string {
-	return fmt.Sprintf("%.0f (%.0f to %.0f, %d votes)", r.Elo, r.Low, r.High, r.Votes)
+	rating := fmt.Sprintf("is rated %.0f by %d votes", r.Elo, r.Votes)
+	rival, lead := s.surestLead(s.leaders, r.Name)
+	below := fmt.Sprintf("below %s, which leads it by %.0f (99%%: %.0f to %.0f)", rival.arm, lead.Elo, lead.Low, lead.High)
+	switch {
+	case rival.arm == "":
+		return "", rating + ", and no live rival is above it"
+	case lead.Low > 0:
+		return rival.service, rating + ", clearly " + below
+	}
+	return "", rating + ", not clearly " + below
 }
 
 // otherVersions explains why an arm has no rating although its name is in the table.

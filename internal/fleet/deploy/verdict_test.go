@@ -30,24 +30,31 @@ func (c contender) with(canary contender) contender {
 func TestVerdicts(t *testing.T) {
 	var ratings []votes.Rating
 	for name, elo := range map[string]float64{
-		"top/default@1": 1200, "top/default@2": 1000, "near/default@1": 1161, "low/default@1": 900, "low/default@2": 1190, "low/default@3": 950,
-		"ab/a@1": 900, "ab/b@1": 1190, "ab/b@2": 950, "edge/default@1": 1160,
+		"top/default@1": 1200, "top/default@2": 1000, "near/default@1": 1164, "low/default@1": 900, "low/default@2": 1190, "low/default@3": 950,
+		"ab/a@1": 900, "ab/b@1": 1190, "ab/b@2": 950, "edge/default@1": 1163,
 	} {
-		ratings = append(ratings, votes.Rating{Name: name, Elo: elo, Low: elo - 20, High: elo + 20, Votes: 100})
+		ratings = append(ratings, votes.Rating{Name: name, Elo: elo, Votes: 100})
 	}
 	ratings = append(ratings,
-		votes.Rating{Name: "few/default@1", Elo: 500, Low: 400, High: 600, Votes: 99},
-		votes.Rating{Name: "few/default@2", Elo: 2000, Low: 1900, High: 2100, Votes: 99},
-		votes.Rating{Name: "apart/default@1", Elo: 500, Low: 490, High: 510, Votes: 500, Group: 1})
+		votes.Rating{Name: "few/default@1", Elo: 500, Votes: 99},
+		votes.Rating{Name: "few/default@2", Elo: 2000, Votes: 99},
+		votes.Rating{Name: "apart/default@1", Elo: 500, Votes: 500, Group: 1})
+	gap := func(a, b string) (votes.Gap, bool) { // a lead of 37 is clear
+		find := func(name string) votes.Rating {
+			return ratings[slices.IndexFunc(ratings, func(r votes.Rating) bool { return r.Name == name })]
+		}
+		lead := find(a).Elo - find(b).Elo
+		return votes.Gap{Elo: lead, Low: lead - 28, High: lead + 28}, find(a).Group == find(b).Group
+	}
 	top, low, down := running("top/default@1"), running("low/default@1"), contender{name: "top", doubt: "it is down"}
 	for name, c := range map[string]struct {
 		services []contender // the verdict on the first is checked
 		want     string
 	}{
-		"clearly worse":            {[]contender{low, top}, `^remove \[top\].*900 \(880 to 920, 100 votes\), clearly below top/default@1 at 1200`},
-		"the best":                 {[]contender{top, low}, "^keep.*nothing that is live is clearly above"},
+		"clearly worse":            {[]contender{low, top}, `^remove \[top\].*900 by 100 votes, clearly below top/default@1, which leads it by 300 \(99%: 263 to 337\)`},
+		"the best":                 {[]contender{top, low}, "^keep.*no live rival is above"},
 		"overlapping":              {[]contender{running("near/default@1"), top}, "^keep.*not clearly below top"},
-		"touching":                 {[]contender{running("edge/default@1"), top}, "^keep"},
+		"just clear":               {[]contender{running("edge/default@1"), top}, "^remove"},
 		"the last":                 {[]contender{low}, "^keep"},
 		"too few votes":            {[]contender{running("few/default@1"), top}, "^keep.*99 votes, and --min-votes is 100"},
 		"a rival with too few":     {[]contender{low, running("few/default@2")}, "^keep"},
@@ -61,14 +68,16 @@ func TestVerdicts(t *testing.T) {
 		"one variant is unrated":   {[]contender{running("ab/a@1", "ab/c@1"), top}, "^keep"},
 		"every variant loses":      {[]contender{running("ab/a@1", "ab/b@2"), top}, `^remove[^|]*\|[^|]*\|[^|]*$`},
 		"a canary loses":           {[]contender{top.with(running("top/default@2"))}, `^abandon \[top\].*canary top/default@2`},
-		"a canary wins":            {[]contender{low.with(running("low/default@2")), top}, "^keep.*promote or abandon"},
+		"a canary wins":            {[]contender{low.with(running("low/default@2")), top}, "^keep.*canary's sake"},
 		"a canary is no rival":     {[]contender{running("ab/a@1"), low.with(running("low/default@2"))}, "^keep"},
 		"a canary is down":         {[]contender{low.with(down), top}, "^keep.*canary not judged"},
+		"a canary's only change":   {[]contender{running("ab/b@1").with(running("ab/b@1", "ab/a@1"))}, "^abandon"},
+		"a canary with no change":  {[]contender{low.with(low), top}, "^keep.*can't tell them apart"},
 		"both lose":                {[]contender{low.with(running("low/default@3")), top}, "^remove"},
 		"a canary's way back down": {[]contender{down.with(running("top/default@2")), running("near/default@1")}, "^keep"},
 		"a canary's way back poor": {[]contender{running("few/default@1").with(running("low/default@3")), top}, "^keep.*rated lower"},
 	} {
-		v := decide(c.services, ratings, 100)[0]
+		v := decide(c.services, ratings, gap, 100)[0]
 		if got := fmt.Sprint(v.outcome, " ", v.rivals, " |", strings.Join(v.reasons, "|")); !regexp.MustCompile(c.want).MatchString(got) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
@@ -76,7 +85,7 @@ func TestVerdicts(t *testing.T) {
 }
 
 // simulate rates arms by votes between pairs that are drawn evenly.
-func simulate(t *testing.T, random *rand.Rand, elo map[string]float64, names []string, count int) []votes.Rating {
+func simulate(t *testing.T, random *rand.Rand, elo map[string]float64, names []string, count int) *votes.Ratings {
 	var tally votes.Tally
 	for range count {
 		pair := random.Perm(len(names))
@@ -88,7 +97,7 @@ func simulate(t *testing.T, random *rand.Rand, elo map[string]float64, names []s
 	}
 	ratings, err := tally.Rate()
 	testutil.NoError(t, err)
-	return ratings.Models
+	return ratings
 }
 
 func TestOnlyWhatIsTrulyWorseThanAStayingServiceIsRetired(t *testing.T) {
@@ -108,7 +117,7 @@ func TestOnlyWhatIsTrulyWorseThanAStayingServiceIsRetired(t *testing.T) {
 		}
 		ratings := simulate(t, random, elo, names, 1+random.IntN(2000))
 		var staying []contender
-		verdicts := decide(services, ratings, 100)
+		verdicts := decide(services, ratings.Models, ratings.Gap, 100)
 		for i, v := range verdicts {
 			if v.outcome == stays {
 				staying = append(staying, services[i])
@@ -121,7 +130,7 @@ func TestOnlyWhatIsTrulyWorseThanAStayingServiceIsRetired(t *testing.T) {
 				}
 			}
 		}
-		if len(staying) == 0 || slices.ContainsFunc(decide(staying, ratings, 100), func(v verdict) bool { return v.outcome != stays }) {
+		if len(staying) == 0 || slices.ContainsFunc(decide(staying, ratings.Models, ratings.Gap, 100), func(v verdict) bool { return v.outcome != stays }) {
 			t.Errorf("seed %d: nothing stays, or a second run would remove more", seed)
 		}
 		removals += len(services) - len(staying)
@@ -136,11 +145,23 @@ func TestEqualServicesAreSeldomRetired(t *testing.T) {
 	names, mistakes := []string{"a/default@1", "b/default@1"}, 0
 	for seed := range uint64(runs) {
 		ratings := simulate(t, rand.New(rand.NewPCG(seed, 1)), nil, names, 300)
-		if slices.ContainsFunc(decide([]contender{running(names[0]), running(names[1])}, ratings, 100), func(v verdict) bool { return v.outcome != stays }) {
+		if slices.ContainsFunc(decide([]contender{running(names[0]), running(names[1])}, ratings.Models, ratings.Gap, 100), func(v verdict) bool { return v.outcome != stays }) {
 			mistakes++
 		}
 	}
-	if t.Logf("%d of %d", mistakes, runs); mistakes > runs*8/100 { // 5% are expected
+	if t.Logf("%d of %d", mistakes, runs); mistakes > runs*2/100 { // 1% are expected
 		t.Errorf("one of two equal services was removed in %d of %d runs", mistakes, runs)
 	}
+}
+
+func TestAnArmWithFewVotesHoldsNothingUp(t *testing.T) {
+	var tally votes.Tally
+	for i := range 1000 {
+		testutil.NoError(t, tally.Add(votes.Vote{A: "a/default@1", B: "b/default@1", Winner: []votes.Winner{votes.A, votes.A, votes.B}[i%3]}))
+	}
+	testutil.NoError(t, tally.Add(votes.Vote{A: "a/default@1", B: "new/default@1", Winner: votes.Tie}))
+	ratings, err := tally.Rate()
+	testutil.NoError(t, err)
+	verdicts := decide([]contender{running("a/default@1"), running("b/default@1"), running("new/default@1")}, ratings.Models, ratings.Gap, 100)
+	testutil.Equal(t, []outcome{verdicts[0].outcome, verdicts[1].outcome, verdicts[2].outcome}, []outcome{stays, retired, stays})
 }
