@@ -134,6 +134,16 @@ func TestALineHasTheInputAsItWasSent(t *testing.T) {
 	testutil.Equal(t, []any{lines[3].ID, lines[3].Messages, lines[3].ReplyStart}, []any{chatted["id"], []record.Message{{Role: "user", Content: "a", Name: "Bo"}}, "Well,"})
 }
 
+func TestALineHasItsVariantsSettings(t *testing.T) {
+	h := listenRecording(t, Options{})
+	o := OpenOptions{Model: harmfulModel(t), Submission: testutil.TempFile(t, "s.yaml", lengths), Device: "cpu", Threads: 1, KVPages: 64}
+	testutil.NoError(t, h.server.Open(t.Context(), o))
+	h.Ask(t, chatRoute, "go", obj{"variant": "brief"}).OK(t)
+	arm := votes.Arm{Service: testModel, Variant: "brief", Version: h.versions(t)["brief"]}
+	line := h.calls(t)[0]
+	testutil.Equal(t, []any{line.Arm, line.Parameters["max_output_tokens"]}, []any{arm, 1.0})
+}
+
 func TestReasoningIsNotRecorded(t *testing.T) {
 	h := listenRecording(t, Options{})
 	h.load(t, fixture.Scripted(t, fixture.Script{Pieces: harmonyPieces, Harmony: true}), engine.Options{})

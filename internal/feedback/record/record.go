@@ -1,5 +1,8 @@
 // Package record is what a server keeps of its replies and of users' choices among them: lines of JSON,
 // in files that many servers write side by side in one folder or bucket.
+//
+// A [Writer] encodes lines into a bounded queue for each kind (queue.go), from which a goroutine (sender.go) moves
+// them to a folder (folder.go) or a bucket (bucket.go). files.go and read.go read them back.
 package record
 
 import (

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,15 +18,15 @@ import (
 func checkPrefix(t *testing.T, address string) {
 	p, want := &Prefix{smallBucket(t, address)}, files{}
 	for i, size := range []int{0, 1, testPart, testPart + 1, 5*testPart - 1} {
-		name := fmt.Sprint(i, ".jsonl")
+		name := fmt.Sprint(i, strings.Repeat("/below", i%2), ".jsonl")
 		want[name] = []byte(strings.Repeat("0123456", size)[:size])
 		testutil.NoError(t, p.Put(t.Context(), name, want[name]))
 	}
-	testutil.NoError(t, p.Put(t.Context(), ".probe", nil), p.Remove(t.Context(), ".probe"), p.Put(t.Context(), "below/5.jsonl", []byte("x")))
+	testutil.NoError(t, p.Put(t.Context(), ".probe", nil), p.Remove(t.Context(), ".probe"))
 	listed := testutil.Must(p.List(t.Context()))
-	testutil.Equal(t, len(listed), len(want), "objects")
+	testutil.Equal(t, len(listed), len(want), fmt.Sprint(listed))
 	for i, o := range listed {
-		testutil.Equal(t, o.Name, fmt.Sprint(i, ".jsonl"))
+		testutil.Equal(t, o.Name, slices.Sorted(maps.Keys(want))[i])
 		body := p.Open(t.Context(), o)
 		testutil.Equal(t, bytes.Equal(testutil.Must(io.ReadAll(body)), want[o.Name]), true, o.Name)
 		testutil.NoError(t, body.Close())
