@@ -18,7 +18,7 @@ let chat = newChat();
 
 const isRunning = () => Boolean(chat.attempt && !chat.attempt.failure);
 
-const actions = { inspect, prefer, vote, regenerate: () => askAgain(true), retry: () => askAgain(chat.attempt.replaces) };
+const actions = { inspect, prefer, vote, takeBack, regenerate: () => askAgain(true), retry: () => askAgain(chat.attempt.replaces) };
 
 function draw() {
   keepingToEnd(() => drawTranscript(chat, actions));
@@ -112,6 +112,14 @@ function settle({ name, replies, replaces }) {
   chat.attempt = null;
   chat.inspected = replies.find((reply) => reply.prediction);
   announce(replies.map((reply) => `${name}: ${reply.text}`).join("\nOr "));
+}
+
+/** Returns an unanswered message to the composer, since it may be the cause of the failure. */
+function takeBack() {
+  byId("message").value = [chat.turns.pop().text, byId("message").value].filter(Boolean).join("\n");
+  chat.attempt = null;
+  draw();
+  byId("message").focus();
 }
 
 function inspect(reply) {

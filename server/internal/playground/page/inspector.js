@@ -9,8 +9,8 @@ export function drawInspector(reply, actions) {
 function placeholder() {
   return element("div", { class: "placeholder" },
     element("div", { class: "sketch", "aria-hidden": "true" }, [1, 0.7, 0.4].map((share) => meter(share))),
-    element("h2", {}, "No reply yet"),
-    element("p", {}, "Each reply’s candidates, rewards, times and prompt appear here."));
+    element("h2", {}, "No details yet"),
+    element("p", {}, "A finished reply’s candidates, rewards, times and prompt appear here."));
 }
 
 function section(id, title, aside, ...body) {
@@ -59,9 +59,12 @@ function candidate(reply, list, index, actions) {
 }
 
 function scores(c, list) {
-  const rows = Object.entries(c.rewards ?? {}).map(([name, value]) => score(name, value, list.map((other) => other.rewards?.[name])));
-  if (c.reward !== undefined) rows.unshift(score("Total", c.reward, list.map((other) => other.reward), "total"));
-  return rows.length > 0 && element("dl", { class: "scores" }, rows);
+  const names = Object.keys(c.rewards ?? {});
+  const total = (label) => score(label, c.reward, list.map((other) => other.reward), "total");
+  const part = (name) => score(name, c.rewards[name], list.map((other) => other.rewards?.[name]));
+  const isAlone = names.length === 1 && list.every((other) => other.reward !== undefined && other.reward === other.rewards?.[names[0]]);
+  const rows = isAlone ? [total(`Total (${names[0]})`)] : [c.reward !== undefined && total("Total"), ...names.map(part)];
+  return names.length > 0 && element("dl", { class: "scores" }, rows);
 }
 
 function score(name, value, rivals, kind = "") {

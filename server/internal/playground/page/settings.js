@@ -9,8 +9,9 @@ export const character = () => ({ bot_name: botName(), memory: byId("persona").v
 
 /** The parameters that are set. The server has defaults for the others. */
 export function parameters() {
-  const given = [...byId("parameters").elements].filter((input) => input.value !== "");
-  return Object.fromEntries(given.map((input) => [input.name, input.valueAsNumber]));
+  const given = [...byId("parameters").querySelectorAll("[name]")].filter((input) => input.value !== "");
+  const numbers = Object.fromEntries(given.map((input) => [input.name, input.valueAsNumber]));
+  return byId("one-line").checked ? { ...numbers, stopping_words: ["\n"] } : numbers;
 }
 
 /** The variant of each reply to ask for: one, or two to compare. Undefined leaves the choice to the server. */

@@ -45,13 +45,14 @@ function replyText(reply) {
   return node;
 }
 
-function attemptTurn({ name, replies, failure }, actions) {
+function attemptTurn({ name, replies, replaces, failure }, actions) {
   const cards = replies.filter((reply) => !failure || reply.text).map((reply) => element("div", { class: "reply" }, replyText(reply)));
   return fromBot(name,
     cards.length > 0 && element("div", { class: `replies ${failure ? "broken" : "running"}` }, cards),
     failure && element("div", { class: "failure" },
       element("p", {}, failure),
-      element("button", { id: "retry", type: "button", onclick: actions.retry }, "Retry")));
+      element("button", { id: "retry", type: "button", class: "small", onclick: actions.retry }, "Retry"),
+      !replaces && element("button", { id: "take-back", type: "button", class: "small", onclick: actions.takeBack }, "Edit my message")));
 }
 
 function botTurn(turn, index, inspected, isLast, actions) {
