@@ -35,6 +35,9 @@ GENERATE := PATH="$$PWD/.tools/bin:$$PWD/$(VENV)/bin:$$PATH" sh proto/generate.s
 need = command -v $(1) >/dev/null || { echo "$(1) is missing. $(2)" >&2; exit 1; }
 GET_MICROMAMBA := https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html
 conda-install = rm -rf $(1); micromamba create --quiet --yes --prefix "$$PWD/$(1)" --override-channels --channel conda-forge $(2)
+# APT_INSTALL=1 lets root install what is missing.
+MAY_APT_INSTALL = test "$(APT_INSTALL)" = 1 && test "$$(id -u)" = 0 && command -v apt-get >/dev/null
+apt-install = { apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(1); }
 
 include kernels/cpu/cpu.mk
 include kernels/cuda/cuda.mk
@@ -42,6 +45,7 @@ include internal/weights/store/store.mk
 include internal/fleet/deploy/deploy.mk
 include server/clients/clients.mk
 include server/load.mk
+include server/playground.mk
 include bench/bench.mk
 include deploy/deploy.mk
 include deploy/monitoring.mk

@@ -42,12 +42,11 @@ integration-cpu slow-cpu: emulator
 	CC=$(OTHER_CC) GOARCH=$(OTHER_GOARCH) CGO_ENABLED=1 go test -c -o $(OTHER_TESTS) ./kernels/cpu
 	$(EMULATE_NEWER) & newer=$$!; failed=0; $(EMULATE_OLDER) || failed=1; wait $$newer && exit $$failed
 
-# APT_INSTALL=1 lets root install what is missing.
 needs-emulator:
-	@$(HAS_EMULATOR) || { test "$(APT_INSTALL)" = 1 && test "$$(id -u)" = 0 && command -v apt-get >/dev/null; } || { \
+	@$(HAS_EMULATOR) || { $(MAY_APT_INSTALL); } || { \
 		echo "Testing the $(OTHER_GOARCH) kernels needs an emulator and a cross compiler. On Debian or Ubuntu:"; \
 		echo "  sudo apt-get install $(EMULATOR_PACKAGES)"; \
 		exit 1; } >&2
 
 emulator: needs-emulator
-	@$(HAS_EMULATOR) || { apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(EMULATOR_PACKAGES); }
+	@$(HAS_EMULATOR) || $(call apt-install,$(EMULATOR_PACKAGES))
