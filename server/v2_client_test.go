@@ -255,8 +255,9 @@ func (a *v2Answer) addJSON(text, raw []byte) {
 		ID      string `json:"id"`
 		Model   string `json:"model_name"`
 		Version string `json:"model_version"`
-		// Our own version is a member of a flat reply, and a parameter of another.
+		// Our own version and id are members of a flat reply, and parameters of another.
 		Hash       string            `json:"version"`
+		ReplyID    string            `json:"reply_id"`
 		Parameters map[string]string `json:"parameters"`
 		Error      string            `json:"error"`
 		Code       string            `json:"code"`
@@ -293,8 +294,8 @@ func (a *v2Answer) addJSON(text, raw []byte) {
 	if len(raw) > 0 || body.Model == "" || body.Version != "1" {
 		a.err = fmt.Errorf("%d bytes are left after %s", len(raw), text)
 	}
-	if len(body.Hash+body.Parameters["version"]) != 12 {
-		a.err = fmt.Errorf("there is no version in %s", text)
+	if len(body.Hash+body.Parameters["version"]) != 12 || body.ReplyID+body.Parameters["reply_id"] == "" {
+		a.err = fmt.Errorf("there is no version or no reply_id in %s", text)
 	}
 	a.responses = append(a.responses, outputs)
 }

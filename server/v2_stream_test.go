@@ -36,7 +36,9 @@ func TestV2TextArrivesBeforeTheEnd(t *testing.T) {
 	reply := testutil.Must(h.HTTP.Post(h.URL+v2Path+"/generate_stream", "", strings.NewReader(`{"text_input": "Say: "}`))) //nolint:bodyclose // it is, on the next line
 	defer reply.Body.Close()
 	events := bufio.NewReader(reply.Body)
-	testutil.Equal(t, testutil.Must(events.ReadString('\n')), `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n", "first event")
+	start, rest, _ := strings.Cut(testutil.Must(events.ReadString('\n')), `"reply_id":"`)
+	_, end, _ := strings.Cut(rest, `",`)
+	testutil.Equal(t, start+end, `data: {"model_name":"`+testModel+`","model_version":"1","version":"`+h.version(t)+`","text_output":"Hel"}`+"\n", "first event")
 	h.gate.open()
 	testutil.Equal(t, strings.Contains(string(testutil.Must(io.ReadAll(events))), `"text_output":"lo"`), true, "the rest comes")
 
