@@ -1,8 +1,13 @@
 package main
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/penstock-llm/penstock/internal/testing/fixture"
@@ -45,4 +50,29 @@ func TestAFailedExportLeavesTheOutputAlone(t *testing.T) {
 
 	wantFailure(t, penstock(t, "export", dir, "--as=pairs", "--output", t.TempDir()), "not a plain file")
 	wantFailure(t, penstock(t, "export", dir, "--as=pairs", "--output=absent/pairs.jsonl"), "choose a folder that exists")
+}
+
+func TestExportFromABucket(t *testing.T) {
+	t.Parallel()
+	dir := recordOfAChoice(t, "Hi")
+	bucket := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if name, isObject := strings.CutPrefix(r.URL.Path, "/bucket/records/day-1/"); isObject {
+			w.Header().Set("ETag", `"1"`)
+			http.ServeFile(w, r, filepath.Join(dir, name))
+			return
+		}
+		fmt.Fprint(w, "<ListBucketResult>")
+		for _, entry := range testutil.Must(os.ReadDir(dir)) {
+			fmt.Fprintf(w, `<Contents><Key>records/day-1/%s</Key><ETag>"1"</ETag><Size>%d</Size></Contents>`, entry.Name(), testutil.Must(entry.Info()).Size())
+		}
+		fmt.Fprint(w, "</ListBucketResult>")
+	}))
+	defer bucket.Close()
+	export := func(address string) *exec.Cmd {
+		command := penstock(t, "export", address, "--as=pairs")
+		command.Env = append(command.Env, "AWS_ENDPOINT_URL="+bucket.URL, "AWS_ACCESS_KEY_ID=key", "AWS_SECRET_ACCESS_KEY=secret", "AWS_REGION=us-east-1")
+		return command
+	}
+	testutil.Contains(t, mustRun(t, export("s3://bucket/records")).stdout, `"chosen":[{"role":"assistant","content":"Olá"}]`)
+	wantFailure(t, export("s3://bucket/elsewhere"), "has no file named calls-*.jsonl")
 }

@@ -10,7 +10,6 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"fmt"
 	"io"
 
 	"github.com/penstock-llm/penstock/internal/feedback/record"
@@ -62,9 +61,6 @@ func Run(ctx context.Context, w io.Writer, o Options) (*Report, error) {
 	}
 	if j.report.Calls, err = files.Calls(ctx, j.has, j.take); err != nil {
 		return nil, err
-	}
-	if calls := j.report.Calls; calls.Lines == 0 && calls.Damaged > 0 {
-		return nil, fmt.Errorf("%s has no line that is a call, and %q is the first of those that are not", o.Record, calls.FirstDamaged[0])
 	}
 	j.finish()
 	return j.report, buffer.Flush()

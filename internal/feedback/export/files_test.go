@@ -2,6 +2,7 @@ package export
 
 import (
 	"compress/gzip"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -61,15 +62,25 @@ func TestUnusableRecords(t *testing.T) {
 		filepath.Join(whole, "absent"):        "no such folder",
 		filepath.Join(whole, "calls-1.jsonl"): "give its folder",
 		t.TempDir():                           "has no file named calls-*.jsonl",
-		files{"calls-1.jsonl": call + `{"format":2,"id":7}` + "\n"}.write(t):      `"calls-1.jsonl": line 2: the line has format 2`,
-		files{"calls-1.jsonl": call, "feedback-1.jsonl": `{"format":2}`}.write(t): "use a later release",
-		files{"calls-1.jsonl.gz": zipped[:len(zipped)-20]}.write(t):               "unexpected EOF",
-		files{"calls-1.jsonl.gz": call}.write(t):                                  "cannot unzip",
-		files{"calls-1.jsonl": "id,text\n1,a\n"}.write(t):                         "has no line that is a call",
+		files{"calls-1.jsonl": call + `{"format":2,"id":7}` + "\n"}.write(t):       `"calls-1.jsonl": line 2: the line has format 2`,
+		files{"calls-1.jsonl": call, "feedback-1.jsonl": `{"format":2}`}.write(t):  "use a later release",
+		files{"calls-1.jsonl.gz": zipped[:len(zipped)-20]}.write(t):                "unexpected EOF",
+		files{"calls-1.jsonl.gz": call}.write(t):                                   "cannot unzip",
+		files{"calls-1.jsonl": "id,text\n1,a\n"}.write(t):                          "no line of the calls files",
+		files{"calls-1.jsonl": call, "feedback-1.jsonl": `[{"id":"id"}]`}.write(t): "no line of the feedback files",
 	} {
 		_, err := Run(t.Context(), io.Discard, Options{Record: location, As: Votes})
 		testutil.ErrorContains(t, err, want)
 	}
+}
+
+func TestALineMayBeTornAnywhere(t *testing.T) {
+	call, torn := jsonl(textCall("id", "x", "\"é\x01😊", "a", "b")), files{}
+	for n := 1; n < len(call)-1; n++ {
+		torn[fmt.Sprint("calls-", n, ".jsonl")] = call[:n]
+	}
+	_, report := torn.export(t, Options{As: Pairs})
+	testutil.Equal(t, report.Calls, record.Reading{Files: len(torn), Torn: len(torn)})
 }
 
 func TestLinesAddedAfterTheListingAreNotRead(t *testing.T) {

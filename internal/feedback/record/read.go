@@ -24,7 +24,10 @@ type Reading struct {
 	FirstDamaged []string
 }
 
-var errDamaged = errors.New("the line is damaged")
+var (
+	errDamaged = errors.New("the line is damaged")
+	errCutOff  = fmt.Errorf("%w: its JSON does not end", errDamaged)
+)
 
 // Choices visits each piece of feedback, until visit fails.
 func (s *Snapshot) Choices(ctx context.Context, visit func(*Choice) error) (Reading, error) {
@@ -81,6 +84,9 @@ func (c *Choice) version() int { return c.Format }
 
 func decodeLine(line []byte, into versioned) error {
 	err := json.Unmarshal(line, into)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return errCutOff
+	}
 	format := into.version()
 	if err != nil { // a later format may give the other keys other types
 		var head struct {
@@ -107,6 +113,9 @@ func (s *Snapshot) read(ctx context.Context, kind Kind, take func(line []byte) e
 			return r, fmt.Errorf("at %q: %w", f.name, err)
 		}
 		r.Files++
+	}
+	if r.Lines == 0 && r.Damaged > 0 {
+		return r, fmt.Errorf("no line of the %s files is as a server writes it; the first is %q", kind, r.FirstDamaged[0])
 	}
 	return r, nil
 }
@@ -150,7 +159,7 @@ func (r *Reading) count(outcome error, last bool, file string, line int) error {
 		r.Lines++
 	case !errors.Is(outcome, errDamaged):
 		return outcome
-	case last:
+	case last && errors.Is(outcome, errCutOff):
 		r.Torn++
 	default:
 		if r.Damaged++; r.Damaged <= maxNamed {
