@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -41,6 +42,7 @@ func (c *exportCommand) Validate() error {
 }
 
 func (c *exportCommand) Run() error {
+	debug.SetGCPercent(25) // the heap is mostly an index without pointers, so a collection is cheap
 	ctx := cli.UntilSignal()
 	scorer, err := c.scorer(ctx)
 	if err != nil {

@@ -51,7 +51,7 @@ func Run(ctx context.Context, w io.Writer, o Options) (*Report, error) {
 	}
 	buffer := bufio.NewWriterSize(w, 256<<10)
 	out := output{jsontext.NewEncoder(buffer), j.report}
-	if j.form = (voteForm{out}); o.As == Pairs {
+	if j.form = (voteForm{out, map[uint64]string{}}); o.As == Pairs {
 		pairs := &pairForm{output: out}
 		defer pairs.replies.close()
 		if pairs.style, err = chooseStyle(ctx, files, j.index, o.Scorer, j.report); err != nil {

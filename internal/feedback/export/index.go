@@ -7,11 +7,14 @@ import (
 	"github.com/penstock-llm/penstock/internal/feedback/record"
 )
 
-// index is the feedback that counts. It takes about 100 bytes for each call that is named, however long the call.
+// index is the feedback that counts. It takes about 100 bytes for each call that is named, however long the call, and
+// has positions in place of pointers, so that the garbage collector need not scan it.
 type index struct {
 	seeds    [2]maphash.Seed
-	replies  map[replyKey]*reply
-	duels    map[[2]*reply]*duel // by the replies in the order first seen
+	replies  []reply
+	duels    []duel
+	replyAt  map[replyKey]int32
+	duelAt   map[[2]int32]int32 // by [duel.replies]
 	repeated int
 }
 
@@ -21,8 +24,8 @@ type replyKey [2]uint64
 // reply is a call that some feedback names.
 type reply struct {
 	chosenAt  int64 // in nanoseconds
-	duels     *duel // the first of a list
 	side      side  // once it is seen, if it has duels
+	firstDuel int32
 	chosen    int32
 	hasChoice bool
 	seen      bool
@@ -30,30 +33,37 @@ type reply struct {
 
 // duel is a user's choice between two replies.
 type duel struct {
-	replies [2]*reply
-	next    [2]*duel // in each reply's list
 	at      int64
-	winner  uint8 // among replies
+	replies [2]int32 // in ascending order
+	next    [2]int32 // each reply's next duel
+	winner  uint8    // among replies
 	tie     bool
 }
 
+const noDuel = -1
+
 func newIndex() *index {
-	return &index{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, replies: map[replyKey]*reply{}, duels: map[[2]*reply]*duel{}}
+	return &index{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, replyAt: map[replyKey]int32{}, duelAt: map[[2]int32]int32{}}
 }
 
 func (x *index) key(id string, input int) replyKey {
 	return replyKey{maphash.String(x.seeds[0], id), maphash.String(x.seeds[1], id) + uint64(input)}
 }
 
-func (x *index) has(id string, input int) bool { return x.replies[x.key(id, input)] != nil }
+func (x *index) has(id string, input int) bool {
+	_, found := x.replyAt[x.key(id, input)]
+	return found
+}
 
 // reply adds one, if it is new.
-func (x *index) reply(id string, input int) *reply {
+func (x *index) reply(id string, input int) int32 {
 	key := x.key(id, input)
-	if x.replies[key] == nil {
-		x.replies[key] = &reply{chosenAt: math.MinInt64}
+	at, found := x.replyAt[key]
+	if !found {
+		at = int32(len(x.replies))
+		x.replyAt[key], x.replies = at, append(x.replies, reply{chosenAt: math.MinInt64, firstDuel: noDuel})
 	}
-	return x.replies[key]
+	return at
 }
 
 // add keeps the latest feedback on a reply, or on a pair of them. Of two with one time, it keeps the last read.
@@ -62,7 +72,8 @@ func (x *index) add(c *record.Choice) error {
 		x.addDuel(c)
 		return nil
 	}
-	r := x.reply(c.ID, c.Input)
+	position := x.reply(c.ID, c.Input)
+	r := &x.replies[position]
 	if r.hasChoice {
 		x.repeated++
 	}
@@ -74,26 +85,29 @@ func (x *index) add(c *record.Choice) error {
 
 func (x *index) addDuel(c *record.Choice) {
 	winner, loser := x.reply(c.Winner, c.Input), x.reply(c.Loser, c.Input)
-	d := x.duels[[2]*reply{winner, loser}]
-	if d == nil {
-		d = x.duels[[2]*reply{loser, winner}]
-	}
-	if d == nil {
-		d = &duel{replies: [2]*reply{winner, loser}, next: [2]*duel{winner.duels, loser.duels}, at: math.MinInt64}
-		x.duels[d.replies], winner.duels, loser.duels = d, d, d
-	} else {
+	replies := [2]int32{min(winner, loser), max(winner, loser)}
+	position, found := x.duelAt[replies]
+	if found {
 		x.repeated++
+	} else {
+		a, b := &x.replies[replies[0]], &x.replies[replies[1]]
+		position = int32(len(x.duels))
+		x.duels = append(x.duels, duel{at: math.MinInt64, replies: replies, next: [2]int32{a.firstDuel, b.firstDuel}})
+		x.duelAt[replies], a.firstDuel, b.firstDuel = position, position, position
 	}
-	if at := c.Time.UnixNano(); at >= d.at {
-		d.at, d.winner, d.tie = at, d.position(winner), c.Tie
+	if d, at := &x.duels[position], c.Time.UnixNano(); at >= d.at {
+		d.at, d.winner, d.tie = at, d.sideOf(winner), c.Tie
 	}
 }
 
-func (d *duel) position(r *reply) uint8 {
-	if d.replies[0] == r {
+func (d duel) sideOf(reply int32) uint8 {
+	if d.replies[0] == reply {
 		return 0
 	}
 	return 1
 }
 
-func (d *duel) complete() bool { return d.replies[0].seen && d.replies[1].seen }
+// complete reports whether both calls of a duel have been seen.
+func (x *index) complete(d duel) bool {
+	return x.replies[d.replies[0]].seen && x.replies[d.replies[1]].seen
+}

@@ -3,10 +3,8 @@ package export
 import (
 	"slices"
 	"strings"
-	"unique"
 
 	"github.com/penstock-llm/penstock/internal/feedback/record"
-	"github.com/penstock-llm/penstock/internal/feedback/votes"
 )
 
 // join takes the calls that the index names, in any order.
@@ -18,13 +16,13 @@ type join struct {
 
 // side is what a duel needs of a call.
 type side struct {
-	arm   unique.Handle[votes.Arm]
-	input uint64 // a hash
-	reply span   // in the spool; [noReply] if it was vetoed
+	source uint64 // for pairs, a hash of its input; for votes, of its arm
+	reply  span   // in the spool; [noReply] if it was vetoed
 }
 
 func (j *join) take(c *record.Call) error {
-	r := j.reply(c.ID, c.Input)
+	position := j.reply(c.ID, c.Input)
+	r := &j.replies[position]
 	if r.seen {
 		j.report.CopiedCalls++
 		return nil
@@ -34,14 +32,14 @@ func (j *join) take(c *record.Call) error {
 			return err
 		}
 	}
-	if r.duels == nil {
+	if r.firstDuel == noDuel {
 		return nil
 	}
-	r.side.arm = unique.Make(c.Arm)
 	err := j.form.hold(c, &r.side)
-	for d := r.duels; d != nil && err == nil; d = d.next[d.position(r)] {
-		if d.complete() {
-			err = j.note(j.form.duel(c, &d.replies[d.winner].side, &d.replies[1-d.winner].side, d.tie))
+	for next := r.firstDuel; next != noDuel && err == nil; {
+		d := j.duels[next]
+		if next = d.next[d.sideOf(position)]; j.complete(d) {
+			err = j.note(j.form.duel(c, &j.replies[d.replies[d.winner]].side, &j.replies[d.replies[1-d.winner]].side, d.tie))
 		}
 	}
 	return err
@@ -106,7 +104,7 @@ func (j *join) finish() {
 		}
 	}
 	for _, d := range j.duels {
-		if !d.complete() {
+		if !j.complete(d) {
 			j.report.Unused[UnknownID]++
 		}
 	}

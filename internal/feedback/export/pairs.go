@@ -31,7 +31,7 @@ func (f *pairForm) choice(c *record.Call, chosen int, others []int) (Reason, err
 
 // hold takes the first candidate for the call's reply.
 func (f *pairForm) hold(c *record.Call, s *side) (err error) {
-	s.input, s.reply = hashOf(sourceOf(c)), noReply
+	s.source, s.reply = hashOf(sourceOf(c)), noReply
 	if c.Returned > 0 && len(c.Candidates) > 0 && !c.Candidates[0].Vetoed {
 		s.reply, err = f.replies.put(replyText(c, 0))
 	}
@@ -42,7 +42,7 @@ func (f *pairForm) duel(c *record.Call, winner, loser *side, tie bool) (Reason, 
 	switch {
 	case tie:
 		return Tie, nil
-	case winner.input != loser.input:
+	case winner.source != loser.source:
 		return OtherInput, nil
 	case winner.reply == noReply || loser.reply == noReply:
 		return Fallback, nil
@@ -93,14 +93,14 @@ func sourceOf(c *record.Call) formatter.Source {
 	return *formatter.ChatSource(messages)
 }
 
-var inputSeed = maphash.MakeSeed()
+var sourceSeed = maphash.MakeSeed()
 
 func hashOf(s formatter.Source) uint64 {
 	var h maphash.Hash
-	h.SetSeed(inputSeed)
+	h.SetSeed(sourceSeed)
 	add := func(texts ...string) {
 		for _, text := range texts {
-			maphash.WriteComparable(&h, maphash.String(inputSeed, text))
+			maphash.WriteComparable(&h, maphash.String(sourceSeed, text))
 		}
 	}
 	if add(s.Text); s.Conversation != nil {
