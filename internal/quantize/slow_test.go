@@ -19,17 +19,6 @@ import (
 	"github.com/penstock-llm/penstock/kernels/cpu"
 )
 
-// python gives an interpreter that has the pinned packages, which take some gigabytes in .tools.
-func python(t *testing.T) string {
-	venv := fixture.Testdata(t, "..", ".tools", "transformers")
-	program := filepath.Join(venv, "bin", "python")
-	if _, err := os.Stat(program); err != nil {
-		testutil.Output(t, "python3", "-m", "venv", venv)
-	}
-	testutil.Output(t, program, "-m", "pip", "install", "--quiet", "--requirement", fixture.Testdata(t, "requirements-quantized.txt"))
-	return program
-}
-
 func TestSlowTransformersLoadsEveryProfile(t *testing.T) {
 	dirs, root, args := everyModel(t), t.TempDir(), []string{fixture.Testdata(t, "score_quantized.py")}
 	dirs["wide"] = wideGPT2(t, 128)
@@ -46,7 +35,7 @@ func TestSlowTransformersLoadsEveryProfile(t *testing.T) {
 		Outputs  []float32 `json:"outputs"`
 		AsLoaded []float32 `json:"as_loaded"`
 	}
-	if err := json.Unmarshal([]byte(testutil.Output(t, python(t), args...)), &scores); err != nil {
+	if err := json.Unmarshal([]byte(testutil.Output(t, fixture.Python(t, "requirements-quantized.txt"), args...)), &scores); err != nil {
 		t.Fatal(err)
 	}
 	for _, dir := range args[1:] {
@@ -75,7 +64,7 @@ func TestSlowTransformersLoadsEveryProfile(t *testing.T) {
 // TestSlowRealModelKeepsItsQuality gives the tables in docs/quantization.md.
 func TestSlowRealModelKeepsItsQuality(t *testing.T) {
 	dir, rival := fixture.Real(t, fixture.SmolLM2), filepath.Join(t.TempDir(), "q4_0")
-	testutil.Output(t, python(t), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
+	testutil.Output(t, fixture.Python(t, "requirements-quantized.txt"), fixture.Testdata(t, "make_q4_0.py"), dir, rival)
 	goRoot := strings.TrimSpace(testutil.Output(t, "go", "env", "GOROOT"))
 	text := testutil.Must(corpus.Open(filepath.Join(goRoot, "src", "testdata", "Isaac.Newton-Opticks.txt")))
 	open := func() (kernels.Backend, error) { return cpu.New(cpu.Options{}) }
@@ -136,7 +125,7 @@ for folder in sys.argv[1:]:
 	for _, format := range formats {
 		args = append(args, write(t, dir, Options{Format: format}))
 	}
-	if said := testutil.Output(t, python(t), args...); strings.Count(said, conv1DStatus) != len(formats) {
+	if said := testutil.Output(t, fixture.Python(t, "requirements-quantized.txt"), args...); strings.Count(said, conv1DStatus) != len(formats) {
 		t.Errorf("transformers said: %s", said)
 	}
 }
