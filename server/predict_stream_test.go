@@ -49,6 +49,7 @@ func TestAPredictStreamSendsTextAsItComesAndEndsWithAnyFailure(t *testing.T) {
 	h := listen(t).load(t, fixture.Scripted(t, fixture.Script{Pieces: []string{"red", " fox"}}), engine.Options{})
 	predictRoute.Read(h.Post(predictPath, `{"instances": [], "stream": true}`)).Invalid(t, "instances")
 	predictRoute.Read(h.Post(predictPath, `{"instances": ["a"], "stream": 1}`)).Invalid(t, "stream must be true or false")
+	predictRoute.Read(h.Post(predictPath, `{"instances": ["a"], "parameters": {"stream": true}}`)).Invalid(t, "beside instances")
 
 	h.gate.hold(reaches(2))
 	reply, err := h.HTTP.Post(h.URL+predictPath, httpserve.JSONType, strings.NewReader(`{"instances": [{"text": "a"}], "stream": true}`))

@@ -84,6 +84,7 @@ func TestAFileOfKeysGuardsTheServerOrStopsIt(t *testing.T) {
 	command := penstock(t, "serve", scripted(t), "--host=0.0.0.0")
 	command.Env = append(command.Env, "PENSTOCK_API_KEYS="+testutil.WriteFile(t, file, "- {name: chat, key: sesame}"))
 	s := startServing(t, command)
+	testutil.Contains(t, s.await("Playground: "), "Playground: http", "/playground")
 	testutil.Contains(t, s.await("Try: "), "Authorization: Bearer")
 	_, port, _ := net.SplitHostPort(s.http)
 	s.http = "localhost:" + port

@@ -141,6 +141,7 @@ function vote(turn, winner) {
   if (turn.winner === winner && turn.feedback?.recorded !== false) return;
   turn.winner = winner;
   turn.kept = winner === "b" ? 1 : 0;
+  chat.inspected = turn.replies[turn.kept];
   report(turn, { winner: turn.replies[turn.kept].id, loser: turn.replies[1 - turn.kept].id, tie: winner === "tie" });
 }
 

@@ -38,13 +38,13 @@ function caveats({ finish_reason, skipped_rewards }, list) {
 
 function candidate(reply, list, index, actions) {
   const c = list[index];
-  const inChat = !c.vetoed && index === (reply.chosen ?? 0);
+  const isReply = !c.vetoed && index === (reply.chosen ?? 0);
   const canPrefer = !c.vetoed && list.filter((other) => !other.vetoed).length > 1;
   const preferred = index === reply.chosen && reply.feedback?.recorded === true;
-  return element("li", { class: `candidate ${inChat ? "kept" : ""} ${c.vetoed ? "vetoed" : ""}` },
+  return element("li", { class: `candidate ${isReply ? "kept" : ""} ${c.vetoed ? "vetoed" : ""}` },
     element("header", {},
       element("span", { class: "rank" }, index + 1),
-      inChat && badge("In the chat", "good"),
+      isReply && badge("The reply", "good"),
       c.vetoed && badge("Vetoed", "bad"),
       c.partly_read && badge("Partly read", "warn"),
       c.finish_reason === "length" && badge("Hit the limit"),
