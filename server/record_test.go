@@ -254,9 +254,9 @@ func TestAnUnusableRecordFailsNoReply(t *testing.T) {
 	testutil.WaitFor(t, "a warning", func() bool { return strings.Contains(h.log.String(), "not a directory") })
 	h.each(t, allProtocols, func(t *testing.T, p protocol) { h.Ask(t, p, "go", nil).OK(t) })
 
-	filler := &record.Choice{ID: strings.Repeat("a", 1<<20)}
-	for ; filler.ID != ""; filler.ID = filler.ID[:len(filler.ID)/2] {
-		for h.server.models.Recording.Writer.AddChoice(filler) == nil {
+	for filler := strings.Repeat("a", 1<<20); filler != ""; {
+		if h.server.models.Recording.Writer.AddChoice(&record.Choice{ID: filler}) != nil {
+			filler = filler[:len(filler)/2]
 		}
 	}
 	refused := h.Post(feedbackPath, obj{"winner": "the-first-reply", "loser": "the-second-reply"})

@@ -62,7 +62,7 @@ func TestEveryWholeLineIsReadableAfterAKill(t *testing.T) {
 	}
 	for _, text := range recordedText(t, dir) {
 		for line := range strings.Lines(text) {
-			if strings.HasSuffix(line, "\n") && !(strings.HasPrefix(line, `{"format":1,`) && jsontext.Value(line).IsValid()) {
+			if strings.HasSuffix(line, "\n") && (!strings.HasPrefix(line, `{"format":1,`) || !jsontext.Value(line).IsValid()) {
 				t.Fatalf("a line is damaged: %.200q", line)
 			}
 		}

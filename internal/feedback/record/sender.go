@@ -35,7 +35,10 @@ func (s *sender) run() {
 	if err := s.to.check(s.closing); s.closing.Err() == nil {
 		s.note(err)
 	}
-	for s.await() && s.send(s.from.oldest()) {
+	for s.await() {
+		if !s.send(s.from.oldest()) {
+			return
+		}
 	}
 }
 

@@ -193,8 +193,9 @@ func TestAHungStoreCostsBoundedMemoryAndNoTime(t *testing.T) {
 func TestAFloodOfCallsLeavesRoomForFeedback(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := (&moodyStore{fault: hangs}).writer(t)
-		for size := callsBuffer; size > 0; size /= 2 {
-			for w.AddCalls(callOf("a", size)) == nil {
+		for size := callsBuffer; size > 0; {
+			if w.AddCalls(callOf("a", size)) != nil {
+				size /= 2
 			}
 		}
 		testutil.NoError(t, w.AddChoice(&Choice{ID: "a"}))
