@@ -42,7 +42,9 @@ var theContract = sync.OnceValue(func() contract {
 	return c
 })
 
-func decodeJSON(text []byte) any { return testutil.Must(jsonschema.UnmarshalJSON(bytes.NewReader(text))) }
+func decodeJSON(text []byte) any {
+	return testutil.Must(jsonschema.UnmarshalJSON(bytes.NewReader(text)))
+}
 
 // closed makes every schema within a value refuse the members and the values that it doesn't list.
 func closed(value any) any {

@@ -14,7 +14,9 @@ import (
 	"github.com/penstock-llm/penstock/server/internal/wire"
 )
 
-func load() *openapi3.T { return testutil.Must(openapi3.NewLoader().LoadFromData(testutil.Must(JSON()))) }
+func load() *openapi3.T {
+	return testutil.Must(openapi3.NewLoader().LoadFromData(testutil.Must(JSON())))
+}
 
 func TestTheDocumentIsValid(t *testing.T) {
 	document := load()
