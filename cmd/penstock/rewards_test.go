@@ -21,7 +21,7 @@ func TestTheVersionFollowsTheRewardsButNotTheirPathsOrNames(t *testing.T) {
 	request := testutil.TempFile(t, "file", `{"instances": ["a"], "parameters": {"max_output_tokens": 1}}`)
 	versionOf := func(first, second string) string {
 		file := testutil.TempFile(t, "file", fmt.Sprintf("rewards: [{label: 0, model: %s}, {model: %s}]", first, second))
-		_, version, _ := strings.Cut(mustRun(t, penstock(t, "generate", model, "--request", request, "--submission", file)).stdout, `"version":`)
+		_, version, _ := strings.Cut(testutil.Repeatable(mustRun(t, penstock(t, "generate", model, "--request", request, "--submission", file)).stdout), `"version":`)
 		return version
 	}
 	original := versionOf(one, other)

@@ -38,7 +38,7 @@ func TestTheVersionFollowsWhatChangesAReply(t *testing.T) {
 	request := testutil.TempFile(t, "file", `{"instances": ["a"], "parameters": {"max_output_tokens": 1}}`)
 	versionOf := func(args ...string) string {
 		stdout := mustRun(t, penstock(t, slices.Concat([]string{"generate", "--request", request}, args)...)).stdout
-		_, version, _ := strings.Cut(stdout, `"version":`)
+		_, version, _ := strings.Cut(testutil.Repeatable(stdout), `"version":`)
 		return version
 	}
 	with := func(settings string) string { return "--submission=" + testutil.TempFile(t, "file", settings) }
