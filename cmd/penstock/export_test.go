@@ -76,3 +76,13 @@ func TestExportFromABucket(t *testing.T) {
 	testutil.Contains(t, mustRun(t, export("s3://bucket/records")).stdout, `"chosen":[{"role":"assistant","content":"Olá"}]`)
 	wantFailure(t, export("s3://bucket/elsewhere"), "has no file named calls-*.jsonl")
 }
+
+func TestExportCountsWhatAChatTemplateRefuses(t *testing.T) {
+	t.Parallel()
+	model := fixture.Copy(t, fixture.Tiny(t, "llama"))
+	fixture.EditJSON(t, filepath.Join(model, "tokenizer_config.json"), func(c map[string]any) {
+		c["chat_template"] = "{% for m in messages %}{% if 'Boo' in m.content %}{{ raise_exception('no') }}{% endif %}{{ m.content }}{% endfor %}"
+	})
+	r := mustRun(t, penstock(t, "export", recordOfAChoice(t, "Boo"), "--as=pairs", "--reward-model", model))
+	testutil.Contains(t, r.stderr, "refuses the input, or it is too large: 1\n", "pairs written: 0\n")
+}
