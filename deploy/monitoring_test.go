@@ -82,7 +82,8 @@ rewards:
 }
 
 func load(t *testing.T, address string) {
-	reply := testutil.Must(http.Post("http://"+address+"/v1/completions", "application/json", strings.NewReader(`{"prompt": "Is it cold?"}`)))
+	reply, err := http.Post("http://"+address+"/v1/completions", "application/json", strings.NewReader(`{"prompt": "Is it cold?"}`))
+	testutil.NoError(t, err)
 	defer reply.Body.Close()
 	testutil.Equal(t, reply.StatusCode, http.StatusOK, string(testutil.Must(io.ReadAll(reply.Body))))
 }
@@ -156,9 +157,12 @@ func ask[T any](p prometheus, path string, form url.Values) (T, error) {
 		Data  T      `json:"data"`
 		Error string `json:"error"`
 	}
-	reply := testutil.Must(http.Get(string(p) + path + "?" + form.Encode()))
+	reply, err := http.Get(string(p) + path + "?" + form.Encode())
+	if err != nil {
+		return answer.Data, err
+	}
 	defer reply.Body.Close()
-	err := json.UnmarshalRead(reply.Body, &answer)
+	err = json.UnmarshalRead(reply.Body, &answer)
 	if answer.Error != "" {
 		err = fmt.Errorf("%s, for %v", answer.Error, form)
 	}
