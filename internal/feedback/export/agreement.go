@@ -42,7 +42,7 @@ func (r *Report) compare(c *record.Call, chosen int, shown []int) {
 	if replyText(c, chosen) == picked {
 		one.Agreed = 1
 	}
-	arm := c.Arm.String()
+	arm := c.String() // of its arm
 	if r.Agreement[arm] == nil {
 		r.Agreement[arm] = &Agreement{}
 	}

@@ -16,7 +16,7 @@ type voteForm struct {
 func (voteForm) choice(*record.Call, int, []int) (Reason, error) { return WithinReply, nil }
 
 func (f voteForm) hold(c *record.Call, s *side) error {
-	name := c.Arm.String()
+	name := c.String() // of its arm
 	s.source = maphash.String(sourceSeed, name)
 	f.arms[s.source] = name
 	return nil
