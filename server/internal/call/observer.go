@@ -89,7 +89,9 @@ func (c *Call) outcome(code engine.Code) tracing.Outcome {
 }
 
 func (o *Observer) count(c *Call, code engine.Code, took time.Duration) {
-	o.whole.WithLabelValues(c.route).Observe(took.Seconds())
+	if code != codeUnauthenticated { // strangers add no series, and don't sway the quantiles
+		o.whole.WithLabelValues(c.route).Observe(took.Seconds())
+	}
 	if c.Totals.ranking > 0 {
 		o.ranking.Observe(c.Totals.ranking.Seconds())
 	}
