@@ -24,14 +24,25 @@ func (a *Agreement) String() string {
 	return fmt.Sprintf("%d of %d (%.1f%%; by chance %.1f%%)", a.Agreed, a.Choices, percent*float64(a.Agreed), percent*a.ByChance)
 }
 
-// compare counts a choice among candidates, if they all have rewards. Equal texts are one answer.
-func (r *Report) compare(c *record.Call, chosen int, shown []int) {
+// pickOf gives the reward models' favourite. They have none if the rewards are missing, or equal, as under vetoes alone.
+func pickOf(c *record.Call, shown []int) (_ int, ok bool) {
 	if slices.ContainsFunc(shown, func(i int) bool { return c.Candidates[i].Reward == nil }) {
-		return
+		return 0, false
 	}
-	pick := shown[0] // ranking puts a blank or partly read reply last, whatever its reward
-	if c.Returned == len(c.Candidates) {
-		pick = slices.MaxFunc(shown, func(a, b int) int { return cmp.Compare(*c.Candidates[a].Reward, *c.Candidates[b].Reward) })
+	byReward := func(a, b int) int { return cmp.Compare(*c.Candidates[a].Reward, *c.Candidates[b].Reward) }
+	best := slices.MaxFunc(shown, byReward)
+	ok = byReward(best, slices.MinFunc(shown, byReward)) > 0
+	if n, _ := c.Parameters["n"].(float64); len(c.Candidates) > int(n) {
+		return shown[0], ok // they were ranked, which puts a blank or partly read reply last, whatever its reward
+	}
+	return best, ok
+}
+
+// compare counts a choice among candidates. Equal texts are one answer.
+func (r *Report) compare(c *record.Call, chosen int, shown []int) {
+	pick, ok := pickOf(c, shown)
+	if !ok {
+		return
 	}
 	one, picked := Agreement{Choices: 1}, replyText(c, pick)
 	for _, i := range shown {

@@ -31,7 +31,8 @@ func TestWhatFeedbackGives(t *testing.T) {
 		"a choice":             {list(chose("four", 1)), jsonl(pair{"Q", "b", "a"}, pair{"Q", "b", "c"}), string(WithinReply)},
 		"of a second input":    {list(with(chose("four", 1), func(c *record.Choice) { c.Input = 1 })), jsonl(pair{"second", "e", "d"}), string(WithinReply)},
 		"among equals":         {list(chose("same", 0)), string(Equal), string(WithinReply)},
-		"of all that's shown":  {list(chose("hidden", 0)), string(NoRival), string(WithinReply)},
+		"of the only reply":    {list(chose("hidden", 0)), jsonl(pair{"Q", "f", "g"}), string(WithinReply)},
+		"with no rival":        {list(chose("y", 0)), string(NoRival), string(WithinReply)},
 		"among the returned":   {list(chose("two-of-three", 1)), jsonl(pair{"Q", "g", "f"}), string(WithinReply)},
 		"beyond the returned":  {list(chose("hidden", 1)), jsonl(pair{"Q", "g", "f"}), string(WithinReply)},
 		"of a vetoed one":      {list(chose("four", 4)), string(ChoseVetoed), string(ChoseVetoed)},
@@ -92,11 +93,12 @@ func TestAgreement(t *testing.T) {
 		textCall("first", "x", "Q", "a", "b"),
 		textCall("twin", "x", "Q", "a", "a", "b", "c", vetoed),
 		with(textCall("partly-read", "y\x1b", "Q", "a", "b"), func(c *record.Call) { c.Candidates[1].Reward = new(9.0) }),
-		with(textCall("unranked", "y\x1b", "Q", "a", "b"), func(c *record.Call) { c.Candidates[1].Reward, c.Returned = new(9.0), 2 }),
+		with(textCall("unranked", "y\x1b", "Q", "a", "b", vetoed), func(c *record.Call) { c.Candidates[1].Reward, c.Returned, c.Parameters["n"] = new(9.0), 2, 3 }),
+		with(textCall("unweighed", "x", "Q", "a", "b"), func(c *record.Call) { c.Candidates[1].Reward = c.Candidates[0].Reward }),
 		with(textCall("unscored", "x", "Q", "a", "b"), func(c *record.Call) { c.Candidates[0].Reward, c.Candidates[1].Reward = nil, nil }),
 		textCall("alone", "x", "Q", "a", vetoed),
 	)
-	feedback := list(chose("first", 0), chose("twin", 1), chose("partly-read", 1), chose("unranked", 1), chose("unscored", 0), chose("alone", 0))
+	feedback := list(chose("first", 0), chose("twin", 1), chose("partly-read", 1), chose("unranked", 1), chose("unweighed", 0), chose("unscored", 0), chose("alone", 0))
 	for _, as := range []string{Pairs, Votes} {
 		_, report := recordOf(calls, feedback...).export(t, Options{As: as})
 		testutil.Contains(t, report.String(), `the reward model's pick was the user's: 3 of 4 (75.0%; by chance 50.0%)
@@ -104,6 +106,17 @@ func TestAgreement(t *testing.T) {
   "ada/y\x1b@1": 1 of 2 (50.0%; by chance 50.0%)
 `)
 	}
+}
+
+func TestAgreementWithoutDetailsCountsChoicesOfTheFirst(t *testing.T) {
+	var calls []*record.Call
+	var feedback []*record.Choice
+	for i, id := range list("p", "q", "r", "s") {
+		calls = append(calls, with(textCall(id, "x", "Q", "a", "b", "c", "d"), func(c *record.Call) { c.Parameters = nil }))
+		feedback = append(feedback, chose(id, i))
+	}
+	_, report := recordOf(calls, feedback...).export(t, Options{As: Pairs})
+	testutil.Contains(t, report.String(), "pairs written: 12\n", "1 of 4 (25.0%; by chance 25.0%)", "though the reply had no details: 4\n")
 }
 
 func TestTheSpoolHasNoName(t *testing.T) {

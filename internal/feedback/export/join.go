@@ -62,6 +62,9 @@ func (j *join) choose(c *record.Call, chosen int) (Reason, error) {
 		return ChoseVetoed, nil
 	}
 	shown := shownOf(c, chosen)
+	if !hadDetails(c) && shown[len(shown)-1] >= c.Returned {
+		j.report.Presumed++
+	}
 	var others []int
 	texts := []string{replyText(c, chosen)}
 	for _, i := range shown {
@@ -75,9 +78,11 @@ func (j *join) choose(c *record.Call, chosen int) (Reason, error) {
 	return j.form.choice(c, chosen, others)
 }
 
-// shownOf lists the candidates whose text the caller got. One who chose beyond the reply must have had them all.
+func hadDetails(c *record.Call) bool { return c.Parameters["details"] == true }
+
+// shownOf lists the candidates that a user chose among. That is all of them, unless the reply's own choices explain it.
 func shownOf(c *record.Call, chosen int) (shown []int) {
-	all := c.Parameters["details"] == true || chosen >= c.Returned
+	all := hadDetails(c) || c.Returned == 1 || chosen >= c.Returned
 	for i, candidate := range c.Candidates {
 		if !candidate.Vetoed && (all || i < c.Returned) {
 			shown = append(shown, i)

@@ -21,7 +21,7 @@ const (
 
 // These are for feedback that matches, but gives nothing in the form that was asked for.
 const (
-	NoRival     Reason = "no other candidate was shown, as without details"
+	NoRival     Reason = "there was no other candidate"
 	Equal       Reason = "the replies are equal"
 	Tie         Reason = "it is a tie"
 	OtherInput  Reason = "the winner and the loser had different inputs"
@@ -40,6 +40,8 @@ type Report struct {
 
 	Repeated, Used int
 	Unused         map[Reason]int
+	// Presumed counts the choices among candidates that their reply did not show.
+	Presumed int
 
 	Written int
 	// TextsAsChats and OtherTokens count the pairs that a trainer will not read as a server would.
@@ -61,6 +63,7 @@ func (r *Report) String() string {
 	t.reasons("feedback that matches nothing", r.Unused, UnknownID, OutOfRange, ChoseVetoed)
 	t.reasons("feedback that gives no "+r.As, r.Unused, NoRival, Equal, Tie, OtherInput, Fallback, Unreadable, WithinReply, SameArm)
 	t.line("feedback used: %d", r.Used)
+	t.ifAny("choices taken to be among all the candidates, though the reply had no details: %d", r.Presumed)
 	t.line("%s written: %d", r.As, r.Written)
 	t.ifAny("  raw texts written as chats, though a server gives them no chat template: %d; --reward-model writes both as served", r.TextsAsChats)
 	t.ifAny("  with other tokens in training than when served, as where a user spells a special token: %d", r.OtherTokens)
@@ -106,7 +109,7 @@ func (t *reportText) agreement(byArm map[string]*Agreement) {
 		all.add(*byArm[arm])
 	}
 	if all.Choices == 0 {
-		t.line("%s: unknown, since no user chose among different candidates with rewards", what)
+		t.line("%s: unknown, since no user chose among candidates with different rewards", what)
 		return
 	}
 	if t.line("%s: %v", what, all); len(arms) > 1 {
