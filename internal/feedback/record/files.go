@@ -30,7 +30,7 @@ type listedFile struct {
 // List finds the files in a folder or under s3://bucket/prefix, and in its subfolders. They may be gzipped.
 func List(ctx context.Context, location string) (*Snapshot, error) {
 	s := &Snapshot{files: map[Kind][]listedFile{}}
-	if err := s.addAll(ctx, location); err != nil {
+	if err := s.addAll(ctx, store.ExpandHome(location)); err != nil {
 		return nil, fmt.Errorf("cannot read the record %s: %w", location, err)
 	}
 	if len(s.files[Calls]) == 0 {

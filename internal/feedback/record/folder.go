@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -99,7 +100,10 @@ func createPrivate(path string) (*os.File, error) {
 
 // makePrivateFolder leaves one that exists as it is.
 func makePrivateFolder(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir {
+	switch info, err := os.Stat(dir); {
+	case err == nil && !info.IsDir():
+		return fmt.Errorf("%s is not a directory; a record is a folder, in which servers name their own files", dir)
+	case !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir:
 		return err
 	}
 	if err := makePrivateFolder(filepath.Dir(dir)); err != nil {

@@ -51,6 +51,23 @@ func TestOnlyTheOwnerCanReadWhateverTheUmask(t *testing.T) {
 	}
 }
 
+func TestATildeIsTheHomeFolder(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Chdir(t.TempDir())
+	w := writingTo(t, "~/records/")
+	testutil.NoError(t, w.AddCalls(callOf("a", 1)))
+	w.Close(t.Context())
+	testutil.Equal(t, len(contentsOf(t, filepath.Join(home, "records"))), 1, "files")
+	testutil.Equal(t, len(testutil.Must(List(t.Context(), "~/records/")).files[Calls]), 1, "files listed")
+}
+
+func TestAFileIsNoFolder(t *testing.T) {
+	f := &folder{dir: testutil.TempFile(t, "calls.jsonl", "mine"), kind: Calls}
+	testutil.ErrorContains(t, f.check(t.Context()), "calls.jsonl is not a directory; a record is a folder")
+	testutil.Equal(t, testutil.ReadFile(t, f.dir), "mine")
+}
+
 func TestFilesRotateByAgeAndSize(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &folder{dir: t.TempDir(), kind: Calls}

@@ -76,7 +76,7 @@ func NewWriter(location string, logger *slog.Logger, metrics prometheus.Register
 		if store.IsBucket(location) {
 			return &bucket{address: location, kind: kind}
 		}
-		return &folder{dir: location, kind: kind}
+		return &folder{dir: store.ExpandHome(location), kind: kind}
 	}), nil
 }
 

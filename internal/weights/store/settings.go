@@ -98,9 +98,10 @@ func readToken(home string) string {
 	return strings.TrimSpace(token)
 }
 
-// pathVariable expands a leading "~", which a service file or a quoted export leaves in place.
-func pathVariable(name string) string {
-	path := os.Getenv(name)
+func pathVariable(name string) string { return ExpandHome(os.Getenv(name)) }
+
+// ExpandHome expands a leading "~", which a service file, a quoted export or --flag=~/path leaves in place.
+func ExpandHome(path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		if user, err := os.UserHomeDir(); err == nil {
 			return filepath.Join(user, rest)
