@@ -51,22 +51,19 @@ func (m *Model) commonLine(c *call.Call, r *Request) record.Call {
 	}
 }
 
-// parametersOf lists those that shape a reply. The cache's salt is a secret, and so is not among them.
+// parametersOf lists those that are set, and shape a reply.
 func (m *Model) parametersOf(r *Request) map[string]any {
 	g, _ := r.Settle(m.Defaults) // it has passed before
 	if !r.CutToDefault {
 		g.MaxInputTokens = r.MaxInputTokens
 	}
-	all := map[string]any{
-		"max_output_tokens": g.MaxOutputTokens, "min_output_tokens": g.MinOutputTokens, "max_input_tokens": g.MaxInputTokens,
-		"stopping_words": g.StoppingWords, "ignore_eos": g.IgnoreEOS, "best_of": g.BestOf, "n": r.N, "logit_bias": r.LogitBias,
-		"temperature": g.Temperature, "top_k": g.TopK, "top_p": g.TopP, "min_p": g.MinP,
-		"presence_penalty": g.PresencePenalty, "frequency_penalty": g.FrequencyPenalty, "repetition_penalty": g.RepetitionPenalty,
+	g.CacheSalt, g.Priority, g.Seed = nil, nil, nil // a secret; no part of a reply; a field of the line
+	g.Details = IfTrue(r.ShowsScores)               // which each route asks for in its own way
+	all := map[string]any{"n": r.N, "logit_bias": r.LogitBias}
+	for field, value := range reflect.ValueOf(g).Fields() {
+		all[field.Tag.Get("yaml")] = value.Interface()
 	}
 	maps.DeleteFunc(all, func(_ string, value any) bool { return reflect.ValueOf(value).IsNil() })
-	if r.ShowsScores { // so the caller has seen every candidate
-		all["details"] = true
-	}
 	return all
 }
 
