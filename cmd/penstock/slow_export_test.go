@@ -22,11 +22,14 @@ const pythonPackages = "requirements-feedback.txt"
 func runPython(t *testing.T, python, dir string, args ...string) string {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), python, args...)
+	home := t.TempDir()
 	command.Dir, command.Env = dir, []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "PYTHONPATH=" + filepath.Dir(trainingScript(t)), "PYTHONDONTWRITEBYTECODE=1",
+		"PATH=" + os.Getenv("PATH"), "HOME=" + home, "PYTHONPATH=" + filepath.Dir(trainingScript(t)), "PYTHONDONTWRITEBYTECODE=1",
 		"HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1", "CUDA_VISIBLE_DEVICES=", "OMP_NUM_THREADS=1",
 	}
-	return mustRun(t, command).stdout
+	stdout := mustRun(t, command).stdout
+	testutil.Equal(t, len(testutil.Must(filepath.Glob(home+"/.cache/huggingface/datasets/*"))), 0, "cached copies of users' text")
+	return stdout
 }
 
 func trainingScript(t *testing.T) string {

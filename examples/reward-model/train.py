@@ -1,10 +1,12 @@
 """Trains a reward model with TRL on the pairs that `penstock export` wrote. Needs `pip install trl`."""
 
 import argparse
+import json
+from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import load_dataset
+from datasets import Dataset
 from transformers import AutoTokenizer
 from trl import RewardConfig, RewardTrainer
 
@@ -16,7 +18,10 @@ def new_trainer(model: str, pairs: str, config: RewardConfig) -> RewardTrainer:
         has_bos = tokenizer.bos_token and text.startswith(tokenizer.bos_token)
         return tokenizer(text, add_special_tokens=not has_bos).input_ids
 
-    data = load_dataset("json", data_files=pairs, split="train")
+    # load_dataset would copy users' text to a cache that others can read.
+    data = Dataset.from_list([json.loads(line) for line in Path(pairs).read_bytes().splitlines()])
+    if not data:
+        raise SystemExit(f"{pairs} has no pairs; the report of `penstock export` says why")
     # TRL would add an EOS to plain text, which a served reward model doesn't get.
     if isinstance(data[0]["prompt"], str):
         data = data.map(lambda p: {f"{side}_ids": encode(p["prompt"] + p[side]) for side in ("chosen", "rejected")})
