@@ -36,7 +36,9 @@ func (t *Tally) groups() (groups []*group) {
 			a.won, a.lost, b.won, b.lost = a.won+m.wins, a.lost+m.losses, b.won+m.losses, b.lost+m.wins
 		}
 	}
-	slices.SortFunc(groups, func(a, b *group) int { return cmp.Or(cmp.Compare(b.votes, a.votes), cmp.Compare(a.names[0], b.names[0])) })
+	slices.SortFunc(groups, func(a, b *group) int {
+		return cmp.Or(cmp.Compare(b.votes, a.votes), cmp.Compare(a.names[0], b.names[0]))
+	})
 	return groups
 }
 
