@@ -51,6 +51,8 @@ func TestTheVersionFollowsWhatChangesAReply(t *testing.T) {
 	if got := versionOf(fixture.Copy(t, model), "--quantize=none", "--threads=2", with("name: other\ndeploy: {gpus: 2}")); got != original {
 		t.Errorf("a copy under another name has %s, not %s", got, original)
 	}
+	quantized := func(dir string) string { return versionOf(model, "--reward-model", dir, "--reward-quantize=int8") }
+	testutil.Equal(t, quantized(fixture.Copy(t, reward)), quantized(reward), "with a copy of a reward model that is quantized at loading")
 	seen := map[string][]string{original: {model}}
 	for _, args := range [][]string{
 		{retrained}, {sampled}, {sampled, "--generation-config=none"}, {model, "--quantize=int8"}, {model, "--kv-dtype=fp8"},
@@ -58,6 +60,7 @@ func TestTheVersionFollowsWhatChangesAReply(t *testing.T) {
 		{model, with("generation_params: {temperature: 0.5}")}, {model, with("formatter: {response_template: '{bot_name} says:'}")},
 		{model, "--reward-model", reward}, {model, "--reward-model", fixture.Classifier(t, "llama-1").Dir},
 		{model, "--reward-model", reward, "--reward-label=0"}, {model, "--reward-model", reward, "--reward-quantize=int8"},
+		{model, "--reward-model", reward, "--reward-quantize=int4"},
 		{model, "--reward-model", reward, with("reward_formatter: {bot_template: 'A: {message}'}")},
 	} {
 		version := versionOf(args...)

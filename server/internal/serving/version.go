@@ -17,7 +17,6 @@ func (m *Model) hashVersion() (string, error) {
 	settings := m.Submission
 	settings.Name, settings.Aliases, settings.Deploy, settings.Gates = "", nil, submission.Deploy{}, submission.Gates{}
 	settings.Model, settings.Quantize, settings.GenerationParams = m.Source.Hash, "", m.Defaults
-	settings.RewardQuantize, settings.Variants = "", nil
 	engines := []*engine.Engine{m.Engine}
 	settings.EditScorers(func(r *submission.Reward) {
 		if i := m.RewardIndex(*r); i >= 0 {
@@ -28,6 +27,7 @@ func (m *Model) hashVersion() (string, error) {
 		}
 		r.Name, r.URL, r.Quantize = "", client.Public(r.URL), ""
 	})
+	settings.RewardQuantize, settings.Variants = "", nil // last, since a scorer's profile finds its model
 	encoded, err := settings.Encode()
 	for _, e := range engines {
 		info := e.Info()
