@@ -38,7 +38,7 @@ func (m *Model) Choose(c *call.Call, r *Request) (*Model, error) {
 func assign(arms []arm, user string) (index int) {
 	earliest := math.Inf(1)
 	for i, a := range arms {
-		if time := -math.Log(draw(a.Variant, user)) / a.Share; time < earliest {
+		if time := -math.Log(draw(a.Variant, user)) / a.Share; a.Share > 0 && time < earliest {
 			index, earliest = i, time
 		}
 	}

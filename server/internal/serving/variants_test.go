@@ -20,7 +20,7 @@ func armsOf(shares ...float64) (arms []arm) {
 const users = 20000
 
 func TestVariantsGetTheirShares(t *testing.T) {
-	arms := armsOf(0, 0.7, 0.25, 0.05)
+	arms := armsOf(0, 0.7, 0.25, 0.05, math.Copysign(0, -1))
 	for _, userOf := range []func(...any) string{fmt.Sprint, func(...any) string { return "" }} {
 		counts := make([]float64, len(arms))
 		for i := range users {
