@@ -24,6 +24,7 @@ import (
 func TestInABrowser(t *testing.T) {
 	in := startBrowser(t)
 	t.Run("a ranked chat and a preference reach the record", in.rankedChat)
+	t.Run("a cut message is listed, even if the persona has its words", in.cut)
 	t.Run("a reply streams, stops, and outlives its server", in.stream)
 	t.Run("variants are chosen and compared", in.variants)
 	t.Run("the keyboard alone gets past a wrong key to a preference", in.keyboard)
@@ -86,6 +87,15 @@ func (in browser) rankedChat(t *testing.T) {
 	for i, c := range calls[0].Candidates {
 		testutil.Equal(t, []string{candidates[i], totals[i]}, []string{c.Text, fmt.Sprintf("%.3f", *c.Reward)}, "a candidate")
 	}
+}
+
+func (in browser) cut(t *testing.T) {
+	b := in.openPlayground(t, listen(t).load(t, saying(t, "keeps"), engine.Options{}))
+	b.chat("Hello")
+	b.fill("[name=max_input_tokens]", "100")
+	b.chat(strings.Repeat("w", 34))
+	b.sees("pre", "Ada keeps", "####\nYou: www")
+	testutil.Equal(t, b.texts(".cut b"), []string{"Persona: ", "Scenario: ", "You: ", "Ada: "})
 }
 
 func (in browser) stream(t *testing.T) {

@@ -119,7 +119,7 @@ function missingFrom(prompt, { memory, prompt: scenario, chat_history: history }
   let rest = squeeze(prompt);
   const missing = [["Persona", memory], ["Scenario", scenario]].filter(([, text]) => {
     const whole = rest.includes(squeeze(text));
-    rest = rest.replace(squeeze(text), "");
+    rest = withoutStartOf(squeeze(text), rest);
     return !whole;
   });
   const lastCut = history.findLastIndex(({ message }) => {
@@ -128,6 +128,15 @@ function missingFrom(prompt, { memory, prompt: scenario, chat_history: history }
     return start < 0;
   });
   return [...missing, ...history.slice(0, lastCut + 1).map(({ sender, message }) => [sender, message])];
+}
+
+/** Removes from a prompt what it has of a text's start, in which a short message might be found by chance. */
+function withoutStartOf(text, prompt) {
+  const start = prompt.indexOf(text.slice(0, 12));
+  if (start < 0) return prompt;
+  let kept = 0;
+  while (kept < text.length && prompt[start + kept] === text[kept]) kept++;
+  return prompt.slice(0, start) + prompt.slice(start + kept);
 }
 
 function identity({ id, variant, version, prediction }) {
