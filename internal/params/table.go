@@ -150,7 +150,7 @@ var table = []parameter{
 	{names: "add_special_tokens", routes: Chat, neutral: "false"},
 	{names: "skip_special_tokens", routes: dialects, field: func(v *Values) any { return &v.SkipSpecialTokens }, neutral: "true"},
 	{names: "stream", routes: dialects, field: func(v *Values) any { return &v.Stream }, neutral: "false",
-		instead: "send it beside instances, or call Generate"},
+		instead: "send it beside instances on predict, or use a route that streams"},
 	{names: "include_usage", routes: dialects, field: func(v *Values) any { return &v.IncludeUsage }, neutral: "false"},
 	{names: "continuous_usage_stats", routes: dialects, field: func(v *Values) any { return &v.ContinuousUsage }, neutral: "false"},
 	{names: "return_token_ids", routes: dialects, field: func(v *Values) any { return &v.ReturnTokenIDs }, neutral: "false"},
