@@ -118,8 +118,20 @@ func retireTheLosers(t *testing.T, c *cluster, dir string) {
 		}
 		return err
 	})
-	testutil.NoError(t, c.client.Resource(services).Namespace(namespace).Delete(t.Context(), "theirs", metav1.DeleteOptions{}))
-	c.tearDown(t, l.goodFile)
+	l.keepASharedKey(t)
+}
+
+// keepASharedKey uses teardown, which is how retire removes a service.
+func (l *losers) keepASharedKey(t *testing.T) {
+	api := l.client.Resource(services).Namespace(namespace)
+	for _, use := range []string{`"envFrom": [{"secretRef": {"name": "good-api-key"}}]`, `"env": [{"name": "K", "valueFrom": {"secretKeyRef": {"name": "good-api-key", "key": "K"}}}]`} {
+		_, err := api.Patch(t.Context(), "theirs", types.MergePatchType, []byte(`{"spec": {"predictor": {"containers": [{"name": "c", `+use+`}]}}}`), metav1.PatchOptions{})
+		testutil.NoError(t, err)
+		l.ctl(t, "teardown", l.goodFile).want(t, true, "kept Secret good-api-key, which theirs uses")
+	}
+	testutil.NoError(t, api.Delete(t.Context(), "theirs", metav1.DeleteOptions{}))
+	l.ctl(t, "teardown", l.goodFile).want(t, true, "deleted Secret good-api-key")
+	testutil.WaitFor(t, "the services to go", func() bool { return !strings.Contains(l.contents(t), "InferenceService") })
 }
 
 func (l *losers) good(t *testing.T, oldNew ...string) string {

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -55,6 +56,13 @@ func (c container) hasFlag(flag string) bool {
 
 func (c container) namesKeyFile() bool {
 	return c.hasFlag("--api-keys") || slices.ContainsFunc(c.Env, func(v submission.EnvVar) bool { return v.Name == preflight.KeyFileVariable })
+}
+
+func (c container) readsSecret(name string) bool {
+	return slices.ContainsFunc(c.EnvFrom, func(s submission.EnvSource) bool { return s.SecretRef != nil && s.SecretRef.Name == name }) ||
+		slices.ContainsFunc(c.Env, func(v submission.EnvVar) bool {
+			return v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil && v.ValueFrom.SecretKeyRef.Name == name
+		})
 }
 
 // apiKey is where a pod gets its key. Its zero value is nowhere.
@@ -243,6 +251,37 @@ func (r *run) removeUnusedKey(ctx context.Context) error {
 	}
 	_, err := r.removeKey(ctx, r.createdHere)
 	return err
+}
+
+// tearDownKey deletes the Secret that ship made, unless another service's pods could not start without it.
+func (c *Cluster) tearDownKey(ctx context.Context, w io.Writer) (found bool, _ error) {
+	users, err := c.othersUsingKey(context.WithoutCancel(ctx))
+	if err != nil {
+		return false, err
+	}
+	removed, err := c.removeKey(ctx, func(*object) bool { found = true; return len(users) == 0 })
+	if removed {
+		fmt.Fprintln(w, "deleted Secret", c.keyName())
+	} else if found && len(users) > 0 {
+		fmt.Fprintf(w, "kept Secret %s, which %s uses\n", c.keyName(), users[0])
+	}
+	return found, err
+}
+
+func (c *Cluster) othersUsingKey(ctx context.Context) (names []string, _ error) {
+	list, err := c.api(services).List(ctx, metav1.ListOptions{})
+	if apierrors.IsNotFound(err) { // KServe is not installed
+		return nil, nil
+	} else if err != nil {
+		return nil, explain(err)
+	}
+	for _, o := range list.Items {
+		pod, _ := containerOf(&o) // one that can't be read names no Secret
+		if !c.owns(&o) && o.GetDeletionTimestamp() == nil && pod.readsSecret(c.keyName()) {
+			names = append(names, o.GetName())
+		}
+	}
+	return names, nil
 }
 
 // removeKey asks for the Secret by name, so that the user needs no right to list all of them.

@@ -109,8 +109,8 @@ func (c *Cluster) describeTraffic(ctx context.Context, w io.Writer, service *obj
 
 func printField(w io.Writer, name, value string) { fmt.Fprintf(w, "%-10s %s\n", name, value) }
 
-// Teardown deletes the service, its history, its route, any canary or candidate, and the key that ship made. The
-// stored models stay.
+// Teardown deletes the service, its history, its route, any canary or candidate, and the key that ship made, unless
+// another service uses that. The stored models stay.
 func (c *Cluster) Teardown(ctx context.Context, w io.Writer) error {
 	removed, err := c.removeRoute(ctx) // first, so that it never names a Service that is gone
 	if err != nil {
@@ -118,16 +118,14 @@ func (c *Cluster) Teardown(ctx context.Context, w io.Writer) error {
 	}
 	rest, err := c.remove(ctx, func(*object) bool { return true })
 	removed = append(removed, rest...)
-	if err == nil {
-		var gone bool
-		if gone, err = c.removeKey(ctx, func(*object) bool { return true }); gone {
-			removed = append(removed, "Secret "+c.keyName())
-		}
-	}
 	for _, name := range removed {
 		fmt.Fprintln(w, "deleted", name)
 	}
-	if err == nil && len(removed) == 0 {
+	if err != nil {
+		return err
+	}
+	hadKey, err := c.tearDownKey(ctx, w)
+	if err == nil && !hadKey && len(removed) == 0 {
 		fmt.Fprintf(w, "penstockctl has nothing of %s/%s to delete\n", c.Namespace, c.Name)
 	}
 	return err
