@@ -183,7 +183,7 @@ func (s *canaryStory) failToChange(t *testing.T) {
 	b, c := s.file(t, "b"), s.file(t, "c")
 	s.changeNothing(t, 2, "a:4 b:6", []failure{
 		{name: "the weights", args: []string{"ship", b, "--canary=10", "--timeout=1s"}, gateway: silent, want: `"route".*Gateway models/public has not answered`},
-		{name: "another canary", args: []string{"ship", c, "--canary=10"}, faulty: "bird-canary", fault: noImage, want: `"start canary".*ImagePullBackOff`},
+		{name: "another canary", args: []string{"ship", c, "--canary=10"}, faulty: "bird-canary", fault: noImage, want: `10% to bird-canary.*"start canary".*ImagePullBackOff`},
 		{name: "a plain ship", args: []string{"ship", c}, faulty: "bird", fault: noImage, want: `"update live".*ImagePullBackOff`},
 		{name: "promote", args: []string{"promote", b}, faulty: "bird", fault: crashed("out of memory"), want: `"update live".*out of memory`},
 		{name: "signal in promote", args: []string{"promote", b}, faulty: "bird", fault: pending, signalAt: "SchedulingGated", want: `"update live" was interrupted`},
@@ -254,14 +254,27 @@ func (s *canaryStory) abandon(t *testing.T) {
 	testutil.Equal(t, s.state(t, 1), before)
 }
 
+// reportLivePod sets the condition Ready of the live service's only pod.
+func (s *canaryStory) reportLivePod(t *testing.T, ready string) {
+	list, err := s.client.Resource(pods).Namespace(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "penstock/role=live"})
+	testutil.NoError(t, err)
+	testutil.NoError(t, s.patch(t.Context(), &list.Items[0], fmt.Sprintf(`{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, ready), "status"))
+}
+
 func (s *canaryStory) promoteWithNoRoom(t *testing.T) {
 	b := s.file(t, "b")
 	s.ctl(t, "ship", b, "--canary=50").want(t, true, "50% to bird-canary")
+	s.state(t, 2)
+	s.reportLivePod(t, "False")
+	s.changeNothing(t, 2, "", []failure{
+		{name: "only the canary serves", args: []string{"promote", b}, faulty: "bird", fault: noRoom, signalAt: "Unschedulable.*bird-canary", want: `bird-canary stays.*interrupted`},
+	})
+	s.reportLivePod(t, "True")
 	s.inject(t, "bird", noRoom, func() bool {
 		_, err := s.client.Resource(services).Namespace(namespace).Get(t.Context(), "bird-canary", metav1.GetOptions{})
 		return err == nil
 	})
-	s.ctl(t, "promote", b).want(t, true, `Unschedulable.*Removed bird-canary, to make room`)
+	s.ctl(t, "promote", b).want(t, true, `Unschedulable.*Removing bird-canary, to make room`)
 	s.wantServed(t, "b:10")
 }
 

@@ -128,11 +128,31 @@ func (r *run) shipCanary(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.begin("start canary")
-	return r.rollOut(ctx, r.traffic.canary, next, r.Timeout, r.makeRoom(ctx, r.removeCandidate), func() error {
-		r.end("version " + next.version)
-		return r.reroute(ctx, r.route(int(r.Canary)))
-	})
+	return r.updateCanary(ctx, next)
+}
+
+// updateCanary raises a share after the pods have changed, and lowers one before, so that new pods never get more than
+// was asked for.
+func (r *run) updateCanary(ctx context.Context, next release) error {
+	reroute := func() error { return r.reroute(ctx, r.route(int(r.Canary))) }
+	rollOut := func(then func() error) error {
+		r.begin("start canary")
+		return r.rollOut(ctx, r.traffic.canary, next, r.Timeout, r.makeRoom(ctx, r.removeCandidate), func() error {
+			r.end("version " + next.version)
+			return then()
+		})
+	}
+	if r.traffic.canary == nil || int(r.Canary) >= r.traffic.percent {
+		return rollOut(reroute)
+	}
+	if err := reroute(); err != nil {
+		return err
+	}
+	err := rollOut(func() error { return nil })
+	if err == nil || cannotUndo(err) {
+		return err
+	}
+	return r.undoRoute(context.WithoutCancel(ctx), r.traffic.route, err)
 }
 
 // canaryRelease is the live release under another name. It mounts the same ConfigMap, so promoting it takes no submission.

@@ -89,7 +89,9 @@ func (r *run) undoRoute(ctx context.Context, before *object, cause error) error 
 	if before != nil {
 		_ = r.awaitGateway(ctx, before, min(cmp.Or(r.Timeout, undoTimeout), undoTimeout)) // cause is the error to report
 	}
-	time.Sleep(routeLag) // what the undone route named may be deleted next
+	if r.Canary > 0 && r.traffic.canary == nil { // the undone route named a new canary, which is deleted next
+		time.Sleep(routeLag)
+	}
 	return cause
 }
 

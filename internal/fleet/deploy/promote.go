@@ -14,19 +14,10 @@ func (c *Cluster) Promote(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	var gaveWay bool
 	r.begin("update live")
-	err = r.goLive(ctx, next, r.withoutCanary(r.traffic.route), func(ctx context.Context) error {
-		if err := r.withdrawCanary(ctx); err != nil || gaveWay {
-			return err
-		}
-		gaveWay = true
-		fmt.Fprintf(r.Progress, "Removed %s, to make room for the live pods.\n", r.canaryName())
-		return nil
-	})
-	switch {
-	case err != nil && gaveWay:
-		return fmt.Errorf("%w\nThe canary was removed to make room; `penstockctl ship --canary` brings it back", r.failure(ctx, err))
+	switch err = r.goLive(ctx, next, r.withoutCanary(r.traffic.route), r.giveWay); {
+	case err != nil && r.gaveWay:
+		return fmt.Errorf("%w\nThe canary was taken off the route to make room; `penstockctl ship --canary` brings it back", r.failure(ctx, err))
 	case err != nil:
 		return r.failure(ctx, err)
 	}
@@ -35,6 +26,21 @@ func (c *Cluster) Promote(ctx context.Context, o Options) error {
 	}
 	r.summarize(ctx)
 	return nil
+}
+
+// giveWay removes the canary early, for its GPUs, if the live service can take its traffic.
+func (r *run) giveWay(ctx context.Context) error {
+	state, err := r.rolloutOf(ctx, r.before)
+	if err != nil {
+		return err
+	}
+	if !state.serving {
+		fmt.Fprintf(r.Progress, "%s stays, since no live pod is ready to take its traffic.\n", r.canaryName())
+		return nil
+	}
+	fmt.Fprintf(r.Progress, "Removing %s, to make room for the live pods.\n", r.canaryName())
+	r.gaveWay = true
+	return r.withdrawCanary(ctx)
 }
 
 // preparePromotion gives the canary's version as a live release.

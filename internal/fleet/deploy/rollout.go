@@ -73,6 +73,7 @@ func joinReasons(parts ...string) string {
 type rollout struct {
 	url        string
 	ready      int
+	serving    bool   // a pod of any version is ready
 	waitingFor string // empty when it is complete
 	fatal      bool
 }
@@ -101,8 +102,9 @@ func (c *Cluster) rolloutOf(ctx context.Context, service *object) (rollout, erro
 			}
 		case versionOf(&pod) != versionOf(service):
 			old = "pod " + pod.GetName() + " still runs another version"
+			r.serving = r.serving || reason == ""
 		case reason == "":
-			r.ready++
+			r.ready, r.serving = r.ready+1, true
 		case !r.fatal:
 			problem, r.fatal = "pod "+pod.GetName()+": "+reason, fatal
 		}

@@ -50,6 +50,8 @@ type run struct {
 	previous []string
 	// traffic is as the run found it.
 	traffic traffic
+	// gaveWay is true once a promotion has begun to remove the canary for its GPUs.
+	gaveWay bool
 	// newKey is the Secret to make, if the service needs one.
 	newKey *object
 }
@@ -64,7 +66,7 @@ func (r *run) printWait(reason string) { fmt.Fprintln(r.Progress, "waiting:", re
 
 func (r *run) failure(ctx context.Context, err error) error {
 	what := fmt.Sprintf("the stage %q failed after %.1f s", r.stage, time.Since(r.started).Seconds())
-	if errors.Is(err, errUnrestored) || errors.Is(err, errConcurrentChange) {
+	if cannotUndo(err) {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	if ctx.Err() != nil {

@@ -23,8 +23,7 @@ func (c *Cluster) rollOut(ctx context.Context, before *object, r release, timeou
 	if err == nil {
 		err = onReady()
 	}
-	// Someone else's change must not be undone, and a route that could not be put back may need the new service.
-	if errors.Is(err, errConcurrentChange) || errors.Is(err, errUnrestored) {
+	if cannotUndo(err) {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -41,6 +40,12 @@ func (c *Cluster) rollOut(ctx context.Context, before *object, r release, timeou
 
 // errUnrestored is the one failure that may leave a service or its route changed.
 var errUnrestored = errors.New("could not be put back")
+
+// cannotUndo is true after someone else's change, which must stay, and after a step could not be put back, since that
+// step may need those before it.
+func cannotUndo(err error) bool {
+	return errors.Is(err, errConcurrentChange) || errors.Is(err, errUnrestored)
+}
 
 func annotate(o *object, key, value string) {
 	o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{key: value}))
