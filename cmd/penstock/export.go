@@ -28,7 +28,7 @@ type exportCommand struct {
 	// These have variables of their own, so that a server's don't change the form of the pairs.
 	RewardModel string `env:"PENSTOCK_EXPORT_REWARD_MODEL" placeholder:"MODEL" help:"The model that training starts from. Pairs are then the very text that it would be served."`
 	Submission  string `env:"PENSTOCK_EXPORT_SUBMISSION" placeholder:"FILE" help:"Write that text with the formatter, input and budget of this file's reward, whose model is the default."`
-	Reward      string `env:"PENSTOCK_EXPORT_REWARD" placeholder:"NAME" help:"Which of the submission's rewards, if it has several."`
+	Reward      string `env:"PENSTOCK_EXPORT_REWARD" placeholder:"NAME" help:"Which of the submission's rewards, if it has several; a variant's own is VARIANT/NAME."`
 }
 
 func (c *exportCommand) Validate() error {
@@ -105,7 +105,7 @@ func (c *exportCommand) reward() (submission.Reward, error) {
 	}
 	var names []string
 	for _, r := range rewards {
-		names = append(names, r.Name)
+		names = append(names, r.ID())
 	}
 	if i := slices.Index(names, c.Reward); i >= 0 || c.Reward == "" && len(rewards) == 1 {
 		return rewards[max(i, 0)], nil

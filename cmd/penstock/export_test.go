@@ -27,14 +27,17 @@ func TestExportForOneOfSeveralRewards(t *testing.T) {
 	t.Parallel()
 	llama, dir := fixture.Tiny(t, "llama"), recordOfAChoice(t, "Hi<|end|>")
 	export := []string{"export", dir, "--as=pairs", "--reward-model", llama, "--submission", testutil.TempFile(t, "submission.yaml",
-		"rewards: [{model: org/all}, {model: org/alone, input: reply}, {model: org/cross, input: pair}, {model: org/short, max_input_tokens: 1}]")}
+		"rewards: [{model: org/all}, {model: org/alone, input: reply}, {model: org/cross, input: pair}, {model: org/short, max_input_tokens: 1}]\n"+
+			"variants: {old: {}, new: {rewards: [{model: org/all, input: reply}]}}")}
 
 	r := mustRun(t, penstock(t, append(export, "--reward=all")...))
 	testutil.Equal(t, r.stdout, `{"prompt":"<s><|user|>Hi<|end|><|end|><|assistant|>","chosen":"Olá<|end|>","rejected":"Olé<|end|>"}`+"\n")
 	testutil.Contains(t, r.stderr, "spells a special token: 1\n")
-	testutil.Equal(t, mustRun(t, penstock(t, append(export, "--reward=alone")...)).stdout, `{"prompt":"","chosen":"Olá","rejected":"Olé"}`+"\n")
+	for _, name := range []string{"alone", "new/all"} {
+		testutil.Equal(t, mustRun(t, penstock(t, append(export, "--reward", name)...)).stdout, `{"prompt":"","chosen":"Olá","rejected":"Olé"}`+"\n")
+	}
 
-	wantFailure(t, penstock(t, export...), "--reward must be one of", "all, alone, cross, short")
+	wantFailure(t, penstock(t, export...), "--reward must be one of", "all, alone, cross, short, new/all")
 	wantFailure(t, penstock(t, append(export, "--reward=cross")...), "whose input is pair")
 	wantFailure(t, penstock(t, append(export, "--reward=short")...), "max_input_tokens is too low")
 	wantFailure(t, penstock(t, "export", dir, "--as=pairs", "--submission", testutil.TempFile(t, "s.yaml", customReward)), "give --reward-model")
