@@ -62,7 +62,7 @@ func (s *canaryStory) state(t *testing.T, services int) (text string) {
 		}
 		return nil
 	})
-	return text + s.split(t, "bird")
+	return text + s.split(t)
 }
 
 // failure is a command, what goes wrong while it runs, and what it should then say.
@@ -78,13 +78,13 @@ type failure struct {
 func (s *canaryStory) changeNothing(t *testing.T, services int, served string, failures []failure) {
 	for _, f := range failures {
 		mustRun(t, f.name, func(t *testing.T) {
-			before, split := s.state(t, services), s.split(t, "bird")
+			before, split := s.state(t, services), s.split(t)
 			s.inject(t, f.faulty, f.fault, always)
 			s.gateway.Load().fail(t, f.gateway)
 			var act func(*os.Process)
 			if f.signalAt != "" {
 				act = func(p *os.Process) {
-					testutil.WaitFor(t, "the new weights", func() bool { return f.gateway == "" || s.split(t, "bird") != split })
+					testutil.WaitFor(t, "the new weights", func() bool { return f.gateway == "" || s.split(t) != split })
 					terminate(p)
 				}
 			}
@@ -138,9 +138,7 @@ func (s *canaryStory) makeARoute(t *testing.T) {
 }
 
 func (s *canaryStory) failToStart(t *testing.T) {
-	ship := func(file string, flags ...string) []string {
-		return append([]string{"ship", file, "--canary=20"}, flags...)
-	}
+	ship := func(file string) []string { return []string{"ship", file, "--canary=20"} }
 	b := s.file(t, "b")
 	s.changeNothing(t, 1, "a:10", []failure{
 		{name: "another key", args: ship(s.file(t, "c", "env_from: [{secretRef: {name: keys}}]", "no_auth: true")), want: `"prepare".*same API keys`},
@@ -300,7 +298,7 @@ func (s *canaryStory) leaveTheGateway(t *testing.T) {
 	a, plain := s.file(t, "a"), s.file(t, "b", "gateway: {name: public}", "")
 	s.ctl(t, "ship", a).want(t, true, "100% to bird")
 	s.ctl(t, "ship", plain).want(t, true, "deleted bird-route")
-	testutil.Equal(t, s.split(t, "bird"), "")
+	testutil.Equal(t, s.split(t), "")
 
 	defer s.editRole(t, `[{"op": "remove", "path": "/rules/5"}, {"op": "remove", "path": "/rules/4"}]`)() // the Gateway API's
 	s.ctl(t, "ship", a).want(t, false, `"prepare".*httproutes.*forbidden.*permissions`)

@@ -66,9 +66,9 @@ type routeSpec struct {
 }
 
 // installGateway installs the Gateway API's own definitions and the Gateway, unless that has been done.
-func (c *cluster) installGateway(t *testing.T) *standInGateway {
-	if g := c.gateway.Load(); g != nil {
-		return g
+func (c *cluster) installGateway(t *testing.T) {
+	if c.gateway.Load() != nil {
+		return
 	}
 	for _, resource := range []schema.GroupVersionResource{gateways, routes} {
 		file, err := os.Open(filepath.Join(os.Getenv("PENSTOCK_TEST_GATEWAY_CRDS"), resource.Group+"_"+resource.Resource+".yaml"))
@@ -85,7 +85,6 @@ func (c *cluster) installGateway(t *testing.T) *standInGateway {
 	c.t.Cleanup(proxy.Close)
 	g.url = proxy.URL
 	c.gateway.Store(g)
-	return g
 }
 
 // endpoints gives the addresses of the Services that have a ready pod.
@@ -209,10 +208,10 @@ func (g *standInGateway) fail(t *testing.T, fault string) {
 	t.Cleanup(func() { set("") })
 }
 
-// split gives the weights in a service's route, such as "chat=80 chat-canary=20", or "" if it has none.
-func (c *cluster) split(t *testing.T, service string) string {
+// split gives the weights in the story's route, such as "bird=80 bird-canary=20", or "" if it has none.
+func (s *canaryStory) split(t *testing.T) string {
 	t.Helper()
-	route, err := c.client.Resource(routes).Namespace(namespace).Get(t.Context(), service+"-route", metav1.GetOptions{})
+	route, err := s.client.Resource(routes).Namespace(namespace).Get(t.Context(), "bird-route", metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return ""
 	}

@@ -132,8 +132,8 @@ func (c *Cluster) awaitGateway(ctx context.Context, want *object, timeout time.D
 		switch {
 		case ctx.Err() != nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
 			return "", cmp.Or(ctx.Err(), err)
-		case err != nil: // the control plane may be restarting
-			return err.Error(), nil
+		case err != nil:
+			return err.Error(), nil //nolint:nilerr // the control plane may be restarting, so this is a reason to wait
 		case route == nil || specOf(route).percentFor(c.canaryName()) != percent:
 			return "", errConcurrentChange
 		}
