@@ -64,7 +64,7 @@ func TestCUDAReplicasShareTheWork(t *testing.T) {
 		histories[who] += strings.Repeat(map[string]string{"a": "30,", "b": "40,"}[who], 8)
 		body := `{"instances": [{"input_ids": [` + histories[who] + `9]}], "parameters": {"seed": 1, "best_of": 2, "max_output_tokens": 3}}`
 		_, alone := single.send("POST", "/v1/models/tiny:predict", body)
-		both.want("POST", "/v1/models/tiny:predict", body, http.StatusOK, alone()) // its cached tokens too
+		both.want("POST", "/v1/models/tiny:predict", body, http.StatusOK, strings.TrimSuffix(testutil.Repeatable(alone()), "}")) // its cached tokens too
 	}
 	for _, device := range []string{"cuda:0", "cuda:1"} {
 		labels := `{device="` + device + `",role="generator"} `
