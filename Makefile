@@ -117,11 +117,15 @@ test-cpu:
 	go test -timeout 30m ./kernels/...
 
 # Some of these tests build programs, whose sources the test cache knows nothing of: hence -count=1.
+# The simulated tests of the backend and the engine build none, and take minutes, so they may be cached.
+SIMULATED = $(call only-with,$(CUDA_AND_SIM),,$(TESTS))
+CACHEABLE = ./internal/% $(wildcard ./kernels/cuda/*_test.go)
 test-cuda: $(if $(CUDA_PLATFORM),kernels)
 ifdef CUDA_PLATFORM
 	$(CUDA_ENV) go test -tags cuda -count=1 $(call their-tests,$(call only-with,cuda,$(CUDA_AND_SIM),$(TESTS)))
 	@echo "go test -tags cuda,sim (the tests that need those tags)"
-	@$(CUDA_ENV) go test -tags cuda,sim -count=1 -timeout 30m $(call their-tests,$(call only-with,$(CUDA_AND_SIM),,$(TESTS)))
+	@$(CUDA_ENV) go test -tags cuda,sim -timeout 30m $(call their-tests,$(filter $(CACHEABLE),$(SIMULATED)))
+	@$(CUDA_ENV) go test -tags cuda,sim -count=1 -timeout 30m $(call their-tests,$(filter-out $(CACHEABLE),$(SIMULATED)))
 else
 	$(SKIP_CUDA)
 endif
