@@ -79,15 +79,22 @@ func (e Encoder) TooLong(field string, limit int) error {
 	return err
 }
 
-// NewFormatter binds settings to the model. A classifier reads conversations through its chat
-// template, if it has one and the settings have none.
+// NewFormatter binds settings to the model.
 func (e Encoder) NewFormatter(ctx context.Context, c formatter.Config) (*formatter.Formatter, error) {
-	if e.info.Task != model.Generate && !c.Custom {
-		if err := e.TemplateErr; err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
+	if c.Encoder = e.info.Encoder; e.info.Task != model.Generate {
+		return NewRewardFormatter(ctx, c, e.Processor)
+	}
+	return formatter.New(ctx, c, e.Tokenizer)
+}
+
+// NewRewardFormatter binds settings to a classifier's files. It reads conversations through their chat
+// template, if they have one and the settings have none.
+func NewRewardFormatter(ctx context.Context, c formatter.Config, text *processor.Processor) (*formatter.Formatter, error) {
+	if !c.Custom {
+		if err := text.TemplateErr; err != nil && !errors.Is(err, prompt.ErrNoTemplate) {
 			return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", err)
 		}
-		c.Chat = e.Template
+		c.Chat = text.Template
 	}
-	c.Encoder = e.info.Encoder
-	return formatter.New(ctx, c, e.Tokenizer)
+	return formatter.New(ctx, c, text.Tokenizer)
 }

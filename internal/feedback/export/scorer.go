@@ -9,12 +9,12 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/penstock-llm/penstock/internal/frontend"
 	"github.com/penstock-llm/penstock/internal/model"
 	"github.com/penstock-llm/penstock/internal/params"
 	"github.com/penstock-llm/penstock/internal/submission"
 	"github.com/penstock-llm/penstock/internal/text/formatter"
 	"github.com/penstock-llm/penstock/internal/text/processor"
-	"github.com/penstock-llm/penstock/internal/text/prompt"
 	"github.com/penstock-llm/penstock/internal/text/tokenizer"
 )
 
@@ -39,12 +39,8 @@ func NewScorer(ctx context.Context, dir string, settings submission.Reward) (*Sc
 		return nil, err
 	}
 	c := settings.Config()
-	if c.Encoder = config.Encoder; !c.Custom && !errors.Is(text.TemplateErr, prompt.ErrNoTemplate) {
-		if c.Chat = text.Template; c.Chat == nil {
-			return nil, fmt.Errorf("%w, or write a reward_formatter to do without it", text.TemplateErr)
-		}
-	}
-	f, err := formatter.New(ctx, c, text.Tokenizer)
+	c.Encoder = config.Encoder
+	f, err := frontend.NewRewardFormatter(ctx, c, text)
 	return &Scorer{f, text.Tokenizer, min(config.Context, int(params.Or(settings.MaxInputTokens, formatter.NoLimit)))}, err
 }
 
