@@ -137,7 +137,7 @@ func (a *artifact) check() error {
 	if err := store.CheckName(a.source); err != nil {
 		return fmt.Errorf("%s: %w", a.key("model"), err)
 	}
-	if !strings.HasPrefix(a.storage, "s3://") {
+	if !store.IsBucket(a.storage) {
 		return fmt.Errorf("deploy.storage must be s3://bucket/prefix, to which ship can upload %s; or give that key the pvc:// or gs:// address at which its weights are", a.key("model"))
 	}
 	if info, err := os.Stat(a.source); err == nil && info.IsDir() {

@@ -41,7 +41,7 @@ func Publish(ctx context.Context, dest string, o PublishOptions, write func(dir 
 	switch {
 	case dest == "":
 		return errors.New("the destination is empty; give a folder or s3://bucket/prefix")
-	case strings.HasPrefix(dest, bucketScheme):
+	case IsBucket(dest):
 		var b *bucket
 		if b, err = openBucket(ctx, dest); err == nil {
 			err = b.publish(ctx, o, fill)
